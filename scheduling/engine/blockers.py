@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from scheduling.engine import reasons
 from scheduling.engine.bookings import Booking
-from scheduling.engine.buffer import buffer_size
+from scheduling.engine.buffer import buffer_size, keep_a_node_clear
 from scheduling.engine.fleet import Host
 from scheduling.engine.loads import gpus_in, replicas_in
 from scheduling.engine.placement import place, replicas_on
@@ -137,6 +137,12 @@ class Blockers:
             if not fits:
                 text = f"It would need some of the {counted(gpus, 'GPU')} kept idle while people are debugging."
                 return Reason("debug-buffer", text, {"buffer_gpus": gpus})
+        if state.queue_of(ticket) is not state.debug_queue and (clear := keep_a_node_clear(state)):
+            fits = place(state, ticket)
+            clear.kept_clear = 0
+            if not fits:
+                text = f"It would need {clear.name}, which is kept free of protection while people are debugging."
+                return Reason("debug-buffer", text, {"buffer_gpus": gpus_in(clear.capacity)})
         text = (
             f"There is room for it among {counted(state.fleet.idle_gpus, 'idle GPU')}, so it waits for the next cycle."
         )

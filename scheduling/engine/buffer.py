@@ -1,4 +1,4 @@
-"""The few GPUs kept idle on one node while people are debugging, so that a debug job need not wait for a notice."""
+"""Room for debug jobs while people are debugging: a few idle GPUs, and for larger ones a node without protection."""
 
 from scheduling.engine.fleet import Host
 from scheduling.engine.loads import gpus_in
@@ -48,3 +48,26 @@ def _clearing(state: State, host: Host, wanted: int) -> tuple[int, list[Run]]:
             victims.append(run)
             gpus += run.gpus
     return min(gpus, wanted), victims
+
+
+def keep_a_node_clear(state: State) -> Host | None:
+    """One of the last few nodes without protection, if debug jobs have lately needed more than the idle GPUs."""
+    fleet, policy, now = state.fleet, state.policy, state.now
+    if fleet.protected_runs.count(0) > policy.few_clear_nodes + len(fleet.draining):
+        return None
+    gpus = state.debug_demand.largest(now)
+    if not policy.debug_buffer_gpus < gpus <= fleet.healthy_gpus * policy.clear_node_share:
+        return None
+    held = {host for hold in state.holds.values() for host in hold.replicas}
+    clear = [
+        host
+        for host in fleet.healthy
+        if not fleet.protected_runs[host.index] and gpus_in(host.capacity) >= gpus and host not in held
+        if not host.node.taints and all(b.starts_at > now + HOUR and not b.ticket for b in host.bookings)
+    ]
+    for host in sorted(clear, key=lambda host: (gpus_in(host.soon), -host.index)):
+        # Some job may fit on nothing but a node that is one of a kind.
+        if any(other.capacity == host.capacity and other is not host for other in fleet.healthy):
+            host.kept_clear = fleet.healthy_gpus // 2
+            return host
+    return None

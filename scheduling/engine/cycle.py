@@ -1,7 +1,7 @@
 """One decision cycle: the policy, step by step."""
 
 from scheduling.engine import promises, reasons, windows
-from scheduling.engine.buffer import choose_buffer
+from scheduling.engine.buffer import choose_buffer, keep_a_node_clear
 from scheduling.engine.decisions import Decisions
 from scheduling.engine.fleet import Host
 from scheduling.engine.loads import is_enough
@@ -33,6 +33,7 @@ class Cycle:
             self.honour_promises_and_windows()
             self.serve(self.state.debug_queue)
             self.keep_gpus_idle_for_debugging()
+            clear = keep_a_node_clear(self.state)
             self.start_early_where_room_turned_up(if_outranked=False)
             if decisions.changed:
                 is_served = False
@@ -45,6 +46,8 @@ class Cycle:
                     self.give_free_jobs_their_turn()
                 is_served = False
             self.state.keep_for_debugging(self.state.buffer_host, 0)
+            if clear:
+                clear.kept_clear = 0
             if not decisions.changed:
                 return decisions
 

@@ -35,7 +35,7 @@ def suits(node: Node, selector: Selector) -> bool:
 class Host:
     """A node with what is on it."""
 
-    __slots__ = ("bookings", "capacity", "draining", "idle", "index", "name", "node", "runs", "soon")
+    __slots__ = ("bookings", "capacity", "draining", "idle", "index", "kept_clear", "name", "node", "runs", "soon")
 
     def __init__(self, index: int, node: Node) -> None:
         self.index = index
@@ -49,6 +49,8 @@ class Host:
         """What is idle once the jobs that have notice have left."""
         self.runs: dict[JobId, Run] = {}
         self.bookings: list[Booking] = []
+        self.kept_clear = 0
+        """For the rest of this round of the cycle, charged jobs of up to so many GPUs must go elsewhere."""
 
 
 class Tally:
@@ -88,6 +90,7 @@ class Fleet:
         self.has_racks = len({node.rack for node in ordered}) > 1
         self.idle_gpus = self.soon_gpus = 0
         self.soon = Tally(len(self.hosts))
+        self.protected_runs = [0] * len(self.hosts)
         self._idle = bytearray(len(self.hosts))
         self._soon = bytearray(len(self.hosts))
         self._idle_by_host = [0] * len(self.hosts)

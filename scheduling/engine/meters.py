@@ -59,3 +59,7 @@ class DebugDemand:
             if missing <= 0:
                 return gpus
         return 0
+
+    def largest(self, now: Seconds) -> int:
+        """The largest size that has been asked for lately."""
+        return max((gpus for gpus, meter in self.sizes.items() if meter.read(now) >= 1), default=0)

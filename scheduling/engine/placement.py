@@ -14,12 +14,17 @@ from scheduling.engine.work import Ticket
 def replicas_on(host: Host, room: Load, ticket: Ticket, starts_at: Seconds, now: Seconds) -> int:
     """How many of a job's replicas a node takes, given its room."""
     shape = ticket.shape
-    if host.draining or host in shape.barred:
+    if host.draining or host in shape.barred or (host.kept_clear and is_kept_out(host, ticket)):
         return 0
     count = replicas_in(room, shape.need, shape.replicas)
     if count and host.bookings and (unbooked := unbooked_room(host, ticket, starts_at, now)) is not None:
         return replicas_in(unbooked, shape.need, count)
     return count
+
+
+def is_kept_out(host: Host, ticket: Ticket) -> bool:
+    """A job that is very large, or asks for labels, may have nowhere else to go."""
+    return not ticket.free and ticket.gpus <= host.kept_clear and not ticket.job.labels
 
 
 def place(state: State, ticket: Ticket) -> dict[Host, int] | None:

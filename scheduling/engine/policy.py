@@ -41,6 +41,10 @@ class Policy:
     """The most of a cluster that is kept idle for debugging, as a share and in all."""
     debug_uses_per_hour: float = 0.5
     """A GPU is kept idle for debugging while debug jobs need it at least this often."""
+    clear_node_share: float = 0.05
+    """A node is kept clear of protection for debugging only if it is at most this share of the cluster."""
+    few_clear_nodes: int = 8
+    """With more nodes than this free of protection, one will be left by chance."""
     overdue_s: Seconds = 5 * MINUTE
     """Nobody counts on the GPUs of a job that is this late in leaving."""
     review_s: Seconds = 5 * MINUTE

@@ -6,6 +6,7 @@ from scheduling.engine import reasons
 from scheduling.engine.bookings import Booking
 from scheduling.engine.fleet import Host
 from scheduling.engine.loads import Load, is_enough, replicas_in
+from scheduling.engine.placement import is_kept_out
 from scheduling.engine.policy import DAY
 from scheduling.engine.records import Reason, Seconds
 from scheduling.engine.rights import Ground, Rights
@@ -35,7 +36,7 @@ class Reservation(Eviction):
 
     def slots(self, host: Host, room: Load) -> int:
         shape = self.ticket.shape
-        if host.draining or host in shape.barred or host in self._held:
+        if host.draining or host in shape.barred or host in self._held or is_kept_out(host, self.ticket):
             return 0
         if host.bookings and any(booking.ticket for booking in host.bookings):
             return 0

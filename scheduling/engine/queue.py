@@ -1,5 +1,6 @@
 """Waiting jobs, and the order in which they are considered."""
 
+import math
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -96,27 +97,37 @@ class Line:
         heapify(self._heads)
         self.passed_over: set[Shape] = set()
         """Shapes of which no more jobs are wanted."""
+        self.too_long: dict[Shape, Seconds] = {}
+        """Shapes of which only jobs with a shorter span than this are wanted."""
         self._served = False
 
     def next(self) -> Ticket | None:
         heads = self._heads
         if self._served:
-            _, last, lane = heads[0]
-            index = len(lane) if last.shape in self.passed_over else _index_after(last, lane)
-            if index < len(lane):
-                heapreplace(heads, (self._turns.place_of(lane[index], self._now), lane[index], lane))
-            else:
-                heappop(heads)
+            self._move_on()
         while heads:
             place, ticket, lane = heads[0]
             if ticket.shape in self.passed_over:
                 heappop(heads)
+            elif ticket.span_s >= self.too_long.get(ticket.shape, math.inf):
+                self._move_on()
             elif (current := self._turns.place_of(ticket, self._now)) > place:
                 heapreplace(heads, (current, ticket, lane))
             else:
                 self._served = True
                 return ticket
         return None
+
+    def _move_on(self) -> None:
+        """Put the next job of the first lane in place of its head."""
+        _, last, lane = self._heads[0]
+        if last.shape not in self.passed_over:
+            too_long_s = self.too_long.get(last.shape, math.inf)
+            for index in range(_index_after(last, lane), len(lane)):
+                if lane[index].span_s < too_long_s:
+                    heapreplace(self._heads, (self._turns.place_of(lane[index], self._now), lane[index], lane))
+                    return
+        heappop(self._heads)
 
 
 def _index_after(ticket: Ticket, lane: list[Ticket]) -> int:

@@ -56,3 +56,9 @@ def saved_up_in_s(ticket: Ticket, half_life_s: Seconds) -> float:
     if project.score <= needed:
         return 0
     return half_life_s * math.log2((project.score - floor) / (needed - floor)) if floor < needed else math.inf
+
+
+def is_neglected(ticket: Ticket) -> bool:
+    """Whether a job fits within the entitlement of a project that is below half of its pace."""
+    project = ticket.project
+    return project.score < 0.5 and project.lacking_gpus >= ticket.gpus and not project.yields

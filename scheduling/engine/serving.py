@@ -9,15 +9,13 @@ from scheduling.engine.notices import why_displaced
 from scheduling.engine.placement import fits_but_for_bookings, place
 from scheduling.engine.policy import HOUR, NODE_GPUS
 from scheduling.engine.queue import Queue, by_score, in_rank_order
-from scheduling.engine.records import Seconds
 from scheduling.engine.rights import Rights, Rival, everyone, rivals_of
-from scheduling.engine.saving import is_saving_up, mean_score, saved_up_in_s, score_needed
+from scheduling.engine.saving import is_neglected, is_saving_up, mean_score, saved_up_in_s, score_needed
 from scheduling.engine.search import MORE_OPTIONS, Ranking, Search
 from scheduling.engine.shares import Share
 from scheduling.engine.victims import Eviction, cheapest_first
-from scheduling.engine.work import Run, Shape, Ticket, unprotected_in
+from scheduling.engine.work import Run, Ticket, unprotected_in
 
-_FAR_BELOW_PACE = 0.5
 _FEW_DECISIONS = 8
 _MANY_DECISIONS = 200
 """Once a cycle has taken this many, so much is moving that comparing nodes gains little."""
@@ -51,14 +49,10 @@ class Round:
     def _walk(self, queue: Queue, *, savers_wait: bool) -> bool:
         """Returns whether a saver has been left waiting for idle GPUs."""
         state, margin, put_off = self.state, self.state.policy.margin, False
-        too_long: dict[tuple[Share, Shape], Seconds] = {}
         for ticket, line in in_rank_order(state.tree.top, queue, by_score, state.turns, self.now):
             project, shape = ticket.project, ticket.shape
             if project.spent and not project.may_be_charged:
                 line.passed_over.add(shape)
-                continue
-            failed_s = too_long.get((project, shape))
-            if failed_s is not None and ticket.span_s >= failed_s:
                 continue
             capped = bool(project.caps and project.cap_in_the_way(ticket.gpus))
             saving = ticket.gpus > project.entitled_gpus and not capped and is_saving_up(ticket, margin)
@@ -69,12 +63,12 @@ class Round:
                 self.decisions.start(ticket, replicas, reasons.started(ticket))
                 self._note_success()
                 continue
-            elif self._claim(ticket, capped=capped, is_retry=failed_s is not None):
+            elif self._claim(ticket, capped=capped, is_retry=shape in line.too_long):
                 self._note_success()
                 continue
             self._anyone_waits = True
             if queue.has_shorter_than(ticket) and (saving or (not capped and fits_but_for_bookings(state, ticket))):
-                too_long[project, shape] = ticket.span_s
+                line.too_long[shape] = ticket.span_s
             else:
                 line.passed_over.add(shape)
         return put_off
@@ -114,8 +108,7 @@ class Round:
         if ticket.debug:
             return Rights(state, ticket, everyone(state, project))
         mean = mean_score(ticket)
-        is_neglected = project.score < _FAR_BELOW_PACE and project.lacking_gpus >= ticket.gpus and not project.yields
-        if is_neglected and self.decisions.has_come(ticket.job.queued_at + state.policy.first_turn_after_s):
+        if is_neglected(ticket) and self.decisions.has_come(ticket.job.queued_at + state.policy.first_turn_after_s):
             # Its sibling's use keeps its branch last in rank, and that sibling's work is protected.
             mean = project.score
         saves = mean < math.inf

@@ -304,6 +304,8 @@ class State:
         if run.free:
             return
         if stage is Stage.PROTECTED:
+            for host in run.replicas:
+                self.fleet.protected_runs[host.index] += sign
             for share in run.project.path:
                 share.protected_gpus += gpus
                 share.promised += gpus * run.protected_until
