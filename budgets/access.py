@@ -1,5 +1,6 @@
 """Who may do what. Everyone who is signed in may look; these checks guard changes and private details."""
 
+from collections.abc import Collection
 from functools import cached_property
 
 from budgets.errors import Forbidden
@@ -14,6 +15,11 @@ class Access:
         self.user = user
         if tree:
             self.tree = tree
+
+    @classmethod
+    def unlimited(cls, tree: Tree) -> "Access":
+        """To work out what would happen if somebody who may do everything acted."""
+        return cls(User(is_superuser=True), tree)
 
     @cached_property
     def tree(self) -> Tree:
@@ -31,9 +37,9 @@ class Access:
     def is_operator(self) -> bool:
         return self.user.is_operator or self.is_administrator
 
-    @property
+    @cached_property
     def is_leader(self) -> bool:
-        return self.manages(self.tree.root)
+        return self.is_administrator or self.roles.get(self.tree.root.pk) == Role.Kind.MANAGER
 
     @property
     def divides_hours(self) -> bool:
@@ -42,7 +48,7 @@ class Access:
         return self.is_administrator or any(not account.is_project for account in managed)
 
     def manages(self, account: Account) -> bool:
-        return self.is_administrator or any(
+        return self.is_leader or any(
             self.roles.get(each.pk) == Role.Kind.MANAGER for each in self.tree.lineage(account)
         )
 
@@ -55,7 +61,21 @@ class Access:
 
     @property
     def projects(self) -> list[Account]:
-        return [project for project in self.tree.projects(self.tree.root) if self.belongs_to(project)]
+        """Those in which they can run jobs."""
+        tops = [self.tree.root] if self.is_administrator else self.highest(self.roles)
+        return [project for top in tops for project in self.tree.projects(top) if not project.is_archived]
+
+    @property
+    def managed(self) -> list[Account]:
+        """The highest accounts that they manage."""
+        if self.is_administrator:
+            return [self.tree.root]
+        return self.highest([pk for pk, kind in self.roles.items() if kind == Role.Kind.MANAGER])
+
+    def highest(self, account_ids: Collection[int]) -> list[Account]:
+        """Those of these accounts that lie below none of the others."""
+        found = sorted((self.tree.accounts[pk] for pk in account_ids), key=lambda account: account.path.casefold())
+        return [each for each in found if sum(above.pk in account_ids for above in self.tree.lineage(each)) == 1]
 
     def require_administrator(self) -> None:
         if not self.is_administrator:

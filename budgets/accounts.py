@@ -5,11 +5,11 @@ from difflib import get_close_matches
 from django.db import transaction
 from django.db.models import ProtectedError
 
-from budgets import audit
+from budgets import audit, clock
 from budgets.access import Access
 from budgets.errors import Conflict, Refusal
-from budgets.models import Account, Pool, Role, User
-from budgets.tree import Tree
+from budgets.models import Account, FormerPlace, Pool, Role, User
+from budgets.tree import Tree, path_below
 
 MAX_DEPTH = 8
 MAX_NAME_LENGTH = 60
@@ -33,6 +33,8 @@ def find_project(path: str) -> Account:
     account = find_account(path, field="project")
     if not account.is_project:
         raise Refusal(f"{account} is not a project. Jobs run in the projects below it.", field="project")
+    if account.is_archived:
+        raise Refusal(f"{account} is archived.", field="project")
     return account
 
 
@@ -53,7 +55,7 @@ def create_account(*, actor: User, parent: Account, name: str, is_project: bool)
     Access(actor, tree).require_manager(parent)
     account = Account(parent=parent, name=_clean_name(name), is_project=is_project)
     _check_place(tree, account, parent, height=0)
-    account.path = _path(parent, account)
+    account.path = path_below(parent, account.name)
     account.save()
     audit.record(actor, "account.create", account, after={"is_project": is_project})
     return account
@@ -68,12 +70,16 @@ def change_account(
     parent: Account | None = None,
     spent_policy: str | None = None,
 ) -> Account:
-    """Rename an account, move it with its budgets and all below it, or set its policy. None leaves a thing as it is."""
+    """Rename an account, move it with its budgets and all below it, or set its policy. None leaves a thing as it is.
+
+    Quarters that have closed keep the tree as it was.
+    """
     tree = Tree.locked()
     access = Access(actor, tree)
     account = tree.get(account.pk)
     access.require_governor(account)
     before = _described(account)
+    former = FormerPlace(account=account, parent_id=account.parent_id, name=account.name, until=clock.now())
     if name is not None:
         account.name = _clean_name(name)
     if spent_policy is not None:
@@ -89,10 +95,11 @@ def change_account(
     if account.parent_id is not None:
         height = max(each.path.count("/") for each in tree.subtree(account)) - account.path.count("/")
         _check_place(tree, account, tree.get(account.parent_id), height=height)
-    for each in tree.subtree(account):
-        if each.parent_id is not None:
-            each.path = _path(tree.get(each.parent_id), each)
-        each.save()
+    account.save(update_fields=["name", "parent", "spent_policy"])
+    if (former.parent_id, former.name) != (account.parent_id, account.name):
+        former.save()
+        tree.renew_paths(account)
+        Account.objects.bulk_update(tree.subtree(account), ["path"], batch_size=200)
     for pool in Pool.objects.order_by("pk"):
         pool.mark_due()
     audit.record(actor, "account.change", account, before=before, after=_described(account))
@@ -114,7 +121,7 @@ def remove_account(*, actor: User, account: Account) -> None:
         account.budgets.all().delete()
         account.delete()
     except ProtectedError:
-        raise Refusal(f"{account} has ledger entries, jobs or windows, so it stays on record.") from None
+        raise Refusal(f"{account} has a history, so it stays on record. Archive it instead.") from None
 
 
 @transaction.atomic
@@ -126,10 +133,11 @@ def set_role(*, actor: User, user: User, account: Account, kind: str | None) -> 
     if kind is None:
         roles.delete()
     elif kind in Role.Kind.values:
-        Role.objects.update_or_create(user=user, account=account, defaults={"kind": kind})
+        Role.objects.update_or_create(user=user, account=account, defaults={"kind": kind, "is_from_group": False})
     else:
         raise Refusal("A role is member or manager.", field="kind")
-    audit.record(actor, "role.set", f"{user.username} on {account}", before={"kind": before}, after={"kind": kind})
+    subject = f"{user.username} on {account}"
+    audit.record(actor, "role.set", subject, account=account, before={"role": before}, after={"role": kind})
 
 
 def _clean_name(name: str) -> str:
@@ -146,15 +154,13 @@ def _clean_name(name: str) -> str:
 def _check_place(tree: Tree, account: Account, parent: Account, *, height: int) -> None:
     if parent.is_project:
         raise Refusal(f"{parent} is a project, and nothing goes below a project.", field="parent")
+    if parent.is_archived and not account.is_archived:
+        raise Refusal(f"{parent} is archived.", field="parent")
     if tree.depth(parent) + 1 + height > MAX_DEPTH:
         raise Refusal(f"The tree is at most {MAX_DEPTH} levels deep below the lab.", field="parent")
     if any(each != account and each.name.casefold() == account.name.casefold() for each in tree.children(parent)):
         raise Refusal(f"{parent} already has an account named {account.name}.", field="name")
 
 
-def _path(parent: Account, account: Account) -> str:
-    return f"{parent.path}/{account.name}" if parent.path else account.name
-
-
 def _described(account: Account) -> dict[str, object]:
-    return {"name": account.name, "path": account.path, "parent": account.parent_id, "policy": account.spent_policy}
+    return {"path": str(account), "policy": account.spent_policy}

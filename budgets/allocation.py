@@ -3,172 +3,176 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
-from django.db import transaction
-
-from budgets import audit, clock, entitlement, ledger
+from budgets import clock, entitlement, ledger
 from budgets.access import Access
+from budgets.entitlement import Entitlements
 from budgets.errors import Refusal
 from budgets.models import Account, Budget, LedgerEntry, Period, Pool, User
 from budgets.tree import Tree
-from budgets.units import format_gpu_hours
+from budgets.units import HOUR_S, Amount, format_gpu_hours, gpu_seconds_of
 
-MAX_CAP_GPUS = 1_000_000
-
-
-class LineRefusal(Refusal):
-    """A refusal that one account's line is to blame for."""
-
-    def __init__(self, account: Account, message: str) -> None:
-        super().__init__(message, field="budgets")
-        self.account = account
+Figures = Mapping[int, int | None]
+"""GPU-seconds by account. A parent's figure is its total; with None it is the sum of its children."""
 
 
 @dataclass(frozen=True)
-class Allocation:
-    """How one cluster is divided in one period."""
+class Capacity:
+    """What a cluster's GPUs give in a period, less maintenance."""
 
-    tree: Tree
-    cluster: Pool
-    period: Period
-    budgets: dict[int, Budget]
+    whole_gpu_seconds: int
+    left_gpu_seconds: int
+    """From when a change begins to count."""
+    maintenance_gpu_seconds: int
+    """What maintenance has taken from the time that is left."""
+
+
+@dataclass(frozen=True)
+class Division:
+    """How a cluster would be divided under some new figures."""
+
     totals: dict[int, int]
-    """GPU-seconds by account, with all that lies below it."""
+    reserves: dict[int, int]
+    """Of each parent. Negative where it is over-committed."""
+    to_come_gpu_seconds: int
+    """What all projects would be due in the time that is left."""
+    problems: dict[int, str]
 
-    @classmethod
-    def load(cls, tree: Tree, cluster: Pool, period: Period) -> "Allocation":
-        rows = Budget.objects.filter(cluster=cluster, period=period).prefetch_related("phases")
-        budgets = {budget.account_id: budget for budget in rows}
-        own = {account_id: budget.own_gpu_seconds for account_id, budget in budgets.items()}
-        return cls(tree, cluster, period, budgets, tree.totals(own))
 
-    def is_fixed(self, account: Account) -> bool:
-        return account.pk in self.budgets and self.budgets[account.pk].is_fixed
+class Allocation:
+    """How one cluster is divided in one period, seen from the moment at which a change would begin to count."""
+
+    def __init__(self, tree: Tree, cluster: Pool, period: Period, when: datetime, capacity: Capacity) -> None:
+        self.tree, self.cluster, self.period, self.when, self.capacity = tree, cluster, period, when, capacity
+        budgets = Budget.objects.filter(cluster=cluster, period=period)
+        rows = list(budgets.values_list("account", "own_gpu_seconds", "is_fixed"))
+        self.own = {account_id: own for account_id, own, _ in rows}
+        self._fixed = {account_id for account_id, _, is_fixed in rows if is_fixed}
+        self.totals = tree.totals(self.own)
+
+    @cached_property
+    def entitlements(self) -> Entitlements:
+        return Entitlements.load(self.period, self.when, self.cluster)
 
     @property
-    def capacity_gpu_seconds(self) -> int:
-        return self.cluster.gpus * self.period.length_s
+    def left_s(self) -> int:
+        return max(0, clock.seconds_between(self.when, self.period.ends_at))
 
-    def deliverable_gpu_seconds(self, when: datetime) -> int:
-        """What the cluster can still deliver in the period after a moment."""
-        start = max(when, self.period.starts_at)
-        return self.cluster.gpus * max(0, clock.seconds_between(start, self.period.ends_at))
+    def figure(self, account: Account) -> int | None:
+        return self.totals[account.id] if account.is_project or account.id in self._fixed else None
 
-    def still_due_gpu_seconds(self, totals: Mapping[int, int], when: datetime) -> int:
-        """What projects with these budgets would be entitled to after a moment."""
-        passed = {pk: entitlement.entitled_until(budget, when) for pk, budget in self.budgets.items()}
-        return sum(max(0, totals[each.pk] - passed.get(each.pk, 0)) for each in self.tree.projects(self.tree.root))
+    @property
+    def most_gpu_seconds(self) -> int:
+        """All that the lab can budget: what has been due so far, and what the cluster can still deliver."""
+        return min(self.capacity.whole_gpu_seconds, self.entitlements.due.total() + self.capacity.left_gpu_seconds)
 
+    @property
+    def unallocated_gpu_seconds(self) -> int:
+        return max(0, self.most_gpu_seconds - self.totals[self.tree.root.id])
 
-@transaction.atomic
-def set_budgets(
-    *, actor: User, cluster: Pool, period: Period, gpu_seconds: Mapping[int, int | None], reason: str = ""
-) -> Allocation:
-    """Set the budgets of some accounts, by their ids, all or none.
+    def resolved(self, typed: Mapping[int, Amount | None], figures: Figures, access: Access) -> dict[int, int | None]:
+        """Shares and rates as whole GPU-hours. They are rounded down, so that shares of 100 % fit together."""
+        resolved: dict[int, int | None] = {}
+        known = dict(figures)
+        for account in sorted(map(self.tree.get, typed), key=self.tree.depth):
+            amount = typed[account.id]
+            if amount is None:
+                figure = 0 if account.is_project else None
+            elif amount.share is not None:
+                figure = int(amount.share * self._whole_above(account, known, access)) // HOUR_S * HOUR_S
+            elif amount.gpus is not None:
+                due = sum(self.entitlements.due[each.id] for each in self.tree.subtree(account))
+                figure = (due + gpu_seconds_of(amount.gpus * self.left_s / HOUR_S)) // HOUR_S * HOUR_S
+            else:
+                figure = amount.gpu_seconds
+            resolved[account.id] = known[account.id] = figure
+        return resolved
 
-    A parent's budget is its total: its children's fit inside it, and the rest is its reserve. A parent that is given
-    None, or has never been given a figure, is the sum of its children.
-    """
-    tree = Tree.locked()
-    access = Access(actor, tree)
-    cluster.lock()
-    when = entitlement.effective_at(period)
-    for account_id, amount in gpu_seconds.items():
-        account = tree.get(account_id)
-        access.require_governor(account)
-        if amount is not None and amount < 0:
-            raise LineRefusal(account, f"The budget of {account} cannot be negative.")
-    old = Allocation.load(tree, cluster, period)
-    totals = _new_totals(old, gpu_seconds, access)
-    _check_capacity(old, totals, when)
+    def divided(self, figures: Figures, access: Access) -> Division:
+        totals, reserves, problems = {}, {}, {}
+        for account in reversed(self.tree.in_order):
+            pk, figure = account.id, figures.get(account.id)
+            old = self.totals[pk]
+            if account.is_project:
+                totals[pk] = (figure or 0) if pk in figures else old
+            else:
+                below = sum(totals[child.id] for child in self.tree.children(account))
+                if pk in figures:
+                    totals[pk] = below if figure is None else figure
+                elif pk not in self._fixed and access.governs(account):
+                    # It follows its children, and keeps any reserve that its own manager has set aside.
+                    totals[pk] = below + self.own.get(pk, 0)
+                else:
+                    totals[pk] = old
+                reserves[pk] = totals[pk] - below
+                if below > totals[pk]:
+                    over, has, needs = map(format_gpu_hours, (below - totals[pk], totals[pk], below))
+                    problems[pk] = (
+                        f"{account} is over-committed by {over}: it has {has}, and those below it would have {needs}."
+                    )
+            if totals[pk] > old and account.is_archived:
+                problems[pk] = f"{account} is archived, and takes no hours."
+        to_come = self._to_come(totals)
+        if beyond := self._beyond_capacity(totals[self.tree.root.id], to_come):
+            problems.setdefault(self.tree.root.id, beyond)
+        return Division(totals, reserves, to_come, problems)
 
-    books = ledger.Books(cluster)
-    ledger.post(list(_entries(old, totals, books, actor=actor, effective_at=when, reason=reason)))
-    for account_id, amount in gpu_seconds.items():
-        Budget.objects.filter(pk=books.budget(account_id, period).pk).update(is_fixed=amount is not None)
-    changed = [account for account in tree.subtree(tree.root) if totals[account.pk] != old.totals[account.pk]]
-    for budget in Budget.objects.filter(cluster=cluster, period=period, account__in=changed, account__is_project=True):
-        entitlement.respread(budget, when)
-    if changed:
-        before, after = ({str(each): figures[each.pk] for each in changed} for figures in (old.totals, totals))
-        audit.record(actor, "budget.set", f"{cluster} in {period}", before=before, after=after, reason=reason)
-        cluster.mark_due()
-    return Allocation.load(tree, cluster, period)
-
-
-@transaction.atomic
-def set_terms(
-    *, actor: User, account: Account, cluster: Pool, period: Period, cap_gpus: int | None, funding_code: str = ""
-) -> Budget:
-    """Set the most GPUs that an account may hold at once (None: no cap), and the code that its charges carry."""
-    Access(actor, Tree.locked()).require_governor(account)
-    if cap_gpus is not None and not 0 <= cap_gpus <= MAX_CAP_GPUS:
-        raise Refusal(f"A cap lies between 0 and {MAX_CAP_GPUS:,} GPUs.", field="cap_gpus")
-    cluster.lock()
-    entitlement.effective_at(period)
-    budget = ledger.Books(cluster).budget(account.pk, period)
-    before = {"cap_gpus": budget.cap_gpus, "funding_code": budget.funding_code}
-    budget.cap_gpus, budget.funding_code = cap_gpus, funding_code
-    budget.save(update_fields=list(before))
-    after = {"cap_gpus": cap_gpus, "funding_code": funding_code}
-    audit.record(actor, "budget.terms", f"{account} on {cluster} in {period}", before=before, after=after)
-    cluster.mark_due()
-    return budget
-
-
-def _new_totals(old: Allocation, wanted: Mapping[int, int | None], access: Access) -> dict[int, int]:
-    totals: dict[int, int] = {}
-    for account in reversed(list(old.tree.subtree(old.tree.root))):
-        below = sum(totals[child.pk] for child in old.tree.children(account))
-        total = old.totals[account.pk]
-        if account.pk in wanted:
-            amount = wanted[account.pk]
-            total = below if amount is None else amount
-        elif not account.is_project and not old.is_fixed(account) and access.governs(account):
-            # It follows its children, and keeps any reserve that its own manager has set aside.
-            total += below - sum(old.totals[child.pk] for child in old.tree.children(account))
-        if below > total:
-            raise LineRefusal(
-                account,
-                f"{account} is over-committed by {format_gpu_hours(below - total)}: it has "
-                f"{format_gpu_hours(total)}, and the accounts below it would have {format_gpu_hours(below)}.",
+    def _beyond_capacity(self, total: int, to_come: int) -> str:
+        """Nobody promises more than the cluster has. After it has shrunk, a change that promises less is still fine."""
+        cluster, capacity = self.cluster, self.capacity
+        gpus = f"its {cluster.gpus:,} GPUs{', less maintenance,' if capacity.maintenance_gpu_seconds else ''} give"
+        if total > max(capacity.whole_gpu_seconds, self.totals[self.tree.root.id]):
+            return (
+                f"{cluster} is over-committed: the budgets add up to {format_gpu_hours(total)}, and {gpus} "
+                f"{format_gpu_hours(capacity.whole_gpu_seconds)} in all of {self.period}."
             )
-        totals[account.pk] = total
-    return totals
-
-
-def _check_capacity(old: Allocation, totals: Mapping[int, int], when: datetime) -> None:
-    """Refuse to promise more than the cluster has. After it has shrunk, a change that promises less is still fine."""
-    cluster, root = old.cluster, old.tree.root
-    if totals[root.pk] > max(old.capacity_gpu_seconds, old.totals[root.pk]):
-        raise LineRefusal(
-            root,
-            f"{cluster} is over-committed: the budgets add up to {format_gpu_hours(totals[root.pk])}, and its "
-            f"{cluster.gpus:,} GPUs give {format_gpu_hours(old.capacity_gpu_seconds)} in all of {old.period}.",
-        )
-    due, deliverable = old.still_due_gpu_seconds(totals, when), old.deliverable_gpu_seconds(when)
-    if due > max(deliverable, old.still_due_gpu_seconds(old.totals, when)):
-        raise LineRefusal(
-            root,
-            f"{cluster} is over-committed: projects would be due {format_gpu_hours(due)} from now on, and its "
-            f"{cluster.gpus:,} GPUs give {format_gpu_hours(deliverable)} in what is left of {old.period}.",
-        )
-
-
-def _entries(
-    old: Allocation, totals: Mapping[int, int], books: ledger.Books, **details: object
-) -> Iterator[LedgerEntry]:
-    """A grant to the lab, and a transfer down each edge of the tree whose total has changed."""
-    for account in old.tree.subtree(old.tree.root):
-        change = totals[account.pk] - old.totals[account.pk]
-        if not change:
-            continue
-        if account.parent_id is None:
-            budget = books.budget(account.pk, old.period)
-            yield LedgerEntry(budget=budget, kind=LedgerEntry.Kind.GRANT, gpu_seconds=change, **details)
-            continue
-        for one, other, amount in [(account.parent_id, account.pk, -change), (account.pk, account.parent_id, change)]:
-            budget = books.budget(one, old.period)
-            yield LedgerEntry(
-                budget=budget, kind=LedgerEntry.Kind.TRANSFER, gpu_seconds=amount, counterpart_id=other, **details
+        if to_come > capacity.left_gpu_seconds and to_come > self._to_come(self.totals):
+            return (
+                f"{cluster} is over-committed: projects would be due {format_gpu_hours(to_come)} from now on, and "
+                f"{gpus} {format_gpu_hours(capacity.left_gpu_seconds)} in what is left of {self.period}."
             )
+        return ""
+
+    @property
+    def spare_gpu_seconds(self) -> int:
+        """What the cluster can still deliver and no project is due."""
+        return max(0, self.capacity.left_gpu_seconds - self.entitlements.to_come.total())
+
+    def apply(self, figures: Figures, access: Access, reason: str) -> Division:
+        """Write new figures to the ledger, all or none. The caller has locked the tree and then the cluster."""
+        division = self.divided(figures, access)
+        for problem in division.problems.values():
+            raise Refusal(problem, field="budgets")
+        changed = [each for each in self.tree.in_order if division.totals[each.id] != self.totals[each.id]]
+        touched = {pk for each in changed for pk in (each.id, each.parent_id) if pk is not None}
+        budgets = ledger.Books(self.cluster).budgets(touched | figures.keys(), self.period)
+        ledger.post(list(self._entries(changed, division, budgets, access.user, reason)))
+        for is_fixed in (True, False):
+            lines = [budgets[pk].pk for pk, figure in figures.items() if (figure is not None) == is_fixed]
+            Budget.objects.filter(pk__in=lines).update(is_fixed=is_fixed)
+        entitlement.respread([budgets[each.id].pk for each in changed if each.is_project], self.period, self.when)
+        return division
+
+    def _to_come(self, totals: Mapping[int, int]) -> int:
+        due = self.entitlements.due
+        return sum(max(0, totals[each.id] - due.get(each.id, 0)) for each in self.tree.in_order if each.is_project)
+
+    def _whole_above(self, account: Account, figures: Figures, access: Access) -> int:
+        """What a share is a share of: the nearest total above that does not follow its parts, or else the cluster."""
+        for above in list(self.tree.lineage(account))[1:]:
+            if (figure := figures.get(above.id, self.figure(above))) is not None:
+                return figure
+            if not access.governs(above):
+                return self.totals[above.id]
+        return self.most_gpu_seconds
+
+    def _entries(
+        self, changed: list[Account], division: Division, budgets: Mapping[int, Budget], actor: User, reason: str
+    ) -> Iterator[LedgerEntry]:
+        """A grant to the lab, and a transfer down each edge of the tree whose total has changed."""
+        details = {"actor": actor, "effective_at": self.when, "reason": reason}
+        for account in changed:
+            source = None if account.parent_id is None else budgets[account.parent_id]
+            amount = division.totals[account.id] - self.totals[account.id]
+            yield from ledger.moving(amount, source, budgets[account.id], **details)

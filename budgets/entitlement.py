@@ -1,20 +1,32 @@
 """A project's budget as a rate: which GPU-hours are due when."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
+from typing import NamedTuple
 
-from django.db import transaction
-
-from budgets import audit, clock
-from budgets.access import Access
+from budgets import clock
 from budgets.errors import Refusal
-from budgets.ledger import Books
-from budgets.models import Account, Budget, Period, Phase, Pool, User
-from budgets.tree import Tree
+from budgets.models import Budget, Period, Phase, Pool
 from budgets.units import format_gpu_hours
 
 MAX_PHASES = 100
+
+
+class Span(NamedTuple):
+    starts_s: int
+    ends_s: int
+    gpu_seconds: int
+    kind: str = Phase.Kind.DATED
+
+
+def passed(starts_s: int, ends_s: int, gpu_seconds: int, when_s: int) -> int:
+    """How much of a phase is due by a moment."""
+    if when_s >= ends_s:
+        return gpu_seconds
+    return gpu_seconds * (when_s - starts_s) // (ends_s - starts_s) if when_s > starts_s else 0
 
 
 def effective_at(period: Period) -> datetime:
@@ -24,96 +36,133 @@ def effective_at(period: Period) -> datetime:
     return max(clock.now(), period.starts_at)
 
 
-def entitled_until(budget: Budget, when: datetime) -> int:
-    return sum(phase.gpu_seconds_until(when) for phase in budget.phases.all())
+@dataclass(frozen=True)
+class Entitlements:
+    """GPU-seconds by project, on either side of a moment."""
+
+    due: Counter[int] = field(default_factory=Counter)
+    to_come: Counter[int] = field(default_factory=Counter)
+    temporary: Counter[int] = field(default_factory=Counter)
+    """The part of what is to come that is a loan or a top-up."""
+
+    @classmethod
+    def load(
+        cls, period: Period, when: datetime, cluster: Pool | None = None, projects: Collection[int] | None = None
+    ) -> "Entitlements":
+        phases = Phase.objects.filter(budget__period=period).order_by()
+        phases = phases.filter(budget__cluster=cluster) if cluster else phases
+        phases = phases if projects is None else phases.filter(budget__account__in=projects)
+        found, when_s = cls(), clock.epoch_s(when)
+        for project, starts_s, ends_s, gpu_seconds, kind in phases.values_list("budget__account", *Span._fields):
+            due = passed(starts_s, ends_s, gpu_seconds, when_s)
+            found.due[project] += due
+            found.to_come[project] += gpu_seconds - due
+            if kind == "temporary":
+                found.temporary[project] += gpu_seconds - due
+        return found
 
 
-def respread(budget: Budget, when: datetime) -> None:
-    """After a budget has changed, spread what it has not yet entitled over the rest of the period, in its old shape."""
-    old = _cut_off(budget, when)
-    left = max(0, budget.own_gpu_seconds - entitled_until(budget, when))
-    if not any(phase.gpu_seconds for phase in old):
-        old = [Phase(starts_at=when, ends_at=budget.period.ends_at, gpu_seconds=1)]
-    _save(budget, _shared_out(left, old))
+def respread(budget_ids: Collection[int], period: Period, when: datetime) -> None:
+    """After budgets have changed, spread what is not yet due over the rest of the period, in the old shape."""
+    when_s, ends_s = clock.epoch_s(when), clock.epoch_s(period.ends_at)
+    if when_s >= ends_s:
+        return
+    schedules = _Schedule.of(budget_ids, when_s)
+    for schedule in schedules:
+        shape = schedule.ahead if any(span.gpu_seconds for span in schedule.ahead) else None
+        schedule.ahead = _shared_out(schedule.left, shape or [Span(when_s, ends_s, 1, Phase.Kind.EVEN)])
+    _save(schedules, when_s)
 
 
-@transaction.atomic
-def set_phases(
-    *, actor: User, project: Account, cluster: Pool, period: Period, phases: Sequence[Phase], reason: str = ""
-) -> Budget:
-    """Date parts of a project's budget. The rest is spread evenly over the time that the phases leave open."""
-    Access(actor, Tree.locked()).require_governor(project)
-    if not project.is_project:
-        raise Refusal(f"Only a project's budget has phases, and {project} is not a project.", field="account")
-    cluster.lock()
-    when = effective_at(period)
-    budget = Books(cluster).budget(project.pk, period)
-    phases = sorted(phases, key=lambda phase: phase.starts_at)
-    if len(phases) > MAX_PHASES:
+def date_phases(budget: Budget, dated: Sequence[Span], when: datetime) -> None:
+    """Date parts of a project's budget, and spread the rest evenly. The caller holds the cluster's lock."""
+    [schedule] = _Schedule.of([budget.pk], clock.epoch_s(when))
+    schedule.ahead = laid_out(dated, schedule.left, budget.cluster, budget.period, when)
+    _save([schedule], clock.epoch_s(when))
+
+
+def laid_out(dated: Sequence[Span], left: int, cluster: Pool, period: Period, when: datetime) -> list[Span]:
+    """These phases, and what they leave of `left` over the time that they leave open."""
+    when_s, ends_s = clock.epoch_s(when), clock.epoch_s(period.ends_at)
+    if len(dated) > MAX_PHASES:
         raise Refusal(f"A budget has at most {MAX_PHASES} phases.", field="phases")
-    for phase in phases:
-        phase.starts_at = max(phase.starts_at.replace(microsecond=0), when)
-        phase.ends_at = phase.ends_at.replace(microsecond=0)
-        if not phase.starts_at < phase.ends_at <= period.ends_at:
-            raise Refusal(f"A phase must end after it starts, and lie in what is left of {period}.", field="phases")
-    if any(first.ends_at > second.starts_at for first, second in pairwise(phases)):
+    dated = sorted(span._replace(starts_s=max(span.starts_s, when_s)) for span in dated)
+    if not all(span.starts_s < span.ends_s <= ends_s for span in dated):
+        raise Refusal(f"A phase must end after it starts, and lie in what is left of {period}.", field="phases")
+    if any(first.ends_s > second.starts_s for first, second in pairwise(dated)):
         raise Refusal("Phases cannot overlap.", field="phases")
-
-    before = _cut_off(budget, when)
-    left = max(0, budget.own_gpu_seconds - entitled_until(budget, when))
-    dated = sum(phase.gpu_seconds for phase in phases)
-    edges = [when, *(edge for phase in phases for edge in (phase.starts_at, phase.ends_at)), period.ends_at]
+    edges = [when_s, *(edge for span in dated for edge in span[:2]), ends_s]
     gaps = [
-        Phase(starts_at=start, ends_at=end, gpu_seconds=clock.seconds_between(start, end))
+        Span(start, end, end - start, Phase.Kind.EVEN)
         for start, end in zip(edges[::2], edges[1::2], strict=True)
         if start < end
     ]
-    if dated > left or (dated < left and not gaps):
-        raise Refusal(
-            f"The phases hold {format_gpu_hours(dated)}, but {project} has {format_gpu_hours(left)} still to come.",
-            field="phases",
-        )
-    phases = [*phases, *_shared_out(left - dated, gaps)]
-    if (peak := max(phase.gpus for phase in phases)) > cluster.gpus:
-        raise Refusal(f"That would take {peak:,.0f} GPUs at once, and {cluster} has {cluster.gpus:,}.", field="phases")
-    _save(budget, phases)
-    cluster.mark_due()
-    subject = f"{project} on {cluster} in {period}"
-    audit.record(actor, "budget.phase", subject, before=_described(before), after=_described(phases), reason=reason)
-    return budget
+    held = sum(span.gpu_seconds for span in dated)
+    if held > left or (held < left and not gaps):
+        amounts = f"The phases hold {format_gpu_hours(held)}, but the budget has {format_gpu_hours(left)}"
+        raise Refusal(f"{amounts} still to come.", field="phases")
+    spans = [*dated, *_shared_out(left - held, gaps)]
+    require_possible_rate(spans, cluster, field="phases")
+    return spans
 
 
-def _cut_off(budget: Budget, when: datetime) -> list[Phase]:
-    """End a budget's entitlement at a moment, and return what was still to come."""
-    ahead = []
-    for phase in budget.phases.filter(ends_at__gt=when):
-        passed = phase.gpu_seconds_until(when)
-        start = max(phase.starts_at, when)
-        ahead.append(Phase(starts_at=start, ends_at=phase.ends_at, gpu_seconds=phase.gpu_seconds - passed))
-        if phase.starts_at < when:
-            phase.ends_at, phase.gpu_seconds = when, passed
-            phase.save()
-        else:
-            phase.delete()
-    return ahead
+def require_possible_rate(spans: Iterable[Span], cluster: Pool, *, field: str) -> None:
+    if (peak := max(span.gpu_seconds / (span.ends_s - span.starts_s) for span in spans)) > cluster.gpus:
+        raise Refusal(f"That would take {peak:,.0f} GPUs at once, and {cluster} has {cluster.gpus:,}.", field=field)
 
 
-def _shared_out(gpu_seconds: int, weights: Sequence[Phase]) -> list[Phase]:
+@dataclass
+class _Schedule:
+    """One budget's phases, cut at a moment. Temporary ones stay as they are."""
+
+    budget_id: int
+    left: int
+    """What neither the past nor a temporary phase accounts for."""
+    cut_off: list[Span]
+    """The part that has passed of the phase that is under way."""
+    ahead: list[Span]
+
+    @classmethod
+    def of(cls, budget_ids: Collection[int], when_s: int) -> list["_Schedule"]:
+        spans: dict[int, list[Span]] = defaultdict(list)
+        for budget_id, *span in Phase.objects.filter(budget__in=budget_ids).values_list("budget", *Span._fields):
+            spans[budget_id].append(Span(*span))
+        schedules = []
+        for budget_id, left in Budget.objects.filter(pk__in=budget_ids).values_list("pk", "own_gpu_seconds"):
+            cut_off, ahead = [], []
+            for span in spans[budget_id]:
+                if span.kind == Phase.Kind.TEMPORARY or span.ends_s <= when_s:
+                    left -= span.gpu_seconds
+                    continue
+                due = passed(*span[:3], when_s)
+                left -= due
+                cut_off.append(span._replace(ends_s=when_s, gpu_seconds=due))
+                ahead.append(span._replace(starts_s=max(span.starts_s, when_s), gpu_seconds=span.gpu_seconds - due))
+            schedules.append(cls(budget_id, max(0, left), cut_off, ahead))
+        return schedules
+
+
+def _shared_out(gpu_seconds: int, weights: Sequence[Span]) -> list[Span]:
     """The same spans, holding exactly `gpu_seconds` in the proportions that they have now."""
-    weight = sum(phase.gpu_seconds for phase in weights)
-    phases = []
-    for phase in weights:
-        share = gpu_seconds * phase.gpu_seconds // weight if weight else 0
-        phases.append(Phase(starts_at=phase.starts_at, ends_at=phase.ends_at, gpu_seconds=share))
-        gpu_seconds, weight = gpu_seconds - share, weight - phase.gpu_seconds
-    return phases
+    shares = in_proportion(gpu_seconds, [span.gpu_seconds for span in weights])
+    return [span._replace(gpu_seconds=share) for span, share in zip(weights, shares, strict=True)]
 
 
-def _save(budget: Budget, phases: Sequence[Phase]) -> None:
-    for phase in phases:
-        phase.budget = budget
-    Phase.objects.bulk_create(phase for phase in phases if phase.gpu_seconds)
+def in_proportion(amount: int, weights: Sequence[int]) -> list[int]:
+    """Whole shares that add up to exactly the amount."""
+    rest, shares = sum(weights), []
+    for weight in weights:
+        shares.append(amount * weight // rest if rest else 0)
+        amount, rest = amount - shares[-1], rest - weight
+    return shares
 
 
-def _described(phases: Sequence[Phase]) -> dict[str, object]:
-    return {"phases": [(phase.starts_at, phase.ends_at, phase.gpu_seconds) for phase in phases]}
+def _save(schedules: Sequence[_Schedule], when_s: int) -> None:
+    replaced = Phase.objects.filter(budget__in=[schedule.budget_id for schedule in schedules], ends_s__gt=when_s)
+    replaced.exclude(kind=Phase.Kind.TEMPORARY).delete()
+    Phase.objects.bulk_create(
+        Phase(budget_id=schedule.budget_id, **span._asdict())
+        for schedule in schedules
+        for span in (*schedule.cut_off, *schedule.ahead)
+        if span.gpu_seconds or (span.kind == Phase.Kind.DATED and span.ends_s > when_s)
+    )

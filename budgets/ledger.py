@@ -1,10 +1,10 @@
 """Writing to the ledger, and checking the balances that are derived from it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from django.db import transaction
-from django.db.models import F, Q, Sum
+from django.db import connection, transaction
+from django.db.models import Q, Sum
 from django.db.models.functions import Coalesce
 
 from budgets.models import Budget, LedgerEntry, Period, Pool
@@ -25,11 +25,32 @@ class Books:
             )
         return self._budgets[key]
 
+    def budgets(self, account_ids: Collection[int], period: Period) -> dict[int, Budget]:
+        """Many at once, as they stand now, by account."""
+        rows = Budget.objects.filter(cluster_id=self.cluster.pk, period=period, account__in=account_ids)
+        found = {budget.account_id: budget for budget in rows}
+        new = [
+            Budget(account_id=pk, cluster_id=self.cluster.pk, period=period) for pk in account_ids if pk not in found
+        ]
+        return found | {budget.account_id: budget for budget in Budget.objects.bulk_create(new)}
+
+
+def moving(gpu_seconds: int, source: Budget | None, target: Budget, **details: object) -> Iterator[LedgerEntry]:
+    """The two entries of a transfer, or without a source the one of a grant."""
+    if source is None:
+        yield LedgerEntry(budget=target, kind=LedgerEntry.Kind.GRANT, gpu_seconds=gpu_seconds, **details)
+        return
+    for one, other, amount in [(source, target, -gpu_seconds), (target, source, gpu_seconds)]:
+        kind = LedgerEntry.Kind.TRANSFER
+        yield LedgerEntry(budget=one, kind=kind, gpu_seconds=amount, counterpart_id=other.account_id, **details)
+
 
 @transaction.atomic(savepoint=False)
 def post(entries: Sequence[LedgerEntry]) -> None:
     """Append entries and move the balances with them. The caller holds the lock of their cluster."""
     entries = [entry for entry in entries if entry.gpu_seconds]
+    if not entries:
+        return
     own: Counter[int] = Counter()
     charged: Counter[int] = Counter()
     for entry in entries:
@@ -39,10 +60,13 @@ def post(entries: Sequence[LedgerEntry]) -> None:
         else:
             own[entry.budget_id] += entry.gpu_seconds
     LedgerEntry.objects.bulk_create(entries, batch_size=1000)
-    for budget_id in sorted(own.keys() | charged.keys()):
-        Budget.objects.filter(pk=budget_id).update(
-            own_gpu_seconds=F("own_gpu_seconds") + own[budget_id],
-            charged_gpu_seconds=F("charged_gpu_seconds") + charged[budget_id],
+    moves = [(own[budget_id], charged[budget_id], budget_id) for budget_id in sorted(own.keys() | charged.keys())]
+    # The ORM would take longer to write a thousand of these than the database takes to run them.
+    with connection.cursor() as cursor:
+        cursor.executemany(
+            "UPDATE budgets_budget SET own_gpu_seconds = own_gpu_seconds + %s, "
+            "charged_gpu_seconds = charged_gpu_seconds + %s WHERE id = %s",
+            moves,
         )
 
 

@@ -1,5 +1,6 @@
 """Adding people and changing what they are."""
 
+from django.contrib.auth.hashers import make_password
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -28,15 +29,17 @@ def create_user(
     *,
     actor: User,
     username: str,
-    password: str,
+    password: str | None = None,
     name: str = "",
     email: str = "",
     is_operator: bool = False,
     is_administrator: bool = False,
 ) -> User:
+    """Without a password they can come in only through single sign-on."""
     Access(actor).require_administrator()
     user = User(
         username=username.strip(),
+        password=make_password(None),
         name=name.strip(),
         email=email,
         is_operator=is_operator,
@@ -56,11 +59,10 @@ def change_user(
     password: str | None = None,
     is_operator: bool | None = None,
     is_administrator: bool | None = None,
-    is_active: bool | None = None,
 ) -> User:
-    """None leaves a thing as it is. Someone who is not active cannot sign in, and their tokens do not work."""
+    """None leaves a thing as it is."""
     Access(actor).require_administrator()
-    if user == actor and False in (is_administrator, is_active):
+    if user == actor and is_administrator is False:
         raise Refusal("You cannot lock yourself out. Ask another administrator.")
     user = User.objects.select_for_update(no_key=True).get(pk=user.pk)
     before = _described(user)
@@ -69,12 +71,14 @@ def change_user(
         "email": email,
         "is_operator": is_operator,
         "is_superuser": is_administrator,
-        "is_active": is_active,
     }
     for field, value in changes.items():
         if value is not None:
+            if value != getattr(user, field):
+                user.from_groups = [each for each in user.from_groups if each != field]
             setattr(user, field, value)
-    audit.record(actor, "user.change", _save(user, password).username, before=before, after=_described(user))
+    after = _described(user) | ({"password": "changed"} if password else {})
+    audit.record(actor, "user.change", _save(user, password).username, before=before, after=after)
     return user
 
 
@@ -97,4 +101,4 @@ def _save(user: User, password: str | None) -> User:
 
 
 def _described(user: User) -> dict[str, object]:
-    return {field: getattr(user, field) for field in ("name", "email", "is_operator", "is_superuser", "is_active")}
+    return {field: getattr(user, field) for field in ("name", "email", "is_operator", "is_superuser")}

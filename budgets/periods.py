@@ -47,6 +47,11 @@ def known_periods() -> list[Period]:
     return list(Period.objects.all())
 
 
+def plannable_periods() -> list[Period]:
+    """The current period and those ahead."""
+    return [period for period in known_periods() if period.state != Period.State.CLOSED]
+
+
 def find_period(name: str) -> Period:
     """The period of that name, or for an empty name the current one."""
     if not name:

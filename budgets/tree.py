@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from functools import cached_property
 
 from budgets.errors import Refusal
-from budgets.models import Account
+from budgets.models import Account, FormerPlace
 
 
 class Tree:
     def __init__(self, accounts: Iterable[Account]) -> None:
-        self.accounts = {account.pk: account for account in accounts}
+        self.accounts = {account.id: account for account in accounts}
         self._children: dict[int | None, list[Account]] = defaultdict(list)
         for account in sorted(self.accounts.values(), key=lambda account: account.name.casefold()):
             self._children[account.parent_id].append(account)
@@ -24,29 +26,53 @@ class Tree:
         list(Account.objects.select_for_update(no_key=True).filter(parent=None))
         return cls.load()
 
+    def as_of(self, when: datetime) -> "Tree":
+        """The tree as it stood just before a moment. Accounts that were added later stand where they began."""
+        changes = FormerPlace.objects.filter(until__gte=when).order_by("-pk")
+        places = {pk: (parent_id, name) for pk, parent_id, name in changes.values_list("account", "parent", "name")}
+        if not places:
+            return self
+        accounts = list(Account.objects.all())
+        for account in accounts:
+            account.parent_id, account.name = places.get(account.id, (account.parent_id, account.name))
+        tree = Tree(accounts)
+        tree.renew_paths(tree.root)
+        return tree
+
     @property
     def root(self) -> Account:
         return self._children[None][0]
+
+    @cached_property
+    def in_order(self) -> list[Account]:
+        """Every account, each before its children."""
+        return list(self.subtree(self.root))
 
     def get(self, account_id: int) -> Account:
         if account_id not in self.accounts:
             raise Refusal(f"There is no account number {account_id}.")
         return self.accounts[account_id]
 
+    def parent(self, account: Account) -> Account | None:
+        parent_id = self.accounts[account.id].parent_id
+        return None if parent_id is None else self.accounts[parent_id]
+
     def children(self, account: Account) -> list[Account]:
-        return self._children[account.pk]
+        return self._children.get(account.id, [])
 
     def subtree(self, account: Account) -> Iterator[Account]:
         """The account and all below it, each before its children."""
-        yield account
-        for child in self.children(account):
-            yield from self.subtree(child)
+        ahead = [account]
+        while ahead:
+            yield (account := ahead.pop())
+            ahead += self.children(account)[::-1]
 
     def lineage(self, account: Account) -> Iterator[Account]:
         """The account and all above it, ending at the root."""
-        yield self.accounts[account.pk]
-        if (parent_id := self.accounts[account.pk].parent_id) is not None:
-            yield from self.lineage(self.accounts[parent_id])
+        account_id: int | None = account.id
+        while account_id is not None:
+            yield (account := self.accounts[account_id])
+            account_id = account.parent_id
 
     def depth(self, account: Account) -> int:
         return sum(1 for _ in self.lineage(account)) - 1
@@ -59,8 +85,21 @@ class Tree:
 
     def totals(self, own: Mapping[int, int]) -> dict[int, int]:
         """For every account, its own figure plus all of those below it."""
-        totals = {account_id: own.get(account_id, 0) for account_id in self.accounts}
-        for account in reversed(list(self.subtree(self.root))):
-            if account.parent_id is not None:
-                totals[account.parent_id] += totals[account.pk]
+        totals = dict.fromkeys(self.accounts, 0)
+        totals.update(own)
+        for account_id, parent_id in self._edges_upwards:
+            totals[parent_id] += totals[account_id]
         return totals
+
+    def renew_paths(self, top: Account) -> None:
+        for account in self.subtree(top):
+            if account.parent_id is not None:
+                account.path = path_below(self.accounts[account.parent_id], account.name)
+
+    @cached_property
+    def _edges_upwards(self) -> list[tuple[int, int]]:
+        return [(each.id, each.parent_id) for each in reversed(self.in_order) if each.parent_id is not None]
+
+
+def path_below(parent: Account, name: str) -> str:
+    return f"{parent.path}/{name}" if parent.path else name

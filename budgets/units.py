@@ -1,6 +1,7 @@
 """GPU-hours and durations, read as people type them and written as people read them."""
 
 import re
+from dataclasses import dataclass
 from decimal import Decimal
 from itertools import pairwise
 
@@ -9,13 +10,22 @@ from budgets.errors import Refusal
 MINUTE_S = 60
 HOUR_S = 3600
 DAY_S = 24 * HOUR_S
+WEEK_S = 7 * DAY_S
 MAX_GPU_HOURS = 10**10
 
-_AMOUNT = re.compile(r"(\d{1,3}(?:,\d{3})+|\d{1,3}(?: \d{3})+|\d+)(\.\d+)? ?([km]?)", re.ASCII)
+_AMOUNT = re.compile(
+    r"([1-9]\d{0,2}(?:,\d{3})+|[1-9]\d{0,2}(?:[ '’]\d{3})+|\d+)(\.\d+)? ?([km]?)"
+    r"(?: ?(?:gpu[- ]?)?(?:h|hrs?|hours?))?",
+    re.ASCII,
+)
 _LOOKS_GROUPED_BY_DOTS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _MULTIPLES = {"": 1, "k": 1000, "m": 1_000_000}
+_PERCENT = re.compile(r"(\d{1,3}(?:\.\d+)?) ?%", re.ASCII)
+_GPUS_FOR = re.compile(r"([1-9]\d{0,2}(?:,\d{3})+|\d+(?:\.\d\d?)?) ?gpus?(?: (?:for|x|×|\*) (.+))?", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", re.ASCII)
-_PART = re.compile(r"(\d+(?:\.\d+)?) ?(d(?:ays?)?|h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?) ?", re.ASCII)
+_PART = re.compile(
+    r"(\d+(?:\.\d+)?) ?(w(?:eeks?|ks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?) ?", re.ASCII
+)
 _UNITS_S = {"d": DAY_S, "h": HOUR_S, "m": MINUTE_S, "s": 1}
 _MAX_TYPED = 40
 
@@ -45,7 +55,41 @@ def parse_gpu_hours(text: str) -> int:
     if not match:
         raise Refusal(f"“{text.strip()}” is not a number of GPU-hours. Write it like 12000, 12,000, 12k or 1.5M.")
     whole, fraction, suffix = match.groups("")
-    return gpu_seconds_of(Decimal(re.sub("[, ]", "", whole) + fraction) * _MULTIPLES[suffix])
+    return gpu_seconds_of(Decimal(re.sub(r"\D", "", whole) + fraction) * _MULTIPLES[suffix])
+
+
+@dataclass(frozen=True)
+class Amount:
+    """GPU-hours as a planner types them. Exactly one of these is set."""
+
+    gpu_seconds: int | None = None
+    share: Decimal | None = None
+    """Of what the account above has."""
+    gpus: Decimal | None = None
+    """For the rest of the quarter."""
+
+
+def parse_amount(text: str) -> Amount:
+    """GPU-hours, `25 %`, `64 GPUs for 3 weeks`, or `64 GPUs`."""
+    typed = _tidy(text)
+    if percent := _PERCENT.fullmatch(typed):
+        if Decimal(percent[1]) > 100:
+            raise Refusal("A share is at most 100 %.")
+        return Amount(share=Decimal(percent[1]) / 100)
+    if rate := _GPUS_FOR.fullmatch(typed):
+        gpus = Decimal(rate[1].replace(",", ""))
+        if not rate[2]:
+            return Amount(gpus=gpus)
+        return Amount(gpu_seconds_of(gpus * parse_duration(re.sub("^(an?|one) ", "1 ", rate[2])) / HOUR_S))
+    return Amount(parse_gpu_hours(text))
+
+
+def parse_quantity(text: str) -> int:
+    """GPU-seconds from GPU-hours or from `64 GPUs for 3 weeks`, where no share or rate can be meant."""
+    amount = parse_amount(text)
+    if amount.gpu_seconds is None:
+        raise Refusal("Give GPU-hours, like 12k, or GPUs and a time, like 64 GPUs for 3 weeks.")
+    return amount.gpu_seconds
 
 
 def parse_duration(text: str) -> int:
@@ -55,7 +99,7 @@ def parse_duration(text: str) -> int:
         return 0
     if clock := _CLOCK.fullmatch(typed):
         return sum(int(part) * unit_s for part, unit_s in zip(clock.groups("0"), _UNITS_S.values(), strict=True))
-    parts = [(Decimal(number), _UNITS_S[unit[0]]) for number, unit in _PART.findall(typed)]
+    parts = [(Decimal(number), _UNITS_S.get(unit[0], WEEK_S)) for number, unit in _PART.findall(typed)]
     if not typed or _PART.sub("", typed) or any(first[1] <= second[1] for first, second in pairwise(parts)):
         raise Refusal(f"“{text.strip()}” is not a duration. Give a unit, like 90m, 1.5h or 8:00:00.")
     return round(sum(number * unit_s for number, unit_s in parts))
@@ -69,6 +113,12 @@ def hours_figure(gpu_seconds: float) -> str:
     if abs(hours) >= 100:
         return f"{hours:,.0f}"
     return f"{hours:.{1 if abs(hours) >= 10 else 2}f}".rstrip("0").rstrip(".")
+
+
+def exact_hours(gpu_seconds: int) -> str:
+    """GPU-hours in a form that reads back as the same amount. Three decimals would look like a group of thousands."""
+    two = f"{gpu_seconds / HOUR_S:,.2f}".rstrip("0").rstrip(".")
+    return two if gpu_seconds % 36 == 0 else f"{gpu_seconds / HOUR_S:,.4f}"
 
 
 def format_gpu_hours(gpu_seconds: float) -> str:

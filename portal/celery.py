@@ -11,11 +11,16 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 # Celery's advice is an option that our commands do not have. `tranche serve` gives the warning in its own words.
 warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
 
-app = Celery("tranche", include=["scheduling.tasks"])
+app = Celery("tranche", include=["scheduling.tasks", "governance.tasks", "notifications.tasks"])
 app.set_default()
 app.conf.update(
     task_ignore_result=True,
     task_default_queue="scheduling",
+    # What waits for other servers, or takes long, has a queue of its own and never delays a cycle.
+    task_routes={
+        "notifications.tasks.deliver": {"queue": "background"},
+        "governance.tasks.raise_alerts": {"queue": "background"},
+    },
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
     broker_connection_retry_on_startup=True,
@@ -24,6 +29,9 @@ app.conf.update(
     beat_schedule={
         "tick": {"task": "scheduling.tasks.tick", "schedule": 1, "options": {"expires": 5}},
         "meter": {"task": "scheduling.tasks.meter", "schedule": 30, "options": {"expires": 30}},
+        "dates": {"task": "governance.tasks.keep_dates", "schedule": 2, "options": {"expires": 5}},
+        "alerts": {"task": "governance.tasks.raise_alerts", "schedule": 60, "options": {"expires": 60}},
+        "deliver": {"task": "notifications.tasks.deliver", "schedule": 3, "options": {"expires": 5}},
     },
 )
 if settings.REDIS_URL:

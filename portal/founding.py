@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from budgets import accounts, clock
-from budgets.allocation import set_budgets
 from budgets.models import Account, User
 from budgets.periods import period_at
 from budgets.units import HOUR_S
+from governance.plans import edits
+from governance.plans.publishing import publish_now
 from scheduling.models import Cluster, Job
 from scheduling.simulation.scenario import ScenarioJob
 from scheduling.submission import JobRequest
@@ -31,8 +32,8 @@ def grant_rates(leader: User, cluster: Cluster, gpus: Mapping[Account, float], u
     while start <= until:
         period = period_at(start)
         seconds = clock.seconds_between(start, period.ends_at)
-        amounts = {project.pk: int(rate * seconds) // HOUR_S * HOUR_S for project, rate in gpus.items()}
-        set_budgets(actor=leader, cluster=cluster, period=period, gpu_seconds=amounts, reason=reason)
+        lines = [edits.hours(cluster, each.pk, int(rate * seconds) // HOUR_S * HOUR_S) for each, rate in gpus.items()]
+        publish_now(actor=leader, title=f"Budgets on {cluster}", period=period, edits=lines, reason=reason)
         start = period.ends_at
 
 

@@ -2,7 +2,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from budgets.models import User
+from budgets.models import Account, User
 from scheduling.models import Cluster
 
 
@@ -32,3 +32,32 @@ class IdempotencyRecord(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["user", "key"], name="idempotency_key_unique")]
+
+
+class SignInAttempt(models.Model):
+    """A recent attempt to sign in that has not succeeded. Both fields are digests."""
+
+    username = models.CharField(max_length=64, db_index=True)
+    address = models.CharField(max_length=64, db_index=True)
+    at = models.DateTimeField(db_index=True)
+
+
+class GroupMapping(models.Model):
+    """What the people of one of single sign-on's groups are."""
+
+    class Grant(models.TextChoices):
+        VIEWER = "viewer", "Viewer: may sign in and look"
+        MEMBER = "member", "Member of an account"
+        MANAGER = "manager", "Manager of an account"
+        OPERATOR = "operator"
+        ADMINISTRATOR = "administrator"
+
+    group = models.CharField(max_length=300)
+    grant = models.CharField(max_length=15, choices=Grant)
+    account = models.ForeignKey(Account, models.CASCADE, null=True, blank=True, related_name="+")
+
+    class Meta:
+        ordering = ["group", "pk"]
+
+    def __str__(self) -> str:
+        return f"{self.grant} of {self.account}" if self.account else self.grant

@@ -22,6 +22,8 @@ PUBLIC_URL = urlsplit(env.str("TRANCHE_PUBLIC_URL", ""))
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *filter(None, [PUBLIC_URL.hostname])]
 CSRF_TRUSTED_ORIGINS = [f"{PUBLIC_URL.scheme}://{PUBLIC_URL.netloc}"] if PUBLIC_URL.netloc else []
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.scheme == "https"
+SITE_URL = PUBLIC_URL.geturl().rstrip("/")
+PROXIES = env.int("TRANCHE_PROXIES", 0)
 if IS_DEMO:
     # Browsers share cookies between ports, so a demo would otherwise sign people out of a real lab beside it.
     SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "demo_sessionid", "demo_csrftoken"
@@ -68,7 +70,9 @@ INSTALLED_APPS = [
     "drf_spectacular",
     "drf_spectacular_sidecar",
     "budgets",
+    "notifications",
     "scheduling",
+    "governance",
     "portal",
 ]
 MIDDLEWARE = [
@@ -114,6 +118,44 @@ LOGIN_REDIRECT_URL = "home"
 LOGOUT_REDIRECT_URL = "sign-in"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 16 * 2**20
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000
+
+OIDC_ISSUER = env.str("TRANCHE_OIDC_ISSUER", "").rstrip("/")
+OIDC_NAME = env.str("TRANCHE_OIDC_NAME", "") or "single sign-on"
+OIDC_GROUPS_CLAIM = env.str("TRANCHE_OIDC_GROUPS_CLAIM", "") or "groups"
+if OIDC_ISSUER:
+    INSTALLED_APPS += [
+        "allauth",
+        "allauth.account",
+        "allauth.socialaccount",
+        "allauth.socialaccount.providers.openid_connect",
+    ]
+    MIDDLEWARE += ["allauth.account.middleware.AccountMiddleware"]
+    ACCOUNT_DEFAULT_HTTP_PROTOCOL = PUBLIC_URL.scheme or "http"
+    ACCOUNT_EMAIL_VERIFICATION = "none"
+    SOCIALACCOUNT_ADAPTER = "portal.signin.oidc.Adapter"
+    # A form could not lead there, under our content security policy.
+    SOCIALACCOUNT_LOGIN_ON_GET = True
+    provider = {
+        "provider_id": "oidc",
+        "name": OIDC_NAME,
+        "client_id": env.str("TRANCHE_OIDC_CLIENT_ID"),
+        "secret": env.str("TRANCHE_OIDC_CLIENT_SECRET", ""),
+        "settings": {
+            "server_url": OIDC_ISSUER,
+            "scope": (env.str("TRANCHE_OIDC_SCOPES", "") or "openid profile email").split(),
+            "oauth_pkce_enabled": True,
+        },
+    }
+    SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [provider]}}
+
+SENDS_EMAIL = bool(email_url := env.str("TRANCHE_EMAIL_URL", ""))
+if SENDS_EMAIL:
+    if urlsplit(email_url).scheme not in ("smtp", "smtp+tls", "smtp+ssl"):
+        raise ImproperlyConfigured("TRANCHE_EMAIL_URL must begin with smtp://, smtp+tls:// or smtp+ssl://.")
+    vars().update({name: value for name, value in env.email_url_config(email_url).items() if value})
+EMAIL_TIMEOUT = 10
+DEFAULT_FROM_EMAIL = env.str("TRANCHE_EMAIL_FROM", "") or f"Tranche <tranche@{PUBLIC_URL.hostname or 'localhost'}>"
+WEBHOOK_INTERNAL_HOSTS = env.str("TRANCHE_WEBHOOK_INTERNAL_HOSTS", "").lower().replace(",", " ").split()
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [

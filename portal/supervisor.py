@@ -101,7 +101,9 @@ class Supervisor:
         celery = ["celery", "--quiet", "--app=portal.celery"]
         web = ["gunicorn", "portal.wsgi", f"--bind=fd://{self._socket.fileno()}", "--preload", "--no-control-socket"]
         self.start("web", [*web, "--workers=2", "--threads=16", "--graceful-timeout=1", "--log-level=warning"])
-        self.start("worker", [*celery, "worker", *pool, "--without-mingle", "--without-gossip", "--without-heartbeat"])
+        worker = [*celery, "worker", "--without-mingle", "--without-gossip", "--without-heartbeat"]
+        self.start("worker", [*worker, *pool, "--queues=scheduling"])
+        self.start("background", [*worker, "--pool=solo", "--queues=background", "--hostname=background@%h"])
         self.start("beat", [*celery, "beat"])
         deadline = time.monotonic() + START_WITHIN_S
         while time.monotonic() < deadline:

@@ -49,6 +49,7 @@ class Bill:
                 gpu_seconds=sign * attempt.job.gpus * slot.overlap_s(first_s, last_s),
                 effective_at=clock.moment(max(slot.start_s, first_s)),
                 attempt_id=attempt.pk,
+                job_id=attempt.job_id,
                 reason=reason,
             )
             for slot in self.calendar.slots(first_s, last_s)

@@ -1,5 +1,6 @@
 """What people do to a job after it has been submitted."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 from django.db import transaction
@@ -10,6 +11,7 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import User
 from budgets.units import format_duration
 from scheduling import feed, snapshot
+from scheduling.contracts import Contracts
 from scheduling.engine import Reason
 from scheduling.models import Attempt, Cluster, Job, JobNote
 from scheduling.nudges import nudge
@@ -64,7 +66,7 @@ def renew(*, actor: User, job: Job, protection_s: int | None = None) -> Job:
         raise Refusal(f"Only a session is renewed, and job {job.pk} is a {job.job_class} job.")
     attempt = _settled(job, attempt)
     protection_s = job.min_runtime_s if protection_s is None else protection_s
-    limit_s = attempt.cluster.contract.session_limit_s
+    limit_s = Contracts(attempt.cluster).of(job.project_id).session_limit_s
     state = snapshot.load(attempt.cluster)
     until = state.now + timedelta(seconds=protection_s)
     if protection_s > limit_s:
@@ -91,7 +93,7 @@ def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
     now = clock.now()
     job.job_class, job.min_runtime_s = Job.Class.BATCH, min_runtime_s
     for cluster in job.clusters.all():
-        check_terms(job, cluster)
+        check_terms(job, cluster, Contracts(cluster).of(job.project_id))
     if job.state == Job.State.QUEUED:
         job.queued_at = max(now, job.queued_at or now)
     else:
@@ -100,13 +102,30 @@ def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
         if objection := state.engine.consider_upgrade(job.pk, min_runtime_s, state.snapshot.now):
             raise Conflict(objection.text)
         attempt.charged_from = attempt.charged_until = state.now
-        attempt.protection_s, attempt.notice_s = min_runtime_s, attempt.cluster.contract.notice_s
+        attempt.protection_s, attempt.notice_s = min_runtime_s, Contracts(attempt.cluster).of(job.project_id).notice_s
         attempt.protected_until = state.now + timedelta(seconds=min_runtime_s)
         attempt.save()
     job.save(update_fields=["job_class", "min_runtime_s", "protection_grant", "queued_at"])
     text = f"Upgraded by {actor} to a batch job, charged from now and protected for {format_duration(min_runtime_s)}."
     JobNote.objects.create(job=job, code="upgraded", text=text)
     return job
+
+
+def hand_over(jobs: Sequence[Job], successor: Access, actor: User) -> None:
+    """Give unfinished jobs another owner. The caller holds the locks of their clusters."""
+    for job in jobs:
+        if not successor.belongs_to(job.project):
+            raise Refusal(
+                f"{successor.user} is not a member of {job.project}, where job {job.pk} runs.", field="successor"
+            )
+    notes = []
+    for job in jobs:
+        notes.append(
+            JobNote(job=job, code="handed-over", text=f"Handed over by {actor}, from {job.owner} to {successor.user}.")
+        )
+        job.owner = successor.user
+    Job.objects.filter(pk__in=[job.pk for job in jobs]).update(owner=successor.user)
+    JobNote.objects.bulk_create(notes)
 
 
 def _lock(job: Job) -> Attempt | None:

@@ -9,8 +9,10 @@ from django.db import transaction
 from django.db.models import Q, Sum
 
 from budgets import clock
+from budgets.entitlement import passed
 from budgets.models import Budget, LedgerEntry, Phase
 from budgets.periods import Calendar, Slot
+from scheduling import rollups
 from scheduling.charges import Bill
 from scheduling.models import Attempt, Cluster, HourlyUsage, Job, Window
 from scheduling.occurrences import windows_during
@@ -34,8 +36,11 @@ def meter(cluster: Cluster) -> None:
     bill.entries += _charges_for_empty_windows(cluster, bill, attempts, start, this_hour)
     bill.post()
 
-    cluster.usage.filter(starts_at__gte=start).delete()
-    HourlyUsage.objects.bulk_create(_Span(cluster, bill.calendar, start, now).usage(attempts), batch_size=1000)
+    open_hours = cluster.usage.filter(starts_at__gte=start)
+    old, new = list(open_hours), list(_Span(cluster, bill.calendar, start, now).usage(attempts))
+    open_hours.delete()
+    HourlyUsage.objects.bulk_create(new, batch_size=1000)
+    rollups.roll_up(cluster, old, new)
     cluster.metered_until = this_hour
     cluster.save(update_fields=["metered_until"])
 
@@ -95,12 +100,12 @@ class _Span:
     def _entitled(self) -> BySlot:
         """Entitlements, shrunk in proportion in any hour when the cluster could not have met them all."""
         entitled: BySlot = defaultdict(Counter)
-        phases = Phase.objects.filter(budget__cluster=self.cluster, ends_at__gt=self.start, starts_at__lt=self.end)
-        for phase in phases.select_related("budget"):
-            for slot, _ in self._pieces(phase.starts_at, phase.ends_at):
-                first, last = clock.moment(slot.start_s), min(clock.moment(slot.end_s), self.end)
-                due = phase.gpu_seconds_until(last) - phase.gpu_seconds_until(first)
-                entitled[slot][phase.budget.account_id] += due
+        start_s, end_s = clock.epoch_s(self.start), clock.epoch_s(self.end)
+        phases = Phase.objects.filter(budget__cluster=self.cluster, ends_s__gt=start_s, starts_s__lt=end_s)
+        for project_id, *span in phases.values_list("budget__account", "starts_s", "ends_s", "gpu_seconds"):
+            for slot in self.calendar.slots(max(span[0], start_s), min(span[1], end_s)):
+                before, after = (passed(span[0], span[1], span[2], at) for at in (slot.start_s, min(slot.end_s, end_s)))
+                entitled[slot][project_id] += after - before
         capacity = self._capacity()
         for slot, shares in entitled.items():
             if (total := shares.total()) > capacity[slot]:

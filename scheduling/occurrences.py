@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from dateutil import rrule
 from django.db.models import Q
 
+from budgets import clock
 from budgets.errors import Refusal
 from scheduling.models import Cluster, Window
 
@@ -48,16 +49,26 @@ def occurrences(window: Window, start: datetime, end: datetime) -> Iterator[tupl
         opens, closes = local.astimezone(UTC), (local + wall_length).astimezone(UTC)
         if not window.recurrence:
             opens, closes = window.starts_at, window.ends_at
-        closes = min(closes, window.cancelled_at or closes)
-        if max(opens, start) < closes and local.date().isoformat() not in window.exceptions:
+        opens, closes = max(opens, window.valid_from), min(closes, window.cancelled_at or closes)
+        if max(opens, start) < min(closes, end) and local.date().isoformat() not in window.exceptions:
             yield opens, closes
 
 
-def windows_during(cluster: Cluster, start: datetime, end: datetime) -> Iterator[tuple[Window, datetime, datetime]]:
+def windows_of(cluster: Cluster, start: datetime, end: datetime) -> list[Window]:
+    """Those that may be open in a span."""
     windows = cluster.windows.filter(Q(ends_at__gt=start) | ~Q(recurrence=""), starts_at__lt=end)
-    for window in windows.exclude(cancelled_at__lte=start).order_by("pk"):
+    return list(windows.exclude(cancelled_at__lte=start).select_related("owner").order_by("pk"))
+
+
+def windows_during(cluster: Cluster, start: datetime, end: datetime) -> Iterator[tuple[Window, datetime, datetime]]:
+    for window in windows_of(cluster, start, end):
         for opens, closes in occurrences(window, start, end):
             yield window, opens, closes
+
+
+def gpu_seconds_in(window: Window, start: datetime, end: datetime) -> int:
+    spans = occurrences(window, start, end)
+    return window.gpus * sum(clock.seconds_between(max(opens, start), min(closes, end)) for opens, closes in spans)
 
 
 def _until_end_of_day(part: str, zone: ZoneInfo) -> str:

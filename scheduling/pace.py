@@ -1,19 +1,25 @@
 """Budgets against their pace: what has been used, beside what was due by now."""
 
-from collections import Counter
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
+from itertools import accumulate
 
 from django.db.models import Sum
 
 from budgets import clock
+from budgets.entitlement import Entitlements, passed
 from budgets.models import Account, Budget, Period, Phase
 from budgets.tree import Tree
 from scheduling import charges
-from scheduling.models import Cluster, HourlyUsage
+from scheduling.models import Cluster, ClusterUsage, DailyUsage, PeriodUsage
+from scheduling.models.usage import FIGURES
+from scheduling.rollups import day_of
 
+MOST_POINTS = 50
 # Within this share of what was due, use counts as on pace.
 TOLERANCE = 0.1
 
@@ -27,12 +33,11 @@ class Status(StrEnum):
     SPENT = "spent"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Pace:
     """One account with all below it, in one period."""
 
     account: Account
-    depth: int
     budget_gpu_seconds: int
     reserve_gpu_seconds: int
     """The part of a parent's budget that it has not handed down itself."""
@@ -44,6 +49,8 @@ class Pace:
     """The entitlement in the rest of the period."""
     obtainable_gpu_seconds: int
     """The remaining hours that its projects can still count on, since an hour that passes cannot be stored."""
+    movable_gpu_seconds: int
+    """What it could give away: a parent's reserve, or what a project can still obtain apart from loans and top-ups."""
     wanted_gpu_seconds: int
     owed_gpu_seconds: int
     delivered_gpu_seconds: int
@@ -73,6 +80,15 @@ class Pace:
         return self.used_gpu_seconds + round((self.ratio or 0) * self.to_come_gpu_seconds)
 
     @property
+    def balance_gpu_seconds(self) -> int:
+        """At the period's end, if it goes on as it has. Negative for an overrun."""
+        return self.budget_gpu_seconds - self.projected_gpu_seconds
+
+    @property
+    def overrun_gpu_seconds(self) -> int:
+        return -self.balance_gpu_seconds
+
+    @property
     def status(self) -> Status:
         if not self.budget_gpu_seconds:
             return Status.NO_BUDGET
@@ -85,44 +101,69 @@ class Pace:
         return Status.AHEAD if self.ratio > 1 else Status.BEHIND
 
 
-def paces(tree: Tree, period: Period, cluster: Cluster | None = None) -> dict[int, Pace]:
-    """Every account by its id, in the tree's order, on one cluster or on all of them together."""
-    now = min(clock.now(), period.ends_at)
-    on = {"cluster": cluster} if cluster else {}
-    own: Counter[int] = Counter()
-    due: Counter[int] = Counter()
-    to_come: Counter[int] = Counter()
-    used = charges.accruing(period.starts_at, now, cluster)
-    for budget in Budget.objects.filter(period=period, **on).prefetch_related("phases"):
-        own[budget.account_id] += budget.own_gpu_seconds
-        used[budget.account_id] += budget.charged_gpu_seconds
-        for phase in budget.phases.all():
-            due[budget.account_id] += phase.gpu_seconds_until(now)
-            to_come[budget.account_id] += phase.gpu_seconds - phase.gpu_seconds_until(now)
-    hours = HourlyUsage.objects.filter(period=period, **on).values_list("project")
-    sums = list(hours.annotate(Sum("wanted_gpu_seconds"), Sum("owed_gpu_seconds"), Sum("delivered_gpu_seconds")))
-    wanted, owed, delivered = (tree.totals({row[0]: row[column] for row in sums}) for column in (1, 2, 3))
-    budgets, all_used, all_due, all_to_come = (tree.totals(figures) for figures in (own, used, due, to_come))
-    obtainable = tree.totals({pk: max(0, min(own[pk] - used[pk], ahead)) for pk, ahead in to_come.items()})
-    return {
-        account.pk: Pace(
-            account=account,
-            depth=tree.depth(account),
-            budget_gpu_seconds=budgets[account.pk],
-            reserve_gpu_seconds=0 if account.is_project else own[account.pk],
-            used_gpu_seconds=all_used[account.pk],
-            due_gpu_seconds=all_due[account.pk],
-            to_come_gpu_seconds=all_to_come[account.pk],
-            obtainable_gpu_seconds=obtainable[account.pk],
-            wanted_gpu_seconds=wanted[account.pk],
-            owed_gpu_seconds=owed[account.pk],
-            delivered_gpu_seconds=delivered[account.pk],
-            runs_out_at=_runs_out_at(
-                period, now, *(figures[account.pk] for figures in (budgets, all_used, all_due, all_to_come))
-            ),
+class Paces:
+    """Every account's pace by its id, on one cluster or on all together. Only the figures below `top` are read."""
+
+    def __init__(self, tree: Tree, period: Period, cluster: Cluster | None = None, top: Account | None = None) -> None:
+        self.tree, self.period, self.now = tree, period, min(clock.now(), period.ends_at)
+        self.top = tree.get(top.pk) if top else tree.root
+        below = None if self.top == tree.root else [account.id for account in tree.subtree(self.top)]
+        on = {"period": period} | ({"cluster": cluster} if cluster else {})
+        budgets, usage = Budget.objects.filter(**on), PeriodUsage.objects.filter(**on)
+        if below:
+            budgets, usage = budgets.filter(account__in=below), usage.filter(project__in=below)
+        self._own: dict[int, int] = {}
+        used = charges.accruing(period.starts_at, self.now, cluster)
+        for pk, own, charged in budgets.values_list("account").annotate(
+            Sum("own_gpu_seconds"), Sum("charged_gpu_seconds")
+        ):
+            self._own[pk] = own
+            used[pk] += charged
+        entitled = Entitlements.load(period, self.now, cluster, below)
+        self._temporary: dict[int, int] = entitled.temporary
+        hours = list(usage.values_list("project").annotate(*map(Sum, FIGURES[:3])))
+        obtainable = {pk: max(0, min(self._own[pk] - used[pk], ahead)) for pk, ahead in entitled.to_come.items()}
+        demand = ({row[0]: row[column] for row in hours} for column in (1, 2, 3))
+        self._totals = [
+            tree.totals(figures) for figures in (self._own, used, entitled.due, entitled.to_come, obtainable, *demand)
+        ]
+
+    @classmethod
+    def together(cls, tree: Tree, period: Period, top: Account, clusters: Sequence["Paces"]) -> "Paces":
+        """The sum of several clusters' paces, without reading them again."""
+        if not clusters:
+            return cls(tree, period, None, top)
+        whole = copy(clusters[0])
+        whole._own, whole._temporary = (
+            _added(getattr(each, name) for each in clusters) for name in ("_own", "_temporary")
         )
-        for account in tree.subtree(tree.root)
-    }
+        whole._totals = [_added(figures) for figures in zip(*(each._totals for each in clusters), strict=True)]
+        return whole
+
+    def __getitem__(self, account_id: int) -> Pace:
+        account, own = self.tree.accounts[account_id], self._own.get(account_id, 0)
+        budget, used, due, to_come, obtainable, wanted, owed, delivered = (each[account_id] for each in self._totals)
+        return Pace(
+            account=account,
+            budget_gpu_seconds=budget,
+            reserve_gpu_seconds=0 if account.is_project else own,
+            used_gpu_seconds=used,
+            due_gpu_seconds=due,
+            to_come_gpu_seconds=to_come,
+            obtainable_gpu_seconds=obtainable,
+            movable_gpu_seconds=max(0, obtainable - self._temporary.get(account_id, 0)) if account.is_project else own,
+            wanted_gpu_seconds=wanted,
+            owed_gpu_seconds=owed,
+            delivered_gpu_seconds=delivered,
+            runs_out_at=_runs_out_at(self.period, self.now, budget, used, due, to_come),
+        )
+
+    def __iter__(self) -> Iterator[Pace]:
+        """In the tree's order."""
+        return (self[account.id] for account in self.tree.subtree(self.top))
+
+    def projects(self, below: Account | None = None) -> list[Pace]:
+        return [self[project.id] for project in self.tree.projects(below or self.top)]
 
 
 @dataclass(frozen=True)
@@ -135,24 +176,39 @@ class Point:
     """None in the future."""
 
 
-def curve(projects: Iterable[Account], period: Period, cluster: Cluster | None = None, steps: int = 60) -> list[Point]:
-    """Entitlement and delivery for a chart, from when the projects first had or used hours to the period's end."""
-    projects, now = list(projects), min(clock.now(), period.ends_at)
-    on = {"cluster": cluster} if cluster else {}
-    budgets = Budget.objects.filter(period=period, account__in=projects, **on)
-    phases = list(Phase.objects.filter(budget__in=budgets))
-    rows = HourlyUsage.objects.filter(period=period, project__in=projects, **on).values_list("starts_at")
-    hours = dict(rows.annotate(Sum("delivered_gpu_seconds")))
-    first = min([*hours, *(phase.starts_at for phase in phases)], default=None)
+def curve(projects: Sequence[Account] | None, period: Period, cluster: Cluster | None = None) -> list[Point]:
+    """Entitlement and delivery by day, from when there first were hours. Without projects, those of the whole lab."""
+    now = min(clock.now(), period.ends_at)
+    on = {"period": period} | ({"cluster": cluster} if cluster else {})
+    ids = None if projects is None else [project.id for project in projects]
+    budgets = Budget.objects.filter(**on) if ids is None else Budget.objects.filter(account__in=ids, **on)
+    phases = Phase.objects.filter(budget__in=budgets).order_by()
+    spans = list(phases.values_list("starts_s", "ends_s").annotate(Sum("gpu_seconds")))
+    usage = ClusterUsage.objects.filter(**on) if ids is None else DailyUsage.objects.filter(project__in=ids, **on)
+    rows = usage.order_by("starts_at").values_list("starts_at").annotate(Sum("delivered_gpu_seconds"))
+    starts, delivered = [row[0] for row in rows], [0, *accumulate(row[1] for row in rows)]
+    first = min([*starts[:1], *(clock.moment(span[0]) for span in spans)], default=None)
     if first is None:
         return []
-    first = max(first.replace(minute=0, second=0), period.starts_at)
-    step = timedelta(hours=max(1, round((period.ends_at - first) / timedelta(hours=steps))))
-    moments = {first + step * count for count in range((period.ends_at - first) // step + 1)}
-    delivered: dict[datetime, int | None] = {}
-    for moment in sorted(moments | {max(now, first), period.ends_at}):
-        delivered[moment] = sum(got for hour, got in hours.items() if hour < moment) if moment <= now else None
-    return [Point(at, sum(phase.gpu_seconds_until(at) for phase in phases), got) for at, got in delivered.items()]
+    first = max(day_of(first), period.starts_at)
+    days = range(1, (period.ends_at - first).days + 1)
+    midnights = {day_of(first + timedelta(days=count, hours=2)) for count in days[:: 1 + len(days) // MOST_POINTS]}
+    return [
+        Point(
+            at,
+            sum(passed(starts_s, ends_s, held, clock.epoch_s(at)) for starts_s, ends_s, held in spans),
+            delivered[bisect_left(starts, at)] if at <= now else None,
+        )
+        for at in sorted({first, max(now, first), period.ends_at} | {at for at in midnights if at < period.ends_at})
+    ]
+
+
+def _added(figures: Iterable[Mapping[int, int]]) -> dict[int, int]:
+    sums: dict[int, int] = {}
+    for each in figures:
+        for account_id, figure in each.items():
+            sums[account_id] = sums.get(account_id, 0) + figure
+    return sums
 
 
 def _runs_out_at(period: Period, now: datetime, budget: int, used: int, due: int, to_come: int) -> datetime | None:

@@ -10,6 +10,7 @@ from budgets.errors import Refusal
 from launchers.protocol import Event, EventKind
 from scheduling import feed, metering
 from scheduling.charges import Bill
+from scheduling.contracts import Contracts
 from scheduling.models import Attempt, Cluster, Job
 from scheduling.nudges import nudge
 
@@ -71,7 +72,7 @@ class Settlement:
         attempt.ended_at, attempt.outcome = at, outcome
         self.bill.charge_until(attempt, at)
         if refund and attempt.charged_from:
-            longest = timedelta(seconds=self.cluster.contract.longest_protection_s)
+            longest = timedelta(seconds=Contracts(self.cluster).of(attempt.job.project_id).longest_protection_s)
             since = max(attempt.charged_from, attempt.checkpointed_at or attempt.charged_from, at - longest)
             if since < at:
                 self.bill.refund(attempt, since, at)

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import Max
+from django.db.models import F, Max
 
 from budgets import clock
 from budgets.models import Budget, Phase
 from budgets.periods import period_at
 from budgets.tree import Tree
 from scheduling import charges, engine
+from scheduling.contracts import Contracts
 from scheduling.models import Attempt, Cluster, Contract, EngineState, Job, Node, Window
 from scheduling.occurrences import windows_during
 
@@ -35,7 +36,8 @@ class ClusterState:
 def load(cluster: Cluster) -> ClusterState:
     """The engine as it stands now. Nothing is written; a caller that will write holds the cluster's lock."""
     now = clock.now()
-    contract = cluster.contract
+    tree = Tree.load()
+    contracts = Contracts(cluster, tree)
     memory = EngineState.objects.values_list("memory", flat=True).get(cluster=cluster)
     unscored = list(
         cluster.attempts.filter(is_scored=False)
@@ -47,10 +49,10 @@ def load(cluster: Cluster) -> ClusterState:
     snapshot = engine.Snapshot(
         now=clock.epoch_s(now),
         nodes=nodes_of(cluster),
-        accounts=accounts_of(cluster, Tree.load(), now),
-        queued=[job_record(job, contract) for job in queued if job.pk not in live],
-        attempts=[_attempt_record(attempt, contract, now) for attempt in live.values()],
-        windows=window_records(windows_during(cluster, now, window_horizon(cluster, now))),
+        accounts=accounts_of(cluster, tree, now),
+        queued=[job_record(job, contracts.of(job.project_id)) for job in queued if job.pk not in live],
+        attempts=[_attempt_record(attempt, contracts.base, now) for attempt in live.values()],
+        windows=window_records(windows_during(cluster, now, window_horizon(cluster, now, contracts))),
     )
     state = ClusterState(now, snapshot, engine.Engine(snapshot, memory), live, [a for a in unscored if a.ended_at])
     for attempt in state.newly_ended:
@@ -81,26 +83,27 @@ def accounts_of(cluster: Cluster, tree: Tree, now: datetime) -> list[engine.Acco
     if not tree.accounts:
         return [engine.Account(0, None, "lab")]
     period = period_at(now)
-    budgets = {budget.account_id: budget for budget in Budget.objects.filter(cluster=cluster, period=period)}
+    rows = Budget.objects.filter(cluster=cluster, period=period)
+    balances = rows.values_list("account", F("own_gpu_seconds") - F("charged_gpu_seconds"), "cap_gpus")
+    budgets = {account_id: (balance, cap_gpus) for account_id, balance, cap_gpus in balances}
     accruing = charges.accruing(period.starts_at, now, cluster)
     phases = defaultdict(list)
-    recent = Phase.objects.filter(budget__cluster=cluster, ends_at__gt=now - ENTITLEMENT_HISTORY)
-    for phase in recent.select_related("budget"):
-        starts_at, ends_at = clock.epoch_s(phase.starts_at), clock.epoch_s(phase.ends_at)
-        phases[phase.budget.account_id].append(engine.Phase(starts_at, ends_at, phase.gpus))
+    recent = Phase.objects.filter(budget__cluster=cluster, ends_s__gt=clock.epoch_s(now - ENTITLEMENT_HISTORY))
+    spans = recent.order_by("pk").values_list("budget__account", "starts_s", "ends_s", "gpu_seconds")
+    for account_id, starts_s, ends_s, gpu_seconds in spans:
+        phases[account_id].append(engine.Phase(starts_s, ends_s, gpu_seconds / (ends_s - starts_s)))
     records = []
     for account in tree.subtree(tree.root):
-        budget = budgets.get(account.pk) or Budget()
-        remaining = budget.own_gpu_seconds - budget.charged_gpu_seconds - accruing[account.pk]
+        balance, cap_gpus = budgets.get(account.pk, (0, None))
         records.append(
             engine.Account(
                 id=account.pk,
                 parent=account.parent_id,
                 name=str(account),
                 phases=tuple(phases[account.pk]),
-                remaining_gpu_seconds=remaining if account.is_project else None,
+                remaining_gpu_seconds=balance - accruing[account.pk] if account.is_project else None,
                 policy=engine.SpentPolicy(tree.spent_policy(account)),
-                cap_gpus=budget.cap_gpus,
+                cap_gpus=cap_gpus,
             )
         )
     return records
@@ -134,9 +137,13 @@ def job_record(job: Job, contract: Contract, attempt: Attempt | None = None) -> 
     )
 
 
-def window_horizon(cluster: Cluster, now: datetime) -> datetime:
+def window_horizon(cluster: Cluster, now: datetime, contracts: Contracts | None = None) -> datetime:
     granted_s = cluster.protection_grants.aggregate(longest=Max("protection_s", default=0))["longest"]
-    return now + 2 * timedelta(seconds=max(granted_s, cluster.contract.longest_protection_s)) + WINDOW_MARGIN
+    return (
+        now
+        + 2 * timedelta(seconds=max(granted_s, (contracts or Contracts(cluster)).longest_protection_s))
+        + WINDOW_MARGIN
+    )
 
 
 def window_records(occurrences: Iterable[tuple[Window, datetime, datetime]]) -> list[engine.Window]:

@@ -17,7 +17,8 @@ from budgets.tree import Tree
 from budgets.units import HOUR_S, format_duration, format_gpu_hours
 from scheduling import engine, snapshot
 from scheduling.clusters import find_cluster
-from scheduling.models import Attempt, Cluster, Job
+from scheduling.contracts import Contracts
+from scheduling.models import Attempt, Cluster, Contract, Job
 from scheduling.nudges import nudge
 
 DEFAULT_MIN_RUNTIME_S = HOUR_S
@@ -67,6 +68,8 @@ class Quote:
     clusters: list[Cluster]
     remaining_gpu_seconds: int
     """Of the project's budget on the first cluster."""
+    contract: Contract
+    """As it applies to the project on the first cluster."""
     warnings: list[str]
 
     @property
@@ -79,7 +82,7 @@ class Quote:
 
     @property
     def summary(self) -> str:
-        job, contract = self.job, self.job.cluster.contract
+        job, contract = self.job, self.contract
         runtime, cost = format_duration(job.min_runtime_s), format_gpu_hours(self.protected_gpu_seconds)
         if job.job_class == Job.Class.FREE:
             notice = format_duration(contract.free_notice_s)
@@ -99,12 +102,13 @@ def quote(*, actor: User, request: JobRequest) -> Quote:
     project = find_project(request.project)
     Access(actor, tree).require_member(project)
     clusters = _clusters(request.clusters)
-    job = _job(actor, project, clusters, request)
+    contracts = [Contracts(cluster, tree).of(project.pk) for cluster in clusters]
+    job = _job(actor, project, clusters[0], contracts, request)
     warnings, remaining = [], []
-    for cluster in clusters:
-        check_terms(job, cluster)
+    for cluster, contract in zip(clusters, contracts, strict=True):
+        check_terms(job, cluster, contract)
         accounts = snapshot.accounts_of(cluster, tree, job.submitted_at)
-        record = snapshot.job_record(job, cluster.contract)
+        record = snapshot.job_record(job, contract)
         if never := engine.why_never_fits(record, snapshot.nodes_of(cluster), accounts):
             raise Refusal(f"This job can never fit on {cluster}. {never.text}")
         account = next(each for each in accounts if each.id == project.pk)
@@ -113,7 +117,7 @@ def quote(*, actor: User, request: JobRequest) -> Quote:
             warnings.append(f"{project} has no budget left on {cluster}, so {_WHEN_SPENT[account.policy]}.")
         if cluster.is_stale:
             warnings.append(f"The launcher of {cluster} is silent, and nothing starts there until it is back.")
-    return Quote(job, clusters, remaining[0], warnings)
+    return Quote(job, clusters, remaining[0], contracts[0], warnings)
 
 
 @transaction.atomic
@@ -129,9 +133,8 @@ def submit(*, actor: User, request: JobRequest) -> Quote:
     return accepted
 
 
-def check_terms(job: Job, cluster: Cluster) -> None:
+def check_terms(job: Job, cluster: Cluster, contract: Contract) -> None:
     """Refuse what the contract does not allow. A job that needs a grant of longer protection is tied to one."""
-    contract = cluster.contract
     longest_s = contract.longest_protection_of(job.job_class)
     if job.min_runtime_s > longest_s:
         grants = cluster.protection_grants.filter(project=job.project, expires_at__gt=clock.now())
@@ -178,13 +181,13 @@ def _clusters(names: Sequence[str]) -> list[Cluster]:
     return list(dict.fromkeys(clusters))
 
 
-def _job(owner: User, project: Account, clusters: list[Cluster], request: JobRequest) -> Job:
+def _job(owner: User, project: Account, cluster: Cluster, contracts: list[Contract], request: JobRequest) -> Job:
     job_class = request.job_class or (Job.Class.FREE if request.min_runtime_s == 0 else Job.Class.BATCH)
     if job_class not in Job.Class.values:
         raise Refusal(f"A job's class is one of {', '.join(Job.Class.values)}.", field="job_class")
     min_runtime_s = request.min_runtime_s
     if min_runtime_s is None:
-        longest_s = min(cluster.contract.longest_protection_of(job_class) for cluster in clusters)
+        longest_s = min(contract.longest_protection_of(job_class) for contract in contracts)
         min_runtime_s = min(longest_s, DEFAULT_MIN_RUNTIME_S)
     if min_runtime_s < 0 or (min_runtime_s == 0) != (job_class == Job.Class.FREE):
         raise Refusal("A free job has no minimum runtime, and every other job needs one.", field="min_runtime_s")
@@ -209,7 +212,7 @@ def _job(owner: User, project: Account, clusters: list[Cluster], request: JobReq
         name=request.name,
         owner=owner,
         project=project,
-        cluster=clusters[0],
+        cluster=cluster,
         job_class=job_class,
         replicas=request.replicas,
         gpus_per_replica=request.gpus_per_replica,

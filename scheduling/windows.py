@@ -1,65 +1,85 @@
-"""Opening and cancelling calendar windows."""
+"""Whether a window can open: by its own terms, beside other windows, and without breaking a protection or a promise."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import islice, pairwise
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from django.conf import settings
-from django.db import transaction
-
-from budgets import audit, clock
-from budgets.access import Access
+from budgets import clock
 from budgets.errors import Conflict, Refusal
-from budgets.models import User
 from budgets.tree import Tree
 from scheduling import snapshot
 from scheduling.models import Cluster, Node, Window
-from scheduling.nudges import nudge
-from scheduling.occurrences import occurrences, windows_during
+from scheduling.occurrences import occurrences
 
 LONGEST = timedelta(days=92)
 FARTHEST = timedelta(days=2 * 366)
 CHECKED_FOR = timedelta(days=366)
 
 
-@transaction.atomic
-def open_window(*, actor: User, window: Window, reason: str = "") -> Window:
-    """Save a new window, if it can open on time without breaking a protection or a promise."""
-    _require_authority(actor, window)
-    cluster = window.cluster
-    cluster.lock()
-    window.time_zone = window.time_zone or settings.TIME_ZONE
-    window.starts_at, window.ends_at = window.starts_at.replace(microsecond=0), window.ends_at.replace(microsecond=0)
+def check_terms(window: Window) -> None:
+    """Refuse a window that is wrong in itself. Maintenance is given its count of GPUs."""
+    if not window.name.strip():
+        raise Refusal("A window needs a name.", field="name")
+    if window.owner and window.owner.is_archived:
+        raise Refusal(f"{window.owner} is archived.", field="owner")
     _check_times(window)
-    _check_gpus(window, cluster)
-    _check_commitments(window, cluster)
-    window.save()
-    _check_room(window, cluster)
-    fields = ("kind", "owner_id", "gpus", "nodes", "starts_at", "ends_at", "time_zone", "recurrence", "exceptions")
-    after = {field: getattr(window, field) for field in fields}
-    audit.record(actor, "window.open", f"{window} on {cluster}", after=after, reason=reason)
-    nudge([cluster.pk])
-    return window
+    _check_gpus(window, window.cluster)
 
 
-@transaction.atomic
-def cancel_window(*, actor: User, window: Window) -> Window:
-    """End a window now. The occurrences that have passed stay on record, with their charges."""
-    _require_authority(actor, window)
-    window.cluster.lock()
-    if Window.objects.filter(pk=window.pk, cancelled_at=None).update(cancelled_at=clock.now()):
-        audit.record(actor, "window.cancel", f"{window} on {window.cluster}")
-        nudge([window.cluster_id])
-    window.refresh_from_db()
-    return window
-
-
-def _require_authority(actor: User, window: Window) -> None:
-    access = Access(actor)
+def check_room(window: Window, others: Iterable[Window]) -> None:
+    """Windows that are open at once must fit in the cluster together. Maintenance overrides them instead."""
     if window.kind == Window.Kind.MAINTENANCE:
-        access.require_operator()
-    else:
-        access.require_leader()
+        return
+    start = max(window.starts_at, window.valid_from)
+    rivals = [window, *(other for other in others if other.kind != Window.Kind.MAINTENANCE)]
+    if sum(each.gpus for each in rivals) <= window.cluster.gpus:
+        return
+    changes = sorted(
+        (moment, is_opening, index)
+        for index, each in enumerate(rivals)
+        for opens, closes in occurrences(each, start, _checked_until(window))
+        for moment, is_opening in ((opens, True), (closes, False))
+    )
+    open_now: set[int] = set()
+    for moment, is_opening, index in changes:
+        (open_now.add if is_opening else open_now.discard)(index)
+        if 0 in open_now and (gpus := sum(rivals[each].gpus for each in open_now)) > window.cluster.gpus:
+            names = ", ".join(f"“{rivals[each]}”" for each in sorted(open_now - {0}))
+            raise Refusal(
+                f"At {_local(moment, window)} it clashes with {names}: windows would hold {gpus:,} of the "
+                f"{window.cluster.gpus:,} GPUs.",
+                field="gpus",
+            )
+
+
+def overlapping(window: Window, others: Iterable[Window]) -> list[tuple[Window, datetime]]:
+    """The windows that are ever open at the same time, each with the first moment at which it is."""
+    start, end = max(window.starts_at, window.valid_from), _checked_until(window)
+    own, found = list(occurrences(window, start, end)), []
+    for other in others:
+        ours = iter(own)
+        span = next(ours, None)
+        for opens, closes in occurrences(other, start, end):
+            while span and span[1] <= opens:
+                span = next(ours, None)
+            if span and span[0] < closes:
+                found.append((other, max(opens, span[0])))
+                break
+    return found
+
+
+def successor_of(window: Window) -> Window | None:
+    """The latest version of a window that has been edited."""
+    return Window.objects.filter(original=window.original_id or window.pk, pk__gt=window.pk).order_by("pk").last()
+
+
+def _checked_until(window: Window) -> datetime:
+    return max(window.starts_at, window.valid_from) + CHECKED_FOR if window.recurrence else window.ends_at
+
+
+def _local(moment: datetime, window: Window) -> str:
+    return f"{moment.astimezone(ZoneInfo(window.time_zone)):%Y-%m-%d %H:%M %Z}"
 
 
 def _check_times(window: Window) -> None:
@@ -67,13 +87,16 @@ def _check_times(window: Window) -> None:
         ZoneInfo(window.time_zone)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise Refusal(f"“{window.time_zone}” is not a time zone like Europe/Paris.", field="time_zone") from None
-    if not clock.now() <= window.starts_at <= clock.now() + FARTHEST:
+    start = max(window.starts_at, window.valid_from)
+    # An edited window may have been opening for months.
+    earliest = window.valid_from - 10 * FARTHEST if window.original_id else window.valid_from
+    if not earliest <= window.starts_at <= window.valid_from + FARTHEST:
         raise Refusal("A window starts in the future, and within two years.", field="starts_at")
     if not timedelta(minutes=1) <= window.ends_at - window.starts_at <= LONGEST:
         raise Refusal(f"A window lasts between a minute and {LONGEST.days} days.", field="ends_at")
-    spans = list(islice(occurrences(window, window.starts_at, window.starts_at + 2 * CHECKED_FOR), 20))
+    spans = list(islice(occurrences(window, start, start + 2 * CHECKED_FOR), 20))
     if not spans:
-        raise Refusal("With this recurrence and these exceptions it would never open.", field="recurrence")
+        raise Refusal("With these times and exceptions it would never open from now on.", field="recurrence")
     if any(first[1] > second[0] for first, second in pairwise(spans)):
         raise Refusal("It would open again before it has closed.", field="recurrence")
 
@@ -95,28 +118,14 @@ def _check_gpus(window: Window, cluster: Cluster) -> None:
         raise Refusal("An exclusive window needs a project as its owner, to pay for it.", field="owner")
 
 
-def _check_room(window: Window, cluster: Cluster) -> None:
-    """Windows that are open at once must fit in the cluster together. Maintenance overrides them instead."""
-    if window.kind == Window.Kind.MAINTENANCE:
-        return
-    changes: list[tuple[datetime, int, int]] = []
-    for other, opens, closes in windows_during(cluster, window.starts_at, window.starts_at + CHECKED_FOR):
-        if other.kind != Window.Kind.MAINTENANCE:
-            changes += [(opens, other.gpus, other == window), (closes, -other.gpus, -(other == window))]
-    gpus = is_open = 0
-    for moment, more_gpus, opening in sorted(changes):
-        gpus, is_open = gpus + more_gpus, is_open + opening
-        if is_open and more_gpus > 0 and gpus > cluster.gpus:
-            when = f"{moment.astimezone(ZoneInfo(window.time_zone)):%Y-%m-%d %H:%M %Z}"
-            raise Refusal(f"At {when} windows would hold {gpus:,} of the {cluster.gpus:,} GPUs.", field="gpus")
-
-
-def _check_commitments(window: Window, cluster: Cluster) -> None:
-    state = snapshot.load(cluster)
-    horizon = snapshot.window_horizon(cluster, state.now)
-    spans = [(window, opens, closes) for opens, closes in occurrences(window, state.now, horizon)]
+def check_commitments(window: Window) -> None:
+    """A window opens on time, so it cannot be added where protection or a promise has been given across its start."""
+    cluster = window.cluster
+    horizon = snapshot.window_horizon(cluster, window.valid_from)
+    spans = [(window, opens, closes) for opens, closes in occurrences(window, window.valid_from, horizon)]
     if not spans:
         return
+    state = snapshot.load(cluster)
     opens_s = clock.epoch_s(spans[0][1])
     protected = [attempt for attempt in state.snapshot.attempts if attempt.protected_until > opens_s]
     if window.kind == Window.Kind.MAINTENANCE:
@@ -130,7 +139,7 @@ def _check_commitments(window: Window, cluster: Cluster) -> None:
         last = clock.moment(max(each.protected_until + each.job.notice_s for each in blocking))
         raise Conflict(
             "It could not open on time, because protection has been granted across its start. All of that has ended "
-            f"by {last.astimezone(ZoneInfo(window.time_zone)):%Y-%m-%d %H:%M %Z}."
+            f"by {_local(last, window)}."
         )
     if broken := state.engine.promises_broken_by(snapshot.window_records(spans), state.snapshot.now):
         raise Conflict(f"It would break the start that job {broken[0]} has been promised.")

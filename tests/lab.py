@@ -3,13 +3,17 @@
 from datetime import UTC, datetime, timedelta
 
 from budgets import accounts, clock
-from budgets.allocation import set_budgets
 from budgets.models import User
 from budgets.periods import current_period
 from budgets.tree import Tree
+from governance.moving import move_hours
+from governance.plans import edits
+from governance.plans.publishing import publish_now
+from governance.requests.asking import ask
 from launchers.protocol import Event, EventKind
 from scheduling import clusters, leases, metering, pace, reports, submission
 from scheduling.cycle import run_cycle
+from scheduling.models import Window
 
 HOUR = 3600
 START = datetime(2027, 1, 1, tzinfo=UTC)
@@ -49,13 +53,48 @@ class Lab:
         return leases.report_inventory(cluster, launcher="test", epoch=None, nodes=None)
 
     def set_hours(self, hours, actor=None, period=None, cluster=None):
-        amounts = {account.pk: None if each is None else round(each * HOUR) for account, each in hours.items()}
-        return set_budgets(
-            actor=actor or self.leader,
-            cluster=cluster or self.cluster,
-            period=period or current_period(),
-            gpu_seconds=amounts,
+        cluster = cluster or self.cluster
+        lines = [edits.hours(cluster, each.pk, None if h is None else round(h * HOUR)) for each, h in hours.items()]
+        return self.publish(*lines, actor=actor, period=period)
+
+    def publish(self, *changes, actor=None, period=None):
+        plan = publish_now(actor=actor or self.leader, title="A plan", edits=changes, period=period)
+        self.cluster.refresh_from_db()
+        return plan
+
+    def open_window(self, from_h, until_h, actor=None, replacing=None, **details):
+        """From and until so many hours after the start."""
+        plan = self.publish(self.window_edit(from_h, until_h, replacing, **details), actor=actor)
+        return plan.changes.get().window
+
+    def window_edit(self, from_h, until_h, replacing=None, **details):
+        times = {"starts_at": START + timedelta(hours=from_h), "ends_at": START + timedelta(hours=until_h)}
+        details = {"name": "Deadline", "kind": "shared", "owner": self.detection, "gpus": 16, **details}
+        return edits.window(Window(cluster=self.cluster, **times, **details), replacing)
+
+    def move(self, source, target, hours, kind="transfer", actor=None, **details):
+        details = {"cluster": self.cluster, "period": current_period(), "reason": "A reason", **details}
+        amount = round(hours * HOUR)
+        return move_hours(
+            actor=actor or self.leader, kind=kind, source=source, target=target, gpu_seconds=amount, **details
         )
+
+    def ask(self, hours=100, actor=None, project=None, **details):
+        details = {"kind": "hours", "amount": round(hours * HOUR), "justification": "For a paper", **details}
+        return ask(actor=actor or self.researcher, project=project or self.pretraining, cluster=self.cluster, **details)
+
+    def use(self, project, gpus, hours):
+        """Run a job for so long. Returns it, ended."""
+        job = self.run(project, gpus=gpus)
+        self.wait(hours=hours)
+        self.report(job, "ended")
+        return job
+
+    def hours(self, *accounts, period=None):
+        return [self.pace(account, period).budget_gpu_seconds / HOUR for account in accounts]
+
+    def inbox(self, user):
+        return [each.event.title for each in user.notifications.order_by("pk")]
 
     def submit(self, project=None, actor=None, gpus=1, **details):
         details = {"clusters": [self.cluster.name], "gpus_per_replica": gpus, **details}
@@ -88,4 +127,4 @@ class Lab:
 
     def pace(self, account, period=None):
         metering.meter(self.cluster)
-        return pace.paces(Tree.load(), period or current_period(), self.cluster)[account.pk]
+        return pace.Paces(Tree.load(), period or current_period(), self.cluster)[account.pk]

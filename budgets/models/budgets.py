@@ -82,22 +82,31 @@ class Budget(models.Model):
 
 
 class Phase(models.Model):
-    """Part of a project's budget, entitled evenly over a span. What lies in the past is never changed."""
+    """Part of a project's budget, entitled evenly over a span of epoch seconds. Phases that overlap add up."""
+
+    class Kind(models.TextChoices):
+        EVEN = "even", "Spread over the time that is left open"
+        DATED = "dated", "Dated by a plan"
+        TEMPORARY = "temporary", "A loan or a top-up"
 
     budget = models.ForeignKey(Budget, models.CASCADE, related_name="phases")
-    starts_at = models.DateTimeField()
-    ends_at = models.DateTimeField()
+    kind = models.CharField(max_length=10, choices=Kind, default=Kind.EVEN)
+    starts_s = models.BigIntegerField()
+    ends_s = models.BigIntegerField()
     gpu_seconds = models.PositiveBigIntegerField()
 
     class Meta:
-        ordering = ["starts_at"]
-        constraints = [models.CheckConstraint(condition=Q(starts_at__lt=F("ends_at")), name="phase_has_length")]
+        ordering = ["starts_s"]
+        constraints = [models.CheckConstraint(condition=Q(starts_s__lt=F("ends_s")), name="phase_has_length")]
+
+    @property
+    def starts_at(self) -> datetime:
+        return clock.moment(self.starts_s)
+
+    @property
+    def ends_at(self) -> datetime:
+        return clock.moment(self.ends_s)
 
     @property
     def gpus(self) -> float:
-        return self.gpu_seconds / clock.seconds_between(self.starts_at, self.ends_at)
-
-    def gpu_seconds_until(self, when: datetime) -> int:
-        length_s = clock.seconds_between(self.starts_at, self.ends_at)
-        passed_s = min(max(clock.seconds_between(self.starts_at, when), 0), length_s)
-        return self.gpu_seconds * passed_s // length_s
+        return self.gpu_seconds / (self.ends_s - self.starts_s)

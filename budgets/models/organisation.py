@@ -11,6 +11,10 @@ class User(AbstractUser):
     last_name = None  # type: ignore[assignment]
     name = models.CharField(max_length=150, blank=True)
     is_operator = models.BooleanField(default=False)
+    from_groups = models.JSONField(
+        default=list, blank=True, help_text="What they have only by single sign-on's groups."
+    )
+    departures = models.PositiveIntegerField(default=0, help_text="How often they have been deactivated.")
 
     class Meta:
         ordering = ["username"]
@@ -18,6 +22,10 @@ class User(AbstractUser):
 
     def __str__(self) -> str:
         return self.name or self.username
+
+    def _get_session_auth_hash(self, secret: str | None = None) -> str:
+        """Sessions from before a deactivation stay dead after it."""
+        return f"{super()._get_session_auth_hash(secret)}{self.departures}"  # type: ignore[misc]
 
     def get_full_name(self) -> str:
         return str(self)
@@ -39,6 +47,7 @@ class Account(models.Model):
     name = models.CharField(max_length=60)
     path = models.CharField(max_length=500, blank=True, help_text="The names below the lab, joined by slashes.")
     is_project = models.BooleanField(default=False)
+    is_archived = models.BooleanField(default=False)
     spent_policy = models.CharField(
         max_length=10, choices=Policy, blank=True, help_text="What happens once a budget is spent; empty inherits."
     )
@@ -57,6 +66,15 @@ class Account(models.Model):
         return self.path or self.name
 
 
+class FormerPlace(models.Model):
+    """What an account was called, and where it stood, until it was renamed or moved."""
+
+    account = models.ForeignKey(Account, models.CASCADE, related_name="former_places")
+    parent = models.ForeignKey(Account, models.PROTECT, null=True, blank=True, related_name="+")
+    name = models.CharField(max_length=60)
+    until = models.DateTimeField()
+
+
 class Role(models.Model):
     """Held on an account and inherited downwards. The lab's managers are its leadership."""
 
@@ -67,6 +85,9 @@ class Role(models.Model):
     user = models.ForeignKey(User, models.CASCADE, related_name="roles")
     account = models.ForeignKey(Account, models.CASCADE, related_name="roles")
     kind = models.CharField(max_length=10, choices=Kind)
+    is_from_group = models.BooleanField(
+        default=False, help_text="It lasts as long as single sign-on reports the group."
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["user", "account"], name="role_unique")]

@@ -18,6 +18,7 @@ class LedgerEntry(models.Model):
         EXPIRY = "expiry"
 
     USE = (Kind.CHARGE, Kind.REFUND)
+    BUDGETING = (Kind.GRANT, Kind.TRANSFER, Kind.EXPIRY)
 
     budget = models.ForeignKey(Budget, models.PROTECT, related_name="entries")
     kind = models.CharField(max_length=10, choices=Kind)
@@ -26,21 +27,24 @@ class LedgerEntry(models.Model):
     recorded_at = models.DateTimeField(default=clock.now)
     counterpart = models.ForeignKey(Account, models.PROTECT, null=True, blank=True, related_name="+", db_index=False)
     attempt_id = models.BigIntegerField(null=True, blank=True, db_index=True)
+    job_id = models.BigIntegerField(null=True, blank=True, db_index=True)
     window_id = models.BigIntegerField(null=True, blank=True, db_index=True)
     actor = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+", db_index=False)
     reason = models.CharField(max_length=500, blank=True)
     funding_code = models.CharField(max_length=60, blank=True)
 
     class Meta:
+        indexes = [models.Index(fields=["kind", "id"], name="entry_by_kind")]
         constraints = [models.CheckConstraint(condition=~Q(gpu_seconds=0), name="entry_moves_something")]
 
 
 class AuditEntry(models.Model):
     """Who changed what, from what, and why."""
 
-    at = models.DateTimeField(default=clock.now)
+    at = models.DateTimeField(default=clock.now, db_index=True)
     actor = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
-    action = models.CharField(max_length=40)
+    action = models.CharField(max_length=40, db_index=True)
+    account_id = models.BigIntegerField(null=True, blank=True, db_index=True, help_text="The account concerned.")
     subject = models.CharField(max_length=600)
     before = models.JSONField(default=dict, encoder=DjangoJSONEncoder)
     after = models.JSONField(default=dict, encoder=DjangoJSONEncoder)

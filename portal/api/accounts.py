@@ -7,17 +7,20 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from budgets import accounts
+from budgets.errors import Refusal
 from budgets.models import Account, Role
 from budgets.people import find_user
+from governance import archiving
 from portal.api.authentication import actor
-from portal.api.fields import AccountField, Input
+from portal.api.fields import AccountField, ClusterField, Input, OptionalReasonSerializer, Output, PeriodField
 from portal.api.idempotency import idempotent
+from scheduling.breakdown import Breakdown
 
 
 class AccountSerializer(serializers.ModelSerializer[Account]):
     class Meta:
         model = Account
-        fields = ["id", "name", "path", "parent", "is_project", "spent_policy"]
+        fields = ["id", "name", "path", "parent", "is_project", "is_archived", "spent_policy"]
 
 
 class NewAccountSerializer(Input):
@@ -44,13 +47,38 @@ class RoleChangeSerializer(Input):
     kind = serializers.ChoiceField(Role.Kind.values)
 
 
+class BreakdownQuerySerializer(Input):
+    period = PeriodField()
+    cluster = ClusterField(default=None)
+    day = serializers.DateField(default=None, help_text="Only this day, and with the jobs that waited on it.")
+
+
+class DaySerializer(Output):
+    starts_at = serializers.DateTimeField()
+    wanted_gpu_seconds = serializers.IntegerField()
+    owed_gpu_seconds = serializers.IntegerField()
+    delivered_gpu_seconds = serializers.IntegerField()
+
+
+class JobShareSerializer(Output):
+    job = serializers.IntegerField()
+    gpu_seconds = serializers.IntegerField()
+
+
+class BreakdownSerializer(Output):
+    days = DaySerializer(many=True)
+    costs = JobShareSerializer(many=True, help_text="With the empty windows they add up to what it has used.")
+    empty_windows_gpu_seconds = serializers.IntegerField()
+    waits = JobShareSerializer(many=True)
+
+
 USERNAME = OpenApiParameter("username", str, OpenApiParameter.PATH)
 
 
 class AccountViewSet(viewsets.ReadOnlyModelViewSet[Account]):
     queryset = Account.objects.all()
     serializer_class = AccountSerializer
-    filterset_fields = ["path", "is_project"]
+    filterset_fields = ["path", "is_project", "is_archived"]
     lookup_value_regex = r"\d{1,18}"
 
     @extend_schema(request=NewAccountSerializer, responses={201: AccountSerializer})
@@ -71,6 +99,35 @@ class AccountViewSet(viewsets.ReadOnlyModelViewSet[Account]):
         """For managers above it. An account that has a history stays."""
         accounts.remove_account(actor=actor(request), account=self.get_object())
         return Response(status=204)
+
+    @extend_schema(request=OptionalReasonSerializer)
+    @action(detail=True, methods=["post"])
+    def archive(self, request: Request, pk: str) -> Response:
+        """For managers above it. It takes no more jobs, and its coming hours go to the reserve above."""
+        account = archiving.archive(
+            actor=actor(request), account=self.get_object(), **OptionalReasonSerializer.read(request)
+        )
+        return Response(AccountSerializer(account).data)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def restore(self, request: Request, pk: str) -> Response:
+        """For managers above it."""
+        return Response(AccountSerializer(archiving.restore(actor=actor(request), account=self.get_object())).data)
+
+    @extend_schema(parameters=[BreakdownQuerySerializer], responses=BreakdownSerializer)
+    @action(detail=True, filter_backends=[])
+    def charges(self, request: Request, pk: str) -> Response:
+        """The days and the jobs behind a project's figures."""
+        if not (project := self.get_object()).is_project:
+            raise Refusal(f"{project} is not a project. Ask for the projects below it.")
+        found = Breakdown(project, **BreakdownQuerySerializer.read_query(request))
+        costs, waits = (
+            [{"job": job, "gpu_seconds": amount} for job, amount in shares]
+            for shares in (found.costs(), found.waits() if found.day else [])
+        )
+        shown = {"days": found.days(), "costs": costs, "waits": waits, "empty_windows_gpu_seconds": found.windows()}
+        return Response(BreakdownSerializer(shown).data)
 
     @extend_schema(responses=RoleSerializer(many=True))
     @action(detail=True, pagination_class=None, filter_backends=[])

@@ -1,4 +1,4 @@
-"""Budgets: setting them, and how they stand against their pace."""
+"""Budgets against their pace, and shortcuts that publish a plan of one change at once."""
 
 from typing import Any
 
@@ -8,21 +8,25 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from budgets import allocation, entitlement, periods
-from budgets.errors import Refusal
+from budgets import clock, entitlement, periods
 from budgets.models import Budget, Period, Phase
 from budgets.tree import Tree
+from governance.plans import edits
+from governance.plans.drafting import Edit
+from governance.plans.publishing import publish_now
 from portal.api.authentication import actor
-from portal.api.fields import AccountField, ClusterField, GpuHoursField, Input, MomentField, Named, Output, reason_field
+from portal.api.fields import (
+    AccountField,
+    ClusterField,
+    GpuHoursField,
+    Input,
+    MomentField,
+    Output,
+    PeriodField,
+    reason_field,
+)
 from scheduling import pace
 from scheduling.models import Cluster
-
-
-class PeriodField(Named):
-    find = staticmethod(periods.find_period)
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(default="", help_text="Such as 2027-Q1; the current one if left out.", **kwargs)
 
 
 class PeriodSerializer(serializers.ModelSerializer[Period]):
@@ -47,6 +51,7 @@ class PaceSerializer(Output):
     due_gpu_seconds = serializers.IntegerField(help_text="Where use would stand exactly on pace.")
     remaining_gpu_seconds = serializers.IntegerField(help_text="Negative for an overdraft.")
     obtainable_gpu_seconds = serializers.IntegerField()
+    movable_gpu_seconds = serializers.IntegerField(help_text="What it could transfer, lend or give back.")
     wanted_gpu_seconds = serializers.IntegerField()
     owed_gpu_seconds = serializers.IntegerField()
     delivered_gpu_seconds = serializers.IntegerField()
@@ -77,6 +82,7 @@ class BudgetKeySerializer(Input):
 class TermsChangeSerializer(BudgetKeySerializer):
     cap_gpus = serializers.IntegerField(allow_null=True, help_text="The most GPUs held at once, with all below it.")
     funding_code = serializers.CharField(max_length=60, allow_blank=True, default="")
+    reason = reason_field()
 
 
 class NewPhaseSerializer(Input):
@@ -91,11 +97,13 @@ class PhaseChangeSerializer(BudgetKeySerializer):
 
 
 class PhaseSerializer(serializers.ModelSerializer[Phase]):
+    starts_at = serializers.DateTimeField()
+    ends_at = serializers.DateTimeField()
     gpus = serializers.FloatField()
 
     class Meta:
         model = Phase
-        fields = ["starts_at", "ends_at", "gpu_seconds", "gpus"]
+        fields = ["kind", "starts_at", "ends_at", "gpu_seconds", "gpus"]
 
 
 class TermsSerializer(serializers.ModelSerializer[Budget]):
@@ -126,12 +134,10 @@ class BudgetViewSet(viewsets.ViewSet):
     def create(self, request: Request) -> Response:
         """For managers above the accounts: set some budgets, all or none. Repeating it changes nothing more."""
         data = BudgetChangeSerializer.read(request)
-        lines = data.pop("budgets")
-        amounts = {line["account"].pk: line["gpu_hours"] for line in lines}
-        if len(amounts) < len(lines):
-            raise Refusal("An account is listed twice.", field="budgets")
-        allocation.set_budgets(actor=actor(request), gpu_seconds=amounts, **data)
-        return _paces(data["period"], data["cluster"])
+        cluster, lines = data.pop("cluster"), data.pop("budgets")
+        changes = [edits.hours(cluster, line["account"].pk, line["gpu_hours"]) for line in lines]
+        publish_now(actor=actor(request), title=f"Budgets on {cluster}", edits=changes, **data)
+        return _paces(data["period"], cluster)
 
     @extend_schema(parameters=[PaceQuerySerializer], responses=TermsSerializer(many=True))
     @action(detail=False)
@@ -145,18 +151,32 @@ class BudgetViewSet(viewsets.ViewSet):
     @terms.mapping.put
     def set_terms(self, request: Request) -> Response:
         """For managers above the account: set its cap and funding code."""
-        budget = allocation.set_terms(actor=actor(request), **TermsChangeSerializer.read(request))
-        return Response(TermsSerializer(budget).data)
+        data = TermsChangeSerializer.read(request)
+        key = data["cluster"], data["account"]
+        changes = [edits.cap(*key, data["cap_gpus"]), edits.funding_code(*key, data["funding_code"])]
+        return _publish(request, data, "Cap and funding code", changes)
 
     @extend_schema(request=PhaseChangeSerializer, responses=TermsSerializer)
     @action(detail=False, methods=["put"])
     def phases(self, request: Request) -> Response:
         """For managers above the project: date parts of its budget. The rest is spread over the time left open."""
         data = PhaseChangeSerializer.read(request)
-        phases = [Phase(gpu_seconds=each.pop("gpu_hours"), **each) for each in data.pop("phases")]
-        budget = entitlement.set_phases(actor=actor(request), project=data.pop("account"), phases=phases, **data)
-        return Response(TermsSerializer(budget).data)
+        return _publish(
+            request, data, "Phases", [edits.phases(data["cluster"], data["account"], spans(data["phases"]))]
+        )
+
+
+def spans(phases: list[dict[str, Any]]) -> list[tuple[int, int, int]]:
+    return [(clock.epoch_s(each["starts_at"]), clock.epoch_s(each["ends_at"]), each["gpu_hours"]) for each in phases]
+
+
+def _publish(request: Request, data: dict[str, Any], what: str, changes: list[Edit]) -> Response:
+    key = {name: data[name] for name in ("account", "cluster", "period")}
+    title = f"{what} of {key['account']} on {key['cluster']}"
+    publish_now(actor=actor(request), title=title, edits=changes, period=key["period"], reason=data.get("reason", ""))
+    return Response(TermsSerializer(Budget.objects.get_or_create(**key)[0]).data)
 
 
 def _paces(period: Period, cluster: Cluster | None) -> Response:
-    return Response(PaceSerializer(list(pace.paces(Tree.load(), period, cluster).values()), many=True).data)
+    paces = pace.Paces(Tree.load().as_of(period.ends_at), period, cluster)
+    return Response(PaceSerializer(list(paces), many=True).data)

@@ -1,5 +1,6 @@
 """Clusters: their nodes, contract and queue."""
 
+from datetime import timedelta
 from typing import Any
 
 from django.db.models import QuerySet
@@ -11,14 +12,20 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from budgets import clock
 from budgets.access import Access
+from budgets.models import Account
+from governance.plans import edits
+from governance.plans.publishing import publish_now
 from portal.api.authentication import actor
-from portal.api.fields import Input, Output, reason_field
+from portal.api.fields import AccountField, Input, MomentField, Output, reason_field
 from portal.api.idempotency import idempotent
 from portal.api.jobs import StandingSerializer
 from portal.api.parsers import BoundedJSONParser
+from portal.calendar_feed import path_for
 from scheduling import clusters, contracts, leases, standings
-from scheduling.models import Cluster, Contract, Node
+from scheduling.models import Cluster, Contract, Node, Override
+from scheduling.occurrences import windows_during
 
 
 class ClusterSerializer(serializers.ModelSerializer[Cluster]):
@@ -51,13 +58,51 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
 class ContractSerializer(serializers.ModelSerializer[Contract]):
     class Meta:
         model = Contract
-        fields = [term.field for term in contracts.TERMS]
+        fields = list(contracts.TERMS)
 
 
-class ContractChangeSerializer(Input):
+class ContractQuerySerializer(Input):
+    account = AccountField(required=False, help_text="A path. Left out: the cluster's own terms.")
+
+
+class ContractTermsSerializer(ContractQuerySerializer):
     def get_fields(self) -> dict[str, Any]:
-        terms = {term.field: serializers.IntegerField(required=False) for term in contracts.TERMS}
-        return {**terms, "reason": reason_field()}
+        lifted = "With an account, null lifts its override."
+        terms = {
+            term: serializers.IntegerField(required=False, allow_null=True, help_text=lifted)
+            for term in contracts.TERMS
+        }
+        return {**super().get_fields(), **terms}
+
+
+class ContractChangeSerializer(ContractTermsSerializer):
+    reason = reason_field()
+
+
+class OverrideSerializer(serializers.ModelSerializer[Override]):
+    account = AccountField()
+
+    class Meta:
+        model = Override
+        fields = ["account", "term", "value"]
+
+
+class CalendarQuerySerializer(Input):
+    since = MomentField(default=clock.now)
+    days = serializers.IntegerField(default=7, min_value=1, max_value=366)
+
+
+class OpeningSerializer(Output):
+    window = serializers.IntegerField()
+    name = serializers.CharField()
+    gpus = serializers.IntegerField()
+    opens_at = serializers.DateTimeField()
+    closes_at = serializers.DateTimeField()
+
+
+class CalendarSerializer(Output):
+    feed_path = serializers.CharField(help_text="Of your iCalendar feed, which needs no token.")
+    openings = OpeningSerializer(many=True)
 
 
 class ReasonSerializer(Input):
@@ -109,19 +154,41 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
         """For operators: return a drained node to service."""
         return self._set_drain(node, None)
 
-    @extend_schema(responses=ContractSerializer)
+    @extend_schema(parameters=[ContractQuerySerializer], responses=ContractSerializer)
     @action(detail=True)
     def contract(self, request: Request, name: str) -> Response:
-        return Response(ContractSerializer(self.get_object().contract).data)
+        """The terms, as they apply to an account."""
+        return self._contract_of(ContractQuerySerializer.read_query(request).get("account"))
 
     @extend_schema(request=ContractChangeSerializer, responses=ContractSerializer)
     @contract.mapping.patch
     def set_contract(self, request: Request, name: str) -> Response:
-        """For leadership."""
-        terms = ContractChangeSerializer.read(request)
-        reason = terms.pop("reason", "")
-        contract = contracts.set_contract(actor=actor(request), cluster=self.get_object(), terms=terms, reason=reason)
-        return Response(ContractSerializer(contract).data)
+        """For leadership: publish a plan with just these terms."""
+        terms, cluster = ContractChangeSerializer.read(request), self.get_object()
+        reason, account = terms.pop("reason", ""), terms.pop("account", None)
+        Access(actor(request)).require_leader()
+        changes = edits.contract(cluster, terms, account)
+        publish_now(actor=actor(request), title=f"Contract of {cluster}", edits=changes, reason=reason)
+        return self._contract_of(account)
+
+    @extend_schema(responses=OverrideSerializer(many=True))
+    @action(detail=True)
+    def overrides(self, request: Request, name: str) -> Response:
+        """The terms that are different for an account and all below it."""
+        overrides = self.get_object().overrides.select_related("account").order_by("account__path", "term")
+        return Response(OverrideSerializer(overrides, many=True).data)
+
+    @extend_schema(parameters=[CalendarQuerySerializer], responses=CalendarSerializer)
+    @action(detail=True)
+    def calendar(self, request: Request, name: str) -> Response:
+        """When its windows are open."""
+        query, cluster = CalendarQuerySerializer.read_query(request), self.get_object()
+        spans = windows_during(cluster, query["since"], query["since"] + timedelta(days=query["days"]))
+        openings = [
+            {"window": window.pk, "name": window.name, "gpus": window.gpus, "opens_at": opens, "closes_at": closes}
+            for window, opens, closes in sorted(spans, key=lambda span: span[1])
+        ]
+        return Response(CalendarSerializer({"feed_path": path_for(actor(request), cluster), "openings": openings}).data)
 
     @extend_schema(responses=StandingSerializer(many=True))
     @action(detail=True)
@@ -135,6 +202,10 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
         """For operators: give up on a silent launcher, so that its jobs are queued again."""
         count = leases.fence_off(actor=actor(request), cluster=self.get_object(), **ReasonSerializer.read(request))
         return Response({"attempts_written_off": count})
+
+    def _contract_of(self, account: Account | None) -> Response:
+        found = contracts.Contracts(self.get_object())
+        return Response(ContractSerializer(found.of(account.pk) if account else found.base).data)
 
     def _set_drain(self, name: str, reason: str | None) -> Response:
         node = get_object_or_404(self.get_object().nodes.all(), name=name)

@@ -1,6 +1,6 @@
 """Pieces that the serializers share."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -11,10 +11,14 @@ from rest_framework.request import Request
 
 from budgets.accounts import find_account
 from budgets.errors import Refusal
+from budgets.models import Account
+from budgets.people import find_user
+from budgets.periods import find_period
 from budgets.units import gpu_seconds_of
 from scheduling.clusters import find_cluster
 
 MAX_ID = 2**53
+_FEW_NAMES = 10
 
 
 class Input(serializers.Serializer[Any]):
@@ -25,8 +29,8 @@ class Input(serializers.Serializer[Any]):
         return cls._validated(request.data)
 
     @classmethod
-    def read_query(cls, request: Request) -> dict[str, Any]:
-        return cls._validated(request.query_params.dict())
+    def read_query(cls, request: Request, but: Collection[str] = ()) -> dict[str, Any]:
+        return cls._validated({name: value for name, value in request.query_params.items() if name not in but})
 
     @classmethod
     def _validated(cls, data: object) -> dict[str, Any]:
@@ -51,10 +55,16 @@ class Named(serializers.CharField):
 
     def run_validation(self, data: Any = serializers.empty) -> Any:
         name = super().run_validation(data)
+        found = self.root.__dict__.setdefault("_found", {})
         try:
-            return None if name is None else self.find(name)
+            if name is not None and (type(self), name) not in found:
+                found[type(self), name] = self.look_up(name, len(found))
+            return found.get((type(self), name))
         except Refusal as refusal:
             raise serializers.ValidationError(str(refusal)) from None
+
+    def look_up(self, name: str, names_so_far: int) -> Any:
+        return self.find(name)
 
 
 class AccountField(Named):
@@ -64,12 +74,32 @@ class AccountField(Named):
         kwargs.setdefault("help_text", "A path such as language/pretraining; empty for the lab.")
         super().__init__(allow_blank=True, max_length=500, **kwargs)
 
+    def look_up(self, name: str, names_so_far: int) -> Any:
+        """A body with many lines reads all accounts at once."""
+        if names_so_far > _FEW_NAMES and "_accounts" not in self.root.__dict__:
+            self.root.__dict__["_accounts"] = {account.path: account for account in Account.objects.all()}
+        return self.root.__dict__.get("_accounts", {}).get(name) or self.find(name)
+
     def to_representation(self, value: Any) -> str:
         return str(value.path)
 
 
 class ClusterField(Named):
     find = staticmethod(find_cluster)
+
+
+class PeriodField(Named):
+    find = staticmethod(find_period)
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(default="", help_text="Such as 2027-Q1; the current one if left out.", **kwargs)
+
+
+class UserField(Named):
+    find = staticmethod(find_user)
+
+    def to_representation(self, value: Any) -> str:
+        return str(value.username)
 
 
 class GpuHoursField(serializers.FloatField):
@@ -98,6 +128,10 @@ class MomentField(serializers.DateTimeField):
 
 def reason_field(*, required: bool = False) -> serializers.CharField:
     return serializers.CharField(max_length=500, required=required, allow_blank=not required)
+
+
+class OptionalReasonSerializer(Input):
+    reason = reason_field()
 
 
 def texts_field(*, most: int, length: int) -> serializers.ListField:

@@ -5,6 +5,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers, viewsets
+from rest_framework.decorators import action
 from rest_framework.generics import RetrieveAPIView
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -12,9 +13,9 @@ from rest_framework.response import Response
 from budgets import people
 from budgets.access import Access
 from budgets.models import Role, User
-from portal import tokens
+from portal import departure, tokens
 from portal.api.authentication import actor
-from portal.api.fields import AccountField, ClusterField, Input
+from portal.api.fields import AccountField, ClusterField, Input, OptionalReasonSerializer, UserField
 from portal.models import Token
 
 
@@ -23,7 +24,7 @@ class HeldRoleSerializer(serializers.ModelSerializer[Role]):
 
     class Meta:
         model = Role
-        fields = ["account", "kind"]
+        fields = ["account", "kind", "is_from_group"]
 
 
 class UserSerializer(serializers.ModelSerializer[User]):
@@ -44,12 +45,17 @@ class UserDetailsSerializer(Input):
 
 class NewUserSerializer(UserDetailsSerializer):
     username = serializers.CharField()
-    password = serializers.CharField(max_length=1000, trim_whitespace=False)
+    password = serializers.CharField(
+        max_length=1000, trim_whitespace=False, required=False, help_text="Without one: single sign-on only."
+    )
 
 
 class UserChangeSerializer(UserDetailsSerializer):
     password = serializers.CharField(max_length=1000, trim_whitespace=False, required=False)
-    is_active = serializers.BooleanField(required=False)
+
+
+class DepartureSerializer(OptionalReasonSerializer):
+    successor = UserField(required=False, help_text="Who takes over their jobs. Left out, the jobs are cancelled.")
 
 
 class TokenSerializer(serializers.ModelSerializer[Token]):
@@ -101,6 +107,19 @@ class UserViewSet(viewsets.ReadOnlyModelViewSet[User]):
         """For administrators."""
         user = people.change_user(actor=actor(request), user=self.get_object(), **UserChangeSerializer.read(request))
         return Response(UserSerializer(user).data)
+
+    @extend_schema(request=DepartureSerializer)
+    @action(detail=True, methods=["post"])
+    def deactivate(self, request: Request, username: str) -> Response:
+        """For administrators: end a person's sign-in and tokens, and cancel or hand over their jobs."""
+        user = departure.deactivate(actor=actor(request), user=self.get_object(), **DepartureSerializer.read(request))
+        return Response(UserSerializer(user).data)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def reactivate(self, request: Request, username: str) -> Response:
+        """For administrators."""
+        return Response(UserSerializer(departure.reactivate(actor=actor(request), user=self.get_object())).data)
 
 
 class TokenViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Token]):

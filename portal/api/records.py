@@ -1,10 +1,18 @@
 """What has happened: the ledger, hourly usage and the audit log. All three are open to the whole lab."""
 
+from typing import Any
+
 import django_filters
+from django.db.models import QuerySet
+from django.http import StreamingHttpResponse
+from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
 
 from budgets.models import AuditEntry, LedgerEntry
-from portal.api.fields import MAX_ID, AccountField
+from portal import audit_log
+from portal.api.fields import MAX_ID, AccountField, Input, MomentField
 from scheduling.models import HourlyUsage
 
 
@@ -26,6 +34,7 @@ class LedgerFilter(django_filters.FilterSet):  # type: ignore[misc]
     period = django_filters.CharFilter("budget__period__name", "iexact")
     kind = django_filters.ChoiceFilter(choices=LedgerEntry.Kind.choices)
     attempt_id = django_filters.NumberFilter(min_value=0, max_value=MAX_ID)
+    job_id = django_filters.NumberFilter(min_value=0, max_value=MAX_ID)
 
 
 class LedgerViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[LedgerEntry]):
@@ -70,9 +79,27 @@ class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):
         fields = ["id", "at", "actor", "action", "subject", "before", "after", "reason"]
 
 
+class AuditQuerySerializer(Input):
+    actor = serializers.CharField(required=False, help_text="A username.")
+    action = serializers.CharField(required=False, help_text="Such as plan.publish, or plan for all of its kind.")
+    account = AccountField(required=False)
+    text = serializers.CharField(required=False, max_length=200, help_text="Found in the subject or the reason.")
+    since = MomentField(required=False)
+    before = MomentField(required=False)
+
+
+@extend_schema(parameters=[AuditQuerySerializer])
 class AuditViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[AuditEntry]):
     """Who changed what, from what, and why."""
 
-    queryset = AuditEntry.objects.select_related("actor")
+    queryset = AuditEntry.objects.none()
     serializer_class = AuditEntrySerializer
-    filterset_fields = ["action"]
+
+    def filter_queryset(self, queryset: QuerySet[AuditEntry, Any]) -> QuerySet[AuditEntry, Any]:
+        return audit_log.entries(**AuditQuerySerializer.read_query(self.request, but=("cursor", "limit")))
+
+    @extend_schema(responses={(200, "text/csv"): str})
+    @action(detail=False)
+    def export(self, request: Request) -> StreamingHttpResponse:
+        """All that the filters find, as CSV."""
+        return audit_log.as_csv(self.filter_queryset(self.get_queryset()))

@@ -7,14 +7,20 @@ from typing import Any
 import django_filters
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers, viewsets
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from budgets import clock
+from budgets.access import Access
+from governance.plans import edits
+from governance.plans.drafting import Edit
+from governance.plans.publishing import publish_now
+from governance.plans.window_preview import WindowPreview, preview
 from portal.api.authentication import actor
-from portal.api.fields import AccountField, ClusterField, Input, MomentField, Output, reason_field, texts_field
+from portal.api.fields import MAX_ID, AccountField, ClusterField, Input, MomentField, Output, reason_field, texts_field
 from portal.api.idempotency import idempotent
-from scheduling import contracts, windows
+from scheduling import protection
 from scheduling.clusters import MAX_NODES
 from scheduling.models import ProtectionGrant, Window
 from scheduling.occurrences import occurrences
@@ -36,7 +42,7 @@ class WindowSerializer(serializers.ModelSerializer[Window]):
         model = Window
         fields = [
             *("id", "cluster", "name", "kind", "owner", "gpus", "nodes", "starts_at", "ends_at", "time_zone"),
-            *("recurrence", "exceptions", "cancelled_at", "upcoming"),
+            *("recurrence", "exceptions", "cancelled_at", "original", "upcoming"),
         ]
 
     @extend_schema_field(OccurrenceSerializer(many=True))
@@ -46,7 +52,17 @@ class WindowSerializer(serializers.ModelSerializer[Window]):
         return OccurrenceSerializer(rows, many=True).data
 
 
-class NewWindowSerializer(Input):
+class WindowField(serializers.IntegerField):
+    """A window, by its id."""
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        pk = super().run_validation(data)
+        if window := Window.objects.filter(pk=pk if 0 < pk < MAX_ID else 0).first():
+            return window
+        raise serializers.ValidationError(f"There is no window {pk}.")
+
+
+class WindowTermsSerializer(Input):
     cluster = ClusterField()
     name = serializers.CharField(max_length=100)
     kind = serializers.ChoiceField(Window.Kind.values)
@@ -60,7 +76,53 @@ class NewWindowSerializer(Input):
         required=False, allow_blank=True, max_length=200, help_text="FREQ=WEEKLY;BYDAY=MO"
     )
     exceptions = serializers.ListField(child=serializers.DateField(), default=list, max_length=1000)
+
+
+class NewWindowSerializer(WindowTermsSerializer):
     reason = reason_field()
+
+
+class WindowQuerySerializer(WindowTermsSerializer):
+    replaces = WindowField(required=False)
+
+
+class WindowCostSerializer(Output):
+    period = serializers.CharField()
+    gpu_seconds = serializers.IntegerField()
+
+
+class OverlapSerializer(Output):
+    window = serializers.IntegerField()
+    name = serializers.CharField()
+    first_at = serializers.DateTimeField()
+
+
+class DisplacedSerializer(Output):
+    account = AccountField()
+    gpus = serializers.FloatField()
+
+
+class WindowPreviewSerializer(Output):
+    upcoming = OccurrenceSerializer(many=True)
+    costs = WindowCostSerializer(many=True)
+    problems = serializers.ListField(child=serializers.CharField(), help_text="It cannot be published with any.")
+    overlaps = OverlapSerializer(many=True)
+    displaced = DisplacedSerializer(many=True, help_text="Entitled GPUs that others would be short while it is open.")
+
+    @classmethod
+    def of(cls, found: WindowPreview) -> Any:
+        shown = {
+            "upcoming": [{"opens_at": opens, "closes_at": closes} for opens, closes in found.upcoming],
+            "costs": [{"period": period, "gpu_seconds": cost} for period, cost in found.costs],
+            "problems": found.problems,
+            "overlaps": [{"window": each.pk, "name": each.name, "first_at": at} for each, at in found.overlaps],
+            "displaced": [{"account": account, "gpus": gpus} for account, gpus in found.displaced],
+        }
+        return cls(shown).data
+
+
+def window_edit(data: dict[str, Any], replacing: Window | None = None) -> Edit:
+    return edits.window(Window(**data | {"exceptions": [day.isoformat() for day in data["exceptions"]]}), replacing)
 
 
 class ClusterFilter(django_filters.FilterSet):  # type: ignore[misc]
@@ -76,16 +138,35 @@ class WindowViewSet(viewsets.ReadOnlyModelViewSet[Window]):
     @extend_schema(request=NewWindowSerializer, responses={201: WindowSerializer})
     @idempotent
     def create(self, request: Request) -> Response:
-        """For leadership, and maintenance for operators. It is refused if it would break a protection or a promise."""
-        data = NewWindowSerializer.read(request)
-        reason, data["exceptions"] = data.pop("reason", ""), [day.isoformat() for day in data["exceptions"]]
-        window = windows.open_window(actor=actor(request), window=Window(**data), reason=reason)
-        return Response(WindowSerializer(window).data, status=201)
+        """For leadership, and maintenance for operators: publish a plan with just this window."""
+        return Response(WindowSerializer(self._publish(None)).data, status=201)
+
+    @extend_schema(request=NewWindowSerializer)
+    def update(self, request: Request, pk: str) -> Response:
+        """End it now and open its successor, which has a new id. What has passed stays on record."""
+        return Response(WindowSerializer(self._publish(self.get_object())).data)
 
     def destroy(self, request: Request, pk: str) -> Response:
         """End it now. What has passed stays on record."""
-        windows.cancel_window(actor=actor(request), window=self.get_object())
+        window = self.get_object()
+        publish_now(actor=actor(request), title=f"Cancel “{window}”", edits=[edits.no_window(window)])
         return Response(status=204)
+
+    @extend_schema(request=WindowQuerySerializer, responses=WindowPreviewSerializer)
+    @action(detail=False, methods=["post"])
+    def preview(self, request: Request) -> Response:
+        """What a window would cost and clash with. Nothing is saved."""
+        data = WindowQuerySerializer.read(request)
+        replacing = data.pop("replaces", None)
+        return Response(
+            WindowPreviewSerializer.of(preview(window_edit(data, replacing).change, Access(actor(request))))
+        )
+
+    def _publish(self, replacing: Window | None) -> Window | None:
+        data = NewWindowSerializer.read(self.request)
+        reason, title = data.pop("reason", ""), f"Window “{data['name']}”"
+        plan = publish_now(actor=actor(self.request), title=title, edits=[window_edit(data, replacing)], reason=reason)
+        return plan.changes.get().window if plan else replacing
 
 
 class ProtectionGrantSerializer(serializers.ModelSerializer[ProtectionGrant]):
@@ -116,10 +197,10 @@ class ProtectionGrantViewSet(viewsets.ReadOnlyModelViewSet[ProtectionGrant]):
     @idempotent
     def create(self, request: Request) -> Response:
         """For leadership: let a project's jobs that cannot resume ask for more protection than the contract gives."""
-        grant = contracts.grant_protection(actor=actor(request), **NewProtectionGrantSerializer.read(request))
+        grant = protection.grant_protection(actor=actor(request), **NewProtectionGrantSerializer.read(request))
         return Response(ProtectionGrantSerializer(grant).data, status=201)
 
     def destroy(self, request: Request, pk: str) -> Response:
         """End it now. Jobs that were submitted under it keep their protection."""
-        contracts.revoke_protection(actor=actor(request), grant=self.get_object())
+        protection.revoke_protection(actor=actor(request), grant=self.get_object())
         return Response(status=204)

@@ -4,7 +4,24 @@ from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.routers import SimpleRouter
 from rest_framework.viewsets import ViewSetMixin
 
-from portal.api import accounts, budgets, clusters, docs, jobs, launcher, people, problems, records, terms
+from portal.api import (
+    accounts,
+    budgets,
+    clusters,
+    docs,
+    groups,
+    jobs,
+    launcher,
+    movements,
+    notifications,
+    people,
+    plans,
+    problems,
+    records,
+    requests,
+    rounds,
+    terms,
+)
 
 router = SimpleRouter(trailing_slash=False)
 VIEWSETS: list[tuple[str, type[ViewSetMixin]]] = [
@@ -12,14 +29,21 @@ VIEWSETS: list[tuple[str, type[ViewSetMixin]]] = [
     ("audit", records.AuditViewSet),
     ("budgets", budgets.BudgetViewSet),
     ("clusters", clusters.ClusterViewSet),
+    ("group-mappings", groups.GroupMappingViewSet),
     ("jobs", jobs.JobViewSet),
     ("launcher", launcher.LauncherViewSet),
     ("ledger", records.LedgerViewSet),
+    ("movements", movements.MovementViewSet),
+    ("notifications", notifications.NotificationViewSet),
     ("periods", budgets.PeriodViewSet),
+    ("plans", plans.PlanViewSet),
     ("protection-grants", terms.ProtectionGrantViewSet),
+    ("requests", requests.RequestViewSet),
+    ("rounds", rounds.RoundViewSet),
     ("tokens", people.TokenViewSet),
     ("usage", records.UsageViewSet),
     ("users", people.UserViewSet),
+    ("webhooks", notifications.WebhookViewSet),
     ("windows", terms.WindowViewSet),
 ]
 for prefix, viewset in VIEWSETS:

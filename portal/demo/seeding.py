@@ -13,11 +13,13 @@ from django.db import transaction
 from budgets import accounts, clock
 from budgets.errors import Refusal
 from budgets.models import Account, Role, User
+from governance.plans import edits
+from governance.plans.publishing import publish_now
 from launchers.emulated.record import Record
 from launchers.inventory import NodeReport
 from portal import founding, tokens
 from portal.demo import history, personas, workload
-from scheduling import clusters, contracts
+from scheduling import clusters
 from scheduling.models import Cluster
 
 HISTORY = timedelta(days=3)
@@ -67,7 +69,8 @@ def _found_lab() -> dict[str, str]:
         ]
         cluster = clusters.create_cluster(actor=operator, name=shape.name, nodes=nodes, gpu_model=shape.gpu_model)
         terms = {"notice_s": workload.NOTICE_S, "free_notice_s": workload.NOTICE_S}
-        contracts.set_contract(actor=leader, cluster=cluster, terms=terms, reason="Short notice keeps the demo lively.")
+        reason = "Short notice keeps the demo lively."
+        publish_now(actor=leader, title=f"Contract of {cluster}", edits=edits.contract(cluster, terms), reason=reason)
         gpus = {tree[each.path]: each.share * workload.BUDGETED_SHARE * shape.gpus for each in workload.PROJECTS}
         founding.grant_rates(
             leader, cluster, gpus, clock.now() + HISTORY + BUDGETED_AHEAD, "The demo's opening budgets."

@@ -14,8 +14,11 @@ from budgets.access import Access
 from budgets.errors import Forbidden
 from budgets.models import Account, Role, User
 from budgets.people import find_user
+from governance import archiving
+from portal.pages.filters import Filters
 from portal.pages.forms import Form, account_choices, ask
 from portal.pages.navigation import account_frame, address
+from portal.pages.outline import Row, outline
 from portal.pages.page import action, form_page, page
 
 
@@ -32,7 +35,11 @@ class NewAccountForm(Form):
 
 class AccountForm(Form):
     name = forms.CharField(max_length=accounts.MAX_NAME_LENGTH)
-    parent = forms.TypedChoiceField(label="Below", coerce=int, help_text="Its budgets and its history move with it.")
+    parent = forms.TypedChoiceField(
+        label="Below",
+        coerce=int,
+        help_text="Its budgets move with it. Quarters that have closed keep the tree as it was.",
+    )
     spent_policy = forms.ChoiceField(
         label="Once its budget is spent",
         choices=[("", "As the account above it"), *Account.Policy.choices],
@@ -48,8 +55,7 @@ class RoleForm(Form):
 
 @dataclass(frozen=True)
 class Branch:
-    account: Account
-    depth: int
+    row: Row
     managers: list[User]
     members: int
     may_add: bool
@@ -58,22 +64,26 @@ class Branch:
 
 @page
 def account_tree(request: HttpRequest, access: Access) -> HttpResponse:
-    tree = access.tree
+    tree, filters = access.tree, Filters(request)
+    top = filters.branch(tree, tree.root)
+    with_archived = filters.choice("archived", "Archived", [("", "Hidden"), ("shown", "Shown")])
+    shown = outline(request, tree, top, lambda account: bool(with_archived) or not account.is_archived)
     holders: dict[tuple[int, str], list[User]] = defaultdict(list)
-    for role in Role.objects.filter(user__is_active=True).select_related("user"):
+    roles = Role.objects.filter(user__is_active=True, account__in=[row.account for row in shown.rows])
+    for role in roles.select_related("user"):
         holders[role.account_id, role.kind].append(role.user)
     branches = [
         Branch(
-            account,
-            tree.depth(account),
-            holders[account.pk, Role.Kind.MANAGER],
-            len(holders[account.pk, Role.Kind.MEMBER]),
-            may_add=access.manages(account) and not account.is_project,
-            may_edit=access.governs(account),
+            row,
+            holders[row.account.pk, Role.Kind.MANAGER],
+            len(holders[row.account.pk, Role.Kind.MEMBER]),
+            may_add=access.manages(row.account) and not (row.account.is_project or row.account.is_archived),
+            may_edit=access.governs(row.account),
         )
-        for account in tree.subtree(tree.root)
+        for row in shown.rows
     ]
-    return TemplateResponse(request, "accounts/tree.html", {"title": "Accounts", "branches": branches})
+    context = {"title": "Accounts", "filters": filters, "branches": branches, "sheet": shown.sheet}
+    return TemplateResponse(request, "accounts/tree.html", context)
 
 
 @form_page
@@ -110,7 +120,7 @@ def edit_account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             messages.success(request, f"Saved {account}.")
             return redirect("accounts")
     context = {"form": form, "submit": "Save", "back": address("accounts")}
-    return TemplateResponse(request, "accounts/edit.html", account_frame(request.path, account, access) | context)
+    return TemplateResponse(request, "accounts/edit.html", account_frame(request, account, access) | context)
 
 
 @action
@@ -118,6 +128,20 @@ def remove_account(request: HttpRequest, access: Access, pk: int) -> HttpRespons
     account = get_object_or_404(Account, pk=pk)
     accounts.remove_account(actor=access.user, account=account)
     messages.success(request, f"Removed {account}.")
+    return redirect("accounts")
+
+
+@action
+def archive_account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    account = archiving.archive(actor=access.user, account=get_object_or_404(Account, pk=pk))
+    messages.success(request, f"Archived {account}.")
+    return redirect("accounts")
+
+
+@action
+def restore_account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    account = archiving.restore(actor=access.user, account=get_object_or_404(Account, pk=pk))
+    messages.success(request, f"Restored {account}.")
     return redirect("accounts")
 
 
@@ -132,7 +156,7 @@ def members(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             accounts.set_role(actor=access.user, user=user, account=account, kind=form.cleaned_data["kind"])
             return redirect("members", pk)
     roles = Role.objects.filter(account__in=list(access.tree.lineage(account))).select_related("user", "account")
-    context = account_frame(request.path, account, access) | {
+    context = account_frame(request, account, access) | {
         "roles": roles.order_by("kind", "user__username"),
         "form": form if access.manages(account) else None,
         "everyone": User.objects.filter(is_active=True),
@@ -148,4 +172,4 @@ def remove_member(request: HttpRequest, access: Access, pk: int, user: int) -> H
 
 
 def _possible_parents(access: Access) -> list[Account]:
-    return [each for each in access.tree.subtree(access.tree.root) if access.manages(each) and not each.is_project]
+    return [each for each in access.tree.in_order if not each.is_project and access.manages(each)]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from budgets.units import format_gpu_hours
 from portal.pages.tones import tone_of
 from portal.templatetags.figures import counted
 from scheduling.occupancy import Use
@@ -44,6 +45,11 @@ def stacked(parts: Sequence[Part]) -> list[Segment]:
         segments.append(Segment(part, share(start, whole), share(part.amount, whole)))
         start += part.amount
     return segments
+
+
+def of_hours(parts: Sequence[tuple[str, str, int]]) -> list[Segment]:
+    """Each part is its label, its tone and its GPU-seconds."""
+    return stacked([Part(label, tone, amount, format_gpu_hours(amount)) for label, tone, amount in parts])
 
 
 def use_segments(gpus: Counter[Use]) -> list[Segment]:

@@ -1,33 +1,43 @@
 """Budgets against their pace, for the whole tree and for one account, and the ledger behind them."""
 
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.template.response import TemplateResponse
 
 from budgets.access import Access
-from budgets.models import Account, LedgerEntry, Period
-from portal.pages.filters import Filters, newest_first
-from portal.pages.navigation import account_frame, address
-from portal.pages.outlook import Outlook, hours_so_far, pace_chart
+from budgets.models import Account, Budget, LedgerEntry, Period
+from governance.models import Movement
+from portal.pages.filters import Filters, newest_first, numbered_page
+from portal.pages.navigation import account_frame, address, query
+from portal.pages.outline import outline
+from portal.pages.outlook import Outlook, by_outlook, hours_so_far, pace_chart
 from portal.pages.page import page
-from scheduling.models import Attempt, Cluster
-from scheduling.pace import paces
+from scheduling.models import Cluster
+from scheduling.pace import Pace, Paces
+
+UNSETTLED_SHOWN = 10
 
 
 @page
 def budget_list(request: HttpRequest, access: Access) -> HttpResponse:
     filters = Filters(request)
     period, cluster = filters.period(), filters.any_cluster()
-    found = paces(access.tree, period, cluster)
+    tree = access.tree.as_of(period.ends_at)
+    top = filters.branch(tree, tree.root)
+    paces = Paces(tree, period, cluster, top)
+    shown = outline(request, tree, top, lambda each: not each.is_archived or _has_figures(paces[each.pk]))
     may_edit = access.divides_hours and period.state != Period.State.CLOSED
     context = {
         "title": "Budgets",
         "filters": filters,
         "period": period,
-        "pace": found[access.tree.root.pk],
-        "paces": list(found.values()),
-        "outlook": Outlook.of(found.values()),
-        "edit_url": address("edit-budgets", cluster=cluster, period=period) if may_edit else "",
+        "query": query(period=period, cluster=cluster),
+        "pace": paces[top.pk],
+        "rows": [(row, paces[row.account.pk]) for row in shown.rows],
+        "sheet": shown.sheet,
+        "outlook": Outlook.of(paces.projects()),
+        "edit_url": address("edit-budgets", period=period) if may_edit else "",
         "refresh_s": 30,
     }
     return TemplateResponse(request, "budgets/list.html", context)
@@ -35,41 +45,56 @@ def budget_list(request: HttpRequest, access: Access) -> HttpResponse:
 
 @page
 def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
-    account, tree, filters = get_object_or_404(Account, pk=pk), access.tree, Filters(request)
+    account, filters = get_object_or_404(Account, pk=pk), Filters(request)
     period, cluster = filters.period(), filters.any_cluster()
-    found = paces(tree, period, cluster)
+    tree, is_ahead = access.tree.as_of(period.ends_at), period.state != Period.State.CLOSED and not account.is_archived
+    by_cluster = {each: Paces(tree, period, each, account) for each in Cluster.objects.all()}
+    paces = by_cluster[cluster] if cluster else Paces.together(tree, period, account, list(by_cluster.values()))
     terms = {budget.cluster_id: budget for budget in account.budgets.filter(period=period)}
-    context = account_frame(request.path, account, access) | {
+    movements = Movement.objects.filter(Q(source=account) | Q(target=account))
+    unsettled = movements.filter(Q(period=period, ends_at__isnull=False, settled_at=None) | Q(debt_gpu_seconds__gt=0))
+    where = {"period": period, "cluster": cluster}
+    context = account_frame(request, account, access) | {
         "filters": filters,
         "period": period,
-        "pace": found[pk],
-        "children": [found[child.pk] for child in tree.children(account)],
-        "by_cluster": [(each, paces(tree, period, each)[pk], terms.get(each.pk)) for each in Cluster.objects.all()],
-        "pace_chart": pace_chart(tree.projects(account), period, cluster),
-        "hours_so_far": hours_so_far(found[pk]),
-        "policy": Account.Policy(tree.spent_policy(account)).label,
-        "may_set_terms": access.governs(account) and period.state != Period.State.CLOSED,
+        "query": query(**where),
+        "pace": paces[pk],
+        "sheet": numbered_page(request, by_outlook(paces[child.pk] for child in tree.children(account))),
+        "by_cluster": [(each, found[pk], terms.get(each.pk)) for each, found in by_cluster.items()],
+        "pace_chart": pace_chart(tree.projects(account) if account.parent_id else None, period, cluster),
+        "hours_so_far": hours_so_far(paces[pk]),
+        "policy": Account.Policy(access.tree.spent_policy(account)).label,
+        "unsettled": unsettled.select_related("source", "target", "cluster").order_by("-pk")[:UNSETTLED_SHOWN],
+        "may_set_terms": is_ahead and access.governs(account),
+        "ask_url": is_ahead
+        and account.is_project
+        and access.belongs_to(account)
+        and address("new-request", project=pk, **where),
+        "give_url": is_ahead
+        and account.parent_id
+        and access.manages(account)
+        and address("move", kind="give-back", source=pk, **where),
         "jobs_url": address("jobs", account=account.path, cluster=cluster),
-        "ledger_url": address("ledger", account=account.path, cluster=cluster, period=period),
+        "ledger_url": address("ledger", account=account.path, **where),
         "refresh_s": 30,
     }
     return TemplateResponse(request, "budgets/account.html", context)
 
 
+def _has_figures(pace: Pace) -> bool:
+    return bool(pace.budget_gpu_seconds or pace.used_gpu_seconds)
+
+
 @page
 def ledger(request: HttpRequest, access: Access) -> HttpResponse:
     filters = Filters(request)
-    found = LedgerEntry.objects.select_related("budget__account", "budget__cluster", "counterpart", "actor")
-    found = found.filter(budget__period=filters.period())
-    if account := filters.any_account(access.tree):
-        found = found.filter(budget__account__in=list(access.tree.subtree(account)))
-    if cluster := filters.any_cluster():
-        found = found.filter(budget__cluster=cluster)
-    if kind := filters.choice("kind", "Kind", [("", "All"), *LedgerEntry.Kind.choices]):
-        found = found.filter(kind=kind)
-    sheet = newest_first(request, found)
-    attempts = Attempt.objects.filter(pk__in=[entry.attempt_id for entry in sheet.rows if entry.attempt_id])
-    jobs: dict[int | None, int] = dict(attempts.values_list("pk", "job_id"))
-    rows = [(entry, jobs.get(entry.attempt_id)) for entry in sheet.rows]
-    context = {"title": "Ledger", "filters": filters, "sheet": sheet, "rows": rows}
-    return TemplateResponse(request, "budgets/ledger.html", context)
+    period, account, cluster = filters.period(), filters.any_account(access.tree), filters.any_cluster()
+    budgets = Budget.objects.filter(period=period, **({"cluster": cluster} if cluster else {}))
+    if account:
+        budgets = budgets.filter(account__in=list(access.tree.as_of(period.ends_at).subtree(account)))
+    kinds = [("", "All"), ("budget", "All that made the budget"), *LedgerEntry.Kind.choices]
+    found = LedgerEntry.objects.filter(budget__in=budgets)
+    if kind := filters.choice("kind", "Kind", kinds):
+        found = found.filter(kind__in=LedgerEntry.BUDGETING if kind == "budget" else [kind])
+    sheet = newest_first(request, found, related=("budget__account", "budget__cluster", "counterpart", "actor"))
+    return TemplateResponse(request, "budgets/ledger.html", {"title": "Ledger", "filters": filters, "sheet": sheet})

@@ -1,24 +1,26 @@
 """A cluster's time-slice terms."""
 
-from datetime import timedelta
+from collections.abc import Mapping
 from typing import Any
 
 from django import forms
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
 from budgets import clock
 from budgets.access import Access
-from portal.pages.forms import Form, ask, duration_field, gpu_hours_field, reason_field, typed_duration, typed_hours
+from budgets.units import exact_hours
+from governance.plans import edits
+from portal.pages.filters import Filters
+from portal.pages.forms import duration_field, gpu_hours_field, typed_duration
 from portal.pages.navigation import address, cluster_frame
-from portal.pages.page import form_page, page
-from scheduling.contracts import TERMS, set_contract
-from scheduling.models import Cluster, Contract
-from scheduling.occurrences import windows_during
+from portal.pages.page import action, form_page, page
+from portal.pages.plans.destination import PlannedForm
+from scheduling.contracts import TERMS, Contracts
+from scheduling.models import Cluster, ProtectionGrant
+from scheduling.protection import revoke_protection
 
-COMING = timedelta(days=14)
 MEANINGS = {
     "longest_protection_s": "The most that a batch job may ask for as its minimum runtime. Longer wins no extra hours.",
     "notice_s": "The time that a preempted job has to save its work.",
@@ -32,31 +34,38 @@ MEANINGS = {
 }
 
 
-class ContractForm(Form):
-    def __init__(self, *args: Any, contract: Contract) -> None:
-        super().__init__(*args)
-        for term in TERMS:
-            value, words = getattr(contract, term.field), {"label": term.label, "help_text": MEANINGS[term.field]}
-            if term.field.endswith("_gpu_seconds"):
-                self.fields[term.field] = gpu_hours_field(initial=typed_hours(value), **words)
-            elif term.field.endswith("_s"):
-                self.fields[term.field] = duration_field(initial=typed_duration(value), **words)
-            else:
-                self.fields[term.field] = forms.IntegerField(
-                    initial=value, label=term.label, help_text=words["help_text"]
-                )
-        self.fields["reason"] = reason_field("It is kept in the audit log.")
+class ContractForm(PlannedForm):
+    def add_terms(self, own: Mapping[str, int | None], inherited: Mapping[str, int] | None) -> None:
+        """For an override, a field that is left empty inherits."""
+        for name, term in TERMS.items():
+            make: Any = (
+                gpu_hours_field
+                if name.endswith("_gpu_seconds")
+                else duration_field
+                if name.endswith("_s")
+                else forms.IntegerField
+            )
+            self.fields[name] = make(
+                label=term.label, help_text=MEANINGS[name], required=inherited is None, initial=_typed(name, own[name])
+            )
+            if inherited:
+                self.fields[name].widget.attrs["placeholder"] = _typed(name, inherited[name])
 
 
 @page
 def contract(request: HttpRequest, access: Access, name: str) -> HttpResponse:
-    cluster, now = get_object_or_404(Cluster, name=name), clock.now()
+    cluster = get_object_or_404(Cluster, name=name)
+    contracts = Contracts(cluster, access.tree)
+    overrides = [
+        (access.tree.get(pk), [f"{TERMS[term].label}: {TERMS[term].format(value)}" for term, value in terms.items()])
+        for pk, terms in contracts.overrides.items()
+    ]
     context = cluster_frame(request.path, cluster) | {
         "terms": [
-            (term.label, term.format(getattr(cluster.contract, term.field)), MEANINGS[term.field]) for term in TERMS
+            (term.label, term.format(getattr(contracts.base, key)), MEANINGS[key]) for key, term in TERMS.items()
         ],
-        "windows": sorted(windows_during(cluster, now, now + COMING), key=lambda occurrence: occurrence[1]),
-        "grants": cluster.protection_grants.filter(expires_at__gt=now).select_related("project", "approved_by"),
+        "overrides": sorted(overrides, key=lambda each: each[0].path),
+        "grants": cluster.protection_grants.filter(expires_at__gt=clock.now()).select_related("project", "approved_by"),
     }
     return TemplateResponse(request, "clusters/contract.html", context)
 
@@ -64,13 +73,42 @@ def contract(request: HttpRequest, access: Access, name: str) -> HttpResponse:
 @form_page
 def edit_contract(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     access.require_leader()
-    cluster = get_object_or_404(Cluster, name=name)
-    form = ContractForm.of(request, contract=cluster.contract)
+    cluster, filters, tree = get_object_or_404(Cluster, name=name), Filters(request), access.tree
+    below = {str(each.pk): each for each in tree.in_order[1:]}
+    account = below.get(filters.choice("account", "For", [("", "The whole cluster"), *below.items()]))
+    contracts, form = Contracts(cluster, tree), ContractForm.of(request)
+    above = contracts.of(account.parent_id) if account and account.parent_id else contracts.base
+    terms = {term: getattr(above, term) for term in TERMS}
+    own = {term: contracts.overrides.get(account.pk, {}).get(term) for term in TERMS} if account else terms
+    form.add_terms(own, terms if account else None)
+    form.plan_for(request)
+    form.remember(own)
+    title, back = f"Contract of {cluster}" + f" for {account}" * bool(account), address("contract", name)
     if form.is_valid():
         with form.showing_refusals():
-            reason = form.cleaned_data.pop("reason")
-            set_contract(actor=access.user, cluster=cluster, terms=form.cleaned_data, reason=reason)
-            messages.success(request, f"The contract of {cluster} is saved.")
-            return redirect("contract", name)
+            seen = {term: form.seen(term) for term in TERMS}
+            changed = {term: form.cleaned_data[term] for term in TERMS if form.cleaned_data[term] != seen[term]}
+            return form.commit(request, access, title, edits.contract(cluster, changed, account, seen), back)
     lead = "Jobs that are running keep the protection and the notice that they were given."
-    return ask(request, form, title=f"Contract of {cluster}", submit="Save", back=address("contract", name), lead=lead)
+    lead += " A field that is left empty follows the account above." * bool(account)
+    context = {"form": form, "filters": filters, "title": title, "submit": "Save", "back": back, "lead": lead}
+    return TemplateResponse(request, "form.html", context)
+
+
+@action
+def revoke_grant(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    grant = get_object_or_404(ProtectionGrant, pk=pk)
+    revoke_protection(actor=access.user, grant=grant)
+    return redirect("contract", grant.cluster.name)
+
+
+def _typed(term: str, value: int | None) -> str:
+    if value is None:
+        return ""
+    return (
+        exact_hours(value)
+        if term.endswith("_gpu_seconds")
+        else typed_duration(value)
+        if term.endswith("_s")
+        else str(value)
+    )

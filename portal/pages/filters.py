@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Any, Generic, TypeVar
 
 from django import forms
@@ -13,6 +14,7 @@ from budgets import periods
 from budgets.errors import Refusal
 from budgets.models import Account, Period
 from budgets.tree import Tree
+from portal.pages.widgets import Select
 from scheduling.clusters import find_cluster
 from scheduling.models import Cluster
 
@@ -32,7 +34,9 @@ class Filters(forms.Form):
         chosen = self.query.get(name) or default
         if chosen not in options:
             raise Refusal(f"There is no {label.lower()} “{chosen[:80]}” to filter by.")
-        self.fields[name] = forms.ChoiceField(label=label, choices=options.items(), initial=chosen, required=False)
+        self.fields[name] = forms.Field(
+            label=label, widget=Select(choices=options.items()), initial=chosen, required=False
+        )
         return chosen
 
     def any_of(self, name: str, label: str, values: Iterable[object]) -> str:
@@ -44,24 +48,41 @@ class Filters(forms.Form):
         self.fields["q"] = forms.CharField(label="Search", initial=text, required=False, widget=widget)
         return text
 
+    def day(self, name: str, label: str, default: date | None = None) -> date | None:
+        text = self.query.get(name, "")
+        try:
+            day = date.fromisoformat(text) if text else default
+        except ValueError:
+            raise Refusal(f"“{text[:80]}” is not a date like 2027-01-31.") from None
+        # A browser sends every year that is passed on the way to typing one.
+        day = day if day and 2000 <= day.year < 3000 else default
+        widget = forms.DateInput({"type": "date"}, "%Y-%m-%d")
+        self.fields[name] = forms.Field(label=label, widget=widget, initial=day, required=False)
+        return day
+
     def period(self, *, open_only: bool = False) -> Period:
-        offered = [each for each in periods.known_periods() if not (open_only and each.state == Period.State.CLOSED)]
+        offered = periods.plannable_periods() if open_only else periods.known_periods()
         known = {period.name: period for period in offered}
         return known[self.choice("period", "Quarter", known.items(), periods.current_period().name)]
 
     def any_account(self, tree: Tree) -> Account | None:
-        below_the_lab = {account.path: account for account in tree.subtree(tree.root) if account.path}
+        below_the_lab = {account.path: account for account in tree.in_order if account.path}
         return below_the_lab.get(self.any_of("account", "Account", below_the_lab))
+
+    def branch(self, tree: Tree, default: Account) -> Account:
+        """The lab or a programme, by its id."""
+        branches = {str(account.pk): account for account in tree.in_order if not account.is_project}
+        return branches[self.choice("account", "Below", branches.items(), str(default.pk))]
 
     def any_cluster(self) -> Cluster | None:
         name = self.any_of("cluster", "Cluster", Cluster.objects.all())
         return find_cluster(name) if name else None
 
-    def one_cluster(self) -> Cluster:
+    def one_cluster(self, default: str = "") -> Cluster:
         names = list(Cluster.objects.values_list("name", flat=True))
         if not names:
             raise Refusal("Budgets are hours on a cluster, and there is none yet. An operator can add one.")
-        return find_cluster(self.choice("cluster", "Cluster", zip(names, names, strict=True), names[0]))
+        return find_cluster(self.choice("cluster", "Cluster", zip(names, names, strict=True), default or names[0]))
 
     @property
     def is_narrowed(self) -> bool:
@@ -82,11 +103,15 @@ def is_id(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) <= 18
 
 
-def newest_first(request: HttpRequest, found: QuerySet[Row]) -> Sheet[Row]:
+def newest_first(request: HttpRequest, found: QuerySet[Row], related: Sequence[str] = ()) -> Sheet[Row]:
+    """With `related`, the rows are chosen by their ids alone, and only those few are joined to other tables."""
     if before := request.GET.get("before", ""):
         if not is_id(before):
             raise Refusal(f"“{before[:80]}” is not a place in this list.")
         found = found.filter(pk__lt=int(before))
+    if related:
+        ids = list(found.order_by("-pk").values_list("pk", flat=True)[: PAGE_SIZE + 1])
+        found = found.model._default_manager.filter(pk__in=ids).select_related(*related)
     rows = list(found.order_by("-pk")[: PAGE_SIZE + 1])
     return Sheet(rows[:PAGE_SIZE], not before, rows[PAGE_SIZE - 1].pk if len(rows) > PAGE_SIZE else None)
 

@@ -10,7 +10,7 @@ from budgets import clock
 from budgets.units import HOUR_S
 from portal.pages.charts import Chart, Series, line_chart
 from portal.pages.navigation import launcher_state
-from scheduling.models import Cluster, HourlyUsage
+from scheduling.models import Cluster, ClusterUsage
 from scheduling.occupancy import NodeUse, Occupancy, Use, occupancy
 
 RECENT = timedelta(days=3)
@@ -81,7 +81,7 @@ class Fleet:
     def chart(self) -> Chart | None:
         """The average number of GPUs in use in each of the last full hours."""
         this_hour = clock.now().replace(minute=0, second=0)
-        usage = HourlyUsage.objects.filter(
+        usage = ClusterUsage.objects.filter(
             cluster__in=[part.cluster for part in self.parts],
             starts_at__gte=this_hour - RECENT,
             starts_at__lt=this_hour,

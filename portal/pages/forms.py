@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any, Self
 
 from django import forms
+from django.db.models import Model
 from django.http import HttpRequest
 from django.template.response import TemplateResponse
 
 from budgets import units
 from budgets.errors import Forbidden, Refusal
 from budgets.models import Account
+from portal.pages.widgets import Select
 
 
 class Form(forms.Form):
@@ -38,7 +41,15 @@ class Form(forms.Form):
     def offer(self, name: str, choices: Iterable[tuple[object, object]]) -> None:
         field = self.fields[name]
         assert isinstance(field, forms.ChoiceField)
+        if type(field.widget) is forms.Select:
+            field.widget = Select()
         field.choices = [(str(value), str(label)) for value, label in choices]
+
+    def offer_rows(self, name: str, rows: Iterable[Model], *, by: str = "pk") -> None:
+        """For a typed choice field, which then cleans to the row itself."""
+        known = {str(getattr(row, by)): row for row in rows}
+        self.offer(name, known.items())
+        self.fields[name].coerce = known.get  # type: ignore[attr-defined]
 
 
 class ParsedField(forms.Field):
@@ -58,11 +69,22 @@ class ParsedField(forms.Field):
 
 
 def gpu_hours_field(**options: Any) -> ParsedField:
-    return ParsedField(units.parse_gpu_hours, **options)
+    return ParsedField(units.parse_quantity, **options)
 
 
 def duration_field(**options: Any) -> ParsedField:
     return ParsedField(units.parse_duration, **options)
+
+
+def moment_field(**options: Any) -> forms.DateTimeField:
+    """In the lab's time zone."""
+    widget = forms.DateTimeInput({"type": "datetime-local"}, "%Y-%m-%dT%H:%M")
+    return forms.DateTimeField(widget=widget, validators=[_require_likely_year], **options)
+
+
+def _require_likely_year(moment: datetime) -> None:
+    if not 2000 <= moment.year < 3000:
+        raise forms.ValidationError("The year lies between 2000 and 2999.")
 
 
 def reason_field(help_text: str, *, required: bool = False) -> forms.CharField:
@@ -78,11 +100,6 @@ def new_password_field(label: str = "Password", *, required: bool = True, help_t
         widget=forms.PasswordInput({"autocomplete": "new-password"}),
         help_text=f"At least 10 characters. {help_text}".strip(),
     )
-
-
-def typed_hours(gpu_seconds: int) -> str:
-    """GPU-hours as a field shows them."""
-    return f"{gpu_seconds / units.HOUR_S:,.2f}".rstrip("0").rstrip(".")
 
 
 def typed_duration(seconds: int) -> str:

@@ -11,12 +11,14 @@ from budgets.access import Access
 from budgets.models import Account, Role
 from budgets.periods import current_period
 from budgets.units import HOUR_S
+from governance.requests.deciding import waiting_for
+from portal.pages.filters import numbered_page
 from portal.pages.fleet import Fleet
 from portal.pages.navigation import Link, address
-from portal.pages.outlook import Outlook, pace_chart
+from portal.pages.outlook import Outlook, by_outlook, pace_chart
 from portal.pages.page import page
 from scheduling.models import Cluster, Job
-from scheduling.pace import paces
+from scheduling.pace import Paces
 from scheduling.standings import Standing, queue_of
 
 RECENT_JOBS = 10
@@ -26,7 +28,7 @@ RECENT_JOBS = 10
 class Question:
     name: str
     label: str
-    answer: Callable[[Access], dict[str, Any]]
+    answer: Callable[[HttpRequest, Access], dict[str, Any]]
     refresh_s: int
 
 
@@ -39,7 +41,7 @@ def home(request: HttpRequest, access: Access) -> HttpResponse:
         "tabs": [Link(each.label, address("home", view=each.name), each is asked) for each in questions],
         "refresh_s": asked.refresh_s,
     }
-    return TemplateResponse(request, f"home/{asked.name}.html", context | asked.answer(access))
+    return TemplateResponse(request, f"home/{asked.name}.html", context | asked.answer(request, access))
 
 
 def _questions(access: Access) -> list[Question]:
@@ -54,58 +56,57 @@ def _questions(access: Access) -> list[Question]:
 
 def _programmes(access: Access) -> list[Account]:
     """The highest accounts below the lab that a person manages, apart from projects."""
-    tree = access.tree
-    managed = [
-        account
-        for account in tree.subtree(tree.root)
-        if access.roles.get(account.pk) == Role.Kind.MANAGER and account.parent_id and not account.is_project
-    ]
-    return [account for account in managed if not any(each in managed for each in list(tree.lineage(account))[1:])]
+    managed = [pk for pk, kind in access.roles.items() if kind == Role.Kind.MANAGER and pk != access.tree.root.pk]
+    return [account for account in access.highest(managed) if not account.is_project and not account.is_archived]
 
 
-def _portfolio(access: Access) -> dict[str, Any]:
+def _portfolio(request: HttpRequest, access: Access) -> dict[str, Any]:
     tree, period = access.tree, current_period()
-    found = paces(tree, period)
-    lab, branches = found[tree.root.pk], [found[account.pk] for account in tree.children(tree.root)]
+    paces = Paces(tree, period)
+    lab, branches = paces[tree.root.pk], by_outlook(paces[account.pk] for account in tree.children(tree.root))
     largest = max(branches, key=lambda pace: pace.used_gpu_seconds) if lab.used_gpu_seconds else None
     return {
         "period": period,
         "pace": lab,
-        "branches": branches,
+        "sheet": numbered_page(request, branches),
         "largest": largest,
         "largest_share": largest.used_gpu_seconds / lab.used_gpu_seconds if largest else None,
-        "outlook": Outlook.of(found.values()),
-        "pace_chart": pace_chart(tree.projects(tree.root), period),
+        "outlook": Outlook.of(paces.projects()),
+        "pace_chart": pace_chart(None, period),
         "fleet": Fleet.load(),
+        "waiting_count": waiting_for(access).count(),
     }
 
 
-def _programme(access: Access) -> dict[str, Any]:
+def _programme(request: HttpRequest, access: Access) -> dict[str, Any]:
     tree, period, programmes = access.tree, current_period(), _programmes(access)
-    found = paces(tree, period)
-    projects = [project for programme in programmes for project in tree.projects(programme)]
+    paces = Paces(tree, period, top=programmes[0] if len(programmes) == 1 else None)
+    outlook = Outlook.of(pace for programme in programmes for pace in paces.projects(programme))
     return {
         "period": period,
-        "programmes": [found[programme.pk] for programme in programmes],
-        "outlook": Outlook.of(found[project.pk] for project in projects),
-        "pace_chart": pace_chart(projects, period),
+        "programmes": [paces[programme.pk] for programme in programmes],
+        "outlook": outlook,
+        "sheet": numbered_page(request, outlook.projects),
+        "pace_chart": pace_chart([project for each in programmes for project in tree.projects(each)], period),
+        "waiting_count": waiting_for(access).count(),
     }
 
 
-def _fleet(access: Access) -> dict[str, Any]:
+def _fleet(request: HttpRequest, access: Access) -> dict[str, Any]:
     fleet = Fleet.load()
     return {"fleet": fleet, "use_chart": fleet.chart()}
 
 
-def _work(access: Access) -> dict[str, Any]:
+def _work(request: HttpRequest, access: Access) -> dict[str, Any]:
     mine = access.user.jobs.select_related("project", "cluster", "owner").order_by("-pk")
     live = list(mine.filter(state__in=Job.LIVE))
     waiting = {job.pk: job for job in live if job.state == Job.State.QUEUED}
     running = [job for job in live if job.state == Job.State.RUNNING]
     soonest = _soonest(list(waiting))
     period = current_period()
-    found = paces(access.tree, period)
-    projects = [found[project.pk] for project in access.projects]
+    tops = access.highest(access.roles)
+    paces = Paces(access.tree, period, top=tops[0] if len(tops) == 1 and not access.is_administrator else None)
+    projects = [paces[project.pk] for project in access.projects]
     return {
         "period": period,
         "jobs": [*live, *mine.exclude(state__in=Job.LIVE)[:RECENT_JOBS]][: 2 * RECENT_JOBS],

@@ -8,6 +8,7 @@ from django.template.response import TemplateResponse
 
 from budgets import clock
 from budgets.access import Access
+from governance.refunds import may_refund
 from portal.pages.filters import Filters, is_id, newest_first
 from portal.pages.forms import Form, ask, duration_field, typed_duration
 from portal.pages.navigation import Link, address
@@ -54,6 +55,8 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     standings = standings_of(job)
     is_live, sees_details = job.state in Job.LIVE, jobs.may_see_details(access, job)
     may_change = is_live and jobs.may_control(access, job)
+    cost = sum(each.charged_gpu_seconds - each.refunded_gpu_seconds for each in attempts)
+    cost -= sum(job.refunds.values_list("gpu_seconds", flat=True))
     context = {
         "title": f"Job {job.pk}",
         "crumbs": [Link("Jobs", address("jobs"))],
@@ -63,7 +66,8 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "latest": attempts[-1] if attempts else None,
         "standings": standings,
         "timeline": timeline(job, attempts, with_messages=sees_details),
-        "cost_gpu_seconds": sum(each.charged_gpu_seconds - each.refunded_gpu_seconds for each in attempts),
+        "cost_gpu_seconds": cost,
+        "may_refund": not is_live and cost > 0 and may_refund(access),
         "sees_details": sees_details,
         "may_cancel": is_live and jobs.may_cancel(access, job) and not (live and live.killed_at),
         "may_renew": may_change and live and job.job_class == Job.Class.SESSION,

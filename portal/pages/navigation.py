@@ -1,7 +1,7 @@
 """The menu, and the heading and tabs of a cluster and of an account."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlencode
 
 from django.conf import settings
@@ -20,6 +20,7 @@ class Link:
     is_current: bool = False
     icon: str = ""
     state: str = ""
+    count: int = 0
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,18 @@ class Menu:
     time_zone: str
 
 
-def address(name: str, *arguments: object, **query: object) -> str:
+def address(name: str, *arguments: object, **parameters: object) -> str:
     """A route's URL, with those query parameters that have a value."""
-    parameters = urlencode({key: value for key, value in query.items() if value})
-    return reverse(name, args=arguments) + (f"?{parameters}" if parameters else "")
+    return reverse(name, args=arguments) + query(**parameters)
+
+
+def query(**parameters: object) -> str:
+    encoded = urlencode({key: value for key, value in parameters.items() if value})
+    return f"?{encoded}" if encoded else ""
 
 
 def public_url(request: HttpRequest) -> str:
-    return str(settings.PUBLIC_URL.geturl() or request.build_absolute_uri("/")).rstrip("/")
+    return settings.SITE_URL or request.build_absolute_uri("/").rstrip("/")
 
 
 def launcher_state(cluster: Cluster) -> str:
@@ -55,11 +60,20 @@ def menu_for(path: str, access: Access) -> Menu:
         url = address("cluster", cluster.name)
         return Link(cluster.name, url, path.startswith(url), state=launcher_state(cluster))
 
+    inbox = replace(link("Inbox", "inbox"), count=access.user.notifications.filter(is_read=False).count())
+    hours = (
+        ("Budgets", "budgets"),
+        ("Plans", "plans"),
+        ("Requests", "requests"),
+        ("Movements", "movements"),
+        ("Ledger", "ledger"),
+    )
+    organisation = [link("Accounts", "accounts"), link("People", "people"), link("Audit log", "audit")]
     groups = {
-        "": [link("Home", "home", exactly=True), link("Jobs", "jobs")],
-        "GPU-hours": [link("Budgets", "budgets"), link("Ledger", "ledger")],
+        "": [link("Home", "home", exactly=True), inbox, link("Jobs", "jobs")],
+        "GPU-hours": [link(*each) for each in hours],
         "Fleet": [link("Clusters", "clusters", exactly=True), *map(cluster_link, Cluster.objects.all())],
-        "Organisation": [link("Accounts", "accounts"), link("People", "people")],
+        "Organisation": organisation + [link("Integrations", "webhooks")] * access.is_administrator,
     }
     personal = [link("API tokens", "tokens"), link("API reference", "api-docs")]
     if access.user.has_usable_password():
@@ -75,16 +89,29 @@ def tabs(path: str, urls: Iterable[tuple[str, str]]) -> list[Link]:
 
 
 def cluster_frame(path: str, cluster: Cluster) -> dict[str, object]:
-    sections = ("Overview", "cluster"), ("Queue", "queue"), ("Nodes", "nodes"), ("Contract", "contract")
-    urls = [(label, address(route, cluster.name)) for label, route in (*sections, ("Launcher", "launcher"))]
+    sections = ("queue", "nodes", "calendar", "contract", "launcher")
+    urls = [
+        ("Overview", address("cluster", cluster.name)),
+        *((each.title(), address(each, cluster.name)) for each in sections),
+    ]
     crumbs = [Link("Clusters", address("clusters"))]
     return {"cluster": cluster, "title": cluster.name, "crumbs": crumbs, "tabs": tabs(path, urls)}
 
 
-def account_frame(path: str, account: Account, access: Access) -> dict[str, object]:
-    urls = [("Budget", address("account", account.pk)), ("People", address("members", account.pk))]
+def account_frame(request: HttpRequest, account: Account, access: Access) -> dict[str, object]:
+    kept = {name: request.GET.get(name) for name in ("period", "cluster")}
+    urls = [
+        ("Budget", address("account", account.pk, **kept)),
+        ("Charges", address("charges", account.pk, **kept)),
+        ("People", address("members", account.pk)),
+    ]
     if access.governs(account):
         urls.append(("Settings", address("edit-account", account.pk)))
     above = reversed(list(access.tree.lineage(account))[1:])
     crumbs = [Link("Accounts", address("accounts")), *(Link(each.name, address("account", each.pk)) for each in above)]
-    return {"account": account, "title": account.name, "crumbs": crumbs, "tabs": tabs(path, urls)}
+    return {
+        "account": account,
+        "title": account.name + " (archived)" * account.is_archived,
+        "crumbs": crumbs,
+        "tabs": tabs(request.path, urls),
+    }

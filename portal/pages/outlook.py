@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from budgets.models import Account, Period
-from budgets.units import HOUR_S, format_gpu_hours
+from budgets.units import HOUR_S
 from portal.pages import bars
 from portal.pages.charts import Chart, Series, line_chart
 from scheduling.models import Cluster
@@ -12,56 +12,34 @@ from scheduling.pace import Pace, Status, curve
 
 
 @dataclass(frozen=True)
-class Projection:
-    """A project at the quarter's end, if it goes on as it has."""
-
-    pace: Pace
-
-    @property
-    def balance_gpu_seconds(self) -> int:
-        return self.pace.budget_gpu_seconds - self.pace.projected_gpu_seconds
-
-    @property
-    def overrun_gpu_seconds(self) -> int:
-        return -self.balance_gpu_seconds
-
-
-@dataclass(frozen=True)
 class Outlook:
-    projects: list[Projection]
+    projects: list[Pace]
     """From the largest overrun to the largest surplus."""
+    running_out: list[Pace]
+    leaving_hours: list[Pace]
 
     @classmethod
-    def of(cls, paces: Iterable[Pace]) -> "Outlook":
-        projects = [Projection(pace) for pace in paces if pace.account.is_project]
-        return cls(sorted(projects, key=lambda each: each.balance_gpu_seconds))
-
-    @property
-    def running_out(self) -> list[Projection]:
-        return [
-            each
-            for each in self.projects
-            if each.pace.status in (Status.AHEAD, Status.SPENT) and each.balance_gpu_seconds <= 0
-        ]
-
-    @property
-    def leaving_hours(self) -> list[Projection]:
-        return [
-            each
-            for each in reversed(self.projects)
-            if each.pace.status is Status.BEHIND and each.balance_gpu_seconds > 0
-        ]
-
-    @property
-    def overrun_gpu_seconds(self) -> int:
-        return sum(each.overrun_gpu_seconds for each in self.running_out)
+    def of(cls, projects: Iterable[Pace]) -> "Outlook":
+        shown = (pace for pace in projects if not pace.account.is_archived)
+        ranked = sorted(((pace.balance_gpu_seconds, pace.status, pace) for pace in shown), key=lambda each: each[0])
+        return cls(
+            [pace for _, _, pace in ranked],
+            [pace for balance, status, pace in ranked if status in (Status.AHEAD, Status.SPENT) and balance <= 0],
+            [pace for balance, status, pace in reversed(ranked) if status is Status.BEHIND and balance > 0],
+        )
 
     @property
     def surplus_gpu_seconds(self) -> int:
         return sum(each.balance_gpu_seconds for each in self.leaving_hours)
 
 
-def pace_chart(projects: Sequence[Account], period: Period, cluster: Cluster | None = None) -> Chart | None:
+def by_outlook(paces: Iterable[Pace]) -> list[Pace]:
+    """From the largest overrun to the largest surplus. Archived accounts with no figures are left out."""
+    shown = (pace for pace in paces if not pace.account.is_archived or pace.budget_gpu_seconds or pace.used_gpu_seconds)
+    return sorted(shown, key=lambda pace: pace.balance_gpu_seconds)
+
+
+def pace_chart(projects: Sequence[Account] | None, period: Period, cluster: Cluster | None = None) -> Chart | None:
     points = curve(projects, period, cluster)
     used = [None if each.delivered_gpu_seconds is None else each.delivered_gpu_seconds / HOUR_S for each in points]
     series = [
@@ -79,4 +57,4 @@ def hours_so_far(pace: Pace) -> list[bars.Segment]:
         ("Did not use", "neutral", pace.did_not_use_gpu_seconds),
         ("Still obtainable", "idle", pace.obtainable_gpu_seconds),
     ]
-    return bars.stacked([bars.Part(label, tone, amount, format_gpu_hours(amount)) for label, tone, amount in parts])
+    return bars.of_hours(parts)

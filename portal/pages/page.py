@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, cast
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponseBase
 from django.template.response import TemplateResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
@@ -13,9 +13,10 @@ from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
 from budgets.models import User
 from portal.pages.navigation import menu_for
+from portal.pages.once import act_once
 from portal.pages.steps import next_step, steps
 
-View = Callable[..., HttpResponse]
+View = Callable[..., HttpResponseBase]
 
 
 def _frame(request: HttpRequest, access: Access) -> dict[str, Any]:
@@ -31,10 +32,10 @@ def _for_methods(*methods: str) -> Callable[[View], View]:
         @never_cache
         @require_http_methods(list(methods))
         @wraps(view)
-        def framed(request: HttpRequest, **arguments: Any) -> HttpResponse:
+        def framed(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
             access = Access(cast(User, request.user))
             try:
-                response = view(request, access, **arguments)
+                response = act_once(request, access.user, lambda: view(request, access, **arguments))
             except Refusal as refusal:
                 status, title = (403, "Not allowed") if isinstance(refusal, Forbidden) else (400, "That cannot be done")
                 response = TemplateResponse(request, "refused.html", {"title": title, "cause": refusal}, status=status)

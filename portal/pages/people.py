@@ -12,10 +12,13 @@ from django.views.decorators.debug import sensitive_post_parameters
 from budgets import accounts, people
 from budgets.access import Access
 from budgets.models import Role, User
+from portal import departure
 from portal.pages.filters import Filters, numbered_page
-from portal.pages.forms import Form, account_choices, ask, new_password_field
+from portal.pages.forms import Form, account_choices, ask, new_password_field, reason_field
 from portal.pages.navigation import address
-from portal.pages.page import form_page, page
+from portal.pages.page import action, form_page, page
+from portal.templatetags.figures import counted
+from scheduling.models import Job
 
 
 class PersonForm(Form):
@@ -29,13 +32,24 @@ class NewPersonForm(PersonForm):
     field_order = ["username", "name", "email", "password", "account"]
 
     username = forms.CharField(max_length=150, widget=forms.TextInput({"autocomplete": "off"}))
-    password = new_password_field(help_text="They can change it once they have signed in.")
+    password = new_password_field(
+        required=False, help_text="Without one, they come in by single sign-on under their e-mail address."
+    )
     account = forms.TypedChoiceField(label="Member of", coerce=int, required=False)
 
 
 class ChangePersonForm(PersonForm):
-    is_active = forms.BooleanField(label="Active: can sign in, and their tokens work", required=False)
     password = new_password_field("New password", required=False, help_text="Leave it empty to keep the old one.")
+
+
+class DepartureForm(Form):
+    successor = forms.TypedChoiceField(
+        label="Their unfinished jobs",
+        coerce=int,
+        required=False,
+        help_text="Debug jobs and sessions are cancelled in any case.",
+    )
+    reason = reason_field("It is kept in the audit log.")
 
 
 @page
@@ -52,10 +66,11 @@ def people_list(request: HttpRequest, access: Access) -> HttpResponse:
 def new_person(request: HttpRequest, access: Access) -> HttpResponse:
     access.require_administrator()
     form = NewPersonForm.of(request)
-    form.offer("account", [("", "Nothing yet"), *account_choices(access.tree.subtree(access.tree.root))])
+    form.offer("account", [("", "Nothing yet"), *account_choices(access.tree.in_order)])
     if form.is_valid():
         with form.showing_refusals(), transaction.atomic():
             account_id = form.cleaned_data.pop("account")
+            form.cleaned_data["password"] = form.cleaned_data["password"] or None
             user = people.create_user(actor=access.user, **form.cleaned_data)
             if account_id:
                 account = access.tree.get(account_id)
@@ -70,7 +85,7 @@ def new_person(request: HttpRequest, access: Access) -> HttpResponse:
 def edit_person(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     access.require_administrator()
     user = get_object_or_404(User, pk=pk)
-    initial = {name: getattr(user, name) for name in ("name", "email", "is_operator", "is_active")}
+    initial = {name: getattr(user, name) for name in ("name", "email", "is_operator")}
     form = ChangePersonForm.of(request, initial=initial | {"is_administrator": user.is_superuser})
     if form.is_valid():
         with form.showing_refusals():
@@ -80,4 +95,34 @@ def edit_person(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
                 auth.update_session_auth_hash(request, user)
             messages.success(request, f"Saved {user}.")
             return redirect("people")
-    return ask(request, form, title=user.username, submit="Save", back=address("people"))
+    context = {"form": form, "title": user.username, "submit": "Save", "back": address("people"), "person": user}
+    return TemplateResponse(request, "accounts/person.html", context)
+
+
+@form_page
+def deactivate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    access.require_administrator()
+    user, form = get_object_or_404(User, pk=pk), DepartureForm.of(request)
+    others = {each.pk: each for each in User.objects.filter(is_active=True).exclude(pk=pk)}
+    form.offer(
+        "successor", [("", "Cancel them"), *((pk, f"Hand them to {each.username}") for pk, each in others.items())]
+    )
+    if form.is_valid():
+        with form.showing_refusals():
+            successor = others.get(form.cleaned_data["successor"])
+            departure.deactivate(actor=access.user, user=user, successor=successor, reason=form.cleaned_data["reason"])
+            messages.success(request, f"Deactivated {user}.")
+            return redirect("people")
+    jobs = counted(user.jobs.filter(state__in=Job.LIVE).count(), "unfinished job")
+    tokens = counted(user.tokens.filter(revoked_at=None).count(), "token")
+    lead = f"They are signed out at once, and cannot come back in. They have {jobs}, and {tokens} that will be revoked."
+    return ask(
+        request, form, title=f"Deactivate {user}", submit="Deactivate", back=address("edit-person", pk), lead=lead
+    )
+
+
+@action
+def reactivate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    user = departure.reactivate(actor=access.user, user=get_object_or_404(User, pk=pk))
+    messages.success(request, f"{user} can sign in again.")
+    return redirect("people")

@@ -1,30 +1,49 @@
 """Signing in, and changing one's password."""
 
+from typing import Any
+
 from django.conf import settings
 from django.contrib import auth, messages
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm
 from django.contrib.auth.views import LoginView
+from django.core.exceptions import ValidationError
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
 from budgets.access import Access
+from budgets.errors import Refusal
 from budgets.models import User
 from portal.demo.personas import PERSONAS
 from portal.pages.forms import ask
 from portal.pages.navigation import address
 from portal.pages.page import form_page
+from portal.signin import throttle
 
 
 class SignInForm(AuthenticationForm):
     error_messages = {**AuthenticationForm.error_messages, "invalid_login": "That username and password do not match."}
 
+    def clean(self) -> dict[str, Any]:
+        if not (self.request and self.cleaned_data.get("username") and self.cleaned_data.get("password")):
+            return self.cleaned_data
+        try:
+            throttle.begin(self.request, self.cleaned_data["username"])
+        except Refusal as refusal:
+            raise ValidationError(str(refusal)) from None
+        cleaned = super().clean()
+        throttle.succeed(self.cleaned_data["username"])
+        return cleaned
+
 
 @login_not_required
 def sign_in(request: HttpRequest) -> HttpResponseBase:
-    context = {"personas": PERSONAS if settings.IS_DEMO else (), "is_set_up": User.objects.exists()}
+    context: dict[str, Any] = {"personas": PERSONAS if settings.IS_DEMO else (), "is_set_up": User.objects.exists()}
+    if settings.OIDC_ISSUER:
+        url = address("openid_connect_login", "oidc", next=request.GET.get("next"))
+        context |= {"provider": settings.OIDC_NAME, "provider_url": url}
     view = LoginView.as_view(template_name="access/sign_in.html", form_class=SignInForm, extra_context=context)
     return view(request)
 

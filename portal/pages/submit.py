@@ -12,6 +12,7 @@ from django.template.response import TemplateResponse
 
 from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
+from portal.pages.filters import is_id
 from portal.pages.forms import Form, ParsedField, duration_field, typed_duration
 from portal.pages.navigation import Link, address
 from portal.pages.page import action, form_page
@@ -121,9 +122,9 @@ def _form(request: HttpRequest, access: Access) -> JobForm:
 def _earlier_job(request: HttpRequest, access: Access) -> dict[str, Any]:
     """The form as it would be for the job that is being submitted again, if there is one."""
     number = request.GET.get("like", "")
-    if not (number.isascii() and number.isdigit()):
+    if not is_id(number):
         return {}
-    job = get_object_or_404(Job, pk=number[:18])
+    job = get_object_or_404(Job, pk=number)
     access.require_member(job.project)
     same = ("name", "job_class", "replicas", "gpus_per_replica", "image", "priority", "retries")
     return {name: getattr(job, name) for name in same} | {

@@ -27,7 +27,10 @@ def timeline(job: Job, attempts: Sequence[Attempt], *, with_messages: bool) -> l
         events += _of_attempt(attempt, with_messages)
         if attempt.ended_at and (attempt != attempts[-1] or job.queued_at):
             events.append(Event(attempt.ended_at, "Queued again", "info"))
-    events += [Event(note.at, note.code.replace("_", " ").capitalize(), text=note.text) for note in job.notes.all()]
+    events += [
+        Event(note.at, note.code.replace("_", " ").replace("-", " ").capitalize(), text=note.text)
+        for note in job.notes.all()
+    ]
     if job.ended_at and job.end_reason:
         events.append(Event(job.ended_at, job.end_reason.removesuffix("."), tone_of(job.state)))
     return sorted(events, key=lambda event: event.at)

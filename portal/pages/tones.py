@@ -1,10 +1,20 @@
 """What colour means. Each state has one tone, on every page."""
 
 _STATES = {
-    "good": ("on pace", "running", "healthy", "connected", "open now"),
-    "info": ("behind pace", "queued", "placed"),
-    "warn": ("ahead of pace", "leaving", "given notice", "preempted", "draining", "stopped", "not connected"),
-    "bad": ("spent", "failed", "lost", "refused", "down", "missing", "unavailable", "silent"),
+    "good": ("on pace", "running", "healthy", "connected", "open now", "published", "granted", "sent"),
+    "info": ("behind pace", "queued", "placed", "draft", "open", "granted in part"),
+    "warn": (
+        "ahead of pace",
+        "leaving",
+        "given notice",
+        "preempted",
+        "draining",
+        "stopped",
+        "not connected",
+        "scheduled",
+        "unconfirmed",
+    ),
+    "bad": ("spent", "failed", "lost", "refused", "down", "missing", "unavailable", "silent", "declined"),
     "protected": ("protected",),
     "preemptible": ("preemptible",),
     "free": ("free class",),

@@ -12,6 +12,8 @@ from budgets import accounts, clock
 from budgets.errors import Refusal
 from budgets.models import User
 from budgets.units import HOUR_S
+from governance.plans import edits
+from governance.plans.publishing import publish_now
 from launchers.client import ApiError, Client, Unreachable
 from launchers.inventory import NodeReport
 from portal import founding, tokens
@@ -43,7 +45,8 @@ class Feeder:
             tree = founding.plant_tree(user, accounts.found_lab(founder=user, name="Replay"), scenario.budgets)
             nodes = [NodeReport(name, gpus) for name, gpus in scenario.nodes.items()]
             cluster = clusters.create_cluster(actor=user, name="replay", nodes=nodes)
-            contracts.set_contract(actor=user, cluster=cluster, terms=_terms_that_admit(scenario, jobs))
+            terms = edits.contract(cluster, _terms_that_admit(scenario, jobs))
+            publish_now(actor=user, title="The scenario’s terms", edits=terms)
             rates = {tree[path]: hours * HOUR_S / scenario.horizon_s for path, hours in scenario.budgets.items()}
             scale = min(1, cluster.gpus / (sum(rates.values()) or 1))
             until = clock.now() + timedelta(seconds=jobs[-1].submit_s - jobs[0].submit_s) + clock.real(SETTLE_WITHIN_S)
@@ -97,7 +100,7 @@ class Feeder:
 
 
 def _terms_that_admit(scenario: Scenario, jobs: Sequence[ScenarioJob]) -> dict[str, int]:
-    terms = {term.field: term.most for term in contracts.TERMS if term.field.startswith("debug_")}
+    terms = {term.field: term.most for term in contracts.TERMS.values() if term.field.startswith("debug_")}
     longest_s = max(HOUR_S, *(job.min_runtime_s for job in jobs))
     notice_s = max(1, scenario.vacate_s)
     return terms | {"longest_protection_s": longest_s, "notice_s": notice_s, "free_notice_s": notice_s}

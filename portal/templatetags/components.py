@@ -1,5 +1,6 @@
 """The components that pages are built from. Their markup is in templates/components/."""
 
+import uuid
 from collections import Counter
 from typing import Any
 
@@ -12,6 +13,7 @@ from django.utils.safestring import SafeString
 
 from portal.pages import bars
 from portal.pages.charts import Chart
+from portal.pages.once import FIELD
 from portal.pages.tones import tone_of
 from scheduling.occupancy import Use
 from scheduling.pace import Pace
@@ -65,6 +67,12 @@ def icon(name: str) -> str:
 @register.simple_tag
 def indent(depth: int) -> str:
     return SafeString('<span class="indent"></span>' * depth)
+
+
+@register.simple_tag
+def once() -> str:
+    """Put into a form, so that sending it twice acts once."""
+    return format_html('<input type="hidden" name="{}" value="{}">', FIELD, uuid.uuid4().hex)
 
 
 @register.inclusion_tag("components/code.html")

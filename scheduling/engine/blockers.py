@@ -126,23 +126,26 @@ class Blockers:
         wait_s = saved_up_in_s(ticket, state.policy.half_life_s)
         return Reason("saving-up", text, numbers), state.now + math.ceil(wait_s) if wait_s < math.inf else None
 
+    def _kept_for_debugging(self, ticket: Ticket) -> Reason | None:
+        state, reason = self.state, None
+        clear = keep_a_node_clear(state)
+        if clear and not place(state, ticket):
+            text = f"It would need {clear.name}, which is kept free of protection while people are debugging."
+            reason = Reason("debug-buffer", text, {"buffer_gpus": gpus_in(clear.capacity)})
+        elif (host := state.buffer_host) and (gpus := max(min(buffer_size(state), gpus_in(host.soon)), 0)):
+            state.keep_for_debugging(host, gpus)
+            if not place(state, ticket):
+                text = f"It would need some of the {counted(gpus, 'GPU')} kept idle while people are debugging."
+                reason = Reason("debug-buffer", text, {"buffer_gpus": gpus})
+            state.keep_for_debugging(host, 0)
+        if clear:
+            clear.kept_clear = 0
+        return reason
+
     def _with_room(self, ticket: Ticket) -> Reason:
         state = self.state
-        host, gpus = state.buffer_host, buffer_size(state)
-        if host and gpus and state.queue_of(ticket) is not state.debug_queue:
-            gpus = max(min(gpus, gpus_in(host.soon)), 0)
-            state.keep_for_debugging(host, gpus)
-            fits = place(state, ticket)
-            state.keep_for_debugging(host, 0)
-            if not fits:
-                text = f"It would need some of the {counted(gpus, 'GPU')} kept idle while people are debugging."
-                return Reason("debug-buffer", text, {"buffer_gpus": gpus})
-        if state.queue_of(ticket) is not state.debug_queue and (clear := keep_a_node_clear(state)):
-            fits = place(state, ticket)
-            clear.kept_clear = 0
-            if not fits:
-                text = f"It would need {clear.name}, which is kept free of protection while people are debugging."
-                return Reason("debug-buffer", text, {"buffer_gpus": gpus_in(clear.capacity)})
+        if state.queue_of(ticket) is not state.debug_queue and (kept := self._kept_for_debugging(ticket)):
+            return kept
         text = (
             f"There is room for it among {counted(state.fleet.idle_gpus, 'idle GPU')}, so it waits for the next cycle."
         )

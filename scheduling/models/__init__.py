@@ -1,12 +1,15 @@
-from scheduling.models.clusters import CapacityRecord, Cluster, EngineState, HourlyUsage, Node, Nudge
+from scheduling.models.clusters import CapacityRecord, Cluster, EngineState, Node, Nudge
 from scheduling.models.jobs import Attempt, Decision, Job, JobNote
-from scheduling.models.terms import Contract, ProtectionGrant, Window
+from scheduling.models.terms import Contract, Override, ProtectionGrant, Window
+from scheduling.models.usage import ClusterUsage, DailyUsage, HourlyUsage, PeriodUsage
 
 __all__ = [
     "Attempt",
     "CapacityRecord",
     "Cluster",
+    "ClusterUsage",
     "Contract",
+    "DailyUsage",
     "Decision",
     "EngineState",
     "HourlyUsage",
@@ -14,6 +17,8 @@ __all__ = [
     "JobNote",
     "Node",
     "Nudge",
+    "Override",
+    "PeriodUsage",
     "ProtectionGrant",
     "Window",
 ]

@@ -2,7 +2,7 @@ from django.conf import settings
 from django.db import models
 
 from budgets import clock
-from budgets.models import Account, Period, Pool
+from budgets.models import Pool
 
 
 class Cluster(Pool):
@@ -84,19 +84,3 @@ class Nudge(models.Model):
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     sent_at = models.DateTimeField(null=True, blank=True)
-
-
-class HourlyUsage(models.Model):
-    """One project on one cluster in one hour. An hour that spans two periods has a row for each part."""
-
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="usage", db_index=False)
-    project = models.ForeignKey(Account, models.PROTECT, related_name="usage")
-    period = models.ForeignKey(Period, models.PROTECT, related_name="+")
-    starts_at = models.DateTimeField()
-    wanted_gpu_seconds = models.PositiveBigIntegerField(default=0)
-    owed_gpu_seconds = models.PositiveBigIntegerField(default=0)
-    delivered_gpu_seconds = models.PositiveBigIntegerField(default=0)
-    free_gpu_seconds = models.PositiveBigIntegerField(default=0)
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["cluster", "starts_at", "project"], name="usage_unique")]

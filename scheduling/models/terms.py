@@ -26,6 +26,18 @@ class Contract(models.Model):
         return limits_s.get(job_class, self.longest_protection_s)
 
 
+class Override(models.Model):
+    """One term of a cluster's contract that is different for an account and all below it."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="overrides", db_index=False)
+    account = models.ForeignKey(Account, models.CASCADE, related_name="overrides")
+    term = models.CharField(max_length=40)
+    value = models.PositiveIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "account", "term"], name="override_unique")]
+
+
 class ProtectionGrant(models.Model):
     """Leadership's approval of protection beyond the contract, for a project's work that cannot resume."""
 
@@ -59,7 +71,16 @@ class Window(models.Model):
     time_zone = models.CharField(max_length=64)
     recurrence = models.CharField(max_length=200, blank=True, help_text="An iCalendar RRULE, daily or weekly.")
     exceptions = models.JSONField(default=list, blank=True, help_text="Local dates on which it does not open.")
+    valid_from = models.DateTimeField(default=clock.now, help_text="It was not open before this, whatever its times.")
     cancelled_at = models.DateTimeField(null=True, blank=True)
+    original = models.ForeignKey(
+        "self",
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="Its first version, if it was edited.",
+    )
 
     class Meta:
         constraints = [models.CheckConstraint(condition=Q(starts_at__lt=F("ends_at")), name="window_has_length")]

@@ -87,7 +87,7 @@ def test_only_an_account_without_history_can_be_removed(lab):
 
 def test_an_administrator_cannot_lock_themselves_out(lab):
     with pytest.raises(Refusal, match="lock yourself out"):
-        people.change_user(actor=lab.admin, user=lab.admin, is_active=False)
+        people.change_user(actor=lab.admin, user=lab.admin, is_administrator=False)
 
 
 def test_a_username_is_taken_in_any_case_and_a_weak_password_is_refused(lab):

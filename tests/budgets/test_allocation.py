@@ -1,23 +1,17 @@
-from datetime import timedelta
-
 import pytest
 
-from budgets import allocation, entitlement
 from budgets.errors import Forbidden, Refusal
 from budgets.models import AuditEntry, LedgerEntry, Phase
 from budgets.periods import current_period, period_at
+from governance.plans import edits
 from tests.lab import HOUR, START
 
 QUARTER_H = 90 * 24
 
 
-def hours(lab, *accounts):
-    return [lab.pace(account).budget_gpu_seconds / HOUR for account in accounts]
-
-
 def test_a_parent_without_a_figure_is_the_sum_of_its_children(lab):
     lab.set_hours({lab.pretraining: 300, lab.evals: 100, lab.detection: 50})
-    assert hours(lab, lab.root, lab.language, lab.vision) == [450, 400, 50]
+    assert lab.hours(lab.root, lab.language, lab.vision) == [450, 400, 50]
 
 
 def test_what_a_parent_does_not_hand_down_is_its_reserve_and_entitles_nobody(lab):
@@ -54,7 +48,7 @@ def test_a_negative_budget_is_refused(lab):
 def test_a_manager_divides_their_own_budget_and_cannot_grow_it(lab):
     lab.set_hours({lab.pretraining: 100})
     lab.set_hours({lab.pretraining: 40, lab.evals: 50}, actor=lab.manager)
-    assert hours(lab, lab.language, lab.pretraining, lab.evals) == [100, 40, 50]
+    assert lab.hours(lab.language, lab.pretraining, lab.evals) == [100, 40, 50]
     with pytest.raises(Refusal, match="over-committed"):
         lab.set_hours({lab.evals: 61}, actor=lab.manager)
     for account in (lab.language, lab.detection):
@@ -83,23 +77,21 @@ def test_a_closed_period_cannot_be_changed_and_a_later_one_can(lab):
 def test_a_change_is_audited_with_what_it_was_before(lab):
     lab.set_hours({lab.evals: 1})
     lab.set_hours({lab.evals: 2})
-    entry = AuditEntry.objects.last()
-    assert (entry.actor, entry.before["language/evals"], entry.after["language/evals"]) == (lab.leader, HOUR, 2 * HOUR)
+    entry = AuditEntry.objects.filter(action="budget.set").last()
+    assert (entry.actor, entry.subject) == (lab.leader, "language/evals on h100 in 2027-Q1")
+    assert (entry.before, entry.after) == ({"budget_gpu_seconds": HOUR}, {"budget_gpu_seconds": 2 * HOUR})
 
 
 def phase(lab, *spans):
-    phases = [
-        Phase(starts_at=START + timedelta(days=first), ends_at=START + timedelta(days=last), gpu_seconds=hours * HOUR)
-        for first, last, hours in spans
-    ]
-    key = {"project": lab.evals, "cluster": lab.cluster, "period": current_period()}
-    return entitlement.set_phases(actor=lab.leader, phases=phases, **key)
+    start_s, day_s = int(START.timestamp()), 24 * HOUR
+    dated = [(start_s + first * day_s, start_s + last * day_s, hours * HOUR) for first, last, hours in spans]
+    lab.publish(edits.phases(lab.cluster, lab.evals, dated))
 
 
 def test_a_phase_dates_part_of_a_budget_and_the_rest_is_spread_around_it(lab):
     lab.set_hours({lab.evals: 2000})
-    budget = phase(lab, (10, 20, 1200))
-    assert [each.gpu_seconds / HOUR for each in budget.phases.all()] == [100, 1200, 700]
+    phase(lab, (10, 20, 1200))
+    assert [each.gpu_seconds / HOUR for each in Phase.objects.all()] == [100, 1200, 700]
 
 
 @pytest.mark.parametrize(
@@ -119,10 +111,9 @@ def test_impossible_phases_are_refused_and_the_old_ones_stand(lab, spans, cause)
 
 
 def test_charges_keep_the_funding_code_of_their_time(lab):
-    key = {"actor": lab.leader, "account": lab.pretraining, "cluster": lab.cluster, "period": current_period()}
-    allocation.set_terms(cap_gpus=None, funding_code="GRANT-7", **key)
+    lab.publish(edits.funding_code(lab.cluster, lab.pretraining, "GRANT-7"))
     job = lab.run()
     lab.wait(minutes=5)
     lab.report(job, "ended")
-    allocation.set_terms(cap_gpus=None, funding_code="GRANT-8", **key)
+    lab.publish(edits.funding_code(lab.cluster, lab.pretraining, "GRANT-8"))
     assert LedgerEntry.objects.get(kind="charge").funding_code == "GRANT-7"

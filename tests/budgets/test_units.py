@@ -5,7 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from budgets.errors import Refusal
-from budgets.units import format_duration, format_gpu_hours, parse_duration, parse_gpu_hours
+from budgets.units import (
+    Amount,
+    exact_hours,
+    format_duration,
+    format_gpu_hours,
+    parse_amount,
+    parse_duration,
+    parse_gpu_hours,
+)
 
 
 @pytest.mark.parametrize("typed", ["12000", "12,000", "12 000", "12\u00a0000", "12\u202f000", " 12k ", "12K", "0.012M"])
@@ -58,3 +66,30 @@ def test_anything_typed_is_either_refused_or_not_negative(typed):
     for parse in (parse_gpu_hours, parse_duration):
         with suppress(Refusal):
             assert parse(typed) >= 0
+
+
+@pytest.mark.parametrize(
+    ("typed", "amount"),
+    [
+        ("12k GPU-hours", Amount(12_000 * 3600)),
+        ("12'000 h", Amount(12_000 * 3600)),
+        ("64 GPUs for 3 weeks", Amount(32_256 * 3600)),
+        ("1,024 gpus x 1.5 days", Amount(36_864 * 3600)),
+        ("1 GPU for a week", Amount(168 * 3600)),
+        ("12.5%", Amount(share=0.125)),
+        ("64 GPUs", Amount(gpus=64)),
+    ],
+)
+def test_a_planners_amounts_are_read(typed, amount):
+    assert parse_amount(typed) == amount
+
+
+@pytest.mark.parametrize("typed", ["0,125", "12,5%", "1.024 GPUs", "64 GPUs for 3", "64 GPUs for 2 months", "-8 GPUs"])
+def test_a_planners_amount_that_could_be_misread_is_queried(typed):
+    with pytest.raises(Refusal):
+        parse_amount(typed)
+
+
+@given(st.integers(0, 10**11))
+def test_what_a_field_shows_reads_back_as_the_same_amount(gpu_seconds):
+    assert parse_gpu_hours(exact_hours(gpu_seconds)) == gpu_seconds

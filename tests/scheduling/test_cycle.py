@@ -2,8 +2,7 @@ from collections import Counter
 
 import pytest
 
-from budgets import allocation
-from budgets.periods import current_period
+from governance.plans import edits
 from scheduling import clusters, cycle, jobs, standings
 from scheduling.engine import Engine, Notice, Reason, Start
 from scheduling.models import Attempt, Decision, Job
@@ -127,9 +126,7 @@ def test_case_18_a_job_that_no_longer_fits_after_the_cluster_shrank_blocks_nobod
 
 
 def test_a_cap_on_a_programme_binds_its_projects_together(lab):
-    allocation.set_terms(
-        actor=lab.leader, account=lab.language, cluster=lab.cluster, period=current_period(), cap_gpus=6
-    )
+    lab.publish(edits.cap(lab.cluster, lab.language, 6))
     waiting = [lab.submit(project, gpus=4) for project in (lab.pretraining, lab.evals)]
     assert len(lab.cycle()) == 1
     [standing] = standings.queue_of(lab.cluster, [job.pk for job in waiting])

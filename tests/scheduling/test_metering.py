@@ -1,9 +1,9 @@
 import pytest
 from django.db import transaction
 
-from budgets import allocation, clock
+from budgets import clock
 from budgets.models import LedgerEntry
-from budgets.periods import current_period
+from governance.plans import edits
 from scheduling import clusters, metering, snapshot
 from scheduling.models import HourlyUsage
 from tests.lab import HOUR, START
@@ -44,8 +44,7 @@ def test_could_not_get_is_told_from_did_not_use(lab):
 
 
 def test_free_work_and_work_over_the_projects_own_cap_are_not_wanted(lab):
-    key = {"account": lab.pretraining, "cluster": lab.cluster, "period": current_period()}
-    allocation.set_terms(actor=lab.leader, cap_gpus=2, **key)
+    lab.publish(edits.cap(lab.cluster, lab.pretraining, 2))
     lab.run(gpus=2)
     lab.submit(gpus=2)
     lab.run(lab.detection, gpus=8, min_runtime_s=0)

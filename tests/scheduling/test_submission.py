@@ -2,10 +2,9 @@ from datetime import timedelta
 
 import pytest
 
-from budgets import allocation
 from budgets.errors import Forbidden, Refusal
-from budgets.periods import current_period
-from scheduling import contracts, submission
+from governance.plans import edits
+from scheduling import protection, submission
 from scheduling.models import Job
 from tests.lab import HOUR, START
 
@@ -51,9 +50,7 @@ def test_case_18_a_job_that_could_never_run_is_refused_with_the_reason(lab, deta
 
 
 def test_case_18_a_job_over_a_cap_above_its_project_is_refused(lab):
-    allocation.set_terms(
-        actor=lab.leader, account=lab.language, cluster=lab.cluster, period=current_period(), cap_gpus=4
-    )
+    lab.publish(edits.cap(lab.cluster, lab.language, 4))
     with pytest.raises(Refusal, match=r"can never fit.*language"):
         lab.submit(gpus=5)
 
@@ -84,7 +81,7 @@ def test_a_person_has_only_so_many_sessions(lab):
 
 def test_approved_protection_beyond_the_contract_is_only_for_work_that_cannot_resume(lab):
     terms = {"protection_s": 48 * HOUR, "expires_at": START + timedelta(days=1), "reason": "No checkpoints."}
-    contracts.grant_protection(actor=lab.leader, project=lab.pretraining, cluster=lab.cluster, **terms)
+    protection.grant_protection(actor=lab.leader, project=lab.pretraining, cluster=lab.cluster, **terms)
     with pytest.raises(Refusal, match="cannot resume"):
         lab.submit(min_runtime_s=48 * HOUR)
     job = lab.run(min_runtime_s=48 * HOUR, resumable=False)
@@ -96,12 +93,12 @@ def test_approved_protection_beyond_the_contract_is_only_for_work_that_cannot_re
 
 def test_a_tighter_contract_binds_waiting_jobs_but_not_those_that_have_begun(lab):
     running, waiting = lab.run(min_runtime_s=8 * HOUR), lab.submit(min_runtime_s=8 * HOUR)
-    contracts.set_contract(actor=lab.leader, cluster=lab.cluster, terms={"longest_protection_s": HOUR})
+    lab.publish(*edits.contract(lab.cluster, {"longest_protection_s": HOUR}))
     lab.cycle()
     assert [job.attempts.get().protection_s for job in (running, waiting)] == [8 * HOUR, HOUR]
 
 
 def test_an_absurd_contract_is_refused(lab):
     with pytest.raises(Refusal, match="Notice must lie between 1 s and 1 h"):
-        contracts.set_contract(actor=lab.leader, cluster=lab.cluster, terms={"notice_s": -1, "debug_gpus": 2})
+        lab.publish(*edits.contract(lab.cluster, {"notice_s": -1, "debug_gpus": 2}))
     assert lab.cluster.contract.debug_gpus == 8

@@ -4,7 +4,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from budgets.errors import Conflict, Forbidden, Refusal
-from scheduling import metering, standings, windows
+from governance.plans import edits
+from scheduling import metering, standings
 from scheduling.models import Window
 from scheduling.occurrences import occurrences
 from tests.lab import HOUR, START
@@ -12,15 +13,10 @@ from tests.lab import HOUR, START
 PACIFIC = ZoneInfo("America/Los_Angeles")
 
 
-def open_window(lab, from_h, until_h, actor=None, **details):
-    times = {"starts_at": START + timedelta(hours=from_h), "ends_at": START + timedelta(hours=until_h)}
-    details = {"kind": "shared", "owner": lab.detection, "gpus": 16, **details}
-    window = Window(cluster=lab.cluster, name="Deadline", **times, **details)
-    return windows.open_window(actor=actor or lab.leader, window=window)
-
-
 def daily(first, last):
-    return Window(starts_at=first, ends_at=last, time_zone="America/Los_Angeles", recurrence="FREQ=DAILY")
+    return Window(
+        starts_at=first, ends_at=last, time_zone="America/Los_Angeles", recurrence="FREQ=DAILY", valid_from=first
+    )
 
 
 @pytest.mark.parametrize("change", [datetime(2027, 3, 14, tzinfo=PACIFIC), datetime(2027, 11, 7, tzinfo=PACIFIC)])
@@ -43,7 +39,7 @@ def test_case_16_a_whole_day_is_as_long_as_it_really_is(day, hours):
 
 def test_no_protection_is_granted_across_a_windows_start_so_it_opens_on_time(lab):
     lab.set_hours({lab.pretraining: 9000, lab.detection: 9000})
-    open_window(lab, 3, 6)
+    lab.open_window(3, 6)
     long, short = lab.submit(gpus=8, min_runtime_s=4 * HOUR), lab.submit(gpus=8, min_runtime_s=HOUR)
     assert [decision.attempt.job for decision in lab.cycle()] == [short]
     assert standings.standings_of(long)[0].starts_at == START + timedelta(hours=6)
@@ -59,12 +55,12 @@ def test_no_protection_is_granted_across_a_windows_start_so_it_opens_on_time(lab
 def test_a_window_cannot_be_opened_over_protection_that_has_been_granted(lab):
     lab.run(gpus=8, min_runtime_s=4 * HOUR)
     with pytest.raises(Conflict, match="could not open on time"):
-        open_window(lab, 3, 6)
-    assert open_window(lab, 3, 6, gpus=8).pk
+        lab.open_window(3, 6)
+    assert lab.open_window(3, 6, gpus=8).pk
 
 
 def test_the_owner_of_an_exclusive_window_pays_for_all_of_it_once(lab):
-    open_window(lab, 1, 3, kind="exclusive", gpus=8)
+    lab.open_window(1, 3, kind="exclusive", gpus=8)
     lab.wait(hours=1)
     job = lab.run(lab.detection, gpus=2)
     lab.wait(minutes=90)
@@ -75,9 +71,9 @@ def test_the_owner_of_an_exclusive_window_pays_for_all_of_it_once(lab):
 
 
 def test_a_cancelled_window_costs_only_what_had_passed(lab):
-    window = open_window(lab, 1, 9, kind="exclusive", gpus=8)
+    window = lab.open_window(1, 9, kind="exclusive", gpus=8)
     lab.wait(hours=2)
-    windows.cancel_window(actor=lab.leader, window=window)
+    lab.publish(edits.no_window(window))
     lab.wait(hours=9)
     assert lab.pace(lab.detection).used_gpu_seconds == 8 * HOUR
 
@@ -85,8 +81,8 @@ def test_a_cancelled_window_costs_only_what_had_passed(lab):
 def test_maintenance_is_for_operators_and_empties_its_nodes_on_time(lab):
     maintenance = {"kind": "maintenance", "owner": None, "gpus": 0}
     with pytest.raises(Forbidden):
-        open_window(lab, 2, 3, **maintenance)
-    open_window(lab, 2, 3, actor=lab.operator, **maintenance)
+        lab.open_window(2, 3, **maintenance)
+    lab.open_window(2, 3, actor=lab.operator, **maintenance)
     lab.run(min_runtime_s=HOUR)
     lab.wait(minutes=115)
     [notice] = lab.cycle()
@@ -108,11 +104,13 @@ def test_maintenance_is_for_operators_and_empties_its_nodes_on_time(lab):
 )
 def test_a_window_that_makes_no_sense_is_refused(lab, hours, details, cause):
     with pytest.raises(Refusal, match=cause):
-        open_window(lab, *hours, **details)
+        lab.open_window(*hours, **details)
 
 
 def test_windows_that_are_open_at_once_must_fit_together(lab):
-    open_window(lab, 24 * 7 + 1, 24 * 7 + 2, gpus=10)
-    with pytest.raises(Refusal, match="At 2027-01-08 01:00 UTC windows would hold 20 of the 16 GPUs"):
-        open_window(lab, 1, 2, gpus=10, recurrence="FREQ=WEEKLY")
+    lab.open_window(24 * 7 + 1, 24 * 7 + 2, gpus=10)
+    with pytest.raises(
+        Refusal, match="At 2027-01-08 01:00 UTC it clashes with “Deadline”: windows would hold 20 of the 16 GPUs"
+    ):
+        lab.open_window(1, 2, gpus=10, recurrence="FREQ=WEEKLY")
     assert Window.objects.count() == 1

@@ -4,12 +4,12 @@ from datetime import timedelta
 
 from budgets import clock
 from portal import tokens
-from scheduling import contracts, windows
-from scheduling.models import Window
 from tests.lab import HOUR, PASSWORD
+from tests.portal.governed import Governed
 
 PEOPLE = {"admin", "leader", "manager", "researcher", "outsider", "operator"}
 CALLERS = {*PEOPLE, "launcher", "anonymous"}
+ADMIN = {"admin"}
 LEADERS = {"admin", "leader"}
 MANAGERS = {*LEADERS, "manager"}
 MEMBERS = {*MANAGERS, "researcher"}
@@ -18,32 +18,38 @@ OPERATORS = {"admin", "operator"}
 
 def calls(lab):
     """By method and documented path: who may, the real path, and the body."""
-    lab.set_hours({lab.language: 5000, lab.pretraining: 1000})
+    made = Governed(lab)
     silent = lab.add_cluster("silent")
     lab.wait(minutes=5)
     job, session, free = (lab.run(actor=lab.researcher, job_class=kind) for kind in ("batch", "session", "free"))
     lab.wait(seconds=10)
     later = {"starts_at": clock.now() + timedelta(days=2), "ends_at": clock.now() + timedelta(days=3)}
-    window = Window(cluster=lab.cluster, name="w", kind="shared", gpus=1, **later)
-    windows.open_window(actor=lab.leader, window=window)
     longer = {"protection_s": 20 * HOUR, "expires_at": later["ends_at"], "reason": "r"}
-    grant = contracts.grant_protection(actor=lab.leader, project=lab.evals, cluster=lab.cluster, **longer)
+    window, grant = made.window, made.grant
+    shared = {"name": "w", "kind": "shared", "gpus": 1, "cluster": "h100", **later}
+    draft, asked = f"plans/{made.draft.pk}", f"requests/{made.request.pk}"
     token, _ = tokens.issue_token(actor=lab.operator, name="t", cluster=lab.cluster)
     evals, on, epoch = f"accounts/{lab.evals.pk}", {"cluster": "h100"}, {"epoch": lab.cluster.epoch}
     budget = {"account": "language/evals", **on}
     request = {"project": "language/pretraining", "clusters": ["h100"]}
     drain = "clusters/h100/nodes/node001/drain"
-    lists = "accounts audit budgets budgets/terms clusters jobs ledger me periods protection-grants tokens usage users"
+    lists = "accounts audit audit/export budgets budgets/terms clusters group-mappings jobs ledger me movements"
+    lists += (
+        " notifications notifications/preferences periods plans protection-grants requests rounds tokens usage users"
+    )
+    line = {"account": "language/evals", **on, "gpu_hours": 7}
+    moved = {"kind": "transfer", "source": "language", "target": "language/evals", "gpu_hours": 1, "reason": "r", **on}
+    hook = {"name": "chat", "url": "https://chat.example/hook", "topics": ["spent"]}
     return {
         **{f"GET {path}": (PEOPLE, path, None) for path in [*lists.split(), "windows"]},
         **{
             f"GET clusters/{{name}}{part}": (PEOPLE, f"clusters/h100{part}", None)
-            for part in ("", "/contract", "/nodes", "/queue")
+            for part in ("", "/calendar", "/contract", "/nodes", "/overrides", "/queue")
         },
         "POST accounts": (MANAGERS, "accounts", {"parent": "language", "name": "new", "is_project": True}),
         "GET accounts/{id}": (PEOPLE, evals, None),
         "PATCH accounts/{id}": (MANAGERS, evals, {"name": "other"}),
-        "DELETE accounts/{id}": (LEADERS, f"accounts/{lab.detection.pk}", None),
+        "DELETE accounts/{id}": (LEADERS, f"accounts/{made.unused.pk}", None),
         "GET accounts/{id}/roles": (PEOPLE, f"{evals}/roles", None),
         "PUT accounts/{id}/roles/{username}": (MANAGERS, f"{evals}/roles/outsider", {"kind": "member"}),
         "DELETE accounts/{id}/roles/{username}": (MANAGERS, f"{evals}/roles/outsider", None),
@@ -71,10 +77,64 @@ def calls(lab):
         "DELETE protection-grants/{id}": (LEADERS, f"protection-grants/{grant.pk}", None),
         "POST tokens": (PEOPLE, "tokens", {"name": "laptop"}),
         "DELETE tokens/{id}": (OPERATORS, f"tokens/{token.pk}", None),
-        "POST users": ({"admin"}, "users", {"username": "new", "password": PASSWORD}),
+        "POST users": (ADMIN, "users", {"username": "new", "password": PASSWORD}),
         "GET users/{username}": (PEOPLE, "users/leader", None),
-        "PATCH users/{username}": ({"admin"}, "users/researcher", {"is_operator": True}),
-        "POST windows": (LEADERS, "windows", {"name": "w", "kind": "shared", "gpus": 1, **on, **later}),
+        "PATCH users/{username}": (ADMIN, "users/researcher", {"is_operator": True}),
+        "POST windows": (LEADERS, "windows", shared),
+        "PUT windows/{id}": (LEADERS, f"windows/{window.pk}", shared | {"gpus": 2}),
+        "POST windows/preview": (PEOPLE, "windows/preview", shared),
+        "POST accounts/{id}/archive": (LEADERS, f"accounts/{made.unused.pk}/archive", {}),
+        "POST accounts/{id}/restore": (MANAGERS, f"{evals}/restore", None),
+        "GET accounts/{id}/charges": (PEOPLE, f"accounts/{lab.pretraining.pk}/charges", {"day": "2027-01-01"}),
+        "POST users/{username}/deactivate": (ADMIN, "users/researcher/deactivate", {"successor": "manager"}),
+        "POST users/{username}/reactivate": (ADMIN, "users/researcher/reactivate", None),
+        "POST plans": (MANAGERS | OPERATORS, "plans", {"title": "t"}),
+        "GET plans/{id}": (PEOPLE, draft, None),
+        "PATCH plans/{id}": (MANAGERS, draft, {"title": "t"}),
+        "POST plans/{id}/changes": (MANAGERS, f"{draft}/changes", {"version": made.draft.version, "hours": [line]}),
+        "DELETE plans/{id}/changes/{change}": (MANAGERS, f"{draft}/changes/{made.change.pk}", None),
+        "GET plans/{id}/comments": (PEOPLE, f"{draft}/comments", None),
+        "POST plans/{id}/comments": (PEOPLE, f"{draft}/comments", {"text": "t"}),
+        "POST plans/{id}/discard": (MANAGERS, f"{draft}/discard", None),
+        "POST plans/{id}/keep": (MANAGERS | OPERATORS, f"{draft}/keep", {"version": made.draft.version}),
+        "POST plans/{id}/publish": (MANAGERS, f"{draft}/publish", {"version": made.draft.version, "reason": "r"}),
+        "POST plans/{id}/revert": (LEADERS, f"plans/{made.published.pk}/revert", None),
+        "POST plans/{id}/unschedule": (LEADERS, f"plans/{made.scheduled.pk}/unschedule", None),
+        "POST requests": (
+            MEMBERS,
+            "requests",
+            {"project": "language/pretraining", **on, "gpu_hours": 5, "justification": "j"},
+        ),
+        "GET requests/{id}": (PEOPLE, asked, None),
+        "GET requests/{id}/comments": (PEOPLE, f"{asked}/comments", None),
+        "POST requests/{id}/comments": (PEOPLE, f"{asked}/comments", {"text": "t"}),
+        "GET requests/{id}/sources": (MANAGERS, f"{asked}/sources", None),
+        "POST requests/{id}/grant": (MANAGERS, f"{asked}/grant", {}),
+        "POST requests/{id}/decline": (MANAGERS, f"{asked}/decline", {"reason": "r"}),
+        "POST requests/{id}/pass-up": (MANAGERS, f"{asked}/pass-up", {}),
+        "POST requests/{id}/withdraw": ({"researcher"}, f"{asked}/withdraw", None),
+        "POST rounds": (LEADERS, "rounds", {"period": "2027-Q3", "deadline": later["ends_at"]}),
+        "GET rounds/{id}": (PEOPLE, f"rounds/{made.round.pk}", None),
+        "POST rounds/{id}/decide": (
+            LEADERS,
+            f"rounds/{made.round.pk}/decide",
+            {"grants": [{"request": made.collected.pk, "gpu_hours": 100}]},
+        ),
+        "POST movements": (MANAGERS, "movements", moved),
+        "GET movements/{id}": (PEOPLE, f"movements/{made.loan.pk}", None),
+        "POST movements/{id}/end": (MANAGERS, f"movements/{made.loan.pk}/end", None),
+        "POST movements/{id}/repay": (MANAGERS, f"movements/{made.debt.pk}/repay", None),
+        "POST movements/{id}/forgive": (MANAGERS, f"movements/{made.debt.pk}/forgive", None),
+        "POST movements/refund": (LEADERS | OPERATORS, "movements/refund", {"job": made.ended.pk, "reason": "r"}),
+        "POST notifications/read": (PEOPLE, "notifications/read", {}),
+        "PATCH notifications/preferences": (PEOPLE, "notifications/preferences", {"preferences": []}),
+        "GET webhooks": (ADMIN, "webhooks", None),
+        "POST webhooks": (ADMIN, "webhooks", hook),
+        "DELETE webhooks/{id}": (ADMIN, f"webhooks/{made.webhook.pk}", None),
+        "GET webhooks/{id}/deliveries": (ADMIN, f"webhooks/{made.webhook.pk}/deliveries", None),
+        "POST webhooks/{id}/test": (ADMIN, f"webhooks/{made.webhook.pk}/test", None),
+        "POST group-mappings": (ADMIN, "group-mappings", {"group": "g", "grant": "operator"}),
+        "DELETE group-mappings/{id}": (ADMIN, f"group-mappings/{made.mapping.pk}", None),
         "GET windows/{id}": (PEOPLE, f"windows/{window.pk}", None),
         "DELETE windows/{id}": (LEADERS, f"windows/{window.pk}", None),
     }

@@ -2,8 +2,7 @@ import pytest
 from django.core.management import call_command
 from django.db import transaction
 
-from budgets import people
-from portal import tokens
+from portal import departure, tokens
 from tests.portal.api.conftest import Api
 from tests.portal.api.routes import CALLERS, calls
 
@@ -23,7 +22,7 @@ def test_every_call_succeeds_for_those_who_may_make_it_and_is_refused_to_all_oth
             transaction.set_rollback(True)
         expected = (200, 201, 204) if who in allowed else (401,) if who == "anonymous" else (403, 404)
         if response.status_code not in expected:
-            wrong[name] = (response.status_code, response.content[:200])
+            wrong[name] = (response.status_code, response.getvalue()[:200])
     assert wrong == {}
 
 
@@ -40,7 +39,7 @@ def test_a_token_stops_working_when_it_is_revoked_or_its_holder_is_deactivated(l
     assert one not in str(list(type(first).objects.values()))
     tokens.revoke_token(actor=lab.researcher, token=first)
     assert [Api(secret)("GET", "me").status_code for secret in (one, other)] == [401, 200]
-    people.change_user(actor=lab.admin, user=lab.researcher, is_active=False)
+    departure.deactivate(actor=lab.admin, user=lab.researcher)
     assert Api(other)("GET", "me").status_code == 401
 
 

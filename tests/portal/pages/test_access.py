@@ -5,8 +5,10 @@ from django.db import transaction
 from django.urls import reverse
 
 from budgets.models import AuditEntry, User
+from governance.comments import add_comment
 from portal import installation, tokens
 from portal.pages.urls import urlpatterns
+from tests.portal.governed import Governed
 
 ADMIN = {"admin"}
 OPERATORS = ADMIN | {"operator"}
@@ -15,17 +17,57 @@ MANAGERS = LEADERS | {"manager"}
 PROJECT = MANAGERS | {"researcher"}
 SUBMITTERS = PROJECT | {"outsider"}
 EVERYONE = SUBMITTERS | OPERATORS
-DOORS = {"sign-in", "sign-in-as-persona", "sign-out", "setup"}
+DOORS = {"sign-in", "sign-in-as-persona", "sign-out", "setup", "calendar-feed"}
 
 
 def visits(lab):
     """For each route: its arguments, who may open it, and who may post to it."""
+    made = Governed(lab)
+    draft, asked, window = [made.draft.pk], [made.request.pk], ["h100", made.window.pk]
     job, node, project = [lab.run(actor=lab.researcher).pk], ["h100", lab.cluster.nodes.first().pk], [lab.evals.pk]
     token, _ = tokens.issue_token(actor=lab.operator, name="test", cluster=lab.cluster)
     lab.submit(replicas=2, gpus=8)
     return {
         **dict.fromkeys(["home", "jobs", "budgets", "ledger", "accounts", "people", "clusters"], ([], EVERYONE, None)),
         **dict.fromkeys(["cluster", "queue", "nodes", "contract"], (["h100"], EVERYONE, None)),
+        **dict.fromkeys(["plans", "requests", "movements", "inbox", "audit", "export-audit"], ([], EVERYONE, None)),
+        "calendar": (["h100"], EVERYONE, None),
+        "new-window": (["h100"], LEADERS | OPERATORS, LEADERS | OPERATORS),
+        "edit-window": (window, LEADERS, LEADERS),
+        "cancel-window": (window, LEADERS, LEADERS),
+        "revoke-grant": ([made.grant.pk], None, LEADERS),
+        "new-plan": ([], MANAGERS | OPERATORS, MANAGERS | OPERATORS),
+        "plan": (draft, EVERYONE, MANAGERS),
+        "edit-plan": (draft, MANAGERS, MANAGERS),
+        "rename-plan": (draft, MANAGERS, MANAGERS),
+        "keep-figures": (draft, None, MANAGERS | OPERATORS),
+        "discard-plan": (draft, None, MANAGERS),
+        "comment-on-plan": (draft, None, EVERYONE),
+        "drop-change": ([made.change.pk], None, MANAGERS),
+        "revert-plan": ([made.published.pk], None, LEADERS),
+        "unschedule-plan": ([made.scheduled.pk], None, LEADERS),
+        "new-request": ([], SUBMITTERS, SUBMITTERS),
+        "request": (asked, EVERYONE, MANAGERS),
+        "withdraw-request": (asked, None, {"researcher"}),
+        "comment-on-request": (asked, None, EVERYONE),
+        "set-round": ([], LEADERS, LEADERS),
+        "round": ([made.round.pk], EVERYONE, LEADERS),
+        "move": ([], MANAGERS, MANAGERS),
+        "end-movement": ([made.loan.pk], None, MANAGERS),
+        "repay-loan": ([made.debt.pk], None, MANAGERS),
+        "forgive-loan": ([made.debt.pk], None, MANAGERS),
+        "refund-job": ([made.ended.pk], LEADERS | OPERATORS, LEADERS | OPERATORS),
+        "notification": ([lab.manager.notifications.first().pk], {"manager"}, None),
+        "read-inbox": ([], None, EVERYONE),
+        "preferences": ([], EVERYONE, EVERYONE),
+        **dict.fromkeys(["webhooks", "groups"], ([], ADMIN, ADMIN)),
+        **dict.fromkeys(["test-webhook", "remove-webhook"], ([made.webhook.pk], None, ADMIN)),
+        "remove-group": ([made.mapping.pk], None, ADMIN),
+        "charges": ([lab.pretraining.pk], EVERYONE, None),
+        "archive-account": ([made.unused.pk], None, LEADERS),
+        "restore-account": (project, None, MANAGERS),
+        "deactivate": ([lab.outsider.pk], ADMIN, ADMIN),
+        "reactivate": ([lab.outsider.pk], None, ADMIN),
         "password": ([], EVERYONE, EVERYONE),
         "tokens": ([], EVERYONE, EVERYONE),
         "revoke-token": ([token.pk], None, OPERATORS),
@@ -41,7 +83,7 @@ def visits(lab):
         "new-account": ([], MANAGERS, MANAGERS),
         "account": (project, EVERYONE, None),
         "edit-account": (project, MANAGERS, MANAGERS),
-        "remove-account": (project, None, MANAGERS),
+        "remove-account": ([made.unused.pk], None, LEADERS),
         "members": (project, EVERYONE, MANAGERS),
         "remove-member": ([lab.detection.pk, lab.outsider.pk], None, LEADERS),
         "new-person": ([], ADMIN, ADMIN),
@@ -62,15 +104,15 @@ def test_every_route_is_in_the_table_of_who_may_use_it(lab):
 
 @pytest.mark.parametrize("who", [*sorted(EVERYONE), "anonymous"])
 def test_every_page_serves_those_who_may_use_it_and_refuses_all_others(lab, visitor, who):
-    lab.set_hours({lab.pretraining: 5000, lab.detection: 2000})
     client, wrong = visitor(who).client, {}
     for name, (arguments, *allowed) in visits(lab).items():
         for method, people in zip((client.get, client.post), allowed, strict=True):
             with transaction.atomic():
-                response = method(reverse(name, args=arguments))
+                response = method(reverse(name, args=arguments), {"text": "A comment"})
                 transaction.set_rollback(True)
             got = "sign in" if "/sign-in/" in response.get("Location", "") else response.status_code
             expected = ["sign in"] if who == "anonymous" else [200, 302] if who in (people or ()) else [403, 405]
+            expected += [404] * (name == "notification" and 200 not in expected)
             if got not in expected:
                 wrong[method.__name__, name] = got
     assert wrong == {}
@@ -120,8 +162,10 @@ def test_what_people_type_stays_text_on_every_page(lab, visitor):
     admin.edit(f"/people/{lab.researcher.pk}/", name=markup)
     lab.pretraining.refresh_from_db()
     lab.run(name=markup, command=[markup], actor=lab.researcher)
+    add_comment(actor=lab.researcher, subject=lab.ask(justification=markup), text=markup)
+    lab.open_window(100, 101, name=markup, gpus=1)
     pages = [reverse(name, args=arguments) for name, (arguments, may, _) in visits(lab).items() if may]
-    texts = [admin.client.get(path).text for path in pages]
+    texts = [answer.text for answer in map(admin.client.get, pages) if not answer.streaming]
     assert sum("&lt;b x=" in text for text in texts) > 10
     assert not any("<b x=" in text for text in texts)
 

@@ -1,25 +1,40 @@
+from datetime import timedelta
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from budgets.models import Account, LedgerEntry
-from tests.lab import HOUR
+from governance.models import Plan
+from tests.lab import HOUR, START
 
 EDITOR = "/budgets/edit/"
 
 
-def hours(**amounts):
-    return {f"hours_{Account.objects.get(name=name).pk}": text for name, text in amounts.items()}
+def cells(lab, **amounts):
+    return {f"hours-{lab.cluster.pk}-{Account.objects.get(name=name).pk}": text for name, text in amounts.items()}
 
 
-def budget_of(lab, account):
-    return lab.pace(account).budget_gpu_seconds / HOUR
+def opened(visitor, path=EDITOR):
+    grid = visitor.client.get(path).context["grid"]
+    shown = [cell for line in grid.lines for cell in line.cells if cell.is_editable]
+    return {cell.name: cell.text for cell in shown} | {f"seen-{cell.name}": cell.carried for cell in shown}
+
+
+def type_in(lab, visitor, path=EDITOR, **amounts):
+    return visitor.send(path, **opened(visitor, path) | cells(lab, **amounts))
+
+
+def publish(visitor, reason="A reason"):
+    plan = Plan.objects.last()
+    return visitor.send(plan.path, version=plan.version, reason=reason)
 
 
 def test_a_leader_types_budgets_and_everyone_sees_them_against_pace(lab, visitor):
-    assert "are saved" in visitor("leader").edit(
-        EDITOR, **hours(language="20k", pretraining="12,960"), reason="Q1 plan"
-    )
+    leader = visitor("leader")
+    assert "projects gain <strong>12,960 GPU-hours" in type_in(lab, leader, language="20k", pretraining="12,960")
+    assert not LedgerEntry.objects.exists()
+    assert "The plan is published" in publish(leader, "Q1 plan")
     lab.run(gpus=8)
     lab.wait(hours=10)
     page = visitor("outsider").read(f"/accounts/{lab.pretraining.pk}/")
@@ -28,65 +43,139 @@ def test_a_leader_types_budgets_and_everyone_sees_them_against_pace(lab, visitor
     assert "Q1 plan" in visitor("outsider").read("/ledger/", account="language")
 
 
+def test_shares_and_gpus_are_worked_out_into_hours(lab, visitor):
+    leader = visitor("leader")
+    type_in(lab, leader, language="50%", pretraining="25 %", evals="2 GPUs for 3 weeks", detection="4 GPUs")
+    publish(leader)
+    assert lab.hours(lab.language, lab.pretraining, lab.evals, lab.detection) == [17_280, 4320, 1008, 8640]
+
+
+def test_totals_follow_what_is_typed_and_nothing_is_saved(lab, visitor):
+    leader = visitor("leader")
+    typed = opened(leader) | cells(lab, language="1k", evals="400", detection="40k")
+    page = leader.client.post(EDITOR, typed, headers={"HX-Request": "true"}).text
+    assert "600 in reserve" in page
+    assert "6,440 GPU-h over" in page
+    assert not Plan.objects.exists()
+
+
 @pytest.mark.parametrize(
-    ("amounts", "cause"),
+    ("text", "cause"),
     [
-        ({"evals": "-5"}, "cannot be negative"),
-        ({"evals": "lots"}, "not a number of GPU-hours"),
-        ({"evals": "1.500"}, "can be read in two ways"),
-        ({"evals": "99999999M"}, "more than any cluster has"),
-        ({"evals": "40k"}, "h100 is over-committed"),
-        ({"language": "100", "evals": "101"}, "language is over-committed by 1 GPU-hour"),
+        ("-5", "cannot be negative"),
+        ("lots", "not a number of GPU-hours"),
+        ("1.500", "can be read in two ways"),
+        ("120%", "at most 100 %"),
+        ("8 GPUs for ever", "not a duration"),
+        ("99999999M", "more than any cluster has"),
     ],
 )
-def test_a_bad_line_is_refused_with_its_cause_and_no_line_is_saved(lab, visitor, amounts, cause):
-    page = visitor("leader").edit(EDITOR, **hours(detection="10", **amounts))
+def test_a_bad_line_is_refused_with_its_cause_and_no_line_is_saved(lab, visitor, text, cause):
+    page = type_in(lab, visitor("leader"), detection="10", evals=text)
     assert cause in page
     assert 'value="10"' in page
+    assert not Plan.objects.exists()
+
+
+def test_a_draft_may_be_over_committed_but_cannot_be_published_so(lab, visitor):
+    leader = visitor("leader")
+    assert "language is over-committed by 1 GPU-hour" in type_in(lab, leader, language="100", evals="101")
+    assert "Nothing was changed" in publish(leader)
     assert not LedgerEntry.objects.exists()
 
 
-def test_two_people_editing_at_once_never_overwrite_each_other(lab, visitor):
-    leader = visitor("leader")
-    opened = leader.shown(EDITOR)
-    lab.set_hours({lab.evals: 100})
-    leader.send(EDITOR, **opened | hours(detection="50"))
-    assert "are saved" not in leader.send(EDITOR, **opened | hours(detection="50"))
-    assert "Somebody has just set this to 100 GPU-hours" in leader.send(EDITOR, **opened | hours(evals="70"))
-    assert (budget_of(lab, lab.evals), budget_of(lab, lab.detection)) == (100, 50)
+def test_two_people_editing_a_draft_at_once_never_overwrite_each_other_unseen(lab, visitor):
+    leader, manager = visitor("leader"), visitor("manager")
+    type_in(lab, leader, language="1000")
+    path = f"{Plan.objects.get().path}edit/"
+    stale = opened(leader, path)
+    type_in(lab, manager, path, evals="100")
+    leader.send(path, **stale | cells(lab, detection="50"))
+    refused = leader.client.post(path, stale | cells(lab, evals="70", pretraining="5"))
+    assert "manager has just set language/evals on h100 in 2027-Q1 to 100 GPU-hours" in refused.text
+    assert sorted(change.after // HOUR for change in Plan.objects.get().changes.all()) == [50, 100, 1000]
+    [evals] = cells(lab, evals="")
+    leader.send(path, **stale | {evals: "70", f"seen-{evals}": 100 * HOUR})
+    assert Plan.objects.get().changes.get(account=lab.evals).after == 70 * HOUR
 
 
 def test_a_manager_divides_their_own_programme_and_nothing_else(lab, visitor):
     lab.set_hours({lab.language: 1000})
-    visitor("manager").edit(EDITOR, **hours(evals="600", language="5000", detection="5000"))
-    assert [budget_of(lab, each) for each in (lab.evals, lab.language, lab.detection)] == [600, 1000, 0]
+    manager = visitor("manager")
+    type_in(lab, manager, f"{EDITOR}?account={lab.root.pk}", evals="60%", language="5000", detection="5000")
+    publish(manager)
+    assert lab.hours(lab.evals, lab.language, lab.detection) == [600, 1000, 0]
 
 
 def test_emptying_a_field_takes_a_projects_budget_away_and_makes_a_parent_the_sum_of_its_parts(lab, visitor):
     lab.set_hours({lab.language: 1000, lab.evals: 10, lab.pretraining: 20})
-    visitor("leader").edit(EDITOR, **hours(language="", evals=""))
-    assert budget_of(lab, lab.language) == 20
+    leader = visitor("leader")
+    type_in(lab, leader, language="", evals="")
+    publish(leader)
+    assert lab.hours(lab.language) == [20]
 
 
-def test_next_quarter_is_budgeted_apart_from_this_one(lab, visitor):
-    assert "In the 91 d of 2027-Q2" in visitor("leader").read(EDITOR, period="2027-Q2")
-    assert "of 300 GPU-hours" in visitor("leader").edit(f"{EDITOR}?period=2027-Q2", **hours(evals="300"))
-    assert budget_of(lab, lab.evals) == 0
+def test_a_form_that_is_sent_twice_acts_once(lab, visitor):
+    lab.set_hours({lab.language: 1000})
+    manager = visitor("manager")
+    fields = {"cluster": "h100", "period": "2027-Q1", "source": lab.language.pk, "target": lab.evals.pk, "reason": "r"}
+    for once in ("a", "a", "b"):
+        manager.send("/movements/new/", gpu_seconds="100", once=once, **fields)
+    assert lab.hours(lab.evals) == [200]
+
+
+def test_a_large_tree_is_shown_a_level_and_a_page_at_a_time(lab, visitor):
+    for number in range(70):
+        lab.account(lab.vision, f"p{number:02}")
+    leader = visitor("leader")
+    assert "71 below" in leader.read("/budgets/")
+    assert "p69" not in leader.read("/budgets/", account=lab.vision.pk)
+    assert "p69" in leader.read(EDITOR, account=lab.vision.pk, page=2)
+
+
+def test_the_jobs_behind_a_figure_add_up_to_it(lab, visitor):
+    lab.set_hours({lab.pretraining: 5000})
+    lab.open_window(30, 32, kind="exclusive", owner=lab.pretraining, gpus=4)
+    first = lab.use(lab.pretraining, 8, 26)
+    lab.wait(hours=8)
+    lab.run(gpus=2)
+    lab.wait(minutes=90)
+    assert lab.pace(lab.pretraining).used_gpu_seconds == 219 * HOUR
+    path, outsider = f"/accounts/{lab.pretraining.pk}/charges/", visitor("outsider")
+    assert "<strong>219 GPU-hours</strong>, in 2 jobs and 8 GPU-hours of exclusive" in outsider.read(path)
+    assert outsider.client.get(path, {"day": "2027-01-01"}).context["costs"] == [(first, 192 * HOUR)]
+
+
+def test_a_day_names_the_jobs_that_waited_on_it(lab, visitor):
+    lab.run(lab.detection, gpus=8, replicas=2, min_runtime_s=8 * HOUR)
+    waiting = lab.submit(gpus=4)
+    lab.wait(hours=2)
+    page = visitor("outsider").client.get(f"/accounts/{lab.pretraining.pk}/charges/", {"day": "2027-01-01"})
+    assert page.context["waits"] == [(waiting, 8 * HOUR)]
 
 
 def test_a_cap_that_is_set_on_the_page_binds_the_next_job(lab, visitor):
-    assert "GRANT-7" in visitor("manager").edit(f"/budgets/terms/{lab.evals.pk}/", cap_gpus=4, funding_code="GRANT-7")
+    assert "GRANT-7" in visitor("manager").edit(
+        f"/budgets/terms/{lab.evals.pk}/", cap_gpus=4, funding_code="GRANT-7", reason="r"
+    )
     assert "can never fit" in visitor("manager").edit("/jobs/new/", project="language/evals", gpus_per_replica=8)
 
 
-@pytest.mark.parametrize("path", ["/", "/budgets/", "/budgets/edit/", "/ledger/", "/jobs/", "/accounts/", "/people/"])
+LISTS = "budgets budgets/edit ledger jobs accounts people plans requests movements inbox audit clusters/h100/calendar"
+
+
+@pytest.mark.parametrize("path", ["/", "/?view=work", *(f"/{each}/" for each in LISTS.split())])
 def test_the_number_of_queries_does_not_grow_with_the_rows(lab, visitor, path):
     leader, counts = visitor("leader"), []
     for batch in ("a", "bcdef"):
         for name in batch:
             project = lab.account(lab.vision, name)
             lab.set_hours({project: 100})
-            job = lab.run(project, lab.person(name, project, "manager"))
+            person = lab.person(name, project, "manager")
+            lab.ask(10, person, project)
+            lab.move(project, lab.evals, 1, "loan", ends_at=START + timedelta(days=9))
+            lab.open_window(50, 51, owner=project, gpus=1)
+            job = lab.run(project, person)
             lab.wait(minutes=5)
             lab.report(job, "ended")
         leader.read(path)

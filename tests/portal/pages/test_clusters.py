@@ -29,9 +29,9 @@ def test_a_bad_cluster_is_refused_with_its_cause(lab, visitor, content, fields, 
 
 def test_a_leader_changes_the_contract_all_or_nothing(lab, visitor):
     leader, form = visitor("leader"), "/clusters/h100/contract/edit/"
-    assert "Notice must lie between" in leader.edit(form, longest_protection_s="4h", notice_s="2h")
+    assert "Notice must lie between" in leader.edit(form, longest_protection_s="4h", notice_s="2h", reason="r")
     assert Contract.objects.get().longest_protection_s == 8 * 3600
-    assert "up to <strong>4 h</strong>" in leader.edit(form, longest_protection_s="4h")
+    assert "up to <strong>4 h</strong>" in leader.edit(form, longest_protection_s="4h", reason="r")
 
 
 def test_a_drained_node_says_when_it_will_be_empty(lab, visitor):

@@ -34,7 +34,7 @@ def test_a_new_person_signs_in_until_they_are_deactivated(lab, visitor):
     admin.send("/people/new/", username="new", password=PASSWORD, account=lab.evals.pk)
     assert "do not match" in newcomer.send("/sign-in/", username="new", password="wrong")
     assert "language/evals" in newcomer.send("/sign-in/", username="new", password=PASSWORD)
-    admin.edit(f"/people/{User.objects.get(username='new').pk}/", is_active="")
+    admin.send(f"/people/{User.objects.get(username='new').pk}/deactivate/")
     assert newcomer.client.get("/").status_code == 302
 
 

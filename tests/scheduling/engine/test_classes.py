@@ -46,8 +46,8 @@ def after_whole_node_debugging():
 
 def test_one_node_stays_free_of_protection_while_people_debug_on_whole_nodes():
     cluster = after_whole_node_debugging()
-    for _ in range(192):
-        cluster.submit("b", 1, hours=8)
+    for _ in range(48):
+        cluster.submit("b", 4, hours=8)
     cluster.wait(0.01)
     first = min(cluster.engine.explain(cluster.now).values(), key=lambda standing: standing.place)
     assert "kept free of protection" in first.blocker.text

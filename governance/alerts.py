@@ -1,0 +1,95 @@
+"""Warnings that come by themselves: budgets that run low or high, and windows about to open."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from budgets import clock
+from budgets.models import Period, User
+from budgets.periods import current_period
+from budgets.tree import Tree
+from budgets.units import HOUR_S, format_gpu_hours
+from governance.audiences import Audiences
+from notifications.models import Event, Topic
+from notifications.telling import Message, tell
+from scheduling.models import Cluster, Job, Window
+from scheduling.occurrences import windows_during
+from scheduling.pace import Pace, Paces
+from scheduling.window_words import purpose
+
+NEARLY_SPENT = 0.8
+# A forecast is worth telling once this share of a budget has been due.
+ENOUGH_HISTORY = 0.15
+EARLY = timedelta(days=7)
+LARGE_SURPLUS = 0.25
+LEAST_SURPLUS_GPU_SECONDS = 100 * HOUR_S
+WINDOW_WARNING = timedelta(hours=1)
+
+
+def raise_alerts() -> None:
+    """Each is told once: the two levels of spending once for each size of the budget, the forecasts once a quarter."""
+    tree = Tree.load()
+    if not tree.accounts:
+        return
+    period, audiences, messages = current_period(), Audiences(tree), []
+    for cluster in Cluster.objects.all():
+        for pace in Paces(tree, period, cluster).projects():
+            for topic, title, text in _warnings(pace, cluster, period):
+                project = pace.account
+                size = pace.budget_gpu_seconds if topic in (Topic.SPENT, Topic.NEARLY_SPENT) else ""
+                key = f"{topic}:{period.pk}:{cluster.pk}:{project.pk}:{size}"
+                path = f"/accounts/{project.pk}/?cluster={cluster}&period={period}"
+                messages.append(Message(topic, title, text, path, audiences.concerned(project), [project], key))
+        messages += _windows(cluster, audiences)
+    told = set(Event.objects.filter(key__in=[message.key for message in messages]).values_list("key", flat=True))
+    if new := [message for message in messages if message.key not in told]:
+        with transaction.atomic():
+            tell(Tree.locked(), new)
+
+
+def _warnings(pace: Pace, cluster: Cluster, period: Period) -> Iterator[tuple[Topic, str, str]]:
+    budget, project = pace.budget_gpu_seconds, pace.account
+    if not budget or project.is_archived:
+        return
+    used = f"It has used {format_gpu_hours(pace.used_gpu_seconds)} of {format_gpu_hours(budget)} in {period}."
+    if pace.used_gpu_seconds >= budget:
+        yield Topic.SPENT, f"{project} has spent its budget on {cluster}", used
+        return
+    if pace.used_gpu_seconds >= NEARLY_SPENT * budget:
+        yield Topic.NEARLY_SPENT, f"{project} has spent 80 % of its budget on {cluster}", used
+    if pace.due_gpu_seconds < ENOUGH_HISTORY * budget:
+        return
+    if pace.runs_out_at and pace.runs_out_at <= period.ends_at - EARLY:
+        title = f"{project} will run out on {cluster} around {timezone.localtime(pace.runs_out_at):%-d %B}"
+        yield (
+            Topic.RUNNING_OUT,
+            title,
+            f"{used} At this rate it needs {format_gpu_hours(pace.overrun_gpu_seconds)} more.",
+        )
+    spare = min(pace.balance_gpu_seconds, pace.movable_gpu_seconds)
+    is_by_choice = pace.did_not_use_gpu_seconds > pace.could_not_get_gpu_seconds
+    if pace.balance_gpu_seconds >= LARGE_SURPLUS * budget and spare >= LEAST_SURPLUS_GPU_SECONDS and is_by_choice:
+        title = f"{project} will leave {format_gpu_hours(pace.balance_gpu_seconds)} unused on {cluster}"
+        yield Topic.SURPLUS, title, f"{used} Hours that pass cannot be stored, so give back early what is not needed."
+
+
+def _windows(cluster: Cluster, audiences: Audiences) -> Iterator[Message]:
+    now = clock.now()
+    for window, opens, closes in windows_during(cluster, now, now + WINDOW_WARNING):
+        if opens <= now:
+            continue
+        if window.owner:
+            people = audiences.members(window.owner)
+        else:
+            people = set(User.objects.filter(is_operator=True).values_list("pk", flat=True))
+        if window.kind == Window.Kind.MAINTENANCE:
+            running = cluster.attempts.filter(ended_at=None, job__state=Job.State.RUNNING)
+            stays = running.values_list("job__owner", "nodes")
+            people |= {owner for owner, nodes in stays if not window.nodes or set(nodes) & set(window.nodes)}
+        title = f"“{window}” opens on {cluster} at {timezone.localtime(opens):%H:%M %Z}"
+        text = f"{purpose(window)}, until {timezone.localtime(closes):%a %-d %b %H:%M}."
+        key = f"window:{window.original_id or window.pk}:{clock.epoch_s(opens)}"
+        owners = [window.owner] if window.owner else []
+        yield Message(Topic.WINDOW, title, text, f"/clusters/{cluster}/calendar/", people, owners, key)

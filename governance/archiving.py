@@ -1,0 +1,87 @@
+"""Retiring accounts whose work is done. Their history stays as it is."""
+
+from django.db import transaction
+from django.db.models import Q
+
+from budgets import audit, clock
+from budgets.access import Access
+from budgets.errors import Conflict, Refusal
+from budgets.models import Account, Period, User
+from budgets.tree import Tree
+from governance.models import BudgetRequest, Movement
+from governance.moving import carry_out
+from scheduling.models import Cluster, Job, Window
+from scheduling.occurrences import occurrences
+from scheduling.pace import Paces
+from scheduling.windows import CHECKED_FOR, FARTHEST
+
+
+@transaction.atomic
+def archive(*, actor: User, account: Account, reason: str = "") -> Account:
+    """Archive an account with all below it. The hours that are still to come go to the reserve above."""
+    tree = Tree.locked()
+    account = tree.get(account.pk)
+    Access(actor, tree).require_governor(account)
+    if (parent := tree.parent(account)) is None:
+        raise Refusal("The lab itself cannot be archived.")
+    if account.is_archived:
+        return account
+    below = list(tree.subtree(account))
+    _require_finished(account, below)
+    for cluster in Cluster.objects.order_by("pk"):
+        cluster.lock()
+        for period in Period.objects.filter(ends_at__gt=clock.now()):
+            terms = {
+                "cluster": cluster,
+                "period": period,
+                "target": parent,
+                "actor": actor,
+                "reason": reason or "Archived.",
+            }
+            movements = [
+                Movement(
+                    kind=Movement.Kind.GIVE_BACK, source=pace.account, gpu_seconds=pace.movable_gpu_seconds, **terms
+                )
+                for pace in Paces(tree, period, cluster, account)
+                if pace.movable_gpu_seconds
+            ]
+            if movements:
+                carry_out(tree, movements)
+    return _set_archived(actor, account, below, is_archived=True, reason=reason)
+
+
+@transaction.atomic
+def restore(*, actor: User, account: Account) -> Account:
+    """Bring back an account with all below it. It gets no hours back."""
+    tree = Tree.locked()
+    account = tree.get(account.pk)
+    Access(actor, tree).require_governor(account)
+    if (parent := tree.parent(account)) and parent.is_archived:
+        raise Refusal(f"Restore {parent} first.")
+    if not account.is_archived:
+        return account
+    return _set_archived(actor, account, list(tree.subtree(account)), is_archived=False)
+
+
+def _set_archived(
+    actor: User, account: Account, below: list[Account], *, is_archived: bool, reason: str = ""
+) -> Account:
+    Account.objects.filter(pk__in=[each.pk for each in below]).update(is_archived=is_archived)
+    account.is_archived = is_archived
+    audit.record(actor, "account.archive" if is_archived else "account.restore", account, reason=reason)
+    return account
+
+
+def _require_finished(account: Account, below: list[Account]) -> None:
+    now = clock.now()
+    windows = Window.objects.filter(owner__in=below, cancelled_at=None)
+    counts = {
+        "unfinished job": Job.objects.filter(project__in=below, state__in=Job.LIVE).count(),
+        "open request": BudgetRequest.objects.filter(project__in=below, state=BudgetRequest.State.OPEN).count(),
+        "running loan or top-up": Movement.objects.filter(
+            Q(target__in=below) | Q(source__in=below, kind=Movement.Kind.LOAN), ends_at__isnull=False, settled_at=None
+        ).count(),
+        "coming window": sum(any(occurrences(window, now, now + FARTHEST + CHECKED_FOR)) for window in windows),
+    }
+    if left := [f"{count} {what}{'s' * (count > 1)}" for what, count in counts.items() if count]:
+        raise Conflict(f"{account} still has {' and '.join(left)}.")

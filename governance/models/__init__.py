@@ -1,0 +1,5 @@
+from governance.models.movements import Movement
+from governance.models.plans import Change, Plan
+from governance.models.requests import BudgetRequest, Comment, Round
+
+__all__ = ["BudgetRequest", "Change", "Comment", "Movement", "Plan", "Round"]

@@ -1,0 +1,65 @@
+from django.db import models
+from django.db.models import F, Q
+
+from budgets import clock
+from budgets.models import Account, Period, Phase, User
+from governance.models.requests import BudgetRequest
+from scheduling.models import Cluster, Job
+
+
+class Movement(models.Model):
+    """Hours that were moved outside a plan. The ledger has the entries; this has the terms."""
+
+    class Kind(models.TextChoices):
+        TRANSFER = "transfer"
+        LOAN = "loan"
+        TOP_UP = "top-up", "Top-up"
+        GIVE_BACK = "give-back", "Given back"
+        REPAYMENT = "repayment"
+        REFUND = "refund"
+
+    TEMPORARY = (Kind.LOAN, Kind.TOP_UP)
+
+    kind = models.CharField(max_length=10, choices=Kind)
+    cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="movements")
+    period = models.ForeignKey(Period, models.PROTECT, related_name="movements")
+    source = models.ForeignKey(
+        Account, models.PROTECT, null=True, blank=True, related_name="+", help_text="None: unallocated capacity."
+    )
+    target = models.ForeignKey(Account, models.PROTECT, related_name="+")
+    gpu_seconds = models.PositiveBigIntegerField()
+    actor = models.ForeignKey(User, models.PROTECT, related_name="+")
+    at = models.DateTimeField(default=clock.now)
+    reason = models.CharField(max_length=500)
+    request = models.ForeignKey(BudgetRequest, models.PROTECT, null=True, blank=True, related_name="movements")
+    job = models.ForeignKey(Job, models.PROTECT, null=True, blank=True, related_name="refunds")
+
+    ends_at = models.DateTimeField(null=True, blank=True, help_text="When a loan returns, or a top-up expires.")
+    phase = models.OneToOneField(Phase, models.SET_NULL, null=True, blank=True, related_name="+")
+    slack_gpu_seconds = models.BigIntegerField(default=0, help_text="How far the target was behind its pace at first.")
+    settled_at = models.DateTimeField(null=True, blank=True)
+    returned_gpu_seconds = models.PositiveBigIntegerField(default=0, help_text="What has come back, or expired.")
+    debt_gpu_seconds = models.PositiveBigIntegerField(default=0, help_text="What the borrower spent and still owes.")
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["ends_at"], condition=Q(ends_at__isnull=False, settled_at=None), name="movement_running"
+            )
+        ]
+        constraints = [
+            models.CheckConstraint(
+                condition=Q(gpu_seconds__gt=0, gpu_seconds__gte=F("returned_gpu_seconds") + F("debt_gpu_seconds")),
+                name="movement_returns_no_more_than_it_moved",
+            )
+        ]
+
+    @property
+    def is_running(self) -> bool:
+        return self.ends_at is not None and self.settled_at is None
+
+    @property
+    def source_words(self) -> str:
+        if self.source is None:
+            return f"job {self.job_id}" if self.job_id else "unallocated capacity"
+        return str(self.source) if self.source.is_project else f"the reserve of {self.source}"

@@ -1,0 +1,106 @@
+from django.db import models
+from django.db.models import Q
+
+from budgets import clock
+from budgets.models import Account, Period, User
+from budgets.units import format_duration, format_gpu_hours
+from governance.models.plans import Plan
+from scheduling.models import Cluster
+
+
+class Round(models.Model):
+    """A call for requests for a coming quarter, which leadership decides together."""
+
+    period = models.OneToOneField(Period, models.PROTECT, related_name="round")
+    deadline = models.DateTimeField()
+    note = models.CharField(max_length=500, blank=True)
+    plan = models.ForeignKey(Plan, models.PROTECT, null=True, blank=True, related_name="+")
+
+    def __str__(self) -> str:
+        return f"the round for {self.period}"
+
+    @property
+    def path(self) -> str:
+        return f"/requests/rounds/{self.pk}/"
+
+    @property
+    def takes_requests(self) -> bool:
+        return clock.now() < self.deadline
+
+
+class BudgetRequest(models.Model):
+    """A project's wish for hours, a window or longer protection. It stays on record however it ends."""
+
+    class Kind(models.TextChoices):
+        HOURS = "hours", "GPU-hours"
+        WINDOW = "window", "A window"
+        PROTECTION = "protection", "Longer protection"
+
+    class State(models.TextChoices):
+        OPEN = "open"
+        GRANTED = "granted"
+        PARTLY = "partly", "Granted in part"
+        DECLINED = "declined"
+        WITHDRAWN = "withdrawn"
+
+    kind = models.CharField(max_length=10, choices=Kind)
+    requester = models.ForeignKey(User, models.PROTECT, related_name="requests")
+    project = models.ForeignKey(Account, models.PROTECT, related_name="requests")
+    cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="requests")
+    period = models.ForeignKey(Period, models.PROTECT, related_name="requests")
+    amount = models.PositiveBigIntegerField(help_text="GPU-seconds, a window's GPUs, or seconds of protection.")
+    starts_at = models.DateTimeField(null=True, blank=True, help_text="Of a window.")
+    ends_at = models.DateTimeField(null=True, blank=True, help_text="Of a window, or until when the rest is needed.")
+    is_exclusive = models.BooleanField(default=False)
+    justification = models.TextField()
+    asked_at = models.DateTimeField(default=clock.now)
+
+    state = models.CharField(max_length=10, choices=State, default=State.OPEN, db_index=True)
+    held_by = models.ForeignKey(Account, models.PROTECT, related_name="+", help_text="Its managers are to decide.")
+    round = models.ForeignKey(Round, models.PROTECT, null=True, blank=True, related_name="requests")
+    granted = models.PositiveBigIntegerField(default=0, help_text="In the unit of the amount.")
+    decider = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
+    decided_at = models.DateTimeField(null=True, blank=True)
+    reason = models.CharField(max_length=500, blank=True)
+    plan = models.ForeignKey(Plan, models.PROTECT, null=True, blank=True, related_name="requests")
+
+    class Meta:
+        constraints = [
+            models.CheckConstraint(
+                condition=Q(amount__gt=0, granted__lte=models.F("amount")), name="request_is_not_overgranted"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"request {self.pk}"
+
+    @property
+    def path(self) -> str:
+        return f"/requests/{self.pk}/"
+
+    @property
+    def asked_words(self) -> str:
+        return self._in_words(self.amount)
+
+    @property
+    def granted_words(self) -> str:
+        return self._in_words(self.granted)
+
+    def _in_words(self, amount: int) -> str:
+        if self.kind == self.Kind.WINDOW:
+            return (
+                f"{'an exclusive' if self.is_exclusive else 'a shared'} window of {amount:,} GPU{'s' * (amount != 1)}"
+            )
+        return format_gpu_hours(amount) if self.kind == self.Kind.HOURS else f"{format_duration(amount)} of protection"
+
+
+class Comment(models.Model):
+    plan = models.ForeignKey(Plan, models.CASCADE, null=True, blank=True, related_name="comments")
+    request = models.ForeignKey(BudgetRequest, models.CASCADE, null=True, blank=True, related_name="comments")
+    author = models.ForeignKey(User, models.PROTECT, related_name="+")
+    at = models.DateTimeField(default=clock.now)
+    text = models.TextField()
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [models.CheckConstraint(condition=Q(plan=None) ^ Q(request=None), name="comment_has_one_subject")]

@@ -1,0 +1,74 @@
+"""What a window would cost and clash with, before it is saved."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+
+from budgets.access import Access
+from budgets.models import Account, Period
+from budgets.periods import plannable_periods
+from governance.models import Change
+from governance.plans.kinds import KINDS
+from governance.plans.present import Present
+from scheduling import windows
+from scheduling.models import Window
+from scheduling.occurrences import gpu_seconds_in, occurrences
+from scheduling.pace import Paces
+
+SHOWN = 5
+
+
+@dataclass(frozen=True)
+class WindowPreview:
+    window: Window
+    upcoming: list[tuple[datetime, datetime]]
+    period: Period
+    """That in which it first opens, or the last that can be planned."""
+    costs: list[tuple[Period, int]]
+    """The GPU-seconds that it holds in each quarter that can be planned."""
+    remaining_gpu_seconds: int | None
+    """Of its owner's budget in that first period."""
+    problems: list[str]
+    overlaps: list[tuple[Window, datetime]]
+    displaced: list[tuple[Account, float]]
+    """The other branches of the lab that lose most, with the entitled GPUs that each would be short."""
+
+    @property
+    def gpu_seconds(self) -> int:
+        return sum(cost for period, cost in self.costs if period == self.period)
+
+
+def preview(change: Change, access: Access) -> WindowPreview:
+    """For a change that opens or edits a window. One that is wrong in itself is refused."""
+    kind, periods = KINDS[Change.Kind.WINDOW], plannable_periods()
+    present = Present(access.tree, periods[0])
+    kind.check(change, present)
+    window = present.window_from(change, change.after)
+    windows.check_terms(window)
+    start = max(present.now, window.starts_at)
+    upcoming = list(islice(occurrences(window, start, start + 2 * windows.CHECKED_FOR), SHOWN))
+    period = next((each for each in periods if upcoming[0][0] < each.ends_at), periods[-1])
+    paces = Paces(access.tree, period, window.cluster)
+    return WindowPreview(
+        window=window,
+        upcoming=upcoming,
+        period=period,
+        costs=[(each, cost) for each in periods if (cost := gpu_seconds_in(window, each.starts_at, each.ends_at))],
+        remaining_gpu_seconds=paces[window.owner.id].remaining_gpu_seconds if window.owner else None,
+        problems=[str(refusal) for _, refusal in kind.problems([change], present, access)],
+        overlaps=windows.overlapping(window, present.windows_after(change.cluster_id, [change], without=change)),
+        displaced=_displaced(window, paces),
+    )
+
+
+def _displaced(window: Window, paces: Paces) -> list[tuple[Account, float]]:
+    """The rest of the cluster is shared in proportion to entitlement among those who do not own the window."""
+    tree = paces.tree
+    left_s = max(1, (paces.period.ends_at - max(paces.now, paces.period.starts_at)).total_seconds())
+    path = list(tree.lineage(window.owner)) if window.owner else [tree.root]
+    branches = [child for above in path if above != window.owner for child in tree.children(above) if child not in path]
+    rates = [(branch, paces[branch.id].to_come_gpu_seconds / left_s) for branch in branches]
+    entitled = sum(rate for _, rate in rates)
+    short = entitled - (window.cluster.gpus - window.gpus)
+    found = [(branch, rate * short / entitled) for branch, rate in rates if rate and short > 0]
+    return sorted(found, key=lambda each: -each[1])[:SHOWN]

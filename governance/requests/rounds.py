@@ -1,0 +1,137 @@
+"""Quarterly rounds: all requests for a coming quarter, decided together into its plan."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import Count, Q, Sum
+from django.utils import timezone
+
+from budgets import audit, clock
+from budgets.access import Access
+from budgets.errors import Refusal
+from budgets.models import Period, Role, User
+from budgets.tree import Tree
+from governance.models import BudgetRequest, Plan, Round
+from governance.plans import edits
+from governance.plans.drafting import create_plan, edit_plan
+from governance.plans.present import Present
+from governance.requests.deciding import note_decision, record_decisions, require_reach
+from notifications.models import Topic
+from notifications.telling import Message, tell
+from scheduling.models import Cluster
+
+State = BudgetRequest.State
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One cluster's requests against its capacity, in GPU-seconds."""
+
+    cluster: Cluster
+    capacity: int
+    planned: int
+    """What is budgeted, with the round's draft."""
+    asked: int
+    granted: int
+    undecided: int
+    open_requests: int
+
+    @property
+    def free(self) -> int:
+        return max(0, self.capacity - self.planned)
+
+
+@transaction.atomic
+def set_round(*, actor: User, period: Period, deadline: datetime, note: str = "") -> Round:
+    """Open a quarter's round, or move its deadline. Requests that are open for that quarter join it."""
+    tree = Tree.locked()
+    Access(actor, tree).require_leader()
+    if not clock.now() < deadline <= period.ends_at:
+        raise Refusal(f"The deadline lies in the future, and before the end of {period}.", field="deadline")
+    before = Round.objects.filter(period=period).values("deadline").first()
+    terms = {"deadline": deadline.replace(microsecond=0), "note": note}
+    called, _ = Round.objects.update_or_create(period=period, defaults=terms)
+    waiting = period.requests.filter(kind=BudgetRequest.Kind.HOURS, state=State.OPEN, ends_at=None)
+    waiting.update(round=called, held_by=tree.root)
+    audit.record(actor, "round.set", called, before=before, after={"deadline": called.deadline}, reason=note)
+    title = f"Requests for {period} are taken until {timezone.localtime(deadline):%-d %B, %H:%M %Z}"
+    everyone = set(Role.objects.values_list("user", flat=True))
+    key = f"round:{called.pk}:{clock.epoch_s(deadline)}"
+    tell(tree, [Message(Topic.REQUEST, title, note, called.path, everyone, tree.in_order, key)], but=actor)
+    return called
+
+
+def tallies(called: Round, tree: Tree) -> list[Tally]:
+    present, everything = _with_draft(called, tree), Access.unlimited(tree)
+    is_open = Q(state=State.OPEN)
+    rows = called.requests.exclude(state=State.WITHDRAWN).values_list("cluster")
+    sums = rows.annotate(
+        Sum("amount"),
+        Sum("granted"),
+        undecided=Sum("amount", filter=is_open, default=0),
+        open=Count("pk", filter=is_open),
+    )
+    found = {row[0]: row[1:] for row in sums}
+    return [
+        Tally(
+            cluster,
+            present.allocation(pk).most_gpu_seconds,
+            present.division(pk, everything).totals[tree.root.id],
+            *found.get(pk, (0, 0, 0, 0)),
+        )
+        for pk, cluster in present.clusters.items()
+    ]
+
+
+@transaction.atomic
+def decide_round(*, actor: User, called: Round, amounts: Mapping[int, int], reason: str = "") -> Round:
+    """Grant so many GPU-seconds to each of these requests, by id, all or none. The grants go into the round's draft."""
+    tree = Tree.locked()
+    access, called = Access(actor, tree), Round.objects.select_related("period", "plan").get(pk=called.pk)
+    access.require_leader()
+    requests = list(called.requests.filter(pk__in=amounts).select_related("project", "cluster", "decider", "held_by"))
+    if unknown := amounts.keys() - {request.pk for request in requests}:
+        raise Refusal(f"Request {min(unknown)} is not part of {called}.")
+    if not requests:
+        raise Refusal("No request has been given an amount.")
+    more: dict[int, Counter[int]] = {}
+    for request in requests:
+        require_reach(access, request)
+        note_decision(request, actor, amounts[request.pk], reason)
+        if request.granted:
+            more.setdefault(request.cluster_id, Counter())[request.project_id] += request.granted
+    if more:
+        plan = _add_to_draft(called, access, more)
+        for request in requests:
+            request.plan = plan if request.granted else None
+    record_decisions(tree, actor, requests)
+    return called
+
+
+def _with_draft(called: Round, tree: Tree) -> Present:
+    is_pending = called.plan and called.plan.state in (Plan.State.DRAFT, Plan.State.SCHEDULED)
+    return Present(tree, called.period, list(called.plan.changes.all()) if called.plan and is_pending else [])
+
+
+def _add_to_draft(called: Round, access: Access, more: Mapping[int, Mapping[int, int]]) -> Plan:
+    if called.plan is None or called.plan.state in (Plan.State.PUBLISHED, Plan.State.DISCARDED):
+        called.plan = create_plan(actor=access.user, title=f"Grants of {called}", period=called.period)
+        called.save(update_fields=["plan"])
+    present, lines = _with_draft(called, access.tree), []
+    for cluster_id, grants in more.items():
+        allocation, planned = present.allocation(cluster_id), present.figures(cluster_id)
+        totals = present.division(cluster_id, access).totals
+        figures: dict[int, int | None] = {pk: totals[pk] + granted for pk, granted in grants.items()}
+        # A parent with a figure of its own pays from its reserve first, and grows by the rest.
+        while short := {
+            pk: gap for pk, gap in allocation.divided(planned | figures, access).reserves.items() if gap < 0
+        }:
+            division = allocation.divided(planned | figures, access)
+            figures |= {pk: division.totals[pk] - gap for pk, gap in short.items()}
+        for problem in allocation.divided(planned | figures, access).problems.values():
+            raise Refusal(problem)
+        lines += [edits.hours(present.clusters[cluster_id], pk, figure) for pk, figure in figures.items()]
+    return edit_plan(actor=access.user, plan=called.plan, edits=lines, version=called.plan.version)

@@ -1,0 +1,15 @@
+from celery import shared_task
+
+from governance import alerts, loans
+from governance.plans import publishing
+
+
+@shared_task
+def keep_dates() -> None:
+    loans.settle_due()
+    publishing.publish_due()
+
+
+@shared_task
+def raise_alerts() -> None:
+    alerts.raise_alerts()

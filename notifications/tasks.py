@@ -1,0 +1,8 @@
+from celery import shared_task
+
+from notifications import delivering
+
+
+@shared_task
+def deliver() -> None:
+    delivering.deliver_due()

@@ -1,0 +1,75 @@
+"""Telling people. All is written in the caller's transaction, so nothing is told that has not happened."""
+
+import uuid
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from django.conf import settings
+from django.db import transaction
+
+from budgets.errors import Refusal
+from budgets.models import Account, User
+from budgets.tree import Tree
+from notifications.models import Delivery, Event, Notification, Preference, Topic, Webhook
+
+
+@dataclass(frozen=True)
+class Message:
+    topic: Topic
+    title: str
+    text: str
+    path: str
+    people: Collection[int]
+    accounts: Collection[Account] = ()
+    """Those that it concerns, whose webhooks hear of it. Without any, only the lab's do."""
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+@transaction.atomic(savepoint=False)
+def tell(tree: Tree, messages: Iterable[Message], *, but: User | None = None) -> None:
+    """Nobody is told what they have done themselves. Callers that may use one key at once hold the tree's lock."""
+    new = {message.key: message for message in messages}
+    for key in Event.objects.filter(key__in=list(new)).values_list("key", flat=True):
+        del new[key]
+    if not new:
+        return
+    events = Event.objects.bulk_create(
+        Event(key=key, topic=each.topic, title=" ".join(each.title.split()), text=each.text, path=each.path)
+        for key, each in new.items()
+    )
+    named = {person for message in new.values() for person in message.people} - {but.pk if but else None}
+    emails = dict(User.objects.filter(pk__in=named, is_active=True).values_list("pk", "email"))
+    chosen = {(each.user_id, each.topic): each for each in Preference.objects.filter(user__in=emails)}
+    webhooks, notifications, deliveries, everything = list(Webhook.objects.all()), [], [], Preference()
+    for event, message in zip(events, new.values(), strict=True):
+        for person in sorted(emails.keys() & set(message.people)):
+            preference = chosen.get((person, message.topic), everything)
+            if preference.in_inbox:
+                notifications.append(Notification(event=event, user_id=person))
+            if preference.by_email and emails[person] and settings.SENDS_EMAIL:
+                deliveries.append(Delivery(event=event, user_id=person))
+        reach = {above.id for each in message.accounts or [tree.root] for above in tree.lineage(each)}
+        heard_by = [each for each in webhooks if message.topic in each.topics and each.account_id in reach]
+        deliveries += [Delivery(event=event, webhook=webhook) for webhook in heard_by]
+    Notification.objects.bulk_create(notifications)
+    Delivery.objects.bulk_create(deliveries)
+
+
+def preferences_of(user: User) -> list[Preference]:
+    """One for every topic."""
+    stored = {preference.topic: preference for preference in user.preferences.all()}
+    return [stored.get(topic) or Preference(user=user, topic=topic) for topic in Topic.values]
+
+
+@transaction.atomic
+def choose(*, user: User, choices: Mapping[str, tuple[bool, bool]]) -> None:
+    """By topic: whether it goes to the inbox, and whether by e-mail."""
+    for topic, (in_inbox, by_email) in choices.items():
+        if topic not in Topic.values:
+            raise Refusal(f"There is no topic “{topic}”.", field="topic")
+        user.preferences.update_or_create(topic=topic, defaults={"in_inbox": in_inbox, "by_email": by_email})
+
+
+def mark_read(*, user: User, ids: Sequence[int] | None = None) -> None:
+    unread = user.notifications.filter(is_read=False)
+    (unread if ids is None else unread.filter(pk__in=ids)).update(is_read=True)

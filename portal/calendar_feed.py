@@ -1,0 +1,69 @@
+"""A cluster's windows as an iCalendar feed. Calendar programs cannot sign in, so its address holds a key."""
+
+from datetime import timedelta
+from zoneinfo import ZoneInfo
+
+import icalendar
+from django.conf import settings
+from django.contrib.auth.decorators import login_not_required
+from django.core import signing
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+from django.views.decorators.http import require_safe
+
+from budgets import clock
+from budgets.models import User
+from scheduling.models import Cluster
+from scheduling.occurrences import windows_during
+from scheduling.window_words import purpose
+
+PAST, AHEAD = timedelta(days=14), timedelta(days=183)
+
+
+def path_for(user: User, cluster: Cluster) -> str:
+    """It shows nothing but windows, and works until the person is deactivated."""
+    return reverse("calendar-feed", args=[cluster.name, _signer().sign(f"{user.pk}-{user.departures}")])
+
+
+@login_not_required
+@require_safe
+def feed(request: HttpRequest, name: str, key: str) -> HttpResponse:
+    try:
+        user_id, departures = _signer().unsign(key).split("-")
+    except signing.BadSignature:
+        raise Http404 from None
+    get_object_or_404(User, pk=user_id, departures=departures, is_active=True)
+    calendar = _calendar(get_object_or_404(Cluster, name=name))
+    return HttpResponse(calendar.to_ical(), content_type="text/calendar; charset=utf-8")
+
+
+def _calendar(cluster: Cluster) -> icalendar.Calendar:
+    """Each occurrence is an event in UTC, so that no program has to agree with us on a rule or on a clock change."""
+    now, calendar = clock.now(), icalendar.Calendar()
+    calendar.add("version", "2.0")
+    calendar.add("prodid", "-//Tranche//Windows//EN")
+    calendar.add("x-wr-calname", f"Windows on {cluster}")
+    events: dict[str, icalendar.Event] = {}
+    for window, opens, closes in windows_during(cluster, now - PAST, now + AHEAD):
+        # An edited window keeps its events' names, so that they move instead of doubling.
+        day = f"-{opens.astimezone(ZoneInfo(window.time_zone)):%Y%m%d}" if window.recurrence else ""
+        uid = f"{cluster}-{window.original_id or window.pk}{day}@{settings.PUBLIC_URL.hostname or 'tranche'}"
+        events[uid] = event = icalendar.Event()
+        for field, value in [
+            ("uid", uid),
+            ("dtstamp", window.valid_from),
+            ("dtstart", opens),
+            ("dtend", closes),
+            ("summary", f"{cluster}: {window}"),
+            ("description", purpose(window)),
+            ("transp", "TRANSPARENT"),
+        ]:
+            event.add(field, value)
+    for event in events.values():
+        calendar.add_component(event)
+    return calendar
+
+
+def _signer() -> signing.Signer:
+    return signing.Signer(salt="calendar-feed", sep=".")

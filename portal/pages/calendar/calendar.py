@@ -1,0 +1,79 @@
+"""A cluster's windows, by week and by quarter."""
+
+from datetime import date, timedelta
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.template.response import TemplateResponse
+from django.utils import timezone
+
+from budgets import clock, periods
+from budgets.access import Access
+from portal import calendar_feed
+from portal.pages.calendar.drawing import days_of, tone_of_window
+from portal.pages.filters import Filters
+from portal.pages.navigation import cluster_frame, public_url
+from portal.pages.page import page
+from scheduling import window_words
+from scheduling.models import Cluster, Window
+from scheduling.occurrences import gpu_seconds_in, occurrences, windows_during, windows_of
+from scheduling.rollups import midnight
+from scheduling.windows import CHECKED_FOR, FARTHEST
+
+WEEK = timedelta(days=7)
+
+
+def may_edit(access: Access, window: Window) -> bool:
+    return access.is_operator if window.kind == Window.Kind.MAINTENANCE else access.is_leader
+
+
+@page
+def calendar(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+    cluster, filters, now = get_object_or_404(Cluster, name=name), Filters(request), clock.now()
+    today = timezone.localdate(now)
+    is_week = filters.choice("view", "View", [("week", "Week"), ("quarter", "Quarter")], "week") == "week"
+    if is_week:
+        first = _monday(filters.day("day", "Week of", today) or today)
+        known, count = periods.known_periods(), 7
+        period = next((each for each in known if midnight(first) < each.ends_at), known[-1])
+    else:
+        period = filters.period()
+        first = _monday(timezone.localdate(period.starts_at))
+        count = (_monday(timezone.localdate(period.ends_at - timedelta(seconds=1))) + WEEK - first).days
+    days = days_of(
+        first, count, windows_during(cluster, midnight(first), midnight(first + timedelta(days=count))), today
+    )
+    coming: list[dict[str, Any]] = []
+    for window in windows_of(cluster, now, now + FARTHEST):
+        if not window.cancelled_at and (span := next(occurrences(window, now, now + FARTHEST + CHECKED_FOR), None)):
+            coming.append(
+                {
+                    "window": window,
+                    "tone": tone_of_window(window),
+                    "purpose": window_words.purpose(window),
+                    "times": window_words.times(window),
+                    "opens": span[0],
+                    "is_open": span[0] <= now,
+                    "gpu_seconds": gpu_seconds_in(window, period.starts_at, period.ends_at),
+                    "may_edit": may_edit(access, window),
+                }
+            )
+    context = cluster_frame(request.path, cluster) | {
+        "filters": filters,
+        "is_week": is_week,
+        "today": today,
+        "days": days,
+        "weeks": [days[start : start + 7] for start in range(0, count, 7)],
+        "earlier": (first - WEEK).isoformat(),
+        "later": (first + WEEK).isoformat(),
+        "period": period,
+        "coming": sorted(coming, key=lambda each: each["opens"]),
+        "may_add": access.is_leader or access.is_operator,
+        "feed_url": public_url(request) + calendar_feed.path_for(access.user, cluster),
+    }
+    return TemplateResponse(request, "calendar/calendar.html", context)
+
+
+def _monday(day: date) -> date:
+    return day - timedelta(days=day.weekday())

@@ -1,0 +1,45 @@
+"""What lies behind an account's figures: the accounts below it, and for a project its days and its jobs."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.template.response import TemplateResponse
+
+from budgets.access import Access
+from budgets.models import Account
+from portal.pages.filters import Filters, numbered_page
+from portal.pages.navigation import account_frame, query
+from portal.pages.page import page
+from scheduling.breakdown import Breakdown
+from scheduling.models import Job
+from scheduling.pace import Paces
+
+WAITS_SHOWN = 20
+
+
+@page
+def charges(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    account, filters = get_object_or_404(Account, pk=pk), Filters(request)
+    period, cluster = filters.period(), filters.any_cluster()
+    tree = access.tree.as_of(period.ends_at)
+    paces = Paces(tree, period, cluster, account)
+    context = account_frame(request, account, access) | {"filters": filters, "period": period, "pace": paces[pk]}
+    if not account.is_project:
+        below = sorted((paces[child.pk] for child in tree.children(account)), key=lambda pace: -pace.used_gpu_seconds)
+        return TemplateResponse(
+            request, "budgets/charges_below.html", context | {"sheet": numbered_page(request, below)}
+        )
+    found = Breakdown(account, period, cluster, filters.day("day", "Day"))
+    costs, empty, waits = found.costs(), found.windows(), found.waits() if found.day else []
+    sheet = numbered_page(request, costs)
+    jobs = Job.objects.select_related("owner").in_bulk([job_id for job_id, _ in (*sheet, *waits[:WAITS_SHOWN])])
+    context |= {
+        "day": found.day,
+        "days": found.days(),
+        "days_url": f"{query(period=period, cluster=cluster)}&",
+        "sheet": sheet,
+        "costs": [(jobs[job_id], cost) for job_id, cost in sheet],
+        "waits": [(jobs[job_id], waited) for job_id, waited in waits[:WAITS_SHOWN]],
+        "empty_windows": empty,
+        "total": sum(cost for _, cost in costs) + empty,
+    }
+    return TemplateResponse(request, "budgets/charges.html", context)

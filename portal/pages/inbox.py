@@ -1,0 +1,62 @@
+"""A person's inbox, and what they choose to get."""
+
+from django.conf import settings
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+
+from budgets.access import Access
+from governance.requests.deciding import waiting_for
+from notifications import telling
+from notifications.models import Topic
+from portal.pages.filters import newest_first
+from portal.pages.navigation import Link, address
+from portal.pages.page import action, form_page, page
+
+WAITING_SHOWN = 20
+
+
+@page
+def inbox(request: HttpRequest, access: Access) -> HttpResponse:
+    waiting = waiting_for(access)
+    context = {
+        "title": "Inbox",
+        "waiting": waiting.select_related("requester", "project", "cluster").order_by("pk")[:WAITING_SHOWN],
+        "waiting_count": waiting.count(),
+        "unread": access.user.notifications.filter(is_read=False).count(),
+        "sheet": newest_first(request, access.user.notifications.select_related("event")),
+        "refresh_s": 15,
+    }
+    return TemplateResponse(request, "inbox/inbox.html", context)
+
+
+@page
+def follow(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    notification = get_object_or_404(access.user.notifications, pk=pk)
+    telling.mark_read(user=access.user, ids=[pk])
+    return redirect(notification.event.path)
+
+
+@action
+def read_all(request: HttpRequest, access: Access) -> HttpResponse:
+    telling.mark_read(user=access.user)
+    return redirect("inbox")
+
+
+@form_page
+def preferences(request: HttpRequest, access: Access) -> HttpResponse:
+    if request.method == "POST":
+        in_inbox, by_email = request.POST.getlist("inbox"), request.POST.getlist("email")
+        telling.choose(
+            user=access.user, choices={topic: (topic in in_inbox, topic in by_email) for topic in Topic.values}
+        )
+        messages.success(request, "Your choices are saved.")
+        return redirect("inbox")
+    context = {
+        "title": "What you get",
+        "crumbs": [Link("Inbox", address("inbox"))],
+        "preferences": telling.preferences_of(access.user),
+        "sends_email": settings.SENDS_EMAIL,
+    }
+    return TemplateResponse(request, "inbox/preferences.html", context)

@@ -1,0 +1,177 @@
+"""Moving hours: transfers, loans, top-ups, giving back, and refunds."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Q, Sum
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+
+from budgets import periods
+from budgets.access import Access
+from budgets.errors import Forbidden, Refusal
+from budgets.units import exact_hours, format_gpu_hours
+from governance import moving, refunds
+from governance.models import Movement
+from governance.requests.funding import Loss
+from portal.pages.filters import Filters, newest_first
+from portal.pages.forms import Form, ask, gpu_hours_field, moment_field, reason_field
+from portal.pages.navigation import Link, address
+from portal.pages.page import action, form_page, page
+from scheduling.capacity import allocation_of
+from scheduling.models import Cluster, Job
+from scheduling.pace import Paces
+
+Kind = Movement.Kind
+KINDS = {
+    Kind.TRANSFER: ("Transfer", "The hours move for good, and are spread over the rest of the quarter."),
+    Kind.LOAN: (
+        "Lend",
+        "The borrower gets all the hours before the end. What it has not used then comes back by itself, "
+        "and the rest is its debt.",
+    ),
+    Kind.TOP_UP: ("Top up", "The project gets all the hours before the end. What it has not used then expires."),
+    Kind.GIVE_BACK: (
+        "Give back",
+        "Hours that will not be used go to the reserve of the account above, for others to get.",
+    ),
+}
+UNALLOCATED = "unallocated"
+
+
+class MoveForm(Form):
+    cluster = forms.TypedChoiceField()
+    period = forms.TypedChoiceField(label="Quarter")
+    source = forms.ChoiceField(label="From")
+    target = forms.TypedChoiceField(label="To", coerce=int)
+    gpu_seconds = gpu_hours_field(label="GPU-hours", help_text="Such as 12k, or 64 GPUs for 3 weeks.")
+    ends_at = moment_field(label="Until")
+    reason = reason_field("It is kept in the ledger, where everyone can read it.", required=True)
+
+    def offer_to(self, access: Access, kind: str) -> None:
+        tree = access.tree
+        own = [each for top in access.managed for each in tree.subtree(top) if not each.is_archived]
+        sources = [
+            (each.pk, each if each.is_project else f"Reserve of {each}")
+            for each in own
+            if not (kind == Kind.TOP_UP and each.is_project) and not (kind == Kind.GIVE_BACK and each == tree.root)
+        ]
+        anew = (
+            [(UNALLOCATED, "Unallocated capacity")] if access.is_leader and kind in (Kind.TRANSFER, Kind.TOP_UP) else []
+        )
+        self.offer("source", [("", "Choose…"), *anew, *sources])
+        takers = (each for each in tree.in_order if not each.is_archived and (each.is_project or kind == Kind.TRANSFER))
+        self.offer(
+            "target",
+            [("", "Choose…"), *((each.pk, each if each.is_project else f"Reserve of {each}") for each in takers)],
+        )
+        if kind == Kind.GIVE_BACK:
+            del self.fields["target"]
+        if kind not in Movement.TEMPORARY:
+            del self.fields["ends_at"]
+
+
+class RefundForm(Form):
+    gpu_seconds = gpu_hours_field(label="GPU-hours")
+    reason = reason_field("It is kept in the ledger, where everyone can read it.", required=True)
+
+
+@page
+def movement_list(request: HttpRequest, access: Access) -> HttpResponse:
+    filters = Filters(request)
+    period, related = filters.period(), ("cluster", "source", "target", "actor")
+    # A debt stays in sight after its quarter.
+    found = Movement.objects.filter(Q(period=period) | Q(debt_gpu_seconds__gt=0)).select_related(*related)
+    if account := filters.any_account(access.tree):
+        below = list(access.tree.subtree(account))
+        found = found.filter(Q(source__in=below) | Q(target__in=below))
+    if kind := filters.choice("kind", "Kind", [("", "All"), *Kind.choices, ("debt", "With a debt")]):
+        found = found.filter(debt_gpu_seconds__gt=0) if kind == "debt" else found.filter(kind=kind)
+    sums = found.aggregate(
+        lent=Sum("gpu_seconds", filter=Q(kind=Kind.LOAN, settled_at=None), default=0),
+        owed=Sum("debt_gpu_seconds", default=0),
+    )
+    sheet = newest_first(request, found)
+    rows = [(each, access.manages(each.target), each.source and access.manages(each.source)) for each in sheet.rows]
+    context = {"title": "Movements", "filters": filters, "sheet": sheet, "rows": rows, **sums}
+    return TemplateResponse(request, "movements/list.html", context)
+
+
+@form_page
+def move(request: HttpRequest, access: Access) -> HttpResponse:
+    if not access.managed:
+        raise Forbidden("Hours are moved by those who manage them. You can ask for some.")
+    offered = {kind: words for kind, words in KINDS.items() if kind != Kind.TOP_UP or access.divides_hours}
+    if (kind := request.GET.get("kind") or Kind.TRANSFER) not in offered:
+        raise Refusal(f"You can make these movements: {', '.join(offered)}.")
+    initial = {name: request.GET.get(name) for name in ("cluster", "period", "source", "target")}
+    form, (verb, lead) = MoveForm.of(request, initial=initial), KINDS[Kind(kind)]
+    form.offer_rows("cluster", Cluster.objects.all(), by="name")
+    form.offer_rows("period", periods.plannable_periods(), by="name")
+    form.offer_to(access, kind)
+    is_valid, data = form.is_valid(), dict(getattr(form, "cleaned_data", {}))
+    data["target"] = access.tree.get(data["target"]) if data.get("target") else None
+    if "source" in data:
+        data["source"] = None if data["source"] == UNALLOCATED else access.tree.get(int(data["source"]))
+    if "HX-Request" in request.headers:
+        return TemplateResponse(request, "movements/preview.html", _previewed(access, form, data))
+    if is_valid:
+        with form.showing_refusals():
+            made = moving.move_hours(actor=access.user, kind=kind, **data)
+            messages.success(
+                request, f"{format_gpu_hours(made.gpu_seconds)} have gone from {made.source_words} to {made.target}."
+            )
+            return redirect(address("movements", period=made.period))
+    context = {
+        "title": "Move hours",
+        "crumbs": [Link("Movements", address("movements"))],
+        "tabs": [
+            Link(words[0], address("move", kind=each, **initial), each == kind) for each, words in offered.items()
+        ],
+        "form": form,
+        "lead": lead,
+        "submit": verb,
+    }
+    return TemplateResponse(request, "movements/move.html", context)
+
+
+@action
+def take_step(request: HttpRequest, access: Access, pk: int, step: Callable[..., Movement]) -> HttpResponse:
+    return redirect(moving.path_of(step(actor=access.user, movement=get_object_or_404(Movement, pk=pk))))
+
+
+@form_page
+def refund(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    refunds.require_refunder(access)
+    job = get_object_or_404(Job, pk=pk)
+    cost = sum(refunds.refundable(job).values())
+    form = RefundForm.of(request, initial={"gpu_seconds": exact_hours(cost)})
+    if form.is_valid():
+        with form.showing_refusals():
+            refunds.refund(actor=access.user, job=job, **form.cleaned_data)
+            return redirect("job", pk)
+    lead = f"It has cost {job.project} {format_gpu_hours(cost)}. A refund goes back into that budget."
+    return ask(request, form, title=f"Refund job {pk}", submit="Refund", back=address("job", pk), lead=lead)
+
+
+def _previewed(access: Access, form: MoveForm, data: dict[str, Any]) -> dict[str, Any]:
+    if not data.keys() >= {"source", "cluster", "period"}:
+        return {}
+    source, target, amount = data["source"], data["target"], data.get("gpu_seconds") or 0
+    paces = Paces(access.tree, data["period"], data["cluster"])
+    allocation = allocation_of(access.tree, data["cluster"], data["period"])
+    most = paces[source.pk].movable_gpu_seconds if source else allocation.unallocated_gpu_seconds
+    if not (source and source.is_project) and (target is None or target.is_project) and "target" in form.fields:
+        most = min(most, allocation.spare_gpu_seconds)
+    losses = [Loss(paces[source.pk] if source else None, amount, allocation.left_s)] if 0 < amount <= most else []
+    return {
+        "source": source,
+        "most": most,
+        "is_short": amount > most,
+        "losses": losses,
+        "taker": paces[target.pk] if target and target.is_project else None,
+        "hint": form.errors["gpu_seconds"][0] if form.data.get("gpu_seconds") and "gpu_seconds" in form.errors else "",
+    }

@@ -1,0 +1,52 @@
+"""As much of a tree as fits on a page."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django.core.paginator import Page, Paginator
+from django.http import HttpRequest
+
+from budgets.models import Account
+from budgets.tree import Tree
+
+MOST_ROWS = 60
+
+
+@dataclass(frozen=True)
+class Row:
+    account: Account
+    depth: int
+    folded: int
+    """How many accounts just below it are left out."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    rows: list[Row]
+    sheet: "Page[Any]"
+    """Of the top's children, which are paged if they alone are too many."""
+
+
+def outline(
+    request: HttpRequest,
+    tree: Tree,
+    top: Account,
+    shows: Callable[[Account], bool] = lambda account: not account.is_archived,
+) -> Outline:
+    """The top and as many whole levels below it as fit."""
+
+    def children(account: Account) -> list[Account]:
+        return [child for child in tree.children(account) if shows(child)]
+
+    sheet = Paginator(children(top), MOST_ROWS).get_page(request.GET.get("page"))
+    level, count, deepest = list(sheet), len(sheet), 1
+    while (level := [child for each in level for child in children(each)]) and count + len(level) <= MOST_ROWS:
+        count, deepest = count + len(level), deepest + 1
+
+    def rows(account: Account, depth: int) -> list[Row]:
+        if depth == deepest:
+            return [Row(account, depth, len(children(account)))]
+        return [Row(account, depth, 0), *(row for child in children(account) for row in rows(child, depth + 1))]
+
+    return Outline([Row(top, 0, 0), *(row for child in sheet for row in rows(child, 1))], sheet)

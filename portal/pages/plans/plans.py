@@ -1,0 +1,146 @@
+"""Plans: the list, starting one, and reviewing and publishing it."""
+
+from collections.abc import Callable
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Count, OuterRef, Subquery
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+
+from budgets import periods
+from budgets.access import Access
+from governance.models import Change, Plan
+from governance.plans import drafting, publishing
+from governance.plans.review import Review, gain_of
+from governance.plans.starting import Start, start_plan
+from portal.pages.filters import Filters, is_id, newest_first, numbered_page
+from portal.pages.forms import Form, ask, moment_field, reason_field
+from portal.pages.navigation import Link, address
+from portal.pages.page import action, form_page, page
+
+
+class TitleForm(Form):
+    title = forms.CharField(max_length=200)
+
+
+class NewPlanForm(TitleForm):
+    period = forms.TypedChoiceField(label="Quarter")
+    start = forms.ChoiceField(
+        label="Start from",
+        choices=Start.choices,
+        initial=Start.IN_FORCE,
+        help_text="For a quarter that is still running, use is what it is heading for.",
+    )
+
+
+class PublishForm(Form):
+    version = forms.IntegerField(widget=forms.HiddenInput)
+    reason = reason_field("It is kept in the ledger and the audit log.", required=True)
+    at = moment_field(label="Not before", required=False, help_text="Leave it empty to publish now.")
+
+
+@page
+def plan_list(request: HttpRequest, access: Access) -> HttpResponse:
+    filters = Filters(request)
+    lines = (
+        Change.objects.filter(plan=OuterRef("pk")).order_by().values("plan").annotate(count=Count("*")).values("count")
+    )
+    found = Plan.objects.select_related("period", "author", "publisher").annotate(lines=Subquery(lines))
+    if state := filters.choice("state", "State", [("", "All"), *Plan.State.choices]):
+        found = found.filter(state=state)
+    if period := filters.any_of("period", "Quarter", periods.known_periods()):
+        found = found.filter(period__name=period)
+    context = {
+        "title": "Plans",
+        "filters": filters,
+        "sheet": newest_first(request, found),
+        "may_draft": drafting.may_draft(access),
+    }
+    return TemplateResponse(request, "plans/list.html", context)
+
+
+@form_page
+def new_plan(request: HttpRequest, access: Access) -> HttpResponse:
+    drafting.require_drafter(access)
+    offered = periods.plannable_periods()
+    coming = request.GET.get("period") or offered[1].name
+    form = NewPlanForm.of(request, initial={"period": coming, "title": f"Budgets for {coming}"})
+    form.offer_rows("period", offered, by="name")
+    if form.is_valid():
+        with form.showing_refusals():
+            plan = start_plan(actor=access.user, **form.cleaned_data)
+            return redirect(address("edit-plan", plan.pk) if access.divides_hours else plan.path)
+    lead = "A draft changes nothing until it is published. Everyone can read it and comment."
+    return ask(request, form, title="New plan", submit="Start the draft", back=address("plans"), lead=lead)
+
+
+@form_page
+def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    plan = get_object_or_404(Plan.objects.select_related("period", "author", "publisher"), pk=pk)
+    review, form = Review(plan, access), PublishForm.of(request, initial={"version": plan.version})
+    if form.is_bound:
+        review.require_publisher()
+    if form.is_valid():
+        with form.showing_refusals():
+            plan = publishing.publish(actor=access.user, plan=plan, **form.cleaned_data)
+            messages.success(request, f"The plan is {plan.state}.")
+            return redirect(plan.path)
+    order = {account.id: index for index, account in enumerate(access.tree.in_order)}
+    changes = sorted(
+        review.changes, key=lambda each: (each.pk not in review.overtaken, order.get(each.account_id or 0, -1))
+    )
+    sheet, is_draft = numbered_page(request, changes), plan.state == Plan.State.DRAFT
+    gains = [
+        gain
+        for each in changes
+        if each.account_id and review.present.account(each).is_project and (gain := gain_of(each))
+    ]
+    context = {
+        "title": plan.title,
+        "crumbs": [Link("Plans", address("plans"))],
+        "plan": plan,
+        "review": review,
+        "form": form,
+        "sheet": sheet,
+        "lines": [(review.line(each), is_draft and review.may_drop(each)) for each in sheet],
+        "gained": sum(gain for gain in gains if gain > 0),
+        "lost": -sum(gain for gain in gains if gain < 0),
+        "is_draft": is_draft,
+        "may_edit": is_draft and drafting.may_draft(access),
+        "may_keep": is_draft and review.may_keep,
+        "keep_url": address("keep-figures", pk, version=plan.version),
+        "comments": plan.comments.select_related("author"),
+        "comment_url": address("comment-on-plan", pk),
+        "reverted_by": plan.reverted_by.exclude(state=Plan.State.DISCARDED).last(),
+    }
+    return TemplateResponse(request, "plans/plan.html", context)
+
+
+@form_page
+def rename(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    plan = get_object_or_404(Plan, pk=pk)
+    Review(plan, access).require_keeper()
+    form = TitleForm.of(request, initial={"title": plan.title})
+    if form.is_valid():
+        with form.showing_refusals():
+            return redirect(drafting.rename(actor=access.user, plan=plan, **form.cleaned_data).path)
+    return ask(request, form, title="Rename the plan", submit="Rename", back=plan.path)
+
+
+@action
+def take_step(request: HttpRequest, access: Access, pk: int, step: Callable[..., Plan]) -> HttpResponse:
+    return redirect(step(actor=access.user, plan=get_object_or_404(Plan, pk=pk)).path)
+
+
+@action
+def keep_figures(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    plan, version = get_object_or_404(Plan, pk=pk), request.GET.get("version", "")
+    drafting.keep_figures(actor=access.user, plan=plan, version=int(version) if is_id(version) else plan.version)
+    return redirect(plan.path)
+
+
+@action
+def drop_change(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    return redirect(drafting.drop_change(actor=access.user, change=get_object_or_404(Change, pk=pk)).path)

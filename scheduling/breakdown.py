@@ -1,0 +1,86 @@
+"""The days and the jobs behind a project's figures."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+
+from django.db.models import Q, Sum
+from django.utils import timezone
+
+from budgets import clock
+from budgets.errors import Refusal
+from budgets.models import Account, Budget, LedgerEntry, Period
+from scheduling.models import Attempt, Cluster, DailyUsage, Job
+from scheduling.models.usage import FIGURES
+from scheduling.rollups import midnight
+
+
+@dataclass(frozen=True)
+class Day:
+    starts_at: datetime
+    wanted_gpu_seconds: int
+    owed_gpu_seconds: int
+    delivered_gpu_seconds: int
+
+    @property
+    def date(self) -> date:
+        return timezone.localdate(self.starts_at)
+
+    @property
+    def could_not_get_gpu_seconds(self) -> int:
+        return max(0, self.owed_gpu_seconds - self.delivered_gpu_seconds)
+
+
+class Breakdown:
+    """One project in a period, or on one day of it."""
+
+    def __init__(
+        self, project: Account, period: Period, cluster: Cluster | None = None, day: date | None = None
+    ) -> None:
+        self.project, self.period, self.cluster, self.day = project, period, cluster, day
+        self._on = {"cluster": cluster} if cluster else {}
+        self.start, self.end = period.starts_at, period.ends_at
+        budgets = Budget.objects.filter(account=project, period=period, **self._on)
+        self._entries = LedgerEntry.objects.filter(budget__in=list(budgets.values_list("pk", flat=True)))
+        if day:
+            if not timezone.localdate(self.start) <= day <= timezone.localdate(self.end):
+                raise Refusal(f"That day is not in {period}.", field="day")
+            self.start, self.end = max(self.start, midnight(day)), min(self.end, midnight(day + timedelta(days=1)))
+            self._entries = self._entries.filter(effective_at__gte=self.start, effective_at__lt=self.end)
+
+    def days(self) -> list[Day]:
+        """The latest first."""
+        rows = DailyUsage.objects.filter(project=self.project, period=self.period, **self._on).values_list("starts_at")
+        return [Day(*row) for row in rows.annotate(*map(Sum, FIGURES[:3])).order_by("-starts_at")]
+
+    def costs(self) -> list[tuple[int, int]]:
+        """Each job with what it has cost after refunds, the dearest first. With `windows`, they add up to its use."""
+        sums = self._entries.filter(job_id__gt=0).values_list("job_id").annotate(Sum("gpu_seconds"))
+        costs = Counter({job_id: -net for job_id, net in sums})
+        until = min(clock.now(), self.end)
+        running = Attempt.objects.filter(is_scored=False, ended_at=None, charged_until__lt=until, **self._on)
+        for attempt in running.filter(job__project=self.project).select_related("job"):
+            assert attempt.charged_until
+            seconds = clock.seconds_between(max(attempt.charged_until, self.start), until)
+            costs[attempt.job_id] += attempt.job.gpus * max(0, seconds)
+        return [each for each in costs.most_common() if each[1]]
+
+    def windows(self) -> int:
+        """What it has paid for exclusive windows that stood empty."""
+        return -int(self._entries.filter(window_id__gt=0).aggregate(sum=Sum("gpu_seconds", default=0))["sum"])
+
+    def waits(self) -> list[tuple[int, int]]:
+        """Each charged job with the GPU-seconds that it waited for, the most first."""
+        now, waits = clock.now(), Counter[int]()
+        jobs = Job.objects.filter(Q(ended_at=None) | Q(ended_at__gt=self.start), submitted_at__lt=self.end)
+        jobs = jobs.filter(project=self.project).exclude(job_class=Job.Class.FREE)
+        attempts = Attempt.objects.filter(job__in=jobs, protection_s__gt=0, **self._on)
+        shape = ("replicas", "gpus_per_replica")
+        spans = [
+            *jobs.filter(queued_at__isnull=False, **self._on).values_list("pk", *shape, "queued_at", "ended_at"),
+            *attempts.values_list("job", *(f"job__{field}" for field in shape), "queued_at", "placed_at"),
+        ]
+        for job_id, replicas, gpus, since, until in spans:
+            seconds = clock.seconds_between(max(since, self.start), min(until or now, self.end))
+            waits[job_id] += replicas * gpus * max(0, seconds)
+        return [each for each in waits.most_common() if each[1]]

@@ -1,0 +1,61 @@
+"""What was wanted, owed and delivered. The hourly rows are the record; the others are running sums of them."""
+
+from django.db import models
+
+from budgets.models import Account, Period
+from scheduling.models.clusters import Cluster
+
+FIGURES = ("wanted_gpu_seconds", "owed_gpu_seconds", "delivered_gpu_seconds", "free_gpu_seconds")
+
+
+class Usage(models.Model):
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    period = models.ForeignKey(Period, models.PROTECT, related_name="+", db_index=False)
+    wanted_gpu_seconds = models.PositiveBigIntegerField(default=0)
+    owed_gpu_seconds = models.PositiveBigIntegerField(default=0)
+    delivered_gpu_seconds = models.PositiveBigIntegerField(default=0)
+    free_gpu_seconds = models.PositiveBigIntegerField(default=0)
+
+    class Meta:
+        abstract = True
+
+
+class HourlyUsage(Usage):
+    """One project on one cluster in one hour. An hour that spans two periods has a row for each part."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="usage", db_index=False)
+    project = models.ForeignKey(Account, models.PROTECT, related_name="usage")
+    starts_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "starts_at", "project"], name="usage_unique")]
+
+
+class DailyUsage(Usage):
+    project = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
+    starts_at = models.DateTimeField()
+
+    class Meta:
+        # It covers the query behind a programme's chart.
+        indexes = [
+            models.Index(fields=["period", "project", "starts_at", "delivered_gpu_seconds"], name="usage_by_day")
+        ]
+        constraints = [
+            models.UniqueConstraint(fields=["cluster", "starts_at", "period", "project"], name="daily_usage_unique")
+        ]
+
+
+class PeriodUsage(Usage):
+    project = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["period", "project", "cluster"], name="period_usage_unique")]
+
+
+class ClusterUsage(Usage):
+    """All projects together, in one hour."""
+
+    starts_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "starts_at", "period"], name="cluster_usage_unique")]

@@ -1,0 +1,63 @@
+"""Running sums of hourly usage, so that no page has to add up a quarter's hours."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import UTC, date, datetime, time
+from typing import Any
+
+from django.utils import timezone
+
+from scheduling.models import Cluster, ClusterUsage, DailyUsage, HourlyUsage, PeriodUsage
+from scheduling.models.usage import FIGURES, Usage
+
+
+def midnight(day: date) -> datetime:
+    """When a local day begins."""
+    return datetime.combine(day, time(), timezone.get_current_timezone()).astimezone(UTC)
+
+
+def day_of(when: datetime) -> datetime:
+    return midnight(timezone.localdate(when))
+
+
+def roll_up(cluster: Cluster, old: Sequence[HourlyUsage], new: Sequence[HourlyUsage]) -> None:
+    """Follow the replacement of some hourly rows by others. The caller holds the cluster's lock."""
+    days = {hour: day_of(hour) for hour in {row.starts_at for row in (*old, *new)}}
+    _add(PeriodUsage, ("period_id", "project_id"), lambda row: (row.period_id, row.project_id), cluster, old, new)
+    _add(ClusterUsage, ("starts_at", "period_id"), lambda row: (row.starts_at, row.period_id), cluster, old, new)
+    fields = ("starts_at", "period_id", "project_id")
+    _add(DailyUsage, fields, lambda row: (days[row.starts_at], row.period_id, row.project_id), cluster, old, new)
+
+
+def _add(
+    table: type[Usage],
+    fields: tuple[str, ...],
+    key_of: Callable[[HourlyUsage], tuple[Any, ...]],
+    cluster: Cluster,
+    old: Sequence[HourlyUsage],
+    new: Sequence[HourlyUsage],
+) -> None:
+    sums: dict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0] * len(FIGURES))
+    for sign, rows in ((-1, old), (1, new)):
+        for row in rows:
+            figures = sums[key_of(row)]
+            for index, name in enumerate(FIGURES):
+                figures[index] += sign * getattr(row, name)
+    changed = {key: figures for key, figures in sums.items() if any(figures)}
+    if not changed:
+        return
+    rows_of = table._default_manager
+    stored = rows_of.filter(cluster=cluster, **{f"{fields[0]}__in": {key[0] for key in changed}})
+    for values in stored.values_list(*fields, *FIGURES):
+        if (key := values[: len(fields)]) in changed:
+            changed[key] = [more + was for more, was in zip(changed[key], values[len(fields) :], strict=True)]
+    rows_of.bulk_create(
+        (
+            table(cluster=cluster, **dict(zip((*fields, *FIGURES), (*key, *figures), strict=True)))
+            for key, figures in changed.items()
+        ),
+        update_conflicts=True,
+        unique_fields=["cluster", *fields],
+        update_fields=FIGURES,
+        batch_size=1000,
+    )

@@ -1,0 +1,197 @@
+"""No sequence of operations, and no two at once, makes or loses an hour."""
+
+import random
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+import time_machine
+from django.db import connection
+from django.db.models import Sum
+from django.test import Client
+
+from budgets import accounts, clock
+from budgets.errors import Refusal
+from budgets.models import Budget, LedgerEntry
+from budgets.periods import current_period
+from governance import archiving, loans, refunds
+from governance.models import BudgetRequest, Movement, Plan
+from governance.plans import drafting, edits, publishing
+from governance.requests.deciding import decide
+from scheduling.ledger_check import check_ledger
+from scheduling.models import ClusterUsage, DailyUsage, HourlyUsage, Job, PeriodUsage
+from tests.lab import HOUR, START, Lab
+
+
+def total(rows, field):
+    return rows.aggregate(sum=Sum(field, default=0))["sum"]
+
+
+class Operations:
+    def __init__(self, lab, chance):
+        self.lab, self.chance = lab, chance
+        self.projects = [lab.pretraining, lab.evals, lab.detection]
+        self.accounts = [lab.root, lab.language, lab.vision, *self.projects]
+
+    def pick(self, rows):
+        if not (rows := list(rows)):
+            raise Refusal("There is none.")
+        return self.chance.choice(rows)
+
+    @property
+    def actor(self):
+        return self.pick([self.lab.leader] * 3 + [self.lab.manager])
+
+    def later(self):
+        return clock.now() + timedelta(hours=self.chance.randint(20, 200))
+
+    def do_plan(self):
+        lines = {each: self.pick([None, self.chance.uniform(0, 6000)]) for each in self.chance.sample(self.accounts, 2)}
+        self.lab.set_hours(lines, actor=self.actor)
+
+    def do_revert(self):
+        plan = drafting.draft_revert(
+            actor=self.actor, plan=self.pick(Plan.objects.filter(state="published").order_by("pk"))
+        )
+        publishing.publish(actor=self.actor, plan=plan, version=plan.version, reason="r")
+
+    def do_phase(self):
+        span = clock.epoch_s(clock.now()), clock.epoch_s(self.later()), self.chance.randint(1, 200 * HOUR)
+        self.lab.publish(edits.phases(self.lab.cluster, self.pick(self.projects), [span]))
+
+    def do_transfer(self):
+        source, target = self.pick([None, *self.accounts]), self.pick(self.accounts)
+        self.lab.move(source, target, self.chance.uniform(0, 900), actor=self.actor)
+
+    def do_give_back(self):
+        self.lab.move(self.pick(self.accounts), None, self.chance.uniform(0, 300), "give-back")
+
+    def do_lend(self):
+        self.lab.move(*self.chance.sample(self.projects, 2), self.chance.uniform(0, 300), "loan", ends_at=self.later())
+
+    def do_top_up(self):
+        self.lab.move(None, self.pick(self.projects), self.chance.uniform(0, 300), "top-up", ends_at=self.later())
+
+    def do_settle(self):
+        step = self.pick([loans.end_early, loans.repay])
+        step(actor=self.lab.leader, movement=self.pick(Movement.objects.exclude(ends_at=None).order_by("pk")))
+
+    def do_grant(self):
+        terms = {"project": self.pick(self.projects), "ends_at": self.pick([None, self.later()])}
+        request = self.lab.ask(self.chance.uniform(1, 300), self.lab.admin, **terms)
+        decide(actor=self.actor, request=request, source=self.pick(["", f"shared:{self.lab.root.pk}"]))
+
+    def do_use(self):
+        self.lab.use(self.pick(self.projects), self.chance.randint(1, 8), self.chance.uniform(0, 30))
+
+    def do_refund(self):
+        refunds.refund(
+            actor=self.lab.leader, job=self.pick(Job.objects.order_by("pk")), gpu_seconds=9 * HOUR, reason="r"
+        )
+
+    def do_reorganise(self):
+        accounts.change_account(actor=self.lab.leader, account=self.lab.evals, parent=self.pick(self.accounts[:3]))
+        archiving.archive(actor=self.lab.leader, account=self.lab.evals)
+        archiving.restore(actor=self.lab.leader, account=self.lab.evals)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_sequence_of_operations_conserves_hours(lab, seed):
+    chance, done = random.Random(seed), Counter()
+    operations = Operations(lab, chance)
+    lab.wait(days=10 * seed)
+    lab.set_hours(dict.fromkeys(operations.projects, 2000))
+    for _ in range(70):
+        lab.wait(seconds=chance.randrange(100_000))
+        loans.settle_due()
+        name, entries = (
+            chance.choice([each for each in dir(operations) if each.startswith("do_")]),
+            LedgerEntry.objects.count(),
+        )
+        try:
+            getattr(operations, name)()
+            done[name] += 1
+        except Refusal:
+            assert LedgerEntry.objects.count() == entries
+        made = total(LedgerEntry.objects.filter(kind__in=["grant", "expiry"]), "gpu_seconds")
+        assert total(Budget.objects, "own_gpu_seconds") == made
+        running = Movement.objects.filter(period=current_period(), ends_at__isnull=False, settled_at=None)
+        for project in operations.projects:
+            pace = lab.pace(project)
+            not_yet_due = max(0, pace.budget_gpu_seconds - pace.due_gpu_seconds)
+            assert (
+                not_yet_due
+                <= pace.to_come_gpu_seconds
+                <= not_yet_due + total(running.filter(target=project), "gpu_seconds")
+            )
+    assert len(done) >= 8
+    assert check_ledger().discrepancies == []
+    for request in BudgetRequest.objects.all():
+        assert total(request.movements, "gpu_seconds") == request.granted
+    for figure in ("wanted_gpu_seconds", "owed_gpu_seconds", "delivered_gpu_seconds"):
+        assert (
+            len({total(table.objects, figure) for table in (HourlyUsage, DailyUsage, PeriodUsage, ClusterUsage)}) == 1
+        )
+
+
+@pytest.fixture
+def lab_of_many(transactional_db):
+    """The lab, committed, so that threads see it."""
+    with time_machine.travel(START, tick=False) as traveller:
+        yield Lab(traveller)
+
+
+def at_once(*acts):
+    """How many were not refused."""
+    gate = threading.Barrier(len(acts))
+
+    def run(act):
+        try:
+            gate.wait()
+            act()
+        except Refusal:
+            return False
+        finally:
+            connection.close()
+        return True
+
+    with ThreadPoolExecutor(len(acts)) as threads:
+        return sum(threads.map(run, acts))
+
+
+def test_of_many_approvals_of_one_request_at_once_one_counts(lab_of_many):
+    lab = lab_of_many
+    lab.set_hours({lab.language: 1000})
+    request = lab.ask(100)
+    assert (
+        at_once(*[lambda person=each: decide(actor=person, request=request) for each in [lab.manager, lab.leader] * 3])
+        == 1
+    )
+    assert lab.hours(lab.pretraining) == [100]
+
+
+def test_approvals_and_transfers_at_once_cannot_spend_an_hour_twice(lab_of_many):
+    lab = lab_of_many
+    lab.set_hours({lab.evals: 250})
+    grants = [
+        lambda request=each: decide(actor=lab.manager, request=request) for each in [lab.ask(100) for _ in range(3)]
+    ]
+    assert at_once(*grants, *[lambda: lab.move(lab.evals, lab.pretraining, 100)] * 3) == 2
+    assert lab.hours(lab.pretraining, lab.evals) == [200, 50]
+    assert check_ledger().discrepancies == []
+
+
+def test_a_double_click_moves_hours_once(lab_of_many):
+    lab = lab_of_many
+    lab.set_hours({lab.evals: 1000})
+    fields = {"cluster": "h100", "period": "2027-Q1", "source": lab.evals.pk, "target": lab.detection.pk, "once": "a"}
+    clients, answers = [Client() for _ in range(4)], []
+    for client in clients:
+        client.force_login(lab.manager)
+    fields |= {"gpu_seconds": "100", "reason": "r"}
+    at_once(
+        *[lambda client=each: answers.append(client.post("/movements/new/", fields).status_code) for each in clients]
+    )
+    assert (answers, lab.hours(lab.detection)) == ([302] * 4, [100])

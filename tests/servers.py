@@ -1,0 +1,68 @@
+"""A chat's webhook and a mail server, on loopback, that keep what they are sent."""
+
+import json
+import socket
+import threading
+from email import message_from_bytes, policy
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from aiosmtpd.controller import Controller
+
+HANG_UP = 0
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Chat(ThreadingHTTPServer):
+    """It gives its `answers` in turn, and then 200."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), ChatHandler)
+        self.posts, self.answers = [], []
+        self.url = f"http://127.0.0.1:{self.server_port}/hook/secret"
+
+
+class ChatHandler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        if (status := self.server.answers.pop(0) if self.server.answers else 200) != HANG_UP:
+            self.send_response(status)
+            self.send_header("Location", self.server.url)
+            self.send_header("Retry-After", "120")
+            self.end_headers()
+
+    def log_message(self, *arguments):
+        pass
+
+
+class Mailbox:
+    def __init__(self):
+        self.mails, self.answers, self.port = [], [], free_port()
+
+    async def handle_DATA(self, server, session, envelope):
+        if self.answers:
+            return self.answers.pop(0)
+        self.mails.append(message_from_bytes(envelope.content, policy=policy.default))
+        return "250 OK"
+
+
+@pytest.fixture
+def chat():
+    with Chat() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def mailbox():
+    mailbox = Mailbox()
+    server = Controller(mailbox, hostname="127.0.0.1", port=mailbox.port)
+    server.start()
+    yield mailbox
+    server.stop()
