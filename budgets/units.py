@@ -50,7 +50,8 @@ def parse_gpu_hours(text: str) -> int:
     if typed.startswith(("-", "−")):
         raise Refusal("GPU-hours cannot be negative.")
     if _LOOKS_GROUPED_BY_DOTS.fullmatch(typed):
-        raise Refusal(f"“{typed}” can be read in two ways. Write {typed.replace('.', '')} or {typed}0.")
+        fraction = typed.rstrip("0").rstrip(".") if typed.endswith("0") else f"{typed}0"
+        raise Refusal(f"“{typed}” can be read in two ways. Write {typed.replace('.', '')} or {fraction}.")
     match = _AMOUNT.fullmatch(typed)
     if not match:
         raise Refusal(f"“{text.strip()}” is not a number of GPU-hours. Write it like 12000, 12,000, 12k or 1.5M.")

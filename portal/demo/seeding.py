@@ -18,7 +18,7 @@ from governance.plans.publishing import publish_now
 from launchers.emulated.record import Record
 from launchers.inventory import NodeReport
 from portal import founding, tokens
-from portal.demo import history, personas, workload
+from portal.demo import affairs, history, personas, workload
 from scheduling import clusters
 from scheduling.models import Cluster
 
@@ -45,6 +45,7 @@ def prepare(tell: Callable[[str], None]) -> list[str]:
         with clock.stopped_at(now - HISTORY):
             secrets = _found_lab()
         stays = history.write(now - HISTORY, now)
+        affairs.stir()
         for name, secret in secrets.items():
             record = Record.for_token(records, secret)
             record.save(stays[name])

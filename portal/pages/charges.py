@@ -13,7 +13,7 @@ from scheduling.breakdown import Breakdown
 from scheduling.models import Job
 from scheduling.pace import Paces
 
-WAITS_SHOWN = 20
+WAITS_SHOWN = 10
 
 
 @page

@@ -7,7 +7,9 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
-expect.set_options(timeout=60_000)
+from tests.browser.portal import FOUND_THE_LAB, Portal
+
+expect.set_options(timeout=int(os.environ.get("T", 60_000)))
 
 
 @pytest.fixture
@@ -36,3 +38,15 @@ def check_accessibility(page):
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{page.url} scrolls sideways"
 
     return check
+
+
+@pytest.fixture
+def open_portal(machine, page, check_accessibility, request):
+    """Starts the installation with some more settings."""
+
+    def start(**environment):
+        machine.environment |= {"PYTHONPATH": str(request.config.rootpath), **environment}
+        machine.start().python(FOUND_THE_LAB)
+        return Portal(machine, page, check_accessibility)
+
+    return start

@@ -6,8 +6,11 @@ from playwright.sync_api import expect
 
 WIDE, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 TOURS = {
-    "Leader": ("The lab has used", ["budgets/", "budgets/edit/", "ledger/", "accounts/", "clusters/h100/contract/"]),
-    "Programme manager": ("You manage 5 projects", ["accounts/3/", "accounts/3/people/", "accounts/3/edit/"]),
+    "Leader": ("The lab has used", ["budgets/", "budgets/edit/", "ledger/", "accounts/", "clusters/h100/calendar/"]),
+    "Programme manager": (
+        "You manage 5 projects",
+        ["accounts/3/", "accounts/3/people/", "accounts/3/charges/", "requests/2/", "movements/"],
+    ),
     "Researcher": ("GPU-hours|queue", ["jobs/", "jobs/new/", "jobs/300/", "clusters/b300/queue/", "tokens/"]),
     "Operator": ("1,624 GPUs are busy", ["clusters/b300/", "clusters/b300/nodes/1/", "clusters/b300/launcher/"]),
 }

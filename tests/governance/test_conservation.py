@@ -12,7 +12,7 @@ from django.db import connection
 from django.db.models import Sum
 from django.test import Client
 
-from budgets import accounts, clock
+from budgets import accounts, append_only, clock
 from budgets.errors import Refusal
 from budgets.models import Budget, LedgerEntry
 from budgets.periods import current_period
@@ -141,6 +141,9 @@ def lab_of_many(transactional_db):
     """The lab, committed, so that threads see it."""
     with time_machine.travel(START, tick=False) as traveller:
         yield Lab(traveller)
+    # SQLite is emptied by deleting, which the triggers refuse. Emptying it installs them again.
+    for table in append_only.TABLES if connection.vendor == "sqlite" else ():
+        connection.cursor().execute(f"DROP TRIGGER {table}_no_delete")
 
 
 def at_once(*acts):

@@ -114,7 +114,7 @@ def test_an_e_mail_is_sent_once_and_typed_text_never_reaches_its_headers(lab, ma
     assert deliver(lab) == deliver(lab, days=1) == ("sent", 1)
     [mail] = mails
     assert (mail["To"], mail["Bcc"]) == ("leader@lab.example", None)
-    assert mail["Subject"].startswith("[Tranche] Zoë Bcc: all@lab.example asks for 100 GPU-hours")
+    assert mail["Subject"].strip().startswith("[Tranche] Zoë Bcc: all@lab.example asks for 100 GPU-hours")
     assert "For a paper" in mail.get_content()
 
 

@@ -55,13 +55,18 @@ class Cell:
     @property
     def note(self) -> str:
         is_worked_out = self.is_edited and self.text.strip() and self.text.strip() != exact_hours(self.total)
-        parts = [f"= {hours(self.total)}"] if is_worked_out and not self.error else []
-        parts += [signed_hours(self.gain)] if self.gain and self.gain != self.total else []
+        change = (
+            f"= {hours(self.total)}"
+            if is_worked_out and not self.error
+            else signed_hours(self.gain)
+            if self.gain
+            else ""
+        )
         if self.reserve:
-            parts.append(f"{hours(self.over)} over" if self.over else f"{hours(self.reserve)} in reserve")
-        elif self.account.is_project and self.total:
-            parts.append(f"{self.gpus:,.1f} GPUs")
-        return " · ".join(parts)
+            rest = f"{hours(self.over)} over" if self.over else f"{hours(self.reserve)} in reserve"
+        else:
+            rest = f"{self.gpus:,.1f} GPUs" if self.account.is_project and self.total else ""
+        return f"{change}\n{rest}".strip()
 
 
 @dataclass

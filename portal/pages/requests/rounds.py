@@ -97,9 +97,6 @@ def one_round(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "over": typed - tally.free,
         "error": error,
         "reason": _reason(request),
-        "asked": sum(each.asked for each in tallies),
-        "free": sum(each.free for each in tallies),
-        "undecided": sum(each.open_requests for each in tallies),
     }
     return TemplateResponse(request, "requests/round.html", context)
 

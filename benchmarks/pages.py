@@ -1,0 +1,115 @@
+"""How long each page takes in a large lab: python -m benchmarks.pages [ATTEMPTS] [PART OF A PATH]
+
+With DATABASE_URL it uses that database, which must be empty. TRANCHE_DATA keeps the lab for the next run.
+"""
+
+import gc
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from portal.cli.local import opened
+
+REQUESTS = 20
+
+
+def visits() -> list[tuple[str, str, dict[str, Any] | None]]:
+    """Who, where, and what they have typed if it is a preview."""
+    from budgets.models import Account
+    from governance.models import BudgetRequest, Plan
+    from scheduling.models import Job, Node
+
+    lab, programme, project = (Account.objects.get(path=path).pk for path in ("", "g0", "g0/p0"))
+    draft, asked = Plan.objects.get(title="A draft").pk, BudgetRequest.objects.filter(round=None).latest("pk").pk
+    queued, node = Job.objects.latest("pk").pk, Node.objects.filter(cluster__name="h100").earliest("pk").pk
+    pages = f"""
+        / /?view=fleet /?view=work /inbox/ /budgets/ /budgets/?account={programme} /budgets/edit/
+        /budgets/edit/?account={programme} /budgets/terms/{project}/ /plans/ /plans/new/ /plans/1/ /plans/{draft}/
+        /plans/{draft}/edit/?account={programme} /requests/ /requests/new/ /requests/{asked}/ /requests/rounds/1/
+        /movements/ /movements/new/ /ledger/ /ledger/?kind=budget /ledger/?account=g0 /ledger/?account=g0/p0
+        /ledger/?account=g9/p99&kind=refund /ledger/?period=2027-Q2 /audit/ /audit/?q=nothing /audit/?account=g0
+        /accounts/ /accounts/?account={programme} /accounts/{lab}/ /accounts/{programme}/ /accounts/{project}/
+        /accounts/{lab}/charges/ /accounts/{programme}/charges/ /accounts/{project}/charges/
+        /accounts/{project}/charges/?day=2027-02-01 /accounts/{project}/people/ /accounts/{project}/edit/ /people/
+        /people/new/ /jobs/ /jobs/?account=g0 /jobs/?account=g9/p99 /jobs/?cluster=b300&state=running
+        /jobs/?state=failed /jobs/?class=debug /jobs/?whose=mine /jobs/?q=nothing /jobs/5/ /jobs/{queued}/ /jobs/new/
+        /clusters/ /clusters/h100/ /clusters/h100/queue/ /clusters/h100/nodes/ /clusters/h100/nodes/{node}/
+        /clusters/h100/calendar/ /clusters/h100/calendar/?view=quarter&period=2027-Q2 /clusters/h100/calendar/new/
+        /clusters/h100/contract/ /clusters/h100/contract/edit/ /clusters/h100/launcher/ /integrations/
+    """
+    return [
+        *(("leader", path, None) for path in pages.split()),
+        ("leader", f"/plans/{draft}/edit/?account={programme}", {f"hours-1-{project}": "1 %"}),
+        ("manager", "/", None),
+        ("person0", "/", None),
+    ]
+
+
+def measure(only: str) -> None:
+    from django.db import connection
+    from django.test import Client
+    from django.test.utils import CaptureQueriesContext
+
+    from budgets.models import User
+
+    for username, path, typed in visits():
+        if only not in path:
+            continue
+        client, times_ms = Client(SERVER_NAME="localhost"), []
+        client.force_login(User.objects.get(username=username))
+        for _ in range(REQUESTS + 1):
+            began = time.perf_counter()
+            response = client.post(path, typed, headers={"HX-Request": "true"}) if typed else client.get(path)
+            times_ms.append((time.perf_counter() - began) * 1000)
+            assert response.status_code == 200, (path, response.status_code)
+        with CaptureQueriesContext(connection) as queries:
+            client.get(path)
+        p50, p95 = statistics.median(times_ms[1:]), statistics.quantiles(times_ms[1:], n=20, method="inclusive")[-1]
+        print(
+            f"p50 {p50:4.0f} ms  p95 {p95:4.0f} ms  {len(queries):2} queries  {username} {path}{' (typing)' * bool(typed)}",
+            flush=True,
+        )
+
+
+def measure_publishing() -> None:
+    from django.db import transaction
+
+    from governance.models import Plan
+    from governance.plans import edits
+    from governance.plans.drafting import create_plan
+    from governance.plans.publishing import publish
+    from scheduling.models import Cluster
+
+    cluster, first = Cluster.objects.get(name="h100"), Plan.objects.earliest("pk")
+    lines = [edits.hours(cluster, each.account_id or 0, each.after - 3600) for each in first.changes.all()]
+    with transaction.atomic():
+        plan = create_plan(actor=first.author, title="Less for all", period=first.period, edits=lines)
+        began = time.perf_counter()
+        publish(actor=first.author, plan=plan, version=plan.version, reason="To measure it")
+        print(f"Publishing {len(lines):,} lines: {time.perf_counter() - began:.2f} s")
+        transaction.set_rollback(True)
+
+
+def main(attempts: int = 1_000_000, only: str = "") -> None:
+    with (
+        tempfile.TemporaryDirectory() as temporary,
+        opened(Path(os.environ.get("TRANCHE_DATA", temporary)), migrate=True),
+    ):
+        from benchmarks import large_lab
+        from budgets import clock
+        from budgets.models import User
+
+        if not User.objects.exists():
+            large_lab.build(attempts)
+            gc.collect()
+        with clock.stopped_at(large_lab.NOW):
+            measure(only)
+            measure_publishing()
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:2]), *sys.argv[2:3])  # type: ignore[arg-type]

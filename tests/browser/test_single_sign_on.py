@@ -1,0 +1,64 @@
+import httpx
+import oidc_provider_mock
+import pytest
+
+from tests.lab import PASSWORD
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    monkeypatch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
+    with oidc_provider_mock.run_server_in_thread() as server:
+        yield f"http://localhost:{server.server_port}"
+
+
+def test_people_come_in_by_their_groups_and_never_as_somebody_else(provider, open_portal, page):
+    settings = {"ISSUER": provider, "CLIENT_ID": "tranche", "CLIENT_SECRET": "secret", "NAME": "Lab ID"}
+    portal = open_portal(**{f"TRANCHE_OIDC_{name}": value for name, value in settings.items()})
+    # The provider's own page wants a style sheet from elsewhere.
+    page.route(
+        lambda url: not url.startswith(("http://localhost", "http://127.0.0.1")), lambda route: route.fulfill(body="")
+    )
+
+    def come_in(subject, path="/", button="Authorize", **claims):
+        httpx.put(f"{provider}/users/{subject}", json=claims, trust_env=False).raise_for_status()
+        page.context.clear_cookies()
+        page.goto(portal.installation.url + path)
+        portal.go("Sign in with Lab ID")
+        page.locator("input[name=sub]").first.fill(subject)
+        page.get_by_role("button", name=button).first.click()
+
+    def me():
+        return page.request.get(f"{portal.installation.url}/api/v1/me").json()
+
+    page.goto(f"{portal.installation.url}/integrations/groups/")
+    page.get_by_text("Sign in with a password").click()
+    portal.send("Sign in", Username="admin", Password=PASSWORD)
+    portal.send("Map the group", Group="vision-leads", Role="Manager of an account", Account="vision")
+    portal.send("Map the group", Group="staff", Role="Viewer: may sign in and look")
+    portal.sees("Manager of vision", "/sign-in/oidc/callback/")
+
+    come_in("stranger", groups=["other"])
+    portal.sees("You are in none of the groups")
+    come_in("stranger", button="Deny")
+    portal.sees("Single sign-on did not succeed")
+
+    posing = {"preferred_username": "admin", "email": "admin@lab.example", "email_verified": False}
+    come_in("new", "/plans/", groups=["vision-leads"], **posing)
+    portal.sees("change only through plans")
+    assert (me()["username"], me()["is_administrator"]) == ("admin-2", False)
+    assert me()["roles"] == [{"account": "vision", "kind": "manager", "is_from_group": True}]
+    come_in("new", groups=["staff"], **posing)
+    portal.sees("You belong to no project")
+    come_in("new", groups=[], **posing)
+    portal.sees("You are in none of the groups")
+
+    known = {"email": "Researcher@lab.example", "email_verified": True}
+    come_in("old", **known)
+    portal.sees("language/pretraining")
+    assert me()["username"] == "researcher"
+    portal.installation.python(
+        "from budgets.models import *; User.objects.filter(username='researcher').update(is_active=False)"
+    )
+    come_in("old", **known)
+    portal.sees("Your account has been deactivated")
