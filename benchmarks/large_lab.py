@@ -11,7 +11,7 @@ from django.core.management.color import no_style
 from django.db import connection, transaction
 from django.db.models import Model
 
-from budgets import accounts, clock
+from budgets import accounts, clock, database
 from budgets.models import Account, Budget, LedgerEntry, Role, User
 from budgets.periods import current_period, period_at, plannable_periods
 from budgets.units import DAY_S, HOUR_S
@@ -21,8 +21,8 @@ from governance.plans.drafting import create_plan
 from governance.plans.publishing import publish_now
 from governance.requests import rounds
 from governance.requests.asking import ask
-from scheduling import clusters, rollups
-from scheduling.models import Attempt, Cluster, Decision, HourlyUsage, Job, Window
+from scheduling import clusters, rollups, standings
+from scheduling.models import Attempt, Cluster, Decision, EngineState, HourlyUsage, Job, Window
 
 START = datetime(2027, 1, 1, tzinfo=UTC)
 NOW = START + timedelta(days=80)
@@ -38,7 +38,12 @@ def build(attempts: int) -> None:
         _History(projects, attempts).write()
         with clock.stopped_at(NOW):
             _govern(projects)
-    connection.cursor().execute("ANALYZE")
+    database.analyse()
+    if connection.vendor == "postgresql":
+        connection.cursor().execute("VACUUM ANALYZE")
+    with clock.stopped_at(NOW):
+        EngineState.objects.update(size=len(projects))
+        standings.refresh_due()
 
 
 def _found() -> list[Account]:

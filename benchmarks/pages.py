@@ -4,6 +4,7 @@ With DATABASE_URL it uses that database, which must be empty. TRANCHE_DATA keeps
 """
 
 import gc
+import importlib
 import os
 import statistics
 import sys
@@ -69,10 +70,8 @@ def measure(only: str) -> None:
         with CaptureQueriesContext(connection) as queries:
             client.get(path)
         p50, p95 = statistics.median(times_ms[1:]), statistics.quantiles(times_ms[1:], n=20, method="inclusive")[-1]
-        print(
-            f"p50 {p50:4.0f} ms  p95 {p95:4.0f} ms  {len(queries):2} queries  {username} {path}{' (typing)' * bool(typed)}",
-            flush=True,
-        )
+        where = f"{username} {path}{' (typing)' * bool(typed)}"
+        print(f"p50 {p50:4.0f} ms  p95 {p95:4.0f} ms  {len(queries):2} queries  {where}", flush=True)
 
 
 def measure_publishing() -> None:
@@ -105,7 +104,8 @@ def main(attempts: int = 1_000_000, only: str = "") -> None:
 
         if not User.objects.exists():
             large_lab.build(attempts)
-            gc.collect()
+        gc.collect()
+        importlib.import_module("portal.wsgi")
         with clock.stopped_at(large_lab.NOW):
             measure(only)
             measure_publishing()

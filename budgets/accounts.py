@@ -78,7 +78,7 @@ def change_account(
     access = Access(actor, tree)
     account = tree.get(account.pk)
     access.require_governor(account)
-    before = _described(account)
+    before, below = _described(account), list(tree.subtree(account))
     former = FormerPlace(account=account, parent_id=account.parent_id, name=account.name, until=clock.now())
     if name is not None:
         account.name = _clean_name(name)
@@ -93,13 +93,13 @@ def change_account(
         access.require_manager(parent)
         account.parent_id = parent.pk
     if account.parent_id is not None:
-        height = max(each.path.count("/") for each in tree.subtree(account)) - account.path.count("/")
+        height = max(each.path.count("/") for each in below) - account.path.count("/")
         _check_place(tree, account, tree.get(account.parent_id), height=height)
     account.save(update_fields=["name", "parent", "spent_policy"])
     if (former.parent_id, former.name) != (account.parent_id, account.name):
         former.save()
         tree.renew_paths(account)
-        Account.objects.bulk_update(tree.subtree(account), ["path"], batch_size=200)
+        Account.objects.bulk_update(below, ["path"], batch_size=200)
     for pool in Pool.objects.order_by("pk"):
         pool.mark_due()
     audit.record(actor, "account.change", account, before=before, after=_described(account))

@@ -4,12 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cached_property
+from typing import Any
+
+from django.db import connection
 
 from budgets.errors import Refusal
 from budgets.models import Account, FormerPlace
 
+_FIELDS = [field.attname for field in Account._meta.concrete_fields]
+
 
 class Tree:
+    _last: "tuple[list[Any], Tree] | None" = None
+
     def __init__(self, accounts: Iterable[Account]) -> None:
         self.accounts = {account.id: account for account in accounts}
         self._children: dict[int | None, list[Account]] = defaultdict(list)
@@ -18,13 +25,20 @@ class Tree:
 
     @classmethod
     def load(cls) -> "Tree":
-        return cls(Account.objects.all())
+        """Its accounts are shared with other threads, and must not be changed.
+
+        Reading the rows is quick and building them is not, so the last tree serves while its rows stay the same.
+        """
+        rows, last = _rows(), cls._last
+        if last is None or last[0] != rows:
+            cls._last = last = rows, cls(_built(rows))
+        return last[1]
 
     @classmethod
     def locked(cls) -> "Tree":
         """The tree, which nobody else changes until this transaction ends. Take it before any cluster's lock."""
         list(Account.objects.select_for_update(no_key=True).filter(parent=None))
-        return cls.load()
+        return cls(_built(_rows()))
 
     def as_of(self, when: datetime) -> "Tree":
         """The tree as it stood just before a moment. Accounts that were added later stand where they began."""
@@ -32,7 +46,7 @@ class Tree:
         places = {pk: (parent_id, name) for pk, parent_id, name in changes.values_list("account", "parent", "name")}
         if not places:
             return self
-        accounts = list(Account.objects.all())
+        accounts = _built(_rows())
         for account in accounts:
             account.parent_id, account.name = places.get(account.id, (account.parent_id, account.name))
         tree = Tree(accounts)
@@ -46,7 +60,11 @@ class Tree:
     @cached_property
     def in_order(self) -> list[Account]:
         """Every account, each before its children."""
-        return list(self.subtree(self.root))
+        ahead, found = self._children[None][:], []
+        while ahead:
+            found.append(account := ahead.pop())
+            ahead += self.children(account)[::-1]
+        return found
 
     def get(self, account_id: int) -> Account:
         if account_id not in self.accounts:
@@ -62,10 +80,8 @@ class Tree:
 
     def subtree(self, account: Account) -> Iterator[Account]:
         """The account and all below it, each before its children."""
-        ahead = [account]
-        while ahead:
-            yield (account := ahead.pop())
-            ahead += self.children(account)[::-1]
+        start, end = self._extents[account.id]
+        return iter(self.in_order[start:end])
 
     def lineage(self, account: Account) -> Iterator[Account]:
         """The account and all above it, ending at the root."""
@@ -97,8 +113,24 @@ class Tree:
                 account.path = path_below(self.accounts[account.parent_id], account.name)
 
     @cached_property
+    def _extents(self) -> dict[int, tuple[int, int]]:
+        """Where each account's subtree lies in the order."""
+        sizes = self.totals(dict.fromkeys(self.accounts, 1))
+        return {each.id: (index, index + sizes[each.id]) for index, each in enumerate(self.in_order)}
+
+    @cached_property
     def _edges_upwards(self) -> list[tuple[int, int]]:
         return [(each.id, each.parent_id) for each in reversed(self.in_order) if each.parent_id is not None]
+
+
+def _rows() -> list[Any]:
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT {', '.join(_FIELDS)} FROM budgets_account ORDER BY id")
+        return list(cursor.fetchall())
+
+
+def _built(rows: list[Any]) -> list[Account]:
+    return [Account.from_db("default", _FIELDS, row) for row in rows]
 
 
 def path_below(parent: Account, name: str) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
-from django.db.models import Q, Sum
+from django.db.models import Sum
 from django.utils import timezone
 
 from budgets import clock
@@ -13,6 +13,8 @@ from budgets.models import Account, Budget, LedgerEntry, Period
 from scheduling.models import Attempt, Cluster, DailyUsage, Job
 from scheduling.models.usage import FIGURES
 from scheduling.rollups import midnight
+
+MOST_JOBS = 20_000
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,14 @@ class Day:
     @property
     def could_not_get_gpu_seconds(self) -> int:
         return max(0, self.owed_gpu_seconds - self.delivered_gpu_seconds)
+
+
+@dataclass(frozen=True)
+class Costs:
+    dearest: list[tuple[int, int]]
+    """Jobs, by id, with their GPU-seconds."""
+    gpu_seconds: int
+    """Of all jobs, listed or not."""
 
 
 class Breakdown:
@@ -53,27 +63,35 @@ class Breakdown:
         rows = DailyUsage.objects.filter(project=self.project, period=self.period, **self._on).values_list("starts_at")
         return [Day(*row) for row in rows.annotate(*map(Sum, FIGURES[:3])).order_by("-starts_at")]
 
-    def costs(self) -> list[tuple[int, int]]:
-        """Each job with what it has cost after refunds, the dearest first. With `windows`, they add up to its use."""
-        sums = self._entries.filter(job_id__gt=0).values_list("job_id").annotate(Sum("gpu_seconds"))
-        costs = Counter({job_id: -net for job_id, net in sums})
-        until = min(clock.now(), self.end)
+    def costs(self, most: int) -> Costs:
+        """Jobs with what they have cost after refunds. With `windows`, all of them add up to the project's use."""
+        until, accruing = min(clock.now(), self.end), Counter[int]()
         running = Attempt.objects.filter(is_scored=False, ended_at=None, charged_until__lt=until, **self._on)
-        for attempt in running.filter(job__project=self.project).select_related("job"):
+        for attempt in running.filter(job__project=self.project, job__state=Job.State.RUNNING).select_related("job"):
             assert attempt.charged_until
             seconds = clock.seconds_between(max(attempt.charged_until, self.start), until)
-            costs[attempt.job_id] += attempt.job.gpus * max(0, seconds)
-        return [each for each in costs.most_common() if each[1]]
+            accruing[attempt.job_id] += attempt.job.gpus * max(0, seconds)
+        entries = self._entries.filter(job_id__gt=0)
+        sums = entries.values_list("job_id").annotate(cost=-Sum("gpu_seconds"))
+        costs = Counter(dict(sums.order_by("-cost", "job_id")[:most]) | dict(sums.filter(job_id__in=accruing)))
+        whole = entries.aggregate(net=Sum("gpu_seconds", default=0))
+        costs.update(accruing)
+        return Costs([each for each in costs.most_common(most) if each[1]], accruing.total() - whole["net"])
 
     def windows(self) -> int:
         """What it has paid for exclusive windows that stood empty."""
-        return -int(self._entries.filter(window_id__gt=0).aggregate(sum=Sum("gpu_seconds", default=0))["sum"])
+        return -int(
+            self._entries.filter(job_id=None, kind=LedgerEntry.Kind.CHARGE).aggregate(
+                sum=Sum("gpu_seconds", default=0)
+            )["sum"]
+        )
 
     def waits(self) -> list[tuple[int, int]]:
         """Each charged job with the GPU-seconds that it waited for, the most first."""
         now, waits = clock.now(), Counter[int]()
-        jobs = Job.objects.filter(Q(ended_at=None) | Q(ended_at__gt=self.start), submitted_at__lt=self.end)
-        jobs = jobs.filter(project=self.project).exclude(job_class=Job.Class.FREE)
+        submitted = Job.objects.filter(project=self.project, submitted_at__lt=self.end).values_list("pk", flat=True)
+        ids = [*submitted.filter(ended_at=None), *submitted.filter(ended_at__gt=self.start)]
+        jobs = Job.objects.filter(pk__in=ids[:MOST_JOBS]).exclude(job_class=Job.Class.FREE)
         attempts = Attempt.objects.filter(job__in=jobs, protection_s__gt=0, **self._on)
         shape = ("replicas", "gpus_per_replica")
         spans = [

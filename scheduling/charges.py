@@ -1,7 +1,7 @@
 """What attempts cost. Each is charged for one span, cut at hour and period edges."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 
 from django.db.models import F, Q, Sum
@@ -56,15 +56,20 @@ class Bill:
         ]
 
 
-def accruing(since: datetime, until: datetime, cluster: Cluster | None = None) -> Counter[int]:
+def accruing(
+    since: datetime, until: datetime, cluster: Cluster | None = None, projects: Collection[int] | None = None
+) -> Counter[int]:
     """By project, the GPU-seconds that running attempts have used in a span and the ledger does not have yet."""
     attempts = Attempt.objects.filter(is_scored=False, ended_at=None, charged_until__lt=until)
-    rows = (attempts.filter(cluster=cluster) if cluster else attempts).values_list(
-        "job__project_id", F("job__replicas") * F("job__gpus_per_replica"), "charged_until"
+    attempts = attempts.filter(cluster=cluster) if cluster else attempts
+    rows = attempts.values_list("job__project", "charged_until").annotate(
+        gpus=Sum(F("job__replicas") * F("job__gpus_per_replica"))
     )
     totals: Counter[int] = Counter()
-    for project_id, gpus, charged_until in rows:
-        totals[project_id] += gpus * max(0, clock.seconds_between(max(charged_until, since), until))
+    wanted = None if projects is None else set(projects)
+    for project_id, charged_until, gpus in rows.order_by():
+        if wanted is None or project_id in wanted:
+            totals[project_id] += gpus * max(0, clock.seconds_between(max(charged_until, since), until))
     return totals
 
 

@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import Max
 
 from budgets import clock
-from scheduling import feed, snapshot
+from scheduling import feed, snapshot, standings
 from scheduling.engine import Notice, Reason, Start
 from scheduling.models import Attempt, Cluster, Decision, EngineState, Job, JobNote
 from scheduling.nudges import nudge
@@ -55,8 +55,13 @@ def _cycle(cluster: Cluster) -> list[Decision]:
         JobNote.objects.create(job_id=job_id, code="promise_voided", text=reason.text)
     Attempt.objects.filter(pk__in=[attempt.pk for attempt in state.newly_ended]).update(is_scored=True)
     _set_timer(cluster, state)
+    size = len(state.snapshot.queued) + len(state.snapshot.attempts) + len(state.snapshot.accounts)
     EngineState.objects.filter(cluster=cluster).update(
-        memory=state.engine.memory(), cycled_at=state.now, cycle_ms=(time.perf_counter() - began) * 1000
+        memory=state.engine.memory(),
+        cycled_at=state.now,
+        cycle_ms=(time.perf_counter() - began) * 1000,
+        size=size,
+        **({} if size > standings.LARGE else {"explain_after": None}),
     )
     return decisions
 

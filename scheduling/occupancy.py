@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from django.db.models import Case, Count, F, Sum, Value, When
+
 from budgets import clock
-from scheduling.models import Attempt, Cluster, Job, Node
+from scheduling.models import Attempt, Cluster, Node
 
 
 class Use(StrEnum):
@@ -23,7 +25,7 @@ class Use(StrEnum):
 class NodeUse:
     node: Node
     gpus: Counter[Use] = field(default_factory=Counter)
-    attempts: list[Attempt] = field(default_factory=list)
+    job_ids: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -49,23 +51,27 @@ def use_of(attempt: Attempt, now: datetime) -> Use:
 
 
 def occupancy(cluster: Cluster) -> Occupancy:
-    now = clock.now()
-    nodes = {node.name: NodeUse(node) for node in cluster.nodes.all()}
-    attempts = cluster.attempts.filter(ended_at=None).select_related("job__project")
-    for attempt in attempts:
-        for name, replicas in Counter(attempt.nodes).items():
-            nodes[name].gpus[use_of(attempt, now)] += replicas * attempt.job.gpus_per_replica
-            nodes[name].attempts.append(attempt)
-    present = [each for each in nodes.values() if each.node.health != Node.Health.MISSING or each.attempts]
+    nodes = {node.name: NodeUse(node) for node in cluster.nodes.defer("labels", "taints")}
+    use = Case(
+        When(leave_by__isnull=False, then=Value(Use.LEAVING.value)),
+        When(protection_s=0, then=Value(Use.FREE.value)),
+        When(protected_until__lte=clock.now(), then=Value(Use.PREEMPTIBLE.value)),
+        default=Value(Use.PROTECTED.value),
+    )
+    live = cluster.attempts.filter(ended_at=None)
+    attempts = list(live.order_by().values_list("job", "nodes", "job__gpus_per_replica", use))
+    for job_id, names, gpus, how in attempts:
+        for name in names:
+            nodes[name].gpus[Use(how)] += gpus
+            if nodes[name].job_ids[-1:] != [job_id]:
+                nodes[name].job_ids.append(job_id)
+    present = [each for each in nodes.values() if each.node.health != Node.Health.MISSING or each.job_ids]
+    total: Counter[Use] = Counter()
     for each in present:
         each.gpus[Use.FOREIGN] = each.node.foreign_gpus
         each.gpus[Use.IDLE if each.node.is_available else Use.UNAVAILABLE] = max(0, each.node.gpus - each.gpus.total())
-    queued = cluster.eligible_jobs.filter(state=Job.State.QUEUED).values_list("replicas", "gpus_per_replica")
-    return Occupancy(
-        cluster=cluster,
-        nodes=present,
-        gpus=sum((each.gpus for each in present), Counter()),
-        running_jobs=len(attempts),
-        queued_jobs=len(queued),
-        queued_gpus=sum(replicas * gpus for replicas, gpus in queued),
+        total.update(each.gpus)
+    queued = cluster.queued_jobs().aggregate(
+        jobs=Count("*"), gpus=Sum(F("replicas") * F("gpus_per_replica"), default=0)
     )
+    return Occupancy(cluster, present, +total, len(attempts), queued["jobs"], queued["gpus"])

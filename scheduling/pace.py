@@ -19,7 +19,7 @@ from scheduling.models import Cluster, ClusterUsage, DailyUsage, PeriodUsage
 from scheduling.models.usage import FIGURES
 from scheduling.rollups import day_of
 
-MOST_POINTS = 50
+MOST_POINTS = 32
 # Within this share of what was due, use counts as on pace.
 TOLERANCE = 0.1
 
@@ -102,18 +102,27 @@ class Pace:
 
 
 class Paces:
-    """Every account's pace by its id, on one cluster or on all together. Only the figures below `top` are read."""
+    """Every account's pace by its id, on one cluster or on all together."""
 
-    def __init__(self, tree: Tree, period: Period, cluster: Cluster | None = None, top: Account | None = None) -> None:
+    def __init__(
+        self,
+        tree: Tree,
+        period: Period,
+        cluster: Cluster | None = None,
+        top: Account | None = None,
+        only: Sequence[Account] | None = None,
+    ) -> None:
+        """Only the figures at and below `top`, or else at and below these accounts, are read."""
         self.tree, self.period, self.now = tree, period, min(clock.now(), period.ends_at)
         self.top = tree.get(top.pk) if top else tree.root
-        below = None if self.top == tree.root else [account.id for account in tree.subtree(self.top)]
+        tops = [self.top] if only is None else only
+        below = None if tree.root in tops else [account.id for each in tops for account in tree.subtree(each)]
         on = {"period": period} | ({"cluster": cluster} if cluster else {})
         budgets, usage = Budget.objects.filter(**on), PeriodUsage.objects.filter(**on)
-        if below:
+        if below is not None:
             budgets, usage = budgets.filter(account__in=below), usage.filter(project__in=below)
         self._own: dict[int, int] = {}
-        used = charges.accruing(period.starts_at, self.now, cluster)
+        used = charges.accruing(period.starts_at, self.now, cluster, below)
         for pk, own, charged in budgets.values_list("account").annotate(
             Sum("own_gpu_seconds"), Sum("charged_gpu_seconds")
         ):

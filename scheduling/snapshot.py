@@ -45,7 +45,7 @@ def load(cluster: Cluster) -> ClusterState:
         .defer("log", *(f"job__{field}" for field in _ONLY_FOR_THE_LAUNCHER))
     )
     live = {attempt.job_id: attempt for attempt in unscored if not attempt.ended_at}
-    queued = cluster.eligible_jobs.filter(state=Job.State.QUEUED).defer(*_ONLY_FOR_THE_LAUNCHER).order_by("pk")
+    queued = cluster.queued_jobs().defer(*_ONLY_FOR_THE_LAUNCHER).order_by("pk")
     snapshot = engine.Snapshot(
         now=clock.epoch_s(now),
         nodes=nodes_of(cluster),

@@ -149,7 +149,7 @@ def check_terms(job: Job, cluster: Cluster, contract: Contract) -> None:
     most_gpus = {"debug": contract.debug_gpus, "session": contract.session_gpus}.get(job.job_class, job.gpus)
     if job.gpus > most_gpus:
         raise Refusal(f"On {cluster} a {job.job_class} job has at most {most_gpus} GPUs.", field="gpus_per_replica")
-    mine = cluster.eligible_jobs.filter(owner=job.owner, job_class=job.job_class)
+    mine = cluster.among(Job.objects.filter(owner=job.owner, job_class=job.job_class))
     if job.job_class == Job.Class.SESSION and mine.filter(state__in=Job.LIVE).count() >= contract.sessions_per_person:
         raise Refusal(f"You have as many sessions as {cluster} allows at once: {contract.sessions_per_person}.")
     if job.job_class == Job.Class.DEBUG:
@@ -167,7 +167,7 @@ def _debugging_gpu_seconds(owner: User, cluster: Cluster) -> int:
     since = clock.now() - timedelta(days=1)
     mine = Q(job__owner=owner, job__job_class=Job.Class.DEBUG)
     ended = Attempt.objects.filter(mine, cluster=cluster, ended_at__gt=since).select_related("job")
-    unfinished = cluster.eligible_jobs.filter(owner=owner, job_class=Job.Class.DEBUG, state__in=Job.LIVE)
+    unfinished = cluster.among(owner.jobs.filter(job_class=Job.Class.DEBUG, state__in=Job.LIVE))
     used = sum(attempt.charged_gpu_seconds - attempt.refunded_gpu_seconds for attempt in ended)
     return used + sum(job.gpus * job.min_runtime_s for job in unfinished)
 

@@ -1,7 +1,7 @@
 from celery import shared_task
 
-from budgets import clock
-from scheduling import metering, nudges
+from budgets import clock, database
+from scheduling import metering, nudges, standings
 from scheduling.cycle import run_cycle
 from scheduling.models import Cluster
 
@@ -23,3 +23,13 @@ def tick() -> None:
 def meter() -> None:
     for cluster in Cluster.objects.all():
         metering.meter(cluster)
+
+
+@shared_task
+def explain() -> None:
+    standings.refresh_due()
+
+
+@shared_task
+def analyse() -> None:
+    database.analyse()

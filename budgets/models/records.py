@@ -20,7 +20,7 @@ class LedgerEntry(models.Model):
     USE = (Kind.CHARGE, Kind.REFUND)
     BUDGETING = (Kind.GRANT, Kind.TRANSFER, Kind.EXPIRY)
 
-    budget = models.ForeignKey(Budget, models.PROTECT, related_name="entries")
+    budget = models.ForeignKey(Budget, models.PROTECT, related_name="entries", db_index=False)
     kind = models.CharField(max_length=10, choices=Kind)
     gpu_seconds = models.BigIntegerField(help_text="What the balance gains; a charge is negative.")
     effective_at = models.DateTimeField()
@@ -34,7 +34,12 @@ class LedgerEntry(models.Model):
     funding_code = models.CharField(max_length=60, blank=True)
 
     class Meta:
-        indexes = [models.Index(fields=["kind", "id"], name="entry_by_kind")]
+        indexes = [
+            models.Index(fields=["kind", "id"], name="entry_by_kind"),
+            models.Index(fields=["budget", "id"], name="entry_by_budget"),
+            # It covers the sums behind a project's charges.
+            models.Index(fields=["budget", "job_id", "gpu_seconds", "effective_at"], name="entry_by_job"),
+        ]
         constraints = [models.CheckConstraint(condition=~Q(gpu_seconds=0), name="entry_moves_something")]
 
 

@@ -14,7 +14,7 @@ from governance import archiving
 from portal.api.authentication import actor
 from portal.api.fields import AccountField, ClusterField, Input, OptionalReasonSerializer, Output, PeriodField
 from portal.api.idempotency import idempotent
-from scheduling.breakdown import Breakdown
+from scheduling.breakdown import MOST_JOBS, Breakdown
 
 
 class AccountSerializer(serializers.ModelSerializer[Account]):
@@ -67,7 +67,9 @@ class JobShareSerializer(Output):
 
 class BreakdownSerializer(Output):
     days = DaySerializer(many=True)
-    costs = JobShareSerializer(many=True, help_text="With the empty windows they add up to what it has used.")
+    costs = JobShareSerializer(
+        many=True, help_text="The dearest 20,000. With the empty windows they add up to what it has used."
+    )
     empty_windows_gpu_seconds = serializers.IntegerField()
     waits = JobShareSerializer(many=True)
 
@@ -124,7 +126,7 @@ class AccountViewSet(viewsets.ReadOnlyModelViewSet[Account]):
         found = Breakdown(project, **BreakdownQuerySerializer.read_query(request))
         costs, waits = (
             [{"job": job, "gpu_seconds": amount} for job, amount in shares]
-            for shares in (found.costs(), found.waits() if found.day else [])
+            for shares in (found.costs(MOST_JOBS).dearest, found.waits() if found.day else [])
         )
         shown = {"days": found.days(), "costs": costs, "waits": waits, "empty_windows_gpu_seconds": found.windows()}
         return Response(BreakdownSerializer(shown).data)

@@ -1,6 +1,6 @@
 """Budgets against their pace, for the whole tree and for one account, and the ledger behind them."""
 
-from django.db.models import Q
+from django.db.models import F, Max, OuterRef, Q, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.template.response import TemplateResponse
@@ -8,7 +8,7 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from budgets.models import Account, Budget, LedgerEntry, Period
 from governance.models import Movement
-from portal.pages.filters import Filters, newest_first, numbered_page
+from portal.pages.filters import Filters, newest_of_many, numbered_page
 from portal.pages.navigation import account_frame, address, query
 from portal.pages.outline import outline
 from portal.pages.outlook import Outlook, by_outlook, hours_so_far, pace_chart
@@ -95,6 +95,11 @@ def ledger(request: HttpRequest, access: Access) -> HttpResponse:
     kinds = [("", "All"), ("budget", "All that made the budget"), *LedgerEntry.Kind.choices]
     found = LedgerEntry.objects.filter(budget__in=budgets)
     if kind := filters.choice("kind", "Kind", kinds):
+        if kind != LedgerEntry.Kind.CHARGE:
+            # Every other kind is rare, so its index is the one to use.
+            found = LedgerEntry.objects.alias(of=F("budget") + 0).filter(of__in=budgets.values("pk"))
         found = found.filter(kind__in=LedgerEntry.BUDGETING if kind == "budget" else [kind])
-    sheet = newest_first(request, found, related=("budget__account", "budget__cluster", "counterpart", "actor"))
+    last = Subquery(LedgerEntry.objects.filter(budget=OuterRef("pk")).order_by("-pk").values("pk")[:1])
+    top = budgets.aggregate(top=Max(last, default=1))["top"]
+    sheet = newest_of_many(request, found, ("budget__account", "budget__cluster", "counterpart", "actor"), top=top)
     return TemplateResponse(request, "budgets/ledger.html", {"title": "Ledger", "filters": filters, "sheet": sheet})

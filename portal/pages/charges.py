@@ -6,10 +6,10 @@ from django.template.response import TemplateResponse
 
 from budgets.access import Access
 from budgets.models import Account
-from portal.pages.filters import Filters, numbered_page
+from portal.pages.filters import PAGE_SIZE, Filters, is_id, numbered_page
 from portal.pages.navigation import account_frame, query
 from portal.pages.page import page
-from scheduling.breakdown import Breakdown
+from scheduling.breakdown import MOST_JOBS, Breakdown
 from scheduling.models import Job
 from scheduling.pace import Paces
 
@@ -29,17 +29,23 @@ def charges(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             request, "budgets/charges_below.html", context | {"sheet": numbered_page(request, below)}
         )
     found = Breakdown(account, period, cluster, filters.day("day", "Day"))
-    costs, empty, waits = found.costs(), found.windows(), found.waits() if found.day else []
-    sheet = numbered_page(request, costs)
+    pages = min(int(number), MOST_JOBS // PAGE_SIZE) if is_id(number := request.GET.get("page", "")) else 1
+    costs, empty, waits = (
+        found.costs(max(1, pages) * PAGE_SIZE + 1),
+        found.windows(),
+        found.waits() if found.day else [],
+    )
+    sheet = numbered_page(request, costs.dearest)
     jobs = Job.objects.select_related("owner").in_bulk([job_id for job_id, _ in (*sheet, *waits[:WAITS_SHOWN])])
     context |= {
         "day": found.day,
         "days": found.days(),
         "days_url": f"{query(period=period, cluster=cluster)}&",
         "sheet": sheet,
+        "is_uncounted": True,
         "costs": [(jobs[job_id], cost) for job_id, cost in sheet],
         "waits": [(jobs[job_id], waited) for job_id, waited in waits[:WAITS_SHOWN]],
         "empty_windows": empty,
-        "total": sum(cost for _, cost in costs) + empty,
+        "total": costs.gpu_seconds + empty,
     }
     return TemplateResponse(request, "budgets/charges.html", context)

@@ -15,7 +15,7 @@ from portal.pages.forms import Form, ask, reason_field
 from portal.pages.navigation import address, cluster_frame
 from portal.pages.page import action, form_page, page
 from scheduling.clusters import set_drain
-from scheduling.models import Cluster, Job, Node
+from scheduling.models import Attempt, Cluster, Job, Node
 from scheduling.occupancy import occupancy, use_of
 from scheduling.standings import queue_of
 
@@ -74,16 +74,17 @@ def node(request: HttpRequest, access: Access, name: str, pk: int) -> HttpRespon
     use = next((each for each in occupancy(cluster).nodes if each.node.pk == pk), None)
     if use is None:
         raise Http404
+    attempts = list(Attempt.objects.filter(job__in=use.job_ids, ended_at=None).select_related("job__project"))
     departures = [
         each.leave_by
         or max(now, each.protected_until or now + timedelta(seconds=each.protection_s))
         + timedelta(seconds=each.notice_s)
-        for each in use.attempts
+        for each in attempts
     ]
     context = {
         "node": use.node,
         "gpus": use.gpus,
-        "attempts": [(attempt, use_of(attempt, now)) for attempt in use.attempts],
+        "attempts": [(attempt, use_of(attempt, now)) for attempt in attempts],
         "empty_by": max(departures, default=None),
         "refresh_s": 5,
     }

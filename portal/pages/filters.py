@@ -1,13 +1,13 @@
 """Filters and pages of a list, both kept in the URL."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, Generic, TypeVar
 
 from django import forms
 from django.core.paginator import Page, Paginator
-from django.db.models import Model, QuerySet
+from django.db.models import F, Max, Model, QuerySet
 from django.http import HttpRequest
 
 from budgets import periods
@@ -19,6 +19,7 @@ from scheduling.clusters import find_cluster
 from scheduling.models import Cluster
 
 PAGE_SIZE = 50
+STRETCH = 10_000
 Row = TypeVar("Row", bound=Model)
 
 
@@ -103,16 +104,44 @@ def is_id(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) <= 18
 
 
-def newest_first(request: HttpRequest, found: QuerySet[Row], related: Sequence[str] = ()) -> Sheet[Row]:
-    """With `related`, the rows are chosen by their ids alone, and only those few are joined to other tables."""
-    if before := request.GET.get("before", ""):
-        if not is_id(before):
-            raise Refusal(f"“{before[:80]}” is not a place in this list.")
-        found = found.filter(pk__lt=int(before))
-    if related:
-        ids = list(found.order_by("-pk").values_list("pk", flat=True)[: PAGE_SIZE + 1])
-        found = found.model._default_manager.filter(pk__in=ids).select_related(*related)
-    rows = list(found.order_by("-pk")[: PAGE_SIZE + 1])
+def newest_first(request: HttpRequest, found: QuerySet[Row]) -> Sheet[Row]:
+    if before := _before(request):
+        found = found.filter(pk__lt=before)
+    return _sheet(list(found.order_by("-pk")[: PAGE_SIZE + 1]), before)
+
+
+def newest_of_many(
+    request: HttpRequest,
+    found: QuerySet[Row],
+    related: Sequence[str],
+    *,
+    top: int | None = None,
+    is_indexed: bool = True,
+) -> Sheet[Row]:
+    """For a table of millions, where a database that guesses wrongly how rare the rows are takes seconds.
+
+    The newest stretch of ids, up to `top`, is read first. If that does not fill the sheet the rows are rare, and are
+    found by their indexes. Without an index for them, the sheet ends with the stretch.
+    """
+    before, table = _before(request), found.model._default_manager
+    top = min(top or table.aggregate(top=Max("pk", default=0))["top"], (before or 2**62) - 1)
+    bottom, ids = top - (STRETCH if is_indexed else 10 * STRETCH), found.values_list("pk", flat=True)
+    chosen = list(ids.filter(pk__gt=bottom, pk__lte=top).order_by("-pk")[: PAGE_SIZE + 1])
+    if len(chosen) <= PAGE_SIZE and bottom > 0 and is_indexed:
+        rare = ids.alias(number=F("pk") + 0).filter(number__lte=bottom).order_by("-number")
+        chosen += rare[: PAGE_SIZE + 1 - len(chosen)]
+    sheet = _sheet(list(table.filter(pk__in=chosen).select_related(*related).order_by("-pk")), before)
+    return sheet if is_indexed or sheet.older_than or bottom <= 0 else replace(sheet, older_than=bottom + 1)
+
+
+def _before(request: HttpRequest) -> int | None:
+    text = request.GET.get("before", "")
+    if text and not is_id(text):
+        raise Refusal(f"“{text[:80]}” is not a place in this list.")
+    return int(text) if text else None
+
+
+def _sheet(rows: list[Row], before: int | None) -> Sheet[Row]:
     return Sheet(rows[:PAGE_SIZE], not before, rows[PAGE_SIZE - 1].pk if len(rows) > PAGE_SIZE else None)
 
 

@@ -17,9 +17,9 @@ from portal.pages.fleet import Fleet
 from portal.pages.navigation import Link, address
 from portal.pages.outlook import Outlook, by_outlook, pace_chart
 from portal.pages.page import page
-from scheduling.models import Cluster, Job
+from scheduling.models import Cluster, Job, Standing
 from scheduling.pace import Paces
-from scheduling.standings import Standing, queue_of
+from scheduling.standings import queue_of, soonest_first
 
 RECENT_JOBS = 10
 
@@ -80,7 +80,7 @@ def _portfolio(request: HttpRequest, access: Access) -> dict[str, Any]:
 
 def _programme(request: HttpRequest, access: Access) -> dict[str, Any]:
     tree, period, programmes = access.tree, current_period(), _programmes(access)
-    paces = Paces(tree, period, top=programmes[0] if len(programmes) == 1 else None)
+    paces = Paces(tree, period, only=programmes)
     outlook = Outlook.of(pace for programme in programmes for pace in paces.projects(programme))
     return {
         "period": period,
@@ -98,14 +98,14 @@ def _fleet(request: HttpRequest, access: Access) -> dict[str, Any]:
 
 
 def _work(request: HttpRequest, access: Access) -> dict[str, Any]:
-    mine = access.user.jobs.select_related("project", "cluster", "owner").order_by("-pk")
-    live = list(mine.filter(state__in=Job.LIVE))
+    mine = access.user.jobs.select_related("project", "cluster").order_by("-pk")
+    live = list(mine.filter(pk__in=Job.objects.filter(state__in=Job.LIVE).values("pk")))
     waiting = {job.pk: job for job in live if job.state == Job.State.QUEUED}
     running = [job for job in live if job.state == Job.State.RUNNING]
     soonest = _soonest(list(waiting))
     period = current_period()
     tops = access.highest(access.roles)
-    paces = Paces(access.tree, period, top=tops[0] if len(tops) == 1 and not access.is_administrator else None)
+    paces = Paces(access.tree, period, only=None if access.is_leader else tops)
     projects = [paces[project.pk] for project in access.projects]
     return {
         "period": period,
@@ -124,7 +124,7 @@ def _work(request: HttpRequest, access: Access) -> dict[str, Any]:
 def _soonest(job_ids: list[int]) -> Standing | None:
     clusters = Cluster.objects.filter(eligible_jobs__in=job_ids).select_related("contract").distinct()
     standings = [standing for cluster in clusters for standing in queue_of(cluster, job_ids)]
-    return min(standings, key=lambda each: (each.starts_at is None, each.starts_at, each.place), default=None)
+    return next(iter(soonest_first(standings)), None)
 
 
 def _hourly_gpu_seconds(jobs: list[Job]) -> int:

@@ -1,5 +1,7 @@
 """Jobs: the list, one job's story, and what its owner can do to it."""
 
+from dataclasses import replace
+
 from django.contrib import messages
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
@@ -8,8 +10,9 @@ from django.template.response import TemplateResponse
 
 from budgets import clock
 from budgets.access import Access
+from budgets.models import User
 from governance.refunds import may_refund
-from portal.pages.filters import Filters, is_id, newest_first
+from portal.pages.filters import Filters, is_id, newest_of_many
 from portal.pages.forms import Form, ask, duration_field, typed_duration
 from portal.pages.navigation import Link, address
 from portal.pages.page import action, form_page, page
@@ -29,21 +32,24 @@ class ProtectionForm(Form):
 
 @page
 def job_list(request: HttpRequest, access: Access) -> HttpResponse:
-    filters, found = Filters(request), Job.objects.select_related("owner", "project", "cluster")
+    filters, found = Filters(request), Job.objects.all()
     if filters.choice("whose", "Whose", [("", "Everyone’s"), ("mine", "Mine")]):
         found = found.filter(owner=access.user)
     if account := filters.any_account(access.tree):
         found = found.filter(project__in=access.tree.projects(account))
     if cluster := filters.any_cluster():
-        found = found.filter(clusters=cluster)
+        found = found.filter(cluster=cluster)
     if state := filters.choice("state", "State", [("", "All"), *Job.State.choices]):
         found = found.filter(state=state)
     if job_class := filters.choice("class", "Class", [("", "All"), *Job.Class.choices]):
         found = found.filter(job_class=job_class)
     if text := filters.search("Name, owner or number"):
-        numbered = Q(pk=int(text)) if is_id(text) else Q()
-        found = found.filter(Q(name__icontains=text) | Q(owner__username__icontains=text) | numbered)
-    context = {"title": "Jobs", "filters": filters, "sheet": newest_first(request, found), "refresh_s": 5}
+        owners = list(User.objects.filter(username__icontains=text).values_list("pk", flat=True))
+        found = found.filter(Q(name__icontains=text) | Q(owner__in=owners) | (Q(pk=int(text)) if is_id(text) else Q()))
+    sheet = newest_of_many(request, found, ("owner", "project", "cluster"), is_indexed=not text)
+    if is_id(text) and sheet.is_first and all(job.pk != int(text) for job in sheet.rows):
+        sheet = replace(sheet, rows=[*found.filter(pk=int(text)), *sheet.rows])
+    context = {"title": "Jobs", "filters": filters, "sheet": sheet, "refresh_s": 5}
     return TemplateResponse(request, "jobs/list.html", context)
 
 

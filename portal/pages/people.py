@@ -3,7 +3,7 @@
 from django import forms
 from django.contrib import auth, messages
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Prefetch, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
@@ -54,7 +54,10 @@ class DepartureForm(Form):
 
 @page
 def people_list(request: HttpRequest, access: Access) -> HttpResponse:
-    filters, found = Filters(request), User.objects.prefetch_related("roles__account")
+    filters, found = (
+        Filters(request),
+        User.objects.prefetch_related(Prefetch("roles", Role.objects.select_related("account"))),
+    )
     if text := filters.search("Name or username"):
         found = found.filter(Q(username__icontains=text) | Q(name__icontains=text))
     context = {"title": "People", "filters": filters, "sheet": numbered_page(request, found)}

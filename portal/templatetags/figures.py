@@ -6,7 +6,7 @@ from datetime import datetime
 
 from django import template
 from django.utils import dateformat, timezone
-from django.utils.html import format_html
+from django.utils.safestring import SafeString
 
 from budgets import clock, units
 
@@ -62,7 +62,7 @@ def percent(ratio: float) -> str:
 
 @register.filter
 def moment(when: datetime, pattern: str = "j M H:i") -> str:
-    return _time(when, dateformat.format(timezone.localtime(when), pattern))
+    return _time(when, dateformat.format(when.astimezone(timezone.get_default_timezone()), pattern))
 
 
 @register.filter
@@ -73,5 +73,5 @@ def relative(when: datetime) -> str:
 
 
 def _time(when: datetime, words: str) -> str:
-    exact = dateformat.format(timezone.localtime(when), "j M Y H:i:s T")
-    return format_html('<time datetime="{}" title="{}">{}</time>', when.isoformat(), exact, words)
+    exact = when.astimezone(timezone.get_default_timezone()).strftime("%-d %b %Y %H:%M:%S %Z")
+    return SafeString(f'<time datetime="{when.isoformat()}" title="{exact}">{words}</time>')

@@ -35,6 +35,8 @@ class Migration(migrations.Migration):
                 ('memory', models.JSONField(blank=True, null=True)),
                 ('cycled_at', models.DateTimeField(blank=True, null=True)),
                 ('cycle_ms', models.FloatField(default=0)),
+                ('size', models.PositiveIntegerField(default=0, help_text='Waiting jobs, attempts and accounts in that cycle.')),
+                ('explain_after', models.DateTimeField(blank=True, help_text='None while no standings are stored.', null=True)),
             ],
         ),
         migrations.CreateModel(
@@ -88,7 +90,7 @@ class Migration(migrations.Migration):
                 ('cluster', models.ForeignKey(help_text='Where it last ran, or else its first choice.', on_delete=django.db.models.deletion.PROTECT, related_name='jobs', to='scheduling.cluster')),
                 ('clusters', models.ManyToManyField(related_name='eligible_jobs', to='scheduling.cluster')),
                 ('owner', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='jobs', to=settings.AUTH_USER_MODEL)),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='jobs', to='budgets.account')),
+                ('project', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name='jobs', to='budgets.account')),
             ],
         ),
         migrations.CreateModel(
@@ -199,6 +201,20 @@ class Migration(migrations.Migration):
             model_name='job',
             name='protection_grant',
             field=models.ForeignKey(blank=True, db_index=False, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='jobs', to='scheduling.protectiongrant'),
+        ),
+        migrations.CreateModel(
+            name='Standing',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('place', models.PositiveIntegerField()),
+                ('code', models.CharField(max_length=40)),
+                ('text', models.TextField()),
+                ('numbers', models.JSONField(default=dict)),
+                ('starts_at', models.DateTimeField(blank=True, null=True)),
+                ('promised', models.BooleanField(default=False)),
+                ('cluster', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='standings', to='scheduling.cluster')),
+                ('job', models.ForeignKey(db_constraint=False, db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='+', to='scheduling.job')),
+            ],
         ),
         migrations.CreateModel(
             name='Window',
@@ -344,6 +360,14 @@ class Migration(migrations.Migration):
             model_name='job',
             index=models.Index(fields=['cluster', 'ended_at'], name='job_by_end'),
         ),
+        migrations.AddIndex(
+            model_name='job',
+            index=models.Index(fields=['project', 'ended_at', 'submitted_at'], name='job_by_project'),
+        ),
+        migrations.AddIndex(
+            model_name='job',
+            index=models.Index(fields=['job_class', 'owner', 'state'], name='job_by_class'),
+        ),
         migrations.AddConstraint(
             model_name='job',
             constraint=models.CheckConstraint(condition=models.Q(('gpus_per_replica__gte', 1), ('replicas__gte', 1)), name='job_has_gpus'),
@@ -351,6 +375,14 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name='job',
             constraint=models.CheckConstraint(condition=models.Q(models.Q(('ended_at', None), ('queued_at__isnull', False), ('state', 'queued')), models.Q(('ended_at', None), ('queued_at', None), ('state', 'running')), models.Q(models.Q(('state__in', ['queued', 'running']), _negated=True), ('ended_at__isnull', False)), _connector='OR'), name='job_times_match_state'),
+        ),
+        migrations.AddIndex(
+            model_name='standing',
+            index=models.Index(fields=['cluster', 'place'], name='standing_by_place'),
+        ),
+        migrations.AddConstraint(
+            model_name='standing',
+            constraint=models.UniqueConstraint(fields=('job', 'cluster'), name='standing_unique'),
         ),
         migrations.AddConstraint(
             model_name='window',

@@ -1,5 +1,5 @@
 from scheduling.models.clusters import CapacityRecord, Cluster, EngineState, Node, Nudge
-from scheduling.models.jobs import Attempt, Decision, Job, JobNote
+from scheduling.models.jobs import Attempt, Decision, Job, JobNote, Standing
 from scheduling.models.terms import Contract, Override, ProtectionGrant, Window
 from scheduling.models.usage import ClusterUsage, DailyUsage, HourlyUsage, PeriodUsage
 
@@ -20,5 +20,6 @@ __all__ = [
     "Override",
     "PeriodUsage",
     "ProtectionGrant",
+    "Standing",
     "Window",
 ]

@@ -1,8 +1,14 @@
+from typing import TYPE_CHECKING
+
 from django.conf import settings
 from django.db import models
+from django.db.models import Exists, OuterRef
 
 from budgets import clock
 from budgets.models import Pool
+
+if TYPE_CHECKING:
+    from scheduling.models.jobs import Job
 
 
 class Cluster(Pool):
@@ -19,6 +25,13 @@ class Cluster(Pool):
     @property
     def is_stale(self) -> bool:
         return self.heard_at is None or clock.now() - self.heard_at > clock.real(settings.STALE_AFTER_S)
+
+    def among(self, jobs: "models.QuerySet[Job]") -> "models.QuerySet[Job]":
+        """Those that may run here. It is no join, so the database never begins with all that have ever run here."""
+        return jobs.filter(Exists(jobs.model.clusters.through.objects.filter(job=OuterRef("pk"), cluster=self)))
+
+    def queued_jobs(self) -> "models.QuerySet[Job]":
+        return self.among(self.jobs.model.objects.filter(state="queued"))
 
 
 class Node(models.Model):
@@ -77,6 +90,8 @@ class EngineState(models.Model):
     memory = models.JSONField(null=True, blank=True)
     cycled_at = models.DateTimeField(null=True, blank=True)
     cycle_ms = models.FloatField(default=0)
+    size = models.PositiveIntegerField(default=0, help_text="Waiting jobs, attempts and accounts in that cycle.")
+    explain_after = models.DateTimeField(null=True, blank=True, help_text="None while no standings are stored.")
 
 
 class Nudge(models.Model):

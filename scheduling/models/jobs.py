@@ -5,6 +5,7 @@ from django.db.models import F, Q
 
 from budgets import clock
 from budgets.models import Account, User
+from scheduling.engine import Reason
 from scheduling.models.clusters import Cluster
 from scheduling.models.terms import ProtectionGrant
 
@@ -28,7 +29,7 @@ class Job(models.Model):
 
     name = models.CharField(max_length=200, blank=True)
     owner = models.ForeignKey(User, models.PROTECT, related_name="jobs")
-    project = models.ForeignKey(Account, models.PROTECT, related_name="jobs")
+    project = models.ForeignKey(Account, models.PROTECT, related_name="jobs", db_index=False)
     clusters = models.ManyToManyField(Cluster, related_name="eligible_jobs")
     cluster = models.ForeignKey(
         Cluster, models.PROTECT, related_name="jobs", help_text="Where it last ran, or else its first choice."
@@ -62,6 +63,8 @@ class Job(models.Model):
         indexes = [
             models.Index(fields=["state", "cluster"], name="job_by_state"),
             models.Index(fields=["cluster", "ended_at"], name="job_by_end"),
+            models.Index(fields=["project", "ended_at", "submitted_at"], name="job_by_project"),
+            models.Index(fields=["job_class", "owner", "state"], name="job_by_class"),
         ]
         constraints = [
             models.CheckConstraint(condition=Q(replicas__gte=1, gpus_per_replica__gte=1), name="job_has_gpus"),
@@ -195,3 +198,24 @@ class JobNote(models.Model):
 
     class Meta:
         ordering = ["pk"]
+
+
+class Standing(models.Model):
+    """A waiting job on one of its clusters. Those of a large cluster are stored, and are some seconds old."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="standings", db_index=False)
+    job = models.ForeignKey(Job, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
+    place = models.PositiveIntegerField()
+    code = models.CharField(max_length=40)
+    text = models.TextField()
+    numbers = models.JSONField(default=dict)
+    starts_at = models.DateTimeField(null=True, blank=True)
+    promised = models.BooleanField(default=False)
+
+    class Meta:
+        indexes = [models.Index(fields=["cluster", "place"], name="standing_by_place")]
+        constraints = [models.UniqueConstraint(fields=["job", "cluster"], name="standing_unique")]
+
+    @property
+    def blocker(self) -> Reason:
+        return Reason(self.code, self.text, self.numbers)

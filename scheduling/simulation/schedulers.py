@@ -29,6 +29,7 @@ def policy_for(scheduler: Scheduler, policy: Policy) -> Policy:
         takes_turns=False,
         max_promises=0,
         debug_buffer_share=0.0,
+        clear_node_share=0.0,
     )
 
 

@@ -173,3 +173,20 @@ def test_a_job_that_is_cancelled_while_the_engine_decides_does_not_start(lab, mo
     monkeypatch.setattr(Engine, "decide", lambda *args: jobs.cancel(actor=lab.leader, job=job) and decide(*args))
     assert lab.cycle() == []
     assert not Attempt.objects.exists()
+
+
+def test_a_large_clusters_standings_are_stored_and_say_what_the_engine_says(lab, monkeypatch):
+    monkeypatch.setattr(standings, "LARGE", 0)
+    lab.run(gpus=8, replicas=2)
+    first, second = lab.submit(gpus=8), lab.submit(gpus=4)
+    lab.cycle()
+    live = [(each.job_id, each.blocker, each.starts_at) for each in standings.queue_of(lab.cluster)]
+    standings.refresh_due()
+    assert [(each.job_id, each.blocker, each.starts_at) for each in lab.cluster.standings.order_by("place")] == live
+    newcomer = lab.submit()
+    jobs.cancel(actor=lab.leader, job=first)
+    assert [each.job_id for each in standings.queue_of(lab.cluster)] == [second.pk]
+    assert standings.standings_of(newcomer)[0].code == "new"
+    lab.wait(seconds=10)
+    standings.refresh_due()
+    assert standings.standings_of(newcomer)[0].code != "new"

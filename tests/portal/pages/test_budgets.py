@@ -142,7 +142,7 @@ def test_the_jobs_behind_a_figure_add_up_to_it(lab, visitor):
     lab.wait(minutes=90)
     assert lab.pace(lab.pretraining).used_gpu_seconds == 219 * HOUR
     path, outsider = f"/accounts/{lab.pretraining.pk}/charges/", visitor("outsider")
-    assert "<strong>219 GPU-hours</strong>, in 2 jobs and 8 GPU-hours of exclusive" in outsider.read(path)
+    assert "<strong>219 GPU-hours</strong>, of which 8 in exclusive" in outsider.read(path)
     assert outsider.client.get(path, {"day": "2027-01-01"}).context["costs"] == [(first, 192 * HOUR)]
 
 
