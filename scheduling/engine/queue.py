@@ -17,6 +17,10 @@ Lanes = dict[tuple[int, Shape], list[Ticket]]
 """A project's jobs by owner and shape, each list in order."""
 Rank = Callable[[Share], tuple[float, ...]]
 
+Head = tuple[tuple[int, ...], Ticket, list[Ticket]]
+"""The next job of a lane, with its place."""
+
+_LONG_AGO = -(2**62)
 _ORDER = attrgetter("order")
 
 
@@ -27,6 +31,21 @@ class Queue:
         self.charged = charged
         self.projects: dict[Share, Lanes] = {}
         self._spans: dict[tuple[Share, Shape], dict[Seconds, int]] = {}
+        self._heads: dict[Share, tuple[object, float, list[Head], int]] = {}
+
+    def line(self, project: Share, turns: "Turns", now: Seconds) -> "Line":
+        """An event changes one project's order, so that of the others is kept for the next walk."""
+        stamp, until, heads, shapes = self._heads.get(project, (None, 0, [], 0))
+        if stamp is not turns.stamp(project.id) or now >= until:
+            lanes = self.projects[project]
+            heads, shapes = (
+                [(turns.place_of(lane[0], now), lane[0], lane) for lane in lanes.values()],
+                len({shape for _, shape in lanes}),
+            )
+            heapify(heads)
+            until = min((place[2] + DAY for place, _, _ in heads if place[2] != _LONG_AGO), default=math.inf)
+            self._heads[project] = turns.stamp(project.id), until, heads, shapes
+        return Line(heads.copy(), shapes, turns, now)
 
     def lanes(self) -> Iterator[list[Ticket]]:
         return (lane for lanes in self.projects.values() for lane in lanes.values())
@@ -36,6 +55,7 @@ class Queue:
         return min(self._spans[ticket.project, ticket.shape]) < ticket.span_s
 
     def _count_span(self, ticket: Ticket, change: int) -> None:
+        self._heads.pop(ticket.project, None)
         spans = self._spans.setdefault((ticket.project, ticket.shape), {})
         if count := spans.pop(ticket.span_s, 0) + change:
             spans[ticket.span_s] = count
@@ -65,6 +85,11 @@ class Turns:
     def __init__(self) -> None:
         self.gpus: Counter[tuple[AccountId, int]] = Counter()
         self.started_at: dict[tuple[AccountId, int], Seconds] = {}
+        self._stamps: dict[AccountId, object] = {}
+
+    def stamp(self, project: AccountId) -> object:
+        """The same object, for as long as nobody in the project starts or ends a job."""
+        return self._stamps.get(project) or self._stamps.setdefault(project, object())
 
     def copy(self) -> "Turns":
         turns = Turns()
@@ -73,12 +98,14 @@ class Turns:
 
     def count(self, job: Job, gpus: int) -> None:
         self.gpus[job.project, job.owner] += gpus
+        self._stamps.pop(job.project, None)
 
     def place_of(self, ticket: Ticket, now: Seconds) -> tuple[int, ...]:
         job = ticket.job
         person = job.project, job.owner
-        started_at = self.started_at.get(person, now - DAY)
-        return -job.priority, self.gpus.get(person, 0), max(started_at, now - DAY), ticket.order[1], job.id
+        started_at = self.started_at.get(person, _LONG_AGO)
+        recently = started_at if started_at > now - DAY else _LONG_AGO
+        return -job.priority, self.gpus.get(person, 0), recently, ticket.order[1], job.id
 
     def memory(self, now: Seconds) -> list[list[int]]:
         return sorted([*person, moment] for person, moment in self.started_at.items() if moment > now - DAY)
@@ -90,11 +117,11 @@ class Turns:
 class Line:
     """One walk through a project's jobs, in order, while some of them start."""
 
-    def __init__(self, lanes: Lanes, turns: Turns, now: Seconds) -> None:
+    def __init__(self, heads: list[Head], shapes: int, turns: Turns, now: Seconds) -> None:
         self._turns = turns
         self._now = now
-        self._heads = [(turns.place_of(lane[0], now), lane[0], lane) for lane in lanes.values()]
-        heapify(self._heads)
+        self._heads = heads
+        self._shapes = shapes
         self.passed_over: set[Shape] = set()
         """Shapes of which no more jobs are wanted."""
         self.too_long: dict[Shape, Seconds] = {}
@@ -103,6 +130,8 @@ class Line:
 
     def next(self) -> Ticket | None:
         heads = self._heads
+        if len(self.passed_over) >= self._shapes:
+            return None
         if self._served:
             self._move_on()
         while heads:
@@ -152,7 +181,7 @@ def in_rank_order(top: Share, queue: Queue, rank: Rank, turns: Turns, now: Secon
     for project in queue.projects:
         tiers[project.spent and queue.charged and project.yields].append(project)
     for tier in filter(None, tiers):
-        lines = {project: Line(queue.projects[project], turns, now) for project in tier}
+        lines = {project: queue.line(project, turns, now) for project in tier}
         heaps = _heaps_above(tier, rank)
         while heaps[top]:
             share = top
