@@ -43,7 +43,7 @@ def _open_windows(leader: User, operator: User) -> None:
     day = midnight(timezone.localdate(clock.now()) + 3 * DAY)
     h100, pretraining = Cluster.objects.get(name="h100"), find_project("language/pretraining")
     weekdays = "FREQ=WEEKLY;BYDAY=MO,TU,WE,TH,FR"
-    for actor, from_h, until_h, reason, terms in [
+    wanted: list[tuple[User, int, int, str, dict[str, Any]]] = [
         (
             leader,
             9,
@@ -65,7 +65,8 @@ def _open_windows(leader: User, operator: User) -> None:
             "New firmware.",
             {"name": "Firmware", "kind": "maintenance", "nodes": ["h100-001", "h100-002"]},
         ),
-    ]:
+    ]
+    for actor, from_h, until_h, reason, terms in wanted:
         times = {"starts_at": day + from_h * HOUR, "ends_at": day + until_h * HOUR, "time_zone": settings.TIME_ZONE}
         window = Window(cluster=h100, **{"kind": "shared"} | times | terms)
         publish_now(actor=actor, title=f"Window “{window}” on {h100}", edits=[edits.window(window)], reason=reason)
