@@ -3,112 +3,168 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
-from datetime import datetime
 from queue import Empty, SimpleQueue
-from typing import Protocol
+from typing import Any
 
+from launchers.arrivals import Arrivals
 from launchers.client import ApiError, Client, Unreachable
+from launchers.driver import ClusterError, Driver
+from launchers.gpu_watch import GpuWatch
+from launchers.health import Probation, RepairHook
 from launchers.inventory import NodeReport
 from launchers.protocol import MAX_EVENTS, Decision, Event
 
 HEARTBEAT_S = 5
-LOOK_EVERY_S = 0.1
+INVENTORY_EVERY_S = 1
+WHOLE_INVENTORY_EVERY_S = 600
+USES_EVERY_S = 30
+LOOK_EVERY_S = 0.05
 RETRY_AFTER_S = 1
 FEED_WAIT_S = 25
+MAX_LOG_CHARS_IN_A_CALL = 2_000_000
 
 log = logging.getLogger(__name__)
 
 
-class Driver(Protocol):
-    """A cluster. It is called from one thread, and may be told the same thing twice."""
-
-    name: str
-
-    def now(self) -> datetime: ...
-
-    def inventory(self) -> Sequence[NodeReport]: ...
-
-    def running(self) -> Sequence[int]:
-        """The attempts whose end has not been acknowledged."""
-
-    def start(self, decision: Decision) -> None: ...
-
-    def give_notice(self, decision: Decision) -> None: ...
-
-    def kill(self, attempt: int) -> None: ...
-
-    def events(self) -> Sequence[Event]:
-        """All that has happened and has not been acknowledged."""
-
-    def acknowledge(self, events: Sequence[Event]) -> None: ...
-
-
 class Launcher:
-    def __init__(self, client: Client, driver: Driver) -> None:
-        self.client, self.driver = client, driver
+    def __init__(
+        self,
+        client: Client,
+        driver: Driver,
+        *,
+        only_observes: bool = False,
+        gpu_watch: GpuWatch | None = None,
+        repair_hook: RepairHook | None = None,
+    ) -> None:
+        self.client, self.driver, self.only_observes = client, driver, only_observes
         self.epoch: int | None = None
+        self._gpu_watch, self._repair_hook, self._probation = gpu_watch, repair_hook, Probation()
+        self._arrivals = Arrivals(driver, lambda body: self._post("jobs", body))
         self._reported_nodes: Sequence[NodeReport] = ()
-        self._heartbeat_due = 0.0
+        self._reported_uses: set[tuple[str, bool]] = set()
+        self._due: dict[str, float] = {}
         self._feed: _Feed | None = None
+        self._decisions: deque[Decision] = deque()
 
     def run(self, stop: threading.Event) -> None:
-        """Run until told to stop. An outage is waited out; a refusal, such as a lost lease, is raised."""
-        is_cut_off = False
+        """Run until told to stop. Outages are waited out; a refusal, such as a lost lease, is raised."""
+        last_trouble = ""
+        if self._gpu_watch:
+            threading.Thread(target=self._gpu_watch.run, args=[stop], daemon=True).start()
         try:
             while not stop.is_set():
                 try:
-                    self._step()
-                    is_cut_off = False
-                except Unreachable as error:
-                    if not is_cut_off:
+                    self._step(stop)
+                    last_trouble = ""
+                except (Unreachable, ClusterError) as error:
+                    if str(error) != last_trouble:
                         log.warning("%s Running work goes on; trying again.", error)
-                    is_cut_off = True
+                    last_trouble = str(error)
                     stop.wait(RETRY_AFTER_S)
         finally:
             if self._feed:
                 self._feed.closed.set()
 
-    def _step(self) -> None:
-        if time.monotonic() >= self._heartbeat_due:
-            self._heartbeat()
+    def _step(self, stop: threading.Event) -> None:
+        self.driver.look()
+        self._heartbeat()
         self._report_events()
+        self._report_uses()
+        if self._gpu_watch and (activities := self._gpu_watch.activities()) is not None:
+            self._post("activity", {"activities": activities})
+        if self.only_observes:
+            stop.wait(INVENTORY_EVERY_S)
+            return
         self._feed = self._feed or self._reconcile()
+        self._arrivals.report()
         try:
-            self._carry_out(self._feed.take(LOOK_EVERY_S))
+            self._decisions += self._feed.take(0 if self._decisions else LOOK_EVERY_S)
         except ApiError as error:
             if error.code != "conflict":
                 raise
             self._feed = None  # The server's feed is shorter than ours: its database has been restored.
+        self._carry_out()
 
     def _heartbeat(self) -> None:
+        """A change of the nodes is reported at once, and otherwise all of them now and then."""
+        if not self._is_due("inventory"):
+            return
         nodes = self.driver.inventory()
-        body = {"launcher": self.driver.name, "epoch": self.epoch}
-        changed = {} if nodes == self._reported_nodes else {"nodes": nodes}
-        self.epoch = self.client.call("PUT", "launcher/inventory", body | changed)["epoch"]
-        self._reported_nodes, self._heartbeat_due = nodes, time.monotonic() + HEARTBEAT_S
+        if not nodes:
+            raise ClusterError("The cluster lists no nodes.")
+        nodes = self._probation.steadied(
+            self._gpu_watch.with_faults(nodes) if self._gpu_watch else nodes, time.monotonic()
+        )
+        is_news = nodes != self._reported_nodes or self._is_due("nodes")
+        if is_news or self._is_due("heartbeat"):
+            body = {"launcher": self.driver.name, "epoch": self.epoch, "only_observes": self.only_observes}
+            answer = self.client.call("PUT", "launcher/inventory", body | ({"nodes": nodes} if is_news else {}))
+            self.epoch, self._reported_nodes = answer["epoch"], nodes
+            self._put_off("heartbeat", HEARTBEAT_S)
+            if is_news:
+                self._put_off("nodes", WHOLE_INVENTORY_EVERY_S)
+            if self._repair_hook and not self.only_observes:
+                out = answer["out_of_service"]
+                empty = {each["node"]: each["reason"] for each in out if each["is_empty"]}
+                self._repair_hook.call_for(empty, {each["node"] for each in out})
+        self._put_off("inventory", INVENTORY_EVERY_S)
 
     def _report_events(self) -> None:
-        while events := self.driver.events()[:MAX_EVENTS]:
-            body = {"epoch": self.epoch, "sent_at": self.driver.now(), "events": events}
-            self.client.call("POST", "launcher/events", body)
+        while events := _one_call_of(self.driver.events()):
+            self._post("events", {"sent_at": self.driver.now(), "events": events})
             self.driver.acknowledge(events)
 
+    def _report_uses(self) -> None:
+        uses = self.driver.uses()
+        states = {(use.key, use.has_ended) for use in uses}
+        if not states <= self._reported_uses or self._is_due("uses"):
+            is_all = self._is_due("uses")
+            news = [use for use in uses if is_all or (use.key, use.has_ended) not in self._reported_uses]
+            for start in range(0, len(news), MAX_EVENTS):
+                self._post("uses", {"uses": news[start : start + MAX_EVENTS]})
+                self.driver.acknowledge_uses(news[start : start + MAX_EVENTS])
+            self._reported_uses = states
+            if is_all:
+                self._put_off("uses", USES_EVERY_S)
+
     def _reconcile(self) -> "_Feed":
-        answer = self.client.call("POST", "launcher/reconcile", {"epoch": self.epoch, "running": self.driver.running()})
+        answer = self._post("reconcile", {"running": self.driver.running()})
         for attempt in answer["stop"]:
             self.driver.kill(attempt)
-        self._carry_out([Decision.from_json(entry) for entry in answer["decisions"]])
+        self._decisions = deque(map(Decision.from_json, answer["decisions"]))
         return _Feed(self.client, self.epoch, answer["position"])
 
-    def _carry_out(self, decisions: Sequence[Decision]) -> None:
-        for decision in decisions:
+    def _carry_out(self) -> None:
+        """A decision stays first in line until the cluster has taken it. A long line does not hold up the heartbeat."""
+        deadline = time.monotonic() + INVENTORY_EVERY_S
+        while self._decisions and time.monotonic() < deadline:
+            decision = self._decisions[0]
             if decision.kind == "start":
                 self.driver.start(decision)
             elif decision.kind == "notice":
                 self.driver.give_notice(decision)
             elif decision.kind == "kill":
                 self.driver.kill(decision.attempt)
+            self._decisions.popleft()
+
+    def _post(self, what: str, body: dict[str, Any]) -> Any:
+        return self.client.call("POST", f"launcher/{what}", {"epoch": self.epoch, **body})
+
+    def _is_due(self, what: str) -> bool:
+        return time.monotonic() >= self._due.get(what, 0)
+
+    def _put_off(self, what: str, seconds: float) -> None:
+        self._due[what] = time.monotonic() + seconds
+
+
+def _one_call_of(events: Sequence[Event]) -> Sequence[Event]:
+    size = 0
+    for count, event in enumerate(events[:MAX_EVENTS]):
+        if (size := size + len(event.log)) > MAX_LOG_CHARS_IN_A_CALL:
+            return events[:count]
+    return events[:MAX_EVENTS]
 
 
 class _Feed:
@@ -121,7 +177,7 @@ class _Feed:
 
     def take(self, timeout_s: float) -> list[Decision]:
         try:
-            page = self._pages.get(timeout=timeout_s)
+            page = self._pages.get(block=bool(timeout_s), timeout=timeout_s or None)
         except Empty:
             return []
         if isinstance(page, Exception):

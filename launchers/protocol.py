@@ -1,18 +1,22 @@
 """The words that a launcher and the server share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
 MAX_EVENTS = 1000
+"""And as many arrivals, uses or activities in one call."""
+MAX_MESSAGE_CHARS = 2000
+MAX_LOG_CHARS = 65_536
 
 
 class EventKind(StrEnum):
     STARTED = "started"
     REFUSED = "refused"
     CHECKPOINTED = "checkpointed"
+    LOGGED = "logged"
     ENDED = "ended"
     FAILED = "failed"
     LOST = "lost"
@@ -45,6 +49,21 @@ class Work:
     min_runtime_s: int
     resumable: bool
     command: list[str]
+    key: str = ""
+    """That of its arrival, if it was born in the cluster. Otherwise the launcher has to create it."""
+    name: str = ""
+    owner: str = ""
+    project: str = ""
+    job_class: str = ""
+    cpu_millis: int = 0
+    memory_mib: int = 0
+    image: str = ""
+    environment: dict[str, str] = field(default_factory=dict)
+    mounts: list[str] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+    tolerations: list[str] = field(default_factory=list)
+    scopes: list[str] = field(default_factory=list)
+    """The Slurm accounts or namespaces that are mapped to its project, the nearest first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +80,71 @@ class Decision:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Decision":
         return cls(**known_fields(cls, {**data, "job": Work(**known_fields(Work, data["job"]))}))
+
+
+class ScopeKind(StrEnum):
+    ACCOUNT = "account"
+    """Slurm's. Slurm vouches for the user, who must be a member of the project."""
+    NAMESPACE = "namespace"
+    """Kubernetes'. Whoever can use it may charge the projects that are mapped to it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Payer:
+    """Who the cluster says is behind some work."""
+
+    kind: ScopeKind
+    scope: str
+    user: str = ""
+    project: str = ""
+    """Needed only where the scope is mapped to several."""
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A job that was born in the cluster, and asks Tranche for its GPUs."""
+
+    key: str
+    """The cluster's own name for it, which no other job ever has there."""
+    payer: Payer
+    name: str = ""
+    job_class: str = ""
+    replicas: int = 1
+    gpus_per_replica: int = 1
+    min_runtime_s: int | None = None
+    """None gets the contract's default."""
+    priority: int = 0
+    resumable: bool = True
+    cpu_millis: int = 0
+    memory_mib: int = 0
+    labels: dict[str, str] = field(default_factory=dict)
+    tolerations: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """One run of work that Tranche did not start. It is charged all the same."""
+
+    key: str
+    """The same whenever and however this run is reported, so that it is charged once."""
+    payer: Payer
+    gpus: int
+    started_at: datetime | None
+    """None if it never started."""
+    until: datetime
+    """Its end, or the last moment at which it is known to have been running."""
+    has_ended: bool
+    name: str = ""
+    replicas: int = 1
+    submitted_at: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """One reading of an attempt's GPUs. An attempt with a GPU that has no reading is not reported."""
+
+    attempt: int
+    idle_gpus: int
 
 
 def known_fields(record: Any, data: Mapping[str, Any]) -> dict[str, Any]:

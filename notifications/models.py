@@ -17,6 +17,8 @@ class Topic(models.TextChoices):
     RUNNING_OUT = "running-out", "A budget will run out early"
     SURPLUS = "surplus", "A budget will leave a large surplus"
     WINDOW = "window", "A window is about to open"
+    IDLE = "idle", "A job leaves its GPUs idle"
+    BYPASS = "bypass", "Work has gone round Tranche"
 
 
 class Event(models.Model):

@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import IO
 
 from django.db import transaction
 
-from budgets import audit
+from budgets import audit, clock
 from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import User
@@ -19,6 +20,7 @@ from scheduling.nudges import nudge
 
 MAX_NODES = 20_000
 MAX_GPUS_PER_NODE = 1024
+DOUBTED_FOR = timedelta(hours=1)
 _CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
 _NODE_NAME = re.compile(r"\S{1,253}")
 _MAX_INTEGER = 2**31 - 1
@@ -86,10 +88,24 @@ def apply_inventory(cluster: Cluster, reports: Sequence[NodeReport]) -> None:
             changed.append(Node(cluster=cluster, name=report.name, **values))
     fields = list(_values(reports[0]))
     Node.objects.bulk_create(changed, update_conflicts=True, unique_fields=["cluster", "name"], update_fields=fields)
-    gone = [node.pk for node in known.values() if node.health != Node.Health.MISSING]
-    Node.objects.filter(pk__in=gone).update(health=Node.Health.MISSING, health_reason="Not in the latest inventory.")
-    if changed or gone:
+    if _mark_absent(list(known.values()), len(reports)) or changed:
         _record_capacity(cluster)
+
+
+def _mark_absent(absent: list[Node], listed: int) -> bool:
+    """If most nodes vanish at once the listing is more likely cut short, so for a while they only count as down."""
+    now, absent = clock.now(), [node for node in absent if node.health != Node.Health.MISSING]
+    is_doubtful, changed = len(absent) > listed, 0
+    for is_missing in (True, False):
+        nodes = [
+            each
+            for each in absent
+            if is_missing == (now - (each.absent_since or now) >= DOUBTED_FOR or not is_doubtful)
+        ]
+        health = Node.Health.MISSING if is_missing else Node.Health.DOWN
+        rows = Node.objects.filter(pk__in=[each.pk for each in nodes if is_missing or not each.absent_since])
+        changed += rows.update(health=health, health_reason="Not in the latest inventory.", absent_since=now)
+    return bool(changed)
 
 
 @transaction.atomic
@@ -136,6 +152,7 @@ def _values(report: NodeReport) -> dict[str, object]:
         "taints": list(report.taints),
         "health": report.health.value,
         "health_reason": report.health_reason,
+        "absent_since": None,
     }
 
 

@@ -35,6 +35,7 @@ TERMS = {
     term.field: term
     for term in (
         Term("longest_protection_s", "Longest protection", MINUTE_S, MAX_PROTECTION_S),
+        Term("default_protection_s", "Protection by default", MINUTE_S, MAX_PROTECTION_S),
         Term("notice_s", "Notice", 1, HOUR_S),
         Term("free_notice_s", "Notice for the free class", 1, HOUR_S),
         Term("debug_gpus", "GPUs for a debug job", 0, 1024),
@@ -43,6 +44,8 @@ TERMS = {
         Term("session_gpus", "GPUs for a session", 0, 1024),
         Term("session_limit_s", "Length of a session", MINUTE_S, DAY_S),
         Term("sessions_per_person", "Sessions per person", 0, 100),
+        Term("idle_warning_s", "Idle GPUs: warning after", 1, DAY_S),
+        Term("idle_limit_s", "Idle GPUs: action after", 0, 7 * DAY_S),
     )
 }
 

@@ -41,7 +41,7 @@ def _cycle(cluster: Cluster) -> list[Decision]:
     state = snapshot.load(cluster)
     now_s = state.snapshot.now
     decisions: list[Decision] = []
-    if cluster.is_stale:
+    if cluster.is_stale or cluster.is_observed:
         state.engine.void_promises(Reason("stale", f"The launcher of {cluster} has fallen silent."))
     else:
         proposed = state.engine.decide(now_s)
@@ -141,7 +141,7 @@ def _kill_overstayers(state: ClusterState) -> Iterator[Decision]:
 
 def _set_timer(cluster: Cluster, state: ClusterState) -> None:
     moments = [state.now + clock.real(LONGEST_PAUSE_S)]
-    if not cluster.is_stale:
+    if not (cluster.is_stale or cluster.is_observed):
         leaving = [attempt.leave_by for attempt in state.live.values() if attempt.leave_by and not attempt.killed_at]
         moments += [leave_by + timedelta(seconds=1) for leave_by in leaving]
         if (next_s := state.engine.next_decision_at(state.snapshot.now)) is not None:

@@ -41,8 +41,11 @@ def cancel(*, actor: User, job: Job) -> Job:
     """A waiting job ends at once; a running one is killed, and ends when its launcher says so."""
     if not may_cancel(Access(actor), job):
         raise Forbidden("Only its owner, a manager of its project or an operator can cancel a job.")
-    reason = Reason("cancelled", f"Cancelled by {actor}.")
-    attempt = _lock(job)
+    return end(job, f"Cancelled by {actor}.")
+
+
+def end(job: Job, why: str) -> Job:
+    reason, attempt = Reason("cancelled", why), _lock(job)
     if job.state == Job.State.CANCELLED or (attempt and attempt.outcome == Attempt.Outcome.CANCELLED):
         return job
     if job.state not in Job.LIVE:

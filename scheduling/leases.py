@@ -13,14 +13,19 @@ from budgets.models import User
 from launchers.inventory import NodeReport
 from scheduling import feed
 from scheduling.clusters import apply_inventory
-from scheduling.models import Attempt, Cluster, Decision
+from scheduling.models import Attempt, Cluster, Decision, Node
 from scheduling.nudges import nudge
 from scheduling.reports import Settlement
 
 
 @transaction.atomic
 def report_inventory(
-    cluster: Cluster, *, launcher: str, epoch: int | None, nodes: Sequence[NodeReport] | None
+    cluster: Cluster,
+    *,
+    launcher: str,
+    epoch: int | None,
+    nodes: Sequence[NodeReport] | None,
+    only_observes: bool = False,
 ) -> Cluster:
     """A heartbeat, with the nodes if they may have changed. Without an epoch it takes a new lease, ending the last."""
     cluster.lock()
@@ -31,11 +36,33 @@ def report_inventory(
         feed.require_lease(cluster, epoch)
     if cluster.is_stale:
         nudge([cluster.pk])
-    cluster.heard_at = clock.now()
-    cluster.save(update_fields=["epoch", "launcher", "heard_at", "last_lease_heard_at"])
+    cluster.heard_at, cluster.is_observed = clock.now(), only_observes
+    cluster.save(update_fields=["is_observed", "epoch", "launcher", "heard_at", "last_lease_heard_at"])
     if nodes is not None:
         apply_inventory(cluster, nodes)
     return cluster
+
+
+@dataclass(frozen=True)
+class OutOfService:
+    node: str
+    reason: str
+    is_empty: bool
+
+
+def out_of_service(cluster: Cluster) -> list[OutOfService]:
+    nodes = list(cluster.nodes.filter(absent_since=None).exclude(health=Node.Health.HEALTHY, drain_reason=""))
+    held = (
+        {name for names in cluster.attempts.filter(ended_at=None).values_list("nodes", flat=True) for name in names}
+        if nodes
+        else ()
+    )
+    return [
+        OutOfService(
+            each.name, each.drain_reason or each.health_reason, each.name not in held and not each.foreign_gpus
+        )
+        for each in nodes
+    ]
 
 
 @dataclass(frozen=True)

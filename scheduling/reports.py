@@ -63,7 +63,7 @@ class Settlement:
         at = self._corrected(attempt, event.at, measured_offset_s)
         if event.kind is EventKind.CHECKPOINTED:
             attempt.checkpointed_at = max(at, attempt.checkpointed_at or at)
-        elif event.kind is not EventKind.STARTED:
+        elif event.kind not in (EventKind.STARTED, EventKind.LOGGED):
             attempt.exit_code, attempt.message = event.exit_code, event.message
             self.end(attempt, _outcome(attempt, event), at, refund=event.kind is EventKind.LOST)
 
@@ -124,7 +124,7 @@ class Settlement:
 def _outcome(attempt: Attempt, event: Event) -> Outcome:
     if event.kind is EventKind.LOST:
         return Outcome.LOST
-    if event.kind is EventKind.REFUSED:
+    if event.kind is EventKind.REFUSED and not event.interrupted:
         return Outcome.REFUSED
     if event.interrupted:
         return Outcome(attempt.outcome or Outcome.PREEMPTED)
@@ -139,7 +139,9 @@ def _fate(attempt: Attempt) -> tuple[Job.State, str, int]:
             return Job.State.COMPLETED, "", 0
         case Outcome.EXPIRED:
             return Job.State.STOPPED, "It reached its time limit.", 0
-        case Outcome.PREEMPTED if job.resumable:
+        case Outcome.IDLE:
+            return Job.State.STOPPED, "It was stopped, because it left its GPUs idle.", 0
+        case Outcome.PREEMPTED if job.resumable or not attempt.started_at:
             return Job.State.QUEUED, "", 0
         case Outcome.PREEMPTED:
             return Job.State.STOPPED, "It was preempted, and cannot resume.", 0

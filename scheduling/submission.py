@@ -21,7 +21,6 @@ from scheduling.contracts import Contracts
 from scheduling.models import Attempt, Cluster, Contract, Job
 from scheduling.nudges import nudge
 
-DEFAULT_MIN_RUNTIME_S = HOUR_S
 DEFAULT_RETRIES = 2
 MAX_REPLICAS = 4096
 MAX_PRIORITY = 1000
@@ -103,9 +102,11 @@ def quote(*, actor: User, request: JobRequest) -> Quote:
     Access(actor, tree).require_member(project)
     clusters = _clusters(request.clusters)
     contracts = [Contracts(cluster, tree).of(project.pk) for cluster in clusters]
-    job = _job(actor, project, clusters[0], contracts, request)
+    job = job_from(actor, project, clusters[0], contracts, request)
     warnings, remaining = [], []
     for cluster, contract in zip(clusters, contracts, strict=True):
+        if cluster.is_observed:
+            raise Refusal(f"Tranche only observes {cluster}, and starts nothing there.", field="cluster")
         check_terms(job, cluster, contract)
         accounts = snapshot.accounts_of(cluster, tree, job.submitted_at)
         record = snapshot.job_record(job, contract)
@@ -181,14 +182,14 @@ def _clusters(names: Sequence[str]) -> list[Cluster]:
     return list(dict.fromkeys(clusters))
 
 
-def _job(owner: User, project: Account, cluster: Cluster, contracts: list[Contract], request: JobRequest) -> Job:
+def job_from(owner: User, project: Account, cluster: Cluster, contracts: list[Contract], request: JobRequest) -> Job:
     job_class = request.job_class or (Job.Class.FREE if request.min_runtime_s == 0 else Job.Class.BATCH)
     if job_class not in Job.Class.values:
         raise Refusal(f"A job's class is one of {', '.join(Job.Class.values)}.", field="job_class")
     min_runtime_s = request.min_runtime_s
     if min_runtime_s is None:
         longest_s = min(contract.longest_protection_of(job_class) for contract in contracts)
-        min_runtime_s = min(longest_s, DEFAULT_MIN_RUNTIME_S)
+        min_runtime_s = min(longest_s, contracts[0].default_protection_s)
     if min_runtime_s < 0 or (min_runtime_s == 0) != (job_class == Job.Class.FREE):
         raise Refusal("A free job has no minimum runtime, and every other job needs one.", field="min_runtime_s")
     is_interactive = job_class in (Job.Class.DEBUG, Job.Class.SESSION)

@@ -103,6 +103,7 @@ class Migration(migrations.Migration):
                 ('attempt_id', models.BigIntegerField(blank=True, db_index=True, null=True)),
                 ('job_id', models.BigIntegerField(blank=True, db_index=True, null=True)),
                 ('window_id', models.BigIntegerField(blank=True, db_index=True, null=True)),
+                ('is_outside', models.BooleanField(default=False, help_text='A charge for work that Tranche did not start.')),
                 ('reason', models.CharField(blank=True, max_length=500)),
                 ('funding_code', models.CharField(blank=True, max_length=60)),
                 ('actor', models.ForeignKey(blank=True, db_index=False, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to=settings.AUTH_USER_MODEL)),

@@ -29,6 +29,7 @@ class LedgerEntry(models.Model):
     attempt_id = models.BigIntegerField(null=True, blank=True, db_index=True)
     job_id = models.BigIntegerField(null=True, blank=True, db_index=True)
     window_id = models.BigIntegerField(null=True, blank=True, db_index=True)
+    is_outside = models.BooleanField(default=False, help_text="A charge for work that Tranche did not start.")
     actor = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+", db_index=False)
     reason = models.CharField(max_length=500, blank=True)
     funding_code = models.CharField(max_length=60, blank=True)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
+from launchers.driver import Driver
 from launchers.emulated.record import Record, Stay
 from launchers.inventory import Health, NodeReport
 from launchers.protocol import Decision, Event, EventKind, Work
@@ -15,7 +16,7 @@ DEFAULT_VACATE_S = 10
 _UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
-class EmulatedCluster:
+class EmulatedCluster(Driver):
     name = "emulated"
 
     def __init__(

@@ -12,6 +12,22 @@ SAMPLE = re.compile(r'(\w+)\{((?:\s*+\w++="(?:[^"\\]|\\.)*+"\s*+,?)*+)\}\s+(\S+)
 LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*+)"')
 # In order of preference, with the factor that makes each a percentage. GPUs in MIG mode have only the second.
 ACTIVITY_METRICS = {"DCGM_FI_DEV_GPU_UTIL": 1, "DCGM_FI_PROF_GR_ENGINE_ACTIVE": 100}
+COUNTED_FAULTS = {
+    "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL": "uncorrectable memory errors",
+    "DCGM_FI_DEV_ROW_REMAP_FAILURE": "a memory row could not be remapped",
+}
+# Those of NVIDIA's Xid errors that tell of the GPU itself. Others, such as 13, 31 and 43, are a program's fault.
+HARDWARE_XIDS = {
+    48: "double-bit memory error",
+    62: "its micro-controller has halted",
+    64: "a memory row could not be remapped",
+    74: "NVLink error",
+    79: "it has fallen off the bus",
+    95: "uncontained memory error",
+    119: "its system processor does not answer",
+    120: "its system processor has failed",
+}
+_LARGEST_READING = 2**31 - 17
 IDLE_BELOW_PERCENT = 1
 NODE_LABELS = ("kubernetes_node", "node", "nodename", "node_name")
 EXPORTER_POD = re.compile(r"dcgm-exporter")
@@ -25,6 +41,11 @@ class GpuActivity:
     host: str
     """Empty where the metrics do not name the node."""
     busy_percent: float | None
+    pod: str = ""
+    """NAMESPACE/NAME of the pod that holds it, where the exporter says."""
+    slurm_job: str = ""
+    fault: str = ""
+    """Why it needs repair, if it does."""
 
     @property
     def idle(self) -> bool:
@@ -47,6 +68,7 @@ class GpuMetrics:
 
 def read_gpu_metrics(text: str) -> GpuMetrics:
     labels_of: dict[str, dict[str, str]] = {}
+    faults: dict[str, str] = {}
     percents: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
     for number, line in enumerate(text.split("\n"), 1):
         if not line.lstrip().startswith("DCGM_"):
@@ -59,6 +81,10 @@ def read_gpu_metrics(text: str) -> GpuMetrics:
         # DCGM marks a missing reading with a huge number.
         if metric in ACTIVITY_METRICS and math.isfinite(value) and 0 <= value * ACTIVITY_METRICS[metric] <= 100:
             percents[gpu, metric].append(value * ACTIVITY_METRICS[metric])
+        elif metric in COUNTED_FAULTS and 0 < value <= _LARGEST_READING:
+            faults[gpu] = COUNTED_FAULTS[metric]
+        elif metric == "DCGM_FI_DEV_XID_ERRORS" and value in HARDWARE_XIDS:
+            faults[gpu] = f"Xid {value:.0f}, {HARDWARE_XIDS[int(value)]}"
     if not labels_of:
         raise UnreadableFile("these DCGM metrics name no GPU")
 
@@ -70,6 +96,9 @@ def read_gpu_metrics(text: str) -> GpuMetrics:
             host=_node(labels),
             # A GPU is as busy as the busiest of its MIG slices.
             busy_percent=next((max(seen) for metric in ACTIVITY_METRICS if (seen := percents[gpu, metric])), None),
+            pod=_pod(labels),
+            slurm_job=labels.get("hpc_job", ""),
+            fault=faults.get(gpu, ""),
         )
         for gpu, labels in labels_of.items()
     )
@@ -89,6 +118,12 @@ def _sample(line: str, number: int) -> tuple[str, dict[str, str], float]:
         return match[1], {key: printable(value) for key, value in LABEL.findall(match[2])}, float(match[3])
     except ValueError:
         raise malformed from None
+
+
+def _pod(labels: dict[str, str]) -> str:
+    # Prometheus renames the exporter's labels where they clash with its own.
+    prefix = "exported_" if "exported_pod" in labels else ""
+    return f"{labels.get(f'{prefix}namespace', '')}/{labels[f'{prefix}pod']}" if labels.get(f"{prefix}pod") else ""
 
 
 def _hostname(labels: dict[str, str]) -> str:

@@ -35,7 +35,17 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
 
     class Meta:
         model = Cluster
-        fields = ["name", "gpu_model", "gpus", "launcher", "heard_at", "is_stale", "cycled_at", "cycle_ms"]
+        fields = [
+            "name",
+            "gpu_model",
+            "gpus",
+            "launcher",
+            "heard_at",
+            "is_observed",
+            "is_stale",
+            "cycled_at",
+            "cycle_ms",
+        ]
 
 
 class NewClusterSerializer(Input):

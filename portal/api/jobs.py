@@ -85,6 +85,7 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
             *("id", "number", "cluster", "state", "nodes", "placed_at", "started_at", "protected_until"),
             *("checkpointed_at", "noticed_at", "leave_by", "ended_at", "outcome", "exit_code"),
             *("charged_gpu_seconds", "refunded_gpu_seconds", "decisions", "message", "log", "connect"),
+            *("measured_at", "idle_gpus", "idle_since", "idle_gpu_seconds"),
         ]
 
 
@@ -103,7 +104,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     class Meta:
         model = Job
         fields = [
-            *("id", "name", "owner", "project", "cluster", "job_class", "state", "replicas", "gpus_per_replica"),
+            *("id", "key", "name", "owner", "project", "cluster", "job_class", "state", "replicas", "gpus_per_replica"),
             *("gpus", "min_runtime_s", "priority", "submitted_at", "queued_at", "ended_at", "end_reason"),
         ]
 

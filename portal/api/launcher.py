@@ -9,14 +9,16 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from launchers.inventory import Health, NodeReport
-from launchers.protocol import MAX_EVENTS, Event, EventKind
+from launchers.protocol import MAX_EVENTS, MAX_LOG_CHARS, Event, EventKind
 from portal.api.authentication import BearerAuthentication, IsLauncher
+from portal.api.cluster_work import ActivitiesSerializer, RollCallAnswerSerializer, RollCallSerializer, UsesSerializer
 from portal.api.clusters import NodeSerializer
 from portal.api.fields import MAX_ID, Input, MomentField, Output, mapping_field, texts_field
 from portal.models import Token
-from scheduling import feed, leases, reports
+from scheduling import arrivals, feed, idleness, leases, outside, reports
 from scheduling.clusters import MAX_NODES
 from scheduling.models import Cluster, Decision, Job, Node
+from scheduling.payers import Payers
 
 LONGEST_WAIT_S = 25
 
@@ -41,18 +43,27 @@ class NodeReportSerializer(Input):
 class InventoryReportSerializer(Input):
     launcher = serializers.CharField(max_length=100, help_text="What it is, for operators to see.")
     epoch = serializers.IntegerField(allow_null=True, help_text="Null takes a new lease, and fences off the last.")
+    only_observes = serializers.BooleanField(default=False, help_text="It meters use, and carries out no decisions.")
     nodes = serializers.ListField(
         child=NodeReportSerializer(), max_length=MAX_NODES, default=None, help_text="Left out: only a heartbeat."
     )
 
 
+class OutOfServiceSerializer(Output):
+    node = serializers.CharField()
+    reason = serializers.CharField()
+    is_empty = serializers.BooleanField(help_text="It is ready for repair.")
+
+
 class LeaseSerializer(Output):
-    cluster = serializers.CharField(source="name")
+    cluster = serializers.CharField()
     epoch = serializers.IntegerField()
+    out_of_service = OutOfServiceSerializer(many=True)
 
 
 class InventorySerializer(Output):
     cluster = serializers.CharField()
+    identity = serializers.CharField(help_text="Attempts are numbered within it.")
     nodes = NodeSerializer(many=True)
 
 
@@ -64,13 +75,20 @@ class WorkSerializer(serializers.ModelSerializer[Job]):
     command = serializers.ListField(child=serializers.CharField())
     environment = serializers.DictField(child=serializers.CharField())
     mounts = serializers.ListField(child=serializers.CharField())
+    scopes = serializers.SerializerMethodField(help_text="Those that are mapped to its project, the nearest first.")
 
     class Meta:
         model = Job
         fields = [
             *("id", "name", "owner", "project", "job_class", "replicas", "gpus_per_replica", "min_runtime_s"),
             *("cpu_millis", "memory_mib", "resumable", "image", "command", "environment", "mounts"),
+            *("key", "labels", "tolerations", "scopes"),
         ]
+
+    def get_scopes(self, job: Job) -> list[str]:
+        if "payers" not in self.context:
+            self.context["payers"] = Payers(self.context["cluster"])
+        return list(self.context["payers"].scopes_of(job.project_id))
 
 
 class FeedEntrySerializer(serializers.ModelSerializer[Decision]):
@@ -101,7 +119,7 @@ class EventSerializer(Input):
     interrupted = serializers.BooleanField(required=False, help_text="It ended because it was told to leave.")
     exit_code = serializers.IntegerField(required=False, allow_null=True, min_value=-(2**31), max_value=2**31 - 1)
     message = serializers.CharField(required=False, allow_blank=True, max_length=2000)
-    log = serializers.CharField(required=False, allow_blank=True, max_length=65_536, trim_whitespace=False)
+    log = serializers.CharField(required=False, allow_blank=True, max_length=MAX_LOG_CHARS, trim_whitespace=False)
     connect = serializers.CharField(required=False, allow_blank=True, max_length=2000)
 
     def validate(self, attrs: dict[str, Any]) -> Event:
@@ -144,21 +162,27 @@ class LauncherViewSet(viewsets.ViewSet):
     def inventory(self, request: Request) -> Response:
         """The nodes that the cluster is known to have."""
         nodes = self.cluster.nodes.exclude(health=Node.Health.MISSING)
-        return Response(InventorySerializer({"cluster": self.cluster.name, "nodes": nodes}).data)
+        return Response(
+            InventorySerializer({"cluster": self.cluster.name, "identity": self.cluster.identity, "nodes": nodes}).data
+        )
 
     @extend_schema(request=InventoryReportSerializer, responses=LeaseSerializer)
     @inventory.mapping.put
     def report_inventory(self, request: Request) -> Response:
         """Report every node. This is also the heartbeat and the lease: call it every few seconds."""
         cluster = leases.report_inventory(self.cluster, **InventoryReportSerializer.read(request))
-        return Response(LeaseSerializer(cluster).data)
+        return Response(
+            LeaseSerializer(
+                {"cluster": cluster, "epoch": cluster.epoch, "out_of_service": leases.out_of_service(cluster)}
+            ).data
+        )
 
     @extend_schema(parameters=[FeedQuerySerializer], responses=FeedSerializer)
     @action(detail=False)
     def decisions(self, request: Request) -> Response:
         """The ordered feed after a position, waiting for an entry if there is none. It can be read again at will."""
         decisions = feed.wait_for(self.cluster, **FeedQuerySerializer.read_query(request))
-        return Response(FeedSerializer({"decisions": decisions}).data)
+        return Response(FeedSerializer({"decisions": decisions}, context={"cluster": self.cluster}).data)
 
     @extend_schema(request=EventBatchSerializer, responses=EventReceiptSerializer)
     @action(detail=False, methods=["post"])
@@ -170,6 +194,27 @@ class LauncherViewSet(viewsets.ViewSet):
     @action(detail=False, methods=["post"])
     def reconcile(self, request: Request) -> Response:
         """After a restart, and after posting all events: compare what really runs with what should."""
+        found = leases.reconcile(self.cluster, **RunningSerializer.read(request))
+        return Response(ReconciliationSerializer(found, context={"cluster": self.cluster}).data)
+
+    @extend_schema(request=RollCallSerializer, responses=RollCallAnswerSerializer)
+    @action(detail=False, methods=["post"])
+    def jobs(self, request: Request) -> Response:
+        """Register jobs that were born in the cluster, and withdraw those that have left it. Safe when repeated."""
         return Response(
-            ReconciliationSerializer(leases.reconcile(self.cluster, **RunningSerializer.read(request))).data
+            RollCallAnswerSerializer(arrivals.report(self.cluster, **RollCallSerializer.read(request))).data
         )
+
+    @extend_schema(request=UsesSerializer, responses={204: None})
+    @action(detail=False, methods=["post"])
+    def uses(self, request: Request) -> Response:
+        """Report work that Tranche did not start. Each run is charged once, however often it is reported."""
+        outside.report(self.cluster, **UsesSerializer.read(request))
+        return Response(status=204)
+
+    @extend_schema(request=ActivitiesSerializer, responses={204: None})
+    @action(detail=False, methods=["post"])
+    def activity(self, request: Request) -> Response:
+        """One reading of the whole cluster's GPUs. An attempt that is left out does not count as idle."""
+        idleness.record(self.cluster, **ActivitiesSerializer.read(request))
+        return Response(status=204)

@@ -112,6 +112,29 @@ def why(job_id: JobId, url: Url = DEFAULT_URL, token: Token = "", as_json: AsJso
     return print_text(*(f"{at}  {kind:6}  {text}" for at, kind, text in history))
 
 
+def logs(
+    job_id: JobId,
+    attempt: Annotated[int | None, typer.Option(min=1, help="Only this attempt. Default: all of them.")] = None,
+    url: Url = DEFAULT_URL,
+    token: Token = "",
+    as_json: AsJson = False,
+) -> None:
+    """Show the end of what a job has printed."""
+    with connected(url, token) as client:
+        job = client.call("GET", f"jobs/{job_id}")
+    if "command" not in job:
+        fail(f"What job {job_id} prints is only for the members of {job['project']}.")
+    attempts = [each for each in job["attempts"] if attempt in (None, each["number"])]
+    if attempt and not attempts:
+        fail(f"Job {job_id} has no attempt {attempt}.")
+    if as_json:
+        return print_json([{key: each[key] for key in ("number", "state", "outcome", "log")} for each in attempts])
+    for each in attempts:
+        heading = [f"--- attempt {each['number']}: {each['outcome'] if each['ended_at'] else each['state']}"]
+        print_text(*heading * (len(attempts) > 1), *each["log"].expandtabs().splitlines())
+    return None if attempts else print_text(f"Job {job_id} has not started.")
+
+
 def cancel(job_id: JobId, url: Url = DEFAULT_URL, token: Token = "", as_json: AsJson = False) -> None:
     """Cancel a job."""
     with connected(url, token) as client:

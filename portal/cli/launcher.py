@@ -1,8 +1,6 @@
 """`tranche launcher KIND`."""
 
-import signal
 import sys
-import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,15 +8,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from portal.cli.launcher_kubernetes import kubernetes
+from portal.cli.launcher_local import local
+from portal.cli.launcher_slurm import slurm
+from portal.cli.launching import DEFAULT_RECORDS, Records, run_together
 from portal.cli.output import fail
 from portal.cli.remote import DEFAULT_URL, Url
 
 if TYPE_CHECKING:
     from launchers.client import Client
-    from launchers.core import Launcher
     from launchers.inventory import NodeReport
 
 app = typer.Typer(no_args_is_help=True, help="Carry out a cluster's decisions.")
+app.command()(kubernetes)
+app.command()(slurm)
+app.command()(local)
 
 
 @app.command()
@@ -28,7 +32,7 @@ def emulated(
     inventory: Annotated[
         Path | None, typer.Option(help="Report this file's nodes, and follow its changes. Default: the known nodes.")
     ] = None,
-    records: Annotated[Path, typer.Option(help="Where it keeps its record of what ran.")] = Path(".tranche/launchers"),
+    records: Records = DEFAULT_RECORDS,
     vacate_s: Annotated[int, typer.Option(min=0, help="How long a job takes to leave after notice.")] = 10,
     clock_speed: Annotated[float, typer.Option(envvar="TRANCHE_CLOCK_SPEED", hidden=True)] = 1,
     clock_origin: Annotated[float, typer.Option(envvar="TRANCHE_CLOCK_ORIGIN", hidden=True)] = 0,
@@ -48,7 +52,7 @@ def emulated(
             client = Client(url, secret)
             nodes, record = _node_source(client, inventory), Record.for_token(records, secret)
             launchers.append(Launcher(client, EmulatedCluster(nodes, record, clock=clock, vacate_s=vacate_s)))
-        _run_together(launchers)
+        run_together(launchers)
     except (ApiError, OSError) as error:
         fail(error)
 
@@ -71,18 +75,3 @@ def _node_source(client: "Client", path: Path | None) -> Callable[[], Sequence["
         return nodes
 
     return read
-
-
-def _run_together(launchers: Sequence["Launcher"]) -> None:
-    """Run until a signal comes or one of them fails."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
-    with ThreadPoolExecutor(len(launchers)) as pool:
-        runs = [pool.submit(launcher.run, stop) for launcher in launchers]
-        for run in runs:
-            run.add_done_callback(lambda _: stop.set())
-    for run in runs:
-        run.result()

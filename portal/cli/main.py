@@ -25,7 +25,7 @@ def options(
 
 
 command: Callable[..., None]
-for command in (jobs.submit, jobs.jobs, jobs.why, jobs.cancel, jobs.budget):
+for command in (jobs.submit, jobs.jobs, jobs.why, jobs.logs, jobs.cancel, jobs.budget):
     app.command(rich_help_panel="Work with a server")(command)
 for command in (serve.demo, serve.serve, admin.migrate, admin.check_ledger):
     app.command(rich_help_panel="Run an installation")(command)

@@ -21,7 +21,6 @@ from scheduling import jobs
 from scheduling.models import Job
 from scheduling.occupancy import use_of
 from scheduling.standings import standings_of
-from scheduling.submission import DEFAULT_MIN_RUNTIME_S
 
 
 class ProtectionForm(Form):
@@ -108,7 +107,9 @@ def renew(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 def upgrade(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     job = get_object_or_404(Job, pk=pk)
     jobs.require_control(access, job)
-    form = ProtectionForm.of(request, initial={"protection_s": typed_duration(DEFAULT_MIN_RUNTIME_S)})
+    form = ProtectionForm.of(
+        request, initial={"protection_s": typed_duration(job.cluster.contract.default_protection_s)}
+    )
     if form.is_valid():
         with form.showing_refusals():
             jobs.upgrade(actor=access.user, job=job, min_runtime_s=form.cleaned_data["protection_s"])

@@ -1,5 +1,6 @@
 import budgets.clock
 import django.db.models.deletion
+import uuid
 from django.conf import settings
 from django.db import migrations, models
 
@@ -18,9 +19,11 @@ class Migration(migrations.Migration):
             name='Cluster',
             fields=[
                 ('pool_ptr', models.OneToOneField(auto_created=True, on_delete=django.db.models.deletion.CASCADE, parent_link=True, primary_key=True, serialize=False, to='budgets.pool')),
+                ('identity', models.UUIDField(default=uuid.uuid4, help_text='Tells it from one of its name in another installation.')),
                 ('gpu_model', models.CharField(blank=True, max_length=100)),
                 ('launcher', models.CharField(blank=True, max_length=100)),
                 ('epoch', models.PositiveIntegerField(default=0, help_text="Counts leases. Only the newest lease's holder is heard.")),
+                ('is_observed', models.BooleanField(default=False, help_text='Its launcher only meters, and nothing is scheduled.')),
                 ('heard_at', models.DateTimeField(blank=True, null=True)),
                 ('last_lease_heard_at', models.DateTimeField(blank=True, null=True)),
                 ('feed_position', models.PositiveBigIntegerField(default=0)),
@@ -51,6 +54,7 @@ class Migration(migrations.Migration):
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
                 ('longest_protection_s', models.PositiveIntegerField(default=28800)),
+                ('default_protection_s', models.PositiveIntegerField(default=3600)),
                 ('notice_s', models.PositiveIntegerField(default=300)),
                 ('free_notice_s', models.PositiveIntegerField(default=30)),
                 ('debug_gpus', models.PositiveIntegerField(default=8)),
@@ -59,6 +63,8 @@ class Migration(migrations.Migration):
                 ('session_gpus', models.PositiveIntegerField(default=8)),
                 ('session_limit_s', models.PositiveIntegerField(default=14400)),
                 ('sessions_per_person', models.PositiveIntegerField(default=2)),
+                ('idle_warning_s', models.PositiveIntegerField(default=1800)),
+                ('idle_limit_s', models.PositiveIntegerField(default=0, help_text='0: an idle job is only warned.')),
                 ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, related_name='contract', to='scheduling.cluster')),
             ],
         ),
@@ -67,6 +73,7 @@ class Migration(migrations.Migration):
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
                 ('name', models.CharField(blank=True, max_length=200)),
+                ('key', models.CharField(blank=True, help_text="Its cluster's name for it, if it was born there.", max_length=400)),
                 ('job_class', models.CharField(choices=[('batch', 'Batch'), ('debug', 'Debug'), ('session', 'Session'), ('free', 'Free')], max_length=10)),
                 ('replicas', models.PositiveIntegerField(default=1)),
                 ('gpus_per_replica', models.PositiveIntegerField(default=1)),
@@ -110,11 +117,16 @@ class Migration(migrations.Migration):
                 ('leave_by', models.DateTimeField(blank=True, null=True)),
                 ('killed_at', models.DateTimeField(blank=True, null=True)),
                 ('ended_at', models.DateTimeField(blank=True, null=True)),
-                ('outcome', models.CharField(blank=True, choices=[('completed', 'Completed'), ('preempted', 'Preempted'), ('expired', 'Reached its limit'), ('cancelled', 'Cancelled'), ('failed', 'Failed'), ('lost', 'Lost'), ('refused', 'Refused')], help_text='Before the end: what it will be, if it is interrupted.', max_length=10)),
+                ('outcome', models.CharField(blank=True, choices=[('completed', 'Completed'), ('preempted', 'Preempted'), ('expired', 'Reached its limit'), ('idle', 'Stopped for being idle'), ('cancelled', 'Cancelled'), ('failed', 'Failed'), ('lost', 'Lost'), ('refused', 'Refused')], help_text='Before the end: what it will be, if it is interrupted.', max_length=10)),
                 ('exit_code', models.IntegerField(blank=True, null=True)),
                 ('message', models.TextField(blank=True)),
                 ('log', models.TextField(blank=True)),
                 ('connect', models.TextField(blank=True)),
+                ('measured_at', models.DateTimeField(blank=True, help_text='Of the last reading of all its GPUs.', null=True)),
+                ('idle_gpus', models.PositiveIntegerField(default=0, help_text='In that reading.')),
+                ('idle_since', models.DateTimeField(blank=True, help_text='Set while every reading finds all of them idle.', null=True)),
+                ('idle_gpu_seconds', models.PositiveBigIntegerField(default=0, help_text='Held and measured as idle, in all.')),
+                ('idle_step', models.PositiveSmallIntegerField(default=0, help_text='1: it has been warned; 2: it has lost protection.')),
                 ('clock_offset_s', models.BigIntegerField(default=0, help_text="What is added to the launcher's times.")),
                 ('charged_from', models.DateTimeField(blank=True, help_text='None while it is free, or has not started.', null=True)),
                 ('charged_until', models.DateTimeField(blank=True, help_text='How far the ledger has got.', null=True)),
@@ -154,12 +166,33 @@ class Migration(migrations.Migration):
                 ('taints', models.JSONField(blank=True, default=list)),
                 ('health', models.CharField(choices=[('healthy', 'Healthy'), ('draining', 'Draining'), ('down', 'Down'), ('missing', 'Missing')], default='healthy', max_length=10)),
                 ('health_reason', models.TextField(blank=True)),
+                ('absent_since', models.DateTimeField(blank=True, help_text='Set while inventories leave it out.', null=True)),
                 ('drain_reason', models.CharField(blank=True, help_text='Set while an operator drains the node.', max_length=500)),
                 ('cluster', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='nodes', to='scheduling.cluster')),
             ],
             options={
                 'ordering': ['name'],
             },
+        ),
+        migrations.CreateModel(
+            name='OutsideUse',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('key', models.CharField(max_length=400)),
+                ('source', models.CharField(choices=[('bypass', 'Went round Tranche'), ('observed', 'Observed'), ('imported', 'Imported')], max_length=10)),
+                ('scope_kind', models.CharField(max_length=10)),
+                ('scope', models.CharField(blank=True, max_length=253)),
+                ('user', models.CharField(blank=True, max_length=150)),
+                ('name', models.CharField(blank=True, max_length=200)),
+                ('replicas', models.PositiveIntegerField(default=1)),
+                ('gpus', models.PositiveIntegerField()),
+                ('submitted_at', models.DateTimeField(blank=True, null=True)),
+                ('started_at', models.DateTimeField(blank=True, null=True)),
+                ('until', models.DateTimeField(help_text='Its end, or how far it is known to have run. It is charged up to this.')),
+                ('has_ended', models.BooleanField()),
+                ('cluster', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name='outside_uses', to='scheduling.cluster')),
+                ('project', models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='outside_uses', to='budgets.account')),
+            ],
         ),
         migrations.CreateModel(
             name='Override',
@@ -201,6 +234,18 @@ class Migration(migrations.Migration):
             model_name='job',
             name='protection_grant',
             field=models.ForeignKey(blank=True, db_index=False, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='jobs', to='scheduling.protectiongrant'),
+        ),
+        migrations.CreateModel(
+            name='Scope',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('name', models.CharField(max_length=253)),
+                ('account', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='scopes', to='budgets.account')),
+                ('cluster', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='scopes', to='scheduling.cluster')),
+            ],
+            options={
+                'ordering': ['name', 'pk'],
+            },
         ),
         migrations.CreateModel(
             name='Standing',
@@ -344,6 +389,14 @@ class Migration(migrations.Migration):
             model_name='node',
             constraint=models.UniqueConstraint(fields=('cluster', 'name'), name='node_unique'),
         ),
+        migrations.AddIndex(
+            model_name='outsideuse',
+            index=models.Index(fields=['cluster', 'until'], name='outside_use_by_end'),
+        ),
+        migrations.AddConstraint(
+            model_name='outsideuse',
+            constraint=models.UniqueConstraint(fields=('cluster', 'key'), name='outside_use_unique'),
+        ),
         migrations.AddConstraint(
             model_name='override',
             constraint=models.UniqueConstraint(fields=('cluster', 'account', 'term'), name='override_unique'),
@@ -374,7 +427,15 @@ class Migration(migrations.Migration):
         ),
         migrations.AddConstraint(
             model_name='job',
+            constraint=models.UniqueConstraint(condition=models.Q(('key', ''), _negated=True), fields=('key', 'cluster'), name='job_key_unique'),
+        ),
+        migrations.AddConstraint(
+            model_name='job',
             constraint=models.CheckConstraint(condition=models.Q(models.Q(('ended_at', None), ('queued_at__isnull', False), ('state', 'queued')), models.Q(('ended_at', None), ('queued_at', None), ('state', 'running')), models.Q(models.Q(('state__in', ['queued', 'running']), _negated=True), ('ended_at__isnull', False)), _connector='OR'), name='job_times_match_state'),
+        ),
+        migrations.AddConstraint(
+            model_name='scope',
+            constraint=models.UniqueConstraint(fields=('cluster', 'name', 'account'), name='scope_unique'),
         ),
         migrations.AddIndex(
             model_name='standing',

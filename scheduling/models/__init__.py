@@ -1,5 +1,6 @@
-from scheduling.models.clusters import CapacityRecord, Cluster, EngineState, Node, Nudge
+from scheduling.models.clusters import CapacityRecord, Cluster, EngineState, Node, Nudge, Scope
 from scheduling.models.jobs import Attempt, Decision, Job, JobNote, Standing
+from scheduling.models.outside import OutsideUse
 from scheduling.models.terms import Contract, Override, ProtectionGrant, Window
 from scheduling.models.usage import ClusterUsage, DailyUsage, HourlyUsage, PeriodUsage
 
@@ -17,9 +18,11 @@ __all__ = [
     "JobNote",
     "Node",
     "Nudge",
+    "OutsideUse",
     "Override",
     "PeriodUsage",
     "ProtectionGrant",
+    "Scope",
     "Standing",
     "Window",
 ]

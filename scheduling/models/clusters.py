@@ -1,3 +1,4 @@
+import uuid
 from typing import TYPE_CHECKING
 
 from django.conf import settings
@@ -5,7 +6,7 @@ from django.db import models
 from django.db.models import Exists, OuterRef
 
 from budgets import clock
-from budgets.models import Pool
+from budgets.models import Account, Pool
 
 if TYPE_CHECKING:
     from scheduling.models.jobs import Job
@@ -14,9 +15,11 @@ if TYPE_CHECKING:
 class Cluster(Pool):
     """A pool of one GPU model, driven by one launcher at a time."""
 
+    identity = models.UUIDField(default=uuid.uuid4, help_text="Tells it from one of its name in another installation.")
     gpu_model = models.CharField(max_length=100, blank=True)
     launcher = models.CharField(max_length=100, blank=True)
     epoch = models.PositiveIntegerField(default=0, help_text="Counts leases. Only the newest lease's holder is heard.")
+    is_observed = models.BooleanField(default=False, help_text="Its launcher only meters, and nothing is scheduled.")
     heard_at = models.DateTimeField(null=True, blank=True)
     last_lease_heard_at = models.DateTimeField(null=True, blank=True)
     feed_position = models.PositiveBigIntegerField(default=0)
@@ -52,6 +55,7 @@ class Node(models.Model):
     taints = models.JSONField(default=list, blank=True)
     health = models.CharField(max_length=10, choices=Health, default=Health.HEALTHY)
     health_reason = models.TextField(blank=True)
+    absent_since = models.DateTimeField(null=True, blank=True, help_text="Set while inventories leave it out.")
     drain_reason = models.CharField(max_length=500, blank=True, help_text="Set while an operator drains the node.")
 
     class Meta:
@@ -68,6 +72,18 @@ class Node(models.Model):
     @property
     def state(self) -> str:
         return self.Health.DRAINING if self.drain_reason and self.health == self.Health.HEALTHY else self.health
+
+
+class Scope(models.Model):
+    """A Slurm account or a Kubernetes namespace, and an account whose projects it may charge."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="scopes", db_index=False)
+    name = models.CharField(max_length=253)
+    account = models.ForeignKey(Account, models.CASCADE, related_name="scopes")
+
+    class Meta:
+        ordering = ["name", "pk"]
+        constraints = [models.UniqueConstraint(fields=["cluster", "name", "account"], name="scope_unique")]
 
 
 class CapacityRecord(models.Model):

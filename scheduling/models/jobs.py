@@ -28,6 +28,7 @@ class Job(models.Model):
     LIVE = (State.QUEUED, State.RUNNING)
 
     name = models.CharField(max_length=200, blank=True)
+    key = models.CharField(max_length=400, blank=True, help_text="Its cluster's name for it, if it was born there.")
     owner = models.ForeignKey(User, models.PROTECT, related_name="jobs")
     project = models.ForeignKey(Account, models.PROTECT, related_name="jobs", db_index=False)
     clusters = models.ManyToManyField(Cluster, related_name="eligible_jobs")
@@ -68,6 +69,7 @@ class Job(models.Model):
         ]
         constraints = [
             models.CheckConstraint(condition=Q(replicas__gte=1, gpus_per_replica__gte=1), name="job_has_gpus"),
+            models.UniqueConstraint(fields=["key", "cluster"], condition=~Q(key=""), name="job_key_unique"),
             models.CheckConstraint(
                 condition=Q(state="queued", ended_at=None, queued_at__isnull=False)
                 | Q(state="running", ended_at=None, queued_at=None)
@@ -97,6 +99,7 @@ class Attempt(models.Model):
         COMPLETED = "completed"
         PREEMPTED = "preempted"
         EXPIRED = "expired", "Reached its limit"
+        IDLE = "idle", "Stopped for being idle"
         CANCELLED = "cancelled"
         FAILED = "failed"
         LOST = "lost"
@@ -125,6 +128,16 @@ class Attempt(models.Model):
     message = models.TextField(blank=True)
     log = models.TextField(blank=True)
     connect = models.TextField(blank=True)
+
+    measured_at = models.DateTimeField(null=True, blank=True, help_text="Of the last reading of all its GPUs.")
+    idle_gpus = models.PositiveIntegerField(default=0, help_text="In that reading.")
+    idle_since = models.DateTimeField(
+        null=True, blank=True, help_text="Set while every reading finds all of them idle."
+    )
+    idle_gpu_seconds = models.PositiveBigIntegerField(default=0, help_text="Held and measured as idle, in all.")
+    idle_step = models.PositiveSmallIntegerField(
+        default=0, help_text="1: it has been warned; 2: it has lost protection."
+    )
 
     clock_offset_s = models.BigIntegerField(default=0, help_text="What is added to the launcher's times.")
     charged_from = models.DateTimeField(null=True, blank=True, help_text="None while it is free, or has not started.")

@@ -12,6 +12,7 @@ class Contract(models.Model):
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, related_name="contract")
     longest_protection_s = models.PositiveIntegerField(default=8 * HOUR_S)
+    default_protection_s = models.PositiveIntegerField(default=HOUR_S)
     notice_s = models.PositiveIntegerField(default=5 * MINUTE_S)
     free_notice_s = models.PositiveIntegerField(default=30)
     debug_gpus = models.PositiveIntegerField(default=8)
@@ -20,6 +21,8 @@ class Contract(models.Model):
     session_gpus = models.PositiveIntegerField(default=8)
     session_limit_s = models.PositiveIntegerField(default=4 * HOUR_S)
     sessions_per_person = models.PositiveIntegerField(default=2)
+    idle_warning_s = models.PositiveIntegerField(default=30 * MINUTE_S)
+    idle_limit_s = models.PositiveIntegerField(default=0, help_text="0: an idle job is only warned.")
 
     def longest_protection_of(self, job_class: str) -> int:
         limits_s = {"debug": self.debug_limit_s, "session": self.session_limit_s, "free": 0}

@@ -1,0 +1,41 @@
+"""Keeping the server's list of the jobs that were born in the cluster the same as the cluster's own."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from launchers.driver import Driver
+from launchers.protocol import MAX_EVENTS, Arrival
+
+OFFER_AGAIN_S = 20
+ROLL_CALL_S = 3
+
+
+class Arrivals:
+    def __init__(self, driver: Driver, post: Callable[[dict[str, Any]], Any]) -> None:
+        self._driver, self._post = driver, post
+        self._registered: set[str] = set()
+        self._refused: dict[str, tuple[Arrival, float]] = {}
+        self._roll_call_due = 0.0
+
+    def report(self) -> None:
+        """Call it after the events have been posted, so that a job that has completed is not taken for withdrawn."""
+        present, now = {arrival.key: arrival for arrival in self._driver.arrivals()}, time.monotonic()
+        self._refused = {
+            key: last for key, last in self._refused.items() if present.get(key) == last[0] and now < last[1]
+        }
+        new = [each for key, each in present.items() if key not in self._registered and key not in self._refused]
+        if new := new[: MAX_EVENTS // 10]:
+            refused = self._post({"arrivals": new})["refused"]
+            for arrival in new:
+                if reason := refused.get(arrival.key):
+                    self._driver.turn_away(arrival.key, reason)
+                    self._refused[arrival.key] = arrival, now + OFFER_AGAIN_S
+                else:
+                    self._registered.add(arrival.key)
+        if now >= self._roll_call_due or not self._registered <= present.keys():
+            answer = self._post({"present": list(present)})
+            for key, reason in answer["ended"].items():
+                self._driver.remove(key, reason)
+            self._registered = present.keys() - set(answer["unknown"])
+            self._roll_call_due = now + ROLL_CALL_S

@@ -1,0 +1,191 @@
+"""What a launcher has been told and has seen, on disk, so that it can be killed at any step."""
+
+import hashlib
+import json
+import sqlite3
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from launchers.driver import Driver
+from launchers.formats.dcgm import GpuActivity
+from launchers.protocol import MAX_LOG_CHARS, MAX_MESSAGE_CHARS, Decision, Event, EventKind, Payer, ScopeKind, Use
+
+KEPT_S = 30 * 86_400
+"""For so long an attempt that has ended is remembered, and so cannot be started again."""
+_SCHEMA = """
+    PRAGMA journal_mode=WAL;
+    CREATE TABLE IF NOT EXISTS stays (attempt INTEGER PRIMARY KEY, closed_s INTEGER, stay TEXT NOT NULL);
+    CREATE INDEX IF NOT EXISTS stays_by_close ON stays (closed_s);
+    CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+"""
+
+
+@dataclass(slots=True)
+class Stay:
+    """One attempt. Times are epoch seconds. Whoever changes it saves it."""
+
+    decision: Decision
+    handle: dict[str, Any] = field(default_factory=dict)
+    """Whatever its driver needs to find it again."""
+    started_s: int | None = None
+    connect: str = ""
+    leave_by_s: int | None = None
+    """Set once it has been told to leave, by a notice or a kill."""
+    checkpointed_s: int | None = None
+    log: str = ""
+    ended_s: int | None = None
+    end: str = ""
+    interrupted: bool = False
+    exit_code: int | None = None
+    message: str = ""
+    acknowledged: dict[str, str] = field(default_factory=dict)
+    """By kind of event, a mark of the last that the server has."""
+
+    @property
+    def attempt(self) -> int:
+        return self.decision.attempt
+
+    def unacknowledged(self) -> list[Event]:
+        started_at = None if self.started_s is None else _moment(self.started_s)
+        events = []
+        if started_at:
+            events.append(Event(self.attempt, EventKind.STARTED, started_at, connect=self.connect))
+            if self.checkpointed_s is not None:
+                events.append(Event(self.attempt, EventKind.CHECKPOINTED, _moment(self.checkpointed_s), started_at))
+            if self.log and self.ended_s is None:
+                events.append(Event(self.attempt, EventKind.LOGGED, started_at, started_at, log=self.log))
+        if self.ended_s is not None:
+            how = self.interrupted, self.exit_code, self.message, self.log
+            events.append(Event(self.attempt, EventKind(self.end), _moment(self.ended_s), started_at, *how))
+        return [event for event in events if self.acknowledged.get(event.kind) != _mark(event)]
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+        self._database = sqlite3.connect(path, check_same_thread=False)
+        self._database.executescript(_SCHEMA)
+        with self._database:
+            self._database.execute("DELETE FROM stays WHERE closed_s < ?", [time.time() - KEPT_S])
+        rows = self._database.execute("SELECT stay FROM stays WHERE closed_s IS NULL")
+        self.stays = {stay.attempt: stay for stay in (_stay(json.loads(text)) for (text,) in rows)}
+        """Those whose end has not been acknowledged."""
+
+    def live(self) -> list[Stay]:
+        return [stay for stay in self.stays.values() if stay.ended_s is None]
+
+    def begin(self, decision: Decision) -> Stay | None:
+        """Record a start before acting on it. None if this attempt has been begun before."""
+        if self._database.execute("SELECT 1 FROM stays WHERE attempt = ?", [decision.attempt]).fetchone():
+            return None
+        self.save(stay := Stay(decision))
+        self.stays[stay.attempt] = stay
+        return stay
+
+    def finish(
+        self, stay: Stay, kind: EventKind, *, at_s: float | None = None, exit_code: int | None = None, message: str = ""
+    ) -> None:
+        """It has left all its nodes. If it was told to leave it counts as interrupted, unless the driver says not."""
+        if stay.ended_s is None:
+            was_told = stay.leave_by_s is not None and kind is not EventKind.LOST
+            if stay.started_s is None and kind is not EventKind.LOST:
+                kind = EventKind.REFUSED
+            stay.ended_s = max(int(time.time() if at_s is None else at_s), stay.started_s or 0)
+            stay.end, stay.interrupted, stay.exit_code = kind, was_told, exit_code
+            stay.message = message.replace("\0", "")[:MAX_MESSAGE_CHARS]
+            self.save(stay)
+
+    def save(self, *stays: Stay) -> None:
+        rows = []
+        for stay in stays:
+            stay.log = stay.log.replace("\0", "")[-MAX_LOG_CHARS:]
+            is_closed = stay.end in stay.acknowledged
+            # A job's environment may hold secrets, which are not kept for longer than it runs.
+            rows.append(
+                (stay.attempt, stay.ended_s if is_closed else None, "" if is_closed else json.dumps(asdict(stay)))
+            )
+        with self._database:
+            self._database.executemany("INSERT OR REPLACE INTO stays VALUES (?, ?, ?)", rows)
+
+    def acknowledge(self, events: Sequence[Event]) -> None:
+        for event in events:
+            self.stays[event.attempt].acknowledged[event.kind] = _mark(event)
+        stays = {event.attempt: self.stays[event.attempt] for event in events}
+        self.save(*stays.values())
+        for stay in stays.values():
+            if stay.end in stay.acknowledged:
+                del self.stays[stay.attempt]
+
+    def recall(self, name: str, default: Any = None) -> Any:
+        row = self._database.execute("SELECT value FROM notes WHERE name = ?", [name]).fetchone()
+        return json.loads(row[0]) if row else default
+
+    def note(self, name: str, value: Any) -> None:
+        """Keep anything that JSON can hold."""
+        with self._database:
+            self._database.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", [name, json.dumps(value, default=str)])
+
+
+class JournalledDriver(Driver):
+    """A driver that says what happens by changing the stays in its journal."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self._uses = {use.key: use for use in map(_use, journal.recall("uses", []))}
+
+    def running(self) -> list[int]:
+        return list(self.journal.stays)
+
+    def events(self) -> list[Event]:
+        return [event for stay in self.journal.stays.values() for event in stay.unacknowledged()]
+
+    def acknowledge(self, events: Sequence[Event]) -> None:
+        self.journal.acknowledge(events)
+
+    def see_uses(self, seen: Iterable[Use]) -> None:
+        """Take a whole listing of outside work. What has vanished from it ended when it was last seen."""
+        gone = {key: replace(use, has_ended=True) for key, use in self._uses.items()}
+        uses, known = gone | {use.key: use for use in seen}, {(key, use.has_ended) for key, use in self._uses.items()}
+        self._uses = uses
+        if {(key, use.has_ended) for key, use in uses.items()} != known:
+            self._save_uses()
+
+    def uses(self) -> list[Use]:
+        return list(self._uses.values())
+
+    def acknowledge_uses(self, uses: Sequence[Use]) -> None:
+        for use in uses:
+            if use.has_ended:
+                self._uses.pop(use.key, None)
+        self._save_uses()
+
+    def holds(self, stay: Stay, node: str, gpu: GpuActivity) -> bool:
+        """Whether it is known that a stay holds this GPU of one of its nodes."""
+        return False
+
+    def _save_uses(self) -> None:
+        self.journal.note("uses", [asdict(use) for use in self._uses.values()])
+
+
+def _moment(epoch_s: int) -> datetime:
+    return datetime.fromtimestamp(epoch_s, UTC)
+
+
+def _mark(event: Event) -> str:
+    return hashlib.sha1(f"{event.at}{event.log}{event.connect}".encode(errors="replace")).hexdigest()[:16]
+
+
+def _stay(data: dict[str, Any]) -> Stay:
+    return Stay(**data | {"decision": Decision.from_json(data["decision"])})
+
+
+def _use(data: dict[str, Any]) -> Use:
+    times = {
+        name: data[name] and datetime.fromisoformat(data[name]) for name in ("started_at", "until", "submitted_at")
+    }
+    return Use(**data | times | {"payer": Payer(**data["payer"] | {"kind": ScopeKind(data["payer"]["kind"])})})

@@ -1,0 +1,5 @@
+"""`tranche launcher kubernetes`."""
+
+
+def kubernetes() -> None:
+    raise NotImplementedError

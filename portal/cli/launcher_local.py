@@ -1,0 +1,5 @@
+"""`tranche launcher local`."""
+
+
+def local() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`tranche launcher slurm`."""
+
+
+def slurm() -> None:
+    raise NotImplementedError

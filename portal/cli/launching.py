@@ -1,0 +1,118 @@
+"""What the commands that start a launcher share."""
+
+import hashlib
+import logging
+import shlex
+import signal
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from portal.cli.output import fail
+from portal.cli.remote import connected
+
+if TYPE_CHECKING:
+    from launchers.core import Launcher
+    from launchers.gpu_watch import Source
+    from launchers.journal import Journal, JournalledDriver
+
+DEFAULT_RECORDS = Path(".tranche/launchers")
+LauncherToken = Annotated[str, typer.Option(envvar="TRANCHE_TOKEN", help="A launcher's token.", show_default=False)]
+Records = Annotated[Path, typer.Option(help="Where it keeps its record of what runs. It must outlast the launcher.")]
+Observe = Annotated[bool, typer.Option("--observe", help="Only meter use against budgets, and change nothing.")]
+Dcgm = Annotated[str, typer.Option(help="dcgm-exporter's metrics, such as http://{node}:9400/metrics.")]
+MeasureEvery = Annotated[float, typer.Option(min=0.1, max=120, help="Seconds between two readings of the GPUs.")]
+Hook = Annotated[str, typer.Option(help="A command to run when a node is out of service and empty.")]
+MEASURE_EVERY_S = 30
+
+
+def drive(
+    make_driver: Callable[["Journal", Path], "JournalledDriver"],
+    *,
+    url: str,
+    token: str,
+    records: Path,
+    observe: bool = False,
+    dcgm: str = "",
+    gpus: "Source | None" = None,
+    measure_every_s: float = MEASURE_EVERY_S,
+    repair_hook: str = "",
+) -> None:
+    """Run one launcher until a signal comes. Its driver is given its journal, and a folder of its own."""
+    import fcntl
+    import sqlite3
+
+    from launchers.core import Launcher
+    from launchers.driver import ClusterError
+    from launchers.gpu_watch import GpuWatch, exporters
+    from launchers.health import RepairHook
+    from launchers.journal import Journal
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    with connected(url, token) as client:
+        known = _patiently(lambda: client.call("GET", "launcher/inventory"))
+        # By the installation rather than by the token, which may be replaced while jobs run.
+        folder = records.resolve() / f"{known['cluster']}-{hashlib.sha256(known['identity'].encode()).hexdigest()[:12]}"
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with (folder / "lock").open("w") as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    fail(f"Another launcher is using {folder}.")
+                journal = Journal(folder / "journal.sqlite3")
+                driver, source = make_driver(journal, folder), exporters(dcgm) if dcgm else gpus
+                launcher = Launcher(
+                    client,
+                    driver,
+                    only_observes=observe,
+                    gpu_watch=GpuWatch(source, driver, measure_every_s) if source else None,
+                    repair_hook=RepairHook(_words(repair_hook), journal) if repair_hook.strip() else None,
+                )
+                verb = "Observing" if observe else "Driving"
+                print(f"{verb} {known['cluster']}. Ctrl-C stops the launcher; its jobs go on.", flush=True)
+                run_together([launcher])
+        except (ClusterError, OSError, sqlite3.Error) as error:
+            fail(error)
+
+
+def run_together(launchers: Sequence["Launcher"]) -> None:
+    """Run until a signal comes or one of them fails."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    with ThreadPoolExecutor(len(launchers)) as pool:
+        runs = [pool.submit(launcher.run, stop) for launcher in launchers]
+        for run in runs:
+            run.add_done_callback(lambda _: stop.set())
+    for run in runs:
+        run.result()
+
+
+def _patiently(call: Callable[[], dict[str, str]]) -> dict[str, str]:
+    """After a power cut the launcher may be up before the server."""
+    import time
+
+    from launchers.client import Unreachable
+
+    is_first = True
+    while True:
+        try:
+            return call()
+        except Unreachable as error:
+            if is_first:
+                logging.getLogger(__name__).warning("%s Waiting for it.", error)
+            is_first = False
+            time.sleep(1)
+
+
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError as error:
+        fail(f"--repair-hook cannot be read: {error}")

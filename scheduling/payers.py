@@ -1,0 +1,93 @@
+"""Which project pays for work that was born in a cluster."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from django.db import transaction
+
+from budgets import audit
+from budgets.access import Access
+from budgets.errors import Forbidden, Refusal
+from budgets.models import Account, User
+from budgets.tree import Tree
+from launchers.protocol import Payer, ScopeKind
+from scheduling.models import Cluster, Scope
+
+
+class Payers:
+    """A cluster's mappings, read once. A Slurm account without one stands for the only project of its name."""
+
+    def __init__(self, cluster: Cluster, tree: Tree | None = None) -> None:
+        self.cluster, self.tree = cluster, tree or Tree.load()
+        self._mapped: dict[str, list[Account]] = defaultdict(list)
+        for name, account_id in cluster.scopes.values_list("name", "account"):
+            self._mapped[name.casefold()].append(self.tree.get(account_id))
+
+    def project(self, payer: Payer) -> Account:
+        where = f"The {payer.kind} “{payer.scope}”"
+        tops = self._mapped.get(payer.scope.casefold())
+        if tops is None and payer.kind is ScopeKind.ACCOUNT and len(self._named[payer.scope.casefold()]) == 1:
+            tops = self._named[payer.scope.casefold()]
+        projects = {project for top in tops or () for project in self.tree.projects(top) if not project.is_archived}
+        if not projects:
+            raise Refusal(f"{where} is mapped to no project on {self.cluster}. An operator can map it.")
+        names = ", ".join(sorted(map(str, projects))[:5])
+        if wanted := payer.project.strip().casefold():
+            # A Kubernetes label cannot hold a slash, so a dot may stand for one.
+            exact = {
+                each for each in projects if wanted in (each.path.casefold(), each.path.casefold().replace("/", "."))
+            }
+            projects = exact or {each for each in projects if each.name.casefold() == wanted}
+            if not projects:
+                raise Refusal(f"{where} may not charge “{payer.project}”. It may charge {names}.")
+        if len(projects) > 1:
+            raise Refusal(f"{where} may charge several projects, so name one in full: {names}.")
+        return projects.pop()
+
+    def person(self, payer: Payer, project: Account) -> User:
+        """Anyone can write any name on a pod, so there it counts only for a member, and else the cluster stands in."""
+        user = User.objects.filter(username__iexact=payer.user, is_active=True).first() if payer.user else None
+        if user and Access(user, self.tree).belongs_to(project):
+            return user
+        if payer.kind is ScopeKind.ACCOUNT:
+            raise Refusal(f"In Tranche, “{payer.user}” is not a member of {project}. One of its managers can add them.")
+        # No real username holds a colon, and nobody can sign in as somebody who is not active.
+        terms = {"name": f"Namespace {payer.scope}"[:150], "is_active": False, "password": "!"}
+        return User.objects.get_or_create(username=f"{self.cluster}:{payer.scope}"[:150].lower(), defaults=terms)[0]
+
+    def scopes_of(self, project_id: int) -> list[str]:
+        lineage = list(self.tree.lineage(self.tree.get(project_id)))
+        return [name for above in lineage for name, tops in self._mapped.items() if above in tops]
+
+    @cached_property
+    def _named(self) -> dict[str, list[Account]]:
+        named = defaultdict(list)
+        for project in self.tree.projects(self.tree.root):
+            named[project.name.casefold()].append(project)
+        return named
+
+
+@transaction.atomic
+def map_scope(*, actor: User | None, cluster: Cluster, name: str, account: Account) -> Scope:
+    """The actor is None for whoever runs a command on the server itself."""
+    if actor:
+        require_mapper(Access(actor))
+    if not (name := name.strip().lower()) or not name.isprintable():
+        raise Refusal("Name a Slurm account or a namespace.", field="name")
+    scope, is_new = cluster.scopes.get_or_create(name=name, account=account)
+    if is_new:
+        audit.record(actor, "cluster.map", f"{name} on {cluster}", account=account, after={"charges": str(account)})
+    return scope
+
+
+@transaction.atomic
+def unmap_scope(*, actor: User, scope: Scope) -> None:
+    require_mapper(Access(actor))
+    subject = f"{scope.name} on {scope.cluster}"
+    audit.record(actor, "cluster.unmap", subject, account=scope.account, before={"charges": str(scope.account)})
+    scope.delete()
+
+
+def require_mapper(access: Access) -> None:
+    if not (access.is_operator or access.is_leader):
+        raise Forbidden("Only an operator or leadership can say who may charge a project.")
