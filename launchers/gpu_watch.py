@@ -65,12 +65,15 @@ class GpuWatch:
 
     def run(self, stop: threading.Event) -> None:
         while not stop.wait(self._every_s):
-            began, readings = time.time(), self._source(list(self._sizes))
-            # A node that cannot be read keeps the fault that it had.
-            faults = {node: fault for node, fault in self._faults.items() if node not in readings}
-            found = ((node, gpu) for node, gpus in readings.items() for gpu in reversed(gpus) if gpu.fault)
-            self._faults = faults | {node: f"GPU {gpu.index}: {gpu.fault}" for node, gpu in found}
-            self._fresh = began, readings
+            self.read()
+
+    def read(self) -> None:
+        began, readings = time.time(), self._source(list(self._sizes))
+        # A node that cannot be read keeps the fault that it had.
+        faults = {node: fault for node, fault in self._faults.items() if node not in readings}
+        found = ((node, gpu) for node, gpus in readings.items() for gpu in reversed(gpus) if gpu.fault)
+        self._faults = faults | {node: f"GPU {gpu.index}: {gpu.fault}" for node, gpu in found}
+        self._fresh = began, readings
 
     def with_faults(self, nodes: Sequence[NodeReport]) -> list[NodeReport]:
         self._sizes, faults = {node.name: node.gpus for node in nodes if node.gpus}, self._faults

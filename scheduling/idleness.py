@@ -77,7 +77,8 @@ def _act(attempt: Attempt, contract: Contract, now: datetime) -> str:
         contract.idle_limit_s,
     )
     cost = format_gpu_hours(attempt.job.gpus * idle_s)
-    idle = f"Its GPUs have been idle for {format_duration(idle_s)}, which {'has cost' if attempt.protection_s else 'is'} {cost}."
+    verb = "has cost" if attempt.protection_s else "is"
+    idle = f"Its GPUs have been idle for {format_duration(idle_s)}, which {verb} {cost}."
     is_protected = attempt.protected_until is not None and attempt.protected_until > now
     is_limited = attempt.job.job_class in (Job.Class.DEBUG, Job.Class.SESSION)
     if attempt.idle_step < WARNED and idle_s >= min(warn_s, limit_s or warn_s):

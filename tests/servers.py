@@ -1,4 +1,4 @@
-"""A chat's webhook and a mail server, on loopback, that keep what they are sent."""
+"""A chat's webhook, a mail server and a GPU exporter, on loopback."""
 
 import json
 import socket
@@ -66,3 +66,30 @@ def mailbox():
     server.start()
     yield mailbox
     server.stop()
+
+
+def metrics_of(busy_percents, xid=0, host="n1"):
+    """What dcgm-exporter would serve. A GPU whose figure is None has no reading."""
+    labels = [f'{{gpu="{index}",UUID="GPU-{host}-{index}",Hostname="{host}"}}' for index in range(len(busy_percents))]
+    lines = [
+        f"DCGM_FI_DEV_GPU_UTIL{each} {busy}"
+        for each, busy in zip(labels, busy_percents, strict=True)
+        if busy is not None
+    ]
+    return "\n".join([*lines, *(f"DCGM_FI_DEV_XID_ERRORS{each} {xid * (not n)}" for n, each in enumerate(labels)), ""])
+
+
+class ExporterHandler(ChatHandler):
+    def do_GET(self):
+        self.send_response(200 if self.server.text else 503)
+        self.end_headers()
+        self.wfile.write(self.server.text.encode())
+
+
+@pytest.fixture
+def exporter():
+    with ThreadingHTTPServer(("127.0.0.1", 0), ExporterHandler) as server:
+        server.text, server.url = "", f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()

@@ -20,6 +20,7 @@ from portal.api import (
     records,
     requests,
     rounds,
+    scopes,
     terms,
 )
 
@@ -35,11 +36,13 @@ VIEWSETS: list[tuple[str, type[ViewSetMixin]]] = [
     ("ledger", records.LedgerViewSet),
     ("movements", movements.MovementViewSet),
     ("notifications", notifications.NotificationViewSet),
+    ("outside-uses", scopes.OutsideUseViewSet),
     ("periods", budgets.PeriodViewSet),
     ("plans", plans.PlanViewSet),
     ("protection-grants", terms.ProtectionGrantViewSet),
     ("requests", requests.RequestViewSet),
     ("rounds", rounds.RoundViewSet),
+    ("scopes", scopes.ScopeViewSet),
     ("tokens", people.TokenViewSet),
     ("usage", records.UsageViewSet),
     ("users", people.UserViewSet),

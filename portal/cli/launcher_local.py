@@ -1,5 +1,79 @@
 """`tranche launcher local`."""
 
+import os
+import re
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-def local() -> None:
-    raise NotImplementedError
+import typer
+
+from portal.cli import launching
+from portal.cli.output import fail
+from portal.cli.remote import DEFAULT_URL, Url
+
+if TYPE_CHECKING:
+    from launchers.gpu_watch import Readings
+    from launchers.journal import Journal
+    from launchers.local.driver import LocalDriver
+
+_HOST = re.compile(r"(\w[\w.-]{0,252})(?:=(\d{1,3}))?", re.ASCII)
+SSH = "ssh -o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterval=10"
+
+
+def local(
+    token: launching.LauncherToken = "",
+    url: Url = DEFAULT_URL,
+    host: Annotated[
+        list[str] | None, typer.Option(help="NAME or NAME=GPUS, reached by ssh; repeat it. Default: this machine.")
+    ] = None,
+    gpus: Annotated[int | None, typer.Option(min=1, max=256, help="On each host. Default: ask nvidia-smi.")] = None,
+    jobs_as: Annotated[
+        str,
+        typer.Option(help="The Unix user that jobs run as, or `owner` for each one's own. Default: the launcher's."),
+    ] = "",
+    workdir: Annotated[str, typer.Option(help="Where jobs get their folders. Default: ~/tranche-jobs.")] = "",
+    remote_shell: Annotated[str, typer.Option(help="What reaches a host, given its name and a command.")] = SSH,
+    lost_after_s: Annotated[float, typer.Option(min=1, help="The silence after which a host's jobs are lost.")] = 120,
+    records: launching.Records = launching.DEFAULT_RECORDS,
+    dcgm: launching.Dcgm = "",
+    measure_every_s: launching.MeasureEvery = launching.MEASURE_EVERY_S,
+    repair_hook: launching.Hook = "",
+) -> None:
+    """Run jobs as processes on this machine, or on a few hosts. Whoever can submit a job can run any command there."""
+    from launchers.local.driver import LocalDriver
+    from launchers.local.host import Host
+    from launchers.local.specs import Site
+
+    counts: dict[str, int | None] = {}
+    for text in host or ():
+        if not (named := _HOST.fullmatch(text)) or named[1] in counts:
+            fail(f"--host takes NAME or NAME=GPUS, once for each, and “{text}” is not that.")
+        counts[named[1]] = int(named[2]) if named[2] else gpus
+    if os.geteuid() == 0 and not (jobs_as or counts):
+        fail(
+            "Jobs would run as root. Say whose rights they have with --jobs-as, or start the launcher as another user."
+        )
+    shell, made = launching.words("--remote-shell", remote_shell), list[LocalDriver]()
+
+    def make_driver(journal: "Journal", folder: Path) -> "LocalDriver":
+        hosts = [Host(name, f"~/.tranche/hosts/{folder.name}/{name}", count, shell) for name, count in counts.items()]
+        hosts = hosts or [Host(socket.gethostname().partition(".")[0], str(folder / "host"), gpus)]
+        site = Site(jobs_as, str(Path(workdir).resolve()) if workdir else "", folder.name)
+        made.append(LocalDriver(journal, hosts, site, lost_after_s))
+        return made[0]
+
+    def read_gpus(nodes: Sequence[str]) -> "Readings":
+        return made[0].readings(nodes)
+
+    launching.drive(
+        make_driver,
+        url=url,
+        token=token,
+        records=records,
+        dcgm=dcgm,
+        gpus=read_gpus,
+        measure_every_s=measure_every_s,
+        repair_hook=repair_hook,
+    )

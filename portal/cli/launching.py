@@ -70,7 +70,9 @@ def drive(
                     driver,
                     only_observes=observe,
                     gpu_watch=GpuWatch(source, driver, measure_every_s) if source else None,
-                    repair_hook=RepairHook(_words(repair_hook), journal) if repair_hook.strip() else None,
+                    repair_hook=RepairHook(words("--repair-hook", repair_hook), journal)
+                    if repair_hook.strip()
+                    else None,
                 )
                 verb = "Observing" if observe else "Driving"
                 print(f"{verb} {known['cluster']}. Ctrl-C stops the launcher; its jobs go on.", flush=True)
@@ -111,8 +113,8 @@ def _patiently(call: Callable[[], dict[str, str]]) -> dict[str, str]:
             time.sleep(1)
 
 
-def _words(command: str) -> list[str]:
+def words(option: str, command: str) -> list[str]:
     try:
         return shlex.split(command)
     except ValueError as error:
-        fail(f"--repair-hook cannot be read: {error}")
+        fail(f"{option} cannot be read: {error}")

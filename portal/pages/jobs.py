@@ -72,6 +72,7 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "standings": standings,
         "timeline": timeline(job, attempts, with_messages=sees_details),
         "cost_gpu_seconds": cost,
+        "idle_gpu_seconds": sum(each.idle_gpu_seconds for each in attempts),
         "may_refund": not is_live and cost > 0 and may_refund(access),
         "sees_details": sees_details,
         "may_cancel": is_live and jobs.may_cancel(access, job) and not (live and live.killed_at),

@@ -26,7 +26,7 @@ def launcher(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     if request.method == "POST":
         access.require_operator()
     if access.is_operator:
-        context |= token_panel(request, access, cluster, "tranche launcher emulated")
+        context |= token_panel(request, access, cluster, "tranche launcher emulated   # or: kubernetes, slurm, local")
     return TemplateResponse(request, "clusters/launcher.html", context)
 
 

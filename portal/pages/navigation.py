@@ -48,7 +48,7 @@ def public_url(request: HttpRequest) -> str:
 def launcher_state(cluster: Cluster) -> str:
     if cluster.heard_at is None:
         return "not connected"
-    return "silent" if cluster.is_stale else "connected"
+    return "silent" if cluster.is_stale else "observing" if cluster.is_observed else "connected"
 
 
 def menu_for(path: str, access: Access) -> Menu:
@@ -89,11 +89,15 @@ def tabs(path: str, urls: Iterable[tuple[str, str]]) -> list[Link]:
 
 
 def cluster_frame(path: str, cluster: Cluster) -> dict[str, object]:
-    sections = ("queue", "nodes", "calendar", "contract", "launcher")
-    urls = [
-        ("Overview", address("cluster", cluster.name)),
-        *((each.title(), address(each, cluster.name)) for each in sections),
-    ]
+    sections = {
+        "Overview": "cluster",
+        "Queue": "queue",
+        "Nodes": "nodes",
+        "Idle GPUs": "idle-gpus",
+        "Calendar": "calendar",
+    }
+    sections |= {"Contract": "contract", "Outside use": "outside-use", "Payers": "scopes", "Launcher": "launcher"}
+    urls = [(label, address(route, cluster.name)) for label, route in sections.items()]
     crumbs = [Link("Clusters", address("clusters"))]
     return {"cluster": cluster, "title": cluster.name, "crumbs": crumbs, "tabs": tabs(path, urls)}
 

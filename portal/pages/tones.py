@@ -2,7 +2,7 @@
 
 _STATES = {
     "good": ("on pace", "running", "healthy", "connected", "open now", "published", "granted", "sent"),
-    "info": ("behind pace", "queued", "placed", "draft", "open", "granted in part"),
+    "info": ("behind pace", "queued", "placed", "observing", "draft", "open", "granted in part"),
     "warn": (
         "ahead of pace",
         "leaving",

@@ -9,7 +9,7 @@ from governance.plans import drafting, edits, publishing
 from governance.requests import rounds
 from notifications import webhooks
 from portal.signin import groups
-from scheduling import protection
+from scheduling import payers, protection
 from tests.lab import HOUR
 
 
@@ -39,4 +39,5 @@ class Governed:
         self.grant = protection.grant_protection(actor=lab.leader, project=lab.evals, cluster=lab.cluster, **longer)
         hook = {"name": "chat", "url": "https://chat.example/hook", "topics": ["spent"]}
         self.webhook = webhooks.add_webhook(actor=lab.admin, account=lab.root, **hook)
+        self.scope = payers.map_scope(actor=lab.operator, cluster=lab.cluster, name="nlp", account=lab.language)
         self.mapping = groups.map_group(actor=lab.admin, group="staff", grant="viewer")

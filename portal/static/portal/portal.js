@@ -33,6 +33,8 @@ htmx.defineExtension("patch", {
   isInlineSwap: (style) => style === "patch",
   handleSwap(style, target, fragment) {
     if (style !== "patch") return false;
+    // A preview can cross with the decision that takes its form off the page.
+    if (!fragment.firstElementChild) return [];
     const focused = document.activeElement;
     patch(target, fragment.firstElementChild);
     if (focused !== document.activeElement && focused.isConnected) focused.focus({ preventScroll: true });

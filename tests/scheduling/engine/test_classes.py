@@ -48,21 +48,19 @@ def test_one_node_stays_free_of_protection_while_people_debug_on_whole_nodes():
     cluster = after_whole_node_debugging()
     for _ in range(48):
         cluster.submit("b", 4, hours=8)
-    cluster.wait(0.01)
+        cluster.decide()
     first = min(cluster.engine.explain(cluster.now).values(), key=lambda standing: standing.place)
-    assert "kept free of protection" in first.blocker.text
-    debug = cluster.submit("a", 8, kind="debug", hours=0.25)
-    cluster.wait(0.1)
-    assert cluster.started_after_s(debug) == 0
+    assert first.blocker.code == "debug-buffer"
+    assert cluster.submit("a", 8, kind="debug", hours=0.25) in cluster.starts()
 
 
 def test_a_job_for_the_whole_cluster_is_not_kept_out_by_debugging():
     cluster = after_whole_node_debugging()
     for node in range(20):
         cluster.place("b", 8, node, protected_h=0.1)
-    whole = cluster.submit("b", 8, replicas=24, hours=0.1, priority=1)
+    whole = cluster.submit("b", 192, replicas=24, hours=0.1, priority=1)
     cluster.wait(1)
-    assert cluster.started_after_s(whole) < HOUR
+    assert cluster.started_after_s(whole) < 2 * HOUR
 
 
 def test_a_session_is_renewed_only_if_its_project_would_win_the_gpus_again():

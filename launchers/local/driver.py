@@ -1,0 +1,229 @@
+"""A few hosts without a cluster manager. Each replica is a real process, which outlives the launcher."""
+
+import shlex
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from launchers.driver import ClusterError
+from launchers.formats.dcgm import GpuActivity
+from launchers.gpu_watch import Readings
+from launchers.inventory import Health, NodeReport
+from launchers.journal import Journal, JournalledDriver, Stay
+from launchers.local.hardware import hardware_of
+from launchers.local.host import Host
+from launchers.local.specs import Site, spec_of
+from launchers.protocol import Decision, EventKind, Payer, ScopeKind, Use
+
+LOST_AFTER_S = 120
+FIRST_ANSWER_WITHIN_S = 60
+DEPARTURE_S = 15
+"""For so long after a job has left a GPU, a program that is seen there may still be that job."""
+
+
+class LocalDriver(JournalledDriver):
+    name = "local"
+
+    def __init__(self, journal: Journal, hosts: Sequence[Host], site: Site, lost_after_s: float = LOST_AFTER_S) -> None:
+        super().__init__(journal)
+        self.hosts, self._site, self._lost_after_s = {host.name: host for host in hosts}, site, lost_after_s
+        self._sizes: dict[str, int] = journal.recall("sizes", {})
+        self._ours_until: dict[tuple[str, str], float] = {}
+        self._foreign_since: dict[str, int] = journal.recall("foreign", {})
+        self._wish()
+        deadline = time.monotonic() + FIRST_ANSWER_WITHIN_S
+        while time.monotonic() < deadline and not all(host.answer or host.trouble for host in hosts):
+            time.sleep(0.02)
+
+    def look(self) -> None:
+        for stay in self.journal.live():
+            self._follow(stay)
+        self._wish()
+
+    def inventory(self) -> list[NodeReport]:
+        nodes = [self._node(host) for host in self.hosts.values()]
+        if (sizes := {node.name: node.gpus for node in nodes}) != self._sizes:
+            self._sizes = sizes
+            self.journal.note("sizes", sizes)
+        if not any(sizes.values()):
+            raise ClusterError(
+                f"No host has any GPUs ({nodes[0].health_reason or 'none is listed'}). --gpus gives a count."
+            )
+        self._see_foreign_work()
+        return nodes
+
+    def start(self, decision: Decision) -> None:
+        if stay := self.journal.begin(decision):
+            self._follow(stay)
+            self._wish()
+
+    def give_notice(self, decision: Decision) -> None:
+        self._tell_to_leave(self.journal.stays.get(decision.attempt), decision.notice_s)
+
+    def kill(self, attempt: int) -> None:
+        self._tell_to_leave(self.journal.stays.get(attempt), 0)
+
+    def holds(self, stay: Stay, node: str, gpu: GpuActivity) -> bool:
+        return any((node, name) in _gpus_of(stay) for name in (gpu.uuid, gpu.index))
+
+    def readings(self, nodes: Sequence[str]) -> Readings:
+        return {name: found.gpus for name, host in self.hosts.items() if (found := hardware_of(host)).is_fresh}
+
+    def close(self) -> None:
+        for host in self.hosts.values():
+            host.close()
+
+    def _tell_to_leave(self, stay: Stay | None, notice_s: int) -> None:
+        if stay and stay.ended_s is None:
+            leave_by_s = int(time.time()) + notice_s
+            stay.leave_by_s = min(leave_by_s, stay.leave_by_s or leave_by_s)
+            self.journal.save(stay)
+            self._wish()
+
+    def _wish(self) -> None:
+        wishes: dict[str, dict[str, dict[str, Any]]] = {name: {} for name in self.hosts}
+        for stay in self.journal.live():
+            for rank, node in enumerate(stay.decision.nodes if "gpus" in stay.handle else ()):
+                wish: dict[str, Any] = {"spec": spec_of(stay, rank, self._site)} if stay.started_s is None else {}
+                if (leave_by_s := 0 if "cause" in stay.handle else stay.leave_by_s) is not None:
+                    wish["leave_by_s"] = leave_by_s
+                wishes.get(node, {})[f"{stay.attempt}-{rank}"] = wish
+        for name, host in self.hosts.items():
+            host.wish(wishes[name])
+
+    def _follow(self, stay: Stay) -> None:
+        if "gpus" not in stay.handle:
+            return self._assign_gpus(stay)
+        before = stay.started_s, stay.checkpointed_s, stay.log, dict(stay.handle)
+        self._ours_until |= dict.fromkeys(_gpus_of(stay), time.time() + DEPARTURE_S)
+        replicas = [self._replica(stay, rank) for rank in range(len(stay.decision.nodes))]
+        ends = sorted((each["ended"] for each in replicas if "ended" in each), key=lambda end: end["at"])
+        if stay.started_s is None and all("started" in each for each in replicas):
+            stay.started_s = int(min(each["started"]["at"] for each in replicas))
+            stay.connect = self._connect(stay, replicas[0]["started"]["workdir"])
+        if stay.started_s and (latest := max(each.get("checkpointed_at", 0) for each in replicas)) >= stay.started_s:
+            stay.checkpointed_s = int(latest)
+        if all("log" in each for each in replicas):
+            stay.log = _joined([each["log"] for each in replicas])
+        # One replica that goes wrong ends the gang. After notice, the others still get their time.
+        for end in ends:
+            if "exit_code" not in end or (end["exit_code"] and not end["was_told"]):
+                stay.handle.setdefault("cause", end)
+        if len(ends) == len(replicas):
+            self._finish(stay, ends)
+        elif before != (stay.started_s, stay.checkpointed_s, stay.log, stay.handle):
+            self.journal.save(stay)
+        return None
+
+    def _replica(self, stay: Stay, rank: int) -> dict[str, Any]:
+        """What its host says of it, on our clock."""
+        host = self.hosts.get(node := stay.decision.nodes[rank])
+        if host is None or time.time() - host.heard_s > self._lost_after_s:
+            return {"ended": {"at": host.heard_s if host else time.time(), "loss": f"{node} does not answer."}}
+        if not (answer := host.answer):
+            return {}
+        said = dict(answer.said["replicas"].get(f"{stay.attempt}-{rank}", {}))
+        said |= {
+            name: said[name] | {"at": said[name]["at"] + answer.offset_s}
+            for name in ("started", "ended")
+            if name in said
+        }
+        return said | (
+            {"checkpointed_at": said["checkpointed_at"] + answer.offset_s} if "checkpointed_at" in said else {}
+        )
+
+    def _finish(self, stay: Stay, ends: list[dict[str, Any]]) -> None:
+        cause, at_s = stay.handle.get("cause", {}), ends[-1]["at"]
+        if "loss" in cause:
+            self.journal.finish(stay, EventKind.LOST, at_s=at_s, message=cause["loss"])
+        elif "refusal" in cause:
+            self.journal.finish(stay, EventKind.REFUSED, at_s=at_s, message=cause["refusal"])
+        else:
+            if cause or not any(end["was_told"] for end in ends):
+                stay.leave_by_s = None  # It had ended by itself.
+            exit_code = cause.get("exit_code") or max(end["exit_code"] for end in ends)
+            self.journal.finish(stay, EventKind.FAILED if cause else EventKind.ENDED, at_s=at_s, exit_code=exit_code)
+
+    def _assign_gpus(self, stay: Stay) -> None:
+        job, chosen = stay.decision.job, []
+        taken = {each for other in self.journal.live() for each in _gpus_of(other)} | self._foreign().keys()
+        if job.image or job.mounts:
+            return self.journal.finish(stay, EventKind.REFUSED, message="This cluster has no images and no mounts.")
+        for node in stay.decision.nodes:
+            host = self.hosts.get(node)
+            usable = hardware_of(host).gpus if host and host.answer and not host.trouble else []
+            free = [gpu.uuid for gpu in usable if (node, gpu.uuid) not in taken][: job.gpus_per_replica]
+            if len(free) < job.gpus_per_replica:
+                return self.journal.finish(stay, EventKind.REFUSED, message=f"{node} does not have enough free GPUs.")
+            taken |= {(node, uuid) for uuid in free}
+            chosen.append(free)
+        stay.handle["gpus"] = chosen
+        return self.journal.save(stay)
+
+    def _connect(self, stay: Stay, workdir: str) -> str:
+        devices = shlex.quote(",".join(stay.handle["gpus"][0]))
+        there = f'cd {shlex.quote(workdir)} && CUDA_VISIBLE_DEVICES={devices} exec "$SHELL" -l'
+        return shlex.join(["ssh", "-t", stay.decision.nodes[0], there])
+
+    def _node(self, host: Host) -> NodeReport:
+        found, said = hardware_of(host), host.answer.said if host.answer else {}
+        gpus = len(found.gpus) if host.gpus is not None else max(len(found.gpus), self._sizes.get(host.name, 0))
+        health, reason = Health.HEALTHY, host.trouble or found.error
+        if not host.answer or time.time() - host.heard_s > self._lost_after_s:
+            health, reason = Health.DOWN, reason or "it does not answer"
+        elif reason or len(found.gpus) < gpus:
+            health, reason = Health.DRAINING, reason or f"only {len(found.gpus)} of its {gpus} GPUs are listed"
+        return NodeReport(
+            name=host.name,
+            gpus=gpus,
+            gpu_model=found.gpus[0].model if found.gpus else "",
+            cpu_millis=said.get("cpus") and said["cpus"] * 1000,
+            memory_mib=said.get("memory_mib"),
+            health=health,
+            health_reason=reason,
+            foreign_gpus=sum(node == host.name for node, _ in self._foreign()),
+        )
+
+    def _foreign(self) -> dict[tuple[str, str], str]:
+        """The GPUs on which something runs that is no job, with its Unix user."""
+        now = time.time()
+        found = {
+            (name, uuid): user for name, host in self.hosts.items() for uuid, user in hardware_of(host).users.items()
+        }
+        return {gpu: user for gpu, user in found.items() if self._ours_until.get(gpu, 0) < now}
+
+    def _see_foreign_work(self) -> None:
+        users = {f"{node}/{uuid}/{user}": (node, user) for (node, uuid), user in self._foreign().items()}
+        since = {name: self._foreign_since.get(name, int(time.time())) for name in users}
+        if since != self._foreign_since:
+            self._foreign_since = since
+            self.journal.note("foreign", since)
+        self.see_uses(
+            Use(
+                key=f"{name}@{since[name]}",
+                payer=Payer(ScopeKind.ACCOUNT, user, user),
+                gpus=1,
+                started_at=datetime.fromtimestamp(since[name], UTC),
+                until=self.now(),
+                has_ended=False,
+                name=f"A program on {node}",
+            )
+            for name, (node, user) in users.items()
+        )
+
+
+def _gpus_of(stay: Stay) -> set[tuple[str, str]]:
+    return {
+        (node, uuid)
+        for node, own in zip(stay.decision.nodes, stay.handle.get("gpus", ()), strict=False)
+        for uuid in own
+    }
+
+
+def _joined(logs: list[str]) -> str:
+    return (
+        logs[0]
+        if len(logs) == 1
+        else "".join(f"[{rank}] {line}\n" for rank, log in enumerate(logs) for line in log.splitlines())
+    )

@@ -1,0 +1,143 @@
+"""Runs and watches one replica, whatever becomes of the launcher. It is copied to each host, so it stands alone.
+
+In its folder it reads `spec` and `leave`, writes `started`, `ended` and `log`, and holds `lock` while it lives.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import pwd
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+POLL_S = 0.05
+LEAST_UID = 1000
+_SET_CHILD_SUBREAPER = 36
+
+
+def read(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text())
+    except FileNotFoundError:
+        return None
+
+
+def write(path: Path, value: object) -> None:
+    draft = path.with_suffix(".draft")
+    draft.write_text(json.dumps(value))
+    draft.replace(path)
+
+
+def processes() -> dict[int, tuple[int, str]]:
+    """Every process that has not ended, with its parent and when it began."""
+    found = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            fields = (entry / "stat").read_text(errors="replace").rpartition(")")[2].split()
+            if fields and fields[0] != "Z":
+                found[int(entry.name)] = int(fields[1]), fields[19]
+    return found
+
+
+def descendants(pid: int) -> set[int]:
+    parents, found = processes(), {pid}
+    while more := {child for child, (parent, _) in parents.items() if parent in found} - found:
+        found |= more
+    return found - {pid}
+
+
+def signal_group(pid: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, number)
+
+
+def keep(folder: Path) -> None:
+    spec = read(folder / "spec")
+    (folder / "spec").unlink()
+    try:
+        user = _user(spec)
+    except (KeyError, PermissionError) as error:
+        write(folder / "ended", {"at": time.time(), "refusal": str(error).strip("\"'")})
+        return
+    # So that a process which leaves the job's group, as torchrun's workers do, is still found below this one.
+    with suppress(AttributeError):
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)
+    workdir = Path(spec["workdir"] or f"{user.pw_dir}/tranche-jobs") / spec["job_folder"]
+    started = {"at": time.time(), "workdir": str(workdir)}
+    write(folder / "started", started)
+    if not (pid := os.fork()):
+        _become_the_job(spec, user, workdir, folder / "log")
+    write(folder / "started", started | {"pid": pid, "began": processes().get(pid, (0, ""))[1]})
+    exit_code, was_told = _wait(pid, folder)
+    write(folder / "ended", {"at": time.time(), "exit_code": exit_code, "was_told": was_told})
+
+
+def _user(spec: dict[str, Any]) -> pwd.struct_passwd:
+    user = pwd.getpwnam(spec["user"]) if spec["user"] else pwd.getpwuid(os.geteuid())
+    if spec["is_owner"] and user.pw_uid < LEAST_UID:
+        raise PermissionError(f"{user.pw_name} is a system account, and runs nobody's jobs.")
+    if not spec["user"] and user.pw_uid == 0:
+        raise PermissionError("Jobs would run as root. The launcher's --jobs-as must say whose rights they have.")
+    if user.pw_uid != os.geteuid() != 0:
+        raise PermissionError(f"Only root can run a job as {user.pw_name}.")
+    return user
+
+
+def _become_the_job(spec: dict[str, Any], user: pwd.struct_passwd, workdir: Path, log: Path) -> NoReturn:
+    try:
+        os.setsid()
+        output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.closerange(3, 256)
+        if user.pw_uid != os.geteuid():
+            os.initgroups(user.pw_name, user.pw_gid)
+            os.setgid(user.pw_gid)
+            os.setuid(user.pw_uid)
+        workdir.mkdir(parents=True, exist_ok=True)
+        os.chdir(workdir)
+        # Python ignores these two, and a program that it starts would inherit that.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        own = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name, "SHELL": user.pw_shell}
+        inherited = {name: os.environ[name] for name in ("PATH", "LANG", "TZ", "LD_LIBRARY_PATH") if name in os.environ}
+        checkpoint = {"TRANCHE_CHECKPOINT_FILE": str(workdir / ".checkpointed")}
+        os.execvpe(spec["command"][0], spec["command"], inherited | own | spec["environment"] | checkpoint)
+    except (OSError, ValueError) as error:
+        os.write(2, f"tranche: cannot run {spec['command'][0]}: {error}\n".encode(errors="replace"))
+    finally:
+        os._exit(127)
+
+
+def _wait(pid: int, folder: Path) -> tuple[int, bool]:
+    """Until all of the job has gone. The rest goes with its first process, or after notice at the deadline."""
+    exit_code, deadline, was_told = None, None, False
+    while True:
+        try:
+            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                if reaped[0] == pid:
+                    exit_code = os.waitstatus_to_exitcode(reaped[1])
+        except ChildProcessError:
+            assert exit_code is not None
+            return 128 - exit_code if exit_code < 0 else exit_code, was_told
+        deadline = read(folder / "leave")
+        if deadline is not None and exit_code is None and not was_told:
+            was_told = True
+            signal_group(pid, signal.SIGTERM)
+        if (exit_code is not None and not was_told) or (deadline is not None and time.time() >= deadline):
+            if exit_code is None:
+                signal_group(pid, signal.SIGKILL)
+            for each in descendants(os.getpid()):
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(each, signal.SIGKILL)
+        time.sleep(POLL_S)
+
+
+if __name__ == "__main__":
+    keep(Path(sys.argv[1]))

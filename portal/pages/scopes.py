@@ -1,0 +1,61 @@
+"""Who in a cluster may charge which projects, and the work there that Tranche did not start."""
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+
+from budgets import clock
+from budgets.access import Access
+from portal.pages.filters import Filters, newest_of_many, numbered_page
+from portal.pages.forms import Form
+from portal.pages.navigation import cluster_frame
+from portal.pages.page import action, form_page, page
+from scheduling import outside, payers
+from scheduling.models import Cluster, OutsideUse, Scope
+
+
+class ScopeForm(Form):
+    name = forms.CharField(label="Slurm account or namespace", max_length=253)
+    account = forms.TypedChoiceField(label="May charge", help_text="This project, or any below this programme.")
+
+
+@form_page
+def scopes(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+    cluster, form = (
+        get_object_or_404(Cluster, name=name),
+        ScopeForm.of(request, initial={"name": request.GET.get("name")}),
+    )
+    form.offer_rows("account", (each for each in access.tree.in_order if not each.is_archived))
+    if form.is_bound:
+        payers.require_mapper(access)
+    if form.is_valid():
+        with form.showing_refusals():
+            payers.map_scope(actor=access.user, cluster=cluster, **form.cleaned_data)
+            outside.charge_unmapped(cluster)
+            return redirect("scopes", name)
+    context = {
+        "form": form if access.is_operator or access.is_leader else None,
+        "sheet": numbered_page(request, cluster.scopes.select_related("account")),
+    }
+    return TemplateResponse(request, "clusters/scopes.html", cluster_frame(request.path, cluster) | context)
+
+
+@action
+def unmap(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    scope = get_object_or_404(Scope, pk=pk)
+    payers.unmap_scope(actor=access.user, scope=scope)
+    return redirect("scopes", scope.cluster.name)
+
+
+@page
+def outside_use(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+    cluster, filters = get_object_or_404(Cluster, name=name), Filters(request)
+    found = OutsideUse.objects.filter(cluster=cluster, started_at__isnull=False)
+    source = filters.choice("source", "Kind", [("", "All"), *OutsideUse.Source.choices, ("unmapped", "Not charged")])
+    if source:
+        found = found.filter(project=None) if source == "unmapped" else found.filter(source=source)
+    sheet = newest_of_many(request, found, ["project"], is_indexed=False)
+    rows = [(use, use.gpus * clock.seconds_between(use.started_at or use.until, use.until)) for use in sheet.rows]
+    context = {"filters": filters, "sheet": sheet, "rows": rows, "refresh_s": 15}
+    return TemplateResponse(request, "clusters/outside.html", cluster_frame(request.path, cluster) | context)

@@ -1,0 +1,201 @@
+"""Real processes, driven without a server."""
+
+import os
+import pwd
+import sys
+import tempfile
+import time
+from itertools import count
+from pathlib import Path
+
+import psutil
+import pytest
+
+from launchers.driver import ClusterError
+from launchers.gpu_watch import GpuWatch
+from launchers.journal import Journal
+from launchers.local.driver import LocalDriver
+from launchers.local.host import Host
+from launchers.local.specs import Site
+from launchers.protocol import Decision, Work
+from tests.installation import eventually
+
+ME = pwd.getpwuid(os.geteuid()).pw_name
+# Stands in for ssh: it drops the host's name, and fails while a file of that name says that the host is off.
+REMOTE_SHELL = '#!/bin/sh\n[ -e "$(dirname "$0")/$1.off" ] && exit 255\necho "Welcome to $1"\nexec sh -c "$2"\n'
+NVIDIA_SMI = '#!/bin/sh\ncase "$1" in --query-gpu=*) cat "$0.gpus";; *) cat "$0.apps";; esac\n'
+GPUS = "0, GPU-aa, NVIDIA H100 80GB HBM3, 0, 0\n1, GPU-bb, NVIDIA H100 80GB HBM3, 97, [N/A]\n"
+
+
+class Premises:
+    def __init__(self, folder):
+        self.folder, self.numbers = folder, count(1)
+        self.script("remote", REMOTE_SHELL)
+
+    def script(self, name, text):
+        (self.folder / name).write_text(text)
+        (self.folder / name).chmod(0o755)
+
+    def open(self, *names, gpus=2, jobs_as=ME, workdir=None, **options):
+        shell = [str(self.folder / "remote")] if names else []
+        hosts = [Host(name, str(self.folder / name), gpus, shell) for name in names or ["here"]]
+        site = Site(jobs_as, str(workdir or self.folder / "jobs"), "c")
+        self.driver = LocalDriver(Journal(self.folder / "journal"), hosts, site, **options)
+        return self.driver
+
+    def start(self, *command, nodes=("here",), gpus=1, **details):
+        number = next(self.numbers)
+        work = Work(number, len(nodes), gpus, 60, True, list(command), **details)
+        self.driver.start(decision := Decision(number, "start", number, work, list(nodes), 1))
+        return decision
+
+    def event(self, decision, *kinds):
+        def probe():
+            self.driver.look()
+            return next(
+                (each for each in self.driver.events() if each.attempt == decision.attempt and each.kind in kinds), None
+            )
+
+        return eventually(probe)
+
+    def end(self, decision):
+        return self.event(decision, "ended", "failed", "lost", "refused")
+
+    def agents(self, name):
+        return [
+            each for each in psutil.Process().children(True) if str(self.folder / name / "agent.py") in each.cmdline()
+        ]
+
+
+@pytest.fixture
+def site(tmp_path):
+    yield (site := Premises(tmp_path))
+    for stay in site.driver.journal.live():
+        site.driver.kill(stay.attempt)
+        site.end(stay.decision)
+    site.driver.close()
+
+
+def test_replicas_get_their_own_gpus_and_torchruns_variables_and_no_secret(site, monkeypatch):
+    monkeypatch.setenv("TRANCHE_TOKEN", "hunter2")
+    site.open("a", "b", gpus=4)
+    gang = site.start("env", nodes=["a", "a", "b"], gpus=2, environment={"CUDA_VISIBLE_DEVICES": "0,1,2,3", "X": "y"})
+    lines = set(site.end(gang).log.splitlines())
+    assert {"[0] CUDA_VISIBLE_DEVICES=0,1", "[1] CUDA_VISIBLE_DEVICES=2,3", "[2] CUDA_VISIBLE_DEVICES=0,1"} <= lines
+    assert {
+        "[2] PET_NODE_RANK=2",
+        "[2] PET_NNODES=3",
+        "[2] PET_NPROC_PER_NODE=2",
+        "[2] MASTER_ADDR=a",
+        "[1] X=y",
+    } <= lines
+    assert "hunter2" not in str(lines)
+
+
+def test_a_command_never_reaches_a_shell(site):
+    site.open("a")
+    typed = f"$(touch {site.folder}/hit); `id` 'x\"\n"
+    assert site.end(site.start("echo", typed, nodes=["a"], name=typed)).log == f"{typed}\n"
+    assert not (site.folder / "hit").exists()
+
+
+def test_a_job_that_ignores_notice_is_killed_with_all_that_it_has_started(site):
+    site.open()
+    job = site.start("sh", "-c", "trap '' TERM; setsid sleep 300 & echo $!; wait")
+    escaped = psutil.Process(int(site.event(job, "logged").log))
+    site.driver.give_notice(job)
+    end = site.end(job)
+    assert (end.interrupted, end.exit_code, escaped.is_running()) == (True, 137, False)
+
+
+def test_one_replica_that_fails_ends_the_gang_with_its_exit_code(site):
+    site.open()
+    end = site.end(site.start("sh", "-c", '[ "$RANK" = 1 ] && exit 3; sleep 300', nodes=["here", "here"]))
+    assert (end.kind, end.exit_code, end.interrupted) == ("failed", 3, False)
+
+
+@pytest.mark.parametrize(
+    ("command", "details", "kind", "cause"),
+    [
+        (["no-such-program"], {}, "failed", "cannot run no-such-program"),
+        (["true"], {"gpus": 3}, "refused", "not have enough free GPUs"),
+        (["true"], {"image": "torch"}, "refused", "no images"),
+        (["true"], {"environment": {"A=B": "c"}}, "failed", "illegal environment variable"),
+    ],
+)
+def test_a_job_that_cannot_run_says_why(site, command, details, kind, cause):
+    site.open()
+    end = site.end(site.start(*command, **details))
+    assert (end.kind, cause in end.message + end.log) == (kind, True)
+
+
+def test_a_job_runs_once_however_often_it_is_started_and_whenever_the_launcher_dies(site):
+    driver = site.open()
+    job = site.start("sh", "-c", f"echo ran >> {site.folder}/runs; sleep 0.5")
+    for pause_s in (0, 0.02, 0.05, 0.2, 0.5):
+        time.sleep(pause_s)
+        driver.close()
+        driver = site.open()
+        driver.start(job)
+    driver.acknowledge([site.event(job, "started"), site.end(job)])
+    driver.start(job)
+    assert (driver.running(), (site.folder / "runs").read_text()) == ([], "ran\n")
+
+
+def test_a_host_that_falls_silent_loses_its_jobs_and_is_cleared_when_it_is_back(site):
+    driver = site.open("a", "b", lost_after_s=1.5)
+    gang = site.start("sh", "-c", "echo $$; exec sleep 300", nodes=["a", "b"])
+    eventually(lambda: site.event(gang, "logged").log.count("\n") == 2)
+    on_a, on_b = (psutil.Process(int(line[4:])) for line in site.event(gang, "logged").log.splitlines())
+    (site.folder / "b.off").touch()
+    for agent in site.agents("b"):
+        agent.kill()
+    assert (site.end(gang).kind, on_a.is_running(), on_b.is_running()) == ("lost", False, True)
+    assert [node.health for node in driver.inventory()] == ["healthy", "down"]
+    (site.folder / "b.off").unlink()
+    eventually(lambda: driver.look() or not on_b.is_running())
+
+
+def test_a_job_whose_keeper_is_killed_is_lost_and_does_not_linger(site):
+    site.open()
+    job = site.start("sh", "-c", "echo $$; exec sleep 300")
+    process = psutil.Process(int(site.event(job, "logged").log))
+    process.parent().kill()
+    assert site.end(job).kind == "lost"
+    eventually(lambda: not process.is_running() or process.status() == "zombie")
+
+
+def test_gpus_their_activity_and_foreign_programs_are_read_from_nvidia_smi(site, monkeypatch):
+    site.script("nvidia-smi", NVIDIA_SMI)
+    (site.folder / "nvidia-smi.gpus").write_text(GPUS + "2, GPU-cc, NVIDIA H100 80GB HBM3, [N/A], 0\n")
+    (site.folder / "nvidia-smi.apps").write_text(f"GPU-bb, {os.getpid()}\n")
+    monkeypatch.setenv("PATH", f"{site.folder}:{os.environ['PATH']}")
+    driver = site.open(gpus=None)
+    [node], [use] = driver.inventory(), driver.uses()
+    assert (node.gpus, node.foreign_gpus, node.gpu_model, use.payer.user) == (3, 1, "NVIDIA H100 80GB HBM3", ME)
+    idle, unmeasured = site.start(), site.start()
+    assert "CUDA_VISIBLE_DEVICES=GPU-cc" in site.event(unmeasured, "started").connect
+    site.event(idle, "started")
+    watch = GpuWatch(driver.readings, driver)
+    watch.with_faults([node]), watch.read()
+    assert [(each.attempt, each.idle_gpus) for each in watch.activities()] == [(idle.attempt, 1)]
+
+
+def test_a_host_whose_nvidia_smi_fails_keeps_its_gpus_and_takes_no_work(site, monkeypatch):
+    site.script("nvidia-smi", "#!/bin/sh\necho 'Driver/library version mismatch'; exit 18\n")
+    monkeypatch.setenv("PATH", f"{site.folder}:{os.environ['PATH']}")
+    with pytest.raises(ClusterError, match="version mismatch"):
+        site.open(gpus=None).inventory()
+    site.driver.journal.note("sizes", {"here": 8})
+    site.driver.close()
+    assert [(node.gpus, node.health) for node in site.open(gpus=None).inventory()] == [(8, "draining")]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can run a job as another user.")
+def test_a_job_runs_as_its_owner_and_never_as_a_system_account(site):
+    with tempfile.TemporaryDirectory() as shared:
+        Path(shared).chmod(0o777)
+        site.open(jobs_as="owner", workdir=shared)
+        assert site.end(site.start("id", "-un", owner="nobody")).log == "nobody\n"
+    for owner, cause in [("root", "is a system account"), ("no-such-person", "name not found")]:
+        assert cause in site.end(site.start(sys.executable, owner=owner)).message
