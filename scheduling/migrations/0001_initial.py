@@ -183,6 +183,7 @@ class Migration(migrations.Migration):
                 ('scope_kind', models.CharField(max_length=10)),
                 ('scope', models.CharField(blank=True, max_length=253)),
                 ('user', models.CharField(blank=True, max_length=150)),
+                ('named_project', models.CharField(blank=True, help_text='What it asked to be charged to.', max_length=500)),
                 ('name', models.CharField(blank=True, max_length=200)),
                 ('replicas', models.PositiveIntegerField(default=1)),
                 ('gpus', models.PositiveIntegerField()),

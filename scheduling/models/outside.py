@@ -18,6 +18,7 @@ class OutsideUse(models.Model):
     scope_kind = models.CharField(max_length=10)
     scope = models.CharField(max_length=253, blank=True)
     user = models.CharField(max_length=150, blank=True)
+    named_project = models.CharField(max_length=500, blank=True, help_text="What it asked to be charged to.")
     project = models.ForeignKey(Account, models.PROTECT, null=True, blank=True, related_name="outside_uses")
     name = models.CharField(max_length=200, blank=True)
     replicas = models.PositiveIntegerField(default=1)
