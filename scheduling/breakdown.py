@@ -64,7 +64,7 @@ class Breakdown:
         return [Day(*row) for row in rows.annotate(*map(Sum, FIGURES[:3])).order_by("-starts_at")]
 
     def costs(self, most: int) -> Costs:
-        """Jobs with what they have cost after refunds. With `windows`, all of them add up to the project's use."""
+        """Jobs with what they have cost after refunds. With `windows` and `outside`, they add up to its use."""
         until, accruing = min(clock.now(), self.end), Counter[int]()
         running = Attempt.objects.filter(is_scored=False, ended_at=None, charged_until__lt=until, **self._on)
         for attempt in running.filter(job__project=self.project, job__state=Job.State.RUNNING).select_related("job"):
@@ -80,11 +80,15 @@ class Breakdown:
 
     def windows(self) -> int:
         """What it has paid for exclusive windows that stood empty."""
-        return -int(
-            self._entries.filter(job_id=None, kind=LedgerEntry.Kind.CHARGE).aggregate(
-                sum=Sum("gpu_seconds", default=0)
-            )["sum"]
-        )
+        return self._charged(is_outside=False)
+
+    def outside(self) -> int:
+        """What it has paid for work that Tranche did not start."""
+        return self._charged(is_outside=True)
+
+    def _charged(self, *, is_outside: bool) -> int:
+        entries = self._entries.filter(job_id=None, kind=LedgerEntry.Kind.CHARGE, is_outside=is_outside)
+        return -int(entries.aggregate(sum=Sum("gpu_seconds", default=0))["sum"])
 
     def waits(self) -> list[tuple[int, int]]:
         """Each charged job with the GPU-seconds that it waited for, the most first."""

@@ -6,7 +6,7 @@ from django.db import transaction
 
 from budgets import ledger
 from budgets.models import LedgerEntry
-from scheduling import charges
+from scheduling import charges, outside_charges
 from scheduling.models import Cluster
 
 
@@ -27,5 +27,6 @@ def check_ledger() -> LedgerCheck:
             check.entries += LedgerEntry.objects.filter(budget__cluster=cluster).count()
             check.balances += cluster.budgets.count()
             check.attempts += cluster.attempts.count()
-            check.discrepancies += [*ledger.discrepancies(cluster), *charges.discrepancies(cluster)]
+            for book in (ledger, charges, outside_charges):
+                check.discrepancies += book.discrepancies(cluster)
     return check

@@ -1,9 +1,10 @@
 """Each hour's charges, and its wanted, owed and delivered GPU-seconds. Running it more often changes no result."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from django.db import transaction
 from django.db.models import Q, Sum
@@ -12,11 +13,15 @@ from budgets import clock
 from budgets.entitlement import passed
 from budgets.models import Budget, LedgerEntry, Phase
 from budgets.periods import Calendar, Slot
-from scheduling import rollups
+from budgets.units import HOUR_S
+from scheduling import bulk, rollups
 from scheduling.charges import Bill
 from scheduling.models import Attempt, Cluster, HourlyUsage, Job, Window
 from scheduling.occurrences import windows_during
+from scheduling.outside_charges import Stay, stays_of
+from scheduling.rollups import Hour
 
+LONGEST_SPAN_S = 14 * 24 * HOUR_S
 BySlot = dict[Slot, Counter[int]]
 
 
@@ -28,19 +33,16 @@ def meter(cluster: Cluster) -> None:
     start, this_hour = (
         clock.moment(bill.calendar.slot_at(clock.epoch_s(when)).start_s) for when in (cluster.metered_until, now)
     )
-    attempts = list(cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=start)).select_related("job"))
-    running = [each for each in attempts if not each.ended_at and each.charged_until and each.charged_until < this_hour]
+    running = list(cluster.attempts.filter(ended_at=None, charged_until__lt=this_hour).select_related("job"))
     for attempt in running:
         bill.charge_until(attempt, this_hour)
     Attempt.objects.filter(pk__in=[attempt.pk for attempt in running]).update(charged_until=this_hour)
-    bill.entries += _charges_for_empty_windows(cluster, bill, attempts, start, this_hour)
     bill.post()
 
-    open_hours = cluster.usage.filter(starts_at__gte=start)
-    old, new = list(open_hours), list(_Span(cluster, bill.calendar, start, now).usage(attempts))
-    open_hours.delete()
-    HourlyUsage.objects.bulk_create(new, batch_size=1000)
-    rollups.roll_up(cluster, old, new)
+    for span in _spans(cluster, bill.calendar, start, now):
+        bill.entries += _charges_for_empty_windows(span, bill, min(span.end, this_hour))
+        bill.post()
+        span.rewrite_usage()
     cluster.metered_until = this_hour
     cluster.save(update_fields=["metered_until"])
 
@@ -52,18 +54,41 @@ def reopen_since(cluster: Cluster, when: datetime) -> None:
         cluster.save(update_fields=["metered_until"])
 
 
-class _Span:
-    def __init__(self, cluster: Cluster, calendar: Calendar, start: datetime, end: datetime) -> None:
-        self.cluster, self.calendar, self.start, self.end = cluster, calendar, start, end
+def _spans(cluster: Cluster, calendar: Calendar, start: datetime, end: datetime) -> Iterator["_Span"]:
+    """A long time in parts that fit in memory. The latest come first, so that each outside run is read once."""
+    hour_s = clock.epoch_s(start) // HOUR_S * HOUR_S
+    edges = [start, *map(clock.moment, range(hour_s + LONGEST_SPAN_S, clock.epoch_s(end), LONGEST_SPAN_S)), end]
+    stays: list[Stay] = []
+    for first, last in reversed(list(pairwise(edges))):
+        stays = [stay for stay in stays if stay.start_s < clock.epoch_s(last)]
+        stays += stays_of(cluster.outside_uses.filter(until__gt=first, until__lte=last))
+        yield _Span(cluster, calendar, first, last, stays)
 
-    def usage(self, attempts: list[Attempt]) -> Iterator[HourlyUsage]:
+
+class _Span:
+    def __init__(
+        self, cluster: Cluster, calendar: Calendar, start: datetime, end: datetime, outside: list[Stay]
+    ) -> None:
+        self.cluster, self.calendar, self.start, self.end, self.outside = cluster, calendar, start, end, outside
+        attempts = cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=start), queued_at__lte=end)
+        self.attempts = list(attempts.select_related("job").defer("log"))
+
+    def rewrite_usage(self) -> None:
+        hours = self.cluster.usage.filter(starts_at__gte=self.start, starts_at__lt=self.end)
+        old, new = [Hour(*row) for row in hours.values_list(*Hour._fields)], list(self._usage())
+        hours.delete()
+        bulk.insert(HourlyUsage, ("cluster_id", *Hour._fields), [(self.cluster.pk, *hour) for hour in new])
+        rollups.roll_up(self.cluster, old, new)
+
+    def _usage(self) -> Iterator[Hour]:
+        slots = list(self.calendar.slots(clock.epoch_s(self.start), clock.epoch_s(self.end)))
         wanted: BySlot = defaultdict(Counter)
         delivered: BySlot = defaultdict(Counter)
         free: BySlot = defaultdict(Counter)
         waited = self.cluster.jobs.filter(Q(ended_at=None) | Q(ended_at__gt=self.start), queued_at__isnull=False)
         for job in waited.exclude(job_class=Job.Class.FREE):
             self._count(wanted, job, job.queued_at, job.ended_at)
-        for attempt in attempts:
+        for attempt in self.attempts:
             job = attempt.job
             if attempt.protection_s:
                 upgraded = attempt.started_at != attempt.charged_from
@@ -72,21 +97,34 @@ class _Span:
             self._count(free, job, attempt.started_at, attempt.charged_from or attempt.ended_at)
 
         entitled, caps = self._entitled(), self._caps()
-        for slot in self.calendar.slots(clock.epoch_s(self.start), clock.epoch_s(self.end)):
-            for project_id in wanted[slot].keys() | delivered[slot].keys() | free[slot].keys():
-                want, got = wanted[slot][project_id], delivered[slot][project_id]
-                if (cap_gpus := caps.get((project_id, slot.period.pk))) is not None:
+        for slot, outside in zip(slots, self._outside_use(slots), strict=True):
+            wants, gets, frees, dues = wanted[slot], delivered[slot], free[slot], entitled[slot]
+            wants.update(outside)
+            gets.update(outside)
+            starts_at, period_id = clock.moment(slot.start_s), slot.period.pk
+            for project_id in wants.keys() | gets.keys() | frees.keys():
+                want, got = wants[project_id], gets[project_id]
+                if (cap_gpus := caps.get((project_id, period_id))) is not None:
                     want = min(want, max(got, cap_gpus * slot.overlap_s(slot.start_s, clock.epoch_s(self.end))))
-                yield HourlyUsage(
-                    cluster=self.cluster,
-                    project_id=project_id,
-                    period=slot.period,
-                    starts_at=clock.moment(slot.start_s),
-                    wanted_gpu_seconds=want,
-                    owed_gpu_seconds=min(want, entitled[slot][project_id]),
-                    delivered_gpu_seconds=got,
-                    free_gpu_seconds=free[slot][project_id],
-                )
+                yield Hour(project_id, period_id, starts_at, want, min(want, dues[project_id]), got, frees[project_id])
+
+    def _outside_use(self, slots: list[Slot]) -> Iterator[dict[int, int]]:
+        """For each slot, GPU-seconds by project. It looks at a run's two ends, not at each of its hours."""
+        if not slots:
+            return
+        starts_s, end_s = [slot.start_s for slot in slots], slots[-1].end_s
+        steps: list[list[tuple[int, int, int]]] = [[] for _ in slots]
+        for project_id, gpus, since_s, until_s in self.outside:
+            for at_s, more in ((since_s, gpus), (until_s, -gpus)):
+                if at_s < end_s:
+                    steps[max(0, bisect_right(starts_s, at_s) - 1)].append((project_id, more, max(at_s, starts_s[0])))
+        held: Counter[int] = Counter()
+        for slot, changes in zip(slots, steps, strict=True):
+            used = Counter({project_id: gpus * (slot.end_s - slot.start_s) for project_id, gpus in held.items()})
+            for project_id, more, at_s in changes:
+                held[project_id] += more
+                used[project_id] += more * (slot.end_s - at_s)
+            yield +used
 
     def _pieces(self, start: datetime, end: datetime | None) -> Iterator[tuple[Slot, int]]:
         """Each slot that a span touches inside this one, with the seconds that it has there."""
@@ -115,7 +153,7 @@ class _Span:
     def _capacity(self) -> Counter[Slot]:
         """Available GPU-seconds: those of healthy nodes, less any under maintenance."""
         records = self.cluster.capacity_records
-        steps = [*records.filter(at__lte=self.start).reverse()[:1], *records.filter(at__gt=self.start)]
+        steps = [*records.filter(at__lte=self.start).reverse()[:1], *records.filter(at__gt=self.start, at__lt=self.end)]
         capacity: Counter[Slot] = Counter()
         for record, following in pairwise([*steps, None]):
             assert record is not None
@@ -132,23 +170,26 @@ class _Span:
         return {(budget.account_id, budget.period_id): budget.cap_gpus for budget in capped}
 
 
-def _charges_for_empty_windows(
-    cluster: Cluster, bill: Bill, attempts: list[Attempt], start: datetime, end: datetime
-) -> Iterator[LedgerEntry]:
+def _charges_for_empty_windows(span: _Span, bill: Bill, end: datetime) -> Iterator[LedgerEntry]:
     """The owner of an exclusive window pays for all of it: for its jobs as always, and here for what stood empty."""
     owned: dict[int, list[tuple[Window, int, int]]] = defaultdict(list)
-    for window, opens, closes in windows_during(cluster, start, end):
+    start = span.start
+    for window, opens, closes in windows_during(span.cluster, start, end):
         if window.kind == Window.Kind.EXCLUSIVE and window.owner_id:
             owned[window.owner_id].append((window, clock.epoch_s(max(opens, start)), clock.epoch_s(min(closes, end))))
     for owner_id, spans in owned.items():
-        stays = [
+        stays = [stay[1:] for stay in span.outside if stay.project_id == owner_id] + [
             (each.job.gpus, clock.epoch_s(each.charged_from), clock.epoch_s(each.ended_at or end))
-            for each in attempts
+            for each in span.attempts
             if each.job.project_id == owner_id and each.charged_from
         ]
+        steps = Counter({edge_s: 0 for _, *edges in spans for edge_s in edges})
+        for gpus, since_s, until_s in stays:
+            steps[since_s] += gpus
+            steps[max(since_s, until_s)] -= gpus
         due: Counter[tuple[Window, Slot]] = Counter()
-        for first_s, last_s in pairwise(sorted({edge for span in (*spans, *stays) for edge in span[1:]})):
-            held = sum(gpus for gpus, since_s, until_s in stays if since_s <= first_s < until_s)
+        edges = sorted(steps)
+        for (first_s, last_s), held in zip(pairwise(edges), accumulate(map(steps.__getitem__, edges)), strict=False):
             for window, opens_s, closes_s in spans:
                 if opens_s <= first_s < closes_s:
                     for slot in bill.calendar.slots(first_s, last_s):

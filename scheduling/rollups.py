@@ -3,12 +3,27 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, time
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.utils import timezone
 
 from scheduling.models import Cluster, ClusterUsage, DailyUsage, HourlyUsage, PeriodUsage
 from scheduling.models.usage import FIGURES, Usage
+
+
+class Hour(NamedTuple):
+    """A row of hourly usage, light enough for the years that an import brings."""
+
+    project_id: int
+    period_id: int
+    starts_at: datetime
+    wanted_gpu_seconds: int
+    owed_gpu_seconds: int
+    delivered_gpu_seconds: int
+    free_gpu_seconds: int
+
+
+Rows = Sequence[Hour | HourlyUsage]
 
 
 def midnight(day: date) -> datetime:
@@ -20,7 +35,7 @@ def day_of(when: datetime) -> datetime:
     return midnight(timezone.localdate(when))
 
 
-def roll_up(cluster: Cluster, old: Sequence[HourlyUsage], new: Sequence[HourlyUsage]) -> None:
+def roll_up(cluster: Cluster, old: Rows, new: Rows) -> None:
     """Follow the replacement of some hourly rows by others. The caller holds the cluster's lock."""
     days = {hour: day_of(hour) for hour in {row.starts_at for row in (*old, *new)}}
     _add(PeriodUsage, ("period_id", "project_id"), lambda row: (row.period_id, row.project_id), cluster, old, new)
@@ -32,10 +47,10 @@ def roll_up(cluster: Cluster, old: Sequence[HourlyUsage], new: Sequence[HourlyUs
 def _add(
     table: type[Usage],
     fields: tuple[str, ...],
-    key_of: Callable[[HourlyUsage], tuple[Any, ...]],
+    key_of: Callable[[Hour | HourlyUsage], tuple[Any, ...]],
     cluster: Cluster,
-    old: Sequence[HourlyUsage],
-    new: Sequence[HourlyUsage],
+    old: Rows,
+    new: Rows,
 ) -> None:
     sums: dict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0] * len(FIGURES))
     for sign, rows in ((-1, old), (1, new)):

@@ -30,9 +30,10 @@ def charges(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         )
     found = Breakdown(account, period, cluster, filters.day("day", "Day"))
     pages = min(int(number), MOST_JOBS // PAGE_SIZE) if is_id(number := request.GET.get("page", "")) else 1
-    costs, empty, waits = (
+    costs, empty, outside, waits = (
         found.costs(max(1, pages) * PAGE_SIZE + 1),
         found.windows(),
+        found.outside(),
         found.waits() if found.day else [],
     )
     sheet = numbered_page(request, costs.dearest)
@@ -46,6 +47,7 @@ def charges(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "costs": [(jobs[job_id], cost) for job_id, cost in sheet],
         "waits": [(jobs[job_id], waited) for job_id, waited in waits[:WAITS_SHOWN]],
         "empty_windows": empty,
-        "total": costs.gpu_seconds + empty,
+        "outside": outside,
+        "total": costs.gpu_seconds + empty + outside,
     }
     return TemplateResponse(request, "budgets/charges.html", context)
