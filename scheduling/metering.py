@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from itertools import accumulate, pairwise
 
@@ -26,7 +26,7 @@ BySlot = dict[Slot, Counter[int]]
 
 
 @transaction.atomic
-def meter(cluster: Cluster) -> None:
+def meter(cluster: Cluster, progress: Callable[[datetime], None] = lambda since: None) -> None:
     """Charge the hours that have ended, and rewrite the usage of those that are not final, the present one included."""
     cluster.lock()
     bill, now = Bill(cluster), clock.now()
@@ -43,6 +43,7 @@ def meter(cluster: Cluster) -> None:
         bill.entries += _charges_for_empty_windows(span, bill, min(span.end, this_hour))
         bill.post()
         span.rewrite_usage()
+        progress(span.start)
     cluster.metered_until = this_hour
     cluster.save(update_fields=["metered_until"])
 

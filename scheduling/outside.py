@@ -63,7 +63,7 @@ def report(cluster: Cluster, *, epoch: int, uses: Sequence[Use]) -> None:
     book = OutsideBook(cluster)
     begun = book.enter(uses, OutsideUse.Source.OBSERVED if cluster.is_observed else OutsideUse.Source.BYPASS)
     book.close()
-    if bypasses := [run for run in begun if run.source == OutsideUse.Source.BYPASS]:
+    if book.payers.tree.accounts and (bypasses := [run for run in begun if run.source == OutsideUse.Source.BYPASS]):
         tell(book.payers.tree, _warnings(book.payers, bypasses))
 
 
@@ -136,6 +136,8 @@ class OutsideBook:
 
     def _find_project(self, payer: Payer) -> int | None:
         """Naming no project, or a wrong one, must not make work free: then the scope's first project pays."""
+        if not self.payers.tree.accounts:
+            return None
         for asked in (payer, Payer(payer.kind, payer.scope)):
             try:
                 return self.payers.project(asked).pk

@@ -7,6 +7,10 @@ from enum import StrEnum
 from launchers.formats.documents import parse_json, parse_yaml
 from launchers.formats.errors import UnreadableFile
 from launchers.formats.fields import Fields
+from launchers.formats.slurm.associations import DUMP_LINE, TABLE_HEADER
+from launchers.formats.slurm.sacct_json import JOB, JOBS
+from launchers.formats.slurm.sacct_table import COMMAND as SACCT_COMMAND
+from launchers.formats.slurm.sacct_table import header_among, top_lines
 from launchers.formats.slurm.sinfo_table import looks_like_sinfo
 from launchers.formats.text import decode
 
@@ -53,7 +57,6 @@ JSON_START = re.compile(r"\A\s*+(?=\{|\[\s*[\[\]{\"])|\A\s*+(?:[^\s:][^\n]*+\n\s
 YAML_KEY = re.compile(r"^(?:- | *)(?:!!str )?\"?(?:apiVersion|kind|items|metadata|meta|nodes|sinfo)\"?:(?: |$)", re.M)
 SCONTROL_RECORD = re.compile(r"^[ \t]*NodeName=", re.M)
 DCGM_SAMPLE = re.compile(r"^[ \t]*DCGM_(?:FI|EXP)_\w+\{", re.M)
-SACCT_HEADER = re.compile(r"\s*+(?=[^\n\d]*+$).*\bJobID(?:Raw)?\b", re.I | re.M)
 SLURM_LISTS = {
     "nodes": Format.SLURM_NODES,
     "sinfo": Format.SINFO_GROUPS,
@@ -65,8 +68,16 @@ NEAR_MISSES = {
     r"^NAME +STATUS +ROLES": "this kubectl table does not count GPUs; use `kubectl get nodes -o json`",
     r"^Name: .*\nRoles: ": "`kubectl describe` is not read; use `kubectl get nodes -o json`",
     r"^PartitionName=": "this lists partitions, not nodes; use `scontrol show nodes`",
+    r"\bcpu=\d+,.*\bnode=\d": f"this looks like sacct's output, but no header names JobID; use {SACCT_COMMAND}",
     r"(?i)\A\s*+[^\n]*(?:budget|gpu[ _-]?hours)": f"this looks like a budget sheet, not an inventory; use {USABLE}",
 }
+
+
+def is_history(head: str) -> bool:
+    """Whether a file that begins so is `sacct`'s, which is read as it comes and has no limit of size."""
+    if JSON_START.match(head) and (JOBS.search(head) or (JOB.search(head) and '"tres"' in head and '"time"' in head)):
+        return True
+    return header_among(top_lines(head)) is not None
 
 
 def recognise(data: bytes) -> Source:
@@ -80,8 +91,10 @@ def recognise(data: bytes) -> Source:
         return Source(Format.SCONTROL, text)
     if DCGM_SAMPLE.search(head):
         return Source(Format.DCGM, text)
-    if SACCT_HEADER.match(head):
+    if is_history(head):
         return Source(Format.SACCT, text)
+    if DUMP_LINE.search(head) or TABLE_HEADER.search("\n".join(top_lines(head))):
+        return Source(Format.SLURM_ACCOUNTS, text)
     if looks_like_sinfo(head):
         return Source(Format.SINFO_TABLE, text)
     for pattern, advice in NEAR_MISSES.items():
@@ -110,6 +123,8 @@ def _format_of(fields: Fields) -> Format | None:
     for key, format in SLURM_LISTS.items():
         if isinstance(fields.get(key), list | dict):
             return format
+    if {"account", "parent_account"} <= fields.keys():
+        return Format.SLURM_ACCOUNTS
     # A single node, as `jq` picks it out, or an answer that holds only errors.
     if {"name", "state"} <= fields.keys() or {"meta", "errors"} <= fields.keys():
         return Format.SLURM_NODES

@@ -28,8 +28,8 @@ SHELL_NOISE = re.compile(
           | (?:PS[ ])?[A-Z]:\\[^>\n]{0,200} | PS[ ]/[^>\n]{0,200} | -?(?:ba)?sh-[\d.]{1,8}
         )?
         [$#%>❯](?:[ ].*)?
-      | (?![\s{])[^\n|="$#%>❯]{0,160}+[$#%>❯][ ]?(?:sinfo|scontrol|kubectl)[ ].*  # any other prompt, by its command
-      | (?:sinfo|scontrol|kubectl)[ ](?:-|show[ ]|get[ ]).*
+      | (?![\s{])[^\n|="$#%>❯]{0,160}+[$#%>❯][ ]?(?:sinfo|scontrol|kubectl|sacct\w*)[ ].*  # any prompt, by its command
+      | (?:sinfo|scontrol|kubectl|sacct\w*)[ ](?:-|show[ ]|get[ ]).*
       | (?:sinfo|scontrol):[ ]warning:.* | Warning:[ ].*
       | ```\w*
     )$""",
@@ -64,7 +64,7 @@ def printable(text: str) -> str:
 
 
 def _characters(data: bytes) -> str:
-    if encoding := _wide_encoding(data):
+    if encoding := wide_encoding(data):
         try:
             return data.decode(encoding)
         except UnicodeDecodeError:
@@ -76,7 +76,7 @@ def _characters(data: bytes) -> str:
         return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
 
 
-def _wide_encoding(data: bytes) -> str | None:
+def wide_encoding(data: bytes) -> str | None:
     for mark, encoding in BYTE_ORDER_MARKS.items():
         if data.startswith(mark):
             return encoding

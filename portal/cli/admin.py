@@ -1,9 +1,6 @@
 """Commands for whoever runs the server. They open its database directly."""
 
-import sys
 from dataclasses import asdict
-from pathlib import Path
-from typing import Annotated
 
 import typer
 
@@ -25,38 +22,8 @@ def migrate(data: Data = DEFAULT_DATA, as_json: AsJson = False) -> None:
     )
 
 
-def import_inventory(
-    file: Annotated[Path, typer.Argument(help="A Slurm or Kubernetes node listing; - for standard input.")],
-    name: Annotated[str | None, typer.Option(help="The cluster's name. Default: the file's.")] = None,
-    gpu_model: Annotated[str, typer.Option(help="Default: what the file says.")] = "",
-    data: Data = DEFAULT_DATA,
-    as_json: AsJson = False,
-) -> None:
-    """Make a cluster of an inventory file."""
-    from portal.cli.files import read_inventory_file
-
-    inventory = read_inventory_file(file)
-    for warning in inventory.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
-    with opened(data, migrate=True):
-        from django.utils.text import slugify
-
-        from scheduling.clusters import create_cluster
-
-        name = name or slugify(file.stem.replace(".", "-"))[:40]
-        cluster = create_cluster(actor=None, name=name, nodes=inventory.nodes, gpu_model=gpu_model)
-    nodes, unavailable = len(inventory.nodes), inventory.unavailable_gpus
-    if as_json:
-        return print_json(
-            {"cluster": cluster.name, "nodes": nodes, "gpus": cluster.gpus, "unavailable_gpus": unavailable}
-        )
-    return print_text(
-        f"Made cluster {cluster} in {data}. Nodes: {nodes:,}; GPUs: {cluster.gpus:,}; unavailable: {unavailable:,}."
-    )
-
-
 def check_ledger(data: Data = DEFAULT_DATA, as_json: AsJson = False) -> None:
-    """Recompute every balance from the ledger and every charge from its attempt, and compare."""
+    """Recompute every balance from the ledger and every charge from its attempt or run, and compare."""
     with opened(data):
         from scheduling import ledger_check
 

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from portal.cli.files import contents
+from portal.cli.files import recognised, streamed
 from portal.cli.output import AsJson, print_json, print_table, print_text
 
 if TYPE_CHECKING:
     from launchers.formats.dcgm import GpuMetrics
+    from launchers.formats.slurm.associations import AccountTree
+    from launchers.formats.slurm.sacct import History
     from launchers.inventory import Inventory
 
 ROWS_SHOWN = 40
@@ -32,20 +34,27 @@ def inspect(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to read, or - for standard input.")],
     as_json: AsJson = False,
 ) -> None:
-    """Show what an import would read from a Slurm or Kubernetes inventory, or what DCGM metrics say."""
+    """Show what an import would read from an inventory, or from Slurm's jobs or accounts; or what DCGM metrics say."""
     from launchers.formats.dcgm import read_gpu_metrics
     from launchers.formats.reading import inventory_of
-    from launchers.formats.recognition import Kind, recognise
+    from launchers.formats.recognition import Format
+    from launchers.formats.slurm.associations import read_accounts
+    from launchers.formats.slurm.sacct import History
 
-    with contents(file) as data:
-        source = recognise(data)
-        if source.format.kind is Kind.GPU_METRICS:
+    with streamed(file) as stream:
+        source = recognised(stream)
+        if source is None:
+            findings = _about_history(History(stream))
+        elif source.format is Format.SLURM_ACCOUNTS:
+            findings = _about_accounts(read_accounts(source.text, source.documents))
+        elif source.format is Format.DCGM:
             findings = _about_metrics(read_gpu_metrics(source.text))
         else:
             findings = _about_inventory(inventory_of(source))
 
     if as_json:
-        print_json({"kind": source.format.kind, "format": source.format, "warnings": findings.warnings} | findings.data)
+        format = source.format if source else Format.SACCT
+        print_json({"kind": format.kind, "format": format, "warnings": findings.warnings} | findings.data)
     else:
         _print_summary(findings)
 
@@ -99,6 +108,52 @@ def _about_metrics(metrics: "GpuMetrics") -> Findings:
             for gpu in metrics.gpus
         ],
         warnings=metrics.warnings,
+    )
+
+
+def _about_history(history: "History") -> Findings:
+    from launchers.formats.slurm.sacct import totals_of
+
+    totals = totals_of(history)
+    if totals.repeated_jobs:
+        history.warnings.append(
+            f"Rows that repeat a run: {totals.repeated_jobs:,}, with {totals.repeated_gpu_seconds / 3600:,.2f} "
+            "GPU-hours. They count here, but an import charges each run once."
+        )
+    accounts = [
+        (name, totals.jobs_by_account[name], round(gpu_seconds / 3600, 2))
+        for name, gpu_seconds in totals.gpu_seconds_by_account.most_common()
+    ]
+    return Findings(
+        data={
+            "jobs": totals.jobs,
+            "gpu_hours": round(totals.gpu_seconds / 3600, 2),
+            "running_jobs": totals.running_jobs,
+            "repeated_jobs": totals.repeated_jobs,
+            "accounts": sum(bool(name) for name, _, _ in accounts),
+            "users": len(totals.users),
+            "account_details": [{"name": name, "jobs": jobs, "gpu_hours": hours} for name, jobs, hours in accounts],
+        },
+        headline=f"History (sacct): {_counted(totals.jobs, 'job')}, {totals.gpu_seconds / 3600:,.2f} GPU-hours",
+        columns=("ACCOUNT", "JOBS", "GPU-HOURS"),
+        rows=[(name, f"{jobs:,}", f"{hours:,.2f}") for name, jobs, hours in accounts],
+        warnings=history.warnings,
+    )
+
+
+def _about_accounts(tree: "AccountTree") -> Findings:
+    accounts = [(name, tree.parents.get(name), sorted(tree.users.get(name, ()))) for name in tree.accounts]
+    users = len(tree.usernames)
+    return Findings(
+        data={
+            "accounts": len(accounts),
+            "users": users,
+            "account_details": [{"name": name, "parent": parent, "users": names} for name, parent, names in accounts],
+        },
+        headline=f"Account tree (Slurm): {_counted(len(accounts), 'account')}, {_counted(users, 'user')}",
+        columns=("ACCOUNT", "PARENT", "USERS"),
+        rows=[(name, parent or "", str(len(names))) for name, parent, names in accounts],
+        warnings=tree.warnings,
     )
 
 

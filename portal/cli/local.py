@@ -4,13 +4,16 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from budgets.errors import Refusal
 from portal.cli.output import fail
 from portal.installation import DATA_VARIABLE
+
+if TYPE_CHECKING:
+    from scheduling.models import Cluster
 
 Data = Annotated[Path, typer.Option(envvar=DATA_VARIABLE, help="The installation's data folder.")]
 
@@ -42,3 +45,16 @@ def opened(folder: Path, *, migrate: bool = False) -> Iterator[None]:
         fail(refusal)
     except OperationalError as error:
         fail(f"Cannot use the database: {' '.join(str(error).split())}")
+
+
+def chosen_cluster(name: str) -> "Cluster":
+    """Without a name, the only one."""
+    from scheduling.models import Cluster
+
+    clusters = list(Cluster.objects.all())
+    if not clusters:
+        raise Refusal("There is no cluster yet. Make one first, with `tranche import` of its nodes.")
+    found = [cluster for cluster in clusters if name.casefold() in ("", cluster.name.casefold())]
+    if len(found) != 1:
+        raise Refusal(f"Name one of the clusters with --cluster: {', '.join(map(str, clusters))}.")
+    return found[0]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from portal.cli import admin, inspect, jobs, launcher, replay, serve, simulate
+from portal.cli import admin, exporting, importing, inspect, jobs, launcher, replay, serve, simulate
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -29,7 +29,8 @@ for command in (jobs.submit, jobs.jobs, jobs.why, jobs.logs, jobs.cancel, jobs.b
     app.command(rich_help_panel="Work with a server")(command)
 for command in (serve.demo, serve.serve, admin.migrate, admin.check_ledger):
     app.command(rich_help_panel="Run an installation")(command)
-app.command("import", rich_help_panel="Run an installation")(admin.import_inventory)
+app.command("import", rich_help_panel="Run an installation")(importing.import_file)
+app.add_typer(exporting.app, name="export", rich_help_panel="Run an installation")
 app.add_typer(launcher.app, name="launcher", rich_help_panel="Run an installation")
 app.command(hidden=True)(serve.prepare_demo)
 for command in (inspect.inspect, simulate.simulate, replay.replay):

@@ -1,1 +1,1 @@
-"""What Slurm says about its nodes, in each of its output formats."""
+"""What Slurm says about its nodes, jobs and accounts, in each of its output formats."""

@@ -1,0 +1,77 @@
+"""The time and memory that a year of Slurm's history takes to import: python -m benchmarks.importing [ROWS]"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+
+PROJECTS, USERS = 100, 500
+YEAR_S = 365 * 24 * 3600
+MB = 10**6
+HEADER = "JobIDRaw|Account|User|State|Submit|Start|End|Elapsed|NNodes|AllocTRES|ReqTRES|JobName\n"
+FOUND_LAB = (
+    "from budgets.people import create_first_administrator as create; "
+    "create(lab_name='Lab', username='admin', password='a long password for a benchmark')"
+)
+
+
+def rows(count: int) -> Iterator[str]:
+    """The hardest kind: no steps and no jobs without GPUs, so every row is a run to keep and to charge."""
+    random, first_s = Random(0), int(time.time()) - YEAR_S - 8 * 24 * 3600
+    for index in range(count):
+        submit_s = first_s + index * YEAR_S // count
+        start_s, length_s = submit_s + random.randrange(3600), min(int(random.lognormvariate(7.5, 1.8)), 7 * 24 * 3600)
+        times = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(at)) for at in (submit_s, start_s, start_s + length_s))
+        elapsed = f"{length_s // 86400}-{time.strftime('%H:%M:%S', time.gmtime(length_s))}"
+        user, gpus = random.randrange(USERS), random.choice([1, 1, 1, 1, 2, 4, 8, 8, 16, 64])
+        nodes = -(-gpus // 8)
+        tres = f"billing={gpus * 8},cpu={gpus * 8},gres/gpu:h100={gpus},gres/gpu={gpus},mem={gpus * 64}G,node={nodes}"
+        yield (
+            f"{index + 1}|project{user % PROJECTS}|user{user}|COMPLETED|{'|'.join(times)}|{elapsed}|{nodes}|"
+            f"{tres}|{tres}|run-{index}\n"
+        )
+
+
+def measure(label: str, *arguments: object) -> dict[str, object]:
+    began, command = time.monotonic(), [sys.executable, "-m", "portal.cli", *map(str, arguments), "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, printed
+    if label:
+        print(
+            f"{label}: {time.monotonic() - began:.0f} s, of which {usage.ru_utime + usage.ru_stime:.0f} s on a CPU; "
+            f"at most {usage.ru_maxrss * 1024 / MB:.0f} MB",
+            flush=True,
+        )
+    return dict(json.loads(printed))
+
+
+def main(count: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ |= {"TRANCHE_DATA": f"{folder}/data", "DJANGO_SETTINGS_MODULE": "portal.settings"}
+        nodes, accounts, history = (Path(folder, name) for name in ("gpu.txt", "accounts.txt", "sacct.txt"))
+        nodes.write_text("NODELIST|STATE|GRES\ngpu[1-500]|idle|gpu:h100:8\n")
+        members = "".join(f"project{user % PROJECTS}|root|user{user}\n" for user in range(USERS))
+        accounts.write_text(f"Account|ParentName|User\n{members}")
+        with history.open("w") as file:
+            file.write(HEADER)
+            file.writelines(rows(count))
+        measure("", "import", nodes)
+        subprocess.run([sys.executable, "-m", "django", "shell", "--no-imports", "-c", FOUND_LAB], check=True)
+        measure("", "import", accounts)
+        print(f"{count:,} rows, {history.stat().st_size / MB:.0f} MB, {PROJECTS} projects, one year", flush=True)
+        read = measure("Inspect", "inspect", history)
+        assert measure("Import", "import", history)["charged_gpu_hours"] == read["gpu_hours"]
+        assert measure("Import again", "import", history)["charged_gpu_hours"] == 0
+        measure("Check the ledger", "check-ledger")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 10**6)

@@ -1,0 +1,107 @@
+"""One run of a job in Slurm's accounting, and the values that it is read from."""
+
+import re
+from datetime import UTC, datetime, tzinfo
+from functools import lru_cache
+from typing import NamedTuple
+
+from launchers.formats.errors import UnreadableFile, quoted
+from launchers.formats.limits import MAX_GPUS_PER_JOB, MAX_RUN_S
+
+NO_VALUE = r"(?i:|unknown|none|n/a|\(null\)|invalid)"
+TIME = re.compile(
+    rf"\d{{4}}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)? ?(?:Z|[+-]\d\d:?\d\d)?|\d{{9,10}}|0|{NO_VALUE}",
+    re.ASCII,
+)
+DURATION = re.compile(rf"(?:(\d{{1,5}})-)?(?:(\d{{1,6}}):)?(\d\d?):(\d\d)(?:\.\d+)?|{NO_VALUE}", re.ASCII)
+COUNT = re.compile(r"(\d{1,12}(?:\.\d{1,3})?)([KM]?)", re.ASCII)
+# Before 20.02, GRES could be written with the number of its plugin for a name.
+GPU_ENTRY = re.compile(r"(?:gres[/:])?(?:gpu|7696487)(?::(?!\d+$)([^=]*?))?(?:[=:]([^=:]*))?", re.IGNORECASE)
+NEVER = (0, 2**32 - 2, 2**32 - 1)
+UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED")
+FIRST_YEAR, LAST_YEAR = 1971, 2200
+
+
+class Allocation(NamedTuple):
+    job_id: str
+    """JobIDRaw, where the file has it. A job that was requeued has several runs under one."""
+    account: str
+    user: str
+    name: str
+    cluster: str
+    nodes: int
+    gpus: int
+    """In all. Until it starts, those that it asks for."""
+    submitted_s: int | None
+    started_s: int | None
+    """None if it has not started, or the file does not say when."""
+    ended_s: int | None
+    elapsed_s: int
+    has_ended: bool
+
+    @property
+    def key(self) -> str:
+        return self.waiting_key if self.started_s is None else f"{self.job_id}@{self.started_s}"
+
+    @property
+    def waiting_key(self) -> str:
+        return f"{self.job_id}@waiting-{self.submitted_s or 0}"
+
+
+def run_times(
+    state: str, start_s: int | None, end_s: int | None, elapsed_s: int | None, *, is_allocated: bool
+) -> tuple[int | None, int]:
+    """Its start and its length. Elapsed time leaves out suspensions, so it counts before the two clock times."""
+    if elapsed_s is None:
+        elapsed_s = end_s - start_s if start_s and end_s else 0
+    if elapsed_s < 0:
+        raise UnreadableFile("the job ends before it starts; is the time zone right?")
+    if elapsed_s > MAX_RUN_S:
+        raise UnreadableFile("the job runs for longer than the limit of 5 years")
+    # Slurm shows when a waiting job is expected to start, and "starts" one at the moment that it is cancelled.
+    if state.startswith("PENDING") or not (is_allocated or elapsed_s):
+        return None, 0
+    return start_s or (end_s - elapsed_s if end_s and elapsed_s else None), elapsed_s
+
+
+@lru_cache(maxsize=4096)
+def gpus_in(resources: str) -> int:
+    """Of TRES or GRES. Slurm counts the same GPUs once in all and again by type."""
+    untyped, typed = 0, 0
+    for entry in re.sub(r"\([^()]*\)", "", resources).split(","):
+        if found := GPU_ENTRY.fullmatch(entry.strip()):
+            gpus = 1 if found[2] is None else count_of(found[2])
+            untyped, typed = (untyped, typed + gpus) if found[1] else (untyped + gpus, typed)
+    if max(untyped, typed) > MAX_GPUS_PER_JOB:
+        raise UnreadableFile(f"the job has more GPUs than the limit of {MAX_GPUS_PER_JOB:,}")
+    return untyped or typed
+
+
+@lru_cache(maxsize=4096)
+def count_of(text: str) -> int:
+    if not (found := COUNT.fullmatch(text)) or ("." in text and not found[2] and float(text) % 1):
+        raise UnreadableFile(f"{quoted(text)} is not a count that is whole and not negative")
+    return round(float(found[1]) * {"": 1, "K": 2**10, "M": 2**20}[found[2]])
+
+
+def seconds_of(duration: str) -> int | None:
+    found = DURATION.fullmatch(duration)
+    if not (found and found[4]):
+        return None
+    days, hours, minutes, seconds = found.groups("0")
+    return ((int(days) * 24 + int(hours)) * 60 + int(minutes)) * 60 + int(seconds)
+
+
+def epoch_of(time: str, zone: tzinfo = UTC, fold: int = 0) -> int | None:
+    """A time without an offset is in the zone. `fold` picks the second of an hour that the clocks go through twice."""
+    if not time[:1].isdigit():
+        return None
+    if time.isdigit():
+        return None if int(time) in NEVER else int(time)
+    try:
+        when = datetime.fromisoformat(time.replace("/", "-"))
+    except ValueError:
+        raise UnreadableFile(f"there is no such time as {quoted(time)}") from None
+    if not FIRST_YEAR <= when.year <= LAST_YEAR:
+        return None
+    return int((when if when.tzinfo else when.replace(tzinfo=zone, fold=fold)).timestamp())

@@ -1,0 +1,65 @@
+"""Slurm's history of jobs, in whichever form `sacct` has printed it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
+
+from launchers.formats.errors import UnreadableFile
+from launchers.formats.slurm.allocation import Allocation
+from launchers.formats.slurm.sacct_json import read_json
+from launchers.formats.slurm.sacct_table import header_among, read_table, top_lines
+from launchers.formats.streams import Stream
+
+
+class History:
+    """It can be gone through once, and its warnings are complete after that."""
+
+    def __init__(self, stream: Stream, zone: tzinfo = UTC) -> None:
+        self.stream, self.zone = stream, zone
+        self.warnings: list[str] = []
+
+    def __iter__(self) -> Iterator[Allocation]:
+        head, text = self.stream.head, self.stream.text()
+        is_table = header_among(top_lines(head)) is not None
+        jobs = gpus = 0
+        for allocation in read_table(text, self.zone, self.warnings) if is_table else read_json(text, head):
+            jobs += 1
+            gpus += allocation.gpus
+            yield allocation
+        if not jobs:
+            raise UnreadableFile("the file lists no jobs; give sacct -a for all users, and -S for when to begin")
+        if not gpus:
+            self.warnings.append("No job has GPUs. Slurm records them only if AccountingStorageTRES names gres/gpu.")
+
+
+@dataclass
+class Totals:
+    jobs: int = 0
+    running_jobs: int = 0
+    gpu_seconds: int = 0
+    repeated_jobs: int = 0
+    repeated_gpu_seconds: int = 0
+    jobs_by_account: Counter[str] = field(default_factory=Counter)
+    gpu_seconds_by_account: Counter[str] = field(default_factory=Counter)
+    users: set[str] = field(default_factory=set)
+
+
+def totals_of(history: History) -> Totals:
+    """Every row counts, and those that repeat a run are counted apart as well."""
+    totals, seen = Totals(), set()
+    for job in history:
+        gpu_seconds = job.gpus * job.elapsed_s
+        totals.jobs += 1
+        totals.running_jobs += not job.has_ended and bool(job.started_s or job.elapsed_s)
+        totals.gpu_seconds += gpu_seconds
+        totals.jobs_by_account[job.account] += 1
+        totals.gpu_seconds_by_account[job.account] += gpu_seconds
+        totals.users.add(job.user)
+        if job.started_s and (run := hash((job.cluster, job.key))) in seen:
+            totals.repeated_jobs += 1
+            totals.repeated_gpu_seconds += gpu_seconds
+        elif job.started_s:
+            seen.add(run)
+    totals.users.discard("")
+    return totals

@@ -1,0 +1,126 @@
+"""`tranche import`: an inventory, Slurm's tree of accounts or its history of jobs, told apart by their content."""
+
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+from zoneinfo import ZoneInfo
+
+import typer
+
+from portal.cli.files import recognised, streamed
+from portal.cli.local import Data, chosen_cluster, opened
+from portal.cli.output import AsJson, fail, print_json, print_text
+from portal.installation import DEFAULT_DATA
+
+if TYPE_CHECKING:
+    from launchers.formats.slurm.associations import AccountTree
+    from launchers.formats.streams import Stream
+    from launchers.inventory import Inventory
+
+PROGRESS_EVERY_S = 2
+Outcome = tuple[dict[str, object], str, Sequence[str]]
+"""As data, as a sentence, and its warnings."""
+
+
+def import_file(
+    file: Annotated[Path, typer.Argument(help="Nodes, Slurm's accounts, or sacct's jobs; - for standard input.")],
+    name: Annotated[str | None, typer.Option(help="For nodes: the new cluster's name. Default: the file's.")] = None,
+    gpu_model: Annotated[str, typer.Option(help="For nodes. Default: what the file says.")] = "",
+    cluster: Annotated[str, typer.Option(help="For accounts and jobs: whose they are. Default: the only one.")] = "",
+    time_zone: Annotated[str, typer.Option(help="For jobs: that in which sacct ran. Default: the lab's.")] = "",
+    data: Data = DEFAULT_DATA,
+    as_json: AsJson = False,
+) -> None:
+    """Make a cluster of an inventory, take over Slurm's accounts and users, or charge its history of jobs."""
+    from launchers.formats.reading import inventory_of
+    from launchers.formats.recognition import Format
+    from launchers.formats.slurm.associations import read_accounts
+
+    with streamed(file) as stream:
+        source = recognised(stream)
+        if source is None:
+            size = file.stat().st_size if file.is_file() else 0
+            facts, sentence, warnings = _import_history(stream, size, data, cluster, time_zone)
+        elif source.format is Format.SLURM_ACCOUNTS:
+            facts, sentence, warnings = _import_accounts(read_accounts(source.text, source.documents), data, cluster)
+        else:
+            facts, sentence, warnings = _import_nodes(inventory_of(source), data, name or cluster, file, gpu_model)
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    if as_json:
+        print_json(facts)
+    else:
+        print_text(sentence)
+
+
+def _import_nodes(inventory: "Inventory", data: Path, name: str, file: Path, gpu_model: str) -> Outcome:
+    with opened(data, migrate=True):
+        from django.utils.text import slugify
+
+        from scheduling.clusters import create_cluster
+
+        name = name or slugify(file.stem.replace(".", "-"))[:40]
+        cluster = create_cluster(actor=None, name=name, nodes=inventory.nodes, gpu_model=gpu_model)
+    nodes, unavailable = len(inventory.nodes), inventory.unavailable_gpus
+    return (
+        {"cluster": cluster.name, "nodes": nodes, "gpus": cluster.gpus, "unavailable_gpus": unavailable},
+        f"Made cluster {cluster} in {data}. Nodes: {nodes:,}; GPUs: {cluster.gpus:,}; unavailable: {unavailable:,}.",
+        inventory.warnings,
+    )
+
+
+def _import_accounts(tree: "AccountTree", data: Path, cluster_name: str) -> Outcome:
+    with opened(data):
+        from scheduling.slurm_accounts import import_accounts
+
+        cluster = chosen_cluster(cluster_name)
+        made = import_accounts(cluster, tree)
+    return (
+        {"cluster": cluster.name} | asdict(made),
+        f"New accounts: {made.new_accounts:,}; people: {made.new_people:,}; roles: {made.new_roles:,}; "
+        f"mappings on {cluster}: {made.new_mappings:,}. Earlier runs now charged: {made.charged_runs:,}.",
+        made.warnings,
+    )
+
+
+def _import_history(stream: "Stream", size: int, data: Path, cluster_name: str, time_zone: str) -> Outcome:
+    from launchers.formats.slurm.sacct import History
+
+    said_at = time.monotonic()
+
+    def progress(step: str) -> None:
+        nonlocal said_at
+        if time.monotonic() - said_at >= PROGRESS_EVERY_S:
+            said_at = time.monotonic()
+            share = f" ({stream.bytes_read / size:.0%})" if stream.bytes_read < size else ""
+            print(f"{step}{share}", file=sys.stderr, flush=True)
+
+    with opened(data):
+        from django.conf import settings
+
+        from scheduling.slurm_history import import_history
+
+        try:
+            zone = ZoneInfo(time_zone or settings.TIME_ZONE)
+        except (KeyError, ValueError, OSError):
+            fail(f"There is no time zone “{time_zone}”. Name one such as Europe/Paris or UTC.")
+        cluster, history = chosen_cluster(cluster_name), History(stream, zone)
+        done = import_history(cluster, history, progress)
+    gpu_hours, warnings = round(done.charged_gpu_seconds / 3600, 2), history.warnings
+    if done.future_runs:
+        warnings.append(f"Runs that start in the future were left out: {done.future_runs:,}. Is {zone} the right zone?")
+    if unmapped := [account or "(none)" for account, _ in done.unmapped_accounts.most_common(10)]:
+        warnings.append(
+            f"Runs that are charged to nobody until their account is mapped to a project: "
+            f"{done.unmapped_accounts.total():,}, in {', '.join(unmapped)}."
+        )
+    return (
+        {"cluster": cluster.name, "charged_gpu_hours": gpu_hours} | vars(done),
+        f"Charged {gpu_hours:,.2f} GPU-hours on {cluster}, with times read in {zone}. Jobs: {done.jobs:,}; "
+        f"new runs: {done.new_runs:,}; updated: {done.changed_runs:,}; without GPUs: {done.without_gpus:,}; "
+        f"started by Tranche: {done.own_runs:,}.",
+        warnings,
+    )
