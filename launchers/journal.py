@@ -181,11 +181,13 @@ def _mark(event: Event) -> str:
 
 
 def _stay(data: dict[str, Any]) -> Stay:
-    return Stay(**data | {"decision": Decision.from_json(data["decision"])})
+    parsed: dict[str, Any] = {"decision": Decision.from_json(data["decision"])}
+    return Stay(**data | parsed)
 
 
 def _use(data: dict[str, Any]) -> Use:
-    times = {
+    parsed: dict[str, Any] = {
         name: data[name] and datetime.fromisoformat(data[name]) for name in ("started_at", "until", "submitted_at")
     }
-    return Use(**data | times | {"payer": Payer(**data["payer"] | {"kind": ScopeKind(data["payer"]["kind"])})})
+    parsed["payer"] = Payer(**data["payer"] | {"kind": ScopeKind(data["payer"]["kind"])})
+    return Use(**data | parsed)

@@ -80,7 +80,7 @@ def apply_inventory(cluster: Cluster, reports: Sequence[NodeReport]) -> None:
     """Make the nodes match a report; one that it leaves out is kept as missing. The caller holds the cluster's lock."""
     _check(reports)
     known = {node.name: node for node in cluster.nodes.all()}
-    changed = []
+    count, changed = len(known), []
     for report in reports:
         values = _values(report)
         node = known.pop(report.name, None)
@@ -88,14 +88,16 @@ def apply_inventory(cluster: Cluster, reports: Sequence[NodeReport]) -> None:
             changed.append(Node(cluster=cluster, name=report.name, **values))
     fields = list(_values(reports[0]))
     Node.objects.bulk_create(changed, update_conflicts=True, unique_fields=["cluster", "name"], update_fields=fields)
-    if _mark_absent(list(known.values()), len(reports)) or changed:
+    absent = [node for node in known.values() if node.health != Node.Health.MISSING]
+    # If most nodes vanish at once, the listing is more likely cut short. One with only new names replaces the old.
+    is_doubtful = len(absent) > len(reports) and len(known) < count
+    if _mark_absent(absent, is_doubtful) or changed:
         _record_capacity(cluster)
 
 
-def _mark_absent(absent: list[Node], listed: int) -> bool:
-    """If most nodes vanish at once the listing is more likely cut short, so for a while they only count as down."""
-    now, absent = clock.now(), [node for node in absent if node.health != Node.Health.MISSING]
-    is_doubtful, changed = len(absent) > listed, 0
+def _mark_absent(absent: list[Node], is_doubtful: bool) -> bool:
+    """Nodes whose absence is doubtful only count as down for a while."""
+    now, changed = clock.now(), 0
     for is_missing in (True, False):
         nodes = [
             each

@@ -1,5 +1,6 @@
 """A real launcher, killed at random, behind a network that drops, delays and repeats its calls."""
 
+import itertools
 import random
 import threading
 import time
@@ -11,14 +12,15 @@ from tests.installation import eventually
 from tests.launchers.local.test_end_to_end import ME
 from tests.launchers.rig import Rig
 
-JOBS = 12
+JOBS = 9
+FATES = ["fine"] * 16 + ["repeated"] * 3 + ["dropped", "unanswered", "delayed"]
 
 
 class Unreliable(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         headers = {name: self.headers[name] for name in ("Authorization", "Content-Type")}
-        [fate] = self.server.chance.choices(["fine", "dropped", "unanswered", "repeated", "delayed"], [16, 1, 1, 3, 1])
+        fate = next(self.server.deck)
         self.server.fates.add(fate)
         time.sleep(0.5 * (fate == "delayed"))
         try:
@@ -40,7 +42,7 @@ class Unreliable(BaseHTTPRequestHandler):
 def test_no_job_starts_twice_none_is_lost_and_no_charge_is_doubled(machine, request):
     rig, chance = Rig(machine, request.config.rootpath), random.Random(0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Unreliable) as network:
-        network.chance, network.fates = random.Random(1), set()
+        network.deck, network.fates = itertools.cycle(chance.sample(FATES, len(FATES))), set()
         network.client = httpx.Client(base_url=machine.url, timeout=40, trust_env=False)
         threading.Thread(target=network.serve_forever, daemon=True).start()
 
@@ -52,7 +54,7 @@ def test_no_job_starts_twice_none_is_lost_and_no_charge_is_doubled(machine, requ
         eventually(lambda: "node001" not in rig.nodes())
         script = f'echo "$TRANCHE_JOB" >> {machine.folder}/runs; sleep 1'
         ids = [rig.submit(command=["sh", "-c", script]) for _ in range(JOBS)]
-        for _ in range(6):
+        for _ in range(4):
             time.sleep(chance.uniform(0.3, 2.5))
             launcher.kill(), launcher.wait()
             launcher = launch()

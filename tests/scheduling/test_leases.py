@@ -82,3 +82,23 @@ def test_a_malformed_inventory_is_refused_and_changes_nothing(lab, nodes, cause)
     with pytest.raises(Refusal, match=cause):
         report(lab, *nodes)
     assert list(Node.objects.values_list("health", flat=True)) == ["healthy"] * 2
+
+
+def test_an_inventory_that_is_cut_short_takes_no_capacity_away_until_it_has_lasted_an_hour(lab):
+    nodes = [NodeReport(f"gpu{number}", 8) for number in range(5)]
+
+    def capacity_after(*listed):
+        report(lab, *listed)
+        record = lab.cluster.capacity_records.last()
+        return record.gpus, record.available_gpus
+
+    assert capacity_after(nodes[0]) == (8, 8), "names that are all new replace the old ones"
+    assert capacity_after(*nodes) == (40, 40)
+    assert capacity_after(nodes[0]) == (40, 8)
+    lab.wait(minutes=50)
+    assert capacity_after(*nodes) == (40, 40)
+    assert capacity_after(nodes[0]) == (40, 8)
+    lab.wait(minutes=50)
+    assert capacity_after(nodes[0]) == (40, 8)
+    lab.wait(minutes=10)
+    assert capacity_after(nodes[0]) == (8, 8)

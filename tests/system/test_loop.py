@@ -46,7 +46,9 @@ def test_work_goes_on_and_is_charged_once_when_worker_and_launcher_are_killed(se
     first = submit(served, "--project=a", "--gpus=8", "--", "sleep", "3")
     has_started(served, first)
     launcher.kill()
-    [worker] = [each for each in psutil.Process(served.server.pid).children() if "--queues=scheduling" in each.cmdline()]
+    [worker] = [
+        each for each in psutil.Process(served.server.pid).children() if "--queues=scheduling" in each.cmdline()
+    ]
     worker.kill()
     second = submit(served, "--project=b", "--gpus=8", "--", "sleep", "1")
     served.start_launcher(served.launcher_token)
