@@ -15,7 +15,7 @@ from benchmarks.live import _first_administrator, running
 from launchers.client import Client
 
 SUBMISSIONS = 30
-QUEUED = 1000
+QUEUED = 500
 NODES = 1000
 
 

@@ -22,7 +22,8 @@ def lab(db):
 
 
 def pytest_itemcollected(item):
-    if not ({"db", "machine"} & set(item.fixturenames) or item.get_closest_marker("django_db")):
+    fixtures = set(item.fixturenames)
+    if "page" in fixtures or not ({"db", "machine"} & fixtures or item.get_closest_marker("django_db")):
         item.add_marker("any_stack")
 
 
