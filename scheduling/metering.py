@@ -61,7 +61,8 @@ def _spans(cluster: Cluster, calendar: Calendar, start: datetime, end: datetime)
     edges = [start, *map(clock.moment, range(hour_s + LONGEST_SPAN_S, clock.epoch_s(end), LONGEST_SPAN_S)), end]
     stays: list[Stay] = []
     for first, last in reversed(list(pairwise(edges))):
-        stays = [stay for stay in stays if stay.start_s < clock.epoch_s(last)]
+        last_s = clock.epoch_s(last)
+        stays = [stay for stay in stays if stay.start_s < last_s]
         stays += stays_of(cluster.outside_uses.filter(until__gt=first, until__lte=last))
         yield _Span(cluster, calendar, first, last, stays)
 
@@ -100,14 +101,14 @@ class _Span:
         entitled, caps = self._entitled(), self._caps()
         for slot, outside in zip(slots, self._outside_use(slots), strict=True):
             wants, gets, frees, dues = wanted[slot], delivered[slot], free[slot], entitled[slot]
-            wants.update(outside)
-            gets.update(outside)
             starts_at, period_id = clock.moment(slot.start_s), slot.period.pk
-            for project_id in wants.keys() | gets.keys() | frees.keys():
-                want, got = wants[project_id], gets[project_id]
+            for project_id in wants.keys() | gets.keys() | frees.keys() | outside.keys():
+                more = outside.get(project_id, 0)
+                want, got = wants.get(project_id, 0) + more, gets.get(project_id, 0) + more
                 if (cap_gpus := caps.get((project_id, period_id))) is not None:
                     want = min(want, max(got, cap_gpus * slot.overlap_s(slot.start_s, clock.epoch_s(self.end))))
-                yield Hour(project_id, period_id, starts_at, want, min(want, dues[project_id]), got, frees[project_id])
+                owed = min(want, dues.get(project_id, 0))
+                yield Hour(project_id, period_id, starts_at, want, owed, got, frees.get(project_id, 0))
 
     def _outside_use(self, slots: list[Slot]) -> Iterator[dict[int, int]]:
         """For each slot, GPU-seconds by project. It looks at a run's two ends, not at each of its hours."""
@@ -116,9 +117,9 @@ class _Span:
         starts_s, end_s = [slot.start_s for slot in slots], slots[-1].end_s
         steps: list[list[tuple[int, int, int]]] = [[] for _ in slots]
         for project_id, gpus, since_s, until_s in self.outside:
-            for at_s, more in ((since_s, gpus), (until_s, -gpus)):
+            for at_s, more in ((max(since_s, starts_s[0]), gpus), (until_s, -gpus)):
                 if at_s < end_s:
-                    steps[max(0, bisect_right(starts_s, at_s) - 1)].append((project_id, more, max(at_s, starts_s[0])))
+                    steps[bisect_right(starts_s, at_s) - 1].append((project_id, more, at_s))
         held: Counter[int] = Counter()
         for slot, changes in zip(slots, steps, strict=True):
             used = Counter({project_id: gpus * (slot.end_s - slot.start_s) for project_id, gpus in held.items()})

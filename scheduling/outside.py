@@ -51,7 +51,7 @@ class Run(NamedTuple):
         """What it is charged for."""
         if not (self.project_id and self.started_at):
             return None
-        return Stay(self.project_id, self.gpus, clock.epoch_s(self.started_at), clock.epoch_s(self.until))
+        return Stay(self.project_id, self.gpus, int(self.started_at.timestamp()), int(self.until.timestamp()))
 
 
 @transaction.atomic
@@ -98,14 +98,16 @@ class OutsideBook:
         for run in (self._run(use, source) for use in uses if use.gpus):
             if run.key not in told or run.finality > told[run.key].finality:
                 told[run.key] = run
-        rows = self.cluster.outside_uses.filter(key__in=list(told)).values_list("pk", *Run._fields)
+        if not told:
+            return []
+        rows = self.cluster.outside_uses.filter(key__in=bulk.among(told)).values_list("pk", *Run._fields)
         known = {row[1]: (row[0], Run(*row[1:])) for row in rows}
         new, changed, begun = [], [], []
         for key, run in told.items():
             pk, old = known.get(key, (None, None))
             if old is None:
                 new.append((self.cluster.pk, *run))
-            elif (run := _merged(old, run)) != old:
+            elif run != old and (run := _merged(old, run)) != old:
                 changed.append(OutsideUse(pk=pk, cluster=self.cluster, **run._asdict()))
             else:
                 continue
@@ -169,7 +171,9 @@ class OutsideBook:
         )
 
     def _past(self, when: datetime) -> datetime:
-        return min(self.now, when.replace(microsecond=0) if when.microsecond else when)
+        if when > self.now:
+            return self.now
+        return when.replace(microsecond=0) if when.microsecond else when
 
     def _move(self, old: Stay | None, new: Stay | None) -> None:
         """Charge the difference. Mostly only the end has moved, and the hours before it stay final."""

@@ -12,6 +12,7 @@ from budgets import clock, ledger
 from budgets.models import Account, LedgerEntry, Period
 from budgets.periods import period_at
 from budgets.units import HOUR_S
+from scheduling import bulk
 from scheduling.models import Cluster, OutsideUse
 from scheduling.rollups import midnight
 
@@ -27,10 +28,10 @@ class Stay(NamedTuple):
 
 def stays_of(uses: QuerySet[OutsideUse], payer_id: int | None = None) -> Iterator[Stay]:
     """Of those that have started. One without a project is left out, unless a payer is given."""
-    rows = uses.values_list("project", "gpus", "started_at", "until")
-    for project_id, gpus, since, until in rows.iterator():
-        if since and (charged_id := project_id or payer_id):
-            yield Stay(charged_id, gpus, clock.epoch_s(since), clock.epoch_s(until))
+    rows = uses.values_list("project", "gpus", bulk.epoch_s("started_at"), bulk.epoch_s("until"))
+    for project_id, gpus, start_s, end_s in rows.iterator():
+        if start_s and (charged_id := project_id or payer_id):
+            yield Stay(charged_id, gpus, start_s, end_s)
 
 
 class Tally:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, time
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django.utils import timezone
@@ -52,12 +53,13 @@ def _add(
     old: Rows,
     new: Rows,
 ) -> None:
-    sums: dict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0] * len(FIGURES))
-    for sign, rows in ((-1, old), (1, new)):
-        for row in rows:
-            figures = sums[key_of(row)]
-            for index, name in enumerate(FIGURES):
-                figures[index] += sign * getattr(row, name)
+    parts: dict[tuple[Any, ...], list[Sequence[int]]] = defaultdict(list)
+    figures_of = attrgetter(*FIGURES)
+    for row in old:
+        parts[key_of(row)].append([-figure for figure in figures_of(row)])
+    for row in new:
+        parts[key_of(row)].append(figures_of(row))
+    sums = {key: [*map(sum, zip(*rows, strict=True))] for key, rows in parts.items()}
     changed = {key: figures for key, figures in sums.items() if any(figures)}
     if not changed:
         return

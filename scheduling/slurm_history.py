@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice
 
 from django.db import transaction
@@ -17,6 +18,7 @@ from scheduling.outside import RUNS_AT_ONCE, OutsideBook
 
 CLOCKS_DIFFER_S = 120
 """How far Slurm's start of a run may lie outside the attempt that it was."""
+_payer = lru_cache(maxsize=4096)(Payer)
 
 
 @dataclass
@@ -81,7 +83,7 @@ def _use(job: Allocation, now_s: int) -> Use:
     until_s = job.started_s + job.elapsed_s if job.started_s else job.ended_s or job.submitted_s or now_s
     return Use(
         key=job.key,
-        payer=Payer(ScopeKind.ACCOUNT, job.account, job.user),
+        payer=_payer(ScopeKind.ACCOUNT, job.account, job.user),
         gpus=job.gpus,
         started_at=clock.moment(job.started_s) if job.started_s else None,
         until=clock.moment(until_s),
@@ -106,6 +108,7 @@ class _OwnRuns:
                 spans[key.partition("@")[0]].append((clock.epoch_s(since), clock.epoch_s(until) if until else now_s))
 
     def __contains__(self, job: Allocation) -> bool:
-        spans = (self._attempts if job.started_s else self._lives).get(job.job_id, ())
+        if not (spans := (self._attempts if job.started_s else self._lives).get(job.job_id)):
+            return False
         at_s = job.started_s or job.submitted_s or job.ended_s or 0
         return any(since_s - CLOCKS_DIFFER_S <= at_s <= until_s + CLOCKS_DIFFER_S for since_s, until_s in spans)

@@ -1,5 +1,6 @@
 """`tranche import`: an inventory, Slurm's tree of accounts or its history of jobs, told apart by their content."""
 
+import gc
 import sys
 import time
 from collections.abc import Sequence
@@ -107,6 +108,8 @@ def _import_history(stream: "Stream", size: int, data: Path, cluster_name: str, 
             zone = ZoneInfo(time_zone or settings.TIME_ZONE)
         except (KeyError, ValueError, OSError):
             fail(f"There is no time zone “{time_zone}”. Name one such as Europe/Paris or UTC.")
+        # Each batch of rows would set off many searches for garbage, of which there is next to none.
+        gc.set_threshold(200_000)
         cluster, history = chosen_cluster(cluster_name), History(stream, zone)
         done = import_history(cluster, history, progress)
     gpu_hours, warnings = round(done.charged_gpu_seconds / 3600, 2), history.warnings

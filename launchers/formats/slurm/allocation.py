@@ -20,6 +20,8 @@ GPU_ENTRY = re.compile(r"(?:gres[/:])?(?:gpu|7696487)(?::(?!\d+$)([^=]*?))?(?:[=
 NEVER = (0, 2**32 - 2, 2**32 - 1)
 UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED")
 FIRST_YEAR, LAST_YEAR = 1971, 2200
+# Zones change only at whole tens of minutes, so each ten is looked up once.
+_SECONDS = {f"{second // 60}:{second % 60:02}": second for second in range(600)}
 
 
 class Allocation(NamedTuple):
@@ -84,6 +86,7 @@ def count_of(text: str) -> int:
     return round(float(found[1]) * {"": 1, "K": 2**10, "M": 2**20}[found[2]])
 
 
+@lru_cache(maxsize=2**14)
 def seconds_of(duration: str) -> int | None:
     found = DURATION.fullmatch(duration)
     if not (found and found[4]):
@@ -94,6 +97,13 @@ def seconds_of(duration: str) -> int | None:
 
 def epoch_of(time: str, zone: tzinfo = UTC, fold: int = 0) -> int | None:
     """A time without an offset is in the zone. `fold` picks the second of an hour that the clocks go through twice."""
+    if len(time) == 19 and (rest_s := _SECONDS.get(time[15:])) is not None:
+        return (start_s := _epoch_of(time[:15] + "0:00", zone, fold)) and start_s + rest_s
+    return _epoch_of(time, zone, fold)
+
+
+@lru_cache(maxsize=4096)
+def _epoch_of(time: str, zone: tzinfo, fold: int) -> int | None:
     if not time[:1].isdigit():
         return None
     if time.isdigit():

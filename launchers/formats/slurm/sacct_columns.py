@@ -3,7 +3,8 @@
 import csv
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 
 from launchers.formats.errors import quoted
 from launchers.formats.slurm.allocation import DURATION, NO_VALUE, TIME
@@ -55,6 +56,10 @@ class Columns:
         self.names = [re.sub(r"[\W_]", "", title).lower() for title in self.titles]
         self._read = [(index, READ[name][0].fullmatch) for index, name in enumerate(self.names) if name in READ]
         self._patterns = [READ[name][0] if name in READ else LANDMARKS.get(name, ONE_LINE) for name in self.names]
+        self._pick_read: Callable[[Sequence[str]], Sequence[str]] = (
+            itemgetter(*(index for index, _ in self._read)) if self._read else tuple
+        )
+        self._all_read = re.compile("\n".join(f"(?:{self._patterns[at].pattern})" for at, _ in self._read), re.ASCII)
         has_commas = self.delimiter == ","
         self._is_free = [name in FREE_TEXT or (has_commas and bool(LISTS.fullmatch(name))) for name in self.names]
 
@@ -62,9 +67,8 @@ class Columns:
         return text.split(self.delimiter)
 
     def fits(self, fields: Sequence[str]) -> bool:
-        if len(fields) != len(self.names):
-            return False
-        return all(matches(fields[index].strip()) for index, matches in self._read)
+        """The quick test, of all columns at once. It knows no padding."""
+        return len(fields) == len(self.names) and bool(self._all_read.fullmatch("\n".join(self._pick_read(fields))))
 
     def rows(self, text: str) -> list[list[str]]:
         """The ways to read the text as one whole row: none, one, or two that differ in something that matters."""
@@ -105,7 +109,7 @@ class Columns:
     def _as_csv(self, text: str) -> list[str]:
         """As a spreadsheet saves it."""
         try:
-            return next(csv.reader([text], delimiter=self.delimiter, strict=True))
+            return [field.strip() for field in next(csv.reader([text], delimiter=self.delimiter, strict=True))]
         except csv.Error:
             return []
 

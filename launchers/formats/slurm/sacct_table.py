@@ -153,7 +153,7 @@ class _RowReader:
     def read(self, fields: list[str]) -> Allocation | None:
         """None for a step, which only repeats the GPUs of its job."""
         job_id = fields[self._id].strip()
-        if re.search(r"\.[\w+-]+$", job_id):
+        if "." in job_id and re.search(r"\.[\w+-]+$", job_id):
             return None
         fields.append("")
         values = map(str.strip, self._values(fields))
@@ -171,14 +171,16 @@ class _RowReader:
             gpus = gpus_in(tres) or gpus_in(gres)
         else:
             gpus = gpus_in(tres) or gpus_in(asked) * (nodes if self.is_per_node else 1)
+        if not (account + user + name + cluster).isprintable():
+            account, user, name, cluster = map(printable, (account, user, name, cluster))
         if start_s and not job_id.isdigit():
             self._warn("The table has no JobIDRaw, so a task of an array is charged again if it is also told by that.")
         return Allocation(
             job_id[:100],
-            printable(account),
-            printable(user),
-            printable(name),
-            printable(cluster),
+            account,
+            user,
+            name,
+            cluster,
             max(1, min(nodes, gpus)),
             gpus,
             epoch_of(submit, self.zone),
