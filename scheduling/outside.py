@@ -1,6 +1,6 @@
 """Charging work that Tranche did not start. A run is charged once, however often and in whatever order it is told."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -13,14 +13,16 @@ from budgets.models import Role, User
 from launchers.protocol import Payer, ScopeKind, Use
 from notifications.models import Topic
 from notifications.telling import Message, tell
-from scheduling import bulk, feed, metering
-from scheduling.models import Cluster, OutsideUse
+from scheduling import bulk, feed, metering, snapshot
+from scheduling.models import Attempt, Cluster, EngineState, JobNote, OutsideUse
 from scheduling.outside_charges import Stay, Tally, stays_of
 from scheduling.payers import Payers
 
 EARLIEST = datetime(2010, 1, 1, tzinfo=UTC)
 """An earlier start is a clock that was never set, not decades of use."""
 RUNS_AT_ONCE = 5000
+STEP_S = 300
+"""Work that goes on is charged in such steps, so that not every report adds to the ledger."""
 
 
 class Run(NamedTuple):
@@ -60,9 +62,12 @@ def report(cluster: Cluster, *, epoch: int, uses: Sequence[Use]) -> None:
     feed.require_lease(cluster, epoch)
     if not uses:
         return
-    book = OutsideBook(cluster)
+    charged: list[Stay] = []
+    book = OutsideBook(cluster, on_charge=charged.append)
     begun = book.enter(uses, OutsideUse.Source.OBSERVED if cluster.is_observed else OutsideUse.Source.BYPASS)
     book.close()
+    if charged and not cluster.is_observed:
+        _count_as_recent_use(cluster, charged)
     if book.payers.tree.accounts and (bypasses := [run for run in begun if run.source == OutsideUse.Source.BYPASS]):
         tell(book.payers.tree, _warnings(book.payers, bypasses))
 
@@ -85,8 +90,8 @@ def charge_unmapped(cluster: Cluster) -> int:
 class OutsideBook:
     """Takes any number of runs, and posts what they change when it is closed. The caller holds the cluster's lock."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster, self.payers, self.now = cluster, Payers(cluster), clock.now()
+    def __init__(self, cluster: Cluster, on_charge: Callable[[Stay], None] | None = None) -> None:
+        self.cluster, self.payers, self.now, self._on_charge = cluster, Payers(cluster), clock.now(), on_charge
         self.new_runs = self.changed_runs = 0
         self.tally = Tally()
         self._projects: dict[tuple[str, str, str], int | None] = {}
@@ -126,6 +131,8 @@ class OutsideBook:
         if stay.start_s < stay.end_s:
             self.tally.add(stay)
             self._changed_since_s = min(self._changed_since_s, stay.start_s)
+            if self._on_charge:
+                self._on_charge(stay)
 
     def close(self) -> None:
         self.tally.post(self.cluster)
@@ -190,7 +197,7 @@ _CHANGEABLE = ("project", "replicas", "gpus", "submitted_at", "started_at", "unt
 
 def _merged(old: Run, told: Run) -> Run:
     """A run stays with the project that was first charged for it, whatever becomes of the mapping."""
-    final = told if told.finality > old.finality else old
+    final = told if told.finality > old.finality and not _has_only_gone_on(old, told) else old
     return old._replace(
         project_id=old.project_id or told.project_id,
         replicas=final.replicas,
@@ -200,6 +207,25 @@ def _merged(old: Run, told: Run) -> Run:
         until=final.until,
         has_ended=final.has_ended,
     )
+
+
+def _has_only_gone_on(old: Run, told: Run) -> bool:
+    """Within one step. A run that is younger than a step is followed closely."""
+    if told.has_ended or not old.started_at or (old.started_at, old.gpus) != (told.started_at, told.gpus):
+        return False
+    is_young = clock.seconds_between(old.started_at, old.until) < STEP_S
+    return not is_young and clock.epoch_s(old.until) // STEP_S == clock.epoch_s(told.until) // STEP_S
+
+
+def _count_as_recent_use(cluster: Cluster, stays: Sequence[Stay]) -> None:
+    """Going round the queue must not keep a project at its head. Loading changes the engine as a cycle would."""
+    state = snapshot.load(cluster)
+    for stay in stays:
+        state.engine.record_use(*stay)
+    for job_id, reason in state.engine.voided_promises().items():
+        JobNote.objects.create(job_id=job_id, code="promise_voided", text=reason.text)
+    Attempt.objects.filter(pk__in=[attempt.pk for attempt in state.newly_ended]).update(is_scored=True)
+    EngineState.objects.filter(cluster=cluster).update(memory=state.engine.memory())
 
 
 def _warnings(payers: Payers, runs: Sequence[Run]) -> Iterator[Message]:

@@ -65,6 +65,23 @@ def test_many_runs_make_one_entry_for_each_budget_and_day(lab):
     ]
 
 
+def test_frequent_reports_of_a_run_that_goes_on_add_few_entries(lab):
+    lab.wait(hours=3)
+    for step in range(41):
+        report(lab, use(0, 1 + step / 120, has_ended=False))
+    assert LedgerEntry.objects.count() == 5
+
+
+@pytest.mark.parametrize(("bypasser", "winner"), [("pretraining", "evals"), ("evals", "pretraining")])
+def test_a_bypass_counts_against_its_project_in_the_queue(lab, bypasser, winner):
+    lab.set_hours({lab.pretraining: 5000, lab.evals: 5000})
+    lab.wait(hours=4)
+    report(lab, use(0, 4, scope=bypasser, gpus=16))
+    for project in (lab.pretraining, lab.evals):
+        lab.submit(project, gpus=8, replicas=2)
+    assert [decision.attempt.job.project.name for decision in lab.cycle()] == [winner]
+
+
 def test_a_launcher_without_the_lease_is_not_heard(lab):
     with pytest.raises(Refusal):
         outside.report(lab.cluster, epoch=lab.cluster.epoch - 1, uses=[use(-1, 0)])
