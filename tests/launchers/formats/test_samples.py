@@ -1,5 +1,6 @@
 """Real clusters' files, which are kept beside the repository, against the totals in their README."""
 
+import io
 import re
 from pathlib import Path
 
@@ -7,6 +8,10 @@ import pytest
 
 from launchers.formats import UnreadableFile, read_inventory
 from launchers.formats.dcgm import read_gpu_metrics
+from launchers.formats.recognition import recognise
+from launchers.formats.slurm.associations import read_accounts
+from launchers.formats.slurm.sacct import History, totals_of
+from launchers.formats.streams import Stream
 
 SAMPLES = Path(__file__).resolve().parents[4] / "shared" / "samples"
 
@@ -30,6 +35,20 @@ def test_the_mig_node_has_a_warning_that_names_its_slices():
 def test_the_metrics_have_two_idle_gpus_on_no_known_host():
     metrics = read_gpu_metrics((SAMPLES / "inventory" / "dcgm-metrics.txt").read_text())
     assert (len(metrics.gpus), metrics.idle_gpus, metrics.hosts) == (2, 2, [])
+
+
+def test_every_history_has_the_totals_that_the_readme_gives():
+    rows = re.findall(r"^\| (sacct\S+) \| \S+ \| (\d+) \| ([\d.]+) \|$", (SAMPLES / "README.md").read_text(), re.M)
+    assert rows
+    for name, jobs, gpu_hours in rows:
+        totals = totals_of(History(Stream(io.BytesIO((SAMPLES / "accounting" / name).read_bytes()))))
+        assert (str(totals.jobs), f"{totals.gpu_seconds / 3600:.2f}") == (jobs, gpu_hours), name
+
+
+def test_the_account_tree_has_7_accounts_and_11_users():
+    source = recognise((SAMPLES / "accounting" / "slurmdb-associations.json").read_bytes())
+    tree = read_accounts(source.text, source.documents)
+    assert (len(tree.accounts), len(tree.usernames), tree.parents["optic"]) == (7, 11, "physic")
 
 
 @pytest.mark.parametrize("name", ["sacct-multiline.txt", "sacct-not-utf8.txt", "slurmdb-associations.json"])
