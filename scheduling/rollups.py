@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from django.utils import timezone
 
+from scheduling import bulk
 from scheduling.models import Cluster, ClusterUsage, DailyUsage, HourlyUsage, PeriodUsage
 from scheduling.models.usage import FIGURES, Usage
 
@@ -65,13 +66,16 @@ def _add(
         return
     rows_of = table._default_manager
     stored = rows_of.filter(cluster=cluster, **{f"{fields[0]}__in": {key[0] for key in changed}})
+    updated = {}
     for values in stored.values_list(*fields, *FIGURES):
-        if (key := values[: len(fields)]) in changed:
-            changed[key] = [more + was for more, was in zip(changed[key], values[len(fields) :], strict=True)]
+        if figures := changed.pop(key := values[: len(fields)], None):
+            updated[key] = [more + was for more, was in zip(figures, values[len(fields) :], strict=True)]
+    rows = [(cluster.pk, *key, *figures) for key, figures in changed.items()]
+    bulk.insert(table, ("cluster_id", *fields, *FIGURES), rows)
     rows_of.bulk_create(
         (
             table(cluster=cluster, **dict(zip((*fields, *FIGURES), (*key, *figures), strict=True)))
-            for key, figures in changed.items()
+            for key, figures in updated.items()
         ),
         update_conflicts=True,
         unique_fields=["cluster", *fields],

@@ -143,12 +143,13 @@ class _RowReader:
         if first("elapsedraw", "elapsed") < 0 and not {"start", "end"} <= set(names):
             raise UnreadableFile(f"the table has neither Elapsed nor both Start and End; use {COMMAND}")
         self._id = first("jobidraw", "jobid")
-        self._values = itemgetter(
+        places = [
             *map(first, ["account", "user", "jobname", "cluster", "state", "submit", "start", "end"]),
             *map(first, ["elapsedraw", "elapsed", "alloctres", "allocgres"]),
             first("reqtres", "reqgres"),
             first("nnodes", "allocnodes"),
-        )
+        ]
+        self._values = itemgetter(*places)
 
     def read(self, fields: list[str]) -> Allocation | None:
         """None for a step, which only repeats the GPUs of its job."""
