@@ -28,13 +28,6 @@ def insert(model: type[models.Model], columns: Sequence[str], rows: Sequence[Seq
         cursor.executemany(f"INSERT INTO {target} VALUES ({marks})", list(zip(*by_column, strict=True)))
 
 
-def enlarge_cache() -> None:
-    """SQLite's own 2 MB would have it write the same pages of an index over and over."""
-    if connection.vendor == "sqlite":
-        with connection.cursor() as cursor:
-            cursor.execute("PRAGMA cache_size=-100000")
-
-
 def among(values: Collection[str]) -> RawSQL:
     """For an `in` lookup. There must be at least one."""
     return RawSQL(", ".join(["%s"] * len(values)), list(values))

@@ -12,7 +12,7 @@ from budgets import audit, clock
 from budgets.errors import Refusal
 from launchers.formats.slurm.allocation import Allocation
 from launchers.protocol import Payer, ScopeKind, Use
-from scheduling import bulk, metering
+from scheduling import metering
 from scheduling.models import Cluster, OutsideUse
 from scheduling.outside import RUNS_AT_ONCE, OutsideBook
 
@@ -39,7 +39,6 @@ def import_history(
     cluster: Cluster, history: Iterable[Allocation], progress: Callable[[str], None] = lambda step: None
 ) -> Imported:
     cluster.lock()
-    bulk.enlarge_cache()
     book, done, jobs = OutsideBook(cluster), Imported(), iter(history)
     own, now_s, names = _OwnRuns(cluster), clock.epoch_s(book.now), set()
     waiting = cluster.outside_uses.filter(started_at=None, has_ended=False)
