@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, time
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django.utils import timezone
 
+from scheduling import bulk
 from scheduling.models import Cluster, ClusterUsage, DailyUsage, HourlyUsage, PeriodUsage
 from scheduling.models.usage import FIGURES, Usage
 
@@ -52,24 +54,28 @@ def _add(
     old: Rows,
     new: Rows,
 ) -> None:
-    sums: dict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0] * len(FIGURES))
-    for sign, rows in ((-1, old), (1, new)):
-        for row in rows:
-            figures = sums[key_of(row)]
-            for index, name in enumerate(FIGURES):
-                figures[index] += sign * getattr(row, name)
+    parts: dict[tuple[Any, ...], list[Sequence[int]]] = defaultdict(list)
+    figures_of = attrgetter(*FIGURES)
+    for row in old:
+        parts[key_of(row)].append([-figure for figure in figures_of(row)])
+    for row in new:
+        parts[key_of(row)].append(figures_of(row))
+    sums = {key: [*map(sum, zip(*rows, strict=True))] for key, rows in parts.items()}
     changed = {key: figures for key, figures in sums.items() if any(figures)}
     if not changed:
         return
     rows_of = table._default_manager
     stored = rows_of.filter(cluster=cluster, **{f"{fields[0]}__in": {key[0] for key in changed}})
+    updated = {}
     for values in stored.values_list(*fields, *FIGURES):
-        if (key := values[: len(fields)]) in changed:
-            changed[key] = [more + was for more, was in zip(changed[key], values[len(fields) :], strict=True)]
+        if figures := changed.pop(key := values[: len(fields)], None):
+            updated[key] = [more + was for more, was in zip(figures, values[len(fields) :], strict=True)]
+    rows = [(cluster.pk, *key, *figures) for key, figures in changed.items()]
+    bulk.insert(table, ("cluster_id", *fields, *FIGURES), rows)
     rows_of.bulk_create(
         (
             table(cluster=cluster, **dict(zip((*fields, *FIGURES), (*key, *figures), strict=True)))
-            for key, figures in changed.items()
+            for key, figures in updated.items()
         ),
         update_conflicts=True,
         unique_fields=["cluster", *fields],
