@@ -1,5 +1,69 @@
 """`tranche launcher kubernetes`."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-def kubernetes() -> None:
-    raise NotImplementedError
+import typer
+
+from portal.cli.launching import (
+    DEFAULT_RECORDS,
+    MEASURE_EVERY_S,
+    Dcgm,
+    Hook,
+    LauncherToken,
+    MeasureEvery,
+    Observe,
+    Records,
+    drive,
+)
+from portal.cli.output import fail
+from portal.cli.remote import DEFAULT_URL, Url
+
+if TYPE_CHECKING:
+    from launchers.journal import Journal, JournalledDriver
+
+
+def kubernetes(
+    token: LauncherToken,
+    url: Url = DEFAULT_URL,
+    kubeconfig: Annotated[Path | None, typer.Option(help="Default: the service account of the pod it runs in.")] = None,
+    context: Annotated[str, typer.Option(help="Default: the kubeconfig's current one.")] = "",
+    records: Records = DEFAULT_RECORDS,
+    observe: Observe = False,
+    dead_after_s: Annotated[
+        float, typer.Option(min=0, help="How long a node may be not ready before its jobs are lost and refunded.")
+    ] = 120,
+    drain_on: Annotated[
+        list[str] | None, typer.Option(help="A further node condition that drains a node while it is true.")
+    ] = None,
+    image: Annotated[str, typer.Option(help="For jobs that are submitted to Tranche without one.")] = "",
+    dcgm: Dcgm = "",
+    measure_every_s: MeasureEvery = MEASURE_EVERY_S,
+    repair_hook: Hook = "",
+) -> None:
+    """Schedule the pods that name `tranche` as their scheduler, and run submitted jobs as pods."""
+    from launchers.driver import ClusterError
+    from launchers.kubernetes.api import Api
+    from launchers.kubernetes.credentials import from_kubeconfig, in_cluster
+    from launchers.kubernetes.driver import KubernetesCluster
+
+    try:
+        api = Api(from_kubeconfig(kubeconfig, context) if kubeconfig else in_cluster())
+    except ClusterError as error:
+        fail(error)
+
+    def make_driver(journal: "Journal", folder: Path) -> "JournalledDriver":
+        return KubernetesCluster(
+            journal, api, only_observes=observe, dead_after_s=dead_after_s, drain_on=drain_on or (), default_image=image
+        )
+
+    drive(
+        make_driver,
+        url=url,
+        token=token,
+        records=records,
+        observe=observe,
+        dcgm=dcgm,
+        measure_every_s=measure_every_s,
+        repair_hook=repair_hook,
+    )

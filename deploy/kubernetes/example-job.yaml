@@ -1,0 +1,38 @@
+# Two pods of 8 GPUs that start together, and are protected for an hour each time that they start.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: train
+spec:
+  completionMode: Indexed
+  completions: 2
+  parallelism: 2
+  backoffLimit: 0  # Preemptions do not count against it.
+  template:
+    metadata:
+      labels:
+        tranche/project: language.pretraining
+        tranche/min-runtime: 1h
+        tranche/gang: train
+        tranche/gang-size: "2"
+    spec:
+      schedulerName: tranche
+      restartPolicy: Never
+      subdomain: train
+      containers:
+        - name: train
+          image: your-training-image
+          command: [torchrun, --nnodes=2, --nproc-per-node=8, --node-rank=$(JOB_COMPLETION_INDEX), --master-addr=train-0.train, train.py]
+          resources:
+            requests: {cpu: "16", memory: 64Gi}
+            limits: {nvidia.com/gpu: 8}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: train
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    batch.kubernetes.io/job-name: train

@@ -1,0 +1,42 @@
+# What the launcher needs to schedule, beside observe.yaml.
+# In every namespace, it can tell a pod why it waits.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tranche-explain
+rules:
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: tranche-explain
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tranche-explain}
+subjects:
+  - {kind: ServiceAccount, name: launcher, namespace: tranche}
+---
+# The rest holds only in the namespaces to which namespace.yaml is applied.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tranche-schedule
+rules:
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  # create: jobs that are submitted to Tranche. patch: keeping a Job from counting an eviction.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  # Suspending a Job that has ended in Tranche.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [patch]

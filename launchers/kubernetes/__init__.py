@@ -1,0 +1,1 @@
+"""Tranche as a Kubernetes scheduler."""

@@ -1,0 +1,176 @@
+"""Which waiting pods make up which Tranche job.
+
+A gang's key comes from its first pods. When Tranche evicts them, their controller makes others like them, and those
+inherit the key: the job keeps its history and its place. Pods that replace a failure are a new job.
+"""
+
+import hashlib
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from launchers.journal import Journal
+from launchers.kubernetes.nodes import Fleet
+from launchers.kubernetes.pods import Controller, Pod
+from launchers.kubernetes.resources import MIB
+from launchers.protocol import Arrival, Payer, ScopeKind
+
+REPLACED_WITHIN_S = 60
+_LARGEST = 2**31 - 1
+
+
+@dataclass(slots=True)
+class Gang:
+    """One or more pods that start together."""
+
+    arrival: Arrival
+    likeness: str
+    """The same for the pods that replace these."""
+    controllers: list[Controller]
+    """Empty unless every pod has one, and so can be replaced."""
+    uids: list[str] = field(default_factory=list)
+    attempt: int | None = None
+    """That which has its pods now."""
+    vacant_until_s: float = 0
+    ended: str = ""
+    """Why Tranche has ended it. Its pods are left waiting, so that their controller makes no more."""
+
+
+class Gangs:
+    def __init__(self, journal: Journal, fleet: Fleet) -> None:
+        self._journal, self._fleet = journal, fleet
+        self._kept = {gang.arrival.key: gang for gang in map(_gang, journal.recall("gangs", []))}
+        """Those that their pods no longer tell all about."""
+        self.all = dict(self._kept)
+        self.complaints: dict[str, str] = {}
+        """By a pod's uid, why it is in no gang."""
+        self.is_stale = True
+        self._waiting: dict[str, Pod] = {}
+
+    def pods(self, key: str) -> list[Pod]:
+        """Those of a gang that is whole and waits, in the order of their ranks."""
+        uids = self.all[key].uids if key in self.all else []
+        return [self._waiting[uid] for uid in uids] if all(uid in self._waiting for uid in uids) else []
+
+    def regroup(self, waiting: Iterable[Pod]) -> None:
+        self._waiting = {pod.uid: pod for pod in waiting}
+        self.complaints = {pod.uid: pod.problem for pod in self._waiting.values() if not pod.terms}
+        kept = {key: gang for key, gang in self._kept.items() if self._goes_on(gang)}
+        has_changed, self._kept = len(kept) < len(self._kept), kept
+        vacant = defaultdict(list)
+        for gang in kept.values():
+            if not gang.uids:
+                vacant[gang.likeness].append(gang)
+        earlier, self.all = self.all, dict(kept)
+        # A gang that has arrived stays together, whichever pods come after it.
+        for key, gang in earlier.items():
+            pods = [self._waiting[uid] for uid in gang.uids if uid in self._waiting]
+            if key not in kept and pods and (again := self._form(pods)) and again.arrival.key == key:
+                self.all[key] = again
+        taken = {uid for gang in self.all.values() for uid in gang.uids}
+        for pods in _batches(pod for pod in self._waiting.values() if pod.uid not in taken):
+            if not (new := self._form(pods)):
+                continue
+            if vacant[new.likeness]:
+                vacant[new.likeness].pop().uids, has_changed = new.uids, True
+            else:
+                self.all[new.arrival.key] = new
+        if has_changed:
+            self._save()
+        self.is_stale = False
+
+    def occupy(self, key: str, attempt: int) -> None:
+        self._change(key, attempt=attempt)
+
+    def expect_others(self, key: str, leaving: Sequence[str]) -> None:
+        """Call it before evicting: a controller may replace a pod that has not left yet."""
+        if (gang := self.all.get(key)) and gang.controllers and gang.uids == leaving:
+            self._change(key, uids=[])
+
+    def vacate(self, key: str, attempt: int, *, runs_again: bool) -> None:
+        """An attempt is over."""
+        if (gang := self.all.get(key)) and gang.attempt == attempt:
+            if runs_again and (gang.controllers or self.pods(key)):
+                self._change(key, attempt=None, vacant_until_s=time.time() + REPLACED_WITHIN_S)
+            else:
+                self.forget(key)
+
+    def end(self, key: str, reason: str, *, others_within_s: float = REPLACED_WITHIN_S) -> None:
+        self._change(key, ended=reason, vacant_until_s=time.time() + others_within_s)
+
+    def forget(self, key: str) -> None:
+        del self.all[key]
+        if self._kept.pop(key, None):
+            self._save()
+
+    def _goes_on(self, gang: Gang) -> bool:
+        if gang.attempt is not None:
+            return gang.attempt in self._journal.stays
+        return all(uid in self._waiting for uid in gang.uids) if gang.uids else time.time() < gang.vacant_until_s
+
+    def _form(self, pods: Sequence[Pod]) -> Gang | None:
+        pods = sorted(pods, key=lambda pod: (pod.index, pod.name))
+        first, uids = pods[0], [pod.uid for pod in pods]
+        if not (terms := first.terms):
+            return None
+        if any((pod.terms, pod.gpus) != (terms, first.gpus) for pod in pods):
+            complaint = f"The pods of gang {terms.gang} differ in their Tranche labels, GPUs or node selectors."
+            self.complaints |= dict.fromkeys(uids, complaint)
+            return None
+        if len(pods) != terms.size:
+            self.complaints |= dict.fromkeys(uids, f"Gang {terms.gang} waits for all of its {terms.size} pods.")
+            return None
+        for uid in uids:
+            self.complaints.pop(uid, None)
+        owners = [pod.controller for pod in pods if pod.controller]
+        controllers = sorted(set(owners), key=lambda each: each.uid) if len(owners) == len(pods) else []
+        name = terms.gang or (controllers[0].name if controllers else first.name)
+        arrival = Arrival(
+            key="",
+            payer=Payer(ScopeKind.NAMESPACE, first.namespace, terms.user, terms.project),
+            name=name.replace("\0", "")[:100],
+            job_class=terms.job_class,
+            replicas=len(pods),
+            gpus_per_replica=min(first.gpus, _LARGEST),
+            min_runtime_s=terms.min_runtime_s,
+            priority=terms.priority,
+            resumable=terms.resumable and bool(controllers),
+            cpu_millis=min(max(pod.requests["cpu"] for pod in pods), _LARGEST),
+            memory_mib=min(-(-max(pod.requests["memory"] for pod in pods) // MIB), _LARGEST),
+            labels=dict(terms.selector),
+        )
+        likeness = _digest(arrival, controllers)
+        key = f"{first.namespace}/{arrival.name}/{_digest(likeness, uids)}"
+        return Gang(replace(arrival, key=key, tolerations=self._fleet.tolerated(pods)), likeness, controllers, uids)
+
+    def _change(self, key: str, **changes: Any) -> None:
+        self.all[key] = self._kept[key] = replace(self.all[key], **changes)
+        self._save()
+
+    def _save(self) -> None:
+        self.is_stale = True
+        self._journal.note("gangs", [asdict(gang) for gang in self._kept.values()])
+
+
+def _batches(pods: Iterable[Pod]) -> Iterator[list[Pod]]:
+    """The pods that name the same gang, as many at a time as it has, the oldest first."""
+    groups = defaultdict(list)
+    for pod in sorted(pods, key=lambda pod: (pod.created_s, pod.index, pod.name)):
+        if pod.terms:
+            groups[pod.namespace, pod.terms.gang].append(pod)
+    for group in groups.values():
+        size = max(pod.terms.size for pod in group if pod.terms)
+        yield from (group[start : start + size] for start in range(0, len(group), size))
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:20]
+
+
+def _gang(data: dict[str, Any]) -> Gang:
+    arrival = data["arrival"]
+    payer = Payer(**arrival["payer"] | {"kind": ScopeKind.NAMESPACE})
+    arrival = Arrival(**arrival | {"payer": payer, "tolerations": tuple(arrival["tolerations"])})
+    return Gang(**data | {"arrival": arrival, "controllers": [Controller(**each) for each in data["controllers"]]})

@@ -1,0 +1,133 @@
+"""The cluster's nodes: what they offer, what fits on them, and which are dead."""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from launchers.formats import UnreadableFile
+from launchers.formats.kubernetes.node import HEALTH_TAINTS, read_node, ready_condition
+from launchers.inventory import Health, NodeReport
+from launchers.kubernetes.api import Json
+from launchers.kubernetes.pods import Pod, Taint
+from launchers.kubernetes.resources import GPUS, MIB, Amounts, amounts, gpus_in
+
+# The kubelet's own, and those of node-problem-detector. Others may be true of a node that is well.
+BAD_CONDITIONS = (
+    *("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"),
+    *("KernelDeadlock", "ReadonlyFilesystem", "ContainerRuntimeUnhealthy", "KubeletUnhealthy"),
+)
+MAX_TAINTS = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    report: NodeReport
+    allocatable: Amounts
+    taints: tuple[Taint, ...]
+    is_ready: bool
+
+    @property
+    def gpu_resource(self) -> str:
+        return max(GPUS, key=lambda name: self.allocatable[name])
+
+
+def read_live_node(node: Json, bad_conditions: Collection[str] = BAD_CONDITIONS) -> Node:
+    status = node.get("status") or {}
+    is_ready = (ready_condition(node) or {}).get("status") == "True"
+    try:
+        report, allocatable = read_node(node).node, amounts(status.get("allocatable") or status.get("capacity"))
+    except UnreadableFile as error:
+        reason = f"it cannot be read: {error}"
+        report = NodeReport(node["metadata"]["name"], 0, health=Health.DRAINING, health_reason=reason)
+        return Node(report, Amounts(), (), is_ready)
+    for condition in status.get("conditions") or ():
+        if report.health is Health.HEALTHY and condition["type"] in bad_conditions and condition["status"] == "True":
+            reason = ": ".join(filter(None, (condition["type"], condition.get("message"))))
+            report = replace(report, health=Health.DRAINING, health_reason=reason.replace("\0", "")[:500])
+    taints = tuple(
+        Taint(each["key"], each.get("value", ""), each["effect"])
+        for each in (node.get("spec") or {}).get("taints") or ()
+        if each["effect"] != "PreferNoSchedule" and each["key"] not in HEALTH_TAINTS
+    )
+    return Node(report, allocatable, taints, is_ready)
+
+
+class Fleet:
+    def __init__(self, dead_after_s: float) -> None:
+        self.nodes: Mapping[str, Node] = {}
+        self._dead_after_s = dead_after_s
+        self._silent_since: dict[str, float] = {}
+        self._taints: set[Taint] = set()
+        self._values_of_key: Counter[str] = Counter()
+        self._is_cut_off = False
+
+    def see(self, nodes: Mapping[str, Node]) -> None:
+        self.nodes = nodes
+        self._taints = {taint for node in nodes.values() if node.report.gpus for taint in node.taints}
+        self._values_of_key = Counter(key for key, _ in {(taint.key, taint.value) for taint in self._taints})
+        self._silent_since = {name: since for name, since in self._silent_since.items() if not self.is_ready(name)}
+        # When all fall silent together, the fault is more likely the control plane's, and their work goes on.
+        self._is_cut_off = len(nodes) != 1 and not any(node.is_ready for node in nodes.values())
+
+    def lose_sight(self) -> None:
+        """Time in which the launcher could not look does not count against a node."""
+        self._silent_since.clear()
+
+    def is_ready(self, name: str) -> bool:
+        return name in self.nodes and self.nodes[name].is_ready
+
+    def is_dead(self, name: str) -> bool:
+        if self.is_ready(name) or self._is_cut_off:
+            self._silent_since.pop(name, None)
+            return False
+        now = time.monotonic()
+        return now - self._silent_since.setdefault(name, now) >= self._dead_after_s
+
+    def reports(self, foreign: Mapping[str, Amounts], in_use: Collection[str]) -> list[NodeReport]:
+        """The GPU nodes, less what other schedulers have put on them."""
+        return [
+            self._report(node, foreign.get(name, Amounts()))
+            for name, node in sorted(self.nodes.items())
+            if node.report.gpus or node.report.gpu_model or name in in_use
+        ]
+
+    def tolerated(self, pods: Collection[Pod]) -> tuple[str, ...]:
+        """Tranche's names for the taints that all of these pods tolerate."""
+        named = {
+            Taint(each.key, each.value or "", each.effect or "NoSchedule") for pod in pods for each in pod.tolerations
+        }
+        known = self._taints | {taint for taint in named if taint.key and taint.key not in self._values_of_key}
+        barred = {taint for taint in known if not all(pod.tolerates(taint) for pod in pods)}
+        names = _names(known) - _names(barred)
+        return tuple(sorted(names, key=lambda name: ("=" in name, name))[:MAX_TAINTS])
+
+    def objection(self, pod: Pod, name: str, selector: Mapping[str, str], taken: Amounts) -> str:
+        """Why a pod cannot go to a node after all. The API server binds whatever it is told to."""
+        node = self.nodes.get(name)
+        if node is None or node.report.health is not Health.HEALTHY:
+            return f"Node {name} is out of service."
+        if any(node.report.labels.get(key) != value for key, value in selector.items()):
+            return f"Node {name} no longer has the labels that the job selects."
+        if taint := next((each for each in node.taints if not pod.tolerates(each)), None):
+            return f"Node {name} has the taint {taint.key}, which the job does not tolerate."
+        for resource, amount in pod.requests.items():
+            if taken[resource] + amount > node.allocatable[resource]:
+                return f"Node {name} has too little {resource} left."
+        return ""
+
+    def _report(self, node: Node, foreign: Amounts) -> NodeReport:
+        report, left = node.report, node.allocatable - foreign
+        # Tranche knows a taint by its key. Where nodes differ in its value, the value is part of its name.
+        taints = (f"{each.key}={each.value}" if self._values_of_key[each.key] > 1 else each.key for each in node.taints)
+        return replace(
+            report,
+            foreign_gpus=min(report.gpus, gpus_in(foreign)),
+            cpu_millis=None if report.cpu_millis is None else left["cpu"],
+            memory_mib=None if report.memory_mib is None else left["memory"] // MIB,
+            taints=tuple(dict.fromkeys(taints))[:MAX_TAINTS],
+        )
+
+
+def _names(taints: Iterable[Taint]) -> set[str]:
+    return {name for taint in taints for name in (taint.key, f"{taint.key}={taint.value}")}

@@ -1,0 +1,95 @@
+"""The pods of a job that was submitted to Tranche itself."""
+
+import re
+from collections.abc import Sequence
+
+from launchers.kubernetes import terms
+from launchers.kubernetes.api import Json
+from launchers.kubernetes.terms import Unacceptable
+from launchers.protocol import Decision, Work
+
+SERVICE = "tranche"
+"""The headless Service through which replicas find the first."""
+MASTER_PORT = 29500
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_MOUNT = re.compile(r"([a-z0-9][-a-z0-9.]*):(/[^:]*)(?::(ro|rw))?")
+
+
+def namespace_for(job: Work) -> str:
+    if namespace := next(filter(_NAMESPACE.fullmatch, job.scopes), ""):
+        return namespace
+    raise Unacceptable(f"No namespace is mapped to {job.project}. An operator can map one.")
+
+
+def manifest(decision: Decision, names: Sequence[str], rank: int, *, gpu_resource: str, default_image: str) -> Json:
+    job = decision.job
+    if not (image := job.image or default_image):
+        raise Unacceptable("On Kubernetes a job needs an image.")
+    limits = {gpu_resource: str(job.gpus_per_replica)}
+    requests = {"cpu": f"{job.cpu_millis}m"} if job.cpu_millis else {}
+    if job.memory_mib:
+        limits["memory"] = f"{job.memory_mib}Mi"
+    volumes, mounts = _volumes(job.mounts)
+    master = f"{names[0]}.{SERVICE}.{namespace_for(job)}.svc" if job.replicas > 1 else "127.0.0.1"
+    environment = job.environment | _variables(decision, rank, master)
+    container = {
+        "name": "main",
+        "image": image,
+        "command": [_literal(word) for word in job.command],
+        "env": [{"name": name, "value": _literal(value)} for name, value in environment.items()],
+        "resources": {"limits": limits, "requests": requests},
+        "volumeMounts": mounts,
+        "securityContext": {"allowPrivilegeEscalation": False},
+    }
+    spec = {
+        "schedulerName": terms.SCHEDULER,
+        "restartPolicy": "Never",
+        "hostname": names[rank],
+        "subdomain": SERVICE,
+        # Being a member of a project gives no rights in its namespace.
+        "automountServiceAccountToken": False,
+        "terminationGracePeriodSeconds": decision.notice_s,
+        "tolerations": [_toleration(name) for name in job.tolerations if name],
+        "containers": [container],
+        "volumes": volumes,
+    }
+    metadata = {"name": names[rank], "labels": {terms.SUBMITTED: str(job.id), "tranche/service": SERVICE}}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _variables(decision: Decision, rank: int, master: str) -> dict[str, str]:
+    job = decision.job
+    torchrun = {
+        "MASTER_ADDR": master,
+        "MASTER_PORT": MASTER_PORT,
+        "NNODES": job.replicas,
+        "NODE_RANK": rank,
+        "NPROC_PER_NODE": job.gpus_per_replica,
+    }
+    # torchrun reads each of its options from a variable that begins with PET_.
+    variables = torchrun | {f"PET_{name}": value for name, value in torchrun.items()}
+    variables |= {"TRANCHE_JOB": job.id, "TRANCHE_ATTEMPT": decision.attempt, "TRANCHE_NOTICE_S": decision.notice_s}
+    return {name: str(value) for name, value in variables.items()}
+
+
+def _volumes(wanted: Sequence[str]) -> tuple[list[Json], list[Json]]:
+    # PyTorch's data loaders need more shared memory than a container's 64 MB.
+    volumes: dict[str, Json] = {"": {"name": "shm", "emptyDir": {"medium": "Memory"}}}
+    mounts: list[Json] = [{"name": "shm", "mountPath": "/dev/shm"}]
+    for text in wanted:
+        if not (match := _MOUNT.fullmatch(text)):
+            raise Unacceptable("On Kubernetes a mount is CLAIM:/path or CLAIM:/path:ro, of a PersistentVolumeClaim.")
+        claim, path, mode = match.groups()
+        volumes.setdefault(claim, {"name": f"claim-{len(volumes)}", "persistentVolumeClaim": {"claimName": claim}})
+        mounts.append({"name": volumes[claim]["name"], "mountPath": path, "readOnly": mode == "ro"})
+    return list(volumes.values()), mounts
+
+
+def _toleration(name: str) -> Json:
+    key, has_value, value = name.partition("=")
+    return {"key": key, "operator": "Equal", "value": value} if has_value else {"key": key, "operator": "Exists"}
+
+
+def _literal(text: str) -> str:
+    """The kubelet would otherwise expand $(NAME)."""
+    return text.replace("$", "$$")

@@ -1,0 +1,96 @@
+"""The cluster as the launcher sees it: what the watches have brought, and what it has done since."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+
+from launchers.driver import ClusterError
+from launchers.journal import Journal
+from launchers.kubernetes.api import Api, Refused
+from launchers.kubernetes.mirror import Mirror
+from launchers.kubernetes.nodes import Fleet, read_live_node
+from launchers.kubernetes.pods import Pod, pod_path, read_pod
+from launchers.kubernetes.resources import Amounts
+
+NOTE_EVERY_S = 10
+LONGEST_LAG_S = 60
+
+
+class View:
+    def __init__(self, api: Api, journal: Journal, *, dead_after_s: float, bad_conditions: Collection[str]) -> None:
+        self.api, self.fleet, self._journal = api, Fleet(dead_after_s), journal
+        self.seen_s: int = journal.recall("seen_s", int(time.time()))
+        """When the last look ended, even if that was before a restart. What has vanished is known until then."""
+        self.deleted: dict[str, Pod] = {}
+        """The last state of those deleted since, by uid."""
+        self._nodes = Mirror(api, "/api/v1/nodes", partial(read_live_node, bad_conditions=bad_conditions))
+        self._pods = Mirror(api, "/api/v1/pods", read_pod)
+        self._on_node: dict[str, list[Pod]] = {}
+        self._ahead: dict[str, Pod] = {}
+        """Pods that the launcher has bound or deleted, until the watch shows it."""
+        self._has_changed, self._noted_s = True, 0
+
+    def close(self) -> None:
+        self._nodes.close()
+        self._pods.close()
+
+    def catch_up(self) -> bool:
+        """Whether anything has changed since the last look ended."""
+        try:
+            self._nodes.require_current()
+            self._pods.require_current()
+        except ClusterError:
+            self.fleet.lose_sight()
+            raise
+        if self._nodes.catch_up()[0]:
+            self.fleet.see(self._nodes.items)
+            self._has_changed = True
+        has_changed, deleted = self._pods.catch_up()
+        self.deleted |= {pod.uid: replace(pod, grace_s=0) for pod in deleted}
+        if has_changed:
+            self._has_changed, self._on_node = True, defaultdict(list)
+            for pod in self._pods.items.values():
+                if pod.node and not pod.has_ended:
+                    self._on_node[pod.node].append(pod)
+            self._ahead = {uid: pod for uid, pod in self._ahead.items() if self._is_behind(pod)}
+        return self._has_changed
+
+    def finish_look(self) -> None:
+        self._has_changed, self.deleted, self.seen_s = False, {}, int(time.time())
+        if self.seen_s >= self._noted_s + NOTE_EVERY_S:
+            self._journal.note("seen_s", self.seen_s)
+            self._noted_s = self.seen_s
+
+    def pods(self) -> Collection[Pod]:
+        return self._pods.items.values()
+
+    def waiting(self) -> list[Pod]:
+        return [pod for pod in self.pods() if pod.is_waiting and pod.uid not in self._ahead]
+
+    def find(self, namespace: str, name: str, uid: str) -> Pod | None:
+        """None if it is gone for certain. An empty uid stands for any."""
+        pod = self.deleted.get(uid) or self._pods.items.get(f"{namespace}/{name}")
+        if pod is None:
+            # It may be so new that the watch has not brought it yet.
+            try:
+                pod = read_pod(self.api.call("GET", pod_path(namespace, name)))
+            except Refused as refusal:
+                if refusal.status != 404:
+                    raise
+        return pod if pod and uid in ("", pod.uid) else None
+
+    def taken(self, node: str) -> Amounts:
+        held = {pod.uid: pod for pod in (*self._on_node.get(node, ()), *self._ahead.values()) if pod.node == node}
+        return sum((pod.requests for pod in held.values()), Amounts())
+
+    def assume(self, pod: Pod) -> None:
+        self._ahead[pod.uid], self._has_changed = pod, True
+
+    def _is_behind(self, assumed: Pod) -> bool:
+        pod = self._pods.items.get(f"{assumed.namespace}/{assumed.name}")
+        if pod is None:
+            # One that the launcher has just created may be yet to come.
+            return assumed.uid not in self.deleted and time.time() < assumed.created_s + LONGEST_LAG_S
+        return pod.uid == assumed.uid and not pod.node and pod.grace_s is None

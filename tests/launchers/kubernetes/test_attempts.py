@@ -1,0 +1,285 @@
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from launchers.formats.dcgm import GpuActivity
+from launchers.kubernetes import run
+from tests.launchers.kubernetes.bench import Killed
+from tests.launchers.kubernetes.control_plane import GPU, a_job, a_pod
+
+PAIR = {"gang": "pair", "gang-size": 2}
+
+
+def nodes_of(pods):
+    return [pod["spec"].get("nodeName") for pod in pods]
+
+
+def graces(kube):
+    return [pod["metadata"]["deletionGracePeriodSeconds"] for pod in kube.leaving()]
+
+
+def test_a_gang_is_bound_by_rank_and_ends_when_its_last_pod_does(bench, kube):
+    first, second = bench.run(1, "ba", bench.arrive(a_job("train")))
+    assert nodes_of([first, second]) == ["b", "a"]
+    assert f"-n {kube.namespace} {first['metadata']['name']} " in bench.event(1, "started").connect
+    kube.exit(first)
+    bench.catch_up()
+    assert [event.kind for event in bench.driver.events()] == ["started"]
+    kube.exit(second)
+    end = bench.end_of(1)
+    assert (end.kind, end.exit_code, end.interrupted) == ("ended", 0, False)
+    bench.restart()
+    assert (bench.driver.arrivals(), bench.driver.uses()) == ([], [])
+
+
+@pytest.mark.parametrize("job", [{"completionMode": "NonIndexed"}, {"podReplacementPolicy": "Failed"}])
+def test_a_preempted_job_stays_the_same_job_and_its_clean_exit_is_no_success(bench, kube, job):
+    arrival = bench.arrive(a_job("train", **job))
+    bench.run(1, "ab", arrival)
+    bench.driver.give_notice(bench.decisions[1])
+    assert graces(kube) == [300, 300]
+    bench.restart()
+    kube.exit(*kube.leaving())
+    assert bench.end_of(1).interrupted
+    pods = bench.run(2, "ab", arrival)
+    assert bench.driver.arrivals() == [arrival]
+    assert not kube.job("train")["status"].keys() & {"succeeded", "failed"}
+    kube.exit(*pods)
+    assert not bench.end_of(2).interrupted
+
+
+def test_a_kill_cuts_a_notice_short_but_the_gpus_are_held_until_the_kubelet_confirms(bench, kube):
+    bench.run(1, "a", bench.arrive(a_pod("solo")))
+    bench.driver.give_notice(bench.decisions[1])
+    bench.driver.kill(1)
+    bench.catch_up()
+    assert (graces(kube), [event.kind for event in bench.driver.events()]) == ([1], ["started"])
+    kube.exit(*kube.leaving(), code=137)
+    assert bench.end_of(1).interrupted
+    assert bench.driver.arrivals() == []
+
+
+def test_one_failed_replica_ends_the_gang_and_its_retry_is_a_new_job(bench, kube):
+    arrival = bench.arrive(a_job("train", backoffLimit=1))
+    _, second = bench.run(1, "ab", arrival)
+    kube.exit(second, code=3)
+    kube.exit(*bench.until(kube.leaving), code=143)
+    end = bench.end_of(1)
+    assert (end.kind, end.exit_code, end.interrupted) == ("failed", 3, False)
+    [retry] = bench.until(bench.driver.arrivals)
+    assert retry.key != arrival.key
+
+
+def test_a_failure_comes_with_the_end_of_its_log(bench, kube):
+    class Kubelet(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"CUDA out of memory\n")
+
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(kube.certificate, kube.folder / "apiserver.key")
+    with HTTPServer(("127.0.0.1", 0), Kubelet) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        address, port = {"type": "InternalIP", "address": "127.0.0.1"}, {"Port": server.server_port}
+        kube.add_node("c", addresses=[address], daemonEndpoints={"kubeletEndpoint": port})
+        bench.catch_up()
+        kube.exit(*bench.run(1, "c", bench.arrive(a_pod("solo"))), code=1)
+        assert bench.end_of(1).log == "CUDA out of memory\n"
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        ({"spec": {"unschedulable": True}}, "out of service"),
+        ({"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}}, "taint reserved"),
+        (a_pod("other", 0, nodeName="b", requests={"cpu": 60}), "too little cpu"),
+    ],
+)
+def test_no_pod_of_a_gang_is_bound_if_one_no_longer_fits(bench, kube, change, why):
+    arrival = bench.arrive(*(a_pod(f"pair-{rank}", labels=PAIR, requests={"cpu": 8}) for rank in (0, 1)))
+    kube.create(change) if "kind" in change else kube.call("PATCH", kube.path("Node", "b"), change)
+    bench.catch_up()
+    bench.start(1, "ab", arrival)
+    assert why in bench.end_of(1).message
+    bench.catch_up()
+    assert (nodes_of(kube.pods("pair")), bench.driver.arrivals()) == ([None, None], [arrival])
+
+
+def test_two_starts_in_one_breath_cannot_overfill_a_node(bench, kube):
+    first, second = bench.arrive(a_pod("first", 6)), bench.arrive(a_pod("second", 6))
+    bench.start(1, "a", first)
+    bench.start(2, "a", second)
+    assert f"too little {GPU}" in bench.end_of(2).message
+    assert nodes_of(kube.pods()) == ["a", None]
+
+
+def test_a_pod_that_vanishes_unseen_keeps_the_rest_of_its_gang_unbound(bench, kube):
+    arrival = bench.arrive(a_pod("pair-0", labels=PAIR), a_pod("pair-1", labels=PAIR))
+    kube.call("DELETE", kube.path("Pod", "pair-1"))
+    bench.start(1, "ab", arrival)
+    assert bench.end_of(1).kind == "refused"
+    assert nodes_of(kube.pods()) == [None]
+
+
+def test_a_gang_that_is_bound_only_in_part_is_undone(bench, kube):
+    arrival = bench.arrive(a_pod("pair-0", labels=PAIR), a_pod("pair-1", labels=PAIR))
+
+    def delete_the_second(method, path, query):
+        if path.endswith("pair-0/binding") and not query:
+            kube.call("DELETE", kube.path("Pod", "pair-1"))
+
+    bench.api.after_write = delete_the_second
+    bench.start(1, "ab", arrival)
+    assert kube.bound() == []
+    kube.exit(*kube.leaving(), code=143)
+    end = bench.end_of(1)
+    assert (end.kind, end.started_at, end.interrupted) == ("refused", None, False)
+
+
+@pytest.mark.parametrize("is_submitted", [False, True])
+def test_a_launcher_that_is_killed_after_every_write_starts_and_stops_a_gang_once(bench, kube, is_submitted):
+    def despite_kills(step, is_done):
+        done = set()
+
+        def kill_once(method, path, query):
+            # A pod's creation has the same path each time, and is never repeated.
+            if (write := (method, path, bool(query), path.endswith("pods") and len(kube.pods()))) not in done:
+                done.add(write)
+                bench.driver.journal.save = bench.driver.journal.note = lambda *_: None
+                raise Killed
+
+        while True:
+            try:
+                bench.api.after_write = kill_once
+                step()
+                bench.until(is_done)
+                return len(done)
+            except Killed:
+                bench.restart(look=False)
+
+    arrival = None if is_submitted else bench.arrive(a_job("train"))
+    assert despite_kills(lambda: bench.start(1, "ab", arrival, image="trainer"), lambda: len(kube.bound()) == 2) >= 4
+    assert nodes_of(kube.pods()) == ["a", "b"]
+    kube.run(*kube.bound())
+    bench.event(1, "started")
+    assert despite_kills(lambda: bench.driver.give_notice(bench.decisions[1]), lambda: len(kube.leaving()) == 2) >= 2
+    kube.exit(*kube.leaving())
+    assert bench.end_of(1).interrupted
+    bench.driver.start(bench.decisions[1])
+    bench.catch_up()
+    assert (kube.bound("t"), bench.driver.arrivals()) == ([], [arrival] if arrival else [])
+
+
+def test_a_flap_loses_nothing_and_a_dead_node_loses_the_gang_but_not_the_job(bench, kube):
+    arrival = bench.arrive(a_job("train"))
+    bench.run(1, "ab", arrival)
+    kube.set_condition("a", "Ready", "Unknown")
+    bench.catch_up()
+    assert (bench.node("a").health, kube.leaving()) == ("down", [])
+    bench.restart(dead_after_s=0.3)
+    [survivor] = bench.until(kube.leaving)
+    assert survivor["spec"]["nodeName"] == "b"
+    kube.exit(survivor, code=143)
+    end = bench.end_of(1)
+    assert (end.kind, end.message) == ("lost", "Node a has stopped answering.")
+    kube.set_condition("a", "Ready", "True")
+    bench.catch_up()
+    bench.run(2, "ab", arrival)
+
+
+def test_nothing_is_lost_when_all_nodes_fall_silent_together(bench, kube):
+    bench.run(1, "a", bench.arrive(a_pod("solo")))
+    kube.set_condition("a", "Ready", "Unknown")
+    kube.set_condition("b", "Ready", "Unknown")
+    bench.restart(dead_after_s=0)
+    assert len(kube.bound()) == 1
+    kube.set_condition("b", "Ready", "True")
+    assert bench.end_of(1).kind == "lost"
+
+
+def test_deleting_a_running_pod_withdraws_its_job_and_earns_no_refund(bench, kube):
+    bench.run(1, "a", bench.arrive(a_pod("solo")))
+    kube.call("DELETE", kube.path("Pod", "solo"), gracePeriodSeconds=10**6)
+    bench.until(lambda: graces(kube) == [300])
+    kube.exit(*kube.leaving())
+    bench.until(lambda: not bench.driver.arrivals())
+    bench.driver.kill(1)
+    end = bench.end_of(1)
+    assert (end.kind, end.interrupted) == ("failed", True)
+
+
+def test_a_drain_interrupts_a_job_without_failing_it(bench, kube):
+    [pod] = bench.run(1, "a", image="trainer")
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}}
+    kube.call("POST", kube.path("Pod", f"{pod['metadata']['name']}/eviction"), eviction)
+    kube.exit(*kube.leaving(), code=143)
+    end = bench.end_of(1)
+    assert (end.kind, end.interrupted) == ("ended", True)
+
+
+def test_a_pod_that_the_kubelet_rejects_is_not_charged(bench, kube):
+    bench.start(1, "a", bench.arrive(a_pod("solo")))
+    kube.set_status(*kube.bound(), phase="Failed", reason=f"OutOf{GPU}", startTime="2026-01-01T00:00:00Z")
+    end = bench.end_of(1)
+    assert (end.kind, end.started_at) == ("refused", None)
+
+
+def test_an_image_that_cannot_be_pulled_fails_the_job(bench, kube, monkeypatch):
+    bench.start(1, "a", image="mistyped")
+    stuck = {"name": "main", "image": "mistyped", "imageID": "", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
+    kube.set_status(*kube.bound(), startTime="2026-01-01T00:00:00Z", containerStatuses=[stuck])
+    bench.event(1, "started")
+    monkeypatch.setattr(run, "RUNNING_WITHIN_S", -1)
+    kube.exit(*bench.until(kube.leaving), code=137)
+    end = bench.end_of(1)
+    assert (end.kind, "ImagePullBackOff" in end.message) == ("failed", True)
+
+
+def test_a_submitted_job_becomes_pods_that_find_each_other_and_are_cleared_away(bench, kube):
+    details = {"command": ["echo", "$(HOME); rm"], "mounts": ["data:/data:ro"], "cpu_millis": 500, "memory_mib": 1024}
+    first, second = bench.run(1, "ab", image="trainer", environment={"NODE_RANK": "9", "SEED": "1"}, **details)
+    [container] = second["spec"]["containers"]
+    variables = {each["name"]: each["value"] for each in container["env"]}
+    assert variables["MASTER_ADDR"] == f"{first['spec']['hostname']}.tranche.{kube.namespace}.svc"
+    assert [variables[name] for name in ("PET_NNODES", "PET_NPROC_PER_NODE", "NODE_RANK", "SEED")] == list("2811")
+    assert container["command"] == ["echo", "$$(HOME); rm"]
+    assert container["resources"]["requests"] == {GPU: "8", "cpu": "500m", "memory": "1Gi"}
+    assert container["volumeMounts"][1:] == [{"name": "claim-1", "mountPath": "/data", "readOnly": True}]
+    assert (
+        kube.call("GET", kube.path("Service", "tranche"))["spec"]["selector"].items()
+        <= first["metadata"]["labels"].items()
+    )
+    gpu = GpuActivity("uuid", "0", "H100", "a", 0, pod=f"{kube.namespace}/{first['metadata']['name']}")
+    assert [bench.driver.holds(bench.driver.journal.stays[1], node, gpu) for node in "ab"] == [True, False]
+    kube.exit(first, second)
+    assert bench.end_of(1).exit_code == 0
+    assert kube.pods() == []
+
+
+@pytest.mark.parametrize(
+    ("details", "why"),
+    [
+        ({"image": ""}, "needs an image"),
+        ({"mounts": ["/etc:/host"]}, "PersistentVolumeClaim"),
+        ({"scopes": []}, "No namespace is mapped"),
+        ({"scopes": ["kube-system"]}, "forbidden"),
+        ({"environment": {"A=B": ""}}, "Invalid value"),
+    ],
+)
+def test_a_submitted_job_that_cannot_be_a_pod_is_refused_with_the_reason(bench, kube, details, why):
+    bench.start(1, "ab", **{"image": "trainer", **details})
+    end = bench.end_of(1)
+    assert (end.kind, why in end.message, kube.pods()) == ("refused", True, [])
+
+
+def test_a_gang_that_exceeds_a_quota_leaves_no_pod_behind(bench, kube):
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "one"}, "spec": {"hard": {"pods": 1}}}
+    kube.create(quota)
+    kube.call("PATCH", kube.path("ResourceQuota", "one/status"), {"status": {"hard": {"pods": 1}, "used": {"pods": 0}}})
+    bench.start(1, "ab", image="trainer")
+    assert "quota" in bench.end_of(1).message
+    assert kube.pods() == []
