@@ -50,7 +50,7 @@ class ControlPlane:
     """Its calls are an administrator's. Unless they say otherwise, they are about `namespace`."""
 
     def __init__(self, folder, url, token):
-        self.folder, self.url, self.namespace = folder, url, "default"
+        self.folder, self.url, self.admin_token, self.namespace = folder, url, token, "default"
         self.certificate = folder / "apiserver.crt"
         tls, headers = ssl.create_default_context(cafile=self.certificate), {"Authorization": f"Bearer {token}"}
         self.http = httpx.Client(base_url=url, verify=tls, headers=headers, trust_env=False, timeout=60)
