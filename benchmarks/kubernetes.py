@@ -61,9 +61,8 @@ def measure(folder: Path) -> None:
                 times = [_start_one(kube, watcher, feed, f"gang-{size}-{number}", size) for number in range(count)]
                 for index, what in enumerate(["Decision", "Creation of the last pod"]):
                     cuts = statistics.quantiles([each[index] * 1000 for each in times], n=100, method="inclusive")
-                    print(
-                        f"{what} to the last binding, {count} gangs of {size}: p50 {cuts[49]:.0f} ms, p95 {cuts[94]:.0f} ms"
-                    )
+                    figures = f"p50 {cuts[49]:.0f} ms, p95 {cuts[94]:.0f} ms"
+                    print(f"{what} to the last binding, {count} gangs of {size}: {figures}")
 
 
 class _Feed:

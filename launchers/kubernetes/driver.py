@@ -146,7 +146,8 @@ class KubernetesCluster(JournalledDriver):
         if self._only_observes:
             return
         self._refusals = {key: last for key, last in self._refusals.items() if time.monotonic() < last[1]}
-        reasons, waiting = {}, self._view.waiting()
+        reasons: dict[str, str] = {}
+        waiting = self._view.waiting()
         for key, gang in self._gangs.all.items():
             if gang.ended:
                 reasons |= dict.fromkeys(gang.uids, f"It has ended in Tranche. {gang.ended}")

@@ -169,7 +169,7 @@ def _digest(*facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:20]
 
 
-def _gang(data: dict[str, Any]) -> Gang:
+def _gang(data: Any) -> Gang:
     arrival = data["arrival"]
     payer = Payer(**arrival["payer"] | {"kind": ScopeKind.NAMESPACE})
     arrival = Arrival(**arrival | {"payer": payer, "tolerations": tuple(arrival["tolerations"])})

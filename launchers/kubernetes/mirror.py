@@ -79,7 +79,8 @@ class Mirror(Generic[Record]):
                 self._pause(f"Kubernetes cannot watch {self._path}: {error}.", 0.1 if is_expired else RETRY_AFTER_S)
 
     def _list(self) -> str:
-        items, version = {}, ""
+        items: dict[str, Record] = {}
+        version = ""
         for page in self._api.pages(self._path):
             items |= {name: record for name, record in map(self._entry, page["items"] or ()) if record}
             version = page["metadata"]["resourceVersion"]

@@ -11,6 +11,7 @@ from collections import defaultdict
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
+from typing import Any
 
 from launchers.formats.kubernetes.gpus import NVIDIA
 from launchers.journal import Journal, Stay
@@ -73,7 +74,7 @@ class Run:
     def __init__(self, stay: Stay, journal: Journal, view: View, gangs: Gangs, default_image: str) -> None:
         self.stay, self._journal, self._view, self._gangs = stay, journal, view, gangs
         self._job, self._api, self._default_image = stay.decision.job, view.api, default_image
-        handle = stay.handle or {"begun_s": int(time.time()), "replicas": []}
+        handle: Any = stay.handle or {"begun_s": int(time.time()), "replicas": []}
         self.progress = Progress(**handle | {"replicas": [Replica(**each) for each in handle["replicas"]]})
         self._retry_at, self._trouble = 0.0, ""
         self._saved: object = None
@@ -179,21 +180,24 @@ class Run:
 
     def _follow(self) -> None:
         """Take in what has become of its pods."""
-        now, found = int(time.time()), []
+        now, found, vanished = int(time.time()), [], []
         for replica in self.progress.replicas:
             if replica.ended_s is None:
                 if pod := self._find(replica):
                     replica.uid, replica.is_bound = pod.uid, replica.is_bound or pod.node == replica.node
                     found.append((replica, pod))
                 elif replica.uid:
-                    self._see_end(replica, None, now)
+                    vanished.append(replica)
         if self.stay.started_s is None and self._is_bound:
             self._see_start([pod for _, pod in found], now)
-        for replica, pod in found:
+        # A Job deletes its other pods when one fails, so a deletion is the last thing to blame.
+        for replica, pod in sorted(found, key=lambda each: each[1].grace_s is not None):
             if pod.has_ended:
                 self._see_end(replica, pod, now)
             else:
                 self._check(replica, pod, now)
+        for replica in vanished:
+            self._see_end(replica, None, now)
 
     def _see_start(self, pods: list[Pod], now: int) -> None:
         """It is charged from when a kubelet takes it on: an init container can use the GPUs too."""

@@ -59,16 +59,12 @@ def manifest(decision: Decision, names: Sequence[str], rank: int, *, gpu_resourc
 
 def _variables(decision: Decision, rank: int, master: str) -> dict[str, str]:
     job = decision.job
-    torchrun = {
-        "MASTER_ADDR": master,
-        "MASTER_PORT": MASTER_PORT,
-        "NNODES": job.replicas,
-        "NODE_RANK": rank,
-        "NPROC_PER_NODE": job.gpus_per_replica,
-    }
-    # torchrun reads each of its options from a variable that begins with PET_.
-    variables = torchrun | {f"PET_{name}": value for name, value in torchrun.items()}
-    variables |= {"TRANCHE_JOB": job.id, "TRANCHE_ATTEMPT": decision.attempt, "TRANCHE_NOTICE_S": decision.notice_s}
+    meeting = {"MASTER_ADDR": master, "MASTER_PORT": MASTER_PORT, "NODE_RANK": rank}
+    # torchrun reads its options from PET_*. A program that is run without it is one rank for each replica.
+    for_torchrun = meeting | {"NNODES": job.replicas, "NPROC_PER_NODE": job.gpus_per_replica}
+    variables = meeting | {f"PET_{name}": value for name, value in for_torchrun.items()}
+    variables |= {"RANK": rank, "LOCAL_RANK": 0, "WORLD_SIZE": job.replicas}
+    variables |= {"TRANCHE_JOB": job.id, "TRANCHE_ATTEMPT": decision.attempt}
     return {name: str(value) for name, value in variables.items()}
 
 

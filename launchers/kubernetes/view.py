@@ -14,7 +14,6 @@ from launchers.kubernetes.nodes import Fleet, read_live_node
 from launchers.kubernetes.pods import Pod, pod_path, read_pod
 from launchers.kubernetes.resources import Amounts
 
-NOTE_EVERY_S = 10
 LONGEST_LAG_S = 60
 
 
@@ -30,7 +29,7 @@ class View:
         self._on_node: dict[str, list[Pod]] = {}
         self._ahead: dict[str, Pod] = {}
         """Pods that the launcher has bound or deleted, until the watch shows it."""
-        self._has_changed, self._noted_s = True, 0
+        self._has_changed = True
 
     def close(self) -> None:
         self._nodes.close()
@@ -58,10 +57,10 @@ class View:
         return self._has_changed
 
     def finish_look(self) -> None:
-        self._has_changed, self.deleted, self.seen_s = False, {}, int(time.time())
-        if self.seen_s >= self._noted_s + NOTE_EVERY_S:
-            self._journal.note("seen_s", self.seen_s)
-            self._noted_s = self.seen_s
+        self._has_changed, self.deleted = False, {}
+        if (now := int(time.time())) != self.seen_s:
+            self._journal.note("seen_s", now)
+            self.seen_s = now
 
     def pods(self) -> Collection[Pod]:
         return self._pods.items.values()

@@ -6,6 +6,7 @@ import pytest
 
 from launchers.formats.dcgm import GpuActivity
 from launchers.kubernetes import run
+from tests.installation import eventually
 from tests.launchers.kubernetes.bench import Killed
 from tests.launchers.kubernetes.control_plane import GPU, a_job, a_pod
 
@@ -70,6 +71,14 @@ def test_one_failed_replica_ends_the_gang_and_its_retry_is_a_new_job(bench, kube
     assert (end.kind, end.exit_code, end.interrupted) == ("failed", 3, False)
     [retry] = bench.until(bench.driver.arrivals)
     assert retry.key != arrival.key
+
+
+def test_a_failure_is_blamed_rather_than_the_deletions_with_which_its_job_answers(bench, kube):
+    _, second = bench.run(1, "ab", bench.arrive(a_job("train")))
+    kube.exit(second, code=3)
+    kube.exit(*eventually(kube.leaving), code=143)
+    bench.restart()
+    assert bench.end_of(1).exit_code == 3
 
 
 def test_a_failure_comes_with_the_end_of_its_log(bench, kube):
