@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from benchmarks.live import _first_administrator, running
+from benchmarks.live import first_administrator, running
 from launchers.client import Client
 from launchers.kubernetes.api import Api, Json
 from launchers.kubernetes.credentials import from_kubeconfig
@@ -48,7 +48,7 @@ def measure(folder: Path) -> None:
             kube.add_node(f"gpu-{number}")
         for number in range(OTHER_PODS):
             kube.create(planes.a_pod(f"other-{number}", 0, nodeName=f"gpu-{number % NODES}"))
-        admin = Client(url, _first_administrator(str(folder / "data")))
+        admin = Client(url, first_administrator(str(folder / "data")))
         admin.call("POST", "clusters", {"name": "h100", "nodes": 1})
         admin.call("POST", "accounts", {"parent": "", "name": "project", "is_project": True})
         _map(kube.namespace, folder / "data")

@@ -56,7 +56,7 @@ def measure_demo(folder: str) -> None:
 
 def measure_starts(folder: str) -> None:
     with running("serve", folder) as (_, url):
-        api = Client(url, _first_administrator(folder))
+        api = Client(url, first_administrator(folder))
         api.call("POST", "clusters", {"name": "h100", "nodes": 128})
         api.call("POST", "accounts", {"parent": "", "name": "project", "is_project": True})
         launcher = Client(url, api.call("POST", "tokens", {"name": "benchmark", "cluster": "h100"})["secret"])
@@ -83,7 +83,7 @@ def _report_start(launcher: Client, epoch: int, decision: dict[str, Any]) -> Non
     launcher.call("POST", "launcher/events", {"epoch": epoch, "sent_at": now, "events": events})
 
 
-def _first_administrator(folder: str) -> str:
+def first_administrator(folder: str) -> str:
     code = (
         "from budgets import people; from portal import tokens\n"
         "admin = people.create_first_administrator(lab_name='Lab', username='admin', password='a long password')\n"

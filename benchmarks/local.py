@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from random import Random
 
-from benchmarks.live import _first_administrator, running
+from benchmarks.live import first_administrator, running
 from launchers.client import Client
 
 SUBMISSIONS = 30
@@ -53,7 +53,7 @@ def measure_starts(api: Client, folder: Path, title: str) -> None:
 
 def measure(folder: Path) -> None:
     with running("serve", str(folder / "data")) as (_, url):
-        api = Client(url, _first_administrator(str(folder / "data")))
+        api = Client(url, first_administrator(str(folder / "data")))
         api.call("POST", "clusters", {"name": "host", "nodes": 1})
         for name in ("project", "crowd"):
             api.call("POST", "accounts", {"parent": "", "name": name, "is_project": True})

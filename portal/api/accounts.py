@@ -71,6 +71,7 @@ class BreakdownSerializer(Output):
         many=True, help_text="The dearest 20,000. With the empty windows they add up to what it has used."
     )
     empty_windows_gpu_seconds = serializers.IntegerField()
+    outside_gpu_seconds = serializers.IntegerField(help_text="Use that Tranche did not schedule.")
     waits = JobShareSerializer(many=True)
 
 
@@ -129,7 +130,7 @@ class AccountViewSet(viewsets.ReadOnlyModelViewSet[Account]):
             for shares in (found.costs(MOST_JOBS).dearest, found.waits() if found.day else [])
         )
         shown = {"days": found.days(), "costs": costs, "waits": waits, "empty_windows_gpu_seconds": found.windows()}
-        return Response(BreakdownSerializer(shown).data)
+        return Response(BreakdownSerializer(shown | {"outside_gpu_seconds": found.outside()}).data)
 
     @extend_schema(responses=RoleSerializer(many=True))
     @action(detail=True, pagination_class=None, filter_backends=[])
