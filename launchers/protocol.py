@@ -10,6 +10,8 @@ MAX_EVENTS = 1000
 """And as many arrivals, uses or activities in one call."""
 MAX_MESSAGE_CHARS = 2000
 MAX_LOG_CHARS = 65_536
+WITHDRAWN = "It was withdrawn in the cluster."
+"""Why an arrival has ended that was missing from a roll call."""
 
 
 class EventKind(StrEnum):
