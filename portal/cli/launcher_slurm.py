@@ -1,5 +1,54 @@
 """`tranche launcher slurm`."""
 
+from typing import Annotated
 
-def slurm() -> None:
-    raise NotImplementedError
+import typer
+
+from portal.cli.launching import (
+    DEFAULT_RECORDS,
+    MEASURE_EVERY_S,
+    Dcgm,
+    Hook,
+    LauncherToken,
+    MeasureEvery,
+    Observe,
+    Records,
+    drive,
+)
+from portal.cli.remote import DEFAULT_URL, Url
+
+
+def slurm(
+    token: LauncherToken,
+    url: Url = DEFAULT_URL,
+    records: Records = DEFAULT_RECORDS,
+    observe: Observe = False,
+    submit_as_owners: Annotated[
+        bool,
+        typer.Option("--submit-as-owners", help="Run jobs submitted to Tranche as the Unix user of the same name."),
+    ] = False,
+    poll_s: Annotated[float, typer.Option(min=0.05, max=10, help="Seconds between two listings of the queue.")] = 1,
+    start_within_s: Annotated[float, typer.Option(min=1, help="How long Slurm may take to start a released job.")] = 60,
+    dcgm: Dcgm = "",
+    measure_every_s: MeasureEvery = MEASURE_EVERY_S,
+    repair_hook: Hook = "",
+) -> None:
+    """Drive a Slurm cluster: its GPU jobs wait held, and Tranche releases each onto the nodes that it chooses."""
+    from launchers.slurm.driver import SlurmDriver
+
+    drive(
+        lambda journal, _: SlurmDriver(
+            journal,
+            only_observes=observe,
+            submit_as_owners=submit_as_owners,
+            poll_s=poll_s,
+            start_within_s=start_within_s,
+        ),
+        url=url,
+        token=token,
+        records=records,
+        observe=observe,
+        dcgm=dcgm,
+        measure_every_s=measure_every_s,
+        repair_hook=repair_hook,
+    )

@@ -1,0 +1,1 @@
+"""Driving Slurm through its own commands."""

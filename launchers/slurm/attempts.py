@@ -1,0 +1,198 @@
+"""Taking each attempt from its release to its end. Any step may be repeated, so the launcher may die at any."""
+
+import logging
+import secrets
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from launchers.journal import Journal, Stay
+from launchers.protocol import EventKind
+from launchers.slurm import commands, submitting
+from launchers.slurm.commands import Refused
+from launchers.slurm.history import History
+from launchers.slurm.jobs import Job, Stamp
+from launchers.slurm.nodes import read_nodes
+
+FIRST_IN_LINE = 2**31
+"""A priority, so that a released job does not wait behind the jobs that Slurm schedules itself."""
+
+log = logging.getLogger(__name__)
+
+
+class Attempts:
+    """A stay's handle has its job's `key` and `restarts`, and says which steps have been taken."""
+
+    def __init__(self, journal: Journal, history: History, *, start_within_s: float, as_owners: bool) -> None:
+        self._journal, self._history = journal, history
+        self._start_within_s, self._as_owners = start_within_s, as_owners
+
+    def advance(self, stay: Stay, jobs: Mapping[str, Job], last_seen_s: float) -> None:
+        """`jobs` has been listed since the last step, and the listing before it was made at `last_seen_s`."""
+        try:
+            if not key_of(stay):
+                self._submit(stay, jobs)
+            elif (job := jobs.get(id_of(stay))) is None or job.key != key_of(stay):
+                gone = "Slurm no longer lists it as it was, and does not say how it ended."
+                self._end_by_itself(stay, EventKind.ENDED, at_s=last_seen_s, message=gone)
+            else:
+                self._follow(stay, job)
+        except Refused as refusal:
+            # Most likely the job has moved on since it was listed, which the next listing shows.
+            log.warning("Attempt %d: %s", stay.attempt, refusal)
+
+    def _follow(self, stay: Stay, job: Job) -> None:
+        if "restarts" not in stay.handle:
+            if not (job.is_waiting and job.is_held):
+                self._journal.finish(stay, EventKind.REFUSED, message="It is no longer held in Slurm.")
+                return
+            self._remember(stay, restarts=job.restarts)
+        if job.restarts != stay.handle["restarts"]:
+            if not job.is_leaving:
+                self._end_requeued(stay, job)
+        elif job.is_waiting:
+            self._release_or_give_up(stay, job)
+        else:
+            if stay.started_s is None and job.nodes:
+                self._note_start(stay, job)
+            if job.is_running:
+                self._keep_or_evict(stay, job)
+            elif job.has_ended:
+                self._end(stay, job)
+
+    def _submit(self, stay: Stay, jobs: Mapping[str, Job]) -> None:
+        """The comment finds the job again if the launcher dies before it has the id."""
+        if "comment" not in stay.handle:
+            self._remember(stay, comment=f"tranche-attempt={stay.attempt}-{secrets.token_hex(8)}")
+        mine = stay.handle["comment"], stay.decision.job.owner
+        job_id = next((job.id for job in jobs.values() if (job.comment, job.user) == mine and job.is_waiting), "")
+        stamp = Stamp(int(time.time()), "own")
+        try:
+            job_id = job_id or submitting.submit(stay.decision, mine[0], as_owners=self._as_owners)
+            commands.update(job_id, AdminComment=stamp)
+        except Refused as refusal:
+            self._journal.finish(stay, EventKind.REFUSED, message=str(refusal))
+        else:
+            self._remember(stay, key=f"{job_id}@{stamp.number}")
+
+    def _release_or_give_up(self, stay: Stay, job: Job) -> None:
+        released_s = stay.handle.get("released_s")
+        if released_s is None and stay.leave_by_s is None:
+            self._release(stay, job)
+        elif job.is_held:
+            # Only a job that is seen to be held and waiting is sure not to start after all.
+            why = "It had not started." if stay.leave_by_s else "It was held again in Slurm."
+            self._journal.finish(stay, EventKind.REFUSED, message=stay.handle.get("trouble", why))
+        elif stay.leave_by_s or "trouble" in stay.handle:
+            commands.run("scontrol", "hold", job.id)
+        elif time.time() > stay.handle["released_s"] + self._start_within_s:
+            self._remember(stay, trouble=f"Slurm did not start it within {self._start_within_s:g} s: {job.reason}.")
+            commands.run("scontrol", "hold", job.id)
+
+    def _release(self, stay: Stay, job: Job) -> None:
+        work, nodes = stay.decision.job, list(dict.fromkeys(stay.decision.nodes))
+        # Without a new start time, a requeued job waits two minutes.
+        terms: dict[str, object] = {"StartTime": "now"}
+        if work.key:
+            terms |= {"ReqNodeList": ",".join(nodes), "NumNodes": f"{len(nodes)}-{len(nodes)}"}
+            if len(nodes) > 1 and job.gpus_asked_per == "job":
+                terms["Gres"] = ":".join(filter(None, ["gpu", job.gpu_type, str(job.gpus // len(nodes))]))
+            elif len(nodes) > 1 and job.gpus_asked_per == "task":
+                terms["TasksPerNode"] = job.tasks // len(nodes)
+            self._history.note_release(job, nodes)
+        try:
+            if work.key and len(nodes) < work.replicas:
+                raise Refused("Slurm cannot run two of a job's nodes on one.")
+            commands.update(job.id, **terms)
+            commands.run("scontrol", "release", job.id)
+        except Refused as refusal:
+            self._remember(stay, released_s=time.time(), trouble=str(refusal))
+            return
+        self._remember(stay, released_s=time.time())
+        with suppress(Refused):
+            commands.update(job.id, Priority=FIRST_IN_LINE)
+
+    def _note_start(self, stay: Stay, job: Job) -> None:
+        self._history.note_run(job)
+        stay.started_s, stay.connect = job.started_s, f"srun --jobid={job.raw_id} --overlap --pty bash"
+        self._remember(stay, raw_id=job.raw_id)
+
+    def _keep_or_evict(self, stay: Stay, job: Job) -> None:
+        if not job.is_held and not stay.handle.get("is_held"):
+            # It runs on, and is held from the moment that anybody requeues it.
+            commands.run("scontrol", "hold", job.id)
+            self._remember(stay, is_held=True)
+        if stay.leave_by_s is None:
+            return
+        if "told_s" not in stay.handle:
+            self._remember(stay, told_s=int(time.time()))
+        if time.time() >= stay.leave_by_s:
+            self._evict(stay, job)
+        elif not stay.handle.get("is_signalled"):
+            commands.run("scancel", "--full", "--signal=TERM", job.id)
+            self._remember(stay, is_signalled=True)
+
+    def _evict(self, stay: Stay, job: Job) -> None:
+        """One that Tranche has cancelled is requeued too, and removed at the next roll call."""
+        if _resumes(stay, job):
+            commands.run("scontrol", "requeuehold", job.id)
+        else:
+            commands.run("scancel", job.id)
+
+    def _end(self, stay: Stay, job: Job) -> None:
+        how = f"Slurm says {job.state}."
+        if job.state in ("NODE_FAIL", "BOOT_FAIL"):
+            self._journal.finish(stay, EventKind.LOST, at_s=job.ended_s, message=how)
+        elif job.ended_s < stay.handle.get("told_s", job.ended_s + 1):
+            kind = EventKind.ENDED if job.state == "COMPLETED" else EventKind.FAILED
+            self._end_by_itself(stay, kind, at_s=job.ended_s, exit_code=job.exit_code, message=how)
+        elif _resumes(stay, job) and job.state != "CANCELLED":
+            self._remember(stay, left_s=job.ended_s, exit_code=job.exit_code)
+            try:
+                self._evict(stay, job)
+            except Refused as refusal:
+                self._journal.finish(stay, EventKind.ENDED, at_s=job.ended_s, message=str(refusal))
+        else:
+            self._journal.finish(stay, EventKind.ENDED, at_s=job.ended_s, exit_code=job.exit_code)
+
+    def _end_requeued(self, stay: Stay, job: Job) -> None:
+        """Slurm has forgotten the run, but its new submit time is when the job left its nodes."""
+        at_s = stay.handle.get("left_s", job.submitted_s)
+        if stay.started_s is None:
+            self._journal.finish(stay, EventKind.REFUSED, message=f"Slurm requeued it at once: {job.reason}.")
+        elif "told_s" in stay.handle:
+            self._journal.finish(stay, EventKind.ENDED, at_s=at_s, exit_code=stay.handle.get("exit_code"))
+        elif "failed requeued" in job.reason.replace("_", " ") or _has_lost_a_node(stay):
+            self._journal.finish(stay, EventKind.LOST, at_s=at_s, message="Slurm requeued it, because a node failed.")
+        else:
+            # Not as lost, or anybody could have a refund by requeueing their job.
+            self._end_by_itself(stay, EventKind.ENDED, at_s=at_s, message="It was requeued in Slurm, as a new job.")
+
+    def _end_by_itself(
+        self, stay: Stay, kind: EventKind, *, at_s: float, message: str, exit_code: int | None = None
+    ) -> None:
+        if stay.started_s is not None:
+            self._history.note_end(id_of(stay), key_of(stay))
+            stay.leave_by_s = None
+        self._journal.finish(stay, kind, at_s=at_s, exit_code=exit_code, message=message)
+
+    def _remember(self, stay: Stay, **steps: object) -> None:
+        stay.handle |= steps
+        self._journal.save(stay)
+
+
+def key_of(stay: Stay) -> str:
+    return stay.decision.job.key or str(stay.handle.get("key", ""))
+
+
+def id_of(stay: Stay) -> str:
+    return key_of(stay).partition("@")[0]
+
+
+def _resumes(stay: Stay, job: Job) -> bool:
+    return bool(stay.decision.job.key) and stay.decision.job.resumable and job.can_requeue
+
+
+def _has_lost_a_node(stay: Stay) -> bool:
+    nodes = read_nodes()
+    return any(name not in nodes or nodes[name].has_failed_since(stay.started_s or 0) for name in stay.decision.nodes)

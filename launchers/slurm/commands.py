@@ -1,0 +1,65 @@
+"""Running Slurm's commands, never through a shell."""
+
+import os
+import pwd
+import re
+import subprocess
+from collections.abc import Mapping
+from typing import Any
+
+from launchers.driver import ClusterError
+
+TIMEOUT_S = 30
+_PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
+_OUTAGE = re.compile(
+    r"unable to contact|timed out|connection|socket|zero bytes|munge|authentication|standby|temporarily|try again"
+    r"|configuration source|backing off|rate limit",
+    re.IGNORECASE,
+)
+
+
+class Refused(ClusterError):
+    """Slurm has answered, and says no."""
+
+
+def run(
+    *command: str,
+    environment: Mapping[str, str] | None = None,
+    script: str = "",
+    user: pwd.struct_passwd | None = None,
+) -> str:
+    """Returns what it prints. It inherits neither the launcher's token nor defaults such as SQUEUE_USERS."""
+    inherited = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    identity: dict[str, Any] = {}
+    if user and user.pw_uid != os.geteuid():
+        groups = os.getgrouplist(user.pw_name, user.pw_gid)
+        identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": groups}
+    try:
+        done = subprocess.run(
+            command,
+            env={**inherited, **(environment or {})},
+            input=script.encode(errors="replace"),
+            capture_output=True,
+            timeout=TIMEOUT_S,
+            cwd="/",
+            **identity,
+        )
+    except subprocess.TimeoutExpired:
+        raise ClusterError(f"{command[0]} has not answered in {TIMEOUT_S} s.") from None
+    except OSError as error:
+        raise ClusterError(f"{command[0]} cannot be run: {error.strerror}.") from None
+    if done.returncode:
+        said = " ".join((done.stderr or done.stdout).decode(errors="replace").split())[:500].rstrip(".")
+        is_outage = done.returncode < 0 or _OUTAGE.search(said)
+        raise (ClusterError if is_outage else Refused)(f"{command[0]} failed: {said or done.returncode}.")
+    return done.stdout.decode(errors="replace")
+
+
+def update(job_id: str, **fields: object) -> None:
+    run("scontrol", "update", f"JobId={job_id}", *(f"{name}={value}" for name, value in fields.items()))
+
+
+def version() -> tuple[int, int]:
+    if not (found := re.search(r"(\d+)\.(\d+)", run("squeue", "--version"))):
+        raise ClusterError("squeue does not say which version it is.")
+    return int(found[1]), int(found[2])

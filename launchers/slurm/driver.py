@@ -1,0 +1,191 @@
+"""A Slurm cluster, whose GPU jobs wait held until Tranche releases each onto the nodes that it has chosen."""
+
+import logging
+import re
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+
+from launchers.driver import ClusterError
+from launchers.formats import UnreadableFile
+from launchers.formats.dcgm import GpuActivity
+from launchers.formats.slurm.hostlist import expand_hostlist
+from launchers.inventory import NodeReport
+from launchers.journal import Journal, JournalledDriver, Stay
+from launchers.protocol import WITHDRAWN, Arrival, Decision
+from launchers.slurm import commands, outside
+from launchers.slurm.attempts import Attempts, id_of, key_of
+from launchers.slurm.commands import Refused
+from launchers.slurm.demands import Demand, label, payer
+from launchers.slurm.history import History
+from launchers.slurm.jobs import Job, Queue
+from launchers.slurm.nodes import Need, Node, read_nodes
+from launchers.slurm.waiting import Waiting
+
+POLL_S = 1.0
+START_WITHIN_S = 60.0
+QUICK_POLL_S = 0.2
+NODES_EVERY_POLLS = 3
+REST_FACTOR = 3
+"""After a listing, slurmctld is left alone for at least this many times as long as it took."""
+NOTE_SEEN_EVERY_S = 30
+_DETAIL = re.compile(r"(?m)^ +Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S*)")
+
+log = logging.getLogger(__name__)
+
+
+class SlurmDriver(JournalledDriver):
+    name = "slurm"
+
+    def __init__(
+        self,
+        journal: Journal,
+        *,
+        only_observes: bool = False,
+        submit_as_owners: bool = False,
+        poll_s: float = POLL_S,
+        start_within_s: float = START_WITHIN_S,
+    ) -> None:
+        super().__init__(journal)
+        self._only_observes, self._poll_s = only_observes, poll_s
+        self._queue, self._history = Queue(commands.version()), History(journal)
+        self._attempts = Attempts(journal, self._history, start_within_s=start_within_s, as_owners=submit_as_owners)
+        self._waiting = Waiting(self._history)
+        self._jobs: dict[str, Job] = {}
+        self._nodes: dict[str, Node] = {}
+        self._foreign = Counter[str]()
+        self._demands: list[Demand] = []
+        self._labelled: dict[Need, set[str]] = {}
+        self._rested_at = self._jobs_due = self._nodes_due = 0.0
+        self._seen_s = self._noted_s = float(journal.recall("slurm seen", 0))
+
+    def look(self) -> None:
+        if time.monotonic() < max(self._jobs_due, self._rested_at):
+            return
+        last_seen_s, has_changed = self._seen_s, False
+        self._list()
+        if not self._only_observes:
+            for stay in self.journal.live():
+                self._attempts.advance(stay, self._jobs, last_seen_s)
+            placed = {id_of(stay): key_of(stay) for stay in self.journal.live()}
+            self._demands = self._waiting.demands(self._jobs, placed, list(self._nodes.values()))
+            has_changed = self._waiting.tidy(self._jobs, placed)
+        self._see_outside_work()
+        self._jobs_due = time.monotonic() + self._poll_s
+        if has_changed or any(stay.started_s is None or stay.leave_by_s for stay in self.journal.live()):
+            self._look_soon()
+
+    def inventory(self) -> list[NodeReport]:
+        nodes = self._nodes.items()
+        needs = {need for demand in self._demands for need in demand.needs}
+        self._labelled = {
+            need: self._labelled.get(need) or {name for name, node in nodes if node.meets(need)} for need in needs
+        }
+        return [
+            replace(
+                node.report,
+                foreign_gpus=min(self._foreign[name], node.report.gpus),
+                labels=node.report.labels | {label(need): "true" for need in needs if name in self._labelled[need]},
+            )
+            for name, node in nodes
+        ]
+
+    def arrivals(self) -> list[Arrival]:
+        """A new one waits until the inventory has the labels that it asks for."""
+        offered = {
+            demand.arrival.key: demand.arrival
+            for demand in self._demands
+            if all(need in self._labelled for need in demand.needs)
+        }
+        # Slurm lists other terms for a job that runs, which need not make a valid demand. Only its key matters now.
+        for stay in self.journal.live():
+            if job := self._job(stay.decision.job.key):
+                offered.setdefault(job.key, Arrival(job.key, payer(job)))
+        return [arrival for key, arrival in offered.items() if (job := self._job(key)) and not _is_own(job)]
+
+    def start(self, decision: Decision) -> None:
+        if stay := self.journal.begin(decision):
+            self._look_soon()
+            self._attempts.advance(stay, self._jobs, self._seen_s)
+
+    def give_notice(self, decision: Decision) -> None:
+        self._tell_to_leave(decision.attempt, decision.notice_s)
+
+    def kill(self, attempt: int) -> None:
+        self._tell_to_leave(attempt, 0)
+
+    def turn_away(self, key: str, reason: str) -> None:
+        if job := self._job(key):
+            self._waiting.turn_away(job, reason)
+
+    def remove(self, key: str, reason: str) -> None:
+        if not (job := self._job(key)) or not job.is_waiting or self._history.has_ended(job):
+            return
+        self._look_soon()
+        try:
+            if reason == WITHDRAWN:
+                # It was not eligible for a while.
+                self._waiting.renew(job)
+            else:
+                commands.update(job.id, AdminComment=f"tranche={key.partition('@')[2]} {reason}")
+                commands.run("scancel", job.id)
+        except Refused as refusal:
+            log.warning("Job %s: %s", job.id, refusal)
+
+    def holds(self, stay: Stay, node: str, gpu: GpuActivity) -> bool:
+        if gpu.slurm_job:
+            return bool(gpu.slurm_job == stay.handle.get("raw_id"))
+        if "indexes" not in stay.handle and (job := self._job(key_of(stay))) and job.is_running:
+            with suppress(ClusterError, UnreadableFile):
+                details = commands.run("scontrol", "--details", "show", "job", job.id)
+                stay.handle["indexes"] = gpu_indexes(details, job)
+        return gpu.index in stay.handle.get("indexes", {}).get(node, ())
+
+    def _list(self) -> None:
+        began, seen_s = time.monotonic(), time.time()
+        if began >= self._nodes_due:
+            if (nodes := read_nodes()) != self._nodes:
+                self._nodes, self._labelled = nodes, dict.fromkeys(self._labelled, set[str]())
+            self._nodes_due = began + NODES_EVERY_POLLS * self._poll_s
+        self._jobs, self._seen_s = self._queue.read(), seen_s
+        self._rested_at = time.monotonic() + min(REST_FACTOR * (time.monotonic() - began), 10 * self._poll_s)
+        self._history.keep_up_with(self._jobs)
+        if seen_s > self._noted_s + NOTE_SEEN_EVERY_S:
+            self.journal.note("slurm seen", seen_s)
+            self._noted_s = seen_s
+
+    def _see_outside_work(self) -> None:
+        jobs = [job for job in self._jobs.values() if job.nodes and not self._history.has_started(job)]
+        leaving = {job.run_key for job in jobs if job.is_leaving}
+        self._foreign = outside.foreign_gpus(jobs, self._nodes)
+        seen = outside.uses_of(jobs, self._nodes, int(self._seen_s))
+        self.see_uses([*seen, *(use for use in self.uses() if use.key in leaving)])
+
+    def _tell_to_leave(self, attempt: int, within_s: int) -> None:
+        if (stay := self.journal.stays.get(attempt)) and stay.ended_s is None:
+            leave_by_s = round(time.time() + within_s) if within_s else int(time.time())
+            stay.leave_by_s = min(stay.leave_by_s or leave_by_s, leave_by_s)
+            self.journal.save(stay)
+            self._jobs_due = 0
+
+    def _look_soon(self) -> None:
+        self._jobs_due = min(self._jobs_due, time.monotonic() + QUICK_POLL_S)
+
+    def _job(self, key: str) -> Job | None:
+        job = self._jobs.get(key.partition("@")[0])
+        return job if job and job.key == key else None
+
+
+def gpu_indexes(details: str, job: Job) -> dict[str, list[str]]:
+    """By node, from `scontrol --details show job`. Only the name comes before these lines, and could imitate them."""
+    indexes: dict[str, list[str]] = {}
+    for hostlist, gres in _DETAIL.findall(details.partition(f" JobName={job.name}\n")[2]):
+        spans = ",".join(re.findall(r"(?:^|,)gpu[^,(]*\(IDX:([\d,-]+)\)", gres))
+        for node in expand_hostlist(hostlist):
+            indexes.setdefault(node, expand_hostlist(f"[{spans}]") if spans else [])
+    return indexes
+
+
+def _is_own(job: Job) -> bool:
+    return job.stamp is not None and job.stamp.flag == "own"

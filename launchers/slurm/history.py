@@ -1,0 +1,64 @@
+"""What has to be remembered of a Slurm job from one attempt to the next, for as long as Slurm lists it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from launchers.formats import UnreadableFile
+from launchers.formats.slurm.hostlist import expand_hostlist
+from launchers.journal import Journal
+from launchers.slurm.jobs import Job
+
+
+class History:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._jobs: dict[str, dict[str, Any]] = journal.recall("slurm jobs", {})
+        self.throttles: dict[str, int] = journal.recall("slurm throttles", {})
+        """By array, how many of its tasks may run at once. Slurm stops saying so when one task is left untouched."""
+
+    def keep_up_with(self, jobs: Mapping[str, Job]) -> None:
+        if not self._jobs.keys() <= jobs.keys():
+            self._jobs = {job_id: known for job_id, known in self._jobs.items() if job_id in jobs}
+            self._journal.note("slurm jobs", self._jobs)
+        arrays = {job_id.partition("_")[0] for job_id in jobs}
+        throttles = {array: most for array, most in self.throttles.items() if array in arrays}
+        throttles |= {job.id.partition("_")[0]: job.throttle for job in jobs.values() if "[" in job.record}
+        if throttles != self.throttles:
+            self.throttles = throttles
+            self._journal.note("slurm throttles", throttles)
+
+    def note_release(self, job: Job, nodes: Sequence[str]) -> None:
+        # The nodes before are kept too, in case Slurm never hears of these.
+        before = [_sorted_hosts(job.asked_nodes)] if self.asked_nodes(job) != job.asked_nodes else []
+        self._note(job.id, asked=self.asked_nodes(job), given=[*before, sorted(nodes)])
+
+    def asked_nodes(self, job: Job) -> str:
+        """Its owner's --nodelist, which a release overwrites."""
+        known = self._jobs.get(job.id, {})
+        is_ours = "given" in known and _sorted_hosts(job.asked_nodes) in known["given"]
+        return str(known["asked"]) if is_ours else job.asked_nodes
+
+    def note_run(self, job: Job) -> None:
+        self._note(job.id, run=job.run_key)
+
+    def has_started(self, job: Job) -> bool:
+        """Whether Tranche started the run that is listed."""
+        return self._jobs.get(job.id, {}).get("run") == job.run_key
+
+    def note_end(self, job_id: str, key: str) -> None:
+        self._note(job_id, ended=key)
+
+    def has_ended(self, job: Job) -> bool:
+        """Whether it has come to its own end under the key that it has."""
+        return self._jobs.get(job.id, {}).get("ended") == job.key
+
+    def _note(self, job_id: str, **facts: object) -> None:
+        self._jobs.setdefault(job_id, {}).update(facts)
+        self._journal.note("slurm jobs", self._jobs)
+
+
+def _sorted_hosts(hostlist: str) -> list[str]:
+    try:
+        return sorted(expand_hostlist(hostlist))
+    except UnreadableFile:
+        return []

@@ -1,0 +1,265 @@
+"""Slurm's jobs, as `squeue` lists them."""
+
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from launchers.driver import ClusterError
+from launchers.formats import UnreadableFile
+from launchers.formats.slurm.gres import gres_from_tres, parse_gres
+from launchers.formats.slurm.hostlist import expand_hostlist
+from launchers.slurm import commands
+
+FIELDS = """
+    JobID JobArrayID State Reason PriorityLong admin_comment UserName Account Partition Name Comment SubmitTime
+    EligibleTime StartTime EndTime RestartCnt exit_code MinTime NumNodes NumCPUs NumTasks Sockets MinMemory tres-alloc
+    tres-per-node tres-per-job tres-per-task tres-per-socket cpus-per-tres OverSubscribe Dependency Feature ReqNodes
+    NodeList Requeue BatchFlag HetJobID
+""".split()  # noqa: SIM905
+FIELDS_SINCE = {"ExcNodes": (24, 5), "Exclusive": (26, 5)}
+WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT", "EXPEDITING"}
+ENDED = {
+    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL"),
+    *("PREEMPTED", "DEADLINE", "OUT_OF_MEMORY", "REVOKED", "LAUNCH_FAILED", "RECONFIG_FAIL"),
+}
+_STAMP = re.compile(r"tranche=(\d{1,18})(?:,(\w+))?(?: (.*))?", re.DOTALL)
+_RANGE = re.compile(r"(\d+)_\[([\d,:-]+)(?:%(\d+))?\]")
+_MIB = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
+
+
+@dataclass(frozen=True, slots=True)
+class Stamp:
+    """What a job's AdminComment says. Its owner cannot write there, and unlike its submit time it outlasts requeues."""
+
+    number: int
+    flag: str = ""
+    """`paused` while its owner holds it, and `own` if the launcher has submitted it."""
+    remark: str = ""
+
+    def __str__(self) -> str:
+        return f"tranche={self.number}{',' * bool(self.flag)}{self.flag} {self.remark}".strip()
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A job, or one task of an array. Times are epoch seconds, and 0 if Slurm has none."""
+
+    id: str
+    raw_id: str
+    record: str
+    """How to address it together with the tasks that Slurm has not yet told apart from it."""
+    throttle: int
+    state: str
+    reason: str
+    is_held: bool
+    stamp: Stamp | None
+    user: str
+    account: str
+    partitions: str
+    name: str
+    comment: str
+    submitted_s: int
+    eligible_s: int
+    started_s: int
+    ended_s: int
+    restarts: int
+    exit_code: int | None
+    min_runtime_s: int
+    node_count: int
+    tasks: int
+    cpus: int
+    cpus_per_gpu: int
+    memory_mib: int
+    gpus: int
+    gpus_asked_per: str
+    """`node`, `job`, `task` or `socket`."""
+    gpu_type: str
+    is_exclusive: bool
+    dependency: str
+    constraint: str
+    asked_nodes: str
+    excluded_nodes: str | None
+    """None where squeue is too old to list them with the rest."""
+    nodes: tuple[str, ...]
+    can_requeue: bool
+    is_heterogeneous: bool
+
+    @property
+    def key(self) -> str:
+        return f"{self.id}@{self.stamp.number}" if self.stamp else ""
+
+    @property
+    def run_key(self) -> str:
+        """The same as an import from `sacct` gives this run."""
+        return f"{self.raw_id}@{self.started_s}"
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.state in WAITING
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ENDED
+
+    @property
+    def is_leaving(self) -> bool:
+        """Until it has left its nodes, Slurm does not say how it has ended or whether it is requeued."""
+        return self.state in ("COMPLETING", "STAGE_OUT")
+
+    @property
+    def is_running(self) -> bool:
+        return not (self.is_waiting or self.has_ended or self.is_leaving)
+
+
+class Queue:
+    def __init__(self, version: tuple[int, int]) -> None:
+        self.fields = FIELDS + [name for name, since in FIELDS_SINCE.items() if version >= since]
+        self._parsed: dict[tuple[str, ...], list[Job]] = {}
+        self._excluded: dict[tuple[str, Stamp | None], str] = {}
+
+    def read(self) -> dict[str, Job]:
+        """Every job, by id. Names and comments may hold anything, so fields end in a mark that nobody can foresee."""
+        mark = f"|{secrets.token_hex(8)}|"
+        # In the environment, where `ps` does not show it.
+        layout = {"SQUEUE_FORMAT2": ",".join(f"{name}:0{mark}" for name in self.fields)}
+        jobs = self.parse(_squeue("--states=all", "--noconvert", environment=layout), mark)
+        return jobs if "ExcNodes" in self.fields else self._with_exclusions(jobs)
+
+    def parse(self, text: str, mark: str) -> dict[str, Job]:
+        *cells, rest = text.split(mark)
+        width = len(self.fields)
+        if not cells or len(cells) % width or rest != "\n" or cells[0] != "JOBID":
+            raise ClusterError("The output of squeue is cut short.")
+        rows = [tuple(cells[start : start + width]) for start in range(width, len(cells), width)]
+        try:
+            self._parsed = {
+                row: self._parsed.get(row) or list(_jobs(dict(zip(self.fields, row, strict=True)))) for row in rows
+            }
+        except (ValueError, UnreadableFile) as error:
+            raise ClusterError(f"The output of squeue cannot be read: {error}.") from None
+        return {job.id: job for jobs in self._parsed.values() for job in jobs}
+
+    def _with_exclusions(self, jobs: dict[str, Job]) -> dict[str, Job]:
+        """They take a second listing, so it is made only when there is a new job."""
+        waiting = {(job.raw_id, job.stamp) for job in jobs.values() if job.is_waiting and job.stamp}
+        if not waiting <= self._excluded.keys():
+            mark = f"|{secrets.token_hex(8)}|"
+            cells = _squeue("--states=all", "--noheader", environment={"SQUEUE_FORMAT": f"%A{mark}%x{mark}"}).split(
+                mark
+            )
+            found = dict(zip(map(str.strip, cells[::2]), cells[1::2], strict=False))
+            self._excluded = {(raw_id, stamp): _said(found.get(raw_id, "")) for raw_id, stamp in waiting}
+        for job in list(jobs.values()):
+            if excluded := self._excluded.get((job.raw_id, job.stamp)):
+                jobs[job.id] = replace(job, excluded_nodes=excluded)
+        return jobs
+
+
+def _squeue(*options: str, environment: Mapping[str, str]) -> str:
+    exact = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+    return commands.run("squeue", "--all", "--local", *options, environment={**exact, **environment})
+
+
+def _jobs(cells: dict[str, str]) -> Iterator[Job]:
+    row = {name: _said(cell) for name, cell in cells.items()}
+    stamp, node_count = _STAMP.fullmatch(row["admin_comment"]), max(1, _number(row["NumNodes"]))
+    tasks = max(1, _number(row["NumTasks"]))
+    per, gpus, gpu_type = _gpus(row, node_count, tasks)
+    memory = re.search(r"\bmem=([\d.]+)([KMGTP]?)", row["tres-alloc"])
+    has_nodes = row["State"] not in WAITING and row["NodeList"]
+    job = Job(
+        id=row["JobArrayID"] if "_" in row["JobArrayID"] else str(int(row["JobID"])),
+        raw_id=str(int(row["JobID"])),
+        record=row["JobArrayID"] if "_" in row["JobArrayID"] else row["JobID"],
+        throttle=0,
+        state=row["State"],
+        reason=row["Reason"],
+        is_held=row["PriorityLong"] == "0",
+        stamp=Stamp(int(stamp[1]), stamp[2] or "", stamp[3] or "") if stamp else None,
+        user=row["UserName"],
+        account=row["Account"],
+        partitions=row["Partition"],
+        name=cells["Name"],
+        comment=row["Comment"],
+        submitted_s=_number(row["SubmitTime"]),
+        eligible_s=_number(row["EligibleTime"]),
+        started_s=_number(row["StartTime"]),
+        ended_s=_number(row["EndTime"]),
+        restarts=_number(row["RestartCnt"]),
+        exit_code=_exit_code(row["exit_code"]),
+        min_runtime_s=_seconds(row["MinTime"]),
+        node_count=node_count,
+        tasks=tasks,
+        cpus=_number(row["NumCPUs"]),
+        cpus_per_gpu=_number(re.split("[:=]", row["cpus-per-tres"])[-1]),
+        # For a job that asks for none, Slurm lists a whole node's, even where it does not share memory out.
+        memory_mib=int(float(memory[1]) * _MIB[memory[2]]) if memory and _number(row["MinMemory"]) else 0,
+        gpus=gpus,
+        gpus_asked_per=per,
+        gpu_type=gpu_type,
+        is_exclusive=row["Exclusive"] == "NODE" if "Exclusive" in row else row["OverSubscribe"] == "NO",
+        dependency=row["Dependency"],
+        constraint=row["Feature"],
+        asked_nodes=row["ReqNodes"],
+        excluded_nodes=row.get("ExcNodes"),
+        nodes=tuple(expand_hostlist(row["NodeList"])) if has_nodes else (),
+        can_requeue=row["Requeue"] == "1" and row["BatchFlag"] != "0",
+        is_heterogeneous=bool(_number(row["HetJobID"])),
+    )
+    if not (array := _RANGE.fullmatch(job.id)):
+        # An array that is cancelled as a whole may be listed without its tasks.
+        yield from [job] * bool(re.fullmatch(r"\d+(_\d+)?", job.id))
+        return
+    indexes = [index for span in array[2].split(",") for index in _span(span)]
+    record = f"{array[1]}_[{array[2] if ':' not in array[2] else ','.join(map(str, indexes))}]"
+    for index in indexes:
+        yield replace(job, id=f"{array[1]}_{index}", record=record, throttle=int(array[3] or 0))
+
+
+def _gpus(row: dict[str, str], node_count: int, tasks: int) -> tuple[str, int, str]:
+    """How they were asked for, how many there are in all, and their type. Only accounting adds them to the TRES."""
+    times = {"job": 1, "node": node_count, "task": tasks, "socket": node_count * max(1, _number(row["Sockets"]))}
+    counted = _count(gres_from_tres(row["tres-alloc"]))[0]
+    for per, factor in times.items():
+        count, gpu_type = _count(row[f"tres-per-{per}"])
+        if count:
+            return per, count * factor if row["State"] in WAITING else counted or count * factor, gpu_type
+    return "job", counted, ""
+
+
+def _count(gres: str) -> tuple[int, str]:
+    try:
+        whole = parse_gres(gres).whole
+    except UnreadableFile:
+        # A user has written this, and one job must not make the whole queue unreadable.
+        return 0, ""
+    return whole.total(), "+".join(sorted(filter(None, whole)))
+
+
+def _span(span: str) -> range:
+    bounds, _, step = span.partition(":")
+    first, _, last = bounds.partition("-")
+    return range(int(first), int(last or first) + 1, int(step or 1))
+
+
+def _said(cell: str) -> str:
+    return "" if (cell := cell.strip()) in ("(null)", "N/A") else cell
+
+
+def _number(cell: str) -> int:
+    return int(found[0]) if (found := re.match(r"\d+", cell, re.ASCII)) else 0
+
+
+def _seconds(duration: str) -> int:
+    if not (found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", duration)):
+        return 0
+    return sum(int(part or 0) * unit_s for part, unit_s in zip(found.groups(), (86_400, 3600, 60, 1), strict=True))
+
+
+def _exit_code(cell: str) -> int | None:
+    """As a shell would give it. Newer Slurm prints CODE:SIGNAL, and older the status from wait(2)."""
+    if not (found := re.fullmatch(r"(\d{1,5})(?::(\d+))?", cell)):
+        return None
+    code, signal = (int(found[1]), int(found[2])) if found[2] else (int(found[1]) >> 8, int(found[1]) & 127)
+    return 128 + signal if signal else code

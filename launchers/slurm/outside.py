@@ -1,0 +1,49 @@
+"""The GPU jobs that run in Slurm without Tranche."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+
+from launchers.protocol import Use
+from launchers.slurm.demands import payer
+from launchers.slurm.jobs import Job
+from launchers.slurm.nodes import Node
+
+
+def uses_of(jobs: Iterable[Job], nodes: Mapping[str, Node], now_s: int) -> list[Use]:
+    """A job that is leaving its nodes may not list them all, and is left as it was last seen until it has left."""
+    return [
+        Use(
+            key=job.run_key,
+            payer=payer(job),
+            gpus=gpus,
+            started_at=_moment(job.started_s),
+            until=_moment(max(job.started_s, job.ended_s if job.has_ended else now_s)),
+            has_ended=job.has_ended,
+            name=job.name,
+            replicas=len(job.nodes),
+            submitted_at=_moment(min(job.submitted_s, job.started_s)),
+        )
+        for job in jobs
+        if job.started_s and not job.is_leaving and (gpus := _gpus_by_node(job, nodes).total())
+    ]
+
+
+def foreign_gpus(jobs: Iterable[Job], nodes: Mapping[str, Node]) -> Counter[str]:
+    held = Counter[str]()
+    for job in jobs:
+        if not job.has_ended:
+            held.update(_gpus_by_node(job, nodes))
+    return held
+
+
+def _gpus_by_node(job: Job, nodes: Mapping[str, Node]) -> Counter[str]:
+    """squeue gives only the total, which is taken to be spread evenly."""
+    if job.is_exclusive:
+        return Counter({name: nodes[name].report.gpus for name in job.nodes if name in nodes})
+    each, more = divmod(job.gpus, max(job.node_count, len(job.nodes)))
+    return Counter({name: each + (position < more) for position, name in enumerate(job.nodes)})
+
+
+def _moment(epoch_s: int) -> datetime:
+    return datetime.fromtimestamp(epoch_s, UTC)

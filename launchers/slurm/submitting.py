@@ -1,0 +1,78 @@
+"""Turning a job that was submitted to Tranche into an `sbatch` job of its owner."""
+
+import os
+import pwd
+import re
+import shlex
+from collections import Counter
+from math import ceil
+from pathlib import Path
+
+from launchers.protocol import Decision
+from launchers.slurm import commands
+from launchers.slurm.commands import Refused
+
+FIRST_PERSON_UID = 1000
+
+
+def submit(decision: Decision, comment: str, *, as_owners: bool) -> str:
+    """Submit it held, with a task for each replica. Returns its id."""
+    work, replicas_on = decision.job, Counter(decision.nodes)
+    user = _unix_user(work.owner, as_owners)
+    if work.image or work.mounts:
+        raise Refused("Slurm runs a command without an image or mounts.")
+    if not work.command:
+        raise Refused("It has no command.")
+    has_home = Path(user.pw_dir).is_dir()
+    options = {
+        "job-name": work.name or f"tranche-{work.id}",
+        "comment": comment,
+        "account": next(iter(work.scopes), work.project.rpartition("/")[2]),
+        "chdir": user.pw_dir if has_home else "/tmp",
+        "output": "" if has_home else os.devnull,
+        "nodes": len(replicas_on),
+        "nodelist": ",".join(replicas_on),
+        "ntasks": work.replicas,
+        "ntasks-per-node": len(set(replicas_on.values())) == 1 and max(replicas_on.values()),
+        "gpus-per-task": work.gpus_per_replica,
+        "cpus-per-task": ceil(work.cpu_millis / 1000),
+        "mem-per-gpu": ceil(work.memory_mib / work.gpus_per_replica),
+    }
+    words = [f"--{name}={value}" for name, value in options.items() if value]
+    login = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
+    answer = commands.run(
+        "sbatch", "--parsable", "--hold", "--no-requeue", *words, script=_script(decision), user=user, environment=login
+    )
+    return answer.strip().partition(";")[0]
+
+
+def _unix_user(owner: str, as_owners: bool) -> pwd.struct_passwd:
+    if not as_owners:
+        raise Refused("This cluster takes jobs only through sbatch: its launcher runs without --submit-as-owners.")
+    try:
+        user = pwd.getpwnam(owner)
+    except (KeyError, ValueError):
+        raise Refused(f"The cluster has no Unix user “{owner}”.") from None
+    if user.pw_uid < FIRST_PERSON_UID:
+        raise Refused(f"On the cluster “{owner}” is a system account, which runs no jobs.")
+    if os.geteuid() not in (0, user.pw_uid):
+        raise Refused(f"The launcher is not root, so it cannot submit a job as “{owner}”. Use sbatch.")
+    return user
+
+
+def _script(decision: Decision) -> str:
+    work = decision.job
+    if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in work.environment):
+        raise Refused("The name of an environment variable has only letters, digits and underscores.")
+    variables = work.environment | {"TRANCHE_JOB": str(work.id), "TRANCHE_ATTEMPT": str(decision.attempt)}
+    cpus = [f"--cpus-per-task={ceil(work.cpu_millis / 1000)}"] * bool(work.cpu_millis)
+    # Through `sh`, since srun would take a lone colon in the command for the start of another.
+    task = ["/bin/sh", "-c", f"exec {shlex.join(work.command)}"]
+    lines = [
+        "#!/bin/sh",
+        # Notice reaches the tasks directly. srun would kill them at once if it got the signal too.
+        "trap : TERM",
+        *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+        shlex.join(["srun", "--kill-on-bad-exit", *cpus, *task]),
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,98 @@
+"""The GPU jobs that wait in Slurm: keeping them held, offering them to Tranche, and telling their owners why not."""
+
+import logging
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from launchers.formats.text import printable
+from launchers.slurm import commands
+from launchers.slurm.commands import Refused
+from launchers.slurm.demands import Demand, demand_of, eligible
+from launchers.slurm.history import History
+from launchers.slurm.jobs import Job, Stamp
+from launchers.slurm.nodes import Node, Unsupported
+
+REMARK_FOR_S = 50
+"""A job that is still turned away hears so again sooner than this."""
+TIDY_FOR_S = 0.5
+REQUEUE_DELAY_S = 600
+"""A begin time this soon after a requeue is Slurm's own."""
+
+log = logging.getLogger(__name__)
+
+
+class Waiting:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._remarks: dict[str, tuple[str, float]] = {}
+        self._demands: dict[Job, Demand | str] = {}
+        self._gpu_nodes: Sequence[Node] = ()
+
+    def demands(self, jobs: Mapping[str, Job], placed: Mapping[str, str], nodes: Sequence[Node]) -> list[Demand]:
+        """Those of the jobs that are ready, and of those with an attempt, whose keys `placed` has by id."""
+        gpu_nodes = [node for node in nodes if node.report.gpus]
+        known = self._demands if gpu_nodes == self._gpu_nodes else {}
+        ready = (job for job in jobs.values() if job.id not in placed and self._is_ready(job))
+        offered = [
+            *(job for job_id, key in placed.items() if (job := jobs.get(job_id)) and job.key == key),
+            *eligible(ready, jobs, placed, self._history.throttles),
+        ]
+        self._gpu_nodes = gpu_nodes
+        self._demands = {job: known.get(job) or self._demand(job) for job in offered}
+        for job, demand in self._demands.items():
+            if isinstance(demand, str):
+                self.turn_away(job, demand)
+        return [demand for demand in self._demands.values() if isinstance(demand, Demand)]
+
+    def turn_away(self, job: Job, reason: str) -> None:
+        self._remarks[job.raw_id] = printable(f"Not queued: {reason}")[:900].strip(), time.monotonic() + REMARK_FOR_S
+
+    def tidy(self, jobs: Mapping[str, Job], placed: Collection[str]) -> bool:
+        """Returns whether anything has changed. What there is no time for is left for the next listing."""
+        now, has_changed = time.monotonic(), False
+        self._remarks = {raw_id: remark for raw_id, remark in self._remarks.items() if now < remark[1]}
+        busy = {jobs[job_id].record for job_id in placed if job_id in jobs}
+        records = {job.record: job for job in jobs.values() if job.is_waiting and (job.gpus or job.stamp)}
+        for job in sorted(records.values(), key=lambda job: job.is_held):
+            if time.monotonic() > now + TIDY_FOR_S:
+                break
+            try:
+                has_changed |= job.record not in busy and self._tidy(job)
+            except Refused as refusal:
+                log.warning("Job %s: %s", job.record, refusal)
+        return has_changed
+
+    def renew(self, job: Job) -> None:
+        """Make it a new job to Tranche."""
+        commands.update(job.id, AdminComment=Stamp(max(int(time.time()), job.stamp.number + 1 if job.stamp else 0)))
+
+    def _tidy(self, job: Job) -> bool:
+        remark = self._remarks.get(job.raw_id, ("", 0))[0]
+        if not job.is_held:
+            commands.run("scontrol", "hold", job.record)
+        elif job.stamp is None:
+            # It was submitted without the plugin. If its owner holds it, it is taken on once they let go.
+            if job.reason == "JobHeldUser":
+                return False
+            commands.update(job.record, AdminComment=Stamp(job.submitted_s))
+        elif job.stamp.flag == "own":
+            commands.run("scancel", job.id)
+        elif self._history.has_ended(job):
+            self.renew(job)
+        elif job.stamp.remark != remark:
+            commands.update(job.record, AdminComment=replace(job.stamp, remark=remark))
+        else:
+            return False
+        return True
+
+    def _is_ready(self, job: Job) -> bool:
+        if not (job.is_waiting and job.stamp) or job.stamp.flag or self._history.has_ended(job):
+            return False
+        return job.eligible_s <= max(time.time(), job.submitted_s + REQUEUE_DELAY_S if job.restarts else 0)
+
+    def _demand(self, job: Job) -> Demand | str:
+        try:
+            return demand_of(job, self._history.asked_nodes(job), self._gpu_nodes)
+        except Unsupported as why:
+            return str(why)

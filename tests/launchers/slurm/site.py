@@ -1,0 +1,147 @@
+"""A real slurmctld and two slurmd with four fake GPUs each, on loopback, in a temporary folder."""
+
+import getpass
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tests.installation import eventually
+
+PLUGIN = Path(__file__).parents[3] / "deploy/slurm/job_submit.lua"
+USER = "nobody"
+NODES = ("n1", "n2")
+_PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch")
+_PATH = f"{os.environ['PATH']}:/usr/sbin"
+_CONF = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool-%n
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
+SlurmctldLogFile={folder}/slurmctld.log
+SlurmdLogFile={folder}/slurmd-%n.log
+ProctrackType=proctrack/pgid
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+SlurmdParameters=config_overrides
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=100
+GresTypes=gpu
+KillWait=2
+ReturnToService=0
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=16 RealMemory=8000 Gres=gpu:a100:4 Features=old
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=16 RealMemory=8000 Gres=gpu:h100:4 Features=new
+PartitionName=main Nodes=n1,n2 Default=YES
+"""
+
+
+def what_is_missing():
+    if getpass.getuser() != "root":
+        return "slurmd needs root"
+    return next((f"{name} is not installed" for name in _PROGRAMS if not shutil.which(name, path=_PATH)), "")
+
+
+class Site:
+    def __init__(self, folder):
+        self.folder, self.work = folder, folder / "work"
+        self.environment = {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": _PATH, "SLURM_TIME_FORMAT": "%s"}
+        self.daemons = {}
+
+    def configure(self, has_plugin, scheduler):
+        self.folder.chmod(0o755)
+        self.work.mkdir()
+        self.work.chmod(0o1777)
+        conf = _CONF.format(folder=self.folder, host=socket.gethostname().partition(".")[0], ports=_free_ports(3))
+        conf += f"SchedulerParameters={scheduler}\n" * bool(scheduler) + "JobSubmitPlugins=lua\n" * has_plugin
+        (self.folder / "slurm.conf").write_text(conf)
+        shutil.copy(PLUGIN, self.folder)
+        for index in range(4):
+            (self.folder / f"gpu{index}").touch()
+        models = zip(NODES, ("a100", "h100"), strict=True)
+        lines = [f"NodeName={node} Name=gpu Type={model} File={self.folder}/gpu[0-3]\n" for node, model in models]
+        (self.folder / "gres.conf").write_text("".join(lines))
+        (self.folder / "munge.key").touch(mode=0o600)
+        (self.folder / "munge.key").write_bytes(os.urandom(128))
+
+    def start(self):
+        files = [f"--{name}-file={self.folder}/munge.{name}" for name in ("key", "pid", "seed", "log")]
+        self.spawn("munged", "munged", "--foreground", f"--socket={self.folder}/munge.socket", *files)
+        eventually((self.folder / "munge.socket").exists)
+        self.spawn("slurmctld", "slurmctld", "-D")
+        for node in NODES:
+            self.spawn(node, "slurmd", "-D", "-N", node)
+        eventually(self.is_idle)
+
+    def spawn(self, name, *command):
+        with (self.folder / f"{name}.out").open("a") as out:
+            self.daemons[name] = subprocess.Popen(command, env=self.environment, stdout=out, stderr=out)
+
+    def stop(self):
+        try:
+            if self.daemons.keys() >= set(NODES):
+                self.clear()
+        finally:
+            for daemon in reversed(self.daemons.values()):
+                daemon.kill()
+                daemon.wait()
+
+    def is_idle(self):
+        return self.run("sinfo", "-hNo", "%T", check=False).stdout.split() == ["idle"] * len(NODES)
+
+    def clear(self):
+        """Cancel every job, and put every node back in service."""
+        self.run("scancel", "--partition=main", check=False)
+        eventually(lambda: not self.run("squeue", "-h").stdout)
+        for node in NODES:
+            self.run("scontrol", "update", f"NodeName={node}", "State=RESUME", check=False)
+        eventually(self.is_idle)
+
+    def run(self, *command, user="root", check=True, script=None):
+        account = pwd.getpwnam(user)
+        identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+        done = subprocess.run(
+            command, env=self.environment, cwd=self.work, input=script, capture_output=True, text=True, **identity
+        )
+        assert not (check and done.returncode), done.stderr
+        return done
+
+    def sbatch(self, *options, script="sleep 600", account="pretraining"):
+        """Submit as an unprivileged user. Returns the job's id."""
+        command = "sbatch", "--parsable", f"--account={account}", *options
+        return self.run(*command, user=USER, script=f"#!/bin/bash\n{script}\n").stdout.strip()
+
+    def show(self, job_id, field):
+        return self.run("squeue", "-h", "--states=all", f"--jobs={job_id}", f"--Format={field}:0").stdout.strip()
+
+    def until(self, job_id, state):
+        eventually(lambda: self.show(job_id, "State") == state)
+
+
+@contextmanager
+def running_site(*, has_plugin=True, scheduler="batch_sched_delay=0"):
+    # Not under pytest's folder, which only its owner may enter.
+    with tempfile.TemporaryDirectory(prefix="slurm-", ignore_cleanup_errors=True) as folder:
+        site = Site(Path(folder))
+        site.configure(has_plugin, scheduler)
+        try:
+            site.start()
+            yield site
+        finally:
+            site.stop()
+
+
+def _free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

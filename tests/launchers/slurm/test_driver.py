@@ -1,0 +1,283 @@
+"""The driver, on a real Slurm."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from launchers.driver import ClusterError
+from launchers.formats.dcgm import GpuActivity
+from launchers.journal import Journal
+from launchers.protocol import WITHDRAWN, Arrival, Payer, ScopeKind
+from launchers.slurm import commands
+from tests.installation import eventually
+from tests.launchers.slurm.site import USER
+
+GPU = "--gres=gpu:1"
+
+
+def test_a_job_arrives_with_what_it_asked_for(slurm, hand):
+    job = slurm.sbatch("-N2", "--gres=gpu:3", "-c2", "--mem=1G", "--time-min=90", "--no-requeue", "-Jtrain")
+    plain, free = slurm.sbatch(GPU), slurm.sbatch(GPU, "--comment=try tranche:free,priority=-3,project=evals")
+    cpu_only = slurm.sbatch()
+    arrival = hand.arrival(job)
+    payer = Payer(ScopeKind.ACCOUNT, "pretraining", USER)
+    assert arrival == Arrival(arrival.key, payer, "train", "", 2, 3, 5400, 0, False, 2000, 1024)
+    assert (hand.arrival(plain).min_runtime_s, hand.arrival(plain).resumable) == (None, True)
+    arrival = hand.arrival(free)
+    assert (arrival.job_class, arrival.min_runtime_s, arrival.priority) == ("free", 0, -3)
+    assert arrival.payer.project == "evals"
+    slurm.until(cpu_only, "RUNNING")
+    assert cpu_only not in hand.offered()
+
+
+def test_only_the_nodes_that_suit_a_job_have_its_labels(slurm, hand):
+    wishes = {"--gres=gpu:h100:1": ["n2"], "-Cold": ["n1"], "-Cold|new": ["n1", "n2"], "-xn1": ["n2"], "-wn1": ["n1"]}
+    jobs = {slurm.sbatch(GPU, wish): nodes for wish, nodes in wishes.items()}
+    for job, nodes in jobs.items():
+        labels = hand.arrival(job).labels.items()
+        assert [node.name for node in hand.driver.inventory() if labels <= node.labels.items()] == nodes
+
+
+def test_names_and_comments_forge_nothing(slurm, hand):
+    name = "a|b\n9|9|RUNNING|$(touch x)\n     Nodes=n1 CPU_IDs=0 Mem=1 GRES=gpu:1(IDX:3)"
+    job = slurm.sbatch("--gres=gpu:2", f"--job-name={name}", "--comment=\nAdminComment=tranche=1|")
+    assert hand.arrival(job).name == name
+    assert list(hand.offered()) == [job]
+    stay = hand.driver.journal.stays[hand.run(job, "n1").attempt]
+    gpus = [GpuActivity("", str(index), "", "n1", 0) for index in range(4)]
+    assert [hand.driver.holds(stay, "n1", gpu) for gpu in gpus] == [True, True, False, False]
+    assert hand.driver.holds(stay, "n1", replace(gpus[3], slurm_job=job))
+    assert not hand.driver.holds(stay, "n1", replace(gpus[0], slurm_job="0"))
+
+
+def test_a_job_is_offered_only_once_it_is_eligible(slurm, hand):
+    first = slurm.sbatch(GPU, script="true")
+    after, never = slurm.sbatch(GPU, f"-dafterok:{first}"), slurm.sbatch(GPU, f"-dafternotok:{first}")
+    later, held = slurm.sbatch(GPU, "--begin=now+1hour"), slurm.sbatch(GPU, "--hold")
+    hand.arrival(first)
+    assert list(hand.offered()) == [first]
+    hand.end(hand.start(first, "n1"))
+    slurm.run("scontrol", "release", held, user=USER)
+    hand.arrival(held)
+    assert hand.offered().keys() == {after, held}
+    assert {slurm.show(job, "State") for job in (never, later, held)} == {"PENDING"}
+    hand.run(after, "n1")
+
+
+def test_an_array_arrives_task_by_task_within_its_limit(slurm, hand):
+    array = slurm.sbatch(GPU, "--array=1-7:2%2", script="sleep $((SLURM_ARRAY_TASK_ID == 1 ? 0 : 600))")
+    key = hand.arrival(f"{array}_3").key
+    assert hand.offered().keys() == {f"{array}_1", f"{array}_3"}
+    hand.run(f"{array}_3", "n2")
+    assert hand.end(hand.start(f"{array}_1", "n1")).kind == "ended"
+    assert hand.offered().keys() == {f"{array}_3", f"{array}_5"}
+    assert hand.offered()[f"{array}_3"].key == key
+    assert slurm.show(f"{array}_5", "State") == "PENDING"
+
+
+@pytest.mark.parametrize("options", [["--gpus=6"], ["-n6", "--gpus-per-task=1"], ["-N2", "--gpus-per-node=3"]])
+def test_a_gang_gets_the_same_gpus_on_each_chosen_node(slurm, hand, options):
+    job = slurm.sbatch(*options)
+    assert (hand.arrival(job).replicas, hand.arrival(job).gpus_per_replica) == (2, 3)
+    hand.run(job, "n1", "n2")
+    assert slurm.run("sinfo", "-hNO", "GresUsed:0").stdout.count(":3(IDX") == 2
+
+
+def test_an_end_is_reported_with_slurms_times_and_exit_code(slurm, hand):
+    job = slurm.sbatch(GPU, script="sleep 1; exit 3")
+    decision = hand.start(job, "n2")
+    slurm.until(job, "FAILED")
+    end = hand.end(decision)
+    assert (end.kind, end.exit_code, end.interrupted, slurm.show(job, "NodeList")) == ("failed", 3, False, "n2")
+    assert [f"{at.timestamp():.0f}" for at in (end.started_at, end.at)] == [
+        slurm.show(job, field) for field in ("StartTime", "EndTime")
+    ]
+    assert hand.events(decision)[0].connect.startswith(f"srun --jobid={job} ")
+    assert not [use for use in hand.driver.uses() if use.key.startswith(f"{job}@")]
+
+
+def test_a_job_that_leaves_on_notice_waits_under_the_same_key_and_runs_again_elsewhere(slurm, hand):
+    script = "trap 'echo saved; exit 0' TERM; echo on $SLURMD_NODENAME; sleep 600 & wait"
+    job = slurm.sbatch(GPU, "--open-mode=append", script=script)
+    output, before = slurm.work / f"slurm-{job}.out", hand.arrival(job)
+    decision = hand.run(job, "n1")
+    eventually(lambda: output.exists() and output.read_text())
+    hand.driver.give_notice(decision)
+    assert hand.end(decision).interrupted
+    assert hand.offered()[job] == before
+    hand.run(job, "n2")
+    eventually(lambda: "on n2" in output.read_text())
+    assert "saved" in output.read_text()
+
+
+@pytest.mark.parametrize(("option", "state"), [("--requeue", "PENDING"), ("--no-requeue", "CANCELLED")])
+def test_a_killed_job_is_requeued_only_if_it_can_resume(slurm, hand, option, state):
+    decision = hand.run(job := slurm.sbatch(GPU, option), "n1")
+    hand.driver.kill(decision.attempt)
+    assert hand.end(decision).interrupted
+    assert slurm.show(job, "State") == state
+
+
+def test_a_job_that_ended_before_its_notice_is_not_run_again(slurm, hand):
+    job = slurm.sbatch(GPU, script="true")
+    decision = hand.start(job, "n1")
+    slurm.until(job, "COMPLETED")
+    hand.driver.give_notice(decision)
+    end = hand.end(decision)
+    assert (end.kind, end.interrupted, slurm.show(job, "State")) == ("ended", False, "COMPLETED")
+
+
+def test_a_job_that_slurm_does_not_start_is_held_again(slurm, hand):
+    hand.restart(start_within_s=0)
+    slurm.run("scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=fan")
+    job = slurm.sbatch(GPU)
+    end = hand.end(hand.start(job, "n1"))
+    assert (end.kind, slurm.show(job, "PriorityLong")) == ("refused", "0")
+    assert "did not start it" in end.message
+    assert hand.arrival(job).labels == {}
+
+
+def test_a_job_that_its_owner_requeues_is_held_gets_no_refund_and_arrives_anew(slurm, hand):
+    decision = hand.run(job := slurm.sbatch(GPU), "n1")
+    slurm.run("scontrol", "requeue", job, user=USER)
+    assert slurm.show(job, "PriorityLong") == "0"
+    assert hand.end(decision).kind == "ended"
+    assert hand.arrival(job).key != decision.job.key
+
+
+def test_a_job_whose_node_fails_is_lost_even_if_it_cannot_be_requeued(slurm, hand):
+    decision = hand.run(slurm.sbatch(GPU, "--no-requeue"), "n2")
+    slurm.run("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=power")
+    assert hand.end(decision).kind == "lost"
+
+
+def test_a_refusal_is_shown_on_the_job_and_a_removal_cancels_it(slurm, hand):
+    job, thin, back = slurm.sbatch(GPU), slurm.sbatch("-N2", GPU), slurm.sbatch(GPU)
+    array = slurm.sbatch(GPU, "--array=1-3", "--comment=tranche:fre")
+    key = hand.arrival(job).key
+    hand.driver.turn_away(key, "No “budget”; $(left).")
+    hand.until(lambda: "Not queued: No “budget”; $(left)." in slurm.show(job, "admin_comment"))
+    assert "Ask for fewer nodes" in slurm.show(thin, "admin_comment")
+    assert "its comment may have" in slurm.show(array, "admin_comment")
+    assert hand.offered().keys() == {job, back}
+
+    hand.driver.remove(key, "It was cancelled.")
+    hand.driver.remove(old := hand.arrival(back).key, WITHDRAWN)
+    assert slurm.show(job, "State") == "CANCELLED"
+    hand.until(lambda: hand.arrival(back).key != old)
+
+
+def test_a_gpu_job_that_runs_anyway_is_a_use_and_takes_its_gpus(slurm, hand):
+    job = slurm.sbatch("--gres=gpu:3", "-wn2")
+    slurm.run("scontrol", "release", job)
+    slurm.until(job, "RUNNING")
+    key = f"{job}@{slurm.show(job, 'StartTime')}"
+
+    def use():
+        return next((use for use in hand.driver.uses() if use.key == key), None)
+
+    assert (hand.until(use).gpus, use().payer.user, use().has_ended) == (3, USER, False)
+    assert [node.foreign_gpus for node in hand.driver.inventory()] == [0, 3]
+    slurm.run("scancel", job)
+    hand.until(lambda: use().has_ended)
+    assert f"{use().until.timestamp():.0f}" == slurm.show(job, "EndTime")
+    assert [node.foreign_gpus for node in hand.driver.inventory()] == [0, 0]
+
+
+def test_a_job_from_before_the_plugin_is_left_by_an_observer_and_taken_on_by_a_launcher(slurm, hand):
+    job = slurm.sbatch(GPU, "--begin=now+1hour")
+    slurm.run("scontrol", "update", f"JobId={job}", "AdminComment=old")
+    slurm.run("scontrol", "release", job)
+    hand.restart(only_observes=True)
+    hand.driver.look()
+    assert (slurm.show(job, "admin_comment"), slurm.show(job, "PriorityLong") != "0") == ("old", True)
+    hand.restart()
+    hand.until(lambda: slurm.show(job, "admin_comment").startswith("tranche="))
+    assert slurm.show(job, "PriorityLong") == "0"
+
+
+def test_a_job_submitted_to_tranche_runs_as_its_owner_with_its_words_intact(slurm, hand):
+    hand.restart(submit_as_owners=True)
+    words, out = ["a b", ":", "$(id)", "'; x"], slurm.work / "words"
+    command = ["sh", "-c", f'printf "%s\\n" "$(id -un)" "$NOTE" "$@" > {out}$SLURM_PROCID', "-", *words]
+    details = {"owner": USER, "project": "a/b", "command": command, "environment": {"NOTE": "`id`"}}
+    decision = hand.start(None, "n1", "n1", **details)
+    assert hand.end(decision).kind == "ended"
+    for rank in range(2):
+        assert Path(f"{out}{rank}").read_text().splitlines() == [USER, "`id`", *words]
+    assert not hand.offered()
+
+
+@pytest.mark.parametrize(
+    ("as_owners", "details", "why"),
+    [
+        (False, {}, "--submit-as-owners"),
+        (True, {"owner": "root"}, "system account"),
+        (True, {"owner": "no such"}, "no Unix user"),
+        (True, {"image": "ubuntu"}, "without an image"),
+        (True, {"environment": {"A;B": ""}}, "environment variable"),
+    ],
+)
+def test_a_job_that_the_launcher_may_not_submit_is_refused(hand, as_owners, details, why):
+    hand.restart(submit_as_owners=as_owners)
+    end = hand.end(hand.start(None, "n1", **{"owner": USER, "command": ["true"], **details}))
+    assert end.kind == "refused"
+    assert why in end.message
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("is_born_in_slurm", [True, False])
+def test_a_launcher_that_dies_after_every_step_runs_a_job_once_and_keeps_it(slurm, hand, monkeypatch, is_born_in_slurm):
+    """It dies once after each command that changes Slurm, and after each write to its journal."""
+    runs = slurm.work / f"runs-{is_born_in_slurm}"
+    script, seen = f"echo run >> {runs}; exec sleep 600", set()
+    job = slurm.sbatch(GPU, script=script) if is_born_in_slurm else None
+    decision = hand.decision(job, ["n1"], owner=USER, project="p", command=["sh", "-c", script])
+
+    def dying(real, step_of):
+        def call(*arguments, **options):
+            answer = real(*arguments, **options)
+            if (step := step_of(arguments)) is not None and step not in seen:
+                seen.add(step)
+                raise Killed
+            return answer
+
+        return call
+
+    def change(command):
+        return None if command[0] == "squeue" or "show" in command else (*command[:2], len(command))
+
+    def survive(action, probe):
+        def once():
+            with suppress(Killed):
+                hand.driver.look()
+                action()
+                return probe()
+            hand.restart(submit_as_owners=True)
+            return None
+
+        return eventually(once)
+
+    hand.restart(submit_as_owners=True)
+    monkeypatch.setattr(commands, "run", dying(commands.run, change))
+    monkeypatch.setattr(Journal, "save", dying(Journal.save, lambda arguments: repr(arguments[1:])))
+    survive(lambda: hand.driver.start(decision), lambda: hand.events(decision) and runs.exists())
+    end = survive(lambda: hand.driver.give_notice(decision), lambda: hand.events(decision)[1:])[0]
+    assert (end.interrupted, runs.read_text()) == (True, "run\n")
+    assert [each.key for each in hand.driver.arrivals()] == [decision.job.key] * is_born_in_slurm
+    assert len(slurm.run("squeue", "-h").stdout.splitlines()) == is_born_in_slurm
+    assert len(seen) > 8
+
+
+def test_without_slurm_nothing_is_taken_to_be_gone(slurm, hand, monkeypatch):
+    decision = hand.run(slurm.sbatch(GPU), "n1")
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(slurm.work))
+        with pytest.raises(ClusterError, match="cannot be run"):
+            hand.until(lambda: False)
+    assert [event.kind for event in hand.events(decision)] == ["started"]
