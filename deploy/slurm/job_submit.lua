@@ -1,7 +1,8 @@
 -- Holds every GPU job until Tranche releases it. Put it beside slurm.conf, with JobSubmitPlugins=lua.
 --
--- A job that is Tranche's has a stamp in its AdminComment, which its owner cannot write: "tranche=NUMBER", and
--- ",paused" after it while its owner holds it. With a new number it is a new job to Tranche.
+-- A job that is Tranche's has a stamp in its AdminComment, which its owner cannot write: "tranche=NUMBER".
+-- What its owner does to it while it waits is told to the launcher at the end of its Comment: "[tranche:held]" or
+-- "[tranche:changed]".
 
 -- Those who may release a GPU job. Add the launcher's uid if that is not root.
 local TRUSTED_UIDS = { [0] = true }
@@ -46,30 +47,30 @@ local function has_no_gpus(partitions)
     return (partitions or "") ~= ""
 end
 
-local function stamp(number, is_paused)
-    return string.format("tranche=%d%s", number, is_paused and ",paused" or "")
+local function marked(comment, mark)
+    local plain = string.gsub(comment or "", " ?%[tranche:%a+%]", "")
+    return string.format("%s%s[tranche:%s]", plain, plain == "" and "" or " ", mark)
 end
 
-function slurm_job_submit(job, partitions, uid)
+local function submit(job)
     if shares_gpus(job) then
         return refuse("GPUs are budgeted whole here. Ask for them with --gres=gpu:N.")
     elseif asks_for_gpus(job) then
-        job.admin_comment = stamp(os.time(), job.priority == HOLD)
+        if job.priority == HOLD then
+            job.comment = marked(job.comment, "held")
+        end
         job.priority = HOLD
+        job.admin_comment = string.format("tranche=%d", os.time())
     elseif job.shared == 0 and not has_no_gpus(job.partition) then
         return refuse("--exclusive takes a node's GPUs too. Ask for them, or name a partition that has none.")
     end
     return slurm.SUCCESS
 end
 
-function slurm_job_modify(change, job, partitions, uid)
-    if TRUSTED_UIDS[uid] then
-        return slurm.SUCCESS
-    end
-    local number, rest = string.match(job.admin_comment or "", "^tranche=(%d+)(%S*)")
+local function modify(change, job)
     if shares_gpus(change) then
         return refuse("GPUs are budgeted whole here.")
-    elseif not number then
+    elseif not string.match(job.admin_comment or "", "^tranche=%d") then
         local moves_to_gpus = change.partition and has_no_gpus(job.partition) and not has_no_gpus(change.partition)
         if asks_for_gpus(change) or change.shared == 0 or moves_to_gpus then
             return refuse("This could give the job GPUs. Submit a new job instead.")
@@ -81,17 +82,36 @@ function slurm_job_modify(change, job, partitions, uid)
     -- an update does not use.
     local wish = string.match(change.acctg_freq or "", "^tranche=(%a+)$")
         or ({ [HOLD] = "hold", [RELEASE] = "release", [UNSET] = "change" })[change.priority or UNSET]
-    if not wish then
+    -- With priority/basic, a new nice value would lift the hold.
+    if not wish or (change.nice or UNSET) ~= UNSET then
         return refuse("Tranche sets the order of GPU jobs. Use --comment=tranche:priority=N.")
     end
     local is_pending = job.job_state % 256 == 0
-    if is_pending or wish ~= "change" then
+    if is_pending or wish ~= "change" or change.priority ~= UNSET then
         change.acctg_freq = "tranche=" .. wish
         change.priority = HOLD
     end
     if is_pending then
-        local is_paused = wish == "hold" or (wish == "change" and rest == ",paused")
-        job.admin_comment = stamp(math.max(os.time(), tonumber(number) + 1), is_paused)
+        local stays_held = wish == "change" and string.find(job.comment or "", "[tranche:held]", 1, true)
+        change.comment = marked(change.comment or job.comment, (wish == "hold" or stays_held) and "held" or "changed")
     end
     return slurm.SUCCESS
+end
+
+-- Slurm accepts a request if the script fails on it.
+local function strictly(check, ...)
+    local has_worked, answer = pcall(check, ...)
+    if has_worked then
+        return answer
+    end
+    slurm.log_error("job_submit.lua: %s", tostring(answer))
+    return slurm.ERROR
+end
+
+function slurm_job_submit(job, partitions, uid)
+    return strictly(submit, job)
+end
+
+function slurm_job_modify(change, job, partitions, uid)
+    return TRUSTED_UIDS[uid] and slurm.SUCCESS or strictly(modify, change, job)
 end

@@ -66,10 +66,10 @@ class Attempts:
             self._remember(stay, comment=f"tranche-attempt={stay.attempt}-{secrets.token_hex(8)}")
         mine = stay.handle["comment"], stay.decision.job.owner
         job_id = next((job.id for job in jobs.values() if (job.comment, job.user) == mine and job.is_waiting), "")
-        stamp = Stamp(int(time.time()), "own")
+        stamp = Stamp(int(time.time()), is_own=True)
         try:
             job_id = job_id or submitting.submit(stay.decision, mine[0], as_owners=self._as_owners)
-            commands.update(job_id, AdminComment=stamp)
+            commands.update(job_id, AdminComment=stamp, Comment=mine[0])
         except Refused as refusal:
             self._journal.finish(stay, EventKind.REFUSED, message=str(refusal))
         else:
@@ -77,13 +77,13 @@ class Attempts:
 
     def _release_or_give_up(self, stay: Stay, job: Job) -> None:
         released_s = stay.handle.get("released_s")
-        if released_s is None and stay.leave_by_s is None:
+        if released_s is None and stay.leave_by_s is None and not job.mark:
             self._release(stay, job)
         elif job.is_held:
             # Only a job that is seen to be held and waiting is sure not to start after all.
-            why = "It had not started." if stay.leave_by_s else "It was held again in Slurm."
+            why = "It had not started." if stay.leave_by_s else f"It was held or changed in Slurm: {job.reason}."
             self._journal.finish(stay, EventKind.REFUSED, message=stay.handle.get("trouble", why))
-        elif stay.leave_by_s or "trouble" in stay.handle:
+        elif stay.leave_by_s or job.mark or "trouble" in stay.handle:
             commands.run("scontrol", "hold", job.id)
         elif time.time() > stay.handle["released_s"] + self._start_within_s:
             self._remember(stay, trouble=f"Slurm did not start it within {self._start_within_s:g} s: {job.reason}.")
@@ -96,6 +96,8 @@ class Attempts:
         if work.key:
             terms |= {"ReqNodeList": ",".join(nodes), "NumNodes": f"{len(nodes)}-{len(nodes)}"}
             if len(nodes) > 1 and job.gpus_asked_per == "job":
+                # Slurm would fill the first node and give the last what is left.
+                terms["TresPerJob"] = ""
                 terms["Gres"] = ":".join(filter(None, ["gpu", job.gpu_type, str(job.gpus // len(nodes))]))
             elif len(nodes) > 1 and job.gpus_asked_per == "task":
                 terms["TasksPerNode"] = job.tasks // len(nodes)
@@ -115,6 +117,10 @@ class Attempts:
     def _note_start(self, stay: Stay, job: Job) -> None:
         self._history.note_run(job)
         stay.started_s, stay.connect = job.started_s, f"srun --jobid={job.raw_id} --overlap --pty bash"
+        work = stay.decision.job
+        if job.gpus > work.replicas * work.gpus_per_replica:
+            # Its owner has enlarged it between the last listing and the release.
+            stay.leave_by_s = job.started_s
         self._remember(stay, raw_id=job.raw_id)
 
     def _keep_or_evict(self, stay: Stay, job: Job) -> None:

@@ -69,7 +69,8 @@ class SlurmDriver(JournalledDriver):
             for stay in self.journal.live():
                 self._attempts.advance(stay, self._jobs, last_seen_s)
             placed = {id_of(stay): key_of(stay) for stay in self.journal.live()}
-            self._demands = self._waiting.demands(self._jobs, placed, list(self._nodes.values()))
+            throttles = self._queue.throttles(self._jobs)
+            self._demands = self._waiting.demands(self._jobs, placed, list(self._nodes.values()), throttles)
             has_changed = self._waiting.tidy(self._jobs, placed)
         self._see_outside_work()
         self._jobs_due = time.monotonic() + self._poll_s
@@ -146,7 +147,7 @@ class SlurmDriver(JournalledDriver):
         began, seen_s = time.monotonic(), time.time()
         if began >= self._nodes_due:
             if (nodes := read_nodes()) != self._nodes:
-                self._nodes, self._labelled = nodes, dict.fromkeys(self._labelled, set[str]())
+                self._nodes, self._labelled = nodes, {need: set() for need in self._labelled}
             self._nodes_due = began + NODES_EVERY_POLLS * self._poll_s
         self._jobs, self._seen_s = self._queue.read(), seen_s
         self._rested_at = time.monotonic() + min(REST_FACTOR * (time.monotonic() - began), 10 * self._poll_s)
@@ -188,4 +189,4 @@ def gpu_indexes(details: str, job: Job) -> dict[str, list[str]]:
 
 
 def _is_own(job: Job) -> bool:
-    return job.stamp is not None and job.stamp.flag == "own"
+    return job.stamp is not None and job.stamp.is_own

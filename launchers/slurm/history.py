@@ -13,19 +13,11 @@ class History:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._jobs: dict[str, dict[str, Any]] = journal.recall("slurm jobs", {})
-        self.throttles: dict[str, int] = journal.recall("slurm throttles", {})
-        """By array, how many of its tasks may run at once. Slurm stops saying so when one task is left untouched."""
 
     def keep_up_with(self, jobs: Mapping[str, Job]) -> None:
         if not self._jobs.keys() <= jobs.keys():
             self._jobs = {job_id: known for job_id, known in self._jobs.items() if job_id in jobs}
             self._journal.note("slurm jobs", self._jobs)
-        arrays = {job_id.partition("_")[0] for job_id in jobs}
-        throttles = {array: most for array, most in self.throttles.items() if array in arrays}
-        throttles |= {job.id.partition("_")[0]: job.throttle for job in jobs.values() if "[" in job.record}
-        if throttles != self.throttles:
-            self.throttles = throttles
-            self._journal.note("slurm throttles", throttles)
 
     def note_release(self, job: Job, nodes: Sequence[str]) -> None:
         # The nodes before are kept too, in case Slurm never hears of these.

@@ -2,7 +2,8 @@
 
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from launchers.driver import ClusterError
@@ -23,8 +24,9 @@ ENDED = {
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL"),
     *("PREEMPTED", "DEADLINE", "OUT_OF_MEMORY", "REVOKED", "LAUNCH_FAILED", "RECONFIG_FAIL"),
 }
-_STAMP = re.compile(r"tranche=(\d{1,18})(?:,(\w+))?(?: (.*))?", re.DOTALL)
-_RANGE = re.compile(r"(\d+)_\[([\d,:-]+)(?:%(\d+))?\]")
+_STAMP = re.compile(r"tranche=(\d{1,18})(,own)?(?: (.*))?", re.DOTALL)
+_MARK = re.compile(r" ?\[tranche:(held|changed)\]")
+_THROTTLE = re.compile(r"JobId=\d+ ArrayJobId=\d+ ArrayTaskId=\S+ ArrayTaskThrottle=(\d+)")
 _MIB = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 
 
@@ -33,12 +35,12 @@ class Stamp:
     """What a job's AdminComment says. Its owner cannot write there, and unlike its submit time it outlasts requeues."""
 
     number: int
-    flag: str = ""
-    """`paused` while its owner holds it, and `own` if the launcher has submitted it."""
+    is_own: bool = False
+    """The launcher has submitted it."""
     remark: str = ""
 
     def __str__(self) -> str:
-        return f"tranche={self.number}{',' * bool(self.flag)}{self.flag} {self.remark}".strip()
+        return f"tranche={self.number}{',own' * self.is_own} {self.remark}".strip()
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +49,7 @@ class Job:
 
     id: str
     raw_id: str
-    record: str
-    """How to address it together with the tasks that Slurm has not yet told apart from it."""
-    throttle: int
+    """The tasks of an array share one until Slurm has to tell them apart."""
     state: str
     reason: str
     is_held: bool
@@ -59,6 +59,8 @@ class Job:
     partitions: str
     name: str
     comment: str
+    mark: str
+    """`held` or `changed`, which the submit plugin adds to the comment when its owner does so."""
     submitted_s: int
     eligible_s: int
     started_s: int
@@ -90,6 +92,10 @@ class Job:
         return f"{self.id}@{self.stamp.number}" if self.stamp else ""
 
     @property
+    def array(self) -> str:
+        return self.id.rpartition("_")[0]
+
+    @property
     def run_key(self) -> str:
         """The same as an import from `sacct` gives this run."""
         return f"{self.raw_id}@{self.started_s}"
@@ -115,7 +121,8 @@ class Job:
 class Queue:
     def __init__(self, version: tuple[int, int]) -> None:
         self.fields = FIELDS + [name for name, since in FIELDS_SINCE.items() if version >= since]
-        self._parsed: dict[tuple[str, ...], list[Job]] = {}
+        self._parsed: dict[tuple[str, ...], Job] = {}
+        self._throttles: dict[tuple[str, Stamp | None], int] = {}
         self._excluded: dict[tuple[str, Stamp | None], str] = {}
 
     def read(self) -> dict[str, Job]:
@@ -123,7 +130,7 @@ class Queue:
         mark = f"|{secrets.token_hex(8)}|"
         # In the environment, where `ps` does not show it.
         layout = {"SQUEUE_FORMAT2": ",".join(f"{name}:0{mark}" for name in self.fields)}
-        jobs = self.parse(_squeue("--states=all", "--noconvert", environment=layout), mark)
+        jobs = self.parse(_squeue("--noconvert", environment=layout), mark)
         return jobs if "ExcNodes" in self.fields else self._with_exclusions(jobs)
 
     def parse(self, text: str, mark: str) -> dict[str, Job]:
@@ -134,20 +141,31 @@ class Queue:
         rows = [tuple(cells[start : start + width]) for start in range(width, len(cells), width)]
         try:
             self._parsed = {
-                row: self._parsed.get(row) or list(_jobs(dict(zip(self.fields, row, strict=True)))) for row in rows
+                row: self._parsed.get(row) or _job(dict(zip(self.fields, row, strict=True))) for row in rows
             }
         except (ValueError, UnreadableFile) as error:
             raise ClusterError(f"The output of squeue cannot be read: {error}.") from None
-        return {job.id: job for jobs in self._parsed.values() for job in jobs}
+        # An array that is cancelled as a whole may be listed without its tasks.
+        return {job.id: job for job in self._parsed.values() if "[" not in job.id}
+
+    def throttles(self, jobs: Mapping[str, Job]) -> dict[str, int]:
+        """By array, how many of its tasks may run at once, or 0. squeue does not say, so each is asked about once."""
+        waiting = {(job.array, job.stamp): job for job in jobs.values() if job.is_waiting and job.stamp and job.array}
+        for array, job in waiting.items():
+            if array not in self._throttles:
+                with suppress(commands.Refused):
+                    found = _THROTTLE.match(commands.run("scontrol", "show", "job", job.id))
+                    self._throttles[array] = int(found[1]) if found else 0
+        self._throttles = {array: most for array, most in self._throttles.items() if array in waiting}
+        newest_last = sorted(self._throttles.items(), key=lambda each: each[0][1].number if each[0][1] else 0)
+        return {array: most for (array, _), most in newest_last}
 
     def _with_exclusions(self, jobs: dict[str, Job]) -> dict[str, Job]:
         """They take a second listing, so it is made only when there is a new job."""
         waiting = {(job.raw_id, job.stamp) for job in jobs.values() if job.is_waiting and job.stamp}
         if not waiting <= self._excluded.keys():
             mark = f"|{secrets.token_hex(8)}|"
-            cells = _squeue("--states=all", "--noheader", environment={"SQUEUE_FORMAT": f"%A{mark}%x{mark}"}).split(
-                mark
-            )
+            cells = _squeue("--noheader", environment={"SQUEUE_FORMAT": f"%A{mark}%x{mark}"}).split(mark)
             found = dict(zip(map(str.strip, cells[::2]), cells[1::2], strict=False))
             self._excluded = {(raw_id, stamp): _said(found.get(raw_id, "")) for raw_id, stamp in waiting}
         for job in list(jobs.values()):
@@ -157,31 +175,31 @@ class Queue:
 
 
 def _squeue(*options: str, environment: Mapping[str, str]) -> str:
-    exact = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-    return commands.run("squeue", "--all", "--local", *options, environment={**exact, **environment})
+    # Without --array, waiting tasks are merged into one row even if they differ.
+    everything = "--all", "--local", "--array", "--states=all"
+    return commands.run("squeue", *everything, *options, environment={"SLURM_TIME_FORMAT": "%s", **environment})
 
 
-def _jobs(cells: dict[str, str]) -> Iterator[Job]:
+def _job(cells: dict[str, str]) -> Job:
     row = {name: _said(cell) for name, cell in cells.items()}
     stamp, node_count = _STAMP.fullmatch(row["admin_comment"]), max(1, _number(row["NumNodes"]))
     tasks = max(1, _number(row["NumTasks"]))
     per, gpus, gpu_type = _gpus(row, node_count, tasks)
     memory = re.search(r"\bmem=([\d.]+)([KMGTP]?)", row["tres-alloc"])
     has_nodes = row["State"] not in WAITING and row["NodeList"]
-    job = Job(
+    return Job(
         id=row["JobArrayID"] if "_" in row["JobArrayID"] else str(int(row["JobID"])),
         raw_id=str(int(row["JobID"])),
-        record=row["JobArrayID"] if "_" in row["JobArrayID"] else row["JobID"],
-        throttle=0,
         state=row["State"],
         reason=row["Reason"],
         is_held=row["PriorityLong"] == "0",
-        stamp=Stamp(int(stamp[1]), stamp[2] or "", stamp[3] or "") if stamp else None,
+        stamp=Stamp(int(stamp[1]), bool(stamp[2]), stamp[3] or "") if stamp else None,
         user=row["UserName"],
         account=row["Account"],
         partitions=row["Partition"],
         name=cells["Name"],
-        comment=row["Comment"],
+        comment=_MARK.sub("", row["Comment"]),
+        mark="".join(_MARK.findall(row["Comment"])[-1:]),
         submitted_s=_number(row["SubmitTime"]),
         eligible_s=_number(row["EligibleTime"]),
         started_s=_number(row["StartTime"]),
@@ -207,14 +225,6 @@ def _jobs(cells: dict[str, str]) -> Iterator[Job]:
         can_requeue=row["Requeue"] == "1" and row["BatchFlag"] != "0",
         is_heterogeneous=bool(_number(row["HetJobID"])),
     )
-    if not (array := _RANGE.fullmatch(job.id)):
-        # An array that is cancelled as a whole may be listed without its tasks.
-        yield from [job] * bool(re.fullmatch(r"\d+(_\d+)?", job.id))
-        return
-    indexes = [index for span in array[2].split(",") for index in _span(span)]
-    record = f"{array[1]}_[{array[2] if ':' not in array[2] else ','.join(map(str, indexes))}]"
-    for index in indexes:
-        yield replace(job, id=f"{array[1]}_{index}", record=record, throttle=int(array[3] or 0))
 
 
 def _gpus(row: dict[str, str], node_count: int, tasks: int) -> tuple[str, int, str]:
@@ -235,12 +245,6 @@ def _count(gres: str) -> tuple[int, str]:
         # A user has written this, and one job must not make the whole queue unreadable.
         return 0, ""
     return whole.total(), "+".join(sorted(filter(None, whole)))
-
-
-def _span(span: str) -> range:
-    bounds, _, step = span.partition(":")
-    first, _, last = bounds.partition("-")
-    return range(int(first), int(last or first) + 1, int(step or 1))
 
 
 def _said(cell: str) -> str:

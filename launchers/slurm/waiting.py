@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from launchers.formats.text import printable
 from launchers.slurm import commands
@@ -29,14 +30,16 @@ class Waiting:
         self._demands: dict[Job, Demand | str] = {}
         self._gpu_nodes: Sequence[Node] = ()
 
-    def demands(self, jobs: Mapping[str, Job], placed: Mapping[str, str], nodes: Sequence[Node]) -> list[Demand]:
+    def demands(
+        self, jobs: Mapping[str, Job], placed: Mapping[str, str], nodes: Sequence[Node], throttles: Mapping[str, int]
+    ) -> list[Demand]:
         """Those of the jobs that are ready, and of those with an attempt, whose keys `placed` has by id."""
         gpu_nodes = [node for node in nodes if node.report.gpus]
         known = self._demands if gpu_nodes == self._gpu_nodes else {}
         ready = (job for job in jobs.values() if job.id not in placed and self._is_ready(job))
         offered = [
             *(job for job_id, key in placed.items() if (job := jobs.get(job_id)) and job.key == key),
-            *eligible(ready, jobs, placed, self._history.throttles),
+            *eligible(ready, jobs, placed, throttles),
         ]
         self._gpu_nodes = gpu_nodes
         self._demands = {job: known.get(job) or self._demand(job) for job in offered}
@@ -46,48 +49,54 @@ class Waiting:
         return [demand for demand in self._demands.values() if isinstance(demand, Demand)]
 
     def turn_away(self, job: Job, reason: str) -> None:
-        self._remarks[job.raw_id] = printable(f"Not queued: {reason}")[:900].strip(), time.monotonic() + REMARK_FOR_S
+        self._remarks[job.id] = printable(f"Not queued: {reason}")[:900].strip(), time.monotonic() + REMARK_FOR_S
 
     def tidy(self, jobs: Mapping[str, Job], placed: Collection[str]) -> bool:
         """Returns whether anything has changed. What there is no time for is left for the next listing."""
         now, has_changed = time.monotonic(), False
-        self._remarks = {raw_id: remark for raw_id, remark in self._remarks.items() if now < remark[1]}
-        busy = {jobs[job_id].record for job_id in placed if job_id in jobs}
-        records = {job.record: job for job in jobs.values() if job.is_waiting and (job.gpus or job.stamp)}
-        for job in sorted(records.values(), key=lambda job: job.is_held):
+        self._remarks = {job_id: remark for job_id, remark in self._remarks.items() if now < remark[1]}
+        records: dict[str, list[Job]] = {}
+        for job in jobs.values():
+            if job.is_waiting and (job.gpus or job.stamp) and job.id not in placed:
+                records.setdefault(job.raw_id, []).append(job)
+        for tasks in sorted(records.values(), key=lambda tasks: tasks[0].is_held):
             if time.monotonic() > now + TIDY_FOR_S:
                 break
             try:
-                has_changed |= job.record not in busy and self._tidy(job)
+                has_changed |= self._tidy(tasks)
             except Refused as refusal:
-                log.warning("Job %s: %s", job.record, refusal)
+                log.warning("Job %s: %s", tasks[0].id, refusal)
         return has_changed
 
-    def renew(self, job: Job) -> None:
+    def renew(self, *tasks: Job) -> None:
         """Make it a new job to Tranche."""
-        commands.update(job.id, AdminComment=Stamp(max(int(time.time()), job.stamp.number + 1 if job.stamp else 0)))
+        job = tasks[0]
+        stamp = Stamp(max(int(time.time()), job.stamp.number + 1 if job.stamp else 0))
+        unmarked = {"Comment": job.comment} if job.mark == "changed" else {}
+        commands.update(_address(tasks), AdminComment=stamp, **unmarked)
 
-    def _tidy(self, job: Job) -> bool:
-        remark = self._remarks.get(job.raw_id, ("", 0))[0]
+    def _tidy(self, tasks: Sequence[Job]) -> bool:
+        """One job, or those tasks of an array that are still one record in Slurm."""
+        job, remark = tasks[0], next((self._remarks[task.id][0] for task in tasks if task.id in self._remarks), "")
         if not job.is_held:
-            commands.run("scontrol", "hold", job.record)
+            commands.run("scontrol", "hold", _address(tasks))
         elif job.stamp is None:
             # It was submitted without the plugin. If its owner holds it, it is taken on once they let go.
             if job.reason == "JobHeldUser":
                 return False
-            commands.update(job.record, AdminComment=Stamp(job.submitted_s))
-        elif job.stamp.flag == "own":
+            commands.update(_address(tasks), AdminComment=Stamp(job.submitted_s))
+        elif job.stamp.is_own:
             commands.run("scancel", job.id)
-        elif self._history.has_ended(job):
-            self.renew(job)
+        elif job.mark == "changed" or self._history.has_ended(job):
+            self.renew(*tasks)
         elif job.stamp.remark != remark:
-            commands.update(job.record, AdminComment=replace(job.stamp, remark=remark))
+            commands.update(_address(tasks), AdminComment=replace(job.stamp, remark=remark))
         else:
             return False
         return True
 
     def _is_ready(self, job: Job) -> bool:
-        if not (job.is_waiting and job.stamp) or job.stamp.flag or self._history.has_ended(job):
+        if not (job.is_waiting and job.stamp) or job.stamp.is_own or job.mark or self._history.has_ended(job):
             return False
         return job.eligible_s <= max(time.time(), job.submitted_s + REQUEUE_DELAY_S if job.restarts else 0)
 
@@ -96,3 +105,11 @@ class Waiting:
             return demand_of(job, self._history.asked_nodes(job), self._gpu_nodes)
         except Unsupported as why:
             return str(why)
+
+
+def _address(tasks: Sequence[Job]) -> str:
+    if len(tasks) == 1:
+        return tasks[0].id
+    indexes = enumerate(sorted(int(task.id.partition("_")[2]) for task in tasks))
+    runs = [[index for _, index in run] for _, run in groupby(indexes, key=lambda each: each[1] - each[0])]
+    return f"{tasks[0].array}_[{','.join(f'{run[0]}-{run[-1]}' for run in runs)}]"

@@ -52,7 +52,7 @@ class Hand:
         terms = {"replicas": len(nodes), "gpus_per_replica": 1, "resumable": True, "command": [], **details}
         if job_id:
             arrival = self.arrival(job_id)
-            terms |= {"key": arrival.key, "resumable": arrival.resumable}
+            terms |= {"key": arrival.key, "resumable": arrival.resumable, "gpus_per_replica": arrival.gpus_per_replica}
         self.attempts += 1
         return Decision(0, "start", self.attempts, Work(id=1, min_runtime_s=60, **terms), nodes, notice_s=600)
 

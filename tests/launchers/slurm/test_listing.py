@@ -1,0 +1,112 @@
+"""Reading `squeue` and shaping arrivals, without Slurm. The newer forms follow src/squeue/print.c of 25.05 and 26.05."""
+
+import pytest
+
+from launchers.driver import ClusterError
+from launchers.inventory import NodeReport
+from launchers.slurm.demands import demand_of
+from launchers.slurm.jobs import Queue
+from launchers.slurm.nodes import Node, Unsupported, parse_nodes
+
+MARK = "|mark|"
+ROW = {
+    "JobID": "7",
+    "JobArrayID": "7",
+    "State": "PENDING",
+    "PriorityLong": "0",
+    "admin_comment": "tranche=1700000000",
+    "Partition": "main",
+    "MinTime": "1-02:00:00",
+    "NumNodes": "1",
+    "NumTasks": "1",
+    "NumCPUs": "4",
+    "MinMemory": "2048M",
+    "tres-alloc": "cpu=4,mem=2G,node=1,billing=4",
+    "OverSubscribe": "OK",
+    "Comment": "(null)",
+    "Exclusive": "NO",
+}
+NODES = [
+    Node(NodeReport("big", 8, "h100", labels={"ib": "true", "new": "true"}), frozenset({"main"}), 0),
+    Node(NodeReport("small", 4, "a100", labels={"ib": "true"}), frozenset({"main", "short"}), 0),
+]
+
+
+def listing(queue, *rows):
+    cells = [["JOBID"] * len(queue.fields), *([(ROW | row).get(name, "N/A") for name in queue.fields] for row in rows)]
+    return "".join(MARK.join([*row, "\n"]) for row in cells)
+
+
+def job(row, version=(25, 5)):
+    queue = Queue(version)
+    return queue.parse(listing(queue, row), MARK)["7"]
+
+
+@pytest.mark.parametrize(
+    ("version", "row"),
+    [
+        ((22, 5), {"tres-per-node": "gres:gpu:h100:2", "exit_code": "768"}),
+        ((23, 11), {"tres-per-node": "gres/gpu:h100:2", "exit_code": "3:0"}),
+        ((25, 5), {"tres-per-task": "cpu=4,gres/gpu:h100=2", "exit_code": "3:0"}),
+        ((26, 5), {"tres-per-job": "gres/gpu:h100:2", "exit_code": "3:0", "OverSubscribe": "NO"}),
+    ],
+)
+def test_each_version_says_the_same(version, row):
+    read = job(row, version)
+    assert (read.gpus, read.gpu_type, read.exit_code, read.is_exclusive) == (2, "h100", 3, False)
+    assert (read.key, read.min_runtime_s, read.memory_mib) == ("7@1700000000", 26 * 3600, 2048)
+
+
+def test_the_gpus_of_a_running_job_are_those_that_accounting_counts():
+    tres = "cpu=4,mem=2G,node=2,gres/gpu=6,gres/gpu:h100=6,gres/gpumem=0"
+    read = job({"State": "RUNNING", "NodeList": "n[1-2]", "tres-alloc": tres, "tres-per-socket": "gres/gpu:1"})
+    assert (read.gpus, read.nodes) == (6, ("n1", "n2"))
+
+
+def test_a_listing_that_is_cut_within_a_row_is_refused():
+    queue = Queue((25, 5))
+    text = listing(queue, {}, {"JobID": "8", "JobArrayID": "8"})
+    assert list(queue.parse(text, MARK)) == ["7", "8"]
+    for length in range(len(text)):
+        if not text[:length].endswith("\n"):
+            with pytest.raises(ClusterError):
+                queue.parse(text[:length], MARK)
+
+
+@pytest.mark.parametrize("text", ["", "No nodes in the system\n", "NodeName=n1 CPUTot=4\n   Gres=gpu:4\n"])
+def test_an_empty_or_cut_list_of_nodes_is_refused(text):
+    with pytest.raises(ClusterError):
+        parse_nodes(text)
+
+
+@pytest.mark.parametrize(
+    ("row", "replicas", "gpus", "nodes"),
+    [
+        ({"tres-per-job": "gres/gpu:16"}, 2, 8, ["big", "small"]),
+        ({"tres-per-node": "gres/gpu:4", "NumNodes": "2"}, 2, 4, ["small"]),
+        ({"tres-per-node": "gres/gpu:5", "Exclusive": "NODE"}, 1, 8, ["big"]),
+        ({"tres-per-node": "gres/gpu", "Partition": "short,other"}, 1, 1, ["small"]),
+        ({"tres-per-node": "gres/gpu", "Feature": "ib&(new|newer)"}, 1, 1, ["big"]),
+        ({"tres-per-node": "gres/gpu", "ExcNodes": "big"}, 1, 1, ["small"]),
+    ],
+)
+def test_a_demand_has_a_shape_and_the_nodes_that_suit_it(row, replicas, gpus, nodes):
+    demand = demand_of(job(row, (26, 5)), "", NODES)
+    assert (demand.arrival.replicas, demand.arrival.gpus_per_replica) == (replicas, gpus)
+    assert [node.report.name for node in NODES if all(map(node.meets, demand.needs))] == nodes
+
+
+@pytest.mark.parametrize(
+    ("row", "why"),
+    [
+        ({"tres-per-job": "gres/gpu:9"}, "spread evenly"),
+        ({"tres-per-node": "gres/gpu:2", "NumNodes": "2"}, "fewer nodes"),
+        ({"tres-per-node": "gres/gpu:v100:1"}, "No node with GPUs has"),
+        ({"tres-per-node": "gres/gpu", "Feature": "[a*2&b]"}, "counts or brackets"),
+        ({"tres-per-node": "gres/gpu", "HetJobID": "7"}, "heterogeneous"),
+        ({"tres-per-node": "gres/gpu:a:b:("}, "how many GPUs"),
+    ],
+)
+def test_what_tranche_cannot_place_is_explained(row, why):
+    with pytest.raises(Unsupported, match=why):
+        demand_of(job(row), "", NODES)
