@@ -1,6 +1,7 @@
 """Taking each attempt from its release to its end. Any step may be repeated, so the launcher may die at any."""
 
 import logging
+import re
 import secrets
 import time
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from launchers.slurm.nodes import read_nodes
 
 FIRST_IN_LINE = 2**31
 """A priority, so that a released job does not wait behind the jobs that Slurm schedules itself."""
+SHELL_STEP = "tranche-shell"
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +118,10 @@ class Attempts:
 
     def _note_start(self, stay: Stay, job: Job) -> None:
         self._history.note_run(job)
-        stay.started_s, stay.connect = job.started_s, f"srun --jobid={job.raw_id} --overlap --pty bash"
+        stay.started_s, stay.connect = (
+            job.started_s,
+            f"srun --jobid={job.raw_id} --job-name={SHELL_STEP} --overlap --pty bash",
+        )
         work = stay.decision.job
         if job.gpus > work.replicas * work.gpus_per_replica:
             # Its owner has enlarged it between the last listing and the release.
@@ -135,7 +140,7 @@ class Attempts:
         if time.time() >= stay.leave_by_s:
             self._evict(stay, job)
         elif not stay.handle.get("is_signalled"):
-            commands.run("scancel", "--full", "--signal=TERM", job.id)
+            _signal(job)
             self._remember(stay, is_signalled=True)
 
     def _evict(self, stay: Stay, job: Job) -> None:
@@ -197,6 +202,13 @@ def id_of(stay: Stay) -> str:
 
 def _resumes(stay: Stay, job: Job) -> bool:
     return bool(stay.decision.job.key) and stay.decision.job.resumable and job.can_requeue
+
+
+def _signal(job: Job) -> None:
+    """srun kills its tasks at once if it is signalled itself, so the script is signalled only if it has no steps."""
+    steps = commands.run("squeue", "--steps", "--noheader", f"--jobs={job.id}", "--format=%i %j")
+    has_steps = re.search(rf"(?m)^[\d_]+\.\d+ (?!{SHELL_STEP}$)", steps)
+    commands.run("scancel", "--signal=TERM", *([] if has_steps else ["--full"]), job.id)
 
 
 def _has_lost_a_node(stay: Stay) -> bool:

@@ -70,8 +70,6 @@ def _script(decision: Decision) -> str:
     task = ["/bin/sh", "-c", f"exec {shlex.join(work.command)}"]
     lines = [
         "#!/bin/sh",
-        # Notice reaches the tasks directly. srun would kill them at once if it got the signal too.
-        "trap : TERM",
         *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
         shlex.join(["srun", "--kill-on-bad-exit", *cpus, *task]),
     ]

@@ -102,7 +102,7 @@ class Site:
 
     def clear(self):
         """Cancel every job, and put every node back in service."""
-        self.run("scancel", "--partition=main", check=False)
+        self.run("scancel", f"--user={USER}", check=False)
         eventually(lambda: not self.run("squeue", "-h").stdout)
         for node in NODES:
             self.run("scontrol", "update", f"NodeName={node}", "State=RESUME", check=False)

@@ -4,9 +4,18 @@ import pytest
 
 from tests.installation import eventually
 from tests.launchers.rig import Rig
-from tests.launchers.slurm.site import USER
+from tests.launchers.slurm.site import USER, running_site, what_is_missing
 
 pytestmark = pytest.mark.any_stack
+
+
+@pytest.fixture
+def slurm():
+    """One of its own, since the jobs that other tests have run would be charged as outside use."""
+    if missing := what_is_missing():
+        pytest.skip(missing)
+    with running_site() as site:
+        yield site
 
 
 def test_sbatch_jobs_are_charged_and_preempted_and_outlive_their_launcher_and_their_node(slurm, machine, pytestconfig):

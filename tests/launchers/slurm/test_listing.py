@@ -1,4 +1,4 @@
-"""Reading `squeue` and shaping arrivals, without Slurm. The newer forms follow src/squeue/print.c of 25.05 and 26.05."""
+"""Reading `squeue` and shaping arrivals, without Slurm. The newer forms follow Slurm's src/squeue/print.c."""
 
 import pytest
 
