@@ -135,8 +135,9 @@ class Attempts:
             self._remember(stay, is_held=True)
         if stay.leave_by_s is None:
             return
-        if "told_s" not in stay.handle:
-            self._remember(stay, told_s=int(time.time()))
+        if not stay.handle.get("is_told"):
+            # Before the signal, or a crash just after it would make the job's exit look like a failure.
+            self._remember(stay, is_told=True)
         if time.time() >= stay.leave_by_s:
             self._evict(stay, job)
         elif not stay.handle.get("is_signalled"):
@@ -154,7 +155,7 @@ class Attempts:
         how = f"Slurm says {job.state}."
         if job.state in ("NODE_FAIL", "BOOT_FAIL"):
             self._journal.finish(stay, EventKind.LOST, at_s=job.ended_s, message=how)
-        elif job.ended_s < stay.handle.get("told_s", job.ended_s + 1):
+        elif not stay.handle.get("is_told"):
             kind = EventKind.ENDED if job.state == "COMPLETED" else EventKind.FAILED
             self._end_by_itself(stay, kind, at_s=job.ended_s, exit_code=job.exit_code, message=how)
         elif _resumes(stay, job) and job.state != "CANCELLED":
@@ -171,7 +172,7 @@ class Attempts:
         at_s = stay.handle.get("left_s", job.submitted_s)
         if stay.started_s is None:
             self._journal.finish(stay, EventKind.REFUSED, message=f"Slurm requeued it at once: {job.reason}.")
-        elif "told_s" in stay.handle:
+        elif stay.handle.get("is_told"):
             self._journal.finish(stay, EventKind.ENDED, at_s=at_s, exit_code=stay.handle.get("exit_code"))
         elif "failed requeued" in job.reason.replace("_", " ") or _has_lost_a_node(stay):
             self._journal.finish(stay, EventKind.LOST, at_s=at_s, message="Slurm requeued it, because a node failed.")

@@ -35,7 +35,7 @@ def run(
         groups = os.getgrouplist(user.pw_name, user.pw_gid)
         identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": groups}
     try:
-        done = subprocess.run(
+        done: subprocess.CompletedProcess[bytes] = subprocess.run(
             command,
             env={**inherited, **(environment or {})},
             input=script.encode(errors="replace"),

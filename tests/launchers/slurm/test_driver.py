@@ -122,6 +122,16 @@ def test_a_killed_job_is_requeued_only_if_it_can_resume(slurm, hand, option, sta
     assert slurm.show(job, "State") == state
 
 
+def test_an_observer_reports_every_gpu_job_that_tranche_has_not_already_charged(slurm, hand):
+    ours, other = slurm.sbatch(GPU), slurm.sbatch(GPU, "--exclusive", "-wn2")
+    hand.run(ours, "n1")
+    slurm.run("scontrol", "release", other)
+    slurm.until(other, "RUNNING")
+    hand.restart(only_observes=True)
+    hand.driver.look()
+    assert [(use.key.partition("@")[0], use.gpus) for use in hand.driver.uses() if not use.has_ended] == [(other, 4)]
+
+
 def test_a_job_that_ended_before_its_notice_is_not_run_again(slurm, hand):
     job = slurm.sbatch(GPU, script="true")
     decision = hand.start(job, "n1")

@@ -63,6 +63,12 @@ def test_the_gpus_of_a_running_job_are_those_that_accounting_counts():
     assert (read.gpus, read.nodes) == (6, ("n1", "n2"))
 
 
+@pytest.mark.parametrize(("is_batch", "resumable"), [("1", True), ("0", False)])
+def test_only_a_batch_job_can_resume(is_batch, resumable):
+    read = job({"tres-per-node": "gres/gpu", "Requeue": "1", "BatchFlag": is_batch})
+    assert demand_of(read, "", NODES).arrival.resumable is resumable
+
+
 def test_a_listing_that_is_cut_within_a_row_is_refused():
     queue = Queue((25, 5))
     text = listing(queue, {}, {"JobID": "8", "JobArrayID": "8"})
