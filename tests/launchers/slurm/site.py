@@ -98,7 +98,7 @@ class Site:
                 daemon.wait()
 
     def is_idle(self):
-        return self.run("sinfo", "-hNo", "%T", check=False).stdout.split() == ["idle"] * len(NODES)
+        return set(self.run("sinfo", "-hNo", "%T", check=False).stdout.split()) == {"idle"}
 
     def clear(self):
         """Cancel every job, and put every node back in service."""
