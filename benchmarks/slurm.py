@@ -1,6 +1,7 @@
 """From `sbatch` to a job's start, under Slurm's own scheduler and under Tranche: python -m benchmarks.slurm
 
-It needs root, slurmctld, slurmd and munge.
+It needs root, slurmctld, slurmd and munge. Behind a deep queue Slurm alone takes half a minute or more for each job,
+so SUBMISSIONS=5 saves a long wait.
 """
 
 import os
@@ -63,7 +64,7 @@ def sbatch_waits_s(site: Any, *, depth: int, settled: Callable[[], object] = lam
 @contextmanager
 def slurm(*, has_plugin: bool, scheduler: str) -> Iterator[Any]:
     with sites.running_site(has_plugin=has_plugin, scheduler=scheduler) as site:
-        # In one partition, Slurm would leave the small jobs to its backfill, which runs every 30 s.
+        # So that the jobs which wait do not hold up the small ones by being first in the same line.
         for name, node in (("other", "n1"), ("quick", "n2")):
             site.run("scontrol", "create", f"PartitionName={name}", f"Nodes={node}")
         yield site
