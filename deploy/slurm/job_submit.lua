@@ -1,0 +1,117 @@
+-- Holds every GPU job until Tranche releases it. Put it beside slurm.conf, with JobSubmitPlugins=lua.
+--
+-- A job that is Tranche's has a stamp in its AdminComment, which its owner cannot write: "tranche=NUMBER".
+-- What its owner does to it while it waits is told to the launcher at the end of its Comment: "[tranche:held]" or
+-- "[tranche:changed]".
+
+-- Those who may release a GPU job. Add the launcher's uid if that is not root.
+local TRUSTED_UIDS = { [0] = true }
+-- Partitions without GPUs, such as { cpu = true }. Elsewhere --exclusive would bring GPUs that were not asked for.
+local CPU_PARTITIONS = {}
+
+local HOLD, RELEASE, UNSET, UNSET16 = 0, 4294967295, 4294967294, 65534
+local DENIED = slurm.ESLURM_ACCESS_DENIED
+
+local function refuse(message)
+    slurm.log_user("%s", message)
+    return DENIED
+end
+
+local function asks_for(job, resource)
+    for _, field in ipairs({ "tres_per_node", "tres_per_job", "tres_per_task", "tres_per_socket" }) do
+        for entry in string.gmatch(string.lower(job[field] or ""), "[^,]+") do
+            local name, rest = string.match(string.gsub(entry, "^gres[:/]", ""), "^([^:=]*)(.*)")
+            -- Tranche does not count MIG slices, such as 1g.10gb, as GPUs.
+            if name == resource and not string.match(rest, "^[:=]0$") and not string.match(rest, "%dg%.%d+gb") then
+                return true
+            end
+        end
+    end
+    return false
+end
+
+local function asks_for_gpus(job)
+    return asks_for(job, "gpu") or (job.ntasks_per_tres or UNSET16) ~= UNSET16
+end
+
+local function shares_gpus(job)
+    return asks_for(job, "shard") or asks_for(job, "mps")
+end
+
+local function has_no_gpus(partitions)
+    for name in string.gmatch(partitions or "", "[^,]+") do
+        if not CPU_PARTITIONS[name] then
+            return false
+        end
+    end
+    return (partitions or "") ~= ""
+end
+
+local function marked(comment, mark)
+    local plain = string.gsub(comment or "", " ?%[tranche:%a+%]", "")
+    return string.format("%s%s[tranche:%s]", plain, plain == "" and "" or " ", mark)
+end
+
+local function submit(job)
+    if shares_gpus(job) then
+        return refuse("GPUs are budgeted whole here. Ask for them with --gres=gpu:N.")
+    elseif asks_for_gpus(job) then
+        if job.priority == HOLD then
+            job.comment = marked(job.comment, "held")
+        end
+        job.priority = HOLD
+        job.admin_comment = string.format("tranche=%d", os.time())
+    elseif job.shared == 0 and not has_no_gpus(job.partition) then
+        return refuse("--exclusive takes a node's GPUs too. Ask for them, or name a partition that has none.")
+    end
+    return slurm.SUCCESS
+end
+
+local function modify(change, job)
+    if shares_gpus(change) then
+        return refuse("GPUs are budgeted whole here.")
+    elseif not string.match(job.admin_comment or "", "^tranche=%d") then
+        local moves_to_gpus = change.partition and has_no_gpus(job.partition) and not has_no_gpus(change.partition)
+        if asks_for_gpus(change) or change.shared == 0 or moves_to_gpus then
+            return refuse("This could give the job GPUs. Submit a new job instead.")
+        end
+        return slurm.SUCCESS
+    end
+
+    -- One change is passed to each task of an array in turn, so what it first said is kept in a field that
+    -- an update does not use.
+    local wish = string.match(change.acctg_freq or "", "^tranche=(%a+)$")
+        or ({ [HOLD] = "hold", [RELEASE] = "release", [UNSET] = "change" })[change.priority or UNSET]
+    -- With priority/basic, a new nice value would lift the hold.
+    if not wish or (change.nice or UNSET) ~= UNSET then
+        return refuse("Tranche sets the order of GPU jobs. Use --comment=tranche:priority=N.")
+    end
+    local is_pending = job.job_state % 256 == 0
+    if is_pending or wish ~= "change" or change.priority ~= UNSET then
+        change.acctg_freq = "tranche=" .. wish
+        change.priority = HOLD
+    end
+    if is_pending then
+        local stays_held = wish == "change" and string.find(job.comment or "", "[tranche:held]", 1, true)
+        change.comment = marked(change.comment or job.comment, (wish == "hold" or stays_held) and "held" or "changed")
+    end
+    return slurm.SUCCESS
+end
+
+-- Slurm accepts a request if the script fails on it.
+local function strictly(check, ...)
+    local has_worked, answer = pcall(check, ...)
+    if has_worked then
+        return answer
+    end
+    slurm.log_error("job_submit.lua: %s", tostring(answer))
+    return slurm.ERROR
+end
+
+function slurm_job_submit(job, partitions, uid)
+    return strictly(submit, job)
+end
+
+function slurm_job_modify(change, job, partitions, uid)
+    return TRUSTED_UIDS[uid] and slurm.SUCCESS or strictly(modify, change, job)
+end
