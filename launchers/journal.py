@@ -33,6 +33,7 @@ class Stay:
     """Whatever its driver needs to find it again."""
     started_s: int | None = None
     connect: str = ""
+    native_id: str = ""
     leave_by_s: int | None = None
     """Set once it has been told to leave, by a notice or a kill."""
     checkpointed_s: int | None = None
@@ -53,7 +54,9 @@ class Stay:
         started_at = None if self.started_s is None else _moment(self.started_s)
         events = []
         if started_at:
-            events.append(Event(self.attempt, EventKind.STARTED, started_at, connect=self.connect))
+            events.append(
+                Event(self.attempt, EventKind.STARTED, started_at, connect=self.connect, native_id=self.native_id)
+            )
             if self.checkpointed_s is not None:
                 events.append(Event(self.attempt, EventKind.CHECKPOINTED, _moment(self.checkpointed_s), started_at))
             if self.log and self.ended_s is None:

@@ -39,6 +39,8 @@ class Event:
     message: str = ""
     log: str = ""
     connect: str = ""
+    native_id: str = ""
+    """What the cluster's own accounting calls it, so that an import of that does not charge it again."""
 
 
 @dataclass(frozen=True, slots=True)

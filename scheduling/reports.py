@@ -57,6 +57,7 @@ class Settlement:
             return
         self.changed[attempt.pk] = attempt
         attempt.log, attempt.connect = event.log or attempt.log, event.connect or attempt.connect
+        attempt.native_id = event.native_id or attempt.native_id
         started_at = event.at if event.kind is EventKind.STARTED else event.started_at
         if started_at and not attempt.started_at:
             self._start(attempt, started_at, measured_offset_s)

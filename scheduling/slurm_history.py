@@ -101,7 +101,7 @@ class _OwnRuns:
         now_s = clock.epoch_s(clock.now())
         self._attempts: dict[str, list[tuple[int, int]]] = defaultdict(list)
         self._lives: dict[str, list[tuple[int, int]]] = defaultdict(list)
-        attempts = cluster.attempts.filter(job__key__contains="@").values_list("job__key", "placed_at", "ended_at")
+        attempts = cluster.attempts.exclude(native_id="").values_list("native_id", "placed_at", "ended_at")
         jobs = cluster.jobs.filter(key__contains="@").values_list("key", "submitted_at", "ended_at")
         for spans, rows in ((self._attempts, attempts), (self._lives, jobs)):
             for key, since, until in rows.iterator():

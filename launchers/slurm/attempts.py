@@ -118,10 +118,8 @@ class Attempts:
 
     def _note_start(self, stay: Stay, job: Job) -> None:
         self._history.note_run(job)
-        stay.started_s, stay.connect = (
-            job.started_s,
-            f"srun --jobid={job.raw_id} --job-name={SHELL_STEP} --overlap --pty bash",
-        )
+        stay.started_s, stay.native_id = job.started_s, job.raw_id
+        stay.connect = f"srun --jobid={job.raw_id} --job-name={SHELL_STEP} --overlap --pty bash"
         work = stay.decision.job
         if job.gpus > work.replicas * work.gpus_per_replica:
             # Its owner has enlarged it between the last listing and the release.

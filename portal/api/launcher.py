@@ -121,6 +121,9 @@ class EventSerializer(Input):
     message = serializers.CharField(required=False, allow_blank=True, max_length=2000)
     log = serializers.CharField(required=False, allow_blank=True, max_length=MAX_LOG_CHARS, trim_whitespace=False)
     connect = serializers.CharField(required=False, allow_blank=True, max_length=2000)
+    native_id = serializers.CharField(
+        required=False, allow_blank=True, max_length=100, help_text="Its id in the cluster's own accounting."
+    )
 
     def validate(self, attrs: dict[str, Any]) -> Event:
         return Event(kind=EventKind(attrs.pop("kind")), **attrs)

@@ -122,6 +122,7 @@ class Migration(migrations.Migration):
                 ('message', models.TextField(blank=True)),
                 ('log', models.TextField(blank=True)),
                 ('connect', models.TextField(blank=True)),
+                ('native_id', models.CharField(blank=True, help_text="Its id in the cluster's own accounting.", max_length=100)),
                 ('measured_at', models.DateTimeField(blank=True, help_text='Of the last reading of all its GPUs.', null=True)),
                 ('idle_gpus', models.PositiveIntegerField(default=0, help_text='In that reading.')),
                 ('idle_since', models.DateTimeField(blank=True, help_text='Set while every reading finds all of them idle.', null=True)),

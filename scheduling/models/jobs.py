@@ -128,6 +128,7 @@ class Attempt(models.Model):
     message = models.TextField(blank=True)
     log = models.TextField(blank=True)
     connect = models.TextField(blank=True)
+    native_id = models.CharField(max_length=100, blank=True, help_text="Its id in the cluster's own accounting.")
 
     measured_at = models.DateTimeField(null=True, blank=True, help_text="Of the last reading of all its GPUs.")
     idle_gpus = models.PositiveIntegerField(default=0, help_text="In that reading.")

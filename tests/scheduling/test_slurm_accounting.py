@@ -13,7 +13,7 @@ from launchers.formats.streams import Stream
 from launchers.protocol import Payer, ScopeKind, Use
 from scheduling import outside, slurm_history
 from scheduling.ledger_check import check_ledger
-from scheduling.models import Job, OutsideUse
+from scheduling.models import OutsideUse
 from scheduling.payers import map_scope
 from scheduling.slurm_accounts import import_accounts
 from scheduling.slurm_budgets import sacctmgr_input
@@ -69,8 +69,11 @@ def test_a_run_that_a_launcher_has_reported_is_not_charged_again(lab):
 
 
 def test_a_run_that_tranche_started_is_not_charged_again_but_another_of_its_id_is(lab):
-    job = lab.use(lab.pretraining, gpus=2, hours=1)
-    Job.objects.filter(pk=job.pk).update(key=f"1@{START_S - 5}")
+    job = lab.submit(lab.pretraining, gpus=2)
+    lab.cycle()
+    lab.report(job, "started", native_id="1")
+    lab.wait(hours=1)
+    lab.report(job, "ended", exit_code=0)
     lab.wait(hours=5)
     done = import_rows(lab, row(), row(from_h=3), row(11))
     assert (done.own_runs, done.charged_gpu_seconds) == (1, 4 * HOUR)

@@ -96,6 +96,7 @@ def test_an_end_is_reported_with_slurms_times_and_exit_code(slurm, hand):
         slurm.show(job, field) for field in ("StartTime", "EndTime")
     ]
     assert hand.events(decision)[0].connect.startswith(f"srun --jobid={job} ")
+    assert hand.events(decision)[0].native_id == str(job)
     assert not [use for use in hand.driver.uses() if use.key.startswith(f"{job}@")]
 
 
