@@ -27,7 +27,7 @@ class LocalDriver(JournalledDriver):
 
     def __init__(self, journal: Journal, hosts: Sequence[Host], site: Site, lost_after_s: float = LOST_AFTER_S) -> None:
         super().__init__(journal)
-        self.hosts, self._site, self._lost_after_s = {host.name: host for host in hosts}, site, lost_after_s
+        self.hosts, self._site, self.lost_after_s = {host.name: host for host in hosts}, site, lost_after_s
         self._sizes: dict[str, int] = journal.recall("sizes", {})
         self._ours_until: dict[tuple[str, str], float] = {}
         self._foreign_since: dict[str, int] = journal.recall("foreign", {})
@@ -119,7 +119,7 @@ class LocalDriver(JournalledDriver):
     def _replica(self, stay: Stay, rank: int) -> dict[str, Any]:
         """What its host says of it, on our clock."""
         host = self.hosts.get(node := stay.decision.nodes[rank])
-        if host is None or time.time() - host.heard_s > self._lost_after_s:
+        if host is None or time.time() - host.heard_s > self.lost_after_s:
             return {"ended": {"at": host.heard_s if host else time.time(), "loss": f"{node} does not answer."}}
         if not (answer := host.answer):
             return {}
@@ -170,7 +170,7 @@ class LocalDriver(JournalledDriver):
         found, said = hardware_of(host), host.answer.said if host.answer else {}
         gpus = len(found.gpus) if host.gpus is not None else max(len(found.gpus), self._sizes.get(host.name, 0))
         health, reason = Health.HEALTHY, host.trouble or found.error
-        if not host.answer or time.time() - host.heard_s > self._lost_after_s:
+        if not host.answer or time.time() - host.heard_s > self.lost_after_s:
             health, reason = Health.DOWN, reason or "it does not answer"
         elif reason or len(found.gpus) < gpus:
             health, reason = Health.DRAINING, reason or f"only {len(found.gpus)} of its {gpus} GPUs are listed"

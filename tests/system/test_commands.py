@@ -18,6 +18,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.any_stack
 def test_the_demo_is_a_living_lab_and_ctrl_c_leaves_no_process_behind(machine):
     machine.start("demo")
     machine.environment["TRANCHE_DATA"] = str(machine.folder / ".tranche/demo")

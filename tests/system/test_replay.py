@@ -2,6 +2,8 @@ import json
 import random
 from dataclasses import replace
 
+import pytest
+
 from launchers.emulated.record import Stay
 from portal.replay.verdict import judge
 
@@ -24,6 +26,7 @@ def write_scenario(folder):
     return folder
 
 
+@pytest.mark.any_stack
 def test_a_scenario_through_the_live_system_leaves_a_ledger_equal_to_the_launchers_record(machine):
     done = machine.tranche("replay", write_scenario(machine.folder / "scenario"), "--speed=600", "--json")
     assert done.returncode == 0, done.stdout + done.stderr

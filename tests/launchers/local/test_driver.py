@@ -143,13 +143,14 @@ def test_a_job_runs_once_however_often_it_is_started_and_whenever_the_launcher_d
 
 
 def test_a_host_that_falls_silent_loses_its_jobs_and_is_cleared_when_it_is_back(site):
-    driver = site.open("a", "b", lost_after_s=1.5)
+    driver = site.open("a", "b")
     gang = site.start("sh", "-c", "echo $$; exec sleep 300", nodes=["a", "b"])
     eventually(lambda: site.event(gang, "logged").log.count("\n") == 2)
     on_a, on_b = (psutil.Process(int(line[4:])) for line in site.event(gang, "logged").log.splitlines())
     (site.folder / "b.off").touch()
     for agent in site.agents("b"):
         agent.kill()
+    driver.lost_after_s = 4
     assert (site.end(gang).kind, on_a.is_running(), on_b.is_running()) == ("lost", False, True)
     assert [node.health for node in driver.inventory()] == ["healthy", "down"]
     (site.folder / "b.off").unlink()
