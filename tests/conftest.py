@@ -22,6 +22,8 @@ def lab(db):
 
 
 def pytest_itemcollected(item):
+    if item.nodeid.startswith(("tests/portal/", "tests/governance/")):
+        return  # CI runs all of these in its second pass, on PostgreSQL.
     fixtures = set(item.fixturenames)
     if "page" in fixtures or not ({"db", "machine"} & fixtures or item.get_closest_marker("django_db")):
         item.add_marker("any_stack")

@@ -89,6 +89,7 @@ class Host:
 
     def _converse(self, agent: "subprocess.Popen[bytes]") -> None:
         logs_due = 0.0
+        logs: dict[str, str] = {}
         while not self._is_closed:
             self._woken.clear()
             now, replicas = time.time(), {}
@@ -98,6 +99,10 @@ class Host:
             if with_logs := now >= logs_due:
                 logs_due = now + LOGS_EVERY_S
             said = _exchange(agent, {"replicas": replicas, "logs": with_logs})
+            # Hosts send logs at different moments, and a gang's log needs them all, so the last ones stand.
+            for name in logs.keys() & said["replicas"].keys():
+                said["replicas"][name].setdefault("log", logs[name])
+            logs = {name: each["log"] for name, each in said["replicas"].items() if "log" in each}
             # A smaller difference cannot be told from the time that the answer took.
             offset_s = time.time() - said["now"]
             self.answer, self.heard_s, self.trouble = (

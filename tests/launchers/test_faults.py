@@ -7,6 +7,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+import pytest
 
 from tests.installation import eventually
 from tests.launchers.local.test_end_to_end import ME
@@ -39,6 +40,7 @@ class Unreliable(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.mark.any_stack
 def test_no_job_starts_twice_none_is_lost_and_no_charge_is_doubled(machine, request):
     rig, chance = Rig(machine, request.config.rootpath), random.Random(0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Unreliable) as network:
