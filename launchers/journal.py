@@ -6,13 +6,23 @@ import sqlite3
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from launchers.driver import Driver
 from launchers.formats.dcgm import GpuActivity
-from launchers.protocol import MAX_LOG_CHARS, MAX_MESSAGE_CHARS, Decision, Event, EventKind, Payer, ScopeKind, Use
+from launchers.protocol import (
+    MAX_LOG_CHARS,
+    MAX_MESSAGE_CHARS,
+    Decision,
+    Event,
+    EventKind,
+    Payer,
+    ScopeKind,
+    Use,
+    moment,
+)
 
 KEPT_S = 30 * 86_400
 """For so long an attempt that has ended is remembered, and so cannot be started again."""
@@ -51,19 +61,19 @@ class Stay:
         return self.decision.attempt
 
     def unacknowledged(self) -> list[Event]:
-        started_at = None if self.started_s is None else _moment(self.started_s)
+        started_at = None if self.started_s is None else moment(self.started_s)
         events = []
         if started_at:
             events.append(
                 Event(self.attempt, EventKind.STARTED, started_at, connect=self.connect, native_id=self.native_id)
             )
             if self.checkpointed_s is not None:
-                events.append(Event(self.attempt, EventKind.CHECKPOINTED, _moment(self.checkpointed_s), started_at))
+                events.append(Event(self.attempt, EventKind.CHECKPOINTED, moment(self.checkpointed_s), started_at))
             if self.log and self.ended_s is None:
                 events.append(Event(self.attempt, EventKind.LOGGED, started_at, started_at, log=self.log))
         if self.ended_s is not None:
             how = self.interrupted, self.exit_code, self.message, self.log
-            events.append(Event(self.attempt, EventKind(self.end), _moment(self.ended_s), started_at, *how))
+            events.append(Event(self.attempt, EventKind(self.end), moment(self.ended_s), started_at, *how))
         return [event for event in events if self.acknowledged.get(event.kind) != _mark(event)]
 
 
@@ -173,10 +183,6 @@ class JournalledDriver(Driver):
 
     def _save_uses(self) -> None:
         self.journal.note("uses", [asdict(use) for use in self._uses.values()])
-
-
-def _moment(epoch_s: int) -> datetime:
-    return datetime.fromtimestamp(epoch_s, UTC)
 
 
 def _mark(event: Event) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
@@ -154,3 +154,7 @@ class Activity:
 def known_fields(record: Any, data: Mapping[str, Any]) -> dict[str, Any]:
     """A newer server may say more than a launcher knows about."""
     return {field.name: data[field.name] for field in fields(record) if field.name in data}
+
+
+def moment(epoch_s: float) -> datetime:
+    return datetime.fromtimestamp(epoch_s, UTC)

@@ -97,17 +97,16 @@ def apply_inventory(cluster: Cluster, reports: Sequence[NodeReport]) -> None:
 
 def _mark_absent(absent: list[Node], is_doubtful: bool) -> bool:
     """Nodes whose absence is doubtful only count as down for a while."""
-    now, changed = clock.now(), 0
-    for is_missing in (True, False):
-        nodes = [
-            each
-            for each in absent
-            if is_missing == (now - (each.absent_since or now) >= DOUBTED_FOR or not is_doubtful)
-        ]
-        health = Node.Health.MISSING if is_missing else Node.Health.DOWN
-        rows = Node.objects.filter(pk__in=[each.pk for each in nodes if is_missing or not each.absent_since])
-        changed += rows.update(health=health, health_reason="Not in the latest inventory.", absent_since=now)
-    return bool(changed)
+    now = clock.now()
+    if is_doubtful:
+        missing = [node.pk for node in absent if node.absent_since and now - node.absent_since >= DOUBTED_FOR]
+        down = [node.pk for node in absent if not node.absent_since]
+    else:
+        missing, down = [node.pk for node in absent], []
+    why = {"health_reason": "Not in the latest inventory.", "absent_since": now}
+    Node.objects.filter(pk__in=missing).update(health=Node.Health.MISSING, **why)
+    Node.objects.filter(pk__in=down).update(health=Node.Health.DOWN, **why)
+    return bool(missing or down)
 
 
 @transaction.atomic

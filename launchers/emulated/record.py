@@ -5,10 +5,9 @@ import json
 import sqlite3
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
-from launchers.protocol import Event, EventKind
+from launchers.protocol import Event, EventKind, moment
 
 
 @dataclass
@@ -42,12 +41,12 @@ class Stay:
         return self.ended_s is not None and not self.unacknowledged_events()
 
     def unacknowledged_events(self) -> list[Event]:
-        started_at = None if self.end == EventKind.REFUSED else _moment(self.started_s)
+        started_at = None if self.end == EventKind.REFUSED else moment(self.started_s)
         events = [Event(self.attempt, EventKind.STARTED, started_at)] if started_at else []
         if self.checkpointed_s is not None:
-            events.append(Event(self.attempt, EventKind.CHECKPOINTED, _moment(self.checkpointed_s), started_at))
+            events.append(Event(self.attempt, EventKind.CHECKPOINTED, moment(self.checkpointed_s), started_at))
         if self.ended_s is not None:
-            kind, at = EventKind(self.end), _moment(self.ended_s)
+            kind, at = EventKind(self.end), moment(self.ended_s)
             has_exited = kind in (EventKind.ENDED, EventKind.FAILED) and not self.interrupted
             exit_code = self.exit_code if has_exited else None
             events.append(Event(self.attempt, kind, at, started_at, self.interrupted, exit_code, self.message))
@@ -91,7 +90,3 @@ class Record:
 
     def _read(self, query: str, *arguments: int) -> list[Stay]:
         return [Stay(**json.loads(data)) for (data,) in self._db.execute(query, arguments)]
-
-
-def _moment(epoch_s: int) -> datetime:
-    return datetime.fromtimestamp(epoch_s, UTC)

@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Iterable
-from datetime import UTC, datetime
 
 from launchers.journal import Journal
 from launchers.kubernetes.pods import Pod
-from launchers.protocol import Payer, ScopeKind, Use
+from launchers.protocol import Payer, ScopeKind, Use, moment
 
 
 class Outsiders:
@@ -31,13 +30,9 @@ class Outsiders:
             started_s = min(pod.started_s, now)
             until_s = max(min((pod.has_ended and pod.ended_s) or now, now), started_s)
             payer = Payer(ScopeKind.NAMESPACE, pod.namespace, pod.user, pod.project)
-            times = _moment(started_s), _moment(until_s)
+            times = moment(started_s), moment(until_s)
             uses.append(
-                Use(key, payer, min(pod.gpus, 10**6), *times, pod.has_ended, pod.name, 1, _moment(pod.created_s))
+                Use(key, payer, min(pod.gpus, 10**6), *times, pod.has_ended, pod.name, 1, moment(pod.created_s))
             )
         self._ended = ended
         return uses
-
-
-def _moment(epoch_s: int) -> datetime:
-    return datetime.fromtimestamp(epoch_s, UTC)

@@ -2,9 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
 
-from launchers.protocol import Use
+from launchers.protocol import Use, moment
 from launchers.slurm.demands import payer
 from launchers.slurm.jobs import Job
 from launchers.slurm.nodes import Node
@@ -17,12 +16,12 @@ def uses_of(jobs: Iterable[Job], nodes: Mapping[str, Node], now_s: int) -> list[
             key=job.run_key,
             payer=payer(job),
             gpus=gpus,
-            started_at=_moment(job.started_s),
-            until=_moment(max(job.started_s, job.ended_s if job.has_ended else now_s)),
+            started_at=moment(job.started_s),
+            until=moment(max(job.started_s, job.ended_s if job.has_ended else now_s)),
             has_ended=job.has_ended,
             name=job.name,
             replicas=len(job.nodes),
-            submitted_at=_moment(min(job.submitted_s, job.started_s)),
+            submitted_at=moment(min(job.submitted_s, job.started_s)),
         )
         for job in jobs
         if job.started_s and not job.is_leaving and (gpus := _gpus_by_node(job, nodes).total())
@@ -43,7 +42,3 @@ def _gpus_by_node(job: Job, nodes: Mapping[str, Node]) -> Counter[str]:
         return Counter({name: nodes[name].report.gpus for name in job.nodes if name in nodes})
     each, more = divmod(job.gpus, max(job.node_count, len(job.nodes)))
     return Counter({name: each + (position < more) for position, name in enumerate(job.nodes)})
-
-
-def _moment(epoch_s: int) -> datetime:
-    return datetime.fromtimestamp(epoch_s, UTC)
