@@ -17,6 +17,11 @@ class Topic(models.TextChoices):
     RUNNING_OUT = "running-out", "A budget will run out early"
     SURPLUS = "surplus", "A budget will leave a large surplus"
     WINDOW = "window", "A window is about to open"
+    QUARTER = "quarter", "A quarter ends, or is closed"
+    STARTED = "started", "A job starts after a wait"
+    PREEMPTED = "preempted", "A job is stopped, or about to be"
+    SESSION = "session", "A session is about to end"
+    FLEET = "fleet", "Maintenance is planned, or a cluster is paused"
     IDLE = "idle", "A job leaves its GPUs idle"
     BYPASS = "bypass", "Work has gone round Tranche"
 

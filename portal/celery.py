@@ -11,7 +11,10 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 # Celery's advice is an option that our commands do not have. `tranche serve` gives the warning in its own words.
 warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
 
-app = Celery("tranche", include=["scheduling.tasks", "governance.tasks", "notifications.tasks"])
+app = Celery("tranche")
+app.conf.include = [
+    f"{each}.tasks" for each in ("scheduling", "governance", "notifications", "planning", "portal.reports")
+]
 app.set_default()
 app.conf.update(
     task_ignore_result=True,
@@ -22,6 +25,8 @@ app.conf.update(
         "scheduling.tasks.analyse": {"queue": "background"},
         "notifications.tasks.deliver": {"queue": "background"},
         "governance.tasks.raise_alerts": {"queue": "background"},
+        "planning.tasks.*": {"queue": "slow"},
+        "portal.reports.tasks.*": {"queue": "slow"},
     },
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
@@ -35,6 +40,7 @@ app.conf.update(
         "analyse": {"task": "scheduling.tasks.analyse", "schedule": 3600, "options": {"expires": 600}},
         "dates": {"task": "governance.tasks.keep_dates", "schedule": 2, "options": {"expires": 5}},
         "alerts": {"task": "governance.tasks.raise_alerts", "schedule": 60, "options": {"expires": 60}},
+        "reports": {"task": "portal.reports.tasks.send_reports", "schedule": 60, "options": {"expires": 60}},
         "deliver": {"task": "notifications.tasks.deliver", "schedule": 3, "options": {"expires": 5}},
     },
 )

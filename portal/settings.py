@@ -73,6 +73,7 @@ INSTALLED_APPS = [
     "notifications",
     "scheduling",
     "governance",
+    "planning",
     "portal",
 ]
 MIDDLEWARE = [

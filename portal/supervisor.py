@@ -104,6 +104,7 @@ class Supervisor:
         worker = [*celery, "worker", "--without-mingle", "--without-gossip", "--without-heartbeat"]
         self.start("worker", [*worker, *pool, "--queues=scheduling"])
         self.start("background", [*worker, "--pool=solo", "--queues=background", "--hostname=background@%h"])
+        self.start("slow", [*worker, "--pool=solo", "--queues=slow", "--hostname=slow@%h"])
         self.start("beat", [*celery, "beat"])
         deadline = time.monotonic() + START_WITHIN_S
         while time.monotonic() < deadline:

@@ -1,5 +1,5 @@
 from django.contrib.auth.decorators import login_required
-from django.urls import path, re_path
+from django.urls import include, path, re_path
 from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.routers import SimpleRouter
 from rest_framework.viewsets import ViewSetMixin
@@ -53,6 +53,7 @@ for prefix, viewset in VIEWSETS:
     router.register(prefix, viewset, basename=f"api-{prefix}")
 
 urlpatterns = [
+    *(path("", include(f"portal.api.{area}.urls")) for area in ("operations", "quarters", "reports", "trials")),
     *router.urls,
     path("me", people.MeView.as_view(), name="api-me"),
     path("openapi.json", SpectacularJSONAPIView.as_view(), name="api-schema"),

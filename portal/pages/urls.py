@@ -1,5 +1,5 @@
 from django.contrib.auth.views import LogoutView
-from django.urls import path, register_converter
+from django.urls import include, path, register_converter
 from django.urls.converters import IntConverter
 
 from governance import loans
@@ -133,4 +133,5 @@ urlpatterns = [
     path("payers/<id:pk>/remove/", scopes.unmap, name="unmap-scope"),
     path("clusters/<slug:name>/launcher/", launcher.launcher, name="launcher"),
     path("clusters/<slug:name>/launcher/fence/", launcher.fence, name="fence"),
+    *(path("", include(f"portal.pages.{area}.urls")) for area in ("operations", "quarters", "reports", "trials")),
 ]

@@ -5,15 +5,11 @@ from datetime import timedelta
 from budgets import clock
 from portal import tokens
 from tests.lab import HOUR, PASSWORD
+from tests.portal.areas import AREAS
 from tests.portal.governed import Governed
+from tests.portal.roles import ADMIN, EVERYONE, LEADERS, MANAGERS, MEMBERS, OPERATORS
 
-PEOPLE = {"admin", "leader", "manager", "researcher", "outsider", "operator"}
-CALLERS = {*PEOPLE, "launcher", "anonymous"}
-ADMIN = {"admin"}
-LEADERS = {"admin", "leader"}
-MANAGERS = {*LEADERS, "manager"}
-MEMBERS = {*MANAGERS, "researcher"}
-OPERATORS = {"admin", "operator"}
+CALLERS = {*EVERYONE, "launcher", "anonymous"}
 
 
 def calls(lab):
@@ -41,16 +37,16 @@ def calls(lab):
     moved = {"kind": "transfer", "source": "language", "target": "language/evals", "gpu_hours": 1, "reason": "r", **on}
     hook = {"name": "chat", "url": "https://chat.example/hook", "topics": ["spent"]}
     return {
-        **{f"GET {path}": (PEOPLE, path, None) for path in [*lists.split(), "windows"]},
+        **{f"GET {path}": (EVERYONE, path, None) for path in [*lists.split(), "windows"]},
         **{
-            f"GET clusters/{{name}}{part}": (PEOPLE, f"clusters/h100{part}", None)
+            f"GET clusters/{{name}}{part}": (EVERYONE, f"clusters/h100{part}", None)
             for part in ("", "/calendar", "/contract", "/nodes", "/overrides", "/queue")
         },
         "POST accounts": (MANAGERS, "accounts", {"parent": "language", "name": "new", "is_project": True}),
-        "GET accounts/{id}": (PEOPLE, evals, None),
+        "GET accounts/{id}": (EVERYONE, evals, None),
         "PATCH accounts/{id}": (MANAGERS, evals, {"name": "other"}),
         "DELETE accounts/{id}": (LEADERS, f"accounts/{made.unused.pk}", None),
-        "GET accounts/{id}/roles": (PEOPLE, f"{evals}/roles", None),
+        "GET accounts/{id}/roles": (EVERYONE, f"{evals}/roles", None),
         "PUT accounts/{id}/roles/{username}": (MANAGERS, f"{evals}/roles/outsider", {"kind": "member"}),
         "DELETE accounts/{id}/roles/{username}": (MANAGERS, f"{evals}/roles/outsider", None),
         "POST budgets": (MANAGERS, "budgets", {**on, "budgets": [{"account": "language/evals", "gpu_hours": 5}]}),
@@ -63,7 +59,7 @@ def calls(lab):
         "DELETE clusters/{name}/nodes/{node}/drain": (OPERATORS, drain, None),
         "POST jobs": (MEMBERS, "jobs", request),
         "POST jobs/quote": (MEMBERS, "jobs/quote", request),
-        "GET jobs/{id}": (PEOPLE, f"jobs/{job.pk}", None),
+        "GET jobs/{id}": (EVERYONE, f"jobs/{job.pk}", None),
         "POST jobs/{id}/cancel": (MEMBERS | OPERATORS, f"jobs/{job.pk}/cancel", None),
         "POST jobs/{id}/renew": (MEMBERS, f"jobs/{session.pk}/renew", {}),
         "POST jobs/{id}/upgrade": (MEMBERS, f"jobs/{free.pk}/upgrade", {"min_runtime_s": 60}),
@@ -76,28 +72,28 @@ def calls(lab):
         "POST launcher/activity": ({"launcher"}, "launcher/activity", {"activities": [], **epoch}),
         "POST launcher/reconcile": ({"launcher"}, "launcher/reconcile", {"running": [], **epoch}),
         "POST protection-grants": (LEADERS, "protection-grants", {"project": "language/evals", **on, **longer}),
-        "GET protection-grants/{id}": (PEOPLE, f"protection-grants/{grant.pk}", None),
+        "GET protection-grants/{id}": (EVERYONE, f"protection-grants/{grant.pk}", None),
         "DELETE protection-grants/{id}": (LEADERS, f"protection-grants/{grant.pk}", None),
-        "POST tokens": (PEOPLE, "tokens", {"name": "laptop"}),
+        "POST tokens": (EVERYONE, "tokens", {"name": "laptop"}),
         "DELETE tokens/{id}": (OPERATORS, f"tokens/{token.pk}", None),
         "POST users": (ADMIN, "users", {"username": "new", "password": PASSWORD}),
-        "GET users/{username}": (PEOPLE, "users/leader", None),
+        "GET users/{username}": (EVERYONE, "users/leader", None),
         "PATCH users/{username}": (ADMIN, "users/researcher", {"is_operator": True}),
         "POST windows": (LEADERS, "windows", shared),
         "PUT windows/{id}": (LEADERS, f"windows/{window.pk}", shared | {"gpus": 2}),
-        "POST windows/preview": (PEOPLE, "windows/preview", shared),
+        "POST windows/preview": (EVERYONE, "windows/preview", shared),
         "POST accounts/{id}/archive": (LEADERS, f"accounts/{made.unused.pk}/archive", {}),
         "POST accounts/{id}/restore": (MANAGERS, f"{evals}/restore", None),
-        "GET accounts/{id}/charges": (PEOPLE, f"accounts/{lab.pretraining.pk}/charges", {"day": "2027-01-01"}),
+        "GET accounts/{id}/charges": (EVERYONE, f"accounts/{lab.pretraining.pk}/charges", {"day": "2027-01-01"}),
         "POST users/{username}/deactivate": (ADMIN, "users/researcher/deactivate", {"successor": "manager"}),
         "POST users/{username}/reactivate": (ADMIN, "users/researcher/reactivate", None),
         "POST plans": (MANAGERS | OPERATORS, "plans", {"title": "t"}),
-        "GET plans/{id}": (PEOPLE, draft, None),
+        "GET plans/{id}": (EVERYONE, draft, None),
         "PATCH plans/{id}": (MANAGERS, draft, {"title": "t"}),
         "POST plans/{id}/changes": (MANAGERS, f"{draft}/changes", {"version": made.draft.version, "hours": [line]}),
         "DELETE plans/{id}/changes/{change}": (MANAGERS, f"{draft}/changes/{made.change.pk}", None),
-        "GET plans/{id}/comments": (PEOPLE, f"{draft}/comments", None),
-        "POST plans/{id}/comments": (PEOPLE, f"{draft}/comments", {"text": "t"}),
+        "GET plans/{id}/comments": (EVERYONE, f"{draft}/comments", None),
+        "POST plans/{id}/comments": (EVERYONE, f"{draft}/comments", {"text": "t"}),
         "POST plans/{id}/discard": (MANAGERS, f"{draft}/discard", None),
         "POST plans/{id}/keep": (MANAGERS | OPERATORS, f"{draft}/keep", {"version": made.draft.version}),
         "POST plans/{id}/publish": (MANAGERS, f"{draft}/publish", {"version": made.draft.version, "reason": "r"}),
@@ -108,40 +104,41 @@ def calls(lab):
             "requests",
             {"project": "language/pretraining", **on, "gpu_hours": 5, "justification": "j"},
         ),
-        "GET requests/{id}": (PEOPLE, asked, None),
-        "GET requests/{id}/comments": (PEOPLE, f"{asked}/comments", None),
-        "POST requests/{id}/comments": (PEOPLE, f"{asked}/comments", {"text": "t"}),
+        "GET requests/{id}": (EVERYONE, asked, None),
+        "GET requests/{id}/comments": (EVERYONE, f"{asked}/comments", None),
+        "POST requests/{id}/comments": (EVERYONE, f"{asked}/comments", {"text": "t"}),
         "GET requests/{id}/sources": (MANAGERS, f"{asked}/sources", None),
         "POST requests/{id}/grant": (MANAGERS, f"{asked}/grant", {}),
         "POST requests/{id}/decline": (MANAGERS, f"{asked}/decline", {"reason": "r"}),
         "POST requests/{id}/pass-up": (MANAGERS, f"{asked}/pass-up", {}),
         "POST requests/{id}/withdraw": ({"researcher"}, f"{asked}/withdraw", None),
         "POST rounds": (LEADERS, "rounds", {"period": "2027-Q3", "deadline": later["ends_at"]}),
-        "GET rounds/{id}": (PEOPLE, f"rounds/{made.round.pk}", None),
+        "GET rounds/{id}": (EVERYONE, f"rounds/{made.round.pk}", None),
         "POST rounds/{id}/decide": (
             LEADERS,
             f"rounds/{made.round.pk}/decide",
             {"grants": [{"request": made.collected.pk, "gpu_hours": 100}]},
         ),
         "POST movements": (MANAGERS, "movements", moved),
-        "GET movements/{id}": (PEOPLE, f"movements/{made.loan.pk}", None),
+        "GET movements/{id}": (EVERYONE, f"movements/{made.loan.pk}", None),
         "POST movements/{id}/end": (MANAGERS, f"movements/{made.loan.pk}/end", None),
         "POST movements/{id}/repay": (MANAGERS, f"movements/{made.debt.pk}/repay", None),
         "POST movements/{id}/forgive": (MANAGERS, f"movements/{made.debt.pk}/forgive", None),
         "POST movements/refund": (LEADERS | OPERATORS, "movements/refund", {"job": made.ended.pk, "reason": "r"}),
-        "POST notifications/read": (PEOPLE, "notifications/read", {}),
-        "PATCH notifications/preferences": (PEOPLE, "notifications/preferences", {"preferences": []}),
+        "POST notifications/read": (EVERYONE, "notifications/read", {}),
+        "PATCH notifications/preferences": (EVERYONE, "notifications/preferences", {"preferences": []}),
         "GET webhooks": (ADMIN, "webhooks", None),
         "POST webhooks": (ADMIN, "webhooks", hook),
         "DELETE webhooks/{id}": (ADMIN, f"webhooks/{made.webhook.pk}", None),
         "GET webhooks/{id}/deliveries": (ADMIN, f"webhooks/{made.webhook.pk}/deliveries", None),
         "POST webhooks/{id}/test": (ADMIN, f"webhooks/{made.webhook.pk}/test", None),
-        "GET outside-uses": (PEOPLE, "outside-uses", None),
-        "GET scopes": (PEOPLE, "scopes", None),
+        "GET outside-uses": (EVERYONE, "outside-uses", None),
+        "GET scopes": (EVERYONE, "scopes", None),
         "POST scopes": (LEADERS | OPERATORS, "scopes", {"name": "cv", "account": "vision", **on}),
         "DELETE scopes/{id}": (LEADERS | OPERATORS, f"scopes/{made.scope.pk}", None),
         "POST group-mappings": (ADMIN, "group-mappings", {"group": "g", "grant": "operator"}),
         "DELETE group-mappings/{id}": (ADMIN, f"group-mappings/{made.mapping.pk}", None),
-        "GET windows/{id}": (PEOPLE, f"windows/{window.pk}", None),
+        "GET windows/{id}": (EVERYONE, f"windows/{window.pk}", None),
         "DELETE windows/{id}": (LEADERS, f"windows/{window.pk}", None),
+        **{name: row for area in AREAS for name, row in area.calls(lab, made).items()},
     }

@@ -8,15 +8,10 @@ from budgets.models import AuditEntry, User
 from governance.comments import add_comment
 from portal import installation, tokens
 from portal.pages.urls import urlpatterns
+from tests.portal.areas import AREAS
 from tests.portal.governed import Governed
+from tests.portal.roles import ADMIN, EVERYONE, LEADERS, MANAGERS, MEMBERS, OPERATORS, SUBMITTERS
 
-ADMIN = {"admin"}
-OPERATORS = ADMIN | {"operator"}
-LEADERS = ADMIN | {"leader"}
-MANAGERS = LEADERS | {"manager"}
-PROJECT = MANAGERS | {"researcher"}
-SUBMITTERS = PROJECT | {"outsider"}
-EVERYONE = SUBMITTERS | OPERATORS
 DOORS = {"sign-in", "sign-in-as-persona", "sign-out", "setup", "calendar-feed"}
 
 
@@ -78,9 +73,9 @@ def visits(lab):
         "submit": ([], SUBMITTERS, SUBMITTERS),
         "quote": ([], None, SUBMITTERS),
         "job": (job, EVERYONE, None),
-        "cancel-job": (job, None, PROJECT | OPERATORS),
-        "renew-job": (job, PROJECT, PROJECT),
-        "upgrade-job": (job, PROJECT, PROJECT),
+        "cancel-job": (job, None, MEMBERS | OPERATORS),
+        "renew-job": (job, MEMBERS, MEMBERS),
+        "upgrade-job": (job, MEMBERS, MEMBERS),
         "edit-budgets": ([], MANAGERS, MANAGERS),
         "edit-terms": ([lab.language.pk], LEADERS, LEADERS),
         "new-account": ([], MANAGERS, MANAGERS),
@@ -98,11 +93,14 @@ def visits(lab):
         "edit-contract": (["h100"], LEADERS, LEADERS),
         "launcher": (["h100"], EVERYONE, OPERATORS),
         "fence": (["h100"], OPERATORS, OPERATORS),
+        **{name: row for area in AREAS for name, row in area.visits(lab, made).items()},
     }
 
 
 def test_every_route_is_in_the_table_of_who_may_use_it(lab):
-    assert {pattern.name for pattern in urlpatterns} == DOORS | set(visits(lab))
+    assert {
+        each.name for pattern in urlpatterns for each in getattr(pattern, "url_patterns", [pattern])
+    } == DOORS | set(visits(lab))
 
 
 @pytest.mark.parametrize("who", [*sorted(EVERYONE), "anonymous"])

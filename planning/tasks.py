@@ -1,0 +1,1 @@
+"""Trials run on a queue of their own."""

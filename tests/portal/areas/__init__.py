@@ -1,0 +1,5 @@
+"""Who may use each area's calls and pages, as rows of the tables in `api/routes.py` and `pages/test_access.py`."""
+
+from tests.portal.areas import operations, quarters, reports, trials
+
+AREAS = (operations, quarters, reports, trials)
