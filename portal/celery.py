@@ -7,6 +7,8 @@ from celery import Celery
 from django.conf import settings
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
+# Django's checks load every page, which would double the time and the memory that a worker takes to start.
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
 # Celery's advice is an option that our commands do not have. `tranche serve` gives the warning in its own words.
 warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")

@@ -63,7 +63,7 @@ class Settlement:
             self._start(attempt, started_at, measured_offset_s)
         at = self._corrected(attempt, event.at, measured_offset_s)
         if event.kind is EventKind.CHECKPOINTED:
-            attempt.checkpointed_at = max(at, attempt.checkpointed_at or at)
+            attempt.note_checkpoint(at)
         elif event.kind not in (EventKind.STARTED, EventKind.LOGGED):
             attempt.exit_code, attempt.message = event.exit_code, event.message
             self.end(attempt, _outcome(attempt, event), at, refund=event.kind is EventKind.LOST)
@@ -72,7 +72,7 @@ class Settlement:
         was_cancelled = attempt.outcome == Outcome.CANCELLED
         attempt.ended_at, attempt.outcome = at, outcome
         self.bill.charge_until(attempt, at)
-        if refund and attempt.charged_from:
+        if (refund or outcome == Outcome.EMERGENCY) and attempt.charged_from:
             longest = timedelta(seconds=Contracts(self.cluster).of(attempt.job.project_id).longest_protection_s)
             since = max(attempt.charged_from, attempt.checkpointed_at or attempt.charged_from, at - longest)
             if since < at:
@@ -142,10 +142,12 @@ def _fate(attempt: Attempt) -> tuple[Job.State, str, int]:
             return Job.State.STOPPED, "It reached its time limit.", 0
         case Outcome.IDLE:
             return Job.State.STOPPED, "It was stopped, because it left its GPUs idle.", 0
-        case Outcome.PREEMPTED if job.resumable or not attempt.started_at:
+        case Outcome.PREEMPTED | Outcome.EMERGENCY if job.resumable or not attempt.started_at:
             return Job.State.QUEUED, "", 0
         case Outcome.PREEMPTED:
             return Job.State.STOPPED, "It was preempted, and cannot resume.", 0
+        case Outcome.EMERGENCY:
+            return Job.State.STOPPED, "An operator stopped it in an emergency, and it cannot resume.", 0
         case Outcome.FAILED:
             count, allowed = job.attempts.filter(outcome=Outcome.FAILED).count(), job.retries
             cause = "It failed" + ("" if attempt.exit_code is None else f" with exit code {attempt.exit_code}")

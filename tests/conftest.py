@@ -25,7 +25,7 @@ def pytest_itemcollected(item):
     if item.nodeid.startswith(("tests/portal/", "tests/governance/")):
         return  # CI runs all of these in its second pass, on PostgreSQL.
     fixtures = set(item.fixturenames)
-    if "page" in fixtures or not ({"db", "machine"} & fixtures or item.get_closest_marker("django_db")):
+    if "page" in fixtures or not ({"db", "machine", "bare_machine"} & fixtures or item.get_closest_marker("django_db")):
         item.add_marker("any_stack")
 
 

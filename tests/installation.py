@@ -3,6 +3,7 @@
 import os
 import re
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -71,37 +72,59 @@ class Installation:
 
 
 @contextmanager
-def _own_database():
+def _own_database(template=None):
     server = os.environ.get("DATABASE_URL")
     if not server:
         yield {}
         return
     name = f"tranche_{uuid.uuid4().hex}"
     with psycopg.connect(server, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template or 'template1'}")
         try:
             yield {"DATABASE_URL": urlsplit(server)._replace(path=f"/{name}").geturl()}
         finally:
             connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
-@pytest.fixture
-def machine(tmp_path):
-    """An empty folder and database, with nothing running yet."""
-    with _own_database() as database:
+@contextmanager
+def _installation_in(folder, template=None):
+    with _own_database(template) as database:
         own = {
-            "TRANCHE_DATA": str(tmp_path / "data"),
+            "TRANCHE_DATA": str(folder / "data"),
             "TRANCHE_REDIS_PREFIX": f"tranche-{uuid.uuid4().hex}:",
             "DJANGO_SETTINGS_MODULE": "portal.settings",
+            "XDG_CONFIG_HOME": str(folder / "config"),
             "no_proxy": "*",
         }
-        installation = Installation(tmp_path, os.environ | own | database)
+        installation = Installation(folder, os.environ | own | database)
         try:
             yield installation
         finally:
             installation.stop()
             if installation.log.exists():
                 print(installation.log.read_text())
+
+
+@pytest.fixture
+def bare_machine(tmp_path):
+    """An empty folder and database, with nothing running yet."""
+    with _installation_in(tmp_path) as installation:
+        yield installation
+
+
+@pytest.fixture(scope="session")
+def migrated(tmp_path_factory):
+    with _installation_in(tmp_path_factory.mktemp("migrated")) as installation:
+        assert (done := installation.tranche("migrate")).returncode == 0, done.stderr
+        yield installation
+
+
+@pytest.fixture
+def machine(tmp_path, migrated):
+    """The same after `tranche migrate`, whose result is copied, because it takes seconds."""
+    shutil.copytree(migrated.folder / "data", tmp_path / "data")
+    with _installation_in(tmp_path, urlsplit(migrated.environment.get("DATABASE_URL", "")).path[1:]) as installation:
+        yield installation
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
 from scheduling.models.clusters import CapacityRecord, Cluster, EngineState, Node, Nudge, Scope
-from scheduling.models.jobs import Attempt, Decision, Job, JobNote, Standing
+from scheduling.models.jobs import Attempt, Decision, Job, JobNote, Standing, StoredProspects
 from scheduling.models.outside import OutsideUse
 from scheduling.models.terms import Contract, Override, ProtectionGrant, Window
 from scheduling.models.usage import ClusterUsage, DailyUsage, HourlyUsage, PeriodUsage
@@ -24,5 +24,6 @@ __all__ = [
     "ProtectionGrant",
     "Scope",
     "Standing",
+    "StoredProspects",
     "Window",
 ]

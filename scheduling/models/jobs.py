@@ -9,6 +9,8 @@ from scheduling.engine import Reason
 from scheduling.models.clusters import Cluster
 from scheduling.models.terms import ProtectionGrant
 
+KEPT_CHECKPOINTS = 100
+
 
 class Job(models.Model):
     class Class(models.TextChoices):
@@ -19,13 +21,14 @@ class Job(models.Model):
 
     class State(models.TextChoices):
         QUEUED = "queued"
+        HELD = "held"
         RUNNING = "running"
         COMPLETED = "completed"
         FAILED = "failed"
         CANCELLED = "cancelled"
         STOPPED = "stopped"
 
-    LIVE = (State.QUEUED, State.RUNNING)
+    LIVE = (State.QUEUED, State.HELD, State.RUNNING)
 
     name = models.CharField(max_length=200, blank=True)
     key = models.CharField(max_length=400, blank=True, help_text="Its cluster's name for it, if it was born there.")
@@ -53,6 +56,8 @@ class Job(models.Model):
     command = models.JSONField(default=list, blank=True)
     environment = models.JSONField(default=dict, blank=True)
     mounts = models.JSONField(default=list, blank=True)
+    array = models.BigIntegerField(null=True, blank=True, help_text="The first job of those submitted with it.")
+    array_index = models.PositiveIntegerField(null=True, blank=True, help_text="Counts from 0.")
 
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
     submitted_at = models.DateTimeField(default=clock.now)
@@ -66,14 +71,15 @@ class Job(models.Model):
             models.Index(fields=["cluster", "ended_at"], name="job_by_end"),
             models.Index(fields=["project", "ended_at", "submitted_at"], name="job_by_project"),
             models.Index(fields=["job_class", "owner", "state"], name="job_by_class"),
+            models.Index(fields=["array"], condition=Q(array__isnull=False), name="job_by_array"),
         ]
         constraints = [
             models.CheckConstraint(condition=Q(replicas__gte=1, gpus_per_replica__gte=1), name="job_has_gpus"),
             models.UniqueConstraint(fields=["key", "cluster"], condition=~Q(key=""), name="job_key_unique"),
             models.CheckConstraint(
                 condition=Q(state="queued", ended_at=None, queued_at__isnull=False)
-                | Q(state="running", ended_at=None, queued_at=None)
-                | (~Q(state__in=["queued", "running"]) & Q(ended_at__isnull=False)),
+                | Q(state__in=["held", "running"], ended_at=None, queued_at=None)
+                | (~Q(state__in=["queued", "held", "running"]) & Q(ended_at__isnull=False)),
                 name="job_times_match_state",
             ),
         ]
@@ -100,6 +106,7 @@ class Attempt(models.Model):
         PREEMPTED = "preempted"
         EXPIRED = "expired", "Reached its limit"
         IDLE = "idle", "Stopped for being idle"
+        EMERGENCY = "emergency", "Stopped in an emergency"
         CANCELLED = "cancelled"
         FAILED = "failed"
         LOST = "lost"
@@ -117,6 +124,7 @@ class Attempt(models.Model):
     started_at = models.DateTimeField(null=True, blank=True)
     protected_until = models.DateTimeField(null=True, blank=True)
     checkpointed_at = models.DateTimeField(null=True, blank=True)
+    checkpoints = models.JSONField(default=list, blank=True, help_text="The latest ones, in seconds since 1970.")
     noticed_at = models.DateTimeField(null=True, blank=True)
     leave_by = models.DateTimeField(null=True, blank=True)
     killed_at = models.DateTimeField(null=True, blank=True)
@@ -165,6 +173,10 @@ class Attempt(models.Model):
         if self.leave_by:
             return self.State.NOTICE
         return self.State.RUNNING if self.started_at else self.State.PLACED
+
+    def note_checkpoint(self, at: datetime) -> None:
+        self.checkpointed_at = max(at, self.checkpointed_at or at)
+        self.checkpoints = sorted({*self.checkpoints, clock.epoch_s(at)})[-KEPT_CHECKPOINTS:]
 
     @property
     def charged_gpu_seconds(self) -> int:
@@ -233,3 +245,10 @@ class Standing(models.Model):
     @property
     def blocker(self) -> Reason:
         return Reason(self.code, self.text, self.numbers)
+
+
+class StoredProspects(models.Model):
+    """What a large cluster offers a new job, stored with its standings."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
+    data = models.JSONField()

@@ -16,8 +16,8 @@ TOURS = {
 }
 
 
-def test_one_click_leads_each_persona_to_their_answer_and_to_accessible_pages(machine, page, check_accessibility):
-    demo = machine.start("demo")
+def test_one_click_leads_each_persona_to_their_answer_and_to_accessible_pages(bare_machine, page, check_accessibility):
+    demo = bare_machine.start("demo")
     for turn, (persona, (answer, paths)) in enumerate(TOURS.items()):
         page.emulate_media(color_scheme="dark" if turn % 2 else "light")
         page.goto(f"{demo.url}/sign-in/")

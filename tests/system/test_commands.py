@@ -19,31 +19,32 @@ def is_alive(process):
 
 
 @pytest.mark.any_stack
-def test_the_demo_is_a_living_lab_and_ctrl_c_leaves_no_process_behind(machine):
-    machine.start("demo")
-    machine.environment["TRANCHE_DATA"] = str(machine.folder / ".tranche/demo")
+def test_the_demo_is_a_living_lab_and_ctrl_c_leaves_no_process_behind(bare_machine):
+    bare_machine.start("demo")
+    bare_machine.environment["TRANCHE_DATA"] = str(bare_machine.folder / ".tranche/demo")
     facts = (
         "import json; from budgets.models import *; from scheduling.models import *\n"
         "print(json.dumps([sorted(Cluster.objects.values_list('gpus', 'gpu_model')), User.objects.count(),"
         "Account.objects.filter(parent__path='').count(), Account.objects.filter(is_project=True).count(),"
         "Attempt.objects.filter(outcome='preempted').count() > 100]))"
     )
-    assert json.loads(machine.python(facts)) == [[[88, "B300"], [512, "B200"], [1024, "H100"]], 150, 3, 15, True]
+    assert json.loads(bare_machine.python(facts)) == [[[88, "B300"], [512, "B200"], [1024, "H100"]], 150, 3, 15, True]
     live = "from scheduling.models import *; print(*[c.is_stale for c in Cluster.objects.all()], Job.objects.count())"
-    jobs = int(machine.python(live).split()[-1])
-    eventually(lambda: "True" not in (now := machine.python(live)) and int(now.split()[-1]) > jobs, within_s=240)
+    jobs = int(bare_machine.python(live).split()[-1])
+    eventually(lambda: "True" not in (now := bare_machine.python(live)) and int(now.split()[-1]) > jobs, within_s=240)
     assert (
-        machine.python("from scheduling.models import *; print(Attempt.objects.filter(outcome='lost').count())") == "0"
+        bare_machine.python("from scheduling.models import *; print(Attempt.objects.filter(outcome='lost').count())")
+        == "0"
     )
-    assert machine.tranche("check-ledger").returncode == 0
-    assert "holds the demo" in machine.tranche("serve").stderr
+    assert bare_machine.tranche("check-ledger").returncode == 0
+    assert "holds the demo" in bare_machine.tranche("serve").stderr
 
-    family = psutil.Process(machine.server.pid).children(recursive=True)
+    family = psutil.Process(bare_machine.server.pid).children(recursive=True)
     assert len(family) >= 4
-    machine.server.send_signal(signal.SIGINT)
-    assert machine.server.wait(30) == 0
+    bare_machine.server.send_signal(signal.SIGINT)
+    assert bare_machine.server.wait(30) == 0
     eventually(lambda: not any(map(is_alive, family)), within_s=5)
-    assert "Traceback" not in machine.log.read_text()
+    assert "Traceback" not in bare_machine.log.read_text()
 
 
 def test_an_installation_is_alone_in_its_folder_and_its_processes_end_even_if_it_is_killed(installation):
@@ -55,27 +56,30 @@ def test_an_installation_is_alone_in_its_folder_and_its_processes_end_even_if_it
 
 
 @pytest.mark.parametrize("command", ["demo", "serve"])
-def test_a_port_that_is_taken_is_told_in_one_line(machine, command):
+def test_a_port_that_is_taken_is_told_in_one_line(bare_machine, command):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        done = machine.tranche(command, "--port", port)
+        done = bare_machine.tranche(command, "--port", port)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert f"Port {port} is taken" in done.stderr
 
 
-def test_import_makes_a_cluster_once_and_the_demo_then_refuses_the_folder(machine):
-    listing = machine.folder / "gpu.txt"
+def test_import_makes_a_cluster_once_and_the_demo_then_refuses_the_folder(bare_machine):
+    listing = bare_machine.folder / "gpu.txt"
     listing.write_text("NodeName=a1 Gres=gpu:h100:4 State=IDLE\n\nNodeName=a2 Gres=gpu:h100:8 State=DOWN\n")
-    made = json.loads(machine.tranche("import", listing, "--json").stdout)
+    made = json.loads(bare_machine.tranche("import", listing, "--json").stdout)
     assert made == {"cluster": "gpu", "nodes": 2, "gpus": 12, "unavailable_gpus": 8}
-    assert machine.tranche("import", listing).stderr == "error: There is already a cluster named gpu.\n"
-    assert "needs its own folder" in machine.tranche("demo", "--port=0", "--data", machine.folder / "data").stderr
+    assert bare_machine.tranche("import", listing).stderr == "error: There is already a cluster named gpu.\n"
+    assert (
+        "needs its own folder"
+        in bare_machine.tranche("demo", "--port=0", "--data", bare_machine.folder / "data").stderr
+    )
 
 
-def test_a_server_that_is_down_gives_one_line(machine):
+def test_a_server_that_is_down_gives_one_line(bare_machine):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        done = machine.tranche("jobs", "--token=x", f"--url=http://127.0.0.1:{unused.getsockname()[1]}")
+        done = bare_machine.tranche("jobs", "--token=x", f"--url=http://127.0.0.1:{unused.getsockname()[1]}")
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "Cannot reach" in done.stderr
 

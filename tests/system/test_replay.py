@@ -27,8 +27,8 @@ def write_scenario(folder):
 
 
 @pytest.mark.any_stack
-def test_a_scenario_through_the_live_system_leaves_a_ledger_equal_to_the_launchers_record(machine):
-    done = machine.tranche("replay", write_scenario(machine.folder / "scenario"), "--speed=600", "--json")
+def test_a_scenario_through_the_live_system_leaves_a_ledger_equal_to_the_launchers_record(bare_machine):
+    done = bare_machine.tranche("replay", write_scenario(bare_machine.folder / "scenario"), "--speed=600", "--json")
     assert done.returncode == 0, done.stdout + done.stderr
     verdict = json.loads(done.stdout)
     assert (verdict["jobs"], verdict["faults"], verdict["refused"], verdict["peak_gpus"]) == (120, [], [], 32)
