@@ -50,6 +50,13 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name='StoredProspects',
+            fields=[
+                ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='+', serialize=False, to='scheduling.cluster')),
+                ('data', models.JSONField()),
+            ],
+        ),
+        migrations.CreateModel(
             name='Contract',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
@@ -89,7 +96,9 @@ class Migration(migrations.Migration):
                 ('command', models.JSONField(blank=True, default=list)),
                 ('environment', models.JSONField(blank=True, default=dict)),
                 ('mounts', models.JSONField(blank=True, default=list)),
-                ('state', models.CharField(choices=[('queued', 'Queued'), ('running', 'Running'), ('completed', 'Completed'), ('failed', 'Failed'), ('cancelled', 'Cancelled'), ('stopped', 'Stopped')], default='queued', max_length=10)),
+                ('array', models.BigIntegerField(blank=True, help_text='The first job of those submitted with it.', null=True)),
+                ('array_index', models.PositiveIntegerField(blank=True, help_text='Counts from 0.', null=True)),
+                ('state', models.CharField(choices=[('queued', 'Queued'), ('held', 'Held'), ('running', 'Running'), ('completed', 'Completed'), ('failed', 'Failed'), ('cancelled', 'Cancelled'), ('stopped', 'Stopped')], default='queued', max_length=10)),
                 ('submitted_at', models.DateTimeField(default=budgets.clock.now)),
                 ('queued_at', models.DateTimeField(blank=True, help_text='The start of a wait that no attempt has ended.', null=True)),
                 ('ended_at', models.DateTimeField(blank=True, null=True)),
@@ -113,11 +122,12 @@ class Migration(migrations.Migration):
                 ('started_at', models.DateTimeField(blank=True, null=True)),
                 ('protected_until', models.DateTimeField(blank=True, null=True)),
                 ('checkpointed_at', models.DateTimeField(blank=True, null=True)),
+                ('checkpoints', models.JSONField(blank=True, default=list, help_text='The latest ones, in seconds since 1970.')),
                 ('noticed_at', models.DateTimeField(blank=True, null=True)),
                 ('leave_by', models.DateTimeField(blank=True, null=True)),
                 ('killed_at', models.DateTimeField(blank=True, null=True)),
                 ('ended_at', models.DateTimeField(blank=True, null=True)),
-                ('outcome', models.CharField(blank=True, choices=[('completed', 'Completed'), ('preempted', 'Preempted'), ('expired', 'Reached its limit'), ('idle', 'Stopped for being idle'), ('cancelled', 'Cancelled'), ('failed', 'Failed'), ('lost', 'Lost'), ('refused', 'Refused')], help_text='Before the end: what it will be, if it is interrupted.', max_length=10)),
+                ('outcome', models.CharField(blank=True, choices=[('completed', 'Completed'), ('preempted', 'Preempted'), ('expired', 'Reached its limit'), ('idle', 'Stopped for being idle'), ('emergency', 'Stopped in an emergency'), ('cancelled', 'Cancelled'), ('failed', 'Failed'), ('lost', 'Lost'), ('refused', 'Refused')], help_text='Before the end: what it will be, if it is interrupted.', max_length=10)),
                 ('exit_code', models.IntegerField(blank=True, null=True)),
                 ('message', models.TextField(blank=True)),
                 ('log', models.TextField(blank=True)),
@@ -423,6 +433,10 @@ class Migration(migrations.Migration):
             model_name='job',
             index=models.Index(fields=['job_class', 'owner', 'state'], name='job_by_class'),
         ),
+        migrations.AddIndex(
+            model_name='job',
+            index=models.Index(condition=models.Q(('array__isnull', False)), fields=['array'], name='job_by_array'),
+        ),
         migrations.AddConstraint(
             model_name='job',
             constraint=models.CheckConstraint(condition=models.Q(('gpus_per_replica__gte', 1), ('replicas__gte', 1)), name='job_has_gpus'),
@@ -433,7 +447,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddConstraint(
             model_name='job',
-            constraint=models.CheckConstraint(condition=models.Q(models.Q(('ended_at', None), ('queued_at__isnull', False), ('state', 'queued')), models.Q(('ended_at', None), ('queued_at', None), ('state', 'running')), models.Q(models.Q(('state__in', ['queued', 'running']), _negated=True), ('ended_at__isnull', False)), _connector='OR'), name='job_times_match_state'),
+            constraint=models.CheckConstraint(condition=models.Q(models.Q(('ended_at', None), ('queued_at__isnull', False), ('state', 'queued')), models.Q(('ended_at', None), ('queued_at', None), ('state__in', ['held', 'running'])), models.Q(models.Q(('state__in', ['queued', 'held', 'running']), _negated=True), ('ended_at__isnull', False)), _connector='OR'), name='job_times_match_state'),
         ),
         migrations.AddConstraint(
             model_name='scope',
