@@ -1,15 +1,19 @@
-"""The GPU-seconds that a cluster has to give in a period, less maintenance."""
+"""The GPU-seconds that a cluster has to give in a period, and those that it had, less maintenance."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, pairwise
+
+from django.db.models import Q
 
 from budgets import clock
 from budgets.allocation import Allocation, Capacity
 from budgets.models import Period
+from budgets.periods import Calendar, Slot
 from budgets.tree import Tree
-from scheduling.models import Cluster, Node, Window
-from scheduling.occurrences import occurrences, windows_of
+from scheduling.models import Cluster, Node, Outage, Window
+from scheduling.occurrences import occurrences, windows_during, windows_of
 
 
 def allocation_of(
@@ -47,3 +51,42 @@ def _lost(cluster: Cluster, repairs: list[Window], start: datetime, end: datetim
         names = {name for window, count in zip(repairs, is_open, strict=True) if count for name in window.nodes or gpus}
         gpus_out, since_s = sum(gpus.get(name, 0) for name in names), moment_s
     return lost
+
+
+class Supply:
+    """What a cluster had in each slot of a span that has passed. Before its first inventory that is nothing."""
+
+    def __init__(self, cluster: Cluster, calendar: Calendar, start: datetime, end: datetime) -> None:
+        self.whole: Counter[Slot] = Counter()
+        self.available: Counter[Slot] = Counter()
+        """On healthy nodes that were not under maintenance, less what others used."""
+        self.outages: dict[str, list[tuple[int, int]]] = defaultdict(list)
+        start_s, end_s = clock.epoch_s(start), clock.epoch_s(end)
+        outages = Outage.objects.filter(
+            Q(ended_at=None) | Q(ended_at__gt=start), node__cluster=cluster, began_at__lt=end
+        )
+        for name, began_at, ended_at in outages.values_list("node__name", "began_at", "ended_at"):
+            self.outages[name].append((clock.epoch_s(began_at), clock.epoch_s(ended_at or end)))
+        repairs = [
+            (window.nodes, clock.epoch_s(opens), clock.epoch_s(closes))
+            for window, opens, closes in windows_during(cluster, start, end)
+            if window.kind == Window.Kind.MAINTENANCE
+        ]
+        gpus = dict(cluster.nodes.values_list("name", "gpus")) if repairs else {}
+        records = cluster.capacity_records
+        steps = {
+            max(clock.epoch_s(each.at), start_s): each
+            for each in (*records.filter(at__lte=start).reverse()[:1], *records.filter(at__gt=start, at__lt=end))
+        }
+        edges = {edge_s for _, *span in repairs for edge_s in span if start_s < edge_s < end_s}
+        record = None
+        for first_s, last_s in pairwise(sorted({*steps, *edges, end_s})):
+            if record := steps.get(first_s, record):
+                named = {name for nodes, *span in repairs if span[0] <= first_s < span[1] for name in nodes or gpus}
+                lost = sum(gpus.get(name, 0) for name in named if not self._was_out(name, first_s))
+                for slot in calendar.slots(first_s, last_s):
+                    self.whole[slot] += record.gpus * slot.overlap_s(first_s, last_s)
+                    self.available[slot] += max(0, record.available_gpus - lost) * slot.overlap_s(first_s, last_s)
+
+    def _was_out(self, node: str, moment_s: int) -> bool:
+        return any(began_s <= moment_s < ended_s for began_s, ended_s in self.outages.get(node, ()))

@@ -15,7 +15,7 @@ from budgets.models import User
 from budgets.tree import Tree
 from launchers.formats import MAX_FILE_BYTES, UnreadableFile, read_inventory
 from launchers.inventory import Inventory, NodeReport
-from scheduling.models import CapacityRecord, Cluster, Contract, EngineState, Node, Nudge
+from scheduling.models import CapacityRecord, Cluster, Contract, EngineState, Node, Nudge, Outage
 from scheduling.nudges import nudge
 
 MAX_NODES = 20_000
@@ -158,7 +158,9 @@ def _values(report: NodeReport) -> dict[str, object]:
 
 
 def _record_capacity(cluster: Cluster) -> None:
-    nodes = cluster.nodes.exclude(health=Node.Health.MISSING).defer("labels", "taints")
+    known = list(cluster.nodes.defer("labels", "taints"))
+    _record_outages(cluster, [node for node in known if not node.is_available])
+    nodes = [node for node in known if node.health != Node.Health.MISSING]
     cluster.gpus = sum(node.gpus for node in nodes)
     cluster.save(update_fields=["gpus"])
     available_gpus = sum(node.gpus - node.foreign_gpus for node in nodes if node.is_available)
@@ -166,3 +168,18 @@ def _record_capacity(cluster: Cluster) -> None:
     if last is None or (last.gpus, last.available_gpus) != (cluster.gpus, available_gpus):
         CapacityRecord.objects.create(cluster=cluster, gpus=cluster.gpus, available_gpus=available_gpus)
     nudge([cluster.pk])
+
+
+def _record_outages(cluster: Cluster, out_of_service: list[Node]) -> None:
+    now = clock.now()
+    going_on = {each.node_id: each for each in Outage.objects.filter(node__cluster=cluster, ended_at=None)}
+    begun = []
+    for node in out_of_service:
+        reported = Outage.Kind.ABSENCE if node.absent_since else Outage.Kind.UNATTENDED
+        kind, reason = Outage.Kind.ATTENDED if node.drain_reason else reported, node.drain_reason or node.health_reason
+        if (outage := going_on.pop(node.pk, None)) is None:
+            begun.append(Outage(node=node, kind=kind, reason=reason, began_at=now))
+        elif kind > outage.kind:
+            Outage.objects.filter(pk=outage.pk).update(kind=kind, reason=reason)
+    Outage.objects.bulk_create(begun)
+    Outage.objects.filter(pk__in=[each.pk for each in going_on.values()]).update(ended_at=now)

@@ -15,11 +15,13 @@ from budgets.models import Budget, LedgerEntry, Phase
 from budgets.periods import Calendar, Slot
 from budgets.units import HOUR_S
 from scheduling import bulk, rollups
+from scheduling.capacity import Supply
 from scheduling.charges import Bill
 from scheduling.models import Attempt, Cluster, HourlyUsage, Job, Window
 from scheduling.occurrences import windows_during
 from scheduling.outside_charges import Stay, stays_of
 from scheduling.rollups import Hour
+from scheduling.tallies import Tallies
 
 LONGEST_SPAN_S = 14 * 24 * HOUR_S
 BySlot = dict[Slot, Counter[int]]
@@ -64,26 +66,42 @@ def _spans(cluster: Cluster, calendar: Calendar, start: datetime, end: datetime)
         last_s = clock.epoch_s(last)
         stays = [stay for stay in stays if stay.start_s < last_s]
         stays += stays_of(cluster.outside_uses.filter(until__gt=first, until__lte=last))
-        yield _Span(cluster, calendar, first, last, stays)
+        yield _Span(cluster, calendar, first, last, stays, is_latest=last == end)
 
 
 class _Span:
     def __init__(
-        self, cluster: Cluster, calendar: Calendar, start: datetime, end: datetime, outside: list[Stay]
+        self,
+        cluster: Cluster,
+        calendar: Calendar,
+        start: datetime,
+        end: datetime,
+        outside: list[Stay],
+        *,
+        is_latest: bool,
     ) -> None:
+        self.is_latest = is_latest
         self.cluster, self.calendar, self.start, self.end, self.outside = cluster, calendar, start, end, outside
-        attempts = cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=start), queued_at__lte=end)
-        self.attempts = list(attempts.select_related("job").defer("log"))
+        attempts = cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gte=start), queued_at__lte=end)
+        self.attempts = list(attempts.filter(job__node_test=None).select_related("job").defer("log"))
+        self.supply = Supply(cluster, calendar, start, end)
 
     def rewrite_usage(self) -> None:
         hours = self.cluster.usage.filter(starts_at__gte=self.start, starts_at__lt=self.end)
-        old, new = [Hour(*row) for row in hours.values_list(*Hour._fields)], list(self._usage())
+        slots = list(self.calendar.slots(clock.epoch_s(self.start), clock.epoch_s(self.end)))
+        outside = dict(zip(slots, self._outside_use(slots), strict=True))
+        old, new = [Hour(*row) for row in hours.values_list(*Hour._fields)], list(self._usage(outside))
         hours.delete()
         bulk.insert(HourlyUsage, ("cluster_id", *Hour._fields), [(self.cluster.pk, *hour) for hour in new])
         rollups.roll_up(self.cluster, old, new)
 
-    def _usage(self) -> Iterator[Hour]:
-        slots = list(self.calendar.slots(clock.epoch_s(self.start), clock.epoch_s(self.end)))
+        tallies = Tallies(self.cluster, self.calendar, self.start, self.end, is_latest=self.is_latest)
+        tallies.count_gpus(self.supply, self.attempts, {slot: sum(use.values()) for slot, use in outside.items()})
+        tallies.count_waits(self.attempts)
+        tallies.count_preemptions(self.attempts)
+        tallies.store()
+
+    def _usage(self, outside_use: dict[Slot, dict[int, int]]) -> Iterator[Hour]:
         wanted: BySlot = defaultdict(Counter)
         delivered: BySlot = defaultdict(Counter)
         free: BySlot = defaultdict(Counter)
@@ -99,7 +117,7 @@ class _Span:
             self._count(free, job, attempt.started_at, attempt.charged_from or attempt.ended_at)
 
         entitled, caps = self._entitled(), self._caps()
-        for slot, outside in zip(slots, self._outside_use(slots), strict=True):
+        for slot, outside in outside_use.items():
             wants, gets, frees, dues = wanted[slot], delivered[slot], free[slot], entitled[slot]
             starts_at, period_id = clock.moment(slot.start_s), slot.period.pk
             for project_id in wants.keys() | gets.keys() | frees.keys() | outside.keys():
@@ -146,26 +164,11 @@ class _Span:
             for slot in self.calendar.slots(max(span[0], start_s), min(span[1], end_s)):
                 before, after = (passed(span[0], span[1], span[2], at) for at in (slot.start_s, min(slot.end_s, end_s)))
                 entitled[slot][project_id] += after - before
-        capacity = self._capacity()
+        capacity = self.supply.available
         for slot, shares in entitled.items():
             if (total := shares.total()) > capacity[slot]:
                 entitled[slot] = Counter({project: due * capacity[slot] // total for project, due in shares.items()})
         return entitled
-
-    def _capacity(self) -> Counter[Slot]:
-        """Available GPU-seconds: those of healthy nodes, less any under maintenance."""
-        records = self.cluster.capacity_records
-        steps = [*records.filter(at__lte=self.start).reverse()[:1], *records.filter(at__gt=self.start, at__lt=self.end)]
-        capacity: Counter[Slot] = Counter()
-        for record, following in pairwise([*steps, None]):
-            assert record is not None
-            for slot, seconds in self._pieces(record.at, following.at if following else None):
-                capacity[slot] += record.available_gpus * seconds
-        for window, opens, closes in windows_during(self.cluster, self.start, self.end):
-            if window.kind == Window.Kind.MAINTENANCE:
-                for slot, seconds in self._pieces(opens, closes):
-                    capacity[slot] = max(0, capacity[slot] - window.gpus * seconds)
-        return capacity
 
     def _caps(self) -> dict[tuple[int, int], int | None]:
         capped = Budget.objects.filter(cluster=self.cluster, cap_gpus__isnull=False, period__ends_at__gt=self.start)

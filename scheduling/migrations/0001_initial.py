@@ -28,52 +28,9 @@ class Migration(migrations.Migration):
                 ('last_lease_heard_at', models.DateTimeField(blank=True, null=True)),
                 ('feed_position', models.PositiveBigIntegerField(default=0)),
                 ('metered_until', models.DateTimeField(default=budgets.clock.now, help_text='Hourly usage before this hour is final.')),
+                ('pause_reason', models.CharField(blank=True, help_text='Set while an operator has paused it.', max_length=500)),
             ],
             bases=('budgets.pool',),
-        ),
-        migrations.CreateModel(
-            name='EngineState',
-            fields=[
-                ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='engine_state', serialize=False, to='scheduling.cluster')),
-                ('memory', models.JSONField(blank=True, null=True)),
-                ('cycled_at', models.DateTimeField(blank=True, null=True)),
-                ('cycle_ms', models.FloatField(default=0)),
-                ('size', models.PositiveIntegerField(default=0, help_text='Waiting jobs, attempts and accounts in that cycle.')),
-                ('explain_after', models.DateTimeField(blank=True, help_text='None while no standings are stored.', null=True)),
-            ],
-        ),
-        migrations.CreateModel(
-            name='Nudge',
-            fields=[
-                ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='+', serialize=False, to='scheduling.cluster')),
-                ('sent_at', models.DateTimeField(blank=True, null=True)),
-            ],
-        ),
-        migrations.CreateModel(
-            name='StoredProspects',
-            fields=[
-                ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='+', serialize=False, to='scheduling.cluster')),
-                ('data', models.JSONField()),
-            ],
-        ),
-        migrations.CreateModel(
-            name='Contract',
-            fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('longest_protection_s', models.PositiveIntegerField(default=28800)),
-                ('default_protection_s', models.PositiveIntegerField(default=3600)),
-                ('notice_s', models.PositiveIntegerField(default=300)),
-                ('free_notice_s', models.PositiveIntegerField(default=30)),
-                ('debug_gpus', models.PositiveIntegerField(default=8)),
-                ('debug_limit_s', models.PositiveIntegerField(default=900)),
-                ('debug_daily_gpu_seconds', models.PositiveIntegerField(default=28800)),
-                ('session_gpus', models.PositiveIntegerField(default=8)),
-                ('session_limit_s', models.PositiveIntegerField(default=14400)),
-                ('sessions_per_person', models.PositiveIntegerField(default=2)),
-                ('idle_warning_s', models.PositiveIntegerField(default=1800)),
-                ('idle_limit_s', models.PositiveIntegerField(default=0, help_text='0: an idle job is only warned.')),
-                ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, related_name='contract', to='scheduling.cluster')),
-            ],
         ),
         migrations.CreateModel(
             name='Job',
@@ -107,6 +64,31 @@ class Migration(migrations.Migration):
                 ('clusters', models.ManyToManyField(related_name='eligible_jobs', to='scheduling.cluster')),
                 ('owner', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='jobs', to=settings.AUTH_USER_MODEL)),
                 ('project', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name='jobs', to='budgets.account')),
+            ],
+        ),
+        migrations.CreateModel(
+            name='EngineState',
+            fields=[
+                ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='engine_state', serialize=False, to='scheduling.cluster')),
+                ('memory', models.JSONField(blank=True, null=True)),
+                ('cycled_at', models.DateTimeField(blank=True, null=True)),
+                ('cycle_ms', models.FloatField(default=0)),
+                ('size', models.PositiveIntegerField(default=0, help_text='Waiting jobs, attempts and accounts in that cycle.')),
+                ('explain_after', models.DateTimeField(blank=True, help_text='None while no standings are stored.', null=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name='Nudge',
+            fields=[
+                ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='+', serialize=False, to='scheduling.cluster')),
+                ('sent_at', models.DateTimeField(blank=True, null=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name='StoredProspects',
+            fields=[
+                ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='+', serialize=False, to='scheduling.cluster')),
+                ('data', models.JSONField()),
             ],
         ),
         migrations.CreateModel(
@@ -151,6 +133,25 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name='Contract',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('longest_protection_s', models.PositiveIntegerField(default=28800)),
+                ('default_protection_s', models.PositiveIntegerField(default=3600)),
+                ('notice_s', models.PositiveIntegerField(default=300)),
+                ('free_notice_s', models.PositiveIntegerField(default=30)),
+                ('debug_gpus', models.PositiveIntegerField(default=8)),
+                ('debug_limit_s', models.PositiveIntegerField(default=900)),
+                ('debug_daily_gpu_seconds', models.PositiveIntegerField(default=28800)),
+                ('session_gpus', models.PositiveIntegerField(default=8)),
+                ('session_limit_s', models.PositiveIntegerField(default=14400)),
+                ('sessions_per_person', models.PositiveIntegerField(default=2)),
+                ('idle_warning_s', models.PositiveIntegerField(default=1800)),
+                ('idle_limit_s', models.PositiveIntegerField(default=0, help_text='0: an idle job is only warned.')),
+                ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, related_name='contract', to='scheduling.cluster')),
+            ],
+        ),
+        migrations.CreateModel(
             name='JobNote',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
@@ -186,6 +187,17 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name='Outage',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('kind', models.PositiveSmallIntegerField(choices=[(0, 'Left out of the inventory'), (1, 'Needed no person'), (2, 'An operator stepped in')])),
+                ('reason', models.TextField(blank=True)),
+                ('began_at', models.DateTimeField()),
+                ('ended_at', models.DateTimeField(blank=True, db_index=True, null=True)),
+                ('node', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='outages', to='scheduling.node')),
+            ],
+        ),
+        migrations.CreateModel(
             name='OutsideUse',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
@@ -214,6 +226,15 @@ class Migration(migrations.Migration):
                 ('value', models.PositiveIntegerField()),
                 ('account', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='overrides', to='budgets.account')),
                 ('cluster', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='overrides', to='scheduling.cluster')),
+            ],
+        ),
+        migrations.CreateModel(
+            name='PeriodTally',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('counts', models.JSONField(default=dict)),
+                ('cluster', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='+', to='scheduling.cluster')),
+                ('period', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='budgets.period')),
             ],
         ),
         migrations.CreateModel(
@@ -342,6 +363,19 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name='HourlyTally',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('counts', models.JSONField(default=dict)),
+                ('starts_at', models.DateTimeField()),
+                ('cluster', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='+', to='scheduling.cluster')),
+                ('period', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='budgets.period')),
+            ],
+            options={
+                'constraints': [models.UniqueConstraint(fields=('cluster', 'starts_at', 'period'), name='hourly_tally_unique')],
+            },
+        ),
+        migrations.CreateModel(
             name='HourlyUsage',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
@@ -357,6 +391,14 @@ class Migration(migrations.Migration):
             options={
                 'constraints': [models.UniqueConstraint(fields=('cluster', 'starts_at', 'project'), name='usage_unique')],
             },
+        ),
+        migrations.CreateModel(
+            name='NodeTest',
+            fields=[
+                ('job', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='node_test', serialize=False, to='scheduling.job')),
+                ('limit_s', models.PositiveIntegerField()),
+                ('node', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='tests', to='scheduling.node')),
+            ],
         ),
         migrations.CreateModel(
             name='Decision',
@@ -401,6 +443,10 @@ class Migration(migrations.Migration):
             model_name='node',
             constraint=models.UniqueConstraint(fields=('cluster', 'name'), name='node_unique'),
         ),
+        migrations.AddConstraint(
+            model_name='outage',
+            constraint=models.UniqueConstraint(condition=models.Q(('ended_at', None)), fields=('node',), name='one_open_outage'),
+        ),
         migrations.AddIndex(
             model_name='outsideuse',
             index=models.Index(fields=['cluster', 'until'], name='outside_use_by_end'),
@@ -412,6 +458,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name='override',
             constraint=models.UniqueConstraint(fields=('cluster', 'account', 'term'), name='override_unique'),
+        ),
+        migrations.AddConstraint(
+            model_name='periodtally',
+            constraint=models.UniqueConstraint(fields=('period', 'cluster'), name='period_tally_unique'),
         ),
         migrations.AddConstraint(
             model_name='periodusage',

@@ -3,10 +3,11 @@ from typing import TYPE_CHECKING
 
 from django.conf import settings
 from django.db import models
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, Q
 
 from budgets import clock
 from budgets.models import Account, Pool
+from scheduling.engine import Reason
 
 if TYPE_CHECKING:
     from scheduling.models.jobs import Job
@@ -24,10 +25,21 @@ class Cluster(Pool):
     last_lease_heard_at = models.DateTimeField(null=True, blank=True)
     feed_position = models.PositiveBigIntegerField(default=0)
     metered_until = models.DateTimeField(default=clock.now, help_text="Hourly usage before this hour is final.")
+    pause_reason = models.CharField(max_length=500, blank=True, help_text="Set while an operator has paused it.")
 
     @property
     def is_stale(self) -> bool:
         return self.heard_at is None or clock.now() - self.heard_at > clock.real(settings.STALE_AFTER_S)
+
+    @property
+    def halt(self) -> Reason | None:
+        """Why nothing starts here, whatever the engine would decide."""
+        if self.pause_reason:
+            text = f"An operator has paused {self}, and nothing starts there until it is resumed: “{self.pause_reason}”"
+            return Reason("paused", text)
+        if self.is_stale:
+            return Reason("stale", f"The launcher of {self} is silent, and nothing starts there until it is back.")
+        return None
 
     def among(self, jobs: "models.QuerySet[Job]") -> "models.QuerySet[Job]":
         """Those that may run here. It is no join, so the database never begins with all that have ever run here."""
@@ -72,6 +84,34 @@ class Node(models.Model):
     @property
     def state(self) -> str:
         return self.Health.DRAINING if self.drain_reason and self.health == self.Health.HEALTHY else self.health
+
+
+class Outage(models.Model):
+    """A span in which a node was out of service."""
+
+    class Kind(models.IntegerChoices):
+        """An outage only ever moves down this list."""
+
+        ABSENCE = 0, "Left out of the inventory"
+        UNATTENDED = 1, "Needed no person"
+        ATTENDED = 2, "An operator stepped in"
+
+    node = models.ForeignKey(Node, models.CASCADE, related_name="outages")
+    kind = models.PositiveSmallIntegerField(choices=Kind)
+    reason = models.TextField(blank=True)
+    began_at = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True, blank=True, db_index=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["node"], condition=Q(ended_at=None), name="one_open_outage")]
+
+
+class NodeTest(models.Model):
+    """An operator's uncharged job on a node that is out of service. The engine never sees it."""
+
+    job = models.OneToOneField("Job", models.CASCADE, primary_key=True, related_name="node_test")
+    node = models.ForeignKey(Node, models.CASCADE, related_name="tests")
+    limit_s = models.PositiveIntegerField()
 
 
 class Scope(models.Model):

@@ -59,3 +59,28 @@ class ClusterUsage(Usage):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "starts_at", "period"], name="cluster_usage_unique")]
+
+
+class Tally(models.Model):
+    """The counts behind a scorecard, by the names that `scheduling.tallies` gives them."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    period = models.ForeignKey(Period, models.PROTECT, related_name="+", db_index=False)
+    counts = models.JSONField(default=dict)
+
+    class Meta:
+        abstract = True
+
+
+class HourlyTally(Tally):
+    """What one hour adds to a period. A wait is known when it ends, and belongs to the period in which it began."""
+
+    starts_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "starts_at", "period"], name="hourly_tally_unique")]
+
+
+class PeriodTally(Tally):
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["period", "cluster"], name="period_tally_unique")]
