@@ -31,8 +31,8 @@ def passed(starts_s: int, ends_s: int, gpu_seconds: int, when_s: int) -> int:
 
 def effective_at(period: Period) -> datetime:
     """When a change that is made now begins to count."""
-    if period.state == Period.State.CLOSED:
-        raise Refusal(f"{period} is closed, and a change never counts backwards.", field="period")
+    if period.has_ended:
+        raise Refusal(f"{period} has ended, and a change never counts backwards.", field="period")
     return max(clock.now(), period.starts_at)
 
 

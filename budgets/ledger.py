@@ -1,13 +1,15 @@
 """Writing to the ledger, and checking the balances that are derived from it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from django.db import connection, transaction
-from django.db.models import Q, Sum
-from django.db.models.functions import Coalesce
+from django.db.models import Sum
 
+from budgets.errors import Conflict
 from budgets.models import Budget, LedgerEntry, Period, Pool
+
+Kind = LedgerEntry.Kind
 
 
 class Books:
@@ -38,56 +40,76 @@ class Books:
 def moving(gpu_seconds: int, source: Budget | None, target: Budget, **details: object) -> Iterator[LedgerEntry]:
     """The two entries of a transfer, or without a source the one of a grant."""
     if source is None:
-        yield LedgerEntry(budget=target, kind=LedgerEntry.Kind.GRANT, gpu_seconds=gpu_seconds, **details)
+        yield LedgerEntry(budget=target, kind=Kind.GRANT, gpu_seconds=gpu_seconds, **details)
         return
     for one, other, amount in [(source, target, -gpu_seconds), (target, source, gpu_seconds)]:
-        kind = LedgerEntry.Kind.TRANSFER
-        yield LedgerEntry(budget=one, kind=kind, gpu_seconds=amount, counterpart_id=other.account_id, **details)
+        yield LedgerEntry(
+            budget=one, kind=Kind.TRANSFER, gpu_seconds=amount, counterpart_id=other.account_id, **details
+        )
 
 
 @transaction.atomic(savepoint=False)
 def post(entries: Sequence[LedgerEntry]) -> None:
-    """Append entries and move the balances with them. The caller holds the lock of their cluster."""
+    """Append entries and move the balances with them. The caller holds the lock of their cluster.
+
+    In a period that is closed, a charge or a refund becomes an adjustment and leaves the frozen figures as they are.
+    """
     entries = [entry for entry in entries if entry.gpu_seconds]
     if not entries:
         return
-    own: Counter[int] = Counter()
-    charged: Counter[int] = Counter()
+    closed = set(Period.objects.filter(closed_at__isnull=False).values_list("pk", flat=True))
+    own, charged, adjusted = Counter[int](), Counter[int](), Counter[int]()
     for entry in entries:
-        entry.funding_code = entry.budget.funding_code
+        entry.funding_code, entry.is_adjustment = entry.budget.funding_code, entry.budget.period_id in closed
         if entry.kind in LedgerEntry.USE:
-            charged[entry.budget_id] -= entry.gpu_seconds
-        else:
+            (adjusted if entry.is_adjustment else charged)[entry.budget_id] -= entry.gpu_seconds
+        elif entry.is_adjustment:
+            raise Conflict(f"{entry.budget.period} is closed, and its budgets are frozen.")
+        elif entry.kind in LedgerEntry.BUDGETING:
             own[entry.budget_id] += entry.gpu_seconds
     LedgerEntry.objects.bulk_create(entries, batch_size=1000)
-    moves = [(own[budget_id], charged[budget_id], budget_id) for budget_id in sorted(own.keys() | charged.keys())]
+    moves = [(own[pk], charged[pk], adjusted[pk], pk) for pk in sorted({*own, *charged, *adjusted})]
     # The ORM would take longer to write a thousand of these than the database takes to run them.
     with connection.cursor() as cursor:
         cursor.executemany(
             "UPDATE budgets_budget SET own_gpu_seconds = own_gpu_seconds + %s, "
-            "charged_gpu_seconds = charged_gpu_seconds + %s WHERE id = %s",
+            "charged_gpu_seconds = charged_gpu_seconds + %s, "
+            "adjustment_gpu_seconds = adjustment_gpu_seconds + %s WHERE id = %s",
             moves,
         )
 
 
 def discrepancies(cluster: Pool) -> Iterator[str]:
-    """Recompute every balance of a cluster from its entries, and name each one that differs."""
-    is_use = Q(entries__kind__in=LedgerEntry.USE)
-    budgets = cluster.budgets.select_related("account", "period").annotate(
-        total=Coalesce(Sum("entries__gpu_seconds"), 0),
-        use=Coalesce(Sum("entries__gpu_seconds", filter=is_use), 0),
-        moved=Coalesce(Sum("entries__gpu_seconds", filter=Q(entries__kind=LedgerEntry.Kind.TRANSFER)), 0),
-    )
-    moved: Counter[str] = Counter()
-    for budget in budgets:
-        moved[budget.period.name] += budget.moved
-        for name, stored, summed in [
-            ("holds", budget.own_gpu_seconds, budget.total - budget.use),
-            ("was charged", budget.charged_gpu_seconds, -budget.use),
-        ]:
+    """Recompute every balance and frozen figure of a cluster from its entries, and name each one that differs."""
+    entries = LedgerEntry.objects.filter(budget__cluster=cluster).values_list("budget", "kind", "is_adjustment")
+    sums: dict[int, Counter[str]] = defaultdict(Counter)
+    for budget_id, kind, is_adjustment, gpu_seconds in entries.annotate(Sum("gpu_seconds")):
+        sums[budget_id]["adjustment" if is_adjustment else kind] += gpu_seconds
+    moved, carried = Counter[str](), 0
+    for budget in cluster.budgets.select_related("account", "period", "frozen"):
+        posted = sums[budget.pk]
+        moved[budget.period.name] += posted[Kind.TRANSFER]
+        carried += posted[Kind.CARRY_IN] + posted[Kind.CARRY_OUT]
+        for name, stored, summed in _balances(budget, posted):
             if stored != summed:
                 where = f"{budget.account} on {cluster} in {budget.period}"
                 yield f"{where} {name} {stored} GPU-seconds, but its entries add up to {summed}."
     for period, gpu_seconds in moved.items():
         if gpu_seconds:
             yield f"The transfers on {cluster} in {period} add up to {gpu_seconds} GPU-seconds instead of 0."
+    if carried:
+        yield f"What was carried in and out on {cluster} adds up to {carried} GPU-seconds instead of 0."
+
+
+def _balances(budget: Budget, posted: Counter[str]) -> Iterator[tuple[str, int, int]]:
+    """Each in words, as it is stored, and as the entries give it."""
+    held, used = sum(posted[kind] for kind in LedgerEntry.BUDGETING), -sum(posted[kind] for kind in LedgerEntry.USE)
+    yield "holds", budget.own_gpu_seconds, held
+    yield "was charged", budget.charged_gpu_seconds, used
+    yield "was adjusted by", budget.adjustment_gpu_seconds, -posted["adjustment"]
+    if budget.period.closed_at:
+        frozen = getattr(budget, "frozen", None)
+        yield "was closed holding", frozen.budget_gpu_seconds if frozen else 0, held
+        yield "was closed having used", frozen.used_gpu_seconds if frozen else 0, used
+        yield "carried over", frozen.carried_gpu_seconds if frozen else 0, -posted[Kind.CARRY_OUT]
+        yield "let lapse", frozen.lapsed_gpu_seconds if frozen else 0, -posted[Kind.LAPSE]

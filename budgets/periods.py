@@ -49,7 +49,7 @@ def known_periods() -> list[Period]:
 
 def plannable_periods() -> list[Period]:
     """The current period and those ahead."""
-    return [period for period in known_periods() if period.state != Period.State.CLOSED]
+    return [period for period in known_periods() if not period.has_ended]
 
 
 def find_period(name: str) -> Period:

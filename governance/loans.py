@@ -1,5 +1,7 @@
 """How loans and top-ups end, and what becomes of a debt."""
 
+from datetime import datetime
+
 from django.db import transaction
 
 from budgets import audit, clock, entitlement, ledger
@@ -15,7 +17,7 @@ from governance.moving import carry_out, path_of
 from notifications.models import Topic
 from notifications.telling import Message, tell
 from scheduling.nudges import nudge
-from scheduling.pace import Paces
+from scheduling.pace import Pace, Paces
 
 
 def settle_due() -> None:
@@ -23,7 +25,7 @@ def settle_due() -> None:
         with transaction.atomic():
             tree, movement = _locked(movement)
             if movement.is_running:
-                _settle(tree, movement, None)
+                settle(tree, movement, None)
 
 
 @transaction.atomic
@@ -33,7 +35,7 @@ def end_early(*, actor: User, movement: Movement) -> Movement:
     Access(actor, tree).require_manager(movement.target)
     if not movement.is_running:
         raise Conflict("It has ended already." if movement.ends_at else "Only a loan or a top-up ends.")
-    _settle(tree, movement, actor)
+    settle(tree, movement, actor)
     return movement
 
 
@@ -83,19 +85,29 @@ def _locked(movement: Movement) -> tuple[Tree, Movement]:
     return tree, movement
 
 
-def _settle(tree: Tree, movement: Movement, actor: User | None) -> None:
-    """A project uses its own entitlement first, so the extra hours are spent only as far as it ran ahead of that."""
-    assert movement.phase
-    phase, period, cluster, target = movement.phase, movement.period, movement.cluster, movement.target
-    when = min(max(clock.now(), period.starts_at), period.ends_at)
-    pace = Paces(tree, period, cluster, target)[target.id]
+def going_back(movement: Movement, pace: Pace, when: datetime) -> tuple[int, int]:
+    """The GPU-seconds that would go back if it ended at a moment, and how many of those that stay were due by then.
+
+    A project uses its own entitlement first, so the extra hours are spent only as far as it ran ahead of that.
+    """
+    phase = movement.phase
+    assert phase
     passed = entitlement.passed(phase.starts_s, phase.ends_s, phase.gpu_seconds, clock.epoch_s(when))
     unused = min(max(pace.due_gpu_seconds - pace.used_gpu_seconds - movement.slack_gpu_seconds, 0), passed)
     balance = min(pace.remaining_gpu_seconds, pace.budget_gpu_seconds)
     back = min(movement.gpu_seconds - passed + unused, max(0, balance))
+    return back, min(passed, movement.gpu_seconds - back)
+
+
+def settle(tree: Tree, movement: Movement, actor: User | None) -> None:
+    """End a running loan or top-up. The caller has locked the tree and the cluster."""
+    assert movement.phase
+    phase, period, cluster, target = movement.phase, movement.period, movement.cluster, movement.target
+    when = min(max(clock.now(), period.starts_at), period.ends_at)
+    back, due = going_back(movement, Paces(tree, period, cluster, target)[target.id], when)
 
     # What goes back was never the project's, so it does not stay among the hours that were due to it.
-    phase.gpu_seconds, phase.ends_s = min(passed, movement.gpu_seconds - back), min(phase.ends_s, clock.epoch_s(when))
+    phase.gpu_seconds, phase.ends_s = due, min(phase.ends_s, clock.epoch_s(when))
     if phase.gpu_seconds:
         phase.save()
     else:

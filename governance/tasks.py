@@ -2,6 +2,7 @@ from celery import shared_task
 
 from governance import alerts, loans
 from governance.plans import publishing
+from governance.quarters import reminders
 
 
 @shared_task
@@ -13,3 +14,4 @@ def keep_dates() -> None:
 @shared_task
 def raise_alerts() -> None:
     alerts.raise_alerts()
+    reminders.remind()

@@ -41,7 +41,8 @@ class Bill:
         sign, reason = -1, ""
         if end < start:
             sign = 1
-            reason = "Work lost to a node's fault." if kind == LedgerEntry.Kind.REFUND else "Settled by a late report."
+            cause = "an emergency stop" if attempt.outcome == Attempt.Outcome.EMERGENCY else "a node's fault"
+            reason = f"Work lost to {cause}." if kind == LedgerEntry.Kind.REFUND else "Settled by a late report."
         self.entries += [
             LedgerEntry(
                 budget=self.books.budget(attempt.job.project_id, slot.period),

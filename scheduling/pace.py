@@ -1,6 +1,7 @@
 """Budgets against their pace: what has been used, beside what was due by now."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -22,6 +23,10 @@ from scheduling.rollups import day_of
 MOST_POINTS = 32
 # Within this share of what was due, use counts as on pace.
 TOLERANCE = 0.1
+_ONCE_CLOSED = (
+    *(f"frozen__{figure}" for figure in FIGURES[:3]),
+    *("adjustment_gpu_seconds", "frozen__carried_gpu_seconds", "frozen__lapsed_gpu_seconds"),
+)
 
 
 class Status(StrEnum):
@@ -54,6 +59,11 @@ class Pace:
     wanted_gpu_seconds: int
     owed_gpu_seconds: int
     delivered_gpu_seconds: int
+    adjustment_gpu_seconds: int
+    """Charges less refunds that came after the period was closed. They are not part of its use."""
+    carried_gpu_seconds: int
+    """What was left at the close and went to a later period."""
+    lapsed_gpu_seconds: int
     runs_out_at: datetime | None
     """When the budget will be spent, if it goes on as it has and that is before the period ends."""
 
@@ -122,7 +132,7 @@ class Paces:
         if below is not None:
             budgets, usage = budgets.filter(account__in=below), usage.filter(project__in=below)
         self._own: dict[int, int] = {}
-        used = charges.accruing(period.starts_at, self.now, cluster, below)
+        used = Counter[int]() if period.closed_at else charges.accruing(period.starts_at, self.now, cluster, below)
         for pk, own, charged in budgets.values_list("account").annotate(
             Sum("own_gpu_seconds"), Sum("charged_gpu_seconds")
         ):
@@ -130,11 +140,14 @@ class Paces:
             used[pk] += charged
         entitled = Entitlements.load(period, self.now, cluster, below)
         self._temporary: dict[int, int] = entitled.temporary
-        hours = list(usage.values_list("project").annotate(*map(Sum, FIGURES[:3])))
+        if period.closed_at:
+            sums = list(budgets.values_list("account").annotate(*map(Sum, _ONCE_CLOSED)))
+        else:
+            sums = [(*row, 0, 0, 0) for row in usage.values_list("project").annotate(*map(Sum, FIGURES[:3]))]
         obtainable = {pk: max(0, min(self._own[pk] - used[pk], ahead)) for pk, ahead in entitled.to_come.items()}
-        demand = ({row[0]: row[column] for row in hours} for column in (1, 2, 3))
+        others = ({row[0]: row[column] for row in sums if row[column]} for column in range(1, 7))
         self._totals = [
-            tree.totals(figures) for figures in (self._own, used, entitled.due, entitled.to_come, obtainable, *demand)
+            tree.totals(figures) for figures in (self._own, used, entitled.due, entitled.to_come, obtainable, *others)
         ]
 
     @classmethod
@@ -151,7 +164,8 @@ class Paces:
 
     def __getitem__(self, account_id: int) -> Pace:
         account, own = self.tree.accounts[account_id], self._own.get(account_id, 0)
-        budget, used, due, to_come, obtainable, wanted, owed, delivered = (each[account_id] for each in self._totals)
+        budget, used, due, to_come, obtainable, *others = (each[account_id] for each in self._totals)
+        wanted, owed, delivered, adjustment, carried, lapsed = others
         return Pace(
             account=account,
             budget_gpu_seconds=budget,
@@ -164,6 +178,9 @@ class Paces:
             wanted_gpu_seconds=wanted,
             owed_gpu_seconds=owed,
             delivered_gpu_seconds=delivered,
+            adjustment_gpu_seconds=adjustment,
+            carried_gpu_seconds=carried,
+            lapsed_gpu_seconds=lapsed,
             runs_out_at=_runs_out_at(self.period, self.now, budget, used, due, to_come),
         )
 

@@ -1,5 +1,17 @@
 from budgets.models.budgets import Budget, Period, Phase, Pool
 from budgets.models.organisation import Account, FormerPlace, Role, User
-from budgets.models.records import AuditEntry, LedgerEntry
+from budgets.models.records import AuditEntry, FrozenFigures, LedgerEntry
 
-__all__ = ["Account", "AuditEntry", "Budget", "FormerPlace", "LedgerEntry", "Period", "Phase", "Pool", "Role", "User"]
+__all__ = [
+    "Account",
+    "AuditEntry",
+    "Budget",
+    "FormerPlace",
+    "FrozenFigures",
+    "LedgerEntry",
+    "Period",
+    "Phase",
+    "Pool",
+    "Role",
+    "User",
+]

@@ -38,11 +38,13 @@ class Period(models.Model):
     class State(models.TextChoices):
         DRAFT = "draft"
         OPEN = "open"
+        ENDED = "ended"
         CLOSED = "closed"
 
     name = models.SlugField(max_length=20, unique=True)
     starts_at = models.DateTimeField(unique=True)
     ends_at = models.DateTimeField(unique=True)
+    closed_at = models.DateTimeField(null=True, blank=True, help_text="Since when its figures are frozen.")
 
     class Meta:
         ordering = ["starts_at"]
@@ -56,7 +58,13 @@ class Period(models.Model):
         now = clock.now()
         if now < self.starts_at:
             return self.State.DRAFT
-        return self.State.OPEN if now < self.ends_at else self.State.CLOSED
+        if self.closed_at:
+            return self.State.CLOSED
+        return self.State.OPEN if now < self.ends_at else self.State.ENDED
+
+    @property
+    def has_ended(self) -> bool:
+        return clock.now() >= self.ends_at
 
     @property
     def length_s(self) -> int:
@@ -64,7 +72,7 @@ class Period(models.Model):
 
 
 class Budget(models.Model):
-    """One account on one cluster in one period. Its two balances are running sums of its ledger entries."""
+    """One account on one cluster in one period. Its three balances are running sums of its ledger entries."""
 
     account = models.ForeignKey(Account, models.PROTECT, related_name="budgets")
     cluster = models.ForeignKey(Pool, models.PROTECT, related_name="budgets")
@@ -73,6 +81,9 @@ class Budget(models.Model):
         default=0, help_text="A project's budget, or a parent's reserve. An account's total adds its children's."
     )
     charged_gpu_seconds = models.BigIntegerField(default=0, help_text="Charges less refunds.")
+    adjustment_gpu_seconds = models.BigIntegerField(
+        default=0, help_text="Charges less refunds that came after the period was closed."
+    )
     is_fixed = models.BooleanField(default=False, help_text="A parent's total was set, and does not follow its parts.")
     cap_gpus = models.PositiveIntegerField(null=True, blank=True)
     funding_code = models.CharField(max_length=60, blank=True)

@@ -16,9 +16,14 @@ class LedgerEntry(models.Model):
         CHARGE = "charge"
         REFUND = "refund"
         EXPIRY = "expiry"
+        CARRY_IN = "carry-in", "Carried in"
+        CARRY_OUT = "carry-out", "Carried out"
+        LAPSE = "lapse"
 
     USE = (Kind.CHARGE, Kind.REFUND)
-    BUDGETING = (Kind.GRANT, Kind.TRANSFER, Kind.EXPIRY)
+    BUDGETING = (Kind.GRANT, Kind.TRANSFER, Kind.EXPIRY, Kind.CARRY_IN)
+    CLOSING = (Kind.CARRY_OUT, Kind.LAPSE)
+    """What became of the hours that were left. These change neither the budget nor its use."""
 
     budget = models.ForeignKey(Budget, models.PROTECT, related_name="entries", db_index=False)
     kind = models.CharField(max_length=10, choices=Kind)
@@ -30,6 +35,7 @@ class LedgerEntry(models.Model):
     job_id = models.BigIntegerField(null=True, blank=True, db_index=True)
     window_id = models.BigIntegerField(null=True, blank=True, db_index=True)
     is_outside = models.BooleanField(default=False, help_text="A charge for work that Tranche did not start.")
+    is_adjustment = models.BooleanField(default=False, help_text="A charge or refund for a period that was closed.")
     actor = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+", db_index=False)
     reason = models.CharField(max_length=500, blank=True)
     funding_code = models.CharField(max_length=60, blank=True)
@@ -38,10 +44,25 @@ class LedgerEntry(models.Model):
         indexes = [
             models.Index(fields=["kind", "id"], name="entry_by_kind"),
             models.Index(fields=["budget", "id"], name="entry_by_budget"),
+            models.Index(fields=["id"], condition=Q(is_adjustment=True), name="entry_adjustments"),
             # It covers the sums behind a project's charges.
             models.Index(fields=["budget", "job_id", "gpu_seconds", "effective_at"], name="entry_by_job"),
         ]
         constraints = [models.CheckConstraint(condition=~Q(gpu_seconds=0), name="entry_moves_something")]
+
+
+class FrozenFigures(models.Model):
+    """A budget as it stood when its period was closed. They are its own figures, without those of its children."""
+
+    budget = models.OneToOneField(Budget, models.PROTECT, primary_key=True, related_name="frozen")
+    budget_gpu_seconds = models.PositiveBigIntegerField()
+    used_gpu_seconds = models.BigIntegerField()
+    carried_gpu_seconds = models.PositiveBigIntegerField()
+    lapsed_gpu_seconds = models.PositiveBigIntegerField()
+    wanted_gpu_seconds = models.PositiveBigIntegerField(default=0)
+    owed_gpu_seconds = models.PositiveBigIntegerField(default=0)
+    delivered_gpu_seconds = models.PositiveBigIntegerField(default=0)
+    free_gpu_seconds = models.PositiveBigIntegerField(default=0)
 
 
 class AuditEntry(models.Model):

@@ -34,7 +34,7 @@ class PeriodSerializer(serializers.ModelSerializer[Period]):
 
     class Meta:
         model = Period
-        fields = ["name", "starts_at", "ends_at", "state"]
+        fields = ["name", "starts_at", "ends_at", "state", "closed_at"]
 
 
 class PaceQuerySerializer(Input):
@@ -57,6 +57,9 @@ class PaceSerializer(Output):
     delivered_gpu_seconds = serializers.IntegerField()
     could_not_get_gpu_seconds = serializers.IntegerField()
     did_not_use_gpu_seconds = serializers.IntegerField()
+    adjustment_gpu_seconds = serializers.IntegerField(help_text="Charges less refunds since the close; not in its use.")
+    carried_gpu_seconds = serializers.IntegerField(help_text="Left at the close, and carried to a later quarter.")
+    lapsed_gpu_seconds = serializers.IntegerField()
     projected_gpu_seconds = serializers.IntegerField()
     runs_out_at = serializers.DateTimeField(allow_null=True)
 

@@ -6,7 +6,7 @@ from django.shortcuts import get_object_or_404
 from django.template.response import TemplateResponse
 
 from budgets.access import Access
-from budgets.models import Account, Budget, LedgerEntry, Period
+from budgets.models import Account, Budget, LedgerEntry
 from governance.models import Movement
 from portal.pages.filters import Filters, newest_of_many, numbered_page
 from portal.pages.navigation import account_frame, address, query
@@ -27,7 +27,7 @@ def budget_list(request: HttpRequest, access: Access) -> HttpResponse:
     top = filters.branch(tree, tree.root)
     paces = Paces(tree, period, cluster, top)
     shown = outline(request, tree, top, lambda each: not each.is_archived or _has_figures(paces[each.pk]))
-    may_edit = access.divides_hours and period.state != Period.State.CLOSED
+    may_edit = access.divides_hours and not period.has_ended
     context = {
         "title": "Budgets",
         "filters": filters,
@@ -47,7 +47,7 @@ def budget_list(request: HttpRequest, access: Access) -> HttpResponse:
 def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     account, filters = get_object_or_404(Account, pk=pk), Filters(request)
     period, cluster = filters.period(), filters.any_cluster()
-    tree, is_ahead = access.tree.as_of(period.ends_at), period.state != Period.State.CLOSED and not account.is_archived
+    tree, is_ahead = access.tree.as_of(period.ends_at), not period.has_ended and not account.is_archived
     by_cluster = {each: Paces(tree, period, each, account) for each in Cluster.objects.all()}
     paces = by_cluster[cluster] if cluster else Paces.together(tree, period, account, list(by_cluster.values()))
     terms = {budget.cluster_id: budget for budget in account.budgets.filter(period=period)}

@@ -67,7 +67,7 @@ def test_a_change_counts_from_now_and_never_backwards(lab):
 def test_a_closed_period_cannot_be_changed_and_a_later_one_can(lab):
     first = current_period()
     lab.wait(days=91)
-    with pytest.raises(Refusal, match="closed"):
+    with pytest.raises(Refusal, match="has ended"):
         lab.set_hours({lab.evals: 1}, period=first)
     later = period_at(current_period().ends_at)
     lab.set_hours({lab.evals: 7}, period=later)

@@ -4,6 +4,8 @@ import random
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -15,10 +17,13 @@ from django.test import Client
 from budgets import accounts, append_only, clock
 from budgets.errors import Refusal
 from budgets.models import Budget, LedgerEntry
-from budgets.periods import current_period
+from budgets.periods import current_period, find_period
+from budgets.tree import Tree
 from governance import archiving, loans, refunds
 from governance.models import BudgetRequest, Movement, Plan
 from governance.plans import drafting, edits, publishing
+from governance.quarters.closing import close_quarter
+from governance.quarters.settlement import CarryOver, Settlement
 from governance.requests.deciding import decide
 from scheduling.ledger_check import check_ledger
 from scheduling.models import ClusterUsage, DailyUsage, HourlyUsage, Job, PeriodUsage
@@ -136,6 +141,36 @@ def test_any_sequence_of_operations_conserves_hours(lab, seed):
         )
 
 
+@pytest.mark.parametrize("carry_over", [CarryOver("capped", 15), CarryOver("all")])
+def test_any_operations_on_both_sides_of_a_close_conserve_hours_and_leave_it_frozen(lab, carry_over):
+    chance, first = random.Random(carry_over.policy), current_period()
+    operations = Operations(lab, chance)
+    lab.wait(days=70)
+    lab.set_hours(dict.fromkeys(operations.projects, 2000))
+
+    def operate(*names):
+        for name in names:
+            lab.wait(seconds=chance.randrange(50_000))
+            with suppress(Refusal):
+                getattr(operations, f"do_{name}")()
+
+    operate(*["use", "lend", "top_up", "transfer", "give_back"] * 3)
+    lab.traveller.move_to(first.ends_at)
+    preview = Settlement(Tree.load(), first, carry_over).lines()
+    closed = close_quarter(actor=lab.leader, period=first, carry_over=carry_over, reason="r")
+    assert closed.lines() == preview
+    assert len(closed.endings) > 2
+    operate(*["refund", "settle", "transfer", "use"] * 2)
+
+    was, now = closed.total, Settlement(Tree.load(), first, carry_over).total
+    assert now.adjustment_gpu_seconds < 0 < was.carried_gpu_seconds
+    assert replace(now, adjustment_gpu_seconds=0) == was
+    made = total(LedgerEntry.objects.filter(kind__in=["grant", "expiry"]), "gpu_seconds")
+    kept = was.used_gpu_seconds - was.overdraft_gpu_seconds + was.lapsed_gpu_seconds
+    assert made == kept + total(current_period().budgets, "own_gpu_seconds")
+    assert check_ledger().discrepancies == []
+
+
 @pytest.fixture
 def lab_of_many(transactional_db):
     """The lab, committed, so that threads see it."""
@@ -184,6 +219,15 @@ def test_approvals_and_transfers_at_once_cannot_spend_an_hour_twice(lab_of_many)
     assert at_once(*grants, *[lambda: lab.move(lab.evals, lab.pretraining, 100)] * 3) == 2
     assert lab.hours(lab.pretraining, lab.evals) == [200, 50]
     assert check_ledger().discrepancies == []
+
+
+def test_a_quarter_that_many_close_at_once_carries_its_hours_once(lab_of_many):
+    lab, first = lab_of_many, current_period()
+    lab.set_hours({lab.evals: 100})
+    lab.wait(days=91)
+    terms = {"actor": lab.leader, "carry_over": CarryOver("all"), "reason": "r"}
+    assert at_once(*[lambda: close_quarter(period=find_period(first.name), **terms)] * 4) == 1
+    assert lab.hours(lab.evals) == [100]
 
 
 def test_a_double_click_moves_hours_once(lab_of_many):

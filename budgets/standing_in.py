@@ -1,0 +1,47 @@
+"""When a quarter turns with no plan for a cluster, the last budgets that were planned stand in until there is one.
+
+Nothing is written to the ledger for them, so a draft still starts from nothing and replaces them whole.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from django.db.models import Exists, Min, OuterRef, QuerySet, Sum
+
+from budgets import clock
+from budgets.models import Budget, Period, Phase, Pool
+
+
+def planned(cluster: Pool) -> QuerySet[Period]:
+    """The periods in which a plan gives some project hours. Carried or moved hours alone are no plan."""
+    lines = Budget.objects.filter(cluster=cluster, is_fixed=True, own_gpu_seconds__gt=0, account__is_project=True)
+    return Period.objects.filter(Exists(lines.filter(period=OuterRef("pk"))))
+
+
+@dataclass(frozen=True)
+class StandIn:
+    cluster: Pool
+    period: Period
+    source: Period
+    """The period whose budgets stand in."""
+
+    @classmethod
+    def of(cls, cluster: Pool, period: Period) -> "StandIn | None":
+        """None if the period has a plan, or none before it had one."""
+        source = planned(cluster).filter(starts_at__lte=period.starts_at).last()
+        return cls(cluster, period, source) if source and source != period else None
+
+    @cached_property
+    def gpu_seconds(self) -> dict[int, int]:
+        """By project, what its average rate there gives in this period. Loans and top-ups do not go on."""
+        phases = Phase.objects.filter(budget__cluster=self.cluster, budget__period=self.source).order_by()
+        lasting = phases.exclude(kind=Phase.Kind.TEMPORARY).filter(budget__account__is_archived=False)
+        rows = list(lasting.values_list("budget__account").annotate(Sum("gpu_seconds"), Min("starts_s")))
+        # A lab that began in the middle of a quarter budgeted only the rest of it.
+        span_s = clock.epoch_s(self.source.ends_at) - min((starts_s for *_, starts_s in rows), default=0)
+        return {project_id: held * self.period.length_s // span_s for project_id, held, _ in rows}
+
+    @cached_property
+    def caps(self) -> dict[int, int | None]:
+        capped = Budget.objects.filter(cluster=self.cluster, period=self.source, cap_gpus__isnull=False)
+        return dict(capped.values_list("account", "cap_gpus"))

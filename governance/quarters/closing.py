@@ -1,0 +1,115 @@
+"""Closing a quarter: all clusters at once, or none."""
+
+from collections.abc import Iterator
+
+from django.db import transaction
+
+from budgets import audit, clock, entitlement, ledger
+from budgets.access import Access
+from budgets.errors import Conflict, Refusal
+from budgets.models import FrozenFigures, LedgerEntry, Period, User
+from budgets.tree import Tree
+from budgets.units import format_gpu_hours
+from governance import loans
+from governance.audiences import Audiences
+from governance.models import Closing, Movement
+from governance.quarters.settlement import CarryOver, Line, Settlement
+from notifications.models import Topic
+from notifications.telling import Message, tell
+from scheduling import metering
+from scheduling.models import Cluster, PeriodUsage
+from scheduling.models.usage import FIGURES
+from scheduling.nudges import nudge
+
+Kind = LedgerEntry.Kind
+
+
+@transaction.atomic
+def close_quarter(
+    *, actor: User, period: Period, carry_over: CarryOver, reason: str, seen_gpu_seconds: int | None = None
+) -> Settlement:
+    """`seen_gpu_seconds` is what the actor's preview carried over in all."""
+    tree = Tree.locked()
+    Access(actor, tree).require_leader()
+    period.refresh_from_db()
+    if period.closed_at:
+        raise Conflict(f"{period} is closed already.")
+    if not period.has_ended:
+        raise Refusal(f"{period} has not ended yet.", field="period")
+    if not (reason := reason.strip()):
+        raise Refusal("Say why. Everyone can read the reason.", field="reason")
+    for cluster in Cluster.objects.order_by("pk"):
+        # This takes the cluster's lock, and charges running jobs up to the edge.
+        metering.meter(cluster)
+    for movement in Movement.objects.filter(period=period, ends_at__isnull=False, settled_at=None).order_by(
+        "ends_at", "pk"
+    ):
+        loans.settle(tree, movement, None)
+
+    settlement = Settlement(tree, period, carry_over)
+    carried = settlement.total.carried_gpu_seconds
+    if seen_gpu_seconds not in (None, carried):
+        raise Conflict(f"The figures have changed since your preview: {format_gpu_hours(carried)} would be carried.")
+    for cluster in settlement.clusters:
+        _freeze_and_carry(settlement, cluster, actor, reason)
+    period.closed_at = clock.now()
+    period.save(update_fields=["closed_at"])
+    Closing.objects.create(period=period, into=settlement.into, actor=actor, reason=reason, **vars(carry_over))
+    _record(settlement, actor, reason)
+    return Settlement(tree, period, carry_over)
+
+
+def path_of(period: Period) -> str:
+    return f"/quarters/{period}/"
+
+
+def _freeze_and_carry(settlement: Settlement, cluster: Cluster, actor: User, reason: str) -> None:
+    period, into, books = settlement.period, settlement.into, ledger.Books(cluster)
+    lines = {line.account.id: line for line in settlement.own_lines[cluster]}
+    rows = PeriodUsage.objects.filter(period=period, cluster=cluster).values("project", *FIGURES)
+    usage = {row.pop("project"): row for row in map(dict, rows)}
+    old = books.budgets({*lines, *usage}, period)
+    new = books.budgets([pk for pk, line in lines.items() if line.carried_gpu_seconds], into)
+    FrozenFigures.objects.bulk_create(
+        FrozenFigures(
+            budget=budget,
+            budget_gpu_seconds=budget.own_gpu_seconds,
+            used_gpu_seconds=budget.charged_gpu_seconds,
+            carried_gpu_seconds=lines[pk].carried_gpu_seconds if pk in lines else 0,
+            lapsed_gpu_seconds=lines[pk].lapsed_gpu_seconds if pk in lines else 0,
+            **usage.get(pk, {}),
+        )
+        for pk, budget in old.items()
+    )
+    now = clock.now()
+    details = {"actor": actor, "effective_at": now, "reason": f"The close of {period}: {reason}"[:500]}
+
+    def entries(pk: int, line: Line) -> Iterator[LedgerEntry]:
+        yield LedgerEntry(budget=old[pk], kind=Kind.LAPSE, gpu_seconds=-line.lapsed_gpu_seconds, **details)
+        if carried := line.carried_gpu_seconds:
+            yield LedgerEntry(budget=old[pk], kind=Kind.CARRY_OUT, gpu_seconds=-carried, **details)
+            yield LedgerEntry(budget=new[pk], kind=Kind.CARRY_IN, gpu_seconds=carried, **details)
+
+    ledger.post([entry for pk, line in lines.items() for entry in entries(pk, line)])
+    entitlement.respread([budget.pk for pk, budget in new.items() if lines[pk].account.is_project], into, now)
+    cluster.mark_due()
+    nudge([cluster.pk])
+
+
+def _record(settlement: Settlement, actor: User, reason: str) -> None:
+    period, total, tree = settlement.period, settlement.total, settlement.tree
+    after = {
+        "carry_over": str(settlement.carry_over),
+        "carried_gpu_seconds": total.carried_gpu_seconds,
+        "lapsed_gpu_seconds": total.lapsed_gpu_seconds,
+    }
+    audit.record(actor, "quarter.close", period, after=after, reason=reason)
+    audiences = Audiences(tree)
+    people = {person for account in tree.in_order for person in audiences.managers_on(account)}
+    carried, lapsed = map(format_gpu_hours, (total.carried_gpu_seconds, total.lapsed_gpu_seconds))
+    text = f"Carried into {settlement.into}: {carried}. Lapsed: {lapsed}. {reason}"
+    tell(
+        tree,
+        [Message(Topic.QUARTER, f"{actor} closed {period}", text, path_of(period), people, tree.in_order)],
+        but=actor,
+    )

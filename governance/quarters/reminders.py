@@ -1,0 +1,45 @@
+"""Telling leadership what the turn of a quarter needs from them."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from django.db import transaction
+
+from budgets import clock
+from budgets.models import Period
+from budgets.periods import current_period, period_at
+from budgets.standing_in import StandIn
+from budgets.tree import Tree
+from governance.audiences import Audiences
+from governance.quarters.closing import path_of
+from notifications.models import Event, Topic
+from notifications.telling import Message, tell
+from scheduling.models import Cluster
+
+NOTICE = timedelta(days=14)
+
+
+def remind() -> None:
+    """Each thing is told once."""
+    for key, title, text, path in _due():
+        if not Event.objects.filter(key=key).exists():
+            with transaction.atomic():
+                tree = Tree.locked()
+                tell(tree, [Message(Topic.QUARTER, title, text, path, Audiences(tree).managers(tree.root), key=key)])
+
+
+def _due() -> Iterator[tuple[str, str, str, str]]:
+    period = current_period()
+    watched = {"turned": period}
+    if period.ends_at - clock.now() <= NOTICE:
+        watched["turning"] = period_at(period.ends_at)
+    for cluster in Cluster.objects.all():
+        for stage, each in watched.items():
+            if stand_in := StandIn.of(cluster, each):
+                title = f"{each} has {'begun with' if each == period else 'as yet'} no plan for {cluster}"
+                text = f"Jobs go on: until one is published, the budgets of {stand_in.source} stand in."
+                yield f"{stage}:{each.pk}:{cluster.pk}", title, text, "/quarters/"
+    last = Period.objects.filter(ends_at=period.starts_at, closed_at=None, budgets__own_gpu_seconds__gt=0).first()
+    if last:
+        text = "Closing it carries hours over, if you choose so, and freezes its figures."
+        yield f"ended:{last.pk}", f"{last} has ended, and can be closed", text, path_of(last)

@@ -1,0 +1,189 @@
+"""What closing a quarter does to each budget: worked out beforehand, and read back afterwards."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from budgets import standing_in
+from budgets.errors import Refusal
+from budgets.models import Account, LedgerEntry, Period
+from budgets.periods import current_period, period_at
+from budgets.tree import Tree
+from budgets.units import format_gpu_hours
+from governance.loans import going_back
+from governance.models import Closing, Movement, Plan
+from scheduling.capacity import allocation_of
+from scheduling.models import Attempt, Cluster
+from scheduling.pace import Pace, Paces
+
+Policy = Closing.Policy
+USUAL_CAP_PERCENT = 10
+
+
+@dataclass(frozen=True)
+class CarryOver:
+    policy: str = Policy.NONE
+    cap_percent: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.policy not in Policy.values:
+            raise Refusal(f"The policy is one of {', '.join(Policy.values)}.", field="policy")
+        if self.policy != Policy.CAPPED and self.cap_percent is not None:
+            raise Refusal("Only the policy “capped” has a cap.", field="cap_percent")
+        if self.policy == Policy.CAPPED and not 1 <= (self.cap_percent or 0) <= 100:
+            raise Refusal("The cap is from 1 to 100 % of each budget.", field="cap_percent")
+
+    @classmethod
+    def last_used(cls) -> "CarryOver":
+        last = Closing.objects.order_by("period__closed_at", "pk").last()
+        return cls(last.policy, last.cap_percent) if last else cls()
+
+    def __str__(self) -> str:
+        if self.policy == Policy.CAPPED:
+            return f"up to {self.cap_percent} % of each budget"
+        return Policy(self.policy).label.lower()
+
+    def of(self, left_gpu_seconds: int, budget_gpu_seconds: int) -> int:
+        percent = 100 if self.policy == Policy.ALL else self.cap_percent or 0
+        return min(left_gpu_seconds, budget_gpu_seconds * percent // 100)
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """An account's outcome. Budget and overdraft together equal what was used, carried and let lapse."""
+
+    account: Account
+    budget_gpu_seconds: int
+    used_gpu_seconds: int
+    carried_gpu_seconds: int
+    lapsed_gpu_seconds: int
+    overdraft_gpu_seconds: int
+    adjustment_gpu_seconds: int
+
+
+_FIGURES = [field.name for field in fields(Line)[1:]]
+
+
+@dataclass(frozen=True)
+class Ending:
+    """A loan or a top-up of the quarter."""
+
+    movement: Movement
+    returned_gpu_seconds: int
+    debt_gpu_seconds: int
+
+
+class Settlement:
+    """For a closed quarter, what was done. For one that is still running, use is what it is heading for."""
+
+    def __init__(self, tree: Tree, period: Period, carry_over: CarryOver) -> None:
+        self.tree, self.period = tree.as_of(period.ends_at), period
+        self.closing = Closing.objects.select_related("into", "actor").filter(period=period).first()
+        if self.closing:
+            self.carry_over, self.into = CarryOver(self.closing.policy, self.closing.cap_percent), self.closing.into
+        else:
+            self.carry_over, self.into = carry_over, current_period() if period.has_ended else period_at(period.ends_at)
+        self.clusters = list(Cluster.objects.all())
+        self.endings: list[Ending] = []
+        self.own_lines = {cluster: list(self._own_lines(cluster)) for cluster in self.clusters}
+        """By cluster, each account without those below it."""
+
+    def lines(self, cluster: Cluster | None = None) -> dict[int, Line]:
+        """By account, in the tree's order, each with all below it."""
+        own = self.own_lines[cluster] if cluster else [line for lines in self.own_lines.values() for line in lines]
+        columns = []
+        for figure in _FIGURES:
+            sums = Counter[int]()
+            for line in own:
+                sums[line.account.id] += getattr(line, figure)
+            columns.append(self.tree.totals(sums))
+        return {each.id: Line(each, *(column[each.id] for column in columns)) for each in self.tree.in_order}
+
+    @cached_property
+    def total(self) -> Line:
+        return self.lines()[self.tree.root.id]
+
+    @cached_property
+    def split_attempts(self) -> int:
+        """The charged attempts that run across the quarter's end. Each quarter pays for its own side."""
+        edge = self.period.ends_at
+        across = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=edge), charged_from__lt=edge)
+        return across.count() if self.period.has_ended else 0
+
+    @property
+    def adjustments(self) -> QuerySet[LedgerEntry]:
+        return LedgerEntry.objects.filter(is_adjustment=True, budget__period=self.period)
+
+    @cached_property
+    def cautions(self) -> list[str]:
+        """What is worth knowing before the close. None of it prevents it."""
+        return [] if self.closing else [text for cluster in self.clusters for text in self._cautions(cluster)]
+
+    def _own_lines(self, cluster: Cluster) -> Iterator[Line]:
+        paces = {pace.account.id: _own(pace) for pace in Paces(self.tree, self.period, cluster)}
+        self._end_loans(cluster, paces)
+        frozen = self.period.budgets.filter(cluster=cluster).values_list("account", "frozen__carried_gpu_seconds")
+        was_carried: dict[int, Any] = dict(frozen) if self.closing else {}
+        for pk, pace in paces.items():
+            budget, used, account = pace.budget_gpu_seconds, pace.used_gpu_seconds, pace.account
+            left = max(0, budget - max(0, used))
+            if self.closing:
+                carried = was_carried.get(pk) or 0
+            else:
+                carried = 0 if account.is_archived else self.carry_over.of(left, budget)
+            line = Line(
+                account, budget, used, carried, left - carried, max(0, used - budget), pace.adjustment_gpu_seconds
+            )
+            if budget or used or line.adjustment_gpu_seconds:
+                yield line
+
+    def _end_loans(self, cluster: Cluster, paces: dict[int, Pace]) -> None:
+        """Change the paces as settling those that still run will, in the same order."""
+        movements = Movement.objects.filter(period=self.period, cluster=cluster, ends_at__isnull=False)
+        for each in movements.select_related("phase", "source", "target", "cluster").order_by("ends_at", "pk"):
+            if not each.is_running:
+                self.endings.append(Ending(each, each.returned_gpu_seconds, each.debt_gpu_seconds))
+                continue
+            borrower, is_loan = paces[each.target_id], each.kind == Movement.Kind.LOAN
+            back, _ = going_back(each, borrower, self.period.ends_at)
+            borrower.budget_gpu_seconds -= back
+            borrower.due_gpu_seconds -= back
+            if is_loan and each.source_id:
+                paces[each.source_id].budget_gpu_seconds += back
+            self.endings.append(Ending(each, back, each.gpu_seconds - back if is_loan else 0))
+
+    def _cautions(self, cluster: Cluster) -> Iterator[str]:
+        if self.period.has_ended and cluster.is_stale and cluster.attempts.filter(ended_at=None).exists():
+            yield f"The launcher of {cluster} is silent. What it reports after the close becomes an adjustment."
+        lines = self.own_lines[cluster]
+        if not any(line.carried_gpu_seconds for line in lines):
+            return
+        due = sum(line.carried_gpu_seconds for line in lines if line.account.is_project)
+        if (over := due - allocation_of(self.tree, cluster, self.into).spare_gpu_seconds) > 0:
+            yield (
+                f"With these hours, projects are due {format_gpu_hours(over)} more than {cluster} can deliver in what "
+                f"is left of {self.into}. All entitlements then shrink in proportion."
+            )
+        plans = self.into.plans.filter(state=Plan.State.SCHEDULED, changes__cluster=cluster, changes__kind="hours")
+        if scheduled := plans.first():
+            yield f"“{scheduled.title}” is scheduled, and fails if hours are carried into a budget that it sets."
+        elif self.into not in standing_in.planned(cluster):
+            yield (
+                f"{self.into} has no plan for {cluster} yet. A plan sets whole budgets, so publish it before the close "
+                "if the carried hours are to come on top."
+            )
+
+
+def _own(pace: Pace) -> Pace:
+    """At the period's end, and for a parent only its reserve."""
+    if pace.account.is_project:
+        pace.used_gpu_seconds = pace.projected_gpu_seconds
+        pace.due_gpu_seconds += pace.to_come_gpu_seconds
+    else:
+        pace.budget_gpu_seconds = pace.reserve_gpu_seconds
+        pace.used_gpu_seconds = pace.adjustment_gpu_seconds = 0
+    return pace

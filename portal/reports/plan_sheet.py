@@ -1,0 +1,104 @@
+"""A quarter's budgets as a sheet that can be edited and uploaded again. `governance/sheets/` reads it."""
+
+from decimal import Decimal
+from typing import Any
+
+from budgets.models import Account, Period
+from budgets.tree import Tree
+from budgets.units import exact_hours
+from governance.sheets.headings import PLAN_SHEET, exported_heading, written_path
+from scheduling.models import Cluster
+from scheduling.pace import Paces
+
+NAME = PLAN_SHEET
+Row = list[str | Decimal | int | None]
+_HEADER_ROW = 3
+_WIDTHS = (36, 14, 14, 11, 16, 12, 12, 18, 18, 20)
+_EDITED = range(2, 5)
+
+
+def rows(period: Period, account: Account) -> list[Row]:
+    """The header, then each project at or below the account, and each parent that has a figure, on each cluster."""
+    tree = Tree.load()
+    last = Period.objects.filter(ends_at=period.starts_at).first()
+    found: list[Row] = [
+        [
+            *("project", "cluster", "gpu_hours", "cap_gpus", "funding_code", "period", "level"),
+            *(exported_heading(period.name), "last_quarter_budget", "last_quarter_use"),
+        ]
+    ]
+    budgets = {(budget.cluster_id, budget.account_id): budget for budget in period.budgets.all()}
+    for cluster in Cluster.objects.all():
+        totals = tree.totals({pk: each.own_gpu_seconds for (on, pk), each in budgets.items() if on == cluster.pk})
+        before = Paces(tree, last, cluster, account) if last else None
+        for each in tree.subtree(account):
+            budget = budgets.get((cluster.pk, each.id))
+            if each.is_archived or not (each.is_project or (budget and budget.is_fixed)):
+                continue
+            hours, pace = _hours(totals[each.id]), before[each.id] if before else None
+            found.append(
+                [
+                    *(written_path(each.path), cluster.name, hours),
+                    *((budget.cap_gpus, budget.funding_code or None) if budget else (None, None)),
+                    *(period.name, "project" if each.is_project else "parent", hours),
+                    *(map(_hours, (pace.budget_gpu_seconds, pace.used_gpu_seconds)) if pace else (None, None)),
+                ]
+            )
+    return found
+
+
+def add_sheet(workbook: Any, period: Period, account: Account) -> Any:
+    """Add the same rows to an XlsxWriter workbook, and return the worksheet."""
+    header, *lines = rows(period, account)
+    sheet, first, last = workbook.add_worksheet(NAME), _HEADER_ROW + 1, _HEADER_ROW + len(lines)
+    edited = {"font_color": "#1F4FD8", "bg_color": "#FFFBEA"}
+    looks = {
+        (column, is_parent): workbook.add_format(
+            {
+                "bold": is_parent,
+                "num_format": "@" if column in (0, 1, 4, 5, 6) else "#,##0" if column == 3 else "#,##0.00",
+            }
+            | (edited if column in _EDITED else {"font_color": "#667085"} if column > 4 else {})
+            | ({"indent": 1} if column == 4 else {})
+        )
+        for column in range(len(header))
+        for is_parent in (False, True)
+    }
+    sheet.write_string(0, 0, f"Plan for {period}: {account}", workbook.add_format({"bold": True, "font_size": 15}))
+    advice = "Change the shaded cells, then upload this file under Plans. A parent’s GPU-hours hold its children’s."
+    sheet.write_string(1, 0, advice, workbook.add_format({"font_color": "#667085"}))
+    for column, (heading, width) in enumerate(zip(header, _WIDTHS, strict=True)):
+        look = {"bold": True, "bottom": 1, "align": "left" if column in (0, 1, 4, 5, 6) else "right"}
+        sheet.set_column(column, column, width)
+        sheet.write_string(
+            _HEADER_ROW, column, heading, workbook.add_format(look | ({"indent": 1} if column == 4 else {}))
+        )
+    for number, line in enumerate(lines, start=first):
+        for column, value in enumerate(line):
+            write = sheet.write_string if isinstance(value, str) else sheet.write
+            write(number, column, value, looks[column, line[6] == "parent"])
+    if lines:
+        total = workbook.add_format({"bold": True, "top": 1, "num_format": "#,##0.00"})
+        projects = [line for line in lines if line[6] == "project"]
+        sheet.write_string(last + 1, 0, "Total of projects", total)
+        for column, letter in enumerate("BCDEFGHIJ", start=1):
+            if letter in "CHIJ":
+                formula = f'=SUMIF($G{first + 1}:$G{last + 1},"project",{letter}{first + 1}:{letter}{last + 1})'
+                sheet.write_formula(
+                    last + 1, column, formula, total, float(sum(Decimal(line[column] or 0) for line in projects))
+                )
+            else:
+                sheet.write_blank(last + 1, column, None, total)
+        rule = {"validate": "decimal", "criteria": ">=", "value": 0, "error_message": "Give GPU-hours, 0 or more."}
+        sheet.data_validation(first, 2, last, 2, rule)
+    sheet.freeze_panes(first, 1)
+    sheet.repeat_rows(_HEADER_ROW)
+    sheet.hide_gridlines(2)
+    sheet.set_landscape()
+    sheet.set_paper(9)
+    sheet.fit_to_pages(1, 0)
+    return sheet
+
+
+def _hours(gpu_seconds: int) -> Decimal:
+    return Decimal(exact_hours(gpu_seconds).replace(",", ""))
