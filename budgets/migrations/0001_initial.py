@@ -19,6 +19,18 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name='Budget',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('own_gpu_seconds', models.PositiveBigIntegerField(default=0, help_text="A project's budget, or a parent's reserve. An account's total adds its children's.")),
+                ('charged_gpu_seconds', models.BigIntegerField(default=0, help_text='Charges less refunds.')),
+                ('adjustment_gpu_seconds', models.BigIntegerField(default=0, help_text='Charges less refunds that came after the period was closed.')),
+                ('is_fixed', models.BooleanField(default=False, help_text="A parent's total was set, and does not follow its parts.")),
+                ('cap_gpus', models.PositiveIntegerField(blank=True, null=True)),
+                ('funding_code', models.CharField(blank=True, max_length=60)),
+            ],
+        ),
+        migrations.CreateModel(
             name='User',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
@@ -71,16 +83,23 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
-            name='Budget',
+            name='FrozenFigures',
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('own_gpu_seconds', models.PositiveBigIntegerField(default=0, help_text="A project's budget, or a parent's reserve. An account's total adds its children's.")),
-                ('charged_gpu_seconds', models.BigIntegerField(default=0, help_text='Charges less refunds.')),
-                ('is_fixed', models.BooleanField(default=False, help_text="A parent's total was set, and does not follow its parts.")),
-                ('cap_gpus', models.PositiveIntegerField(blank=True, null=True)),
-                ('funding_code', models.CharField(blank=True, max_length=60)),
-                ('account', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='budgets', to='budgets.account')),
+                ('budget', models.OneToOneField(on_delete=django.db.models.deletion.PROTECT, primary_key=True, related_name='frozen', serialize=False, to='budgets.budget')),
+                ('budget_gpu_seconds', models.PositiveBigIntegerField()),
+                ('used_gpu_seconds', models.BigIntegerField()),
+                ('carried_gpu_seconds', models.PositiveBigIntegerField()),
+                ('lapsed_gpu_seconds', models.PositiveBigIntegerField()),
+                ('wanted_gpu_seconds', models.PositiveBigIntegerField(default=0)),
+                ('owed_gpu_seconds', models.PositiveBigIntegerField(default=0)),
+                ('delivered_gpu_seconds', models.PositiveBigIntegerField(default=0)),
+                ('free_gpu_seconds', models.PositiveBigIntegerField(default=0)),
             ],
+        ),
+        migrations.AddField(
+            model_name='budget',
+            name='account',
+            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='budgets', to='budgets.account'),
         ),
         migrations.CreateModel(
             name='FormerPlace',
@@ -96,7 +115,7 @@ class Migration(migrations.Migration):
             name='LedgerEntry',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('kind', models.CharField(choices=[('grant', 'Grant'), ('transfer', 'Transfer'), ('charge', 'Charge'), ('refund', 'Refund'), ('expiry', 'Expiry')], max_length=10)),
+                ('kind', models.CharField(choices=[('grant', 'Grant'), ('transfer', 'Transfer'), ('charge', 'Charge'), ('refund', 'Refund'), ('expiry', 'Expiry'), ('carry-in', 'Carried in'), ('carry-out', 'Carried out'), ('lapse', 'Lapse')], max_length=10)),
                 ('gpu_seconds', models.BigIntegerField(help_text='What the balance gains; a charge is negative.')),
                 ('effective_at', models.DateTimeField()),
                 ('recorded_at', models.DateTimeField(default=budgets.clock.now)),
@@ -104,6 +123,7 @@ class Migration(migrations.Migration):
                 ('job_id', models.BigIntegerField(blank=True, db_index=True, null=True)),
                 ('window_id', models.BigIntegerField(blank=True, db_index=True, null=True)),
                 ('is_outside', models.BooleanField(default=False, help_text='A charge for work that Tranche did not start.')),
+                ('is_adjustment', models.BooleanField(default=False, help_text='A charge or refund for a period that was closed.')),
                 ('reason', models.CharField(blank=True, max_length=500)),
                 ('funding_code', models.CharField(blank=True, max_length=60)),
                 ('actor', models.ForeignKey(blank=True, db_index=False, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to=settings.AUTH_USER_MODEL)),
@@ -118,6 +138,7 @@ class Migration(migrations.Migration):
                 ('name', models.SlugField(max_length=20, unique=True)),
                 ('starts_at', models.DateTimeField(unique=True)),
                 ('ends_at', models.DateTimeField(unique=True)),
+                ('closed_at', models.DateTimeField(blank=True, help_text='Since when its figures are frozen.', null=True)),
             ],
             options={
                 'ordering': ['starts_at'],
@@ -190,6 +211,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name='ledgerentry',
             index=models.Index(fields=['budget', 'id'], name='entry_by_budget'),
+        ),
+        migrations.AddIndex(
+            model_name='ledgerentry',
+            index=models.Index(condition=models.Q(('is_adjustment', True)), fields=['id'], name='entry_adjustments'),
         ),
         migrations.AddIndex(
             model_name='ledgerentry',

@@ -109,6 +109,20 @@ class Migration(migrations.Migration):
             field=models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='requests', to='governance.round'),
         ),
         migrations.CreateModel(
+            name='Closing',
+            fields=[
+                ('period', models.OneToOneField(on_delete=django.db.models.deletion.PROTECT, primary_key=True, related_name='closing', serialize=False, to='budgets.period')),
+                ('policy', models.CharField(choices=[('none', 'Nothing'), ('capped', 'Up to a share of each budget'), ('all', 'All that is left')], max_length=6)),
+                ('cap_percent', models.PositiveSmallIntegerField(blank=True, help_text="Of each account's own budget.", null=True)),
+                ('reason', models.CharField(max_length=500)),
+                ('actor', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='+', to=settings.AUTH_USER_MODEL)),
+                ('into', models.ForeignKey(help_text='Where hours were carried to.', on_delete=django.db.models.deletion.PROTECT, related_name='+', to='budgets.period')),
+            ],
+            options={
+                'constraints': [models.CheckConstraint(condition=models.Q(models.Q(('cap_percent__isnull', False), ('policy', 'capped')), models.Q(models.Q(('policy', 'capped'), _negated=True), ('cap_percent', None)), _connector='OR'), name='closing_has_cap_only_if_capped')],
+            },
+        ),
+        migrations.CreateModel(
             name='Movement',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
