@@ -14,8 +14,11 @@ from budgets.models import Budget, Period, Phase, Pool
 
 def planned(cluster: Pool) -> QuerySet[Period]:
     """The periods in which a plan gives some project hours. Carried or moved hours alone are no plan."""
-    lines = Budget.objects.filter(cluster=cluster, is_fixed=True, own_gpu_seconds__gt=0, account__is_project=True)
-    return Period.objects.filter(Exists(lines.filter(period=OuterRef("pk"))))
+    return Period.objects.filter(Exists(_planned_budgets().filter(cluster=cluster, period=OuterRef("pk"))))
+
+
+def _planned_budgets() -> QuerySet[Budget]:
+    return Budget.objects.filter(is_fixed=True, own_gpu_seconds__gt=0, account__is_project=True)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,11 @@ class StandIn:
         """None if the period has a plan, or none before it had one."""
         source = planned(cluster).filter(starts_at__lte=period.starts_at).last()
         return cls(cluster, period, source) if source and source != period else None
+
+    @classmethod
+    def all_in(cls, period: Period) -> list["StandIn"]:
+        unplanned = Pool.objects.exclude(Exists(_planned_budgets().filter(cluster=OuterRef("pk"), period=period)))
+        return [found for cluster in unplanned if (found := cls.of(cluster, period))]
 
     @cached_property
     def gpu_seconds(self) -> dict[int, int]:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 from itertools import accumulate
@@ -16,6 +16,7 @@ from budgets.entitlement import Entitlements, passed
 from budgets.models import Account, Budget, Period, Phase
 from budgets.tree import Tree
 from scheduling import charges
+from scheduling.forecast import Forecaster, Range
 from scheduling.models import Cluster, ClusterUsage, DailyUsage, PeriodUsage
 from scheduling.models.usage import FIGURES
 from scheduling.rollups import day_of
@@ -64,8 +65,7 @@ class Pace:
     carried_gpu_seconds: int
     """What was left at the close and went to a later period."""
     lapsed_gpu_seconds: int
-    runs_out_at: datetime | None
-    """When the budget will be spent, if it goes on as it has and that is before the period ends."""
+    forecaster: Forecaster = field(compare=False, repr=False)
 
     @property
     def remaining_gpu_seconds(self) -> int:
@@ -86,8 +86,25 @@ class Pace:
         return self.used_gpu_seconds / self.due_gpu_seconds if self.due_gpu_seconds else None
 
     @property
+    def expected_gpu_seconds(self) -> int:
+        """Its use in the rest of the period, if it goes on as it has."""
+        return self.forecaster.expected(self.used_gpu_seconds, self.due_gpu_seconds, self.to_come_gpu_seconds)
+
+    @property
     def projected_gpu_seconds(self) -> int:
-        return self.used_gpu_seconds + round((self.ratio or 0) * self.to_come_gpu_seconds)
+        return self.used_gpu_seconds + self.expected_gpu_seconds
+
+    @property
+    def runs_out_at(self) -> datetime | None:
+        """When the budget will be spent, if it goes on as it has and that is before the period ends."""
+        return self.forecaster.runs_out_at(self.remaining_gpu_seconds, self.expected_gpu_seconds)
+
+    @property
+    def range(self) -> Range | None:
+        """Around what is projected. None until there is a week of use to judge by."""
+        return self.forecaster.range(
+            self.account, self.budget_gpu_seconds, self.used_gpu_seconds, self.expected_gpu_seconds
+        )
 
     @property
     def balance_gpu_seconds(self) -> int:
@@ -124,6 +141,7 @@ class Paces:
     ) -> None:
         """Only the figures at and below `top`, or else at and below these accounts, are read."""
         self.tree, self.period, self.now = tree, period, min(clock.now(), period.ends_at)
+        self._forecaster = Forecaster(tree, period, cluster, self.now)
         self.top = tree.get(top.pk) if top else tree.root
         tops = [self.top] if only is None else only
         below = None if tree.root in tops else [account.id for each in tops for account in tree.subtree(each)]
@@ -156,6 +174,7 @@ class Paces:
         if not clusters:
             return cls(tree, period, None, top)
         whole = copy(clusters[0])
+        whole._forecaster = Forecaster(tree, period, None, whole.now)
         whole._own, whole._temporary = (
             _added(getattr(each, name) for each in clusters) for name in ("_own", "_temporary")
         )
@@ -181,7 +200,7 @@ class Paces:
             adjustment_gpu_seconds=adjustment,
             carried_gpu_seconds=carried,
             lapsed_gpu_seconds=lapsed,
-            runs_out_at=_runs_out_at(self.period, self.now, budget, used, due, to_come),
+            forecaster=self._forecaster,
         )
 
     def __iter__(self) -> Iterator[Pace]:
@@ -235,9 +254,3 @@ def _added(figures: Iterable[Mapping[int, int]]) -> dict[int, int]:
         for account_id, figure in each.items():
             sums[account_id] = sums.get(account_id, 0) + figure
     return sums
-
-
-def _runs_out_at(period: Period, now: datetime, budget: int, used: int, due: int, to_come: int) -> datetime | None:
-    if not due or not 0 < budget - used < (rest := used / due * to_come):
-        return None
-    return (now + (period.ends_at - now) * ((budget - used) / rest)).replace(microsecond=0)

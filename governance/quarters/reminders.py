@@ -14,7 +14,6 @@ from governance.audiences import Audiences
 from governance.quarters.closing import path_of
 from notifications.models import Event, Topic
 from notifications.telling import Message, tell
-from scheduling.models import Cluster
 
 NOTICE = timedelta(days=14)
 
@@ -33,12 +32,12 @@ def _due() -> Iterator[tuple[str, str, str, str]]:
     watched = {"turned": period}
     if period.ends_at - clock.now() <= NOTICE:
         watched["turning"] = period_at(period.ends_at)
-    for cluster in Cluster.objects.all():
-        for stage, each in watched.items():
-            if stand_in := StandIn.of(cluster, each):
-                title = f"{each} has {'begun with' if each == period else 'as yet'} no plan for {cluster}"
-                text = f"Jobs go on: until one is published, the budgets of {stand_in.source} stand in."
-                yield f"{stage}:{each.pk}:{cluster.pk}", title, text, "/quarters/"
+    for stage, each in watched.items():
+        for stand_in in StandIn.all_in(each):
+            cluster = stand_in.cluster
+            title = f"{each} has {'begun with' if each == period else 'as yet'} no plan for {cluster}"
+            text = f"Jobs go on: until one is published, the budgets of {stand_in.source} stand in."
+            yield f"{stage}:{each.pk}:{cluster.pk}", title, text, "/quarters/"
     last = Period.objects.filter(ends_at=period.starts_at, closed_at=None, budgets__own_gpu_seconds__gt=0).first()
     if last:
         text = "Closing it carries hours over, if you choose so, and freezes its figures."

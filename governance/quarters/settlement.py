@@ -57,12 +57,12 @@ class Line:
     """An account's outcome. Budget and overdraft together equal what was used, carried and let lapse."""
 
     account: Account
-    budget_gpu_seconds: int
-    used_gpu_seconds: int
-    carried_gpu_seconds: int
-    lapsed_gpu_seconds: int
-    overdraft_gpu_seconds: int
-    adjustment_gpu_seconds: int
+    budget_gpu_seconds: int = 0
+    used_gpu_seconds: int = 0
+    carried_gpu_seconds: int = 0
+    lapsed_gpu_seconds: int = 0
+    overdraft_gpu_seconds: int = 0
+    adjustment_gpu_seconds: int = 0
 
 
 _FIGURES = [field.name for field in fields(Line)[1:]]

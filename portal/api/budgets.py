@@ -42,6 +42,13 @@ class PaceQuerySerializer(Input):
     period = PeriodField()
 
 
+class RangeSerializer(Output):
+    low_gpu_seconds = serializers.IntegerField(help_text="Use at the end, if the rest goes like its quiet days.")
+    high_gpu_seconds = serializers.IntegerField(help_text="The same, like its busy days.")
+    runs_out_from = serializers.DateTimeField(allow_null=True, help_text="Null if the budget lasts even then.")
+    runs_out_by = serializers.DateTimeField(allow_null=True, help_text="Null if the budget may last.")
+
+
 class PaceSerializer(Output):
     account = AccountField()
     status = serializers.ChoiceField([status.value for status in pace.Status])
@@ -60,8 +67,9 @@ class PaceSerializer(Output):
     adjustment_gpu_seconds = serializers.IntegerField(help_text="Charges less refunds since the close; not in its use.")
     carried_gpu_seconds = serializers.IntegerField(help_text="Left at the close, and carried to a later quarter.")
     lapsed_gpu_seconds = serializers.IntegerField()
-    projected_gpu_seconds = serializers.IntegerField()
+    projected_gpu_seconds = serializers.IntegerField(help_text="Its use at the period's end, if it goes on as it has.")
     runs_out_at = serializers.DateTimeField(allow_null=True)
+    range = RangeSerializer(allow_null=True, help_text="Null until there is a week of use to judge by.")
 
 
 class BudgetLineSerializer(Input):

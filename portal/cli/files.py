@@ -4,19 +4,26 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from portal.cli.output import fail
 
 if TYPE_CHECKING:
+    from governance.sheets.reading import BudgetSheet
     from launchers.formats.recognition import Source
     from launchers.formats.streams import Stream
     from launchers.inventory import Inventory
+
+SheetName = Annotated[str, typer.Option(help="For a workbook with several sheets of budgets: the one that is meant.")]
+DecimalMark = Annotated[str, typer.Option(help="For budgets: point or comma. Default: what the figures show.")]
 
 
 @contextmanager
 def streamed(file: Path) -> Iterator["Stream"]:
     """A file, or standard input for `-`. If it cannot be opened or understood, the command ends with one line."""
+    from budgets.errors import Refusal
     from launchers.formats import UnreadableFile
     from launchers.formats.streams import Stream
     from launchers.formats.text import printable
@@ -28,7 +35,7 @@ def streamed(file: Path) -> Iterator["Stream"]:
             yield Stream(stream)
     except OSError as error:
         fail(f"{name}: {error.strerror}")
-    except UnreadableFile as refusal:
+    except (UnreadableFile, Refusal) as refusal:
         fail(f"{name}: {refusal}")
 
 
@@ -39,13 +46,30 @@ def read_inventory_file(file: Path) -> "Inventory":
         return read_inventory(stream.whole())
 
 
-def recognised(stream: "Stream") -> "Source | None":
+@contextmanager
+def listing_faults() -> Iterator[None]:
+    """Name each cell of a budget sheet that is at fault on a line of its own, before the refusal ends the command."""
+    from governance.sheets.reading import FaultySheet
+
+    try:
+        yield
+    except FaultySheet as refusal:
+        for fault in refusal.faults:
+            print(f"{fault.cell}: {fault.text}", file=sys.stderr)
+        raise
+
+
+def recognised(stream: "Stream", sheet: str = "", decimal_mark: str = "") -> "Source | BudgetSheet | None":
     """None for a history of jobs, which is left in the stream."""
+    from governance.sheets.grids import is_sheet
+    from governance.sheets.reading import read_sheet
     from launchers.formats import UnreadableFile
     from launchers.formats.recognition import Format, is_history, recognise
 
     if is_history(stream.head):
         return None
-    if (source := recognise(stream.whole())).format is Format.SACCT:
+    if is_sheet(data := stream.whole(), stream.head):
+        return read_sheet(data, sheet=sheet, decimal_mark=decimal_mark)
+    if (source := recognise(data)).format is Format.SACCT:
         raise UnreadableFile("Slurm's jobs are read from `sacct -P` or `sacct --json`, as the command prints them")
     return source

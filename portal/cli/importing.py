@@ -1,4 +1,4 @@
-"""`tranche import`: an inventory, Slurm's tree of accounts or its history of jobs, told apart by their content."""
+"""`tranche import`: an inventory, a budget sheet, or Slurm's accounts or jobs, told apart by their content."""
 
 import gc
 import sys
@@ -11,12 +11,13 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from portal.cli.files import recognised, streamed
+from portal.cli.files import DecimalMark, SheetName, listing_faults, recognised, streamed
 from portal.cli.local import Data, chosen_cluster, opened
 from portal.cli.output import AsJson, fail, print_json, print_text
 from portal.installation import DEFAULT_DATA
 
 if TYPE_CHECKING:
+    from governance.sheets.reading import BudgetSheet
     from launchers.formats.slurm.associations import AccountTree
     from launchers.formats.streams import Stream
     from launchers.inventory import Inventory
@@ -27,24 +28,31 @@ Outcome = tuple[dict[str, object], str, Sequence[str]]
 
 
 def import_file(
-    file: Annotated[Path, typer.Argument(help="Nodes, Slurm's accounts, or sacct's jobs; - for standard input.")],
+    file: Annotated[Path, typer.Argument(help="Nodes, budgets, or Slurm's accounts or jobs; - for standard input.")],
     name: Annotated[str | None, typer.Option(help="For nodes: the new cluster's name. Default: the file's.")] = None,
     gpu_model: Annotated[str, typer.Option(help="For nodes. Default: what the file says.")] = "",
     cluster: Annotated[str, typer.Option(help="For accounts and jobs: whose they are. Default: the only one.")] = "",
     time_zone: Annotated[str, typer.Option(help="For jobs: that in which sacct ran. Default: the lab's.")] = "",
+    author: Annotated[str, typer.Option(help="For budgets: whose draft it is. Default: the first leader's.")] = "",
+    period: Annotated[str, typer.Option(help="For budgets: their quarter. Default: the sheet's, or the next.")] = "",
+    sheet: SheetName = "",
+    decimal_mark: DecimalMark = "",
     data: Data = DEFAULT_DATA,
     as_json: AsJson = False,
 ) -> None:
-    """Make a cluster of an inventory, take over Slurm's accounts and users, or charge its history of jobs."""
+    """Make a cluster of an inventory or a draft plan of budgets, take over Slurm's accounts, or charge its jobs."""
+    from governance.sheets.reading import BudgetSheet
     from launchers.formats.reading import inventory_of
     from launchers.formats.recognition import Format
     from launchers.formats.slurm.associations import read_accounts
 
     with streamed(file) as stream:
-        source = recognised(stream)
+        source = recognised(stream, sheet, decimal_mark)
         if source is None:
             size = file.stat().st_size if file.is_file() else 0
             facts, sentence, warnings = _import_history(stream, size, data, cluster, time_zone)
+        elif isinstance(source, BudgetSheet):
+            facts, sentence, warnings = _import_budgets(source, data, file, author, period)
         elif source.format is Format.SLURM_ACCOUNTS:
             facts, sentence, warnings = _import_accounts(read_accounts(source.text, source.documents), data, cluster)
         else:
@@ -54,7 +62,7 @@ def import_file(
     if as_json:
         print_json(facts)
     else:
-        print_text(sentence)
+        print_text(*sentence.splitlines())
 
 
 def _import_nodes(inventory: "Inventory", data: Path, name: str, file: Path, gpu_model: str) -> Outcome:
@@ -70,6 +78,30 @@ def _import_nodes(inventory: "Inventory", data: Path, name: str, file: Path, gpu
         {"cluster": cluster.name, "nodes": nodes, "gpus": cluster.gpus, "unavailable_gpus": unavailable},
         f"Made cluster {cluster} in {data}. Nodes: {nodes:,}; GPUs: {cluster.gpus:,}; unavailable: {unavailable:,}.",
         inventory.warnings,
+    )
+
+
+def _import_budgets(sheet: "BudgetSheet", data: Path, file: Path, author: str, period_name: str) -> Outcome:
+    with opened(data), listing_faults():
+        from budgets.models import Role, User
+        from budgets.people import find_user
+        from budgets.periods import find_period
+        from governance.sheets.uploading import draft_from_sheet, title_for
+
+        leaders = User.objects.filter(is_active=True, roles__account__path="", roles__kind=Role.Kind.MANAGER)
+        if not (actor := find_user(author) if author else leaders.order_by("pk").first()):
+            fail("A draft needs an author, and the lab has no leader yet. Name somebody with --author.")
+        period = find_period(period_name) if period_name else None
+        made = draft_from_sheet(actor=actor, sheet=sheet, title=title_for(file.name), period=period)
+    changes = [f"{line.subject}, {line.label.lower()}: {line.before} -> {line.after}" for line in made.changes]
+    summary = f"Nothing in {made.period} differs from the sheet, so no draft was made."
+    if made.plan:
+        summary = f"Made draft {made.plan} for {made.period}. Review and publish it at {made.plan.path}."
+    return (
+        {"plan": made.plan and made.plan.pk, "period": made.period.name, "budgets": made.budgets}
+        | {"changes": changes, "problems": made.problems},
+        "\n".join([*changes, summary]),
+        [*made.warnings, *made.problems],
     )
 
 

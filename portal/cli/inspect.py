@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from portal.cli.files import recognised, streamed
+from portal.cli.files import DecimalMark, SheetName, listing_faults, recognised, streamed
 from portal.cli.output import AsJson, print_json, print_table, print_text
 
 if TYPE_CHECKING:
+    from governance.sheets.reading import BudgetSheet
     from launchers.formats.dcgm import GpuMetrics
     from launchers.formats.slurm.associations import AccountTree
     from launchers.formats.slurm.sacct import History
@@ -32,9 +33,12 @@ class Findings:
 
 def inspect(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to read, or - for standard input.")],
+    sheet: SheetName = "",
+    decimal_mark: DecimalMark = "",
     as_json: AsJson = False,
 ) -> None:
-    """Show what an import would read from an inventory, or from Slurm's jobs or accounts; or what DCGM metrics say."""
+    """Show what an import would read from nodes, budgets, or Slurm's jobs or accounts; or what DCGM metrics say."""
+    from governance.sheets.reading import BudgetSheet
     from launchers.formats.dcgm import read_gpu_metrics
     from launchers.formats.reading import inventory_of
     from launchers.formats.recognition import Format
@@ -42,9 +46,11 @@ def inspect(
     from launchers.formats.slurm.sacct import History
 
     with streamed(file) as stream:
-        source = recognised(stream)
+        source = recognised(stream, sheet, decimal_mark)
         if source is None:
             findings = _about_history(History(stream))
+        elif isinstance(source, BudgetSheet):
+            findings = _about_budgets(source)
         elif source.format is Format.SLURM_ACCOUNTS:
             findings = _about_accounts(read_accounts(source.text, source.documents))
         elif source.format is Format.DCGM:
@@ -52,11 +58,33 @@ def inspect(
         else:
             findings = _about_inventory(inventory_of(source))
 
-    if as_json:
+    if not as_json:
+        _print_summary(findings)
+    elif isinstance(source, BudgetSheet):
+        print_json({"kind": "budgets", "warnings": findings.warnings} | findings.data)
+    else:
         format = source.format if source else Format.SACCT
         print_json({"kind": format.kind, "format": format, "warnings": findings.warnings} | findings.data)
-    else:
-        _print_summary(findings)
+
+
+def _about_budgets(sheet: "BudgetSheet") -> Findings:
+    with listing_faults():
+        sheet.require_sound()
+    budgets = [(line.path or "/", line.cluster or "", round((line.gpu_seconds or 0) / 3600, 3)) for line in sheet.lines]
+    gpu_hours, format = round(sheet.gpu_seconds / 3600, 3), "xlsx" if sheet.name else "csv"
+    return Findings(
+        data={
+            "format": format,
+            "sheet": sheet.name or None,
+            "budgets": len(budgets),
+            "gpu_hours": gpu_hours,
+            "budget_details": [dict(zip(("project", "cluster", "gpu_hours"), each, strict=True)) for each in budgets],
+        },
+        headline=f"Budgets ({sheet.name or format}): {_counted(len(budgets), 'budget')}, {gpu_hours:,.2f} GPU-hours",
+        columns=("PROJECT", "CLUSTER", "GPU-HOURS"),
+        rows=[(path, cluster, f"{hours:,.2f}") for path, cluster, hours in budgets],
+        warnings=sheet.warnings,
+    )
 
 
 def _about_inventory(inventory: "Inventory") -> Findings:

@@ -61,7 +61,7 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "pace": paces[pk],
         "sheet": numbered_page(request, by_outlook(paces[child.pk] for child in tree.children(account))),
         "by_cluster": [(each, found[pk], terms.get(each.pk)) for each, found in by_cluster.items()],
-        "pace_chart": pace_chart(tree.projects(account) if account.parent_id else None, period, cluster),
+        "pace_chart": pace_chart(tree.projects(account) if account.parent_id else None, period, cluster, paces[pk]),
         "hours_so_far": hours_so_far(paces[pk]),
         "policy": Account.Policy(access.tree.spent_policy(account)).label,
         "unsettled": unsettled.select_related("source", "target", "cluster").order_by("-pk")[:UNSETTLED_SHOWN],
@@ -92,9 +92,16 @@ def ledger(request: HttpRequest, access: Access) -> HttpResponse:
     budgets = Budget.objects.filter(period=period, **({"cluster": cluster} if cluster else {}))
     if account:
         budgets = budgets.filter(account__in=list(access.tree.as_of(period.ends_at).subtree(account)))
-    kinds = [("", "All"), ("budget", "All that made the budget"), *LedgerEntry.Kind.choices]
+    kinds = [
+        ("", "All"),
+        ("budget", "All that made the budget"),
+        ("adjustment", "Adjustments"),
+        *LedgerEntry.Kind.choices,
+    ]
     found = LedgerEntry.objects.filter(budget__in=budgets)
-    if kind := filters.choice("kind", "Kind", kinds):
+    if (kind := filters.choice("kind", "Kind", kinds)) == "adjustment":
+        found = found.filter(is_adjustment=True)
+    elif kind:
         if kind != LedgerEntry.Kind.CHARGE:
             # Every other kind is rare, so its index is the one to use.
             found = LedgerEntry.objects.alias(of=F("budget") + 0).filter(of__in=budgets.values("pk"))

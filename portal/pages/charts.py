@@ -21,6 +21,8 @@ class Series:
     """One for each moment; None where the line has ended."""
     is_guide: bool = False
     """A dashed line to compare with, rather than a filled measurement."""
+    lows: Sequence[float | None] = ()
+    """With these it is a band, from them up to its values."""
 
 
 @dataclass(frozen=True)
@@ -79,13 +81,18 @@ def line_chart(title: str, unit: str, moments: Sequence[datetime], series: Seque
     def height(value: float) -> float:
         return round(100 - 100 * value / levels[-1], 2)
 
+    def points(values: Sequence[float | None]) -> list[str]:
+        return [f"{x},{height(value)}" for x, value in zip(xs, values, strict=False) if value is not None]
+
+    def value_of(each: Series, index: int, tip_y: int) -> Value:
+        if (value := each.values[index]) is None:
+            return Value(each, "–", None, tip_y)
+        if each.lows:
+            return Value(each, f"{_figure(each.lows[index] or 0)}–{_figure(value)}", None, tip_y)
+        return Value(each, f"{_figure(value)} {unit}", height(value), tip_y)
+
     def reading(index: int, left: float, right: float) -> Reading:
-        values = [
-            Value(each, "–", None, _TIP_LINE * row)
-            if (value := each.values[index]) is None
-            else Value(each, f"{_figure(value)} {unit}", height(value), _TIP_LINE * row)
-            for row, each in enumerate(series, start=2)
-        ]
+        values = [value_of(each, index, _TIP_LINE * row) for row, each in enumerate(series, start=2)]
         tip_x = -round(_TIP_WIDTH * xs[index] / 100)
         return Reading(moments[index], xs[index], left, round(right - left, 2), tip_x, values)
 
@@ -93,10 +100,7 @@ def line_chart(title: str, unit: str, moments: Sequence[datetime], series: Seque
     return Chart(
         title=title,
         unit=unit,
-        lines=[
-            _line(each, [(x, height(value)) for x, value in zip(xs, each.values, strict=True) if value is not None])
-            for each in series
-        ],
+        lines=[_line(each, points(each.values), points(each.lows)) for each in series],
         levels=[Tick(height(level), _short(level)) for level in levels],
         moments=list(_time_ticks(first, last)),
         readings=[reading(index, left, right) for index, (left, right) in enumerate(pairwise(edges))],
@@ -104,9 +108,9 @@ def line_chart(title: str, unit: str, moments: Sequence[datetime], series: Seque
     )
 
 
-def _line(series: Series, points: Sequence[tuple[float, float]]) -> Line:
-    path = " ".join(f"{x},{y}" for x, y in points)
-    return Line(series, path, f"{points[0][0]},100 {path} {points[-1][0]},100" if points else "")
+def _line(series: Series, points: list[str], lows: list[str]) -> Line:
+    floor = lows or [f"{point.split(',')[0]},100" for point in points[:1] + points[-1:]]
+    return Line(series, "" if lows else " ".join(points), " ".join(points + floor[::-1]))
 
 
 def _levels(highest: float) -> list[float]:

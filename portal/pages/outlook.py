@@ -1,6 +1,6 @@
 """Where budgets are heading."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from budgets.models import Account, Period
@@ -8,7 +8,7 @@ from budgets.units import HOUR_S
 from portal.pages import bars
 from portal.pages.charts import Chart, Series, line_chart
 from scheduling.models import Cluster
-from scheduling.pace import Pace, Status, curve
+from scheduling.pace import Pace, Point, Status, curve
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,42 @@ def by_outlook(paces: Iterable[Pace]) -> list[Pace]:
     return sorted(shown, key=lambda pace: pace.balance_gpu_seconds)
 
 
-def pace_chart(projects: Sequence[Account] | None, period: Period, cluster: Cluster | None = None) -> Chart | None:
+def pace_chart(
+    projects: Sequence[Account] | None, period: Period, cluster: Cluster | None = None, pace: Pace | None = None
+) -> Chart | None:
+    """Given the pace of the account that holds these projects, it goes on to the forecast."""
     points = curve(projects, period, cluster)
     used = [None if each.delivered_gpu_seconds is None else each.delivered_gpu_seconds / HOUR_S for each in points]
     series = [
         Series("On pace", "neutral", [each.due_gpu_seconds / HOUR_S for each in points], is_guide=True),
         Series("Used", "protected", used),
+        *(_forecast(points, pace) if pace and pace.expected_gpu_seconds else ()),
     ]
     return line_chart(f"Use against pace in {period}", "GPU-h", [each.at for each in points], series)
+
+
+def _forecast(points: Sequence[Point], pace: Pace) -> Iterator[Series]:
+    past = [each for each in points if each.delivered_gpu_seconds is not None]
+    if not past or len(past) == len(points):
+        return
+    now, end = past[-1], points[-1]
+
+    def towards(final_gpu_seconds: int) -> list[float | None]:
+        start, to_come = now.delivered_gpu_seconds or 0, end.due_gpu_seconds - now.due_gpu_seconds
+        shares = [
+            (each.due_gpu_seconds - now.due_gpu_seconds) / to_come
+            if to_come
+            else (each.at - now.at) / (end.at - now.at)
+            for each in points[len(past) - 1 :]
+        ]
+        return [
+            *(None for _ in past[1:]),
+            *((start + (final_gpu_seconds - start) * share) / HOUR_S for share in shares),
+        ]
+
+    yield Series("Forecast", "free", towards(pace.projected_gpu_seconds), is_guide=True)
+    if span := pace.range:
+        yield Series("Range", "free", towards(span.high_gpu_seconds), lows=towards(span.low_gpu_seconds))
 
 
 def hours_so_far(pace: Pace) -> list[bars.Segment]:

@@ -1,3 +1,9 @@
-from django.urls import URLPattern, URLResolver
+from rest_framework.routers import SimpleRouter
 
-urlpatterns: list[URLPattern | URLResolver] = []
+from portal.api.quarters import closing, sheets
+
+router = SimpleRouter(trailing_slash=False)
+router.register("periods", closing.ClosingViewSet, basename="api-closing")
+router.register("plans/upload", sheets.UploadViewSet, basename="api-upload")
+
+urlpatterns = router.urls

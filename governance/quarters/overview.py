@@ -1,0 +1,36 @@
+"""Every quarter in one line."""
+
+from dataclasses import dataclass
+
+from django.db.models import Sum
+
+from budgets import clock
+from budgets.models import Budget, Period
+from budgets.periods import known_periods
+from scheduling import charges
+
+_SUMS = ("own", "charged", "frozen__carried", "frozen__lapsed", "adjustment")
+
+
+@dataclass(frozen=True)
+class Quarter:
+    period: Period
+    budget_gpu_seconds: int = 0
+    used_gpu_seconds: int = 0
+    carried_gpu_seconds: int = 0
+    lapsed_gpu_seconds: int = 0
+    adjustment_gpu_seconds: int = 0
+
+
+def quarters() -> list[Quarter]:
+    """The latest first. Those that have ended with no figures are left out."""
+    sums = {f"sum_{index}": Sum(f"{name}_gpu_seconds", default=0) for index, name in enumerate(_SUMS)}
+    figures = {pk: rest for pk, *rest in Budget.objects.values_list("period").annotate(**sums)}
+    found = []
+    for period in reversed(known_periods()):
+        budget, used, *others = figures.get(period.pk, [0, 0])
+        if period.state == Period.State.OPEN:
+            used += charges.accruing(period.starts_at, clock.now()).total()
+        if budget or used or period.state != Period.State.ENDED:
+            found.append(Quarter(period, budget, used, *others))
+    return found

@@ -1,0 +1,214 @@
+"""From the bytes of a CSV file or a workbook to the header of its budget sheet, and the rows below that."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from budgets.errors import Refusal
+from governance.sheets import headings
+from launchers.formats.errors import UnreadableFile
+from launchers.formats.text import CONTAINERS, decode, printable
+
+MIB = 2**20
+MAX_FILE_BYTES = 16 * MIB
+MAX_UNPACKED_BYTES = 64 * MIB
+MAX_PART_BYTES = 16 * MIB
+"""Unpacked, for each part of a workbook that is read. A larger worksheet is passed over."""
+MAX_SHEETS = 100
+MAX_ROWS = 50_000
+MAX_COLUMNS = 100
+HEADER_WITHIN_ROWS = 50
+WORKBOOK_MARK = b"PK\x03\x04"
+_OLD_WORKBOOK_MARK = b"\xd0\xcf\x11\xe0"
+_DELIMITERS = ",;\t|"
+_EMPTY_WORKSHEET = b'<worksheet xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"/>'
+_NEEDED = "the columns project, cluster and gpu_hours"
+
+Cell = str | float
+"""Only a workbook has numbers. An empty cell is empty text."""
+
+
+@dataclass(frozen=True)
+class Header:
+    number: int
+    cells: Sequence[Cell]
+    columns: dict[str, int]
+    repeated: list[int]
+    """Columns with the same heading as an earlier one."""
+
+    @classmethod
+    def among(cls, rows: Iterable[Sequence[Cell]]) -> "Header | None":
+        """The first row that names all that is needed, or else the one that comes nearest. It reads no further."""
+        best = None
+        for number, cells in enumerate(islice(rows, HEADER_WITHIN_ROWS), start=1):
+            meanings = ((headings.meaning(str(cell)[:100]), index) for index, cell in enumerate(cells[:MAX_COLUMNS]))
+            found, repeated = dict[str, tuple[int, int]](), []
+            for (name, rank), index in sorted((meaning, index) for meaning, index in meanings if meaning):
+                if found.setdefault(name, (rank, index)) != (rank, index) and found[name][0] == rank:
+                    repeated.append(index)
+            header = cls(number, cells, {name: index for name, (_, index) in found.items()}, repeated)
+            if not header.missing:
+                return header
+            best = best or (header if len(header.missing) == 1 else None)
+        return best
+
+    @property
+    def missing(self) -> list[str]:
+        return [name for name in headings.REQUIRED if name not in self.columns]
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: Header
+    rows: list[Sequence[Cell]] = field(repr=False)
+    sheet: str = ""
+    """Its name in a workbook."""
+    delimiter: str = ""
+
+
+def is_sheet(data: bytes, head: str) -> bool:
+    """Whether a file is meant as a budget sheet, given how its text begins."""
+    if data.startswith((WORKBOOK_MARK, _OLD_WORKBOOK_MARK)):
+        return True
+    header, _ = _header_in(head)
+    # Slurm's own tables have an account and a cluster too.
+    return header is not None and ("gpu_hours" in header.columns or "project" in map(_plain, header.cells))
+
+
+def read_grid(data: bytes, sheet: str = "") -> Grid:
+    if len(data) > MAX_FILE_BYTES:
+        raise _refusal(f"The file is larger than the limit of {MAX_FILE_BYTES // MIB} MiB for a budget sheet.")
+    if data.startswith(WORKBOOK_MARK):
+        return _from_workbook(data, sheet)
+    if data.startswith(tuple(CONTAINERS)):
+        raise _refusal("This is not XLSX or CSV, or it has a password. Save it as one of those, without one.")
+    return _from_text(data)
+
+
+def _from_text(data: bytes) -> Grid:
+    try:
+        text = decode(data)
+    except UnreadableFile as error:
+        raise _refusal(f"{str(error).capitalize()}.") from None
+    header, delimiter = _header_in(text[:200_000])
+    if header is None:
+        raise _refusal(f"None of the first {HEADER_WITHIN_ROWS} rows names {_NEEDED}.")
+    lines = io.StringIO(re.sub(f'" +(?=[{delimiter}\n]|\\Z)', '"', text))
+    next(islice(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), header.number, header.number), None)
+    # Strictly, since a quote that is left open would swallow the rows after it.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows: list[Sequence[Cell]] = []
+    try:
+        for cells in _limited(([*map(printable, each[: MAX_COLUMNS + 1])] for each in reader), header):
+            rows.append(cells)
+    except csv.Error as error:
+        cause = "a cell is too long" if "limit" in str(error) else "a quotation mark is not closed, or out of place"
+        raise _refusal(f"In row {header.number + len(rows) + 1}, {cause}.") from None
+    return Grid(header, rows, delimiter=delimiter)
+
+
+def _header_in(head: str) -> tuple[Header | None, str]:
+    found = []
+    for delimiter in _DELIMITERS:
+        try:
+            header = Header.among(csv.reader(io.StringIO(head), delimiter=delimiter, skipinitialspace=True))
+        except csv.Error:
+            continue
+        found += [(header, delimiter)] if header else []
+    return min(found, key=lambda each: len(each[0].missing), default=(None, ""))
+
+
+def _from_workbook(data: bytes, wanted: str) -> Grid:
+    import openpyxl
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            archive, is_whole = _without_large_worksheets(data)
+            workbook = openpyxl.load_workbook(archive, read_only=True, data_only=True, keep_links=False)
+            worksheet, header = _chosen(workbook.worksheets, wanted, is_whole)
+            rows = list(_limited(islice(_rows_of(worksheet), header.number, None), header))
+    except Refusal:
+        raise
+    except Exception as error:
+        # What a damaged file raises depends on where the damage lies: in the archive, the XML or a value.
+        raise _refusal("The workbook is damaged or cut short. Open it and save it again as XLSX.") from error
+    return Grid(header, rows, sheet=printable(worksheet.title))
+
+
+def _without_large_worksheets(data: bytes) -> tuple[io.BytesIO, bool]:
+    """A report's ledger is of no use here, and slow to parse. Also returns whether nothing was left out."""
+    copy = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as source, zipfile.ZipFile(copy, "w") as target:
+        parts = {part.filename: part for part in source.infolist()}
+        if "[Content_Types].xml" not in parts:
+            raise _refusal("This archive is not an XLSX workbook. Save the sheet as XLSX or CSV.")
+        if sum("worksheets/" in name and name.endswith(".xml") for name in parts) > MAX_SHEETS:
+            raise _refusal(f"The workbook has more than the limit of {MAX_SHEETS} sheets.")
+        large = {name for name, part in parts.items() if part.file_size > MAX_PART_BYTES}
+        if any("worksheets/" not in name for name in large):
+            raise _refusal(f"Unpacked, a part of the workbook is larger than the limit of {MAX_PART_BYTES // MIB} MiB.")
+        if sum(parts[name].file_size for name in parts.keys() - large) > MAX_UNPACKED_BYTES:
+            raise _refusal(f"Unpacked, the workbook is larger than the limit of {MAX_UNPACKED_BYTES // MIB} MiB.")
+        for name, part in parts.items():
+            with source.open(part) as content:
+                target.writestr(name, _EMPTY_WORKSHEET if name in large else content.read(MAX_PART_BYTES))
+    return copy, not large
+
+
+def _chosen(worksheets: Sequence[Any], wanted: str, is_whole: bool) -> tuple[Any, Header]:
+    """The sheet that is asked for, or else an export's plan sheet, or else the only one with the right columns."""
+    names = ", ".join(f"“{printable(each.title)}”" for each in worksheets)
+    named = [each for each in worksheets if _plain(each.title) == _plain(wanted or headings.PLAN_SHEET)]
+    if wanted and not named:
+        raise Refusal(f"There is no sheet “{wanted}”. There are {names}.", field="sheet")
+    found = [(each, header) for each in named or worksheets if (header := Header.among(_rows_of(each)))]
+    whole = [(each, header) for each, header in found if not header.missing]
+    whole = [(each, header) for each, header in whole if each.sheet_state == "visible"] or whole
+    if len(whole) > 1:
+        titles = ", ".join(f"“{printable(each.title)}”" for each, _ in whole)
+        raise Refusal(f"Several sheets hold budgets: {titles}. Name the one that is meant.", field="sheet")
+    if not whole and not is_whole:
+        raise _refusal(f"Unpacked, a sheet is larger than the limit of {MAX_PART_BYTES // MIB} MiB.")
+    if not found:
+        where = f"The sheet “{printable(named[0].title)}” lacks" if named else "No sheet has"
+        raise _refusal(f"{where} {_NEEDED} in its first {HEADER_WITHIN_ROWS} rows.")
+    return (whole or found)[0]
+
+
+def _rows_of(worksheet: Any) -> Iterator[Sequence[Cell]]:
+    # The size that a sheet states for itself is often wrong.
+    worksheet.reset_dimensions()
+    for cells in worksheet.iter_rows():
+        yield [_value(cell) for cell in cells[:MAX_COLUMNS]]
+
+
+def _value(cell: Any) -> Cell:
+    value = cell.value
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return f"{value * 100:g} %" if "%" in (cell.number_format or "") else value
+    return "" if value is None else printable(str(value))
+
+
+def _limited(rows: Iterable[Sequence[Cell]], header: Header) -> Iterator[Sequence[Cell]]:
+    """Empty rows past the limit do no harm: a sheet that is formatted to its end has a million."""
+    for number, cells in enumerate(rows, start=header.number + 1):
+        if number <= MAX_ROWS:
+            yield cells
+        elif any(cell != "" for cell in cells):
+            raise _refusal(f"The sheet has more than the limit of {MAX_ROWS:,} rows.")
+        elif number > 2**21:
+            raise _refusal("The sheet has more rows than any spreadsheet.")
+
+
+def _plain(cell: Cell) -> str:
+    return headings.plain(str(cell))
+
+
+def _refusal(cause: str) -> Refusal:
+    return Refusal(cause, field="file")

@@ -1,0 +1,251 @@
+"""A budget sheet's lines, and all that is wrong with them, by cell. It needs no database."""
+
+import re
+import unicodedata
+from bisect import bisect
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from budgets.errors import Refusal
+from budgets.units import HOUR_S, exact_hours
+from governance.sheets import headings
+from governance.sheets.figures import DECIMAL_MARKS, Notation
+from governance.sheets.grids import Cell, Grid, read_grid
+
+MAX_BUDGETS = 20_000
+MAX_NAME_CHARS = 500
+FAULTS_LISTED = 500
+_NOTES_LISTED = 5
+_RULE = re.compile(r"[-–—=_:+* ]*")
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, order=True)
+class Fault:
+    row: int
+    column: int
+    text: str
+
+    @property
+    def cell(self) -> str:
+        return cell_name(self.row, self.column)
+
+
+class FaultySheet(Refusal):
+    def __init__(self, faults: Sequence[Fault], sheet: str) -> None:
+        self.faults = sorted(faults)[:FAULTS_LISTED]
+        count = "1 cell" if len(faults) == 1 else f"{len(faults):,} cells"
+        where = f" of the sheet “{sheet}”" if sheet else ""
+        listed = f" The first {FAULTS_LISTED} are listed." if len(faults) > FAULTS_LISTED else ""
+        super().__init__(f"{count}{where} must be corrected.{listed}", field="file")
+
+
+@dataclass(frozen=True, slots=True)
+class SheetLine:
+    """A cell that is at fault leaves its field None."""
+
+    row: int
+    path: str | None
+    """Empty for the lab."""
+    cluster: str | None
+    period: str
+    gpu_seconds: int | None
+    exported_gpu_seconds: int | None
+    cap_gpus: int | None
+    funding_code: str
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return headings.plain(self.period), folded(self.cluster or ""), folded(self.path or "")
+
+
+@dataclass
+class BudgetSheet:
+    name: str
+    """Empty for a CSV file."""
+    columns: dict[str, int]
+    exported_heading: str = ""
+    lines: list[SheetLine] = field(default_factory=list)
+    totals: dict[int, str] = field(default_factory=dict)
+    """By row, what the total rows have where a project would stand."""
+    faults: list[Fault] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def gpu_seconds(self) -> int:
+        """A parent's figure holds its children's, so a line below another one is not added again."""
+        keys = {line.key for line in self.lines}
+        return sum(line.gpu_seconds or 0 for line in self.lines if keys.isdisjoint(_keys_above(line)))
+
+    def blame(self, row: int, column: str, text: object) -> None:
+        self.faults.append(Fault(row, self.columns[column], str(text)))
+
+    def require_sound(self) -> None:
+        if self.faults:
+            raise FaultySheet(self.faults, self.name)
+
+
+def read_sheet(data: bytes, *, sheet: str = "", decimal_mark: str = "") -> BudgetSheet:
+    """What keeps the whole file from being read is refused. What is wrong with a cell is among its faults."""
+    if decimal_mark and decimal_mark not in DECIMAL_MARKS:
+        raise Refusal(f"The decimal mark is {' or '.join(DECIMAL_MARKS)}.", field="decimal_mark")
+    grid = read_grid(data, sheet)
+    for name in grid.header.missing:
+        found = ", ".join(f"“{str(cell)[:30].strip()}”" for cell in grid.header.cells[:12] if cell != "")
+        raise Refusal(f"Row {grid.header.number} has no column “{name}”. Its headings are {found}.", field="file")
+    return _Reader(grid, DECIMAL_MARKS.get(decimal_mark, "")).read()
+
+
+def cell_name(row: int, column: int) -> str:
+    first, second = divmod(column, 26)
+    return f"{chr(64 + first) if first else ''}{chr(65 + second)}{row}"
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class _Reader:
+    def __init__(self, grid: Grid, decimal_mark: str) -> None:
+        self.grid, self.header = grid, grid.header
+        self.sheet = BudgetSheet(grid.sheet, grid.header.columns, str(self._cell(grid.header.cells, headings.EXPORTED)))
+        figures = (self._cell(cells, column) for cells in grid.rows for column in ("gpu_hours", headings.EXPORTED))
+        self.notation = Notation(decimal_mark, True) if decimal_mark else Notation.of(figures, grid.delimiter)
+
+    def read(self) -> BudgetSheet:
+        sheet, notes = self.sheet, []
+        for column in self.header.repeated:
+            sheet.faults.append(Fault(self.header.number, column, "An earlier column has this heading too."))
+        for row, cells in enumerate(self.grid.rows, start=self.header.number + 1):
+            filled = [cell for cell in map(str, cells) if not _RULE.fullmatch(cell)]
+            if not filled or self._repeats_header(cells):
+                continue
+            if self._is_total(cells, filled):
+                sheet.totals[row] = self._text(cells, "project")
+            elif self._is_note(cells, filled):
+                notes.append(row)
+            elif len(sheet.lines) == MAX_BUDGETS:
+                raise Refusal(f"The sheet has more than the limit of {MAX_BUDGETS:,} budgets.", field="file")
+            else:
+                sheet.lines.append(self._line(row, cells))
+        if not sheet.lines:
+            raise Refusal(f"There are no budgets below the headings in row {self.header.number}.", field="file")
+        if notes:
+            rows = ", ".join(map(str, notes[:_NOTES_LISTED])) + " and more" * (len(notes) > _NOTES_LISTED)
+            sheet.warnings.append(f"Rows with no budget were passed over: {rows}.")
+        self._find_repeats()
+        self._check_totals()
+        return sheet
+
+    def _line(self, row: int, cells: Sequence[Cell]) -> SheetLine:
+        def read(column: str, parse: Callable[[Cell], Value], if_empty: str = "") -> Value | None:
+            try:
+                if (cell := self._cell(cells, column)) != "":
+                    return parse(cell)
+                if if_empty:
+                    raise Refusal(if_empty)
+            except Refusal as refusal:
+                self.sheet.blame(row, column, refusal)
+            return None
+
+        if self.grid.delimiter and (spilt := self._spilt(cells)) is not None:
+            cause = f"This cell has no heading. Put a number or a name that holds “{self.grid.delimiter}” in quotes."
+            self.sheet.faults.append(Fault(row, spilt, cause))
+        formula = "" if self.grid.delimiter else " A formula counts once a spreadsheet has calculated and saved it."
+        return SheetLine(
+            row,
+            read("project", _path, "It names no project."),
+            read("cluster", _name, "It names no cluster."),
+            read("period", _name) or "",
+            read("gpu_hours", self.notation.gpu_seconds, f"It is empty. Write 0, or delete the row.{formula}"),
+            self._figure(cells, headings.EXPORTED),
+            read("cap_gpus", _gpus),
+            read("funding_code", _name) or "",
+        )
+
+    def _spilt(self, cells: Sequence[Cell]) -> int | None:
+        """The first cell beyond the headings. It shows that a figure such as 12,000 has been cut in two."""
+        width = max(index for index, cell in enumerate(self.header.cells) if cell != "") + 1
+        return next((index for index in range(width, len(cells)) if cells[index] != ""), None)
+
+    def _repeats_header(self, cells: Sequence[Cell]) -> bool:
+        return all(self._text(cells, name) == self._text(self.header.cells, name).strip() for name in headings.REQUIRED)
+
+    def _is_total(self, cells: Sequence[Cell], filled: Sequence[str]) -> bool:
+        if project := self._text(cells, "project"):
+            return headings.is_total(project)
+        is_bare_sum = len(filled) == 1 and self._figure(cells, "gpu_hours") is not None
+        return is_bare_sum or any(map(headings.is_total, filled))
+
+    def _is_note(self, cells: Sequence[Cell], filled: Sequence[str]) -> bool:
+        """A heading or a remark. A path that stands alone is a budget with cells missing."""
+        if all(self._cell(cells, name) == "" for name in headings.REQUIRED):
+            return True
+        return len(filled) == 1 and not re.match(r"[^\s:]+/\S", filled[0])
+
+    def _find_repeats(self) -> None:
+        first: dict[tuple[str, str, str], int] = {}
+        for line in self.sheet.lines:
+            if None not in (line.path, line.cluster) and first.setdefault(line.key, line.row) != line.row:
+                self.sheet.blame(line.row, "project", f"Row {first[line.key]} has this budget too. Keep one of them.")
+
+    def _check_totals(self) -> None:
+        """A total that is no sum of any kind is worth a word, but it may only be out of date."""
+        sheet, sums, total_rows = self.sheet, Counter[object](), list(self.sheet.totals)
+        parents = {key for line in sheet.lines for key in _keys_above(line)}
+        for line in sheet.lines:
+            level = "parents" if line.key in parents else "leaves"
+            for group in ("all", level, ("cluster", line.key[1]), ("section", bisect(total_rows, line.row))):
+                sums[group] += line.gpu_seconds or 0
+        known = {round(each / HOUR_S) + near for each in (*sums.values(), sheet.gpu_seconds) for near in (-1, 0, 1)}
+        for row in sheet.totals:
+            stated = self._figure(self.grid.rows[row - self.header.number - 1], "gpu_hours")
+            if stated and round(stated / HOUR_S) not in known and not sheet.faults:
+                cell, found = cell_name(row, sheet.columns["gpu_hours"]), exact_hours(sheet.gpu_seconds)
+                sheet.warnings.append(
+                    f"The total in {cell} is {exact_hours(stated)}, but the budgets add up to {found}."
+                )
+                return
+
+    def _figure(self, cells: Sequence[Cell], column: str) -> int | None:
+        try:
+            return self.notation.gpu_seconds(cell) if (cell := self._cell(cells, column)) != "" else None
+        except Refusal:
+            return None
+
+    def _text(self, cells: Sequence[Cell], column: str) -> str:
+        return str(self._cell(cells, column))
+
+    def _cell(self, cells: Sequence[Cell], column: str) -> Cell:
+        index = self.header.columns.get(column, len(cells))
+        return cells[index] if index < len(cells) else ""
+
+
+def _keys_above(line: SheetLine) -> Iterator[tuple[str, str, str]]:
+    period, cluster, path = line.key
+    while path:
+        path = path.rpartition("/")[0]
+        yield period, cluster, path
+
+
+def _name(cell: Cell) -> str:
+    if len(text := " ".join(str(cell).split())) > MAX_NAME_CHARS:
+        raise Refusal(f"It has more than {MAX_NAME_CHARS} characters.")
+    if re.fullmatch(r"#(?:REF!|N/A|NAME\?|VALUE!|DIV/0!)", text):
+        raise Refusal(f"It holds the error {text}.")
+    return headings.unescaped(text)
+
+
+def _path(cell: Cell) -> str:
+    names = [name.strip() for name in unicodedata.normalize("NFC", _name(cell)).strip("/").split("/")]
+    if len(names) > 1 and "" in names:
+        raise Refusal("A path has one slash between its names, as in language/pretraining.")
+    return "/".join(names)
+
+
+def _gpus(cell: Cell) -> int:
+    if not (match := re.fullmatch(r"(\d{1,7}|[1-9]\d{0,2}[,.'’ ]\d{3})(?:[.,]00?)?", str(cell), re.ASCII)):
+        raise Refusal(f"“{str(cell)[:40]}” is not a whole number of GPUs. Leave it empty for no cap.")
+    return int(re.sub(r"\D", "", match[1]))

@@ -1,0 +1,65 @@
+"""Turning a budget sheet into a draft plan."""
+
+from django.core.files.base import ContentFile
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers, viewsets
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from budgets.errors import Refusal
+from budgets.periods import find_period
+from governance.sheets.figures import DECIMAL_MARKS
+from governance.sheets.reading import FaultySheet
+from governance.sheets.uploading import upload_sheet
+from portal.api import problems
+from portal.api.authentication import actor
+from portal.api.fields import Input, Output
+from portal.api.idempotency import idempotent
+from portal.api.parsers import BoundedJSONParser
+from portal.api.plans import ChangeSerializer, PlanSerializer
+
+
+class SheetSerializer(Input):
+    file = serializers.FileField(required=False, help_text="XLSX or CSV, as a form upload.")
+    csv = serializers.CharField(required=False, trim_whitespace=False, help_text="In place of a file, its text.")
+    period = serializers.CharField(
+        required=False, help_text="Left out, the one that the sheet names, or else the next."
+    )
+    title = serializers.CharField(required=False, max_length=200)
+    sheet = serializers.CharField(required=False, max_length=100, help_text="Its name, if several hold budgets.")
+    decimal_mark = serializers.ChoiceField(list(DECIMAL_MARKS), required=False)
+    dry_run = serializers.BooleanField(default=False, help_text="Only show the difference.")
+
+
+class UploadSerializer(Output):
+    period = serializers.CharField()
+    plan = PlanSerializer(allow_null=True, help_text="Null after a dry run, or if nothing differs.")
+    budgets = serializers.IntegerField(help_text="How many were read.")
+    changes = ChangeSerializer(many=True)
+    problems = serializers.ListField(child=serializers.CharField(), help_text="It cannot be published with any.")
+    warnings = serializers.ListField(child=serializers.CharField())
+
+
+class UploadViewSet(viewsets.ViewSet):
+    parser_classes = [BoundedJSONParser, MultiPartParser]
+
+    @extend_schema(request=SheetSerializer, responses={200: UploadSerializer, 201: UploadSerializer})
+    @idempotent
+    def create(self, request: Request) -> Response:
+        """For those who write plans. If cells are wrong, nothing is made and `errors` names each, as in C7."""
+        data = SheetSerializer.read(request)
+        if ("file" in data) == ("csv" in data):
+            raise Refusal("Send either a file or csv.", field="file")
+        if "csv" in data:
+            data["file"] = ContentFile(data.pop("csv").encode())
+        if "period" in data:
+            data["period"] = find_period(data["period"])
+        upload = upload_sheet(actor=actor(request), **data)
+        return Response(UploadSerializer(upload).data, 201 if upload.plan else 200)
+
+    def handle_exception(self, exc: Exception) -> Response:
+        if not isinstance(exc, FaultySheet):
+            return super().handle_exception(exc)
+        body = problems.problem(400, "invalid", str(exc), [(fault.cell, fault.text) for fault in exc.faults])
+        return Response(body, 400, content_type=problems.MEDIA_TYPE)

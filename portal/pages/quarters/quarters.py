@@ -1,0 +1,108 @@
+"""The quarters, and for each what closing it will do or has done."""
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+
+from budgets.access import Access
+from budgets.models import Period
+from budgets.periods import current_period
+from governance.quarters.closing import close_quarter
+from governance.quarters.overview import quarters
+from governance.quarters.settlement import USUAL_CAP_PERCENT, CarryOver, Line, Policy, Settlement
+from portal.pages import bars
+from portal.pages.filters import Filters, is_id, newest_first
+from portal.pages.forms import Form, reason_field
+from portal.pages.navigation import Link, address, query
+from portal.pages.outline import outline
+from portal.pages.page import form_page, page
+
+ENDINGS_SHOWN = 20
+
+
+class CloseForm(Form):
+    reason = reason_field("It is kept in the ledger and the audit log.", required=True)
+    seen_gpu_seconds = forms.IntegerField(widget=forms.HiddenInput)
+
+
+@page
+def quarter_list(request: HttpRequest, access: Access) -> HttpResponse:
+    found = quarters()
+    context = {
+        "title": "Quarters",
+        "quarters": found,
+        "period": current_period(),
+        "unclosed": next(
+            (each.period for each in found if each.period.state == "ended" and each.budget_gpu_seconds), None
+        ),
+    }
+    return TemplateResponse(request, "quarters/list.html", context)
+
+
+@form_page
+def quarter(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+    period, filters = get_object_or_404(Period, name=name), Filters(request)
+    if request.method == "POST":
+        access.require_leader()
+    if period.state == Period.State.DRAFT:
+        return redirect(address("budgets", period=period))
+    carry_over = CarryOver() if period.closed_at else _carry_over(filters)
+    form = CloseForm.of(request)
+    if form.is_valid():
+        with form.showing_refusals():
+            close_quarter(actor=access.user, period=period, carry_over=carry_over, **form.cleaned_data)
+            messages.success(request, f"{period} is closed.")
+            return redirect(request.path)
+    settlement = Settlement(access.tree, period, carry_over)
+    tree, cluster = settlement.tree, filters.any_cluster()
+    top, lines = filters.branch(tree, tree.root), settlement.lines(cluster)
+    shown = outline(request, tree, top, lambda each: lines[each.pk] != Line(each))
+    below = set(tree.subtree(top))
+    endings = [
+        each
+        for each in settlement.endings
+        if below & {each.movement.source, each.movement.target} and cluster in (None, each.movement.cluster)
+    ]
+    adjustments = settlement.adjustments.select_related("budget__account", "budget__cluster", "counterpart", "actor")
+    adjustments = adjustments.filter(budget__account__in=below) if top.parent_id else adjustments
+    adjustments = adjustments.filter(budget__cluster=cluster) if cluster else adjustments
+    context = {
+        "title": period.name,
+        "crumbs": [Link("Quarters", address("quarters"))],
+        "filters": filters,
+        "period": period,
+        "query": query(period=period, cluster=cluster),
+        "settlement": settlement,
+        "line": lines[top.pk],
+        "outcome": _outcome(lines[top.pk]),
+        "rows": [(row, lines[row.account.pk]) for row in shown.rows],
+        "sheet": shown.sheet,
+        "endings": sorted(endings, key=lambda each: -each.debt_gpu_seconds)[:ENDINGS_SHOWN],
+        "adjustments": newest_first(request, adjustments) if period.closed_at else None,
+        "form": form if access.is_leader and period.state == Period.State.ENDED else None,
+        "close_url": address("quarter", name, **vars(carry_over)),
+    }
+    return TemplateResponse(request, "quarters/quarter.html", context)
+
+
+def _carry_over(filters: Filters) -> CarryOver:
+    last = CarryOver.last_used()
+    policy = filters.choice("policy", "Carry over", Policy.choices, last.policy)
+    if policy != Policy.CAPPED:
+        return CarryOver(policy)
+    typed, usual = filters.query.get("cap_percent", ""), last.cap_percent or USUAL_CAP_PERCENT
+    percent = min(max(int(typed), 1), 100) if is_id(typed) else usual
+    filters.fields["cap_percent"] = forms.IntegerField(label="Share, %", min_value=1, max_value=100, initial=percent)
+    return CarryOver(policy, percent)
+
+
+def _outcome(line: Line) -> list[bars.Segment]:
+    parts = [
+        ("Used", "protected", line.used_gpu_seconds - line.overdraft_gpu_seconds),
+        ("Overdrawn", "warn", line.overdraft_gpu_seconds),
+        ("Carried over", "good", line.carried_gpu_seconds),
+        ("Lapsed", "idle", line.lapsed_gpu_seconds),
+    ]
+    return bars.of_hours(parts)

@@ -1,0 +1,59 @@
+"""Uploading a budget sheet. The draft that it becomes shows the difference."""
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+
+from budgets import periods
+from budgets.access import Access
+from governance.plans.drafting import require_drafter
+from governance.sheets.grids import MAX_FILE_BYTES, MIB
+from governance.sheets.reading import MAX_BUDGETS, FaultySheet
+from governance.sheets.uploading import upload_sheet
+from portal.pages.forms import Form
+from portal.pages.navigation import Link, address
+from portal.pages.page import form_page
+
+
+class UploadForm(Form):
+    file = forms.FileField(
+        label="Sheet",
+        widget=forms.FileInput({"accept": ".xlsx,.xlsm,.csv,.tsv,.txt"}),
+        help_text=f"XLSX or CSV, of at most {MAX_FILE_BYTES // MIB} MiB and {MAX_BUDGETS:,} budgets.",
+    )
+    period = forms.TypedChoiceField(label="Quarter", required=False, empty_value=None)
+    sheet = forms.CharField(
+        label="Name of the sheet", required=False, max_length=100, help_text="If several hold budgets."
+    )
+    decimal_mark = forms.ChoiceField(
+        required=False, choices=[("", "As the figures show"), ("point", "Point: 1,234.5"), ("comma", "Comma: 1.234,5")]
+    )
+
+
+@form_page
+def upload_plan(request: HttpRequest, access: Access) -> HttpResponse:
+    require_drafter(access)
+    form, offered = UploadForm.of(request, initial={"period": request.GET.get("period")}), periods.plannable_periods()
+    form.offer_rows("period", offered, by="name")
+    form.offer("period", [("", f"As the sheet says, or else {offered[1]}"), *((each, each) for each in offered)])
+    context = {
+        "title": "Upload a sheet",
+        "crumbs": [Link("Plans", address("plans"))],
+        "form": form,
+        "coming": offered[1],
+    }
+    if form.is_valid():
+        with form.showing_refusals():
+            try:
+                context["upload"] = upload = upload_sheet(actor=access.user, **form.cleaned_data)
+            except FaultySheet as refusal:
+                context["refusal"] = refusal
+            else:
+                if upload.plan:
+                    messages.success(request, "The sheet is now this draft. Nothing changes until it is published.")
+                    for warning in upload.warnings:
+                        messages.warning(request, warning)
+                    return redirect(upload.plan.path)
+    return TemplateResponse(request, "quarters/upload.html", context)
