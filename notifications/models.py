@@ -19,11 +19,15 @@ class Topic(models.TextChoices):
     WINDOW = "window", "A window is about to open"
     QUARTER = "quarter", "A quarter ends, or is closed"
     STARTED = "started", "A job starts after a wait"
-    PREEMPTED = "preempted", "A job is stopped, or about to be"
+    PREEMPTED = "preempted", "A job is preempted, and will resume"
+    ENDED = "ended", "A job fails, or is stopped for good"
     SESSION = "session", "A session is about to end"
     FLEET = "fleet", "Maintenance is planned, or a cluster is paused"
     IDLE = "idle", "A job leaves its GPUs idle"
     BYPASS = "bypass", "Work has gone round Tranche"
+
+
+FREQUENT = (Topic.STARTED, Topic.PREEMPTED)
 
 
 class Event(models.Model):
@@ -35,6 +39,15 @@ class Event(models.Model):
     text = models.TextField(blank=True)
     path = models.CharField(max_length=200, help_text="Of the page that it is about.")
     at = models.DateTimeField(default=clock.now)
+
+
+class Attachment(models.Model):
+    """A file for an event's e-mails. It is kept only until they have all left."""
+
+    event = models.OneToOneField(Event, models.CASCADE, related_name="attachment")
+    name = models.CharField(max_length=200)
+    media_type = models.CharField(max_length=100)
+    content = models.BinaryField()
 
 
 class Notification(models.Model):
@@ -49,7 +62,7 @@ class Notification(models.Model):
 
 
 class Preference(models.Model):
-    """Without one, a person gets a topic in their inbox and by e-mail."""
+    """Without one, a person gets a topic in their inbox and, unless it is frequent, by e-mail."""
 
     user = models.ForeignKey(User, models.CASCADE, related_name="preferences", db_index=False)
     topic = models.CharField(max_length=20, choices=Topic)

@@ -10,7 +10,7 @@ from django.db import transaction
 from budgets.errors import Refusal
 from budgets.models import Account, User
 from budgets.tree import Tree
-from notifications.models import Delivery, Event, Notification, Preference, Topic, Webhook
+from notifications.models import FREQUENT, Delivery, Event, Notification, Preference, Topic, Webhook
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Message:
 
 
 @transaction.atomic(savepoint=False)
-def tell(tree: Tree, messages: Iterable[Message], *, but: User | None = None) -> None:
-    """Nobody is told what they have done themselves. Callers that may use one key at once hold the tree's lock."""
+def tell(tree: Tree | None, messages: Iterable[Message], *, but: User | None = None) -> None:
+    """Nobody is told what they have done themselves. Callers that may use one key at once hold one lock."""
     new = {message.key: message for message in messages}
     for key in Event.objects.filter(key__in=list(new)).values_list("key", flat=True):
         del new[key]
@@ -40,25 +40,30 @@ def tell(tree: Tree, messages: Iterable[Message], *, but: User | None = None) ->
     named = {person for message in new.values() for person in message.people} - {but.pk if but else None}
     emails = dict(User.objects.filter(pk__in=named, is_active=True).values_list("pk", "email"))
     chosen = {(each.user_id, each.topic): each for each in Preference.objects.filter(user__in=emails)}
-    webhooks, notifications, deliveries, everything = list(Webhook.objects.all()), [], [], Preference()
+    webhooks, notifications, deliveries = list(Webhook.objects.all()), [], []
     for event, message in zip(events, new.values(), strict=True):
         for person in sorted(emails.keys() & set(message.people)):
-            preference = chosen.get((person, message.topic), everything)
+            preference = chosen.get((person, message.topic)) or _by_default(person, message.topic)
             if preference.in_inbox:
                 notifications.append(Notification(event=event, user_id=person))
             if preference.by_email and emails[person] and settings.SENDS_EMAIL:
                 deliveries.append(Delivery(event=event, user_id=person))
-        reach = {above.id for each in message.accounts or [tree.root] for above in tree.lineage(each)}
-        heard_by = [each for each in webhooks if message.topic in each.topics and each.account_id in reach]
-        deliveries += [Delivery(event=event, webhook=webhook) for webhook in heard_by]
+        if listening := [each for each in webhooks if message.topic in each.topics]:
+            tree = tree or Tree.load()
+            reach = {above.id for each in message.accounts or [tree.root] for above in tree.lineage(each)}
+            deliveries += [Delivery(event=event, webhook=each) for each in listening if each.account_id in reach]
     Notification.objects.bulk_create(notifications)
     Delivery.objects.bulk_create(deliveries)
+
+
+def _by_default(user_id: int, topic: str) -> Preference:
+    return Preference(user_id=user_id, topic=topic, by_email=topic not in FREQUENT)
 
 
 def preferences_of(user: User) -> list[Preference]:
     """One for every topic."""
     stored = {preference.topic: preference for preference in user.preferences.all()}
-    return [stored.get(topic) or Preference(user=user, topic=topic) for topic in Topic.values]
+    return [stored.get(topic) or _by_default(user.pk, topic) for topic in Topic.values]
 
 
 @transaction.atomic

@@ -24,6 +24,7 @@ app.conf.update(
     # What waits for other servers, or takes long, has a queue of its own and never delays a cycle.
     task_routes={
         "scheduling.tasks.explain": {"queue": "background"},
+        "scheduling.tasks.warn": {"queue": "background"},
         "scheduling.tasks.analyse": {"queue": "background"},
         "notifications.tasks.deliver": {"queue": "background"},
         "governance.tasks.raise_alerts": {"queue": "background"},
@@ -39,9 +40,11 @@ app.conf.update(
         "tick": {"task": "scheduling.tasks.tick", "schedule": 1, "options": {"expires": 5}},
         "meter": {"task": "scheduling.tasks.meter", "schedule": 30, "options": {"expires": 30}},
         "explain": {"task": "scheduling.tasks.explain", "schedule": 2, "options": {"expires": 2}},
+        "warn": {"task": "scheduling.tasks.warn", "schedule": 15, "options": {"expires": 15}},
         "analyse": {"task": "scheduling.tasks.analyse", "schedule": 3600, "options": {"expires": 600}},
         "dates": {"task": "governance.tasks.keep_dates", "schedule": 2, "options": {"expires": 5}},
         "alerts": {"task": "governance.tasks.raise_alerts", "schedule": 60, "options": {"expires": 60}},
+        "trials": {"task": "planning.tasks.run_trials", "schedule": 10, "options": {"expires": 10}},
         "reports": {"task": "portal.reports.tasks.send_reports", "schedule": 60, "options": {"expires": 60}},
         "deliver": {"task": "notifications.tasks.deliver", "schedule": 3, "options": {"expires": 5}},
     },

@@ -8,6 +8,7 @@ from django.db import connection
 from django.db.models import QuerySet
 
 from budgets.errors import Conflict
+from scheduling import heralds
 from scheduling.engine import Reason
 from scheduling.models import Attempt, Cluster, Decision
 
@@ -42,6 +43,7 @@ def append(cluster: Cluster, decisions: Sequence[Decision]) -> None:
         decision.cluster, decision.position = cluster, cluster.feed_position
     Decision.objects.bulk_create(decisions, batch_size=1000)
     cluster.save(update_fields=["feed_position"])
+    heralds.tell_of_decisions(decisions)
 
 
 def of(cluster: Cluster) -> QuerySet[Decision]:

@@ -97,8 +97,8 @@ def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
     job.job_class, job.min_runtime_s = Job.Class.BATCH, min_runtime_s
     for cluster in job.clusters.all():
         check_terms(job, cluster, Contracts(cluster).of(job.project_id))
-    if job.state == Job.State.QUEUED:
-        job.queued_at = max(now, job.queued_at or now)
+    if job.state in (Job.State.QUEUED, Job.State.HELD):
+        job.queued_at = job.queued_at and max(now, job.queued_at)
     else:
         attempt = _settled(job, attempt)
         state = snapshot.load(attempt.cluster)
@@ -111,6 +111,18 @@ def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
     job.save(update_fields=["job_class", "min_runtime_s", "protection_grant", "queued_at"])
     text = f"Upgraded by {actor} to a batch job, charged from now and protected for {format_duration(min_runtime_s)}."
     JobNote.objects.create(job=job, code="upgraded", text=text)
+    return job
+
+
+@transaction.atomic
+def report_checkpoint(*, actor: User, job: Job) -> Job:
+    """A job that has just saved its work loses least if it is preempted, and a fault refunds back to here."""
+    require_control(Access(actor), job)
+    attempt = _lock(job)
+    if attempt is None:
+        raise Conflict(f"Job {job.pk} is not running.")
+    attempt.note_checkpoint(clock.now())
+    attempt.save(update_fields=["checkpointed_at", "checkpoints"])
     return job
 
 
@@ -149,6 +161,6 @@ def _settled(job: Job, attempt: Attempt | None) -> Attempt:
         raise Conflict(f"Job {job.pk} is not running.")
     if attempt.leave_by:
         raise Conflict(f"Job {job.pk} has been given notice already.")
-    if attempt.cluster.is_stale:
-        raise Conflict(f"The launcher of {attempt.cluster} is silent, so nothing is granted there for now.")
+    if halt := attempt.cluster.halt:
+        raise Conflict(f"{halt.text} No more protection is granted there for now.")
     return attempt

@@ -8,7 +8,7 @@ from django.db import transaction
 from budgets import clock
 from budgets.errors import Refusal
 from launchers.protocol import Event, EventKind
-from scheduling import feed, metering
+from scheduling import feed, heralds, metering
 from scheduling.charges import Bill
 from scheduling.contracts import Contracts
 from scheduling.models import Attempt, Cluster, Job
@@ -51,6 +51,8 @@ class Settlement:
         self.bill = Bill(cluster)
         self.changed: dict[int, Attempt] = {}
         self.requeued: list[int] = []
+        self.started: list[Attempt] = []
+        self.failed: list[Attempt] = []
 
     def apply(self, attempt: Attempt, event: Event, measured_offset_s: int) -> None:
         if attempt.ended_at:
@@ -89,6 +91,8 @@ class Settlement:
             if job.state == Job.State.QUEUED:
                 job.queued_at = min(at, self.now) + timedelta(seconds=back_off_s)
                 self.requeued.append(job.pk)
+            elif job.state == Job.State.FAILED:
+                self.failed.append(attempt)
         job.ended_at = None if job.state == Job.State.QUEUED else at
         job.save(update_fields=["state", "end_reason", "queued_at", "ended_at"])
 
@@ -96,6 +100,7 @@ class Settlement:
         for attempt in self.changed.values():
             attempt.save()
         self.bill.post()
+        heralds.tell_of_attempts(self.started, self.failed)
         eligible = Cluster.objects.filter(eligible_jobs__in=self.requeued).values_list("pk", flat=True)
         nudge([self.cluster.pk, *eligible])
 
@@ -105,6 +110,7 @@ class Settlement:
         at = max(clock.moment(min(max(reported_s + offset_s, 0), clock.epoch_s(self.now))), attempt.placed_at)
         attempt.clock_offset_s = clock.epoch_s(at) - reported_s
         attempt.started_at, attempt.protected_until = at, at + timedelta(seconds=attempt.protection_s)
+        self.started.append(attempt)
         if attempt.protection_s:
             attempt.charged_from = attempt.charged_until = at
         metering.reopen_since(self.cluster, at)

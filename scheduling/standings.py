@@ -1,7 +1,11 @@
-"""Why jobs wait. For a small cluster this is worked out when somebody asks, and for a large one every few seconds."""
+"""Why jobs wait, how accounts rank, and what a new job could expect.
 
+For a small cluster this is worked out when somebody asks, and for a large one every few seconds.
+"""
+
+import pickle
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import timedelta
 from typing import cast
 
@@ -10,8 +14,13 @@ from django.db.models import Q
 from django.utils import timezone
 
 from budgets import clock
+from budgets.models import Account
+from budgets.tree import Tree
 from scheduling import snapshot
-from scheduling.models import Cluster, EngineState, Job, Standing
+from scheduling.engine import Reason
+from scheduling.engine.prospects import Prospects
+from scheduling.engine.scores import Score
+from scheduling.models import Cluster, Digest, EngineState, Job, Standing
 
 LARGE = 400
 """Of waiting jobs, attempts and accounts together."""
@@ -21,8 +30,8 @@ REST_PER_WORK = 4
 
 def queue_of(cluster: Cluster, job_ids: Collection[int] | None = None) -> Sequence[Standing]:
     """The waiting jobs, or some of them, in the engine's order."""
-    if not EngineState.objects.filter(cluster=cluster, size__gt=LARGE, explain_after__isnull=False).exists():
-        return _worked_out(cluster, job_ids)
+    if not _is_stored(cluster):
+        return _worked_out(cluster, snapshot.load(cluster), job_ids)
     stored = cluster.standings.filter(job__state=Job.State.QUEUED).order_by("place")
     if job_ids is None:
         return cast(Sequence[Standing], stored)
@@ -32,7 +41,7 @@ def queue_of(cluster: Cluster, job_ids: Collection[int] | None = None) -> Sequen
     new = [Standing(job_id=pk, cluster=cluster, code="new", text=text) for pk in newcomers.values_list("pk", flat=True)]
     for standing in new:
         standing.place = cluster.standings.count() + 1
-    return found + new
+    return [_halted(each, halt) for each in found + new] if (halt := cluster.halt) else found + new
 
 
 def standings_of(job: Job) -> list[Standing]:
@@ -40,6 +49,41 @@ def standings_of(job: Job) -> list[Standing]:
     if job.state != Job.State.QUEUED:
         return []
     return soonest_first([standing for cluster in job.clusters.all() for standing in queue_of(cluster, [job.pk])])
+
+
+def queue_below(cluster: Cluster, account: Account | None) -> Sequence[Standing]:
+    """An account's waiting jobs. A project's stored order is corrected for priorities that have just been changed."""
+    if account is None or account.parent_id is None:
+        return queue_of(cluster)
+    projects = Tree.load().projects(account)
+    if not _is_stored(cluster):
+        return queue_of(cluster, set(cluster.queued_jobs().filter(project__in=projects).values_list("pk", flat=True)))
+    stored = cluster.standings.filter(job__state=Job.State.QUEUED, job__project__in=projects)
+    order = ("-promised", "-job__priority", "place") if account.is_project else ("place",)
+    return cast(Sequence[Standing], stored.order_by(*order))
+
+
+def with_jobs(standings: Iterable[Standing]) -> list[Standing]:
+    found = list(standings)
+    jobs = Job.objects.select_related("project", "owner", "cluster").defer("command", "environment", "mounts")
+    known = jobs.in_bulk([standing.job_id for standing in found])
+    for standing in found:
+        standing.job = known[standing.job_id]
+    return found
+
+
+def scores_of(cluster: Cluster) -> dict[int, Score]:
+    if stored := _stored(cluster, "scores"):
+        return cast(dict[int, Score], pickle.loads(stored))
+    state = snapshot.load(cluster)
+    return state.engine.explained_scores(state.snapshot.now)
+
+
+def prospects_of(cluster: Cluster) -> Prospects:
+    if stored := _stored(cluster, "survey"):
+        return Prospects(pickle.loads(stored))
+    state = snapshot.load(cluster)
+    return Prospects(state.engine.survey(state.snapshot.now))
 
 
 def soonest_first(standings: Sequence[Standing]) -> list[Standing]:
@@ -50,29 +94,41 @@ def refresh_due() -> None:
     """Store the standings of each large cluster. After each it rests for longer than it has worked."""
     is_due = Q(explain_after=None) | Q(explain_after__lte=timezone.now())
     for state in EngineState.objects.filter(is_due, size__gt=LARGE).defer("memory").select_related("cluster"):
-        began = time.monotonic()
-        standings = _worked_out(state.cluster, None)
+        began, loaded = time.monotonic(), snapshot.load(state.cluster)
+        standings, now_s = _worked_out(state.cluster, loaded, None), loaded.snapshot.now
+        scores, survey = pickle.dumps(loaded.engine.explained_scores(now_s)), pickle.dumps(loaded.engine.survey(now_s))
         with transaction.atomic():
             rest = timedelta(seconds=max(LEAST_REST_S, REST_PER_WORK * (time.monotonic() - began)))
             state.cluster.standings.all().delete()
             Standing.objects.bulk_create(standings, batch_size=1000, ignore_conflicts=True)
+            Digest(cluster=state.cluster, scores=scores, survey=survey).save()
             EngineState.objects.filter(pk=state.pk).update(explain_after=timezone.now() + rest)
 
 
-def _worked_out(cluster: Cluster, job_ids: Collection[int] | None) -> list[Standing]:
-    state = snapshot.load(cluster)
+def _halted(standing: Standing, halt: Reason) -> Standing:
+    standing.code, standing.text, standing.numbers = halt.code, halt.text, {}
+    standing.starts_at, standing.promised = None, False
+    return standing
+
+
+def _is_stored(cluster: Cluster) -> bool:
+    return EngineState.objects.filter(cluster=cluster, size__gt=LARGE, explain_after__isnull=False).exists()
+
+
+def _stored(cluster: Cluster, part: str) -> bytes | None:
+    return Digest.objects.filter(cluster=cluster).values_list(part, flat=True).first() if _is_stored(cluster) else None
+
+
+def _worked_out(cluster: Cluster, state: snapshot.ClusterState, job_ids: Collection[int] | None) -> list[Standing]:
     jobs = None if job_ids is None else sorted({job.id for job in state.snapshot.queued}.intersection(job_ids))
-    silence, standings = f"The launcher of {cluster} is silent, and nothing starts there until it is back.", []
-    is_stale = cluster.is_stale
+    halt, standings = cluster.halt, []
     for job_id, each in state.engine.explain(state.snapshot.now, jobs=jobs).items():
-        standing = Standing(job_id=job_id, cluster=cluster, place=each.place, code="stale", text=silence)
-        if not is_stale:
-            standing.code, standing.text, standing.numbers = (
-                each.blocker.code,
-                each.blocker.text,
-                dict(each.blocker.numbers),
-            )
-            standing.starts_at = None if each.starts_at is None else clock.moment(each.starts_at)
-            standing.promised = each.promised
-        standings.append(standing)
+        standing = Standing(job_id=job_id, cluster=cluster, place=each.place, promised=each.promised)
+        standing.code, standing.text, standing.numbers = (
+            each.blocker.code,
+            each.blocker.text,
+            dict(each.blocker.numbers),
+        )
+        standing.starts_at = None if each.starts_at is None else clock.moment(each.starts_at)
+        standings.append(_halted(standing, halt) if halt else standing)
     return sorted(standings, key=lambda standing: standing.place)

@@ -1,7 +1,7 @@
 from celery import shared_task
 
 from budgets import clock, database
-from scheduling import metering, nudges, standings
+from scheduling import heralds, metering, nudges, standings
 from scheduling.cycle import run_cycle
 from scheduling.models import Cluster
 
@@ -28,6 +28,11 @@ def meter() -> None:
 @shared_task
 def explain() -> None:
     standings.refresh_due()
+
+
+@shared_task
+def warn() -> None:
+    heralds.warn_of_ending_sessions()
 
 
 @shared_task

@@ -19,11 +19,21 @@ class Migration(migrations.Migration):
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
                 ('key', models.CharField(help_text='Nothing is told twice under one key.', max_length=200, unique=True)),
-                ('topic', models.CharField(choices=[('request', 'A request needs a decision, or a round opens'), ('decision', 'A request is decided, passed up or discussed'), ('plan', 'A plan is published, fails or is discussed'), ('movement', 'Hours are moved, returned or refunded'), ('nearly-spent', 'A budget is 80 % spent'), ('spent', 'A budget is spent'), ('running-out', 'A budget will run out early'), ('surplus', 'A budget will leave a large surplus'), ('window', 'A window is about to open'), ('quarter', 'A quarter ends, or is closed'), ('started', 'A job starts after a wait'), ('preempted', 'A job is stopped, or about to be'), ('session', 'A session is about to end'), ('fleet', 'Maintenance is planned, or a cluster is paused'), ('idle', 'A job leaves its GPUs idle'), ('bypass', 'Work has gone round Tranche')], max_length=20)),
+                ('topic', models.CharField(choices=[('request', 'A request needs a decision, or a round opens'), ('decision', 'A request is decided, passed up or discussed'), ('plan', 'A plan is published, fails or is discussed'), ('movement', 'Hours are moved, returned or refunded'), ('nearly-spent', 'A budget is 80 % spent'), ('spent', 'A budget is spent'), ('running-out', 'A budget will run out early'), ('surplus', 'A budget will leave a large surplus'), ('window', 'A window is about to open'), ('quarter', 'A quarter ends, or is closed'), ('started', 'A job starts after a wait'), ('preempted', 'A job is preempted, and will resume'), ('ended', 'A job fails, or is stopped for good'), ('session', 'A session is about to end'), ('fleet', 'Maintenance is planned, or a cluster is paused'), ('idle', 'A job leaves its GPUs idle'), ('bypass', 'Work has gone round Tranche')], max_length=20)),
                 ('title', models.TextField()),
                 ('text', models.TextField(blank=True)),
                 ('path', models.CharField(help_text='Of the page that it is about.', max_length=200)),
                 ('at', models.DateTimeField(default=budgets.clock.now)),
+            ],
+        ),
+        migrations.CreateModel(
+            name='Attachment',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('name', models.CharField(max_length=200)),
+                ('media_type', models.CharField(max_length=100)),
+                ('content', models.BinaryField()),
+                ('event', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, related_name='attachment', to='notifications.event')),
             ],
         ),
         migrations.CreateModel(
@@ -52,7 +62,7 @@ class Migration(migrations.Migration):
             name='Preference',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('topic', models.CharField(choices=[('request', 'A request needs a decision, or a round opens'), ('decision', 'A request is decided, passed up or discussed'), ('plan', 'A plan is published, fails or is discussed'), ('movement', 'Hours are moved, returned or refunded'), ('nearly-spent', 'A budget is 80 % spent'), ('spent', 'A budget is spent'), ('running-out', 'A budget will run out early'), ('surplus', 'A budget will leave a large surplus'), ('window', 'A window is about to open'), ('quarter', 'A quarter ends, or is closed'), ('started', 'A job starts after a wait'), ('preempted', 'A job is stopped, or about to be'), ('session', 'A session is about to end'), ('fleet', 'Maintenance is planned, or a cluster is paused'), ('idle', 'A job leaves its GPUs idle'), ('bypass', 'Work has gone round Tranche')], max_length=20)),
+                ('topic', models.CharField(choices=[('request', 'A request needs a decision, or a round opens'), ('decision', 'A request is decided, passed up or discussed'), ('plan', 'A plan is published, fails or is discussed'), ('movement', 'Hours are moved, returned or refunded'), ('nearly-spent', 'A budget is 80 % spent'), ('spent', 'A budget is spent'), ('running-out', 'A budget will run out early'), ('surplus', 'A budget will leave a large surplus'), ('window', 'A window is about to open'), ('quarter', 'A quarter ends, or is closed'), ('started', 'A job starts after a wait'), ('preempted', 'A job is preempted, and will resume'), ('ended', 'A job fails, or is stopped for good'), ('session', 'A session is about to end'), ('fleet', 'Maintenance is planned, or a cluster is paused'), ('idle', 'A job leaves its GPUs idle'), ('bypass', 'Work has gone round Tranche')], max_length=20)),
                 ('in_inbox', models.BooleanField(default=True)),
                 ('by_email', models.BooleanField(default=True)),
                 ('user', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='preferences', to=settings.AUTH_USER_MODEL)),

@@ -1,6 +1,7 @@
 """Who is calling: a person, by token or by their browser's session, or a cluster's launcher."""
 
 from django.contrib.auth.models import AnonymousUser
+from django.utils import timezone
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.permissions import BasePermission
@@ -16,9 +17,12 @@ class BearerAuthentication(BaseAuthentication):
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             return None
-        if token := find_token(secret.strip()):
-            return token.user or AnonymousUser(), token
-        raise AuthenticationFailed("This token is unknown, or has been revoked.")
+        token = find_token(secret.strip())
+        if token is None:
+            raise AuthenticationFailed("This token is unknown, or has been revoked.")
+        if token.expires_at and token.expires_at <= timezone.now():
+            raise AuthenticationFailed(f"This token expired on {token.expires_at:%Y-%m-%d}.", "expired")
+        return token.user or AnonymousUser(), token
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"

@@ -20,10 +20,9 @@ from governance.plans.publishing import publish_now
 from portal.api.authentication import actor
 from portal.api.fields import AccountField, Input, MomentField, Output, reason_field
 from portal.api.idempotency import idempotent
-from portal.api.jobs import StandingSerializer
 from portal.api.parsers import BoundedJSONParser
 from portal.calendar_feed import path_for
-from scheduling import clusters, contracts, leases, standings
+from scheduling import clusters, contracts, leases
 from scheduling.models import Cluster, Contract, Node, Override
 from scheduling.occurrences import windows_during
 
@@ -199,12 +198,6 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
             for window, opens, closes in sorted(spans, key=lambda span: span[1])
         ]
         return Response(CalendarSerializer({"feed_path": path_for(actor(request), cluster), "openings": openings}).data)
-
-    @extend_schema(responses=StandingSerializer(many=True))
-    @action(detail=True)
-    def queue(self, request: Request, name: str) -> Response:
-        """Every waiting job in the engine's order, with what it waits for and when it should start."""
-        return Response(StandingSerializer(standings.queue_of(self.get_object()), many=True).data)
 
     @extend_schema(request=ReasonSerializer, responses=FencedSerializer)
     @action(detail=True, methods=["post"])

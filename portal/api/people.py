@@ -63,12 +63,13 @@ class TokenSerializer(serializers.ModelSerializer[Token]):
 
     class Meta:
         model = Token
-        fields = ["id", "name", "cluster", "hint", "created_at", "revoked_at"]
+        fields = ["id", "name", "cluster", "hint", "created_at", "expires_at", "revoked_at"]
 
 
 class NewTokenSerializer(Input):
     name = serializers.CharField(max_length=100)
     cluster = ClusterField(required=False, help_text="For operators: make it this cluster's launcher's.")
+    days = serializers.IntegerField(required=False, min_value=1, max_value=3650, help_text="Left out: no expiry.")
 
 
 class IssuedTokenSerializer(TokenSerializer):
@@ -141,4 +142,11 @@ class TokenViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Token]):
 
     def destroy(self, request: Request, pk: str) -> Response:
         tokens.revoke_token(actor=actor(request), token=self.get_object())
+        return Response(status=204)
+
+    @action(detail=False, methods=["delete"])
+    def current(self, request: Request) -> Response:
+        """Revoke the token that this call carries."""
+        if isinstance(request.auth, Token):
+            tokens.revoke_token(actor=actor(request), token=request.auth)
         return Response(status=204)

@@ -33,6 +33,7 @@ class LedgerFilter(django_filters.FilterSet):  # type: ignore[misc]
     cluster = django_filters.CharFilter("budget__cluster__name", "iexact")
     period = django_filters.CharFilter("budget__period__name", "iexact")
     kind = django_filters.ChoiceFilter(choices=LedgerEntry.Kind.choices)
+    is_adjustment = django_filters.BooleanFilter()
     attempt_id = django_filters.NumberFilter(min_value=0, max_value=MAX_ID)
     job_id = django_filters.NumberFilter(min_value=0, max_value=MAX_ID)
 

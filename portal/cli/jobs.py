@@ -1,172 +1,162 @@
-"""A researcher's commands. They need only the server's address and a token."""
+"""Following jobs: `tranche jobs`, `why`, `watch` and `logs`."""
 
-import uuid
+import json
+from collections.abc import Iterator
+from itertools import islice
 from typing import Annotated, Any
 
 import typer
 
-from budgets.errors import Refusal
-from budgets.units import format_gpu_hours, hours_figure, parse_duration
-from portal.cli.output import AsJson, fail, print_json, print_table, print_text
-from portal.cli.remote import DEFAULT_URL, Token, Url, connected
+from budgets.units import format_gpu_hours
+from portal.cli.output import (
+    AsJson,
+    Exit,
+    fail,
+    local_time,
+    print_aside,
+    print_json,
+    print_table,
+    print_text,
+    relative_time,
+)
+from portal.cli.remote import JobId, Project, Token, Url, connected
+from tranche.records import Event, JobDetails, Standing
 
-Clusters = Annotated[list[str] | None, typer.Option("--cluster", "-c", help="Repeat it for any of several.")]
-JobId = Annotated[int, typer.Argument(metavar="JOB", min=1)]
-
-
-def submit(
-    project: Annotated[str, typer.Option("--project", "-p", help="A path such as language/pretraining.")],
-    command: Annotated[list[str] | None, typer.Argument(help="What to run, after --.")] = None,
-    cluster: Clusters = None,
-    gpus: Annotated[int, typer.Option(help="For each replica.")] = 1,
-    replicas: int = 1,
-    min_runtime: Annotated[str | None, typer.Option(help="Its protection, like 90m; 0 is the free class.")] = None,
-    job_class: Annotated[str | None, typer.Option("--class", help="batch, debug, session or free.")] = None,
-    priority: Annotated[int, typer.Option(help="Higher goes first, inside the project only.")] = 0,
-    resumable: Annotated[bool, typer.Option(help="Queue it again after a preemption.")] = True,
-    retries: Annotated[int | None, typer.Option(help="How often to run it again after it fails.")] = None,
-    cpus: Annotated[float, typer.Option(min=0, max=1e6, help="For each replica.")] = 0,
-    memory_gib: Annotated[float, typer.Option(min=0, max=1e6, help="For each replica.")] = 0,
-    label: Annotated[list[str] | None, typer.Option(help="KEY=VALUE that its nodes must have.")] = None,
-    tolerate: Annotated[list[str] | None, typer.Option(help="A taint that its nodes may have.")] = None,
-    env: Annotated[list[str] | None, typer.Option(help="NAME=VALUE for its environment.")] = None,
-    image: str = "",
-    name: str = "",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only tell its class and cost.")] = False,
-    url: Url = DEFAULT_URL,
-    token: Token = "",
-    as_json: AsJson = False,
-) -> None:
-    """Submit a job."""
-    try:
-        min_runtime_s = None if min_runtime is None else parse_duration(min_runtime)
-    except Refusal as refusal:
-        fail(refusal)
-    request = {
-        "project": project,
-        "clusters": cluster,
-        "name": name,
-        "job_class": job_class,
-        "replicas": replicas,
-        "gpus_per_replica": gpus,
-        "min_runtime_s": min_runtime_s,
-        "priority": priority,
-        "resumable": resumable,
-        "retries": retries,
-        "cpu_millis": round(cpus * 1000),
-        "memory_mib": round(memory_gib * 1024),
-        "labels": _pairs("--label", label),
-        "tolerations": tolerate,
-        "environment": _pairs("--env", env),
-        "image": image,
-        "command": command,
-    }
-    body = {field: value for field, value in request.items() if value is not None}
-    with connected(url, token) as client:
-        answer = client.call("POST", "jobs/quote" if dry_run else "jobs", body, idempotency_key=str(uuid.uuid4()))
-    if as_json:
-        return print_json(answer)
-    if not dry_run:
-        print_text(f"Submitted job {answer['job']['id']}: {client.url}/jobs/{answer['job']['id']}/")
-    quote = answer if dry_run else answer["quote"]
-    return print_text(quote["summary"], *(f"Note: {warning}" for warning in quote["warnings"]))
+_COMMANDS = {
+    "release": "tranche release {id}",
+    "change": "tranche change {id} --help",
+    "upgrade": "tranche upgrade {id} 1h",
+    "resubmit": "tranche submit --like {id} --dry-run",
+    "logs": "tranche logs {id}",
+    "ask": "{url}/requests/new/",
+    "shares": "{url}/clusters/{cluster}/fair-share/",
+}
 
 
 def jobs(
-    project: Annotated[str | None, typer.Option("--project", "-p", help="Its jobs, rather than yours.")] = None,
-    include_ended: Annotated[bool, typer.Option("--all", help="Those that have ended too.")] = False,
-    limit: Annotated[int, typer.Option(min=1, max=1000)] = 100,
-    url: Url = DEFAULT_URL,
+    project: Project = None,
+    array: Annotated[int | None, typer.Option(min=1, help="The jobs of this array.")] = None,
+    include_ended: Annotated[bool, typer.Option("--all", "-a", help="Those that have ended too.")] = False,
+    limit: Annotated[int, typer.Option(min=1, max=100_000)] = 100,
+    url: Url = "",
     token: Token = "",
     as_json: AsJson = False,
 ) -> None:
-    """List your jobs, the newest first."""
+    """List your jobs, or a project's, the newest first."""
     with connected(url, token) as client:
-        query: dict[str, Any] = {"project": project} if project else {"owner": client.call("GET", "me")["username"]}
-        page = client.call("GET", "jobs", limit=limit, state=[] if include_ended else ["queued", "running"], **query)
+        query: dict[str, Any] = {"project": project, "array": array}
+        query["owner"] = None if project or array else client.me()["username"]
+        query["state"] = [] if include_ended or array else ["queued", "held", "running"]
+        found = list(islice(client.jobs(**query), limit + 1))
     if as_json:
-        return print_json(page["results"])
-    columns = {"id": "Job", "name": "Name", "project": "Project", "cluster": "Cluster", "job_class": "Class"}
-    columns |= {"gpus": "GPUs", "state": "State"}
-    print_table(list(columns.values()), [[job[key] for key in columns] for job in page["results"]])
-    return print_text(f"These are the newest {limit}; --limit shows more.") if page["next"] else None
+        return print_json(found[:limit])
+    if not found:
+        return print_aside("No jobs." if include_ended else "Nothing runs or waits. --all shows what has ended.")
+    whose = ["Owner"] * (not query["owner"])
+    rows = [
+        [
+            *(job["id"], job["name"][:40], job["state"], job["job_class"], job["gpus"], job["cluster"], job["project"]),
+            *[job["owner"]] * len(whose),
+            relative_time(job["submitted_at"]),
+        ]
+        for job in found[:limit]
+    ]
+    print_table(["Job", "Name", "State", "Class", "GPUs", "Cluster", "Project", *whose, "Submitted"], rows)
+    return print_aside(f"These are the newest {limit}; --limit shows more.") if len(found) > limit else None
 
 
-def why(job_id: JobId, url: Url = DEFAULT_URL, token: Token = "", as_json: AsJson = False) -> None:
-    """Say why a job waits, and why it was started or stopped."""
+def why(job_id: JobId, url: Url = "", token: Token = "", as_json: AsJson = False) -> None:
+    """Say why a job waits or was stopped, and what you can do about it."""
     with connected(url, token) as client:
-        job = client.call("GET", f"jobs/{job_id}")
+        job = client.job(job_id)
     if as_json:
         return print_json(job)
-    cost = sum(attempt["charged_gpu_seconds"] - attempt["refunded_gpu_seconds"] for attempt in job["attempts"])
-    print_text(f"Job {job_id}: {job['state']}, {format_gpu_hours(cost)} so far. {job['end_reason']}".strip())
-    for standing in job["standings"]:
-        start = f" {'Promised' if standing['promised'] else 'Estimated'} start: {standing['starts_at']}."
-        where = f"Place {standing['place']} on {standing['cluster']}"
-        print_text(f"{where}. {standing['blocker']['text']}{start if standing['starts_at'] else ''}")
-    decisions = [
-        (each["at"], each["kind"], each["reason"]) for attempt in job["attempts"] for each in attempt["decisions"]
-    ]
-    notes = [(note["at"], "note", note["text"]) for note in job["notes"]]
-    history = sorted([*decisions, *notes], key=lambda line: line[0])
-    return print_text(*(f"{at}  {kind:6}  {text}" for at, kind, text in history))
+    print_text(_headline(job), *(f"  {_place(standing)}" for standing in job["standings"]))
+    for each in job["why"]:
+        print_text("", each["question"], f"  {each['answer']}")
+        for advice in each["advice"]:
+            command = _COMMANDS.get(advice["step"], "").format(id=job_id, url=client.url, cluster=job["cluster"])
+            print_text(f"  - {advice['text']}", *[f"      {command}"] * bool(command))
+    return print_text("", *map(_line, job["timeline"]))
+
+
+def watch(
+    job_id: JobId,
+    until_start: Annotated[bool, typer.Option("--until-start", help="End as soon as it runs.")] = False,
+    url: Url = "",
+    token: Token = "",
+    as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
+) -> None:
+    """Follow a job to its end. The exit status is 0 only if it completes."""
+    seen: set[tuple[str, str]] = set()
+    blocker = ""
+    with connected(url, token) as client:
+        for job in client.watch(job_id):
+            for event in job["timeline"]:
+                if (event["at"], event["title"]) not in seen:
+                    print_text(json.dumps(event) if as_json else _line(event))
+            seen |= {(event["at"], event["title"]) for event in job["timeline"]}
+            for standing in job["standings"][:1]:
+                if blocker != (blocker := standing["blocker"]["code"]):
+                    print_aside(f"{_place(standing)} {standing['blocker']['text']}")
+            if until_start and job["state"] == "running" and job["attempts"][-1]["started_at"]:
+                return
+    print_aside(_headline(job))
+    raise typer.Exit(0 if job["state"] == "completed" else Exit.JOB_DID_NOT_COMPLETE)
 
 
 def logs(
     job_id: JobId,
     attempt: Annotated[int | None, typer.Option(min=1, help="Only this attempt. Default: all of them.")] = None,
-    url: Url = DEFAULT_URL,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+    url: Url = "",
     token: Token = "",
     as_json: AsJson = False,
 ) -> None:
     """Show the end of what a job has printed."""
+    shown: dict[int, list[str]] = {}
     with connected(url, token) as client:
-        job = client.call("GET", f"jobs/{job_id}")
-    if "command" not in job:
-        fail(f"What job {job_id} prints is only for the members of {job['project']}.")
-    attempts = [each for each in job["attempts"] if attempt in (None, each["number"])]
+        for job in client.watch(job_id) if follow else [client.job(job_id)]:
+            if "command" not in job:
+                fail(f"What job {job_id} prints is only for the members of {job['project']}.")
+            attempts = [each for each in job["attempts"] if attempt in (None, each["number"])]
+            for each in () if as_json else attempts:
+                if each["number"] not in shown and (len(attempts) > 1):
+                    print_text(
+                        f"--- attempt {each['number']}: {each['outcome'] if each['ended_at'] else each['state']}"
+                    )
+                is_whole = not follow or each["ended_at"] or each["log"].endswith("\n")
+                lines = each["log"].expandtabs().splitlines()[: None if is_whole else -1]
+                print_text(*lines_after(shown.get(each["number"], []), lines))
+                shown[each["number"]] = lines
     if attempt and not attempts:
         fail(f"Job {job_id} has no attempt {attempt}.")
     if as_json:
-        return print_json([{key: each[key] for key in ("number", "state", "outcome", "log")} for each in attempts])
-    for each in attempts:
-        heading = [f"--- attempt {each['number']}: {each['outcome'] if each['ended_at'] else each['state']}"]
-        print_text(*heading * (len(attempts) > 1), *each["log"].expandtabs().splitlines())
-    return None if attempts else print_text(f"Job {job_id} has not started.")
+        keys = ("number", "state", "outcome", "log")
+        print_json([{key: value for key, value in each.items() if key in keys} for each in attempts])
+    elif not any(shown.values()):
+        print_aside(f"Job {job_id} has {'printed nothing' if attempts else 'not started'}.")
 
 
-def cancel(job_id: JobId, url: Url = DEFAULT_URL, token: Token = "", as_json: AsJson = False) -> None:
-    """Cancel a job."""
-    with connected(url, token) as client:
-        job = client.call("POST", f"jobs/{job_id}/cancel")
-    if as_json:
-        return print_json(job)
-    return print_text(f"Job {job_id} is {'being stopped' if job['state'] == 'running' else job['state']}.")
+def lines_after(old: list[str], new: list[str]) -> Iterator[str]:
+    """Both are the end of one log, and either may begin in the middle of a line."""
+    for shared in range(min(len(old), len(new)), 0, -1):
+        if old[-shared].endswith(new[0]) and old[len(old) - shared + 1 :] == new[1:shared]:
+            return iter(new[shared:])
+    return iter(new)
 
 
-def budget(
-    cluster: Annotated[str | None, typer.Option("--cluster", "-c", help="All together if left out.")] = None,
-    period: Annotated[str, typer.Option(help="Such as 2027-Q1; the current one if left out.")] = "",
-    url: Url = DEFAULT_URL,
-    token: Token = "",
-    as_json: AsJson = False,
-) -> None:
-    """Show every budget against its pace."""
-    query: dict[str, Any] = {name: value for name, value in [("cluster", cluster), ("period", period)] if value}
-    with connected(url, token) as client:
-        paces = client.call("GET", "budgets", **query)
-    if as_json:
-        return print_json(paces)
-    figures = [f"{name}_gpu_seconds" for name in ("budget", "used", "due", "obtainable")]
-    rows = [
-        [each["account"] or "(the lab)", *(hours_figure(each[key]) for key in figures), each["status"]]
-        for each in paces
-    ]
-    return print_table(["GPU-hours of", "Budget", "Used", "Due by now", "Obtainable", "Pace"], rows)
+def _headline(job: JobDetails) -> str:
+    name, cost = f" ({job['name']})" if job["name"] else "", format_gpu_hours(job["cost_gpu_seconds"])
+    verb = {"completed": "has", "failed": "has", "cancelled": "was", "stopped": "was"}.get(job["state"], "is")
+    return f"Job {job['id']}{name} {verb} {job['state']}, and has cost {cost}. {job['end_reason']}".strip()
 
 
-def _pairs(option: str, items: list[str] | None) -> dict[str, str]:
-    for item in items or ():
-        if "=" not in item[1:]:
-            fail(f"{option} takes NAME=VALUE, and “{item}” is not that.")
-    return dict(item.split("=", 1) for item in items or ())
+def _place(standing: Standing) -> str:
+    kind = "promised" if standing["promised"] else "estimated"
+    start = f"{kind} to start {relative_time(standing['starts_at'])}" if standing["starts_at"] else "no start in sight"
+    return f"Number {standing['place']} on {standing['cluster']}, {start}."
+
+
+def _line(event: Event) -> str:
+    return f"{local_time(event['at'])}  {event['title']}{'. ' * bool(event['text'])}{event['text']}"

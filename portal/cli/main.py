@@ -1,41 +1,64 @@
-"""The `tranche` command. Each command imports what it needs when it runs, so that client commands never load Django."""
+"""The `tranche` command. Only the command that is asked for is loaded, and client commands never load Django."""
 
-from collections.abc import Callable
-from importlib.metadata import version
+import sys
+from collections.abc import Collection
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from portal.cli import admin, exporting, importing, inspect, jobs, launcher, replay, serve, simulate
-
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+COMMANDS = {
+    "Run jobs": {
+        "login": "login.login",
+        "logout": "login.logout",
+        "submit": "submit.submit",
+        "debug": "debug.debug",
+        **{name: f"jobs.{name}" for name in ("jobs", "why", "watch", "logs")},
+        **{name: f"steering.{name}" for name in ("cancel", "hold", "release", "change", "renew", "upgrade")},
+        "budget": "standing.budget",
+        "queue": "standing.queue",
+    },
+    "Run an installation": {
+        "demo": "serve.demo",
+        "serve": "serve.serve",
+        "migrate": "admin.migrate",
+        "check-ledger": "admin.check_ledger",
+        "import": "importing.import_file",
+        "export": "exporting.app",
+        "launcher": "launcher.app",
+    },
+    "Try it on files": {"inspect": "inspect.inspect", "simulate": "simulate.simulate", "replay": "replay.replay"},
+    "": {"prepare-demo": "serve.prepare_demo"},
+}
+"""By their heading in the help. Those without one are hidden."""
 
 
 def print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(f"tranche {version('tranche')}")
         raise typer.Exit
 
 
-@app.callback()
 def options(
     _: Annotated[bool, typer.Option("--version", callback=print_version, help="Print the version.")] = False,
 ) -> None:
     """GPU-hour budgets, fair-share and time-slicing for shared GPU clusters."""
 
 
-command: Callable[..., None]
-for command in (jobs.submit, jobs.jobs, jobs.why, jobs.logs, jobs.cancel, jobs.budget):
-    app.command(rich_help_panel="Work with a server")(command)
-for command in (serve.demo, serve.serve, admin.migrate, admin.check_ledger):
-    app.command(rich_help_panel="Run an installation")(command)
-app.command("import", rich_help_panel="Run an installation")(importing.import_file)
-app.add_typer(exporting.app, name="export", rich_help_panel="Run an installation")
-app.add_typer(launcher.app, name="launcher", rich_help_panel="Run an installation")
-app.command(hidden=True)(serve.prepare_demo)
-for command in (inspect.inspect, simulate.simulate, replay.replay):
-    app.command(rich_help_panel="Try it on files")(command)
+def application(asked: Collection[str] = ()) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, callback=options)
+    known = [(name, heading, place) for heading, commands in COMMANDS.items() for name, place in commands.items()]
+    for name, heading, place in [each for each in known if each[0] in asked] or known:
+        module, attribute = place.split(".")
+        command = getattr(import_module(f"portal.cli.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=heading)
+        else:
+            app.command(name, rich_help_panel=heading, hidden=not heading)(command)
+    return app
 
 
 def main() -> None:
-    app()
+    application(sys.argv[1:2])(prog_name="tranche")

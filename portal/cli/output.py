@@ -4,25 +4,53 @@ import json
 import re
 import sys
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from enum import IntEnum
 from typing import Annotated, NoReturn
 
 import typer
 
+from budgets.units import HOUR_S, format_duration
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class Exit(IntEnum):
+    """Typer ends with 2 when a command is mistyped, and with 130 on Ctrl-C."""
+
+    REFUSED = 1
+    UNREACHABLE = 3
+    NOT_SIGNED_IN = 4
+    JOB_DID_NOT_COMPLETE = 5
 
 
 def print_json(data: object) -> None:
     print(json.dumps(data, indent=2, default=str))
 
 
-def fail(cause: object) -> NoReturn:
-    print(f"error: {cause}", file=sys.stderr)
-    raise typer.Exit(1)
+def fail(cause: object, status: Exit = Exit.REFUSED) -> NoReturn:
+    print_aside(*f"error: {cause}".splitlines())
+    raise typer.Exit(status)
+
+
+def print_aside(*lines: str) -> None:
+    """Progress, which stays out of what is piped on."""
+    print(*map(_plain, lines), sep="\n", file=sys.stderr, flush=True)
+
+
+def local_time(moment: str, pattern: str = "%d %b %H:%M:%S") -> str:
+    return datetime.fromisoformat(moment).astimezone().strftime(pattern)
+
+
+def relative_time(moment: str) -> str:
+    seconds = round((datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds())
+    span = format_duration(abs(seconds), parts=1 if abs(seconds) < HOUR_S else 2)
+    return "now" if abs(seconds) < 2 else f"in {span}" if seconds > 0 else f"{span} ago"
 
 
 def print_text(*lines: str) -> None:
     for line in lines:
-        print(_plain(line))
+        print(_plain(line), flush=True)
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -40,6 +40,10 @@ class Filters(forms.Form):
         )
         return chosen
 
+    def keep(self, name: str) -> None:
+        """Carry a part of the address along, unseen."""
+        self.fields[name] = forms.Field(widget=forms.HiddenInput, initial=self.query.get(name), required=False)
+
     def any_of(self, name: str, label: str, values: Iterable[object]) -> str:
         return self.choice(name, label, [("", "All"), *((value, value) for value in values)])
 

@@ -10,18 +10,14 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from budgets.models import Account, Role
 from budgets.periods import current_period
-from budgets.units import HOUR_S
 from governance.requests.deciding import waiting_for
 from portal.pages.filters import numbered_page
 from portal.pages.fleet import Fleet
+from portal.pages.my_work import my_work
 from portal.pages.navigation import Link, address
 from portal.pages.outlook import Outlook, by_outlook, pace_chart
 from portal.pages.page import page
-from scheduling.models import Cluster, Job, Standing
 from scheduling.pace import Paces
-from scheduling.standings import queue_of, soonest_first
-
-RECENT_JOBS = 10
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,7 @@ def _questions(access: Access) -> list[Question]:
         (access.is_leader, Question("portfolio", "Portfolio", _portfolio, 30)),
         (bool(_programmes(access)), Question("programme", "Programme", _programme, 30)),
         (access.is_operator, Question("fleet", "Fleet", _fleet, 10)),
-        (bool(access.roles) or not access.is_operator, Question("work", "My work", _work, 5)),
+        (bool(access.roles) or not access.is_operator, Question("work", "My work", my_work, 5)),
     ]
     return [question for is_theirs, question in offered if is_theirs]
 
@@ -95,37 +91,3 @@ def _programme(request: HttpRequest, access: Access) -> dict[str, Any]:
 def _fleet(request: HttpRequest, access: Access) -> dict[str, Any]:
     fleet = Fleet.load()
     return {"fleet": fleet, "use_chart": fleet.chart()}
-
-
-def _work(request: HttpRequest, access: Access) -> dict[str, Any]:
-    mine = access.user.jobs.select_related("project", "cluster").order_by("-pk")
-    live = list(mine.filter(pk__in=Job.objects.filter(state__in=Job.LIVE).values("pk")))
-    waiting = {job.pk: job for job in live if job.state == Job.State.QUEUED}
-    running = [job for job in live if job.state == Job.State.RUNNING]
-    soonest = _soonest(list(waiting))
-    period = current_period()
-    tops = access.highest(access.roles)
-    paces = Paces(access.tree, period, only=None if access.is_leader else tops)
-    projects = [paces[project.pk] for project in access.projects]
-    return {
-        "period": period,
-        "jobs": [*live, *mine.exclude(state__in=Job.LIVE)[:RECENT_JOBS]][: 2 * RECENT_JOBS],
-        "standing": soonest,
-        "next_job": waiting[soonest.job_id] if soonest else None,
-        "next_hourly_gpu_seconds": _hourly_gpu_seconds([waiting[soonest.job_id]] if soonest else []),
-        "running": running,
-        "hourly_gpu_seconds": _hourly_gpu_seconds(running),
-        "projects": projects,
-        "obtainable_gpu_seconds": sum(pace.obtainable_gpu_seconds for pace in projects),
-        "fleet": Fleet.load(),
-    }
-
-
-def _soonest(job_ids: list[int]) -> Standing | None:
-    clusters = Cluster.objects.filter(eligible_jobs__in=job_ids).select_related("contract").distinct()
-    standings = [standing for cluster in clusters for standing in queue_of(cluster, job_ids)]
-    return next(iter(soonest_first(standings)), None)
-
-
-def _hourly_gpu_seconds(jobs: list[Job]) -> int:
-    return sum(job.gpus * HOUR_S for job in jobs if job.job_class != Job.Class.FREE)

@@ -1,26 +1,21 @@
-"""Jobs: the list, one job's story, and what its owner can do to it."""
+"""One job's story, and what its owner can do to it."""
 
-from dataclasses import replace
-
+from django import forms
 from django.contrib import messages
-from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
-from budgets import clock
 from budgets.access import Access
-from budgets.models import User
 from governance.refunds import may_refund
-from portal.pages.filters import Filters, is_id, newest_of_many
 from portal.pages.forms import Form, ask, duration_field, typed_duration
+from portal.pages.lifeline import lifeline
 from portal.pages.navigation import Link, address
 from portal.pages.page import action, form_page, page
-from portal.pages.timeline import timeline
-from scheduling import jobs
-from scheduling.models import Job
-from scheduling.occupancy import use_of
-from scheduling.standings import standings_of
+from scheduling import jobs, steering
+from scheduling.advice import Step
+from scheduling.models import Cluster, Job
+from scheduling.stories import Story
 
 
 class ProtectionForm(Form):
@@ -29,59 +24,78 @@ class ProtectionForm(Form):
     protection_s = duration_field(label="Protect it for", help_text="Such as 90m or 4h, counted from now.")
 
 
-@page
-def job_list(request: HttpRequest, access: Access) -> HttpResponse:
-    filters, found = Filters(request), Job.objects.all()
-    if filters.choice("whose", "Whose", [("", "Everyone’s"), ("mine", "Mine")]):
-        found = found.filter(owner=access.user)
-    if account := filters.any_account(access.tree):
-        found = found.filter(project__in=access.tree.projects(account))
-    if cluster := filters.any_cluster():
-        found = found.filter(cluster=cluster)
-    if state := filters.choice("state", "State", [("", "All"), *Job.State.choices]):
-        found = found.filter(state=state)
-    if job_class := filters.choice("class", "Class", [("", "All"), *Job.Class.choices]):
-        found = found.filter(job_class=job_class)
-    if text := filters.search("Name, owner or number"):
-        owners = list(User.objects.filter(username__icontains=text).values_list("pk", flat=True))
-        found = found.filter(Q(name__icontains=text) | Q(owner__in=owners) | (Q(pk=int(text)) if is_id(text) else Q()))
-    sheet = newest_of_many(request, found, ("owner", "project", "cluster"), is_indexed=not text)
-    if is_id(text) and sheet.is_first and all(job.pk != int(text) for job in sheet.rows):
-        sheet = replace(sheet, rows=[*found.filter(pk=int(text)), *sheet.rows])
-    context = {"title": "Jobs", "filters": filters, "sheet": sheet, "refresh_s": 5}
-    return TemplateResponse(request, "jobs/list.html", context)
+class ChangeForm(Form):
+    renamed = {"cluster": "clusters"}
+
+    priority = forms.IntegerField(
+        help_text="Higher goes first in its project, and can displace that project’s own work."
+    )
+    min_runtime_s = duration_field(label="Minimum runtime", help_text="It can be shortened, and keeps its place.")
+    clusters = forms.MultipleChoiceField(
+        label="Also let it start on", widget=forms.CheckboxSelectMultiple, required=False
+    )
 
 
 @page
 def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     job = get_object_or_404(Job.objects.select_related("owner", "project", "cluster"), pk=pk)
-    attempts = list(job.attempts.select_related("cluster").prefetch_related("decisions"))
-    live = next((attempt for attempt in attempts if not attempt.ended_at), None)
-    standings = standings_of(job)
     is_live, sees_details = job.state in Job.LIVE, jobs.may_see_details(access, job)
-    may_change = is_live and jobs.may_control(access, job)
-    cost = sum(each.charged_gpu_seconds - each.refunded_gpu_seconds for each in attempts)
-    cost -= sum(job.refunds.values_list("gpu_seconds", flat=True))
+    story, may_change = Story(job, with_messages=sees_details), is_live and jobs.may_control(access, job)
+    live, is_member = story.live, access.belongs_to(job.project) and job.project.is_project
+    steps = {
+        Step.CHANGE: may_change and Link("Change it", address("change-job", pk)),
+        Step.UPGRADE: may_change and Link("Upgrade it", address("upgrade-job", pk)),
+        Step.RESUBMIT: is_member and Link("Submit it again", address("submit", like=pk)),
+        Step.ASK: is_member and Link("Ask for more", address("new-request")),
+        Step.SEE_SHARES: Link("See the scores", address("fair-share", job.cluster.name, project=job.project_id)),
+    }
     context = {
         "title": f"Job {job.pk}",
-        "crumbs": [Link("Jobs", address("jobs"))],
+        "crumbs": [Link("Jobs", address("jobs"))]
+        + [Link(f"Array {job.array}", address("jobs", array=job.array))] * bool(job.array),
         "job": job,
+        "story": story,
         "live": live,
-        "use": use_of(live, clock.now()) if live else None,
-        "latest": attempts[-1] if attempts else None,
-        "standings": standings,
-        "timeline": timeline(job, attempts, with_messages=sees_details),
-        "cost_gpu_seconds": cost,
-        "idle_gpu_seconds": sum(each.idle_gpu_seconds for each in attempts),
-        "may_refund": not is_live and cost > 0 and may_refund(access),
+        "latest": story.attempts[-1] if story.attempts else None,
+        "questions": [(why, [(each, steps.get(each.step)) for each in why.advice]) for why in story.why],
+        "lifeline": lifeline(story),
+        "idle_gpu_seconds": sum(each.idle_gpu_seconds for each in story.attempts),
+        "may_refund": not is_live and story.cost_gpu_seconds > 0 and may_refund(access),
         "sees_details": sees_details,
+        "may_change": may_change,
         "may_cancel": is_live and jobs.may_cancel(access, job) and not (live and live.killed_at),
-        "may_renew": may_change and live and job.job_class == Job.Class.SESSION,
-        "may_upgrade": may_change and job.job_class == Job.Class.FREE,
-        "may_repeat": access.belongs_to(job.project),
+        "may_renew": may_change and live and not live.leave_by and job.job_class == Job.Class.SESSION,
+        "may_repeat": is_member and not job.key,
         "refresh_s": 2 if is_live else None,
     }
     return TemplateResponse(request, "jobs/job.html", context)
+
+
+@action
+def steer(request: HttpRequest, access: Access, pk: int, how: steering.Action) -> HttpResponse:
+    steering.act_on_one(actor=access.user, action=how, job=get_object_or_404(Job, pk=pk))
+    return redirect("job", pk)
+
+
+@form_page
+def change(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    job = get_object_or_404(Job, pk=pk)
+    jobs.require_control(access, job)
+    form = ChangeForm.of(
+        request, initial={"priority": job.priority, "min_runtime_s": typed_duration(job.min_runtime_s)}
+    )
+    others = list(Cluster.objects.filter(is_observed=False).exclude(eligible_jobs=job))
+    form.offer("clusters", [(cluster.name, cluster.name) for cluster in others])
+    is_running = job.state == Job.State.RUNNING
+    if is_running or job.key or not others:
+        del form.fields["clusters"]
+    if is_running or not job.min_runtime_s:
+        del form.fields["min_runtime_s"]
+    if form.is_valid():
+        with form.showing_refusals():
+            steering.change(actor=access.user, job=job, **form.cleaned_data)
+            return redirect("job", pk)
+    return ask(request, form, title=f"Change job {pk}", submit="Change", back=address("job", pk))
 
 
 @action

@@ -33,11 +33,13 @@ def outline(
     tree: Tree,
     top: Account,
     shows: Callable[[Account], bool] = lambda account: not account.is_archived,
+    order: Callable[[Account], Any] | None = None,
 ) -> Outline:
     """The top and as many whole levels below it as fit."""
 
     def children(account: Account) -> list[Account]:
-        return [child for child in tree.children(account) if shows(child)]
+        found = [child for child in tree.children(account) if shows(child)]
+        return sorted(found, key=order) if order else found
 
     sheet = Paginator(children(top), MOST_ROWS).get_page(request.GET.get("page"))
     level, count, deepest = list(sheet), len(sheet), 1

@@ -1,7 +1,9 @@
-"""Submitting a job, with its class and cost shown as the form is filled in."""
+"""Submitting a job, with its class, its cost and its likely start shown as the form is filled in."""
 
-import re
+import json
 import shlex
+from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 from django import forms
@@ -12,76 +14,84 @@ from django.template.response import TemplateResponse
 
 from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
+from portal import typed
 from portal.pages.filters import is_id
 from portal.pages.forms import Form, ParsedField, duration_field, typed_duration
 from portal.pages.navigation import Link, address
 from portal.pages.page import action, form_page
-from scheduling import submission
+from scheduling import previews, submission
 from scheduling.models import Cluster, Job
+from scheduling.submission import PRESETS, JobRequest
 
-MIB_PER_GIB = 1024
-
-
-def _words(text: str) -> list[str]:
-    try:
-        return shlex.split(re.sub(r"\\\r?\n", " ", text))
-    except ValueError as error:
-        raise Refusal(f"{error}.") from None
-
-
-def _lines(text: str) -> list[str]:
-    return [line.strip() for line in text.splitlines() if line.strip()]
-
-
-def _pairs(text: str) -> dict[str, str]:
-    parts = [line.partition("=") for line in _lines(text)]
-    if wrong := [name or equals + value for name, equals, value in parts if not (name and equals)]:
-        raise Refusal(f"“{wrong[0][:60]}” is not written as NAME=value.")
-    return {name.strip(): value.strip() for name, _, value in parts}
+_PRESET_OF = {job_class: preset for preset, job_class in PRESETS.items()}
+_PURPOSES = {
+    "debug": "Goes first, for a few minutes.",
+    "session": "Work by hand, for hours. Renewable.",
+    "training": "Protected, then resumed if preempted.",
+    "free": "No charge. Yields to all other work.",
+}
+_FOLDED = (
+    "image priority retries cpu_millis memory_mib runs_once one_per_node held environment mounts labels tolerations"
+)
 
 
-def _text_field(parse: Any, help_text: str) -> ParsedField:
-    return ParsedField(parse, required=False, help_text=help_text, widget=forms.Textarea({"rows": 2}))
+def _lines_field(parse: Callable[[list[str]], Any], help_text: str) -> ParsedField:
+    def read(text: str) -> Any:
+        return parse([line.strip() for line in text.splitlines() if line.strip()])
+
+    return ParsedField(read, required=False, help_text=help_text, widget=forms.Textarea({"rows": 2}))
 
 
 class JobForm(Form):
-    renamed = {"cluster": "clusters", "cpu_millis": "cpus", "memory_mib": "memory_gib"}
+    renamed = {"cluster": "clusters", "job_class": "preset"}
 
+    preset = forms.ChoiceField(choices=[(name, name) for name in PRESETS], initial="training")
     project = forms.ChoiceField()
     clusters = forms.MultipleChoiceField(
         widget=forms.CheckboxSelectMultiple,
         help_text="It runs on whichever has room first.",
         error_messages={"required": "Choose at least one cluster."},
     )
-    job_class = forms.ChoiceField(label="Class", choices=Job.Class.choices, initial="batch", widget=forms.RadioSelect)
     replicas = forms.IntegerField(initial=1, help_text="They start all or none.")
     gpus_per_replica = forms.IntegerField(label="GPUs per replica", initial=1)
     min_runtime_s = duration_field(
-        label="Minimum runtime", required=False, help_text="Such as 90m or 4h. Shorter starts sooner."
+        label="Minimum runtime", required=False, help_text="Such as 90m or 4h. Empty: the contract’s."
     )
     name = forms.CharField(max_length=200, required=False)
-    command = _text_field(_words, "Quoted as in a shell. An emulated cluster runs “sleep 60” for a minute.")
+    command = ParsedField(
+        typed.parse_command,
+        required=False,
+        help_text="Quoted as in a shell. A debug job or a session needs none.",
+        widget=forms.Textarea({"rows": 2}),
+    )
+    sweep = _lines_field(typed.parse_sweep, "LR=0.1,0.01 makes a job for each value, and fills in {LR} in the command.")
+    copies = forms.IntegerField(required=False, help_text="Of each combination. {index} is filled in too.")
     image = forms.CharField(max_length=500, required=False)
     priority = forms.IntegerField(required=False, help_text="Higher goes first, in your project only.")
     retries = forms.IntegerField(required=False, help_text="After its own failure.")
-    cpus = forms.DecimalField(label="CPUs per replica", required=False, max_digits=9, decimal_places=3)
-    memory_gib = forms.DecimalField(label="GiB per replica", required=False, max_digits=16, decimal_places=10)
+    cpu_millis = ParsedField(typed.parse_cpus, label="CPUs per replica", required=False)
+    memory_mib = ParsedField(typed.parse_memory, label="Memory per replica", required=False, help_text="Such as 64G.")
     runs_once = forms.BooleanField(label="It cannot resume: do not queue it again after a preemption", required=False)
-    environment = _text_field(_pairs, "NAME=value, one to a line.")
-    labels = _text_field(_pairs, "What its nodes must be labelled with: name=value, one to a line.")
-    tolerations = _text_field(_lines, "The taints that it tolerates, one to a line.")
-    mounts = _text_field(_lines, "One to a line.")
+    one_per_node = forms.BooleanField(label="No two replicas share a node", required=False)
+    held = forms.BooleanField(label="Hold it until I release it", required=False)
+    environment = _lines_field(typed.parse_pairs, "NAME=value, one to a line.")
+    labels = _lines_field(typed.parse_pairs, "What its nodes must be labelled with: name=value, one to a line.")
+    tolerations = _lines_field(list, "The taints that it tolerates, one to a line.")
+    mounts = _lines_field(list, "One to a line.")
 
-    def job_request(self) -> submission.JobRequest:
+    def job_request(self) -> JobRequest:
         given = {name: value for name, value in self.cleaned_data.items() if value is not None}
-        if given["job_class"] == Job.Class.FREE:
+        if given["preset"] == "free":
             given["min_runtime_s"] = 0
-        return submission.JobRequest(
-            cpu_millis=round(given.pop("cpus", 0) * 1000),
-            memory_mib=round(given.pop("memory_gib", 0) * MIB_PER_GIB),
-            resumable=not given.pop("runs_once"),
-            **given,
-        )
+        return JobRequest(job_class=PRESETS[given.pop("preset")], resumable=not given.pop("runs_once"), **given)
+
+    @property
+    def has_more(self) -> bool:
+        return any(self[name].value() or self[name].errors for name in _FOLDED.split())
+
+    @property
+    def is_array(self) -> bool:
+        return any(self[name].value() for name in ("sweep", "copies"))
 
 
 @form_page
@@ -93,50 +103,66 @@ def submit(request: HttpRequest, access: Access) -> HttpResponse:
             messages.success(request, accepted.summary)
             for warning in accepted.warnings:
                 messages.warning(request, warning)
-            return redirect("job", accepted.job.pk)
-    context = {"title": "Submit a job", "crumbs": [Link("Jobs", address("jobs"))], "form": form}
+            job = accepted.job
+            return redirect(address("jobs", array=job.array) if job.array else address("job", job.pk))
+    context = {"title": "Submit a job", "crumbs": [Link("Jobs", address("jobs"))], "form": form, "presets": _PURPOSES}
     return TemplateResponse(request, "jobs/submit.html", context)
 
 
 @action
-def quote(request: HttpRequest, access: Access) -> HttpResponse:
+def preview(request: HttpRequest, access: Access) -> HttpResponse:
     form, found = _form(request, access), None
     if form.is_valid():
         with form.showing_refusals():
-            found = submission.quote(actor=access.user, request=form.job_request())
-    return TemplateResponse(request, "jobs/quote.html", {"form": form, "quote": found})
+            found = previews.preview(submission.quote(actor=access.user, request=form.job_request()))
+    sooner = [(each, json.dumps(_as_typed(each.changes))) for each in found.sooner] if found else []
+    return TemplateResponse(request, "jobs/preview.html", {"form": form, "preview": found, "sooner": sooner})
 
 
 def _form(request: HttpRequest, access: Access) -> JobForm:
-    clusters = list(Cluster.objects.all())
-    if not access.projects:
+    clusters, projects = list(Cluster.objects.filter(is_observed=False)), access.projects
+    if not projects:
         raise Forbidden("You belong to no project yet, so you cannot submit jobs. A project’s manager can add you.")
     if not clusters:
-        raise Refusal("There is no cluster yet. An operator can add one.")
-    form = JobForm.of(request, initial=_earlier_job(request, access) or {"clusters": [clusters[0].name]})
-    form.offer("project", [(project.path, project) for project in access.projects])
+        raise Refusal("There is no cluster that takes jobs yet. An operator can add one.")
+    form = JobForm.of(request, initial=_initial(request, access, clusters) if request.method != "POST" else {})
+    form.offer("project", [(project.path, project) for project in projects])
     form.offer("clusters", [(cluster.name, cluster.name) for cluster in clusters])
     return form
 
 
-def _earlier_job(request: HttpRequest, access: Access) -> dict[str, Any]:
-    """The form as it would be for the job that is being submitted again, if there is one."""
-    number = request.GET.get("like", "")
-    if not is_id(number):
-        return {}
-    job = get_object_or_404(Job, pk=number)
-    access.require_member(job.project)
-    same = ("name", "job_class", "replicas", "gpus_per_replica", "image", "priority", "retries")
-    return {name: getattr(job, name) for name in same} | {
-        "project": job.project.path,
-        "clusters": [cluster.name for cluster in job.clusters.all()],
-        "min_runtime_s": typed_duration(job.min_runtime_s) if job.min_runtime_s else "",
-        "command": shlex.join(job.command),
-        "cpus": job.cpu_millis / 1000 or None,
-        "memory_gib": job.memory_mib / MIB_PER_GIB or None,
-        "runs_once": not job.resumable,
-        "environment": "\n".join(map("=".join, job.environment.items())),
-        "labels": "\n".join(map("=".join, job.labels.items())),
-        "tolerations": "\n".join(job.tolerations),
-        "mounts": "\n".join(job.mounts),
+def _initial(request: HttpRequest, access: Access, clusters: list[Cluster]) -> dict[str, Any]:
+    """That of the job which is being submitted again, or else the project and the cluster of their last."""
+    if is_id(number := request.GET.get("like", "")):
+        return _as_typed(asdict(JobRequest.like(get_object_or_404(Job, pk=number), access)))
+    last = access.user.jobs.order_by("-pk").values_list("project__path", "cluster__name").first()
+    project, cluster = last or (access.projects[0].path, clusters[0].name)
+    preset = request.GET.get("preset", "training")
+    chosen = [each.name for each in clusters] if preset == "debug" else [cluster]
+    return {"project": project, "preset": preset, "clusters": request.GET.getlist("cluster") or chosen}
+
+
+def _as_typed(request: dict[str, Any]) -> dict[str, Any]:
+    def pairs(mapping: dict[str, str]) -> str:
+        return "\n".join(map("=".join, mapping.items()))
+
+    writers: dict[str, Callable[[Any], object]] = {
+        "min_runtime_s": typed_duration,
+        "command": shlex.join,
+        "cpu_millis": lambda millis: f"{millis}m" if millis % 1000 else millis // 1000,
+        "memory_mib": typed.typed_memory,
+        "environment": pairs,
+        "labels": pairs,
+        "tolerations": "\n".join,
+        "mounts": "\n".join,
     }
+    fields: dict[str, Any] = {
+        name: writers[name](value) if name in writers else value for name, value in request.items() if value
+    }
+    fields.pop("copies", None)
+    if "job_class" in fields:
+        fields["preset"] = _PRESET_OF[fields.pop("job_class")]
+    if "resumable" in request:
+        fields["runs_once"] = not request["resumable"] and fields["preset"] in ("training", "free")
+        fields["retries"] = None if request["retries"] == submission.DEFAULT_RETRIES else request["retries"]
+    return fields

@@ -9,22 +9,50 @@ from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
 from budgets.access import Access
+from budgets.errors import Refusal
 from portal import tokens
 from portal.models import Token
-from portal.pages.forms import Form
-from portal.pages.navigation import public_url
+from portal.pages.forms import Form, ask
+from portal.pages.navigation import address, public_url
 from portal.pages.page import action, form_page
+from portal.token_secrets import HINT_LENGTH, login_code
 from scheduling.models import Cluster
 
 
 class TokenForm(Form):
     name = forms.CharField(label="Name of the token", max_length=100, help_text="Say where it will be used.")
+    days = forms.IntegerField(label="Days until it expires", min_value=1, max_value=3650, required=False)
+
+
+class ApprovalForm(Form):
+    code = forms.CharField(
+        label="The code in your terminal",
+        max_length=20,
+        widget=forms.TextInput({"inputmode": "numeric", "autocomplete": "off", "autofocus": True}),
+    )
 
 
 @form_page
 def personal_tokens(request: HttpRequest, access: Access) -> HttpResponse:
-    context = {"title": "API tokens"} | token_panel(request, access, None, "tranche jobs")
+    context = {"title": "API tokens", "login": f"tranche login {public_url(request)}"} | token_panel(
+        request, access, None, "tranche jobs"
+    )
     return TemplateResponse(request, "access/tokens.html", context)
+
+
+@form_page
+def approve_login(request: HttpRequest, access: Access) -> HttpResponse:
+    form, (digest, hint, host) = ApprovalForm.of(request), (request.GET.get(key, "") for key in ("key", "hint", "host"))
+    if form.is_valid():
+        with form.showing_refusals():
+            if "".join(filter(str.isdigit, form.cleaned_data["code"])) != login_code(digest):
+                raise Refusal("That is not the code that goes with this link.", field="code")
+            name = f"tranche login on {host[:60] or 'a terminal'}"
+            tokens.approve_login(actor=access.user, name=name, digest=digest, hint=hint[:HINT_LENGTH])
+            messages.success(request, f"Your terminal is signed in, for {tokens.LOGIN_DAYS} days.")
+            return redirect("tokens")
+    lead = "Go on only if you have just run “tranche login” yourself. That terminal can then do all that you can."
+    return ask(request, form, title="Sign in your terminal", submit="Sign it in", back=address("home"), lead=lead)
 
 
 @action

@@ -1,8 +1,20 @@
 """What colour means. Each state has one tone, on every page."""
 
 _STATES = {
-    "good": ("on pace", "running", "healthy", "connected", "open now", "published", "granted", "sent"),
-    "info": ("behind pace", "queued", "placed", "observing", "draft", "open", "granted in part"),
+    "good": (
+        "on pace",
+        "running",
+        "healthy",
+        "connected",
+        "open now",
+        "published",
+        "granted",
+        "sent",
+        "even",
+        "at-once",
+        "after-notice",
+    ),
+    "info": ("behind pace", "queued", "placed", "observing", "draft", "open", "granted in part", "owed", "promised"),
     "warn": (
         "ahead of pace",
         "leaving",
@@ -13,11 +25,17 @@ _STATES = {
         "not connected",
         "scheduled",
         "unconfirmed",
+        "paused",
+        "maintenance",
+        "held",
+        "ahead",
     ),
-    "bad": ("spent", "failed", "lost", "refused", "down", "missing", "unavailable", "silent", "declined"),
+    "bad": ("spent", "failed", "lost", "refused", "down", "missing", "unavailable", "silent", "declined", "emergency"),
     "protected": ("protected",),
     "preemptible": ("preemptible",),
     "free": ("free class",),
+    "reserved": ("reserved",),
+    "drained": ("draining node",),
     "idle": ("idle", "waiting"),
 }
 _TONES = {state: tone for tone, states in _STATES.items() for state in states}

@@ -18,12 +18,15 @@ from portal.pages import (
     idle,
     inbox,
     integrations,
+    job_list,
     jobs,
     launcher,
     movements,
     new_cluster,
     people,
+    queues,
     scopes,
+    search,
     setup,
     signing_in,
     submit,
@@ -32,6 +35,7 @@ from portal.pages import (
 from portal.pages.calendar import calendar, windows
 from portal.pages.plans import editor, plans, terms
 from portal.pages.requests import asking, deciding, rounds
+from scheduling.steering import Action
 
 
 class IdConverter(IntConverter):
@@ -42,17 +46,22 @@ register_converter(IdConverter, "id")
 
 urlpatterns = [
     path("", home.home, name="home"),
+    path("search/", search.results, name="search"),
     path("sign-in/", signing_in.sign_in, name="sign-in"),
     path("sign-in/demo/", signing_in.sign_in_as_persona, name="sign-in-as-persona"),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
     path("password/", signing_in.change_password, name="password"),
     path("setup/", setup.first_administrator, name="setup"),
     path("get-started/", setup.checklist, name="checklist"),
-    path("jobs/", jobs.job_list, name="jobs"),
+    path("jobs/", job_list.job_list, name="jobs"),
     path("jobs/new/", submit.submit, name="submit"),
-    path("jobs/quote/", submit.quote, name="quote"),
+    path("jobs/preview/", submit.preview, name="preview-job"),
+    path("jobs/act/", job_list.act_on_many, name="act-on-jobs"),
     path("jobs/<id:pk>/", jobs.job, name="job"),
     path("jobs/<id:pk>/cancel/", jobs.cancel, name="cancel-job"),
+    path("jobs/<id:pk>/hold/", jobs.steer, {"how": Action.HOLD}, name="hold-job"),
+    path("jobs/<id:pk>/release/", jobs.steer, {"how": Action.RELEASE}, name="release-job"),
+    path("jobs/<id:pk>/change/", jobs.change, name="change-job"),
     path("jobs/<id:pk>/renew/", jobs.renew, name="renew-job"),
     path("jobs/<id:pk>/upgrade/", jobs.upgrade, name="upgrade-job"),
     path("jobs/<id:pk>/refund/", movements.refund, name="refund-job"),
@@ -110,11 +119,14 @@ urlpatterns = [
     path("people/<id:pk>/deactivate/", people.deactivate, name="deactivate"),
     path("people/<id:pk>/reactivate/", people.reactivate, name="reactivate"),
     path("tokens/", tokens.personal_tokens, name="tokens"),
+    path("tokens/approve/", tokens.approve_login, name="approve-login"),
     path("tokens/<id:pk>/revoke/", tokens.revoke, name="revoke-token"),
     path("new-cluster/", new_cluster.new_cluster, name="new-cluster"),
     path("clusters/", clusters.cluster_list, name="clusters"),
     path("clusters/<slug:name>/", clusters.cluster, name="cluster"),
-    path("clusters/<slug:name>/queue/", clusters.queue, name="queue"),
+    path("clusters/<slug:name>/queue/", queues.queue, name="queue"),
+    path("clusters/<slug:name>/queue/<id:pk>/move/", queues.move, name="move-job"),
+    path("clusters/<slug:name>/fair-share/", queues.fair_share, name="fair-share"),
     path("clusters/<slug:name>/nodes/", clusters.nodes, name="nodes"),
     path("clusters/<slug:name>/nodes/<id:pk>/", clusters.node, name="node"),
     path("clusters/<slug:name>/nodes/<id:pk>/drain/", clusters.drain, name="drain"),

@@ -12,6 +12,7 @@ from scheduling.engine.explain import explain
 from scheduling.engine.extensions import why_not_renewed, why_not_upgraded
 from scheduling.engine.memory import remember, restore
 from scheduling.engine.policy import Policy
+from scheduling.engine.prospects import Survey, survey
 from scheduling.engine.records import (
     AccountId,
     Attempt,
@@ -25,6 +26,7 @@ from scheduling.engine.records import (
     Standing,
     Window,
 )
+from scheduling.engine.scores import Score, scores
 from scheduling.engine.state import State
 from scheduling.engine.windows import notice_times
 
@@ -132,6 +134,13 @@ class Engine:
     def scores(self, now: Seconds) -> dict[AccountId, float]:
         """Recent use over recent entitlement: 1 is on pace, and infinity is an account with no entitlement now."""
         return {account: share.score for account, share in self._at(now).tree.shares.items()}
+
+    def explained_scores(self, now: Seconds) -> dict[AccountId, Score]:
+        return scores(self._at(now))
+
+    def survey(self, now: Seconds) -> Survey:
+        """For `Prospects`, which tell when a new job would start."""
+        return survey(self._at(now))
 
     def set_aside(self) -> dict[JobId, Reason]:
         """Waiting jobs that cannot start on this cluster as it is, and that hold up nobody."""

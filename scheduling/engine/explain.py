@@ -108,3 +108,7 @@ class Forecast:
             heappush(self._coming_free, (moment, -missing))
         heappush(self._coming_free, (moment + max(ticket.span_s, _SHORTEST_GUESS_S), ticket.gpus))
         return moment
+
+    def left_over(self) -> list[tuple[Seconds, int]]:
+        """When how many GPUs come free after that."""
+        return sorted(self._coming_free)

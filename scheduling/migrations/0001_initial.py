@@ -41,6 +41,7 @@ class Migration(migrations.Migration):
                 ('job_class', models.CharField(choices=[('batch', 'Batch'), ('debug', 'Debug'), ('session', 'Session'), ('free', 'Free')], max_length=10)),
                 ('replicas', models.PositiveIntegerField(default=1)),
                 ('gpus_per_replica', models.PositiveIntegerField(default=1)),
+                ('one_per_node', models.BooleanField(default=False, help_text='No two of its replicas share a node.')),
                 ('min_runtime_s', models.PositiveIntegerField()),
                 ('priority', models.IntegerField(default=0)),
                 ('resumable', models.BooleanField(default=True)),
@@ -67,6 +68,14 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name='Digest',
+            fields=[
+                ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='+', serialize=False, to='scheduling.cluster')),
+                ('scores', models.BinaryField()),
+                ('survey', models.BinaryField()),
+            ],
+        ),
+        migrations.CreateModel(
             name='EngineState',
             fields=[
                 ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='engine_state', serialize=False, to='scheduling.cluster')),
@@ -82,13 +91,6 @@ class Migration(migrations.Migration):
             fields=[
                 ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='+', serialize=False, to='scheduling.cluster')),
                 ('sent_at', models.DateTimeField(blank=True, null=True)),
-            ],
-        ),
-        migrations.CreateModel(
-            name='StoredProspects',
-            fields=[
-                ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='+', serialize=False, to='scheduling.cluster')),
-                ('data', models.JSONField()),
             ],
         ),
         migrations.CreateModel(

@@ -1,5 +1,5 @@
 from scheduling.models.clusters import CapacityRecord, Cluster, EngineState, Node, NodeTest, Nudge, Outage, Scope
-from scheduling.models.jobs import Attempt, Decision, Job, JobNote, Standing, StoredProspects
+from scheduling.models.jobs import Attempt, Decision, Digest, Job, JobNote, Standing
 from scheduling.models.outside import OutsideUse
 from scheduling.models.terms import Contract, Override, ProtectionGrant, Window
 from scheduling.models.usage import ClusterUsage, DailyUsage, HourlyTally, HourlyUsage, PeriodTally, PeriodUsage
@@ -12,6 +12,7 @@ __all__ = [
     "Contract",
     "DailyUsage",
     "Decision",
+    "Digest",
     "EngineState",
     "HourlyTally",
     "HourlyUsage",
@@ -28,6 +29,5 @@ __all__ = [
     "ProtectionGrant",
     "Scope",
     "Standing",
-    "StoredProspects",
     "Window",
 ]

@@ -41,6 +41,7 @@ class Job(models.Model):
     job_class = models.CharField(max_length=10, choices=Class)
     replicas = models.PositiveIntegerField(default=1)
     gpus_per_replica = models.PositiveIntegerField(default=1)
+    one_per_node = models.BooleanField(default=False, help_text="No two of its replicas share a node.")
     min_runtime_s = models.PositiveIntegerField()
     protection_grant = models.ForeignKey(
         ProtectionGrant, models.PROTECT, null=True, blank=True, related_name="jobs", db_index=False
@@ -174,6 +175,10 @@ class Attempt(models.Model):
             return self.State.NOTICE
         return self.State.RUNNING if self.started_at else self.State.PLACED
 
+    @property
+    def is_protected(self) -> bool:
+        return self.protected_until is not None and self.protected_until > clock.now()
+
     def note_checkpoint(self, at: datetime) -> None:
         self.checkpointed_at = max(at, self.checkpointed_at or at)
         self.checkpoints = sorted({*self.checkpoints, clock.epoch_s(at)})[-KEPT_CHECKPOINTS:]
@@ -247,8 +252,9 @@ class Standing(models.Model):
         return Reason(self.code, self.text, self.numbers)
 
 
-class StoredProspects(models.Model):
-    """What a large cluster offers a new job, stored with its standings."""
+class Digest(models.Model):
+    """A large cluster's scores and survey, pickled with its standings. It is a cache, a few seconds old."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
-    data = models.JSONField()
+    scores = models.BinaryField()
+    survey = models.BinaryField()

@@ -80,10 +80,10 @@ def test_a_server_that_is_down_gives_one_line(bare_machine):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         done = bare_machine.tranche("jobs", "--token=x", f"--url=http://127.0.0.1:{unused.getsockname()[1]}")
-    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert (done.returncode, done.stderr.count("\n")) == (3, 1)
     assert "Cannot reach" in done.stderr
 
 
 def test_the_command_loads_without_django():
-    code = "import sys, portal.cli.main; sys.exit('django' in sys.modules)"
+    code = "import sys, portal.cli.main; portal.cli.main.application(); sys.exit('django' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -48,6 +48,13 @@ document.addEventListener("htmx:beforeRequest", (event) => {
   if (isRefresh(event) && (document.hidden || !event.target.hasAttribute("hx-get"))) event.preventDefault();
 });
 
+// A busy server answers the pages that have waited longest, and has the others try again.
+let refreshedAt = Date.now();
+
+document.addEventListener("htmx:configRequest", (event) => {
+  if (event.detail.elt.id === "content") event.detail.headers["Page-Age"] = Math.round((Date.now() - refreshedAt) / 1000);
+});
+
 document.addEventListener("htmx:beforeSwap", (event) => {
   const answered = new URL(event.detail.xhr.responseURL);
   if (answered.pathname === document.body.dataset.signIn) {
@@ -61,12 +68,39 @@ document.addEventListener("htmx:beforeSwap", (event) => {
 
 document.addEventListener("htmx:afterRequest", (event) => {
   document.getElementById("offline").hidden = Boolean(event.detail.successful);
+  if (isRefresh(event) && event.detail.xhr.status === 200) refreshedAt = Date.now();
 });
 
 document.addEventListener("submit", (event) => {
-  const question = event.target.dataset.confirm;
+  const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();
 });
+
+document.addEventListener("click", (event) => {
+  const { fill, ticks } = event.target.closest("[data-fill], [data-ticks]")?.dataset ?? {};
+  const form = event.target.closest("form");
+  const named = (name) => form.querySelectorAll(`[name="${name}"]`);
+  if (ticks) for (const box of named(ticks)) box.checked = event.target.checked;
+  if (!fill) return;
+  for (const [name, value] of Object.entries(JSON.parse(fill))) {
+    for (const field of named(name)) {
+      if (field.type === "checkbox" || field.type === "radio") field.checked = [value].flat().includes(field.value);
+      else field.value = value;
+    }
+  }
+  form.dispatchEvent(new Event("input"));
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.closest("input, select, textarea")) return;
+  event.preventDefault();
+  document.getElementById("search")?.focus();
+});
+
+// On a phone the current tab may lie beyond the edge.
+for (const tab of document.querySelectorAll(".tabs [aria-current]")) {
+  tab.parentElement.scrollLeft = tab.offsetLeft - tab.parentElement.clientWidth / 2;
+}
 
 document.addEventListener("click", async (event) => {
   const button = event.target.closest("[data-copy]");

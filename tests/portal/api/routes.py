@@ -19,6 +19,7 @@ def calls(lab):
     lab.wait(minutes=5)
     job, session, free = (lab.run(actor=lab.researcher, job_class=kind) for kind in ("batch", "session", "free"))
     lab.wait(seconds=10)
+    waiting = lab.submit(actor=lab.researcher, replicas=2, gpus=8)
     later = {"starts_at": clock.now() + timedelta(days=2), "ends_at": clock.now() + timedelta(days=3)}
     longer = {"protection_s": 20 * HOUR, "expires_at": later["ends_at"], "reason": "r"}
     window, grant = made.window, made.grant
@@ -40,7 +41,7 @@ def calls(lab):
         **{f"GET {path}": (EVERYONE, path, None) for path in [*lists.split(), "windows"]},
         **{
             f"GET clusters/{{name}}{part}": (EVERYONE, f"clusters/h100{part}", None)
-            for part in ("", "/calendar", "/contract", "/nodes", "/overrides", "/queue")
+            for part in ("", "/calendar", "/contract", "/nodes", "/overrides", "/queue", "/shares")
         },
         "POST accounts": (MANAGERS, "accounts", {"parent": "language", "name": "new", "is_project": True}),
         "GET accounts/{id}": (EVERYONE, evals, None),
@@ -58,7 +59,15 @@ def calls(lab):
         "PUT clusters/{name}/nodes/{node}/drain": (OPERATORS, drain, {"reason": "r"}),
         "DELETE clusters/{name}/nodes/{node}/drain": (OPERATORS, drain, None),
         "POST jobs": (MEMBERS, "jobs", request),
-        "POST jobs/quote": (MEMBERS, "jobs/quote", request),
+        "POST jobs/preview": (MEMBERS, "jobs/preview", request),
+        "POST jobs/bulk": (MEMBERS, "jobs/bulk", {"action": "hold", "jobs": [waiting.pk]}),
+        "POST jobs/reorder": (MANAGERS, "jobs/reorder", {"project": "language/pretraining", "jobs": [waiting.pk]}),
+        "PATCH jobs/{id}": (MEMBERS, f"jobs/{waiting.pk}", {"priority": 1}),
+        "POST jobs/{id}/hold": (MEMBERS, f"jobs/{waiting.pk}/hold", None),
+        "POST jobs/{id}/release": (MEMBERS, f"jobs/{waiting.pk}/release", None),
+        "POST jobs/{id}/checkpoint": (MEMBERS, f"jobs/{job.pk}/checkpoint", None),
+        "GET search": (EVERYONE, "search", {"q": "n"}),
+        "DELETE tokens/current": (EVERYONE, "tokens/current", None),
         "GET jobs/{id}": (EVERYONE, f"jobs/{job.pk}", None),
         "POST jobs/{id}/cancel": (MEMBERS | OPERATORS, f"jobs/{job.pk}/cancel", None),
         "POST jobs/{id}/renew": (MEMBERS, f"jobs/{session.pk}/renew", {}),

@@ -5,14 +5,14 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from portal.cli.main import app
+from portal.cli.main import application
 
 TABLE = "NODELIST|STATE|GRES|MEMORY|REASON\ng[1-2]|idle|gpu:l4:4|2048|none\ng3|drain|gpu:l4:2|2048|fan\n"
 METRICS = 'DCGM_FI_DEV_GPU_UTIL{gpu="0",Hostname="g1"} 0\nDCGM_FI_DEV_GPU_UTIL{gpu="1",Hostname="g1"} 80\n'
 
 
 def inspect(*arguments, stdin=None):
-    return CliRunner().invoke(app, ["inspect", *map(str, arguments)], input=stdin)
+    return CliRunner().invoke(application(), ["inspect", *map(str, arguments)], input=stdin)
 
 
 def test_json_has_the_totals_and_each_node_whatever_the_file_is_called(tmp_path):
@@ -69,8 +69,8 @@ def test_an_unreadable_file_gives_one_line_and_a_failure(tmp_path, name, cause):
 
 def test_inspecting_loads_no_django():
     script = (
-        "import sys; from portal.cli.main import app; "
-        "app(['inspect', '-'], standalone_mode=False); sys.exit('django' in sys.modules)"
+        "import sys; from portal.cli.main import application; "
+        "application()(['inspect', '-'], standalone_mode=False); sys.exit('django' in sys.modules)"
     )
     result = subprocess.run([sys.executable, "-c", script], input=TABLE, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
@@ -78,5 +78,7 @@ def test_inspecting_loads_no_django():
 
 
 def test_a_terminal_that_cannot_show_a_character_gets_its_escape():
-    result = CliRunner(charset="ascii").invoke(app, ["inspect", "-"], input=TABLE.replace("fan", "lüfter").encode())
+    result = CliRunner(charset="ascii").invoke(
+        application(), ["inspect", "-"], input=TABLE.replace("fan", "lüfter").encode()
+    )
     assert "l\\xfcfter" in result.stdout

@@ -21,7 +21,7 @@ def visits(lab):
     draft, asked, window = [made.draft.pk], [made.request.pk], ["h100", made.window.pk]
     job, node, project = [lab.run(actor=lab.researcher).pk], ["h100", lab.cluster.nodes.first().pk], [lab.evals.pk]
     token, _ = tokens.issue_token(actor=lab.operator, name="test", cluster=lab.cluster)
-    lab.submit(replicas=2, gpus=8)
+    waiting = [lab.submit(actor=lab.researcher, replicas=2, gpus=8).pk]
     return {
         **dict.fromkeys(["home", "jobs", "budgets", "ledger", "accounts", "people", "clusters"], ([], EVERYONE, None)),
         **dict.fromkeys(["cluster", "queue", "nodes", "contract"], (["h100"], EVERYONE, None)),
@@ -71,7 +71,14 @@ def visits(lab):
         "revoke-token": ([token.pk], None, OPERATORS),
         "checklist": ([], ADMIN, None),
         "submit": ([], SUBMITTERS, SUBMITTERS),
-        "quote": ([], None, SUBMITTERS),
+        "preview-job": ([], None, SUBMITTERS),
+        "act-on-jobs": ([], None, EVERYONE),
+        **dict.fromkeys(["hold-job", "release-job"], (waiting, None, MEMBERS)),
+        "change-job": (waiting, MEMBERS, MEMBERS),
+        "move-job": (["h100", *waiting], None, MANAGERS),
+        "fair-share": (["h100"], EVERYONE, None),
+        "search": ([], EVERYONE, None),
+        "approve-login": ([], EVERYONE, EVERYONE),
         "job": (job, EVERYONE, None),
         "cancel-job": (job, None, MEMBERS | OPERATORS),
         "renew-job": (job, MEMBERS, MEMBERS),

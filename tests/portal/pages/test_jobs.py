@@ -12,9 +12,9 @@ def test_the_quote_tells_class_and_cost_and_submits_nothing(lab, visitor):
     researcher = visitor("researcher")
     fields = researcher.shown(FORM) | {"project": "language/pretraining", "replicas": 2, "gpus_per_replica": 4}
     assert "is protected for 1 h 30 min (12 GPU-hours)" in researcher.send(
-        "/jobs/quote/", **fields, min_runtime_s="90m"
+        "/jobs/preview/", **fields, min_runtime_s="90m"
     )
-    assert "A free job costs nothing" in researcher.send("/jobs/quote/", **fields | {"job_class": "free"})
+    assert "A free job costs nothing" in researcher.send("/jobs/preview/", **fields | {"preset": "free"})
     assert not Job.objects.exists()
 
 
@@ -62,14 +62,26 @@ def test_a_jobs_page_follows_it_through_queue_start_notice_requeue_and_end(lab, 
     assert f"See job {rival.pk}" in page()
     lab.report(job, "ended", interrupted=True)
     lab.cycle()
-    assert "Why it is waiting" in page()
+    assert "Why is it waiting?" in page()
     lab.report(rival, "ended", started_at=job.queued_at)
     lab.cycle()
     lab.report(job, "started")
     lab.wait(minutes=30)
     lab.report(job, "ended")
     steps = re.findall(r"</span><strong>(\w+)[^<]*</strong><time", page())
-    assert steps == ["Submitted", "Placed", "Started", "Given", "Preempted", "Queued", "Placed", "Started", "Completed"]
+    assert steps == [
+        "Submitted",
+        "Placed",
+        "Started",
+        "Protection",
+        "Given",
+        "Preempted",
+        "Queued",
+        "Placed",
+        "Started",
+        "Protection",
+        "Completed",
+    ]
     assert "It cost <strong>24 GPU-hours</strong>" in page()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from portal.cli.main import app
+from portal.cli.main import application
 from scheduling.simulation.run import simulate
 from scheduling.simulation.scenario import read_scenario
 from scheduling.simulation.schedulers import Scheduler
@@ -16,7 +16,7 @@ REPLAY = Path(__file__).parents[4] / "shared" / "replay"
 
 
 def tranche(*arguments):
-    return CliRunner().invoke(app, ["simulate", *map(str, arguments)])
+    return CliRunner().invoke(application(), ["simulate", *map(str, arguments)])
 
 
 def test_the_schedule_and_its_figures_are_those_worked_out_by_hand(folder):

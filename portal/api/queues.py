@@ -1,0 +1,55 @@
+"""A cluster's queue, and the scores that order it."""
+
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from budgets.tree import Tree
+from portal.api.fields import AccountField, Input, Output
+from portal.api.job_shapes import WaitingSerializer
+from scheduling import fair_share, standings
+from scheduling.models import Cluster
+
+MOST_WAITING = 1000
+
+
+class QueueQuerySerializer(Input):
+    account = AccountField(required=False)
+    limit = serializers.IntegerField(default=MOST_WAITING, min_value=1, max_value=MOST_WAITING)
+    offset = serializers.IntegerField(default=0, min_value=0, max_value=10**9)
+
+
+class ShareSerializer(Output):
+    account = AccountField()
+    rank = serializers.IntegerField(help_text="Among the accounts beside it. The first is served first.")
+    score = serializers.FloatField(source="score.value", allow_null=True, help_text="1 is on pace. Null: no budget.")
+    used_gpu_seconds = serializers.IntegerField(
+        source="score.used_gpu_seconds", help_text="Halved for each day of age."
+    )
+    protected_gpu_seconds = serializers.IntegerField(source="score.protected_gpu_seconds", help_text="Not yet used.")
+    entitled_gpu_seconds = serializers.IntegerField(source="score.entitled_gpu_seconds", help_text="Faded alike.")
+    held_gpus = serializers.IntegerField(source="score.held_gpus")
+    free_gpus = serializers.IntegerField(source="score.free_gpus")
+    entitled_gpus = serializers.FloatField(source="score.entitled_gpus")
+    explanation = serializers.CharField()
+
+
+class QueueView(APIView):
+    @extend_schema(parameters=[QueueQuerySerializer], responses=WaitingSerializer(many=True), operation_id="queue_list")
+    def get(self, request: Request, name: str) -> Response:
+        """The waiting jobs in the engine's order, with what each waits for and when it should start."""
+        cluster, asked = get_object_or_404(Cluster, name__iexact=name), QueueQuerySerializer.read_query(request)
+        part = standings.queue_below(cluster, asked.get("account"))[asked["offset"] : asked["offset"] + asked["limit"]]
+        return Response(WaitingSerializer(standings.with_jobs(part), many=True).data)
+
+
+class SharesView(APIView):
+    @extend_schema(responses=ShareSerializer(many=True), operation_id="shares_list")
+    def get(self, request: Request, name: str) -> Response:
+        """Every account's fair-share score, with the figures that make it."""
+        tree = Tree.load()
+        shares = fair_share.Shares(get_object_or_404(Cluster, name__iexact=name), tree)
+        return Response(ShareSerializer([shares[each] for each in tree.in_order], many=True).data)

@@ -1,0 +1,93 @@
+"""`tranche debug`: from nothing to a shell on a GPU."""
+
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from portal.cli import job_file
+from portal.cli.output import AsJson, Exit, fail, print_aside, print_json, print_text, relative_time
+from portal.cli.remote import Clusters, Project, Token, Url, connected
+from portal.cli.submit import Cpus, Env, Gpus, Image, Memory, Mounts
+from tranche import Client
+from tranche.records import Attempt, JobDetails
+
+CONNECTORS = ("srun", "kubectl", "ssh")
+"""What a server names is only run if it is one of these."""
+CONNECT_WITHIN_S = 5
+
+
+def debug(
+    project: Project = None,
+    cluster: Clusters = None,
+    gpus: Gpus = None,
+    duration: Annotated[str | None, typer.Option("--for", help="Like 10m. Default: the contract's.")] = None,
+    session: Annotated[bool, typer.Option("--session", help="Longer and renewable, but it waits its turn.")] = False,
+    cpus: Cpus = None,
+    memory: Memory = None,
+    image: Image = None,
+    env: Env = None,
+    mount: Mounts = None,
+    only_print: Annotated[bool, typer.Option("--print", help="Print the command that opens the shell.")] = False,
+    keep: Annotated[bool, typer.Option("--keep", help="Keep the GPUs when the shell ends.")] = False,
+    url: Url = "",
+    token: Token = "",
+    as_json: AsJson = False,
+) -> None:
+    """Open a shell on a GPU. Leaving the shell gives the GPU back."""
+    flags: dict[str, object] = {"project": project, "cluster": cluster, "gpus": gpus, "min-runtime": duration}
+    flags |= {"cpus": cpus, "memory": memory, "image": image, "env": env, "mount": mount}
+    with connected(url, token) as client:
+        request = job_file.request_from(flags | {"preset": "session" if session else "debug"}, prefix="--")
+        submitted = client.submit(**request)
+        job_id, is_kept = submitted["job"]["id"], False
+        print_aside(f"Job {job_id} in {submitted['job']['project']}. {submitted['quote']['summary']}")
+        for number in filter(None, [signal.SIGTERM, getattr(signal, "SIGHUP", None)]):
+            signal.signal(number, signal.default_int_handler)
+        try:
+            job, attempt = _started(client, job_id)
+            words = shlex.split(attempt["connect"])
+            ends = relative_time(attempt["protected_until"] or job["submitted_at"])
+            print_aside(f"It runs on {', '.join(sorted(set(attempt['nodes'])))} of {job['cluster']}, and ends {ends}.")
+            can_run = bool(words) and words[0] in CONNECTORS and shutil.which(words[0]) and sys.stdin.isatty()
+            if can_run and not (only_print or as_json):
+                is_kept = keep
+                print_aside(attempt["connect"])
+                raise typer.Exit(subprocess.call(words))
+            is_kept = True
+            _print_way_in(job, attempt, as_json)
+        finally:
+            if not is_kept and client.act("cancel", [job_id])["changed"]:
+                print_aside(f"Job {job_id} has been given back.")
+
+
+def _started(client: Client, job_id: int) -> tuple[JobDetails, Attempt]:
+    told, started_at = "", None
+    for job in client.watch(job_id):
+        attempt = job["attempts"][-1] if job["attempts"] else None
+        if job["state"] == "running" and attempt and attempt["started_at"]:
+            started_at = started_at or time.monotonic()
+            if attempt["connect"] or time.monotonic() - started_at > CONNECT_WITHIN_S:
+                return job, attempt
+        for blocker in [standing["blocker"] for standing in job["standings"][:1]]:
+            if blocker["code"] not in (told, "next-cycle", "new"):
+                told = blocker["code"]
+                print_aside(f"Waiting. {blocker['text']}")
+    message = attempt["message"] if attempt else ""
+    fail(f"Job {job_id} has ended. {job['end_reason']} {message}".strip(), Exit.JOB_DID_NOT_COMPLETE)
+
+
+def _print_way_in(job: JobDetails, attempt: Attempt, as_json: bool) -> None:
+    if as_json:
+        return print_json({"job": job["id"], "cluster": job["cluster"], "connect": attempt["connect"]})
+    if attempt["connect"]:
+        print_aside("This opens a shell there:")
+        print_text(attempt["connect"])
+    else:
+        print_aside(f"The launcher of {job['cluster']} offers no shell. An emulated cluster has none.")
+    return print_aside(f"`tranche cancel {job['id']}` gives it back.")

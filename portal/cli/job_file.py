@@ -1,0 +1,127 @@
+"""A job as flags or a YAML file describe it, turned into the API's request. Both use the same words."""
+
+import re
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from budgets.errors import Refusal
+from budgets.units import parse_duration
+from portal import typed
+
+MAX_BYTES = 2**20
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict | list):
+        raise Refusal("Give one value.")
+    return "" if value is None else str(value)
+
+
+def _word(value: object) -> str:
+    return _text(value).strip().lower()
+
+
+def _number(value: object) -> int:
+    if not re.fullmatch(r"[-+]?\d{1,12}(\.0+)?", _word(value), re.ASCII):
+        raise Refusal(f"“{_word(value)[:40]}” is not a whole number.")
+    return int(float(_word(value)))
+
+
+def _switch(value: object) -> bool:
+    if _word(value) not in ("true", "yes", "on", "false", "no", "off"):
+        raise Refusal("Write yes or no.")
+    return _word(value) in ("true", "yes", "on")
+
+
+def _list(value: object) -> list[str]:
+    return list(map(_text, value)) if isinstance(value, list) else [_text(value)]
+
+
+def _names(value: object) -> list[str]:
+    return [name for each in _list(value) for name in typed.parse_list(each)]
+
+
+def _pairs(value: object) -> dict[str, str]:
+    if isinstance(value, dict):
+        return {name: _text(each) for name, each in value.items()}
+    return typed.parse_pairs(_list(value))
+
+
+def _sweep(value: object) -> dict[str, list[str]]:
+    if isinstance(value, dict):
+        return {name: _list(each) if isinstance(each, list) else _names(each) for name, each in value.items()}
+    return typed.parse_sweep(_list(value))
+
+
+_KEYS: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "project": ("project", _text),
+    "cluster": ("clusters", _names),
+    "preset": ("preset", _word),
+    "class": ("job_class", _word),
+    "like": ("like", _number),
+    "name": ("name", _text),
+    "gpus": ("gpus_per_replica", _number),
+    "replicas": ("replicas", _number),
+    "min-runtime": ("min_runtime_s", lambda value: parse_duration(_text(value))),
+    "priority": ("priority", _number),
+    "resumable": ("resumable", _switch),
+    "one-per-node": ("one_per_node", _switch),
+    "retries": ("retries", _number),
+    "cpus": ("cpu_millis", lambda value: typed.parse_cpus(_text(value))),
+    "memory": ("memory_mib", lambda value: typed.parse_memory(_text(value))),
+    "label": ("labels", _pairs),
+    "tolerate": ("tolerations", _list),
+    "env": ("environment", _pairs),
+    "mount": ("mounts", _list),
+    "image": ("image", _text),
+    "command": (
+        "command",
+        lambda value: _list(value) if isinstance(value, list) else typed.parse_command(_text(value)),
+    ),
+    "copies": ("copies", _number),
+    "sweep": ("sweep", _sweep),
+    "hold": ("held", _switch),
+}
+_ALSO = {"clusters": "cluster", "labels": "label", "tolerations": "tolerate", "environment": "env", "mounts": "mount"}
+
+
+def request_from(description: Mapping[str, object], *, prefix: str = "") -> dict[str, Any]:
+    request: dict[str, Any] = {}
+    for written, value in description.items():
+        key = re.sub("[ _]", "-", written.strip().lower())
+        key = _ALSO.get(key, key)
+        if key not in _KEYS:
+            near = get_close_matches(key[:60], _KEYS, 1)
+            hint = f"Did you mean {near[0]}?" if near else f"It has {', '.join(_KEYS)}."
+            raise Refusal(f"A job has no “{written[:60]}”. {hint}")
+        field, read = _KEYS[key]
+        if field in request:
+            raise Refusal(f"{key} is given twice.")
+        try:
+            if value is not None:
+                request[field] = read(value)
+        except Refusal as refusal:
+            raise Refusal(f"{prefix}{key}: {refusal}") from None
+    return request
+
+
+def read(path: Path) -> dict[str, Any]:
+    from launchers.formats.documents import parse_yaml
+    from launchers.formats.errors import UnreadableFile
+    from launchers.formats.text import decode
+
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise Refusal(f"A job's file has at most {MAX_BYTES // 2**20} MiB.")
+        documents = parse_yaml(re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), decode(data)))
+        if len(documents) != 1 or not isinstance(documents[0], dict):
+            raise Refusal("It must describe one job, in lines such as “gpus: 8”.")
+        return request_from(documents[0])
+    except OSError as error:
+        raise Refusal(f"Cannot read {path}: {error.strerror}.") from None
+    except (UnreadableFile, Refusal) as error:
+        raise Refusal(f"{path}: {error}") from None

@@ -1,0 +1,74 @@
+"""Where a team stands: `tranche budget` and `tranche queue`."""
+
+from typing import Annotated
+
+import typer
+
+from budgets.units import hours_figure
+from portal.cli.output import AsJson, local_time, print_aside, print_json, print_table, print_text, relative_time
+from portal.cli.remote import Project, Token, Url, clusters_completed, connected, is_below
+from tranche.records import Waiting
+
+OneCluster = Annotated[
+    str | None, typer.Option("--cluster", "-c", help="Default: all of them.", autocompletion=clusters_completed)
+]
+
+
+def budget(
+    cluster: OneCluster = None,
+    period: Annotated[str | None, typer.Option(help="Such as 2027-Q1. Default: the current one.")] = None,
+    everyone: Annotated[bool, typer.Option("--all", "-a", help="The whole lab's, and not only yours.")] = False,
+    url: Url = "",
+    token: Token = "",
+    as_json: AsJson = False,
+) -> None:
+    """Show your budgets against their pace, and when they run out."""
+    with connected(url, token) as client:
+        tops = [] if everyone else [role["account"] for role in client.me()["roles"]]
+        paces = [each for each in client.budgets(cluster, period) if is_below(each["account"], tops or [""])]
+    if as_json:
+        return print_json(paces)
+    rows = [
+        [
+            each["account"] or "(the lab)",
+            *map(hours_figure, (each["budget_gpu_seconds"], each["used_gpu_seconds"], each["due_gpu_seconds"])),
+            *map(hours_figure, (each["remaining_gpu_seconds"], each["obtainable_gpu_seconds"])),
+            each["status"],
+            local_time(each["runs_out_at"], "%d %b") if each["runs_out_at"] else "",
+        ]
+        for each in paces
+    ]
+    headings = ["GPU-hours of", "Budget", "Used", "Due by now", "Remaining", "Obtainable", "Pace", "Runs out"]
+    return print_table(headings, rows)
+
+
+def queue(
+    cluster: OneCluster = None,
+    project: Project = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="For each cluster.")] = 20,
+    reasons: Annotated[bool, typer.Option("--why", help="Say in full why each waits.")] = False,
+    url: Url = "",
+    token: Token = "",
+    as_json: AsJson = False,
+) -> None:
+    """Show the waiting jobs in the engine's order."""
+    with connected(url, token) as client:
+        names = [cluster] if cluster else client.clusters()
+        queues = {name: client.queue(name, account=project, limit=limit) for name in names}
+    if as_json:
+        return print_json([each for waiting in queues.values() for each in waiting])
+    for number, (name, waiting) in enumerate(queues.items()):
+        print_text(*[""] * bool(number), f"{name}:{'' if waiting else ' nobody is waiting.'}")
+        if waiting:
+            headings = ["Place", "Job", "Project", "Owner", "Class", "GPUs", "Starts", "Why"]
+            print_table(headings, [_row(each, reasons) for each in waiting])
+    if any(len(waiting) == limit for waiting in queues.values()):
+        print_aside(f"These are the first {limit}; --limit shows more.")
+    return None
+
+
+def _row(waiting: Waiting, in_full: bool) -> list[object]:
+    job, starts_at = waiting["details"], waiting["starts_at"]
+    starts = relative_time(starts_at) + " (promised)" * waiting["promised"] if starts_at else ""
+    why = waiting["blocker"]["text"] if in_full else waiting["blocker"]["code"].replace("-", " ")
+    return [waiting["place"], job["id"], job["project"], job["owner"], job["job_class"], job["gpus"], starts, why]

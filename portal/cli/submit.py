@@ -1,0 +1,112 @@
+"""`tranche submit`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from budgets.units import format_duration
+from portal.cli import job_file
+from portal.cli.output import AsJson, print_aside, print_json, print_table, print_text
+from portal.cli.remote import Clusters, Project, Token, Url, connected, errors_in_one_line
+from tranche.records import Preview
+
+Gpus = Annotated[int | None, typer.Option("--gpus", "-g", help="For each replica. Default: 1.")]
+Cpus = Annotated[str | None, typer.Option(help="For each replica, like 8 or 500m.")]
+Memory = Annotated[str | None, typer.Option(help="For each replica, like 64G.")]
+Image = Annotated[str | None, typer.Option(help="On Kubernetes: the container's image.")]
+Env = Annotated[list[str] | None, typer.Option("--env", "-e", help="NAME=VALUE for its environment.")]
+Mounts = Annotated[list[str] | None, typer.Option(help="A mount, as its launcher takes it.")]
+
+
+def _preset_names() -> list[str]:
+    return ["debug", "session", "training", "free"]
+
+
+def submit(
+    command: Annotated[list[str] | None, typer.Argument(help="What to run, after --.")] = None,
+    file: Annotated[Path | None, typer.Option("--file", "-f", help="A YAML file. Flags win over it.")] = None,
+    like: Annotated[int | None, typer.Option(help="An old job, which gives all that is left out.")] = None,
+    preset: Annotated[str | None, typer.Option(help=", ".join(_preset_names()), autocompletion=_preset_names)] = None,
+    project: Project = None,
+    cluster: Clusters = None,
+    gpus: Gpus = None,
+    replicas: Annotated[int | None, typer.Option(help="They start all or none. Default: 1.")] = None,
+    one_per_node: Annotated[bool, typer.Option("--one-per-node", help="No two replicas share a node.")] = False,
+    min_runtime: Annotated[str | None, typer.Option(help="Its protection, like 90m; 0 is the free class.")] = None,
+    job_class: Annotated[str | None, typer.Option("--class", help="batch, debug, session or free.")] = None,
+    priority: Annotated[int | None, typer.Option(help="Higher goes first, inside the project only.")] = None,
+    resumable: Annotated[bool | None, typer.Option(help="Queue it again after a preemption. Default: yes.")] = None,
+    retries: Annotated[int | None, typer.Option(help="How often to run it again after it fails.")] = None,
+    cpus: Cpus = None,
+    memory: Memory = None,
+    label: Annotated[list[str] | None, typer.Option(help="KEY=VALUE that its nodes must have.")] = None,
+    tolerate: Annotated[list[str] | None, typer.Option(help="A taint that its nodes may have.")] = None,
+    env: Env = None,
+    mount: Mounts = None,
+    image: Image = None,
+    name: str | None = None,
+    sweep: Annotated[
+        list[str] | None, typer.Option(help="NAME=A,B: a job for each value. {NAME} is filled in.")
+    ] = None,
+    copies: Annotated[int | None, typer.Option(help="An array of so many. {index} is filled in.")] = None,
+    hold: Annotated[bool, typer.Option("--hold", help="Keep it out of the queue until it is released.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only tell its class, cost and likely start.")] = False,
+    url: Url = "",
+    token: Token = "",
+    as_json: AsJson = False,
+) -> None:
+    """Submit a job, or an array."""
+    flags: dict[str, object] = {"command": command or None, "like": like, "preset": preset, "project": project}
+    flags |= {"cluster": cluster, "gpus": gpus, "replicas": replicas, "min-runtime": min_runtime, "class": job_class}
+    flags |= {"priority": priority, "resumable": resumable, "retries": retries, "cpus": cpus, "memory": memory}
+    flags |= {"label": label, "tolerate": tolerate, "env": env, "mount": mount, "image": image, "name": name}
+    flags |= {"sweep": sweep, "copies": copies, "hold": hold or None, "one-per-node": one_per_node or None}
+    with errors_in_one_line():
+        request = _merged(job_file.read(file) if file else {}, job_file.request_from(flags, prefix="--"))
+    with connected(url, token) as client:
+        if dry_run:
+            preview = client.preview(**request)
+            return print_json(preview) if as_json else _print_preview(preview)
+        answer = client.submit(**request)
+    if as_json:
+        return print_json(answer)
+    job_id, is_array = answer["job"]["id"], answer["quote"]["jobs"] > 1
+    where = (
+        f"array {job_id}: {client.url}/jobs/?array={job_id}"
+        if is_array
+        else f"job {job_id}: {client.url}/jobs/{job_id}/"
+    )
+    print_text(f"Submitted {where}", answer["quote"]["summary"])
+    for warning in answer["quote"]["warnings"]:
+        print_aside(f"warning: {warning}")
+    return None
+
+
+def _merged(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """A class that a flag names also replaces the file's class and its minimum runtime."""
+    replaced = ("preset", "job_class", "min_runtime_s") if flags.keys() & {"preset", "job_class"} else ()
+    joined = {
+        name: file[name] | flags[name] for name in ("environment", "labels", "sweep") if name in file.keys() & flags
+    }
+    return {name: value for name, value in file.items() if name not in replaced} | flags | joined
+
+
+def _print_preview(preview: Preview) -> None:
+    print_text(preview["quote"]["summary"], *(f"Note: {warning}" for warning in preview["quote"]["warnings"]), "")
+    print_table(
+        ["Cluster", "Starts", "Why"], [[each["cluster"], each["when"], each["why"]] for each in preview["starts"]]
+    )
+    if preview["sooner"]:
+        print_text("")
+        rows = [[each["words"], each["start"]["when"], _flags(dict(each["changes"]))] for each in preview["sooner"]]
+        print_table(["Sooner", "Starts", "Flags"], rows)
+
+
+def _flags(changes: dict[str, Any]) -> str:
+    if "min_runtime_s" in changes:
+        changes["min_runtime_s"] = format_duration(changes["min_runtime_s"], parts=4).replace(" ", "")
+    if "clusters" in changes:
+        changes["clusters"] = ",".join(changes["clusters"])
+    names = {"min_runtime_s": "min-runtime", "gpus_per_replica": "gpus", "job_class": "class", "clusters": "cluster"}
+    return " ".join(f"--{names.get(name, name)} {value}" for name, value in changes.items())

@@ -1,0 +1,109 @@
+"""A researcher's home: their jobs, their projects, their next window, and where GPUs are free."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.http import HttpRequest
+
+from budgets import clock
+from budgets.access import Access
+from budgets.models import Account, Budget, Period
+from budgets.periods import current_period
+from budgets.units import HOUR_S
+from portal.pages.fleet import Fleet
+from scheduling.fair_share import Share, Shares
+from scheduling.models import Cluster, Job, Standing, Window
+from scheduling.occupancy import Occupancy, Use
+from scheduling.occurrences import occurrences
+from scheduling.pace import Paces
+from scheduling.standings import queue_of, soonest_first
+
+MOST_JOBS = 15
+MOST_PROJECTS = 6
+WINDOWS_AHEAD = timedelta(days=92)
+
+
+@dataclass(frozen=True)
+class Room:
+    cluster: Cluster
+    idle_gpus: int
+    together_gpus: int
+    """The most that are idle on one node."""
+    yielding_gpus: int
+    queued_jobs: int
+
+
+@dataclass(frozen=True)
+class Opening:
+    opens_at: datetime
+    closes_at: datetime
+    window: Window
+    is_open: bool
+
+
+def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
+    mine = access.user.jobs.select_related("project", "cluster").defer("command", "environment").order_by("-pk")
+    unfinished = Job.objects.filter(state__in=Job.LIVE, pk__in=access.user.jobs.filter(state__in=Job.LIVE).values("pk"))
+    live = list(unfinished.order_by("-pk").values_list("pk", "state", "job_class", "replicas", "gpus_per_replica"))
+    hourly = {pk: replicas * gpus * HOUR_S * (kind != Job.Class.FREE) for pk, _, kind, replicas, gpus in live}
+    running, waiting = ([row[0] for row in live if row[1] == state] for state in (Job.State.RUNNING, Job.State.QUEUED))
+    period, fleet, projects = current_period(), Fleet.load(), access.projects
+    clusters = [part.cluster for part in fleet.parts]
+    soonest = _soonest(clusters, waiting)
+    paces = Paces(access.tree, period, only=None if access.is_leader else access.highest(access.roles))
+    shown = sorted(projects, key=lambda project: project.pk not in access.roles)[:MOST_PROJECTS]
+    shares = _shares(access, shown, clusters, period)
+    jobs = list(mine.filter(pk__in=[row[0] for row in live[:MOST_JOBS]]))
+    return {
+        "period": period,
+        "jobs": [*jobs, *mine.exclude(state__in=Job.LIVE)[: max(0, MOST_JOBS // 2 - len(jobs))]],
+        "standing": soonest,
+        "next_hourly_gpu_seconds": hourly[soonest.job_id] if soonest else 0,
+        "running_jobs": len(running),
+        "hourly_gpu_seconds": sum(hourly[pk] for pk in running),
+        "projects": [(paces[project.pk], shares[project.pk]) for project in shown],
+        "project_count": len(projects),
+        "obtainable_gpu_seconds": sum(paces[project.pk].obtainable_gpu_seconds for project in projects),
+        "opening": _next_opening(access, projects),
+        "rooms": [_room(part) for part in fleet.parts if not part.cluster.is_observed],
+        "fleet": fleet,
+    }
+
+
+def _soonest(clusters: Sequence[Cluster], job_ids: Sequence[int]) -> Standing | None:
+    eligible = set(Job.clusters.through.objects.filter(job__in=job_ids).values_list("cluster", flat=True))
+    standings = [each for cluster in clusters if cluster.pk in eligible for each in queue_of(cluster, job_ids)]
+    return next(iter(soonest_first(standings)), None)
+
+
+def _shares(
+    access: Access, projects: Sequence[Account], clusters: Sequence[Cluster], period: Period
+) -> dict[int, list[Share]]:
+    """On each cluster where a project has a budget."""
+    budgets = Budget.objects.filter(period=period, account__in=projects, own_gpu_seconds__gt=0)
+    funded, found = set(budgets.values_list("cluster", "account")), {project.pk: list[Share]() for project in projects}
+    for cluster in clusters:
+        if here := [project for project in projects if (cluster.pk, project.pk) in funded]:
+            shares = Shares(cluster, access.tree)
+            for project in here:
+                found[project.pk].append(shares[project])
+    return found
+
+
+def _next_opening(access: Access, projects: Sequence[Account]) -> Opening | None:
+    """Of a window that belongs to one of these projects, or to debugging."""
+    now, ours = clock.now(), {None, *(each.pk for project in projects for each in access.tree.lineage(project))}
+    windows = Window.objects.exclude(kind=Window.Kind.MAINTENANCE).exclude(cancelled_at__lte=now)
+    openings = [
+        Opening(*span, window, span[0] <= now)
+        for window in windows.exclude(recurrence="", ends_at__lte=now).select_related("cluster", "owner")
+        if window.owner_id in ours and (span := next(occurrences(window, now, now + WINDOWS_AHEAD), None))
+    ]
+    return min(openings, key=lambda each: (each.window.owner_id is None, each.opens_at), default=None)
+
+
+def _room(now: Occupancy) -> Room:
+    together = max((node.gpus[Use.IDLE] for node in now.nodes), default=0)
+    return Room(now.cluster, now.gpus[Use.IDLE], together, now.gpus[Use.FREE], now.queued_jobs)

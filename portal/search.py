@@ -1,0 +1,98 @@
+"""Finding a job, a person, an account, a node or a cluster by a few letters."""
+
+from dataclasses import dataclass
+
+from django.db.models import Max, Q
+from django.urls import reverse
+
+from budgets.models import User
+from budgets.tree import Tree
+from scheduling.models import Cluster, Job, Node
+
+MOST_OF_A_KIND = 8
+MAX_LENGTH = 200
+RECENT_JOBS = 50_000
+"""Names are looked for among so many of the newest jobs."""
+
+
+@dataclass(frozen=True)
+class Hit:
+    kind: str
+    title: str
+    detail: str
+    path: str
+    is_exact: bool
+
+
+def search(text: str) -> list[Hit]:
+    """Exact matches first."""
+    text = " ".join(text[:MAX_LENGTH].split())
+    hits = [*_accounts(text), *_people(text), *_clusters(text), *_nodes(text), *_jobs(text)] if text else []
+    return sorted(hits, key=lambda hit: not hit.is_exact)
+
+
+def _same(text: str, *names: object) -> bool:
+    return text.casefold() in (str(name).casefold() for name in names)
+
+
+def _jobs(text: str) -> list[Hit]:
+    number = text.casefold().removeprefix("job").strip().removeprefix("#")
+    jobs = Job.objects.select_related("owner", "project").only("name", "key", "state", "owner", "project")
+    is_id = number.isascii() and number.isdigit() and len(number) <= 18
+    exact = list(jobs.filter(pk=int(number))) if is_id else []
+    newest = Job.objects.aggregate(top=Max("pk", default=0))["top"]
+    recent = Job.objects.filter(Q(name__icontains=text) | Q(key__icontains=text), pk__gt=newest - RECENT_JOBS)
+    named = jobs.filter(pk__in=list(recent.order_by("-pk").values_list("pk", flat=True)[:MOST_OF_A_KIND]))
+    return [
+        Hit(
+            "job",
+            f"{job.pk} {job.name}".strip(),
+            f"{job.get_state_display()}; {job.owner} in {job.project}",
+            reverse("job", args=[job.pk]),
+            job in exact,
+        )
+        for job in dict.fromkeys([*exact, *named.order_by("-pk")])
+    ]
+
+
+def _people(text: str) -> list[Hit]:
+    found = User.objects.filter(Q(username__icontains=text) | Q(name__icontains=text) | Q(email__iexact=text))
+    return [
+        Hit("person", str(user), user.username, f"{reverse('jobs')}?whose={user.pk}", _same(text, user.username, user))
+        for user in sorted(found[:500], key=lambda user: (len(user.username), user.username))[:MOST_OF_A_KIND]
+    ]
+
+
+def _accounts(text: str) -> list[Hit]:
+    found = [each for each in Tree.load().in_order if text.casefold() in each.path.casefold()]
+    return [
+        Hit(
+            "project" if each.is_project else "programme",
+            each.path,
+            "Archived" * each.is_archived,
+            reverse("account", args=[each.pk]),
+            _same(text, each.path, each.name),
+        )
+        for each in sorted(found, key=lambda each: (not _same(text, each.name), len(each.path)))[:MOST_OF_A_KIND]
+    ]
+
+
+def _clusters(text: str) -> list[Hit]:
+    return [
+        Hit("cluster", each.name, f"{each.gpus:,} GPUs", reverse("cluster", args=[each.name]), _same(text, each))
+        for each in Cluster.objects.filter(Q(name__icontains=text) | Q(gpu_model__icontains=text))[:MOST_OF_A_KIND]
+    ]
+
+
+def _nodes(text: str) -> list[Hit]:
+    found = Node.objects.filter(name__icontains=text).select_related("cluster").defer("labels", "taints")
+    return [
+        Hit(
+            "node",
+            node.name,
+            f"{node.state.capitalize()}; on {node.cluster}",
+            reverse("node", args=[node.cluster.name, node.pk]),
+            _same(text, node),
+        )
+        for node in found[:MOST_OF_A_KIND]
+    ]

@@ -1,0 +1,42 @@
+"""Each account's score, with the figures that make it."""
+
+import math
+from dataclasses import dataclass
+
+from scheduling.engine.records import AccountId
+from scheduling.engine.shares import Share
+from scheduling.engine.state import State
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    value: float | None
+    """Recent use and unused protection, over recent entitlement. None for an account with no entitlement now."""
+    used_gpu_seconds: int
+    protected_gpu_seconds: int
+    entitled_gpu_seconds: int
+    held_gpus: int
+    free_gpus: int
+    entitled_gpus: float
+    yields: bool
+    """It has spent its budget, and ranks behind all who have not."""
+
+
+def scores(state: State) -> dict[AccountId, Score]:
+    return {account: _score(share, state) for account, share in state.tree.shares.items()}
+
+
+def _score(share: Share, state: State) -> Score:
+    protected = share.promised - share.protected_gpus * state.now
+    is_entitled = share.score < math.inf
+    entitled = 1 / share.score_per_gpu_second if is_entitled else 0
+    return Score(
+        value=share.score if is_entitled else None,
+        used_gpu_seconds=round(share.score * entitled - protected) if is_entitled else 0,
+        protected_gpu_seconds=protected,
+        entitled_gpu_seconds=round(entitled),
+        held_gpus=share.held_gpus,
+        free_gpus=share.free_gpus,
+        entitled_gpus=share.entitled_gpus,
+        yields=share.yields,
+    )

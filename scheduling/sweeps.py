@@ -1,0 +1,60 @@
+"""Arrays: many jobs from one request, each with its own index and its own values of some variables."""
+
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from copy import copy
+
+from budgets.errors import Refusal
+from scheduling.models import Job
+
+MAX_JOBS = 1000
+MAX_VALUE_LENGTH = 1000
+MAX_TEXT_LENGTH = 16_000_000
+INDEX = "TRANCHE_ARRAY_INDEX"
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+Sweep = Mapping[str, Sequence[str]]
+
+
+def size_of(job: Job, copies: int, sweep: Sweep) -> int:
+    """How many jobs a request makes: so many copies of each combination of values."""
+    for name, values in sweep.items():
+        if not _NAME.fullmatch(name) or name == "index":
+            raise Refusal(f"“{name[:60]}” cannot be swept. Name it like an environment variable.", field="sweep")
+        if not values or max(map(len, values)) > MAX_VALUE_LENGTH:
+            raise Refusal(f"{name} needs values of at most {MAX_VALUE_LENGTH:,} characters.", field="sweep")
+    size = copies * math.prod(map(len, sweep.values()))
+    if not 1 <= size <= MAX_JOBS:
+        raise Refusal(f"An array has 1 to {MAX_JOBS:,} jobs.", field="sweep" if copies == 1 else "copies")
+    if size > 1 and job.job_class in (Job.Class.DEBUG, Job.Class.SESSION):
+        raise Refusal(f"A {job.job_class} job cannot be an array.", field="sweep" if sweep else "copies")
+    text = str([job.command, job.environment, job.mounts, job.labels])
+    filled = sum(max(map(len, sweep[name])) for name in _PLACEHOLDER.findall(text) if name in sweep)
+    if size * (len(text) + filled + sum(max(map(len, values)) for values in sweep.values())) > MAX_TEXT_LENGTH:
+        raise Refusal(f"An array's commands and environments have at most {MAX_TEXT_LENGTH:,} characters together.")
+    return size
+
+
+def members(job: Job, copies: int, sweep: Sweep) -> list[Job]:
+    """`{NAME}` and `{index}` are filled in in the name and the command, which no shell reads."""
+    if copies == 1 and not sweep:
+        return [job]
+    combinations = itertools.product(*sweep.values(), range(copies))
+    return [_member(job, index, dict(zip(sweep, each, strict=False))) for index, each in enumerate(combinations)]
+
+
+def _member(like: Job, index: int, values: Mapping[str, object]) -> Job:
+    words = {name: str(value) for name, value in values.items()}
+
+    def filled(text: str) -> str:
+        return _PLACEHOLDER.sub(
+            lambda found: str(index) if found[1] == "index" else words.get(found[1], found[0]), text
+        )
+
+    job = copy(like)
+    job.array_index, job.command = index, list(map(filled, like.command))
+    job.name = (filled(like.name) or " ".join(map("=".join, words.items())))[:200]
+    job.environment = {**like.environment, **words, INDEX: str(index)}
+    return job

@@ -1,0 +1,200 @@
+"""The API's JSON, typed. Times are ISO 8601, and /api/v1/docs describes every field."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+State = Literal["queued", "held", "running", "completed", "failed", "cancelled", "stopped"]
+JobClass = Literal["batch", "debug", "session", "free"]
+Action = Literal["cancel", "hold", "release", "priority"]
+
+
+class JobRequest(TypedDict, total=False):
+    project: str
+    clusters: list[str]
+    preset: Literal["debug", "session", "training", "free"]
+    like: int
+    name: str
+    job_class: JobClass
+    replicas: int
+    gpus_per_replica: int
+    min_runtime_s: int
+    priority: int
+    resumable: bool
+    one_per_node: bool
+    retries: int
+    cpu_millis: int
+    memory_mib: int
+    labels: dict[str, str]
+    tolerations: list[str]
+    image: str
+    command: list[str]
+    environment: dict[str, str]
+    mounts: list[str]
+    copies: int
+    sweep: dict[str, list[str]]
+    held: bool
+
+
+class Job(TypedDict):
+    id: int
+    key: str
+    name: str
+    owner: str
+    project: str
+    cluster: str
+    job_class: JobClass
+    state: State
+    replicas: int
+    gpus_per_replica: int
+    gpus: int
+    min_runtime_s: int
+    priority: int
+    array: int | None
+    array_index: int | None
+    submitted_at: str
+    queued_at: str | None
+    ended_at: str | None
+    end_reason: str
+
+
+class Blocker(TypedDict):
+    code: str
+    text: str
+    numbers: dict[str, Any]
+
+
+class Standing(TypedDict):
+    job: int
+    cluster: str
+    place: int
+    blocker: Blocker
+    starts_at: str | None
+    promised: bool
+
+
+class Waiting(Standing):
+    details: Job
+
+
+class Decision(TypedDict):
+    kind: Literal["start", "notice", "kill"]
+    at: str
+    reason_code: str
+    reason: str
+    for_job: int | None
+
+
+class Attempt(TypedDict):
+    number: int
+    cluster: str
+    state: Literal["placed", "running", "notice", "ended"]
+    nodes: list[str]
+    started_at: str | None
+    protected_until: str | None
+    checkpointed_at: str | None
+    leave_by: str | None
+    ended_at: str | None
+    outcome: str
+    exit_code: int | None
+    charged_gpu_seconds: int
+    refunded_gpu_seconds: int
+    decisions: list[Decision]
+    message: str
+    log: str
+    connect: str
+
+
+class Event(TypedDict):
+    at: str
+    title: str
+    text: str
+    for_job: int | None
+
+
+class Advice(TypedDict):
+    text: str
+    step: str
+
+
+class Why(TypedDict):
+    question: str
+    code: str
+    answer: str
+    advice: list[Advice]
+    for_job: int | None
+
+
+class JobDetails(Job):
+    clusters: list[str]
+    cost_gpu_seconds: int
+    standings: list[Standing]
+    attempts: list[Attempt]
+    why: list[Why]
+    timeline: list[Event]
+    command: NotRequired[list[str]]
+    """Only for members of its project."""
+
+
+class Quote(TypedDict):
+    job_class: JobClass
+    jobs: int
+    gpus: int
+    min_runtime_s: int
+    hourly_gpu_seconds: int
+    protected_gpu_seconds: int
+    remaining_gpu_seconds: int
+    summary: str
+    warnings: list[str]
+
+
+class Start(TypedDict):
+    cluster: str
+    entry: Literal["at-once", "after-notice", "promised", "estimated", "unknown"]
+    wait_s: int | None
+    jobs_ahead: int
+    when: str
+    why: str
+
+
+class Alternative(TypedDict):
+    words: str
+    changes: JobRequest
+    start: Start
+
+
+class Preview(TypedDict):
+    quote: Quote
+    starts: list[Start]
+    sooner: list[Alternative]
+
+
+class Submitted(TypedDict):
+    job: Job
+    quote: Quote
+
+
+class Outcome(TypedDict):
+    changed: list[int]
+    skipped: list[int]
+    summary: str
+
+
+class Budget(TypedDict):
+    account: str
+    status: str
+    budget_gpu_seconds: int
+    used_gpu_seconds: int
+    due_gpu_seconds: int
+    remaining_gpu_seconds: int
+    obtainable_gpu_seconds: int
+    runs_out_at: str | None
+
+
+class Role(TypedDict):
+    account: str
+    kind: Literal["member", "manager"]
+
+
+class Person(TypedDict):
+    username: str
+    name: str
+    roles: list[Role]
