@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import timedelta
+from difflib import get_close_matches
 from typing import IO
 
 from django.db import transaction
@@ -32,6 +33,14 @@ def find_cluster(name: str) -> Cluster:
     names = ", ".join(Cluster.objects.values_list("name", flat=True))
     known = f"The clusters are {names}." if names else "None has been added yet."
     raise Refusal(f"There is no cluster “{name}”. {known}", field="cluster")
+
+
+def find_nodes(cluster: Cluster, names: Collection[str]) -> list[Node]:
+    known = {node.name: node for node in cluster.nodes.defer("labels", "taints")} if names else {}
+    if unknown := set(names) - known.keys():
+        near = "".join(f" Did you mean {name}?" for name in get_close_matches(min(unknown)[:253], known, 1))
+        raise Refusal(f"{cluster} has no node named {min(unknown)[:253]}.{near}", field="nodes")
+    return [known[name] for name in sorted(set(names))]
 
 
 def identical_nodes(count: int, gpus: int) -> list[NodeReport]:
@@ -116,11 +125,17 @@ def set_drain(*, actor: User, node: Node, reason: str | None) -> Node:
     if reason is not None and not reason.strip():
         raise Refusal("Say why the node is drained: the people whose jobs must leave will see it.", field="reason")
     node.cluster.lock()
-    node.drain_reason = (reason or "").strip()
-    node.save(update_fields=["drain_reason"])
-    _record_capacity(node.cluster)
+    drain_nodes(node.cluster, [node], (reason or "").strip())
     audit.record(actor, "node.drain" if reason else "node.resume", f"{node} of {node.cluster}", reason=reason or "")
     return node
+
+
+def drain_nodes(cluster: Cluster, nodes: Sequence[Node], reason: str) -> None:
+    """Without a reason they return to service. The caller holds the cluster's lock."""
+    for node in nodes:
+        node.drain_reason = reason
+    Node.objects.filter(pk__in=[node.pk for node in nodes]).update(drain_reason=reason)
+    _record_capacity(cluster)
 
 
 def _check(reports: Sequence[NodeReport]) -> None:

@@ -9,13 +9,14 @@ from django.db import transaction
 from django.db.models import Max
 
 from budgets import clock
-from scheduling import feed, snapshot, standings
+from scheduling import feed, node_tests, snapshot, standings
 from scheduling.engine import Notice, Reason, Start
 from scheduling.models import Attempt, Cluster, Decision, EngineState, Job, JobNote
 from scheduling.nudges import nudge
 from scheduling.snapshot import ClusterState
 
 LONGEST_PAUSE_S = 10
+RECENT_CYCLES = 100
 
 
 class Overtaken(Exception):
@@ -44,11 +45,12 @@ def _cycle(cluster: Cluster) -> list[Decision]:
     if cluster.is_stale or cluster.is_observed:
         state.engine.void_promises(Reason("stale", f"The launcher of {cluster} has fallen silent."))
     else:
-        proposed = state.engine.decide(now_s)
+        proposed = _decide_while_paused(cluster, state) if cluster.pause_reason else state.engine.decide(now_s)
         starts = [each for each in proposed if isinstance(each, Start)]
         notices = [each for each in proposed if isinstance(each, Notice)]
         _recheck(state, starts, notices)
-        decisions = [*_kill_overstayers(state), *_start(cluster, state, starts), *_give_notice(state, notices)]
+        decisions = [*node_tests.end_tests(state), *_kill_overstayers(state)]
+        decisions += [*_start(cluster, state, starts), *_give_notice(state, notices)]
         feed.append(cluster, decisions)
 
     for job_id, reason in state.engine.voided_promises().items():
@@ -56,14 +58,24 @@ def _cycle(cluster: Cluster) -> list[Decision]:
     Attempt.objects.filter(pk__in=[attempt.pk for attempt in state.newly_ended]).update(is_scored=True)
     _set_timer(cluster, state)
     size = len(state.snapshot.queued) + len(state.snapshot.attempts) + len(state.snapshot.accounts)
-    EngineState.objects.filter(cluster=cluster).update(
-        memory=state.engine.memory(),
+    stored, memory = EngineState.objects.filter(cluster=cluster), state.engine.memory()
+    earlier_ms = stored.values_list("recent_cycles_ms", flat=True).get()[1 - RECENT_CYCLES :]
+    stored.update(
+        memory=memory,
         cycled_at=state.now,
-        cycle_ms=(time.perf_counter() - began) * 1000,
+        recent_cycles_ms=[*earlier_ms, round((time.perf_counter() - began) * 1000, 1)],
         size=size,
         **({} if size > standings.LARGE else {"explain_after": None}),
     )
     return decisions
+
+
+def _decide_while_paused(cluster: Cluster, state: ClusterState) -> list[Start | Notice]:
+    """As if nobody waited: limits, drains and windows still hold, but nobody leaves to make room for a job."""
+    state.engine.void_promises(Reason("paused", f"An operator has paused {cluster}: “{cluster.pause_reason}”"))
+    for job in state.snapshot.queued:
+        state.engine.withdraw(job.id)
+    return [each for each in state.engine.decide(state.snapshot.now) if each.reason.code != "debug-buffer"]
 
 
 def _recheck(state: ClusterState, starts: Sequence[Start], notices: Sequence[Notice]) -> None:
@@ -144,6 +156,10 @@ def _set_timer(cluster: Cluster, state: ClusterState) -> None:
     if not (cluster.is_stale or cluster.is_observed):
         leaving = [attempt.leave_by for attempt in state.live.values() if attempt.leave_by and not attempt.killed_at]
         moments += [leave_by + timedelta(seconds=1) for leave_by in leaving]
+        limits = (
+            node_tests.limit_of(test, state.live[test.job_id]) for test in state.tests if test.job_id in state.live
+        )
+        moments += [limit for limit in limits if limit > state.now]
         if (next_s := state.engine.next_decision_at(state.snapshot.now)) is not None:
             moments.append(clock.moment(next_s))
     cluster.due_at = min(moments)

@@ -24,6 +24,7 @@ from scheduling.rollups import Hour
 from scheduling.tallies import Tallies
 
 LONGEST_SPAN_S = 14 * 24 * HOUR_S
+RECOUNTED_SPAN_S = 4 * 24 * HOUR_S
 BySlot = dict[Slot, Counter[int]]
 
 
@@ -41,13 +42,29 @@ def meter(cluster: Cluster, progress: Callable[[datetime], None] = lambda since:
     Attempt.objects.filter(pk__in=[attempt.pk for attempt in running]).update(charged_until=this_hour)
     bill.post()
 
-    for span in _spans(cluster, bill.calendar, start, now):
-        bill.entries += _charges_for_empty_windows(span, bill, min(span.end, this_hour))
-        bill.post()
-        span.rewrite_usage()
+    for span in _spans(cluster, bill.calendar, start, now, LONGEST_SPAN_S):
+        _settle(span, bill, this_hour)
         progress(span.start)
     cluster.metered_until = this_hour
     cluster.save(update_fields=["metered_until"])
+
+
+def recount(cluster: Cluster, since: datetime) -> Iterator[datetime]:
+    """Count a long past again, backwards. It yields how far it has come after each part, and holds no lock then."""
+    calendar, end = Calendar(), clock.now()
+    start, this_hour = (clock.moment(calendar.slot_at(clock.epoch_s(when)).start_s) for when in (since, end))
+    spans = _spans(cluster, calendar, start, end, RECOUNTED_SPAN_S)
+    while start < end:
+        with transaction.atomic():
+            cluster.lock()
+            _settle(span := next(spans), Bill(cluster), this_hour)
+        yield (end := span.start)
+
+
+def _settle(span: "_Span", bill: Bill, this_hour: datetime) -> None:
+    bill.entries += _charges_for_empty_windows(span, bill, min(span.end, this_hour))
+    bill.post()
+    span.rewrite_usage()
 
 
 def reopen_since(cluster: Cluster, when: datetime) -> None:
@@ -57,10 +74,10 @@ def reopen_since(cluster: Cluster, when: datetime) -> None:
         cluster.save(update_fields=["metered_until"])
 
 
-def _spans(cluster: Cluster, calendar: Calendar, start: datetime, end: datetime) -> Iterator["_Span"]:
+def _spans(cluster: Cluster, calendar: Calendar, start: datetime, end: datetime, span_s: int) -> Iterator["_Span"]:
     """A long time in parts that fit in memory. The latest come first, so that each outside run is read once."""
     hour_s = clock.epoch_s(start) // HOUR_S * HOUR_S
-    edges = [start, *map(clock.moment, range(hour_s + LONGEST_SPAN_S, clock.epoch_s(end), LONGEST_SPAN_S)), end]
+    edges = [start, *map(clock.moment, range(hour_s + span_s, clock.epoch_s(end), span_s)), end]
     stays: list[Stay] = []
     for first, last in reversed(list(pairwise(edges))):
         last_s = clock.epoch_s(last)

@@ -1,7 +1,7 @@
 """Reading a cluster from the database into the engine's records."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -13,7 +13,7 @@ from budgets.periods import period_at
 from budgets.tree import Tree
 from scheduling import charges, engine
 from scheduling.contracts import Contracts
-from scheduling.models import Attempt, Cluster, Contract, EngineState, Job, Node, Window
+from scheduling.models import Attempt, Cluster, Contract, EngineState, Job, Node, NodeTest, Window
 from scheduling.occurrences import windows_during
 
 # Older entitlement has decayed to nothing.
@@ -31,6 +31,8 @@ class ClusterState:
     live: dict[int, Attempt]
     """The attempts that hold GPUs, by job."""
     newly_ended: list[Attempt]
+    tests: list[NodeTest]
+    """Those that have not ended. To the engine their GPUs are used by others."""
 
 
 def load(cluster: Cluster) -> ClusterState:
@@ -46,15 +48,19 @@ def load(cluster: Cluster) -> ClusterState:
     )
     live = {attempt.job_id: attempt for attempt in unscored if not attempt.ended_at}
     queued = cluster.queued_jobs().defer(*_ONLY_FOR_THE_LAUNCHER).order_by("pk")
+    tests = {test.job_id: test for test in NodeTest.objects.filter(node__cluster=cluster, job__ended_at=None)}
+    tested = {live[job_id].nodes[0]: live[job_id].job.gpus for job_id in tests.keys() & live.keys()}
+    unseen = live.keys() | tests.keys()
     snapshot = engine.Snapshot(
         now=clock.epoch_s(now),
-        nodes=nodes_of(cluster),
+        nodes=nodes_of(cluster, tested),
         accounts=accounts_of(cluster, tree, now),
-        queued=[job_record(job, contracts.of(job.project_id)) for job in queued if job.pk not in live],
-        attempts=[_attempt_record(attempt, contracts.base, now) for attempt in live.values()],
+        queued=[job_record(job, contracts.of(job.project_id)) for job in queued if job.pk not in unseen],
+        attempts=[_attempt_record(attempt, contracts.base, now) for pk, attempt in live.items() if pk not in tests],
         windows=window_records(windows_during(cluster, now, window_horizon(cluster, now, contracts))),
     )
-    state = ClusterState(now, snapshot, engine.Engine(snapshot, memory), live, [a for a in unscored if a.ended_at])
+    ended = [attempt for attempt in unscored if attempt.ended_at]
+    state = ClusterState(now, snapshot, engine.Engine(snapshot, memory), live, ended, list(tests.values()))
     for attempt in state.newly_ended:
         if attempt.charged_from and (until := attempt.refunded_from or attempt.charged_until):
             job = attempt.job
@@ -62,13 +68,16 @@ def load(cluster: Cluster) -> ClusterState:
     return state
 
 
-def nodes_of(cluster: Cluster) -> list[engine.Node]:
+def nodes_of(cluster: Cluster, tested_gpus: Mapping[str, int] | None = None) -> list[engine.Node]:
+    tested_gpus = tested_gpus or {}
     return [
         engine.Node(
             name=node.name,
             gpus=0 if node.health == Node.Health.MISSING else node.gpus,
             draining=not node.is_available,
-            foreign_gpus=0 if node.health == Node.Health.MISSING else node.foreign_gpus,
+            foreign_gpus=0
+            if node.health == Node.Health.MISSING
+            else min(node.gpus, node.foreign_gpus + tested_gpus.get(node.name, 0)),
             cpu_millis=node.cpu_millis,
             memory_mib=node.memory_mib,
             labels=node.labels,

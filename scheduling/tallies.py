@@ -73,17 +73,18 @@ class Tallies:
         firsts = dict(again.order_by("-number").values_list("job", "number"))
         for attempt, at in begun:
             if firsts.get(attempt.job_id, 1) == attempt.number:
-                self._wait(attempt.job.job_class, attempt.job.gpus, attempt.job.submitted_at, at)
+                since = attempt.queued_at if attempt.number == 1 else attempt.job.submitted_at
+                self._wait(attempt.job.job_class, attempt.job.gpus, since, at)
         ended = Q(ended_at__gte=self.start, ended_at__lt=self.until)
         unstarted = self.cluster.jobs.filter(
             ended | Q(ended_at=None) if self.is_latest else ended,
             ~Exists(started.filter(job=OuterRef("pk"))),
-            node_test=None,
+            queued_at__isnull=False,
         )
-        rows = unstarted.values_list("job_class", "replicas", "gpus_per_replica", "submitted_at", "ended_at")
+        rows = unstarted.values_list("job_class", "replicas", "gpus_per_replica", "queued_at", "ended_at")
         now = clock.moment(self.end_s)
-        for job_class, replicas, gpus, submitted_at, ended_at in rows:
-            self._wait(job_class, replicas * gpus, submitted_at, ended_at or now, has_started=False)
+        for job_class, replicas, gpus, queued_at, ended_at in rows:
+            self._wait(job_class, replicas * gpus, queued_at or now, ended_at or now, has_started=False)
 
     def count_preemptions(self, attempts: Sequence[Attempt]) -> None:
         noticed = {each.pk: each for each in attempts if each.noticed_at and self.start <= each.noticed_at < self.until}

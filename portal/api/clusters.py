@@ -1,6 +1,6 @@
 """Clusters: their nodes, contract and queue."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import QuerySet
@@ -24,13 +24,16 @@ from portal.api.parsers import BoundedJSONParser
 from portal.calendar_feed import path_for
 from scheduling import clusters, contracts, leases
 from scheduling.models import Cluster, Contract, Node, Override
+from scheduling.occupancy import occupancy
 from scheduling.occurrences import windows_during
 
 
 class ClusterSerializer(serializers.ModelSerializer[Cluster]):
     is_stale = serializers.BooleanField()
     cycled_at = serializers.DateTimeField(source="engine_state.cycled_at", allow_null=True)
-    cycle_ms = serializers.FloatField(source="engine_state.cycle_ms")
+    cycle_ms = serializers.FloatField(source="engine_state.cycle_ms", help_text="How long the last cycle took.")
+    typical_cycle_ms = serializers.FloatField(source="engine_state.typical_cycle_ms", help_text="Of the last 100.")
+    slowest_cycle_ms = serializers.FloatField(source="engine_state.slowest_cycle_ms", help_text="Of the last 100.")
 
     class Meta:
         model = Cluster
@@ -44,6 +47,9 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
             "is_stale",
             "cycled_at",
             "cycle_ms",
+            "typical_cycle_ms",
+            "slowest_cycle_ms",
+            "pause_reason",
         ]
 
 
@@ -62,6 +68,13 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
     class Meta:
         model = Node
         exclude = ["id", "cluster"]
+
+
+class DrainedNodeSerializer(NodeSerializer):
+    empty_by = serializers.SerializerMethodField(help_text="If it drains from now on. Null: it has no job.")
+
+    def get_empty_by(self, node: Node) -> datetime | None:
+        return next((each.empty_by for each in occupancy(node.cluster).nodes if each.node == node), None)
 
 
 class ContractSerializer(serializers.ModelSerializer[Contract]):
@@ -132,7 +145,7 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
     pagination_class = None
 
     def get_queryset(self) -> QuerySet[Cluster]:
-        return Cluster.objects.select_related("engine_state")
+        return Cluster.objects.select_related("engine_state").defer("engine_state__memory")
 
     @extend_schema(request=NewClusterSerializer, responses={201: ClusterSerializer})
     @idempotent
@@ -151,13 +164,13 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
     def nodes(self, request: Request, name: str) -> Response:
         return Response(NodeSerializer(self.get_object().nodes.all(), many=True).data)
 
-    @extend_schema(parameters=[NODE], request=ReasonSerializer, responses=NodeSerializer)
+    @extend_schema(parameters=[NODE], request=ReasonSerializer, responses=DrainedNodeSerializer)
     @action(detail=True, methods=["put"], url_path="nodes/(?P<node>[^/]+)/drain")
     def drain(self, request: Request, name: str, node: str) -> Response:
         """For operators: start nothing more on a node, and give its jobs notice as their protection ends."""
         return self._set_drain(node, ReasonSerializer.read(request)["reason"])
 
-    @extend_schema(parameters=[NODE], responses={200: NodeSerializer})
+    @extend_schema(parameters=[NODE], responses={200: DrainedNodeSerializer})
     @drain.mapping.delete
     def resume(self, request: Request, name: str, node: str) -> Response:
         """For operators: return a drained node to service."""
@@ -212,4 +225,6 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
 
     def _set_drain(self, name: str, reason: str | None) -> Response:
         node = get_object_or_404(self.get_object().nodes.all(), name=name)
-        return Response(NodeSerializer(clusters.set_drain(actor=actor(self.request), node=node, reason=reason)).data)
+        return Response(
+            DrainedNodeSerializer(clusters.set_drain(actor=actor(self.request), node=node, reason=reason)).data
+        )

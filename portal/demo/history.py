@@ -2,6 +2,7 @@
 
 import zlib
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 
@@ -13,7 +14,7 @@ from budgets.models import Account, User
 from budgets.units import HOUR_S
 from launchers.emulated import record
 from launchers.protocol import EventKind
-from portal.demo import personas, workload
+from portal.demo import operations, personas, workload
 from scheduling import feed, metering
 from scheduling.charges import Bill
 from scheduling.engine import SpentPolicy
@@ -44,8 +45,10 @@ def write(start: datetime, end: datetime) -> dict[str, list[record.Stay]]:
     stays = {}
     for shape in workload.CLUSTERS:
         jobs = {number: job for number, (where, job) in enumerate(planned, start=1) if where is shape}
-        past = _Past(Cluster.objects.get(name=shape.name), start_s, end_s, jobs)
-        stays[shape.name] = past.write(simulate(_scenario(shape, jobs, start_s, end_s), when_spent=SpentPolicy.YIELD))
+        past = Past(Cluster.objects.get(name=shape.name), start_s, end_s, jobs, owner_of)
+        scenario = _scenario(shape, jobs, start_s, end_s)
+        operations.live_through(past.cluster, start, scenario.drains)
+        stays[shape.name] = past.write(simulate(scenario, when_spent=SpentPolicy.YIELD))
     with connection.cursor() as cursor:
         for statement in connection.ops.sequence_reset_sql(no_style(), [Job]):
             cursor.execute(statement)
@@ -64,17 +67,28 @@ def _scenario(shape: workload.DemoCluster, jobs: dict[int, ScenarioJob], start_s
         vacate_s=workload.NOTICE_S,
         restart_s=0,
         patience_s=workload.PATIENCE_S,
-        nodes=dict.fromkeys(shape.nodes, workload.GPUS_PER_NODE),
+        nodes={
+            name: workload.GPUS_PER_NODE - operations.BYPASSED_GPUS * (name == operations.BYPASSED)
+            for name in shape.nodes
+        },
         budgets={project.path: project.share * gpu_hours for project in workload.PROJECTS},
-        drains=[],
+        drains=operations.faults(shape, end_s - start_s),
         jobs=[replace(job, name=str(number), submit_s=job.submit_s - start_s) for number, job in enumerate(listed)],
     )
 
 
-class _Past:
+class Past:
     """Turns one cluster's schedule into the rows that the live cycle would have left."""
 
-    def __init__(self, cluster: Cluster, start_s: int, end_s: int, planned: dict[int, ScenarioJob]) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        start_s: int,
+        end_s: int,
+        planned: dict[int, ScenarioJob],
+        owner_of: Callable[[ScenarioJob], str],
+    ) -> None:
+        self.owner_of = owner_of
         self.cluster, self.start_s, self.horizon_s, self.planned = cluster, start_s, end_s - start_s, planned
         self.owners = dict(User.objects.values_list("username", "pk"))
         self.projects = dict(Account.objects.values_list("path", "pk"))
@@ -117,7 +131,7 @@ class _Past:
         return Job(
             pk=number,
             name=job.name,
-            owner_id=self.owners[owner_of(job)],
+            owner_id=self.owners[self.owner_of(job)],
             project_id=self.projects[job.project],
             cluster=self.cluster,
             job_class=job.kind if job.min_runtime_s else Job.Class.FREE,

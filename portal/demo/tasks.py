@@ -11,7 +11,7 @@ from budgets import clock
 from budgets.errors import Refusal
 from budgets.models import User
 from portal import founding
-from portal.demo import personas, workload
+from portal.demo import operations, personas, workload
 from scheduling import jobs, submission
 from scheduling.models import Cluster, Job
 
@@ -29,6 +29,7 @@ def live_on() -> None:
         with transaction.atomic():
             cluster = Cluster.objects.get(name=shape.name)
             cluster.lock()
+            operations.go_on(cluster)
             latest = invented.filter(cluster=cluster).aggregate(at=Max("submitted_at", default=now))["at"]
             since_s = clock.epoch_s(max(latest, now - LONGEST_CATCH_UP))
             for job in workload.jobs_between(shape, since_s + 1, clock.epoch_s(now) + 1, DEBUG_JOBS_PER_HOUR):

@@ -1,25 +1,27 @@
 """Clusters: how their GPUs are used, who waits for them, and their nodes."""
 
-from datetime import timedelta
-
 from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
-from budgets import clock
 from budgets.access import Access
 from portal.pages.filters import Filters, numbered_page
 from portal.pages.fleet import Fleet
-from portal.pages.forms import Form, ask, reason_field
+from portal.pages.forms import Form, reason_field
 from portal.pages.navigation import address, cluster_frame
+from portal.pages.operations import timeline
+from portal.pages.operations.node_map import MOST_LABELLED_NODES, node_map
 from portal.pages.page import action, form_page, page
 from scheduling.clusters import set_drain
-from scheduling.models import Attempt, Cluster, Job, Node
-from scheduling.occupancy import occupancy, use_of
+from scheduling.day_ahead import AHEAD
+from scheduling.models import Cluster, Job, Node
+from scheduling.occupancy import NodeUse, Occupancy, occupancy
+from scheduling.reservations import Kind
 from scheduling.standings import queue_of
 
-MOST_MAPPED_GPUS = 4096
+SHOWN_TESTS = 5
+SHOWN_OUTAGES = 10
 
 
 class DrainForm(Form):
@@ -36,13 +38,16 @@ def cluster_list(request: HttpRequest, access: Access) -> HttpResponse:
 @page
 def cluster(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     cluster = get_object_or_404(Cluster, name=name)
-    now = occupancy(cluster)
-    fleet = Fleet([now])
+    now, filters = occupancy(cluster, AHEAD), Filters(request)
+    by_programme = filters.choice("colour", "Colour by", [("", "State"), ("programme", "Programme")]) == "programme"
+    text = filters.search("Job, person, project or node")
     context = {
-        "fleet": fleet,
-        "mapped": now.nodes if cluster.gpus <= MOST_MAPPED_GPUS else [],
-        "use_chart": fleet.chart(),
-        "refresh_s": 5,
+        "fleet": Fleet([now]),
+        "filters": filters,
+        "text": text,
+        "map": node_map(now, access.tree, by_programme=by_programme, text=text, page=request.GET.get("page")),
+        "timeline": timeline.of_cluster(now),
+        "refresh_s": 5 if len(now.nodes) <= MOST_LABELLED_NODES else 15,
     }
     return TemplateResponse(request, "clusters/cluster.html", cluster_frame(request.path, cluster) | context)
 
@@ -61,7 +66,7 @@ def nodes(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     cluster, filters = get_object_or_404(Cluster, name=name), Filters(request)
     found = occupancy(cluster).nodes
     if filters.choice("state", "State", [("", "All"), ("out", "Out of service")]):
-        found = [each for each in found if not each.node.is_available]
+        found = [each for each in found if not each.is_in_service]
     text = filters.search("Node or rack").casefold()
     found = [each for each in found if text in each.node.name.casefold() or text in each.node.rack.casefold()]
     context = {"filters": filters, "sheet": numbered_page(request, found), "refresh_s": 10}
@@ -70,22 +75,19 @@ def nodes(request: HttpRequest, access: Access, name: str) -> HttpResponse:
 
 @page
 def node(request: HttpRequest, access: Access, name: str, pk: int) -> HttpResponse:
-    cluster, now = get_object_or_404(Cluster, name=name), clock.now()
-    use = next((each for each in occupancy(cluster).nodes if each.node.pk == pk), None)
-    if use is None:
-        raise Http404
-    attempts = list(Attempt.objects.filter(job__in=use.job_ids, ended_at=None).select_related("job__project"))
-    departures = [
-        each.leave_by
-        or max(now, each.protected_until or now + timedelta(seconds=each.protection_s))
-        + timedelta(seconds=each.notice_s)
-        for each in attempts
-    ]
+    cluster = get_object_or_404(Cluster, name=name)
+    now = occupancy(cluster, AHEAD)
+    use = _use_of(now, pk)
+    jobs = Job.objects.select_related("project", "owner").in_bulk([each.job_id for each in use.holdings])
+    tests = list(use.node.tests.select_related("job").order_by("-pk")[:SHOWN_TESTS])
     context = {
         "node": use.node,
-        "gpus": use.gpus,
-        "attempts": [(attempt, use_of(attempt, now)) for attempt in attempts],
-        "empty_by": max(departures, default=None),
+        "use": use,
+        "holdings": [(each, jobs[each.job_id]) for each in use.holdings],
+        "timeline": timeline.of_node(now, use),
+        "tests": tests,
+        "is_being_tested": any(test.job_id in jobs for test in tests),
+        "outages": use.node.outages.order_by("-pk")[:SHOWN_OUTAGES],
         "refresh_s": 5,
     }
     return TemplateResponse(request, "clusters/node.html", cluster_frame(request.path, cluster) | context)
@@ -99,8 +101,16 @@ def drain(request: HttpRequest, access: Access, name: str, pk: int) -> HttpRespo
         with form.showing_refusals():
             set_drain(actor=access.user, node=node, **form.cleaned_data)
             return redirect("node", name, pk)
-    lead = "Nothing more starts on it, and each of its jobs gets notice as its protection ends."
-    return ask(request, form, title=f"Drain {node}", submit="Drain", back=address("node", name, pk), lead=lead)
+    use = _use_of(occupancy(node.cluster), pk)
+    context = {
+        "title": f"Drain {node}",
+        "form": form,
+        "submit": "Drain",
+        "back": address("node", name, pk),
+        "use": use,
+        "promised": [each.job_id for each in use.reservations if each.kind is Kind.PROMISE],
+    }
+    return TemplateResponse(request, "clusters/drain.html", context)
 
 
 @action
@@ -108,3 +118,9 @@ def resume(request: HttpRequest, access: Access, name: str, pk: int) -> HttpResp
     node = set_drain(actor=access.user, node=get_object_or_404(Node, cluster__name=name, pk=pk), reason=None)
     messages.success(request, f"{node} is no longer drained.")
     return redirect("node", name, pk)
+
+
+def _use_of(now: Occupancy, node_id: int) -> NodeUse:
+    if use := next((each for each in now.nodes if each.node.pk == node_id), None):
+        return use
+    raise Http404

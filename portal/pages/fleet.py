@@ -24,7 +24,12 @@ class Fleet:
 
     @classmethod
     def load(cls) -> "Fleet":
-        return cls([occupancy(cluster) for cluster in Cluster.objects.all()])
+        return cls(
+            [
+                occupancy(cluster)
+                for cluster in Cluster.objects.select_related("engine_state").defer("engine_state__memory")
+            ]
+        )
 
     @property
     def each(self) -> list["Fleet"]:
@@ -72,11 +77,39 @@ class Fleet:
 
     @property
     def troubled_nodes(self) -> list[NodeUse]:
-        return [each for part in self.parts for each in part.nodes if not each.node.is_available]
+        return [each for part in self.parts for each in part.nodes if not each.is_in_service]
 
     @property
     def stale_clusters(self) -> list[Cluster]:
         return [part.cluster for part in self.parts if part.cluster.is_stale]
+
+    @property
+    def paused_clusters(self) -> list[Cluster]:
+        return [part.cluster for part in self.parts if part.cluster.pause_reason]
+
+    @property
+    def is_scheduler_overdue(self) -> bool:
+        return any(part.cluster.engine_state.is_overdue for part in self.parts)
+
+    @property
+    def scattered_gpus(self) -> int:
+        return sum(part.scattered_gpus for part in self.parts)
+
+    @property
+    def measured_gpus(self) -> int:
+        return sum(part.measured_gpus for part in self.parts)
+
+    @property
+    def held_idle_gpus(self) -> int:
+        return sum(part.held_idle_gpus for part in self.parts)
+
+    @property
+    def idle_note(self) -> str:
+        return f"{self.scattered_gpus:,} on partly used nodes" if self.idle_gpus else ""
+
+    @property
+    def measured_note(self) -> str:
+        return f"Of {self.measured_gpus:,} measured" if self.measured_gpus else "None is measured"
 
     def chart(self) -> Chart | None:
         """The average number of GPUs in use in each of the last full hours."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 from urllib.parse import urlencode
 
 from django.conf import settings
@@ -11,6 +12,14 @@ from django.urls import reverse
 from budgets.access import Access
 from budgets.models import Account
 from scheduling.models import Cluster
+
+_CLUSTER_SECTIONS = {
+    "Overview": {"Overview": "cluster"},
+    "Queue": {"Waiting jobs": "queue"},
+    "Nodes": {"All nodes": "nodes", "Maintenance": "maintenance", "Idle GPUs": "idle-gpus", "Launcher": "launcher"},
+    "Scorecard": {"Scorecard": "cluster-scorecard"},
+    "Terms": {"Calendar": "calendar", "Contract": "contract", "Payers": "scopes", "Outside use": "outside-use"},
+}
 
 
 @dataclass(frozen=True)
@@ -58,7 +67,9 @@ def menu_for(path: str, access: Access) -> Menu:
 
     def cluster_link(cluster: Cluster) -> Link:
         url = address("cluster", cluster.name)
-        return Link(cluster.name, url, path.startswith(url), state=launcher_state(cluster))
+        return Link(
+            cluster.name, url, path.startswith(url), state="paused" if cluster.pause_reason else launcher_state(cluster)
+        )
 
     inbox = replace(link("Inbox", "inbox"), count=access.user.notifications.filter(is_read=False).count())
     hours = (
@@ -72,7 +83,11 @@ def menu_for(path: str, access: Access) -> Menu:
     groups = {
         "": [link("Home", "home", exactly=True), inbox, link("Jobs", "jobs")],
         "GPU-hours": [link(*each) for each in hours],
-        "Fleet": [link("Clusters", "clusters", exactly=True), *map(cluster_link, Cluster.objects.all())],
+        "Fleet": [
+            link("Scorecard", "scorecard"),
+            link("Clusters", "clusters", exactly=True),
+            *map(cluster_link, Cluster.objects.all()),
+        ],
         "Organisation": organisation + [link("Integrations", "webhooks")] * access.is_administrator,
     }
     personal = [link("API tokens", "tokens"), link("API reference", "api-docs")]
@@ -89,17 +104,19 @@ def tabs(path: str, urls: Iterable[tuple[str, str]]) -> list[Link]:
 
 
 def cluster_frame(path: str, cluster: Cluster) -> dict[str, object]:
-    sections = {
-        "Overview": "cluster",
-        "Queue": "queue",
-        "Nodes": "nodes",
-        "Idle GPUs": "idle-gpus",
-        "Calendar": "calendar",
+    groups = {
+        group: [(label, address(route, cluster.name)) for label, route in sections.items()]
+        for group, sections in _CLUSTER_SECTIONS.items()
     }
-    sections |= {"Contract": "contract", "Outside use": "outside-use", "Payers": "scopes", "Launcher": "launcher"}
-    urls = [(label, address(route, cluster.name)) for label, route in sections.items()]
-    crumbs = [Link("Clusters", address("clusters"))]
-    return {"cluster": cluster, "title": cluster.name, "crumbs": crumbs, "tabs": tabs(path, urls)}
+    here = next((each.label for each in tabs(path, chain(*groups.values())) if each.is_current), "")
+    current = next((group for group, sections in _CLUSTER_SECTIONS.items() if here in sections), "Overview")
+    return {
+        "cluster": cluster,
+        "title": cluster.name,
+        "crumbs": [Link("Clusters", address("clusters"))],
+        "tabs": [Link(group, urls[0][1], group == current) for group, urls in groups.items()],
+        "sections": tabs(path, groups[current]),
+    }
 
 
 def account_frame(request: HttpRequest, account: Account, access: Access) -> dict[str, object]:

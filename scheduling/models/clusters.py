@@ -1,4 +1,5 @@
 import uuid
+from statistics import median
 from typing import TYPE_CHECKING
 
 from django.conf import settings
@@ -11,6 +12,8 @@ from scheduling.engine import Reason
 
 if TYPE_CHECKING:
     from scheduling.models.jobs import Job
+
+CYCLE_OVERDUE_S = 120
 
 
 class Cluster(Pool):
@@ -145,9 +148,26 @@ class EngineState(models.Model):
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="engine_state")
     memory = models.JSONField(null=True, blank=True)
     cycled_at = models.DateTimeField(null=True, blank=True)
-    cycle_ms = models.FloatField(default=0)
+    recent_cycles_ms = models.JSONField(default=list, blank=True, help_text="How long each took, the latest last.")
     size = models.PositiveIntegerField(default=0, help_text="Waiting jobs, attempts and accounts in that cycle.")
     explain_after = models.DateTimeField(null=True, blank=True, help_text="None while no standings are stored.")
+
+    @property
+    def cycle_ms(self) -> float:
+        return float(self.recent_cycles_ms[-1]) if self.recent_cycles_ms else 0
+
+    @property
+    def typical_cycle_ms(self) -> float:
+        return float(median(self.recent_cycles_ms or [0]))
+
+    @property
+    def slowest_cycle_ms(self) -> float:
+        return float(max(self.recent_cycles_ms, default=0))
+
+    @property
+    def is_overdue(self) -> bool:
+        """Even an idle cluster has a cycle every few seconds, so no worker is running."""
+        return self.cycled_at is not None and clock.now() - self.cycled_at > clock.real(CYCLE_OVERDUE_S)
 
 
 class Nudge(models.Model):

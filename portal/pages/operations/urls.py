@@ -1,3 +1,15 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from portal.pages.operations import interventions, maintenance, scorecard
+
+urlpatterns = [
+    path("scorecard/", scorecard.scorecard_page, name="scorecard"),
+    path("clusters/<slug:name>/scorecard/", scorecard.scorecard_page, name="cluster-scorecard"),
+    path("clusters/<slug:name>/maintenance/", maintenance.maintenance, name="maintenance"),
+    path("clusters/<slug:name>/maintenance/new/", maintenance.plan, name="plan-maintenance"),
+    path("clusters/<slug:name>/maintenance/<id:pk>/", maintenance.planned, name="planned-maintenance"),
+    path("clusters/<slug:name>/pause/", interventions.pause, name="pause"),
+    path("clusters/<slug:name>/unpause/", interventions.unpause, name="unpause"),
+    path("clusters/<slug:name>/emergency-stop/", interventions.emergency_stop, name="emergency-stop"),
+    path("clusters/<slug:name>/nodes/<id:pk>/test/", interventions.try_node, name="test-node"),
+]

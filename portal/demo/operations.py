@@ -1,0 +1,127 @@
+"""The demo fleet's troubles: faults, a draining node, maintenance, idle GPUs, and work that goes round Tranche."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db.models import Max
+
+from budgets import clock
+from budgets.accounts import find_project
+from budgets.models import User
+from budgets.units import HOUR_S
+from governance.plans import edits
+from governance.plans.publishing import publish_now
+from launchers.inventory import Health, NodeReport
+from launchers.protocol import Activity, Payer, ScopeKind, Use
+from portal.demo import personas, workload
+from scheduling import clusters, idleness, metering, outside
+from scheduling.models import Cluster, Scope, Window
+from scheduling.occupancy import occupancy
+from scheduling.simulation.scenario import Drain
+
+HOUR = timedelta(hours=1)
+READ_EVERY = timedelta(seconds=30)
+IDLE_ONE_IN = 17
+BYPASSED, BYPASSED_GPUS = "b200-064", 2
+_FAULTS = ("GPU 3: Xid 79, it has fallen off the bus", "GPU 6: uncorrectable ECC errors", "InfiniBand link is flapping")
+_ATTENDED_ONE_IN = 4
+
+
+def faults(shape: workload.DemoCluster, horizon_s: int) -> list[Drain]:
+    """A node in sixteen has been out for some hours, each at its own time."""
+    nodes = shape.nodes[5::16]
+    starts_s = [horizon_s * (index + 1) // (len(nodes) + 3) for index in range(len(nodes))]
+    return [Drain(node, at_s, at_s + 9 * HOUR_S + at_s % 7000) for node, at_s in zip(nodes, starts_s, strict=True)]
+
+
+def live_through(cluster: Cluster, start: datetime, drains: Sequence[Drain]) -> None:
+    """Report the nodes as its launcher would have. Now and then it is the operator who takes one out."""
+    operator = User.objects.get(username=personas.OPERATOR.username)
+    nodes = {
+        node.name: NodeReport(
+            node.name,
+            node.gpus,
+            foreign_gpus=BYPASSED_GPUS * (node.name == BYPASSED),
+            cpu_millis=node.cpu_millis,
+            memory_mib=node.memory_mib,
+            rack=node.rack,
+        )
+        for node in cluster.nodes.all()
+    }
+    with clock.stopped_at(start):
+        clusters.apply_inventory(cluster, list(nodes.values()))
+    edges = ((at_s, index, each) for index, each in enumerate(drains, 1) for at_s in (each.from_s, each.until_s))
+    for at_s, index, drain in sorted(edges):
+        is_out = at_s == drain.from_s
+        with clock.stopped_at(start + timedelta(seconds=at_s)):
+            if index % _ATTENDED_ONE_IN:
+                health, why = (Health.DRAINING, _FAULTS[index % len(_FAULTS)]) if is_out else (Health.HEALTHY, "")
+                nodes[drain.node] = replace(nodes[drain.node], health=health, health_reason=why)
+                clusters.apply_inventory(cluster, list(nodes.values()))
+            else:
+                reason = "A power supply is being replaced." if is_out else None
+                clusters.set_drain(actor=operator, node=cluster.nodes.get(name=drain.node), reason=reason)
+
+
+def stir() -> None:
+    """What is going on when the demo opens."""
+    leader, operator = (User.objects.get(username=each.username) for each in (personas.LEADER, personas.OPERATOR))
+    h100, b200 = (Cluster.objects.get(name=name) for name in ("h100", "b200"))
+    busiest = max(occupancy(h100).nodes, key=lambda each: each.empty_by or clock.now())
+    clusters.set_drain(actor=operator, node=busiest.node, reason="A fan is failing. Its replacement has arrived.")
+    # Beyond the longest protection, and within the day that the timeline shows.
+    _open(operator, h100, 11, 15, name="New network switch", kind="maintenance", nodes=workload.CLUSTERS[2].nodes[-16:])
+    _open(leader, h100, 17, 22, name="Release evaluation", kind="shared", owner=find_project("vision/video"), gpus=192)
+    Scope.objects.create(cluster=b200, name="vision-video", account=find_project("vision/video"))
+    outside.report(b200, epoch=b200.epoch, uses=[_bypass(hours_ago, 3) for hours_ago in (60, 41, 20)])
+    for cluster in Cluster.objects.all():
+        _measure(cluster)
+        for attempt in cluster.attempts.filter(ended_at=None, idle_gpus__gt=0).select_related("job"):
+            assert attempt.started_at
+            since = max(attempt.started_at, clock.now() - HOUR * (1 + attempt.pk % 5) / 2)
+            attempt.idle_since = attempt.idle_since and since
+            attempt.idle_gpu_seconds = attempt.idle_gpus * clock.seconds_between(since, clock.now())
+            attempt.save(update_fields=["idle_since", "idle_gpu_seconds"])
+    _report_the_notebook(b200, clock.now() - 5 * HOUR)
+    metering.meter(b200)
+
+
+def go_on(cluster: Cluster) -> None:
+    """Report what a launcher with GPU metrics would. The caller holds the cluster's lock."""
+    last = cluster.attempts.filter(ended_at=None).aggregate(at=Max("measured_at"))["at"]
+    if last is None or clock.now() - last >= READ_EVERY:
+        _measure(cluster)
+        for use in cluster.outside_uses.filter(has_ended=False, key="notebook"):
+            _report_the_notebook(cluster, use.started_at)
+
+
+def _open(actor: User, cluster: Cluster, from_h: int, until_h: int, **terms: object) -> None:
+    hour = clock.now().replace(minute=0, second=0)
+    times = {"starts_at": hour + from_h * HOUR, "ends_at": hour + until_h * HOUR, "time_zone": settings.TIME_ZONE}
+    window = Window(cluster=cluster, **times, **terms)
+    publish_now(actor=actor, title=f"Window “{window}” on {cluster}", edits=[edits.window(window)])
+
+
+def _measure(cluster: Cluster) -> None:
+    """A few of the smaller jobs hang, and as many keep only half of their GPUs busy."""
+    readings = []
+    for attempt in cluster.attempts.filter(ended_at=None).select_related("job").defer("log"):
+        gpus, turn = attempt.job.gpus, attempt.job_id % IDLE_ONE_IN
+        is_suspect = gpus <= 2 * workload.GPUS_PER_NODE and attempt.job.job_class == "batch"
+        readings.append(Activity(attempt.pk, {0: gpus, 1: gpus // 2}.get(turn, 0) if is_suspect else 0))
+    idleness.record(cluster, epoch=cluster.epoch, activities=readings)
+
+
+def _bypass(hours_ago: int, hours: int) -> Use:
+    started_at = clock.now() - hours_ago * HOUR
+    payer = Payer(ScopeKind.NAMESPACE, "vision-video")
+    return Use(f"transcode-{hours_ago}", payer, BYPASSED_GPUS, started_at, started_at + hours * HOUR, True, "transcode")
+
+
+def _report_the_notebook(cluster: Cluster, started_at: datetime | None) -> None:
+    use = Use(
+        "notebook", Payer(ScopeKind.NAMESPACE, "sandbox"), BYPASSED_GPUS, started_at, clock.now(), False, "notebook"
+    )
+    outside.report(cluster, epoch=cluster.epoch, uses=[use])

@@ -1,0 +1,37 @@
+from scheduling import metering
+from tests.lab import HOUR
+
+
+def test_the_map_the_timeline_and_a_drain_agree_on_when_work_can_leave(lab, api):
+    job, operator = lab.run(gpus=3, min_runtime_s=HOUR), api("operator")
+    drained = operator.ok("PUT", "clusters/h100/nodes/node001/drain", {"reason": "A fan."})
+    seen = operator.ok("GET", "clusters/h100/map")
+    assert drained["empty_by"] == seen["nodes"][0]["empty_by"] == seen["jobs"][0]["leaves_by"] == "2027-01-01T01:05:00Z"
+    assert (seen["nodes"][0]["gpus"], seen["nodes"][0]["jobs"]) == ({"protected": 3, "draining node": 5}, [job.pk])
+    steps = operator.ok("GET", "clusters/h100/timeline")["steps"]
+    assert [(each["protected_gpus"], each["open_gpus"]) for each in steps[3:5]] == [(3, 8), (0, 8)]
+
+
+def test_an_emergency_stop_must_say_where_and_can_be_tried_first(lab, api):
+    job, operator, path = lab.run(gpus=2), api("operator"), "clusters/h100/emergency-stop"
+    lab.wait(minutes=1)
+    for where in ({}, {"nodes": []}, {"nodes": ["node001"], "whole_cluster": True}):
+        assert operator("POST", path, {"reason": "r", **where}).status_code == 400
+    tried = operator.ok("POST", path, {"reason": "r", "nodes": ["node001"], "dry_run": True})
+    assert tried["jobs"] == [{"job": job.pk, "resumable": True, "refund_gpu_seconds": 120}]
+    assert not job.attempts.get().killed_at
+    assert operator.ok("POST", path, {"reason": "r", "nodes": ["node001"]}) == tried
+    assert job.attempts.get().killed_at
+
+
+def test_maintenance_and_the_scorecard_give_their_figures(lab, api):
+    lab.set_hours({lab.pretraining: 8 * 90 * 24})
+    operator, span = api("operator"), {"starts_at": "2027-01-02T00:00:00Z", "ends_at": "2027-01-02T01:00:00Z"}
+    toll = operator.ok("POST", "clusters/h100/maintenance/preview", span)["toll"]
+    assert (toll["gpu_seconds"], toll["from_budgets_gpu_seconds"]) == (16 * HOUR, 8 * HOUR)
+    window = operator.ok("POST", "windows", {"cluster": "h100", "name": "Firmware", "kind": "maintenance", **span})
+    assert operator.ok("GET", "clusters/h100/maintenance") == [toll | {"window": window["id"]}]
+    lab.use(lab.pretraining, 4, 1)
+    metering.meter(lab.cluster)
+    card = operator.ok("GET", "scorecard", {"cluster": "h100"})
+    assert (card["occupancy"], card["owed_delivered"], card["accounts"][-1]["owed_gpu_seconds"]) == (0.25, 1, 4 * HOUR)

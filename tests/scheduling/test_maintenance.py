@@ -1,0 +1,56 @@
+from datetime import timedelta
+
+import pytest
+
+from budgets.tree import Tree
+from scheduling.maintenance import Tolls, clear_from
+from scheduling.occupancy import occupancy
+from tests.lab import HOUR, START
+
+QUARTER_H = 90 * 24
+
+
+def repair(lab, from_h, until_h, *nodes, **terms):
+    terms = {"name": "Firmware", "kind": "maintenance", "owner": None, "gpus": 0, "nodes": list(nodes), **terms}
+    return lab.open_window(from_h, until_h, actor=lab.operator, **terms)
+
+
+def hours_lost(lab, window):
+    toll = Tolls(Tree.load(), lab.cluster).of(window)
+    return toll.gpu_seconds / HOUR, {each.account.path: each.gpu_seconds / HOUR for each in toll.losses}
+
+
+def test_what_maintenance_is_said_to_take_is_what_metering_then_does_not_owe(lab):
+    lab.set_hours({lab.pretraining: 9 * QUARTER_H, lab.detection: 3 * QUARTER_H})
+    taken, lost = hours_lost(lab, repair(lab, 2.5, 5, "node001"))
+    assert (taken, lost[""], lost["language"], lost["vision/detection"]) == (20, 8, 6, 2)
+    for project in (lab.pretraining, lab.detection):
+        lab.submit(project, replicas=2, gpus=8)
+    lab.wait(hours=6)
+    for project, gpus in ((lab.pretraining, 9), (lab.detection, 3)):
+        assert lab.pace(project).owed_gpu_seconds / HOUR == pytest.approx(6 * gpus - lost[project.path])
+
+
+def test_unbudgeted_hours_go_first_and_a_node_is_only_taken_once(lab):
+    lab.set_hours({lab.pretraining: 4 * QUARTER_H})
+    first, second = repair(lab, 10, 12, "node001"), repair(lab, 11, 13)
+    assert hours_lost(lab, first) == (16, {})
+    assert hours_lost(lab, second) == (24, {"": 8, "language": 8, "language/pretraining": 8})
+
+
+def test_maintenance_that_recurs_counts_each_time_and_those_with_budgets_are_told(lab):
+    lab.set_hours({lab.pretraining: 4 * QUARTER_H})
+    assert hours_lost(lab, repair(lab, 10, 11, recurrence="FREQ=WEEKLY;COUNT=3"))[1][""] == 12
+    assert "Maintenance on h100: Firmware" in lab.inbox(lab.researcher)
+    assert "Maintenance on h100: Firmware" not in lab.inbox(lab.outsider)
+
+
+def test_maintenance_can_begin_when_its_nodes_are_said_to_be_clear(lab):
+    lab.set_hours({lab.detection: 30_000})
+    lab.run(gpus=8, min_runtime_s=2 * HOUR)
+    assert clear_from(occupancy(lab.cluster), ["node002"]) == START
+    lab.submit(lab.detection, replicas=2, gpus=8, min_runtime_s=HOUR)
+    lab.cycle()
+    clear_h = (clear_from(occupancy(lab.cluster), []) - START) / timedelta(hours=1)
+    assert clear_h == pytest.approx(3 + 10 / 60)
+    assert repair(lab, clear_h, 5).gpus == 16
