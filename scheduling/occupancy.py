@@ -179,6 +179,7 @@ def _holdings(cluster: Cluster, now: datetime) -> Iterator[Holding]:
         *map(bulk.epoch_s, ("protected_until", "leave_by", "measured_at")),
     )
     for row in sorted(rows.order_by()):
+        job_id, project_id, nodes, gpus = row[:4]
         job_class, limit_s, protection_s, notice_s, idle_gpus, until_s, leave_by_s, measured_s = row[4:]
         # Protection counts from the real start, so until that is confirmed all of it lies ahead.
         until_s = until_s or now_s + protection_s
@@ -186,8 +187,9 @@ def _holdings(cluster: Cluster, now: datetime) -> Iterator[Holding]:
             leaves_by_s = leave_by_s or until_s + (limit_s or 0)
         else:
             leaves_by_s = leave_by_s or max(until_s, now_s) + notice_s
-        use, is_measured = _use(bool(leave_by_s), protection_s, until_s > now_s), (measured_s or 0) >= fresh_s
-        yield Holding(*row[:4], use, until_s, max(leaves_by_s, now_s), idle_gpus if is_measured else None)
+        use = _use(bool(leave_by_s), protection_s, until_s > now_s)
+        reading = idle_gpus if (measured_s or 0) >= fresh_s else None
+        yield Holding(job_id, project_id, nodes, gpus, use, until_s, max(leaves_by_s, now_s), reading)
 
 
 def _count_the_rest(each: NodeUse, now: datetime) -> None:

@@ -83,7 +83,8 @@ class _Drawing:
     ) -> None:
         self.tree, self.tones, self.text, self.is_dense = tree, tones, text.casefold(), is_dense
         self.url, self.marked_gpus = address("nodes", occupancy.cluster.name), 0
-        self.marked_jobs = _jobs_matching(occupancy, text) if text else set()
+        self.is_job = is_id(text) and any(each.job_id == int(text) for each in occupancy.holdings)
+        self.marked_jobs = {int(text)} if self.is_job else _jobs_matching(occupancy, text) if text else set()
         self.order: Callable[[Holding], int | str] = lambda each: tones[each.project_id] if tones else _ORDER[each.use]
 
     def rack(self, name: str, nodes: Sequence[NodeUse]) -> str:
@@ -92,7 +93,7 @@ class _Drawing:
 
     def _tile(self, each: NodeUse) -> str:
         node = each.node
-        is_marked = self.text in node.name.casefold() or self.text == node.rack.casefold()
+        is_marked = not self.is_job and (self.text in node.name.casefold() or self.text == node.rack.casefold())
         cells = []
         for tone, gpus, job_id in self._runs(each):
             is_lit = is_marked or job_id in self.marked_jobs
@@ -120,8 +121,6 @@ class _Drawing:
 
 
 def _jobs_matching(occupancy: Occupancy, text: str) -> set[int]:
-    if is_id(text) and any(each.job_id == int(text) for each in occupancy.holdings):
-        return {int(text)}
     named = Q()
     for field in ("name", "project__path", "owner__username", "owner__name"):
         named |= Q(**{f"job__{field}__icontains": text})
@@ -131,4 +130,5 @@ def _jobs_matching(occupancy: Occupancy, text: str) -> set[int]:
 def _short_name(name: str) -> str:
     """Its last number, or else the end of its host name."""
     host = name.partition(".")[0] if not name.replace(".", "").isdigit() else name
-    return (re.findall(r"\d+$", host) or [host])[0][-6:]
+    number = re.search(r"\d+$", host)
+    return (number[0] if number else host)[-6:]

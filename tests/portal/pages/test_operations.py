@@ -56,7 +56,7 @@ def test_maintenance_shows_what_it_takes_before_and_after_it_is_planned(lab, vis
     assert "could not open on time" in operator.send(form, **early)
     page = operator.edit(form, name="Firmware")
     assert "It takes <strong>64 GPU-hours</strong>" in page
-    assert re.search(r">pretraining</a></th>\s*<td[^>]*>48<", page)
+    assert re.search(r">pretraining</a>\s*</th>\s*<td[^>]*>48<", page)
     assert "Fri 1 Jan 2027 04:00 to 08:00" in visitor("researcher").read("/clusters/h100/maintenance/")
 
 
