@@ -10,6 +10,7 @@ from django.db.models import F, Max
 from budgets import clock
 from budgets.models import Budget, Phase
 from budgets.periods import period_at
+from budgets.standing_in import StandIn
 from budgets.tree import Tree
 from scheduling import charges, engine
 from scheduling.contracts import Contracts
@@ -101,9 +102,16 @@ def accounts_of(cluster: Cluster, tree: Tree, now: datetime) -> list[engine.Acco
     spans = recent.order_by("pk").values_list("budget__account", "starts_s", "ends_s", "gpu_seconds")
     for account_id, starts_s, ends_s, gpu_seconds in spans:
         phases[account_id].append(engine.Phase(starts_s, ends_s, gpu_seconds / (ends_s - starts_s)))
+    stand_in = StandIn.of(cluster, period)
     records = []
     for account in tree.subtree(tree.root):
         balance, cap_gpus = budgets.get(account.pk, (0, None))
+        if stand_in:
+            cap_gpus = stand_in.caps.get(account.pk) if cap_gpus is None else cap_gpus
+            if gpu_seconds := stand_in.gpu_seconds.get(account.pk):
+                balance += gpu_seconds
+                edges = clock.epoch_s(period.starts_at), clock.epoch_s(period.ends_at)
+                phases[account.pk].append(engine.Phase(*edges, gpu_seconds / period.length_s))
         records.append(
             engine.Account(
                 id=account.pk,
