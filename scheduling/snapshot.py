@@ -151,6 +151,7 @@ def job_record(job: Job, contract: Contract, attempt: Attempt | None = None) -> 
         memory_mib=job.memory_mib,
         labels=job.labels,
         tolerations=frozenset(job.tolerations),
+        one_per_node=job.one_per_node,
     )
 
 

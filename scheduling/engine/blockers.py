@@ -14,7 +14,7 @@ from scheduling.engine.records import JobClass, Reason, Seconds
 from scheduling.engine.saving import is_saving_up, saved_up_in_s, score_needed
 from scheduling.engine.shares import branches
 from scheduling.engine.state import State
-from scheduling.engine.work import Stage, Ticket
+from scheduling.engine.work import Shape, Stage, Ticket
 
 Blocker = tuple[Reason, Seconds | None]
 """The reason, and the time before which it will not go away. None: nobody can tell."""
@@ -78,7 +78,7 @@ class Blockers:
     def _in_the_nodes(self, ticket: Ticket) -> Blocker | None:
         state, shape, now = self.state, ticket.shape, self.state.now
         suited = [host for host in state.fleet.healthy if host not in shape.barred]
-        room = sum(replicas_in(host.capacity, shape.need, shape.replicas) for host in suited)
+        room = sum(replicas_in(host.capacity, shape.need, shape.most_per_node) for host in suited)
         if room < shape.replicas:
             text = (
                 f"With nodes draining or in use outside Tranche, the rest have room for {room} "
@@ -88,13 +88,13 @@ class Blockers:
         if place(state, ticket):
             return self._with_room(ticket), now
         idle = [host for host in suited if gpus_in(host.idle) >= shape.gpus_per_replica]
-        fits_idle = sum(replicas_in(host.idle, shape.need, shape.replicas) for host in idle) >= shape.replicas
+        fits_idle = sum(replicas_in(host.idle, shape.need, shape.most_per_node) for host in idle) >= shape.replicas
         unbooked = sum(replicas_on(host, host.capacity, ticket, now, now) for host in suited) if state.windows else room
         if (fits_idle or unbooked < shape.replicas) and (
             booking := self._binding(ticket, idle if fits_idle else suited)
         ):
             return _booked(ticket, booking, now), booking.ends_at if booking.window else booking.starts_at
-        if sum(gpus_in(host.idle) // shape.gpus_per_replica for host in idle) >= shape.replicas:
+        if _room_by_gpus(shape, (gpus_in(host.idle) for host in idle)) >= shape.replicas:
             job = ticket.job
             text = (
                 f"Enough GPUs are idle, but their nodes lack the {job.cpu_millis / 1000:g} CPUs "
@@ -161,7 +161,7 @@ class Blockers:
         if self.state.fleet.idle_gpus < shape.gpus:
             return None
         idle = [gpus_in(host.idle) for host in self.state.fleet.with_idle(1) if host not in shape.barred]
-        room = sum(gpus // shape.gpus_per_replica for gpus in idle)
+        room = _room_by_gpus(shape, idle)
         if sum(idle) < shape.gpus or room >= shape.replicas:
             return None
         text = (
@@ -183,6 +183,10 @@ class Blockers:
             return Reason("protected", text, {**numbers, "until": self._protection_ends_at}), self._protection_ends_at
         text = f"{need}; {standing(ticket.project)}, and too little unprotected work ranks clearly behind it."
         return Reason("nobody-to-displace", text, {**numbers, "score": score_number(ticket.project)}), now
+
+
+def _room_by_gpus(shape: Shape, idle_gpus: Iterable[int]) -> int:
+    return sum(min(gpus // shape.gpus_per_replica, shape.most_per_node) for gpus in idle_gpus)
 
 
 def _booked(ticket: Ticket, booking: Booking, now: Seconds) -> Reason:

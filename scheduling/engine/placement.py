@@ -16,7 +16,7 @@ def replicas_on(host: Host, room: Load, ticket: Ticket, starts_at: Seconds, now:
     shape = ticket.shape
     if host.draining or host in shape.barred or (host.kept_clear and is_kept_out(host, ticket)):
         return 0
-    count = replicas_in(room, shape.need, shape.replicas)
+    count = replicas_in(room, shape.need, shape.most_per_node)
     if count and host.bookings and (unbooked := unbooked_room(host, ticket, starts_at, now)) is not None:
         return replicas_in(unbooked, shape.need, count)
     return count
@@ -71,4 +71,4 @@ def fits_but_for_bookings(state: State, ticket: Ticket) -> bool:
     if state.fleet.idle_gpus < shape.gpus:
         return False
     hosts = (host for host in state.fleet.with_idle(shape.gpus_per_replica) if host not in shape.barred)
-    return sum(replicas_in(host.idle, shape.need, shape.replicas) for host in hosts) >= shape.replicas
+    return sum(replicas_in(host.idle, shape.need, shape.most_per_node) for host in hosts) >= shape.replicas

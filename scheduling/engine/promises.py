@@ -40,7 +40,7 @@ class Reservation(Eviction):
             return 0
         if host.bookings and any(booking.ticket for booking in host.bookings):
             return 0
-        return replicas_in(room, shape.need, shape.replicas)
+        return replicas_in(room, shape.need, shape.most_per_node)
 
     def may_go(self, run: Run) -> bool:
         return run.leave_by is None

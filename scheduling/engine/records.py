@@ -85,10 +85,16 @@ class Job:
     tolerations: frozenset[str] = frozenset()
     cut_off_at_limit: bool = True
     """False lets a debug job or session run on, unprotected, like a batch job."""
+    one_per_node: bool = False
+    """No two of its replicas share a node."""
 
     @property
     def gpus(self) -> int:
         return self.replicas * self.gpus_per_replica
+
+    @property
+    def most_per_node(self) -> int:
+        return 1 if self.one_per_node else self.replicas
 
 
 @dataclass(frozen=True, slots=True)

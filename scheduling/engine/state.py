@@ -144,12 +144,17 @@ class State:
         if reason := admission.why_malformed(job):
             return reason
         selector = selector_of(job) if job.labels or job.tolerations else None
-        key = job.replicas, job.gpus_per_replica, job.cpu_millis, job.memory_mib, selector
+        key = job.replicas, job.gpus_per_replica, job.cpu_millis, job.memory_mib, selector, job.one_per_node
         shape = self._shapes.get(key)
         if shape is None:
             need = load_of(job.gpus_per_replica, job.cpu_millis, job.memory_mib)
             shape = self._shapes[key] = admission.why_no_nodes(job, self.nodes) or Shape(
-                job.replicas, job.gpus_per_replica, job.gpus, need, self.fleet.barred(selector_of(job))
+                job.replicas,
+                job.gpus_per_replica,
+                job.gpus,
+                need,
+                self.fleet.barred(selector_of(job)),
+                job.most_per_node,
             )
         if isinstance(shape, Reason):
             return shape

@@ -33,6 +33,7 @@ class Shape:
     need: Load
     """For one replica."""
     barred: frozenset[Host]
+    most_per_node: int
 
 
 class Ticket:

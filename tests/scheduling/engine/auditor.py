@@ -58,6 +58,7 @@ class Audited(Bench):
         job, nodes = self.jobs[start.job], {node.name: node for node in self.nodes}
         assert start.job not in self.stays and start.job not in self.gone, "It is not waiting."  # noqa: PT018
         assert len(start.nodes) == job.replicas, "A gang starts all or none."
+        assert not job.one_per_node or len(set(start.nodes)) == job.replicas, "Two replicas share a node."
         assert start.protected_until == self.now + job.min_runtime_s
         for node in map(nodes.get, start.nodes):
             assert not node.draining

@@ -27,6 +27,15 @@ def test_replicas_fit_nodes_of_unequal_size_all_or_none():
     assert cluster.standing(too_many).blocker.code == "capacity-lost"
 
 
+def test_replicas_that_may_not_share_a_node_get_one_each_even_by_preemption():
+    cluster = Bench(2, {"a": 16})
+    free = cluster.place("a", 8, 1, kind="free")
+    gang = cluster.submit("a", 8, replicas=2, one_per_node=True)
+    assert cluster.victims() == {free}
+    cluster.wait(0.1)
+    assert sorted(cluster.nodes_of(gang)) == ["n0", "n1"]
+
+
 def test_cpu_and_memory_are_fitted_and_made_room_for():
     cluster = Bench([Node("n0", 8, cpu_millis=8000, memory_mib=1000)], {"a": 8})
     cluster.place("a", 1, 0, cpu_millis=1000, protected_h=4)

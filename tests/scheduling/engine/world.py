@@ -73,6 +73,7 @@ def _submit(cluster, chance, project):
         project,
         replicas * chance.choice([1, 1, 2, 4, 8]),
         replicas=replicas,
+        one_per_node=replicas == 3,
         kind=kind,
         hours=0.25 if kind == "debug" else chance.choice([0.1, 1, 2, 8]),
         work_h=chance.expovariate(0.4) + 0.01,
