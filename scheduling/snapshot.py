@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import cast
 
 from django.db.models import F, Max
 
@@ -22,6 +23,11 @@ ENTITLEMENT_HISTORY = timedelta(days=45)
 # Beyond the longest protection: a promise may lie one protection ahead, and begin another.
 WINDOW_MARGIN = timedelta(days=2)
 _ONLY_FOR_THE_LAUNCHER = ("image", "command", "environment", "mounts")
+_FOR_THE_ENGINE = (
+    *("pk", "project_id", "owner_id", "job_class", "replicas", "gpus_per_replica", "one_per_node", "min_runtime_s"),
+    *("protection_grant_id", "submitted_at", "queued_at", "priority", "resumable", "cpu_millis", "memory_mib"),
+    *("labels", "tolerations"),
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,8 @@ def load(cluster: Cluster) -> ClusterState:
         .defer("log", *(f"job__{field}" for field in _ONLY_FOR_THE_LAUNCHER))
     )
     live = {attempt.job_id: attempt for attempt in unscored if not attempt.ended_at}
-    queued = cluster.queued_jobs().defer(*_ONLY_FOR_THE_LAUNCHER).order_by("pk")
+    # Rows stand in for jobs, since building thousands of models would take half of the cycle.
+    queued = cast(Iterable[Job], cluster.queued_jobs().order_by("pk").values_list(*_FOR_THE_ENGINE, named=True))
     tests = {test.job_id: test for test in NodeTest.objects.filter(node__cluster=cluster, job__ended_at=None)}
     tested = {live[job_id].nodes[0]: live[job_id].job.gpus for job_id in tests.keys() & live.keys()}
     unseen = live.keys() | tests.keys()

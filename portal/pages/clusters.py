@@ -18,7 +18,6 @@ from scheduling.day_ahead import AHEAD
 from scheduling.models import Cluster, Job, Node
 from scheduling.occupancy import NodeUse, Occupancy, occupancy
 from scheduling.reservations import Kind
-from scheduling.standings import queue_of
 
 SHOWN_TESTS = 5
 SHOWN_OUTAGES = 10
@@ -40,7 +39,7 @@ def cluster(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     cluster = get_object_or_404(Cluster, name=name)
     now, filters = occupancy(cluster, AHEAD), Filters(request)
     by_programme = filters.choice("colour", "Colour by", [("", "State"), ("programme", "Programme")]) == "programme"
-    text = filters.search("Job, person, project or node")
+    text = filters.search("Job, person or node")
     context = {
         "fleet": Fleet([now]),
         "filters": filters,
@@ -50,15 +49,6 @@ def cluster(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         "refresh_s": 5 if len(now.nodes) <= MOST_LABELLED_NODES else 15,
     }
     return TemplateResponse(request, "clusters/cluster.html", cluster_frame(request.path, cluster) | context)
-
-
-@page
-def queue(request: HttpRequest, access: Access, name: str) -> HttpResponse:
-    cluster = get_object_or_404(Cluster, name=name)
-    sheet = numbered_page(request, queue_of(cluster))
-    jobs = Job.objects.select_related("project", "owner").in_bulk([standing.job_id for standing in sheet])
-    context = {"sheet": sheet, "rows": [(standing, jobs[standing.job_id]) for standing in sheet], "refresh_s": 5}
-    return TemplateResponse(request, "clusters/queue.html", cluster_frame(request.path, cluster) | context)
 
 
 @page

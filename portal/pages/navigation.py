@@ -15,7 +15,7 @@ from scheduling.models import Cluster
 
 _CLUSTER_SECTIONS = {
     "Overview": {"Overview": "cluster"},
-    "Queue": {"Waiting jobs": "queue"},
+    "Queue": {"Waiting jobs": "queue", "Fair-share": "fair-share"},
     "Nodes": {"All nodes": "nodes", "Maintenance": "maintenance", "Idle GPUs": "idle-gpus", "Launcher": "launcher"},
     "Scorecard": {"Scorecard": "cluster-scorecard"},
     "Terms": {"Calendar": "calendar", "Contract": "contract", "Payers": "scopes", "Outside use": "outside-use"},
@@ -75,6 +75,7 @@ def menu_for(path: str, access: Access) -> Menu:
     hours = (
         ("Budgets", "budgets"),
         ("Plans", "plans"),
+        ("Quarters", "quarters"),
         ("Requests", "requests"),
         ("Movements", "movements"),
         ("Ledger", "ledger"),

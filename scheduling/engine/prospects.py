@@ -80,7 +80,7 @@ def survey(state: State) -> Survey:
 
 def _markers(state: State) -> list[Ticket]:
     """A job of no size at the head of each line. Where it comes in the order, so would a new job."""
-    nothing, now = Shape(0, 0, 0, 0, frozenset()), state.now
+    nothing, now = Shape(0, 0, 0, 0, frozenset(), 0), state.now
     return [
         Ticket(Job(_NEW, share.id, _NEW, kind, 0, 0, 0, 0, now, now, _FIRST_PRIORITY), share, nothing, state.policy)
         for share in state.tree.shares.values()

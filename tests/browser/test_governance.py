@@ -59,7 +59,7 @@ def test_leadership_plans_budgets_windows_and_terms_and_the_audit_log_has_it_all
     page.get_by_role("button", name="Publish", exact=True).dblclick()
     portal.sees("leader published it")
 
-    portal.go("h100", "Calendar", "New window")
+    portal.go("h100", "Terms", "New window")
     portal.fill(Name="Rival", GPUs="9", Opens=in_days(201, 11), Closes=in_days(201, 13))
     portal.sees("it clashes with “Mornings”")
     portal.send("Save the window", Opens=in_days(2), Closes=in_days(2, 13), Reason="A deadline")

@@ -14,12 +14,10 @@ from portal.templatetags.scores import short_duration
 from scheduling.models import Cluster
 from scheduling.scorecard import WELL_SERVED, Delivery, scorecard
 from scheduling.simulation.figures import LARGE_GPUS
-from scheduling.tallies import LARGE
 
-_CLASSES = {LARGE: f"Batch, {LARGE_GPUS} GPUs or more"}
 _CAUSES = {
     "fair-share": "Another project ranked ahead",
-    "entitlement": "Another project was short of its entitlement",
+    "entitlement": "Another project was owed GPUs",
     "saved-up": "A large job was saved up for",
     "free-class": "Charged work needed the GPUs",
     "debug": "A debug job",
@@ -56,8 +54,8 @@ def scorecard_page(request: HttpRequest, access: Access, name: str | None = None
         "sheet": shown.sheet,
         "query": query(period=period, cluster=cluster),
         "repairs_unit": f"of {card.repairs.count:,}",
-        "repairs_note": "" if out_s is None else f"A node was typically out for {short_duration(out_s)}",
-        "waits": [(_CLASSES.get(each.job_class, each.job_class.capitalize()), each) for each in card.waits],
+        "repairs_note": "" if out_s is None else f"Typically out for {short_duration(out_s)}",
+        "large_gpus": LARGE_GPUS,
         "causes": [(_CAUSES.get(each.reason_code, each.reason_code.capitalize()), each) for each in card.preemptions],
         "refresh_s": 0 if period.has_ended else 60,
     }

@@ -16,6 +16,7 @@ from scheduling.occupancy import NodeUse, Occupancy
 from scheduling.reservations import Kind, Reservation
 
 MOST_LANES = 24
+DAYS_BY_NAME = 5
 HOURS_BETWEEN_TICKS = 3
 _LAYERS = (
     ("Protected", "protected", "protected_gpus"),
@@ -51,6 +52,7 @@ class Lane:
     starts_at: datetime | None
     """None if it has begun."""
     ends_at: datetime
+    end_pattern: str
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,10 @@ def _reserved(occupancy: Occupancy, each: Reservation, gpus: int) -> Lane:
 def _lane(now: datetime, name: str, url: str, what: str, tone: str, starts_at: datetime, ends_at: datetime) -> Lane:
     left, right = (min(100, max(0, 100 * (moment - now) / AHEAD)) for moment in (starts_at, ends_at))
     left = min(left, 99.6)
-    width = max(0.4, right - left)
-    return Lane(name, url, what, tone, f"{left:.2f}%", f"{width:.2f}%", starts_at if starts_at > now else None, ends_at)
+    x, width, start = f"{left:.2f}%", f"{max(0.4, right - left):.2f}%", max(starts_at, now)
+    days = (timezone.localdate(ends_at) - timezone.localdate(start)).days
+    pattern = "H:i" if not days else "D H:i" if days < DAYS_BY_NAME else "j M H:i"
+    return Lane(name, url, what, tone, x, width, starts_at if starts_at > now else None, ends_at, pattern)
 
 
 def _ticks(now: datetime) -> Iterator[Tick]:
