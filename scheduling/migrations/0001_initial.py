@@ -81,7 +81,7 @@ class Migration(migrations.Migration):
                 ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='engine_state', serialize=False, to='scheduling.cluster')),
                 ('memory', models.JSONField(blank=True, null=True)),
                 ('cycled_at', models.DateTimeField(blank=True, null=True)),
-                ('cycle_ms', models.FloatField(default=0)),
+                ('recent_cycles_ms', models.JSONField(blank=True, default=list, help_text='How long each took, the latest last.')),
                 ('size', models.PositiveIntegerField(default=0, help_text='Waiting jobs, attempts and accounts in that cycle.')),
                 ('explain_after', models.DateTimeField(blank=True, help_text='None while no standings are stored.', null=True)),
             ],
