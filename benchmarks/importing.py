@@ -4,20 +4,15 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from random import Random
+
+from benchmarks.harness import MB, TRANCHE, found_lab, scratch
 
 PROJECTS, USERS = 100, 500
 YEAR_S = 365 * 24 * 3600
-MB = 10**6
 HEADER = "JobIDRaw|Account|User|State|Submit|Start|End|Elapsed|NNodes|AllocTRES|ReqTRES|JobName\n"
-FOUND_LAB = (
-    "from budgets.people import create_first_administrator as create; "
-    "create(lab_name='Lab', username='admin', password='a long password for a benchmark')"
-)
 
 
 def rows(count: int) -> Iterator[str]:
@@ -38,7 +33,7 @@ def rows(count: int) -> Iterator[str]:
 
 
 def measure(label: str, *arguments: object) -> dict[str, object]:
-    began, command = time.monotonic(), [sys.executable, "-m", "portal.cli", *map(str, arguments), "--json"]
+    began, command = time.monotonic(), [*TRANCHE, *map(str, arguments), "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout
         printed = process.stdout.read()
@@ -54,9 +49,9 @@ def measure(label: str, *arguments: object) -> dict[str, object]:
 
 
 def main(count: int) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ |= {"TRANCHE_DATA": f"{folder}/data", "DJANGO_SETTINGS_MODULE": "portal.settings"}
-        nodes, accounts, history = (Path(folder, name) for name in ("gpu.txt", "accounts.txt", "sacct.txt"))
+    with scratch() as folder:
+        os.environ["TRANCHE_DATA"] = str(folder / "data")
+        nodes, accounts, history = (folder / name for name in ("gpu.txt", "accounts.txt", "sacct.txt"))
         nodes.write_text("NODELIST|STATE|GRES\ngpu[1-500]|idle|gpu:h100:8\n")
         members = "".join(f"project{user % PROJECTS}|root|user{user}\n" for user in range(USERS))
         accounts.write_text(f"Account|ParentName|User\n{members}")
@@ -64,7 +59,7 @@ def main(count: int) -> None:
             file.write(HEADER)
             file.writelines(rows(count))
         measure("", "import", nodes)
-        subprocess.run([sys.executable, "-m", "django", "shell", "--no-imports", "-c", FOUND_LAB], check=True)
+        found_lab(folder / "data")
         measure("", "import", accounts)
         print(f"{count:,} rows, {history.stat().st_size / MB:.0f} MB, {PROJECTS} projects, one year", flush=True)
         read = measure("Inspect", "inspect", history)

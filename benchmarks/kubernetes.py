@@ -4,19 +4,12 @@ It needs etcd, kube-apiserver and kube-controller-manager on PATH, and starts it
 """
 
 import importlib
-import os
-import signal
-import statistics
-import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from benchmarks.live import first_administrator, running
+from benchmarks.harness import report, scratch, served, until
 from launchers.client import Client
 from launchers.kubernetes.api import Api, Json
 from launchers.kubernetes.credentials import from_kubeconfig
@@ -30,39 +23,22 @@ OTHER_PODS = 500
 planes: Any = importlib.import_module("tests.launchers.kubernetes.control_plane")
 
 
-@contextmanager
-def launcher(url: str, token: str, kubeconfig: Path, records: Path) -> Iterator[None]:
-    command = [sys.executable, "-m", "portal.cli", "launcher", "kubernetes", f"--kubeconfig={kubeconfig}"]
-    environment = os.environ | {"TRANCHE_URL": url, "TRANCHE_TOKEN": token}
-    with subprocess.Popen([*command, f"--records={records}"], env=environment, stdout=subprocess.DEVNULL) as process:
-        try:
-            yield
-        finally:
-            process.send_signal(signal.SIGINT)
-
-
 def measure(folder: Path) -> None:
-    with planes.control_plane(folder) as kube, running("serve", str(folder / "data")) as (_, url):
+    with planes.control_plane(folder) as kube, served(folder) as lab:
         kube.enter_namespace()
         for number in range(NODES):
             kube.add_node(f"gpu-{number}")
         for number in range(OTHER_PODS):
             kube.create(planes.a_pod(f"other-{number}", 0, nodeName=f"gpu-{number % NODES}"))
-        admin = Client(url, first_administrator(str(folder / "data")))
-        admin.call("POST", "clusters", {"name": "h100", "nodes": 1})
-        admin.call("POST", "accounts", {"parent": "", "name": "project", "is_project": True})
-        _map(kube.namespace, folder / "data")
-        token = admin.call("POST", "tokens", {"name": "benchmark", "cluster": "h100"})["secret"]
-        watcher, feed = Api(from_kubeconfig(kube.kubeconfig())), _Feed(Client(url, token))
-        with launcher(url, token, kube.kubeconfig(), folder / "records"):
-            while len(admin.call("GET", "clusters/h100/nodes")) < NODES:
-                time.sleep(0.2)
+        token = lab.add_cluster("h100")
+        lab.admin.call("POST", "scopes", {"cluster": "h100", "name": kube.namespace, "account": "project"})
+        watcher, feed = Api(from_kubeconfig(kube.kubeconfig())), _Feed(Client(lab.admin.url, token))
+        with lab.launcher(token, "kubernetes", f"--kubeconfig={kube.kubeconfig()}"):
+            until(lambda: len(lab.admin.call("GET", "clusters/h100/nodes")) >= NODES)
             for size, count in GANGS.items():
                 times = [_start_one(kube, watcher, feed, f"gang-{size}-{number}", size) for number in range(count)]
                 for index, what in enumerate(["Decision", "Creation of the last pod"]):
-                    cuts = statistics.quantiles([each[index] * 1000 for each in times], n=100, method="inclusive")
-                    figures = f"p50 {cuts[49]:.0f} ms, p95 {cuts[94]:.0f} ms"
-                    print(f"{what} to the last binding, {count} gangs of {size}: {figures}")
+                    report(f"{what} to the last binding, gangs of {size}", [each[index] for each in times])
 
 
 class _Feed:
@@ -94,19 +70,8 @@ def _start_one(kube: Any, watcher: Api, feed: _Feed, name: str, size: int) -> tu
     return now - decided, now - created
 
 
-def _map(namespace: str, data: Path) -> None:
-    code = (
-        "from budgets.accounts import find_account; from scheduling import clusters, payers\n"
-        f"payers.map_scope(actor=None, cluster=clusters.find_cluster('h100'), name={namespace!r}, "
-        "account=find_account('project'))"
-    )
-    command = [sys.executable, "-m", "django", "shell", "--settings=portal.settings", "--no-imports", "-c", code]
-    subprocess.run(command, env=os.environ | {"TRANCHE_DATA": str(data)}, check=True)
-
-
 if __name__ == "__main__":
-    os.environ["no_proxy"] = "*"
     if missing := planes.missing_programs():
         sys.exit(f"{', '.join(missing)} not on PATH")
-    with tempfile.TemporaryDirectory(prefix="tranche-benchmark-") as temporary:
-        measure(Path(temporary))
+    with scratch() as temporary:
+        measure(temporary)

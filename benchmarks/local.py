@@ -1,84 +1,70 @@
 """The time from a submission to its process running, and to apply a large inventory: python -m benchmarks.local"""
 
 import getpass
-import os
-import signal
-import statistics
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
-from random import Random
 
-from benchmarks.live import first_administrator, running
+from benchmarks.harness import Lab, in_django, report, scratch, served, start_waits_s
 from launchers.client import Client
+from launchers.inventory import NodeReport
 
-SUBMISSIONS = 30
-QUEUED = 500
-NODES = 1000
+SUBMISSIONS = 25
+QUEUED = 1000
+NODES, LABELS = 1000, 30
+
+# One of these runs and leaves three GPUs free, on which none of the others fits.
+_CROWD = f"""
+from django.db import transaction
+from budgets.models import User
+from scheduling.submission import JobRequest, submit
+request = JobRequest("crowd", ["host"], gpus_per_replica=5, min_runtime_s=0, command=["sleep", "600"])
+with transaction.atomic():
+    admin = User.objects.get()
+    print(*(submit(actor=admin, request=request).job.pk for _ in range({QUEUED + 1})))
+"""
 
 
-def measure_inventory(api: Client, url: str) -> None:
-    api.call("POST", "clusters", {"name": "large", "nodes": 1})
-    launcher = Client(url, api.call("POST", "tokens", {"name": "large", "cluster": "large"})["secret"])
+def measure_inventory(lab: Lab) -> None:
+    """With as many labels as NVIDIA's feature discovery gives a Kubernetes node."""
+    launcher = Client(lab.admin.url, lab.add_cluster("large"))
     epoch = launcher.call("PUT", "launcher/inventory", {"launcher": "benchmark", "epoch": None})["epoch"]
+    labels = {f"example.org/feature-{number}": f"value-{number}" for number in range(LABELS)}
     for title, changing in (("all", NODES), ("ten", 10)):
-        times_ms = []
-        for turn in range(11):
+        times_s = []
+        for turn in range(1, 12):
             nodes = [
-                {"name": f"gpu{number}", "gpus": 8, "foreign_gpus": turn % 2 if number < changing else 0}
+                NodeReport(
+                    f"gpu{number}", 8, "H100", 96_000, 2**20, foreign_gpus=turn % 2 * (number < changing), labels=labels
+                )
                 for number in range(NODES)
             ]
             began = time.monotonic()
             launcher.call("PUT", "launcher/inventory", {"launcher": "benchmark", "epoch": epoch, "nodes": nodes})
-            times_ms.append((time.monotonic() - began) * 1000)
+            times_s.append(time.monotonic() - began)
             time.sleep(0.5)
-        print(f"Inventory of {NODES:,} nodes, {title} changed: median {statistics.median(times_ms):.0f} ms")
+        report(f"Inventory of {NODES:,} nodes with {LABELS} labels each, {title} changed", times_s[1:])
 
 
-def measure_starts(api: Client, folder: Path, title: str) -> None:
-    waits_s, chance, stamp = [], Random(0), folder / "stamp"
-    for _ in range(SUBMISSIONS):
-        time.sleep(chance.uniform(0.5, 1))
-        began = time.time()
-        api.call("POST", "jobs", {"project": "project", "clusters": ["host"], "command": ["touch", str(stamp)]})
-        while not stamp.exists():
-            time.sleep(0.02)
-        waits_s.append(stamp.stat().st_mtime - began)
-        stamp.unlink()
-    p95 = statistics.quantiles(waits_s, n=20, method="inclusive")[-1]
-    print(f"Submission to the process running, {title}: median {statistics.median(waits_s):.2f} s, p95 {p95:.2f} s")
+def measure_starts(lab: Lab, folder: Path) -> None:
+    def submit(mark: Path) -> None:
+        lab.admin.call("POST", "jobs", {"project": "project", "clusters": ["host"], "command": ["touch", str(mark)]})
 
-
-def measure(folder: Path) -> None:
-    with running("serve", str(folder / "data")) as (_, url):
-        api = Client(url, first_administrator(str(folder / "data")))
-        api.call("POST", "clusters", {"name": "host", "nodes": 1})
-        for name in ("project", "crowd"):
-            api.call("POST", "accounts", {"parent": "", "name": name, "is_project": True})
-        token = api.call("POST", "tokens", {"name": "host", "cluster": "host"})["secret"]
-        options = ["--gpus=8", f"--jobs-as={getpass.getuser()}", f"--workdir={folder}", f"--records={folder / 'kept'}"]
-        command = [sys.executable, "-m", "portal.cli", "launcher", "local", *options]
-        environment = os.environ | {"TRANCHE_URL": url, "TRANCHE_TOKEN": token}
-        with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as launcher:
-            try:
-                time.sleep(3)
-                measure_starts(api, folder, "idle")
-                # One of these runs and leaves three GPUs free, on which none of the others fits.
-                crowd = {"project": "crowd", "clusters": ["host"], "gpus_per_replica": 5, "min_runtime_s": 0}
-                ids = [
-                    api.call("POST", "jobs", crowd | {"command": ["sleep", "600"]})["job"]["id"] for _ in range(QUEUED)
-                ]
-                measure_starts(api, folder, f"{QUEUED:,} queued")
-                for job_id in reversed(ids):
-                    api.call("POST", f"jobs/{job_id}/cancel")
-                measure_inventory(api, url)
-            finally:
-                launcher.send_signal(signal.SIGINT)
+    options = "--gpus=8", f"--jobs-as={getpass.getuser()}", f"--workdir={folder}"
+    with lab.launcher(lab.add_cluster("host"), "local", *options):
+        report("Submission to the process running, idle", start_waits_s(submit, folder, SUBMISSIONS))
+        lab.admin.call("POST", "accounts", {"parent": "", "name": "crowd", "is_project": True})
+        first = in_django(lab.data, _CROWD).split()[0]
+        try:
+            report(f"Submission to the process running, {QUEUED:,} queued", start_waits_s(submit, folder, SUBMISSIONS))
+        finally:
+            # A job outlives its launcher. On a drained node, no other takes this one's place.
+            [node] = [each for each in lab.admin.call("GET", "clusters/host/nodes") if each["health"] == "healthy"]
+            lab.admin.call("PUT", f"clusters/host/nodes/{node['name']}/drain", {"reason": "The benchmark is over."})
+            lab.admin.call("POST", f"jobs/{first}/cancel")
+            time.sleep(2)
 
 
 if __name__ == "__main__":
-    os.environ["no_proxy"] = "*"
-    with tempfile.TemporaryDirectory(prefix="tranche-benchmark-") as temporary:
-        measure(Path(temporary))
+    with scratch() as temporary, served(temporary) as installed:
+        measure_starts(installed, temporary)
+        measure_inventory(installed)
