@@ -1,5 +1,6 @@
 """What the benchmarks of a running installation share: its processes, and how waits are measured and told."""
 
+import math
 import os
 import re
 import signal
@@ -17,6 +18,7 @@ from random import Random
 from launchers.client import Client
 
 MB = 10**6
+PATIENCE_S = 30
 TRANCHE = [sys.executable, "-m", "portal.cli"]
 _FOUND_LAB = """
 from budgets import people
@@ -40,7 +42,8 @@ def _spawned(*arguments: str, **environment: str) -> Iterator[tuple[int, str]]:
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
-            assert (greeting := process.stdout.readline()), f"`tranche {arguments[0]}` did not start."
+            greeting = process.stdout.readline()
+            assert greeting, f"`tranche {arguments[0]}` did not start."
             yield process.pid, greeting
         finally:
             process.send_signal(signal.SIGINT)
@@ -95,24 +98,23 @@ def until(probe: Callable[[], object], within_s: float = 120) -> None:
         time.sleep(0.1)
 
 
-def start_waits_s(
-    submit: Callable[[Path], object], folder: Path, count: int, longest_pause_s: float = 1
-) -> list[float]:
-    """From each submission until its job touches the file that it is given.
+def start_wait_s(submit: Callable[[Path], object], folder: Path) -> float:
+    """From a submission until its job touches the file that it is given. Infinite if that takes over PATIENCE_S."""
+    began, mark = time.time(), folder / f"started-{time.time_ns()}"
+    submit(mark)
+    while not mark.exists() and time.time() < began + PATIENCE_S:
+        time.sleep(0.05)
+    return mark.stat().st_mtime - began if mark.exists() else math.inf
 
-    The next follows after a random pause, at no fixed phase of anybody's polling. It waits for the last to start, but
-    not for longer than five seconds.
-    """
-    began: dict[Path, float] = {}
-    chance = Random(0)
-    for _ in range(count):
-        time.sleep(chance.uniform(0.5, 1) * longest_pause_s)
-        began[mark := folder / f"started-{time.time_ns()}"] = time.time()
-        submit(mark)
-        while not mark.exists() and time.time() < began[mark] + 5:
-            time.sleep(0.05)
-    until(lambda: all(mark.exists() for mark in began))
-    return [mark.stat().st_mtime - at for mark, at in began.items()]
+
+def start_waits_s(submit: Callable[[Path], object], folder: Path, count: int) -> list[float]:
+    """The pauses between them are spread evenly over a second, so that they meet any polling at every phase."""
+    waits_s = []
+    for step in Random(0).sample(range(count), count):
+        time.sleep(0.3 + step / count)
+        waits_s.append(start_wait_s(submit, folder))
+    assert max(waits_s) < math.inf, f"A job has not started in {PATIENCE_S} s."
+    return waits_s
 
 
 def percentile(values: Sequence[float], percent: int) -> float:

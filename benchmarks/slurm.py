@@ -11,16 +11,16 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from importlib import import_module
+from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.harness import in_django, report, scratch, served, start_waits_s, until
+from benchmarks.harness import PATIENCE_S, in_django, report, scratch, served, start_wait_s, start_waits_s, until
 from launchers.client import ApiError, Client, Unreachable
 
 SUBMISSIONS = 10
-DEEP_SUBMISSIONS = 6
-"""Slurm alone starts these in its backfill pass, which comes twice a minute. They are spread over one such pause."""
 DEPTH = 1000
 QUICK = "batch_sched_delay=0"
 
@@ -42,32 +42,34 @@ def slurm(*, has_plugin: bool, scheduler: str) -> Iterator[Any]:
         yield site
 
 
-def waits_s(site: Any, count: int) -> list[float]:
-    options = "--gres=gpu:h100:1", "--partition=quick"
-    return start_waits_s(
-        lambda mark: site.sbatch(*options, script=f"touch {mark}", account="project"), site.work, count
-    )
+def submit(site: Any, mark: Path) -> None:
+    site.sbatch("--gres=gpu:h100:1", "--partition=quick", script=f"touch {mark}", account="project")
+
+
+def waits_s(site: Any) -> list[float]:
+    return start_waits_s(partial(submit, site), site.work, SUBMISSIONS)
 
 
 def fill(site: Any) -> None:
     """One job takes the other node, and the rest wait for it."""
-    full = "--partition=other", "--gres=gpu:4", "--time-min=60"
-    site.until(site.sbatch(*full, account="project"), "RUNNING")
-    for _ in range(DEPTH):
-        site.sbatch(*full, account="project")
+    sbatch = partial(site.sbatch, "--partition=other", "--gres=gpu:4", "--time-min=60", account="project")
+    site.until(sbatch(), "RUNNING")
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: sbatch(), range(DEPTH)))
 
 
-def under_slurm() -> dict[str, tuple[list[float], list[float]]]:
-    """The two mostly sleep, so they are measured side by side, and filled while neither is measured."""
-    with (
-        slurm(has_plugin=False, scheduler="") as plain,
-        slurm(has_plugin=False, scheduler=QUICK) as quick,
-        ThreadPoolExecutor(2) as pool,
-    ):
-        idle = list(pool.map(waits_s, (plain, quick), [SUBMISSIONS] * 2))
-        list(pool.map(fill, (plain, quick)))
-        deep = pool.map(waits_s, (plain, quick), [DEEP_SUBMISSIONS] * 2)
-        return dict(zip(("Slurm", f"Slurm with {QUICK}"), zip(idle, deep, strict=True), strict=True))
+def beside_slurm(idle_s: float, deep_s: float) -> None:
+    """The two settings mostly sleep, so they are measured side by side."""
+    with slurm(has_plugin=False, scheduler="") as plain, slurm(has_plugin=False, scheduler=QUICK) as quick:
+        with ThreadPoolExecutor(2) as pool:
+            for who, waits in zip(("Slurm", f"Slurm with {QUICK}"), pool.map(waits_s, (plain, quick)), strict=True):
+                report(f"{who}, idle (Tranche takes {idle_s / median(waits):.2f} times as long)", waits)
+        fill(quick)
+        # Behind so many, a job waits for a pass over the whole queue, which comes about once a minute.
+        wait_s = start_wait_s(partial(submit, quick), quick.work)
+        took = f"over {PATIENCE_S}" if wait_s > PATIENCE_S else f"{wait_s:.1f}"
+        ratio = f"{'under ' * (wait_s > PATIENCE_S)}{deep_s / min(wait_s, PATIENCE_S):.2f}"
+        print(f"Slurm with {QUICK}, {DEPTH:,} waiting (Tranche takes {ratio} times as long): {took} s, one job")
 
 
 def under_tranche() -> tuple[list[float], list[float]]:
@@ -77,10 +79,10 @@ def under_tranche() -> tuple[list[float], list[float]]:
         with lab.launcher(token, "slurm", SLURM_CONF=site.environment["SLURM_CONF"]):
             until(lambda: any(node["name"] == "n1" for node in lab.admin.call("GET", "clusters/hpc/nodes")))
             decided_s = _watch_decisions(Client(lab.admin.url, token))
-            idle = waits_s(site, SUBMISSIONS)
+            idle = waits_s(site)
             fill(site)
             until(lambda: lab.admin.call("GET", "jobs")["results"][0]["id"] > SUBMISSIONS + DEPTH)
-            deep = waits_s(site, SUBMISSIONS)
+            deep = waits_s(site)
         releases = re.findall(r"\[(\S+)\] .*release hold on JobId=(\d+)", (site.folder / "slurmctld.log").read_text())
         report("Decision to release", [datetime.fromisoformat(at).timestamp() - decided_s[job] for at, job in releases])
         return idle, deep
@@ -105,12 +107,10 @@ def _watch_decisions(client: Client) -> dict[str, float]:
 def main() -> None:
     if missing := sites.what_is_missing():
         sys.exit(missing)
-    ours, queues = under_tranche(), ("idle", f"{DEPTH:,} waiting")
-    for queue, waits in zip(queues, ours, strict=True):
-        report(f"Tranche, {queue}", waits)
-    for who, theirs in under_slurm().items():
-        for queue, waits, our_waits in zip(queues, theirs, ours, strict=True):
-            report(f"{who}, {queue} (Tranche takes {median(our_waits) / median(waits):.2f} times as long)", waits)
+    idle, deep = under_tranche()
+    report("Tranche, idle", idle)
+    report(f"Tranche, {DEPTH:,} waiting", deep)
+    beside_slurm(median(idle), median(deep))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -142,7 +143,7 @@ class Launcher:
         while self._decisions and time.monotonic() < deadline:
             decision = self._decisions[0]
             if decision.kind == "start":
-                self.driver.start(decision)
+                self.driver.start(replace(decision, url=self.client.url))
             elif decision.kind == "notice":
                 self.driver.give_notice(decision)
             elif decision.kind == "kill":

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import httpx
 
+from launchers.defaults import MEASURE_EVERY_S
 from launchers.formats import UnreadableFile
 from launchers.formats.dcgm import GpuActivity, read_gpu_metrics
 from launchers.inventory import Health, NodeReport
@@ -21,7 +22,6 @@ Readings = dict[str, list[GpuActivity]]
 Source = Callable[[Sequence[str]], Readings]
 """Reads the GPUs of these nodes, and leaves out any that it cannot."""
 
-EVERY_S = 30
 TIMEOUT_S = 5
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def exporters(address: str) -> Source:
 
 
 class GpuWatch:
-    def __init__(self, source: Source, driver: JournalledDriver, every_s: float = EVERY_S) -> None:
+    def __init__(self, source: Source, driver: JournalledDriver, every_s: float = MEASURE_EVERY_S) -> None:
         self._source, self._driver, self._every_s = source, driver, every_s
         self._sizes: dict[str, int] = {}
         self._faults: dict[str, str] = {}

@@ -69,6 +69,11 @@ class Work:
     scopes: list[str] = field(default_factory=list)
     """The Slurm accounts or namespaces that are mapped to its project, the nearest first."""
 
+    @property
+    def only_holds(self) -> bool:
+        """It has nothing to run, and keeps its GPUs for its owner to connect to."""
+        return not (self.key or self.command) and self.job_class in ("debug", "session")
+
 
 @dataclass(frozen=True, slots=True)
 class Decision:
@@ -80,6 +85,8 @@ class Decision:
     job: Work
     nodes: list[str]
     notice_s: int
+    url: str = ""
+    """Where the launcher has read it."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Decision":

@@ -1,9 +1,10 @@
 """Writing and reading rows by the million. The ORM would take ten times as long as the database does."""
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from django.db import connection, models
+from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 from django.db.models.expressions import RawSQL
 
 
@@ -26,6 +27,18 @@ def insert(model: type[models.Model], columns: Sequence[str], rows: Sequence[Seq
             for column, values in zip(columns, zip(*rows, strict=True), strict=True)
         ]
         cursor.executemany(f"INSERT INTO {target} VALUES ({marks})", list(zip(*by_column, strict=True)))
+
+
+def update(model: type[models.Model], changes: Mapping[int, Mapping[str, Any]]) -> None:
+    """By primary key, the new values of some fields. Rows that change in the same fields share a statement."""
+    database, alike = connections[DEFAULT_DB_ALIAS], defaultdict(list)
+    quote, fields = database.ops.quote_name, {field.name: field for field in model._meta.concrete_fields}
+    for pk, values in changes.items():
+        alike[tuple(values)].append([*(fields[name].get_db_prep_save(values[name], database) for name in values), pk])
+    with database.cursor() as cursor:
+        for names, rows in alike.items():
+            marks = ", ".join(f"{quote(fields[name].column or name)} = %s" for name in names)
+            cursor.executemany(f"UPDATE {quote(model._meta.db_table)} SET {marks} WHERE id = %s", rows)
 
 
 def among(values: Collection[str]) -> RawSQL:

@@ -23,6 +23,9 @@ spec:
         - name: train
           image: your-training-image
           command: [torchrun, --nnodes=2, --nproc-per-node=8, --node-rank=$(JOB_COMPLETION_INDEX), --master-addr=train-0.train, train.py]
+          env:  # Only for a program that reports to Tranche.
+            - {name: TRANCHE_JOB_ID, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['tranche/job-id']"}}}
+            - {name: TRANCHE_URL, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['tranche/url']"}}}
           resources:
             requests: {cpu: "16", memory: 64Gi}
             limits: {nvidia.com/gpu: 8}

@@ -9,7 +9,7 @@ from launchers.driver import ClusterError
 from launchers.kubernetes import terms
 from launchers.kubernetes.api import Api, Refused
 from launchers.kubernetes.pods import JOB_TRACKING, Controller, Pod
-from launchers.protocol import MAX_LOG_CHARS
+from launchers.protocol import MAX_LOG_CHARS, Decision
 
 LOG_LINES = 200
 LOG_TIMEOUT_S = 2
@@ -18,8 +18,9 @@ _GONE = (404, 409)
 log = logging.getLogger(__name__)
 
 
-def bind(api: Api, pod: Pod, node: str, attempt: int, *, only_tries: bool = False) -> None:
-    metadata = {"name": pod.name, "uid": pod.uid, "annotations": {terms.ATTEMPT: str(attempt)}}
+def bind(api: Api, pod: Pod, node: str, decision: Decision, *, only_tries: bool = False) -> None:
+    annotations = {terms.ATTEMPT: str(decision.attempt), terms.JOB_ID: str(decision.job.id), terms.URL: decision.url}
+    metadata = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
     binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": node}}
     api.call("POST", f"{pod.path}/binding", binding, **({"dryRun": "All"} if only_tries else {}))
 

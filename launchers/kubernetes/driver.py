@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from launchers.arrivals import OFFER_AGAIN_S
+from launchers.defaults import NODE_LOST_AFTER_S
 from launchers.driver import ClusterError
 from launchers.formats.dcgm import GpuActivity
 from launchers.inventory import NodeReport
@@ -19,9 +20,8 @@ from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.resources import Amounts
 from launchers.kubernetes.run import Run
 from launchers.kubernetes.view import View
-from launchers.protocol import Arrival, Decision
+from launchers.protocol import WITHDRAWN, Arrival, Decision
 
-DEAD_AFTER_S = 120
 ROUND_EVERY_S = 1
 EXPLANATIONS_IN_A_ROUND = 10
 GATHERING_S = 2
@@ -41,7 +41,7 @@ class KubernetesCluster(JournalledDriver):
         api: Api,
         *,
         only_observes: bool = False,
-        dead_after_s: float = DEAD_AFTER_S,
+        dead_after_s: float = NODE_LOST_AFTER_S,
         drain_on: Collection[str] = (),
         default_image: str = "",
     ) -> None:
@@ -66,7 +66,7 @@ class KubernetesCluster(JournalledDriver):
             if has_changed or is_round or not run.is_settled:
                 self._advance(run)
         if not self._only_observes and (has_changed or is_round or self._gangs.is_stale):
-            self._gangs.regroup(self._view.waiting())
+            self._gangs.regroup(self._view.waiting(), self._view.pods())
         if is_round:
             running = {use.key for use in self.uses() if not use.has_ended}
             self.see_uses(self._outsiders.uses(self._foreign_pods(), running))
@@ -104,6 +104,10 @@ class KubernetesCluster(JournalledDriver):
         """Bare pods are deleted and a Job is suspended. Another controller would only make more, so its pods stay."""
         gang = self._gangs.all.get(key)
         if gang is None or gang.attempt is not None:
+            return
+        if reason == WITHDRAWN:
+            # It was no gang for a while, as when a label is changed and changed back.
+            self._gangs.renew(key)
             return
         pods, namespace = self._gangs.pods(key), gang.arrival.payer.scope
         shared = {each for other in self._gangs.all.values() if other is not gang for each in other.controllers}

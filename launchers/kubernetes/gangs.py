@@ -1,12 +1,13 @@
 """Which waiting pods make up which Tranche job.
 
 A gang's key comes from its first pods. When Tranche evicts them, their controller makes others like them, and those
-inherit the key: the job keeps its history and its place. Pods that replace a failure are a new job.
+inherit the key: the job keeps its history and its place. Pods that replace a failure are a new job, and so are
+those that replace only part of a gang, because the rest has succeeded.
 """
 
 import hashlib
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -48,14 +49,17 @@ class Gangs:
         """By a pod's uid, why it is in no gang."""
         self.is_stale = True
         self._waiting: dict[str, Pod] = {}
+        self._succeeded: Counter[tuple[Controller | None, str]] = Counter()
+        self._renewals: dict[str, int] = journal.recall("renewals", {})
+        """By the uid of a gang's first pod."""
 
     def pods(self, key: str) -> list[Pod]:
         """Those of a gang that is whole and waits, in the order of their ranks."""
         uids = self.all[key].uids if key in self.all else []
         return [self._waiting[uid] for uid in uids] if all(uid in self._waiting for uid in uids) else []
 
-    def regroup(self, waiting: Iterable[Pod]) -> None:
-        self._waiting = {pod.uid: pod for pod in waiting}
+    def regroup(self, waiting: Iterable[Pod], pods: Iterable[Pod]) -> None:
+        self._waiting, self._succeeded = {pod.uid: pod for pod in waiting}, _succeeded(pods)
         self.complaints = {pod.uid: pod.problem for pod in self._waiting.values() if not pod.terms}
         kept = {key: gang for key, gang in self._kept.items() if self._goes_on(gang)}
         has_changed, self._kept = len(kept) < len(self._kept), kept
@@ -66,12 +70,12 @@ class Gangs:
         earlier, self.all = self.all, dict(kept)
         # A gang that has arrived stays together, whichever pods come after it.
         for key, gang in earlier.items():
-            pods = [self._waiting[uid] for uid in gang.uids if uid in self._waiting]
-            if key not in kept and pods and (again := self._form(pods)) and again.arrival.key == key:
+            members = [self._waiting[uid] for uid in gang.uids if uid in self._waiting]
+            if key not in kept and members and (again := self._form(members)) and again.arrival.key == key:
                 self.all[key] = again
         taken = {uid for gang in self.all.values() for uid in gang.uids}
-        for pods in _batches(pod for pod in self._waiting.values() if pod.uid not in taken):
-            if not (new := self._form(pods)):
+        for members in _batches(pod for pod in self._waiting.values() if pod.uid not in taken):
+            if not (new := self._form(members)):
                 continue
             if vacant[new.likeness]:
                 vacant[new.likeness].pop().uids, has_changed = new.uids, True
@@ -100,6 +104,15 @@ class Gangs:
     def end(self, key: str, reason: str, *, others_within_s: float = REPLACED_WITHIN_S) -> None:
         self._change(key, ended=reason, vacant_until_s=time.time() + others_within_s)
 
+    def renew(self, key: str) -> None:
+        """Make its pods a new job to Tranche."""
+        self._renewals = {uid: count for uid, count in self._renewals.items() if uid in self._waiting}
+        for first in self.all[key].uids[:1]:
+            self._renewals[first] = self._renewals.get(first, 0) + 1
+        self._journal.note("renewals", self._renewals)
+        self.forget(key)
+        self.is_stale = True
+
     def forget(self, key: str) -> None:
         del self.all[key]
         if self._kept.pop(key, None):
@@ -119,7 +132,7 @@ class Gangs:
             complaint = f"The pods of gang {terms.gang} differ in their Tranche labels, GPUs or node selectors."
             self.complaints |= dict.fromkeys(uids, complaint)
             return None
-        if len(pods) != terms.size:
+        if len(pods) not in (terms.size, terms.size - self._succeeded[first.controller, terms.gang] % terms.size):
             self.complaints |= dict.fromkeys(uids, f"Gang {terms.gang} waits for all of its {terms.size} pods.")
             return None
         for uid in uids:
@@ -142,7 +155,7 @@ class Gangs:
             labels=dict(terms.selector),
         )
         likeness = _digest(arrival, controllers)
-        key = f"{first.namespace}/{arrival.name}/{_digest(likeness, uids)}"
+        key = f"{first.namespace}/{arrival.name}/{_digest(likeness, uids, self._renewals.get(first.uid, 0))}"
         return Gang(replace(arrival, key=key, tolerations=self._fleet.tolerated(pods)), likeness, controllers, uids)
 
     def _change(self, key: str, **changes: Any) -> None:
@@ -152,6 +165,14 @@ class Gangs:
     def _save(self) -> None:
         self.is_stale = True
         self._journal.note("gangs", [asdict(gang) for gang in self._kept.values()])
+
+
+def _succeeded(pods: Iterable[Pod]) -> Counter[tuple[Controller | None, str]]:
+    """By controller and gang, the pods that will not come again. They count once none of the others is on a node."""
+    placed = [pod for pod in pods if pod.gang and pod.controller and pod.node]
+    busy = {(pod.controller, pod.gang) for pod in placed if not pod.has_ended}
+    done = ((pod.controller, pod.gang) for pod in placed if pod.phase == "Succeeded" and pod.grace_s is None)
+    return Counter(gang for gang in done if gang not in busy)
 
 
 def _batches(pods: Iterable[Pod]) -> Iterator[list[Pod]]:

@@ -51,6 +51,7 @@ class Pod:
     index: int
     project: str
     user: str
+    gang: str
     requests: Amounts
     tolerations: tuple[Toleration, ...]
     is_waiting: bool
@@ -139,6 +140,7 @@ def read_pod(pod: Json) -> Pod:
         index=int(index) if index.isdecimal() and len(index) < 10 else 0,
         project=labels.get(terms.PROJECT, ""),
         user=labels.get(terms.USER, ""),
+        gang=labels.get(terms.GANG, ""),
         requests=requests,
         tolerations=tuple(map(_toleration, spec.get("tolerations") or ())),
         is_waiting=is_waiting,

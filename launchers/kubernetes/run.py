@@ -29,6 +29,7 @@ RUNNING_WITHIN_S = 600
 SURVIVORS_GRACE_S = 30
 CANCELLED_WITHIN_S = 10
 RETRY_AFTER_S = 2
+SHELL = "sh -c 'command -v bash >/dev/null && exec bash; exec sh'"
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,8 @@ class Progress:
     message: str = ""
     exit_code: int | None = None
     leave_by_s: int | None = None
+    is_partly_done: bool = False
+    """One of its pods has succeeded, so any that replace the others are fewer, and a new job."""
 
 
 class Run:
@@ -165,12 +168,12 @@ class Run:
         if not self.progress.is_committed:
             # A binding cannot be taken back, so first see that all of them would be accepted.
             for replica, pod in unbound:
-                actions.bind(self._api, pod, replica.node, self.stay.attempt, only_tries=True)
+                actions.bind(self._api, pod, replica.node, self.stay.decision, only_tries=True)
             self.progress.is_committed = True
             self._save()
         for replica, pod in unbound:
             try:
-                actions.bind(self._api, pod, replica.node, self.stay.attempt)
+                actions.bind(self._api, pod, replica.node, self.stay.decision)
             except Refused as refusal:
                 # An earlier call may have got through, and its answer not.
                 if refusal.status != 409 or read_pod(self._api.call("GET", pod.path)).node != replica.node:
@@ -190,6 +193,11 @@ class Run:
                     vanished.append(replica)
         if self.stay.started_s is None and self._is_bound:
             self._see_start([pod for _, pod in found], now)
+        # Until then its image is being pulled, and there is nothing to connect to.
+        if not self.stay.connect and (running := next((pod for _, pod in found if pod.phase == "Running"), None)):
+            self.stay.connect = (
+                f"kubectl exec -it -n {running.namespace} {running.name} -c {running.container} -- {SHELL}"
+            )
         # A Job deletes its other pods when one fails, so a deletion is the last thing to blame.
         for replica, pod in sorted(found, key=lambda each: each[1].grace_s is not None):
             if pod.has_ended:
@@ -203,7 +211,6 @@ class Run:
         """It is charged from when a kubelet takes it on: an init container can use the GPUs too."""
         if times := [pod.started_s or now for pod in pods if _has_started(pod)]:
             self.stay.started_s = max(min(*times, now), self.progress.begun_s)
-            self.stay.connect = f"kubectl exec -it -n {pods[0].namespace} {pods[0].name} -c {pods[0].container} -- sh"
 
     def _check(self, replica: Replica, pod: Pod, now: int) -> None:
         if replica.is_bound and self._view.fleet.is_dead(replica.node):
@@ -231,6 +238,7 @@ class Run:
         elif self._leave_by_s is None:
             if pod.phase == "Failed" or replica is self.progress.replicas[0]:
                 self.stay.log = actions.log_tail(self._api, pod)
+            self.progress.is_partly_done |= pod.phase == "Succeeded"
             if pod.phase == "Failed":
                 self.progress.exit_code = pod.exit_code
                 self._end(Ending.FAILED, f"Pod {pod.name} failed{f': {pod.reason}' if pod.reason else '.'}")
@@ -287,7 +295,7 @@ class Run:
                 actions.delete(self._api, pod, 0)
         is_final = progress.ending in (Ending.FAILED, Ending.DELETED) or not (progress.ending or was_told)
         self._save()
-        self._gangs.vacate(self._job.key, stay.attempt, runs_again=not is_final)
+        self._gangs.vacate(self._job.key, stay.attempt, runs_again=not (is_final or progress.is_partly_done))
         if progress.ending == Ending.DELETED and self._job.key and not was_told:
             # Its gang has just been withdrawn. Waiting for the kill that answers this makes it cancelled, not failed.
             if time.time() < ended_s + CANCELLED_WITHIN_S:
@@ -317,7 +325,7 @@ class Run:
         raise Unacceptable(f"Pod {replica.name} is gone.")
 
     def _save(self) -> None:
-        state = self.stay.started_s, self.progress
+        state = self.stay.started_s, self.stay.connect, self.progress
         if state != self._saved:
             self.stay.handle, self._saved = asdict(self.progress), deepcopy(state)
             self._journal.save(self.stay)

@@ -7,10 +7,10 @@ from launchers.kubernetes import terms
 from launchers.kubernetes.api import Json
 from launchers.kubernetes.terms import Unacceptable
 from launchers.protocol import Decision, Work
+from launchers.variables import HOLD, environment_of, rendezvous
 
 SERVICE = "tranche"
 """The headless Service through which replicas find the first."""
-MASTER_PORT = 29500
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _MOUNT = re.compile(r"([a-z0-9][-a-z0-9.]*):(/[^:]*)(?::(ro|rw))?")
 
@@ -31,11 +31,11 @@ def manifest(decision: Decision, names: Sequence[str], rank: int, *, gpu_resourc
         limits["memory"] = f"{job.memory_mib}Mi"
     volumes, mounts = _volumes(job.mounts)
     master = f"{names[0]}.{SERVICE}.{namespace_for(job)}.svc" if job.replicas > 1 else "127.0.0.1"
-    environment = job.environment | _variables(decision, rank, master)
+    environment = environment_of(decision) | rendezvous(decision, rank, master)
     container = {
         "name": "main",
         "image": image,
-        "command": [_literal(word) for word in job.command],
+        "command": [_literal(word) for word in (HOLD if job.only_holds else job.command)],
         "env": [{"name": name, "value": _literal(value)} for name, value in environment.items()],
         "resources": {"limits": limits, "requests": requests},
         "volumeMounts": mounts,
@@ -55,17 +55,6 @@ def manifest(decision: Decision, names: Sequence[str], rank: int, *, gpu_resourc
     }
     metadata = {"name": names[rank], "labels": {terms.SUBMITTED: str(job.id), "tranche/service": SERVICE}}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-
-
-def _variables(decision: Decision, rank: int, master: str) -> dict[str, str]:
-    job = decision.job
-    meeting = {"MASTER_ADDR": master, "MASTER_PORT": MASTER_PORT, "NODE_RANK": rank}
-    # torchrun reads its options from PET_*. A program that is run without it is one rank for each replica.
-    for_torchrun = meeting | {"NNODES": job.replicas, "NPROC_PER_NODE": job.gpus_per_replica}
-    variables = meeting | {f"PET_{name}": value for name, value in for_torchrun.items()}
-    variables |= {"RANK": rank, "LOCAL_RANK": 0, "WORLD_SIZE": job.replicas}
-    variables |= {"TRANCHE_JOB": job.id, "TRANCHE_ATTEMPT": decision.attempt}
-    return {name: str(value) for name, value in variables.items()}
 
 
 def _volumes(wanted: Sequence[str]) -> tuple[list[Json], list[Json]]:

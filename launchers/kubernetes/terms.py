@@ -17,7 +17,9 @@ RESUMABLE = "tranche/resumable"
 SUBMITTED = "tranche/submitted-job"
 """A label of the pods that the launcher creates."""
 ATTEMPT = "tranche/attempt"
-"""An annotation of the pods that the launcher binds."""
+JOB_ID = "tranche/job-id"
+URL = "tranche/url"
+"""These three are annotations of the pods that the launcher binds."""
 
 CLASSES = ("batch", "debug", "session", "free")
 MAX_GANG_SIZE = 4096

@@ -1,11 +1,11 @@
 """A few hosts without a cluster manager. Each replica is a real process, which outlives the launcher."""
 
-import shlex
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from launchers.defaults import NODE_LOST_AFTER_S
 from launchers.driver import ClusterError
 from launchers.formats.dcgm import GpuActivity
 from launchers.gpu_watch import Readings
@@ -13,10 +13,9 @@ from launchers.inventory import Health, NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
 from launchers.local.hardware import hardware_of
 from launchers.local.host import Host
-from launchers.local.specs import Site, spec_of
+from launchers.local.specs import Site, shell_beside, spec_of
 from launchers.protocol import Decision, EventKind, Payer, ScopeKind, Use
 
-LOST_AFTER_S = 120
 FIRST_ANSWER_WITHIN_S = 60
 DEPARTURE_S = 15
 """For so long after a job has left a GPU, a program that is seen there may still be that job."""
@@ -25,7 +24,9 @@ DEPARTURE_S = 15
 class LocalDriver(JournalledDriver):
     name = "local"
 
-    def __init__(self, journal: Journal, hosts: Sequence[Host], site: Site, lost_after_s: float = LOST_AFTER_S) -> None:
+    def __init__(
+        self, journal: Journal, hosts: Sequence[Host], site: Site, lost_after_s: float = NODE_LOST_AFTER_S
+    ) -> None:
         super().__init__(journal)
         self.hosts, self._site, self.lost_after_s = {host.name: host for host in hosts}, site, lost_after_s
         self._sizes: dict[str, int] = journal.recall("sizes", {})
@@ -101,7 +102,7 @@ class LocalDriver(JournalledDriver):
         ends = sorted((each["ended"] for each in replicas if "ended" in each), key=lambda end: end["at"])
         if stay.started_s is None and all("started" in each for each in replicas):
             stay.started_s = int(min(each["started"]["at"] for each in replicas))
-            stay.connect = self._connect(stay, replicas[0]["started"]["workdir"])
+            stay.connect = shell_beside(stay, self.hosts[stay.decision.nodes[0]], replicas[0]["started"])
         if stay.started_s and (latest := max(each.get("checkpointed_at", 0) for each in replicas)) >= stay.started_s:
             stay.checkpointed_s = int(latest)
         if all("log" in each for each in replicas):
@@ -160,11 +161,6 @@ class LocalDriver(JournalledDriver):
             chosen.append(free)
         stay.handle["gpus"] = chosen
         return self.journal.save(stay)
-
-    def _connect(self, stay: Stay, workdir: str) -> str:
-        devices = shlex.quote(",".join(stay.handle["gpus"][0]))
-        there = f'cd {shlex.quote(workdir)} && CUDA_VISIBLE_DEVICES={devices} exec "$SHELL" -l'
-        return shlex.join(["ssh", "-t", stay.decision.nodes[0], there])
 
     def _node(self, host: Host) -> NodeReport:
         found, said = hardware_of(host), host.answer.said if host.answer else {}

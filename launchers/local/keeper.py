@@ -69,7 +69,7 @@ def keep(folder: Path) -> None:
     with suppress(AttributeError):
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)
     workdir = Path(spec["workdir"] or f"{user.pw_dir}/tranche-jobs") / spec["job_folder"]
-    started = {"at": time.time(), "workdir": str(workdir)}
+    started = {"at": time.time(), "workdir": str(workdir), "keeper": os.getpid()}
     write(folder / "started", started)
     if not (pid := os.fork()):
         _become_the_job(spec, user, workdir, folder / "log")

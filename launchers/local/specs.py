@@ -1,13 +1,15 @@
-"""What a replica is run with."""
+"""What a replica is run with, and how its owner gets a shell beside it."""
 
+import shlex
+import socket
 from dataclasses import dataclass
 from typing import Any
 
 from launchers.journal import Stay
+from launchers.local.host import Host
+from launchers.variables import HOLD, environment_of, rendezvous
 
 OWNER = "owner"
-FIRST_PORT, PORTS = 29_500, 2000
-HOLD = ["sleep", "infinity"]
 
 
 @dataclass(frozen=True)
@@ -24,26 +26,24 @@ def spec_of(stay: Stay, rank: int, site: Site) -> dict[str, Any]:
     """A job without a command only holds its GPUs, for its owner to connect to."""
     job, nodes = stay.decision.job, stay.decision.nodes
     address = nodes[0] if len(set(nodes)) > 1 else "127.0.0.1"
-    meeting = {"MASTER_ADDR": address, "MASTER_PORT": FIRST_PORT + stay.attempt % PORTS, "NODE_RANK": rank}
-    # torchrun reads its options from PET_*. A program that is run without it is one rank for each replica.
-    for_torchrun = meeting | {"NNODES": job.replicas, "NPROC_PER_NODE": job.gpus_per_replica}
-    given = {
-        **meeting,
-        **{f"PET_{name}": value for name, value in for_torchrun.items()},
-        "RANK": rank,
-        "LOCAL_RANK": 0,
-        "WORLD_SIZE": job.replicas,
-        "CUDA_VISIBLE_DEVICES": ",".join(stay.handle["gpus"][rank]),
-        "TRANCHE_JOB": job.id,
-        "TRANCHE_ATTEMPT": stay.attempt,
-    }
+    given = rendezvous(stay.decision, rank, address) | {"CUDA_VISIBLE_DEVICES": ",".join(stay.handle["gpus"][rank])}
     return {
         "command": job.command or HOLD,
-        "environment": {"PYTHONUNBUFFERED": "1"}
-        | job.environment
-        | {name: str(value) for name, value in given.items()},
+        "environment": {"PYTHONUNBUFFERED": "1"} | environment_of(stay.decision) | given,
         "user": job.owner if site.jobs_as == OWNER else site.jobs_as,
         "is_owner": site.jobs_as == OWNER,
         "workdir": site.workdir,
         "job_folder": f"{site.cluster}/job-{job.id}",
     }
+
+
+def shell_beside(stay: Stay, host: Host, started: dict[str, Any]) -> str:
+    """A command for a shell with the first replica's GPUs. It is hung up on when that replica's keeper has gone."""
+    watch = f"(while [ -d /proc/{started['keeper']} -a -d /proc/$$ ]; do sleep 1; done; kill -HUP $$) >/dev/null 2>&1"
+    variables = f"CUDA_VISIBLE_DEVICES={','.join(stay.handle['gpus'][0])}", f"TRANCHE_JOB_ID={stay.decision.job.id}"
+    there = f"cd {shlex.quote(started['workdir'])}; {watch} & exec env {shlex.join(variables)} ${{SHELL:-sh}} -l"
+    if host.remote_shell:
+        return shlex.join(["ssh", "-t", host.name, there])
+    # Whoever is on this machine already needs no sshd.
+    is_here, name = f'[ "$(uname -n)" = {shlex.quote(socket.gethostname())} ]', shlex.quote(host.name)
+    return shlex.join(["sh", "-c", f'{is_here} && exec sh -c "$0"; exec ssh -t {name} "$0"', there])

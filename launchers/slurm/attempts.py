@@ -119,8 +119,9 @@ class Attempts:
     def _note_start(self, stay: Stay, job: Job) -> None:
         self._history.note_run(job)
         stay.started_s, stay.native_id = job.started_s, job.raw_id
-        stay.connect = f"srun --jobid={job.raw_id} --job-name={SHELL_STEP} --overlap --pty bash"
         work = stay.decision.job
+        step = f"--jobid={job.raw_id} --job-name={SHELL_STEP} --overlap --nodes=1 --ntasks=1"
+        stay.connect = f"srun {step} --pty env TRANCHE_JOB_ID={work.id} bash -l"
         if job.gpus > work.replicas * work.gpus_per_replica:
             # Its owner has enlarged it between the last listing and the release.
             stay.leave_by_s = job.started_s
@@ -138,7 +139,7 @@ class Attempts:
             self._remember(stay, is_told=True)
         if time.time() >= stay.leave_by_s:
             self._evict(stay, job)
-        elif not stay.handle.get("is_signalled"):
+        elif not (stay.handle.get("is_signalled") or stay.decision.job.only_holds):
             _signal(job)
             self._remember(stay, is_signalled=True)
 

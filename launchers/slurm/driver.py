@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
+from launchers.defaults import SLURM_POLL_S, SLURM_START_WITHIN_S
 from launchers.driver import ClusterError
 from launchers.formats import UnreadableFile
 from launchers.formats.dcgm import GpuActivity
@@ -23,13 +24,13 @@ from launchers.slurm.jobs import Job, Queue
 from launchers.slurm.nodes import Need, Node, read_nodes
 from launchers.slurm.waiting import Waiting
 
-POLL_S = 1.0
-START_WITHIN_S = 60.0
 QUICK_POLL_S = 0.2
 NODES_EVERY_POLLS = 3
 REST_FACTOR = 3
 """After a listing, slurmctld is left alone for at least this many times as long as it took."""
 NOTE_SEEN_EVERY_S = 30
+LABELS_KEPT_S = 3600
+"""After the last job that asked for it, so that the next one does not wait for an inventory."""
 _DETAIL = re.compile(r"(?m)^ +Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S*)")
 
 log = logging.getLogger(__name__)
@@ -44,8 +45,8 @@ class SlurmDriver(JournalledDriver):
         *,
         only_observes: bool = False,
         submit_as_owners: bool = False,
-        poll_s: float = POLL_S,
-        start_within_s: float = START_WITHIN_S,
+        poll_s: float = SLURM_POLL_S,
+        start_within_s: float = SLURM_START_WITHIN_S,
     ) -> None:
         super().__init__(journal)
         self._only_observes, self._poll_s = only_observes, poll_s
@@ -57,6 +58,7 @@ class SlurmDriver(JournalledDriver):
         self._foreign = Counter[str]()
         self._demands: list[Demand] = []
         self._labelled: dict[Need, set[str]] = {}
+        self._needed_at: dict[Need, float] = {}
         self._rested_at = self._jobs_due = self._nodes_due = 0.0
         self._seen_s = self._noted_s = float(journal.recall("slurm seen", 0))
 
@@ -78,8 +80,9 @@ class SlurmDriver(JournalledDriver):
             self._look_soon()
 
     def inventory(self) -> list[NodeReport]:
-        nodes = self._nodes.items()
-        needs = {need for demand in self._demands for need in demand.needs}
+        nodes, now = self._nodes.items(), time.monotonic()
+        self._needed_at |= {need: now for demand in self._demands for need in demand.needs}
+        needs = self._needed_at = {need: at for need, at in self._needed_at.items() if now < at + LABELS_KEPT_S}
         self._labelled = {
             need: self._labelled.get(need) or {name for name, node in nodes if node.meets(need)} for need in needs
         }

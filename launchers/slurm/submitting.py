@@ -11,6 +11,7 @@ from pathlib import Path
 from launchers.protocol import Decision
 from launchers.slurm import commands
 from launchers.slurm.commands import Refused
+from launchers.variables import FOR_EVER_S, environment_of, rendezvous
 
 FIRST_PERSON_UID = 1000
 
@@ -21,15 +22,15 @@ def submit(decision: Decision, comment: str, *, as_owners: bool) -> str:
     user = _unix_user(work.owner, as_owners)
     if work.image or work.mounts:
         raise Refused("Slurm runs a command without an image or mounts.")
-    if not work.command:
-        raise Refused("It has no command.")
+    if not (work.command or work.only_holds):
+        raise Refused("It has no command, which only a debug job or a session can do without.")
     has_home = Path(user.pw_dir).is_dir()
     options = {
         "job-name": work.name or f"tranche-{work.id}",
         "comment": comment,
         "account": next(iter(work.scopes), work.project.rpartition("/")[2]),
         "chdir": user.pw_dir if has_home else "/tmp",
-        "output": "" if has_home else os.devnull,
+        "output": "" if has_home and work.command else os.devnull,
         "nodes": len(replicas_on),
         "nodelist": ",".join(replicas_on),
         "ntasks": work.replicas,
@@ -64,13 +65,13 @@ def _script(decision: Decision) -> str:
     work = decision.job
     if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in work.environment):
         raise Refused("The name of an environment variable has only letters, digits and underscores.")
-    variables = work.environment | {"TRANCHE_JOB": str(work.id), "TRANCHE_ATTEMPT": str(decision.attempt)}
+    if work.only_holds:
+        return f"#!/bin/sh\nexec sleep {FOR_EVER_S}\n"
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in environment_of(decision).items()]
     cpus = [f"--cpus-per-task={ceil(work.cpu_millis / 1000)}"] * bool(work.cpu_millis)
+    # The script runs on the node of the first task.
+    meeting = " ".join(map("=".join, rendezvous(decision, "$SLURM_PROCID", "$MASTER_ADDR").items()))
     # Through `sh`, since srun would take a lone colon in the command for the start of another.
-    task = ["/bin/sh", "-c", f"exec {shlex.join(work.command)}"]
-    lines = [
-        "#!/bin/sh",
-        *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
-        shlex.join(["srun", "--kill-on-bad-exit", *cpus, *task]),
-    ]
-    return "\n".join(lines) + "\n"
+    task = ["/bin/sh", "-c", f"export {meeting}; exec {shlex.join(work.command)}"]
+    srun = shlex.join(["srun", "--kill-on-bad-exit", *cpus, *task])
+    return "\n".join(["#!/bin/sh", *exports, 'export MASTER_ADDR="$(uname -n)"', srun, ""])

@@ -13,7 +13,7 @@ from launchers.protocol import MAX_EVENTS, MAX_LOG_CHARS, Event, EventKind
 from portal.api.authentication import BearerAuthentication, IsLauncher
 from portal.api.cluster_work import ActivitiesSerializer, RollCallAnswerSerializer, RollCallSerializer, UsesSerializer
 from portal.api.clusters import NodeSerializer
-from portal.api.fields import MAX_ID, Input, MomentField, Output, mapping_field, texts_field
+from portal.api.fields import MAX_ID, Input, MomentField, Output, texts_field
 from portal.models import Token
 from scheduling import arrivals, feed, idleness, leases, outside, reports
 from scheduling.clusters import MAX_NODES
@@ -21,6 +21,16 @@ from scheduling.models import Cluster, Decision, Job, Node
 from scheduling.payers import Payers
 
 LONGEST_WAIT_S = 25
+
+
+class LabelsField(serializers.DictField):
+    """A node has dozens of labels, and a field for each would take most of an inventory's time."""
+
+    child = serializers.CharField(allow_blank=True, trim_whitespace=False)
+
+    def run_child_validation(self, data: dict[str, Any]) -> dict[str, Any]:
+        is_plain = all(isinstance(value, str) for value in data.values()) and "".join(data.values()).isprintable()
+        return data if is_plain else dict(super().run_child_validation(data))
 
 
 class NodeReportSerializer(Input):
@@ -33,7 +43,7 @@ class NodeReportSerializer(Input):
     health = serializers.ChoiceField([health.value for health in Health], default=Health.HEALTHY.value)
     health_reason = serializers.CharField(required=False, allow_blank=True)
     rack = serializers.CharField(required=False, allow_blank=True)
-    labels = mapping_field()
+    labels = LabelsField(required=False)
     taints = texts_field(most=100, length=400)
 
     def validate(self, attrs: dict[str, Any]) -> NodeReport:

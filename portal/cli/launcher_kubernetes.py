@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from launchers.defaults import MEASURE_EVERY_S, NODE_LOST_AFTER_S
 from portal.cli.launching import (
     DEFAULT_RECORDS,
-    MEASURE_EVERY_S,
     Dcgm,
     Hook,
     LauncherToken,
@@ -32,7 +32,7 @@ def kubernetes(
     observe: Observe = False,
     dead_after_s: Annotated[
         float, typer.Option(min=0, help="How long a node may be not ready before its jobs are lost and refunded.")
-    ] = 120,
+    ] = NODE_LOST_AFTER_S,
     drain_on: Annotated[
         list[str] | None, typer.Option(help="A further node condition that drains a node while it is true.")
     ] = None,

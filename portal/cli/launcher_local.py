@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from launchers.defaults import MEASURE_EVERY_S, NODE_LOST_AFTER_S
 from portal.cli import launching
 from portal.cli.output import fail
 from portal.cli.remote import DEFAULT_URL, Url
@@ -35,10 +36,12 @@ def local(
     ] = "",
     workdir: Annotated[str, typer.Option(help="Where jobs get their folders. Default: ~/tranche-jobs.")] = "",
     remote_shell: Annotated[str, typer.Option(help="What reaches a host, given its name and a command.")] = SSH,
-    lost_after_s: Annotated[float, typer.Option(min=1, help="The silence after which a host's jobs are lost.")] = 120,
+    lost_after_s: Annotated[
+        float, typer.Option(min=1, help="The silence after which a host's jobs are lost.")
+    ] = NODE_LOST_AFTER_S,
     records: launching.Records = launching.DEFAULT_RECORDS,
     dcgm: launching.Dcgm = "",
-    measure_every_s: launching.MeasureEvery = launching.MEASURE_EVERY_S,
+    measure_every_s: launching.MeasureEvery = MEASURE_EVERY_S,
     repair_hook: launching.Hook = "",
 ) -> None:
     """Run jobs as processes on this machine, or on a few hosts. Whoever can submit a job can run any command there."""

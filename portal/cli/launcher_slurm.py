@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
+from launchers.defaults import MEASURE_EVERY_S, SLURM_POLL_S, SLURM_START_WITHIN_S
 from portal.cli.launching import (
     DEFAULT_RECORDS,
-    MEASURE_EVERY_S,
     Dcgm,
     Hook,
     LauncherToken,
@@ -27,8 +27,12 @@ def slurm(
         bool,
         typer.Option("--submit-as-owners", help="Run jobs submitted to Tranche as the Unix user of the same name."),
     ] = False,
-    poll_s: Annotated[float, typer.Option(min=0.05, max=10, help="Seconds between two listings of the queue.")] = 1,
-    start_within_s: Annotated[float, typer.Option(min=1, help="How long Slurm may take to start a released job.")] = 60,
+    poll_s: Annotated[
+        float, typer.Option(min=0.05, max=10, help="Seconds between two listings of the queue.")
+    ] = SLURM_POLL_S,
+    start_within_s: Annotated[
+        float, typer.Option(min=1, help="How long Slurm may take to start a released job.")
+    ] = SLURM_START_WITHIN_S,
     dcgm: Dcgm = "",
     measure_every_s: MeasureEvery = MEASURE_EVERY_S,
     repair_hook: Hook = "",

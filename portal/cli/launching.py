@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from launchers.defaults import MEASURE_EVERY_S
 from portal.cli.output import fail
 from portal.cli.remote import connected
 
@@ -26,7 +27,6 @@ Observe = Annotated[bool, typer.Option("--observe", help="Only meter use against
 Dcgm = Annotated[str, typer.Option(help="dcgm-exporter's metrics, such as http://{node}:9400/metrics.")]
 MeasureEvery = Annotated[float, typer.Option(min=0.1, max=120, help="Seconds between two readings of the GPUs.")]
 Hook = Annotated[str, typer.Option(help="A command to run when a node is out of service and empty.")]
-MEASURE_EVERY_S = 30
 
 
 def drive(

@@ -54,7 +54,7 @@ def test_no_job_starts_twice_none_is_lost_and_no_charge_is_doubled(machine, requ
 
         launcher = launch()
         eventually(lambda: "node001" not in rig.nodes())
-        script = f'echo "$TRANCHE_JOB" >> {machine.folder}/runs; sleep 1'
+        script = f'echo "$TRANCHE_JOB_ID" >> {machine.folder}/runs; sleep 1'
         ids = [rig.submit(command=["sh", "-c", script]) for _ in range(JOBS)]
         for _ in range(4):
             time.sleep(chance.uniform(0.3, 2.5))
