@@ -10,6 +10,8 @@ from launchers.kubernetes.driver import KubernetesCluster
 from launchers.protocol import Decision, Work
 from tests.installation import eventually
 
+URL = "https://tranche.test"
+
 
 class Killed(BaseException):
     pass
@@ -79,7 +81,7 @@ class Bench:
         work = {"min_runtime_s": 60, "resumable": True, "command": [], "gpus_per_replica": 8}
         work |= {"key": arrival.key, "labels": arrival.labels} if arrival else {"scopes": [self.kube.namespace]}
         job = Work(id=7, replicas=len(nodes), **work | details)
-        self.decisions[attempt] = Decision(0, "start", attempt, job, list(nodes), notice_s)
+        self.decisions[attempt] = Decision(0, "start", attempt, job, list(nodes), notice_s, URL)
         self.driver.start(self.decisions[attempt])
 
     def run(self, attempt, nodes, arrival=None, **details):

@@ -2,7 +2,7 @@ import pytest
 
 from launchers.kubernetes import gangs
 from launchers.kubernetes.pods import read_pod
-from launchers.protocol import Payer, ScopeKind
+from launchers.protocol import WITHDRAWN, Payer, ScopeKind
 from tests.launchers.kubernetes.control_plane import a_job, a_pod, manifest
 
 PAIR = {"gang": "pair", "gang-size": 2}
@@ -115,6 +115,17 @@ def test_what_has_ended_in_tranche_is_deleted_or_suspended(bench, kube):
     job = kube.job("train")
     assert (job["spec"]["suspend"], job["metadata"]["annotations"]["tranche/ended"]) == (True, "Cancelled by ada.")
     assert bench.driver.arrivals() == []
+
+
+def test_a_pod_whose_label_is_changed_and_changed_back_arrives_anew(bench, kube):
+    first = bench.arrive(a_pod("solo", labels={"priority": 1}))
+    for priority in (2, 1):
+        kube.call("PATCH", kube.path("Pod", "solo"), {"metadata": {"labels": {"tranche/priority": str(priority)}}})
+        bench.catch_up()
+    bench.driver.remove(first.key, WITHDRAWN)
+    [again] = bench.until(bench.driver.arrivals)
+    bench.restart()
+    assert (again.key != first.key, again.priority, bench.driver.arrivals()) == (True, 1, [again])
 
 
 def test_ending_one_pod_of_a_sweep_leaves_the_others_queued(bench, kube):

@@ -1,13 +1,17 @@
+import shlex
+import signal
 import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import psutil
 import pytest
 
 from launchers.formats.dcgm import GpuActivity
 from launchers.kubernetes import run
 from tests.installation import eventually
-from tests.launchers.kubernetes.bench import Killed
+from tests.launchers.kubernetes.bench import URL, Killed
 from tests.launchers.kubernetes.control_plane import GPU, a_job, a_pod
 
 PAIR = {"gang": "pair", "gang-size": 2}
@@ -24,7 +28,7 @@ def graces(kube):
 def test_a_gang_is_bound_by_rank_and_ends_when_its_last_pod_does(bench, kube):
     first, second = bench.run(1, "ba", bench.arrive(a_job("train")))
     assert nodes_of([first, second]) == ["b", "a"]
-    assert f"-n {kube.namespace} {first['metadata']['name']} " in bench.event(1, "started").connect
+    assert first["metadata"]["annotations"].items() >= {"tranche/job-id": "7", "tranche/url": URL}.items()
     kube.exit(first)
     bench.catch_up()
     assert [event.kind for event in bench.driver.events()] == ["started"]
@@ -49,6 +53,37 @@ def test_a_preempted_job_stays_the_same_job_and_its_clean_exit_is_no_success(ben
     assert not kube.job("train")["status"].keys() & {"succeeded", "failed"}
     kube.exit(*pods)
     assert not bench.end_of(2).interrupted
+
+
+def test_what_is_left_of_a_gang_that_is_partly_done_arrives_as_a_smaller_job(bench, kube):
+    whole = bench.arrive(a_job("train"))
+    first, _ = bench.run(1, "ab", whole)
+    kube.exit(first)
+    bench.catch_up()
+    bench.driver.give_notice(bench.decisions[1])
+    kube.exit(*kube.leaving())
+    assert bench.end_of(1).interrupted
+    [rest] = bench.until(bench.driver.arrivals)
+    assert (rest.replicas, rest.resumable, rest.key != whole.key) == (1, True, True)
+    bench.restart()
+    kube.exit(*bench.run(2, "a", rest))
+    eventually(lambda: kube.job("train")["status"].get("succeeded") == 2)
+
+
+def test_a_debug_job_without_a_command_outlasts_its_notice_and_gives_a_shell_once_it_runs(bench, kube):
+    bench.start(1, "a", image="trainer", job_class="debug")
+    [pod] = kube.bound()
+    kube.set_status(pod, startTime="2026-01-01T00:00:00Z")
+    assert not bench.event(1, "started").connect
+    bench.driver.acknowledge(bench.driver.events())
+    kube.run(pod)
+    kubectl, _, shell = bench.event(1, "started").connect.partition(" -- ")
+    assert kubectl == f"kubectl exec -it -n {kube.namespace} {pod['metadata']['name']} -c main"
+    assert subprocess.check_output(shlex.split(shell), input=b"echo $0") == b"bash\n"
+    with subprocess.Popen(pod["spec"]["containers"][0]["command"]) as container:
+        eventually(lambda: psutil.Process(container.pid).name() == "sleep")
+        container.terminate(), container.kill()
+    assert container.returncode == -signal.SIGKILL
 
 
 def test_a_kill_cuts_a_notice_short_but_the_gpus_are_held_until_the_kubelet_confirms(bench, kube):
@@ -255,6 +290,7 @@ def test_a_submitted_job_becomes_pods_that_find_each_other_and_are_cleared_away(
     variables = {each["name"]: each["value"] for each in container["env"]}
     assert variables["MASTER_ADDR"] == f"{first['spec']['hostname']}.tranche.{kube.namespace}.svc"
     assert [variables[name] for name in ("PET_NNODES", "PET_NPROC_PER_NODE", "NODE_RANK", "SEED")] == list("2811")
+    assert (variables["TRANCHE_JOB_ID"], variables["TRANCHE_URL"]) == ("7", URL)
     assert container["command"] == ["echo", "$$(HOME); rm"]
     assert container["resources"]["requests"] == {GPU: "8", "cpu": "500m", "memory": "1Gi"}
     assert container["volumeMounts"][1:] == [{"name": "claim-1", "mountPath": "/data", "readOnly": True}]

@@ -2,6 +2,9 @@
 
 import os
 import pwd
+import shlex
+import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -46,7 +49,7 @@ class Premises:
     def start(self, *command, nodes=("here",), gpus=1, **details):
         number = next(self.numbers)
         work = Work(number, len(nodes), gpus, 60, True, list(command), **details)
-        self.driver.start(decision := Decision(number, "start", number, work, list(nodes), 1))
+        self.driver.start(decision := Decision(number, "start", number, work, list(nodes), 1, "https://tranche.test"))
         return decision
 
     def event(self, decision, *kinds):
@@ -88,6 +91,8 @@ def test_replicas_get_their_own_gpus_and_torchruns_variables_and_no_secret(site,
         "[2] PET_NPROC_PER_NODE=2",
         "[2] MASTER_ADDR=a",
         "[1] X=y",
+        "[1] TRANCHE_JOB_ID=1",
+        "[1] TRANCHE_URL=https://tranche.test",
     } <= lines
     assert "hunter2" not in str(lines)
 
@@ -97,6 +102,21 @@ def test_a_command_never_reaches_a_shell(site):
     typed = f"$(touch {site.folder}/hit); `id` 'x\"\n"
     assert site.end(site.start("echo", typed, nodes=["a"], name=typed)).log == f"{typed}\n"
     assert not (site.folder / "hit").exists()
+
+
+@pytest.mark.parametrize("hosts", [[], ["here"]], ids=["this machine", "over ssh"])
+def test_a_job_without_a_command_outlasts_its_notice_and_gives_a_shell_that_ends_with_it(site, hosts):
+    site.script("ssh", '#!/bin/sh\n[ "$1 $2" = "-t here" ] && exec sh -c "$3"\n' if hosts else "#!/bin/sh\nexit 255\n")
+    site.open(*hosts)
+    _, session = site.start(), site.start(job_class="session")
+    connect = shlex.split(site.event(session, "started").connect)
+    pipes, path = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE), f"{site.folder}:{os.environ['PATH']}"
+    with subprocess.Popen(connect, env={"PATH": path, "HOME": site.folder}, text=True, bufsize=1, **pipes) as shell:
+        shell.stdin.write("echo $CUDA_VISIBLE_DEVICES $TRANCHE_JOB_ID $PWD\n")
+        assert shell.stdout.readline() == f"1 2 {site.folder}/jobs/c/job-2\n"
+        site.driver.give_notice(session)
+        assert site.end(session).exit_code == 128 + signal.SIGKILL
+        assert shell.wait(30) == -signal.SIGHUP
 
 
 def test_a_job_that_ignores_notice_is_killed_with_all_that_it_has_started(site):

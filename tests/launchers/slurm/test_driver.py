@@ -214,13 +214,32 @@ def test_a_job_from_before_the_plugin_is_left_by_an_observer_and_taken_on_by_a_l
 def test_a_job_submitted_to_tranche_runs_as_its_owner_with_its_words_intact(slurm, hand):
     hand.restart(submit_as_owners=True)
     words, out = ["a b", ":", "$(id)", "'; x"], slurm.work / "words"
-    command = ["sh", "-c", f'printf "%s\\n" "$(id -un)" "$NOTE" "$@" > {out}$SLURM_PROCID', "-", *words]
+    command = [
+        "sh",
+        "-c",
+        f'printf "%s\\n" "$(id -un)" "$NOTE" "$TRANCHE_JOB_ID of $WORLD_SIZE" "$@" > {out}$RANK',
+        "-",
+        *words,
+    ]
     details = {"owner": USER, "project": "a/b", "command": command, "environment": {"NOTE": "`id`"}}
     decision = hand.start(None, "n1", "n1", **details)
     assert hand.end(decision).kind == "ended"
     for rank in range(2):
-        assert Path(f"{out}{rank}").read_text().splitlines() == [USER, "`id`", *words]
+        assert Path(f"{out}{rank}").read_text().splitlines() == [USER, "`id`", "1 of 2", *words]
     assert not hand.offered()
+
+
+def test_a_debug_job_without_a_command_outlasts_its_notice_and_gives_a_shell_on_its_gpus(slurm, hand):
+    hand.restart(submit_as_owners=True)
+    hand.run(slurm.sbatch(GPU), "n1")
+    decision = hand.run(None, "n1", owner=USER, project="p", job_class="debug", gpus_per_replica=2)
+    hand.driver.give_notice(decision)
+    hand.driver.look()
+    typed = "echo on $CUDA_VISIBLE_DEVICES of $TRANCHE_JOB_ID, $(tty); exit\n"
+    terminal = "script", "--quiet", "--command", hand.events(decision)[0].connect, "/dev/null"
+    assert "on 1,2 of 1, /dev/pts/" in slurm.run(*terminal, user=USER, script=typed).stdout
+    hand.driver.kill(decision.attempt)
+    assert hand.end(decision).interrupted
 
 
 @pytest.mark.parametrize(
@@ -229,6 +248,7 @@ def test_a_job_submitted_to_tranche_runs_as_its_owner_with_its_words_intact(slur
         (False, {}, "--submit-as-owners"),
         (True, {"owner": "root"}, "system account"),
         (True, {"owner": "no such"}, "no Unix user"),
+        (True, {"command": []}, "no command"),
         (True, {"image": "ubuntu"}, "without an image"),
         (True, {"environment": {"A;B": ""}}, "environment variable"),
     ],
