@@ -102,7 +102,7 @@ class LocalDriver(JournalledDriver):
         ends = sorted((each["ended"] for each in replicas if "ended" in each), key=lambda end: end["at"])
         if stay.started_s is None and all("started" in each for each in replicas):
             stay.started_s = int(min(each["started"]["at"] for each in replicas))
-            stay.connect = shell_beside(stay, self.hosts[stay.decision.nodes[0]], replicas[0]["started"])
+            stay.connect = shell_beside(stay, replicas[0]["started"])
         if stay.started_s and (latest := max(each.get("checkpointed_at", 0) for each in replicas)) >= stay.started_s:
             stay.checkpointed_s = int(latest)
         if all("log" in each for each in replicas):

@@ -1,12 +1,10 @@
 """What a replica is run with, and how its owner gets a shell beside it."""
 
 import shlex
-import socket
 from dataclasses import dataclass
 from typing import Any
 
 from launchers.journal import Stay
-from launchers.local.host import Host
 from launchers.variables import HOLD, environment_of, rendezvous
 
 OWNER = "owner"
@@ -37,13 +35,9 @@ def spec_of(stay: Stay, rank: int, site: Site) -> dict[str, Any]:
     }
 
 
-def shell_beside(stay: Stay, host: Host, started: dict[str, Any]) -> str:
+def shell_beside(stay: Stay, started: dict[str, Any]) -> str:
     """A command for a shell with the first replica's GPUs. It is hung up on when that replica's keeper has gone."""
     watch = f"(while [ -d /proc/{started['keeper']} -a -d /proc/$$ ]; do sleep 1; done; kill -HUP $$) >/dev/null 2>&1"
     variables = f"CUDA_VISIBLE_DEVICES={','.join(stay.handle['gpus'][0])}", f"TRANCHE_JOB_ID={stay.decision.job.id}"
     there = f"cd {shlex.quote(started['workdir'])}; {watch} & exec env {shlex.join(variables)} ${{SHELL:-sh}} -l"
-    if host.remote_shell:
-        return shlex.join(["ssh", "-t", host.name, there])
-    # Whoever is on this machine already needs no sshd.
-    is_here, name = f'[ "$(uname -n)" = {shlex.quote(socket.gethostname())} ]', shlex.quote(host.name)
-    return shlex.join(["sh", "-c", f'{is_here} && exec sh -c "$0"; exec ssh -t {name} "$0"', there])
+    return shlex.join(["ssh", "-t", stay.decision.nodes[0], there])

@@ -130,8 +130,9 @@ class Attempts:
     def _keep_or_evict(self, stay: Stay, job: Job) -> None:
         if not job.is_held and not stay.handle.get("is_held"):
             # It runs on, and is held from the moment that anybody requeues it.
-            commands.run("scontrol", "hold", job.id)
-            self._remember(stay, is_held=True)
+            with suppress(Refused):  # It has just ended.
+                commands.run("scontrol", "hold", job.id)
+                self._remember(stay, is_held=True)
         if stay.leave_by_s is None:
             return
         if not stay.handle.get("is_told"):

@@ -11,9 +11,9 @@ import typer
 from portal.cli.launcher_kubernetes import kubernetes
 from portal.cli.launcher_local import local
 from portal.cli.launcher_slurm import slurm
-from portal.cli.launching import DEFAULT_RECORDS, Records, run_together
+from portal.cli.launching import DEFAULT_RECORDS, Records, Url, run_together
 from portal.cli.output import fail
-from portal.cli.remote import DEFAULT_URL, Url
+from tranche.logins import LOCAL_URL
 
 if TYPE_CHECKING:
     from launchers.client import Client
@@ -28,7 +28,7 @@ app.command()(local)
 @app.command()
 def emulated(
     token: Annotated[list[str], typer.Option(envvar="TRANCHE_TOKEN", help="A launcher's token; one for each cluster.")],
-    url: Url = DEFAULT_URL,
+    url: Url = LOCAL_URL,
     inventory: Annotated[
         Path | None, typer.Option(help="Report this file's nodes, and follow its changes. Default: the known nodes.")
     ] = None,

@@ -14,18 +14,19 @@ from portal.cli.launching import (
     MeasureEvery,
     Observe,
     Records,
+    Url,
     drive,
 )
 from portal.cli.output import fail
-from portal.cli.remote import DEFAULT_URL, Url
+from tranche.logins import LOCAL_URL
 
 if TYPE_CHECKING:
     from launchers.journal import Journal, JournalledDriver
 
 
 def kubernetes(
-    token: LauncherToken,
-    url: Url = DEFAULT_URL,
+    token: LauncherToken = "",
+    url: Url = LOCAL_URL,
     kubeconfig: Annotated[Path | None, typer.Option(help="Default: the service account of the pod it runs in.")] = None,
     context: Annotated[str, typer.Option(help="Default: the kubeconfig's current one.")] = "",
     records: Records = DEFAULT_RECORDS,

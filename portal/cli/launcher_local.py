@@ -12,7 +12,7 @@ import typer
 from launchers.defaults import MEASURE_EVERY_S, NODE_LOST_AFTER_S
 from portal.cli import launching
 from portal.cli.output import fail
-from portal.cli.remote import DEFAULT_URL, Url
+from tranche.logins import LOCAL_URL
 
 if TYPE_CHECKING:
     from launchers.gpu_watch import Readings
@@ -25,7 +25,7 @@ SSH = "ssh -o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterval=10"
 
 def local(
     token: launching.LauncherToken = "",
-    url: Url = DEFAULT_URL,
+    url: launching.Url = LOCAL_URL,
     host: Annotated[
         list[str] | None, typer.Option(help="NAME or NAME=GPUS, reached by ssh; repeat it. Default: this machine.")
     ] = None,

@@ -13,14 +13,15 @@ from portal.cli.launching import (
     MeasureEvery,
     Observe,
     Records,
+    Url,
     drive,
 )
-from portal.cli.remote import DEFAULT_URL, Url
+from tranche.logins import LOCAL_URL
 
 
 def slurm(
-    token: LauncherToken,
-    url: Url = DEFAULT_URL,
+    token: LauncherToken = "",
+    url: Url = LOCAL_URL,
     records: Records = DEFAULT_RECORDS,
     observe: Observe = False,
     submit_as_owners: Annotated[

@@ -13,7 +13,7 @@ import typer
 
 from launchers.defaults import MEASURE_EVERY_S
 from portal.cli.output import fail
-from portal.cli.remote import connected
+from portal.cli.remote import errors_in_one_line
 
 if TYPE_CHECKING:
     from launchers.core import Launcher
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from launchers.journal import Journal, JournalledDriver
 
 DEFAULT_RECORDS = Path(".tranche/launchers")
+Url = Annotated[str, typer.Option(envvar="TRANCHE_URL", help="The server.")]
 LauncherToken = Annotated[str, typer.Option(envvar="TRANCHE_TOKEN", help="A launcher's token.", show_default=False)]
 Records = Annotated[Path, typer.Option(help="Where it keeps its record of what runs. It must outlast the launcher.")]
 Observe = Annotated[bool, typer.Option("--observe", help="Only meter use against budgets, and change nothing.")]
@@ -45,6 +46,7 @@ def drive(
     import fcntl
     import sqlite3
 
+    from launchers.client import Client
     from launchers.core import Launcher
     from launchers.driver import ClusterError
     from launchers.gpu_watch import GpuWatch, exporters
@@ -52,7 +54,10 @@ def drive(
     from launchers.journal import Journal
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    with connected(url, token) as client:
+    if not token.strip():
+        fail("Set TRANCHE_TOKEN or pass --token. An operator can make a token on the cluster's Launcher tab.")
+    with errors_in_one_line():
+        client = Client(url, token)
         known = _patiently(lambda: client.call("GET", "launcher/inventory"))
         # By the installation rather than by the token, which may be replaced while jobs run.
         folder = records.resolve() / f"{known['cluster']}-{hashlib.sha256(known['identity'].encode()).hexdigest()[:12]}"

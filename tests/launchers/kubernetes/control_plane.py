@@ -7,7 +7,7 @@ import socket
 import ssl
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx
@@ -135,11 +135,11 @@ class ControlPlane:
         for pod in pods:
             self.set_status(pod, phase="Running", startTime=_now())
 
-    def exit(self, *pods, code=0):
+    def exit(self, *pods, code=0, ago_s=0):
         """Do as a kubelet does when a pod's process ends."""
         for pod in pods:
             container = {"name": pod["spec"]["containers"][0]["name"], "image": "trainer", "imageID": ""}
-            state = {"state": {"terminated": {"exitCode": code, "finishedAt": _now()}}}
+            state = {"state": {"terminated": {"exitCode": code, "finishedAt": _now(ago_s)}}}
             self.set_status(pod, phase="Failed" if code else "Succeeded", containerStatuses=[container | state])
             if "deletionTimestamp" in pod["metadata"]:
                 self.call("DELETE", self.path("Pod", pod["metadata"]["name"]), gracePeriodSeconds=0)
@@ -199,5 +199,5 @@ def _free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-def _now():
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def _now(ago_s=0):
+    return (datetime.now(UTC) - timedelta(seconds=ago_s)).strftime("%Y-%m-%dT%H:%M:%SZ")

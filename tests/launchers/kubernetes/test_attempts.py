@@ -100,7 +100,7 @@ def test_a_kill_cuts_a_notice_short_but_the_gpus_are_held_until_the_kubelet_conf
 def test_one_failed_replica_ends_the_gang_and_its_retry_is_a_new_job(bench, kube):
     arrival = bench.arrive(a_job("train", backoffLimit=1))
     _, second = bench.run(1, "ab", arrival)
-    kube.exit(second, code=3)
+    kube.exit(second, code=3, ago_s=10)  # A Job waits for so long before it retries.
     kube.exit(*bench.until(kube.leaving), code=143)
     end = bench.end_of(1)
     assert (end.kind, end.exit_code, end.interrupted) == ("failed", 3, False)

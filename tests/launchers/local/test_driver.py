@@ -17,6 +17,7 @@ import pytest
 from launchers.driver import ClusterError
 from launchers.gpu_watch import GpuWatch
 from launchers.journal import Journal
+from launchers.local import host
 from launchers.local.driver import LocalDriver
 from launchers.local.host import Host
 from launchers.local.specs import Site
@@ -71,7 +72,9 @@ class Premises:
 
 
 @pytest.fixture
-def site(tmp_path):
+def site(tmp_path, monkeypatch):
+    monkeypatch.setattr(host, "LOGS_EVERY_S", 0.1)
+    monkeypatch.setattr(host, "RECONNECT_AFTER_S", 0.2)
     yield (site := Premises(tmp_path))
     for stay in site.driver.journal.live():
         site.driver.kill(stay.attempt)
@@ -104,10 +107,9 @@ def test_a_command_never_reaches_a_shell(site):
     assert not (site.folder / "hit").exists()
 
 
-@pytest.mark.parametrize("hosts", [[], ["here"]], ids=["this machine", "over ssh"])
-def test_a_job_without_a_command_outlasts_its_notice_and_gives_a_shell_that_ends_with_it(site, hosts):
-    site.script("ssh", '#!/bin/sh\n[ "$1 $2" = "-t here" ] && exec sh -c "$3"\n' if hosts else "#!/bin/sh\nexit 255\n")
-    site.open(*hosts)
+def test_a_job_without_a_command_outlasts_its_notice_and_gives_a_shell_that_ends_with_it(site):
+    site.script("ssh", '#!/bin/sh\n[ "$1 $2" = "-t here" ] && exec sh -c "$3"\n')
+    site.open()
     _, session = site.start(), site.start(job_class="session")
     connect = shlex.split(site.event(session, "started").connect)
     pipes, path = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE), f"{site.folder}:{os.environ['PATH']}"
@@ -170,7 +172,9 @@ def test_a_host_that_falls_silent_loses_its_jobs_and_is_cleared_when_it_is_back(
     (site.folder / "b.off").touch()
     for agent in site.agents("b"):
         agent.kill()
-    driver.lost_after_s = 4
+    eventually(lambda: driver.hosts["b"].trouble)
+    assert [node.health for node in driver.inventory()] == ["healthy", "draining"]
+    driver.hosts["b"].heard_s -= driver.lost_after_s
     assert (site.end(gang).kind, on_a.is_running(), on_b.is_running()) == ("lost", False, True)
     assert [node.health for node in driver.inventory()] == ["healthy", "down"]
     (site.folder / "b.off").unlink()

@@ -1,5 +1,6 @@
 import pytest
 
+from launchers.driver import ClusterError
 from launchers.journal import Journal
 from launchers.protocol import Decision, Work
 from launchers.slurm.driver import SlurmDriver
@@ -33,9 +34,17 @@ class Hand:
     def restart(self, **options):
         self.driver = SlurmDriver(Journal(self.path), poll_s=0.01, **options)
 
+    def look(self):
+        """Slurm may ask to be told again, as the core would."""
+        try:
+            self.driver.look()
+        except ClusterError as error:
+            if "try again" not in str(error):
+                raise
+
     def until(self, probe):
         def looked():
-            self.driver.look()
+            self.look()
             self.driver.inventory()
             return probe()
 

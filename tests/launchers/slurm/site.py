@@ -39,7 +39,7 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=100
 GresTypes=gpu
-KillWait=2
+KillWait=0
 ReturnToService=0
 NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=16 RealMemory=8000 Gres=gpu:a100:4 Features=old
 NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=16 RealMemory=8000 Gres=gpu:h100:4 Features=new
@@ -67,8 +67,9 @@ class Site:
         conf += f"SchedulerParameters={scheduler}\n" * bool(scheduler) + "JobSubmitPlugins=lua\n" * has_plugin
         (self.folder / "slurm.conf").write_text(conf)
         shutil.copy(PLUGIN, self.folder)
-        for index in range(4):
-            (self.folder / f"gpu{index}").touch()
+        # Slurm sets CUDA_VISIBLE_DEVICES only for what are devices. It does not open them.
+        for index, device in enumerate(["null", "zero", "full", "urandom"]):
+            (self.folder / f"gpu{index}").symlink_to(f"/dev/{device}")
         models = zip(NODES, ("a100", "h100"), strict=True)
         lines = [f"NodeName={node} Name=gpu Type={model} File={self.folder}/gpu[0-3]\n" for node, model in models]
         (self.folder / "gres.conf").write_text("".join(lines))
@@ -104,9 +105,10 @@ class Site:
         """Cancel every job, and put every node back in service."""
         self.run("scancel", f"--user={USER}", check=False)
         eventually(lambda: not self.run("squeue", "-h").stdout)
-        for node in NODES:
-            self.run("scontrol", "update", f"NodeName={node}", "State=RESUME", check=False)
-        eventually(self.is_idle)
+        if not self.is_idle():
+            for node in NODES:
+                self.run("scontrol", "update", f"NodeName={node}", "State=RESUME", check=False)
+            eventually(self.is_idle)
 
     def run(self, *command, user="root", check=True, script=None):
         account = pwd.getpwnam(user)

@@ -234,7 +234,7 @@ def test_a_debug_job_without_a_command_outlasts_its_notice_and_gives_a_shell_on_
     hand.run(slurm.sbatch(GPU), "n1")
     decision = hand.run(None, "n1", owner=USER, project="p", job_class="debug", gpus_per_replica=2)
     hand.driver.give_notice(decision)
-    hand.driver.look()
+    hand.until(lambda: hand.driver.journal.stays[decision.attempt].handle.get("is_told"))
     typed = "echo on $CUDA_VISIBLE_DEVICES of $TRANCHE_JOB_ID, $(tty); exit\n"
     terminal = "script", "--quiet", "--command", hand.events(decision)[0].connect, "/dev/null"
     assert "on 1,2 of 1, /dev/pts/" in slurm.run(*terminal, user=USER, script=typed).stdout
@@ -288,7 +288,7 @@ def test_a_launcher_that_dies_after_every_step_runs_a_job_once_and_keeps_it(slur
     def survive(action, probe):
         def once():
             with suppress(Killed):
-                hand.driver.look()
+                hand.look()
                 action()
                 return probe()
             hand.restart(submit_as_owners=True)
