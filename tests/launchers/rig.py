@@ -1,48 +1,66 @@
-"""A real installation with the small lab in it, for a real launcher to talk to."""
+"""A real installation with the small lab in it, for real launchers to talk to."""
 
-import json
+import secrets
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 
-from tests.installation import eventually
+from tests.installation import _installation_in, eventually
+from tests.launchers.slurm.site import USER
 
-_FOUND = """
-import json
+ROOT = Path(__file__).parents[2]
+_FOUND = f"""
 from portal import tokens
-from scheduling import clusters, payers
-from governance.plans import edits
-from budgets.accounts import find_account
 from tests.lab import Lab
 lab = Lab(None)
-cluster = clusters.create_cluster(actor=lab.operator, name="real", nodes=clusters.identical_nodes(2, 8))
-lab.publish(*edits.contract(cluster, {terms!r}))
-for name, path in {scopes!r}:
-    payers.map_scope(actor=lab.operator, cluster=cluster, name=name, account=find_account(path))
-for username in {members!r}:
+for username in ({USER!r}, "demo-user"):
     lab.person(username, lab.root, "member")
-secrets = {{"launcher": tokens.issue_token(actor=lab.operator, name="t", cluster=cluster)[1]}}
-print(json.dumps(secrets | {{"admin": tokens.issue_token(actor=lab.admin, name="t")[1]}}))
+print(tokens.issue_token(actor=lab.admin, name="t")[1])
 """
 
 
-class Rig:
-    """Its cluster is named `real`. Notice is short, and the launcher's first inventory replaces its nodes."""
+@contextmanager
+def serving(folder, migrated):
+    shutil.copytree(migrated.folder / "data", folder / "data")
+    with _installation_in(folder, urlsplit(migrated.environment.get("DATABASE_URL", "")).path[1:]) as installation:
+        installation.environment["PYTHONPATH"] = str(ROOT)
+        installation.admin_token = installation.python(_FOUND)
+        yield installation.start()
 
-    def __init__(self, machine, rootpath, *, scopes=(), members=(), **terms):
-        machine.environment["PYTHONPATH"] = str(rootpath)
-        self.installation = machine.start()
-        terms = {"notice_s": 3, "free_notice_s": 3, **terms}
-        self.secrets = json.loads(
-            machine.python(_FOUND.format(terms=terms, scopes=list(scopes), members=list(members)))
-        )
-        headers = {"Authorization": f"Bearer {self.secrets['admin']}"}
-        self.http = httpx.Client(base_url=f"{machine.url}/api/v1/", headers=headers, trust_env=False, timeout=60)
+
+class Rig:
+    """A new cluster. Notice is short, and the launcher's first inventory replaces its nodes."""
+
+    def __init__(self, installation, folder):
+        self.installation, self.folder, self.cluster = installation, folder, f"real-{secrets.token_hex(3)}"
+        headers = {"Authorization": f"Bearer {installation.admin_token}"}
+        self.http = httpx.Client(base_url=f"{installation.url}/api/v1/", headers=headers, trust_env=False, timeout=60)
+        self.api("POST", "clusters", {"name": self.cluster, "nodes": 2})
+        self.set_terms(notice_s=3, free_notice_s=3)
+        self.token, self.launchers = self.api("POST", "tokens", {"name": "t", "cluster": self.cluster})["secret"], []
+
+    def set_terms(self, **terms):
+        self.api("PATCH", f"clusters/{self.cluster}/contract", terms)
 
     def launch(self, kind, *options, **environment):
         """Start a launcher, which keeps its records across restarts. Returns its process."""
-        return self.installation.spawn(
-            "launcher", kind, *options, TRANCHE_TOKEN=self.secrets["launcher"], **environment
+        self.launchers.append(
+            self.installation.spawn("launcher", kind, *options, TRANCHE_TOKEN=self.token, **environment)
         )
+        return self.launchers[-1]
+
+    def stop_launchers(self):
+        for launcher in self.launchers:
+            launcher.kill()
+            launcher.wait()
+
+    def restart_server(self):
+        self.installation.server.terminate()
+        self.installation.server.wait()
+        self.installation.start(port=self.installation.url.rpartition(":")[2])
 
     def api(self, method, path, body=None, **query):
         response = self.http.request(method, path, json=body, params=query)
@@ -50,21 +68,22 @@ class Rig:
         return response.json() if response.content else None
 
     def submit(self, project="language/pretraining", **details):
-        return self.api("POST", "jobs", {"project": project, "clusters": ["real"], **details})["job"]["id"]
+        return self.api("POST", "jobs", {"project": project, "clusters": [self.cluster], **details})["job"]["id"]
 
     def job(self, job_id):
         return self.api("GET", f"jobs/{job_id}")
 
     def jobs(self):
         """The oldest first."""
-        return self.api("GET", "jobs")["results"][::-1]
+        return self.api("GET", "jobs", cluster=self.cluster)["results"][::-1]
 
     def nodes(self):
-        return {node["name"]: node for node in self.api("GET", "clusters/real/nodes") if node["health"] != "missing"}
+        return {
+            node["name"]: node
+            for node in self.api("GET", f"clusters/{self.cluster}/nodes")
+            if node["health"] != "missing"
+        }
 
     def until(self, job_id, condition):
         """The job, once the condition holds for it."""
         return eventually(lambda: condition(job := self.job(job_id)) and job)
-
-    def check_ledger(self):
-        assert "all agree" in self.installation.tranche("check-ledger").stdout

@@ -1,0 +1,227 @@
+"""Each real launcher with a real server, which they share: every test has a cluster of its own."""
+
+import json
+import os
+import pwd
+import random
+import re
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.installation import eventually
+from tests.launchers.kubernetes.control_plane import a_job, a_pod
+from tests.launchers.network import unreliable_network
+from tests.launchers.rig import ROOT, Rig, serving
+from tests.launchers.slurm.site import running_site, what_is_missing
+from tests.servers import metrics_of
+
+pytestmark = pytest.mark.any_stack
+ME = pwd.getpwuid(os.geteuid()).pw_name
+JOBS = 9
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, migrated):
+    with serving(tmp_path_factory.mktemp("launchers"), migrated) as installation:
+        yield installation
+        assert "all agree" in installation.tranche("check-ledger").stdout
+
+
+@pytest.fixture
+def rig(server, tmp_path):
+    yield (rig := Rig(server, tmp_path))
+    rig.stop_launchers()
+
+
+@pytest.fixture
+def slurm():
+    """One of its own, since the jobs that other tests have run would be charged as outside use."""
+    if missing := what_is_missing():
+        pytest.skip(missing)
+    with running_site() as site:
+        yield site
+
+
+def launch_local(rig, *options, gpus=2, **environment):
+    return rig.launch("local", f"--gpus={gpus}", f"--jobs-as={ME}", f"--workdir={rig.folder}", *options, **environment)
+
+
+def test_the_example_is_preempted_checkpoints_resumes_and_finishes_whatever_is_killed(rig):
+    rig.set_terms(free_notice_s=30)
+    launcher = launch_local(rig)
+    eventually(lambda: "node001" not in rig.nodes())
+    script = [sys.executable, str(ROOT / "examples/train.py"), "--steps=150", "--step-s=0.06"]
+    training = rig.submit(gpus_per_replica=2, min_runtime_s=0, command=script)
+    rig.until(training, lambda job: job["attempts"] and "starting" in job["attempts"][0]["log"])
+    launcher.kill()
+    launch_local(rig)
+    urgent = rig.submit("vision/detection", command=["sh", "-c", "echo ran >> ../urgent; sleep 2"])
+    rig.until(urgent, lambda job: job["attempts"] and job["attempts"][0]["started_at"])
+    rig.restart_server()
+
+    first, second = rig.until(training, lambda job: job["state"] == "completed")["attempts"]
+    assert (first["outcome"], first["checkpointed_at"] is not None) == ("preempted", True)
+    log = rig.installation.tranche("logs", training, TRANCHE_TOKEN=rig.installation.admin_token).stdout
+    step = re.search(r"checkpointed at step (\d+)", log)[1]
+    assert f"starting at step {step} on GPUs 0,1\nfinished at step 150 with weight 2.99998" in log
+    [paid] = rig.job(urgent)["attempts"]
+    assert (paid["charged_gpu_seconds"] in (2, 3), second["charged_gpu_seconds"]) == (True, 0)
+    assert next(rig.folder.glob(f"{rig.cluster}-*/urgent")).read_text() == "ran\n"
+
+
+def test_a_squatter_is_stopped_and_a_faulty_gpu_drains_its_node_for_repair(rig, exporter):
+    rig.set_terms(idle_warning_s=1, idle_limit_s=2)
+    exporter.text = metrics_of([0, 80])
+    hook = f"""sh -c 'echo "$TRANCHE_REASON" >> {rig.folder}/repairs'"""
+    launch_local(rig, f"--dcgm={exporter.url}/{{node}}", "--measure-every-s=0.3", f"--repair-hook={hook}")
+    eventually(lambda: "node001" not in rig.nodes())
+    squatter = rig.submit()
+    rig.until(squatter, lambda job: job["attempts"] and job["attempts"][0]["started_at"])
+    worker = rig.submit()
+    assert "left its GPUs idle" in rig.until(squatter, lambda job: job["state"] == "stopped")["end_reason"]
+
+    exporter.text = metrics_of([0, 80], xid=79)
+    eventually(lambda: [node for node in rig.nodes().values() if node["health"] == "draining"])
+    assert (rig.job(worker)["state"], (rig.folder / "repairs").exists()) == ("running", False)
+    rig.api("POST", f"jobs/{worker}/cancel")
+    eventually((rig.folder / "repairs").exists)
+    assert eventually((rig.folder / "repairs").read_text) == "GPU 0: Xid 79, it has fallen off the bus\n"
+
+
+def test_no_job_starts_twice_none_is_lost_and_no_charge_is_doubled(rig):
+    with unreliable_network(rig.installation.url, chance := random.Random(0)) as network:
+
+        def launch():
+            return launch_local(rig, gpus=3, TRANCHE_URL=f"http://127.0.0.1:{network.server_port}")
+
+        launcher = launch()
+        eventually(lambda: "node001" not in rig.nodes())
+        script = f'echo "$TRANCHE_JOB_ID" >> {rig.folder}/runs; sleep 1'
+        ids = [rig.submit(command=["sh", "-c", script]) for _ in range(JOBS)]
+        for _ in range(4):
+            time.sleep(chance.uniform(0.3, 2.5))
+            launcher.kill(), launcher.wait()
+            launcher = launch()
+        attempts = [rig.until(each, lambda job: job["state"] == "completed")["attempts"] for each in ids]
+        rig.stop_launchers()
+    assert len(network.fates) == 5
+    assert sorted(map(int, (rig.folder / "runs").read_text().split())) == ids
+    assert [len(each) for each in attempts] == [1] * JOBS
+    used = rig.api("GET", "budgets", cluster=rig.cluster)[0]["used_gpu_seconds"]
+    assert used == sum(each["charged_gpu_seconds"] for [each] in attempts) >= JOBS
+
+
+def test_sbatch_jobs_are_charged_and_preempted_and_outlive_their_launcher_and_their_node(slurm, rig):
+    def launch():
+        return rig.launch("slurm", "--poll-s=0.3", SLURM_CONF=slurm.environment["SLURM_CONF"])
+
+    def in_tranche(name):
+        return eventually(lambda: [job["id"] for job in rig.jobs() if job["name"] == name])[0]
+
+    def outcomes(job):
+        return [attempt["outcome"] for attempt in job["attempts"] if attempt["ended_at"]]
+
+    launcher, runs, done = launch(), slurm.work / "runs", slurm.work / "done"
+    stranger = slurm.sbatch("--gres=gpu:1", account="unheard-of")
+    script = f"echo run >> {runs}; sleep 600"
+    free = slurm.sbatch("-Jfree", "-N2", "--gres=gpu:4", "--comment=tranche:free", script=script)
+    eventually(runs.exists)
+    eventually(lambda: "is mapped to no project" in slurm.show(stranger, "admin_comment"))
+
+    script = f"until [ -e {done} ]; do sleep 0.1; done"
+    paid = slurm.sbatch("-Jpaid", "--gres=gpu:h100:2", "--time-min=10", script=script)
+    slurm.until(paid, "RUNNING")
+    assert (slurm.show(paid, "NodeList"), slurm.show(free, "State")) == ("n2", "PENDING")
+    rig.until(in_tranche("paid"), lambda job: job["attempts"] and job["attempts"][0]["started_at"])
+
+    launcher.kill()
+    launcher.wait()
+    done.touch()
+    slurm.until(paid, "COMPLETED")
+    launch()
+    job = rig.until(in_tranche("paid"), lambda job: job["state"] == "completed")
+    ran_s = int(slurm.show(paid, "EndTime")) - int(slurm.show(paid, "StartTime"))
+    assert (job["min_runtime_s"], [each["charged_gpu_seconds"] for each in job["attempts"]]) == (600, [2 * ran_s])
+
+    rig.until(in_tranche("free"), lambda job: len(job["attempts"]) == 2 and job["attempts"][1]["started_at"])
+    eventually(lambda: runs.read_text() == "run\nrun\n")
+    slurm.run("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=power")
+    assert outcomes(rig.until(in_tranche("free"), lambda job: len(outcomes(job)) == 2)) == ["preempted", "lost"]
+
+    slurm.run("scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=fan")
+    health = {"n1": ("draining", "fan"), "n2": ("down", "power")}
+    eventually(lambda: {name: (each["health"], each["health_reason"]) for name, each in rig.nodes().items()} == health)
+
+    rig.api("POST", f"jobs/{in_tranche('free')}/cancel")
+    slurm.until(free, "CANCELLED")
+    assert ([job["name"] for job in rig.jobs()], runs.read_text()) == (["free", "paid"], "run\nrun\n")
+
+
+def test_a_job_is_charged_preempted_resumed_and_refunded_across_the_death_of_its_launcher(kube, rig):
+    rig.set_terms(notice_s=60)
+    rig.api("POST", "scopes", {"cluster": rig.cluster, "name": kube.namespace, "account": "language"})
+
+    def launch():
+        return rig.launch("kubernetes", f"--kubeconfig={kube.kubeconfig()}", "--dead-after-s=2")
+
+    def run(prefix, count):
+        pods = eventually(lambda: len(bound := kube.bound(prefix)) == count and bound)
+        kube.run(*pods)
+        return pods
+
+    def attempts(job_id):
+        return sorted(rig.job(job_id)["attempts"], key=lambda attempt: attempt["id"])
+
+    launcher = launch()
+    eventually(lambda: rig.nodes().keys() == {"a", "b"})
+    labels = {"project": "pretraining", "min-runtime": "2s", "gang": "train", "gang-size": 2}
+    kube.create(a_pod("stray", labels={"project": "vision.detection"}), a_job("train", labels=labels))
+    run("train", 2)
+    [train] = [job["id"] for job in rig.jobs()]
+    assert "may not charge" in eventually(lambda: kube.pods("stray")[0]["status"].get("conditions"))[0]["message"]
+
+    started_at = datetime.fromisoformat(eventually(lambda: attempts(train)[0]["started_at"]))
+    eventually(lambda: (datetime.now(UTC) - started_at).total_seconds() > 2)
+    urgent = rig.submit(image="trainer", gpus_per_replica=8, priority=10, min_runtime_s=600)
+    leaving = eventually(lambda: len(pods := kube.leaving()) == 2 and pods)
+    assert [pod["metadata"]["deletionGracePeriodSeconds"] for pod in leaving] == [60, 60]
+    launcher.kill()
+    launcher.wait()
+    kube.exit(*leaving)
+    launch()
+    pods = run("tranche", 1)
+    rig.until(urgent, lambda job: job["attempts"] and job["attempts"][0]["started_at"])
+    kube.exit(*pods)
+    rig.until(urgent, lambda job: job["state"] == "completed")
+
+    run("train", 2)
+    eventually(lambda: attempts(train)[-1]["started_at"])
+    kube.set_condition("a", "Ready", "Unknown")
+    eventually(lambda: not any(pod["spec"].get("nodeName") == "a" for pod in kube.pods()))
+    kube.exit(*eventually(kube.leaving), code=143)
+    eventually(lambda: attempts(train)[1]["ended_at"])
+    preempted, lost = attempts(train)
+    assert (preempted["outcome"], preempted["refunded_gpu_seconds"], lost["outcome"]) == ("preempted", 0, "lost")
+    ran_s = (datetime.fromisoformat(preempted["ended_at"]) - started_at).total_seconds()
+    assert preempted["charged_gpu_seconds"] == 16 * ran_s > 0
+    assert lost["refunded_gpu_seconds"] == lost["charged_gpu_seconds"] > 0
+    assert rig.job(train)["state"] == "queued"
+
+    rig.api("POST", f"jobs/{train}/cancel")
+    eventually(lambda: kube.job("train")["spec"]["suspend"])
+    assert [job["id"] for job in rig.jobs()] == [train, urgent]
+
+
+def test_the_walk_through_in_the_docs_runs_a_job(rig):
+    page = (ROOT / "docs/writing-a-launcher.md").read_text()
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    environment = rig.installation.environment | {"TRANCHE_TOKEN": rig.token}
+    done = subprocess.run(["bash", "-euo", "pipefail", "-c", script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert json.loads(done.stdout.splitlines()[-1])["ended"] == {"1001": "It has completed."}
+    [attempt] = rig.job(rig.jobs()[0]["id"])["attempts"]
+    assert (attempt["nodes"], attempt["charged_gpu_seconds"] >= 4) == (["gpu1"], True)
