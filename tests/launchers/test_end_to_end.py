@@ -10,6 +10,7 @@ import sys
 import time
 from datetime import UTC, datetime
 
+import psutil
 import pytest
 
 from tests.installation import eventually
@@ -57,9 +58,14 @@ def test_the_example_is_preempted_checkpoints_resumes_and_finishes_whatever_is_k
     script = [sys.executable, str(ROOT / "examples/train.py"), "--steps=150", "--step-s=0.06"]
     training = rig.submit(gpus_per_replica=2, min_runtime_s=0, command=script)
     rig.until(training, lambda job: job["attempts"] and "starting" in job["attempts"][0]["log"])
-    launcher.kill()
-    launch_local(rig)
+    # It stands still, so that it cannot finish however long the launcher takes to come back.
+    [process] = [each for each in psutil.Process(launcher.pid).children(True) if each.cmdline() == script]
+    process.suspend()
+    launcher.kill(), launcher.wait()
+    assert launch_local(rig).stdout.readline().startswith("Driving")
     urgent = rig.submit("vision/detection", command=["sh", "-c", "echo ran >> ../urgent; sleep 2"])
+    rig.until(training, lambda job: job["attempts"][0]["noticed_at"])
+    process.resume()
     rig.until(urgent, lambda job: job["attempts"] and job["attempts"][0]["started_at"])
     rig.restart_server()
 
