@@ -1,4 +1,4 @@
-"""Driving the engine through a scenario in simulated time."""
+"""Driving the engine through a workload in simulated time."""
 
 import csv
 from collections import Counter
@@ -8,12 +8,14 @@ from enum import IntEnum, StrEnum
 from heapq import heapify, heappop, heappush
 from typing import TextIO
 
-from scheduling.engine import Engine, Job, JobClass, Node, Notice, Policy, Reason, SpentPolicy, Start
+from scheduling.engine import Engine, Job, Notice, Policy, Reason, SpentPolicy, Start
 from scheduling.engine.policy import HOUR
 from scheduling.simulation.scenario import Scenario
-from scheduling.simulation.schedulers import Scheduler, empty_cluster, policy_for
+from scheduling.simulation.schedulers import Scheduler, policy_for
+from scheduling.simulation.workload import Workload, workload_of
 
 _DEFAULT_POLICY = Policy()
+_RUNNING_ALREADY = Reason("running", "It was running when the replay began.")
 
 
 class Outcome(StrEnum):
@@ -63,7 +65,13 @@ def simulate(
     policy: Policy = _DEFAULT_POLICY,
 ) -> Schedule:
     """Replay a scenario. `on_progress` is told the simulated time, about once for each simulated hour."""
-    return _Replay(scenario, scheduler, when_spent, policy).run(on_progress or (lambda _: None))
+    return replay(workload_of(scenario, scheduler, when_spent), on_progress, policy_for(scheduler, policy))
+
+
+def replay(
+    workload: Workload, on_progress: Callable[[int], None] | None = None, policy: Policy = _DEFAULT_POLICY
+) -> Schedule:
+    return _Replay(workload, policy).run(on_progress or (lambda _: None))
 
 
 class _Event(IntEnum):
@@ -77,27 +85,34 @@ class _Event(IntEnum):
 
 
 class _Replay:
-    def __init__(self, scenario: Scenario, scheduler: Scheduler, when_spent: SpentPolicy, policy: Policy) -> None:
-        snapshot, self._accounts = empty_cluster(scenario, scheduler, when_spent)
-        self._scenario = scenario
-        self._has_priorities = scheduler is not Scheduler.OLDEST_FIRST
-        self._engine = Engine(snapshot, policy=policy_for(scheduler, policy))
+    def __init__(self, workload: Workload, policy: Policy) -> None:
+        snapshot = workload.snapshot
+        self._workload, self._work = workload, workload.work
+        self._nodes = {node.name: node for node in snapshot.nodes}
+        self._engine = Engine(snapshot, policy=policy)
+        for project, gpu_seconds, at in workload.past_use:
+            self._engine.record_use(project, gpu_seconds, at, at + 1)
         self._schedule = Schedule()
-        self._work_left_s = [job.work_s for job in scenario.jobs]
+        self._work_left_s = [work.work_s for work in self._work]
         self._has_run: set[int] = set()
         self._waiting: dict[int, Job] = {}
         self._running: dict[int, tuple[Job, Stay, int]] = {}
         """With the time from which each makes progress."""
         self._drains: Counter[str] = Counter()
-        self._events = [(job.submit_s, _Event.SUBMIT, index) for index, job in enumerate(scenario.jobs)]
-        for index, drain in enumerate(scenario.drains):
+        running = {attempt.job.id for attempt in snapshot.attempts}
+        arriving = (work.job for work in self._work if work.job.id not in running)
+        self._events = [(max(job.queued_at, snapshot.now), _Event.SUBMIT, job.id) for job in arriving]
+        for index, drain in enumerate(workload.drains):
             self._events += [(drain.from_s, _Event.DRAIN, index), (drain.until_s, _Event.RESTORE, index)]
         heapify(self._events)
+        for attempt in snapshot.attempts:
+            self._waiting[attempt.job.id] = attempt.job
+            self._start(Start(attempt.job.id, attempt.nodes, attempt.protected_until, _RUNNING_ALREADY), snapshot.now)
 
     def run(self, on_progress: Callable[[int], None]) -> Schedule:
-        events, horizon_s = self._events, self._scenario.horizon_s
-        decide_at: int | None = None
-        reported_s = 0
+        events, horizon_s = self._events, self._workload.horizon_s
+        reported_s = self._workload.snapshot.now
+        decide_at = reported_s if self._running else None
         while events or decide_at is not None:
             now = events[0][0] if events and (decide_at is None or events[0][0] < decide_at) else decide_at
             if now is None or now >= horizon_s:
@@ -125,60 +140,41 @@ class _Replay:
     def _handle(self, now: int, event: _Event, index: int) -> bool:
         """Returns whether the event still applied."""
         if event is _Event.SUBMIT:
-            self._queue(self._job(index), now)
+            self._queue(self._work[index].job, now)
         elif event is _Event.END:
             if index not in self._running or self._running[index][1].end_s != now:
                 return False
             job, stay, _ = self._running.pop(index)
             self._engine.end(index, now)
-            if stay.outcome is Outcome.PREEMPTED:
+            if stay.outcome is Outcome.PREEMPTED and job.resumable:
                 self._queue(replace(job, queued_at=now), now)
         elif event is _Event.GIVE_UP:
-            if index not in self._waiting or self._waiting[index].queued_at + self._scenario.patience_s != now:
+            if index not in self._waiting or self._waiting[index].queued_at + self._work[index].patience_s > now:
                 return False
             self._note_set_aside(index)
             del self._waiting[index]
             self._engine.withdraw(index)
-            self._schedule.withdrawn[self._scenario.jobs[index].name] = now
+            self._schedule.withdrawn[self._work[index].name] = now
         else:
-            name = self._scenario.drains[index].node
+            name = self._workload.drains[index].node
             self._drains[name] += 1 if event is _Event.DRAIN else -1
-            self._engine.set_node(Node(name, self._scenario.nodes[name], draining=self._drains[name] > 0), now)
+            self._engine.set_node(replace(self._nodes[name], draining=self._drains[name] > 0), now)
         return True
 
     def _note_set_aside(self, *indices: int) -> None:
         reasons = self._engine.set_aside()
-        self._schedule.set_aside |= {self._scenario.jobs[i].name: reasons[i] for i in indices if i in reasons}
-
-    def _job(self, index: int) -> Job:
-        """What the engine may know of a job, which leaves out how long its work takes."""
-        given = self._scenario.jobs[index]
-        charged_class = JobClass.DEBUG if given.kind == "debug" else JobClass.BATCH
-        return Job(
-            id=index,
-            project=self._accounts[given.project],
-            owner=0,
-            job_class=charged_class if given.min_runtime_s else JobClass.FREE,
-            replicas=given.replicas,
-            gpus_per_replica=given.gpus_per_replica,
-            min_runtime_s=given.min_runtime_s,
-            notice_s=self._scenario.vacate_s,
-            submitted_at=given.submit_s,
-            queued_at=given.submit_s,
-            priority=given.priority if self._has_priorities else 0,
-            cut_off_at_limit=False,
-        )
+        self._schedule.set_aside |= {self._work[i].name: reasons[i] for i in indices if i in reasons}
 
     def _queue(self, job: Job, now: int) -> None:
         self._waiting[job.id] = job
         self._engine.submit(job, now)
-        heappush(self._events, (now + self._scenario.patience_s, _Event.GIVE_UP, job.id))
+        heappush(self._events, (max(job.queued_at + self._work[job.id].patience_s, now), _Event.GIVE_UP, job.id))
 
     def _start(self, start: Start, now: int) -> None:
         index = start.job
-        works_from = now + (self._scenario.restart_s if index in self._has_run else 0)
+        works_from = now + (self._workload.restart_s if index in self._has_run else 0)
         end_s = works_from + self._work_left_s[index]
-        stay = Stay(self._scenario.jobs[index].name, now, None, end_s, Outcome.COMPLETED, start.nodes, start.reason)
+        stay = Stay(self._work[index].name, now, None, end_s, Outcome.COMPLETED, start.nodes, start.reason)
         self._has_run.add(index)
         self._running[index] = self._waiting.pop(index), stay, works_from
         self._schedule.attempts.append(stay)

@@ -1,0 +1,53 @@
+"""What a replay is given: a cluster as it stands at the start, and the work that comes to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scheduling.engine import AccountId, Job, JobClass, Seconds, Snapshot, SpentPolicy
+from scheduling.simulation.scenario import Drain, Scenario
+from scheduling.simulation.schedulers import Scheduler, empty_cluster
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    name: str
+    job: Job
+    """All that the engine may know. Its id is the work's place in the list."""
+    work_s: Seconds
+    patience_s: Seconds
+    """It is withdrawn once it has waited this long at a stretch."""
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    snapshot: Snapshot
+    """Its attempts are the work that is running already. All other work arrives when it was queued, or at once."""
+    horizon_s: Seconds
+    work: Sequence[Work]
+    drains: Sequence[Drain] = ()
+    restart_s: Seconds = 0
+    past_use: Sequence[tuple[AccountId, int, Seconds]] = ()
+    """GPU-seconds that a project was charged at a moment before the start."""
+
+
+def workload_of(scenario: Scenario, scheduler: Scheduler, when_spent: SpentPolicy) -> Workload:
+    snapshot, accounts = empty_cluster(scenario, scheduler, when_spent)
+    work = []
+    for index, given in enumerate(scenario.jobs):
+        charged_class = JobClass.DEBUG if given.kind == "debug" else JobClass.BATCH
+        job = Job(
+            id=index,
+            project=accounts[given.project],
+            owner=0,
+            job_class=charged_class if given.min_runtime_s else JobClass.FREE,
+            replicas=given.replicas,
+            gpus_per_replica=given.gpus_per_replica,
+            min_runtime_s=given.min_runtime_s,
+            notice_s=scenario.vacate_s,
+            submitted_at=given.submit_s,
+            queued_at=given.submit_s,
+            priority=0 if scheduler is Scheduler.OLDEST_FIRST else given.priority,
+            cut_off_at_limit=False,
+        )
+        work.append(Work(given.name, job, given.work_s, scenario.patience_s))
+    return Workload(snapshot, scenario.horizon_s, work, scenario.drains, scenario.restart_s)
