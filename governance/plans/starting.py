@@ -42,7 +42,7 @@ def _figures(access: Access, cluster: Cluster, period: Period, start: str) -> di
         return {}
     if start == Start.REQUESTS:
         now = allocation_of(tree, cluster, period)
-        return {pk: now.totals[pk] + asked for pk, asked in _not_granted(cluster, period, state="open").items()}
+        return {pk: now.totals[pk] + asked for pk, asked in not_granted(cluster, period, state="open").items()}
     last = Period.objects.filter(ends_at=period.starts_at).first()
     if last is None or not last.budgets.exists():
         raise Refusal(f"Nothing was budgeted or used in the quarter before {period}.", field="start")
@@ -50,12 +50,12 @@ def _figures(access: Access, cluster: Cluster, period: Period, start: str) -> di
         # For a quarter that is still running, what its use is heading for.
         return {pace.account.id: max(0, pace.projected_gpu_seconds) for pace in Paces(tree, last, cluster).projects()}
     then = allocation_of(tree, cluster, last)
-    more = tree.totals(_not_granted(cluster, last) if start == Start.UNMET else {})
+    more = tree.totals(not_granted(cluster, last) if start == Start.UNMET else {})
     figures = {account.id: then.figure(account) for account in tree.in_order}
     return {pk: None if figure is None else figure + more[pk] for pk, figure in figures.items()}
 
 
-def _not_granted(cluster: Cluster, period: Period, **filters: str) -> dict[int, int]:
+def not_granted(cluster: Cluster, period: Period, **filters: str) -> dict[int, int]:
     requests = BudgetRequest.objects.filter(cluster=cluster, period=period, kind="hours", **filters)
     rows = requests.exclude(state="withdrawn").values_list("project").annotate(unmet=Sum(F("amount") - F("granted")))
     return dict(rows)

@@ -16,6 +16,7 @@ class Work:
     work_s: Seconds
     patience_s: Seconds
     """It is withdrawn once it has waited this long at a stretch."""
+    is_watched: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,3 +1,8 @@
-from django.urls import URLPattern, URLResolver
+from rest_framework.routers import SimpleRouter
 
-urlpatterns: list[URLPattern | URLResolver] = []
+from portal.api.trials import suggestions, trials
+
+router = SimpleRouter(trailing_slash=False)
+router.register("trials", trials.TrialViewSet, basename="api-trials")
+router.register("suggestions", suggestions.SuggestionViewSet, basename="api-suggestions")
+urlpatterns = router.urls

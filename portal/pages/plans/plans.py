@@ -15,6 +15,8 @@ from governance.models import Change, Plan
 from governance.plans import drafting, publishing
 from governance.plans.review import Review, gain_of
 from governance.plans.starting import Start, start_plan
+from planning.comparison import latest_trials
+from planning.suggesting import reasons_for
 from portal.pages.filters import Filters, is_id, newest_first, numbered_page
 from portal.pages.forms import Form, ask, moment_field, reason_field
 from portal.pages.navigation import Link, address
@@ -92,6 +94,7 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         review.changes, key=lambda each: (each.pk not in review.overtaken, order.get(each.account_id or 0, -1))
     )
     sheet, is_draft = numbered_page(request, changes), plan.state == Plan.State.DRAFT
+    reasons = reasons_for(plan, sheet)
     gains = [
         gain
         for each in changes
@@ -104,11 +107,13 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "review": review,
         "form": form,
         "sheet": sheet,
-        "lines": [(review.line(each), is_draft and review.may_drop(each)) for each in sheet],
+        "lines": [(review.line(each), is_draft and review.may_drop(each), reasons.get(each.pk)) for each in sheet],
         "gained": sum(gain for gain in gains if gain > 0),
         "lost": -sum(gain for gain in gains if gain < 0),
         "is_draft": is_draft,
         "may_edit": is_draft and drafting.may_draft(access),
+        "may_try": review.is_pending and bool(changes) and drafting.may_draft(access),
+        "trials": latest_trials(plan, access.tree),
         "may_keep": is_draft and review.may_keep,
         "keep_url": address("keep-figures", pk, version=plan.version),
         "comments": plan.comments.select_related("author"),

@@ -1,0 +1,58 @@
+"""Telling a difference from chance. Scheduling is chaotic: a job that comes a minute later changes all that follows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf, sqrt
+from statistics import fmean, variance
+
+from budgets.units import HOUR_S, MINUTE_S
+
+_STUDENT_T = {3: 4.604, 4: 3.707, 5: 3.355, 6: 3.169, 7: 3.055, 8: 2.977, 9: 2.921, 10: 2.878}
+"""Two-sided at 99 %, for two samples of so many repeats each."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A difference matters from a share of the larger figure, and from an amount."""
+
+    field: str
+    least_share: float
+    least: int
+    more_is_better: bool
+
+
+HOURS = Measure("delivered_gpu_seconds", 0.03, HOUR_S, more_is_better=True)
+WAIT = Measure("wait_p90_s", 1 / 3, 10 * MINUTE_S, more_is_better=False)
+PREEMPTIONS = Measure("preemptions", 1 / 3, 10, more_is_better=False)
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One measure over the repeats, against the same under other terms."""
+
+    mean: int
+    lowest: int
+    highest: int
+    change: int = 0
+    margin: float = inf
+    """A change smaller than this is chance, or too small to matter."""
+    more_is_better: bool = True
+
+    @property
+    def verdict(self) -> str:
+        if abs(self.change) < self.margin:
+            return ""
+        return "better" if (self.change > 0) == self.more_is_better else "worse"
+
+    @property
+    def before(self) -> int:
+        return self.mean - self.change
+
+
+def figure_of(measure: Measure, values: Sequence[int], against: Sequence[int] | None = None) -> Figure:
+    mean, margin = round(fmean(values)), inf
+    before = mean if against is None else round(fmean(against))
+    if against is not None and len(values) in _STUDENT_T:
+        by_chance = _STUDENT_T[len(values)] * sqrt((variance(values) + variance(against)) / len(values))
+        margin = max(by_chance, measure.least, measure.least_share * max(mean, before))
+    return Figure(mean, min(values), max(values), mean - before, margin, measure.more_is_better)

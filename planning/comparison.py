@@ -1,0 +1,213 @@
+"""A trial's variants side by side: who gains and who loses, and how well the simulator matches the record."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+
+from budgets.models import Account
+from budgets.tree import Tree
+from budgets.units import format_duration, format_gpu_hours
+from governance.models import Plan
+from planning.chance import HOURS, PREEMPTIONS, WAIT, Figure, Measure, figure_of
+from planning.models import Trial, Variant, services_in
+from planning.what_if import WhatIf
+from scheduling.simulation.service import WATCHED, Service
+
+NAMED = 3
+CLOSE, ROUGH = 0.05, 0.15
+_IDLE = Service()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One account under one variant."""
+
+    account: Account
+    entitled_gpu_seconds: int
+    delivered: Figure
+    wait: Figure
+    preemptions: Figure
+    free_gpu_seconds: int
+    jobs: int
+    unstarted: int
+
+
+class Column:
+    def __init__(self, variant: Variant, against: "Column | None", repeats: int, trial: Trial, tree: Tree) -> None:
+        self.variant, self.against, self._trial, self._tree = variant, against, trial, tree
+        self.replays = [services_in(replay) for replay in variant.replays[:repeats]]
+        self.is_settled = repeats == trial.repeats
+        """Until all repeats are in, nothing counts as a gain or a loss."""
+
+    def values(self, account_id: int, field: str) -> list[int]:
+        return [getattr(replay.get(account_id, _IDLE), field) for replay in self.replays]
+
+    def outcome(self, account: Account) -> Outcome:
+        def figure(measure: Measure) -> Figure:
+            others = self.against.values(account.id, measure.field) if self.against and self.is_settled else None
+            return figure_of(measure, self.values(account.id, measure.field), others)
+
+        means = (round(fmean(self.values(account.id, field))) for field in ("free_gpu_seconds", "jobs", "unstarted"))
+        entitled = self.variant.entitled.get(str(account.id), 0)
+        return Outcome(account, entitled, figure(HOURS), figure(WAIT), figure(PREEMPTIONS), *means)
+
+    @cached_property
+    def account_ids(self) -> set[int]:
+        own = {*map(int, self.variant.entitled), *(pk for replay in self.replays for pk in replay)}
+        return own | (self.against.account_ids if self.against else set())
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        return [self.outcome(account) for account in self._tree.in_order if account.id in self.account_ids]
+
+    @property
+    def projects(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.account.is_project]
+
+    @cached_property
+    def lab(self) -> Outcome:
+        return self.outcome(self._tree.root)
+
+    @cached_property
+    def summary(self) -> list[str]:
+        """Sentences, of which the first says who gains hours and who loses them."""
+        if not (self.against and self.is_settled):
+            return []
+        hours = "No project gains or loses GPU-hours by more than chance."
+        if any(outcome.delivered.verdict for outcome in self.projects):
+            hours = f"{self._moved('better', 'gain')}; {self._moved('worse', 'lose')}."
+        others = [
+            f"{words} for {names}."
+            for words, describe, verdict in (
+                ("The p90 wait falls", _wait, "better"),
+                ("The p90 wait rises", _wait, "worse"),
+                ("Preemptions fall", _preemptions, "better"),
+                ("Preemptions rise", _preemptions, "worse"),
+            )
+            if (names := self._named(describe, verdict))
+        ]
+        return [hours, *(others or ["No project’s waits or preemptions change clearly."]), *self._overall()]
+
+    def _clear(self, describe: "Describe", verdict: str) -> list[tuple[Account, Figure, str]]:
+        found = [(outcome.account, *describe(outcome)) for outcome in self.projects]
+        return sorted((each for each in found if each[1].verdict == verdict), key=lambda each: -abs(each[1].change))
+
+    def _moved(self, verdict: str, verb: str) -> str:
+        found = self._clear(_hours, verdict)
+        if not found:
+            return f"{'No' if verdict == 'better' else 'no'} project clearly {verb}s"
+        if len(found) == 1:
+            return f"{found[0][0]} {verb}s {found[0][2]}"
+        total = format_gpu_hours(abs(sum(figure.change for _, figure, _ in found)))
+        return f"{_listed([str(account) for account, _, _ in found])} {verb} {total} together"
+
+    def _named(self, describe: "Describe", verdict: str) -> str:
+        return _listed([f"{account} ({words})" for account, _, words in self._clear(describe, verdict)])
+
+    def _overall(self) -> Iterator[str]:
+        lab = self.lab
+        if lab.delivered.verdict:
+            yield f"The whole lab {'gains' if lab.delivered.change > 0 else 'loses'} {_hours(lab)[1]}."
+        if lab.wait.verdict:
+            yield f"The whole lab’s p90 wait goes from {_wait(lab)[1]}."
+        if lab.preemptions.verdict:
+            yield f"The whole lab’s preemptions go from {_preemptions(lab)[1]}."
+        if run := WhatIf.from_json(self._trial.what_if).large_run:
+            yield self._large_run(run.gpus * run.work_s)
+
+    def _large_run(self, needed_gpu_seconds: int) -> str:
+        waits = [each.wait_p50_s for replay in self.replays if not (each := replay.get(WATCHED, _IDLE)).unstarted]
+        if not waits:
+            return "The large run does not start in these days."
+        shortest, longest = format_duration(min(waits)), format_duration(max(waits))
+        after = shortest if shortest == longest else f"{shortest} to {longest}"
+        only = f" in {len(waits)} of {len(self.replays)} repeats" if len(waits) < len(self.replays) else ""
+        got = min(needed_gpu_seconds, fmean(self.values(WATCHED, HOURS.field)))
+        return (
+            f"The large run starts after {after}{only}, and gets {got / needed_gpu_seconds * 100:.0f} % of its hours."
+        )
+
+
+Describe = Callable[[Outcome], tuple[Figure, str]]
+
+
+def _hours(outcome: Outcome) -> tuple[Figure, str]:
+    figure = outcome.delivered
+    share = f" ({abs(figure.change) / figure.before * 100:,.0f} %)" if figure.before else ""
+    return figure, format_gpu_hours(abs(figure.change)) + share
+
+
+def _wait(outcome: Outcome) -> tuple[Figure, str]:
+    return outcome.wait, f"{format_duration(outcome.wait.before)} to {format_duration(outcome.wait.mean)}"
+
+
+def _preemptions(outcome: Outcome) -> tuple[Figure, str]:
+    return outcome.preemptions, f"{outcome.preemptions.before:,} to {outcome.preemptions.mean:,}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = [*names[:NAMED], f"{len(names) - NAMED:,} more"] if len(names) > NAMED + 1 else list(names)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def columns_of(trial: Trial, tree: Tree) -> list[Column]:
+    """Today's first. A plan is set against today's with the same what-ifs. Empty until each has one replay."""
+    variants = list(trial.variants.select_related("plan"))
+    if not (repeats := min((len(variant.replays) for variant in variants), default=0)):
+        return []
+    columns, against = [], None
+    for variant in variants:
+        columns.append(Column(variant, against, repeats, trial, tree))
+        against = against if variant.plan else columns[-1]
+    return columns
+
+
+def latest_trials(plan: Plan, tree: Tree, most: int = 3) -> list[tuple[Trial, Column | None]]:
+    """Each with the plan's own column, if it is a comparison that has one yet."""
+    found = []
+    for trial in plan.trials.exclude(state=Trial.State.CANCELLED).select_related("cluster").order_by("-pk")[:most]:
+        columns = columns_of(trial, tree) if trial.question == Trial.Question.COMPARE else []
+        found.append((trial, next((column for column in columns if column.variant.plan_id == plan.pk), None)))
+    return found
+
+
+@dataclass(frozen=True)
+class Match:
+    account: Account
+    recorded: Service
+    reproduced: Service
+
+
+class Fidelity:
+    """The recorded days beside their replay under the budgets, windows and terms that really applied."""
+
+    def __init__(self, trial: Trial, tree: Tree) -> None:
+        self._recorded, self._reproduced = services_in(trial.recorded), services_in(trial.reproduced)
+        known = self._recorded.keys() | self._reproduced.keys()
+        self.projects = [self.of(account) for account in tree.in_order if account.is_project and account.id in known]
+        self.lab, self._is_outside = self.of(tree.root), trial.outside_share > 0.5
+
+    def of(self, account: Account) -> Match:
+        return Match(account, self._recorded.get(account.id, _IDLE), self._reproduced.get(account.id, _IDLE))
+
+    @property
+    def error(self) -> float:
+        """Each project's difference in hours, either way, added up and set against all hours."""
+        pairs = [(each.recorded.delivered_gpu_seconds, each.reproduced.delivered_gpu_seconds) for each in self.projects]
+        whole = max(1, *(sum(side) for side in zip((0, 0), *pairs, strict=True)))
+        return sum(abs(recorded - reproduced) for recorded, reproduced in pairs) / whole
+
+    @property
+    def grade(self) -> str:
+        return "close" if self.error <= CLOSE else "rough" if self.error <= ROUGH else "poor"
+
+    @property
+    def summary(self) -> str:
+        text = (
+            "Replayed under the budgets that really applied, projects’ hours are off the record by "
+            f"{self.error * 100:.1f} % on average."
+        )
+        if self._is_outside:
+            text += " Another scheduler ran most of these jobs, so part of that is what Tranche would do differently."
+        return text + " Take this trial as a rough guide only." * (self.grade == "poor")

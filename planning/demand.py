@@ -1,0 +1,188 @@
+"""Reading what a cluster was asked for in some days: its own jobs, and the runs of another scheduler."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from django.db.models import Max, Min, Q, QuerySet
+
+from budgets import clock
+from budgets.errors import Refusal
+from budgets.tree import Tree
+from budgets.units import HOUR_S, MINUTE_S
+from scheduling import engine, snapshot
+from scheduling.contracts import Contracts
+from scheduling.models import Attempt, Cluster, Job, OutsideUse
+from scheduling.simulation.run import Outcome, Schedule, Stay
+
+MAX_JOBS = 200_000
+MISTAKE_S = MINUTE_S
+"""A job that was withdrawn sooner than this, before any start, was a slip rather than demand."""
+_RECORDED = engine.Reason("recorded", "It really started then.")
+_CUT_SHORT = (Attempt.Outcome.PREEMPTED, Attempt.Outcome.EMERGENCY, Attempt.Outcome.LOST, Attempt.Outcome.REFUSED)
+
+
+@dataclass(slots=True)
+class Record:
+    """All that is known of one job. Times are epoch seconds, and may lie outside the days that are replayed."""
+
+    job: engine.Job
+    """Under the terms that it really had. Its id is its place in the list."""
+    asked_s: int
+    """The protection that it asked for."""
+    stays: list[Stay]
+    is_finished: bool
+    """Whether its stays were all of its work."""
+    withdrawn_s: int | None
+    known_until_s: int
+    has_grant: bool = False
+    is_outside: bool = False
+
+    def work_before(self, moment_s: int) -> int:
+        """A job makes no progress once it has notice."""
+        return sum(max(0, min(stay.notice_s or stay.end_s, moment_s) - stay.start_s) for stay in self.stays)
+
+    @property
+    def work_s(self) -> int:
+        return self.work_before(self.known_until_s)
+
+    @property
+    def waits_s(self) -> list[int]:
+        """Each of its spells in the queue. If it was withdrawn, that ended the last."""
+        joined = [self.job.submitted_at, *(stay.end_s for stay in self.stays)]
+        left = [*(stay.start_s for stay in self.stays), self.known_until_s]
+        return [max(0, until - since) for since, until in zip(joined, left, strict=True)]
+
+
+@dataclass
+class Demand:
+    starts_s: int
+    ends_s: int
+    records: list[Record] = field(default_factory=list)
+    unmapped_runs: int = 0
+
+    def schedule(self) -> Schedule:
+        """What really happened."""
+        withdrawn = {str(each.job.id): each.withdrawn_s for each in self.records if each.withdrawn_s}
+        return Schedule([stay for each in self.records for stay in each.stays], withdrawn)
+
+
+def recorded_span(cluster: Cluster) -> tuple[datetime, datetime] | None:
+    """The whole hours from the first that has demand to the last."""
+    now = clock.now()
+    own = cluster.jobs.aggregate(first=Min("submitted_at"), last=Max("ended_at"))
+    outside = cluster.outside_uses.exclude(project=None).aggregate(Min("submitted_at"), Min("started_at"), Max("until"))
+    firsts = [each for each in (own["first"], outside["submitted_at__min"], outside["started_at__min"]) if each]
+    if not firsts:
+        return None
+    is_busy = cluster.jobs.filter(state__in=[Job.State.QUEUED, Job.State.RUNNING]).exists()
+    last = now if is_busy else max(each for each in (*firsts, own["last"], outside["until__max"]) if each)
+    first, last = _hour_of(min(firsts)), _hour_of(min(now, last + timedelta(seconds=HOUR_S - 1)))
+    return (first, last) if first < last else None
+
+
+def _hour_of(when: datetime) -> datetime:
+    return clock.moment(clock.epoch_s(when) // HOUR_S * HOUR_S)
+
+
+def require_demand(cluster: Cluster, start: datetime, end: datetime) -> None:
+    count = _jobs(cluster, start, end).count() + _runs(cluster, start, end).exclude(project=None).count()
+    if not count:
+        raise Refusal(f"{cluster} has no recorded jobs in these days.", field="first_day")
+    if count > MAX_JOBS:
+        raise Refusal(f"These days have {count:,} jobs, and a trial takes {MAX_JOBS:,}. Take fewer.", field="days")
+
+
+def read_demand(cluster: Cluster, tree: Tree, start: datetime, end: datetime) -> Demand:
+    demand, contracts = Demand(clock.epoch_s(start), clock.epoch_s(end)), Contracts(cluster, tree)
+    runs = _runs(cluster, start, end)
+    demand.unmapped_runs = runs.filter(project=None).count()
+    own, outside = _own(_jobs(cluster, start, end), contracts), _outside(cluster, runs.exclude(project=None), contracts)
+    for record in (*own, *outside):
+        is_slip = record.withdrawn_s and not record.stays and record.waits_s[0] < MISTAKE_S
+        if tree.get(record.job.project).is_project and record.job.submitted_at < demand.ends_s and not is_slip:
+            record.job = replace(record.job, id=len(demand.records))
+            for stay in record.stays:
+                stay.job = str(record.job.id)
+            demand.records.append(record)
+    return demand
+
+
+def _jobs(cluster: Cluster, start: datetime, end: datetime) -> QuerySet[Job]:
+    return cluster.jobs.filter(Q(ended_at=None) | Q(ended_at__gt=start), submitted_at__lt=end)
+
+
+def _runs(cluster: Cluster, start: datetime, end: datetime) -> QuerySet[OutsideUse]:
+    return cluster.outside_uses.filter(Q(submitted_at__lt=end) | Q(started_at__lt=end), until__gte=start)
+
+
+def _own(jobs: QuerySet[Job], contracts: Contracts) -> Iterator[Record]:
+    now_s = clock.epoch_s(clock.now())
+    attempts: dict[int, list[Attempt]] = defaultdict(list)
+    for attempt in Attempt.objects.filter(job__in=jobs).defer("log", "message", "connect").iterator():
+        attempts[attempt.job_id].append(attempt)
+    for job in jobs.defer("image", "command", "environment", "mounts").order_by("pk").iterator():
+        own = attempts[job.pk]
+        if not (own or job.queued_at):
+            # It was held, and has never asked for GPUs.
+            continue
+        terms = snapshot.job_record(job, contracts.of(job.project_id), own[0] if own else None)
+        was_cut_short = job.queued_at is not None or own[-1].outcome in _CUT_SHORT
+        yield Record(
+            job=replace(terms, submitted_at=terms.queued_at, cut_off_at_limit=False),
+            asked_s=job.min_runtime_s,
+            stays=[_stay(each, clock.epoch_s(each.started_at), now_s) for each in own if each.started_at],
+            is_finished=job.ended_at is not None and not was_cut_short,
+            withdrawn_s=clock.epoch_s(job.ended_at) if job.ended_at and job.queued_at else None,
+            known_until_s=clock.epoch_s(job.ended_at) if job.ended_at else now_s,
+            has_grant=job.protection_grant_id is not None,
+        )
+
+
+def _stay(attempt: Attempt, start_s: int, now_s: int) -> Stay:
+    end_s = clock.epoch_s(attempt.ended_at) if attempt.ended_at else now_s
+    if attempt.outcome != Attempt.Outcome.PREEMPTED:
+        return Stay("", start_s, None, end_s, Outcome.COMPLETED, tuple(attempt.nodes), _RECORDED)
+    notice_s = clock.epoch_s(attempt.noticed_at) if attempt.noticed_at else end_s
+    return Stay("", start_s, min(notice_s, end_s), end_s, Outcome.PREEMPTED, tuple(attempt.nodes), _RECORDED)
+
+
+def _outside(cluster: Cluster, runs: QuerySet[OutsideUse], contracts: Contracts) -> Iterator[Record]:
+    """Each run is a resumable batch job with the contract's default protection, which fits any node."""
+    nodes = snapshot.nodes_of(cluster)
+    widest = max([1, *(node.gpus for node in nodes)])
+    taints = frozenset(taint for node in nodes for taint in node.taints)
+    now_s = clock.epoch_s(clock.now())
+    for run in runs.order_by("pk").iterator():
+        assert run.project_id
+        contract, until_s = contracts.of(run.project_id), clock.epoch_s(run.until)
+        start_s = clock.epoch_s(run.started_at) if run.started_at else None
+        submitted_s = min(clock.epoch_s(run.submitted_at or run.until), start_s or until_s)
+        # A record of 9 GPUs on two nodes does not say how they were divided, and replicas are all alike.
+        most = min(widest, -(-run.gpus // max(1, run.replicas)))
+        gpus_per_replica = next(gpus for gpus in range(most, 0, -1) if run.gpus % gpus == 0)
+        job = engine.Job(
+            id=0,
+            project=run.project_id,
+            owner=-zlib.crc32(run.user.encode()),
+            job_class=engine.JobClass.BATCH,
+            replicas=run.gpus // gpus_per_replica,
+            gpus_per_replica=gpus_per_replica,
+            min_runtime_s=min(contract.default_protection_s, contract.longest_protection_s),
+            notice_s=contract.notice_s,
+            submitted_at=submitted_s,
+            queued_at=submitted_s,
+            tolerations=taints,
+            cut_off_at_limit=False,
+        )
+        yield Record(
+            job=job,
+            asked_s=contract.default_protection_s,
+            stays=[Stay("", start_s, None, until_s, Outcome.COMPLETED, (), _RECORDED)] if start_s else [],
+            is_finished=run.has_ended and start_s is not None,
+            withdrawn_s=until_s if run.has_ended and not start_s else None,
+            known_until_s=min(until_s, now_s),
+            is_outside=True,
+        )

@@ -1,0 +1,163 @@
+"""Asking for a trial, and calling it off."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, datetime, timedelta
+
+from celery import current_app
+from django.db import transaction
+from django.utils import timezone
+
+from budgets import clock, entitlement
+from budgets.access import Access
+from budgets.errors import Conflict, Forbidden, Refusal
+from budgets.models import Period, User
+from budgets.periods import current_period
+from budgets.units import DAY_S, HOUR_S, MINUTE_S
+from governance.models import Change, Plan
+from governance.plans.drafting import may_draft
+from planning.demand import recorded_span, require_demand
+from planning.fleet import Fleet
+from planning.models import Trial
+from planning.what_if import WhatIf
+from scheduling.models import Cluster
+from scheduling.rollups import midnight
+
+MOST_PLANS = 3
+DAYS, MOST_DAYS = 7, 31
+REPEATS, MOST_REPEATS = 3, 10
+MOST_LIVE_PER_PERSON = 3
+PENDING = (Plan.State.DRAFT, Plan.State.SCHEDULED)
+
+
+def require_planner(access: Access) -> None:
+    if not may_draft(access):
+        raise Forbidden("Trials are run by the managers of the lab and of its programmes, and by operators.")
+
+
+def likeliest_cluster(plans: Sequence[Plan]) -> Cluster | None:
+    """The one that the plans change most, or else the largest."""
+    lines = Counter(Change.objects.filter(plan__in=plans).values_list("cluster", flat=True))
+    return max(Cluster.objects.all(), key=lambda cluster: (lines[cluster.pk], cluster.gpus), default=None)
+
+
+@transaction.atomic
+def start_trial(
+    *,
+    actor: User,
+    cluster: Cluster,
+    plans: Sequence[Plan] = (),
+    question: str = Trial.Question.COMPARE,
+    first_day: date | None = None,
+    days: int = DAYS,
+    as_of: date | None = None,
+    what_if: WhatIf | None = None,
+    repeats: int = REPEATS,
+    target_wait_s: int = HOUR_S,
+) -> Trial:
+    """Without a first day, the latest days that have demand are replayed."""
+    access, what_if = Access(actor), what_if or WhatIf()
+    require_planner(access)
+    plans = list(dict.fromkeys(plans))
+    period = _period_of(plans, question, what_if)
+    if not REPEATS <= repeats <= MOST_REPEATS:
+        raise Refusal(f"A trial has {REPEATS} to {MOST_REPEATS} repeats.", field="repeats")
+    if not MINUTE_S <= target_wait_s <= DAY_S:
+        raise Refusal("The wait to aim for lies between a minute and a day.", field="target_wait_s")
+    start, end = _span(cluster, first_day, days)
+    what_if.check(access.tree, Fleet(cluster), clock.seconds_between(start, end))
+    if Trial.objects.filter(author=actor, state__in=Trial.LIVE).count() >= MOST_LIVE_PER_PERSON:
+        raise Refusal(f"You have {MOST_LIVE_PER_PERSON} trials under way. Wait for one, or cancel one.")
+    trial = Trial.objects.create(
+        question=question,
+        author=actor,
+        cluster=cluster,
+        period=period,
+        starts_at=start,
+        ends_at=end,
+        as_of=_as_of(as_of, start, period, Change.objects.filter(plan__in=plans, cluster=cluster)),
+        what_if=what_if.as_json(),
+        repeats=repeats,
+        target_wait_s=target_wait_s,
+    )
+    trial.plans.set(plans)
+    # Robust: beat sends the same task, so a broker that is down only delays the trial.
+    transaction.on_commit(lambda: current_app.send_task("planning.tasks.run_trials", retry=False), robust=True)
+    return trial
+
+
+def may_cancel(access: Access, trial: Trial) -> bool:
+    return access.user.pk == trial.author_id or access.is_leader or access.is_operator
+
+
+def cancel_trial(*, actor: User, trial: Trial) -> Trial:
+    """Its worker notices when it next tells its progress."""
+    if not may_cancel(Access(actor), trial):
+        raise Forbidden("Only its author, leadership or an operator can cancel a trial.")
+    was_live = Trial.objects.filter(pk=trial.pk, state__in=Trial.LIVE).update(state=Trial.State.CANCELLED)
+    trial.refresh_from_db()
+    if not was_live and trial.state != Trial.State.CANCELLED:
+        raise Conflict(f"This trial has already {trial.state}.")
+    return trial
+
+
+def _period_of(plans: Sequence[Plan], question: str, what_if: WhatIf) -> Period:
+    is_comparison = question == Trial.Question.COMPARE
+    if is_comparison and not (plans or what_if):
+        raise Refusal("Choose a plan or a what-if to compare with today’s plan.", field="plans")
+    if len(plans) > (MOST_PLANS if is_comparison else 1):
+        most = f"A trial compares at most {MOST_PLANS} plans." if is_comparison else "A curve is drawn for one plan."
+        raise Refusal(most, field="plans")
+    if not is_comparison and what_if.nodes:
+        raise Refusal("The curve varies the number of nodes itself.", field="nodes")
+    for plan in plans:
+        if plan.state not in PENDING:
+            raise Refusal(f"“{plan.title}” is {plan.state}. Only a draft or a scheduled plan is tried.", field="plans")
+        if plan.period != plans[0].period:
+            raise Refusal(f"Compare plans of one quarter, not of {plans[0].period} and {plan.period}.", field="plans")
+    return plans[0].period if plans else current_period()
+
+
+def _span(cluster: Cluster, first_day: date | None, days: int) -> tuple[datetime, datetime]:
+    if not 1 <= days <= MOST_DAYS:
+        raise Refusal(f"A trial replays 1 to {MOST_DAYS} days.", field="days")
+    if not (recorded := recorded_span(cluster)):
+        raise Refusal(
+            f"{cluster} has no full hour of recorded demand yet. Import its history, or let it run.", field="cluster"
+        )
+    first, last = recorded
+    if first_day and not timezone.localdate(first) <= first_day <= timezone.localdate(last - timedelta(seconds=1)):
+        known = " to ".join(f"{timezone.localtime(each):%-d %B %Y}" for each in recorded)
+        raise Refusal(f"The demand on {cluster} is recorded from {known}.", field="first_day")
+    start = max(first, midnight(first_day) if first_day else last - timedelta(days=days))
+    end = min(last, start + timedelta(days=days))
+    require_demand(cluster, start, end)
+    return start, end
+
+
+def _as_of(day: date | None, start: datetime, period: Period, changes: Iterable[Change]) -> datetime:
+    """At the recorded hour. Unless a day is given: just before a plan's first window or phase, or else on the recorded
+    weekday as soon as the plan counts."""
+    earliest, local = entitlement.effective_at(period), timezone.localtime(start)
+
+    def on(day: date) -> datetime:
+        return datetime.combine(day, local.timetz())
+
+    if day:
+        if not timezone.localdate(earliest) <= day <= timezone.localdate(period.ends_at - timedelta(seconds=1)):
+            raise Refusal(f"The day must lie in what is left of {period}.", field="as_of")
+        return on(day) if on(day) >= earliest else on(day + timedelta(days=1))
+    first = timezone.localdate(earliest)
+    days = [each for count in range(8) if (each := on(first + timedelta(days=count))) >= earliest]
+    if (dated_s := min(_dates_in(changes), default=0)) > clock.epoch_s(days[0]):
+        before = on(timezone.localdate(clock.moment(dated_s)))
+        return before if clock.epoch_s(before) <= dated_s else before - timedelta(days=1)
+    return next(each for each in days if each.weekday() == local.weekday())
+
+
+def _dates_in(changes: Iterable[Change]) -> Iterator[int]:
+    for change in changes:
+        if change.kind == Change.Kind.WINDOW:
+            yield (change.after or change.before or {}).get("starts_s", 0)
+        elif change.kind == Change.Kind.PHASES:
+            yield from (span[0] for span in change.after)
