@@ -197,7 +197,7 @@ def _reason(claim: _Claim, figure: int) -> str:
     facts = {
         f"{format_gpu_hours(claim.committed)} have been due so far, or are borrowed.": claim.committed,
         f"At its recent rate it would use {format_gpu_hours(habit.used)}{pace}.": habit.used,
-        f"It was owed {hours_figure(habit.could_not_get)} more and could not get them.": habit.could_not_get,
+        f"It was owed {format_gpu_hours(habit.could_not_get)} more than it could get.": habit.could_not_get,
         f"Its queue counts for {hours_figure(claim.queued)} more.": claim.queued,
         f"It has asked for {format_gpu_hours(claim.requested)} on top of its budget.": claim.requested,
     }

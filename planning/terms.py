@@ -77,7 +77,7 @@ class TermsReader:
         present = Present(self._tree, period, changes)
         as_of_s, until_s = self._start_s + self._shift_s, self._end_s + self._shift_s
         last_s = max(until_s, clock.epoch_s(period.ends_at))
-        if self.is_budgeted or any(change.kind == Change.Kind.HOURS for change in changes):
+        if self.is_budgeted or any(change.kind in (Change.Kind.HOURS, Change.Kind.PHASES) for change in changes):
             budgeted, (rates, remaining) = period, self._planned(present, last_s)
         else:
             budgeted, rates, remaining = current_period(), self._rates_now(last_s), Counter[int]()

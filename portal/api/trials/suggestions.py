@@ -54,12 +54,16 @@ class SuggestionSerializer(Output):
     lines = SuggestedLineSerializer(many=True)
 
 
+def _by_account(data: dict[str, Any], name: str) -> dict[int, int]:
+    figures = {line["account"].pk: line["gpu_hours"] for line in data[name]}
+    if len(figures) < len(data[name]):
+        raise Refusal("An account is named twice.", field=name)
+    return figures
+
+
 def _arguments(data: dict[str, Any]) -> dict[str, Any]:
-    by_account = {name: {line["account"].pk: line["gpu_hours"] for line in data[name]} for name in ("floors", "locks")}
-    for name, figures in by_account.items():
-        if len(figures) < len(data[name]):
-            raise Refusal("An account is named twice.", field=name)
-    rules = Rules(data["floor_gpu_hours"], *by_account.values(), data["reserve_percent"], data["keep_totals"])
+    floors, locks = _by_account(data, "floors"), _by_account(data, "locks")
+    rules = Rules(data["floor_gpu_hours"], floors, locks, data["reserve_percent"], data["keep_totals"])
     return {"period": data["period"], "cluster": data["cluster"], "rules": rules, "top": data.get("account")}
 
 
