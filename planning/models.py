@@ -62,7 +62,7 @@ class Trial(models.Model):
 
     @property
     def path(self) -> str:
-        return f"/plans/trials/{self.pk}/"
+        return f"/trials/{self.pk}/"
 
     @property
     def is_live(self) -> bool:

@@ -110,7 +110,7 @@ def new_trial(request: HttpRequest, access: Access, question: str) -> HttpRespon
             return redirect(trial.path)
     context = {
         "title": "New trial",
-        "crumbs": [Link("Plans", address("plans")), Link("Trials", address("trials"))],
+        "crumbs": [Link("Trials", address("trials"))],
         "tabs": _tabs(request.path, chosen[0].pk if chosen else None),
         "form": form,
         "is_comparison": is_comparison,

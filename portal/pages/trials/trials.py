@@ -33,7 +33,6 @@ def trial_list(request: HttpRequest, access: Access) -> HttpResponse:
     sheet = newest_first(request, found)
     context = {
         "title": "Trials",
-        "crumbs": [Link("Plans", address("plans"))],
         "sheet": sheet,
         "rows": [(each, list(WhatIf.from_json(each.what_if).in_words(access.tree))) for each in sheet.rows],
         "may_try": may_draft(access),
@@ -48,7 +47,7 @@ def trial(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     is_comparison = trial.question == Trial.Question.COMPARE
     context: dict[str, Any] = {
         "title": trial.get_question_display(),
-        "crumbs": [Link("Plans", address("plans")), Link("Trials", address("trials"))],
+        "crumbs": [Link("Trials", address("trials"))],
         "trial": trial,
         "plans": list(trial.plans.order_by("pk")),
         "what_ifs": list(WhatIf.from_json(trial.what_if).in_words(tree)),

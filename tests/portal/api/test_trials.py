@@ -21,12 +21,12 @@ def test_what_ifs_are_told_apart_from_the_plan_in_the_api_and_on_the_pages(lab, 
     assert trial["fidelity"]["lab"]["recorded"]["delivered_gpu_seconds"] == 176 * HOUR
 
     client.force_login(lab.manager)
-    assert supposed["summary"][0] in client.get(f"/plans/{path}/").text
+    assert supposed["summary"][0] in client.get(f"/{path}/").text
     assert planned["summary"][0] in client.get(plan.path).text
-    again = client.get(f"/plans/trials/new/?like={trial['id']}").context["form"]
+    again = client.get(f"/trials/new/?like={trial['id']}").context["form"]
     fields = {field.name: field.value() for field in again if field.value() is not None}
-    assert "Fill this in too" in client.post("/plans/trials/new/", fields | {"run_gpus": ""}).text
-    assert leader.ok("GET", client.post("/plans/trials/new/", fields).url[7:-1])["what_ifs"] == trial["what_ifs"]
+    assert "Fill this in too" in client.post("/trials/new/", fields | {"run_gpus": ""}).text
+    assert leader.ok("GET", client.post("/trials/new/", fields).url.strip("/"))["what_ifs"] == trial["what_ifs"]
 
 
 def test_a_suggestion_is_previewed_and_put_into_a_draft(lab, api):
