@@ -5,11 +5,12 @@ import time
 from datetime import timedelta
 
 from django.conf import settings
+from django.db.models import Exists, OuterRef, Q
 
 from budgets import clock
 from notifications import email, webhooks
 from notifications.errors import NotDelivered, Unconfirmed
-from notifications.models import Delivery
+from notifications.models import Attachment, Delivery
 
 RETRY_AFTER_S = (10, 60, 300, 900, 3600, 3 * 3600, 8 * 3600)
 TURN_S = 30
@@ -31,6 +32,16 @@ def deliver_due() -> None:
         Delivery.objects.filter(pk=delivery.pk).update(**outcome)
         if outcome["state"] in (State.WAITING, State.UNCONFIRMED):
             due = due.exclude(webhook=delivery.webhook)
+    _drop_needless_attachments()
+
+
+def _drop_needless_attachments() -> None:
+    """A message that another worker has just claimed may yet come back to wait."""
+    pending = Q(state=State.WAITING) | Q(due_at__gt=clock.now() - timedelta(hours=1))
+    is_needed = Exists(Delivery.objects.filter(pending, event=OuterRef("event")))
+    # Reading first spares SQLite's write lock, every few seconds.
+    if needless := list(Attachment.objects.filter(~is_needed).values_list("pk", flat=True)):
+        Attachment.objects.filter(pk__in=needless).delete()
 
 
 def _attempt(delivery: Delivery) -> dict[str, object]:

@@ -8,7 +8,7 @@ from django.core.mail import EmailMessage, get_connection
 
 from budgets.models import User
 from notifications.errors import NotDelivered, Unconfirmed
-from notifications.models import Event
+from notifications.models import Attachment, Event
 
 
 def send(user: User, event: Event, link: str) -> None:
@@ -19,6 +19,8 @@ def send(user: User, event: Event, link: str) -> None:
     connection = get_connection()
     headers = {"Auto-Submitted": "auto-generated"}
     message = EmailMessage(f"[Tranche] {event.title}"[:200], body, to=[user.email], headers=headers)
+    for file in Attachment.objects.filter(event=event):
+        message.attach(file.name, bytes(file.content), file.media_type)
     try:
         connection.open()
     except OSError as error:

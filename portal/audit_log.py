@@ -1,7 +1,5 @@
 """Reading the audit log: its filters, its entries in words, and its export."""
 
-import csv
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,8 +10,7 @@ from django.http import StreamingHttpResponse
 from budgets.models import Account, AuditEntry
 from budgets.tree import Tree
 from budgets.units import format_duration, format_gpu_hours
-
-_FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r", "\n")
+from portal.reports.text_formats import csv_lines
 
 
 @dataclass(frozen=True)
@@ -61,34 +58,19 @@ def differences(entry: AuditEntry) -> list[Difference]:
 
 def as_csv(found: QuerySet[AuditEntry]) -> StreamingHttpResponse:
     headers = {"Content-Disposition": 'attachment; filename="audit-log.csv"'}
-    return StreamingHttpResponse(_lines(found), content_type="text/csv; charset=utf-8", headers=headers)
+    return StreamingHttpResponse(csv_lines(_rows(found)), content_type="text/csv; charset=utf-8", headers=headers)
 
 
-def _lines(found: QuerySet[AuditEntry]) -> Iterator[str]:
-    # Without this mark Excel reads the file in the system's code page.
-    yield "\ufeffid,at,actor,action,subject,before,after,reason\r\n"
+def _rows(found: QuerySet[AuditEntry]) -> Iterator[list[object]]:
+    yield ["id", "at", "actor", "action", "subject", "before", "after", "reason"]
     last_pk = 0
     while batch := list(found.filter(pk__gt=last_pk).order_by("pk")[:1000]):
-        writer, last_pk = csv.writer(text := io.StringIO()), batch[-1].pk
+        last_pk = batch[-1].pk
         for entry in batch:
-            changed = differences(entry)
+            changed, actor = differences(entry), entry.actor.username if entry.actor else ""
             before = "; ".join(f"{each.name}: {each.before}" for each in changed if each.before)
             after = "; ".join(f"{each.name}: {each.after}" for each in changed if each.after)
-            cells = [
-                entry.actor.username if entry.actor else "",
-                entry.action,
-                entry.subject,
-                before,
-                after,
-                entry.reason,
-            ]
-            writer.writerow([entry.pk, entry.at.isoformat(), *map(_as_text, cells)])
-        yield text.getvalue()
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_SIGNS) else cell
+            yield [entry.pk, entry.at.isoformat(), actor, entry.action, entry.subject, before, after, entry.reason]
 
 
 def _words(name: str, value: object) -> str:

@@ -62,3 +62,22 @@ class GroupMapping(models.Model):
 
     def __str__(self) -> str:
         return f"{self.grant} of {self.account}" if self.account else self.grant
+
+
+class Price(models.Model):
+    """What a GPU-hour of a cluster costs, from a local day until its next price. A lab has one currency."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="prices", db_index=False)
+    starts_on = models.DateField()
+    per_gpu_hour = models.DecimalField(max_digits=12, decimal_places=4)
+    currency = models.CharField(max_length=3)
+
+    class Meta:
+        ordering = ["cluster__name", "starts_on"]
+        constraints = [
+            models.UniqueConstraint(fields=["cluster", "starts_on"], name="price_unique"),
+            models.CheckConstraint(condition=Q(per_gpu_hour__gte=0), name="price_is_not_negative"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.per_gpu_hour.normalize():f} {self.currency}"

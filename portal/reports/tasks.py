@@ -1,6 +1,8 @@
 from celery import shared_task
 
+from portal.reports import mailing
+
 
 @shared_task
 def send_reports() -> None:
-    """At the end of a quarter."""
+    mailing.send_due()

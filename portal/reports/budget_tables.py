@@ -1,0 +1,127 @@
+"""Budgets against their use. Every figure is the pace that the pages show."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.utils import timezone
+
+from portal.reports.report import Report, has_figures
+from portal.reports.tables import (
+    ACCOUNT,
+    CLUSTER,
+    FUNDING_CODE,
+    PLACE,
+    Column,
+    Kind,
+    Row,
+    Table,
+    hours,
+    place_of,
+    ratio,
+    share,
+    total_of,
+)
+from scheduling.pace import Pace, curve
+
+_REMAINING = hours("remaining", "Remaining", "{budget}-{used}")
+_USED_SHARE = share("used_share", "Used of budget", "used", "budget")
+
+
+def budgets(report: Report) -> Table:
+    columns = [
+        *PLACE,
+        hours("budget", "Budget", own_part="reserve"),
+        hours("reserve", "Of which reserve", adds_up=False),
+        hours("used", "Used"),
+        _REMAINING,
+        _USED_SHARE,
+        hours("due", "Due by now"),
+        share("pace", "Used of due", "used", "due"),
+        Column("status", "Status"),
+        hours("projected", "Use by the end", adds_up=False),
+        Column("runs_out_on", "Runs out", Kind.DAY, is_optional=True),
+        hours("carried", "Carried over", is_optional=True),
+        hours("lapsed", "Lapsed", is_optional=True),
+        hours("adjustment", "Late adjustments", is_optional=True),
+    ]
+    note = "Each account includes those below it. A budget is due evenly, or by its phases."
+    if report.period.closed_at:
+        note += " Charges and refunds since the close are late adjustments, and are not in Used."
+    return Table(note, columns, list(_tree(report)))
+
+
+def unused(report: Report) -> Table:
+    columns = [
+        *PLACE,
+        hours("due", "Due by now"),
+        hours("used", "Used"),
+        hours("wanted", "Wanted"),
+        hours("owed", "Owed"),
+        hours("delivered", "Delivered"),
+        hours("could_not_get", "Could not get", "MAX(0,{owed}-{delivered})"),
+        hours("did_not_use", "Did not use", "MAX(0,{due}-{used}-{could_not_get})"),
+        share("could_not_get_share", "Could not get, of due", "could_not_get", "due"),
+        share("did_not_use_share", "Did not use, of due", "did_not_use", "due"),
+    ]
+    note = (
+        "Owed is the entitlement in the hours in which an account had work to run. It could not get what was owed and "
+        "not delivered, and did not use the rest. A parent nets its projects' surpluses against their shortfalls."
+    )
+    return Table(note, columns, list(_tree(report)))
+
+
+def by_cluster(report: Report) -> Table:
+    columns = [
+        ACCOUNT,
+        CLUSTER,
+        FUNDING_CODE,
+        Column("cap_gpus", "Cap on GPUs", Kind.COUNT),
+        hours("budget", "Budget"),
+        hours("used", "Used"),
+        _REMAINING,
+        _USED_SHARE,
+    ]
+    terms = {row[:2]: row[2:] for row in report.budgets.values_list("account", "cluster", "funding_code", "cap_gpus")}
+    rows = []
+    for account in report.accounts.values():
+        for pk, paces in report.paces_by_cluster.items():
+            pace, (code, cap_gpus) = paces[account.id], terms.get((account.id, pk), ("", None))
+            if has_figures(pace) if account.is_project else pace.reserve_gpu_seconds:
+                budget = pace.budget_gpu_seconds if account.is_project else pace.reserve_gpu_seconds
+                own = {"budget": budget, "used": pace.used_gpu_seconds if account.is_project else 0}
+                where = {"account": str(account), "cluster": str(report.clusters[pk])}
+                rows.append({**where, "funding_code": code, "cap_gpus": cap_gpus, **own, **_left(own)})
+    note = "Each project on each cluster. A line of the lab or of a programme is its reserve."
+    return Table(note, columns, rows, total_of(columns, rows, _left))
+
+
+def over_time(report: Report) -> Table:
+    columns = [
+        Column("until", "Until", Kind.MOMENT),
+        hours("due", "On pace", adds_up=False),
+        hours("delivered", "Delivered", adds_up=False),
+    ]
+    points = curve(None if report.is_whole_lab else report.tree.projects(report.top), report.period, report.cluster)
+    rows = [{"until": each.at, "due": each.due_gpu_seconds, "delivered": each.delivered_gpu_seconds} for each in points]
+    return Table("Running totals since the start of the quarter.", columns, rows)
+
+
+def _left(row: Row) -> Row:
+    return {"remaining": row["budget"] - row["used"], "used_share": ratio(row["used"], row["budget"])}
+
+
+def _tree(report: Report) -> Iterator[Row]:
+    return (place_of(pace.account, report.level(pace.account)) | _figures(pace) for pace in report.paces.values())
+
+
+def _figures(pace: Pace) -> dict[str, Any]:
+    names = "budget reserve used remaining due projected carried lapsed adjustment"
+    names += " wanted owed delivered could_not_get did_not_use"
+    return {name: getattr(pace, f"{name}_gpu_seconds") for name in names.split()} | {
+        "used_share": ratio(pace.used_gpu_seconds, pace.budget_gpu_seconds),
+        "pace": pace.ratio,
+        "status": pace.status.value,
+        "runs_out_on": pace.runs_out_at and timezone.localdate(pace.runs_out_at),
+        "could_not_get_share": ratio(pace.could_not_get_gpu_seconds, pace.due_gpu_seconds),
+        "did_not_use_share": ratio(pace.did_not_use_gpu_seconds, pace.due_gpu_seconds),
+    }

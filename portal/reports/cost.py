@@ -1,0 +1,104 @@
+"""Charges at their prices."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+
+from budgets.models import Account
+from budgets.units import HOUR_S
+from portal.models import Price
+from portal.reports.report import Report
+from portal.reports.tables import ACCOUNT, CLUSTER, FUNDING_CODE, Column, Kind, Table, hours, total_of
+from scheduling.models import Cluster
+
+
+@dataclass(frozen=True)
+class Line:
+    account: Account
+    cluster: Cluster
+    funding_code: str
+    price: Price | None
+    used_gpu_seconds: int
+    adjustment_gpu_seconds: int
+
+    def cost_of(self, gpu_seconds: int) -> Decimal | None:
+        return self.price.per_gpu_hour * gpu_seconds / HOUR_S if self.price else None
+
+
+@dataclass(frozen=True)
+class Bill:
+    """Some lines together."""
+
+    used_gpu_seconds: int
+    unpriced_gpu_seconds: int
+    cost: Decimal | None
+    """None where no line has a price."""
+    adjustment_cost: Decimal
+
+    @classmethod
+    def of(cls, lines: Iterable[Line]) -> "Bill":
+        lines = list(lines)
+        costs = [cost for each in lines if (cost := each.cost_of(each.used_gpu_seconds)) is not None]
+        return cls(
+            sum(each.used_gpu_seconds for each in lines),
+            sum(each.used_gpu_seconds for each in lines if not each.price),
+            sum(costs, Decimal()) if costs else None,
+            sum((each.cost_of(each.adjustment_gpu_seconds) or 0 for each in lines), Decimal()),
+        )
+
+
+def lines_of(report: Report) -> list[Line]:
+    sums: dict[tuple[int, int, str, Price | None], Counter[bool]] = {}
+    for each in report.spending:
+        price = report.prices.at(report.clusters[each.cluster_id], each.starts_at)
+        key = (each.account_id, each.cluster_id, each.funding_code, price)
+        sums.setdefault(key, Counter())[each.is_adjustment] += each.gpu_seconds
+    lines = [
+        Line(report.accounts[account_id], report.clusters[cluster_id], code, price, amounts[False], amounts[True])
+        for (account_id, cluster_id, code, price), amounts in sums.items()
+    ]
+    return sorted(lines, key=lambda line: (line.account.path.casefold().split("/"), line.cluster.name))
+
+
+def bills_by_account(report: Report) -> dict[int, Bill]:
+    """Each with all below it."""
+    below: dict[int, list[Line]] = {pk: [] for pk in report.tree.accounts}
+    for line in lines_of(report):
+        for account in report.tree.lineage(line.account):
+            below[account.id].append(line)
+    return {pk: Bill.of(below[pk]) for pk in report.accounts}
+
+
+def cost(report: Report) -> Table:
+    columns = [
+        ACCOUNT,
+        CLUSTER,
+        FUNDING_CODE,
+        hours("used", "Used"),
+        Column("price", "Price of a GPU-hour", Kind.PRICE),
+        Column("price_since", "Price since", Kind.DAY),
+        Column("currency", "Currency"),
+        Column("cost", "Cost", Kind.MONEY, 'IF({price}="","",{used}*{price})', adds_up=True),
+        hours("adjustment", "Late adjustments", is_optional=True),
+        Column("adjustment_cost", "Cost of adjustments", Kind.MONEY, adds_up=True, is_optional=True),
+    ]
+    rows = [
+        {
+            "account": str(line.account),
+            "cluster": str(line.cluster),
+            "funding_code": line.funding_code,
+            "used": line.used_gpu_seconds,
+            "price": line.price and line.price.per_gpu_hour,
+            "price_since": line.price and line.price.starts_on,
+            "currency": line.price and line.price.currency,
+            "cost": line.cost_of(line.used_gpu_seconds),
+            "adjustment": line.adjustment_gpu_seconds,
+            "adjustment_cost": line.cost_of(line.adjustment_gpu_seconds),
+        }
+        for line in lines_of(report)
+    ]
+    note = "Charges less refunds, at the price and under the funding code that held when they were made."
+    if any(row["price"] is None for row in rows):
+        note += " Hours without a price are in no cost; leadership sets prices under Exports."
+    return Table(note, columns, rows, total_of(columns, rows))

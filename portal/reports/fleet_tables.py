@@ -1,0 +1,176 @@
+"""What the clusters had, and how well they served. The figures are the scorecard's wherever it has them."""
+
+from collections import Counter
+from typing import Any
+
+from django.db.models import Count, Func, IntegerField, Q, Sum
+
+from budgets.models import LedgerEntry
+from portal.reports.reconciliation import TOLERATED_EXCESS, Reconciliation
+from portal.reports.report import Report
+from portal.reports.tables import (
+    CLUSTER,
+    PLACE,
+    Column,
+    Kind,
+    Row,
+    Table,
+    count,
+    hours,
+    place_of,
+    ratio,
+    total_of,
+)
+from scheduling.models import Attempt, PeriodUsage
+from scheduling.scorecard import Scorecard
+
+ADDS_UP, DOES_NOT = "Adds up", "Does not add up"
+_WHOLE = "Whole clusters, with all who use them."
+
+
+def capacity(report: Report) -> Table:
+    columns = [
+        CLUSTER,
+        Column("gpu_model", "GPU model"),
+        count("gpus", "GPUs today"),
+        hours("capacity", "Capacity so far"),
+        hours("used", "Used"),
+        hours("idle", "Idle"),
+        hours("down", "Down"),
+        Column("occupancy", "Occupancy", Kind.SHARE),
+        Column("free_share", "Free class, of use", Kind.SHARE),
+        Column("owed_delivered", "Owed hours delivered", Kind.SHARE),
+        count("preemptions", "Preemptions"),
+        count("repairs", "Nodes repaired"),
+    ]
+    rows = [
+        {"gpu_model": found.cluster.gpu_model, "gpus": found.cluster.gpus, **_reconciled(found), **_scores(card)}
+        for found, card in zip(report.reconciliations, report.scorecards, strict=True)
+    ]
+    note = (
+        f"{_WHOLE} Used includes the free class. Down is out of service, under maintenance, or taken by work that no "
+        "project pays for. Occupancy is the used share of what was not down."
+    )
+    return Table(note, columns, rows, total_of(columns, rows, lambda sums: _scores(report.scorecard)))
+
+
+def _scores(card: Scorecard) -> Row:
+    shares = {name: getattr(card, name) for name in ("occupancy", "free_share", "owed_delivered")}
+    return shares | {"preemptions": card.all_preemptions, "repairs": card.repairs.count}
+
+
+def reconciliation(report: Report) -> Table:
+    is_explained = "ROUND({difference}-{excess},4)=0"
+    check = f'IF(AND({is_explained},{{excess}}<={TOLERATED_EXCESS}*{{capacity}}),"{ADDS_UP}","{DOES_NOT}")'
+    columns = [
+        CLUSTER,
+        Column("starts_at", "From", Kind.MOMENT),
+        Column("ends_at", "Until", Kind.MOMENT),
+        hours("jobs", "Charged for jobs"),
+        hours("outside", "Charged for outside work"),
+        hours("free", "Free class"),
+        hours("used", "Used", "{jobs}+{outside}+{free}", adds_up=True),
+        hours("idle", "Idle"),
+        hours("down", "Down"),
+        hours("accounted", "Used + idle + down", "{used}+{idle}+{down}", adds_up=True),
+        hours("capacity", "Capacity"),
+        hours("difference", "Difference", "ROUND({accounted}-{capacity},6)", adds_up=True),
+        hours("excess", "Held beyond capacity"),
+        Column("check", "Check", formula=check),
+    ]
+    rows = [_reconciled(found) for found in report.reconciliations]
+    note = (
+        f"{_WHOLE} Charges come from the ledger, before refunds; idle time from the launchers' starts and ends; "
+        "capacity and down time from the inventory. None is the remainder of the others. It covers whole hours."
+    )
+    return Table(note, columns, rows, total_of(columns, rows))
+
+
+def _reconciled(found: Reconciliation) -> Row:
+    derived = {name: getattr(found, name) for name in ("used", "accounted", "difference")}
+    return vars(found) | derived | {"cluster": str(found.cluster), "check": ADDS_UP if found.adds_up else DOES_NOT}
+
+
+def waits(report: Report) -> Table:
+    columns = [
+        CLUSTER,
+        Column("class", "Class"),
+        Column("jobs", "Jobs", Kind.COUNT),
+        Column("unstarted", "Of which not started", Kind.COUNT),
+        Column("p50", "Median wait", Kind.MINUTES),
+        Column("p90", "90th percentile", Kind.MINUTES),
+        Column("p99", "99th percentile", Kind.MINUTES),
+    ]
+    cards = [report.scorecard] * (len(report.clusters) > 1) + report.scorecards
+    rows = [
+        {"cluster": str(card.cluster or "all clusters"), "class": each.job_class, "jobs": each.jobs}
+        | {"unstarted": each.unstarted, "p50": each.p50_s, "p90": each.p90_s, "p99": each.p99_s}
+        for card in cards
+        for each in card.waits
+        if each.jobs
+    ]
+    note = (
+        f"{_WHOLE} From submission to a job's first start; one that has not started counts for as long as it stood. "
+        "Large jobs are among the batch jobs too."
+    )
+    return Table(note, columns, rows)
+
+
+def efficiency(report: Report) -> Table:
+    columns = [
+        *PLACE,
+        count("starts", "Starts"),
+        Column("mean_wait", "Mean wait for a start", Kind.MINUTES),
+        count("preempted", "Ended by preemption"),
+        count("failed", "Failed or lost"),
+        Column("owed_delivered", "Owed hours delivered", Kind.SHARE),
+        hours("delivered", "Delivered"),
+        hours("free", "Free class"),
+        hours("idle", "Held and measured idle"),
+        hours("refunded", "Refunded"),
+    ]
+    totals = {name: report.tree.totals(own) for name, own in _by_project(report).items()}
+    shares = {each.account.id: each.share for each in report.scorecard.deliveries}
+    rows = [
+        place_of(pace.account, report.level(pace.account))
+        | {name: figures[pk] for name, figures in totals.items()}
+        | {"mean_wait": ratio(totals["waited"][pk], totals["starts"][pk]), "owed_delivered": shares.get(pk)}
+        | {"delivered": pace.delivered_gpu_seconds}
+        for pk, pace in report.paces.items()
+    ]
+    note = "Starts are the attempts that began in the quarter. Idle GPUs are known only where a launcher measures them."
+    return Table(note, columns, rows)
+
+
+def _by_project(report: Report) -> dict[str, Counter[int]]:
+    period, outcome = report.period, Attempt.Outcome
+    attempts = Attempt.objects.filter(started_at__gte=period.starts_at, started_at__lt=period.ends_at)
+    attempts = attempts.filter(cluster=report.cluster) if report.cluster else attempts
+    attempts = attempts if report.is_whole_lab else attempts.filter(job__project__in=report.accounts)
+    sums = {
+        "starts": Count("*"),
+        "waited": Sum(_EpochSeconds("started_at") - _EpochSeconds("queued_at")),
+        "preempted": Count("pk", filter=Q(outcome=outcome.PREEMPTED, ended_at__isnull=False)),
+        "failed": Count("pk", filter=Q(outcome__in=[outcome.FAILED, outcome.LOST])),
+        "idle": Sum("idle_gpu_seconds"),
+    }
+    found = {name: Counter[int]() for name in (*sums, "free", "refunded")}
+    for project_id, *figures in attempts.filter(job__node_test=None).values_list("job__project").annotate(**sums):
+        for name, figure in zip(sums, figures, strict=True):
+            found[name][project_id] = int(figure)
+    usage = PeriodUsage.objects.filter(period=period, cluster__in=report.clusters)
+    found["free"].update(dict(usage.values_list("project").annotate(Sum("free_gpu_seconds"))))
+    for spent in report.spending:
+        if spent.kind == LedgerEntry.Kind.REFUND:
+            found["refunded"][spent.account_id] -= spent.gpu_seconds
+    return found
+
+
+class _EpochSeconds(Func):
+    """Unlike `bulk.epoch_s` it names its table, which a join needs."""
+
+    template = "EXTRACT(EPOCH FROM %(expressions)s)"
+    output_field = IntegerField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
+        return self.as_sql(compiler, connection, template="strftime('%%%%s', %(expressions)s)", **context)

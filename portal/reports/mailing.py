@@ -1,0 +1,70 @@
+"""When a quarter has ended, the managers of the lab and of each programme get its workbook, once."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+
+from budgets import clock
+from budgets.models import Account, LedgerEntry, Period, User
+from budgets.tree import Tree
+from governance.audiences import Audiences
+from notifications.models import Attachment, Event, Preference, Topic
+from notifications.telling import Message, tell
+from portal.pages.navigation import address
+from portal.reports import files
+from portal.reports.report import Report, has_figures
+from scheduling.models import Cluster
+
+NEWS_FOR = timedelta(days=14)
+# Mail servers commonly refuse more than 10 MB, and encoding adds a third.
+MOST_ATTACHED_BYTES = 7 * 10**6
+
+
+def send_due() -> None:
+    now = clock.now()
+    period = Period.objects.filter(ends_at__lte=now, ends_at__gt=now - NEWS_FOR).last()
+    if period is None or Cluster.objects.filter(metered_until__lt=period.ends_at).exists():
+        return
+    # A quarter that was only imported afterwards is news to nobody.
+    first_recorded_at = LedgerEntry.objects.order_by("pk").values_list("recorded_at", flat=True).first()
+    if not first_recorded_at or first_recorded_at >= period.ends_at:
+        return
+    tree = Tree.load()
+    audiences = Audiences(tree)
+    due = {f"report:{period.pk}:{each.pk}": each for each in tree.in_order if not each.is_project}
+    for key in Event.objects.filter(key__in=list(due)).values_list("key", flat=True):
+        del due[key]
+    for key, account in due.items():
+        people = audiences.managers_on(account) if account.parent_id else audiences.managers(account)
+        _send(key, period, account, people)
+
+
+def _send(key: str, period: Period, account: Account, people: set[int]) -> None:
+    """The event is recorded even if there is nobody to tell, so that the account is not looked at again."""
+    report, attachment = Report(period, account), None
+    people = people if has_figures(report.pace) else set()
+    text = f"{report.headline} {report.standing}"
+    if _gets_email(people):
+        file = files.export(report, files.WORKBOOK)
+        if len(content := file.content.read()) <= MOST_ATTACHED_BYTES:
+            attachment = Attachment(name=file.name, media_type=file.media_type, content=content)
+        else:
+            text += " The workbook is too large for an e-mail; download it from the link."
+    path = address("exports", period=period, account=account.path)
+    path = path if len(path) <= 200 else address("exports", period=period)
+    message = Message(Topic.QUARTER, f"The report of {account} for {period}", text, path, people, [account], key)
+    with transaction.atomic():
+        tree = Tree.locked()
+        if not Event.objects.filter(key=key).exists():
+            tell(tree, [message])
+            if attachment:
+                attachment.event = Event.objects.get(key=key)
+                attachment.save()
+
+
+def _gets_email(people: set[int]) -> bool:
+    declined = Preference.objects.filter(topic=Topic.QUARTER, by_email=False).values("user")
+    return (
+        settings.SENDS_EMAIL and User.objects.filter(pk__in=people).exclude(email="").exclude(pk__in=declined).exists()
+    )

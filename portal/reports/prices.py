@@ -1,0 +1,68 @@
+"""Dated prices per GPU-hour. They turn charges into money in exports, and change no budget or decision."""
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from datetime import date, datetime
+from decimal import Decimal
+
+from django.db import transaction
+
+from budgets import audit
+from budgets.access import Access
+from budgets.errors import Refusal
+from budgets.models import User
+from budgets.tree import Tree
+from portal.models import Price
+from scheduling.models import Cluster
+from scheduling.rollups import midnight
+
+MOST_PER_GPU_HOUR = 10**7
+
+
+class Prices:
+    """All of them, read once."""
+
+    def __init__(self) -> None:
+        self.all = list(Price.objects.select_related("cluster"))
+        self.currency = self.all[0].currency if self.all else ""
+        self._by_cluster: dict[int, list[tuple[datetime, Price]]] = defaultdict(list)
+        for price in self.all:
+            self._by_cluster[price.cluster_id].append((midnight(price.starts_on), price))
+
+    def at(self, cluster: Cluster, when: datetime) -> Price | None:
+        dated = self._by_cluster[cluster.pk]
+        count = bisect_right(dated, when, key=lambda each: each[0])
+        return dated[count - 1][1] if count else None
+
+
+@transaction.atomic
+def set_price(*, actor: User, cluster: Cluster, starts_on: date, per_gpu_hour: Decimal, currency: str) -> Price:
+    """It replaces a price that the cluster has from that same day."""
+    Access(actor, Tree.locked()).require_leader()
+    currency = currency.strip().upper()
+    if not re.fullmatch("[A-Z]{3}", currency):
+        raise Refusal("A currency is a code of three letters, such as USD or EUR.", field="currency")
+    if not 0 <= per_gpu_hour <= MOST_PER_GPU_HOUR:
+        raise Refusal(f"A price lies between 0 and {MOST_PER_GPU_HOUR:,}.", field="per_gpu_hour")
+    if not 2000 <= starts_on.year < 3000:
+        raise Refusal("The year lies between 2000 and 2999.", field="starts_on")
+    key = {"cluster": cluster, "starts_on": starts_on}
+    if other := Price.objects.exclude(**key).exclude(currency=currency).first():
+        raise Refusal(f"The other prices are in {other.currency}, and a lab has one currency.", field="currency")
+    before = Price.objects.filter(**key).first()
+    price, _ = Price.objects.update_or_create(**key, defaults={"per_gpu_hour": per_gpu_hour, "currency": currency})
+    _record(actor, price, before, price)
+    return price
+
+
+@transaction.atomic
+def remove_price(*, actor: User, price: Price) -> None:
+    Access(actor, Tree.locked()).require_leader()
+    _record(actor, price, price, None)
+    price.delete()
+
+
+def _record(actor: User, price: Price, before: Price | None, after: Price | None) -> None:
+    old, new = ({"per_gpu_hour": str(each)} if each else {} for each in (before, after))
+    audit.record(actor, "cluster.price", f"{price.cluster} from {price.starts_on}", before=old, after=new)

@@ -1,0 +1,182 @@
+"""What was asked for, reserved and booked."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from django.db.models import F, QuerySet
+
+from budgets.models import LedgerEntry, User
+from governance.models import BudgetRequest
+from portal.reports.report import Report
+from portal.reports.tables import (
+    ACCOUNT,
+    CLUSTER,
+    FUNDING_CODE,
+    Column,
+    Kind,
+    Row,
+    Table,
+    count,
+    hours,
+    total_of,
+)
+from scheduling import window_words
+from scheduling.occurrences import gpu_seconds_in, occurrences, windows_of
+
+_FOR_NOBODY = {"shared": "debugging", "exclusive": "debugging", "maintenance": "repairs"}
+_MOVE = (ACCOUNT, CLUSTER, Column("kind", "Kind"), hours("change", "Change of balance"))
+_DETAILS = (FUNDING_CODE, Column("counterpart", "From or to"), Column("actor", "By"), Column("reason", "Reason"))
+ENTRY_COLUMNS = (
+    Column("id", "Entry", Kind.ID),
+    Column("effective_at", "Effective", Kind.MOMENT),
+    Column("recorded_at", "Recorded", Kind.MOMENT),
+    *_MOVE,
+    Column("gpu_seconds", "In GPU-seconds", Kind.COUNT),
+    Column("late", "Late"),
+    Column("job_id", "Job", Kind.ID),
+    Column("attempt_id", "Attempt", Kind.ID),
+    Column("window_id", "Window", Kind.ID),
+    *_DETAILS,
+)
+
+
+def requests(report: Report) -> Table:
+    columns = [
+        Column("id", "Request", Kind.ID),
+        Column("asked_at", "Asked", Kind.MOMENT),
+        ACCOUNT,
+        CLUSTER,
+        Column("asks_for", "For"),
+        hours("asked", "Asked for"),
+        hours("granted", "Granted"),
+        Column("state", "State"),
+        Column("requester", "Asked by"),
+        Column("decider", "Decided by"),
+        Column("decided_at", "Decided", Kind.MOMENT),
+        Column("justification", "Justification", Kind.PROSE),
+        Column("reason", "Reason", Kind.PROSE),
+    ]
+    found = BudgetRequest.objects.filter(period=report.period, cluster__in=report.clusters).order_by("pk")
+    rows = [
+        _request(report, each)
+        for each in found.select_related("requester", "decider")
+        if each.project_id in report.accounts
+    ]
+    return Table("The requests for this quarter, however they ended.", columns, rows, total_of(columns, rows))
+
+
+def _request(report: Report, request: BudgetRequest) -> Row:
+    is_hours = request.kind == BudgetRequest.Kind.HOURS
+    in_part = f"; granted {request.granted_words}" * (request.state == BudgetRequest.State.PARTLY)
+    return {
+        "id": request.pk,
+        "asked_at": request.asked_at,
+        "account": str(report.accounts[request.project_id]),
+        "cluster": str(report.clusters[request.cluster_id]),
+        "asks_for": "GPU-hours" if is_hours else request.asked_words + in_part,
+        "asked": request.amount if is_hours else None,
+        "granted": request.granted if is_hours else None,
+        "state": request.get_state_display().lower(),
+        "requester": str(request.requester),
+        "decider": str(request.decider or ""),
+        "decided_at": request.decided_at,
+        "justification": request.justification,
+        "reason": request.reason,
+    }
+
+
+def windows(report: Report) -> Table:
+    columns = [
+        Column("name", "Window"),
+        CLUSTER,
+        Column("kind", "Kind"),
+        Column("owner", "For"),
+        Column("gpus", "GPUs", Kind.COUNT),
+        Column("first_opens_at", "First opens", Kind.MOMENT),
+        Column("last_closes_at", "Last closes", Kind.MOMENT),
+        count("occurrences", "Times"),
+        hours("reserved", "Reserved"),
+        hours("kept_empty", "Charged while empty"),
+        Column("when", "When", Kind.PROSE),
+    ]
+    start, end, empty = report.period.starts_at, report.period.ends_at, Counter[int | None]()
+    for spent in report.spending:
+        empty[spent.window_id] += spent.gpu_seconds
+    rows = [
+        {
+            "name": window.name,
+            "cluster": str(cluster),
+            "kind": window.kind,
+            "owner": str(report.accounts[window.owner_id]) if window.owner_id else _FOR_NOBODY.get(window.kind),
+            "gpus": window.gpus,
+            "first_opens_at": spans[0][0],
+            "last_closes_at": spans[-1][1],
+            "occurrences": len(spans),
+            "reserved": gpu_seconds_in(window, start, end),
+            "kept_empty": empty[window.pk],
+            "when": window_words.times(window),
+        }
+        for cluster in report.clusters.values()
+        for window in windows_of(cluster, start, end)
+        if window.owner_id in report.accounts or not window.owner_id
+        if (spans := list(occurrences(window, start, end)))
+    ]
+    note = "Those that open in this quarter, with debugging and maintenance, which concern everyone."
+    return Table(note, columns, rows, total_of(columns, rows))
+
+
+def ledger(report: Report) -> Table:
+    columns = [
+        Column("effective_at", "Effective", Kind.MOMENT),
+        *_MOVE,
+        Column("late", "Late", is_optional=True),
+        count("entries", "Entries"),
+        *_DETAILS,
+    ]
+    rare = LedgerEntry.objects.alias(of=F("budget") + 0).filter(of__in=report.budgets.values("pk"))
+    itemised = rare.filter(kind__in=[*LedgerEntry.BUDGETING, *LedgerEntry.CLOSING]).order_by("pk")
+    rows = [{**row, "entries": 1} for row in _entries(report, itemised)]
+    rows += [
+        {
+            "effective_at": each.starts_at,
+            "account": str(report.accounts[each.account_id]),
+            "cluster": str(report.clusters[each.cluster_id]),
+            "kind": each.kind,
+            "change": -each.gpu_seconds,
+            "late": "yes" if each.is_adjustment else None,
+            "entries": each.entries,
+            "funding_code": each.funding_code,
+            "counterpart": None,
+            "actor": None,
+            "reason": each.reason,
+        }
+        for each in report.spending
+    ]
+    rows.sort(key=lambda row: row["effective_at"])
+    note = (
+        f"Charges and refunds are summed by {'day' if report.sums_by_day else 'month'}, and all other entries stand "
+        "alone. The export entries.csv has every one."
+    )
+    return Table(note, columns, rows, total_of(columns, rows))
+
+
+def entries(report: Report) -> Iterator[Row]:
+    """Every one, read as it is needed."""
+    return _entries(report, LedgerEntry.objects.filter(budget__in=report.budgets).order_by("pk"))
+
+
+def _entries(report: Report, found: QuerySet[LedgerEntry]) -> Iterator[Row]:
+    places = {
+        pk: {"account": str(report.accounts[account_id]), "cluster": str(report.clusters[cluster_id])}
+        for pk, account_id, cluster_id in report.budgets.values_list("pk", "account", "cluster")
+    }
+    people = {each.pk: str(each) for each in User.objects.all()}
+    for entry in found.values().iterator():
+        yield {
+            **entry,
+            **places[entry["budget_id"]],
+            "change": entry["gpu_seconds"],
+            "late": "yes" if entry["is_adjustment"] else None,
+            "counterpart": str(report.tree.accounts.get(entry["counterpart_id"] or 0, "")),
+            "actor": people.get(entry["actor_id"] or 0),
+        }

@@ -1,0 +1,178 @@
+"""One account with all below it, in one quarter, as of one moment. Each fact is read once, when first needed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from django.db import connection, transaction
+from django.db.models import QuerySet
+from django.utils import dateformat, timezone
+
+from budgets import clock
+from budgets.models import Account, Budget, Period
+from budgets.periods import period_at
+from budgets.tree import Tree
+from budgets.units import format_gpu_hours, hours_figure
+from portal.reports.prices import Prices
+from portal.reports.reconciliation import Reconciliation, reconcile
+from portal.reports.spending import Spent, summed
+from scheduling import charges
+from scheduling.models import Cluster
+from scheduling.pace import Pace, Paces
+from scheduling.rollups import midnight
+from scheduling.scorecard import Scorecard, scorecard
+
+MOST_DAILY_SUMS = 20_000
+ACCRUING = "accruing"
+_STANDINGS = {
+    Period.State.DRAFT: "The quarter has not begun.",
+    Period.State.OPEN: "The quarter is still open.",
+    Period.State.ENDED: "The quarter has ended but is not closed, so figures may still change.",
+    Period.State.CLOSED: "The quarter is closed, and its figures are frozen.",
+}
+
+
+class Report:
+    def __init__(self, period: Period, account: Account | None = None, cluster: Cluster | None = None) -> None:
+        self.period, self.cluster, self.made_at = period, cluster, clock.now()
+        self.until = min(max(self.made_at, period.starts_at), period.ends_at)
+        self.period_to_plan = period_at(max(period.ends_at, self.made_at))
+        self.tree = Tree.load().as_of(period.ends_at)
+        self.top = self.tree.get(account.pk) if account else self.tree.root
+        self.is_whole_lab = self.top.parent_id is None
+        self.accounts = {each.id: each for each in self.tree.subtree(self.top)}
+        self.clusters = {each.pk: each for each in ([cluster] if cluster else Cluster.objects.all())}
+
+    @contextmanager
+    def standing_still(self) -> Iterator[None]:
+        """Every query sees the same database and the same time, and no writer has to wait for it."""
+        with clock.stopped_at(self.made_at), _snapshot():
+            yield
+
+    @property
+    def title(self) -> str:
+        return f"{self.top}, {self.period}{f', on {self.cluster}' if self.cluster else ''}"
+
+    @property
+    def standing(self) -> str:
+        """How final the figures are."""
+        made = f"{dateformat.format(timezone.localtime(self.made_at), 'j F Y, H:i')} {timezone.get_current_timezone()}"
+        return f"{_STANDINGS[self.period.state]} As of {made}."
+
+    @property
+    def headline(self) -> str:
+        pace, has_ended = self.pace, self.period.has_ended
+        used = f"{self.top} {'used' if has_ended else 'has used'}"
+        if not pace.budget_gpu_seconds:
+            return f"{used} {format_gpu_hours(pace.used_gpu_seconds)} in {self.period}, with no budget."
+        of_due = f", {pace.ratio * 100:,.0f} % of what was due{' by now' * (not has_ended)}" if pace.ratio else ""
+        return (
+            f"{used} {hours_figure(pace.used_gpu_seconds)} of {format_gpu_hours(pace.budget_gpu_seconds)} in "
+            f"{self.period}{of_due}. It could not get {hours_figure(pace.could_not_get_gpu_seconds)} that it was owed, "
+            f"and did not use {hours_figure(pace.did_not_use_gpu_seconds)}."
+        )
+
+    @cached_property
+    def paces_by_cluster(self) -> dict[int, Paces]:
+        return {pk: Paces(self.tree, self.period, cluster, self.top) for pk, cluster in self.clusters.items()}
+
+    @cached_property
+    def paces(self) -> dict[int, Pace]:
+        """In the tree's order, without archived accounts that have no figures."""
+        paces = Paces.together(self.tree, self.period, self.top, list(self.paces_by_cluster.values()))
+        shown = [pace for pace in paces if not pace.account.is_archived or has_figures(pace)]
+        kept = {self.top.id} | {above.id for pace in shown for above in self.tree.lineage(pace.account)}
+        return {pk: paces[pk] for pk in self.accounts if pk in kept}
+
+    @property
+    def pace(self) -> Pace:
+        return self.paces[self.top.id]
+
+    @property
+    def parts(self) -> list[Pace]:
+        """The accounts just below the top, the largest budget first. A project is its own one part."""
+        children = (self.paces[each.id] for each in self.tree.children(self.top) if each.id in self.paces)
+        return sorted(children, key=lambda pace: (-pace.budget_gpu_seconds, -pace.used_gpu_seconds)) or [self.pace]
+
+    def level(self, account: Account) -> int:
+        return self.tree.depth(account) - self.tree.depth(self.top)
+
+    @property
+    def budgets(self) -> QuerySet[Budget]:
+        budgets = Budget.objects.filter(period=self.period, cluster__in=self.clusters)
+        return budgets if self.is_whole_lab else budgets.filter(account__in=self.accounts)
+
+    @cached_property
+    def prices(self) -> Prices:
+        return Prices()
+
+    @cached_property
+    def reconciliations(self) -> list[Reconciliation]:
+        """Of whole clusters, whichever account is reported on."""
+        return [reconcile(cluster, self.period) for cluster in self.clusters.values()]
+
+    @cached_property
+    def scorecard(self) -> Scorecard:
+        return scorecard(self.tree, self.period, self.cluster)
+
+    @cached_property
+    def scorecards(self) -> list[Scorecard]:
+        return [scorecard(self.tree, self.period, cluster) for cluster in self.clusters.values()]
+
+    @cached_property
+    def days(self) -> list[datetime]:
+        """The edges of the quarter's local days, up to the end of the present one."""
+        start, end = self.period.starts_at, self.period.ends_at
+        first = timezone.localdate(start)
+        midnights = (midnight(first + timedelta(days=count)) for count in range(1, (self.until - start).days + 3))
+        edges = [start, *(each for each in midnights if each <= self.until and each < end)]
+        return [*edges, min(end, midnight(timezone.localdate(edges[-1]) + timedelta(days=1)))]
+
+    @cached_property
+    def sums_by_day(self) -> bool:
+        return self.budgets.exclude(charged_gpu_seconds=0).count() * (len(self.days) - 1) <= MOST_DAILY_SUMS
+
+    @cached_property
+    def spending(self) -> list[Spent]:
+        """By day, or where that would be too many rows to read, by month and price."""
+        if self.sums_by_day:
+            return self.spending_between(self.days)
+        changes = {midnight(price.starts_on) for price in self.prices.all}
+        inner = [day for day in self.days[1:-1] if timezone.localdate(day).day == 1 or day in changes]
+        return self.spending_between([self.days[0], *inner, self.days[-1]])
+
+    def spending_between(self, edges: Sequence[datetime]) -> list[Spent]:
+        """It adds up to what the pages call used, so it includes what running jobs have yet to be charged."""
+        found = list(summed(self.budgets, edges))
+        codes = {row[:2]: row[2] for row in self.budgets.values_list("account", "cluster", "funding_code")}
+        for pk, cluster in self.clusters.items():
+            accruing = charges.accruing(self.period.starts_at, self.until, cluster, self.accounts)
+            for project, amount in (+accruing).items():
+                alike = (ACCRUING, codes.get((project, pk), ""), "Running, and not yet in the ledger.", False, None)
+                found.append(Spent(project, pk, edges[-2], edges[-1], *alike, amount, 0))
+        order = {pk: index for index, pk in enumerate(self.accounts)}
+        found.sort(key=lambda each: (each.starts_at, order[each.account_id], each.cluster_id, each[4:8]))
+        return found
+
+
+def has_figures(pace: Pace) -> bool:
+    return bool(pace.budget_gpu_seconds or pace.used_gpu_seconds or pace.wanted_gpu_seconds)
+
+
+@contextmanager
+def _snapshot() -> Iterator[None]:
+    if connection.in_atomic_block:
+        yield
+        return
+    is_sqlite = connection.vendor == "sqlite"
+    connection.set_autocommit(False)
+    try:
+        # Django's own transactions would take SQLite's write lock.
+        connection.cursor().execute(
+            "BEGIN DEFERRED" if is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        )
+        yield
+    finally:
+        transaction.rollback()
+        connection.set_autocommit(True)

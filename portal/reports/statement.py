@@ -1,0 +1,62 @@
+"""An account's quarter on one printed page."""
+
+from collections import defaultdict
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from django.contrib.staticfiles import finders
+from django.db.models import Count
+from django.template.loader import render_to_string
+
+from governance.models import BudgetRequest
+from portal.pages.outlook import pace_chart
+from portal.reports.cost import Bill, Line, bills_by_account, lines_of
+from portal.reports.report import Report, has_figures
+
+MOST_PARTS, MOST_LINES = 12, 4
+"""So that it fits on its page."""
+_STYLES = ("tokens", "layout", "components", "drawings", "reports")
+
+
+def context_of(report: Report) -> dict[str, Any]:
+    bills, lines, top = bills_by_account(report), lines_of(report), report.top
+    by_code: dict[str, list[Line]] = defaultdict(list)
+    for line in lines:
+        by_code[line.funding_code].append(line)
+    codes = sorted(
+        ((code, Bill.of(each)) for code, each in by_code.items()), key=lambda each: -each[1].used_gpu_seconds
+    )
+    clusters = [
+        (report.clusters[pk], paces[top.id], Bill.of(line for line in lines if line.cluster.pk == pk))
+        for pk, paces in report.paces_by_cluster.items()
+        if has_figures(paces[top.id])
+    ]
+    clusters.sort(key=lambda each: -each[1].used_gpu_seconds)
+    parts = [(pace, bills[pace.account.id]) for pace in report.parts]
+    asked = BudgetRequest.objects.filter(period=report.period, cluster__in=report.clusters, project__in=report.accounts)
+    states = asked.values_list("state").annotate(Count("pk")).order_by("state")
+    projects = None if report.is_whole_lab else report.tree.projects(top)
+    return {
+        "title": f"Statement of {report.title}",
+        "report": report,
+        "pace": report.pace,
+        "bill": bills[top.id],
+        "last_day": report.period.ends_at - timedelta(seconds=1),
+        "currency": report.prices.currency,
+        "pace_chart": pace_chart(projects, report.period, report.cluster),
+        "parts": _at_most(parts, MOST_PARTS),
+        "clusters": _at_most(clusters, MOST_LINES),
+        "codes": _at_most(codes, MOST_LINES),
+        "requests": [f"{count:,} {BudgetRequest.State(state).label.lower()}" for state, count in states],
+    }
+
+
+def _at_most(rows: list[Any], most: int) -> dict[str, Any]:
+    return {"shown": rows[:most], "more": len(rows[most:])}
+
+
+def as_document(report: Report) -> str:
+    """With its styles inside, so that it needs no server."""
+    styles = "".join(Path(str(finders.find(f"portal/{name}.css"))).read_text() for name in _STYLES)
+    return render_to_string("reports/statement_file.html", context_of(report) | {"styles": styles})

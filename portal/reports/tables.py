@@ -1,0 +1,96 @@
+"""What every format is written from. A figure is computed once, in the ledger's units, and converted last."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from budgets.models import Account
+from budgets.units import HOUR_S, MINUTE_S
+
+Row = Mapping[str, Any]
+
+
+class Kind(Enum):
+    TEXT = auto()
+    PROSE = auto()
+    ID = auto()
+    COUNT = auto()
+    HOURS = auto()
+    """Held as GPU-seconds, written as GPU-hours."""
+    MINUTES = auto()
+    """Held as seconds."""
+    SHARE = auto()
+    MONEY = auto()
+    PRICE = auto()
+    DAY = auto()
+    MOMENT = auto()
+
+
+DIVISORS = {Kind.HOURS: HOUR_S, Kind.MINUTES: MINUTE_S}
+_SUFFIXES = {Kind.HOURS: "_gpu_hours", Kind.MINUTES: "_minutes"}
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    label: str
+    kind: Kind = Kind.TEXT
+    formula: str = ""
+    """How a workbook derives it from other columns of its row, each named as {key}."""
+    adds_up: bool = False
+    """A total is the sum of the rows, and a parent the sum of its children."""
+    own_part: str = ""
+    """The column with what a parent adds to its children's sum."""
+    is_optional: bool = False
+    """A workbook leaves it out while it is empty."""
+
+    @property
+    def name(self) -> str:
+        """For programs, with its unit."""
+        return f"{self.key}{_SUFFIXES.get(self.kind, '')}"
+
+
+def hours(key: str, label: str, formula: str = "", **details: Any) -> Column:
+    return Column(key, label, Kind.HOURS, formula, **{"adds_up": not formula, **details})
+
+
+def count(key: str, label: str) -> Column:
+    return Column(key, label, Kind.COUNT, adds_up=True)
+
+
+def share(key: str, label: str, part: str, whole: str) -> Column:
+    return Column(key, label, Kind.SHARE, f'IF({{{whole}}}=0,"",{{{part}}}/{{{whole}}})')
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+@dataclass(frozen=True)
+class Table:
+    note: str
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+    total: Row | None = None
+    """Only a workbook shows it: a program would count it twice."""
+
+    @property
+    def is_tree(self) -> bool:
+        """Each account stands before those below it, and includes them."""
+        return LEVEL in self.columns
+
+
+ACCOUNT, CLUSTER = Column("account", "Account"), Column("cluster", "Cluster")
+FUNDING_CODE, LEVEL = Column("funding_code", "Funding code"), Column("level", "Level", Kind.COUNT)
+PLACE = (ACCOUNT, Column("type", "Type"), LEVEL)
+
+
+def place_of(account: Account, level: int) -> dict[str, Any]:
+    kind = "project" if account.is_project else "programme" if account.parent_id else "lab"
+    return {"account": str(account), "type": kind, "level": level}
+
+
+def total_of(columns: Iterable[Column], rows: Sequence[Row], derive: Callable[[Row], Row] = lambda sums: {}) -> Row:
+    sums = {each.key: sum(row[each.key] or 0 for row in rows) for each in columns if each.adds_up}
+    return {**sums, **derive(sums)}
