@@ -2,6 +2,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from budgets import clock
 from budgets.models import Account, User
 from scheduling.models import Cluster
 
@@ -71,6 +72,7 @@ class Price(models.Model):
     starts_on = models.DateField()
     per_gpu_hour = models.DecimalField(max_digits=12, decimal_places=4)
     currency = models.CharField(max_length=3)
+    set_at = models.DateTimeField(default=clock.now)
 
     class Meta:
         ordering = ["cluster__name", "starts_on"]

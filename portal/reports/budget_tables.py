@@ -40,8 +40,8 @@ def budgets(report: Report) -> Table:
         Column("status", "Status"),
         hours("projected", "Use by the end", adds_up=False),
         Column("runs_out_on", "Runs out", Kind.DAY, is_optional=True),
-        hours("carried", "Carried over", is_optional=True),
-        hours("lapsed", "Lapsed", is_optional=True),
+        hours("carried", "Carried over", adds_up=False, is_optional=True),
+        hours("lapsed", "Lapsed", adds_up=False, is_optional=True),
         hours("adjustment", "Late adjustments", is_optional=True),
     ]
     note = "Each account includes those below it. A budget is due evenly, or by its phases."

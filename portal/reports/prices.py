@@ -8,10 +8,10 @@ from decimal import Decimal
 
 from django.db import transaction
 
-from budgets import audit
+from budgets import audit, clock
 from budgets.access import Access
-from budgets.errors import Refusal
-from budgets.models import User
+from budgets.errors import Conflict, Refusal
+from budgets.models import Period, User
 from budgets.tree import Tree
 from portal.models import Price
 from scheduling.models import Cluster
@@ -51,7 +51,9 @@ def set_price(*, actor: User, cluster: Cluster, starts_on: date, per_gpu_hour: D
     if other := Price.objects.exclude(**key).exclude(currency=currency).first():
         raise Refusal(f"The other prices are in {other.currency}, and a lab has one currency.", field="currency")
     before = Price.objects.filter(**key).first()
-    price, _ = Price.objects.update_or_create(**key, defaults={"per_gpu_hour": per_gpu_hour, "currency": currency})
+    _require_unfrozen(cluster, starts_on)
+    terms = {"per_gpu_hour": per_gpu_hour, "currency": currency, "set_at": clock.now()}
+    price, _ = Price.objects.update_or_create(**key, defaults=terms)
     _record(actor, price, before, price)
     return price
 
@@ -59,8 +61,20 @@ def set_price(*, actor: User, cluster: Cluster, starts_on: date, per_gpu_hour: D
 @transaction.atomic
 def remove_price(*, actor: User, price: Price) -> None:
     Access(actor, Tree.locked()).require_leader()
+    _require_unfrozen(price.cluster, price.starts_on)
     _record(actor, price, price, None)
     price.delete()
+
+
+def _require_unfrozen(cluster: Cluster, starts_on: date) -> None:
+    """A quarter keeps the prices that it was closed with. Days that had none can still be given one."""
+    prices, start = Prices(), midnight(starts_on)
+    following = cluster.prices.filter(starts_on__gt=starts_on).first()
+    touched = Period.objects.filter(ends_at__gt=start)
+    for period in touched.filter(starts_at__lt=midnight(following.starts_on)) if following else touched:
+        price = prices.at(cluster, max(start, period.starts_at))
+        if price and period.closed_at and price.set_at <= period.closed_at:
+            raise Conflict(f"That would change what {cluster} cost in {period}, which is closed.", field="starts_on")
 
 
 def _record(actor: User, price: Price, before: Price | None, after: Price | None) -> None:

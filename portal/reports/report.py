@@ -146,7 +146,7 @@ class Report:
         """It adds up to what the pages call used, so it includes what running jobs have yet to be charged."""
         found = list(summed(self.budgets, edges))
         codes = {row[:2]: row[2] for row in self.budgets.values_list("account", "cluster", "funding_code")}
-        for pk, cluster in self.clusters.items():
+        for pk, cluster in () if self.period.closed_at else self.clusters.items():
             accruing = charges.accruing(self.period.starts_at, self.until, cluster, self.accounts)
             for project, amount in (+accruing).items():
                 alike = (ACCRUING, codes.get((project, pk), ""), "Running, and not yet in the ledger.", False, None)
@@ -157,7 +157,9 @@ class Report:
 
 
 def has_figures(pace: Pace) -> bool:
-    return bool(pace.budget_gpu_seconds or pace.used_gpu_seconds or pace.wanted_gpu_seconds)
+    return bool(
+        pace.budget_gpu_seconds or pace.used_gpu_seconds or pace.wanted_gpu_seconds or pace.adjustment_gpu_seconds
+    )
 
 
 @contextmanager
