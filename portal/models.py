@@ -82,4 +82,4 @@ class Price(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"{self.per_gpu_hour.normalize():f} {self.currency}"
+        return f"{self.per_gpu_hour:,.{2 if self.per_gpu_hour * 100 % 1 == 0 else 4}f} {self.currency}"

@@ -1,20 +1,89 @@
-"""`tranche export`: what Tranche knows, in another system's terms."""
+"""`tranche export`: a quarter's figures as files, and its budgets in Slurm's terms."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
+from tranche import Client
 
 from portal.cli.local import Data, chosen_cluster, opened
+from portal.cli.output import fail
+from portal.cli.remote import Token, Url, errors_in_one_line
 from portal.installation import DEFAULT_DATA
 
-app = typer.Typer(no_args_is_help=True, help="Write what Tranche knows in another system's terms.")
+TIMEOUT_S = 600
+_NEVER_PRINTED = (".xlsx", ".zip", ".html")
+
+app = typer.Typer(no_args_is_help=True, help="Write a quarter as a workbook, a statement or tables.")
+Period = Annotated[str, typer.Option(help="A quarter, such as 2027-Q1. Default: the current one.")]
+
+
+def _add_command(command: str, about: str, file: str) -> None:
+    """They differ only in their file. One that has {table} in its name takes a table."""
+
+    def export(
+        table: Annotated[
+            str, typer.Argument(help="Such as budgets, cost or ledger. Default: all.", hidden="{" not in file)
+        ] = "",
+        account: Annotated[str, typer.Option(help="A path, with all below it. Default: the lab.")] = "",
+        period: Period = "",
+        cluster: Annotated[str | None, typer.Option(help="Default: all.")] = None,
+        out: Annotated[Path | None, typer.Option("--out", "-o", help="The file to write.", dir_okay=False)] = None,
+        url: Url = "",
+        token: Token = "",
+        data: Annotated[Path | None, typer.Option(help="Read this installation's folder, and ask no server.")] = None,
+    ) -> None:
+        name = file.format(table=table.lower() or "tables").replace("tables.csv", "tables.zip")
+        if table and "{" not in file:
+            fail(f"`export {command}` takes no table. Name an account with --account.")
+        if not out and name.endswith(_NEVER_PRINTED) and (out := Path(name)).exists():
+            fail(f"{out} is already there. Name a file with --out.")
+        if data:
+            content = _made(data, name, account, period, cluster)
+        else:
+            with errors_in_one_line():
+                client, query = Client(url, token, timeout_s=TIMEOUT_S), {"period": period or None, "cluster": cluster}
+                content = client.download(f"exports/{quote(name, safe='')}", account=account, **query)
+        _write(content, out)
+
+    app.command(command, help=about)(export)
+
+
+def _made(folder: Path, name: str, account: str, period: str, cluster: str | None) -> bytes:
+    with opened(folder):
+        from budgets.accounts import find_account
+        from budgets.periods import find_period
+        from portal.reports.files import export
+        from portal.reports.report import Report
+
+        report = Report(find_period(period), find_account(account), chosen_cluster(cluster) if cluster else None)
+        return export(report, name).content.read()
+
+
+def _write(content: bytes, out: Path | None) -> None:
+    if out is None:
+        sys.stdout.buffer.write(content)
+        return
+    try:
+        out.write_bytes(content)
+    except OSError as error:
+        fail(f"Cannot write {out}: {error.strerror}.")
+    print(f"Wrote {out}.", file=sys.stderr)
+
+
+_add_command("workbook", "Write the XLSX workbook, by default to workbook.xlsx.", "workbook.xlsx")
+_add_command("statement", "Write the one-page statement, by default to statement.html.", "statement.html")
+_add_command("csv", "Print a table as CSV, or write all of them to tables.zip.", "{table}.csv")
+_add_command("json", "Print a table, or all of them, as JSON.", "{table}.json")
+_add_command("focus", "Print each day's charges as CSV in the FinOps FOCUS format.", "focus.csv")
 
 
 @app.command()
 def sacctmgr(
     cluster: Annotated[str, typer.Option(help="Default: the only one.")] = "",
-    period: Annotated[str, typer.Option(help="A quarter, such as 2027-Q1. Default: the current one.")] = "",
+    period: Period = "",
     slurm_cluster: Annotated[str, typer.Option(help="Slurm's ClusterName. Default: the cluster's name.")] = "",
     data: Data = DEFAULT_DATA,
 ) -> None:

@@ -38,7 +38,9 @@ def budgets(report: Report) -> Table:
         hours("due", "Due by now"),
         share("pace", "Used of due", "used", "due"),
         Column("status", "Status"),
-        hours("projected", "Use by the end", adds_up=False),
+        hours("projected", "Forecast use", adds_up=False, is_optional=True),
+        hours("projected_low", "Forecast, low", adds_up=False, is_optional=True),
+        hours("projected_high", "Forecast, high", adds_up=False, is_optional=True),
         Column("runs_out_on", "Runs out", Kind.DAY, is_optional=True),
         hours("carried", "Carried over", adds_up=False, is_optional=True),
         hours("lapsed", "Lapsed", adds_up=False, is_optional=True),
@@ -47,7 +49,18 @@ def budgets(report: Report) -> Table:
     note = "Each account includes those below it. A budget is due evenly, or by its phases."
     if report.period.closed_at:
         note += " Charges and refunds since the close are late adjustments, and are not in Used."
-    return Table(note, columns, list(_tree(report)))
+    rows = [{**row, **_forecast(pace, report)} for row, pace in zip(_tree(report), report.paces.values(), strict=True)]
+    return Table(note, columns, rows)
+
+
+def _forecast(pace: Pace, report: Report) -> Row:
+    around, runs_out_at = pace.range, pace.runs_out_at
+    return {
+        "projected": None if report.period.has_ended else pace.projected_gpu_seconds,
+        "projected_low": around and around.low_gpu_seconds,
+        "projected_high": around and around.high_gpu_seconds,
+        "runs_out_on": runs_out_at and timezone.localdate(runs_out_at),
+    }
 
 
 def unused(report: Report) -> Table:
@@ -115,13 +128,12 @@ def _tree(report: Report) -> Iterator[Row]:
 
 
 def _figures(pace: Pace) -> dict[str, Any]:
-    names = "budget reserve used remaining due projected carried lapsed adjustment"
+    names = "budget reserve used remaining due carried lapsed adjustment"
     names += " wanted owed delivered could_not_get did_not_use"
     return {name: getattr(pace, f"{name}_gpu_seconds") for name in names.split()} | {
         "used_share": ratio(pace.used_gpu_seconds, pace.budget_gpu_seconds),
         "pace": pace.ratio,
         "status": pace.status.value,
-        "runs_out_on": pace.runs_out_at and timezone.localdate(pace.runs_out_at),
         "could_not_get_share": ratio(pace.could_not_get_gpu_seconds, pace.due_gpu_seconds),
         "did_not_use_share": ratio(pace.did_not_use_gpu_seconds, pace.due_gpu_seconds),
     }

@@ -76,7 +76,7 @@ def cost(report: Report) -> Table:
         CLUSTER,
         FUNDING_CODE,
         hours("used", "Used"),
-        Column("price", "Price of a GPU-hour", Kind.PRICE),
+        Column("price", "Per GPU-hour", Kind.PRICE),
         Column("price_since", "Price since", Kind.DAY),
         Column("currency", "Currency"),
         Column("cost", "Cost", Kind.MONEY, 'IF({price}="","",{used}*{price})', adds_up=True),

@@ -120,7 +120,7 @@ def efficiency(report: Report) -> Table:
     columns = [
         *PLACE,
         count("starts", "Starts"),
-        Column("mean_wait", "Mean wait for a start", Kind.MINUTES),
+        Column("mean_wait", "Mean wait", Kind.MINUTES),
         count("preempted", "Ended by preemption"),
         count("failed", "Failed or lost"),
         Column("owed_delivered", "Owed hours delivered", Kind.SHARE),
@@ -138,7 +138,7 @@ def efficiency(report: Report) -> Table:
         | {"delivered": pace.delivered_gpu_seconds}
         for pk, pace in report.paces.items()
     ]
-    note = "Starts are the attempts that began in the quarter. Idle GPUs are known only where a launcher measures them."
+    note = "Starts are the attempts that began in the quarter, and each has a wait. Idle GPUs are known only where a launcher measures them."
     return Table(note, columns, rows)
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from datetime import timedelta
 
 from django.db.models import F, QuerySet
 
@@ -43,7 +44,7 @@ ENTRY_COLUMNS = (
 def requests(report: Report) -> Table:
     columns = [
         Column("id", "Request", Kind.ID),
-        Column("asked_at", "Asked", Kind.MOMENT),
+        Column("asked_at", "Asked", Kind.DAY),
         ACCOUNT,
         CLUSTER,
         Column("asks_for", "For"),
@@ -52,7 +53,7 @@ def requests(report: Report) -> Table:
         Column("state", "State"),
         Column("requester", "Asked by"),
         Column("decider", "Decided by"),
-        Column("decided_at", "Decided", Kind.MOMENT),
+        Column("decided_at", "Decided", Kind.DAY),
         Column("justification", "Justification", Kind.PROSE),
         Column("reason", "Reason", Kind.PROSE),
     ]
@@ -135,10 +136,11 @@ def ledger(report: Report) -> Table:
     ]
     rare = LedgerEntry.objects.alias(of=F("budget") + 0).filter(of__in=report.budgets.values("pk"))
     itemised = rare.filter(kind__in=[*LedgerEntry.BUDGETING, *LedgerEntry.CLOSING]).order_by("pk")
-    rows = [{**row, "entries": 1} for row in _entries(report, itemised)]
+    rows = [{**row, "entries": 1, "known_at": row["effective_at"]} for row in _entries(report, itemised)]
     rows += [
         {
             "effective_at": each.starts_at,
+            "known_at": each.ends_at - timedelta(seconds=1),
             "account": str(report.accounts[each.account_id]),
             "cluster": str(report.clusters[each.cluster_id]),
             "kind": each.kind,
@@ -152,7 +154,7 @@ def ledger(report: Report) -> Table:
         }
         for each in report.spending
     ]
-    rows.sort(key=lambda row: row["effective_at"])
+    rows.sort(key=lambda row: row["known_at"])
     note = (
         f"Charges and refunds are summed by {'day' if report.sums_by_day else 'month'}, and all other entries stand "
         "alone. The export entries.csv has every one."

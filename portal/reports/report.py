@@ -66,12 +66,22 @@ class Report:
         used = f"{self.top} {'used' if has_ended else 'has used'}"
         if not pace.budget_gpu_seconds:
             return f"{used} {format_gpu_hours(pace.used_gpu_seconds)} in {self.period}, with no budget."
-        of_due = f", {pace.ratio * 100:,.0f} % of what was due{' by now' * (not has_ended)}" if pace.ratio else ""
-        return (
-            f"{used} {hours_figure(pace.used_gpu_seconds)} of {format_gpu_hours(pace.budget_gpu_seconds)} in "
-            f"{self.period}{of_due}. It could not get {hours_figure(pace.could_not_get_gpu_seconds)} that it was owed, "
-            f"and did not use {hours_figure(pace.did_not_use_gpu_seconds)}."
+        of_due = (
+            f", {pace.ratio * 100:,.0f}\N{NO-BREAK SPACE}% of what was due{' by now' * (not has_ended)}"
+            if pace.ratio
+            else ""
         )
+        whole = f"{hours_figure(pace.used_gpu_seconds)} of {format_gpu_hours(pace.budget_gpu_seconds)}"
+        missed = [
+            f"{words} {hours_figure(gpu_seconds)}"
+            for words, gpu_seconds in [
+                ("could not get", pace.could_not_get_gpu_seconds),
+                ("did not use", pace.did_not_use_gpu_seconds),
+            ]
+            if gpu_seconds
+        ]
+        rest = f" Of the hours that were due, it {' and '.join(missed)}." if missed else ""
+        return f"{used} {whole} in {self.period}{of_due}.{rest}"
 
     @cached_property
     def paces_by_cluster(self) -> dict[int, Paces]:

@@ -22,8 +22,11 @@ HEADER_ROW = 3
 FIRST_ROW = HEADER_ROW + 1
 MOST_ROWS = 2**20 - FIRST_ROW - 1
 MOST_UNFOLDED = 100
+MOST_UPRIGHT = 115
+"""The widest sheet, in characters, that is printed upright."""
+_LINE_PT, _TALLEST_PT = 15, 409
 _UNITS = {Kind.HOURS: "GPU-h", Kind.MINUTES: "min"}
-_WIDTHS = {Kind.PROSE: 48, Kind.MOMENT: 17, Kind.DAY: 12, Kind.COUNT: 9, Kind.ID: 9, Kind.SHARE: 11}
+_WIDTHS = {Kind.PROSE: 36, Kind.MOMENT: 17, Kind.DAY: 12, Kind.COUNT: 9, Kind.ID: 9, Kind.SHARE: 11}
 _TONES = {
     "status": {Status.SPENT: styles.BAD, Status.AHEAD: styles.WARN, Status.ON_PACE: styles.GOOD},
     "check": {DOES_NOT: styles.BAD, ADDS_UP: styles.GOOD},
@@ -41,6 +44,7 @@ class Sheet:
         ]
         self._letters = {each.key: xl_col_to_name(index) for index, each in enumerate(self.columns)}
         self._zone = timezone.get_current_timezone()
+        self._widths = [self._width(each) for each in self.columns]
         self._write_head(report)
         if table.is_tree:
             self._write_tree()
@@ -48,7 +52,8 @@ class Sheet:
             self._write_list()
         self._colour()
         styles.set_up_page(self.sheet, report.title)
-        self.sheet.set_landscape()
+        if sum(self._widths) > MOST_UPRIGHT:
+            self.sheet.set_landscape()
         self.sheet.repeat_rows(HEADER_ROW)
         self.sheet.freeze_panes(FIRST_ROW, 1)
 
@@ -60,39 +65,42 @@ class Sheet:
         return f"={self.cell(key, 0)}:${self._letters[key]}${FIRST_ROW + len(self.table.rows)}"
 
     def _write_head(self, report: Report) -> None:
-        widths = [self._width(each) for each in self.columns]
-        across, note = len(widths), self.style(**styles.NOTE)
+        widths, across, note = self._widths, len(self.columns), self.style(**styles.NOTE)
         write_text(self.sheet, 0, 0, self.title, self.style(**styles.TITLE))
         self.sheet.set_row(0, 26)
         for row, text in enumerate([f"{report.title}. {report.standing}", self.table.note], start=1):
             write_across(self.sheet, row, across, text, note)
-            self.sheet.set_row(row, 15 * math.ceil(len(text) / sum(widths)) + 6 * (row - 1))
+            self.sheet.set_row(row, _LINE_PT * math.ceil(len(text) / sum(widths)) + 6 * (row - 1))
         lines = 1
         for index, (column, width) in enumerate(zip(self.columns, widths, strict=True)):
             unit = report.prices.currency if column.kind in (Kind.MONEY, Kind.PRICE) else _UNITS.get(column.kind)
             label = f"{column.label}\n{unit}" if unit else column.label
-            lines = max(lines, sum(len(wrap(line, width - 1)) for line in label.split("\n")))
+            lines = max(lines, sum(len(wrap(line, width + 1)) for line in label.split("\n")))
             self.sheet.set_column(index, index, width)
             self.sheet.write_string(HEADER_ROW, index, label, self.style(**aligned(column.kind) | styles.HEADER))
         # The last line is left to a filter's buttons.
-        self.sheet.set_row(HEADER_ROW, 15 * (lines + self._has_filter) + 4)
+        self.sheet.set_row(HEADER_ROW, _LINE_PT * (lines + self._has_filter) + 4)
 
     @property
     def _has_filter(self) -> bool:
-        """Sorting would tear a tree apart."""
-        return not self.table.is_tree and len(self.table.rows) > 15
+        """Sorting would tear a tree apart, and a list that has no total is in an order of its own."""
+        return self.table.total is not None and len(self.table.rows) > 15
 
     def _width(self, column: Column) -> int:
         longest_word = max(map(len, column.label.split())) + 2
         if column.kind is not Kind.TEXT:
             return max(_WIDTHS.get(column.kind, 14), longest_word)
         longest = max(map(len, {row[column.key] or "" for row in self.table.rows}), default=0)
-        return min(60, max(longest + 4 + 4 * (self.table.is_tree and column is self.columns[0]), longest_word + 1, 9))
+        return min(60, max(longest + 2 + 4 * (self.table.is_tree and column is self.columns[0]), longest_word + 1, 9))
 
     def _write_list(self) -> None:
         rows, looks = self.table.rows, self._looks()
-        for index, row in enumerate(rows):
-            self._write_row(FIRST_ROW + index, row, looks, {})
+        prose = [each.key for each in self.columns if each.kind is Kind.PROSE]
+        for at, row in enumerate(rows, start=FIRST_ROW):
+            self._write_row(at, row, looks, {})
+            # Only Excel would fit the row to its text.
+            if prose and (lines := max(_lines_of(row[key] or "") for key in prose)) > 1:
+                self.sheet.set_row(at, min(_LINE_PT * lines, _TALLEST_PT))
         last = FIRST_ROW + len(rows)
         if not rows:
             write_text(self.sheet, last, 0, "None in this quarter.", self.style(italic=True, font_color=styles.MUTED))
@@ -167,6 +175,10 @@ class Sheet:
             for criteria, value, colour in rules:
                 rule = {"type": "cell", "criteria": criteria, "value": value, "format": self.style(font_color=colour)}
                 self.sheet.conditional_format(FIRST_ROW, index, HEADER_ROW + len(self.table.rows), index, rule)
+
+
+def _lines_of(prose: str) -> int:
+    return sum(len(wrap(line, _WIDTHS[Kind.PROSE])) or 1 for line in prose.split("\n"))
 
 
 def cell_value(column: Column, value: Any) -> Any:

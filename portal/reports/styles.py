@@ -24,7 +24,7 @@ NUMBERS = {
 }
 TITLE = {"bold": True, "font_size": 16}
 NOTE = {"font_color": MUTED, "text_wrap": True, "valign": "top"}
-HEADER = {"bold": True, "font_color": "#FFFFFF", "bg_color": TEXT, "text_wrap": True, "valign": "top"}
+HEADER = {"bold": True, "bg_color": "#E4E6FB", "text_wrap": True, "valign": "top", "bottom": 1, "bottom_color": ACCENT}
 BODY = {"bottom": 1, "bottom_color": LINE, "valign": "top"}
 GROUP = {"bold": True, "bg_color": SUNKEN}
 TOTAL = {**GROUP, "top": 1, "top_color": TEXT}

@@ -25,7 +25,7 @@ _FIGURES = [
     ("unused", "did_not_use"),
 ]
 _ACROSS = len(_FIGURES) + 2
-_NAME_PX, _FIGURE_PX, _CHART_ROWS = 250, 125, 15
+_NAME_PX, _FIGURE_PX, _CHART_ROWS = 250, 125, 18
 _CHART_PX = (_NAME_PX + (_ACROSS - 1) * _FIGURE_PX) // 2
 _HEADER_ROW = 8
 _FONT = {"size": 9, "color": styles.MUTED}
@@ -62,7 +62,7 @@ class Summary:
         self.sheet.set_row(3, 6)
 
     def _write_tiles(self, row: int) -> None:
-        tile = {"bg_color": styles.SUNKEN, "align": "right", "indent": 1}
+        tile = {"bg_color": styles.SUNKEN, "align": "right"}
         small, large = self.style(**tile, font_color=styles.MUTED), {**tile, "bold": True, "font_size": 16}
         self.sheet.set_row(row + 1, 26)
         for place, (name, key) in enumerate(_FIGURES, start=1):
@@ -80,7 +80,7 @@ class Summary:
             self.sheet.write_formula(row + 1, _ACROSS - 1, f"=SUM({cost.cells('cost')[1:]})", look, bill.cost)
         unit = f"{self.report.prices.currency}{', in part' * bool(bill.unpriced_gpu_seconds)}"
         self.sheet.write_string(row + 2, _ACROSS - 1, "No prices" if bill.cost is None else unit, small)
-        self._write_check(row, tile | {"align": "left"})
+        self._write_check(row, tile | {"align": "left", "indent": 1})
 
     def _write_check(self, row: int, tile: dict[str, Any]) -> None:
         small, found = self.style(**tile, font_color=styles.MUTED), self.report.reconciliations
@@ -100,21 +100,18 @@ class Summary:
         """Returns the row after them."""
         labels = [(self._column(name, key).label, self._column(name, key).kind) for name, key in _FIGURES]
         for place, (label, kind) in enumerate([("Account", Kind.TEXT), *labels, ("Cost", Kind.MONEY)]):
-            self.sheet.write_string(
-                _HEADER_ROW, place, label, self.style(**aligned(kind) | styles.HEADER | {"indent": 1})
-            )
-        body = styles.BODY | {"indent": 1}
+            self.sheet.write_string(_HEADER_ROW, place, label, self.style(**aligned(kind) | styles.HEADER))
         for row, pace in enumerate(self.parts, start=_HEADER_ROW + 1):
-            write_text(self.sheet, row, 0, pace.account.name, self.style(**body | aligned(Kind.TEXT)))
+            write_text(self.sheet, row, 0, pace.account.name, self.style(**styles.BODY | aligned(Kind.TEXT)))
             for place, (name, key) in enumerate(_FIGURES, start=1):
-                look = self.style(**body, align="right", num_format="0%" if key == "pace" else "#,##0")
+                look = self.style(**styles.BODY, align="right", num_format="0%" if key == "pace" else "#,##0")
                 self._link(row, place, name, key, self._indexes[pace.account.id], look)
             self.sheet.write(row, _ACROSS - 1, self.bills[pace.account.id].cost, look)
         row, more = _HEADER_ROW + 1 + len(self.parts), len(self.report.parts) - len(self.parts)
-        if more:
-            text = f"These are the largest budgets. The sheet Budgets has {more:,} more."
-            write_across(self.sheet, row, _ACROSS, text, self.style(**styles.NOTE))
-        return row + bool(more)
+        text = "In the whole, what one account uses beyond its due offsets what another could not get or did not use."
+        text += f" The sheet Budgets has {more:,} more accounts." * bool(more)
+        write_across(self.sheet, row, _ACROSS, text, self.style(**styles.NOTE, font_size=9))
+        return row + 1
 
     def _column(self, name: str, key: str) -> Any:
         return next(each for each in self.sheets[name].columns if each.key == key)

@@ -49,8 +49,8 @@ def test_hours_without_a_price_are_never_shown_as_free(lab):
 def test_a_price_replaces_that_of_its_day_is_audited_and_keeps_to_the_labs_currency(lab):
     price(lab, 2), price(lab, "2.5", currency="eur")
     assert AuditEntry.objects.values_list("before", "after").last() == (
-        {"per_gpu_hour": "2 USD"},
-        {"per_gpu_hour": "2.5 EUR"},
+        {"per_gpu_hour": "2.00 USD"},
+        {"per_gpu_hour": "2.50 EUR"},
     )
     for amount, currency, cause in [(1, "USD", "one currency"), (1, "€", "three letters"), (-1, "EUR", "between 0")]:
         with pytest.raises(Refusal, match=cause):

@@ -54,7 +54,8 @@ def test_each_figure_is_the_one_on_the_page_and_in_the_api_for_any_part_of_the_l
         rows = [one | other for one, other in zip(found["budgets"], found["unused"], strict=True)]
         assert [row["account"] for row in rows] == [str(each) for each in Tree.load().subtree(top)]
         for row in rows:
-            figures = {name.replace("_hours", "_seconds"): seconds(row[name]) for name in row if "_gpu_hours" in name}
+            given = [name for name in row if "_gpu_hours" in name and row[name] is not None]
+            figures = {name.replace("_hours", "_seconds"): seconds(row[name]) for name in given}
             shared = figures.keys() & paces[row["account"]].keys()
             assert len(shared) >= 11
             assert {name: figures[name] for name in shared} == {name: paces[row["account"]][name] for name in shared}

@@ -4,10 +4,13 @@ from datetime import datetime
 
 import openpyxl
 import pytest
+from django.core.files.base import ContentFile
 
 from budgets import accounts
 from budgets.errors import Refusal
+from budgets.periods import find_period
 from governance.plans import edits
+from governance.sheets.uploading import upload_sheet
 from portal.reports import files, sheets
 from portal.reports.contents import PARTS
 from tests.portal.reports.calculator import calculator
@@ -102,6 +105,14 @@ def test_what_people_type_stays_text_and_what_a_job_runs_is_in_no_export(lab):
     assert f"'{typed}/pretraining" in texts
     assert not any(text.startswith("=") or "hunter2" in text for text in texts)
     assert b"hunter2" not in exported("statement.html") + exported("tables.json")
+
+
+@pytest.mark.parametrize("name", [files.WORKBOOK, "plan.csv"])
+def test_an_untouched_export_changes_no_budget_when_it_is_uploaded(lab, name):
+    accounts.change_account(actor=lab.leader, account=lab.evals, name="=evals")
+    lab.set_hours({lab.language: 500, lab.pretraining: 1.125, lab.evals: 1 / 3}, period=find_period("2027-Q2"))
+    upload = upload_sheet(actor=lab.leader, file=ContentFile(exported(name), name))
+    assert (upload.period.name, upload.budgets, upload.changes) == ("2027-Q2", 4, [])
 
 
 def test_a_table_that_excel_could_not_hold_is_refused(lab, monkeypatch):
