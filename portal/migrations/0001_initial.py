@@ -1,3 +1,4 @@
+import budgets.clock
 import django.db.models.deletion
 import django.utils.timezone
 from django.conf import settings
@@ -48,6 +49,21 @@ class Migration(migrations.Migration):
             ],
             options={
                 'constraints': [models.UniqueConstraint(fields=('user', 'key'), name='idempotency_key_unique')],
+            },
+        ),
+        migrations.CreateModel(
+            name='Price',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('starts_on', models.DateField()),
+                ('per_gpu_hour', models.DecimalField(decimal_places=4, max_digits=12)),
+                ('currency', models.CharField(max_length=3)),
+                ('set_at', models.DateTimeField(default=budgets.clock.now)),
+                ('cluster', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='prices', to='scheduling.cluster')),
+            ],
+            options={
+                'ordering': ['cluster__name', 'starts_on'],
+                'constraints': [models.UniqueConstraint(fields=('cluster', 'starts_on'), name='price_unique'), models.CheckConstraint(condition=models.Q(('per_gpu_hour__gte', 0)), name='price_is_not_negative')],
             },
         ),
         migrations.CreateModel(
