@@ -6,12 +6,12 @@ from typing import Annotated
 from urllib.parse import quote
 
 import typer
-from tranche import Client
 
 from portal.cli.local import Data, chosen_cluster, opened
 from portal.cli.output import fail
 from portal.cli.remote import Token, Url, errors_in_one_line
 from portal.installation import DEFAULT_DATA
+from tranche import Client
 
 TIMEOUT_S = 600
 _NEVER_PRINTED = (".xlsx", ".zip", ".html")

@@ -3,7 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from django.db.models import Count, Func, IntegerField, Q, Sum
+from django.db import connection
+from django.db.models import Count, F, FloatField, Func, OuterRef, Q, Subquery, Sum
 
 from budgets.models import LedgerEntry
 from portal.reports.reconciliation import TOLERATED_EXCESS, Reconciliation
@@ -21,7 +22,7 @@ from portal.reports.tables import (
     ratio,
     total_of,
 )
-from scheduling.models import Attempt, PeriodUsage
+from scheduling.models import Attempt, Job, PeriodUsage
 from scheduling.scorecard import Scorecard
 
 ADDS_UP, DOES_NOT = "Adds up", "Does not add up"
@@ -147,17 +148,22 @@ def _by_project(report: Report) -> dict[str, Counter[int]]:
     attempts = Attempt.objects.filter(started_at__gte=period.starts_at, started_at__lt=period.ends_at)
     attempts = attempts.filter(cluster=report.cluster) if report.cluster else attempts
     attempts = attempts if report.is_whole_lab else attempts.filter(job__project__in=report.accounts)
+    # Given a join, SQLite would jump about among all attempts, project by project.
+    is_sqlite = connection.vendor == "sqlite"
+    looked_up = Subquery(Job.objects.filter(pk=OuterRef("job")).values("project"))
+    project = looked_up if report.is_whole_lab and is_sqlite else F("job__project")
     sums = {
         "starts": Count("*"),
-        "waited": Sum(_EpochSeconds("started_at") - _EpochSeconds("queued_at")),
+        "waited": Sum(_Seconds("started_at", "queued_at")),
         "preempted": Count("pk", filter=Q(outcome=outcome.PREEMPTED, ended_at__isnull=False)),
         "failed": Count("pk", filter=Q(outcome__in=[outcome.FAILED, outcome.LOST])),
         "idle": Sum("idle_gpu_seconds"),
     }
     found = {name: Counter[int]() for name in (*sums, "free", "refunded")}
-    for project_id, *figures in attempts.filter(job__node_test=None).values_list("job__project").annotate(**sums):
-        for name, figure in zip(sums, figures, strict=True):
-            found[name][project_id] = int(figure)
+    for project_id, *figures in attempts.annotate(of=project).values_list("of").annotate(**sums):
+        # An operator's test of a node belongs to no project.
+        for name, figure in zip(sums, figures, strict=True) if report.tree.get(project_id).is_project else ():
+            found[name][project_id] = round(figure)
     usage = PeriodUsage.objects.filter(period=period, cluster__in=report.clusters)
     found["free"].update(dict(usage.values_list("project").annotate(Sum("free_gpu_seconds"))))
     for spent in report.spending:
@@ -166,11 +172,12 @@ def _by_project(report: Report) -> dict[str, Counter[int]]:
     return found
 
 
-class _EpochSeconds(Func):
-    """Unlike `bulk.epoch_s` it names its table, which a join needs."""
+class _Seconds(Func):
+    """From the second time to the first. Django's own subtraction would call Python for each row on SQLite."""
 
-    template = "EXTRACT(EPOCH FROM %(expressions)s)"
-    output_field = IntegerField()
+    template, arg_joiner = "EXTRACT(EPOCH FROM %(expressions)s)", " - "
+    output_field = FloatField()
 
     def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
-        return self.as_sql(compiler, connection, template="strftime('%%%%s', %(expressions)s)", **context)
+        days = {"template": "(julianday(%(expressions)s)) * 86400", "arg_joiner": ") - julianday("}
+        return self.as_sql(compiler, connection, **days, **context)

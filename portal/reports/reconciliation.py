@@ -13,6 +13,7 @@ from django.db.models import Q, Sum
 from budgets import clock
 from budgets.models import LedgerEntry, Period
 from budgets.periods import Calendar
+from portal.reports.spending import rare_entries
 from scheduling.capacity import Supply
 from scheduling.models import Cluster, HourlyTally
 from scheduling.outside_charges import stays_of
@@ -71,15 +72,15 @@ def reconcile(cluster: Cluster, period: Period) -> Reconciliation:
 
 def _add_charges(found: Reconciliation, period: Period) -> None:
     """A refund leaves the GPUs used, and a window that was kept empty leaves them idle."""
-    entries = LedgerEntry.objects.filter(budget__in=found.cluster.budgets.filter(period=period))
-    of_jobs = Q(
-        kind=LedgerEntry.Kind.CHARGE, job_id__gt=0, effective_at__gte=found.starts_at, effective_at__lt=found.ends_at
+    budgets = found.cluster.budgets.filter(period=period)
+    entries = LedgerEntry.objects.filter(budget__in=budgets)
+    of_jobs = Q(job_id__gt=0, effective_at__gte=found.starts_at, effective_at__lt=found.ends_at)
+    refunds = rare_entries(budgets).filter(of_jobs, kind=LedgerEntry.Kind.REFUND)
+    net, refunded, outside = (
+        each.aggregate(sum=Sum("gpu_seconds", default=0))["sum"]
+        for each in (entries.filter(of_jobs), refunds, entries.filter(job_id=None, is_outside=True))
     )
-    sums = entries.aggregate(
-        jobs=Sum("gpu_seconds", filter=of_jobs, default=0),
-        outside=Sum("gpu_seconds", filter=Q(is_outside=True), default=0),
-    )
-    found.jobs, found.outside = -sums["jobs"], -sums["outside"]
+    found.jobs, found.outside = refunded - net, -outside
     # The ledger has outside work by the day, so the hours that are left out are taken from the runs themselves.
     for start, end in ((period.starts_at, found.starts_at), (found.ends_at, period.ends_at)):
         if start < end:

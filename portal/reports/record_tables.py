@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
 
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 
 from budgets.models import LedgerEntry, User
 from governance.models import BudgetRequest
 from portal.reports.report import Report
+from portal.reports.spending import rare_entries
 from portal.reports.tables import (
     ACCOUNT,
     CLUSTER,
@@ -134,8 +135,9 @@ def ledger(report: Report) -> Table:
         count("entries", "Entries"),
         *_DETAILS,
     ]
-    rare = LedgerEntry.objects.alias(of=F("budget") + 0).filter(of__in=report.budgets.values("pk"))
-    itemised = rare.filter(kind__in=[*LedgerEntry.BUDGETING, *LedgerEntry.CLOSING]).order_by("pk")
+    itemised = (
+        rare_entries(report.budgets).filter(kind__in=[*LedgerEntry.BUDGETING, *LedgerEntry.CLOSING]).order_by("pk")
+    )
     rows = [{**row, "entries": 1, "known_at": row["effective_at"]} for row in _entries(report, itemised)]
     rows += [
         {

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db.models import Case, Count, Expression, QuerySet, Sum, Value, When
+from django.db.models import Case, Count, Expression, F, OuterRef, Q, QuerySet, Subquery, Sum, Value, When
 
 from budgets.models import Budget, LedgerEntry
+
+_SUMS = {"gained": Sum("gpu_seconds"), "count": Count("*")}
+_OF_A_JOB = Q(job_id__gt=0)
 
 
 class Spent(NamedTuple):
@@ -26,19 +29,40 @@ class Spent(NamedTuple):
     entries: int
 
 
+def rare_entries(budgets: QuerySet[Budget]) -> QuerySet[LedgerEntry]:
+    """Their entries, said so that the database does not go through each budget's many charges to find a few."""
+    return LedgerEntry.objects.alias(of=F("budget") + 0).filter(of__in=budgets.values("pk"))
+
+
 def summed(budgets: QuerySet[Budget], edges: Sequence[datetime]) -> Iterator[Spent]:
-    """An entry dated outside the edges, such as a later refund, counts in the nearest span."""
-    places = {row[0]: row[1:] for row in budgets.values_list("pk", "account", "cluster")}
-    # Said as an exclusion, the kind does not tempt the database to go through every quarter's charges.
-    entries = LedgerEntry.objects.filter(budget__in=budgets).exclude(
-        kind__in=[*LedgerEntry.BUDGETING, *LedgerEntry.CLOSING]
-    )
-    groups = entries.annotate(span=_span_among(edges, 0, len(edges) - 1)).values_list(
-        "budget", "span", "kind", "funding_code", "reason", "is_adjustment", "window_id"
-    )
-    sums = groups.annotate(gained=Sum("gpu_seconds"), count=Count("*"))
-    for budget_id, span, *alike, gained, count in sums.iterator():
-        yield Spent._make((*places[budget_id], edges[span], edges[span + 1], *alike, -gained, count))
+    """An entry dated outside the edges, such as a later refund, counts in the nearest span.
+
+    Nearly all entries are plain charges for jobs. An index alone gives the sums for jobs, several times as quickly as
+    the table would, so only the other entries are told apart, and taken off those sums.
+    """
+    terms = {row[0]: row[1:] for row in budgets.values_list("pk", "account", "cluster", "funding_code")}
+    span = _span_among(edges, 0, len(edges) - 1)
+    of_jobs = LedgerEntry.objects.filter(_OF_A_JOB, budget__in=budgets).annotate(span=span)
+    plain = {row[:2]: [*row[2:]] for row in of_jobs.values_list("budget", "span").annotate(**_SUMS)}
+
+    code = Subquery(Budget.objects.filter(pk=OuterRef("budget")).values("funding_code"))
+    is_plain = Q(_OF_A_JOB, kind=LedgerEntry.Kind.CHARGE, reason="", is_adjustment=False, funding_code=code)
+    # For a large part of the ledger, reading all of it in order is quicker than jumping about.
+    is_large = len(terms) > Budget.objects.count() / 6
+    entries = rare_entries(budgets) if is_large else LedgerEntry.objects.filter(budget__in=budgets)
+    others = entries.exclude(kind__in=[*LedgerEntry.BUDGETING, *LedgerEntry.CLOSING]).exclude(is_plain)
+    groups = others.annotate(at=F("budget") + 0, span=span, has_job=Q(job_id__isnull=False), window=F("window_id") + 0)
+    columns = ("at", "span", "has_job", "kind", "funding_code", "reason", "is_adjustment", "window")
+    for budget_id, index, has_job, *alike, gained, count in groups.values_list(*columns).annotate(**_SUMS):
+        yield Spent._make((*terms[budget_id][:2], edges[index], edges[index + 1], *alike, -gained, count))
+        if has_job:
+            plain[budget_id, index][0] -= gained
+            plain[budget_id, index][1] -= count
+    for (budget_id, index), (gained, count) in plain.items():
+        if count:
+            account_id, cluster_id, funding_code = terms[budget_id]
+            when, kind = edges[index : index + 2], LedgerEntry.Kind.CHARGE.value
+            yield Spent._make((account_id, cluster_id, *when, kind, funding_code, "", False, None, -gained, count))
 
 
 def _span_among(edges: Sequence[datetime], first: int, last: int) -> Expression:
