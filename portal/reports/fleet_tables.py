@@ -139,7 +139,10 @@ def efficiency(report: Report) -> Table:
         | {"delivered": pace.delivered_gpu_seconds}
         for pk, pace in report.paces.items()
     ]
-    note = "Starts are the attempts that began in the quarter, and each has a wait. Idle GPUs are known only where a launcher measures them."
+    note = (
+        "Starts are the attempts that began in the quarter, and each has a wait. "
+        "Idle GPUs are known only where a launcher measures them."
+    )
     return Table(note, columns, rows)
 
 
