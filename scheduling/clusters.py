@@ -16,6 +16,7 @@ from budgets.models import User
 from budgets.tree import Tree
 from launchers.formats import MAX_FILE_BYTES, UnreadableFile, read_inventory
 from launchers.inventory import Inventory, NodeReport
+from scheduling import bulk
 from scheduling.models import CapacityRecord, Cluster, Contract, EngineState, Node, Nudge, Outage
 from scheduling.nudges import nudge
 
@@ -85,22 +86,24 @@ def create_cluster(*, actor: User | None, name: str, nodes: Sequence[NodeReport]
     return cluster
 
 
-def apply_inventory(cluster: Cluster, reports: Sequence[NodeReport]) -> None:
-    """Make the nodes match a report; one that it leaves out is kept as missing. The caller holds the cluster's lock."""
+def apply_inventory(cluster: Cluster, reports: Sequence[NodeReport], *, is_whole: bool = True) -> None:
+    """Make the nodes match a report; any that a whole one leaves out are kept as missing. The caller holds the lock."""
     _check(reports)
-    known = {node.name: node for node in cluster.nodes.all()}
-    count, changed = len(known), []
+    nodes = cluster.nodes.all() if is_whole else cluster.nodes.filter(name__in=[each.name for each in reports])
+    known = {node.name: node for node in nodes}
+    count, new, changed = len(known), [], {}
     for report in reports:
         values = _values(report)
-        node = known.pop(report.name, None)
-        if node is None or any(getattr(node, field) != value for field, value in values.items()):
-            changed.append(Node(cluster=cluster, name=report.name, **values))
-    fields = list(_values(reports[0]))
-    Node.objects.bulk_create(changed, update_conflicts=True, unique_fields=["cluster", "name"], update_fields=fields)
+        if (node := known.pop(report.name, None)) is None:
+            new.append(Node(cluster=cluster, name=report.name, **values))
+        elif news := {field: value for field, value in values.items() if getattr(node, field) != value}:
+            changed[node.pk] = news
+    Node.objects.bulk_create(new)
+    bulk.update(Node, changed)
     absent = [node for node in known.values() if node.health != Node.Health.MISSING]
     # If most nodes vanish at once, the listing is more likely cut short. One with only new names replaces the old.
     is_doubtful = len(absent) > len(reports) and len(known) < count
-    if _mark_absent(absent, is_doubtful) or changed:
+    if _mark_absent(absent, is_doubtful) or new or changed:
         _record_capacity(cluster)
 
 

@@ -75,10 +75,12 @@ def menu_for(path: str, access: Access) -> Menu:
     hours = (
         ("Budgets", "budgets"),
         ("Plans", "plans"),
+        ("Trials", "trials"),
         ("Quarters", "quarters"),
         ("Requests", "requests"),
         ("Movements", "movements"),
         ("Ledger", "ledger"),
+        ("Exports", "exports"),
     )
     organisation = [link("Accounts", "accounts"), link("People", "people"), link("Audit log", "audit")]
     groups = {
