@@ -1,6 +1,5 @@
 """A cluster's queue, and the scores that order it."""
 
-from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -11,7 +10,7 @@ from budgets.tree import Tree
 from portal.api.fields import AccountField, Input, Output
 from portal.api.job_shapes import WaitingSerializer
 from scheduling import fair_share, standings
-from scheduling.models import Cluster
+from scheduling.clusters import find_cluster
 
 MOST_WAITING = 1000
 
@@ -41,7 +40,7 @@ class QueueView(APIView):
     @extend_schema(parameters=[QueueQuerySerializer], responses=WaitingSerializer(many=True), operation_id="queue_list")
     def get(self, request: Request, name: str) -> Response:
         """The waiting jobs in the engine's order, with what each waits for and when it should start."""
-        cluster, asked = get_object_or_404(Cluster, name__iexact=name), QueueQuerySerializer.read_query(request)
+        cluster, asked = find_cluster(name), QueueQuerySerializer.read_query(request)
         part = standings.queue_below(cluster, asked.get("account"))[asked["offset"] : asked["offset"] + asked["limit"]]
         return Response(WaitingSerializer(standings.with_jobs(part), many=True).data)
 
@@ -51,5 +50,5 @@ class SharesView(APIView):
     def get(self, request: Request, name: str) -> Response:
         """Every account's fair-share score, with the figures that make it."""
         tree = Tree.load()
-        shares = fair_share.Shares(get_object_or_404(Cluster, name__iexact=name), tree)
+        shares = fair_share.Shares(find_cluster(name), tree)
         return Response(ShareSerializer([shares[each] for each in tree.in_order], many=True).data)

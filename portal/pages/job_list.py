@@ -81,7 +81,7 @@ def _array(access: Access, number: str) -> dict[str, object]:
     )
     if first is None:
         raise Refusal(f"There is no array “{number[:40]}”.")
-    counts = dict(Job.objects.filter(array=first.pk).values_list("state").annotate(Count("*")).order_by())
+    counts = dict(Job.objects.filter(array=first.pk).values_list("state").annotate(Count("pk")).order_by())
     parts = [
         bars.Part(str(label), tone_of(state), counts.get(state, 0), counted(counts.get(state, 0), "job"))
         for state, label in Job.State.choices

@@ -17,6 +17,8 @@ from scheduling.advice import Step
 from scheduling.models import Cluster, Job
 from scheduling.stories import Story
 
+SHOWN_EVENTS, MOST_EVENTS = 12, 500
+
 
 class ProtectionForm(Form):
     renamed = {"min_runtime_s": "protection_s"}
@@ -42,6 +44,7 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     is_live, sees_details = job.state in Job.LIVE, jobs.may_see_details(access, job)
     story, may_change = Story(job, with_messages=sees_details), is_live and jobs.may_control(access, job)
     live, is_member = story.live, access.belongs_to(job.project) and job.project.is_project
+    events = story.timeline
     steps = {
         Step.CHANGE: may_change and Link("Change it", address("change-job", pk)),
         Step.UPGRADE: may_change and Link("Upgrade it", address("upgrade-job", pk)),
@@ -58,6 +61,8 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "live": live,
         "latest": story.attempts[-1] if story.attempts else None,
         "questions": [(why, [(each, steps.get(each.step)) for each in why.advice]) for why in story.why],
+        "earlier": events[-MOST_EVENTS:-SHOWN_EVENTS],
+        "events": events[-SHOWN_EVENTS:],
         "lifeline": lifeline(story),
         "idle_gpu_seconds": sum(each.idle_gpu_seconds for each in story.attempts),
         "may_refund": not is_live and story.cost_gpu_seconds > 0 and may_refund(access),

@@ -48,8 +48,7 @@ def move(request: HttpRequest, access: Access, name: str, pk: int) -> HttpRespon
     if where != "first" and pk not in order:
         raise Conflict(f"Job {pk} is no longer among the first {steering.MAX_AT_ONCE:,} that wait in {job.project}.")
     first = [pk]
-    if where != "first":
-        upper = max(0, order.index(pk) - (where == "up"))
+    if where != "first" and (upper := order.index(pk) - (where == "up")) >= 0:
         first = order[:upper] + order[upper : upper + 2][::-1]
     steering.reorder(actor=access.user, project=job.project, job_ids=first)
     return redirect(f"{address('queue', name, project=job.project_id, page=request.GET.get('page'))}#job-{pk}")
