@@ -36,5 +36,8 @@ def _check(value: object, depth: int) -> None:
     if isinstance(value, dict | list):
         if not depth:
             raise RecursionError
-        for part in [*value, *value.values()] if isinstance(value, dict) else value:
+        parts = [*value, *value.values()] if isinstance(value, dict) else value
+        # All its texts at once: a large inventory has a hundred thousand.
+        _check("".join([part for part in parts if type(part) is str]), depth)
+        for part in [part for part in parts if type(part) in (dict, list)]:
             _check(part, depth - 1)

@@ -3,9 +3,9 @@
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import sys
-import time
 from typing import Annotated
 
 import typer
@@ -18,8 +18,6 @@ from tranche import Client
 from tranche.records import Attempt, JobDetails
 
 CONNECTORS = ("srun", "kubectl", "ssh")
-"""What a server names is only run if it is one of these."""
-CONNECT_WITHIN_S = 5
 
 
 def debug(
@@ -51,11 +49,10 @@ def debug(
             signal.signal(number, signal.default_int_handler)
         try:
             job, attempt = _started(client, job_id)
-            words = shlex.split(attempt["connect"])
+            words = _way_in(attempt["connect"])
             ends = relative_time(attempt["protected_until"] or job["submitted_at"])
             print_aside(f"It runs on {', '.join(sorted(set(attempt['nodes'])))} of {job['cluster']}, and ends {ends}.")
-            can_run = bool(words) and words[0] in CONNECTORS and shutil.which(words[0]) and sys.stdin.isatty()
-            if can_run and not (only_print or as_json):
+            if words and sys.stdin.isatty() and not (only_print or as_json):
                 is_kept = keep
                 print_aside(attempt["connect"])
                 raise typer.Exit(subprocess.call(words))
@@ -67,19 +64,31 @@ def debug(
 
 
 def _started(client: Client, job_id: int) -> tuple[JobDetails, Attempt]:
-    told, started_at = "", None
+    told = ""
     for job in client.watch(job_id):
         attempt = job["attempts"][-1] if job["attempts"] else None
         if job["state"] == "running" and attempt and attempt["started_at"]:
-            started_at = started_at or time.monotonic()
-            if attempt["connect"] or time.monotonic() - started_at > CONNECT_WITHIN_S:
+            if attempt["connect"] or client.call("GET", f"clusters/{job['cluster']}")["launcher"].startswith(
+                "emulated"
+            ):
                 return job, attempt
+            if told != (told := "starting"):
+                print_aside("It has its GPUs, and is starting.")
         for blocker in [standing["blocker"] for standing in job["standings"][:1]]:
             if blocker["code"] not in (told, "next-cycle", "new"):
                 told = blocker["code"]
                 print_aside(f"Waiting. {blocker['text']}")
     message = attempt["message"] if attempt else ""
     fail(f"Job {job_id} has ended. {job['end_reason']} {message}".strip(), Exit.JOB_DID_NOT_COMPLETE)
+
+
+def _way_in(connect: str) -> list[str]:
+    """What to run, if this machine can."""
+    words = shlex.split(connect)
+    if words[:-1] == ["ssh", "-t", socket.gethostname().partition(".")[0]]:
+        # It is this very machine, which need not run sshd.
+        return ["sh", "-c", words[-1]]
+    return words if words and words[0] in CONNECTORS and shutil.which(words[0]) else []
 
 
 def _print_way_in(job: JobDetails, attempt: Attempt, as_json: bool) -> None:
@@ -89,5 +98,5 @@ def _print_way_in(job: JobDetails, attempt: Attempt, as_json: bool) -> None:
         print_aside("This opens a shell there:")
         print_text(attempt["connect"])
     else:
-        print_aside(f"The launcher of {job['cluster']} offers no shell. An emulated cluster has none.")
+        print_aside(f"{job['cluster']} is emulated, and so has no shell to offer.")
     return print_aside(f"`tranche cancel {job['id']}` gives it back.")

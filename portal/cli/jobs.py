@@ -76,7 +76,7 @@ def why(job_id: JobId, url: Url = "", token: Token = "", as_json: AsJson = False
         print_text("", each["question"], f"  {each['answer']}")
         for advice in each["advice"]:
             command = _COMMANDS.get(advice["step"], "").format(id=job_id, url=client.url, cluster=job["cluster"])
-            print_text(f"  - {advice['text']}", *[f"      {command}"] * bool(command))
+            print_text(f"  - {advice['text']}", *[f"      {command}"] * bool(command and "command" in job))
     return print_text("", *map(_line, job["timeline"]))
 
 

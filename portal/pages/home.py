@@ -68,7 +68,7 @@ def _portfolio(request: HttpRequest, access: Access) -> dict[str, Any]:
         "largest": largest,
         "largest_share": largest.used_gpu_seconds / lab.used_gpu_seconds if largest else None,
         "outlook": Outlook.of(paces.projects()),
-        "pace_chart": pace_chart(None, period),
+        "pace_chart": pace_chart(None, period, pace=lab),
         "fleet": Fleet.load(),
         "waiting_count": waiting_for(access).count(),
     }
@@ -83,7 +83,11 @@ def _programme(request: HttpRequest, access: Access) -> dict[str, Any]:
         "programmes": [paces[programme.pk] for programme in programmes],
         "outlook": outlook,
         "sheet": numbered_page(request, outlook.projects),
-        "pace_chart": pace_chart([project for each in programmes for project in tree.projects(each)], period),
+        "pace_chart": pace_chart(
+            [project for each in programmes for project in tree.projects(each)],
+            period,
+            pace=paces[programmes[0].pk] if len(programmes) == 1 else None,
+        ),
         "waiting_count": waiting_for(access).count(),
     }
 

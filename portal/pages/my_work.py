@@ -46,8 +46,10 @@ class Opening:
 def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
     mine = access.user.jobs.select_related("project", "cluster").defer("command", "environment").order_by("-pk")
     unfinished = Job.objects.filter(state__in=Job.LIVE, pk__in=access.user.jobs.filter(state__in=Job.LIVE).values("pk"))
-    live = list(unfinished.order_by("-pk").values_list("pk", "state", "job_class", "replicas", "gpus_per_replica"))
-    hourly = {pk: replicas * gpus * HOUR_S * (kind != Job.Class.FREE) for pk, _, kind, replicas, gpus in live}
+    live = list(
+        unfinished.order_by("-pk").values_list("pk", "state", "job_class", "replicas", "gpus_per_replica", "array")
+    )
+    hourly = {pk: replicas * gpus * HOUR_S * (kind != Job.Class.FREE) for pk, _, kind, replicas, gpus, _ in live}
     running, waiting = ([row[0] for row in live if row[1] == state] for state in (Job.State.RUNNING, Job.State.QUEUED))
     period, fleet, projects = current_period(), Fleet.load(), access.projects
     clusters = [part.cluster for part in fleet.parts]
@@ -55,7 +57,8 @@ def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
     paces = Paces(access.tree, period, only=None if access.is_leader else access.highest(access.roles))
     shown = sorted(projects, key=lambda project: project.pk not in access.roles)[:MOST_PROJECTS]
     shares = _shares(access, shown, clusters, period)
-    jobs = list(mine.filter(pk__in=[row[0] for row in live[:MOST_JOBS]]))
+    one_of_each_array = {array or pk: pk for pk, *_, array in live}
+    jobs = list(mine.filter(pk__in=list(one_of_each_array.values())[:MOST_JOBS]))
     return {
         "period": period,
         "jobs": [*jobs, *mine.exclude(state__in=Job.LIVE)[: max(0, MOST_JOBS // 2 - len(jobs))]],

@@ -30,5 +30,6 @@ def test_one_click_leads_each_persona_to_their_answer_and_to_accessible_pages(ba
         page.set_viewport_size(WIDE)
         check_accessibility()
 
+    page.get_by_text("Times are in").click()
     page.get_by_role("link", name="API reference").click()
     expect(page.get_by_text("/api/v1/launcher/decisions").first).to_be_visible()
