@@ -28,7 +28,7 @@ START = datetime(2027, 1, 1, tzinfo=UTC)
 NOW = START + timedelta(days=80)
 PROGRAMMES, PROJECTS_EACH, PEOPLE = 10, 100, 150
 NODES = {"h100": 128, "b200": 64, "b300": 11}
-RUNNING, QUEUED = 600, 600
+RUNNING, QUEUED = 600, 10_000
 
 
 def build(attempts: int) -> None:

@@ -20,6 +20,7 @@ REQUESTS = 20
 
 def visits() -> list[tuple[str, str, dict[str, Any] | None]]:
     """Who, where, and what they have typed if it is a preview."""
+    from benchmarks.large_lab import NODES
     from budgets.models import Account
     from governance.models import BudgetRequest, Plan
     from scheduling.models import Job, Node
@@ -41,10 +42,17 @@ def visits() -> list[tuple[str, str, dict[str, Any] | None]]:
         /clusters/ /clusters/h100/ /clusters/h100/queue/ /clusters/h100/nodes/ /clusters/h100/nodes/{node}/
         /clusters/h100/calendar/ /clusters/h100/calendar/?view=quarter&period=2027-Q2 /clusters/h100/calendar/new/
         /clusters/h100/contract/ /clusters/h100/contract/edit/ /clusters/h100/launcher/ /integrations/
+        /scorecard/ /clusters/h100/scorecard/ /clusters/h100/maintenance/ /clusters/h100/idle/ /quarters/ /exports/
+        /clusters/h100/?colour=programme&q=g0 /clusters/h100/fair-share/ /clusters/h100/queue/?project={project}
+        /clusters/h100/queue/?page=100 /search/?q=nothing /search/?q=p1 /trials/ /api/v1/jobs/{queued}
+        /api/v1/clusters/h100/queue?limit=20
     """
+    job = {"preset": "training", "project": "g0/p0", "min_runtime_s": "8h"}
     return [
         *(("leader", path, None) for path in pages.split()),
         ("leader", f"/plans/{draft}/edit/?account={programme}", {f"hours-1-{project}": "1 %"}),
+        ("person0", "/jobs/preview/", job | {"clusters": ["h100"], "replicas": 1, "gpus_per_replica": 1}),
+        ("person0", "/jobs/preview/", job | {"clusters": list(NODES), "replicas": 8, "gpus_per_replica": 8}),
         ("manager", "/", None),
         ("person0", "/", None),
     ]
@@ -62,16 +70,20 @@ def measure(only: str) -> None:
             continue
         client, times_ms = Client(SERVER_NAME="localhost"), []
         client.force_login(User.objects.get(username=username))
+        began_cpu_s = time.process_time()
         for _ in range(REQUESTS + 1):
             began = time.perf_counter()
             response = client.post(path, typed, headers={"HX-Request": "true"}) if typed else client.get(path)
             times_ms.append((time.perf_counter() - began) * 1000)
             assert response.status_code == 200, (path, response.status_code)
         with CaptureQueriesContext(connection) as queries:
-            client.get(path)
+            client.post(path, typed) if typed else client.get(path)
         p50, p95 = statistics.median(times_ms[1:]), statistics.quantiles(times_ms[1:], n=20, method="inclusive")[-1]
+        cpu_ms = (time.process_time() - began_cpu_s) * 1000 / (REQUESTS + 2)
         where = f"{username} {path}{' (typing)' * bool(typed)}"
-        print(f"p50 {p50:4.0f} ms  p95 {p95:4.0f} ms  {len(queries):2} queries  {where}", flush=True)
+        print(
+            f"p50 {p50:4.0f} ms  p95 {p95:4.0f} ms  CPU {cpu_ms:3.0f} ms  {len(queries):2} queries  {where}", flush=True
+        )
 
 
 def measure_publishing() -> None:

@@ -13,9 +13,9 @@ from budgets.units import format_duration
 from scheduling import feed, snapshot
 from scheduling.contracts import Contracts
 from scheduling.engine import Reason
+from scheduling.fits import check_terms
 from scheduling.models import Attempt, Cluster, Job, JobNote
 from scheduling.nudges import nudge
-from scheduling.submission import check_terms
 
 
 def may_control(access: Access, job: Job) -> bool:

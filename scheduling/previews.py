@@ -11,8 +11,9 @@ from budgets.units import MINUTE_S, format_duration
 from scheduling import snapshot, standings
 from scheduling.engine.prospects import Entry, Prospect
 from scheduling.engine.reasons import counted
+from scheduling.fits import Fit, Fits
 from scheduling.models import Cluster, Job
-from scheduling.submission import Fit, Quote
+from scheduling.submission import Quote
 
 SHORTEST_OFFER_S = 10 * MINUTE_S
 Changes = dict[str, int | str | list[str]]
@@ -86,7 +87,7 @@ def preview(quote: Quote) -> Preview:
     named = [each.cluster.name for each in quote.fits]
     for cluster in Cluster.objects.exclude(name__in=named).select_related("contract"):
         try:
-            elsewhere = start(job, Fit.of(job, cluster, quote.tree))
+            elsewhere = start(job, Fits(quote.tree).of(job, cluster))
         except Refusal:
             continue
         if is_sooner(elsewhere):

@@ -14,9 +14,10 @@ from budgets.models import Account, User
 from budgets.units import format_duration
 from scheduling import jobs
 from scheduling.clusters import find_cluster
+from scheduling.fits import Fits
+from scheduling.job_requests import MAX_PRIORITY
 from scheduling.models import Cluster, Job, JobNote
 from scheduling.nudges import nudge
-from scheduling.submission import MAX_PRIORITY, Fit
 
 MAX_AT_ONCE = 1000
 
@@ -118,7 +119,7 @@ def change(
         job.min_runtime_s = min_runtime_s
         _note([job.pk], "shortened", f"Protection cut to {format_duration(min_runtime_s)} by {actor}.")
     for cluster in added:
-        job.clusters.add(Fit.of(job, cluster, access.tree).cluster)
+        job.clusters.add(Fits(access.tree).of(job, cluster).cluster)
         _note([job.pk], "widened", f"Allowed on {cluster} too by {actor}.")
     job.save(update_fields=["min_runtime_s", "protection_grant"])
     if priority not in (None, job.priority):

@@ -9,6 +9,7 @@ from portal.api.authentication import actor
 from portal.api.fields import MAX_ID, AccountField, Input, Output, mapping_field, texts_field
 from scheduling import advice, jobs, steering, submission, sweeps
 from scheduling.engine.prospects import Entry
+from scheduling.job_requests import PRESETS
 from scheduling.models import Attempt, Decision, Job, JobNote
 from scheduling.stories import Story
 
@@ -20,7 +21,7 @@ def job_ids_field(**options: Any) -> serializers.ListField:
 
 class JobRequestSerializer(Input):
     project = serializers.CharField(max_length=500, required=False, help_text="Needed by a member of several.")
-    preset = serializers.ChoiceField(list(submission.PRESETS), required=False)
+    preset = serializers.ChoiceField(list(PRESETS), required=False)
     like = serializers.IntegerField(
         required=False, min_value=1, max_value=MAX_ID, help_text="An old job, which gives all that is left out."
     )
@@ -51,6 +52,14 @@ class JobRequestSerializer(Input):
         help_text="An array, with a job for each combination of these variables. {NAME} in the command is filled in.",
     )
     held = serializers.BooleanField(required=False)
+
+
+class JobBatchSerializer(Input):
+    jobs = serializers.ListField(child=JobRequestSerializer(), min_length=1, max_length=submission.MAX_BATCH)
+
+
+class SubmittedBatchSerializer(Output):
+    jobs = serializers.ListField(child=serializers.IntegerField(), help_text="For each request, its job or its array.")
 
 
 class QuoteSerializer(Output):
@@ -236,7 +245,7 @@ class BulkSerializer(Input):
         return {"action": steering.Action(attrs["action"]), "job_ids": job_ids, "priority": attrs.get("priority")}
 
 
-class OutcomeSerializer(Output):
+class BulkOutcomeSerializer(Output):
     changed = serializers.ListField(child=serializers.IntegerField())
     skipped = serializers.ListField(child=serializers.IntegerField(), help_text="They were in no state for it.")
     summary = serializers.CharField()

@@ -1,5 +1,7 @@
 """Jobs: submitting, following and changing them."""
 
+from typing import Any
+
 import django_filters
 from django.db.models import QuerySet
 from django.http import Http404
@@ -19,6 +21,7 @@ from portal.api.authentication import actor
 from portal.api.fields import MAX_ID
 from portal.api.idempotency import idempotent
 from scheduling import jobs, previews, steering, submission
+from scheduling.job_requests import JobRequest
 from scheduling.models import Job
 from scheduling.steering import Action
 
@@ -54,22 +57,35 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
     @idempotent
     def create(self, request: Request) -> Response:
         """Submit a job or an array to a project that you belong to. An array has the number of its first job."""
-        quote = submission.submit(actor=actor(request), request=self._job_request())
+        quote = submission.submit(
+            actor=actor(request), request=self._job_request(shapes.JobRequestSerializer.read(request))
+        )
         return Response(shapes.SubmittedSerializer({"job": quote.job, "quote": quote}).data, status=201)
+
+    @extend_schema(request=shapes.JobBatchSerializer, responses={201: shapes.SubmittedBatchSerializer})
+    @action(detail=False, methods=["post"])
+    @idempotent
+    def batch(self, request: Request) -> Response:
+        """Submit many jobs, all or none."""
+        requests = list(map(self._job_request, shapes.JobBatchSerializer.read(request)["jobs"]))
+        quotes = submission.submit_batch(actor=actor(request), requests=requests)
+        return Response({"jobs": [each.job.pk for each in quotes]}, status=201)
 
     @extend_schema(request=shapes.JobRequestSerializer, responses=shapes.JobPreviewSerializer)
     @action(detail=False, methods=["post"])
     def preview(self, request: Request) -> Response:
         """Check a job, and tell its class, its cost, its likely start and what would start sooner."""
-        quote = submission.quote(actor=actor(request), request=self._job_request())
+        quote = submission.quote(
+            actor=actor(request), request=self._job_request(shapes.JobRequestSerializer.read(request))
+        )
         return Response(shapes.JobPreviewSerializer(previews.preview(quote)).data)
 
-    @extend_schema(request=shapes.BulkSerializer, responses=shapes.OutcomeSerializer)
+    @extend_schema(request=shapes.BulkSerializer, responses=shapes.BulkOutcomeSerializer)
     @action(detail=False, methods=["post"])
     def bulk(self, request: Request) -> Response:
         """Act on many jobs. If you may not change one of them, none is changed."""
         outcome = steering.act(actor=actor(request), **shapes.BulkSerializer.read(request))
-        return Response(shapes.OutcomeSerializer(outcome).data)
+        return Response(shapes.BulkOutcomeSerializer(outcome).data)
 
     @extend_schema(request=shapes.OrderSerializer, responses={204: None})
     @action(detail=False, methods=["post"])
@@ -123,12 +139,12 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
         """Say that a running job has just saved its work."""
         return self._shown(jobs.report_checkpoint(actor=actor(request), job=self.get_object()))
 
-    def _job_request(self) -> submission.JobRequest:
-        given, base = shapes.JobRequestSerializer.read(self.request), submission.JobRequest()
+    def _job_request(self, given: dict[str, Any]) -> JobRequest:
+        base = JobRequest()
         if like := given.pop("like", None):
             if not (old := Job.objects.filter(pk=like).first()):
                 raise Refusal(f"There is no job {like}.", field="like")
-            base = submission.JobRequest.like(old, Access(actor(self.request)))
+            base = JobRequest.like(old, Access(actor(self.request)))
         return base.with_changes(**given)
 
     def _shown(self, job: Job) -> Response:

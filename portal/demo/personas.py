@@ -2,6 +2,12 @@
 
 from dataclasses import dataclass
 
+from django.conf import settings
+
+from budgets.models import AuditEntry
+
+FOUNDING = "demo.found"
+
 
 @dataclass(frozen=True)
 class Persona:
@@ -15,3 +21,8 @@ MANAGER = Persona("demo-manager", "Programme manager", "Who will run out, and wh
 RESEARCHER = Persona("demo-researcher", "Researcher", "When does my job start, and what does it cost?")
 OPERATOR = Persona("demo-operator", "Operator", "Is the fleet healthy and busy?")
 PERSONAS = (LEADER, MANAGER, RESEARCHER, OPERATOR)
+
+
+def is_demo_lab() -> bool:
+    """The audit log is append-only, so a real lab can never come to begin with the demo's founding."""
+    return settings.IS_DEMO and AuditEntry.objects.order_by("pk").values_list("action", flat=True).first() == FOUNDING

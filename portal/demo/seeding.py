@@ -10,7 +10,7 @@ from django.contrib.auth.hashers import make_password
 from django.core.management import call_command
 from django.db import transaction
 
-from budgets import accounts, clock
+from budgets import accounts, audit, clock
 from budgets.errors import Refusal
 from budgets.models import Account, Role, User
 from governance.plans import edits
@@ -18,7 +18,7 @@ from governance.plans.publishing import publish_now
 from launchers.emulated.record import Record
 from launchers.inventory import NodeReport
 from portal import founding, tokens
-from portal.demo import affairs, history, personas, workload
+from portal.demo import affairs, history, operations, personas, workload
 from scheduling import clusters
 from scheduling.models import Cluster
 
@@ -30,7 +30,7 @@ BUDGETED_AHEAD = timedelta(days=30)
 def prepare(tell: Callable[[str], None]) -> list[str]:
     """Build the lab unless it is there, and return its launchers' tokens."""
     token_file, records = settings.DATA_FOLDER / "launcher-tokens.json", settings.DATA_FOLDER / "launchers"
-    is_built = User.objects.filter(username=personas.LEADER.username, password__startswith="!").exists()
+    is_built = personas.is_demo_lab()
     if not settings.IS_DEMO or (not is_built and (User.objects.exists() or Cluster.objects.exists())):
         raise Refusal("This database holds a real lab. Anyone can sign in to a demo, so it needs an empty one.")
     if is_built and token_file.exists():
@@ -46,6 +46,7 @@ def prepare(tell: Callable[[str], None]) -> list[str]:
             secrets = _found_lab()
         stays = history.write(now - HISTORY, now)
         affairs.stir()
+        operations.stir()
         for name, secret in secrets.items():
             record = Record.for_token(records, secret)
             record.save(stays[name])
@@ -56,6 +57,7 @@ def prepare(tell: Callable[[str], None]) -> list[str]:
 
 def _found_lab() -> dict[str, str]:
     """Returns the launchers' tokens, by cluster."""
+    audit.record(None, personas.FOUNDING, "Demo Lab")
     leader = _person(personas.LEADER.username, "Demo leader")
     operator = _person(personas.OPERATOR.username, "Demo operator", is_operator=True)
     User.objects.bulk_create([leader, operator])

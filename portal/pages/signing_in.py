@@ -16,7 +16,7 @@ from django.views.decorators.http import require_POST
 from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import User
-from portal.demo.personas import PERSONAS
+from portal.demo.personas import PERSONAS, is_demo_lab
 from portal.pages.forms import ask
 from portal.pages.navigation import address
 from portal.pages.page import form_page
@@ -40,7 +40,7 @@ class SignInForm(AuthenticationForm):
 
 @login_not_required
 def sign_in(request: HttpRequest) -> HttpResponseBase:
-    context: dict[str, Any] = {"personas": PERSONAS if settings.IS_DEMO else (), "is_set_up": User.objects.exists()}
+    context: dict[str, Any] = {"personas": PERSONAS if is_demo_lab() else (), "is_set_up": User.objects.exists()}
     if settings.OIDC_ISSUER:
         url = address("openid_connect_login", "oidc", next=request.GET.get("next"))
         context |= {"provider": settings.OIDC_NAME, "provider_url": url}
@@ -52,7 +52,7 @@ def sign_in(request: HttpRequest) -> HttpResponseBase:
 @require_POST
 def sign_in_as_persona(request: HttpRequest) -> HttpResponse:
     username = request.POST.get("username")
-    if not settings.IS_DEMO or username not in {persona.username for persona in PERSONAS}:
+    if not is_demo_lab() or username not in {persona.username for persona in PERSONAS}:
         raise Http404
     auth.login(request, get_object_or_404(User, username=username, is_active=True))
     return redirect("home")

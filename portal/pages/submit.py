@@ -20,8 +20,8 @@ from portal.pages.forms import Form, ParsedField, duration_field, typed_duration
 from portal.pages.navigation import Link, address
 from portal.pages.page import action, form_page
 from scheduling import previews, submission
+from scheduling.job_requests import DEFAULT_RETRIES, PRESETS, JobRequest
 from scheduling.models import Cluster, Job
-from scheduling.submission import PRESETS, JobRequest
 
 _PRESET_OF = {job_class: preset for preset, job_class in PRESETS.items()}
 _PURPOSES = {
@@ -164,5 +164,5 @@ def _as_typed(request: dict[str, Any]) -> dict[str, Any]:
         fields["preset"] = _PRESET_OF[fields.pop("job_class")]
     if "resumable" in request:
         fields["runs_once"] = not request["resumable"] and fields["preset"] in ("training", "free")
-        fields["retries"] = None if request["retries"] == submission.DEFAULT_RETRIES else request["retries"]
+        fields["retries"] = None if request["retries"] == DEFAULT_RETRIES else request["retries"]
     return fields

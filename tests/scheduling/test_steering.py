@@ -1,7 +1,7 @@
 import pytest
 
 from budgets.errors import Conflict, Forbidden, Refusal
-from scheduling import jobs, steering, submission
+from scheduling import clusters, jobs, steering, submission
 from scheduling.models import Job
 from scheduling.standings import queue_of
 from scheduling.steering import Action
@@ -97,7 +97,7 @@ def test_a_debug_job_needs_neither_project_nor_cluster_and_goes_wherever_it_fits
     lab.add_cluster("small", nodes=1)
     lab.submit(lab.evals, actor=lab.manager)
     asked = JobRequest(replicas=2, gpus_per_replica=4).with_changes(preset="debug")
-    lab.cluster.nodes.update(gpus=2)
+    clusters.apply_inventory(lab.cluster, clusters.identical_nodes(2, 2))
     job = submission.submit(actor=lab.manager, request=asked).job
     assert (job.project, [each.name for each in job.clusters.all()], job.min_runtime_s) == (lab.evals, ["small"], 900)
     with pytest.raises(Refusal, match="Name one of your projects: language/evals, language/pretraining"):
@@ -110,3 +110,24 @@ def test_a_fault_is_refunded_back_to_the_checkpoint_that_the_job_reported_itself
     jobs.report_checkpoint(actor=lab.leader, job=job)
     lab.wait(minutes=10)
     assert lab.report(job, "lost").refunded_gpu_seconds == 2 * 600
+
+
+def test_a_batch_is_queued_whole_or_not_at_all_with_queries_that_do_not_grow(lab, django_assert_max_num_queries):
+    lab.set_hours({lab.pretraining: 7, lab.evals: 5, lab.detection: 3})
+    requests = [JobRequest(each.path) for each in (lab.pretraining, lab.evals, lab.detection)] * 7
+    with pytest.raises(Refusal, match=r"jobs\.21: This job can never fit"):
+        submission.submit_batch(actor=lab.leader, requests=[*requests, JobRequest("language/evals", replicas=99)])
+    assert states() == []
+    with django_assert_max_num_queries(16):
+        quotes = submission.submit_batch(actor=lab.leader, requests=requests)
+    assert [each.remaining_gpu_seconds // HOUR for each in quotes[:3]] == [7, 5, 3]
+    assert lab.cluster.queued_jobs().count() == 21
+
+
+def test_a_project_has_only_so_many_unfinished_jobs(lab, monkeypatch):
+    monkeypatch.setattr(submission, "MAX_UNFINISHED", 3)
+    first = lab.submit(copies=3)
+    with pytest.raises(Refusal, match="may have 3 unfinished jobs, and this would make 4"):
+        lab.submit()
+    act(lab, "cancel", first.pk)
+    assert [lab.submit(each).state for each in (lab.pretraining, lab.evals)] == ["queued"] * 2

@@ -11,9 +11,8 @@ from django.conf import settings
 
 from budgets.access import Access
 from budgets.errors import Refusal
-from launchers.formats import UnreadableFile
-from launchers.formats.slurm.hostlist import expand_hostlist
 from portal.pages.forms import ParsedField, account_choices
+from portal.pages.operations.fields import nodes_field
 from portal.pages.plans.destination import PlannedForm
 from scheduling.models import Cluster, Window
 from scheduling.occurrences import rule_of
@@ -53,13 +52,6 @@ def _dates(text: str) -> list[str]:
     return days
 
 
-def _nodes(text: str) -> list[str]:
-    try:
-        return expand_hostlist(re.sub(r"[\s,]+", ",", text).strip(","))
-    except UnreadableFile as error:
-        raise Refusal(f"These nodes cannot be read: {error}.") from None
-
-
 class WindowForm(PlannedForm):
     renamed = {"recurrence": "repeats"}
 
@@ -71,7 +63,7 @@ class WindowForm(PlannedForm):
     )
     owner = forms.TypedChoiceField(label="For", coerce=int, required=False, empty_value=None)
     gpus = forms.IntegerField(label="GPUs", required=False, max_value=10**9)
-    nodes = ParsedField(_nodes, required=False, help_text="Such as node[001-004], node017. Empty means all.")
+    nodes = nodes_field("Such as node[001-004], node017. Empty means all.")
     starts_at = ParsedField(_wall_time, label="Opens", widget=forms.TextInput({"type": "datetime-local"}))
     ends_at = ParsedField(_wall_time, label="Closes", widget=forms.TextInput({"type": "datetime-local"}))
     time_zone = ParsedField(_zone, initial=settings.TIME_ZONE, widget=forms.TextInput({"list": "zones"}))

@@ -59,6 +59,7 @@ def calls(lab):
         "PUT clusters/{name}/nodes/{node}/drain": (OPERATORS, drain, {"reason": "r"}),
         "DELETE clusters/{name}/nodes/{node}/drain": (OPERATORS, drain, None),
         "POST jobs": (MEMBERS, "jobs", request),
+        "POST jobs/batch": (MEMBERS, "jobs/batch", {"jobs": [request]}),
         "POST jobs/preview": (MEMBERS, "jobs/preview", request),
         "POST jobs/bulk": (MEMBERS, "jobs/bulk", {"action": "hold", "jobs": [waiting.pk]}),
         "POST jobs/reorder": (MANAGERS, "jobs/reorder", {"project": "language/pretraining", "jobs": [waiting.pk]}),

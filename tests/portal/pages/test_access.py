@@ -4,9 +4,12 @@ import pytest
 from django.db import transaction
 from django.urls import reverse
 
+from budgets import audit
+from budgets.errors import Refusal
 from budgets.models import AuditEntry, User
 from governance.comments import add_comment
 from portal import installation, tokens
+from portal.demo import personas, seeding
 from portal.pages.urls import urlpatterns
 from tests.portal.areas import AREAS
 from tests.portal.governed import Governed
@@ -133,13 +136,23 @@ def test_a_form_without_its_csrf_token_changes_nothing(lab, visitor):
     assert AuditEntry.objects.count() == entries
 
 
-def test_one_click_signs_in_only_in_the_demo_and_only_as_a_persona(lab, client, settings):
-    User.objects.create_user("demo-leader")
+def test_one_click_signs_in_only_in_the_demo_and_only_as_a_persona(db, client, settings):
+    audit.record(None, personas.FOUNDING, "Demo Lab")
+    User.objects.bulk_create(User(username=name) for name in ("demo-leader", "admin"))
     assert "demo-leader" not in client.get("/sign-in/").text
     assert client.post("/sign-in/demo/", {"username": "demo-leader"}).status_code == 404
     settings.IS_DEMO = True
     assert client.post("/sign-in/demo/", {"username": "admin"}).status_code == 404
     assert client.post("/sign-in/demo/", {"username": "demo-leader"}).url == "/"
+
+
+def test_the_demo_cannot_be_switched_on_over_a_real_lab_even_with_a_personas_name(lab, client, settings):
+    settings.IS_DEMO = True
+    User.objects.create_user("demo-leader")
+    audit.record(None, personas.FOUNDING, "Demo Lab")
+    assert client.post("/sign-in/demo/", {"username": "demo-leader"}).status_code == 404
+    with pytest.raises(Refusal, match="holds a real lab"):
+        seeding.prepare(print)
 
 
 def test_the_first_administrator_needs_the_set_up_key_and_it_works_once(db, client, settings):

@@ -1,0 +1,50 @@
+"""Refusing a caller who sends too many requests, before the database is asked anything."""
+
+import hashlib
+import threading
+import time
+from collections import OrderedDict
+from http import HTTPStatus
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse, JsonResponse
+
+from portal.api.problems import MEDIA_TYPE, problem
+from portal.middleware import View
+from portal.signin.throttle import address_of
+
+PER_SECOND = 200
+BURST = 2000
+CALLERS_KEPT = 10_000
+
+
+class Rates:
+    """A bucket for each caller, in this process."""
+
+    def __init__(self) -> None:
+        self._buckets: OrderedDict[bytes, tuple[float, float]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def admits(self, caller: str, now_s: float) -> bool:
+        key = hashlib.sha256(caller.encode(errors="replace")).digest()
+        with self._lock:
+            left, at_s = self._buckets.pop(key, (BURST, now_s))
+            left = min(BURST, left + (now_s - at_s) * PER_SECOND)
+            self._buckets[key] = left - (left >= 1), now_s
+            if len(self._buckets) > CALLERS_KEPT:
+                self._buckets.popitem(last=False)
+        return left >= 1
+
+
+def limit_rates(view: View) -> View:
+    rates = Rates()
+
+    def limited(request: HttpRequest) -> HttpResponse:
+        credential = request.headers.get("Authorization") or request.COOKIES.get(settings.SESSION_COOKIE_NAME)
+        if rates.admits(credential or address_of(request), time.monotonic()):
+            return view(request)
+        status, detail = HTTPStatus.TOO_MANY_REQUESTS, f"Send at most {PER_SECOND} requests a second, or use batches."
+        body = problem(status, "too_many_requests", detail)
+        return JsonResponse(body, status=status, content_type=MEDIA_TYPE, headers={"Retry-After": "1"})
+
+    return limited
