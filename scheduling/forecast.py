@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
 from statistics import fmean, quantiles
 
-from django.db.models import Min, Q, Sum
+from django.db.models import BigIntegerField, F, Min, Q, Sum
 from django.utils import timezone
 
 from budgets import clock
@@ -84,14 +84,17 @@ class Forecaster:
         return Range(used + low, used + high, left - high, left - low, *dates)
 
     @cached_property
-    def _delivery(self) -> tuple[datetime | None, int]:
-        """The first hour in which anything was charged, and the GPU-seconds up to last midnight."""
+    def _delivery(self) -> tuple[datetime | None, int | None]:
+        """The first hour in which anything was charged, and a checksum of the hours up to last midnight."""
         hours = ClusterUsage.objects.filter(period=self.period, delivered_gpu_seconds__gt=0)
-        found = (hours.filter(cluster=self.cluster) if self.cluster else hours).aggregate(
-            first=Min("starts_at"),
-            past=Sum("delivered_gpu_seconds", filter=Q(starts_at__lt=day_of(self.now)), default=0),
+        hours = hours.filter(cluster=self.cluster) if self.cluster else hours
+        checksum = Sum(
+            F("delivered_gpu_seconds") * F("id"),
+            filter=Q(starts_at__lt=day_of(self.now)),
+            output_field=BigIntegerField(),
         )
-        return found["first"], found["past"]
+        found = hours.aggregate(first=Min("starts_at"), checksum=checksum)
+        return found["first"], found["checksum"]
 
     @cached_property
     def _began_unbudgeted(self) -> bool:
@@ -103,18 +106,18 @@ class Forecaster:
 
     @cached_property
     def _days(self) -> dict[int, list[int]]:
-        first, past_gpu_seconds = self._delivery
+        first, checksum = self._delivery
         if first is None:
             return {}
         cluster_id = self.cluster.pk if self.cluster else None
-        return _whole_days(self.period.pk, cluster_id, first, day_of(self.now), past_gpu_seconds)
+        return _whole_days(self.period.pk, cluster_id, first, day_of(self.now), checksum)
 
 
 @lru_cache(maxsize=16)
 def _whole_days(
-    period_id: int, cluster_id: int | None, start: datetime, end: datetime, _sum: int
+    period_id: int, cluster_id: int | None, start: datetime, end: datetime, _checksum: int | None
 ) -> dict[int, list[int]]:
-    """By project, what was delivered on each. It is kept while their sum stays the same."""
+    """By project, what was delivered on each. It is kept while the checksum stays the same."""
     first = timezone.localdate(start) + timedelta(days=day_of(start) != start)
     count = (timezone.localdate(end) - first).days
     if count < LEAST_DAYS:

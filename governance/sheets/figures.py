@@ -34,10 +34,9 @@ class Notation:
             return cls(certain.pop() if len(certain) == 1 else "")
         doubtful = [each for each, found in marks.items() if found and not each.isdigit() and each[-4] in _OTHER]
         signs = {each[-4] for each in doubtful}
-        # A column that pads one figure to three decimals would pad all, so beside 500, 12.000 is twelve thousand.
-        is_grouped = any(each.endswith("0") for each in doubtful) and any(
-            each.isdigit() and len(each) < 4 for each in digits
-        )
+        # A column that pads twelve to three decimals would pad all, so beside 500, 12.000 is twelve thousand.
+        has_plain_hundreds = any(each.isdigit() and len(each) < 4 for each in digits)
+        is_grouped = has_plain_hundreds and any(each.endswith("000") for each in doubtful)
         # Where the comma marks decimals, a spreadsheet parts its cells with semicolons.
         if len(signs) == 1 and (is_grouped or (signs == {","} and delimiter != ";")):
             return cls(_OTHER[signs.pop()])

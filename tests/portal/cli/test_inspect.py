@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from portal.cli.main import application
 
 TABLE = "NODELIST|STATE|GRES|MEMORY|REASON\ng[1-2]|idle|gpu:l4:4|2048|none\ng3|drain|gpu:l4:2|2048|fan\n"
+BUDGETS = "Project;Cluster;GPU hours\na/b;h100;1.200\na/c;h100;300,5\n"
 METRICS = 'DCGM_FI_DEV_GPU_UTIL{gpu="0",Hostname="g1"} 0\nDCGM_FI_DEV_GPU_UTIL{gpu="1",Hostname="g1"} 80\n'
 
 
@@ -67,14 +68,23 @@ def test_an_unreadable_file_gives_one_line_and_a_failure(tmp_path, name, cause):
     assert cause in line
 
 
-def test_inspecting_loads_no_django():
+def test_a_budget_sheet_gives_its_rows_and_their_sum_or_each_faulty_cell():
+    printed = json.loads(inspect("-", "--json", stdin=BUDGETS).stdout)
+    assert printed.items() >= {"kind": "budgets", "format": "csv", "budgets": 2, "gpu_hours": 1500.5}.items()
+    refused = inspect("-", "--json", stdin=f"{BUDGETS}c;;x")
+    assert (refused.exit_code, refused.stdout) == (1, "")
+    assert [line.split(":")[0] for line in refused.stderr.splitlines()] == ["B4", "C4", "error"]
+
+
+@pytest.mark.parametrize(("text", "figure"), [(TABLE, "10 GPUs"), (BUDGETS, "2 budgets")])
+def test_inspecting_loads_no_django(text, figure):
     script = (
         "import sys; from portal.cli.main import application; "
         "application()(['inspect', '-'], standalone_mode=False); sys.exit('django' in sys.modules)"
     )
-    result = subprocess.run([sys.executable, "-c", script], input=TABLE, capture_output=True, text=True)
+    result = subprocess.run([sys.executable, "-c", script], input=text, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
-    assert "10 GPUs" in result.stdout
+    assert figure in result.stdout
 
 
 def test_a_terminal_that_cannot_show_a_character_gets_its_escape():
