@@ -9,7 +9,7 @@ class Closing(models.Model):
 
     class Policy(models.TextChoices):
         NONE = "none", "Nothing"
-        CAPPED = "capped", "Up to a share of each budget"
+        CAPPED = "capped", "Up to a cap"
         ALL = "all", "All that is left"
 
     period = models.OneToOneField(Period, models.PROTECT, primary_key=True, related_name="closing")
