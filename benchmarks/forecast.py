@@ -91,6 +91,12 @@ def scored(accounts: Sequence[Account]) -> dict[str, list[float]]:
     return scores
 
 
+def summary(name: str, scores: Sequence[float]) -> str:
+    if not scores:
+        return "-"
+    return f"{median(scores):.1f} (median of {len(scores)})" if name.endswith("days") else f"{fmean(scores):.1%}"
+
+
 def main(folders: Sequence[Path]) -> None:
     with ThreadPoolExecutor() as threads:
         replays = list(threads.map(replayed, folders))
@@ -99,8 +105,7 @@ def main(folders: Sequence[Path]) -> None:
     print("| figure |", " | ".join(folder.name for folder in folders), "|")
     print("| forecasts |", " | ".join(str(len(column["width of the range"])) for column in columns), "|")
     for name in sorted({name for column in columns for name in column}):
-        words = (lambda each: f"{median(each):.1f}") if name.endswith("days") else (lambda each: f"{fmean(each):.1%}")
-        print(f"| {name} |", " | ".join(words(column[name]) if column[name] else "-" for column in columns), "|")
+        print(f"| {name} |", " | ".join(summary(name, column[name]) for column in columns), "|")
     line, *rivals = ([fmean(column[f"error: {name}"]) for column in columns] for name in RATES)
     is_beaten = any(all(error < 0.9 * own for error, own in zip(rival, line, strict=True)) for rival in rivals)
     print("A rival beats the straight line." if is_beaten else "No rival beats the straight line.")

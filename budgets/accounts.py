@@ -72,7 +72,7 @@ def change_account(
 ) -> Account:
     """Rename an account, move it with its budgets and all below it, or set its policy. None leaves a thing as it is.
 
-    Quarters that have closed keep the tree as it was.
+    Quarters that have ended keep the tree as it was.
     """
     tree = Tree.locked()
     access = Access(actor, tree)

@@ -9,6 +9,7 @@ from django.utils import timezone
 from budgets import clock
 from budgets.models import Period, User
 from budgets.periods import current_period
+from budgets.standing_in import StandIn
 from budgets.tree import Tree
 from budgets.units import HOUR_S, format_gpu_hours
 from governance.audiences import Audiences
@@ -34,8 +35,10 @@ def raise_alerts() -> None:
     if not tree.accounts:
         return
     period, audiences, messages = current_period(), Audiences(tree), []
+    unplanned = {each.cluster.pk for each in StandIn.all_in(period)}
     for cluster in Cluster.objects.all():
-        for pace in Paces(tree, period, cluster).projects():
+        # While other budgets stand in, the few hours that were carried or moved are not all that a project has.
+        for pace in Paces(tree, period, cluster).projects() if cluster.pk not in unplanned else ():
             for topic, title, text in _warnings(pace, cluster, period):
                 project = pace.account
                 size = pace.budget_gpu_seconds if topic in (Topic.SPENT, Topic.NEARLY_SPENT) else ""

@@ -15,7 +15,7 @@ from budgets.models import Budget
 from budgets.units import HOUR_S, MAX_GPU_HOURS, format_gpu_hours
 from governance.models import Change
 from governance.plans.present import Present, terms_of
-from scheduling import windows
+from scheduling import maintenance, windows
 from scheduling.contracts import TERMS, set_term
 from scheduling.models import Window
 from scheduling.window_words import in_words
@@ -267,6 +267,8 @@ class WindowTerms(Kind):
                 window.save()
                 change.window = window
                 change.save(update_fields=["window"])
+                if window.kind == Window.Kind.MAINTENANCE:
+                    maintenance.announce(present.tree, window, access.user)
 
 
 KINDS: dict[str, Kind] = {

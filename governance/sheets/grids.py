@@ -184,8 +184,11 @@ def _chosen(worksheets: Sequence[Any], wanted: str, is_whole: bool) -> tuple[Any
 def _rows_of(worksheet: Any) -> Iterator[Sequence[Cell]]:
     # The size that a sheet states for itself is often wrong.
     worksheet.reset_dimensions()
-    for cells in worksheet.iter_rows():
-        yield [_value(cell) for cell in cells[:MAX_COLUMNS]]
+    last = None
+    for cells in worksheet.iter_rows(max_col=MAX_COLUMNS):
+        # One and the same tuple stands for all rows that the file leaves out, and there may be a million.
+        yield [] if cells is last else [_value(cell) for cell in cells]
+        last = cells
 
 
 def _value(cell: Any) -> Cell:

@@ -43,22 +43,15 @@ class Upload:
     warnings: list[str]
 
 
-def upload_sheet(
-    *,
-    actor: User,
-    file: "File[bytes]",
-    title: str = "",
-    period: Period | None = None,
-    sheet: str = "",
-    decimal_mark: str = "",
-    dry_run: bool = False,
-) -> Upload:
-    """The file is read before any lock is taken, and only for somebody who may write plans."""
+def upload_sheet(*, actor: User, file: "File[bytes]", period: Period | None = None, **reading: str) -> Upload:
+    sheet = read_upload(actor=actor, file=file, **reading)
+    return draft_from_sheet(actor=actor, sheet=sheet, title=title_for(file.name), period=period)
+
+
+def read_upload(*, actor: User, file: "File[bytes]", sheet: str = "", decimal_mark: str = "") -> BudgetSheet:
+    """Call it outside any transaction: a workbook can take seconds, and on SQLite the cycle would wait for them."""
     require_drafter(Access(actor))
-    read = read_sheet(file.read(MAX_FILE_BYTES + 1), sheet=sheet, decimal_mark=decimal_mark)
-    return draft_from_sheet(
-        actor=actor, sheet=read, title=title or title_for(file.name), period=period, dry_run=dry_run
-    )
+    return read_sheet(file.read(MAX_FILE_BYTES + 1), sheet=sheet, decimal_mark=decimal_mark)
 
 
 @transaction.atomic
@@ -145,7 +138,9 @@ class _Comparison:
         return found
 
     def _wanted(self, line: SheetLine, account: Account, cluster: Cluster) -> Iterator[tuple[str, Edit]]:
-        in_force = self.present.allocation(cluster.pk).totals[account.id]
+        allocation = self.present.allocation(cluster.pk)
+        # A figure for a parent that follows its parts fixes it, if that is for the uploader to decide.
+        in_force = allocation.figure(account) if self.access.governs(account) else allocation.totals[account.id]
         if line.gpu_seconds is not None and not _is_same(line.gpu_seconds, in_force):
             if self.is_export and _is_same(line.gpu_seconds, line.exported_gpu_seconds):
                 self.overtaken.append(line.row)

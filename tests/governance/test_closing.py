@@ -9,7 +9,7 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Budget, FrozenFigures, LedgerEntry
 from budgets.periods import current_period, find_period
 from budgets.tree import Tree
-from governance import archiving, refunds
+from governance import alerts, archiving, refunds
 from governance.quarters import reminders
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver, Settlement
@@ -133,6 +133,14 @@ def test_only_leadership_closes_a_quarter_that_has_ended_once_and_as_previewed(l
     assert lab.inbox(lab.manager)[-1] == "leader closed 2027-Q1"
     with pytest.raises(Conflict, match="closed already"):
         close(lab, first)
+
+
+def test_hours_that_were_only_carried_over_raise_no_alarm_while_other_budgets_stand_in(lab, first):
+    go_to_end(lab, first)
+    close(lab, first, CarryOver("capped", 1))
+    lab.use(lab.pretraining, 8, 2)
+    alerts.raise_alerts()
+    assert (lab.pace(lab.pretraining).status, lab.inbox(lab.researcher)) == ("spent", [])
 
 
 def test_leadership_is_reminded_once_before_the_turn_and_once_after_it(lab, first):

@@ -4,14 +4,13 @@ import io
 import openpyxl
 import pytest
 import xlsxwriter
-from django.core.files.base import ContentFile
 
 from budgets.errors import Refusal
 from budgets.periods import current_period, find_period
 from governance.models import Plan
 from governance.plans import edits, publishing
-from governance.sheets.reading import FaultySheet
-from governance.sheets.uploading import upload_sheet
+from governance.sheets.reading import FaultySheet, read_sheet
+from governance.sheets.uploading import draft_from_sheet
 from portal.reports import plan_sheet
 
 
@@ -47,7 +46,8 @@ def edited(data, **hours):
 
 
 def upload(actor, data, **options):
-    return upload_sheet(actor=actor, file=ContentFile(data if isinstance(data, bytes) else data.encode()), **options)
+    sheet = read_sheet(data if isinstance(data, bytes) else data.encode())
+    return draft_from_sheet(actor=actor, sheet=sheet, title="A sheet", **options)
 
 
 def test_an_untouched_export_changes_nothing_as_a_workbook_or_as_csv(lab, coming):
@@ -98,3 +98,10 @@ def test_of_a_sheet_for_several_quarters_one_is_chosen_and_its_draft_may_be_over
     found = upload(lab.leader, text, period=find_period("2027-Q3"))
     assert (found.budgets, found.plan.period.name) == (1, "2027-Q3")
     assert "over-committed" in found.problems[0]
+
+
+def test_a_figure_for_a_parent_holds_even_where_it_equals_the_sum_of_its_parts_so_far(lab, coming):
+    lab.set_hours({lab.detection: 100}, period=coming)
+    plan = upload(lab.leader, "project,cluster,gpu_hours\nvision,h100,100\nvision/detection,h100,60").plan
+    publishing.publish(actor=lab.leader, plan=plan, version=plan.version, reason="r")
+    assert lab.hours(lab.vision, lab.detection, period=coming) == [100, 60]

@@ -39,7 +39,7 @@ class CloseSerializer(CarryOverSerializer):
     )
 
 
-class OutcomeSerializer(Output):
+class SettledAccountSerializer(Output):
     account = AccountField()
     budget_gpu_seconds = serializers.IntegerField(help_text="Once loans have ended, and with all below the account.")
     used_gpu_seconds = serializers.IntegerField(help_text="While the quarter runs, what it is heading for.")
@@ -65,8 +65,8 @@ class SettlementSerializer(Output):
     split_attempts = serializers.IntegerField(help_text="Those that ran across its end.")
     cautions = serializers.ListField(child=serializers.CharField())
     loans = EndingSerializer(many=True, source="endings", help_text="With top-ups.")
-    total = OutcomeSerializer(help_text="Of the lab, on all clusters.")
-    accounts = OutcomeSerializer(many=True)
+    total = SettledAccountSerializer(help_text="Of the lab, on all clusters.")
+    accounts = SettledAccountSerializer(many=True)
 
 
 class ClosingViewSet(viewsets.ViewSet):
@@ -78,8 +78,10 @@ class ClosingViewSet(viewsets.ViewSet):
         """What closing the quarter would do. Once it is closed, what was done, with the adjustments since."""
         query = ClosePreviewSerializer.read_query(request)
         cluster, period = query.pop("cluster"), get_object_or_404(Period.objects.all(), name=name)
-        is_given = "policy" in query or query["cap_percent"] is not None
-        carry_over = CarryOver(**{"policy": Policy.CAPPED} | query) if is_given else CarryOver.last_used()
+        if "policy" in query or query["cap_percent"] is not None:
+            carry_over = CarryOver(query.get("policy", Policy.CAPPED), query["cap_percent"])
+        else:
+            carry_over = CarryOver.last_used()
         return _shown(Settlement(Tree.load(), period, carry_over), cluster)
 
     @extend_schema(parameters=[NAME], request=CloseSerializer, responses=SettlementSerializer)

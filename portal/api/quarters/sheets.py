@@ -1,5 +1,7 @@
 """Turning a budget sheet into a draft plan."""
 
+from typing import Any
+
 from django.core.files.base import ContentFile
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, viewsets
@@ -11,7 +13,7 @@ from budgets.errors import Refusal
 from budgets.periods import find_period
 from governance.sheets.figures import DECIMAL_MARKS
 from governance.sheets.reading import FaultySheet
-from governance.sheets.uploading import upload_sheet
+from governance.sheets.uploading import draft_from_sheet, read_upload, title_for
 from portal.api import problems
 from portal.api.authentication import actor
 from portal.api.fields import Input, Output
@@ -27,8 +29,8 @@ class SheetSerializer(Input):
         required=False, help_text="Left out, the one that the sheet names, or else the next."
     )
     title = serializers.CharField(required=False, max_length=200)
-    sheet = serializers.CharField(required=False, max_length=100, help_text="Its name, if several hold budgets.")
-    decimal_mark = serializers.ChoiceField(list(DECIMAL_MARKS), required=False)
+    sheet = serializers.CharField(default="", max_length=100, help_text="Its name, if several hold budgets.")
+    decimal_mark = serializers.ChoiceField(list(DECIMAL_MARKS), default=None)
     dry_run = serializers.BooleanField(default=False, help_text="Only show the difference.")
 
 
@@ -45,18 +47,25 @@ class UploadViewSet(viewsets.ViewSet):
     parser_classes = [BoundedJSONParser, MultiPartParser]
 
     @extend_schema(request=SheetSerializer, responses={200: UploadSerializer, 201: UploadSerializer})
-    @idempotent
     def create(self, request: Request) -> Response:
         """For those who write plans. If cells are wrong, nothing is made and `errors` names each, as in C7."""
         data = SheetSerializer.read(request)
         if ("file" in data) == ("csv" in data):
             raise Refusal("Send either a file or csv.", field="file")
-        if "csv" in data:
-            data["file"] = ContentFile(data.pop("csv").encode())
-        if "period" in data:
-            data["period"] = find_period(data["period"])
-        upload = upload_sheet(actor=actor(request), **data)
+        file = data.pop("file") if "file" in data else ContentFile(data.pop("csv").encode())
+        sheet = read_upload(
+            actor=actor(request), file=file, sheet=data["sheet"], decimal_mark=data["decimal_mark"] or ""
+        )
+        period = find_period(data["period"]) if "period" in data else None
+        title = data.get("title") or title_for(file.name)
+        return self._draft(request, sheet=sheet, title=title, period=period, dry_run=data["dry_run"])
+
+    @idempotent
+    def _draft(self, request: Request, **terms: Any) -> Response:
+        upload = draft_from_sheet(actor=actor(request), **terms)
         return Response(UploadSerializer(upload).data, 201 if upload.plan else 200)
+
+    create.is_idempotent = True  # type: ignore[attr-defined]
 
     def handle_exception(self, exc: Exception) -> Response:
         if not isinstance(exc, FaultySheet):

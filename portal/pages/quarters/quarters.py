@@ -94,13 +94,19 @@ def _carry_over(filters: Filters) -> CarryOver:
         return CarryOver(policy)
     typed, usual = filters.query.get("cap_percent", ""), last.cap_percent or USUAL_CAP_PERCENT
     percent = min(max(int(typed), 1), 100) if is_id(typed) else usual
-    filters.fields["cap_percent"] = forms.IntegerField(label="Cap, % of each budget", min_value=1, max_value=100, initial=percent)
+    filters.fields["cap_percent"] = forms.IntegerField(
+        label="Cap, % of each budget", min_value=1, max_value=100, initial=percent
+    )
     return CarryOver(policy, percent)
 
 
 def _outcome(line: Line) -> list[bars.Segment]:
     parts = [
-        ("Used within budget" if line.overdraft_gpu_seconds else "Used", "protected", line.used_gpu_seconds - line.overdraft_gpu_seconds),
+        (
+            "Used within budget" if line.overdraft_gpu_seconds else "Used",
+            "protected",
+            line.used_gpu_seconds - line.overdraft_gpu_seconds,
+        ),
         ("Overdrawn", "warn", line.overdraft_gpu_seconds),
         ("Carried over", "good", line.carried_gpu_seconds),
         ("Lapsed", "idle", line.lapsed_gpu_seconds),
