@@ -112,7 +112,7 @@ class Migration(migrations.Migration):
             name='Closing',
             fields=[
                 ('period', models.OneToOneField(on_delete=django.db.models.deletion.PROTECT, primary_key=True, related_name='closing', serialize=False, to='budgets.period')),
-                ('policy', models.CharField(choices=[('none', 'Nothing'), ('capped', 'Up to a share of each budget'), ('all', 'All that is left')], max_length=6)),
+                ('policy', models.CharField(choices=[('none', 'Nothing'), ('capped', 'Up to a cap'), ('all', 'All that is left')], max_length=6)),
                 ('cap_percent', models.PositiveSmallIntegerField(blank=True, help_text="Of each account's own budget.", null=True)),
                 ('reason', models.CharField(max_length=500)),
                 ('actor', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='+', to=settings.AUTH_USER_MODEL)),
