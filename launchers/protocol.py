@@ -130,6 +130,7 @@ class Arrival:
     memory_mib: int = 0
     labels: dict[str, str] = field(default_factory=dict)
     tolerations: tuple[str, ...] = ()
+    one_per_node: bool = False
 
 
 @dataclass(frozen=True, slots=True)

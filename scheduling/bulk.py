@@ -41,6 +41,13 @@ def update(model: type[models.Model], changes: Mapping[int, Mapping[str, Any]]) 
             cursor.executemany(f"UPDATE {quote(model._meta.db_table)} SET {marks} WHERE id = %s", rows)
 
 
+def make_room() -> None:
+    """For a command that writes millions of rows: SQLite's own 2 MB would not hold the indexes that it works on."""
+    if connection.vendor == "sqlite":
+        with connection.cursor() as cursor:
+            cursor.execute("PRAGMA cache_size=-100000")
+
+
 def among(values: Collection[str]) -> RawSQL:
     """For an `in` lookup. There must be at least one."""
     return RawSQL(", ".join(["%s"] * len(values)), list(values))

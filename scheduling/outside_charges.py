@@ -1,6 +1,6 @@
 """What work that Tranche did not start costs. The ledger gets its sums by budget and day, not each run."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import NamedTuple
@@ -52,11 +52,16 @@ class Tally:
     def post(self, cluster: Cluster) -> None:
         """The caller holds the cluster's lock."""
         books, sums = ledger.Books(cluster), sorted(self.gpu_seconds.items(), key=lambda item: item[0][::-1])
+        payers: dict[Period, set[int]] = defaultdict(set)
+        for (project_id, day_s), gpu_seconds in sums:
+            if gpu_seconds:
+                payers[self.periods[day_s]].add(project_id)
+        budgets = {period.pk: books.budgets(project_ids, period) for period, project_ids in payers.items()}
         for first in range(0, len(sums), 5000):
             ledger.post(
                 [
                     LedgerEntry(
-                        budget=books.budget(project_id, self.periods[day_s]),
+                        budget=budgets[self.periods[day_s].pk][project_id],
                         kind=LedgerEntry.Kind.CHARGE,
                         gpu_seconds=-gpu_seconds,
                         effective_at=clock.moment(day_s),

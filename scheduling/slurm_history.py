@@ -1,7 +1,10 @@
-"""Charging the history of a Slurm cluster: all of a file or none of it, and each run once."""
+"""Charging the history of a Slurm cluster: each run once, and nothing of a file that has a fault."""
 
+import marshal
+import tempfile
+import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
@@ -12,12 +15,14 @@ from budgets import audit, clock
 from budgets.errors import Refusal
 from launchers.formats.slurm.allocation import Allocation
 from launchers.protocol import Payer, ScopeKind, Use
-from scheduling import metering
+from scheduling import bulk, metering
 from scheduling.models import Cluster, OutsideUse
-from scheduling.outside import RUNS_AT_ONCE, OutsideBook
+from scheduling.outside import EARLIEST, RUNS_AT_ONCE, OutsideBook
 
 CLOCKS_DIFFER_S = 120
 """How far Slurm's start of a run may lie outside the attempt that it was."""
+GIVE_WAY_S = 0.05
+"""Between two transactions. SQLite has no line for its lock: whoever waits for it tries now and then."""
 _payer = lru_cache(maxsize=4096)(Payer)
 
 
@@ -34,49 +39,81 @@ class Imported:
     unmapped_accounts: Counter[str] = field(default_factory=Counter)
 
 
-@transaction.atomic
 def import_history(
     cluster: Cluster, history: Iterable[Allocation], progress: Callable[[str], None] = lambda step: None
 ) -> Imported:
-    cluster.lock()
-    book, done, jobs = OutsideBook(cluster), Imported(), iter(history)
-    own, now_s, names = _OwnRuns(cluster), clock.epoch_s(book.now), set()
-    waiting = cluster.outside_uses.filter(started_at=None, has_ended=False)
-    waiting_keys = set(waiting.values_list("key", flat=True))
-    while batch := list(islice(jobs, RUNS_AT_ONCE)):
-        uses, outdated = [], []
-        for job in batch:
-            names.add(job.cluster)
-            if job.elapsed_s and not job.started_s:
-                raise Refusal(f"The file does not say when job {job.job_id} ran. Give sacct the column Start.")
-            if not job.gpus:
-                done.without_gpus += 1
-            elif job in own:
-                done.own_runs += 1
-            elif (job.started_s or 0) > now_s:
-                done.future_runs += 1
-            else:
-                uses.append(_use(job, now_s))
-                if job.started_s and not book.project_of(ScopeKind.ACCOUNT, job.account, ""):
-                    done.unmapped_accounts[job.account] += 1
-            if waiting_keys and job.started_s and job.waiting_key in waiting_keys:
-                outdated.append(job.waiting_key)
-        if len(names - {""}) > 1:
-            listed = ", ".join(sorted(names - {""})[:5])
-            raise Refusal(f"The file has jobs of several Slurm clusters: {listed}. List one at a time, with sacct -M.")
-        # A job that an earlier file showed as waiting has started since, and its demand must not count twice.
-        waiting.filter(key__in=outdated).delete()
-        book.enter(uses, OutsideUse.Source.IMPORTED)
-        done.jobs += len(batch)
-        progress(f"Read {done.jobs:,} jobs")
-    book.close()
-    metering.meter(cluster, lambda since: progress(f"Counted hourly use back to {since:%Y-%m-%d}"))
-    done.new_runs, done.changed_runs = book.new_runs, book.changed_runs
-    done.charged_gpu_seconds = book.tally.gpu_seconds.total()
+    """The cluster's lock is held only for moments, so scheduling goes on. If it is cut short, it can be repeated."""
+    with tempfile.TemporaryFile() as spool:
+        # A fault anywhere in the file must be found before anything is charged, and a pipe can be read only once.
+        sizes, count = [], 0
+        for batch in _checked(history):
+            sizes.append(spool.write(marshal.dumps([tuple(job) for job in batch])))
+            progress(f"Read {(count := count + len(batch)):,} jobs")
+        spool.seek(0)
+        bulk.make_room()
+        charging = _Charging(cluster)
+        for size in sizes:
+            charging.enter([Allocation._make(job) for job in marshal.loads(spool.read(size))])
+            progress(f"Charged {charging.done.jobs:,} of {count:,} jobs")
+    done = charging.done
     if done.new_runs or done.changed_runs:
         after = {"runs": done.new_runs + done.changed_runs, "charged_gpu_seconds": done.charged_gpu_seconds}
         audit.record(None, "cluster.import", f"Slurm's history of {cluster}", after=after)
+    for since in metering.recount(cluster, charging.earliest):
+        progress(f"Counted hourly use back to {since:%Y-%m-%d}")
+        time.sleep(GIVE_WAY_S)
     return done
+
+
+def _checked(history: Iterable[Allocation]) -> Iterator[list[Allocation]]:
+    jobs, names = iter(history), set[str]()
+    while batch := list(islice(jobs, RUNS_AT_ONCE)):
+        if untimed := next((job for job in batch if job.elapsed_s and not job.started_s), None):
+            raise Refusal(f"The file does not say when job {untimed.job_id} ran. Give sacct the column Start.")
+        names |= {job.cluster for job in batch} - {""}
+        if len(names) > 1:
+            listed = ", ".join(sorted(names)[:5])
+            raise Refusal(f"The file has jobs of several Slurm clusters: {listed}. List one at a time, with sacct -M.")
+        yield batch
+
+
+class _Charging:
+    def __init__(self, cluster: Cluster) -> None:
+        self.done, self.earliest = Imported(), clock.now()
+        self._cluster, self._own, self._now_s = cluster, _OwnRuns(cluster), clock.epoch_s(self.earliest)
+        self._waiting = cluster.outside_uses.filter(started_at=None, has_ended=False)
+        self._waiting_keys = set(self._waiting.values_list("key", flat=True))
+
+    def enter(self, jobs: Sequence[Allocation]) -> None:
+        done, uses = self.done, list(self._uses(jobs))
+        # A job that an earlier file showed as waiting has started since, and its demand must not count twice.
+        outdated = self._waiting_keys and self._waiting_keys & {job.waiting_key for job in jobs if job.started_s}
+        with transaction.atomic():
+            self._cluster.lock()
+            self._waiting.filter(key__in=outdated).delete()
+            book = OutsideBook(self._cluster)
+            book.enter(uses, OutsideUse.Source.IMPORTED)
+            book.tally.post(self._cluster)
+        for account, runs in Counter(use.payer.scope for use in uses if use.started_at).items():
+            if not book.project_of(ScopeKind.ACCOUNT, account, ""):
+                done.unmapped_accounts[account] += runs
+        starts = (use.started_at for use in uses if use.started_at and use.started_at >= EARLIEST)
+        self.earliest = min([self.earliest, *starts])
+        done.jobs += len(jobs)
+        done.new_runs += book.new_runs
+        done.changed_runs += book.changed_runs
+        done.charged_gpu_seconds += book.tally.gpu_seconds.total()
+
+    def _uses(self, jobs: Sequence[Allocation]) -> Iterator[Use]:
+        for job in jobs:
+            if not job.gpus:
+                self.done.without_gpus += 1
+            elif job in self._own:
+                self.done.own_runs += 1
+            elif (job.started_s or 0) > self._now_s:
+                self.done.future_runs += 1
+            else:
+                yield _use(job, self._now_s)
 
 
 def _use(job: Allocation, now_s: int) -> Use:

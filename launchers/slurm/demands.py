@@ -49,9 +49,6 @@ def demand_of(job: Job, asked_nodes: str, gpu_nodes: Sequence[Node]) -> Demand:
     replicas, gpus = _shape(job, sizes)
     if job.is_exclusive:
         needs.append(("gpus", str(gpus)))
-    elif replicas > 1:
-        # Tranche may put two replicas on a node that has room for both, and Slurm cannot.
-        needs.append(("gpus-below", str(2 * gpus)))
     job_class, priority = _class_and_priority(job)
     # A job with labels is harder to place, so it gets none that every node has.
     needs = [need for need in needs if not all(node.meets(need) for node in gpu_nodes)]
@@ -62,6 +59,7 @@ def demand_of(job: Job, asked_nodes: str, gpu_nodes: Sequence[Node]) -> Demand:
         job_class=job_class,
         replicas=replicas,
         gpus_per_replica=gpus,
+        one_per_node=replicas > 1,
         min_runtime_s=0 if job_class == "free" else job.min_runtime_s or None,
         priority=priority,
         resumable=job.can_requeue,
@@ -107,11 +105,6 @@ def _shape(job: Job, sizes: set[int]) -> tuple[int, int]:
     gpus = job.gpus // replicas
     if job.is_exclusive:
         return replicas, min((size for size in sizes if size >= gpus), default=gpus)
-    if replicas > 1 and gpus <= max(sizes) and not any(gpus <= size < 2 * gpus for size in sizes):
-        raise Unsupported(
-            f"A job on several nodes takes more than half of each node's GPUs, and this takes {gpus} of "
-            f"{min(size for size in sizes if size >= gpus)}. Ask for fewer nodes, with more GPUs on each."
-        )
     return replicas, gpus
 
 

@@ -41,8 +41,6 @@ class Node:
                 return _holds(value, set(self.report.labels))
             case "nodelist" | "exclude":
                 return (self.report.name in _hosts(value)) == (kind == "nodelist")
-            case "gpus-below":
-                return self.report.gpus < int(value)
             case _:
                 return self.report.gpus == int(value)
 

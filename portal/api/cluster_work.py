@@ -38,6 +38,7 @@ class ArrivalSerializer(Input):
     job_class = Text(40)
     replicas = serializers.IntegerField(required=False)
     gpus_per_replica = serializers.IntegerField(required=False)
+    one_per_node = serializers.BooleanField(required=False, help_text="No two of its replicas may share a node.")
     min_runtime_s = serializers.IntegerField(required=False, allow_null=True, help_text="Null: the contract's default.")
     priority = serializers.IntegerField(required=False)
     resumable = serializers.BooleanField(required=False)

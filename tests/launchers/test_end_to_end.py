@@ -134,12 +134,12 @@ def test_sbatch_jobs_are_charged_and_preempted_and_outlive_their_launcher_and_th
     launcher, runs, done = launch(), slurm.work / "runs", slurm.work / "done"
     stranger = slurm.sbatch("--gres=gpu:1", account="unheard-of")
     script = f"echo run >> {runs}; sleep 600"
-    free = slurm.sbatch("-Jfree", "-N2", "--gres=gpu:4", "--comment=tranche:free", script=script)
+    free = slurm.sbatch("-Jfree", "-N2", "--gres=gpu:2", "--comment=tranche:free", script=script)
     eventually(runs.exists)
     eventually(lambda: "is mapped to no project" in slurm.show(stranger, "admin_comment"))
 
     script = f"until [ -e {done} ]; do sleep 0.1; done"
-    paid = slurm.sbatch("-Jpaid", "--gres=gpu:h100:2", "--time-min=10", script=script)
+    paid = slurm.sbatch("-Jpaid", "--gres=gpu:h100:3", "--time-min=10", script=script)
     slurm.until(paid, "RUNNING")
     assert (slurm.show(paid, "NodeList"), slurm.show(free, "State")) == ("n2", "PENDING")
     rig.until(in_tranche("paid"), lambda job: job["attempts"] and job["attempts"][0]["started_at"])
@@ -151,7 +151,7 @@ def test_sbatch_jobs_are_charged_and_preempted_and_outlive_their_launcher_and_th
     launch()
     job = rig.until(in_tranche("paid"), lambda job: job["state"] == "completed")
     ran_s = int(slurm.show(paid, "EndTime")) - int(slurm.show(paid, "StartTime"))
-    assert (job["min_runtime_s"], [each["charged_gpu_seconds"] for each in job["attempts"]]) == (600, [2 * ran_s])
+    assert (job["min_runtime_s"], [each["charged_gpu_seconds"] for each in job["attempts"]]) == (600, [3 * ran_s])
 
     rig.until(in_tranche("free"), lambda job: len(job["attempts"]) == 2 and job["attempts"][1]["started_at"])
     eventually(lambda: runs.read_text() == "run\nrun\n")

@@ -40,9 +40,9 @@ def row(job_id=1, from_h=0, hours=1, account="pretraining", state="COMPLETED", g
     return f"{job_id}|{cluster}|{account}|{state}|{START_S}|{start}|{hours * HOUR}|{tres * bool(hours)}|{tres}\n"
 
 
-def import_rows(lab, *rows):
+def import_rows(lab, *rows, **options):
     table = "JobIDRaw|Cluster|Account|State|Submit|Start|ElapsedRaw|AllocTRES|ReqTRES\n" + "".join(rows)
-    done = slurm_history.import_history(lab.cluster, History(Stream(io.BytesIO(table.encode()))))
+    done = slurm_history.import_history(lab.cluster, History(Stream(io.BytesIO(table.encode()))), **options)
     assert check_ledger().discrepancies == []
     return done
 
@@ -104,6 +104,22 @@ def test_a_file_with_a_fault_leaves_nothing_behind(lab, monkeypatch, last, error
     with pytest.raises(error, match=cause):
         import_rows(lab, row(1), row(2), row(3), last)
     assert not OutsideUse.objects.exists()
+
+
+def test_an_import_that_is_cut_short_is_finished_by_repeating_it(lab, monkeypatch):
+    def interrupt(step):
+        if step == "Charged 2 of 3 jobs":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(slurm_history, "RUNS_AT_ONCE", 2)
+    lab.wait(days=9)
+    lab.pace(lab.pretraining)
+    rows = row(1), row(2, from_h=50, hours=100), row(3, from_h=200)
+    with pytest.raises(KeyboardInterrupt):
+        import_rows(lab, *rows, progress=interrupt)
+    assert check_ledger().discrepancies == []
+    assert import_rows(lab, *rows).charged_gpu_seconds == 2 * HOUR
+    assert lab.pace(lab.pretraining).delivered_gpu_seconds == 204 * HOUR
 
 
 def test_a_tree_brings_accounts_people_and_roles_and_charges_what_waited_for_it(lab):

@@ -24,7 +24,7 @@ def test_a_job_arrives_with_what_it_asked_for(slurm, hand):
     cpu_only = slurm.sbatch()
     arrival = hand.arrival(job)
     payer = Payer(ScopeKind.ACCOUNT, "pretraining", USER)
-    assert arrival == Arrival(arrival.key, payer, "train", "", 2, 3, 5400, 0, False, 2000, 1024)
+    assert arrival == Arrival(arrival.key, payer, "train", "", 2, 3, 5400, 0, False, 2000, 1024, one_per_node=True)
     assert (hand.arrival(plain).min_runtime_s, hand.arrival(plain).resumable) == (None, True)
     arrival = hand.arrival(free)
     assert (arrival.job_class, arrival.min_runtime_s, arrival.priority) == ("free", 0, -3)
@@ -167,12 +167,12 @@ def test_a_job_whose_node_fails_is_lost_even_if_it_cannot_be_requeued(slurm, han
 
 
 def test_a_refusal_is_shown_on_the_job_and_a_removal_cancels_it(slurm, hand):
-    job, thin, back = slurm.sbatch(GPU), slurm.sbatch("-N2", GPU), slurm.sbatch(GPU)
+    job, uneven, back = slurm.sbatch(GPU), slurm.sbatch("-N2", "--gpus=3"), slurm.sbatch(GPU)
     array = slurm.sbatch(GPU, "--array=1-3", "--comment=tranche:fre")
     key = hand.arrival(job).key
     hand.driver.turn_away(key, "No “budget”; $(left).")
     hand.until(lambda: "Not queued: No “budget”; $(left)." in slurm.show(job, "admin_comment"))
-    assert "Ask for fewer nodes" in slurm.show(thin, "admin_comment")
+    assert "cannot be spread evenly" in slurm.show(uneven, "admin_comment")
     assert "its comment may have" in slurm.show(array, "admin_comment")
     assert hand.offered().keys() == {job, back}
 
