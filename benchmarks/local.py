@@ -29,20 +29,19 @@ def measure_inventory(lab: Lab) -> None:
     launcher = Client(lab.admin.url, lab.add_cluster("large"))
     epoch = launcher.call("PUT", "launcher/inventory", {"launcher": "benchmark", "epoch": None})["epoch"]
     labels = {f"example.org/feature-{number}": f"value-{number}" for number in range(LABELS)}
-    for title, changing in (("all", NODES), ("ten", 10)):
+    for title, changing, sent in (("all changed", NODES, NODES), ("ten changed", 10, NODES), ("only ten sent", 10, 10)):
         times_s = []
-        for turn in range(1, 12):
+        for turn in range(9):
             nodes = [
-                NodeReport(
-                    f"gpu{number}", 8, "H100", 96_000, 2**20, foreign_gpus=turn % 2 * (number < changing), labels=labels
-                )
-                for number in range(NODES)
+                NodeReport(f"gpu{at}", 8, "H100", 96_000, 2**20, foreign_gpus=turn % 2 * (at < changing), labels=labels)
+                for at in range(sent)
             ]
+            body = {"launcher": "benchmark", "epoch": epoch, "nodes": nodes, "only_changes": sent < NODES}
             began = time.monotonic()
-            launcher.call("PUT", "launcher/inventory", {"launcher": "benchmark", "epoch": epoch, "nodes": nodes})
+            launcher.call("PUT", "launcher/inventory", body)
             times_s.append(time.monotonic() - began)
             time.sleep(0.5)
-        report(f"Inventory of {NODES:,} nodes with {LABELS} labels each, {title} changed", times_s[1:])
+        report(f"Inventory of {NODES:,} nodes with {LABELS} labels each, {title}", times_s[1:])
 
 
 def measure_starts(lab: Lab, folder: Path) -> None:

@@ -43,7 +43,7 @@ class Launcher:
         self.epoch: int | None = None
         self._gpu_watch, self._repair_hook, self._probation = gpu_watch, repair_hook, Probation()
         self._arrivals = Arrivals(driver, lambda body: self._post("jobs", body))
-        self._reported_nodes: Sequence[NodeReport] = ()
+        self._reported_nodes: dict[str, NodeReport] = {}
         self._reported_uses: set[tuple[str, bool]] = set()
         self._due: dict[str, float] = {}
         self._feed: _Feed | None = None
@@ -89,7 +89,7 @@ class Launcher:
         self._carry_out()
 
     def _heartbeat(self) -> None:
-        """A change of the nodes is reported at once, and otherwise all of them now and then."""
+        """The nodes that change are reported at once, and all of them now and then."""
         if not self._is_due("inventory"):
             return
         nodes = self.driver.inventory()
@@ -98,13 +98,18 @@ class Launcher:
         nodes = self._probation.steadied(
             self._gpu_watch.with_faults(nodes) if self._gpu_watch else nodes, time.monotonic()
         )
-        is_news = nodes != self._reported_nodes or self._is_due("nodes")
-        if is_news or self._is_due("heartbeat"):
+        known = {} if self._is_due("nodes") else self._reported_nodes
+        is_whole = known.keys() != {node.name for node in nodes}
+        news = [node for node in nodes if is_whole or node != known[node.name]]
+        if news or self._is_due("heartbeat"):
             body = {"launcher": self.driver.name, "epoch": self.epoch, "only_observes": self.only_observes}
-            answer = self.client.call("PUT", "launcher/inventory", body | ({"nodes": nodes} if is_news else {}))
-            self.epoch, self._reported_nodes = answer["epoch"], nodes
+            # If the answer is lost, nobody knows which nodes the server has.
+            self._reported_nodes = {}
+            changes = {"nodes": news, "only_changes": not is_whole} if news else {}
+            answer = self.client.call("PUT", "launcher/inventory", body | changes)
+            self.epoch, self._reported_nodes = answer["epoch"], {node.name: node for node in nodes}
             self._put_off("heartbeat", HEARTBEAT_S)
-            if is_news:
+            if is_whole:
                 self._put_off("nodes", WHOLE_INVENTORY_EVERY_S)
             if self._repair_hook and not self.only_observes:
                 out = answer["out_of_service"]

@@ -26,6 +26,7 @@ def report_inventory(
     epoch: int | None,
     nodes: Sequence[NodeReport] | None,
     only_observes: bool = False,
+    only_changes: bool = False,
 ) -> Cluster:
     """A heartbeat, with the nodes if they may have changed. Without an epoch it takes a new lease, ending the last."""
     cluster.lock()
@@ -39,7 +40,7 @@ def report_inventory(
     cluster.heard_at, cluster.is_observed = clock.now(), only_observes
     cluster.save(update_fields=["is_observed", "epoch", "launcher", "heard_at", "last_lease_heard_at"])
     if nodes is not None:
-        apply_inventory(cluster, nodes)
+        apply_inventory(cluster, nodes, is_whole=not only_changes)
     return cluster
 
 

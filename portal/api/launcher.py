@@ -54,6 +54,7 @@ class InventoryReportSerializer(Input):
     launcher = serializers.CharField(max_length=100, help_text="What it is, for operators to see.")
     epoch = serializers.IntegerField(allow_null=True, help_text="Null takes a new lease, and fences off the last.")
     only_observes = serializers.BooleanField(default=False, help_text="It meters use, and carries out no decisions.")
+    only_changes = serializers.BooleanField(default=False, help_text="The nodes that are left out stay as they are.")
     nodes = serializers.ListField(
         child=NodeReportSerializer(), max_length=MAX_NODES, default=None, help_text="Left out: only a heartbeat."
     )

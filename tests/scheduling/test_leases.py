@@ -84,6 +84,16 @@ def test_a_malformed_inventory_is_refused_and_changes_nothing(lab, nodes, cause)
     assert list(Node.objects.values_list("health", flat=True)) == ["healthy"] * 2
 
 
+def test_a_report_of_changes_leaves_the_other_nodes_as_they_are(lab):
+    changed = NodeReport("node002", 4, labels={"net": "fast"}, taints=("spot",))
+    leases.report_inventory(lab.cluster, launcher="t", epoch=lab.cluster.epoch, nodes=[changed], only_changes=True)
+    assert list(lab.cluster.nodes.order_by("name").values_list("gpus", "health", "labels", "taints")) == [
+        (8, "healthy", {}, []),
+        (4, "healthy", {"net": "fast"}, ["spot"]),
+    ]
+    assert lab.cluster.gpus == 12
+
+
 def test_an_inventory_that_is_cut_short_takes_no_capacity_away_until_it_has_lasted_an_hour(lab):
     nodes = [NodeReport(f"gpu{number}", 8) for number in range(5)]
 
