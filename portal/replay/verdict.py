@@ -28,8 +28,14 @@ class Verdict:
     faults: list[str]
 
 
-def judge(stays: Sequence[Stay], node_gpus: Mapping[str, int]) -> Verdict:
-    """For an installation in which nothing runs any more."""
+def judge(
+    stays: Sequence[Stay], node_gpus: Mapping[str, int], tolerances_s: Mapping[int, int] | None = None
+) -> Verdict:
+    """For an installation in which nothing runs any more. An attempt's charge is exact unless it has a tolerance."""
+    leeway = {
+        each.attempt: len(each.nodes) * each.gpus_per_replica * (tolerances_s or {}).get(each.attempt, 0)
+        for each in stays
+    }
     protections_s = dict(Job.objects.values_list("pk", "min_runtime_s"))
     charges = LedgerEntry.objects.filter(kind=LedgerEntry.Kind.CHARGE).values_list("attempt_id")
     charged = Counter({attempt: -total for attempt, total in charges.annotate(Sum("gpu_seconds"))})
@@ -37,7 +43,7 @@ def judge(stays: Sequence[Stay], node_gpus: Mapping[str, int]) -> Verdict:
     faults = [
         f"Attempt {attempt} was charged {charged[attempt]} GPU-seconds, but ran for {ran[attempt]}."
         for attempt in sorted(charged.keys() | ran.keys())
-        if charged[attempt] != ran[attempt]
+        if abs(charged[attempt] - ran[attempt]) > leeway.get(attempt, 0)
     ]
     debug_jobs = set(Job.objects.filter(job_class=Job.Class.DEBUG).values_list("pk", flat=True))
     for stay in stays:
