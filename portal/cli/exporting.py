@@ -1,6 +1,7 @@
 """`tranche export`: a quarter's figures as files, and its budgets in Slurm's terms."""
 
 import sys
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
@@ -24,9 +25,7 @@ def _add_command(command: str, about: str, file: str) -> None:
     """They differ only in their file. One that has {table} in its name takes a table."""
 
     def export(
-        table: Annotated[
-            str, typer.Argument(help="Such as budgets, cost or ledger. Default: all.", hidden="{" not in file)
-        ] = "",
+        table: Annotated[str, typer.Argument(help="Such as budgets, cost or ledger. Default: all.")] = "",
         account: Annotated[str, typer.Option(help="A path, with all below it. Default: the lab.")] = "",
         period: Period = "",
         cluster: Annotated[str | None, typer.Option(help="Default: all.")] = None,
@@ -36,8 +35,6 @@ def _add_command(command: str, about: str, file: str) -> None:
         data: Annotated[Path | None, typer.Option(help="Read this installation's folder, and ask no server.")] = None,
     ) -> None:
         name = file.format(table=table.lower() or "tables").replace("tables.csv", "tables.zip")
-        if table and "{" not in file:
-            fail(f"`export {command}` takes no table. Name an account with --account.")
         if not out and name.endswith(_NEVER_PRINTED) and (out := Path(name)).exists():
             fail(f"{out} is already there. Name a file with --out.")
         if data:
@@ -48,6 +45,8 @@ def _add_command(command: str, about: str, file: str) -> None:
                 content = client.download(f"exports/{quote(name, safe='')}", account=account, **query)
         _write(content, out)
 
+    if "{table}" not in file:
+        export.__signature__ = Signature([*signature(export).parameters.values()][1:])  # type: ignore[attr-defined]
     app.command(command, help=about)(export)
 
 

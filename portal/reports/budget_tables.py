@@ -31,7 +31,7 @@ def budgets(report: Report) -> Table:
     columns = [
         *PLACE,
         hours("budget", "Budget", own_part="reserve"),
-        hours("reserve", "Of which reserve", adds_up=False),
+        hours("reserve", "In reserve", adds_up=False),
         hours("used", "Used"),
         _REMAINING,
         _USED_SHARE,

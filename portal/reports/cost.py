@@ -44,7 +44,7 @@ class Bill:
             sum(each.used_gpu_seconds for each in lines),
             sum(each.used_gpu_seconds for each in lines if not each.price),
             sum(costs, Decimal()) if costs else None,
-            sum((each.cost_of(each.adjustment_gpu_seconds) or 0 for each in lines), Decimal()),
+            sum((each.cost_of(each.adjustment_gpu_seconds) or Decimal() for each in lines), Decimal()),
         )
 
 

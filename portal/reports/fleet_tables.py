@@ -25,7 +25,7 @@ from portal.reports.tables import (
 from scheduling.models import Attempt, Job, PeriodUsage
 from scheduling.scorecard import Scorecard
 
-ADDS_UP, DOES_NOT = "Adds up", "Does not add up"
+ADDS_UP, DOES_NOT, NO_HOURS = "Adds up", "Does not add up", "No hours to check"
 _WHOLE = "Whole clusters, with all who use them."
 
 
@@ -77,7 +77,7 @@ def reconciliation(report: Report) -> Table:
         hours("capacity", "Capacity"),
         hours("difference", "Difference", "ROUND({accounted}-{capacity},6)", adds_up=True),
         hours("excess", "Held beyond capacity"),
-        Column("check", "Check", formula=check),
+        Column("check", "Check", formula=f'IF({{capacity}}+{{used}}=0,"{NO_HOURS}",{check})'),
     ]
     rows = [_reconciled(found) for found in report.reconciliations]
     note = (
@@ -89,7 +89,8 @@ def reconciliation(report: Report) -> Table:
 
 def _reconciled(found: Reconciliation) -> Row:
     derived = {name: getattr(found, name) for name in ("used", "accounted", "difference")}
-    return vars(found) | derived | {"cluster": str(found.cluster), "check": ADDS_UP if found.adds_up else DOES_NOT}
+    check = NO_HOURS if not found.capacity + found.used else ADDS_UP if found.adds_up else DOES_NOT
+    return vars(found) | derived | {"cluster": str(found.cluster), "check": check}
 
 
 def waits(report: Report) -> Table:

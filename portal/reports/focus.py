@@ -16,7 +16,10 @@ from portal.reports.spending import Spent
 
 UNIT = "GPU-Hours"
 _QUANTUM = Decimal("1e-9")
-_DESCRIPTIONS = {LedgerEntry.Kind.CHARGE: "GPU time of jobs.", LedgerEntry.Kind.REFUND: "Refunded GPU time."}
+_DESCRIPTIONS: dict[str, str] = {
+    LedgerEntry.Kind.CHARGE: "GPU time of jobs.",
+    LedgerEntry.Kind.REFUND: "Refunded GPU time.",
+}
 COLUMNS = """
     BilledCost BillingAccountId BillingAccountName BillingCurrency BillingPeriodEnd BillingPeriodStart ChargeCategory
     ChargeClass ChargeDescription ChargeFrequency ChargePeriodEnd ChargePeriodStart ConsumedQuantity ConsumedUnit

@@ -6,6 +6,7 @@ from django.conf import settings
 from django.db import transaction
 
 from budgets import clock
+from budgets.errors import Refusal
 from budgets.models import Account, LedgerEntry, Period, User
 from budgets.tree import Tree
 from governance.audiences import Audiences
@@ -41,16 +42,14 @@ def send_due() -> None:
 
 
 def _send(key: str, period: Period, account: Account, people: set[int]) -> None:
-    """The event is recorded even if there is nobody to tell, so that the account is not looked at again."""
     report, attachment = Report(period, account), None
-    people = people if has_figures(report.pace) else set()
+    if not has_figures(report.pace):
+        # Nobody is told, and the account is not looked at again.
+        Event.objects.get_or_create(key=key, defaults={"topic": Topic.QUARTER, "title": report.headline})
+        return
     text = f"{report.headline} {report.standing}"
-    if _gets_email(people):
-        file = files.export(report, files.WORKBOOK)
-        if len(content := file.content.read()) <= MOST_ATTACHED_BYTES:
-            attachment = Attachment(name=file.name, media_type=file.media_type, content=content)
-        else:
-            text += " The workbook is too large for an e-mail; download it from the link."
+    if _gets_email(people) and not (attachment := _workbook(report)):
+        text += " The workbook is too large for an e-mail, so follow the link."
     path = address("exports", period=period, account=account.path)
     path = path if len(path) <= 200 else address("exports", period=period)
     message = Message(Topic.QUARTER, f"The report of {account} for {period}", text, path, people, [account], key)
@@ -61,6 +60,16 @@ def _send(key: str, period: Period, account: Account, people: set[int]) -> None:
             if attachment:
                 attachment.event = Event.objects.get(key=key)
                 attachment.save()
+
+
+def _workbook(report: Report) -> Attachment | None:
+    try:
+        file = files.export(report, files.WORKBOOK)
+    except Refusal:
+        return None
+    content = file.content.read()
+    fits = len(content) <= MOST_ATTACHED_BYTES
+    return Attachment(name=file.name, media_type=file.media_type, content=content) if fits else None
 
 
 def _gets_email(people: set[int]) -> bool:

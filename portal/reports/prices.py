@@ -53,7 +53,7 @@ def set_price(*, actor: User, cluster: Cluster, starts_on: date, per_gpu_hour: D
     before = Price.objects.filter(**key).first()
     _require_unfrozen(cluster, starts_on)
     terms = {"per_gpu_hour": per_gpu_hour, "currency": currency, "set_at": clock.now()}
-    price, _ = Price.objects.update_or_create(**key, defaults=terms)
+    price, _ = Price.objects.update_or_create(cluster=cluster, starts_on=starts_on, defaults=terms)
     _record(actor, price, before, price)
     return price
 

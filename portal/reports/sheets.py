@@ -27,7 +27,7 @@ MOST_UPRIGHT = 115
 _LINE_PT, _TALLEST_PT = 15, 409
 _UNITS = {Kind.HOURS: "GPU-h", Kind.MINUTES: "min"}
 _WIDTHS = {Kind.PROSE: 36, Kind.MOMENT: 17, Kind.DAY: 12, Kind.COUNT: 9, Kind.ID: 9, Kind.SHARE: 11}
-_TONES = {
+_TONES: dict[str, dict[str, str]] = {
     "status": {Status.SPENT: styles.BAD, Status.AHEAD: styles.WARN, Status.ON_PACE: styles.GOOD},
     "check": {DOES_NOT: styles.BAD, ADDS_UP: styles.GOOD},
 }

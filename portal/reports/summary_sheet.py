@@ -10,7 +10,7 @@ from xlsxwriter.worksheet import Worksheet
 
 from portal.reports import styles
 from portal.reports.cost import bills_by_account
-from portal.reports.fleet_tables import ADDS_UP, DOES_NOT
+from portal.reports.fleet_tables import ADDS_UP, DOES_NOT, NO_HOURS
 from portal.reports.report import Report
 from portal.reports.sheets import Sheet, cell_value
 from portal.reports.styles import Styles, aligned, write_across, write_text
@@ -83,7 +83,10 @@ class Summary:
         self._write_check(row, tile | {"align": "left", "indent": 1})
 
     def _write_check(self, row: int, tile: dict[str, Any]) -> None:
-        small, found = self.style(**tile, font_color=styles.MUTED), self.report.reconciliations
+        small, found = (
+            self.style(**tile, font_color=styles.MUTED),
+            {row["check"] for row in self.sheets["reconciliation"].table.rows},
+        )
         self.sheet.write_string(row, 0, "Reconciliation", small)
         self.sheet.write_string(row + 2, 0, "Used + idle + down = capacity", small)
         look = self.style(**tile, bold=True, font_size=16)
@@ -91,8 +94,10 @@ class Summary:
             self.sheet.write_string(row + 1, 0, "–", look)
             return
         checks = self.sheets["reconciliation"].cells("check")[1:]
-        formula = f'=IF(COUNTIF({checks},"{DOES_NOT}")=0,"{ADDS_UP}","{DOES_NOT}")'
-        self.sheet.write_formula(row + 1, 0, formula, look, ADDS_UP if all(x.adds_up for x in found) else DOES_NOT)
+        otherwise = f'IF(COUNTIF({checks},"{ADDS_UP}")=0,"{NO_HOURS}","{ADDS_UP}")'
+        formula = f'=IF(COUNTIF({checks},"{DOES_NOT}")=0,{otherwise},"{DOES_NOT}")'
+        worst = next(each for each in (DOES_NOT, ADDS_UP, NO_HOURS) if each in found)
+        self.sheet.write_formula(row + 1, 0, formula, look, worst)
         rule = {"type": "cell", "criteria": "==", "value": f'"{DOES_NOT}"', "format": self.style(font_color=styles.BAD)}
         self.sheet.conditional_format(row + 1, 0, row + 1, 0, rule)
 

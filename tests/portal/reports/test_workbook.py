@@ -74,7 +74,8 @@ def test_changing_a_projects_use_changes_its_parents_and_the_summary(lab):
 
 
 def test_a_quarter_in_which_nothing_has_happened_exports_too(lab):
-    assert check_formulas(exported(files.WORKBOOK, lab.evals, period="2027-Q3"))
+    assert check_formulas(content := exported(files.WORKBOOK, lab.evals, period="2027-Q3"))
+    assert opened(content, data_only=True)["Summary"]["A6"].value == "No hours to check"
     assert b"with no budget" in exported("statement.html", period="2027-Q3")
     assert csv_rows(exported("focus.csv")) == []
 
