@@ -12,15 +12,21 @@ SUBMISSIONS = 25
 QUEUED = 1000
 NODES, LABELS = 1000, 30
 
-# One of these runs and leaves three GPUs free, on which none of the others fits.
+# One of these runs and leaves three GPUs free, on which none of the others fits. They are queued fifty at a time,
+# because a cycle after each would take minutes.
 _CROWD = f"""
+import time
 from django.db import transaction
 from budgets.models import User
 from scheduling.submission import JobRequest, submit
 request = JobRequest("crowd", ["host"], gpus_per_replica=5, min_runtime_s=0, command=["sleep", "600"])
-with transaction.atomic():
-    admin = User.objects.get()
-    print(*(submit(actor=admin, request=request).job.pk for _ in range({QUEUED + 1})))
+admin = User.objects.get()
+print(submit(actor=admin, request=request).job.pk)
+for _ in range({QUEUED // 50}):
+    with transaction.atomic():
+        for _ in range(50):
+            submit(actor=admin, request=request)
+    time.sleep(0.2)
 """
 
 
@@ -52,7 +58,7 @@ def measure_starts(lab: Lab, folder: Path) -> None:
     with lab.launcher(lab.add_cluster("host"), "local", *options):
         report("Submission to the process running, idle", start_waits_s(submit, folder, SUBMISSIONS))
         lab.admin.call("POST", "accounts", {"parent": "", "name": "crowd", "is_project": True})
-        first = in_django(lab.data, _CROWD).split()[0]
+        first = in_django(lab.data, _CROWD).strip()
         try:
             report(f"Submission to the process running, {QUEUED:,} queued", start_waits_s(submit, folder, SUBMISSIONS))
         finally:
