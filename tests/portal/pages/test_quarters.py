@@ -15,7 +15,7 @@ def test_a_quarter_is_previewed_and_closed_and_a_late_refund_shows_beside_its_fr
     lab.set_hours({lab.pretraining: 1000})
     first, job, leader = current_period(), lab.use(lab.pretraining, 2, 8 * 24), visitor("leader")
     lab.pace(lab.root)
-    assert "480 to 480" in leader.read(f"/accounts/{lab.pretraining.pk}/")
+    assert "Likely 480 to 480" in leader.read(f"/accounts/{lab.pretraining.pk}/")
     assert "Closing would carry <strong>520</strong>" in leader.read("/quarters/2027-Q1/", policy="all")
 
     lab.traveller.move_to(first.ends_at + timedelta(hours=1))
