@@ -37,3 +37,5 @@ def test_a_slurm_site_imports_its_accounts_and_history_and_exports_its_budgets(m
     assert machine.python(PUBLISH) == "('2025-Q1', -14400) ('2025-Q2', -14400)"
     assert "Account - 'optics':Fairshare=1:GrpTRESMins=gres/gpu=60\n" in machine.tranche("export", "sacctmgr").stdout
     assert machine.tranche("check-ledger").returncode == 0
+    (machine.folder / "sheet").write_text("project,cluster,gpu_hours\noptics,hpc,40\n")
+    assert "-> 40 GPU-hours\nMade draft plan" in machine.tranche("import", "sheet").stdout
