@@ -7,7 +7,8 @@ from datetime import datetime
 from itertools import accumulate, pairwise
 
 from django.db import transaction
-from django.db.models import Q, Sum
+from django.db.models import F, Q, Sum, Value
+from django.db.models.functions import Greatest
 
 from budgets import clock
 from budgets.entitlement import passed
@@ -123,8 +124,11 @@ class _Span:
         delivered: BySlot = defaultdict(Counter)
         free: BySlot = defaultdict(Counter)
         waited = self.cluster.jobs.filter(Q(ended_at=None) | Q(ended_at__gt=self.start), queued_at__isnull=False)
-        for job in waited.exclude(job_class=Job.Class.FREE):
-            self._count(wanted, job, job.queued_at, job.ended_at)
+        charged = waited.exclude(job_class=Job.Class.FREE).annotate(since=Greatest("queued_at", Value(self.start)))
+        spells = charged.values_list("project", "since", "ended_at")
+        for project_id, since, until, gpus in spells.annotate(gpus=Sum(F("replicas") * F("gpus_per_replica"))):
+            for slot, seconds in self._pieces(since, until):
+                wanted[slot][project_id] += gpus * seconds
         for attempt in self.attempts:
             job = attempt.job
             if attempt.protection_s:

@@ -88,6 +88,20 @@ class NodeUse:
         return clock.moment(max(each.leaves_by_s for each in self.holdings)) if self.holdings else None
 
 
+class Waiting:
+    """The queues of all clusters, counted in one pass when first asked for."""
+
+    def on(self, cluster: Cluster) -> tuple[int, int]:
+        """Jobs, and their GPUs."""
+        return self._counts.get(cluster.pk, (0, 0))
+
+    @cached_property
+    def _counts(self) -> dict[int, tuple[int, int]]:
+        queued = Job.objects.filter(state=Job.State.QUEUED).values_list("clusters")
+        rows = queued.annotate(jobs=Count("*"), gpus=Sum(F("replicas") * F("gpus_per_replica")))
+        return {cluster_id: (jobs, gpus) for cluster_id, jobs, gpus in rows}
+
+
 @dataclass(frozen=True)
 class Occupancy:
     cluster: Cluster
@@ -96,6 +110,7 @@ class Occupancy:
     gpus: Counter[Use]
     holdings: list[Holding]
     reservations: list[Reservation]
+    waiting: Waiting
 
     @property
     def held_gpus(self) -> int:
@@ -107,29 +122,28 @@ class Occupancy:
 
     @property
     def queued_jobs(self) -> int:
-        return self._queued["jobs"]
+        return self.waiting.on(self.cluster)[0]
 
     @property
     def queued_gpus(self) -> int:
-        return self._queued["gpus"]
+        return self.waiting.on(self.cluster)[1]
 
-    @property
+    @cached_property
+    def out_of_service(self) -> list[NodeUse]:
+        return [each for each in self.nodes if not each.is_in_service]
+
+    @cached_property
     def scattered_gpus(self) -> int:
         """Fragmentation: the idle GPUs that a job of whole nodes cannot use, since their node is partly taken."""
-        return sum(each.gpus[Use.IDLE] for each in self.nodes if each.gpus[Use.IDLE] < each.node.gpus)
+        return sum(idle for each in self.nodes if (idle := each.gpus.get(Use.IDLE, 0)) < each.node.gpus)
 
-    @property
+    @cached_property
     def measured_gpus(self) -> int:
         return sum(each.gpus for each in self.holdings if each.idle_gpus is not None)
 
-    @property
+    @cached_property
     def held_idle_gpus(self) -> int:
         return sum(each.idle_gpus or 0 for each in self.holdings)
-
-    @cached_property
-    def _queued(self) -> dict[str, int]:
-        gpus = Sum(F("replicas") * F("gpus_per_replica"), default=0)
-        return self.cluster.queued_jobs().aggregate(jobs=Count("*"), gpus=gpus)
 
 
 def use_of(attempt: Attempt, now: datetime) -> Use:
@@ -137,7 +151,7 @@ def use_of(attempt: Attempt, now: datetime) -> Use:
     return _use(bool(attempt.leave_by), attempt.protection_s, is_protected)
 
 
-def occupancy(cluster: Cluster, ahead: timedelta = _THIS_MOMENT) -> Occupancy:
+def occupancy(cluster: Cluster, ahead: timedelta = _THIS_MOMENT, waiting: Waiting | None = None) -> Occupancy:
     """With the windows that open within so long."""
     now = clock.now()
     nodes = {node.name: NodeUse(node) for node in cluster.nodes.defer("labels", "taints")}
@@ -145,7 +159,7 @@ def occupancy(cluster: Cluster, ahead: timedelta = _THIS_MOMENT) -> Occupancy:
     for holding in holdings:
         for name in holding.nodes:
             each = nodes[name]
-            each.gpus[holding.use] += holding.gpus_per_replica
+            each.gpus[holding.use] = each.gpus.get(holding.use, 0) + holding.gpus_per_replica
             if not (each.holdings and each.holdings[-1] is holding):
                 each.holdings.append(holding)
     present = {name: each for name, each in nodes.items() if each.node.health != Node.Health.MISSING or each.holdings}
@@ -160,7 +174,7 @@ def occupancy(cluster: Cluster, ahead: timedelta = _THIS_MOMENT) -> Occupancy:
         _count_the_rest(each, now)
         for use, gpus in each.gpus.items():
             total[use] += gpus
-    return Occupancy(cluster, now, list(present.values()), +total, holdings, booked)
+    return Occupancy(cluster, now, list(present.values()), +total, holdings, booked, waiting or Waiting())
 
 
 def _use(is_leaving: bool, protection_s: int, is_protected: bool) -> Use:

@@ -117,11 +117,14 @@ class Scorecard:
 def scorecard(tree: Tree, period: Period, cluster: Cluster | None = None) -> Scorecard:
     """For one cluster or for all together, as of the last metering. Its cost does not grow with the number of jobs."""
     on = {"period": period} | ({"cluster": cluster} if cluster else {})
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    totals: dict[str, int] = {}
     for tally in PeriodTally.objects.filter(**on).values_list("counts", flat=True):
         for name, count in tally.items():
-            kind, _, last_word = name.rpartition(" ")
-            counts[kind][last_word] += count
+            totals[name] = totals.get(name, 0) + count
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, count in totals.items():
+        kind, _, last_word = name.rpartition(" ")
+        counts[kind][last_word] = count
     charged, free = (counts[f"{Count.PREEMPTED} {work}"] for work in ("charged", "free"))
     return Scorecard(
         period=period,

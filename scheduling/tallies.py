@@ -9,6 +9,7 @@ from django.db.models import Exists, OuterRef, Q
 
 from budgets import clock
 from budgets.periods import Calendar, Slot
+from scheduling import bulk
 from scheduling.capacity import Supply
 from scheduling.models import Attempt, Cluster, Decision, HourlyTally, Job, PeriodTally
 from scheduling.simulation.figures import LARGE_GPUS
@@ -74,17 +75,18 @@ class Tallies:
         for attempt, at in begun:
             if firsts.get(attempt.job_id, 1) == attempt.number:
                 since = attempt.queued_at if attempt.number == 1 else attempt.job.submitted_at
-                self._wait(attempt.job.job_class, attempt.job.gpus, since, at)
+                self._wait(attempt.job.job_class, attempt.job.gpus, clock.epoch_s(since), clock.epoch_s(at))
         ended = Q(ended_at__gte=self.start, ended_at__lt=self.until)
         unstarted = self.cluster.jobs.filter(
             ended | Q(ended_at=None) if self.is_latest else ended,
             ~Exists(started.filter(job=OuterRef("pk"))),
             queued_at__isnull=False,
         )
-        rows = unstarted.values_list("job_class", "replicas", "gpus_per_replica", "queued_at", "ended_at")
-        now = clock.moment(self.end_s)
-        for job_class, replicas, gpus, queued_at, ended_at in rows:
-            self._wait(job_class, replicas * gpus, queued_at or now, ended_at or now, has_started=False)
+        times = map(bulk.epoch_s, ("queued_at", "ended_at"))
+        for job_class, replicas, gpus, since_s, until_s in unstarted.values_list(
+            "job_class", "replicas", "gpus_per_replica", *times
+        ):
+            self._wait(job_class, replicas * gpus, since_s, until_s or self.end_s, has_started=False)
 
     def count_preemptions(self, attempts: Sequence[Attempt]) -> None:
         noticed = {each.pk: each for each in attempts if each.noticed_at and self.start <= each.noticed_at < self.until}
@@ -118,8 +120,7 @@ class Tallies:
         for slot in self.calendar.slots(first_s, last_s):
             totals[slot] += gpus * slot.overlap_s(first_s, last_s)
 
-    def _wait(self, job_class: str, gpus: int, since: datetime, until: datetime, *, has_started: bool = True) -> None:
-        since_s, until_s = clock.epoch_s(since), clock.epoch_s(until)
+    def _wait(self, job_class: str, gpus: int, since_s: int, until_s: int, *, has_started: bool = True) -> None:
         wait_s = max(0, until_s - since_s)
         rounded_s = round(wait_s, SIGNIFICANT_DIGITS - len(str(wait_s)))
         counts = self.counts[self.calendar.slot_at(until_s).start_s, self.calendar.slot_at(since_s).period.pk]

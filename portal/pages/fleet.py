@@ -11,7 +11,7 @@ from budgets.units import HOUR_S
 from portal.pages.charts import Chart, Series, line_chart
 from portal.pages.navigation import launcher_state
 from scheduling.models import Cluster, ClusterUsage
-from scheduling.occupancy import NodeUse, Occupancy, Use, occupancy
+from scheduling.occupancy import NodeUse, Occupancy, Use, Waiting, occupancy
 
 RECENT = timedelta(days=3)
 
@@ -24,12 +24,8 @@ class Fleet:
 
     @classmethod
     def load(cls) -> "Fleet":
-        return cls(
-            [
-                occupancy(cluster)
-                for cluster in Cluster.objects.select_related("engine_state").defer("engine_state__memory")
-            ]
-        )
+        clusters, waiting = Cluster.objects.select_related("engine_state").defer("engine_state__memory"), Waiting()
+        return cls([occupancy(cluster, waiting=waiting) for cluster in clusters])
 
     @property
     def each(self) -> list["Fleet"]:
@@ -77,7 +73,7 @@ class Fleet:
 
     @property
     def troubled_nodes(self) -> list[NodeUse]:
-        return [each for part in self.parts for each in part.nodes if not each.is_in_service]
+        return [each for part in self.parts for each in part.out_of_service]
 
     @property
     def stale_clusters(self) -> list[Cluster]:

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from budgets.tree import Tree
-from scheduling.maintenance import Tolls, announce, clear_from
+from scheduling.maintenance import Tolls, clear_from
 from scheduling.occupancy import occupancy
 from tests.lab import HOUR, START
 
@@ -41,7 +41,6 @@ def test_unbudgeted_hours_go_first_and_a_node_is_only_taken_once(lab):
 def test_maintenance_that_recurs_counts_each_time_and_those_with_budgets_are_told(lab):
     lab.set_hours({lab.pretraining: 4 * QUARTER_H})
     assert hours_lost(lab, repair(lab, 10, 11, recurrence="FREQ=WEEKLY;COUNT=3"))[1][""] == 12
-    announce(Tree.load(), lab.cluster.windows.get(), lab.operator)
     assert "Maintenance on h100: Firmware" in lab.inbox(lab.researcher)
     assert "Maintenance on h100: Firmware" not in lab.inbox(lab.outsider)
 

@@ -38,6 +38,7 @@ def test_idle_gpus_are_told_from_reserved_scattered_and_held_ones(lab):
     lab.cycle()
     now = occupancy(lab.cluster)
     assert (now.gpus, now.held_idle_gpus) == ({Use.PROTECTED: 3, Use.RESERVED: 13}, 2)
+    assert (now.queued_jobs, now.queued_gpus) == (1, 16)
     lab.wait(minutes=6)
     assert occupancy(lab.cluster).measured_gpus == 0
 

@@ -47,7 +47,7 @@ class MaintenanceForm(Form):
 @page
 def maintenance(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     cluster = get_object_or_404(Cluster, name=name)
-    out, tolls = [each for each in occupancy(cluster).nodes if not each.is_in_service], Tolls(access.tree, cluster)
+    out, tolls = occupancy(cluster).out_of_service, Tolls(access.tree, cluster)
     context = {
         "sheet": numbered_page(request, out),
         "empty_by": max(filter(None, (each.empty_by for each in out)), default=None),
