@@ -21,12 +21,31 @@ def lab(db):
         yield Lab(traveller)
 
 
-def pytest_itemcollected(item):
-    if item.nodeid.startswith(("tests/portal/", "tests/governance/")):
-        return  # CI runs all of these in its second pass, on PostgreSQL.
+def pytest_addoption(parser):
+    parser.addoption("--share", action="store_true", help="Run only this stack's share, as CI does on each of the two.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--share"):
+        here = "production" if os.environ.get("DATABASE_URL") else "embedded"
+        config.hook.pytest_deselected(items=[item for item in items if here not in _stacks_for(item)])
+        items[:] = [item for item in items if here in _stacks_for(item)]
+
+
+def _stacks_for(item):
+    """The ledger, the scheduler and the faults are tested on both. To keep CI short, all else is tested on one."""
     fixtures = set(item.fixturenames)
-    if "page" in fixtures or not ({"db", "machine", "bare_machine"} & fixtures or item.get_closest_marker("django_db")):
-        item.add_marker("any_stack")
+    if item.nodeid.startswith("tests/system/test_faults"):
+        return {"embedded", "production"}
+    if "needs_postgresql" in fixtures or item.nodeid.startswith("tests/portal/deploy/"):
+        return {"production"}
+    if "page" in fixtures or item.get_closest_marker("any_stack"):
+        return {"embedded"}
+    if item.nodeid.startswith(("tests/portal/", "tests/governance/", "tests/planning/", "tests/system/test_loop")):
+        return {"production"}
+    uses_database = {"db", "machine", "bare_machine"} & fixtures or item.get_closest_marker("django_db")
+    is_core = item.nodeid.startswith(("tests/budgets/", "tests/scheduling/"))
+    return {"embedded", "production"} if uses_database and is_core else {"embedded"}
 
 
 @pytest.hookimpl(wrapper=True)

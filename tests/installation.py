@@ -12,6 +12,7 @@ import uuid
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
+import psutil
 import psycopg
 import pytest
 
@@ -25,6 +26,13 @@ def eventually(probe, within_s=60):
         assert time.monotonic() < deadline, "It never came to pass."
         time.sleep(0.1)
     return answer
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 class Installation:

@@ -1,8 +1,13 @@
 """The demo lab's pages, as each kind of user finds them."""
 
+import json
 import re
+import signal
 
+import psutil
 from playwright.sync_api import expect
+
+from tests.installation import eventually, is_alive
 
 WIDE, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 TOURS = {
@@ -33,3 +38,32 @@ def test_one_click_leads_each_persona_to_their_answer_and_to_accessible_pages(ba
     page.get_by_text("Times are in").click()
     page.get_by_role("link", name="API reference").click()
     expect(page.get_by_text("/api/v1/launcher/decisions").first).to_be_visible()
+    page.goto("about:blank")
+    check_that_it_lives(demo)
+    check_that_ctrl_c_leaves_nothing(demo)
+
+
+def check_that_it_lives(demo):
+    demo.environment["TRANCHE_DATA"] = str(demo.folder / ".tranche/demo")
+    facts = (
+        "import json; from budgets.models import *; from scheduling.models import *\n"
+        "print(json.dumps([sorted(Cluster.objects.values_list('gpus', 'gpu_model')), User.objects.count(),"
+        "Account.objects.filter(parent__path='').count(), Account.objects.filter(is_project=True).count(),"
+        "Attempt.objects.filter(outcome='preempted').count() > 100]))"
+    )
+    assert json.loads(demo.python(facts)) == [[[88, "B300"], [512, "B200"], [1024, "H100"]], 150, 3, 15, True]
+    live = "from scheduling.models import *; print(*[c.is_stale for c in Cluster.objects.all()], Job.objects.count())"
+    jobs = int(demo.python(live).split()[-1])
+    eventually(lambda: "True" not in (now := demo.python(live)) and int(now.split()[-1]) > jobs, within_s=240)
+    assert demo.python("from scheduling.models import *; print(Attempt.objects.filter(outcome='lost').count())") == "0"
+    assert demo.tranche("check-ledger").returncode == 0
+    assert "holds the demo" in demo.tranche("serve").stderr
+
+
+def check_that_ctrl_c_leaves_nothing(demo):
+    family = psutil.Process(demo.server.pid).children(recursive=True)
+    assert len(family) >= 4
+    demo.server.send_signal(signal.SIGINT)
+    assert demo.server.wait(30) == 0
+    eventually(lambda: not any(map(is_alive, family)), within_s=5)
+    assert "Traceback" not in demo.log.read_text()

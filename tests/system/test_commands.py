@@ -1,5 +1,4 @@
 import json
-import signal
 import socket
 import subprocess
 import sys
@@ -8,43 +7,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.installation import eventually
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-@pytest.mark.any_stack
-def test_the_demo_is_a_living_lab_and_ctrl_c_leaves_no_process_behind(bare_machine):
-    bare_machine.start("demo")
-    bare_machine.environment["TRANCHE_DATA"] = str(bare_machine.folder / ".tranche/demo")
-    facts = (
-        "import json; from budgets.models import *; from scheduling.models import *\n"
-        "print(json.dumps([sorted(Cluster.objects.values_list('gpus', 'gpu_model')), User.objects.count(),"
-        "Account.objects.filter(parent__path='').count(), Account.objects.filter(is_project=True).count(),"
-        "Attempt.objects.filter(outcome='preempted').count() > 100]))"
-    )
-    assert json.loads(bare_machine.python(facts)) == [[[88, "B300"], [512, "B200"], [1024, "H100"]], 150, 3, 15, True]
-    live = "from scheduling.models import *; print(*[c.is_stale for c in Cluster.objects.all()], Job.objects.count())"
-    jobs = int(bare_machine.python(live).split()[-1])
-    eventually(lambda: "True" not in (now := bare_machine.python(live)) and int(now.split()[-1]) > jobs, within_s=240)
-    assert (
-        bare_machine.python("from scheduling.models import *; print(Attempt.objects.filter(outcome='lost').count())")
-        == "0"
-    )
-    assert bare_machine.tranche("check-ledger").returncode == 0
-    assert "holds the demo" in bare_machine.tranche("serve").stderr
-
-    family = psutil.Process(bare_machine.server.pid).children(recursive=True)
-    assert len(family) >= 4
-    bare_machine.server.send_signal(signal.SIGINT)
-    assert bare_machine.server.wait(30) == 0
-    eventually(lambda: not any(map(is_alive, family)), within_s=5)
-    assert "Traceback" not in bare_machine.log.read_text()
+from tests.installation import eventually, is_alive
 
 
 def test_an_installation_is_alone_in_its_folder_and_its_processes_end_even_if_it_is_killed(installation):

@@ -1,3 +1,5 @@
+import csv
+import gzip
 import json
 import subprocess
 import sys
@@ -70,10 +72,30 @@ def test_a_broken_scenario_writes_nothing(folder):
     assert "nodes.csv, line 2: gpus is 'many'" in result.stderr
 
 
+def first_days_of(trace, days, folder):
+    """`benchmarks.replays` runs the whole of each."""
+    settings, end_s = json.loads((trace / "scenario.json").read_text()), days * 86_400
+    folder.mkdir()
+    (folder / "scenario.json").write_text(json.dumps(settings | {"horizon_s": end_s, "warmup_s": 2 * 86_400}))
+    for path in trace.glob("*.csv*"):
+        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        rows = csv.DictReader(data.decode().splitlines())
+        with (folder / path.name.removesuffix(".gz")).open("w") as file:
+            writer = csv.DictWriter(file, rows.fieldnames)
+            writer.writeheader()
+            for row in rows:
+                if "gpu_hours" in row:
+                    row["gpu_hours"] = int(row["gpu_hours"]) * end_s // settings["horizon_s"]
+                if int(row.get("submit_s") or row.get("until_s") or 0) < end_s:
+                    writer.writerow(row)
+    return folder
+
+
 @pytest.mark.skipif(not REPLAY.exists(), reason="The replay traces are not beside the checkout.")
 def test_the_referee_accepts_a_real_trace_and_agrees_on_every_figure(tmp_path):
-    ours = json.loads(tranche(REPLAY / "philly", "--out", tmp_path / "attempts.csv", "--json").stdout)
-    command = [sys.executable, REPLAY / "referee", REPLAY / "philly", tmp_path / "attempts.csv"]
+    trace = first_days_of(REPLAY / "philly", 9, tmp_path / "trace")
+    ours = json.loads(tranche(trace, "--out", tmp_path / "attempts.csv", "--json").stdout)
+    command = [sys.executable, REPLAY / "referee", trace, tmp_path / "attempts.csv"]
     theirs = json.loads(subprocess.check_output(command))
     for name in ours.keys() & theirs.keys():
         if isinstance(ours[name], dict):
