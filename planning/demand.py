@@ -134,7 +134,7 @@ def _own(jobs: QuerySet[Job], contracts: Contracts) -> Iterator[Record]:
             job=replace(terms, submitted_at=terms.queued_at, cut_off_at_limit=False),
             asked_s=job.min_runtime_s,
             stays=[_stay(each, clock.epoch_s(each.started_at), now_s) for each in own if each.started_at],
-            is_finished=job.ended_at is not None and not was_cut_short,
+            is_finished=job.state == Job.State.HELD or (job.ended_at is not None and not was_cut_short),
             withdrawn_s=clock.epoch_s(job.ended_at) if job.ended_at and job.queued_at else None,
             known_until_s=clock.epoch_s(job.ended_at) if job.ended_at else now_s,
             has_grant=job.protection_grant_id is not None,

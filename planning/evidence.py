@@ -35,6 +35,10 @@ class Evidence:
     until: datetime
     habits: dict[int, Habit]
 
+    @property
+    def is_thin(self) -> bool:
+        return self.until - self.since < LOOKS_BACK / 2
+
 
 def evidence_of(cluster: Cluster, over_s: int) -> Evidence | None:
     """From the latest four weeks in which the cluster had any demand, be they live or imported."""

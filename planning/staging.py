@@ -90,7 +90,8 @@ class Stage:
 
     def _work(self, number: int, arrival: _Arrival, contracts: Contracts | None) -> Work:
         record, work_s = arrival.record, arrival.work_s
-        queued_s = max([arrival.submitted_s, *(stay.end_s for stay in record.stays if stay.end_s <= self.start_s)])
+        left = (min(stay.end_s, self.start_s) for stay in record.stays if stay.start_s < self.start_s)
+        queued_s = max([arrival.submitted_s, *left])
         job = replace(record.job, id=number, submitted_at=arrival.submitted_s, queued_at=queued_s)
         if contracts:
             job = self._under(contracts, job, record)

@@ -194,6 +194,7 @@ def _fill(given: dict[int, int], limits: Mapping[int, int], weights: Mapping[int
 def _reason(claim: _Claim, figure: int) -> str:
     habit = claim.habit
     pace = f", {habit.used / habit.entitled * 100:,.0f} % of its recent budget" if habit.entitled else ""
+    least = max(HOUR_S, claim.wanted // 100)
     facts = {
         f"{format_gpu_hours(claim.committed)} have been due so far, or are borrowed.": claim.committed,
         f"At its recent rate it would use {format_gpu_hours(habit.used)}{pace}.": habit.used,
@@ -201,9 +202,7 @@ def _reason(claim: _Claim, figure: int) -> str:
         f"Its queue counts for {hours_figure(claim.queued)} more.": claim.queued,
         f"It has asked for {format_gpu_hours(claim.requested)} on top of its budget.": claim.requested,
     }
-    said = [fact for fact, amount in facts.items() if amount >= HOUR_S] or [
-        "It has used and asked for next to nothing."
-    ]
+    said = [fact for fact, amount in facts.items() if amount >= least] or ["It has used and asked for next to nothing."]
     if figure == claim.floor > claim.committed:
         said.append("It gets the floor.")
     elif figure + HOUR_S <= claim.wanted:

@@ -44,6 +44,7 @@ class TermsReader:
     """A plan's dates are moved back by whole days, so that the trial's `as_of` falls on the first recorded moment."""
 
     def __init__(self, trial: Trial, tree: Tree) -> None:
+        entitlement.effective_at(trial.period)
         self._trial, self._cluster, self._tree = trial, trial.cluster, tree
         self._start_s, self._end_s = clock.epoch_s(trial.starts_at), clock.epoch_s(trial.ends_at)
         self._shift_s = clock.epoch_s(trial.as_of) - self._start_s
