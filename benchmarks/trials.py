@@ -56,6 +56,7 @@ def demo_history(length: timedelta) -> None:
         publish_now(actor=leader, title="Contract", edits=edits.contract(cluster, terms))
     people = [personas.RESEARCHER.username, *(name for path in gpus for name in workload.members_of(path))]
     User.objects.bulk_create(User(username=name) for name in people)
+    User.objects.create(username=personas.OPERATOR.username, is_operator=True)
     workload.CLUSTERS = (shape,)  # type: ignore[assignment]
     history.write(START, START + length)
 

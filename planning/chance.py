@@ -56,3 +56,12 @@ def figure_of(measure: Measure, values: Sequence[int], against: Sequence[int] | 
         by_chance = _STUDENT_T[len(values)] * sqrt((variance(values) + variance(against)) / len(values))
         margin = max(by_chance, measure.least, measure.least_share * max(mean, before))
     return Figure(mean, min(values), max(values), mean - before, margin, measure.more_is_better)
+
+
+def roughly(wait_s: int) -> str:
+    """A simulated wait, no more exactly than it is known."""
+    if wait_s < MINUTE_S:
+        return f"{wait_s} s"
+    if wait_s < HOUR_S:
+        return f"{wait_s // MINUTE_S} min"
+    return f"{round(wait_s / HOUR_S, 1 if wait_s < 10 * HOUR_S else 0):g} h"

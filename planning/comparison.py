@@ -7,9 +7,9 @@ from statistics import fmean
 
 from budgets.models import Account
 from budgets.tree import Tree
-from budgets.units import format_duration, format_gpu_hours
+from budgets.units import format_gpu_hours
 from governance.models import Plan
-from planning.chance import HOURS, PREEMPTIONS, WAIT, Figure, Measure, figure_of
+from planning.chance import HOURS, PREEMPTIONS, WAIT, Figure, Measure, figure_of, roughly
 from planning.models import Trial, Variant, services_in
 from planning.what_if import WhatIf
 from scheduling.simulation.service import WATCHED, Service
@@ -120,13 +120,13 @@ class Column:
         waits = [each.wait_p50_s for replay in self.replays if not (each := replay.get(WATCHED, _IDLE)).unstarted]
         if not waits:
             return "The large run does not start in these days."
-        shortest, longest = format_duration(min(waits)), format_duration(max(waits))
-        after = shortest if shortest == longest else f"{shortest} to {longest}"
+        shortest, longest = roughly(min(waits)), roughly(max(waits))
+        after = (
+            f"after {shortest} to {longest}" if shortest != longest else f"after {longest}" if any(waits) else "at once"
+        )
         only = f" in {len(waits)} of {len(self.replays)} repeats" if len(waits) < len(self.replays) else ""
         got = min(needed_gpu_seconds, fmean(self.values(WATCHED, HOURS.field)))
-        return (
-            f"The large run starts after {after}{only}, and gets {got / needed_gpu_seconds * 100:.0f} % of its hours."
-        )
+        return f"The large run starts {after}{only}, and gets {got / needed_gpu_seconds * 100:.0f} % of its hours."
 
 
 Describe = Callable[[Outcome], tuple[Figure, str]]
@@ -134,12 +134,12 @@ Describe = Callable[[Outcome], tuple[Figure, str]]
 
 def _hours(outcome: Outcome) -> tuple[Figure, str]:
     figure = outcome.delivered
-    share = f" ({abs(figure.change) / figure.before * 100:,.0f} %)" if figure.before else ""
+    share = f" ({abs(figure.change) / figure.before * 100:,.0f}\N{NO-BREAK SPACE}%)" if figure.before else ""
     return figure, format_gpu_hours(abs(figure.change)) + share
 
 
 def _wait(outcome: Outcome) -> tuple[Figure, str]:
-    return outcome.wait, f"{format_duration(outcome.wait.before)} to {format_duration(outcome.wait.mean)}"
+    return outcome.wait, f"{roughly(outcome.wait.before)} to {roughly(outcome.wait.mean)}"
 
 
 def _preemptions(outcome: Outcome) -> tuple[Figure, str]:

@@ -6,6 +6,7 @@ from statistics import mean
 
 from budgets.tree import Tree
 from budgets.units import format_duration
+from planning.chance import roughly
 from planning.models import Trial, Variant, services_in
 from scheduling.simulation.service import Service
 
@@ -79,7 +80,7 @@ class Curve:
             return ""
         enough, short, target = self.enough, self.too_few, format_duration(self.trial.target_wait_s)
         today = next(point for point in self.points if not point.more_gpus)
-        now = f"With today’s {today.gpus:,} GPUs, nine jobs in ten start within {format_duration(today.wait_p90_s)}."
+        now = f"With today’s {today.gpus:,} GPUs, nine jobs in ten start within about {roughly(today.wait_p90_s)}."
         if today.unstarted_share > MOST_UNSTARTED:
             now = f"With today’s {today.gpus:,} GPUs, {today.unstarted_share * 100:.0f} % of jobs do not start at all."
         if enough is None:

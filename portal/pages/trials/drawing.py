@@ -32,7 +32,7 @@ class Bar:
 
 def change_bars(projects: Sequence[Outcome]) -> list[Bar]:
     """The clear changes and then the largest others, from the greatest gain down."""
-    moved = (each for each in projects if each.delivered.change)
+    moved = (each for each in projects if abs(each.delivered.change) >= HOUR_S)
     shown = sorted(moved, key=lambda each: (not each.delivered.verdict, -abs(each.delivered.change)))[:MOST_BARS]
     reach = 1.1 * max((abs(each.delivered.change) for each in shown), default=0)
 

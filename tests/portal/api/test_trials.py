@@ -16,7 +16,7 @@ def test_what_ifs_are_told_apart_from_the_plan_in_the_api_and_on_the_pages(lab, 
     _, supposed, planned = trial["columns"]
     verdicts = {each["account"]: each["delivered_gpu_seconds"]["verdict"] for each in supposed["accounts"]}
     assert (verdicts["language/pretraining"], verdicts["vision/detection"]) == ("better", "worse")
-    assert supposed["summary"][-1] == "The large run starts after 0 s, and gets 100 % of its hours."
+    assert supposed["summary"][-1] == "The large run starts at once, and gets 100 % of its hours."
     assert planned["summary"][0].startswith("No project gains or loses")
     assert trial["fidelity"]["lab"]["recorded"]["delivered_gpu_seconds"] == 176 * HOUR
 
