@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db.models import Case, Count, Expression, F, OuterRef, Q, QuerySet, Subquery, Sum, Value, When
+from django.db.models import Case, Count, Expression, F, Q, QuerySet, Sum, Value, When
 
 from budgets.models import Budget, LedgerEntry
 
@@ -45,7 +45,7 @@ def summed(budgets: QuerySet[Budget], edges: Sequence[datetime]) -> Iterator[Spe
     of_jobs = LedgerEntry.objects.filter(_OF_A_JOB, budget__in=budgets).annotate(span=span)
     plain = {row[:2]: [*row[2:]] for row in of_jobs.values_list("budget", "span").annotate(**_SUMS)}
 
-    code = Subquery(Budget.objects.filter(pk=OuterRef("budget")).values("funding_code"))
+    code = F("budget__funding_code")
     is_plain = Q(_OF_A_JOB, kind=LedgerEntry.Kind.CHARGE, reason="", is_adjustment=False, funding_code=code)
     # For a large part of the ledger, reading all of it in order is quicker than jumping about.
     is_large = len(terms) > Budget.objects.count() / 6
