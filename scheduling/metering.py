@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import accumulate, pairwise
 
@@ -30,7 +30,7 @@ BySlot = dict[Slot, Counter[int]]
 
 
 @transaction.atomic
-def meter(cluster: Cluster, progress: Callable[[datetime], None] = lambda since: None) -> None:
+def meter(cluster: Cluster) -> None:
     """Charge the hours that have ended, and rewrite the usage of those that are not final, the present one included."""
     cluster.lock()
     bill, now = Bill(cluster), clock.now()
@@ -45,7 +45,6 @@ def meter(cluster: Cluster, progress: Callable[[datetime], None] = lambda since:
 
     for span in _spans(cluster, bill.calendar, start, now, LONGEST_SPAN_S):
         _settle(span, bill, this_hour)
-        progress(span.start)
     cluster.metered_until = this_hour
     cluster.save(update_fields=["metered_until"])
 

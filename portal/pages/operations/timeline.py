@@ -65,6 +65,10 @@ class Timeline:
     readings: Sequence[tuple[str, str, str]] = ()
     """Each step's left edge, its width, and its figures in words."""
 
+    @property
+    def half(self) -> str:
+        return f"{self.gpus / 2:,g}"
+
 
 def of_cluster(occupancy: Occupancy) -> Timeline:
     now, name, steps = occupancy.now, occupancy.cluster.name, day_ahead(occupancy)
