@@ -125,7 +125,7 @@ class _Span:
         waited = self.cluster.jobs.filter(Q(ended_at=None) | Q(ended_at__gt=self.start), queued_at__isnull=False)
         charged = waited.exclude(job_class=Job.Class.FREE).annotate(since=Greatest("queued_at", Value(self.start)))
         spells = charged.values_list("project", "since", "ended_at")
-        for project_id, since, until, gpus in spells.annotate(gpus=Sum(F("replicas") * F("gpus_per_replica"))):
+        for project_id, since, until, gpus in spells.annotate(total=Sum(F("replicas") * F("gpus_per_replica"))):
             for slot, seconds in self._pieces(since, until):
                 wanted[slot][project_id] += gpus * seconds
         for attempt in self.attempts:

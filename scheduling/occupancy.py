@@ -98,7 +98,7 @@ class Waiting:
     @cached_property
     def _counts(self) -> dict[int, tuple[int, int]]:
         queued = Job.objects.filter(state=Job.State.QUEUED).values_list("clusters")
-        rows = queued.annotate(jobs=Count("*"), gpus=Sum(F("replicas") * F("gpus_per_replica")))
+        rows = queued.annotate(jobs=Count("*"), total=Sum(F("replicas") * F("gpus_per_replica")))
         return {cluster_id: (jobs, gpus) for cluster_id, jobs, gpus in rows}
 
 

@@ -115,10 +115,10 @@ def accounts_of(cluster: Cluster, tree: Tree, now: datetime) -> list[engine.Acco
         balance, cap_gpus = budgets.get(account.pk, (0, None))
         if stand_in:
             cap_gpus = stand_in.caps.get(account.pk) if cap_gpus is None else cap_gpus
-            if gpu_seconds := stand_in.gpu_seconds.get(account.pk):
-                balance += gpu_seconds
+            if standing_in := stand_in.gpu_seconds.get(account.pk):
+                balance += standing_in
                 edges = clock.epoch_s(period.starts_at), clock.epoch_s(period.ends_at)
-                phases[account.pk].append(engine.Phase(*edges, gpu_seconds / period.length_s))
+                phases[account.pk].append(engine.Phase(*edges, standing_in / period.length_s))
         records.append(
             engine.Account(
                 id=account.pk,
