@@ -121,7 +121,8 @@ def try_a_plan(repeats: int) -> "Trial":
     ended.set()
     trial.refresh_from_db()
     assert trial.state == "completed", trial.failure
-    own_s, replays_s = (sum(os.times()[part]) - sum(before[part]) for part in (slice(0, 2), slice(2, 4)))
+    after = os.times()
+    own_s, replays_s = after.user - before.user, after.children_user - before.children_user
     print(f"Completed after {time.monotonic() - began:.1f} s on {os.cpu_count()} cores. {trial.assumptions[0]}")
     print(
         f"CPU: {own_s:.1f} s in the worker, {replays_s / (2 * repeats + 1):.1f} s in each of {2 * repeats + 1} replays"
