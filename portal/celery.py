@@ -2,9 +2,13 @@
 
 import os
 import warnings
+from typing import Any
 
-from celery import Celery
+from celery import Celery, Task, signals
+from celery.schedules import crontab
 from django.conf import settings
+
+from portal.monitoring.logs import request_id
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 # Django's checks load every page, which would double the time and the memory that a worker takes to start.
@@ -15,8 +19,9 @@ warnings.filterwarnings("ignore", "You're running the worker with superuser priv
 
 app = Celery("tranche")
 app.conf.include = [
-    f"{each}.tasks" for each in ("scheduling", "governance", "notifications", "planning", "portal.reports")
+    f"{each}.tasks" for each in ("scheduling", "governance", "notifications", "planning", "portal", "portal.reports")
 ]
+app.conf.include += ["portal.monitoring.pulses"]
 app.set_default()
 app.conf.update(
     task_ignore_result=True,
@@ -29,10 +34,10 @@ app.conf.update(
         "notifications.tasks.deliver": {"queue": "background"},
         "governance.tasks.raise_alerts": {"queue": "background"},
         "planning.tasks.*": {"queue": "slow"},
+        "portal.tasks.*": {"queue": "slow"},
         "portal.reports.tasks.*": {"queue": "slow"},
     },
     worker_enable_remote_control=False,
-    worker_hijack_root_logger=False,
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
     beat_scheduler="celery.beat:Scheduler",
@@ -46,6 +51,7 @@ app.conf.update(
         "alerts": {"task": "governance.tasks.raise_alerts", "schedule": 60, "options": {"expires": 60}},
         "trials": {"task": "planning.tasks.run_trials", "schedule": 10, "options": {"expires": 10}},
         "reports": {"task": "portal.reports.tasks.send_reports", "schedule": 60, "options": {"expires": 60}},
+        "prune": {"task": "portal.tasks.prune", "schedule": crontab(minute=17, hour=3), "options": {"expires": 43_200}},
         "deliver": {"task": "notifications.tasks.deliver", "schedule": 3, "options": {"expires": 5}},
     },
 )
@@ -69,3 +75,18 @@ else:
 if settings.IS_DEMO:
     app.conf.include = [*app.conf.include, "portal.demo.tasks"]
     app.conf.beat_schedule["demo"] = {"task": "portal.demo.tasks.live_on", "schedule": 5, "options": {"expires": 5}}
+
+
+@signals.setup_logging.connect
+def _leave_logging_to_django(**_: Any) -> None:
+    """Celery sets up no logging of its own once this signal has a receiver."""
+
+
+@signals.before_task_publish.connect
+def _pass_request_id_on(headers: dict[str, Any], **_: Any) -> None:
+    headers["request_id"] = request_id.get()
+
+
+@signals.task_prerun.connect
+def _take_request_id(task: "Task[Any, Any]", **_: Any) -> None:
+    request_id.set(getattr(task.request, "request_id", ""))

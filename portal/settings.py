@@ -1,39 +1,64 @@
-"""Settings come from the environment; docs/operations.md lists them."""
+"""Settings come from the environment; docs/settings.md lists them."""
 
+import os
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
 from portal import installation
+from portal.monitoring import logs
 
 env = environ.Env()
 PORTAL = Path(__file__).resolve().parent
+
+
+def whole_number(name: str, default: int, most: int, least: int = 0) -> int:
+    text = env.str(name, "").strip() or str(default)
+    if not (text.isdecimal() and least <= int(text) <= most):
+        raise ImproperlyConfigured(f"{name} is a whole number from {least} to {most:,}, not “{text}”.")
+    return int(text)
+
 
 DATA_FOLDER = installation.data_folder()
 DATA_FOLDER.mkdir(mode=0o700, parents=True, exist_ok=True)
 IS_DEMO = (DATA_FOLDER / installation.DEMO_MARKER).exists()
 
-SECRET_KEY = env.str("TRANCHE_SECRET_KEY", "") or installation.secret(DATA_FOLDER, "secret-key")
+# Secrets are read as they are: `env` takes a leading $ for the name of another variable.
+KEEPS_OWN_KEY = not (given_key := os.environ.get("TRANCHE_SECRET_KEY", ""))
+SECRET_KEY = installation.secret(DATA_FOLDER, installation.SECRET_KEY) if KEEPS_OWN_KEY else given_key
+METRICS_TOKEN = os.environ.get("TRANCHE_METRICS_TOKEN", "").strip()
 DEBUG = env.bool("TRANCHE_DEBUG", False)
 PUBLIC_URL = urlsplit(env.str("TRANCHE_PUBLIC_URL", ""))
+if PUBLIC_URL.geturl() and not (PUBLIC_URL.scheme in ("http", "https") and PUBLIC_URL.hostname):
+    raise ImproperlyConfigured("TRANCHE_PUBLIC_URL is an address such as https://tranche.example.org.")
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *filter(None, [PUBLIC_URL.hostname])]
 CSRF_TRUSTED_ORIGINS = [f"{PUBLIC_URL.scheme}://{PUBLIC_URL.netloc}"] if PUBLIC_URL.netloc else []
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.scheme == "https"
 SITE_URL = PUBLIC_URL.geturl().rstrip("/")
-PROXIES = env.int("TRANCHE_PROXIES", 0)
+# Tranche speaks no TLS itself, so an https address means that there is a proxy.
+PROXIES = whole_number("TRANCHE_PROXIES", int(PUBLIC_URL.scheme == "https"), most=10)
+if PUBLIC_URL.scheme == "https":
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_HOST = PUBLIC_URL.netloc
+    # A program has sent its token by then, and would lose its request's body. Launchers may call on loopback.
+    SECURE_REDIRECT_EXEMPT = ["^api/"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = True
+    # Entering the browsers' preload list is for the owner of the domain to decide, and takes months to undo.
+    SILENCED_SYSTEM_CHECKS = ["security.W021"]
 if IS_DEMO:
     # Browsers share cookies between ports, so a demo would otherwise sign people out of a real lab beside it.
     SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "demo_sessionid", "demo_csrftoken"
 
 TIME_ZONE = env.str("TRANCHE_TIME_ZONE", "") or "UTC"
 USE_I18N = False
-FISCAL_START_MONTH = env.int("TRANCHE_FISCAL_START_MONTH", 1)
-if not 1 <= FISCAL_START_MONTH <= 12:
-    raise ImproperlyConfigured("TRANCHE_FISCAL_START_MONTH is a month's number, from 1 to 12.")
-STALE_AFTER_S = env.int("TRANCHE_STALE_AFTER_S", 30)
+FISCAL_START_MONTH = whole_number("TRANCHE_FISCAL_START_MONTH", 1, least=1, most=12)
+STALE_AFTER_S = whole_number("TRANCHE_STALE_AFTER_S", 30, least=1, most=10**7)
+KEEP_DAYS = whole_number("TRANCHE_KEEP_DAYS", 180, most=36_500)
+KEEP_OUTPUT_DAYS = whole_number("TRANCHE_KEEP_OUTPUT_DAYS", 90, most=36_500)
 # Only `tranche replay` sets these, for the installation that it makes.
 CLOCK_SPEED = env.float("TRANCHE_CLOCK_SPEED", 1)
 CLOCK_ORIGIN = env.float("TRANCHE_CLOCK_ORIGIN", 0)
@@ -43,6 +68,10 @@ if database_url := env.str("DATABASE_URL", ""):
     DATABASES = {"default": env.db_url_config(database_url)}
     if "postgresql" not in DATABASES["default"].get("ENGINE", ""):
         raise ImproperlyConfigured("DATABASE_URL must begin with postgresql://. Leave it unset to use SQLite.")
+    # `tranche restore` knows by the name whether others are at work.
+    DATABASES["default"]["OPTIONS"] = {"application_name": "tranche", "connect_timeout": 5} | DATABASES["default"].get(
+        "OPTIONS", {}
+    )
 else:
     DATABASES = {
         "default": {
@@ -58,6 +87,8 @@ else:
 DATABASES["default"] |= {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 REDIS_URL = env.str("REDIS_URL", "")
+if redis_password := os.environ.get("TRANCHE_REDIS_PASSWORD", ""):
+    REDIS_URL = REDIS_URL.replace("://", f"://:{quote(redis_password, safe='')}@", 1)
 REDIS_PREFIX = env.str("TRANCHE_REDIS_PREFIX", "") or "tranche:"
 
 INSTALLED_APPS = [
@@ -75,8 +106,11 @@ INSTALLED_APPS = [
     "governance",
     "planning",
     "portal",
+    "portal.monitoring",
 ]
 MIDDLEWARE = [
+    "portal.monitoring.probes.answer_probes",
+    "portal.monitoring.tracing.trace_requests",
     "django.middleware.security.SecurityMiddleware",
     "portal.refreshes.ration_refreshes",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -122,16 +156,14 @@ DATA_UPLOAD_MAX_MEMORY_SIZE = 16 * 2**20
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000
 
 OIDC_ISSUER = env.str("TRANCHE_OIDC_ISSUER", "").rstrip("/")
+OIDC_SECRET = os.environ.get("TRANCHE_OIDC_CLIENT_SECRET", "")
 OIDC_NAME = env.str("TRANCHE_OIDC_NAME", "") or "single sign-on"
 OIDC_GROUPS_CLAIM = env.str("TRANCHE_OIDC_GROUPS_CLAIM", "") or "groups"
+OIDC_APPS = ["allauth", "allauth.account", "allauth.socialaccount", "allauth.socialaccount.providers.openid_connect"]
+OIDC_MIDDLEWARE = ["allauth.account.middleware.AccountMiddleware"]
 if OIDC_ISSUER:
-    INSTALLED_APPS += [
-        "allauth",
-        "allauth.account",
-        "allauth.socialaccount",
-        "allauth.socialaccount.providers.openid_connect",
-    ]
-    MIDDLEWARE += ["allauth.account.middleware.AccountMiddleware"]
+    INSTALLED_APPS += OIDC_APPS
+    MIDDLEWARE += OIDC_MIDDLEWARE
     ACCOUNT_DEFAULT_HTTP_PROTOCOL = PUBLIC_URL.scheme or "http"
     ACCOUNT_EMAIL_VERIFICATION = "none"
     SOCIALACCOUNT_ADAPTER = "portal.signin.oidc.Adapter"
@@ -141,7 +173,7 @@ if OIDC_ISSUER:
         "provider_id": "oidc",
         "name": OIDC_NAME,
         "client_id": env.str("TRANCHE_OIDC_CLIENT_ID"),
-        "secret": env.str("TRANCHE_OIDC_CLIENT_SECRET", ""),
+        "secret": OIDC_SECRET,
         "settings": {
             "server_url": OIDC_ISSUER,
             "scope": (env.str("TRANCHE_OIDC_SCOPES", "") or "openid profile email").split(),
@@ -188,11 +220,19 @@ SPECTACULAR_SETTINGS = {
     "POSTPROCESSING_HOOKS": [],
 }
 
+if (log_format := env.str("TRANCHE_LOG_FORMAT", "") or "text") not in ("text", "json"):
+    raise ImproperlyConfigured("TRANCHE_LOG_FORMAT is text or json.")
+secrets = [SECRET_KEY, METRICS_TOKEN, redis_password, OIDC_SECRET]
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {"ours": {"()": lambda: logs.Formatter(as_json=log_format == "json", secrets=secrets)}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "ours"}},
+    # Never lower: libraries would then log the addresses of webhooks, and queries with their values.
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django.request": {"level": "ERROR"}},
+    "loggers": {
+        "django.request": {"level": "ERROR"},
+        "gunicorn.error": {"handlers": ["stderr"], "propagate": False},
+        "tranche.requests": {"level": "INFO" if env.bool("TRANCHE_LOG_REQUESTS", False) else "WARNING"},
+    },
 }

@@ -2,7 +2,6 @@
 
 import ctypes
 import errno
-import fcntl
 import os
 import signal
 import socket
@@ -19,7 +18,8 @@ from typing import Self
 
 import httpx
 
-from portal.installation import DATA_VARIABLE
+from portal.installation import DATA_VARIABLE, CannotRun, hold
+from portal.services import Service, arguments_of, python
 
 START_WITHIN_S = 120
 STOP_WITHIN_S = 5
@@ -27,10 +27,6 @@ STOP_WITHIN_S = 5
 SETTLED_AFTER_S = 10
 MAX_QUICK_DEATHS = 5
 _PR_SET_PDEATHSIG = 1
-
-
-class CannotRun(Exception):
-    pass
 
 
 @dataclass
@@ -54,14 +50,7 @@ class Supervisor:
         self._socket = _listen(host, port)
         reachable = {"0.0.0.0": "127.0.0.1", "::": "[::1]", "::1": "[::1]"}.get(host, host)
         self.url = f"http://{reachable}:{self._socket.getsockname()[1]}"
-        try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = os.open(self.folder, os.O_RDONLY)
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise CannotRun(f"Another Tranche is running in {self.folder}.") from None
-        except OSError as error:
-            raise CannotRun(f"Cannot use {self.folder} as the data folder: {error.strerror}.") from None
+        self._lock = hold(self.folder)
 
     def __enter__(self) -> Self:
         self._handlers = {
@@ -94,22 +83,13 @@ class Supervisor:
         return output
 
     def start_services(self) -> None:
-        """Start web, worker and beat, and return once the web answers."""
-        # SQLite has one writer, so more workers would only wait for each other.
-        is_parallel = self.environment.get("DATABASE_URL") and self.environment.get("REDIS_URL")
-        pool = ["--concurrency=3"] if is_parallel else ["--pool=solo"]
-        celery = ["celery", "--quiet", "--app=portal.celery"]
-        web = ["gunicorn", "portal.wsgi", f"--bind=fd://{self._socket.fileno()}", "--preload", "--no-control-socket"]
-        self.start("web", [*web, "--workers=2", "--threads=16", "--graceful-timeout=1", "--log-level=warning"])
-        worker = [*celery, "worker", "--without-mingle", "--without-gossip", "--without-heartbeat"]
-        self.start("worker", [*worker, *pool, "--queues=scheduling"])
-        self.start("background", [*worker, "--pool=solo", "--queues=background", "--hostname=background@%h"])
-        self.start("slow", [*worker, "--pool=solo", "--queues=slow", "--hostname=slow@%h"])
-        self.start("beat", [*celery, "beat"])
+        """Start web, workers and beat, and return once the web answers."""
+        for service in Service:
+            self.start(service, arguments_of(service, bind=f"fd://{self._socket.fileno()}"))
         deadline = time.monotonic() + START_WITHIN_S
         while time.monotonic() < deadline:
             with suppress(httpx.TransportError):
-                httpx.get(f"{self.url}/api/v1/me", timeout=1, trust_env=False)
+                httpx.get(f"{self.url}/healthz", timeout=1, trust_env=False)
                 return
             self.revive()
         raise CannotRun(f"The web server did not answer within {START_WITHIN_S} s.")
@@ -147,12 +127,11 @@ class Supervisor:
         self, name: str, arguments: Sequence[str], environment: Mapping[str, str], stdout: int = subprocess.DEVNULL
     ) -> _Child:
         process = subprocess.Popen(
-            # -P: a folder named like one of our packages, where the command is run, must not be imported instead.
-            [sys.executable, "-P", "-m", *arguments],
+            python(*arguments),
             env={**self.environment, **environment},
             stdin=subprocess.DEVNULL,
             stdout=stdout,
-            pass_fds=[self._socket.fileno()] if name == "web" else [],
+            pass_fds=[self._socket.fileno()] if name == Service.WEB else [],
             start_new_session=True,
             preexec_fn=_end_with_parent,
         )

@@ -62,10 +62,19 @@ def wait_for(cluster: Cluster, *, epoch: int, after: int, wait_s: float) -> list
         if after > cluster.feed_position:
             raise Conflict(f"The feed of {cluster} ends at {cluster.feed_position}, not at {after}. Reconcile.")
         if after < cluster.feed_position:
-            return list(of(cluster).filter(position__gt=after)[:PAGE_SIZE])
+            return _page(cluster, after)
         if time.monotonic() >= deadline:
             return []
         time.sleep(POLL_S)
+
+
+def _page(cluster: Cluster, after: int) -> list[Decision]:
+    """Old starts are deleted in time. A launcher that is so far behind is never handed a feed with a gap."""
+    last = min(cluster.feed_position, after + PAGE_SIZE)
+    page = list(of(cluster).filter(position__gt=after, position__lte=last))
+    if len(page) < last - after:
+        raise Conflict(f"The feed of {cluster} no longer has all that came after {after}. Reconcile.")
+    return page
 
 
 class Fenced(Conflict):

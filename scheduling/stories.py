@@ -65,9 +65,11 @@ class Story:
 
 
 def _of_attempt(attempt: Attempt, with_messages: bool) -> Iterator[Event]:
-    start, *later = attempt.decisions.all()
+    # An old attempt's start may have been deleted.
+    why = next((each.reason for each in attempt.decisions.all() if each.kind == Decision.Kind.START), "")
+    later = [each for each in attempt.decisions.all() if each.kind != Decision.Kind.START]
     waited = format_duration(max(0, clock.seconds_between(attempt.queued_at, attempt.placed_at)))
-    yield Event(start.at, f"Placed on {attempt.cluster} after {waited}", "placed", start.reason)
+    yield Event(attempt.placed_at, f"Placed on {attempt.cluster} after {waited}", "placed", why)
     if attempt.started_at:
         protection = f"Protected for {format_duration(attempt.protection_s)}."
         text = protection if attempt.charged_from == attempt.started_at else "Free of charge, and unprotected."

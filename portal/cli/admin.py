@@ -1,25 +1,45 @@
 """Commands for whoever runs the server. They open its database directly."""
 
 from dataclasses import asdict
+from typing import Annotated
 
 import typer
 
 from portal.cli.local import Data, opened
-from portal.cli.output import AsJson, print_json, print_text
+from portal.cli.output import AsJson, print_json, print_table, print_text
 from portal.installation import DEFAULT_DATA, secret
 
 
 def migrate(data: Data = DEFAULT_DATA, as_json: AsJson = False) -> None:
     """Create the database, or bring it up to date. `tranche serve` does this by itself."""
     with opened(data, migrate=True):
+        from django.conf import settings
+
         from budgets.models import User
 
         setup_path = None if User.objects.exists() else f"/setup/?key={secret(data, 'setup-key')}"
     if as_json:
         return print_json({"setup_path": setup_path})
     return print_text(
-        "The database is up to date.", *[f"The first administrator opens {setup_path}"] * bool(setup_path)
+        "The database is up to date.",
+        *[f"The first administrator opens {settings.SITE_URL}{setup_path}"] * bool(setup_path),
     )
+
+
+def prune(
+    data: Data = DEFAULT_DATA,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would go.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete old decisions, outputs and notifications, as a worker does each day. No figure changes."""
+    with opened(data):
+        from portal import retention
+
+        counts = retention.count() if dry_run else retention.prune()
+    if as_json:
+        return print_json(counts)
+    rows = [(name.replace("_", " "), f"{count:,}") for name, count in counts.items()]
+    return print_table(["What", "Would go" if dry_run else "Gone"], rows)
 
 
 def check_ledger(data: Data = DEFAULT_DATA, as_json: AsJson = False) -> None:

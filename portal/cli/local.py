@@ -18,33 +18,46 @@ if TYPE_CHECKING:
 Data = Annotated[Path, typer.Option(envvar=DATA_VARIABLE, help="The installation's data folder.")]
 
 
-@contextmanager
-def opened(folder: Path, *, migrate: bool = False) -> Iterator[None]:
-    """Load Django for an installation. A refusal, or a database that is not there, ends the command with one line."""
-    if not (migrate or os.environ.get("DATABASE_URL") or (folder / "tranche.sqlite3").exists()):
+def require_installation(folder: Path) -> None:
+    if not (os.environ.get("DATABASE_URL") or (folder / "tranche.sqlite3").exists()):
         fail(f"There is no installation in {folder}. Name its folder with --data, or make one with `tranche serve`.")
-    os.environ |= {DATA_VARIABLE: str(folder), "DJANGO_SETTINGS_MODULE": "portal.settings"}
+
+
+@contextmanager
+def loaded(folder: Path, settings: str = "portal.settings") -> Iterator[None]:
+    """Load Django for an installation. A refusal, or a database that is not there, ends the command with one line."""
+    os.environ |= {DATA_VARIABLE: str(folder), "DJANGO_SETTINGS_MODULE": settings}
     import django
     from django.core.exceptions import ImproperlyConfigured
-    from django.core.management import call_command
-    from django.db import OperationalError, connection
-    from django.db.migrations.executor import MigrationExecutor
+    from django.db import DatabaseError
 
     try:
         django.setup()
     except (ImproperlyConfigured, ValueError, OSError) as error:
         fail(f"The settings are wrong: {error}")
     try:
-        executor = MigrationExecutor(connection)
-        if migrate:
-            call_command("migrate", verbosity=0)
-        elif executor.migration_plan(executor.loader.graph.leaf_nodes()):
-            fail("The database is not up to date. Run `tranche migrate`.")
         yield
     except Refusal as refusal:
         fail(refusal)
-    except OperationalError as error:
+    except DatabaseError as error:
         fail(f"Cannot use the database: {' '.join(str(error).split())}")
+
+
+@contextmanager
+def opened(folder: Path, *, migrate: bool = False) -> Iterator[None]:
+    """The same, with a database that is up to date."""
+    if not migrate:
+        require_installation(folder)
+    with loaded(folder):
+        from django.core.management import call_command
+
+        from portal.monitoring.readiness import is_migrated
+
+        if migrate:
+            call_command("migrate", verbosity=0)
+        elif not is_migrated():
+            fail("The database is not up to date. Run `tranche migrate`.")
+        yield
 
 
 def chosen_cluster(name: str) -> "Cluster":

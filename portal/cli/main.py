@@ -21,7 +21,12 @@ COMMANDS = {
     "Run an installation": {
         "demo": "serve.demo",
         "serve": "serve.serve",
+        "service": "services.service",
+        "health": "services.health",
         "migrate": "admin.migrate",
+        "backup": "backups.backup",
+        "restore": "backups.restore",
+        "prune": "admin.prune",
         "check-ledger": "admin.check_ledger",
         "import": "importing.import_file",
         "export": "exporting.app",

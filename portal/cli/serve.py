@@ -13,23 +13,23 @@ import typer
 
 from portal.cli.local import Data, opened
 from portal.cli.output import fail, print_json
-from portal.installation import DEFAULT_DATA, DEMO_DATA, DEMO_MARKER
+from portal.installation import DEFAULT_DATA, DEMO_DATA, DEMO_MARKER, CannotRun
 
 if TYPE_CHECKING:
     from portal.supervisor import Supervisor
 
 LOOPBACK = "127.0.0.1"
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any that is free.")]
 
 
 def serve(
     data: Data = DEFAULT_DATA,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = LOOPBACK,
+    host: Host = LOOPBACK,
     port: Port = 8000,
 ) -> None:
-    """Run a real installation: web, worker and beat."""
-    if (data / DEMO_MARKER).exists():
-        fail(f"{data} holds the demo. Run `tranche demo`, or name another folder with --data.")
+    """Run a real installation: web, workers and beat."""
+    refuse_the_demo(data)
     with supervised(data, host, port) as supervisor:
         if os.geteuid() == 0:
             print("warning: Tranche needs no privileges, and is running as root.", file=sys.stderr)
@@ -72,9 +72,14 @@ def prepare_demo(data: Data) -> None:
         print_json(seeding.prepare(lambda message: print(message, file=sys.stderr, flush=True)))
 
 
+def refuse_the_demo(data: Path) -> None:
+    if (data / DEMO_MARKER).exists():
+        fail(f"{data} holds the demo, to which anyone can sign in. Name another folder with --data.")
+
+
 @contextmanager
 def supervised(folder: Path, host: str, port: int, interrupted_status: int = 0) -> Iterator["Supervisor"]:
-    from portal.supervisor import CannotRun, Supervisor
+    from portal.supervisor import Supervisor
 
     try:
         with Supervisor(folder, host, port) as supervisor:

@@ -1,0 +1,90 @@
+"""A backup's file: a ZIP with a manifest, and for each table a file with one JSON array on each line."""
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from typing import IO
+
+from budgets.errors import Refusal
+from portal.backups.tables import Migration, Row
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    KeyError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    NotImplementedError,
+)
+
+
+@dataclass(frozen=True)
+class Contents:
+    columns: list[str]
+    rows: int
+    last_id: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    version: str
+    made_at: str
+    migrations: list[Migration]
+    secret_key: str = field(repr=False)
+    """Empty unless it is the data folder's."""
+    tables: dict[str, Contents] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return sum(each.rows for each in self.tables.values())
+
+
+def write_rows(archive: zipfile.ZipFile, table: str, rows: Iterable[Row]) -> int:
+    count = 0
+    with io.TextIOWrapper(archive.open(f"{table}.jsonl", "w", force_zip64=True), "ascii") as lines:
+        for row in rows:
+            lines.write(json.dumps(row) + "\n")
+            count += 1
+    return count
+
+
+def write_manifest(archive: zipfile.ZipFile, manifest: Manifest) -> None:
+    archive.writestr(MANIFEST, json.dumps({"format": FORMAT, **asdict(manifest)}, indent=1))
+
+
+class Archive:
+    """One that is read. ZIP's checksums and the manifest's counts tell any damage."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        try:
+            self._zip = zipfile.ZipFile(file)
+            told = json.loads(self._zip.read(MANIFEST))
+            if told["format"] != FORMAT:
+                raise Refusal(f"This backup needs a later version of Tranche: {told['version']} made it.")
+            tables = {name: Contents(**each) for name, each in told["tables"].items()}
+            migrations = [(app, name) for app, name in told["migrations"]]
+            self.manifest = Manifest(told["version"], told["made_at"], migrations, told["secret_key"], tables)
+        except _DAMAGE:
+            raise Refusal("This is not a file that `tranche backup` has made, or it is cut short.") from None
+
+    def rows(self, table: str) -> Iterator[Row]:
+        contents, count = self.manifest.tables[table], 0
+        damaged = Refusal(f"The backup is damaged in the table {table}.")
+        try:
+            with io.TextIOWrapper(self._zip.open(f"{table}.jsonl"), "utf-8") as lines:
+                for row in map(json.loads, lines):
+                    if len(row) != len(contents.columns):
+                        raise damaged
+                    count += 1
+                    yield row
+        except _DAMAGE:
+            raise damaged from None
+        if count != contents.rows:
+            raise damaged

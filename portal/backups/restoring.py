@@ -1,0 +1,130 @@
+"""Putting a backup in the place of the database, whole or not at all. It may come from the other kind of database."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from django.apps import apps
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.management.sql import emit_post_migrate_signal
+from django.db import DataError, IntegrityError, connection, transaction
+from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.recorder import MigrationRecorder
+from django.db.models import F
+
+from budgets import audit, database
+from budgets.errors import Refusal
+from budgets.models import Pool, User
+from portal import installation
+from portal.backups.archive import Archive
+from portal.backups.tables import Table, tables_after
+from scheduling.models import Attempt, Cluster
+
+MORE_LEASES_THAN_WERE_LOST = 100_000
+
+
+def restore(archive: Archive, *, replace: bool) -> None:
+    """The caller holds the data folder, so nothing runs from it."""
+    manifest = archive.manifest
+    tables = tables_after(manifest.migrations)
+    ours = {table.name: table.columns for table in tables}
+    if ours != {name: contents.columns for name, contents in manifest.tables.items()}:
+        raise Refusal(f"The backup's tables are not those of this version. Tranche {manifest.version} made it.")
+    if not replace and _holds_a_lab():
+        raise Refusal("This database holds a lab. Restore into an empty one, or throw it away with --replace.")
+
+    with _emptied_postgresql() if connection.vendor == "postgresql" else _new_sqlite():
+        MigrationExecutor(connection).migrate(_last_of(manifest.migrations))
+        _load(archive, tables)
+        _migrate_to_the_present()
+        _part_from_what_came_later()
+        audit.record(None, "backup.restore", f"The backup of {manifest.made_at}")
+        database.analyse()
+    if manifest.secret_key and settings.KEEPS_OWN_KEY:
+        installation.replace_secret(settings.DATA_FOLDER, installation.SECRET_KEY, manifest.secret_key)
+
+
+def _holds_a_lab() -> bool:
+    there = connection.introspection.table_names()
+    return any(model._meta.db_table in there and model.objects.exists() for model in (User, Pool))
+
+
+def _last_of(migrations: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    nodes = MigrationExecutor(connection).loader.graph.node_map
+    passed = {parent.key for each in migrations for parent in nodes[each].parents if parent.key[0] == each[0]}
+    return [each for each in migrations if each not in passed]
+
+
+@transaction.atomic
+def _load(archive: Archive, tables: list[Table]) -> None:
+    """Foreign keys are deferred, so the order of the tables is of no account."""
+    for table in tables:
+        try:
+            table.replace(archive.rows(table.name))
+        except (DataError, IntegrityError, ValidationError) as error:
+            raise Refusal(f"A row of {table.name} does not fit this database: {' '.join(str(error).split())}") from None
+        table.give_ids_after(archive.manifest.tables[table.name].last_id)
+    try:
+        connection.check_constraints()
+    except IntegrityError as error:
+        raise Refusal(f"The backup does not hold together: {' '.join(str(error).split())}") from None
+
+
+def _migrate_to_the_present() -> None:
+    """The signal installs the triggers that guard the ledger."""
+    executor = MigrationExecutor(connection)
+    unused = set() if settings.OIDC_ISSUER else set(settings.OIDC_APPS)
+    executor.migrate(
+        [each for each in executor.loader.graph.leaf_nodes() if apps.get_app_config(each[0]).name not in unused]
+    )
+    emit_post_migrate_signal(0, False, connection.alias)
+
+
+def _part_from_what_came_later() -> None:
+    """Launchers remember leases, positions and attempts from after the backup, and none must be mistaken for a new one.
+
+    So every lease ends, which makes its launcher reconcile, and attempts are numbered on from the clock.
+    """
+    Cluster.objects.filter(epoch__gt=0).update(epoch=F("epoch") + MORE_LEASES_THAN_WERE_LOST)
+    Table(Attempt).give_ids_after(time.time_ns() // 10**6)
+
+
+@contextmanager
+def _emptied_postgresql() -> Iterator[None]:
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() "
+            "AND usename = current_user AND application_name = current_setting('application_name') "
+            "AND backend_type = 'client backend'"
+        )
+        if cursor.fetchone()[0]:
+            raise Refusal("Tranche is running on this database. Stop its web, workers and beat first.")
+        # By their names, because a later version may have left tables that this one does not know.
+        prefixes = ("django_", *(f"{app}_" for app, _ in MigrationRecorder(connection).applied_migrations()))
+        for name in connection.introspection.table_names():
+            if name.startswith(prefixes):
+                cursor.execute(f"DROP TABLE {connection.ops.quote_name(name)} CASCADE")
+        yield
+        for name in connection.introspection.table_names():
+            cursor.execute(f"ANALYZE {connection.ops.quote_name(name)}")
+
+
+@contextmanager
+def _new_sqlite() -> Iterator[None]:
+    """SQLite cannot migrate inside a transaction, so the database is built beside the old one."""
+    target = Path(connection.settings_dict["NAME"])
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix="restoring-") as folder:
+        draft = Path(folder, target.name)
+        connection.close()
+        connection.settings_dict["NAME"] = draft
+        try:
+            yield
+        finally:
+            connection.close()
+            connection.settings_dict["NAME"] = target
+        for suffix in ("-wal", "-shm"):
+            Path(f"{target}{suffix}").unlink(missing_ok=True)
+        draft.replace(target)

@@ -1,0 +1,121 @@
+"""`tranche backup` and `tranche restore`."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated
+
+import typer
+
+from portal.cli.local import Data, loaded, require_installation
+from portal.cli.output import AsJson, fail, print_aside, print_json, print_text
+from portal.cli.serve import refuse_the_demo
+from portal.installation import DEFAULT_DATA, CannotRun, hold
+
+if TYPE_CHECKING:
+    from portal.backups.archive import Manifest
+
+SETTINGS = "portal.backups.settings"
+PIPE = Path("-")
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(help="A new file, a folder to put a dated one in, or - for a pipe.")],
+    data: Data = DEFAULT_DATA,
+    as_json: AsJson = False,
+) -> None:
+    """Write the whole database to one file, as of one instant. It is safe while Tranche runs."""
+    require_installation(data)
+    if file == PIPE and (as_json or sys.stdout.isatty()):
+        fail("With - the backup itself is printed. Send it to a file or a pipe, and leave out --json.")
+    if file.is_dir():
+        file /= f"tranche-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.zip"
+    with loaded(data, SETTINGS):
+        from django.db import DatabaseError
+
+        from portal.backups.saving import save
+        from portal.monitoring import pulses
+
+        with _written(file) as stream:
+            manifest = save(stream)
+        # The backup is good even if this cannot be noted, as on a replica.
+        with suppress(DatabaseError):
+            pulses.record(pulses.BACKUP)
+    if file == PIPE:
+        return print_aside(f"Saved {_told(manifest)}.")
+    if as_json:
+        return print_json({"file": file, **_figures(manifest)})
+    return print_text(f"Saved {_told(manifest)} to {file}.")
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(help="What `tranche backup` has written, or - for a pipe.")],
+    data: Data = DEFAULT_DATA,
+    replace: Annotated[bool, typer.Option("--replace", help="Throw away the lab that the database holds.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Load a backup, whole or not at all, into SQLite or PostgreSQL, whichever it came from."""
+    refuse_the_demo(data)
+    try:
+        hold(data)
+    except CannotRun as error:
+        fail(error)
+    with _read(file, data) as stream, loaded(data, SETTINGS):
+        from portal.backups import restoring
+        from portal.backups.archive import Archive
+
+        archive = Archive(stream)
+        restoring.restore(archive, replace=replace)
+    if as_json:
+        return print_json(_figures(archive.manifest))
+    return print_text(f"Restored {_told(archive.manifest)}.", "Start Tranche, and then restart every launcher.")
+
+
+def _figures(manifest: "Manifest") -> dict[str, object]:
+    return {"made_at": manifest.made_at, "tables": len(manifest.tables), "rows": manifest.rows}
+
+
+def _told(manifest: "Manifest") -> str:
+    return "{rows:,} rows in {tables} tables, as of {made_at}".format_map(_figures(manifest))
+
+
+@contextmanager
+def _written(file: Path) -> Iterator[IO[bytes]]:
+    """It gets its name only once it is whole, and only its owner can read it."""
+    try:
+        if file == PIPE:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+            return
+        if file.exists():
+            fail(f"{file} is there already. Name a new file, or a folder.")
+        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".unfinished-") as folder:
+            draft = Path(folder, file.name)
+            draft.touch(0o600)
+            with draft.open("wb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.rename(file)
+    except OSError as error:
+        fail(f"Cannot write {file}: {error.strerror}.")
+
+
+@contextmanager
+def _read(file: Path, spool_in: Path) -> Iterator[IO[bytes]]:
+    """A ZIP is read from its end, so a pipe is first taken in whole."""
+    try:
+        with sys.stdin.buffer if file == PIPE else file.open("rb") as stream:
+            if stream.seekable():
+                yield stream
+                return
+            with tempfile.TemporaryFile(dir=spool_in) as spool:
+                shutil.copyfileobj(stream, spool)
+                yield spool
+    except OSError as error:
+        fail(f"Cannot restore {file}: {error.strerror}.")

@@ -1,0 +1,19 @@
+"""Gunicorn's settings."""
+
+import os
+import shutil
+import tempfile
+
+wsgi_app = "portal.wsgi"
+preload_app = True
+# Each launcher keeps one thread waiting.
+threads = 16
+control_socket_disable = True
+loglevel = "warning"
+
+# Its processes count requests in files here, so that whichever is asked can answer for all.
+_counts = os.environ["PROMETHEUS_MULTIPROC_DIR"] = tempfile.mkdtemp(prefix="tranche-metrics-")
+
+
+def on_exit(_: object) -> None:
+    shutil.rmtree(_counts, ignore_errors=True)

@@ -1,0 +1,31 @@
+"""Whether what a process needs is there. The answers are public, so they name no address and no error."""
+
+from django.db import DatabaseError, connection
+from django.db.migrations.executor import MigrationExecutor
+from kombu.exceptions import OperationalError
+
+from portal.celery import app
+
+OK, UNREACHABLE, NOT_MIGRATED = "ok", "unreachable", "not migrated"
+TIMEOUT_S = 2
+
+
+def is_migrated() -> bool:
+    executor = MigrationExecutor(connection)
+    return not executor.migration_plan(executor.loader.graph.leaf_nodes())
+
+
+def database() -> str:
+    try:
+        return OK if is_migrated() else NOT_MIGRATED
+    except DatabaseError:
+        return UNREACHABLE
+
+
+def broker() -> str:
+    with app.connection_for_write(transport_options={"socket_timeout": TIMEOUT_S}) as link:
+        try:
+            link.ensure_connection(max_retries=0)
+        except (OperationalError, *link.channel_errors):
+            return UNREACHABLE
+    return OK
