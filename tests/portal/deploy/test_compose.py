@@ -95,7 +95,10 @@ class Stack(ExitStack):
             "postgresql://tranche@postgres/tranche": self.database_url,
             "redis://redis": f"redis://127.0.0.1:{self.redis_port}",
         }
-        image = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "TRANCHE_DATA": str(self.folder / "data")}
+        image = {
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "TRANCHE_DATA": str(self.folder / "data"),
+        }
         env = image | {key: addresses.get(value, value) for key, value in self.services[name]["environment"].items()}
         return {"args": command, "env": env, "cwd": self.folder}
 
