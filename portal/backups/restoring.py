@@ -61,6 +61,9 @@ def _last_of(migrations: list[tuple[str, str]]) -> list[tuple[str, str]]:
 @transaction.atomic
 def _load(archive: Archive, tables: list[Table]) -> None:
     """Foreign keys are deferred, so the order of the tables is of no account."""
+    if connection.vendor == "postgresql":
+        # A migration leaves those that it adds immediate until the transaction ends.
+        connection.cursor().execute("SET CONSTRAINTS ALL DEFERRED")
     for table in tables:
         try:
             table.replace(archive.rows(table.name))

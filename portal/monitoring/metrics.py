@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from importlib.metadata import version
+from statistics import median
 
 from django.db import DatabaseError
 from django.db.models import Count, F, Min, Q, Sum
@@ -59,9 +60,10 @@ def _cycles(clusters: Sequence[Cluster]) -> Iterator[Metric]:
         yield _gauge(name, text, "cluster", [(each, getattr(each, attribute)) for each in clusters])
     paused = [(each, bool(each.pause_reason)) for each in clusters]
     yield _gauge("cluster_paused", "Whether an operator has paused it.", "cluster", paused)
-    cycles = EngineState.objects.values_list("cluster__name", "cycled_at", F("cycle_ms") / 1000)
-    yield _gauge("cycle_timestamp_seconds", "When its last cycle ran.", "cluster", [each[:2] for each in cycles])
-    yield _gauge("cycle_duration_seconds", "How long that cycle took.", "cluster", [each[::2] for each in cycles])
+    states = EngineState.objects.values_list("cluster__name", "cycled_at", "recent_cycles_ms")
+    yield _gauge("cycle_timestamp_seconds", "When its last cycle ran.", "cluster", [each[:2] for each in states])
+    durations = [(name, median(recent_ms or [0]) / 1000) for name, _, recent_ms in states]
+    yield _gauge("cycle_duration_seconds", "The median of its recent cycles.", "cluster", durations)
     decisions = CounterMetricFamily("tranche_decisions", "Starts, notices and kills.", labels=["cluster"])
     for cluster in clusters:
         decisions.add_metric([cluster.name], cluster.feed_position)

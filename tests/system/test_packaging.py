@@ -72,7 +72,7 @@ def test_an_image_is_built_from_every_package():
     assert in_the_checkout == set(packages) <= set(sent_to_docker())
 
 
-def test_a_wheel_and_a_git_url_each_run_the_demo_with_its_templates_and_static_files(tmp_path):
+def test_a_wheel_and_a_git_url_each_run_the_demo_with_its_templates_and_static_files(tmp_path, monkeypatch):
     """They run one demo in turn, which the first builds."""
     own = {each.relative_to(ROOT) for each in (ROOT / "portal/static").rglob("*") if each.is_file()}
     own |= {"portal" / each.relative_to(ROOT) for each in (ROOT / "templates").rglob("*") if each.is_file()}
@@ -84,7 +84,8 @@ def test_a_wheel_and_a_git_url_each_run_the_demo_with_its_templates_and_static_f
             environment / "bin/python", "-c", "import portal, tranche; print(portal, tranche)", cwd=tmp_path, env={}
         )
         assert where.count(str(packages)) == 2
-        demo = Installation(tmp_path, {"no_proxy": "*"}, [environment / "bin/tranche"])
+        monkeypatch.setattr("tests.installation.TRANCHE", [environment / "bin/tranche"])
+        demo = Installation(tmp_path, {"no_proxy": "*"})
         try:
             _is_a_living_demo(demo.start("demo"))
         finally:
