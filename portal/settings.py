@@ -112,6 +112,7 @@ MIDDLEWARE = [
     "portal.monitoring.probes.answer_probes",
     "portal.monitoring.tracing.trace_requests",
     "django.middleware.security.SecurityMiddleware",
+    "portal.rates.limit_rates",
     "portal.refreshes.ration_refreshes",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "portal.middleware.content_security_policy",

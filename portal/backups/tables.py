@@ -29,7 +29,7 @@ def tables_after(migrations: Collection[Migration]) -> list["Table"]:
     loader = MigrationLoader(None)
     if unknown := sorted(set(migrations) - set(loader.graph.nodes)):
         raise Refusal(f"Use a later version of Tranche: this one lacks the migration {'.'.join(unknown[0])}.")
-    registry = loader.project_state(list(migrations)).apps  # type: ignore[arg-type]
+    registry = loader.project_state(list(migrations)).apps
     every = registry.get_models(include_auto_created=True)
     return [Table(model) for model in every if model._meta.managed and not model._meta.proxy]
 
@@ -60,7 +60,8 @@ class Table:
                     for row in rows:
                         copy.write_row(row)
             else:
-                cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(self.columns))})", rows)
+                marks = ", ".join(["%s"] * len(self.columns))
+                cursor.executemany(f"INSERT INTO {target} VALUES ({marks})", rows)  # type: ignore[arg-type]
 
     def last_id(self) -> int:
         """The highest that was ever given out, which a deleted row may have had."""

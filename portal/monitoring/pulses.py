@@ -51,7 +51,8 @@ def _watch_beat(**_: Any) -> None:
 
 
 def _took_task(task: "Task[Any, Any]", **_: Any) -> None:
-    _now_and_then((task.request.delivery_info or {})["routing_key"])
+    if queue := (task.request.delivery_info or {}).get("routing_key"):
+        _now_and_then(queue)
 
 
 def _sent_task(**_: Any) -> None:

@@ -3,6 +3,7 @@
 from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
 from kombu.exceptions import OperationalError
+from redis import RedisError
 
 from portal.celery import app
 
@@ -26,6 +27,6 @@ def broker() -> str:
     with app.connection_for_write(transport_options={"socket_timeout": TIMEOUT_S}) as link:
         try:
             link.ensure_connection(max_retries=0)
-        except (OperationalError, *link.channel_errors):
+        except (OperationalError, RedisError):
             return UNREACHABLE
     return OK

@@ -1,16 +1,19 @@
 import json
 import logging
 import re
+from contextvars import copy_context
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import yaml
+from celery.worker.request import Request
 from django.db import IntegrityError, OperationalError, connection, transaction
 from django.db.migrations.recorder import MigrationRecorder
 from prometheus_client.parser import text_string_to_metric_families
 
 from portal import calendar_feed, tokens
+from portal.celery import app
 from portal.monitoring import logs, pulses
 from portal.services import Service
 from scheduling import metering
@@ -133,6 +136,23 @@ def test_a_fault_is_logged_with_its_request_and_without_the_key_in_its_address(l
     assert "OperationalError" in fault["exception"]
     assert fault["request_id"] == request["request_id"] == answer["X-Request-ID"]
     assert request["message"] == "GET /clusters/h100/calendar/[hidden].ics"
+
+
+def test_a_task_logs_under_the_id_of_the_request_that_sent_it(lines):
+    @app.task(shared=False)
+    def complain():
+        logging.getLogger("test").warning("In a worker")
+
+    def send():
+        logs.request_id.set("the-request")
+        complain.apply_async(queue="traced")
+
+    with app.connection_for_read() as link, link.SimpleQueue("traced") as queue:
+        copy_context().run(send)
+        message = queue.get(timeout=60)
+        copy_context().run(Request(message, app=app, task=complain).execute)
+        message.ack()
+    assert [(each["message"], each["request_id"]) for each in lines()] == [("In a worker", "the-request")]
 
 
 def formatted(message, as_json=False, error=None):
