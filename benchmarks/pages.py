@@ -43,6 +43,7 @@ def visits() -> list[tuple[str, str, dict[str, Any] | None]]:
         /clusters/h100/calendar/ /clusters/h100/calendar/?view=quarter&period=2027-Q2 /clusters/h100/calendar/new/
         /clusters/h100/contract/ /clusters/h100/contract/edit/ /clusters/h100/launcher/ /integrations/
         /scorecard/ /clusters/h100/scorecard/ /clusters/h100/maintenance/ /clusters/h100/idle/ /quarters/ /exports/
+        /quarters/2027-Q1/ /plans/upload/
         /clusters/h100/?colour=programme&q=g0 /clusters/h100/fair-share/ /clusters/h100/queue/?project={project}
         /clusters/h100/queue/?page=100 /search/?q=nothing /search/?q=p1 /trials/ /api/v1/jobs/{queued}
         /api/v1/clusters/h100/queue?limit=20
