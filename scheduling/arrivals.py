@@ -11,10 +11,11 @@ from budgets.errors import Refusal
 from launchers.protocol import WITHDRAWN, Arrival
 from scheduling import engine, feed, jobs, snapshot
 from scheduling.contracts import Contracts
+from scheduling.fits import check_terms
+from scheduling.job_requests import JobRequest, job_from
 from scheduling.models import Cluster, Job
 from scheduling.nudges import nudge
 from scheduling.payers import Payers
-from scheduling.submission import JobRequest, check_terms, job_from
 
 _KEYS_AT_ONCE = 10_000
 _SAME = [each.name for each in fields(Arrival) if each.name not in ("key", "payer")]

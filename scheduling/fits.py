@@ -66,6 +66,7 @@ class Fits:
         self.tree = tree
         self.contracts = cache(lambda cluster: Contracts(cluster, tree))
         self._accruing = cache(lambda cluster: charges.accruing(self._period.starts_at, clock.now(), cluster))
+        self._lineage = cache(self._read_lineage)
         self._budgets: dict[tuple[int, int], tuple[int, int | None]] = {}
 
     def of(self, job: Job, cluster: Cluster) -> Fit:
@@ -79,7 +80,7 @@ class Fits:
     def _period(self) -> Period:
         return current_period()
 
-    def _lineage(self, project: Account, cluster: Cluster) -> list[engine.Account]:
+    def _read_lineage(self, project: Account, cluster: Cluster) -> list[engine.Account]:
         accounts, budgets = list(self.tree.lineage(project)), self._budgets
         if (cluster.pk, project.pk) not in budgets:
             rows = Budget.objects.filter(cluster=cluster, period=self._period)
@@ -120,9 +121,10 @@ def check_terms(job: Job, cluster: Cluster, contract: Contract) -> None:
     most_gpus = {"debug": contract.debug_gpus, "session": contract.session_gpus}.get(job.job_class, job.gpus)
     if job.gpus > most_gpus:
         raise Refusal(f"On {cluster} a {job.job_class} job has at most {most_gpus} GPUs.", field="gpus_per_replica")
-    mine = cluster.among(Job.objects.filter(owner=job.owner, job_class=job.job_class).exclude(pk=job.pk))
-    if job.job_class == Job.Class.SESSION and mine.filter(state__in=Job.LIVE).count() >= contract.sessions_per_person:
-        raise Refusal(f"You have as many sessions as {cluster} allows at once: {contract.sessions_per_person}.")
+    if job.job_class == Job.Class.SESSION:
+        others = job.owner.jobs.filter(job_class=job.job_class, state__in=Job.LIVE).exclude(pk=job.pk)
+        if cluster.among(others).count() >= contract.sessions_per_person:
+            raise Refusal(f"You have as many sessions as {cluster} allows at once: {contract.sessions_per_person}.")
     if job.job_class == Job.Class.DEBUG:
         left = contract.debug_daily_gpu_seconds - _debugging_gpu_seconds(job, cluster)
         if job.gpus * job.min_runtime_s > left:

@@ -16,12 +16,10 @@ from budgets.tree import Tree
 from budgets.units import HOUR_S, format_duration, format_gpu_hours
 from scheduling import bulk, sweeps
 from scheduling.clusters import find_cluster
-from scheduling.fits import Fit, Fits, check_terms
+from scheduling.fits import Fit, Fits
 from scheduling.job_requests import INTERACTIVE, JobRequest, job_from
 from scheduling.models import Cluster, Job
 from scheduling.nudges import nudge
-
-__all__ = ["JobRequest", "check_terms", "job_from"]
 
 MAX_BATCH = 1000
 MAX_UNFINISHED = 20_000

@@ -127,11 +127,15 @@ def migrated(tmp_path_factory):
         yield installation
 
 
+def copy_of(migrated, folder):
+    shutil.copytree(migrated.folder / "data", folder / "data")
+    return _installation_in(folder, urlsplit(migrated.environment.get("DATABASE_URL", "")).path[1:])
+
+
 @pytest.fixture
 def machine(tmp_path, migrated):
     """The same after `tranche migrate`, whose result is copied, because it takes seconds."""
-    shutil.copytree(migrated.folder / "data", tmp_path / "data")
-    with _installation_in(tmp_path, urlsplit(migrated.environment.get("DATABASE_URL", "")).path[1:]) as installation:
+    with copy_of(migrated, tmp_path) as installation:
         yield installation
 
 

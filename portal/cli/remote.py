@@ -10,7 +10,6 @@ from budgets.errors import Refusal
 from portal.cli.output import Exit, fail
 from tranche import ApiError, Client, NotSignedIn, Unreachable
 
-DEFAULT_URL = ""
 COMPLETION_TIMEOUT_S = 2
 
 

@@ -9,6 +9,7 @@ from django.conf import settings
 from django.contrib.auth.hashers import make_password
 from django.core.management import call_command
 from django.db import transaction
+from django.utils import timezone
 
 from budgets import accounts, audit, clock
 from budgets.errors import Refusal
@@ -18,7 +19,7 @@ from governance.plans.publishing import publish_now
 from launchers.emulated.record import Record
 from launchers.inventory import NodeReport
 from portal import founding, tokens
-from portal.demo import affairs, history, operations, personas, workload
+from portal.demo import affairs, history, operations, personas, reports, workload
 from scheduling import clusters
 from scheduling.models import Cluster
 
@@ -79,6 +80,7 @@ def _found_lab() -> dict[str, str]:
             leader, cluster, gpus, clock.now() + HISTORY + BUDGETED_AHEAD, "The demo's opening budgets."
         )
         _, secrets[shape.name] = tokens.issue_token(actor=operator, name="Emulated launcher", cluster=cluster)
+    reports.set_prices(leader, timezone.localdate(clock.now()))
     return secrets
 
 

@@ -1,14 +1,12 @@
 """A real installation with the small lab in it, for real launchers to talk to."""
 
 import secrets
-import shutil
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import httpx
 
-from tests.installation import _installation_in, eventually
+from tests.installation import copy_of, eventually
 from tests.launchers.slurm.site import USER
 
 ROOT = Path(__file__).parents[2]
@@ -24,8 +22,7 @@ print(tokens.issue_token(actor=lab.admin, name="t")[1])
 
 @contextmanager
 def serving(folder, migrated):
-    shutil.copytree(migrated.folder / "data", folder / "data")
-    with _installation_in(folder, urlsplit(migrated.environment.get("DATABASE_URL", "")).path[1:]) as installation:
+    with copy_of(migrated, folder) as installation:
         installation.environment["PYTHONPATH"] = str(ROOT)
         installation.admin_token = installation.python(_FOUND)
         yield installation.start()
