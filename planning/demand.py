@@ -14,6 +14,7 @@ from budgets.tree import Tree
 from budgets.units import HOUR_S, MINUTE_S
 from scheduling import engine, snapshot
 from scheduling.contracts import Contracts
+from scheduling.job_records import job_record
 from scheduling.models import Attempt, Cluster, Job, OutsideUse
 from scheduling.simulation.run import Outcome, Schedule, Stay
 
@@ -128,7 +129,7 @@ def _own(jobs: QuerySet[Job], contracts: Contracts) -> Iterator[Record]:
         if not (own or job.queued_at):
             # It was held, and has never asked for GPUs.
             continue
-        terms = snapshot.job_record(job, contracts.of(job.project_id), own[0] if own else None)
+        terms = job_record(job, contracts.of(job.project_id), own[0] if own else None)
         was_cut_short = job.queued_at is not None or own[-1].outcome in _CUT_SHORT
         yield Record(
             job=replace(terms, submitted_at=terms.queued_at, cut_off_at_limit=False),

@@ -9,9 +9,9 @@ from budgets.periods import period_at
 from budgets.units import HOUR_S
 from governance.plans import edits
 from governance.plans.publishing import publish_now
+from scheduling.job_requests import JobRequest
 from scheduling.models import Cluster, Job
 from scheduling.simulation.scenario import ScenarioJob
-from scheduling.submission import JobRequest
 
 
 def plant_tree(leader: User, lab: Account, project_paths: Iterable[str]) -> dict[str, Account]:

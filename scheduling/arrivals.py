@@ -12,6 +12,7 @@ from launchers.protocol import WITHDRAWN, Arrival
 from scheduling import engine, feed, jobs, snapshot
 from scheduling.contracts import Contracts
 from scheduling.fits import check_terms
+from scheduling.job_records import job_record
 from scheduling.job_requests import JobRequest, job_from
 from scheduling.models import Cluster, Job
 from scheduling.nudges import nudge
@@ -66,7 +67,7 @@ class _Admission:
         request = JobRequest(project.path, retries=0, **{name: getattr(arrival, name) for name in _SAME})
         job = job_from(owner, project, self.cluster, [contract], request)
         check_terms(job, self.cluster, contract)
-        if never := engine.why_never_fits(snapshot.job_record(job, contract), *self._room):
+        if never := engine.why_never_fits(job_record(job, contract), *self._room):
             raise Refusal(f"This job can never fit on {self.cluster}. {never.text}")
         job.key = arrival.key
         job.save()

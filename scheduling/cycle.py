@@ -9,8 +9,9 @@ from django.db import transaction
 from django.db.models import Max
 
 from budgets import clock
-from scheduling import feed, node_tests, snapshot, standings
+from scheduling import feed, job_records, node_tests, snapshot, standings
 from scheduling.engine import Notice, Reason, Start
+from scheduling.job_records import ONLY_FOR_THE_LAUNCHER
 from scheduling.models import Attempt, Cluster, Decision, EngineState, Job, JobNote
 from scheduling.nudges import nudge
 from scheduling.snapshot import ClusterState
@@ -31,6 +32,7 @@ def run_cycle(cluster: Cluster) -> list[Decision]:
     try:
         return _cycle(cluster)
     except Overtaken:
+        job_records.forget(cluster)
         nudge([cluster.pk])
         return []
 
@@ -136,8 +138,12 @@ def _start(cluster: Cluster, state: ClusterState, starts: Sequence[Start]) -> It
 
 
 def _give_notice(state: ClusterState, notices: Sequence[Notice]) -> Iterator[Decision]:
+    victims = Attempt.objects.filter(job__in=[notice.job for notice in notices], ended_at=None)
+    state.watched.update(
+        {each.job_id: each for each in victims.select_related("job__project").defer(*ONLY_FOR_THE_LAUNCHER)}
+    )
     for notice in notices:
-        attempt = state.live[notice.job]
+        attempt = state.watched[notice.job]
         attempt.noticed_at, attempt.leave_by = state.now, clock.moment(notice.leave_by)
         attempt.outcome = Attempt.Outcome.EXPIRED if notice.final else Attempt.Outcome.PREEMPTED
         attempt.notice_s = max(0, notice.leave_by - state.snapshot.now)
@@ -146,7 +152,7 @@ def _give_notice(state: ClusterState, notices: Sequence[Notice]) -> Iterator[Dec
 
 
 def _kill_overstayers(state: ClusterState) -> Iterator[Decision]:
-    for attempt in state.live.values():
+    for attempt in state.watched.values():
         if attempt.leave_by and attempt.leave_by < state.now and not attempt.killed_at:
             yield feed.kill(attempt, state.now, Reason("notice_ran_out", "Its notice has run out."))
 
@@ -154,10 +160,12 @@ def _kill_overstayers(state: ClusterState) -> Iterator[Decision]:
 def _set_timer(cluster: Cluster, state: ClusterState) -> None:
     moments = [state.now + clock.real(LONGEST_PAUSE_S)]
     if not (cluster.is_stale or cluster.is_observed):
-        leaving = [attempt.leave_by for attempt in state.live.values() if attempt.leave_by and not attempt.killed_at]
+        leaving = [attempt.leave_by for attempt in state.watched.values() if attempt.leave_by and not attempt.killed_at]
         moments += [leave_by + timedelta(seconds=1) for leave_by in leaving]
         limits = (
-            node_tests.limit_of(test, state.live[test.job_id]) for test in state.tests if test.job_id in state.live
+            node_tests.limit_of(test, state.watched[test.job_id])
+            for test in state.tests
+            if test.job_id in state.watched
         )
         moments += [limit for limit in limits if limit > state.now]
         if (next_s := state.engine.next_decision_at(state.snapshot.now)) is not None:

@@ -16,6 +16,7 @@ from budgets.tree import Tree
 from budgets.units import format_duration, format_gpu_hours
 from scheduling import charges, engine, snapshot
 from scheduling.contracts import Contracts
+from scheduling.job_records import job_record
 from scheduling.models import Attempt, Cluster, Contract, Job
 
 NODES_KEPT_S = 5
@@ -39,7 +40,7 @@ class Fit:
 
     def check(self, job: Job) -> None:
         check_terms(job, self.cluster, self.contract)
-        record, cluster = snapshot.job_record(job, self.contract), self.cluster
+        record, cluster = job_record(job, self.contract), self.cluster
         # A job that is let in by nodes read a moment ago at worst waits, with its reason. None is refused by them.
         until, gpus, nodes = _recent_nodes.get(cluster.identity, (0, 0, []))
         if time.monotonic() > until or gpus != cluster.gpus or engine.why_never_fits(record, nodes, self.lineage):

@@ -12,11 +12,11 @@ from budgets.models import User
 from budgets.units import HOUR_S, MINUTE_S, format_duration
 from scheduling import feed
 from scheduling.engine import Reason
+from scheduling.job_requests import JobRequest, job_from
 from scheduling.models import Attempt, Cluster, Decision, Job, Node, NodeTest
 from scheduling.nudges import nudge
 from scheduling.occupancy import occupancy
 from scheduling.snapshot import ClusterState
-from scheduling.submission import JobRequest, job_from
 
 DEFAULT_LIMIT_S = 30 * MINUTE_S
 LONGEST_LIMIT_S = 24 * HOUR_S
@@ -65,7 +65,7 @@ def start_test(
 def end_tests(state: ClusterState) -> Iterator[Decision]:
     """Kill those that have had their time. One that the cluster would not start is not tried again."""
     for test in state.tests:
-        if (attempt := state.live.get(test.job_id)) is None:
+        if (attempt := state.watched.get(test.job_id)) is None:
             Job.objects.filter(pk=test.job_id, state__in=Job.LIVE).update(
                 state=Job.State.FAILED, ended_at=state.now, queued_at=None, end_reason="The cluster did not start it."
             )

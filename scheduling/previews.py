@@ -8,10 +8,11 @@ from math import inf
 
 from budgets.errors import Refusal
 from budgets.units import MINUTE_S, format_duration
-from scheduling import snapshot, standings
+from scheduling import standings
 from scheduling.engine.prospects import Entry, Prospect
 from scheduling.engine.reasons import counted
 from scheduling.fits import Fit, Fits
+from scheduling.job_records import job_record
 from scheduling.models import Cluster, Job
 from scheduling.submission import Quote
 
@@ -71,7 +72,7 @@ def preview(quote: Quote) -> Preview:
     def start(variant: Job, fit: Fit) -> Start:
         if halt := fit.cluster.halt:
             return Start(fit.cluster, Prospect(Entry.UNKNOWN, obstacle=halt.text))
-        return Start(fit.cluster, prospects(fit.cluster).of(snapshot.job_record(variant, fit.contract)))
+        return Start(fit.cluster, prospects(fit.cluster).of(job_record(variant, fit.contract)))
 
     starts = sorted(((start(job, fit), fit) for fit in quote.fits), key=lambda pair: pair[0].wait_s)
     (best, fit), found = starts[0], Preview(quote, [each for each, _ in starts])

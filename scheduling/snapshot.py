@@ -4,30 +4,24 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import cast
 
-from django.db.models import F, Max
+from django.db.models import F, Max, Q
 
 from budgets import clock
 from budgets.models import Budget, Phase
 from budgets.periods import period_at
 from budgets.standing_in import StandIn
 from budgets.tree import Tree
-from scheduling import charges, engine
+from scheduling import charges, engine, job_records
 from scheduling.contracts import Contracts
-from scheduling.models import Attempt, Cluster, Contract, EngineState, Job, Node, NodeTest, Window
+from scheduling.job_records import ONLY_FOR_THE_LAUNCHER
+from scheduling.models import Attempt, Cluster, EngineState, Node, NodeTest, Window
 from scheduling.occurrences import windows_during
 
 # Older entitlement has decayed to nothing.
 ENTITLEMENT_HISTORY = timedelta(days=45)
 # Beyond the longest protection: a promise may lie one protection ahead, and begin another.
 WINDOW_MARGIN = timedelta(days=2)
-_ONLY_FOR_THE_LAUNCHER = ("image", "command", "environment", "mounts")
-_FOR_THE_ENGINE = (
-    *("pk", "project_id", "owner_id", "job_class", "replicas", "gpus_per_replica", "one_per_node", "min_runtime_s"),
-    *("protection_grant_id", "submitted_at", "queued_at", "priority", "resumable", "cpu_millis", "memory_mib"),
-    *("labels", "tolerations"),
-)
 
 
 @dataclass(frozen=True)
@@ -35,8 +29,8 @@ class ClusterState:
     now: datetime
     snapshot: engine.Snapshot
     engine: engine.Engine
-    live: dict[int, Attempt]
-    """The attempts that hold GPUs, by job."""
+    watched: dict[int, Attempt]
+    """By job, the attempts that are leaving or test a node."""
     newly_ended: list[Attempt]
     tests: list[NodeTest]
     """Those that have not ended. To the engine their GPUs are used by others."""
@@ -48,27 +42,23 @@ def load(cluster: Cluster) -> ClusterState:
     tree = Tree.load()
     contracts = Contracts(cluster, tree)
     memory = EngineState.objects.values_list("memory", flat=True).get(cluster=cluster)
-    unscored = list(
-        cluster.attempts.filter(is_scored=False)
-        .select_related("job")
-        .defer("log", *(f"job__{field}" for field in _ONLY_FOR_THE_LAUNCHER))
-    )
-    live = {attempt.job_id: attempt for attempt in unscored if not attempt.ended_at}
-    # Rows stand in for jobs, since building thousands of models would take half of the cycle.
-    queued = cast(Iterable[Job], cluster.queued_jobs().order_by("pk").values_list(*_FOR_THE_ENGINE, named=True))
     tests = {test.job_id: test for test in NodeTest.objects.filter(node__cluster=cluster, job__ended_at=None)}
-    tested = {live[job_id].nodes[0]: live[job_id].job.gpus for job_id in tests.keys() & live.keys()}
-    unseen = live.keys() | tests.keys()
+    running = job_records.running(cluster, contracts.base, now)
+    of_note = Q(ended_at__isnull=False) | Q(leave_by__isnull=False) | Q(job__in=list(tests))
+    noted = list(cluster.attempts.filter(of_note, is_scored=False).select_related("job").defer(*ONLY_FOR_THE_LAUNCHER))
+    watched = {attempt.job_id: attempt for attempt in noted if not attempt.ended_at}
+    tested = {each.nodes[0]: each.job.gpus for each in running if each.job.id in tests}
+    unseen = {each.job.id for each in running} | tests.keys()
     snapshot = engine.Snapshot(
         now=clock.epoch_s(now),
         nodes=nodes_of(cluster, tested),
         accounts=accounts_of(cluster, tree, now),
-        queued=[job_record(job, contracts.of(job.project_id)) for job in queued if job.pk not in unseen],
-        attempts=[_attempt_record(attempt, contracts.base, now) for pk, attempt in live.items() if pk not in tests],
+        queued=[job for job in job_records.queued(cluster, tree, contracts) if job.id not in unseen],
+        attempts=[each for each in running if each.job.id not in tests],
         windows=window_records(windows_during(cluster, now, window_horizon(cluster, now, contracts))),
     )
-    ended = [attempt for attempt in unscored if attempt.ended_at]
-    state = ClusterState(now, snapshot, engine.Engine(snapshot, memory), live, ended, list(tests.values()))
+    ended = [attempt for attempt in noted if attempt.ended_at]
+    state = ClusterState(now, snapshot, engine.Engine(snapshot, memory), watched, ended, list(tests.values()))
     for attempt in state.newly_ended:
         if attempt.charged_from and (until := attempt.refunded_from or attempt.charged_until):
             job = attempt.job
@@ -115,7 +105,7 @@ def accounts_of(cluster: Cluster, tree: Tree, now: datetime) -> list[engine.Acco
         balance, cap_gpus = budgets.get(account.pk, (0, None))
         if stand_in:
             cap_gpus = stand_in.caps.get(account.pk) if cap_gpus is None else cap_gpus
-            if standing_in := stand_in.gpu_seconds.get(account.pk):
+            if standing_in := stand_in.gpu_seconds.get(account.pk, 0):
                 balance += standing_in
                 edges = clock.epoch_s(period.starts_at), clock.epoch_s(period.ends_at)
                 phases[account.pk].append(engine.Phase(*edges, standing_in / period.length_s))
@@ -131,35 +121,6 @@ def accounts_of(cluster: Cluster, tree: Tree, now: datetime) -> list[engine.Acco
             )
         )
     return records
-
-
-def job_record(job: Job, contract: Contract, attempt: Attempt | None = None) -> engine.Job:
-    """A job under the terms that its attempt was given, or else under those that the contract gives now."""
-    if attempt:
-        protection_s, notice_s = attempt.protection_s, attempt.notice_s
-    else:
-        longest_s = job.min_runtime_s if job.protection_grant_id else contract.longest_protection_of(job.job_class)
-        protection_s = min(job.min_runtime_s, longest_s)
-        notice_s = contract.free_notice_s if job.job_class == Job.Class.FREE else contract.notice_s
-    return engine.Job(
-        id=job.pk or 0,
-        project=job.project_id,
-        owner=job.owner_id,
-        job_class=engine.JobClass(job.job_class),
-        replicas=job.replicas,
-        gpus_per_replica=job.gpus_per_replica,
-        min_runtime_s=protection_s,
-        notice_s=notice_s,
-        submitted_at=clock.epoch_s(job.submitted_at),
-        queued_at=clock.epoch_s(attempt.queued_at if attempt else job.queued_at or job.submitted_at),
-        priority=job.priority,
-        resumable=job.resumable,
-        cpu_millis=job.cpu_millis,
-        memory_mib=job.memory_mib,
-        labels=job.labels,
-        tolerations=frozenset(job.tolerations),
-        one_per_node=job.one_per_node,
-    )
 
 
 def window_horizon(cluster: Cluster, now: datetime, contracts: Contracts | None = None) -> datetime:
@@ -185,17 +146,3 @@ def window_records(occurrences: Iterable[tuple[Window, datetime, datetime]]) -> 
         )
         for window, opens, closes in occurrences
     ]
-
-
-def _attempt_record(attempt: Attempt, contract: Contract, now: datetime) -> engine.Attempt:
-    # Protection counts from the real start, so until that is confirmed all of it lies ahead.
-    started_s = clock.epoch_s(attempt.charged_from or attempt.started_at or now)
-    until = attempt.protected_until
-    return engine.Attempt(
-        job=job_record(attempt.job, contract, attempt),
-        nodes=tuple(attempt.nodes),
-        started_at=started_s,
-        protected_until=clock.epoch_s(until) if until else started_s + attempt.protection_s,
-        leave_by=clock.epoch_s(attempt.leave_by) if attempt.leave_by else None,
-        checkpointed_at=clock.epoch_s(attempt.checkpointed_at) if attempt.checkpointed_at else None,
-    )

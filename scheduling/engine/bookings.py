@@ -52,12 +52,16 @@ class Booking:
             host.bookings.remove(self)
 
 
+def held_for_jobs(host: Host) -> Load:
+    return host.capacity - host.idle - sum(run.need * run.replicas[host] for run in host.runs.values())
+
+
 def unbooked_room(host: Host, ticket: Ticket, starts_at: Seconds, now: Seconds) -> Load | None:
     """How much of a node a job may take without breaking a booking. None: no booking stands in its way."""
     binding = [booking for booking in host.bookings if booking.binds(ticket, starts_at, now)]
     if not binding:
         return None
-    held = host.capacity - host.idle - sum(run.need * run.replicas[host] for run in host.runs.values())
+    held = held_for_jobs(host)
     rooms = []
     for booking in binding:
         moment = max(booking.starts_at, now)

@@ -19,7 +19,11 @@ class Decisions:
     def start(self, ticket: Ticket, replicas: dict[Host, int], reason: Reason) -> None:
         attempt = self.state.start(ticket, replicas)
         self.taken.append(Start(ticket.id, attempt.nodes, attempt.protected_until, reason))
-        self.changed |= not ticket.free
+        # Free work changes no right, but beside a booking that is near it can leave too little room for the rest.
+        near = self.state.now + self.state.longest_notice_s
+        self.changed |= not ticket.free or any(
+            each.ticket and each.starts_at <= near for host in replicas for each in host.bookings
+        )
 
     def give_notice(self, run: Run, reason: Reason, for_job: JobId | None = None) -> None:
         leave_by = self.state.now + run.job.notice_s

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from scheduling.engine.bookings import Booking
+from scheduling.engine.bookings import Booking, held_for_jobs
 from scheduling.engine.fleet import Host
 from scheduling.engine.loads import gpus_in, is_enough
 from scheduling.engine.records import Seconds, Window, WindowKind
@@ -75,7 +75,8 @@ def due_to_leave(booking: Booking, now: Seconds) -> Iterator[Run]:
     """The runs that must have notice now for booked GPUs to be empty on time. Give it before asking for the next."""
     for host in sorted(booking.loads, key=lambda host: host.index):
         moment = max(booking.starts_at, now)
-        room = host.capacity
+        # A promised job cannot start on what is held for another.
+        room = host.capacity - held_for_jobs(host) if booking.ticket else host.capacity
         for other in host.bookings:
             if other is booking or (not other.shared and other.starts_at <= moment < other.ends_at):
                 room -= other.loads[host]

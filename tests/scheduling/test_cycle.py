@@ -2,8 +2,10 @@ from collections import Counter
 
 import pytest
 
+from budgets.access import Access
 from governance.plans import edits
-from scheduling import clusters, cycle, jobs, standings
+from scheduling import clusters, cycle, job_records, jobs, snapshot, standings, steering
+from scheduling.contracts import set_term
 from scheduling.engine import Engine, Notice, Reason, Start
 from scheduling.models import Attempt, Decision, Job
 from tests.lab import HOUR
@@ -190,3 +192,51 @@ def test_a_large_clusters_standings_are_stored_and_say_what_the_engine_says(lab,
     lab.wait(seconds=10)
     standings.refresh_due()
     assert standings.standings_of(newcomer)[0].code != "new"
+
+
+def test_a_queue_that_was_read_before_follows_every_change_of_a_job_and_of_the_contract(lab):
+    job = lab.submit(min_runtime_s=0)
+
+    def read():
+        [kept] = snapshot.load(lab.cluster).snapshot.queued
+        job_records.forget(lab.cluster)
+        assert snapshot.load(lab.cluster).snapshot.queued == [kept]
+        return kept
+
+    seen = [read()]
+    for change in (
+        lambda: jobs.upgrade(actor=lab.leader, job=job, min_runtime_s=3000),
+        lambda: steering.change(actor=lab.leader, job=job, priority=2),
+        lambda: steering.change(actor=lab.leader, job=job, min_runtime_s=2000),
+        lambda: [
+            steering.act(actor=lab.leader, action=steering.Action(each), job_ids=[job.pk])
+            for each in ("hold", "release")
+        ],
+        lambda: jobs.hand_over([job], Access(lab.researcher), lab.admin),
+        lambda: lab.publish(*edits.contract(lab.cluster, {"notice_s": 77})),
+        lambda: set_term(lab.cluster, lab.language, "notice_s", 88),
+    ):
+        lab.wait(seconds=1)
+        change()
+        seen.append(read())
+        assert seen[-1] not in seen[:-1]
+
+
+def test_an_attempt_that_was_read_before_follows_every_change(lab):
+    job = lab.submit(min_runtime_s=0, replicas=2, gpus=8)
+    lab.cycle()
+    seen = []
+    for change in (
+        lambda: None,
+        lambda: None,
+        lambda: lab.report(job, "started", at=job.submitted_at),
+        lambda: jobs.upgrade(actor=lab.leader, job=job, min_runtime_s=1),
+        lambda: jobs.report_checkpoint(actor=lab.leader, job=job),
+        lambda: steering.change(actor=lab.leader, job=job, priority=-1),
+        lambda: (lab.submit(), lab.cycle()),
+    ):
+        lab.wait(seconds=1)
+        change()
+        seen.append(snapshot.load(lab.cluster).snapshot.attempts)
+        job_records.forget(lab.cluster)
+        assert snapshot.load(lab.cluster).snapshot.attempts == seen[-1] not in seen[:-1]

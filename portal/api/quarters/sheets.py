@@ -61,7 +61,7 @@ class UploadViewSet(viewsets.ViewSet):
         return self._draft(request, sheet=sheet, title=title, period=period, dry_run=data["dry_run"])
 
     @idempotent
-    def _draft(self, request: Request, **terms: Any) -> Response:
+    def _draft(self, request: Request, /, **terms: Any) -> Response:
         upload = draft_from_sheet(actor=actor(request), **terms)
         return Response(UploadSerializer(upload).data, 201 if upload.plan else 200)
 
