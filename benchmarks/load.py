@@ -119,7 +119,7 @@ class Load:
 
     def latencies(self) -> None:
         bare_s = _median_s(lambda: self.api.send("GET", "/healthz"))
-        print(f"A bare Django view: {bare_s * 1000:.1f} ms")
+        print(f"A view that does nothing, /healthz: {bare_s * 1000:.1f} ms")
         calls: dict[str, Callable[[], object]] = {
             "GET me": lambda: self.api.send("GET", "/api/v1/me"),
             "GET jobs/ID": lambda: self.api.send("GET", f"/api/v1/jobs/{self.last_job}"),

@@ -14,6 +14,7 @@ from random import Random
 
 from benchmarks.faults.servers import Postgres, Redis, free_port
 from benchmarks.faults.wire import Wire
+from portal.services import Service, arguments_of
 
 WORKERS = ("worker 1", "worker 2")
 FREEZING_TRIES = 400
@@ -61,14 +62,11 @@ class Stack:
         self.skewed_at: list[float] = []
 
     def start_server(self) -> None:
-        celery = ["celery", "--quiet", "--app=portal.celery"]
         for number, port in enumerate(self.wire.ports, 1):
-            options = [f"--bind=127.0.0.1:{port}", "--preload", "--threads=16", "--no-control-socket"]
-            self._start(f"web {number}", ["gunicorn", "portal.wsgi", *options])
+            self._start(f"web {number}", arguments_of(Service.WEB, bind=f"127.0.0.1:{port}", processes=1))
         for name in WORKERS:
-            options = ["--pool=solo", "--without-mingle", "--without-gossip", "--without-heartbeat"]
-            self._start(name, [*celery, "worker", *options, "--queues=scheduling,background"], PGAPPNAME=name)
-        self._start("beat", [*celery, "beat"])
+            self._start(name, arguments_of(Service.SCHEDULING, processes=1), PGAPPNAME=name)
+        self._start("beat", arguments_of(Service.BEAT))
 
     def start_launcher(self, token: str) -> None:
         self.tokens.append(token)

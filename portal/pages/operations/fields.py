@@ -1,12 +1,12 @@
 """Nodes and commands, as an operator types them."""
 
 import re
-import shlex
 
 from budgets.errors import Refusal
 from launchers.formats import UnreadableFile
 from launchers.formats.slurm.hostlist import expand_hostlist
 from portal.pages.forms import ParsedField
+from portal.typed import parse_command
 
 
 def nodes_field(help_text: str) -> ParsedField:
@@ -14,7 +14,7 @@ def nodes_field(help_text: str) -> ParsedField:
 
 
 def command_field(help_text: str) -> ParsedField:
-    return ParsedField(_command, help_text=help_text)
+    return ParsedField(parse_command, help_text=help_text)
 
 
 def _nodes(text: str) -> list[str]:
@@ -22,10 +22,3 @@ def _nodes(text: str) -> list[str]:
         return expand_hostlist(re.sub(r"[\s,]+", ",", text).strip(","))
     except UnreadableFile as error:
         raise Refusal(f"These nodes cannot be read: {error}.") from None
-
-
-def _command(text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError as error:
-        raise Refusal(f"{error}.") from None

@@ -1,8 +1,11 @@
+import re
+
 import pytest
 from django.core.management import call_command
 from django.db import transaction
+from django.urls import resolve
 
-from portal import departure, tokens
+from portal import departure, tokens, urls
 from tests.portal.api.conftest import Api
 from tests.portal.api.routes import CALLERS, calls
 
@@ -57,3 +60,38 @@ def test_what_a_job_runs_and_prints_is_only_for_its_project(lab, api):
     for who in ("outsider", "operator"):
         for path in (f"jobs/{job.pk}", "jobs", "audit"):
             assert b"hunter2" not in api(who)("GET", path).content
+
+
+def test_a_launchers_token_reaches_only_its_own_cluster(lab, api):
+    other = lab.add_cluster("b200")
+    job = lab.submit(clusters=["b200"], environment={"KEY": "hunter2"})
+    [start] = lab.cycle(other)
+    launcher, lease = api("launcher"), {"epoch": lab.cluster.epoch}
+    events = [{"attempt": start.attempt_id, "kind": "lost", "at": start.at}]
+    answers = [
+        launcher("POST", "launcher/events", {"sent_at": start.at, "events": events, **lease}),
+        launcher("POST", "launcher/reconcile", {"running": [start.attempt_id], **lease}),
+        launcher("POST", "launcher/jobs", {"present": [], **lease}),
+        launcher("GET", "launcher/decisions", {"after": 0, **lease}),
+        launcher("GET", "launcher/inventory"),
+    ]
+    assert [(each.status_code, b"hunter2" in each.content or b"b200" in each.content) for each in answers] == [
+        (200, False)
+    ] * 5
+    assert job.attempts.get().ended_at is None
+
+
+def test_no_route_lies_outside_the_tables_of_who_may_use_it(lab, api):
+    """A call that is left out of the schema would be missed by the table too."""
+
+    def leaves(patterns):
+        return [
+            leaf
+            for each in patterns
+            for leaf in (leaves(each.url_patterns) if hasattr(each, "url_patterns") else [each])
+        ]
+
+    assert [each.urlconf_name.__name__ for each in urls.urlpatterns] == ["portal.api.urls", "portal.pages.urls"]
+    paths = api("researcher").ok("GET", "openapi.json")["paths"]
+    documented = {resolve(re.sub("{.*?}", "1", path)).url_name for path in paths}
+    assert {each.name for each in leaves(urls.urlpatterns[:1])} - documented == {"api-schema", "api-docs", None}
