@@ -13,6 +13,9 @@ from typing import Any
 from kombu.transport import filesystem
 from kombu.utils.json import dumps, loads
 
+UNHURRIED_S = 0.25
+"""Only a cycle is worth looking into the folder fifty times a second."""
+
 
 class Channel(filesystem.Channel):
     def _put(self, queue: str, payload: dict[str, Any], **kwargs: Any) -> None:  # type: ignore[override]
@@ -29,6 +32,8 @@ class Channel(filesystem.Channel):
                 return loads(text)
             except (FileNotFoundError, ValueError):
                 continue  # Another worker took it, or a power cut emptied it.
+        if "scheduling" not in self._active_queues:
+            time.sleep(UNHURRIED_S)
         raise Empty
 
 

@@ -15,10 +15,11 @@ settings.load_profile("seeded")
 @pytest.fixture
 def lab(db):
     """The small lab, with the clock stopped at the start of a quarter."""
-    from tests.lab import START, Lab
+    from tests.lab import START
+    from tests.lab_copies import small_lab
 
     with time_machine.travel(START, tick=False) as traveller:
-        yield Lab(traveller)
+        yield small_lab(traveller)
 
 
 def pytest_addoption(parser):
@@ -32,20 +33,17 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if here in _stacks_for(item)]
 
 
+ON_BOTH = ("system/test_faults", "budgets/test_ledger", "scheduling/test_cycle", "scheduling/test_reports")
+ON_BOTH += ("scheduling/test_leases", "scheduling/test_nudges", "scheduling/test_slurm_accounting")
+ON_PRODUCTION = ("portal/", "governance/", "planning/", "notifications/", "system/test_loop")
+
+
 def _stacks_for(item):
-    """The ledger, the scheduler and the faults are tested on both. To keep CI short, all else is tested on one."""
-    fixtures = set(item.fixturenames)
-    if item.nodeid.startswith("tests/system/test_faults"):
+    """The ledger, the cycle and the faults are tested on both. To keep CI short, all else is tested on one."""
+    name = item.nodeid.removeprefix("tests/")
+    if name.startswith(ON_BOTH):
         return {"embedded", "production"}
-    if "needs_postgresql" in fixtures or item.nodeid.startswith("tests/portal/deploy/"):
-        return {"production"}
-    if "page" in fixtures or item.get_closest_marker("any_stack"):
-        return {"embedded"}
-    if item.nodeid.startswith(("tests/portal/", "tests/governance/", "tests/planning/", "tests/system/test_loop")):
-        return {"production"}
-    uses_database = {"db", "machine", "bare_machine"} & fixtures or item.get_closest_marker("django_db")
-    is_core = item.nodeid.startswith(("tests/budgets/", "tests/scheduling/"))
-    return {"embedded", "production"} if uses_database and is_core else {"embedded"}
+    return {"production"} if name.startswith(ON_PRODUCTION) else {"embedded"}
 
 
 @pytest.hookimpl(wrapper=True)

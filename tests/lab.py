@@ -1,6 +1,9 @@
 """A small lab in the test database, with a clock and a launcher that a test works by hand."""
 
 from datetime import UTC, datetime, timedelta
+from functools import cache
+
+from django.contrib.auth.hashers import make_password
 
 from budgets import accounts, clock
 from budgets.models import User
@@ -18,6 +21,11 @@ from scheduling.models import Window
 HOUR = 3600
 START = datetime(2027, 1, 1, tzinfo=UTC)
 PASSWORD = "a long test password"
+_hashed = cache(make_password)
+
+
+def _user(username, **details):
+    return User.objects.create(username=username, password=_hashed(PASSWORD), **details)
 
 
 class Lab:
@@ -25,7 +33,7 @@ class Lab:
 
     def __init__(self, traveller):
         self.traveller = traveller
-        self.admin = User.objects.create_user("admin", password=PASSWORD, is_superuser=True)
+        self.admin = _user("admin", is_superuser=True)
         self.root = accounts.found_lab(founder=self.admin, name="Test Lab")
         self.language = self.account(self.root, "language", is_project=False)
         self.vision = self.account(self.root, "vision", is_project=False)
@@ -36,14 +44,14 @@ class Lab:
         self.manager = self.person("manager", self.language, "manager")
         self.researcher = self.person("researcher", self.pretraining, "member")
         self.outsider = self.person("outsider", self.detection, "member")
-        self.operator = User.objects.create_user("operator", password=PASSWORD, is_operator=True)
+        self.operator = _user("operator", is_operator=True)
         self.cluster = self.add_cluster("h100")
 
     def account(self, parent, name, is_project=True):
         return accounts.create_account(actor=self.admin, parent=parent, name=name, is_project=is_project)
 
     def person(self, username, account, kind):
-        user = User.objects.create_user(username, password=PASSWORD)
+        user = _user(username)
         accounts.set_role(actor=self.admin, user=user, account=account, kind=kind)
         return user
 

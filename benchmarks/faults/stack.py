@@ -48,6 +48,7 @@ class Stack:
         self.folder, self._chance, self._closing = folder, chance, closing
         inherited = {name: value for name, value in os.environ.items() if name not in ("DATABASE_URL", "REDIS_URL")}
         self.environment = inherited | {"TRANCHE_DATA": str(folder / "data"), "no_proxy": "*"}
+        self.environment["DJANGO_SETTINGS_MODULE"] = "portal.settings"
         self.postgres = self.redis = None
         if not is_embedded:
             self.postgres = Postgres(folder / "postgres")

@@ -15,7 +15,7 @@ expect.set_options(timeout=60_000)
 @pytest.fixture
 def page():
     """A page in Chromium: the system's, or else one that Playwright downloads. Any error in its console fails."""
-    installed = shutil.which("chromium") or shutil.which("google-chrome")
+    installed = next(filter(None, map(shutil.which, ("chromium-headless-shell", "chromium", "google-chrome"))), None)
     with sync_playwright() as playwright:
         if not installed:
             command = [sys.executable, "-m", "playwright", "install", "--only-shell", "chromium"]

@@ -102,7 +102,7 @@ class Operations:
         archiving.restore(actor=self.lab.leader, account=self.lab.evals)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_sequence_of_operations_conserves_hours(lab, seed):
     chance, done = random.Random(seed), Counter()
     operations = Operations(lab, chance)

@@ -20,7 +20,6 @@ from tests.launchers.rig import ROOT, Rig, serving
 from tests.launchers.slurm.site import running_site, what_is_missing
 from tests.servers import metrics_of
 
-pytestmark = pytest.mark.any_stack
 ME = pwd.getpwuid(os.geteuid()).pw_name
 JOBS = 9
 

@@ -11,14 +11,12 @@ from importlib import metadata
 from pathlib import Path
 
 import httpx
-import pytest
 from packaging.requirements import Requirement
 
 from tests.installation import Installation, eventually
 
 ROOT = Path(__file__).parents[2]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-pytestmark = pytest.mark.any_stack
 
 
 def run(*command, **how):

@@ -2,8 +2,6 @@ import json
 import random
 from dataclasses import replace
 
-import pytest
-
 from launchers.emulated.record import Stay
 from portal.replay.verdict import judge
 
@@ -26,7 +24,6 @@ def write_scenario(folder):
     return folder
 
 
-@pytest.mark.any_stack
 def test_a_scenario_through_the_live_system_leaves_a_ledger_equal_to_the_launchers_record(bare_machine):
     done = bare_machine.tranche("replay", write_scenario(bare_machine.folder / "scenario"), "--speed=600", "--json")
     assert done.returncode == 0, done.stdout + done.stderr

@@ -164,10 +164,9 @@ def test_a_cap_that_is_set_on_the_page_binds_the_next_job(lab, visitor):
 LISTS = "budgets budgets/edit ledger jobs accounts people plans requests movements inbox audit clusters/h100/calendar"
 
 
-@pytest.mark.parametrize("path", ["/", "/?view=work", *(f"/{each}/" for each in LISTS.split())])
-def test_the_number_of_queries_does_not_grow_with_the_rows(lab, visitor, path):
-    leader, counts = visitor("leader"), []
-    for batch in ("a", "bcdef"):
+def test_the_number_of_queries_does_not_grow_with_the_rows(lab, visitor):
+    leader, counts = visitor("leader"), {"a": {}, "bcdef": {}}
+    for batch in counts:
         for name in batch:
             project = lab.account(lab.vision, name)
             lab.set_hours({project: 100})
@@ -178,8 +177,9 @@ def test_the_number_of_queries_does_not_grow_with_the_rows(lab, visitor, path):
             job = lab.run(project, person)
             lab.wait(minutes=5)
             lab.report(job, "ended")
-        leader.read(path)
-        with CaptureQueriesContext(connection) as queries:
+        for path in ["/", "/?view=work", "/search/?q=a", *(f"/{each}/" for each in LISTS.split())]:
             leader.read(path)
-        counts.append(len(queries))
-    assert counts[0] == counts[1]
+            with CaptureQueriesContext(connection) as queries:
+                leader.read(path)
+            counts[batch][path] = len(queries)
+    assert counts["a"] == counts["bcdef"]
