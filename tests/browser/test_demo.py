@@ -37,7 +37,7 @@ def test_one_click_leads_each_persona_to_their_answer_and_to_accessible_pages(ba
 
     page.get_by_text("Times are in").click()
     page.get_by_role("link", name="API reference").click()
-    expect(page.get_by_text("/api/v1/launcher/decisions").first).to_be_visible()
+    expect(page.get_by_text("/api/v1/accounts").first).to_be_visible()
     page.goto("about:blank")
     check_that_it_lives(demo)
     check_that_ctrl_c_leaves_nothing(demo)

@@ -41,7 +41,7 @@ def test_a_budget_becomes_a_placement_and_a_charge(installation, page, check_acc
 
     page.goto(f"{installation.url}/jobs/new/")
     page.get_by_label("GPUs per replica").fill("6")
-    expect(page.locator("#quote")).to_contain_text("A batch job: it costs 6 GPU-hours for each hour")
+    expect(page.locator("#preview")).to_contain_text("A batch job: it costs 6 GPU-hours for each hour")
     fill(page, "Submit the job", Command="sleep 6")
     expect(page.locator(".answer")).to_contain_text("number 1 in the queue of b200")
     page.get_by_role("button", name="Cancel the job").focus()

@@ -41,7 +41,7 @@ def test_a_job_from_the_command_line_starts_is_preempted_resumes_and_is_charged(
     assert (check.returncode, "its entries add up to 8" in check.stdout) == (1, True)
 
 
-def test_work_goes_on_and_is_charged_once_when_worker_and_launcher_are_killed(served):
+def test_work_goes_on_and_is_charged_once_when_worker_and_launcher_are_killed_and_a_replaced_launcher_stops(served):
     launcher = served.start_launcher(served.launcher_token)
     first = submit(served, "--project=a", "--gpus=8", "--", "sleep", "3")
     has_started(served, first)
@@ -51,16 +51,12 @@ def test_work_goes_on_and_is_charged_once_when_worker_and_launcher_are_killed(se
     ]
     worker.kill()
     second = submit(served, "--project=b", "--gpus=8", "--", "sleep", "1")
-    served.start_launcher(served.launcher_token)
+    launcher = served.start_launcher(served.launcher_token)
     attempts = [reaches(served, job, "completed")["attempts"] for job in (first, second)]
     assert [[each["charged_gpu_seconds"] for each in job] for job in attempts] == [[24], [8]]
 
-
-def test_a_launcher_that_has_been_replaced_stops(served):
-    first = served.start_launcher(served.launcher_token)
-    eventually(lambda: not served.api.call("GET", "clusters/h100")["is_stale"])
     served.start_launcher(served.launcher_token)
-    assert first.wait(60) == 1
+    assert launcher.wait(60) == 1
     assert "another launcher or an operator has taken over" in served.log.read_text()
 
 

@@ -107,13 +107,20 @@ def test_a_command_never_reaches_a_shell(site):
     assert not (site.folder / "hit").exists()
 
 
+def hear_hangups():
+    """As under sshd, even if the tests run under nohup."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
 def test_a_job_without_a_command_outlasts_its_notice_and_gives_a_shell_that_ends_with_it(site):
     site.script("ssh", '#!/bin/sh\n[ "$1 $2" = "-t here" ] && exec sh -c "$3"\n')
     site.open()
     _, session = site.start(), site.start(job_class="session")
     connect = shlex.split(site.event(session, "started").connect)
     pipes, path = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE), f"{site.folder}:{os.environ['PATH']}"
-    with subprocess.Popen(connect, env={"PATH": path, "HOME": site.folder}, text=True, bufsize=1, **pipes) as shell:
+    with subprocess.Popen(
+        connect, env={"PATH": path, "HOME": site.folder}, text=True, bufsize=1, preexec_fn=hear_hangups, **pipes
+    ) as shell:
         shell.stdin.write("echo $CUDA_VISIBLE_DEVICES $TRANCHE_JOB_ID $PWD\n")
         assert shell.stdout.readline() == f"1 2 {site.folder}/jobs/c/job-2\n"
         site.driver.give_notice(session)

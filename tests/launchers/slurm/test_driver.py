@@ -1,5 +1,6 @@
 """The driver, on a real Slurm."""
 
+import re
 import shlex
 from contextlib import suppress
 from dataclasses import replace
@@ -285,6 +286,9 @@ def test_a_launcher_that_dies_after_every_step_runs_a_job_once_and_keeps_it(slur
     def change(command):
         return None if command[0] == "squeue" or "show" in command else (*command[:2], len(command))
 
+    def timeless(saved):
+        return re.sub(r"\b\d{10}\b", "", repr(saved))
+
     def survive(action, probe):
         def once():
             with suppress(Killed):
@@ -298,7 +302,7 @@ def test_a_launcher_that_dies_after_every_step_runs_a_job_once_and_keeps_it(slur
 
     hand.restart(submit_as_owners=True)
     monkeypatch.setattr(commands, "run", dying(commands.run, change))
-    monkeypatch.setattr(Journal, "save", dying(Journal.save, lambda arguments: repr(arguments[1:])))
+    monkeypatch.setattr(Journal, "save", dying(Journal.save, lambda arguments: timeless(arguments[1:])))
     survive(lambda: hand.driver.start(decision), lambda: hand.events(decision) and runs.exists())
     end = survive(lambda: hand.driver.give_notice(decision), lambda: hand.events(decision)[1:])[0]
     assert (end.interrupted, runs.read_text()) == (True, "run\n")

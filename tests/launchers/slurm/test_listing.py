@@ -89,7 +89,7 @@ def test_an_empty_or_cut_list_of_nodes_is_refused(text):
     ("row", "replicas", "gpus", "nodes"),
     [
         ({"tres-per-job": "gres/gpu:16"}, 2, 8, ["big", "small"]),
-        ({"tres-per-node": "gres/gpu:4", "NumNodes": "2"}, 2, 4, ["small"]),
+        ({"tres-per-node": "gres/gpu:4", "NumNodes": "2"}, 2, 4, ["big", "small"]),
         ({"tres-per-node": "gres/gpu:5", "Exclusive": "NODE"}, 1, 8, ["big"]),
         ({"tres-per-node": "gres/gpu", "Partition": "short,other"}, 1, 1, ["small"]),
         ({"tres-per-node": "gres/gpu", "Feature": "ib&(new|newer)"}, 1, 1, ["big"]),
@@ -99,6 +99,7 @@ def test_an_empty_or_cut_list_of_nodes_is_refused(text):
 def test_a_demand_has_a_shape_and_the_nodes_that_suit_it(row, replicas, gpus, nodes):
     demand = demand_of(job(row, (26, 5)), "", NODES)
     assert (demand.arrival.replicas, demand.arrival.gpus_per_replica) == (replicas, gpus)
+    assert demand.arrival.one_per_node or replicas == 1
     assert [node.report.name for node in NODES if all(map(node.meets, demand.needs))] == nodes
 
 
@@ -106,7 +107,6 @@ def test_a_demand_has_a_shape_and_the_nodes_that_suit_it(row, replicas, gpus, no
     ("row", "why"),
     [
         ({"tres-per-job": "gres/gpu:9"}, "spread evenly"),
-        ({"tres-per-node": "gres/gpu:2", "NumNodes": "2"}, "fewer nodes"),
         ({"tres-per-node": "gres/gpu:v100:1"}, "No node with GPUs has"),
         ({"tres-per-node": "gres/gpu", "Feature": "[a*2&b]"}, "counts or brackets"),
         ({"tres-per-node": "gres/gpu", "HetJobID": "7"}, "heterogeneous"),
