@@ -51,9 +51,10 @@ class Breakdown:
         self._on = {"cluster": cluster} if cluster else {}
         self.start, self.end = period.starts_at, period.ends_at
         budgets = Budget.objects.filter(account=project, period=period, **self._on)
-        self._entries = LedgerEntry.objects.filter(
-            budget__in=list(budgets.values_list("pk", flat=True)), is_adjustment=False
-        )
+        self._entries = LedgerEntry.objects.filter(budget__in=list(budgets.values_list("pk", flat=True)))
+        if period.closed_at:
+            # Only then are there any. The index does not hold this column, so asking reads every row.
+            self._entries = self._entries.filter(is_adjustment=False)
         if day:
             if not timezone.localdate(self.start) <= day <= timezone.localdate(self.end):
                 raise Refusal(f"That day is not in {period}.", field="day")
