@@ -1,11 +1,13 @@
 """The Celery app. Tasks return nothing and may be lost, so there is no result backend and there are no retries."""
 
+import gc
 import os
 import warnings
 from typing import Any
 
 from celery import Celery, Task, signals
 from celery.schedules import crontab
+from celery.signals import worker_init
 from django.conf import settings
 
 from portal.monitoring.logs import request_id
@@ -90,3 +92,10 @@ def _pass_request_id_on(headers: dict[str, Any], **_: Any) -> None:
 @signals.task_prerun.connect
 def _take_request_id(task: "Task[Any, Any]", **_: Any) -> None:
     request_id.set(getattr(task.request, "request_id", ""))
+
+
+@worker_init.connect
+def spare_the_collector(**_: object) -> None:
+    """A cycle makes thousands of objects, and each full pass of the collector would go over all loaded code too."""
+    gc.freeze()
+    gc.set_threshold(20_000)

@@ -91,14 +91,16 @@ def soonest_first(standings: Sequence[Standing]) -> list[Standing]:
 
 
 def refresh_due() -> None:
-    """Store the standings of each large cluster. After each it rests for longer than it has worked."""
+    """Store the standings of each large cluster. All together they take a fifth of the time at most."""
     is_due = Q(explain_after=None) | Q(explain_after__lte=timezone.now())
-    for state in EngineState.objects.filter(is_due, size__gt=LARGE).defer("memory").select_related("cluster"):
+    large = EngineState.objects.filter(size__gt=LARGE)
+    rest_per_work = REST_PER_WORK * large.count()
+    for state in large.filter(is_due).defer("memory").select_related("cluster"):
         began, loaded = time.monotonic(), snapshot.load(state.cluster)
         standings, now_s = _worked_out(state.cluster, loaded, None), loaded.snapshot.now
         scores, survey = pickle.dumps(loaded.engine.explained_scores(now_s)), pickle.dumps(loaded.engine.survey(now_s))
         with transaction.atomic():
-            rest = timedelta(seconds=max(LEAST_REST_S, REST_PER_WORK * (time.monotonic() - began)))
+            rest = timedelta(seconds=max(LEAST_REST_S, rest_per_work * (time.monotonic() - began)))
             state.cluster.standings.all().delete()
             Standing.objects.bulk_create(standings, batch_size=1000, ignore_conflicts=True)
             Digest(cluster=state.cluster, scores=scores, survey=survey).save()
