@@ -7,7 +7,6 @@ from typing import Any
 
 from celery import Celery, Task, signals
 from celery.schedules import crontab
-from celery.signals import worker_init
 from django.conf import settings
 
 from portal.monitoring.logs import request_id
@@ -94,7 +93,7 @@ def _take_request_id(task: "Task[Any, Any]", **_: Any) -> None:
     request_id.set(getattr(task.request, "request_id", ""))
 
 
-@worker_init.connect
+@signals.worker_init.connect
 def spare_the_collector(**_: object) -> None:
     """A cycle makes thousands of objects, and each full pass of the collector would go over all loaded code too."""
     gc.freeze()
