@@ -45,7 +45,7 @@ class Opening:
 
 def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
     mine = access.user.jobs.select_related("project", "cluster").defer("command", "environment").order_by("-pk")
-    unfinished = Job.objects.filter(state__in=Job.LIVE, pk__in=access.user.jobs.filter(state__in=Job.LIVE).values("pk"))
+    unfinished = access.user.jobs.filter(ended_at=None)
     live = list(
         unfinished.order_by("-pk").values_list("pk", "state", "job_class", "replicas", "gpus_per_replica", "array")
     )

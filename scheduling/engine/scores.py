@@ -1,15 +1,16 @@
 """Each account's score, with the figures that make it."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from scheduling.engine.records import AccountId
 from scheduling.engine.shares import Share
 from scheduling.engine.state import State
 
 
-@dataclass(frozen=True, slots=True)
-class Score:
+class Score(NamedTuple):
+    """A tuple, since a large cluster's thousands are unpickled for each page."""
+
     value: float | None
     """Recent use and unused protection, over recent entitlement. None for an account with no entitlement now."""
     used_gpu_seconds: int

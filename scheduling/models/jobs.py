@@ -72,6 +72,7 @@ class Job(models.Model):
             models.Index(fields=["cluster", "ended_at"], name="job_by_end"),
             models.Index(fields=["project", "ended_at", "submitted_at"], name="job_by_project"),
             models.Index(fields=["job_class", "owner", "state"], name="job_by_class"),
+            models.Index(fields=["owner", "id"], condition=Q(ended_at=None), name="job_unfinished"),
             models.Index(fields=["array"], condition=Q(array__isnull=False), name="job_by_array"),
         ]
         constraints = [
