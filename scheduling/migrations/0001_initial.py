@@ -487,6 +487,10 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name='job',
+            index=models.Index(condition=models.Q(('ended_at', None)), fields=['owner', 'id'], name='job_unfinished'),
+        ),
+        migrations.AddIndex(
+            model_name='job',
             index=models.Index(condition=models.Q(('array__isnull', False)), fields=['array'], name='job_by_array'),
         ),
         migrations.AddConstraint(
