@@ -9,6 +9,7 @@ from budgets import audit, clock
 from budgets.access import Access
 from budgets.errors import Conflict, Refusal
 from budgets.models import Account, FormerPlace, Pool, Role, User
+from budgets.periods import make_next_period
 from budgets.tree import Tree, path_below
 
 MAX_DEPTH = 8
@@ -45,6 +46,7 @@ def found_lab(*, founder: User, name: str) -> Account:
     lab = Account.objects.create(name=_clean_name(name), path="")
     Role.objects.create(user=founder, account=lab, kind=Role.Kind.MANAGER)
     audit.record(founder, "account.create", lab)
+    make_next_period()
     return lab
 
 

@@ -39,6 +39,11 @@ def current_period() -> Period:
     return period_at(clock.now())
 
 
+def make_next_period() -> None:
+    """Ahead of time. Two transactions that both made a period while they lock a cluster could deadlock."""
+    period_at(current_period().ends_at)
+
+
 def known_periods() -> list[Period]:
     """Every period so far, and those that can be planned ahead."""
     period = current_period()

@@ -1,5 +1,6 @@
 from celery import shared_task
 
+from budgets import periods
 from governance import alerts, loans
 from governance.plans import publishing
 from governance.quarters import reminders
@@ -13,5 +14,6 @@ def keep_dates() -> None:
 
 @shared_task
 def raise_alerts() -> None:
+    periods.make_next_period()
     alerts.raise_alerts()
     reminders.remind()
