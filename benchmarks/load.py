@@ -25,7 +25,7 @@ from benchmarks.harness import MB, TRANCHE, in_django, percentile, report, runni
 from benchmarks.load_lab import CLUSTERS, PEOPLE, Caller, Launcher
 from tranche.connection import Connection
 
-PROBES_PER_S = 1
+PROBES_PER_S = 2
 PAGES = {"/": 5, "/jobs/{job}/": 2, "/jobs/?whose=mine": 5, "/clusters/{cluster}/": 5, "/clusters/{cluster}/queue/": 5}
 """With the seconds between two refreshes."""
 
@@ -145,7 +145,7 @@ def _median_s(call: Callable[[], object], count: int = 41) -> float:
     return statistics.median(times_s)
 
 
-def main(scale: int = 1, span_s: int = 30) -> None:
+def main(scale: int = 1, span_s: int = 20) -> None:
     with scratch() as folder, running("serve", folder / "data") as (pid, url), ExitStack() as stack:
         keys = json.loads(in_django(folder / "data", f"from benchmarks.load_lab import found; found({scale})"))
         load, began = Load(url, keys, scale, span_s), time.monotonic()

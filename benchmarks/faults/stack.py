@@ -17,7 +17,7 @@ from benchmarks.faults.wire import Wire
 from portal.services import Service, arguments_of
 
 WORKERS = ("worker 1", "worker 2")
-FREEZING_TRIES = 400
+FREEZING_TRIES = 5000
 
 
 class Process:

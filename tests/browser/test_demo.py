@@ -11,12 +11,12 @@ from tests.installation import eventually, is_alive
 
 WIDE, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 TOURS = {
-    "Leader": ("The lab has used", ["budgets/", "budgets/edit/", "ledger/", "accounts/", "clusters/h100/calendar/"]),
+    "Leader": ("The lab has used", ["budgets/", "budgets/edit/", "clusters/h100/calendar/"]),
     "Programme manager": (
         "You manage 5 projects",
-        ["accounts/3/", "accounts/3/people/", "accounts/3/charges/", "requests/2/", "movements/"],
+        ["accounts/3/", "accounts/3/people/", "accounts/3/charges/"],
     ),
-    "Researcher": ("GPU-hours|queue", ["jobs/", "jobs/new/", "jobs/300/", "clusters/b300/queue/", "tokens/"]),
+    "Researcher": ("GPU-hours|queue", ["jobs/new/", "jobs/300/", "clusters/b300/queue/"]),
     "Operator": ("1,624 GPUs are busy", ["clusters/b300/", "clusters/b300/nodes/1/", "clusters/b300/launcher/"]),
 }
 

@@ -8,7 +8,7 @@ import pytest
 from django.db.models import Sum
 
 from budgets import accounts, ledger
-from budgets.models import LedgerEntry
+from budgets.models import LedgerEntry, Period
 from budgets.periods import find_period
 from budgets.tree import Tree
 from portal.reports import report
@@ -189,6 +189,7 @@ def test_a_closed_quarter_keeps_its_figures_and_names_and_shows_what_came_later_
 
 def test_days_are_the_labs_own(lab, settings):
     settings.TIME_ZONE = "America/New_York"
+    Period.objects.all().delete()
     lab.use(lab.pretraining, 1, 32)
     assert picked(table("ledger"), "effective_at", "change") == [
         ("2027-01-01T00:00:00-05:00", -24),

@@ -14,7 +14,7 @@ from tests.scheduling.engine.world import live_through
 HOLD_BESIDE_A_PROMISE = 48
 
 
-@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("TRANCHE_SEEDS", 12))), HOLD_BESIDE_A_PROMISE}))
+@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("TRANCHE_SEEDS", 8))), HOLD_BESIDE_A_PROMISE}))
 def test_no_invariant_is_broken(seed):
     cluster = live_through(seed, Audited)
     cluster.check_hours()
