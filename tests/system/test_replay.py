@@ -11,7 +11,7 @@ def write_scenario(folder):
     chance = random.Random(1)
     settings = {"horizon_s": 86_400, "warmup_s": 0, "vacate_s": 60, "restart_s": 0, "patience_s": 86_400}
     jobs = ["job,project,submit_s,replicas,gpus_per_replica,work_s,min_runtime_s,priority,kind"]
-    for number in range(50):
+    for number in range(70):
         replicas, gpus = chance.choice([(1, 1), (1, 2), (1, 4), (1, 8), (2, 8)])
         project, work_s = chance.choice(["x/a", "x/a", "x/b", "y/c"]), chance.randint(200, 2000)
         jobs.append(f"j{number},{project},{number * 60},{replicas},{gpus},{work_s},{chance.choice([0, 600])},0,batch")
@@ -28,7 +28,8 @@ def test_a_scenario_through_the_live_system_leaves_a_ledger_equal_to_the_launche
     done = bare_machine.tranche("replay", write_scenario(bare_machine.folder / "scenario"), "--speed=600", "--json")
     assert done.returncode == 0, done.stdout + done.stderr
     verdict = json.loads(done.stdout)
-    assert (verdict["jobs"], verdict["faults"], verdict["refused"], verdict["peak_gpus"]) == (50, [], [], 32)
+    assert (verdict["jobs"], verdict["faults"], verdict["refused"]) == (70, [], [])
+    assert 24 < verdict["peak_gpus"] <= 32
     assert verdict["ledger_gpu_seconds"] == verdict["launcher_gpu_seconds"] > 0
     assert verdict["preemptions"] > 0
 

@@ -17,7 +17,7 @@ function patch(old, fresh) {
 }
 
 function patchChildren(old, fresh) {
-  const kindOf = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? ""}`;
+  const kindOf = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? node.getAttribute?.("action") ?? ""}`;
   const spare = Map.groupBy(old.childNodes, kindOf);
   const pairs = [...fresh.childNodes].map((child) => [spare.get(kindOf(child))?.shift(), child]);
   for (const unused of [...spare.values()].flat()) unused.remove();
