@@ -48,7 +48,7 @@ def run(
             stack.start_launcher(token)
 
         def revive() -> None:
-            ended.update(name.split()[0] for name in stack.revive())
+            ended.update(stack.revive())
 
         workload.probe(revive)
         working = closing.enter_context(ThreadPoolExecutor(1)).submit(workload.run)

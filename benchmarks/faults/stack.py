@@ -16,7 +16,7 @@ from benchmarks.faults.servers import Postgres, Redis, free_port
 from benchmarks.faults.wire import Wire
 from portal.services import Service, arguments_of
 
-WORKERS = ("worker 1", "worker 2")
+WORKERS = ("worker-1", "worker-2")
 FREEZING_TRIES = 5000
 
 
@@ -66,7 +66,8 @@ class Stack:
         for number, port in enumerate(self.wire.ports, 1):
             self._start(f"web {number}", arguments_of(Service.WEB, bind=f"127.0.0.1:{port}", processes=1))
         for name in WORKERS:
-            self._start(name, arguments_of(Service.SCHEDULING, processes=1), PGAPPNAME=name)
+            named = {"DATABASE_URL": f"{self.postgres.url}?application_name={name}"} if self.postgres else {}
+            self._start(name, arguments_of(Service.SCHEDULING, processes=1), **named)
         self._start("beat", arguments_of(Service.BEAT))
 
     def start_launcher(self, token: str) -> None:
