@@ -7,18 +7,25 @@ from zoneinfo import ZoneInfo
 
 from dateutil.relativedelta import relativedelta
 from django.conf import settings
+from django.db.models import QuerySet
 
 from budgets import clock
 from budgets.errors import Refusal
 from budgets.models import Period
+from budgets.prepared import prepared
 from budgets.units import HOUR_S
 
 QUARTERS_AHEAD = 2
 
 
+@prepared
+def _around(when: datetime) -> QuerySet[Period]:
+    return Period.objects.filter(starts_at__lte=when, ends_at__gt=when)
+
+
 def period_at(when: datetime) -> Period:
-    if period := Period.objects.filter(starts_at__lte=when, ends_at__gt=when).first():
-        return period
+    if found := _around(when):
+        return found[0]
     local = when.astimezone(ZoneInfo(settings.TIME_ZONE))
     months_in = (local.month - settings.FISCAL_START_MONTH) % 12
     year_start = local.replace(day=1, hour=0, minute=0, second=0, microsecond=0) - relativedelta(months=months_in)

@@ -4,21 +4,28 @@ Nothing is written to the ledger for them, so a draft still starts from nothing 
 """
 
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 
 from django.db.models import Exists, Min, OuterRef, QuerySet, Sum
 
 from budgets import clock
 from budgets.models import Budget, Period, Phase, Pool
+from budgets.prepared import prepared
 
 
-def planned(cluster: Pool) -> QuerySet[Period]:
+def planned(cluster: Pool | int) -> QuerySet[Period]:
     """The periods in which a plan gives some project hours. Carried or moved hours alone are no plan."""
     return Period.objects.filter(Exists(_planned_budgets().filter(cluster=cluster, period=OuterRef("pk"))))
 
 
 def _planned_budgets() -> QuerySet[Budget]:
     return Budget.objects.filter(is_fixed=True, own_gpu_seconds__gt=0, account__is_project=True)
+
+
+@prepared
+def _last_planned(cluster_id: int, by: datetime) -> QuerySet[Period]:
+    return planned(cluster_id).filter(starts_at__lte=by).reverse()[:1]
 
 
 @dataclass(frozen=True)
@@ -31,8 +38,8 @@ class StandIn:
     @classmethod
     def of(cls, cluster: Pool, period: Period) -> "StandIn | None":
         """None if the period has a plan, or none before it had one."""
-        source = planned(cluster).filter(starts_at__lte=period.starts_at).last()
-        return cls(cluster, period, source) if source and source != period else None
+        sources = _last_planned(cluster.pk, period.starts_at)
+        return cls(cluster, period, sources[0]) if sources and sources[0] != period else None
 
     @classmethod
     def all_in(cls, period: Period) -> list["StandIn"]:

@@ -18,6 +18,8 @@ os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 # Celery's advice is an option that our commands do not have. `tranche serve` gives the warning in its own words.
 warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
 
+NICENESS = 5
+
 app = Celery("tranche")
 app.conf.include = [
     f"{each}.tasks" for each in ("scheduling", "governance", "notifications", "planning", "portal", "portal.reports")
@@ -98,3 +100,9 @@ def spare_the_collector(**_: object) -> None:
     """A cycle makes thousands of objects, and each full pass of the collector would go over all loaded code too."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+@signals.worker_init.connect
+def _give_way_to_cycles(sender: Any, **_: object) -> None:
+    if "scheduling" not in sender.app.amqp.queues.consume_from:
+        os.nice(NICENESS)

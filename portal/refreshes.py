@@ -10,6 +10,7 @@ from portal.middleware import View
 
 SHARE = 0.1
 BURST_S = 1.0
+LONGEST_WAIT_S = 0.2
 OLDEST_PAGE_S = 60
 """A page that is this old is refreshed in any case."""
 
@@ -32,17 +33,20 @@ class Allowance:
 
 
 def ration_refreshes(view: View) -> View:
-    allowance = Allowance(time.monotonic())
+    allowance, at_work = Allowance(time.monotonic()), threading.Lock()
 
     def rationed(request: HttpRequest) -> HttpResponse:
         age = request.headers.get("Page-Age", "")
         if not (age.isascii() and age.isdigit() and request.method == "GET"):
             return view(request)
-        if not allowance.admits(int(age[:9]), time.monotonic()):
+        # One at a time, because each thread that computes delays every other request of the process.
+        if not (allowance.admits(int(age[:9]), time.monotonic()) and at_work.acquire(timeout=LONGEST_WAIT_S)):
             return HttpResponse(status=HTTPStatus.NO_CONTENT, headers={"Cache-Control": "no-store"})
         began_s = time.thread_time()
-        response = view(request)
-        allowance.spend(time.thread_time() - began_s, time.monotonic())
-        return response
+        try:
+            return view(request)
+        finally:
+            allowance.spend(time.thread_time() - began_s, time.monotonic())
+            at_work.release()
 
     return rationed

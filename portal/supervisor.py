@@ -82,10 +82,14 @@ class Supervisor:
             raise CannotRun("The installation could not be prepared.")
         return output
 
+    def start_service(self, service: Service, processes: int | None = None) -> None:
+        if all(child.name != service for child in self._children):
+            self.start(service, arguments_of(service, bind=f"fd://{self._socket.fileno()}", processes=processes))
+
     def start_services(self) -> None:
-        """Start web, workers and beat, and return once the web answers."""
+        """Start those of web, workers and beat that do not run yet, and return once the web answers."""
         for service in Service:
-            self.start(service, arguments_of(service, bind=f"fd://{self._socket.fileno()}"))
+            self.start_service(service)
         deadline = time.monotonic() + START_WITHIN_S
         while time.monotonic() < deadline:
             with suppress(httpx.TransportError):

@@ -4,12 +4,14 @@ import re
 from datetime import timedelta
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from budgets import audit
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import User
+from budgets.prepared import prepared
 from portal.models import Token
 from portal.token_secrets import HINT_LENGTH, digest_of, new_secret
 from scheduling.models import Cluster
@@ -60,5 +62,10 @@ def revoke_token(*, actor: User, token: Token) -> None:
 
 def find_token(secret: str) -> Token | None:
     """The token with this secret, unless it has been revoked or its holder deactivated."""
-    token = Token.objects.select_related("user", "cluster").filter(digest=digest_of(secret), revoked_at=None).first()
+    token = next(iter(_unrevoked(digest_of(secret))), None)
     return None if token is None or (token.user and not token.user.is_active) else token
+
+
+@prepared
+def _unrevoked(digest: str) -> QuerySet[Token]:
+    return Token.objects.select_related("user", "cluster").filter(digest=digest, revoked_at=None)

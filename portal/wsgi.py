@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 
 from django.core.wsgi import get_wsgi_application
 from django.urls import reverse
@@ -11,3 +12,5 @@ application = get_wsgi_application()
 reverse("home")
 gc.freeze()
 gc.set_threshold(20_000)
+# After each of its queries, a quick request waits this long for a thread that is drawing a page.
+sys.setswitchinterval(0.001)

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from datetime import datetime
+from typing import Any
 
-from django.db.models import F, Q, Sum
+from django.db.models import F, Q, QuerySet, Sum
 
 from budgets import clock, ledger
 from budgets.models import LedgerEntry
 from budgets.periods import Calendar
+from budgets.prepared import prepared
 from scheduling.models import Attempt, Cluster
 
 
@@ -61,17 +63,23 @@ def accruing(
     since: datetime, until: datetime, cluster: Cluster | None = None, projects: Collection[int] | None = None
 ) -> Counter[int]:
     """By project, the GPU-seconds that running attempts have used in a span and the ledger does not have yet."""
-    attempts = Attempt.objects.filter(is_scored=False, ended_at=None, charged_until__lt=until)
-    attempts = attempts.filter(cluster=cluster) if cluster else attempts
-    rows = attempts.values_list("job__project", "charged_until").annotate(
-        gpus=Sum(F("job__replicas") * F("job__gpus_per_replica"))
-    )
     totals: Counter[int] = Counter()
     wanted = None if projects is None else set(projects)
-    for project_id, charged_until, gpus in rows.order_by():
+    for project_id, charged_until, gpus in _uncharged_on(cluster.pk, until) if cluster else _uncharged(until):
         if wanted is None or project_id in wanted:
             totals[project_id] += gpus * max(0, clock.seconds_between(max(charged_until, since), until))
     return totals
+
+
+def _uncharged(until: datetime) -> QuerySet[Attempt, Any]:
+    attempts = Attempt.objects.filter(is_scored=False, ended_at=None, charged_until__lt=until).order_by()
+    gpus = Sum(F("job__replicas") * F("job__gpus_per_replica"))
+    return attempts.values_list("job__project", "charged_until").annotate(gpus=gpus)
+
+
+@prepared
+def _uncharged_on(cluster_id: int, until: datetime) -> QuerySet[Attempt, Any]:
+    return _uncharged(until).filter(cluster=cluster_id)
 
 
 def discrepancies(cluster: Cluster) -> Iterator[str]:

@@ -8,11 +8,14 @@ from difflib import get_close_matches
 from typing import IO
 
 from django.db import transaction
+from django.db.models import QuerySet
+from django.db.models.functions import Lower
 
 from budgets import audit, clock
 from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import User
+from budgets.prepared import prepared
 from budgets.tree import Tree
 from launchers.formats import MAX_FILE_BYTES, UnreadableFile, read_inventory
 from launchers.inventory import Inventory, NodeReport
@@ -28,9 +31,14 @@ _NODE_NAME = re.compile(r"\S{1,253}")
 _MAX_INTEGER = 2**31 - 1
 
 
+@prepared
+def _named(name: str) -> QuerySet[Cluster]:
+    return Cluster.objects.select_related("contract").alias(lower=Lower("name")).filter(lower=name)
+
+
 def find_cluster(name: str) -> Cluster:
-    if cluster := Cluster.objects.select_related("contract").filter(name__iexact=name.strip()).first():
-        return cluster
+    if found := _named(name.strip().lower()):
+        return found[0]
     names = ", ".join(Cluster.objects.values_list("name", flat=True))
     known = f"The clusters are {names}." if names else "None has been added yet."
     raise Refusal(f"There is no cluster “{name}”. {known}", field="cluster")

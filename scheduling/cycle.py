@@ -4,12 +4,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from uuid import UUID
 
 from django.db import transaction
 from django.db.models import Max
 
 from budgets import clock
-from scheduling import feed, job_records, node_tests, snapshot, standings
+from scheduling import engine, feed, job_records, node_tests, snapshot, standings
 from scheduling.engine import Notice, Reason, Start
 from scheduling.job_records import ONLY_FOR_THE_LAUNCHER
 from scheduling.models import Attempt, Cluster, Decision, EngineState, Job, JobNote
@@ -18,6 +19,7 @@ from scheduling.snapshot import ClusterState
 
 LONGEST_PAUSE_S = 10
 RECENT_CYCLES = 100
+_spent_engines: dict[UUID, engine.Engine] = {}
 
 
 class Overtaken(Exception):
@@ -41,7 +43,7 @@ def run_cycle(cluster: Cluster) -> list[Decision]:
 def _cycle(cluster: Cluster) -> list[Decision]:
     cluster.lock()
     began = time.perf_counter()
-    state = snapshot.load(cluster)
+    state = snapshot.load(cluster, spent=_spent_engines.pop(cluster.identity, None))
     now_s = state.snapshot.now
     decisions: list[Decision] = []
     if cluster.is_stale or cluster.is_observed:
@@ -57,7 +59,8 @@ def _cycle(cluster: Cluster) -> list[Decision]:
 
     for job_id, reason in state.engine.voided_promises().items():
         JobNote.objects.create(job_id=job_id, code="promise_voided", text=reason.text)
-    Attempt.objects.filter(pk__in=[attempt.pk for attempt in state.newly_ended]).update(is_scored=True)
+    if state.newly_ended:
+        Attempt.objects.filter(pk__in=state.newly_ended).update(is_scored=True)
     _set_timer(cluster, state)
     size = len(state.snapshot.queued) + len(state.snapshot.attempts) + len(state.snapshot.accounts)
     stored, memory = EngineState.objects.filter(cluster=cluster), state.engine.memory()
@@ -69,6 +72,7 @@ def _cycle(cluster: Cluster) -> list[Decision]:
         size=size,
         **({} if size > standings.LARGE else {"explain_after": None}),
     )
+    _spent_engines[cluster.identity] = state.engine
     return decisions
 
 
@@ -101,14 +105,15 @@ def _recheck(state: ClusterState, starts: Sequence[Start], notices: Sequence[Not
         if len(start.nodes) != job.replicas or any(free[name] < 0 for name in start.nodes):
             raise UnsoundDecision(f"Job {job.id} does not fit on {', '.join(start.nodes)}.")
 
-    still_queued = Job.objects.filter(pk__in=[start.job for start in starts], state=Job.State.QUEUED).order_by("pk")
+    if starts:
+        _lock_unchanged([queued[start.job] for start in starts])
+
+
+def _lock_unchanged(jobs: Sequence[engine.Job]) -> None:
+    expected = {(job.id, job.job_class, job.queued_at) for job in jobs}
+    still_queued = Job.objects.filter(pk__in=[job.id for job in jobs], state=Job.State.QUEUED).order_by("pk")
     found = still_queued.select_for_update(no_key=True).values_list("pk", "job_class", "queued_at")
-    unchanged = [
-        job_id
-        for job_id, job_class, queued_at in found
-        if queued_at and (job_class, clock.epoch_s(queued_at)) == (queued[job_id].job_class, queued[job_id].queued_at)
-    ]
-    if len(unchanged) != len(starts):
+    if {(pk, job_class, since and clock.epoch_s(since)) for pk, job_class, since in found} != expected:
         raise Overtaken
 
 
@@ -138,6 +143,8 @@ def _start(cluster: Cluster, state: ClusterState, starts: Sequence[Start]) -> It
 
 
 def _give_notice(state: ClusterState, notices: Sequence[Notice]) -> Iterator[Decision]:
+    if not notices:
+        return
     victims = Attempt.objects.filter(job__in=[notice.job for notice in notices], ended_at=None)
     state.watched.update(
         {each.job_id: each for each in victims.select_related("job__project").defer(*ONLY_FOR_THE_LAUNCHER)}

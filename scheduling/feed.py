@@ -1,7 +1,8 @@
 """A cluster's ordered feed of decisions."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 
 from django.db import connection
@@ -13,7 +14,10 @@ from scheduling.engine import Reason
 from scheduling.models import Attempt, Cluster, Decision
 
 POLL_S = 0.02
+LISTEN_S = 0.5
+"""PostgreSQL tells of new entries, unless a pooler is in between."""
 PAGE_SIZE = 500
+_POSITION = "SELECT epoch, feed_position FROM scheduling_cluster WHERE pool_ptr_id = %s"
 
 
 def entry(kind: Decision.Kind, attempt: Attempt, at: datetime, reason: Reason, for_job: int | None = None) -> Decision:
@@ -43,6 +47,8 @@ def append(cluster: Cluster, decisions: Sequence[Decision]) -> None:
         decision.cluster, decision.position = cluster, cluster.feed_position
     Decision.objects.bulk_create(decisions, batch_size=1000)
     cluster.save(update_fields=["feed_position"])
+    if connection.vendor == "postgresql":
+        _execute(f"NOTIFY feed_{cluster.pk:d}")
     heralds.tell_of_decisions(decisions)
 
 
@@ -53,19 +59,40 @@ def of(cluster: Cluster) -> QuerySet[Decision]:
 def wait_for(cluster: Cluster, *, epoch: int, after: int, wait_s: float) -> list[Decision]:
     """The next page of the feed, waiting for it if there is none yet."""
     deadline = time.monotonic() + wait_s
-    while True:
-        # Plain SQL, because this runs fifty times a second for every launcher.
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT epoch, feed_position FROM scheduling_cluster WHERE pool_ptr_id = %s", [cluster.pk])
-            cluster.epoch, cluster.feed_position = cursor.fetchone()
-        require_lease(cluster, epoch)
-        if after > cluster.feed_position:
-            raise Conflict(f"The feed of {cluster} ends at {cluster.feed_position}, not at {after}. Reconcile.")
-        if after < cluster.feed_position:
-            return _page(cluster, after)
-        if time.monotonic() >= deadline:
-            return []
-        time.sleep(POLL_S)
+    with _listening(cluster) as pause:
+        while True:
+            # Plain SQL, because on SQLite this runs fifty times a second for every launcher.
+            with connection.cursor() as cursor:
+                cursor.execute(_POSITION, [cluster.pk])
+                cluster.epoch, cluster.feed_position = cursor.fetchone()
+            require_lease(cluster, epoch)
+            if after > cluster.feed_position:
+                raise Conflict(f"The feed of {cluster} ends at {cluster.feed_position}, not at {after}. Reconcile.")
+            if after < cluster.feed_position:
+                return _page(cluster, after)
+            if time.monotonic() >= deadline:
+                return []
+            pause()
+
+
+@contextmanager
+def _listening(cluster: Cluster) -> Iterator[Callable[[], object]]:
+    """A pause that ends when the feed may have grown."""
+    if connection.vendor != "postgresql":
+        yield lambda: time.sleep(POLL_S)
+        return
+    _execute(f"LISTEN feed_{cluster.pk:d}")
+    try:
+        yield connection.wrap_database_errors(
+            lambda: list(connection.connection.notifies(timeout=LISTEN_S, stop_after=1))
+        )
+    finally:
+        _execute("UNLISTEN *")
+
+
+def _execute(statement: str) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(statement)
 
 
 def _page(cluster: Cluster, after: int) -> list[Decision]:

@@ -6,11 +6,11 @@ from datetime import timedelta
 from functools import cache, cached_property
 from uuid import UUID
 
-from django.db.models import F, Q
+from django.db.models import Q
 
 from budgets import clock
 from budgets.errors import Refusal
-from budgets.models import Account, Budget, Period
+from budgets.models import Account, Period
 from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import format_duration, format_gpu_hours
@@ -68,7 +68,7 @@ class Fits:
         self.contracts = cache(lambda cluster: Contracts(cluster, tree))
         self._accruing = cache(lambda cluster: charges.accruing(self._period.starts_at, clock.now(), cluster))
         self._lineage = cache(self._read_lineage)
-        self._budgets: dict[tuple[int, int], tuple[int, int | None]] = {}
+        self._balances = cache(lambda cluster: snapshot.balances_on(cluster, self._period))
 
     def of(self, job: Job, cluster: Cluster) -> Fit:
         if cluster.is_observed:
@@ -82,27 +82,17 @@ class Fits:
         return current_period()
 
     def _read_lineage(self, project: Account, cluster: Cluster) -> list[engine.Account]:
-        accounts, budgets = list(self.tree.lineage(project)), self._budgets
-        if (cluster.pk, project.pk) not in budgets:
-            rows = Budget.objects.filter(cluster=cluster, period=self._period)
-            # A second project on one cluster is a sign of many more.
-            if not any(cluster_id == cluster.pk for cluster_id, _ in budgets):
-                rows, read = rows.filter(account__in=accounts), accounts
-            else:
-                read = self.tree.in_order
-            budgets |= {(cluster.pk, each.pk): (0, None) for each in read}
-            found = rows.values_list("account", F("own_gpu_seconds") - F("charged_gpu_seconds"), "cap_gpus")
-            budgets |= {(cluster.pk, account_id): (balance, cap_gpus) for account_id, balance, cap_gpus in found}
         return [
             engine.Account(
                 id=each.pk,
                 parent=each.parent_id,
                 name=str(each),
-                remaining_gpu_seconds=budgets[cluster.pk, each.pk][0] - self._accruing(cluster)[each.pk],
+                remaining_gpu_seconds=balance - self._accruing(cluster)[each.pk],
                 policy=engine.SpentPolicy(self.tree.spent_policy(each)),
-                cap_gpus=budgets[cluster.pk, each.pk][1],
+                cap_gpus=cap_gpus,
             )
-            for each in accounts
+            for each in self.tree.lineage(project)
+            for balance, cap_gpus in [self._balances(cluster).get(each.pk, (0, None))]
         ]
 
 

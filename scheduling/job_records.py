@@ -1,22 +1,26 @@
 """A cluster's waiting and running jobs as the engine's records.
 
-Reading each of them whole would take most of a cycle. So a process keeps the records that it has made, under all the
-values that can change, and reads only those values again.
+Reading them all would take most of a cycle. So a process keeps the records that it has made, and reads only what has
+changed.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 from uuid import UUID
 
+from django.db.models import DateTimeField, Func, QuerySet
 from django.forms import model_to_dict
 
 from budgets import clock
+from budgets.prepared import prepared
 from budgets.tree import Tree
 from scheduling import bulk, engine
 from scheduling.contracts import Contracts
 from scheduling.models import Attempt, Cluster, Contract, Job
+from scheduling.models.clusters import eligible
 
 ONLY_FOR_THE_LAUNCHER = ("log", "job__image", "job__command", "job__environment", "job__mounts")
 _FOR_THE_ENGINE = (
@@ -25,64 +29,91 @@ _FOR_THE_ENGINE = (
     *("labels", "tolerations"),
 )
 _CHANGEABLE = ("owner_id", "job_class", "min_runtime_s", "protection_grant_id", "priority")
-_TIMES = ("charged_from", "started_at", "protected_until", "leave_by", "checkpointed_at")
+_TIMES = ("started_at", "charged_from", "protected_until", "leave_by", "checkpointed_at")
 _IDS_AT_ONCE = 5000
 
-Version = tuple[Any, ...]
-"""It begins with the row's id."""
-Record = TypeVar("Record")
+SLOWEST_COMMIT_S = 5
+"""A change to a job is looked for this long after it was made. One whose commit takes longer is seen late."""
+REREAD_EVERY_S = 60
 
 
-@dataclass
-class _Kept:
-    terms: object = None
-    queued: dict[Version, engine.Job] = field(default_factory=dict)
-    running: dict[Version, engine.Attempt] = field(default_factory=dict)
+@dataclass(frozen=True)
+class _Queue:
+    terms: object
+    read_whole_s: float
+    read_s: float
+    changes: set[tuple[int, datetime]]
+    """The recent ones, which its records include."""
+    records: dict[int, engine.Job]
 
 
-_kept: dict[UUID, _Kept] = {}
+_queues: dict[UUID, _Queue] = {}
+_running: dict[UUID, dict[tuple[Any, ...], engine.Attempt]] = {}
 
 
 def forget(cluster: Cluster) -> None:
-    _kept.pop(cluster.identity, None)
+    _queues.pop(cluster.identity, None)
 
 
 def queued(cluster: Cluster, tree: Tree, contracts: Contracts) -> list[engine.Job]:
-    def read(ids: Sequence[int]) -> Iterator[tuple[int, engine.Job]]:
-        rows = cast(Iterable[Job], Job.objects.filter(pk__in=ids).values_list(*_FOR_THE_ENGINE, named=True))
-        return ((job.pk, job_record(job, contracts.of(job.project_id))) for job in rows)
+    def read(jobs: QuerySet[Job]) -> dict[int, engine.Job]:
+        rows = cast(Iterable[Job], jobs.values_list(*_FOR_THE_ENGINE, named=True))
+        return {job.pk: job_record(job, contracts.of(job.project_id)) for job in rows}
 
-    kept = _kept.setdefault(cluster.identity, _Kept())
     terms = model_to_dict(contracts.base), contracts.overrides, tree if contracts.overrides else None
-    versions = cluster.queued_jobs().order_by("pk").values_list("pk", *_CHANGEABLE, bulk.epoch_s("queued_at"))
-    records = _renewed(kept.queued if terms == kept.terms else {}, versions, read)
-    _kept[cluster.identity] = _Kept(terms, records, kept.running)
+    kept, now_s = _queues.get(cluster.identity), time.monotonic()
+    if kept is None or kept.terms != terms or now_s > kept.read_whole_s + REREAD_EVERY_S:
+        changes = set(_changes(cluster.pk, SLOWEST_COMMIT_S * 1000))
+        records, read_whole_s = read(cluster.queued_jobs()), now_s
+    else:
+        changes = set(_changes(cluster.pk, int((now_s - kept.read_s + SLOWEST_COMMIT_S) * 1000)))
+        records, read_whole_s = kept.records.copy(), kept.read_whole_s
+        # A change that is gone has grown old, or has been rolled back.
+        for ids in _in_parts({job_id for job_id, _ in changes ^ kept.changes}):
+            for job_id in ids:
+                records.pop(job_id, None)
+            records |= read(cluster.queued_jobs().filter(pk__in=ids))
+    _queues[cluster.identity] = _Queue(terms, read_whole_s, now_s, changes, records)
     return list(records.values())
+
+
+@prepared
+def _changes(cluster_id: int, within_ms: int) -> QuerySet[Job, tuple[int, datetime]]:
+    recent = Job.objects.filter(changed_at__gt=_Ago(within_ms, output_field=DateTimeField()))
+    return eligible(recent, cluster_id).values_list("pk", "changed_at")
+
+
+class _Ago(Func):
+    """So many milliseconds ago, by the database's clock."""
+
+    template = "(STATEMENT_TIMESTAMP() - %(expressions)s * INTERVAL '1 millisecond')"
+
+    def as_sqlite(self, compiler: Any, connection: Any, **options: Any) -> Any:
+        return self.as_sql(compiler, connection, template="DATETIME('now', (%(expressions)s / -1000.0) || ' seconds')")
 
 
 def running(cluster: Cluster, contract: Contract, now: datetime) -> list[engine.Attempt]:
-    def read(ids: Sequence[int]) -> Iterator[tuple[int, engine.Attempt]]:
-        attempts = Attempt.objects.filter(pk__in=ids).select_related("job").defer(*ONLY_FOR_THE_LAUNCHER)
-        return ((attempt.pk, _attempt_record(attempt, contract, now)) for attempt in attempts)
-
-    kept, live = _kept.setdefault(cluster.identity, _Kept()), cluster.attempts.filter(is_scored=False, ended_at=None)
-    terms = ("protection_s", "notice_s", *(f"job__{name}" for name in _CHANGEABLE))
-    rows = live.values_list("pk", *map(bulk.epoch_s, _TIMES), *terms)
+    """Each is kept under all its values that can change."""
     # Until its start is confirmed, an attempt's record depends on the time.
-    started = 1 + _TIMES.index("started_at")
-    kept.running = records = _renewed(kept.running, (row if row[started] else (*row, now) for row in rows), read)
+    versions = [row if row[1] else (*row, now) for row in _versions(cluster.pk)]
+    kept, fresh = _running.get(cluster.identity, {}), {}
+    for ids in _in_parts(version[0] for version in versions if version not in kept):
+        attempts = Attempt.objects.filter(pk__in=ids).select_related("job").defer(*ONLY_FOR_THE_LAUNCHER)
+        fresh |= {attempt.pk: _attempt_record(attempt, contract, now) for attempt in attempts}
+    _running[cluster.identity] = records = {each: kept.get(each) or fresh[each[0]] for each in versions}
     return list(records.values())
 
 
-def _renewed(
-    known: dict[Version, Record],
-    versions: Iterable[Version],
-    read: Callable[[Sequence[int]], Iterable[tuple[int, Record]]],
-) -> dict[Version, Record]:
-    versions = list(versions)
-    ids = [each[0] for each in versions if each not in known]
-    fresh = dict(pair for start in range(0, len(ids), _IDS_AT_ONCE) for pair in read(ids[start : start + _IDS_AT_ONCE]))
-    return {each: known.get(each) or fresh[each[0]] for each in versions}
+@prepared
+def _versions(cluster_id: int) -> QuerySet[Attempt, Any]:
+    live = Attempt.objects.filter(cluster=cluster_id, is_scored=False, ended_at=None)
+    terms = ("protection_s", "notice_s", *(f"job__{name}" for name in _CHANGEABLE))
+    return live.values_list("pk", *map(bulk.epoch_s, _TIMES), *terms)
+
+
+def _in_parts(ids: Iterable[int]) -> list[list[int]]:
+    ordered = sorted(ids)
+    return [ordered[start : start + _IDS_AT_ONCE] for start in range(0, len(ordered), _IDS_AT_ONCE)]
 
 
 def job_record(job: Job, contract: Contract, attempt: Attempt | None = None) -> engine.Job:

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from celery import current_app
-from django.db import transaction
-from django.db.models import Q
+from django.db import connection, transaction
 from django.utils import timezone
 
 from scheduling.models import Nudge
 
 PRESUMED_LOST_AFTER = timedelta(seconds=2)
+# Plain SQL, because every submission runs it.
+_CLAIM = "UPDATE scheduling_nudge SET sent_at = %s WHERE cluster_id = %s AND (sent_at IS NULL OR sent_at < %s)"
 
 
 def nudge(cluster_ids: Iterable[int]) -> None:
@@ -31,6 +32,9 @@ def acknowledge(cluster_id: int) -> None:
 
 def _send(cluster_id: int) -> None:
     now = timezone.now()
-    none_on_its_way = Q(sent_at=None) | Q(sent_at__lt=now - PRESUMED_LOST_AFTER)
-    if Nudge.objects.filter(none_on_its_way, cluster_id=cluster_id).update(sent_at=now):
+    adapt = connection.ops.adapt_datetimefield_value
+    with connection.cursor() as cursor:
+        cursor.execute(_CLAIM, [adapt(now), cluster_id, adapt(now - PRESUMED_LOST_AFTER)])
+        is_claimed = cursor.rowcount
+    if is_claimed:
         current_app.send_task("scheduling.tasks.cycle", args=[cluster_id], retry=False)

@@ -4,18 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
-from django.db.models import F, Max, Q
+from django.db.models import F, Q, QuerySet
 
 from budgets import clock
-from budgets.models import Budget, Phase
+from budgets.models import Budget, Period, Phase
 from budgets.periods import period_at
+from budgets.prepared import prepared
 from budgets.standing_in import StandIn
 from budgets.tree import Tree
-from scheduling import charges, engine, job_records
+from scheduling import bulk, charges, engine, job_records
 from scheduling.contracts import Contracts
 from scheduling.job_records import ONLY_FOR_THE_LAUNCHER
-from scheduling.models import Attempt, Cluster, EngineState, Node, NodeTest, Window
+from scheduling.models import Attempt, Cluster, EngineState, Node, NodeTest, ProtectionGrant, Window
 from scheduling.occurrences import windows_during
 
 # Older entitlement has decayed to nothing.
@@ -31,22 +33,24 @@ class ClusterState:
     engine: engine.Engine
     watched: dict[int, Attempt]
     """By job, the attempts that are leaving or test a node."""
-    newly_ended: list[Attempt]
+    newly_ended: list[int]
+    """The attempts whose use the stored memory does not include yet."""
     tests: list[NodeTest]
     """Those that have not ended. To the engine their GPUs are used by others."""
 
 
-def load(cluster: Cluster) -> ClusterState:
-    """The engine as it stands now. Nothing is written; a caller that will write holds the cluster's lock."""
+def load(cluster: Cluster, *, spent: engine.Engine | None = None) -> ClusterState:
+    """The engine as it stands now. Nothing is written; a caller that will write holds the cluster's lock.
+
+    An engine that nobody needs any more hands its queue over, which saves building it.
+    """
     now = clock.now()
     tree = Tree.load()
     contracts = Contracts(cluster, tree)
-    memory = EngineState.objects.values_list("memory", flat=True).get(cluster=cluster)
-    tests = {test.job_id: test for test in NodeTest.objects.filter(node__cluster=cluster, job__ended_at=None)}
+    [memory] = _memory_of(cluster.pk)
+    tests = {test.job_id: test for test in _tests_on(cluster.pk)}
     running = job_records.running(cluster, contracts.base, now)
-    of_note = Q(ended_at__isnull=False) | Q(leave_by__isnull=False) | Q(job__in=list(tests))
-    noted = list(cluster.attempts.filter(of_note, is_scored=False).select_related("job").defer(*ONLY_FOR_THE_LAUNCHER))
-    watched = {attempt.job_id: attempt for attempt in noted if not attempt.ended_at}
+    watched = {attempt.job_id: attempt for attempt in _watched_on(cluster.pk)}
     tested = {each.nodes[0]: each.job.gpus for each in running if each.job.id in tests}
     unseen = {each.job.id for each in running} | tests.keys()
     snapshot = engine.Snapshot(
@@ -57,13 +61,11 @@ def load(cluster: Cluster) -> ClusterState:
         attempts=[each for each in running if each.job.id not in tests],
         windows=window_records(windows_during(cluster, now, window_horizon(cluster, now, contracts))),
     )
-    ended = [attempt for attempt in noted if attempt.ended_at]
-    state = ClusterState(now, snapshot, engine.Engine(snapshot, memory), watched, ended, list(tests.values()))
-    for attempt in state.newly_ended:
-        if attempt.charged_from and (until := attempt.refunded_from or attempt.charged_until):
-            job = attempt.job
-            state.engine.record_use(job.project_id, job.gpus, clock.epoch_s(attempt.charged_from), clock.epoch_s(until))
-    return state
+    built, ended = engine.Engine(snapshot, memory, spent=spent), _newly_ended_on(cluster.pk)
+    for _, project_id, gpus, from_s, until_s, refunded_from_s in ended:
+        if from_s and (until_s := refunded_from_s or until_s):
+            built.record_use(project_id, gpus, from_s, until_s)
+    return ClusterState(now, snapshot, built, watched, [row[0] for row in ended], list(tests.values()))
 
 
 def nodes_of(cluster: Cluster, tested_gpus: Mapping[str, int] | None = None) -> list[engine.Node]:
@@ -82,7 +84,7 @@ def nodes_of(cluster: Cluster, tested_gpus: Mapping[str, int] | None = None) -> 
             taints=frozenset(node.taints),
             rack=node.rack,
         )
-        for node in cluster.nodes.all()
+        for node in _nodes_on(cluster.pk)
     ]
 
 
@@ -90,13 +92,10 @@ def accounts_of(cluster: Cluster, tree: Tree, now: datetime) -> list[engine.Acco
     if not tree.accounts:
         return [engine.Account(0, None, "lab")]
     period = period_at(now)
-    rows = Budget.objects.filter(cluster=cluster, period=period)
-    balances = rows.values_list("account", F("own_gpu_seconds") - F("charged_gpu_seconds"), "cap_gpus")
-    budgets = {account_id: (balance, cap_gpus) for account_id, balance, cap_gpus in balances}
+    budgets = balances_on(cluster, period)
     accruing = charges.accruing(period.starts_at, now, cluster)
     phases = defaultdict(list)
-    recent = Phase.objects.filter(budget__cluster=cluster, ends_s__gt=clock.epoch_s(now - ENTITLEMENT_HISTORY))
-    spans = recent.order_by("pk").values_list("budget__account", "starts_s", "ends_s", "gpu_seconds")
+    spans = _phases_since(cluster.pk, clock.epoch_s(now - ENTITLEMENT_HISTORY))
     for account_id, starts_s, ends_s, gpu_seconds in spans:
         phases[account_id].append(engine.Phase(starts_s, ends_s, gpu_seconds / (ends_s - starts_s)))
     stand_in = StandIn.of(cluster, period)
@@ -123,8 +122,13 @@ def accounts_of(cluster: Cluster, tree: Tree, now: datetime) -> list[engine.Acco
     return records
 
 
+def balances_on(cluster: Cluster, period: Period) -> dict[int, tuple[int, int | None]]:
+    """By account, what the ledger has left of its own budget, and its cap."""
+    return {account_id: (balance, cap_gpus) for account_id, balance, cap_gpus in _balances(cluster.pk, period.pk)}
+
+
 def window_horizon(cluster: Cluster, now: datetime, contracts: Contracts | None = None) -> datetime:
-    granted_s = cluster.protection_grants.aggregate(longest=Max("protection_s", default=0))["longest"]
+    granted_s = max(_granted_protections_s(cluster.pk), default=0)
     return (
         now
         + 2 * timedelta(seconds=max(granted_s, (contracts or Contracts(cluster)).longest_protection_s))
@@ -146,3 +150,49 @@ def window_records(occurrences: Iterable[tuple[Window, datetime, datetime]]) -> 
         )
         for window, opens, closes in occurrences
     ]
+
+
+@prepared
+def _memory_of(cluster_id: int) -> QuerySet[EngineState, Any]:
+    return EngineState.objects.filter(cluster=cluster_id).values_list("memory", flat=True)
+
+
+@prepared
+def _tests_on(cluster_id: int) -> QuerySet[NodeTest]:
+    return NodeTest.objects.filter(node__cluster=cluster_id, job__ended_at=None)
+
+
+@prepared
+def _watched_on(cluster_id: int) -> QuerySet[Attempt]:
+    of_note = Q(leave_by__isnull=False) | Q(job__node_test__isnull=False)
+    attempts = Attempt.objects.filter(of_note, cluster=cluster_id, is_scored=False, ended_at=None)
+    return attempts.select_related("job").defer(*ONLY_FOR_THE_LAUNCHER)
+
+
+@prepared
+def _newly_ended_on(cluster_id: int) -> QuerySet[Attempt, Any]:
+    ended = Attempt.objects.filter(cluster=cluster_id, is_scored=False).exclude(ended_at=None)
+    times = map(bulk.epoch_s, ("charged_from", "charged_until", "refunded_from"))
+    return ended.values_list("pk", "job__project", F("job__replicas") * F("job__gpus_per_replica"), *times)
+
+
+@prepared
+def _nodes_on(cluster_id: int) -> QuerySet[Node]:
+    return Node.objects.filter(cluster=cluster_id)
+
+
+@prepared
+def _balances(cluster_id: int, period_id: int) -> QuerySet[Budget, Any]:
+    budgets = Budget.objects.filter(cluster=cluster_id, period=period_id)
+    return budgets.values_list("account", F("own_gpu_seconds") - F("charged_gpu_seconds"), "cap_gpus")
+
+
+@prepared
+def _phases_since(cluster_id: int, since_s: int) -> QuerySet[Phase, Any]:
+    phases = Phase.objects.filter(budget__cluster=cluster_id, ends_s__gt=since_s).order_by("pk")
+    return phases.values_list("budget__account", "starts_s", "ends_s", "gpu_seconds")
+
+
+@prepared
+def _granted_protections_s(cluster_id: int) -> QuerySet[ProtectionGrant, int]:
+    return ProtectionGrant.objects.filter(cluster=cluster_id).values_list("protection_s", flat=True)

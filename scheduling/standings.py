@@ -16,7 +16,7 @@ from django.utils import timezone
 from budgets import clock
 from budgets.models import Account
 from budgets.tree import Tree
-from scheduling import snapshot
+from scheduling import bulk, snapshot
 from scheduling.engine import Reason
 from scheduling.engine.prospects import Prospects
 from scheduling.engine.scores import Score
@@ -101,9 +101,10 @@ def refresh_due() -> None:
         scores, survey = pickle.dumps(loaded.engine.explained_scores(now_s)), pickle.dumps(loaded.engine.survey(now_s))
         with transaction.atomic():
             rest = timedelta(seconds=max(LEAST_REST_S, rest_per_work * (time.monotonic() - began)))
-            state.cluster.standings.all().delete()
-            Standing.objects.bulk_create(standings, batch_size=1000, ignore_conflicts=True)
+            # The digest comes first, because its row keeps a second worker out.
             Digest(cluster=state.cluster, scores=scores, survey=survey).save()
+            state.cluster.standings.all().delete()
+            bulk.create(standings)
             EngineState.objects.filter(pk=state.pk).update(explain_after=timezone.now() + rest)
 
 

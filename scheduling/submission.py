@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from django.db import transaction
-from django.db.models import Count
+from django.db.models import Count, QuerySet
 
 from budgets.access import Access
 from budgets.accounts import find_project
 from budgets.errors import Refusal
 from budgets.models import Account, User
+from budgets.prepared import prepared
 from budgets.tree import Tree
 from budgets.units import HOUR_S, format_duration, format_gpu_hours
 from scheduling import bulk, sweeps
@@ -113,7 +114,7 @@ def _queue(accepted: Sequence[tuple[JobRequest, Quote]]) -> list[Quote]:
         if request.held:
             each.job.state, each.job.queued_at = Job.State.HELD, None
     groups = [(each, sweeps.members(each.job, request.copies, request.sweep)) for request, each in accepted]
-    Job.objects.bulk_create([job for _, jobs in groups for job in jobs], batch_size=200)
+    bulk.create([job for _, jobs in groups for job in jobs])
     for first, *others in (jobs for _, jobs in groups if len(jobs) > 1):
         first.array = first.pk
         Job.objects.filter(pk__in=[job.pk for job in (first, *others)]).update(array=first.pk)
@@ -127,11 +128,16 @@ def _require_room(quotes: Sequence[Quote]) -> None:
     more: Counter[int] = Counter()
     for each in quotes:
         more[each.job.project_id] += each.jobs
-    unfinished = Job.objects.filter(project__in=list(more), ended_at=None).values_list("project").annotate(Count("pk"))
-    for project_id, count in (more + Counter(dict(unfinished.order_by()))).items():
-        if count > MAX_UNFINISHED:
+    for project_id, count in more.items():
+        if (count := count + sum(_unfinished_in(project_id))) > MAX_UNFINISHED:
             project = quotes[0].tree.get(project_id)
             raise Refusal(f"{project} may have {MAX_UNFINISHED:,} unfinished jobs, and this would make {count:,}.")
+
+
+@prepared
+def _unfinished_in(project_id: int) -> QuerySet[Job, int]:
+    unfinished = Job.objects.filter(project=project_id, ended_at=None).values("project").annotate(count=Count("*"))
+    return unfinished.values_list("count", flat=True)
 
 
 class _Desk:

@@ -1,5 +1,6 @@
 """Pieces that the serializers share."""
 
+import threading
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from decimal import Decimal
@@ -19,6 +20,7 @@ from scheduling.clusters import find_cluster
 
 MAX_ID = 2**53
 _FEW_NAMES = 10
+_kept = threading.local()
 
 
 class Input(serializers.Serializer[Any]):
@@ -34,9 +36,12 @@ class Input(serializers.Serializer[Any]):
 
     @classmethod
     def _validated(cls, data: object) -> dict[str, Any]:
-        serializer = cls(data=data)
-        serializer.is_valid(raise_exception=True)
-        return dict(serializer.validated_data)
+        """Building its fields takes longer than checking a body, so each thread keeps one of each kind."""
+        serializer = vars(_kept).get(name := f"{cls.__module__}.{cls.__name__}") or vars(_kept).setdefault(name, cls())
+        try:
+            return dict(serializer.run_validation([] if data is None else data))
+        finally:
+            serializer.context.clear()
 
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping) and (unknown := set(data) - set(self.fields)):
@@ -55,7 +60,7 @@ class Named(serializers.CharField):
 
     def run_validation(self, data: Any = serializers.empty) -> Any:
         name = super().run_validation(data)
-        found = self.root.__dict__.setdefault("_found", {})
+        found = self.context.setdefault("found", {})
         try:
             if name is not None and (type(self), name) not in found:
                 found[type(self), name] = self.look_up(name, len(found))
@@ -76,9 +81,9 @@ class AccountField(Named):
 
     def look_up(self, name: str, names_so_far: int) -> Any:
         """A body with many lines reads all accounts at once."""
-        if names_so_far > _FEW_NAMES and "_accounts" not in self.root.__dict__:
-            self.root.__dict__["_accounts"] = {account.path: account for account in Account.objects.all()}
-        return self.root.__dict__.get("_accounts", {}).get(name) or self.find(name)
+        if names_so_far > _FEW_NAMES and "accounts" not in self.context:
+            self.context["accounts"] = {account.path: account for account in Account.objects.all()}
+        return self.context.get("accounts", {}).get(name) or self.find(name)
 
     def to_representation(self, value: Any) -> str:
         return str(value.path)

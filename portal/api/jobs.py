@@ -25,6 +25,9 @@ from scheduling.job_requests import JobRequest
 from scheduling.models import Job
 from scheduling.steering import Action
 
+_SUBMITTED = shapes.SubmittedSerializer()
+"""Its fields are built once."""
+
 
 class JobFilter(django_filters.FilterSet):  # type: ignore[misc]
     state = django_filters.MultipleChoiceFilter(choices=Job.State.choices, distinct=False)
@@ -60,7 +63,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
         quote = submission.submit(
             actor=actor(request), request=self._job_request(shapes.JobRequestSerializer.read(request))
         )
-        return Response(shapes.SubmittedSerializer({"job": quote.job, "quote": quote}).data, status=201)
+        return Response(_SUBMITTED.to_representation({"job": quote.job, "quote": quote}), status=201)
 
     @extend_schema(request=shapes.JobBatchSerializer, responses={201: shapes.SubmittedBatchSerializer})
     @action(detail=False, methods=["post"])

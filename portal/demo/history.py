@@ -1,8 +1,10 @@
 """The demo's past: the real engine schedules it in simulated time, and the real meter charges it."""
 
+import multiprocessing
 import zlib
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from datetime import datetime
 
@@ -15,7 +17,7 @@ from budgets.units import HOUR_S
 from launchers.emulated import record
 from launchers.protocol import EventKind
 from portal.demo import operations, personas, workload
-from scheduling import feed, metering
+from scheduling import bulk, feed, metering
 from scheduling.charges import Bill
 from scheduling.engine import SpentPolicy
 from scheduling.models import Attempt, Cluster, Decision, Job
@@ -42,13 +44,16 @@ def write(start: datetime, end: datetime) -> dict[str, list[record.Stay]]:
         for job in workload.jobs_between(shape, start_s, end_s, DEBUG_JOBS_PER_HOUR)
     ]
     planned.sort(key=lambda each: each[1].submit_s)
-    stays = {}
-    for shape in workload.CLUSTERS:
-        jobs = {number: job for number, (where, job) in enumerate(planned, start=1) if where is shape}
-        past = Past(Cluster.objects.get(name=shape.name), start_s, end_s, jobs, owner_of)
-        scenario = _scenario(shape, jobs, start_s, end_s)
-        operations.live_through(past.cluster, start, scenario.drains)
-        stays[shape.name] = past.write(simulate(scenario, when_spent=SpentPolicy.YIELD))
+    stays, replays = {}, {}
+    with ProcessPoolExecutor(len(workload.CLUSTERS), multiprocessing.get_context("fork")) as pool:
+        for shape in workload.CLUSTERS:
+            jobs = {number: job for number, (where, job) in enumerate(planned, start=1) if where is shape}
+            scenario = _scenario(shape, jobs, start_s, end_s)
+            replays[shape.name] = jobs, scenario, pool.submit(simulate, scenario, when_spent=SpentPolicy.YIELD)
+        for name, (jobs, scenario, schedule) in replays.items():
+            past = Past(Cluster.objects.get(name=name), start_s, end_s, jobs, owner_of)
+            operations.live_through(past.cluster, start, scenario.drains)
+            stays[name] = past.write(schedule.result())
     with connection.cursor() as cursor:
         for statement in connection.ops.sequence_reset_sql(no_style(), [Job]):
             cursor.execute(statement)
@@ -103,11 +108,9 @@ class Past:
         for name, at_s in schedule.withdrawn.items():
             job = jobs[int(name)]
             job.state, job.ended_at, job.end_reason = Job.State.CANCELLED, self._at(at_s), WITHDRAWN
-        Job.objects.bulk_create(jobs.values())
-        Job.clusters.through.objects.bulk_create(
-            Job.clusters.through(job_id=number, cluster_id=self.cluster.pk) for number in jobs
-        )
-        Attempt.objects.bulk_create(attempts)
+        bulk.create(list(jobs.values()))
+        bulk.insert(Job.clusters.through, ("job_id", "cluster_id"), [(number, self.cluster.pk) for number in jobs])
+        bulk.create(attempts)
 
         bill, decisions, recorded = Bill(self.cluster), [], []
         for attempt, stay in zip(attempts, schedule.attempts, strict=True):

@@ -49,10 +49,16 @@ class Engine:
     """One cluster's scheduler. Built again from `snapshot()` and `memory()`, it decides exactly as it would have."""
 
     def __init__(
-        self, snapshot: Snapshot, memory: Mapping[str, Any] | None = None, policy: Policy = _DEFAULT_POLICY
+        self,
+        snapshot: Snapshot,
+        memory: Mapping[str, Any] | None = None,
+        policy: Policy = _DEFAULT_POLICY,
+        *,
+        spent: "Engine | None" = None,
     ) -> None:
+        """A spent engine is taken apart for what it has built. That changes no decision."""
         with _collector_paused():
-            self._state = restore(snapshot, memory or {}, policy)
+            self._state = restore(snapshot, memory or {}, policy, spent._state if spent else None)
         self._look_again_at: float = math.inf
 
     def snapshot(self) -> Snapshot:

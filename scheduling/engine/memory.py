@@ -42,7 +42,7 @@ def remember(state: State) -> dict[str, Any]:
     }
 
 
-def restore(snapshot: Snapshot, memory: Mapping[str, Any], policy: Policy) -> State:
+def restore(snapshot: Snapshot, memory: Mapping[str, Any], policy: Policy, spent: State | None = None) -> State:
     state = State(snapshot, policy)
     if "use" in memory:
         state.tree.recall(memory["use"])
@@ -54,6 +54,8 @@ def restore(snapshot: Snapshot, memory: Mapping[str, Any], policy: Policy) -> St
     state.planned = {(project, saved_up): moment for project, saved_up, moment in memory.get("planned", ())}
     state.free_turns_at = memory.get("free_turns_at", 0)
     state.adopt({attempt.job.id: attempt for attempt in snapshot.attempts}.values())
+    if spent:
+        state.take_queues_of(spent, snapshot.queued)
     for job in snapshot.queued:
         if job.id not in state.runs and job.id not in state.tickets:
             state.submit(job)

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from heapq import heapify, heappop, heapreplace
 from operator import attrgetter
 from typing import Any
@@ -46,6 +46,17 @@ class Queue:
             until = min((place[2] + DAY for place, _, _ in heads if place[2] != _LONG_AGO), default=math.inf)
             self._heads[project] = turns.stamp(project.id), until, heads, shapes
         return Line(heads.copy(), shapes, turns, now)
+
+    def moved_to(self, shares: Mapping[AccountId, Share]) -> "Queue":
+        """The same jobs, under the accounts of another tree."""
+        moved = Queue(charged=self.charged)
+        moved.projects = {shares[project.id]: lanes for project, lanes in self.projects.items()}
+        moved._spans = {(shares[project.id], shape): spans for (project, shape), spans in self._spans.items() if spans}
+        for project, lanes in moved.projects.items():
+            for lane in lanes.values():
+                for ticket in lane:
+                    ticket.project = project
+        return moved
 
     def lanes(self) -> Iterator[list[Ticket]]:
         return (lane for lanes in self.projects.values() for lane in lanes.values())

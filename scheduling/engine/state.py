@@ -137,6 +137,30 @@ class State:
         else:
             self.queue_of(ticket).add(ticket)
 
+    def take_queues_of(self, spent: "State", queued: Iterable[Job]) -> None:
+        """Keep its tickets for the jobs that are still the same, unless what admitted them has changed."""
+        if spent._terms_of_admission() != self._terms_of_admission() or spent.now > self.now:
+            return
+        same = {
+            job.id
+            for job in queued
+            if (ticket := spent.tickets.get(job.id)) and (ticket.job is job or ticket.job == job)
+        }
+        same -= {*self.runs, *spent.holds, *spent.promises, *spent.backing_off}
+        for job_id in spent.tickets.keys() - same:
+            spent.withdraw(job_id)
+        self.tickets, in_use = spent.tickets, {ticket.shape for ticket in spent.tickets.values()}
+        self._shapes = {key: each for key, each in spent._shapes.items() if isinstance(each, Shape) and each in in_use}
+        for shape in in_use:
+            shape.barred = frozenset(self.fleet.hosts[host.index] for host in shape.barred)
+        self.debug_queue, self.charged_queue, self.free_queue = (
+            queue.moved_to(self.tree.shares) for queue in (spent.debug_queue, spent.charged_queue, spent.free_queue)
+        )
+
+    def _terms_of_admission(self) -> object:
+        accounts = [(share.id, share.account.parent, share.account.cap_gpus) for share in self.tree.shares.values()]
+        return self.policy, [host.node for host in self.fleet.hosts], accounts
+
     def ticket_for(self, job: Job) -> Ticket | Reason:
         project = self.tree.shares.get(job.project)
         if project is None:

@@ -1,5 +1,6 @@
 import budgets.clock
 import django.db.models.deletion
+import django.db.models.functions.datetime
 import uuid
 from django.conf import settings
 from django.db import migrations, models
@@ -61,6 +62,7 @@ class Migration(migrations.Migration):
                 ('queued_at', models.DateTimeField(blank=True, help_text='The start of a wait that no attempt has ended.', null=True)),
                 ('ended_at', models.DateTimeField(blank=True, null=True)),
                 ('end_reason', models.TextField(blank=True)),
+                ('changed_at', models.DateTimeField(db_default=django.db.models.functions.datetime.Now(), db_index=True, help_text="By the database's clock.")),
                 ('cluster', models.ForeignKey(help_text='Where it last ran, or else its first choice.', on_delete=django.db.models.deletion.PROTECT, related_name='jobs', to='scheduling.cluster')),
                 ('clusters', models.ManyToManyField(related_name='eligible_jobs', to='scheduling.cluster')),
                 ('owner', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='jobs', to=settings.AUTH_USER_MODEL)),

@@ -1,7 +1,9 @@
 from datetime import datetime
+from typing import Any
 
 from django.db import models
 from django.db.models import F, Q
+from django.db.models.functions import Now
 
 from budgets import clock
 from budgets.models import Account, User
@@ -10,6 +12,11 @@ from scheduling.models.clusters import Cluster
 from scheduling.models.terms import ProtectionGrant
 
 KEPT_CHECKPOINTS = 100
+
+
+class JobQuerySet(models.QuerySet["Job"]):
+    def update(self, **changes: Any) -> int:
+        return super().update(**changes, changed_at=Now())
 
 
 class Job(models.Model):
@@ -65,6 +72,9 @@ class Job(models.Model):
     queued_at = models.DateTimeField(null=True, blank=True, help_text="The start of a wait that no attempt has ended.")
     ended_at = models.DateTimeField(null=True, blank=True)
     end_reason = models.TextField(blank=True)
+    changed_at = models.DateTimeField(db_default=Now(), db_index=True, help_text="By the database's clock.")
+
+    objects = JobQuerySet.as_manager()
 
     class Meta:
         indexes = [
@@ -88,6 +98,12 @@ class Job(models.Model):
 
     def __str__(self) -> str:
         return f"job {self.pk}"
+
+    def save(self, *args: Any, **options: Any) -> None:
+        self.changed_at = Now()
+        if options.get("update_fields"):
+            options["update_fields"] = [*options["update_fields"], "changed_at"]
+        super().save(*args, **options)
 
     @property
     def gpus(self) -> int:

@@ -12,13 +12,15 @@ class Audited(Bench):
         super().__init__(*args, **options)
         self.accounts = {account.id: account for account in self.engine.snapshot().accounts}
         self.stays, self.noticed, self.promised, self.gone = {}, set(), {}, set()
-        self.seen = Counter()
+        self.seen, self.recycled = Counter(), None
 
     def decide(self):
         """Each decision is also asked of an engine that has just been restarted from what would be stored."""
         restarted = Engine(self.engine.snapshot(), json.loads(json.dumps(self.engine.memory())), self.policy)
+        self.recycled = Engine(self.engine.snapshot(), self.engine.memory(), self.policy, spent=self.recycled)
         decisions = super().decide()
         assert restarted.decide(self.now) == decisions, "A restart has changed a decision."
+        assert self.recycled.decide(self.now) == decisions, "Parts of a spent engine have changed a decision."
         assert (again := self.engine.decide(self.now)) == [], f"After {decisions}, deciding again gives {again}."
         for decision in decisions:
             self.seen[decision.reason.code] += 1
