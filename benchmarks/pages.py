@@ -114,12 +114,16 @@ def main(attempts: int = 1_000_000, only: str = "") -> None:
         from benchmarks import large_lab
         from budgets import clock
         from budgets.models import User
+        from scheduling import standings
+        from scheduling.models import EngineState
 
         if not User.objects.exists():
             large_lab.build(attempts)
         gc.collect()
         importlib.import_module("portal.wsgi")
         with clock.stopped_at(large_lab.NOW):
+            EngineState.objects.update(explain_after=None)
+            standings.refresh_due()
             measure(only)
             measure_publishing()
 

@@ -103,7 +103,7 @@ class Tree:
         """For every account, its own figure plus all of those below it."""
         totals = dict.fromkeys(self.accounts, 0)
         totals.update(own)
-        for account_id, parent_id in self._edges_upwards:
+        for account_id, parent_id in self._edges_upwards if own else ():
             totals[parent_id] += totals[account_id]
         return totals
 

@@ -127,6 +127,12 @@ def format_gpu_hours(gpu_seconds: float) -> str:
     return f"{figure} GPU-hour{'' if figure == '1' else 's'}"
 
 
+def format_relative(seconds: int) -> str:
+    """A moment, from how far it lies ahead."""
+    span = format_duration(abs(seconds), parts=1 if abs(seconds) < HOUR_S else 2)
+    return "now" if abs(seconds) < 2 else f"in {span}" if seconds > 0 else f"{span} ago"
+
+
 def format_duration(seconds: int, *, parts: int = 2) -> str:
     """The largest units of a duration, as in `1 h 30 min`. With four parts it is exact."""
     words: list[str] = []

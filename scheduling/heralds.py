@@ -9,6 +9,7 @@ from budgets import clock
 from budgets.units import HOUR_S, MINUTE_S, format_duration
 from notifications.models import Topic
 from notifications.telling import Message, tell
+from scheduling.engine.work import warning_s
 from scheduling.models import Attempt, Cluster, Decision, Job
 
 WORTH_TELLING_S = MINUTE_S
@@ -70,7 +71,7 @@ def _endings(attempts: Iterable[Attempt]) -> Iterator[Message]:
     for attempt in attempts:
         assert attempt.protected_until
         left_s = clock.seconds_between(clock.now(), attempt.protected_until)
-        renewable_s = left_s - min(attempt.notice_s, attempt.protection_s // 4)
+        renewable_s = left_s - warning_s(attempt.notice_s, attempt.protection_s)
         if 0 < renewable_s <= min(SESSION_WARNING_S, attempt.protection_s // 3):
             left, renewable = (format_duration(max(MINUTE_S, each - each % MINUTE_S)) for each in (left_s, renewable_s))
             text = f"Renew it within {renewable} to keep it: on its page, or with `tranche renew {attempt.job_id}`."

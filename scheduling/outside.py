@@ -224,7 +224,7 @@ def _count_as_recent_use(cluster: Cluster, stays: Sequence[Stay]) -> None:
         state.engine.record_use(*stay)
     for job_id, reason in state.engine.voided_promises().items():
         JobNote.objects.create(job_id=job_id, code="promise_voided", text=reason.text)
-    Attempt.objects.filter(pk__in=[attempt.pk for attempt in state.newly_ended]).update(is_scored=True)
+    Attempt.objects.filter(pk__in=state.newly_ended).update(is_scored=True)
     EngineState.objects.filter(cluster=cluster).update(memory=state.engine.memory())
 
 

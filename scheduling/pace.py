@@ -183,7 +183,7 @@ class Paces:
 
     def __getitem__(self, account_id: int) -> Pace:
         account, own = self.tree.accounts[account_id], self._own.get(account_id, 0)
-        budget, used, due, to_come, obtainable, *others = (each[account_id] for each in self._totals)
+        budget, used, due, to_come, obtainable, *others = [each[account_id] for each in self._totals]
         wanted, owed, delivered, adjustment, carried, lapsed = others
         return Pace(
             account=account,
@@ -249,8 +249,9 @@ def curve(projects: Sequence[Account] | None, period: Period, cluster: Cluster |
 
 
 def _added(figures: Iterable[Mapping[int, int]]) -> dict[int, int]:
-    sums: dict[int, int] = {}
-    for each in figures:
-        for account_id, figure in each.items():
+    first, *others = figures
+    sums = dict(first)
+    for each in others:
+        for account_id, figure in each.items() if any(each.values()) else ():
             sums[account_id] = sums.get(account_id, 0) + figure
     return sums

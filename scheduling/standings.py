@@ -10,14 +10,13 @@ from datetime import timedelta
 from typing import cast
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from budgets import clock
 from budgets.models import Account
 from budgets.tree import Tree
 from scheduling import bulk, snapshot
-from scheduling.engine import Reason
 from scheduling.engine.prospects import Prospects
 from scheduling.engine.scores import Score
 from scheduling.models import Cluster, Digest, EngineState, Job, Standing
@@ -29,19 +28,18 @@ REST_PER_WORK = 4
 
 
 def queue_of(cluster: Cluster, job_ids: Collection[int] | None = None) -> Sequence[Standing]:
-    """The waiting jobs, or some of them, in the engine's order."""
+    """The waiting jobs, or some of them, in the engine's order. Pass a page of the whole queue to `with_jobs`."""
     if not _is_stored(cluster):
-        return _worked_out(cluster, snapshot.load(cluster), job_ids)
+        return _unless_halted(cluster, _worked_out(cluster, snapshot.load(cluster), job_ids))
     stored = cluster.standings.filter(job__state=Job.State.QUEUED).order_by("place")
     if job_ids is None:
         return cast(Sequence[Standing], stored)
     found = list(stored.filter(job__in=job_ids))
-    newcomers = cluster.queued_jobs().filter(pk__in=set(job_ids) - {each.job_id for each in found})
-    text = "It has just joined the queue, and its place is being worked out."
-    new = [Standing(job_id=pk, cluster=cluster, code="new", text=text) for pk in newcomers.values_list("pk", flat=True)]
-    for standing in new:
-        standing.place = cluster.standings.count() + 1
-    return [_halted(each, halt) for each in found + new] if (halt := cluster.halt) else found + new
+    if others := set(job_ids) - {each.job_id for each in found}:
+        text, place = "It has just joined the queue, and its place is being worked out.", cluster.standings.count() + 1
+        newcomers = cluster.queued_jobs().filter(pk__in=others).values_list("pk", flat=True)
+        found += [Standing(job_id=pk, cluster=cluster, place=place, code="new", text=text) for pk in newcomers]
+    return _unless_halted(cluster, found)
 
 
 def standings_of(job: Job) -> list[Standing]:
@@ -49,6 +47,18 @@ def standings_of(job: Job) -> list[Standing]:
     if job.state != Job.State.QUEUED:
         return []
     return soonest_first([standing for cluster in job.clusters.all() for standing in queue_of(cluster, [job.pk])])
+
+
+def soonest_of(cluster: Cluster, jobs: QuerySet[Job]) -> Standing | None:
+    """Of these jobs, the one that should start there first."""
+    waiting = cluster.among(jobs.filter(state=Job.State.QUEUED))
+    if _is_stored(cluster):
+        stored = cluster.standings.filter(job__in=jobs.filter(state=Job.State.QUEUED))
+        first = stored.order_by(F("starts_at").asc(nulls_last=True), "place").values_list("job", flat=True)[:1]
+        job_ids = list(first) or list(waiting.values_list("pk", flat=True)[:1])
+    else:
+        job_ids = list(waiting.values_list("pk", flat=True))
+    return next(iter(soonest_first(queue_of(cluster, job_ids))), None) if job_ids else None
 
 
 def queue_below(cluster: Cluster, account: Account | None) -> Sequence[Standing]:
@@ -63,8 +73,8 @@ def queue_below(cluster: Cluster, account: Account | None) -> Sequence[Standing]
     return cast(Sequence[Standing], stored.order_by(*order))
 
 
-def with_jobs(standings: Iterable[Standing]) -> list[Standing]:
-    found = list(standings)
+def with_jobs(cluster: Cluster, standings: Iterable[Standing]) -> list[Standing]:
+    found = _unless_halted(cluster, list(standings))
     jobs = Job.objects.select_related("project", "owner", "cluster").defer("command", "environment", "mounts")
     known = jobs.in_bulk([standing.job_id for standing in found])
     for standing in found:
@@ -108,10 +118,12 @@ def refresh_due() -> None:
             EngineState.objects.filter(pk=state.pk).update(explain_after=timezone.now() + rest)
 
 
-def _halted(standing: Standing, halt: Reason) -> Standing:
-    standing.code, standing.text, standing.numbers = halt.code, halt.text, {}
-    standing.starts_at, standing.promised = None, False
-    return standing
+def _unless_halted(cluster: Cluster, standings: list[Standing]) -> list[Standing]:
+    if halt := cluster.halt:
+        for standing in standings:
+            standing.code, standing.text, standing.numbers = halt.code, halt.text, {}
+            standing.starts_at, standing.promised = None, False
+    return standings
 
 
 def _is_stored(cluster: Cluster) -> bool:
@@ -124,14 +136,17 @@ def _stored(cluster: Cluster, part: str) -> bytes | None:
 
 def _worked_out(cluster: Cluster, state: snapshot.ClusterState, job_ids: Collection[int] | None) -> list[Standing]:
     jobs = None if job_ids is None else sorted({job.id for job in state.snapshot.queued}.intersection(job_ids))
-    halt, standings = cluster.halt, []
-    for job_id, each in state.engine.explain(state.snapshot.now, jobs=jobs).items():
-        standing = Standing(job_id=job_id, cluster=cluster, place=each.place, promised=each.promised)
-        standing.code, standing.text, standing.numbers = (
-            each.blocker.code,
-            each.blocker.text,
-            dict(each.blocker.numbers),
+    standings = [
+        Standing(
+            job_id=job_id,
+            cluster=cluster,
+            place=each.place,
+            code=each.blocker.code,
+            text=each.blocker.text,
+            numbers=dict(each.blocker.numbers),
+            starts_at=None if each.starts_at is None else clock.moment(each.starts_at),
+            promised=each.promised,
         )
-        standing.starts_at = None if each.starts_at is None else clock.moment(each.starts_at)
-        standings.append(_halted(standing, halt) if halt else standing)
+        for job_id, each in state.engine.explain(state.snapshot.now, jobs=jobs).items()
+    ]
     return sorted(standings, key=lambda standing: standing.place)

@@ -35,7 +35,7 @@ def pytest_collection_modifyitems(config, items):
 
 ON_BOTH = ("system/test_faults", "budgets/test_ledger", "scheduling/test_cycle", "scheduling/test_reports")
 ON_BOTH += ("scheduling/test_leases", "scheduling/test_nudges", "scheduling/test_slurm_accounting")
-ON_PRODUCTION = ("portal/", "governance/", "planning/", "notifications/", "system/test_loop")
+ON_PRODUCTION = ("portal/", "governance/", "planning/", "notifications/", "releases/", "system/test_loop")
 
 
 def _stacks_for(item):

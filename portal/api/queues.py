@@ -42,7 +42,7 @@ class QueueView(APIView):
         """The waiting jobs in the engine's order, with what each waits for and when it should start."""
         cluster, asked = find_cluster(name), QueueQuerySerializer.read_query(request)
         part = standings.queue_below(cluster, asked.get("account"))[asked["offset"] : asked["offset"] + asked["limit"]]
-        return Response(WaitingSerializer(standings.with_jobs(part), many=True).data)
+        return Response(WaitingSerializer(standings.with_jobs(cluster, part), many=True).data)
 
 
 class SharesView(APIView):

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from budgets.units import HOUR_S, format_duration
+from budgets.units import format_relative
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -43,9 +43,7 @@ def local_time(moment: str, pattern: str = "%d %b %H:%M:%S") -> str:
 
 
 def relative_time(moment: str) -> str:
-    seconds = round((datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds())
-    span = format_duration(abs(seconds), parts=1 if abs(seconds) < HOUR_S else 2)
-    return "now" if abs(seconds) < 2 else f"in {span}" if seconds > 0 else f"{span} ago"
+    return format_relative(round((datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds()))
 
 
 def print_text(*lines: str) -> None:

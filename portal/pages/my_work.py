@@ -14,11 +14,11 @@ from budgets.periods import current_period
 from budgets.units import HOUR_S
 from portal.pages.fleet import Fleet
 from scheduling.fair_share import Share, Shares
-from scheduling.models import Cluster, Job, Standing, Window
+from scheduling.models import Cluster, Job, Window
 from scheduling.occupancy import Occupancy, Use
 from scheduling.occurrences import occurrences
 from scheduling.pace import Paces
-from scheduling.standings import queue_of, soonest_first
+from scheduling.standings import soonest_first, soonest_of
 
 MOST_JOBS = 15
 MOST_PROJECTS = 6
@@ -53,7 +53,8 @@ def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
     running, waiting = ([row[0] for row in live if row[1] == state] for state in (Job.State.RUNNING, Job.State.QUEUED))
     period, fleet, projects = current_period(), Fleet.load(), access.projects
     clusters = [part.cluster for part in fleet.parts]
-    soonest = _soonest(clusters, waiting)
+    firsts = filter(None, (soonest_of(cluster, unfinished) for cluster in clusters if waiting))
+    soonest = next(iter(soonest_first(list(firsts))), None)
     paces = Paces(access.tree, period, only=None if access.is_leader else access.highest(access.roles))
     shown = sorted(projects, key=lambda project: project.pk not in access.roles)[:MOST_PROJECTS]
     shares = _shares(access, shown, clusters, period)
@@ -63,7 +64,7 @@ def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
         "period": period,
         "jobs": [*jobs, *mine.exclude(state__in=Job.LIVE)[: max(0, MOST_JOBS // 2 - len(jobs))]],
         "standing": soonest,
-        "next_hourly_gpu_seconds": hourly[soonest.job_id] if soonest else 0,
+        "next_hourly_gpu_seconds": hourly.get(soonest.job_id, 0) if soonest else 0,
         "running_jobs": len(running),
         "hourly_gpu_seconds": sum(hourly[pk] for pk in running),
         "projects": [(paces[project.pk], shares[project.pk]) for project in shown],
@@ -73,12 +74,6 @@ def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
         "rooms": [_room(part) for part in fleet.parts if not part.cluster.is_observed],
         "fleet": fleet,
     }
-
-
-def _soonest(clusters: Sequence[Cluster], job_ids: Sequence[int]) -> Standing | None:
-    eligible = set(Job.clusters.through.objects.filter(job__in=job_ids).values_list("cluster", flat=True))
-    standings = [each for cluster in clusters if cluster.pk in eligible for each in queue_of(cluster, job_ids)]
-    return next(iter(soonest_first(standings)), None)
 
 
 def _shares(

@@ -29,7 +29,7 @@ def queue(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     context = {
         "filters": filters,
         "sheet": sheet,
-        "rows": standings.with_jobs(sheet),
+        "rows": standings.with_jobs(cluster, sheet),
         "account": account,
         "may_reorder": account and account.is_project and access.manages(account),
         "refresh_s": 5,

@@ -11,7 +11,7 @@ from django.templatetags.static import static
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from portal.pages import bars
+from portal.pages import bars, chart_readings
 from portal.pages.charts import Chart
 from portal.pages.once import FIELD
 from portal.pages.tones import tone_of
@@ -110,12 +110,6 @@ def stacked_bar(segments: list[bars.Segment], legend: bool = False) -> Context:
     return {"segments": segments, "legend": legend}
 
 
-@register.filter
-def cells(gpus: Counter[Use]) -> str:
-    """A square for each GPU of a node."""
-    return SafeString("".join(f'<i class="tone-{tone_of(use)}"></i>' * gpus[use] for use in Use))
-
-
 @register.inclusion_tag("components/post_button.html")
 def post_button(label: str, url: str, confirm: str = "", look: str = "") -> Context:
     return {"label": label, "url": url, "confirm": confirm, "look": look}
@@ -123,4 +117,4 @@ def post_button(label: str, url: str, confirm: str = "", look: str = "") -> Cont
 
 @register.inclusion_tag("components/chart.html")
 def chart(drawn: Chart) -> Context:
-    return {"chart": drawn}
+    return {"chart": drawn, "tips": chart_readings.tips(drawn), "rows": chart_readings.rows(drawn)}

@@ -77,9 +77,7 @@ def moment(when: datetime, pattern: str = "j M H:i") -> str:
 
 @register.filter
 def relative(when: datetime) -> str:
-    seconds = clock.seconds_between(clock.now(), when)
-    span = units.format_duration(abs(seconds), parts=1 if abs(seconds) < units.HOUR_S else 2)
-    return _time(when, "now" if not seconds else f"in {span}" if seconds > 0 else f"{span} ago")
+    return _time(when, units.format_relative(clock.seconds_between(clock.now(), when)))
 
 
 def _time(when: datetime, words: str) -> str:

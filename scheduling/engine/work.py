@@ -19,6 +19,11 @@ def ends_at_limit(job: Job) -> bool:
     return job.cut_off_at_limit and job.job_class in _LIMITED_CLASSES
 
 
+def warning_s(notice_s: Seconds, limit_s: Seconds) -> Seconds:
+    """How long before its limit a job is told of it. A short job spends at most a quarter of its time warned."""
+    return min(notice_s, limit_s // 4)
+
+
 def selector_of(job: Job) -> Selector:
     return frozenset(job.labels.items()), frozenset(job.tolerations)
 
@@ -116,8 +121,7 @@ class Run:
 
     @property
     def warn_at(self) -> Seconds:
-        """When a job that ends at its limit is told so. A short job spends at most a quarter of its time warned."""
-        return self.protected_until - min(self.job.notice_s, self.job.min_runtime_s // 4)
+        return self.protected_until - warning_s(self.job.notice_s, self.job.min_runtime_s)
 
 
 class Pool:

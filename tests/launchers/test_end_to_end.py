@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import pwd
 import random
 import re
@@ -13,7 +14,7 @@ from datetime import UTC, datetime
 import psutil
 import pytest
 
-from tests.installation import eventually
+from tests.installation import TRANCHE, eventually
 from tests.launchers.kubernetes.control_plane import a_job, a_pod
 from tests.launchers.network import unreliable_network
 from tests.launchers.rig import ROOT, Rig, serving
@@ -76,6 +77,20 @@ def test_the_example_is_preempted_checkpoints_resumes_and_finishes_whatever_is_k
     [paid] = rig.job(urgent)["attempts"]
     assert (paid["charged_gpu_seconds"] in (2, 3), second["charged_gpu_seconds"]) == (True, 0)
     assert next(rig.folder.glob(f"{rig.cluster}-*/urgent")).read_text() == "ran\n"
+
+
+def test_tranche_debug_ends_in_a_shell_on_the_gpu_and_leaving_it_gives_the_gpu_back(rig):
+    launch_local(rig)
+    eventually(lambda: "node001" not in rig.nodes())
+    keyboard, terminal = pty.openpty()
+    command = [*TRANCHE, "debug", "--project=vision/detection", f"--cluster={rig.cluster}", "--gpus=2"]
+    environment = rig.installation.environment | {"TRANCHE_TOKEN": rig.installation.admin_token}
+    os.write(keyboard, b'echo "on $CUDA_VISIBLE_DEVICES as $TRANCHE_JOB_ID"; exit 7\n')
+    done = subprocess.run(command, env=environment, stdin=terminal, capture_output=True, text=True, timeout=120)
+    os.close(keyboard), os.close(terminal)
+    job = int(re.search(r"Job (\d+) has been given back", done.stderr)[1])
+    assert (done.returncode, f"on 0,1 as {job}" in done.stdout) == (7, True), done
+    rig.until(job, lambda job: job["state"] == "cancelled")
 
 
 def test_a_squatter_is_stopped_and_a_faulty_gpu_drains_its_node_for_repair(rig, exporter):
