@@ -18,6 +18,14 @@ from portal.installation import DEMO_MARKER
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 LEFT_OUT = r"^(POST /api/v1/webhooks|DELETE /api/v1/tokens|.* /api/v1/launcher/)"
+NAMED = """
+[[operations]]
+include-path-regex = "/clusters/"
+parameters = { "path.name" = "b300", "path.node" = "b300-001" }
+[parameters]
+"path.id" = 3
+"""
+"""Random names are seldom found, so a second round names things that exist."""
 _ADMIN = """
 from budgets.models import User
 from portal.tokens import issue_token
@@ -36,18 +44,21 @@ def main(examples: int = 20) -> int:
         (folder / DEMO_MARKER).touch()
         os.environ["TRANCHE_DATA"], port = str(folder), free_port()
         launcher, url = json.loads(subprocess.check_output([*TRANCHE, "prepare-demo"]))[0], f"http://127.0.0.1:{port}"
+        (folder / DEMO_MARKER).unlink()
+        (folder / "named.toml").write_text(NAMED)
         callers = {
             in_django(folder, _ADMIN).strip(): f"--exclude-name-regex={LEFT_OUT}",
             launcher: "--include-path-regex=/launcher/",
         }
-        command = [str(Path(sys.executable).with_name("schemathesis")), "run", f"{url}/api/v1/openapi.json"]
-        command += [f"--checks={CHECKS}", f"--max-examples={examples}", "--phases=fuzzing", "--seed=0"]
+        program, run = str(Path(sys.executable).with_name("schemathesis")), ["run", f"{url}/api/v1/openapi.json"]
+        run += [f"--checks={CHECKS}", f"--max-examples={examples}", "--phases=fuzzing", "--seed=0"]
         with subprocess.Popen([*TRANCHE, "service", "web", f"--port={port}"]) as web:
             try:
                 until(lambda: answers(url))
                 return max(
-                    subprocess.call([*command, f"--header=Authorization: Bearer {token}", chosen], cwd=folder)
-                    for token, chosen in callers.items()
+                    subprocess.call([program, *named, *run, f"-HAuthorization: Bearer {token}", part], cwd=folder)
+                    for token, part in callers.items()
+                    for named in ([], ["--config-file=named.toml"])
                 )
             finally:
                 web.terminate()

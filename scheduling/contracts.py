@@ -24,13 +24,15 @@ class Term:
     most: int
 
     def format(self, value: int) -> str:
+        if self.field == "idle_limit_s" and not value:
+            return "never"
         if self.field.endswith("_gpu_seconds"):
             return format_gpu_hours(value)
         return format_duration(value, parts=4) if self.field.endswith("_s") else f"{value:,}"
 
     def check(self, value: int) -> None:
         if not self.least <= value <= self.most:
-            limits = f"{self.format(self.least)} and {self.format(self.most)}"
+            limits = f"{self.format(self.least) if self.least else 0} and {self.format(self.most)}"
             raise Refusal(f"{self.label} must lie between {limits}.", field=self.field)
 
 

@@ -138,6 +138,7 @@ def _apply(review: Review, also_tell: set[int] | None = None) -> Plan:
     audiences, accounts = Audiences(present.tree), {present.account(change) for change in review.changes}
     people = {plan.author_id, *plan.requests.values_list("requester", flat=True), *(also_tell or ())}
     people.update(person for account in accounts for person in audiences.managers_on(account))
-    message = Message(Topic.PLAN, f"{actor} published “{plan.title}”", plan.reason, plan.path, people, accounts)
+    reason = "" if plan.reason == plan.title else plan.reason
+    message = Message(Topic.PLAN, f"{actor} published a plan: {plan.title}", reason, plan.path, people, accounts)
     tell(present.tree, [message], but=None if also_tell else actor)
     return plan

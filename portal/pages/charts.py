@@ -29,6 +29,8 @@ class Series:
 class Tick:
     position: float
     label: str
+    is_minor: bool = False
+    """A narrow chart leaves it out."""
 
 
 @dataclass(frozen=True)
@@ -125,11 +127,12 @@ def _time_ticks(first: datetime, last: datetime) -> Iterator[Tick]:
     span_h = (last - first) / timedelta(hours=1)
     step_h = next((step for step in _TICK_STEPS_H if span_h / step <= _MOST_TICKS), _TICK_STEPS_H[-1])
     tick = timezone.localtime(first).replace(hour=0, minute=0, second=0, microsecond=0)
+    is_minor = False
     while tick <= last:
         if tick >= first:
             label = dateformat.format(tick, "H:i" if tick.hour else "j M")
-            yield Tick(round(100 * ((tick - first) / (last - first)), 2), label)
-        tick += timedelta(hours=step_h)
+            yield Tick(round(100 * ((tick - first) / (last - first)), 2), label, is_minor)
+        tick, is_minor = tick + timedelta(hours=step_h), not is_minor
 
 
 def _figure(value: float) -> str:

@@ -212,7 +212,9 @@ def _behind(ticket: Ticket, place: int, ahead: Ticket) -> Reason:
     elif ahead.project is ticket.project:
         higher = ahead.job.priority > ticket.job.priority
         why = (
-            f"it has priority {ahead.job.priority} against {ticket.job.priority}" if higher else "its turn comes first"
+            f"that one has priority {ahead.job.priority}, and this one {ticket.job.priority}"
+            if higher
+            else "that one's turn comes first"
         )
     elif ticket.free:
         why = "idle GPUs are shared out in proportion to entitlement"

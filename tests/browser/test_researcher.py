@@ -54,7 +54,7 @@ def test_from_login_through_preview_and_array_to_why_and_search(open_portal, pag
     page.goto(f"{site.url}/jobs/{large + 4}/")
     portal.go("Number 2 on h100")
     page.get_by_label(f"Move job {large + 4} first").click()
-    portal.sees("it has priority 1 against 0")
+    portal.sees("that one has priority 1, and this one 0")
     portal.go(f"{large + 4}", "Change it")
     page.get_by_label("b200").check()
     portal.send("Change")

@@ -133,7 +133,7 @@ def test_a_scheduled_plan_takes_effect_at_its_date_and_once(lab):
     publishing.publish_due(), publishing.publish_due()
     pace = lab.pace(lab.evals)
     assert (pace.due_gpu_seconds, pace.to_come_gpu_seconds) == (0, 880 * HOUR)
-    assert lab.inbox(lab.leader) == ["leader published “A draft”"]
+    assert lab.inbox(lab.leader) == ["leader published a plan: A draft"]
 
 
 @pytest.mark.parametrize("upset", ["overtaken", "demoted"])

@@ -23,7 +23,7 @@ from tests.portal.governed import Governed
 
 NOW = START + timedelta(hours=4)
 SECRET = "tranche_only-for-the-stored-lab"
-LISTS = "accounts people clusters jobs plans requests rounds movements windows webhooks ledger budgets usage"
+LISTS = "accounts users clusters jobs plans requests rounds movements windows webhooks ledger budgets usage"
 ASKED = [*LISTS.split(), "clusters/h100/nodes", "clusters/h100/contract", "jobs/1", "jobs/2", "plans/1", "requests/1"]
 
 

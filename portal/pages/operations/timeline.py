@@ -22,7 +22,7 @@ _LAYERS = (
     ("Protected", "protected", "protected_gpus"),
     ("Promised", "reserved", "promised_gpus"),
     ("In windows", "info", "window_gpus"),
-    ("Maintenance", "bad", "maintenance_gpus"),
+    ("Maintenance", "warn", "maintenance_gpus"),
     ("Open to fair-share", "idle", "open_gpus"),
 )
 _LOOKS = {
@@ -30,7 +30,7 @@ _LOOKS = {
     Kind.PROMISE: ("Promised", "reserved"),
     Kind.SHARED: ("Shared window", "info"),
     Kind.EXCLUSIVE: ("Exclusive window", "info"),
-    Kind.MAINTENANCE: ("Maintenance", "bad"),
+    Kind.MAINTENANCE: ("Maintenance", "warn"),
 }
 
 
