@@ -24,6 +24,11 @@ include-path-regex = "/clusters/"
 parameters = { "path.name" = "b300", "path.node" = "b300-001" }
 [parameters]
 "path.id" = 3
+"body.cluster" = "b300"
+"body.clusters[*]" = "b300"
+"body.project" = "language/evaluation"
+"body.account" = "language/evaluation"
+"body.period" = ""
 """
 """Random names are seldom found, so a second round names things that exist."""
 _ADMIN = """

@@ -61,7 +61,7 @@ class Launcher:
                     last_trouble = ""
                 except (Unreachable, ClusterError) as error:
                     if str(error) != last_trouble:
-                        log.warning("%s Running work goes on; trying again.", error)
+                        log.warning("%s. Running work goes on; trying again.", str(error).rstrip("."))
                     last_trouble = str(error)
                     stop.wait(RETRY_AFTER_S)
         finally:

@@ -1,6 +1,9 @@
 from collections.abc import Callable
+from http import HTTPStatus
 
-from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
+from django.http import HttpRequest, HttpResponse
+
+from portal.api.problems import refusal
 
 POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 
@@ -21,7 +24,7 @@ def refuse_nul_in_urls(view: View) -> View:
 
     def checked(request: HttpRequest) -> HttpResponse:
         if "%00" in request.get_full_path():
-            return HttpResponseBadRequest("An address cannot hold a NUL.", content_type="text/plain")
+            return refusal(HTTPStatus.BAD_REQUEST, "invalid", "An address cannot hold a NUL.")
         return view(request)
 
     return checked

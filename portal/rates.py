@@ -7,9 +7,9 @@ from collections import OrderedDict
 from http import HTTPStatus
 
 from django.conf import settings
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse
 
-from portal.api.problems import MEDIA_TYPE, problem
+from portal.api.problems import refusal
 from portal.middleware import View
 from portal.signin.throttle import address_of
 
@@ -43,8 +43,7 @@ def limit_rates(view: View) -> View:
         credential = request.headers.get("Authorization") or request.COOKIES.get(settings.SESSION_COOKIE_NAME)
         if rates.admits(credential or address_of(request), time.monotonic()):
             return view(request)
-        status, detail = HTTPStatus.TOO_MANY_REQUESTS, f"Send at most {PER_SECOND} requests a second, or use batches."
-        body = problem(status, "too_many_requests", detail)
-        return JsonResponse(body, status=status, content_type=MEDIA_TYPE, headers={"Retry-After": "1"})
+        detail = f"Send at most {PER_SECOND} requests a second, or use batches."
+        return refusal(HTTPStatus.TOO_MANY_REQUESTS, "too_many_requests", detail, {"Retry-After": "1"})
 
     return limited

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from django.db.models import Sum
+from django.db.models import Exists, OuterRef, Sum
 
 from budgets import clock
 from budgets.models import Budget, Period
@@ -34,3 +34,9 @@ def quarters() -> list[Quarter]:
         if budget or used or period.state != Period.State.ENDED:
             found.append(Quarter(period, budget, used, *others))
     return found
+
+
+def unclosed_quarter() -> Period | None:
+    """The earliest that has ended, had a budget, and is not closed."""
+    budgeted = Exists(Budget.objects.filter(period=OuterRef("pk"), own_gpu_seconds__gt=0))
+    return Period.objects.filter(budgeted, ends_at__lte=clock.now(), closed_at=None).first()

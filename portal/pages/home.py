@@ -10,6 +10,7 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from budgets.models import Account, Role
 from budgets.periods import current_period
+from governance.quarters.overview import unclosed_quarter
 from governance.requests.deciding import waiting_for
 from portal.pages.filters import numbered_page
 from portal.pages.fleet import Fleet
@@ -70,6 +71,7 @@ def _portfolio(request: HttpRequest, access: Access) -> dict[str, Any]:
         "outlook": Outlook.of(paces.projects()),
         "pace_chart": pace_chart(None, period, pace=lab),
         "fleet": Fleet.load(),
+        "unclosed": unclosed_quarter(),
         "waiting_count": waiting_for(access).count(),
     }
 

@@ -29,6 +29,14 @@ class Outlook:
         )
 
     @property
+    def has_budgets(self) -> bool:
+        return any(each.budget_gpu_seconds for each in self.projects)
+
+    @property
+    def spent(self) -> list[Pace]:
+        return [each for each in self.running_out if each.status is Status.SPENT]
+
+    @property
     def surplus_gpu_seconds(self) -> int:
         return sum(each.balance_gpu_seconds for each in self.leaving_hours)
 

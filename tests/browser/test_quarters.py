@@ -26,6 +26,7 @@ def test_leadership_previews_and_closes_a_quarter_and_uploads_a_plan_for_the_nex
     portal = open_portal()
     portal.installation.python(LAST_QUARTER)
     portal.sign_in("leader")
+    portal.sees("has ended. Close it")
     page.goto(f"{portal.installation.url}/quarters/")
     portal.sees("has no plan for h100", "is not closed yet")
     portal.go("Close")

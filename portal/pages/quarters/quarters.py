@@ -10,7 +10,7 @@ from budgets.access import Access
 from budgets.models import Period
 from budgets.periods import current_period
 from governance.quarters.closing import close_quarter
-from governance.quarters.overview import quarters
+from governance.quarters.overview import quarters, unclosed_quarter
 from governance.quarters.settlement import USUAL_CAP_PERCENT, CarryOver, Line, Policy, Settlement
 from portal.pages import bars
 from portal.pages.filters import Filters, is_id, newest_first
@@ -34,9 +34,7 @@ def quarter_list(request: HttpRequest, access: Access) -> HttpResponse:
         "title": "Quarters",
         "quarters": found,
         "period": current_period(),
-        "unclosed": next(
-            (each.period for each in found if each.period.state == "ended" and each.budget_gpu_seconds), None
-        ),
+        "unclosed": unclosed_quarter(),
     }
     return TemplateResponse(request, "quarters/list.html", context)
 
