@@ -46,6 +46,9 @@ class Load:
             "min_runtime_s": 3600 * self.chance.choice([2, 8]),
         }
 
+    def submit(self) -> None:
+        self.api.post("jobs", self.job())
+
     def submit_batch(self, jobs: int = 1000) -> None:
         self.last_job = self.api.post("jobs/batch", {"jobs": [self.job() for _ in range(jobs)]})["jobs"][-1]
 
@@ -124,7 +127,7 @@ class Load:
             "GET me": lambda: self.api.send("GET", "/api/v1/me"),
             "GET jobs/ID": lambda: self.api.send("GET", f"/api/v1/jobs/{self.last_job}"),
             "GET jobs, 100 of them": lambda: self.api.send("GET", "/api/v1/jobs"),
-            "POST jobs": lambda: self.api.post("jobs", self.job()),
+            "POST jobs": self.submit,
         }
         for name, call in calls.items():
             print(f"{name}: {(each_s := _median_s(call)) * 1000:.1f} ms, {each_s / bare_s:.0f} times that", flush=True)
@@ -164,9 +167,8 @@ def main(scale: int = 1, span_s: int = 20) -> None:
             family = psutil.Process(pid).children(recursive=True)
             print(f"Resident memory: {sum(each.memory_info().rss for each in family) / MB:,.0f} MB")
             if scale == 1:
-                load.stream(
-                    "with those and 100 submissions a second", lambda: load.api.post("jobs", load.job()), 100, 1
-                )
+                for per_s in (25, 100):
+                    load.stream(f"with those and {per_s} submissions a second", load.submit, per_s, 1)
                 load.stream("with those and a batch of 1,000 a second", load.submit_batch, 1, 1000)
 
 

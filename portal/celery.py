@@ -8,6 +8,7 @@ from typing import Any
 from celery import Celery, Task, signals
 from celery.schedules import crontab
 from django.conf import settings
+from django.db import close_old_connections
 
 from portal.monitoring.logs import request_id
 
@@ -40,6 +41,8 @@ app.conf.update(
         "portal.tasks.*": {"queue": "slow"},
         "portal.reports.tasks.*": {"queue": "slow"},
     },
+    # Celery would otherwise connect to the database anew for every task, whatever CONN_MAX_AGE says.
+    CELERY_DB_REUSE_MAX=10**9,
     worker_enable_remote_control=False,
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
@@ -93,6 +96,11 @@ def _pass_request_id_on(headers: dict[str, Any], **_: Any) -> None:
 @signals.task_prerun.connect
 def _take_request_id(task: "Task[Any, Any]", **_: Any) -> None:
     request_id.set(getattr(task.request, "request_id", ""))
+
+
+@signals.worker_init.connect
+def _check_connections_as_for_requests(**_: object) -> None:
+    signals.task_prerun.connect(close_old_connections)
 
 
 @signals.worker_init.connect

@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any, cast
 from uuid import UUID
 
-from django.db.models import DateTimeField, Func, QuerySet
+from django.db.models import DateTimeField, Func, OuterRef, QuerySet, Subquery
 from django.forms import model_to_dict
 
 from budgets import clock
@@ -20,13 +20,12 @@ from budgets.tree import Tree
 from scheduling import bulk, engine
 from scheduling.contracts import Contracts
 from scheduling.models import Attempt, Cluster, Contract, Job
-from scheduling.models.clusters import eligible
 
 ONLY_FOR_THE_LAUNCHER = ("log", "job__image", "job__command", "job__environment", "job__mounts")
 _FOR_THE_ENGINE = (
     *("pk", "project_id", "owner_id", "job_class", "replicas", "gpus_per_replica", "one_per_node", "min_runtime_s"),
     *("protection_grant_id", "submitted_at", "queued_at", "priority", "resumable", "cpu_millis", "memory_mib"),
-    *("labels", "tolerations"),
+    *("labels", "tolerations", "state"),
 )
 _CHANGEABLE = ("owner_id", "job_class", "min_runtime_s", "protection_grant_id", "priority")
 _TIMES = ("started_at", "charged_from", "protected_until", "leave_by", "checkpointed_at")
@@ -58,7 +57,7 @@ def forget(cluster: Cluster) -> None:
 def queued(cluster: Cluster, tree: Tree, contracts: Contracts) -> list[engine.Job]:
     def read(jobs: QuerySet[Job]) -> dict[int, engine.Job]:
         rows = cast(Iterable[Job], jobs.values_list(*_FOR_THE_ENGINE, named=True))
-        return {job.pk: job_record(job, contracts.of(job.project_id)) for job in rows}
+        return {job.pk: job_record(job, contracts.of(job.project_id)) for job in rows if job.state == "queued"}
 
     terms = model_to_dict(contracts.base), contracts.overrides, tree if contracts.overrides else None
     kept, now_s = _queues.get(cluster.identity), time.monotonic()
@@ -72,7 +71,7 @@ def queued(cluster: Cluster, tree: Tree, contracts: Contracts) -> list[engine.Jo
         for ids in _in_parts({job_id for job_id, _ in changes ^ kept.changes}):
             for job_id in ids:
                 records.pop(job_id, None)
-            records |= read(cluster.queued_jobs().filter(pk__in=ids))
+            records |= read(_eligible(Job.objects.filter(pk__in=ids), cluster.pk))
     _queues[cluster.identity] = _Queue(terms, read_whole_s, now_s, changes, records)
     return list(records.values())
 
@@ -80,7 +79,13 @@ def queued(cluster: Cluster, tree: Tree, contracts: Contracts) -> list[engine.Jo
 @prepared
 def _changes(cluster_id: int, within_ms: int) -> QuerySet[Job, tuple[int, datetime]]:
     recent = Job.objects.filter(changed_at__gt=_Ago(within_ms, output_field=DateTimeField()))
-    return eligible(recent, cluster_id).values_list("pk", "changed_at")
+    return _eligible(recent, cluster_id).values_list("pk", "changed_at")
+
+
+def _eligible(few: QuerySet[Job], cluster_id: int) -> QuerySet[Job]:
+    """Each is looked up by itself, so that a burst which has outrun the statistics cannot make this slow."""
+    here = Job.clusters.through.objects.filter(job=OuterRef("pk"), cluster=cluster_id)
+    return few.alias(here=Subquery(here.values("pk"))).filter(here__isnull=False)
 
 
 class _Ago(Func):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, OuterRef, Q, QuerySet, Subquery
 
 from budgets import clock
 from budgets.models import Budget, Period, Phase
@@ -17,7 +17,7 @@ from budgets.tree import Tree
 from scheduling import bulk, charges, engine, job_records
 from scheduling.contracts import Contracts
 from scheduling.job_records import ONLY_FOR_THE_LAUNCHER
-from scheduling.models import Attempt, Cluster, EngineState, Node, NodeTest, ProtectionGrant, Window
+from scheduling.models import Attempt, Cluster, EngineState, Job, Node, NodeTest, ProtectionGrant, Window
 from scheduling.occurrences import windows_during
 
 # Older entitlement has decayed to nothing.
@@ -159,7 +159,9 @@ def _memory_of(cluster_id: int) -> QuerySet[EngineState, Any]:
 
 @prepared
 def _tests_on(cluster_id: int) -> QuerySet[NodeTest]:
-    return NodeTest.objects.filter(node__cluster=cluster_id, job__ended_at=None)
+    # With a join, PostgreSQL may begin with every unfinished job.
+    ended_at = Subquery(Job.objects.filter(pk=OuterRef("job")).values("ended_at"))
+    return NodeTest.objects.alias(ended_at=ended_at).filter(node__cluster=cluster_id, ended_at=None)
 
 
 @prepared

@@ -15,7 +15,7 @@ from budgets.models import Account, User
 from budgets.prepared import prepared
 from budgets.tree import Tree
 from budgets.units import HOUR_S, format_duration, format_gpu_hours
-from scheduling import bulk, sweeps
+from scheduling import bulk, standings, sweeps
 from scheduling.clusters import find_cluster
 from scheduling.fits import Fit, Fits
 from scheduling.job_requests import INTERACTIVE, JobRequest, job_from
@@ -120,7 +120,12 @@ def _queue(accepted: Sequence[tuple[JobRequest, Quote]]) -> list[Quote]:
         Job.objects.filter(pk__in=[job.pk for job in (first, *others)]).update(array=first.pk)
     eligible = [(job.pk, fit.cluster.pk) for each, jobs in groups for job in jobs for fit in each.fits]
     bulk.insert(Job.clusters.through, ("job_id", "cluster_id"), eligible)
-    nudge(cluster_id for _, cluster_id in eligible)
+    if len(groups) == 1:
+        # In a burst most jobs cannot start before an earlier one. They are seen by the next cycle, whatever causes it.
+        [(only, [first, *_])] = groups
+        nudge(fit.cluster.pk for fit in only.fits if not standings.is_behind_its_like(first, fit.cluster))
+    else:
+        nudge(cluster_id for _, cluster_id in eligible)
     return [replace(each, job=jobs[0]) for each, jobs in groups]
 
 

@@ -16,11 +16,6 @@ if TYPE_CHECKING:
 CYCLE_OVERDUE_S = 120
 
 
-def eligible(jobs: "models.QuerySet[Job]", cluster_id: int) -> "models.QuerySet[Job]":
-    """Those that may run on a cluster. It is no join, so the database never begins with all that ever ran there."""
-    return jobs.filter(Exists(jobs.model.clusters.through.objects.filter(job=OuterRef("pk"), cluster=cluster_id)))
-
-
 class Cluster(Pool):
     """A pool of one GPU model, driven by one launcher at a time."""
 
@@ -50,7 +45,8 @@ class Cluster(Pool):
         return None
 
     def among(self, jobs: "models.QuerySet[Job]") -> "models.QuerySet[Job]":
-        return eligible(jobs, self.pk)
+        """Those that may run here. It is no join, so the database never begins with all that have ever run here."""
+        return jobs.filter(Exists(jobs.model.clusters.through.objects.filter(job=OuterRef("pk"), cluster=self)))
 
     def queued_jobs(self) -> "models.QuerySet[Job]":
         return self.among(self.jobs.model.objects.filter(state="queued"))
