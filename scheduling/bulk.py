@@ -17,6 +17,9 @@ def insert(model: type[models.Model], columns: Sequence[str], rows: Sequence[Seq
     quote = connection.ops.quote_name
     target = f"{quote(model._meta.db_table)} ({', '.join(map(quote, columns))})"
     with connection.cursor() as cursor:
+        if connection.vendor == "postgresql" and len(rows) == 1:
+            cursor.execute(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(columns))})", rows[0])
+            return
         if connection.vendor == "postgresql":
             with cursor.copy(f"COPY {target} FROM STDIN") as copy:
                 for row in rows:

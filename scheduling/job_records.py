@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any, cast
 from uuid import UUID
 
-from django.db.models import DateTimeField, Func, OuterRef, QuerySet, Subquery
+from django.db.models import DateTimeField, F, Func, OuterRef, QuerySet, Subquery
 from django.forms import model_to_dict
 
 from budgets import clock
@@ -62,13 +62,13 @@ def queued(cluster: Cluster, tree: Tree, contracts: Contracts) -> list[engine.Jo
     terms = model_to_dict(contracts.base), contracts.overrides, tree if contracts.overrides else None
     kept, now_s = _queues.get(cluster.identity), time.monotonic()
     if kept is None or kept.terms != terms or now_s > kept.read_whole_s + REREAD_EVERY_S:
-        changes = set(_changes(cluster.pk, SLOWEST_COMMIT_S * 1000))
+        changes, _ = _changes(cluster, SLOWEST_COMMIT_S)
         records, read_whole_s = read(cluster.queued_jobs()), now_s
     else:
-        changes = set(_changes(cluster.pk, int((now_s - kept.read_s + SLOWEST_COMMIT_S) * 1000)))
+        changes, since = _changes(cluster, now_s - kept.read_s + SLOWEST_COMMIT_S)
         records, read_whole_s = kept.records.copy(), kept.read_whole_s
-        # A change that is gone has grown old, or has been rolled back.
-        for ids in _in_parts({job_id for job_id, _ in changes ^ kept.changes}):
+        # A recent change that is gone has been rolled back.
+        for ids in _in_parts({job_id for job_id, at in changes ^ kept.changes if since is None or at > since}):
             for job_id in ids:
                 records.pop(job_id, None)
             records |= read(_eligible(Job.objects.filter(pk__in=ids), cluster.pk))
@@ -76,10 +76,16 @@ def queued(cluster: Cluster, tree: Tree, contracts: Contracts) -> list[engine.Jo
     return list(records.values())
 
 
+def _changes(cluster: Cluster, within_s: float) -> tuple[set[tuple[int, datetime]], datetime | None]:
+    """Also since when, if there are any."""
+    rows = _changed(cluster.pk, int(within_s * 1000))
+    return {(job_id, at) for job_id, at, _ in rows}, rows[0][2] if rows else None
+
+
 @prepared
-def _changes(cluster_id: int, within_ms: int) -> QuerySet[Job, tuple[int, datetime]]:
-    recent = Job.objects.filter(changed_at__gt=_Ago(within_ms, output_field=DateTimeField()))
-    return _eligible(recent, cluster_id).values_list("pk", "changed_at")
+def _changed(cluster_id: int, within_ms: int) -> QuerySet[Job, Any]:
+    recent = Job.objects.annotate(since=_Ago(within_ms, output_field=DateTimeField())).filter(changed_at__gt=F("since"))
+    return _eligible(recent, cluster_id).values_list("pk", "changed_at", "since")
 
 
 def _eligible(few: QuerySet[Job], cluster_id: int) -> QuerySet[Job]:

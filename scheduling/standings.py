@@ -27,6 +27,7 @@ LARGE = 400
 """Of waiting jobs, attempts and accounts together."""
 LEAST_REST_S = 2
 REST_PER_WORK = 4
+_ABOUT_TO_MOVE = ("victims-leaving", "backing-off", "next-cycle")
 
 
 def queue_of(cluster: Cluster, job_ids: Collection[int] | None = None) -> Sequence[Standing]:
@@ -77,8 +78,8 @@ def _likes_behind(cluster: int, project: int, owner: int, job_class: str, *terms
     waiting = Job.objects.filter(project=project, ended_at=None).exclude(queued_at=None)
     likes = waiting.alias(by=F("owner") + 0, kind=Lower("job_class")).filter(by=owner, kind=job_class)
     likes = likes.filter(labels={}, tolerations=[], one_per_node=False, **dict(zip(names, terms, strict=True)))
-    is_behind = Exists(Standing.objects.filter(job=OuterRef("pk"), cluster=cluster, code="behind"))
-    return likes.filter(is_behind).values_list("pk", flat=True)[:1]
+    standings = Standing.objects.filter(job=OuterRef("pk"), cluster=cluster, promised=False)
+    return likes.filter(Exists(standings.exclude(code__in=_ABOUT_TO_MOVE))).values_list("pk", flat=True)[:1]
 
 
 def queue_below(cluster: Cluster, account: Account | None) -> Sequence[Standing]:
