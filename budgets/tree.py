@@ -8,6 +8,7 @@ from typing import Any
 
 from django.db import connection
 
+from budgets import database
 from budgets.errors import Refusal
 from budgets.models import Account, FormerPlace
 
@@ -37,7 +38,7 @@ class Tree:
     @classmethod
     def locked(cls) -> "Tree":
         """The tree, which nobody else changes until this transaction ends. Take it before any cluster's lock."""
-        list(Account.objects.select_for_update(no_key=True).filter(parent=None))
+        database.lock("budgets_account", "parent_id IS NULL")
         return cls(_built(_rows()))
 
     def as_of(self, when: datetime) -> "Tree":

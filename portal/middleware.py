@@ -3,9 +3,11 @@ from http import HTTPStatus
 
 from django.http import HttpRequest, HttpResponse
 
-from portal.api.problems import refusal
+from launchers.formats.limits import MAX_FILE_BYTES
+from portal.api.problems import problem_response
 
 POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+MAX_UPLOAD_MIB = MAX_FILE_BYTES // 2**20 + 1
 
 View = Callable[[HttpRequest], HttpResponse]
 
@@ -19,12 +21,16 @@ def content_security_policy(view: View) -> View:
     return with_policy
 
 
-def refuse_nul_in_urls(view: View) -> View:
-    """PostgreSQL cannot even compare text that holds a NUL."""
+def refuse_the_unreadable(view: View) -> View:
+    """PostgreSQL cannot even compare text that holds a NUL, and Django would store an upload of any size."""
 
     def checked(request: HttpRequest) -> HttpResponse:
         if "%00" in request.get_full_path():
-            return refusal(HTTPStatus.BAD_REQUEST, "invalid", "An address cannot hold a NUL.")
+            return problem_response(HTTPStatus.BAD_REQUEST, "invalid", "An address cannot hold a NUL.")
+        length = request.META.get("CONTENT_LENGTH", "")
+        if str(length).isdecimal() and int(length) > MAX_UPLOAD_MIB * 2**20:
+            detail = f"A request has at most {MAX_UPLOAD_MIB} MiB, with its file."
+            return problem_response(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "too_large", detail)
         return view(request)
 
     return checked

@@ -37,16 +37,19 @@ def ration_refreshes(view: View) -> View:
 
     def rationed(request: HttpRequest) -> HttpResponse:
         age = request.headers.get("Page-Age", "")
-        if not (age.isascii() and age.isdigit() and request.method == "GET"):
+        if not (age.isascii() and age.isdigit() and request.method == "GET") or request.path_info.startswith("/api/"):
             return view(request)
+        age_s = int(age[:9])
         # One at a time, because each thread that computes delays every other request of the process.
-        if not (allowance.admits(int(age[:9]), time.monotonic()) and at_work.acquire(timeout=LONGEST_WAIT_S)):
+        has_turn = allowance.admits(age_s, time.monotonic()) and at_work.acquire(timeout=LONGEST_WAIT_S)
+        if not has_turn and age_s < OLDEST_PAGE_S:
             return HttpResponse(status=HTTPStatus.NO_CONTENT, headers={"Cache-Control": "no-store"})
         began_s = time.thread_time()
         try:
             return view(request)
         finally:
             allowance.spend(time.thread_time() - began_s, time.monotonic())
-            at_work.release()
+            if has_turn:
+                at_work.release()
 
     return rationed

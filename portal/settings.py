@@ -116,7 +116,7 @@ MIDDLEWARE = [
     "portal.refreshes.ration_refreshes",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "portal.middleware.content_security_policy",
-    "portal.middleware.refuse_nul_in_urls",
+    "portal.middleware.refuse_the_unreadable",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",

@@ -86,7 +86,7 @@ def among(values: Collection[str]) -> RawSQL:
     return RawSQL(", ".join(["%s"] * len(values)), list(values))
 
 
-def epoch_s(column: str) -> RawSQL:
+def epoch_s_of(column: str) -> RawSQL:
     """A time of the table that is being read, as a number."""
     if connection.vendor == "postgresql":
         return RawSQL(f'CAST(EXTRACT(EPOCH FROM "{column}") AS bigint)', [])

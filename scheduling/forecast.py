@@ -129,7 +129,7 @@ def _whole_days(
     days: dict[int, list[int]] = defaultdict(lambda: [0] * count)
     first_s = clock.epoch_s(midnight(first))
     for project_id, day_s, gpu_seconds in usage.values_list(
-        "project", bulk.epoch_s("starts_at"), "delivered_gpu_seconds"
+        "project", bulk.epoch_s_of("starts_at"), "delivered_gpu_seconds"
     ):
         # Rounded, since a change of the clocks makes a day an hour shorter or longer.
         days[project_id][round((day_s - first_s) / DAY_S)] += gpu_seconds

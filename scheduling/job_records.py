@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any, cast
 from uuid import UUID
 
-from django.db.models import DateTimeField, F, Func, OuterRef, QuerySet, Subquery
+from django.db.models import DateTimeField, Func, OuterRef, QuerySet, Subquery
 from django.forms import model_to_dict
 
 from budgets import clock
@@ -84,8 +84,8 @@ def _changes(cluster: Cluster, within_s: float) -> tuple[set[tuple[int, datetime
 
 @prepared
 def _changed(cluster_id: int, within_ms: int) -> QuerySet[Job, Any]:
-    recent = Job.objects.annotate(since=_Ago(within_ms, output_field=DateTimeField())).filter(changed_at__gt=F("since"))
-    return _eligible(recent, cluster_id).values_list("pk", "changed_at", "since")
+    since = _Ago(within_ms, output_field=DateTimeField())
+    return _eligible(Job.objects.filter(changed_at__gt=since), cluster_id).values_list("pk", "changed_at", since)
 
 
 def _eligible(few: QuerySet[Job], cluster_id: int) -> QuerySet[Job]:
@@ -106,8 +106,8 @@ class _Ago(Func):
 def running(cluster: Cluster, contract: Contract, now: datetime) -> list[engine.Attempt]:
     """Each is kept under all its values that can change."""
     # Until its start is confirmed, an attempt's record depends on the time.
-    versions = [row if row[1] else (*row, now) for row in _versions(cluster.pk)]
-    kept, fresh = _running.get(cluster.identity, {}), {}
+    versions: list[tuple[Any, ...]] = [row if row[1] else (*row, now) for row in _versions(cluster.pk)]
+    kept, fresh = _running.get(cluster.identity, {}), dict[int, engine.Attempt]()
     for ids in _in_parts(version[0] for version in versions if version not in kept):
         attempts = Attempt.objects.filter(pk__in=ids).select_related("job").defer(*ONLY_FOR_THE_LAUNCHER)
         fresh |= {attempt.pk: _attempt_record(attempt, contract, now) for attempt in attempts}
@@ -119,7 +119,7 @@ def running(cluster: Cluster, contract: Contract, now: datetime) -> list[engine.
 def _versions(cluster_id: int) -> QuerySet[Attempt, Any]:
     live = Attempt.objects.filter(cluster=cluster_id, is_scored=False, ended_at=None)
     terms = ("protection_s", "notice_s", *(f"job__{name}" for name in _CHANGEABLE))
-    return live.values_list("pk", *map(bulk.epoch_s, _TIMES), *terms)
+    return live.values_list("pk", *map(bulk.epoch_s_of, _TIMES), *terms)
 
 
 def _in_parts(ids: Iterable[int]) -> list[list[int]]:

@@ -1,6 +1,5 @@
 """What somebody asks for, and the job that it makes."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -96,12 +95,9 @@ def job_from(owner: User, project: Account, cluster: Cluster, contracts: list[Co
     ]:
         if not least <= value <= most:
             raise Refusal(f"{words} must lie between {least:,} and {most:,}.", field=name)
-    text = json.dumps([request.command, request.environment, request.mounts, request.labels], ensure_ascii=False)
-    if len(text) > MAX_TEXT_LENGTH:
-        raise Refusal(f"Command, environment, mounts and labels have at most {MAX_TEXT_LENGTH:,} characters together.")
     resumable = request.resumable and not is_interactive
     now = clock.now()
-    return Job(
+    job = Job(
         name=request.name,
         owner=owner,
         project=project,
@@ -125,3 +121,7 @@ def job_from(owner: User, project: Account, cluster: Cluster, contracts: list[Co
         submitted_at=now,
         queued_at=now,
     )
+    sweeps.size_of(job, request.copies, request.sweep)
+    if sweeps.text_length_of(job, request.sweep) > MAX_TEXT_LENGTH:
+        raise Refusal(f"Command, environment, mounts and labels have at most {MAX_TEXT_LENGTH:,} characters together.")
+    return job

@@ -12,10 +12,10 @@ from budgets.errors import Refusal
 from budgets.models import User
 from launchers.inventory import NodeReport
 from scheduling import feed
+from scheduling.attempt_events import Outcomes
 from scheduling.clusters import apply_inventory
 from scheduling.models import Attempt, Cluster, Decision, Node
 from scheduling.nudges import nudge
-from scheduling.reports import Settlement
 
 
 @transaction.atomic
@@ -113,10 +113,10 @@ def _live_attempts(cluster: Cluster) -> list[Attempt]:
 
 def _write_off(cluster: Cluster, attempts: Sequence[Attempt], heard_at: datetime | None, message: str) -> None:
     """End attempts as of the last moment at which they were known to run."""
-    settlement = Settlement(cluster)
+    outcomes = Outcomes(cluster)
     for attempt in attempts:
         known = (heard_at, attempt.placed_at, attempt.started_at, attempt.checkpointed_at)
         attempt.message = message
         outcome = Attempt.Outcome(attempt.outcome or Attempt.Outcome.LOST)
-        settlement.end(attempt, outcome, max(moment for moment in known if moment))
-    settlement.commit()
+        outcomes.end(attempt, outcome, max(moment for moment in known if moment))
+    outcomes.commit()

@@ -12,7 +12,7 @@ from django.db.models import Count, F, Sum
 from budgets import clock
 from scheduling import bulk
 from scheduling.idleness import LONGEST_GAP
-from scheduling.models import Attempt, Cluster, Job, Node
+from scheduling.models import Cluster, Job, Node
 from scheduling.reservations import Kind, Reservation, reservations
 
 _THIS_MOMENT = timedelta(seconds=1)
@@ -146,11 +146,6 @@ class Occupancy:
         return sum(each.idle_gpus or 0 for each in self.holdings)
 
 
-def use_of(attempt: Attempt, now: datetime) -> Use:
-    is_protected = attempt.protected_until is None or attempt.protected_until > now
-    return _use(bool(attempt.leave_by), attempt.protection_s, is_protected)
-
-
 def occupancy(cluster: Cluster, ahead: timedelta = _THIS_MOMENT, waiting: Waiting | None = None) -> Occupancy:
     """With the windows that open within so long."""
     now = clock.now()
@@ -190,7 +185,7 @@ def _holdings(cluster: Cluster, now: datetime) -> Iterator[Holding]:
     rows = cluster.attempts.filter(ended_at=None).values_list(
         *("job", "job__project", "nodes", "job__gpus_per_replica", "job__job_class", "job__node_test__limit_s"),
         *("protection_s", "notice_s", "idle_gpus"),
-        *map(bulk.epoch_s, ("protected_until", "leave_by", "measured_at")),
+        *map(bulk.epoch_s_of, ("protected_until", "leave_by", "measured_at")),
     )
     for row in sorted(rows.order_by()):
         job_id, project_id, nodes, gpus = row[:4]

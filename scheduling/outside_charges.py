@@ -28,7 +28,7 @@ class Stay(NamedTuple):
 
 def stays_of(uses: QuerySet[OutsideUse], payer_id: int | None = None) -> Iterator[Stay]:
     """Of those that have started. One without a project is left out, unless a payer is given."""
-    rows = uses.values_list("project", "gpus", bulk.epoch_s("started_at"), bulk.epoch_s("until"))
+    rows = uses.values_list("project", "gpus", bulk.epoch_s_of("started_at"), bulk.epoch_s_of("until"))
     for project_id, gpus, start_s, end_s in rows.iterator():
         if start_s and (charged_id := project_id or payer_id):
             yield Stay(charged_id, gpus, start_s, end_s)

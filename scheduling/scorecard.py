@@ -64,10 +64,6 @@ class Repairs:
     unattended: int
     median_s: int | None
 
-    @property
-    def unattended_share(self) -> float | None:
-        return _share(self.unattended, self.count)
-
 
 @dataclass(frozen=True)
 class Scorecard:

@@ -174,7 +174,7 @@ def _watched_on(cluster_id: int) -> QuerySet[Attempt]:
 @prepared
 def _newly_ended_on(cluster_id: int) -> QuerySet[Attempt, Any]:
     ended = Attempt.objects.filter(cluster=cluster_id, is_scored=False).exclude(ended_at=None)
-    times = map(bulk.epoch_s, ("charged_from", "charged_until", "refunded_from"))
+    times = map(bulk.epoch_s_of, ("charged_from", "charged_until", "refunded_from"))
     return ended.values_list("pk", "job__project", F("job__replicas") * F("job__gpus_per_replica"), *times)
 
 

@@ -79,6 +79,7 @@ def _likes_behind(cluster: int, project: int, owner: int, job_class: str, *terms
     likes = waiting.alias(by=F("owner") + 0, kind=Lower("job_class")).filter(by=owner, kind=job_class)
     likes = likes.filter(labels={}, tolerations=[], one_per_node=False, **dict(zip(names, terms, strict=True)))
     standings = Standing.objects.filter(job=OuterRef("pk"), cluster=cluster, promised=False)
+    standings = standings.filter(cluster__engine_state__explain_after__isnull=False)
     return likes.filter(Exists(standings.exclude(code__in=_ABOUT_TO_MOVE))).values_list("pk", flat=True)[:1]
 
 

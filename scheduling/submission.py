@@ -23,6 +23,7 @@ from scheduling.models import Cluster, Job
 from scheduling.nudges import nudge
 
 MAX_BATCH = 1000
+MAX_TEXT_AT_ONCE = 16_000_000
 MAX_UNFINISHED = 20_000
 """Jobs of one project."""
 
@@ -110,6 +111,8 @@ def submit_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
 
 def _queue(accepted: Sequence[tuple[JobRequest, Quote]]) -> list[Quote]:
     _require_room([each for _, each in accepted])
+    if sum(each.jobs * sweeps.text_length_of(each.job, request.sweep) for request, each in accepted) > MAX_TEXT_AT_ONCE:
+        raise Refusal(f"An array or a batch has at most {MAX_TEXT_AT_ONCE:,} characters together in its jobs.")
     for request, each in accepted:
         if request.held:
             each.job.state, each.job.queued_at = Job.State.HELD, None

@@ -1,6 +1,7 @@
 """Arrays: many jobs from one request, each with its own index and its own values of some variables."""
 
 import itertools
+import json
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,6 @@ from scheduling.models import Job
 
 MAX_JOBS = 1000
 MAX_VALUE_LENGTH = 1000
-MAX_TEXT_LENGTH = 16_000_000
 INDEX = "TRANCHE_ARRAY_INDEX"
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -30,15 +30,22 @@ def size_of(job: Job, copies: int, sweep: Sweep) -> int:
         raise Refusal(f"An array has 1 to {MAX_JOBS:,} jobs.", field="sweep" if copies == 1 else "copies")
     if size > 1 and job.job_class in (Job.Class.DEBUG, Job.Class.SESSION):
         raise Refusal(f"A {job.job_class} job cannot be an array.", field="sweep" if sweep else "copies")
-    text = str([job.command, job.environment, job.mounts, job.labels])
-    filled = sum(max(map(len, sweep[name])) for name in _PLACEHOLDER.findall(text) if name in sweep)
-    if size * (len(text) + filled + sum(max(map(len, values)) for values in sweep.values())) > MAX_TEXT_LENGTH:
-        raise Refusal(f"An array's commands and environments have at most {MAX_TEXT_LENGTH:,} characters together.")
     return size
 
 
+def text_length_of(job: Job, sweep: Sweep) -> int:
+    """Of its command, environment, mounts and labels, with the longest values filled in."""
+    text = json.dumps([job.command, job.environment, job.mounts, job.labels], ensure_ascii=False)
+    longest = {name: max(map(len, values)) for name, values in sweep.items()}
+    filled = sum(longest.get(name, 0) for name in _PLACEHOLDER.findall(text)) if sweep else 0
+    return len(text) + filled + sum(longest.values())
+
+
 def members(job: Job, copies: int, sweep: Sweep) -> list[Job]:
-    """`{NAME}` and `{index}` are filled in in the name and the command, which no shell reads."""
+    """`{NAME}` and `{index}` are filled in in the name and the command, which no shell reads.
+
+    Everyone sees a name, so it holds a value only if its owner asks for that.
+    """
     if copies == 1 and not sweep:
         return [job]
     combinations = itertools.product(*sweep.values(), range(copies))
@@ -55,6 +62,6 @@ def _member(like: Job, index: int, values: Mapping[str, object]) -> Job:
 
     job = copy(like)
     job.array_index, job.command = index, list(map(filled, like.command))
-    job.name = (filled(like.name) or " ".join(map("=".join, words.items())))[:200]
+    job.name = filled(like.name or "index {index}")[:200]
     job.environment = {**like.environment, **words, INDEX: str(index)}
     return job

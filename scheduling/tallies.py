@@ -82,7 +82,7 @@ class Tallies:
             ~Exists(started.filter(job=OuterRef("pk"))),
             queued_at__isnull=False,
         )
-        times = map(bulk.epoch_s, ("queued_at", "ended_at"))
+        times = map(bulk.epoch_s_of, ("queued_at", "ended_at"))
         for job_class, replicas, gpus, since_s, until_s in unstarted.values_list(
             "job_class", "replicas", "gpus_per_replica", *times
         ):

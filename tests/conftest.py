@@ -33,8 +33,9 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if here in _stacks_for(item)]
 
 
-ON_BOTH = ("system/test_faults", "budgets/test_ledger", "scheduling/test_cycle", "scheduling/test_reports")
+ON_BOTH = ("system/test_faults", "budgets/test_ledger", "scheduling/test_cycle", "scheduling/test_attempt_events")
 ON_BOTH += ("scheduling/test_leases", "scheduling/test_nudges", "scheduling/test_slurm_accounting")
+ON_BOTH += ("scheduling/test_job_records", "budgets/test_prepared")
 ON_PRODUCTION = ("portal/", "governance/", "planning/", "notifications/", "releases/", "system/test_loop")
 
 

@@ -14,7 +14,7 @@ from governance.plans import edits
 from governance.plans.publishing import publish_now
 from governance.requests.asking import ask
 from launchers.protocol import Event, EventKind
-from scheduling import clusters, leases, metering, pace, reports, submission
+from scheduling import attempt_events, clusters, leases, metering, pace, submission
 from scheduling.cycle import run_cycle
 from scheduling.models import Window
 
@@ -122,7 +122,7 @@ class Lab:
         """The launcher's word on the job's latest attempt, which is returned."""
         attempt = job.attempts.last()
         event = Event(attempt.pk, EventKind(kind), **{"at": clock.now(), "started_at": attempt.started_at, **details})
-        reports.record_events(attempt.cluster, epoch=attempt.cluster.epoch, sent_at=clock.now(), events=[event])
+        attempt_events.record_events(attempt.cluster, epoch=attempt.cluster.epoch, sent_at=clock.now(), events=[event])
         job.refresh_from_db()
         return job.attempts.last()
 

@@ -114,7 +114,7 @@ class Client(Connection):
     def queue(self, cluster: str, *, account: str | None = None, limit: int | None = None) -> list[Waiting]:
         """In the engine's order."""
         path = f"clusters/{quote(cluster, safe='')}/queue"
-        return cast(list[Waiting], self.call("GET", path, account=account, limit=limit))
+        return cast(list[Waiting], self.call("GET", path, account=account, limit=limit)["results"])
 
     def _do(self, job_id: int, verb: str, **body: object) -> JobDetails:
         return cast(JobDetails, self.call("POST", f"jobs/{job_id}/{verb}", _given(body)))

@@ -1,18 +1,11 @@
 from datetime import datetime
 
-from django.db import connection, models
+from django.db import models
 from django.db.models import F, Q
 from django.db.models.functions import Lower
 
-from budgets import clock
+from budgets import clock, database
 from budgets.models.organisation import Account
-
-FROZEN_AFTER_S = 60
-"""PostgreSQL ends the transaction of a process that holds a cluster's lock and says nothing for so long."""
-_LOCK = (
-    "SELECT set_config('idle_in_transaction_session_timeout', %s, true) "
-    "FROM budgets_pool WHERE id = %s FOR NO KEY UPDATE"
-)
 
 
 class Pool(models.Model):
@@ -31,9 +24,7 @@ class Pool(models.Model):
 
     def lock(self) -> None:
         """Wait for the cluster's lock, keep it until the transaction ends, and read the cluster afresh."""
-        if connection.vendor == "postgresql":
-            with connection.cursor() as cursor:
-                cursor.execute(_LOCK, [f"{FROZEN_AFTER_S}s", self.pk])
+        database.lock("budgets_pool", f"id = {self.pk:d}")
         self.refresh_from_db()
 
     def mark_due(self) -> None:

@@ -172,7 +172,7 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
 
     @extend_schema(parameters=[NODE], responses={200: DrainedNodeSerializer})
     @drain.mapping.delete
-    def resume(self, request: Request, name: str, node: str) -> Response:
+    def undrain(self, request: Request, name: str, node: str) -> Response:
         """For operators: return a drained node to service."""
         return self._set_drain(node, None)
 

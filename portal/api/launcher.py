@@ -15,7 +15,7 @@ from portal.api.cluster_work import ActivitiesSerializer, RollCallAnswerSerializ
 from portal.api.clusters import NodeSerializer
 from portal.api.fields import MAX_ID, Input, MomentField, Output, texts_field
 from portal.models import Token
-from scheduling import arrivals, feed, idleness, leases, outside, reports
+from scheduling import arrivals, attempt_events, feed, idleness, leases, outside
 from scheduling.clusters import MAX_NODES
 from scheduling.models import Cluster, Decision, Job, Node
 from scheduling.payers import Payers
@@ -202,7 +202,9 @@ class LauncherViewSet(viewsets.ViewSet):
     @action(detail=False, methods=["post"])
     def events(self, request: Request) -> Response:
         """Say what has happened to attempts. Events are safe when repeated, late or out of order."""
-        return Response({"unknown_attempts": reports.record_events(self.cluster, **EventBatchSerializer.read(request))})
+        return Response(
+            {"unknown_attempts": attempt_events.record_events(self.cluster, **EventBatchSerializer.read(request))}
+        )
 
     @extend_schema(request=RunningSerializer, responses=ReconciliationSerializer)
     @action(detail=False, methods=["post"])

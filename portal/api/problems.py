@@ -37,7 +37,7 @@ def problem(status: int, code: str, detail: str, errors: list[tuple[str, str]] |
     }
 
 
-def refusal(status: int, code: str, detail: str, headers: dict[str, str] | None = None) -> JsonResponse:
+def problem_response(status: int, code: str, detail: str, headers: dict[str, str] | None = None) -> JsonResponse:
     """For a request that never reaches a view of the API."""
     return JsonResponse(problem(status, code, detail), status=status, content_type=MEDIA_TYPE, headers=headers)
 
@@ -67,7 +67,9 @@ def handle(error: Exception, context: dict[str, Any]) -> Response | None:
 @csrf_exempt
 @login_not_required
 def no_such_route(request: HttpRequest) -> JsonResponse:
-    return refusal(404, "not_found", "There is no such route. Routes have no trailing slash; see /api/v1/docs.")
+    return problem_response(
+        404, "not_found", "There is no such route. Routes have no trailing slash; see /api/v1/docs."
+    )
 
 
 def _flattened(detail: object, path: str) -> Iterator[tuple[str, str]]:

@@ -4,6 +4,7 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
 from budgets.tree import Tree
@@ -19,6 +20,11 @@ class QueueQuerySerializer(Input):
     account = AccountField(required=False)
     limit = serializers.IntegerField(default=MOST_WAITING, min_value=1, max_value=MOST_WAITING)
     offset = serializers.IntegerField(default=0, min_value=0, max_value=10**9)
+
+
+class QueueSerializer(Output):
+    next = serializers.URLField(allow_null=True)
+    results = WaitingSerializer(many=True)
 
 
 class ShareSerializer(Output):
@@ -37,12 +43,15 @@ class ShareSerializer(Output):
 
 
 class QueueView(APIView):
-    @extend_schema(parameters=[QueueQuerySerializer], responses=WaitingSerializer(many=True), operation_id="queue_list")
+    @extend_schema(parameters=[QueueQuerySerializer], responses=QueueSerializer, operation_id="queue_list")
     def get(self, request: Request, name: str) -> Response:
         """The waiting jobs in the engine's order, with what each waits for and when it should start."""
         cluster, asked = find_cluster(name), QueueQuerySerializer.read_query(request)
-        part = standings.queue_below(cluster, asked.get("account"))[asked["offset"] : asked["offset"] + asked["limit"]]
-        return Response(WaitingSerializer(standings.with_jobs(cluster, part), many=True).data)
+        start, end = asked["offset"], asked["offset"] + asked["limit"]
+        part = list(standings.queue_below(cluster, asked.get("account"))[start : end + 1])
+        more = replace_query_param(request.build_absolute_uri(), "offset", end) if part[end - start :] else None
+        results = standings.with_jobs(cluster, part[: end - start])
+        return Response(QueueSerializer({"next": more, "results": results}).data)
 
 
 class SharesView(APIView):

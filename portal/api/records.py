@@ -22,10 +22,17 @@ class LedgerEntrySerializer(serializers.ModelSerializer[LedgerEntry]):
     period = serializers.CharField(source="budget.period")
     counterpart = AccountField(allow_null=True)
     actor = serializers.CharField(source="actor.username", allow_null=True)
+    job = serializers.IntegerField(source="job_id", allow_null=True)
+    attempt = serializers.IntegerField(source="attempt_id", allow_null=True)
+    window = serializers.IntegerField(source="window_id", allow_null=True)
 
     class Meta:
         model = LedgerEntry
-        exclude = ["budget"]
+        fields = [
+            *("id", "account", "cluster", "period", "kind", "gpu_seconds", "effective_at", "recorded_at"),
+            *("counterpart", "job", "attempt", "window", "is_outside", "is_adjustment", "actor", "reason"),
+            "funding_code",
+        ]
 
 
 class LedgerFilter(django_filters.FilterSet):  # type: ignore[misc]
@@ -34,8 +41,8 @@ class LedgerFilter(django_filters.FilterSet):  # type: ignore[misc]
     period = django_filters.CharFilter("budget__period__name", "iexact")
     kind = django_filters.ChoiceFilter(choices=LedgerEntry.Kind.choices)
     is_adjustment = django_filters.BooleanFilter()
-    attempt_id = django_filters.NumberFilter(min_value=0, max_value=MAX_ID)
-    job_id = django_filters.NumberFilter(min_value=0, max_value=MAX_ID)
+    attempt = django_filters.NumberFilter("attempt_id", min_value=0, max_value=MAX_ID)
+    job = django_filters.NumberFilter("job_id", min_value=0, max_value=MAX_ID)
 
 
 class LedgerViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[LedgerEntry]):

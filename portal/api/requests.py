@@ -35,6 +35,17 @@ from portal.api.idempotency import idempotent
 AMOUNTS = {"hours": "gpu_hours", "window": "gpus", "protection": "protection_s"}
 
 
+class RequestAmountSerializer(Output):
+    """One of them, by the request's kind."""
+
+    gpu_seconds = serializers.IntegerField(required=False)
+    gpus = serializers.IntegerField(required=False)
+    protection_s = serializers.IntegerField(required=False)
+
+    def get_attribute(self, instance: BudgetRequest) -> dict[str, Any]:
+        return {(AMOUNTS | {"hours": "gpu_seconds"})[instance.kind]: super().get_attribute(instance)}
+
+
 class RequestSerializer(serializers.ModelSerializer[BudgetRequest]):
     requester = UserField()
     project = AccountField()
@@ -42,12 +53,14 @@ class RequestSerializer(serializers.ModelSerializer[BudgetRequest]):
     period = serializers.CharField()
     held_by = AccountField()
     decider = UserField(allow_null=True)
+    asked = RequestAmountSerializer(source="amount")
     asked_words = serializers.CharField()
+    granted = RequestAmountSerializer()
 
     class Meta:
         model = BudgetRequest
         fields = [
-            *("id", "kind", "requester", "project", "cluster", "period", "amount", "asked_words", "starts_at"),
+            *("id", "kind", "requester", "project", "cluster", "period", "asked", "asked_words", "starts_at"),
             *("ends_at", "is_exclusive", "justification", "asked_at", "state", "held_by", "round", "granted"),
             *("decider", "decided_at", "reason", "plan"),
         ]

@@ -44,4 +44,5 @@ class Schema(AutoSchema):
         if operation:
             schema = self.resolve_serializer(ProblemSerializer(), "response").ref
             operation["responses"]["4XX"] = {"description": "Refused.", "content": {MEDIA_TYPE: {"schema": schema}}}
+            operation["responses"]["414"] = {"description": "The web server has refused an address of 8 KB or more."}
         return operation

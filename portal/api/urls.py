@@ -57,7 +57,7 @@ for prefix, viewset in VIEWSETS:
 urlpatterns = [
     *(path("", include(f"portal.api.{area}.urls")) for area in ("operations", "quarters", "reports", "trials")),
     path("clusters/<slug:name>/queue", queues.QueueView.as_view(), name="api-queue"),
-    path("clusters/<slug:name>/shares", queues.SharesView.as_view(), name="api-shares"),
+    path("clusters/<slug:name>/fair-share", queues.SharesView.as_view(), name="api-shares"),
     path("search", search.SearchView.as_view(), name="api-search"),
     *router.urls,
     path("me", people.MeView.as_view(), name="api-me"),

@@ -68,12 +68,17 @@ def _load(archive: Archive, tables: list[Table]) -> None:
         try:
             table.replace(archive.rows(table.name))
         except (DataError, IntegrityError, ValidationError) as error:
-            raise Refusal(f"A row of {table.name} does not fit this database: {' '.join(str(error).split())}") from None
+            raise Refusal(f"A row of {table.name} does not fit this database: {_cause(error)}") from None
         table.give_ids_after(archive.manifest.tables[table.name].last_id)
     try:
         connection.check_constraints()
     except IntegrityError as error:
         raise Refusal(f"The backup does not hold together: {' '.join(str(error).split())}") from None
+
+
+def _cause(error: Exception) -> str:
+    """PostgreSQL goes on to quote the row, which may hold a job's environment."""
+    return str(error).partition("\n")[0]
 
 
 def _migrate_to_the_present() -> None:

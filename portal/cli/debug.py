@@ -24,7 +24,9 @@ def debug(
     project: Project = None,
     cluster: Clusters = None,
     gpus: Gpus = None,
-    duration: Annotated[str | None, typer.Option("--for", help="Like 10m. Default: the contract's.")] = None,
+    duration: Annotated[
+        str | None, typer.Option("--for", "--min-runtime", help="Like 10m. Default: the contract's.")
+    ] = None,
     session: Annotated[bool, typer.Option("--session", help="Longer and renewable, but it waits its turn.")] = False,
     cpus: Cpus = None,
     memory: Memory = None,

@@ -28,7 +28,7 @@ def _add_command(command: str, about: str, file: str) -> None:
         table: Annotated[str, typer.Argument(help="Such as budgets, cost or ledger. Default: all.")] = "",
         account: Annotated[str, typer.Option(help="A path, with all below it. Default: the lab.")] = "",
         period: Period = "",
-        cluster: Annotated[str | None, typer.Option(help="Default: all.")] = None,
+        cluster: Annotated[str | None, typer.Option("--cluster", "-c", help="Default: all.")] = None,
         out: Annotated[Path | None, typer.Option("--out", "-o", help="The file to write.", dir_okay=False)] = None,
         url: Url = "",
         token: Token = "",
@@ -81,7 +81,7 @@ _add_command("focus", "Print each day's charges as CSV in the FinOps FOCUS forma
 
 @app.command()
 def sacctmgr(
-    cluster: Annotated[str, typer.Option(help="Default: the only one.")] = "",
+    cluster: Annotated[str, typer.Option("--cluster", "-c", help="Default: the only one.")] = "",
     period: Period = "",
     slurm_cluster: Annotated[str, typer.Option(help="Slurm's ClusterName. Default: the cluster's name.")] = "",
     data: Data = DEFAULT_DATA,
@@ -89,7 +89,7 @@ def sacctmgr(
     """Print the published budgets as shares and GPU-minute limits, for `sacctmgr load`."""
     with opened(data):
         from budgets.periods import find_period
-        from scheduling.slurm_budgets import sacctmgr_input
+        from scheduling.slurm.budgets import sacctmgr_input
 
         text, warnings = sacctmgr_input(chosen_cluster(cluster), find_period(period), slurm_cluster)
     for warning in warnings:

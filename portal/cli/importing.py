@@ -31,7 +31,9 @@ def import_file(
     file: Annotated[Path, typer.Argument(help="Nodes, budgets, or Slurm's accounts or jobs; - for standard input.")],
     name: Annotated[str | None, typer.Option(help="For nodes: the new cluster's name. Default: the file's.")] = None,
     gpu_model: Annotated[str, typer.Option(help="For nodes. Default: what the file says.")] = "",
-    cluster: Annotated[str, typer.Option(help="For accounts and jobs: whose they are. Default: the only one.")] = "",
+    cluster: Annotated[
+        str, typer.Option("--cluster", "-c", help="For accounts and jobs: whose they are. Default: the only one.")
+    ] = "",
     time_zone: Annotated[str, typer.Option(help="For jobs: that in which sacct ran. Default: the lab's.")] = "",
     author: Annotated[str, typer.Option(help="For budgets: whose draft it is. Default: the first leader's.")] = "",
     period: Annotated[str, typer.Option(help="For budgets: their quarter. Default: the sheet's, or the next.")] = "",
@@ -107,7 +109,7 @@ def _import_budgets(sheet: "BudgetSheet", data: Path, file: Path, author: str, p
 
 def _import_accounts(tree: "AccountTree", data: Path, cluster_name: str) -> Outcome:
     with opened(data):
-        from scheduling.slurm_accounts import import_accounts
+        from scheduling.slurm.accounts import import_accounts
 
         cluster = chosen_cluster(cluster_name)
         made = import_accounts(cluster, tree)
@@ -134,7 +136,7 @@ def _import_history(stream: "Stream", size: int, data: Path, cluster_name: str, 
     with opened(data):
         from django.conf import settings
 
-        from scheduling.slurm_history import import_history
+        from scheduling.slurm.history import import_history
 
         try:
             zone = ZoneInfo(time_zone or settings.TIME_ZONE)

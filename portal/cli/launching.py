@@ -55,7 +55,7 @@ def drive(
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     if not token.strip():
-        fail("Set TRANCHE_TOKEN or pass --token. An operator can make a token on the cluster's Launcher tab.")
+        fail("Set TRANCHE_TOKEN or pass --token. An operator can make a token under the cluster's Nodes, Launcher.")
     with errors_in_one_line():
         client = Client(url, token)
         known = _patiently(lambda: client.call("GET", "launcher/inventory"))

@@ -104,7 +104,7 @@ def drain(request: HttpRequest, access: Access, name: str, pk: int) -> HttpRespo
 
 
 @action
-def resume(request: HttpRequest, access: Access, name: str, pk: int) -> HttpResponse:
+def undrain(request: HttpRequest, access: Access, name: str, pk: int) -> HttpResponse:
     node = set_drain(actor=access.user, node=get_object_or_404(Node, cluster__name=name, pk=pk), reason=None)
     messages.success(request, f"{node} is no longer drained.")
     return redirect("node", name, pk)

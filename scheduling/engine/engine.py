@@ -58,7 +58,7 @@ class Engine:
     ) -> None:
         """A spent engine is taken apart for what it has built. That changes no decision."""
         with _collector_paused():
-            self._state = restore(snapshot, memory or {}, policy, spent._state if spent else None)
+            self._state: State = restore(snapshot, memory or {}, policy, spent._state if spent else None)
         self._look_again_at: float = math.inf
 
     def snapshot(self) -> Snapshot:

@@ -15,7 +15,7 @@ from planning.what_if import WhatIf
 from scheduling import payers
 from scheduling.simulation.run import replay
 from scheduling.simulation.service import service_of
-from scheduling.slurm_history import import_history
+from scheduling.slurm.history import import_history
 from tests.lab import HOUR, START
 
 QUARTER_H = 90 * 24

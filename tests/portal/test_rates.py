@@ -3,9 +3,9 @@ from portal import rates
 
 def test_a_caller_has_a_burst_and_then_a_steady_rate_and_takes_nothing_from_others():
     known = rates.Rates()
-    assert sum(known.admits("one", 0) for _ in range(3000)) == rates.BURST
-    assert known.admits("other", 0)
-    assert sum(known.admits("one", 1) for _ in range(3000)) == rates.PER_SECOND
+    assert sum(known.admits("one", "here", 0) for _ in range(3000)) == rates.BURST
+    assert known.admits("other", "here", 0)
+    assert sum(known.admits("one", "here", 1) for _ in range(3000)) == rates.PER_SECOND
 
 
 def test_a_request_past_the_rate_is_refused_without_a_query(db, client, monkeypatch, django_assert_num_queries):
@@ -15,3 +15,23 @@ def test_a_request_past_the_rate_is_refused_without_a_query(db, client, monkeypa
     with django_assert_num_queries(0):
         answer = client.get("/api/v1/me", headers={"Authorization": "Bearer a"})
     assert (answer.status_code, answer["Retry-After"], answer.json()["code"]) == (429, "1", "too_many_requests")
+
+
+def test_made_up_tokens_are_limited_by_their_address_and_hold_up_no_known_caller():
+    known = rates.Rates()
+    assert known.admits("known", "here", 0)
+    assert sum(known.admits(str(each), "here", 0) for each in range(3000)) == rates.BURST - 1
+    assert known.admits("known", "here", 0)
+    assert known.admits("new", "there", 0)
+
+
+def test_an_upload_past_the_limit_is_refused_unread(client):
+    answer = client.post("/new-cluster/", CONTENT_LENGTH=str(66 * 2**20))
+    assert (answer.status_code, answer.json()["code"]) == (413, "too_large")
+
+
+def test_every_page_allows_only_its_own_scripts_and_styles(db, client):
+    for path in ("/sign-in/", "/no-such-page/", "/api/v1/me"):
+        policy = client.get(path)["Content-Security-Policy"]
+        assert policy.startswith("default-src 'self';")
+        assert "unsafe" not in policy

@@ -11,12 +11,13 @@ from launchers.formats.slurm.associations import read_accounts
 from launchers.formats.slurm.sacct import History
 from launchers.formats.streams import Stream
 from launchers.protocol import Payer, ScopeKind, Use
-from scheduling import outside, slurm_history
+from scheduling import outside
 from scheduling.ledger_check import check_ledger
 from scheduling.models import OutsideUse
 from scheduling.payers import map_scope
-from scheduling.slurm_accounts import import_accounts
-from scheduling.slurm_budgets import sacctmgr_input
+from scheduling.slurm import history as slurm_history
+from scheduling.slurm.accounts import import_accounts
+from scheduling.slurm.budgets import sacctmgr_input
 from tests.lab import HOUR, START
 
 START_S = clock.epoch_s(START)

@@ -37,7 +37,7 @@ def test_a_sweep_makes_a_job_for_each_combination_and_fills_in_only_its_own_name
     first = lab.submit(sweep={"LR": ["0.1", "{index}; rm"], "SEED": ["1"]}, copies=2, command=command)
     made = list(Job.objects.filter(array=first.pk, clusters=lab.cluster).order_by("array_index"))
     assert [job.command[1:3] for job in made[1:3]] == [["--lr=0.1", "1"], ["--lr={index}; rm", "2"]]
-    assert (len(made), made[0].name, made[0].command[3:]) == (4, "LR=0.1 SEED=1", command[3:])
+    assert (len(made), made[0].name, made[0].command[3:]) == (4, "index 0", command[3:])
     assert made[1].environment == {"LR": "0.1", "SEED": "1", "TRANCHE_ARRAY_INDEX": "1"}
 
 
@@ -47,7 +47,8 @@ def test_an_array_that_cannot_be_is_refused_whole(lab):
         ({"copies": 0}, "1 to 1,000 jobs"),
         ({"sweep": {"A B": ["1"]}}, "cannot be swept"),
         ({"sweep": {"A": []}}, "needs values"),
-        ({"sweep": {"A": ["x" * 1000]}, "command": ["{A}" * 80_000]}, "characters together"),
+        ({"sweep": {"A": ["x" * 1000]}, "command": ["{A}" * 300]}, "256,000 characters together"),
+        ({"copies": 100, "command": ["x" * 200_000]}, "16,000,000 characters together"),
         ({"copies": 2, "job_class": "debug"}, "cannot be an array"),
     ]:
         with pytest.raises(Refusal, match=cause):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import django_filters
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import serializers, viewsets
 from rest_framework.decorators import action
@@ -64,13 +65,18 @@ def _what_if(nodes: int, demand: list[dict[str, Any]], run: dict[str, Any] | Non
     return WhatIf(nodes, percents, LargeRun(**run | {"project": run["project"].pk}) if run else None)
 
 
+class TrialFilter(django_filters.FilterSet):  # type: ignore[misc]
+    state = django_filters.ChoiceFilter(choices=Trial.State.choices)
+    plan = django_filters.NumberFilter("plans", min_value=1, max_value=MAX_ID, decimal_places=0)
+
+
 @extend_schema_view(retrieve=extend_schema(responses=TrialResultSerializer))
 class TrialViewSet(viewsets.ReadOnlyModelViewSet[Trial]):
     """A replay of a cluster's recorded demand under other plans, hardware or demand. It changes nothing."""
 
     queryset = Trial.objects.select_related("author", "cluster", "period").prefetch_related("plans")
     serializer_class = TrialSerializer
-    filterset_fields = ["state", "plans"]
+    filterset_class = TrialFilter
     lookup_value_regex = r"\d{1,18}"
 
     def retrieve(self, request: Request, *args: Any, **kwargs: Any) -> Response:

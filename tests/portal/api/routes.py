@@ -41,7 +41,7 @@ def calls(lab):
         **{f"GET {path}": (EVERYONE, path, None) for path in [*lists.split(), "windows"]},
         **{
             f"GET clusters/{{name}}{part}": (EVERYONE, f"clusters/h100{part}", None)
-            for part in ("", "/calendar", "/contract", "/nodes", "/overrides", "/queue", "/shares")
+            for part in ("", "/calendar", "/contract", "/nodes", "/overrides", "/queue", "/fair-share")
         },
         "POST accounts": (MANAGERS, "accounts", {"parent": "language", "name": "new", "is_project": True}),
         "GET accounts/{id}": (EVERYONE, evals, None),

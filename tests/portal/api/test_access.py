@@ -74,11 +74,16 @@ def test_a_launchers_token_reaches_only_its_own_cluster(lab, api):
         launcher("POST", "launcher/jobs", {"present": [], **lease}),
         launcher("GET", "launcher/decisions", {"after": 0, **lease}),
         launcher("GET", "launcher/inventory"),
+        launcher("PUT", "launcher/inventory", {"launcher": "x", "nodes": [{"name": "node001", "gpus": 1}], **lease}),
     ]
     assert [(each.status_code, b"hunter2" in each.content or b"b200" in each.content) for each in answers] == [
         (200, False)
-    ] * 5
-    assert job.attempts.get().ended_at is None
+    ] * 6
+    lab.report(job, "started")
+    idle = [{"attempt": start.attempt_id, "idle_gpus": 1}]
+    assert launcher("POST", "launcher/activity", {"activities": idle, **lease}).status_code == 204
+    assert job.attempts.values_list("ended_at", "measured_at").get() == (None, None)
+    assert [node.gpus for node in other.nodes.all()] == [8, 8]
 
 
 def test_no_route_lies_outside_the_tables_of_who_may_use_it(lab, api):

@@ -105,3 +105,21 @@ def test_a_waiting_job_tells_its_place_blocker_and_start_and_a_notice_tells_who_
 def test_an_unknown_route_and_a_nul_in_an_address_are_refused_plainly(api):
     assert api("researcher")("GET", "jobs/").json()["code"] == "not_found"
     assert api("researcher")("GET", "jobs?owner=%00").status_code == 400
+
+
+def test_a_request_names_the_unit_of_what_it_asks(lab, api):
+    asked = api("researcher").ok("GET", f"requests/{lab.ask(100).pk}")
+    assert (asked["asked"], asked["granted"]) == ({"gpu_seconds": 360_000}, {"gpu_seconds": 0})
+
+
+def test_a_long_queue_comes_in_pages(lab, api):
+    jobs, path, seen = [lab.submit(gpus=8, replicas=2).pk for _ in range(3)], "clusters/h100/queue?limit=2", []
+    while path:
+        page = api("researcher").ok("GET", path)
+        seen.append([each["job"] for each in page["results"]])
+        path = page["next"] and page["next"].partition("/api/v1/")[2]
+    assert seen == [jobs[:2], jobs[2:]]
+
+
+def test_a_number_that_no_database_can_hold_is_refused_in_a_filter(api):
+    assert api("leader")("GET", "trials", {"plan": 10**20}).status_code == 400

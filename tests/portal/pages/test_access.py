@@ -99,7 +99,7 @@ def visits(lab):
         "new-cluster": ([], OPERATORS, OPERATORS),
         "node": (node, EVERYONE, None),
         "drain": (node, OPERATORS, OPERATORS),
-        "resume": (node, None, OPERATORS),
+        "undrain": (node, None, OPERATORS),
         "edit-contract": (["h100"], LEADERS, LEADERS),
         "launcher": (["h100"], EVERYONE, OPERATORS),
         "fence": (["h100"], OPERATORS, OPERATORS),

@@ -33,15 +33,15 @@ def record_events(cluster: Cluster, *, epoch: int, sent_at: datetime, events: Se
     cluster.lock()
     feed.require_lease(cluster, epoch)
     attempts = cluster.attempts.select_related("job").in_bulk({event.attempt for event in events})
-    settlement = Settlement(cluster)
+    outcomes = Outcomes(cluster)
     for event in sorted(events, key=lambda event: (event.at, list(EventKind).index(event.kind))):
         if event.attempt in attempts:
-            settlement.apply(attempts[event.attempt], event, offset_s)
-    settlement.commit()
+            outcomes.apply(attempts[event.attempt], event, offset_s)
+    outcomes.commit()
     return sorted({event.attempt for event in events} - attempts.keys())
 
 
-class Settlement:
+class Outcomes:
     """Starts and ends attempts, with their charges and their jobs' fate. The caller holds the cluster's lock."""
 
     def __init__(self, cluster: Cluster) -> None:

@@ -6,7 +6,7 @@ import pytest
 from budgets import clock
 from budgets.models import LedgerEntry
 from launchers.protocol import Event, EventKind
-from scheduling import metering, reports
+from scheduling import attempt_events, metering
 from scheduling.ledger_check import check_ledger
 from tests.lab import HOUR, START
 
@@ -17,7 +17,7 @@ def used(lab):
 
 
 def post(lab, *events, skew=timedelta()):
-    return reports.record_events(lab.cluster, epoch=lab.cluster.epoch, sent_at=clock.now() + skew, events=events)
+    return attempt_events.record_events(lab.cluster, epoch=lab.cluster.epoch, sent_at=clock.now() + skew, events=events)
 
 
 def test_case_12_a_preempted_job_is_charged_for_both_attempts_and_protected_afresh(lab):

@@ -1,0 +1,1 @@
+"""Moving from Slurm, and back: its accounts and history in, and budgets out."""
