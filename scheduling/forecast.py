@@ -79,8 +79,6 @@ class Forecaster:
         if not (factors := swing([*map(sum, zip(*days, strict=True))])):
             return None
         low, high = (round(expected * factor) for factor in factors)
-        if high - low < HOUR_S:
-            return None
         left = budget - used
         dates = self.runs_out_at(left, high), self.runs_out_at(left, low)
         return Range(used + low, used + high, left - high, left - low, *dates)

@@ -37,6 +37,7 @@ ON_BOTH = ("system/test_faults", "budgets/test_ledger", "scheduling/test_cycle",
 ON_BOTH += ("scheduling/test_leases", "scheduling/test_nudges", "scheduling/test_slurm_accounting")
 ON_BOTH += ("scheduling/test_job_records", "budgets/test_prepared")
 ON_PRODUCTION = ("portal/", "governance/", "planning/", "notifications/", "releases/", "system/test_loop")
+ON_PRODUCTION += ("browser/test_governance", "browser/test_operations")
 
 
 def _stacks_for(item):

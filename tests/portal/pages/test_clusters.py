@@ -40,7 +40,7 @@ def test_a_drained_node_says_when_it_will_be_empty(lab, visitor):
     operator = visitor("operator")
     assert "1 Jan 02:05" in operator.send(f"{node}drain/", reason="A fan has failed.")
     assert "A fan has failed." in operator.read("/")
-    assert "no longer drained" in operator.send(f"{node}resume/")
+    assert "no longer drained" in operator.send(f"{node}undrain/")
 
 
 def test_pages_say_when_a_launcher_is_silent_and_an_operator_can_give_up_on_it(lab, visitor):
