@@ -121,7 +121,7 @@ def job_from(owner: User, project: Account, cluster: Cluster, contracts: list[Co
         submitted_at=now,
         queued_at=now,
     )
-    sweeps.size_of(job, request.copies, request.sweep)
+    sweeps.check(job, request.copies, request.sweep)
     if sweeps.text_length_of(job, request.sweep) > MAX_TEXT_LENGTH:
         raise Refusal(f"Command, environment, mounts and labels have at most {MAX_TEXT_LENGTH:,} characters together.")
     return job

@@ -15,7 +15,7 @@ from budgets.models import Account, User
 from budgets.prepared import prepared
 from budgets.tree import Tree
 from budgets.units import HOUR_S, format_duration, format_gpu_hours
-from scheduling import bulk, standings, sweeps
+from scheduling import bulk, likes, sweeps
 from scheduling.clusters import find_cluster
 from scheduling.fits import Fit, Fits
 from scheduling.job_requests import INTERACTIVE, JobRequest, job_from
@@ -126,7 +126,7 @@ def _queue(accepted: Sequence[tuple[JobRequest, Quote]]) -> list[Quote]:
     if len(groups) == 1:
         # In a burst most jobs cannot start before an earlier one. They are seen by the next cycle, whatever causes it.
         [(only, [first, *_])] = groups
-        nudge(fit.cluster.pk for fit in only.fits if not standings.is_behind_its_like(first, fit.cluster))
+        nudge(fit.cluster.pk for fit in only.fits if not likes.is_behind_its_like(first, fit.cluster))
     else:
         nudge(cluster_id for _, cluster_id in eligible)
     return [replace(each, job=jobs[0]) for each, jobs in groups]
@@ -162,7 +162,7 @@ class _Desk:
         clusters = self._clusters(request.clusters, any_will_do=is_interactive)
         contracts = [self.fits.contracts(cluster).of(project.pk) for cluster in clusters]
         job = job_from(self.access.user, project, clusters[0], contracts, request)
-        size, fits, refusals = sweeps.size_of(job, request.copies, request.sweep), [], []
+        size, fits, refusals = sweeps.size_of(request.copies, request.sweep), [], []
         for cluster in clusters:
             try:
                 fits.append(self.fits.of(job, cluster))

@@ -18,19 +18,22 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 Sweep = Mapping[str, Sequence[str]]
 
 
-def size_of(job: Job, copies: int, sweep: Sweep) -> int:
+def size_of(copies: int, sweep: Sweep) -> int:
     """How many jobs a request makes: so many copies of each combination of values."""
+    return copies * math.prod(map(len, sweep.values()))
+
+
+def check(job: Job, copies: int, sweep: Sweep) -> None:
     for name, values in sweep.items():
         if not _NAME.fullmatch(name) or name == "index":
             raise Refusal(f"“{name[:60]}” cannot be swept. Name it like an environment variable.", field="sweep")
         if not values or max(map(len, values)) > MAX_VALUE_LENGTH:
             raise Refusal(f"{name} needs values of at most {MAX_VALUE_LENGTH:,} characters.", field="sweep")
-    size = copies * math.prod(map(len, sweep.values()))
+    size = size_of(copies, sweep)
     if not 1 <= size <= MAX_JOBS:
         raise Refusal(f"An array has 1 to {MAX_JOBS:,} jobs.", field="sweep" if copies == 1 else "copies")
     if size > 1 and job.job_class in (Job.Class.DEBUG, Job.Class.SESSION):
         raise Refusal(f"A {job.job_class} job cannot be an array.", field="sweep" if sweep else "copies")
-    return size
 
 
 def text_length_of(job: Job, sweep: Sweep) -> int:
