@@ -57,23 +57,28 @@ def _cycle(cluster: Cluster) -> list[Decision]:
         decisions += [*_start(cluster, state, starts), *_give_notice(state, notices)]
         feed.append(cluster, decisions)
 
-    for job_id, reason in state.engine.voided_promises().items():
-        JobNote.objects.create(job_id=job_id, code="promise_voided", text=reason.text)
-    if state.newly_ended:
-        Attempt.objects.filter(pk__in=state.newly_ended).update(is_scored=True)
     _set_timer(cluster, state)
     size = len(state.snapshot.queued) + len(state.snapshot.attempts) + len(state.snapshot.accounts)
-    stored, memory = EngineState.objects.filter(cluster=cluster), state.engine.memory()
-    earlier_ms = stored.values_list("recent_cycles_ms", flat=True).get()[1 - RECENT_CYCLES :]
-    stored.update(
-        memory=memory,
+    earlier_ms = EngineState.objects.values_list("recent_cycles_ms", flat=True).get(cluster=cluster)
+    remember(
+        cluster,
+        state,
         cycled_at=state.now,
-        recent_cycles_ms=[*earlier_ms, round((time.perf_counter() - began) * 1000, 1)],
+        recent_cycles_ms=[*earlier_ms[1 - RECENT_CYCLES :], round((time.perf_counter() - began) * 1000, 1)],
         size=size,
         **({} if size > standings.LARGE else {"explain_after": None}),
     )
     _spent_engines[cluster.identity] = state.engine
     return decisions
+
+
+def remember(cluster: Cluster, state: ClusterState, **also: object) -> None:
+    """Store what the engine has learnt, with other fields of its row. The caller holds the cluster's lock."""
+    for job_id, reason in state.engine.voided_promises().items():
+        JobNote.objects.create(job_id=job_id, code="promise_voided", text=reason.text)
+    if state.newly_ended:
+        Attempt.objects.filter(pk__in=state.newly_ended).update(is_scored=True)
+    EngineState.objects.filter(cluster=cluster).update(memory=state.engine.memory(), **also)
 
 
 def _decide_while_paused(cluster: Cluster, state: ClusterState) -> list[Start | Notice]:

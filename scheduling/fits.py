@@ -82,18 +82,20 @@ class Fits:
         return current_period()
 
     def _read_lineage(self, project: Account, cluster: Cluster) -> list[engine.Account]:
-        return [
-            engine.Account(
-                id=each.pk,
-                parent=each.parent_id,
-                name=str(each),
-                remaining_gpu_seconds=balance - self._accruing(cluster)[each.pk],
-                policy=engine.SpentPolicy(self.tree.spent_policy(each)),
-                cap_gpus=cap_gpus,
+        balances, accruing, lineage = self._balances(cluster), self._accruing(cluster), []
+        for each in self.tree.lineage(project):
+            balance, cap_gpus = balances.get(each.pk, (0, None))
+            lineage.append(
+                engine.Account(
+                    id=each.pk,
+                    parent=each.parent_id,
+                    name=str(each),
+                    remaining_gpu_seconds=balance - accruing[each.pk],
+                    policy=engine.SpentPolicy(self.tree.spent_policy(each)),
+                    cap_gpus=cap_gpus,
+                )
             )
-            for each in self.tree.lineage(project)
-            for balance, cap_gpus in [self._balances(cluster).get(each.pk, (0, None))]
-        ]
+        return lineage
 
 
 def check_terms(job: Job, cluster: Cluster, contract: Contract) -> None:

@@ -13,8 +13,8 @@ from budgets.models import Role, User
 from launchers.protocol import Payer, ScopeKind, Use
 from notifications.models import Topic
 from notifications.telling import Message, tell
-from scheduling import bulk, feed, metering, snapshot
-from scheduling.models import Attempt, Cluster, EngineState, JobNote, OutsideUse
+from scheduling import bulk, cycle, feed, metering, snapshot
+from scheduling.models import Cluster, OutsideUse
 from scheduling.outside_charges import Stay, Tally, stays_of
 from scheduling.payers import Payers
 
@@ -222,10 +222,7 @@ def _count_as_recent_use(cluster: Cluster, stays: Sequence[Stay]) -> None:
     state = snapshot.load(cluster)
     for stay in stays:
         state.engine.record_use(*stay)
-    for job_id, reason in state.engine.voided_promises().items():
-        JobNote.objects.create(job_id=job_id, code="promise_voided", text=reason.text)
-    Attempt.objects.filter(pk__in=state.newly_ended).update(is_scored=True)
-    EngineState.objects.filter(cluster=cluster).update(memory=state.engine.memory())
+    cycle.remember(cluster, state)
 
 
 def _warnings(payers: Payers, runs: Sequence[Run]) -> Iterator[Message]:

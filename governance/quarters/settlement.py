@@ -1,9 +1,9 @@
 """What closing a quarter does to each budget: worked out beforehand, and read back afterwards."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
-from operator import add, attrgetter
 from typing import Any
 
 from django.db.models import Q, QuerySet
@@ -66,7 +66,6 @@ class Line:
 
 
 _FIGURES = [field.name for field in fields(Line)[1:]]
-_figures_of = attrgetter(*_FIGURES)
 
 
 @dataclass(frozen=True)
@@ -96,12 +95,12 @@ class Settlement:
     def lines(self, cluster: Cluster | None = None) -> dict[int, Line]:
         """By account, in the tree's order, each with all below it."""
         own = self.own_lines[cluster] if cluster else [line for lines in self.own_lines.values() for line in lines]
-        sums: dict[int, Iterable[int]] = {}
-        for line in own:
-            pk, figures = line.account.id, _figures_of(line)
-            sums[pk] = list(map(add, sums[pk], figures)) if pk in sums else figures
-        by_figure = zip(*sums.values(), strict=True) if sums else [()] * len(_FIGURES)
-        columns = [self.tree.totals(dict(zip(sums, figures, strict=True))) for figures in by_figure]
+        columns = []
+        for figure in _FIGURES:
+            sums = Counter[int]()
+            for line in own:
+                sums[line.account.id] += getattr(line, figure)
+            columns.append(self.tree.totals(sums))
         return {each.id: Line(each, *(column[each.id] for column in columns)) for each in self.tree.in_order}
 
     @cached_property

@@ -20,7 +20,16 @@ from scheduling.clusters import find_cluster
 
 MAX_ID = 2**53
 _FEW_NAMES = 10
-_kept = threading.local()
+
+
+class _Kept(threading.local):
+    """Building its fields takes longer than checking a body, so each thread keeps one serializer of each kind."""
+
+    def __init__(self) -> None:
+        self.serializers: dict[type[Input], Input] = {}
+
+
+_kept = _Kept()
 
 
 class Input(serializers.Serializer[Any]):
@@ -36,8 +45,9 @@ class Input(serializers.Serializer[Any]):
 
     @classmethod
     def _validated(cls, data: object) -> dict[str, Any]:
-        """Building its fields takes longer than checking a body, so each thread keeps one of each kind."""
-        serializer = vars(_kept).get(name := f"{cls.__module__}.{cls.__name__}") or vars(_kept).setdefault(name, cls())
+        if cls not in _kept.serializers:
+            _kept.serializers[cls] = cls()
+        serializer = _kept.serializers[cls]
         try:
             return dict(serializer.run_validation([] if data is None else data))
         finally:
