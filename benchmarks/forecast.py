@@ -61,7 +61,7 @@ def replayed(folder: Path) -> list[Account]:
 
 
 def scored(accounts: Sequence[Account]) -> dict[str, list[float]]:
-    from scheduling.forecast import LEAST_DAYS, swing
+    from scheduling.outlook.forecast import LEAST_DAYS, swing
 
     scores: dict[str, list[float]] = defaultdict(list)
     for budget, days in accounts:

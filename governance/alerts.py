@@ -17,7 +17,7 @@ from notifications.models import Event, Topic
 from notifications.telling import Message, tell
 from scheduling.models import Cluster, Job, Window
 from scheduling.occurrences import windows_during
-from scheduling.pace import Pace, Paces
+from scheduling.outlook import Outlook, Outlooks
 from scheduling.window_words import purpose
 
 NEARLY_SPENT = 0.8
@@ -38,10 +38,10 @@ def raise_alerts() -> None:
     unplanned = {each.cluster.pk for each in StandIn.all_in(period)}
     for cluster in Cluster.objects.all():
         # While other budgets stand in, the few hours that were carried or moved are not all that a project has.
-        for pace in Paces(tree, period, cluster).projects() if cluster.pk not in unplanned else ():
-            for topic, title, text in _warnings(pace, cluster, period):
-                project = pace.account
-                size = pace.budget_gpu_seconds if topic in (Topic.SPENT, Topic.NEARLY_SPENT) else ""
+        for outlook in Outlooks(tree, period, cluster).projects() if cluster.pk not in unplanned else ():
+            for topic, title, text in _warnings(outlook, cluster, period):
+                project = outlook.account
+                size = outlook.budget_gpu_seconds if topic in (Topic.SPENT, Topic.NEARLY_SPENT) else ""
                 key = f"{topic}:{period.pk}:{cluster.pk}:{project.pk}:{size}"
                 path = f"/accounts/{project.pk}/?cluster={cluster}&period={period}"
                 messages.append(Message(topic, title, text, path, audiences.concerned(project), [project], key))
@@ -52,29 +52,29 @@ def raise_alerts() -> None:
             tell(Tree.locked(), new)
 
 
-def _warnings(pace: Pace, cluster: Cluster, period: Period) -> Iterator[tuple[Topic, str, str]]:
-    budget, project = pace.budget_gpu_seconds, pace.account
+def _warnings(outlook: Outlook, cluster: Cluster, period: Period) -> Iterator[tuple[Topic, str, str]]:
+    budget, project = outlook.budget_gpu_seconds, outlook.account
     if not budget or project.is_archived:
         return
-    used = f"It has used {format_gpu_hours(pace.used_gpu_seconds)} of {format_gpu_hours(budget)} in {period}."
-    if pace.used_gpu_seconds >= budget:
+    used = f"It has used {format_gpu_hours(outlook.used_gpu_seconds)} of {format_gpu_hours(budget)} in {period}."
+    if outlook.used_gpu_seconds >= budget:
         yield Topic.SPENT, f"{project} has spent its budget on {cluster}", used
         return
-    if pace.used_gpu_seconds >= NEARLY_SPENT * budget:
+    if outlook.used_gpu_seconds >= NEARLY_SPENT * budget:
         yield Topic.NEARLY_SPENT, f"{project} has spent 80 % of its budget on {cluster}", used
-    if pace.due_gpu_seconds < ENOUGH_HISTORY * budget:
+    if outlook.due_gpu_seconds < ENOUGH_HISTORY * budget:
         return
-    if pace.runs_out_at and pace.runs_out_at <= period.ends_at - EARLY:
-        title = f"{project} will run out on {cluster} around {timezone.localtime(pace.runs_out_at):%-d %B}"
+    if outlook.runs_out_at and outlook.runs_out_at <= period.ends_at - EARLY:
+        title = f"{project} will run out on {cluster} around {timezone.localtime(outlook.runs_out_at):%-d %B}"
         yield (
             Topic.RUNNING_OUT,
             title,
-            f"{used} At this rate it needs {format_gpu_hours(pace.overrun_gpu_seconds)} more.",
+            f"{used} At this rate it needs {format_gpu_hours(outlook.overrun_gpu_seconds)} more.",
         )
-    spare = min(pace.balance_gpu_seconds, pace.movable_gpu_seconds)
-    is_by_choice = pace.did_not_use_gpu_seconds > pace.could_not_get_gpu_seconds
-    if pace.balance_gpu_seconds >= LARGE_SURPLUS * budget and spare >= LEAST_SURPLUS_GPU_SECONDS and is_by_choice:
-        title = f"{project} will leave {format_gpu_hours(pace.balance_gpu_seconds)} unused on {cluster}"
+    spare = min(outlook.balance_gpu_seconds, outlook.movable_gpu_seconds)
+    is_by_choice = outlook.did_not_use_gpu_seconds > outlook.could_not_get_gpu_seconds
+    if outlook.balance_gpu_seconds >= LARGE_SURPLUS * budget and spare >= LEAST_SURPLUS_GPU_SECONDS and is_by_choice:
+        title = f"{project} will leave {format_gpu_hours(outlook.balance_gpu_seconds)} unused on {cluster}"
         yield Topic.SURPLUS, title, f"{used} Hours that pass cannot be stored, so give back early what is not needed."
 
 

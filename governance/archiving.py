@@ -12,7 +12,7 @@ from governance.models import BudgetRequest, Movement
 from governance.moving import carry_out
 from scheduling.models import Cluster, Job, Window
 from scheduling.occurrences import occurrences
-from scheduling.pace import Paces
+from scheduling.outlook import Outlooks
 from scheduling.windows import CHECKED_FOR, FARTHEST
 
 
@@ -40,10 +40,13 @@ def archive(*, actor: User, account: Account, reason: str = "") -> Account:
             }
             movements = [
                 Movement(
-                    kind=Movement.Kind.GIVE_BACK, source=pace.account, gpu_seconds=pace.movable_gpu_seconds, **terms
+                    kind=Movement.Kind.GIVE_BACK,
+                    source=outlook.account,
+                    gpu_seconds=outlook.movable_gpu_seconds,
+                    **terms,
                 )
-                for pace in Paces(tree, period, cluster, account)
-                if pace.movable_gpu_seconds
+                for outlook in Outlooks(tree, period, cluster, account)
+                if outlook.movable_gpu_seconds
             ]
             if movements:
                 carry_out(tree, movements)

@@ -17,7 +17,7 @@ from governance.moving import carry_out, path_of
 from notifications.models import Topic
 from notifications.telling import Message, tell
 from scheduling.nudges import nudge
-from scheduling.pace import Pace, Paces
+from scheduling.outlook import Outlook, Outlooks
 
 
 def settle_due() -> None:
@@ -47,7 +47,7 @@ def repay(*, actor: User, movement: Movement) -> Movement:
     _require_debt(loan)
     period = max(current_period(), loan.period, key=lambda period: period.starts_at)
     amount = min(
-        loan.debt_gpu_seconds, Paces(tree, period, loan.cluster, loan.target)[loan.target_id].movable_gpu_seconds
+        loan.debt_gpu_seconds, Outlooks(tree, period, loan.cluster, loan.target)[loan.target_id].movable_gpu_seconds
     )
     if not amount:
         raise Conflict(f"{loan.target} has no hours to give on {loan.cluster} in {period}.")
@@ -85,7 +85,7 @@ def _locked(movement: Movement) -> tuple[Tree, Movement]:
     return tree, movement
 
 
-def going_back(movement: Movement, pace: Pace, when: datetime) -> tuple[int, int]:
+def going_back(movement: Movement, outlook: Outlook, when: datetime) -> tuple[int, int]:
     """The GPU-seconds that would go back if it ended at a moment, and how many of those that stay were due by then.
 
     A project uses its own entitlement first, so the extra hours are spent only as far as it ran ahead of that.
@@ -93,8 +93,8 @@ def going_back(movement: Movement, pace: Pace, when: datetime) -> tuple[int, int
     phase = movement.phase
     assert phase
     passed = entitlement.passed(phase.starts_s, phase.ends_s, phase.gpu_seconds, clock.epoch_s(when))
-    unused = min(max(pace.due_gpu_seconds - pace.used_gpu_seconds - movement.slack_gpu_seconds, 0), passed)
-    balance = min(pace.remaining_gpu_seconds, pace.budget_gpu_seconds)
+    unused = min(max(outlook.due_gpu_seconds - outlook.used_gpu_seconds - movement.slack_gpu_seconds, 0), passed)
+    balance = min(outlook.remaining_gpu_seconds, outlook.budget_gpu_seconds)
     back = min(movement.gpu_seconds - passed + unused, max(0, balance))
     return back, min(passed, movement.gpu_seconds - back)
 
@@ -104,7 +104,7 @@ def settle(tree: Tree, movement: Movement, actor: User | None) -> None:
     assert movement.phase
     phase, period, cluster, target = movement.phase, movement.period, movement.cluster, movement.target
     when = min(max(clock.now(), period.starts_at), period.ends_at)
-    back, due = going_back(movement, Paces(tree, period, cluster, target)[target.id], when)
+    back, due = going_back(movement, Outlooks(tree, period, cluster, target)[target.id], when)
 
     # What goes back was never the project's, so it does not stay among the hours that were due to it.
     phase.gpu_seconds, phase.ends_s = due, min(phase.ends_s, clock.epoch_s(when))

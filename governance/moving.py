@@ -20,7 +20,7 @@ from notifications.telling import Message, tell
 from scheduling.capacity import allocation_of
 from scheduling.models import Cluster
 from scheduling.nudges import nudge
-from scheduling.pace import Paces
+from scheduling.outlook import Outlooks
 
 Kind = Movement.Kind
 OFFERED = (Kind.TRANSFER, Kind.LOAN, Kind.TOP_UP, Kind.GIVE_BACK)
@@ -88,8 +88,8 @@ def carry_out(tree: Tree, movements: Sequence[Movement]) -> None:
     when = entitlement.effective_at(period)
     for movement in movements:
         _check_terms(movement, when)
-    paces = Paces(tree, period, cluster)
-    _check_funds(tree, movements, paces)
+    outlooks = Outlooks(tree, period, cluster)
+    _check_funds(tree, movements, outlooks)
     temporary = [each for each in movements if each.ends_at]
     spans = [
         Span(clock.epoch_s(when), clock.epoch_s(each.ends_at), each.gpu_seconds) for each in movements if each.ends_at
@@ -117,9 +117,9 @@ def carry_out(tree: Tree, movements: Sequence[Movement]) -> None:
     phases = Phase.objects.bulk_create(
         Phase(budget=budgets[target.id], **span._replace(kind=Phase.Kind.TEMPORARY)._asdict()) for span in spans
     )
-    pace = paces[target.id]
+    outlook = outlooks[target.id]
     for movement, phase in zip(temporary, phases, strict=True):
-        movement.phase, movement.slack_gpu_seconds = phase, pace.due_gpu_seconds - pace.used_gpu_seconds
+        movement.phase, movement.slack_gpu_seconds = phase, outlook.due_gpu_seconds - outlook.used_gpu_seconds
     entitlement.respread([budgets[account.id].pk for account in accounts if account.is_project], period, when)
     Movement.objects.bulk_create(movements)
     cluster.mark_due()
@@ -151,12 +151,12 @@ def _check_terms(movement: Movement, when: datetime) -> None:
         raise Refusal(f"A {movement.kind} needs an end in what is left of {movement.period}.", field="ends_at")
 
 
-def _check_funds(tree: Tree, movements: Sequence[Movement], paces: Paces) -> None:
+def _check_funds(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) -> None:
     cluster, period, target = movements[0].cluster, movements[0].period, movements[0].target
     allocation = allocation_of(tree, cluster, period)
     for movement in movements:
         source = movement.source
-        has = paces[source.id].movable_gpu_seconds if source else allocation.unallocated_gpu_seconds
+        has = outlooks[source.id].movable_gpu_seconds if source else allocation.unallocated_gpu_seconds
         if movement.gpu_seconds > has:
             what = movement.source_words
             hint = " Hours that have been used or have passed cannot move." if source and source.is_project else ""

@@ -14,9 +14,10 @@ from governance.plans import edits
 from governance.plans.publishing import publish_now
 from governance.requests.asking import ask
 from launchers.protocol import Event, EventKind
-from scheduling import attempt_events, clusters, leases, metering, pace, submission
+from scheduling import attempt_events, clusters, leases, metering, submission
 from scheduling.cycle import run_cycle
 from scheduling.models import Window
+from scheduling.outlook import Outlooks
 
 HOUR = 3600
 START = datetime(2027, 1, 1, tzinfo=UTC)
@@ -135,4 +136,4 @@ class Lab:
 
     def pace(self, account, period=None):
         metering.meter(self.cluster)
-        return pace.Paces(Tree.load(), period or current_period(), self.cluster)[account.pk]
+        return Outlooks(Tree.load(), period or current_period(), self.cluster)[account.pk]

@@ -12,7 +12,7 @@ from governance.plans import edits
 from governance.plans.drafting import create_plan
 from scheduling.capacity import allocation_of
 from scheduling.models import Cluster
-from scheduling.pace import Paces
+from scheduling.outlook import Outlooks
 
 
 class Start(models.TextChoices):
@@ -48,7 +48,10 @@ def _figures(access: Access, cluster: Cluster, period: Period, start: str) -> di
         raise Refusal(f"Nothing was budgeted or used in the quarter before {period}.", field="start")
     if start == Start.USE:
         # For a quarter that is still running, what its use is heading for.
-        return {pace.account.id: max(0, pace.projected_gpu_seconds) for pace in Paces(tree, last, cluster).projects()}
+        return {
+            outlook.account.id: max(0, outlook.projected_gpu_seconds)
+            for outlook in Outlooks(tree, last, cluster).projects()
+        }
     then = allocation_of(tree, cluster, last)
     more = tree.totals(not_granted(cluster, last) if start == Start.UNMET else {})
     figures = {account.id: then.figure(account) for account in tree.in_order}

@@ -13,7 +13,7 @@ from governance.plans.present import Present
 from scheduling import windows
 from scheduling.models import Window
 from scheduling.occurrences import gpu_seconds_in, occurrences
-from scheduling.pace import Paces
+from scheduling.outlook import Outlooks
 
 SHOWN = 5
 
@@ -48,26 +48,26 @@ def preview(change: Change, access: Access) -> WindowPreview:
     start = max(present.now, window.starts_at)
     upcoming = list(islice(occurrences(window, start, start + 2 * windows.CHECKED_FOR), SHOWN))
     period = next((each for each in periods if upcoming[0][0] < each.ends_at), periods[-1])
-    paces = Paces(access.tree, period, window.cluster)
+    outlooks = Outlooks(access.tree, period, window.cluster)
     return WindowPreview(
         window=window,
         upcoming=upcoming,
         period=period,
         costs=[(each, cost) for each in periods if (cost := gpu_seconds_in(window, each.starts_at, each.ends_at))],
-        remaining_gpu_seconds=paces[window.owner.id].remaining_gpu_seconds if window.owner else None,
+        remaining_gpu_seconds=outlooks[window.owner.id].remaining_gpu_seconds if window.owner else None,
         problems=[str(refusal) for _, refusal in kind.problems([change], present, access)],
         overlaps=windows.overlapping(window, present.windows_after(change.cluster_id, [change], without=change)),
-        displaced=_displaced(window, paces),
+        displaced=_displaced(window, outlooks),
     )
 
 
-def _displaced(window: Window, paces: Paces) -> list[tuple[Account, float]]:
+def _displaced(window: Window, outlooks: Outlooks) -> list[tuple[Account, float]]:
     """The rest of the cluster is shared in proportion to entitlement among those who do not own the window."""
-    tree = paces.tree
-    left_s = max(1, (paces.period.ends_at - max(paces.now, paces.period.starts_at)).total_seconds())
+    tree = outlooks.tree
+    left_s = max(1, (outlooks.period.ends_at - max(outlooks.now, outlooks.period.starts_at)).total_seconds())
     path = list(tree.lineage(window.owner)) if window.owner else [tree.root]
     branches = [child for above in path if above != window.owner for child in tree.children(above) if child not in path]
-    rates = [(branch, paces[branch.id].to_come_gpu_seconds / left_s) for branch in branches]
+    rates = [(branch, outlooks[branch.id].to_come_gpu_seconds / left_s) for branch in branches]
     entitled = sum(rate for _, rate in rates)
     short = entitled - (window.cluster.gpus - window.gpus)
     found = [(branch, rate * short / entitled) for branch, rate in rates if rate and short > 0]

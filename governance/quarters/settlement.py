@@ -18,7 +18,7 @@ from governance.loans import going_back
 from governance.models import Closing, Movement, Plan
 from scheduling.capacity import allocation_of
 from scheduling.models import Attempt, Cluster
-from scheduling.pace import Pace, Paces
+from scheduling.outlook import Outlook, Outlooks
 
 Policy = Closing.Policy
 USUAL_CAP_PERCENT = 10
@@ -124,36 +124,36 @@ class Settlement:
         return [] if self.closing else [text for cluster in self.clusters for text in self._cautions(cluster)]
 
     def _own_lines(self, cluster: Cluster) -> Iterator[Line]:
-        paces = {pace.account.id: _own(pace) for pace in Paces(self.tree, self.period, cluster)}
-        self._end_loans(cluster, paces)
+        outlooks = {outlook.account.id: _own(outlook) for outlook in Outlooks(self.tree, self.period, cluster)}
+        self._end_loans(cluster, outlooks)
         frozen = self.period.budgets.filter(cluster=cluster).values_list("account", "frozen__carried_gpu_seconds")
         was_carried: dict[int, Any] = dict(frozen) if self.closing else {}
-        for pk, pace in paces.items():
-            budget, used, account = pace.budget_gpu_seconds, pace.used_gpu_seconds, pace.account
+        for pk, outlook in outlooks.items():
+            budget, used, account = outlook.budget_gpu_seconds, outlook.used_gpu_seconds, outlook.account
             left = max(0, budget - max(0, used))
             if self.closing:
                 carried = was_carried.get(pk) or 0
             else:
                 carried = 0 if account.is_archived else self.carry_over.of(left, budget)
             line = Line(
-                account, budget, used, carried, left - carried, max(0, used - budget), pace.adjustment_gpu_seconds
+                account, budget, used, carried, left - carried, max(0, used - budget), outlook.adjustment_gpu_seconds
             )
             if budget or used or line.adjustment_gpu_seconds:
                 yield line
 
-    def _end_loans(self, cluster: Cluster, paces: dict[int, Pace]) -> None:
+    def _end_loans(self, cluster: Cluster, outlooks: dict[int, Outlook]) -> None:
         """Change the paces as settling those that still run will, in the same order."""
         movements = Movement.objects.filter(period=self.period, cluster=cluster, ends_at__isnull=False)
         for each in movements.select_related("phase", "source", "target", "cluster").order_by("ends_at", "pk"):
             if not each.is_running:
                 self.endings.append(Ending(each, each.returned_gpu_seconds, each.debt_gpu_seconds))
                 continue
-            borrower, is_loan = paces[each.target_id], each.kind == Movement.Kind.LOAN
+            borrower, is_loan = outlooks[each.target_id], each.kind == Movement.Kind.LOAN
             back, _ = going_back(each, borrower, self.period.ends_at)
             borrower.budget_gpu_seconds -= back
             borrower.due_gpu_seconds -= back
             if is_loan and each.source_id:
-                paces[each.source_id].budget_gpu_seconds += back
+                outlooks[each.source_id].budget_gpu_seconds += back
             self.endings.append(Ending(each, back, each.gpu_seconds - back if is_loan else 0))
 
     def _cautions(self, cluster: Cluster) -> Iterator[str]:
@@ -178,12 +178,12 @@ class Settlement:
             )
 
 
-def _own(pace: Pace) -> Pace:
+def _own(outlook: Outlook) -> Outlook:
     """At the period's end, and for a parent only its reserve."""
-    if pace.account.is_project:
-        pace.used_gpu_seconds = pace.projected_gpu_seconds
-        pace.due_gpu_seconds += pace.to_come_gpu_seconds
+    if outlook.account.is_project:
+        outlook.used_gpu_seconds = outlook.projected_gpu_seconds
+        outlook.due_gpu_seconds += outlook.to_come_gpu_seconds
     else:
-        pace.budget_gpu_seconds = pace.reserve_gpu_seconds
-        pace.used_gpu_seconds = pace.adjustment_gpu_seconds = 0
-    return pace
+        outlook.budget_gpu_seconds = outlook.reserve_gpu_seconds
+        outlook.used_gpu_seconds = outlook.adjustment_gpu_seconds = 0
+    return outlook

@@ -9,7 +9,7 @@ from budgets.models import Account, Period
 from budgets.tree import Tree
 from scheduling.capacity import allocation_of
 from scheduling.models import Cluster
-from scheduling.pace import Pace, Paces
+from scheduling.outlook import Outlook, Outlooks
 
 PROJECTS_OFFERED = 3
 
@@ -18,19 +18,19 @@ PROJECTS_OFFERED = 3
 class Loss:
     """What one giver would lose. Without a pace it is unallocated capacity."""
 
-    pace: Pace | None
+    outlook: Outlook | None
     gpu_seconds: int
     left_s: int
 
     @property
     def account(self) -> Account | None:
-        return self.pace.account if self.pace else None
+        return self.outlook.account if self.outlook else None
 
     @property
     def after_gpu_seconds(self) -> int:
         """A project's budget, or a parent's reserve."""
-        assert self.pace
-        held = self.pace.budget_gpu_seconds if self.pace.account.is_project else self.pace.reserve_gpu_seconds
+        assert self.outlook
+        held = self.outlook.budget_gpu_seconds if self.outlook.account.is_project else self.outlook.reserve_gpu_seconds
         return held - self.gpu_seconds
 
     @property
@@ -41,8 +41,8 @@ class Loss:
     @property
     def balance_gpu_seconds(self) -> int:
         """A project's at the quarter's end, if it goes on as it has."""
-        assert self.pace
-        return self.pace.balance_gpu_seconds - self.gpu_seconds
+        assert self.outlook
+        return self.outlook.balance_gpu_seconds - self.gpu_seconds
 
     @property
     def short_gpu_seconds(self) -> int:
@@ -53,21 +53,21 @@ class Loss:
 class Source:
     key: str
     label: str
-    reserves: list[tuple[Pace | None, int]]
+    reserves: list[tuple[Outlook | None, int]]
     """Each is drawn on, up to so many GPU-seconds, before the next."""
-    projects: list[Pace]
+    projects: list[Outlook]
     """They share the rest in proportion to what they could give."""
     left_s: int
 
     @property
     def gpu_seconds(self) -> int:
-        return sum(most for _, most in self.reserves) + sum(pace.movable_gpu_seconds for pace in self.projects)
+        return sum(most for _, most in self.reserves) + sum(outlook.movable_gpu_seconds for outlook in self.projects)
 
     def losses(self, gpu_seconds: int) -> list[Loss]:
         """The largest first. They add up to the amount, or to all that there is."""
         rest, parts = min(gpu_seconds, self.gpu_seconds), []
-        for pace, most in self.reserves:
-            parts.append((pace, min(rest, most)))
+        for outlook, most in self.reserves:
+            parts.append((outlook, min(rest, most)))
             rest -= parts[-1][1]
         parts += zip(
             self.projects, in_proportion(rest, [each.movable_gpu_seconds for each in self.projects]), strict=True
@@ -79,11 +79,15 @@ class Funds:
     """What could go to a project from within `top`, which is an account above it."""
 
     def __init__(self, tree: Tree, project: Account, cluster: Cluster, period: Period, top: Account) -> None:
-        self.tree, self.project, self.paces = tree, project, Paces(tree, period, cluster, top)
+        self.tree, self.project, self.outlooks = tree, project, Outlooks(tree, period, cluster, top)
         self.allocation = allocation_of(tree, cluster, period)
         lineage = list(tree.lineage(project))
         self.above = lineage[1 : lineage.index(top) + 1]
-        self._givers = [pace for pace in self.paces.projects() if pace.movable_gpu_seconds and pace.account != project]
+        self._givers = [
+            outlook
+            for outlook in self.outlooks.projects()
+            if outlook.movable_gpu_seconds and outlook.account != project
+        ]
 
     def sources(self, gpu_seconds: int) -> list[Source]:
         """Those that have anything. The first is the one that covers the amount and costs others least."""
@@ -91,7 +95,7 @@ class Funds:
 
         def rank(source: Source) -> tuple[int, bool]:
             hurts = any(
-                each.pace and each.pace.account.is_project and each.balance_gpu_seconds < 0
+                each.outlook and each.outlook.account.is_project and each.balance_gpu_seconds < 0
                 for each in source.losses(gpu_seconds)
             )
             return max(0, gpu_seconds - source.gpu_seconds), hurts
@@ -99,7 +103,7 @@ class Funds:
         return sorted(offered, key=rank)
 
     def source(self, key: str) -> Source:
-        projects = (self._project(pace) for pace in self._givers if key == f"project:{pace.account.id}")
+        projects = (self._project(outlook) for outlook in self._givers if key == f"project:{outlook.account.id}")
         if source := next((each for each in (*self._offered(), *projects) if each.key == key), None):
             return source
         raise Conflict("That source has no hours to give, or is not yours to give from.", field="source")
@@ -108,30 +112,32 @@ class Funds:
         """The reserves from the project up to an account, and then all other projects below that."""
         spare, reserves = self.allocation.spare_gpu_seconds, []
         for each in self.above[: self.above.index(account) + 1]:
-            reserves.append((self.paces[each.id], min(spare, self.paces[each.id].reserve_gpu_seconds)))
+            reserves.append((self.outlooks[each.id], min(spare, self.outlooks[each.id].reserve_gpu_seconds)))
             spare -= reserves[-1][1]
         inside = {project.id for project in self.tree.projects(account)}
-        projects = [pace for pace in self._givers if pace.account.id in inside]
+        projects = [outlook for outlook in self._givers if outlook.account.id in inside]
         label = f"Shared among the other projects of {account}"
         return Source(f"shared:{account.id}", label, [*reserves], projects, self.allocation.left_s)
 
     def _offered(self) -> Iterator[Source]:
         spare, left_s = self.allocation.spare_gpu_seconds, self.allocation.left_s
         for account in self.above:
-            pace = self.paces[account.id]
-            reserve = (pace, min(spare, pace.reserve_gpu_seconds))
+            outlook = self.outlooks[account.id]
+            reserve = (outlook, min(spare, outlook.reserve_gpu_seconds))
             yield Source(f"reserve:{account.id}", f"The reserve of {account}", [reserve], [], left_s)
         if self.tree.root in self.above:
             most = min(spare, self.allocation.unallocated_gpu_seconds)
             yield Source(
                 "unallocated", f"Unallocated capacity of {self.allocation.cluster}", [(None, most)], [], left_s
             )
-        by_surplus = sorted(self._givers, key=lambda pace: -min(pace.balance_gpu_seconds, pace.movable_gpu_seconds))
+        by_surplus = sorted(
+            self._givers, key=lambda outlook: -min(outlook.balance_gpu_seconds, outlook.movable_gpu_seconds)
+        )
         yield from map(self._project, by_surplus[:PROJECTS_OFFERED])
         for account in self.above:
             shared = self.shared_within(account)
             if len(shared.projects) + any(most for _, most in shared.reserves) > 1:
                 yield shared
 
-    def _project(self, pace: Pace) -> Source:
-        return Source(f"project:{pace.account.id}", str(pace.account), [], [pace], self.allocation.left_s)
+    def _project(self, outlook: Outlook) -> Source:
+        return Source(f"project:{outlook.account.id}", str(outlook.account), [], [outlook], self.allocation.left_s)

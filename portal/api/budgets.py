@@ -25,8 +25,8 @@ from portal.api.fields import (
     PeriodField,
     reason_field,
 )
-from scheduling import pace
 from scheduling.models import Cluster
+from scheduling.outlook import Outlooks, Status
 
 
 class PeriodSerializer(serializers.ModelSerializer[Period]):
@@ -51,7 +51,7 @@ class RangeSerializer(Output):
 
 class PaceSerializer(Output):
     account = AccountField()
-    status = serializers.ChoiceField([status.value for status in pace.Status])
+    status = serializers.ChoiceField([status.value for status in Status])
     budget_gpu_seconds = serializers.IntegerField(help_text="With all that lies below the account.")
     reserve_gpu_seconds = serializers.IntegerField()
     used_gpu_seconds = serializers.IntegerField()
@@ -139,7 +139,7 @@ class BudgetViewSet(viewsets.ViewSet):
     @extend_schema(parameters=[PaceQuerySerializer], responses=PaceSerializer(many=True))
     def list(self, request: Request) -> Response:
         """Every account against its pace, in the tree's order."""
-        return _paces(**PaceQuerySerializer.read_query(request))
+        return _outlooks(**PaceQuerySerializer.read_query(request))
 
     @extend_schema(request=BudgetChangeSerializer, responses={200: PaceSerializer(many=True)})
     def create(self, request: Request) -> Response:
@@ -148,7 +148,7 @@ class BudgetViewSet(viewsets.ViewSet):
         cluster, lines = data.pop("cluster"), data.pop("budgets")
         changes = [edits.hours(cluster, line["account"].pk, line["gpu_hours"]) for line in lines]
         publish_now(actor=actor(request), title=f"Budgets on {cluster}", edits=changes, **data)
-        return _paces(data["period"], cluster)
+        return _outlooks(data["period"], cluster)
 
     @extend_schema(parameters=[PaceQuerySerializer], responses=TermsSerializer(many=True))
     @action(detail=False)
@@ -188,6 +188,6 @@ def _publish(request: Request, data: dict[str, Any], what: str, changes: list[Ed
     return Response(TermsSerializer(Budget.objects.get_or_create(**key)[0]).data)
 
 
-def _paces(period: Period, cluster: Cluster | None) -> Response:
-    paces = pace.Paces(Tree.load().as_of(period.ends_at), period, cluster)
-    return Response(PaceSerializer(list(paces), many=True).data)
+def _outlooks(period: Period, cluster: Cluster | None) -> Response:
+    outlooks = Outlooks(Tree.load().as_of(period.ends_at), period, cluster)
+    return Response(PaceSerializer(list(outlooks), many=True).data)

@@ -25,9 +25,9 @@ def budget(
     """Show your budgets against their pace, and when they run out."""
     with connected(url, token) as client:
         tops = [] if everyone else [role["account"] for role in client.me()["roles"]]
-        paces = [each for each in client.budgets(cluster, period) if is_below(each["account"], tops or [""])]
+        outlooks = [each for each in client.budgets(cluster, period) if is_below(each["account"], tops or [""])]
     if as_json:
-        return print_json(paces)
+        return print_json(outlooks)
     rows = [
         [
             each["account"] or "(the lab)",
@@ -36,7 +36,7 @@ def budget(
             each["status"],
             local_time(each["runs_out_at"], "%d %b") if each["runs_out_at"] else "",
         ]
-        for each in paces
+        for each in outlooks
     ]
     headings = ["GPU-hours of", "Budget", "Used", "Due by now", "Remaining", "Obtainable", "Pace", "Runs out"]
     return print_table(headings, rows)

@@ -23,7 +23,7 @@ from governance.requests.asking import ask
 from governance.requests.deciding import decide
 from portal.demo import personas, workload
 from scheduling.models import Cluster, Window
-from scheduling.pace import Paces
+from scheduling.outlook import Outlooks
 from scheduling.rollups import midnight
 
 DAY, HOUR = timedelta(days=1), timedelta(hours=1)
@@ -76,7 +76,7 @@ def _ask_and_lend(manager: User) -> None:
     now, h100 = clock.now(), Cluster.objects.get(name="h100")
     period = next(each for each in plannable_periods() if each.ends_at > now + 2 * DAY)
     lender, borrower = find_project("language/evaluation"), find_project("language/post-training")
-    tenth = Paces(Tree.load(), period, h100)[lender.pk].movable_gpu_seconds // 10 // HOUR_S * HOUR_S
+    tenth = Outlooks(Tree.load(), period, h100)[lender.pk].movable_gpu_seconds // 10 // HOUR_S * HOUR_S
     where: dict[str, Any] = {"cluster": h100, "period": period}
     until = min(period.ends_at, max(now, period.starts_at) + 5 * DAY)
     reason = "For the ablations before the deadline."
@@ -119,8 +119,8 @@ def _call_a_round(leader: User, manager: User) -> None:
             cluster=h100,
             period=period,
         )
-    paces = Paces(Tree.load(), coming := plannable_periods()[1], h100)
-    giver, taker = (paces[find_project(path).pk] for path in ("language/evaluation", "language/pretraining"))
+    outlooks = Outlooks(Tree.load(), coming := plannable_periods()[1], h100)
+    giver, taker = (outlooks[find_project(path).pk] for path in ("language/evaluation", "language/pretraining"))
     moved = giver.budget_gpu_seconds // 4 // HOUR_S * HOUR_S or 1000 * HOUR_S
     lines = [
         edits.hours(h100, each.account.pk, max(0, each.budget_gpu_seconds + more))

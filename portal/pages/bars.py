@@ -8,7 +8,7 @@ from budgets.units import format_gpu_hours
 from portal.pages.tones import tone_of
 from portal.templatetags.figures import counted
 from scheduling.occupancy import Use
-from scheduling.pace import Pace
+from scheduling.outlook import Outlook
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,6 @@ def use_segments(gpus: Counter[Use]) -> list[Segment]:
     return stacked([Part(use.capitalize(), tone_of(use), gpus[use], counted(gpus[use], "GPU")) for use in Use])
 
 
-def pace_bar(pace: Pace) -> PaceBar:
-    whole = max(pace.budget_gpu_seconds, pace.used_gpu_seconds, pace.due_gpu_seconds)
-    return PaceBar(used=share(max(0, pace.used_gpu_seconds), whole), due=share(pace.due_gpu_seconds, whole))
+def pace_bar(outlook: Outlook) -> PaceBar:
+    whole = max(outlook.budget_gpu_seconds, outlook.used_gpu_seconds, outlook.due_gpu_seconds)
+    return PaceBar(used=share(max(0, outlook.used_gpu_seconds), whole), due=share(outlook.due_gpu_seconds, whole))

@@ -11,10 +11,10 @@ from governance.models import Movement
 from portal.pages.filters import Filters, newest_of_many, numbered_page
 from portal.pages.navigation import account_frame, address, query
 from portal.pages.outline import outline
-from portal.pages.outlook import Outlook, by_outlook, hours_so_far, pace_chart
+from portal.pages.outlook import Watchlist, by_outlook, hours_so_far, pace_chart
 from portal.pages.page import page
 from scheduling.models import Cluster
-from scheduling.pace import Pace, Paces
+from scheduling.outlook import Outlook, Outlooks
 
 UNSETTLED_SHOWN = 10
 
@@ -25,18 +25,18 @@ def budget_list(request: HttpRequest, access: Access) -> HttpResponse:
     period, cluster = filters.period(), filters.any_cluster()
     tree = access.tree.as_of(period.ends_at)
     top = filters.branch(tree, tree.root)
-    paces = Paces(tree, period, cluster, top)
-    shown = outline(request, tree, top, lambda each: not each.is_archived or _has_figures(paces[each.pk]))
+    outlooks = Outlooks(tree, period, cluster, top)
+    shown = outline(request, tree, top, lambda each: not each.is_archived or _has_figures(outlooks[each.pk]))
     may_edit = access.divides_hours and not period.has_ended
     context = {
         "title": "Budgets",
         "filters": filters,
         "period": period,
         "query": query(period=period, cluster=cluster),
-        "pace": paces[top.pk],
-        "rows": [(row, paces[row.account.pk]) for row in shown.rows],
+        "outlook": outlooks[top.pk],
+        "rows": [(row, outlooks[row.account.pk]) for row in shown.rows],
         "sheet": shown.sheet,
-        "outlook": Outlook.of(paces.projects()),
+        "watchlist": Watchlist.of(outlooks.projects()),
         "edit_url": address("edit-budgets", period=period) if may_edit else "",
         "refresh_s": 30,
     }
@@ -48,8 +48,8 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     account, filters = get_object_or_404(Account, pk=pk), Filters(request)
     period, cluster = filters.period(), filters.any_cluster()
     tree, is_ahead = access.tree.as_of(period.ends_at), not period.has_ended and not account.is_archived
-    by_cluster = {each: Paces(tree, period, each, account) for each in Cluster.objects.all()}
-    paces = by_cluster[cluster] if cluster else Paces.together(tree, period, account, list(by_cluster.values()))
+    by_cluster = {each: Outlooks(tree, period, each, account) for each in Cluster.objects.all()}
+    outlooks = by_cluster[cluster] if cluster else Outlooks.together(tree, period, account, list(by_cluster.values()))
     terms = {budget.cluster_id: budget for budget in account.budgets.filter(period=period)}
     movements = Movement.objects.filter(Q(source=account) | Q(target=account))
     unsettled = movements.filter(Q(period=period, ends_at__isnull=False, settled_at=None) | Q(debt_gpu_seconds__gt=0))
@@ -58,11 +58,11 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "filters": filters,
         "period": period,
         "query": query(**where),
-        "pace": paces[pk],
-        "sheet": numbered_page(request, by_outlook(paces[child.pk] for child in tree.children(account))),
+        "outlook": outlooks[pk],
+        "sheet": numbered_page(request, by_outlook(outlooks[child.pk] for child in tree.children(account))),
         "by_cluster": [(each, found[pk], terms.get(each.pk)) for each, found in by_cluster.items()],
-        "pace_chart": pace_chart(tree.projects(account) if account.parent_id else None, period, cluster, paces[pk]),
-        "hours_so_far": hours_so_far(paces[pk]),
+        "pace_chart": pace_chart(tree.projects(account) if account.parent_id else None, period, cluster, outlooks[pk]),
+        "hours_so_far": hours_so_far(outlooks[pk]),
         "policy": Account.Policy(access.tree.spent_policy(account)).label,
         "unsettled": unsettled.select_related("source", "target", "cluster").order_by("-pk")[:UNSETTLED_SHOWN],
         "may_set_terms": is_ahead and access.governs(account),
@@ -81,8 +81,8 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     return TemplateResponse(request, "budgets/account.html", context)
 
 
-def _has_figures(pace: Pace) -> bool:
-    return bool(pace.budget_gpu_seconds or pace.used_gpu_seconds)
+def _has_figures(outlook: Outlook) -> bool:
+    return bool(outlook.budget_gpu_seconds or outlook.used_gpu_seconds)
 
 
 @page

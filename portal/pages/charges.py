@@ -11,7 +11,7 @@ from portal.pages.navigation import account_frame, query
 from portal.pages.page import page
 from scheduling.breakdown import MOST_JOBS, Breakdown
 from scheduling.models import Job
-from scheduling.pace import Paces
+from scheduling.outlook import Outlooks
 
 WAITS_SHOWN = 10
 
@@ -21,10 +21,12 @@ def charges(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     account, filters = get_object_or_404(Account, pk=pk), Filters(request)
     period, cluster = filters.period(), filters.any_cluster()
     tree = access.tree.as_of(period.ends_at)
-    paces = Paces(tree, period, cluster, account)
-    context = account_frame(request, account, access) | {"filters": filters, "period": period, "pace": paces[pk]}
+    outlooks = Outlooks(tree, period, cluster, account)
+    context = account_frame(request, account, access) | {"filters": filters, "period": period, "outlook": outlooks[pk]}
     if not account.is_project:
-        below = sorted((paces[child.pk] for child in tree.children(account)), key=lambda pace: -pace.used_gpu_seconds)
+        below = sorted(
+            (outlooks[child.pk] for child in tree.children(account)), key=lambda outlook: -outlook.used_gpu_seconds
+        )
         return TemplateResponse(
             request, "budgets/charges_below.html", context | {"sheet": numbered_page(request, below)}
         )

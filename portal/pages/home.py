@@ -16,9 +16,9 @@ from portal.pages.filters import numbered_page
 from portal.pages.fleet import Fleet
 from portal.pages.my_work import my_work
 from portal.pages.navigation import Link, address
-from portal.pages.outlook import Outlook, by_outlook, pace_chart
+from portal.pages.outlook import Watchlist, by_outlook, pace_chart
 from portal.pages.page import page
-from scheduling.pace import Paces
+from scheduling.outlook import Outlooks
 
 
 @dataclass(frozen=True)
@@ -59,17 +59,17 @@ def _programmes(access: Access) -> list[Account]:
 
 def _portfolio(request: HttpRequest, access: Access) -> dict[str, Any]:
     tree, period = access.tree, current_period()
-    paces = Paces(tree, period)
-    lab, branches = paces[tree.root.pk], by_outlook(paces[account.pk] for account in tree.children(tree.root))
-    largest = max(branches, key=lambda pace: pace.used_gpu_seconds) if lab.used_gpu_seconds else None
+    outlooks = Outlooks(tree, period)
+    lab, branches = outlooks[tree.root.pk], by_outlook(outlooks[account.pk] for account in tree.children(tree.root))
+    largest = max(branches, key=lambda outlook: outlook.used_gpu_seconds) if lab.used_gpu_seconds else None
     return {
         "period": period,
-        "pace": lab,
+        "outlook": lab,
         "sheet": numbered_page(request, branches),
         "largest": largest,
         "largest_share": largest.used_gpu_seconds / lab.used_gpu_seconds if largest else None,
-        "outlook": Outlook.of(paces.projects()),
-        "pace_chart": pace_chart(None, period, pace=lab),
+        "watchlist": Watchlist.of(outlooks.projects()),
+        "pace_chart": pace_chart(None, period, outlook=lab),
         "fleet": Fleet.load(),
         "unclosed": unclosed_quarter(),
         "waiting_count": waiting_for(access).count(),
@@ -78,17 +78,17 @@ def _portfolio(request: HttpRequest, access: Access) -> dict[str, Any]:
 
 def _programme(request: HttpRequest, access: Access) -> dict[str, Any]:
     tree, period, programmes = access.tree, current_period(), _programmes(access)
-    paces = Paces(tree, period, only=programmes)
-    outlook = Outlook.of(pace for programme in programmes for pace in paces.projects(programme))
+    outlooks = Outlooks(tree, period, only=programmes)
+    watchlist = Watchlist.of(outlook for programme in programmes for outlook in outlooks.projects(programme))
     return {
         "period": period,
-        "programmes": [paces[programme.pk] for programme in programmes],
-        "outlook": outlook,
-        "sheet": numbered_page(request, outlook.projects),
+        "programmes": [outlooks[programme.pk] for programme in programmes],
+        "watchlist": watchlist,
+        "sheet": numbered_page(request, watchlist.projects),
         "pace_chart": pace_chart(
             [project for each in programmes for project in tree.projects(each)],
             period,
-            pace=paces[programmes[0].pk] if len(programmes) == 1 else None,
+            outlook=outlooks[programmes[0].pk] if len(programmes) == 1 else None,
         ),
         "waiting_count": waiting_for(access).count(),
     }

@@ -23,7 +23,7 @@ from portal.pages.navigation import Link, address
 from portal.pages.page import action, form_page, page
 from scheduling.capacity import allocation_of
 from scheduling.models import Cluster, Job
-from scheduling.pace import Paces
+from scheduling.outlook import Outlooks
 
 Kind = Movement.Kind
 KINDS = {
@@ -161,17 +161,17 @@ def _previewed(access: Access, form: MoveForm, data: dict[str, Any]) -> dict[str
     if not data.keys() >= {"source", "cluster", "period"}:
         return {}
     source, target, amount = data["source"], data["target"], data.get("gpu_seconds") or 0
-    paces = Paces(access.tree, data["period"], data["cluster"])
+    outlooks = Outlooks(access.tree, data["period"], data["cluster"])
     allocation = allocation_of(access.tree, data["cluster"], data["period"])
-    most = paces[source.pk].movable_gpu_seconds if source else allocation.unallocated_gpu_seconds
+    most = outlooks[source.pk].movable_gpu_seconds if source else allocation.unallocated_gpu_seconds
     if not (source and source.is_project) and (target is None or target.is_project) and "target" in form.fields:
         most = min(most, allocation.spare_gpu_seconds)
-    losses = [Loss(paces[source.pk] if source else None, amount, allocation.left_s)] if 0 < amount <= most else []
+    losses = [Loss(outlooks[source.pk] if source else None, amount, allocation.left_s)] if 0 < amount <= most else []
     return {
         "source": source,
         "most": most,
         "is_short": amount > most,
         "losses": losses,
-        "taker": paces[target.pk] if target and target.is_project else None,
+        "taker": outlooks[target.pk] if target and target.is_project else None,
         "hint": form.errors["gpu_seconds"][0] if form.data.get("gpu_seconds") and "gpu_seconds" in form.errors else "",
     }

@@ -17,7 +17,7 @@ from scheduling.fair_share import Share, Shares
 from scheduling.models import Cluster, Job, Window
 from scheduling.occupancy import Occupancy, Use
 from scheduling.occurrences import occurrences
-from scheduling.pace import Paces
+from scheduling.outlook import Outlooks
 from scheduling.standings import soonest_first, soonest_of
 
 MOST_JOBS = 15
@@ -55,7 +55,7 @@ def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
     clusters = [part.cluster for part in fleet.parts]
     firsts = filter(None, (soonest_of(cluster, unfinished) for cluster in clusters if waiting))
     soonest = next(iter(soonest_first(list(firsts))), None)
-    paces = Paces(access.tree, period, only=None if access.is_leader else access.highest(access.roles))
+    outlooks = Outlooks(access.tree, period, only=None if access.is_leader else access.highest(access.roles))
     shown = sorted(projects, key=lambda project: project.pk not in access.roles)[:MOST_PROJECTS]
     shares = _shares(access, shown, clusters, period)
     one_of_each_array = {array or pk: pk for pk, *_, array in live}
@@ -67,9 +67,9 @@ def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
         "next_hourly_gpu_seconds": hourly.get(soonest.job_id, 0) if soonest else 0,
         "running_jobs": len(running),
         "hourly_gpu_seconds": sum(hourly[pk] for pk in running),
-        "projects": [(paces[project.pk], shares[project.pk]) for project in shown],
+        "projects": [(outlooks[project.pk], shares[project.pk]) for project in shown],
         "project_count": len(projects),
-        "obtainable_gpu_seconds": sum(paces[project.pk].obtainable_gpu_seconds for project in projects),
+        "obtainable_gpu_seconds": sum(outlooks[project.pk].obtainable_gpu_seconds for project in projects),
         "opening": _next_opening(access, projects),
         "rooms": [_room(part) for part in fleet.parts if not part.cluster.is_observed],
         "fleet": fleet,

@@ -8,24 +8,26 @@ from budgets.units import HOUR_S
 from portal.pages import bars
 from portal.pages.charts import Chart, Series, line_chart
 from scheduling.models import Cluster
-from scheduling.pace import Pace, Point, Status, curve
+from scheduling.outlook import Outlook, Point, Status, curve
 
 
 @dataclass(frozen=True)
-class Outlook:
-    projects: list[Pace]
+class Watchlist:
+    projects: list[Outlook]
     """From the largest overrun to the largest surplus."""
-    running_out: list[Pace]
-    leaving_hours: list[Pace]
+    running_out: list[Outlook]
+    leaving_hours: list[Outlook]
 
     @classmethod
-    def of(cls, projects: Iterable[Pace]) -> "Outlook":
-        shown = (pace for pace in projects if not pace.account.is_archived)
-        ranked = sorted(((pace.balance_gpu_seconds, pace.status, pace) for pace in shown), key=lambda each: each[0])
+    def of(cls, projects: Iterable[Outlook]) -> "Watchlist":
+        shown = (outlook for outlook in projects if not outlook.account.is_archived)
+        ranked = sorted(
+            ((outlook.balance_gpu_seconds, outlook.status, outlook) for outlook in shown), key=lambda each: each[0]
+        )
         return cls(
-            [pace for _, _, pace in ranked],
-            [pace for balance, status, pace in ranked if status in (Status.AHEAD, Status.SPENT) and balance <= 0],
-            [pace for balance, status, pace in reversed(ranked) if status is Status.BEHIND and balance > 0],
+            [outlook for _, _, outlook in ranked],
+            [outlook for balance, status, outlook in ranked if status in (Status.AHEAD, Status.SPENT) and balance <= 0],
+            [outlook for balance, status, outlook in reversed(ranked) if status is Status.BEHIND and balance > 0],
         )
 
     @property
@@ -33,7 +35,7 @@ class Outlook:
         return any(each.budget_gpu_seconds for each in self.projects)
 
     @property
-    def spent(self) -> list[Pace]:
+    def spent(self) -> list[Outlook]:
         return [each for each in self.running_out if each.status is Status.SPENT]
 
     @property
@@ -41,14 +43,18 @@ class Outlook:
         return sum(each.balance_gpu_seconds for each in self.leaving_hours)
 
 
-def by_outlook(paces: Iterable[Pace]) -> list[Pace]:
+def by_outlook(outlooks: Iterable[Outlook]) -> list[Outlook]:
     """From the largest overrun to the largest surplus. Archived accounts with no figures are left out."""
-    shown = (pace for pace in paces if not pace.account.is_archived or pace.budget_gpu_seconds or pace.used_gpu_seconds)
-    return sorted(shown, key=lambda pace: pace.balance_gpu_seconds)
+    shown = (
+        outlook
+        for outlook in outlooks
+        if not outlook.account.is_archived or outlook.budget_gpu_seconds or outlook.used_gpu_seconds
+    )
+    return sorted(shown, key=lambda outlook: outlook.balance_gpu_seconds)
 
 
 def pace_chart(
-    projects: Sequence[Account] | None, period: Period, cluster: Cluster | None = None, pace: Pace | None = None
+    projects: Sequence[Account] | None, period: Period, cluster: Cluster | None = None, outlook: Outlook | None = None
 ) -> Chart | None:
     """Given the pace of the account that holds these projects, it goes on to the forecast."""
     points = curve(projects, period, cluster)
@@ -56,12 +62,12 @@ def pace_chart(
     series = [
         Series("On pace", "neutral", [each.due_gpu_seconds / HOUR_S for each in points], is_guide=True),
         Series("Used", "protected", used),
-        *(_forecast(points, pace) if pace and pace.expected_gpu_seconds else ()),
+        *(_forecast(points, outlook) if outlook and outlook.expected_gpu_seconds else ()),
     ]
     return line_chart(f"Use against pace in {period}", "GPU-h", [each.at for each in points], series)
 
 
-def _forecast(points: Sequence[Point], pace: Pace) -> Iterator[Series]:
+def _forecast(points: Sequence[Point], outlook: Outlook) -> Iterator[Series]:
     past = [each for each in points if each.delivered_gpu_seconds is not None]
     if not past or len(past) == len(points):
         return
@@ -80,17 +86,17 @@ def _forecast(points: Sequence[Point], pace: Pace) -> Iterator[Series]:
             *((start + (final_gpu_seconds - start) * share) / HOUR_S for share in shares),
         ]
 
-    yield Series("Forecast", "free", towards(pace.projected_gpu_seconds), is_guide=True)
-    if span := pace.range:
+    yield Series("Forecast", "free", towards(outlook.projected_gpu_seconds), is_guide=True)
+    if span := outlook.range:
         yield Series("Range", "free", towards(span.high_gpu_seconds), lows=towards(span.low_gpu_seconds))
 
 
-def hours_so_far(pace: Pace) -> list[bars.Segment]:
+def hours_so_far(outlook: Outlook) -> list[bars.Segment]:
     """What became of the hours that were due by now."""
     parts = [
-        ("Used", "protected", pace.used_gpu_seconds),
-        ("Could not get", "warn", pace.could_not_get_gpu_seconds),
-        ("Did not use", "neutral", pace.did_not_use_gpu_seconds),
-        ("Still obtainable", "idle", pace.obtainable_gpu_seconds),
+        ("Used", "protected", outlook.used_gpu_seconds),
+        ("Could not get", "warn", outlook.could_not_get_gpu_seconds),
+        ("Did not use", "neutral", outlook.did_not_use_gpu_seconds),
+        ("Still obtainable", "idle", outlook.obtainable_gpu_seconds),
     ]
     return bars.of_hours(parts)

@@ -21,7 +21,7 @@ from portal.reports.tables import (
     share,
     total_of,
 )
-from scheduling.pace import Pace, curve
+from scheduling.outlook import Outlook, curve
 
 _REMAINING = hours("remaining", "Remaining", "{budget}-{used}")
 _USED_SHARE = share("used_share", "Used of budget", "used", "budget")
@@ -49,14 +49,17 @@ def budgets(report: Report) -> Table:
     note = "Each account includes those below it. A budget is due evenly, or by its phases."
     if report.period.closed_at:
         note += " Charges and refunds since the close are late adjustments, and are not in Used."
-    rows = [{**row, **_forecast(pace, report)} for row, pace in zip(_tree(report), report.paces.values(), strict=True)]
+    rows = [
+        {**row, **_forecast(outlook, report)}
+        for row, outlook in zip(_tree(report), report.outlooks.values(), strict=True)
+    ]
     return Table(note, columns, rows)
 
 
-def _forecast(pace: Pace, report: Report) -> Row:
-    around, runs_out_at = pace.range, pace.runs_out_at
+def _forecast(outlook: Outlook, report: Report) -> Row:
+    around, runs_out_at = outlook.range, outlook.runs_out_at
     return {
-        "projected": None if report.period.has_ended else pace.projected_gpu_seconds,
+        "projected": None if report.period.has_ended else outlook.projected_gpu_seconds,
         "projected_low": around and around.low_gpu_seconds,
         "projected_high": around and around.high_gpu_seconds,
         "runs_out_on": runs_out_at and timezone.localdate(runs_out_at),
@@ -97,11 +100,11 @@ def by_cluster(report: Report) -> Table:
     terms = {row[:2]: row[2:] for row in report.budgets.values_list("account", "cluster", "funding_code", "cap_gpus")}
     rows = []
     for account in report.accounts.values():
-        for pk, paces in report.paces_by_cluster.items():
-            pace, (code, cap_gpus) = paces[account.id], terms.get((account.id, pk), ("", None))
-            if has_figures(pace) if account.is_project else pace.reserve_gpu_seconds:
-                budget = pace.budget_gpu_seconds if account.is_project else pace.reserve_gpu_seconds
-                own = {"budget": budget, "used": pace.used_gpu_seconds if account.is_project else 0}
+        for pk, outlooks in report.outlooks_by_cluster.items():
+            outlook, (code, cap_gpus) = outlooks[account.id], terms.get((account.id, pk), ("", None))
+            if has_figures(outlook) if account.is_project else outlook.reserve_gpu_seconds:
+                budget = outlook.budget_gpu_seconds if account.is_project else outlook.reserve_gpu_seconds
+                own = {"budget": budget, "used": outlook.used_gpu_seconds if account.is_project else 0}
                 where = {"account": str(account), "cluster": str(report.clusters[pk])}
                 rows.append({**where, "funding_code": code, "cap_gpus": cap_gpus, **own, **_left(own)})
     note = "Each project on each cluster. A line of the lab or of a programme is its reserve."
@@ -124,16 +127,19 @@ def _left(row: Row) -> Row:
 
 
 def _tree(report: Report) -> Iterator[Row]:
-    return (place_of(pace.account, report.level(pace.account)) | _figures(pace) for pace in report.paces.values())
+    return (
+        place_of(outlook.account, report.level(outlook.account)) | _figures(outlook)
+        for outlook in report.outlooks.values()
+    )
 
 
-def _figures(pace: Pace) -> dict[str, Any]:
+def _figures(outlook: Outlook) -> dict[str, Any]:
     names = "budget reserve used remaining due carried lapsed adjustment"
     names += " wanted owed delivered could_not_get did_not_use"
-    return {name: getattr(pace, f"{name}_gpu_seconds") for name in names.split()} | {
-        "used_share": ratio(pace.used_gpu_seconds, pace.budget_gpu_seconds),
-        "pace": pace.ratio,
-        "status": pace.status.value,
-        "could_not_get_share": ratio(pace.could_not_get_gpu_seconds, pace.due_gpu_seconds),
-        "did_not_use_share": ratio(pace.did_not_use_gpu_seconds, pace.due_gpu_seconds),
+    return {name: getattr(outlook, f"{name}_gpu_seconds") for name in names.split()} | {
+        "used_share": ratio(outlook.used_gpu_seconds, outlook.budget_gpu_seconds),
+        "pace": outlook.ratio,
+        "status": outlook.status.value,
+        "could_not_get_share": ratio(outlook.could_not_get_gpu_seconds, outlook.due_gpu_seconds),
+        "did_not_use_share": ratio(outlook.did_not_use_gpu_seconds, outlook.due_gpu_seconds),
     }

@@ -134,11 +134,11 @@ def efficiency(report: Report) -> Table:
     totals = {name: report.tree.totals(own) for name, own in _by_project(report).items()}
     shares = {each.account.id: each.share for each in report.scorecard.deliveries}
     rows = [
-        place_of(pace.account, report.level(pace.account))
+        place_of(outlook.account, report.level(outlook.account))
         | {name: figures[pk] for name, figures in totals.items()}
         | {"mean_wait": ratio(totals["waited"][pk], totals["starts"][pk]), "owed_delivered": shares.get(pk)}
-        | {"delivered": pace.delivered_gpu_seconds}
-        for pk, pace in report.paces.items()
+        | {"delivered": outlook.delivered_gpu_seconds}
+        for pk, outlook in report.outlooks.items()
     ]
     note = (
         "Starts are the attempts that began in the quarter, and each has a wait. "

@@ -43,7 +43,7 @@ def send_due() -> None:
 
 def _send(key: str, period: Period, account: Account, people: set[int]) -> None:
     report, attachment = Report(period, account), None
-    if not has_figures(report.pace):
+    if not has_figures(report.outlook):
         # Nobody is told, and the account is not looked at again.
         Event.objects.get_or_create(key=key, defaults={"topic": Topic.QUARTER, "title": report.headline})
         return

@@ -8,7 +8,7 @@ from budgets.tree import Tree
 from budgets.units import exact_hours
 from governance.sheets.headings import PLAN_SHEET, exported_heading, written_path
 from scheduling.models import Cluster
-from scheduling.pace import Paces
+from scheduling.outlook import Outlooks
 
 NAME = PLAN_SHEET
 Row = list[str | Decimal | int | None]
@@ -30,18 +30,18 @@ def rows(period: Period, account: Account) -> list[Row]:
     budgets = {(budget.cluster_id, budget.account_id): budget for budget in period.budgets.all()}
     for cluster in Cluster.objects.all():
         totals = tree.totals({pk: each.own_gpu_seconds for (on, pk), each in budgets.items() if on == cluster.pk})
-        before = Paces(tree, last, cluster, account) if last else None
+        before = Outlooks(tree, last, cluster, account) if last else None
         for each in tree.subtree(account):
             budget = budgets.get((cluster.pk, each.id))
             if each.is_archived or not (each.is_project or (budget and budget.is_fixed)):
                 continue
-            hours, pace = _hours(totals[each.id]), before[each.id] if before else None
+            hours, outlook = _hours(totals[each.id]), before[each.id] if before else None
             found.append(
                 [
                     *(written_path(each.path), cluster.name, hours),
                     *((budget.cap_gpus, budget.funding_code or None) if budget else (None, None)),
                     *(period.name, "project" if each.is_project else "parent", hours),
-                    *(map(_hours, (pace.budget_gpu_seconds, pace.used_gpu_seconds)) if pace else (None, None)),
+                    *(map(_hours, (outlook.budget_gpu_seconds, outlook.used_gpu_seconds)) if outlook else (None, None)),
                 ]
             )
     return found

@@ -19,7 +19,7 @@ from portal.reports.reconciliation import Reconciliation, reconcile
 from portal.reports.spending import Spent, summed
 from scheduling import charges
 from scheduling.models import Cluster
-from scheduling.pace import Pace, Paces
+from scheduling.outlook import Outlook, Outlooks
 from scheduling.rollups import midnight
 from scheduling.scorecard import Scorecard, scorecard
 
@@ -62,21 +62,21 @@ class Report:
 
     @property
     def headline(self) -> str:
-        pace, has_ended = self.pace, self.period.has_ended
+        outlook, has_ended = self.outlook, self.period.has_ended
         used = f"{self.top} {'used' if has_ended else 'has used'}"
-        if not pace.budget_gpu_seconds:
-            return f"{used} {format_gpu_hours(pace.used_gpu_seconds)} in {self.period}, with no budget."
+        if not outlook.budget_gpu_seconds:
+            return f"{used} {format_gpu_hours(outlook.used_gpu_seconds)} in {self.period}, with no budget."
         of_due = (
-            f", {pace.ratio * 100:,.0f}\N{NO-BREAK SPACE}% of what was due{' by now' * (not has_ended)}"
-            if pace.ratio
+            f", {outlook.ratio * 100:,.0f}\N{NO-BREAK SPACE}% of what was due{' by now' * (not has_ended)}"
+            if outlook.ratio
             else ""
         )
-        whole = f"{hours_figure(pace.used_gpu_seconds)} of {format_gpu_hours(pace.budget_gpu_seconds)}"
+        whole = f"{hours_figure(outlook.used_gpu_seconds)} of {format_gpu_hours(outlook.budget_gpu_seconds)}"
         missed = [
             f"{words} {hours_figure(gpu_seconds)}"
             for words, gpu_seconds in [
-                ("could not get", pace.could_not_get_gpu_seconds),
-                ("did not use", pace.did_not_use_gpu_seconds),
+                ("could not get", outlook.could_not_get_gpu_seconds),
+                ("did not use", outlook.did_not_use_gpu_seconds),
             ]
             if gpu_seconds
         ]
@@ -84,26 +84,28 @@ class Report:
         return f"{used} {whole} in {self.period}{of_due}.{rest}"
 
     @cached_property
-    def paces_by_cluster(self) -> dict[int, Paces]:
-        return {pk: Paces(self.tree, self.period, cluster, self.top) for pk, cluster in self.clusters.items()}
+    def outlooks_by_cluster(self) -> dict[int, Outlooks]:
+        return {pk: Outlooks(self.tree, self.period, cluster, self.top) for pk, cluster in self.clusters.items()}
 
     @cached_property
-    def paces(self) -> dict[int, Pace]:
+    def outlooks(self) -> dict[int, Outlook]:
         """In the tree's order, without archived accounts that have no figures."""
-        paces = Paces.together(self.tree, self.period, self.top, list(self.paces_by_cluster.values()))
-        shown = [pace for pace in paces if not pace.account.is_archived or has_figures(pace)]
-        kept = {self.top.id} | {above.id for pace in shown for above in self.tree.lineage(pace.account)}
-        return {pk: paces[pk] for pk in self.accounts if pk in kept}
+        outlooks = Outlooks.together(self.tree, self.period, self.top, list(self.outlooks_by_cluster.values()))
+        shown = [outlook for outlook in outlooks if not outlook.account.is_archived or has_figures(outlook)]
+        kept = {self.top.id} | {above.id for outlook in shown for above in self.tree.lineage(outlook.account)}
+        return {pk: outlooks[pk] for pk in self.accounts if pk in kept}
 
     @property
-    def pace(self) -> Pace:
-        return self.paces[self.top.id]
+    def outlook(self) -> Outlook:
+        return self.outlooks[self.top.id]
 
     @property
-    def parts(self) -> list[Pace]:
+    def parts(self) -> list[Outlook]:
         """The accounts just below the top, the largest budget first. A project is its own one part."""
-        children = (self.paces[each.id] for each in self.tree.children(self.top) if each.id in self.paces)
-        return sorted(children, key=lambda pace: (-pace.budget_gpu_seconds, -pace.used_gpu_seconds)) or [self.pace]
+        children = (self.outlooks[each.id] for each in self.tree.children(self.top) if each.id in self.outlooks)
+        return sorted(children, key=lambda outlook: (-outlook.budget_gpu_seconds, -outlook.used_gpu_seconds)) or [
+            self.outlook
+        ]
 
     def level(self, account: Account) -> int:
         return self.tree.depth(account) - self.tree.depth(self.top)
@@ -166,9 +168,12 @@ class Report:
         return found
 
 
-def has_figures(pace: Pace) -> bool:
+def has_figures(outlook: Outlook) -> bool:
     return bool(
-        pace.budget_gpu_seconds or pace.used_gpu_seconds or pace.wanted_gpu_seconds or pace.adjustment_gpu_seconds
+        outlook.budget_gpu_seconds
+        or outlook.used_gpu_seconds
+        or outlook.wanted_gpu_seconds
+        or outlook.adjustment_gpu_seconds
     )
 
 

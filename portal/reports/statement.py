@@ -28,19 +28,19 @@ def context_of(report: Report) -> dict[str, Any]:
         ((code, Bill.of(each)) for code, each in by_code.items()), key=lambda each: -each[1].used_gpu_seconds
     )
     clusters = [
-        (report.clusters[pk], paces[top.id], Bill.of(line for line in lines if line.cluster.pk == pk))
-        for pk, paces in report.paces_by_cluster.items()
-        if has_figures(paces[top.id])
+        (report.clusters[pk], outlooks[top.id], Bill.of(line for line in lines if line.cluster.pk == pk))
+        for pk, outlooks in report.outlooks_by_cluster.items()
+        if has_figures(outlooks[top.id])
     ]
     clusters.sort(key=lambda each: -each[1].used_gpu_seconds)
-    parts = [(pace, bills[pace.account.id]) for pace in report.parts]
+    parts = [(outlook, bills[outlook.account.id]) for outlook in report.parts]
     asked = BudgetRequest.objects.filter(period=report.period, cluster__in=report.clusters, project__in=report.accounts)
     states = asked.values_list("state").annotate(Count("pk")).order_by("state")
     projects = None if report.is_whole_lab else report.tree.projects(top)
     return {
         "title": f"Statement of {report.title}",
         "report": report,
-        "pace": report.pace,
+        "outlook": report.outlook,
         "bill": bills[top.id],
         "last_day": report.period.ends_at - timedelta(seconds=1),
         "currency": report.prices.currency,

@@ -37,7 +37,7 @@ class Summary:
         self.sheet, self.style, self.report, self.sheets = sheet, style, report, sheets
         self.parts = report.parts[:MOST_PARTS]
         self.bills = bills_by_account(report)
-        self._indexes = {pk: index for index, pk in enumerate(report.paces)}
+        self._indexes = {pk: index for index, pk in enumerate(report.outlooks)}
 
     def write(self, contents: Mapping[str, str]) -> None:
         """`contents` says what each of the other sheets holds."""
@@ -106,12 +106,12 @@ class Summary:
         labels = [(self._column(name, key).label, self._column(name, key).kind) for name, key in _FIGURES]
         for place, (label, kind) in enumerate([("Account", Kind.TEXT), *labels, ("Cost", Kind.MONEY)]):
             self.sheet.write_string(_HEADER_ROW, place, label, self.style(**aligned(kind) | styles.HEADER))
-        for row, pace in enumerate(self.parts, start=_HEADER_ROW + 1):
-            write_text(self.sheet, row, 0, pace.account.name, self.style(**styles.BODY | aligned(Kind.TEXT)))
+        for row, outlook in enumerate(self.parts, start=_HEADER_ROW + 1):
+            write_text(self.sheet, row, 0, outlook.account.name, self.style(**styles.BODY | aligned(Kind.TEXT)))
             for place, (name, key) in enumerate(_FIGURES, start=1):
                 look = self.style(**styles.BODY, align="right", num_format="0%" if key == "pace" else "#,##0")
-                self._link(row, place, name, key, self._indexes[pace.account.id], look)
-            self.sheet.write(row, _ACROSS - 1, self.bills[pace.account.id].cost, look)
+                self._link(row, place, name, key, self._indexes[outlook.account.id], look)
+            self.sheet.write(row, _ACROSS - 1, self.bills[outlook.account.id].cost, look)
         row, more = _HEADER_ROW + 1 + len(self.parts), len(self.report.parts) - len(self.parts)
         text = "In the whole, what one account uses beyond its due offsets what another could not get or did not use."
         text += f" The sheet Budgets has {more:,} more accounts." * bool(more)

@@ -8,7 +8,7 @@ from budgets.periods import current_period
 from budgets.tree import Tree
 from governance import archiving, loans, refunds
 from scheduling import snapshot
-from scheduling.pace import Paces
+from scheduling.outlook import Outlooks
 from tests.lab import HOUR, START
 
 DAY = timedelta(days=1)
@@ -161,6 +161,6 @@ def test_a_closed_quarter_keeps_the_tree_as_it_was(lab):
     lab.wait(days=95)
     accounts.change_account(actor=lab.leader, account=lab.evals, name="judging", parent=lab.vision)
     accounts.change_account(actor=lab.leader, account=lab.language, name="text")
-    then = Paces(Tree.load().as_of(first.ends_at), first)
+    then = Outlooks(Tree.load().as_of(first.ends_at), first)
     assert (then[lab.evals.pk].account.path, then[lab.language.pk].used_gpu_seconds) == ("language/evals", 10 * HOUR)
     assert Tree.load().as_of(current_period().ends_at).get(lab.evals.pk).path == "vision/judging"

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from governance.plans import edits
-from scheduling.forecast import swing
+from scheduling.outlook.forecast import swing
 from tests.lab import HOUR, START
 
 DAY = timedelta(days=1)

@@ -23,7 +23,7 @@ def frame(request: HttpRequest) -> dict[str, object]:
 def exports(request: HttpRequest, access: Access) -> HttpResponse:
     report = _report(filters := Filters(request), access)
     where = {"period": report.period, "cluster": report.cluster}
-    below = [pace for pace in report.parts if not pace.account.is_project and pace.account != report.top]
+    below = [outlook for outlook in report.parts if not outlook.account.is_project and outlook.account != report.top]
     sheet = numbered_page(request, below)
     context = {
         "filters": filters,
@@ -33,7 +33,7 @@ def exports(request: HttpRequest, access: Access) -> HttpResponse:
             (name, PARTS[name].title if name in PARTS else "Plan", about) for name, about in files.TABLES.items()
         ],
         "sheet": sheet,
-        "programmes": [(pace, query(**where, account=pace.account.path)) for pace in sheet],
+        "programmes": [(outlook, query(**where, account=outlook.account.path)) for outlook in sheet],
         "unpriced": [each for each in report.clusters.values() if not report.prices.at(each, report.until)],
     }
     return TemplateResponse(request, "reports/exports.html", frame(request) | context)

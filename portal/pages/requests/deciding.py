@@ -24,7 +24,7 @@ from portal.pages.outlook import hours_so_far
 from portal.pages.page import action, form_page
 from portal.pages.requests.asking import amount_field
 from scheduling.contracts import Contracts
-from scheduling.pace import Paces
+from scheduling.outlook import Outlooks
 
 Kind = BudgetRequest.Kind
 LOSSES_SHOWN, EARLIER_SHOWN = 6, 5
@@ -107,9 +107,9 @@ def _records(access: Access, asked: BudgetRequest) -> list[dict[str, Any]]:
     """How the project has fared on that cluster, this quarter and last."""
     records: list[dict[str, Any]] = []
     for period in Period.objects.filter(starts_at__lte=clock.now()).order_by("-starts_at")[:2]:
-        pace = Paces(access.tree, period, asked.cluster, asked.project)[asked.project_id]
-        if not records or pace.budget_gpu_seconds or pace.used_gpu_seconds:
-            records.append({"period": period, "pace": pace, "segments": hours_so_far(pace)})
+        outlook = Outlooks(access.tree, period, asked.cluster, asked.project)[asked.project_id]
+        if not records or outlook.budget_gpu_seconds or outlook.used_gpu_seconds:
+            records.append({"period": period, "outlook": outlook, "segments": hours_so_far(outlook)})
     return records
 
 

@@ -19,7 +19,7 @@ from portal.pages.filters import Filters, numbered_page
 from portal.pages.forms import Form, ask, moment_field
 from portal.pages.navigation import Link, address
 from portal.pages.page import form_page
-from scheduling.pace import Pace, Paces
+from scheduling.outlook import Outlook, Outlooks
 
 FILLS = [("", "Nothing"), ("full", "What they ask for"), ("fit", "The same share for all, to fit")]
 
@@ -33,7 +33,7 @@ class RoundForm(Form):
 @dataclass
 class Line:
     asked: BudgetRequest
-    record: Pace
+    record: Outlook
     """Of its project in the present quarter."""
     text: str
     error: str = ""
@@ -63,9 +63,12 @@ def one_round(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     fill = filters.choice("fill", "Fill in", FILLS) if access.is_leader and tally.open_requests else ""
     found = called.requests.filter(cluster=cluster).exclude(state="withdrawn").select_related("project", "requester")
     sheet = numbered_page(request, found.order_by("project__path", "pk"))
-    paces, share = Paces(access.tree, periods.current_period(), cluster), min(1, tally.free / max(1, tally.undecided))
+    outlooks, share = (
+        Outlooks(access.tree, periods.current_period(), cluster),
+        min(1, tally.free / max(1, tally.undecided)),
+    )
     lines = [
-        Line(each, paces[each.project_id], request.POST.get(f"grant-{each.pk}", _filled(each, fill, share)).strip())
+        Line(each, outlooks[each.project_id], request.POST.get(f"grant-{each.pk}", _filled(each, fill, share)).strip())
         for each in sheet
     ]
     error = ""
