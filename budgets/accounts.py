@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from django.db import transaction
 from django.db.models import ProtectedError
 
-from budgets import audit, clock
+from budgets import audit, clock, database
 from budgets.access import Access
 from budgets.errors import Conflict, Refusal
 from budgets.models import Account, FormerPlace, Pool, Role, User
@@ -112,6 +112,7 @@ def change_account(
 def remove_account(*, actor: User, account: Account) -> None:
     """Remove an account that was made by mistake. One that has a history stays."""
     tree = Tree.locked()
+    database.lock_admissions(shared=False)
     account = tree.get(account.pk)
     Access(actor, tree).require_governor(account)
     if account == tree.root:

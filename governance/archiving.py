@@ -3,7 +3,7 @@
 from django.db import transaction
 from django.db.models import Q
 
-from budgets import audit, clock
+from budgets import audit, clock, database
 from budgets.access import Access
 from budgets.errors import Conflict, Refusal
 from budgets.models import Account, Period, User
@@ -27,6 +27,7 @@ def archive(*, actor: User, account: Account, reason: str = "") -> Account:
     if account.is_archived:
         return account
     below = list(tree.subtree(account))
+    database.lock_admissions(shared=False)
     _require_finished(account, below)
     for cluster in Cluster.objects.order_by("pk"):
         cluster.lock()

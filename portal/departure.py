@@ -2,7 +2,7 @@
 
 from django.db import transaction
 
-from budgets import audit
+from budgets import audit, database
 from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import User
@@ -24,6 +24,7 @@ def deactivate(*, actor: User, user: User, successor: User | None = None, reason
         raise Refusal("You cannot lock yourself out. Ask another administrator.")
     if successor and (successor == user or not successor.is_active):
         raise Refusal("The successor must be somebody else, who is active.", field="successor")
+    database.lock_admissions(shared=False)
     for cluster in Cluster.objects.order_by("pk"):
         cluster.lock()
     user = User.objects.select_for_update(no_key=True).get(pk=user.pk)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from django.db import transaction
 
-from budgets import clock
+from budgets import clock, database
 from budgets.errors import Refusal
 from launchers.protocol import WITHDRAWN, Arrival
 from scheduling import engine, feed, jobs, snapshot
@@ -31,6 +31,7 @@ class Answer:
 
 @transaction.atomic
 def report(cluster: Cluster, *, epoch: int, arrivals: Sequence[Arrival], present: Collection[str] | None) -> Answer:
+    database.lock_admissions(shared=True)
     cluster.lock()
     feed.require_lease(cluster, epoch)
     answer, born_here = Answer(), cluster.jobs.exclude(key="")

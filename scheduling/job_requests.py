@@ -1,5 +1,6 @@
 """What somebody asks for, and the job that it makes."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,6 +17,8 @@ MAX_REPLICAS = 4096
 MAX_PRIORITY = 1000
 MAX_RETRIES = 10
 MAX_TEXT_LENGTH = 256_000
+MAX_NODE_CHOICE_LENGTH = 4_000
+"""Of labels and tolerations, which the scheduler keeps in memory for every waiting job."""
 PRESETS = {"debug": Job.Class.DEBUG, "session": Job.Class.SESSION, "training": Job.Class.BATCH, "free": Job.Class.FREE}
 INTERACTIVE = (Job.Class.DEBUG, Job.Class.SESSION)
 
@@ -47,6 +50,16 @@ class JobRequest:
     copies: int = 1
     sweep: sweeps.Sweep = field(default_factory=dict)
     held: bool = False
+
+    @property
+    def text_length(self) -> int:
+        """Of the longest job that it makes. Every field counts, so that a new one cannot be forgotten."""
+        values = [value for name, value in vars(self).items() if name != "sweep"]
+        return sweeps.filled_length(json.dumps(values, ensure_ascii=False, default=list), self.sweep)
+
+    @property
+    def node_choice_length(self) -> int:
+        return len(json.dumps([self.labels, list(self.tolerations)], ensure_ascii=False))
 
     @classmethod
     def like(cls, job: Job, access: Access) -> "JobRequest":
@@ -122,6 +135,8 @@ def job_from(owner: User, project: Account, cluster: Cluster, contracts: list[Co
         queued_at=now,
     )
     sweeps.check(job, request.copies, request.sweep)
-    if sweeps.text_length_of(job, request.sweep) > MAX_TEXT_LENGTH:
-        raise Refusal(f"Command, environment, mounts and labels have at most {MAX_TEXT_LENGTH:,} characters together.")
+    if request.text_length > MAX_TEXT_LENGTH:
+        raise Refusal(f"All the texts of a job have at most {MAX_TEXT_LENGTH:,} characters together.")
+    if request.node_choice_length > MAX_NODE_CHOICE_LENGTH:
+        raise Refusal(f"Labels and tolerations have at most {MAX_NODE_CHOICE_LENGTH:,} characters together.")
     return job

@@ -8,9 +8,10 @@ from functools import cache, cached_property
 from django.db import transaction
 from django.db.models import Count, QuerySet
 
+from budgets import database
 from budgets.access import Access
 from budgets.accounts import find_project
-from budgets.errors import Refusal
+from budgets.errors import Forbidden, Refusal
 from budgets.models import Account, User
 from budgets.prepared import prepared
 from budgets.tree import Tree
@@ -24,6 +25,7 @@ from scheduling.nudges import nudge
 
 MAX_BATCH = 1000
 MAX_TEXT_AT_ONCE = 16_000_000
+MAX_NODE_CHOICE_AT_ONCE = 1_000_000
 MAX_UNFINISHED = 20_000
 """Jobs of one project."""
 
@@ -85,6 +87,7 @@ def quote(*, actor: User, request: JobRequest) -> Quote:
 @transaction.atomic
 def submit(*, actor: User, request: JobRequest) -> Quote:
     """Queue a job or an array. The quote that is returned holds it, saved."""
+    _begin(actor)
     if request.job_class in INTERACTIVE:
         # These have limits per person, which two submissions at once must not both slip under.
         User.objects.select_for_update(no_key=True).get(pk=actor.pk)
@@ -94,6 +97,7 @@ def submit(*, actor: User, request: JobRequest) -> Quote:
 @transaction.atomic
 def submit_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
     """All or none."""
+    _begin(actor)
     desk, accepted, jobs = _Desk(actor), [], 0
     for index, request in enumerate(requests):
         try:
@@ -109,10 +113,25 @@ def submit_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
     return _queue(accepted)
 
 
+def _begin(actor: User) -> None:
+    """From here to the commit, nobody is deactivated and no project is archived or removed."""
+    database.lock_admissions(shared=True)
+    if not any(_is_active(actor.pk)):
+        raise Forbidden(f"{actor} has been deactivated.")
+
+
+@prepared
+def _is_active(user_id: int) -> QuerySet[User, bool]:
+    return User.objects.filter(pk=user_id).values_list("is_active", flat=True)
+
+
 def _queue(accepted: Sequence[tuple[JobRequest, Quote]]) -> list[Quote]:
     _require_room([each for _, each in accepted])
-    if sum(each.jobs * sweeps.text_length_of(each.job, request.sweep) for request, each in accepted) > MAX_TEXT_AT_ONCE:
+    if sum(each.jobs * request.text_length for request, each in accepted) > MAX_TEXT_AT_ONCE:
         raise Refusal(f"An array or a batch has at most {MAX_TEXT_AT_ONCE:,} characters together in its jobs.")
+    if sum(each.jobs * request.node_choice_length for request, each in accepted) > MAX_NODE_CHOICE_AT_ONCE:
+        most = f"{MAX_NODE_CHOICE_AT_ONCE:,} characters"
+        raise Refusal(f"An array or a batch has at most {most} of labels and tolerations in its jobs.")
     for request, each in accepted:
         if request.held:
             each.job.state, each.job.queued_at = Job.State.HELD, None

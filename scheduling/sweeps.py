@@ -1,7 +1,6 @@
 """Arrays: many jobs from one request, each with its own index and its own values of some variables."""
 
 import itertools
-import json
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -36,12 +35,11 @@ def check(job: Job, copies: int, sweep: Sweep) -> None:
         raise Refusal(f"A {job.job_class} job cannot be an array.", field="sweep" if sweep else "copies")
 
 
-def text_length_of(job: Job, sweep: Sweep) -> int:
-    """Of its command, environment, mounts and labels, with the longest values filled in."""
-    text = json.dumps([job.command, job.environment, job.mounts, job.labels], ensure_ascii=False)
+def filled_length(text: str, sweep: Sweep) -> int:
+    """Of a job's text, with the sweep's longest values filled in and added to its environment."""
     longest = {name: max(map(len, values)) for name, values in sweep.items()}
     filled = sum(longest.get(name, 0) for name in _PLACEHOLDER.findall(text)) if sweep else 0
-    return len(text) + filled + sum(longest.values())
+    return len(text) + filled + sum(longest.values()) + sum(map(len, longest))
 
 
 def members(job: Job, copies: int, sweep: Sweep) -> list[Job]:

@@ -4,7 +4,7 @@ import pytest
 import time_machine
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.installation", "tests.servers"]
+pytest_plugins = ["tests.concurrency", "tests.installation", "tests.servers"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

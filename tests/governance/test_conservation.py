@@ -1,20 +1,16 @@
 """No sequence of operations, and no two at once, makes or loses an hour."""
 
 import random
-import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
 import pytest
-import time_machine
-from django.db import connection
 from django.db.models import Sum
 from django.test import Client
 
-from budgets import accounts, append_only, clock
+from budgets import accounts, clock
 from budgets.errors import Refusal
 from budgets.models import Budget, LedgerEntry
 from budgets.periods import current_period, find_period
@@ -27,7 +23,8 @@ from governance.quarters.settlement import CarryOver, Settlement
 from governance.requests.deciding import decide
 from scheduling.ledger_check import check_ledger
 from scheduling.models import ClusterUsage, DailyUsage, HourlyUsage, Job, PeriodUsage
-from tests.lab import HOUR, START, Lab
+from tests.concurrency import at_once
+from tests.lab import HOUR
 
 
 def total(rows, field):
@@ -169,34 +166,6 @@ def test_any_operations_on_both_sides_of_a_close_conserve_hours_and_leave_it_fro
     kept = was.used_gpu_seconds - was.overdraft_gpu_seconds + was.lapsed_gpu_seconds
     assert made == kept + total(current_period().budgets, "own_gpu_seconds")
     assert check_ledger().discrepancies == []
-
-
-@pytest.fixture
-def lab_of_many(transactional_db):
-    """The lab, committed, so that threads see it."""
-    with time_machine.travel(START, tick=False) as traveller:
-        yield Lab(traveller)
-    # SQLite is emptied by deleting, which the triggers refuse. Emptying it installs them again.
-    for table in append_only.TABLES if connection.vendor == "sqlite" else ():
-        connection.cursor().execute(f"DROP TRIGGER {table}_no_delete")
-
-
-def at_once(*acts):
-    """How many were not refused."""
-    gate = threading.Barrier(len(acts))
-
-    def run(act):
-        try:
-            gate.wait()
-            act()
-        except Refusal:
-            return False
-        finally:
-            connection.close()
-        return True
-
-    with ThreadPoolExecutor(len(acts)) as threads:
-        return sum(threads.map(run, acts))
 
 
 def test_of_many_approvals_of_one_request_at_once_one_counts(lab_of_many):

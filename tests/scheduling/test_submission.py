@@ -41,6 +41,9 @@ def test_a_job_that_names_no_minimum_runtime_is_not_free(lab):
         ({"job_class": "debug", "min_runtime_s": HOUR}, "at most 15 min"),
         ({"clusters": ["a100"]}, "The clusters are h100"),
         ({"command": ["x" * 100_000] * 3}, "at most 256,000 characters"),
+        ({"command": ["x" * 255_000], "image": "x" * 500, "tolerations": ["x" * 400] * 2}, "at most 256,000"),
+        ({"tolerations": [f"{each:0400}" for each in range(100)]}, "at most 4,000 characters"),
+        ({"tolerations": ["x" * 400] * 9, "copies": 1000}, "at most 1,000,000 characters of labels and tolerations"),
     ],
 )
 def test_case_18_a_job_that_could_never_run_is_refused_with_the_reason(lab, details, cause):
