@@ -6,22 +6,19 @@ from decimal import Decimal
 from itertools import pairwise
 
 from budgets.errors import Refusal
+from formats.numbers import AmbiguousNumber, NotANumber, parse_typed
 
 MINUTE_S = 60
 HOUR_S = 3600
 DAY_S = 24 * HOUR_S
 WEEK_S = 7 * DAY_S
 MAX_GPU_HOURS = 10**10
+MAX_GPUS = 10**7
+MAX_DURATION_DAYS = 3650
 
-_AMOUNT = re.compile(
-    r"([1-9]\d{0,2}(?:,\d{3})+|[1-9]\d{0,2}(?:[ '’]\d{3})+|\d+)(\.\d+)? ?([km]?)"
-    r"(?: ?(?:gpu[- ]?)?(?:h|hrs?|hours?))?",
-    re.ASCII,
-)
-_LOOKS_GROUPED_BY_DOTS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_GPU_HOURS_UNIT = re.compile(r"([km]?)(?: ?(?:gpu[- ]?)?(?:h|hrs?|hours?))?")
 _MULTIPLES = {"": 1, "k": 1000, "m": 1_000_000}
-_PERCENT = re.compile(r"(\d{1,3}(?:\.\d+)?) ?%", re.ASCII)
-_GPUS_FOR = re.compile(r"([1-9]\d{0,2}(?:,\d{3})+|\d+(?:\.\d\d?)?) ?gpus?(?: (?:for|x|×|\*) (.+))?", re.ASCII)
+_GPUS_FOR = re.compile(r"gpus?(?: (?:for|x|×|\*) (.+))?")
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", re.ASCII)
 _PART = re.compile(
     r"(\d+(?:\.\d+)?) ?(w(?:eeks?|ks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?) ?", re.ASCII
@@ -44,19 +41,30 @@ def gpu_seconds_of(gpu_hours: Decimal) -> int:
     return round(gpu_hours * HOUR_S)
 
 
+def gpu_hours_in(number: Decimal, unit: str) -> Decimal | None:
+    """None if the unit is not one of GPU-hours, such as `k`, `h` or `M GPU-hours`, or empty."""
+    return number * _MULTIPLES[found[1]] if (found := _GPU_HOURS_UNIT.fullmatch(unit)) else None
+
+
+def _number_and_unit(text: str) -> tuple[Decimal, str]:
+    try:
+        return parse_typed(_tidy(text))
+    except AmbiguousNumber as doubt:
+        fraction = doubt.small + "0" * (len(doubt.small.partition(".")[2]) == 3)
+        raise Refusal(f"“{text.strip()}” can be read in two ways. Write {doubt.large} or {fraction}.") from None
+    except NotANumber:
+        raise _not_gpu_hours(text) from None
+
+
+def _not_gpu_hours(text: str) -> Refusal:
+    return Refusal(f"“{text.strip()}” is not a number of GPU-hours. Write it like 12000, 12,000, 12k or 1.5M.")
+
+
 def parse_gpu_hours(text: str) -> int:
     """GPU-seconds from `12000`, `12,000`, `12 000`, `12k` or `1.5M` GPU-hours."""
-    typed = _tidy(text)
-    if typed.startswith(("-", "−")):
-        raise Refusal("GPU-hours cannot be negative.")
-    if _LOOKS_GROUPED_BY_DOTS.fullmatch(typed):
-        fraction = typed.rstrip("0").rstrip(".") if typed.endswith("0") else f"{typed}0"
-        raise Refusal(f"“{typed}” can be read in two ways. Write {typed.replace('.', '')} or {fraction}.")
-    match = _AMOUNT.fullmatch(typed)
-    if not match:
-        raise Refusal(f"“{text.strip()}” is not a number of GPU-hours. Write it like 12000, 12,000, 12k or 1.5M.")
-    whole, fraction, suffix = match.groups("")
-    return gpu_seconds_of(Decimal(re.sub(r"\D", "", whole) + fraction) * _MULTIPLES[suffix])
+    if (gpu_hours := gpu_hours_in(*_number_and_unit(text))) is None:
+        raise _not_gpu_hours(text)
+    return gpu_seconds_of(gpu_hours)
 
 
 @dataclass(frozen=True)
@@ -72,16 +80,17 @@ class Amount:
 
 def parse_amount(text: str) -> Amount:
     """GPU-hours, `25 %`, `64 GPUs for 3 weeks`, or `64 GPUs`."""
-    typed = _tidy(text)
-    if percent := _PERCENT.fullmatch(typed):
-        if Decimal(percent[1]) > 100:
+    number, unit = _number_and_unit(text)
+    if unit == "%" and number >= 0:
+        if number > 100:
             raise Refusal("A share is at most 100 %.")
-        return Amount(share=Decimal(percent[1]) / 100)
-    if rate := _GPUS_FOR.fullmatch(typed):
-        gpus = Decimal(rate[1].replace(",", ""))
-        if not rate[2]:
-            return Amount(gpus=gpus)
-        return Amount(gpu_seconds_of(gpus * parse_duration(re.sub("^(an?|one) ", "1 ", rate[2])) / HOUR_S))
+        return Amount(share=number / 100)
+    if (rate := _GPUS_FOR.fullmatch(unit)) and number >= 0:
+        if number > MAX_GPUS:
+            raise Refusal(f"{number:,f} GPUs is more than any cluster has; the limit is {MAX_GPUS:,}.")
+        if not rate[1]:
+            return Amount(gpus=number)
+        return Amount(gpu_seconds_of(number * parse_duration(re.sub("^(an?|one) ", "1 ", rate[1])) / HOUR_S))
     return Amount(parse_gpu_hours(text))
 
 
@@ -95,6 +104,12 @@ def parse_quantity(text: str) -> int:
 
 def parse_duration(text: str) -> int:
     """Seconds from `90m`, `1.5h`, `1h 30m`, `8:00:00` or `2-00:00:00`. A bare number other than 0 is refused."""
+    if (seconds := _seconds_in(text)) > MAX_DURATION_DAYS * DAY_S:
+        raise Refusal(f"“{text.strip()}” is longer than the limit of {MAX_DURATION_DAYS:,} days.")
+    return seconds
+
+
+def _seconds_in(text: str) -> int:
     typed = _tidy(text)
     if typed == "0":
         return 0

@@ -2,13 +2,14 @@
 
 import re
 import shlex
+from contextlib import suppress
 from decimal import Decimal
 
 from budgets.errors import Refusal
+from formats.numbers import NotANumber, parse_with_unit
 
-_SIZE = re.compile(r"(\d{1,9}(?:\.\d{1,12})?) ?([kmgt])(?:i?b?)", re.ASCII)
+_LARGEST = 10**9
 _MIB = {unit: Decimal(1024) ** power for power, unit in enumerate("kmgt", -1)}
-_CPUS = re.compile(r"(\d{1,9}(?:\.\d{1,3})?) ?(m?)", re.ASCII)
 _OPERATORS = {"&&", "||", "|", ";", "&", ">", ">>", "<", "2>", "2>&1", "&>"}
 _CONTINUATION = re.compile(r"\\[ \t]*\r?\n")
 
@@ -17,9 +18,8 @@ def parse_memory(text: str) -> int:
     """MiB from `64G`, `1.5 TB` or `512Mi`. As in Slurm, every unit is a power of 1,024."""
     if text.strip() == "0":
         return 0
-    if not (match := _SIZE.fullmatch(text.strip().lower())):
-        raise Refusal(f"“{text.strip()[:40]}” is not a size. Give a unit, like 512M or 64G.")
-    return round(Decimal(match[1]) * _MIB[match[2]])
+    size, unit = _size(text, "([kmgt])i?b?", "a size. Give a unit, like 512M or 64G")
+    return round(size * _MIB[unit])
 
 
 def typed_memory(memory_mib: int) -> str:
@@ -28,9 +28,17 @@ def typed_memory(memory_mib: int) -> str:
 
 def parse_cpus(text: str) -> int:
     """Thousandths from `8`, `0.5` or `500m`."""
-    if not (match := _CPUS.fullmatch(text.strip())):
-        raise Refusal(f"“{text.strip()[:40]}” is not a number of CPUs, like 8, 0.5 or 500m.")
-    return round(Decimal(match[1]) * (1 if match[2] else 1000))
+    cpus, unit = _size(text, "(m?)", "a number of CPUs, like 8, 0.5 or 500m")
+    return round(cpus * (1 if unit else 1000))
+
+
+def _size(text: str, units: str, wanted: str) -> tuple[Decimal, str]:
+    """The number, and the first group of the pattern that its unit matches."""
+    with suppress(NotANumber):
+        number, unit = parse_with_unit(text, ".", insist=True)
+        if 0 <= number < _LARGEST and (found := re.fullmatch(units, unit)):
+            return number, found[1]
+    raise Refusal(f"“{text.strip()[:40]}” is not {wanted}.")
 
 
 def parse_command(text: str) -> list[str]:

@@ -1,8 +1,6 @@
 """From the bytes of a CSV file or a workbook to the header of its budget sheet, and the rows below that."""
 
-import csv
 import io
-import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,9 +9,10 @@ from itertools import islice
 from typing import Any
 
 from budgets.errors import Refusal
+from formats.errors import UnreadableFile
+from formats.tables import HEADER_WITHIN_ROWS, BrokenRow, Table, column_key, find_table
+from formats.text import container_of, printable, read_text
 from governance.sheets import headings
-from launchers.formats.errors import UnreadableFile
-from launchers.formats.text import CONTAINERS, decode, printable
 
 MIB = 2**20
 MAX_FILE_BYTES = 16 * MIB
@@ -23,10 +22,8 @@ MAX_PART_BYTES = 16 * MIB
 MAX_SHEETS = 100
 MAX_ROWS = 50_000
 MAX_COLUMNS = 100
-HEADER_WITHIN_ROWS = 50
 WORKBOOK_MARK = b"PK\x03\x04"
 _OLD_WORKBOOK_MARK = b"\xd0\xcf\x11\xe0"
-_DELIMITERS = ",;\t|"
 _EMPTY_WORKSHEET = b'<worksheet xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"/>'
 _NEEDED = "the columns project, cluster and gpu_hours"
 
@@ -43,17 +40,20 @@ class Header:
     """Columns with the same heading as an earlier one."""
 
     @classmethod
+    def of(cls, number: int, cells: Sequence[Cell]) -> "Header":
+        meanings = ((headings.meaning(str(cell)[:100]), index) for index, cell in enumerate(cells[:MAX_COLUMNS]))
+        found, repeated = dict[str, tuple[int, int]](), []
+        for (name, rank), index in sorted((meaning, index) for meaning, index in meanings if meaning):
+            if found.setdefault(name, (rank, index)) != (rank, index) and found[name][0] == rank:
+                repeated.append(index)
+        return cls(number, cells, {name: index for name, (_, index) in found.items()}, repeated)
+
+    @classmethod
     def among(cls, rows: Iterable[Sequence[Cell]]) -> "Header | None":
-        """The first row that names all that is needed, or else the one that comes nearest. It reads no further."""
+        """The first row of a worksheet that names all that is needed, or else all but one. It reads no further."""
         best = None
         for number, cells in enumerate(islice(rows, HEADER_WITHIN_ROWS), start=1):
-            meanings = ((headings.meaning(str(cell)[:100]), index) for index, cell in enumerate(cells[:MAX_COLUMNS]))
-            found, repeated = dict[str, tuple[int, int]](), []
-            for (name, rank), index in sorted((meaning, index) for meaning, index in meanings if meaning):
-                if found.setdefault(name, (rank, index)) != (rank, index) and found[name][0] == rank:
-                    repeated.append(index)
-            header = cls(number, cells, {name: index for name, (_, index) in found.items()}, repeated)
-            if not header.missing:
+            if not (header := cls.of(number, cells)).missing:
                 return header
             best = best or (header if len(header.missing) == 1 else None)
         return best
@@ -76,9 +76,11 @@ def is_sheet(data: bytes, head: str) -> bool:
     """Whether a file is meant as a budget sheet, given how its text begins."""
     if data.startswith((WORKBOOK_MARK, _OLD_WORKBOOK_MARK)):
         return True
-    header, _ = _header_in(head)
+    if not (table := _table_in(head)):
+        return False
     # Slurm's own tables have an account and a cluster too.
-    return header is not None and ("gpu_hours" in header.columns or "project" in map(_plain, header.cells))
+    cells = table.header.cells
+    return "gpu_hours" in Header.of(0, cells).columns or "project" in map(column_key, cells)
 
 
 def read_grid(data: bytes, sheet: str = "") -> Grid:
@@ -86,42 +88,27 @@ def read_grid(data: bytes, sheet: str = "") -> Grid:
         raise _refusal(f"The file is larger than the limit of {MAX_FILE_BYTES // MIB} MiB for a budget sheet.")
     if data.startswith(WORKBOOK_MARK):
         return _from_workbook(data, sheet)
-    if data.startswith(tuple(CONTAINERS)):
+    if container_of(data):
         raise _refusal("This is not XLSX or CSV, or it has a password. Save it as one of those, without one.")
     return _from_text(data)
 
 
 def _from_text(data: bytes) -> Grid:
     try:
-        text = decode(data)
+        if not (table := _table_in(read_text(data))):
+            raise _refusal(f"None of the first {HEADER_WITHIN_ROWS} rows names {_NEEDED}.")
+        header = Header.of(table.header.number, table.header.cells)
+        rows = ([*map(printable, row.cells[: MAX_COLUMNS + 1])] for row in table.rows())
+        return Grid(header, list(_limited(rows, header)), delimiter=table.delimiter)
+    except BrokenRow as row:
+        raise _refusal(f"In row {row.number}, {row.cause}.") from None
     except UnreadableFile as error:
         raise _refusal(f"{str(error).capitalize()}.") from None
-    header, delimiter = _header_in(text[:200_000])
-    if header is None:
-        raise _refusal(f"None of the first {HEADER_WITHIN_ROWS} rows names {_NEEDED}.")
-    lines = io.StringIO(re.sub(f'" +(?=[{delimiter}\n]|\\Z)', '"', text))
-    next(islice(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), header.number, header.number), None)
-    # Strictly, since a quote that is left open would swallow the rows after it.
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows: list[Sequence[Cell]] = []
-    try:
-        for cells in _limited(([*map(printable, each[: MAX_COLUMNS + 1])] for each in reader), header):
-            rows.append(cells)
-    except csv.Error as error:
-        cause = "a cell is too long" if "limit" in str(error) else "a quotation mark is not closed, or out of place"
-        raise _refusal(f"In row {header.number + len(rows) + 1}, {cause}.") from None
-    return Grid(header, rows, delimiter=delimiter)
 
 
-def _header_in(head: str) -> tuple[Header | None, str]:
-    found = []
-    for delimiter in _DELIMITERS:
-        try:
-            header = Header.among(csv.reader(io.StringIO(head), delimiter=delimiter, skipinitialspace=True))
-        except csv.Error:
-            continue
-        found += [(header, delimiter)] if header else []
-    return min(found, key=lambda each: len(each[0].missing), default=(None, ""))
+def _table_in(text: str) -> Table | None:
+    """A header may lack one column, which the refusal then names."""
+    return find_table(text, lambda cells: max(0, 2 - len(Header.of(0, cells).missing)))
 
 
 def _from_workbook(data: bytes, wanted: str) -> Grid:
@@ -164,7 +151,7 @@ def _without_large_worksheets(data: bytes) -> tuple[io.BytesIO, bool]:
 def _chosen(worksheets: Sequence[Any], wanted: str, is_whole: bool) -> tuple[Any, Header]:
     """The sheet that is asked for, or else an export's plan sheet, or else the only one with the right columns."""
     names = ", ".join(f"“{printable(each.title)}”" for each in worksheets)
-    named = [each for each in worksheets if _plain(each.title) == _plain(wanted or headings.PLAN_SHEET)]
+    named = [each for each in worksheets if column_key(each.title) == column_key(wanted or headings.PLAN_SHEET)]
     if wanted and not named:
         raise Refusal(f"There is no sheet “{wanted}”. There are {names}.", field="sheet")
     found = [(each, header) for each in named or worksheets if (header := Header.among(_rows_of(each)))]
@@ -207,10 +194,6 @@ def _limited(rows: Iterable[Sequence[Cell]], header: Header) -> Iterator[Sequenc
             raise _refusal(f"The sheet has more than the limit of {MAX_ROWS:,} rows.")
         elif number > 2**21:
             raise _refusal("The sheet has more rows than any spreadsheet.")
-
-
-def _plain(cell: Cell) -> str:
-    return headings.plain(str(cell))
 
 
 def _refusal(cause: str) -> Refusal:

@@ -161,7 +161,7 @@ class _Reader:
             read("period", _name) or "",
             read("gpu_hours", self.notation.gpu_seconds, f"It is empty. Write 0, or delete the row.{formula}"),
             self._figure(cells, headings.EXPORTED),
-            read("cap_gpus", _gpus),
+            read("cap_gpus", self.notation.gpus),
             read("funding_code", _name) or "",
         )
 
@@ -243,9 +243,3 @@ def _path(cell: Cell) -> str:
     if len(names) > 1 and "" in names:
         raise Refusal("A path has one slash between its names, as in language/pretraining.")
     return "/".join(names)
-
-
-def _gpus(cell: Cell) -> int:
-    if not (match := re.fullmatch(r"(\d{1,7}|[1-9]\d{0,2}[,.'’ ]\d{3})(?:[.,]00?)?", str(cell), re.ASCII)):
-        raise Refusal(f"“{str(cell)[:40]}” is not a whole number of GPUs. Leave it empty for no cap.")
-    return int(re.sub(r"\D", "", match[1]))

@@ -13,6 +13,7 @@ from budgets.errors import Refusal
 from budgets.models import Account, Budget, Period, User
 from budgets.periods import known_periods, plannable_periods
 from budgets.tree import Tree
+from formats.text import printable
 from governance.models import Plan
 from governance.plans import edits
 from governance.plans.drafting import Edit, create_plan, require_drafter
@@ -22,7 +23,6 @@ from governance.plans.review import Line, Review
 from governance.sheets import headings
 from governance.sheets.grids import MAX_FILE_BYTES
 from governance.sheets.reading import BudgetSheet, SheetLine, folded, read_sheet
-from launchers.formats.text import printable
 from scheduling.models import Cluster
 
 # A figure that has been saved with two decimals is off by half a hundredth of an hour at most.

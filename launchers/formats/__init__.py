@@ -1,6 +1,6 @@
 """Readers of the files that clusters write about themselves."""
 
-from launchers.formats.errors import UnreadableFile
+from formats.errors import UnreadableFile
 from launchers.formats.limits import MAX_FILE_BYTES
 from launchers.formats.reading import read_inventory
 

@@ -5,8 +5,8 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from launchers.formats.errors import UnreadableFile
-from launchers.formats.text import printable
+from formats.errors import UnreadableFile
+from formats.text import printable
 
 SAMPLE = re.compile(r'(\w+)\{((?:\s*+\w++="(?:[^"\\]|\\.)*+"\s*+,?)*+)\}\s+(\S+)(?:\s+-?\d+)?')
 LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*+)"')

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 
 import yaml
 
-from launchers.formats.errors import UnreadableFile, quoted
+from formats.errors import UnreadableFile, quoted
 from launchers.formats.limits import MAX_NESTING, MAX_YAML_VALUES
 
 TOO_DEEP = f"the file is nested deeper than the limit of {MAX_NESTING} levels"
+FIRST_KEYS = ("apiVersion", "kind", "metadata", "meta", "nodes", "sinfo")
+"""Those with which kubectl and Slurm begin a document."""
 NOT_BLANK = re.compile(r"\S")
 
 
@@ -98,7 +100,8 @@ class _YamlBuilder:
             if not isinstance(key, str):
                 raise UnreadableFile(f"{_line(event)}: a YAML key is not text")
             if key in entries:
-                raise UnreadableFile(f"{_line(event)}: {quoted(key)} appears twice; put --- between YAML documents")
+                hint = "; put --- between YAML documents" * (key in FIRST_KEYS)
+                raise UnreadableFile(f"{_line(event)}: {quoted(key)} appears twice{hint}")
             entries[key] = self.value(next(children), depth + 1)
         merged = entries.pop("<<", None)
         for defaults in merged if isinstance(merged, list) else [merged]:

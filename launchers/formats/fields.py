@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from launchers.formats.errors import UnreadableFile, quoted
+from formats.errors import UnreadableFile, quoted
+from formats.text import printable
 from launchers.formats.limits import MAX_FIELD_CHARS
-from launchers.formats.text import printable
 
 Fields = Mapping[str, object]
 

@@ -1,6 +1,6 @@
 """Hands an inventory file to the reader of its format."""
 
-from launchers.formats.errors import UnreadableFile
+from formats.errors import UnreadableFile
 from launchers.formats.kubernetes.node_list import read_node_list
 from launchers.formats.recognition import USABLE, Format, Source, recognise
 from launchers.formats.slurm.rest import read_nodes, read_sinfo_groups

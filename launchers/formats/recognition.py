@@ -4,15 +4,16 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
+from formats.errors import UnreadableFile
 from launchers.formats.documents import parse_json, parse_yaml
-from launchers.formats.errors import UnreadableFile
 from launchers.formats.fields import Fields
-from launchers.formats.slurm.associations import DUMP_LINE, TABLE_HEADER
+from launchers.formats.pasted import command_output
+from launchers.formats.slurm.associations import DUMP_LINE, table_of_associations
 from launchers.formats.slurm.sacct_json import JOB, JOBS
 from launchers.formats.slurm.sacct_table import COMMAND as SACCT_COMMAND
 from launchers.formats.slurm.sacct_table import header_among, top_lines
 from launchers.formats.slurm.sinfo_table import looks_like_sinfo
-from launchers.formats.text import decode
+from launchers.formats.streams import HEAD_CHARS
 
 
 class Kind(StrEnum):
@@ -50,7 +51,6 @@ class Source:
 
 
 USABLE = "`scontrol show nodes`, `sinfo --json` or `kubectl get nodes -o json`"
-HEAD_CHARS = 200_000
 
 # A few lines of title may stand above the JSON.
 JSON_START = re.compile(r"\A\s*+(?=\{|\[\s*[\[\]{\"])|\A\s*+(?:[^\s:][^\n]*+\n\s*+){1,5}?(?<=\n)(?=\{)")
@@ -81,7 +81,7 @@ def is_history(head: str) -> bool:
 
 
 def recognise(data: bytes) -> Source:
-    text = decode(data)
+    text = command_output(data)
     head = text[:HEAD_CHARS]
     if start := JSON_START.match(head):
         return _structured(text, parse_json(text, start.end()))
@@ -93,7 +93,7 @@ def recognise(data: bytes) -> Source:
         return Source(Format.DCGM, text)
     if is_history(head):
         return Source(Format.SACCT, text)
-    if DUMP_LINE.search(head) or TABLE_HEADER.search("\n".join(top_lines(head))):
+    if DUMP_LINE.search(head) or table_of_associations(head):
         return Source(Format.SLURM_ACCOUNTS, text)
     if looks_like_sinfo(head):
         return Source(Format.SINFO_TABLE, text)

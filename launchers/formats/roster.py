@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from formats.errors import UnreadableFile, quoted
 from launchers.formats import limits
-from launchers.formats.errors import UnreadableFile, quoted
 from launchers.inventory import Inventory, NodeReport
 
 NODE_NAME = re.compile(rf"\w[\w.-]{{0,{limits.MAX_NAME_CHARS - 1}}}", re.ASCII)

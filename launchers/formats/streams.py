@@ -3,43 +3,48 @@
 import io
 from typing import TYPE_CHECKING, BinaryIO, TextIO
 
-from launchers.formats.errors import UnreadableFile
+from formats.errors import UnreadableFile
+from formats.text import read_block_text, read_blocks
 from launchers.formats.limits import MAX_FILE_BYTES
-from launchers.formats.text import wide_encoding
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-HEAD_BYTES = 200_000
+HEAD_CHARS = 200_000
 
 
 class Stream(io.RawIOBase):
     """It works on a pipe too. Either `text` or `whole` may be called, once."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._ahead = file, file.read(HEAD_BYTES)
-        self._encoding = wide_encoding(self._ahead) or "utf-8-sig"
-        self.head = io.TextIOWrapper(io.BytesIO(self._ahead), self._encoding, errors="replace").read()
-        self.bytes_read = 0
+        self._blocks = read_blocks(file)
+        self._first = next(self._blocks)
+        text = read_block_text(self._first)
+        self.head = io.StringIO(text[:HEAD_CHARS], newline=None).read()
+        self.bytes_read = len(self._first)
+        self._as_utf8 = io.BytesIO(text.encode())
 
     def text(self) -> TextIO:
-        """Only free text, such as a job's name, is ever outside ASCII, so a byte that is replaced changes no count."""
-        return io.TextIOWrapper(io.BufferedReader(self, 2**16), self._encoding, errors="replace")
+        return io.TextIOWrapper(io.BufferedReader(self, 2**16), "utf-8")
 
     def whole(self) -> bytes:
-        """With one byte more than a reader accepts, if there is one."""
-        return self._ahead + self._file.read(MAX_FILE_BYTES + 1 - len(self._ahead))
+        """With more than a reader accepts, if there is more."""
+        data = bytearray(self._first)
+        while len(data) <= MAX_FILE_BYTES and (block := next(self._blocks, b"")):
+            data += block
+        return bytes(data)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
-        room = memoryview(buffer)
-        try:
-            data = self._ahead[: len(room)] or self._file.read(len(room))
-        except OSError as error:
-            raise UnreadableFile(error.strerror) from None
-        self._ahead = self._ahead[len(data) :]
-        room[: len(data)] = data
-        self.bytes_read += len(data)
-        return len(data)
+        while not (count := self._as_utf8.readinto(buffer)):
+            try:
+                block = next(self._blocks, b"")
+            except OSError as error:
+                raise UnreadableFile(error.strerror) from None
+            if not block:
+                break
+            self.bytes_read += len(block)
+            self._as_utf8 = io.BytesIO(read_block_text(block).encode())
+        return count

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from launchers.formats.text import printable
+from formats.text import printable
 from launchers.slurm import commands
 from launchers.slurm.commands import Refused
 from launchers.slurm.demands import Demand, demand_of, eligible

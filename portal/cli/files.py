@@ -24,9 +24,9 @@ DecimalMark = Annotated[str, typer.Option(help="For budgets: point or comma. Def
 def streamed(file: Path) -> Iterator["Stream"]:
     """A file, or standard input for `-`. If it cannot be opened or understood, the command ends with one line."""
     from budgets.errors import Refusal
+    from formats.text import printable
     from launchers.formats import UnreadableFile
     from launchers.formats.streams import Stream
-    from launchers.formats.text import printable
 
     is_piped = str(file) == "-"
     name = "standard input" if is_piped else printable(str(file))

@@ -8,6 +8,9 @@ from typing import Any
 
 from budgets.errors import Refusal
 from budgets.units import parse_duration
+from formats.errors import UnreadableFile
+from formats.numbers import NotANumber, parse_whole
+from formats.text import read_text
 from portal import typed
 
 MAX_BYTES = 2**20
@@ -24,9 +27,10 @@ def _word(value: object) -> str:
 
 
 def _number(value: object) -> int:
-    if not re.fullmatch(r"[-+]?\d{1,12}(\.0+)?", _word(value), re.ASCII):
-        raise Refusal(f"“{_word(value)[:40]}” is not a whole number.")
-    return int(float(_word(value)))
+    try:
+        return parse_whole(_word(value), ".", insist=True)
+    except NotANumber:
+        raise Refusal(f"“{_word(value)[:40]}” is not a whole number.") from None
 
 
 def _switch(value: object) -> bool:
@@ -109,15 +113,13 @@ def request_from(description: Mapping[str, object], *, prefix: str = "") -> dict
 
 def read(path: Path) -> dict[str, Any]:
     from launchers.formats.documents import parse_yaml
-    from launchers.formats.errors import UnreadableFile
-    from launchers.formats.text import decode
 
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise Refusal(f"A job's file has at most {MAX_BYTES // 2**20} MiB.")
-        documents = parse_yaml(re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), decode(data)))
+        documents = parse_yaml(re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), read_text(data)))
         if len(documents) != 1 or not isinstance(documents[0], dict):
             raise Refusal("It must describe one job, in lines such as “gpus: 8”.")
         return request_from(documents[0])

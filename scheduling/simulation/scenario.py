@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from scheduling.simulation.tables import Row, ScenarioError, find_table, read_table, read_text
+from scheduling.simulation.tables import Row, ScenarioError, find_table, read_file, read_table
 
 __all__ = ["Drain", "Scenario", "ScenarioError", "ScenarioJob", "read_scenario"]
 
@@ -68,7 +68,7 @@ def read_scenario(folder: Path | str) -> Scenario:
 
 
 def _read_settings(path: Path) -> dict[str, int]:
-    text = read_text(path)
+    text = read_file(path)
     try:
         given = json.loads(text)
     except json.JSONDecodeError as error:
@@ -81,7 +81,8 @@ def _read_settings(path: Path) -> dict[str, int]:
     for name, least in _SETTINGS.items():
         if name not in given:
             raise ScenarioError(f"{path.name}, line 1: lacks {name}")
-        row = Row(path.name, text.count("\n", 0, max(text.find(name), 0)) + 1, {name: str(given[name]).strip()}, ",")
+        line = text.count("\n", 0, max(text.find(name), 0)) + 1
+        row = Row(path.name, line, {name: str(given[name]).strip()}, lambda column: ".")
         settings[name] = row.whole(name, least)
         if name == "warmup_s" and settings[name] >= settings["horizon_s"]:
             raise row.error(f"warmup_s is {settings[name]}, and must be less than horizon_s")

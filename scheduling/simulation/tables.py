@@ -1,25 +1,23 @@
-"""Reading a scenario's tables as people save them: any usual encoding, separator and column order, packed or not."""
+"""A scenario's tables, packed or not, as rows whose faults are named by file and line."""
 
-import codecs
-import csv
 import gzip
-import io
-import re
 import unicodedata
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import islice
+from functools import cache
 from pathlib import Path
 
+from formats import tables
+from formats.errors import UnreadableFile
+from formats.numbers import AmbiguousNumber, NotANumber, decimal_mark_of, parse_number
+from formats.tables import column_key
+from formats.text import read_text
+
 MAX_BYTES = 256 * 2**20
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN_LINES = 20
 _TOTALS = ("total", "totals", "grand total")
 _LARGEST = 10**12
-_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
-_GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d+)?") for mark in ",."}
 
 
 class ScenarioError(Exception):
@@ -31,7 +29,8 @@ class Row:
     file: str
     line: int
     cells: dict[str, str]
-    separator: str
+    decimal_mark_of: Callable[[str], str]
+    """By column. It is asked only about a number that has two readings."""
 
     def error(self, cause: str) -> ScenarioError:
         return ScenarioError(f"{self.file}, line {self.line}: {cause}")
@@ -58,40 +57,31 @@ class Row:
 
     def _number(self, column: str) -> Decimal:
         text = self.text(column)
-        digits = re.sub(r"(?<=\d)[\s'’](?=\d{3}(\D|$))", "", text).replace("−", "-")
-        # Only a comma-separated file tells which of the two marks is the decimal one.
-        if self.separator != "," and re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", digits):
-            raise self.error(f"{column} is {text}, where the mark may be for thousands or for decimals; leave it out")
-        if _GROUPED[","].fullmatch(digits):
-            digits = digits.replace(",", "")
-        elif _GROUPED["."].fullmatch(digits) and (digits.count(".") > 1 or "," in digits):
-            digits = digits.replace(".", "")
-        digits = digits.replace(",", ".")
-        if not _PLAIN.fullmatch(digits):
-            raise self.error(f"{column} is {text!r}, which is not a number")
-        if abs(Decimal(digits)) > _LARGEST:
+        try:
+            try:
+                number = parse_number(text)
+            except AmbiguousNumber:
+                number = parse_number(text, self.decimal_mark_of(column))
+        except AmbiguousNumber as doubt:
+            raise self.error(f"{column} is {text}, which can mean {doubt.large} or {doubt.small}") from None
+        except NotANumber:
+            raise self.error(f"{column} is {text!r}, which is not a number") from None
+        if abs(number) > _LARGEST:
             raise self.error(f"{column} is {text}, which is too large")
-        return Decimal(digits)
+        return number
 
 
-def read_text(path: Path) -> str:
+def read_file(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = (gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file).read(MAX_BYTES + 1)  # noqa: SIM115
         if len(data) > MAX_BYTES:
             raise ScenarioError(f"{path.name}: is larger than {MAX_BYTES // 2**20} MiB")
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return data.decode("utf-16")
+        return unicodedata.normalize("NFC", read_text(data))
     except FileNotFoundError:
         raise ScenarioError(f"{path.name}: there is no such file in {path.parent}") from None
-    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
+    except (OSError, EOFError, zlib.error, UnreadableFile) as error:
         raise ScenarioError(f"{path.name}: cannot be read ({error})") from None
-    if b"\0" in data:
-        raise ScenarioError(f"{path.name}: is not a text file; save it as UTF-8")
-    try:
-        return unicodedata.normalize("NFC", data.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
 
 
 def find_table(folder: Path, name: str) -> Path:
@@ -101,39 +91,43 @@ def find_table(folder: Path, name: str) -> Path:
 
 def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     """The rows under the header, which is the first line that names every column."""
-    lines = io.StringIO(read_text(path), newline=None).readlines()
-    header_line, separator, header = _find_header(path.name, lines, columns)
-    places = {column: header.index(column) for column in columns}
-    reader = csv.reader(lines[header_line:], delimiter=separator, skipinitialspace=True)
+    keys = set(map(column_key, columns))
+    table = tables.find_table(read_file(path), lambda cells: len(keys.intersection(map(column_key, cells))))
+    if table is None:
+        raise ScenarioError(f"{path.name}, line 1: the header lacks {', '.join(columns)}")
+    places, width = _places(path.name, table.header, columns), len(table.header.cells)
+    last_key = column_key(columns[-1])
+
+    @cache
+    def mark_of(column: str) -> str:
+        cells = (row.cells[places[column]] for row in table.rows() if len(row.cells) > places[column])
+        return decimal_mark_of(cells, table.delimiter) or ("." if table.delimiter == "," else "")
+
     try:
-        for raw in reader:
+        for _, line, raw in table.rows():
             cells = [cell.strip() for cell in raw]
-            if not any(cells) or cells[0].startswith("#") or cells[0].lower().rstrip(":") in _TOTALS:
+            # In a first column of the writer's own notes, `# 2` begins no comment.
+            is_remark = cells and (cells[0].startswith("#") or cells[0].lower().rstrip(":") in _TOTALS)
+            if not any(cells) or (is_remark and (0 in places.values() or not _fills(cells, places))):
                 continue
-            row = Row(path.name, header_line + reader.line_num, {}, separator)
-            if len(cells) <= max(places.values()) or any(cells[len(header) :]):
-                raise row.error(f"has {len(cells)} values, and the header has {len(header)}")
+            row = Row(path.name, line, {}, mark_of)
+            if len(cells) <= max(places.values()) or any(cells[width:]):
+                raise row.error(f"has {len(cells)} values, and the header has {width}")
             row.cells = {column: cells[place] for column, place in places.items()}
-            if _column_name(row.cells[columns[-1]]) != columns[-1]:
+            if column_key(row.cells[columns[-1]]) != last_key:
                 yield row
-    except csv.Error as error:
-        raise ScenarioError(f"{path.name}, line {header_line + reader.line_num}: {error}") from None
+    except UnreadableFile as error:
+        raise ScenarioError(f"{path.name}, {error}") from None
 
 
-def _column_name(cell: str) -> str:
-    return cell.strip().lower().replace(" ", "_").replace("-", "_")
+def _fills(cells: list[str], places: dict[str, int]) -> bool:
+    return all(place < len(cells) and cells[place] for place in places.values())
 
 
-def _find_header(file: str, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
-    nearest = 1, list(columns)
-    for number, line in enumerate(islice(lines, _HEADER_WITHIN_LINES), start=1):
-        for separator in _SEPARATORS:
-            header = [_column_name(cell.strip().strip('"')) for cell in line.split(separator)]
-            missing = [column for column in columns if column not in header]
-            if not missing:
-                if twice := [column for column in columns if header.count(column) > 1]:
-                    raise ScenarioError(f"{file}, line {number}: the header names {twice[0]} twice")
-                return number, separator, header
-            if len(missing) < len(nearest[1]):
-                nearest = number, missing
-    raise ScenarioError(f"{file}, line {nearest[0]}: the header lacks {', '.join(nearest[1])}")
+def _places(file: str, header: tables.Row, columns: Sequence[str]) -> dict[str, int]:
+    keys = [column_key(cell) for cell in header.cells]
+    if missing := [column for column in columns if column_key(column) not in keys]:
+        raise ScenarioError(f"{file}, line {header.line}: the header lacks {', '.join(missing)}")
+    if twice := [column for column in columns if keys.count(column_key(column)) > 1]:
+        raise ScenarioError(f"{file}, line {header.line}: the header names {twice[0]} twice")
+    return {column: keys.index(column_key(column)) for column in columns}

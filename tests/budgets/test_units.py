@@ -51,6 +51,12 @@ def test_a_duration_that_could_be_misread_is_refused(typed):
         parse_duration(typed)
 
 
+@pytest.mark.parametrize(("parse", "typed"), [(parse_duration, "99999999w"), (parse_amount, "99999999 GPUs")])
+def test_an_amount_that_nobody_means_is_refused_by_its_limit(parse, typed):
+    with pytest.raises(Refusal, match="limit"):
+        parse(typed)
+
+
 @given(st.integers(0, 10**8))
 def test_a_duration_written_in_full_reads_back_the_same(seconds):
     assert parse_duration(format_duration(seconds, parts=4)) == seconds

@@ -91,6 +91,19 @@ def test_a_figure_is_read_as_its_column_shows_and_is_never_guessed(cells, delimi
     assert column(cells, delimiter) == hours
 
 
+@pytest.mark.parametrize("remark", ["> 80 % used", "# 7", "$ 900", "% of last year", "Warning: late", "bo@lab $ ok"])
+def test_a_row_is_read_whatever_its_first_cell_looks_like(remark):
+    data = f"remark,project,cluster,gpu_hours\n,a/b,c,40\n{remark},a/c,c,70\n".encode()
+    assert budgets(data) == [["a/b", "c", 40], ["a/c", "c", 70]]
+
+
+def test_a_cap_is_written_as_the_hours_beside_it_are():
+    def cap(hours, gpus):
+        return read_sheet(f"project;cluster;gpu_hours;cap_gpus\na;c;{hours};{gpus}\n".encode()).lines[0].cap_gpus
+
+    assert [cap("2.5", "8.000"), cap("2,5", "8.000"), cap("2", "8.000"), cap("2", "1.024")] == [8, 8000, None, 1024]
+
+
 def test_a_decimal_mark_that_is_named_settles_the_doubt_and_binds_every_cell():
     assert column(["1.250", "0.5"], decimal_mark="comma") == [1250, None]
 

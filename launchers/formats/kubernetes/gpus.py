@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from formats.text import printable
 from launchers.formats.fields import Fields
 from launchers.formats.kubernetes.quantities import whole_quantity
-from launchers.formats.text import printable
 
 NVIDIA = "nvidia.com/gpu"
 NVIDIA_SHARED = "nvidia.com/gpu.shared"

@@ -2,12 +2,12 @@
 
 import re
 
+from formats.text import printable
 from launchers.formats.fields import Fields, mapping, mappings, scalar
 from launchers.formats.kubernetes.gpus import count_gpus, gpu_model
 from launchers.formats.kubernetes.quantities import quantity
 from launchers.formats.limits import MAX_GPUS_PER_NODE
 from launchers.formats.roster import NodeReading, check_count
-from launchers.formats.text import printable
 from launchers.inventory import Health, NodeReport
 
 RACK_LABEL = re.compile(r"(?:.*[/.])?rack(?:[-_]?(?:id|name))?", re.IGNORECASE)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from launchers.formats.errors import UnreadableFile, at, quoted
+from formats.errors import UnreadableFile, at, quoted
 from launchers.formats.fields import Fields, mapping, mappings, scalar
 from launchers.formats.kubernetes.node import has_reported, read_node, ready_condition
 from launchers.formats.roster import Roster

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from launchers.formats.errors import UnreadableFile, quoted
+from formats.errors import UnreadableFile, quoted
 from launchers.formats.fields import Fields, scalar
 
 MULTIPLIERS = {

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
-from launchers.formats.errors import UnreadableFile, quoted
+from formats.errors import UnreadableFile, quoted
 from launchers.formats.limits import MAX_GPUS_PER_JOB, MAX_RUN_S
 
 NO_VALUE = r"(?i:|unknown|none|n/a|\(null\)|invalid)"

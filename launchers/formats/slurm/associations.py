@@ -1,25 +1,20 @@
 """Slurm's tree of accounts with their users: as JSON, as `sacctmgr show associations -P`, or as `sacctmgr dump`."""
 
-import csv
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from launchers.formats.errors import UnreadableFile, at, quoted
+from formats.errors import UnreadableFile, at, quoted
+from formats.tables import Table, column_key, find_table
+from formats.text import printable
 from launchers.formats.fields import Fields, mappings, scalar
 from launchers.formats.limits import MAX_ASSOCIATIONS, MAX_NAME_CHARS, MAX_NESTING
-from launchers.formats.text import printable
 
 ROOT = "root"
 COMMAND = "`sacctmgr show associations -P format=Cluster,Account,ParentName,User`"
 DUMP_LINE = re.compile(r"^[ \t]*(Cluster|Parent|Account|User) - (?:'([^'\n]*)'|\"([^\"\n]*)\"|([^:\n]*))(.*)", re.M)
-_CELL = r"(?<![^|;,\t\n])[ \"]*{}[ \"]*(?![^|;,\t\n])"
-TABLE_HEADER = re.compile(
-    rf"^(?=.*{_CELL.format('Account')})(?=.*{_CELL.format('(?:User|Par(?:ent)?[ _]?Name)')})[A-Za-z_|;,\t \"]+$",
-    re.M | re.I,
-)
 
 
 @dataclass
@@ -126,20 +121,26 @@ def _of_dump(text: str) -> Iterator[_Association]:
             yield _Association(place, cluster, parent, user=name, coordinates=coordinates[1] if coordinates else "")
 
 
+def table_of_associations(text: str) -> Table | None:
+    def is_header(cells: list[str]) -> bool:
+        names = _column_names(cells)
+        return "account" in names and ("user" in names or "parentname" in names)
+
+    return find_table(text, is_header)
+
+
+def _column_names(header: list[str]) -> list[str]:
+    return [column_key(title).replace("parname", "parentname") for title in header]
+
+
 def _of_table(text: str) -> Iterator[_Association]:
     """With `tree`, sacctmgr shows depth by indenting the account."""
-    header = TABLE_HEADER.search(text)
-    assert header
-    delimiter, first = max("|;,\t", key=header[0].count), text.count("\n", 0, header.start()) + 1
-    reader = csv.reader(text[header.start() :].split("\n"), delimiter=delimiter)
-    try:
-        rows = [(first + reader.line_num - 1, row) for row in reader if "".join(row).strip()]
-    except csv.Error as error:
-        raise UnreadableFile(f"line {first + reader.line_num - 1}: {error}") from None
-    names = [re.sub(r"[ _]", "", title).lower().replace("parname", "parentname") for title in rows[0][1]]
+    table = table_of_associations(text)
+    assert table
+    names = _column_names(table.header.cells)
     above: list[tuple[int, str]] = []
-    for number, row in rows[1:]:
-        if row == rows[0][1]:
+    for _, number, row in table.rows(keep_indents=True):
+        if not "".join(row).strip() or _column_names(row) == names:
             continue
         if len(row) != len(names):
             raise UnreadableFile(f"line {number}: the header has {len(names)} fields, and this row has {len(row)}")

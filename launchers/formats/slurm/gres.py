@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from launchers.formats.errors import UnreadableFile, quoted
+from formats.errors import UnreadableFile, quoted
 
 NOTHING = frozenset({"", "(null)", "null", "n/a", "none"})
 BRACKETS = re.compile(r"\([^()]*\)")

@@ -4,7 +4,7 @@ import re
 from itertools import product
 from math import prod
 
-from launchers.formats.errors import UnreadableFile, quoted
+from formats.errors import UnreadableFile, quoted
 from launchers.formats.limits import MAX_NAME_CHARS, MAX_NODES
 
 PATTERN = r"(?:[\w.-]|\[[\d,-]++\])++"

@@ -2,16 +2,15 @@
 
 import re
 
-from launchers.formats.errors import UnreadableFile, quoted
+from formats.errors import UnreadableFile, quoted
+from formats.numbers import NotANumber, parse_whole
+from formats.text import printable
 from launchers.formats.roster import NodeReading
 from launchers.formats.slurm.gres import NOTHING, parse_gres
 from launchers.formats.slurm.states import parse_state
-from launchers.formats.text import printable
 from launchers.inventory import Health, NodeReport
 
 RACK_FEATURE = re.compile(r"rack[=:](.+)|(rack[-_]?[a-z]?\d[\w.-]*|rack[-_]\w+)", re.IGNORECASE)
-AMOUNT = re.compile(r"(-?\d{1,18})(?:\.00?)?", re.ASCII)  # 128.000 may mean thousands
-DIGIT_GROUPS = re.compile(r"(?<=\d)[,' \u202f](?=\d{3}(?!\d))")
 
 
 def slurm_node(
@@ -50,9 +49,11 @@ def _amount(text: str, what: str) -> int | None:
     # sinfo prints `64+` for a group of unequal nodes, which says too little about any one of them.
     if not _said(text) or text.endswith("+"):
         return None
-    if not (number := AMOUNT.fullmatch(DIGIT_GROUPS.sub("", text))):
-        raise UnreadableFile(f"the {what} should be a whole number, not {quoted(text)}")
-    return int(number[1])
+    try:
+        # Slurm prints no decimals here, so in 128,000 the comma groups thousands. 128.000 may be either.
+        return parse_whole(text, "." if text[-4:-3] == "," else "")
+    except NotANumber:
+        raise UnreadableFile(f"the {what} should be a whole number, not {quoted(text)}") from None
 
 
 def _rack(features: list[str], topology: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from launchers.formats.errors import UnreadableFile, at, quoted
+from formats.errors import UnreadableFile, at, quoted
 from launchers.formats.fields import Fields, mapping, mappings, scalar, scalars
 from launchers.formats.roster import NodeReading, Roster
 from launchers.formats.slurm.gres import gres_from_tres

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 
-from launchers.formats.errors import UnreadableFile
+from formats.errors import UnreadableFile
 from launchers.formats.slurm.allocation import Allocation
 from launchers.formats.slurm.sacct_json import read_json
 from launchers.formats.slurm.sacct_table import header_among, read_table, top_lines

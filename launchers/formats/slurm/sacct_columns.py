@@ -1,12 +1,12 @@
 """The columns of an `sacct` table. Slurm escapes nothing, so only what each may hold tells where a field ends."""
 
-import csv
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 
-from launchers.formats.errors import quoted
+from formats.errors import quoted
+from formats.tables import column_key, quoted_cells
 from launchers.formats.slurm.allocation import DURATION, NO_VALUE, TIME
 
 JOB_ID = re.compile(r"\d{1,20}(?:_\d{1,10}|_\[[^\n]{0,2000}|\+\d{1,10})?(?:\.[\w+-]{1,40})?", re.ASCII)
@@ -53,7 +53,7 @@ class Columns:
         gaps = [gap.strip(" ") or " " for gap in re.findall(r"(?<=\w)\W+(?=\w)", plain)] or ["|"]
         self.delimiter = max(gaps, key=lambda gap: (gap != " ", gaps.count(gap)))
         self.titles = [title.strip() for title in (plain.split() if gaps == [" "] * len(gaps) else self.split(plain))]
-        self.names = [re.sub(r"[\W_]", "", title).lower() for title in self.titles]
+        self.names = [column_key(title) for title in self.titles]
         self._read = [(index, READ[name][0].fullmatch) for index, name in enumerate(self.names) if name in READ]
         self._patterns = [READ[name][0] if name in READ else LANDMARKS.get(name, ONE_LINE) for name in self.names]
         self._pick_read: Callable[[Sequence[str]], Sequence[str]] = (
@@ -75,7 +75,7 @@ class Columns:
         fields = self.split(text)
         if len(fields) < len(self.names):
             return []
-        if '"' in text and len(self.delimiter) == 1 and self.fits(unquoted := self._as_csv(text)):
+        if '"' in text and len(self.delimiter) == 1 and self.fits(unquoted := quoted_cells(text, self.delimiter)):
             return [unquoted]
         reached = self._reach(fields)
         if len(fields) not in reached[-1]:
@@ -105,13 +105,6 @@ class Columns:
                     return f"{self.titles[index]} is {quoted(fields[index])}, which is not {READ[self.names[index]][1]}"
         cause = "is cut short" if len(fields) < len(self.names) else "does not fit the header"
         return f"the row {cause}: the header has {len(self.names)} fields, and it has {len(fields)}"
-
-    def _as_csv(self, text: str) -> list[str]:
-        """As a spreadsheet saves it."""
-        try:
-            return [field.strip() for field in next(csv.reader([text], delimiter=self.delimiter, strict=True))]
-        except csv.Error:
-            return []
 
     def _reach(self, fields: Sequence[str]) -> list[dict[int, list[int]]]:
         """For each column, the fields at which it can begin, each with those at which the one before then began."""

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import TextIO
 
+from formats.errors import UnreadableFile, at, quoted
 from launchers.formats.documents import TOO_DEEP
-from launchers.formats.errors import UnreadableFile, at, quoted
 from launchers.formats.fields import Fields, mapping, mappings, scalar, scalars
 from launchers.formats.limits import MAX_JSON_JOB_CHARS
 from launchers.formats.slurm.allocation import NEVER, UNFINISHED, Allocation, gpus_in, run_times

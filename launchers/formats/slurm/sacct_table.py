@@ -7,8 +7,10 @@ from itertools import chain, islice
 from operator import itemgetter
 from typing import TextIO
 
-from launchers.formats.errors import UnreadableFile
+from formats.errors import UnreadableFile
+from formats.text import printable
 from launchers.formats.limits import MAX_JOB_CHARS, MAX_JOB_LINES
+from launchers.formats.pasted import SHELL_NOISE
 from launchers.formats.slurm.allocation import (
     UNFINISHED,
     Allocation,
@@ -19,7 +21,6 @@ from launchers.formats.slurm.allocation import (
     seconds_of,
 )
 from launchers.formats.slurm.sacct_columns import READ, Columns, is_header
-from launchers.formats.text import SHELL_NOISE, printable
 
 COMMAND = (
     "`sacct -aDXP -S DATE -o JobIDRaw,Account,User,State,Submit,Start,End,Elapsed,NNodes,AllocTRES,ReqTRES,JobName`"
@@ -72,10 +73,9 @@ def _numbered(text: TextIO) -> Lines:
 
 def _is_noise(line: str, columns: Columns, header: str) -> bool:
     """Files that were joined repeat their header."""
-    bare = line.lstrip("\ufeff")
-    if bare == header or bare.startswith("sacct: warning") or not bare.replace(columns.delimiter, "").strip(' \t"'):
+    if line == header or line.startswith("sacct: warning") or not line.replace(columns.delimiter, "").strip(' \t"'):
         return True
-    return bool(SHELL_NOISE.fullmatch(bare))
+    return bool(SHELL_NOISE.fullmatch(line))
 
 
 def _delimited_rows(columns: Columns, header: str, lines: Lines) -> Rows:
@@ -116,9 +116,9 @@ def _delimited_rows(columns: Columns, header: str, lines: Lines) -> Rows:
 def _fixed_rows(columns: Columns, rule: str, lines: Lines) -> Rows:
     spans = [found.span() for found in re.finditer("-+", rule)]
     for number, line in lines:
-        if RULE.fullmatch(line) or is_header(line) or _is_noise(line, columns, ""):
-            continue
         fields = [line[start:end].strip() for start, end in spans]
+        if not columns.fits(fields) and (RULE.fullmatch(line) or is_header(line) or _is_noise(line, columns, "")):
+            continue
         for title, name, field in zip(columns.titles, columns.names, fields, strict=False):
             if name in READ and name != "state" and field.endswith("+") and not re.match(r"[\d_+]+\.", field):
                 raise UnreadableFile(f"line {number}: the column's width has cut {title} short; give sacct -P")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from launchers.formats.errors import UnreadableFile, at, quoted
+from formats.errors import UnreadableFile, at, quoted
 from launchers.formats.roster import NodeReading, Roster
 from launchers.formats.slurm.gres import gres_from_tres
 from launchers.formats.slurm.node import slurm_node

@@ -2,7 +2,7 @@
 
 import re
 
-from launchers.formats.errors import UnreadableFile, at, quoted
+from formats.errors import UnreadableFile, at, quoted
 from launchers.formats.roster import Roster
 from launchers.formats.slurm.gres import ends_in_a_count
 from launchers.formats.slurm.hostlist import expand_hostlist

@@ -6,7 +6,7 @@ Bare numbers and words could be anything, so CPUs, memory and features are left 
 import re
 from collections.abc import Callable, Sequence
 
-from launchers.formats.errors import UnreadableFile
+from formats.errors import UnreadableFile
 from launchers.formats.limits import MAX_COLUMNS
 from launchers.formats.slurm.gres import NOTHING, parse_gres
 from launchers.formats.slurm.hostlist import HOSTLIST

@@ -1,17 +1,16 @@
 """Cuts the text of an `sinfo` table into a header and rows of cells, whatever separates them."""
 
-import csv
 import re
 from dataclasses import dataclass
 from itertools import dropwhile, pairwise
 
-from launchers.formats.errors import UnreadableFile, at
+from formats.errors import UnreadableFile, at
+from formats.tables import delimiter_in, quoted_cells
 from launchers.formats.limits import MAX_COLUMNS, MAX_FIELD_CHARS, MAX_NODE_MENTIONS
 from launchers.formats.slurm.sinfo_columns import GPU_GRES, HEADINGS, TEXT_HEADINGS, heading_of
 from launchers.formats.slurm.states import is_state
 
 RERUN = """run `sinfo -N -o "%N|%T|%G|%c|%m|%f|%E"`"""
-DELIMITERS = "|\t;,"
 HEADER_WITHIN_LINES = 20
 # `sinfo -l` prints the date and `-M` the cluster's name; people add rules, and spreadsheets a `sep=` line.
 NOT_A_ROW = re.compile(r"[-=+|,;:\s\"]*|sep=.|CLUSTER: \S+|\w{3} \w{3} +\d+ \d\d:\d\d:\d\d \d{4}")
@@ -100,7 +99,7 @@ def _check_width(cells: list[str]) -> None:
 
 
 def _below_header(header: str, lines: list[Line]) -> Table:
-    delimiter = next((delimiter for delimiter in DELIMITERS if delimiter in header.strip()), "")
+    delimiter = delimiter_in(header)
     if delimiter:
         headings = [heading_of(cell) for cell in _cells(header, delimiter)]
         while not headings[-1]:
@@ -133,9 +132,9 @@ def _cells(line: str, delimiter: str) -> list[str]:
     if not delimiter:
         return line.split()
     # Slurm never quotes, so a quote in a reason is plain text; a spreadsheet does, around cells with a delimiter.
-    if '"' in line and (delimiter != "|" or line.startswith('"')):
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    elif delimiter == ",":
+    if '"' in line and (delimiter != "|" or line.startswith('"')) and (cells := quoted_cells(line, delimiter)):
+        return cells
+    if delimiter == ",":
         cells = re.findall(r"((?:\([^()]*+\)|\[[^\[\]]*+\]|[^,])*+),", f"{line},")
     else:
         cells = line.split(delimiter)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from launchers.formats.errors import UnreadableFile, quoted
+from formats.errors import UnreadableFile, quoted
 from launchers.inventory import Health
 
 # From best to worst. Nodes that power saving has switched off are healthy: Slurm wakes them for a job.

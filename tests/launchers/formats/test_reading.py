@@ -54,6 +54,12 @@ def test_however_a_file_was_saved_it_reads_the_same(saved):
         assert inventory.unavailable_gpus == 4
 
 
+@pytest.mark.parametrize("reason", ["> 90 C", "# 4711", "$ unpaid", "Warning: fan", "bo@login: temp > 90"])
+def test_a_row_that_begins_like_a_prompt_is_still_a_row(reason):
+    text = f"$ sinfo -o '%E|%N|%T|%G'\nREASON|NODELIST|STATE|GRES\nnone|g1|idle|gpu:4\n{reason}|g2|down|gpu:4\n"
+    assert [node.health_reason for node in read_inventory(text.encode()).nodes] == ["", reason]
+
+
 def test_control_characters_do_not_survive_in_a_nodes_text():
     node = SLURM["nodes"][0] | {"reason": "a\0b\x1b\ud800c\n", "features": ["x\x07y"]}
     (report,) = read_inventory(json.dumps([node]).encode()).nodes
@@ -72,7 +78,7 @@ ALIAS_BOMB = "kind: &a0 [x]\n" + "".join(f"k{n}: &a{n + 1} [{f'*a{n}, ' * 9}x]\n
         (b"\x7fELF\x02\x01\0\0\0\0\0\0", "binary"),
         (gzip.compress(b"x", mtime=0), "gzip"),
         (b"PK\x03\x04", "workbook.*not an inventory"),
-        ("NODELIST GRES".encode("utf-16")[:-1], "cut short"),
+        ("NODELIST|GRES\ng1|gpu:16".encode("utf-16")[:-1], "cut short"),
         (b"JobID|State|NodeList|AllocTRES\n7|RUNNING|g1|gres/gpu=4\n", "accounting.*not an inventory"),
         (b'{"jobs": []}', "accounting.*not an inventory"),
         (b'{"associations": []}', "accounting.*not an inventory"),

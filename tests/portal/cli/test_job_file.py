@@ -71,6 +71,12 @@ def test_a_file_that_is_wrong_is_refused_with_its_cause(tmp_path, text, cause):
         read(tmp_path, text)
 
 
+def test_no_line_of_a_job_is_taken_for_a_shell_prompt(tmp_path):
+    text = "gpus: 4  # sinfo lists 4 a node\nname: a > kubectl get\nenv:\n  NOTE: |\n    $ sacct -X\n"
+    request = read(tmp_path, text)
+    assert request == {"gpus_per_replica": 4, "name": "a > kubectl get", "environment": {"NOTE": "$ sacct -X\n"}}
+
+
 def test_a_shells_operators_may_stand_in_quotes():
     assert typed.parse_command("bash -c 'a && b\nc' \"|\"") == ["bash", "-c", "a && b\nc", "|"]
 

@@ -13,6 +13,7 @@ AS_SAVED = {
     "in Europe": lambda text: text.replace(",", ";").replace("66.5", "66,5").encode("cp1252"),
     "as Unicode text": lambda text: text.replace(",", "\t").encode("utf-16"),
     "by hand": lambda text: f"# A note\n\n{text.replace(',', ', ').replace('gpus', 'GPUs')}\n\n".encode(),
+    "with numbered notes": lambda text: "".join(f"# {n},{row}\n" for n, row in enumerate(text.split())).encode(),
     "with a total": lambda text: f"{text}Total,77.5\n".encode(),
     "with accents apart": lambda text: text.replace("é", "e\u0301").encode(),
     "packed": lambda text: gzip.compress(text.encode()),

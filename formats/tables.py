@@ -1,0 +1,88 @@
+"""The one reader of delimited tables: it finds the delimiter and the header, and cuts rows into cells."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from formats.errors import UnreadableFile
+
+DELIMITERS = ",;\t|"
+HEADER_WITHIN_ROWS = 50
+_HEAD_CHARS = 200_000
+
+
+class Row(NamedTuple):
+    number: int
+    """As a spreadsheet counts, in which a row may have several lines."""
+    line: int
+    """The one on which it ends."""
+    cells: list[str]
+
+
+class BrokenRow(UnreadableFile):
+    def __init__(self, number: int, line: int, cause: str) -> None:
+        super().__init__(f"line {line}: {cause}")
+        self.number, self.cause = number, cause
+
+
+@dataclass(frozen=True)
+class Table:
+    text: str = field(repr=False)
+    delimiter: str
+    header: Row
+
+    def rows(self, *, keep_indents: bool = False) -> Iterator[Row]:
+        """Those below the header. A quotation mark that is left open is refused: it would swallow the next rows."""
+        lines = io.StringIO(re.sub(f'" +(?=[{self.delimiter}\n]|\\Z)', '"', self.text))
+        below = islice(lines, self.header.line, None)
+        reader = csv.reader(below, delimiter=self.delimiter, skipinitialspace=not keep_indents, strict=True)
+        number, line = self.header.number, self.header.line
+        try:
+            for cells in reader:
+                number, line = number + 1, self.header.line + reader.line_num
+                yield Row(number, line, cells)
+        except csv.Error as error:
+            cause = "a cell is too long" if "limit" in str(error) else "a quotation mark is not closed, or out of place"
+            raise BrokenRow(number + 1, line + 1, cause) from None
+
+
+def find_table(text: str, columns_named: Callable[[list[str]], int]) -> Table | None:
+    """The header is the first row that, cut at some delimiter, names the most of the columns that are looked for."""
+    head, best, most = text[:_HEAD_CHARS], None, (0, 0)
+    for delimiter in DELIMITERS:
+        for row in _top_rows(head, delimiter):
+            if (rank := (columns_named(row.cells), -row.number)) > most:
+                best, most = Table(text, delimiter, row), rank
+    return best
+
+
+def delimiter_in(header: str) -> str:
+    """That of a header whose headings hold no delimiter themselves. Empty if only spaces part them."""
+    return max(DELIMITERS, key=header.count) if any(mark in header.strip() for mark in DELIMITERS) else ""
+
+
+def quoted_cells(line: str, delimiter: str) -> list[str]:
+    """One line of a command's output, which a spreadsheet has saved again. Empty if its quotes are no spreadsheet's."""
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in cells]
+
+
+def column_key(heading: str) -> str:
+    """`GPU hours`, `gpu_hours` and `GPU-Hours:` name the same column."""
+    return re.sub(r"[\W_]", "", heading).casefold()
+
+
+def _top_rows(head: str, delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(head), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for number, cells in enumerate(islice(reader, HEADER_WITHIN_ROWS), start=1):
+            yield Row(number, reader.line_num, cells)
+    except csv.Error:
+        return

@@ -1,0 +1,75 @@
+"""The one place where the bytes of a file become text."""
+
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from formats.errors import UnreadableFile
+
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+"""One accented name is too little to tell code pages apart, so only one is offered."""
+BLOCK_BYTES = 2**20
+CONTAINERS = {
+    b"PK\x03\x04": "a workbook or zip archive",
+    b"\xd0\xcf\x11\xe0": "an Office document",
+    b"\x1f\x8b": "a gzip archive",
+    b"%PDF": "a PDF document",
+}
+
+
+def decode(data: bytes) -> str:
+    # Imported here, since it would add a tenth of a second to every command's start.
+    import chardet
+
+    encoding = chardet.detect(data, include_encodings=ENCODINGS, max_bytes=len(data) + 1)["encoding"]
+    return data.decode(encoding or "utf-8", errors="replace")
+
+
+def read_text(data: bytes) -> str:
+    """A whole file, with plain line ends and spaces."""
+    if container := container_of(data):
+        raise UnreadableFile(f"this is {container}, not plain text")
+    text = decode(data)
+    if "\0" in text:
+        raise UnreadableFile("the file holds binary data, not text")
+    return re.sub(r"\r\r?\n?", "\n", _without_invisibles(text)).rstrip("\x1a")
+
+
+def read_blocks(file: BinaryIO) -> Iterator[bytes]:
+    """A file of any size, cut between characters into blocks that can each be decoded alone."""
+    block = _read_block(file)
+    while len(following := _read_block(file)) >= BLOCK_BYTES:
+        yield block
+        block = following
+    # A few last bytes alone would not show their encoding.
+    yield block + following
+
+
+def read_block_text(block: bytes) -> str:
+    """Line ends are left as they are, since a block may end between CR and LF."""
+    return _without_invisibles(decode(block))
+
+
+def container_of(data: bytes) -> str:
+    """What the file is, if it is one of those that people supply in place of text."""
+    return next((container for magic, container in CONTAINERS.items() if data.startswith(magic)), "")
+
+
+def printable(text: str) -> str:
+    """One line without control characters, which neither a terminal nor a database should be given."""
+    if not text.isprintable():
+        text = "".join(character if character.isprintable() else " " for character in text)
+    return text.strip()
+
+
+def _read_block(file: BinaryIO) -> bytes:
+    """In each of the encodings, a character ends after four bytes below 128 that end at a multiple of four."""
+    block = bytearray(file.read(BLOCK_BYTES))
+    while not block[-4:].isascii() and len(block) < 2 * BLOCK_BYTES and (more := file.read(4)):
+        block += more
+    return bytes(block)
+
+
+def _without_invisibles(text: str) -> str:
+    """Joining files leaves byte order marks inside, and copying from a web page leaves the others."""
+    return text.replace("\ufeff", "").replace("\u200b", "").replace("\xa0", " ")

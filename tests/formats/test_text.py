@@ -1,0 +1,49 @@
+import io
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from formats import text
+from formats.errors import UnreadableFile
+from formats.text import read_text
+from launchers.formats.streams import Stream
+
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+ROW = "4711|vision|COMPLETED|cpu=8,gres/gpu=1|"
+
+
+def streamed(data):
+    return Stream(io.BytesIO(data)).text().read()
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("name", ["Zoë", "Müller", "Søren", "café", "Œuvre", "€5", "l’an", "É"])
+def test_a_short_file_with_one_accented_name_reads_right(encoding, name):
+    for content in (f"name: {name}", f"project,cluster,gpu_hours\n{name},h100,5\n"):
+        assert read_text(content.encode(encoding)) == content
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_an_accented_name_at_the_end_of_a_long_file_reads_right(encoding):
+    content = f"{ROW}fit\n" * 60_000 + f"{ROW}détection\n"
+    assert read_text(data := content.encode(encoding)) == streamed(data) == content
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.lists(st.text("aé李🙂", max_size=5), min_size=8, max_size=30), st.sampled_from(ENCODINGS[:3]))
+def test_no_character_or_line_end_is_damaged_where_two_blocks_meet(names, encoding):
+    content = "".join(f"{ROW}{name}\n" for name in names)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "BLOCK_BYTES", 128)
+        assert streamed(content.replace("\n", "\r\n").encode(encoding)) == content
+
+
+def test_control_characters_may_part_the_fields():
+    assert streamed(b"JobID\x1fState\n1\x1fFAILED\n") == "JobID\x1fState\n1\x1fFAILED\n"
+
+
+@pytest.mark.parametrize(("data", "cause"), [(b"%PDF-1.7", "a PDF document"), (bytes(range(256)), "binary")])
+def test_what_is_no_text_is_refused_for_what_it_is(data, cause):
+    with pytest.raises(UnreadableFile, match=cause):
+        read_text(data)
