@@ -55,11 +55,24 @@ def _jobs(text: str) -> list[Hit]:
     ]
 
 
+def people_named(text: str) -> list[User]:
+    """By any part of the username or of the name, in any case, or by the whole e-mail address.
+
+    The match is made here, because SQLite knows the case of ASCII letters only.
+    """
+    wanted, people = text.casefold(), User.objects.values_list("pk", "username", "name", "email")
+    found = [
+        pk
+        for pk, username, name, email in people
+        if wanted in username.casefold() or wanted in name.casefold() or wanted == email.casefold()
+    ]
+    return list(User.objects.filter(pk__in=found))
+
+
 def _people(text: str) -> list[Hit]:
-    found = User.objects.filter(Q(username__icontains=text) | Q(name__icontains=text) | Q(email__iexact=text))
     return [
         Hit("person", str(user), user.username, f"{reverse('jobs')}?whose={user.pk}", _same(text, user.username, user))
-        for user in sorted(found[:500], key=lambda user: (len(user.username), user.username))[:MOST_OF_A_KIND]
+        for user in sorted(people_named(text), key=lambda user: (len(user.username), user.username))[:MOST_OF_A_KIND]
     ]
 
 

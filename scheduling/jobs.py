@@ -17,6 +17,8 @@ from scheduling.fits import check_terms
 from scheduling.models import Attempt, Cluster, Job, JobNote
 from scheduling.nudges import nudge
 
+WAITING = (Job.State.QUEUED, Job.State.HELD)
+
 
 def may_control(access: Access, job: Job) -> bool:
     return job.owner_id == access.user.pk or access.manages(job.project)
@@ -70,10 +72,10 @@ def renew(*, actor: User, job: Job, protection_s: int | None = None) -> Job:
     attempt = _settled(job, attempt)
     protection_s = job.min_runtime_s if protection_s is None else protection_s
     limit_s = Contracts(attempt.cluster).of(job.project_id).session_limit_s
-    state = snapshot.load(attempt.cluster)
-    until = state.now + timedelta(seconds=protection_s)
     if protection_s > limit_s:
         raise Refusal(f"A session is renewed for at most {format_duration(limit_s)}.", field="protection_s")
+    state = snapshot.load(attempt.cluster)
+    until = state.now + timedelta(seconds=protection_s)
     if attempt.protected_until and until <= attempt.protected_until:
         raise Refusal("It is protected for at least that long already.", field="protection_s")
     if objection := state.engine.consider_renewal(job.pk, protection_s, state.snapshot.now):
@@ -97,7 +99,7 @@ def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
     job.job_class, job.min_runtime_s = Job.Class.BATCH, min_runtime_s
     for cluster in job.clusters.all():
         check_terms(job, cluster, Contracts(cluster).of(job.project_id))
-    if job.state in (Job.State.QUEUED, Job.State.HELD):
+    if job.state in WAITING:
         job.queued_at = job.queued_at and max(now, job.queued_at)
     else:
         attempt = _settled(job, attempt)

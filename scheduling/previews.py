@@ -1,23 +1,27 @@
 """When a job would start on each of its clusters, and what would make it start sooner."""
 
-from collections.abc import Iterator
-from copy import copy
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from math import inf
+from typing import Any
 
 from budgets.errors import Refusal
 from budgets.units import MINUTE_S, format_duration
 from scheduling import standings
 from scheduling.engine.prospects import Entry, Prospect
 from scheduling.engine.reasons import counted
-from scheduling.fits import Fit, Fits
+from scheduling.fits import Fit
 from scheduling.job_records import job_record
-from scheduling.models import Cluster, Job
-from scheduling.submission import Quote
+from scheduling.models import Cluster, Contract, Job
+from scheduling.submission import Desk, Quote
 
 SHORTEST_OFFER_S = 10 * MINUTE_S
-Changes = dict[str, int | str | list[str]]
+Changes = dict[str, Any]
+"""To the fields of a request."""
+Offer = tuple[str, Changes]
 
 
 @dataclass(frozen=True)
@@ -41,13 +45,12 @@ class Start:
 
     @property
     def why(self) -> str:
-        if self.prospect.entry is Entry.ESTIMATED and self.prospect.jobs_ahead:
-            return f"It would be behind {counted(self.prospect.jobs_ahead, 'job')}."
+        entry, ahead = self.prospect.entry, self.prospect.jobs_ahead
+        behind = f"It would be behind {counted(ahead, 'job')}." if entry is Entry.ESTIMATED and ahead else ""
         return {
             Entry.AT_ONCE: "There is room for it now.",
             Entry.AFTER_NOTICE: "Unprotected work would be given notice for it.",
-            Entry.PROMISED: "GPUs would be reserved for it as protections end.",
-        }.get(self.prospect.entry, self.prospect.obstacle)
+        }.get(entry, f"{behind} {self.prospect.obstacle}".strip())
 
 
 @dataclass(frozen=True)
@@ -66,50 +69,55 @@ class Preview:
     sooner: list[Alternative] = field(default_factory=list)
 
 
-def preview(quote: Quote) -> Preview:
-    job, prospects = quote.job, cache(standings.prospects_of)
+class Starts:
+    """Asks the engine of each cluster when a job would start there."""
 
-    def start(variant: Job, fit: Fit) -> Start:
+    def __init__(self) -> None:
+        self._prospects = cache(standings.prospects_of)
+
+    def on(self, job: Job, fit: Fit) -> Start:
         if halt := fit.cluster.halt:
             return Start(fit.cluster, Prospect(Entry.UNKNOWN, obstacle=halt.text))
-        return Start(fit.cluster, prospects(fit.cluster).of(job_record(variant, fit.contract)))
+        return Start(fit.cluster, self._prospects(fit.cluster).of(job_record(job, fit.contract)))
 
-    starts = sorted(((start(job, fit), fit) for fit in quote.fits), key=lambda pair: pair[0].wait_s)
-    (best, fit), found = starts[0], Preview(quote, [each for each, _ in starts])
+
+def preview(quote: Quote) -> Preview:
+    """Each alternative has been checked as a submission would be, and tried in the engine."""
+    job, asked, desk = quote.job, Starts(), Desk(quote.job.owner)
+    starts = sorted((asked.on(job, fit) for fit in quote.fits), key=lambda each: each.wait_s)
+    best, found = starts[0], Preview(quote, starts)
     if best.wait_s <= MINUTE_S:
         return found
 
-    def is_sooner(other: Start) -> bool:
-        return other.wait_s < inf and other.wait_s <= min(best.wait_s * 0.75, best.wait_s - MINUTE_S)
+    def tried(offers: Iterable[Offer], cluster: Cluster) -> Iterator[Alternative]:
+        for words, changes in offers:
+            with suppress(Refusal):
+                other = desk.quote(quote.request.with_changes(**changes))
+                for start in (asked.on(other.job, fit) for fit in other.fits if fit.cluster == cluster):
+                    if is_sooner(start.wait_s, best.wait_s):
+                        yield Alternative(words, changes, start)
 
-    for offers in (_shorter(job), _smaller(job), _as_debug(job, fit)):
-        tried = (Alternative(words, changes, start(_changed(job, changes), fit)) for words, changes in offers)
-        found.sooner.extend(filter(None, [next((each for each in tried if is_sooner(each.start)), None)]))
+    for offers in (shorter(job), smaller(job), _as_debug(job, desk.fits.contracts(best.cluster).of(job.project_id))):
+        found.sooner.extend(islice(tried(offers, best.cluster), 1))
     named = [each.cluster.name for each in quote.fits]
-    for cluster in Cluster.objects.exclude(name__in=named).select_related("contract"):
-        try:
-            elsewhere = start(job, Fits(quote.tree).of(job, cluster))
-        except Refusal:
-            continue
-        if is_sooner(elsewhere):
-            found.sooner.append(Alternative(f"On {cluster}", {"clusters": [*named, cluster.name]}, elsewhere))
+    for cluster in Cluster.objects.exclude(name__in=named):
+        found.sooner.extend(tried([(f"On {cluster}", {"clusters": [*named, cluster.name]})], cluster))
     return found
 
 
-def _changed(job: Job, changes: Changes) -> Job:
-    variant = copy(job)
-    vars(variant).update(changes)
-    return variant
+def is_sooner(wait_s: float, than_s: float) -> bool:
+    """By enough to be worth a change."""
+    return wait_s < inf and wait_s <= min(than_s * 0.75, than_s - MINUTE_S)
 
 
-def _shorter(job: Job) -> Iterator[tuple[str, Changes]]:
+def shorter(job: Job) -> Iterator[Offer]:
     halves = [job.min_runtime_s // part // MINUTE_S * MINUTE_S for part in (2, 4)]
     for protection_s in sorted({*halves, SHORTEST_OFFER_S}, reverse=True):
         if SHORTEST_OFFER_S <= protection_s < job.min_runtime_s:
             yield f"With {format_duration(protection_s)} of protection", {"min_runtime_s": protection_s}
 
 
-def _smaller(job: Job) -> Iterator[tuple[str, Changes]]:
+def smaller(job: Job) -> Iterator[Offer]:
     replicas, gpus = job.replicas, job.gpus_per_replica
     for _ in range(3):
         if replicas * gpus > 1:
@@ -117,14 +125,10 @@ def _smaller(job: Job) -> Iterator[tuple[str, Changes]]:
             yield f"With {counted(replicas * gpus, 'GPU')}", {"replicas": replicas, "gpus_per_replica": gpus}
 
 
-def _as_debug(job: Job, fit: Fit) -> Iterator[tuple[str, Changes]]:
+def _as_debug(job: Job, contract: Contract) -> Iterator[Offer]:
     """Only for what is short or interactive anyway, since a debug job ends at its limit."""
-    limit_s = fit.contract.debug_limit_s
+    limit_s = contract.debug_limit_s
     is_short = job.job_class == Job.Class.BATCH and job.min_runtime_s <= limit_s
     if is_short or job.job_class == Job.Class.SESSION:
         changes: Changes = {"job_class": Job.Class.DEBUG.value, "min_runtime_s": min(job.min_runtime_s, limit_s)}
-        try:
-            fit.check(_changed(job, changes))
-        except Refusal:
-            return
         yield f"As a debug job, which ends after {format_duration(min(job.min_runtime_s, limit_s))}", changes

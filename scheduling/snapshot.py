@@ -9,12 +9,11 @@ from typing import Any
 from django.db.models import F, OuterRef, Q, QuerySet, Subquery
 
 from budgets import clock
-from budgets.models import Budget, Period, Phase
-from budgets.periods import period_at
+from budgets.models import Phase
 from budgets.prepared import prepared
-from budgets.standing_in import StandIn
 from budgets.tree import Tree
-from scheduling import bulk, charges, engine, job_records
+from scheduling import bulk, engine, job_records
+from scheduling.account_records import AccountRecords
 from scheduling.contracts import Contracts
 from scheduling.job_records import ONLY_FOR_THE_LAUNCHER
 from scheduling.models import Attempt, Cluster, EngineState, Job, Node, NodeTest, ProtectionGrant, Window
@@ -91,40 +90,12 @@ def nodes_of(cluster: Cluster, tested_gpus: Mapping[str, int] | None = None) -> 
 def accounts_of(cluster: Cluster, tree: Tree, now: datetime) -> list[engine.Account]:
     if not tree.accounts:
         return [engine.Account(0, None, "lab")]
-    period = period_at(now)
-    budgets = balances_on(cluster, period)
-    accruing = charges.accruing(period.starts_at, now, cluster)
     phases = defaultdict(list)
     spans = _phases_since(cluster.pk, clock.epoch_s(now - ENTITLEMENT_HISTORY))
     for account_id, starts_s, ends_s, gpu_seconds in spans:
         phases[account_id].append(engine.Phase(starts_s, ends_s, gpu_seconds / (ends_s - starts_s)))
-    stand_in = StandIn.of(cluster, period)
-    records = []
-    for account in tree.subtree(tree.root):
-        balance, cap_gpus = budgets.get(account.pk, (0, None))
-        if stand_in:
-            cap_gpus = stand_in.caps.get(account.pk) if cap_gpus is None else cap_gpus
-            if standing_in := stand_in.gpu_seconds.get(account.pk, 0):
-                balance += standing_in
-                edges = clock.epoch_s(period.starts_at), clock.epoch_s(period.ends_at)
-                phases[account.pk].append(engine.Phase(*edges, standing_in / period.length_s))
-        records.append(
-            engine.Account(
-                id=account.pk,
-                parent=account.parent_id,
-                name=str(account),
-                phases=tuple(phases[account.pk]),
-                remaining_gpu_seconds=balance - accruing[account.pk] if account.is_project else None,
-                policy=engine.SpentPolicy(tree.spent_policy(account)),
-                cap_gpus=cap_gpus,
-            )
-        )
-    return records
-
-
-def balances_on(cluster: Cluster, period: Period) -> dict[int, tuple[int, int | None]]:
-    """By account, what the ledger has left of its own budget, and its cap."""
-    return {account_id: (balance, cap_gpus) for account_id, balance, cap_gpus in _balances(cluster.pk, period.pk)}
+    records = AccountRecords(cluster, tree, now)
+    return [records.of(account, phases[account.pk]) for account in tree.subtree(tree.root)]
 
 
 def window_horizon(cluster: Cluster, now: datetime, contracts: Contracts | None = None) -> datetime:
@@ -181,12 +152,6 @@ def _newly_ended_on(cluster_id: int) -> QuerySet[Attempt, Any]:
 @prepared
 def _nodes_on(cluster_id: int) -> QuerySet[Node]:
     return Node.objects.filter(cluster=cluster_id)
-
-
-@prepared
-def _balances(cluster_id: int, period_id: int) -> QuerySet[Budget, Any]:
-    budgets = Budget.objects.filter(cluster=cluster_id, period=period_id)
-    return budgets.values_list("account", F("own_gpu_seconds") - F("charged_gpu_seconds"), "cap_gpus")
 
 
 @prepared

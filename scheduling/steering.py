@@ -1,6 +1,6 @@
 """Changing where jobs stand: holding, releasing, priorities and shorter protection, for one job or for many."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -20,6 +20,7 @@ from scheduling.models import Cluster, Job, JobNote
 from scheduling.nudges import nudge
 
 MAX_AT_ONCE = 1000
+NAMED_SKIPPED = 3
 
 
 class Action(StrEnum):
@@ -37,27 +38,35 @@ _DONE = {Action.CANCEL: "Cancelled", Action.HOLD: "Held", Action.RELEASE: "Relea
 class Outcome:
     action: Action
     changed: list[int]
-    skipped: list[int]
-    """Those that were in no state for it."""
+    left_in: Mapping[int, str]
+    """The state of each job that was in no state for it."""
+
+    @property
+    def skipped(self) -> list[int]:
+        return sorted(self.left_in)
 
     @property
     def summary(self) -> str:
-        count, skipped = len(self.changed), len(self.skipped)
+        count, named = len(self.changed), self.skipped[:NAMED_SKIPPED]
         text = f"{_DONE.get(self.action, 'Changed the priority of')} {count:,} job{'s' * (count != 1)}."
-        why = {Action.HOLD: "not waiting", Action.RELEASE: "not held"}.get(self.action, "over already")
-        return text + f" {skipped:,} {'was' if skipped == 1 else 'were'} {why}." * bool(skipped)
+        if not named:
+            return text
+        more = [f"and {len(self.left_in) - len(named):,} more"] * (len(self.left_in) > len(named))
+        return f"{text} Not changed: {', '.join([*(f'job {pk} ({self.left_in[pk]})' for pk in named), *more])}."
 
 
 @transaction.atomic
-def act(*, actor: User, action: Action, job_ids: Sequence[int], priority: int | None = None) -> Outcome:
-    """If the actor may not change one of the jobs, none is changed."""
+def act(
+    *, actor: User, action: Action, job_ids: Sequence[int], priority: int | None = None, state: str = ""
+) -> Outcome:
+    """If the actor may not change one of the jobs, none is changed. With a `state`, jobs in another are skipped."""
     access, chosen = Access(actor), _locked(job_ids)
     if action is Action.PRIORITY:
         _check_priority(priority)
     may = jobs.may_cancel if action is Action.CANCEL else jobs.may_control
     if foreign := [job.pk for job in chosen if not may(access, job)]:
         raise Forbidden(f"Only its owner or a manager of its project can change job {foreign[0]}. Nothing was changed.")
-    fit = [job for job in chosen if job.state in _FROM.get(action, Job.LIVE)]
+    fit = [job for job in chosen if job.state in _FROM.get(action, Job.LIVE) and state in ("", job.state)]
     ids = [job.pk for job in fit]
     rows, said = Job.objects.filter(pk__in=ids), f"{_DONE.get(action, f'Set to {priority}')} by {actor}."
     match action:
@@ -76,7 +85,7 @@ def act(*, actor: User, action: Action, job_ids: Sequence[int], priority: int | 
             rows.update(priority=priority)
     if action is not Action.CANCEL:
         _note(ids, _DONE.get(action, "priority").lower(), said)
-    return Outcome(action, ids, sorted({job.pk for job in chosen} - set(ids)))
+    return Outcome(action, ids, {job.pk: job.state for job in set(chosen) - set(fit)})
 
 
 def act_on_one(*, actor: User, action: Action, job: Job, priority: int | None = None) -> Job:
@@ -102,20 +111,35 @@ def change(
     priority: int | None = None,
     min_runtime_s: int | None = None,
     clusters: Sequence[str] = (),
+    seen: Mapping[str, int] | None = None,
 ) -> Job:
-    """A job that waits keeps its place when its protection is shortened, or when it is allowed on more clusters."""
+    """A job that waits keeps its place when its protection is shortened, or when it is allowed on more clusters.
+
+    All the changes are made, or none. `seen` is the priority and the minimum runtime that the actor was shown: a
+    change to one that somebody has set since is refused.
+    """
     access, more = Access(actor), [find_cluster(name) for name in clusters]
     [job] = _locked([job.pk], more)
     jobs.require_control(access, job)
+    for name, wanted, now in [
+        ("priority", priority, f"priority has been set to {job.priority}"),
+        ("min_runtime_s", min_runtime_s, f"minimum runtime has been set to {format_duration(job.min_runtime_s)}"),
+    ]:
+        if seen and wanted is not None and getattr(job, name) not in (wanted, seen.get(name)):
+            raise Conflict(f"Its {now} since you opened this, so nothing was changed.", field=name)
     added = sorted(set(more) - set(job.clusters.all()), key=str)
     is_shortened = min_runtime_s not in (None, job.min_runtime_s)
-    if (added or is_shortened) and job.state not in (Job.State.QUEUED, Job.State.HELD):
-        raise Conflict(f"Job {job.pk} is {job.state}, and only a waiting job's terms can be changed.")
+    if (added or is_shortened) and job.state not in jobs.WAITING:
+        terms = " and ".join(["minimum runtime"] * is_shortened + ["clusters"] * bool(added))
+        raise Conflict(
+            f"Job {job.pk} is {job.state}, and only a waiting job's {terms} can be changed. Nothing was changed.",
+            field="min_runtime_s" if is_shortened else "clusters",
+        )
     if added and job.key:
         raise Refusal(f"It was submitted in {job.cluster} itself, and can run nowhere else.", field="clusters")
     if min_runtime_s is not None and is_shortened:
         if not 0 < min_runtime_s < job.min_runtime_s:
-            raise Refusal("Protection can only be shortened. For other terms, submit it again.", field="min_runtime_s")
+            raise Refusal("Protection can only be shortened. For other terms, replace the job.", field="min_runtime_s")
         job.min_runtime_s = min_runtime_s
         _note([job.pk], "shortened", f"Protection cut to {format_duration(min_runtime_s)} by {actor}.")
     for cluster in added:

@@ -14,9 +14,8 @@ from budgets.accounts import find_project
 from budgets.errors import Forbidden, Refusal
 from budgets.models import Account, User
 from budgets.prepared import prepared
-from budgets.tree import Tree
 from budgets.units import HOUR_S, format_duration, format_gpu_hours
-from scheduling import bulk, likes, sweeps
+from scheduling import bulk, commands, likes, sweeps
 from scheduling.clusters import find_cluster
 from scheduling.fits import Fit, Fits
 from scheduling.job_requests import INTERACTIVE, JobRequest, job_from
@@ -28,6 +27,7 @@ MAX_TEXT_AT_ONCE = 16_000_000
 MAX_NODE_CHOICE_AT_ONCE = 1_000_000
 MAX_UNFINISHED = 20_000
 """Jobs of one project."""
+NAMED_REFUSALS = 3
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,9 @@ class Quote:
     """The first, if it is an array."""
     fits: list[Fit]
     jobs: int
-    tree: Tree
+    request: JobRequest
+    notes: list[str]
+    """Warnings that are about no single cluster of its own."""
 
     @property
     def remaining_gpu_seconds(self) -> int:
@@ -47,7 +49,7 @@ class Quote:
 
     @property
     def warnings(self) -> list[str]:
-        return [warning for fit in self.fits for warning in fit.warnings(self.job)]
+        return [*(warning for fit in self.fits for warning in fit.warnings(self.job, self.jobs)), *self.notes]
 
     @property
     def hourly_gpu_seconds(self) -> int:
@@ -81,7 +83,9 @@ class Quote:
 
 def quote(*, actor: User, request: JobRequest) -> Quote:
     """Check a request as submitting it would."""
-    return _Desk(actor).quote(request)
+    found = Desk(actor).quote(request)
+    _check_limits([found])
+    return found
 
 
 @transaction.atomic
@@ -91,25 +95,26 @@ def submit(*, actor: User, request: JobRequest) -> Quote:
     if request.job_class in INTERACTIVE:
         # These have limits per person, which two submissions at once must not both slip under.
         User.objects.select_for_update(no_key=True).get(pk=actor.pk)
-    return _queue([(request, quote(actor=actor, request=request))])[0]
+    return _queue([quote(actor=actor, request=request)])[0]
 
 
 @transaction.atomic
 def submit_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
     """All or none."""
     _begin(actor)
-    desk, accepted, jobs = _Desk(actor), [], 0
+    desk, accepted, jobs = Desk(actor), [], 0
     for index, request in enumerate(requests):
         try:
             if request.job_class in INTERACTIVE:
                 raise Refusal(f"A {request.job_class} job is submitted by itself.", field="job_class")
-            accepted.append((request, desk.quote(request)))
+            accepted.append(desk.quote(request))
         except Refusal as refusal:
             raise type(refusal)(
                 f"jobs.{index}: {refusal}", field=f"jobs.{index}.{refusal.field or ''}".rstrip(".")
             ) from None
-        if (jobs := jobs + accepted[-1][1].jobs) > MAX_BATCH:
+        if (jobs := jobs + accepted[-1].jobs) > MAX_BATCH:
             raise Refusal(f"A batch has at most {MAX_BATCH:,} jobs, with those of its arrays.", field="jobs")
+    _check_limits(accepted)
     return _queue(accepted)
 
 
@@ -125,17 +130,11 @@ def _is_active(user_id: int) -> QuerySet[User, bool]:
     return User.objects.filter(pk=user_id).values_list("is_active", flat=True)
 
 
-def _queue(accepted: Sequence[tuple[JobRequest, Quote]]) -> list[Quote]:
-    _require_room([each for _, each in accepted])
-    if sum(each.jobs * request.text_length for request, each in accepted) > MAX_TEXT_AT_ONCE:
-        raise Refusal(f"An array or a batch has at most {MAX_TEXT_AT_ONCE:,} characters together in its jobs.")
-    if sum(each.jobs * request.node_choice_length for request, each in accepted) > MAX_NODE_CHOICE_AT_ONCE:
-        most = f"{MAX_NODE_CHOICE_AT_ONCE:,} characters"
-        raise Refusal(f"An array or a batch has at most {most} of labels and tolerations in its jobs.")
-    for request, each in accepted:
-        if request.held:
+def _queue(accepted: Sequence[Quote]) -> list[Quote]:
+    for each in accepted:
+        if each.request.held:
             each.job.state, each.job.queued_at = Job.State.HELD, None
-    groups = [(each, sweeps.members(each.job, request.copies, request.sweep)) for request, each in accepted]
+    groups = [(each, sweeps.members(each.job, each.request.copies, each.request.sweep)) for each in accepted]
     bulk.create([job for _, jobs in groups for job in jobs])
     for first, *others in (jobs for _, jobs in groups if len(jobs) > 1):
         first.array = first.pk
@@ -151,14 +150,18 @@ def _queue(accepted: Sequence[tuple[JobRequest, Quote]]) -> list[Quote]:
     return [replace(each, job=jobs[0]) for each, jobs in groups]
 
 
-def _require_room(quotes: Sequence[Quote]) -> None:
-    more: Counter[int] = Counter()
+def _check_limits(quotes: Sequence[Quote]) -> None:
+    more: Counter[Account] = Counter()
     for each in quotes:
-        more[each.job.project_id] += each.jobs
-    for project_id, count in more.items():
-        if (count := count + sum(_unfinished_in(project_id))) > MAX_UNFINISHED:
-            project = quotes[0].tree.get(project_id)
+        more[each.job.project] += each.jobs
+    for project, count in more.items():
+        if (count := count + sum(_unfinished_in(project.pk))) > MAX_UNFINISHED:
             raise Refusal(f"{project} may have {MAX_UNFINISHED:,} unfinished jobs, and this would make {count:,}.")
+    if sum(each.jobs * each.request.text_length for each in quotes) > MAX_TEXT_AT_ONCE:
+        raise Refusal(f"An array or a batch has at most {MAX_TEXT_AT_ONCE:,} characters together in its jobs.")
+    if sum(each.jobs * each.request.node_choice_length for each in quotes) > MAX_NODE_CHOICE_AT_ONCE:
+        most = f"{MAX_NODE_CHOICE_AT_ONCE:,} characters"
+        raise Refusal(f"An array or a batch has at most {most} of labels and tolerations in its jobs.")
 
 
 @prepared
@@ -167,7 +170,7 @@ def _unfinished_in(project_id: int) -> QuerySet[Job, int]:
     return unfinished.values_list("count", flat=True)
 
 
-class _Desk:
+class Desk:
     """Checks one person's requests."""
 
     def __init__(self, actor: User) -> None:
@@ -181,16 +184,21 @@ class _Desk:
         clusters = self._clusters(request.clusters, any_will_do=is_interactive)
         contracts = [self.fits.contracts(cluster).of(project.pk) for cluster in clusters]
         job = job_from(self.access.user, project, clusters[0], contracts, request)
+        commands.check(job.command)
         size, fits, refusals = sweeps.size_of(request.copies, request.sweep), [], []
         for cluster in clusters:
             try:
                 fits.append(self.fits.of(job, cluster))
             except Refusal as refusal:
                 refusals.append(refusal)
-        if refusals and (request.clusters or not fits):
-            raise refusals[0]
+        # Work by hand goes to whichever of its clusters will take it.
+        if refusals and not (is_interactive and fits):
+            raise Refusal(" ".join(map(str, refusals[:NAMED_REFUSALS])), field=refusals[0].field)
         job.cluster = fits[0].cluster
-        return Quote(job, fits, size, self.access.tree)
+        notes = [f"{refusal} It goes to {' or '.join(str(fit.cluster) for fit in fits)}." for refusal in refusals]
+        notes = notes if request.clusters else []
+        notes += [*commands.warnings(job.command), *sweeps.warnings(job, request.copies, request.sweep)]
+        return Quote(job, fits, size, request, notes)
 
     def _project(self, path: str) -> Account:
         return self._by_path.get(path) or find_project(path)

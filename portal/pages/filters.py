@@ -20,6 +20,7 @@ from scheduling.models import Cluster
 
 PAGE_SIZE = 50
 STRETCH = 10_000
+MOST_GROUPED = 5000
 Row = TypeVar("Row", bound=Model)
 
 
@@ -127,15 +128,49 @@ def newest_of_many(
     The newest stretch of ids, up to `top`, is read first. If that does not fill the sheet the rows are rare, and are
     found by their indexes. Without an index for them, the sheet ends with the stretch.
     """
-    before, table = _before(request), found.model._default_manager
-    top = min(top or table.aggregate(top=Max("pk", default=0))["top"], (before or 2**62) - 1)
-    bottom, ids = top - (STRETCH if is_indexed else 10 * STRETCH), found.values_list("pk", flat=True)
-    chosen = list(ids.filter(pk__gt=bottom, pk__lte=top).order_by("-pk")[: PAGE_SIZE + 1])
-    if len(chosen) <= PAGE_SIZE and bottom > 0 and is_indexed:
+    before = _before(request)
+    chosen, goes_on_at = _newest(found, before, PAGE_SIZE + 1, top=top, is_indexed=is_indexed)
+    return _sheet_of(found, [pk for pk, _ in chosen], related, before, goes_on_at)
+
+
+def newest_groups(
+    request: HttpRequest, found: QuerySet[Row], related: Sequence[str], *, by: str, is_indexed: bool = True
+) -> Sheet[Row]:
+    """The same, with only the newest of the rows that share a value of `by`. A sheet reads MOST_GROUPED at most."""
+    before = _before(request)
+    for count in (PAGE_SIZE + 1, MOST_GROUPED):
+        rows, goes_on_at = _newest(found, before, count, by=by, is_indexed=is_indexed)
+        newest = {group or -pk: pk for pk, group in reversed(rows)}
+        if before and (groups := [group for group in newest if group > 0]):
+            earlier = found.alias(number=F("pk") + 0).filter(number__gte=before, **{f"{by}__in": groups})
+            for group in earlier.values_list(by, flat=True).distinct():
+                del newest[group]
+        if len(rows) < count or len(newest) > PAGE_SIZE:
+            break
+    else:
+        goes_on_at = rows[-1][0]
+    return _sheet_of(found, sorted(newest.values(), reverse=True)[: PAGE_SIZE + 1], related, before, goes_on_at)
+
+
+def _newest(
+    found: QuerySet[Row], before: int | None, count: int, *, by: str = "pk", top: int | None = None, is_indexed: bool
+) -> tuple[list[tuple[int, Any]], int | None]:
+    """Ids with their values of `by`, and where to go on if the search ended with the stretch."""
+    top = min(top or found.model._default_manager.aggregate(top=Max("pk", default=0))["top"], (before or 2**62) - 1)
+    bottom, ids = top - (STRETCH if is_indexed else 10 * STRETCH), found.values_list("pk", by)
+    chosen = list(ids.filter(pk__gt=bottom, pk__lte=top).order_by("-pk")[:count])
+    if len(chosen) < count and bottom > 0 and is_indexed:
         rare = ids.alias(number=F("pk") + 0).filter(number__lte=bottom).order_by("-number")
-        chosen += rare[: PAGE_SIZE + 1 - len(chosen)]
-    sheet = _sheet(list(table.filter(pk__in=chosen).select_related(*related).order_by("-pk")), before)
-    return sheet if is_indexed or sheet.older_than or bottom <= 0 else replace(sheet, older_than=bottom + 1)
+        chosen += rare[: count - len(chosen)]
+    return chosen, None if is_indexed or bottom <= 0 else bottom + 1
+
+
+def _sheet_of(
+    found: QuerySet[Row], ids: list[int], related: Sequence[str], before: int | None, goes_on_at: int | None
+) -> Sheet[Row]:
+    rows = found.model._default_manager.filter(pk__in=ids).select_related(*related).order_by("-pk")
+    sheet = _sheet(list(rows), before)
+    return replace(sheet, older_than=sheet.older_than or goes_on_at)
 
 
 def _before(request: HttpRequest) -> int | None:

@@ -9,10 +9,11 @@ from scheduling.engine.buffer import buffer_size, keep_a_node_clear
 from scheduling.engine.fleet import Host
 from scheduling.engine.loads import gpus_in, replicas_in
 from scheduling.engine.placement import place, replicas_on
+from scheduling.engine.policy import HOUR
 from scheduling.engine.reasons import counted, duration, job_name, score_number, standing
-from scheduling.engine.records import JobClass, Reason, Seconds
+from scheduling.engine.records import Account, JobClass, Reason, Seconds
 from scheduling.engine.saving import is_saving_up, saved_up_in_s, score_needed
-from scheduling.engine.shares import branches
+from scheduling.engine.shares import Share, Tree, branches
 from scheduling.engine.state import State
 from scheduling.engine.work import Shape, Stage, Ticket
 
@@ -69,7 +70,7 @@ class Blockers:
         if queued_at > now:
             text = f"It is backing off after a failure, and joins the queue in {duration(queued_at - now)}."
             return Reason("backing-off", text, {"until": queued_at}), queued_at
-        if project.stopped or not (ticket.free or project.may_be_charged):
+        if _is_barred(project, ticket.free):
             return reasons.budget_spent(project), None
         if not ticket.free and (cap := project.cap_in_the_way(ticket.gpus)):
             return reasons.at_cap(cap[0], ticket.gpus), None
@@ -183,6 +184,24 @@ class Blockers:
             return Reason("protected", text, {**numbers, "until": self._protection_ends_at}), self._protection_ends_at
         text = f"{need}; {standing(ticket.project)}, and too little unprotected work ranks clearly behind it."
         return Reason("nobody-to-displace", text, {**numbers, "score": score_number(ticket.project)}), now
+
+
+def effect_of_budget(project: Account, *, is_free: bool) -> str:
+    """What a project's budget does to a job of this kind, by the rules that the cycle goes by. Empty if nothing."""
+    tree = Tree([project], 0, HOUR, 0)
+    tree.refresh()
+    share = tree.shares[project.id]
+    if _is_barred(share, is_free):
+        return "none of its jobs start" if share.stopped else "only its free jobs start"
+    if is_free or not share.spent:
+        return ""
+    if share.yields:
+        return "its jobs rank behind those of every project that has some left"
+    return "its jobs go on, and overdraw it"
+
+
+def _is_barred(project: Share, is_free: bool) -> bool:
+    return project.stopped or not (is_free or project.may_be_charged)
 
 
 def _room_by_gpus(shape: Shape, idle_gpus: Iterable[int]) -> int:

@@ -112,11 +112,10 @@ class Prospects:
         if alone.starts_at is None:
             return Prospect(Entry.UNKNOWN, None, ahead, alone.blocker.text)
         if alone.promised:
-            return Prospect(Entry.PROMISED, alone.starts_at - now)
+            return Prospect(Entry.PROMISED, alone.starts_at - now, obstacle=alone.blocker.text)
         turn_at = self._turn_at(ahead, job.gpus) if ahead else now
-        return Prospect(
-            Entry.ESTIMATED, max(alone.starts_at, turn_at) - now, ahead, "" if ahead else alone.blocker.text
-        )
+        obstacle = alone.blocker.text if not ahead or alone.starts_at >= turn_at else ""
+        return Prospect(Entry.ESTIMATED, max(alone.starts_at, turn_at) - now, ahead, obstacle)
 
     def _jobs_ahead(self, job: Job) -> int:
         if job.job_class is JobClass.DEBUG:

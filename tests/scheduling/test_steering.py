@@ -33,7 +33,7 @@ def test_a_running_job_cannot_be_held(lab):
 
 
 def test_a_sweep_makes_a_job_for_each_combination_and_fills_in_only_its_own_names(lab):
-    command = ["train", "--lr={LR}", "{index}", "{other}", "{{x}}"]
+    command = ["train", "--lr={LR}", "{index}", "${other}", "{{x}}"]
     first = lab.submit(sweep={"LR": ["0.1", "{index}; rm"], "SEED": ["1"]}, copies=2, command=command)
     made = list(Job.objects.filter(array=first.pk, clusters=lab.cluster).order_by("array_index"))
     assert [job.command[1:3] for job in made[1:3]] == [["--lr=0.1", "1"], ["--lr={index}; rm", "2"]]
@@ -62,7 +62,9 @@ def test_a_bulk_action_skips_jobs_in_the_wrong_state_and_changes_none_if_one_is_
     foreign = lab.submit(lab.detection)
     with pytest.raises(Forbidden, match=f"job {foreign.pk}"):
         act(lab, "cancel", *members, foreign.pk, actor=lab.researcher)
-    assert act(lab, "hold", *members, actor=lab.researcher).summary == "Held 2 jobs. 2 were not waiting."
+    assert act(lab, "hold", *members, actor=lab.researcher).summary == (
+        f"Held 2 jobs. Not changed: job {members[0]} (running), job {members[1]} (running)."
+    )
     act(lab, "cancel", *members, actor=lab.researcher)
     assert states() == ["running", "running", "cancelled", "cancelled", "queued"]
     assert [each.kind for each in lab.cluster.decisions.all()] == ["start", "start", "kill", "kill"]

@@ -48,7 +48,7 @@ def test_the_list_acts_on_the_ticked_jobs_or_else_on_the_whole_array(lab, visito
     assert "Tick some jobs first" in researcher.send("/jobs/act/", action="cancel")
     assert "Priority must lie" in researcher.send("/jobs/act/", action="priority", array=first, priority="")
     assert "Cancelled 1 job." in researcher.send("/jobs/act/", action="cancel", array=first, job=[first])
-    assert "Held 2 jobs. 1 was not waiting." in researcher.send("/jobs/act/", action="hold", array=first)
+    assert "Held 2 jobs. Not changed" in researcher.send("/jobs/act/", action="hold", array=first)
 
 
 def test_a_refused_form_keeps_what_was_typed(lab, visitor):
