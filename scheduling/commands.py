@@ -31,9 +31,10 @@ def split(text: str) -> list[str]:
                 raise Refusal(f"No shell runs the command, and it has a second line. {_WAY_OUT}.")
             piece, is_option = " ", False
         elif found["quoted"]:
-            piece = piece.replace("\\\n", "")
             if not is_for_a_shell:
                 _refuse(_EXPANSION.search(re.sub(r"\\.", "", piece)))
+            # shlex keeps the backslash before these, and a shell does not.
+            piece = re.sub(r"(?s)\\(.)", lambda pair: {"\n": "", "$": "$", "`": "`"}.get(pair[1], pair[0]), piece)
         elif not found["literal"]:
             _refuse(_SYNTAX.search(piece) or _EXPANSION.search(piece))
             _refuse(re.match(r"#|~(?=/|$)", piece) if starts_word else None)
