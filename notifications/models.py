@@ -3,7 +3,7 @@ from urllib.parse import urlsplit
 from django.db import models
 from django.db.models import Q
 
-from budgets import clock
+from budgets import clock, encryption
 from budgets.models import Account, User
 
 
@@ -75,7 +75,8 @@ class Preference(models.Model):
 
 class Webhook(models.Model):
     name = models.CharField(max_length=100)
-    url = models.CharField(max_length=2000, help_text="Whoever knows it can post there, so it is never shown again.")
+    host = models.TextField()
+    encrypted_url = models.TextField(help_text="Whoever knows it can post there, so it is never shown again.")
     account = models.ForeignKey(Account, models.CASCADE, related_name="+", help_text="It hears of this and all below.")
     topics = models.JSONField(default=list)
 
@@ -83,8 +84,12 @@ class Webhook(models.Model):
         return self.name
 
     @property
-    def host(self) -> str:
-        return urlsplit(self.url).hostname or ""
+    def url(self) -> str:
+        return encryption.decrypt(self.encrypted_url)
+
+    @url.setter
+    def url(self, url: str) -> None:
+        self.host, self.encrypted_url = urlsplit(url).hostname or "", encryption.encrypt(url)
 
 
 class Delivery(models.Model):

@@ -124,7 +124,7 @@ def _own(jobs: QuerySet[Job], contracts: Contracts) -> Iterator[Record]:
     attempts: dict[int, list[Attempt]] = defaultdict(list)
     for attempt in Attempt.objects.filter(job__in=jobs).defer("log", "message", "connect").iterator():
         attempts[attempt.job_id].append(attempt)
-    for job in jobs.defer("image", "command", "environment", "mounts").order_by("pk").iterator():
+    for job in jobs.defer("image", "command", "encrypted_environment", "mounts").order_by("pk").iterator():
         own = attempts[job.pk]
         if not (own or job.queued_at):
             # It was held, and has never asked for GPUs.

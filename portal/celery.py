@@ -70,7 +70,7 @@ if settings.REDIS_URL:
     }
 else:
     messages = settings.DATA_FOLDER / "broker"
-    messages.mkdir(exist_ok=True)
+    messages.mkdir(mode=0o700, exist_ok=True)
     app.conf.update(broker_url="filesystem://localhost", broker_transport="portal.broker:Transport")
     app.conf.broker_transport_options = {
         "data_folder_in": str(messages),

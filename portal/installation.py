@@ -4,12 +4,27 @@ import fcntl
 import os
 import secrets
 import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 DATA_VARIABLE = "TRANCHE_DATA"
 DEFAULT_DATA = Path(".tranche/lab")
 DEMO_DATA = Path(".tranche/demo")
+DATABASE = "tranche.sqlite3"
 SECRET_KEY = "secret-key"
+ENCRYPTION_KEY = "encryption-key"
+SHORTEST_KEY = 32
+_PRIVATE = (
+    DATABASE,
+    f"{DATABASE}-wal",
+    f"{DATABASE}-shm",
+    SECRET_KEY,
+    ENCRYPTION_KEY,
+    "setup-key",
+    "broker",
+    "launchers",
+)
 DEMO_MARKER = "this-is-a-demo"
 """Only `tranche demo` writes this file, and only into a folder that it has found empty."""
 
@@ -20,6 +35,32 @@ class CannotRun(Exception):
 
 def data_folder() -> Path:
     return Path(os.environ.get(DATA_VARIABLE) or DEFAULT_DATA).resolve()
+
+
+def make_private(folder: Path) -> None:
+    """Close Tranche's files to other users. A folder that exists may hold other things, and keeps its mode."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for path in (folder / name for name in _PRIVATE):
+        with suppress(FileNotFoundError):
+            if (mode := path.stat().st_mode) & 0o077:
+                path.chmod(mode & 0o700)
+
+
+def database_file(folder: Path) -> Path:
+    """SQLite would make it readable by everyone. It gives its write-ahead log the same mode."""
+    with suppress(FileExistsError):
+        (folder / DATABASE).touch(0o600, exist_ok=False)
+    return folder / DATABASE
+
+
+def encryption_keys(folder: Path, *, makes_one: bool = False) -> list[str]:
+    """Those of the data folder, which has one on each line of a file."""
+    return secret(folder, ENCRYPTION_KEY).split() if makes_one or (folder / ENCRYPTION_KEY).exists() else []
+
+
+def add_encryption_keys(folder: Path, keys: Sequence[str]) -> None:
+    """A key is never taken away, because a backup may need it."""
+    replace_secret(folder, ENCRYPTION_KEY, "\n".join(dict.fromkeys([*encryption_keys(folder), *keys])) + "\n")
 
 
 def hold(folder: Path, *, is_shared: bool = False) -> int:
@@ -38,6 +79,8 @@ def hold(folder: Path, *, is_shared: bool = False) -> int:
 def replace_secret(folder: Path, name: str, text: str) -> None:
     with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as draft:
         draft.write(text)
+        draft.flush()
+        os.fsync(draft.fileno())
     Path(draft.name).replace(folder / name)
 
 
@@ -49,6 +92,7 @@ def secret(folder: Path, name: str) -> str:
         with tempfile.NamedTemporaryFile("w", dir=folder) as draft:
             draft.write(secrets.token_urlsafe(48))
             draft.flush()
+            os.fsync(draft.fileno())
             try:
                 os.link(draft.name, path)
             except FileExistsError:

@@ -21,7 +21,7 @@ from notifications.models import Delivery, Event
 from portal.models import IdempotencyRecord
 from portal.monitoring import pulses
 from portal.monitoring.models import Pulse
-from scheduling.models import Attempt, Decision
+from scheduling.models import Attempt, Decision, Job
 
 BATCH = 1000
 WEEK = timedelta(days=7)
@@ -47,9 +47,12 @@ def expired() -> Iterator[Expired]:
         events = Event.objects.filter(at__lt=clock.now() - max(age, SHORTEST_FOR_EVENTS))
         yield Expired("notifications", events.exclude(deliveries__state=Delivery.State.WAITING))
     if settings.KEEP_OUTPUT_DAYS:
-        ended = Attempt.objects.filter(job__ended_at__lt=clock.now() - timedelta(days=settings.KEEP_OUTPUT_DAYS))
+        before = clock.now() - timedelta(days=settings.KEEP_OUTPUT_DAYS)
+        ended = Attempt.objects.filter(job__ended_at__lt=before)
         blanks: dict[str, object] = {"log": "", "connect": "", "checkpoints": []}
         yield Expired("outputs", ended.exclude(Q(**blanks)), blanks)
+        blanks = {"encrypted_environment": ""}
+        yield Expired("environments", Job.objects.filter(ended_at__lt=before).exclude(Q(**blanks)), blanks)
     now = timezone.now()
     yield Expired("idempotency_keys", IdempotencyRecord.objects.filter(created_at__lt=now - WEEK))
     yield Expired("sessions", Session.objects.filter(expire_date__lt=now))

@@ -23,12 +23,18 @@ def whole_number(name: str, default: int, most: int, least: int = 0) -> int:
 
 
 DATA_FOLDER = installation.data_folder()
-DATA_FOLDER.mkdir(mode=0o700, parents=True, exist_ok=True)
+installation.make_private(DATA_FOLDER)
 IS_DEMO = (DATA_FOLDER / installation.DEMO_MARKER).exists()
 
 # Secrets are read as they are: `env` takes a leading $ for the name of another variable.
 KEEPS_OWN_KEY = not (given_key := os.environ.get("TRANCHE_SECRET_KEY", ""))
 SECRET_KEY = installation.secret(DATA_FOLDER, installation.SECRET_KEY) if KEEPS_OWN_KEY else given_key
+ENCRYPTION_KEYS = os.environ.get("TRANCHE_ENCRYPTION_KEY", "").split()
+if any(len(key) < installation.SHORTEST_KEY for key in ENCRYPTION_KEYS):
+    raise ImproperlyConfigured(f"A TRANCHE_ENCRYPTION_KEY has {installation.SHORTEST_KEY} random characters or more.")
+# Processes that are given their secret key need not share a data folder, and so cannot share a key that is made there.
+ENCRYPTION_KEYS += [given_key] if given_key else []
+ENCRYPTION_KEYS += installation.encryption_keys(DATA_FOLDER, makes_one=not ENCRYPTION_KEYS)
 METRICS_TOKEN = os.environ.get("TRANCHE_METRICS_TOKEN", "").strip()
 DEBUG = env.bool("TRANCHE_DEBUG", False)
 PUBLIC_URL = urlsplit(env.str("TRANCHE_PUBLIC_URL", ""))
@@ -76,7 +82,7 @@ else:
     DATABASES = {
         "default": {
             "ENGINE": "django.db.backends.sqlite3",
-            "NAME": DATA_FOLDER / "tranche.sqlite3",
+            "NAME": installation.database_file(DATA_FOLDER),
             "OPTIONS": {
                 "transaction_mode": "IMMEDIATE",
                 "timeout": 20,
@@ -223,7 +229,7 @@ SPECTACULAR_SETTINGS = {
 
 if (log_format := env.str("TRANCHE_LOG_FORMAT", "") or "text") not in ("text", "json"):
     raise ImproperlyConfigured("TRANCHE_LOG_FORMAT is text or json.")
-secrets = [SECRET_KEY, METRICS_TOKEN, redis_password, OIDC_SECRET]
+secrets = [SECRET_KEY, *ENCRYPTION_KEYS, METRICS_TOKEN, redis_password, OIDC_SECRET]
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

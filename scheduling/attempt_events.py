@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from django.db import transaction
 
 from budgets import clock
-from budgets.errors import Refusal
+from budgets.errors import Conflict, Refusal
 from launchers.protocol import Event, EventKind
 from scheduling import feed, heralds, metering
 from scheduling.charges import Bill
@@ -39,6 +39,17 @@ def record_events(cluster: Cluster, *, epoch: int, sent_at: datetime, events: Se
             outcomes.apply(attempts[event.attempt], event, offset_s)
     outcomes.commit()
     return sorted({event.attempt for event in events} - attempts.keys())
+
+
+@transaction.atomic
+def record_checkpoint(attempt: Attempt) -> None:
+    """The attempt itself says that it has just saved its work."""
+    attempt.cluster.lock()
+    attempt.refresh_from_db(fields=["ended_at", "checkpointed_at", "checkpoints"])
+    if attempt.ended_at:
+        raise Conflict(f"This attempt of job {attempt.job_id} has ended.")
+    attempt.note_checkpoint(clock.now())
+    attempt.save(update_fields=["checkpointed_at", "checkpoints"])
 
 
 class Outcomes:

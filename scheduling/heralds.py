@@ -34,6 +34,11 @@ def tell_of_attempts(started: Iterable[Attempt], failed: Iterable[Attempt]) -> N
     tell(None, [*_starts(started), *map(_failure, failed)])
 
 
+def tell_of_holds(jobs: Iterable[Job], why: str) -> None:
+    hour = clock.epoch_s(clock.now()) // HOUR_S
+    tell(None, (_about(job, Topic.ENDED, "is held", why, f"held:{job.array or job.pk}:{hour}") for job in jobs))
+
+
 def warn_of_ending_sessions() -> None:
     """Ahead of the notice, after which it would be too late to renew."""
     now = clock.now()

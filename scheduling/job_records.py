@@ -21,7 +21,7 @@ from scheduling import bulk, engine
 from scheduling.contracts import Contracts
 from scheduling.models import Attempt, Cluster, Contract, Job
 
-ONLY_FOR_THE_LAUNCHER = ("log", "job__image", "job__command", "job__environment", "job__mounts")
+ONLY_FOR_THE_LAUNCHER = ("log", "job__image", "job__command", "job__encrypted_environment", "job__mounts")
 _FOR_THE_ENGINE = (
     *("pk", "project_id", "owner_id", "job_class", "replicas", "gpus_per_replica", "one_per_node", "min_runtime_s"),
     *("protection_grant_id", "submitted_at", "queued_at", "priority", "resumable", "cpu_millis", "memory_mib"),

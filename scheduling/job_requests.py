@@ -9,7 +9,7 @@ from budgets import clock
 from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import Account, User
-from scheduling import sweeps
+from scheduling import environments, sweeps
 from scheduling.models import Cluster, Contract, Job
 
 DEFAULT_RETRIES = 2
@@ -70,9 +70,10 @@ class JobRequest:
             project=job.project.path,
             clusters=[cluster.name for cluster in job.clusters.all()],
             priority=max(-MAX_PRIORITY, min(job.priority, MAX_PRIORITY)),
+            environment=environments.values_for(job, access.user),
             **{
                 name: getattr(job, name)
-                for name in f"{same} one_per_node labels tolerations image command environment mounts".split()
+                for name in f"{same} one_per_node labels tolerations image command mounts".split()
             },
         )
 
@@ -108,6 +109,7 @@ def job_from(owner: User, project: Account, cluster: Cluster, contracts: list[Co
     ]:
         if not least <= value <= most:
             raise Refusal(f"{words} must lie between {least:,} and {most:,}.", field=name)
+    environments.refuse_hidden(request.environment)
     resumable = request.resumable and not is_interactive
     now = clock.now()
     job = Job(

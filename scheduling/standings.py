@@ -75,7 +75,8 @@ def queue_below(cluster: Cluster, account: Account | None) -> Sequence[Standing]
 
 def with_jobs(cluster: Cluster, standings: Iterable[Standing]) -> list[Standing]:
     found = _unless_halted(cluster, list(standings))
-    jobs = Job.objects.select_related("project", "owner", "cluster").defer("command", "environment", "mounts")
+    jobs = Job.objects.select_related("project", "owner", "cluster")
+    jobs = jobs.defer("command", "encrypted_environment", "mounts")
     known = jobs.in_bulk([standing.job_id for standing in found])
     for standing in found:
         standing.job = known[standing.job_id]

@@ -1,4 +1,4 @@
-"""Who is calling: a person, by token or by their browser's session, or a cluster's launcher."""
+"""Who is calling: a person, by token or by their browser's session, a cluster's launcher, or a running attempt."""
 
 from django.contrib.auth.models import AnonymousUser
 from django.utils import timezone
@@ -8,16 +8,22 @@ from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 
 from budgets.models import User
+from portal import attempt_tokens
 from portal.models import Token
 from portal.tokens import find_token
+from scheduling.models import Attempt
 
 
 class BearerAuthentication(BaseAuthentication):
-    def authenticate(self, request: Request) -> tuple[User | AnonymousUser, Token] | None:
+    def authenticate(self, request: Request) -> tuple[User | AnonymousUser, Token | Attempt] | None:
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             return None
-        token = find_token(secret.strip())
+        if (secret := secret.strip()).startswith(attempt_tokens.PREFIX):
+            if attempt := attempt_tokens.find_attempt(secret):
+                return AnonymousUser(), attempt
+            raise AuthenticationFailed("This token is unknown, or its attempt has ended.")
+        token = find_token(secret)
         if token is None:
             raise AuthenticationFailed("This token is unknown, or has been revoked.")
         if token.expires_at and token.expires_at <= timezone.now():
@@ -29,7 +35,7 @@ class BearerAuthentication(BaseAuthentication):
 
 
 class IsPerson(BasePermission):
-    message = "This call is for people. A launcher's token reaches only /api/v1/launcher/."
+    message = "This call is for people. A launcher's token reaches only launcher/, and an attempt's only attempt/."
 
     def has_permission(self, request: Request, view: object) -> bool:
         return request.user.is_authenticated
@@ -42,9 +48,16 @@ class IsLauncher(BasePermission):
         return isinstance(request.auth, Token) and request.auth.cluster is not None
 
 
+class IsAttempt(BasePermission):
+    message = "This call needs the token of a running attempt."
+
+    def has_permission(self, request: Request, view: object) -> bool:
+        return isinstance(request.auth, Attempt)
+
+
 class IsPersonOrLauncher(BasePermission):
     def has_permission(self, request: Request, view: object) -> bool:
-        return request.successful_authenticator is not None
+        return request.user.is_authenticated or isinstance(request.auth, Token)
 
 
 def actor(request: Request) -> User:

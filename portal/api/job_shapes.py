@@ -7,7 +7,7 @@ from rest_framework import serializers
 from budgets.access import Access
 from portal.api.authentication import actor
 from portal.api.fields import MAX_ID, AccountField, Input, Output, mapping_field, texts_field
-from scheduling import advice, jobs, steering, submission, sweeps
+from scheduling import advice, environments, jobs, steering, submission, sweeps
 from scheduling.engine.prospects import Entry
 from scheduling.job_requests import PRESETS
 from scheduling.models import Attempt, Decision, Job, JobNote
@@ -186,6 +186,9 @@ class JobDetailSerializer(JobSerializer):
     PRIVATE = ("image", "command", "environment", "mounts")
 
     clusters = serializers.ListField(source="clusters.all", child=serializers.CharField())
+    environment = serializers.SerializerMethodField(
+        help_text=f"To all but its owner, each value is {environments.HIDDEN}."
+    )
     cost_gpu_seconds = serializers.IntegerField(source="story.cost_gpu_seconds", help_text="So far, less refunds.")
     standings = StandingSerializer(source="story.standings", many=True)
     why = WhySerializer(source="story.why", many=True)
@@ -200,6 +203,9 @@ class JobDetailSerializer(JobSerializer):
             *("image", "command", "environment", "mounts"),
             *("cost_gpu_seconds", "standings", "why", "timeline", "attempts", "notes"),
         ]
+
+    def get_environment(self, job: Job) -> dict[str, str]:
+        return environments.values_for(job, actor(self.context["request"]))
 
     def to_representation(self, instance: Job) -> dict[str, Any]:
         sees_details = jobs.may_see_details(Access(actor(self.context["request"])), instance)

@@ -10,12 +10,13 @@ from rest_framework.response import Response
 
 from launchers.inventory import Health, NodeReport
 from launchers.protocol import MAX_EVENTS, MAX_LOG_CHARS, Event, EventKind
+from portal import attempt_tokens
 from portal.api.authentication import BearerAuthentication, IsLauncher
 from portal.api.cluster_work import ActivitiesSerializer, RollCallAnswerSerializer, RollCallSerializer, UsesSerializer
 from portal.api.clusters import NodeSerializer
 from portal.api.fields import MAX_ID, Input, MomentField, Output, texts_field
 from portal.models import Token
-from scheduling import arrivals, attempt_events, feed, idleness, leases, outside
+from scheduling import arrivals, attempt_events, environments, feed, idleness, leases, outside
 from scheduling.clusters import MAX_NODES
 from scheduling.models import Cluster, Decision, Job, Node
 from scheduling.payers import Payers
@@ -84,7 +85,7 @@ class WorkSerializer(serializers.ModelSerializer[Job]):
     owner = serializers.CharField(source="owner.username")
     project = serializers.CharField(source="project.path")
     command = serializers.ListField(child=serializers.CharField())
-    environment = serializers.DictField(child=serializers.CharField())
+    environment = serializers.SerializerMethodField(help_text="Only in the start of an attempt that has not ended.")
     mounts = serializers.ListField(child=serializers.CharField())
     scopes = serializers.SerializerMethodField(help_text="Those that are mapped to its project, the nearest first.")
 
@@ -96,6 +97,9 @@ class WorkSerializer(serializers.ModelSerializer[Job]):
             *("key", "labels", "tolerations", "scopes"),
         ]
 
+    def get_environment(self, job: Job) -> dict[str, str]:
+        return environments.for_launcher(self.context["decision"])
+
     def get_scopes(self, job: Job) -> list[str]:
         if "payers" not in self.context:
             self.context["payers"] = Payers(self.context["cluster"])
@@ -106,10 +110,21 @@ class FeedEntrySerializer(serializers.ModelSerializer[Decision]):
     job = WorkSerializer(source="attempt.job")
     nodes = serializers.ListField(source="attempt.nodes", child=serializers.CharField(), help_text="One per replica.")
     notice_s = serializers.IntegerField(source="attempt.notice_s", help_text="How long it has to leave after notice.")
+    attempt_token = serializers.SerializerMethodField(help_text="In a start: for the job, to report its checkpoints.")
 
     class Meta:
         model = Decision
-        fields = ["position", "kind", "at", "attempt", "job", "nodes", "notice_s", "reason_code", "reason", "numbers"]
+        fields = [
+            *("position", "kind", "at", "attempt", "job", "nodes", "notice_s", "reason_code", "reason", "numbers"),
+            "attempt_token",
+        ]
+
+    def to_representation(self, instance: Decision) -> dict[str, Any]:
+        self.context["decision"] = instance
+        return super().to_representation(instance)
+
+    def get_attempt_token(self, decision: Decision) -> str:
+        return attempt_tokens.token_of(decision.attempt) if decision.kind == Decision.Kind.START else ""
 
 
 class FeedQuerySerializer(Input):
@@ -196,6 +211,7 @@ class LauncherViewSet(viewsets.ViewSet):
     def decisions(self, request: Request) -> Response:
         """The ordered feed after a position, waiting for an entry if there is none. It can be read again at will."""
         decisions = feed.wait_for(self.cluster, **FeedQuerySerializer.read_query(request))
+        environments.withdraw_starts_without_key(self.cluster, decisions)
         return Response(FeedSerializer({"decisions": decisions}, context={"cluster": self.cluster}).data)
 
     @extend_schema(request=EventBatchSerializer, responses=EventReceiptSerializer)
@@ -211,6 +227,7 @@ class LauncherViewSet(viewsets.ViewSet):
     def reconcile(self, request: Request) -> Response:
         """After a restart, and after posting all events: compare what really runs with what should."""
         found = leases.reconcile(self.cluster, **RunningSerializer.read(request))
+        environments.withdraw_starts_without_key(self.cluster, found.decisions)
         return Response(ReconciliationSerializer(found, context={"cluster": self.cluster}).data)
 
     @extend_schema(request=RollCallSerializer, responses=RollCallAnswerSerializer)

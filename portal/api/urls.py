@@ -6,6 +6,7 @@ from rest_framework.viewsets import ViewSetMixin
 
 from portal.api import (
     accounts,
+    attempt,
     budgets,
     clusters,
     docs,
@@ -60,6 +61,7 @@ urlpatterns = [
     path("clusters/<slug:name>/fair-share", queues.SharesView.as_view(), name="api-shares"),
     path("search", search.SearchView.as_view(), name="api-search"),
     *router.urls,
+    path("attempt/checkpoint", attempt.CheckpointView.as_view(), name="api-attempt-checkpoint"),
     path("me", people.MeView.as_view(), name="api-me"),
     path("openapi.json", SpectacularJSONAPIView.as_view(), name="api-schema"),
     path("docs", login_required(docs.DocsView.as_view(url_name="api-schema")), name="api-docs"),

@@ -12,7 +12,7 @@ from portal.pages.forms import Form, ask, duration_field, typed_duration
 from portal.pages.lifeline import lifeline
 from portal.pages.navigation import Link, address
 from portal.pages.page import action, form_page, page
-from scheduling import jobs, steering
+from scheduling import environments, jobs, steering
 from scheduling.advice import Step
 from scheduling.models import Cluster, Job
 from scheduling.stories import Story
@@ -67,6 +67,8 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "idle_gpu_seconds": sum(each.idle_gpu_seconds for each in story.attempts),
         "may_refund": not is_live and story.cost_gpu_seconds > 0 and may_refund(access),
         "sees_details": sees_details,
+        "environment": environments.values_for(job, access.user),
+        "why_hidden": environments.why_hidden(job, access.user),
         "may_change": may_change,
         "may_cancel": is_live and jobs.may_cancel(access, job) and not (live and live.killed_at),
         "may_renew": may_change and live and not live.leave_by and job.job_class == Job.Class.SESSION,

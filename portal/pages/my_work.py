@@ -44,7 +44,8 @@ class Opening:
 
 
 def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
-    mine = access.user.jobs.select_related("project", "cluster").defer("command", "environment").order_by("-pk")
+    mine = access.user.jobs.select_related("project", "cluster").order_by("-pk")
+    mine = mine.defer("command", "encrypted_environment")
     unfinished = access.user.jobs.filter(ended_at=None)
     live = list(
         unfinished.order_by("-pk").values_list("pk", "state", "job_class", "replicas", "gpus_per_replica", "array")

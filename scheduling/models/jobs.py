@@ -1,3 +1,5 @@
+import json
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -5,7 +7,7 @@ from django.db import models
 from django.db.models import F, Q
 from django.db.models.functions import Now
 
-from budgets import clock
+from budgets import clock, encryption
 from budgets.models import Account, User
 from scheduling.engine import Reason
 from scheduling.models.clusters import Cluster
@@ -62,7 +64,10 @@ class Job(models.Model):
     tolerations = models.JSONField(default=list, blank=True)
     image = models.CharField(max_length=500, blank=True)
     command = models.JSONField(default=list, blank=True)
-    environment = models.JSONField(default=dict, blank=True)
+    environment_names = models.JSONField(default=list, blank=True)
+    encrypted_environment = models.TextField(
+        blank=True, editable=False, help_text="Empty once the values have been dropped."
+    )
     mounts = models.JSONField(default=list, blank=True)
     array = models.BigIntegerField(null=True, blank=True, help_text="The first job of those submitted with it.")
     array_index = models.PositiveIntegerField(null=True, blank=True, help_text="Counts from 0.")
@@ -108,6 +113,16 @@ class Job(models.Model):
     @property
     def gpus(self) -> int:
         return self.replicas * self.gpus_per_replica
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """It raises `KeyMissing` without its key. `scheduling.environments` says who may see it."""
+        return json.loads(encryption.decrypt(self.encrypted_environment)) if self.encrypted_environment else {}
+
+    @environment.setter
+    def environment(self, values: Mapping[str, str]) -> None:
+        self.environment_names = list(values)
+        self.encrypted_environment = encryption.encrypt(json.dumps(dict(values))) if values else ""
 
 
 class Attempt(models.Model):

@@ -67,6 +67,7 @@ def calls(lab):
         "POST jobs/{id}/hold": (MEMBERS, f"jobs/{waiting.pk}/hold", None),
         "POST jobs/{id}/release": (MEMBERS, f"jobs/{waiting.pk}/release", None),
         "POST jobs/{id}/checkpoint": (MEMBERS, f"jobs/{job.pk}/checkpoint", None),
+        "POST attempt/checkpoint": (set(), "attempt/checkpoint", None),
         "GET search": (EVERYONE, "search", {"q": "n"}),
         "DELETE tokens/current": (EVERYONE, "tokens/current", None),
         "GET jobs/{id}": (EVERYONE, f"jobs/{job.pk}", None),

@@ -41,7 +41,7 @@ def test_submitting_a_job_again_gives_the_same_job(lab, visitor):
     first = lab.submit(name="sweep", min_runtime_s=5401, cpu_millis=1500, memory_mib=1025, resumable=False, **details)
     visitor("leader").edit(f"{FORM}?like={first.pk}")
     one, other = (model_to_dict(job, exclude=["id", "changed_at"]) for job in Job.objects.all())
-    assert one == other
+    assert (one, Job.objects.last().environment) == (other, {"A": "b=c"})
 
 
 def test_a_jobs_page_follows_it_through_queue_start_notice_requeue_and_end(lab, visitor):

@@ -1,0 +1,18 @@
+from django.db import migrations
+
+from budgets.erasure import erase_deleted
+
+
+def erase(apps, schema_editor):
+    erase_deleted(schema_editor.connection, "scheduling_job", "notifications_webhook")
+
+
+class Migration(migrations.Migration):
+    atomic = False
+    dependencies = [
+        ("portal", "0001_initial"),
+        ("scheduling", "0002_encrypt_environments"),
+        ("notifications", "0002_encrypt_webhook_addresses"),
+    ]
+
+    operations = [migrations.RunPython(erase)]
