@@ -20,6 +20,7 @@ from portal.pages.forms import Form, account_choices, ask
 from portal.pages.navigation import account_frame, address
 from portal.pages.outline import Row, outline
 from portal.pages.page import action, form_page, page
+from portal.pages.shown import EditForm
 
 
 class NewAccountForm(Form):
@@ -33,7 +34,7 @@ class NewAccountForm(Form):
     parent = forms.TypedChoiceField(label="Below", coerce=int)
 
 
-class AccountForm(Form):
+class AccountForm(EditForm):
     name = forms.CharField(max_length=accounts.MAX_NAME_LENGTH)
     parent = forms.TypedChoiceField(
         label="Below",
@@ -114,7 +115,7 @@ def edit_account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         form.offer("spent_policy", Account.Policy.choices)
     if form.is_valid():
         with form.showing_refusals():
-            changes = form.cleaned_data
+            changes = form.edited()
             parent = access.tree.get(changes.pop("parent")) if "parent" in changes else None
             account = accounts.change_account(actor=access.user, account=account, parent=parent, **changes)
             messages.success(request, f"Saved {account}.")

@@ -111,8 +111,15 @@ def account_choices(accounts: Iterable[Account]) -> list[tuple[int, Account]]:
 
 
 def ask(
-    request: HttpRequest, form: forms.BaseForm, *, title: str, submit: str, back: str, lead: str = ""
+    request: HttpRequest,
+    form: forms.BaseForm,
+    *,
+    title: str,
+    submit: str,
+    back: str,
+    lead: str = "",
+    facts: Mapping[str, object] | None = None,
 ) -> TemplateResponse:
-    """A page that is one form and nothing else."""
-    context = {"form": form, "title": title, "submit": submit, "back": back, "lead": lead}
+    """A page that is one form and nothing else. It carries the facts that its lead states, for `require_as_shown`."""
+    context = {"form": form, "title": title, "submit": submit, "back": back, "lead": lead, "facts": facts}
     return TemplateResponse(request, "form.html", context)

@@ -1,11 +1,13 @@
 """The components that pages are built from. Their markup is in templates/components/."""
 
+import json
 import uuid
 from collections import Counter
 from typing import Any
 
 from django import template
 from django.forms import BaseForm, BoundField
+from django.template.defaulttags import CsrfTokenNode
 from django.template.loader import render_to_string
 from django.templatetags.static import static
 from django.utils.html import format_html
@@ -14,6 +16,7 @@ from django.utils.safestring import SafeString
 from portal.pages import bars, chart_readings
 from portal.pages.charts import Chart
 from portal.pages.once import FIELD
+from portal.pages.shown import FACTS_FIELD, VALUES_FIELD, EditForm, Facts
 from portal.pages.tones import tone_of
 from scheduling.occupancy import Use
 from scheduling.pace import Pace
@@ -69,10 +72,21 @@ def indent(depth: int) -> str:
     return SafeString('<span class="indent"></span>' * depth)
 
 
+@register.simple_tag(takes_context=True)
+def once(context: template.Context) -> str:
+    """Every form that posts needs it: it holds the CSRF token, and the number by which the form acts once."""
+    token = CsrfTokenNode().render(context)
+    return format_html('{}<input type="hidden" name="{}" value="{}">', token, FIELD, uuid.uuid4().hex)
+
+
 @register.simple_tag
-def once() -> str:
-    """Put into a form, so that sending it twice acts once."""
-    return format_html('<input type="hidden" name="{}" value="{}">', FIELD, uuid.uuid4().hex)
+def shown(what: BaseForm | Facts, form_id: str = "") -> str:
+    """Carries an edit form's values, or a confirmation's facts. From a preview beside its form, name that form."""
+    name, carried = (VALUES_FIELD, what.shown_values) if isinstance(what, EditForm) else (FACTS_FIELD, what)
+    if not carried or isinstance(carried, BaseForm):
+        return ""
+    owner = format_html(' form="{}"', form_id) if form_id else ""
+    return format_html('<input type="hidden" name="{}" value="{}"{}>', name, json.dumps(carried), owner)
 
 
 @register.inclusion_tag("components/code.html")
@@ -111,8 +125,8 @@ def stacked_bar(segments: list[bars.Segment], legend: bool = False) -> Context:
 
 
 @register.inclusion_tag("components/post_button.html")
-def post_button(label: str, url: str, confirm: str = "", look: str = "") -> Context:
-    return {"label": label, "url": url, "confirm": confirm, "look": look}
+def post_button(label: str, url: str, confirm: str = "", look: str = "", facts: Facts | None = None) -> Context:
+    return {"label": label, "url": url, "confirm": confirm, "look": look, "facts": facts}
 
 
 @register.inclusion_tag("components/chart.html")

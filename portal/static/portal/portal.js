@@ -2,7 +2,8 @@
 
 // The "patch" swap changes only what differs, so that focus, scroll, open panels and typed text survive a refresh.
 function patch(old, fresh) {
-  if (old.isEqualNode(fresh)) return;
+  // A form keeps its number, so that a refresh between two clicks does not make two forms of it.
+  if (old.isEqualNode(fresh) || (old.name === "once" && fresh.name === "once")) return;
   if (old.nodeType !== Node.ELEMENT_NODE) {
     old.nodeValue = fresh.nodeValue;
     return;
@@ -53,6 +54,8 @@ let refreshedAt = Date.now();
 
 document.addEventListener("htmx:configRequest", (event) => {
   if (event.detail.elt.id === "content") event.detail.headers["Page-Age"] = Math.round((Date.now() - refreshedAt) / 1000);
+  // A post that nobody sent is a preview. It changes nothing, so it needs no record.
+  if (!["submit", "click"].includes(event.detail.triggeringEvent?.type)) event.detail.formData.delete("once");
 });
 
 document.addEventListener("htmx:beforeSwap", (event) => {
@@ -71,9 +74,29 @@ document.addEventListener("htmx:afterRequest", (event) => {
   if (isRefresh(event) && event.detail.xhr.status === 200) refreshedAt = Date.now();
 });
 
+// The server acts once in any case. But a second click would drop the first answer, which may hold a secret.
+const DOUBLE_CLICK_MS = 3000;
+let lastSent = {};
+
 document.addEventListener("submit", (event) => {
-  const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+  const { target: form, submitter } = event;
+  const question = submitter?.dataset.confirm ?? form.dataset.confirm;
+  const isRepeat = lastSent.form === form && Date.now() - lastSent.at < DOUBLE_CLICK_MS;
+  if (isRepeat || (question && !confirm(question))) return event.preventDefault();
+  if (!form.elements.once) return;
+  lastSent = { form, at: Date.now() };
+  history.replaceState({ ...history.state, once: form.elements.once.value }, "");
+});
+
+// After Back the page is fetched anew, and the browser puts back what was typed. Such a form gets back its number too,
+// so that sending it unchanged does nothing, and its preview is worked out for what it holds.
+window.addEventListener("pageshow", (event) => {
+  lastSent = {};
+  if (!event.persisted && performance.getEntriesByType("navigation")[0]?.type !== "back_forward") return;
+  for (const form of document.querySelectorAll('form[method="post"]:not([autocomplete="off"]):has(.field)')) {
+    if (history.state?.once && !form.elements.shown_values) form.elements.once.value = history.state.once;
+    setTimeout(() => form.dispatchEvent(new Event("input")));
+  }
 });
 
 document.addEventListener("click", (event) => {

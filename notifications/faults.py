@@ -1,0 +1,36 @@
+"""A fault stays small: in periodic work, one item that cannot be handled is set aside, and the rest goes on."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from django.db import connection, transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from budgets import clock
+from budgets.models import User
+from notifications.models import Topic
+from notifications.telling import Message, tell
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def set_aside_on_error(work: str, path: str = "/") -> Iterator[None]:
+    """Put it round one item's work, named as in "return loan 12". An exception ends that work alone.
+
+    It is logged, and the operators and administrators are told, once a day. Within a transaction, what the item wrote
+    is undone; outside one, the work opens its own. The next run meets the item again.
+    """
+    try:
+        with transaction.atomic() if connection.in_atomic_block else nullcontext():
+            yield
+    except Exception as error:
+        logger.exception("Could not %s.", work)
+        # The error's own text can quote what people typed, and this message also goes to webhooks.
+        text = f"It met a {type(error).__name__}; the worker’s log has the details. All other work goes on."
+        key = f"fault:{timezone.localdate(clock.now())}:{hashlib.sha256(work.encode()).hexdigest()}"
+        staff = User.objects.filter(Q(is_operator=True) | Q(is_superuser=True)).values_list("pk", flat=True)
+        tell(None, [Message(Topic.FLEET, f"Tranche could not {work}", text, path, staff, key=key)])
