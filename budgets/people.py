@@ -1,9 +1,11 @@
 """Adding people and changing what they are."""
 
+import unicodedata
+
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
-from django.db import transaction
+from django.db import IntegrityError, transaction
 
 from budgets import accounts, audit
 from budgets.access import Access
@@ -15,6 +17,12 @@ def find_user(username: str) -> User:
     if user := User.objects.filter(username__iexact=username.strip()).first():
         return user
     raise Refusal(f"Nobody has the username “{username}”.", field="username")
+
+
+def stored_username(typed: str) -> str:
+    """A username as it is stored, however its case is typed. SQLite knows the case of ASCII letters only."""
+    alike = [name for name in User.objects.values_list("username", flat=True) if _folded(name) == _folded(typed)]
+    return alike[0] if len(alike) == 1 else typed
 
 
 @transaction.atomic
@@ -35,7 +43,7 @@ def create_user(
     is_operator: bool = False,
     is_administrator: bool = False,
 ) -> User:
-    """Without a password they can come in only through single sign-on."""
+    """Without a password they can come in by an invitation, or through single sign-on."""
     Access(actor).require_administrator()
     user = User(
         username=username.strip(),
@@ -82,9 +90,19 @@ def change_user(
     return user
 
 
+def choose_password(user: User, password: str) -> None:
+    """The person's own choice. The caller has made sure who they are."""
+    audit.record(user, "user.change", _save(user, password).username, after={"password": "changed"})
+
+
+def _folded(username: str) -> str:
+    return unicodedata.normalize("NFKC", username).casefold()
+
+
 def _save(user: User, password: str | None) -> User:
-    if User.objects.filter(username__iexact=user.username).exclude(pk=user.pk).exists():
-        raise Refusal(f"The username {user.username} is taken.", field="username")
+    taken = Refusal(f"The username {user.username} is taken.", field="username")
+    if not user.pk and User.objects.filter(username=stored_username(user.username)).exists():
+        raise taken
     try:
         user.clean_fields(exclude=["password"])
     except ValidationError as error:
@@ -96,7 +114,10 @@ def _save(user: User, password: str | None) -> User:
         except ValidationError as error:
             raise Refusal(" ".join(error.messages), field="password") from None
         user.set_password(password)
-    user.save()
+    try:
+        user.save()
+    except IntegrityError:
+        raise taken from None
     return user
 
 

@@ -37,6 +37,7 @@ app.conf.update(
         "scheduling.tasks.analyse": {"queue": "background"},
         "notifications.tasks.deliver": {"queue": "background"},
         "governance.tasks.raise_alerts": {"queue": "background"},
+        "portal.tasks.watch_tokens": {"queue": "background"},
         "planning.tasks.*": {"queue": "slow"},
         "portal.tasks.*": {"queue": "slow"},
         "portal.reports.tasks.*": {"queue": "slow"},
@@ -58,6 +59,7 @@ app.conf.update(
         "trials": {"task": "planning.tasks.run_trials", "schedule": 10, "options": {"expires": 10}},
         "reports": {"task": "portal.reports.tasks.send_reports", "schedule": 60, "options": {"expires": 60}},
         "prune": {"task": "portal.tasks.prune", "schedule": crontab(minute=17, hour=3), "options": {"expires": 43_200}},
+        "tokens": {"task": "portal.tasks.watch_tokens", "schedule": 60, "options": {"expires": 60}},
         "deliver": {"task": "notifications.tasks.deliver", "schedule": 3, "options": {"expires": 5}},
     },
 )

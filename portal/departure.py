@@ -1,20 +1,23 @@
-"""When a person leaves, and when they come back."""
+"""When a person leaves, comes back or changes their role: what follows for their jobs, tokens and sign-in."""
+
+from typing import Any
 
 from django.db import transaction
 
-from budgets import audit, database
+from budgets import audit, database, people
 from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import User
 from budgets.tree import Tree
 from portal import tokens
+from portal.signin import throttle
 from scheduling import jobs
 from scheduling.models import Cluster, Job
 
 
 @transaction.atomic
 def deactivate(*, actor: User, user: User, successor: User | None = None, reason: str = "") -> User:
-    """End their sign-in and their tokens. Their jobs go to a successor, or without one are cancelled.
+    """End their sign-in and every token they issued. Their jobs go to a successor, or without one are cancelled.
 
     Debug jobs and sessions are of no use to anybody else, and are always cancelled.
     """
@@ -35,8 +38,7 @@ def deactivate(*, actor: User, user: User, successor: User | None = None, reason
     for job in live:
         if job.owner_id == user.pk:
             jobs.cancel(actor=actor, job=job)
-    for token in user.tokens.filter(revoked_at=None):
-        tokens.revoke_token(actor=actor, token=token)
+    tokens.revoke_all_of(user, actor=actor, why=f"{user}, who issued it, has been deactivated.")
     after = {"is_active": False, "jobs_cancelled": len(live) - len(kept), "jobs_handed_over": len(kept)}
     audit.record(
         actor, "user.deactivate", user.username, before={"is_active": user.is_active}, after=after, reason=reason
@@ -44,6 +46,16 @@ def deactivate(*, actor: User, user: User, successor: User | None = None, reason
     user.is_active = False
     user.departures += 1
     user.save(update_fields=["is_active", "departures"])
+    return user
+
+
+@transaction.atomic
+def change_person(*, actor: User, user: User, **changes: Any) -> User:
+    """`people.change_user`, and what follows: a lost role takes its tokens along, and a new password can be tried."""
+    user = people.change_user(actor=actor, user=user, **changes)
+    tokens.revoke_outranking(actor)
+    if changes.get("password"):
+        throttle.forget(user.username)
     return user
 
 

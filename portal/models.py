@@ -12,6 +12,10 @@ class Token(models.Model):
 
     user = models.ForeignKey(User, models.CASCADE, null=True, blank=True, related_name="tokens")
     cluster = models.ForeignKey(Cluster, models.CASCADE, null=True, blank=True, related_name="tokens")
+    issuer = models.ForeignKey(User, models.CASCADE, null=True, blank=True, related_name="+")
+    parent = models.ForeignKey(
+        "self", models.CASCADE, null=True, blank=True, related_name="+", help_text="The token that it was made with."
+    )
     name = models.CharField(max_length=100)
     digest = models.CharField(max_length=64, unique=True)
     hint = models.CharField(max_length=20, help_text="Its first characters, to tell it from others.")
@@ -21,6 +25,21 @@ class Token(models.Model):
 
     class Meta:
         constraints = [models.CheckConstraint(condition=Q(user=None) ^ Q(cluster=None), name="token_has_one_holder")]
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
+
+class Invitation(models.Model):
+    """A link with which a person chooses their password. Only its hash is kept."""
+
+    user = models.OneToOneField(User, models.CASCADE, related_name="+")
+    issuer = models.ForeignKey(User, models.CASCADE, related_name="+", db_index=False)
+    parent = models.ForeignKey(Token, models.CASCADE, null=True, blank=True, related_name="+", db_index=False)
+    digest = models.CharField(max_length=64, unique=True)
+    sign_in_hash = models.CharField(max_length=100, help_text="A new password or a deactivation changes the person's.")
+    expires_at = models.DateTimeField()
 
 
 class IdempotencyRecord(models.Model):

@@ -71,7 +71,13 @@ def people_named(text: str) -> list[User]:
 
 def _people(text: str) -> list[Hit]:
     return [
-        Hit("person", str(user), user.username, f"{reverse('jobs')}?whose={user.pk}", _same(text, user.username, user))
+        Hit(
+            "person",
+            str(user),
+            user.username + "; deactivated" * (not user.is_active),
+            f"{reverse('jobs')}?whose={user.pk}",
+            _same(text, user.username, user),
+        )
         for user in sorted(people_named(text), key=lambda user: (len(user.username), user.username))[:MOST_OF_A_KIND]
     ]
 

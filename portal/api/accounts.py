@@ -37,10 +37,11 @@ class AccountChangeSerializer(Input):
 
 class RoleSerializer(serializers.ModelSerializer[Role]):
     username = serializers.CharField(source="user.username")
+    is_active = serializers.BooleanField(source="user.is_active", help_text="False for a deactivated person.")
 
     class Meta:
         model = Role
-        fields = ["username", "kind"]
+        fields = ["username", "kind", "is_active"]
 
 
 class RoleChangeSerializer(Input):

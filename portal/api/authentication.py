@@ -1,7 +1,6 @@
 """Who is calling: a person, by token or by their browser's session, a cluster's launcher, or a running attempt."""
 
 from django.contrib.auth.models import AnonymousUser
-from django.utils import timezone
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.permissions import BasePermission
@@ -26,7 +25,7 @@ class BearerAuthentication(BaseAuthentication):
         token = find_token(secret)
         if token is None:
             raise AuthenticationFailed("This token is unknown, or has been revoked.")
-        if token.expires_at and token.expires_at <= timezone.now():
+        if token.has_expired:
             raise AuthenticationFailed(f"This token expired on {token.expires_at:%Y-%m-%d}.", "expired")
         return token.user or AnonymousUser(), token
 
@@ -58,6 +57,11 @@ class IsAttempt(BasePermission):
 class IsPersonOrLauncher(BasePermission):
     def has_permission(self, request: Request, view: object) -> bool:
         return request.user.is_authenticated or isinstance(request.auth, Token)
+
+
+def token_of(request: Request) -> Token | None:
+    """None for a browser's session."""
+    return request.auth if isinstance(request.auth, Token) else None
 
 
 def actor(request: Request) -> User:

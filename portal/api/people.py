@@ -14,9 +14,11 @@ from budgets import people
 from budgets.access import Access
 from budgets.models import Role, User
 from portal import departure, tokens
-from portal.api.authentication import actor
-from portal.api.fields import AccountField, ClusterField, Input, OptionalReasonSerializer, UserField
+from portal.api.authentication import actor, token_of
+from portal.api.fields import AccountField, ClusterField, Input, OptionalReasonSerializer, Output, UserField
 from portal.models import Token
+from portal.pages.navigation import public_url
+from portal.signin import invitations
 
 
 class HeldRoleSerializer(serializers.ModelSerializer[Role]):
@@ -46,7 +48,7 @@ class UserDetailsSerializer(Input):
 class NewUserSerializer(UserDetailsSerializer):
     username = serializers.CharField()
     password = serializers.CharField(
-        max_length=1000, trim_whitespace=False, required=False, help_text="Without one: single sign-on only."
+        max_length=1000, trim_whitespace=False, required=False, help_text="Without one: invite them, or single sign-on."
     )
 
 
@@ -58,18 +60,29 @@ class DepartureSerializer(OptionalReasonSerializer):
     successor = UserField(required=False, help_text="Who takes over their jobs. Left out, the jobs are cancelled.")
 
 
+class InvitationSerializer(Output):
+    link = serializers.CharField(help_text="Shown only this once.")
+    expires_at = serializers.DateTimeField()
+
+
 class TokenSerializer(serializers.ModelSerializer[Token]):
     cluster = serializers.CharField(allow_null=True, help_text="Set for a launcher's token.")
+    issuer = serializers.CharField(source="issuer.username", allow_null=True, help_text="It ends with their access.")
 
     class Meta:
         model = Token
-        fields = ["id", "name", "cluster", "hint", "created_at", "expires_at", "revoked_at"]
+        fields = ["id", "name", "cluster", "issuer", "parent", "hint", "created_at", "expires_at", "revoked_at"]
 
 
 class NewTokenSerializer(Input):
     name = serializers.CharField(max_length=100)
     cluster = ClusterField(required=False, help_text="For operators: make it this cluster's launcher's.")
-    days = serializers.IntegerField(required=False, min_value=1, max_value=3650, help_text="Left out: no expiry.")
+    days = serializers.IntegerField(
+        required=False,
+        min_value=1,
+        max_value=3650,
+        help_text=f"Left out: {tokens.PERSONAL_DAYS} for a person, and no limit for a launcher.",
+    )
 
 
 class IssuedTokenSerializer(TokenSerializer):
@@ -106,15 +119,24 @@ class UserViewSet(viewsets.ReadOnlyModelViewSet[User]):
     @extend_schema(request=UserChangeSerializer)
     def partial_update(self, request: Request, username: str) -> Response:
         """For administrators."""
-        user = people.change_user(actor=actor(request), user=self.get_object(), **UserChangeSerializer.read(request))
+        changes = UserChangeSerializer.read(request)
+        user = departure.change_person(actor=actor(request), user=self.get_object(), **changes)
         return Response(UserSerializer(user).data)
 
     @extend_schema(request=DepartureSerializer)
     @action(detail=True, methods=["post"])
     def deactivate(self, request: Request, username: str) -> Response:
-        """For administrators: end a person's sign-in and tokens, and cancel or hand over their jobs."""
+        """For administrators: end a person's sign-in and all tokens they issued, and cancel or hand over their jobs."""
         user = departure.deactivate(actor=actor(request), user=self.get_object(), **DepartureSerializer.read(request))
         return Response(UserSerializer(user).data)
+
+    @extend_schema(request=None, responses={201: InvitationSerializer})
+    @action(detail=True, methods=["post"])
+    def invite(self, request: Request, username: str) -> Response:
+        """For administrators: a link with which the person chooses a password. It replaces any earlier link."""
+        made, path = invitations.invite(actor=actor(request), user=self.get_object(), parent=token_of(request))
+        link = public_url(request._request) + path
+        return Response(InvitationSerializer({"link": link, "expires_at": made.expires_at}).data, status=201)
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
@@ -126,7 +148,7 @@ class UserViewSet(viewsets.ReadOnlyModelViewSet[User]):
 class TokenViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Token]):
     """Your own tokens, and for operators those of launchers."""
 
-    queryset = Token.objects.select_related("cluster")
+    queryset = Token.objects.select_related("cluster", "issuer")
     serializer_class = TokenSerializer
     lookup_value_regex = r"\d{1,18}"
 
@@ -136,8 +158,9 @@ class TokenViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Token]):
 
     @extend_schema(request=NewTokenSerializer, responses={201: IssuedTokenSerializer})
     def create(self, request: Request) -> Response:
-        """This takes no Idempotency-Key, because the secret is not kept."""
-        token, secret = tokens.issue_token(actor=actor(request), **NewTokenSerializer.read(request))
+        """It ends no later than the token that asks for it. No Idempotency-Key is taken: the secret is not kept."""
+        terms = NewTokenSerializer.read(request)
+        token, secret = tokens.issue_token(actor=actor(request), parent=token_of(request), **terms)
         return Response(IssuedTokenSerializer(token, context={"secret": secret}).data, status=201)
 
     def destroy(self, request: Request, pk: str) -> Response:
@@ -146,7 +169,7 @@ class TokenViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Token]):
 
     @action(detail=False, methods=["delete"])
     def current(self, request: Request) -> Response:
-        """Revoke the token that this call carries."""
-        if isinstance(request.auth, Token):
-            tokens.revoke_token(actor=actor(request), token=request.auth)
+        """Revoke the token that this call carries, and those that were made with it."""
+        if token := token_of(request):
+            tokens.revoke_token(actor=actor(request), token=token)
         return Response(status=204)

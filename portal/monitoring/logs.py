@@ -16,7 +16,6 @@ _SECRETS = re.compile(
     r"""
       (?<=tranche_) [0-9a-f]{48}                    # a token
     | (?<=tranche_attempt\.) [\w.-]+                # an attempt's
-    | (?<=/invitation/) [^\s/]+                     # the key of an invitation
     | (?<=://) [^\s/@]+ (?=@)                       # a user and a password in an address
     | (?<=\S\?) [\w.%-]+=\S+                        # a query, such as the link that sets a lab up
     | (?<=/calendar/) [^\s/]+ (?=\.ics)             # the key of a calendar's feed

@@ -1,6 +1,7 @@
 """Everyone in the lab. Administrators add people and change what they are."""
 
 from django import forms
+from django.conf import settings
 from django.contrib import auth, messages
 from django.db import transaction
 from django.db.models import Prefetch, Q
@@ -12,11 +13,13 @@ from django.views.decorators.debug import sensitive_post_parameters
 from budgets import accounts, people
 from budgets.access import Access
 from budgets.models import Role, User
-from portal import departure
+from portal import departure, tokens
 from portal.pages.filters import Filters, numbered_page
 from portal.pages.forms import Form, account_choices, ask, new_password_field, reason_field
-from portal.pages.navigation import address
+from portal.pages.navigation import address, public_url
 from portal.pages.page import action, form_page, page
+from portal.pages.shown import EditForm, require_as_shown
+from portal.signin import invitations
 from portal.templatetags.figures import counted
 from scheduling.models import Job
 
@@ -33,12 +36,12 @@ class NewPersonForm(PersonForm):
 
     username = forms.CharField(max_length=150, widget=forms.TextInput({"autocomplete": "off"}))
     password = new_password_field(
-        required=False, help_text="Without one, they come in by single sign-on under their e-mail address."
+        required=False, help_text="Without one, they come in by single sign-on, or by a link that you send them."
     )
     account = forms.TypedChoiceField(label="Member of", coerce=int, required=False)
 
 
-class ChangePersonForm(PersonForm):
+class ChangePersonForm(EditForm, PersonForm):
     password = new_password_field("New password", required=False, help_text="Leave it empty to keep the old one.")
 
 
@@ -79,8 +82,21 @@ def new_person(request: HttpRequest, access: Access) -> HttpResponse:
                 account = access.tree.get(account_id)
                 accounts.set_role(actor=access.user, user=user, account=account, kind=Role.Kind.MEMBER)
             messages.success(request, f"Added {user}.")
-            return redirect("people")
+            has_a_way_in = user.has_usable_password() or (settings.OIDC_ISSUER and user.email)
+            return redirect("people") if has_a_way_in else _invited(request, access, user)
     return ask(request, form, title="Add a person", submit="Add", back=address("people"))
+
+
+@action
+def invite(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    access.require_administrator()
+    return _invited(request, access, get_object_or_404(User, pk=pk))
+
+
+def _invited(request: HttpRequest, access: Access, user: User) -> HttpResponse:
+    invitation, path = invitations.invite(actor=access.user, user=user)
+    context = {"title": f"Invite {user}", "invitation": invitation, "link": public_url(request) + path}
+    return TemplateResponse(request, "accounts/invited.html", context)
 
 
 @sensitive_post_parameters()
@@ -92,14 +108,25 @@ def edit_person(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     form = ChangePersonForm.of(request, initial=initial | {"is_administrator": user.is_superuser})
     if form.is_valid():
         with form.showing_refusals():
-            changes = form.cleaned_data | {"password": form.cleaned_data["password"] or None}
-            user = people.change_user(actor=access.user, user=user, **changes)
+            user = departure.change_person(actor=access.user, user=user, **form.edited())
             if user == access.user:
                 auth.update_session_auth_hash(request, user)
             messages.success(request, f"Saved {user}.")
             return redirect("people")
     context = {"form": form, "title": user.username, "submit": "Save", "back": address("people"), "person": user}
+    if clusters := _launchers_of(user):
+        context["lead"] = (
+            f"If they stop being an operator, the launchers’ tokens that they issued end. {_stops(clusters)}"
+        )
     return TemplateResponse(request, "accounts/person.html", context)
+
+
+def _launchers_of(user: User) -> list[str]:
+    return sorted({token.cluster.name for token in tokens.issued_by(user) if token.cluster})
+
+
+def _stops(clusters: list[str]) -> str:
+    return f"No job would start on {', '.join(clusters)} until its launcher had another token, so replace those first."
 
 
 @form_page
@@ -110,17 +137,27 @@ def deactivate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     form.offer(
         "successor", [("", "Cancel them"), *((pk, f"Hand them to {each.username}") for pk, each in others.items())]
     )
+    clusters = _launchers_of(user)
+    facts = {"The clusters whose launchers have their tokens": clusters}
     if form.is_valid():
         with form.showing_refusals():
+            require_as_shown(request, facts)
             successor = others.get(form.cleaned_data["successor"])
             departure.deactivate(actor=access.user, user=user, successor=successor, reason=form.cleaned_data["reason"])
             messages.success(request, f"Deactivated {user}.")
             return redirect("people")
     jobs = counted(user.jobs.filter(state__in=Job.LIVE).count(), "unfinished job")
-    tokens = counted(user.tokens.filter(revoked_at=None).count(), "token")
-    lead = f"They are signed out at once, and cannot come back in. They have {jobs}, and {tokens} that will be revoked."
+    issued = counted(tokens.issued_by(user).count(), "token")
+    lead = f"They are signed out at once, and cannot come back in. They have {jobs}, and {issued} that will be revoked."
+    lead += f" Launchers have some of these. {_stops(clusters)}" if clusters else ""
     return ask(
-        request, form, title=f"Deactivate {user}", submit="Deactivate", back=address("edit-person", pk), lead=lead
+        request,
+        form,
+        title=f"Deactivate {user}",
+        submit="Deactivate",
+        back=address("edit-person", pk),
+        lead=lead,
+        facts=facts,
     )
 
 

@@ -1,4 +1,4 @@
-"""Signing in, and changing one's password."""
+"""Signing in, and choosing or changing one's password."""
 
 from typing import Any
 
@@ -10,17 +10,20 @@ from django.contrib.auth.views import LoginView
 from django.core.exceptions import ValidationError
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
+from budgets import people
 from budgets.access import Access
-from budgets.errors import Refusal
+from budgets.errors import Conflict, Refusal
 from budgets.models import User
 from portal.demo.personas import PERSONAS, is_demo_lab
-from portal.pages.forms import ask
+from portal.pages.forms import Form, ask, new_password_field
 from portal.pages.navigation import address
 from portal.pages.page import form_page
-from portal.signin import throttle
+from portal.signin import invitations, throttle
 
 
 class SignInForm(AuthenticationForm):
@@ -33,9 +36,14 @@ class SignInForm(AuthenticationForm):
             throttle.begin(self.request, self.cleaned_data["username"])
         except Refusal as refusal:
             raise ValidationError(str(refusal)) from None
+        self.cleaned_data["username"] = people.stored_username(self.cleaned_data["username"])
         cleaned = super().clean()
-        throttle.succeed(self.cleaned_data["username"])
+        throttle.forget(self.cleaned_data["username"])
         return cleaned
+
+
+class InvitationForm(Form):
+    password = new_password_field()
 
 
 @login_not_required
@@ -56,6 +64,22 @@ def sign_in_as_persona(request: HttpRequest) -> HttpResponse:
         raise Http404
     auth.login(request, get_object_or_404(User, username=username, is_active=True))
     return redirect("home")
+
+
+@login_not_required
+@never_cache
+@sensitive_post_parameters()
+def accept_invitation(request: HttpRequest) -> HttpResponse:
+    secret, form = request.GET.get("key", ""), InvitationForm.of(request)
+    try:
+        person = invitations.invited(secret)
+    except Conflict as ended:
+        return TemplateResponse(request, "access/invitation.html", {"ended": ended}, status=403)
+    if form.is_valid():
+        with form.showing_refusals():
+            auth.login(request, invitations.accept(secret=secret, **form.cleaned_data))
+            return redirect("home")
+    return TemplateResponse(request, "access/invitation.html", {"form": form, "person": person})
 
 
 @sensitive_post_parameters()

@@ -49,7 +49,7 @@ def approve_login(request: HttpRequest, access: Access) -> HttpResponse:
                 raise Refusal("That is not the code that goes with this link.", field="code")
             name = f"tranche login on {host[:60] or 'a terminal'}"
             tokens.approve_login(actor=access.user, name=name, digest=digest, hint=hint[:HINT_LENGTH])
-            messages.success(request, f"Your terminal is signed in, for {tokens.LOGIN_DAYS} days.")
+            messages.success(request, f"Your terminal is signed in, for {tokens.PERSONAL_DAYS} days.")
             return redirect("tokens")
     lead = "Go on only if you have just run “tranche login” yourself. That terminal can then do all that you can."
     return ask(request, form, title="Sign in your terminal", submit="Sign it in", back=address("home"), lead=lead)
@@ -58,8 +58,8 @@ def approve_login(request: HttpRequest, access: Access) -> HttpResponse:
 @action
 def revoke(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     token = get_object_or_404(Token, pk=pk)
-    tokens.revoke_token(actor=access.user, token=token)
-    messages.success(request, f"Revoked the token “{token.name}”.")
+    others = ", ".join(f"“{each.name}”" for each in tokens.revoke_token(actor=access.user, token=token))
+    messages.success(request, f"Revoked the token “{token.name}”{others and f', and those made with it: {others}'}.")
     return redirect("launcher", token.cluster.name) if token.cluster else redirect("tokens")
 
 
@@ -72,5 +72,8 @@ def token_panel(request: HttpRequest, access: Access, cluster: Cluster | None, c
             TokenForm(),
             f"export TRANCHE_URL={public_url(request)}\nexport TRANCHE_TOKEN={secret}\n{command}",
         )
-    held = (cluster or access.user).tokens.filter(revoked_at=None).order_by("-pk")
+    form.fields["days"].help_text = (
+        "Empty: it lasts while you are an operator." if cluster else f"Empty: {tokens.PERSONAL_DAYS} days."
+    )
+    held = (cluster or access.user).tokens.filter(revoked_at=None).select_related("issuer", "parent").order_by("-pk")
     return {"form": form, "script": script, "tokens": held}

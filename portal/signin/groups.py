@@ -9,6 +9,7 @@ from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import Account, Role, User
 from budgets.tree import Tree
+from portal import tokens
 from portal.models import GroupMapping
 
 Grant = GroupMapping.Grant
@@ -67,3 +68,4 @@ def follow_groups(user: User, groups: Collection[str]) -> None:
                 None, "user.change", user.username, before={flag: not is_due}, after={flag: is_due}, reason=_WHY
             )
     user.save()
+    tokens.revoke_outranking()

@@ -22,6 +22,7 @@ from django.urls import path
 from budgets import audit
 from budgets.models import User
 from budgets.tree import Tree
+from portal import tokens
 from portal.signin.groups import follow_groups, is_mapped
 
 ADMISSION = "admission"
@@ -49,6 +50,8 @@ class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
                 sociallogin.user = sociallogin.account.user = user
                 sociallogin.account.save()
                 follow_groups(user, groups)
+                if not is_admitted:
+                    tokens.revoke_all_of(user, actor=None, why=f"{user}, who issued it, is in no mapped group.")
         if user is None or not is_admitted:
             _turn_away(request, "You are in none of the groups that may use Tranche. Ask an administrator.")
         if not user.is_active:

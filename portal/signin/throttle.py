@@ -30,7 +30,8 @@ def begin(request: HttpRequest, username: str) -> None:
             raise Refusal(f"Too many attempts have failed. Try again in {minutes} minute{'s' * (minutes > 1)}.")
 
 
-def succeed(username: str) -> None:
+def forget(username: str) -> None:
+    """After a sign-in, or a new password."""
     SignInAttempt.objects.filter(username=_digest(username)).delete()
 
 

@@ -97,6 +97,7 @@ def calls(lab):
         "POST accounts/{id}/restore": (MANAGERS, f"{evals}/restore", None),
         "GET accounts/{id}/charges": (EVERYONE, f"accounts/{lab.pretraining.pk}/charges", {"day": "2027-01-01"}),
         "POST users/{username}/deactivate": (ADMIN, "users/researcher/deactivate", {"successor": "manager"}),
+        "POST users/{username}/invite": (ADMIN, "users/researcher/invite", None),
         "POST users/{username}/reactivate": (ADMIN, "users/researcher/reactivate", None),
         "POST plans": (MANAGERS | OPERATORS, "plans", {"title": "t"}),
         "GET plans/{id}": (EVERYONE, draft, None),

@@ -15,7 +15,7 @@ from tests.portal.areas import AREAS
 from tests.portal.governed import Governed
 from tests.portal.roles import ADMIN, EVERYONE, LEADERS, MANAGERS, MEMBERS, OPERATORS, SUBMITTERS
 
-DOORS = {"sign-in", "sign-in-as-persona", "sign-out", "setup", "calendar-feed"}
+DOORS = {"sign-in", "sign-in-as-persona", "sign-out", "setup", "invitation", "calendar-feed"}
 
 
 def visits(lab):
@@ -68,6 +68,7 @@ def visits(lab):
         "archive-account": ([made.unused.pk], None, LEADERS),
         "restore-account": (project, None, MANAGERS),
         "deactivate": ([lab.outsider.pk], ADMIN, ADMIN),
+        "invite": ([lab.outsider.pk], None, ADMIN),
         "reactivate": ([lab.outsider.pk], None, ADMIN),
         "password": ([], EVERYONE, EVERYONE),
         "tokens": ([], EVERYONE, EVERYONE),
@@ -183,7 +184,7 @@ def test_what_people_type_stays_text_on_every_page(lab, visitor):
     admin.edit(f"/accounts/{lab.pretraining.pk}/edit/", name=markup)
     admin.edit(f"/people/{lab.researcher.pk}/", name=markup)
     lab.pretraining.refresh_from_db()
-    lab.run(name=markup, command=[markup], actor=lab.researcher)
+    lab.run(name=markup, command=["echo", markup], actor=lab.researcher)
     add_comment(actor=lab.researcher, subject=lab.ask(justification=markup), text=markup)
     lab.open_window(100, 101, name=markup, gpus=1)
     pages = [reverse(name, args=arguments) for name, (arguments, may, _) in visits(lab).items() if may]
