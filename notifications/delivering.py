@@ -1,8 +1,17 @@
-"""Sending what is due. A message is tried again only when it is certain not to have arrived, so none comes twice."""
+"""Sending what is due. A message is tried again only when it is certain not to have arrived, so none comes twice.
+
+Each webhook, and the mail server, gets one message at a time, in a thread that does nothing but talk to it. So one that
+hangs delays no other, nor the worker. All work on the database stays in the worker's own thread.
+"""
 
 import logging
 import time
+from collections.abc import Callable, Collection
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
+from threading import Thread
 
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Q
@@ -10,29 +19,91 @@ from django.db.models import Exists, OuterRef, Q
 from budgets import clock
 from notifications import email, webhooks
 from notifications.errors import NotDelivered, Unconfirmed
+from notifications.faults import report_fault, set_aside_on_error
 from notifications.models import Attachment, Delivery
 
 RETRY_AFTER_S = (10, 60, 300, 900, 3600, 3 * 3600, 8 * 3600)
-TURN_S = 30
+TURN_S = 10
+PATH = "/integrations/"
 State = Delivery.State
+Destination = int | None
+"""A webhook's id, or None for the mail server."""
 
 logger = logging.getLogger(__name__)
 
 
-def deliver_due() -> None:
-    """Once a webhook or the mail server has failed, its other messages wait, so that it holds nobody else up."""
-    due = Delivery.objects.filter(state=State.WAITING, due_at__lte=clock.now()).order_by("due_at", "pk")
-    deadline = time.monotonic() + TURN_S
-    while time.monotonic() < deadline and (delivery := due.select_related("event", "user", "webhook").first()):
-        # It is claimed as unconfirmed, which is the truth if this process dies while it sends.
-        claim = Delivery.objects.filter(pk=delivery.pk, state=State.WAITING, attempts=delivery.attempts)
-        if not claim.update(state=State.UNCONFIRMED, attempts=delivery.attempts + 1, due_at=clock.now()):
-            continue
-        outcome = _attempt(delivery)
-        Delivery.objects.filter(pk=delivery.pk).update(**outcome)
-        if outcome["state"] in (State.WAITING, State.UNCONFIRMED):
-            due = due.exclude(webhook=delivery.webhook)
+@dataclass(frozen=True)
+class _Sending:
+    delivery: Delivery
+    answer: Future[None]
+
+
+_under_way: dict[Destination, _Sending] = {}
+
+
+def deliver_due(patience_s: float = 30) -> None:
+    """An answer that takes longer than `patience_s` is left for a later call to record.
+
+    Once a destination has failed, its other messages wait for the next call.
+    """
+    deadline, failed = time.monotonic() + TURN_S, set[Destination]()
+    overdue = {each.answer for each in _under_way.values()}
+    while True:
+        for destination in [key for key, each in _under_way.items() if each.answer.done()]:
+            if not _record(_under_way.pop(destination)):
+                failed.add(destination)
+        while time.monotonic() < deadline and (delivery := _next_due(but={*failed, *_under_way})):
+            _start(delivery)
+        awaited = {each.answer for each in _under_way.values()} - overdue
+        if not wait(awaited, patience_s, FIRST_COMPLETED).done:
+            break
     _drop_needless_attachments()
+
+
+def _next_due(but: Collection[Destination]) -> Delivery | None:
+    due = Delivery.objects.filter(state=State.WAITING, due_at__lte=clock.now()).order_by("due_at", "pk")
+    for destination in but:
+        due = due.exclude(webhook=destination)
+    return due.select_related("event", "user", "webhook").first()
+
+
+def _start(delivery: Delivery) -> None:
+    # It is claimed as unconfirmed, which is the truth if this process dies while it sends.
+    claim = Delivery.objects.filter(pk=delivery.pk, state=State.WAITING, attempts=delivery.attempts)
+    if not claim.update(state=State.UNCONFIRMED, attempts=delivery.attempts + 1, due_at=clock.now(), error=""):
+        return
+    event, answer = delivery.event, Future[None]()
+    link = f"{settings.SITE_URL}{event.path}"
+    if delivery.webhook:
+        send = partial(webhooks.post, delivery.webhook, event, link)
+    else:
+        assert delivery.user
+        send = partial(email.send, delivery.user, event, link, list(Attachment.objects.filter(event=event)))
+    _under_way[delivery.webhook_id] = _Sending(delivery, answer)
+    # Not a pool: enough hanging servers would fill it, and it would keep the worker from stopping.
+    Thread(target=_send, args=(send, answer), daemon=True).start()
+
+
+def _send(send: Callable[[], None], answer: Future[None]) -> None:
+    try:
+        send()
+    except Exception as error:
+        answer.set_exception(error)
+    else:
+        answer.set_result(None)
+
+
+def _record(sending: _Sending) -> bool:
+    """Returns whether the destination has answered for good, and so can be sent its next message."""
+    delivery = sending.delivery
+    work = f"post to the webhook “{delivery.webhook}”" if delivery.webhook else f"send e-mail to {delivery.user}"
+    outcome: dict[str, object] = {"state": State.FAILED, "error": "It met a fault, which the worker’s log has."}
+    with set_aside_on_error(work, PATH):
+        outcome = _outcome(sending)
+        if delivery.webhook and outcome["state"] == State.FAILED:
+            report_fault(work, f"{outcome['error']} The message is given up.", PATH)
+    Delivery.objects.filter(pk=delivery.pk).update(**outcome)
+    return outcome["state"] in (State.SENT, State.FAILED)
 
 
 def _drop_needless_attachments() -> None:
@@ -44,20 +115,16 @@ def _drop_needless_attachments() -> None:
         Attachment.objects.filter(pk__in=needless).delete()
 
 
-def _attempt(delivery: Delivery) -> dict[str, object]:
-    event = delivery.event
-    link = f"{settings.SITE_URL}{event.path}"
+def _outcome(sending: _Sending) -> dict[str, object]:
+    delivery = sending.delivery
     try:
-        if delivery.webhook:
-            webhooks.post(delivery.webhook, event, link)
-        elif delivery.user:
-            email.send(delivery.user, event, link)
+        sending.answer.result()
     except Unconfirmed as error:
         return {"state": State.UNCONFIRMED, "error": str(error)[:300]}
     except NotDelivered as error:
         if error.may_retry and delivery.attempts < len(RETRY_AFTER_S):
-            wait = timedelta(seconds=max(RETRY_AFTER_S[delivery.attempts], error.retry_after_s))
-            return {"state": State.WAITING, "error": str(error)[:300], "due_at": clock.now() + wait}
+            pause = timedelta(seconds=max(RETRY_AFTER_S[delivery.attempts], error.retry_after_s))
+            return {"state": State.WAITING, "error": str(error)[:300], "due_at": clock.now() + pause}
         logger.warning("Gave up on a message for %s. %s", delivery.webhook or delivery.user, error)
         return {"state": State.FAILED, "error": str(error)[:300]}
     return {"state": State.SENT, "error": ""}

@@ -1,6 +1,7 @@
 """One event as an e-mail."""
 
 import smtplib
+from collections.abc import Sequence
 from contextlib import suppress
 
 from django.conf import settings
@@ -11,7 +12,7 @@ from notifications.errors import NotDelivered, Unconfirmed
 from notifications.models import Attachment, Event
 
 
-def send(user: User, event: Event, link: str) -> None:
+def send(user: User, event: Event, link: str, attachments: Sequence[Attachment] = ()) -> None:
     if not (user.is_active and user.email):
         raise NotDelivered(f"{user} has left, or has no address.", may_retry=False)
     footer = f"Choose what you get: {settings.SITE_URL}/inbox/settings/"
@@ -19,7 +20,7 @@ def send(user: User, event: Event, link: str) -> None:
     connection = get_connection()
     headers = {"Auto-Submitted": "auto-generated"}
     message = EmailMessage(f"[Tranche] {event.title}"[:200], body, to=[user.email], headers=headers)
-    for file in Attachment.objects.filter(event=event):
+    for file in attachments:
         message.attach(file.name, bytes(file.content), file.media_type)
     try:
         connection.open()

@@ -3,9 +3,9 @@
 import hashlib
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
-from django.db import connection, transaction
+from django.db import IntegrityError, connection, transaction
 from django.db.models import Q
 from django.utils import timezone
 
@@ -21,8 +21,8 @@ logger = logging.getLogger(__name__)
 def set_aside_on_error(work: str, path: str = "/") -> Iterator[None]:
     """Put it round one item's work, named as in "return loan 12". An exception ends that work alone.
 
-    It is logged, and the operators and administrators are told, once a day. Within a transaction, what the item wrote
-    is undone; outside one, the work opens its own. The next run meets the item again.
+    It is logged and reported. Within a transaction, what the item wrote is undone; outside one, the work opens its own.
+    The next run meets the item again.
     """
     try:
         with transaction.atomic() if connection.in_atomic_block else nullcontext():
@@ -30,7 +30,16 @@ def set_aside_on_error(work: str, path: str = "/") -> Iterator[None]:
     except Exception as error:
         logger.exception("Could not %s.", work)
         # The error's own text can quote what people typed, and this message also goes to webhooks.
-        text = f"It met a {type(error).__name__}; the worker’s log has the details. All other work goes on."
-        key = f"fault:{timezone.localdate(clock.now())}:{hashlib.sha256(work.encode()).hexdigest()}"
-        staff = User.objects.filter(Q(is_operator=True) | Q(is_superuser=True)).values_list("pk", flat=True)
-        tell(None, [Message(Topic.FLEET, f"Tranche could not {work}", text, path, staff, key=key)])
+        report_fault(work, f"It met a {type(error).__name__}; the worker’s log has the details.", path)
+
+
+def report_fault(work: str, cause: str, path: str) -> None:
+    """Tell the operators and administrators, once a day for each piece of work."""
+    key = f"fault:{timezone.localdate(clock.now())}:{hashlib.sha256(work.encode()).hexdigest()}"
+    staff = User.objects.filter(Q(is_operator=True) | Q(is_superuser=True)).values_list("pk", flat=True)
+    message = Message(
+        Topic.FLEET, f"Tranche could not {work}", f"{cause} All other work goes on.", path, staff, key=key
+    )
+    # Another worker may be reporting the same at this moment.
+    with suppress(IntegrityError), transaction.atomic():
+        tell(None, [message])

@@ -2,7 +2,10 @@ from celery import shared_task
 
 from notifications import delivering
 
+# The same worker keeps the queues' standings fresh.
+PATIENCE_S = 1
+
 
 @shared_task
 def deliver() -> None:
-    delivering.deliver_due()
+    delivering.deliver_due(PATIENCE_S)

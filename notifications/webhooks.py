@@ -13,6 +13,7 @@ from django.db import transaction
 
 from budgets import audit
 from budgets.access import Access
+from budgets.encryption import KeyMissing
 from budgets.errors import Refusal
 from budgets.models import Account, User
 from notifications.errors import NotDelivered, Unconfirmed
@@ -57,7 +58,10 @@ def send_test(*, actor: User, webhook: Webhook) -> Delivery:
 
 def post(webhook: Webhook, event: Event, link: str) -> None:
     """The host is looked up once and that very address is called, so its name cannot be turned inwards meanwhile."""
-    url = httpx.URL(webhook.url)
+    try:
+        url = httpx.URL(webhook.url)
+    except KeyMissing as error:
+        raise NotDelivered(str(error), may_retry=False) from None
     host = url.raw_host.decode()
     headers = {"Host": url.netloc.decode(), "Idempotency-Key": event.key, "User-Agent": "Tranche"}
     body = {"text": slack_text(event, link), "mrkdwn": False}

@@ -17,6 +17,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from budgets import clock
+from notifications.faults import set_aside_on_error
 from notifications.models import Delivery, Event
 from portal.models import IdempotencyRecord
 from portal.monitoring import pulses
@@ -65,7 +66,11 @@ def count() -> dict[str, int]:
 
 def prune() -> dict[str, int]:
     """In short transactions, so that no cycle waits for it."""
-    return {each.name: sum(_prune(each)) for each in expired()}
+    pruned = {}
+    for each in expired():
+        with set_aside_on_error(f"delete old {each.name.replace('_', ' ')}"):
+            pruned[each.name] = sum(_prune(each))
+    return pruned
 
 
 def _prune(expired: Expired) -> Iterator[int]:

@@ -14,7 +14,7 @@ from budgets.units import format_gpu_hours
 from notifications.models import Topic
 from notifications.telling import Message, tell
 from scheduling.models import Cluster, Node, Window
-from scheduling.occupancy import Occupancy, Use
+from scheduling.occupancy import Occupancy
 from scheduling.occurrences import occurrences, windows_of
 from scheduling.window_words import purpose, times
 
@@ -126,12 +126,13 @@ def clear_from(occupancy: Occupancy, nodes: Collection[str]) -> datetime:
     """When all protection that has been granted or promised on these nodes, or with none on any, has run out."""
     named = set(nodes)
     concerned = [each for each in occupancy.nodes if not named or each.node.name in named]
-    protected = (held.leaves_by_s for each in concerned for held in each.holdings if held.use is Use.PROTECTED)
+    now_s = clock.epoch_s(occupancy.now)
+    protected = (held.leaves_by_s for each in concerned for held in each.holdings if held.protected_until_s > now_s)
     notice_s = occupancy.cluster.contract.notice_s
     promised = (
         clock.epoch_s(claim.ends_at) + notice_s for each in concerned for claim in each.reservations if claim.job_id
     )
-    return clock.moment(max([clock.epoch_s(occupancy.now), *protected, *promised]))
+    return clock.moment(max([now_s, *protected, *promised]))
 
 
 def announce(tree: Tree, window: Window, actor: User) -> None:

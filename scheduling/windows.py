@@ -1,6 +1,8 @@
 """Whether a window can open: by its own terms, beside other windows, and without breaking a protection or a promise."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from copy import copy
 from datetime import datetime, timedelta
 from itertools import islice, pairwise
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -10,11 +12,14 @@ from budgets.errors import Conflict, Refusal
 from budgets.tree import Tree
 from scheduling import snapshot
 from scheduling.models import Cluster, Node, Window
-from scheduling.occurrences import occurrences
+from scheduling.occupancy import occupancy
+from scheduling.occurrences import occurrences, windows_of
 
 LONGEST = timedelta(days=92)
 FARTHEST = timedelta(days=2 * 366)
 CHECKED_FOR = timedelta(days=366)
+STEP_S = 300
+MOST_TRIES = 12
 
 
 def check_terms(window: Window) -> None:
@@ -120,26 +125,66 @@ def _check_gpus(window: Window, cluster: Cluster) -> None:
 
 def check_commitments(window: Window) -> None:
     """A window opens on time, so it cannot be added where protection or a promise has been given across its start."""
-    cluster = window.cluster
-    horizon = snapshot.window_horizon(cluster, window.valid_from)
+    horizon = snapshot.window_horizon(window.cluster, window.valid_from)
+    if not any(occurrences(window, window.valid_from, horizon)):
+        return
+    state = snapshot.load(window.cluster)
+    if objection := _objection(window, state, horizon):
+        start = _first_free_start(window, state, horizon)
+        advice = f" As things stand, it can start at {_local(start, window)}." if start else ""
+        raise Conflict(objection + advice)
+
+
+def _objection(window: Window, state: snapshot.ClusterState, horizon: datetime) -> str:
     spans = [(window, opens, closes) for opens, closes in occurrences(window, window.valid_from, horizon)]
     if not spans:
-        return
-    state = snapshot.load(cluster)
+        return ""
     opens_s = clock.epoch_s(spans[0][1])
     protected = [attempt for attempt in state.snapshot.attempts if attempt.protected_until > opens_s]
     if window.kind == Window.Kind.MAINTENANCE:
-        blocking = [each for each in protected if not window.nodes or set(each.nodes) & set(window.nodes)]
+        is_blocked = any(not window.nodes or set(each.nodes) & set(window.nodes) for each in protected)
     else:
         own = {each.pk for each in Tree.load().subtree(window.owner)} if window.owner else set()
-        blocking = [each for each in protected if each.job.project not in own]
-        if sum(each.job.gpus for each in blocking) + window.gpus <= cluster.gpus:
-            blocking = []
-    if blocking:
-        last = clock.moment(max(each.protected_until + each.job.notice_s for each in blocking))
-        raise Conflict(
-            "It could not open on time, because protection has been granted across its start. All of that has ended "
-            f"by {_local(last, window)}."
-        )
+        held = sum(each.job.gpus for each in protected if each.job.project not in own)
+        is_blocked = bool(held) and held + window.gpus > window.cluster.gpus
+    if is_blocked:
+        return "It could not open on time, because protection has been granted across its start."
     if broken := state.engine.promises_broken_by(snapshot.window_records(spans), state.snapshot.now):
-        raise Conflict(f"It would break the start that job {broken[0]} has been promised.")
+        return f"It would break the start that job {broken[0]} has been promised."
+    return ""
+
+
+def _first_free_start(window: Window, state: snapshot.ClusterState, horizon: datetime) -> datetime | None:
+    """The window is tried, with its length, after each protection, promise and other window that may be in its way."""
+    cluster, zone, named = window.cluster, ZoneInfo(window.time_zone), set(window.nodes)
+    others = [
+        each
+        for each in windows_of(cluster, window.valid_from, horizon + CHECKED_FOR)
+        if (each.original_id or each.pk) != window.original_id
+    ]
+    attempts = [each for each in state.snapshot.attempts if not named or named.intersection(each.nodes)]
+    claims = occupancy(cluster, horizon - clock.now()).reservations
+    ends = [
+        *(clock.moment(each.protected_until + each.job.notice_s) for each in attempts),
+        *(each.ends_at + timedelta(seconds=cluster.contract.notice_s) for each in claims),
+    ]
+    after = max(window.starts_at, window.valid_from)
+    starts = sorted({_round_time(end, zone) for end in ends if end > after})
+    # Each try copies the engine. The last lies beyond all that has been granted.
+    for start in [*starts[-1 :: -(len(starts) // MOST_TRIES + 1)][::-1], _round_time(horizon, zone)]:
+        moved = copy(window)
+        moved.starts_at, moved.ends_at = start, start + (window.ends_at - window.starts_at)
+        with suppress(Refusal):
+            _check_times(moved)
+            check_room(moved, others)
+            if not _objection(moved, state, horizon):
+                return start
+    return None
+
+
+def _round_time(moment: datetime, zone: ZoneInfo) -> datetime:
+    """A little later, since protection counts from a job's real start, and never in an hour that the clocks repeat."""
+    moment = clock.moment((clock.epoch_s(moment) // STEP_S + 1) * STEP_S)
+    while (local := moment.astimezone(zone)).utcoffset() != local.replace(fold=1 - local.fold).utcoffset():
+        moment += timedelta(seconds=STEP_S)
+    return moment

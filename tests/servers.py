@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+from contextlib import contextmanager
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -19,17 +20,19 @@ def free_port():
 
 
 class Chat(ThreadingHTTPServer):
-    """It gives its `answers` in turn, and then 200."""
+    """It gives its `answers` in turn, and then 200. It hangs while `may_answer` is clear."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), ChatHandler)
-        self.posts, self.answers = [], []
+        self.posts, self.answers, self.may_answer = [], [], threading.Event()
+        self.may_answer.set()
         self.url = f"http://127.0.0.1:{self.server_port}/hook/secret"
 
 
 class ChatHandler(BaseHTTPRequestHandler):
     def do_POST(self):
         self.server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.server.may_answer.wait()
         if (status := self.server.answers.pop(0) if self.server.answers else 200) != HANG_UP:
             self.send_response(status)
             self.send_header("Location", self.server.url)
@@ -51,12 +54,19 @@ class Mailbox:
         return "250 OK"
 
 
-@pytest.fixture
-def chat():
+@contextmanager
+def running_chat():
     with Chat() as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
+        server.may_answer.set()
         server.shutdown()
+
+
+@pytest.fixture
+def chat():
+    with running_chat() as server:
+        yield server
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from portal.cli.local import Data, opened
-from portal.cli.output import AsJson, print_json, print_table, print_text
+from portal.cli.output import AsJson, fail, print_json, print_table, print_text
 from portal.installation import DEFAULT_DATA, secret
 
 
@@ -36,6 +36,8 @@ def prune(
         from portal import retention
 
         counts = retention.count() if dry_run else retention.prune()
+        if failed := [each.name for each in retention.expired() if each.name not in counts]:
+            fail(f"Old {', '.join(failed)} could not be deleted, as the log above says. The rest is done.")
     if as_json:
         return print_json(counts)
     rows = [(name.replace("_", " "), f"{count:,}") for name, count in counts.items()]

@@ -1,3 +1,6 @@
+import socket
+import time
+
 import pytest
 from django.db import transaction
 
@@ -6,7 +9,7 @@ from budgets.errors import Refusal
 from notifications import telling, webhooks
 from notifications.delivering import RETRY_AFTER_S, deliver_due
 from notifications.models import Delivery
-from tests.servers import HANG_UP, free_port
+from tests.servers import HANG_UP, free_port, running_chat
 
 
 @pytest.fixture
@@ -83,6 +86,57 @@ def test_a_webhook_that_is_down_is_given_up_in_the_end_and_holds_no_other_up(lab
     for _ in range(2 * len(RETRY_AFTER_S) + 2):
         state = deliver(lab, days=1)
     assert state == ("failed", len(RETRY_AFTER_S) + 1)
+    assert "Tranche could not post to the webhook “Chat”" in lab.inbox(lab.admin)
+
+
+def deliver_until(is_done):
+    """As the worker does: again and again, and with little patience."""
+    for _ in range(500):
+        deliver_due(patience_s=0.02)
+        if is_done():
+            return
+        time.sleep(0.02)
+    pytest.fail("The deliveries did not get that far.")
+
+
+def states(**which):
+    return list(Delivery.objects.filter(**which).order_by("pk").values_list("state", flat=True))
+
+
+def test_a_webhook_that_hangs_delays_no_other_and_gets_its_messages_in_order(lab, chat, hook):
+    with running_chat() as slow:
+        slow.may_answer.clear()
+        hanging, sound = hook(slow.url), hook()
+        lab.ask(1)
+        deliver_until(lambda: states(webhook=sound) == ["sent"])
+        lab.ask(2)
+        deliver_until(lambda: states(webhook=sound) == ["sent", "sent"])
+        assert Delivery.objects.filter(webhook=hanging).values_list("attempts", "error").last() == (0, "")
+        slow.may_answer.set()
+        deliver_until(lambda: states(webhook=hanging) == ["sent", "sent"])
+        assert slow.posts == chat.posts
+
+
+def test_a_mail_server_that_hangs_delays_no_webhook(lab, chat, hook, mails, settings):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        settings.EMAIL_PORT = mute.getsockname()[1]
+        sound, _ = hook(), lab.ask()
+        deliver_until(lambda: states(webhook=sound) == ["sent"])
+        assert states(webhook=None) == ["unconfirmed"]
+    deliver_until(lambda: states(webhook=None) == ["waiting"])
+
+
+def test_a_webhook_that_raises_is_reported_once_a_day_and_the_others_go_on(lab, chat, hook):
+    broken, _ = hook(), hook()
+    broken.url = "http://127.0.0.1:no-port/"
+    broken.save()
+    lab.ask(), lab.ask()
+    deliver(lab)
+    assert (states(webhook=broken), len(chat.posts)) == (["failed", "failed"], 2)
+    assert lab.inbox(lab.admin) == ["Tranche could not post to the webhook “Chat”"]
+    lab.ask()
+    deliver(lab, days=1)
+    assert len(lab.inbox(lab.admin)) == 2
 
 
 def test_an_internal_address_is_refused_when_it_is_added_and_when_it_is_called(lab, chat, hook, settings):

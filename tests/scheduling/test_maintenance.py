@@ -1,8 +1,12 @@
-from datetime import timedelta
+import re
+from datetime import datetime, timedelta
+from functools import partial
 
 import pytest
 
+from budgets.errors import Conflict
 from budgets.tree import Tree
+from governance.plans import edits
 from scheduling.maintenance import Tolls, clear_from
 from scheduling.occupancy import occupancy
 from tests.lab import HOUR, START
@@ -54,3 +58,22 @@ def test_maintenance_can_begin_when_its_nodes_are_said_to_be_clear(lab):
     clear_h = (clear_from(occupancy(lab.cluster), []) - START) / timedelta(hours=1)
     assert clear_h == pytest.approx(3 + 10 / 60)
     assert repair(lab, clear_h, 5).gpus == 16
+
+
+@pytest.mark.parametrize("kind", ["maintenance", "shared"])
+@pytest.mark.parametrize("notice_s", [1, 300])
+def test_the_time_that_a_refusal_suggests_is_accepted(lab, kind, notice_s):
+    lab.publish(*edits.contract(lab.cluster, {"notice_s": notice_s, "free_notice_s": 1}))
+    lab.set_hours({lab.detection: 30_000})
+    lab.wait(seconds=47)
+    lab.run(gpus=8, min_runtime_s=2 * HOUR)
+    lab.submit(lab.detection, replicas=2, gpus=8, min_runtime_s=HOUR)
+    lab.cycle()
+    lab.open_window(4, 5, owner=lab.evals, gpus=8)
+    open_window = partial(repair, lab) if kind == "maintenance" else partial(lab.open_window, owner=lab.evals)
+    with pytest.raises(Conflict, match="protection has been granted") as refusal:
+        open_window(1, 3)
+    suggested = datetime.fromisoformat(re.search(r"can start at (.*) UTC", str(refusal.value))[1] + "Z")
+    from_h = (suggested - START) / timedelta(hours=1)
+    assert from_h < (3.5 if kind == "maintenance" else 5.5)
+    assert open_window(from_h, from_h + 2).starts_at == suggested

@@ -93,13 +93,10 @@ def _preview(form: MaintenanceForm, cluster: Cluster, access: Access) -> dict[st
     if form.is_valid():
         with form.showing_refusals():
             windows.check_terms(window := form.window(cluster))
-            toll, clear = Tolls(access.tree, cluster).of(window), clear_from(occupancy(cluster), window.nodes)
+            windows.check_commitments(window)
+            toll = Tolls(access.tree, cluster).of(window)
             branches = [each for each in toll.losses if each.account.parent_id == access.tree.root.pk]
-            return {
-                "toll": toll,
-                "branches": sorted(branches, key=lambda each: -each.gpu_seconds)[:SHOWN],
-                "clear_from": clear + timedelta(seconds=-clear.second % 60) if clear > window.starts_at else None,
-            }
+            return {"toll": toll, "branches": sorted(branches, key=lambda each: -each.gpu_seconds)[:SHOWN]}
     return {}
 
 

@@ -50,7 +50,7 @@ def test_maintenance_shows_what_it_takes_before_and_after_it_is_planned(lab, vis
     lab.run(gpus=8, min_runtime_s=3 * HOUR)
     operator, form = visitor("operator"), "/clusters/h100/maintenance/new/"
     early = {"name": "Firmware", "nodes": "node001", "starts_at": "2027-01-01T02:00", "ends_at": "2027-01-01T06:00"}
-    assert "1 Jan 03:05" in preview(operator, form, **early)
+    assert "can start at 2027-01-01 03:10" in preview(operator, form, **early)
     assert "budgets lose <strong>16</strong>" in preview(operator, form, **early)
     assert "no node named node009" in preview(operator, form, **early | {"nodes": "node009"})
     assert "could not open on time" in operator.send(form, **early)
