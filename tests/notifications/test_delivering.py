@@ -133,10 +133,10 @@ def test_a_webhook_that_raises_is_reported_once_a_day_and_the_others_go_on(lab, 
     lab.ask(), lab.ask()
     deliver(lab)
     assert (states(webhook=broken), len(chat.posts)) == (["failed", "failed"], 2)
-    assert lab.inbox(lab.admin) == ["Tranche could not post to the webhook “Chat”"]
+    assert lab.inbox(lab.operator) == ["Tranche could not post to the webhook “Chat”"]
     lab.ask()
     deliver(lab, days=1)
-    assert len(lab.inbox(lab.admin)) == 2
+    assert len(lab.inbox(lab.operator)) == 2
 
 
 def test_an_internal_address_is_refused_when_it_is_added_and_when_it_is_called(lab, chat, hook, settings):
