@@ -2,30 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 
 from budgets.units import format_duration
-from scheduling.models import Attempt, Cluster, Decision, Job, Standing
-from scheduling.previews import SHORTEST_OFFER_S
+from scheduling import remedies
+from scheduling.models import Attempt, Decision, Job, Standing
+from scheduling.remedies import Advice, Step
 
 Outcome = Attempt.Outcome
-
-
-class Step(StrEnum):
-    NONE = ""
-    RELEASE = "release"
-    CHANGE = "change"
-    UPGRADE = "upgrade"
-    RESUBMIT = "resubmit"
-    ASK = "ask"
-    READ_LOGS = "logs"
-    SEE_SHARES = "shares"
-
-
-@dataclass(frozen=True)
-class Advice:
-    text: str
-    step: Step = Step.NONE
 
 
 @dataclass(frozen=True)
@@ -53,31 +36,23 @@ def questions(job: Job, standings: Sequence[Standing], attempts: Sequence[Attemp
 
 
 def _while_waiting(job: Job, standing: Standing) -> Iterator[Advice]:
-    code, span_s = standing.code, standing.numbers.get("span_s")
-    if standing.promised or code in ("victims-leaving", "next-cycle", "new", "backing-off"):
-        yield Advice("Nothing is needed: it starts by itself. Holding or cancelling it gives up its place.")
-        return
-    if code in ("budget-spent", "saving-up", "nobody-to-displace") or "behind_score" in standing.numbers:
-        yield Advice("Its project moves up as its recent use fades, by half each day.", Step.SEE_SHARES)
+    code, is_about_to_move = standing.code, standing.code in ("victims-leaving", "next-cycle", "new", "backing-off")
+    if standing.promised or is_about_to_move:
+        yield Advice("Nothing is needed: it starts by itself. Holding, replacing or cancelling it gives up its place.")
+    elif code == "budget-spent":
+        yield Advice("Its project needs more hours on that cluster.", Step.ASK)
+    elif code in ("saving-up", "nobody-to-displace") or "behind_score" in standing.numbers:
+        if standing.numbers.get("score") != "no budget":
+            yield Advice("Its project moves up as its recent use fades, by half each day.", Step.SEE_SHARES)
         yield Advice("If the work cannot wait, ask for more hours or for a window.", Step.ASK)
-    elif code in ("cap", "over-cap"):
+    elif code == "cap":
         yield Advice("End another job of that account, or ask its manager to raise the cap.")
-    elif code == "behind" and job.job_class != Job.Class.FREE:
-        yield Advice("A higher priority puts it ahead of its own project's jobs, and of nobody else's.", Step.CHANGE)
-    if job.job_class == Job.Class.FREE:
-        yield Advice("As a batch job it is charged, and takes its turn by fair-share.", Step.UPGRADE)
-    elif span_s and job.min_runtime_s > SHORTEST_OFFER_S:
-        yield Advice("With protection that ends before then, it can use those GPUs meanwhile.", Step.CHANGE)
-    if code in ("cpu-or-memory", "labels", "no-such-label", "tainted"):
-        yield Advice("Submit it again, asking less of its nodes.", Step.RESUBMIT)
-    elif job.gpus > 1 and code not in ("budget-spent", "stale", "paused"):
-        smaller = "Fewer GPUs for each replica fit into smaller gaps." if code == "fragmentation" else ""
-        yield Advice(smaller or "A job with fewer GPUs finds room sooner.", Step.RESUBMIT)
-    others = Cluster.objects.filter(is_observed=False).exclude(eligible_jobs=job)
-    if not job.key and (names := [cluster.name for cluster in others[:3]]):
-        yield Advice(f"Let it start on {' or '.join(names)} too, if it can run there.", Step.CHANGE)
+    elif code == "over-cap":
+        yield Advice("Ask that account's manager to raise the cap.")
     elif code in ("stale", "paused", "capacity-lost"):
         yield Advice("Only an operator can end this. The job keeps its place.")
+    if not is_about_to_move:
+        yield from remedies.that_help(job, standing)
 
 
 def _stop(job: Job, attempt: Attempt) -> Why:
@@ -107,17 +82,17 @@ def _after_stop(job: Job, attempt: Attempt) -> Iterator[Advice]:
         case Outcome.EXPIRED:
             yield Advice("For longer work by hand take a session, which can be renewed.")
         case Outcome.IDLE:
-            yield Advice("There is no need to keep GPUs for later: a debug job starts at once.")
-        case Outcome.LOST | Outcome.EMERGENCY if attempt.charged_from:
+            yield Advice("There is no need to keep GPUs for later: a debug job goes ahead of the queue.")
+        case Outcome.LOST | Outcome.EMERGENCY if attempt.refunded_gpu_seconds:
             yield Advice("The work since its last checkpoint is refunded, without anyone asking.")
         case Outcome.PREEMPTED if job.job_class == Job.Class.FREE and not is_over:
-            yield Advice("A batch job is protected for its minimum runtime, and is charged.", Step.UPGRADE)
-        case Outcome.PREEMPTED if not job.resumable:
+            yield from remedies.upgrade_if_allowed(job)
+        case Outcome.PREEMPTED if job.job_class == Job.Class.BATCH and not job.resumable:
             yield Advice("Give work that cannot resume a minimum runtime that covers all of it.")
-        case Outcome.PREEMPTED if not attempt.checkpointed_at:
+        case Outcome.PREEMPTED if job.resumable and not attempt.checkpointed_at:
             notice = format_duration(attempt.notice_s)
             yield Advice(f"It has reported no checkpoint. Have it save on SIGTERM, for which it has {notice}.")
     if is_over:
-        yield Advice("It will not run again by itself.", Step.RESUBMIT)
+        yield Advice("It will not run again by itself.", Step.NONE if job.key else Step.RESUBMIT)
     elif job.resumable:
         yield Advice("It goes back to the queue by itself, and is not charged while it waits.")

@@ -10,6 +10,7 @@ from django.db.models import Q, QuerySet
 
 from budgets import clock
 from budgets.errors import Refusal
+from budgets.models import Account
 from budgets.tree import Tree
 from budgets.units import format_duration, format_gpu_hours
 from scheduling import engine, snapshot
@@ -49,20 +50,19 @@ class Fit:
 
     def warnings(self, job: Job, jobs: int = 1) -> list[str]:
         halt = self.cluster.halt
-        return [text for text in (self._budget_warning(job, jobs), halt and halt.text) if text]
+        return [each for each in (self.budget_warning(jobs * job.gpus * job.min_runtime_s), halt and halt.text) if each]
 
-    def _budget_warning(self, job: Job, jobs: int) -> str:
-        project, is_free = self.lineage[0], job.job_class == Job.Class.FREE
-        if effect := effect_of_budget(project, is_free=is_free):
-            return f"{job.project} has no budget left on {self.cluster}, so {effect}."
-        cost, left = jobs * job.gpus * job.min_runtime_s, self.remaining_gpu_seconds
-        if is_free or cost <= left:
+    def budget_warning(self, protected_gpu_seconds: int) -> str:
+        """Empty if the budget covers so much protection. Work with none is free."""
+        project, left = self.lineage[0], self.remaining_gpu_seconds
+        if effect := effect_of_budget(project, is_free=not protected_gpu_seconds):
+            return f"{project.name} has no budget left on {self.cluster}, so {effect}."
+        if protected_gpu_seconds <= max(left, 0):
             return ""
-        whose = "Its protection" if jobs == 1 else f"The protection of these {jobs:,} jobs"
         effect = effect_of_budget(replace(project, remaining_gpu_seconds=0), is_free=False)
         return (
-            f"{whose} costs {format_gpu_hours(cost)}, and {job.project} has only {format_gpu_hours(left)} left on "
-            f"{self.cluster}. Protection that has begun is charged even so. Once the budget is spent, {effect}."
+            f"{format_gpu_hours(protected_gpu_seconds)} of protection is more than the {format_gpu_hours(left)} that "
+            f"{project.name} has left on {self.cluster}. Once that is spent, {effect}."
         )
 
 
@@ -75,11 +75,14 @@ class Fits:
         self._accounts = cache(lambda cluster: AccountRecords(cluster, tree, clock.now()))
         self._lineage = cache(lambda project, cluster: list(map(self._accounts(cluster).of, tree.lineage(project))))
 
+    def on(self, project: Account, cluster: Cluster) -> Fit:
+        return Fit(cluster, self.contracts(cluster).of(project.pk), self._lineage(project, cluster))
+
     def of(self, job: Job, cluster: Cluster, replacing: int | None = None) -> Fit:
         """A job that this one replaces does not count towards its owner's limits."""
         if cluster.is_observed:
             raise Refusal(f"Tranche only observes {cluster}, and starts nothing there.", field="cluster")
-        fit = Fit(cluster, self.contracts(cluster).of(job.project_id), self._lineage(job.project, cluster))
+        fit = self.on(job.project, cluster)
         fit.check(job, replacing)
         return fit
 

@@ -50,6 +50,8 @@ class JobRequest:
     copies: int = 1
     sweep: sweeps.Sweep = field(default_factory=dict)
     held: bool = False
+    replaces: int | None = None
+    """A waiting job of the same owner, which is cancelled as this one is queued."""
 
     @property
     def text_length(self) -> int:
@@ -77,11 +79,18 @@ class JobRequest:
             },
         )
 
+    @classmethod
+    def replacing(cls, job: Job, access: Access) -> "JobRequest":
+        return replace(cls.like(job, access), replaces=job.pk, held=job.state == Job.State.HELD)
+
     def with_changes(self, *, preset: str = "", **changes: Any) -> "JobRequest":
         """A preset stands for a class with the contract's defaults, and an old class goes with its minimum runtime."""
-        changes = ({"job_class": PRESETS[preset]} if preset else {}) | changes
-        if changes.get("job_class", self.job_class) != self.job_class:
-            changes = {"min_runtime_s": None, "resumable": True, "retries": None} | changes
+        if preset and changes.setdefault("job_class", PRESETS[preset]) != PRESETS[preset]:
+            raise Refusal(f"The preset {preset} is no {changes['job_class']} job. Give one of the two.", field="preset")
+        if (job_class := changes.get("job_class", self.job_class)) != self.job_class:
+            # Work by hand neither resumes nor is retried, so these two pass only between batch and free jobs.
+            is_by_hand = job_class in INTERACTIVE or self.job_class in INTERACTIVE
+            changes = {"min_runtime_s": None} | ({"resumable": True, "retries": None} if is_by_hand else {}) | changes
         elif "min_runtime_s" in changes and (changes["min_runtime_s"] == 0) != (self.job_class == Job.Class.FREE):
             changes = {"job_class": ""} | changes
         return replace(self, **changes)

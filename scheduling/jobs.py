@@ -9,15 +9,21 @@ from budgets import clock
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import User
-from budgets.units import format_duration
+from budgets.units import format_duration, format_gpu_hours
 from scheduling import feed, snapshot
 from scheduling.contracts import Contracts
 from scheduling.engine import Reason
-from scheduling.fits import check_terms
+from scheduling.fits import Fit, Fits
 from scheduling.models import Attempt, Cluster, Job, JobNote
 from scheduling.nudges import nudge
 
 WAITING = (Job.State.QUEUED, Job.State.HELD)
+
+
+def find_job(job_id: int, *, field: str) -> Job:
+    if job := Job.objects.filter(pk=job_id).first():
+        return job
+    raise Refusal(f"There is no job {job_id}.", field=field)
 
 
 def may_control(access: Access, job: Job) -> bool:
@@ -31,6 +37,11 @@ def require_control(access: Access, job: Job) -> None:
 
 def may_cancel(access: Access, job: Job) -> bool:
     return may_control(access, job) or access.is_operator
+
+
+def may_replace(access: Access, job: Job) -> bool:
+    """Anybody else would take the job over, and lack its environment."""
+    return job.owner_id == access.user.pk and not job.key
 
 
 def may_see_details(access: Access, job: Job) -> bool:
@@ -47,7 +58,7 @@ def cancel(*, actor: User, job: Job) -> Job:
 
 
 def end(job: Job, why: str) -> Job:
-    reason, attempt = Reason("cancelled", why), _lock(job)
+    reason, attempt = Reason("cancelled", why), lock(job)
     if job.state == Job.State.CANCELLED or (attempt and attempt.outcome == Attempt.Outcome.CANCELLED):
         return job
     if job.state not in Job.LIVE:
@@ -65,8 +76,8 @@ def end(job: Job, why: str) -> Job:
 @transaction.atomic
 def renew(*, actor: User, job: Job, protection_s: int | None = None) -> Job:
     """Protect a session afresh from now, if its project would win the GPUs again."""
-    require_control(Access(actor), job)
-    attempt = _lock(job)
+    require_control(access := Access(actor), job)
+    attempt = lock(job)
     if job.job_class != Job.Class.SESSION:
         raise Refusal(f"Only a session is renewed, and job {job.pk} is a {job.job_class} job.")
     attempt = _settled(job, attempt)
@@ -82,23 +93,24 @@ def renew(*, actor: User, job: Job, protection_s: int | None = None) -> Job:
         raise Conflict(objection.text)
     attempt.protected_until = until
     attempt.save(update_fields=["protected_until"])
-    JobNote.objects.create(job=job, code="renewed", text=f"Renewed by {actor} for {format_duration(protection_s)}.")
+    text = f"Renewed by {actor} for {format_duration(protection_s)}."
+    _note_with_cost(job, "renewed", text, protection_s, [Fits(access.tree).on(job.project, attempt.cluster)])
     return job
 
 
 @transaction.atomic
 def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
     """Make a free job a batch job. One that runs stays where it is, if it would win those GPUs as a new job."""
-    require_control(Access(actor), job)
-    attempt = _lock(job)
+    require_control(access := Access(actor), job)
+    attempt = lock(job)
     if job.job_class != Job.Class.FREE:
         raise Refusal(f"Only a free job is upgraded, and job {job.pk} is a {job.job_class} job.")
     if min_runtime_s <= 0:
         raise Refusal("A batch job needs a minimum runtime.", field="min_runtime_s")
     now = clock.now()
     job.job_class, job.min_runtime_s = Job.Class.BATCH, min_runtime_s
-    for cluster in job.clusters.all():
-        check_terms(job, cluster, Contracts(cluster).of(job.project_id))
+    fits = Fits(access.tree)
+    checked = [fits.of(job, cluster) for cluster in job.clusters.all()]
     if job.state in WAITING:
         job.queued_at = job.queued_at and max(now, job.queued_at)
     else:
@@ -112,15 +124,23 @@ def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
         attempt.save()
     job.save(update_fields=["job_class", "min_runtime_s", "protection_grant", "queued_at"])
     text = f"Upgraded by {actor} to a batch job, charged from now and protected for {format_duration(min_runtime_s)}."
-    JobNote.objects.create(job=job, code="upgraded", text=text)
+    where = [fit for fit in checked if attempt is None or fit.cluster == attempt.cluster]
+    _note_with_cost(job, "upgraded", text, min_runtime_s, where)
     return job
+
+
+def _note_with_cost(job: Job, code: str, text: str, protection_s: int, fits: Sequence[Fit]) -> None:
+    cost = job.gpus * protection_s
+    warnings = filter(None, (fit.budget_warning(cost) for fit in fits))
+    text = " ".join([text, f"That protection costs {format_gpu_hours(cost)}.", *warnings])
+    JobNote.objects.create(job=job, code=code, text=text)
 
 
 @transaction.atomic
 def report_checkpoint(*, actor: User, job: Job) -> Job:
     """A job that has just saved its work loses least if it is preempted, and a fault refunds back to here."""
     require_control(Access(actor), job)
-    attempt = _lock(job)
+    attempt = lock(job)
     if attempt is None:
         raise Conflict(f"Job {job.pk} is not running.")
     attempt.note_checkpoint(clock.now())
@@ -145,7 +165,7 @@ def hand_over(jobs: Sequence[Job], successor: Access, actor: User) -> None:
     JobNote.objects.bulk_create(notes)
 
 
-def _lock(job: Job) -> Attempt | None:
+def lock(job: Job) -> Attempt | None:
     """Hold every cluster that could start or end the job, read it afresh, and return its live attempt."""
     clusters: dict[int, Cluster] = {cluster.pk: cluster for cluster in job.clusters.order_by("pk")}
     for cluster in clusters.values():

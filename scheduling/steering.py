@@ -111,22 +111,14 @@ def change(
     priority: int | None = None,
     min_runtime_s: int | None = None,
     clusters: Sequence[str] = (),
-    seen: Mapping[str, int] | None = None,
 ) -> Job:
     """A job that waits keeps its place when its protection is shortened, or when it is allowed on more clusters.
 
-    All the changes are made, or none. `seen` is the priority and the minimum runtime that the actor was shown: a
-    change to one that somebody has set since is refused.
+    All the changes are made, or none.
     """
     access, more = Access(actor), [find_cluster(name) for name in clusters]
     [job] = _locked([job.pk], more)
     jobs.require_control(access, job)
-    for name, wanted, now in [
-        ("priority", priority, f"priority has been set to {job.priority}"),
-        ("min_runtime_s", min_runtime_s, f"minimum runtime has been set to {format_duration(job.min_runtime_s)}"),
-    ]:
-        if seen and wanted is not None and getattr(job, name) not in (wanted, seen.get(name)):
-            raise Conflict(f"Its {now} since you opened this, so nothing was changed.", field=name)
     added = sorted(set(more) - set(job.clusters.all()), key=str)
     is_shortened = min_runtime_s not in (None, job.min_runtime_s)
     if (added or is_shortened) and job.state not in jobs.WAITING:

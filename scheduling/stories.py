@@ -71,11 +71,17 @@ def _of_attempt(attempt: Attempt, with_messages: bool) -> Iterator[Event]:
     waited = format_duration(max(0, clock.seconds_between(attempt.queued_at, attempt.placed_at)))
     yield Event(attempt.placed_at, f"Placed on {attempt.cluster} after {waited}", "placed", why)
     if attempt.started_at:
-        protection = f"Protected for {format_duration(attempt.protection_s)}."
-        text = protection if attempt.charged_from == attempt.started_at else "Free of charge, and unprotected."
+        protection = format_duration(attempt.protection_s)
+        terms: dict[str, str] = {
+            Job.Class.DEBUG: f"It has its GPUs for {protection}.",
+            Job.Class.SESSION: f"It has its GPUs for {protection}, or longer if it is renewed.",
+        }
+        text = terms.get(attempt.job.job_class, f"Protected for {protection}.")
+        text = text if attempt.charged_from == attempt.started_at else "Free of charge, and unprotected."
         yield Event(attempt.started_at, f"Started on {_names(attempt.nodes)}", "running", text)
-    until = attempt.protected_until
-    if attempt.protection_s and until and until < (attempt.ended_at or clock.now()):
+    # Work by hand ends with its protection, and work that has been told to leave does not run on.
+    until, left_at = attempt.protected_until, attempt.noticed_at or attempt.killed_at or attempt.ended_at or clock.now()
+    if attempt.job.job_class == Job.Class.BATCH and attempt.protection_s and until and until < left_at:
         yield Event(until, "Protection ended", "preemptible", "It runs on, and is charged, until others need the GPUs.")
     for decision in later:
         is_notice = decision.kind == Decision.Kind.NOTICE

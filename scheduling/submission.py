@@ -11,11 +11,11 @@ from django.db.models import Count, QuerySet
 from budgets import database
 from budgets.access import Access
 from budgets.accounts import find_project
-from budgets.errors import Forbidden, Refusal
+from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, User
 from budgets.prepared import prepared
 from budgets.units import HOUR_S, format_duration, format_gpu_hours
-from scheduling import bulk, commands, likes, sweeps
+from scheduling import bulk, commands, jobs, likes, sweeps
 from scheduling.clusters import find_cluster
 from scheduling.fits import Fit, Fits
 from scheduling.job_requests import INTERACTIVE, JobRequest, job_from
@@ -61,10 +61,11 @@ class Quote:
 
     @property
     def summary(self) -> str:
+        replaced = f" It replaces job {self.request.replaces}, which is cancelled." if self.request.replaces else ""
         if self.jobs == 1:
-            return self._of_one()
+            return self._of_one() + replaced
         together = f" Together that is {format_gpu_hours(self.jobs * self.hourly_gpu_seconds)} an hour."
-        return f"{self.jobs:,} jobs. {self._of_one()}{together if self.hourly_gpu_seconds else ''}"
+        return f"{self.jobs:,} jobs. {self._of_one()}{together if self.hourly_gpu_seconds else ''}{replaced}"
 
     def _of_one(self) -> str:
         job, contract = self.job, self.fits[0].contract
@@ -95,24 +96,34 @@ def submit(*, actor: User, request: JobRequest) -> Quote:
     if request.job_class in INTERACTIVE:
         # These have limits per person, which two submissions at once must not both slip under.
         User.objects.select_for_update(no_key=True).get(pk=actor.pk)
-    return _queue([quote(actor=actor, request=request)])[0]
+    old = Job.objects.filter(pk=request.replaces).first() if request.replaces else None
+    if old:
+        # From here on no cycle starts it, so either it runs or its replacement does.
+        jobs.lock(old)
+    [queued] = _queue([quote(actor=actor, request=request)])
+    if old:
+        jobs.end(old, f"Replaced by {'array' if queued.jobs > 1 else 'job'} {queued.job.pk}.")
+        queued.job.notes.create(code="replacement", text=f"It replaces job {old.pk}.")
+    return queued
 
 
 @transaction.atomic
 def submit_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
     """All or none."""
     _begin(actor)
-    desk, accepted, jobs = Desk(actor), [], 0
+    desk, accepted, count = Desk(actor), [], 0
     for index, request in enumerate(requests):
         try:
             if request.job_class in INTERACTIVE:
                 raise Refusal(f"A {request.job_class} job is submitted by itself.", field="job_class")
+            if request.replaces:
+                raise Refusal("A replacement is submitted by itself.", field="replaces")
             accepted.append(desk.quote(request))
         except Refusal as refusal:
             raise type(refusal)(
                 f"jobs.{index}: {refusal}", field=f"jobs.{index}.{refusal.field or ''}".rstrip(".")
             ) from None
-        if (jobs := jobs + accepted[-1].jobs) > MAX_BATCH:
+        if (count := count + accepted[-1].jobs) > MAX_BATCH:
             raise Refusal(f"A batch has at most {MAX_BATCH:,} jobs, with those of its arrays.", field="jobs")
     _check_limits(accepted)
     return _queue(accepted)
@@ -135,11 +146,11 @@ def _queue(accepted: Sequence[Quote]) -> list[Quote]:
         if each.request.held:
             each.job.state, each.job.queued_at = Job.State.HELD, None
     groups = [(each, sweeps.members(each.job, each.request.copies, each.request.sweep)) for each in accepted]
-    bulk.create([job for _, jobs in groups for job in jobs])
-    for first, *others in (jobs for _, jobs in groups if len(jobs) > 1):
+    bulk.create([job for _, made in groups for job in made])
+    for first, *others in (made for _, made in groups if len(made) > 1):
         first.array = first.pk
         Job.objects.filter(pk__in=[job.pk for job in (first, *others)]).update(array=first.pk)
-    eligible = [(job.pk, fit.cluster.pk) for each, jobs in groups for job in jobs for fit in each.fits]
+    eligible = [(job.pk, fit.cluster.pk) for each, made in groups for job in made for fit in each.fits]
     bulk.insert(Job.clusters.through, ("job_id", "cluster_id"), eligible)
     if len(groups) == 1:
         # In a burst most jobs cannot start before an earlier one. They are seen by the next cycle, whatever causes it.
@@ -147,7 +158,7 @@ def _queue(accepted: Sequence[Quote]) -> list[Quote]:
         nudge(fit.cluster.pk for fit in only.fits if not likes.is_behind_its_like(first, fit.cluster))
     else:
         nudge(cluster_id for _, cluster_id in eligible)
-    return [replace(each, job=jobs[0]) for each, jobs in groups]
+    return [replace(each, job=made[0]) for each, made in groups]
 
 
 def _check_limits(quotes: Sequence[Quote]) -> None:
@@ -178,7 +189,7 @@ class Desk:
         self.fits, self._cluster = Fits(self.access.tree), cache(find_cluster)
 
     def quote(self, request: JobRequest) -> Quote:
-        is_interactive = request.job_class in INTERACTIVE
+        is_interactive, notes = request.job_class in INTERACTIVE, self._about_replacing(request.replaces)
         project = self._project(request.project) if request.project else self._usual_project(is_interactive)
         self.access.require_member(project)
         clusters = self._clusters(request.clusters, any_will_do=is_interactive)
@@ -188,17 +199,29 @@ class Desk:
         size, fits, refusals = sweeps.size_of(request.copies, request.sweep), [], []
         for cluster in clusters:
             try:
-                fits.append(self.fits.of(job, cluster))
+                fits.append(self.fits.of(job, cluster, request.replaces))
             except Refusal as refusal:
                 refusals.append(refusal)
         # Work by hand goes to whichever of its clusters will take it.
         if refusals and not (is_interactive and fits):
             raise Refusal(" ".join(map(str, refusals[:NAMED_REFUSALS])), field=refusals[0].field)
         job.cluster = fits[0].cluster
-        notes = [f"{refusal} It goes to {' or '.join(str(fit.cluster) for fit in fits)}." for refusal in refusals]
-        notes = notes if request.clusters else []
+        if request.clusters:
+            notes += [f"{refusal} It goes to {' or '.join(str(fit.cluster) for fit in fits)}." for refusal in refusals]
         notes += [*commands.warnings(job.command), *sweeps.warnings(job, request.copies, request.sweep)]
         return Quote(job, fits, size, request, notes)
+
+    def _about_replacing(self, job_id: int | None) -> list[str]:
+        """Refuses a job that cannot be replaced, and warns of what is lost with one that can."""
+        if job_id is None:
+            return []
+        old = jobs.find_job(job_id, field="replaces")
+        if not jobs.may_replace(self.access, old):
+            raise Forbidden("Only its owner replaces a job, and only one that was submitted to Tranche.")
+        if old.state not in jobs.WAITING:
+            raise Conflict(f"Job {old.pk} is {old.state}, and only a waiting job is replaced. Nothing was submitted.")
+        has_run = old.attempts.exclude(started_at=None).exists()
+        return [f"Job {old.pk} has run before, and the new job will not find what it saved under its number."] * has_run
 
     def _project(self, path: str) -> Account:
         return self._by_path.get(path) or find_project(path)

@@ -10,6 +10,7 @@ from tranche import logins
 from tranche.connection import TIMEOUT_S, Connection, Unreachable
 from tranche.records import (
     Action,
+    Array,
     Budget,
     Job,
     JobDetails,
@@ -48,6 +49,10 @@ class Client(Connection):
 
     def job(self, job_id: int) -> JobDetails:
         return cast(JobDetails, self.call("GET", f"jobs/{job_id}"))
+
+    def array(self, job_id: int) -> Array:
+        """The totals of the array that a job belongs to."""
+        return cast(Array, self.call("GET", f"jobs/{job_id}/array"))
 
     def jobs(self, **filters: Any) -> Iterator[Job]:
         """The newest first. The filters are `owner`, `project`, `cluster`, `state`, `job_class` and `array`."""

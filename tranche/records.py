@@ -12,6 +12,7 @@ class JobRequest(TypedDict, total=False):
     clusters: list[str]
     preset: Literal["debug", "session", "training", "free"]
     like: int
+    replaces: int
     name: str
     job_class: JobClass
     replicas: int
@@ -54,6 +55,16 @@ class Job(TypedDict):
     queued_at: str | None
     ended_at: str | None
     end_reason: str
+
+
+class Array(TypedDict):
+    array: int
+    name: str
+    jobs: int
+    gpus: int
+    states: dict[State, int]
+    classes: list[JobClass]
+    clusters: list[str]
 
 
 class Blocker(TypedDict):
@@ -110,9 +121,17 @@ class Event(TypedDict):
     for_job: int | None
 
 
+class Note(TypedDict):
+    at: str
+    code: str
+    text: str
+
+
 class Advice(TypedDict):
     text: str
     step: str
+    changes: dict[str, Any]
+    """What was tried: the arguments of the call that takes the step."""
 
 
 class Why(TypedDict):
@@ -130,6 +149,7 @@ class JobDetails(Job):
     attempts: list[Attempt]
     why: list[Why]
     timeline: list[Event]
+    notes: list[Note]
     command: NotRequired[list[str]]
     """Only for members of its project."""
 

@@ -25,6 +25,12 @@ class JobRequestSerializer(Input):
     like = serializers.IntegerField(
         required=False, min_value=1, max_value=MAX_ID, help_text="An old job, which gives all that is left out."
     )
+    replaces = serializers.IntegerField(
+        required=False,
+        min_value=1,
+        max_value=MAX_ID,
+        help_text="A waiting job of yours, which this cancels. Without like, it gives all that is left out.",
+    )
     clusters = texts_field(most=20, length=40)
     name = serializers.CharField(required=False, allow_blank=True, max_length=200)
     job_class = serializers.ChoiceField(Job.Class.values, required=False)
@@ -156,6 +162,16 @@ class JobSerializer(serializers.ModelSerializer[Job]):
         ]
 
 
+class ArraySerializer(Output):
+    array = serializers.IntegerField()
+    name = serializers.CharField(help_text="As far as its jobs have it in common.")
+    jobs = serializers.IntegerField()
+    gpus = serializers.IntegerField(help_text="Of all its jobs together.")
+    states = serializers.DictField(child=serializers.IntegerField(), help_text="How many jobs are in each.")
+    classes = serializers.ListField(child=serializers.CharField())
+    clusters = serializers.ListField(child=serializers.CharField())
+
+
 class WaitingSerializer(StandingSerializer):
     details = JobSerializer(source="job")
 
@@ -163,6 +179,7 @@ class WaitingSerializer(StandingSerializer):
 class AdviceSerializer(Output):
     text = serializers.CharField()
     step = serializers.ChoiceField([each.value for each in advice.Step], allow_blank=True)
+    changes = serializers.DictField(help_text="What was tried: the body of the call that takes the step.")
 
 
 class WhySerializer(Output):
@@ -247,6 +264,8 @@ class BulkSerializer(Input):
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if ("jobs" in attrs) == ("array" in attrs):
             raise serializers.ValidationError("Give either jobs or an array.")
+        if "priority" in attrs and attrs["action"] != steering.Action.PRIORITY:
+            raise serializers.ValidationError({"priority": f"It would not be set: the action is {attrs['action']}."})
         job_ids = attrs.get("jobs") or steering.members_of(attrs["array"])
         return {"action": steering.Action(attrs["action"]), "job_ids": job_ids, "priority": attrs.get("priority")}
 

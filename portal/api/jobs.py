@@ -14,13 +14,12 @@ from rest_framework.response import Response
 
 from budgets.access import Access
 from budgets.accounts import find_account
-from budgets.errors import Refusal
 from budgets.tree import Tree
 from portal.api import job_shapes as shapes
 from portal.api.authentication import actor
 from portal.api.fields import MAX_ID
 from portal.api.idempotency import idempotent
-from scheduling import jobs, previews, steering, submission
+from scheduling import arrays, jobs, previews, steering, submission
 from scheduling.job_requests import JobRequest
 from scheduling.models import Job
 from scheduling.steering import Action
@@ -98,9 +97,20 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
         steering.reorder(actor=actor(request), project=asked["project"], job_ids=asked["jobs"])
         return Response(status=204)
 
+    @extend_schema(responses=shapes.ArraySerializer)
+    @action(detail=True)
+    def array(self, request: Request, pk: str) -> Response:
+        """The totals of the array that a job belongs to."""
+        if not (job := self.get_object()).array:
+            raise NotFound(f"Job {job.pk} belongs to no array.")
+        return Response(shapes.ArraySerializer(arrays.find_totals(job.array)).data)
+
     @extend_schema(request=shapes.JobChangeSerializer)
     def partial_update(self, request: Request, pk: str) -> Response:
-        """Set its priority, shorten its protection, or allow it on more clusters. It keeps its place."""
+        """Set its priority, shorten its protection, or allow it on more clusters. It keeps its place.
+
+        All the changes are made, or none.
+        """
         changes = shapes.JobChangeSerializer.read(request)
         return self._shown(steering.change(actor=actor(request), job=self.get_object(), **changes))
 
@@ -145,9 +155,9 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
     def _job_request(self, given: dict[str, Any]) -> JobRequest:
         base = JobRequest()
         if like := given.pop("like", None):
-            if not (old := Job.objects.filter(pk=like).first()):
-                raise Refusal(f"There is no job {like}.", field="like")
-            base = JobRequest.like(old, Access(actor(self.request)))
+            base = JobRequest.like(jobs.find_job(like, field="like"), Access(actor(self.request)))
+        elif old := given.get("replaces"):
+            base = JobRequest.replacing(jobs.find_job(old, field="replaces"), Access(actor(self.request)))
         return base.with_changes(**given)
 
     def _shown(self, job: Job) -> Response:

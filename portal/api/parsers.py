@@ -1,11 +1,13 @@
+import json
+from collections import Counter
 from collections.abc import Mapping
-from io import BytesIO
 from typing import IO, Any
 
 from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
 from rest_framework.exceptions import ParseError
 from rest_framework.parsers import JSONParser
+from rest_framework.utils.json import strict_constant
 
 MAX_DEPTH = 8
 
@@ -21,13 +23,22 @@ class BoundedJSONParser(JSONParser):
         if len(body) > limit:
             raise RequestDataTooBig
         try:
-            data = super().parse(BytesIO(body.removeprefix(b"\xef\xbb\xbf")), media_type, parser_context)
+            data = json.loads(body.decode("utf-8-sig"), object_pairs_hook=_object, parse_constant=strict_constant)
             _check(data, MAX_DEPTH)
         except RecursionError:
             raise ParseError(f"JSON is nested at most {MAX_DEPTH} deep.") from None
         except UnicodeError:
-            raise ParseError("Text cannot hold a NUL or half of a surrogate pair.") from None
+            raise ParseError("Text is UTF-8, and cannot hold a NUL or half of a surrogate pair.") from None
+        except ValueError as error:
+            raise ParseError(f"JSON parse error - {error}") from None
         return data
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise ParseError(f"{json.dumps(name[:60])} is given twice in one object.")
+    return found
 
 
 def _check(value: object, depth: int) -> None:

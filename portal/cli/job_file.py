@@ -1,13 +1,14 @@
 """A job as flags or a YAML file describe it, turned into the API's request. Both use the same words."""
 
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from budgets.errors import Refusal
-from budgets.units import parse_duration
+from budgets.units import format_duration, parse_duration
 from formats.errors import UnreadableFile
 from formats.numbers import NotANumber, parse_whole
 from formats.text import read_text
@@ -50,7 +51,7 @@ def _names(value: object) -> list[str]:
 def _pairs(value: object) -> dict[str, str]:
     if isinstance(value, dict):
         return {name: _text(each) for name, each in value.items()}
-    return typed.parse_pairs(_list(value))
+    return typed.parse_pairs(list(filter(None, _list(value))))
 
 
 def _sweep(value: object) -> dict[str, list[str]]:
@@ -65,6 +66,7 @@ _KEYS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "preset": ("preset", _word),
     "class": ("job_class", _word),
     "like": ("like", _number),
+    "replace": ("replaces", _number),
     "name": ("name", _text),
     "gpus": ("gpus_per_replica", _number),
     "replicas": ("replicas", _number),
@@ -109,6 +111,29 @@ def request_from(description: Mapping[str, object], *, prefix: str = "") -> dict
         except Refusal as refusal:
             raise Refusal(f"{prefix}{key}: {refusal}") from None
     return request
+
+
+def as_flags(request: Mapping[str, Any]) -> str:
+    """The flags for the changes that a preview or a piece of advice proposes."""
+    keys, words = {field: key for key, (field, _) in _KEYS.items()}, []
+    writers: dict[str, Callable[[Any], str]] = {
+        "min_runtime_s": typed_duration,
+        "clusters": ",".join,
+        "cpu_millis": "{}m".format,
+        "memory_mib": typed.typed_memory,
+    }
+    for field, value in request.items():
+        if isinstance(value, bool):
+            words.append(f"--{'' if value else 'no-'}{keys[field]}")
+        elif isinstance(value, dict):
+            words += [word for pair in [*map("=".join, value.items())] or [""] for word in (f"--{keys[field]}", pair)]
+        else:
+            words += [f"--{keys[field]}", writers.get(field, str)(value)]
+    return shlex.join(words)
+
+
+def typed_duration(seconds: int) -> str:
+    return format_duration(seconds, parts=4).replace(" ", "")
 
 
 def read(path: Path) -> dict[str, Any]:

@@ -1,13 +1,14 @@
 """Following jobs: `tranche jobs`, `why`, `watch` and `logs`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Annotated, Any
 
 import typer
 
 from budgets.units import format_gpu_hours
+from portal.cli import job_file
 from portal.cli.output import (
     AsJson,
     Exit,
@@ -20,13 +21,16 @@ from portal.cli.output import (
     relative_time,
 )
 from portal.cli.remote import JobId, Project, Token, Url, connected
-from tranche.records import Event, JobDetails, Standing
+from tranche import Client
+from tranche.records import Advice, Event, Job, JobDetails, Standing
 
+MOST_FOLDED = 5000
+"""How many more jobs than its limit a list reads, to find what lies behind large arrays."""
 _COMMANDS = {
     "release": "tranche release {id}",
-    "change": "tranche change {id} --help",
-    "upgrade": "tranche upgrade {id} 1h",
-    "resubmit": "tranche submit --like {id} --dry-run",
+    "change": "tranche change {id} {flags}",
+    "upgrade": "tranche upgrade {id} {protection}",
+    "resubmit": "tranche submit {flags}",
     "logs": "tranche logs {id}",
     "ask": "{url}/requests/new/",
     "shares": "{url}/clusters/{cluster}/fair-share/",
@@ -42,27 +46,48 @@ def jobs(
     token: Token = "",
     as_json: AsJson = False,
 ) -> None:
-    """List your jobs, or a project's, the newest first."""
+    """List your jobs, or a project's, the newest first. In the table an array is one line, with its totals."""
     with connected(url, token) as client:
         query: dict[str, Any] = {"project": project, "array": array}
         query["owner"] = None if project or array else client.me()["username"]
         query["state"] = [] if include_ended or array else ["queued", "held", "running"]
-        found = list(islice(client.jobs(**query), limit + 1))
-    if as_json:
-        return print_json(found[:limit])
-    if not found:
-        return print_aside("No jobs." if include_ended else "Nothing runs or waits. --all shows what has ended.")
-    whose = ["Owner"] * (not query["owner"])
-    rows = [
-        [
-            *(job["id"], job["name"][:40], job["state"], job["job_class"], job["gpus"], job["cluster"], job["project"]),
-            *[job["owner"]] * len(whose),
-            relative_time(job["submitted_at"]),
+        every = client.jobs(**query)
+        lines = every if as_json or array else _one_of_each_array(islice(every, limit + MOST_FOLDED))
+        found = list(islice(lines, limit + 1))
+        if as_json:
+            return print_json(found[:limit])
+        if not found:
+            return print_aside("No jobs." if include_ended else "Nothing runs or waits. --all shows what has ended.")
+        whose = ["Owner"] * (not query["owner"])
+        rows = [
+            [
+                *(_of_array(client, job) if job["array"] and not array else _of_job(job)),
+                *(job["project"], *[job["owner"]] * len(whose), relative_time(job["submitted_at"])),
+            ]
+            for job in found[:limit]
         ]
-        for job in found[:limit]
-    ]
+        has_more = len(found) > limit or next(every, None)
     print_table(["Job", "Name", "State", "Class", "GPUs", "Cluster", "Project", *whose, "Submitted"], rows)
-    return print_aside(f"These are the newest {limit}; --limit shows more.") if len(found) > limit else None
+    return print_aside(f"These are the newest {len(rows)}; --limit shows more.") if has_more else None
+
+
+def _one_of_each_array(found: Iterable[Job]) -> Iterator[Job]:
+    seen: set[int] = set()
+    for job in found:
+        if (key := job["array"] or job["id"]) not in seen:
+            seen.add(key)
+            yield job
+
+
+def _of_job(job: Job) -> list[object]:
+    return [job["id"], job["name"][:40], job["state"], job["job_class"], job["gpus"], job["cluster"]]
+
+
+def _of_array(client: Client, member: Job) -> list[object]:
+    totals = client.array(member["id"])
+    name = f"{totals['name'][:24]} (array of {totals['jobs']:,})".strip()
+    states = ", ".join(f"{count:,} {state}" for state, count in totals["states"].items())
+    return [totals["array"], name, states, ", ".join(totals["classes"]), totals["gpus"], ", ".join(totals["clusters"])]
 
 
 def why(job_id: JobId, url: Url = "", token: Token = "", as_json: AsJson = False) -> None:
@@ -75,7 +100,7 @@ def why(job_id: JobId, url: Url = "", token: Token = "", as_json: AsJson = False
     for each in job["why"]:
         print_text("", each["question"], f"  {each['answer']}")
         for advice in each["advice"]:
-            command = _COMMANDS.get(advice["step"], "").format(id=job_id, url=client.url, cluster=job["cluster"])
+            command = _command_for(advice, job, client.url)
             print_text(f"  - {advice['text']}", *[f"      {command}"] * bool(command and "command" in job))
     return print_text("", *map(_line, job["timeline"]))
 
@@ -146,9 +171,18 @@ def lines_after(old: list[str], new: list[str]) -> Iterator[str]:
     return iter(new)
 
 
+def _command_for(advice: Advice, job: JobDetails, url: str) -> str:
+    flags = job_file.as_flags(advice["changes"]) or f"--like {job['id']} --dry-run"
+    protection = job_file.typed_duration(advice["changes"].get("min_runtime_s", 0))
+    cluster = (job["standings"] or [job])[0]["cluster"]
+    command = _COMMANDS.get(advice["step"], "")
+    return command.format(id=job["id"], url=url, cluster=cluster, flags=flags, protection=protection)
+
+
 def _headline(job: JobDetails) -> str:
     name, cost = f" ({job['name']})" if job["name"] else "", format_gpu_hours(job["cost_gpu_seconds"])
     verb = {"completed": "has", "failed": "has", "cancelled": "was", "stopped": "was"}.get(job["state"], "is")
+    name += f" of array {job['array']}" if job["array"] else ""
     return f"Job {job['id']}{name} {verb} {job['state']}, and has cost {cost}. {job['end_reason']}".strip()
 
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from budgets.units import parse_duration
-from portal.cli.output import AsJson, Exit, fail, local_time, print_json, print_text, relative_time
+from budgets.units import format_duration, parse_duration
+from portal.cli.output import AsJson, Exit, fail, local_time, print_aside, print_json, print_text, relative_time
 from portal.cli.remote import Clusters, JobId, Token, Url, connected, jobs_completed
 from tranche.records import Action, JobDetails
 
@@ -50,7 +50,13 @@ def change(
     with connected(url, token) as client:
         min_runtime_s = parse_duration(min_runtime) if min_runtime else None
         job = client.change(jobs[0], priority=priority, min_runtime_s=min_runtime_s, clusters=cluster or ())
-    return print_json(job) if as_json else print_text(f"Changed job {job['id']}.")
+    return print_json(job) if as_json else print_text(_terms(job))
+
+
+def _terms(job: JobDetails) -> str:
+    protection = f", a minimum runtime of {format_duration(job['min_runtime_s'])}" * bool(job["min_runtime_s"])
+    clusters = ", ".join(job["clusters"])
+    return f"Changed job {job['id']}. It has priority {job['priority']}{protection}, and may run on {clusters}."
 
 
 def renew(
@@ -80,7 +86,7 @@ def upgrade(
 def _print_protection(job: JobDetails, as_json: bool) -> None:
     until = job["attempts"][-1]["protected_until"] if job["state"] == "running" else None
     state = f"protected until {local_time(until, '%H:%M')} ({relative_time(until)})" if until else "a batch job now"
-    print_json(job) if as_json else print_text(f"Job {job['id']} is {state}.")
+    print_json(job) if as_json else print_text(f"Job {job['id']} is {state}.", job["notes"][-1]["text"])
 
 
 def _act(
@@ -97,5 +103,7 @@ def _act(
         fail("Name some jobs, or an --array.")
     with connected(url, token) as client:
         outcome = client.act(action, jobs or (), array=array, priority=priority)
+        if len(outcome["changed"]) == 1 and jobs == outcome["changed"] and client.job(jobs[0])["array"] == jobs[0]:
+            print_aside(f"Job {jobs[0]} is only the first of its array. --array {jobs[0]} acts on all of it.")
     print_json(outcome) if as_json else print_text(outcome["summary"])
     raise typer.Exit(Exit.REFUSED if not outcome["changed"] or (jobs and outcome["skipped"]) else 0)

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from budgets.units import format_duration
 from portal.cli import job_file
 from portal.cli.output import AsJson, print_aside, print_json, print_table, print_text
 from portal.cli.remote import Clusters, Project, Token, Url, connected, errors_in_one_line
@@ -27,12 +26,13 @@ def submit(
     command: Annotated[list[str] | None, typer.Argument(help="What to run, after --.")] = None,
     file: Annotated[Path | None, typer.Option("--file", "-f", help="A YAML file. Flags win over it.")] = None,
     like: Annotated[int | None, typer.Option(help="An old job, which gives all that is left out.")] = None,
+    replace: Annotated[int | None, typer.Option(help="The same for a waiting job, which this cancels.")] = None,
     preset: Annotated[str | None, typer.Option(help=", ".join(_preset_names()), autocompletion=_preset_names)] = None,
     project: Project = None,
     cluster: Clusters = None,
     gpus: Gpus = None,
     replicas: Annotated[int | None, typer.Option(help="They start all or none. Default: 1.")] = None,
-    one_per_node: Annotated[bool, typer.Option("--one-per-node", help="No two replicas share a node.")] = False,
+    one_per_node: Annotated[bool | None, typer.Option(help="No two replicas share a node. Default: no.")] = None,
     min_runtime: Annotated[str | None, typer.Option(help="Its protection, like 90m; 0 is the free class.")] = None,
     job_class: Annotated[str | None, typer.Option("--class", help="batch, debug, session or free.")] = None,
     priority: Annotated[int | None, typer.Option(help="Higher goes first, inside the project only.")] = None,
@@ -58,10 +58,11 @@ def submit(
 ) -> None:
     """Submit a job, or an array."""
     flags: dict[str, object] = {"command": command or None, "like": like, "preset": preset, "project": project}
+    flags |= {"replace": replace}
     flags |= {"cluster": cluster, "gpus": gpus, "replicas": replicas, "min-runtime": min_runtime, "class": job_class}
     flags |= {"priority": priority, "resumable": resumable, "retries": retries, "cpus": cpus, "memory": memory}
     flags |= {"label": label, "tolerate": tolerate, "env": env, "mount": mount, "image": image, "name": name}
-    flags |= {"sweep": sweep, "copies": copies, "hold": hold or None, "one-per-node": one_per_node or None}
+    flags |= {"sweep": sweep, "copies": copies, "hold": hold or None, "one-per-node": one_per_node}
     with errors_in_one_line():
         request = _merged(job_file.read(file) if file else {}, job_file.request_from(flags, prefix="--"))
     with connected(url, token) as client:
@@ -84,12 +85,23 @@ def submit(
 
 
 def _merged(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """A class that a flag names also replaces the file's class and its minimum runtime."""
-    replaced = ("preset", "job_class", "min_runtime_s") if flags.keys() & {"preset", "job_class"} else ()
+    """A flag that names another class also replaces the file's minimum runtime, and a swept name its variable."""
+    replaced: list[str] = []
+    if flags.keys() & {"preset", "job_class"}:
+        replaced = ["preset", "job_class", *["min_runtime_s"] * (_class_of(flags) != _class_of(file))]
+    kept = {name: value for name, value in file.items() if name not in replaced}
+    for name, other in (("environment", "sweep"), ("sweep", "environment")):
+        if name in kept:
+            kept[name] = {key: value for key, value in kept[name].items() if key not in flags.get(other, ())}
     joined = {
-        name: file[name] | flags[name] for name in ("environment", "labels", "sweep") if name in file.keys() & flags
+        name: kept[name] | flags[name] for name in ("environment", "labels", "sweep") if name in kept.keys() & flags
     }
-    return {name: value for name, value in file.items() if name not in replaced} | flags | joined
+    return kept | flags | joined
+
+
+def _class_of(request: dict[str, Any]) -> str:
+    named = request.get("job_class") or request.get("preset") or ("free" if request.get("min_runtime_s") == 0 else "")
+    return "batch" if named in ("", "training") else str(named)
 
 
 def _print_preview(preview: Preview) -> None:
@@ -99,14 +111,7 @@ def _print_preview(preview: Preview) -> None:
     )
     if preview["sooner"]:
         print_text("")
-        rows = [[each["words"], each["start"]["when"], _flags(dict(each["changes"]))] for each in preview["sooner"]]
+        rows = [
+            [each["words"], each["start"]["when"], job_file.as_flags(each["changes"])] for each in preview["sooner"]
+        ]
         print_table(["Sooner", "Starts", "Flags"], rows)
-
-
-def _flags(changes: dict[str, Any]) -> str:
-    if "min_runtime_s" in changes:
-        changes["min_runtime_s"] = format_duration(changes["min_runtime_s"], parts=4).replace(" ", "")
-    if "clusters" in changes:
-        changes["clusters"] = ",".join(changes["clusters"])
-    names = {"min_runtime_s": "min-runtime", "gpus_per_replica": "gpus", "job_class": "class", "clusters": "cluster"}
-    return " ".join(f"--{names.get(name, name)} {value}" for name, value in changes.items())

@@ -1,9 +1,7 @@
 """The list of jobs, and acting on many at once."""
 
-from dataclasses import replace
-
 from django.contrib import messages
-from django.db.models import Count, Q
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
@@ -12,12 +10,13 @@ from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
 from budgets.models import User
 from portal.pages import bars
-from portal.pages.filters import Filters, is_id, newest_of_many
+from portal.pages.filters import Filters, is_id, newest_groups, newest_of_many
 from portal.pages.navigation import Link, address
 from portal.pages.page import action, page
 from portal.pages.tones import tone_of
+from portal.search import people_named
 from portal.templatetags.figures import counted
-from scheduling import jobs, steering
+from scheduling import arrays, jobs, steering
 from scheduling.models import Job
 from scheduling.steering import Action
 
@@ -26,7 +25,7 @@ from scheduling.steering import Action
 def job_list(request: HttpRequest, access: Access) -> HttpResponse:
     filters, found, context = Filters(request), Job.objects.all(), dict[str, object](title="Jobs")
     if array := request.GET.get("array"):
-        context |= _array(access, array)
+        context |= _array(array)
         filters.keep("array")
         found = found.filter(array=int(array))
     else:
@@ -43,29 +42,35 @@ def job_list(request: HttpRequest, access: Access) -> HttpResponse:
     if state := filters.choice("state", "State", [("", "All"), *Job.State.choices]):
         found = found.filter(state=state)
     if text := filters.search("Name, owner or number"):
-        owners = list(User.objects.filter(username__icontains=text).values_list("pk", flat=True))
-        found = found.filter(Q(name__icontains=text) | Q(owner__in=owners) | (Q(pk=int(text)) if is_id(text) else Q()))
-    sheet = newest_of_many(request, found, ("owner", "project", "cluster"), is_indexed=bool(array) or not text)
-    if is_id(text) and sheet.is_first and all(job.pk != int(text) for job in sheet.rows):
-        sheet = replace(sheet, rows=[*found.filter(pk=int(text)), *sheet.rows])
-    choosable = {job.pk for job in sheet.rows if job.state in Job.LIVE and jobs.may_cancel(access, job)}
-    context |= {"filters": filters, "sheet": sheet, "choosable": choosable, "refresh_s": 5}
+        found = found.filter(_matching(text))
+    related = ("owner", "project", "cluster")
+    if array:
+        sheet = newest_of_many(request, found, related)
+        rows = [arrays.Row(job) for job in sheet.rows]
+        context["listed"] = _cancellable(access, found)
+    else:
+        sheet = newest_groups(request, found, related, by="array", is_indexed=not text)
+        rows = arrays.rows_of(sheet.rows)
+        if is_id(text) and sheet.is_first:
+            numbered = [arrays.Row(job) for job in found.filter(pk=int(text))]
+            rows = [*numbered, *(row for row in rows if row not in numbered)]
+    alone = (row.job for row in rows if not row.totals)
+    choosable = {job.pk for job in alone if job.state in Job.LIVE and jobs.may_cancel(access, job)}
+    context |= {"filters": filters, "sheet": sheet, "rows": rows, "choosable": choosable, "refresh_s": 5}
     return TemplateResponse(request, "jobs/list.html", context)
 
 
 @action
 def act_on_many(request: HttpRequest, access: Access) -> HttpResponse:
-    """The list's filters are in the address, and so are kept."""
+    """On the jobs whose numbers the form sends, and no others. The list's filters are in the address."""
     asked, priority = request.POST.get("action", ""), request.POST.get("priority", "").strip()
-    array, chosen = request.POST.get("array", ""), [int(each) for each in request.POST.getlist("job") if is_id(each)]
+    chosen = [int(each) for numbers in request.POST.getlist("job") for each in numbers.split() if is_id(each)]
     try:
-        if asked not in list(Action) or not (chosen or is_id(array)):
-            raise Refusal("Tick some jobs first.")
-        job_ids = chosen or steering.members_of(int(array))
-        number = int(priority) if is_id(priority.removeprefix("-")) else None
-        messages.success(
-            request, steering.act(actor=access.user, action=Action(asked), job_ids=job_ids, priority=number).summary
-        )
+        if asked not in list(Action) or not chosen:
+            raise Refusal("No job is ticked, so nothing was changed. A job loses its tick when it ends.")
+        number, state = int(priority) if is_id(priority.removeprefix("-")) else None, request.GET.get("state", "")
+        outcome = steering.act(actor=access.user, action=Action(asked), job_ids=chosen, priority=number, state=state)
+        messages.add_message(request, messages.WARNING if outcome.skipped else messages.SUCCESS, outcome.summary)
     except Forbidden:
         raise
     except Refusal as refusal:
@@ -73,26 +78,33 @@ def act_on_many(request: HttpRequest, access: Access) -> HttpResponse:
     return redirect(f"{address('jobs')}?{request.GET.urlencode()}")
 
 
-def _array(access: Access, number: str) -> dict[str, object]:
-    first = (
-        Job.objects.filter(pk=number, array=number).select_related("owner", "project").first()
-        if is_id(number)
-        else None
-    )
-    if first is None:
+def _matching(text: str) -> Q:
+    owners = [user.pk for user in people_named(text)]
+    return Q(name__icontains=text) | Q(owner__in=owners) | (Q(pk=int(text)) if is_id(text) else Q())
+
+
+def _cancellable(access: Access, members: QuerySet[Job]) -> list[int]:
+    """The unfinished jobs of one array that the filters let through, on this page or another."""
+    unfinished = members.filter(ended_at=None).order_by("pk")
+    first = unfinished.first()
+    if first is None or not (access.is_operator or access.manages(first.project)):
+        unfinished = unfinished.filter(owner=access.user)
+    return list(unfinished.values_list("pk", flat=True))
+
+
+def _array(number: str) -> dict[str, object]:
+    if not is_id(number):
         raise Refusal(f"There is no array “{number[:40]}”.")
-    counts = dict(Job.objects.filter(array=first.pk).values_list("state").annotate(Count("pk")).order_by())
+    totals = arrays.find_totals(int(number))
     parts = [
-        bars.Part(str(label), tone_of(state), counts.get(state, 0), counted(counts.get(state, 0), "job"))
+        bars.Part(str(label), tone_of(state), totals.by_state[state], counted(totals.by_state[state], "job"))
         for state, label in Job.State.choices
     ]
-    unfinished = sum(counts.get(state, 0) for state in Job.LIVE)
     return {
-        "title": f"Array {first.pk}",
+        "title": f"Array {totals.array}",
         "crumbs": [Link("Jobs", address("jobs"))],
-        "array": first,
-        "size": sum(counts.values()),
-        "completed": counts.get(Job.State.COMPLETED, 0),
+        "array": Job.objects.select_related("owner", "project").get(pk=totals.array),
+        "size": totals.jobs,
+        "completed": totals.by_state[Job.State.COMPLETED],
         "progress": bars.stacked(parts),
-        "steers_array": unfinished and jobs.may_cancel(access, first),
     }

@@ -1,8 +1,12 @@
 """One job's story, and what its owner can do to it."""
 
+from collections.abc import Callable
+from urllib.parse import urlencode
+
 from django import forms
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
@@ -12,9 +16,12 @@ from portal.pages.forms import Form, ask, duration_field, typed_duration
 from portal.pages.lifeline import lifeline
 from portal.pages.navigation import Link, address
 from portal.pages.page import action, form_page, page
+from portal.pages.shown import EditForm
+from portal.pages.submit import address_to_replace
 from scheduling import environments, jobs, steering
-from scheduling.advice import Step
+from scheduling.contracts import Contracts
 from scheduling.models import Cluster, Job
+from scheduling.remedies import Advice, Step
 from scheduling.stories import Story
 
 SHOWN_EVENTS, MOST_EVENTS = 12, 500
@@ -26,7 +33,7 @@ class ProtectionForm(Form):
     protection_s = duration_field(label="Protect it for", help_text="Such as 90m or 4h, counted from now.")
 
 
-class ChangeForm(Form):
+class ChangeForm(EditForm):
     renamed = {"cluster": "clusters"}
 
     priority = forms.IntegerField(
@@ -37,6 +44,12 @@ class ChangeForm(Form):
         label="Also let it start on", widget=forms.CheckboxSelectMultiple, required=False
     )
 
+    def suggest(self, advised: QueryDict) -> None:
+        """Fill in what a piece of advice proposes. It counts as an edit of the values that the form carries."""
+        stored = self.shown_values
+        self.initial = {name: advised.get(name, value) for name, value in stored.items()}
+        self.initial["clusters"] = advised.getlist("clusters")
+
 
 @page
 def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
@@ -45,13 +58,25 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     story, may_change = Story(job, with_messages=sees_details), is_live and jobs.may_control(access, job)
     live, is_member = story.live, access.belongs_to(job.project) and job.project.is_project
     events = story.timeline
-    steps = {
-        Step.CHANGE: may_change and Link("Change it", address("change-job", pk)),
-        Step.UPGRADE: may_change and Link("Upgrade it", address("upgrade-job", pk)),
-        Step.RESUBMIT: is_member and Link("Submit it again", address("submit", like=pk)),
-        Step.ASK: is_member and Link("Ask for more", address("new-request")),
-        Step.SEE_SHARES: Link("See the scores", address("fair-share", job.cluster.name, project=job.project_id)),
-    }
+    may_replace = job.state in jobs.WAITING and is_member and jobs.may_replace(access, job)
+
+    def link_to_follow(advice: Advice) -> Link | None:
+        if advice.step is Step.RESUBMIT and advice.changes:
+            return Link("Replace it", address_to_replace(advice.changes)) if may_replace else None
+        changes = {
+            name: typed_duration(value) if name.endswith("_s") else value for name, value in advice.changes.items()
+        }
+        filled_in = f"?{urlencode(changes, doseq=True)}" * bool(changes)
+        allowed, link = {
+            Step.CHANGE: (may_change, Link("Change it", address("change-job", pk) + filled_in)),
+            Step.UPGRADE: (may_change, Link("Upgrade it", address("upgrade-job", pk) + filled_in)),
+            Step.RESUBMIT: (is_member, Link("Submit it again", address("submit", like=pk))),
+            Step.ASK: (is_member, Link("Ask for more", address("new-request"))),
+            Step.SEE_SHARES: (True, Link("See the scores", address("fair-share", waits_on, project=job.project_id))),
+        }.get(advice.step, (False, None))
+        return link if allowed else None
+
+    waits_on = (story.standings[0] if story.standings else job).cluster.name
     context = {
         "title": f"Job {job.pk}",
         "crumbs": [Link("Jobs", address("jobs"))]
@@ -60,7 +85,7 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "story": story,
         "live": live,
         "latest": story.attempts[-1] if story.attempts else None,
-        "questions": [(why, [(each, steps.get(each.step)) for each in why.advice]) for why in story.why],
+        "questions": [(why, [(each, link_to_follow(each)) for each in why.advice]) for why in story.why],
         "earlier": events[-MOST_EVENTS:-SHOWN_EVENTS],
         "events": events[-SHOWN_EVENTS:],
         "lifeline": lifeline(story),
@@ -72,6 +97,7 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "may_change": may_change,
         "may_cancel": is_live and jobs.may_cancel(access, job) and not (live and live.killed_at),
         "may_renew": may_change and live and not live.leave_by and job.job_class == Job.Class.SESSION,
+        "may_replace": may_replace,
         "may_repeat": is_member and not job.key,
         "refresh_s": 2 if is_live else None,
     }
@@ -91,17 +117,21 @@ def change(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     form = ChangeForm.of(
         request, initial={"priority": job.priority, "min_runtime_s": typed_duration(job.min_runtime_s)}
     )
-    others = list(Cluster.objects.filter(is_observed=False).exclude(eligible_jobs=job))
+    others, is_waiting = Cluster.objects.filter(is_observed=False), job.state in jobs.WAITING
+    others = others if form.is_bound else others.exclude(eligible_jobs=job)
     form.offer("clusters", [(cluster.name, cluster.name) for cluster in others])
-    is_running = job.state == Job.State.RUNNING
-    if is_running or job.key or not others:
-        del form.fields["clusters"]
-    if is_running or not job.min_runtime_s:
-        del form.fields["min_runtime_s"]
+    # A field that was sent stays, so that an edit which has come too late is refused and not dropped.
+    for name, is_open in [("clusters", others and not job.key), ("min_runtime_s", job.min_runtime_s)]:
+        if not (is_waiting and is_open) and name not in form.data:
+            del form.fields[name]
     if form.is_valid():
         with form.showing_refusals():
-            steering.change(actor=access.user, job=job, **form.cleaned_data)
+            edited = form.edited()
+            steering.change(actor=access.user, job=job, **edited)
+            messages.success(request, f"Job {pk} has been changed." if edited else "Nothing was edited.")
             return redirect("job", pk)
+    if not form.is_bound:
+        form.suggest(request.GET)
     return ask(request, form, title=f"Change job {pk}", submit="Change", back=address("job", pk))
 
 
@@ -117,24 +147,37 @@ def renew(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     job = get_object_or_404(Job, pk=pk)
     jobs.require_control(access, job)
     form = ProtectionForm.of(request, initial={"protection_s": typed_duration(job.min_runtime_s)})
-    if form.is_valid():
-        with form.showing_refusals():
-            jobs.renew(actor=access.user, job=job, **form.cleaned_data)
-            return redirect("job", pk)
-    lead = "A session is renewed if its project would win these GPUs again."
-    return ask(request, form, title=f"Renew job {pk}", submit="Renew", back=address("job", pk), lead=lead)
+    words = {"title": f"Renew job {pk}", "submit": "Renew"}
+    words["lead"] = "A session is renewed if its project would win these GPUs again."
+    return _protect(
+        request, form, job, lambda span_s: jobs.renew(actor=access.user, job=job, protection_s=span_s), words
+    )
 
 
 @form_page
 def upgrade(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     job = get_object_or_404(Job, pk=pk)
     jobs.require_control(access, job)
-    form = ProtectionForm.of(
-        request, initial={"protection_s": typed_duration(job.cluster.contract.default_protection_s)}
+    usual = typed_duration(Contracts(job.cluster).of(job.project_id).default_protection_s)
+    form = ProtectionForm.of(request, initial={"protection_s": request.GET.get("min_runtime_s", usual)})
+    words = {"title": f"Upgrade job {pk}", "submit": "Upgrade"}
+    words["lead"] = f"It becomes a batch job, charged to {job.project}. If it is running, it keeps its GPUs."
+    return _protect(
+        request, form, job, lambda span_s: jobs.upgrade(actor=access.user, job=job, min_runtime_s=span_s), words
     )
+
+
+def _protect(
+    request: HttpRequest, form: ProtectionForm, job: Job, grant: Callable[[int], Job], words: dict[str, str]
+) -> HttpResponse:
+    """The preview is the operation itself, rolled back."""
+    is_preview, context = "HX-Request" in request.headers, {"form": form, "job": job, **words}
     if form.is_valid():
-        with form.showing_refusals():
-            jobs.upgrade(actor=access.user, job=job, min_runtime_s=form.cleaned_data["protection_s"])
-            return redirect("job", pk)
-    lead = f"It becomes a batch job, and {job.project} is charged from now on. If it is running, it keeps its GPUs."
-    return ask(request, form, title=f"Upgrade job {pk}", submit="Upgrade", back=address("job", pk), lead=lead)
+        with form.showing_refusals(), transaction.atomic():
+            note = grant(form.cleaned_data["protection_s"]).notes.latest("pk")
+            if not is_preview:
+                messages.success(request, note.text)
+                return redirect("job", job.pk)
+            context["note"] = note
+            transaction.set_rollback(True)
+    return TemplateResponse(request, "jobs/protect.html", context)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from django.db.models import F, Q
 from django.http import HttpRequest
 
 from budgets import clock
@@ -13,6 +14,7 @@ from budgets.models import Account, Budget, Period
 from budgets.periods import current_period
 from budgets.units import HOUR_S
 from portal.pages.fleet import Fleet
+from scheduling import arrays
 from scheduling.fair_share import Share, Shares
 from scheduling.models import Cluster, Job, Window
 from scheduling.occupancy import Occupancy, Use
@@ -61,9 +63,11 @@ def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
     shares = _shares(access, shown, clusters, period)
     one_of_each_array = {array or pk: pk for pk, *_, array in live}
     jobs = list(mine.filter(pk__in=list(one_of_each_array.values())[:MOST_JOBS]))
+    ended = mine.exclude(state__in=Job.LIVE).filter(Q(array=None) | Q(array=F("pk")))
+    ended = ended.exclude(pk__in=[job.array for job in jobs if job.array])
     return {
         "period": period,
-        "jobs": [*jobs, *mine.exclude(state__in=Job.LIVE)[: max(0, MOST_JOBS // 2 - len(jobs))]],
+        "rows": arrays.rows_of([*jobs, *ended[: max(0, MOST_JOBS // 2 - len(jobs))]]),
         "standing": soonest,
         "next_hourly_gpu_seconds": hourly.get(soonest.job_id, 0) if soonest else 0,
         "running_jobs": len(running),

@@ -1,13 +1,16 @@
 """Submitting a job, with its class, its cost and its likely start shown as the form is filled in."""
 
+import hashlib
 import json
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
+from urllib.parse import urlencode
 
 from django import forms
 from django.contrib import messages
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
@@ -19,7 +22,8 @@ from portal.pages.filters import is_id
 from portal.pages.forms import Form, ParsedField, duration_field, typed_duration
 from portal.pages.navigation import Link, address
 from portal.pages.page import action, form_page
-from scheduling import previews, submission
+from portal.pages.shown import Facts, require_as_shown
+from scheduling import jobs, previews, submission
 from scheduling.job_requests import DEFAULT_RETRIES, PRESETS, JobRequest
 from scheduling.models import Cluster, Job
 
@@ -33,6 +37,17 @@ _PURPOSES = {
 _FOLDED = (
     "image priority retries cpu_millis memory_mib runs_once one_per_node held environment mounts labels tolerations"
 )
+_ADVISED = (
+    "preset",
+    "replicas",
+    "gpus_per_replica",
+    "min_runtime_s",
+    "cpu_millis",
+    "memory_mib",
+    "labels",
+    "one_per_node",
+)
+"""The fields that a link can fill in. The command and the environment are not among them."""
 
 
 def _lines_field(parse: Callable[[list[str]], Any], help_text: str) -> ParsedField:
@@ -44,6 +59,7 @@ def _lines_field(parse: Callable[[list[str]], Any], help_text: str) -> ParsedFie
 
 class JobForm(Form):
     renamed = {"cluster": "clusters", "job_class": "preset"}
+    replaces: int | None = None
 
     preset = forms.ChoiceField(choices=[(name, name) for name in PRESETS], initial="training")
     project = forms.ChoiceField()
@@ -61,7 +77,7 @@ class JobForm(Form):
     command = ParsedField(
         typed.parse_command,
         required=False,
-        help_text="Quoted as in a shell. A debug job or a session needs none.",
+        help_text="Quoted as in a shell, but run without one. A debug job or a session needs none.",
         widget=forms.Textarea({"rows": 2}),
     )
     sweep = _lines_field(typed.parse_sweep, "LR=0.1,0.01 makes a job for each value, and fills in {LR} in the command.")
@@ -81,9 +97,15 @@ class JobForm(Form):
 
     def job_request(self) -> JobRequest:
         given = {name: value for name, value in self.cleaned_data.items() if value is not None}
-        if given["preset"] == "free":
-            given["min_runtime_s"] = 0
-        return JobRequest(job_class=PRESETS[given.pop("preset")], resumable=not given.pop("runs_once"), **given)
+        job_class, resumable = PRESETS[given.pop("preset")], not given.pop("runs_once")
+        return JobRequest(job_class=job_class, resumable=resumable, replaces=self.replaces, **given)
+
+    def keep_unless_edited(self, environment: Mapping[str, str]) -> None:
+        """Lines cannot hold a value that has line breaks or ends in a space, so an untouched copy is not read again."""
+        field = self.fields["environment"]
+        assert isinstance(field, ParsedField)
+        parse, shown = field.parse, _pairs_as_typed(environment).strip().splitlines()
+        field.parse = lambda text: dict(environment) if text.splitlines() == shown else parse(text)
 
     @property
     def has_more(self) -> bool:
@@ -96,45 +118,85 @@ class JobForm(Form):
 
 @form_page
 def submit(request: HttpRequest, access: Access) -> HttpResponse:
-    form = _form(request, access)
+    original = _original(request)
+    form = _form(request, access, original)
     if form.is_valid():
-        with form.showing_refusals():
+        with form.showing_refusals(), transaction.atomic():
             accepted = submission.submit(actor=access.user, request=form.job_request())
+            # A preview that is behind the typing was not of this request, and binds nothing.
+            if request.POST.get("previewed") == _digest(accepted.request):
+                require_as_shown(request, _facts(accepted))
             messages.success(request, accepted.summary)
             for warning in accepted.warnings:
                 messages.warning(request, warning)
             job = accepted.job
             return redirect(address("jobs", array=job.array) if job.array else address("job", job.pk))
-    context = {"title": "Submit a job", "crumbs": [Link("Jobs", address("jobs"))], "form": form, "presets": _PURPOSES}
+    context = {
+        "title": f"Replace job {form.replaces}" if form.replaces else "Submit a job",
+        "crumbs": [Link("Jobs", address("jobs"))],
+        "form": form,
+        "presets": _PURPOSES,
+        "original": original,
+        "may_replace": original and jobs.may_replace(access, original),
+    }
     return TemplateResponse(request, "jobs/submit.html", context)
 
 
 @action
 def preview(request: HttpRequest, access: Access) -> HttpResponse:
-    form, found = _form(request, access), None
+    form, context = _form(request, access, _original(request)), dict[str, object]()
     if form.is_valid():
         with form.showing_refusals():
-            found = previews.preview(submission.quote(actor=access.user, request=form.job_request()))
-    sooner = [(each, json.dumps(_as_typed(each.changes))) for each in found.sooner] if found else []
-    return TemplateResponse(request, "jobs/preview.html", {"form": form, "preview": found, "sooner": sooner})
+            quote = submission.quote(actor=access.user, request=form.job_request())
+            found = previews.preview(quote)
+            sooner = [(each, json.dumps(_as_typed(each.changes))) for each in found.sooner]
+            context = {"preview": found, "sooner": sooner, "facts": _facts(quote), "previewed": _digest(quote.request)}
+    return TemplateResponse(request, "jobs/preview.html", {"form": form, **context})
 
 
-def _form(request: HttpRequest, access: Access) -> JobForm:
+def address_to_replace(changes: Mapping[str, Any]) -> str:
+    """The form that takes a piece of advice, with its changes filled in."""
+    typed_in = _as_typed({name: value for name, value in changes.items() if name != "replaces"})
+    return f"{address('submit')}?{urlencode({'replace': changes['replaces'], **typed_in})}"
+
+
+def _facts(quote: submission.Quote) -> Facts:
+    return {"Its class and cost": quote.summary}
+
+
+def _digest(request: JobRequest) -> str:
+    return hashlib.sha256(repr(request).encode()).hexdigest()
+
+
+def _original(request: HttpRequest) -> Job | None:
+    """The job that is replaced, or submitted again."""
+    number = request.GET.get("replace") or request.GET.get("like", "")
+    if number and not is_id(number):
+        raise Refusal(f"There is no job “{number[:40]}”.")
+    return get_object_or_404(Job, pk=number) if number else None
+
+
+def _form(request: HttpRequest, access: Access, original: Job | None) -> JobForm:
     clusters, projects = list(Cluster.objects.filter(is_observed=False)), access.projects
     if not projects:
         raise Forbidden("You belong to no project yet, so you cannot submit jobs. A project’s manager can add you.")
     if not clusters:
         raise Refusal("There is no cluster that takes jobs yet. An operator can add one.")
-    form = JobForm.of(request, initial=_initial(request, access, clusters) if request.method != "POST" else {})
+    if original:
+        copied = (JobRequest.replacing if request.GET.get("replace") else JobRequest.like)(original, access)
+        advised = {name: request.GET[name] for name in _ADVISED if name in request.GET}
+        form = JobForm.of(request, initial=_as_typed(asdict(copied)) | advised)
+        form.replaces = copied.replaces
+        form.keep_unless_edited(copied.environment)
+    else:
+        form = JobForm.of(request, initial=_usual(request, access, clusters) if request.method != "POST" else {})
     form.offer("project", [(project.path, project) for project in projects])
     form.offer("clusters", [(cluster.name, cluster.name) for cluster in clusters])
     return form
 
 
-def _initial(request: HttpRequest, access: Access, clusters: list[Cluster]) -> dict[str, Any]:
-    """That of the job which is being submitted again, or else the project and the cluster of their last."""
-    if is_id(number := request.GET.get("like", "")):
-        return _as_typed(asdict(JobRequest.like(get_object_or_404(Job, pk=number), access)))
+def _usual(request: HttpRequest, access: Access, clusters: list[Cluster]) -> dict[str, Any]:
+    """The project and the cluster of their last job."""
     last = access.user.jobs.order_by("-pk").values_list("project__path", "cluster__name").first()
     project, cluster = last or (access.projects[0].path, clusters[0].name)
     preset = request.GET.get("preset", "training")
@@ -142,22 +204,24 @@ def _initial(request: HttpRequest, access: Access, clusters: list[Cluster]) -> d
     return {"project": project, "preset": preset, "clusters": request.GET.getlist("cluster") or chosen}
 
 
-def _as_typed(request: dict[str, Any]) -> dict[str, Any]:
-    def pairs(mapping: dict[str, str]) -> str:
-        return "\n".join(map("=".join, mapping.items()))
+def _pairs_as_typed(mapping: Mapping[str, str]) -> str:
+    return "\n".join(map("=".join, mapping.items()))
 
+
+def _as_typed(request: dict[str, Any]) -> dict[str, Any]:
+    """What is zero or empty is a blank field."""
     writers: dict[str, Callable[[Any], object]] = {
         "min_runtime_s": typed_duration,
         "command": shlex.join,
         "cpu_millis": lambda millis: f"{millis}m" if millis % 1000 else millis // 1000,
         "memory_mib": typed.typed_memory,
-        "environment": pairs,
-        "labels": pairs,
+        "environment": _pairs_as_typed,
+        "labels": _pairs_as_typed,
         "tolerations": "\n".join,
         "mounts": "\n".join,
     }
     fields: dict[str, Any] = {
-        name: writers[name](value) if name in writers else value for name, value in request.items() if value
+        name: writers.get(name, lambda same: same)(value) if value else "" for name, value in request.items()
     }
     fields.pop("copies", None)
     if "job_class" in fields:

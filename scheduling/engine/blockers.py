@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 from scheduling.engine import reasons
 from scheduling.engine.bookings import Booking
@@ -19,12 +20,14 @@ from scheduling.engine.work import Shape, Stage, Ticket
 
 Blocker = tuple[Reason, Seconds | None]
 """The reason, and the time before which it will not go away. None: nobody can tell."""
+_FOR_LACK_OF_ROOM = {"reserved", "protected", "nobody-to-displace", "saving-up", "behind", "no-idle-gpus", "labels"}
 
 
 class Blockers:
     def __init__(self, state: State) -> None:
         self.state = state
         self._of_the_nodes: dict[object, Blocker | None] = {}
+        self._of_the_windows: dict[object, str] = {}
         protected = [run for run in state.runs.values() if run.stage is Stage.PROTECTED]
         self._protected_gpus = sum(run.gpus for run in protected)
         self._protection_ends_at = min((run.protected_until for run in protected), default=state.now)
@@ -34,6 +37,25 @@ class Blockers:
         return self._of_its_own(ticket) is None
 
     def of(self, ticket: Ticket, place: int, ahead: Ticket | None) -> Blocker:
+        reason, not_before = self._first_in_the_way(ticket, place, ahead)
+        if self.state.windows and reason.code in _FOR_LACK_OF_ROOM:
+            reason = replace(reason, text=reason.text + self._about_a_window(ticket))
+        return reason, not_before
+
+    def _about_a_window(self, ticket: Ticket) -> str:
+        """The next window that takes room from a job, or gives it some. Empty if there is none."""
+        key, now = (ticket.span_s, ticket.job.job_class, ticket.project), self.state.now
+        if key not in self._of_the_windows:
+            windows = sorted((each for each in self.state.windows if each.loads), key=lambda each: each.starts_at)
+            concern = (
+                each
+                for each in windows
+                if each.binds(ticket, now, now) or (each.starts_at > now and each.is_for(ticket))
+            )
+            self._of_the_windows[key] = next((_window_words(ticket, each, now) for each in concern), "")
+        return self._of_the_windows[key]
+
+    def _first_in_the_way(self, ticket: Ticket, place: int, ahead: Ticket | None) -> Blocker:
         if blocker := self._under_way(ticket) or self._of_its_own(ticket):
             return blocker
         key = ticket.shape, ticket.span_s, ticket.job.job_class, ticket.project if self.state.windows else None
@@ -188,9 +210,7 @@ class Blockers:
 
 def effect_of_budget(project: Account, *, is_free: bool) -> str:
     """What a project's budget does to a job of this kind, by the rules that the cycle goes by. Empty if nothing."""
-    tree = Tree([project], 0, HOUR, 0)
-    tree.refresh()
-    share = tree.shares[project.id]
+    share = _share_of(project)
     if _is_barred(share, is_free):
         return "none of its jobs start" if share.stopped else "only its free jobs start"
     if is_free or not share.spent:
@@ -198,6 +218,16 @@ def effect_of_budget(project: Account, *, is_free: bool) -> str:
     if share.yields:
         return "its jobs rank behind those of every project that has some left"
     return "its jobs go on, and overdraw it"
+
+
+def is_barred_by_budget(project: Account, *, is_free: bool) -> bool:
+    return _is_barred(_share_of(project), is_free)
+
+
+def _share_of(project: Account) -> Share:
+    tree = Tree([project], 0, HOUR, 0)
+    tree.refresh()
+    return tree.shares[project.id]
 
 
 def _is_barred(project: Share, is_free: bool) -> bool:
@@ -220,6 +250,15 @@ def _booked(ticket: Ticket, booking: Booking, now: Seconds) -> Reason:
         )
     code = reasons.booked(booking, now).code
     return Reason(code, text, {"starts_at": booking.starts_at, "ends_at": booking.ends_at, "span_s": ticket.span_s})
+
+
+def _window_words(ticket: Ticket, booking: Booking, now: Seconds) -> str:
+    name, gpus = reasons.booking_name(booking), counted(sum(booking.loads.values()), "GPU")
+    if booking.is_for(ticket):
+        return f" In {duration(booking.starts_at - now)}, {name} opens with {gpus} that go first to work like it."
+    if booking.starts_at <= now:
+        return f" For another {duration(booking.ends_at - now)}, {name} keeps it off {gpus}."
+    return f" It would run into {name}, which takes {gpus} in {duration(booking.starts_at - now)}."
 
 
 def _behind(ticket: Ticket, place: int, ahead: Ticket) -> Reason:

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from budgets.errors import Refusal
-from scheduling import commands, submission
+from portal.typed import parse_command
+from scheduling import submission
 from scheduling.job_requests import JobRequest
 from scheduling.models import Job
 
@@ -33,7 +34,7 @@ from scheduling.models import Job
 )
 def test_what_only_a_shell_would_understand_is_refused_by_name(text, named):
     with pytest.raises(Refusal, match=re.escape(named)):
-        commands.split(text)
+        parse_command(text)
 
 
 @pytest.mark.parametrize(
@@ -48,12 +49,12 @@ def test_what_only_a_shell_would_understand_is_refused_by_name(text, named):
     ],
 )
 def test_quoted_syntax_and_what_a_shell_would_leave_alone_reach_the_program(text, words):
-    assert commands.split(text) == words
+    assert parse_command(text) == words
 
 
 @given(st.lists(st.text(" \n\\'\"$;*#~=a{}", max_size=6), max_size=4))
 def test_a_command_reads_back_as_it_is_shown(arguments):
-    assert commands.split(shlex.join(["train", *arguments])) == ["train", *arguments]
+    assert parse_command(shlex.join(["train", *arguments])) == ["train", *arguments]
 
 
 def warnings(lab, **details):

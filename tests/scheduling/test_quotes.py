@@ -34,8 +34,8 @@ def test_protection_that_costs_more_than_is_left_is_warned_of(lab):
     lab.set_hours({lab.pretraining: 20})
     assert quote(lab, gpus_per_replica=4, min_runtime_s=5 * HOUR).warnings == []
     [one] = quote(lab, gpus_per_replica=8, min_runtime_s=4 * HOUR).warnings
-    assert "Its protection costs 32 GPU-hours, and language/pretraining has only 20 GPU-hours left on h100" in one
-    assert "these 30 jobs costs 30 GPU-hours" in quote(lab, copies=30, min_runtime_s=HOUR).warnings[0]
+    assert "32 GPU-hours of protection is more than the 20 GPU-hours that language/pretraining has left" in one
+    assert "30 GPU-hours of protection" in quote(lab, copies=30, min_runtime_s=HOUR).warnings[0]
 
 
 def test_a_preview_is_refused_for_the_limits_that_a_submission_is(lab, monkeypatch):

@@ -71,6 +71,7 @@ def calls(lab):
         "GET search": (EVERYONE, "search", {"q": "n"}),
         "DELETE tokens/current": (EVERYONE, "tokens/current", None),
         "GET jobs/{id}": (EVERYONE, f"jobs/{job.pk}", None),
+        "GET jobs/{id}/array": (EVERYONE, f"jobs/{lab.submit(copies=2, held=True).pk}/array", None),
         "POST jobs/{id}/cancel": (MEMBERS | OPERATORS, f"jobs/{job.pk}/cancel", None),
         "POST jobs/{id}/renew": (MEMBERS, f"jobs/{session.pk}/renew", {}),
         "POST jobs/{id}/upgrade": (MEMBERS, f"jobs/{free.pk}/upgrade", {"min_runtime_s": 60}),

@@ -36,6 +36,7 @@ def test_a_key_whose_request_was_refused_can_be_used_again(api):
     ("body", "status", "cause"),
     [
         (b"{", 400, "JSON parse error"),
+        (b'{"sweep": {"lr": ["1"], "lr": ["2"]}}', 400, "given twice"),
         (b"[]", 400, "Expected a dictionary"),
         (b"[" * 100_000, 400, "nested at most"),
         (b'{"project": "a\\u0000"}', 400, "NUL"),

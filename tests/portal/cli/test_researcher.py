@@ -39,6 +39,11 @@ def test_a_mistake_gives_one_line_that_names_it(lab, tranche):
         (["submit", "-f", "nowhere.yaml"], "Cannot read nowhere.yaml"),
         (["queue", "-c", "h10"], "h100"),
         (["why", "99"], "There is no job 99."),
+        (["submit", "--sweep", "lr=1", "--sweep", "lr=2"], "--sweep: lr is given twice"),
+        (["submit", "-e", "A=1", "-e", "A=2"], "--env: A is given twice"),
+        (["submit", "--preset", "debug", "--class", "batch"], "The preset debug is no batch job"),
+        (["submit", "--", "cd x; cmd >log"], "is not a program"),
+        (["renew", "1", "99999999w"], "99999999w"),
         (["cancel"], "Name some jobs"),
     ]:
         said = tranche(*arguments, status=1)
@@ -49,10 +54,11 @@ def test_a_mistake_gives_one_line_that_names_it(lab, tranche):
 
 def test_an_array_is_listed_held_released_and_cancelled_with_honest_statuses(lab, tranche):
     array = json.loads(tranche("submit", "--sweep", "LR=1,2,3", "--gpus", 8, "--hold", "--json"))["job"]["array"]
-    assert tranche("jobs").count("held") == 3
+    assert "(array of 3)  3 held  batch    24" in tranche("jobs")
+    assert tranche("jobs", "--array", array).count("held") == 3
     assert tranche("release", "--array", array) == "Released 3 jobs.\n"
     lab.cycle()
-    assert "1 was not waiting" in tranche("hold", array, array + 2, status=1)
+    assert f"Not changed: job {array} (running)" in tranche("hold", array, array + 2, status=1)
     tranche("change", "--array", array, "--priority", 7)
     tranche("release", array + 2)
     assert [each["details"]["priority"] for each in json.loads(tranche("queue", "--json"))] == [7]
@@ -69,10 +75,19 @@ def test_why_says_who_gained_why_it_waits_and_which_command_helps(lab, tranche):
     lab.cycle()
     waiting, _, stopped = tranche("why", job.pk).partition("Why was it stopped?")
     assert "free jobs displace nobody" in waiting
-    assert f"tranche upgrade {job.pk}" in waiting
+    assert ("tranche upgrade" in waiting, f"tranche upgrade {job.pk} 1h" in stopped) == (False, True)
     assert f"job {rival.pk} of vision/detection" in stopped.splitlines()[1]
     assert tranche("logs", job.pk) == "step 1\n [2Jstep 2\n"
     assert "only for the members" in tranche("logs", rival.pk, status=1)
+    assert f"It replaces job {job.pk}" in tranche(*waiting.split("tranche ")[-1].split())
+    assert [each.attempt.job.gpus for each in lab.cycle()] == [8]
+
+
+def test_a_flag_drops_from_a_file_only_what_it_contradicts(tranche, tmp_path):
+    (tmp_path / "job.yaml").write_text("min_runtime: 90m\nenv: {LR: 1, B: 2}")
+    tranche("submit", "-f", tmp_path / "job.yaml", "--preset", "training", "--sweep", "LR=5")
+    job = Job.objects.get()
+    assert (job.min_runtime_s, job.environment["LR"], job.environment["B"]) == (5400, "5", "2")
 
 
 def test_budget_shows_ones_own_projects_and_a_session_is_renewed(lab, tranche):

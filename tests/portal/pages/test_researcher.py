@@ -4,7 +4,6 @@ from portal.refreshes import OLDEST_PAGE_S, SHARE, Allowance
 from portal.token_secrets import digest_of, login_code
 from portal.tokens import find_token
 from scheduling import standings
-from scheduling.models import Job
 from tests.lab import HOUR
 
 
@@ -39,16 +38,6 @@ def test_a_lead_moves_jobs_and_sees_it_at_once_even_in_a_stored_queue(lab, visit
     assert moved(three, "up") == [one, three, two]
     assert moved(one, "down") == [three, one, two]
     assert moved(two, "first") == moved(two, "up") == [two, three, one]
-
-
-def test_the_list_acts_on_the_ticked_jobs_or_else_on_the_whole_array(lab, visitor):
-    researcher = visitor("researcher")
-    assert "0 of 3 jobs have completed" in words(researcher.edit("/jobs/new/", sweep="LR = 1, 2, 3"))
-    first = Job.objects.earliest("pk").pk
-    assert "Tick some jobs first" in researcher.send("/jobs/act/", action="cancel")
-    assert "Priority must lie" in researcher.send("/jobs/act/", action="priority", array=first, priority="")
-    assert "Cancelled 1 job." in researcher.send("/jobs/act/", action="cancel", array=first, job=[first])
-    assert "Held 2 jobs. Not changed" in researcher.send("/jobs/act/", action="hold", array=first)
 
 
 def test_a_refused_form_keeps_what_was_typed(lab, visitor):
