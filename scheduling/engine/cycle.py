@@ -14,6 +14,12 @@ from scheduling.engine.state import State
 from scheduling.engine.victims import cheapest_first
 from scheduling.engine.work import Hold, Stage, Ticket, unprotected_in
 
+_SPARE_ROUNDS = 100
+
+
+class EndlessCycle(Exception):
+    """The policy keeps changing its mind."""
+
 
 class Cycle:
     def __init__(self, state: State) -> None:
@@ -24,7 +30,7 @@ class Cycle:
     def run(self) -> Decisions:
         """A start moves scores, which can give another job a right, so go round until nothing more happens."""
         decisions, is_served = self.decisions, False
-        while True:
+        for _ in range(_SPARE_ROUNDS + 2 * (len(self.state.tickets) + len(self.state.runs))):
             decisions.changed = take_back_what_cannot_be_kept(self.state)
             self.end_jobs_at_their_limit()
             self.vacate_draining_nodes()
@@ -48,8 +54,10 @@ class Cycle:
             self.state.keep_for_debugging(self.state.buffer_host, 0)
             if clear:
                 clear.kept_clear = 0
+            decisions.requeue_taken_back(is_last_round=not decisions.changed)
             if not decisions.changed:
                 return decisions
+        raise EndlessCycle
 
     def end_jobs_at_their_limit(self) -> None:
         for job in sorted(job for job, run in self.state.limited.items() if run.warn_at <= self.now):

@@ -22,6 +22,7 @@ class Audited(Bench):
         assert restarted.decide(self.now) == decisions, "A restart has changed a decision."
         assert self.recycled.decide(self.now) == decisions, "Parts of a spent engine have changed a decision."
         assert (again := self.engine.decide(self.now)) == [], f"After {decisions}, deciding again gives {again}."
+        assert len({each.job for each in decisions}) == len(decisions), "A job has two decisions in one cycle."
         for decision in decisions:
             self.seen[decision.reason.code] += 1
             (self._check_start if isinstance(decision, Start) else self._check_notice)(decision)

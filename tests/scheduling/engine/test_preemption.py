@@ -178,3 +178,15 @@ def test_a_phased_budget_wins_the_cluster_in_its_phase_and_not_before():
     job = cluster.submit("phased", 8)
     cluster.wait(30)
     assert cluster.started_after_s(job) == DAY + NOTICE_S
+
+
+def test_a_free_job_whose_turn_has_come_does_not_start_on_gpus_that_charged_work_is_waiting_for():
+    cluster = Bench(1, {"a": 4, "b": 4})
+    cluster.place("a", 8, 0, kind="free")
+    waiting = cluster.submit("a", 8, kind="free")
+    cluster.wait(12)
+    assert cluster.notices()[-1].for_job == waiting
+    charged = cluster.submit("b", 8)
+    cluster.wait(0.1)
+    assert cluster.started_after_s(charged) == 12 * HOUR + 30
+    assert [each for _, each in cluster.log if each.job == waiting] == []
