@@ -44,7 +44,7 @@ def test_a_key_whose_request_was_refused_can_be_used_again(api):
         (b'{"project": "x", "replicas": NaN}', 400, "JSON parse error"),
         (b" " * 17 * 2**20, 413, "at most 16 MiB"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_malformed_body_is_refused_with_its_cause(api, body, status, cause):
     response = api("researcher")("POST", "jobs", body, content_type="application/json")
