@@ -23,6 +23,8 @@ class Message:
     accounts: Collection[Account] = ()
     """Those that it concerns, whose webhooks hear of it. Without any, only the lab's do."""
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
+    to_webhooks: bool = True
+    """Not for a personal version of something that webhooks hear of in another message."""
 
 
 @transaction.atomic(savepoint=False)
@@ -48,7 +50,7 @@ def tell(tree: Tree | None, messages: Iterable[Message], *, but: User | None = N
                 notifications.append(Notification(event=event, user_id=person))
             if preference.by_email and emails[person] and settings.SENDS_EMAIL:
                 deliveries.append(Delivery(event=event, user_id=person))
-        if listening := [each for each in webhooks if message.topic in each.topics]:
+        if listening := [each for each in webhooks if message.to_webhooks and message.topic in each.topics]:
             tree = tree or Tree.load()
             reach = {above.id for each in message.accounts or [tree.root] for above in tree.lineage(each)}
             deliveries += [Delivery(event=event, webhook=each) for each in listening if each.account_id in reach]

@@ -12,6 +12,7 @@ from budgets.models import Account, Period, User
 from budgets.units import HOUR_S, format_gpu_hours, hours_figure
 from governance.models import Change, Plan
 from governance.plans import edits
+from governance.plans.division import Divider
 from governance.plans.drafting import create_plan, edit_plan
 from governance.plans.starting import not_granted
 from planning.evidence import Habit, evidence_of
@@ -54,7 +55,7 @@ class Line:
 class _Claim:
     habit: Habit
     committed: int
-    """Due so far in a quarter that has begun, or borrowed."""
+    """Due so far in a quarter that has begun, or lent."""
     floor: int
     earned: int
     """With its use within its budget, and what it was owed and could not get."""
@@ -81,17 +82,20 @@ class Suggestion:
         access.require_manager(top)
         self._tree, self._rules = access.tree, rules
         self._allocation = allocation = allocation_of(self._tree, cluster, period)
+        self._divider = divider = Divider(allocation)
+        self._held = {pk: max(0, figure) for pk, figure in divider.in_force.items()}
         self._check()
         self._requested = not_granted(cluster, period, state="open")
         self.evidence = evidence_of(cluster, allocation.left_s)
         if not (self.evidence or self._requested or rules.floor or rules.floors or rules.locks):
             raise Refusal(f"{cluster} has no recorded use and {period} no open requests to go by. Give a floor.")
-        is_sum = top.parent_id is None and allocation.figure(top) is None
-        self.whole_gpu_seconds = allocation.most_gpu_seconds if is_sum else allocation.totals[top.id]
+        is_sum = top.parent_id is None and divider.figure(top) is None
+        topped_up = divider.extra.borrowed.total() - divider.extra.lent.total()
+        self.whole_gpu_seconds = allocation.most_gpu_seconds - topped_up if is_sum else self._held[top.id]
         if not self.whole_gpu_seconds:
             raise Refusal(f"{top} has no hours on {cluster} in {period} to divide yet.")
         self._lines: dict[int, Line] = {}
-        own = allocation.own.get(top.id, 0) if access.governs(top) and allocation.figure(top) is None else 0
+        own = self._kept_reserve(top) if access.governs(top) else 0
         self._divide(top, self.whole_gpu_seconds - own, self.whole_gpu_seconds * rules.reserve_percent // 100)
         self.lines = [self._lines[account.id] for account in list(self._tree.subtree(top))[1:]]
         self.gpu_seconds = sum(self._lines[child.id].gpu_seconds for child in self._tree.children(top))
@@ -109,13 +113,18 @@ class Suggestion:
         for pk in (self._rules.locks.keys() | self._rules.floors.keys()) - below:
             raise Refusal(f"{self._tree.get(pk)} does not lie below {self.top}, so it takes no lock or floor.")
 
+    def _kept_reserve(self, parent: Account) -> int:
+        """A programme that follows its parts keeps what its manager has set aside."""
+        below = sum(self._held[child.id] for child in self._tree.children(parent))
+        return max(0, self._held[parent.id] - below) if self._divider.figure(parent) is None else 0
+
     def _lock_of(self, account: Account) -> tuple[int, str] | None:
         if account.id in self._rules.locks:
             return self._rules.locks[account.id], "Locked."
         if account.is_archived:
-            return self._allocation.totals[account.id], "It is archived, and stays as it is."
-        if self._rules.keep_totals and not account.is_project and self._allocation.figure(account) is not None:
-            return self._allocation.totals[account.id], "Its total has been set, and stays."
+            return self._held[account.id], "It is archived, and stays as it is."
+        if self._rules.keep_totals and not account.is_project and self._divider.figure(account) is not None:
+            return self._held[account.id], "Its total has been set, and stays."
         return None
 
     def _members(self, top: Account) -> Iterator[Account]:
@@ -126,14 +135,11 @@ class Suggestion:
             yield child
 
     def _divide(self, top: Account, whole: int, kept_back: int = 0) -> None:
-        totals, members = self._allocation.totals, list(self._members(top))
+        totals, members = self._held, list(self._members(top))
         locks = {each: lock for each in members if (lock := self._lock_of(each))}
         projects = [each for each in members if each.is_project and each not in locks]
         sums = [each for each in members if not each.is_project and each not in locks]
-        # A programme that follows its parts keeps what its manager has set aside.
-        reserves = {
-            each: self._allocation.own.get(each.id, 0) * (self._allocation.figure(each) is None) for each in sums
-        }
+        reserves = {each: self._kept_reserve(each) for each in sums}
         taken = sum(figure for figure, _ in locks.values()) + sum(reserves.values())
         claims = {each.id: self._claim(each, max(HOUR_S, whole // len(projects) // 4)) for each in projects}
         given = {pk: max(claim.committed, claim.floor) for pk, claim in claims.items()}
@@ -161,7 +167,8 @@ class Suggestion:
     def _claim(self, project: Account, least_weight: int) -> _Claim:
         pk, entitled, rules = project.id, self._allocation.entitlements, self._rules
         habit = self.evidence.habits.get(pk, Habit()) if self.evidence else Habit()
-        committed, requested = entitled.due[pk] + entitled.temporary[pk], self._requested.get(pk, 0)
+        committed = max(0, entitled.due[pk] + entitled.temporary[pk] - self._divider.on_top[pk])
+        requested = self._requested.get(pk, 0)
         floors = (rules.floors[each.id] for each in self._tree.lineage(project) if each.id in rules.floors)
         # Anyone can lengthen a queue for nothing, so it counts for no more than the project's own size.
         weight = max(habit.entitled, habit.used, least_weight)
@@ -172,7 +179,7 @@ class Suggestion:
             committed=committed,
             floor=next(floors, rules.floor),
             earned=committed + min(habit.used, habit.entitled) + habit.could_not_get,
-            wanted=max(shown, self._allocation.totals[pk] + requested) if requested else shown,
+            wanted=max(shown, self._held[pk] + requested) if requested else shown,
             queued=queued,
             requested=requested,
             weight=weight,
@@ -196,7 +203,7 @@ def _reason(claim: _Claim, figure: int) -> str:
     pace = f", {habit.used / habit.entitled * 100:,.0f} % of its recent budget" if habit.entitled else ""
     least = max(HOUR_S, claim.wanted // 100)
     facts = {
-        f"{format_gpu_hours(claim.committed)} have been due so far, or are borrowed.": claim.committed,
+        f"{format_gpu_hours(claim.committed)} have been due so far, or are lent.": claim.committed,
         f"At its recent rate it would use {format_gpu_hours(habit.used)}{pace}.": habit.used,
         f"It was owed {format_gpu_hours(habit.could_not_get)} more than it could get.": habit.could_not_get,
         f"Its queue counts for {hours_figure(claim.queued)} more.": claim.queued,
@@ -230,7 +237,7 @@ def draft_suggestion(
     figures = {
         line.account.id: None if line.is_sum else line.gpu_seconds for line in lines if not line.account.is_archived
     }
-    plan = edit_plan(actor=actor, plan=plan, edits=[edits.hours(cluster, *each) for each in figures.items()])
+    plan = edit_plan(actor=actor, plan=plan, edits=[edits.proposed_hours(cluster, *each) for each in figures.items()])
     Rationale.objects.bulk_create(
         (
             Rationale(plan=plan, cluster=cluster, account=line.account, gpu_seconds=figures[pk], text=line.reason)

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -98,9 +97,8 @@ class TermsReader:
         ]
         touched = (present.window_from(each, each.after) if each.after else each.window for each in planned)
         untried = [window.name for window in touched if window and not any(occurrences(window, *span))]
-        return Terms(
-            self._accounts(phases, remaining, caps), windows, self._contracts(changes), self._past_use, untried
-        )
+        contracts = present.contracts_after(cluster.pk)
+        return Terms(self._accounts(phases, remaining, caps), windows, contracts, self._past_use, untried)
 
     def _planned(self, present: Present, last_s: int) -> tuple[Phases, Counter[int]]:
         """The rates that publishing would leave, the last ones carried on, and what each project has not yet used."""
@@ -137,18 +135,6 @@ class TermsReader:
         now_s = clock.epoch_s(clock.now())
         spans = _spans(self._phases.filter(starts_s__lte=now_s, ends_s__gt=now_s).exclude(kind=Phase.Kind.TEMPORARY))
         return {pk: [replace(phase, ends_at=last_s) for phase in phases] for pk, phases in _as_rates(spans).items()}
-
-    def _contracts(self, changes: Sequence[Change]) -> Contracts:
-        contracts = Contracts(self._cluster, self._tree)
-        contracts.base = copy(contracts.base)
-        for change in (change for change in changes if change.kind == Change.Kind.CONTRACT):
-            if change.account_id is None:
-                setattr(contracts.base, change.term, change.after)
-            elif change.after is None:
-                contracts.overrides.get(change.account_id, {}).pop(change.term, None)
-            else:
-                contracts.overrides.setdefault(change.account_id, {})[change.term] = change.after
-        return contracts
 
     def _accounts(
         self, phases: Phases, remaining: Counter[int] | None, caps: Mapping[int, int | None]

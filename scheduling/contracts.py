@@ -80,6 +80,7 @@ class Contracts:
             for account in reversed(list(self._tree.lineage(self._tree.get(account_id)))):
                 for term, value in self.overrides.get(account.id, {}).items():
                     setattr(contract, term, value)
+            contract.default_protection_s = min(contract.default_protection_s, contract.longest_protection_s)
         return self._of[account_id]
 
     @property

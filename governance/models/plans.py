@@ -28,6 +28,7 @@ class Plan(models.Model):
     publish_at = models.DateTimeField(null=True, blank=True, help_text="When it was published, or is to be.")
     reason = models.CharField(max_length=500, blank=True)
     failure = models.TextField(blank=True, help_text="Why it could not be published at its date.")
+    note = models.TextField(blank=True, help_text="What its readers should know of the figures that it began with.")
 
     class Meta:
         constraints = [
@@ -44,6 +45,17 @@ class Plan(models.Model):
     def path(self) -> str:
         return f"/plans/{self.pk}/"
 
+    @property
+    def reason_prefix(self) -> str:
+        """The reason of each of its ledger entries begins with this."""
+        return f"Plan {self.pk}: "
+
+    def later_plans(self, *, any_period: bool = False) -> "models.QuerySet[Plan]":
+        """Those that were published after it."""
+        after = Q(publish_at__gt=self.publish_at) | Q(publish_at=self.publish_at, pk__gt=self.pk)
+        later = Plan.objects.filter(after, state=self.State.PUBLISHED)
+        return later if any_period else later.filter(period=self.period_id)
+
 
 class Change(models.Model):
     """One line of a plan. `governance/plans/kinds.py` says what each kind's values are."""
@@ -56,6 +68,14 @@ class Change(models.Model):
         CAP = "cap"
         FUNDING_CODE = "funding-code"
         PHASES = "phases"
+
+    class Origin(models.TextChoices):
+        TYPED = "typed", "Set by a person, so it stands"
+        PROPOSED = "proposed", "What the draft began with, so it follows its programme"
+        PASSED_DOWN = "passed-down", "Its share of a change to its programme"
+
+    TIMELESS = (Kind.CONTRACT, Kind.WINDOW)
+    """These belong to no period."""
 
     plan = models.ForeignKey(Plan, models.CASCADE, related_name="changes")
     kind = models.CharField(max_length=12, choices=Kind)
@@ -73,6 +93,11 @@ class Change(models.Model):
     before = models.JSONField(null=True, blank=True)
     after = models.JSONField(null=True, blank=True)
     editor = models.ForeignKey(User, models.PROTECT, related_name="+", db_index=False)
+    origin = models.CharField(max_length=12, choices=Origin, default=Origin.TYPED)
+    proposed_gpu_seconds = models.PositiveBigIntegerField(
+        null=True, blank=True, help_text="The figure that a starting point, a suggestion or a revert gave it."
+    )
+    to_reserve = models.BooleanField(default=False, help_text="A parent's change is not passed down to its parts.")
 
     class Meta:
         ordering = ["pk"]
@@ -81,6 +106,10 @@ class Change(models.Model):
                 fields=["plan", "kind", "cluster", "account", "term"], condition=~Q(kind="window"), name="change_unique"
             )
         ]
+
+    @property
+    def is_typed_figure(self) -> bool:
+        return self.kind == self.Kind.HOURS and self.origin == self.Origin.TYPED and self.after is not None
 
     @property
     def key(self) -> tuple[object, ...]:

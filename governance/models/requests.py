@@ -1,3 +1,5 @@
+from datetime import datetime
+
 from django.db import models
 from django.db.models import Q
 
@@ -42,6 +44,7 @@ class BudgetRequest(models.Model):
         PARTLY = "partly", "Granted in part"
         DECLINED = "declined"
         WITHDRAWN = "withdrawn"
+        LAPSED = "lapsed"
 
     kind = models.CharField(max_length=10, choices=Kind)
     requester = models.ForeignKey(User, models.PROTECT, related_name="requests")
@@ -77,6 +80,11 @@ class BudgetRequest(models.Model):
     @property
     def path(self) -> str:
         return f"/requests/{self.pk}/"
+
+    @property
+    def lapses_at(self) -> datetime:
+        """When it is too late to grant it."""
+        return self.starts_at or self.ends_at or self.period.ends_at
 
     @property
     def asked_words(self) -> str:

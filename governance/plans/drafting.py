@@ -6,18 +6,19 @@ from typing import Any
 
 from django.db import transaction
 
-from budgets import audit, clock
+from budgets import audit
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Period, User
 from budgets.tree import Tree
 from governance.models import BudgetRequest, Change, Plan
+from governance.plans.implied import implied_by
 from governance.plans.kinds import KINDS, subject_of
+from governance.plans.passing_down import lines_after
 from governance.plans.present import Present
 from governance.plans.review import Review
 from notifications.models import Topic
 from notifications.telling import Message, tell
-from scheduling import windows
 
 MAX_CHANGES = 20_000
 UNSEEN: Any = object()
@@ -68,43 +69,57 @@ def edit_plan(*, actor: User, plan: Plan, edits: Sequence[Edit], version: int | 
     require_drafter(access)
     if version is not None and version != plan.version:
         raise Conflict(f"Somebody has changed this plan: it is at version {plan.version}, not {version}.")
-    lines = {change.key: change for change in plan.changes.select_related("editor")}
-    if len({edit.change.key for edit in edits}) < len(edits):
+    stored = list(plan.changes.select_related("editor"))
+    lines, wanted, hours = {line.key: line for line in stored}, {edit.change.key: edit for edit in edits}, []
+    if len(wanted) < len(edits):
         raise Refusal("A line is listed twice.", field="budgets")
-    dropped, added = [], []
-    for edit in edits:
-        change, kind, line = edit.change, KINDS[edit.change.kind], lines.get(edit.change.key)
+    wanted |= {each.key: Edit(each) for each in implied_by([each.change for each in edits], lines, present, access)}
+    for key, edit in wanted.items():
+        change, kind, line = edit.change, KINDS[edit.change.kind], lines.get(key)
         kind.require_authority(change, present, access)
-        if change.kind == Change.Kind.HOURS and change.after is None and present.account(change).is_project:
-            change.after = 0
+        if change.kind == Change.Kind.HOURS and present.account(change).is_project:
+            change.after, change.to_reserve = change.after or 0, False
         kind.check(change, present)
         change.plan, change.editor, change.before = plan, actor, kind.current(change, present)
-        shown = line.after if line else change.before
-        if change.after == shown:
-            continue
-        is_anothers = line is not None and line.editor_id != actor.pk and version is None
-        if is_anothers if edit.seen is UNSEEN else edit.seen != shown:
-            who, words = line.editor if line else "Somebody", kind.words(change, shown, present)
-            raise Overtaken(change, shown, f"{who} has just set {subject_of(change, present)} to {words}.")
-        dropped += [line.pk] if line else []
-        added += [change] if change.after != change.before else []
-    if len(lines) - len(dropped) + len(added) > MAX_CHANGES:
-        raise Refusal(f"A plan has at most {MAX_CHANGES:,} lines.")
-    if dropped or added:
-        Change.objects.filter(pk__in=dropped).delete()
-        Change.objects.bulk_create(added)
-        _count_edit(plan)
-    return plan
+        if change.after != (shown := line.after if line else change.before):
+            is_anothers = line and line.editor_id != actor.pk and line.origin != Change.Origin.PASSED_DOWN
+            if (is_anothers and version is None) if edit.seen is UNSEEN else edit.seen != shown:
+                who, words = line.editor if line else "Somebody", kind.words(change, shown, present)
+                raise Overtaken(change, shown, f"{who} has just set {subject_of(change, present)} to {words}.")
+        elif line:
+            change.before = line.before
+        if change.kind == Change.Kind.HOURS:
+            hours.append(change)
+        elif change.after != shown:
+            lines.pop(key, None)
+            lines |= {key: change} if change.after != change.before else {}
+    return _store(plan, present, stored, list(lines.values()), hours)
 
 
 @transaction.atomic
 def drop_change(*, actor: User, change: Change) -> Plan:
+    """A programme's line takes along what it had passed down. Dropping such a share keeps that budget as it is."""
     tree, plan = lock(change.plan, Plan.State.DRAFT)
-    if not Review(plan, Access(actor, tree)).may_drop(change):
+    review = Review(plan, Access(actor, tree))
+    if not review.may_drop(change):
         raise Forbidden("Only the plan's author, or somebody who could make this change, can drop it.")
-    if not plan.changes.filter(pk=change.pk).delete()[0]:
+    if change not in review.changes:
         raise Conflict("Somebody has just changed this line.")
-    return _count_edit(plan)
+    kept = []
+    if change.origin == Change.Origin.PASSED_DOWN:
+        keys = {"kind": change.kind, "cluster_id": change.cluster_id, "account_id": change.account_id}
+        in_force = KINDS[change.kind].current(change, review.present)
+        kept.append(Change(plan=plan, editor=actor, before=in_force, after=in_force, **keys))
+    return _store(plan, review.present, review.changes, [each for each in review.changes if each != change], kept)
+
+
+def choose_reserve(*, actor: User, change: Change, to_reserve: bool) -> Plan:
+    """Put the change to a programme in its reserve, or pass it down to its parts."""
+    if change.kind != Change.Kind.HOURS:
+        raise Refusal("Only a change of hours goes to a reserve.")
+    keys = {"kind": change.kind, "cluster_id": change.cluster_id, "account_id": change.account_id}
+    edit = Edit(Change(after=change.after, to_reserve=to_reserve, **keys), change.after)
+    return edit_plan(actor=actor, plan=change.plan, edits=[edit])
 
 
 @transaction.atomic
@@ -113,16 +128,16 @@ def keep_figures(*, actor: User, plan: Plan, version: int) -> Plan:
     tree, plan = lock(plan, Plan.State.DRAFT, version=version)
     access, present = Access(actor, tree), Present(tree, plan.period)
     require_drafter(access)
-    for change in plan.changes.select_related("window"):
+    stored, lines = list(plan.changes.select_related("window")), []
+    for change in stored:
         kind = KINDS[change.kind]
         if (current := kind.current(change, present)) != change.before:
             kind.require_authority(change, present, access)
             change.before = current
-            if current == change.after:
-                change.delete()
-            else:
-                change.save(update_fields=["before"])
-    return _count_edit(plan)
+            change.save(update_fields=["before"])
+        if change.after != change.before or change.kind == Change.Kind.HOURS:
+            lines.append(change)
+    return _count_edit(_store(plan, present, stored, lines))
 
 
 @transaction.atomic
@@ -154,24 +169,6 @@ def discard(*, actor: User, plan: Plan) -> Plan:
     return plan
 
 
-@transaction.atomic
-def draft_revert(*, actor: User, plan: Plan) -> Plan:
-    """A new draft that sets all that a published plan changed back to what it was."""
-    tree, plan = lock(plan, Plan.State.PUBLISHED)
-    present, edits = Present(tree, plan.period), []
-    for old in plan.changes.select_related("window"):
-        window = old.window and (windows.successor_of(old.window) or old.window)
-        keys = {"kind": old.kind, "cluster_id": old.cluster_id, "account_id": old.account_id, "term": old.term}
-        after = old.before
-        if old.kind == Change.Kind.PHASES:
-            after = [span for span in after if span[1] > clock.epoch_s(present.now)]
-        edits.append(Edit(Change(window=window, after=after, **keys)))
-    draft = create_plan(actor=actor, title=f"Revert “{plan.title}”", period=plan.period, edits=edits)
-    draft.reverts = plan
-    draft.save(update_fields=["reverts"])
-    return draft
-
-
 def lock(plan: Plan, state: str, *, version: int | None = None) -> tuple[Tree, Plan]:
     """The tree's lock guards plans too. Returns both as they stand now, if the plan is as expected."""
     tree = Tree.locked()
@@ -181,6 +178,27 @@ def lock(plan: Plan, state: str, *, version: int | None = None) -> tuple[Tree, P
     if version is not None and version != plan.version:
         raise Conflict("Somebody has changed this plan since you opened it. Look at it again.")
     return tree, plan
+
+
+def _store(
+    plan: Plan, present: Present, stored: Sequence[Change], lines: Sequence[Change], hours: Sequence[Change] = ()
+) -> Plan:
+    """Replace the stored lines with these, after setting some hours and passing programmes' changes down."""
+    final = [line for line in lines if line.kind != Change.Kind.HOURS]
+    for cluster_id in sorted({line.cluster_id for line in (*lines, *hours) if line.kind == Change.Kind.HOURS}):
+        here = (line for line in lines if line.kind == Change.Kind.HOURS and line.cluster_id == cluster_id)
+        final += lines_after(
+            present.divider(cluster_id), here, (each for each in hours if each.cluster_id == cluster_id)
+        )
+    if len(final) > MAX_CHANGES:
+        raise Refusal(f"A plan has at most {MAX_CHANGES:,} lines.")
+    dropped = {line.pk for line in stored} - {line.pk for line in final}
+    added = sorted((line for line in final if line.pk is None), key=lambda line: list(KINDS).index(line.kind))
+    if not (dropped or added):
+        return plan
+    Change.objects.filter(pk__in=dropped).delete()
+    Change.objects.bulk_create(added)
+    return _count_edit(plan)
 
 
 def _count_edit(plan: Plan) -> Plan:

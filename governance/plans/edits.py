@@ -15,8 +15,19 @@ from scheduling.models import Cluster, Window
 Kind = Change.Kind
 
 
-def hours(cluster: Cluster, account_id: int, gpu_seconds: int | None, seen: Any = UNSEEN) -> Edit:
-    return Edit(Change(kind=Kind.HOURS, cluster_id=cluster.pk, account_id=account_id, after=gpu_seconds), seen)
+def hours(
+    cluster: Cluster, account_id: int, gpu_seconds: int | None, seen: Any = UNSEEN, *, to_reserve: bool = False
+) -> Edit:
+    """A parent's change is passed down to its parts, unless it is to go to its reserve or come from there."""
+    keys = {"kind": Kind.HOURS, "cluster_id": cluster.pk, "account_id": account_id}
+    return Edit(Change(after=gpu_seconds, to_reserve=to_reserve, **keys), seen)
+
+
+def proposed_hours(cluster: Cluster, account_id: int, gpu_seconds: int | None) -> Edit:
+    """A figure that a draft begins with. It passes nothing down, and follows later changes above it."""
+    edit = hours(cluster, account_id, gpu_seconds)
+    edit.change.origin = Change.Origin.PROPOSED
+    return edit
 
 
 def cap(cluster: Cluster, account: Account, gpus: int | None, seen: Any = UNSEEN) -> Edit:

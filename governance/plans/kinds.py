@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from django.utils import timezone
@@ -13,6 +14,7 @@ from budgets.errors import Refusal
 from budgets.ledger import Books
 from budgets.models import Budget
 from budgets.units import HOUR_S, MAX_GPU_HOURS, format_gpu_hours
+from governance.losses import Losses
 from governance.models import Change
 from governance.plans.present import Present, terms_of
 from scheduling import maintenance, windows
@@ -22,6 +24,13 @@ from scheduling.window_words import in_words
 
 MAX_CAP_GPUS = 1_000_000
 Problem = tuple[Change | None, Refusal]
+
+
+@dataclass(frozen=True)
+class Publication:
+    access: Access
+    reason: str
+    losses: Losses
 
 
 class Kind(ABC):
@@ -40,21 +49,27 @@ class Kind(ABC):
     def words(self, change: Change, value: Any, present: Present) -> str: ...
 
     @abstractmethod
-    def apply(self, changes: Sequence[Change], present: Present, access: Access, reason: str) -> None: ...
+    def apply(self, changes: Sequence[Change], present: Present, publication: Publication) -> None: ...
 
     def require_authority(self, change: Change, present: Present, access: Access) -> None:
         access.require_governor(present.account(change))
 
     def check(self, change: Change, present: Present) -> None:
         """Refuse what is wrong in itself, and so does not even belong in a draft."""
-        entitlement.effective_at(present.period)
+        present.require_time_left()
 
     def problems(self, changes: Sequence[Change], present: Present, access: Access) -> Iterator[Problem]:
         """What keeps changes from being published, although each is fine in itself."""
         return iter(())
 
-    def audited(self, change: Change, value: Any, present: Present) -> dict[str, Any]:
-        return {self.label(change).lower(): self.words(change, value, present)}
+    def started_from(self, change: Change, present: Present) -> Any:
+        """What would be in force if nobody had changed it since the line was written."""
+        return change.before
+
+    def audited(self, change: Change, present: Present, access: Access) -> list[dict[str, Any]]:
+        """Before and after."""
+        name = self.label(change).lower()
+        return [{name: self.words(change, value, present)} for value in (change.before, change.after)]
 
 
 class Hours(Kind):
@@ -63,7 +78,7 @@ class Hours(Kind):
     action = "budget.set"
 
     def current(self, change: Change, present: Present) -> int | None:
-        return present.allocation(change.cluster_id).figure(present.account(change))
+        return present.divider(change.cluster_id).figure(present.account(change))
 
     def label(self, change: Change) -> str:
         return "Budget"
@@ -71,8 +86,15 @@ class Hours(Kind):
     def words(self, change: Change, value: int | None, present: Present) -> str:
         return "the sum of its parts" if value is None else format_gpu_hours(value)
 
-    def audited(self, change: Change, value: Any, present: Present) -> dict[str, Any]:
-        return {"budget_gpu_seconds": value}
+    def audited(self, change: Change, present: Present, access: Access) -> list[dict[str, Any]]:
+        pk = present.account(change).id
+        figures = (
+            present.divider(change.cluster_id).in_force[pk],
+            present.division(change.cluster_id, access).figures[pk],
+        )
+        if figures[0] == figures[1]:
+            return super().audited(change, present, access)
+        return [{"budget_gpu_seconds": figure} for figure in figures]
 
     def check(self, change: Change, present: Present) -> None:
         super().check(change, present)
@@ -84,8 +106,9 @@ class Hours(Kind):
         division = present.division(changes[0].cluster_id, access)
         return ((None, Refusal(problem, field="budgets")) for problem in division.problems.values())
 
-    def apply(self, changes: Sequence[Change], present: Present, access: Access, reason: str) -> None:
-        present.allocation(changes[0].cluster_id).apply(present.figures(changes[0].cluster_id), access, reason)
+    def apply(self, changes: Sequence[Change], present: Present, publication: Publication) -> None:
+        divider, figures = present.divider(changes[0].cluster_id), present.figures(changes[0].cluster_id)
+        divider.apply(figures, publication.access, publication.reason, publication.losses)
 
 
 class BudgetTerm(Kind):
@@ -97,7 +120,7 @@ class BudgetTerm(Kind):
         key = change.cluster_id, present.account(change).id
         return present.budget_terms.get(key, {}).get(self.field, self.default)
 
-    def apply(self, changes: Sequence[Change], present: Present, access: Access, reason: str) -> None:
+    def apply(self, changes: Sequence[Change], present: Present, publication: Publication) -> None:
         books = Books(present.clusters[changes[0].cluster_id])
         budgets = books.budgets([present.account(change).id for change in changes], present.period)
         for change in changes:
@@ -140,6 +163,9 @@ class Phases(Kind):
     def current(self, change: Change, present: Present) -> list[list[int]]:
         return present.dated_phases.get((change.cluster_id, present.account(change).id), [])
 
+    def started_from(self, change: Change, present: Present) -> list[list[int]]:
+        return [span for span in change.before if span[1] > clock.epoch_s(present.now)]
+
     def label(self, change: Change) -> str:
         return "Phases"
 
@@ -166,7 +192,7 @@ class Phases(Kind):
             except Refusal as refusal:
                 yield change, refusal
 
-    def apply(self, changes: Sequence[Change], present: Present, access: Access, reason: str) -> None:
+    def apply(self, changes: Sequence[Change], present: Present, publication: Publication) -> None:
         allocation = present.allocation(changes[0].cluster_id)
         for change in changes:
             budget = Books(allocation.cluster).budget(present.account(change).id, present.period)
@@ -206,7 +232,20 @@ class ContractTerm(Kind):
         elif change.account_id is None:
             raise Refusal(f"The contract itself needs a value for {change.term}.", field=change.term)
 
-    def apply(self, changes: Sequence[Change], present: Present, access: Access, reason: str) -> None:
+    def problems(self, changes: Sequence[Change], present: Present, access: Access) -> Iterator[Problem]:
+        """An override of the longest protection needs no default of its own: the inherited one is cut to it."""
+        contracts = present.contracts_after(changes[0].cluster_id)
+        for change in changes:
+            is_default = change.term == "default_protection_s" and change.after is not None
+            if is_default or (change.term == "longest_protection_s" and change.account_id is None):
+                default_s = change.after if is_default else contracts.base.default_protection_s
+                if default_s > (longest_s := contracts.of(present.account(change).id).longest_protection_s):
+                    default, longest = map(TERMS[change.term].format, (default_s, longest_s))
+                    cause = f"Protection by default, {default}, cannot exceed the longest protection, {longest}."
+                    yield change, Refusal(cause, field=change.term)
+                    return
+
+    def apply(self, changes: Sequence[Change], present: Present, publication: Publication) -> None:
         for change in changes:
             set_term(present.clusters[change.cluster_id], change.account, change.term, change.after)
 
@@ -250,25 +289,27 @@ class WindowTerms(Kind):
                 try:
                     windows.check_terms(window)
                     windows.check_room(window, others)
-                    if present.now <= clock.now():
+                    if not present.is_dated:
                         windows.check_commitments(window)
                 except Refusal as refusal:
                     yield change, refusal
 
-    def apply(self, changes: Sequence[Change], present: Present, access: Access, reason: str) -> None:
+    def apply(self, changes: Sequence[Change], present: Present, publication: Publication) -> None:
         ended = [change.window_id for change in changes if change.window_id]
         Window.objects.filter(pk__in=ended, cancelled_at=None).update(cancelled_at=present.now)
         for change in changes:
             if change.after:
                 window = present.window_from(change, change.after)
                 windows.check_terms(window)
-                # Again, because the plan's earlier windows now take room too.
-                windows.check_commitments(window)
+                # A scheduled plan's window waits for any protection that was granted before it was published.
+                if not present.is_dated:
+                    # Again, because the plan's earlier windows now take room too.
+                    windows.check_commitments(window)
                 window.save()
                 change.window = window
                 change.save(update_fields=["window"])
                 if window.kind == Window.Kind.MAINTENANCE:
-                    maintenance.announce(present.tree, window, access.user)
+                    maintenance.announce(present.tree, window, publication.access.user)
 
 
 KINDS: dict[str, Kind] = {

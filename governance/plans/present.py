@@ -9,10 +9,12 @@ from typing import Any
 
 from budgets import clock
 from budgets.access import Access
-from budgets.allocation import Allocation, Division
+from budgets.allocation import Allocation
+from budgets.errors import Refusal
 from budgets.models import Account, Budget, Period, Phase
 from budgets.tree import Tree
 from governance.models import Change
+from governance.plans.division import Divider, Division
 from scheduling.capacity import allocation_of
 from scheduling.contracts import Contracts
 from scheduling.models import Cluster, Window
@@ -33,7 +35,8 @@ class Present:
     def __init__(self, tree: Tree, period: Period, changes: Sequence[Change] = (), at: datetime | None = None) -> None:
         """Capacity counts the maintenance in these changes, and everything is seen as of `at`."""
         self.tree, self.period, self.now = tree, period, at or clock.now()
-        self.changes = changes
+        self.changes, self.is_dated = changes, at is not None
+        self._dividers: dict[int, Divider] = {}
         self._divisions: dict[int, Division] = {}
         self._allocations: dict[int, Allocation] = {}
         self._contracts: dict[int, Contracts] = {}
@@ -46,6 +49,16 @@ class Present:
     def account(self, change: Change) -> Account:
         return self.tree.root if change.account_id is None else self.tree.get(change.account_id)
 
+    def require_time_left(self) -> None:
+        if self.now >= self.period.ends_at or self.period.closed_at:
+            raise Refusal(f"{self.period} has ended, and a change never counts backwards.", field="period")
+
+    @cached_property
+    def divided_clusters(self) -> list[Cluster]:
+        """Those on which the changes set hours."""
+        touched = {change.cluster_id for change in self.changes if change.kind == Change.Kind.HOURS}
+        return [cluster for pk, cluster in self.clusters.items() if pk in touched]
+
     def allocation(self, cluster_id: int) -> Allocation:
         if cluster_id not in self._allocations:
             planned = [each for each in self.changes if each.kind == "window" and each.cluster_id == cluster_id]
@@ -55,19 +68,41 @@ class Present:
             )
         return self._allocations[cluster_id]
 
+    def divider(self, cluster_id: int) -> Divider:
+        if cluster_id not in self._dividers:
+            self._dividers[cluster_id] = Divider(self.allocation(cluster_id))
+        return self._dividers[cluster_id]
+
+    def hours_lines(self, cluster_id: int) -> list[Change]:
+        return [each for each in self.changes if each.kind == Change.Kind.HOURS and each.cluster_id == cluster_id]
+
     def figures(self, cluster_id: int) -> dict[int, int | None]:
-        hours = (each for each in self.changes if each.kind == "hours" and each.cluster_id == cluster_id)
-        return {self.account(change).id: change.after for change in hours}
+        return {self.account(change).id: change.after for change in self.hours_lines(cluster_id)}
 
     def division(self, cluster_id: int, access: Access) -> Division:
         if cluster_id not in self._divisions:
-            self._divisions[cluster_id] = self.allocation(cluster_id).divided(self.figures(cluster_id), access)
+            self._divisions[cluster_id] = self.divider(cluster_id).divided(self.figures(cluster_id), access)
         return self._divisions[cluster_id]
 
     def contracts(self, cluster_id: int) -> Contracts:
         if cluster_id not in self._contracts:
             self._contracts[cluster_id] = Contracts(self.clusters[cluster_id], self.tree)
         return self._contracts[cluster_id]
+
+    def contracts_after(self, cluster_id: int) -> Contracts:
+        """As the changes would leave them."""
+        contracts = Contracts(self.clusters[cluster_id], self.tree)
+        contracts.base = copy(contracts.base)
+        for change in self.changes:
+            if change.kind != Change.Kind.CONTRACT or change.cluster_id != cluster_id:
+                continue
+            if change.account_id is None:
+                setattr(contracts.base, change.term, change.after)
+            elif change.after is None:
+                contracts.overrides.get(change.account_id, {}).pop(change.term, None)
+            else:
+                contracts.overrides.setdefault(change.account_id, {})[change.term] = change.after
+        return contracts
 
     @cached_property
     def budget_terms(self) -> dict[tuple[int, int], dict[str, Any]]:

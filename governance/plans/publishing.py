@@ -1,6 +1,7 @@
 """Publishing a plan: all of it or none, now or at a date."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from django.db import transaction
@@ -12,9 +13,10 @@ from budgets.models import AuditEntry, Period, User
 from budgets.periods import current_period
 from budgets.tree import Tree
 from governance.audiences import Audiences
+from governance.losses import Losses
 from governance.models import Change, Plan
 from governance.plans.drafting import Edit, create_plan, lock
-from governance.plans.kinds import KINDS, subject_of
+from governance.plans.kinds import KINDS, Publication, subject_of
 from governance.plans.review import Review
 from notifications.models import Topic
 from notifications.telling import Message, tell
@@ -22,13 +24,13 @@ from scheduling.models import Cluster
 from scheduling.nudges import nudge
 
 FARTHEST = timedelta(days=366)
-_TIMELESS = (Change.Kind.CONTRACT, Change.Kind.WINDOW)
 
 
 @transaction.atomic
 def publish(*, actor: User, plan: Plan, version: int, reason: str, at: datetime | None = None) -> Plan:
     """Publish the version that the actor has seen. With a date, it is checked now and again then."""
     tree, plan = lock(plan, Plan.State.DRAFT)
+    at = at and at.replace(microsecond=0)
     review = _locked_review(plan, Access(actor, tree), at)
     review.require_publisher()
     if version != plan.version:
@@ -37,13 +39,13 @@ def publish(*, actor: User, plan: Plan, version: int, reason: str, at: datetime 
         raise Refusal("Say why. Everyone can read the reason.", field="reason")
     if at and not clock.now() < at <= clock.now() + FARTHEST:
         raise Refusal("The date must lie in the future, and within a year.", field="at")
-    if at and at >= plan.period.ends_at and any(change.kind not in _TIMELESS for change in review.changes):
+    if at and at >= plan.period.ends_at and any(change.kind not in Change.TIMELESS for change in review.changes):
         raise Refusal(f"{plan.period} will have closed by then.", field="at")
     review.require_publishable()
     plan.publisher, plan.reason, plan.failure = actor, reason.strip(), ""
     if not at:
         return _apply(review)
-    plan.state, plan.publish_at = Plan.State.SCHEDULED, at.replace(microsecond=0)
+    plan.state, plan.publish_at = Plan.State.SCHEDULED, at
     plan.save()
     audit.record(actor, "plan.schedule", f"{plan}: {plan.title}", after={"publish_at": at}, reason=reason)
     return plan
@@ -71,29 +73,47 @@ def unschedule(*, actor: User, plan: Plan) -> Plan:
 
 
 def publish_due() -> None:
-    for plan in Plan.objects.filter(state=Plan.State.SCHEDULED, publish_at__lte=clock.now()).order_by(
-        "publish_at", "pk"
-    ):
-        with transaction.atomic():
-            tree = Tree.locked()
-            plan.refresh_from_db()
-            if plan.state == Plan.State.SCHEDULED and plan.publish_at and plan.publish_at <= clock.now():
-                _publish_or_fail(tree, plan)
+    due = Plan.objects.filter(state=Plan.State.SCHEDULED, publish_at__lte=clock.now())
+    for plan in due.order_by("publish_at", "pk"):
+        publish_scheduled(plan)
 
 
-def _publish_or_fail(tree: Tree, plan: Plan) -> None:
-    assert plan.publisher
-    people = {plan.author_id, plan.publisher.pk}
+@transaction.atomic
+def publish_scheduled(plan: Plan) -> None:
+    """Check and publish a plan as of its date, however late this runs. If that fails, it becomes a draft again."""
+    tree = Tree.locked()
+    plan.refresh_from_db()
+    if not (plan.state == Plan.State.SCHEDULED and plan.publisher and plan.publish_at) or plan.publish_at > clock.now():
+        return
     try:
         with transaction.atomic():
             review = _locked_review(plan, Access(plan.publisher, tree))
             review.require_publishable()
-            _apply(review, also_tell=people)
+            _apply(review, also_tell={plan.publisher.pk})
     except Refusal as refusal:
         plan.failure = str(refusal)
+        tell(tree, [_failure(plan, tree, f"“{plan.title}” could not be published", f"{refusal} It is a draft again.")])
         _back_to_draft(plan)
         audit.record(None, "plan.fail", f"{plan}: {plan.title}", reason=plan.failure)
-        tell(tree, [Message(Topic.PLAN, f"“{plan.title}” could not be published", plan.failure, plan.path, people)])
+
+
+def warn_of_failures() -> None:
+    """Tell of each scheduled plan that no longer holds, once, while there is time to mend it."""
+    for plan in Plan.objects.filter(state=Plan.State.SCHEDULED, publish_at__gt=clock.now()):
+        assert plan.publisher
+        try:
+            Review(plan, Access(plan.publisher)).require_publishable()
+        except Refusal as refusal:
+            with transaction.atomic():
+                tree = Tree.locked()
+                message = _failure(plan, tree, f"“{plan.title}” would fail at its date", str(refusal))
+                tell(tree, [replace(message, key=f"plan-would-fail:{plan.pk}:{plan.version}:{plan.publish_at}")])
+
+
+def _failure(plan: Plan, tree: Tree, title: str, text: str) -> Message:
+    """For its author, its publisher and leadership."""
+    people = {plan.author_id, plan.publisher_id or plan.author_id, *Audiences(tree).managers(tree.root)}
+    return Message(Topic.PLAN, title, text, plan.path, people)
 
 
 def _back_to_draft(plan: Plan) -> Plan:
@@ -110,23 +130,13 @@ def _locked_review(plan: Plan, access: Access, at: datetime | None = None) -> Re
 
 def _apply(review: Review, also_tell: set[int] | None = None) -> Plan:
     plan, present, actor = review.plan, review.present, review.viewer.user
-    reason = f"Plan {plan.pk}: {plan.reason}"[:500]
+    publication = Publication(review.viewer, f"{plan.reason_prefix}{plan.reason}"[:500], Losses(present.tree))
+    entries = [_audit_entry(change, review, publication.reason) for change in review.changes]
     for kind, batch in review.batches():
-        kind.apply(batch, present, review.viewer, reason)
+        kind.apply(batch, present, publication)
     plan.state, plan.publish_at = Plan.State.PUBLISHED, present.now
     plan.save()
-    AuditEntry.objects.bulk_create(
-        audit.entry(
-            actor,
-            KINDS[change.kind].action,
-            subject_of(change, present),
-            account=present.account(change) if change.account_id else None,
-            before=KINDS[change.kind].audited(change, change.before, present),
-            after=KINDS[change.kind].audited(change, change.after, present),
-            reason=reason,
-        )
-        for change in review.changes
-    )
+    AuditEntry.objects.bulk_create(entries)
     audit.record(
         actor, "plan.publish", f"{plan}: {plan.title}", after={"lines": len(review.changes)}, reason=plan.reason
     )
@@ -140,5 +150,15 @@ def _apply(review: Review, also_tell: set[int] | None = None) -> Plan:
     people.update(person for account in accounts for person in audiences.managers_on(account))
     reason = "" if plan.reason == plan.title else plan.reason
     message = Message(Topic.PLAN, f"{actor} published a plan: {plan.title}", reason, plan.path, people, accounts)
-    tell(present.tree, [message], but=None if also_tell else actor)
+    publication.losses.tell(message, but=None if also_tell else actor)
     return plan
+
+
+def _audit_entry(change: Change, review: Review, reason: str) -> AuditEntry:
+    kind, present = KINDS[change.kind], review.present
+    before, after = kind.audited(change, present, review.viewer)
+    account = present.account(change) if change.account_id else None
+    subject = subject_of(change, present)
+    return audit.entry(
+        review.viewer.user, kind.action, subject, account=account, before=before, after=after, reason=reason
+    )

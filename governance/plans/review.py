@@ -11,8 +11,10 @@ from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account
 from governance.models import Change, Plan
+from governance.plans.effects import Effect, effects_of, posted_by
 from governance.plans.kinds import KINDS, Kind, Problem, subject_of
 from governance.plans.present import Present
+from governance.plans.warnings import warnings_of
 from scheduling.models import Cluster
 
 
@@ -44,6 +46,8 @@ class Line:
     after: str
     in_force: str
     """Set if that is no longer what the change started from."""
+    gain_gpu_seconds: int
+    """Of a line of hours."""
 
     @property
     def is_long(self) -> bool:
@@ -51,13 +55,13 @@ class Line:
         return self.change.kind in (Change.Kind.WINDOW, Change.Kind.PHASES)
 
     @property
-    def gain_gpu_seconds(self) -> int | None:
-        return gain_of(self.change)
+    def before_gpu_seconds(self) -> int | None:
+        """Also of a parent that was the sum of its parts."""
+        return self.change.after - self.gain_gpu_seconds if self.change.before is None else self.change.before
 
-
-def gain_of(change: Change) -> int | None:
-    is_known = change.kind == Change.Kind.HOURS and None not in (change.before, change.after)
-    return change.after - change.before if is_known else None
+    @property
+    def may_go_to_reserve(self) -> bool:
+        return self.change.is_typed_figure and not (self.account and self.account.is_project)
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,9 @@ class Balance:
 
 class Review:
     def __init__(self, plan: Plan, access: Access, at: datetime | None = None) -> None:
+        """A scheduled plan is seen as of its date."""
         self.plan, self.viewer = plan, access
+        at = plan.publish_at if plan.state == Plan.State.SCHEDULED else at
         self.changes = list(plan.changes.all())
         self.present = Present(access.tree, plan.period, self.changes, at)
         self.is_pending = plan.state in (Plan.State.DRAFT, Plan.State.SCHEDULED)
@@ -111,10 +117,15 @@ class Review:
 
     @cached_property
     def overtaken(self) -> dict[int, Any]:
-        """By change, what is in force where that is not what the change started from."""
+        """By change, what is in force where that is neither what the change started from nor what it sets."""
         pending = self.changes if self.is_pending else []
         values = ((change, KINDS[change.kind].current(change, self.present)) for change in pending)
-        return {change.pk: value for change, value in values if value != change.before}
+        return {
+            change.pk: value
+            for change, value in values
+            if value != KINDS[change.kind].started_from(change, self.present)
+            and (value != change.after or change.kind == Change.Kind.WINDOW)
+        }
 
     def batches(self) -> Iterator[tuple[Kind, list[Change]]]:
         """The changes of each kind on each cluster, in the order in which they are applied."""
@@ -143,19 +154,25 @@ class Review:
             f"{subject_of(change, self.present)}: {error}" if change else str(error) for change, error in self.problems
         ]
 
+    @cached_property
+    def effects(self) -> list[Effect]:
+        return list(effects_of(self.present, self.publisher)) if self.is_pending else []
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return list(warnings_of(self.plan, self.present, self.publisher, self.effects)) if self.is_pending else []
+
     def balances(self) -> list[Balance]:
         """Of the clusters whose budgets it would change."""
-        touched = {change.cluster_id for change in self.changes if change.kind == "hours" and self.is_pending}
-        present, root_id = self.present, self.present.tree.root.id
+        present = self.present
         return [
             Balance(
                 cluster,
-                present.allocation(pk).most_gpu_seconds,
-                present.allocation(pk).totals[root_id],
-                present.division(pk, self.publisher).totals[root_id],
+                present.allocation(cluster.pk).most_gpu_seconds,
+                present.divider(cluster.pk).budgeted_gpu_seconds,
+                present.division(cluster.pk, self.publisher).budgeted_gpu_seconds,
             )
-            for pk, cluster in present.clusters.items()
-            if pk in touched
+            for cluster in (present.divided_clusters if self.is_pending else ())
         ]
 
     def require_publishable(self) -> None:
@@ -180,4 +197,20 @@ class Review:
             kind.words(change, change.before, present),
             kind.words(change, change.after, present),
             kind.words(change, self.overtaken[change.pk], present) if change.pk in self.overtaken else "",
+            self.gain(change),
         )
+
+    def gain(self, change: Change) -> int:
+        if change.kind != Change.Kind.HOURS:
+            return 0
+        if None not in (change.before, change.after):
+            return int(change.after - change.before)
+        pk, present = self.present.account(change).id, self.present
+        if self.is_pending:
+            after = present.division(change.cluster_id, self.publisher).figures[pk]
+            return after - present.divider(change.cluster_id).in_force[pk]
+        return self._posted.get(change.cluster_id, {}).get(pk, 0)
+
+    @cached_property
+    def _posted(self) -> dict[int, dict[int, int]]:
+        return {pk: self.present.tree.totals(own) for pk, own in posted_by(self.plan.period, [self.plan]).items()}

@@ -79,7 +79,7 @@ def tallies(called: Round, tree: Tree) -> list[Tally]:
         Tally(
             cluster,
             present.allocation(pk).most_gpu_seconds,
-            present.division(pk, everything).totals[tree.root.id],
+            present.division(pk, everything).budgeted_gpu_seconds,
             *found.get(pk, (0, 0, 0, 0)),
         )
         for pk, cluster in present.clusters.items()
@@ -122,16 +122,16 @@ def _add_to_draft(called: Round, access: Access, more: Mapping[int, Mapping[int,
         called.save(update_fields=["plan"])
     present, lines = _with_draft(called, access.tree), []
     for cluster_id, grants in more.items():
-        allocation, planned = present.allocation(cluster_id), present.figures(cluster_id)
-        totals = present.division(cluster_id, access).totals
-        figures: dict[int, int | None] = {pk: totals[pk] + granted for pk, granted in grants.items()}
+        divider, planned = present.divider(cluster_id), present.figures(cluster_id)
+        division = present.division(cluster_id, access)
+        figures: dict[int, int | None] = {pk: max(0, division.figures[pk]) + each for pk, each in grants.items()}
+        division = divider.divided(planned | figures, access)
         # A parent with a figure of its own pays from its reserve first, and grows by the rest.
-        while short := {
-            pk: gap for pk, gap in allocation.divided(planned | figures, access).reserves.items() if gap < 0
-        }:
-            division = allocation.divided(planned | figures, access)
-            figures |= {pk: division.totals[pk] - gap for pk, gap in short.items()}
-        for problem in allocation.divided(planned | figures, access).problems.values():
+        while short := {pk: division.figures[pk] - gap for pk, gap in division.reserves.items() if gap < 0}:
+            figures |= short
+            division = divider.divided(planned | figures, access)
+        for problem in division.problems.values():
             raise Refusal(problem)
-        lines += [edits.hours(present.clusters[cluster_id], pk, figure) for pk, figure in figures.items()]
+        cluster = present.clusters[cluster_id]
+        lines += [edits.hours(cluster, pk, figure, to_reserve=True) for pk, figure in figures.items()]
     return edit_plan(actor=access.user, plan=called.plan, edits=lines, version=called.plan.version)

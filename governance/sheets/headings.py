@@ -16,6 +16,8 @@ _HEADINGS = {
     "period": ("period", "quarter"),
     "cap_gpus": ("capgpus", "gpucap"),
     "funding_code": ("fundingcode",),
+    "exported_cap_gpus": ("exportedcapgpus",),
+    "exported_funding_code": ("exportedfundingcode",),
 }
 _MEANINGS = {heading: (name, rank) for name, headings in _HEADINGS.items() for rank, heading in enumerate(headings)}
 _TOTAL = re.compile(
@@ -33,7 +35,7 @@ def plain(text: str) -> str:
 def meaning(heading: str) -> tuple[str, int] | None:
     """The column that a heading names, and how far down the list of its headings that is."""
     key = plain(heading)
-    return (EXPORTED, 0) if key.startswith(EXPORTED) else _MEANINGS.get(key)
+    return _MEANINGS.get(key, (EXPORTED, 0) if key.startswith(EXPORTED) else None)
 
 
 def exported_heading(period: str) -> str:

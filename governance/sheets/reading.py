@@ -55,6 +55,8 @@ class SheetLine:
     exported_gpu_seconds: int | None
     cap_gpus: int | None
     funding_code: str
+    exported_cap_gpus: int | None
+    exported_funding_code: str
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -163,6 +165,8 @@ class _Reader:
             self._figure(cells, headings.EXPORTED),
             read("cap_gpus", self.notation.gpus),
             read("funding_code", _name) or "",
+            read("exported_cap_gpus", self.notation.gpus),
+            read("exported_funding_code", _name) or "",
         )
 
     def _spilt(self, cells: Sequence[Cell]) -> int | None:

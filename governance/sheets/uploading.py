@@ -41,6 +41,12 @@ class Upload:
     problems: list[str]
     """What would keep the draft from being published."""
     warnings: list[str]
+    """About the sheet."""
+    plan_warnings: list[str]
+
+    @property
+    def all_warnings(self) -> list[str]:
+        return self.warnings + self.plan_warnings
 
 
 def upload_sheet(*, actor: User, file: "File[bytes]", period: Period | None = None, **reading: str) -> Upload:
@@ -58,22 +64,24 @@ def read_upload(*, actor: User, file: "File[bytes]", sheet: str = "", decimal_ma
 def draft_from_sheet(
     *, actor: User, sheet: BudgetSheet, title: str, period: Period | None = None, dry_run: bool = False
 ) -> Upload:
-    """All of the sheet or nothing. Budgets that it does not list stay as they are.
+    """All of the sheet or nothing. Of an export, only the cells that were edited count.
 
     The quarter is the one given, or else the one that the sheet names, or else the next.
     """
     access = Access(actor, Tree.locked())
     require_drafter(access)
     period, lines = _quarter_and_lines(sheet, period)
-    changes = _Comparison(sheet, access, period).edits(lines)
+    comparison = _Comparison(sheet, access, period)
+    changes = comparison.edits(lines)
     sheet.require_sound()
     if not changes:
-        return Upload(period, None, len(lines), [], [], sheet.warnings)
-    plan = create_plan(actor=actor, title=title, period=period, edits=changes)
+        return Upload(period, None, len(lines), [], [], sheet.warnings, [])
+    plan = create_plan(actor=actor, title=title, period=period, edits=[*changes, *comparison.repeated])
     review = Review(plan, access)
     found = [review.line(change) for change in review.changes], review.problem_texts
+    plan_warnings = review.warnings
     transaction.set_rollback(dry_run)
-    return Upload(period, None if dry_run else plan, len(lines), *found, sheet.warnings)
+    return Upload(period, None if dry_run else plan, len(lines), *found, sheet.warnings, plan_warnings)
 
 
 def title_for(file_name: str | None) -> str:
@@ -114,6 +122,9 @@ class _Comparison:
             headings.exported_heading(period.name)
         )
         self.overtaken: list[int] = []
+        self.replaced: list[int] = []
+        self.repeated: list[Edit] = []
+        """Cells that say what is in force. They keep a programme's change, or last quarter's terms, away."""
         self.hints = 0
 
     def edits(self, lines: list[SheetLine]) -> list[Edit]:
@@ -128,7 +139,15 @@ class _Comparison:
             if (first := rows.setdefault((account, cluster), line)).key != line.key:
                 sheet.blame(line.row, "project", f"Row {first.row} has this budget too. Keep one of them.")
             for column, edit in self._wanted(line, account, cluster):
-                found += [edit] if self._is_change(line, column, edit) else []
+                if self._is_change(line, column, edit):
+                    found.append(edit)
+                elif self.access.governs(account) and first is line:
+                    self.repeated.append(edit)
+        if self.replaced:
+            sheet.warnings.append(
+                f"Budgets that you edited, and that have also changed since the export, take your figure: "
+                f"{len(self.replaced):,}, the first in row {self.replaced[0]}."
+            )
         if self.overtaken:
             sheet.warnings.append(
                 f"Budgets that have changed since the export, and that you did not edit, stay as they are now: "
@@ -138,19 +157,25 @@ class _Comparison:
         return found
 
     def _wanted(self, line: SheetLine, account: Account, cluster: Cluster) -> Iterator[tuple[str, Edit]]:
-        allocation = self.present.allocation(cluster.pk)
+        divider, columns = self.present.divider(cluster.pk), self.sheet.columns
+        lasting = max(0, divider.in_force[account.id])
         # A figure for a parent that follows its parts fixes it, if that is for the uploader to decide.
-        in_force = allocation.figure(account) if self.access.governs(account) else allocation.totals[account.id]
-        if line.gpu_seconds is not None and not _is_same(line.gpu_seconds, in_force):
-            if self.is_export and _is_same(line.gpu_seconds, line.exported_gpu_seconds):
-                self.overtaken.append(line.row)
-            else:
-                yield "gpu_hours", edits.hours(cluster, account.id, line.gpu_seconds)
-        if "cap_gpus" in self.sheet.columns:
+        in_force = divider.figure(account) if self.access.governs(account) else lasting
+        if line.gpu_seconds is not None:
+            exported = line.exported_gpu_seconds if self.is_export else None
+            if exported is not None and not _is_same(lasting, exported):
+                (self.overtaken if _is_same(line.gpu_seconds, exported) else self.replaced).append(line.row)
+            if not _is_same(line.gpu_seconds, exported):
+                if not _is_same(line.gpu_seconds, in_force):
+                    yield "gpu_hours", edits.hours(cluster, account.id, line.gpu_seconds)
+                elif self.access.governs(account):
+                    yield "gpu_hours", edits.hours(cluster, account.id, in_force)
+        # Where an export does not say what a cell held, it counts as having been empty.
+        if "cap_gpus" in columns and not (self.is_export and line.cap_gpus == line.exported_cap_gpus):
             yield "cap_gpus", edits.cap(cluster, account, line.cap_gpus)
         if len(line.funding_code) > _CODE_CHARS:
             self.sheet.blame(line.row, "funding_code", f"A funding code has at most {_CODE_CHARS} characters.")
-        elif "funding_code" in self.sheet.columns:
+        elif "funding_code" in columns and not (self.is_export and line.funding_code == line.exported_funding_code):
             yield "funding_code", edits.funding_code(cluster, account, line.funding_code)
 
     def _is_change(self, line: SheetLine, column: str, edit: Edit) -> bool:
@@ -158,6 +183,7 @@ class _Comparison:
         change, kind = edit.change, KINDS[edit.change.kind]
         current = kind.current(change, self.present)
         if change.after == (" ".join(current.split()) if isinstance(current, str) else current):
+            change.after = current
             return False
         try:
             kind.require_authority(change, self.present, self.access)

@@ -27,6 +27,7 @@ class LineSerializer(Input):
 class HoursLineSerializer(LineSerializer):
     gpu_hours = GpuHoursField(required=False, allow_null=True, help_text="Null makes a parent the sum of its children.")
     amount = serializers.CharField(required=False, help_text="Instead, as typed: 12k, 25 %, or 64 GPUs for 3 weeks.")
+    to_reserve = serializers.BooleanField(default=False, help_text="A parent’s change is not passed down to its parts.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if ("amount" in attrs) == ("gpu_hours" in attrs):
@@ -83,10 +84,9 @@ def _hours(lines: list[dict[str, Any]], plan: Plan, access: Access) -> list[Edit
     if sum(map(len, typed.values())) < len(lines):
         raise Refusal("A line is listed twice.", field="hours")
     present = Present(access.tree, plan.period, list(plan.changes.all()))
+    reserved = {(line["cluster"].pk, line["account"].pk) for line in lines if line["to_reserve"]}
     return [
-        edits.hours(present.clusters[cluster_id], account_id, figure)
+        edits.hours(present.clusters[cluster_id], pk, figure, to_reserve=(cluster_id, pk) in reserved)
         for cluster_id, amounts in typed.items()
-        for account_id, figure in present.allocation(cluster_id)
-        .resolved(amounts, present.figures(cluster_id), access)
-        .items()
+        for pk, figure in present.divider(cluster_id).resolved(amounts, present.figures(cluster_id), access).items()
     ]

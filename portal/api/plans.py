@@ -12,7 +12,7 @@ from rest_framework.response import Response
 
 from budgets.access import Access
 from governance.models import Change, Plan
-from governance.plans import drafting, publishing, starting
+from governance.plans import drafting, publishing, reverting, starting
 from governance.plans.review import Review
 from portal.api.authentication import actor
 from portal.api.comments import DiscussedViewSet
@@ -46,6 +46,16 @@ class ChangeSerializer(Output):
     before_words = serializers.CharField(source="before")
     after_words = serializers.CharField(source="after")
     in_force_words = serializers.CharField(source="in_force", help_text="Set if that has changed since it was drafted.")
+    origin = serializers.ChoiceField(Change.Origin.choices, source="change.origin")
+    to_reserve = serializers.BooleanField(source="change.to_reserve")
+
+
+class EffectSerializer(Output):
+    cluster = ClusterField()
+    account = serializers.CharField(source="account.path")
+    before_gpu_seconds = serializers.IntegerField(help_text="With carried hours, loans and a provisional budget.")
+    after_gpu_seconds = serializers.IntegerField()
+    provisional_gpu_seconds = serializers.IntegerField(help_text="The part of before that ends with a first plan.")
 
 
 class BalanceSerializer(Output):
@@ -57,14 +67,23 @@ class BalanceSerializer(Output):
 
 class ReviewSerializer(PlanSerializer):
     problems = serializers.SerializerMethodField(help_text="It cannot be published with any.")
+    warnings = serializers.SerializerMethodField(help_text="What it does that its lines do not show.")
+    effects = serializers.SerializerMethodField(help_text="Each account that would gain or lose hours.")
     clusters = serializers.SerializerMethodField(help_text="Empty once it is published or discarded.")
     changes = serializers.SerializerMethodField()
 
     class Meta(PlanSerializer.Meta):
-        fields = [*PlanSerializer.Meta.fields, "problems", "clusters", "changes"]
+        fields = [*PlanSerializer.Meta.fields, "problems", "warnings", "effects", "clusters", "changes"]
 
     def get_problems(self, plan: Plan) -> list[str]:
         return list(self.context["review"].problem_texts)
+
+    def get_warnings(self, plan: Plan) -> list[str]:
+        return list(self.context["review"].warnings)
+
+    @extend_schema_field(EffectSerializer(many=True))
+    def get_effects(self, plan: Plan) -> Any:
+        return EffectSerializer(self.context["review"].effects, many=True).data
 
     @extend_schema_field(BalanceSerializer(many=True))
     def get_clusters(self, plan: Plan) -> Any:
@@ -159,7 +178,7 @@ class PlanViewSet(DiscussedViewSet):
     @idempotent
     def revert(self, request: Request, pk: str) -> Response:
         """A new draft that undoes a published plan."""
-        return self._reviewed(drafting.draft_revert(actor=actor(request), plan=self.get_object()), 201)
+        return self._reviewed(reverting.draft_revert(actor=actor(request), plan=self.get_object()), 201)
 
     def _do(self, service: Any, **arguments: Any) -> Response:
         return self._reviewed(service(actor=actor(self.request), plan=self.get_object(), **arguments))

@@ -103,7 +103,7 @@ def _import_budgets(sheet: "BudgetSheet", data: Path, file: Path, author: str, p
         {"plan": made.plan and made.plan.pk, "period": made.period.name, "budgets": made.budgets}
         | {"changes": changes, "problems": made.problems},
         "\n".join([*changes, summary]),
-        [*made.warnings, *made.problems],
+        [*made.all_warnings, *made.problems],
     )
 
 

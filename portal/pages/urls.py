@@ -4,7 +4,7 @@ from django.urls.converters import IntConverter
 
 from governance import loans
 from governance.models import BudgetRequest, Plan
-from governance.plans import drafting, publishing
+from governance.plans import drafting, publishing, reverting
 from portal import calendar_feed
 from portal.pages import (
     accounts,
@@ -76,10 +76,12 @@ urlpatterns = [
     path("plans/<id:pk>/rename/", plans.rename, name="rename-plan"),
     path("plans/<id:pk>/keep/", plans.keep_figures, name="keep-figures"),
     path("plans/<id:pk>/discard/", plans.take_step, {"step": drafting.discard}, name="discard-plan"),
-    path("plans/<id:pk>/revert/", plans.take_step, {"step": drafting.draft_revert}, name="revert-plan"),
+    path("plans/<id:pk>/revert/", plans.take_step, {"step": reverting.draft_revert}, name="revert-plan"),
     path("plans/<id:pk>/unschedule/", plans.take_step, {"step": publishing.unschedule}, name="unschedule-plan"),
     path("plans/<id:pk>/comment/", comments.comment, {"on": Plan}, name="comment-on-plan"),
     path("plans/changes/<id:pk>/drop/", plans.drop_change, name="drop-change"),
+    path("plans/changes/<id:pk>/reserve/", plans.choose_reserve, {"to_reserve": True}, name="change-to-reserve"),
+    path("plans/changes/<id:pk>/pass-down/", plans.choose_reserve, {"to_reserve": False}, name="pass-change-down"),
     path("requests/", asking.request_list, name="requests"),
     path("requests/new/", asking.new_request, name="new-request"),
     path("requests/<id:pk>/", deciding.one_request, name="request"),

@@ -6,14 +6,18 @@ from typing import Any
 from budgets.models import Account, Period
 from budgets.tree import Tree
 from budgets.units import exact_hours
+from governance.models import Change
+from governance.plans.implied import terms_to_keep
+from governance.plans.present import Present
 from governance.sheets.headings import PLAN_SHEET, exported_heading, written_path
-from scheduling.models import Cluster
 from scheduling.outlook import Outlooks
 
 NAME = PLAN_SHEET
 Row = list[str | Decimal | int | None]
 _HEADER_ROW = 3
-_WIDTHS = (36, 14, 14, 11, 16, 12, 12, 18, 18, 20)
+_WIDTHS = (36, 14, 14, 11, 16, 12, 12, 18, 18, 20, 20, 24)
+_TEXTS = (0, 1, 4, 5, 6, 11)
+_COUNTS = (3, 10)
 _EDITED = range(2, 5)
 
 
@@ -25,23 +29,31 @@ def rows(period: Period, account: Account) -> list[Row]:
         [
             *("project", "cluster", "gpu_hours", "cap_gpus", "funding_code", "period", "level"),
             *(exported_heading(period.name), "last_quarter_budget", "last_quarter_use"),
+            *("exported_cap_gpus", "exported_funding_code"),
         ]
     ]
-    budgets = {(budget.cluster_id, budget.account_id): budget for budget in period.budgets.all()}
-    for cluster in Cluster.objects.all():
-        totals = tree.totals({pk: each.own_gpu_seconds for (on, pk), each in budgets.items() if on == cluster.pk})
+    present = Present(tree, period)
+    for cluster in present.clusters.values():
+        divider = present.divider(cluster.pk)
+        going_on = terms_to_keep(present, cluster.pk, divider.provisional.source) if divider.provisional else ()
+        kept = {(change.account_id, change.kind): change.after for change in going_on}
         before = Outlooks(tree, last, cluster, account) if last else None
         for each in tree.subtree(account):
-            budget = budgets.get((cluster.pk, each.id))
-            if each.is_archived or not (each.is_project or (budget and budget.is_fixed)):
+            if each.is_archived or (figure := divider.figure(each)) is None:
                 continue
-            hours, outlook = _hours(totals[each.id]), before[each.id] if before else None
+            hours, outlook = _hours(figure), before[each.id] if before else None
+            in_force = present.budget_terms.get((cluster.pk, each.id), {})
+            terms = (
+                kept.get((each.id, Change.Kind.CAP), in_force.get("cap_gpus")),
+                kept.get((each.id, Change.Kind.FUNDING_CODE), in_force.get("funding_code")) or None,
+            )
             found.append(
                 [
                     *(written_path(each.path), cluster.name, hours),
-                    *((budget.cap_gpus, budget.funding_code or None) if budget else (None, None)),
+                    *terms,
                     *(period.name, "project" if each.is_project else "parent", hours),
                     *(map(_hours, (outlook.budget_gpu_seconds, outlook.used_gpu_seconds)) if outlook else (None, None)),
+                    *terms,
                 ]
             )
     return found
@@ -56,7 +68,7 @@ def add_sheet(workbook: Any, period: Period, account: Account) -> Any:
         (column, is_parent): workbook.add_format(
             {
                 "bold": is_parent,
-                "num_format": "@" if column in (0, 1, 4, 5, 6) else "#,##0" if column == 3 else "#,##0.00",
+                "num_format": "@" if column in _TEXTS else "#,##0" if column in _COUNTS else "#,##0.00",
             }
             | (edited if column in _EDITED else {"font_color": "#667085"} if column > 4 else {})
             | ({"indent": 1} if column == 4 else {})
@@ -68,7 +80,7 @@ def add_sheet(workbook: Any, period: Period, account: Account) -> Any:
     advice = "Change the shaded cells, then upload this file under Plans. A parent’s GPU-hours hold its children’s."
     sheet.write_string(1, 0, advice, workbook.add_format({"font_color": "#667085"}))
     for column, (heading, width) in enumerate(zip(header, _WIDTHS, strict=True)):
-        look = {"bold": True, "bottom": 1, "align": "left" if column in (0, 1, 4, 5, 6) else "right"}
+        look = {"bold": True, "bottom": 1, "align": "left" if column in _TEXTS else "right"}
         sheet.set_column(column, column, width)
         sheet.write_string(
             _HEADER_ROW, column, heading, workbook.add_format(look | ({"indent": 1} if column == 4 else {}))
@@ -81,7 +93,7 @@ def add_sheet(workbook: Any, period: Period, account: Account) -> Any:
         total = workbook.add_format({"bold": True, "top": 1, "num_format": "#,##0.00"})
         projects = [line for line in lines if line[6] == "project"]
         sheet.write_string(last + 1, 0, "Total of projects", total)
-        for column, letter in enumerate("BCDEFGHIJ", start=1):
+        for column, letter in enumerate("BCDEFGHIJKL", start=1):
             if letter in "CHIJ":
                 formula = f'=SUMIF($G{first + 1}:$G{last + 1},"project",{letter}{first + 1}:{letter}{last + 1})'
                 sheet.write_formula(

@@ -17,7 +17,7 @@ from budgets.periods import current_period, find_period
 from budgets.tree import Tree
 from governance import archiving, loans, refunds
 from governance.models import BudgetRequest, Movement, Plan
-from governance.plans import drafting, edits, publishing
+from governance.plans import edits, publishing, reverting
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver, Settlement
 from governance.requests.deciding import decide
@@ -54,7 +54,7 @@ class Operations:
         self.lab.set_hours(lines, actor=self.actor)
 
     def do_revert(self):
-        plan = drafting.draft_revert(
+        plan = reverting.draft_revert(
             actor=self.actor, plan=self.pick(Plan.objects.filter(state="published").order_by("pk"))
         )
         publishing.publish(actor=self.actor, plan=plan, version=plan.version, reason="r")

@@ -8,10 +8,11 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import LedgerEntry
 from budgets.periods import current_period, find_period
 from governance.models import Plan
-from governance.plans import drafting, edits, publishing
+from governance.plans import drafting, edits, publishing, reverting
 from governance.plans.review import Review
 from governance.plans.starting import start_plan
 from governance.requests.deciding import decide
+from scheduling import metering
 from scheduling.models import Contract, Nudge, Window
 from scheduling.occurrences import windows_during
 from tests.lab import HOUR, START
@@ -51,9 +52,9 @@ def test_a_draft_changes_nothing_until_it_is_published_and_a_revert_undoes_it_al
     assert in_force(lab) == ([0], None, 300, 0, 0)
     publish(lab, plan)
     assert in_force(lab) == ([900], 8, 60, 1, 1)
-    undo = publish(lab, drafting.draft_revert(actor=lab.leader, plan=plan))
+    undo = publish(lab, reverting.draft_revert(actor=lab.leader, plan=plan))
     assert in_force(lab) == ([0], None, 300, 0, 0)
-    publish(lab, drafting.draft_revert(actor=lab.leader, plan=undo))
+    publish(lab, reverting.draft_revert(actor=lab.leader, plan=undo))
     assert in_force(lab) == ([900], 8, 60, 1, 1)
 
 
@@ -156,10 +157,11 @@ def test_a_plan_is_not_scheduled_for_after_its_window_opens(lab):
         publish(lab, draft(lab, lab.window_edit(5, 7)), at=START + timedelta(days=1))
 
 
-@pytest.mark.parametrize(("start", "hours"), [("budgets", 2160), ("use", 4320), ("unmet", 2220), ("requests", 70)])
+@pytest.mark.parametrize(("start", "hours"), [("budgets", 2160), ("use", 4368), ("unmet", 2220), ("requests", 70)])
 def test_next_quarter_starts_from_this_ones_budgets_use_or_requests(lab, start, hours):
     lab.set_hours({lab.language: 3000, lab.pretraining: 2160})
     lab.use(lab.pretraining, 2, 24)
+    metering.meter(lab.cluster)
     decide(actor=lab.manager, request=lab.ask(60), amount=0, reason="No")
     coming = find_period("2027-Q2")
     lab.ask(70, period=coming)

@@ -40,7 +40,7 @@ class UploadSerializer(Output):
     budgets = serializers.IntegerField(help_text="How many were read.")
     changes = ChangeSerializer(many=True)
     problems = serializers.ListField(child=serializers.CharField(), help_text="It cannot be published with any.")
-    warnings = serializers.ListField(child=serializers.CharField())
+    warnings = serializers.ListField(child=serializers.CharField(), source="all_warnings")
 
 
 class UploadViewSet(viewsets.ViewSet):

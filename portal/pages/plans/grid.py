@@ -5,18 +5,22 @@ from dataclasses import dataclass, field
 from django.http import QueryDict
 
 from budgets.access import Access
-from budgets.allocation import Allocation, Division
+from budgets.allocation import Allocation
 from budgets.errors import Refusal
 from budgets.models import Account
 from budgets.units import Amount, exact_hours, parse_amount
+from governance.models import Change
 from governance.plans import edits
+from governance.plans.division import Divider, Division
 from governance.plans.drafting import Edit
+from governance.plans.passing_down import lines_after
 from governance.plans.present import Present
 from portal.pages import bars
 from portal.pages.filters import is_id
 from portal.pages.outline import Row
 from portal.templatetags.figures import hours, signed_hours
 from scheduling.models import Cluster
+from scheduling.outlook import Outlooks
 
 
 @dataclass
@@ -28,8 +32,17 @@ class Cell:
     seen: int | None
     """The figure that its editor started from."""
     text: str
+    offered: str
+    """The text that the page put there: that figure, or a share of a change that has been typed above."""
+    to_reserve: bool = False
+    may_go_to_reserve: bool = False
     error: str = ""
+    figure: int = 0
     total: int = 0
+    """With the extra hours."""
+    extras: list[str] = field(default_factory=list)
+    used: int = 0
+    """Known only if the budget would change."""
     gain: int = 0
     reserve: int = 0
     gpus: float = 0
@@ -37,7 +50,11 @@ class Cell:
 
     @property
     def is_edited(self) -> bool:
-        return self.is_editable and self.text.strip() != shown(self.seen, self.account)
+        return self.is_editable and self.text.strip() != self.offered
+
+    @property
+    def has_moved(self) -> bool:
+        return self.offered != shown(self.seen, self.account)
 
     @property
     def over(self) -> int:
@@ -50,13 +67,13 @@ class Cell:
     @property
     def placeholder(self) -> str:
         """A parent without a figure shows the sum of its parts."""
-        return "0" if self.account.is_project else f"Σ {hours(self.total)}"
+        return "0" if self.account.is_project else f"Σ {hours(self.figure)}"
 
     @property
     def note(self) -> str:
-        is_worked_out = self.is_edited and self.text.strip() and self.text.strip() != exact_hours(self.total)
+        is_worked_out = self.is_edited and self.text.strip() and self.text.strip() != exact_hours(self.figure)
         change = (
-            f"= {hours(self.total)}"
+            f"= {hours(self.figure)}"
             if is_worked_out and not self.error
             else signed_hours(self.gain)
             if self.gain
@@ -78,7 +95,7 @@ class Column:
 
     @property
     def budgeted(self) -> int:
-        return self.division.totals[self.allocation.tree.root.id]
+        return self.division.budgeted_gpu_seconds
 
     @property
     def unallocated(self) -> int:
@@ -93,7 +110,7 @@ class Column:
     def segments(self) -> list[bars.Segment]:
         reserves = sum(max(0, reserve) for reserve in self.division.reserves.values())
         parts = [
-            ("Projects", "protected", self.budgeted - reserves - self.over),
+            ("Projects", "protected", max(0, self.budgeted - reserves - self.over)),
             ("Reserves", "preemptible", reserves),
             ("Unallocated", "idle", self.unallocated),
             ("Over-committed", "bad", self.over),
@@ -107,8 +124,8 @@ class Line:
     cells: list[Cell]
 
     @property
-    def total(self) -> int:
-        return sum(cell.total for cell in self.cells)
+    def figure(self) -> int:
+        return sum(cell.figure for cell in self.cells)
 
 
 class Grid:
@@ -134,40 +151,62 @@ class Grid:
         return next(each for each in self.columns if each.allocation.cluster.pk == cluster_id).cells[account_id or 0]
 
     def _column(self, cluster: Cluster, rows: list[Row]) -> Column:
-        allocation, planned = self._present.allocation(cluster.pk), self._present.figures(cluster.pk)
-        cells = {
-            row.account.id: self._cell(
-                cluster, row.account, planned.get(row.account.id, allocation.figure(row.account))
-            )
-            for row in rows
-        }
+        """The lines are those that saving would store."""
+        divider, stored = self._present.divider(cluster.pk), self._present.hours_lines(cluster.pk)
+        lines = {line.account_id: line for line in stored}
+        cells = {row.account.id: self._cell(cluster, row.account, lines.get(row.account.id)) for row in rows}
+        made = self._edits(cluster, cells, lines)
+        lines = {line.account_id: line for line in lines_after(divider, stored, (each.change for each in made))}
+        division = divider.divided({pk or 0: line.after for pk, line in lines.items()}, self._access)
+        has_begun = self._present.period.starts_at < self._present.now
+        outlooks = Outlooks(divider.tree, self._present.period, cluster) if lines and has_begun else None
+        for pk, cell in cells.items():
+            line = lines.get(pk)
+            _work_out(cell, line, divider, division)
+            cell.used = outlooks[pk].used_gpu_seconds if outlooks and cell.gain else 0
+        return Column(divider.allocation, division, cells, made)
+
+    def _cell(self, cluster: Cluster, account: Account, line: Change | None) -> Cell:
+        """A cell that has not been touched shows what holds now, whatever it showed before."""
+        name, is_editable = f"hours-{cluster.pk}-{account.id}", account.id in self._editable
+        to_reserve = bool(self._typed.get(f"reserve-{name}", line and line.to_reserve))
+        if name in self._typed:
+            carried = str(self._typed.get(f"seen-{name}", ""))
+            seen = int(carried) if is_id(carried) else None
+            offered = str(self._typed.get(f"offered-{name}", shown(seen, account)))
+            cell = Cell(name, account, cluster, is_editable, seen, str(self._typed[name]), offered, to_reserve)
+            if cell.is_edited:
+                return cell
+        seen = line.after if line else self._present.divider(cluster.pk).figure(account)
+        return Cell(name, account, cluster, is_editable, seen, shown(seen, account), shown(seen, account), to_reserve)
+
+    def _edits(self, cluster: Cluster, cells: dict[int, Cell], lines: dict[int | None, Change]) -> list[Edit]:
         amounts: dict[int, Amount | None] = {}
         for pk, cell in cells.items():
             try:
                 if cell.is_edited:
                     amounts[pk] = parse_amount(cell.text) if cell.text.strip() else None
+                elif cell.is_editable and pk in lines and cell.to_reserve != lines[pk].to_reserve:
+                    amounts[pk] = None if cell.seen is None else Amount(cell.seen)
             except Refusal as refusal:
                 cell.error = str(refusal)
-        figures = allocation.resolved(amounts, planned, self._access)
-        division = allocation.divided(planned | figures, self._access)
-        for pk, cell in cells.items():
-            cell.total, cell.reserve = division.totals[pk], division.reserves.get(pk, 0)
-            cell.gain = cell.total - allocation.totals[pk]
-            cell.gpus = max(0, cell.total - allocation.entitlements.due[pk]) / max(1, allocation.left_s)
-        made = [edits.hours(cluster, pk, figure, cells[pk].seen) for pk, figure in figures.items()]
-        return Column(allocation, division, cells, made)
+        divider, made = self._present.divider(cluster.pk), []
+        for pk, figure in divider.resolved(amounts, self._present.figures(cluster.pk), self._access).items():
+            made.append(edits.hours(cluster, pk, figure, cells[pk].seen, to_reserve=cells[pk].to_reserve))
+            made[-1].change.before = divider.figure(cells[pk].account)
+        return made
 
-    def _cell(self, cluster: Cluster, account: Account, figure: int | None) -> Cell:
-        """A cell that has not been touched shows what holds now, whatever it showed before."""
-        name, is_editable = f"hours-{cluster.pk}-{account.id}", account.id in self._editable
-        if name in self._typed:
-            carried = str(self._typed.get(f"seen-{name}", ""))
-            cell = Cell(
-                name, account, cluster, is_editable, int(carried) if is_id(carried) else None, str(self._typed[name])
-            )
-            if cell.is_edited:
-                return cell
-        return Cell(name, account, cluster, is_editable, figure, shown(figure, account))
+
+def _work_out(cell: Cell, line: Change | None, divider: Divider, division: Division) -> None:
+    pk, allocation, extra = cell.account.id, divider.allocation, divider.extra
+    if not cell.is_edited:
+        cell.text = cell.offered = shown(line.after if line else divider.figure(cell.account), cell.account)
+    cell.may_go_to_reserve = cell.is_editable and not cell.account.is_project and bool(line and line.is_typed_figure)
+    cell.figure, cell.total, cell.reserve = division.figures[pk], division.totals[pk], division.reserves.get(pk, 0)
+    cell.gain = cell.total - allocation.totals[pk]
+    cell.gpus = max(0, cell.total - allocation.entitlements.due[pk]) / max(1, allocation.left_s)
+    on_top = {"carried over": extra.carried[pk], "borrowed": extra.borrowed[pk], "lent": -extra.lent[pk]}
+    cell.extras = [f"{signed_hours(amount)} {what}" for what, amount in on_top.items() if amount]
 
 
 def shown(figure: int | None, account: Account) -> str:

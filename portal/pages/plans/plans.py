@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from django import forms
 from django.contrib import messages
+from django.db import transaction
 from django.db.models import Count, OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -11,9 +12,12 @@ from django.template.response import TemplateResponse
 
 from budgets import periods
 from budgets.access import Access
+from budgets.errors import Conflict
+from budgets.tree import Tree
+from budgets.units import format_gpu_hours
 from governance.models import Change, Plan
 from governance.plans import drafting, publishing
-from governance.plans.review import Review, gain_of
+from governance.plans.review import Review
 from governance.plans.starting import Start, start_plan
 from planning.comparison import latest_trials
 from planning.suggesting import reasons_for
@@ -21,6 +25,9 @@ from portal.pages.filters import Filters, is_id, newest_first, numbered_page
 from portal.pages.forms import Form, ask, moment_field, reason_field
 from portal.pages.navigation import Link, address
 from portal.pages.page import action, form_page, page
+from portal.pages.shown import Facts, require_as_shown
+
+LOSSES_SHOWN = 12
 
 
 class TitleForm(Form):
@@ -33,7 +40,7 @@ class NewPlanForm(TitleForm):
         label="Start from",
         choices=Start.choices,
         initial=Start.IN_FORCE,
-        help_text="For a quarter that is still running, use is what it is heading for.",
+        help_text="Use counts as a rate over the time that was recorded. Caps and funding codes come along.",
     )
 
 
@@ -85,7 +92,9 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     if form.is_bound:
         review.require_publisher()
     if form.is_valid():
-        with form.showing_refusals():
+        with form.showing_refusals(), transaction.atomic():
+            if form.cleaned_data["version"] == plan.version:
+                require_as_shown(request, _facts(Review(plan, Access(access.user, Tree.locked()))))
             plan = publishing.publish(actor=access.user, plan=plan, **form.cleaned_data)
             messages.success(request, f"The plan is {plan.state}.")
             return redirect(plan.path)
@@ -95,11 +104,11 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     )
     sheet, is_draft = numbered_page(request, changes), plan.state == Plan.State.DRAFT
     reasons = reasons_for(plan, sheet)
-    gains = [
-        gain
-        for each in changes
-        if each.account_id and review.present.account(each).is_project and (gain := gain_of(each))
-    ]
+    if review.is_pending:
+        gains = [each.gain_gpu_seconds for each in review.effects if each.account.is_project]
+    else:
+        gains = [review.gain(each) for each in changes if review.present.account(each).is_project]
+    losers = sorted((each for each in review.effects if each.gain_gpu_seconds < 0), key=lambda e: e.gain_gpu_seconds)
     context = {
         "title": plan.title,
         "crumbs": [Link("Plans", address("plans"))],
@@ -110,6 +119,10 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "lines": [(review.line(each), is_draft and review.may_drop(each), reasons.get(each.pk)) for each in sheet],
         "gained": sum(gain for gain in gains if gain > 0),
         "lost": -sum(gain for gain in gains if gain < 0),
+        "losers": losers[:LOSSES_SHOWN],
+        "other_losers": len(losers[LOSSES_SHOWN:]),
+        "ends_provisional": any(each.provisional_gpu_seconds for each in review.effects),
+        "facts": _facts(review),
         "is_draft": is_draft,
         "may_edit": is_draft and drafting.may_draft(access),
         "may_try": review.is_pending and bool(changes) and drafting.may_draft(access),
@@ -121,6 +134,19 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "reverted_by": plan.reverted_by.exclude(state=Plan.State.DISCARDED).last(),
     }
     return TemplateResponse(request, "plans/plan.html", context)
+
+
+def _facts(review: Review) -> Facts:
+    """What a plan does to programmes depends on more than its lines, which its version vouches for."""
+    if not review.is_pending:
+        return {}
+    gains = ((each, each.gain_gpu_seconds) for each in review.effects if not each.account.is_project)
+    return {
+        "What it does to programmes": [
+            f"{each.account} {'gains' if gain > 0 else 'loses'} {format_gpu_hours(abs(gain))} on {each.cluster}"
+            for each, gain in gains
+        ]
+    }
 
 
 @form_page
@@ -147,5 +173,16 @@ def keep_figures(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 
 
 @action
+def choose_reserve(request: HttpRequest, access: Access, pk: int, to_reserve: bool) -> HttpResponse:
+    return redirect(drafting.choose_reserve(actor=access.user, change=_line(pk), to_reserve=to_reserve).path)
+
+
+@action
 def drop_change(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
-    return redirect(drafting.drop_change(actor=access.user, change=get_object_or_404(Change, pk=pk)).path)
+    return redirect(drafting.drop_change(actor=access.user, change=_line(pk)).path)
+
+
+def _line(pk: int) -> Change:
+    if change := Change.objects.filter(pk=pk).first():
+        return change
+    raise Conflict("This line has been changed or dropped since the page was shown. Look at the plan again.")

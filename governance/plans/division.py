@@ -1,0 +1,180 @@
+"""Dividing a cluster's GPU-hours down the tree by a plan's figures.
+
+A figure is an account's lasting budget. Carried hours, loans and top-ups come on top of it, so a plan means the same
+whether it is published before or after a close, and before or after a loan ends.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from budgets import entitlement, ledger
+from budgets.access import Access
+from budgets.allocation import Allocation
+from budgets.errors import Refusal
+from budgets.models import Account, Budget, LedgerEntry, User
+from budgets.standing_in import StandIn
+from budgets.units import HOUR_S, Amount, format_gpu_hours, gpu_seconds_of
+from governance.losses import Losses
+from governance.plans.extra_hours import ExtraHours
+
+Figures = Mapping[int, int | None]
+"""GPU-seconds by account. A parent's figure holds its children's; with None it is their sum."""
+# Quarters differ in length by up to two days, and so do the same budget's provisional hours.
+SAME_AS_PROVISIONAL = 0.03
+
+
+@dataclass(frozen=True)
+class Division:
+    """How a cluster would be divided under some new figures."""
+
+    totals: dict[int, int]
+    """All that each account would hold."""
+    figures: dict[int, int]
+    """The same without the extra hours."""
+    reserves: dict[int, int]
+    """Of each parent. Negative where it is over-committed."""
+    budgeted_gpu_seconds: int
+    """The lab's total without carried hours, which do not count against capacity."""
+    to_come_gpu_seconds: int
+    """What all projects would be due in the time that is left, likewise."""
+    problems: dict[int, str]
+
+
+class Divider:
+    def __init__(self, allocation: Allocation) -> None:
+        self.allocation, self.tree = allocation, allocation.tree
+        self.extra = ExtraHours.load(allocation.cluster, allocation.period)
+        self._own_on_top = self.extra.net
+        self.on_top = self.tree.totals(self._own_on_top)
+        """Each account's extra hours, with those below it."""
+        self.in_force = {pk: total - self.on_top[pk] for pk, total in allocation.totals.items()}
+        """Each account's lasting budget. It is negative where carried hours have been given away."""
+        self.budgeted_gpu_seconds = allocation.totals[self.tree.root.id] - self.extra.carried.total()
+
+    def figure(self, account: Account) -> int | None:
+        is_set = account.is_project or account.id in self.allocation.fixed
+        return max(0, self.in_force[account.id]) if is_set else None
+
+    @cached_property
+    def provisional(self) -> StandIn | None:
+        return StandIn.of(self.allocation.cluster, self.allocation.period)
+
+    def provisional_replaced(self, figures: Figures) -> dict[int, int]:
+        """By project, the provisional hours that end if these figures are the quarter's first plan."""
+        projects = {pk: figure or 0 for pk, figure in figures.items() if self.tree.get(pk).is_project}
+        if not (any(projects.values()) and self.provisional):
+            return {}
+        return {
+            pk: projects[pk] if abs(projects.get(pk, 0) - held) < held * SAME_AS_PROVISIONAL else held
+            for pk, held in self.provisional.gpu_seconds.items()
+        }
+
+    def resolved(self, typed: Mapping[int, Amount | None], figures: Figures, access: Access) -> dict[int, int | None]:
+        """Shares and rates as whole GPU-hours. They are rounded down, so that shares of 100 % fit together."""
+        resolved: dict[int, int | None] = {}
+        known, allocation = dict(figures), self.allocation
+        for account in sorted(map(self.tree.get, typed), key=self.tree.depth):
+            amount = typed[account.id]
+            if amount is None:
+                figure = 0 if account.is_project else None
+            elif amount.share is not None:
+                figure = int(amount.share * self._whole_above(account, known, access)) // HOUR_S * HOUR_S
+            elif amount.gpus is not None:
+                due = sum(allocation.entitlements.due[each.id] for each in self.tree.subtree(account))
+                figure = (due + gpu_seconds_of(amount.gpus * allocation.left_s / HOUR_S)) // HOUR_S * HOUR_S
+            else:
+                figure = amount.gpu_seconds
+            resolved[account.id] = known[account.id] = figure
+        return resolved
+
+    def divided(self, figures: Figures, access: Access) -> Division:
+        allocation = self.allocation
+        totals, reserves, problems = dict[int, int](), {}, {}
+        for account in reversed(self.tree.in_order):
+            pk, figure = account.id, figures.get(account.id)
+            old, own = allocation.totals[pk], allocation.own.get(pk, 0)
+            below = sum(totals[child.id] for child in self.tree.children(account))
+            if figure is not None:
+                totals[pk] = figure + self.on_top[pk]
+            elif pk in figures:
+                totals[pk] = below + min(own, max(0, self._own_on_top.get(pk, 0)))
+            elif not account.is_project and pk not in allocation.fixed and access.governs(account):
+                # It follows its children, and keeps any reserve that its own manager has set aside.
+                totals[pk] = below + own
+            else:
+                totals[pk] = old
+            if not account.is_project:
+                reserves[pk] = totals[pk] - below
+            if below > totals[pk]:
+                problems[pk] = self._over_committed(account, totals[pk], below)
+            if totals[pk] > old and account.is_archived:
+                problems[pk] = f"{account} is archived, and takes no hours."
+        budgeted, to_come = totals[self.tree.root.id] - self.extra.carried.total(), self._to_come(totals)
+        if beyond := self._beyond_capacity(budgeted, to_come):
+            problems.setdefault(self.tree.root.id, beyond)
+        lasting = {pk: total - self.on_top[pk] for pk, total in totals.items()}
+        return Division(totals, lasting, reserves, budgeted, to_come, problems)
+
+    def apply(self, figures: Figures, access: Access, reason: str, losses: Losses) -> None:
+        """Write new figures to the ledger, all or none. The caller has locked the tree and then the cluster."""
+        allocation, division = self.allocation, self.divided(figures, access)
+        for problem in division.problems.values():
+            raise Refusal(problem, field="budgets")
+        losses.end_provisional(allocation.cluster, allocation.period, self.provisional_replaced(figures))
+        changed = [each for each in self.tree.in_order if division.totals[each.id] != allocation.totals[each.id]]
+        touched = {pk for each in changed for pk in (each.id, each.parent_id) if pk is not None}
+        budgets = ledger.Books(allocation.cluster).budgets(touched | figures.keys(), allocation.period)
+        entries = self._entries(changed, division, budgets, access.user, reason)
+        losses.post(allocation.cluster, allocation.period, list(entries))
+        for is_fixed in (True, False):
+            lines = [budgets[pk].pk for pk, figure in figures.items() if (figure is not None) == is_fixed]
+            Budget.objects.filter(pk__in=lines).update(is_fixed=is_fixed)
+        projects = [budgets[each.id].pk for each in changed if each.is_project]
+        entitlement.respread(projects, allocation.period, allocation.when)
+
+    def _over_committed(self, account: Account, total: int, below: int) -> str:
+        if account.is_project:
+            return f"{account} has lent {format_gpu_hours(-self.on_top[account.id])}, and its budget cannot be less."
+        over, has, needs = map(format_gpu_hours, (below - total, total, below))
+        return f"{account} is over-committed by {over}: it has {has}, and those below it would have {needs}."
+
+    def _beyond_capacity(self, budgeted: int, to_come: int) -> str:
+        """Nobody promises more than the cluster has. After it has shrunk, a change that promises less is still fine."""
+        cluster, capacity, period = self.allocation.cluster, self.allocation.capacity, self.allocation.period
+        gpus = f"its {cluster.gpus:,} GPUs{', less maintenance,' if capacity.maintenance_gpu_seconds else ''} give"
+        if budgeted > max(capacity.whole_gpu_seconds, self.budgeted_gpu_seconds):
+            return (
+                f"{cluster} is over-committed: the budgets add up to {format_gpu_hours(budgeted)}, and {gpus} "
+                f"{format_gpu_hours(capacity.whole_gpu_seconds)} in all of {period}."
+            )
+        if to_come > capacity.left_gpu_seconds and to_come > self._to_come(self.allocation.totals):
+            return (
+                f"{cluster} is over-committed: projects would be due {format_gpu_hours(to_come)} from now on, and "
+                f"{gpus} {format_gpu_hours(capacity.left_gpu_seconds)} in what is left of {period}."
+            )
+        return ""
+
+    def _to_come(self, totals: Mapping[int, int]) -> int:
+        due, carried = self.allocation.entitlements.due, self.extra.carried
+        projects = (each.id for each in self.tree.in_order if each.is_project)
+        return sum(max(0, totals[pk] - carried[pk] - due[pk]) for pk in projects)
+
+    def _whole_above(self, account: Account, figures: Figures, access: Access) -> int:
+        """What a share is a share of: the nearest total above that does not follow its parts, or else the cluster."""
+        for above in list(self.tree.lineage(account))[1:]:
+            if (figure := figures.get(above.id, self.figure(above))) is not None:
+                return figure
+            if not access.governs(above):
+                return max(0, self.in_force[above.id])
+        return self.allocation.most_gpu_seconds
+
+    def _entries(
+        self, changed: list[Account], division: Division, budgets: Mapping[int, Budget], actor: User, reason: str
+    ) -> Iterator[LedgerEntry]:
+        """A grant to the lab, and a transfer down each edge of the tree whose total has changed."""
+        details = {"actor": actor, "effective_at": self.allocation.when, "reason": reason}
+        for account in changed:
+            source = None if account.parent_id is None else budgets[account.parent_id]
+            amount = division.totals[account.id] - self.allocation.totals[account.id]
+            yield from ledger.moving(amount, source, budgets[account.id], **details)

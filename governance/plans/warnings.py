@@ -1,0 +1,120 @@
+"""What a pending plan does that its lines do not show. None of it keeps the plan from being published."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from django.db.models import Q
+
+from budgets.access import Access
+from budgets.units import format_gpu_hours
+from governance.models import Change, Movement, Plan
+from governance.plans.effects import Effect
+from governance.plans.implied import terms_to_keep
+from governance.plans.kinds import KINDS, subject_of
+from governance.plans.present import Present
+from scheduling.models import Cluster
+from scheduling.outlook import Outlooks
+
+MOST_NAMED = 10
+
+
+def warnings_of(plan: Plan, present: Present, access: Access, effects: Sequence[Effect]) -> Iterator[str]:
+    if plan.note:
+        yield plan.note
+    for cluster in present.divided_clusters:
+        here = [effect for effect in effects if effect.cluster == cluster]
+        yield from _below_use(present, cluster, here)
+        yield from _provisional_ending(present, cluster, here)
+        yield from _reserves(present, access, cluster)
+    yield from _grants_cut(plan, present)
+    if plan.reverts:
+        yield from _since(plan.reverts, present)
+
+
+def _below_use(present: Present, cluster: Cluster, effects: Sequence[Effect]) -> Iterator[str]:
+    if present.period.starts_at < present.now and effects:
+        outlooks = Outlooks(present.tree, present.period, cluster)
+        found = [
+            f"{each.account} would have {format_gpu_hours(each.after_gpu_seconds)} "
+            f"and has used {format_gpu_hours(used)}"
+            for each in effects
+            if each.after_gpu_seconds < (used := outlooks[each.account.id].used_gpu_seconds)
+        ]
+        yield from _listing(f"On {cluster}, a budget below what is used is spent at once", found)
+
+
+def _provisional_ending(present: Present, cluster: Cluster, effects: Sequence[Effect]) -> Iterator[str]:
+    divider = present.divider(cluster.pk)
+    if not (divider.provisional and divider.provisional_replaced(present.figures(cluster.pk))):
+        return
+    first = f"As the first plan for {cluster} in {present.period}, it ends"
+    left_out = [
+        f"{each.account} loses {format_gpu_hours(-each.gain_gpu_seconds)}"
+        for each in effects
+        if each.account.is_project and each.after_gpu_seconds <= each.before_gpu_seconds - each.provisional_gpu_seconds
+    ]
+    yield from _listing(f"{first} the provisional budgets, and gives these projects nothing", left_out)
+    named = {change.key for change in present.changes}
+    dropped = [
+        f"the {KINDS[each.kind].label(each).lower()} of {present.account(each)}"
+        for each in terms_to_keep(present, cluster.pk, divider.provisional.source)
+        if each.key not in named
+    ]
+    yield from _listing(f"{first} these terms of {divider.provisional.source}", dropped)
+
+
+def _reserves(present: Present, access: Access, cluster: Cluster) -> Iterator[str]:
+    own, reserves = present.allocation(cluster.pk).own, present.division(cluster.pk, access).reserves
+    found = [
+        f"{format_gpu_hours(reserve)} in {present.tree.get(pk)}"
+        for pk, reserve in reserves.items()
+        if reserve > own.get(pk, 0) == 0
+    ]
+    yield from _listing(f"On {cluster} it leaves hours in reserve, where they entitle no project", found)
+
+
+def _grants_cut(plan: Plan, present: Present) -> Iterator[str]:
+    """The grants of a round are lines of its plan, which can be edited."""
+    short = Counter[tuple[int, int]]()
+    for cluster_id, project_id, granted in plan.requests.filter(kind="hours").values_list(
+        "cluster", "project", "granted"
+    ):
+        short[cluster_id, project_id] += granted
+    for change in present.changes:
+        if change.kind == Change.Kind.HOURS and (key := (change.cluster_id, change.account_id or 0)) in short:
+            short[key] -= change.after - change.before
+    found = [
+        f"{present.tree.get(project_id)} on {present.clusters[cluster_id]} by {format_gpu_hours(gpu_seconds)}"
+        for (cluster_id, project_id), gpu_seconds in (+short).items()
+    ]
+    yield from _listing("It falls short of what has been granted to", found)
+
+
+def _since(reverted: Plan, present: Present) -> Iterator[str]:
+    """What has happened since a plan to the lines that revert it."""
+    keys = {change.key for change in present.changes}
+    later = Change.objects.filter(plan__in=reverted.later_plans(any_period=True)).select_related("plan")
+    replaced = [
+        f"{KINDS[each.kind].label(each).lower()} of {subject_of(each, present)}, set by {each.plan}"
+        for each in later
+        if each.key in keys and (each.plan.period_id == reverted.period_id or each.kind in Change.TIMELESS)
+    ]
+    yield from _listing("It also undoes later plans", replaced)
+    accounts = reverted.changes.filter(kind=Change.Kind.HOURS).values("account")
+    moved = Movement.objects.filter(
+        Q(source__in=accounts) | Q(target__in=accounts),
+        cluster__in=reverted.changes.values("cluster"),
+        period=reverted.period,
+        at__gte=reverted.publish_at,
+    ).exclude(kind=Movement.Kind.REFUND)
+    found = [
+        f"{format_gpu_hours(each.gpu_seconds)} from {each.source_words} to {each.target} on {each.cluster}"
+        for each in moved.select_related("source", "target", "cluster").order_by("pk")
+    ]
+    yield from _listing(f"These hours have been moved since {reverted}, and the revert does not move them back", found)
+
+
+def _listing(lead: str, things: Sequence[str]) -> Iterator[str]:
+    if things:
+        more = f"; and {len(things) - MOST_NAMED:,} more" if len(things) > MOST_NAMED else ""
+        yield f"{lead}: {'; '.join(things[:MOST_NAMED])}{more}."
