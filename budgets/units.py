@@ -142,6 +142,12 @@ def format_gpu_hours(gpu_seconds: float) -> str:
     return f"{figure} GPU-hour{'' if figure == '1' else 's'}"
 
 
+def format_most_gpu_hours(gpu_seconds: int) -> str:
+    """An upper limit. It is rounded down, so that the figure is accepted when it is typed back."""
+    step = HOUR_S if gpu_seconds >= 100 * HOUR_S else 360 if gpu_seconds >= 10 * HOUR_S else 36
+    return format_gpu_hours(gpu_seconds - gpu_seconds % step or gpu_seconds)
+
+
 def format_relative(seconds: int) -> str:
     """A moment, from how far it lies ahead."""
     span = format_duration(abs(seconds), parts=1 if abs(seconds) < HOUR_S else 2)

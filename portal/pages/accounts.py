@@ -20,7 +20,7 @@ from portal.pages.forms import Form, account_choices, ask
 from portal.pages.navigation import account_frame, address
 from portal.pages.outline import Row, outline
 from portal.pages.page import action, form_page, page
-from portal.pages.shown import EditForm
+from portal.pages.shown import EditForm, Facts, Shown, require_as_shown
 
 
 class NewAccountForm(Form):
@@ -121,6 +121,7 @@ def edit_account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             messages.success(request, f"Saved {account}.")
             return redirect("accounts")
     context = {"form": form, "submit": "Save", "back": address("accounts")}
+    context["archiving"] = _archiving_facts(access, account)
     return TemplateResponse(request, "accounts/edit.html", account_frame(request, account, access) | context)
 
 
@@ -134,7 +135,9 @@ def remove_account(request: HttpRequest, access: Access, pk: int) -> HttpRespons
 
 @action
 def archive_account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
-    account = archiving.archive(actor=access.user, account=get_object_or_404(Account, pk=pk))
+    account = get_object_or_404(Account, pk=pk)
+    require_as_shown(request, _archiving_facts(access, account))
+    account = archiving.archive(actor=access.user, account=account)
     messages.success(request, f"Archived {account}.")
     return redirect("accounts")
 
@@ -154,11 +157,13 @@ def members(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
             user = find_user(form.cleaned_data["username"])
+            require_as_shown(request, _role_facts(account, user), unlisted_was_empty=True)
             accounts.set_role(actor=access.user, user=user, account=account, kind=form.cleaned_data["kind"])
             return redirect("members", pk)
     roles = Role.objects.filter(account__in=list(access.tree.lineage(account))).select_related("user", "account")
     context = account_frame(request, account, access) | {
-        "roles": roles.order_by("kind", "user__username"),
+        "roles": [(role, _role_fact(role.user, role.kind)) for role in roles.order_by("kind", "user__username")],
+        "facts": _role_facts(account),
         "form": form if access.manages(account) else None,
         "everyone": User.objects.filter(is_active=True),
     }
@@ -168,8 +173,28 @@ def members(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 @action
 def remove_member(request: HttpRequest, access: Access, pk: int, user: int) -> HttpResponse:
     account, person = get_object_or_404(Account, pk=pk), get_object_or_404(User, pk=user)
+    access.require_manager(account)
+    require_as_shown(request, _role_facts(account, person))
     accounts.set_role(actor=access.user, user=person, account=account, kind=None)
     return redirect("members", pk)
+
+
+def _role_fact(user: User, kind: str) -> Facts:
+    return {f"The role of {user.username}": kind}
+
+
+def _role_facts(account: Account, user: User | None = None) -> Facts:
+    """Of one person on this account, or of all who have a role there."""
+    roles = account.roles.select_related("user")
+    kinds = {role.user: role.kind for role in (roles.filter(user=user) if user else roles)}
+    facts: dict[str, Shown] = {"The account": str(account)}
+    for person in [user] if user else kinds:
+        facts |= _role_fact(person, kinds.get(person, ""))
+    return facts
+
+
+def _archiving_facts(access: Access, account: Account) -> Facts:
+    return {"The accounts that are archived": [str(each) for each in access.tree.subtree(account)]}
 
 
 def _possible_parents(access: Access) -> list[Account]:

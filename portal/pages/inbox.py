@@ -1,5 +1,6 @@
 """A person's inbox, and what they choose to get."""
 
+from django import forms
 from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -13,8 +14,14 @@ from notifications.models import Topic
 from portal.pages.filters import newest_first
 from portal.pages.navigation import Link, address
 from portal.pages.page import action, form_page, page
+from portal.pages.shown import EditForm
 
 WAITING_SHOWN = 20
+
+
+class PreferencesForm(EditForm):
+    inbox = forms.MultipleChoiceField(choices=Topic.choices, required=False)
+    email = forms.MultipleChoiceField(choices=Topic.choices, required=False)
 
 
 @page
@@ -46,8 +53,14 @@ def read_all(request: HttpRequest, access: Access) -> HttpResponse:
 
 @form_page
 def preferences(request: HttpRequest, access: Access) -> HttpResponse:
-    if request.method == "POST":
-        in_inbox, by_email = request.POST.getlist("inbox"), request.POST.getlist("email")
+    stored = telling.preferences_of(access.user)
+    initial = {
+        "inbox": [each.topic for each in stored if each.in_inbox],
+        "email": [each.topic for each in stored if each.by_email],
+    }
+    form = PreferencesForm.of(request, initial=initial)
+    if form.is_valid():
+        in_inbox, by_email = form.with_ticks_applied("inbox"), form.with_ticks_applied("email")
         telling.choose(
             user=access.user, choices={topic: (topic in in_inbox, topic in by_email) for topic in Topic.values}
         )
@@ -56,7 +69,8 @@ def preferences(request: HttpRequest, access: Access) -> HttpResponse:
     context = {
         "title": "What you get",
         "crumbs": [Link("Inbox", address("inbox"))],
-        "preferences": telling.preferences_of(access.user),
+        "form": form,
+        "preferences": stored,
         "sends_email": settings.SENDS_EMAIL,
     }
     return TemplateResponse(request, "inbox/preferences.html", context)

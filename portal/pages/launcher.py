@@ -9,6 +9,7 @@ from budgets.access import Access
 from portal.pages.forms import Form, ask, reason_field
 from portal.pages.navigation import address, cluster_frame, launcher_state
 from portal.pages.page import form_page
+from portal.pages.shown import require_as_shown
 from portal.pages.tokens import token_panel
 from portal.templatetags.figures import counted
 from scheduling import leases
@@ -34,14 +35,25 @@ def launcher(request: HttpRequest, access: Access, name: str) -> HttpResponse:
 def fence(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     access.require_operator()
     cluster, form = get_object_or_404(Cluster, name=name), FenceForm.of(request)
+    jobs = [str(pk) for pk in cluster.attempts.filter(ended_at=None).order_by("job").values_list("job", flat=True)]
+    facts = {"The jobs that are written off": jobs}
     if form.is_valid():
         with form.showing_refusals():
+            require_as_shown(request, facts)
             count = leases.fence_off(actor=access.user, cluster=cluster, **form.cleaned_data)
             messages.success(request, f"Wrote off {counted(count, 'attempt')} on {cluster}.")
             return redirect("launcher", name)
     lead = (
-        "Its attempts end as of its last heartbeat, and their jobs are queued again. "
+        f"It has {counted(len(jobs), 'job')}. They end as of its last heartbeat, and are queued again. "
         "If they are in fact still running, they may then run twice."
     )
     back = address("launcher", name)
-    return ask(request, form, title=f"Give up on the launcher of {cluster}", submit="Give up", back=back, lead=lead)
+    return ask(
+        request,
+        form,
+        title=f"Give up on the launcher of {cluster}",
+        submit="Give up",
+        back=back,
+        lead=lead,
+        facts=facts,
+    )

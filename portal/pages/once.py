@@ -18,6 +18,7 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from budgets.models import AuditEntry, User
 from portal.models import IdempotencyRecord
+from portal.pages.shown import FACTS_FIELD
 
 FIELD = "once"
 DONE = "That has been done, once. To do it a second time, fill in the form afresh."
@@ -67,8 +68,8 @@ def _answer_again(request: HttpRequest, record: IdempotencyRecord) -> HttpRespon
 
 
 def _digest(request: HttpRequest) -> str:
-    """The CSRF token is left out, because a page that refreshes itself gets a new one each time."""
-    fields = [each for each in request.POST.lists() if each[0] != "csrfmiddlewaretoken"]
+    """Of what the person entered. The CSRF token and the facts that were shown change as a page refreshes itself."""
+    fields = [each for each in request.POST.lists() if each[0] not in ("csrfmiddlewaretoken", FACTS_FIELD)]
     digest = hashlib.sha256(repr((request.get_full_path(), fields)).encode())
     for _, uploads in request.FILES.lists():
         for upload in uploads:

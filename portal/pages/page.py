@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, cast
 
-from django.http import HttpRequest, HttpResponseBase
+from django.http import Http404, HttpRequest, HttpResponseBase
 from django.template.response import TemplateResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
@@ -39,6 +39,11 @@ def _for_methods(*methods: str) -> Callable[[View], View]:
             except Refusal as refusal:
                 status, title = (403, "Not allowed") if isinstance(refusal, Forbidden) else (400, "That cannot be done")
                 response = TemplateResponse(request, "refused.html", {"title": title, "cause": refusal}, status=status)
+            except Http404:
+                if request.method != "POST":
+                    raise
+                context = {"title": "That cannot be done", "cause": "What this form was about is no longer there."}
+                response = TemplateResponse(request, "refused.html", context, status=404)
             if isinstance(response, TemplateResponse):
                 response.context_data = _frame(request, access) | (response.context_data or {})
             return response

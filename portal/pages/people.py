@@ -138,7 +138,8 @@ def deactivate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "successor", [("", "Cancel them"), *((pk, f"Hand them to {each.username}") for pk, each in others.items())]
     )
     clusters = _launchers_of(user)
-    facts = {"The clusters whose launchers have their tokens": clusters}
+    unfinished = [str(pk) for pk in user.jobs.filter(state__in=Job.LIVE).order_by("pk").values_list("pk", flat=True)]
+    facts = {"The clusters whose launchers have their tokens": clusters, "Their unfinished jobs": unfinished}
     if form.is_valid():
         with form.showing_refusals():
             require_as_shown(request, facts)
@@ -146,7 +147,7 @@ def deactivate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             departure.deactivate(actor=access.user, user=user, successor=successor, reason=form.cleaned_data["reason"])
             messages.success(request, f"Deactivated {user}.")
             return redirect("people")
-    jobs = counted(user.jobs.filter(state__in=Job.LIVE).count(), "unfinished job")
+    jobs = counted(len(unfinished), "unfinished job")
     issued = counted(tokens.issued_by(user).count(), "token")
     lead = f"They are signed out at once, and cannot come back in. They have {jobs}, and {issued} that will be revoked."
     lead += f" Launchers have some of these. {_stops(clusters)}" if clusters else ""

@@ -25,10 +25,16 @@ Facts = Mapping[str, Shown]
 """By the name under which a person knows it: a text, or a list of things in any order."""
 
 
-def require_as_shown(request: HttpRequest, facts: Facts) -> None:
+def require_as_shown(request: HttpRequest, facts: Facts, *, unlisted_was_empty: bool = False) -> None:
     """Call it in the transaction that acts, with the facts as they are there."""
+    _refuse(changes_since_shown(request, facts, unlisted_was_empty=unlisted_was_empty))
+
+
+def changes_since_shown(request: HttpRequest, facts: Facts, *, unlisted_was_empty: bool = False) -> list[str]:
+    """A sentence for each. A fact that the page did not state is passed over, unless the page listed all there were."""
     shown = _carried(request.POST, FACTS_FIELD)
-    _refuse([_difference(name, shown[name], now) for name, now in facts.items() if name in shown])
+    compared = [name for name in facts if name in shown or (shown and unlisted_was_empty)]
+    return list(filter(None, (_difference(name, shown.get(name, ""), facts[name]) for name in compared)))
 
 
 class EditForm(Form):
@@ -61,6 +67,11 @@ class EditForm(Form):
                 self.shown_values[name] = now
         _refuse(differences)
         return {name: self.cleaned_data[name] for name in names}
+
+    def with_ticks_applied(self, name: str) -> set[str]:
+        """The choices that are stored, with those added that the person ticked, and without those they cleared."""
+        was, ticked = set(self.shown_values[name]), set(self.cleaned_data[name])
+        return (set(self._stored(name)) - (was - ticked)) | (ticked - was)
 
     def _stored(self, name: str) -> Shown:
         """As its field shows it."""

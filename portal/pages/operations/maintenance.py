@@ -12,6 +12,7 @@ from django.template.response import TemplateResponse
 from django.utils import timezone
 
 from budgets.access import Access
+from budgets.units import format_gpu_hours
 from governance.plans import edits
 from governance.plans.publishing import publish_now
 from portal.pages.filters import Filters, numbered_page
@@ -20,6 +21,7 @@ from portal.pages.navigation import cluster_frame
 from portal.pages.operations.fields import nodes_field
 from portal.pages.outline import outline
 from portal.pages.page import form_page, page
+from portal.pages.shown import Facts, require_as_shown
 from scheduling import windows
 from scheduling.maintenance import Toll, Tolls, clear_from
 from scheduling.models import Cluster, Window
@@ -79,6 +81,7 @@ def plan(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
             window, reason = form.window(cluster), form.cleaned_data["reason"]
+            require_as_shown(request, _facts(_toll(form, cluster, access)))
             title = f"Maintenance “{window}” on {cluster}"
             published = publish_now(actor=access.user, title=title, edits=[edits.window(window)], reason=reason)
             assert published
@@ -92,12 +95,24 @@ def _preview(form: MaintenanceForm, cluster: Cluster, access: Access) -> dict[st
     form.fields["name"].required = False
     if form.is_valid():
         with form.showing_refusals():
-            windows.check_terms(window := form.window(cluster))
-            windows.check_commitments(window)
-            toll = Tolls(access.tree, cluster).of(window)
+            toll = _toll(form, cluster, access)
             branches = [each for each in toll.losses if each.account.parent_id == access.tree.root.pk]
-            return {"toll": toll, "branches": sorted(branches, key=lambda each: -each.gpu_seconds)[:SHOWN]}
+            branches.sort(key=lambda each: -each.gpu_seconds)
+            with form.showing_refusals():
+                windows.check_commitments(toll.window)
+            return {"toll": toll, "branches": branches[:SHOWN], "facts": _facts(toll)}
     return {}
+
+
+def _toll(form: MaintenanceForm, cluster: Cluster, access: Access) -> Toll:
+    windows.check_terms(window := form.window(cluster))
+    return Tolls(access.tree, cluster).of(window)
+
+
+def _facts(toll: Toll) -> Facts:
+    """Named after the window's terms, so that a preview which lags behind the typing is not compared."""
+    name = f"{purpose(toll.window)}, {times(toll.window)}: what it takes from budgets"
+    return {name: format_gpu_hours(toll.from_budgets_gpu_seconds)}
 
 
 def _losses(request: HttpRequest, access: Access, toll: Toll) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """What a GPU-hour costs on each cluster."""
 
+from collections.abc import Iterable
+
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -12,6 +14,7 @@ from portal.models import Price
 from portal.pages.forms import Form
 from portal.pages.page import action, form_page
 from portal.pages.reports.exports import frame
+from portal.pages.shown import Facts, require_as_shown
 from portal.reports.prices import Prices, remove_price, set_price
 from scheduling.models import Cluster
 
@@ -37,13 +40,25 @@ def prices(request: HttpRequest, access: Access) -> HttpResponse:
         access.require_leader()
     if form.is_valid():
         with form.showing_refusals():
+            cluster, day = form.cleaned_data["cluster"], form.cleaned_data["starts_on"]
+            require_as_shown(request, _facts(cluster.prices.filter(starts_on=day)), unlisted_was_empty=True)
             set_price(actor=access.user, **form.cleaned_data)
             return redirect("prices")
-    context = {"form": form if access.is_leader else None, "prices": known.all}
+    context: dict[str, object] = {
+        "form": form if access.is_leader else None,
+        "prices": [(each, _facts([each])) for each in known.all],
+    }
+    context["facts"] = {"The currency": known.currency, **_facts(known.all)}
     return TemplateResponse(request, "reports/prices.html", frame(request) | context)
 
 
 @action
 def remove(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
-    remove_price(actor=access.user, price=get_object_or_404(Price, pk=pk))
+    price = get_object_or_404(Price, pk=pk)
+    require_as_shown(request, _facts([price]))
+    remove_price(actor=access.user, price=price)
     return redirect("prices")
+
+
+def _facts(prices: Iterable[Price]) -> Facts:
+    return {f"The price of {each.cluster} from {each.starts_on}": str(each) for each in prices}

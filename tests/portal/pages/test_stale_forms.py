@@ -1,0 +1,81 @@
+"""Operators' and administrators' forms that were open while something changed."""
+
+from datetime import date
+from decimal import Decimal
+
+from django.urls import reverse
+
+from budgets import accounts
+from notifications import telling
+from portal.models import Price
+from portal.reports.prices import set_price
+from scheduling.models import Window
+
+
+def price(lab, amount, day=date(2027, 1, 1)):
+    return set_price(actor=lab.leader, cluster=lab.cluster, starts_on=day, per_gpu_hour=Decimal(amount), currency="USD")
+
+
+def test_notification_settings_change_only_the_boxes_that_were_clicked(lab, visitor):
+    leader = visitor("leader")
+    shown, send = leader.shown("/inbox/settings/"), leader.open("/inbox/settings/")
+    telling.choose(user=lab.leader, choices={"plan": (False, False)})
+    send(inbox=[each for each in shown["inbox"] if each != "spent"])
+    assert [each.topic for each in telling.preferences_of(lab.leader) if not each.in_inbox] == ["plan", "spent"]
+
+
+def test_a_role_that_was_given_meanwhile_is_neither_replaced_nor_removed_unseen(lab, visitor):
+    leader, path = visitor("leader"), f"/accounts/{lab.pretraining.pk}/people/"
+    give, remove = leader.open(path), leader.open(path, f"{path}{lab.researcher.pk}/remove/")
+    for user in (lab.outsider, lab.researcher):
+        accounts.set_role(actor=lab.admin, user=user, account=lab.pretraining, kind="manager")
+    assert "The role of outsider was empty, and is now “manager”" in give(username="outsider", kind="member")
+    assert "The role of researcher was “member”, and is now “manager”" in remove()
+    give(username="operator", kind="member")
+    assert sorted(lab.pretraining.roles.values_list("kind", flat=True)) == ["manager", "manager", "member"]
+
+
+def test_a_price_that_was_set_meanwhile_is_neither_replaced_nor_removed_unseen(lab, visitor):
+    leader, first = visitor("leader"), price(lab, 2)
+    path = reverse("prices")
+    send, remove = leader.open(path), leader.open(path, reverse("remove-price", args=[first.pk]))
+    price(lab, 3), price(lab, 4, date(2027, 2, 1))
+    assert "was “2.00 USD”, and is now “3.00 USD”" in remove()
+    assert "was empty, and is now “4.00 USD”" in send(cluster=lab.cluster.pk, per_gpu_hour=5, starts_on="2027-02-01")
+    assert list(Price.objects.values_list("per_gpu_hour", flat=True)) == [3, 4]
+
+
+def test_a_form_about_what_has_been_removed_says_so(lab, visitor):
+    gone = price(lab, 2)
+    remove = visitor("leader").open(reverse("prices"), reverse("remove-price", args=[gone.pk]))
+    gone.delete()
+    assert "no longer there" in remove()
+
+
+def test_archiving_takes_no_account_along_that_was_added_meanwhile(lab, visitor):
+    archive = visitor("leader").open(f"/accounts/{lab.vision.pk}/edit/", f"/accounts/{lab.vision.pk}/archive/")
+    lab.account(lab.vision, "depth")
+    assert "now also vision/depth" in archive()
+
+
+def test_deactivating_cancels_no_job_that_the_page_did_not_count(lab, visitor):
+    send = visitor("admin").open(f"/people/{lab.researcher.pk}/deactivate/")
+    job = lab.submit(actor=lab.researcher)
+    assert f"Their unfinished jobs: now also {job.pk}." in send()
+
+
+def test_giving_up_on_a_launcher_writes_off_no_job_that_the_page_did_not_count(lab, visitor):
+    send = visitor("operator").open("/clusters/h100/launcher/fence/")
+    job = lab.run()
+    lab.wait(minutes=5)
+    assert f"now also {job.pk}." in send(reason="It is gone.")
+
+
+def test_maintenance_is_refused_if_it_would_take_more_than_its_preview_said(lab, visitor):
+    operator, path = visitor("operator"), "/clusters/h100/maintenance/new/"
+    fields = {"name": "Firmware", "starts_at": "2027-01-02T00:00", "ends_at": "2027-01-02T10:00"}
+    fields |= operator.preview(path, **fields)
+    lab.set_hours({lab.pretraining: 2160})
+    assert "was “0 GPU-hours”, and is now “10 GPU-hours”" in operator.send(path, **fields)
+    assert not Window.objects.exists()
+    assert "is planned" in operator.send(path, **fields | operator.preview(path, **fields))
