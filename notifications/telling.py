@@ -25,6 +25,11 @@ class Message:
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
     to_webhooks: bool = True
     """Not for a personal version of something that webhooks hear of in another message."""
+    other_topics: Collection[Topic] = ()
+    """An event of several kinds is one message. Webhooks that listen to any of these hear of it too."""
+
+    def is_for(self, webhook: Webhook) -> bool:
+        return self.to_webhooks and not {self.topic, *self.other_topics}.isdisjoint(webhook.topics)
 
 
 @transaction.atomic(savepoint=False)
@@ -50,7 +55,7 @@ def tell(tree: Tree | None, messages: Iterable[Message], *, but: User | None = N
                 notifications.append(Notification(event=event, user_id=person))
             if preference.by_email and emails[person] and settings.SENDS_EMAIL:
                 deliveries.append(Delivery(event=event, user_id=person))
-        if listening := [each for each in webhooks if message.to_webhooks and message.topic in each.topics]:
+        if listening := [each for each in webhooks if message.is_for(each)]:
             tree = tree or Tree.load()
             reach = {above.id for each in message.accounts or [tree.root] for above in tree.lineage(each)}
             deliveries += [Delivery(event=event, webhook=each) for each in listening if each.account_id in reach]
