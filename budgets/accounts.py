@@ -121,7 +121,7 @@ def remove_account(*, actor: User, account: Account) -> None:
         raise Refusal(f"{account} still has accounts below it. Move or remove those first.")
     audit.record(actor, "account.remove", account, before=_described(account))
     try:
-        account.budgets.all().delete()
+        account.budgets.filter(period__closed_at=None).delete()
         account.delete()
     except ProtectedError:
         raise Refusal(f"{account} has a history, so it stays on record. Archive it instead.") from None

@@ -6,7 +6,7 @@ whenever a later migration rebuilds it.
 
 from django.db import connections
 
-TABLES = ("budgets_ledgerentry", "budgets_auditentry", "budgets_frozenfigures")
+TABLES = ("budgets_ledgerentry", "budgets_auditentry", "budgets_frozenfigures", "budgets_frozenperiod")
 MESSAGE = "This table is append-only: correct an entry with a new one."
 
 

@@ -74,6 +74,17 @@ def respread(budget_ids: Collection[int], period: Period, when: datetime) -> Non
     _save(schedules, when_s)
 
 
+def spread_gains(budget_ids: Collection[int], period: Period, when: datetime) -> None:
+    """After budgets have grown, spread the gain over the time that their dated phases leave open, as a plan would."""
+    when_s, ends_s = clock.epoch_s(when), clock.epoch_s(period.ends_at)
+    schedules = _Schedule.of(budget_ids, when_s)
+    for schedule in schedules:
+        dated = sorted(span for span in schedule.ahead if span.kind == Phase.Kind.DATED)
+        open_time = _gaps(dated, when_s, ends_s) or [Span(when_s, ends_s, 1, Phase.Kind.EVEN)]
+        schedule.ahead = [*dated, *_shared_out(schedule.left - sum(span.gpu_seconds for span in dated), open_time)]
+    _save(schedules, when_s)
+
+
 def date_phases(budget: Budget, dated: Sequence[Span], when: datetime) -> None:
     """Date parts of a project's budget, and spread the rest evenly. The caller holds the cluster's lock."""
     [schedule] = _Schedule.of([budget.pk], clock.epoch_s(when))
@@ -91,19 +102,20 @@ def laid_out(dated: Sequence[Span], left: int, cluster: Pool, period: Period, wh
         raise Refusal(f"A phase must end after it starts, and lie in what is left of {period}.", field="phases")
     if any(first.ends_s > second.starts_s for first, second in pairwise(dated)):
         raise Refusal("Phases cannot overlap.", field="phases")
-    edges = [when_s, *(edge for span in dated for edge in span[:2]), ends_s]
-    gaps = [
-        Span(start, end, end - start, Phase.Kind.EVEN)
-        for start, end in zip(edges[::2], edges[1::2], strict=True)
-        if start < end
-    ]
-    held = sum(span.gpu_seconds for span in dated)
+    gaps, held = _gaps(dated, when_s, ends_s), sum(span.gpu_seconds for span in dated)
     if held > left or (held < left and not gaps):
         amounts = f"The phases hold {format_gpu_hours(held)}, but the budget has {format_gpu_hours(left)}"
         raise Refusal(f"{amounts} still to come.", field="phases")
     spans = [*dated, *_shared_out(left - held, gaps)]
     require_possible_rate(spans, cluster, field="phases")
     return spans
+
+
+def _gaps(dated: Sequence[Span], when_s: int, ends_s: int) -> list[Span]:
+    """The time that ordered phases leave open, each part weighted by its length."""
+    edges = [when_s, *(edge for span in dated for edge in span[:2]), ends_s]
+    pairs = zip(edges[::2], edges[1::2], strict=True)
+    return [Span(start, end, end - start, Phase.Kind.EVEN) for start, end in pairs if start < end]
 
 
 def require_possible_rate(spans: Iterable[Span], cluster: Pool, *, field: str) -> None:

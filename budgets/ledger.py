@@ -2,21 +2,25 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
 
 from django.db import connection, transaction
 from django.db.models import Sum
 
+from budgets import clock
 from budgets.errors import Conflict
 from budgets.models import Budget, LedgerEntry, Period, Pool
+from budgets.terms import FundingCodes
 
 Kind = LedgerEntry.Kind
+RECODED = "Moved to the funding code that held at the time."
 
 
 class Books:
     """The budgets of one cluster, opened as they are needed. The caller holds the cluster's lock."""
 
     def __init__(self, cluster: Pool) -> None:
-        self.cluster = cluster
+        self.cluster, self.codes = cluster, FundingCodes(cluster)
         self._budgets: dict[tuple[int, int], Budget] = {}
 
     def budget(self, account_id: int, period: Period) -> Budget:
@@ -36,6 +40,17 @@ class Books:
         ]
         return found | {budget.account_id: budget for budget in Budget.objects.bulk_create(new)}
 
+    def charge(self, project_id: int, period: Period, gpu_seconds: int, at_s: int, **details: object) -> LedgerEntry:
+        """An entry to post for use that began at a moment, under the funding code of that moment."""
+        return LedgerEntry(
+            budget=self.budget(project_id, period),
+            kind=Kind.CHARGE,
+            gpu_seconds=-gpu_seconds,
+            effective_at=clock.moment(at_s),
+            funding_code=self.codes.at(project_id, period, at_s),
+            **details,
+        )
+
 
 def moving(gpu_seconds: int, source: Budget | None, target: Budget, **details: object) -> Iterator[LedgerEntry]:
     """The two entries of a transfer, or without a source the one of a grant."""
@@ -52,7 +67,8 @@ def moving(gpu_seconds: int, source: Budget | None, target: Budget, **details: o
 def post(entries: Sequence[LedgerEntry]) -> None:
     """Append entries and move the balances with them. The caller holds the lock of their cluster.
 
-    In a period that is closed, a charge or a refund becomes an adjustment and leaves the frozen figures as they are.
+    Charges come from `Books.charge`, and refunds from `Paid.reverse`, with their funding codes. In a period that is
+    closed, either becomes an adjustment and leaves the frozen figures as they are.
     """
     entries = [entry for entry in entries if entry.gpu_seconds]
     if not entries:
@@ -60,12 +76,14 @@ def post(entries: Sequence[LedgerEntry]) -> None:
     closed = set(Period.objects.filter(closed_at__isnull=False).values_list("pk", flat=True))
     own, charged, adjusted = Counter[int](), Counter[int](), Counter[int]()
     for entry in entries:
-        entry.funding_code, entry.is_adjustment = entry.budget.funding_code, entry.budget.period_id in closed
+        entry.is_adjustment = entry.budget.period_id in closed
         if entry.kind in LedgerEntry.USE:
             (adjusted if entry.is_adjustment else charged)[entry.budget_id] -= entry.gpu_seconds
-        elif entry.is_adjustment:
+            continue
+        if entry.is_adjustment:
             raise Conflict(f"{entry.budget.period} is closed, and its budgets are frozen.")
-        elif entry.kind in LedgerEntry.BUDGETING:
+        entry.funding_code = entry.budget.funding_code
+        if entry.kind in LedgerEntry.BUDGETING:
             own[entry.budget_id] += entry.gpu_seconds
     LedgerEntry.objects.bulk_create(entries, batch_size=1000)
     moves = [(own[pk], charged[pk], adjusted[pk], pk) for pk in sorted({*own, *charged, *adjusted})]
@@ -77,6 +95,27 @@ def post(entries: Sequence[LedgerEntry]) -> None:
             "adjustment_gpu_seconds = adjustment_gpu_seconds + %s WHERE id = %s",
             moves,
         )
+
+
+def recode_since(cluster: Pool, since: datetime) -> None:
+    """After codes were changed as of a past moment, move what has been charged since to the codes that held for it.
+
+    The caller holds the cluster's lock.
+    """
+    budgets = cluster.budgets.filter(period__ends_at__gt=since).select_related("period").in_bulk()
+    charged = LedgerEntry.objects.filter(budget__in=budgets, kind__in=LedgerEntry.USE, effective_at__gte=since)
+    fields = ("effective_at", "kind", "attempt_id", "job_id", "window_id", "is_outside")
+    codes, entries = FundingCodes(cluster), []
+    for budget_id, old, *values, net in charged.values_list("budget", "funding_code", *fields).annotate(
+        Sum("gpu_seconds")
+    ):
+        budget, same = budgets[budget_id], dict(zip(fields, values, strict=True))
+        if (new := codes.at(budget.account_id, budget.period, clock.epoch_s(same["effective_at"]))) != old:
+            entries += [
+                LedgerEntry(budget=budget, gpu_seconds=amount, funding_code=code, reason=RECODED, **same)
+                for code, amount in ((old, -net), (new, net))
+            ]
+    post(entries)
 
 
 def discrepancies(cluster: Pool) -> Iterator[str]:

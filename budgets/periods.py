@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from dateutil.relativedelta import relativedelta
@@ -16,6 +17,8 @@ from budgets.prepared import prepared
 from budgets.units import HOUR_S
 
 QUARTERS_AHEAD = 2
+ZONES_APART = timedelta(days=2)
+"""More than any two time zones differ by."""
 
 
 @prepared
@@ -24,22 +27,34 @@ def _around(when: datetime) -> QuerySet[Period]:
 
 
 def period_at(when: datetime) -> Period:
+    """A new one has the edges of the lab's calendar, except that it meets the quarters on either side of it."""
     if found := _around(when):
         return found[0]
+    earlier, later = Period.objects.filter(ends_at__lte=when).last(), Period.objects.filter(starts_at__gt=when).first()
+    if earlier and later and later.starts_at - earlier.ends_at < ZONES_APART and not later.closed_at:
+        later.starts_at = earlier.ends_at
+        later.save(update_fields=["starts_at"])
+        return later
+    # The hours between a quarter's edge in an earlier time zone and in this one belong to the new quarter.
+    inside = max(when, earlier.ends_at + ZONES_APART) if earlier else when
+    name, starts_at, ends_at = calendar_quarter(min(inside, later.starts_at - ZONES_APART) if later else inside)
+    if earlier and earlier.ends_at > starts_at - ZONES_APART:
+        starts_at = earlier.ends_at
+    if later and later.starts_at < ends_at + ZONES_APART:
+        ends_at = later.starts_at
+    if Period.objects.filter(name=name).exclude(starts_at=starts_at).exists():
+        name = f"{name}-{starts_at:%m%d%H}"
+    return Period.objects.get_or_create(starts_at=starts_at, defaults={"name": name, "ends_at": ends_at})[0]
+
+
+def calendar_quarter(when: datetime) -> tuple[str, datetime, datetime]:
+    """The name, start and end of the quarter around a moment, by the lab's time zone and fiscal year."""
     local = when.astimezone(ZoneInfo(settings.TIME_ZONE))
     months_in = (local.month - settings.FISCAL_START_MONTH) % 12
     year_start = local.replace(day=1, hour=0, minute=0, second=0, microsecond=0) - relativedelta(months=months_in)
     start = year_start + relativedelta(months=months_in // 3 * 3)
     year = f"{year_start.year}" if year_start.month == 1 else f"FY{year_start.year + 1}"
-    name = f"{year}-Q{months_in // 3 + 1}"
-    # If the time zone or the fiscal year has been changed, the quarters that exist stand and this one fills the gap.
-    earlier, later = Period.objects.filter(ends_at__lte=when).last(), Period.objects.filter(starts_at__gt=when).first()
-    starts_at, ends_at = start.astimezone(UTC), (start + relativedelta(months=3)).astimezone(UTC)
-    starts_at = max(starts_at, earlier.ends_at) if earlier else starts_at
-    ends_at = min(ends_at, later.starts_at) if later else ends_at
-    if Period.objects.filter(name=name).exclude(starts_at=starts_at).exists():
-        name = f"{name}-{starts_at:%m%d%H}"
-    return Period.objects.get_or_create(starts_at=starts_at, defaults={"name": name, "ends_at": ends_at})[0]
+    return f"{year}-Q{months_in // 3 + 1}", start.astimezone(UTC), (start + relativedelta(months=3)).astimezone(UTC)
 
 
 def current_period() -> Period:
@@ -77,7 +92,7 @@ def find_period(name: str) -> Period:
 
 @dataclass(frozen=True, slots=True)
 class Slot:
-    """A clock hour, or the part of one that lies in a single period. Times are epoch seconds."""
+    """An hour of UTC, or the part of one that lies in a single local day and period. Times are epoch seconds."""
 
     period: Period
     start_s: int
@@ -87,12 +102,20 @@ class Slot:
         return max(0, min(end_s, self.end_s) - max(start_s, self.start_s))
 
 
+class Day(NamedTuple):
+    """A local day, or the part of one that lies in a single period. Times are epoch seconds."""
+
+    period: Period
+    start_s: int
+    end_s: int
+
+
 class Calendar:
-    """Cuts spans at hour and period edges, looking each period up once."""
+    """Cuts spans at the edges of hours, local days and periods, looking each period up once."""
 
     def __init__(self) -> None:
         self._slots: dict[int, list[Slot]] = {}
-        self._period: Period | None = None
+        self._day: Day | None = None
 
     def slots(self, start_s: int, end_s: int) -> Iterator[Slot]:
         """The whole slots that [start_s, end_s) touches."""
@@ -104,11 +127,23 @@ class Calendar:
     def slot_at(self, epoch_s: int) -> Slot:
         return next(self.slots(epoch_s, epoch_s + 1))
 
+    def hour_of(self, when: datetime) -> datetime:
+        """When the hour around a moment began, or its period if that is later. No time zone moves such an edge."""
+        at_s = clock.epoch_s(when)
+        return max(clock.moment(at_s - at_s % HOUR_S), self.day_at(at_s).period.starts_at)
+
+    def day_at(self, epoch_s: int) -> Day:
+        if not (self._day and self._day.start_s <= epoch_s < self._day.end_s):
+            when, period = clock.moment(epoch_s), self._day and self._day.period
+            if not (period and period.starts_at <= when < period.ends_at):
+                period = period_at(when)
+            date = period.date_of(when)
+            start_s, end_s = (clock.epoch_s(period.start_of(each)) for each in (date, date + timedelta(days=1)))
+            self._day = Day(period, start_s, max(end_s, epoch_s + 1))
+        return self._day
+
     def _cut(self, start_s: int, end_s: int) -> Iterator[Slot]:
         while start_s < end_s:
-            when = clock.moment(start_s)
-            if not (self._period and self._period.starts_at <= when < self._period.ends_at):
-                self._period = period_at(when)
-            slot = Slot(self._period, start_s, min(end_s, clock.epoch_s(self._period.ends_at)))
-            yield slot
+            day = self.day_at(start_s)
+            yield (slot := Slot(day.period, start_s, min(end_s, day.end_s)))
             start_s = slot.end_s

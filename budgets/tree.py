@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -10,19 +11,23 @@ from django.db import connection
 
 from budgets import database
 from budgets.errors import Refusal
-from budgets.models import Account, FormerPlace
+from budgets.models import Account, FormerPlace, FrozenPeriod, Period
 
 _FIELDS = [field.attname for field in Account._meta.concrete_fields]
+_FROZEN_FIELDS = ("id", "parent_id", "name", "is_project", "is_archived")
 
 
 class Tree:
     _last: "tuple[list[Any], Tree] | None" = None
 
-    def __init__(self, accounts: Iterable[Account]) -> None:
+    def __init__(self, accounts: Iterable[Account], unlisted: Iterable[Account] = ()) -> None:
+        """Unlisted accounts can be looked up, but are nobody's children and in no order."""
         self.accounts = {account.id: account for account in accounts}
         self._children: dict[int | None, list[Account]] = defaultdict(list)
         for account in sorted(self.accounts.values(), key=lambda account: account.name.casefold()):
             self._children[account.parent_id].append(account)
+        self.accounts |= {account.id: account for account in unlisted}
+        self._period_id: int | None = None
 
     @classmethod
     def load(cls) -> "Tree":
@@ -40,6 +45,32 @@ class Tree:
         """The tree, which nobody else changes until this transaction ends. Take it before any cluster's lock."""
         database.lock("budgets_account", "parent_id IS NULL")
         return cls(_built(_rows()))
+
+    def during(self, period: Period) -> "Tree":
+        """The tree that goes with a period's figures: as it stood at the period's end, and for good once it is closed.
+
+        An account that was added after the close is unlisted, unless it has an adjustment in the period.
+        """
+        if self._period_id:
+            return self if self._period_id == period.pk else self.load().during(period)
+        if not period.closed_at:
+            return self.as_of(period.ends_at)
+        frozen = FrozenPeriod.objects.values_list("accounts", flat=True).get(period=period)
+        listed = {row[0]: Account(**dict(zip(_FROZEN_FIELDS, row, strict=True))) for row in frozen}
+        later = {each.id: copy(each) for each in self.accounts.values() if each.id not in listed}
+        if later:
+            for account_id in period.budgets.exclude(adjustment_gpu_seconds=0).values_list("account", flat=True):
+                listed |= {
+                    each.id: later.pop(each.id) for each in self.lineage(self.get(account_id)) if each.id in later
+                }
+        tree = Tree(listed.values(), later.values())
+        tree.renew_paths(tree.root)
+        tree._period_id = period.pk
+        return tree
+
+    def frozen(self) -> list[list[Any]]:
+        """As `FrozenPeriod` stores it."""
+        return [[getattr(account, field) for field in _FROZEN_FIELDS] for account in self.in_order]
 
     def as_of(self, when: datetime) -> "Tree":
         """The tree as it stood just before a moment. Accounts that were added later stand where they began."""
@@ -81,6 +112,8 @@ class Tree:
 
     def subtree(self, account: Account) -> Iterator[Account]:
         """The account and all below it, each before its children."""
+        if account.id not in self._extents:
+            return iter([self.accounts[account.id]])
         start, end = self._extents[account.id]
         return iter(self.in_order[start:end])
 

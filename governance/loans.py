@@ -1,8 +1,11 @@
 """How loans and top-ups end, and what becomes of a debt."""
 
+from dataclasses import dataclass
 from datetime import datetime
 
 from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
 
 from budgets import audit, clock, entitlement, ledger
 from budgets.access import Access
@@ -12,20 +15,36 @@ from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance.audiences import Audiences
+from governance.losses import Losses
 from governance.models import Movement
 from governance.moving import carry_out, path_of
 from notifications.models import Topic
-from notifications.telling import Message, tell
+from notifications.telling import Message
+from scheduling import metering
 from scheduling.nudges import nudge
-from scheduling.outlook import Outlook, Outlooks
+from scheduling.outlook import Outlooks
+from scheduling.past_use import used_until
 
 
-def settle_due() -> None:
-    for movement in Movement.objects.filter(settled_at=None, ends_at__lte=clock.now()).order_by("ends_at", "pk"):
-        with transaction.atomic():
-            tree, movement = _locked(movement)
-            if movement.is_running:
-                settle(tree, movement, None)
+@dataclass(slots=True)
+class Position:
+    """Where a project's budget stands at some moment."""
+
+    budget_gpu_seconds: int
+    used_gpu_seconds: int
+    due_gpu_seconds: int
+
+
+def due_loans() -> QuerySet[Movement]:
+    """The loans and top-ups whose end has come, and that have not been settled."""
+    return Movement.objects.filter(settled_at=None, ends_at__lte=clock.now())
+
+
+@transaction.atomic
+def settle_at_its_end(movement: Movement) -> None:
+    tree, movement = _locked(movement)
+    if movement.is_running:
+        settle(tree, movement, None)
 
 
 @transaction.atomic
@@ -52,7 +71,7 @@ def repay(*, actor: User, movement: Movement) -> Movement:
     if not amount:
         raise Conflict(f"{loan.target} has no hours to give on {loan.cluster} in {period}.")
     terms = {"cluster": loan.cluster, "period": period, "source": loan.target, "target": loan.source}
-    reason = f"For the loan of {loan.at:%Y-%m-%d}."
+    reason = f"For the loan of {timezone.localdate(loan.at)}."
     carry_out(tree, [Movement(kind=Movement.Kind.REPAYMENT, gpu_seconds=amount, actor=actor, reason=reason, **terms)])
     loan.debt_gpu_seconds -= amount
     loan.returned_gpu_seconds += amount
@@ -85,7 +104,7 @@ def _locked(movement: Movement) -> tuple[Tree, Movement]:
     return tree, movement
 
 
-def going_back(movement: Movement, outlook: Outlook, when: datetime) -> tuple[int, int]:
+def going_back(movement: Movement, position: Position, when: datetime) -> tuple[int, int]:
     """The GPU-seconds that would go back if it ended at a moment, and how many of those that stay were due by then.
 
     A project uses its own entitlement first, so the extra hours are spent only as far as it ran ahead of that.
@@ -93,18 +112,23 @@ def going_back(movement: Movement, outlook: Outlook, when: datetime) -> tuple[in
     phase = movement.phase
     assert phase
     passed = entitlement.passed(phase.starts_s, phase.ends_s, phase.gpu_seconds, clock.epoch_s(when))
-    unused = min(max(outlook.due_gpu_seconds - outlook.used_gpu_seconds - movement.slack_gpu_seconds, 0), passed)
-    balance = min(outlook.remaining_gpu_seconds, outlook.budget_gpu_seconds)
+    unused = min(max(position.due_gpu_seconds - position.used_gpu_seconds - movement.slack_gpu_seconds, 0), passed)
+    balance = position.budget_gpu_seconds - max(0, position.used_gpu_seconds)
     back = min(movement.gpu_seconds - passed + unused, max(0, balance))
     return back, min(passed, movement.gpu_seconds - back)
 
 
 def settle(tree: Tree, movement: Movement, actor: User | None) -> None:
-    """End a running loan or top-up. The caller has locked the tree and the cluster."""
+    """End a loan or a top-up, as of its end if that has passed. The caller has locked the tree and the cluster."""
     assert movement.phase
+    assert movement.ends_at
     phase, period, cluster, target = movement.phase, movement.period, movement.cluster, movement.target
-    when = min(max(clock.now(), period.starts_at), period.ends_at)
-    back, due = going_back(movement, Outlooks(tree, period, cluster, target)[target.id], when)
+    settled_at = min(clock.now(), movement.ends_at)
+    when = max(settled_at, period.starts_at)
+    with clock.stopped_at(when):
+        then = Outlooks(tree, period, cluster, target)[target.id]
+    used = used_until(target, cluster, period, when) if when <= clock.now() else 0
+    back, due = going_back(movement, Position(then.budget_gpu_seconds, used, then.due_gpu_seconds), when)
 
     # What goes back was never the project's, so it does not stay among the hours that were due to it.
     phase.gpu_seconds, phase.ends_s = due, min(phase.ends_s, clock.epoch_s(when))
@@ -116,16 +140,17 @@ def settle(tree: Tree, movement: Movement, actor: User | None) -> None:
     lender = movement.source if movement.kind == Movement.Kind.LOAN else None
     accounts = [target, lender] if lender else [target]
     budgets = ledger.Books(cluster).budgets([account.id for account in accounts], period)
-    reason = f"The {movement.kind} of {movement.at:%Y-%m-%d} has ended."
+    reason = f"The {movement.kind} of {timezone.localdate(movement.at)} has ended."
     details = {"actor": actor, "effective_at": when, "reason": reason}
     if lender:
-        ledger.post(list(ledger.moving(back, budgets[target.id], budgets[lender.id], **details)))
+        entries = list(ledger.moving(back, budgets[target.id], budgets[lender.id], **details))
     else:
-        ledger.post(
-            [LedgerEntry(budget=budgets[target.id], kind=LedgerEntry.Kind.EXPIRY, gpu_seconds=-back, **details)]
-        )
+        entries = [LedgerEntry(budget=budgets[target.id], kind=LedgerEntry.Kind.EXPIRY, gpu_seconds=-back, **details)]
+    losses = Losses(tree)
+    losses.post(cluster, period, entries)
     entitlement.respread([budgets[account.id].pk for account in accounts if account.is_project], period, when)
-    movement.settled_at, movement.returned_gpu_seconds = clock.now(), back
+    metering.reopen_since(cluster, when)
+    movement.settled_at, movement.returned_gpu_seconds = settled_at, back
     movement.debt_gpu_seconds = movement.gpu_seconds - back if lender else 0
     movement.save()
     cluster.mark_due()
@@ -140,4 +165,4 @@ def settle(tree: Tree, movement: Movement, actor: User | None) -> None:
     audit.record(actor, "hours.settle", title, account=target, after=after)
     audiences = Audiences(tree)
     people = {person for account in accounts for person in audiences.managers(account)}
-    tell(tree, [Message(Topic.MOVEMENT, title, text, path_of(movement), people, accounts)], but=actor)
+    losses.tell(Message(Topic.MOVEMENT, title, text, path_of(movement), people, accounts), but=actor)

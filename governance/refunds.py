@@ -1,19 +1,24 @@
-"""Refunding a job by hand. A node's fault that its launcher attests is refunded without this."""
+"""Refunding a job or an exclusive window by hand. A node's fault that its launcher attests is refunded without this."""
+
+from collections import Counter
+from collections.abc import Sequence
 
 from django.db import transaction
-from django.db.models import Sum
 
-from budgets import audit, clock, ledger
+from budgets import audit, ledger
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
-from budgets.models import Budget, LedgerEntry, User
+from budgets.models import Account, Budget, LedgerEntry, User
+from budgets.reversals import Paid
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance.audiences import Audiences
 from governance.models import Movement
+from governance.moving import path_of
 from notifications.models import Topic
 from notifications.telling import Message, tell
-from scheduling.models import Job
+from scheduling import metering
+from scheduling.models import Cluster, Job, Window
 
 
 def may_refund(access: Access) -> bool:
@@ -23,53 +28,96 @@ def may_refund(access: Access) -> bool:
 
 def require_refunder(access: Access) -> None:
     if not may_refund(access):
-        raise Forbidden("Only leadership or an operator can refund a job.")
+        raise Forbidden("Only leadership or an operator can refund a job or a window.")
 
 
-def refundable(job: Job) -> dict[int, int]:
-    """By budget, the latest first: what the ledger has charged for a job, less all refunds."""
-    sums = LedgerEntry.objects.filter(job_id=job.pk).values_list("budget").annotate(Sum("gpu_seconds"))
-    return {budget_id: -net for budget_id, net in sums.order_by("-budget__period__starts_at", "-budget") if net < 0}
+def paid_for(subject: Job | Window) -> Paid:
+    """What the ledger has charged for a job, or for what stood empty in a window, less all refunds."""
+    field = _field_of(subject)
+    return Paid.by(field, LedgerEntry.objects.filter(**{field: subject.pk}))[subject.pk]
 
 
 @transaction.atomic
 def refund(*, actor: User, job: Job, gpu_seconds: int | None = None, reason: str) -> list[Movement]:
-    """All that an ended job has cost, or part of it. There is one movement for each budget that gets something back."""
+    """All that an ended job has cost, or its last hours. There is one movement for each budget that gets some back."""
+    tree, clusters = _checked(actor, gpu_seconds, reason), list(job.clusters.order_by("pk"))
+    for cluster in clusters:
+        cluster.lock()
+    job.refresh_from_db()
+    if job.state in Job.LIVE:
+        raise Conflict(f"Job {job.pk} has not ended, so its charges may still change.")
+    movements = _give_back(actor, job, job.project, clusters, gpu_seconds, reason.strip())
+    job.notes.create(code="refunded", text=f"{actor} refunded {_amount(movements)}: {reason.strip()}")
+    _tell(tree, movements, f"/jobs/{job.pk}/", job.owner_id)
+    return movements
+
+
+@transaction.atomic
+def refund_window(*, actor: User, window: Window, gpu_seconds: int | None = None, reason: str) -> list[Movement]:
+    """All that an exclusive window has cost so far while it stood empty, or the last hours of that."""
+    tree = _checked(actor, gpu_seconds, reason)
+    if window.kind != Window.Kind.EXCLUSIVE or window.owner is None:
+        raise Refusal(f"“{window}” is not exclusive, so nobody pays for it.", field="window")
+    metering.meter(window.cluster)
+    movements = _give_back(actor, window, window.owner, [window.cluster], gpu_seconds, reason.strip())
+    _tell(tree, movements, path_of(movements[0]))
+    return movements
+
+
+def _checked(actor: User, gpu_seconds: int | None, reason: str) -> Tree:
     tree = Tree.locked()
     require_refunder(Access(actor, tree))
     if not reason.strip():
         raise Refusal("Say why. Everyone can read the reason.", field="reason")
     if gpu_seconds is not None and gpu_seconds <= 0:
         raise Refusal("The amount must be more than nothing.", field="gpu_seconds")
-    clusters = {cluster.pk: cluster for cluster in job.clusters.order_by("pk")}
-    for cluster in clusters.values():
-        cluster.lock()
-    job.refresh_from_db()
-    if job.state in Job.LIVE:
-        raise Conflict(f"Job {job.pk} has not ended, so its charges may still change.")
-    charged = refundable(job)
-    cost = sum(charged.values())
-    left = total = cost if gpu_seconds is None else gpu_seconds
-    if not 0 < total <= cost:
-        raise Conflict(f"After earlier refunds, job {job.pk} has cost {format_gpu_hours(cost)}.", field="gpu_seconds")
-    budgets, movements = Budget.objects.select_related("period").in_bulk(charged), []
-    for budget_id, cost_gpu_seconds in charged.items():
-        budget, amount = budgets[budget_id], min(left, cost_gpu_seconds)
-        if amount:
-            left -= amount
-            shared = {"gpu_seconds": amount, "actor": actor, "reason": reason.strip(), "job_id": job.pk}
-            ledger.post([LedgerEntry(budget=budget, kind=LedgerEntry.Kind.REFUND, effective_at=clock.now(), **shared)])
-            where = {"cluster": clusters[budget.cluster_id], "period": budget.period, "target": job.project}
-            movements.append(Movement.objects.create(kind=Movement.Kind.REFUND, **where, **shared))
-            clusters[budget.cluster_id].mark_due()
+    return tree
+
+
+def _give_back(
+    actor: User, subject: Job | Window, payer: Account, clusters: Sequence[Cluster], wanted: int | None, reason: str
+) -> list[Movement]:
+    paid, field = paid_for(subject), _field_of(subject)
+    cost = paid.gpu_seconds
+    if not 0 < (total := cost if wanted is None else wanted) <= cost:
+        words = f"{field.removesuffix('_id')} {subject.pk}"
+        raise Conflict(f"After earlier refunds, {words} has cost {format_gpu_hours(cost)}.", field="gpu_seconds")
+    shared = {"actor": actor, "reason": reason, field: subject.pk}
+    ledger.post(entries := paid.reverse(total, since=None, before=None, kind=LedgerEntry.Kind.REFUND, **shared))
+    amounts, by_id = Counter[Budget](), {cluster.pk: cluster for cluster in clusters}
+    for entry in entries:
+        amounts[entry.budget] += entry.gpu_seconds
+    for cluster in clusters:
+        cluster.mark_due()
     before, after = {"cost_gpu_seconds": cost}, {"cost_gpu_seconds": cost - total}
-    audit.record(actor, "hours.refund", job, account=job.project, before=before, after=after, reason=reason)
-    job.notes.create(code="refunded", text=f"{actor} refunded {format_gpu_hours(total)}: {reason.strip()}")
-    title = f"Refund: {format_gpu_hours(total)} for job {job.pk} of {job.project}"
-    people = {job.owner_id, *Audiences(tree).managers(job.project)}
-    tell(
-        tree,
-        [Message(Topic.MOVEMENT, title, f"{actor}: {reason}", f"/jobs/{job.pk}/", people, [job.project])],
-        but=actor,
-    )
-    return movements
+    audit.record(actor, "hours.refund", subject, account=payer, before=before, after=after, reason=reason)
+    return [
+        Movement.objects.create(
+            kind=Movement.Kind.REFUND,
+            cluster=by_id[budget.cluster_id],
+            period=budget.period,
+            target=payer,
+            gpu_seconds=amount,
+            **shared,
+        )
+        for budget, amount in amounts.items()
+    ]
+
+
+def _tell(tree: Tree, movements: Sequence[Movement], path: str, *also: int) -> None:
+    first = movements[0]
+    title = f"Refund: {_amount(movements)} for {first.source_words} of {first.target}"
+    people, text = {*also, *Audiences(tree).managers(first.target)}, f"{first.actor}: {first.reason}"
+    tell(tree, [Message(Topic.MOVEMENT, title, text, path, people, [first.target])], but=first.actor)
+
+
+def _amount(movements: Sequence[Movement]) -> str:
+    return format_gpu_hours(sum(each.gpu_seconds for each in movements))
+
+
+def _field_of(subject: Job | Window) -> str:
+    return "job_id" if isinstance(subject, Job) else "window_id"
+
+
+def refundable(job: Job) -> dict[int, int]:
+    return {job.pk: paid_for(job).gpu_seconds}

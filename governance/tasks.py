@@ -1,19 +1,23 @@
 from celery import shared_task
 
 from budgets import periods
-from governance import alerts, loans
+from governance import alerts, dates
 from governance.plans import publishing
-from governance.quarters import reminders
+from governance.quarters import edges, reminders
+from notifications.faults import set_aside_on_error
 
 
 @shared_task
 def keep_dates() -> None:
-    loans.settle_due()
-    publishing.publish_due()
+    dates.catch_up()
+    with set_aside_on_error("move the quarters’ edges to the new time zone", "/quarters/"):
+        edges.follow_zone()
 
 
 @shared_task
 def raise_alerts() -> None:
     periods.make_next_period()
+    dates.catch_up()
+    publishing.warn_of_failures()
     alerts.raise_alerts()
     reminders.remind()

@@ -5,28 +5,23 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
 from django.db.models import Sum
-from django.utils import timezone
 
 from budgets import clock
 from budgets.errors import Refusal
 from budgets.models import Account, Budget, LedgerEntry, Period
 from scheduling.models import Attempt, Cluster, DailyUsage, Job
 from scheduling.models.usage import FIGURES
-from scheduling.rollups import midnight
 
 MOST_JOBS = 20_000
 
 
 @dataclass(frozen=True)
 class Day:
+    date: date
     starts_at: datetime
     wanted_gpu_seconds: int
     owed_gpu_seconds: int
     delivered_gpu_seconds: int
-
-    @property
-    def date(self) -> date:
-        return timezone.localdate(self.starts_at)
 
     @property
     def could_not_get_gpu_seconds(self) -> int:
@@ -56,20 +51,22 @@ class Breakdown:
             # Only then are there any. The index does not hold this column, so asking reads every row.
             self._entries = self._entries.filter(is_adjustment=False)
         if day:
-            if not timezone.localdate(self.start) <= day <= timezone.localdate(self.end):
+            if not period.date_of(self.start) <= day <= period.date_of(self.end):
                 raise Refusal(f"That day is not in {period}.", field="day")
-            self.start, self.end = max(self.start, midnight(day)), min(self.end, midnight(day + timedelta(days=1)))
+            self.start, self.end = period.start_of(day), period.start_of(day + timedelta(days=1))
             self._entries = self._entries.filter(effective_at__gte=self.start, effective_at__lt=self.end)
 
     def days(self) -> list[Day]:
         """The latest first."""
         rows = DailyUsage.objects.filter(project=self.project, period=self.period, **self._on).values_list("starts_at")
-        return [Day(*row) for row in rows.annotate(*map(Sum, FIGURES[:3])).order_by("-starts_at")]
+        sums = rows.annotate(*map(Sum, FIGURES[:3])).order_by("-starts_at")
+        return [Day(self.period.date_of(row[0]), *row) for row in sums]
 
     def costs(self, most: int) -> Costs:
         """Jobs with what they have cost after refunds. With `windows` and `outside`, they add up to its use."""
         until, accruing = min(clock.now(), self.end), Counter[int]()
         running = Attempt.objects.filter(is_scored=False, ended_at=None, charged_until__lt=until, **self._on)
+        running = running.none() if self.period.closed_at else running
         for attempt in running.filter(job__project=self.project, job__state=Job.State.RUNNING).select_related("job"):
             assert attempt.charged_until
             seconds = clock.seconds_between(max(attempt.charged_until, self.start), until)
@@ -90,7 +87,7 @@ class Breakdown:
         return self._charged(is_outside=True)
 
     def _charged(self, *, is_outside: bool) -> int:
-        entries = self._entries.filter(job_id=None, kind=LedgerEntry.Kind.CHARGE, is_outside=is_outside)
+        entries = self._entries.filter(job_id=None, kind__in=LedgerEntry.USE, is_outside=is_outside)
         return -int(entries.aggregate(sum=Sum("gpu_seconds", default=0))["sum"])
 
     def waits(self) -> list[tuple[int, int]]:

@@ -1,8 +1,9 @@
-"""What attempts cost. Each is charged for one span, cut at hour and period edges."""
+"""What attempts cost. Each is charged for one span, cut at hours, days, periods and changes of its funding code."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
 from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 from django.db.models import F, Q, QuerySet, Sum
@@ -11,7 +12,10 @@ from budgets import clock, ledger
 from budgets.models import LedgerEntry
 from budgets.periods import Calendar
 from budgets.prepared import prepared
+from budgets.reversals import Paid
 from scheduling.models import Attempt, Cluster
+
+CORRECTED = "Settled by a late report."
 
 
 class Bill:
@@ -21,42 +25,48 @@ class Bill:
         self.books = ledger.Books(cluster)
         self.calendar = Calendar()
         self.entries: list[LedgerEntry] = []
+        self._given_back: list[tuple[Attempt, int, LedgerEntry.Kind, str]] = []
 
     def charge_until(self, attempt: Attempt, until: datetime) -> None:
         """Move the end of the charged span. A late report may move it back, which gives the difference back."""
-        if attempt.charged_from and attempt.charged_until:
-            until = max(until, attempt.charged_from)
-            self._add(attempt, LedgerEntry.Kind.CHARGE, attempt.charged_until, until)
-            attempt.charged_until = until
+        if not (attempt.charged_from and attempt.charged_until):
+            return
+        until = max(until, attempt.charged_from)
+        if (seconds := clock.seconds_between(attempt.charged_until, until)) < 0:
+            self._given_back.append((attempt, -seconds, LedgerEntry.Kind.CHARGE, CORRECTED))
+        elif seconds:
+            self.entries += self._charges(attempt, clock.epoch_s(attempt.charged_until), clock.epoch_s(until))
+        attempt.charged_until = until
 
     def refund(self, attempt: Attempt, start: datetime, end: datetime) -> None:
-        self._add(attempt, LedgerEntry.Kind.REFUND, end, start)
+        """The last part of the charged span, which ends at `end`."""
+        cause = "an emergency stop" if attempt.outcome == Attempt.Outcome.EMERGENCY else "a node's fault"
+        seconds = clock.seconds_between(start, end)
+        self._given_back.append((attempt, seconds, LedgerEntry.Kind.REFUND, f"Work lost to {cause}."))
         attempt.refunded_from = start
 
     def post(self) -> None:
         ledger.post(self.entries)
-        self.entries = []
+        if self._given_back:
+            ledger.post(list(self._reversals()))
+        self.entries, self._given_back = [], []
 
-    def _add(self, attempt: Attempt, kind: LedgerEntry.Kind, start: datetime, end: datetime) -> None:
-        """Take the GPU-seconds from start to end, or give them back if the end comes first."""
-        first_s, last_s = sorted((clock.epoch_s(start), clock.epoch_s(end)))
-        sign, reason = -1, ""
-        if end < start:
-            sign = 1
-            cause = "an emergency stop" if attempt.outcome == Attempt.Outcome.EMERGENCY else "a node's fault"
-            reason = f"Work lost to {cause}." if kind == LedgerEntry.Kind.REFUND else "Settled by a late report."
-        self.entries += [
-            LedgerEntry(
-                budget=self.books.budget(attempt.job.project_id, slot.period),
-                kind=kind,
-                gpu_seconds=sign * attempt.job.gpus * slot.overlap_s(first_s, last_s),
-                effective_at=clock.moment(max(slot.start_s, first_s)),
-                attempt_id=attempt.pk,
-                job_id=attempt.job_id,
-                reason=reason,
+    def _charges(self, attempt: Attempt, start_s: int, end_s: int) -> Iterator[LedgerEntry]:
+        job, changes_s = attempt.job, [each for each in self.books.codes.changes_s if start_s < each < end_s]
+        for first_s, last_s in pairwise([start_s, *changes_s, end_s]):
+            for slot in self.calendar.slots(first_s, last_s):
+                gpu_seconds, at_s = job.gpus * slot.overlap_s(first_s, last_s), max(slot.start_s, first_s)
+                yield self.books.charge(
+                    job.project_id, slot.period, gpu_seconds, at_s, attempt_id=attempt.pk, job_id=job.pk
+                )
+
+    def _reversals(self) -> Iterator[LedgerEntry]:
+        attempt_ids = [attempt.pk for attempt, *_ in self._given_back]
+        paid = Paid.by("attempt_id", LedgerEntry.objects.filter(attempt_id__in=attempt_ids))
+        for attempt, seconds, kind, reason in self._given_back:
+            yield from paid[attempt.pk].reverse(
+                attempt.job.gpus * seconds, kind=kind, reason=reason, attempt_id=attempt.pk, job_id=attempt.job_id
             )
-            for slot in self.calendar.slots(first_s, last_s)
-        ]
 
 
 def accruing(

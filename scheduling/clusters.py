@@ -8,19 +8,19 @@ from difflib import get_close_matches
 from typing import IO
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.functions import Lower
 
 from budgets import audit, clock
 from budgets.access import Access
 from budgets.errors import Refusal
-from budgets.models import User
+from budgets.models import Period, User
 from budgets.prepared import prepared
 from budgets.tree import Tree
 from launchers.formats import MAX_FILE_BYTES, UnreadableFile, read_inventory
 from launchers.inventory import Inventory, NodeReport
 from scheduling import bulk
-from scheduling.models import CapacityRecord, Cluster, Contract, EngineState, Node, Nudge, Outage
+from scheduling.models import CapacityRecord, Cluster, Contract, EngineState, FormerSize, Node, Nudge, Outage
 from scheduling.nudges import nudge
 
 MAX_NODES = 20_000
@@ -42,6 +42,14 @@ def find_cluster(name: str) -> Cluster:
     names = ", ".join(Cluster.objects.values_list("name", flat=True))
     known = f"The clusters are {names}." if names else "None has been added yet."
     raise Refusal(f"There is no cluster “{name}”. {known}", field="cluster")
+
+
+def clusters_in(period: Period) -> QuerySet[Cluster]:
+    """Those that a period's figures cover. A closed one gains a cluster only with an adjustment there."""
+    if not period.closed_at:
+        return Cluster.objects.all()
+    known = CapacityRecord.objects.filter(cluster=OuterRef("pk"), at__lte=period.closed_at)
+    return Cluster.objects.filter(Exists(known) | Exists(period.budgets.filter(cluster=OuterRef("pk"))))
 
 
 def find_nodes(cluster: Cluster, names: Collection[str]) -> list[Node]:
@@ -99,14 +107,17 @@ def apply_inventory(cluster: Cluster, reports: Sequence[NodeReport], *, is_whole
     _check(reports)
     nodes = cluster.nodes.all() if is_whole else cluster.nodes.filter(name__in=[each.name for each in reports])
     known = {node.name: node for node in nodes}
-    count, new, changed = len(known), [], {}
+    count, new, changed, resized = len(known), [], {}, []
     for report in reports:
         values = _values(report)
         if (node := known.pop(report.name, None)) is None:
             new.append(Node(cluster=cluster, name=report.name, **values))
         elif news := {field: value for field, value in values.items() if getattr(node, field) != value}:
             changed[node.pk] = news
+            if "gpus" in news:
+                resized.append(FormerSize(node=node, gpus=node.gpus))
     Node.objects.bulk_create(new)
+    FormerSize.objects.bulk_create(resized)
     bulk.update(Node, changed)
     absent = [node for node in known.values() if node.health != Node.Health.MISSING]
     # If most nodes vanish at once, the listing is more likely cut short. One with only new names replaces the old.

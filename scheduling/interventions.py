@@ -62,6 +62,10 @@ def set_pause(*, actor: User, cluster: Cluster, reason: str | None) -> Cluster:
     was, cluster.pause_reason = cluster.pause_reason, (reason or "").strip()
     if was != cluster.pause_reason:
         cluster.save(update_fields=["pause_reason"])
+        if not was:
+            cluster.halts.create()
+        elif not cluster.pause_reason:
+            cluster.halts.filter(ended_at=None).update(ended_at=clock.now())
         nudge([cluster.pk])
         audit.record(actor, "cluster.pause" if reason else "cluster.resume", cluster, reason=cluster.pause_reason)
         title = f"{actor} {'paused' if reason else 'resumed'} {cluster}"

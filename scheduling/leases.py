@@ -11,7 +11,7 @@ from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import User
 from launchers.inventory import NodeReport
-from scheduling import feed
+from scheduling import feed, metering
 from scheduling.attempt_events import Outcomes
 from scheduling.clusters import apply_inventory
 from scheduling.models import Attempt, Cluster, Decision, Node
@@ -31,17 +31,31 @@ def report_inventory(
     """A heartbeat, with the nodes if they may have changed. Without an epoch it takes a new lease, ending the last."""
     cluster.lock()
     if epoch is None:
-        cluster.epoch += 1
-        cluster.launcher, cluster.last_lease_heard_at = launcher, cluster.heard_at
+        _begin_lease(cluster, launcher)
     else:
         feed.require_lease(cluster, epoch)
     if cluster.is_stale:
         nudge([cluster.pk])
     cluster.heard_at, cluster.is_observed = clock.now(), only_observes
-    cluster.save(update_fields=["is_observed", "epoch", "launcher", "heard_at", "last_lease_heard_at"])
+    cluster.save(update_fields=["is_observed", "heard_at"])
     if nodes is not None:
         apply_inventory(cluster, nodes, is_whole=not only_changes)
     return cluster
+
+
+def _begin_lease(cluster: Cluster, launcher: str) -> None:
+    """However many leases follow, the running attempts were last seen by the one that last reconciled."""
+    if cluster.heard_at and cluster.is_stale:
+        cluster.halts.create(began_at=cluster.heard_at, ended_at=clock.now())
+        metering.reopen_since(cluster, cluster.heard_at)
+    cluster.epoch, cluster.launcher, cluster.last_lease_heard_at = cluster.epoch + 1, launcher, _last_seen_at(cluster)
+    cluster.awaits_reconciling = cluster.attempts.filter(ended_at=None).exists()
+    cluster.save(update_fields=["epoch", "launcher", "last_lease_heard_at", "awaits_reconciling"])
+
+
+def _last_seen_at(cluster: Cluster) -> datetime | None:
+    """The last heartbeat of a launcher that knew what was running."""
+    return cluster.last_lease_heard_at if cluster.awaits_reconciling else cluster.heard_at
 
 
 @dataclass(frozen=True)
@@ -84,7 +98,7 @@ def reconcile(cluster: Cluster, *, epoch: int, running: Collection[int]) -> Reco
     running = set(running)
     live = _live_attempts(cluster)
     gone = [each for each in live if each.pk not in running and (each.started_at or each.leave_by)]
-    _write_off(cluster, gone, cluster.last_lease_heard_at, "Its launcher did not find it after a restart.")
+    _write_off(cluster, gone, "Its launcher did not find it after a restart.")
     pending = feed.of(cluster).filter(attempt__in=[each for each in live if not each.ended_at])
     decisions = [each for each in pending if each.kind != Decision.Kind.START or each.attempt_id not in running]
     return Reconciliation(cluster.feed_position, decisions, sorted(running - {each.pk for each in live}))
@@ -102,7 +116,7 @@ def fence_off(*, actor: User, cluster: Cluster, reason: str) -> int:
     cluster.epoch += 1
     cluster.save(update_fields=["epoch"])
     live = _live_attempts(cluster)
-    _write_off(cluster, live, cluster.heard_at, f"An operator gave up on its launcher: {reason}")
+    _write_off(cluster, live, f"An operator gave up on its launcher: {reason}")
     audit.record(actor, "cluster.fence", cluster, after={"attempts": len(live)}, reason=reason)
     return len(live)
 
@@ -111,12 +125,14 @@ def _live_attempts(cluster: Cluster) -> list[Attempt]:
     return list(cluster.attempts.filter(ended_at=None).select_related("job"))
 
 
-def _write_off(cluster: Cluster, attempts: Sequence[Attempt], heard_at: datetime | None, message: str) -> None:
+def _write_off(cluster: Cluster, attempts: Sequence[Attempt], message: str) -> None:
     """End attempts as of the last moment at which they were known to run."""
-    outcomes = Outcomes(cluster)
+    outcomes, heard_at = Outcomes(cluster), _last_seen_at(cluster)
     for attempt in attempts:
         known = (heard_at, attempt.placed_at, attempt.started_at, attempt.checkpointed_at)
         attempt.message = message
         outcome = Attempt.Outcome(attempt.outcome or Attempt.Outcome.LOST)
         outcomes.end(attempt, outcome, max(moment for moment in known if moment))
     outcomes.commit()
+    cluster.awaits_reconciling = False
+    cluster.save(update_fields=["awaits_reconciling"])

@@ -1,10 +1,14 @@
-"""Each hour's charges, and its wanted, owed and delivered GPU-seconds. Running it more often changes no result."""
+"""Each hour's charges, and its wanted, owed and delivered GPU-seconds. Running it more often changes no result.
+
+The hours of a closed period are not counted again. What a late report costs there is an adjustment in the ledger.
+"""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import accumulate, pairwise
+from functools import cached_property
+from itertools import pairwise
 
 from django.db import transaction
 from django.db.models import F, Q, Sum, Value
@@ -12,17 +16,18 @@ from django.db.models.functions import Greatest
 
 from budgets import clock
 from budgets.entitlement import passed
-from budgets.models import Budget, LedgerEntry, Phase
+from budgets.models import Period, Phase
 from budgets.periods import Calendar, Slot
+from budgets.terms import TermHistory
 from budgets.units import HOUR_S
 from scheduling import bulk, rollups
 from scheduling.capacity import Supply
 from scheduling.charges import Bill
-from scheduling.models import Attempt, Cluster, HourlyUsage, Job, Window
-from scheduling.occurrences import windows_during
+from scheduling.models import Attempt, Cluster, HourlyUsage, Job
 from scheduling.outside_charges import Stay, stays_of
 from scheduling.rollups import Hour
 from scheduling.tallies import Tallies
+from scheduling.window_charges import Held, charges_for_empty_windows
 
 LONGEST_SPAN_S = 14 * 24 * HOUR_S
 RECOUNTED_SPAN_S = 4 * 24 * HOUR_S
@@ -34,9 +39,7 @@ def meter(cluster: Cluster) -> None:
     """Charge the hours that have ended, and rewrite the usage of those that are not final, the present one included."""
     cluster.lock()
     bill, now = Bill(cluster), clock.now()
-    start, this_hour = (
-        clock.moment(bill.calendar.slot_at(clock.epoch_s(when)).start_s) for when in (cluster.metered_until, now)
-    )
+    start, this_hour = map(bill.calendar.hour_of, (cluster.metered_until, now))
     running = list(cluster.attempts.filter(ended_at=None, charged_until__lt=this_hour).select_related("job"))
     for attempt in running:
         bill.charge_until(attempt, this_hour)
@@ -52,7 +55,7 @@ def meter(cluster: Cluster) -> None:
 def recount(cluster: Cluster, since: datetime) -> Iterator[datetime]:
     """Count a long past again, backwards. It yields how far it has come after each part, and holds no lock then."""
     calendar, end = Calendar(), clock.now()
-    start, this_hour = (clock.moment(calendar.slot_at(clock.epoch_s(when)).start_s) for when in (since, end))
+    start, this_hour = map(calendar.hour_of, (since, end))
     spans = _spans(cluster, calendar, start, end, RECOUNTED_SPAN_S)
     while start < end:
         with transaction.atomic():
@@ -62,7 +65,9 @@ def recount(cluster: Cluster, since: datetime) -> Iterator[datetime]:
 
 
 def _settle(span: "_Span", bill: Bill, this_hour: datetime) -> None:
-    bill.entries += _charges_for_empty_windows(span, bill, min(span.end, this_hour))
+    rollups.follow_zone(span.cluster)
+    held = Held(span.supply, span.attempts, span.outside)
+    bill.entries += charges_for_empty_windows(span.cluster, bill, held, span.start, min(span.end, this_hour))
     bill.post()
     span.rewrite_usage()
 
@@ -104,10 +109,12 @@ class _Span:
         self.supply = Supply(cluster, calendar, start, end)
 
     def rewrite_usage(self) -> None:
-        hours = self.cluster.usage.filter(starts_at__gte=self.start, starts_at__lt=self.end)
+        closed = set(Period.objects.filter(closed_at__isnull=False).values_list("pk", flat=True))
+        hours = self.cluster.usage.filter(starts_at__gte=self.start, starts_at__lt=self.end).exclude(period__in=closed)
         slots = list(self.calendar.slots(clock.epoch_s(self.start), clock.epoch_s(self.end)))
         outside = dict(zip(slots, self._outside_use(slots), strict=True))
-        old, new = [Hour(*row) for row in hours.values_list(*Hour._fields)], list(self._usage(outside))
+        old = [Hour(*row) for row in hours.values_list(*Hour._fields)]
+        new = list(self._usage({slot: use for slot, use in outside.items() if slot.period.pk not in closed}))
         hours.delete()
         bulk.insert(HourlyUsage, ("cluster_id", *Hour._fields), [(self.cluster.pk, *hour) for hour in new])
         rollups.roll_up(self.cluster, old, new)
@@ -116,7 +123,7 @@ class _Span:
         tallies.count_gpus(self.supply, self.attempts, {slot: sum(use.values()) for slot, use in outside.items()})
         tallies.count_waits(self.attempts)
         tallies.count_preemptions(self.attempts)
-        tallies.store()
+        tallies.store(but=closed)
 
     def _usage(self, outside_use: dict[Slot, dict[int, int]]) -> Iterator[Hour]:
         wanted: BySlot = defaultdict(Counter)
@@ -136,14 +143,14 @@ class _Span:
             self._count(delivered, job, attempt.charged_from, attempt.ended_at)
             self._count(free, job, attempt.started_at, attempt.charged_from or attempt.ended_at)
 
-        entitled, caps = self._entitled(), self._caps()
+        entitled = self._entitled()
         for slot, outside in outside_use.items():
             wants, gets, frees, dues = wanted[slot], delivered[slot], free[slot], entitled[slot]
             starts_at, period_id = clock.moment(slot.start_s), slot.period.pk
             for project_id in wants.keys() | gets.keys() | frees.keys() | outside.keys():
                 more = outside.get(project_id, 0)
                 want, got = wants.get(project_id, 0) + more, gets.get(project_id, 0) + more
-                if (cap_gpus := caps.get((project_id, period_id))) is not None:
+                if (cap_gpus := self._caps[period_id].at(project_id, slot.end_s - 1)) is not None:
                     want = min(want, max(got, cap_gpus * slot.overlap_s(slot.start_s, clock.epoch_s(self.end))))
                 owed = min(want, dues.get(project_id, 0))
                 yield Hour(project_id, period_id, starts_at, want, owed, got, frees.get(project_id, 0))
@@ -190,44 +197,7 @@ class _Span:
                 entitled[slot] = Counter({project: due * capacity[slot] // total for project, due in shares.items()})
         return entitled
 
-    def _caps(self) -> dict[tuple[int, int], int | None]:
-        capped = Budget.objects.filter(cluster=self.cluster, cap_gpus__isnull=False, period__ends_at__gt=self.start)
-        return {(budget.account_id, budget.period_id): budget.cap_gpus for budget in capped}
-
-
-def _charges_for_empty_windows(span: _Span, bill: Bill, end: datetime) -> Iterator[LedgerEntry]:
-    """The owner of an exclusive window pays for all of it: for its jobs as always, and here for what stood empty."""
-    owned: dict[int, list[tuple[Window, int, int]]] = defaultdict(list)
-    start = span.start
-    for window, opens, closes in windows_during(span.cluster, start, end):
-        if window.kind == Window.Kind.EXCLUSIVE and window.owner_id:
-            owned[window.owner_id].append((window, clock.epoch_s(max(opens, start)), clock.epoch_s(min(closes, end))))
-    for owner_id, spans in owned.items():
-        stays = [stay[1:] for stay in span.outside if stay.project_id == owner_id] + [
-            (each.job.gpus, clock.epoch_s(each.charged_from), clock.epoch_s(each.ended_at or end))
-            for each in span.attempts
-            if each.job.project_id == owner_id and each.charged_from
-        ]
-        steps = Counter({edge_s: 0 for _, *edges in spans for edge_s in edges})
-        for gpus, since_s, until_s in stays:
-            steps[since_s] += gpus
-            steps[max(since_s, until_s)] -= gpus
-        due: Counter[tuple[Window, Slot]] = Counter()
-        edges = sorted(steps)
-        for (first_s, last_s), held in zip(pairwise(edges), accumulate(map(steps.__getitem__, edges)), strict=False):
-            for window, opens_s, closes_s in spans:
-                if opens_s <= first_s < closes_s:
-                    for slot in bill.calendar.slots(first_s, last_s):
-                        due[window, slot] += max(0, window.gpus - held) * slot.overlap_s(first_s, last_s)
-                    held = max(0, held - window.gpus)
-        for (window, slot), gpu_seconds in due.items():
-            hour = clock.moment(slot.start_s)
-            earlier = LedgerEntry.objects.filter(window_id=window.pk, effective_at=hour)
-            yield LedgerEntry(
-                budget=bill.books.budget(owner_id, slot.period),
-                kind=LedgerEntry.Kind.CHARGE,
-                gpu_seconds=-gpu_seconds - earlier.aggregate(sum=Sum("gpu_seconds", default=0))["sum"],
-                effective_at=hour,
-                window_id=window.pk,
-                reason=f"Kept empty in the window “{window}”.",
-            )
+    @cached_property
+    def _caps(self) -> dict[int, TermHistory]:
+        periods = Period.objects.filter(ends_at__gt=self.start, starts_at__lt=self.end, closed_at=None)
+        return {period.pk: TermHistory(self.cluster, period, "cap_gpus") for period in periods}

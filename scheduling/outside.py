@@ -93,7 +93,7 @@ class OutsideBook:
     def __init__(self, cluster: Cluster, on_charge: Callable[[Stay], None] | None = None) -> None:
         self.cluster, self.payers, self.now, self._on_charge = cluster, Payers(cluster), clock.now(), on_charge
         self.new_runs = self.changed_runs = 0
-        self.tally = Tally()
+        self.tally = Tally(cluster)
         self._projects: dict[tuple[str, str, str], int | None] = {}
         self._changed_since_s = clock.epoch_s(self.now)
 
@@ -135,7 +135,7 @@ class OutsideBook:
                 self._on_charge(stay)
 
     def close(self) -> None:
-        self.tally.post(self.cluster)
+        self.tally.post()
         metering.reopen_since(self.cluster, clock.moment(self._changed_since_s))
 
     def project_of(self, kind: str, scope: str, named: str) -> int | None:

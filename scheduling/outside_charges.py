@@ -1,20 +1,19 @@
 """What work that Tranche did not start costs. The ledger gets its sums by budget and day, not each run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from datetime import timedelta
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from django.db.models import QuerySet, Sum
-from django.utils import timezone
 
 from budgets import clock, ledger
-from budgets.models import Account, LedgerEntry, Period
-from budgets.periods import period_at
+from budgets.models import Account, Budget, LedgerEntry, Period
+from budgets.periods import Calendar
+from budgets.reversals import Paid
 from budgets.units import HOUR_S
 from scheduling import bulk
+from scheduling.charges import CORRECTED
 from scheduling.models import Cluster, OutsideUse
-from scheduling.rollups import midnight
 
 
 class Stay(NamedTuple):
@@ -35,12 +34,15 @@ def stays_of(uses: QuerySet[OutsideUse], payer_id: int | None = None) -> Iterato
 
 
 class Tally:
-    """GPU-seconds by project and local day. A day that lies in two periods counts as two."""
+    """GPU-seconds by project and local day. A day is cut where a period ends, and where a funding code changes."""
 
-    def __init__(self) -> None:
+    def __init__(self, cluster: Cluster) -> None:
+        self.books = ledger.Books(cluster)
         self.gpu_seconds: Counter[tuple[int, int]] = Counter()
         self.periods: dict[int, Period] = {}
+        self._ends_s: dict[int, int] = {}
         self._day_by_hour: dict[int, tuple[int, int]] = {}
+        self._calendar = Calendar()
 
     def add(self, stay: Stay) -> None:
         project_id, gpus, at_s, end_s = stay
@@ -49,29 +51,34 @@ class Tally:
             self.gpu_seconds[project_id, day_s] += gpus * (min(end_s, next_day_s) - at_s)
             at_s = next_day_s
 
-    def post(self, cluster: Cluster) -> None:
-        """The caller holds the cluster's lock."""
-        books, sums = ledger.Books(cluster), sorted(self.gpu_seconds.items(), key=lambda item: item[0][::-1])
+    def post(self) -> None:
+        """A day that comes to less than nothing reverses its earlier charges. The caller holds the cluster's lock."""
+        sums = sorted((day_s, project_id, amount) for (project_id, day_s), amount in self.gpu_seconds.items() if amount)
         payers: dict[Period, set[int]] = defaultdict(set)
-        for (project_id, day_s), gpu_seconds in sums:
-            if gpu_seconds:
-                payers[self.periods[day_s]].add(project_id)
-        budgets = {period.pk: books.budgets(project_ids, period) for period, project_ids in payers.items()}
-        for first in range(0, len(sums), 5000):
-            ledger.post(
-                [
-                    LedgerEntry(
-                        budget=budgets[self.periods[day_s].pk][project_id],
-                        kind=LedgerEntry.Kind.CHARGE,
-                        gpu_seconds=-gpu_seconds,
-                        effective_at=clock.moment(day_s),
-                        is_outside=True,
-                        reason="Work that Tranche did not start." if gpu_seconds > 0 else "Settled by a late report.",
-                    )
-                    for (project_id, day_s), gpu_seconds in sums[first : first + 5000]
-                    if gpu_seconds
-                ]
+        for day_s, project_id, _ in sums:
+            payers[self.periods[day_s]].add(project_id)
+        budgets = {period.pk: self.books.budgets(project_ids, period) for period, project_ids in payers.items()}
+        due = [(day_s, budgets[self.periods[day_s].pk][project_id], amount) for day_s, project_id, amount in sums]
+        corrected = {budget.pk for _, budget, amount in due if amount < 0}
+        paid = Paid.by("budget", LedgerEntry.objects.filter(budget__in=corrected, job_id=None, is_outside=True))
+        for first in range(0, len(due), 5000):
+            ledger.post([entry for each in due[first : first + 5000] for entry in self._entries(*each, paid)])
+
+    def _entries(self, day_s: int, budget: Budget, gpu_seconds: int, paid: Mapping[int, Paid]) -> list[LedgerEntry]:
+        same = {"kind": LedgerEntry.Kind.CHARGE, "is_outside": True}
+        if gpu_seconds < 0:
+            end = clock.moment(self._ends_s[day_s])
+            return paid[budget.pk].reverse(-gpu_seconds, before=end, reason=CORRECTED, **same)
+        return [
+            LedgerEntry(
+                budget=budget,
+                gpu_seconds=-gpu_seconds,
+                effective_at=clock.moment(day_s),
+                funding_code=self.books.codes.first_from(budget.account_id, self.periods[day_s], day_s),
+                reason="Work that Tranche did not start.",
+                **same,
             )
+        ]
 
     def _day(self, at_s: int) -> tuple[int, int]:
         day = self._day_by_hour.get(at_s // HOUR_S)
@@ -80,19 +87,17 @@ class Tally:
         return day
 
     def _look_up(self, at_s: int) -> tuple[int, int]:
-        when = clock.moment(at_s)
-        date = timezone.localdate(when)
-        period = self.periods.get(clock.epoch_s(midnight(date)))
-        if not (period and when < period.ends_at):
-            period = period_at(when)
-        start_s = clock.epoch_s(max(midnight(date), period.starts_at))
-        self.periods[start_s] = period
-        return start_s, max(at_s + 1, clock.epoch_s(min(midnight(date + timedelta(days=1)), period.ends_at)))
+        period, start_s, end_s = self._calendar.day_at(at_s)
+        changes_s = [each for each in self.books.codes.changes_s if start_s < each < end_s]
+        start_s = max([start_s, *(each for each in changes_s if each <= at_s)])
+        end_s = min([end_s, *(each for each in changes_s if each > at_s)])
+        self.periods[start_s], self._ends_s[start_s] = period, end_s
+        return start_s, end_s
 
 
 def discrepancies(cluster: Cluster) -> Iterator[str]:
     """Recompute what outside work should have cost each budget, and name each one that the ledger differs on."""
-    tally, due = Tally(), Counter[tuple[int, int]]()
+    tally, due = Tally(cluster), Counter[tuple[int, int]]()
     for stay in stays_of(cluster.outside_uses.all()):
         tally.add(stay)
     for (project_id, day_s), gpu_seconds in tally.gpu_seconds.items():

@@ -6,8 +6,10 @@ from datetime import UTC, date, datetime, time
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from django.conf import settings
 from django.utils import timezone
 
+from budgets.models import Period
 from scheduling import bulk
 from scheduling.models import Cluster, ClusterUsage, DailyUsage, HourlyUsage, PeriodUsage
 from scheduling.models.usage import FIGURES, Usage
@@ -39,9 +41,29 @@ def day_of(when: datetime) -> datetime:
 
 def roll_up(cluster: Cluster, old: Rows, new: Rows) -> None:
     """Follow the replacement of some hourly rows by others. The caller holds the cluster's lock."""
-    days = {hour: day_of(hour) for hour in {row.starts_at for row in (*old, *new)}}
     _add(PeriodUsage, ("period_id", "project_id"), lambda row: (row.period_id, row.project_id), cluster, old, new)
     _add(ClusterUsage, ("starts_at", "period_id"), lambda row: (row.starts_at, row.period_id), cluster, old, new)
+    _add_days(cluster, old, new)
+
+
+def follow_zone(cluster: Cluster) -> None:
+    """Once the lab's time zone has changed, sum the days of open periods anew. The caller holds the cluster's lock."""
+    if cluster.usage_zone == settings.TIME_ZONE:
+        return
+    days = DailyUsage.objects.filter(cluster=cluster)
+    for period in Period.objects.filter(closed_at=None):
+        starts = days.filter(period=period).values_list("starts_at", flat=True).distinct()
+        if any(start != day_of(start) for start in starts):
+            days.filter(period=period).delete()
+            _add_days(
+                cluster, [], [Hour(*row) for row in cluster.usage.filter(period=period).values_list(*Hour._fields)]
+            )
+    cluster.usage_zone = settings.TIME_ZONE
+    cluster.save(update_fields=["usage_zone"])
+
+
+def _add_days(cluster: Cluster, old: Rows, new: Rows) -> None:
+    days = {hour: day_of(hour) for hour in {row.starts_at for row in (*old, *new)}}
     fields = ("starts_at", "period_id", "project_id")
     _add(DailyUsage, fields, lambda row: (days[row.starts_at], row.period_id, row.project_id), cluster, old, new)
 

@@ -125,7 +125,7 @@ def scorecard(tree: Tree, period: Period, cluster: Cluster | None = None) -> Sco
     return Scorecard(
         period=period,
         cluster=cluster,
-        deliveries=_deliveries(tree, on),
+        deliveries=_deliveries(tree.during(period), on),
         capacity_gpu_seconds=counts[""][Count.CAPACITY],
         held_gpu_seconds=counts[""][Count.HELD],
         free_gpu_seconds=counts[""][Count.FREE],

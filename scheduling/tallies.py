@@ -1,7 +1,7 @@
 """The counts behind the scorecard. They are taken with each hour's usage, so that no page reads a quarter's jobs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
 
@@ -96,8 +96,9 @@ class Tallies:
                 slot, work = self.calendar.slot_at(clock.epoch_s(at)), "charged" if noticed[pk].protection_s else "free"
                 self.counts[slot.start_s, slot.period.pk][f"{Count.PREEMPTED} {work} {code}"] += 1
 
-    def store(self) -> None:
-        hours = HourlyTally.objects.filter(cluster=self.cluster, starts_at__gte=self.start)
+    def store(self, *, but: Collection[int]) -> None:
+        """The counts of those periods stay as they are."""
+        hours = HourlyTally.objects.filter(cluster=self.cluster, starts_at__gte=self.start).exclude(period__in=but)
         hours = hours if self.is_latest else hours.filter(starts_at__lt=self.until)
         changes: dict[int, Counter[str]] = defaultdict(Counter)
         for period_id, counts in hours.values_list("period", "counts"):
@@ -105,6 +106,8 @@ class Tallies:
         hours.delete()
         rows = []
         for (start_s, period_id), counts in self.counts.items():
+            if period_id in but:
+                continue
             changes[period_id].update(counts)
             at = clock.moment(start_s)
             rows.append(HourlyTally(cluster=self.cluster, period_id=period_id, starts_at=at, counts=+counts))

@@ -1,13 +1,15 @@
-from budgets.models.budgets import Budget, Period, Phase, Pool
+from budgets.models.budgets import Budget, FormerTerms, Period, Phase, Pool
 from budgets.models.organisation import Account, FormerPlace, Role, User
-from budgets.models.records import AuditEntry, FrozenFigures, LedgerEntry
+from budgets.models.records import AuditEntry, FrozenFigures, FrozenPeriod, LedgerEntry
 
 __all__ = [
     "Account",
     "AuditEntry",
     "Budget",
     "FormerPlace",
+    "FormerTerms",
     "FrozenFigures",
+    "FrozenPeriod",
     "LedgerEntry",
     "Period",
     "Phase",

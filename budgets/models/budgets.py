@@ -1,5 +1,7 @@
-from datetime import datetime
+from datetime import UTC, date, datetime, time
+from zoneinfo import ZoneInfo
 
+from django.conf import settings
 from django.db import models
 from django.db.models import F, Q
 from django.db.models.functions import Lower
@@ -45,6 +47,7 @@ class Period(models.Model):
     starts_at = models.DateTimeField(unique=True)
     ends_at = models.DateTimeField(unique=True)
     closed_at = models.DateTimeField(null=True, blank=True, help_text="Since when its figures are frozen.")
+    closed_in_zone = models.CharField(max_length=64, blank=True, help_text="The lab's time zone at the close.")
 
     class Meta:
         ordering = ["starts_at"]
@@ -70,6 +73,19 @@ class Period(models.Model):
     def length_s(self) -> int:
         return clock.seconds_between(self.starts_at, self.ends_at)
 
+    @property
+    def zone(self) -> ZoneInfo:
+        """Where its days are cut: in the lab's time zone, which it keeps once it is closed."""
+        return ZoneInfo(self.closed_in_zone or settings.TIME_ZONE)
+
+    def date_of(self, when: datetime) -> date:
+        return when.astimezone(self.zone).date()
+
+    def start_of(self, day: date) -> datetime:
+        """When a day begins, or the period's own edge if that lies outside it."""
+        midnight = datetime.combine(day, time(), self.zone).astimezone(UTC)
+        return min(max(midnight, self.starts_at), self.ends_at)
+
 
 class Budget(models.Model):
     """One account on one cluster in one period. Its three balances are running sums of its ledger entries."""
@@ -90,6 +106,15 @@ class Budget(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "period", "account"], name="budget_unique")]
+
+
+class FormerTerms(models.Model):
+    """A budget's cap and funding code, until one of them was changed."""
+
+    budget = models.ForeignKey(Budget, models.CASCADE, related_name="former_terms")
+    cap_gpus = models.PositiveIntegerField(null=True, blank=True)
+    funding_code = models.CharField(max_length=60, blank=True)
+    until = models.DateTimeField()
 
 
 class Phase(models.Model):

@@ -5,7 +5,7 @@ from django.db import models
 from django.db.models import Q
 
 from budgets import clock
-from budgets.models.budgets import Budget
+from budgets.models.budgets import Budget, Period
 from budgets.models.organisation import Account, User
 
 
@@ -63,6 +63,14 @@ class FrozenFigures(models.Model):
     owed_gpu_seconds = models.PositiveBigIntegerField(default=0)
     delivered_gpu_seconds = models.PositiveBigIntegerField(default=0)
     free_gpu_seconds = models.PositiveBigIntegerField(default=0)
+
+
+class FrozenPeriod(models.Model):
+    """What a closed period keeps besides the figures of its budgets."""
+
+    period = models.OneToOneField(Period, models.PROTECT, primary_key=True, related_name="frozen")
+    accounts = models.JSONField(help_text="Its tree: id, parent, name, is_project and is_archived of each account.")
+    last_entry_id = models.BigIntegerField(help_text="Its hourly usage counts the ledger up to this entry.")
 
 
 class AuditEntry(models.Model):

@@ -18,6 +18,10 @@ class Closing(models.Model):
     cap_percent = models.PositiveSmallIntegerField(null=True, blank=True, help_text="Of each account's own budget.")
     actor = models.ForeignKey(User, models.PROTECT, related_name="+")
     reason = models.CharField(max_length=500)
+    split_attempts = models.PositiveIntegerField(default=0, help_text="Those known to have run across its end.")
+    endings = models.JSONField(
+        default=list, help_text="Of each loan and top-up: its id, what had gone back, and its debt at the close."
+    )
 
     class Meta:
         constraints = [

@@ -4,7 +4,7 @@ from django.db.models import F, Q
 from budgets import clock
 from budgets.models import Account, Period, Phase, User
 from governance.models.requests import BudgetRequest
-from scheduling.models import Cluster, Job
+from scheduling.models import Cluster, Job, Window
 
 
 class Movement(models.Model):
@@ -33,6 +33,7 @@ class Movement(models.Model):
     reason = models.CharField(max_length=500)
     request = models.ForeignKey(BudgetRequest, models.PROTECT, null=True, blank=True, related_name="movements")
     job = models.ForeignKey(Job, models.PROTECT, null=True, blank=True, related_name="refunds")
+    window = models.ForeignKey(Window, models.PROTECT, null=True, blank=True, related_name="refunds")
 
     ends_at = models.DateTimeField(null=True, blank=True, help_text="When a loan returns, or a top-up expires.")
     phase = models.OneToOneField(Phase, models.SET_NULL, null=True, blank=True, related_name="+")
@@ -60,6 +61,8 @@ class Movement(models.Model):
 
     @property
     def source_words(self) -> str:
+        if self.window_id:
+            return f"window {self.window_id}"
         if self.source is None:
             return f"job {self.job_id}" if self.job_id else "unallocated capacity"
         return str(self.source) if self.source.is_project else f"the reserve of {self.source}"

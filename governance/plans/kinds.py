@@ -7,12 +7,11 @@ from typing import Any
 
 from django.utils import timezone
 
-from budgets import clock, entitlement
+from budgets import clock, entitlement, terms
 from budgets.access import Access
 from budgets.entitlement import Span
 from budgets.errors import Refusal
 from budgets.ledger import Books
-from budgets.models import Budget
 from budgets.units import HOUR_S, MAX_GPU_HOURS, format_gpu_hours
 from governance.losses import Losses
 from governance.models import Change
@@ -123,9 +122,8 @@ class BudgetTerm(Kind):
     def apply(self, changes: Sequence[Change], present: Present, publication: Publication) -> None:
         books = Books(present.clusters[changes[0].cluster_id])
         budgets = books.budgets([present.account(change).id for change in changes], present.period)
-        for change in changes:
-            setattr(budgets[present.account(change).id], self.field, change.after)
-        Budget.objects.bulk_update(budgets.values(), [self.field], batch_size=200)
+        values = {budgets[present.account(change).id]: change.after for change in changes}
+        terms.set_term(values, self.field, present.period, present.now)
 
 
 class Cap(BudgetTerm):

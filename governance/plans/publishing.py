@@ -72,12 +72,6 @@ def unschedule(*, actor: User, plan: Plan) -> Plan:
     return _back_to_draft(plan)
 
 
-def publish_due() -> None:
-    due = Plan.objects.filter(state=Plan.State.SCHEDULED, publish_at__lte=clock.now())
-    for plan in due.order_by("publish_at", "pk"):
-        publish_scheduled(plan)
-
-
 @transaction.atomic
 def publish_scheduled(plan: Plan) -> None:
     """Check and publish a plan as of its date, however late this runs. If that fails, it becomes a draft again."""

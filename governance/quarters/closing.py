@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator
 
+from django.conf import settings
 from django.db import transaction
+from django.db.models import Max
 
 from budgets import audit, clock, entitlement, ledger
 from budgets.access import Access
 from budgets.errors import Conflict, Refusal
-from budgets.models import FrozenFigures, LedgerEntry, Period, User
+from budgets.models import FrozenFigures, FrozenPeriod, LedgerEntry, Period, User
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
-from governance import loans
+from governance import dates
 from governance.audiences import Audiences
-from governance.models import Closing, Movement
+from governance.models import Closing
 from governance.quarters.settlement import CarryOver, Line, Settlement
 from notifications.models import Topic
 from notifications.telling import Message, tell
-from scheduling import metering
+from scheduling import metering, starts
 from scheduling.models import Cluster, PeriodUsage
 from scheduling.models.usage import FIGURES
 from scheduling.nudges import nudge
@@ -38,23 +40,23 @@ def close_quarter(
         raise Refusal(f"{period} has not ended yet.", field="period")
     if not (reason := reason.strip()):
         raise Refusal("Say why. Everyone can read the reason.", field="reason")
-    for cluster in Cluster.objects.order_by("pk"):
-        # This takes the cluster's lock, and charges running jobs up to the edge.
+    clusters = list(Cluster.objects.order_by("pk"))
+    for cluster in clusters:
+        cluster.lock()
+    dates.catch_up()
+    if period.movements.filter(ends_at__isnull=False, settled_at=None).exists():
+        raise Conflict(f"A loan of {period} could not be settled. The operators have been told.")
+    for cluster in clusters:
         metering.meter(cluster)
-    for movement in Movement.objects.filter(period=period, ends_at__isnull=False, settled_at=None).order_by(
-        "ends_at", "pk"
-    ):
-        loans.settle(tree, movement, None)
 
     settlement = Settlement(tree, period, carry_over)
     carried = settlement.total.carried_gpu_seconds
     if seen_gpu_seconds not in (None, carried):
         raise Conflict(f"The figures have changed since your preview: {format_gpu_hours(carried)} would be carried.")
-    for cluster in settlement.clusters:
+    for cluster in clusters:
         _freeze_and_carry(settlement, cluster, actor, reason)
-    period.closed_at = clock.now()
-    period.save(update_fields=["closed_at"])
-    Closing.objects.create(period=period, into=settlement.into, actor=actor, reason=reason, **vars(carry_over))
+        starts.freeze(period, cluster)
+    _freeze_period(settlement, actor, reason)
     _record(settlement, actor, reason)
     return Settlement(tree, period, carry_over)
 
@@ -91,9 +93,25 @@ def _freeze_and_carry(settlement: Settlement, cluster: Cluster, actor: User, rea
             yield LedgerEntry(budget=new[pk], kind=Kind.CARRY_IN, gpu_seconds=carried, **details)
 
     ledger.post([entry for pk, line in lines.items() for entry in entries(pk, line)])
-    entitlement.respread([budget.pk for pk, budget in new.items() if lines[pk].account.is_project], into, now)
+    entitlement.spread_gains([budget.pk for pk, budget in new.items() if lines[pk].account.is_project], into, now)
     cluster.mark_due()
     nudge([cluster.pk])
+
+
+def _freeze_period(settlement: Settlement, actor: User, reason: str) -> None:
+    period, last_entry = settlement.period, LedgerEntry.objects.aggregate(pk=Max("pk", default=0))
+    FrozenPeriod.objects.create(period=period, accounts=settlement.tree.frozen(), last_entry_id=last_entry["pk"])
+    Closing.objects.create(
+        period=period,
+        into=settlement.into,
+        actor=actor,
+        reason=reason,
+        split_attempts=settlement.split_attempts,
+        endings=[[each.movement.pk, each.returned_gpu_seconds, each.debt_gpu_seconds] for each in settlement.endings],
+        **vars(settlement.carry_over),
+    )
+    period.closed_at, period.closed_in_zone = clock.now(), settings.TIME_ZONE
+    period.save(update_fields=["closed_at", "closed_in_zone"])
 
 
 def _record(settlement: Settlement, actor: User, reason: str) -> None:

@@ -8,15 +8,15 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from budgets import standing_in
 from budgets.errors import Refusal
 from budgets.models import Account, LedgerEntry, Period
 from budgets.periods import current_period, period_at
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
-from governance.loans import going_back
-from governance.models import Closing, Movement, Plan
+from governance.loans import Position, going_back
+from governance.models import Closing, Movement
 from scheduling.capacity import allocation_of
+from scheduling.clusters import clusters_in
 from scheduling.models import Attempt, Cluster
 from scheduling.outlook import Outlook, Outlooks
 
@@ -81,13 +81,13 @@ class Settlement:
     """For a closed quarter, what was done. For one that is still running, use is what it is heading for."""
 
     def __init__(self, tree: Tree, period: Period, carry_over: CarryOver) -> None:
-        self.tree, self.period = tree.as_of(period.ends_at), period
+        self.tree, self.period = tree.during(period), period
         self.closing = Closing.objects.select_related("into", "actor").filter(period=period).first()
         if self.closing:
             self.carry_over, self.into = CarryOver(self.closing.policy, self.closing.cap_percent), self.closing.into
         else:
             self.carry_over, self.into = carry_over, current_period() if period.has_ended else period_at(period.ends_at)
-        self.clusters = list(Cluster.objects.all())
+        self.clusters = list(clusters_in(period))
         self.endings: list[Ending] = []
         self.own_lines = {cluster: list(self._own_lines(cluster)) for cluster in self.clusters}
         """By cluster, each account without those below it."""
@@ -110,6 +110,8 @@ class Settlement:
     @cached_property
     def split_attempts(self) -> int:
         """The charged attempts that run across the quarter's end. Each quarter pays for its own side."""
+        if self.closing:
+            return self.closing.split_attempts
         edge = self.period.ends_at
         across = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=edge), charged_from__lt=edge)
         return across.count() if self.period.has_ended else 0
@@ -124,36 +126,36 @@ class Settlement:
         return [] if self.closing else [text for cluster in self.clusters for text in self._cautions(cluster)]
 
     def _own_lines(self, cluster: Cluster) -> Iterator[Line]:
-        outlooks = {outlook.account.id: _own(outlook) for outlook in Outlooks(self.tree, self.period, cluster)}
-        self._end_loans(cluster, outlooks)
+        outlooks = {outlook.account.id: outlook for outlook in Outlooks(self.tree, self.period, cluster)}
+        positions = {pk: _at_the_end(outlook) for pk, outlook in outlooks.items()}
+        self._end_loans(cluster, positions)
         frozen = self.period.budgets.filter(cluster=cluster).values_list("account", "frozen__carried_gpu_seconds")
         was_carried: dict[int, Any] = dict(frozen) if self.closing else {}
         for pk, outlook in outlooks.items():
-            budget, used, account = outlook.budget_gpu_seconds, outlook.used_gpu_seconds, outlook.account
-            left = max(0, budget - max(0, used))
+            budget, used, account = positions[pk].budget_gpu_seconds, positions[pk].used_gpu_seconds, outlook.account
+            left, adjusted = max(0, budget - max(0, used)), outlook.adjustment_gpu_seconds * account.is_project
             if self.closing:
                 carried = was_carried.get(pk) or 0
             else:
                 carried = 0 if account.is_archived else self.carry_over.of(left, budget)
-            line = Line(
-                account, budget, used, carried, left - carried, max(0, used - budget), outlook.adjustment_gpu_seconds
-            )
-            if budget or used or line.adjustment_gpu_seconds:
-                yield line
+            if budget or used or adjusted:
+                yield Line(account, budget, used, carried, left - carried, max(0, used - budget), adjusted)
 
-    def _end_loans(self, cluster: Cluster, outlooks: dict[int, Outlook]) -> None:
-        """Change the paces as settling those that still run will, in the same order."""
+    def _end_loans(self, cluster: Cluster, positions: dict[int, Position]) -> None:
+        """Change the positions as settling those that still run will, in the same order."""
+        at_the_close = {pk: figures for pk, *figures in self.closing.endings} if self.closing else {}
         movements = Movement.objects.filter(period=self.period, cluster=cluster, ends_at__isnull=False)
         for each in movements.select_related("phase", "source", "target", "cluster").order_by("ends_at", "pk"):
             if not each.is_running:
-                self.endings.append(Ending(each, each.returned_gpu_seconds, each.debt_gpu_seconds))
+                figures = at_the_close.get(each.pk, (each.returned_gpu_seconds, each.debt_gpu_seconds))
+                self.endings.append(Ending(each, *figures))
                 continue
-            borrower, is_loan = outlooks[each.target_id], each.kind == Movement.Kind.LOAN
+            borrower, is_loan = positions[each.target_id], each.kind == Movement.Kind.LOAN
             back, _ = going_back(each, borrower, self.period.ends_at)
             borrower.budget_gpu_seconds -= back
             borrower.due_gpu_seconds -= back
             if is_loan and each.source_id:
-                outlooks[each.source_id].budget_gpu_seconds += back
+                positions[each.source_id].budget_gpu_seconds += back
             self.endings.append(Ending(each, back, each.gpu_seconds - back if is_loan else 0))
 
     def _cautions(self, cluster: Cluster) -> Iterator[str]:
@@ -168,22 +170,11 @@ class Settlement:
                 f"With these hours, projects are due {format_gpu_hours(over)} more than {cluster} can deliver in what "
                 f"is left of {self.into}. All entitlements then shrink in proportion."
             )
-        plans = self.into.plans.filter(state=Plan.State.SCHEDULED, changes__cluster=cluster, changes__kind="hours")
-        if scheduled := plans.first():
-            yield f"“{scheduled.title}” is scheduled, and fails if hours are carried into a budget that it sets."
-        elif self.into not in standing_in.planned(cluster):
-            yield (
-                f"{self.into} has no plan for {cluster} yet. A plan sets whole budgets, so publish it before the close "
-                "if the carried hours are to come on top."
-            )
 
 
-def _own(outlook: Outlook) -> Outlook:
-    """At the period's end, and for a parent only its reserve."""
-    if outlook.account.is_project:
-        outlook.used_gpu_seconds = outlook.projected_gpu_seconds
-        outlook.due_gpu_seconds += outlook.to_come_gpu_seconds
-    else:
-        outlook.budget_gpu_seconds = outlook.reserve_gpu_seconds
-        outlook.used_gpu_seconds = outlook.adjustment_gpu_seconds = 0
-    return outlook
+def _at_the_end(outlook: Outlook) -> Position:
+    """Of a parent, only its reserve."""
+    if not outlook.account.is_project:
+        return Position(outlook.reserve_gpu_seconds, 0, 0)
+    due = outlook.due_gpu_seconds + outlook.to_come_gpu_seconds
+    return Position(outlook.budget_gpu_seconds, outlook.projected_gpu_seconds, due)

@@ -8,6 +8,7 @@ from rest_framework.generics import get_object_or_404
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from budgets.errors import Refusal
 from governance import loans, moving, refunds
 from governance.models import Movement
 from portal.api.authentication import actor
@@ -23,7 +24,7 @@ from portal.api.fields import (
     reason_field,
 )
 from portal.api.idempotency import idempotent
-from scheduling.models import Job
+from scheduling.models import Job, Window
 
 
 class MovementSerializer(serializers.ModelSerializer[Movement]):
@@ -52,7 +53,8 @@ class NewMovementSerializer(Input):
 
 
 class RefundSerializer(Input):
-    job = serializers.IntegerField(min_value=1, max_value=MAX_ID)
+    job = serializers.IntegerField(required=False, min_value=1, max_value=MAX_ID, help_text="One that has ended.")
+    window = serializers.IntegerField(required=False, min_value=1, max_value=MAX_ID, help_text="In place of a job.")
     gpu_hours = GpuHoursField(required=False, source="gpu_seconds", help_text="Left out: all that it has cost.")
     reason = reason_field(required=True)
 
@@ -82,10 +84,15 @@ class MovementViewSet(viewsets.ReadOnlyModelViewSet[Movement]):
     @action(detail=False, methods=["post"], pagination_class=None, filter_backends=[])
     @idempotent
     def refund(self, request: Request) -> Response:
-        """For leadership and operators: refund a job that has ended."""
+        """For leadership and operators: refund a job that has ended, or what stood empty in an exclusive window."""
         data = RefundSerializer.read(request)
-        job = get_object_or_404(Job, pk=data.pop("job"))
-        made = refunds.refund(actor=actor(request), job=job, **data)
+        if ("job" in data) == ("window" in data):
+            raise Refusal("Name either a job or a window.", field="job")
+        if "job" in data:
+            made = refunds.refund(actor=actor(request), job=get_object_or_404(Job, pk=data.pop("job")), **data)
+        else:
+            window = get_object_or_404(Window, pk=data.pop("window"))
+            made = refunds.refund_window(actor=actor(request), window=window, **data)
         return Response(MovementSerializer(made, many=True).data, status=201)
 
     @extend_schema(request=None)

@@ -20,7 +20,7 @@ WAITS_SHOWN = 10
 def charges(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     account, filters = get_object_or_404(Account, pk=pk), Filters(request)
     period, cluster = filters.period(), filters.any_cluster()
-    tree = access.tree.as_of(period.ends_at)
+    tree = access.tree.during(period)
     outlooks = Outlooks(tree, period, cluster, account)
     context = account_frame(request, account, access) | {"filters": filters, "period": period, "outlook": outlooks[pk]}
     if not account.is_project:

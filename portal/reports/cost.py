@@ -51,7 +51,7 @@ class Bill:
 def lines_of(report: Report) -> list[Line]:
     sums: dict[tuple[int, int, str, Price | None], Counter[bool]] = {}
     for each in report.spending:
-        price = report.prices.at(report.clusters[each.cluster_id], each.starts_at)
+        price = report.price_of(each)
         key = (each.account_id, each.cluster_id, each.funding_code, price)
         sums.setdefault(key, Counter())[each.is_adjustment] += each.gpu_seconds
     lines = [
@@ -98,7 +98,7 @@ def cost(report: Report) -> Table:
         }
         for line in lines_of(report)
     ]
-    note = "Charges less refunds, at the price and under the funding code that held when they were made."
+    note = "Charges less refunds, at the price and under the funding code that held when the GPUs were used."
     if any(row["price"] is None for row in rows):
         note += " Hours without a price are in no cost; leadership sets prices under Exports."
     return Table(note, columns, rows, total_of(columns, rows))

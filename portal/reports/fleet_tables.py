@@ -1,10 +1,8 @@
 """What the clusters had, and how well they served. The figures are the scorecard's wherever it has them."""
 
 from collections import Counter
-from typing import Any
 
-from django.db import connection
-from django.db.models import Count, F, FloatField, Func, OuterRef, Q, Subquery, Sum
+from django.db.models import Sum
 
 from budgets.models import LedgerEntry
 from portal.reports.reconciliation import TOLERATED_EXCESS, Reconciliation
@@ -22,8 +20,9 @@ from portal.reports.tables import (
     ratio,
     total_of,
 )
-from scheduling.models import Attempt, Job, PeriodUsage
+from scheduling.models import Cluster, PeriodUsage
 from scheduling.scorecard import Scorecard
+from scheduling.starts import FIGURES, starts_by_project
 
 ADDS_UP, DOES_NOT, NO_HOURS = "Adds up", "Does not add up", "No hours to check"
 _WHOLE = "Whole clusters, with all who use them."
@@ -33,7 +32,7 @@ def capacity(report: Report) -> Table:
     columns = [
         CLUSTER,
         Column("gpu_model", "GPU model"),
-        count("gpus", "GPUs today"),
+        count("gpus", "GPUs at the end" if report.period.has_ended else "GPUs today"),
         hours("capacity", "Capacity so far"),
         hours("used", "Used"),
         hours("idle", "Idle"),
@@ -45,7 +44,9 @@ def capacity(report: Report) -> Table:
         count("repairs", "Nodes repaired"),
     ]
     rows = [
-        {"gpu_model": found.cluster.gpu_model, "gpus": found.cluster.gpus, **_reconciled(found), **_scores(card)}
+        {"gpu_model": found.cluster.gpu_model, "gpus": _gpus(report, found.cluster)}
+        | _reconciled(found)
+        | _scores(card)
         for found, card in zip(report.reconciliations, report.scorecards, strict=True)
     ]
     note = (
@@ -53,6 +54,11 @@ def capacity(report: Report) -> Table:
         "project pays for. Occupancy is the used share of what was not down."
     )
     return Table(note, columns, rows, total_of(columns, rows, lambda sums: _scores(report.scorecard)))
+
+
+def _gpus(report: Report, cluster: Cluster) -> int:
+    last = cluster.capacity_records.filter(at__lt=report.period.ends_at).last()
+    return last.gpus if last else 0
 
 
 def _scores(card: Scorecard) -> Row:
@@ -136,8 +142,8 @@ def efficiency(report: Report) -> Table:
     rows = [
         place_of(outlook.account, report.level(outlook.account))
         | {name: figures[pk] for name, figures in totals.items()}
-        | {"mean_wait": ratio(totals["waited"][pk], totals["starts"][pk]), "owed_delivered": shares.get(pk)}
-        | {"delivered": outlook.delivered_gpu_seconds}
+        | {"mean_wait": ratio(totals["waited_s"][pk], totals["starts"][pk]), "owed_delivered": shares.get(pk)}
+        | {"delivered": outlook.delivered_gpu_seconds, "idle": totals["idle_gpu_seconds"][pk]}
         for pk, outlook in report.outlooks.items()
     ]
     note = (
@@ -148,40 +154,15 @@ def efficiency(report: Report) -> Table:
 
 
 def _by_project(report: Report) -> dict[str, Counter[int]]:
-    period, outcome = report.period, Attempt.Outcome
-    attempts = Attempt.objects.filter(started_at__gte=period.starts_at, started_at__lt=period.ends_at)
-    attempts = attempts.filter(cluster=report.cluster) if report.cluster else attempts
-    attempts = attempts if report.is_whole_lab else attempts.filter(job__project__in=report.accounts)
-    # Given a join, SQLite would jump about among all attempts, project by project.
-    is_sqlite = connection.vendor == "sqlite"
-    looked_up = Subquery(Job.objects.filter(pk=OuterRef("job")).values("project"))
-    project = looked_up if report.is_whole_lab and is_sqlite else F("job__project")
-    sums = {
-        "starts": Count("*"),
-        "waited": Sum(_Seconds("started_at", "queued_at")),
-        "preempted": Count("pk", filter=Q(outcome=outcome.PREEMPTED, ended_at__isnull=False)),
-        "failed": Count("pk", filter=Q(outcome__in=[outcome.FAILED, outcome.LOST])),
-        "idle": Sum("idle_gpu_seconds"),
-    }
-    found = {name: Counter[int]() for name in (*sums, "free", "refunded")}
-    for project_id, *figures in attempts.annotate(of=project).values_list("of").annotate(**sums):
+    found = {name: Counter[int]() for name in (*FIGURES, "free", "refunded")}
+    projects = None if report.is_whole_lab else report.accounts
+    for project_id, figures in starts_by_project(report.period, report.cluster, projects).items():
         # An operator's test of a node belongs to no project.
-        for name, figure in zip(sums, figures, strict=True) if report.tree.get(project_id).is_project else ():
-            found[name][project_id] = round(figure)
-    usage = PeriodUsage.objects.filter(period=period, cluster__in=report.clusters)
+        for name in FIGURES if report.tree.get(project_id).is_project else ():
+            found[name][project_id] = figures[name]
+    usage = PeriodUsage.objects.filter(period=report.period, cluster__in=report.clusters)
     found["free"].update(dict(usage.values_list("project").annotate(Sum("free_gpu_seconds"))))
     for spent in report.spending:
-        if spent.kind == LedgerEntry.Kind.REFUND:
+        if spent.kind == LedgerEntry.Kind.REFUND and not spent.is_adjustment:
             found["refunded"][spent.account_id] -= spent.gpu_seconds
     return found
-
-
-class _Seconds(Func):
-    """From the second time to the first. Django's own subtraction would call Python for each row on SQLite."""
-
-    template, arg_joiner = "EXTRACT(EPOCH FROM %(expressions)s)", " - "
-    output_field = FloatField()
-
-    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
-        days = {"template": "(julianday(%(expressions)s)) * 86400", "arg_joiner": ") - julianday("}
-        return self.as_sql(compiler, connection, **days, **context)

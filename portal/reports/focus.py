@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from django.utils import timezone
-
 from budgets.errors import Conflict
 from budgets.models import LedgerEntry
 from budgets.units import HOUR_S
@@ -90,10 +88,11 @@ def _charge(report: Report, spent: Spent) -> dict[str, object]:
 
 def _price(report: Report, spent: Spent) -> Price:
     cluster = report.clusters[spent.cluster_id]
-    if price := report.prices.at(cluster, spent.starts_at):
+    if price := report.price_of(spent):
         return price
+    day = report.period.date_of(spent.starts_at)
     raise Conflict(
-        f"FOCUS needs a cost for every charge, and {cluster} has no price for {timezone.localdate(spent.starts_at)}. "
+        f"FOCUS needs a cost for every charge, and {cluster} has no price for {day}. "
         "Leadership can set one under Exports; it may be 0."
     )
 

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from datetime import date, datetime
+from datetime import date
 from decimal import Decimal
 
 from django.db import transaction
@@ -15,7 +15,6 @@ from budgets.models import Period, User
 from budgets.tree import Tree
 from portal.models import Price
 from scheduling.models import Cluster
-from scheduling.rollups import midnight
 
 MOST_PER_GPU_HOUR = 10**7
 
@@ -26,14 +25,14 @@ class Prices:
     def __init__(self) -> None:
         self.all = list(Price.objects.select_related("cluster"))
         self.currency = self.all[0].currency if self.all else ""
-        self._by_cluster: dict[int, list[tuple[datetime, Price]]] = defaultdict(list)
+        self._by_cluster: dict[int, list[Price]] = defaultdict(list)
         for price in self.all:
-            self._by_cluster[price.cluster_id].append((midnight(price.starts_on), price))
+            self._by_cluster[price.cluster_id].append(price)
 
-    def at(self, cluster: Cluster, when: datetime) -> Price | None:
+    def on(self, cluster: Cluster, day: date) -> Price | None:
         dated = self._by_cluster[cluster.pk]
-        count = bisect_right(dated, when, key=lambda each: each[0])
-        return dated[count - 1][1] if count else None
+        count = bisect_right(dated, day, key=lambda price: price.starts_on)
+        return dated[count - 1] if count else None
 
 
 @transaction.atomic
@@ -68,11 +67,10 @@ def remove_price(*, actor: User, price: Price) -> None:
 
 def _require_unfrozen(cluster: Cluster, starts_on: date) -> None:
     """A quarter keeps the prices that it was closed with. Days that had none can still be given one."""
-    prices, start = Prices(), midnight(starts_on)
-    following = cluster.prices.filter(starts_on__gt=starts_on).first()
-    touched = Period.objects.filter(ends_at__gt=start)
-    for period in touched.filter(starts_at__lt=midnight(following.starts_on)) if following else touched:
-        price = prices.at(cluster, max(start, period.starts_at))
+    prices, following = Prices(), cluster.prices.filter(starts_on__gt=starts_on).first()
+    for period in Period.objects.filter(closed_at__isnull=False):
+        start, end = period.start_of(starts_on), period.start_of(following.starts_on) if following else period.ends_at
+        price = prices.on(cluster, period.date_of(start)) if start < end else None
         if price and period.closed_at and price.set_at <= period.closed_at:
             raise Conflict(f"That would change what {cluster} cost in {period}, which is closed.", field="starts_on")
 

@@ -5,22 +5,29 @@ were metered, and capacity and down time from the inventory. So a charge that is
 difference, and so do an hour that was not metered and a GPU that was held twice.
 """
 
+import math
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
+from itertools import pairwise
+from typing import Any
 
-from django.db.models import Q, Sum
+from django.db.models import Q, QuerySet, Sum
 
 from budgets import clock
 from budgets.models import LedgerEntry, Period
 from budgets.periods import Calendar
+from budgets.units import HOUR_S
 from portal.reports.spending import rare_entries
 from scheduling.capacity import Supply
-from scheduling.models import Cluster, HourlyTally
+from scheduling.models import Cluster, ClusterUsage, HourlyTally
 from scheduling.outside_charges import stays_of
 from scheduling.tallies import Count
 
-# A job keeps its GPUs for a moment after its node has left the inventory.
+# A launcher's clock may put an attempt's end a moment after the start of the next on its GPUs.
 TOLERATED_EXCESS = 0.001
+_HELD = ("nodes", "job__gpus_per_replica", "started_at", "ended_at")
 
 
 @dataclass
@@ -36,6 +43,7 @@ class Reconciliation:
     idle: int = 0
     down: int = 0
     capacity: int = 0
+    """With the GPUs that jobs went on holding after the inventory had lost them."""
     excess: int = 0
     """Held beyond what the cluster had in that hour."""
 
@@ -59,46 +67,81 @@ class Reconciliation:
 def reconcile(cluster: Cluster, period: Period) -> Reconciliation:
     calendar, first = Calendar(), cluster.capacity_records.first()
     start, end = period.starts_at, period.ends_at
-    if cluster.metered_until < end:
-        end = max(start, clock.moment(calendar.slot_at(clock.epoch_s(cluster.metered_until)).start_s))
+    if cluster.metered_until < end and not period.closed_at:
+        end = max(start, calendar.hour_of(cluster.metered_until))
     if first and first.at > start:
-        start = min(end, clock.moment(calendar.slot_at(clock.epoch_s(first.at) - 1).end_s))
+        start = min(end, clock.moment(math.ceil(clock.epoch_s(first.at) / HOUR_S) * HOUR_S))
     found = Reconciliation(cluster, start, end)
     if start < end:
         _add_charges(found, period)
-        _add_hours(found, period, Supply(cluster, calendar, start, end))
+        _add_hours(found, period, calendar)
     return found
 
 
 def _add_charges(found: Reconciliation, period: Period) -> None:
     """A refund leaves the GPUs used, and a window that was kept empty leaves them idle."""
     budgets = found.cluster.budgets.filter(period=period)
-    entries = LedgerEntry.objects.filter(budget__in=budgets)
-    of_jobs = Q(job_id__gt=0, effective_at__gte=found.starts_at, effective_at__lt=found.ends_at)
-    refunds = rare_entries(budgets).filter(of_jobs, kind=LedgerEntry.Kind.REFUND)
-    net, refunded, outside = (
-        each.aggregate(sum=Sum("gpu_seconds", default=0))["sum"]
-        for each in (entries.filter(of_jobs), refunds, entries.filter(job_id=None, is_outside=True))
-    )
-    found.jobs, found.outside = refunded - net, -outside
-    # The ledger has outside work by the day, so the hours that are left out are taken from the runs themselves.
+    counted = Q(pk__lte=period.frozen.last_entry_id) if period.closed_at else Q()
+    entries = LedgerEntry.objects.filter(counted, budget__in=budgets)
+    refunds = rare_entries(budgets).filter(counted, kind=LedgerEntry.Kind.REFUND)
+
+    def for_jobs(start: datetime, end: datetime) -> int:
+        within = Q(job_id__gt=0, effective_at__gte=start, effective_at__lt=end)
+        return _sum(refunds.filter(within)) - _sum(entries.filter(within))
+
+    found.jobs = for_jobs(found.starts_at, found.ends_at)
+    found.outside = -_sum(entries.filter(job_id=None, is_outside=True))
+    # The ledger has outside work by the day, so the hours that are left out are taken from elsewhere.
     for start, end in ((period.starts_at, found.starts_at), (found.ends_at, period.ends_at)):
-        if start < end:
+        if start < end and period.closed_at:
+            hours = ClusterUsage.objects.filter(cluster=found.cluster, starts_at__gte=start, starts_at__lt=end)
+            found.outside -= _sum(hours, "delivered_gpu_seconds") - for_jobs(start, end)
+        elif start < end:
             stays = stays_of(found.cluster.outside_uses.filter(until__gt=start, started_at__lt=end))
             first_s, last_s = clock.epoch_s(start), clock.epoch_s(end)
             found.outside -= sum(each.gpus * (min(each.end_s, last_s) - max(each.start_s, first_s)) for each in stays)
 
 
-def _add_hours(found: Reconciliation, period: Period, supply: Supply) -> None:
-    tallies = HourlyTally.objects.filter(cluster=found.cluster, period=period)
-    hours = {clock.epoch_s(at): counts for at, counts in tallies.values_list("starts_at", "counts")}
+def _sum(rows: QuerySet[Any], field: str = "gpu_seconds") -> int:
+    return int(rows.aggregate(sum=Sum(field, default=0))["sum"])
+
+
+def _add_hours(found: Reconciliation, period: Period, calendar: Calendar) -> None:
+    """By the hours of UTC, because where they were cut at midnight depends on the time zone of the day."""
+    supply, hours = Supply(found.cluster, calendar, found.starts_at, found.ends_at), defaultdict(Counter[str])
     for slot, whole in supply.whole.items():
-        in_service, held, free = (
-            hours.get(slot.start_s, {}).get(name, 0) for name in (Count.CAPACITY, Count.HELD, Count.FREE)
-        )
+        # The meter knew how large the nodes under maintenance were. The inventory may not have it any more.
+        available = 0 if slot in supply.under_maintenance else supply.available[slot]
+        hours[slot.start_s // HOUR_S].update(whole=whole, available=available)
+    tallies = HourlyTally.objects.filter(cluster=found.cluster, period=period)
+    for at, counts in tallies.values_list("starts_at", "counts"):
+        if (hour := clock.epoch_s(at) // HOUR_S) in hours:
+            hours[hour].update({name: counts.get(name, 0) for name in (Count.CAPACITY, Count.HELD, Count.FREE)})
+    overfull = any(each[Count.HELD] > each["whole"] for each in hours.values())
+    stranded = _stranded(found, supply, calendar) if overfull else Counter[int]()
+    for hour, each in hours.items():
+        in_service, held = each[Count.CAPACITY], each[Count.HELD]
+        whole = each["whole"] + min(stranded[hour], max(0, held - each["whole"]))
         found.capacity += whole
-        found.free += free
+        found.free += each[Count.FREE]
         found.idle += in_service - held
         # Where work runs on a node that is out of service, its GPUs are used and not down.
-        found.down += max(0, whole - max(supply.available[slot], in_service))
+        found.down += max(0, whole - max(each["available"], in_service))
         found.excess += max(0, held - whole)
+
+
+def _stranded(found: Reconciliation, supply: Supply, calendar: Calendar) -> Counter[int]:
+    """By hour, the GPU-seconds that jobs held on nodes which had gone out of service or shrunk under them."""
+    start, end, stranded = found.starts_at, found.ends_at, Counter[int]()
+    attempts = found.cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=start))
+    rows = attempts.filter(started_at__lt=end, job__node_test=None)
+    changes_s = cache(supply.changes_s)
+    for nodes, gpus, started_at, ended_at in rows.values_list(*_HELD).iterator():
+        since_s, until_s = map(clock.epoch_s, (max(started_at, start), min(ended_at or end, end)))
+        for node in nodes:
+            edges_s = sorted(each for each in changes_s(node) if since_s < each < until_s)
+            for first_s, last_s in pairwise([since_s, *edges_s, until_s]):
+                if supply.gpus_in_service(node, first_s) < max(gpus, supply.gpus_in_service(node, since_s)):
+                    for slot in calendar.slots(first_s, last_s):
+                        stranded[slot.start_s // HOUR_S] += gpus * slot.overlap_s(first_s, last_s)
+    return stranded

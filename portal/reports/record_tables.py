@@ -103,7 +103,7 @@ def windows(report: Report) -> Table:
     ]
     start, end, empty = report.period.starts_at, report.period.ends_at, Counter[int | None]()
     for spent in report.spending:
-        empty[spent.window_id] += spent.gpu_seconds
+        empty[spent.window_id] += 0 if spent.is_adjustment else spent.gpu_seconds
     rows = [
         {
             "name": window.name,

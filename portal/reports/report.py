@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import cached_property
+from itertools import pairwise
 
 from django.db import connection, transaction
 from django.db.models import QuerySet
@@ -12,15 +13,17 @@ from django.utils import dateformat, timezone
 from budgets import clock
 from budgets.models import Account, Budget, Period
 from budgets.periods import period_at
+from budgets.terms import FundingCodes
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours, hours_figure
+from portal.models import Price
 from portal.reports.prices import Prices
 from portal.reports.reconciliation import Reconciliation, reconcile
 from portal.reports.spending import Spent, summed
 from scheduling import charges
+from scheduling.clusters import clusters_in
 from scheduling.models import Cluster
 from scheduling.outlook import Outlook, Outlooks
-from scheduling.rollups import midnight
 from scheduling.scorecard import Scorecard, scorecard
 
 MOST_DAILY_SUMS = 20_000
@@ -38,16 +41,16 @@ class Report:
         self.period, self.cluster, self.made_at = period, cluster, clock.now()
         self.until = min(max(self.made_at, period.starts_at), period.ends_at)
         self.period_to_plan = period_at(max(period.ends_at, self.made_at))
-        self.tree = Tree.load().as_of(period.ends_at)
+        self.tree = Tree.load().during(period)
         self.top = self.tree.get(account.pk) if account else self.tree.root
         self.is_whole_lab = self.top.parent_id is None
         self.accounts = {each.id: each for each in self.tree.subtree(self.top)}
-        self.clusters = {each.pk: each for each in ([cluster] if cluster else Cluster.objects.all())}
+        self.clusters = {each.pk: each for each in ([cluster] if cluster else clusters_in(period))}
 
     @contextmanager
     def standing_still(self) -> Iterator[None]:
         """Every query sees the same database and the same time, and no writer has to wait for it."""
-        with clock.stopped_at(self.made_at), _snapshot():
+        with clock.stopped_at(self.made_at), timezone.override(self.period.zone), _snapshot():
             yield
 
     @property
@@ -119,6 +122,9 @@ class Report:
     def prices(self) -> Prices:
         return Prices()
 
+    def price_of(self, spent: Spent) -> Price | None:
+        return self.prices.on(self.clusters[spent.cluster_id], self.period.date_of(spent.starts_at))
+
     @cached_property
     def reconciliations(self) -> list[Reconciliation]:
         """Of whole clusters, whichever account is reported on."""
@@ -135,11 +141,9 @@ class Report:
     @cached_property
     def days(self) -> list[datetime]:
         """The edges of the quarter's local days, up to the end of the present one."""
-        start, end = self.period.starts_at, self.period.ends_at
-        first = timezone.localdate(start)
-        midnights = (midnight(first + timedelta(days=count)) for count in range(1, (self.until - start).days + 3))
-        edges = [start, *(each for each in midnights if each <= self.until and each < end)]
-        return [*edges, min(end, midnight(timezone.localdate(edges[-1]) + timedelta(days=1)))]
+        period = self.period
+        first, last = period.date_of(period.starts_at), period.date_of(self.until)
+        return sorted({period.start_of(first + timedelta(days=count)) for count in range((last - first).days + 2)})
 
     @cached_property
     def sums_by_day(self) -> bool:
@@ -150,22 +154,31 @@ class Report:
         """By day, or where that would be too many rows to read, by month and price."""
         if self.sums_by_day:
             return self.spending_between(self.days)
-        changes = {midnight(price.starts_on) for price in self.prices.all}
-        inner = [day for day in self.days[1:-1] if timezone.localdate(day).day == 1 or day in changes]
+        changes = {price.starts_on for price in self.prices.all}
+        inner = [each for each in self.days[1:-1] if (day := self.period.date_of(each)).day == 1 or day in changes]
         return self.spending_between([self.days[0], *inner, self.days[-1]])
 
     def spending_between(self, edges: Sequence[datetime]) -> list[Spent]:
         """It adds up to what the pages call used, so it includes what running jobs have yet to be charged."""
         found = list(summed(self.budgets, edges))
-        codes = {row[:2]: row[2] for row in self.budgets.values_list("account", "cluster", "funding_code")}
-        for pk, cluster in () if self.period.closed_at else self.clusters.items():
-            accruing = charges.accruing(self.period.starts_at, self.until, cluster, self.accounts)
-            for project, amount in (+accruing).items():
-                alike = (ACCRUING, codes.get((project, pk), ""), "Running, and not yet in the ledger.", False, None)
-                found.append(Spent(project, pk, edges[-2], edges[-1], *alike, amount, 0))
+        for cluster in () if self.period.closed_at else self.clusters.values():
+            found += self._accruing(cluster, edges)
         order = {pk: index for index, pk in enumerate(self.accounts)}
         found.sort(key=lambda each: (each.starts_at, order[each.account_id], each.cluster_id, each[4:8]))
         return found
+
+    def _accruing(self, cluster: Cluster, edges: Sequence[datetime]) -> Iterator[Spent]:
+        """It lies in the last span, unless the meter is behind."""
+        codes = FundingCodes(cluster)
+        for start, end in reversed(list(pairwise(edges))):
+            until = min(end, self.until)
+            accruing = +charges.accruing(start, until, cluster, self.accounts)
+            if not accruing and start < until < self.until:
+                return
+            for project, amount in accruing.items():
+                code = codes.at(project, self.period, clock.epoch_s(until) - 1)
+                alike = (ACCRUING, code, "Running, and not yet in the ledger.", False, None)
+                yield Spent(project, cluster.pk, start, end, *alike, amount, 0)
 
 
 def has_figures(outlook: Outlook) -> bool:

@@ -1,8 +1,27 @@
-from scheduling.models.clusters import CapacityRecord, Cluster, EngineState, Node, NodeTest, Nudge, Outage, Scope
+from scheduling.models.clusters import (
+    CapacityRecord,
+    Cluster,
+    EngineState,
+    FormerSize,
+    Halt,
+    Node,
+    NodeTest,
+    Nudge,
+    Outage,
+    Scope,
+)
 from scheduling.models.jobs import Attempt, Decision, Digest, Job, JobNote, Standing
 from scheduling.models.outside import OutsideUse
 from scheduling.models.terms import Contract, Override, ProtectionGrant, Window
-from scheduling.models.usage import ClusterUsage, DailyUsage, HourlyTally, HourlyUsage, PeriodTally, PeriodUsage
+from scheduling.models.usage import (
+    ClusterUsage,
+    DailyUsage,
+    FrozenStarts,
+    HourlyTally,
+    HourlyUsage,
+    PeriodTally,
+    PeriodUsage,
+)
 
 __all__ = [
     "Attempt",
@@ -14,6 +33,9 @@ __all__ = [
     "Decision",
     "Digest",
     "EngineState",
+    "FormerSize",
+    "FrozenStarts",
+    "Halt",
     "HourlyTally",
     "HourlyUsage",
     "Job",

@@ -26,6 +26,10 @@ class Cluster(Pool):
     is_observed = models.BooleanField(default=False, help_text="Its launcher only meters, and nothing is scheduled.")
     heard_at = models.DateTimeField(null=True, blank=True)
     last_lease_heard_at = models.DateTimeField(null=True, blank=True)
+    awaits_reconciling = models.BooleanField(
+        default=False, help_text="Attempts of an earlier lease have not been seen since `last_lease_heard_at`."
+    )
+    usage_zone = models.CharField(max_length=64, blank=True, help_text="The time zone of its daily usage.")
     feed_position = models.PositiveBigIntegerField(default=0)
     metered_until = models.DateTimeField(default=clock.now, help_text="Hourly usage before this hour is final.")
     pause_reason = models.CharField(max_length=500, blank=True, help_text="Set while an operator has paused it.")
@@ -107,6 +111,22 @@ class Outage(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["node"], condition=Q(ended_at=None), name="one_open_outage")]
+
+
+class FormerSize(models.Model):
+    """How many GPUs a node had, until an inventory gave it another number."""
+
+    node = models.ForeignKey(Node, models.CASCADE, related_name="former_sizes")
+    gpus = models.PositiveIntegerField()
+    until = models.DateTimeField(default=clock.now)
+
+
+class Halt(models.Model):
+    """A span in which nothing could start on a cluster: it was paused, or had lost its launcher."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="halts")
+    began_at = models.DateTimeField(default=clock.now)
+    ended_at = models.DateTimeField(null=True, blank=True, help_text="None while a pause lasts.")
 
 
 class NodeTest(models.Model):

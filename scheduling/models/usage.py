@@ -84,3 +84,19 @@ class HourlyTally(Tally):
 class PeriodTally(Tally):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["period", "cluster"], name="period_tally_unique")]
+
+
+class FrozenStarts(models.Model):
+    """The attempts that a project began on a cluster in a period, as they stood when that was closed."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    period = models.ForeignKey(Period, models.PROTECT, related_name="+", db_index=False)
+    project = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
+    starts = models.PositiveIntegerField()
+    waited_s = models.BigIntegerField()
+    preempted = models.PositiveIntegerField()
+    failed = models.PositiveIntegerField()
+    idle_gpu_seconds = models.PositiveBigIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["period", "project", "cluster"], name="frozen_starts_unique")]

@@ -93,7 +93,7 @@ class _Charging:
             self._waiting.filter(key__in=outdated).delete()
             book = OutsideBook(self._cluster)
             book.enter(uses, OutsideUse.Source.IMPORTED)
-            book.tally.post(self._cluster)
+            book.tally.post()
         for account, runs in Counter(use.payer.scope for use in uses if use.started_at).items():
             if not book.project_of(ScopeKind.ACCOUNT, account, ""):
                 done.unmapped_accounts[account] += runs

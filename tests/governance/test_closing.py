@@ -101,7 +101,8 @@ def test_a_late_charge_or_refund_is_an_adjustment_and_changes_no_frozen_figure(l
     assert lab.pace(lab.pretraining, first) == replace(frozen, adjustment_gpu_seconds=-4 * HOUR)
     assert sorted(closed.adjustments.values_list("kind", "gpu_seconds")) == [
         *[("charge", -2 * HOUR)] * 3,
-        ("refund", 10 * HOUR),
+        ("refund", 2 * HOUR),
+        ("refund", 8 * HOUR),
     ]
     assert (lab.hours(lab.pretraining), check_ledger().discrepancies) == ([960], [])
 

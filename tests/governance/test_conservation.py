@@ -15,7 +15,7 @@ from budgets.errors import Refusal
 from budgets.models import Budget, LedgerEntry
 from budgets.periods import current_period, find_period
 from budgets.tree import Tree
-from governance import archiving, loans, refunds
+from governance import archiving, dates, loans, refunds
 from governance.models import BudgetRequest, Movement, Plan
 from governance.plans import edits, publishing, reverting
 from governance.quarters.closing import close_quarter
@@ -107,7 +107,7 @@ def test_any_sequence_of_operations_conserves_hours(lab, seed):
     lab.set_hours(dict.fromkeys(operations.projects, 2000))
     for _ in range(70):
         lab.wait(seconds=chance.randrange(100_000))
-        loans.settle_due()
+        dates.catch_up()
         name, entries = (
             chance.choice([each for each in dir(operations) if each.startswith("do_")]),
             LedgerEntry.objects.count(),

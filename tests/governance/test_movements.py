@@ -6,7 +6,7 @@ from budgets import accounts
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.periods import current_period
 from budgets.tree import Tree
-from governance import archiving, loans, refunds
+from governance import archiving, dates, loans, refunds
 from scheduling import snapshot
 from scheduling.outlook import Outlooks
 from tests.lab import HOUR, START
@@ -21,7 +21,7 @@ def entitled_gpus(lab, project):
 
 
 def settled(movement):
-    loans.settle_due()
+    dates.catch_up()
     movement.refresh_from_db()
     return movement.returned_gpu_seconds / HOUR, movement.debt_gpu_seconds / HOUR
 
@@ -69,7 +69,7 @@ def test_a_loan_is_due_before_its_end_and_what_is_unspent_returns_by_itself(lab)
     lab.wait(hours=70)
     assert settled(loan) == settled(loan) == (280, 200)
     assert (lab.hours(lab.evals, lab.pretraining), entitled_gpus(lab, lab.pretraining)) == ([1960, 200], 0)
-    assert "has ended" in lab.inbox(lab.manager)[-1]
+    assert "language/pretraining loses 280 GPU-hours" in lab.inbox(lab.manager)[-1]
 
 
 def test_a_borrower_uses_its_own_entitlement_first_and_keeps_it_afterwards(lab):

@@ -7,6 +7,7 @@ from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import LedgerEntry
 from budgets.periods import current_period, find_period
+from governance import dates
 from governance.models import Plan
 from governance.plans import drafting, edits, publishing, reverting
 from governance.plans.review import Review
@@ -128,10 +129,10 @@ def test_a_scheduled_plan_takes_effect_at_its_date_and_once(lab):
     plan = publish(lab, draft(lab, line(lab, lab.evals, 880)), at=START + timedelta(days=2))
     with pytest.raises(Conflict, match="is scheduled"):
         drafting.edit_plan(actor=lab.leader, plan=plan, edits=[line(lab, lab.evals, 1)])
-    publishing.publish_due()
+    dates.catch_up()
     assert not LedgerEntry.objects.exists()
     lab.wait(days=2)
-    publishing.publish_due(), publishing.publish_due()
+    dates.catch_up(), dates.catch_up()
     pace = lab.pace(lab.evals)
     assert (pace.due_gpu_seconds, pace.to_come_gpu_seconds) == (0, 880 * HOUR)
     assert lab.inbox(lab.leader) == ["leader published a plan: A draft"]
@@ -145,7 +146,7 @@ def test_a_scheduled_plan_that_no_longer_holds_becomes_a_draft_and_says_why(lab,
     else:
         accounts.set_role(actor=lab.admin, user=lab.leader, account=lab.root, kind="member")
     lab.wait(days=1)
-    publishing.publish_due()
+    dates.catch_up()
     plan.refresh_from_db()
     assert (plan.state, in_force(lab)[1]) == (Plan.State.DRAFT, None)
     assert ("has been changed" if upset == "overtaken" else "Only a manager") in plan.failure

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from budgets import clock
 from budgets.periods import current_period, find_period
-from governance import loans
+from governance import dates
 from governance.plans import drafting, edits, publishing
 from governance.requests import rounds
 from notifications import webhooks
@@ -25,7 +25,7 @@ class Governed:
         self.published = lab.set_hours({lab.language: 5000, lab.pretraining: 1000, lab.detection: 2000})
         self.debt = lab.move(lab.language, lab.pretraining, 1, "loan", ends_at=after(hours=1))
         self.ended = lab.use(lab.pretraining, 8, 1)
-        loans.settle_due()
+        dates.catch_up()
         self.loan = lab.move(lab.language, lab.pretraining, 50, "loan", ends_at=after(days=5))
         self.unused = lab.account(lab.vision, "unused")
         self.draft, self.scheduled = draft(lab.evals, 10), draft(lab.detection, 10)

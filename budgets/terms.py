@@ -1,0 +1,115 @@
+"""A budget's cap and funding code over time, so that an hour counts under its own terms however late it is charged."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from budgets import clock
+from budgets.models import Budget, FormerPlace, FormerTerms, Period, Pool
+from budgets.prepared import prepared
+from budgets.standing_in import planned
+from budgets.tree import Tree
+
+
+def set_term(values: Mapping[Budget, Any], field: str, period: Period, when: datetime) -> None:
+    """Give a period's budgets a new `cap_gpus` or `funding_code` from a moment on, under their cluster's lock."""
+    changed = {budget: value for budget, value in values.items() if getattr(budget, field) != value}
+    FormerTerms.objects.bulk_create(
+        FormerTerms(budget=budget, cap_gpus=budget.cap_gpus, funding_code=budget.funding_code, until=when)
+        for budget in changed
+        if when > period.starts_at
+    )
+    for budget, value in changed.items():
+        setattr(budget, field, value)
+    Budget.objects.bulk_update(changed, [field], batch_size=200)
+
+
+class TermHistory:
+    """The values that `cap_gpus` or `funding_code` has had on one cluster in one period."""
+
+    def __init__(self, cluster: Pool, period: Period, field: str) -> None:
+        self._unset = Budget._meta.get_field(field).get_default()  # type: ignore[union-attr]
+        budgets = Budget.objects.filter(cluster=cluster, period=period)
+        self.present = dict(budgets.exclude(**{field: self._unset}).values_list("account", field))
+        self._former: dict[int, list[tuple[int, Any]]] = defaultdict(list)
+        former = FormerTerms.objects.filter(budget__in=budgets).order_by("until", "pk")
+        for account_id, until, value in former.values_list("budget__account", "until", field):
+            self._former[account_id].append((clock.epoch_s(until), value))
+
+    def at(self, account_id: int, at_s: int) -> Any:
+        former = (value for until_s, value in self._former.get(account_id, ()) if at_s < until_s)
+        return next(former, self.present.get(account_id, self._unset))
+
+    def is_first_set_after(self, account_id: int, at_s: int) -> bool:
+        former = self._former.get(account_id, [])
+        was_unset = all(value == self._unset for until_s, value in former if until_s <= at_s)
+        return was_unset and any(self.at(account_id, until_s) != self._unset for until_s, _ in former)
+
+
+class FundingCodes:
+    """The code that use carries: its project's, or else that of the nearest account above which has one."""
+
+    def __init__(self, cluster: Pool) -> None:
+        self.cluster = cluster
+        self._periods: dict[int, _PeriodCodes] = {}
+        self._trees: dict[int, Tree] = {}
+
+    @cached_property
+    def changes_s(self) -> list[int]:
+        """The moments at which a code may have changed, in order. A charge is cut at each."""
+        if not self._are_used:
+            return []
+        terms = FormerTerms.objects.filter(budget__cluster=self.cluster).values_list("until", flat=True).distinct()
+        return sorted({*map(clock.epoch_s, terms), *self._moves_s})
+
+    def at(self, account_id: int, period: Period, at_s: int) -> str:
+        if not self._are_used:
+            return ""
+        if period.pk not in self._periods:
+            self._periods[period.pk] = _PeriodCodes(self.cluster, period)
+        if (moves := bisect_right(self._moves_s, at_s)) not in self._trees:
+            self._trees[moves] = Tree.load().as_of(clock.moment(at_s + 1))
+        codes, tree = self._periods[period.pk], self._trees[moves]
+        return next(filter(None, (codes.own(each.id, at_s) for each in tree.lineage(tree.get(account_id)))), "")
+
+    def first_from(self, account_id: int, period: Period, at_s: int) -> str:
+        """For history that is imported from before the account had a code: the first that it got in the period."""
+        moments_s = [at_s, *self.changes_s[bisect_right(self.changes_s, at_s) :]]
+        ends_s = clock.epoch_s(period.ends_at)
+        return next(filter(None, (self.at(account_id, period, each) for each in moments_s if each < ends_s)), "")
+
+    @cached_property
+    def _are_used(self) -> bool:
+        return bool(_a_budget_with_a_code(self.cluster.pk))
+
+    @cached_property
+    def _moves_s(self) -> list[int]:
+        return sorted(map(clock.epoch_s, FormerPlace.objects.values_list("until", flat=True)))
+
+
+class _PeriodCodes:
+    """An account keeps its code from the last planned period until this one gives it another, or has a plan."""
+
+    def __init__(self, cluster: Pool, period: Period) -> None:
+        self._history = TermHistory(cluster, period, "funding_code")
+        latest = list(planned(cluster).filter(starts_at__lte=period.starts_at).reverse()[:2])
+        self._is_planned = period in latest
+        earlier = Budget.objects.filter(cluster=cluster, period__in=[each for each in latest if each != period][:1])
+        self._earlier = dict(earlier.exclude(funding_code="").values_list("account", "funding_code"))
+
+    def own(self, account_id: int, at_s: int) -> str:
+        if code := self._history.at(account_id, at_s):
+            return str(code)
+        goes_on = not self._is_planned or self._history.is_first_set_after(account_id, at_s)
+        return self._earlier.get(account_id, "") if goes_on else ""
+
+
+@prepared
+def _a_budget_with_a_code(cluster_id: int) -> QuerySet[Budget, int]:
+    has_one = Q(funding_code__gt="") | Q(former_terms__funding_code__gt="")
+    return Budget.objects.filter(has_one, cluster=cluster_id).values_list("pk", flat=True)[:1]
