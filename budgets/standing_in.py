@@ -1,6 +1,6 @@
 """When a quarter turns with no plan for a cluster, the last budgets that were planned stand in until there is one.
 
-Nothing is written to the ledger for them, so a draft still starts from nothing and replaces them whole.
+They are not in the ledger before the close, so a draft still starts from nothing and replaces them whole.
 """
 
 from dataclasses import dataclass
@@ -9,14 +9,20 @@ from functools import cached_property
 
 from django.db.models import Exists, Min, OuterRef, QuerySet, Sum
 
-from budgets import clock
-from budgets.models import Budget, Period, Phase, Pool
+from budgets import clock, ledger
+from budgets.entitlement import Span
+from budgets.models import Budget, LedgerEntry, Period, Phase, Pool, User
 from budgets.prepared import prepared
 
 
 def planned(cluster: Pool | int) -> QuerySet[Period]:
     """The periods in which a plan gives some project hours. Carried or moved hours alone are no plan."""
     return Period.objects.filter(Exists(_planned_budgets().filter(cluster=cluster, period=OuterRef("pk"))))
+
+
+def is_planned(period: Period) -> bool:
+    """On any cluster."""
+    return _planned_budgets().filter(period=period).exists()
 
 
 def _planned_budgets() -> QuerySet[Budget]:
@@ -46,15 +52,45 @@ class StandIn:
         unplanned = Pool.objects.exclude(Exists(_planned_budgets().filter(cluster=OuterRef("pk"), period=period)))
         return [found for cluster in unplanned if (found := cls.of(cluster, period))]
 
+    @classmethod
+    def in_force(cls, period: Period) -> list["StandIn"]:
+        """Those that count as budgets: from the start of the period until its close writes them to the ledger."""
+        return cls.all_in(period) if period.state in (Period.State.OPEN, Period.State.ENDED) else []
+
     @cached_property
     def gpu_seconds(self) -> dict[int, int]:
-        """By project, what its average rate there gives in this period. Loans and top-ups do not go on."""
+        """By project, what its average rate there gives in this period. Carried hours, loans and top-ups end there."""
         phases = Phase.objects.filter(budget__cluster=self.cluster, budget__period=self.source).order_by()
         lasting = phases.exclude(kind=Phase.Kind.TEMPORARY).filter(budget__account__is_archived=False)
         rows = list(lasting.values_list("budget__account").annotate(Sum("gpu_seconds"), Min("starts_s")))
         # A lab that began in the middle of a quarter budgeted only the rest of it.
         span_s = clock.epoch_s(self.source.ends_at) - min((starts_s for *_, starts_s in rows), default=0)
-        return {project_id: held * self.period.length_s // span_s for project_id, held, _ in rows}
+        entries = LedgerEntry.objects.filter(
+            kind=LedgerEntry.Kind.CARRY_IN, budget__cluster=self.cluster, budget__period=self.source
+        )
+        carried = dict(entries.order_by().values_list("budget__account").annotate(Sum("gpu_seconds")))
+        rates = {pk: (held - carried.get(pk, 0)) * self.period.length_s // span_s for pk, held, _ in rows}
+        return {pk: gpu_seconds for pk, gpu_seconds in rates.items() if gpu_seconds > 0}
+
+    def span(self, gpu_seconds: int) -> Span:
+        """They are due evenly over the whole period."""
+        return Span(clock.epoch_s(self.period.starts_at), clock.epoch_s(self.period.ends_at), gpu_seconds, "even")
+
+    def grant(self, actor: User) -> None:
+        """Write them to the ledger, as the period is closed. The caller holds the cluster's lock."""
+        budgets = ledger.Books(self.cluster).budgets(self.gpu_seconds, self.period)
+        reason = f"The provisional budget, at the rate of {self.source}."
+        details = {"actor": actor, "effective_at": self.period.starts_at, "reason": reason}
+        ledger.post(
+            [
+                entry
+                for pk, held in self.gpu_seconds.items()
+                for entry in ledger.moving(held, None, budgets[pk], **details)
+            ]
+        )
+        Phase.objects.bulk_create(
+            Phase(budget=budgets[pk], **self.span(held)._asdict()) for pk, held in self.gpu_seconds.items()
+        )
 
     @cached_property
     def caps(self) -> dict[int, int | None]:

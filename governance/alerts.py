@@ -9,20 +9,20 @@ from django.utils import timezone
 from budgets import clock
 from budgets.models import Period, User
 from budgets.periods import current_period
-from budgets.standing_in import StandIn
 from budgets.tree import Tree
 from budgets.units import HOUR_S, format_gpu_hours
 from governance.audiences import Audiences
+from notifications.faults import set_aside_on_error
 from notifications.models import Event, Topic
 from notifications.telling import Message, tell
 from scheduling.models import Cluster, Job, Window
 from scheduling.occurrences import windows_during
-from scheduling.outlook import Outlook, Outlooks
+from scheduling.outlook import BudgetOutlook, Outlooks, Status
 from scheduling.window_words import purpose
 
 NEARLY_SPENT = 0.8
-# A forecast is worth telling once this share of a budget has been due.
-ENOUGH_HISTORY = 0.15
+# A forecast is told only once, so it waits until this share of the budget has been due.
+SETTLED_SHARE = 0.15
 EARLY = timedelta(days=7)
 LARGE_SURPLUS = 0.25
 LEAST_SURPLUS_GPU_SECONDS = 100 * HOUR_S
@@ -34,48 +34,51 @@ def raise_alerts() -> None:
     tree = Tree.load()
     if not tree.accounts:
         return
-    period, audiences, messages = current_period(), Audiences(tree), []
-    unplanned = {each.cluster.pk for each in StandIn.all_in(period)}
+    period, audiences, messages = current_period(), Audiences(tree), list[Message]()
     for cluster in Cluster.objects.all():
-        # While other budgets stand in, the few hours that were carried or moved are not all that a project has.
-        for outlook in Outlooks(tree, period, cluster).projects() if cluster.pk not in unplanned else ():
-            for topic, title, text in _warnings(outlook, cluster, period):
-                project = outlook.account
-                size = outlook.budget_gpu_seconds if topic in (Topic.SPENT, Topic.NEARLY_SPENT) else ""
-                key = f"{topic}:{period.pk}:{cluster.pk}:{project.pk}:{size}"
-                path = f"/accounts/{project.pk}/?cluster={cluster}&period={period}"
-                messages.append(Message(topic, title, text, path, audiences.concerned(project), [project], key))
-        messages += _windows(cluster, audiences)
+        with set_aside_on_error(f"look for budgets that run out on {cluster}", f"/budgets/?cluster={cluster}"):
+            messages += _budgets(Outlooks(tree, period, cluster), audiences)
+        with set_aside_on_error(f"announce the windows of {cluster}", f"/clusters/{cluster}/calendar/"):
+            messages += _windows(cluster, audiences)
     told = set(Event.objects.filter(key__in=[message.key for message in messages]).values_list("key", flat=True))
     if new := [message for message in messages if message.key not in told]:
         with transaction.atomic():
             tell(Tree.locked(), new)
 
 
-def _warnings(outlook: Outlook, cluster: Cluster, period: Period) -> Iterator[tuple[Topic, str, str]]:
-    budget, project = outlook.budget_gpu_seconds, outlook.account
-    if not budget or project.is_archived:
+def _budgets(outlooks: Outlooks, audiences: Audiences) -> Iterator[Message]:
+    period = outlooks.period
+    for outlook in outlooks[outlooks.top.id].parts:
+        project, cluster = outlook.account, outlook.cluster
+        for topic, title, text in _warnings(outlook, period):
+            size = outlook.budget_gpu_seconds if topic in (Topic.SPENT, Topic.NEARLY_SPENT) else ""
+            key = f"{topic}:{period.pk}:{cluster.pk}:{project.pk}:{size}"
+            path = f"/accounts/{project.pk}/?cluster={cluster}&period={period}"
+            yield Message(topic, title, text, path, audiences.concerned(project), [project], key)
+
+
+def _warnings(outlook: BudgetOutlook, period: Period) -> Iterator[tuple[Topic, str, str]]:
+    budget, project, cluster = outlook.budget_gpu_seconds, outlook.account, outlook.cluster
+    if not budget or not project.is_project or project.is_archived:
         return
     used = f"It has used {format_gpu_hours(outlook.used_gpu_seconds)} of {format_gpu_hours(budget)} in {period}."
-    if outlook.used_gpu_seconds >= budget:
+    if outlook.status is Status.SPENT:
         yield Topic.SPENT, f"{project} has spent its budget on {cluster}", used
         return
     if outlook.used_gpu_seconds >= NEARLY_SPENT * budget:
         yield Topic.NEARLY_SPENT, f"{project} has spent 80 % of its budget on {cluster}", used
-    if outlook.due_gpu_seconds < ENOUGH_HISTORY * budget:
-        return
-    if outlook.runs_out_at and outlook.runs_out_at <= period.ends_at - EARLY:
-        title = f"{project} will run out on {cluster} around {timezone.localtime(outlook.runs_out_at):%-d %B}"
-        yield (
-            Topic.RUNNING_OUT,
-            title,
-            f"{used} At this rate it needs {format_gpu_hours(outlook.overrun_gpu_seconds)} more.",
-        )
-    spare = min(outlook.balance_gpu_seconds, outlook.movable_gpu_seconds)
+    is_settled = outlook.due_gpu_seconds >= SETTLED_SHARE * budget and not outlook.too_early
+    is_certain = outlook.committed_gpu_seconds > outlook.remaining_gpu_seconds
+    if (at := outlook.runs_out_at) and at <= period.ends_at - EARLY and (is_settled or is_certain):
+        title = f"{project} will run out on {cluster} around {timezone.localtime(at):%-d %B}"
+        yield Topic.RUNNING_OUT, title, f"{used} It needs {format_gpu_hours(outlook.shortfall_gpu_seconds)} more."
+    surplus, spare = outlook.surplus_gpu_seconds, outlook.spare_gpu_seconds
     is_by_choice = outlook.did_not_use_gpu_seconds > outlook.could_not_get_gpu_seconds
-    if outlook.balance_gpu_seconds >= LARGE_SURPLUS * budget and spare >= LEAST_SURPLUS_GPU_SECONDS and is_by_choice:
-        title = f"{project} will leave {format_gpu_hours(outlook.balance_gpu_seconds)} unused on {cluster}"
-        yield Topic.SURPLUS, title, f"{used} Hours that pass cannot be stored, so give back early what is not needed."
+    is_large = surplus >= LARGE_SURPLUS * budget and spare >= LEAST_SURPLUS_GPU_SECONDS
+    if is_settled and is_large and is_by_choice and outlook.status is Status.BEHIND:
+        title = f"{project} will leave {format_gpu_hours(surplus)} unused on {cluster}"
+        advice = f"{format_gpu_hours(spare)} could move now. Hours that pass cannot be stored, so give back early."
+        yield Topic.SURPLUS, title, f"{used} {advice}"
 
 
 def _windows(cluster: Cluster, audiences: Audiences) -> Iterator[Message]:

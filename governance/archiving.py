@@ -39,15 +39,11 @@ def archive(*, actor: User, account: Account, reason: str = "") -> Account:
                 "actor": actor,
                 "reason": reason or "Archived.",
             }
+            outlooks = Outlooks(tree, period, cluster, account)
             movements = [
-                Movement(
-                    kind=Movement.Kind.GIVE_BACK,
-                    source=outlook.account,
-                    gpu_seconds=outlook.movable_gpu_seconds,
-                    **terms,
-                )
-                for outlook in Outlooks(tree, period, cluster, account)
-                if outlook.movable_gpu_seconds
+                Movement(kind=Movement.Kind.GIVE_BACK, source=source, gpu_seconds=gpu_seconds, **terms)
+                for source in below
+                if (gpu_seconds := outlooks.movable(source, parent))
             ]
             if movements:
                 carry_out(tree, movements)

@@ -153,26 +153,35 @@ def _check_terms(movement: Movement, when: datetime) -> None:
 
 def _check_funds(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) -> None:
     cluster, period, target = movements[0].cluster, movements[0].period, movements[0].target
-    allocation = allocation_of(tree, cluster, period)
     for movement in movements:
-        source = movement.source
-        has = outlooks[source.id].movable_gpu_seconds if source else allocation.unallocated_gpu_seconds
-        if movement.gpu_seconds > has:
-            what = movement.source_words
-            hint = " Hours that have been used or have passed cannot move." if source and source.is_project else ""
-            raise Conflict(
-                f"{what[0].upper() + what[1:] if not (source and source.is_project) else what} has "
-                f"{format_gpu_hours(has)} to give on {cluster} in {period}, "
-                f"not {format_gpu_hours(movement.gpu_seconds)}.{hint}",
-                field="gpu_seconds",
-            )
+        if movement.gpu_seconds > (most := outlooks.movable(movement.source, target)):
+            raise Conflict(_too_much(movement, most, outlooks.movable(movement.source, tree.root)), field="gpu_seconds")
     newly_due = sum(each.gpu_seconds for each in movements if not (each.source and each.source.is_project))
-    if target.is_project and newly_due > allocation.spare_gpu_seconds:
-        raise Conflict(
-            f"{cluster} would be over-committed: in what is left of {period} it can deliver "
-            f"{format_gpu_hours(allocation.spare_gpu_seconds)} that no project is due yet.",
-            field="gpu_seconds",
-        )
+    if (
+        target.is_project
+        and newly_due
+        and newly_due > (spare := allocation_of(tree, cluster, period).spare_gpu_seconds)
+    ):
+        raise Conflict(_over_committed(movements[0], spare), field="gpu_seconds")
+
+
+def _too_much(movement: Movement, most: int, held: int) -> str:
+    if movement.gpu_seconds <= held:
+        return _over_committed(movement, most)
+    giver, hint = movement.source_words, ""
+    if movement.source and movement.source.is_project:
+        hint = " Hours that are used, past, committed to running jobs, borrowed or provisional cannot move."
+    else:
+        giver = giver[0].upper() + giver[1:]
+    amounts = f"{format_gpu_hours(most)} to give on {movement.cluster} in {movement.period}"
+    return f"{giver} has {amounts}, not {format_gpu_hours(movement.gpu_seconds)}.{hint}"
+
+
+def _over_committed(movement: Movement, spare: int) -> str:
+    return (
+        f"{movement.cluster} would be over-committed: in what is left of {movement.period} it can deliver "
+        f"{format_gpu_hours(spare)} that no project is due yet."
+    )
 
 
 def _record(tree: Tree, movements: Sequence[Movement], held_before: Mapping[int, int]) -> None:

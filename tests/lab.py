@@ -100,7 +100,9 @@ class Lab:
         return job
 
     def hours(self, *accounts, period=None):
-        return [self.pace(account, period).budget_gpu_seconds / HOUR for account in accounts]
+        """As the ledger has them, without provisional budgets."""
+        outlooks = [self.pace(account, period) for account in accounts]
+        return [(each.budget_gpu_seconds - each.provisional_gpu_seconds) / HOUR for each in outlooks]
 
     def inbox(self, user):
         return [each.event.title for each in user.notifications.order_by("pk")]

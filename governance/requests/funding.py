@@ -120,18 +120,18 @@ class Funds:
         return Source(f"shared:{account.id}", label, [*reserves], projects, self.allocation.left_s)
 
     def _offered(self) -> Iterator[Source]:
-        spare, left_s = self.allocation.spare_gpu_seconds, self.allocation.left_s
+        left_s = self.allocation.left_s
         for account in self.above:
             outlook = self.outlooks[account.id]
-            reserve = (outlook, min(spare, outlook.reserve_gpu_seconds))
+            reserve = (outlook, outlook.movable_gpu_seconds)
             yield Source(f"reserve:{account.id}", f"The reserve of {account}", [reserve], [], left_s)
         if self.tree.root in self.above:
-            most = min(spare, self.allocation.unallocated_gpu_seconds)
+            most = self.outlooks.movable(None, self.project)
             yield Source(
                 "unallocated", f"Unallocated capacity of {self.allocation.cluster}", [(None, most)], [], left_s
             )
         by_surplus = sorted(
-            self._givers, key=lambda outlook: -min(outlook.balance_gpu_seconds, outlook.movable_gpu_seconds)
+            self._givers, key=lambda outlook: (-outlook.spare_gpu_seconds, -outlook.movable_gpu_seconds)
         )
         yield from map(self._project, by_surplus[:PROJECTS_OFFERED])
         for account in self.above:

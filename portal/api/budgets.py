@@ -43,22 +43,40 @@ class PaceQuerySerializer(Input):
 
 
 class RangeSerializer(Output):
-    low_gpu_seconds = serializers.IntegerField(help_text="Use at the end, if the rest goes like its quiet days.")
-    high_gpu_seconds = serializers.IntegerField(help_text="The same, like its busy days.")
+    low_gpu_seconds = serializers.IntegerField(help_text="Use at the end, if the rest of the period is quiet.")
+    high_gpu_seconds = serializers.IntegerField(help_text="The same, if it is busy.")
     runs_out_from = serializers.DateTimeField(allow_null=True, help_text="Null if the budget lasts even then.")
     runs_out_by = serializers.DateTimeField(allow_null=True, help_text="Null if the budget may last.")
 
 
-class PaceSerializer(Output):
-    account = AccountField()
+class StandingSerializer(Output):
     status = serializers.ChoiceField([status.value for status in Status])
     budget_gpu_seconds = serializers.IntegerField(help_text="With all that lies below the account.")
-    reserve_gpu_seconds = serializers.IntegerField()
     used_gpu_seconds = serializers.IntegerField()
     due_gpu_seconds = serializers.IntegerField(help_text="Where use would stand exactly on pace.")
     remaining_gpu_seconds = serializers.IntegerField(help_text="Negative for an overdraft.")
     obtainable_gpu_seconds = serializers.IntegerField()
-    movable_gpu_seconds = serializers.IntegerField(help_text="What it could transfer, lend or give back.")
+    movable_gpu_seconds = serializers.IntegerField(help_text="The most that it can transfer to a project.")
+    projected_gpu_seconds = serializers.IntegerField(help_text="The forecast of its use at the period's end.")
+    shortfall_gpu_seconds = serializers.IntegerField(help_text="Forecast beyond a budget. No surplus offsets it.")
+    runs_out_at = serializers.DateTimeField(allow_null=True, help_text="When the next of its budgets will be spent.")
+    too_early = serializers.BooleanField(help_text="With under a day of history, only known work is forecast.")
+
+
+class OnClusterSerializer(StandingSerializer):
+    cluster = serializers.CharField()
+
+
+class PaceSerializer(StandingSerializer):
+    account = AccountField()
+    clusters = OnClusterSerializer(source="by_cluster", many=True, help_text="Each on which it has figures.")
+    reserve_gpu_seconds = serializers.IntegerField()
+    provisional_gpu_seconds = serializers.IntegerField(help_text="The part of the budget that awaits a plan.")
+    unbudgeted_gpu_seconds = serializers.IntegerField(help_text="The part of its use that had no budget.")
+    overdraft_gpu_seconds = serializers.IntegerField(help_text="Use beyond a budget. No surplus offsets it.")
+    committed_gpu_seconds = serializers.IntegerField(help_text="To protected running jobs and exclusive windows.")
+    surplus_gpu_seconds = serializers.IntegerField(help_text="What the forecast leaves of projects' budgets.")
+    spare_gpu_seconds = serializers.IntegerField(help_text="The part of the surplus that can be moved.")
     wanted_gpu_seconds = serializers.IntegerField()
     owed_gpu_seconds = serializers.IntegerField()
     delivered_gpu_seconds = serializers.IntegerField()
@@ -67,9 +85,7 @@ class PaceSerializer(Output):
     adjustment_gpu_seconds = serializers.IntegerField(help_text="Charges less refunds since the close; not in its use.")
     carried_gpu_seconds = serializers.IntegerField(help_text="Left at the close, and carried to a later quarter.")
     lapsed_gpu_seconds = serializers.IntegerField()
-    projected_gpu_seconds = serializers.IntegerField(help_text="Its use at the period's end, if it goes on as it has.")
-    runs_out_at = serializers.DateTimeField(allow_null=True)
-    range = RangeSerializer(allow_null=True, help_text="Null until there is a week of use to judge by.")
+    range = RangeSerializer(allow_null=True, help_text="Null while it is too early, or there has been no demand.")
 
 
 class BudgetLineSerializer(Input):

@@ -1,6 +1,7 @@
 """Where a team stands: `tranche budget` and `tranche queue`."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import typer
 
@@ -22,24 +23,31 @@ def budget(
     token: Token = "",
     as_json: AsJson = False,
 ) -> None:
-    """Show your budgets against their pace, and when they run out."""
+    """Show your budgets on each cluster against their pace, and when they run out."""
     with connected(url, token) as client:
         tops = [] if everyone else [role["account"] for role in client.me()["roles"]]
         outlooks = [each for each in client.budgets(cluster, period) if is_below(each["account"], tops or [""])]
     if as_json:
         return print_json(outlooks)
+    several = len({on["cluster"] for each in outlooks for on in each["clusters"]}) > 1
     rows = [
-        [
-            each["account"] or "(the lab)",
-            *map(hours_figure, (each["budget_gpu_seconds"], each["used_gpu_seconds"], each["due_gpu_seconds"])),
-            *map(hours_figure, (each["remaining_gpu_seconds"], each["obtainable_gpu_seconds"])),
-            each["status"],
-            local_time(each["runs_out_at"], "%d %b") if each["runs_out_at"] else "",
-        ]
+        [each["account"] or "(the lab)", *[on.get("cluster", "")] * several, *_budget_row(on)]
         for each in outlooks
+        for on in each["clusters"] or [each]
     ]
-    headings = ["GPU-hours of", "Budget", "Used", "Due by now", "Remaining", "Obtainable", "Pace", "Runs out"]
-    return print_table(headings, rows)
+    figures = ["Budget", "Used", "Due by now", "Remaining", "Obtainable", "Forecast", "Short", "Pace", "Runs out"]
+    return print_table(["GPU-hours of", *["Cluster"] * several, *figures], rows)
+
+
+def _budget_row(on: Mapping[str, Any]) -> list[str]:
+    figures = (hours_figure(on[f"{name}_gpu_seconds"]) for name in ("budget", "used", "due", "remaining", "obtainable"))
+    return [
+        *figures,
+        "too early" if on["too_early"] else hours_figure(on["projected_gpu_seconds"]),
+        hours_figure(on["shortfall_gpu_seconds"]) if on["shortfall_gpu_seconds"] else "",
+        on["status"],
+        local_time(on["runs_out_at"], "%d %b") if on["runs_out_at"] else "",
+    ]
 
 
 def queue(

@@ -11,10 +11,9 @@ from governance.models import Movement
 from portal.pages.filters import Filters, newest_of_many, numbered_page
 from portal.pages.navigation import account_frame, address, query
 from portal.pages.outline import outline
-from portal.pages.outlook import Watchlist, by_outlook, hours_so_far, pace_chart
+from portal.pages.outlook import by_outlook, hours_so_far, pace_chart
 from portal.pages.page import page
-from scheduling.models import Cluster
-from scheduling.outlook import Outlook, Outlooks
+from scheduling.outlook import Outlook, Outlooks, Watchlist
 
 UNSETTLED_SHOWN = 10
 
@@ -26,7 +25,7 @@ def budget_list(request: HttpRequest, access: Access) -> HttpResponse:
     tree = access.tree.as_of(period.ends_at)
     top = filters.branch(tree, tree.root)
     outlooks = Outlooks(tree, period, cluster, top)
-    shown = outline(request, tree, top, lambda each: not each.is_archived or _has_figures(outlooks[each.pk]))
+    shown = outline(request, tree, top, lambda each: not each.is_archived or outlooks[each.pk].has_figures)
     may_edit = access.divides_hours and not period.has_ended
     context = {
         "title": "Budgets",
@@ -36,7 +35,7 @@ def budget_list(request: HttpRequest, access: Access) -> HttpResponse:
         "outlook": outlooks[top.pk],
         "rows": [(row, outlooks[row.account.pk]) for row in shown.rows],
         "sheet": shown.sheet,
-        "watchlist": Watchlist.of(outlooks.projects()),
+        "watchlist": Watchlist([outlooks[top.pk]]),
         "edit_url": address("edit-budgets", period=period) if may_edit else "",
         "refresh_s": 30,
     }
@@ -48,8 +47,12 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     account, filters = get_object_or_404(Account, pk=pk), Filters(request)
     period, cluster = filters.period(), filters.any_cluster()
     tree, is_ahead = access.tree.as_of(period.ends_at), not period.has_ended and not account.is_archived
-    by_cluster = {each: Outlooks(tree, period, each, account) for each in Cluster.objects.all()}
-    outlooks = by_cluster[cluster] if cluster else Outlooks.together(tree, period, account, list(by_cluster.values()))
+    outlooks = Outlooks(tree, period, top=account)
+
+    def outlook_of(each: Account) -> Outlook:
+        return outlooks.on(cluster, each.pk) if cluster else outlooks[each.pk]
+
+    outlook = outlook_of(account)
     terms = {budget.cluster_id: budget for budget in account.budgets.filter(period=period)}
     movements = Movement.objects.filter(Q(source=account) | Q(target=account))
     unsettled = movements.filter(Q(period=period, ends_at__isnull=False, settled_at=None) | Q(debt_gpu_seconds__gt=0))
@@ -58,11 +61,11 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "filters": filters,
         "period": period,
         "query": query(**where),
-        "outlook": outlooks[pk],
-        "sheet": numbered_page(request, by_outlook(outlooks[child.pk] for child in tree.children(account))),
-        "by_cluster": [(each, found[pk], terms.get(each.pk)) for each, found in by_cluster.items()],
-        "pace_chart": pace_chart(tree.projects(account) if account.parent_id else None, period, cluster, outlooks[pk]),
-        "hours_so_far": hours_so_far(outlooks[pk]),
+        "outlook": outlook,
+        "sheet": numbered_page(request, by_outlook(map(outlook_of, tree.children(account)))),
+        "by_cluster": [(each, outlooks.on(each, pk), terms.get(each.pk)) for each in outlooks.clusters],
+        "pace_chart": pace_chart(tree.projects(account) if account.parent_id else None, period, cluster, outlook),
+        "hours_so_far": hours_so_far(outlook),
         "policy": Account.Policy(access.tree.spent_policy(account)).label,
         "unsettled": unsettled.select_related("source", "target", "cluster").order_by("-pk")[:UNSETTLED_SHOWN],
         "may_set_terms": is_ahead and access.governs(account),
@@ -79,10 +82,6 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "refresh_s": 30,
     }
     return TemplateResponse(request, "budgets/account.html", context)
-
-
-def _has_figures(outlook: Outlook) -> bool:
-    return bool(outlook.budget_gpu_seconds or outlook.used_gpu_seconds)
 
 
 @page

@@ -11,14 +11,17 @@ from budgets.access import Access
 from budgets.models import Account, Role
 from budgets.periods import current_period
 from governance.quarters.overview import unclosed_quarter
+from governance.quarters.turn import coming_turn
 from governance.requests.deciding import waiting_for
 from portal.pages.filters import numbered_page
 from portal.pages.fleet import Fleet
 from portal.pages.my_work import my_work
 from portal.pages.navigation import Link, address
-from portal.pages.outlook import Watchlist, by_outlook, pace_chart
+from portal.pages.outlook import by_outlook, pace_chart
 from portal.pages.page import page
-from scheduling.outlook import Outlooks
+from scheduling.outlook import Outlooks, Watchlist
+
+MOST_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ def home(request: HttpRequest, access: Access) -> HttpResponse:
         "title": asked.label,
         "tabs": [Link(each.label, address("home", view=each.name), each is asked) for each in questions],
         "refresh_s": asked.refresh_s,
+        "turn": None if asked.name == "fleet" else coming_turn(),
+        "listed": ":" if request.GET.get("lists") == "whole" else f":{MOST_LISTED}",
     }
     return TemplateResponse(request, f"home/{asked.name}.html", context | asked.answer(request, access))
 
@@ -68,7 +73,7 @@ def _portfolio(request: HttpRequest, access: Access) -> dict[str, Any]:
         "sheet": numbered_page(request, branches),
         "largest": largest,
         "largest_share": largest.used_gpu_seconds / lab.used_gpu_seconds if largest else None,
-        "watchlist": Watchlist.of(outlooks.projects()),
+        "watchlist": Watchlist([lab]),
         "pace_chart": pace_chart(None, period, outlook=lab),
         "fleet": Fleet.load(),
         "unclosed": unclosed_quarter(),
@@ -79,16 +84,20 @@ def _portfolio(request: HttpRequest, access: Access) -> dict[str, Any]:
 def _programme(request: HttpRequest, access: Access) -> dict[str, Any]:
     tree, period, programmes = access.tree, current_period(), _programmes(access)
     outlooks = Outlooks(tree, period, only=programmes)
-    watchlist = Watchlist.of(outlook for programme in programmes for outlook in outlooks.projects(programme))
+    totals = [outlooks[programme.pk] for programme in programmes]
+    projects = [
+        each for programme in programmes for each in outlooks.projects(programme) if not each.account.is_archived
+    ]
     return {
         "period": period,
-        "programmes": [outlooks[programme.pk] for programme in programmes],
-        "watchlist": watchlist,
-        "sheet": numbered_page(request, watchlist.projects),
+        "programmes": totals,
+        "project_count": len(projects),
+        "watchlist": Watchlist(totals),
+        "sheet": numbered_page(request, by_outlook(projects)),
         "pace_chart": pace_chart(
             [project for each in programmes for project in tree.projects(each)],
             period,
-            outlook=outlooks[programmes[0].pk] if len(programmes) == 1 else None,
+            outlook=totals[0] if len(totals) == 1 else None,
         ),
         "waiting_count": waiting_for(access).count(),
     }

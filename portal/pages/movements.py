@@ -163,9 +163,7 @@ def _previewed(access: Access, form: MoveForm, data: dict[str, Any]) -> dict[str
     source, target, amount = data["source"], data["target"], data.get("gpu_seconds") or 0
     outlooks = Outlooks(access.tree, data["period"], data["cluster"])
     allocation = allocation_of(access.tree, data["cluster"], data["period"])
-    most = outlooks[source.pk].movable_gpu_seconds if source else allocation.unallocated_gpu_seconds
-    if not (source and source.is_project) and (target is None or target.is_project) and "target" in form.fields:
-        most = min(most, allocation.spare_gpu_seconds)
+    most = outlooks.movable(source, target if "target" in form.fields else source and access.tree.parent(source))
     losses = [Loss(outlooks[source.pk] if source else None, amount, allocation.left_s)] if 0 < amount <= most else []
     return {
         "source": source,

@@ -1,11 +1,11 @@
-"""Budgets against their use. Every figure is the pace that the pages show."""
+"""Budgets against their use. Every figure is the outlook that the pages show."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from django.utils import timezone
 
-from portal.reports.report import Report, has_figures
+from portal.reports.report import Report
 from portal.reports.tables import (
     ACCOUNT,
     CLUSTER,
@@ -25,6 +25,12 @@ from scheduling.outlook import Outlook, curve
 
 _REMAINING = hours("remaining", "Remaining", "{budget}-{used}")
 _USED_SHARE = share("used_share", "Used of budget", "used", "budget")
+_AHEAD = [
+    hours("shortfall", "Shortfall"),
+    hours("committed", "Committed", is_optional=True),
+    hours("obtainable", "Obtainable", is_optional=True),
+    hours("movable", "Movable", adds_up=False, is_optional=True),
+]
 
 
 def budgets(report: Report) -> Table:
@@ -36,7 +42,7 @@ def budgets(report: Report) -> Table:
         _REMAINING,
         _USED_SHARE,
         hours("due", "Due by now"),
-        share("pace", "Used of due", "used", "due"),
+        Column("pace", "Used of due", Kind.SHARE, 'IF({due}=0,"",({used}-{unbudgeted})/{due})'),
         Column("status", "Status"),
         hours("projected", "Forecast use", adds_up=False, is_optional=True),
         hours("projected_low", "Forecast, low", adds_up=False, is_optional=True),
@@ -45,8 +51,12 @@ def budgets(report: Report) -> Table:
         hours("carried", "Carried over", adds_up=False, is_optional=True),
         hours("lapsed", "Lapsed", adds_up=False, is_optional=True),
         hours("adjustment", "Late adjustments", is_optional=True),
+        hours("unbudgeted", "Used with no budget"),
+        hours("provisional", "Provisional budget", is_optional=True),
+        *_AHEAD,
     ]
     note = "Each account includes those below it. A budget is due evenly, or by its phases."
+    note += " A shortfall is counted for each project on each cluster, and no surplus offsets it."
     if report.period.closed_at:
         note += " Charges and refunds since the close are late adjustments, and are not in Used."
     rows = [
@@ -59,10 +69,11 @@ def budgets(report: Report) -> Table:
 def _forecast(outlook: Outlook, report: Report) -> Row:
     around, runs_out_at = outlook.range, outlook.runs_out_at
     return {
-        "projected": None if report.period.has_ended else outlook.projected_gpu_seconds,
+        "projected": None if report.period.has_ended or outlook.too_early else outlook.projected_gpu_seconds,
         "projected_low": around and around.low_gpu_seconds,
         "projected_high": around and around.high_gpu_seconds,
         "runs_out_on": runs_out_at and timezone.localdate(runs_out_at),
+        **{each.key: getattr(outlook, f"{each.key}_gpu_seconds") for each in _AHEAD},
     }
 
 
@@ -74,14 +85,14 @@ def unused(report: Report) -> Table:
         hours("wanted", "Wanted"),
         hours("owed", "Owed"),
         hours("delivered", "Delivered"),
-        hours("could_not_get", "Could not get", "MAX(0,{owed}-{delivered})"),
-        hours("did_not_use", "Did not use", "MAX(0,{due}-{used}-{could_not_get})"),
+        hours("could_not_get", "Could not get"),
+        hours("did_not_use", "Did not use"),
         share("could_not_get_share", "Could not get, of due", "could_not_get", "due"),
         share("did_not_use_share", "Did not use, of due", "did_not_use", "due"),
     ]
     note = (
         "Owed is the entitlement in the hours in which an account had work to run. It could not get what was owed and "
-        "not delivered, and did not use the rest. A parent nets its projects' surpluses against their shortfalls."
+        "not delivered, and did not use the rest. Both are counted for each project on each cluster."
     )
     return Table(note, columns, list(_tree(report)))
 
@@ -96,17 +107,22 @@ def by_cluster(report: Report) -> Table:
         hours("used", "Used"),
         _REMAINING,
         _USED_SHARE,
+        hours("projected", "Forecast use", adds_up=False, is_optional=True),
+        Column("runs_out_on", "Runs out", Kind.DAY, is_optional=True),
+        *_AHEAD,
     ]
     terms = {row[:2]: row[2:] for row in report.budgets.values_list("account", "cluster", "funding_code", "cap_gpus")}
     rows = []
     for account in report.accounts.values():
         for pk, outlooks in report.outlooks_by_cluster.items():
             outlook, (code, cap_gpus) = outlooks[account.id], terms.get((account.id, pk), ("", None))
-            if has_figures(outlook) if account.is_project else outlook.reserve_gpu_seconds:
+            if outlook.has_figures if account.is_project else outlook.reserve_gpu_seconds:
                 budget = outlook.budget_gpu_seconds if account.is_project else outlook.reserve_gpu_seconds
                 own = {"budget": budget, "used": outlook.used_gpu_seconds if account.is_project else 0}
                 where = {"account": str(account), "cluster": str(report.clusters[pk])}
-                rows.append({**where, "funding_code": code, "cap_gpus": cap_gpus, **own, **_left(own)})
+                [part] = (each for each in outlook.parts if each.account == account)
+                terms_row = {"funding_code": code, "cap_gpus": cap_gpus}
+                rows.append({**where, **terms_row, **own, **_left(own), **_forecast(part, report)})
     note = "Each project on each cluster. A line of the lab or of a programme is its reserve."
     return Table(note, columns, rows, total_of(columns, rows, _left))
 
@@ -134,7 +150,7 @@ def _tree(report: Report) -> Iterator[Row]:
 
 
 def _figures(outlook: Outlook) -> dict[str, Any]:
-    names = "budget reserve used remaining due carried lapsed adjustment"
+    names = "budget reserve used remaining due carried lapsed adjustment unbudgeted provisional"
     names += " wanted owed delivered could_not_get did_not_use"
     return {name: getattr(outlook, f"{name}_gpu_seconds") for name in names.split()} | {
         "used_share": ratio(outlook.used_gpu_seconds, outlook.budget_gpu_seconds),

@@ -14,7 +14,7 @@ from notifications.models import Attachment, Event, Preference, Topic
 from notifications.telling import Message, tell
 from portal.pages.navigation import address
 from portal.reports import files
-from portal.reports.report import Report, has_figures
+from portal.reports.report import Report
 from scheduling.models import Cluster
 
 NEWS_FOR = timedelta(days=14)
@@ -43,7 +43,7 @@ def send_due() -> None:
 
 def _send(key: str, period: Period, account: Account, people: set[int]) -> None:
     report, attachment = Report(period, account), None
-    if not has_figures(report.outlook):
+    if not report.outlook.has_figures:
         # Nobody is told, and the account is not looked at again.
         Event.objects.get_or_create(key=key, defaults={"topic": Topic.QUARTER, "title": report.headline})
         return

@@ -12,7 +12,7 @@ from django.template.loader import render_to_string
 from governance.models import BudgetRequest
 from portal.pages.outlook import pace_chart
 from portal.reports.cost import Bill, Line, bills_by_account, lines_of
-from portal.reports.report import Report, has_figures
+from portal.reports.report import Report
 
 MOST_PARTS, MOST_LINES = 12, 4
 """So that it fits on its page."""
@@ -30,7 +30,7 @@ def context_of(report: Report) -> dict[str, Any]:
     clusters = [
         (report.clusters[pk], outlooks[top.id], Bill.of(line for line in lines if line.cluster.pk == pk))
         for pk, outlooks in report.outlooks_by_cluster.items()
-        if has_figures(outlooks[top.id])
+        if outlooks[top.id].has_figures
     ]
     clusters.sort(key=lambda each: -each[1].used_gpu_seconds)
     parts = [(outlook, bills[outlook.account.id]) for outlook in report.parts]

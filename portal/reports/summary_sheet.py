@@ -113,7 +113,7 @@ class Summary:
                 self._link(row, place, name, key, self._indexes[outlook.account.id], look)
             self.sheet.write(row, _ACROSS - 1, self.bills[outlook.account.id].cost, look)
         row, more = _HEADER_ROW + 1 + len(self.parts), len(self.report.parts) - len(self.parts)
-        text = "In the whole, what one account uses beyond its due offsets what another could not get or did not use."
+        text = "What a project could not get or did not use is counted on each cluster, and added up."
         text += f" The sheet Budgets has {more:,} more accounts." * bool(more)
         write_across(self.sheet, row, _ACROSS, text, self.style(**styles.NOTE, font_size=9))
         return row + 1

@@ -19,7 +19,7 @@ from portal.pages.once import FIELD
 from portal.pages.shown import FACTS_FIELD, VALUES_FIELD, EditForm, Facts
 from portal.pages.tones import tone_of
 from scheduling.occupancy import Use
-from scheduling.pace import Pace
+from scheduling.outlook import Outlook
 
 register = template.Library()
 register.filter("tone", tone_of)
@@ -110,8 +110,8 @@ def filters(context: Context, form: BaseForm) -> Context:
 
 
 @register.inclusion_tag("components/pace_bar.html")
-def pace_bar(pace: Pace) -> Context:
-    return {"pace": pace, "bar": bars.pace_bar(pace), "tone": tone_of(pace.status)}
+def pace_bar(outlook: Outlook) -> Context:
+    return {"outlook": outlook, "bar": bars.pace_bar(outlook), "tone": tone_of(outlook.status)}
 
 
 @register.inclusion_tag("components/stacked_bar.html")

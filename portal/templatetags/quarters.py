@@ -8,7 +8,7 @@ from budgets.standing_in import StandIn
 register = template.Library()
 
 
-@register.inclusion_tag("quarters/standing_in.html")
-def standing_in(period: Period) -> dict[str, Any]:
+@register.inclusion_tag("quarters/standing_in.html", takes_context=True)
+def standing_in(context: template.Context, period: Period) -> dict[str, Any]:
     """A notice for each cluster that runs on an earlier quarter's budgets."""
-    return {"stand_ins": StandIn.all_in(period) if period.state == Period.State.OPEN else []}
+    return {"period": period, "stand_ins": StandIn.in_force(period), "access": context.get("access")}

@@ -1,5 +1,11 @@
-"""Where each budget stands and where it is heading. Pages, the API, alerts, exports and the close only render it."""
+"""Where each budget stands and where it is heading. Pages, the API, alerts, exports and the close only render it.
 
-from scheduling.outlook.figures import Outlook, Outlooks, Point, Status, curve
+`reading` loads the records, `demand` and `supply` feed `forecast`, and `figures` works out and adds up what is shown.
+"""
 
-__all__ = ["Outlook", "Outlooks", "Point", "Status", "curve"]
+from scheduling.outlook.curve import Point, curve
+from scheduling.outlook.figures import BudgetOutlook, Outlook, Status
+from scheduling.outlook.reading import Outlooks
+from scheduling.outlook.watchlist import Watchlist
+
+__all__ = ["BudgetOutlook", "Outlook", "Outlooks", "Point", "Status", "Watchlist", "curve"]

@@ -1,33 +1,25 @@
-"""Budgets against their pace: what has been used, beside what was due by now."""
+"""The figures of one budget, and of several together. A total is a sum of its parts, and is never worked out anew."""
 
-from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
-from itertools import accumulate
-
-from django.db.models import Sum
+from functools import cached_property
+from math import hypot, inf
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from budgets import clock
-from budgets.entitlement import Entitlements, passed
-from budgets.models import Account, Budget, Period, Phase
-from budgets.tree import Tree
-from scheduling import charges
-from scheduling.models import Cluster, ClusterUsage, DailyUsage, PeriodUsage
-from scheduling.models.usage import FIGURES
-from scheduling.outlook.forecast import Forecaster, Range
-from scheduling.rollups import day_of
+from budgets.models import Account
+from scheduling.models import Cluster
+from scheduling.outlook.forecast import Course, Forecast
 
-MOST_POINTS = 32
+if TYPE_CHECKING:
+    from scheduling.outlook.reading import ClusterBudgets
+
 # Within this share of what was due, use counts as on pace.
 TOLERANCE = 0.1
-_ONCE_CLOSED = (
-    *(f"frozen__{figure}" for figure in FIGURES[:3]),
-    *("adjustment_gpu_seconds", "frozen__carried_gpu_seconds", "frozen__lapsed_gpu_seconds"),
-)
 
 
 class Status(StrEnum):
@@ -39,33 +31,74 @@ class Status(StrEnum):
     SPENT = "spent"
 
 
-@dataclass(slots=True)
-class Outlook:
-    """One account with all below it, in one period."""
+@dataclass(frozen=True, slots=True)
+class Range:
+    """If the rest of the period is quiet, or busy."""
 
-    account: Account
-    budget_gpu_seconds: int
-    reserve_gpu_seconds: int
-    """The part of a parent's budget that it has not handed down itself."""
-    used_gpu_seconds: int
+    low_gpu_seconds: int
+    high_gpu_seconds: int
+    """Both are use at the period's end."""
+    runs_out_from: datetime | None
+    """None if the budget lasts even then."""
+    runs_out_by: datetime | None
+    """None if the budget may last."""
+
+
+def _summed(name: str) -> "cached_property[int]":
+    figure = attrgetter(f"{name}_gpu_seconds")
+    return cached_property(lambda outlook: sum(map(figure, outlook.parts)))
+
+
+class Outlook:
+    """An account with all below it, in one period, on one cluster or on all."""
+
+    def __init__(self, account: Account, parts: Sequence["BudgetOutlook"], cluster: Cluster | None = None) -> None:
+        self.account, self.parts, self.cluster = account, parts, cluster
+
+    budget_gpu_seconds = _summed("budget")
+    provisional_gpu_seconds = _summed("provisional")
+    """The part of the budget that goes on from the last plan, while this period has none. It is not in the ledger."""
+    used_gpu_seconds = _summed("used")
     """Charges less refunds, with what running jobs have accrued since the last full hour."""
-    due_gpu_seconds: int
+    unbudgeted_gpu_seconds = _summed("unbudgeted")
+    """The part of the use that fell where a project has no budget."""
+    overdraft_gpu_seconds = _summed("overdraft")
+    due_gpu_seconds = _summed("due")
     """The entitlement so far: where use would stand exactly on pace."""
-    to_come_gpu_seconds: int
+    to_come_gpu_seconds = _summed("to_come")
     """The entitlement in the rest of the period."""
-    obtainable_gpu_seconds: int
-    """The remaining hours that its projects can still count on, since an hour that passes cannot be stored."""
-    movable_gpu_seconds: int
-    """What it could give away: a parent's reserve, or what a project can still obtain apart from loans and top-ups."""
-    wanted_gpu_seconds: int
-    owed_gpu_seconds: int
-    delivered_gpu_seconds: int
-    adjustment_gpu_seconds: int
+    committed_gpu_seconds = _summed("committed")
+    """What running jobs will use before their protection ends, and what exclusive windows will cost."""
+    obtainable_gpu_seconds = _summed("obtainable")
+    """The remaining hours that it can still count on. Those that pass, or fall to maintenance, cannot be stored."""
+    expected_gpu_seconds = _summed("expected")
+    """The forecast for the rest of the period."""
+    shortfall_gpu_seconds = _summed("shortfall")
+    """What the forecast needs beyond the budget."""
+    surplus_gpu_seconds = _summed("surplus")
+    """What the forecast leaves of a project's budget."""
+    spare_gpu_seconds = _summed("spare")
+    """The part of the surplus that can be moved."""
+    wanted_gpu_seconds = _summed("wanted")
+    owed_gpu_seconds = _summed("owed")
+    delivered_gpu_seconds = _summed("delivered")
+    could_not_get_gpu_seconds = _summed("could_not_get")
+    did_not_use_gpu_seconds = _summed("did_not_use")
+    adjustment_gpu_seconds = _summed("adjustment")
     """Charges less refunds that came after the period was closed. They are not part of its use."""
-    carried_gpu_seconds: int
+    carried_gpu_seconds = _summed("carried")
     """What was left at the close and went to a later period."""
-    lapsed_gpu_seconds: int
-    forecaster: Forecaster = field(compare=False, repr=False)
+    lapsed_gpu_seconds = _summed("lapsed")
+
+    @cached_property
+    def reserve_gpu_seconds(self) -> int:
+        """The part of a parent's budget that it has not handed down itself."""
+        return 0 if self.account.is_project else sum(part.budget_gpu_seconds for part in self._own_parts)
+
+    @cached_property
+    def movable_gpu_seconds(self) -> int:
+        """The most that it can transfer to a project. A parent gives from its own reserve."""
+        return sum(part.movable_gpu_seconds for part in self._own_parts)
 
     @property
     def remaining_gpu_seconds(self) -> int:
@@ -73,185 +106,179 @@ class Outlook:
         return self.budget_gpu_seconds - self.used_gpu_seconds
 
     @property
-    def could_not_get_gpu_seconds(self) -> int:
-        return max(0, self.owed_gpu_seconds - self.delivered_gpu_seconds)
-
-    @property
-    def did_not_use_gpu_seconds(self) -> int:
-        return max(0, self.due_gpu_seconds - self.used_gpu_seconds - self.could_not_get_gpu_seconds)
-
-    @property
-    def ratio(self) -> float | None:
-        """Use over what was due; 1 is exactly on pace."""
-        return self.used_gpu_seconds / self.due_gpu_seconds if self.due_gpu_seconds else None
-
-    @property
-    def expected_gpu_seconds(self) -> int:
-        """Its use in the rest of the period, if it goes on as it has."""
-        return self.forecaster.expected(self.used_gpu_seconds, self.due_gpu_seconds, self.to_come_gpu_seconds)
-
-    @property
     def projected_gpu_seconds(self) -> int:
+        """Its use at the period's end."""
         return self.used_gpu_seconds + self.expected_gpu_seconds
 
     @property
-    def runs_out_at(self) -> datetime | None:
-        """When the budget will be spent, if it goes on as it has and that is before the period ends."""
-        return self.forecaster.runs_out_at(self.remaining_gpu_seconds, self.expected_gpu_seconds)
-
-    @property
-    def range(self) -> Range | None:
-        """Around what is projected. None until there is a week of use to judge by."""
-        return self.forecaster.range(
-            self.account, self.budget_gpu_seconds, self.used_gpu_seconds, self.expected_gpu_seconds
-        )
-
-    @property
     def balance_gpu_seconds(self) -> int:
-        """At the period's end, if it goes on as it has. Negative for an overrun."""
+        """Budget less forecast. In a total, surpluses offset shortfalls, so show those instead."""
         return self.budget_gpu_seconds - self.projected_gpu_seconds
 
     @property
-    def overrun_gpu_seconds(self) -> int:
-        return -self.balance_gpu_seconds
+    def ratio(self) -> float | None:
+        """Use of its budgets over what was due; 1 is exactly on pace."""
+        due = self.due_gpu_seconds
+        return (self.used_gpu_seconds - self.unbudgeted_gpu_seconds) / due if due else None
 
-    @property
+    @cached_property
     def status(self) -> Status:
+        """A project that is spent or ahead on one of its clusters is ahead, however far behind on the others."""
         if not self.budget_gpu_seconds:
             return Status.NO_BUDGET
-        if self.remaining_gpu_seconds <= 0:
+        if all(part.remaining_gpu_seconds <= 0 for part in self.parts):
             return Status.SPENT
+        by_cluster = self.parts if self.account.is_project and len(self.parts) > 1 else ()
+        if any(part.status in (Status.SPENT, Status.AHEAD) for part in by_cluster):
+            return Status.AHEAD
         if self.ratio is None:
             return Status.NOT_STARTED
         if abs(self.ratio - 1) <= TOLERANCE:
             return Status.ON_PACE
         return Status.AHEAD if self.ratio > 1 else Status.BEHIND
 
+    @cached_property
+    def too_early(self) -> bool:
+        """There is too little history for a rate, so the forecast holds only the work that is known."""
+        projects = [part for part in self.parts if part.account.is_project]
+        return bool(projects) and all(part.too_early for part in projects)
 
-class Outlooks:
-    """Every account's pace by its id, on one cluster or on all together."""
+    @cached_property
+    def running_out(self) -> list["BudgetOutlook"]:
+        """The budgets that are spent, and then those that will be, the soonest first."""
+        spent = [part for part in self.parts if part.status is Status.SPENT]
+        dated = [(at, part) for part in self.parts if (at := part.runs_out_at)]
+        spent.sort(key=lambda part: -part.shortfall_gpu_seconds)
+        return [*spent, *(part for _, part in sorted(dated, key=lambda each: each[0]))]
 
-    def __init__(
-        self,
-        tree: Tree,
-        period: Period,
-        cluster: Cluster | None = None,
-        top: Account | None = None,
-        only: Sequence[Account] | None = None,
-    ) -> None:
-        """Only the figures at and below `top`, or else at and below these accounts, are read."""
-        self.tree, self.period, self.now = tree, period, min(clock.now(), period.ends_at)
-        self._forecaster = Forecaster(tree, period, cluster, self.now)
-        self.top = tree.get(top.pk) if top else tree.root
-        tops = [self.top] if only is None else only
-        below = None if tree.root in tops else [account.id for each in tops for account in tree.subtree(each)]
-        on = {"period": period} | ({"cluster": cluster} if cluster else {})
-        budgets, usage = Budget.objects.filter(**on), PeriodUsage.objects.filter(**on)
-        if below is not None:
-            budgets, usage = budgets.filter(account__in=below), usage.filter(project__in=below)
-        self._own: dict[int, int] = {}
-        used = Counter[int]() if period.closed_at else charges.accruing(period.starts_at, self.now, cluster, below)
-        for pk, own, charged in budgets.values_list("account").annotate(
-            Sum("own_gpu_seconds"), Sum("charged_gpu_seconds")
-        ):
-            self._own[pk] = own
-            used[pk] += charged
-        entitled = Entitlements.load(period, self.now, cluster, below)
-        self._temporary: dict[int, int] = entitled.temporary
-        if period.closed_at:
-            sums = list(budgets.values_list("account").annotate(*map(Sum, _ONCE_CLOSED)))
-        else:
-            sums = [(*row, 0, 0, 0) for row in usage.values_list("project").annotate(*map(Sum, FIGURES[:3]))]
-        obtainable = {pk: max(0, min(self._own[pk] - used[pk], ahead)) for pk, ahead in entitled.to_come.items()}
-        others = ({row[0]: row[column] for row in sums if row[column]} for column in range(1, 7))
-        self._totals = [
-            tree.totals(figures) for figures in (self._own, used, entitled.due, entitled.to_come, obtainable, *others)
-        ]
+    @cached_property
+    def runs_out_at(self) -> datetime | None:
+        """When the next of its budgets will be spent, if that is before the period ends."""
+        return min(filter(None, (part.runs_out_at for part in self.parts)), default=None)
 
-    @classmethod
-    def together(cls, tree: Tree, period: Period, top: Account, clusters: Sequence["Outlooks"]) -> "Outlooks":
-        """The sum of several clusters' paces, without reading them again."""
-        if not clusters:
-            return cls(tree, period, None, top)
-        whole = copy(clusters[0])
-        whole._forecaster = Forecaster(tree, period, None, whole.now)
-        whole._own, whole._temporary = (
-            _added(getattr(each, name) for each in clusters) for name in ("_own", "_temporary")
-        )
-        whole._totals = [_added(figures) for figures in zip(*(each._totals for each in clusters), strict=True)]
-        return whole
-
-    def __getitem__(self, account_id: int) -> Outlook:
-        account, own = self.tree.accounts[account_id], self._own.get(account_id, 0)
-        budget, used, due, to_come, obtainable, *others = [each[account_id] for each in self._totals]
-        wanted, owed, delivered, adjustment, carried, lapsed = others
-        return Outlook(
-            account=account,
-            budget_gpu_seconds=budget,
-            reserve_gpu_seconds=0 if account.is_project else own,
-            used_gpu_seconds=used,
-            due_gpu_seconds=due,
-            to_come_gpu_seconds=to_come,
-            obtainable_gpu_seconds=obtainable,
-            movable_gpu_seconds=max(0, obtainable - self._temporary.get(account_id, 0)) if account.is_project else own,
-            wanted_gpu_seconds=wanted,
-            owed_gpu_seconds=owed,
-            delivered_gpu_seconds=delivered,
-            adjustment_gpu_seconds=adjustment,
-            carried_gpu_seconds=carried,
-            lapsed_gpu_seconds=lapsed,
-            forecaster=self._forecaster,
+    @cached_property
+    def range(self) -> Range | None:
+        """Around what is projected. Parts are taken to stray independently, so it is narrower than theirs added up."""
+        spans = [(part.projected_gpu_seconds, span) for part in self.parts if (span := part.range)]
+        if not spans:
+            return None
+        return Range(
+            self.projected_gpu_seconds - round(hypot(*(middle - span.low_gpu_seconds for middle, span in spans))),
+            self.projected_gpu_seconds + round(hypot(*(span.high_gpu_seconds - middle for middle, span in spans))),
+            min(filter(None, (self.runs_out_at, *(span.runs_out_from for _, span in spans))), default=None),
+            min(filter(None, (span.runs_out_by for _, span in spans)), default=None),
         )
 
-    def __iter__(self) -> Iterator[Outlook]:
-        """In the tree's order."""
-        return (self[account.id] for account in self.tree.subtree(self.top))
-
-    def projects(self, below: Account | None = None) -> list[Outlook]:
-        return [self[project.id] for project in self.tree.projects(below or self.top)]
-
-
-@dataclass(frozen=True)
-class Point:
-    """Running totals, from the start of the period up to a moment."""
-
-    at: datetime
-    due_gpu_seconds: int
-    delivered_gpu_seconds: int | None
-    """None in the future."""
-
-
-def curve(projects: Sequence[Account] | None, period: Period, cluster: Cluster | None = None) -> list[Point]:
-    """Entitlement and delivery by day, from when there first were hours. Without projects, those of the whole lab."""
-    now = min(clock.now(), period.ends_at)
-    on = {"period": period} | ({"cluster": cluster} if cluster else {})
-    ids = None if projects is None else [project.id for project in projects]
-    budgets = Budget.objects.filter(**on) if ids is None else Budget.objects.filter(account__in=ids, **on)
-    phases = Phase.objects.filter(budget__in=budgets).order_by()
-    spans = list(phases.values_list("starts_s", "ends_s").annotate(Sum("gpu_seconds")))
-    usage = ClusterUsage.objects.filter(**on) if ids is None else DailyUsage.objects.filter(project__in=ids, **on)
-    rows = usage.order_by("starts_at").values_list("starts_at").annotate(Sum("delivered_gpu_seconds"))
-    starts, delivered = [row[0] for row in rows], [0, *accumulate(row[1] for row in rows)]
-    first = min([*starts[:1], *(clock.moment(span[0]) for span in spans)], default=None)
-    if first is None:
-        return []
-    first = max(day_of(first), period.starts_at)
-    days = range(1, (period.ends_at - first).days + 1)
-    midnights = {day_of(first + timedelta(days=count, hours=2)) for count in days[:: 1 + len(days) // MOST_POINTS]}
-    return [
-        Point(
-            at,
-            sum(passed(starts_s, ends_s, held, clock.epoch_s(at)) for starts_s, ends_s, held in spans),
-            delivered[bisect_left(starts, at)] if at <= now else None,
+    @property
+    def has_figures(self) -> bool:
+        return bool(
+            self.budget_gpu_seconds or self.used_gpu_seconds or self.wanted_gpu_seconds or self.adjustment_gpu_seconds
         )
-        for at in sorted({first, max(now, first), period.ends_at} | {at for at in midnights if at < period.ends_at})
-    ]
+
+    @cached_property
+    def by_cluster(self) -> list["Outlook"]:
+        """On each cluster where it has figures or a shortfall, the first to run out leading."""
+        parts = defaultdict(list)
+        for part in self.parts:
+            parts[part.cluster.pk].append(part)
+        outlooks = (
+            found[0] if self.account.is_project else Outlook(self.account, found, found[0].cluster)
+            for found in parts.values()
+        )
+        shown = (each for each in outlooks if each.has_figures or each.shortfall_gpu_seconds)
+        return sorted(shown, key=lambda each: (each.urgency, str(each.cluster)))
+
+    @property
+    def urgency(self) -> float:
+        """For sorting: what is spent comes first, and what lasts comes last."""
+        if not self.running_out:
+            return inf
+        return at.timestamp() if (at := self.running_out[0].runs_out_at) else 0
+
+    @property
+    def _own_parts(self) -> list["BudgetOutlook"]:
+        return [part for part in self.parts if part.account.id == self.account.id]
 
 
-def _added(figures: Iterable[Mapping[int, int]]) -> dict[int, int]:
-    first, *others = figures
-    sums = dict(first)
-    for each in others:
-        for account_id, figure in each.items() if any(each.values()) else ():
-            sums[account_id] = sums.get(account_id, 0) + figure
-    return sums
+class BudgetOutlook(Outlook):
+    """One project, or the reserve of one parent, on one cluster. Every figure is worked out here."""
+
+    def __init__(self, account: Account, budgets: "ClusterBudgets") -> None:
+        self.account, self._budgets, pk = account, budgets, account.id
+        self.cluster: Cluster = budgets.cluster
+        self.provisional_gpu_seconds = budgets.provisional.get(pk, 0)
+        self.budget_gpu_seconds = budget = budgets.own.get(pk, 0) + self.provisional_gpu_seconds
+        self.used_gpu_seconds = used = budgets.used.get(pk, 0)
+        self.unbudgeted_gpu_seconds = 0 if budget else used
+        self.overdraft_gpu_seconds = max(0, used - budget)
+        self.due_gpu_seconds = due = budgets.due.get(pk, 0)
+        self.to_come_gpu_seconds = budgets.to_come.get(pk, 0)
+        self.wanted_gpu_seconds, self.owed_gpu_seconds, self.delivered_gpu_seconds = budgets.usage.get(pk, (0, 0, 0))
+        self.could_not_get_gpu_seconds = max(0, self.owed_gpu_seconds - self.delivered_gpu_seconds)
+        self.did_not_use_gpu_seconds = max(0, due - used - self.could_not_get_gpu_seconds)
+        self.adjustment_gpu_seconds, self.carried_gpu_seconds, self.lapsed_gpu_seconds = budgets.closed.get(
+            pk, (0,) * 3
+        )
+
+    @property
+    def parts(self) -> Sequence["BudgetOutlook"]:  # type: ignore[override]
+        return (self,)
+
+    @cached_property
+    def forecast(self) -> Forecast:
+        return self._budgets.forecast(self.account)
+
+    @cached_property
+    def committed_gpu_seconds(self) -> int:
+        return self.forecast.committed_gpu_seconds
+
+    @cached_property
+    def expected_gpu_seconds(self) -> int:
+        return self.forecast.expected.gpu_seconds
+
+    @cached_property
+    def shortfall_gpu_seconds(self) -> int:
+        return max(0, -self.balance_gpu_seconds)
+
+    @cached_property
+    def surplus_gpu_seconds(self) -> int:
+        return max(0, self.balance_gpu_seconds) if self.account.is_project and not self.too_early else 0
+
+    @cached_property
+    def spare_gpu_seconds(self) -> int:
+        return self.surplus_gpu_seconds and min(self.surplus_gpu_seconds, self.movable_gpu_seconds)
+
+    @cached_property
+    def obtainable_gpu_seconds(self) -> int:
+        deliverable = self._budgets.deliverable_gpu_seconds(self.account)
+        return max(0, min(self.remaining_gpu_seconds, max(deliverable, self.committed_gpu_seconds)))
+
+    @cached_property
+    def movable_gpu_seconds(self) -> int:
+        """Of a project: the hours still to come that are neither used, committed, borrowed nor provisional."""
+        budgets, pk = self._budgets, self.account.id
+        if not self.account.is_project:
+            return self.budget_gpu_seconds and min(self.budget_gpu_seconds, budgets.allocation.spare_gpu_seconds)
+        if not (lasting := budgets.lasting.get(pk, 0)):
+            return 0
+        kept = max(self.committed_gpu_seconds, budgets.temporary.get(pk, 0))
+        return max(0, min(lasting, self.remaining_gpu_seconds - kept))
+
+    @cached_property
+    def too_early(self) -> bool:
+        return self.account.is_project and self.forecast.too_early
+
+    @cached_property
+    def runs_out_at(self) -> datetime | None:
+        return self._runs_out_at(self.forecast.expected) if self.shortfall_gpu_seconds else None
+
+    @cached_property
+    def range(self) -> Range | None:
+        if not (bounds := self.forecast.bounds):
+            return None
+        (quiet, busy), used = bounds, self.used_gpu_seconds
+        return Range(used + quiet.gpu_seconds, used + busy.gpu_seconds, *map(self._runs_out_at, (busy, quiet)))
+
+    def _runs_out_at(self, course: Course) -> datetime | None:
+        when_s = course.reaches_s(self.remaining_gpu_seconds)
+        return None if when_s is None else clock.moment(when_s)

@@ -1,134 +1,168 @@
-"""Where use is heading: a straight line, and a range from an account's own quiet and busy days.
+"""The forecast of one project on one cluster. It knows demand and nothing of the budget, and reads no database.
 
-`benchmarks/forecast.py` back-tests both.
+The project goes on at its rate of demand in the last four weeks. While work that is already known asks for more, it
+uses that much. `benchmarks/forecast.py` back-tests it.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from functools import cached_property, lru_cache
-from statistics import fmean, quantiles
+from functools import cached_property
+from itertools import pairwise
+from math import exp, log1p, sqrt
+from statistics import NormalDist
+from typing import NamedTuple
 
-from django.db.models import BigIntegerField, F, Min, Q, Sum
-from django.utils import timezone
+from budgets.units import DAY_S
 
-from budgets import clock
-from budgets.models import Account, Period, Phase
-from budgets.tree import Tree
-from budgets.units import DAY_S, HOUR_S
-from scheduling import bulk
-from scheduling.models import Cluster, ClusterUsage, DailyUsage
-from scheduling.rollups import day_of, midnight
-
-# A whole week, so that a range has seen a weekend.
-LEAST_DAYS = 7
-
-
-@dataclass(frozen=True, slots=True)
-class Range:
-    """If the rest of the period goes like the account's quiet days, or like its busy ones."""
-
-    low_gpu_seconds: int
-    high_gpu_seconds: int
-    """Both are use at the period's end."""
-    least_balance_gpu_seconds: int
-    most_balance_gpu_seconds: int
-    runs_out_from: datetime | None
-    """None if the budget lasts even then."""
-    runs_out_by: datetime | None
-    """None if the budget may last."""
+HISTORY_DAYS = 28
+LEAST_HISTORY_S = DAY_S
+# The range is meant to hold four outcomes in five.
+_DEVIATIONS = NormalDist().inv_cdf(0.9)
+# The days of one week tend to be busy or quiet together, so a week is one observation.
+_OBSERVATION_S = 7 * DAY_S
+# However steady a project has been, its rate may drift by this share.
+_DRIFT = 0.2
 
 
-def swing(days: Sequence[int]) -> tuple[float, float] | None:
-    """The first and last decile of daily use, as multiples of the mean. The line itself always lies between them."""
-    if len(days) < LEAST_DAYS or not (mean := fmean(days)):
+class Day(NamedTuple):
+    """A day of a project's past, or part of one."""
+
+    seconds: int
+    delivered_gpu_seconds: int
+    wanted_gpu_seconds: int
+
+
+class Stretch(NamedTuple):
+    """So many GPUs between two moments, in epoch seconds."""
+
+    starts_s: int
+    ends_s: int
+    gpus: int
+
+
+@dataclass
+class Demand:
+    days: Sequence[Day] = ()
+    protected: Sequence[Stretch] = ()
+    """Running jobs, until their protection ends."""
+    likely: Sequence[Stretch] = ()
+    """Running jobs for as long as they are expected to run, and waiting ones for the protection that they ask."""
+    windows: Sequence[Stretch] = ()
+    """Exclusive windows, which it pays for whether or not its jobs fill them."""
+    narrowest_gpus: int = 0
+    """Of its unfinished jobs."""
+
+
+def running_until_s(started_s: int, protected_until_s: int, now_s: int) -> int:
+    """A batch job is expected to run as long again as it has, and at least until its protection ends."""
+    return max(protected_until_s, 2 * now_s - started_s)
+
+
+def daily_demand(days: Sequence[Day], narrowest_gpus: int) -> list[float]:
+    """Each day's use, plus the waiting work that was held back, up to what the project uses on a working day.
+
+    A queue has no length in hours, so a deep one counts for no more than that. On a day when nothing at all ran, it
+    counts for at least one job.
+    """
+    working_s = sum(seconds for seconds, delivered, _ in days if delivered)
+    usual_gpus = sum(delivered for _, delivered, _ in days) / working_s if working_s else 0
+    shut_out_gpus = max(usual_gpus, narrowest_gpus)
+    return [
+        max(delivered, min(wanted, seconds * (usual_gpus if delivered else shut_out_gpus)))
+        for seconds, delivered, wanted in days
+    ]
+
+
+class _Step(NamedTuple):
+    starts_s: int
+    seconds: int
+    committed_gpus: int
+    likely_gpus: int
+    most_gpus: int
+
+
+@dataclass(frozen=True)
+class Course:
+    """Use from now to the end of the period, at one rate."""
+
+    steps: Sequence[_Step]
+    gpus: float
+    counts_likely_work: bool = True
+
+    @property
+    def gpu_seconds(self) -> int:
+        return round(sum(step.seconds * gpus for step, gpus in self._levels()))
+
+    def reaches_s(self, gpu_seconds: int) -> int | None:
+        """When it has used so much. None if it uses no more than that."""
+        if not 0 < gpu_seconds < self.gpu_seconds:
+            return None
+        left: float = gpu_seconds
+        for step, gpus in self._levels():
+            if left <= step.seconds * gpus:
+                return step.starts_s + round(left / gpus)
+            left -= step.seconds * gpus
         return None
-    quiet, *_, busy = quantiles(days, n=10, method="inclusive")
-    return min(1, quiet / mean), max(1, busy / mean)
+
+    def _levels(self) -> Iterator[tuple[_Step, float]]:
+        for step in self.steps:
+            wanted = max(self.gpus, step.likely_gpus * self.counts_likely_work)
+            yield step, max(step.committed_gpus, min(wanted, step.most_gpus))
 
 
-class Forecaster:
-    """For the accounts of one period, on one cluster or on all. It reads nothing until it is asked."""
-
-    def __init__(self, tree: Tree, period: Period, cluster: Cluster | None, now: datetime) -> None:
-        self.tree, self.period, self.cluster, self.now = tree, period, cluster, now
-        self.left_s = clock.seconds_between(now, period.ends_at)
-
-    def expected(self, used: int, due: int, to_come: int) -> int:
-        """The use that is still to come: the same share of the entitlement as so far, which follows dated phases.
-
-        Use that had no entitlement behind it has no such share, and goes on at its rate by the clock.
-        """
-        if used <= 0 or not self.left_s:
-            return 0
-        if due and not self._began_unbudgeted:
-            return round(used / due * to_come)
-        since = self._delivery[0] or self.period.starts_at
-        return round(used / max(HOUR_S, clock.seconds_between(since, self.now)) * self.left_s)
-
-    def runs_out_at(self, remaining: int, expected: int) -> datetime | None:
-        if not 0 < remaining < expected:
-            return None
-        return self.now + timedelta(seconds=self.left_s * remaining // expected)
-
-    def range(self, account: Account, budget: int, used: int, expected: int) -> Range | None:
-        if not expected:
-            return None
-        days = [self._days[each.id] for each in self.tree.subtree(account) if each.id in self._days]
-        if not (factors := swing([*map(sum, zip(*days, strict=True))])):
-            return None
-        low, high = (round(expected * factor) for factor in factors)
-        left = budget - used
-        dates = self.runs_out_at(left, high), self.runs_out_at(left, low)
-        return Range(used + low, used + high, left - high, left - low, *dates)
+class Forecast:
+    def __init__(self, demand: Demand, available: Sequence[Stretch], cap_gpus: int | None = None) -> None:
+        """`available` is the cluster's GPUs less maintenance, without gaps from now to the end of the period."""
+        self._demand, self._available, self._cap_gpus = demand, available, cap_gpus
+        self.history_s = sum(day.seconds for day in demand.days)
+        self.too_early = bool(available) and self.history_s < LEAST_HISTORY_S
 
     @cached_property
-    def _delivery(self) -> tuple[datetime | None, int | None]:
-        """The first hour in which anything was charged, and a checksum of the hours up to last midnight."""
-        hours = ClusterUsage.objects.filter(period=self.period, delivered_gpu_seconds__gt=0)
-        hours = hours.filter(cluster=self.cluster) if self.cluster else hours
-        checksum = Sum(
-            F("delivered_gpu_seconds") * F("id"),
-            filter=Q(starts_at__lt=day_of(self.now)),
-            output_field=BigIntegerField(),
-        )
-        found = hours.aggregate(first=Min("starts_at"), checksum=checksum)
-        return found["first"], found["checksum"]
+    def committed_gpu_seconds(self) -> int:
+        return sum(step.seconds * step.committed_gpus for step in self._steps)
 
     @cached_property
-    def _began_unbudgeted(self) -> bool:
-        """As after an import of history, or a plan that came late."""
-        phases = Phase.objects.filter(budget__period=self.period)
-        phases = phases.filter(budget__cluster=self.cluster) if self.cluster else phases
-        first = self._delivery[0]
-        return first is not None and not phases.filter(starts_s__lte=clock.epoch_s(first) + DAY_S).exists()
+    def expected(self) -> Course:
+        """While it is too early for a rate, only the work that is known."""
+        return Course(self._steps, sum(self._daily) / self.history_s if self._daily else 0)
 
     @cached_property
-    def _days(self) -> dict[int, list[int]]:
-        first, checksum = self._delivery
-        if first is None:
-            return {}
-        cluster_id = self.cluster.pk if self.cluster else None
-        return _whole_days(self.period.pk, cluster_id, first, day_of(self.now), checksum)
+    def bounds(self) -> tuple[Course, Course] | None:
+        """A quiet course and a busy one. They lie further apart after uneven days, and after few."""
+        if not (gpus := self.expected.gpus):
+            return None
+        days = zip(self._demand.days, self._daily, strict=True)
+        squares = sum(day.seconds * (demand / day.seconds / gpus - 1) ** 2 for day, demand in days)
+        # One made-up day, as far off as the mean is large, keeps a few like days from passing for certainty.
+        unevenness = (squares + DAY_S) / (self.history_s + DAY_S)
+        ahead_s = self._available[-1].ends_s - self._available[0].starts_s
+        chance = unevenness * (_OBSERVATION_S / self.history_s + _OBSERVATION_S / max(ahead_s, _OBSERVATION_S))
+        factor = exp(_DEVIATIONS * sqrt(log1p(chance + _DRIFT**2)))
+        return Course(self._steps, gpus / factor, counts_likely_work=False), Course(self._steps, gpus * factor)
 
+    @cached_property
+    def _daily(self) -> list[float]:
+        if self.too_early or not self._available:
+            return []
+        return daily_demand(self._demand.days, self._demand.narrowest_gpus)
 
-@lru_cache(maxsize=16)
-def _whole_days(
-    period_id: int, cluster_id: int | None, start: datetime, end: datetime, _checksum: int | None
-) -> dict[int, list[int]]:
-    """By project, what was delivered on each. It is kept while the checksum stays the same."""
-    first = timezone.localdate(start) + timedelta(days=day_of(start) != start)
-    count = (timezone.localdate(end) - first).days
-    if count < LEAST_DAYS:
-        return {}
-    usage = DailyUsage.objects.filter(period=period_id, starts_at__gte=start, starts_at__lt=end)
-    usage = usage.filter(cluster=cluster_id) if cluster_id else usage
-    days: dict[int, list[int]] = defaultdict(lambda: [0] * count)
-    first_s = clock.epoch_s(midnight(first))
-    for project_id, day_s, gpu_seconds in usage.values_list(
-        "project", bulk.epoch_s_of("starts_at"), "delivered_gpu_seconds"
-    ):
-        # Rounded, since a change of the clocks makes a day an hour shorter or longer.
-        days[project_id][round((day_s - first_s) / DAY_S)] += gpu_seconds
-    return dict(days)
+    @cached_property
+    def _steps(self) -> list[_Step]:
+        """The time that is left, cut wherever a job, a window or maintenance begins or ends."""
+        if not self._available:
+            return []
+        demand, first_s, last_s = self._demand, self._available[0].starts_s, self._available[-1].ends_s
+        changes: dict[int, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+        for column, stretches in enumerate((demand.protected, demand.likely, demand.windows, self._available)):
+            for starts_s, ends_s, gpus in stretches:
+                if max(starts_s, first_s) < min(ends_s, last_s):
+                    changes[max(starts_s, first_s)][column] += gpus
+                    changes[min(ends_s, last_s)][column] -= gpus
+        steps, levels = [], [0, 0, 0, 0]
+        for starts_s, ends_s in pairwise(sorted(changes)):
+            levels = [level + change for level, change in zip(levels, changes[starts_s], strict=True)]
+            protected, likely, window, available = levels
+            most = available if self._cap_gpus is None else min(available, self._cap_gpus)
+            steps.append(_Step(starts_s, ends_s - starts_s, max(protected, min(window, available)), likely, most))
+        return steps

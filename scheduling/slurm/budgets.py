@@ -8,6 +8,7 @@ from django.utils.text import slugify
 
 from budgets.errors import Refusal
 from budgets.models import Account, Period
+from budgets.standing_in import StandIn
 from budgets.tree import Tree
 from budgets.units import HOUR_S
 from launchers.formats.slurm.associations import ROOT
@@ -24,17 +25,26 @@ def sacctmgr_input(cluster: Cluster, period: Period, slurm_cluster: str = "") ->
         raise Refusal(f"“{slurm_cluster}” cannot be the name of a Slurm cluster.")
     tree = Tree.load().as_of(period.ends_at)
     budgets = {budget.account_id: budget for budget in cluster.budgets.filter(period=period)}
-    totals = tree.totals({pk: budget.own_gpu_seconds for pk, budget in budgets.items()})
+    own = Counter({pk: budget.own_gpu_seconds for pk, budget in budgets.items()})
+    caps = {pk: budget.cap_gpus for pk, budget in budgets.items() if budget.cap_gpus is not None}
+    if provisional := None if period.closed_at else StandIn.of(cluster, period):
+        own.update(provisional.gpu_seconds)
+    caps_gpus = (provisional.caps if provisional else {}) | caps
+    totals = tree.totals(own)
     if not any(totals.values()):
         raise Refusal(f"No budgets have been published for {cluster} in {period}, so every limit would be zero.")
     names, warnings = _slurm_names(cluster, tree)
+    if provisional:
+        warnings.append(
+            f"{period} has no plan for {cluster}, so these are provisional, at the rates of {provisional.source}."
+        )
 
     def lines_below(parent: Account) -> Iterator[str]:
         for account in tree.children(parent):
             if account.pk in names:
-                gpu_seconds, budget = totals[account.pk], budgets.get(account.pk)
+                gpu_seconds, cap_gpus = totals[account.pk], caps_gpus.get(account.pk)
                 shares = max(1, min(MOST_SHARES, round(gpu_seconds / HOUR_S)))
-                cap = f":GrpTRES=gres/gpu={budget.cap_gpus}" if budget and budget.cap_gpus is not None else ""
+                cap = "" if cap_gpus is None else f":GrpTRES=gres/gpu={cap_gpus}"
                 limit = f"GrpTRESMins=gres/gpu={gpu_seconds // 60}{cap}"
                 yield f"Account - '{names[account.pk]}':Fairshare={shares}:{limit}"
 

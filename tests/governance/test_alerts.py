@@ -36,7 +36,7 @@ def test_a_project_that_could_not_get_its_hours_is_not_asked_to_give_them_back(l
     lab.submit(gpus=8)
     lab.wait(days=15)
     lab.pace(lab.pretraining)
-    assert told(lab, lab.researcher) == []
+    assert told(lab, lab.researcher) == ["language/pretraining will run out on h100 around 27 January"]
 
 
 def test_a_windows_owners_hear_an_hour_before_each_opening(lab):

@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -15,7 +16,8 @@ def test_a_quarter_is_previewed_and_closed_and_a_late_refund_shows_beside_its_fr
     lab.set_hours({lab.pretraining: 1000})
     first, job, leader = current_period(), lab.use(lab.pretraining, 2, 8 * 24), visitor("leader")
     lab.pace(lab.root)
-    assert "Likely 480 to 480" in leader.read(f"/accounts/{lab.pretraining.pk}/")
+    [(low, high)] = re.findall(r"Likely (\d+) to (\d+)", leader.read(f"/accounts/{lab.pretraining.pk}/"))
+    assert int(low) < 480 < int(high)
     assert "Closing would carry <strong>520</strong>" in leader.read("/quarters/2027-Q1/", policy="all")
 
     lab.traveller.move_to(first.ends_at + timedelta(hours=1))

@@ -1,0 +1,59 @@
+"""What was due and what was delivered, day by day, for charts."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import accumulate
+
+from django.db.models import Sum
+
+from budgets import clock
+from budgets.entitlement import passed
+from budgets.models import Account, Budget, Period, Phase
+from budgets.standing_in import StandIn
+from scheduling.models import Cluster, ClusterUsage, DailyUsage
+from scheduling.rollups import day_of
+
+MOST_POINTS = 32
+
+
+@dataclass(frozen=True)
+class Point:
+    """Running totals, from the start of the period up to a moment."""
+
+    at: datetime
+    due_gpu_seconds: int
+    delivered_gpu_seconds: int | None
+    """None in the future."""
+
+
+def curve(projects: Sequence[Account] | None, period: Period, cluster: Cluster | None = None) -> list[Point]:
+    """Entitlement and delivery by day, from when there first were hours. Without projects, those of the whole lab."""
+    now = min(clock.now(), period.ends_at)
+    on = {"period": period} | ({"cluster": cluster} if cluster else {})
+    ids = None if projects is None else [project.id for project in projects]
+    budgets = Budget.objects.filter(**on) if ids is None else Budget.objects.filter(account__in=ids, **on)
+    phases = Phase.objects.filter(budget__in=budgets).order_by()
+    spans = list(phases.values_list("starts_s", "ends_s").annotate(Sum("gpu_seconds")))
+    for provisional in StandIn.in_force(period):
+        if cluster is None or provisional.cluster.pk == cluster.pk:
+            held = provisional.gpu_seconds
+            spans.append(provisional.span(sum(held.get(pk, 0) for pk in (held if ids is None else ids)))[:3])
+    usage = ClusterUsage.objects.filter(**on) if ids is None else DailyUsage.objects.filter(project__in=ids, **on)
+    rows = usage.order_by("starts_at").values_list("starts_at").annotate(Sum("delivered_gpu_seconds"))
+    starts, delivered = [row[0] for row in rows], [0, *accumulate(row[1] for row in rows)]
+    first = min([*starts[:1], *(clock.moment(span[0]) for span in spans)], default=None)
+    if first is None:
+        return []
+    first = max(day_of(first), period.starts_at)
+    days = range(1, (period.ends_at - first).days + 1)
+    midnights = {day_of(first + timedelta(days=count, hours=2)) for count in days[:: 1 + len(days) // MOST_POINTS]}
+    return [
+        Point(
+            at,
+            sum(passed(starts_s, ends_s, held, clock.epoch_s(at)) for starts_s, ends_s, held in spans),
+            delivered[bisect_left(starts, at)] if at <= now else None,
+        )
+        for at in sorted({first, max(now, first), period.ends_at} | {at for at in midnights if at < period.ends_at})
+    ]

@@ -1,3 +1,0 @@
-from scheduling.outlook import Outlook as Pace
-
-__all__ = ["Pace"]
