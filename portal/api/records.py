@@ -1,8 +1,10 @@
 """What has happened: the ledger, hourly usage and the audit log. All three are open to the whole lab."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 import django_filters
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 from drf_spectacular.utils import extend_schema
@@ -63,12 +65,18 @@ class HourlyUsageSerializer(serializers.ModelSerializer[HourlyUsage]):
         exclude = ["id"]
 
 
+_LIKELY_TIMES = [
+    MinValueValidator(datetime(1970, 1, 1, tzinfo=UTC)),
+    MaxValueValidator(datetime(3001, 1, 1, tzinfo=UTC)),
+]
+
+
 class UsageFilter(django_filters.FilterSet):  # type: ignore[misc]
     project = django_filters.CharFilter("project__path", "iexact")
     cluster = django_filters.CharFilter("cluster__name", "iexact")
     period = django_filters.CharFilter("period__name", "iexact")
-    since = django_filters.IsoDateTimeFilter("starts_at", "gte")
-    before = django_filters.IsoDateTimeFilter("starts_at", "lt")
+    since = django_filters.IsoDateTimeFilter("starts_at", "gte", validators=_LIKELY_TIMES)
+    before = django_filters.IsoDateTimeFilter("starts_at", "lt", validators=_LIKELY_TIMES)
 
 
 class UsageViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[HourlyUsage]):
