@@ -4,7 +4,6 @@ import fcntl
 import os
 import secrets
 import tempfile
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -55,12 +54,7 @@ def database_file(folder: Path) -> Path:
 
 def encryption_keys(folder: Path, *, makes_one: bool = False) -> list[str]:
     """Those of the data folder, which has one on each line of a file."""
-    return secret(folder, ENCRYPTION_KEY).split() if makes_one or (folder / ENCRYPTION_KEY).exists() else []
-
-
-def add_encryption_keys(folder: Path, keys: Sequence[str]) -> None:
-    """A key is never taken away, because a backup may need it."""
-    replace_secret(folder, ENCRYPTION_KEY, "\n".join(dict.fromkeys([*encryption_keys(folder), *keys])) + "\n")
+    return secret(folder, ENCRYPTION_KEY, end="\n").split() if makes_one or (folder / ENCRYPTION_KEY).exists() else []
 
 
 def hold(folder: Path, *, is_shared: bool = False) -> int:
@@ -84,13 +78,13 @@ def replace_secret(folder: Path, name: str, text: str) -> None:
     Path(draft.name).replace(folder / name)
 
 
-def secret(folder: Path, name: str) -> str:
+def secret(folder: Path, name: str, end: str = "") -> str:
     """A random secret that is made once, however many processes ask at the same time."""
     path = folder / name
     if not path.exists():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=folder) as draft:
-            draft.write(secrets.token_urlsafe(48))
+            draft.write(secrets.token_urlsafe(48) + end)
             draft.flush()
             os.fsync(draft.fileno())
             try:

@@ -7,6 +7,7 @@ from django.urls import reverse
 
 from budgets.models import User
 from budgets.tree import Tree
+from portal.id_ranges import id_below
 from scheduling.models import Cluster, Job, Node
 
 MOST_OF_A_KIND = 8
@@ -41,7 +42,8 @@ def _jobs(text: str) -> list[Hit]:
     is_id = number.isascii() and number.isdigit() and len(number) <= 18
     exact = list(jobs.filter(pk=int(number))) if is_id else []
     newest = Job.objects.aggregate(top=Max("pk", default=0))["top"]
-    recent = Job.objects.filter(Q(name__icontains=text) | Q(key__icontains=text), pk__gt=newest - RECENT_JOBS)
+    oldest = id_below(Job, newest, RECENT_JOBS)
+    recent = Job.objects.filter(Q(name__icontains=text) | Q(key__icontains=text), pk__gt=oldest)
     named = jobs.filter(pk__in=list(recent.order_by("-pk").values_list("pk", flat=True)[:MOST_OF_A_KIND]))
     return [
         Hit(

@@ -116,9 +116,9 @@ def revoke_token(*, actor: User, token: Token) -> list[Token]:
     elif token.user != actor and not access.is_administrator:
         raise Forbidden("Only its holder or an administrator can revoke a personal token.")
     list(User.objects.select_for_update(no_key=True).filter(pk=token.user_id or token.issuer_id or 0))
-    _revoke(actor, [token], f"{actor} revoked it.")
+    revoke(actor, [token], f"{actor} revoked it.")
     descendants = made_with(token)
-    _revoke(actor, descendants, f"It was made with the token “{token.name}”, which {actor} revoked.")
+    revoke(actor, descendants, f"It was made with the token “{token.name}”, which {actor} revoked.")
     return descendants
 
 
@@ -132,7 +132,7 @@ def made_with(token: Token) -> list[Token]:
 
 @transaction.atomic
 def revoke_all_of(user: User, *, actor: User | None, why: str) -> None:
-    _revoke(actor, list(issued_by(user)), why)
+    revoke(actor, list(issued_by(user)), why)
 
 
 @transaction.atomic
@@ -140,7 +140,7 @@ def revoke_outranking(actor: User | None = None) -> None:
     """Revoke the launchers' tokens of those who are not operators any more, so that the role's return revives none."""
     tokens = Token.objects.filter(user=None, revoked_at=None, issuer__is_operator=False, issuer__is_superuser=False)
     for token in tokens.select_related("cluster", "issuer"):
-        _revoke(actor, [token], f"{token.issuer}, who issued it, is no longer an operator.")
+        revoke(actor, [token], f"{token.issuer}, who issued it, is no longer an operator.")
 
 
 @transaction.atomic
@@ -158,7 +158,8 @@ def warn_of_expiry() -> None:
         tell(Tree.locked(), messages)
 
 
-def _revoke(actor: User | None, tokens: Sequence[Token], why: str) -> None:
+def revoke(actor: User | None, tokens: Sequence[Token], why: str) -> None:
+    """The caller has checked the right to."""
     for token in tokens:
         if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
             audit.record(actor, "token.revoke", f"{token.name} for {token.cluster or token.user}", reason=why)

@@ -13,6 +13,8 @@ from portal.backups.tables import Migration, Row
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+LEFT_EMPTY = ("django_session", "portal_invitation", "portal_signinattempt")
+"""The rows of these tables are about signing in. They are neither saved nor, if a backup has them, restored."""
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -38,7 +40,9 @@ class Manifest:
     made_at: str
     migrations: list[Migration]
     secret_key: str = field(repr=False)
-    """Empty unless it is the data folder's."""
+    """The data folder's, encrypted. An installation that is given its key has an empty text encrypted."""
+    is_encrypted: bool = True
+    """False in a backup of 0.1.0, which has its secret key, like all else, in the clear."""
     tables: dict[str, Contents] = field(default_factory=dict)
 
     @property
@@ -70,7 +74,8 @@ class Archive:
                 raise Refusal(f"This backup needs a later version of Tranche: {told['version']} made it.")
             tables = {name: Contents(**each) for name, each in told["tables"].items()}
             migrations = [(app, name) for app, name in told["migrations"]]
-            self.manifest = Manifest(told["version"], told["made_at"], migrations, told["secret_key"], tables)
+            secret_key = told["secret_key"], told.get("is_encrypted", False)
+            self.manifest = Manifest(told["version"], told["made_at"], migrations, *secret_key, tables)
         except _DAMAGE:
             raise Refusal("This is not a file that `tranche backup` has made, or it is cut short.") from None
 

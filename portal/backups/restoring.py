@@ -1,9 +1,9 @@
 """Putting a backup in the place of the database, whole or not at all. It may come from the other kind of database."""
 
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from django.apps import apps
@@ -13,20 +13,27 @@ from django.core.management.sql import emit_post_migrate_signal
 from django.db import DataError, IntegrityError, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.recorder import MigrationRecorder
-from django.db.models import F
 
-from budgets import audit, database
+from budgets import audit, database, encryption
 from budgets.errors import Refusal
 from budgets.models import Pool, User
 from portal import installation
-from portal.backups.archive import Archive
+from portal.backups import lost_time
+from portal.backups.archive import LEFT_EMPTY, Archive, Manifest
 from portal.backups.tables import Table, tables_after
-from scheduling.models import Attempt, Cluster
-
-MORE_LEASES_THAN_WERE_LOST = 100_000
+from scheduling import environments
 
 
-def restore(archive: Archive, *, replace: bool) -> None:
+@dataclass(frozen=True)
+class Restored:
+    has_key: bool
+    held_jobs: int
+    """Waiting jobs whose environments cannot be decrypted."""
+    deactivated: list[str]
+    """The usernames of those who have been deactivated since the backup."""
+
+
+def restore(archive: Archive, *, replace: bool) -> Restored:
     """The caller holds the data folder, so nothing runs from it."""
     manifest = archive.manifest
     tables = tables_after(manifest.migrations)
@@ -36,15 +43,18 @@ def restore(archive: Archive, *, replace: bool) -> None:
     if not replace and _holds_a_lab():
         raise Refusal("This database holds a lab. Restore into an empty one, or throw it away with --replace.")
 
+    replaced = lost_time.read_replaced()
     with _emptied_postgresql() if connection.vendor == "postgresql" else _new_sqlite():
         MigrationExecutor(connection).migrate(_last_of(manifest.migrations))
         _load(archive, tables)
         _migrate_to_the_present()
-        _part_from_what_came_later()
-        audit.record(None, "backup.restore", f"The backup of {manifest.made_at}")
+        with transaction.atomic():
+            lost_time.skip_lost_numbers(replaced)
+            audit.record(None, "backup.restore", f"The backup of {manifest.made_at}")
+            departed = lost_time.keep_revocations(replaced)
+            held_jobs = environments.hold_jobs_without_key()
         database.analyse()
-    if manifest.secret_key and settings.KEEPS_OWN_KEY:
-        installation.replace_secret(settings.DATA_FOLDER, installation.SECRET_KEY, manifest.secret_key)
+    return Restored(_take_secret_key(manifest), held_jobs, [user.username for user in departed])
 
 
 def _holds_a_lab() -> bool:
@@ -66,7 +76,7 @@ def _load(archive: Archive, tables: list[Table]) -> None:
         connection.cursor().execute("SET CONSTRAINTS ALL DEFERRED")
     for table in tables:
         try:
-            table.replace(archive.rows(table.name))
+            table.replace(() if table.name in LEFT_EMPTY else archive.rows(table.name))
         except (DataError, IntegrityError, ValidationError) as error:
             raise Refusal(f"A row of {table.name} does not fit this database: {_cause(error)}") from None
         table.give_ids_after(archive.manifest.tables[table.name].last_id)
@@ -91,13 +101,15 @@ def _migrate_to_the_present() -> None:
     emit_post_migrate_signal(0, False, connection.alias)
 
 
-def _part_from_what_came_later() -> None:
-    """Launchers remember leases, positions and attempts from after the backup, and none must be mistaken for a new one.
-
-    So every lease ends, which makes its launcher reconcile, and attempts are numbered on from the clock.
-    """
-    Cluster.objects.filter(epoch__gt=0).update(epoch=F("epoch") + MORE_LEASES_THAN_WERE_LOST)
-    Table(Attempt).give_ids_after(time.time_ns() // 10**6)
+def _take_secret_key(manifest: Manifest) -> bool:
+    """Returns whether this installation has the key that the backup was encrypted under."""
+    try:
+        secret_key = encryption.decrypt(manifest.secret_key) if manifest.is_encrypted else manifest.secret_key
+    except encryption.KeyMissing:
+        return False
+    if secret_key and settings.KEEPS_OWN_KEY:
+        installation.replace_secret(settings.DATA_FOLDER, installation.SECRET_KEY, secret_key)
+    return True
 
 
 @contextmanager
@@ -126,6 +138,7 @@ def _new_sqlite() -> Iterator[None]:
     target = Path(connection.settings_dict["NAME"])
     with tempfile.TemporaryDirectory(dir=target.parent, prefix="restoring-") as folder:
         draft = Path(folder, target.name)
+        draft.touch(0o600)
         connection.close()
         connection.settings_dict["NAME"] = draft
         try:

@@ -11,6 +11,7 @@ from django.db import connection, transaction
 from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
+from budgets.encryption import encrypt
 from budgets.errors import Refusal
 from portal.backups import archive
 from portal.backups.archive import Contents, Manifest
@@ -21,10 +22,10 @@ def save(file: IO[bytes]) -> Manifest:
     with _one_instant(), zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped:
         if not (migrations := sorted(MigrationRecorder(connection).applied_migrations())):
             raise Refusal("This database is empty, so there is nothing to back up.")
-        key = settings.SECRET_KEY if settings.KEEPS_OWN_KEY else ""
+        key = encrypt(settings.SECRET_KEY if settings.KEEPS_OWN_KEY else "")
         manifest = Manifest(version("tranche"), timezone.now().isoformat(timespec="seconds"), migrations, key)
         for table in tables_after(migrations):
-            rows = archive.write_rows(zipped, table.name, table.read())
+            rows = archive.write_rows(zipped, table.name, () if table.name in archive.LEFT_EMPTY else table.read())
             manifest.tables[table.name] = Contents(table.columns, rows, table.last_id())
         archive.write_manifest(zipped, manifest)
     return manifest

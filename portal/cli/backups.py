@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated
@@ -15,13 +16,14 @@ import typer
 from portal.cli.local import Data, loaded, require_installation
 from portal.cli.output import AsJson, fail, print_aside, print_json, print_text
 from portal.cli.serve import refuse_the_demo
-from portal.installation import DEFAULT_DATA, CannotRun, hold
+from portal.installation import DEFAULT_DATA, ENCRYPTION_KEY, CannotRun, hold
 
 if TYPE_CHECKING:
     from portal.backups.archive import Manifest
 
 SETTINGS = "portal.backups.settings"
 PIPE = Path("-")
+KEEP_THE_KEY = "The encryption key is not in it. Keep a copy of that in another place."
 
 
 def backup(
@@ -47,10 +49,10 @@ def backup(
         with suppress(DatabaseError):
             pulses.record(pulses.BACKUP)
     if file == PIPE:
-        return print_aside(f"Saved {_told(manifest)}.")
+        return print_aside(f"Saved {_told(manifest)}.", KEEP_THE_KEY)
     if as_json:
         return print_json({"file": file, **_figures(manifest)})
-    return print_text(f"Saved {_told(manifest)} to {file}.")
+    return print_text(f"Saved {_told(manifest)} to {file}.", KEEP_THE_KEY)
 
 
 def restore(
@@ -70,9 +72,16 @@ def restore(
         from portal.backups.archive import Archive
 
         archive = Archive(stream)
-        restoring.restore(archive, replace=replace)
+        restored = restoring.restore(archive, replace=replace)
+    if not restored.has_key:
+        print_aside(
+            f"warning: The backup was encrypted under a key that is not in {data / ENCRYPTION_KEY}. Until that file "
+            f"has it on a line, webhooks fail and jobs with an environment are held ({restored.held_jobs:,} so far)."
+        )
+    if restored.deactivated:
+        print_aside(f"Deactivated since the backup, and so again: {', '.join(restored.deactivated)}. Their jobs go on.")
     if as_json:
-        return print_json(_figures(archive.manifest))
+        return print_json(_figures(archive.manifest) | asdict(restored))
     return print_text(f"Restored {_told(archive.manifest)}.", "Start Tranche, and then restart every launcher.")
 
 

@@ -18,7 +18,7 @@ from governance.plans import edits
 from governance.plans.publishing import publish_now
 from launchers.emulated.record import Record
 from launchers.inventory import NodeReport
-from portal import founding, tokens
+from portal import founding, installation, tokens
 from portal.demo import affairs, history, operations, personas, reports, workload
 from scheduling import clusters
 from scheduling.models import Cluster
@@ -52,7 +52,7 @@ def prepare(tell: Callable[[str], None]) -> list[str]:
             record = Record.for_token(records, secret)
             record.save(stays[name])
             record.close()
-        token_file.write_text(json.dumps(list(secrets.values())))
+        installation.replace_secret(settings.DATA_FOLDER, token_file.name, json.dumps(list(secrets.values())))
     return list(secrets.values())
 
 

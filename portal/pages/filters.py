@@ -14,6 +14,7 @@ from budgets import periods
 from budgets.errors import Refusal
 from budgets.models import Account, Period
 from budgets.tree import Tree
+from portal.id_ranges import id_below
 from portal.pages.widgets import Select
 from scheduling.clusters import find_cluster
 from scheduling.models import Cluster
@@ -157,7 +158,8 @@ def _newest(
 ) -> tuple[list[tuple[int, Any]], int | None]:
     """Ids with their values of `by`, and where to go on if the search ended with the stretch."""
     top = min(top or found.model._default_manager.aggregate(top=Max("pk", default=0))["top"], (before or 2**62) - 1)
-    bottom, ids = top - (STRETCH if is_indexed else 10 * STRETCH), found.values_list("pk", by)
+    bottom = top - STRETCH if is_indexed else id_below(found.model, top, 10 * STRETCH)
+    ids = found.values_list("pk", by)
     chosen = list(ids.filter(pk__gt=bottom, pk__lte=top).order_by("-pk")[:count])
     if len(chosen) < count and bottom > 0 and is_indexed:
         rare = ids.alias(number=F("pk") + 0).filter(number__lte=bottom).order_by("-number")

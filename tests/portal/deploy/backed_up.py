@@ -24,7 +24,7 @@ from portal.backups.archive import Archive
 from portal.backups.saving import save
 from portal.models import IdempotencyRecord
 from scheduling.ledger_check import check_ledger
-from scheduling.models import Cluster
+from scheduling.models import Cluster, Job
 from tests.lab import START, Lab
 from tests.portal.governed import Governed
 
@@ -57,6 +57,7 @@ def describe():
         rows = [row for row in model._base_manager.order_by("pk").values() if row.get("action") != "backup.restore"]
         if model.__name__ != "Pulse":
             tables[model._meta.label] = [row | {"epoch": None} for row in rows]
+    tables["environments"] = [job.environment for job in Job.objects.order_by("pk")]
     return tables
 
 

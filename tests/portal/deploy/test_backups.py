@@ -1,6 +1,7 @@
 """Backups by the real commands, between SQLite and PostgreSQL."""
 
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -63,7 +64,10 @@ def test_a_lab_moves_to_postgresql_and_back_and_each_backup_is_of_one_instant(ne
     assert backup.stat().st_mode & 0o777 == 0o600
     assert "is there already" in refusal(first.tranche("backup", backup))
 
-    succeeds(moved.tranche("restore", backup))
+    for place in (moved, back):
+        place.folder.mkdir()
+        shutil.copy(first.folder / "encryption-key", place.folder)
+    assert succeeds(moved.tranche("restore", backup)).stderr == b""
     assert "holds a lab" in refusal(moved.tranche("restore", backup))
     too_long = altered(backup, "scheduling_node.jsonl", lambda text: text.replace(b'"node', b'"' + b"n" * 300))
     assert "scheduling_node does not fit" in refusal(moved.tranche("restore", too_long, "--replace"))

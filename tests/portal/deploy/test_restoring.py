@@ -1,0 +1,136 @@
+"""What backups and data folders keep secret, and what a restore must not bring back or give out again."""
+
+import io
+import json
+import sqlite3
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from django.conf import settings
+from django.contrib.sessions.models import Session
+
+from budgets.models import User
+from portal import departure, search, tokens
+from portal.backups import lost_time
+from portal.backups.saving import save
+from portal.id_ranges import id_below
+from portal.models import Token
+from portal.signin import invitations
+from scheduling import feed, leases
+from scheduling.models import Job
+
+RELEASED = Path(__file__).parents[2] / "releases" / "0.1.0"
+STATE = """
+import json
+from django.contrib.sessions.models import Session
+from scheduling.models import Job
+from scheduling.environments import lacks_key
+jobs = list(Job.objects.order_by("pk"))
+values = ["no key" if lacks_key(job) else job.environment["KEY"] for job in jobs]
+print(json.dumps([[job.state for job in jobs], sorted(set(values)), Session.objects.count()]))
+"""
+
+
+def unzipped(file):
+    with zipfile.ZipFile(file) as backup:
+        return {name: backup.read(name).decode() for name in backup.namelist()}
+
+
+def succeeds(done):
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_a_backup_holds_no_session_invitation_key_or_value_of_an_environment(lab_of_many, client):
+    lab = lab_of_many
+    client.force_login(lab.admin)
+    lab.run(environment={"KEY": "hunter2"})
+    invitation, _ = invitations.invite(actor=lab.admin, user=lab.researcher)
+    save(file := io.BytesIO())
+    text = "".join(unzipped(file).values())
+    secrets = [Session.objects.get().pk, invitation.digest, "hunter2", settings.SECRET_KEY, *settings.ENCRYPTION_KEYS]
+    assert ("researcher" in text, [each for each in secrets if each in text]) == (True, [])
+
+
+def test_an_old_backup_is_encrypted_as_it_is_restored_and_a_new_one_needs_its_key(bare_machine, tmp_path):
+    files, data, other = unzipped(RELEASED / "backup.zip"), tmp_path / "data", tmp_path / "other"
+    manifest = json.loads(files["manifest.json"])
+    manifest["tables"]["django_session"]["rows"] = 1
+    files["manifest.json"], files["django_session.jsonl"] = (
+        json.dumps(manifest),
+        '["2099-01-01 00:00+00:00", "", "k"]\n',
+    )
+    rows = list(map(json.loads, files["scheduling_job.jsonl"].splitlines()))
+    for row in rows:
+        row[manifest["tables"]["scheduling_job"]["columns"].index("environment")] = '{"KEY": "hunter2"}'
+    files["scheduling_job.jsonl"] = "
+".join(map(json.dumps, rows))
+    with zipfile.ZipFile(tmp_path / "old.zip", "w") as old:
+        for name, text in files.items():
+            old.writestr(name, text)
+    succeeds(bare_machine.tranche("restore", "old.zip"))
+    states, values, sessions = json.loads(bare_machine.python(STATE))
+    assert (values, sessions, "queued" in states) == (["hunter2"], 0, True)
+    held = [state.replace("queued", "held") for state in states]
+
+    succeeds(bare_machine.tranche("backup", "new.zip"))
+    assert "hunter2" not in "".join(unzipped(tmp_path / "new.zip").values())
+    bare_machine.environment["TRANCHE_DATA"] = str(other)
+    warning = succeeds(bare_machine.tranche("restore", "new.zip", "--replace")).stderr
+    assert f"are held ({states.count('queued')} so far)" in warning
+    assert json.loads(bare_machine.python(STATE)) == [held, ["no key"], 0]
+    with (other / "encryption-key").open("a") as keys:
+        keys.write((data / "encryption-key").read_text())
+    assert json.loads(bare_machine.python(STATE)) == [held, ["hunter2"], 0]
+
+
+def test_an_upgrade_leaves_no_value_in_the_files_and_closes_them_to_others(bare_machine, tmp_path):
+    (data := tmp_path / "data").mkdir(0o755)
+    (data / "broker").mkdir(0o755)
+    with closing(sqlite3.connect(data / "tranche.sqlite3")) as database:
+        database.executescript((RELEASED / "database.sql").read_text())
+        database.executescript("""UPDATE scheduling_job SET environment = '{"KEY": "hunter2"}'""")
+    (data / "tranche.sqlite3").chmod(0o644)
+    succeeds(bare_machine.tranche("migrate", DATABASE_URL="", REDIS_URL=""))
+    assert [path for path in data.iterdir() if path.is_file() and b"hunter2" in path.read_bytes()] == []
+    assert [path for path in data.iterdir() if path.stat().st_mode & 0o077] == []
+
+
+def test_numbers_from_before_a_restore_are_not_given_out_again_even_after_a_second(lab):
+    def numbers():
+        job, person = lab.run(), User.objects.create(username=f"person{User.objects.count()}")
+        return job.pk, job.attempts.get().pk, person.pk, lab.ask().pk, lab.cluster.epoch
+
+    seen = [numbers()]
+    for _ in range(2):
+        lost_time.skip_lost_numbers(lost_time.Replaced())
+        with pytest.raises(feed.Fenced):
+            feed.wait_for(lab.cluster, epoch=lab.cluster.epoch, after=0, wait_s=0)
+        leases.report_inventory(lab.cluster, launcher="test", epoch=None, nodes=None)
+        seen.append(numbers())
+        lab.wait(minutes=30)
+    for before, first, second in zip(*seen, strict=True):
+        assert before + 10**6 < first < second - 1000
+
+
+def test_searches_reach_over_the_leap_in_the_numbers(lab):
+    old = [lab.submit(name="needle") for _ in range(3)]
+    lost_time.skip_lost_numbers(lost_time.Replaced())
+    new = [lab.submit() for _ in range(2)]
+    assert len(search.search("needle")) == 3
+    assert [id_below(Job, new[-1].pk, count) for count in (1, 3)] == [new[0].pk, old[1].pk]
+
+
+def test_who_lost_their_access_after_the_backup_does_not_get_it_back(lab):
+    (revoked, _), (kept, _) = (tokens.issue_token(actor=lab.leader, name=name) for name in "ab")
+    tokens.issue_token(actor=lab.operator, name="c", cluster=lab.cluster)
+    tokens.revoke_token(actor=lab.leader, token=revoked)
+    departure.deactivate(actor=lab.admin, user=lab.operator)
+    replaced = lost_time.read_replaced()
+    Token.objects.update(revoked_at=None)
+    User.objects.update(is_active=True)
+    assert lost_time.keep_revocations(replaced) == [lab.operator]
+    assert list(Token.objects.filter(revoked_at=None)) == [kept]
+    assert list(User.objects.filter(is_active=False)) == [lab.operator]
