@@ -1,6 +1,7 @@
 """A training loop that survives preemption: tranche submit -p PROJECT -- python3 /path/to/train.py --steps 600
 
-It fits a line by gradient descent, so that it needs no library. What matters is how it treats SIGTERM.
+It fits a line by gradient descent, so that it needs no library. What matters is how it treats SIGTERM, and that it
+reports each checkpoint: on plain hosts by a file, and elsewhere through the `tranche` package, if that is installed.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 CHECKPOINT = Path(f"checkpoint-{os.environ.get('RANK', '0')}.json")
@@ -23,6 +25,10 @@ def save(step: int, weight: float) -> None:
     draft.replace(CHECKPOINT)
     if marker := os.environ.get("TRANCHE_CHECKPOINT_FILE"):
         Path(marker).touch()
+    elif find_spec("tranche"):
+        from tranche import report_checkpoint
+
+        report_checkpoint()
 
 
 def train(steps: int, step_s: float) -> None:

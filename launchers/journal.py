@@ -1,10 +1,17 @@
-"""What a launcher has been told and has seen, on disk, so that it can be killed at any step."""
+"""What a launcher has been told and has seen, on disk, so that it can be killed at any step.
+
+A job's environment and its token are needed only to start it. They wait in a file of their own, which is deleted once
+it has started, because SQLite leaves what is overwritten in its files.
+"""
 
 import hashlib
 import json
+import os
 import sqlite3
+import tempfile
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -60,6 +67,10 @@ class Stay:
     def attempt(self) -> int:
         return self.decision.attempt
 
+    @property
+    def is_pending(self) -> bool:
+        return self.started_s is None and self.ended_s is None
+
     def unacknowledged(self) -> list[Event]:
         started_at = None if self.started_s is None else moment(self.started_s)
         events = []
@@ -81,13 +92,21 @@ class Journal:
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.touch(mode=0o600)
+        self._secrets = path.with_name(f"{path.name}-secrets")
+        self._secrets.mkdir(mode=0o700, exist_ok=True)
         self._database = sqlite3.connect(path, check_same_thread=False)
         self._database.executescript(_SCHEMA)
         with self._database:
             self._database.execute("DELETE FROM stays WHERE closed_s < ?", [time.time() - KEPT_S])
         rows = self._database.execute("SELECT stay FROM stays WHERE closed_s IS NULL")
-        self.stays = {stay.attempt: stay for stay in (_stay(json.loads(text)) for (text,) in rows)}
+        self.stays = {stay.attempt: self._with_secrets(stay) for stay in (_stay(json.loads(text)) for (text,) in rows)}
         """Those whose end has not been acknowledged."""
+        # Written afresh, it is rid of the secrets that 0.1.0 kept in it.
+        self.save(*self.stays.values())
+        self._database.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+        for file in self._secrets.iterdir():
+            if not (file.name.isdigit() and int(file.name) in self.stays and self.stays[int(file.name)].is_pending):
+                file.unlink()
 
     def live(self) -> list[Stay]:
         return [stay for stay in self.stays.values() if stay.ended_s is None]
@@ -118,12 +137,29 @@ class Journal:
         for stay in stays:
             stay.log = stay.log.replace("\0", "")[-MAX_LOG_CHARS:]
             is_closed = stay.end in stay.acknowledged
-            # A job's environment may hold secrets, which are not kept for longer than it runs.
-            rows.append(
-                (stay.attempt, stay.ended_s if is_closed else None, "" if is_closed else json.dumps(asdict(stay)))
-            )
+            plain = asdict(replace(stay, decision=_given(stay.decision, {}, "")))
+            rows.append((stay.attempt, stay.ended_s if is_closed else None, "" if is_closed else json.dumps(plain)))
+            if stay.is_pending:
+                self._keep_secrets(stay.decision)
         with self._database:
             self._database.executemany("INSERT OR REPLACE INTO stays VALUES (?, ?, ?)", rows)
+        for stay in stays:
+            if not stay.is_pending:
+                (self._secrets / str(stay.attempt)).unlink(missing_ok=True)
+
+    def _keep_secrets(self, decision: Decision) -> None:
+        """They are on disk before the start is, so that no restart finds a job without them."""
+        if not (file := self._secrets / str(decision.attempt)).exists():
+            with tempfile.NamedTemporaryFile("w", dir=self._secrets, delete=False) as draft:
+                json.dump([decision.job.environment, decision.attempt_token], draft)
+                draft.flush()
+                os.fsync(draft.fileno())
+            Path(draft.name).replace(file)
+
+    def _with_secrets(self, stay: Stay) -> Stay:
+        with suppress(FileNotFoundError):
+            stay.decision = _given(stay.decision, *json.loads((self._secrets / str(stay.attempt)).read_text()))
+        return stay
 
     def acknowledge(self, events: Sequence[Event]) -> None:
         for event in events:
@@ -183,6 +219,10 @@ class JournalledDriver(Driver):
 
     def _save_uses(self) -> None:
         self.journal.note("uses", [asdict(use) for use in self._uses.values()])
+
+
+def _given(decision: Decision, environment: dict[str, str], attempt_token: str) -> Decision:
+    return replace(decision, job=replace(decision.job, environment=environment), attempt_token=attempt_token)
 
 
 def _mark(event: Event) -> str:

@@ -62,7 +62,7 @@ class Work:
     cpu_millis: int = 0
     memory_mib: int = 0
     image: str = ""
-    environment: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict, repr=False)
     mounts: list[str] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
     tolerations: list[str] = field(default_factory=list)
@@ -87,6 +87,8 @@ class Decision:
     notice_s: int
     url: str = ""
     """Where the launcher has read it."""
+    attempt_token: str = field(default="", repr=False)
+    """In a start. With it the job can report this attempt's checkpoints, and do nothing else."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Decision":

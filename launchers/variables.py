@@ -3,6 +3,7 @@
 from launchers.protocol import Decision
 
 FIRST_PORT, PORTS = 29_500, 2000
+ATTEMPT_TOKEN = "TRANCHE_ATTEMPT_TOKEN"
 FOR_EVER_S = 2**31 - 1
 HOLD = ["sh", "-c", f"trap '' TERM; exec sleep {FOR_EVER_S}"]
 """Stands in for a command. It outlasts its notice, so that whoever is connected has the GPUs to the end."""
@@ -10,8 +11,12 @@ HOLD = ["sh", "-c", f"trap '' TERM; exec sleep {FOR_EVER_S}"]
 
 def environment_of(decision: Decision) -> dict[str, str]:
     """A job may name another address for the server than its launcher uses."""
-    identity = {"TRANCHE_JOB_ID": str(decision.job.id), "TRANCHE_ATTEMPT": str(decision.attempt)}
-    return {"TRANCHE_URL": decision.url} | decision.job.environment | identity
+    token = {ATTEMPT_TOKEN: decision.attempt_token} if decision.attempt_token else {}
+    return {"TRANCHE_URL": decision.url} | decision.job.environment | identity_of(decision) | token
+
+
+def identity_of(decision: Decision) -> dict[str, str]:
+    return {"TRANCHE_JOB_ID": str(decision.job.id), "TRANCHE_ATTEMPT": str(decision.attempt)}
 
 
 def rendezvous(decision: Decision, rank: int | str, address: str) -> dict[str, str]:

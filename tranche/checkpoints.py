@@ -1,25 +1,81 @@
-"""Telling Tranche, from inside a job, that the job has saved its work."""
+"""Telling Tranche, from inside a job, that the job has saved its work.
 
+Each kind of launcher gives an attempt a means that is good for that attempt alone, so no person's token is needed.
+"""
+
+import hashlib
 import os
+import re
+import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from tranche.client import Client
-from tranche.connection import ApiError
+from tranche.connection import ApiError, Connection
 
 TIMEOUT_S = 3
+SLURM_MARK = re.compile(r" ?\[tranche-checkpoint=(\d{1,12})\]", re.ASCII)
+"""In the comment of a Slurm job: when it last saved its work, in seconds since 1970."""
 
 
 def report_checkpoint() -> bool:
-    """Whether Tranche was told. It never raises, and does nothing outside a job, so training goes on whatever happens.
+    """Whether Tranche was told. It never raises, and does nothing outside a job, so training always goes on."""
+    for report in (_by_file, _by_token, _by_slurm, _by_login):
+        with suppress(ApiError, OSError, KeyError, ValueError, subprocess.SubprocessError):
+            report()
+            return True
+    return False
 
-    On plain hosts it needs no token. Elsewhere it uses TRANCHE_TOKEN, or the saved login.
-    """
-    try:
-        if marker := os.environ.get("TRANCHE_CHECKPOINT_FILE"):
-            Path(marker).touch()
-        else:
-            job_id = int(os.environ.get("TRANCHE_JOB_ID", ""))
-            Client(timeout_s=TIMEOUT_S).report_checkpoint(job_id)
-    except (ApiError, OSError, ValueError):
-        return False
-    return True
+
+def masked(token: str, mask: str, attempt: int) -> str:
+    """An attempt's token in a form that is of no use without the mask, for a place that others can read."""
+    return f"{attempt}.{_xor(token.encode(), mask, str(attempt)).hex()}"
+
+
+def unmasked(text: str, mask: str) -> str:
+    attempt, _, digits = text.partition(".")
+    return _xor(bytes.fromhex(digits), mask, attempt).decode()
+
+
+def _xor(data: bytes, mask: str, attempt: str) -> bytes:
+    """Each attempt has a pad of its own, so one token and its masked form tell nothing of another."""
+    pad = hashlib.shake_256(f"{mask}.{attempt}".encode()).digest(len(data))
+    return bytes(one ^ other for one, other in zip(data, pad, strict=True))
+
+
+def _by_file() -> None:
+    Path(os.environ["TRANCHE_CHECKPOINT_FILE"]).touch()
+
+
+def _by_token() -> None:
+    given = os.environ
+    token = given.get("TRANCHE_ATTEMPT_TOKEN") or unmasked(given["TRANCHE_MASKED_TOKEN"], given["TRANCHE_TOKEN_MASK"])
+    Connection(given["TRANCHE_URL"], token, timeout_s=TIMEOUT_S).call("POST", "attempt/checkpoint")
+
+
+def _by_slurm() -> None:
+    """Slurm lets only a job's owner write its comment, which the launcher reads."""
+    # One task of an array has the array's own id, by which all the others would be changed too.
+    array, job = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ["SLURM_JOB_ID"]
+    job = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}" if array else job
+    listed = _slurm("squeue", "--noheader", f"--jobs={job}", "--Format=State:20,admin_comment:8,Comment:0")
+    # Once it has been requeued, a change would send it to the back of the queue.
+    if listed[:28] != f"{'RUNNING':20}tranche=":
+        raise ValueError("This is no running job of Tranche's.")
+    comment = SLURM_MARK.sub("", listed[28:].strip()).removeprefix("(null)")
+    comment = f"{comment} [tranche-checkpoint={int(time.time())}]".strip()
+    _slurm("scontrol", "update", f"JobId={job}", f"Comment={comment}")
+
+
+def _slurm(*command: str) -> str:
+    """Without the user's own defaults for squeue, which could leave the job out."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    done = subprocess.run(command, env=environment, capture_output=True, check=True, timeout=TIMEOUT_S)
+    return os.fsdecode(done.stdout)
+
+
+def _by_login() -> None:
+    """For a person's own shell beside a job, as `tranche debug` opens it."""
+    job_id = int(os.environ["TRANCHE_JOB_ID"])
+    Client(timeout_s=TIMEOUT_S).report_checkpoint(job_id)

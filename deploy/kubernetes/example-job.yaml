@@ -23,9 +23,11 @@ spec:
         - name: train
           image: your-training-image
           command: [torchrun, --nnodes=2, --nproc-per-node=8, --node-rank=$(JOB_COMPLETION_INDEX), --master-addr=train-0.train, train.py]
-          env:  # Only for a program that reports to Tranche.
+          env:  # Only for a program that reports its checkpoints.
             - {name: TRANCHE_JOB_ID, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['tranche/job-id']"}}}
             - {name: TRANCHE_URL, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['tranche/url']"}}}
+            - {name: TRANCHE_MASKED_TOKEN, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['tranche/masked-token']"}}}
+            - {name: TRANCHE_TOKEN_MASK, valueFrom: {secretKeyRef: {name: tranche-token-mask, key: mask, optional: true}}}
           resources:
             requests: {cpu: "16", memory: 64Gi}
             limits: {nvidia.com/gpu: 8}

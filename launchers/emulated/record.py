@@ -68,8 +68,12 @@ class Record:
     @classmethod
     def for_token(cls, folder: Path, token: str) -> "Record":
         """Named after the token, because another installation would use the same attempt numbers."""
-        folder.mkdir(parents=True, exist_ok=True)
-        return cls(folder / f"{hashlib.sha256(token.encode()).hexdigest()[:16]}.sqlite3")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = folder / f"{hashlib.sha256(token.encode()).hexdigest()[:16]}.sqlite3"
+        path.touch(0o600)
+        for each in folder.glob(f"{path.name}*"):
+            each.chmod(0o600)
+        return cls(path)
 
     def save(self, stays: Iterable[Stay]) -> None:
         rows = [(stay.attempt, stay.job, stay.is_closed, json.dumps(asdict(stay))) for stay in stays]

@@ -15,7 +15,7 @@ from typing import Any
 
 from launchers.formats.kubernetes.gpus import NVIDIA
 from launchers.journal import Journal, Stay
-from launchers.kubernetes import actions, submitted
+from launchers.kubernetes import actions, pod_secrets, submitted
 from launchers.kubernetes.api import Refused
 from launchers.kubernetes.gangs import Gangs
 from launchers.kubernetes.pods import Pod, pod_path, read_pod
@@ -155,6 +155,7 @@ class Run:
             body = submitted.manifest(decision, names, rank, gpu_resource=resource, default_image=self._default_image)
             pods.append(read_pod(self._api.call("POST", pod_path(progress.namespace), body)))
             replica.uid = pods[-1].uid
+        pod_secrets.create_for(self._api, decision, pods)
         return pods
 
     def _bind(self, pods: list[Pod]) -> None:
@@ -165,15 +166,18 @@ class Run:
             if objection := self._view.fleet.objection(pod, replica.node, self._job.labels, taken):
                 raise Unacceptable(objection)
             added[replica.node] += pod.requests
+        decision, token = self.stay.decision, ""
+        if self._job.key and decision.attempt_token:
+            token = pod_secrets.masked_token(self._api, decision, self.progress.namespace)
         if not self.progress.is_committed:
             # A binding cannot be taken back, so first see that all of them would be accepted.
             for replica, pod in unbound:
-                actions.bind(self._api, pod, replica.node, self.stay.decision, only_tries=True)
+                actions.bind(self._api, pod, replica.node, decision, token, only_tries=True)
             self.progress.is_committed = True
             self._save()
         for replica, pod in unbound:
             try:
-                actions.bind(self._api, pod, replica.node, self.stay.decision)
+                actions.bind(self._api, pod, replica.node, decision, token)
             except Refused as refusal:
                 # An earlier call may have got through, and its answer not.
                 if refusal.status != 409 or read_pod(self._api.call("GET", pod.path)).node != replica.node:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from launchers.kubernetes import terms
+from launchers.kubernetes import pod_secrets, terms
 from launchers.kubernetes.api import Json
 from launchers.kubernetes.terms import Unacceptable
 from launchers.protocol import Decision, Work
-from launchers.variables import HOLD, environment_of, rendezvous
+from launchers.variables import HOLD, environment_of, identity_of, rendezvous
 
 SERVICE = "tranche"
 """The headless Service through which replicas find the first."""
@@ -31,12 +31,17 @@ def manifest(decision: Decision, names: Sequence[str], rank: int, *, gpu_resourc
         limits["memory"] = f"{job.memory_mib}Mi"
     volumes, mounts = _volumes(job.mounts)
     master = f"{names[0]}.{SERVICE}.{namespace_for(job)}.svc" if job.replicas > 1 else "127.0.0.1"
-    environment = environment_of(decision) | rendezvous(decision, rank, master)
+    given = identity_of(decision) | rendezvous(decision, rank, master)
+    hidden = {name: each for name, each in pod_secrets.references(decision, names[0]).items() if name not in given}
+    variables = [
+        {"name": name, "valueFrom": hidden[name]} if name in hidden else {"name": name, "value": _literal(value)}
+        for name, value in (environment_of(decision) | given).items()
+    ]
     container = {
         "name": "main",
         "image": image,
         "command": [_literal(word) for word in (HOLD if job.only_holds else job.command)],
-        "env": [{"name": name, "value": _literal(value)} for name, value in environment.items()],
+        "env": variables,
         "resources": {"limits": limits, "requests": requests},
         "volumeMounts": mounts,
         "securityContext": {"allowPrivilegeEscalation": False},

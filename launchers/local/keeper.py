@@ -79,11 +79,11 @@ def keep(folder: Path) -> None:
 
 
 def _user(spec: dict[str, Any]) -> pwd.struct_passwd:
-    user = pwd.getpwnam(spec["user"]) if spec["user"] else pwd.getpwuid(os.geteuid())
+    if not spec["user"]:
+        raise PermissionError("It would have the launcher's rights. The launcher's --jobs-as must name a user.")
+    user = pwd.getpwnam(spec["user"])
     if spec["is_owner"] and user.pw_uid < LEAST_UID:
         raise PermissionError(f"{user.pw_name} is a system account, and runs nobody's jobs.")
-    if not spec["user"] and user.pw_uid == 0:
-        raise PermissionError("Jobs would run as root. The launcher's --jobs-as must say whose rights they have.")
     if user.pw_uid != os.geteuid() != 0:
         raise PermissionError(f"Only root can run a job as {user.pw_name}.")
     return user

@@ -1,7 +1,7 @@
 """What a replica is run with, and how its owner gets a shell beside it."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from launchers.journal import Stay
@@ -13,7 +13,7 @@ OWNER = "owner"
 @dataclass(frozen=True)
 class Site:
     jobs_as: str
-    """A Unix user, `owner` for the one with each job's owner's name, or empty for the launcher's own."""
+    """A Unix user, or `owner` for the one with each job's owner's name."""
     workdir: str
     """Where each job gets a folder. Empty for `tranche-jobs` in its user's home."""
     cluster: str
@@ -25,9 +25,11 @@ def spec_of(stay: Stay, rank: int, site: Site) -> dict[str, Any]:
     job, nodes = stay.decision.job, stay.decision.nodes
     address = nodes[0] if len(set(nodes)) > 1 else "127.0.0.1"
     given = rendezvous(stay.decision, rank, address) | {"CUDA_VISIBLE_DEVICES": ",".join(stay.handle["gpus"][rank])}
+    # It reports by its checkpoint file, and other jobs of the same Unix user could read a token.
+    variables = environment_of(replace(stay.decision, attempt_token=""))
     return {
         "command": job.command or HOLD,
-        "environment": {"PYTHONUNBUFFERED": "1"} | environment_of(stay.decision) | given,
+        "environment": {"PYTHONUNBUFFERED": "1"} | variables | given,
         "user": job.owner if site.jobs_as == OWNER else site.jobs_as,
         "is_owner": site.jobs_as == OWNER,
         "workdir": site.workdir,

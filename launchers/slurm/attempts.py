@@ -14,6 +14,7 @@ from launchers.slurm.commands import Refused
 from launchers.slurm.history import History
 from launchers.slurm.jobs import Job, Stamp
 from launchers.slurm.nodes import read_nodes
+from tranche.checkpoints import SLURM_MARK
 
 FIRST_IN_LINE = 2**31
 """A priority, so that a released job does not wait behind the jobs that Slurm schedules itself."""
@@ -49,6 +50,7 @@ class Attempts:
                 self._journal.finish(stay, EventKind.REFUSED, message="It is no longer held in Slurm.")
                 return
             self._remember(stay, restarts=job.restarts)
+        self._note_checkpoint(stay, job)
         if job.restarts != stay.handle["restarts"]:
             if not job.is_leaving:
                 self._end_requeued(stay, job)
@@ -57,6 +59,7 @@ class Attempts:
         else:
             if stay.started_s is None and job.nodes:
                 self._note_start(stay, job)
+                self._note_checkpoint(stay, job)
             if job.is_running:
                 self._keep_or_evict(stay, job)
             elif job.has_ended:
@@ -126,6 +129,13 @@ class Attempts:
             # Its owner has enlarged it between the last listing and the release.
             stay.leave_by_s = job.started_s
         self._remember(stay, raw_id=job.raw_id)
+
+    def _note_checkpoint(self, stay: Stay, job: Job) -> None:
+        """A job writes the time into its own comment. One from before the start is an earlier attempt's."""
+        marked_s = max(map(int, SLURM_MARK.findall(job.comment)), default=0)
+        if stay.started_s and marked_s >= stay.started_s and marked_s != stay.handle.get("marked_s"):
+            stay.checkpointed_s = min(marked_s, int(time.time()))
+            self._remember(stay, marked_s=marked_s)
 
     def _keep_or_evict(self, stay: Stay, job: Job) -> None:
         if not job.is_held and not stay.handle.get("is_held"):

@@ -1,9 +1,11 @@
 """`tranche launcher local`."""
 
 import os
+import pwd
 import re
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +13,7 @@ import typer
 
 from launchers.defaults import MEASURE_EVERY_S, NODE_LOST_AFTER_S
 from portal.cli import launching
-from portal.cli.output import fail
+from portal.cli.output import fail, print_aside
 from tranche.logins import LOCAL_URL
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ def local(
     gpus: Annotated[int | None, typer.Option(min=1, max=256, help="On each host. Default: ask nvidia-smi.")] = None,
     jobs_as: Annotated[
         str,
-        typer.Option(help="The Unix user that jobs run as, or `owner` for each one's own. Default: the launcher's."),
+        typer.Option(help="The Unix user that jobs run as, or `owner` for each one's own. It has no default."),
     ] = "",
     workdir: Annotated[str, typer.Option(help="Where jobs get their folders. Default: ~/tranche-jobs.")] = "",
     remote_shell: Annotated[str, typer.Option(help="What reaches a host, given its name and a command.")] = SSH,
@@ -54,10 +56,7 @@ def local(
         if not (named := _HOST.fullmatch(text)) or named[1] in counts:
             fail(f"--host takes NAME or NAME=GPUS, once for each, and “{text}” is not that.")
         counts[named[1]] = int(named[2]) if named[2] else gpus
-    if os.geteuid() == 0 and not (jobs_as or counts):
-        fail(
-            "Jobs would run as root. Say whose rights they have with --jobs-as, or start the launcher as another user."
-        )
+    _guard_token(token.strip(), jobs_as)
     shell, made = launching.words("--remote-shell", remote_shell), list[LocalDriver]()
 
     def make_driver(journal: "Journal", folder: Path) -> "LocalDriver":
@@ -80,3 +79,26 @@ def local(
         measure_every_s=measure_every_s,
         repair_hook=repair_hook,
     )
+
+
+def _guard_token(token: str, jobs_as: str) -> None:
+    """The token opens every job's environment. A process can read all that its own user has, and any command line."""
+    me = pwd.getpwuid(os.geteuid()).pw_name
+    if not jobs_as:
+        fail(
+            "Jobs would have the launcher's rights, and could read its token. Start it as root with --jobs-as owner, "
+            f"or, to try Tranche out alone, with --jobs-as {me}."
+        )
+    if jobs_as in (me, "root"):
+        print_aside(f"warning: Jobs run as {jobs_as}, so whoever submits one can read this launcher's token.")
+    elif token and _is_on_a_command_line(token):
+        fail("The token is on a command line, where jobs could read it. Export TRANCHE_TOKEN instead.")
+
+
+def _is_on_a_command_line(token: str) -> bool:
+    """Of any process, such as the `sudo` that has started this one."""
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if token.encode(errors="replace") in path.read_bytes():
+                return True
+    return False

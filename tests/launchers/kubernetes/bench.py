@@ -1,5 +1,6 @@
 """The real driver on the real API server, under the shipped permissions. The test decides in Tranche's place."""
 
+from base64 import b64decode
 from contextlib import suppress
 
 from launchers.driver import ClusterError
@@ -77,11 +78,11 @@ class Bench:
         [arrival] = self.until(lambda: [each for each in self.driver.arrivals() if each.key not in known])
         return arrival
 
-    def start(self, attempt, nodes, arrival=None, notice_s=300, **details):
+    def start(self, attempt, nodes, arrival=None, notice_s=300, token="", **details):
         work = {"min_runtime_s": 60, "resumable": True, "command": [], "gpus_per_replica": 8}
         work |= {"key": arrival.key, "labels": arrival.labels} if arrival else {"scopes": [self.kube.namespace]}
         job = Work(id=7, replicas=len(nodes), **work | details)
-        self.decisions[attempt] = Decision(0, "start", attempt, job, list(nodes), notice_s, URL)
+        self.decisions[attempt] = Decision(0, "start", attempt, job, list(nodes), notice_s, URL, token)
         self.driver.start(self.decisions[attempt])
 
     def run(self, attempt, nodes, arrival=None, **details):
@@ -103,6 +104,19 @@ class Bench:
         event = self.event(attempt, "ended", "failed", "refused", "lost")
         self.driver.acknowledge(self.driver.events())
         return event
+
+    def variables(self, pod):
+        """Those of its first container, as a kubelet would work them out."""
+
+        def value(entry):
+            match entry.get("valueFrom"):
+                case {"secretKeyRef": {"name": name, "key": key}}:
+                    return b64decode(self.kube.call("GET", self.kube.path("Secret", name))["data"][key]).decode()
+                case {"fieldRef": {"fieldPath": path}}:
+                    return pod["metadata"]["annotations"][path.split("'")[1]]
+            return entry.get("value", "")
+
+        return {entry["name"]: value(entry) for entry in pod["spec"]["containers"][0]["env"]}
 
     def reason_on(self, name):
         def shown():

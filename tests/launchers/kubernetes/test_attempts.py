@@ -287,7 +287,7 @@ def test_a_submitted_job_becomes_pods_that_find_each_other_and_are_cleared_away(
     details = {"command": ["echo", "$(HOME); rm"], "mounts": ["data:/data:ro"], "cpu_millis": 500, "memory_mib": 1024}
     first, second = bench.run(1, "ab", image="trainer", environment={"NODE_RANK": "9", "SEED": "1"}, **details)
     [container] = second["spec"]["containers"]
-    variables = {each["name"]: each["value"] for each in container["env"]}
+    variables = bench.variables(second)
     assert variables["MASTER_ADDR"] == f"{first['spec']['hostname']}.tranche.{kube.namespace}.svc"
     assert [variables[name] for name in ("PET_NNODES", "PET_NPROC_PER_NODE", "NODE_RANK", "SEED")] == list("2811")
     assert (variables["TRANCHE_JOB_ID"], variables["TRANCHE_URL"]) == ("7", URL)

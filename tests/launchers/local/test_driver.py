@@ -231,3 +231,8 @@ def test_a_job_runs_as_its_owner_and_never_as_a_system_account(site):
         assert site.end(site.start("id", "-un", owner="nobody")).log == "nobody\n"
     for owner, cause in [("root", "is a system account"), ("no-such-person", "name not found")]:
         assert cause in site.end(site.start(sys.executable, owner=owner)).message
+
+
+def test_no_job_runs_unless_a_user_is_named(site):
+    site.open(jobs_as="")
+    assert "--jobs-as" in site.end(site.start("true")).message

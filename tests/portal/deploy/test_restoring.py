@@ -65,8 +65,7 @@ def test_an_old_backup_is_encrypted_as_it_is_restored_and_a_new_one_needs_its_ke
     rows = list(map(json.loads, files["scheduling_job.jsonl"].splitlines()))
     for row in rows:
         row[manifest["tables"]["scheduling_job"]["columns"].index("environment")] = '{"KEY": "hunter2"}'
-    files["scheduling_job.jsonl"] = "
-".join(map(json.dumps, rows))
+    files["scheduling_job.jsonl"] = "\n".join(map(json.dumps, rows))
     with zipfile.ZipFile(tmp_path / "old.zip", "w") as old:
         for name, text in files.items():
             old.writestr(name, text)

@@ -1,0 +1,74 @@
+"""Getting secrets to pods. Many may read a pod, and few a Secret, so a pod itself holds none.
+
+The pods that the launcher creates read theirs from a Secret of their attempt. Those that others create can only be
+given an annotation, so their attempt's token goes there masked, and they read the mask from a Secret of the namespace.
+"""
+
+import base64
+import logging
+import secrets
+from collections.abc import Sequence
+
+from launchers.kubernetes.api import Api, Json, Refused
+from launchers.kubernetes.pods import Pod
+from launchers.protocol import Decision
+from launchers.variables import ATTEMPT_TOKEN
+from tranche.checkpoints import masked
+
+MASK_SECRET = "tranche-token-mask"
+_READ_BY_THE_POLICY = ("NVIDIA_VISIBLE_DEVICES",)
+_NO_REPORTS = "Attempt %d cannot report its checkpoints. Apply the latest schedule.yaml: %s"
+
+log = logging.getLogger(__name__)
+
+
+def references(decision: Decision, first_pod: str) -> dict[str, Json]:
+    """By variable, where a container reads it from. A pod can run without its token, but without no other value."""
+    return {
+        name: {"secretKeyRef": {"name": first_pod, "key": key, "optional": name == ATTEMPT_TOKEN}}
+        for name, key in _keys(decision).items()
+    }
+
+
+def create_for(api: Api, decision: Decision, pods: Sequence[Pod]) -> None:
+    """Before the pods are bound. They own it, so Kubernetes deletes it with the last of them."""
+    if not (values := _values(decision)):
+        return
+    owners = [{"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid} for pod in pods]
+    data = {key: values[name] for name, key in _keys(decision).items()}
+    try:
+        _create(api, pods[0].namespace, {"name": pods[0].name, "ownerReferences": owners}, data)
+    except Refused as refusal:
+        if refusal.may_pass or values.keys() != {ATTEMPT_TOKEN}:
+            raise
+        log.warning(_NO_REPORTS, decision.attempt, refusal)
+
+
+def masked_token(api: Api, decision: Decision, namespace: str) -> str:
+    """Empty if the launcher may not make or read the namespace's mask."""
+    try:
+        _create(api, namespace, {"name": MASK_SECRET}, {"mask": secrets.token_hex(32)})
+        mask = api.call("GET", f"/api/v1/namespaces/{namespace}/secrets/{MASK_SECRET}").get("data", {}).get("mask", "")
+    except Refused as refusal:
+        log.warning(_NO_REPORTS, decision.attempt, refusal)
+        return ""
+    return mask and masked(decision.attempt_token, base64.b64decode(mask).decode(errors="replace"), decision.attempt)
+
+
+def _values(decision: Decision) -> dict[str, str]:
+    values = {name: value for name, value in decision.job.environment.items() if name not in _READ_BY_THE_POLICY}
+    return values | ({ATTEMPT_TOKEN: decision.attempt_token} if decision.attempt_token else {})
+
+
+def _keys(decision: Decision) -> dict[str, str]:
+    """A Secret's keys allow fewer characters than a variable's name."""
+    return {name: f"value-{index}" for index, name in enumerate(_values(decision))}
+
+
+def _create(api: Api, namespace: str, metadata: Json, data: dict[str, str]) -> None:
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "immutable": True, "stringData": data}
+    try:
+        api.call("POST", f"/api/v1/namespaces/{namespace}/secrets", secret)
+    except Refused as refusal:
+        if refusal.status != 409:
+            raise
