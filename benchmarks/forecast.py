@@ -1,94 +1,158 @@
-"""Back-test the forecast on replayed scenarios: python -m benchmarks.forecast SCENARIO_DIR...
+"""Back-test the forecast on replayed scenarios: python -m benchmarks.forecast [--keep DIR] SCENARIO_DIR...
 
-The span after the warm-up stands for a quarter. From its eighth day on, each account's use at the end is forecast every
-midnight from the days before. The line is kept unless a rival's mean error is a tenth smaller on every scenario.
+The span after the warm-up stands for a quarter, and the warm-up for the end of the quarter before. Every midnight, each
+account's use at the end is forecast from what was known then. The yardstick is a line through its use so far.
 """
 
+import argparse
 import csv
 import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate
+from math import hypot
 from pathlib import Path
 from statistics import fmean, median
+from typing import TYPE_CHECKING, NamedTuple
 
 from budgets.units import DAY_S, HOUR_S
 from portal.cli.local import opened
-from scheduling.simulation.scenario import read_scenario
+from scheduling.simulation.scenario import Scenario, ScenarioJob, read_scenario
 
-HALF_LIFE_DAYS = 7
-RATES: dict[str, Callable[[Sequence[int]], float]] = {
-    "straight line": fmean,
-    "recent days weigh more": lambda days: fmean(days, [2 ** (day / HALF_LIFE_DAYS) for day in range(len(days))]),
-    "the last week's rate": lambda days: fmean(days[-7:]),
-}
-Account = tuple[float, list[int]]
-"""Its budget and its charged use on each day, in GPU-seconds."""
+if TYPE_CHECKING:
+    from scheduling.outlook.forecast import Forecast
+
+FIRST_WEEK = 7
+Scores = dict[str, list[float]]
 
 
-def replayed(folder: Path) -> list[Account]:
-    """Every project, every programme and the lab."""
-    scenario = read_scenario(folder)
-    count, jobs = (scenario.horizon_s - scenario.warmup_s) // DAY_S, {job.name: job for job in scenario.jobs}
-    use = {project: [0] * count for project in scenario.budgets}
-    with tempfile.TemporaryDirectory() as temporary:
-        attempts = Path(temporary) / "attempts.csv"
+class Spell(NamedTuple):
+    job: ScenarioJob
+    starts_s: int
+    ends_s: int
+
+    def gpu_seconds_by_day(self) -> Iterator[tuple[int, int]]:
+        for day in range(self.starts_s // DAY_S, self.ends_s // DAY_S + 1):
+            yield day, self.job.gpus * (min(self.ends_s, (day + 1) * DAY_S) - max(self.starts_s, day * DAY_S))
+
+
+@dataclass
+class Project:
+    """Its charged work."""
+
+    runs: list[Spell] = field(default_factory=list)
+    waits: list[Spell] = field(default_factory=list)
+
+
+def replayed(folder: Path, scenario: Scenario, kept: Path) -> dict[str, Project]:
+    attempts = kept / f"{folder.name}.csv"
+    if not attempts.exists():
         command = [sys.executable, "-m", "portal.cli", "simulate", str(folder), f"--out={attempts}"]
         subprocess.run(command, check=True, capture_output=True)
-        for row in csv.DictReader(attempts.read_text().splitlines()):
-            job, (start_s, end_s) = (
-                jobs[row["job"]],
-                (int(row[key]) - scenario.warmup_s for key in ("start_s", "end_s")),
-            )
-            for day in range(max(0, start_s // DAY_S), min(count, end_s // DAY_S + 1)) if job.min_runtime_s else ():
-                seconds = min(end_s, (day + 1) * DAY_S) - max(start_s, day * DAY_S)
-                use[job.project][day] += job.replicas * job.gpus_per_replica * seconds
+    jobs = {job.name: job for job in scenario.jobs if job.min_runtime_s}
+    projects = {name: Project() for name in scenario.budgets}
+    waiting_since = {name: job.submit_s for name, job in jobs.items()}
+    for row in sorted(csv.DictReader(attempts.read_text().splitlines()), key=lambda row: int(row["start_s"])):
+        if job := jobs.get(row["job"]):
+            start_s, end_s = int(row["start_s"]), int(row["end_s"])
+            projects[job.project].waits.append(Spell(job, waiting_since.pop(job.name), start_s))
+            projects[job.project].runs.append(Spell(job, start_s, end_s))
+            if row["outcome"] == "preempted":
+                waiting_since[job.name] = end_s
+    for name, since_s in waiting_since.items():
+        projects[jobs[name].project].waits.append(Spell(jobs[name], since_s, since_s + scenario.patience_s))
+    return projects
+
+
+def by_day(spells: Sequence[Spell], days: int) -> list[int]:
+    sums = [0] * days
+    for spell in spells:
+        for day, gpu_seconds in spell.gpu_seconds_by_day():
+            if day < days:
+                sums[day] += gpu_seconds
+    return sums
+
+
+def forecasts(project: Project, scenario: Scenario) -> Iterator["Forecast"]:
+    """One for each midnight of the quarter."""
+    from scheduling.outlook.forecast import HISTORY_DAYS, Day, Demand, Forecast, Stretch, running_until_s
+
+    count = scenario.horizon_s // DAY_S
+    pairs = zip(by_day(project.runs, count), by_day(project.waits, count), strict=True)
+    days = [Day(DAY_S, used, used + waited) for used, waited in pairs]
+    for today in range(scenario.warmup_s // DAY_S, count):
+        now_s = today * DAY_S
+        running, waiting = (
+            [each for each in spells if each.starts_s <= now_s < each.ends_s]
+            for spells in (project.runs, project.waits)
+        )
+        protected = [Stretch(now_s, start_s + job.min_runtime_s, job.gpus) for job, start_s, _ in running]
+        likely = [
+            *(
+                each._replace(ends_s=running_until_s(run.starts_s, each.ends_s, now_s))
+                for run, each in zip(running, protected, strict=True)
+            ),
+            *(Stretch(now_s, now_s + job.min_runtime_s, job.gpus) for job, _, _ in waiting),
+        ]
+        narrowest = min((each.gpus for each in likely), default=0)
+        demand = Demand(days[:today][-HISTORY_DAYS:], protected, likely, narrowest_gpus=narrowest)
+        yield Forecast(demand, [Stretch(now_s, count * DAY_S, sum(scenario.nodes.values()))])
+
+
+def scored(projects: dict[str, Project], scenario: Scenario) -> Scores:
+    scores: Scores = defaultdict(list)
+    first, count = scenario.warmup_s // DAY_S, scenario.horizon_s // DAY_S
+    use = {name: by_day(project.runs, count)[first:] for name, project in projects.items()}
+    made = {name: list(forecasts(project, scenario)) for name, project in projects.items()}
     below = defaultdict(list)
-    for project in use:
-        for depth in range(project.count("/") + 2):
-            below[tuple(project.split("/")[:depth])].append(project)
-    share = HOUR_S * count * DAY_S / scenario.horizon_s
-    return [
-        (
-            share * sum(map(scenario.budgets.__getitem__, projects)),
-            [*map(sum, zip(*map(use.get, projects), strict=True))],
-        )
-        for projects in below.values()
-    ]
-
-
-def scored(accounts: Sequence[Account]) -> dict[str, list[float]]:
-    from scheduling.outlook.forecast import LEAST_DAYS, swing
-
-    scores: dict[str, list[float]] = defaultdict(list)
-    for budget, days in accounts:
-        final, count = sum(days), len(days)
-        spent_on = next(
-            (day + 1 - (used - budget) / days[day] for day, used in enumerate(accumulate(days)) if used >= budget > 0),
-            None,
-        )
-        for today in range(LEAST_DAYS, count) if final else ():
-            past, left = days[:today], count - today
-            used = sum(past)
-            for name, rate in RATES.items():
-                scores[f"error: {name}"].append(abs(used + rate(past) * left - final) / final)
-            low, high = (used + fmean(past) * left * factor for factor in swing(past) or (1, 1))
-            for name in ("all", f"third {1 + 3 * (today - LEAST_DAYS) // (count - LEAST_DAYS)}"):
-                scores[f"in the range: {name}"].append(low <= final <= high)
-            scores["width of the range"].append((high - low) / final)
-            if used < budget:
-                scores["right about running out"].append((used + fmean(past) * left > budget) == (final > budget))
-                if spent_on and used:
-                    soonest, likely, latest = (
-                        today + left * (budget - used) / max(1, end - used)
-                        for end in (high, used + fmean(past) * left, low)
-                    )
-                    scores["run-out date in its range"].append(soonest <= spent_on <= latest)
-                    scores["run-out date off by, days"].append(abs(min(likely, count) - spent_on))
+    for name in projects:
+        budget = scenario.budgets[name] * HOUR_S * (count - first) * DAY_S / scenario.horizon_s
+        score_dates(scores, round(budget), use[name], made[name], scenario.warmup_s)
+        for depth in range(name.count("/") + 2):
+            below[tuple(name.split("/")[:depth])].append(name)
+    for names in below.values():
+        days = [sum(day) for day in zip(*(use[name] for name in names), strict=True)]
+        for today in range(len(days)) if any(days) else ():
+            score_use(scores, days, today, [made[name][today] for name in names])
     return scores
+
+
+def score_use(scores: Scores, days: list[int], today: int, parts: list["Forecast"]) -> None:
+    final, used = sum(days), sum(days[:today])
+    middle = used + sum(part.expected.gpu_seconds for part in parts)
+    low, high = (
+        middle
+        + sign * hypot(*(each.bounds[side].gpu_seconds - each.expected.gpu_seconds for each in parts if each.bounds))
+        for side, sign in enumerate((-1, 1))
+    )
+    when = "first week" if today < FIRST_WEEK else "later"
+    scores[f"{when}: error"].append(abs(middle - final) / final)
+    scores[f"{when}: bias"].append((middle - final) / final)
+    scores[f"{when}: in the range"].append(low <= final <= high)
+    scores[f"{when}: width of the range"].append((high - low) / final)
+    if today:
+        scores[f"{when}: error of a straight line"].append(abs(used / today * len(days) - final) / final)
+
+
+def score_dates(scores: Scores, budget: int, days: list[int], made: list["Forecast"], start_s: int) -> None:
+    spent_on = next(
+        (day + 1 - (used - budget) / days[day] for day, used in enumerate(accumulate(days)) if used >= budget > 0), None
+    )
+    for today in range(FIRST_WEEK, len(days)):
+        if (left := budget - sum(days[:today])) <= 0:
+            break
+        forecast = made[today]
+        scores["right about running out"].append((forecast.expected.gpu_seconds > left) == (spent_on is not None))
+        if spent_on and forecast.bounds:
+            latest, soonest, likely = (
+                len(days) if (at_s := course.reaches_s(left)) is None else (at_s - start_s) / DAY_S
+                for course in (*forecast.bounds, forecast.expected)
+            )
+            scores["run-out date in its range"].append(soonest <= spent_on <= latest)
+            scores["run-out date off by, days"].append(abs(likely - spent_on))
 
 
 def summary(name: str, scores: Sequence[float]) -> str:
@@ -97,21 +161,23 @@ def summary(name: str, scores: Sequence[float]) -> str:
     return f"{median(scores):.1f} (median of {len(scores)})" if name.endswith("days") else f"{fmean(scores):.1%}"
 
 
-def main(folders: Sequence[Path]) -> None:
-    with ThreadPoolExecutor() as threads:
-        replays = list(threads.map(replayed, folders))
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path, metavar="SCENARIO_DIR")
+    parser.add_argument(
+        "--keep", type=Path, metavar="DIR", help="Keep the replayed schedules here, and use them again."
+    )
+    arguments = parser.parse_args()
+    columns = []
     with tempfile.TemporaryDirectory() as temporary, opened(Path(temporary), migrate=True):
-        columns = [scored(accounts) for accounts in replays]
-    print("| figure |", " | ".join(folder.name for folder in folders), "|")
-    print("| forecasts |", " | ".join(str(len(column["width of the range"])) for column in columns), "|")
+        for folder in arguments.folders:
+            scenario = read_scenario(folder)
+            columns.append(scored(replayed(folder, scenario, arguments.keep or Path(temporary)), scenario))
+    print("| figure |", " | ".join(folder.name for folder in arguments.folders), "|")
+    print("| later: forecasts |", " | ".join(str(len(column["later: error"])) for column in columns), "|")
     for name in sorted({name for column in columns for name in column}):
         print(f"| {name} |", " | ".join(summary(name, column[name]) for column in columns), "|")
-    line, *rivals = ([fmean(column[f"error: {name}"]) for column in columns] for name in RATES)
-    is_beaten = any(all(error < 0.9 * own for error, own in zip(rival, line, strict=True)) for rival in rivals)
-    print("A rival beats the straight line." if is_beaten else "No rival beats the straight line.")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    main([Path(word) for word in sys.argv[1:]])
+    main()

@@ -12,7 +12,7 @@ from django.db.models import Q, QuerySet
 from budgets import clock
 from budgets.models import Budget, FormerPlace, FormerTerms, Period, Pool
 from budgets.prepared import prepared
-from budgets.standing_in import planned
+from budgets.provisional import planned
 from budgets.tree import Tree
 
 

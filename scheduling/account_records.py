@@ -13,7 +13,7 @@ from budgets import clock
 from budgets.models import Account, Budget
 from budgets.periods import period_at
 from budgets.prepared import prepared
-from budgets.standing_in import StandIn
+from budgets.provisional import Provisional
 from budgets.tree import Tree
 from scheduling import charges, engine
 from scheduling.models import Cluster
@@ -24,17 +24,17 @@ class AccountRecords:
         self._tree, self._period = tree, period_at(now)
         self._budgets = {pk: (balance, cap_gpus) for pk, balance, cap_gpus in _balances(cluster.pk, self._period.pk)}
         self._accruing = charges.accruing(self._period.starts_at, now, cluster)
-        self._stand_in = StandIn.of(cluster, self._period)
+        self._provisional = Provisional.of(cluster, self._period)
 
     def of(self, account: Account, phases: Iterable[engine.Phase] = ()) -> engine.Account:
-        period, stand_in, phases = self._period, self._stand_in, list(phases)
+        period, provisional, phases = self._period, self._provisional, list(phases)
         balance, cap_gpus = self._budgets.get(account.pk, (0, None))
-        if stand_in:
-            cap_gpus = stand_in.caps.get(account.pk) if cap_gpus is None else cap_gpus
-            if standing_in := stand_in.gpu_seconds.get(account.pk, 0):
-                balance += standing_in
+        if provisional:
+            cap_gpus = provisional.caps.get(account.pk) if cap_gpus is None else cap_gpus
+            if held := provisional.gpu_seconds.get(account.pk, 0):
+                balance += held
                 edges = clock.epoch_s(period.starts_at), clock.epoch_s(period.ends_at)
-                phases.append(engine.Phase(*edges, standing_in / period.length_s))
+                phases.append(engine.Phase(*edges, held / period.length_s))
         return engine.Account(
             id=account.pk,
             parent=account.parent_id,

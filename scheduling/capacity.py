@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 from django.db.models import Q
 
@@ -33,25 +33,32 @@ def allocation_of(
     return Allocation(tree, cluster, period, when, capacity)
 
 
-def _lost(cluster: Cluster, repairs: list[Window], start: datetime, end: datetime) -> int:
-    """A node counts once, however many windows name it at a time."""
-    edges = sorted(
-        (clock.epoch_s(moment), index, change)
-        for index, window in enumerate(repairs)
+def available_gpus(
+    cluster: Cluster, windows: Iterable[Window], start: datetime, end: datetime
+) -> list[tuple[int, int, int]]:
+    """Its GPUs less planned maintenance, from one epoch second to the next, without gaps.
+
+    A node counts once, however many windows name it at a time.
+    """
+    repairs = [
+        (window.nodes, clock.epoch_s(max(opens, start)), clock.epoch_s(min(closes, end)))
+        for window in windows
+        if window.kind == Window.Kind.MAINTENANCE
         for opens, closes in occurrences(window, start, end)
-        for moment, change in ((max(opens, start), 1), (min(closes, end), -1))
+    ]
+    gpus = dict(cluster.nodes.exclude(health=Node.Health.MISSING).values_list("name", "gpus")) if repairs else {}
+    edges = {clock.epoch_s(start), clock.epoch_s(end), *(edge_s for _, *span in repairs for edge_s in span)}
+    stretches = []
+    for first_s, last_s in pairwise(sorted(edges)):
+        named = {name for nodes, *span in repairs if span[0] <= first_s < span[1] for name in nodes or gpus}
+        stretches.append((first_s, last_s, max(0, cluster.gpus - sum(gpus.get(name, 0) for name in named))))
+    return stretches
+
+
+def _lost(cluster: Cluster, repairs: list[Window], start: datetime, end: datetime) -> int:
+    return sum(
+        (cluster.gpus - gpus) * (last - first) for first, last, gpus in available_gpus(cluster, repairs, start, end)
     )
-    if not edges:
-        return 0
-    gpus = dict(cluster.nodes.exclude(health=Node.Health.MISSING).values_list("name", "gpus"))
-    is_open, lost, gpus_out, since_s = [0] * len(repairs), 0, 0, 0
-    for moment_s, changes in groupby(edges, key=lambda edge: edge[0]):
-        lost += gpus_out * (moment_s - since_s)
-        for _, index, change in changes:
-            is_open[index] += change
-        names = {name for window, count in zip(repairs, is_open, strict=True) if count for name in window.nodes or gpus}
-        gpus_out, since_s = sum(gpus.get(name, 0) for name in names), moment_s
-    return lost
 
 
 class Supply:

@@ -198,15 +198,27 @@ class Outcome(TypedDict):
     summary: str
 
 
-class Budget(TypedDict):
-    account: str
+class BudgetFigures(TypedDict):
     status: str
     budget_gpu_seconds: int
     used_gpu_seconds: int
     due_gpu_seconds: int
     remaining_gpu_seconds: int
     obtainable_gpu_seconds: int
+    movable_gpu_seconds: int
+    projected_gpu_seconds: int
+    shortfall_gpu_seconds: int
     runs_out_at: str | None
+    too_early: bool
+
+
+class OnCluster(BudgetFigures):
+    cluster: str
+
+
+class Budget(BudgetFigures):
+    account: str
+    clusters: list[OnCluster]
 
 
 class Role(TypedDict):

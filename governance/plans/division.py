@@ -13,7 +13,7 @@ from budgets.access import Access
 from budgets.allocation import Allocation
 from budgets.errors import Refusal
 from budgets.models import Account, Budget, LedgerEntry, User
-from budgets.standing_in import StandIn
+from budgets.provisional import Provisional
 from budgets.units import HOUR_S, Amount, format_gpu_hours, gpu_seconds_of
 from governance.losses import Losses
 from governance.plans.extra_hours import ExtraHours
@@ -57,8 +57,8 @@ class Divider:
         return max(0, self.in_force[account.id]) if is_set else None
 
     @cached_property
-    def provisional(self) -> StandIn | None:
-        return StandIn.of(self.allocation.cluster, self.allocation.period)
+    def provisional(self) -> Provisional | None:
+        return Provisional.of(self.allocation.cluster, self.allocation.period)
 
     def provisional_replaced(self, figures: Figures) -> dict[int, int]:
         """By project, the provisional hours that end if these figures are the quarter's first plan."""

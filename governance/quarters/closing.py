@@ -9,7 +9,8 @@ from django.db.models import Max
 from budgets import audit, clock, entitlement, ledger
 from budgets.access import Access
 from budgets.errors import Conflict, Refusal
-from budgets.models import FrozenFigures, FrozenPeriod, LedgerEntry, Period, User
+from budgets.models import FrozenFigures, FrozenPeriod, LedgerEntry, Period, Phase, User
+from budgets.provisional import Provisional
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance import dates
@@ -53,6 +54,8 @@ def close_quarter(
     carried = settlement.total.carried_gpu_seconds
     if seen_gpu_seconds not in (None, carried):
         raise Conflict(f"The figures have changed since your preview: {format_gpu_hours(carried)} would be carried.")
+    for provisional in Provisional.in_force(period):
+        _grant(provisional, actor)
     for cluster in clusters:
         _freeze_and_carry(settlement, cluster, actor, reason)
         starts.freeze(period, cluster)
@@ -63,6 +66,18 @@ def close_quarter(
 
 def path_of(period: Period) -> str:
     return f"/quarters/{period}/"
+
+
+def _grant(provisional: Provisional, actor: User) -> None:
+    """Write provisional budgets to the ledger, so that a quarter without a plan is frozen as it was shown."""
+    period, amounts = provisional.period, provisional.gpu_seconds
+    budgets = ledger.Books(provisional.cluster).budgets(list(amounts), period)
+    reason = f"The provisional budget, at the rate of {provisional.source}."
+    details = {"kind": Kind.GRANT, "actor": actor, "effective_at": period.starts_at, "reason": reason}
+    ledger.post([LedgerEntry(budget=budgets[pk], gpu_seconds=held, **details) for pk, held in amounts.items()])
+    Phase.objects.bulk_create(
+        Phase(budget=budgets[pk], **provisional.span(held)._asdict()) for pk, held in amounts.items()
+    )
 
 
 def _freeze_and_carry(settlement: Settlement, cluster: Cluster, actor: User, reason: str) -> None:

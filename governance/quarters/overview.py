@@ -7,7 +7,7 @@ from django.db.models import Exists, OuterRef, Sum
 from budgets import clock
 from budgets.models import Budget, Period
 from budgets.periods import known_periods
-from budgets.standing_in import StandIn
+from budgets.provisional import Provisional
 from scheduling import charges
 
 _SUMS = ("own", "charged", "frozen__carried", "frozen__lapsed", "adjustment")
@@ -30,7 +30,7 @@ def quarters() -> list[Quarter]:
     found = []
     for period in reversed(known_periods()):
         budget, used, *others = figures.get(period.pk, [0, 0])
-        budget += sum(sum(each.gpu_seconds.values()) for each in StandIn.in_force(period))
+        budget += sum(sum(each.gpu_seconds.values()) for each in Provisional.in_force(period))
         if period.state == Period.State.OPEN:
             used += charges.accruing(period.starts_at, clock.now()).total()
         if budget or used or period.state != Period.State.ENDED:

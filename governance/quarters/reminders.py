@@ -1,21 +1,19 @@
 """Telling leadership what the turn of a quarter needs from them."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 
 from django.db import transaction
 
 from budgets import clock
 from budgets.models import Period
 from budgets.periods import current_period, period_at
-from budgets.standing_in import StandIn
+from budgets.provisional import Provisional
 from budgets.tree import Tree
 from governance.audiences import Audiences
 from governance.quarters.closing import path_of
+from governance.quarters.turn import NOTICE
 from notifications.models import Event, Topic
 from notifications.telling import Message, tell
-
-NOTICE = timedelta(days=14)
 
 
 def remind() -> None:
@@ -33,10 +31,10 @@ def _due() -> Iterator[tuple[str, str, str, str]]:
     if period.ends_at - clock.now() <= NOTICE:
         watched["turning"] = period_at(period.ends_at)
     for stage, each in watched.items():
-        for stand_in in StandIn.all_in(each):
-            cluster = stand_in.cluster
+        for provisional in Provisional.all_in(each):
+            cluster = provisional.cluster
             title = f"{each} has {'begun with' if each == period else 'as yet'} no plan for {cluster}"
-            text = f"Jobs go on: until one is published, the budgets of {stand_in.source} stand in."
+            text = f"Jobs go on: until one is published, budgets are provisional, at the rates of {provisional.source}."
             yield f"{stage}:{each.pk}:{cluster.pk}", title, text, "/quarters/"
     last = Period.objects.filter(ends_at=period.starts_at, closed_at=None, budgets__own_gpu_seconds__gt=0).first()
     if last:

@@ -89,6 +89,7 @@ class Settlement:
             self.carry_over, self.into = carry_over, current_period() if period.has_ended else period_at(period.ends_at)
         self.clusters = list(clusters_in(period))
         self.endings: list[Ending] = []
+        self._too_early: set[int] = set()
         self.own_lines = {cluster: list(self._own_lines(cluster)) for cluster in self.clusters}
         """By cluster, each account without those below it."""
 
@@ -127,6 +128,8 @@ class Settlement:
 
     def _own_lines(self, cluster: Cluster) -> Iterator[Line]:
         outlooks = {outlook.account.id: outlook for outlook in Outlooks(self.tree, self.period, cluster)}
+        if outlooks[self.tree.root.id].too_early:
+            self._too_early.add(cluster.pk)
         positions = {pk: _at_the_end(outlook) for pk, outlook in outlooks.items()}
         self._end_loans(cluster, positions)
         frozen = self.period.budgets.filter(cluster=cluster).values_list("account", "frozen__carried_gpu_seconds")
@@ -161,6 +164,8 @@ class Settlement:
     def _cautions(self, cluster: Cluster) -> Iterator[str]:
         if self.period.has_ended and cluster.is_stale and cluster.attempts.filter(ended_at=None).exists():
             yield f"The launcher of {cluster} is silent. What it reports after the close becomes an adjustment."
+        if cluster.pk in self._too_early:
+            yield f"It is too early for a forecast on {cluster}, so only use so far and known work are counted."
         lines = self.own_lines[cluster]
         if not any(line.carried_gpu_seconds for line in lines):
             return

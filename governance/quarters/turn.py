@@ -6,7 +6,7 @@ from datetime import timedelta
 from budgets import clock
 from budgets.models import Period
 from budgets.periods import current_period, period_at
-from budgets.standing_in import StandIn, is_planned
+from budgets.provisional import Provisional, is_planned
 from governance.models import Plan, Round
 
 NOTICE = timedelta(days=14)
@@ -31,7 +31,7 @@ def coming_turn() -> Turn | None:
     if ending.ends_at - clock.now() > NOTICE:
         return None
     coming = period_at(ending.ends_at)
-    unplanned = [each.cluster.name for each in StandIn.all_in(coming)]
+    unplanned = [each.cluster.name for each in Provisional.all_in(coming)]
     plans = coming.plans.order_by("-pk")
     return Turn(
         ending=ending,

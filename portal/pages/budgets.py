@@ -22,7 +22,7 @@ UNSETTLED_SHOWN = 10
 def budget_list(request: HttpRequest, access: Access) -> HttpResponse:
     filters = Filters(request)
     period, cluster = filters.period(), filters.any_cluster()
-    tree = access.tree.as_of(period.ends_at)
+    tree = access.tree.during(period)
     top = filters.branch(tree, tree.root)
     outlooks = Outlooks(tree, period, cluster, top)
     shown = outline(request, tree, top, lambda each: not each.is_archived or outlooks[each.pk].has_figures)
@@ -46,7 +46,7 @@ def budget_list(request: HttpRequest, access: Access) -> HttpResponse:
 def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     account, filters = get_object_or_404(Account, pk=pk), Filters(request)
     period, cluster = filters.period(), filters.any_cluster()
-    tree, is_ahead = access.tree.as_of(period.ends_at), not period.has_ended and not account.is_archived
+    tree, is_ahead = access.tree.during(period), not period.has_ended and not account.is_archived
     outlooks = Outlooks(tree, period, top=account)
 
     def outlook_of(each: Account) -> Outlook:
@@ -90,7 +90,7 @@ def ledger(request: HttpRequest, access: Access) -> HttpResponse:
     period, account, cluster = filters.period(), filters.any_account(access.tree), filters.any_cluster()
     budgets = Budget.objects.filter(period=period, **({"cluster": cluster} if cluster else {}))
     if account:
-        budgets = budgets.filter(account__in=list(access.tree.as_of(period.ends_at).subtree(account)))
+        budgets = budgets.filter(account__in=list(access.tree.during(period).subtree(account)))
     kinds = [
         ("", "All"),
         ("budget", "All that made the budget"),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cache
 from typing import Any
 
 from django.db.models import F, Q
@@ -10,7 +11,7 @@ from django.http import HttpRequest
 
 from budgets import clock
 from budgets.access import Access
-from budgets.models import Account, Budget, Period
+from budgets.models import Account
 from budgets.periods import current_period
 from budgets.units import HOUR_S
 from portal.pages.fleet import Fleet
@@ -19,7 +20,7 @@ from scheduling.fair_share import Share, Shares
 from scheduling.models import Cluster, Job, Window
 from scheduling.occupancy import Occupancy, Use
 from scheduling.occurrences import occurrences
-from scheduling.outlook import Outlooks
+from scheduling.outlook import Outlook, Outlooks
 from scheduling.standings import soonest_first, soonest_of
 
 MOST_JOBS = 15
@@ -59,8 +60,10 @@ def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
     firsts = filter(None, (soonest_of(cluster, unfinished) for cluster in clusters if waiting))
     soonest = next(iter(soonest_first(list(firsts))), None)
     outlooks = Outlooks(access.tree, period, only=None if access.is_leader else access.highest(access.roles))
-    shown = sorted(projects, key=lambda project: project.pk not in access.roles)[:MOST_PROJECTS]
-    shares = _shares(access, shown, clusters, period)
+    ours = [outlooks[project.pk] for project in projects]
+    own = sorted((each for each in ours if each.account.pk in access.roles), key=lambda each: each.urgency)
+    others = [each for each in ours if each.account.pk not in access.roles]
+    shown = [*own, *sorted(others[:MOST_PROJECTS], key=lambda each: each.urgency)][:MOST_PROJECTS]
     one_of_each_array = {array or pk: pk for pk, *_, array in live}
     jobs = list(mine.filter(pk__in=list(one_of_each_array.values())[:MOST_JOBS]))
     ended = mine.exclude(state__in=Job.LIVE).filter(Q(array=None) | Q(array=F("pk")))
@@ -72,27 +75,23 @@ def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
         "next_hourly_gpu_seconds": hourly.get(soonest.job_id, 0) if soonest else 0,
         "running_jobs": len(running),
         "hourly_gpu_seconds": sum(hourly[pk] for pk in running),
-        "projects": [(outlooks[project.pk], shares[project.pk]) for project in shown],
+        "projects": _standings(access, shown),
+        "most_urgent": min(shown, key=lambda each: each.urgency, default=None),
         "project_count": len(projects),
-        "obtainable_gpu_seconds": sum(outlooks[project.pk].obtainable_gpu_seconds for project in projects),
+        "obtainable_gpu_seconds": sum(each.obtainable_gpu_seconds for each in ours),
         "opening": _next_opening(access, projects),
         "rooms": [_room(part) for part in fleet.parts if not part.cluster.is_observed],
         "fleet": fleet,
     }
 
 
-def _shares(
-    access: Access, projects: Sequence[Account], clusters: Sequence[Cluster], period: Period
-) -> dict[int, list[Share]]:
-    """On each cluster where a project has a budget."""
-    budgets = Budget.objects.filter(period=period, account__in=projects, own_gpu_seconds__gt=0)
-    funded, found = set(budgets.values_list("cluster", "account")), {project.pk: list[Share]() for project in projects}
-    for cluster in clusters:
-        if here := [project for project in projects if (cluster.pk, project.pk) in funded]:
-            shares = Shares(cluster, access.tree)
-            for project in here:
-                found[project.pk].append(shares[project])
-    return found
+def _standings(access: Access, outlooks: Sequence[Outlook]) -> list[tuple[Outlook, list[tuple[Outlook, Share | None]]]]:
+    """Each project on each of its clusters, with its fair-share where it has a budget."""
+    shares = cache(lambda cluster: Shares(cluster, access.tree))
+    return [
+        (each, [(on, shares(on.cluster)[on.account] if on.budget_gpu_seconds else None) for on in each.by_cluster])
+        for each in outlooks
+    ]
 
 
 def _next_opening(access: Access, projects: Sequence[Account]) -> Opening | None:

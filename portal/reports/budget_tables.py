@@ -114,8 +114,11 @@ def by_cluster(report: Report) -> Table:
     terms = {row[:2]: row[2:] for row in report.budgets.values_list("account", "cluster", "funding_code", "cap_gpus")}
     rows = []
     for account in report.accounts.values():
-        for pk, outlooks in report.outlooks_by_cluster.items():
-            outlook, (code, cap_gpus) = outlooks[account.id], terms.get((account.id, pk), ("", None))
+        for pk, cluster in report.clusters.items():
+            outlook, (code, cap_gpus) = (
+                report.all_outlooks.on(cluster, account.id),
+                terms.get((account.id, pk), ("", None)),
+            )
             if outlook.has_figures if account.is_project else outlook.reserve_gpu_seconds:
                 budget = outlook.budget_gpu_seconds if account.is_project else outlook.reserve_gpu_seconds
                 own = {"budget": budget, "used": outlook.used_gpu_seconds if account.is_project else 0}

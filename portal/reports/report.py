@@ -71,7 +71,7 @@ class Report:
             return f"{used} {format_gpu_hours(outlook.used_gpu_seconds)} in {self.period}, with no budget."
         of_due = (
             f", {outlook.ratio * 100:,.0f}\N{NO-BREAK SPACE}% of what was due{' by now' * (not has_ended)}"
-            if outlook.ratio
+            if outlook.ratio and outlook.ratio <= 10 and not outlook.unbudgeted_gpu_seconds
             else ""
         )
         whole = f"{hours_figure(outlook.used_gpu_seconds)} of {format_gpu_hours(outlook.budget_gpu_seconds)}"
@@ -87,14 +87,14 @@ class Report:
         return f"{used} {whole} in {self.period}{of_due}.{rest}"
 
     @cached_property
-    def outlooks_by_cluster(self) -> dict[int, Outlooks]:
-        return {pk: Outlooks(self.tree, self.period, cluster, self.top) for pk, cluster in self.clusters.items()}
+    def all_outlooks(self) -> Outlooks:
+        return Outlooks(self.tree, self.period, self.cluster, self.top)
 
     @cached_property
     def outlooks(self) -> dict[int, Outlook]:
         """In the tree's order, without archived accounts that have no figures."""
-        outlooks = Outlooks.together(self.tree, self.period, self.top, list(self.outlooks_by_cluster.values()))
-        shown = [outlook for outlook in outlooks if not outlook.account.is_archived or has_figures(outlook)]
+        outlooks = self.all_outlooks
+        shown = [outlook for outlook in outlooks if not outlook.account.is_archived or outlook.has_figures]
         kept = {self.top.id} | {above.id for outlook in shown for above in self.tree.lineage(outlook.account)}
         return {pk: outlooks[pk] for pk in self.accounts if pk in kept}
 
@@ -179,15 +179,6 @@ class Report:
                 code = codes.at(project, self.period, clock.epoch_s(until) - 1)
                 alike = (ACCRUING, code, "Running, and not yet in the ledger.", False, None)
                 yield Spent(project, cluster.pk, start, end, *alike, amount, 0)
-
-
-def has_figures(outlook: Outlook) -> bool:
-    return bool(
-        outlook.budget_gpu_seconds
-        or outlook.used_gpu_seconds
-        or outlook.wanted_gpu_seconds
-        or outlook.adjustment_gpu_seconds
-    )
 
 
 @contextmanager

@@ -28,9 +28,8 @@ def context_of(report: Report) -> dict[str, Any]:
         ((code, Bill.of(each)) for code, each in by_code.items()), key=lambda each: -each[1].used_gpu_seconds
     )
     clusters = [
-        (report.clusters[pk], outlooks[top.id], Bill.of(line for line in lines if line.cluster.pk == pk))
-        for pk, outlooks in report.outlooks_by_cluster.items()
-        if outlooks[top.id].has_figures
+        (each.cluster, each, Bill.of(line for line in lines if line.cluster == each.cluster))
+        for each in report.outlook.by_cluster
     ]
     clusters.sort(key=lambda each: -each[1].used_gpu_seconds)
     parts = [(outlook, bills[outlook.account.id]) for outlook in report.parts]

@@ -3,12 +3,12 @@ from typing import Any
 from django import template
 
 from budgets.models import Period
-from budgets.standing_in import StandIn
+from budgets.provisional import Provisional
 
 register = template.Library()
 
 
-@register.inclusion_tag("quarters/standing_in.html", takes_context=True)
-def standing_in(context: template.Context, period: Period) -> dict[str, Any]:
+@register.inclusion_tag("quarters/provisional.html", takes_context=True)
+def provisional_notice(context: template.Context, period: Period) -> dict[str, Any]:
     """A notice for each cluster that runs on an earlier quarter's budgets."""
-    return {"period": period, "stand_ins": StandIn.in_force(period), "access": context.get("access")}
+    return {"period": period, "provisionals": Provisional.in_force(period), "access": context.get("access")}

@@ -11,9 +11,8 @@ from django.db.models import Sum
 from budgets import clock
 from budgets.entitlement import passed
 from budgets.models import Account, Budget, Period, Phase
-from budgets.standing_in import StandIn
+from budgets.provisional import Provisional
 from scheduling.models import Cluster, ClusterUsage, DailyUsage
-from scheduling.rollups import day_of
 
 MOST_POINTS = 32
 
@@ -36,7 +35,7 @@ def curve(projects: Sequence[Account] | None, period: Period, cluster: Cluster |
     budgets = Budget.objects.filter(**on) if ids is None else Budget.objects.filter(account__in=ids, **on)
     phases = Phase.objects.filter(budget__in=budgets).order_by()
     spans = list(phases.values_list("starts_s", "ends_s").annotate(Sum("gpu_seconds")))
-    for provisional in StandIn.in_force(period):
+    for provisional in Provisional.in_force(period):
         if cluster is None or provisional.cluster.pk == cluster.pk:
             held = provisional.gpu_seconds
             spans.append(provisional.span(sum(held.get(pk, 0) for pk in (held if ids is None else ids)))[:3])
@@ -46,9 +45,9 @@ def curve(projects: Sequence[Account] | None, period: Period, cluster: Cluster |
     first = min([*starts[:1], *(clock.moment(span[0]) for span in spans)], default=None)
     if first is None:
         return []
-    first = max(day_of(first), period.starts_at)
-    days = range(1, (period.ends_at - first).days + 1)
-    midnights = {day_of(first + timedelta(days=count, hours=2)) for count in days[:: 1 + len(days) // MOST_POINTS]}
+    first_day = period.date_of(first)
+    first, days = period.start_of(first_day), range(1, (period.date_of(period.ends_at) - first_day).days + 1)
+    midnights = {period.start_of(first_day + timedelta(days=count)) for count in days[:: 1 + len(days) // MOST_POINTS]}
     return [
         Point(
             at,

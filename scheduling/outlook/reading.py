@@ -9,16 +9,17 @@ from budgets import clock
 from budgets.allocation import Allocation
 from budgets.entitlement import Entitlements, Span, passed
 from budgets.models import Account, Budget, Period, Phase
-from budgets.standing_in import StandIn
+from budgets.provisional import Provisional
 from budgets.tree import Tree
 from scheduling import charges
-from scheduling.capacity import allocation_of
+from scheduling.capacity import allocation_of, available_gpus
+from scheduling.clusters import clusters_in
 from scheduling.models import Cluster, PeriodUsage
 from scheduling.occurrences import windows_of
 from scheduling.outlook.demand import Demands
 from scheduling.outlook.figures import BudgetOutlook, Outlook
 from scheduling.outlook.forecast import Demand, Forecast, Stretch
-from scheduling.outlook.supply import available_gpus, undeliverable
+from scheduling.outlook.supply import undeliverable
 
 _USAGE = ("wanted_gpu_seconds", "owed_gpu_seconds", "delivered_gpu_seconds")
 _CLOSED = ("adjustment_gpu_seconds", "frozen__carried_gpu_seconds", "frozen__lapsed_gpu_seconds")
@@ -36,22 +37,17 @@ class Outlooks:
         only: Sequence[Account] | None = None,
     ) -> None:
         """Only the figures at and below `top`, or else at and below these accounts, are read."""
+        tree = tree.during(period) if period.closed_at else tree
         self.tree, self.period, self.now = tree, period, min(clock.now(), period.ends_at)
         self.top = tree.get(top.pk) if top else tree.root
         tops = [self.top] if only is None else only
         below = None if tree.root in tops else [account.id for each in tops for account in tree.subtree(each)]
-        provisional = {each.cluster.pk: each for each in StandIn.in_force(period)}
-        self.clusters = [cluster] if cluster else list(Cluster.objects.all())
+        provisional = {each.cluster.pk: each for each in Provisional.in_force(period)}
+        self.clusters = [cluster] if cluster else list(clusters_in(period))
         self._by_cluster = {
             each.pk: ClusterBudgets(tree, period, each, below, self.now, provisional.get(each.pk))
             for each in self.clusters
         }
-
-    @classmethod
-    def together(cls, tree: Tree, period: Period, top: Account, clusters: Sequence["Outlooks"]) -> "Outlooks":
-        whole = cls(tree, period, clusters[0].clusters[0] if clusters else None, top)
-        whole._by_cluster = {pk: budgets for each in clusters for pk, budgets in each._by_cluster.items()}
-        return whole
 
     def __getitem__(self, account_id: int) -> Outlook:
         return self._outlook(account_id, list(self._by_cluster.values()))
@@ -97,7 +93,7 @@ class ClusterBudgets:
         cluster: Cluster,
         below: list[int] | None,
         now: datetime,
-        provisional: StandIn | None,
+        provisional: Provisional | None,
     ) -> None:
         self.tree, self.period, self.cluster, self._provisional = tree, period, cluster, provisional
         self.own: dict[int, int] = {}
@@ -122,7 +118,7 @@ class ClusterBudgets:
         if now < period.ends_at:
             start = max(now, period.starts_at)
             windows = windows_of(cluster, start, period.ends_at)
-            self._available = available_gpus(cluster, windows, start, period.ends_at)
+            self._available = [Stretch(*each) for each in available_gpus(cluster, windows, start, period.ends_at)]
             self._demands = Demands(cluster, below, now, begun=period.starts_at <= now)
             self._demands.add_windows(windows, start, period.ends_at)
         found = {*self.own, *self.used, *self.usage, *self.provisional}

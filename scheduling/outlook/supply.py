@@ -1,33 +1,12 @@
-"""The GPUs that a cluster has for the rest of a period, and the entitlement that they will not cover."""
+"""The entitlement that a cluster will not be able to meet."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import datetime
+from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
 
-from budgets import clock
 from budgets.entitlement import Span
-from scheduling.models import Cluster, Node, Window
-from scheduling.occurrences import occurrences
 from scheduling.outlook.forecast import Stretch
-
-
-def available_gpus(cluster: Cluster, windows: Iterable[Window], start: datetime, end: datetime) -> list[Stretch]:
-    """Its GPUs less planned maintenance, without gaps. A node counts once, however many windows name it at a time."""
-    repairs = [
-        (window.nodes, clock.epoch_s(max(opens, start)), clock.epoch_s(min(closes, end)))
-        for window in windows
-        if window.kind == Window.Kind.MAINTENANCE
-        for opens, closes in occurrences(window, start, end)
-    ]
-    gpus = dict(cluster.nodes.exclude(health=Node.Health.MISSING).values_list("name", "gpus")) if repairs else {}
-    edges = {clock.epoch_s(start), clock.epoch_s(end), *(edge_s for _, *span in repairs for edge_s in span)}
-    stretches = []
-    for first_s, last_s in pairwise(sorted(edges)):
-        named = {name for nodes, *span in repairs if span[0] <= first_s < span[1] for name in nodes or gpus}
-        stretches.append(Stretch(first_s, last_s, max(0, cluster.gpus - sum(gpus.get(name, 0) for name in named))))
-    return stretches
 
 
 def undeliverable(phases: Sequence[tuple[int, Span]], available: Sequence[Stretch]) -> Counter[int]:

@@ -8,7 +8,7 @@ from django.utils.text import slugify
 
 from budgets.errors import Refusal
 from budgets.models import Account, Period
-from budgets.standing_in import StandIn
+from budgets.provisional import Provisional
 from budgets.tree import Tree
 from budgets.units import HOUR_S
 from launchers.formats.slurm.associations import ROOT
@@ -23,11 +23,11 @@ def sacctmgr_input(cluster: Cluster, period: Period, slurm_cluster: str = "") ->
     """The file, and warnings. An account has a share for each of its GPU-hours, and all of them as its limit."""
     if not SAFE_NAME.fullmatch(slurm_cluster := (slurm_cluster or cluster.name).lower()):
         raise Refusal(f"“{slurm_cluster}” cannot be the name of a Slurm cluster.")
-    tree = Tree.load().as_of(period.ends_at)
+    tree = Tree.load().during(period)
     budgets = {budget.account_id: budget for budget in cluster.budgets.filter(period=period)}
     own = Counter({pk: budget.own_gpu_seconds for pk, budget in budgets.items()})
     caps = {pk: budget.cap_gpus for pk, budget in budgets.items() if budget.cap_gpus is not None}
-    if provisional := None if period.closed_at else StandIn.of(cluster, period):
+    if provisional := None if period.closed_at else Provisional.of(cluster, period):
         own.update(provisional.gpu_seconds)
     caps_gpus = (provisional.caps if provisional else {}) | caps
     totals = tree.totals(own)

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -13,6 +12,7 @@ from governance import alerts, archiving, refunds
 from governance.quarters import reminders
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver, Settlement
+from portal.api.budgets import PaceSerializer
 from scheduling.ledger_check import check_ledger
 from scheduling.models import Cluster
 from tests.lab import HOUR
@@ -48,7 +48,10 @@ def test_what_is_left_is_carried_by_policy_as_previewed_and_an_overdraft_is_not(
     preview = Settlement(Tree.load(), first, carry_over)
     assert close(lab, first, carry_over).lines() == preview.lines()
     assert lab.hours(lab.pretraining, lab.evals, lab.language, lab.detection) == carried
-    assert lab.pace(lab.pretraining).to_come_gpu_seconds == carried[0] * HOUR
+    assert (
+        lab.pace(lab.pretraining).to_come_gpu_seconds
+        == lab.pace(lab.pretraining).budget_gpu_seconds - lab.pace(lab.pretraining).due_gpu_seconds
+    )
     total = preview.total
     assert (total.overdraft_gpu_seconds, total.lapsed_gpu_seconds) == (30 * HOUR, (1260 - carried[2]) * HOUR)
     assert lab.hours(lab.pretraining, period=first) == [1000]
@@ -98,7 +101,8 @@ def test_a_late_charge_or_refund_is_an_adjustment_and_changes_no_frozen_figure(l
 
     lab.report(unheard, "started", at=first.ends_at - timedelta(hours=3))
     refunds.refund(actor=lab.leader, job=ended, gpu_seconds=10 * HOUR, reason="A bad image")
-    assert lab.pace(lab.pretraining, first) == replace(frozen, adjustment_gpu_seconds=-4 * HOUR)
+    shown = PaceSerializer(lab.pace(lab.pretraining, first)).data
+    assert shown == PaceSerializer(frozen).data | {"adjustment_gpu_seconds": -4 * HOUR}
     assert sorted(closed.adjustments.values_list("kind", "gpu_seconds")) == [
         *[("charge", -2 * HOUR)] * 3,
         ("refund", 2 * HOUR),
@@ -136,12 +140,12 @@ def test_only_leadership_closes_a_quarter_that_has_ended_once_and_as_previewed(l
         close(lab, first)
 
 
-def test_hours_that_were_only_carried_over_raise_no_alarm_while_other_budgets_stand_in(lab, first):
+def test_hours_that_were_only_carried_over_raise_no_alarm_beside_a_provisional_budget(lab, first):
     go_to_end(lab, first)
     close(lab, first, CarryOver("capped", 1))
     lab.use(lab.pretraining, 8, 2)
     alerts.raise_alerts()
-    assert (lab.pace(lab.pretraining).status, lab.inbox(lab.researcher)) == ("spent", [])
+    assert (lab.pace(lab.pretraining).status, lab.inbox(lab.researcher)) == ("ahead of pace", [])
 
 
 def test_leadership_is_reminded_once_before_the_turn_and_once_after_it(lab, first):

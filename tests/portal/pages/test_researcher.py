@@ -20,7 +20,7 @@ def test_home_tells_balance_standing_next_window_and_free_gpus(lab, visitor):
     said = words(visitor("researcher").read("/"))
     assert "at a cost of 3 GPU-hours an hour" in said
     assert "Ours opens in 1 d 6 h" in said
-    assert re.search(r"Fair-share, h100 \d+ %, ahead", said)
+    assert re.search(r"On h100 .* Fair-share \d+ %, ahead", said)
     assert "16 × H100 5 5 8 0" in said
 
 

@@ -1,4 +1,4 @@
-"""When a quarter turns with no plan for a cluster, the last budgets that were planned stand in until there is one.
+"""Provisional budgets: when a quarter turns with no plan for a cluster, the last planned rates go on until it has one.
 
 They are not in the ledger before the close, so a draft still starts from nothing and replaces them whole.
 """
@@ -9,9 +9,9 @@ from functools import cached_property
 
 from django.db.models import Exists, Min, OuterRef, QuerySet, Sum
 
-from budgets import clock, ledger
+from budgets import clock
 from budgets.entitlement import Span
-from budgets.models import Budget, LedgerEntry, Period, Phase, Pool, User
+from budgets.models import Budget, LedgerEntry, Period, Phase, Pool
 from budgets.prepared import prepared
 
 
@@ -35,25 +35,25 @@ def _last_planned(cluster_id: int, by: datetime) -> QuerySet[Period]:
 
 
 @dataclass(frozen=True)
-class StandIn:
+class Provisional:
     cluster: Pool
     period: Period
     source: Period
-    """The period whose budgets stand in."""
+    """The period whose rates go on."""
 
     @classmethod
-    def of(cls, cluster: Pool, period: Period) -> "StandIn | None":
+    def of(cls, cluster: Pool, period: Period) -> "Provisional | None":
         """None if the period has a plan, or none before it had one."""
         sources = _last_planned(cluster.pk, period.starts_at)
         return cls(cluster, period, sources[0]) if sources and sources[0] != period else None
 
     @classmethod
-    def all_in(cls, period: Period) -> list["StandIn"]:
+    def all_in(cls, period: Period) -> list["Provisional"]:
         unplanned = Pool.objects.exclude(Exists(_planned_budgets().filter(cluster=OuterRef("pk"), period=period)))
         return [found for cluster in unplanned if (found := cls.of(cluster, period))]
 
     @classmethod
-    def in_force(cls, period: Period) -> list["StandIn"]:
+    def in_force(cls, period: Period) -> list["Provisional"]:
         """Those that count as budgets: from the start of the period until its close writes them to the ledger."""
         return cls.all_in(period) if period.state in (Period.State.OPEN, Period.State.ENDED) else []
 
@@ -75,22 +75,6 @@ class StandIn:
     def span(self, gpu_seconds: int) -> Span:
         """They are due evenly over the whole period."""
         return Span(clock.epoch_s(self.period.starts_at), clock.epoch_s(self.period.ends_at), gpu_seconds, "even")
-
-    def grant(self, actor: User) -> None:
-        """Write them to the ledger, as the period is closed. The caller holds the cluster's lock."""
-        budgets = ledger.Books(self.cluster).budgets(self.gpu_seconds, self.period)
-        reason = f"The provisional budget, at the rate of {self.source}."
-        details = {"actor": actor, "effective_at": self.period.starts_at, "reason": reason}
-        ledger.post(
-            [
-                entry
-                for pk, held in self.gpu_seconds.items()
-                for entry in ledger.moving(held, None, budgets[pk], **details)
-            ]
-        )
-        Phase.objects.bulk_create(
-            Phase(budget=budgets[pk], **self.span(held)._asdict()) for pk, held in self.gpu_seconds.items()
-        )
 
     @cached_property
     def caps(self) -> dict[int, int | None]:
