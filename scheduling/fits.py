@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cache
+from functools import cache, cached_property
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
@@ -11,6 +11,7 @@ from django.db.models import Q, QuerySet
 from budgets import clock
 from budgets.errors import Refusal
 from budgets.models import Account
+from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import format_duration, format_gpu_hours
 from scheduling import engine, snapshot
@@ -19,6 +20,7 @@ from scheduling.contracts import Contracts
 from scheduling.engine.blockers import effect_of_budget
 from scheduling.job_records import job_record
 from scheduling.models import Attempt, Cluster, Contract, Job
+from scheduling.outlook import Outlooks
 
 NODES_KEPT_S = 5
 _recent_nodes: dict[UUID, tuple[float, int, list[engine.Node]]] = {}
@@ -32,6 +34,7 @@ class Fit:
     contract: Contract
     lineage: list[engine.Account]
     """The project first."""
+    tree: Tree
 
     def check(self, job: Job, replacing: int | None = None) -> None:
         check_terms(job, self.cluster, self.contract, replacing)
@@ -48,21 +51,26 @@ class Fit:
     def remaining_gpu_seconds(self) -> int:
         return self.lineage[0].remaining_gpu_seconds or 0
 
-    def warnings(self, job: Job, jobs: int = 1) -> list[str]:
-        halt = self.cluster.halt
-        return [each for each in (self.budget_warning(jobs * job.gpus * job.min_runtime_s), halt and halt.text) if each]
+    @cached_property
+    def committed_gpu_seconds(self) -> int:
+        """What the project's running work and its windows will still take of that."""
+        project = self.tree.get(self.lineage[0].id)
+        return Outlooks(self.tree, current_period(), self.cluster, only=[project])[project.pk].committed_gpu_seconds
 
-    def budget_warning(self, protected_gpu_seconds: int) -> str:
+    def budget_warning(self, protected_gpu_seconds: int, committed_gpu_seconds: int = 0) -> str:
         """Empty if the budget covers so much protection. Work with none is free."""
-        project, left = self.lineage[0], self.remaining_gpu_seconds
+        project, left = self.lineage[0], max(0, self.remaining_gpu_seconds - committed_gpu_seconds)
         if effect := effect_of_budget(project, is_free=not protected_gpu_seconds):
             return f"{project.name} has no budget left on {self.cluster}, so {effect}."
-        if protected_gpu_seconds <= max(left, 0):
+        if protected_gpu_seconds <= left:
             return ""
         effect = effect_of_budget(replace(project, remaining_gpu_seconds=0), is_free=False)
+        besides = f", beside the {format_gpu_hours(committed_gpu_seconds)} that are committed" * bool(
+            committed_gpu_seconds
+        )
         return (
             f"{format_gpu_hours(protected_gpu_seconds)} of protection is more than the {format_gpu_hours(left)} that "
-            f"{project.name} has left on {self.cluster}. Once that is spent, {effect}."
+            f"{project.name} has left on {self.cluster}{besides}. Once that is spent, {effect}."
         )
 
 
@@ -76,7 +84,7 @@ class Fits:
         self._lineage = cache(lambda project, cluster: list(map(self._accounts(cluster).of, tree.lineage(project))))
 
     def on(self, project: Account, cluster: Cluster) -> Fit:
-        return Fit(cluster, self.contracts(cluster).of(project.pk), self._lineage(project, cluster))
+        return Fit(cluster, self.contracts(cluster).of(project.pk), self._lineage(project, cluster), self.tree)
 
     def of(self, job: Job, cluster: Cluster, replacing: int | None = None) -> Fit:
         """A job that this one replaces does not count towards its owner's limits."""

@@ -131,7 +131,8 @@ def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
 
 def _note_with_cost(job: Job, code: str, text: str, protection_s: int, fits: Sequence[Fit]) -> None:
     cost = job.gpus * protection_s
-    warnings = filter(None, (fit.budget_warning(cost) for fit in fits))
+    granted = cost * (job.state == Job.State.RUNNING)
+    warnings = filter(None, (fit.budget_warning(cost, max(0, fit.committed_gpu_seconds - granted)) for fit in fits))
     text = " ".join([text, f"That protection costs {format_gpu_hours(cost)}.", *warnings])
     JobNote.objects.create(job=job, code=code, text=text)
 

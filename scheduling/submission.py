@@ -41,6 +41,8 @@ class Quote:
     request: JobRequest
     notes: list[str]
     """Warnings that are about no single cluster of its own."""
+    is_preview: bool = False
+    """Only a preview reads what the project has committed, which takes longer than all of a submission."""
 
     @property
     def remaining_gpu_seconds(self) -> int:
@@ -49,7 +51,11 @@ class Quote:
 
     @property
     def warnings(self) -> list[str]:
-        return [*(warning for fit in self.fits for warning in fit.warnings(self.job, self.jobs)), *self.notes]
+        said, cost = [], self.jobs * self.protected_gpu_seconds
+        for fit in self.fits:
+            said.append(fit.budget_warning(cost, fit.committed_gpu_seconds if self.is_preview and cost else 0))
+            said.append(fit.cluster.halt.text if fit.cluster.halt else "")
+        return [*filter(None, said), *self.notes]
 
     @property
     def hourly_gpu_seconds(self) -> int:
@@ -86,7 +92,7 @@ def quote(*, actor: User, request: JobRequest) -> Quote:
     """Check a request as submitting it would."""
     found = Desk(actor).quote(request)
     _check_limits([found])
-    return found
+    return replace(found, is_preview=True)
 
 
 @transaction.atomic
@@ -100,7 +106,7 @@ def submit(*, actor: User, request: JobRequest) -> Quote:
     if old:
         # From here on no cycle starts it, so either it runs or its replacement does.
         jobs.lock(old)
-    [queued] = _queue([quote(actor=actor, request=request)])
+    [queued] = _queue([Desk(actor).quote(request)])
     if old:
         jobs.end(old, f"Replaced by {'array' if queued.jobs > 1 else 'job'} {queued.job.pk}.")
         queued.job.notes.create(code="replacement", text=f"It replaces job {old.pk}.")
@@ -125,7 +131,6 @@ def submit_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
             ) from None
         if (count := count + accepted[-1].jobs) > MAX_BATCH:
             raise Refusal(f"A batch has at most {MAX_BATCH:,} jobs, with those of its arrays.", field="jobs")
-    _check_limits(accepted)
     return _queue(accepted)
 
 
@@ -142,6 +147,7 @@ def _is_active(user_id: int) -> QuerySet[User, bool]:
 
 
 def _queue(accepted: Sequence[Quote]) -> list[Quote]:
+    _check_limits(accepted)
     for each in accepted:
         if each.request.held:
             each.job.state, each.job.queued_at = Job.State.HELD, None

@@ -36,6 +36,9 @@ def test_protection_that_costs_more_than_is_left_is_warned_of(lab):
     [one] = quote(lab, gpus_per_replica=8, min_runtime_s=4 * HOUR).warnings
     assert "32 GPU-hours of protection is more than the 20 GPU-hours that language/pretraining has left" in one
     assert "30 GPU-hours of protection" in quote(lab, copies=30, min_runtime_s=HOUR).warnings[0]
+    lab.run(gpus=4, min_runtime_s=4 * HOUR)
+    [late] = quote(lab, min_runtime_s=5 * HOUR).warnings
+    assert "the 4 GPU-hours that language/pretraining has left on h100, beside the 16 GPU-hours" in late
 
 
 def test_a_preview_is_refused_for_the_limits_that_a_submission_is(lab, monkeypatch):
