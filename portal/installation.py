@@ -21,6 +21,7 @@ _PRIVATE = (
     SECRET_KEY,
     ENCRYPTION_KEY,
     "setup-key",
+    "launcher-tokens.json",
     "broker",
     "launchers",
 )

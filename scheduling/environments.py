@@ -1,5 +1,6 @@
 """A job's environment: who sees its values, and what becomes of a job whose values cannot be decrypted."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from django.db import transaction
@@ -13,6 +14,9 @@ from scheduling.models import Attempt, Cluster, Decision, Job, JobNote
 
 HIDDEN = "[hidden]"
 """It stands for a value that is not shown."""
+SHORTEST_IN_OUTPUT = 8
+"""Hiding a shorter value wherever it stands would garble the output, and so give it away."""
+_ATTEMPT_TOKEN = re.compile(r"tranche_attempt\.[\w.-]+")
 NO_KEY = "Its environment is encrypted under a key that this installation does not have."
 HELD = f"{NO_KEY} Release it once an administrator has put the key back, or submit it again."
 
@@ -34,6 +38,16 @@ def why_hidden(job: Job, user: User) -> str:
     if not job.encrypted_environment:
         return "The values of its environment have been deleted, with its output."
     return NO_KEY if lacks_key(job) else ""
+
+
+def hide_in_output(job: Job, attempts: Sequence[Attempt], user: User) -> None:
+    """Take the values, and attempts' tokens, out of what these attempts have printed. They must not be saved then."""
+    values = set(job.environment.values()) if why_hidden(job, user) and not lacks_key(job) else set()
+    longest_first = sorted((each for each in values if len(each) >= SHORTEST_IN_OUTPUT), key=len, reverse=True)
+    for attempt in attempts:
+        attempt.log = _ATTEMPT_TOKEN.sub(HIDDEN, attempt.log)
+        for value in longest_first:
+            attempt.log, attempt.message = attempt.log.replace(value, HIDDEN), attempt.message.replace(value, HIDDEN)
 
 
 def refuse_hidden(environment: Mapping[str, str]) -> None:

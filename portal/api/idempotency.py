@@ -6,6 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from django.core.files.uploadedfile import UploadedFile
 from django.db import transaction
+from django.utils.crypto import salted_hmac
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -31,7 +32,9 @@ def idempotent(
             return create(view, request, *args, **kwargs)
         if len(key) > MAX_KEY_LENGTH or not key.isprintable():
             raise Refusal(f"An Idempotency-Key has at most {MAX_KEY_LENGTH} printable characters.")
-        fingerprint = _digest(json.dumps([request.path, request.data], sort_keys=True, default=_of_file).encode())
+        digest = _digest(json.dumps([request.path, request.data], sort_keys=True, default=_of_file).encode())
+        # With a key, or whoever reads the database could test guesses at a job's environment. 0.1.0 used none.
+        fingerprint = salted_hmac("idempotency", digest, algorithm="sha256").hexdigest()
         with transaction.atomic():
             record, is_new = IdempotencyRecord.objects.get_or_create(
                 user=actor(request), key=key, defaults={"fingerprint": fingerprint}
@@ -39,7 +42,7 @@ def idempotent(
             if is_new:
                 record.body = create(view, request, *args, **kwargs).data
                 record.save(update_fields=["body"])
-            elif record.fingerprint != fingerprint:
+            elif record.fingerprint not in (fingerprint, digest):
                 raise Conflict("This Idempotency-Key has been used for a different request.")
         return Response(record.body, status=201)
 

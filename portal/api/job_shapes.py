@@ -226,7 +226,8 @@ class JobDetailSerializer(JobSerializer):
 
     def to_representation(self, instance: Job) -> dict[str, Any]:
         sees_details = jobs.may_see_details(Access(actor(self.context["request"])), instance)
-        vars(instance)["story"] = Story(instance, with_messages=sees_details)
+        story = vars(instance)["story"] = Story(instance, with_messages=sees_details)
+        environments.hide_in_output(instance, story.attempts, actor(self.context["request"]))
         data = super().to_representation(instance)
         if not sees_details:
             for field in self.PRIVATE:

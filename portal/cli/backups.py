@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -98,6 +99,8 @@ def _written(file: Path) -> Iterator[IO[bytes]]:
     """It gets its name only once it is whole, and only its owner can read it."""
     try:
         if file == PIPE:
+            if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
+                os.fchmod(sys.stdout.fileno(), 0o600)
             yield sys.stdout.buffer
             sys.stdout.buffer.flush()
             return

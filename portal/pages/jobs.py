@@ -56,6 +56,7 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     job = get_object_or_404(Job.objects.select_related("owner", "project", "cluster"), pk=pk)
     is_live, sees_details = job.state in Job.LIVE, jobs.may_see_details(access, job)
     story, may_change = Story(job, with_messages=sees_details), is_live and jobs.may_control(access, job)
+    environments.hide_in_output(job, story.attempts, access.user)
     live, is_member = story.live, access.belongs_to(job.project) and job.project.is_project
     events = story.timeline
     may_replace = job.state in jobs.WAITING and is_member and jobs.may_replace(access, job)

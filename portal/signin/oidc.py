@@ -51,7 +51,7 @@ class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
                 sociallogin.account.save()
                 follow_groups(user, groups)
                 if not is_admitted:
-                    tokens.revoke_all_of(user, actor=None, why=f"{user}, who issued it, is in no mapped group.")
+                    _end_access(user)
         if user is None or not is_admitted:
             _turn_away(request, "You are in none of the groups that may use Tranche. Ask an administrator.")
         if not user.is_active:
@@ -115,6 +115,13 @@ def _new_user(claims: Mapping[str, Any], sociallogin: SocialLogin) -> User:
     )
     audit.record(None, "user.create", user.username, reason="Came in through single sign-on.")
     return user
+
+
+def _end_access(user: User) -> None:
+    """Their sessions, calendar links and tokens would otherwise outlast their right to come in."""
+    user.departures += 1
+    user.save(update_fields=["departures"])
+    tokens.revoke_all_of(user, actor=None, why=f"{user}, who issued it, is in no mapped group.")
 
 
 def _turn_away(request: HttpRequest, why: str) -> NoReturn:

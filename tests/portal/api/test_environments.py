@@ -43,6 +43,17 @@ def test_the_rest_of_its_project_sees_only_names_and_cannot_copy_the_values(lab,
         assert ("HF_TOKEN" in page, "hunter2" in page) == (True, False)
 
 
+def test_a_value_that_a_job_prints_is_hidden_from_the_rest_of_its_project(lab, api, feed, client):
+    job = lab.run(actor=lab.researcher, environment={"HF_TOKEN": "hf_hunter2", "SEED": "1"})
+    lab.report(job, "failed", log=f"1 hf_hunter2 {feed()[0]['attempt_token']}", message="No hf_hunter2")
+    assert api("researcher").ok("GET", f"jobs/{job.pk}")["attempts"][0]["log"] == "1 hf_hunter2 [hidden]"
+    assert api("manager").ok("GET", f"jobs/{job.pk}")["attempts"][0]["log"] == "1 [hidden] [hidden]"
+    client.force_login(lab.manager)
+    assert [
+        path for path in ("/jobs/{}/", "/api/v1/jobs/{}") if "hunter2" in client.get(path.format(job.pk)).text
+    ] == []
+
+
 def test_a_successor_does_not_inherit_the_sight_of_the_values_and_the_job_keeps_them(lab, api, feed):
     job = lab.submit(actor=lab.researcher, environment=SECRET)
     departure.deactivate(actor=lab.admin, user=lab.researcher, successor=lab.manager)
