@@ -1,62 +1,109 @@
 """The live cycle: under a cluster's lock, load, let the engine decide, recheck, and commit."""
 
+import logging
 import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
+from functools import partial
 from uuid import UUID
 
-from django.db import transaction
+from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import Max
 
 from budgets import clock
-from scheduling import engine, feed, job_records, node_tests, snapshot, standings
+from scheduling import cycle_health, engine, feed, job_records, node_tests, recheck, snapshot, standings
 from scheduling.engine import Notice, Reason, Start
 from scheduling.job_records import ONLY_FOR_THE_LAUNCHER
 from scheduling.models import Attempt, Cluster, Decision, EngineState, Job, JobNote
 from scheduling.nudges import nudge
+from scheduling.set_aside import find_culprit, set_aside
 from scheduling.snapshot import ClusterState
 
 LONGEST_PAUSE_S = 10
 RECENT_CYCLES = 100
+MOST_TRIES = 8
+_DATABASE_IS_AWAY = (InterfaceError, OperationalError)
+logger = logging.getLogger(__name__)
 _spent_engines: dict[UUID, engine.Engine] = {}
 
 
-class Overtaken(Exception):
-    """A job was cancelled, or started on another cluster, while the engine was deciding."""
+class _Rejected(Exception):
+    def __init__(self, causes: dict[int, str]) -> None:
+        self.causes = causes
 
 
-class UnsoundDecision(Exception):
-    """The engine has proposed something that must never happen. Nothing of that cycle is committed."""
+class TooManyFaults(Exception):
+    """One job after another has had to be set aside."""
 
 
 def run_cycle(cluster: Cluster) -> list[Decision]:
+    """A job that the cycle fails on is set aside, and the cycle runs again without it.
+
+    A failure that is no job's is recorded on the cluster, and raised.
+    """
     try:
-        return _cycle(cluster)
-    except Overtaken:
-        job_records.forget(cluster)
-        nudge([cluster.pk])
-        return []
+        return _cycle_despite_faulty_jobs(cluster)
+    except _DATABASE_IS_AWAY:
+        raise
+    except Exception as error:
+        cycle_health.record_failure(cluster, _cause_of(error))
+        raise
+
+
+def _cycle_despite_faulty_jobs(cluster: Cluster) -> list[Decision]:
+    for _ in range(MOST_TRIES):
+        try:
+            return _cycle(cluster)
+        except _DATABASE_IS_AWAY:
+            raise
+        except _Rejected as rejected:
+            logger.error("The recheck of %s has rejected decisions: %s", cluster, rejected.causes)
+            set_aside(cluster, rejected.causes)
+        except Exception as error:
+            logger.exception("The cycle of %s has failed.", cluster)
+            if not _fails_without(cluster, ()):
+                continue
+            if (culprit := find_culprit(cluster, partial(_fails_without, cluster))) is None:
+                raise
+            set_aside(cluster, {culprit: _cause_of(error)})
+    raise TooManyFaults
+
+
+def _fails_without(cluster: Cluster, job_ids: Collection[int]) -> bool:
+    """Try the whole cycle, and roll it back."""
+    try:
+        with transaction.atomic():
+            _cycle(cluster, job_ids)
+            transaction.set_rollback(True)
+    except _DATABASE_IS_AWAY:
+        raise
+    except Exception as error:
+        return not isinstance(error, _Rejected)
+    return False
+
+
+def _cause_of(error: Exception) -> str:
+    """The whole lab reads this, and an error's own text can quote a job's command."""
+    return f"The scheduler met an error ({type(error).__name__})."
 
 
 @transaction.atomic
-def _cycle(cluster: Cluster) -> list[Decision]:
+def _cycle(cluster: Cluster, without: Collection[int] = ()) -> list[Decision]:
     cluster.lock()
     began = time.perf_counter()
-    state = snapshot.load(cluster, spent=_spent_engines.pop(cluster.identity, None))
-    now_s = state.snapshot.now
+    state = snapshot.load(cluster, spent=_spent_engines.pop(cluster.identity, None), without=without)
     decisions: list[Decision] = []
     if cluster.is_stale or cluster.is_observed:
         state.engine.void_promises(Reason("stale", f"The launcher of {cluster} has fallen silent."))
     else:
+        now_s = state.snapshot.now
         proposed = _decide_while_paused(cluster, state) if cluster.pause_reason else state.engine.decide(now_s)
-        starts = [each for each in proposed if isinstance(each, Start)]
-        notices = [each for each in proposed if isinstance(each, Notice)]
-        _recheck(state, starts, notices)
+        starts, notices = _rechecked(cluster, state, proposed)
         decisions = [*node_tests.end_tests(state), *_kill_overstayers(state)]
         decisions += [*_start(cluster, state, starts), *_give_notice(state, notices)]
         feed.append(cluster, decisions)
 
+    cycle_health.record_success(cluster)
     _set_timer(cluster, state)
     size = len(state.snapshot.queued) + len(state.snapshot.attempts) + len(state.snapshot.accounts)
     earlier_ms = EngineState.objects.values_list("recent_cycles_ms", flat=True).get(cluster=cluster)
@@ -89,37 +136,21 @@ def _decide_while_paused(cluster: Cluster, state: ClusterState) -> list[Start | 
     return [each for each in state.engine.decide(state.snapshot.now) if each.reason.code != "debug-buffer"]
 
 
-def _recheck(state: ClusterState, starts: Sequence[Start], notices: Sequence[Notice]) -> None:
-    """Hold the engine's proposals against the rules that must never break, and against what has changed meanwhile."""
-    attempts = {attempt.job.id: attempt for attempt in state.snapshot.attempts}
-    for notice in notices:
-        if (victim := attempts.get(notice.job)) is None or victim.leave_by is not None:
-            raise UnsoundDecision(f"Notice for job {notice.job}, which is not running or is leaving already.")
-        if (notice.leave_by if notice.final else state.snapshot.now) < victim.protected_until:
-            raise UnsoundDecision(f"Notice for job {notice.job}, which is protected.")
-
-    free = Counter({node.name: node.gpus - node.foreign_gpus for node in state.snapshot.nodes if not node.draining})
-    for attempt in attempts.values():
-        for name in attempt.nodes:
-            free[name] -= attempt.job.gpus_per_replica
-    queued = {job.id: job for job in state.snapshot.queued}
-    for start in starts:
-        job = queued[start.job]
-        for name in start.nodes:
-            free[name] -= job.gpus_per_replica
-        if len(start.nodes) != job.replicas or any(free[name] < 0 for name in start.nodes):
-            raise UnsoundDecision(f"Job {job.id} does not fit on {', '.join(start.nodes)}.")
-
-    if starts:
-        _lock_unchanged([queued[start.job] for start in starts])
-
-
-def _lock_unchanged(jobs: Sequence[engine.Job]) -> None:
-    expected = {(job.id, job.job_class, job.queued_at) for job in jobs}
-    still_queued = Job.objects.filter(pk__in=[job.id for job in jobs], state=Job.State.QUEUED).order_by("pk")
-    found = still_queued.select_for_update(no_key=True).values_list("pk", "job_class", "queued_at")
-    if {(pk, job_class, since and clock.epoch_s(since)) for pk, job_class, since in found} != expected:
-        raise Overtaken
+def _rechecked(
+    cluster: Cluster, state: ClusterState, proposed: Sequence[Start | Notice]
+) -> tuple[list[Start], list[Notice]]:
+    """What may be committed. A decision that breaks a rule undoes the cycle, since others may rest on it."""
+    rejected = recheck.rejections(state.snapshot, proposed)
+    queued = {job.id: job for job in state.snapshot.queued} if proposed else {}
+    if known := rejected and rejected.keys() & {*queued, *(each.job.id for each in state.snapshot.attempts)}:
+        raise _Rejected({job_id: rejected[job_id] for job_id in sorted(known)})
+    starts = [each for each in proposed if isinstance(each, Start) and each.job not in rejected]
+    notices = [each for each in proposed if isinstance(each, Notice) and each.job not in rejected]
+    still_queued = recheck.lock_still_queued([queued[each.job] for each in starts]) if starts else set()
+    if len(still_queued) < len(starts):
+        job_records.forget(cluster)
+        nudge([cluster.pk])
+    return [each for each in starts if each.job in still_queued], notices
 
 
 def _start(cluster: Cluster, state: ClusterState, starts: Sequence[Start]) -> Iterator[Decision]:

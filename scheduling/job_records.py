@@ -54,12 +54,13 @@ def forget(cluster: Cluster) -> None:
     _queues.pop(cluster.identity, None)
 
 
-def queued(cluster: Cluster, tree: Tree, contracts: Contracts) -> list[engine.Job]:
+def queued(cluster: Cluster, tree: Tree, contracts: Contracts, left_out: frozenset[int]) -> list[engine.Job]:
     def read(jobs: QuerySet[Job]) -> dict[int, engine.Job]:
         rows = cast(Iterable[Job], jobs.values_list(*_FOR_THE_ENGINE, named=True))
-        return {job.pk: job_record(job, contracts.of(job.project_id)) for job in rows if job.state == "queued"}
+        waiting = (job for job in rows if job.state == "queued" and job.pk not in left_out)
+        return {job.pk: job_record(job, contracts.of(job.project_id)) for job in waiting}
 
-    terms = model_to_dict(contracts.base), contracts.overrides, tree if contracts.overrides else None
+    terms = model_to_dict(contracts.base), contracts.overrides, tree if contracts.overrides else None, left_out
     kept, now_s = _queues.get(cluster.identity), time.monotonic()
     if kept is None or kept.terms != terms or now_s > kept.read_whole_s + REREAD_EVERY_S:
         changes, _ = _changes(cluster, SLOWEST_COMMIT_S)
@@ -103,10 +104,12 @@ class _Ago(Func):
         return self.as_sql(compiler, connection, template="DATETIME('now', (%(expressions)s / -1000.0) || ' seconds')")
 
 
-def running(cluster: Cluster, contract: Contract, now: datetime) -> list[engine.Attempt]:
+def running(cluster: Cluster, contract: Contract, now: datetime, left_out: frozenset[int]) -> list[engine.Attempt]:
     """Each is kept under all its values that can change."""
     # Until its start is confirmed, an attempt's record depends on the time.
-    versions: list[tuple[Any, ...]] = [row if row[1] else (*row, now) for row in _versions(cluster.pk)]
+    versions: list[tuple[Any, ...]] = [
+        row if row[2] else (*row, now) for row in _versions(cluster.pk) if row[1] not in left_out
+    ]
     kept, fresh = _running.get(cluster.identity, {}), dict[int, engine.Attempt]()
     for ids in _in_parts(version[0] for version in versions if version not in kept):
         attempts = Attempt.objects.filter(pk__in=ids).select_related("job").defer(*ONLY_FOR_THE_LAUNCHER)
@@ -119,7 +122,7 @@ def running(cluster: Cluster, contract: Contract, now: datetime) -> list[engine.
 def _versions(cluster_id: int) -> QuerySet[Attempt, Any]:
     live = Attempt.objects.filter(cluster=cluster_id, is_scored=False, ended_at=None)
     terms = ("protection_s", "notice_s", *(f"job__{name}" for name in _CHANGEABLE))
-    return live.values_list("pk", *map(bulk.epoch_s_of, _TIMES), *terms)
+    return live.values_list("pk", "job", *map(bulk.epoch_s_of, _TIMES), *terms)
 
 
 def _in_parts(ids: Iterable[int]) -> list[list[int]]:

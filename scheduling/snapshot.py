@@ -1,7 +1,7 @@
 """Reading a cluster from the database into the engine's records."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -16,7 +16,7 @@ from scheduling import bulk, engine, job_records
 from scheduling.account_records import AccountRecords
 from scheduling.contracts import Contracts
 from scheduling.job_records import ONLY_FOR_THE_LAUNCHER
-from scheduling.models import Attempt, Cluster, EngineState, Job, Node, NodeTest, ProtectionGrant, Window
+from scheduling.models import Attempt, Cluster, EngineState, Job, Node, NodeTest, ProtectionGrant, SetAside, Window
 from scheduling.occurrences import windows_during
 
 # Older entitlement has decayed to nothing.
@@ -38,25 +38,26 @@ class ClusterState:
     """Those that have not ended. To the engine their GPUs are used by others."""
 
 
-def load(cluster: Cluster, *, spent: engine.Engine | None = None) -> ClusterState:
+def load(cluster: Cluster, *, spent: engine.Engine | None = None, without: Collection[int] = ()) -> ClusterState:
     """The engine as it stands now. Nothing is written; a caller that will write holds the cluster's lock.
 
-    An engine that nobody needs any more hands its queue over, which saves building it.
+    An engine that nobody needs any more hands its queue over, which saves building it. Jobs that are set aside,
+    and those in `without`, are not read: to the engine, the GPUs of those that run are used by others.
     """
     now = clock.now()
     tree = Tree.load()
     contracts = Contracts(cluster, tree)
     [memory] = _memory_of(cluster.pk)
-    tests = {test.job_id: test for test in _tests_on(cluster.pk)}
-    running = job_records.running(cluster, contracts.base, now)
-    watched = {attempt.job_id: attempt for attempt in _watched_on(cluster.pk)}
-    tested = {each.nodes[0]: each.job.gpus for each in running if each.job.id in tests}
+    left_out = frozenset([*without, *(job for job, until in _set_aside_on(cluster.pk) if until > now)])
+    tests = {test.job_id: test for test in _tests_on(cluster.pk) if test.job_id not in left_out}
+    running = job_records.running(cluster, contracts.base, now, left_out)
+    watched = {attempt.job_id: attempt for attempt in _watched_on(cluster.pk) if attempt.job_id not in left_out}
     unseen = {each.job.id for each in running} | tests.keys()
     snapshot = engine.Snapshot(
         now=clock.epoch_s(now),
-        nodes=nodes_of(cluster, tested),
+        nodes=nodes_of(cluster, _gpus_held_by(cluster, left_out | tests.keys())),
         accounts=accounts_of(cluster, tree, now),
-        queued=[job for job in job_records.queued(cluster, tree, contracts) if job.id not in unseen],
+        queued=[job for job in job_records.queued(cluster, tree, contracts, left_out) if job.id not in unseen],
         attempts=[each for each in running if each.job.id not in tests],
         windows=window_records(windows_during(cluster, now, window_horizon(cluster, now, contracts))),
     )
@@ -67,8 +68,18 @@ def load(cluster: Cluster, *, spent: engine.Engine | None = None) -> ClusterStat
     return ClusterState(now, snapshot, built, watched, [row[0] for row in ended], list(tests.values()))
 
 
-def nodes_of(cluster: Cluster, tested_gpus: Mapping[str, int] | None = None) -> list[engine.Node]:
-    tested_gpus = tested_gpus or {}
+def _gpus_held_by(cluster: Cluster, job_ids: Collection[int]) -> Counter[str]:
+    held = Counter[str]()
+    live = Attempt.objects.filter(cluster=cluster, is_scored=False, ended_at=None)
+    for job_id, nodes, gpus in live.values_list("job", "nodes", "job__gpus_per_replica") if job_ids else ():
+        for name in nodes if job_id in job_ids else ():
+            held[name] += gpus
+    return held
+
+
+def nodes_of(cluster: Cluster, unseen_gpus: Mapping[str, int] | None = None) -> list[engine.Node]:
+    """`unseen_gpus` are held, on each node, by jobs that the engine is not told of."""
+    unseen_gpus = unseen_gpus or {}
     return [
         engine.Node(
             name=node.name,
@@ -76,7 +87,7 @@ def nodes_of(cluster: Cluster, tested_gpus: Mapping[str, int] | None = None) -> 
             draining=not node.is_available,
             foreign_gpus=0
             if node.health == Node.Health.MISSING
-            else min(node.gpus, node.foreign_gpus + tested_gpus.get(node.name, 0)),
+            else min(node.gpus, node.foreign_gpus + unseen_gpus.get(node.name, 0)),
             cpu_millis=node.cpu_millis,
             memory_mib=node.memory_mib,
             labels=node.labels,
@@ -126,6 +137,11 @@ def window_records(occurrences: Iterable[tuple[Window, datetime, datetime]]) -> 
 @prepared
 def _memory_of(cluster_id: int) -> QuerySet[EngineState, Any]:
     return EngineState.objects.filter(cluster=cluster_id).values_list("memory", flat=True)
+
+
+@prepared
+def _set_aside_on(cluster_id: int) -> QuerySet[SetAside, Any]:
+    return SetAside.objects.filter(cluster=cluster_id, job__ended_at=None).values_list("job", "until")
 
 
 @prepared

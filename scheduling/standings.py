@@ -16,6 +16,7 @@ from django.utils import timezone
 from budgets import clock
 from budgets.models import Account
 from budgets.tree import Tree
+from notifications.faults import set_aside_on_error
 from scheduling import bulk, snapshot
 from scheduling.engine.prospects import Prospects
 from scheduling.engine.scores import Score
@@ -29,6 +30,10 @@ REST_PER_WORK = 4
 
 def queue_of(cluster: Cluster, job_ids: Collection[int] | None = None) -> Sequence[Standing]:
     """The waiting jobs, or some of them, in the engine's order. Pass a page of the whole queue to `with_jobs`."""
+    if cluster.failing_since:
+        waiting = cluster.queued_jobs().order_by("queued_at", "pk").values_list("pk", flat=True)
+        places = enumerate(waiting if job_ids is None else waiting.filter(pk__in=job_ids), 1)
+        return _unless_halted(cluster, [Standing(job_id=pk, cluster=cluster, place=place) for place, pk in places])
     if not _is_stored(cluster):
         return _unless_halted(cluster, _worked_out(cluster, snapshot.load(cluster), job_ids))
     stored = cluster.standings.filter(job__state=Job.State.QUEUED).order_by("place")
@@ -84,6 +89,9 @@ def with_jobs(cluster: Cluster, standings: Iterable[Standing]) -> list[Standing]
 
 
 def scores_of(cluster: Cluster) -> dict[int, Score]:
+    """None while the cluster's cycles fail, because the fault may be in loading its engine."""
+    if cluster.failing_since:
+        return {}
     if stored := _stored(cluster, "scores"):
         return cast(dict[int, Score], pickle.loads(stored))
     state = snapshot.load(cluster)
@@ -104,19 +112,24 @@ def soonest_first(standings: Sequence[Standing]) -> list[Standing]:
 def refresh_due() -> None:
     """Store the standings of each large cluster. All together they take a fifth of the time at most."""
     is_due = Q(explain_after=None) | Q(explain_after__lte=timezone.now())
-    large = EngineState.objects.filter(size__gt=LARGE)
+    large = EngineState.objects.filter(size__gt=LARGE, cluster__failing_since=None)
     rest_per_work = REST_PER_WORK * large.count()
     for state in large.filter(is_due).defer("memory").select_related("cluster"):
-        began, loaded = time.monotonic(), snapshot.load(state.cluster)
-        standings, now_s = _worked_out(state.cluster, loaded, None), loaded.snapshot.now
-        scores, survey = pickle.dumps(loaded.engine.explained_scores(now_s)), pickle.dumps(loaded.engine.survey(now_s))
-        with transaction.atomic():
-            rest = timedelta(seconds=max(LEAST_REST_S, rest_per_work * (time.monotonic() - began)))
-            # The digest comes first, because its row keeps a second worker out.
-            Digest(cluster=state.cluster, scores=scores, survey=survey).save()
-            state.cluster.standings.all().delete()
-            bulk.create(standings)
-            EngineState.objects.filter(pk=state.pk).update(explain_after=timezone.now() + rest)
+        with set_aside_on_error(f"explain the queue of {state.cluster}", f"/clusters/{state.cluster}/"):
+            _store(state, rest_per_work)
+
+
+def _store(state: EngineState, rest_per_work: int) -> None:
+    began, loaded = time.monotonic(), snapshot.load(state.cluster)
+    standings, now_s = _worked_out(state.cluster, loaded, None), loaded.snapshot.now
+    scores, survey = pickle.dumps(loaded.engine.explained_scores(now_s)), pickle.dumps(loaded.engine.survey(now_s))
+    with transaction.atomic():
+        rest = timedelta(seconds=max(LEAST_REST_S, rest_per_work * (time.monotonic() - began)))
+        # The digest comes first, because its row keeps a second worker out.
+        Digest(cluster=state.cluster, scores=scores, survey=survey).save()
+        state.cluster.standings.all().delete()
+        bulk.create(standings)
+        EngineState.objects.filter(pk=state.pk).update(explain_after=timezone.now() + rest)
 
 
 def _unless_halted(cluster: Cluster, standings: list[Standing]) -> list[Standing]:
@@ -150,4 +163,8 @@ def _worked_out(cluster: Cluster, state: snapshot.ClusterState, job_ids: Collect
         )
         for job_id, each in state.engine.explain(state.snapshot.now, jobs=jobs).items()
     ]
+    for row in cluster.jobs_set_aside().filter(job__state=Job.State.QUEUED):
+        if job_ids is None or row.job_id in job_ids:
+            place, why = len(state.snapshot.queued) + 1, row.reason
+            standings.append(Standing(job_id=row.job_id, cluster=cluster, place=place, code=why.code, text=why.text))
     return sorted(standings, key=lambda standing: standing.place)

@@ -1,7 +1,8 @@
 from celery import shared_task
 
 from budgets import clock, database
-from scheduling import heralds, metering, nudges, standings
+from notifications.faults import set_aside_on_error
+from scheduling import cycle_health, heralds, metering, nudges, standings
 from scheduling.cycle import run_cycle
 from scheduling.models import Cluster
 
@@ -22,7 +23,8 @@ def tick() -> None:
 @shared_task
 def meter() -> None:
     for cluster in Cluster.objects.all():
-        metering.meter(cluster)
+        with set_aside_on_error(f"meter {cluster}", f"/clusters/{cluster}/"):
+            metering.meter(cluster)
 
 
 @shared_task
@@ -32,6 +34,7 @@ def explain() -> None:
 
 @shared_task
 def warn() -> None:
+    cycle_health.tell_of_overdue()
     heralds.warn_of_ending_sessions()
 
 

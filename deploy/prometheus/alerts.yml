@@ -26,6 +26,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No cycle has succeeded on {{ $labels.cluster }} for {{ $value | humanizeDuration }}. Read the scheduling worker's log."
+      - alert: TrancheCyclesFail
+        expr: max by (cluster) (tranche_cycle_failing) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Every cycle of {{ $labels.cluster }} fails, so nothing starts there. Read the scheduling worker's log."
+      - alert: TrancheJobsAreSetAside
+        expr: max by (cluster) (tranche_set_aside_jobs) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The cycle of {{ $labels.cluster }} has failed on {{ $value }} jobs, and goes on without them. Its page names them."
       - alert: TrancheLauncherIsSilent
         expr: max by (cluster) (tranche_launcher_stale) == 1
         for: 2m

@@ -50,6 +50,8 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
             "typical_cycle_ms",
             "slowest_cycle_ms",
             "pause_reason",
+            "failing_since",
+            "failure",
         ]
 
 

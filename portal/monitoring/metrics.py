@@ -60,6 +60,10 @@ def _cycles(clusters: Sequence[Cluster]) -> Iterator[Metric]:
         yield _gauge(name, text, "cluster", [(each, getattr(each, attribute)) for each in clusters])
     paused = [(each, bool(each.pause_reason)) for each in clusters]
     yield _gauge("cluster_paused", "Whether an operator has paused it.", "cluster", paused)
+    failing = [(each, bool(each.failing_since)) for each in clusters]
+    yield _gauge("cycle_failing", "Whether its cycles fail, so that nothing starts.", "cluster", failing)
+    aside = [(each, each.jobs_set_aside().count()) for each in clusters]
+    yield _gauge("set_aside_jobs", "Jobs that its cycle has failed on, and leaves out.", "cluster", aside)
     states = EngineState.objects.values_list("cluster__name", "cycled_at", "recent_cycles_ms")
     yield _gauge("cycle_timestamp_seconds", "When its last cycle ran.", "cluster", [each[:2] for each in states])
     durations = [(name, median(recent_ms or [0]) / 1000) for name, _, recent_ms in states]

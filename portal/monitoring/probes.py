@@ -22,11 +22,12 @@ def health(request: HttpRequest) -> HttpResponse:
 
 
 def ready(request: HttpRequest) -> HttpResponse:
-    """Without the broker nothing starts, but pages are served and jobs are taken, so traffic should still come."""
+    """Without the broker or the cycle nothing starts, but jobs are still taken, so traffic should still come."""
     checks = {"database": readiness.database(), "broker": readiness.broker()}
     if checks["database"] != readiness.OK:
         return JsonResponse({"status": "unready", **checks}, status=HTTPStatus.SERVICE_UNAVAILABLE)
-    return JsonResponse({"status": "ready" if checks["broker"] == readiness.OK else "degraded", **checks})
+    checks["cycles"] = readiness.cycles()
+    return JsonResponse({"status": "ready" if set(checks.values()) == {readiness.OK} else "degraded", **checks})
 
 
 def scrape(request: HttpRequest) -> HttpResponse:

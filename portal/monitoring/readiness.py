@@ -6,6 +6,8 @@ from kombu.exceptions import OperationalError
 from redis import RedisError
 
 from portal.celery import app
+from scheduling import cycle_health
+from scheduling.models import Cluster
 
 OK, UNREACHABLE, NOT_MIGRATED = "ok", "unreachable", "not migrated"
 TIMEOUT_S = 2
@@ -21,6 +23,13 @@ def database() -> str:
         return OK if is_migrated() else NOT_MIGRATED
     except DatabaseError:
         return UNREACHABLE
+
+
+def cycles() -> str:
+    """The worst of any cluster's."""
+    if Cluster.objects.exclude(failing_since=None).exists():
+        return "failing"
+    return "overdue" if cycle_health.overdue() else OK
 
 
 def broker() -> str:

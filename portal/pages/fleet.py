@@ -84,10 +84,6 @@ class Fleet:
         return [part.cluster for part in self.parts if part.cluster.pause_reason]
 
     @property
-    def is_scheduler_overdue(self) -> bool:
-        return any(part.cluster.engine_state.is_overdue for part in self.parts)
-
-    @property
     def scattered_gpus(self) -> int:
         return sum(part.scattered_gpus for part in self.parts)
 

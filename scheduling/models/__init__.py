@@ -12,6 +12,7 @@ from scheduling.models.clusters import (
 )
 from scheduling.models.jobs import Attempt, Decision, Digest, Job, JobNote, Standing
 from scheduling.models.outside import OutsideUse
+from scheduling.models.set_aside import SetAside
 from scheduling.models.terms import Contract, Override, ProtectionGrant, Window
 from scheduling.models.usage import (
     ClusterUsage,
@@ -50,6 +51,7 @@ __all__ = [
     "PeriodUsage",
     "ProtectionGrant",
     "Scope",
+    "SetAside",
     "Standing",
     "Window",
 ]

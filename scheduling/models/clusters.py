@@ -12,6 +12,7 @@ from scheduling.engine import Reason
 
 if TYPE_CHECKING:
     from scheduling.models.jobs import Job
+    from scheduling.models.set_aside import SetAside
 
 CYCLE_OVERDUE_S = 120
 
@@ -33,6 +34,8 @@ class Cluster(Pool):
     feed_position = models.PositiveBigIntegerField(default=0)
     metered_until = models.DateTimeField(default=clock.now, help_text="Hourly usage before this hour is final.")
     pause_reason = models.CharField(max_length=500, blank=True, help_text="Set while an operator has paused it.")
+    failing_since = models.DateTimeField(null=True, blank=True, help_text="Set while its cycles fail.")
+    failure = models.TextField(blank=True, help_text="Why the last of them failed.")
 
     @property
     def is_stale(self) -> bool:
@@ -41,6 +44,8 @@ class Cluster(Pool):
     @property
     def halt(self) -> Reason | None:
         """Why nothing starts here, whatever the engine would decide."""
+        if self.failing_since:
+            return Reason("failing", f"The scheduler of {self} is failing, and its operators have been told.")
         if self.pause_reason:
             text = f"An operator has paused {self}, and nothing starts there until it is resumed: “{self.pause_reason}”"
             return Reason("paused", text)
@@ -51,6 +56,10 @@ class Cluster(Pool):
     def among(self, jobs: "models.QuerySet[Job]") -> "models.QuerySet[Job]":
         """Those that may run here. It is no join, so the database never begins with all that have ever run here."""
         return jobs.filter(Exists(jobs.model.clusters.through.objects.filter(job=OuterRef("pk"), cluster=self)))
+
+    def jobs_set_aside(self) -> "models.QuerySet[SetAside]":
+        """The unfinished jobs that its cycle leaves out for now."""
+        return self.set_aside.filter(until__gt=clock.now(), job__ended_at=None).order_by("job")
 
     def queued_jobs(self) -> "models.QuerySet[Job]":
         return self.among(self.jobs.model.objects.filter(state="queued"))

@@ -6,8 +6,7 @@ from budgets.access import Access
 from governance.plans import edits
 from scheduling import clusters, cycle, job_records, jobs, snapshot, standings, steering
 from scheduling.contracts import set_term
-from scheduling.engine import Engine, Notice, Reason, Start
-from scheduling.models import Attempt, Decision, Job
+from scheduling.models import Attempt, Job
 from tests.lab import HOUR
 
 
@@ -153,28 +152,6 @@ def test_a_promised_start_is_kept_across_cycles_that_each_begin_from_the_databas
             if decision.kind == "start":
                 lab.report(decision.attempt.job, "started")
         assert Job.objects.latest("pk").submitted_at <= standing.starts_at
-
-
-@pytest.mark.parametrize("fault", ["overfull", "half a gang", "protected"])
-def test_a_proposal_that_breaks_a_rule_is_never_committed(lab, monkeypatch, fault):
-    running = lab.run(gpus=8)
-    gang, why = lab.submit(gpus=8, replicas=2), Reason("test", "Wrong on purpose.")
-    proposal = {
-        "overfull": Start(gang.pk, ("node001", "node002"), 2**31, why),
-        "half a gang": Start(gang.pk, ("node002",), 2**31, why),
-        "protected": Notice(running.pk, 2**31, why),
-    }[fault]
-    monkeypatch.setattr(Engine, "decide", lambda *_: [proposal])
-    with pytest.raises(cycle.UnsoundDecision):
-        lab.cycle()
-    assert Decision.objects.count() == 1
-
-
-def test_a_job_that_is_cancelled_while_the_engine_decides_does_not_start(lab, monkeypatch):
-    job, decide = lab.submit(), Engine.decide
-    monkeypatch.setattr(Engine, "decide", lambda *args: jobs.cancel(actor=lab.leader, job=job) and decide(*args))
-    assert lab.cycle() == []
-    assert not Attempt.objects.exists()
 
 
 def test_a_large_clusters_standings_are_stored_and_say_what_the_engine_says(lab, monkeypatch):

@@ -164,7 +164,7 @@ def test_the_commands_of_the_file_run_a_lab_behind_a_proxy(stack):
 
     assert [stack.stop(name) for name in reversed([*Service][1:])] == [0] * 4
     stack.stop("redis")
-    assert direct.get("/readyz").json() == {"status": "degraded", "database": "ok", "broker": "unreachable"}
+    assert direct.get("/readyz").json().items() >= {("status", "degraded"), ("broker", "unreachable")}
     assert _metric(direct, "broker_up") == 0
     api("POST", "jobs", {"project": "a", "gpus_per_replica": 1}, "while-redis-is-down")
     assert stack.stop("web") == 0

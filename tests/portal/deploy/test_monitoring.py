@@ -48,7 +48,7 @@ def database_is_away(*_):
 
 
 def test_without_its_database_a_process_is_alive_but_not_ready(db, client, scrape):
-    assert client.get("/readyz").json() == {"status": "ready", "database": "ok", "broker": "ok"}
+    assert client.get("/readyz").json() == {"status": "ready", "database": "ok", "broker": "ok", "cycles": "ok"}
     with connection.execute_wrapper(database_is_away):
         assert client.get("/healthz").status_code == 200
         answer = client.get("/readyz")
