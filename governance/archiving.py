@@ -8,8 +8,12 @@ from budgets.access import Access
 from budgets.errors import Conflict, Refusal
 from budgets.models import Account, Period, User
 from budgets.tree import Tree
+from governance.audiences import Audiences
+from governance.losses import Losses
 from governance.models import BudgetRequest, Movement
-from governance.moving import carry_out
+from governance.moving import post
+from notifications.models import Topic
+from notifications.telling import Message
 from scheduling.models import Cluster, Job, Window
 from scheduling.occurrences import occurrences
 from scheduling.outlook import Outlooks
@@ -29,6 +33,7 @@ def archive(*, actor: User, account: Account, reason: str = "") -> Account:
     below = list(tree.subtree(account))
     database.lock_admissions(shared=False)
     _require_finished(account, below)
+    losses = Losses(tree)
     for cluster in Cluster.objects.order_by("pk"):
         cluster.lock()
         for period in Period.objects.filter(ends_at__gt=clock.now()):
@@ -45,8 +50,13 @@ def archive(*, actor: User, account: Account, reason: str = "") -> Account:
                 for source in below
                 if (gpu_seconds := outlooks.movable(source, parent))
             ]
+            provisional = {each.account.id: each.provisional_gpu_seconds for each in outlooks.projects()}
+            losses.end_provisional(cluster, period, provisional)
             if movements:
-                carry_out(tree, movements)
+                post(tree, movements, losses)
+    text = f"Its coming hours have gone to the reserve of {parent}. {reason}".strip()
+    people, path = Audiences(tree).managers(parent), f"/accounts/{account.pk}/"
+    losses.tell(Message(Topic.MOVEMENT, f"{actor} archived {account}", text, path, people, [account]), but=actor)
     return _set_archived(actor, account, below, is_archived=True, reason=reason)
 
 

@@ -26,6 +26,7 @@ class Losses:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._own_gains: dict[tuple[Pool, Period], Counter[int]] = defaultdict(Counter)
+        self._branch_gains: dict[tuple[Pool, Period], Counter[int]] = defaultdict(Counter)
 
     def post(self, cluster: Pool, period: Period, entries: Sequence[LedgerEntry]) -> None:
         ledger.post(entries)
@@ -35,6 +36,10 @@ class Losses:
     def end_provisional(self, cluster: Pool, period: Period, gpu_seconds: Mapping[int, int]) -> None:
         """Provisional budgets are not in the ledger, and are lost all the same."""
         self._own_gains[cluster, period].subtract(gpu_seconds)
+
+    def move_branch(self, cluster: Pool, period: Period, gpu_seconds: int, source: Account, target: Account) -> None:
+        """An account with so many hours has moved from one parent to another, with no entry in the ledger."""
+        self._branch_gains[cluster, period].update({source.id: -gpu_seconds, target.id: gpu_seconds})
 
     def tell(self, news: Message, *, but: User | None) -> None:
         """Send the operation's own message. Those who lose by it get their losses instead, with it as the cause."""
@@ -52,8 +57,10 @@ class Losses:
 
     def _losses(self) -> Iterator[_Loss]:
         """In the tree's order. The lab's own total is nobody's to lose."""
-        for (cluster, period), own in self._own_gains.items():
-            totals, where = self._tree.totals(own), f"on {cluster} in {period}"
+        for cluster, period in {**self._own_gains, **self._branch_gains}:
+            own, branches = self._own_gains[cluster, period], self._branch_gains[cluster, period]
+            totals = self._tree.totals({pk: own[pk] + branches[pk] for pk in {*own, *branches}})
+            where = f"on {cluster} in {period}"
             for account in self._tree.in_order:
                 if totals[account.id] < 0 and account.parent_id is not None:
                     yield _Loss(account, f"{account} loses {format_gpu_hours(-totals[account.id])} {where}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
@@ -14,9 +15,10 @@ from budgets.models import Account, AuditEntry, Period, Phase, User
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance.audiences import Audiences
+from governance.losses import Losses
 from governance.models import Movement
 from notifications.models import Topic
-from notifications.telling import Message, tell
+from notifications.telling import Message
 from scheduling.capacity import allocation_of
 from scheduling.models import Cluster
 from scheduling.nudges import nudge
@@ -27,9 +29,17 @@ OFFERED = (Kind.TRANSFER, Kind.LOAN, Kind.TOP_UP, Kind.GIVE_BACK)
 
 
 @transaction.atomic
-def move_hours(
+def move_hours(*, actor: User, **terms: Any) -> Movement:
+    """The terms are those of `movement_for`."""
+    tree = Tree.locked()
+    movement = movement_for(Access(actor, tree), **terms)
+    carry_out(tree, [movement])
+    return movement
+
+
+def movement_for(
+    access: Access,
     *,
-    actor: User,
     kind: str,
     cluster: Cluster,
     period: Period,
@@ -39,8 +49,11 @@ def move_hours(
     ends_at: datetime | None = None,
     reason: str,
 ) -> Movement:
-    """The source is a project, a parent's reserve, or None for unallocated capacity. Giving back needs no target."""
-    tree = Tree.locked()
+    """Not saved. The source is a project, a parent's reserve, or None for unallocated capacity.
+
+    Giving back needs no target.
+    """
+    tree = access.tree
     if kind not in OFFERED:
         raise Refusal(f"The kind is one of {', '.join(OFFERED)}.", field="kind")
     source = source and tree.get(source.pk)
@@ -52,8 +65,8 @@ def move_hours(
     if target is None:
         raise Refusal("Say who gets the hours.", field="target")
     target = tree.get(target.pk)
-    require_giver(Access(actor, tree), source, target)
-    movement = Movement(
+    require_giver(access, source, target)
+    return Movement(
         kind=kind,
         cluster=cluster,
         period=period,
@@ -61,11 +74,9 @@ def move_hours(
         target=target,
         gpu_seconds=gpu_seconds,
         ends_at=ends_at and ends_at.replace(microsecond=0),
-        actor=actor,
+        actor=access.user,
         reason=reason.strip(),
     )
-    carry_out(tree, [movement])
-    return movement
 
 
 def require_giver(access: Access, source: Account | None, target: Account) -> None:
@@ -80,27 +91,40 @@ def require_giver(access: Access, source: Account | None, target: Account) -> No
     return None
 
 
+def check(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) -> None:
+    """All that can refuse movements into one budget, for their preview as for carrying them out."""
+    when = entitlement.effective_at(movements[0].period)
+    for movement in movements:
+        _check_terms(movement, when)
+    _check_funds(tree, movements, outlooks)
+    if spans := _temporary_spans(movements, when):
+        whole = spans[0]._replace(gpu_seconds=sum(span.gpu_seconds for span in spans))
+        entitlement.require_possible_rate([whole], movements[0].cluster, field="ends_at")
+
+
 def carry_out(tree: Tree, movements: Sequence[Movement]) -> None:
-    """Check and save movements into one budget, all or none. The caller has locked the tree and checked authority."""
+    """Post movements into one budget, and tell of them. The caller has locked the tree and checked authority."""
+    losses = Losses(tree)
+    post(tree, movements, losses)
+    losses.tell(_news(tree, movements), but=movements[0].actor)
+
+
+def post(tree: Tree, movements: Sequence[Movement], losses: Losses) -> None:
+    """Check and save them, all or none. The caller tells the losses."""
     first = movements[0]
     cluster, period, target = first.cluster, first.period, first.target
     cluster.lock()
-    when = entitlement.effective_at(period)
-    for movement in movements:
-        _check_terms(movement, when)
-    outlooks = Outlooks(tree, period, cluster)
-    _check_funds(tree, movements, outlooks)
-    temporary = [each for each in movements if each.ends_at]
-    spans = [
-        Span(clock.epoch_s(when), clock.epoch_s(each.ends_at), each.gpu_seconds) for each in movements if each.ends_at
-    ]
-    if spans:
-        whole = spans[0]._replace(gpu_seconds=sum(span.gpu_seconds for span in spans))
-        entitlement.require_possible_rate([whole], cluster, field="ends_at")
+    when, outlooks = entitlement.effective_at(period), Outlooks(tree, period, cluster)
+    check(tree, movements, outlooks)
+    temporary, spans = [each for each in movements if each.ends_at], _temporary_spans(movements, when)
+    outlook = outlooks[target.id]
+    slack = outlook.due_gpu_seconds - outlook.used_gpu_seconds
 
     accounts = {target, *(each.source for each in movements if each.source)}
     budgets = ledger.Books(cluster).budgets([account.id for account in accounts], period)
-    ledger.post(
+    losses.post(
+        cluster,
+        period,
         [
             entry
             for each in movements
@@ -112,19 +136,24 @@ def carry_out(tree: Tree, movements: Sequence[Movement]) -> None:
                 effective_at=when,
                 reason=f"{each.get_kind_display()}: {each.reason}"[:500],
             )
-        ]
+        ],
     )
     phases = Phase.objects.bulk_create(
         Phase(budget=budgets[target.id], **span._replace(kind=Phase.Kind.TEMPORARY)._asdict()) for span in spans
     )
-    outlook = outlooks[target.id]
     for movement, phase in zip(temporary, phases, strict=True):
-        movement.phase, movement.slack_gpu_seconds = phase, outlook.due_gpu_seconds - outlook.used_gpu_seconds
+        movement.phase, movement.slack_gpu_seconds = phase, slack
     entitlement.respread([budgets[account.id].pk for account in accounts if account.is_project], period, when)
     Movement.objects.bulk_create(movements)
     cluster.mark_due()
     nudge([cluster.pk])
-    _record(tree, movements, {account.id: budgets[account.id].own_gpu_seconds for account in accounts})
+    _audit(movements, {account.id: budgets[account.id].own_gpu_seconds for account in accounts})
+
+
+def _temporary_spans(movements: Sequence[Movement], when: datetime) -> list[Span]:
+    return [
+        Span(clock.epoch_s(when), clock.epoch_s(each.ends_at), each.gpu_seconds) for each in movements if each.ends_at
+    ]
 
 
 def _check_terms(movement: Movement, when: datetime) -> None:
@@ -184,8 +213,8 @@ def _over_committed(movement: Movement, spare: int) -> str:
     )
 
 
-def _record(tree: Tree, movements: Sequence[Movement], held_before: Mapping[int, int]) -> None:
-    audiences, held, entries, messages = Audiences(tree), dict(held_before), [], []
+def _audit(movements: Sequence[Movement], held_before: Mapping[int, int]) -> None:
+    held, entries = dict(held_before), []
     for each in movements:
         parties = {"source": each.source, "target": each.target}
         before = {f"{role}_gpu_seconds": held[account.id] for role, account in parties.items() if account}
@@ -193,20 +222,26 @@ def _record(tree: Tree, movements: Sequence[Movement], held_before: Mapping[int,
         if each.source:
             held[each.source.id] -= each.gpu_seconds
         after = {f"{role}_gpu_seconds": held[account.id] for role, account in parties.items() if account}
-        words = f"{format_gpu_hours(each.gpu_seconds)} from {each.source_words} to {each.target} on {each.cluster}"
-        words += f", until {timezone.localtime(each.ends_at):%-d %b %H:%M}" if each.ends_at else f" in {each.period}"
-        action = f"hours.{each.kind}"
+        action, words = f"hours.{each.kind}", _in_words([each])
         entries.append(
             audit.entry(each.actor, action, words, account=each.target, before=before, after=after, reason=each.reason)
         )
-        # Whoever asked for the hours hears of the decision instead.
-        told = [account for account in (each.source, None if each.request else each.target) if account]
-        people = {person for account in told for person in audiences.managers(account)}
-        title = f"{each.get_kind_display()}: {words}"
-        if told:
-            messages.append(Message(Topic.MOVEMENT, title, f"{each.actor}: {each.reason}", path_of(each), people, told))
     AuditEntry.objects.bulk_create(entries)
-    tell(tree, messages, but=movements[0].actor)
+
+
+def _news(tree: Tree, movements: Sequence[Movement]) -> Message:
+    """For the managers who get the hours. Whoever asked for them hears of the decision instead."""
+    first = movements[0]
+    people = set() if first.request else Audiences(tree).managers(first.target)
+    title = f"{first.get_kind_display()}: {_in_words(movements)}"
+    return Message(Topic.MOVEMENT, title, f"{first.actor}: {first.reason}", path_of(first), people, [first.target])
+
+
+def _in_words(movements: Sequence[Movement]) -> str:
+    first, amount = movements[0], format_gpu_hours(sum(each.gpu_seconds for each in movements))
+    givers = first.source_words if len(movements) == 1 else f"{len(movements):,} budgets"
+    time = f", until {timezone.localtime(first.ends_at):%-d %b %H:%M}" if first.ends_at else f" in {first.period}"
+    return f"{amount} from {givers} to {first.target} on {first.cluster}{time}"
 
 
 def path_of(movement: Movement) -> str:

@@ -12,7 +12,7 @@ from scheduling.models import Cluster
 
 
 def assumptions_of(
-    trial: Trial, demand: Demand, terms: Mapping[Plan | None, Terms], is_budgeted: bool
+    trial: Trial, demand: Demand, terms: Mapping[Plan | None, Terms], is_provisional: bool
 ) -> Iterator[str]:
     records, as_of = demand.records, timezone.localtime(trial.as_of)
     unstarted, unfinished = sum(not each.stays for each in records), sum(not each.is_finished for each in records)
@@ -20,10 +20,10 @@ def assumptions_of(
         f"The recorded jobs ({len(records):,}) come again from {as_of:%A %-d %B %Y, %H:%M}, and meet the budgets and "
         "windows of those days. Nobody submits more, less or otherwise because of a plan."
     )
-    if is_budgeted:
-        yield f"Today’s plan is what holds in {trial.period} if nothing more is published."
+    if is_provisional:
+        yield f"{trial.period} has no plan for {trial.cluster} yet, so today’s plan is its provisional budgets."
     elif any(terms[None].entitled(demand.starts_s, demand.ends_s).values()):
-        yield f"{trial.period} has no budgets on {trial.cluster} yet, so today’s plan is the present rates, carried on."
+        yield f"Today’s plan is what holds in {trial.period} if nothing more is published."
     else:
         yield f"{trial.cluster} has no budgets yet, so under today’s plan no project is entitled to anything."
     if unfinished:

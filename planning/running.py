@@ -59,7 +59,7 @@ class _Run:
         self.done, self.is_reproduced = 0, False
         records = self.stage.demand.records
         with claim.writing(
-            assumptions=list(assumptions_of(self.trial, self.stage.demand, self.terms, reader.is_budgeted)),
+            assumptions=list(assumptions_of(self.trial, self.stage.demand, self.terms, bool(reader.provisional))),
             recorded=self.stage.recorded(self.real),
             reproduced={},
             outside_share=sum(record.is_outside for record in records) / max(1, len(records)),

@@ -11,7 +11,7 @@ from budgets import clock, entitlement
 from budgets.access import Access
 from budgets.entitlement import Span
 from budgets.models import Budget, Period, Phase
-from budgets.periods import current_period
+from budgets.provisional import Provisional
 from budgets.tree import Tree
 from governance.models import Change, Plan
 from governance.plans.present import Present
@@ -56,8 +56,7 @@ class TermsReader:
         hours = trial.cluster.usage.filter(starts_at__gte=clock.moment(first_s), starts_at__lt=trial.starts_at)
         rows = hours.filter(delivered_gpu_seconds__gt=0).values_list("project", "delivered_gpu_seconds", "starts_at")
         self._past_use = [(project, used, clock.epoch_s(hour) + 1800) for project, used, hour in rows]
-        self.is_budgeted = self._phases.filter(budget__period=trial.period, gpu_seconds__gt=0).exists()
-        """If the quarter is not, the rates of this moment stand in for today's plan."""
+        self.provisional = Provisional.of(trial.cluster, trial.period)
 
     def as_they_were(self) -> Terms:
         trial = self._trial
@@ -77,14 +76,13 @@ class TermsReader:
         present = Present(self._tree, period, changes)
         as_of_s, until_s = self._start_s + self._shift_s, self._end_s + self._shift_s
         last_s = max(until_s, clock.epoch_s(period.ends_at))
-        if self.is_budgeted or any(change.kind in (Change.Kind.HOURS, Change.Kind.PHASES) for change in changes):
-            budgeted, (rates, remaining) = period, self._planned(present, last_s)
-        else:
-            budgeted, rates, remaining = current_period(), self._rates_now(last_s), Counter[int]()
+        rates, remaining = self._planned(present, last_s)
         ahead = _within(rates, as_of_s, last_s, back_s=self._shift_s)
         remaining.update({pk: _due(phases, self._start_s, last_s) for pk, phases in ahead.items()})
         phases = {pk: self._past.get(pk, []) + ahead.get(pk, []) for pk in self._past.keys() | ahead.keys()}
-        caps = dict(Budget.objects.filter(cluster=cluster, period=budgeted).values_list("account", "cap_gpus"))
+        caps = dict(self.provisional.caps) if self.provisional and self._provisional_under(present) else {}
+        capped = Budget.objects.filter(cluster=cluster, period=period, cap_gpus__isnull=False)
+        caps |= dict(capped.values_list("account", "cap_gpus"))
         caps |= {present.account(change).id: change.after for change in changes if change.kind == Change.Kind.CAP}
 
         planned = [change for change in changes if change.kind == Change.Kind.WINDOW]
@@ -113,6 +111,7 @@ class TermsReader:
         dated = {change.account_id: change.after for change in present.changes if change.kind == Change.Kind.PHASES}
         budgets = Budget.objects.filter(cluster=self._cluster, period=period)
         unused = Counter(dict(budgets.values_list("account", -F("charged_gpu_seconds"))))
+        provisional = self._provisional_under(present)
         for project in self._tree.projects(self._tree.root):
             pk = project.id
             unused[pk] += min(totals[pk], entitled.due[pk])
@@ -125,16 +124,19 @@ class TermsReader:
             else:
                 own = _reshaped([span for span in spans[pk] if span not in lent], left, when_s, ends_s)
             spans[pk] = own + lent
+            if self.provisional and pk in provisional:
+                spans[pk].append(span := self.provisional.span(provisional[pk]))
+                unused[pk] += entitlement.passed(*span[:3], when_s)
         rates = {
             pk: [replace(phase, ends_at=last_s) if phase.ends_at >= ends_s else phase for phase in phases]
             for pk, phases in _as_rates(spans).items()
         }
         return rates, unused
 
-    def _rates_now(self, last_s: int) -> Phases:
-        now_s = clock.epoch_s(clock.now())
-        spans = _spans(self._phases.filter(starts_s__lte=now_s, ends_s__gt=now_s).exclude(kind=Phase.Kind.TEMPORARY))
-        return {pk: [replace(phase, ends_at=last_s) for phase in phases] for pk, phases in _as_rates(spans).items()}
+    def _provisional_under(self, present: Present) -> dict[int, int]:
+        """By project, the provisional hours that go on. They end with the first plan that gives a project hours."""
+        are_replaced = present.divider(self._cluster.pk).provisional_replaced(present.figures(self._cluster.pk))
+        return self.provisional.gpu_seconds if self.provisional and not are_replaced else {}
 
     def _accounts(
         self, phases: Phases, remaining: Counter[int] | None, caps: Mapping[int, int | None]

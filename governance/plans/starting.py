@@ -72,10 +72,10 @@ def _quarter_before(period: Period) -> Period:
 
 
 def _as_budgeted(last: Present, cluster: Cluster, *, with_unmet: bool) -> list[Edit]:
-    """A quarter that had no plan of its own gives its provisional budgets."""
+    """A quarter that had no plan of its own gives its provisional budgets, which its close has put in the ledger."""
     tree, divider = last.tree, last.divider(cluster.pk)
     more = tree.totals(not_granted(cluster, last.period) if with_unmet else {})
-    held = divider.provisional.gpu_seconds if divider.provisional else {}
+    held = divider.provisional.gpu_seconds if divider.provisional and not last.period.closed_at else {}
     provisional = tree.totals({pk: gpu_seconds // HOUR_S * HOUR_S for pk, gpu_seconds in held.items()})
     figures = {account.id: divider.figure(account) for account in tree.in_order}
     return [

@@ -34,8 +34,14 @@ class WindowPreview:
     """The other branches of the lab that lose most, with the entitled GPUs that each would be short."""
 
     @property
+    def is_far(self) -> bool:
+        """Whether it first opens after the quarters that can be planned."""
+        return not self.costs
+
+    @property
     def gpu_seconds(self) -> int:
-        return sum(cost for period, cost in self.costs if period == self.period)
+        """In its first quarter, or if that is far, in its first opening."""
+        return self.costs[0][1] if self.costs else gpu_seconds_in(self.window, *self.upcoming[0])
 
 
 def preview(change: Change, access: Access) -> WindowPreview:
@@ -53,12 +59,17 @@ def preview(change: Change, access: Access) -> WindowPreview:
         window=window,
         upcoming=upcoming,
         period=period,
-        costs=[(each, cost) for each in periods if (cost := gpu_seconds_in(window, each.starts_at, each.ends_at))],
+        costs=costs_of(window, periods),
         remaining_gpu_seconds=outlooks[window.owner.id].remaining_gpu_seconds if window.owner else None,
         problems=[str(refusal) for _, refusal in kind.problems([change], present, access)],
         overlaps=windows.overlapping(window, present.windows_after(change.cluster_id, [change], without=change)),
         displaced=_displaced(window, outlooks),
     )
+
+
+def costs_of(window: Window, periods: list[Period]) -> list[tuple[Period, int]]:
+    """The GPU-seconds that it holds in each of these quarters in which it opens."""
+    return [(each, cost) for each in periods if (cost := gpu_seconds_in(window, each.starts_at, each.ends_at))]
 
 
 def _displaced(window: Window, outlooks: Outlooks) -> list[tuple[Account, float]]:

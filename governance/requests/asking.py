@@ -136,6 +136,8 @@ def lock(request: BudgetRequest) -> tuple[Tree, BudgetRequest]:
 
 
 def require_open(request: BudgetRequest) -> None:
+    if request.state == State.LAPSED or (request.state == State.OPEN and request.lapses_at <= clock.now()):
+        raise Conflict(f"Request {request.pk} has lapsed: the time that it was for has come or gone.")
     if request.state != State.OPEN:
         by = f" by {request.decider}" if request.decider else ""
         raise Conflict(f"Request {request.pk} has already been {request.get_state_display().lower()}{by}.")

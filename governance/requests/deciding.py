@@ -1,6 +1,6 @@
 """Granting a request in full or in part, or declining it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django.db import transaction
@@ -59,9 +59,18 @@ def waiting_for(access: Access) -> QuerySet[BudgetRequest]:
 
 @transaction.atomic
 def decide(
-    *, actor: User, request: BudgetRequest, amount: int | None = None, source: str = "", reason: str = ""
+    *,
+    actor: User,
+    request: BudgetRequest,
+    amount: int | None = None,
+    source: str = "",
+    reason: str = "",
+    shares: Mapping[int, int] | None = None,
 ) -> BudgetRequest:
-    """Grant so much of what was asked: all of it for None, and 0 declines. Hours come from the source with that key."""
+    """Grant so much of what was asked: all of it for None, and 0 declines. Hours come from the source with that key.
+
+    `shares` is what each account of a shared source was shown to give, in GPU-seconds. Exactly that is then taken.
+    """
     tree, request = lock(request)
     top = require_reach(Access(actor, tree), request)
     if request.round:
@@ -69,7 +78,7 @@ def decide(
     note_decision(request, actor, request.amount if amount is None else amount, reason)
     why = f"Request {request.pk}: {request.reason or request.justification}"[:500]
     if request.granted and request.kind == Kind.HOURS:
-        _move_hours(tree, request, top, source, why)
+        _move_hours(tree, request, top, source, shares, why)
     elif request.granted and request.kind == Kind.WINDOW:
         edit = edits.window(window_for(request, request.granted))
         request.plan = publish_now(actor=actor, title=f"A window for {request.project}", edits=[edit], reason=why)
@@ -112,7 +121,9 @@ def record_decisions(tree: Tree, actor: User, requests: Sequence[BudgetRequest])
     tell(tree, messages, but=actor)
 
 
-def _move_hours(tree: Tree, request: BudgetRequest, top: Account, key: str, reason: str) -> None:
+def _move_hours(
+    tree: Tree, request: BudgetRequest, top: Account, key: str, shares: Mapping[int, int] | None, reason: str
+) -> None:
     request.cluster.lock()
     funds = Funds(tree, request.project, request.cluster, request.period, top)
     source = funds.source(key) if key else next(iter(funds.sources(request.granted)), None)
@@ -121,19 +132,24 @@ def _move_hours(tree: Tree, request: BudgetRequest, top: Account, key: str, reas
             f"{source.label} can give {format_gpu_hours(source.gpu_seconds)}" if source else "There is nothing to give"
         )
         raise Conflict(f"{has}. Grant less, choose another source, or pass it up.", field="amount")
+    parts = [(loss.account, loss.gpu_seconds) for loss in source.losses(request.granted)]
+    if shares:
+        if sum(shares.values()) != request.granted or not shares.keys() <= source.account_ids:
+            raise Conflict("Who can give hours has changed since the page was shown. Look at it again.", field="source")
+        parts = [(tree.get(pk), gpu_seconds) for pk, gpu_seconds in shares.items()]
     movements = []
-    for loss in source.losses(request.granted):
+    for giver, gpu_seconds in parts:
         kind = Movement.Kind.TRANSFER
         if request.ends_at:
-            kind = Movement.Kind.LOAN if loss.account and loss.account.is_project else Movement.Kind.TOP_UP
+            kind = Movement.Kind.LOAN if giver and giver.is_project else Movement.Kind.TOP_UP
         movements.append(
             Movement(
                 kind=kind,
                 cluster=request.cluster,
                 period=request.period,
-                source=loss.account,
+                source=giver,
                 target=request.project,
-                gpu_seconds=loss.gpu_seconds,
+                gpu_seconds=gpu_seconds,
                 ends_at=request.ends_at,
                 actor=request.decider,
                 reason=reason,

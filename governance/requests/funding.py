@@ -11,8 +11,6 @@ from scheduling.capacity import allocation_of
 from scheduling.models import Cluster
 from scheduling.outlook import Outlook, Outlooks
 
-PROJECTS_OFFERED = 3
-
 
 @dataclass(frozen=True)
 class Loss:
@@ -63,6 +61,10 @@ class Source:
     def gpu_seconds(self) -> int:
         return sum(most for _, most in self.reserves) + sum(outlook.movable_gpu_seconds for outlook in self.projects)
 
+    @property
+    def account_ids(self) -> set[int]:
+        return {each.account.id for each in (*(each for each, _ in self.reserves), *self.projects) if each}
+
     def losses(self, gpu_seconds: int) -> list[Loss]:
         """The largest first. They add up to the amount, or to all that there is."""
         rest, parts = min(gpu_seconds, self.gpu_seconds), []
@@ -90,7 +92,7 @@ class Funds:
         ]
 
     def sources(self, gpu_seconds: int) -> list[Source]:
-        """Those that have anything. The first is the one that covers the amount and costs others least."""
+        """All that have anything. The first is the one that covers the amount and costs others least."""
         offered = [source for source in self._offered() if source.gpu_seconds]
 
         def rank(source: Source) -> tuple[int, bool]:
@@ -103,8 +105,7 @@ class Funds:
         return sorted(offered, key=rank)
 
     def source(self, key: str) -> Source:
-        projects = (self._project(outlook) for outlook in self._givers if key == f"project:{outlook.account.id}")
-        if source := next((each for each in (*self._offered(), *projects) if each.key == key), None):
+        if source := next((each for each in self._offered() if each.key == key), None):
             return source
         raise Conflict("That source has no hours to give, or is not yours to give from.", field="source")
 
@@ -120,24 +121,30 @@ class Funds:
         return Source(f"shared:{account.id}", label, [*reserves], projects, self.allocation.left_s)
 
     def _offered(self) -> Iterator[Source]:
-        left_s = self.allocation.left_s
-        for account in self.above:
-            outlook = self.outlooks[account.id]
-            reserve = (outlook, outlook.movable_gpu_seconds)
-            yield Source(f"reserve:{account.id}", f"The reserve of {account}", [reserve], [], left_s)
+        yield from map(self._reserve, self.above)
         if self.tree.root in self.above:
             most = self.outlooks.movable(None, self.project)
             yield Source(
-                "unallocated", f"Unallocated capacity of {self.allocation.cluster}", [(None, most)], [], left_s
+                "unallocated",
+                f"Unallocated capacity of {self.allocation.cluster}",
+                [(None, most)],
+                [],
+                self.allocation.left_s,
             )
         by_surplus = sorted(
             self._givers, key=lambda outlook: (-outlook.spare_gpu_seconds, -outlook.movable_gpu_seconds)
         )
-        yield from map(self._project, by_surplus[:PROJECTS_OFFERED])
+        yield from map(self._project, by_surplus)
         for account in self.above:
             shared = self.shared_within(account)
             if len(shared.projects) + any(most for _, most in shared.reserves) > 1:
                 yield shared
+        others = (each for each in self.tree.subtree(self.above[-1]) if not (each.is_project or each in self.above))
+        yield from map(self._reserve, others)
+
+    def _reserve(self, parent: Account) -> Source:
+        reserve = (self.outlooks[parent.id], self.outlooks.movable(parent, self.project))
+        return Source(f"reserve:{parent.id}", f"The reserve of {parent}", [reserve], [], self.allocation.left_s)
 
     def _project(self, outlook: Outlook) -> Source:
         return Source(f"project:{outlook.account.id}", str(outlook.account), [], [outlook], self.allocation.left_s)

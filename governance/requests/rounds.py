@@ -12,7 +12,7 @@ from django.utils import timezone
 from budgets import audit, clock
 from budgets.access import Access
 from budgets.errors import Refusal
-from budgets.models import Period, Role, User
+from budgets.models import Account, Period, Role, User
 from budgets.tree import Tree
 from governance.models import BudgetRequest, Plan, Round
 from governance.plans import edits
@@ -84,6 +84,17 @@ def tallies(called: Round, tree: Tree) -> list[Tally]:
         )
         for pk, cluster in present.clusters.items()
     ]
+
+
+def left_out(called: Round, tree: Tree, cluster: Cluster) -> list[tuple[Account, int]]:
+    """The projects that have asked for nothing and have no figure, with the provisional hours that they would lose."""
+    present = _with_draft(called, tree)
+    if not (provisional := present.divider(cluster.pk).provisional):
+        return []
+    asking = called.requests.filter(cluster=cluster).exclude(state=State.WITHDRAWN).values_list("project", flat=True)
+    served = {*asking, *(pk for pk, figure in present.figures(cluster.pk).items() if figure)}
+    found = ((tree.get(pk), held) for pk, held in provisional.gpu_seconds.items() if held and pk not in served)
+    return sorted(found, key=lambda each: -each[1])
 
 
 @transaction.atomic

@@ -10,7 +10,7 @@ from budgets import accounts
 from budgets.errors import Refusal
 from budgets.models import Account, Role
 from budgets.people import find_user
-from governance import archiving
+from governance import archiving, reorganising
 from portal.api.authentication import actor
 from portal.api.fields import AccountField, ClusterField, Input, OptionalReasonSerializer, Output, PeriodField
 from portal.api.idempotency import idempotent
@@ -96,7 +96,7 @@ class AccountViewSet(viewsets.ReadOnlyModelViewSet[Account]):
     def partial_update(self, request: Request, pk: str) -> Response:
         """For managers above it: rename it, move it with its budgets, or set what happens when they are spent."""
         changes = AccountChangeSerializer.read(request)
-        account = accounts.change_account(actor=actor(request), account=self.get_object(), **changes)
+        account = reorganising.change_account(actor=actor(request), account=self.get_object(), **changes)
         return Response(AccountSerializer(account).data)
 
     def destroy(self, request: Request, pk: str) -> Response:

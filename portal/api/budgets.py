@@ -49,7 +49,7 @@ class RangeSerializer(Output):
     runs_out_by = serializers.DateTimeField(allow_null=True, help_text="Null if the budget may last.")
 
 
-class StandingSerializer(Output):
+class BudgetFiguresSerializer(Output):
     status = serializers.ChoiceField([status.value for status in Status])
     budget_gpu_seconds = serializers.IntegerField(help_text="With all that lies below the account.")
     used_gpu_seconds = serializers.IntegerField()
@@ -63,11 +63,11 @@ class StandingSerializer(Output):
     too_early = serializers.BooleanField(help_text="With under a day of history, only known work is forecast.")
 
 
-class OnClusterSerializer(StandingSerializer):
+class OnClusterSerializer(BudgetFiguresSerializer):
     cluster = serializers.CharField()
 
 
-class PaceSerializer(StandingSerializer):
+class PaceSerializer(BudgetFiguresSerializer):
     account = AccountField()
     clusters = OnClusterSerializer(source="by_cluster", many=True, help_text="Each on which it has figures.")
     reserve_gpu_seconds = serializers.IntegerField()
@@ -91,6 +91,7 @@ class PaceSerializer(StandingSerializer):
 class BudgetLineSerializer(Input):
     account = AccountField()
     gpu_hours = GpuHoursField(allow_null=True, help_text="Null makes a parent the sum of its children.")
+    to_reserve = serializers.BooleanField(default=False, help_text="A parent’s change is not passed down to its parts.")
 
 
 class BudgetChangeSerializer(Input):
@@ -162,7 +163,9 @@ class BudgetViewSet(viewsets.ViewSet):
         """For managers above the accounts: set some budgets, all or none. Repeating it changes nothing more."""
         data = BudgetChangeSerializer.read(request)
         cluster, lines = data.pop("cluster"), data.pop("budgets")
-        changes = [edits.hours(cluster, line["account"].pk, line["gpu_hours"]) for line in lines]
+        changes = [
+            edits.hours(cluster, line["account"].pk, line["gpu_hours"], to_reserve=line["to_reserve"]) for line in lines
+        ]
         publish_now(actor=actor(request), title=f"Budgets on {cluster}", edits=changes, **data)
         return _outlooks(data["period"], cluster)
 
@@ -205,5 +208,5 @@ def _publish(request: Request, data: dict[str, Any], what: str, changes: list[Ed
 
 
 def _outlooks(period: Period, cluster: Cluster | None) -> Response:
-    outlooks = Outlooks(Tree.load().as_of(period.ends_at), period, cluster)
+    outlooks = Outlooks(Tree.load().during(period), period, cluster)
     return Response(PaceSerializer(list(outlooks), many=True).data)

@@ -14,7 +14,7 @@ from budgets.access import Access
 from budgets.errors import Forbidden
 from budgets.models import Account, Role, User
 from budgets.people import find_user
-from governance import archiving
+from governance import archiving, reorganising
 from portal.pages.filters import Filters
 from portal.pages.forms import Form, account_choices, ask
 from portal.pages.navigation import account_frame, address
@@ -117,7 +117,7 @@ def edit_account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         with form.showing_refusals():
             changes = form.edited()
             parent = access.tree.get(changes.pop("parent")) if "parent" in changes else None
-            account = accounts.change_account(actor=access.user, account=account, parent=parent, **changes)
+            account = reorganising.change_account(actor=access.user, account=account, parent=parent, **changes)
             messages.success(request, f"Saved {account}.")
             return redirect("accounts")
     context = {"form": form, "submit": "Save", "back": address("accounts")}

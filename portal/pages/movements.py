@@ -117,7 +117,7 @@ def move(request: HttpRequest, access: Access) -> HttpResponse:
     if "source" in data:
         data["source"] = None if data["source"] == UNALLOCATED else access.tree.get(int(data["source"]))
     if "HX-Request" in request.headers:
-        return TemplateResponse(request, "movements/preview.html", _previewed(access, form, data))
+        return TemplateResponse(request, "movements/preview.html", _previewed(access, form, kind, data))
     if is_valid:
         with form.showing_refusals():
             made = moving.move_hours(actor=access.user, kind=kind, **data)
@@ -157,7 +157,7 @@ def refund(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     return ask(request, form, title=f"Refund job {pk}", submit="Refund", back=address("job", pk), lead=lead)
 
 
-def _previewed(access: Access, form: MoveForm, data: dict[str, Any]) -> dict[str, Any]:
+def _previewed(access: Access, form: MoveForm, kind: str, data: dict[str, Any]) -> dict[str, Any]:
     if not data.keys() >= {"source", "cluster", "period"}:
         return {}
     source, target, amount = data["source"], data["target"], data.get("gpu_seconds") or 0
@@ -165,11 +165,18 @@ def _previewed(access: Access, form: MoveForm, data: dict[str, Any]) -> dict[str
     allocation = allocation_of(access.tree, data["cluster"], data["period"])
     most = outlooks.movable(source, target if "target" in form.fields else source and access.tree.parent(source))
     losses = [Loss(outlooks[source.pk] if source else None, amount, allocation.left_s)] if 0 < amount <= most else []
+    typed = (name for name in ("gpu_seconds", "ends_at") if form.data.get(name) and name in form.errors)
+    hint = next((str(form.errors[name][0]) for name in typed), "")
+    if form.errors.keys() <= {"reason"}:
+        try:
+            moving.check(access.tree, [moving.movement_for(access, kind=kind, **data | {"reason": "…"})], outlooks)
+        except Refusal as refusal:
+            hint, losses = str(refusal), []
     return {
         "source": source,
         "most": most,
         "is_short": amount > most,
         "losses": losses,
         "taker": outlooks[target.pk] if target and target.is_project else None,
-        "hint": form.errors["gpu_seconds"][0] if form.data.get("gpu_seconds") and "gpu_seconds" in form.errors else "",
+        "hint": hint,
     }

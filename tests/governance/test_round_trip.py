@@ -105,3 +105,23 @@ def test_a_figure_for_a_parent_holds_even_where_it_equals_the_sum_of_its_parts_s
     plan = upload(lab.leader, "project,cluster,gpu_hours\nvision,h100,100\nvision/detection,h100,60").plan
     publishing.publish(actor=lab.leader, plan=plan, version=plan.version, reason="r")
     assert lab.hours(lab.vision, lab.detection, period=coming) == [100, 60]
+
+
+def test_caps_and_codes_that_were_set_after_an_export_stay_unless_their_cells_were_edited(lab, coming):
+    book, saved = openpyxl.load_workbook(io.BytesIO(exported(coming, lab.root))), io.BytesIO()
+    key = lab.cluster, lab.pretraining
+    lab.publish(
+        edits.cap(*key, 4), edits.funding_code(*key, "NEW"), edits.cap(lab.cluster, lab.evals, 2), period=coming
+    )
+    [row] = (each for each in book[plan_sheet.NAME].iter_rows() if each[0].value == "language/evals")
+    row[4].value = None
+    book.save(saved)
+    found = upload(lab.leader, saved.getvalue())
+    assert [(line.account, line.label, line.after) for line in found.changes] == [(lab.evals, "Funding code", "none")]
+
+
+def test_an_export_has_no_loan_in_its_figures_and_passes_an_edited_programme_down(lab, coming):
+    lab.move(lab.pretraining, lab.detection, 100, "loan", period=coming, ends_at=coming.ends_at)
+    found = upload(lab.leader, edited(exported(coming, lab.root), language=10_000))
+    hours = {line.account.name: round(line.change.after / 3600) for line in found.changes}
+    assert (hours["pretraining"], "detection" in hours, found.warnings) == (2000, False, [])

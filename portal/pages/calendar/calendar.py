@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from budgets import clock, periods
 from budgets.access import Access
+from governance.plans.window_preview import costs_of
 from portal import calendar_feed
 from portal.pages.calendar.drawing import days_of, tone_of_window
 from portal.pages.filters import Filters
@@ -35,8 +36,7 @@ def calendar(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     is_week = filters.choice("view", "View", [("week", "Week"), ("quarter", "Quarter")], "week") == "week"
     if is_week:
         first = _monday(filters.day("day", "Week of", today) or today)
-        known, count = periods.known_periods(), 7
-        period = next((each for each in known if midnight(first) < each.ends_at), known[-1])
+        count = 7
     else:
         period = filters.period()
         first = _monday(timezone.localdate(period.starts_at))
@@ -44,6 +44,7 @@ def calendar(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     days = days_of(
         first, count, windows_during(cluster, midnight(first), midnight(first + timedelta(days=count))), today
     )
+    plannable = periods.plannable_periods()
     coming: list[dict[str, Any]] = []
     for window in windows_of(cluster, now, now + FARTHEST):
         if not window.cancelled_at and (span := next(occurrences(window, now, now + FARTHEST + CHECKED_FOR), None)):
@@ -55,7 +56,8 @@ def calendar(request: HttpRequest, access: Access, name: str) -> HttpResponse:
                     "times": window_words.times(window),
                     "opens": span[0],
                     "is_open": span[0] <= now,
-                    "gpu_seconds": gpu_seconds_in(window, period.starts_at, period.ends_at),
+                    "costs": costs_of(window, plannable),
+                    "first_gpu_seconds": gpu_seconds_in(window, *span),
                     "may_edit": may_edit(access, window),
                 }
             )
@@ -67,7 +69,6 @@ def calendar(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         "weeks": [days[start : start + 7] for start in range(0, count, 7)],
         "earlier": (first - WEEK).isoformat(),
         "later": (first + WEEK).isoformat(),
-        "period": period,
         "coming": sorted(coming, key=lambda each: each["opens"]),
         "may_add": access.is_leader or access.is_operator,
         "feed_url": public_url(request) + calendar_feed.path_for(access.user, cluster),

@@ -13,7 +13,7 @@ from django.utils.html import format_html_join
 
 from budgets import clock
 from budgets.access import Access
-from budgets.errors import Forbidden, Refusal
+from budgets.errors import Conflict, Forbidden, Refusal
 from governance.plans import edits
 from governance.plans.window_preview import preview
 from portal.pages.calendar.calendar import may_edit
@@ -72,6 +72,8 @@ def _editable(access: Access, cluster: Cluster, pk: int) -> Window:
     window = get_object_or_404(cluster.windows, pk=pk)
     if not may_edit(access, window):
         raise Forbidden("Windows are changed by leadership, and maintenance by operators.")
+    if window.cancelled_at:
+        raise Conflict(f"“{window}” has been changed or cancelled since the page was shown. Open the calendar again.")
     return window
 
 

@@ -1,5 +1,6 @@
 """One request, with all that its approver needs on one screen."""
 
+import json
 from typing import Any
 
 from django import forms
@@ -18,6 +19,7 @@ from governance.plans import edits
 from governance.plans.window_preview import preview
 from governance.requests import asking, deciding
 from governance.requests.funding import Funds, Source
+from portal.pages.filters import is_id
 from portal.pages.forms import Form, reason_field, typed_duration
 from portal.pages.navigation import Link, address
 from portal.pages.outlook import hours_so_far
@@ -27,7 +29,7 @@ from scheduling.contracts import Contracts
 from scheduling.outlook import Outlooks
 
 Kind = BudgetRequest.Kind
-LOSSES_SHOWN, EARLIER_SHOWN = 6, 5
+LOSSES_SHOWN, EARLIER_SHOWN, SOURCES_SHOWN = 6, 5, 6
 
 
 class DecisionForm(Form):
@@ -35,12 +37,22 @@ class DecisionForm(Form):
     field_order = ["amount", "source", "reason"]
 
     source = forms.CharField(required=False)
+    previewed = forms.JSONField(required=False, widget=forms.HiddenInput)
     reason = reason_field("Needed to grant less, or to decline. The person who asked will read it.")
 
     def __init__(self, *args: Any, asked: BudgetRequest) -> None:
         super().__init__(*args)
         typed = {Kind.HOURS: exact_hours, Kind.PROTECTION: typed_duration}.get(Kind(asked.kind), str)(asked.amount)
         self.fields["amount"] = amount_field(asked.kind, initial=typed, required="grant" in self.data)
+        self.fields["amount"].disabled = "decline" in self.data or "pass" in self.data
+
+    def shares(self) -> dict[int, int] | None:
+        """Who was shown to give what, if that was for this source and amount."""
+        data = self.cleaned_data
+        match data["previewed"]:
+            case [source, amount, dict(shares)] if [source, amount] == [data["source"], data["amount"]]:
+                return {int(pk): share for pk, share in shares.items() if is_id(pk) and isinstance(share, int)}
+        return None
 
     def amount_or(self, asked: int) -> int:
         """What has been typed, if that can be granted."""
@@ -90,7 +102,12 @@ def _decide(request: HttpRequest, access: Access, asked: BudgetRequest, form: De
     elif "grant" in request.POST or "decline" in request.POST:
         amount = 0 if "decline" in request.POST else data["amount"]
         asked = deciding.decide(
-            actor=access.user, request=asked, amount=amount, source=data["source"], reason=data["reason"]
+            actor=access.user,
+            request=asked,
+            amount=amount,
+            source=data["source"],
+            reason=data["reason"],
+            shares=form.shares(),
         )
         outcome = (
             f"{asked.project} has been granted {asked.granted_words}"
@@ -129,9 +146,12 @@ def _consequences(access: Access, asked: BudgetRequest, top: Account, form: Deci
         return {"hint": str(refusal)}
     chosen: Source | None = next((each for each in sources if each.key == key), sources[0] if sources else None)
     losses = chosen.losses(amount) if chosen else []
+    shares = {loss.account.id: loss.gpu_seconds for loss in losses if loss.account}
     return {
         "amount": amount,
-        "sources": sources,
+        "sources": sources[:SOURCES_SHOWN],
+        "other_sources": sorted(sources[SOURCES_SHOWN:], key=lambda each: each.label.casefold()),
+        "previewed": json.dumps([chosen and chosen.key, amount, shares]),
         "chosen": chosen,
         "losses": losses[:LOSSES_SHOWN],
         "other_losses": len(losses[LOSSES_SHOWN:]),

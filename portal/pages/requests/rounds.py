@@ -21,6 +21,7 @@ from portal.pages.navigation import Link, address
 from portal.pages.page import form_page
 from scheduling.outlook import Outlook, Outlooks
 
+LEFT_OUT_SHOWN = 12
 FILLS = [("", "Nothing"), ("full", "What they ask for"), ("fit", "The same share for all, to fit")]
 
 
@@ -85,7 +86,11 @@ def one_round(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         except Refusal as refusal:
             error = "" if "HX-Request" in request.headers else str(refusal)
     typed = sum(_typed(line) or 0 for line in lines if line.asked.state == "open")
+    left_out = [] if called.period.has_ended else rounds.left_out(called, access.tree, cluster)
     context = {
+        "left_out": left_out[:LEFT_OUT_SHOWN],
+        "left_out_count": len(left_out),
+        "left_out_gpu_seconds": sum(held for _, held in left_out),
         "title": f"Round for {called.period}",
         "crumbs": [Link("Requests", address("requests"))],
         "filters": filters,

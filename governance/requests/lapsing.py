@@ -1,0 +1,38 @@
+"""A request that nobody has decided lapses once it is too late to grant it."""
+
+from django.db import transaction
+from django.db.models.functions import Coalesce
+
+from budgets import audit, clock
+from governance.models import BudgetRequest
+from governance.requests.asking import lock
+from notifications.faults import set_aside_on_error
+from notifications.models import Topic
+from notifications.telling import Message, tell
+
+State = BudgetRequest.State
+
+
+def lapse_due() -> None:
+    waiting = BudgetRequest.objects.filter(state=State.OPEN)
+    for request in waiting.alias(due=Coalesce("starts_at", "ends_at", "period__ends_at")).filter(due__lte=clock.now()):
+        with set_aside_on_error(f"let {request} lapse", request.path):
+            _lapse(request)
+
+
+@transaction.atomic
+def _lapse(request: BudgetRequest) -> None:
+    tree, request = lock(request)
+    if request.state != State.OPEN:
+        return
+    request.state, request.decided_at = State.LAPSED, request.lapses_at
+    request.save()
+    what = f"{request.asked_words} for {request.project} on {request.cluster}"
+    cause = "its date" if request.ends_at else f"the end of {request.period}"
+    text = f"Nobody decided it before {cause}. If you still need it, ask again."
+    states = {"state": State.OPEN}, {"state": State.LAPSED}
+    audit.record(
+        None, "request.lapse", f"{request}: {what}", account=request.project, before=states[0], after=states[1]
+    )
+    title = f"The request for {what} has lapsed"
+    tell(tree, [Message(Topic.DECISION, title, text, request.path, [request.requester_id], [request.project])])
