@@ -30,6 +30,8 @@ class NodeReport:
     labels: dict[str, str] = field(default_factory=dict)
     taints: tuple[str, ...] = ()
     """The keys of taints that keep away work which does not tolerate them."""
+    gpu_parts: dict[str, float] = field(default_factory=dict)
+    """For each resource that is only a part of a GPU, such as Slurm's `shard`, what part one of it is."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "NodeReport":

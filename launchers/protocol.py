@@ -151,6 +151,8 @@ class Use:
     name: str = ""
     replicas: int = 1
     submitted_at: datetime | None = None
+    gpu_share: float = 1
+    """What part of a whole GPU each of its GPUs is, on average: less than 1 for slices and shares."""
 
 
 @dataclass(frozen=True, slots=True)

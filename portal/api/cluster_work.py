@@ -21,6 +21,13 @@ class Text(serializers.CharField):
         return "".join(filter(str.isprintable, super().to_internal_value(data)))[: self.most]
 
 
+class ShareField(serializers.FloatField):
+    def to_internal_value(self, data: Any) -> float:
+        if not 0 < (share := super().to_internal_value(data)) <= 1:
+            raise serializers.ValidationError("Give a number above 0, and at most 1.")
+        return share
+
+
 class PayerSerializer(Input):
     kind = serializers.ChoiceField([kind.value for kind in ScopeKind])
     scope = Text(253, help_text="The Slurm account or the namespace.")
@@ -74,6 +81,7 @@ class UseSerializer(Input):
     name = Text(200)
     replicas = serializers.IntegerField(required=False, min_value=1, max_value=10**6)
     gpus = serializers.IntegerField(min_value=0, max_value=10**7, help_text="In all.")
+    gpu_share = ShareField(required=False, help_text="What part of a whole GPU each is, on average. Default: 1.")
     submitted_at = MomentField(required=False, allow_null=True)
     started_at = MomentField(allow_null=True)
     until = MomentField(help_text="Its end, or the last moment at which it is known to have been running.")

@@ -12,7 +12,13 @@ from launchers.inventory import Health, NodeReport
 from launchers.protocol import MAX_EVENTS, MAX_LOG_CHARS, Event, EventKind
 from portal import attempt_tokens
 from portal.api.authentication import BearerAuthentication, IsLauncher
-from portal.api.cluster_work import ActivitiesSerializer, RollCallAnswerSerializer, RollCallSerializer, UsesSerializer
+from portal.api.cluster_work import (
+    ActivitiesSerializer,
+    RollCallAnswerSerializer,
+    RollCallSerializer,
+    ShareField,
+    UsesSerializer,
+)
 from portal.api.clusters import NodeSerializer
 from portal.api.fields import MAX_ID, Input, MomentField, Output, texts_field
 from portal.models import Token
@@ -46,6 +52,9 @@ class NodeReportSerializer(Input):
     rack = serializers.CharField(required=False, allow_blank=True)
     labels = LabelsField(required=False)
     taints = texts_field(most=100, length=400)
+    gpu_parts = serializers.DictField(
+        child=ShareField(), required=False, help_text="For each resource that is a part of a GPU, what part one is."
+    )
 
     def validate(self, attrs: dict[str, Any]) -> NodeReport:
         return NodeReport.from_json(attrs)

@@ -99,7 +99,8 @@ def _add_charges(found: Reconciliation, period: Period) -> None:
         elif start < end:
             stays = stays_of(found.cluster.outside_uses.filter(until__gt=start, started_at__lt=end))
             first_s, last_s = clock.epoch_s(start), clock.epoch_s(end)
-            found.outside -= sum(each.gpus * (min(each.end_s, last_s) - max(each.start_s, first_s)) for each in stays)
+            for stay in stays:
+                found.outside -= stay.gpus * max(0, min(stay.end_s, last_s) - max(stay.start_s, first_s))
 
 
 def _sum(rows: QuerySet[Any], field: str = "gpu_seconds") -> int:
