@@ -157,6 +157,21 @@ class Tree:
         return [(each.id, each.parent_id) for each in reversed(self.in_order) if each.parent_id is not None]
 
 
+class ClosedTrees:
+    """For lists whose rows lie in several periods. Each closed period's tree is read once."""
+
+    def __init__(self) -> None:
+        self._trees: dict[int, Tree] = {}
+
+    def account(self, account: Account, period: Period) -> Account:
+        """With the name and the place that it has in the period, if that is closed."""
+        if not period.closed_at:
+            return account
+        if period.pk not in self._trees:
+            self._trees[period.pk] = Tree.load().during(period)
+        return self._trees[period.pk].get(account.pk)
+
+
 def _rows() -> list[Any]:
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT {', '.join(_FIELDS)} FROM budgets_account ORDER BY id")

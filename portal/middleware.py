@@ -3,11 +3,14 @@ from http import HTTPStatus
 
 from django.http import HttpRequest, HttpResponse
 
+from governance import dates
 from launchers.formats.limits import MAX_FILE_BYTES
 from portal.api.problems import problem_response
 
 POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 MAX_UPLOAD_MIB = MAX_FILE_BYTES // 2**20 + 1
+_CHANGE_NO_BUDGET = ("/api/v1/launcher/", "/api/v1/attempt", "/api/v1/jobs")
+"""The calls that come by the thousand."""
 
 View = Callable[[HttpRequest], HttpResponse]
 
@@ -19,6 +22,17 @@ def content_security_policy(view: View) -> View:
         return response
 
     return with_policy
+
+
+def keep_dates_first(view: View) -> View:
+    """A change never overtakes a loan's end or a scheduled plan, however late the worker is."""
+
+    def caught_up(request: HttpRequest) -> HttpResponse:
+        if request.method not in ("GET", "HEAD", "OPTIONS") and not request.path.startswith(_CHANGE_NO_BUDGET):
+            dates.catch_up()
+        return view(request)
+
+    return caught_up
 
 
 def refuse_the_unreadable(view: View) -> View:

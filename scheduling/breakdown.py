@@ -9,7 +9,7 @@ from django.db.models import Sum
 from budgets import clock
 from budgets.errors import Refusal
 from budgets.models import Account, Budget, LedgerEntry, Period
-from scheduling.models import Attempt, Cluster, DailyUsage, Job
+from scheduling.models import Attempt, Cluster, DailyUsage, Job, Window
 from scheduling.models.usage import FIGURES
 
 MOST_JOBS = 20_000
@@ -81,6 +81,13 @@ class Breakdown:
     def windows(self) -> int:
         """What it has paid for exclusive windows that stood empty."""
         return self._charged(is_outside=False)
+
+    def window_costs(self) -> list[tuple[Window, int]]:
+        """The same for each window, the dearest first."""
+        sums = self._entries.filter(job_id=None, window_id__gt=0).values_list("window_id")
+        costs = Counter(dict(sums.annotate(cost=-Sum("gpu_seconds"))))
+        windows = Window.objects.in_bulk(costs)
+        return [(windows[pk], cost) for pk, cost in costs.most_common() if cost]
 
     def outside(self) -> int:
         """What it has paid for work that Tranche did not start."""

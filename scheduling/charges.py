@@ -111,3 +111,6 @@ def discrepancies(cluster: Cluster) -> Iterator[str]:
             )
     for attempt_id in posted:
         yield f"The ledger of {cluster} has entries for attempt {attempt_id}, which did not run there."
+    of_jobs = LedgerEntry.objects.filter(budget__cluster=cluster, job_id__isnull=False).values_list("job_id")
+    for job_id, net in of_jobs.annotate(net=Sum("gpu_seconds")).filter(net__gt=0):
+        yield f"Job {job_id} has been refunded {net} GPU-seconds more than it was charged on {cluster}."

@@ -6,7 +6,7 @@ from django.db import transaction
 
 from budgets import ledger
 from budgets.models import LedgerEntry
-from scheduling import charges, outside_charges
+from scheduling import charges, outside_charges, rollups, window_charges
 from scheduling.models import Cluster
 
 
@@ -27,6 +27,6 @@ def check_ledger() -> LedgerCheck:
             check.entries += LedgerEntry.objects.filter(budget__cluster=cluster).count()
             check.balances += cluster.budgets.count()
             check.attempts += cluster.attempts.count()
-            for book in (ledger, charges, outside_charges):
+            for book in (ledger, charges, outside_charges, window_charges, rollups):
                 check.discrepancies += book.discrepancies(cluster)
     return check

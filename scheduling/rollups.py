@@ -1,12 +1,13 @@
 """Running sums of hourly usage, so that no page has to add up a quarter's hours."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, date, datetime, time
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django.conf import settings
+from django.db.models import Sum
 from django.utils import timezone
 
 from budgets.models import Period
@@ -104,3 +105,18 @@ def _add(
         update_fields=FIGURES,
         batch_size=1000,
     )
+
+
+def discrepancies(cluster: Cluster) -> Iterator[str]:
+    """Name each period whose running sums differ from its hourly usage."""
+
+    def by_period(table: type[Usage]) -> dict[str, list[int]]:
+        sums = table._default_manager.filter(cluster=cluster).values_list("period__name").annotate(*map(Sum, FIGURES))
+        return {name: figures for name, *figures in sums if any(figures)}
+
+    hourly = by_period(HourlyUsage)
+    for words, table in [("days", DailyUsage), ("projects", PeriodUsage), ("hours of the whole cluster", ClusterUsage)]:
+        summed = by_period(table)
+        for name in sorted(hourly.keys() | summed.keys()):
+            if hourly.get(name) != summed.get(name):
+                yield f"The {words} on {cluster} in {name} do not add up to its hourly usage."

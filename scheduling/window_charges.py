@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
 
-from django.db.models import Q
+from django.db.models import Q, Sum
 
 from budgets import clock
 from budgets.models import LedgerEntry
@@ -15,7 +15,7 @@ from budgets.reversals import Paid
 from scheduling.capacity import Supply
 from scheduling.charges import CORRECTED, Bill
 from scheduling.models import Attempt, Cluster, Window
-from scheduling.occurrences import windows_during
+from scheduling.occurrences import gpu_seconds_in, windows_during
 from scheduling.outside_charges import Stay
 
 
@@ -116,3 +116,12 @@ def _counts(
             yield _FREE, -job.gpus, since_s, ended_s
             for began_s, back_s in (span for name in attempt.nodes for span in held.supply.outages.get(name, ())):
                 yield _FREE, job.gpus_per_replica, max(since_s, began_s), min(ended_s, back_s)
+
+
+def discrepancies(cluster: Cluster) -> Iterator[str]:
+    """Name each window that has cost less than nothing, or more than all its GPUs for all its time."""
+    entries = LedgerEntry.objects.filter(window_id__in=cluster.windows.values("pk")).values_list("window_id")
+    costs, now = dict(entries.annotate(cost=-Sum("gpu_seconds"))), clock.now()
+    for window in cluster.windows.filter(pk__in=costs):
+        if not 0 <= costs[window.pk] <= (most := gpu_seconds_in(window, window.starts_at, now)):
+            yield f"The window “{window}” on {cluster} has cost {costs[window.pk]} GPU-seconds, and reserved {most}."

@@ -148,7 +148,9 @@ class Settlement:
         """Change the positions as settling those that still run will, in the same order."""
         at_the_close = {pk: figures for pk, *figures in self.closing.endings} if self.closing else {}
         movements = Movement.objects.filter(period=self.period, cluster=cluster, ends_at__isnull=False)
-        for each in movements.select_related("phase", "source", "target", "cluster").order_by("ends_at", "pk"):
+        for each in movements.select_related("phase", "cluster").order_by("ends_at", "pk"):
+            each.source = self.tree.get(each.source_id) if each.source_id else None
+            each.target = self.tree.get(each.target_id)
             if not each.is_running:
                 figures = at_the_close.get(each.pk, (each.returned_gpu_seconds, each.debt_gpu_seconds))
                 self.endings.append(Ending(each, *figures))

@@ -19,6 +19,8 @@ from portal.api.fields import (
     GpuHoursField,
     Input,
     MomentField,
+    PeriodAccountField,
+    PeriodAccountFilter,
     PeriodField,
     UserField,
     reason_field,
@@ -30,8 +32,8 @@ from scheduling.models import Job, Window
 class MovementSerializer(serializers.ModelSerializer[Movement]):
     cluster = ClusterField()
     period = serializers.CharField()
-    source = AccountField(allow_null=True, help_text="Null for unallocated capacity, and for a refund.")  # type: ignore[assignment]
-    target = AccountField()
+    source = PeriodAccountField(allow_null=True, help_text="Null for unallocated capacity, and for a refund.")  # type: ignore[assignment]
+    target = PeriodAccountField()
     actor = UserField()
 
     class Meta:
@@ -63,8 +65,8 @@ class MovementFilter(django_filters.FilterSet):  # type: ignore[misc]
     kind = django_filters.ChoiceFilter(choices=Movement.Kind.choices)
     cluster = django_filters.CharFilter("cluster__name", "iexact")
     period = django_filters.CharFilter("period__name", "iexact")
-    source = django_filters.CharFilter("source__path", "iexact")
-    target = django_filters.CharFilter("target__path", "iexact")
+    source = PeriodAccountFilter("source")
+    target = PeriodAccountFilter("target")
 
 
 class MovementViewSet(viewsets.ReadOnlyModelViewSet[Movement]):

@@ -14,15 +14,15 @@ from rest_framework.request import Request
 
 from budgets.models import AuditEntry, LedgerEntry
 from portal import audit_log
-from portal.api.fields import MAX_ID, AccountField, Input, MomentField
+from portal.api.fields import MAX_ID, AccountField, Input, MomentField, PeriodAccountField, PeriodAccountFilter
 from scheduling.models import HourlyUsage
 
 
 class LedgerEntrySerializer(serializers.ModelSerializer[LedgerEntry]):
-    account = AccountField(source="budget.account")
+    account = PeriodAccountField("budget.period", source="budget.account")
     cluster = serializers.CharField(source="budget.cluster")
     period = serializers.CharField(source="budget.period")
-    counterpart = AccountField(allow_null=True)
+    counterpart = PeriodAccountField("budget.period", allow_null=True)
     actor = serializers.CharField(source="actor.username", allow_null=True)
     job = serializers.IntegerField(source="job_id", allow_null=True)
     attempt = serializers.IntegerField(source="attempt_id", allow_null=True)
@@ -38,7 +38,7 @@ class LedgerEntrySerializer(serializers.ModelSerializer[LedgerEntry]):
 
 
 class LedgerFilter(django_filters.FilterSet):  # type: ignore[misc]
-    account = django_filters.CharFilter("budget__account__path", "iexact")
+    account = PeriodAccountFilter("budget__account")
     cluster = django_filters.CharFilter("budget__cluster__name", "iexact")
     period = django_filters.CharFilter("budget__period__name", "iexact")
     kind = django_filters.ChoiceFilter(choices=LedgerEntry.Kind.choices)
@@ -56,7 +56,7 @@ class LedgerViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[LedgerEntry])
 
 
 class HourlyUsageSerializer(serializers.ModelSerializer[HourlyUsage]):
-    project = AccountField()
+    project = PeriodAccountField()
     cluster = serializers.CharField()
     period = serializers.CharField()
 
@@ -72,7 +72,7 @@ _LIKELY_TIMES = [
 
 
 class UsageFilter(django_filters.FilterSet):  # type: ignore[misc]
-    project = django_filters.CharFilter("project__path", "iexact")
+    project = PeriodAccountFilter("project")
     cluster = django_filters.CharFilter("cluster__name", "iexact")
     period = django_filters.CharFilter("period__name", "iexact")
     since = django_filters.IsoDateTimeFilter("starts_at", "gte", validators=_LIKELY_TIMES)

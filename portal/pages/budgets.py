@@ -87,10 +87,11 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 @page
 def ledger(request: HttpRequest, access: Access) -> HttpResponse:
     filters = Filters(request)
-    period, account, cluster = filters.period(), filters.any_account(access.tree), filters.any_cluster()
+    period = filters.period()
+    tree, account, cluster = access.tree.during(period), filters.any_account(access.tree, period), filters.any_cluster()
     budgets = Budget.objects.filter(period=period, **({"cluster": cluster} if cluster else {}))
     if account:
-        budgets = budgets.filter(account__in=list(access.tree.during(period).subtree(account)))
+        budgets = budgets.filter(account__in=list(tree.subtree(account)))
     kinds = [
         ("", "All"),
         ("budget", "All that made the budget"),
@@ -107,5 +108,6 @@ def ledger(request: HttpRequest, access: Access) -> HttpResponse:
         found = found.filter(kind__in=LedgerEntry.BUDGETING if kind == "budget" else [kind])
     last = Subquery(LedgerEntry.objects.filter(budget=OuterRef("pk")).order_by("-pk").values("pk")[:1])
     top = budgets.aggregate(top=Max(last, default=1))["top"]
-    sheet = newest_of_many(request, found, ("budget__account", "budget__cluster", "counterpart", "actor"), top=top)
-    return TemplateResponse(request, "budgets/ledger.html", {"title": "Ledger", "filters": filters, "sheet": sheet})
+    sheet = newest_of_many(request, found, ("budget__cluster", "actor"), top=top)
+    context = {"title": "Ledger", "filters": filters, "sheet": sheet, "tree": tree}
+    return TemplateResponse(request, "budgets/ledger.html", context)

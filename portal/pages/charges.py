@@ -6,6 +6,7 @@ from django.template.response import TemplateResponse
 
 from budgets.access import Access
 from budgets.models import Account
+from governance.refunds import may_refund
 from portal.pages.filters import PAGE_SIZE, Filters, is_id, numbered_page
 from portal.pages.navigation import account_frame, query
 from portal.pages.page import page
@@ -49,6 +50,8 @@ def charges(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "costs": [(jobs[job_id], cost) for job_id, cost in sheet],
         "waits": [(jobs[job_id], waited) for job_id, waited in waits[:WAITS_SHOWN]],
         "empty_windows": empty,
+        "windows": found.window_costs() if empty else [],
+        "may_refund": may_refund(access),
         "outside": outside,
         "total": costs.gpu_seconds + empty + outside,
     }

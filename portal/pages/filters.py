@@ -72,8 +72,12 @@ class Filters(forms.Form):
         known = {period.name: period for period in offered}
         return known[self.choice("period", "Quarter", known.items(), periods.current_period().name)]
 
-    def any_account(self, tree: Tree) -> Account | None:
-        below_the_lab = {account.path: account for account in tree.in_order if account.path}
+    def any_account(self, tree: Tree, period: Period | None = None) -> Account | None:
+        """With a period, by the path that it had then, or else by the one that it has now."""
+        then = tree.during(period) if period else tree
+        below_the_lab = {account.path: account for account in then.in_order if account.path}
+        if (typed := self.query.get("account")) and typed not in below_the_lab:
+            below_the_lab |= {account.path: account for account in tree.in_order if account.path == typed}
         return below_the_lab.get(self.any_of("account", "Account", below_the_lab))
 
     def branch(self, tree: Tree, default: Account) -> Account:

@@ -1,9 +1,11 @@
+from collections.abc import Sequence
 from typing import Any
 
 from django import template
 
-from budgets.models import Period
+from budgets.models import LedgerEntry, Period
 from budgets.provisional import Provisional
+from budgets.tree import Tree
 
 register = template.Library()
 
@@ -12,3 +14,12 @@ register = template.Library()
 def provisional_notice(context: template.Context, period: Period) -> dict[str, Any]:
     """A notice for each cluster that runs on an earlier quarter's budgets."""
     return {"period": period, "provisionals": Provisional.in_force(period), "access": context.get("access")}
+
+
+@register.filter
+def named_by(entries: Sequence[LedgerEntry], tree: Tree) -> Sequence[LedgerEntry]:
+    """With their accounts as a quarter's tree has them."""
+    for entry in entries:
+        entry.budget.account = tree.get(entry.budget.account_id)
+        entry.counterpart = tree.get(entry.counterpart_id) if entry.counterpart_id else None
+    return entries

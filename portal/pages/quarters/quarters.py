@@ -63,7 +63,7 @@ def quarter(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         for each in settlement.endings
         if below & {each.movement.source, each.movement.target} and cluster in (None, each.movement.cluster)
     ]
-    adjustments = settlement.adjustments.select_related("budget__account", "budget__cluster", "counterpart", "actor")
+    adjustments = settlement.adjustments.select_related("budget__cluster", "actor")
     adjustments = adjustments.filter(budget__account__in=below) if top.parent_id else adjustments
     adjustments = adjustments.filter(budget__cluster=cluster) if cluster else adjustments
     context = {
@@ -78,6 +78,7 @@ def quarter(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         "rows": [(row, lines[row.account.pk]) for row in shown.rows],
         "sheet": shown.sheet,
         "endings": sorted(endings, key=lambda each: -each.debt_gpu_seconds)[:ENDINGS_SHOWN],
+        "tree": tree,
         "adjustments": newest_first(request, adjustments) if period.closed_at else None,
         "form": form if access.is_leader and period.state == Period.State.ENDED else None,
         "close_url": address("quarter", name, **vars(carry_over)),

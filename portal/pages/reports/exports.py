@@ -25,6 +25,7 @@ def exports(request: HttpRequest, access: Access) -> HttpResponse:
     where = {"period": report.period, "cluster": report.cluster}
     below = [outlook for outlook in report.parts if not outlook.account.is_project and outlook.account != report.top]
     sheet = numbered_page(request, below)
+    last_day = report.period.date_of(report.days[-2])
     context = {
         "filters": filters,
         "report": report,
@@ -34,7 +35,7 @@ def exports(request: HttpRequest, access: Access) -> HttpResponse:
         ],
         "sheet": sheet,
         "programmes": [(outlook, query(**where, account=outlook.account.path)) for outlook in sheet],
-        "unpriced": [each for each in report.clusters.values() if not report.prices.at(each, report.until)],
+        "unpriced": [each for each in report.clusters.values() if not report.prices.on(each, last_day)],
     }
     return TemplateResponse(request, "reports/exports.html", frame(request) | context)
 
@@ -53,4 +54,4 @@ def statement_page(request: HttpRequest, access: Access) -> HttpResponse:
 
 
 def _report(filters: Filters, access: Access) -> Report:
-    return Report(filters.period(), filters.any_account(access.tree), filters.any_cluster())
+    return Report(period := filters.period(), filters.any_account(access.tree, period), filters.any_cluster())

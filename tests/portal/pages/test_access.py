@@ -58,6 +58,7 @@ def visits(lab):
         "repay-loan": ([made.debt.pk], None, MANAGERS),
         "forgive-loan": ([made.debt.pk], None, MANAGERS),
         "refund-job": ([made.ended.pk], LEADERS | OPERATORS, LEADERS | OPERATORS),
+        "refund-window": ([made.window.pk], LEADERS | OPERATORS, LEADERS | OPERATORS),
         "notification": ([lab.manager.notifications.first().pk], {"manager"}, None),
         "read-inbox": ([], None, EVERYONE),
         "preferences": ([], EVERYONE, EVERYONE),
