@@ -1,0 +1,37 @@
+from datetime import timedelta
+
+from budgets.periods import current_period, period_at
+from governance.plans.starting import start_plan
+
+
+def test_in_a_quarters_last_days_the_homes_say_so_and_lead_to_the_next_plan(lab, visitor):
+    lab.set_hours({lab.pretraining: 1000})
+    first, leader = current_period(), visitor("leader")
+    second = period_at(first.ends_at)
+    assert "2027-Q1 ends" not in leader.read("/")
+
+    lab.traveller.move_to(first.ends_at - timedelta(days=3))
+    homes = {who: visitor(who).read("/") for who in ("leader", "manager", "researcher")}
+    assert all("2027-Q1 ends" in home and "2027-Q2 has no plan for h100 yet" in home for home in homes.values())
+    assert [">Plan 2027-Q2<" in home for home in homes.values()] == [True, True, False]
+    assert "Ask for hours in 2027-Q2" in homes["researcher"]
+    draft = start_plan(actor=lab.leader, title="Spring", period=second)
+    assert f'<a href="{draft.path}">Spring</a> is a draft' in visitor("leader").read("/")
+    lab.set_hours({lab.pretraining: 1000}, period=second)
+    assert "The budgets of 2027-Q2</a> are published" in visitor("researcher").read("/")
+
+
+def test_in_a_quarter_without_a_plan_every_home_says_so_and_those_who_plan_are_led_there(lab, visitor):
+    lab.set_hours({lab.pretraining: 900})
+    lab.traveller.move_to(current_period().ends_at + timedelta(minutes=11))
+    assert "Its budgets are provisional" in visitor("researcher").read("/")
+    assert '?period=2027-Q2">Plan 2027-Q2<' in visitor("leader").read("/")
+
+
+def test_with_too_little_history_the_pages_say_that_it_is_too_early(lab, visitor):
+    lab.set_hours({lab.pretraining: 1000})
+    lab.run(gpus=8, min_runtime_s=3600)
+    lab.wait(minutes=11)
+    assert "<strong>too early</strong> for a forecast" in visitor("leader").read("/")
+    assert "Too early to say" in visitor("researcher").read("/")
+    assert "too early for a forecast on h100" in visitor("leader").read("/quarters/2027-Q1/")
