@@ -36,7 +36,9 @@ def add_webhook(*, actor: User, name: str, url: str, account: Account, topics: S
         raise Refusal("A webhook's address begins with https://, and names a host.", field="url")
     if not _is_allowed(parsed.host) and (parsed.host == "localhost" or is_internal(parsed.host)):
         raise Refusal(_internal(parsed.host), field="url")
-    webhook = Webhook.objects.create(name=name, url=str(parsed), account=account, topics=sorted(set(topics)))
+    webhook = Webhook(name=name, account=account, topics=sorted(set(topics)))
+    webhook.url = str(parsed)
+    webhook.save()
     audit.record(actor, "webhook.add", webhook, account=account, after={"host": webhook.host, "topics": webhook.topics})
     return webhook
 

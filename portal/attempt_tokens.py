@@ -26,4 +26,4 @@ def find_attempt(secret: str) -> Attempt | None:
 
 def _signer() -> signing.Signer:
     key, *others = settings.ENCRYPTION_KEYS
-    return signing.Signer(key=key, fallback_keys=others, salt="attempt-token", sep=".")
+    return signing.Signer(key=key, fallback_keys=[*others], salt="attempt-token", sep=".")

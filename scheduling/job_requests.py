@@ -140,11 +140,11 @@ def job_from(owner: User, project: Account, cluster: Cluster, contracts: list[Co
         tolerations=list(request.tolerations),
         image=request.image,
         command=list(request.command),
-        environment=dict(request.environment),
         mounts=list(request.mounts),
         submitted_at=now,
         queued_at=now,
     )
+    job.environment = request.environment
     sweeps.check(job, request.copies, request.sweep)
     if request.text_length > MAX_TEXT_LENGTH:
         raise Refusal(f"All the texts of a job have at most {MAX_TEXT_LENGTH:,} characters together.")

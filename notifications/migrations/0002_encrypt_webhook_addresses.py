@@ -1,3 +1,4 @@
+from typing import Any
 from urllib.parse import urlsplit
 
 from django.db import migrations, models
@@ -5,7 +6,7 @@ from django.db import migrations, models
 from budgets.encryption import encrypt
 
 
-def encrypt_addresses(apps, schema_editor):
+def encrypt_addresses(apps: Any, schema_editor: Any) -> None:
     for webhook in apps.get_model("notifications", "Webhook").objects.all():
         webhook.host, webhook.encrypted_url = urlsplit(webhook.url).hostname or "", encrypt(webhook.url)
         webhook.save()

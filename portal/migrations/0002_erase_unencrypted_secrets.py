@@ -1,9 +1,11 @@
+from typing import Any
+
 from django.db import migrations
 
 from budgets.erasure import erase_deleted
 
 
-def erase(apps, schema_editor):
+def erase(apps: Any, schema_editor: Any) -> None:
     erase_deleted(schema_editor.connection, "scheduling_job", "notifications_webhook")
 
 

@@ -1,5 +1,6 @@
 from collections import defaultdict
 from datetime import timedelta
+from typing import Any
 
 from django.db import migrations
 from django.utils import timezone
@@ -7,7 +8,7 @@ from django.utils import timezone
 GRACE = timedelta(days=14)
 
 
-def find_issuers(apps, schema_editor):
+def find_issuers(apps: Any, schema_editor: Any) -> None:
     """Each token has one entry in the audit log, which names it. Namesakes are in the same order in both tables.
 
     A launcher's token whose issuer has already left or lost the role gets an expiry instead, of which operators are

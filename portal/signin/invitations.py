@@ -25,7 +25,7 @@ def invite(*, actor: User, user: User, parent: Token | None = None) -> tuple[Inv
     if not user.is_active:
         raise Refusal(f"{user} is deactivated. Reactivate them first.")
     secret = new_secret()
-    terms = {"issuer": actor, "parent": parent, "expires_at": tokens.expiry(DAYS, parent)}
+    terms: dict[str, object] = {"issuer": actor, "parent": parent, "expires_at": tokens.expiry(DAYS, parent)}
     terms |= {"digest": digest_of(secret), "sign_in_hash": user.get_session_auth_hash()}
     invitation, _ = Invitation.objects.update_or_create(terms, user=user)
     audit.record(actor, "user.invite", user.username)

@@ -1,4 +1,5 @@
 import json
+from typing import Any
 
 from django.db import migrations, models
 
@@ -7,7 +8,7 @@ from budgets.encryption import encrypt
 AT_ONCE = 500
 
 
-def encrypt_environments(apps, schema_editor):
+def encrypt_environments(apps: Any, schema_editor: Any) -> None:
     jobs = apps.get_model("scheduling", "Job").objects.exclude(environment={}).order_by("pk")
     write = "UPDATE scheduling_job SET encrypted_environment = %s, environment_names = %s WHERE id = %s"
     last = 0
