@@ -6,9 +6,10 @@ whether it is published before or after a close, and before or after a loan ends
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 
-from budgets import entitlement, ledger
+from budgets import clock, entitlement, ledger
 from budgets.access import Access
 from budgets.allocation import Allocation
 from budgets.errors import Refusal
@@ -22,6 +23,8 @@ Figures = Mapping[int, int | None]
 """GPU-seconds by account. A parent's figure holds its children's; with None it is their sum."""
 # Quarters differ in length by up to two days, and so do the same budget's provisional hours.
 SAME_AS_PROVISIONAL = 0.03
+# Capacity passes while a draft is read and discussed. Up to this share of what is left, that is not held against it.
+PASSED_SINCE_DRAFTING = 0.01
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Division:
 
 
 class Divider:
-    def __init__(self, allocation: Allocation) -> None:
+    def __init__(self, allocation: Allocation, drafted_at: datetime | None = None) -> None:
         self.allocation, self.tree = allocation, allocation.tree
         self.extra = ExtraHours.load(allocation.cluster, allocation.period)
         self._own_on_top = self.extra.net
@@ -51,6 +54,10 @@ class Divider:
         self.in_force = {pk: total - self.on_top[pk] for pk, total in allocation.totals.items()}
         """Each account's lasting budget. It is negative where carried hours have been given away."""
         self.budgeted_gpu_seconds = allocation.totals[self.tree.root.id] - self.extra.carried.total()
+        since = max(drafted_at or allocation.when, allocation.period.starts_at)
+        passed = allocation.cluster.gpus * max(0, clock.seconds_between(since, allocation.when))
+        left = allocation.capacity.left_gpu_seconds
+        self.most_to_come_gpu_seconds = left + min(passed, int(left * PASSED_SINCE_DRAFTING))
 
     def figure(self, account: Account) -> int | None:
         is_set = account.is_project or account.id in self.allocation.fixed
@@ -113,6 +120,7 @@ class Divider:
         budgeted, to_come = totals[self.tree.root.id] - self.extra.carried.total(), self._to_come(totals)
         if beyond := self._beyond_capacity(budgeted, to_come):
             problems.setdefault(self.tree.root.id, beyond)
+        problems |= self._not_theirs_to_end(figures, access)
         lasting = {pk: total - self.on_top[pk] for pk, total in totals.items()}
         return Division(totals, lasting, reserves, budgeted, to_come, problems)
 
@@ -133,6 +141,16 @@ class Divider:
         projects = [budgets[each.id].pk for each in changed if each.is_project]
         entitlement.respread(projects, allocation.period, allocation.when)
 
+    def _not_theirs_to_end(self, figures: Figures, access: Access) -> dict[int, str]:
+        """A manager's first plan of a quarter must not leave another programme with nothing."""
+        for pk in () if access.is_leader else self.provisional_replaced(figures):
+            project = self.tree.get(pk)
+            programmes = list(self.tree.lineage(project))[1:-1]
+            if not (access.governs(project) or any(each.id in self.allocation.fixed for each in programmes)):
+                cause = f"As the first plan for {self.allocation.cluster} in {self.allocation.period}, it would end"
+                return {pk: f"{cause} the provisional budget of {project}. Leadership must plan that first."}
+        return {}
+
     def _over_committed(self, account: Account, total: int, below: int) -> str:
         if account.is_project:
             return f"{account} has lent {format_gpu_hours(-self.on_top[account.id])}, and its budget cannot be less."
@@ -148,7 +166,7 @@ class Divider:
                 f"{cluster} is over-committed: the budgets add up to {format_gpu_hours(budgeted)}, and {gpus} "
                 f"{format_gpu_hours(capacity.whole_gpu_seconds)} in all of {period}."
             )
-        if to_come > capacity.left_gpu_seconds and to_come > self._to_come(self.allocation.totals):
+        if to_come > self.most_to_come_gpu_seconds and to_come > self._to_come(self.allocation.totals):
             return (
                 f"{cluster} is over-committed: projects would be due {format_gpu_hours(to_come)} from now on, and "
                 f"{gpus} {format_gpu_hours(capacity.left_gpu_seconds)} in what is left of {period}."

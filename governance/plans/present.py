@@ -70,7 +70,8 @@ class Present:
 
     def divider(self, cluster_id: int) -> Divider:
         if cluster_id not in self._dividers:
-            self._dividers[cluster_id] = Divider(self.allocation(cluster_id))
+            drafted_at = self.changes[0].plan.created_at if self.changes else None
+            self._dividers[cluster_id] = Divider(self.allocation(cluster_id), drafted_at)
         return self._dividers[cluster_id]
 
     def hours_lines(self, cluster_id: int) -> list[Change]:

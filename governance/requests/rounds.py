@@ -16,6 +16,7 @@ from budgets.models import Account, Period, Role, User
 from budgets.tree import Tree
 from governance.models import BudgetRequest, Plan, Round
 from governance.plans import edits
+from governance.plans.division import Division
 from governance.plans.drafting import create_plan, edit_plan
 from governance.plans.present import Present
 from governance.requests.deciding import note_decision, record_decisions, require_reach
@@ -86,6 +87,13 @@ def tallies(called: Round, tree: Tree) -> list[Tally]:
     ]
 
 
+def free_after(called: Round, access: Access, cluster: Cluster, grants: Mapping[int, int]) -> int:
+    """The GPU-seconds that grants to these projects would leave unallocated. Negative if they do not fit."""
+    present = _with_draft(called, access.tree)
+    _, division = _granted(present, access, cluster.pk, grants)
+    return present.allocation(cluster.pk).most_gpu_seconds - division.budgeted_gpu_seconds
+
+
 def left_out(called: Round, tree: Tree, cluster: Cluster) -> list[tuple[Account, int]]:
     """The projects that have asked for nothing and have no figure, with the provisional hours that they would lose."""
     present = _with_draft(called, tree)
@@ -127,20 +135,28 @@ def _with_draft(called: Round, tree: Tree) -> Present:
     return Present(tree, called.period, list(called.plan.changes.all()) if called.plan and is_pending else [])
 
 
+def _granted(
+    present: Present, access: Access, cluster_id: int, grants: Mapping[int, int]
+) -> tuple[dict[int, int], Division]:
+    """The figures that add these grants to the draft, and the division that they give."""
+    divider, planned = present.divider(cluster_id), present.figures(cluster_id)
+    figures = {pk: max(0, present.division(cluster_id, access).figures[pk]) + each for pk, each in grants.items()}
+    while True:
+        division = divider.divided(planned | figures, access)
+        # A parent with a figure of its own pays from its reserve first, and grows by the rest.
+        short = {pk: division.figures[pk] - gap for pk, gap in division.reserves.items() if gap < 0}
+        if not short:
+            return figures, division
+        figures |= short
+
+
 def _add_to_draft(called: Round, access: Access, more: Mapping[int, Mapping[int, int]]) -> Plan:
     if called.plan is None or called.plan.state in (Plan.State.PUBLISHED, Plan.State.DISCARDED):
         called.plan = create_plan(actor=access.user, title=f"Grants of {called}", period=called.period)
         called.save(update_fields=["plan"])
     present, lines = _with_draft(called, access.tree), []
     for cluster_id, grants in more.items():
-        divider, planned = present.divider(cluster_id), present.figures(cluster_id)
-        division = present.division(cluster_id, access)
-        figures: dict[int, int | None] = {pk: max(0, division.figures[pk]) + each for pk, each in grants.items()}
-        division = divider.divided(planned | figures, access)
-        # A parent with a figure of its own pays from its reserve first, and grows by the rest.
-        while short := {pk: division.figures[pk] - gap for pk, gap in division.reserves.items() if gap < 0}:
-            figures |= short
-            division = divider.divided(planned | figures, access)
+        figures, division = _granted(present, access, cluster_id, grants)
         for problem in division.problems.values():
             raise Refusal(problem)
         cluster = present.clusters[cluster_id]

@@ -1,5 +1,6 @@
 """Budgets against their pace, and shortcuts that publish a plan of one change at once."""
 
+from collections import Counter
 from typing import Any
 
 from drf_spectacular.utils import extend_schema
@@ -13,6 +14,7 @@ from budgets.models import Budget, Period, Phase
 from budgets.tree import Tree
 from governance.plans import edits
 from governance.plans.drafting import Edit
+from governance.plans.extra_hours import ExtraHours
 from governance.plans.publishing import publish_now
 from portal.api.authentication import actor
 from portal.api.fields import (
@@ -22,11 +24,12 @@ from portal.api.fields import (
     Input,
     MomentField,
     Output,
+    PeriodAccountField,
     PeriodField,
     reason_field,
 )
 from scheduling.models import Cluster
-from scheduling.outlook import Outlooks, Status
+from scheduling.outlook import Outlook, Outlooks, Status
 
 
 class PeriodSerializer(serializers.ModelSerializer[Period]):
@@ -71,6 +74,9 @@ class PaceSerializer(BudgetFiguresSerializer):
     account = AccountField()
     clusters = OnClusterSerializer(source="by_cluster", many=True, help_text="Each on which it has figures.")
     reserve_gpu_seconds = serializers.IntegerField()
+    extra_gpu_seconds = serializers.SerializerMethodField(
+        help_text="Carried and borrowed hours, less those lent. A plan's figure leaves them out. Null once closed."
+    )
     provisional_gpu_seconds = serializers.IntegerField(help_text="The part of the budget that awaits a plan.")
     unbudgeted_gpu_seconds = serializers.IntegerField(help_text="The part of its use that had no budget.")
     overdraft_gpu_seconds = serializers.IntegerField(help_text="Use beyond a budget. No surplus offsets it.")
@@ -86,6 +92,10 @@ class PaceSerializer(BudgetFiguresSerializer):
     carried_gpu_seconds = serializers.IntegerField(help_text="Left at the close, and carried to a later quarter.")
     lapsed_gpu_seconds = serializers.IntegerField()
     range = RangeSerializer(allow_null=True, help_text="Null while it is too early, or there has been no demand.")
+
+    def get_extra_gpu_seconds(self, outlook: Outlook) -> int | None:
+        extra: dict[int, int] = self.context.get("extra", {})
+        return extra.get(outlook.account.id)
 
 
 class BudgetLineSerializer(Input):
@@ -135,7 +145,7 @@ class PhaseSerializer(serializers.ModelSerializer[Phase]):
 
 
 class TermsSerializer(serializers.ModelSerializer[Budget]):
-    account = AccountField()
+    account = PeriodAccountField()
     cluster = serializers.CharField()
     period = serializers.CharField()
     phases = PhaseSerializer(many=True)
@@ -208,5 +218,10 @@ def _publish(request: Request, data: dict[str, Any], what: str, changes: list[Ed
 
 
 def _outlooks(period: Period, cluster: Cluster | None) -> Response:
-    outlooks = Outlooks(Tree.load().during(period), period, cluster)
-    return Response(PaceSerializer(list(outlooks), many=True).data)
+    tree, extra = Tree.load().during(period), Counter[int]()
+    for each in [cluster] if cluster else Cluster.objects.all():
+        extra.update(ExtraHours.load(each, period).net)
+    outlooks = list(Outlooks(tree, period, cluster))
+    return Response(
+        PaceSerializer(outlooks, many=True, context={"extra": {} if period.closed_at else tree.totals(extra)}).data
+    )

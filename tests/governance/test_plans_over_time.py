@@ -177,3 +177,22 @@ def test_the_default_protection_follows_the_longest_down_and_cannot_be_set_above
     for account, seconds in [(None, 1801), (lab.detection, 601)]:
         with pytest.raises(Refusal, match="cannot exceed the longest protection"):
             lab.publish(*edits.contract(lab.cluster, {"default_protection_s": seconds}, account))
+
+
+def test_a_draft_for_all_that_is_left_can_be_published_an_hour_later_but_not_a_week_later(lab):
+    lab.wait(days=30)
+    soon, late = (draft(lab, {lab.evals: 16 * 60 * 24}) for _ in range(2))
+    lab.wait(hours=1)
+    assert review(lab, soon).problem_texts == []
+    lab.wait(days=7)
+    assert "over-committed" in review(lab, late).problem_texts[0]
+
+
+def test_a_manager_cannot_end_the_provisional_budgets_of_a_programme_that_leadership_has_not_planned(lab, coming):
+    lab.set_hours({lab.evals: 900, lab.detection: 900})
+    lab.publish(*lines(lab, {lab.language: 500}, to_reserve=True), period=coming)
+    with pytest.raises(Refusal, match="would end the provisional budget of vision/detection"):
+        lab.set_hours({lab.evals: 500}, actor=lab.manager, period=coming)
+    lab.publish(*lines(lab, {lab.vision: 500}, to_reserve=True), period=coming)
+    lab.set_hours({lab.evals: 500}, actor=lab.manager, period=coming)
+    assert lab.hours(lab.evals, period=coming) == [500]

@@ -90,6 +90,7 @@ class Cell:
 class Column:
     allocation: Allocation
     division: Division
+    most_to_come_gpu_seconds: int
     cells: dict[int, Cell]
     edits: list[Edit] = field(default_factory=list)
 
@@ -103,7 +104,7 @@ class Column:
 
     @property
     def over(self) -> int:
-        beyond_what_is_left = self.division.to_come_gpu_seconds - self.allocation.capacity.left_gpu_seconds
+        beyond_what_is_left = self.division.to_come_gpu_seconds - self.most_to_come_gpu_seconds
         return max(0, self.budgeted - self.allocation.capacity.whole_gpu_seconds, beyond_what_is_left)
 
     @property
@@ -164,7 +165,7 @@ class Grid:
             line = lines.get(pk)
             _work_out(cell, line, divider, division)
             cell.used = outlooks[pk].used_gpu_seconds if outlooks and cell.gain else 0
-        return Column(divider.allocation, division, cells, made)
+        return Column(divider.allocation, division, divider.most_to_come_gpu_seconds, cells, made)
 
     def _cell(self, cluster: Cluster, account: Account, line: Change | None) -> Cell:
         """A cell that has not been touched shows what holds now, whatever it showed before."""

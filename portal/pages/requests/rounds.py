@@ -1,5 +1,6 @@
 """A quarter's round: all its requests against capacity, decided together."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from django import forms
@@ -85,7 +86,10 @@ def one_round(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             raise
         except Refusal as refusal:
             error = "" if "HX-Request" in request.headers else str(refusal)
-    typed = sum(_typed(line) or 0 for line in lines if line.asked.state == "open")
+    grants = Counter[int]()
+    for line in lines:
+        grants[line.asked.project_id] += (_typed(line) or 0) if line.asked.state == "open" else 0
+    left = rounds.free_after(called, access, cluster, +grants) if access.is_leader and grants.total() else tally.free
     left_out = [] if called.period.has_ended else rounds.left_out(called, access.tree, cluster)
     context = {
         "left_out": left_out[:LEFT_OUT_SHOWN],
@@ -100,9 +104,9 @@ def one_round(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "sheet": sheet,
         "lines": lines,
         "may_decide": access.is_leader and any(line.asked.state == "open" for line in lines),
-        "typed": typed,
-        "left": tally.free - typed,
-        "over": typed - tally.free,
+        "typed": grants.total(),
+        "left": left,
+        "over": -left,
         "error": error,
         "reason": _reason(request),
     }

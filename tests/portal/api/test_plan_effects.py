@@ -1,4 +1,6 @@
-from tests.lab import HOUR
+from datetime import timedelta
+
+from tests.lab import HOUR, START
 
 
 def test_a_programmes_change_is_passed_down_by_both_routes_unless_it_is_put_in_reserve(lab, api):
@@ -23,3 +25,15 @@ def test_a_programmes_change_is_passed_down_by_both_routes_unless_it_is_put_in_r
     }
     assert [each["after_gpu_seconds"] / HOUR for each in plan["effects"]] == [800, 100, 300]
     assert len(leader.ok("POST", path, {"hours": [line | {"to_reserve": True}]})["effects"]) == 1
+
+
+def test_a_budget_less_its_extra_hours_is_the_figure_that_changes_nothing(lab, api):
+    lab.set_hours({lab.evals: 1000})
+    lab.move(lab.evals, lab.detection, 200, "loan", ends_at=START + timedelta(days=9))
+    rows = {row["account"]: row for row in api("leader").ok("GET", "budgets")}
+    lasting = [
+        {"account": path, "gpu_hours": (rows[path]["budget_gpu_seconds"] - rows[path]["extra_gpu_seconds"]) / HOUR}
+        for path in ("language/evals", "vision/detection")
+    ]
+    api("leader").ok("POST", "budgets", {"cluster": "h100", "budgets": lasting})
+    assert lab.hours(lab.evals, lab.detection) == [800, 200]

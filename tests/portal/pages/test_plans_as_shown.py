@@ -100,3 +100,11 @@ def test_the_calendar_gives_a_windows_cost_in_the_quarters_of_its_dates(lab, vis
     coming = visitor("leader").client.get("/clusters/h100/calendar/").context["coming"]
     costs = [[(period.name, cost / HOUR) for period, cost in each["costs"]] for each in coming]
     assert costs == [[("2027-Q1", 16), ("2027-Q2", 48)], [("2027-Q2", 160)]]
+
+
+def test_a_rounds_sum_knows_that_a_programme_pays_from_its_reserve_first(lab, visitor):
+    coming = find_period("2027-Q2")
+    lab.set_hours({lab.language: 16 * 91 * 24 - 100}, period=coming)
+    called = rounds.set_round(actor=lab.leader, period=coming, deadline=START + timedelta(days=9))
+    typed = {f"grant-{lab.ask(900, period=coming).pk}": "900"}
+    assert "and leave 100 free" in visitor("leader").client.post(called.path, typed, **TYPING).text
