@@ -161,6 +161,8 @@ def _outside(cluster: Cluster, runs: QuerySet[OutsideUse], contracts: Contracts)
         contract, until_s = contracts.of(run.project_id), clock.epoch_s(run.until)
         start_s = clock.epoch_s(run.started_at) if run.started_at else None
         submitted_s = min(clock.epoch_s(run.submitted_at or run.until), start_s or until_s)
+        # The engine knows only whole GPUs, so parts of GPUs are replayed as whole ones for that part of the time.
+        worked_until_s = (start_s or until_s) + run.gpu_seconds // run.gpus
         # A record of 9 GPUs on two nodes does not say how they were divided, and replicas are all alike.
         most = min(widest, -(-run.gpus // max(1, run.replicas)))
         gpus_per_replica = next(gpus for gpus in range(most, 0, -1) if run.gpus % gpus == 0)
@@ -181,7 +183,7 @@ def _outside(cluster: Cluster, runs: QuerySet[OutsideUse], contracts: Contracts)
         yield Record(
             job=job,
             asked_s=contract.default_protection_s,
-            stays=[Stay("", start_s, None, until_s, Outcome.COMPLETED, (), _RECORDED)] if start_s else [],
+            stays=[Stay("", start_s, None, worked_until_s, Outcome.COMPLETED, (), _RECORDED)] if start_s else [],
             is_finished=run.has_ended and start_s is not None,
             withdrawn_s=until_s if run.has_ended and not start_s else None,
             known_until_s=min(until_s, now_s),

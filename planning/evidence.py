@@ -68,7 +68,8 @@ def _waited_outside(cluster: Cluster, since: datetime, until: datetime) -> Count
     """Usage leaves out the time that work spent in another scheduler's queue."""
     runs = cluster.outside_uses.filter(until__gte=since, submitted_at__range=(since, until), project__isnull=False)
     waited = Counter[int]()
-    rows = runs.values_list("project", "gpus", *map(bulk.epoch_s_of, ("submitted_at", "started_at", "until")))
-    for project, gpus, submitted_s, started_s, until_s in rows.iterator():
-        waited[project] += gpus * max(0, (started_s or until_s) - submitted_s)
+    times = map(bulk.epoch_s_of, ("submitted_at", "started_at", "until"))
+    rows = runs.values_list("project", "gpus", "gpu_share", *times)
+    for project, gpus, gpu_share, submitted_s, started_s, until_s in rows.iterator():
+        waited[project] += gpus * int(gpu_share * max(0, (started_s or until_s) - submitted_s))
     return waited

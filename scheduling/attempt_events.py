@@ -8,7 +8,7 @@ from django.db import transaction
 from budgets import clock
 from budgets.errors import Conflict, Refusal
 from launchers.protocol import Event, EventKind
-from scheduling import feed, heralds, metering
+from scheduling import feed, heralds, metering, outside_book
 from scheduling.charges import Bill
 from scheduling.contracts import Contracts
 from scheduling.models import Attempt, Cluster, Job
@@ -63,6 +63,7 @@ class Outcomes:
         self.changed: dict[int, Attempt] = {}
         self.requeued: list[int] = []
         self.started: list[Attempt] = []
+        self.named: list[Attempt] = []
         self.failed: list[Attempt] = []
 
     def apply(self, attempt: Attempt, event: Event, measured_offset_s: int) -> None:
@@ -70,6 +71,8 @@ class Outcomes:
             return
         self.changed[attempt.pk] = attempt
         attempt.log, attempt.connect = event.log or attempt.log, event.connect or attempt.connect
+        if event.native_id and not attempt.native_id:
+            self.named.append(attempt)
         attempt.native_id = event.native_id or attempt.native_id
         started_at = event.at if event.kind is EventKind.STARTED else event.started_at
         if started_at and not attempt.started_at:
@@ -111,6 +114,7 @@ class Outcomes:
         for attempt in self.changed.values():
             attempt.save()
         self.bill.post()
+        outside_book.take_back_imports(self.cluster, self.named)
         heralds.tell_of_attempts(self.started, self.failed)
         eligible = Cluster.objects.filter(eligible_jobs__in=self.requeued).values_list("pk", flat=True)
         nudge([self.cluster.pk, *eligible])

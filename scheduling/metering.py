@@ -164,7 +164,7 @@ class _Span:
         steps: list[list[tuple[int, int, int]]] = [[] for _ in slots]
         for project_id, gpus, since_s, until_s in self.outside:
             for at_s, more in ((max(since_s, starts_s[0]), gpus), (until_s, -gpus)):
-                if at_s < end_s:
+                if at_s < end_s and until_s > starts_s[0]:
                     steps[bisect_right(starts_s, at_s) - 1].append((project_id, more, at_s))
         held: Counter[int] = Counter()
         for slot, changes in zip(slots, steps, strict=True):

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from django.db.models import QuerySet, Sum
@@ -25,12 +26,24 @@ class Stay(NamedTuple):
     end_s: int
 
 
+def stays_for(project_id: int, gpus: int, gpu_share: float, start_s: int, end_s: int) -> list[Stay]:
+    """Parts of GPUs count as whole ones for that part of each hour of their run.
+
+    So every sum stays in whole GPU-seconds, and the ledger and the hourly usage agree wherever they cut a run.
+    """
+    if gpu_share == 1:
+        return [Stay(project_id, gpus, start_s, end_s)]
+    hours = pairwise([*range(0, end_s - start_s, HOUR_S), end_s - start_s])
+    held = ((start_s + first_s, int(gpu_share * last_s) - int(gpu_share * first_s)) for first_s, last_s in hours)
+    return [Stay(project_id, gpus, at_s, at_s + held_s) for at_s, held_s in held if held_s]
+
+
 def stays_of(uses: QuerySet[OutsideUse], payer_id: int | None = None) -> Iterator[Stay]:
     """Of those that have started. One without a project is left out, unless a payer is given."""
-    rows = uses.values_list("project", "gpus", bulk.epoch_s_of("started_at"), bulk.epoch_s_of("until"))
-    for project_id, gpus, start_s, end_s in rows.iterator():
+    rows = uses.values_list("project", "gpus", "gpu_share", bulk.epoch_s_of("started_at"), bulk.epoch_s_of("until"))
+    for project_id, gpus, gpu_share, start_s, end_s in rows.iterator():
         if start_s and (charged_id := project_id or payer_id):
-            yield Stay(charged_id, gpus, start_s, end_s)
+            yield from stays_for(charged_id, gpus, gpu_share, start_s, end_s)
 
 
 class Tally:

@@ -18,7 +18,7 @@ spec:
       expression: >-
         request.operation == 'CREATE' && (has(object.spec.resourceClaims) || variables.containers.exists(c,
           has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name,
-            name.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu|gpu[.]intel[.]com/|habana[.]ai/gaudi)')
+            name.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/(gpu|spx_)|gpu[.]intel[.]com/|habana[.]ai/gaudi)')
             && string(dyn(c.resources.limits[name])) != '0')))
   validations:
     - expression: "!variables.takesGpus || object.spec.schedulerName == 'tranche'"

@@ -30,6 +30,8 @@ HARDWARE_XIDS = {
 _LARGEST_READING = 2**31 - 17
 IDLE_BELOW_PERCENT = 1
 NODE_LABELS = ("kubernetes_node", "node", "nodename", "node_name")
+# Prometheus renames the exporter's labels where they clash with its own. Old exporters write pod_name.
+POD_LABELS = (("exported_pod", "exported_namespace"), ("pod_name", "pod_namespace"), ("pod", "namespace"))
 EXPORTER_POD = re.compile(r"dcgm-exporter")
 
 
@@ -71,12 +73,12 @@ def read_gpu_metrics(text: str) -> GpuMetrics:
     faults: dict[str, str] = {}
     percents: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
     for number, line in enumerate(text.split("\n"), 1):
-        if not line.lstrip().startswith("DCGM_"):
+        if line.lstrip()[:5].upper() != "DCGM_":
             continue
         metric, labels, value = _sample(line.strip(), number)
-        if "UUID" not in labels and "gpu" not in labels:
+        if "uuid" not in labels and "gpu" not in labels:
             continue  # a switch, a link or a CPU
-        gpu = labels.get("UUID") or f"{_hostname(labels)}/{labels.get('gpu')}"
+        gpu = labels.get("uuid") or f"{labels.get('hostname')}/{labels.get('gpu')}"
         labels_of.setdefault(gpu, labels)
         # DCGM marks a missing reading with a huge number.
         if metric in ACTIVITY_METRICS and math.isfinite(value) and 0 <= value * ACTIVITY_METRICS[metric] <= 100:
@@ -90,9 +92,9 @@ def read_gpu_metrics(text: str) -> GpuMetrics:
 
     gpus = tuple(
         GpuActivity(
-            uuid=labels.get("UUID", ""),
+            uuid=labels.get("uuid", ""),
             index=labels.get("gpu", ""),
-            model=labels.get("modelName", ""),
+            model=labels.get("modelname", ""),
             host=_node(labels),
             # A GPU is as busy as the busiest of its MIG slices.
             busy_percent=next((max(seen) for metric in ACTIVITY_METRICS if (seen := percents[gpu, metric])), None),
@@ -111,26 +113,23 @@ def read_gpu_metrics(text: str) -> GpuMetrics:
 
 
 def _sample(line: str, number: int) -> tuple[str, dict[str, str], float]:
+    """Some collectors change the case of names, so a metric's is given in upper case and its labels' in lower."""
     malformed = UnreadableFile(f"line {number}: the metric is malformed or cut short")
     if not (match := SAMPLE.fullmatch(line)):
         raise malformed
     try:
-        return match[1], {key: printable(value) for key, value in LABEL.findall(match[2])}, float(match[3])
+        labels = {key.lower(): printable(value) for key, value in LABEL.findall(match[2])}
+        return match[1].upper(), labels, float(match[3])
     except ValueError:
         raise malformed from None
 
 
 def _pod(labels: dict[str, str]) -> str:
-    # Prometheus renames the exporter's labels where they clash with its own.
-    prefix = "exported_" if "exported_pod" in labels else ""
-    return f"{labels.get(f'{prefix}namespace', '')}/{labels[f'{prefix}pod']}" if labels.get(f"{prefix}pod") else ""
-
-
-def _hostname(labels: dict[str, str]) -> str:
-    return labels.get("Hostname") or labels.get("hostname", "")
+    pod, namespace = next((keys for keys in POD_LABELS if keys[0] in labels), POD_LABELS[0])
+    return f"{labels.get(namespace, '')}/{labels[pod]}" if labels.get(pod) else ""
 
 
 def _node(labels: dict[str, str]) -> str:
-    hostname = _hostname(labels)
+    hostname = labels.get("hostname", "")
     fallback = "" if EXPORTER_POD.search(hostname) else hostname
     return next((labels[key] for key in NODE_LABELS if labels.get(key)), fallback)

@@ -56,7 +56,7 @@ USABLE = "`scontrol show nodes`, `sinfo --json` or `kubectl get nodes -o json`"
 JSON_START = re.compile(r"\A\s*+(?=\{|\[\s*[\[\]{\"])|\A\s*+(?:[^\s:][^\n]*+\n\s*+){1,5}?(?<=\n)(?=\{)")
 YAML_KEY = re.compile(r"^(?:- | *)(?:!!str )?\"?(?:apiVersion|kind|items|metadata|meta|nodes|sinfo)\"?:(?: |$)", re.M)
 SCONTROL_RECORD = re.compile(r"^[ \t]*NodeName=", re.M)
-DCGM_SAMPLE = re.compile(r"^[ \t]*DCGM_(?:FI|EXP)_\w+\{", re.M)
+DCGM_SAMPLE = re.compile(r"^[ \t]*DCGM_(?:FI|EXP)_\w+\{", re.M | re.I)
 SLURM_LISTS = {
     "nodes": Format.SLURM_NODES,
     "sinfo": Format.SINFO_GROUPS,

@@ -69,7 +69,7 @@ class KubernetesCluster(JournalledDriver):
             self._gangs.regroup(self._view.waiting(), self._view.pods())
         if is_round:
             running = {use.key for use in self.uses() if not use.has_ended}
-            self.see_uses(self._outsiders.uses(self._foreign_pods(), running))
+            self.see_uses(self._outsiders.uses(self._foreign_pods(), running, self._view.fleet.nodes))
             self._explain()
             self._round_due = time.monotonic() + ROUND_EVERY_S
         self._view.finish_look()

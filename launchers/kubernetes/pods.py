@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from launchers.formats import UnreadableFile
+from launchers.formats.kubernetes import hami
 from launchers.kubernetes import terms
 from launchers.kubernetes.api import Json
 from launchers.kubernetes.resources import Amounts, gpus_in, requests_of
@@ -53,6 +54,7 @@ class Pod:
     user: str
     gang: str
     requests: Amounts
+    given_by_hami: tuple[hami.Given, ...]
     tolerations: tuple[Toleration, ...]
     is_waiting: bool
     """It was made in the cluster, and is Tranche's to bind."""
@@ -142,6 +144,7 @@ def read_pod(pod: Json) -> Pod:
         user=labels.get(terms.USER, ""),
         gang=labels.get(terms.GANG, ""),
         requests=requests,
+        given_by_hami=hami.given_to_pod(annotations),
         tolerations=tuple(map(_toleration, spec.get("tolerations") or ())),
         is_waiting=is_waiting,
         terms=asked,

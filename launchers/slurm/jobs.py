@@ -10,6 +10,7 @@ from launchers.driver import ClusterError
 from launchers.formats import UnreadableFile
 from launchers.formats.slurm.gres import gres_from_tres, parse_gres
 from launchers.formats.slurm.hostlist import expand_hostlist
+from launchers.formats.slurm.parts import names_parts
 from launchers.slurm import commands
 
 FIELDS = """
@@ -77,6 +78,8 @@ class Job:
     gpus_asked_per: str
     """`node`, `job`, `task` or `socket`."""
     gpu_type: str
+    gres: tuple[str, int]
+    """Its resources if they name parts of GPUs, and how many times it has them."""
     is_exclusive: bool
     dependency: str
     constraint: str
@@ -216,6 +219,7 @@ def _job(cells: dict[str, str]) -> Job:
         gpus=gpus,
         gpus_asked_per=per,
         gpu_type=gpu_type,
+        gres=_gres(row, node_count, tasks),
         is_exclusive=row["Exclusive"] == "NODE" if "Exclusive" in row else row["OverSubscribe"] == "NO",
         dependency=row["Dependency"],
         constraint=row["Feature"],
@@ -229,13 +233,22 @@ def _job(cells: dict[str, str]) -> Job:
 
 def _gpus(row: dict[str, str], node_count: int, tasks: int) -> tuple[str, int, str]:
     """How they were asked for, how many there are in all, and their type. Only accounting adds them to the TRES."""
-    times = {"job": 1, "node": node_count, "task": tasks, "socket": node_count * max(1, _number(row["Sockets"]))}
     counted = _count(gres_from_tres(row["tres-alloc"]))[0]
-    for per, factor in times.items():
+    for per, factor in _times(row, node_count, tasks).items():
         count, gpu_type = _count(row[f"tres-per-{per}"])
         if count:
             return per, count * factor if row["State"] in WAITING else counted or count * factor, gpu_type
     return "job", counted, ""
+
+
+def _gres(row: dict[str, str], node_count: int, tasks: int) -> tuple[str, int]:
+    """The TRES name parts of GPUs only where accounting tracks them, so what the job asked for may say more."""
+    asked = ((row[f"tres-per-{per}"], factor) for per, factor in _times(row, node_count, tasks).items())
+    return next((each for each in ((row["tres-alloc"], 1), *asked) if names_parts(each[0])), ("", 1))
+
+
+def _times(row: dict[str, str], node_count: int, tasks: int) -> dict[str, int]:
+    return {"job": 1, "node": node_count, "task": tasks, "socket": node_count * max(1, _number(row["Sockets"]))}
 
 
 def _count(gres: str) -> tuple[int, str]:

@@ -2,7 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
+from launchers.formats import UnreadableFile
+from launchers.formats.slurm.parts import Size, size_of
 from launchers.protocol import Use, moment
 from launchers.slurm.demands import payer
 from launchers.slurm.jobs import Job
@@ -15,16 +18,17 @@ def uses_of(jobs: Iterable[Job], nodes: Mapping[str, Node], now_s: int) -> list[
         Use(
             key=job.run_key,
             payer=payer(job),
-            gpus=gpus,
+            gpus=size.gpus,
             started_at=moment(job.started_s),
             until=moment(max(job.started_s, job.ended_s if job.has_ended else now_s)),
             has_ended=job.has_ended,
             name=job.name,
             replicas=len(job.nodes),
             submitted_at=moment(min(job.submitted_s, job.started_s)),
+            gpu_share=size.gpu_share,
         )
         for job in jobs
-        if job.started_s and not job.is_leaving and (gpus := _gpus_by_node(job, nodes).total())
+        if job.started_s and not job.is_leaving and (size := _size(job, nodes)).gpus
     ]
 
 
@@ -34,6 +38,16 @@ def foreign_gpus(jobs: Iterable[Job], nodes: Mapping[str, Node]) -> Counter[str]
         if not job.has_ended:
             held.update(_gpus_by_node(job, nodes))
     return held
+
+
+def _size(job: Job, nodes: Mapping[str, Node]) -> Size:
+    gpus, (resources, times) = _gpus_by_node(job, nodes).total(), job.gres
+    node_parts = next((nodes[name].report.gpu_parts for name in job.nodes if name in nodes), {})
+    # A user has written what the job asks for, and one job must not make the whole listing unreadable.
+    with suppress(UnreadableFile):
+        if resources and not (job.is_exclusive and gpus) and (size := size_of(resources, node_parts, times)):
+            return size
+    return Size(gpus, node_parts.get("gpu", 1))
 
 
 def _gpus_by_node(job: Job, nodes: Mapping[str, Node]) -> Counter[str]:

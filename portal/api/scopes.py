@@ -54,7 +54,7 @@ class OutsideUseSerializer(serializers.ModelSerializer[OutsideUse]):
     class Meta:
         model = OutsideUse
         fields = [
-            *("id", "cluster", "key", "source", "scope", "user", "project", "name", "gpus"),
+            *("id", "cluster", "key", "source", "scope", "user", "project", "name", "gpus", "gpu_share"),
             *("submitted_at", "started_at", "until", "has_ended"),
         ]
 

@@ -35,6 +35,9 @@ def import_file(
         str, typer.Option("--cluster", "-c", help="For accounts and jobs: whose they are. Default: the only one.")
     ] = "",
     time_zone: Annotated[str, typer.Option(help="For jobs: that in which sacct ran. Default: the lab's.")] = "",
+    over_time_limit: Annotated[
+        str, typer.Option(help="For jobs: how long Slurm lets them run past their limit, such as 2h or 30d.")
+    ] = "",
     author: Annotated[str, typer.Option(help="For budgets: whose draft it is. Default: the first leader's.")] = "",
     period: Annotated[str, typer.Option(help="For budgets: their quarter. Default: the sheet's, or the next.")] = "",
     sheet: SheetName = "",
@@ -52,7 +55,7 @@ def import_file(
         source = recognised(stream, sheet, decimal_mark)
         if source is None:
             size = file.stat().st_size if file.is_file() else 0
-            facts, sentence, warnings = _import_history(stream, size, data, cluster, time_zone)
+            facts, sentence, warnings = _import_history(stream, size, data, cluster, time_zone, over_time_limit)
         elif isinstance(source, BudgetSheet):
             facts, sentence, warnings = _import_budgets(source, data, file, author, period)
         elif source.format is Format.SLURM_ACCOUNTS:
@@ -121,7 +124,7 @@ def _import_accounts(tree: "AccountTree", data: Path, cluster_name: str) -> Outc
     )
 
 
-def _import_history(stream: "Stream", size: int, data: Path, cluster_name: str, time_zone: str) -> Outcome:
+def _import_history(stream: "Stream", size: int, data: Path, cluster_name: str, time_zone: str, over: str) -> Outcome:
     from launchers.formats.slurm.sacct import History
 
     said_at = time.monotonic()
@@ -136,6 +139,7 @@ def _import_history(stream: "Stream", size: int, data: Path, cluster_name: str, 
     with opened(data):
         from django.conf import settings
 
+        from budgets.units import parse_duration
         from scheduling.slurm.history import import_history
 
         try:
@@ -145,19 +149,25 @@ def _import_history(stream: "Stream", size: int, data: Path, cluster_name: str, 
         # Each batch of rows would set off many searches for garbage, of which there is next to none.
         gc.set_threshold(200_000)
         cluster, history = chosen_cluster(cluster_name), History(stream, zone)
-        done = import_history(cluster, history, progress)
+        done = import_history(cluster, history, progress, over_limit_s=parse_duration(over) if over else None)
     gpu_hours, warnings = round(done.charged_gpu_seconds / 3600, 2), history.warnings
-    if done.future_runs:
-        warnings.append(f"Runs that start in the future were left out: {done.future_runs:,}. Is {zone} the right zone?")
+    warnings += done.held_back.warnings()
+    if done.misplaced_runs:
+        warnings.append(
+            f"Runs that a launcher or JSON has at other times, which are kept: {done.misplaced_runs:,}. "
+            f"So sacct may not have run in {zone}. Import the file again with the right --time-zone."
+        )
     if unmapped := [account or "(none)" for account, _ in done.unmapped_accounts.most_common(10)]:
         warnings.append(
             f"Runs that are charged to nobody until their account is mapped to a project: "
             f"{done.unmapped_accounts.total():,}, in {', '.join(unmapped)}."
         )
     return (
-        {"cluster": cluster.name, "charged_gpu_hours": gpu_hours} | vars(done),
+        {"cluster": cluster.name, "charged_gpu_hours": gpu_hours} | vars(done) | done.held_back.as_json(),
         f"Charged {gpu_hours:,.2f} GPU-hours on {cluster}, with times read in {zone}. Jobs: {done.jobs:,}; "
         f"new runs: {done.new_runs:,}; updated: {done.changed_runs:,}; without GPUs: {done.without_gpus:,}; "
-        f"started by Tranche: {done.own_runs:,}.",
+        f"started by Tranche: {done.own_runs:,}; held back: {done.held_back.count:,}."
+        + f" Runs moved to this file's times: {done.moved_runs:,}."
+        * bool(done.moved_runs),
         warnings,
     )

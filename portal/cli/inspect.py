@@ -148,6 +148,10 @@ def _about_history(history: "History") -> Findings:
             f"Rows that repeat a run: {totals.repeated_jobs:,}, with {totals.repeated_gpu_seconds / 3600:,.2f} "
             "GPU-hours. They count here, but an import charges each run once."
         )
+    if totals.unsized_jobs:
+        history.warnings.append(
+            f"Jobs on shards, whose hours are left out here: {totals.unsized_jobs:,}. An import counts them."
+        )
     accounts = [
         (name, totals.jobs_by_account[name], round(gpu_seconds / 3600, 2))
         for name, gpu_seconds in totals.gpu_seconds_by_account.most_common()
@@ -158,6 +162,7 @@ def _about_history(history: "History") -> Findings:
             "gpu_hours": round(totals.gpu_seconds / 3600, 2),
             "running_jobs": totals.running_jobs,
             "repeated_jobs": totals.repeated_jobs,
+            **totals.held_back.as_json(),
             "accounts": sum(bool(name) for name, _, _ in accounts),
             "users": len(totals.users),
             "account_details": [{"name": name, "jobs": jobs, "gpu_hours": hours} for name, jobs, hours in accounts],
@@ -165,7 +170,7 @@ def _about_history(history: "History") -> Findings:
         headline=f"History (sacct): {_counted(totals.jobs, 'job')}, {totals.gpu_seconds / 3600:,.2f} GPU-hours",
         columns=("ACCOUNT", "JOBS", "GPU-HOURS"),
         rows=[(name, f"{jobs:,}", f"{hours:,.2f}") for name, jobs, hours in accounts],
-        warnings=history.warnings,
+        warnings=[*history.warnings, *totals.held_back.warnings()],
     )
 
 

@@ -5,7 +5,6 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
-from budgets import clock
 from budgets.access import Access
 from portal.pages.filters import Filters, newest_of_many, numbered_page
 from portal.pages.forms import Form
@@ -56,6 +55,6 @@ def outside_use(request: HttpRequest, access: Access, name: str) -> HttpResponse
     if source:
         found = found.filter(project=None) if source == "unmapped" else found.filter(source=source)
     sheet = newest_of_many(request, found, ["project"], is_indexed=False)
-    rows = [(use, use.gpus * clock.seconds_between(use.started_at or use.until, use.until)) for use in sheet.rows]
+    rows = [(use, use.gpu_seconds) for use in sheet.rows]
     context = {"filters": filters, "sheet": sheet, "rows": rows, "refresh_s": 15}
     return TemplateResponse(request, "clusters/outside.html", cluster_frame(request.path, cluster) | context)

@@ -81,6 +81,7 @@ class Node(models.Model):
     rack = models.CharField(max_length=253, blank=True)
     labels = models.JSONField(default=dict, blank=True)
     taints = models.JSONField(default=list, blank=True)
+    gpu_parts = models.JSONField(default=dict, blank=True, help_text="What part of a GPU a shard or a slice is.")
     health = models.CharField(max_length=10, choices=Health, default=Health.HEALTHY)
     health_reason = models.TextField(blank=True)
     absent_since = models.DateTimeField(null=True, blank=True, help_text="Set while inventories leave it out.")

@@ -1,5 +1,6 @@
 from django.db import models
 
+from budgets import clock
 from budgets.models import Account
 from scheduling.models.clusters import Cluster
 
@@ -12,8 +13,11 @@ class OutsideUse(models.Model):
         OBSERVED = "observed"
         IMPORTED = "imported"
 
+    UNKNOWN_ZONE = "?"
+
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="outside_uses", db_index=False)
     key = models.CharField(max_length=400)
+    native_id = models.CharField(max_length=100, blank=True, default="", help_text="Its job's id, if it is Slurm's.")
     source = models.CharField(max_length=10, choices=Source)
     scope_kind = models.CharField(max_length=10)
     scope = models.CharField(max_length=253, blank=True)
@@ -23,11 +27,28 @@ class OutsideUse(models.Model):
     name = models.CharField(max_length=200, blank=True)
     replicas = models.PositiveIntegerField(default=1)
     gpus = models.PositiveIntegerField()
+    gpu_share = models.FloatField(default=1, help_text="What part of a whole GPU each of its GPUs is, on average.")
     submitted_at = models.DateTimeField(null=True, blank=True)
     started_at = models.DateTimeField(null=True, blank=True)
     until = models.DateTimeField(help_text="Its end, or how far it is known to have run. It is charged up to this.")
     has_ended = models.BooleanField()
+    state = models.CharField(max_length=20, blank=True, default="", help_text="As Slurm's accounting gives it.")
+    zone = models.CharField(
+        max_length=64, blank=True, default="", help_text="That in which its times were read. Empty if they needed none."
+    )
 
     class Meta:
-        indexes = [models.Index(fields=["cluster", "until"], name="outside_use_by_end")]
+        indexes = [
+            models.Index(fields=["cluster", "until"], name="outside_use_by_end"),
+            models.Index(fields=["cluster", "native_id"], name="outside_use_by_job"),
+        ]
         constraints = [models.UniqueConstraint(fields=["cluster", "key"], name="outside_use_unique")]
+
+    @property
+    def whole_gpus(self) -> float:
+        """What its GPUs, or its parts of GPUs, add up to."""
+        return self.gpus * self.gpu_share
+
+    @property
+    def gpu_seconds(self) -> int:
+        return self.gpus * int(self.gpu_share * clock.seconds_between(self.started_at or self.until, self.until))

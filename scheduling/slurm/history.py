@@ -1,28 +1,41 @@
-"""Charging the history of a Slurm cluster: each run once, and nothing of a file that has a fault."""
+"""Charging the history of a Slurm cluster: each run once, and nothing of a file that cannot be read to its end."""
 
 import marshal
-import tempfile
+import sqlite3
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
-from itertools import islice
+from functools import cached_property, lru_cache
+from itertools import groupby, islice
+from operator import attrgetter
 
 from django.db import transaction
+from django.db.models import Max
 
 from budgets import audit, clock
 from budgets.errors import Refusal
+from formats.errors import UnreadableFile
 from launchers.formats.slurm.allocation import Allocation
+from launchers.formats.slurm.hostlist import expand_hostlist
+from launchers.formats.slurm.impossible import EARLIEST_S, HeldBack, is_past_its_limit, why_impossible
+from launchers.formats.slurm.parts import Size, size_of
 from launchers.protocol import Payer, ScopeKind, Use
 from scheduling import bulk, metering
 from scheduling.models import Cluster, OutsideUse
-from scheduling.outside import EARLIEST, RUNS_AT_ONCE, OutsideBook
+from scheduling.outside_book import EARLIEST, RUNS_AT_ONCE, OutsideBook
+from scheduling.outside_matching import Withdrawal
+from scheduling.outside_runs import Run
+from scheduling.slurm.array_tasks import OtherNames, array_of
+from scheduling.slurm.own_runs import OwnRuns
 
-CLOCKS_DIFFER_S = 120
-"""How far Slurm's start of a run may lie outside the attempt that it was."""
 GIVE_WAY_S = 0.05
 """Between two transactions. SQLite has no line for its lock: whoever waits for it tries now and then."""
+UNSIZED = (
+    "it holds shards, and the cluster's nodes do not say how many make a GPU. Give sacct the column NodeList, "
+    "or let `tranche launcher slurm --observe` report the nodes"
+)
 _payer = lru_cache(maxsize=4096)(Payer)
 
 
@@ -31,35 +44,45 @@ class Imported:
     jobs: int = 0
     new_runs: int = 0
     changed_runs: int = 0
+    moved_runs: int = 0
+    """An earlier import had them in another zone."""
+    misplaced_runs: int = 0
+    """They are known at other times, which needed no zone."""
     without_gpus: int = 0
     own_runs: int = 0
     """Tranche started them, and has charged them already."""
     future_runs: int = 0
+    """Of those held back, the ones that start in the future."""
+    held_back: HeldBack = field(default_factory=HeldBack)
     charged_gpu_seconds: int = 0
     unmapped_accounts: Counter[str] = field(default_factory=Counter)
 
 
 def import_history(
-    cluster: Cluster, history: Iterable[Allocation], progress: Callable[[str], None] = lambda step: None
+    cluster: Cluster,
+    history: Iterable[Allocation],
+    progress: Callable[[str], None] = lambda step: None,
+    *,
+    over_limit_s: int | None = None,
 ) -> Imported:
     """The cluster's lock is held only for moments, so scheduling goes on. If it is cut short, it can be repeated."""
-    with tempfile.TemporaryFile() as spool:
-        # A fault anywhere in the file must be found before anything is charged, and a pipe can be read only once.
-        sizes, count = [], 0
+    # A fault anywhere in the file must be found before anything is charged, and a pipe can be read only once.
+    with closing(_Spool()) as spool:
+        count = 0
         for batch in _checked(history):
-            sizes.append(spool.write(marshal.dumps([tuple(job) for job in batch])))
+            spool.add(job for job in batch if job.gpus or job.parts)
             progress(f"Read {(count := count + len(batch)):,} jobs")
-        spool.seek(0)
         bulk.make_room()
-        charging = _Charging(cluster)
-        for size in sizes:
-            charging.enter([Allocation._make(job) for job in marshal.loads(spool.read(size))])
-            progress(f"Charged {charging.done.jobs:,} of {count:,} jobs")
-    done = charging.done
+        charging = _Charging(cluster, over_limit_s)
+        done = charging.done
+        done.jobs = done.without_gpus = count - spool.count
+        for jobs in spool.batches():
+            charging.enter(jobs)
+            progress(f"Charged {done.jobs:,} of {count:,} jobs")
     if done.new_runs or done.changed_runs:
         after = {"runs": done.new_runs + done.changed_runs, "charged_gpu_seconds": done.charged_gpu_seconds}
         audit.record(None, "cluster.import", f"Slurm's history of {cluster}", after=after)
-    for since in metering.recount(cluster, charging.earliest):
+    for since in metering.recount(cluster, clock.moment(charging.earliest_s)):
         progress(f"Counted hourly use back to {since:%Y-%m-%d}")
         time.sleep(GIVE_WAY_S)
     return done
@@ -77,75 +100,115 @@ def _checked(history: Iterable[Allocation]) -> Iterator[list[Allocation]]:
         yield batch
 
 
-class _Charging:
-    def __init__(self, cluster: Cluster) -> None:
-        self.done, self.earliest = Imported(), clock.now()
-        self._cluster, self._own, self._now_s = cluster, _OwnRuns(cluster), clock.epoch_s(self.earliest)
-        self._waiting = cluster.outside_uses.filter(started_at=None, has_ended=False)
-        self._waiting_keys = set(self._waiting.values_list("key", flat=True))
+class _Spool:
+    """Keeps a file's rows on disk, and gives them back by job, since a job's runs are judged together."""
 
-    def enter(self, jobs: Sequence[Allocation]) -> None:
-        done, uses = self.done, list(self._uses(jobs))
-        # A job that an earlier file showed as waiting has started since, and its demand must not count twice.
-        outdated = self._waiting_keys and self._waiting_keys & {job.waiting_key for job in jobs if job.started_s}
+    def __init__(self) -> None:
+        self.count, self._database = 0, sqlite3.connect("")
+        self._database.execute("CREATE TABLE jobs (number INTEGER, id TEXT, job BLOB)")
+        self._database.execute("CREATE INDEX by_id ON jobs (number, id)")
+
+    def add(self, jobs: Iterable[Allocation]) -> None:
+        rows = [(array_of(job.job_id), job.job_id, marshal.dumps(tuple(job))) for job in jobs]
+        try:
+            self._database.executemany("INSERT INTO jobs VALUES (?, ?, ?)", rows)
+        except sqlite3.OperationalError as error:
+            raise Refusal(f"The file cannot be kept in temporary space ({error}). Name a folder in TMPDIR.") from None
+        self.count += len(rows)
+
+    def batches(self) -> Iterator[list[list[Allocation]]]:
+        rows = self._database.execute("SELECT job FROM jobs ORDER BY number, id, rowid")
+        jobs = (Allocation._make(marshal.loads(job)) for (job,) in rows)
+        by_job = (list(runs) for _, runs in groupby(jobs, attrgetter("job_id")))
+        while batch := list(islice(by_job, RUNS_AT_ONCE)):
+            yield batch
+
+    def close(self) -> None:
+        self._database.close()
+
+
+class _Charging:
+    def __init__(self, cluster: Cluster, over_limit_s: int | None) -> None:
+        self.done, self._cluster, self._over_limit_s = Imported(), cluster, over_limit_s
+        self.earliest_s = self._now_s = clock.epoch_s(clock.now())
+        self._own, self._other_names = OwnRuns(cluster), OtherNames(cluster, EARLIEST)
+        self._most_gpus = cluster.capacity_records.aggregate(gpus=Max("gpus", default=cluster.gpus))["gpus"]
+        self._parts: dict[str, Mapping[str, float]] = dict(cluster.nodes.values_list("name", "gpu_parts"))
+        self._common_parts = _common_to(self._parts.values())
+
+    def enter(self, jobs: Sequence[Sequence[Allocation]]) -> None:
+        done, sound, withdrawn = self.done, list[tuple[Allocation, Size]](), list[tuple[Allocation, int | None]]()
+        for rows in jobs:
+            own = self._own.among(rows)
+            for job in rows:
+                size = size_of(job.parts, self._parts_at(job)) if job.parts else self._size_of_gpus(job)
+                if job in own:
+                    done.own_runs += 1
+                    withdrawn.append((job, None))
+                elif cause := why_impossible(job, self._now_s, self._over_limit_s) or self._why_not_sized(size):
+                    done.held_back.add(job, cause)
+                    done.future_runs += (job.started_s or 0) > self._now_s
+                    withdrawn += [(job, job.limit_s)] * is_past_its_limit(job, self._over_limit_s)
+                elif size and size.gpus:
+                    sound.append((job, size))
+            done.jobs += len(rows)
         with transaction.atomic():
             self._cluster.lock()
-            self._waiting.filter(key__in=outdated).delete()
             book = OutsideBook(self._cluster)
-            book.enter(uses, OutsideUse.Source.IMPORTED)
+            runs = [self._run(book, job, size) for job, size in sound]
+            taken_back = [Withdrawal(self._run(book, job, Size(job.gpus)), limit_s) for job, limit_s in withdrawn]
+            book.enter(runs, self._other_names, taken_back)
             book.tally.post()
-        for account, runs in Counter(use.payer.scope for use in uses if use.started_at).items():
-            if not book.project_of(ScopeKind.ACCOUNT, account, ""):
-                done.unmapped_accounts[account] += runs
-        starts = (use.started_at for use in uses if use.started_at and use.started_at >= EARLIEST)
-        self.earliest = min([self.earliest, *starts])
-        done.jobs += len(jobs)
+        done.unmapped_accounts.update(run.scope for run in runs if run.started_at and not run.project_id)
+        # Hours that an import which was cut short has left uncounted are counted when it is repeated.
+        starts_s = (job.started_s for job, _ in sound if job.started_s)
+        self.earliest_s = max(EARLIEST_S, min([self.earliest_s, book.changed_since_s, *starts_s]))
         done.new_runs += book.new_runs
         done.changed_runs += book.changed_runs
+        done.moved_runs += book.moved_runs
+        done.misplaced_runs += book.misplaced_runs
         done.charged_gpu_seconds += book.tally.gpu_seconds.total()
 
-    def _uses(self, jobs: Sequence[Allocation]) -> Iterator[Use]:
-        for job in jobs:
-            if not job.gpus:
-                self.done.without_gpus += 1
-            elif job in self._own:
-                self.done.own_runs += 1
-            elif (job.started_s or 0) > self._now_s:
-                self.done.future_runs += 1
-            else:
-                yield _use(job, self._now_s)
+    def _size_of_gpus(self, job: Allocation) -> Size:
+        """On a node that has only slices, a GPU is a slice, even if accounting does not name its type."""
+        return Size(job.gpus, self._parts_at(job).get("gpu", 1) if self._has_sliced_nodes else 1)
+
+    @cached_property
+    def _has_sliced_nodes(self) -> bool:
+        return any("gpu" in parts for parts in self._parts.values())
+
+    def _parts_at(self, job: Allocation) -> Mapping[str, float]:
+        with suppress(UnreadableFile):
+            if known := [self._parts[host] for host in expand_hostlist(job.hosts) if host in self._parts]:
+                return known[0]
+        return self._common_parts
+
+    def _why_not_sized(self, size: Size | None) -> str:
+        if size is None:
+            return UNSIZED
+        if int(size.gpus * size.gpu_share) > self._most_gpus:
+            return f"it has {size.gpus:,} GPUs, and {self._cluster} has never had more than {self._most_gpus:,}"
+        return ""
+
+    def _run(self, book: OutsideBook, job: Allocation, size: Size) -> Run:
+        until_s = job.started_s + job.elapsed_s if job.started_s else job.ended_s or job.submitted_s or self._now_s
+        use = Use(
+            key=job.key,
+            payer=_payer(ScopeKind.ACCOUNT, job.account, job.user),
+            gpus=size.gpus,
+            gpu_share=size.gpu_share,
+            started_at=clock.moment(job.started_s) if job.started_s else None,
+            until=clock.moment(min(until_s, self._now_s)),
+            has_ended=job.has_ended,
+            name=job.name,
+            replicas=job.nodes,
+            submitted_at=clock.moment(job.submitted_s) if job.submitted_s else None,
+        )
+        return book.run_of(use, OutsideUse.Source.IMPORTED, job.state, job.zone)
 
 
-def _use(job: Allocation, now_s: int) -> Use:
-    until_s = job.started_s + job.elapsed_s if job.started_s else job.ended_s or job.submitted_s or now_s
-    return Use(
-        key=job.key,
-        payer=_payer(ScopeKind.ACCOUNT, job.account, job.user),
-        gpus=job.gpus,
-        started_at=clock.moment(job.started_s) if job.started_s else None,
-        until=clock.moment(until_s),
-        has_ended=job.has_ended,
-        name=job.name,
-        replicas=job.nodes,
-        submitted_at=clock.moment(job.submitted_s) if job.submitted_s else None,
-    )
-
-
-class _OwnRuns:
-    """Slurm uses an id again, and a job may also have run behind Tranche's back, so the times must agree too."""
-
-    def __init__(self, cluster: Cluster) -> None:
-        now_s = clock.epoch_s(clock.now())
-        self._attempts: dict[str, list[tuple[int, int]]] = defaultdict(list)
-        self._lives: dict[str, list[tuple[int, int]]] = defaultdict(list)
-        attempts = cluster.attempts.exclude(native_id="").values_list("native_id", "placed_at", "ended_at")
-        jobs = cluster.jobs.filter(key__contains="@").values_list("key", "submitted_at", "ended_at")
-        for spans, rows in ((self._attempts, attempts), (self._lives, jobs)):
-            for key, since, until in rows.iterator():
-                spans[key.partition("@")[0]].append((clock.epoch_s(since), clock.epoch_s(until) if until else now_s))
-
-    def __contains__(self, job: Allocation) -> bool:
-        if not (spans := (self._attempts if job.started_s else self._lives).get(job.job_id)):
-            return False
-        at_s = job.started_s or job.submitted_s or job.ended_s or 0
-        return any(since_s - CLOCKS_DIFFER_S <= at_s <= until_s + CLOCKS_DIFFER_S for since_s, until_s in spans)
+def _common_to(nodes: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """The sizes of shards and of MPS on which all nodes that have them agree."""
+    sizes = {(name, part) for parts in nodes for name, part in parts.items() if name in ("shard", "mps")}
+    kinds = Counter(name for name, _ in sizes)
+    return {name: part for name, part in sizes if kinds[name] == 1}

@@ -4,7 +4,7 @@ import re
 
 from formats.text import printable
 from launchers.formats.fields import Fields, mapping, mappings, scalar
-from launchers.formats.kubernetes.gpus import count_gpus, gpu_model
+from launchers.formats.kubernetes.gpus import gpu_model, offer_of
 from launchers.formats.kubernetes.quantities import quantity
 from launchers.formats.limits import MAX_GPUS_PER_NODE
 from launchers.formats.roster import NodeReading, check_count
@@ -29,9 +29,10 @@ def read_node(node: Fields) -> NodeReading:
     taints = _repelling_taints(mapping(node, "spec"))
     health, reason = _health(node, taints)
 
-    installed, usable = count_gpus(capacity, labels), count_gpus(allocatable, labels).gpus
+    offer = offer_of(allocatable | dict(capacity), labels, mapping(metadata, "annotations"))
+    usable = offer.gpus(allocatable)
     check_count(usable, "GPUs", MAX_GPUS_PER_NODE)
-    gpus, warnings = max(installed.gpus, usable), list(installed.warnings)
+    gpus, warnings = max(offer.gpus(capacity), usable), offer.warnings
     if health is Health.HEALTHY and usable < gpus:
         # The device plugin withdraws a GPU that has failed, and work placed on it would never start.
         if usable:
@@ -54,6 +55,7 @@ def read_node(node: Fields) -> NodeReading:
         rack=next((value for key, value in labels.items() if RACK_LABEL.fullmatch(key)), ""),
         labels=labels,
         taints=tuple(key for key in taints if key not in HEALTH_TAINTS),
+        gpu_parts=offer.parts,
     )
     return NodeReading(report, tuple(warnings))
 

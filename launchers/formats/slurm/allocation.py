@@ -1,12 +1,13 @@
 """One run of a job in Slurm's accounting, and the values that it is read from."""
 
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
 from formats.errors import UnreadableFile, quoted
-from launchers.formats.limits import MAX_GPUS_PER_JOB, MAX_RUN_S
+from launchers.formats.limits import MAX_GPUS_PER_JOB
 
 NO_VALUE = r"(?i:|unknown|none|n/a|\(null\)|invalid)"
 TIME = re.compile(
@@ -16,9 +17,11 @@ TIME = re.compile(
 DURATION = re.compile(rf"(?:(\d{{1,5}})-)?(?:(\d{{1,6}}):)?(\d\d?):(\d\d)(?:\.\d+)?|{NO_VALUE}", re.ASCII)
 COUNT = re.compile(r"(\d{1,12}(?:\.\d{1,3})?)([KM]?)", re.ASCII)
 # Before 20.02, GRES could be written with the number of its plugin for a name.
-GPU_ENTRY = re.compile(r"(?:gres[/:])?(?:gpu|7696487)(?::(?!\d+$)([^=]*?))?(?:[=:]([^=:]*))?", re.IGNORECASE)
+GRES_ENTRY = re.compile(r"(?:gres[/:])?(gpu|7696487|shard|mps)(?::(?!\d+$)([^=]*?))?(?:[=:]([^=:]*))?", re.IGNORECASE)
 NEVER = (0, 2**32 - 2, 2**32 - 1)
 UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED")
+UNLIMITED_S = 365 * 86_400
+"""Slurm ends even a job without a limit after a year."""
 FIRST_YEAR, LAST_YEAR = 1971, 2200
 # Zones change only at whole tens of minutes, so each ten is looked up once.
 _SECONDS = {f"{second // 60}:{second % 60:02}": second for second in range(600)}
@@ -40,14 +43,18 @@ class Allocation(NamedTuple):
     ended_s: int | None
     elapsed_s: int
     has_ended: bool
+    state: str
+    limit_s: int | None
+    """None if the file does not say."""
+    zone: str
+    """That in which its times were read. Empty if they need none."""
+    parts: str
+    """Its resources, if they name parts of GPUs."""
+    hosts: str
 
     @property
     def key(self) -> str:
-        return self.waiting_key if self.started_s is None else f"{self.job_id}@{self.started_s}"
-
-    @property
-    def waiting_key(self) -> str:
-        return f"{self.job_id}@waiting-{self.submitted_s or 0}"
+        return f"{self.job_id}@{self.started_s or f'waiting-{self.submitted_s or 0}'}"
 
 
 def run_times(
@@ -56,24 +63,26 @@ def run_times(
     """Its start and its length. Elapsed time leaves out suspensions, so it counts before the two clock times."""
     if elapsed_s is None:
         elapsed_s = end_s - start_s if start_s and end_s else 0
-    if elapsed_s < 0:
-        raise UnreadableFile("the job ends before it starts; is the time zone right?")
-    if elapsed_s > MAX_RUN_S:
-        raise UnreadableFile("the job runs for longer than the limit of 5 years")
     # Slurm shows when a waiting job is expected to start, and "starts" one at the moment that it is cancelled.
     if state.startswith("PENDING") or not (is_allocated or elapsed_s):
         return None, 0
     return start_s or (end_s - elapsed_s if end_s and elapsed_s else None), elapsed_s
 
 
+def gres_entries(resources: str) -> Iterator[tuple[str, str, str]]:
+    """Each `gpu`, `shard` and `mps` of TRES or GRES, with its type and its count."""
+    for entry in re.sub(r"\([^()]*\)", "", resources).split(","):
+        if found := GRES_ENTRY.fullmatch(entry.strip()):
+            yield found[1].lower().replace("7696487", "gpu"), found[2] or "", "1" if found[3] is None else found[3]
+
+
 @lru_cache(maxsize=4096)
 def gpus_in(resources: str) -> int:
     """Of TRES or GRES. Slurm counts the same GPUs once in all and again by type."""
     untyped, typed = 0, 0
-    for entry in re.sub(r"\([^()]*\)", "", resources).split(","):
-        if found := GPU_ENTRY.fullmatch(entry.strip()):
-            gpus = 1 if found[2] is None else count_of(found[2])
-            untyped, typed = (untyped, typed + gpus) if found[1] else (untyped + gpus, typed)
+    for kind, model, count in gres_entries(resources):
+        gpus = count_of(count) if kind == "gpu" else 0
+        untyped, typed = (untyped, typed + gpus) if model else (untyped + gpus, typed)
     if max(untyped, typed) > MAX_GPUS_PER_JOB:
         raise UnreadableFile(f"the job has more GPUs than the limit of {MAX_GPUS_PER_JOB:,}")
     return untyped or typed

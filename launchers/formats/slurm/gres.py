@@ -5,11 +5,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from formats.errors import UnreadableFile, quoted
+from launchers.formats.gpu_parts import MIG_PROFILE, mig_part
 
 NOTHING = frozenset({"", "(null)", "null", "n/a", "none"})
 BRACKETS = re.compile(r"\([^()]*\)")
 COUNT = re.compile(r"(\d{1,18})([KMG]?)", re.ASCII | re.IGNORECASE)
-MIG_PROFILE = re.compile(r"(?<!\d)\d+g\.\d+gb", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +17,15 @@ class Gpus:
     whole: Counter[str] = field(default_factory=Counter)
     """By type; untyped GPUs are under the empty string."""
     mig_slices: Counter[str] = field(default_factory=Counter)
+    shares: Counter[str] = field(default_factory=Counter)
+    """How many of `shard` and of `mps` its GPUs are divided into, in all."""
+
+    def parts(self) -> dict[str, float]:
+        """What part of a GPU one shard is, one unit of MPS, and one `gpu` where all are slices."""
+        sliced = sum((mig_part(profile) or 0) * count for profile, count in self.mig_slices.items())
+        gpus = self.whole.total() + sliced
+        parts = {name: min(1, gpus / count) for name, count in self.shares.items() if count and gpus}
+        return parts | ({"gpu": sliced / self.mig_slices.total()} if sliced and not self.whole else {})
 
 
 def parse_gres(gres: str) -> Gpus:
@@ -30,6 +39,8 @@ def parse_gres(gres: str) -> Gpus:
             model, count = _model_and_count(entry, details)
             if count:
                 (gpus.mig_slices if MIG_PROFILE.search(model) else gpus.whole)[model] += count
+        elif name.lower() in ("shard", "mps"):
+            gpus.shares[name.lower()] += _model_and_count(entry, details)[1]
     return gpus
 
 

@@ -29,6 +29,7 @@ def slurm_node(
         health_reason="" if parsed_state.health is Health.HEALTHY else _said(reason) or parsed_state.cause,
         rack=_rack(feature_names, _said(topology)),
         labels=dict.fromkeys(feature_names, "true"),
+        gpu_parts=gpus.parts(),
     )
     warnings = [f"the unknown state flag {quoted(flag)} is ignored" for flag in parsed_state.unknown_flags]
     if len(gpus.whole) > 1:

@@ -1,5 +1,6 @@
 """Slurm's history of jobs, in whichever form `sacct` has printed it."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,6 +8,8 @@ from datetime import UTC, tzinfo
 
 from formats.errors import UnreadableFile
 from launchers.formats.slurm.allocation import Allocation
+from launchers.formats.slurm.impossible import HeldBack, why_impossible
+from launchers.formats.slurm.parts import Size, size_of
 from launchers.formats.slurm.sacct_json import read_json
 from launchers.formats.slurm.sacct_table import header_among, read_table, top_lines
 from launchers.formats.streams import Stream
@@ -25,7 +28,7 @@ class History:
         jobs = gpus = 0
         for allocation in read_table(text, self.zone, self.warnings) if is_table else read_json(text, head):
             jobs += 1
-            gpus += allocation.gpus
+            gpus += allocation.gpus or bool(allocation.parts)
             yield allocation
         if not jobs:
             raise UnreadableFile("the file lists no jobs; give sacct -a for all users, and -S for when to begin")
@@ -42,14 +45,24 @@ class Totals:
     repeated_gpu_seconds: int = 0
     jobs_by_account: Counter[str] = field(default_factory=Counter)
     gpu_seconds_by_account: Counter[str] = field(default_factory=Counter)
+    unsized_jobs: int = 0
+    """They hold shards, whose size only their cluster's nodes tell."""
+    held_back: HeldBack = field(default_factory=HeldBack)
     users: set[str] = field(default_factory=set)
 
 
 def totals_of(history: History) -> Totals:
-    """Every row counts, and those that repeat a run are counted apart as well."""
+    """Every row counts as a job, and one that is held back with no hours. Repeats of a run are also counted apart."""
     totals, seen = Totals(), set()
+    # The file's zone is not known here, and clocks are up to 14 hours ahead of UTC.
+    latest_s = int(time.time()) + 14 * 3600
     for job in history:
-        gpu_seconds = job.gpus * job.elapsed_s
+        size = size_of(job.parts, {}) if job.parts else Size(job.gpus)
+        gpu_seconds = size.gpus * int(size.gpu_share * job.elapsed_s) if size else 0
+        totals.unsized_jobs += size is None
+        if (job.gpus or job.parts) and (cause := why_impossible(job, latest_s)):
+            totals.held_back.add(job, cause)
+            gpu_seconds = 0
         totals.jobs += 1
         totals.running_jobs += not job.has_ended and bool(job.started_s or job.elapsed_s)
         totals.gpu_seconds += gpu_seconds

@@ -22,6 +22,7 @@ READ = {
     **dict.fromkeys(["nnodes", "allocnodes"], (NUMBER, "a number")),
     **dict.fromkeys(["account", "user", "cluster"], (ONE_LINE, "a name")),
     "elapsed": (DURATION, "a duration such as 1-02:03:04"),
+    **dict.fromkeys(["timelimit", "timelimitraw"], (re.compile(r"[\w:+./()-]*", re.ASCII), "a time limit")),
     "elapsedraw": (re.compile(rf"\d{{1,12}}|{NO_VALUE}", re.ASCII), "a number of seconds"),
     "state": (re.compile(r"[A-Za-z_+]*(?: by ?[\w+-]*)?"), "a job's state"),
 }

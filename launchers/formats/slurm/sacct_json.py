@@ -9,7 +9,8 @@ from formats.errors import UnreadableFile, at, quoted
 from launchers.formats.documents import TOO_DEEP
 from launchers.formats.fields import Fields, mapping, mappings, scalar, scalars
 from launchers.formats.limits import MAX_JSON_JOB_CHARS
-from launchers.formats.slurm.allocation import NEVER, UNFINISHED, Allocation, gpus_in, run_times
+from launchers.formats.slurm.allocation import NEVER, UNFINISHED, UNLIMITED_S, Allocation, gpus_in, run_times
+from launchers.formats.slurm.parts import names_parts
 
 JOBS = re.compile(r'"jobs"\s{0,100}:\s{0,100}\[')
 JOB = re.compile(r'"job_id"\s*:')
@@ -40,7 +41,8 @@ def allocation_of(job: object) -> Allocation:
     start_s, elapsed_s = run_times(state, start_s, end_s, _number(time, "elapsed"), is_allocated=bool(allocated))
     resources = allocated if start_s or elapsed_s else mappings(tres, "requested")
     names = ((scalar(each, "type"), scalar(each, "name"), each) for each in resources)
-    gpus = gpus_in(",".join(f"{name}={scalar(each, 'count')}" for kind, name, each in names if kind == "gres"))
+    held = ",".join(f"{name}={scalar(each, 'count')}" for kind, name, each in names if kind == "gres")
+    gpus = gpus_in(held)
     association = mapping(job, "association")
     return Allocation(
         job_id=str(_number(job, "job_id") or 0),
@@ -55,7 +57,19 @@ def allocation_of(job: object) -> Allocation:
         ended_s=end_s,
         elapsed_s=elapsed_s,
         has_ended=not state.startswith(UNFINISHED) if state else end_s is not None,
+        state=state[:20],
+        limit_s=_limit_s(time),
+        zone="",
+        parts=held if names_parts(held) else "",
+        hosts=scalar(job, "nodes"),
     )
+
+
+def _limit_s(time: Fields) -> int | None:
+    limit = time.get("limit")
+    if limit == NEVER[-1] or (isinstance(limit, dict) and scalar(limit, "infinite") == "true"):
+        return UNLIMITED_S
+    return (_number(time, "limit") or 0) * 60 or None
 
 
 def _number(fields: Fields, key: str) -> int | None:

@@ -13,6 +13,7 @@ from launchers.formats.limits import MAX_JOB_CHARS, MAX_JOB_LINES
 from launchers.formats.pasted import SHELL_NOISE
 from launchers.formats.slurm.allocation import (
     UNFINISHED,
+    UNLIMITED_S,
     Allocation,
     count_of,
     epoch_of,
@@ -20,13 +21,16 @@ from launchers.formats.slurm.allocation import (
     run_times,
     seconds_of,
 )
+from launchers.formats.slurm.parts import names_parts
 from launchers.formats.slurm.sacct_columns import READ, Columns, is_header
 
-COMMAND = (
-    "`sacct -aDXP -S DATE -o JobIDRaw,Account,User,State,Submit,Start,End,Elapsed,NNodes,AllocTRES,ReqTRES,JobName`"
-)
+COLUMNS = "JobIDRaw,Account,User,State,Submit,Start,End,Elapsed,Timelimit,NNodes,NodeList,AllocTRES,ReqTRES,JobName"
+COMMAND = f"`sacct -aDXP -S DATE -o {COLUMNS}`"
+READ_WHOLE = READ.keys() - {"state", "timelimit"}
+"""The columns that say too little once a fixed width has cut them."""
 TITLE_LINES = 20
 RULE = re.compile(r" *-+(?: +-+)+ *")
+HAS_OFFSET = re.compile(r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d:?\d\d)$")
 Lines = Iterator[tuple[int, str]]
 Rows = Iterator[tuple[int, list[str]]]
 
@@ -120,7 +124,7 @@ def _fixed_rows(columns: Columns, rule: str, lines: Lines) -> Rows:
         if not columns.fits(fields) and (RULE.fullmatch(line) or is_header(line) or _is_noise(line, columns, "")):
             continue
         for title, name, field in zip(columns.titles, columns.names, fields, strict=False):
-            if name in READ and name != "state" and field.endswith("+") and not re.match(r"[\d_+]+\.", field):
+            if name in READ_WHOLE and field.endswith("+") and not re.match(r"[\d_+]+\.", field):
                 raise UnreadableFile(f"line {number}: the column's width has cut {title} short; give sacct -P")
         if not columns.fits(fields):
             raise UnreadableFile(f"line {number}: {columns.fault(columns.delimiter.join(fields))}")
@@ -133,7 +137,7 @@ class _RowReader:
             """A column that is missing is read from an empty field, added to each row."""
             return next((names.index(name) for name in choices if name in names), -1)
 
-        self.zone, self.warnings = zone, warnings
+        self.zone, self.zone_name, self.warnings = zone, str(zone), warnings
         self.has_allocated = first("alloctres", "allocgres") >= 0
         self.has_end, self.is_per_node = "end" in names, "reqtres" not in names
         if not self.has_allocated:
@@ -148,6 +152,8 @@ class _RowReader:
             *map(first, ["elapsedraw", "elapsed", "alloctres", "allocgres"]),
             first("reqtres", "reqgres"),
             first("nnodes", "allocnodes"),
+            first("timelimitraw", "timelimit"),
+            first("nodelist"),
         ]
         self._values = itemgetter(*places)
 
@@ -157,7 +163,7 @@ class _RowReader:
         if "." in job_id and re.search(r"\.[\w+-]+$", job_id):
             return None
         fields.append("")
-        values = map(str.strip, self._values(fields))
+        *values, limit, hosts = map(str.strip, self._values(fields))
         account, user, name, cluster, state, submit, start, end, raw, elapsed, tres, gres, asked, count = values
         state, nodes = state.upper(), count_of(count.partition("-")[0]) if count[:1].isdigit() else _nodes_in(tres)
         start_s, end_s = epoch_of(start, self.zone), epoch_of(end, self.zone)
@@ -170,12 +176,13 @@ class _RowReader:
         start_s, elapsed_s = run_times(state, start_s, end_s, elapsed_s, is_allocated=is_allocated)
         if self.has_allocated and (start_s or elapsed_s):
             gpus = gpus_in(tres) or gpus_in(gres)
+            held = tres if gpus_in(tres) or names_parts(tres) else gres
         else:
+            held = tres or asked
             gpus = gpus_in(tres) or gpus_in(asked) * (nodes if self.is_per_node else 1)
         if not (account + user + name + cluster).isprintable():
             account, user, name, cluster = map(printable, (account, user, name, cluster))
-        if start_s and not job_id.isdigit():
-            self._warn("The table has no JobIDRaw, so a task of an array is charged again if it is also told by that.")
+        time = start if start[:1].isdigit() else end if end[:1].isdigit() else submit
         return Allocation(
             job_id[:100],
             account,
@@ -189,6 +196,11 @@ class _RowReader:
             end_s,
             elapsed_s,
             not state.startswith(UNFINISHED) if state else end_s is not None or not self.has_end,
+            state.partition(" ")[0].rstrip("+")[:20],
+            _limit_s(limit),
+            "" if time.isdigit() or (len(time) != 19 and HAS_OFFSET.search(time)) else self.zone_name,
+            held if names_parts(held) else "",
+            hosts,
         )
 
     def _unfolded(self, start: str, end: str, elapsed_s: int | None) -> tuple[int, int] | None:
@@ -202,6 +214,13 @@ class _RowReader:
     def _warn(self, warning: str) -> None:
         if warning not in self.warnings:
             self.warnings.append(warning)
+
+
+def _limit_s(limit: str) -> int | None:
+    """TimelimitRaw is in minutes. `Partition_Limit` does not say how long that is."""
+    if limit.isdigit() and len(limit) < 10:
+        return int(limit) * 60
+    return UNLIMITED_S if limit.upper() in ("UNLIMITED", "INFINITE") else seconds_of(limit)
 
 
 def _nodes_in(tres: str) -> int:

@@ -2,6 +2,7 @@ import pytest
 
 from launchers.formats import UnreadableFile
 from launchers.formats.dcgm import read_gpu_metrics
+from launchers.formats.recognition import recognise
 
 
 def sample(metric, gpu, value, labels='Hostname="g1"'):
@@ -33,6 +34,13 @@ def test_a_gpu_without_a_reading_is_not_called_idle(missing):
 )
 def test_the_exporters_pod_is_not_taken_for_a_host(labels, hosts):
     assert read_gpu_metrics(sample("DEV_GPU_UTIL", 0, 0, labels)).hosts == hosts
+
+
+def test_names_in_lower_case_are_read_alike():
+    text = sample("DEV_GPU_UTIL", 0, 0, 'pod_name="fit",pod_namespace="nlp"') + sample("DEV_GPU_UTIL", 1, 80)
+    source = recognise(text.lower().encode())
+    found = [(gpu.uuid, gpu.idle, gpu.pod, gpu.host) for gpu in read_gpu_metrics(source.text).gpus]
+    assert (source.format, found) == ("dcgm", [("gpu-0", True, "nlp/fit", ""), ("gpu-1", False, "", "g1")])
 
 
 def test_a_cut_line_is_refused():

@@ -10,12 +10,12 @@ from launchers.formats.kubernetes.quantities import quantity
 from launchers.inventory import Health, NodeReport
 
 
-def a_node(name="k1", *, resources=None, allocatable=None, labels=None, spec=None, ready="True"):
+def a_node(name="k1", *, resources=None, allocatable=None, labels=None, annotations=None, spec=None, ready="True"):
     capacity = {"cpu": "64", "memory": "512Gi"} | ({"nvidia.com/gpu": "8"} if resources is None else resources)
     return {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": name, "uid": "1", "labels": labels or {}},
+        "metadata": {"name": name, "uid": "1", "labels": labels or {}, "annotations": annotations or {}},
         "spec": spec or {},
         "status": {
             "capacity": capacity,
@@ -29,6 +29,7 @@ def taint(key, effect="NoSchedule"):
     return {"key": key, "effect": effect}
 
 
+HAMI, AMD_MODE = "hami.io/node-nvidia-register", "amd.com/compute-memory-partition"
 TWO = [a_node("k1"), a_node("k2", spec={"unschedulable": True})]
 LIST = {"apiVersion": "v1", "items": TWO, "kind": "List"}
 
@@ -100,6 +101,13 @@ def test_a_node_keeps_its_gpus_whatever_its_health(node, health):
         (a_node(resources={"nvidia.com/gpu.shared": "30"}), 0, "no label says how many"),
         (a_node(resources={"nvidia.com/gpu": "3", "nvidia.com/mig-1g.10gb": "7"}), 3, "7 x nvidia.com/mig-1g.10gb"),
         (a_node(labels={"nvidia.com/gpu.product": "A100-MIG-3g.20gb"}), 0, "8 x 3g.20gb"),
+        (a_node(annotations={HAMI: json.dumps([{"id": "a", "count": 4}] * 2)}), 2, "advertised 4 times (HAMi)"),
+        (a_node(annotations={HAMI: "GPU-a,8,24576,100,NVIDIA-L4,0,true:"}), 1, "advertised 8 times (HAMi)"),
+        (a_node(labels={"nvidia.com/gpu.count": "2"}), 2, "advertised 4 times"),
+        (a_node(resources={"gpu.intel.com/xe": "6"}, labels={"gpu.intel.com/gpu-numbers": "0.1"}), 2, "3 times"),
+        (a_node(resources={"amd.com/gpu": "16"}, labels={AMD_MODE: "dpx_nps2"}), 0, "16 x amd.com/gpu in mode dpx"),
+        (a_node(resources={"amd.com/spx_nps1": "3", "amd.com/qpx_nps1": "4"}), 3, "4 x amd.com/qpx_nps1"),
+        (a_node(resources={"volcano.sh/vgpu-number": "20"}), 0, "20 x volcano.sh/vgpu-number"),
         (a_node(resources={}, labels={"nvidia.com/gpu.product": "L4"}), 0, "device plugin"),
     ],
 )

@@ -107,6 +107,21 @@ def test_the_length_of_a_job_tells_in_which_of_a_repeated_hour_it_began():
     assert [datetime.fromtimestamp(job.started_s, UTC).strftime("%H:%M") for job in starts] == ["00:30", "01:30"]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "JobID|State|Start|Elapsed|Timelimit|AllocTRES\n7|RUNNING|2026-03-01T12:00:00|9-00:00:00|1:30:00|gres/gpu=4",
+        "JobID|State|Start|Elapsed|TimelimitRaw|AllocTRES\n7|RUNNING|2026-03-01T12:00:00|9-00:00:00|90|gres/gpu=4",
+        json.dumps([a_job(state="RUNNING", time={"start": NOON_S, "elapsed": 777_600, "limit": {"number": 90}})]),
+    ],
+    ids=["Timelimit", "TimelimitRaw", "JSON"],
+)
+def test_a_job_that_is_long_past_its_limit_is_named_and_has_no_hours(content):
+    totals = totals_of(history(content))
+    assert (totals.jobs, totals.gpu_seconds) == (1, 0)
+    assert "running for 9 days on a limit of 1.5 h" in totals.held_back.jobs[0].cause
+
+
 def test_a_row_that_repeats_a_run_is_counted_and_named():
     totals = totals_of(history(TABLE + ROW))
     assert (totals.jobs, totals.running_jobs, totals.repeated_jobs, totals.gpu_seconds) == (6, 1, 1, 41 * 3600)
@@ -122,7 +137,6 @@ def test_a_row_that_repeats_a_run_is_counted_and_named():
         (HEADER + ROW.replace("03-01T12", "02-30T12"), "line 2: there is no such time"),
         (HEADER + ROW.replace("gpu=4", "gpu=-4"), "line 2: '-4' is not a count"),
         (HEADER + ROW.replace("gpu=4", "gpu=99999999"), "line 2: the job has more GPUs than the limit"),
-        (HEADER + ROW.replace("|02:00:00", "|9999-02:00:00"), "line 2: the job runs for longer than the limit"),
         (HEADER + "7|7|a" + "\nb" * 2000, "line 2: the row does not end within the limits"),
         (HEADER + "7" * (2**21 + 1), "line 2: it is longer than the limit"),
         ("JobID|Elapsed|NCPUS\n1|01:00|4\n", "no AllocTRES"),
