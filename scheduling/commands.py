@@ -18,12 +18,13 @@ def check(words: Sequence[str]) -> None:
     if _ASSIGNMENT.match(program):
         name = program.partition("=")[0][:60]
         raise Refusal(f"No shell runs the command. Set {name} in the job's environment.", field="command")
-    is_line = " " in program and not program.startswith(("/", "./"))
-    if is_line or program in _BUILTINS or SYNTAX.search(program) or "\n" in program:
+    if program.partition(" ")[0] in _BUILTINS or SYNTAX.search(program) or "\n" in program:
         raise Refusal(f"No shell runs the command, and “{program[:60]}” is not a program. {WAY_OUT}.", field="command")
 
 
 def warnings(words: Sequence[str]) -> list[str]:
-    """An operator that is a word by itself was quoted on its way here, and may be meant for the program."""
+    """For what was quoted on its way here, and so may be meant."""
+    if words and " " in words[0] and not words[0].startswith(("/", "./")):
+        return [f"No shell runs the command, so all of “{words[0][:60]}” is taken for the name of a program."]
     operator = next((word for word in words if word in _OPERATORS), None)
     return [f"No shell runs the command, so “{operator}” is passed to the program. {WAY_OUT}."] if operator else []

@@ -15,6 +15,7 @@ from scheduling.engine.prospects import Entry, Prospect
 from scheduling.engine.reasons import counted
 from scheduling.fits import Fit
 from scheduling.job_records import job_record
+from scheduling.job_requests import INTERACTIVE
 from scheduling.models import Cluster, Contract, Job
 from scheduling.submission import Desk, Quote
 
@@ -111,10 +112,14 @@ def is_sooner(wait_s: float, than_s: float) -> bool:
 
 
 def shorter(job: Job) -> Iterator[Offer]:
+    """Not for a batch job that cannot resume, which would lose its work if it were preempted."""
+    if job.job_class == Job.Class.BATCH and not job.resumable:
+        return
+    words = "Ending after {}" if job.job_class in INTERACTIVE else "With {} of protection"
     halves = [job.min_runtime_s // part // MINUTE_S * MINUTE_S for part in (2, 4)]
     for protection_s in sorted({*halves, SHORTEST_OFFER_S}, reverse=True):
         if SHORTEST_OFFER_S <= protection_s < job.min_runtime_s:
-            yield f"With {format_duration(protection_s)} of protection", {"min_runtime_s": protection_s}
+            yield words.format(format_duration(protection_s)), {"min_runtime_s": protection_s}
 
 
 def smaller(job: Job) -> Iterator[Offer]:

@@ -67,11 +67,15 @@ class Quote:
 
     @property
     def summary(self) -> str:
-        replaced = f" It replaces job {self.request.replaces}, which is cancelled." if self.request.replaces else ""
-        if self.jobs == 1:
-            return self._of_one() + replaced
-        together = f" Together that is {format_gpu_hours(self.jobs * self.hourly_gpu_seconds)} an hour."
-        return f"{self.jobs:,} jobs. {self._of_one()}{together if self.hourly_gpu_seconds else ''}{replaced}"
+        said = [self._of_one()]
+        if self.jobs > 1:
+            together = f"Together that is {format_gpu_hours(self.jobs * self.hourly_gpu_seconds)} an hour."
+            said = [f"{self.jobs:,} jobs.", *said, *[together] * bool(self.hourly_gpu_seconds)]
+        if self.request.replaces:
+            said.append(f"It replaces job {self.request.replaces}, which is cancelled.")
+        if self.request.held:
+            said.append("It is held, and joins the queue only when it is released.")
+        return " ".join(said)
 
     def _of_one(self) -> str:
         job, contract = self.job, self.fits[0].contract

@@ -28,7 +28,6 @@ from scheduling.models import Job
         ("train # the small one", "“#”"),
         ("prepare\ntrain", "second line"),
         ("source env.sh", "“source” is not a program"),
-        ("'python train.py'", "“python train.py” is not a program"),
         ("SEED=1 train", "Set SEED in the job's environment"),
     ],
 )
@@ -65,6 +64,7 @@ def test_a_list_of_words_is_held_to_the_same_rule(lab):
     with pytest.raises(Refusal, match="is not a program"):
         lab.submit(command=["cd x; cmd >log"])
     assert "“&&” is passed to the program" in warnings(lab, command=["prepare", "&&", "train"])[0]
+    assert "“python train.py” is taken for the name of a program" in warnings(lab, command=["python train.py"])[0]
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ def test_a_job_that_would_run_into_a_window_is_offered_the_longest_protection_th
     found = preview(gpus_per_replica=8, min_runtime_s=8 * HOUR)
     assert found.starts[0].wait_s == 9 * HOUR
     assert offers(found) == {"With 2 h of protection": "at once"}
+    assert offers(preview(gpus_per_replica=8, min_runtime_s=8 * HOUR, resumable=False)) == {}
     assert not Job.objects.exists()
     lab.submit(gpus=8, **found.sooner[0].changes)
     assert [each.kind for each in lab.cycle()] == ["start"]
