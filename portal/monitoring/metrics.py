@@ -16,6 +16,9 @@ from prometheus_client.registry import Collector
 
 from budgets import clock
 from budgets.models import Budget
+from budgets.periods import current_period
+from budgets.provisional import Provisional
+from budgets.tree import Tree
 from notifications.models import Delivery
 from portal.monitoring import pulses, readiness, tracing
 from scheduling.models import Attempt, Cluster, EngineState, Job, Node
@@ -119,9 +122,14 @@ def _work(clusters: Sequence[Cluster]) -> Iterator[Metric]:
 
 
 def _budgets() -> Iterator[Metric]:
-    now = clock.now()
-    budgets = Budget.objects.filter(period__starts_at__lte=now, period__ends_at__gt=now, account__is_project=True)
-    rows = list(budgets.values_list("cluster__name", "account__path", "own_gpu_seconds", "charged_gpu_seconds"))
+    period, tree = current_period(), Tree.load()
+    budgets = Budget.objects.filter(period=period, account__is_project=True)
+    stored = budgets.values_list("cluster__name", "account__path", "own_gpu_seconds", "charged_gpu_seconds")
+    figures = {(cluster, path): [own, charged] for cluster, path, own, charged in stored}
+    for provisional in Provisional.in_force(period):
+        for pk, held in provisional.gpu_seconds.items():
+            figures.setdefault((provisional.cluster.name, tree.get(pk).path), [0, 0])[0] += held
+    rows = [(*key, *each) for key, each in figures.items()]
     labels = "cluster project"
     yield _gauge("budget_gpu_seconds", "A project's budget in this quarter.", labels, [each[:3] for each in rows])
     charged = [(*each[:2], each[3]) for each in rows]
