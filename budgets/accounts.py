@@ -10,6 +10,7 @@ from budgets.access import Access
 from budgets.errors import Conflict, Refusal
 from budgets.models import Account, FormerPlace, Pool, Role, User
 from budgets.periods import make_next_period
+from budgets.removal import delete_and_name
 from budgets.tree import Tree, path_below
 
 MAX_DEPTH = 8
@@ -109,8 +110,8 @@ def change_account(
 
 
 @transaction.atomic
-def remove_account(*, actor: User, account: Account) -> None:
-    """Remove an account that was made by mistake. One that has a history stays."""
+def remove_account(*, actor: User, account: Account) -> list[str]:
+    """Remove an account that was made by mistake, and name all that goes with it. One that has a history stays."""
     tree = Tree.locked()
     database.lock_admissions(shared=False)
     account = tree.get(account.pk)
@@ -119,12 +120,14 @@ def remove_account(*, actor: User, account: Account) -> None:
         raise Refusal("The lab itself cannot be removed.")
     if tree.children(account):
         raise Refusal(f"{account} still has accounts below it. Move or remove those first.")
-    audit.record(actor, "account.remove", account, before=_described(account))
     try:
-        account.budgets.filter(period__closed_at=None).delete()
-        account.delete()
+        budgets = account.budgets.filter(period__closed_at=None)
+        gone = [*(each.described for each in budgets), *delete_and_name(budgets)]
+        gone += delete_and_name(Account.objects.filter(pk=account.pk))
     except ProtectedError:
         raise Refusal(f"{account} has a history, so it stays on record. Archive it instead.") from None
+    audit.record(actor, "account.remove", account, before=_described(account) | ({"with": gone} if gone else {}))
+    return gone
 
 
 @transaction.atomic

@@ -43,7 +43,9 @@ class Provisional:
 
     @classmethod
     def of(cls, cluster: Pool, period: Period) -> "Provisional | None":
-        """None if the period has a plan, or none before it had one."""
+        """None if the period has a plan, or none before it had one, or the cluster is retired by its end."""
+        if cluster.retired_at and cluster.retired_at < period.ends_at:
+            return None
         sources = _last_planned(cluster.pk, period.starts_at)
         return cls(cluster, period, sources[0]) if sources and sources[0] != period else None
 

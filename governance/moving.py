@@ -13,7 +13,7 @@ from budgets.entitlement import Span
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, AuditEntry, Period, Phase, User
 from budgets.tree import Tree
-from budgets.units import format_gpu_hours
+from budgets.units import format_gpu_hours, format_most_gpu_hours
 from governance.audiences import Audiences
 from governance.losses import Losses
 from governance.models import Movement
@@ -114,6 +114,7 @@ def post(tree: Tree, movements: Sequence[Movement], losses: Losses) -> None:
     first = movements[0]
     cluster, period, target = first.cluster, first.period, first.target
     cluster.lock()
+    cluster.require_in_service()
     when, outlooks = entitlement.effective_at(period), Outlooks(tree, period, cluster)
     check(tree, movements, outlooks)
     temporary, spans = [each for each in movements if each.ends_at], _temporary_spans(movements, when)
@@ -202,14 +203,14 @@ def _too_much(movement: Movement, most: int, held: int) -> str:
         hint = " Hours that are used, past, committed to running jobs, borrowed or provisional cannot move."
     else:
         giver = giver[0].upper() + giver[1:]
-    amounts = f"{format_gpu_hours(most)} to give on {movement.cluster} in {movement.period}"
+    amounts = f"{format_most_gpu_hours(most)} to give on {movement.cluster} in {movement.period}"
     return f"{giver} has {amounts}, not {format_gpu_hours(movement.gpu_seconds)}.{hint}"
 
 
 def _over_committed(movement: Movement, spare: int) -> str:
     return (
         f"{movement.cluster} would be over-committed: in what is left of {movement.period} it can deliver "
-        f"{format_gpu_hours(spare)} that no project is due yet."
+        f"{format_most_gpu_hours(spare)} that no project is due yet."
     )
 
 

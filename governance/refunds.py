@@ -11,7 +11,7 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, Budget, LedgerEntry, User
 from budgets.reversals import Paid
 from budgets.tree import Tree
-from budgets.units import format_gpu_hours
+from budgets.units import format_gpu_hours, format_most_gpu_hours
 from governance.audiences import Audiences
 from governance.models import Movement
 from governance.moving import path_of
@@ -81,7 +81,7 @@ def _give_back(
     cost = paid.gpu_seconds
     if not 0 < (total := cost if wanted is None else wanted) <= cost:
         words = f"{field.removesuffix('_id')} {subject.pk}"
-        raise Conflict(f"After earlier refunds, {words} has cost {format_gpu_hours(cost)}.", field="gpu_seconds")
+        raise Conflict(f"After earlier refunds, {words} has cost {format_most_gpu_hours(cost)}.", field="gpu_seconds")
     shared = {"actor": actor, "reason": reason, field: subject.pk}
     ledger.post(entries := paid.reverse(total, since=None, before=None, kind=LedgerEntry.Kind.REFUND, **shared))
     amounts, by_id = Counter[Budget](), {cluster.pk: cluster for cluster in clusters}

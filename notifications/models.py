@@ -22,7 +22,7 @@ class Topic(models.TextChoices):
     PREEMPTED = "preempted", "A job is preempted, and will resume"
     ENDED = "ended", "A job fails, or is stopped for good"
     SESSION = "session", "A session is about to end"
-    FLEET = "fleet", "Maintenance is planned, or a cluster is paused"
+    FLEET = "fleet", "Maintenance, a pause, a stop or a fault affects a cluster"
     IDLE = "idle", "A job leaves its GPUs idle"
     BYPASS = "bypass", "Work has gone round Tranche"
 
@@ -84,6 +84,10 @@ class Webhook(models.Model):
         return self.name
 
     @property
+    def described(self) -> str:
+        return f"the webhook “{self}”"
+
+    @property
     def url(self) -> str:
         return encryption.decrypt(self.encrypted_url)
 
@@ -112,3 +116,4 @@ class Delivery(models.Model):
     class Meta:
         indexes = [models.Index(fields=["due_at"], condition=Q(state="waiting"), name="delivery_waiting")]
         constraints = [models.CheckConstraint(condition=Q(user=None) ^ Q(webhook=None), name="delivery_has_one_end")]
+        verbose_name, verbose_name_plural = "sent or waiting message", "sent or waiting messages"

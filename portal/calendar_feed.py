@@ -48,7 +48,7 @@ def _calendar(cluster: Cluster) -> icalendar.Calendar:
     for window, opens, closes in windows_during(cluster, now - PAST, now + AHEAD):
         # An edited window keeps its events' names, so that they move instead of doubling.
         day = f"-{opens.astimezone(ZoneInfo(window.time_zone)):%Y%m%d}" if window.recurrence else ""
-        uid = f"{cluster}-{window.original_id or window.pk}{day}@{settings.PUBLIC_URL.hostname or 'tranche'}"
+        uid = f"{cluster.first_name}-{window.original_id or window.pk}{day}@{settings.PUBLIC_URL.hostname or 'tranche'}"
         events[uid] = event = icalendar.Event()
         for field, value in [
             ("uid", uid),

@@ -1,16 +1,19 @@
+import re
 from collections.abc import Callable
 from http import HTTPStatus
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
 from governance import dates
 from launchers.formats.limits import MAX_FILE_BYTES
 from portal.api.problems import problem_response
+from scheduling.clusters import formerly_named
 
 POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 MAX_UPLOAD_MIB = MAX_FILE_BYTES // 2**20 + 1
 _CHANGE_NO_BUDGET = ("/api/v1/launcher/", "/api/v1/attempt", "/api/v1/jobs")
 """The calls that come by the thousand."""
+_CLUSTER_PATH = re.compile(r"((?:/api/v1)?/clusters/)([\w-]+)(.*)")
 
 View = Callable[[HttpRequest], HttpResponse]
 
@@ -33,6 +36,19 @@ def keep_dates_first(view: View) -> View:
         return view(request)
 
     return caught_up
+
+
+def follow_renamed_clusters(view: View) -> View:
+    """An address with a cluster's old name leads to the same page, call or calendar feed under its new one."""
+
+    def followed(request: HttpRequest) -> HttpResponse:
+        response = view(request)
+        named = response.status_code == HTTPStatus.NOT_FOUND and _CLUSTER_PATH.match(request.get_full_path())
+        if named and (cluster := formerly_named(named[2])):
+            return HttpResponseRedirect(f"{named[1]}{cluster}{named[3]}", preserve_request=True)
+        return response
+
+    return followed
 
 
 def refuse_the_unreadable(view: View) -> View:

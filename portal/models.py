@@ -83,6 +83,10 @@ class GroupMapping(models.Model):
     def __str__(self) -> str:
         return f"{self.grant} of {self.account}" if self.account else self.grant
 
+    @property
+    def described(self) -> str:
+        return f"the mapping of the sign-on group “{self.group}”"
+
 
 class Price(models.Model):
     """What a GPU-hour of a cluster costs, from a local day until its next price. A lab has one currency."""

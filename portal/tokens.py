@@ -42,6 +42,7 @@ def issue_token(
     actor = _locked(actor, parent)
     if cluster:
         Access(actor).require_operator()
+        cluster.require_in_service()
     secret, expires_at = new_secret(), expiry(days or (None if cluster else PERSONAL_DAYS), parent)
     return _store(actor, cluster, name, digest_of(secret), secret[:HINT_LENGTH], expires_at, parent), secret
 
@@ -163,7 +164,7 @@ def revoke(actor: User | None, tokens: Sequence[Token], why: str) -> None:
     for token in tokens:
         if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
             audit.record(actor, "token.revoke", f"{token.name} for {token.cluster or token.user}", reason=why)
-            if token.cluster:
+            if token.cluster and not token.cluster.retired_at:
                 tell(None, [_to_operators(token, "has been revoked", why, "revoked")])
 
 

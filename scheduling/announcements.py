@@ -1,49 +1,45 @@
 """News about a whole cluster: a pause, an emergency stop, maintenance, a new name. Each event is one message."""
 
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from budgets.models import Account, Budget, Role, User
 from budgets.periods import current_period
 from budgets.tree import Tree
-from notifications.models import Event, Topic, Webhook
+from notifications.models import Delivery, Event, Notification, Topic, Webhook
 from notifications.telling import Message, tell
 from scheduling.models import Cluster, Job
 
 
-def announce(
-    cluster: Cluster,
-    title: str,
-    text: str,
-    *,
-    actor: User,
-    subject: str,
-    path: str = "",
-    other_topics: Collection[Topic] = (),
-    personal: Sequence[Message] = (),
-) -> None:
-    """Tell the operators, and the people and webhooks of every project that the cluster concerns and of all above it.
+def announce(cluster: Cluster, title: str, text: str, *, actor: User, subject: str) -> None:
+    tree = Tree.load()
+    tell(tree, [news_of(tree, cluster, title, text, subject)], but=actor)
+
+
+def news_of(tree: Tree, cluster: Cluster, title: str, text: str, subject: str) -> Message:
+    """For the operators, and the people and webhooks of every account that the cluster concerns and of all above it.
 
     Whoever heard the last news on the same subject hears this too, so the end of a pause reaches all whom its start
-    did. Those who get one of the personal messages get that instead.
+    did.
     """
-    tree, prefix = Tree.load(), f"cluster:{cluster.pk}:{subject}:"
-    accounts = concerned_accounts(tree, cluster)
+    prefix, accounts = f"cluster:{cluster.pk}:{subject}:", concerned_accounts(tree, cluster)
     lineages = {above.id for account in accounts for above in tree.lineage(account)}
     people = {user for user, account in Role.objects.values_list("user", "account") if account in lineages}
     people.update(User.objects.filter(is_operator=True).values_list("pk", flat=True))
     people.update(cluster.among(Job.objects.filter(state__in=Job.LIVE)).values_list("owner", flat=True).distinct())
     if last := Event.objects.filter(key__startswith=prefix).order_by("pk").last():
-        told = Event.objects.filter(key__startswith=last.key)
-        people.update(User.objects.filter(notifications__event__in=told).values_list("pk", flat=True))
-        people.update(last.deliveries.exclude(user=None).values_list("user", flat=True))
+        versions = Event.objects.filter(key__startswith=last.key)
+        people.update(Notification.objects.filter(event__in=versions).values_list("user", flat=True))
+        people.update(Delivery.objects.filter(event__in=versions, webhook=None).values_list("user", flat=True))
         accounts.update(tree.get(each.account_id) for each in Webhook.objects.filter(deliveries__event=last))
-    people -= {person for message in personal for person in message.people}
-    key, path = prefix + uuid.uuid4().hex, path or f"/clusters/{cluster}/"
-    own = [replace(each, key=f"{key}:{number}", to_webhooks=False) for number, each in enumerate(personal)]
-    news = Message(Topic.FLEET, title, text, path, people, accounts, key, other_topics=other_topics)
-    tell(tree, [*own, news], but=actor)
+    return Message(Topic.FLEET, title, text, f"/clusters/{cluster}/", people, accounts, prefix + uuid.uuid4().hex)
+
+
+def with_personal_versions(news: Message, personal: Sequence[Message]) -> list[Message]:
+    """Those who get a version of their own get that instead. Webhooks hear only the news."""
+    own = [replace(each, key=f"{news.key}:{number}", to_webhooks=False) for number, each in enumerate(personal)]
+    return [*own, replace(news, people=set(news.people).difference(*(each.people for each in personal)))]
 
 
 def concerned_accounts(tree: Tree, cluster: Cluster) -> set[Account]:

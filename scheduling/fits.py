@@ -13,7 +13,7 @@ from budgets.errors import Refusal
 from budgets.models import Account
 from budgets.periods import current_period
 from budgets.tree import Tree
-from budgets.units import format_duration, format_gpu_hours
+from budgets.units import format_duration, format_gpu_hours, format_most_gpu_hours
 from scheduling import engine, snapshot
 from scheduling.account_records import AccountRecords
 from scheduling.contracts import Contracts
@@ -88,6 +88,7 @@ class Fits:
 
     def of(self, job: Job, cluster: Cluster, replacing: int | None = None) -> Fit:
         """A job that this one replaces does not count towards its owner's limits."""
+        cluster.require_in_service()
         if cluster.is_observed:
             raise Refusal(f"Tranche only observes {cluster}, and starts nothing there.", field="cluster")
         fit = self.on(job.project, cluster)
@@ -119,7 +120,7 @@ def check_terms(job: Job, cluster: Cluster, contract: Contract, replacing: int |
         left = contract.debug_daily_gpu_seconds - _debugging_gpu_seconds(job, cluster, replacing)
         if job.gpus * job.min_runtime_s > left:
             raise Refusal(
-                f"You have {format_gpu_hours(max(0, left))} left of the "
+                f"You have {format_most_gpu_hours(max(0, left))} left of the "
                 f"{format_gpu_hours(contract.debug_daily_gpu_seconds)} of debugging that {cluster} allows in 24 hours, "
                 f"and this job could take {format_gpu_hours(job.gpus * job.min_runtime_s)}."
             )

@@ -22,10 +22,7 @@ def tell_of_decisions(decisions: Sequence[Decision]) -> None:
     """The idle are told by those who measure them. The caller holds the cluster's lock, as for all that follows."""
     recent = clock.now() - NEWS_FOR
     stops = [
-        each
-        for each in decisions
-        if (each.kind == Decision.Kind.NOTICE and each.reason_code not in ("idle", "limit"))
-        or each.reason_code == "emergency"
+        each for each in decisions if each.kind == Decision.Kind.NOTICE and each.reason_code not in ("idle", "limit")
     ]
     tell(None, (_stop(each) for each in stops if each.at > recent))
 

@@ -1,8 +1,8 @@
 """When an operator steps in: pausing a cluster, and stopping work in an emergency."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 from django.db import transaction
 
@@ -14,7 +14,8 @@ from budgets.tree import Tree
 from notifications.models import Topic
 from notifications.telling import Message, tell
 from scheduling import feed
-from scheduling.clusters import drain_nodes, find_nodes
+from scheduling.announcements import announce, news_of, with_personal_versions
+from scheduling.clusters import drain_nodes, find_nodes, with_reason
 from scheduling.contracts import Contracts
 from scheduling.engine import Reason
 from scheduling.engine.reasons import counted
@@ -38,6 +39,8 @@ class Damage:
     """What an emergency stop does."""
 
     casualties: list[Casualty]
+    launcher_is_silent: bool
+    """The jobs then go on until it is back, and nobody can tell whether they have ended."""
 
     @property
     def gpus(self) -> int:
@@ -59,20 +62,26 @@ def set_pause(*, actor: User, cluster: Cluster, reason: str | None) -> Cluster:
     cluster.lock()
     if reason is not None:
         _require_driven(cluster, reason)
-    was, cluster.pause_reason = cluster.pause_reason, (reason or "").strip()
-    if was != cluster.pause_reason:
-        cluster.save(update_fields=["pause_reason"])
-        if not was:
-            cluster.halts.create()
-        elif not cluster.pause_reason:
-            cluster.halts.filter(ended_at=None).update(ended_at=clock.now())
-        nudge([cluster.pk])
-        audit.record(actor, "cluster.pause" if reason else "cluster.resume", cluster, reason=cluster.pause_reason)
+    if _record_pause(actor, cluster, reason):
         title = f"{actor} {'paused' if reason else 'resumed'} {cluster}"
         text = f"Nothing starts there for now: {cluster.pause_reason}" if reason else "Jobs start there again."
-        people = set(cluster.among(Job.objects.filter(state__in=Job.LIVE)).values_list("owner", flat=True).distinct())
-        tell(Tree.load(), [Message(Topic.FLEET, title, text, f"/clusters/{cluster}/", people)], but=actor)
+        announce(cluster, title, text, actor=actor, subject="pause")
     return cluster
+
+
+def _record_pause(actor: User, cluster: Cluster, reason: str | None) -> bool:
+    """Returns whether anything has changed."""
+    was, cluster.pause_reason = cluster.pause_reason, with_reason(cluster.pause_reason, reason) if reason else ""
+    if was == cluster.pause_reason:
+        return False
+    cluster.save(update_fields=["pause_reason"])
+    if not was:
+        cluster.halts.create()
+    elif not reason:
+        cluster.halts.filter(ended_at=None).update(ended_at=clock.now())
+    nudge([cluster.pk])
+    audit.record(actor, "cluster.pause" if reason else "cluster.resume", cluster, reason=(reason or "").strip())
+    return True
 
 
 def damage_of(cluster: Cluster, nodes: Collection[str]) -> Damage:
@@ -89,7 +98,7 @@ def damage_of(cluster: Cluster, nodes: Collection[str]) -> Damage:
                 )
                 lost_s = min(max(0, lost_s), contracts.of(attempt.job.project_id).longest_protection_s)
             casualties.append(Casualty(attempt, attempt.job.gpus * lost_s))
-    return Damage(sorted(casualties, key=lambda each: -each.refund_gpu_seconds))
+    return Damage(sorted(casualties, key=lambda each: -each.refund_gpu_seconds), cluster.is_stale)
 
 
 @transaction.atomic
@@ -109,31 +118,43 @@ def stop_in_emergency(*, actor: User, cluster: Cluster, nodes: Collection[str], 
         kills.append(feed.kill(attempt, now, why))
     feed.append(cluster, kills)
     if nodes:
-        drain_nodes(cluster, find_nodes(cluster, nodes), reason)
+        drain_nodes(cluster, find_nodes(cluster, nodes), reason, in_emergency=True)
     else:
-        set_pause(actor=actor, cluster=cluster, reason=reason)
+        _record_pause(actor, cluster, reason)
     after = {"nodes": sorted(set(nodes)) or "all", "jobs": len(kills), "refund_gpu_seconds": damage.refund_gpu_seconds}
     audit.record(actor, "cluster.emergency-stop", cluster, after=after, reason=reason)
-    tell(Tree.load(), _apologies(cluster, damage.casualties, f"{actor}: {reason}"), but=actor)
+    _announce_stop(actor, cluster, set(nodes), damage, reason)
     return damage
 
 
 def _require_driven(cluster: Cluster, reason: str) -> None:
+    cluster.require_in_service()
     if cluster.is_observed:
         raise Conflict(f"Tranche only observes {cluster}, and neither starts nor stops anything there.")
     if not reason.strip():
         raise Refusal("Say why: the people whose jobs it touches will see it.", field="reason")
 
 
-def _apologies(cluster: Cluster, casualties: Sequence[Casualty], why: str) -> list[Message]:
-    """One for each person and project."""
-    groups: dict[tuple[int, int], list[Job]] = defaultdict(list)
-    for job in (each.attempt.job for each in casualties):
-        groups[job.owner_id, job.project_id].append(job)
+def _announce_stop(actor: User, cluster: Cluster, nodes: Collection[str], damage: Damage, reason: str) -> None:
+    tree, where = Tree.load(), f"{counted(len(nodes), 'node')} of {cluster}" if nodes else str(cluster)
+    text = f"{actor}: {reason}\nNothing starts there until an operator says so."
+    if damage.casualties and damage.launcher_is_silent:
+        text += " The launcher is silent, so the stop is not confirmed: jobs may run on until it is back."
+    title = f"Emergency stop on {where}: {counted(len(damage.casualties), 'job')} told to stop"
+    news = news_of(tree, cluster, title, text, "stopped-nodes" if nodes else "pause")
+    news = replace(news, other_topics=(Topic.PREEMPTED, Topic.ENDED) if damage.casualties else ())
+    tell(tree, with_personal_versions(news, _to_owners(cluster, damage, text)), but=actor)
+
+
+def _to_owners(cluster: Cluster, damage: Damage, text: str) -> list[Message]:
+    owned: dict[int, list[Job]] = defaultdict(list)
+    for job in (each.attempt.job for each in damage.casualties):
+        owned[job.owner_id].append(job)
+    text += "\nWork since the last checkpoint is refunded, and a job that can resume is queued again."
     messages = []
-    for jobs in groups.values():
-        first, numbers = jobs[0], ", ".join(str(job.pk) for job in jobs[:NAMED_JOBS]) + "…" * (len(jobs) > NAMED_JOBS)
-        title = f"An emergency stop on {cluster} ended {counted(len(jobs), 'job')} of {first.project}: {numbers}"
-        text = f"{why}\nWork since the last checkpoint is refunded, and a job that can resume is queued again."
-        messages.append(Message(Topic.PREEMPTED, title, text, f"/jobs/{first.pk}/", [first.owner_id], [first.project]))
+    for owner_id, jobs in owned.items():
+        numbers = ", ".join(str(job.pk) for job in jobs[:NAMED_JOBS]) + "…" * (len(jobs) > NAMED_JOBS)
+        state = "is not confirmed for" if damage.launcher_is_silent else "is ending"
+        title = f"An emergency stop on {cluster} {state} {counted(len(jobs), 'job')} of yours: {numbers}"
+        messages.append(Message(Topic.FLEET, title, text, f"/jobs/{jobs[0].pk}/", [owner_id]))
     return messages

@@ -12,8 +12,10 @@ from budgets.errors import Refusal
 from budgets.models import User
 from launchers.inventory import NodeReport
 from scheduling import feed, metering
+from scheduling.announcements import announce
 from scheduling.attempt_events import Outcomes
 from scheduling.clusters import apply_inventory
+from scheduling.engine.reasons import counted
 from scheduling.models import Attempt, Cluster, Decision, Node
 from scheduling.nudges import nudge
 
@@ -118,6 +120,8 @@ def fence_off(*, actor: User, cluster: Cluster, reason: str) -> int:
     live = _live_attempts(cluster)
     _write_off(cluster, live, f"An operator gave up on its launcher: {reason}")
     audit.record(actor, "cluster.fence", cluster, after={"attempts": len(live)}, reason=reason)
+    text = f"{reason}\n{counted(len(live), 'job')} ended as of its last heartbeat. Any that can resume is queued again."
+    announce(cluster, f"{actor} gave up on the launcher of {cluster}", text, actor=actor, subject="launcher")
     return len(live)
 
 

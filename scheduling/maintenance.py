@@ -2,17 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import pairwise
 
 from budgets import clock
-from budgets.models import Account, Phase, Role, User
+from budgets.models import Account, Phase, User
 from budgets.periods import Calendar, Slot, plannable_periods
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from notifications.models import Topic
-from notifications.telling import Message, tell
+from notifications.telling import tell
+from scheduling.announcements import news_of
 from scheduling.models import Cluster, Node, Window
 from scheduling.occupancy import Occupancy
 from scheduling.occurrences import occurrences, windows_of
@@ -135,20 +136,18 @@ def clear_from(occupancy: Occupancy, nodes: Collection[str]) -> datetime:
     return clock.moment(max([now_s, *protected, *promised]))
 
 
-def announce(tree: Tree, window: Window, actor: User) -> None:
-    """Tell everybody in the projects that have a budget on the cluster, and their managers."""
-    toll = Tolls(tree, window.cluster).of(window)
-    budgeted = Phase.objects.filter(budget__cluster=window.cluster, ends_s__gt=clock.epoch_s(clock.now()))
-    projects = [tree.get(pk) for pk in budgeted.order_by().values_list("budget__account", flat=True).distinct()]
-    concerned = {above.id for project in projects for above in tree.lineage(project)}
-    people = {user_id for user_id, account_id in Role.objects.values_list("user", "account") if account_id in concerned}
-    text = (
-        f"{purpose(window)}, {times(window)}. It takes {format_gpu_hours(toll.from_budgets_gpu_seconds)} from budgets. "
-        "Before it, a job starts on those nodes only if its protection ends in time."
-    )
-    path = f"/clusters/{window.cluster}/maintenance/{window.pk}/"
-    tell(
-        tree,
-        [Message(Topic.FLEET, f"Maintenance on {window.cluster}: {window}", text, path, people, projects)],
-        but=actor,
-    )
+def announce(tree: Tree, window: Window, actor: User, *, is_cancelled: bool = False) -> None:
+    """That maintenance has been planned, changed or cancelled. The plan that does so is not announced as well."""
+    cluster, span = window.cluster, f"{purpose(window)}, {times(window)}"
+    if is_cancelled:
+        title, text = f"Maintenance on {cluster} is cancelled: {window}", f"It was to be: {span}."
+    else:
+        taken = format_gpu_hours(Tolls(tree, cluster).of(window).from_budgets_gpu_seconds)
+        title = f"Maintenance on {cluster}{' has changed' if window.original_id else ''}: {window}"
+        text = (
+            f"{span}. It takes {taken} from budgets. "
+            "Before it, a job starts on those nodes only if its protection ends in time."
+        )
+    news = news_of(tree, cluster, title, text, f"maintenance-{window.original_id or window.pk}")
+    path = f"/clusters/{cluster}/maintenance/{window.pk}/"
+    tell(tree, [replace(news, path=path, other_topics=[Topic.PLAN])], but=actor)

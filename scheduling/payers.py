@@ -53,7 +53,9 @@ class Payers:
             raise Refusal(f"In Tranche, “{payer.user}” is not a member of {project}. One of its managers can add them.")
         # No real username holds a colon, and nobody can sign in as somebody who is not active.
         terms = {"name": f"Namespace {payer.scope}"[:150], "is_active": False, "password": "!"}
-        return User.objects.get_or_create(username=f"{self.cluster}:{payer.scope}"[:150].lower(), defaults=terms)[0]
+        return User.objects.get_or_create(
+            username=f"{self.cluster.first_name}:{payer.scope}"[:150].lower(), defaults=terms
+        )[0]
 
     def scopes_of(self, project_id: int) -> list[str]:
         lineage = list(self.tree.lineage(self.tree.get(project_id)))

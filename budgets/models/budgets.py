@@ -7,6 +7,7 @@ from django.db.models import F, Q
 from django.db.models.functions import Lower
 
 from budgets import clock, database
+from budgets.errors import Conflict
 from budgets.models.organisation import Account
 
 
@@ -16,6 +17,7 @@ class Pool(models.Model):
     name = models.SlugField(max_length=40, unique=True)
     gpus = models.PositiveIntegerField(default=0)
     due_at = models.DateTimeField(default=clock.now, help_text="When the engine should next look at the cluster.")
+    retired_at = models.DateTimeField(null=True, blank=True, help_text="Since when only its history is kept.")
 
     class Meta:
         ordering = ["name"]
@@ -28,6 +30,10 @@ class Pool(models.Model):
         """Wait for the cluster's lock, keep it until the transaction ends, and read the cluster afresh."""
         database.lock("budgets_pool", f"id = {self.pk:d}")
         self.refresh_from_db()
+
+    def require_in_service(self) -> None:
+        if self.retired_at:
+            raise Conflict(f"{self} has been retired. An operator can bring it back.", field="cluster")
 
     def mark_due(self) -> None:
         self.due_at = clock.now()
@@ -106,6 +112,10 @@ class Budget(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "period", "account"], name="budget_unique")]
+
+    @property
+    def described(self) -> str:
+        return f"its budget on {self.cluster} in {self.period}"
 
 
 class FormerTerms(models.Model):

@@ -91,3 +91,7 @@ class Role(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["user", "account"], name="role_unique")]
+
+    @property
+    def described(self) -> str:
+        return f"the role of {self.user.username} as {self.kind}"

@@ -296,6 +296,9 @@ class WindowTerms(Kind):
         ended = [change.window_id for change in changes if change.window_id]
         Window.objects.filter(pk__in=ended, cancelled_at=None).update(cancelled_at=present.now)
         for change in changes:
+            old, stays = change.window, change.after and change.after["kind"] == Window.Kind.MAINTENANCE
+            if old and old.kind == Window.Kind.MAINTENANCE and not stays:
+                maintenance.announce(present.tree, old, publication.access.user, is_cancelled=True)
             if change.after:
                 window = present.window_from(change, change.after)
                 windows.check_terms(window)

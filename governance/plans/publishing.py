@@ -9,7 +9,7 @@ from django.db import transaction
 from budgets import audit, clock
 from budgets.access import Access
 from budgets.errors import Conflict, Refusal
-from budgets.models import AuditEntry, Period, User
+from budgets.models import Account, AuditEntry, Period, User
 from budgets.periods import current_period
 from budgets.tree import Tree
 from governance.audiences import Audiences
@@ -18,9 +18,11 @@ from governance.models import Change, Plan
 from governance.plans.drafting import Edit, create_plan, lock
 from governance.plans.kinds import KINDS, Publication, subject_of
 from governance.plans.review import Review
+from notifications.faults import set_aside_on_error
 from notifications.models import Topic
 from notifications.telling import Message, tell
-from scheduling.models import Cluster
+from scheduling.announcements import concerned_accounts
+from scheduling.models import Cluster, Window
 from scheduling.nudges import nudge
 
 FARTHEST = timedelta(days=366)
@@ -94,14 +96,19 @@ def publish_scheduled(plan: Plan) -> None:
 def warn_of_failures() -> None:
     """Tell of each scheduled plan that no longer holds, once, while there is time to mend it."""
     for plan in Plan.objects.filter(state=Plan.State.SCHEDULED, publish_at__gt=clock.now()):
-        assert plan.publisher
-        try:
-            Review(plan, Access(plan.publisher)).require_publishable()
-        except Refusal as refusal:
-            with transaction.atomic():
-                tree = Tree.locked()
-                message = _failure(plan, tree, f"“{plan.title}” would fail at its date", str(refusal))
-                tell(tree, [replace(message, key=f"plan-would-fail:{plan.pk}:{plan.version}:{plan.publish_at}")])
+        with set_aside_on_error(f"check plan {plan.pk} ahead of its date", plan.path):
+            _warn_of_failure(plan)
+
+
+def _warn_of_failure(plan: Plan) -> None:
+    assert plan.publisher
+    try:
+        Review(plan, Access(plan.publisher)).require_publishable()
+    except Refusal as refusal:
+        with transaction.atomic():
+            tree = Tree.locked()
+            message = _failure(plan, tree, f"“{plan.title}” would fail at its date", str(refusal))
+            tell(tree, [replace(message, key=f"plan-would-fail:{plan.pk}:{plan.version}:{plan.publish_at}")])
 
 
 def _failure(plan: Plan, tree: Tree, title: str, text: str) -> Message:
@@ -139,13 +146,35 @@ def _apply(review: Review, also_tell: set[int] | None = None) -> Plan:
         present.clusters[cluster_id].mark_due()
     nudge(cluster_ids)
 
-    audiences, accounts = Audiences(present.tree), {present.account(change) for change in review.changes}
-    people = {plan.author_id, *plan.requests.values_list("requester", flat=True), *(also_tell or ())}
-    people.update(person for account in accounts for person in audiences.managers_on(account))
-    reason = "" if plan.reason == plan.title else plan.reason
-    message = Message(Topic.PLAN, f"{actor} published a plan: {plan.title}", reason, plan.path, people, accounts)
-    publication.losses.tell(message, but=None if also_tell else actor)
+    if news := _news(review, also_tell or set()):
+        publication.losses.tell(news, but=None if also_tell else actor)
     return plan
+
+
+def _news(review: Review, also_tell: set[int]) -> Message | None:
+    """None for a plan that holds only maintenance, which has an announcement of its own."""
+    plan, present, audiences = review.plan, review.present, Audiences(review.present.tree)
+    accounts, people = set[Account](), {plan.author_id, *plan.requests.values_list("requester", flat=True), *also_tell}
+    for change in review.changes:
+        if change.kind != Change.Kind.WINDOW:
+            accounts.add(present.account(change))
+            continue
+        for terms in filter(None, (change.before, change.after)):
+            if terms["kind"] != Window.Kind.MAINTENANCE:
+                accounts.add(present.tree.root)
+            if terms["owner"]:
+                accounts.add(owner := present.tree.get(terms["owner"]))
+                people |= audiences.members(owner)
+    if not accounts:
+        return None
+    people.update(person for account in accounts for person in audiences.managers_on(account))
+    for pk in {each.cluster_id for each in review.changes if each.kind == Change.Kind.CONTRACT and not each.account_id}:
+        accounts |= concerned_accounts(present.tree, present.clusters[pk])
+    title, reason = (
+        f"{review.viewer.user} published a plan: {plan.title}",
+        "" if plan.reason == plan.title else plan.reason,
+    )
+    return Message(Topic.PLAN, title, reason, plan.path, people, accounts)
 
 
 def _audit_entry(change: Change, review: Review, reason: str) -> AuditEntry:

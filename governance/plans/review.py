@@ -141,6 +141,7 @@ class Review:
         problems: dict[str, Problem] = {}
         for change in self.changes:
             try:
+                self.present.clusters[change.cluster_id].require_in_service()
                 KINDS[change.kind].check(change, self.present)
             except Refusal as refusal:
                 problems.setdefault(str(refusal), (change, refusal))

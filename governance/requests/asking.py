@@ -1,5 +1,6 @@
 """Making a request, and getting it to those who can decide it."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from django.conf import settings
@@ -11,7 +12,7 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, Period, User
 from budgets.periods import current_period, known_periods
 from budgets.tree import Tree
-from budgets.units import format_gpu_hours
+from budgets.units import format_most_gpu_hours
 from governance.audiences import Audiences
 from governance.comments import MAX_LENGTH
 from governance.models import BudgetRequest, Round
@@ -80,13 +81,15 @@ def ask(
 
 @transaction.atomic
 def withdraw(*, actor: User, request: BudgetRequest) -> BudgetRequest:
-    _, request = lock(request)
+    tree, request = lock(request)
     if actor != request.requester:
         raise Forbidden("Only the person who asked can withdraw a request.")
     require_open(request)
     request.state, request.decided_at = State.WITHDRAWN, clock.now()
     request.save()
     audit.record(actor, "request.withdraw", request, account=request.project)
+    title = f"{actor} withdrew the request for {request.asked_words} for {request.project}"
+    tell(tree, [replace(_to_decide(request, Audiences(tree)), title=title, text="")], but=actor)
     return request
 
 
@@ -145,6 +148,7 @@ def require_open(request: BudgetRequest) -> None:
 
 def _check(request: BudgetRequest) -> None:
     cluster, period, ends_at = request.cluster, request.period, request.ends_at
+    cluster.require_in_service()
     if request.kind == Kind.WINDOW:
         if not (request.starts_at and ends_at):
             raise Refusal(
@@ -164,7 +168,7 @@ def _check(request: BudgetRequest) -> None:
         if ends_at and not when < ends_at <= period.ends_at:
             raise Refusal(f"The end must lie in what is left of {period}.", field="ends_at")
         if request.amount > (most := cluster.gpus * clock.seconds_between(when, ends_at or period.ends_at)):
-            raise Refusal(f"All of {cluster} gives only {format_gpu_hours(most)} in that time.", field="amount")
+            raise Refusal(f"All of {cluster} gives only {format_most_gpu_hours(most)} in that time.", field="amount")
     else:
         raise Refusal(f"The kind is one of {', '.join(Kind.values)}.", field="kind")
 

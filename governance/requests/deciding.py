@@ -11,7 +11,7 @@ from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, AuditEntry, Role, User
 from budgets.tree import Tree
-from budgets.units import format_gpu_hours
+from budgets.units import format_most_gpu_hours
 from governance.models import BudgetRequest, Movement
 from governance.moving import carry_out
 from governance.plans import edits
@@ -129,7 +129,9 @@ def _move_hours(
     source = funds.source(key) if key else next(iter(funds.sources(request.granted)), None)
     if source is None or source.gpu_seconds < request.granted:
         has = (
-            f"{source.label} can give {format_gpu_hours(source.gpu_seconds)}" if source else "There is nothing to give"
+            f"{source.label} can give {format_most_gpu_hours(source.gpu_seconds)}"
+            if source
+            else "There is nothing to give"
         )
         raise Conflict(f"{has}. Grant less, choose another source, or pass it up.", field="amount")
     parts = [(loss.account, loss.gpu_seconds) for loss in source.losses(request.granted)]

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import QuerySet
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
 from rest_framework import serializers, viewsets
 from rest_framework.decorators import action
 from rest_framework.generics import get_object_or_404
@@ -50,9 +50,14 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
             "typical_cycle_ms",
             "slowest_cycle_ms",
             "pause_reason",
+            "retired_at",
             "failing_since",
             "failure",
         ]
+
+
+class ClusterQuerySerializer(Input):
+    retired = serializers.BooleanField(default=False, help_text="List the retired clusters instead.")
 
 
 class NewClusterSerializer(Input):
@@ -63,13 +68,18 @@ class NewClusterSerializer(Input):
     gpus_per_node = serializers.IntegerField(default=8)
 
 
+class ClusterChangeSerializer(Input):
+    name = serializers.CharField(required=False, help_text="The old name goes on working.")
+    gpu_model = serializers.CharField(required=False, allow_blank=True, max_length=100)
+
+
 class NodeSerializer(serializers.ModelSerializer[Node]):
     labels = serializers.DictField(child=serializers.CharField())
     taints = serializers.ListField(child=serializers.CharField())
 
     class Meta:
         model = Node
-        exclude = ["id", "cluster"]
+        exclude = ["id", "cluster", "is_stopped"]
 
 
 class DrainedNodeSerializer(NodeSerializer):
@@ -140,6 +150,7 @@ class FencedSerializer(Output):
 NODE = OpenApiParameter("node", str, OpenApiParameter.PATH)
 
 
+@extend_schema_view(list=extend_schema(parameters=[ClusterQuerySerializer]))
 class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
     serializer_class = ClusterSerializer
     parser_classes = [BoundedJSONParser, MultiPartParser]
@@ -147,7 +158,10 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
     pagination_class = None
 
     def get_queryset(self) -> QuerySet[Cluster]:
-        return Cluster.objects.select_related("engine_state").defer("engine_state__memory")
+        found = Cluster.objects.select_related("engine_state").defer("engine_state__memory")
+        if self.action == "list":
+            return found.filter(retired_at__isnull=not ClusterQuerySerializer.read_query(self.request)["retired"])
+        return found
 
     @extend_schema(request=NewClusterSerializer, responses={201: ClusterSerializer})
     @idempotent
@@ -160,6 +174,13 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
             actor=actor(request), name=data["name"], nodes=nodes, gpu_model=data["gpu_model"]
         )
         return Response(ClusterSerializer(cluster).data, status=201)
+
+    @extend_schema(request=ClusterChangeSerializer)
+    def partial_update(self, request: Request, name: str) -> Response:
+        """For operators: rename it."""
+        changes = ClusterChangeSerializer.read(request)
+        cluster = clusters.change_cluster(actor=actor(request), cluster=self.get_object(), **changes)
+        return Response(ClusterSerializer(cluster).data)
 
     @extend_schema(responses=NodeSerializer(many=True))
     @action(detail=True)

@@ -83,7 +83,8 @@ class LeaseSerializer(Output):
 
 
 class InventorySerializer(Output):
-    cluster = serializers.CharField()
+    cluster = serializers.CharField(help_text="The name under which it was added. It never changes.")
+    name = serializers.CharField(help_text="What it is called today.")
     identity = serializers.CharField(help_text="Attempts are numbered within it.")
     nodes = NodeSerializer(many=True)
 
@@ -200,9 +201,8 @@ class LauncherViewSet(viewsets.ViewSet):
     def inventory(self, request: Request) -> Response:
         """The nodes that the cluster is known to have."""
         nodes = self.cluster.nodes.exclude(health=Node.Health.MISSING)
-        return Response(
-            InventorySerializer({"cluster": self.cluster.name, "identity": self.cluster.identity, "nodes": nodes}).data
-        )
+        names = {"cluster": self.cluster.first_name, "name": self.cluster.name, "identity": self.cluster.identity}
+        return Response(InventorySerializer({**names, "nodes": nodes}).data)
 
     @extend_schema(request=InventoryReportSerializer, responses=LeaseSerializer)
     @inventory.mapping.put

@@ -63,7 +63,7 @@ def _node_source(client: "Client", path: Path | None) -> Callable[[], Sequence["
     from portal.cli.files import read_inventory_file
 
     known = client.call("GET", "launcher/inventory")
-    print(f"Emulating {known['cluster']}. Ctrl-C stops the launcher; its jobs go on.", flush=True)
+    print(f"Emulating {known['name']}. Ctrl-C stops the launcher; its jobs go on.", flush=True)
     nodes = read_inventory_file(path).nodes if path else tuple(map(NodeReport.from_json, known["nodes"]))
 
     def read() -> Sequence[NodeReport]:

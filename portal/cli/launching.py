@@ -80,7 +80,7 @@ def drive(
                     else None,
                 )
                 verb = "Observing" if observe else "Driving"
-                print(f"{verb} {known['cluster']}. Ctrl-C stops the launcher; its jobs go on.", flush=True)
+                print(f"{verb} {known['name']}. Ctrl-C stops the launcher; its jobs go on.", flush=True)
                 run_together([launcher])
         except (ClusterError, OSError, sqlite3.Error) as error:
             fail(error)

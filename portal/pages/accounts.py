@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from django import forms
 from django.contrib import messages
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
@@ -21,6 +22,7 @@ from portal.pages.navigation import account_frame, address
 from portal.pages.outline import Row, outline
 from portal.pages.page import action, form_page, page
 from portal.pages.shown import EditForm, Facts, Shown, require_as_shown
+from portal.rehearsal import rehearsed
 
 
 class NewAccountForm(Form):
@@ -125,12 +127,29 @@ def edit_account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     return TemplateResponse(request, "accounts/edit.html", account_frame(request, account, access) | context)
 
 
-@action
+@form_page
 def remove_account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
-    account = get_object_or_404(Account, pk=pk)
-    accounts.remove_account(actor=access.user, account=account)
-    messages.success(request, f"Removed {account}.")
-    return redirect("accounts")
+    account, form = get_object_or_404(Account, pk=pk), Form.of(request)
+
+    def remove() -> Facts:
+        return {"These go with it": accounts.remove_account(actor=access.user, account=account)}
+
+    if form.is_valid():
+        with form.showing_refusals(), transaction.atomic():
+            require_as_shown(request, remove())
+            messages.success(request, f"Removed {account}.")
+            return redirect("accounts")
+    facts = rehearsed(remove)
+    context = {
+        "title": f"Remove {account}",
+        "lead": "It has no history. This cannot be undone.",
+        "facts": facts,
+        "note": "" if any(facts.values()) else "Nothing else goes with it.",
+        "form": form,
+        "submit": "Remove the account",
+        "back": address("edit-account", pk),
+    }
+    return TemplateResponse(request, "confirmation.html", context)
 
 
 @action

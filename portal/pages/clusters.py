@@ -13,6 +13,7 @@ from portal.pages.navigation import address, cluster_frame
 from portal.pages.operations import timeline
 from portal.pages.operations.node_map import MOST_LABELLED_NODES, node_map
 from portal.pages.page import action, form_page, page
+from portal.pages.shown import Facts, require_as_shown
 from scheduling.clusters import set_drain
 from scheduling.day_ahead import AHEAD
 from scheduling.models import Cluster, Job, Node
@@ -31,6 +32,7 @@ class DrainForm(Form):
 def cluster_list(request: HttpRequest, access: Access) -> HttpResponse:
     fleet = Fleet.load()
     context = {"title": "Clusters", "fleet": fleet, "use_chart": fleet.chart(), "refresh_s": 10}
+    context["retired"] = Cluster.objects.exclude(retired_at=None)
     return TemplateResponse(request, "clusters/list.html", context)
 
 
@@ -76,6 +78,7 @@ def node(request: HttpRequest, access: Access, name: str, pk: int) -> HttpRespon
         "holdings": [(each, jobs[each.job_id]) for each in use.holdings],
         "timeline": timeline.of_node(now, use),
         "tests": tests,
+        "drain_facts": _drain_facts(use.node),
         "is_being_tested": any(test.job_id in jobs for test in tests),
         "outages": use.node.outages.order_by("-pk")[:SHOWN_OUTAGES],
         "refresh_s": 5,
@@ -87,27 +90,38 @@ def node(request: HttpRequest, access: Access, name: str, pk: int) -> HttpRespon
 def drain(request: HttpRequest, access: Access, name: str, pk: int) -> HttpResponse:
     access.require_operator()
     node, form = get_object_or_404(Node, cluster__name=name, pk=pk), DrainForm.of(request)
+    use = _use_of(occupancy(node.cluster), pk)
+    promised = [each.job_id for each in use.reservations if each.kind is Kind.PROMISE]
+    facts = {"The jobs whose promised start it voids": [str(each) for each in promised]}
     if form.is_valid():
         with form.showing_refusals():
+            require_as_shown(request, facts)
             set_drain(actor=access.user, node=node, **form.cleaned_data)
             return redirect("node", name, pk)
-    use = _use_of(occupancy(node.cluster), pk)
     context = {
         "title": f"Drain {node}",
         "form": form,
         "submit": "Drain",
         "back": address("node", name, pk),
         "use": use,
-        "promised": [each.job_id for each in use.reservations if each.kind is Kind.PROMISE],
+        "promised": promised,
+        "facts": facts,
     }
     return TemplateResponse(request, "clusters/drain.html", context)
 
 
 @action
 def undrain(request: HttpRequest, access: Access, name: str, pk: int) -> HttpResponse:
-    node = set_drain(actor=access.user, node=get_object_or_404(Node, cluster__name=name, pk=pk), reason=None)
+    access.require_operator()
+    node = get_object_or_404(Node, cluster__name=name, pk=pk)
+    require_as_shown(request, _drain_facts(node))
+    set_drain(actor=access.user, node=node, reason=None)
     messages.success(request, f"{node} is no longer drained.")
     return redirect("node", name, pk)
+
+
+def _drain_facts(node: Node) -> Facts:
+    return {"The reason for the drain": node.drain_reason}
 
 
 def _use_of(now: Occupancy, node_id: int) -> NodeUse:

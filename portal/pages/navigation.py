@@ -55,6 +55,8 @@ def public_url(request: HttpRequest) -> str:
 
 
 def launcher_state(cluster: Cluster) -> str:
+    if cluster.retired_at:
+        return "retired"
     if cluster.heard_at is None:
         return "not connected"
     return "silent" if cluster.is_stale else "observing" if cluster.is_observed else "connected"
@@ -89,7 +91,7 @@ def menu_for(path: str, access: Access) -> Menu:
         "Fleet": [
             link("Scorecard", "scorecard"),
             link("Clusters", "clusters", exactly=True),
-            *map(cluster_link, Cluster.objects.all()),
+            *map(cluster_link, Cluster.objects.filter(retired_at=None)),
         ],
         "Organisation": organisation + [link("Integrations", "webhooks")] * access.is_administrator,
     }
@@ -106,6 +108,11 @@ def tabs(path: str, urls: Iterable[tuple[str, str]]) -> list[Link]:
     return [Link(label, url, each == current) for label, (url, each) in paths.items()]
 
 
+def pause_facts(cluster: Cluster) -> dict[str, str]:
+    """Resuming ends every reason, so it must not end one that was added after the page was shown."""
+    return {"The reason for the pause": cluster.pause_reason}
+
+
 def cluster_frame(path: str, cluster: Cluster) -> dict[str, object]:
     groups = {
         group: [(label, address(route, cluster.name)) for label, route in sections.items()]
@@ -115,6 +122,7 @@ def cluster_frame(path: str, cluster: Cluster) -> dict[str, object]:
     current = next((group for group, sections in _CLUSTER_SECTIONS.items() if here in sections), "Overview")
     return {
         "cluster": cluster,
+        "pause_facts": pause_facts(cluster),
         "title": cluster.name,
         "crumbs": [Link("Clusters", address("clusters"))],
         "tabs": [Link(group, urls[0][1], group == current) for group, urls in groups.items()],

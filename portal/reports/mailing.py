@@ -10,6 +10,7 @@ from budgets.errors import Refusal
 from budgets.models import Account, LedgerEntry, Period, User
 from budgets.tree import Tree
 from governance.audiences import Audiences
+from notifications.faults import set_aside_on_error
 from notifications.models import Attachment, Event, Preference, Topic
 from notifications.telling import Message, tell
 from portal.pages.navigation import address
@@ -38,7 +39,8 @@ def send_due() -> None:
         del due[key]
     for key, account in due.items():
         people = audiences.managers_on(account) if account.parent_id else audiences.managers(account)
-        _send(key, period, account, people)
+        with set_aside_on_error(f"send the report of {account} for {period}", address("exports")):
+            _send(key, period, account, people)
 
 
 def _send(key: str, period: Period, account: Account, people: set[int]) -> None:

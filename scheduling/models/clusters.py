@@ -33,9 +33,15 @@ class Cluster(Pool):
     usage_zone = models.CharField(max_length=64, blank=True, help_text="The time zone of its daily usage.")
     feed_position = models.PositiveBigIntegerField(default=0)
     metered_until = models.DateTimeField(default=clock.now, help_text="Hourly usage before this hour is final.")
-    pause_reason = models.CharField(max_length=500, blank=True, help_text="Set while an operator has paused it.")
+    pause_reason = models.TextField(blank=True, help_text="Set while an operator has paused it.")
+    former_names = models.JSONField(default=list, blank=True, help_text="The oldest comes first.")
     failing_since = models.DateTimeField(null=True, blank=True, help_text="Set while its cycles fail.")
     failure = models.TextField(blank=True, help_text="Why the last of them failed.")
+
+    @property
+    def first_name(self) -> str:
+        """For what must not change when it is renamed, such as the folder of its launcher's journal."""
+        return str(self.former_names[0]) if self.former_names else self.name
 
     @property
     def is_stale(self) -> bool:
@@ -52,6 +58,10 @@ class Cluster(Pool):
         if self.is_stale:
             return Reason("stale", f"The launcher of {self} is silent, and nothing starts there until it is back.")
         return None
+
+    def unconfirmed_stops(self) -> int:
+        """The attempts that have been told to stop, and whose end the launcher has not reported."""
+        return self.attempts.filter(ended_at=None, killed_at__isnull=False).count()
 
     def among(self, jobs: "models.QuerySet[Job]") -> "models.QuerySet[Job]":
         """Those that may run here. It is no join, so the database never begins with all that have ever run here."""
@@ -85,7 +95,8 @@ class Node(models.Model):
     health = models.CharField(max_length=10, choices=Health, default=Health.HEALTHY)
     health_reason = models.TextField(blank=True)
     absent_since = models.DateTimeField(null=True, blank=True, help_text="Set while inventories leave it out.")
-    drain_reason = models.CharField(max_length=500, blank=True, help_text="Set while an operator drains the node.")
+    drain_reason = models.TextField(blank=True, help_text="Set while an operator drains the node.")
+    is_stopped = models.BooleanField(default=False, help_text="It was drained by an emergency stop, and is not back.")
 
     class Meta:
         ordering = ["name"]
@@ -157,6 +168,10 @@ class Scope(models.Model):
     class Meta:
         ordering = ["name", "pk"]
         constraints = [models.UniqueConstraint(fields=["cluster", "name", "account"], name="scope_unique")]
+
+    @property
+    def described(self) -> str:
+        return f"the mapping of “{self.name}” on {self.cluster}"
 
 
 class CapacityRecord(models.Model):

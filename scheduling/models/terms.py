@@ -40,6 +40,10 @@ class Override(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "account", "term"], name="override_unique")]
 
+    @property
+    def described(self) -> str:
+        return f"its own {self.term.removesuffix('_s').replace('_', ' ')} in the contract of {self.cluster}"
+
 
 class ProtectionGrant(models.Model):
     """Leadership's approval of protection beyond the contract, for a project's work that cannot resume."""

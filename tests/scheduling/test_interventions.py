@@ -72,7 +72,7 @@ def test_an_emergency_stop_kills_protected_work_on_its_nodes_and_refunds_what_wa
     assert spared.attempts.get().state == "running"
     assert lab.pace(lab.pretraining).used_gpu_seconds == (16 + 20) * HOUR
     assert check_ledger().discrepancies == []
-    assert sum("emergency stop on h100 ended 1 job" in title for title in lab.inbox(lab.researcher)) == 1
+    assert sum("emergency stop on h100" in title for title in lab.inbox(lab.researcher)) == 1
 
 
 def test_an_emergency_stop_of_a_whole_cluster_pauses_it_and_ends_what_cannot_resume(lab):
@@ -108,6 +108,25 @@ def test_a_test_runs_on_a_drained_node_until_its_limit_and_nobody_pays(lab):
     assert [each.kind for each in lab.cycle()] == ["start"]
     assert lab.pace(lab.root).used_gpu_seconds == 0
     assert not HourlyUsage.objects.filter(project=lab.root)
+
+
+def test_a_test_that_has_not_begun_is_withdrawn_when_its_node_returns(lab):
+    node = drained(lab)
+    job = start_test(lab, node)
+    clusters.set_drain(actor=lab.operator, node=node, reason=None)
+    assert lab.cluster.decisions.filter(kind="kill", attempt__job=job).exists()
+    lab.report(job, "refused")
+    lab.submit(replicas=2, gpus=8)
+    assert (job.state, [each.kind for each in lab.cycle()]) == ("cancelled", ["start"])
+
+
+def test_a_second_reason_for_a_drain_or_a_pause_is_kept_beside_the_first(lab):
+    node = drained(lab)
+    pause(lab)
+    stop(lab, "node001"), stop(lab), drained(lab)
+    node.refresh_from_db()
+    assert node.drain_reason == node.outages.get().reason == "A fan. · A leak."
+    assert lab.cluster.pause_reason == "The storage is down. · A leak."
 
 
 def test_a_test_that_the_cluster_refuses_fails_and_runs_nowhere_else(lab):

@@ -136,6 +136,22 @@ class DamageSerializer(Output):
     gpus = serializers.IntegerField()
     refund_gpu_seconds = serializers.IntegerField(help_text="As of now. Each is refunded when its end is reported.")
     jobs = CasualtySerializer(source="casualties", many=True)
+    launcher_is_silent = serializers.BooleanField(help_text="The stop is then not confirmed until it is back.")
+
+
+class RetireSerializer(Input):
+    reason = reason_field(required=True)
+    dry_run = serializers.BooleanField(default=False, help_text="Only say what it would do.")
+
+
+class RetirementSerializer(Output):
+    cancelled_jobs = serializers.ListField(child=serializers.IntegerField())
+    moved_jobs = serializers.ListField(child=serializers.IntegerField(), help_text="Left with their other clusters.")
+    windows = serializers.ListField(child=serializers.CharField(), help_text="Cancelled.")
+    loans = serializers.ListField(child=serializers.IntegerField(), help_text="Ended, as are top-ups.")
+    requests = serializers.ListField(child=serializers.IntegerField(), help_text="Lapsed.")
+    tokens = serializers.ListField(child=serializers.CharField(), help_text="Revoked.")
+    lapsed_gpu_seconds = serializers.IntegerField()
 
 
 class NewNodeTestSerializer(Input):

@@ -1,5 +1,7 @@
 """What an operator sees of a cluster, and does to it."""
 
+from functools import partial
+
 from django.conf import settings
 from drf_spectacular.utils import extend_schema
 from rest_framework import viewsets
@@ -14,6 +16,8 @@ from portal.api.authentication import actor
 from portal.api.clusters import NODE, ClusterSerializer, ReasonSerializer
 from portal.api.idempotency import idempotent
 from portal.api.operations import shapes
+from portal.rehearsal import rehearsed
+from portal.retirement import bring_back, retire
 from scheduling import interventions, node_tests, windows
 from scheduling.day_ahead import AHEAD, day_ahead
 from scheduling.maintenance import Tolls, clear_from
@@ -84,6 +88,20 @@ class OperationsViewSet(viewsets.GenericViewSet[Cluster]):
                 actor=actor(request), cluster=cluster, nodes=nodes, reason=data["reason"]
             )
         return Response(shapes.DamageSerializer(damage).data)
+
+    @extend_schema(request=shapes.RetireSerializer, responses=shapes.RetirementSerializer)
+    @action(detail=True, methods=["put"])
+    def retirement(self, request: Request, name: str) -> Response:
+        """For operators: retire a cluster on which nothing runs. Its history stays."""
+        data = shapes.RetireSerializer.read(request)
+        retiring = partial(retire, actor=actor(request), cluster=self.get_object(), reason=data["reason"])
+        return Response(shapes.RetirementSerializer(rehearsed(retiring) if data["dry_run"] else retiring()).data)
+
+    @extend_schema(responses={200: ClusterSerializer})
+    @retirement.mapping.delete
+    def bring_back(self, request: Request, name: str) -> Response:
+        """For operators: put a retired cluster into service again, without hours or tokens."""
+        return Response(ClusterSerializer(bring_back(actor=actor(request), cluster=self.get_object())).data)
 
     @extend_schema(parameters=[NODE], responses=shapes.NodeTestSerializer(many=True))
     @action(detail=True, url_path="nodes/(?P<node>[^/]+)/tests")

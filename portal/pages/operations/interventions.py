@@ -12,9 +12,10 @@ from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.units import format_gpu_hours
 from portal.pages.forms import Form, ask, duration_field, reason_field, typed_duration
-from portal.pages.navigation import address
+from portal.pages.navigation import address, pause_facts
 from portal.pages.operations.fields import command_field, nodes_field
 from portal.pages.page import action, form_page
+from portal.pages.shown import Facts, changes_since_shown, require_as_shown
 from portal.templatetags.figures import counted
 from scheduling import interventions, node_tests
 from scheduling.models import Cluster, Node
@@ -68,7 +69,10 @@ def pause(request: HttpRequest, access: Access, name: str) -> HttpResponse:
 
 @action
 def unpause(request: HttpRequest, access: Access, name: str) -> HttpResponse:
-    interventions.set_pause(actor=access.user, cluster=get_object_or_404(Cluster, name=name), reason=None)
+    access.require_operator()
+    cluster = get_object_or_404(Cluster, name=name)
+    require_as_shown(request, pause_facts(cluster))
+    interventions.set_pause(actor=access.user, cluster=cluster, reason=None)
     messages.success(request, f"{name} is no longer paused.")
     return redirect("cluster", name)
 
@@ -85,6 +89,7 @@ def emergency_stop(request: HttpRequest, access: Access, name: str) -> HttpRespo
                 damage = interventions.damage_of(cluster, form.named_nodes())
                 shown = damage.casualties[:SHOWN_CASUALTIES]
                 more = {"damage": damage, "shown": shown, "more": len(damage.casualties) - len(shown)}
+                more["facts"] = _facts(damage)
                 return TemplateResponse(request, "clusters/damage.html", context | more)
         return TemplateResponse(request, "clusters/damage.html", context)
     if form.is_valid():
@@ -93,10 +98,21 @@ def emergency_stop(request: HttpRequest, access: Access, name: str) -> HttpRespo
                 actor=access.user, cluster=cluster, nodes=form.named_nodes(), reason=form.cleaned_data["reason"]
             )
             jobs, refund = counted(len(damage.casualties), "job"), format_gpu_hours(damage.refund_gpu_seconds)
-            messages.success(request, f"Told {jobs} to stop at once. About {refund} will be refunded as they end.")
+            if damage.launcher_is_silent and damage.casualties:
+                unconfirmed = "The stop is not confirmed: the launcher is silent, and they may run on until it is back."
+                messages.warning(request, f"Told {jobs} to stop. {unconfirmed}")
+            else:
+                messages.success(request, f"Told {jobs} to stop at once. About {refund} will be refunded as they end.")
+            # Jobs come and go all the time, and an emergency cannot wait for a moment in which none does.
+            for change in changes_since_shown(request, _facts(damage)):
+                messages.warning(request, f"This had changed since the preview. {change}")
             return redirect("maintenance", name)
     page = {"title": f"Emergency stop on {cluster}", "cluster": cluster, "form": form}
     return TemplateResponse(request, "clusters/emergency.html", page)
+
+
+def _facts(damage: interventions.Damage) -> Facts:
+    return {"The jobs that are stopped": [str(each.attempt.job_id) for each in damage.casualties]}
 
 
 @form_page

@@ -23,6 +23,9 @@ def calls(lab, made):
         f"PUT {one}/pause": (OPERATORS, "clusters/h100/pause", {"reason": "r"}),
         f"DELETE {one}/pause": (OPERATORS, "clusters/h100/pause", None),
         f"POST {one}/emergency-stop": (OPERATORS, "clusters/h100/emergency-stop", stop),
+        f"PATCH {one}": (OPERATORS, "clusters/spare", {"name": "a100"}),
+        f"PUT {one}/retirement": (OPERATORS, "clusters/spare/retirement", {"reason": "r"}),
+        f"DELETE {one}/retirement": (OPERATORS, "clusters/spare/retirement", None),
         f"POST {node}/tests": (OPERATORS, f"{drained}/tests", {"command": ["true"]}),
     }
 
@@ -30,11 +33,14 @@ def calls(lab, made):
 def visits(lab, made):
     span = {"starts_at": clock.now() + timedelta(days=50), "ends_at": clock.now() + timedelta(days=51)}
     repair = Window.objects.create(cluster=lab.cluster, name="r", kind="maintenance", gpus=16, time_zone="UTC", **span)
+    unused = lab.add_cluster("unused", nodes=1)
     return {
         "scorecard": ([], EVERYONE, None),
         **dict.fromkeys(["cluster-scorecard", "maintenance"], (["h100"], EVERYONE, None)),
         **dict.fromkeys(["plan-maintenance", "pause", "emergency-stop"], (["h100"], OPERATORS, OPERATORS)),
         "planned-maintenance": (["h100", repair.pk], EVERYONE, None),
+        **dict.fromkeys(["edit-cluster", "retire-cluster"], ([unused.name], OPERATORS, OPERATORS)),
+        "bring-back-cluster": (["h100"], None, OPERATORS),
         "unpause": (["h100"], None, OPERATORS),
         "test-node": (["h100", lab.cluster.nodes.first().pk], OPERATORS, OPERATORS),
     }

@@ -93,7 +93,7 @@ def visits(lab):
         "new-account": ([], MANAGERS, MANAGERS),
         "account": (project, EVERYONE, None),
         "edit-account": (project, MANAGERS, MANAGERS),
-        "remove-account": ([made.unused.pk], None, LEADERS),
+        "remove-account": ([made.unused.pk], LEADERS, LEADERS),
         "members": (project, EVERYONE, MANAGERS),
         "remove-member": ([lab.detection.pk, lab.outsider.pk], None, LEADERS),
         "new-person": ([], ADMIN, ADMIN),
