@@ -1,10 +1,29 @@
-"""Bounding a search of a large table by its ids, which count up but for the leap that each restore makes."""
+"""A table's ids count up, but for the leap that each restore makes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.db import connection
 from django.db.models import Max, Min, Model
 
 
+@contextmanager
+def keeping_last_ids() -> Iterator[None]:
+    """Around migrations. SQLite alters a table by building it anew, and would go on from the highest id of its rows."""
+    if connection.vendor != "sqlite" or not connection.introspection.table_names():
+        yield
+        return
+    with connection.cursor() as cursor:
+        last_ids = cursor.execute("SELECT seq, name FROM sqlite_sequence").fetchall()
+    try:
+        yield
+    finally:
+        with connection.cursor() as cursor:
+            cursor.executemany("UPDATE sqlite_sequence SET seq = max(seq, %s) WHERE name = %s", last_ids)
+
+
 def id_below(model: type[Model], top: int, count: int) -> int:
-    """An id such that about `count` rows lie above it and up to `top`. It is 0 or less if there are no more."""
+    """To bound a search: an id such that about `count` rows lie above it and up to `top`."""
     rows = model._default_manager
     while (bottom := top - count) > 0:
         lowest = rows.filter(pk__gt=bottom).aggregate(id=Min("pk", default=top + 1))["id"]

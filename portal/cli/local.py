@@ -51,10 +51,12 @@ def opened(folder: Path, *, migrate: bool = False) -> Iterator[None]:
     with loaded(folder):
         from django.core.management import call_command
 
+        from portal.id_ranges import keeping_last_ids
         from portal.monitoring.readiness import is_migrated
 
         if migrate:
-            call_command("migrate", verbosity=0)
+            with keeping_last_ids():
+                call_command("migrate", verbosity=0)
         elif not is_migrated():
             fail("The database is not up to date. Run `tranche migrate`.")
         yield

@@ -1,7 +1,7 @@
 """Whether what a process needs is there. The answers are public, so they name no address and no error."""
 
 from django.db import DatabaseError, connection
-from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.loader import MigrationLoader
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
@@ -14,8 +14,8 @@ TIMEOUT_S = 2
 
 
 def is_migrated() -> bool:
-    executor = MigrationExecutor(connection)
-    return not executor.migration_plan(executor.loader.graph.leaf_nodes())
+    loader = MigrationLoader(connection)
+    return set(loader.graph.nodes) <= set(loader.applied_migrations)
 
 
 def database() -> str:

@@ -50,8 +50,11 @@ def test_people_come_in_by_their_groups_and_never_as_somebody_else(provider, ope
     assert me()["roles"] == [{"account": "vision", "kind": "manager", "is_from_group": True}]
     come_in("new", groups=["staff"], **posing)
     portal.sees("You belong to no project")
+    earlier_session = page.context.cookies()
     come_in("new", groups=[], **posing)
     portal.sees("You are in none of the groups")
+    page.context.add_cookies(earlier_session)
+    assert me()["status"] == 401
 
     known = {"email": "Researcher@lab.example", "email_verified": True}
     come_in("old", **known)

@@ -85,16 +85,19 @@ def test_an_old_backup_is_encrypted_as_it_is_restored_and_a_new_one_needs_its_ke
     assert json.loads(bare_machine.python(STATE)) == [held, ["hunter2"], 0]
 
 
-def test_an_upgrade_leaves_no_value_in_the_files_and_closes_them_to_others(bare_machine, tmp_path):
+def test_an_upgrade_leaves_no_value_in_the_files_closes_them_to_others_and_keeps_a_leap_in_ids(bare_machine, tmp_path):
     (data := tmp_path / "data").mkdir(0o755)
     (data / "broker").mkdir(0o755)
     with closing(sqlite3.connect(data / "tranche.sqlite3")) as database:
         database.executescript((RELEASED / "database.sql").read_text())
         database.executescript("""UPDATE scheduling_job SET environment = '{"KEY": "hunter2"}'""")
+        database.executescript("UPDATE sqlite_sequence SET seq = 5000 WHERE name = 'scheduling_job'")
     (data / "tranche.sqlite3").chmod(0o644)
     succeeds(bare_machine.tranche("migrate", DATABASE_URL="", REDIS_URL=""))
     assert [path for path in data.iterdir() if path.is_file() and b"hunter2" in path.read_bytes()] == []
     assert [path for path in data.iterdir() if path.stat().st_mode & 0o077] == []
+    with closing(sqlite3.connect(data / "tranche.sqlite3")) as database:
+        assert database.execute("SELECT seq FROM sqlite_sequence WHERE name = 'scheduling_job'").fetchall() == [(5000,)]
 
 
 def test_numbers_from_before_a_restore_are_not_given_out_again_even_after_a_second(lab):
