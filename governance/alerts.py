@@ -15,6 +15,7 @@ from governance.audiences import Audiences
 from notifications.faults import set_aside_on_error
 from notifications.models import Event, Topic
 from notifications.telling import Message, tell
+from scheduling.announcements import concerned_accounts
 from scheduling.models import Cluster, Job, Window
 from scheduling.occurrences import windows_during
 from scheduling.outlook import BudgetOutlook, Outlooks, Status
@@ -35,7 +36,7 @@ def raise_alerts() -> None:
     if not tree.accounts:
         return
     period, audiences, messages = current_period(), Audiences(tree), list[Message]()
-    for cluster in Cluster.objects.all():
+    for cluster in Cluster.objects.filter(retired_at=None):
         with set_aside_on_error(f"look for budgets that run out on {cluster}", f"/budgets/?cluster={cluster}"):
             messages += _budgets(Outlooks(tree, period, cluster), audiences)
         with set_aside_on_error(f"announce the windows of {cluster}", f"/clusters/{cluster}/calendar/"):
@@ -50,7 +51,10 @@ def _budgets(outlooks: Outlooks, audiences: Audiences) -> Iterator[Message]:
     period = outlooks.period
     for outlook in outlooks[outlooks.top.id].parts:
         project, cluster = outlook.account, outlook.cluster
-        for topic, title, text in _warnings(outlook, period):
+        warnings = []
+        with set_aside_on_error(f"check the budget of {project} on {cluster}", f"/accounts/{project.pk}/"):
+            warnings = list(_warnings(outlook, period))
+        for topic, title, text in warnings:
             size = outlook.budget_gpu_seconds if topic in (Topic.SPENT, Topic.NEARLY_SPENT) else ""
             key = f"{topic}:{period.pk}:{cluster.pk}:{project.pk}:{size}"
             path = f"/accounts/{project.pk}/?cluster={cluster}&period={period}"
@@ -97,5 +101,5 @@ def _windows(cluster: Cluster, audiences: Audiences) -> Iterator[Message]:
         title = f"“{window}” opens on {cluster} at {timezone.localtime(opens):%H:%M %Z}"
         text = f"{purpose(window)}, until {timezone.localtime(closes):%a %-d %b %H:%M}."
         key = f"window:{window.original_id or window.pk}:{clock.epoch_s(opens)}"
-        owners = [window.owner] if window.owner else []
+        owners = [window.owner] if window.owner else concerned_accounts(audiences.tree, cluster)
         yield Message(Topic.WINDOW, title, text, f"/clusters/{cluster}/calendar/", people, owners, key)

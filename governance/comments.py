@@ -20,7 +20,9 @@ def add_comment(*, actor: User, subject: Plan | BudgetRequest, text: str) -> Com
     tree, people = Tree.load(), set(subject.comments.values_list("author", flat=True))
     if isinstance(subject, Plan):
         people |= {subject.author_id, *subject.changes.values_list("editor", flat=True).order_by().distinct()}
-        message = Message(Topic.PLAN, f"{actor} commented on “{subject.title}”", text, subject.path, people)
+        lines = subject.changes.exclude(account=None).values_list("account", flat=True).order_by().distinct()
+        accounts = [tree.get(pk) for pk in lines]
+        message = Message(Topic.PLAN, f"{actor} commented on “{subject.title}”", text, subject.path, people, accounts)
     else:
         people |= {subject.requester_id, *Audiences(tree).managers(subject.held_by)}
         title = f"{actor} commented on the request of {subject.project}"

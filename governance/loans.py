@@ -19,7 +19,7 @@ from governance.losses import Losses
 from governance.models import Movement
 from governance.moving import carry_out, path_of
 from notifications.models import Topic
-from notifications.telling import Message
+from notifications.telling import Message, tell
 from scheduling import metering
 from scheduling.nudges import nudge
 from scheduling.outlook import Outlooks
@@ -87,6 +87,10 @@ def forgive(*, actor: User, movement: Movement) -> Movement:
     _require_debt(loan)
     subject, before = f"{loan.target} to {loan.source_words}", {"debt_gpu_seconds": loan.debt_gpu_seconds}
     audit.record(actor, "hours.forgive", subject, account=loan.target, before=before, after={"debt_gpu_seconds": 0})
+    title = f"{actor} forgave {loan.target} a debt of {format_gpu_hours(loan.debt_gpu_seconds)} on {loan.cluster}"
+    sides = [loan.target, loan.source]
+    people = set[int]().union(*map(Audiences(tree).managers, sides))
+    tell(tree, [Message(Topic.MOVEMENT, title, "", path_of(loan), people, sides)], but=actor)
     loan.debt_gpu_seconds = 0
     loan.save()
     return loan

@@ -16,8 +16,11 @@ def keep_dates() -> None:
 
 @shared_task
 def raise_alerts() -> None:
-    periods.make_next_period()
+    with set_aside_on_error("add the next quarter", "/quarters/"):
+        periods.make_next_period()
     dates.catch_up()
     publishing.warn_of_failures()
-    alerts.raise_alerts()
-    reminders.remind()
+    with set_aside_on_error("send alerts about budgets and windows", "/budgets/"):
+        alerts.raise_alerts()
+    with set_aside_on_error("send reminders about the quarter", "/quarters/"):
+        reminders.remind()

@@ -30,7 +30,7 @@ def set_aside_on_error(work: str, path: str = "/") -> Iterator[None]:
     except Exception as error:
         logger.exception("Could not %s.", work)
         # The error's own text can quote what people typed, and this message also goes to webhooks.
-        report_fault(work, f"It met a {type(error).__name__}; the worker’s log has the details.", path)
+        report_fault(work, f"It met an error ({type(error).__name__}), which the worker’s log has in full.", path)
 
 
 def report_fault(work: str, cause: str, path: str) -> None:

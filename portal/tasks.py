@@ -1,5 +1,6 @@
 from celery import shared_task
 
+from notifications.faults import set_aside_on_error
 from portal import retention, tokens
 
 
@@ -10,5 +11,7 @@ def prune() -> None:
 
 @shared_task
 def watch_tokens() -> None:
-    tokens.revoke_outranking()
-    tokens.warn_of_expiry()
+    with set_aside_on_error("revoke the tokens whose issuers have lost their role"):
+        tokens.revoke_outranking()
+    with set_aside_on_error("warn of launchers’ tokens that expire"):
+        tokens.warn_of_expiry()

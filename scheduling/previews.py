@@ -101,7 +101,7 @@ def preview(quote: Quote) -> Preview:
     for offers in (shorter(job), smaller(job), _as_debug(job, desk.fits.contracts(best.cluster).of(job.project_id))):
         found.sooner.extend(islice(tried(offers, best.cluster), 1))
     named = [each.cluster.name for each in quote.fits]
-    for cluster in Cluster.objects.exclude(name__in=named):
+    for cluster in Cluster.objects.filter(retired_at=None).exclude(name__in=named):
         found.sooner.extend(tried([(f"On {cluster}", {"clusters": [*named, cluster.name]})], cluster))
     return found
 

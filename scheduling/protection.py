@@ -9,6 +9,8 @@ from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import Account, User
 from budgets.units import format_duration
+from notifications.models import Topic
+from notifications.telling import Message, tell
 from scheduling.contracts import MAX_PROTECTION_S, Contracts
 from scheduling.models import Cluster, ProtectionGrant
 
@@ -40,7 +42,14 @@ def grant_protection(
 @transaction.atomic
 def revoke_protection(*, actor: User, grant: ProtectionGrant) -> None:
     """End a grant now. Jobs that were submitted under it keep their protection."""
-    Access(actor).require_leader()
-    grant.expires_at = min(grant.expires_at, clock.now())
+    access = Access(actor)
+    access.require_leader()
+    if grant.expires_at <= clock.now():
+        return
+    grant.expires_at = clock.now()
     grant.save(update_fields=["expires_at"])
     audit.record(actor, "protection.revoke", f"{grant.project} on {grant.cluster}", account=grant.project)
+    title = f"{actor} ended the longer protection of {grant.project} on {grant.cluster}"
+    text, path = "Jobs that were submitted under it keep theirs.", f"/clusters/{grant.cluster}/contract/"
+    people = list(grant.project.roles.values_list("user", flat=True))
+    tell(access.tree, [Message(Topic.DECISION, title, text, path, people, [grant.project])], but=actor)

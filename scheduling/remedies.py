@@ -82,7 +82,7 @@ class _Tries:
             yield from self._first(Step.CHANGE, self._first_in_its_project())
         if job.key:
             return
-        for cluster in Cluster.objects.exclude(eligible_jobs=job):
+        for cluster in Cluster.objects.filter(retired_at=None).exclude(eligible_jobs=job):
             for start in self._starts(job, [cluster], cluster):
                 if self._gains(start):
                     text = f"Allowed on {cluster} too, it would start there {start.when}."

@@ -262,4 +262,4 @@ class Desk:
 
     @cached_property
     def _all_clusters(self) -> list[Cluster]:
-        return list(Cluster.objects.select_related("contract"))
+        return list(Cluster.objects.filter(retired_at=None).select_related("contract"))

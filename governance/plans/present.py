@@ -46,6 +46,10 @@ class Present:
     def clusters(self) -> dict[int, Cluster]:
         return {cluster.pk: cluster for cluster in Cluster.objects.select_related("contract")}
 
+    @cached_property
+    def clusters_in_service(self) -> list[Cluster]:
+        return [cluster for cluster in self.clusters.values() if not cluster.retired_at]
+
     def account(self, change: Change) -> Account:
         return self.tree.root if change.account_id is None else self.tree.get(change.account_id)
 

@@ -35,7 +35,7 @@ def start_plan(*, actor: User, title: str, period: Period, start: str = Start.IN
     access = Access(actor)
     present, lines, thin = Present(access.tree, period), list[Edit](), []
     last = _quarter_before(period) if start in (Start.BUDGETS, Start.USE, Start.UNMET) else None
-    for cluster in present.clusters.values() if start != Start.IN_FORCE else ():
+    for cluster in present.clusters_in_service if start != Start.IN_FORCE else ():
         if last is None:
             now = present.divider(cluster.pk).in_force
             figures = {pk: max(0, now[pk]) + asked for pk, asked in not_granted(cluster, period, state="open").items()}

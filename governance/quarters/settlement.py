@@ -140,7 +140,7 @@ class Settlement:
             if self.closing:
                 carried = was_carried.get(pk) or 0
             else:
-                carried = 0 if account.is_archived else self.carry_over.of(left, budget)
+                carried = 0 if account.is_archived or cluster.retired_at else self.carry_over.of(left, budget)
             if budget or used or adjusted:
                 yield Line(account, budget, used, carried, left - carried, max(0, used - budget), adjusted)
 

@@ -64,12 +64,14 @@ def opened(folder: Path, *, migrate: bool = False) -> Iterator[None]:
 
 def chosen_cluster(name: str) -> "Cluster":
     """Without a name, the only one."""
+    from scheduling.clusters import find_cluster
     from scheduling.models import Cluster
 
-    clusters = list(Cluster.objects.all())
+    if name:
+        return find_cluster(name)
+    clusters = list(Cluster.objects.filter(retired_at=None))
     if not clusters:
         raise Refusal("There is no cluster yet. Make one first, with `tranche import` of its nodes.")
-    found = [cluster for cluster in clusters if name.casefold() in ("", cluster.name.casefold())]
-    if len(found) != 1:
+    if len(clusters) > 1:
         raise Refusal(f"Name one of the clusters with --cluster: {', '.join(map(str, clusters))}.")
-    return found[0]
+    return clusters[0]

@@ -10,6 +10,7 @@ from django.db.models import Max
 from budgets import clock
 from budgets.errors import Refusal
 from budgets.models import User
+from notifications.faults import set_aside_on_error
 from portal import founding
 from portal.demo import operations, personas, workload
 from scheduling import jobs, submission
@@ -26,8 +27,10 @@ def live_on() -> None:
     now = clock.now()
     invented = Job.objects.exclude(owner__username__in=[persona.username for persona in personas.PERSONAS])
     for shape in workload.CLUSTERS:
-        with transaction.atomic():
-            cluster = Cluster.objects.get(name=shape.name)
+        with set_aside_on_error(f"invent work for {shape.name}"), transaction.atomic():
+            cluster = next(each for each in Cluster.objects.order_by("pk") if each.first_name == shape.name)
+            if cluster.retired_at:
+                continue
             cluster.lock()
             operations.go_on(cluster)
             latest = invented.filter(cluster=cluster).aggregate(at=Max("submitted_at", default=now))["at"]

@@ -39,7 +39,7 @@ class Lab(Collector):
         yield _gauge("build_info", "The version that runs.", "version", [(version("tranche"), 1)])
         yield _gauge("broker_up", "Whether the broker answers.", "", [[readiness.broker() == readiness.OK]])
         try:
-            clusters = list(Cluster.objects.all())
+            clusters = list(Cluster.objects.filter(retired_at=None))
             found = [*_services(), *_cycles(clusters), *_fleet(clusters), *_work(clusters), *_budgets(), *_messages()]
         except DatabaseError:
             found = []

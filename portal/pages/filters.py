@@ -16,7 +16,7 @@ from budgets.models import Account, Period
 from budgets.tree import Tree
 from portal.id_ranges import id_below
 from portal.pages.widgets import Select
-from scheduling.clusters import find_cluster
+from scheduling.clusters import find_cluster, formerly_named
 from scheduling.models import Cluster
 
 PAGE_SIZE = 50
@@ -86,14 +86,23 @@ class Filters(forms.Form):
         return branches[self.choice("account", "Below", branches.items(), str(default.pk))]
 
     def any_cluster(self) -> Cluster | None:
+        self._follow_renaming()
         name = self.any_of("cluster", "Cluster", Cluster.objects.all())
         return find_cluster(name) if name else None
 
     def one_cluster(self, default: str = "") -> Cluster:
-        names = list(Cluster.objects.values_list("name", flat=True))
+        self._follow_renaming()
+        names = list(
+            Cluster.objects.order_by(F("retired_at").desc(nulls_first=True), "name").values_list("name", flat=True)
+        )
         if not names:
             raise Refusal("Budgets are hours on a cluster, and there is none yet. An operator can add one.")
         return find_cluster(self.choice("cluster", "Cluster", zip(names, names, strict=True), default or names[0]))
+
+    def _follow_renaming(self) -> None:
+        if self.query.get("cluster") and (renamed := formerly_named(self.query["cluster"])):
+            self.query = self.query.copy()
+            self.query["cluster"] = renamed.name
 
     @property
     def is_narrowed(self) -> bool:

@@ -24,7 +24,10 @@ class Fleet:
 
     @classmethod
     def load(cls) -> "Fleet":
-        clusters, waiting = Cluster.objects.select_related("engine_state").defer("engine_state__memory"), Waiting()
+        clusters, waiting = (
+            Cluster.objects.filter(retired_at=None).select_related("engine_state").defer("engine_state__memory"),
+            Waiting(),
+        )
         return cls([occupancy(cluster, waiting=waiting) for cluster in clusters])
 
     @property

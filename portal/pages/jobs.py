@@ -118,7 +118,7 @@ def change(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     form = ChangeForm.of(
         request, initial={"priority": job.priority, "min_runtime_s": typed_duration(job.min_runtime_s)}
     )
-    others, is_waiting = Cluster.objects.filter(is_observed=False), job.state in jobs.WAITING
+    others, is_waiting = Cluster.objects.filter(is_observed=False, retired_at=None), job.state in jobs.WAITING
     others = others if form.is_bound else others.exclude(eligible_jobs=job)
     form.offer("clusters", [(cluster.name, cluster.name) for cluster in others])
     # A field that was sent stays, so that an edit which has come too late is refused and not dropped.

@@ -18,7 +18,7 @@ class Step:
 
 
 def steps(access: Access) -> list[Step]:
-    clusters = list(Cluster.objects.all())
+    clusters = list(Cluster.objects.filter(retired_at=None))
     has_projects = bool(access.tree.projects(access.tree.root))
     return [
         Step(

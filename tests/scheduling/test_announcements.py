@@ -1,12 +1,17 @@
 """Each event about a cluster reaches each person and webhook that it concerns, once."""
 
+from datetime import timedelta
+
 import pytest
 
+from governance import loans
+from governance.models import Movement
 from governance.plans import edits
+from governance.requests.asking import withdraw
 from notifications import webhooks
 from notifications.models import Topic
-from scheduling import clusters, interventions, jobs, leases
-from tests.lab import HOUR
+from scheduling import clusters, interventions, jobs, leases, protection
+from tests.lab import HOUR, START
 
 
 @pytest.fixture
@@ -122,6 +127,29 @@ def test_the_owner_of_a_window_hears_that_it_is_opened_and_that_it_is_cancelled(
     assert heard().keys() == {"lab", "vision", "outsider"}
     lab.publish(edits.no_window(window))
     assert heard().keys() == {"lab", "vision", "outsider"}
+
+
+def test_a_request_that_is_withdrawn_is_taken_back_from_those_who_were_to_decide_it(lab, heard):
+    request = lab.ask()
+    asked = heard().keys()
+    withdraw(actor=lab.researcher, request=request)
+    assert heard().keys() == asked >= {"lab", "language", "pretraining"}
+
+
+def test_a_project_hears_once_that_its_longer_protection_has_ended(lab, heard):
+    terms = {"protection_s": 24 * HOUR, "expires_at": START + timedelta(days=9), "reason": "r"}
+    grant = protection.grant_protection(actor=lab.leader, project=lab.pretraining, cluster=lab.cluster, **terms)
+    for _ in range(2):
+        protection.revoke_protection(actor=lab.leader, grant=grant)
+    assert heard()["researcher"] == ["leader ended the longer protection of language/pretraining on h100"]
+
+
+def test_a_borrower_hears_that_its_debt_is_forgiven(lab, heard):
+    loan = lab.move(lab.pretraining, lab.detection, 10, "loan", ends_at=START + timedelta(days=1))
+    Movement.objects.update(settled_at=START, debt_gpu_seconds=HOUR)
+    heard()
+    loans.forgive(actor=lab.manager, movement=loan)
+    assert heard()["vision"] == ["manager forgave vision/detection a debt of 1 GPU-hour on h100"]
 
 
 def test_a_cluster_whose_hours_are_not_divided_concerns_everyone(lab, heard):

@@ -32,7 +32,7 @@ def edit_hours(request: HttpRequest, access: Access, pk: int | None = None) -> H
     top = filters.branch(access.tree, next(each for each in access.managed if not each.is_project))
     shown = outline(request, access.tree, top)
     present = Present(access.tree, period, list(plan.changes.all()) if plan else [])
-    if not present.clusters:
+    if not present.clusters_in_service:
         raise Refusal("Budgets are hours on a cluster, and there is none yet. An operator can add one.")
     grid, error = Grid(present, access, shown.rows, request.POST if request.method == "POST" else QueryDict()), ""
     if request.method == "POST" and "HX-Request" not in request.headers:

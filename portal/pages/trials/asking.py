@@ -120,7 +120,7 @@ def new_trial(request: HttpRequest, access: Access, question: str) -> HttpRespon
 
 
 def _offer(form: TrialForm, plans: list[Plan], tree: Tree) -> None:
-    form.offer_rows("cluster", Cluster.objects.all(), by="name")
+    form.offer_rows("cluster", Cluster.objects.filter(retired_at=None), by="name")
     form.offer_rows("plans", plans)
     form.offer("plans", [(plan.pk, f"{plan.title} · plan {plan.pk}") for plan in plans])
     accounts = [account for account in tree.in_order if not account.is_archived]

@@ -1,11 +1,14 @@
 """Operators' and administrators' forms that were open while something changed."""
 
+import re
 from datetime import date
 from decimal import Decimal
 
+import pytest
 from django.urls import reverse
 
 from budgets import accounts
+from budgets.errors import Refusal
 from notifications import telling
 from portal.models import Price
 from portal.reports.prices import set_price
@@ -69,6 +72,40 @@ def test_giving_up_on_a_launcher_writes_off_no_job_that_the_page_did_not_count(l
     job = lab.run()
     lab.wait(minutes=5)
     assert f"now also {job.pk}." in send(reason="It is gone.")
+
+
+def test_resuming_and_returning_end_no_reason_that_was_added_meanwhile(lab, visitor):
+    operator, node = visitor("operator"), lab.cluster.nodes.first()
+    path = f"/clusters/h100/nodes/{node.pk}/"
+
+    def take_out(reason):
+        operator.send(f"{path}drain/", reason=reason), operator.send("/clusters/h100/pause/", reason=reason)
+
+    take_out("A fan.")
+    buttons = operator.open(path, f"{path}undrain/"), operator.open(path, "/clusters/h100/unpause/")
+    take_out("A leak.")
+    assert all("was “A fan.”, and is now “A fan. · A leak.”" in press() for press in buttons)
+
+
+def test_an_emergency_stop_goes_ahead_and_says_what_its_preview_lacked_and_what_is_not_confirmed(lab, visitor):
+    operator, path, fields = visitor("operator"), "/clusters/h100/emergency-stop/", {"where": "cluster", "reason": "r"}
+    fields |= operator.preview(path, **fields)
+    late = lab.run()
+    lab.wait(minutes=5)
+    answer = operator.send(path, **fields)
+    assert f"The jobs that are stopped: now also {late.pk}." in answer
+    assert "The stop is not confirmed" in answer
+    assert "The stop of 1 job is <strong>not confirmed</strong>" in operator.read("/clusters/h100/")
+
+
+def test_the_most_that_a_refusal_offers_is_accepted(lab):
+    lab.set_hours({lab.evals: 1000})
+    lab.wait(minutes=20)
+    with pytest.raises(Refusal) as refusal:
+        lab.move(lab.evals, lab.pretraining, 2000)
+    assert lab.move(
+        lab.evals, lab.pretraining, float(re.search(r"has ([\d,]+) GPU", str(refusal.value))[1].replace(",", ""))
+    )
 
 
 def test_maintenance_is_refused_if_it_would_take_more_than_its_preview_said(lab, visitor):
