@@ -57,7 +57,7 @@ class Divider:
         since = max(drafted_at or allocation.when, allocation.period.starts_at)
         passed = allocation.cluster.gpus * max(0, clock.seconds_between(since, allocation.when))
         left = allocation.capacity.left_gpu_seconds
-        self.most_to_come_gpu_seconds = left + min(passed, int(left * PASSED_SINCE_DRAFTING))
+        self._most_to_come = left + min(passed, int(left * PASSED_SINCE_DRAFTING))
 
     def figure(self, account: Account) -> int | None:
         is_set = account.is_project or account.id in self.allocation.fixed
@@ -124,6 +124,18 @@ class Divider:
         lasting = {pk: total - self.on_top[pk] for pk, total in totals.items()}
         return Division(totals, lasting, reserves, budgeted, to_come, problems)
 
+    def unallocated_gpu_seconds(self, division: Division) -> int:
+        """What projects could still be given after a division. Negative if it over-commits the cluster.
+
+        A cut frees nothing of the hours that have passed.
+        """
+        capacity, to_come = self.allocation.capacity, division.to_come_gpu_seconds
+        over = max(division.budgeted_gpu_seconds - capacity.whole_gpu_seconds, to_come - self._most_to_come)
+        if over > 0:
+            return -over
+        in_all = self.allocation.most_gpu_seconds - division.budgeted_gpu_seconds
+        return max(0, min(in_all, capacity.left_gpu_seconds - to_come))
+
     def apply(self, figures: Figures, access: Access, reason: str, losses: Losses) -> None:
         """Write new figures to the ledger, all or none. The caller has locked the tree and then the cluster."""
         allocation, division = self.allocation, self.divided(figures, access)
@@ -166,7 +178,7 @@ class Divider:
                 f"{cluster} is over-committed: the budgets add up to {format_gpu_hours(budgeted)}, and {gpus} "
                 f"{format_gpu_hours(capacity.whole_gpu_seconds)} in all of {period}."
             )
-        if to_come > self.most_to_come_gpu_seconds and to_come > self._to_come(self.allocation.totals):
+        if to_come > self._most_to_come and to_come > self._to_come(self.allocation.totals):
             return (
                 f"{cluster} is over-committed: projects would be due {format_gpu_hours(to_come)} from now on, and "
                 f"{gpus} {format_gpu_hours(capacity.left_gpu_seconds)} in what is left of {period}."

@@ -72,10 +72,7 @@ class Balance:
     capacity_gpu_seconds: int
     before_gpu_seconds: int
     after_gpu_seconds: int
-
-    @property
-    def unallocated_gpu_seconds(self) -> int:
-        return self.capacity_gpu_seconds - self.after_gpu_seconds
+    unallocated_gpu_seconds: int
 
 
 class Review:
@@ -172,6 +169,7 @@ class Review:
                 present.allocation(cluster.pk).most_gpu_seconds,
                 present.divider(cluster.pk).budgeted_gpu_seconds,
                 present.division(cluster.pk, self.publisher).budgeted_gpu_seconds,
+                present.divider(cluster.pk).unallocated_gpu_seconds(present.division(cluster.pk, self.publisher)),
             )
             for cluster in (present.divided_clusters if self.is_pending else ())
         ]

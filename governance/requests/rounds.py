@@ -91,7 +91,7 @@ def free_after(called: Round, access: Access, cluster: Cluster, grants: Mapping[
     """The GPU-seconds that grants to these projects would leave unallocated. Negative if they do not fit."""
     present = _with_draft(called, access.tree)
     _, division = _granted(present, access, cluster.pk, grants)
-    return present.allocation(cluster.pk).most_gpu_seconds - division.budgeted_gpu_seconds
+    return present.divider(cluster.pk).unallocated_gpu_seconds(division)
 
 
 def left_out(called: Round, tree: Tree, cluster: Cluster) -> list[tuple[Account, int]]:

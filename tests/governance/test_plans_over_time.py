@@ -17,7 +17,7 @@ from governance.quarters.settlement import CarryOver
 from scheduling import metering
 from scheduling.contracts import Contracts
 from scheduling.models import Window
-from tests.governance.drafts import draft, figures, lines, publish, review
+from tests.governance.drafts import draft, edit, figures, lines, publish, review
 from tests.lab import HOUR, START
 
 DAY = timedelta(days=1)
@@ -196,3 +196,13 @@ def test_a_manager_cannot_end_the_provisional_budgets_of_a_programme_that_leader
     lab.publish(*lines(lab, {lab.vision: 500}, to_reserve=True), period=coming)
     lab.set_hours({lab.evals: 500}, actor=lab.manager, period=coming)
     assert lab.hours(lab.evals, period=coming) == [500]
+
+
+def test_what_a_review_calls_unallocated_can_be_given_and_no_more(lab):
+    lab.set_hours({lab.evals: 16 * 90 * 24})
+    lab.wait(days=60)
+    plan = draft(lab, {lab.evals: 100})
+    [balance] = review(lab, plan).balances()
+    free = balance.unallocated_gpu_seconds / HOUR
+    assert review(lab, edit(lab, plan, {lab.detection: free})).problems == []
+    assert "over-committed" in review(lab, edit(lab, plan, {lab.detection: free + 1})).problem_texts[0]

@@ -90,7 +90,8 @@ class Cell:
 class Column:
     allocation: Allocation
     division: Division
-    most_to_come_gpu_seconds: int
+    free: int
+    """Negative if the cluster is over-committed."""
     cells: dict[int, Cell]
     edits: list[Edit] = field(default_factory=list)
 
@@ -100,12 +101,11 @@ class Column:
 
     @property
     def unallocated(self) -> int:
-        return max(0, self.allocation.most_gpu_seconds - self.budgeted)
+        return max(0, self.free)
 
     @property
     def over(self) -> int:
-        beyond_what_is_left = self.division.to_come_gpu_seconds - self.most_to_come_gpu_seconds
-        return max(0, self.budgeted - self.allocation.capacity.whole_gpu_seconds, beyond_what_is_left)
+        return max(0, -self.free)
 
     @property
     def segments(self) -> list[bars.Segment]:
@@ -165,7 +165,7 @@ class Grid:
             line = lines.get(pk)
             _work_out(cell, line, divider, division)
             cell.used = outlooks[pk].used_gpu_seconds if outlooks and cell.gain else 0
-        return Column(divider.allocation, division, divider.most_to_come_gpu_seconds, cells, made)
+        return Column(divider.allocation, division, divider.unallocated_gpu_seconds(division), cells, made)
 
     def _cell(self, cluster: Cluster, account: Account, line: Change | None) -> Cell:
         """A cell that has not been touched shows what holds now, whatever it showed before."""

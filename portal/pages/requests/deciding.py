@@ -8,6 +8,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
+from django.utils.html import format_html_join
 
 from budgets import clock
 from budgets.access import Access
@@ -25,6 +26,7 @@ from portal.pages.navigation import Link, address
 from portal.pages.outlook import hours_so_far
 from portal.pages.page import action, form_page
 from portal.pages.requests.asking import amount_field
+from portal.templatetags.figures import hours
 from scheduling.contracts import Contracts
 from scheduling.outlook import Outlooks
 
@@ -146,13 +148,15 @@ def _consequences(access: Access, asked: BudgetRequest, top: Account, form: Deci
         return {"hint": str(refusal)}
     chosen: Source | None = next((each for each in sources if each.key == key), sources[0] if sources else None)
     losses = chosen.losses(amount) if chosen else []
+    others = sorted(sources[SOURCES_SHOWN:], key=lambda each: each.label.casefold())
     shares = {loss.account.id: loss.gpu_seconds for loss in losses if loss.account}
     return {
         "amount": amount,
-        "sources": sources[:SOURCES_SHOWN],
-        "other_sources": sorted(sources[SOURCES_SHOWN:], key=lambda each: each.label.casefold()),
+        "sources": _choices(sources[:SOURCES_SHOWN], chosen, amount),
+        "other_sources": _choices(others, chosen, amount),
+        "other_count": len(others),
+        "is_other_chosen": any(each is chosen for each in others),
         "previewed": json.dumps([chosen and chosen.key, amount, shares]),
-        "chosen": chosen,
         "losses": losses[:LOSSES_SHOWN],
         "other_losses": len(losses[LOSSES_SHOWN:]),
         "other_losses_words": format_gpu_hours(sum(loss.gpu_seconds for loss in losses[LOSSES_SHOWN:])),
@@ -160,3 +164,18 @@ def _consequences(access: Access, asked: BudgetRequest, top: Account, form: Deci
         "unallocated": min(funds.allocation.unallocated_gpu_seconds, funds.allocation.spare_gpu_seconds),
         "gpus": amount / max(1, clock.seconds_between(funds.allocation.when, asked.ends_at or asked.period.ends_at)),
     }
+
+
+def _choices(sources: list[Source], chosen: Source | None, amount: int) -> str:
+    """Radio buttons. A template would double the page's time in a lab of a thousand projects."""
+
+    def parts(source: Source) -> tuple[str, ...]:
+        most = source.gpu_seconds
+        look = ("toned tone-warn", "only") if most < amount else ("muted", "up to")
+        return source.key, "checked" if source is chosen else "", source.label, *look, hours(most)
+
+    row = (
+        '<label id="source-{0}"><input type="radio" name="source" value="{0}" {1}><span>{2}</span>'
+        '<small class="{3}">{4} {5} GPU-h</small></label>'
+    )
+    return format_html_join("", row, map(parts, sources))
