@@ -81,7 +81,7 @@ def reconcile(cluster: Cluster, period: Period) -> Reconciliation:
 def _add_charges(found: Reconciliation, period: Period) -> None:
     """A refund leaves the GPUs used, and a window that was kept empty leaves them idle."""
     budgets = found.cluster.budgets.filter(period=period)
-    counted = Q(pk__lte=period.frozen.last_entry_id) if period.closed_at else Q()
+    counted = Q(is_adjustment=False) | Q(pk__lte=period.frozen.last_entry_id) if period.closed_at else Q()
     entries = LedgerEntry.objects.filter(counted, budget__in=budgets)
     refunds = rare_entries(budgets).filter(counted, kind=LedgerEntry.Kind.REFUND)
 

@@ -1,9 +1,12 @@
-from datetime import UTC, datetime
+import random
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import pytest
 
 from budgets import clock
 from budgets.errors import Refusal
+from budgets.models import Period
 from budgets.periods import Calendar, find_period, period_at
 
 pytestmark = pytest.mark.django_db
@@ -38,3 +41,17 @@ def test_an_unknown_period_names_those_that_there_are(lab):
     assert find_period("2027-q2").name == "2027-Q2"
     with pytest.raises(Refusal, match="There are 2027-Q1, 2027-Q2"):
         find_period("Q9")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_however_the_zone_changes_quarters_meet_and_none_is_a_sliver(settings, seed):
+    chance, zones = random.Random(seed), ["UTC", "Pacific/Kiritimati", "Pacific/Pago_Pago", "Asia/Kathmandu"]
+    for _ in range(25):
+        settings.TIME_ZONE = chance.choice(zones)
+        edge = datetime(chance.choice([2027, 2028]), chance.choice([1, 4, 7, 10]), 1, tzinfo=UTC)
+        when = edge + timedelta(minutes=chance.randint(-20 * 60, 20 * 60))
+        assert (period := period_at(when)).starts_at <= when < period.ends_at
+    periods = list(Period.objects.all())
+    assert all(88 <= each.length_s / 86_400 <= 94 and len(each.name) == len("2027-Q1") for each in periods)
+    gaps = [later.starts_at - earlier.ends_at for earlier, later in pairwise(periods)]
+    assert all(not gap or gap > timedelta(days=88) for gap in gaps)

@@ -112,3 +112,29 @@ def test_an_inventory_that_is_cut_short_takes_no_capacity_away_until_it_has_last
     assert capacity_after(nodes[0]) == (40, 8)
     lab.wait(minutes=10)
     assert capacity_after(nodes[0]) == (8, 8)
+
+
+@pytest.mark.parametrize("ending", ["reconcile", "fence"])
+def test_an_outage_is_not_charged_however_often_the_lease_is_taken_after_it(lab, ending):
+    job = lab.run(gpus=8)
+    lab.wait(hours=1)
+    lab.cycle()
+    for _ in range(3):
+        lab.wait(hours=8)
+        epoch = restart(lab)
+    if ending == "reconcile":
+        leases.reconcile(lab.cluster, epoch=epoch, running=[])
+    else:
+        lab.wait(hours=1)
+        leases.fence_off(actor=lab.operator, cluster=lab.cluster, reason="The power is off")
+    assert job.attempts.get().charged_gpu_seconds == 8 * 3600
+
+
+def test_an_attempt_that_a_later_reconciling_misses_ran_until_the_last_heartbeat(lab):
+    job = lab.run()
+    epoch = restart(lab)
+    leases.reconcile(lab.cluster, epoch=epoch, running=[job.attempts.get().pk])
+    lab.wait(hours=5)
+    lab.cycle()
+    leases.reconcile(lab.cluster, epoch=epoch, running=[])
+    assert job.attempts.get().charged_gpu_seconds == 5 * 3600

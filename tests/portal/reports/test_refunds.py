@@ -1,0 +1,131 @@
+"""Funding codes on charges, and refunds that reverse the very entries that they refund."""
+
+import random
+from collections import Counter
+from datetime import timedelta
+
+import pytest
+
+from budgets import accounts, clock, ledger
+from budgets.errors import Conflict
+from budgets.models import Budget, LedgerEntry
+from budgets.periods import current_period
+from governance import refunds
+from governance.plans import edits
+from scheduling.ledger_check import check_ledger
+from scheduling.models import Cluster
+from tests.lab import HOUR, START
+from tests.portal.reports.quarter import FIRST, close, csv_rows, exported, meter, price, report_outside, table
+
+
+def code(lab, account, funding_code):
+    lab.publish(edits.funding_code(lab.cluster, account, funding_code))
+
+
+def hours_by_code():
+    hours = Counter()
+    for entry in LedgerEntry.objects.filter(kind__in=LedgerEntry.USE):
+        hours[entry.funding_code] -= entry.gpu_seconds / HOUR
+    return {funding_code: pytest.approx(used) for funding_code, used in hours.items() if round(used, 6)}
+
+
+def refund(lab, job, hours=None):
+    return refunds.refund(actor=lab.leader, job=job, gpu_seconds=hours and round(hours * HOUR), reason="A bad node")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_job_that_is_refunded_in_full_costs_nothing_on_any_day_under_any_code(lab, seed):
+    chance = random.Random(seed)
+    for day in range(1, 9):
+        price(lab, chance.randint(1, 9), day=day)
+    job = lab.run(gpus=chance.randint(1, 8), resumable=False)
+    for _ in range(4):
+        lab.wait(seconds=chance.randint(HOUR, 14 * HOUR))
+        chance.choice([meter, lambda: None])()
+        code(lab, chance.choice([lab.language, lab.pretraining]), chance.choice(["", "A", "B", "C"]))
+    lab.report(job, chance.choice(["ended", "lost"]), at=clock.now() - timedelta(seconds=chance.randint(0, 3 * HOUR)))
+    lab.wait(days=2)
+    code(lab, lab.pretraining, "LATER")
+    refund(lab, job, hours=chance.uniform(0.1, 2))
+    refund(lab, job)
+
+    costs, rows = Counter(), csv_rows(exported("focus.csv"))
+    for row in rows:
+        costs[row["ChargePeriodStart"], row["x_FundingCode"], row["ListUnitPrice"]] += int(row["x_GpuSeconds"])
+    assert rows
+    assert set(costs.values()) == {0}
+    assert {row["cost"] for row in table("cost")} == {0}
+    assert check_ledger().discrepancies == []
+
+
+def test_a_part_of_a_job_is_refunded_from_its_end(lab):
+    price(lab, 2), price(lab, 5, day=2)
+    code(lab, lab.pretraining, "A")
+    job = lab.use(lab.pretraining, 1, 26)
+    lab.wait(days=3)
+    refund(lab, job, hours=3)
+    assert [(row["price"], row["used_gpu_hours"]) for row in table("cost")] == [(2, 23), (5, 0)]
+
+
+def test_a_refund_after_the_close_is_an_adjustment_at_the_price_and_code_of_the_charge(lab):
+    price(lab, 2), price(lab, 9, day=20)
+    code(lab, lab.pretraining, "A")
+    job = lab.use(lab.pretraining, 8, 2)
+    code(lab, lab.pretraining, "B")
+    close(lab)
+    [movement] = refund(lab, job)
+    [row] = table("cost")
+    assert (row["funding_code"], row["cost"], row["adjustment_cost"], movement.period.name) == ("A", 32, -32, FIRST)
+
+
+def test_a_stored_refund_that_is_dated_after_its_charge_still_counts(lab):
+    job = lab.use(lab.pretraining, 1, 3)
+    lab.wait(days=1)
+    budget = Budget.objects.get(account=lab.pretraining)
+    ledger.post([LedgerEntry(budget=budget, kind="refund", gpu_seconds=HOUR, job_id=job.pk, effective_at=clock.now())])
+    assert [each.gpu_seconds for each in refund(lab, job)] == [2 * HOUR]
+    with pytest.raises(Conflict, match="has cost 0"):
+        refund(lab, job)
+
+
+def test_the_ledger_check_finds_a_refund_beyond_the_cost(lab):
+    job = lab.use(lab.pretraining, 1, 1)
+    more = {"kind": "refund", "gpu_seconds": HOUR + 5, "job_id": job.pk, "effective_at": START}
+    ledger.post([LedgerEntry(budget=Budget.objects.get(account=lab.pretraining), **more)])
+    [found] = check_ledger().discrepancies
+    assert "refunded 5 GPU-seconds more" in found
+
+
+def test_a_charge_carries_the_nearest_code_above_its_project_at_the_time_of_use(lab):
+    code(lab, lab.root, "LAB"), code(lab, lab.language, "LANGUAGE"), code(lab, lab.evals, "OWN")
+    jobs = [lab.run(project) for project in (lab.pretraining, lab.evals)]
+    lab.wait(minutes=90)
+    accounts.change_account(actor=lab.leader, account=lab.pretraining, parent=lab.vision)
+    lab.wait(minutes=30)
+    for job in jobs:
+        lab.report(job, "ended")
+    assert hours_by_code() == {"LANGUAGE": 1.5, "LAB": 0.5, "OWN": 2}
+
+
+def test_codes_go_on_in_a_quarter_without_a_plan_and_through_its_first_plan(lab):
+    lab.set_hours({lab.pretraining: 1000})
+    code(lab, lab.language, "A")
+    lab.traveller.move_to(current_period().ends_at)
+    Cluster.objects.update(metered_until=clock.now())
+    lab.use(lab.pretraining, 1, 1)
+    job = lab.run()
+    lab.wait(hours=2)
+    lab.set_hours({lab.pretraining: 1000})
+    lab.wait(hours=1)
+    lab.report(job, "ended")
+    assert hours_by_code() == {"A": 4}
+
+
+def test_outside_work_is_cut_where_its_code_changes_and_earlier_history_takes_the_first_code(lab):
+    lab.wait(hours=2)
+    code(lab, lab.evals, "A")
+    lab.wait(hours=3)
+    code(lab, lab.evals, "B")
+    lab.wait(hours=5)
+    report_outside(lab, "run", 1, 8)
+    assert hours_by_code() == {"A": 8, "B": 6}
