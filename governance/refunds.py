@@ -117,7 +117,3 @@ def _amount(movements: Sequence[Movement]) -> str:
 
 def _field_of(subject: Job | Window) -> str:
     return "job_id" if isinstance(subject, Job) else "window_id"
-
-
-def refundable(job: Job) -> dict[int, int]:
-    return {job.pk: paid_for(job).gpu_seconds}

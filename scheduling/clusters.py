@@ -75,7 +75,7 @@ def clusters_in(period: Period) -> QuerySet[Cluster]:
         return Cluster.objects.filter(in_service | Exists(budgets.filter(own_gpu_seconds__gt=0)))
     records = CapacityRecord.objects.filter(cluster=OuterRef("pk"))
     at_start = Subquery(records.filter(at__lt=period.starts_at).reverse().values("gpus")[:1])
-    since = records.filter(at__gte=period.starts_at, at__lte=period.closed_at)
+    since = records.filter(at__gte=period.starts_at, at__lt=period.ends_at)
     return Cluster.objects.alias(at_start=at_start).filter(Q(at_start__gt=0) | Exists(since) | Exists(budgets))
 
 

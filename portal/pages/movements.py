@@ -13,16 +13,16 @@ from django.template.response import TemplateResponse
 from budgets import periods
 from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
-from budgets.units import exact_hours, format_gpu_hours
-from governance import moving, refunds
+from budgets.units import format_gpu_hours
+from governance import moving
 from governance.models import Movement
 from governance.requests.funding import Loss
 from portal.pages.filters import Filters, newest_first
-from portal.pages.forms import Form, ask, gpu_hours_field, moment_field, reason_field
+from portal.pages.forms import Form, gpu_hours_field, moment_field, reason_field
 from portal.pages.navigation import Link, address
 from portal.pages.page import action, form_page, page
 from scheduling.capacity import allocation_of
-from scheduling.models import Cluster, Job
+from scheduling.models import Cluster
 from scheduling.outlook import Outlooks
 
 Kind = Movement.Kind
@@ -72,11 +72,6 @@ class MoveForm(Form):
             del self.fields["target"]
         if kind not in Movement.TEMPORARY:
             del self.fields["ends_at"]
-
-
-class RefundForm(Form):
-    gpu_seconds = gpu_hours_field(label="GPU-hours")
-    reason = reason_field("It is kept in the ledger, where everyone can read it.", required=True)
 
 
 @page
@@ -141,20 +136,6 @@ def move(request: HttpRequest, access: Access) -> HttpResponse:
 @action
 def take_step(request: HttpRequest, access: Access, pk: int, step: Callable[..., Movement]) -> HttpResponse:
     return redirect(moving.path_of(step(actor=access.user, movement=get_object_or_404(Movement, pk=pk))))
-
-
-@form_page
-def refund(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
-    refunds.require_refunder(access)
-    job = get_object_or_404(Job, pk=pk)
-    cost = sum(refunds.refundable(job).values())
-    form = RefundForm.of(request, initial={"gpu_seconds": exact_hours(cost)})
-    if form.is_valid():
-        with form.showing_refusals():
-            refunds.refund(actor=access.user, job=job, **form.cleaned_data)
-            return redirect("job", pk)
-    lead = f"It has cost {job.project} {format_gpu_hours(cost)}. A refund goes back into that budget."
-    return ask(request, form, title=f"Refund job {pk}", submit="Refund", back=address("job", pk), lead=lead)
 
 
 def _previewed(access: Access, form: MoveForm, kind: str, data: dict[str, Any]) -> dict[str, Any]:

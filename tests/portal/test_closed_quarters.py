@@ -9,7 +9,7 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
-from budgets import accounts, clock
+from budgets import accounts
 from budgets.models import FrozenPeriod, Period
 from budgets.periods import find_period
 from budgets.tree import Tree
@@ -22,7 +22,7 @@ from launchers.inventory import NodeReport
 from portal import tokens
 from scheduling import leases
 from scheduling.ledger_check import check_ledger
-from scheduling.models import Cluster, FrozenStarts
+from scheduling.models import FrozenStarts
 from tests.portal.api.conftest import Api
 from tests.portal.pages.conftest import Visitor
 from tests.portal.reports.quarter import FIRST, csv_rows, exported, meter, price, report_outside, tables
@@ -36,7 +36,6 @@ def closed(lab):
     made = SimpleNamespace(mistake=lab.account(lab.vision, "mistake"), idle=lab.account(lab.vision, "idle"))
     period = find_period(FIRST)
     lab.traveller.move_to(period.ends_at - timedelta(days=1))
-    Cluster.objects.update(metered_until=clock.now())
     price(lab, 2)
     lab.set_hours({lab.pretraining: 100, lab.evals: 20, lab.detection: 50})
     lab.publish(edits.funding_code(lab.cluster, lab.language, "A"))
@@ -94,6 +93,7 @@ def test_no_change_of_the_tree_the_terms_the_fleet_or_the_zone_reaches_it(lab, c
     leases.report_inventory(lab.cluster, launcher="test", epoch=lab.cluster.epoch, nodes=nodes)
     assert figures(lab) == before
     assert pages(lab) == shown
+    assert before["reconciliation"][0]["check"] == "Adds up"
     assert "later" in Visitor(lab.leader).read(f"/accounts/{later.pk}/", period=FIRST)
 
     days = csv_rows(exported("focus.csv")), tables()["cost"], tables()["over-time"]
