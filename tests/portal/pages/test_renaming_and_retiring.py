@@ -143,7 +143,8 @@ def test_a_retired_cluster_keeps_its_history_and_leaves_later_quarters(lab, visi
     closed = close_quarter(actor=lab.leader, period=first, carry_over=CarryOver("all"), reason="r").total
     assert (closed.used_gpu_seconds, closed.carried_gpu_seconds) == (80 * HOUR, 0)
     admin = visitor("admin")
-    assert b"h100" in admin.client.get(reverse("download", args=["budgets.csv"]), {"period": first}).getvalue()
+    export = admin.client.get(reverse("download", args=["budgets.csv"]), {"period": first, "cluster": "h100"})
+    assert b"language/pretraining,project,2,80,0,80," in export.getvalue()
     assert [str(each) for each in clusters.clusters_in(current_period())] == ["b200"]
     assert "no plan for h100" not in admin.read("/")
 
