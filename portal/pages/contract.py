@@ -17,6 +17,7 @@ from portal.pages.forms import duration_field, gpu_hours_field, typed_duration
 from portal.pages.navigation import address, cluster_frame
 from portal.pages.page import action, form_page, page
 from portal.pages.plans.destination import PlannedForm
+from portal.pages.shown import EditForm
 from scheduling.contracts import TERMS, Contracts
 from scheduling.models import Cluster, ProtectionGrant
 from scheduling.protection import revoke_protection
@@ -37,7 +38,7 @@ MEANINGS = {
 }
 
 
-class ContractForm(PlannedForm):
+class ContractForm(EditForm, PlannedForm):
     def add_terms(self, own: Mapping[str, int | None], inherited: Mapping[str, int] | None) -> None:
         """For an override, a field that is left empty inherits."""
         for name, term in TERMS.items():
@@ -85,13 +86,11 @@ def edit_contract(request: HttpRequest, access: Access, name: str) -> HttpRespon
     own = {term: contracts.overrides.get(account.pk, {}).get(term) for term in TERMS} if account else terms
     form.add_terms(own, terms if account else None)
     form.plan_for(request)
-    form.remember(own)
     title, back = f"Contract of {cluster}" + f" for {account}" * bool(account), address("contract", name)
     if form.is_valid():
         with form.showing_refusals():
-            seen = {term: form.seen(term) for term in TERMS}
-            changed = {term: form.cleaned_data[term] for term in TERMS if form.cleaned_data[term] != seen[term]}
-            return form.commit(request, access, title, edits.contract(cluster, changed, account, seen), back)
+            changed = {term: value for term, value in form.edited().items() if term in TERMS}
+            return form.commit(request, access, title, edits.contract(cluster, changed, account, own), back)
     lead = "Jobs that are running keep the protection and the notice that they were given."
     lead += " A field that is left empty follows the account above." * bool(account)
     context = {"form": form, "filters": filters, "title": title, "submit": "Save", "back": back, "lead": lead}

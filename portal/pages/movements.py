@@ -104,7 +104,7 @@ def move(request: HttpRequest, access: Access) -> HttpResponse:
         raise Refusal(f"You can make these movements: {', '.join(offered)}.")
     initial = {name: request.GET.get(name) for name in ("cluster", "period", "source", "target")}
     form, (verb, lead) = MoveForm.of(request, initial=initial), KINDS[Kind(kind)]
-    form.offer_rows("cluster", Cluster.objects.all(), by="name")
+    form.offer_rows("cluster", Cluster.objects.filter(retired_at=None), by="name")
     form.offer_rows("period", periods.plannable_periods(), by="name")
     form.offer_to(access, kind)
     is_valid, data = form.is_valid(), dict(getattr(form, "cleaned_data", {}))

@@ -1,5 +1,10 @@
 from playwright.sync_api import expect
 
+RENAME = """
+from budgets.models import User
+User.objects.filter(username="researcher").update(name="Somebody Else")
+"""
+
 
 def test_a_double_click_a_reload_and_back_each_act_once(open_portal, page):
     portal = open_portal()
@@ -28,12 +33,8 @@ def test_a_double_click_a_reload_and_back_each_act_once(open_portal, page):
     portal.go("researcher")
     portal.send("Save", Name="Somebody")
     portal.sees("Saved Somebody")
-    edit = page.context.new_page()
     page.go_back()
-    edit.goto(page.url)
-    edit.get_by_label("Name", exact=True).fill("Somebody Else")
-    edit.get_by_role("button", name="Save").click()
-    expect(edit.locator("main")).to_contain_text("Saved Somebody Else")
+    portal.installation.python(RENAME)
     portal.send("Save", Name="A Third")
     portal.sees("Name was “Somebody”, and is now “Somebody Else”")
     portal.send("Save")

@@ -38,6 +38,9 @@ class PlannedForm(Form):
         """Carry what the form was opened with, so that a change by somebody else in the meantime is noticed."""
         self.fields["seen"] = forms.JSONField(initial=shown, widget=forms.HiddenInput, required=False)
         self._shown = shown
+        # After Back, a browser would put old entries into a form that carries today's values.
+        for field in self.fields.values():
+            field.widget.attrs["autocomplete"] = "off"
 
     def seen(self, name: str) -> Any:
         carried = self.cleaned_data["seen"]

@@ -133,7 +133,7 @@ class Grid:
     def __init__(self, present: Present, access: Access, rows: list[Row], typed: QueryDict) -> None:
         self._present, self._access, self._typed = present, access, typed
         self._editable = {row.account.id for row in rows if access.governs(row.account)}
-        self.columns = [self._column(cluster, rows) for cluster in present.clusters.values()]
+        self.columns = [self._column(cluster, rows) for cluster in present.clusters_in_service]
         self.lines = [Line(row, [column.cells[row.account.id] for column in self.columns]) for row in rows]
 
     @property

@@ -1,7 +1,10 @@
 """The quarters, and for each what closing it will do or has done."""
 
+from copy import copy
+
 from django import forms
 from django.contrib import messages
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
@@ -9,6 +12,7 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from budgets.models import Period
 from budgets.periods import current_period
+from budgets.units import format_gpu_hours
 from governance.quarters.closing import close_quarter
 from governance.quarters.overview import quarters, unclosed_quarter
 from governance.quarters.settlement import USUAL_CAP_PERCENT, CarryOver, Line, Policy, Settlement
@@ -18,6 +22,7 @@ from portal.pages.forms import Form, reason_field
 from portal.pages.navigation import Link, address, query
 from portal.pages.outline import outline
 from portal.pages.page import form_page, page
+from portal.pages.shown import Facts, require_as_shown
 
 ENDINGS_SHOWN = 20
 
@@ -49,8 +54,10 @@ def quarter(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     carry_over = CarryOver() if period.closed_at else _carry_over(filters)
     form = CloseForm.of(request)
     if form.is_valid():
-        with form.showing_refusals():
-            close_quarter(actor=access.user, period=period, carry_over=carry_over, **form.cleaned_data)
+        with form.showing_refusals(), transaction.atomic():
+            # A copy, because the page goes on to show an open quarter if the close is undone.
+            closed = close_quarter(actor=access.user, period=copy(period), carry_over=carry_over, **form.cleaned_data)
+            require_as_shown(request, _facts(closed))
             messages.success(request, f"{period} is closed.")
             return redirect(request.path)
     settlement = Settlement(access.tree, period, carry_over)
@@ -73,6 +80,7 @@ def quarter(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         "period": period,
         "query": query(period=period, cluster=cluster),
         "settlement": settlement,
+        "facts": _facts(settlement),
         "line": lines[top.pk],
         "outcome": _outcome(lines[top.pk]),
         "rows": [(row, lines[row.account.pk]) for row in shown.rows],
@@ -84,6 +92,15 @@ def quarter(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         "close_url": address("quarter", name, **vars(carry_over)),
     }
     return TemplateResponse(request, "quarters/quarter.html", context)
+
+
+def _facts(settlement: Settlement) -> Facts:
+    """Of the whole lab, whatever part the page shows."""
+    return {
+        "The lab’s budget": format_gpu_hours(settlement.total.budget_gpu_seconds),
+        "The lab’s use": format_gpu_hours(settlement.total.used_gpu_seconds),
+        "The quarter that hours are carried into": str(settlement.into),
+    }
 
 
 def _carry_over(filters: Filters) -> CarryOver:

@@ -9,10 +9,12 @@ from django.urls import reverse
 
 from budgets import accounts
 from budgets.errors import Refusal
+from governance import refunds
+from governance.plans import edits
 from notifications import telling
 from portal.models import Price
 from portal.reports.prices import set_price
-from scheduling.models import Window
+from scheduling.models import Contract, Window
 
 
 def price(lab, amount, day=date(2027, 1, 1)):
@@ -96,6 +98,28 @@ def test_an_emergency_stop_goes_ahead_and_says_what_its_preview_lacked_and_what_
     assert f"The jobs that are stopped: now also {late.pk}." in answer
     assert "The stop is not confirmed" in answer
     assert "The stop of 1 job is <strong>not confirmed</strong>" in operator.read("/clusters/h100/")
+
+
+def test_a_contract_changes_only_in_the_terms_that_were_edited(lab, visitor):
+    send = visitor("leader").open("/clusters/h100/contract/edit/")
+    lab.publish(*edits.contract(lab.cluster, {"notice_s": 600, "debug_gpus": 2}))
+    assert "was “5 min”, and is now “10 min”" in send(notice_s="7m", reason="r")
+    assert "Published" in send(notice_s="300s", session_gpus=4, reason="r")
+    assert list(Contract.objects.values_list("notice_s", "debug_gpus", "session_gpus")) == [(600, 2, 4)]
+
+
+def test_a_quarter_is_closed_only_with_the_figures_that_were_shown(lab, visitor):
+    lab.wait(days=89)
+    lab.set_hours({lab.pretraining: 100})
+    job = lab.use(lab.pretraining, 1, 10)
+    lab.wait(days=1)
+    lab.pace(lab.root)
+    leader, path = visitor("leader"), "/quarters/2027-Q1/?policy=none"
+    action = leader.client.get(path).context["close_url"]
+    close = leader.open(path, action)
+    refunds.refund(actor=lab.leader, job=job, gpu_seconds=3600, reason="A bad image")
+    assert "use was “10 GPU-hours”, and is now “9 GPU-hours”" in close(reason="r")
+    assert "is closed" in leader.open(path, action)(reason="r")
 
 
 def test_the_most_that_a_refusal_offers_is_accepted(lab):
