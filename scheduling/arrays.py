@@ -48,7 +48,7 @@ class Row:
 def totals_of(arrays: Collection[int]) -> dict[int, Totals]:
     """In one query, however many."""
     groups = Job.objects.filter(array__in=arrays).values_list("array", "state", "job_class", "cluster__name").order_by()
-    sums = groups.annotate(Count("pk"), gpus=Sum(F("replicas") * F("gpus_per_replica")), a=Min("name"), z=Max("name"))
+    sums = groups.annotate(Count("pk"), all=Sum(F("replicas") * F("gpus_per_replica")), a=Min("name"), z=Max("name"))
     found: dict[int, Totals] = {}
     for array, state, job_class, cluster, count, gpus, *names in sums:
         totals = found.setdefault(array, Totals(array))

@@ -65,9 +65,8 @@ class Fit:
         if protected_gpu_seconds <= left:
             return ""
         effect = effect_of_budget(replace(project, remaining_gpu_seconds=0), is_free=False)
-        besides = f", beside the {format_gpu_hours(committed_gpu_seconds)} that are committed" * bool(
-            committed_gpu_seconds
-        )
+        committed = format_gpu_hours(committed_gpu_seconds)
+        besides = f", beside the {committed} that are committed" if committed_gpu_seconds else ""
         return (
             f"{format_gpu_hours(protected_gpu_seconds)} of protection is more than the {format_gpu_hours(left)} that "
             f"{project.name} has left on {self.cluster}{besides}. Once that is spent, {effect}."

@@ -51,7 +51,8 @@ def that_help(job: Job, standing: Standing) -> list[Advice]:
     """Only a large cluster stores its standings, and there a try takes long enough for its result to be kept."""
     if standing.pk is None:
         return list(_Tries(job, standing).that_help())
-    key = f"remedies:{standing.cluster.identity}:{job.pk}:{job.changed_at.timestamp()}:{standing.code}"
+    changeable = job.job_class, job.min_runtime_s, job.priority, job.clusters.count()
+    key = ":".join(map(str, ("remedies", standing.cluster.identity, job.pk, standing.code, *changeable)))
     return cast(list[Advice], cache.get_or_set(key, lambda: list(_Tries(job, standing).that_help()), KEPT_S))
 
 

@@ -7,7 +7,7 @@ from rest_framework import serializers
 from budgets.access import Access
 from portal.api.authentication import actor
 from portal.api.fields import MAX_ID, AccountField, Input, Output, mapping_field, texts_field
-from scheduling import advice, environments, jobs, steering, submission, sweeps
+from scheduling import environments, jobs, remedies, steering, submission, sweeps
 from scheduling.engine.prospects import Entry
 from scheduling.job_requests import PRESETS
 from scheduling.models import Attempt, Decision, Job, JobNote
@@ -178,7 +178,7 @@ class WaitingSerializer(StandingSerializer):
 
 class AdviceSerializer(Output):
     text = serializers.CharField()
-    step = serializers.ChoiceField([each.value for each in advice.Step], allow_blank=True)
+    step = serializers.ChoiceField([each.value for each in remedies.Step], allow_blank=True)
     changes = serializers.DictField(help_text="What was tried: the body of the call that takes the step.")
 
 

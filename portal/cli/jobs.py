@@ -174,7 +174,7 @@ def lines_after(old: list[str], new: list[str]) -> Iterator[str]:
 def _command_for(advice: Advice, job: JobDetails, url: str) -> str:
     flags = job_file.as_flags(advice["changes"]) or f"--like {job['id']} --dry-run"
     protection = job_file.typed_duration(advice["changes"].get("min_runtime_s", 0))
-    cluster = (job["standings"] or [job])[0]["cluster"]
+    cluster = job["standings"][0]["cluster"] if job["standings"] else job["cluster"]
     command = _COMMANDS.get(advice["step"], "")
     return command.format(id=job["id"], url=url, cluster=cluster, flags=flags, protection=protection)
 

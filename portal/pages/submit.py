@@ -221,7 +221,7 @@ def _as_typed(request: dict[str, Any]) -> dict[str, Any]:
         "mounts": "\n".join,
     }
     fields: dict[str, Any] = {
-        name: writers.get(name, lambda same: same)(value) if value else "" for name, value in request.items()
+        name: "" if not value else writers[name](value) if name in writers else value for name, value in request.items()
     }
     fields.pop("copies", None)
     if "job_class" in fields:

@@ -50,7 +50,8 @@ def test_only_a_cluster_that_would_take_the_job_is_advised(lab, advice_for):
     job = lab.submit(gpus=8)
     [advice] = advice_for(job)
     assert advice.text == "Allowed on wide too, it would start there at once."
-    follow(lab, job, advice)
+    changed = follow(lab, job, advice)
+    assert advice not in Story(changed, with_messages=True).why[0].advice
     assert [each.attempt.job_id for each in lab.cycle(wide)] == [job.pk]
 
 
