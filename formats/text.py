@@ -15,6 +15,7 @@ CONTAINERS = {
     b"\x1f\x8b": "a gzip archive",
     b"%PDF": "a PDF document",
 }
+_FENCED = re.compile(r"(\s*+)```\w*+(\n.*\n)```\s*+", re.DOTALL)
 
 
 def decode(data: bytes) -> str:
@@ -26,13 +27,14 @@ def decode(data: bytes) -> str:
 
 
 def read_text(data: bytes) -> str:
-    """A whole file, with plain line ends and spaces."""
+    """A whole file, with plain line ends and spaces, and without the fence that a chat puts round it."""
     if container := container_of(data):
         raise UnreadableFile(f"this is {container}, not plain text")
     text = decode(data)
     if "\0" in text:
         raise UnreadableFile("the file holds binary data, not text")
-    return re.sub(r"\r\r?\n?", "\n", _without_invisibles(text)).rstrip("\x1a")
+    text = re.sub(r"\r\r?\n?", "\n", _without_invisibles(text)).rstrip("\x1a")
+    return fenced[1] + fenced[2] if (fenced := _FENCED.fullmatch(text)) else text
 
 
 def read_blocks(file: BinaryIO) -> Iterator[bytes]:

@@ -91,11 +91,12 @@ def _pair(rows: Sequence[Change], news: Sequence[Change]) -> None:
     by_phase: dict[int, list[tuple[Change, Run]]] = defaultdict(list)
     for row, run in _started(rows):
         by_phase[run.start_s % ZONE_STEP_S].append((row, run))
+    has_one_run = len(rows) == len(news) == 1
     pairs = [
         (likeness, new, told, row, old)
         for new, told in _started(news)
         for row, old in by_phase[told.start_s % ZONE_STEP_S]
-        if (likeness := _likeness(old, told))
+        if (likeness := _likeness(old, told, has_one_run))
     ]
     pairs.sort(key=lambda pair: (-pair[0], pair[2].start_s, pair[4].start_s))
     paired = set[int | None]()
@@ -109,14 +110,14 @@ def _pair(rows: Sequence[Change], news: Sequence[Change]) -> None:
             row.new = None
 
 
-def _likeness(old: Run, told: Run) -> int:
+def _likeness(old: Run, told: Run, has_one_run: bool = False) -> int:
     """0 if they are two runs. A corrected zone can put one run of a requeued job just where another was stored."""
     if old.start_s == told.start_s:
         return 3 if are_alike(old, told) else 1
-    return 2 if _is_shifted(old, told) else 0
+    return 2 if _is_shifted(old, told, has_one_run) else 0
 
 
-def _is_shifted(one: Run, other: Run) -> bool:
+def _is_shifted(one: Run, other: Run, has_one_run: bool = True) -> bool:
     shift_s = other.start_s - one.start_s
     if not ((one.zone or other.zone) and is_zone_shift(shift_s)):
         return False
@@ -130,19 +131,21 @@ def _is_shifted(one: Run, other: Run) -> bool:
     if one.zone == other.zone and shift_s not in changes_s:
         # Either sacct ran in two zones, or the job ran twice.
         cannot_run_again = one.has_ended and other.has_ended and not {one.state, other.state} & {*MAY_RUN_AGAIN}
-        if not (cannot_run_again and waits_are_known and abs(shift_s) <= FARTHEST_FROM_UTC_S):
+        if not (has_one_run and cannot_run_again and waits_are_known and abs(shift_s) <= FARTHEST_FROM_UTC_S):
             return False
     return are_alike(one, other, changes_s)
 
 
 def _clock_changes_s(one: Run, other: Run) -> list[int]:
-    """By how much a span of the two may differ, because the clocks changed in one of their zones meanwhile."""
+    """By how much a span of the two may differ, because the clocks changed meanwhile."""
     margin = timedelta(hours=1)
     first = min(run.submitted_at or run.started_at or run.until for run in (one, other)) - margin
     last = max(one.until, other.until) + margin
     changes_s = [0]
-    for name in {one.zone, other.zone} - {""}:
-        zone = ZoneInfo(settings.TIME_ZONE if name == OutsideUse.UNKNOWN_ZONE else name)
+    if one.zone != other.zone and one.submitted_at and (one.start_s - one.submitted_at.timestamp()) % ZONE_STEP_S:
+        # Neither zone may be the true one. Waits that differ by just an hour, and are not round, are no coincidence.
+        changes_s += [HOUR_S, -HOUR_S]
+    for zone in map(ZoneInfo, {one.zone, other.zone, settings.TIME_ZONE} - {"", OutsideUse.UNKNOWN_ZONE}):
         before, after = (when.astimezone(zone).utcoffset() or timedelta() for when in (first, last))
         changes_s += [int((after - before).total_seconds()), int((before - after).total_seconds())]
     return changes_s
@@ -157,7 +160,7 @@ def _joined(old: Run, told: Run) -> Run:
         old = old.moved_to(told)
         return merged(old._replace(until=told.until) if told.has_ended else old, told)
     if abs(told.start_s - old.start_s) <= CLOCKS_DIFFER_S:
-        return merged(old, told.moved_to(old)._replace(zone=told.zone))
+        return merged(old, told.moved_to(old)._replace(submitted_at=told.submitted_at, zone=told.zone))
     first, last = min(old, told, key=lambda run: run.start_s), max(old, told, key=lambda run: run.until)
     return merged(old, told)._replace(started_at=first.started_at, until=last.until, has_ended=last.has_ended)
 
@@ -180,7 +183,8 @@ def _are_one(earlier: Run, later: Run) -> bool:
         return True
     if not (_overlap(earlier, later) and _same_people(earlier, later)):
         return False
-    return abs(_submits_differ_s(earlier, later)) <= CLOCKS_DIFFER_S or _is_shifted(earlier, later)
+    start_together = later.start_s - earlier.start_s <= CLOCKS_DIFFER_S and are_alike(earlier, later)
+    return start_together or not _submits_differ_s(earlier, later) or _is_shifted(earlier, later)
 
 
 def _drop_outdated_waits(rows: Sequence[Change]) -> None:

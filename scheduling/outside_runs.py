@@ -66,12 +66,13 @@ def merged(old: Run, told: Run) -> Run:
     final = told if told.finality > old.finality and not _has_only_gone_on(old, told) else old
     # A report that knows its GPUs for parts knows more than one that takes them for whole.
     sized = told if told.gpu_share < 1 else old if old.gpu_share < 1 else final
+    timed = told if old.zone and not told.zone else old
     return old._replace(
         project_id=old.project_id or told.project_id,
         replicas=sized.replicas,
         gpus=sized.gpus,
         gpu_share=sized.gpu_share,
-        submitted_at=old.submitted_at or told.submitted_at,
+        submitted_at=timed.submitted_at or old.submitted_at or told.submitted_at,
         started_at=final.started_at,
         until=final.until,
         has_ended=final.has_ended,

@@ -39,6 +39,10 @@ def test_no_character_or_line_end_is_damaged_where_two_blocks_meet(names, encodi
         assert streamed(content.replace("\n", "\r\n").encode(encoding)) == content
 
 
+def test_the_fence_of_a_chat_is_taken_off_and_lines_keep_their_numbers():
+    assert read_text(b"```yaml\r\nnote: |\r\n  ```\r\n```\r\n") == "\nnote: |\n  ```\n"
+
+
 def test_control_characters_may_part_the_fields():
     assert streamed(b"JobID\x1fState\n1\x1fFAILED\n") == "JobID\x1fState\n1\x1fFAILED\n"
 

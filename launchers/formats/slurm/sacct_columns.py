@@ -10,7 +10,7 @@ from formats.tables import column_key, quoted_cells
 from launchers.formats.slurm.allocation import DURATION, NO_VALUE, TIME
 
 JOB_ID = re.compile(r"\d{1,20}(?:_\d{1,10}|_\[[^\n]{0,2000}|\+\d{1,10})?(?:\.[\w+-]{1,40})?", re.ASCII)
-TRES = re.compile(rf"[^\s=,]++=[^\s=,]++(?:,[^\s=,]++=[^\s=,]++)*+|{NO_VALUE}")
+TRES = re.compile(rf'[^\s=,"]++=[^\s=,"]++(?:,[^\s=,"]++=[^\s=,"]++)*+|{NO_VALUE}')
 NUMBER = re.compile(rf"\d{{1,20}}(?:\.\d+)?[KMG]?(?:-\d+K?)?|{NO_VALUE}", re.ASCII)
 ONE_LINE = re.compile(r"[^\n]*")
 WORD = re.compile(r"\S*")
@@ -88,6 +88,12 @@ class Columns:
     def opens_a_row(self, line: str) -> bool:
         """Whether it is sound up to a field that may hold a line break."""
         fields = self.split(line)
+        if line.count('"') % 2 and len(self.delimiter) == 1 and (cells := quoted_cells(f'{line}"', self.delimiter)):
+            # A spreadsheet has quoted the cell that goes on in the next line, and perhaps some before it.
+            return self._opens(cells) or self._opens(fields)
+        return self._opens(fields)
+
+    def _opens(self, fields: Sequence[str]) -> bool:
         return any(is_free and starts for is_free, starts in zip(self._is_free, self._reach(fields), strict=False))
 
     def is_scrap(self, text: str) -> bool:

@@ -60,12 +60,16 @@ def read_table(text: TextIO, zone: tzinfo, warnings: list[str]) -> Iterator[Allo
         rows = _fixed_rows(columns, below[0][1], chain(below[1:], lines))
     else:
         rows = _delimited_rows(columns, header, chain(below, lines))
+    number = jobs = 0
     for number, fields in rows:
         try:
             if allocation := reader.read(fields):
+                jobs += 1
                 yield allocation
         except UnreadableFile as refusal:
             raise UnreadableFile(f"line {number}: {refusal}") from None
+    if number and not jobs:
+        raise UnreadableFile("every job's id has a point, as a step's does; has a spreadsheet taken them for numbers?")
 
 
 def _numbered(text: TextIO) -> Lines:
@@ -100,7 +104,7 @@ def _delimited_rows(columns: Columns, header: str, lines: Lines) -> Rows:
             if len(begun) > MAX_JOB_CHARS or begun.count("\n") >= MAX_JOB_LINES:
                 limits = f"{MAX_JOB_LINES:,} lines and {MAX_JOB_CHARS:,} characters"
                 raise UnreadableFile(f"line {number}: the row does not end within the limits of {limits}")
-            rows = columns.rows(begun) if columns.delimiter in line else []
+            rows = columns.rows(begun) if columns.delimiter in line or line.endswith('"') else []
         elif not rows and not _is_noise(line, columns, header):
             if columns.opens_a_row(line):
                 begun, begun_at = line, number
@@ -170,6 +174,10 @@ class _RowReader:
         elapsed_s = int(raw) if raw.isdigit() else seconds_of(elapsed)
         if start_s and end_s and (end_s < start_s if elapsed_s is None else end_s - start_s != elapsed_s):
             start_s, end_s = self._unfolded(start, end, elapsed_s) or (start_s, end_s)
+        submit_s = epoch_of(submit, self.zone)
+        if start_s and submit_s and start_s < submit_s <= (second_s := epoch_of(start, self.zone, fold=1) or 0):
+            # It was submitted in the first of an hour that came twice, so it started in the second.
+            start_s, end_s = second_s, epoch_of(end, self.zone, fold=1)
         if start_s and end_s is None and elapsed_s is None:
             self._warn("Jobs that are still running count for nothing, because the table has no Elapsed column.")
         is_allocated = bool(tres or gres) or (not self.has_allocated and start_s != end_s)
@@ -191,7 +199,7 @@ class _RowReader:
             cluster,
             max(1, min(nodes, gpus)),
             gpus,
-            epoch_of(submit, self.zone),
+            submit_s,
             start_s,
             end_s,
             elapsed_s,

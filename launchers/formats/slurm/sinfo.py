@@ -67,7 +67,7 @@ def _names(row: Row, columns: Columns) -> list[str]:
 def _add_row(roster: Roster, row: Row, columns: Columns, names: list[str]) -> None:
     states = [row.cells[column] for column in columns.states]
     cpus = _cell(row, columns.cpus)
-    if "/" in cpus and cpus != "N/A":
+    if cpus.count("/") == 3:
         # Allocated, idle, other and total are sums over the row's nodes.
         cpus = cpus.rpartition("/")[2] if len(names) == 1 else ""
     reading = slurm_node(

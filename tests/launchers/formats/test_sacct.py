@@ -73,6 +73,11 @@ def test_steps_arrays_requeues_and_unfinished_jobs_are_read_in_every_form(conten
     assert runs(content) == RUNS
 
 
+def test_a_spreadsheets_quotes_round_a_name_of_two_lines_lose_no_gpus():
+    [job] = history('JobID,Elapsed,AllocTRES,JobName\n7,01:00,"gres/gpu=2,node=1","first\nsecond"\n')
+    assert (job.gpus, job.name) == (2, "first second")
+
+
 def test_fixed_widths_are_read_unless_they_have_cut_a_value():
     table = "JobID    Elapsed  AllocTRES\n----- ---------- ----------\n7       01:00:00 gres/gpu=2\n"
     assert totals_of(history(table)).gpu_seconds == 7200
@@ -131,6 +136,7 @@ def test_a_row_that_repeats_a_run_is_counted_and_named():
     ("content", "cause"),
     [
         (HEADER, "lists no jobs"),
+        (HEADER + ROW.replace("7|", "7.0|"), "has a spreadsheet taken them for numbers"),
         (HEADER + ROW + ROW[:50], "line 3: the row is cut short"),
         (HEADER + ROW[:50] + "\n" + ROW, "line 2: the row is cut short"),
         (HEADER + ROW.replace("2026-03-01T12:00:00", "01/03/2026 12:00") + ROW, "line 2: Start is '01/03/2026 12:00'"),
