@@ -78,7 +78,7 @@ def by_day(spells: Sequence[Spell], days: int) -> list[int]:
 
 def forecasts(project: Project, scenario: Scenario) -> Iterator["Forecast"]:
     """One for each midnight of the quarter."""
-    from scheduling.outlook.forecast import HISTORY_DAYS, Day, Demand, Forecast, Stretch, running_until_s
+    from scheduling.outlook.forecast import HISTORY_DAYS, Day, Demand, Forecast, History, Stretch, running_until_s
 
     count = scenario.horizon_s // DAY_S
     pairs = zip(by_day(project.runs, count), by_day(project.waits, count), strict=True)
@@ -98,7 +98,7 @@ def forecasts(project: Project, scenario: Scenario) -> Iterator["Forecast"]:
             *(Stretch(now_s, now_s + job.min_runtime_s, job.gpus) for job, _, _ in waiting),
         ]
         narrowest = min((each.gpus for each in likely), default=0)
-        demand = Demand(days[:today][-HISTORY_DAYS:], protected, likely, narrowest_gpus=narrowest)
+        demand = Demand(History.of(days[:today][-HISTORY_DAYS:], narrowest), protected, likely)
         yield Forecast(demand, [Stretch(now_s, count * DAY_S, sum(scenario.nodes.values()))])
 
 
@@ -123,11 +123,9 @@ def scored(projects: dict[str, Project], scenario: Scenario) -> Scores:
 def score_use(scores: Scores, days: list[int], today: int, parts: list["Forecast"]) -> None:
     final, used = sum(days), sum(days[:today])
     middle = used + sum(part.expected.gpu_seconds for part in parts)
-    low, high = (
-        middle
-        + sign * hypot(*(each.bounds[side].gpu_seconds - each.expected.gpu_seconds for each in parts if each.bounds))
-        for side, sign in enumerate((-1, 1))
-    )
+    spans = [(part.expected.gpu_seconds, *bounds) for part in parts if (bounds := part.bounds())]
+    low = middle - hypot(*(expected - quiet.gpu_seconds for expected, quiet, _ in spans))
+    high = middle + hypot(*(busy.gpu_seconds - expected for expected, _, busy in spans))
     when = "first week" if today < FIRST_WEEK else "later"
     scores[f"{when}: error"].append(abs(middle - final) / final)
     scores[f"{when}: bias"].append((middle - final) / final)
@@ -146,10 +144,10 @@ def score_dates(scores: Scores, budget: int, days: list[int], made: list["Foreca
             break
         forecast = made[today]
         scores["right about running out"].append((forecast.expected.gpu_seconds > left) == (spent_on is not None))
-        if spent_on and forecast.bounds:
+        if spent_on and (bounds := forecast.bounds()):
             latest, soonest, likely = (
                 len(days) if (at_s := course.reaches_s(left)) is None else (at_s - start_s) / DAY_S
-                for course in (*forecast.bounds, forecast.expected)
+                for course in (*bounds, forecast.expected)
             )
             scores["run-out date in its range"].append(soonest <= spent_on <= latest)
             scores["run-out date off by, days"].append(abs(likely - spent_on))

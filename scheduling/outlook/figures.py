@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from budgets import clock
 from budgets.models import Account
 from scheduling.models import Cluster
-from scheduling.outlook.forecast import Course, Forecast
+from scheduling.outlook.forecast import Course
 
 if TYPE_CHECKING:
     from scheduling.outlook.reading import ClusterBudgets
@@ -131,11 +131,14 @@ class Outlook:
         by_cluster = self.parts if self.account.is_project and len(self.parts) > 1 else ()
         if any(part.status in (Status.SPENT, Status.AHEAD) for part in by_cluster):
             return Status.AHEAD
-        if self.ratio is None:
+        return self._status_by_pace()
+
+    def _status_by_pace(self) -> Status:
+        if (ratio := self.ratio) is None:
             return Status.NOT_STARTED
-        if abs(self.ratio - 1) <= TOLERANCE:
+        if abs(ratio - 1) <= TOLERANCE:
             return Status.ON_PACE
-        return Status.AHEAD if self.ratio > 1 else Status.BEHIND
+        return Status.AHEAD if ratio > 1 else Status.BEHIND
 
     @cached_property
     def too_early(self) -> bool:
@@ -219,30 +222,18 @@ class BudgetOutlook(Outlook):
         self.adjustment_gpu_seconds, self.carried_gpu_seconds, self.lapsed_gpu_seconds = budgets.closed.get(
             pk, (0,) * 3
         )
+        self._forecast = forecast = budgets.forecast(account)
+        self.too_early, self.committed_gpu_seconds = forecast.too_early, forecast.committed_gpu_seconds
+        self.expected_gpu_seconds = forecast.expected.gpu_seconds
+        balance = budget - used - self.expected_gpu_seconds
+        self.shortfall_gpu_seconds = max(0, -balance)
+        self.surplus_gpu_seconds = max(0, balance) if account.is_project and not self.too_early else 0
+        self.runs_out_at = self._runs_out_at(forecast.expected) if balance < 0 else None
+        self.status = (self._status_by_pace() if budget > used else Status.SPENT) if budget else Status.NO_BUDGET
 
     @property
     def parts(self) -> Sequence["BudgetOutlook"]:  # type: ignore[override]
         return (self,)
-
-    @cached_property
-    def forecast(self) -> Forecast:
-        return self._budgets.forecast(self.account)
-
-    @cached_property
-    def committed_gpu_seconds(self) -> int:
-        return self.forecast.committed_gpu_seconds
-
-    @cached_property
-    def expected_gpu_seconds(self) -> int:
-        return self.forecast.expected.gpu_seconds
-
-    @cached_property
-    def shortfall_gpu_seconds(self) -> int:
-        return max(0, -self.balance_gpu_seconds)
-
-    @cached_property
-    def surplus_gpu_seconds(self) -> int:
-        return max(0, self.balance_gpu_seconds) if self.account.is_project and not self.too_early else 0
 
     @cached_property
     def spare_gpu_seconds(self) -> int:
@@ -265,19 +256,13 @@ class BudgetOutlook(Outlook):
         return max(0, min(lasting, self.remaining_gpu_seconds - kept))
 
     @cached_property
-    def too_early(self) -> bool:
-        return self.account.is_project and self.forecast.too_early
-
-    @cached_property
-    def runs_out_at(self) -> datetime | None:
-        return self._runs_out_at(self.forecast.expected) if self.shortfall_gpu_seconds else None
-
-    @cached_property
     def range(self) -> Range | None:
-        if not (bounds := self.forecast.bounds):
+        if not (bounds := self._forecast.bounds()):
             return None
         (quiet, busy), used = bounds, self.used_gpu_seconds
-        return Range(used + quiet.gpu_seconds, used + busy.gpu_seconds, *map(self._runs_out_at, (busy, quiet)))
+        return Range(
+            used + quiet.gpu_seconds, used + busy.gpu_seconds, self._runs_out_at(busy), self._runs_out_at(quiet)
+        )
 
     def _runs_out_at(self, course: Course) -> datetime | None:
         when_s = course.reaches_s(self.remaining_gpu_seconds)

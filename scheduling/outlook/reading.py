@@ -4,11 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
+from typing import Any
+
+from django.db.models import QuerySet, Sum
 
 from budgets import clock
 from budgets.allocation import Allocation
 from budgets.entitlement import Entitlements, Span, passed
 from budgets.models import Account, Budget, Period, Phase
+from budgets.prepared import prepared
 from budgets.provisional import Provisional
 from budgets.tree import Tree
 from scheduling import charges
@@ -19,8 +23,9 @@ from scheduling.occurrences import windows_of
 from scheduling.outlook.demand import Demands
 from scheduling.outlook.figures import BudgetOutlook, Outlook
 from scheduling.outlook.forecast import Demand, Forecast, Stretch
-from scheduling.outlook.supply import undeliverable
+from scheduling.outlook.supply import shortages, undeliverable
 
+_NOTHING = Forecast(Demand(), [])
 _USAGE = ("wanted_gpu_seconds", "owed_gpu_seconds", "delivered_gpu_seconds")
 _CLOSED = ("adjustment_gpu_seconds", "frozen__carried_gpu_seconds", "frozen__lapsed_gpu_seconds")
 
@@ -131,7 +136,7 @@ class ClusterBudgets:
 
     def forecast(self, account: Account) -> Forecast:
         if not self._demands or not account.is_project or account.is_archived:
-            return Forecast(Demand(), [])
+            return _NOTHING
         return Forecast(self._demands.of(account.id), self._available, self._cap_gpus(account))
 
     def deliverable_gpu_seconds(self, account: Account) -> int:
@@ -167,16 +172,24 @@ class ClusterBudgets:
 
     @cached_property
     def _caps(self) -> dict[int, int | None]:
-        capped = Budget.objects.filter(period=self.period, cluster=self.cluster, cap_gpus__isnull=False)
-        return (self._provisional.caps if self._provisional else {}) | dict(capped.values_list("account", "cap_gpus"))
+        return (self._provisional.caps if self._provisional else {}) | dict(_capped(self.cluster.pk, self.period.pk))
 
     @cached_property
     def _undeliverable(self) -> Counter[int]:
         """It depends on the entitlements of the whole cluster, whichever accounts are read."""
+        available, provisional = self._available, self._provisional
         ahead = Phase.objects.filter(
-            budget__period=self.period, budget__cluster=self.cluster, ends_s__gt=self._available[0].starts_s
-        )
-        phases = [(pk, Span(*span)) for pk, *span in ahead.order_by().values_list("budget__account", *Span._fields)]
-        if provisional := self._provisional:
-            phases += [(pk, provisional.span(held)) for pk, held in provisional.gpu_seconds.items()]
-        return undeliverable(phases, self._available)
+            budget__period=self.period, budget__cluster=self.cluster, ends_s__gt=available[0].starts_s
+        ).order_by()
+        spans = [(pk, provisional.span(held)) for pk, held in provisional.gpu_seconds.items()] if provisional else []
+        together = [Span(*row) for row in ahead.values_list("starts_s", "ends_s").annotate(Sum("gpu_seconds"))]
+        if not (short := shortages([*together, *(span for _, span in spans)], available)):
+            return Counter()
+        spans += [(pk, Span(*span)) for pk, *span in ahead.values_list("budget__account", *Span._fields)]
+        return undeliverable(spans, short)
+
+
+@prepared
+def _capped(cluster_id: int, period_id: int) -> QuerySet[Budget, Any]:
+    capped = Budget.objects.filter(cluster=cluster_id, period=period_id, cap_gpus__isnull=False)
+    return capped.values_list("account", "cap_gpus")

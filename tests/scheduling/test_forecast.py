@@ -7,7 +7,8 @@ from budgets.models import Account
 from budgets.periods import current_period
 from budgets.tree import Tree
 from governance.plans import edits
-from scheduling import protection
+from launchers.protocol import Payer, ScopeKind, Use
+from scheduling import outside, protection
 from scheduling.outlook import Outlooks
 from tests.lab import HOUR, START
 
@@ -150,3 +151,11 @@ def test_a_project_that_begins_late_in_a_day_is_judged_from_then(lab):
     lab.use(lab.pretraining, 2, 30)
     outlook = lab.pace(lab.pretraining)
     assert outlook.expected_gpu_seconds == 2 * clock.seconds_between(clock.now(), current_period().ends_at)
+
+
+def test_work_that_runs_outside_tranche_counts_as_running_work(lab):
+    lab.set_hours({lab.evals: 8 * 36})
+    lab.wait(days=21, minutes=30)
+    use = Use("run", Payer(ScopeKind.ACCOUNT, "evals", "ada", ""), 8, clock.now() - DAY, clock.now(), False)
+    outside.report(lab.cluster, epoch=lab.cluster.epoch, uses=[use])
+    assert lab.pace(lab.evals).runs_out_at == clock.now() + timedelta(hours=12)

@@ -16,7 +16,7 @@ from budgets.units import DAY_S
 from governance.quarters.settlement import CarryOver, Settlement
 from scheduling import metering
 from scheduling.outlook import Outlooks
-from scheduling.outlook.forecast import Day, Demand, Forecast, Stretch
+from scheduling.outlook.forecast import Day, Demand, Forecast, History, Stretch
 from tests.lab import HOUR
 
 SUMMED = "budget used due committed obtainable projected shortfall surplus spare overdraft could_not_get did_not_use"
@@ -121,8 +121,8 @@ def test_the_forecast_covers_what_is_committed_lies_in_its_range_and_more_hours_
 ):
     available = [Stretch(0, 9 * DAY_S, 64), Stretch(9 * DAY_S, 12 * DAY_S, 64 - gpus_in_repair)]
     available.append(Stretch(12 * DAY_S, 30 * DAY_S, 64))
-    forecast = Forecast(Demand(past, protected, [*protected, *waiting]), available)
-    quiet, busy = forecast.bounds or (forecast.expected, forecast.expected)
+    forecast = Forecast(Demand(History.of(past, 1), protected, [*protected, *waiting]), available)
+    quiet, busy = forecast.bounds() or (forecast.expected, forecast.expected)
     courses = [quiet, forecast.expected, busy]
     totals = [forecast.committed_gpu_seconds, *(each.gpu_seconds for each in courses), 64 * 30 * DAY_S]
     assert totals == sorted(totals)
