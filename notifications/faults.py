@@ -38,7 +38,7 @@ def report_fault(work: str, cause: str, path: str) -> None:
     key = f"fault:{timezone.localdate(clock.now())}:{hashlib.sha256(work.encode()).hexdigest()}"
     staff = User.objects.filter(Q(is_operator=True) | Q(is_superuser=True)).values_list("pk", flat=True)
     message = Message(
-        Topic.FLEET, f"Tranche could not {work}", f"{cause} All other work goes on.", path, staff, key=key
+        Topic.FLEET, f"Tranche could not {work}", f"{cause} All other work goes on.", path, list(staff), key=key
     )
     # Another worker may be reporting the same at this moment.
     with suppress(IntegrityError), transaction.atomic():

@@ -12,6 +12,7 @@ from budgets.tree import Tree
 from governance.audiences import Audiences
 from governance.quarters.closing import path_of
 from governance.quarters.turn import NOTICE
+from notifications.faults import set_aside_on_error
 from notifications.models import Event, Topic
 from notifications.telling import Message, tell
 
@@ -20,7 +21,7 @@ def remind() -> None:
     """Each thing is told once."""
     for key, title, text, path in _due():
         if not Event.objects.filter(key=key).exists():
-            with transaction.atomic():
+            with set_aside_on_error(f"send the reminder “{title}”", path), transaction.atomic():
                 tree = Tree.locked()
                 tell(tree, [Message(Topic.QUARTER, title, text, path, Audiences(tree).managers(tree.root), key=key)])
 

@@ -100,7 +100,7 @@ class AccountViewSet(viewsets.ReadOnlyModelViewSet[Account]):
         return Response(AccountSerializer(account).data)
 
     def destroy(self, request: Request, pk: str) -> Response:
-        """For managers above it. An account that has a history stays."""
+        """For managers above it. Its roles, webhooks and mappings go with it. An account that has a history stays."""
         accounts.remove_account(actor=actor(request), account=self.get_object())
         return Response(status=204)
 

@@ -13,7 +13,7 @@ from portal.pages.navigation import address, cluster_frame
 from portal.pages.operations import timeline
 from portal.pages.operations.node_map import MOST_LABELLED_NODES, node_map
 from portal.pages.page import action, form_page, page
-from portal.pages.shown import Facts, require_as_shown
+from portal.pages.shown import Facts, named, require_as_shown
 from scheduling.clusters import set_drain
 from scheduling.day_ahead import AHEAD
 from scheduling.models import Cluster, Job, Node
@@ -92,7 +92,7 @@ def drain(request: HttpRequest, access: Access, name: str, pk: int) -> HttpRespo
     node, form = get_object_or_404(Node, cluster__name=name, pk=pk), DrainForm.of(request)
     use = _use_of(occupancy(node.cluster), pk)
     promised = [each.job_id for each in use.reservations if each.kind is Kind.PROMISE]
-    facts = {"The jobs whose promised start it voids": [str(each) for each in promised]}
+    facts = {"The jobs whose promised start it voids": named("job", promised)}
     if form.is_valid():
         with form.showing_refusals():
             require_as_shown(request, facts)

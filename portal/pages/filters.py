@@ -30,7 +30,7 @@ class Filters(forms.Form):
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(auto_id="filter_%s")
-        self.query = request.GET
+        self.query = request.GET.copy()
 
     def choice(self, name: str, label: str, choices: Iterable[tuple[object, object]], default: str = "") -> str:
         options = {str(value): str(words) for value, words in choices}
@@ -101,7 +101,6 @@ class Filters(forms.Form):
 
     def _follow_renaming(self) -> None:
         if self.query.get("cluster") and (renamed := formerly_named(self.query["cluster"])):
-            self.query = self.query.copy()
             self.query["cluster"] = renamed.name
 
     @property

@@ -9,7 +9,7 @@ from budgets.access import Access
 from portal.pages.forms import Form, ask, reason_field
 from portal.pages.navigation import address, cluster_frame, launcher_state
 from portal.pages.page import form_page
-from portal.pages.shown import require_as_shown
+from portal.pages.shown import named, require_as_shown
 from portal.pages.tokens import token_panel
 from portal.templatetags.figures import counted
 from scheduling import leases
@@ -26,7 +26,7 @@ def launcher(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     context = cluster_frame(request.path, cluster) | {"state": launcher_state(cluster), "refresh_s": 5}
     if request.method == "POST":
         access.require_operator()
-    if access.is_operator:
+    if access.is_operator and not cluster.retired_at:
         context |= token_panel(request, access, cluster, "tranche launcher emulated   # or: kubernetes, slurm, local")
     return TemplateResponse(request, "clusters/launcher.html", context)
 
@@ -35,7 +35,7 @@ def launcher(request: HttpRequest, access: Access, name: str) -> HttpResponse:
 def fence(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     access.require_operator()
     cluster, form = get_object_or_404(Cluster, name=name), FenceForm.of(request)
-    jobs = [str(pk) for pk in cluster.attempts.filter(ended_at=None).order_by("job").values_list("job", flat=True)]
+    jobs = named("job", cluster.attempts.filter(ended_at=None).order_by("job").values_list("job", flat=True))
     facts = {"The jobs that are written off": jobs}
     if form.is_valid():
         with form.showing_refusals():

@@ -18,7 +18,7 @@ from portal.pages.filters import Filters, numbered_page
 from portal.pages.forms import Form, account_choices, ask, new_password_field, reason_field
 from portal.pages.navigation import address, public_url
 from portal.pages.page import action, form_page, page
-from portal.pages.shown import EditForm, require_as_shown
+from portal.pages.shown import EditForm, named, require_as_shown
 from portal.signin import invitations
 from portal.templatetags.figures import counted
 from scheduling.models import Job
@@ -138,7 +138,7 @@ def deactivate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "successor", [("", "Cancel them"), *((pk, f"Hand them to {each.username}") for pk, each in others.items())]
     )
     clusters = _launchers_of(user)
-    unfinished = [str(pk) for pk in user.jobs.filter(state__in=Job.LIVE).order_by("pk").values_list("pk", flat=True)]
+    unfinished = named("job", user.jobs.filter(state__in=Job.LIVE).order_by("pk").values_list("pk", flat=True))
     facts = {"The clusters whose launchers have their tokens": clusters, "Their unfinished jobs": unfinished}
     if form.is_valid():
         with form.showing_refusals():

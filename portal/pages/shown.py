@@ -6,7 +6,7 @@ either into the page.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from typing import Any
@@ -23,6 +23,11 @@ MOST_NAMED = 8
 Shown = str | Sequence[str]
 Facts = Mapping[str, Shown]
 """By the name under which a person knows it: a text, or a list of things in any order."""
+
+
+def named(kind: str, ids: Iterable[int]) -> list[str]:
+    """As in "job 12", since a bare number would be read as a count."""
+    return [f"{kind} {pk}" for pk in ids]
 
 
 def require_as_shown(request: HttpRequest, facts: Facts, *, unlisted_was_empty: bool = False) -> None:
@@ -92,7 +97,7 @@ class EditForm(Form):
             value = self.fields[name].to_python(typed.replace("\r\n", "\n") if isinstance(typed, str) else typed)
         except forms.ValidationError:
             return typed
-        return set(value) if isinstance(self.fields[name], forms.MultipleChoiceField) else value
+        return set(value or ()) if isinstance(self.fields[name], forms.MultipleChoiceField) else value
 
     def _said(self, name: str, value: Shown) -> Shown:
         field = self.fields[name]

@@ -15,7 +15,7 @@ from portal.pages.forms import Form, ask, duration_field, reason_field, typed_du
 from portal.pages.navigation import address, pause_facts
 from portal.pages.operations.fields import command_field, nodes_field
 from portal.pages.page import action, form_page
-from portal.pages.shown import Facts, changes_since_shown, require_as_shown
+from portal.pages.shown import Facts, changes_since_shown, named, require_as_shown
 from portal.templatetags.figures import counted
 from scheduling import interventions, node_tests
 from scheduling.models import Cluster, Node
@@ -112,7 +112,7 @@ def emergency_stop(request: HttpRequest, access: Access, name: str) -> HttpRespo
 
 
 def _facts(damage: interventions.Damage) -> Facts:
-    return {"The jobs that are stopped": [str(each.attempt.job_id) for each in damage.casualties]}
+    return {"The jobs that are stopped": named("job", (each.attempt.job_id for each in damage.casualties))}
 
 
 @form_page

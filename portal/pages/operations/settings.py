@@ -1,7 +1,5 @@
 """Renaming a cluster, retiring it, and bringing it back."""
 
-from collections.abc import Sequence
-
 from django import forms
 from django.contrib import messages
 from django.db import transaction
@@ -15,7 +13,7 @@ from portal import retirement
 from portal.pages.forms import Form, reason_field
 from portal.pages.navigation import address
 from portal.pages.page import action, form_page
-from portal.pages.shown import EditForm, Facts, require_as_shown
+from portal.pages.shown import EditForm, Facts, named, require_as_shown
 from portal.rehearsal import rehearsed
 from scheduling.clusters import change_cluster
 from scheduling.models import Cluster
@@ -80,12 +78,10 @@ def bring_back(request: HttpRequest, access: Access, name: str) -> HttpResponse:
 
 
 def _facts(ending: retirement.Retirement) -> Facts:
-    found: dict[str, Sequence[object]] = {
-        "Jobs that are cancelled": ending.cancelled_jobs,
-        "Jobs that are left with their other clusters": ending.moved_jobs,
-        "Windows that are cancelled": ending.windows,
-        "Loans and top-ups that end": ending.loans,
-        "Requests that lapse": ending.requests,
-        "Tokens that are revoked": ending.tokens,
+    return {
+        "Cancelled": [*named("job", ending.cancelled_jobs), *(f"the window “{each}”" for each in ending.windows)],
+        "Left with their other clusters": named("job", ending.moved_jobs),
+        "Loans and top-ups that end": named("movement", ending.loans),
+        "Lapsed": named("request", ending.requests),
+        "Revoked": [f"the token “{each}”" for each in ending.tokens],
     }
-    return {name: [str(each) for each in things] for name, things in found.items()}

@@ -17,6 +17,7 @@ from notifications import webhooks
 from portal import retirement, tokens
 from portal.calendar_feed import path_for
 from portal.pages.urls import urlpatterns
+from portal.reports.contents import TABLES
 from scheduling import clusters, interventions, metering, payers
 from scheduling.cycle import run_cycle
 from scheduling.ledger_check import check_ledger
@@ -69,11 +70,11 @@ def test_retiring_names_all_that_it_ends_and_keeps_what_was_due_or_used(lab, vis
 
     operator = visitor("operator")
     page, send = operator.read("/clusters/h100/retire/"), operator.open("/clusters/h100/retire/")
-    for named in (f"cancelled:</strong> {only_here.pk}.", f"end:</strong> {loan.pk}.", "Deadline", "rack"):
+    for named in (f"job {only_here.pk}, the window “Deadline”.", f"movement {loan.pk}.", "the token “rack”"):
         assert named in page
     assert lab.inbox(lab.researcher).count("operator retired h100") == 0
     late = lab.submit()
-    assert f"Jobs that are cancelled: now also {late.pk}." in send(reason="Sold.")
+    assert f"Cancelled: now also job {late.pk}." in send(reason="Sold.")
     assert "h100 was retired" in operator.open("/clusters/h100/retire/")(reason="Sold.")
 
     for each in (only_here, anywhere, asked, lab.cluster):
@@ -147,6 +148,27 @@ def test_a_retired_cluster_keeps_its_history_and_leaves_later_quarters(lab, visi
     assert b"language/pretraining,project,2,80,0,80," in export.getvalue()
     assert [str(each) for each in clusters.clusters_in(current_period())] == ["b200"]
     assert "no plan for h100" not in admin.read("/")
+
+
+def test_retiring_and_bringing_back_change_no_export_of_a_closed_quarter(lab, visitor):
+    lab.wait(days=88)
+    first = current_period()
+    lab.set_hours({lab.pretraining: 200})
+    lab.use(lab.pretraining, 8, 10)
+    lab.wait(days=2)
+    close_quarter(actor=lab.leader, period=first, carry_over=CarryOver("all"), reason="r")
+    client = visitor("leader").client
+
+    def exports():
+        paths = {name: reverse("download", args=[f"{name}.csv"]) for name in TABLES}
+        return {name: client.get(path, {"period": first}).getvalue() for name, path in paths.items()}
+
+    before = exports()
+    assert retire(lab).lapsed_gpu_seconds > 100 * HOUR
+    assert exports() == before
+    retirement.bring_back(actor=lab.operator, cluster=lab.cluster)
+    assert exports() == before
+    assert check_ledger().discrepancies == []
 
 
 def test_removing_an_account_names_all_that_goes_with_it(lab, visitor):

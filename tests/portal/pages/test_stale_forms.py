@@ -66,14 +66,14 @@ def test_archiving_takes_no_account_along_that_was_added_meanwhile(lab, visitor)
 def test_deactivating_cancels_no_job_that_the_page_did_not_count(lab, visitor):
     send = visitor("admin").open(f"/people/{lab.researcher.pk}/deactivate/")
     job = lab.submit(actor=lab.researcher)
-    assert f"Their unfinished jobs: now also {job.pk}." in send()
+    assert f"Their unfinished jobs: now also job {job.pk}." in send()
 
 
 def test_giving_up_on_a_launcher_writes_off_no_job_that_the_page_did_not_count(lab, visitor):
     send = visitor("operator").open("/clusters/h100/launcher/fence/")
     job = lab.run()
     lab.wait(minutes=5)
-    assert f"now also {job.pk}." in send(reason="It is gone.")
+    assert f"now also job {job.pk}." in send(reason="It is gone.")
 
 
 def test_resuming_and_returning_end_no_reason_that_was_added_meanwhile(lab, visitor):
@@ -95,7 +95,7 @@ def test_an_emergency_stop_goes_ahead_and_says_what_its_preview_lacked_and_what_
     late = lab.run()
     lab.wait(minutes=5)
     answer = operator.send(path, **fields)
-    assert f"The jobs that are stopped: now also {late.pk}." in answer
+    assert f"The jobs that are stopped: now also job {late.pk}." in answer
     assert "The stop is not confirmed" in answer
     assert "The stop of 1 job is <strong>not confirmed</strong>" in operator.read("/clusters/h100/")
 
