@@ -60,6 +60,7 @@ def start_trial(
     """Without a first day, the latest days that have demand are replayed."""
     access, what_if = Access(actor), what_if or WhatIf()
     require_planner(access)
+    cluster.require_in_service()
     plans = list(dict.fromkeys(plans))
     period = _period_of(plans, question, what_if)
     if not REPEATS <= repeats <= MOST_REPEATS:

@@ -17,7 +17,7 @@ from notifications import webhooks
 from portal import retirement, tokens
 from portal.calendar_feed import path_for
 from portal.pages.urls import urlpatterns
-from portal.reports.contents import TABLES
+from portal.reports.contents import PARTS
 from scheduling import clusters, interventions, metering, payers
 from scheduling.cycle import run_cycle
 from scheduling.ledger_check import check_ledger
@@ -160,7 +160,7 @@ def test_retiring_and_bringing_back_change_no_export_of_a_closed_quarter(lab, vi
     client = visitor("leader").client
 
     def exports():
-        paths = {name: reverse("download", args=[f"{name}.csv"]) for name in TABLES}
+        paths = {name: reverse("download", args=[f"{name}.csv"]) for name in PARTS}
         return {name: client.get(path, {"period": first}).getvalue() for name, path in paths.items()}
 
     before = exports()
