@@ -1,0 +1,54 @@
+"""What must hold of a lab, whatever has been done to it."""
+
+from collections import Counter
+
+from django.db import connection
+from django.db.models import Sum
+
+from budgets.models import LedgerEntry, Period
+from portal.reports.reconciliation import reconcile
+from scheduling.ledger_check import check_ledger
+from scheduling.models import Cluster, SetAside
+
+FROZEN = ("account", "budget_gpu_seconds", "used_gpu_seconds")
+
+
+class Auditor:
+    def __init__(self, lab, log):
+        self.lab, self.log = lab, log
+        self.upgraded, self.closed = set(), {}
+
+    def check_nothing_has_failed(self):
+        """A fault that was kept small is still a fault."""
+        assert [each.getMessage() for each in self.log.records if each.levelname in ("ERROR", "CRITICAL")] == []
+
+    def remember_closed(self, quarter):
+        self.closed[quarter] = self._figures_of(quarter)
+
+    def check_the_books(self):
+        connection.check_constraints()
+        assert not SetAside.objects.exists()
+        assert not Cluster.objects.exclude(failing_since=None).exists()
+        assert check_ledger().discrepancies == [], "The ledger does not add up."
+        for cluster in Cluster.objects.all():
+            for period in Period.objects.all():
+                found = reconcile(cluster, period)
+                assert found.adds_up, (period, found, found.difference)
+        for quarter, figures in self.closed.items():
+            assert self._figures_of(quarter) == figures, "A closed quarter has changed."
+        self._check_charges_against_the_launchers()
+
+    def _figures_of(self, quarter):
+        return [[row[name] for name in FROZEN] for row in self.lab.leader("GET", "budgets", period=quarter)]
+
+    def _check_charges_against_the_launchers(self):
+        """A launcher does not know when a job was upgraded, nor when a run that it lost is taken to have ended."""
+        runs = [run for launcher in self.lab.launchers.values() for run in launcher.runs.values()]
+        unknown, held = self.upgraded | {run.job for run in runs if not run.is_reported}, Counter()
+        for run in runs:
+            seconds = int((run.ended_at - run.started_at).total_seconds())
+            held[run.job] += len(run.nodes) * run.gpus_per_replica * seconds * bool(run.protection_s)
+        entries = LedgerEntry.objects.filter(kind=LedgerEntry.Kind.CHARGE, job_id__gt=0).values_list("job_id")
+        charged = Counter({job: -total for job, total in entries.annotate(Sum("gpu_seconds")).order_by()})
+        jobs = sorted((held.keys() | charged.keys()) - unknown)
+        assert {job: charged[job] for job in jobs} == {job: held[job] for job in jobs}
