@@ -35,7 +35,12 @@ def pytest_collection_modifyitems(config, items):
 
 ON_BOTH = ("system/test_faults", "budgets/test_ledger", "scheduling/test_cycle", "scheduling/test_attempt_events")
 ON_BOTH += ("scheduling/test_leases", "scheduling/test_nudges", "scheduling/test_slurm_accounting")
-ON_BOTH += ("scheduling/test_job_records", "scheduling/test_set_aside", "budgets/test_prepared")
+ON_BOTH += (
+    "scheduling/test_job_records",
+    "scheduling/test_set_aside",
+    "releases/test_stored_labs.py::test_a_stored_lab_opens_whole_and_goes_on[0.1.0/full",
+    "budgets/test_prepared",
+)
 ON_PRODUCTION = ("portal/", "governance/", "planning/", "notifications/", "releases/", "system/test_loop")
 ON_PRODUCTION += ("browser/test_governance", "browser/test_operations")
 

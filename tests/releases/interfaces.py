@@ -1,45 +1,44 @@
-"""What programs are written against, as data, and what a later version may not change about it."""
+"""What the user docs show beside the API, as data, and what a later version may not change about it.
+
+Each interface is a list of words. A star marks one that must be given, and those that begin with a dash have no order.
+The engine's classes and the pages' addresses are no part of it.
+"""
 
 import inspect
 import json
+import re
+import tempfile
+from dataclasses import fields, is_dataclass
+from enum import Enum
 from importlib import import_module
+from pathlib import Path
 
 import typer
-from django.urls import URLResolver, get_resolver
-from drf_spectacular.generators import SchemaGenerator
-from drf_spectacular.renderers import OpenApiJsonRenderer
+from typer.testing import CliRunner
 
+from portal.cli import job_file
 from portal.cli.main import application
 
-MODULES = ["tranche", "scheduling.engine", "launchers.core", "launchers.driver", "launchers.inventory"]
-MODULES += ["launchers.protocol"]
-UPPER_LIMITS, LOWER_LIMITS = ("maximum", "maxLength", "maxItems"), ("minimum", "minLength", "minItems")
+ROOT = Path(__file__).parents[2]
+CLIENT = ["tranche"]
+DRIVER = ["launchers.core", "launchers.driver", "launchers.journal", "launchers.inventory", "launchers.protocol"]
+_SETTING = re.compile(r"\b(?:TRANCHE_[A-Z_]+|DATABASE_URL|REDIS_URL)\b|(?<=`)tranche/[a-z-]+(?=`)")
 
 
-def openapi():
-    return json.loads(OpenApiJsonRenderer().render(SchemaGenerator().get_schema(public=True), renderer_context={}))
-
-
-def interfaces():
-    """Pages, commands and Python callables. Each has its parameters in order; a star marks those that are needed."""
+def interfaces(samples):
+    """`samples` is a folder of files as users write them. What is read from each is part of the interface."""
     command = typer.main.get_command(application())
-    return dict(sorted([*_pages(get_resolver(), "/"), *_commands(command, "tranche"), *_callables()]))
-
-
-def _pages(resolver, prefix):
-    for each in resolver.url_patterns:
-        if not isinstance(each, URLResolver):
-            yield f"{prefix}{each.pattern}", []
-        elif not str(each.pattern).startswith("api/"):
-            yield from _pages(each, f"{prefix}{each.pattern}")
+    return dict(sorted([*_commands(command, "tranche"), *_callables(), *_settings(), *_files(samples)]))
 
 
 def _commands(command, name):
-    words = [
-        word + "*" * each.required
-        for each in command.params
-        for word in ([*each.opts, *each.secondary_opts] if each.param_type_name == "option" else [each.name])
-    ]
+    words = []
+    for each in command.params:
+        names = [*each.opts, *each.secondary_opts] if each.param_type_name == "option" else [each.name]
+        words += [word + "*" * each.required for word in names]
+        words += [f"--{each.name}={choice}" for choice in getattr(each.type, "choices", ())]
+        words += [f"--{each.name} from {each.envvar}"] * bool(each.envvar)
+        words += [f"{names[0]} takes no value"] * bool(getattr(each, "is_flag", False))
     yield name, words
     for word, below in getattr(command, "commands", {}).items():
         if not below.hidden:
@@ -47,7 +46,7 @@ def _commands(command, name):
 
 
 def _callables():
-    for module in map(import_module, MODULES):
+    for module in map(import_module, CLIENT + DRIVER):
         own = [name for name, each in vars(module).items() if getattr(each, "__module__", "") == module.__name__]
         for name in getattr(module, "__all__", own):
             if not name.startswith("_"):
@@ -55,11 +54,17 @@ def _callables():
 
 
 def _signatures(value, name):
-    function = vars(value).get("__init__") if inspect.isclass(value) else value
-    yield name, _parameters(function) if inspect.isfunction(function) else []
-    for member, each in vars(value).items() if inspect.isclass(value) else ():
-        if not member.startswith("_"):
-            yield from _signatures(getattr(each, "__func__", each), f"{name}.{member}")
+    if not inspect.isclass(value):
+        yield name, _parameters(value) if inspect.isfunction(value) else []
+    elif issubclass(value, Enum):
+        yield name, [f"--{each.name}={each.value}" for each in value]
+    else:
+        yield name, _parameters(value.__init__) if inspect.isfunction(value.__init__) else []
+        yield f"a subclass of {name}", [f"--{each}*" for each in sorted(getattr(value, "__abstractmethods__", ()))]
+        stored = {each.name for each in fields(value)} if is_dataclass(value) else ()
+        for member, each in inspect.getmembers(value):
+            if not member.startswith("_") and member not in stored and not hasattr(Exception, member):
+                yield from _signatures(getattr(each, "__func__", each), f"{name}.{member}")
 
 
 def _parameters(function):
@@ -69,6 +74,42 @@ def _parameters(function):
         + "*" * (each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
         for name, each in inspect.signature(function).parameters.items()
     ]
+
+
+def _settings():
+    """Variables and Kubernetes labels that the docs name, and that the product's source knows."""
+    packages = [path.parent for path in ROOT.glob("*/__init__.py") if path.parent.name not in ("tests", "benchmarks")]
+    sources = [ROOT / "docker-compose.yml", *(path for package in packages for path in package.rglob("*.py"))]
+    source = "".join(path.read_text() for path in sources)
+    named = {name for path in ROOT.glob("docs/*.md") for name in _SETTING.findall(path.read_text())}
+    known = [name for name in named if re.search(rf"""{name}\b|["']{name.removeprefix("tranche/")}["']""", source)]
+    yield "the settings", [f"--{name}" for name in sorted(known)]
+
+
+def _files(samples):
+    yield "job.yaml", list(_facts(job_file.read(samples / "job.yaml")))
+    for path in sorted(samples.glob("inspect/*")):
+        yield path.name, list(_facts(_json_of("inspect", path)))
+    with tempfile.NamedTemporaryFile("r", suffix=".csv") as attempts:
+        yield (
+            "a simulation's figures",
+            [f"--{key}" for key in _json_of("simulate", samples / "scenario", "--out", attempts.name)],
+        )
+        yield "a simulation's attempts", Path(attempts.name).read_text().splitlines()[0].split(",")
+
+
+def _json_of(*arguments):
+    done = CliRunner().invoke(application(), [*map(str, arguments), "--json"])
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout)
+
+
+def _facts(value, place=""):
+    if isinstance(value, dict | list):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _facts(each, f"{place}.{key}" if place else key)
+    else:
+        yield f"--{place}={value}"
 
 
 def breaks_of_interfaces(released, now):
@@ -82,62 +123,3 @@ def breaks_of_interfaces(released, now):
         before, after = ([word for word in words if not word.startswith("-")] for words in (before, after))
         if set(before) <= set(after) and before != after[: len(before)]:
             yield f"{name} has another order"
-
-
-def breaks_of_openapi(released, now):
-    for path, operations in released["paths"].items():
-        for method, old in operations.items():
-            name, new = f"{method.upper()} {path}", now["paths"].get(path, {}).get(method)
-            if new is None:
-                yield f"{name} is gone"
-                continue
-            sent = _resolved(_request(old), released), _resolved(_request(new), now)
-            yield from _breaks(*sent, name, is_sent=True)
-            answered = _resolved(_responses(old), released), _resolved(_responses(new), now)
-            yield from _breaks(*answered, name, is_sent=False)
-
-
-def _request(operation):
-    parameters = operation.get("parameters", [])
-    parts = {each["name"]: each["schema"] for each in parameters} | _bodies(operation.get("requestBody", {}))
-    return {"properties": parts, "required": [each["name"] for each in parameters if each.get("required")]}
-
-
-def _responses(operation):
-    return {"properties": {code: {"properties": _bodies(each)} for code, each in operation["responses"].items()}}
-
-
-def _bodies(message):
-    return {kind: each["schema"] for kind, each in message.get("content", {}).items()}
-
-
-def _resolved(schema, document):
-    if "$ref" in schema:
-        return _resolved(document["components"]["schemas"][schema["$ref"].rpartition("/")[2]], document)
-    whole = {key: value for part in schema.get("allOf", []) for key, value in _resolved(part, document).items()}
-    inner = {name: _resolved(each, document) for name, each in schema.get("properties", {}).items()}
-    if isinstance(member := schema.get("items", schema.get("additionalProperties")), dict):
-        inner["*"] = _resolved(member, document)
-    return whole | schema | {"properties": whole.get("properties", {}) | inner}
-
-
-def _breaks(old, new, place, *, is_sent):
-    """A later version may accept more, and answer with more."""
-    narrow, wide = (old, new) if is_sent else (new, old)
-    if old.get("type") != new.get("type"):
-        yield f"{place} has another type"
-    if narrow.get("nullable") and not wide.get("nullable"):
-        yield f"{place} differs on null"
-    for name in sorted({*wide.get("required", [])} - {*narrow.get("required", [])}):
-        yield f"{place} {'now needs' if is_sent else 'may leave out'} {name}"
-    if is_sent:
-        if "enum" in new and not {*old.get("enum", [object()])} <= {*new["enum"]}:
-            yield f"{place} takes fewer values"
-        for limit in (each for each in UPPER_LIMITS + LOWER_LIMITS if each in new):
-            if limit not in old or (new[limit] < old[limit] if limit in UPPER_LIMITS else new[limit] > old[limit]):
-                yield f"{place} has a tighter {limit}"
-    for name, each in old["properties"].items():
-        if name in new["properties"]:
-            yield from _breaks(each, new["properties"][name], f"{place} {name}", is_sent=is_sent)
-        else:
-            yield f"{place} has lost {name}"

@@ -1,0 +1,107 @@
+"""What was stored with a release opens whole: every row of every table, from its database and from its backup."""
+
+import gzip
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.releases import interfaces, tables
+
+HERE = Path(__file__).parent
+LABS = sorted(path.parent for path in HERE.rglob("lab.json"))
+OF_LIBRARIES = ("auth_", "account_", "socialaccount_", "budgets_user_")
+
+# What differs on purpose from a lab of 0.1.0. CHANGELOG.md explains each.
+ENCRYPTED = {"scheduling_job": "environment", "notifications_webhook": "url"}
+MIGRATED = {f"{table}.{column}" for table, column in ENCRYPTED.items()}
+MIGRATED |= {"governance_change.before", "governance_change.after"}
+NOT_RESTORED = {"django_session", "portal_signinattempt", "monitoring_pulse", "scheduling_cluster.epoch"}
+NOT_RESTORED |= {"django_migrations.applied", "scheduling_job.changed_at", "clusters"}
+AS_WHEN_CLOSED = ["ledger results account", "ledger results counterpart", "usage results project"]
+AS_WHEN_CLOSED += ["movements results source", "movements results target"]
+OUTLOOK = ["status", "did_not_use_gpu_seconds", "movable_gpu_seconds", "projected_gpu_seconds", "runs_out_at"]
+ANSWERED_OTHERWISE = {*AS_WHEN_CLOSED, *(f"budgets {field}" for field in OUTLOOK), "jobs/2 environment SEED"}
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def dump_of(lab, environment):
+    """The first lab was stored from SQLite alone."""
+    if (lab / "database.sql").exists():
+        environment["DATABASE_URL"] = ""
+        return (lab / "database.sql").read_text()
+    kind = "postgresql" if environment.get("DATABASE_URL") else "sqlite"
+    return gzip.decompress((lab / f"{kind}.sql.gz").read_bytes()).decode()
+
+
+def changed_answers(old, new, place=""):
+    """Where they differ, without list positions. Fields that have been added since do not count."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {each for key in old for each in changed_answers(old[key], new.get(key, ...), f"{place} {key}".strip())}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return {each for pair in zip(old, new, strict=True) for each in changed_answers(*pair, place)}
+    return set() if old == new else {place}
+
+
+@pytest.mark.parametrize("kept_as", ["database", "backup"])
+@pytest.mark.parametrize("lab", LABS, ids=[str(each.relative_to(HERE)) for each in LABS])
+def test_a_stored_lab_opens_whole_and_goes_on(lab, kept_as, bare_machine):
+    environment = bare_machine.environment
+    environment |= read(lab / "lab.json")["settings"]
+    Path(environment["TRANCHE_DATA"]).mkdir()
+    dump = dump_of(lab, environment)
+    tables.load(environment, dump)
+    before, on_purpose = tables.read(environment), MIGRATED | ANSWERED_OTHERWISE
+    if kept_as == "backup":
+        tables.drop_all(environment)
+        # PostgreSQL's copy was itself made by a restore.
+        log = before["budgets_auditentry"]
+        before["budgets_auditentry"] = {pk: row for pk, row in log.items() if row["action"] != "backup.restore"}
+        on_purpose |= NOT_RESTORED
+
+    done = bare_machine.tranche(*["migrate"] if kept_as == "database" else ["restore", lab / "backup.zip"])
+    assert done.returncode == 0, done.stderr
+    after = tables.read(environment)
+    assert tables.differences(before, after) - on_purpose == set()
+    assert "stored-secret" not in repr(after)
+
+    steps = ["secrets", "answers", *["outputs"] * (lab / "outputs.json").exists(), "go_on"]
+    told = subprocess.check_output([sys.executable, "-m", "tests.releases.stored_lab", lab, *steps], env=environment)
+    told = dict(zip(steps, map(json.loads, told.splitlines()), strict=True))
+    for table, column in ENCRYPTED.items():
+        for pk, row in before[table].items():
+            opened = told["secrets"][column][str(pk)]
+            assert row[column] in (opened, json.dumps(opened))
+    for path, answer in read(lab / "answers.json").items():
+        if path not in on_purpose:
+            assert changed_answers(answer, told["answers"][path], path.partition("?")[0]) - on_purpose == set()
+    if "outputs" in told:
+        assert list(interfaces.breaks_of_interfaces(read(lab / "outputs.json"), told["outputs"])) == []
+    assert told["go_on"] == {"signs_in": True, "decides": ["start"], "discrepancies": []}
+
+
+def test_the_full_lab_has_rows_in_every_table_that_is_no_cache(tmp_path):
+    tables.load(here := {"TRANCHE_DATA": tmp_path}, dump_of(LABS[-1], {}))
+    empty = {name for name, rows in tables.read(here).items() if not rows and not name.startswith(OF_LIBRARIES)}
+    assert empty == {"scheduling_digest", "scheduling_standing"}
+
+
+@pytest.mark.parametrize(
+    ("damage", "told"),
+    [
+        ("DROP TRIGGER budgets_auditentry_no_delete; DELETE FROM budgets_auditentry", "budgets_auditentry"),
+        ("UPDATE portal_price SET currency = 'EUR' WHERE id = 1", "portal_price.currency"),
+        ("ALTER TABLE governance_comment DROP COLUMN text", "governance_comment.text"),
+        ("DROP TABLE planning_variant", "planning_variant"),
+    ],
+)
+def test_a_loss_is_noticed(tmp_path, damage, told):
+    tables.load(here := {"TRANCHE_DATA": tmp_path}, dump_of(LABS[-1], {}))
+    before = tables.read(here)
+    tables.load(here, damage)
+    assert tables.differences(before, tables.read(here)) == {told}
