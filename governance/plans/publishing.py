@@ -18,6 +18,7 @@ from governance.models import Change, Plan
 from governance.plans.drafting import Edit, create_plan, lock
 from governance.plans.kinds import KINDS, Publication, subject_of
 from governance.plans.review import Review
+from governance.plans.warnings import provisional_losses
 from notifications.faults import set_aside_on_error
 from notifications.models import Topic
 from notifications.telling import Message, tell
@@ -133,6 +134,7 @@ def _apply(review: Review, also_tell: set[int] | None = None) -> Plan:
     plan, present, actor = review.plan, review.present, review.viewer.user
     publication = Publication(review.viewer, f"{plan.reason_prefix}{plan.reason}"[:500], Losses(present.tree))
     entries = [_audit_entry(change, review, publication.reason) for change in review.changes]
+    plan.note = " ".join([plan.note, *provisional_losses(review.effects)]).strip()
     for kind, batch in review.batches():
         kind.apply(batch, present, publication)
     plan.state, plan.publish_at = Plan.State.PUBLISHED, present.now

@@ -55,9 +55,9 @@ class Line:
         return self.change.kind in (Change.Kind.WINDOW, Change.Kind.PHASES)
 
     @property
-    def before_gpu_seconds(self) -> int | None:
+    def before_gpu_seconds(self) -> int:
         """Also of a parent that was the sum of its parts."""
-        return self.change.after - self.gain_gpu_seconds if self.change.before is None else self.change.before
+        return int(self.change.after - self.gain_gpu_seconds if self.change.before is None else self.change.before)
 
     @property
     def may_go_to_reserve(self) -> bool:

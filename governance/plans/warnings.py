@@ -31,6 +31,16 @@ def warnings_of(plan: Plan, present: Present, access: Access, effects: Sequence[
         yield from _since(plan.reverts, present)
 
 
+def provisional_losses(effects: Sequence[Effect]) -> Iterator[str]:
+    """For a published plan's record, since neither its lines nor the ledger hold provisional budgets."""
+    found = [
+        f"{each.account} lost {format_gpu_hours(-each.gain_gpu_seconds)} on {each.cluster}"
+        for each in sorted(effects, key=lambda each: each.gain_gpu_seconds)
+        if each.account.is_project and each.provisional_gpu_seconds and each.gain_gpu_seconds < 0
+    ]
+    return _listing("Against the provisional budgets that it replaced", found)
+
+
 def _below_use(present: Present, cluster: Cluster, effects: Sequence[Effect]) -> Iterator[str]:
     if present.period.starts_at < present.now and effects:
         outlooks = Outlooks(present.tree, present.period, cluster)

@@ -149,8 +149,9 @@ def _previewed(access: Access, form: MoveForm, kind: str, data: dict[str, Any]) 
     typed = (name for name in ("gpu_seconds", "ends_at") if form.data.get(name) and name in form.errors)
     hint = next((str(form.errors[name][0]) for name in typed), "")
     if form.errors.keys() <= {"reason"}:
+        data["reason"] = "It can be typed later."
         try:
-            moving.check(access.tree, [moving.movement_for(access, kind=kind, **data | {"reason": "…"})], outlooks)
+            moving.check(access.tree, [moving.movement_for(access, kind=kind, **data)], outlooks)
         except Refusal as refusal:
             hint, losses = str(refusal), []
     return {

@@ -100,12 +100,13 @@ class Operations:
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_any_sequence_of_operations_conserves_hours(lab, seed):
+def test_any_sequence_of_operations_conserves_hours_and_tells_who_loses_some(lab, seed):
     chance, done = random.Random(seed), Counter()
     operations = Operations(lab, chance)
     lab.wait(days=10 * seed)
     lab.set_hours(dict.fromkeys(operations.projects, 2000))
     for _ in range(70):
+        held, told = total(lab.pretraining.budgets, "own_gpu_seconds"), lab.researcher.notifications.count()
         lab.wait(seconds=chance.randrange(100_000))
         dates.catch_up()
         name, entries = (
@@ -117,6 +118,8 @@ def test_any_sequence_of_operations_conserves_hours(lab, seed):
             done[name] += 1
         except Refusal:
             assert LedgerEntry.objects.count() == entries
+        if total(lab.pretraining.budgets, "own_gpu_seconds") < held:
+            assert any("pretraining loses" in title for title in lab.inbox(lab.researcher)[told:])
         made = total(LedgerEntry.objects.filter(kind__in=["grant", "expiry"]), "gpu_seconds")
         assert total(Budget.objects, "own_gpu_seconds") == made
         running = Movement.objects.filter(period=current_period(), ends_at__isnull=False, settled_at=None)

@@ -45,6 +45,8 @@ def visits(lab):
         "discard-plan": (draft, None, MANAGERS),
         "comment-on-plan": (draft, None, EVERYONE),
         "drop-change": ([made.change.pk], None, MANAGERS),
+        "change-to-reserve": ([made.change.pk], None, MANAGERS),
+        "pass-change-down": ([made.change.pk], None, MANAGERS),
         "revert-plan": ([made.published.pk], None, LEADERS),
         "unschedule-plan": ([made.scheduled.pk], None, LEADERS),
         "new-request": ([], SUBMITTERS, SUBMITTERS),

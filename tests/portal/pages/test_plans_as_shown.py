@@ -81,6 +81,7 @@ def test_a_round_shows_what_those_who_asked_for_nothing_would_lose(lab, visitor)
     assert "1 project would be left with nothing, and lose <strong>1,820" in visitor("leader").read(called.path)
     plan = rounds.decide_round(actor=lab.leader, called=called, amounts={request.pk: 910 * HOUR}).plan
     assert "and lose <strong>1,820</strong>" in visitor("leader").read(plan.path)
+    assert "vision/detection lost 1,820 GPU-hours" in visitor("leader").open(plan.path)(reason="As decided")
 
 
 def test_a_movements_preview_refuses_what_the_movement_would(lab, visitor):
@@ -108,3 +109,9 @@ def test_a_rounds_sum_knows_that_a_programme_pays_from_its_reserve_first(lab, vi
     called = rounds.set_round(actor=lab.leader, period=coming, deadline=START + timedelta(days=9))
     typed = {f"grant-{lab.ask(900, period=coming).pk}": "900"}
     assert "and leave 100 free" in visitor("leader").client.post(called.path, typed, **TYPING).text
+
+
+def test_a_draft_whose_quarter_has_ended_still_opens_and_says_so(lab, visitor):
+    plan = draft(lab, {lab.language: 500, lab.evals: 100})
+    lab.wait(days=91)
+    assert "2027-Q1 has ended" in visitor("leader").read(plan.path)
