@@ -34,8 +34,9 @@ _CAUSES = {
 
 @page
 def scorecard_page(request: HttpRequest, access: Access, name: str | None = None) -> HttpResponse:
-    filters, tree = Filters(request), access.tree
+    filters = Filters(request)
     period = filters.period()
+    tree = access.tree.during(period)
     cluster = get_object_or_404(Cluster, name=name) if name else filters.any_cluster()
     card = scorecard(tree, period, cluster)
     deliveries, projects = {each.account.id: each for each in card.deliveries}, card.projects
