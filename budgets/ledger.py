@@ -97,11 +97,8 @@ def post(entries: Sequence[LedgerEntry]) -> None:
         )
 
 
-def recode_since(cluster: Pool, since: datetime) -> None:
-    """After codes were changed as of a past moment, move what has been charged since to the codes that held for it.
-
-    The caller holds the cluster's lock.
-    """
+def recode_entries(cluster: Pool, since: datetime) -> None:
+    """Move the charges and refunds dated from a moment on to the codes of their times, under the cluster's lock."""
     budgets = cluster.budgets.filter(period__ends_at__gt=since).select_related("period").in_bulk()
     charged = LedgerEntry.objects.filter(budget__in=budgets, kind__in=LedgerEntry.USE, effective_at__gte=since)
     fields = ("effective_at", "kind", "attempt_id", "job_id", "window_id", "is_outside")

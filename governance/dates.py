@@ -8,20 +8,20 @@ from datetime import datetime
 
 from django.db import transaction
 
-from budgets import clock, ledger
+from budgets import clock
 from governance import loans
 from governance.models import Movement, Plan
 from governance.moving import path_of
 from governance.plans import publishing
 from governance.requests.lapsing import lapse_due
 from notifications.faults import set_aside_on_error
-from scheduling import metering
+from scheduling import charges, metering
 from scheduling.models import Cluster
 
 
 def catch_up() -> None:
     plans = Plan.objects.filter(state=Plan.State.SCHEDULED, publish_at__lte=clock.now())
-    due = [*loans.due_loans().order_by("pk"), *plans.order_by("pk")]
+    due: list[Movement | Plan] = [*loans.due_loans().order_by("pk"), *plans.order_by("pk")]
     # The sort is stable, so a loan returns before a plan of the same moment is published.
     for each in sorted(due, key=_due_at):
         if isinstance(each, Movement):
@@ -47,4 +47,4 @@ def _publish(plan: Plan) -> None:
     for cluster in Cluster.objects.filter(pk__in=plan.changes.values("cluster")).order_by("pk"):
         cluster.lock()
         metering.reopen_since(cluster, due_at)
-        ledger.recode_since(cluster, due_at)
+        charges.recode_since(cluster, due_at)

@@ -11,7 +11,7 @@ from scheduling.clusters import formerly_named
 
 POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 MAX_UPLOAD_MIB = MAX_FILE_BYTES // 2**20 + 1
-_CHANGE_NO_BUDGET = ("/api/v1/launcher/", "/api/v1/attempt", "/api/v1/jobs")
+_CHANGE_NO_BUDGET = tuple(f"/api/v1/{each}" for each in ("launcher/inventory", "launcher/events", "attempt", "jobs"))
 """The calls that come by the thousand."""
 _CLUSTER_PATH = re.compile(r"((?:/api/v1)?/clusters/)([\w-]+)(.*)")
 

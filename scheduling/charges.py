@@ -69,6 +69,30 @@ class Bill:
             )
 
 
+def recode_since(cluster: Cluster, since: datetime) -> None:
+    """After codes were changed as of a past moment, move what has been charged since to the codes that held for it.
+
+    The caller holds the cluster's lock.
+    """
+    bill, since_s = Bill(cluster), clock.epoch_s(since)
+    slot = bill.calendar.slot_at(since_s)
+    start, end = clock.moment(slot.start_s), clock.moment(slot.end_s)
+    running = cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=since))
+    attempts = running.filter(charged_from__lt=since, charged_until__gt=since).select_related("job").in_bulk()
+    in_slot = LedgerEntry.objects.filter(attempt_id__in=attempts, effective_at__gte=start, effective_at__lt=end)
+    paid, cut_off = Paid.by("attempt_id", in_slot), Paid.by("attempt_id", in_slot.filter(effective_at__gte=since))
+    # An hour's charge that runs across the moment is cut in two there.
+    for pk, attempt in attempts.items():
+        job, until = attempt.job, attempt.refunded_from or attempt.charged_until or since
+        across = job.gpus * slot.overlap_s(since_s, clock.epoch_s(until)) - cut_off[pk].gpu_seconds
+        same: dict[str, Any] = {"attempt_id": pk, "job_id": job.pk, "reason": ledger.RECODED}
+        for back in paid[pk].reverse(max(0, across), before=since, kind=LedgerEntry.Kind.CHARGE, **same):
+            again = bill.books.charge(job.project_id, slot.period, back.gpu_seconds, since_s, **same)
+            bill.entries += [back, again] if again.funding_code != back.funding_code else []
+    bill.post()
+    ledger.recode_entries(cluster, since)
+
+
 def accruing(
     since: datetime, until: datetime, cluster: Cluster | None = None, projects: Collection[int] | None = None
 ) -> Counter[int]:

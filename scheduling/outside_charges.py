@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import QuerySet, Sum
 
@@ -78,7 +78,7 @@ class Tally:
             ledger.post([entry for each in due[first : first + 5000] for entry in self._entries(*each, paid)])
 
     def _entries(self, day_s: int, budget: Budget, gpu_seconds: int, paid: Mapping[int, Paid]) -> list[LedgerEntry]:
-        same = {"kind": LedgerEntry.Kind.CHARGE, "is_outside": True}
+        same: dict[str, Any] = {"kind": LedgerEntry.Kind.CHARGE, "is_outside": True}
         if gpu_seconds < 0:
             end = clock.moment(self._ends_s[day_s])
             return paid[budget.pk].reverse(-gpu_seconds, before=end, reason=CORRECTED, **same)

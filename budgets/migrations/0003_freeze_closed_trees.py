@@ -1,9 +1,11 @@
+from typing import Any
+
 from django.conf import settings
 from django.db import migrations
 from django.db.models import Max
 
 
-def freeze_closed_trees(apps, schema_editor):
+def freeze_closed_trees(apps: Any, schema_editor: Any) -> None:
     """Each closed period keeps the tree and the time zone in which it is shown."""
     accounts, places, entries, periods, frozen = (
         apps.get_model("budgets", name).objects

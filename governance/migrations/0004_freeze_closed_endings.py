@@ -1,8 +1,10 @@
+from typing import Any
+
 from django.db import migrations
 from django.db.models import Q
 
 
-def freeze_closed_endings(apps, schema_editor):
+def freeze_closed_endings(apps: Any, schema_editor: Any) -> None:
     attempts, movements = apps.get_model("scheduling", "Attempt"), apps.get_model("governance", "Movement")
     for closing in apps.get_model("governance", "Closing").objects.select_related("period"):
         edge = closing.period.ends_at

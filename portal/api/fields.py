@@ -112,7 +112,7 @@ class PeriodAccountField(AccountField):
         self._period_of = attrgetter(period)
 
     def get_attribute(self, instance: Any) -> Any:
-        account = super().get_attribute(instance)
+        account: Any = super().get_attribute(instance)
         return account and self._closed_trees.account(account, self._period_of(instance))
 
     @cached_property

@@ -44,9 +44,12 @@ def capacity(report: Report) -> Table:
         count("repairs", "Nodes repaired"),
     ]
     rows = [
-        {"gpu_model": found.cluster.gpu_model, "gpus": _gpus(report, found.cluster)}
-        | _reconciled(found)
-        | _scores(card)
+        {
+            "gpu_model": found.cluster.gpu_model,
+            "gpus": _gpus(report, found.cluster),
+            **_reconciled(found),
+            **_scores(card),
+        }
         for found, card in zip(report.reconciliations, report.scorecards, strict=True)
     ]
     note = (

@@ -109,7 +109,8 @@ def _sum(rows: QuerySet[Any], field: str = "gpu_seconds") -> int:
 
 def _add_hours(found: Reconciliation, period: Period, calendar: Calendar) -> None:
     """By the hours of UTC, because where they were cut at midnight depends on the time zone of the day."""
-    supply, hours = Supply(found.cluster, calendar, found.starts_at, found.ends_at), defaultdict(Counter[str])
+    supply = Supply(found.cluster, calendar, found.starts_at, found.ends_at)
+    hours: dict[int, Counter[str]] = defaultdict(Counter)
     for slot, whole in supply.whole.items():
         # The meter knew how large the nodes under maintenance were. The inventory may not have it any more.
         available = 0 if slot in supply.under_maintenance else supply.available[slot]

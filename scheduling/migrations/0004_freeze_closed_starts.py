@@ -1,14 +1,15 @@
+from typing import Any
 from collections import Counter, defaultdict
 
 from django.db import migrations
 
 
-def freeze_closed_starts(apps, schema_editor):
+def freeze_closed_starts(apps: Any, schema_editor: Any) -> None:
     attempts, frozen = (apps.get_model("scheduling", name) for name in ("Attempt", "FrozenStarts"))
     fields = ("cluster", "job__project", "queued_at", "started_at", "ended_at", "outcome", "idle_gpu_seconds")
     for period in apps.get_model("budgets", "Period").objects.filter(closed_at__isnull=False):
         begun = attempts.objects.filter(started_at__gte=period.starts_at, started_at__lt=period.ends_at)
-        sums = defaultdict(Counter)
+        sums: dict[tuple[int, int], Counter[str]] = defaultdict(Counter)
         for cluster, project, queued_at, started_at, ended_at, outcome, idle in begun.values_list(*fields).iterator():
             sums[cluster, project].update(
                 starts=1,
@@ -23,7 +24,7 @@ def freeze_closed_starts(apps, schema_editor):
         )
 
 
-def note_pauses(apps, schema_editor):
+def note_pauses(apps: Any, schema_editor: Any) -> None:
     """The hours before the last metering have been charged, so a pause counts from there."""
     for cluster in apps.get_model("scheduling", "Cluster").objects.exclude(pause_reason=""):
         cluster.halts.create(began_at=cluster.metered_until)

@@ -95,18 +95,18 @@ def test_a_late_worker_comes_to_the_same_outcome_as_a_punctual_one(lab, seed):
     chance, start, projects = random.Random(seed), clock.now(), [lab.pretraining, lab.evals]
     lab.set_hours(dict.fromkeys(projects, 4320))
     moments = [start + timedelta(minutes=minutes) for minutes in sorted(chance.sample(range(20 * 60, 50 * 60), 4))]
-    hours = [start + timedelta(hours=count) for count in chance.sample(range(1, 50), 2)]
+    others = [start + timedelta(minutes=count) for count in chance.sample(range(1, 50 * 60), 2)]
     for ends_at in moments[:2]:
         lab.move(*chance.sample(projects, 2), chance.randint(10, 150), "loan", ends_at=ends_at)
     schedule(lab, moments[2], edits.hours(lab.cluster, lab.evals.pk, chance.randint(2000, 9000) * HOUR))
-    schedule(lab, hours[0], edits.funding_code(lab.cluster, lab.language, "A"))
-    schedule(lab, hours[1], edits.cap(lab.cluster, lab.pretraining, 2))
+    schedule(lab, others[0], edits.funding_code(lab.cluster, lab.language, "A"))
+    schedule(lab, others[1], edits.cap(lab.cluster, lab.pretraining, 2))
     sizes, outcomes = [chance.randint(1, 8) for _ in projects], []
     for is_punctual in (True, False):
         with undone(lab):
             jobs = [lab.run(project, gpus=gpus) for project, gpus in zip(projects, sizes, strict=True)]
             lab.submit(gpus=8, replicas=2)
-            for moment in sorted([*moments, *hours]):
+            for moment in sorted([*moments, *others]):
                 lab.traveller.move_to(moment)
                 if moment == moments[3]:
                     lab.report(jobs[0], "ended")

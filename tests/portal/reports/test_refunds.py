@@ -12,9 +12,12 @@ from budgets.models import Budget, LedgerEntry
 from budgets.periods import current_period
 from governance import refunds
 from governance.plans import edits
+from portal import tokens
 from scheduling.ledger_check import check_ledger
 from scheduling.models import Cluster
 from tests.lab import HOUR, START
+from tests.portal.api.conftest import Api
+from tests.portal.pages.conftest import Visitor
 from tests.portal.reports.quarter import FIRST, close, csv_rows, exported, meter, price, report_outside, table
 
 
@@ -129,3 +132,16 @@ def test_outside_work_is_cut_where_its_code_changes_and_earlier_history_takes_th
     lab.wait(hours=5)
     report_outside(lab, "run", 1, 8)
     assert hours_by_code() == {"A": 8, "B": 6}
+
+
+def test_a_window_is_refunded_from_its_owners_charges_or_through_the_api(lab):
+    window = lab.open_window(1, 3, kind="exclusive")
+    lab.wait(hours=4)
+    meter()
+    visitor, path = Visitor(lab.operator), f"/windows/{window.pk}/refund/"
+    assert path in visitor.read(f"/accounts/{lab.detection.pk}/charges/")
+    assert f"window {window.pk}" in visitor.open(path)(gpu_seconds="12", reason="No network")
+    api = Api(tokens.issue_token(actor=lab.operator, name="test")[1])
+    assert "either a job or a window" in api("post", "movements/refund", {"reason": "No network"}).json()["detail"]
+    [made] = api.ok("post", "movements/refund", {"window": window.pk, "reason": "No network"})
+    assert (made["window"], made["gpu_seconds"], hours_by_code()) == (window.pk, 20 * HOUR, {})
