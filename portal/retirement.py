@@ -5,21 +5,19 @@ from dataclasses import dataclass, replace
 from django.db import transaction
 from django.db.models import Count
 
-from budgets import audit, clock, database
+from budgets import audit, clock, database, entitlement
 from budgets.access import Access
 from budgets.errors import Conflict, Refusal
-from budgets.models import Period, User
+from budgets.models import LedgerEntry, Period, User
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance import loans
 from governance.losses import Losses
 from governance.models import BudgetRequest, Plan
-from governance.plans.division import Divider
 from governance.requests.lapsing import lapse
 from portal import tokens
 from scheduling import jobs, metering
 from scheduling.announcements import announce, news_of
-from scheduling.capacity import allocation_of
 from scheduling.clusters import reinstate_nodes, withdraw_nodes
 from scheduling.engine.reasons import counted
 from scheduling.models import Cluster, Job, JobNote
@@ -45,8 +43,7 @@ class Retirement:
 def retire(*, actor: User, cluster: Cluster, reason: str) -> Retirement:
     """Nothing may be running there. Each budget keeps what has been due or used, and the rest lapses."""
     tree = Tree.locked()
-    access = Access(actor, tree)
-    access.require_operator()
+    Access(actor, tree).require_operator()
     if not (reason := reason.strip()):
         raise Refusal("Say why. Everyone can read the reason.", field="reason")
     database.lock_admissions(shared=False)
@@ -67,7 +64,7 @@ def retire(*, actor: User, cluster: Cluster, reason: str) -> Retirement:
     for request in requests:
         lapse(tree, request, clock.now(), why)
     periods = Period.objects.filter(ends_at__gt=clock.now())
-    lapsed = sum(_cut_budgets(access, cluster, period, why, losses) for period in periods)
+    lapsed = sum(_cut_budgets(actor, cluster, period, why, losses) for period in periods)
     windows = _cancel_windows(cluster)
 
     cluster.retired_at, cluster.epoch = clock.now(), cluster.epoch + 1
@@ -130,15 +127,17 @@ def _end_waits(cluster: Cluster, why: str) -> tuple[list[int], list[int]]:
     return cancelled, moved
 
 
-def _cut_budgets(access: Access, cluster: Cluster, period: Period, why: str, losses: Losses) -> int:
-    """Returns what has lapsed."""
-    tree, allocation = access.tree, allocation_of(access.tree, cluster, period)
-    used = dict(period.budgets.filter(cluster=cluster).values_list("account", "charged_gpu_seconds"))
-    due, divider = allocation.entitlements.due, Divider(allocation)
-    kept = tree.totals({pk: min(own, max(due[pk], used[pk])) for pk, own in allocation.own.items()})
-    figures = {pk: kept[pk] - divider.on_top[pk] for pk, total in allocation.totals.items() if total}
-    divider.apply(figures, access, why[:500], losses)
-    return allocation.totals[tree.root.id] - kept[tree.root.id]
+def _cut_budgets(actor: User, cluster: Cluster, period: Period, why: str, losses: Losses) -> int:
+    """Returns what has lapsed. Nothing is due to a reserve, so all of it does."""
+    when = entitlement.effective_at(period)
+    due, entries = entitlement.Entitlements.load(period, when, cluster).due, []
+    for budget in period.budgets.filter(cluster=cluster).select_related("account"):
+        if (left := budget.own_gpu_seconds - max(due[budget.account_id], budget.charged_gpu_seconds)) > 0:
+            details = {"actor": actor, "effective_at": when, "reason": why[:500]}
+            entries.append(LedgerEntry(budget=budget, kind=LedgerEntry.Kind.EXPIRY, gpu_seconds=-left, **details))
+    losses.post(cluster, period, entries)
+    entitlement.respread([each.budget.pk for each in entries if each.budget.account.is_project], period, when)
+    return -sum(each.gpu_seconds for each in entries)
 
 
 def _cancel_windows(cluster: Cluster) -> list[str]:
