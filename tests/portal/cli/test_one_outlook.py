@@ -101,7 +101,7 @@ def test_every_place_shows_the_same_figures(lab, b200, tranche):
         "shortfall": [
             *(of(each, "shortfall") for each in (total, short, as_json, as_json["clusters"][0], sheet, lines["b200"])),
             *(after(each, "Shortfall #") for each in (work, account, on_b200, request)),
-            *(after(each, f"{path} \\d+ \\w+ # GPU-hours short on b200") for each in (portfolio, programme)),
+            *(after(each, f"{path} # GPU.h short on b200") for each in (portfolio, programme)),
             after(budgets, "pretraining Ahead of pace [\\d, ]+ # short"),
             after(told, "It needs # GPU-hours more"),
             after(statement, "Shortfalls are forecast to come to #"),
@@ -113,7 +113,7 @@ def test_every_place_shows_the_same_figures(lab, b200, tranche):
             *(day(each["runs_out_at"]) for each in (total, short, as_json)),
             *(day(each["runs_out_on"]) for each in (sheet, lines["b200"])),
             *(after(each, "on b200 is forecast to run out on @") for each in (work, account, on_b200, statement)),
-            *(after(each, f"{path} @ [\\d,]+ GPU-hours short") for each in (portfolio, programme)),
+            *(after(each, "short on b200 · Add @") for each in (portfolio, programme)),
             after(work, "Runs out @"),
             after(request, "Runs out @"),
             after(told, "on b200 around @"),
@@ -136,7 +136,7 @@ def test_every_place_shows_the_same_figures(lab, b200, tranche):
         "obtainable": [*(of(each, "obtainable") for each in (total, sheet)), after(account, "Still obtainable #")],
         "movable on h100": [
             *(of(each, "movable") for each in (ample, lines["h100"])),
-            *(after(each, f"Hours that could move {path} #") for each in (portfolio, programme)),
+            *(after(each, f"Hours that could move {path} On h100 · Move #") for each in (portfolio, programme)),
             *(after(each, "of which # could move") for each in (portfolio, programme, budgets)),
             after(move(project, lab.evals, "h100"), "Up to #"),
             after(told, "# GPU-hours could move now"),
