@@ -106,7 +106,7 @@ def _pair(rows: Sequence[Change], news: Sequence[Change]) -> None:
             paired.add(row.pk)
     # A run whose zone was not recorded may be stored once for each zone in which it was imported.
     for _, _, told, row, old in pairs:
-        if row.pk not in paired and old.zone == OutsideUse.UNKNOWN_ZONE and are_alike(old, told):
+        if row.pk not in paired and old.zone == OutsideUse.UNKNOWN_ZONE and told.has_ended and are_alike(old, told):
             row.new = None
 
 
@@ -154,8 +154,8 @@ def _clock_changes_s(one: Run, other: Run) -> list[int]:
 def _joined(old: Run, told: Run) -> Run:
     """Times that needed no zone are right. Of others, the later import's are."""
     if _is_shifted(old, told):
-        is_an_older_file = old.zone == told.zone and (told.has_ended, told.length_s) < (old.has_ended, old.length_s)
-        if not old.zone or is_an_older_file:
+        knows_less = (told.has_ended, told.length_s) < (old.has_ended, old.length_s)
+        if not old.zone or (knows_less and told.zone in (old.zone, OutsideUse.UNKNOWN_ZONE)):
             return merged(old, told.moved_to(old))
         old = old.moved_to(told)
         return merged(old._replace(until=told.until) if told.has_ended else old, told)

@@ -177,6 +177,17 @@ def test_what_release_0_1_0_charged_in_two_zones_is_corrected_by_the_next_import
     assert (charged_h(lab), starts()) == (20, [RUN.start])
 
 
+def test_an_old_file_takes_nothing_off_a_run_that_release_0_1_0_stored_in_both_of_a_repeated_hour(lab):
+    run = Row(start=utc("2026-10-25T01:10"), waited_h=3)
+    so_far = replace(run, state="RUNNING", hours=2)
+    for told in (so_far, run):
+        OutsideUse.objects.update(native_id="")
+        import_table(lab, told, printed_in=BERLIN)
+    as_release_0_1_0_stored_them()
+    import_table(lab, so_far, printed_in=BERLIN)
+    assert (charged_h(lab), starts()) == (20, [run.start])
+
+
 def test_a_runaway_that_release_0_1_0_charged_is_taken_back_by_a_file_with_its_limit(lab):
     ghost = Row(start=START - timedelta(days=9), hours=200, state="RUNNING", limit="UNLIMITED")
     import_table(lab, ghost)
