@@ -1,14 +1,13 @@
 """Where a team stands: `tranche budget` and `tranche queue`."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from budgets.units import hours_figure
 from portal.cli.output import AsJson, local_time, print_aside, print_json, print_table, print_text, relative_time
 from portal.cli.remote import Project, Token, Url, clusters_completed, connected, is_below
-from tranche.records import Waiting
+from tranche.records import BudgetFigures, Waiting
 
 OneCluster = Annotated[
     str | None, typer.Option("--cluster", "-c", help="Default: all of them.", autocompletion=clusters_completed)
@@ -30,19 +29,18 @@ def budget(
     if as_json:
         return print_json(outlooks)
     several = len({on["cluster"] for each in outlooks for on in each["clusters"]}) > 1
-    rows = [
-        [each["account"] or "(the lab)", *[on.get("cluster", "")] * several, *_budget_row(on)]
-        for each in outlooks
-        for on in each["clusters"] or [each]
-    ]
+    rows = []
+    for each in outlooks:
+        lines: list[tuple[str, BudgetFigures]] = [(on["cluster"], on) for on in each["clusters"]] or [("", each)]
+        rows += [[each["account"] or "(the lab)", *[name] * several, *_budget_row(on)] for name, on in lines]
     figures = ["Budget", "Used", "Due by now", "Remaining", "Obtainable", "Forecast", "Short", "Pace", "Runs out"]
     return print_table(["GPU-hours of", *["Cluster"] * several, *figures], rows)
 
 
-def _budget_row(on: Mapping[str, Any]) -> list[str]:
-    figures = (hours_figure(on[f"{name}_gpu_seconds"]) for name in ("budget", "used", "due", "remaining", "obtainable"))
+def _budget_row(on: BudgetFigures) -> list[str]:
     return [
-        *figures,
+        *map(hours_figure, (on["budget_gpu_seconds"], on["used_gpu_seconds"], on["due_gpu_seconds"])),
+        *map(hours_figure, (on["remaining_gpu_seconds"], on["obtainable_gpu_seconds"])),
         "too early" if on["too_early"] else hours_figure(on["projected_gpu_seconds"]),
         hours_figure(on["shortfall_gpu_seconds"]) if on["shortfall_gpu_seconds"] else "",
         on["status"],

@@ -158,9 +158,9 @@ def _attempts(cluster_id: int, since: datetime) -> QuerySet[Attempt, Any]:
     """The charged ones that hold GPUs, or did since a moment."""
     here = Q(cluster=cluster_id)
     attempts = Attempt.objects.filter(here & Q(ended_at=None) | here & Q(ended_at__gt=since), protection_s__gt=0)
-    times = *map(bulk.epoch_s_of, ("charged_from", "protected_until", "leave_by")), "ended_at"
+    times = map(bulk.epoch_s_of, ("charged_from", "protected_until", "leave_by"))
     gpus = F("job__replicas") * F("job__gpus_per_replica")
-    return attempts.order_by().values_list("job__project", "job__job_class", gpus, "protection_s", *times)
+    return attempts.order_by().values_list("job__project", "job__job_class", gpus, "protection_s", *times, "ended_at")
 
 
 @prepared

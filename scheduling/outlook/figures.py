@@ -236,11 +236,11 @@ class BudgetOutlook(Outlook):
         return (self,)
 
     @cached_property
-    def spare_gpu_seconds(self) -> int:
+    def spare_gpu_seconds(self) -> int:  # type: ignore[override]
         return self.surplus_gpu_seconds and min(self.surplus_gpu_seconds, self.movable_gpu_seconds)
 
     @cached_property
-    def obtainable_gpu_seconds(self) -> int:
+    def obtainable_gpu_seconds(self) -> int:  # type: ignore[override]
         deliverable = self._budgets.deliverable_gpu_seconds(self.account)
         return max(0, min(self.remaining_gpu_seconds, max(deliverable, self.committed_gpu_seconds)))
 
