@@ -90,6 +90,6 @@ def test_the_scorecard_names_the_project_that_fared_worst(lab, visitor):
 
 def test_the_operators_home_says_when_the_scheduler_has_stopped(lab, visitor):
     lab.cycle()
-    assert "scheduler has not run" not in visitor("operator").read("/")
+    assert "has not run for minutes" not in visitor("operator").read("/")
     lab.wait(minutes=3)
-    assert "scheduler has not run" in visitor("operator").read("/")
+    assert "has not run for minutes" in visitor("operator").read("/")
