@@ -1,10 +1,11 @@
 """A quarter's charges and refunds, summed by the database over spans of time."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db.models import Case, Count, Expression, F, Q, QuerySet, Sum, Value, When
+from django.db.models import Case, Count, Expression, F, OuterRef, Q, QuerySet, Subquery, Sum, Value, When
 
 from budgets.models import Budget, LedgerEntry
 
@@ -40,12 +41,12 @@ def summed(budgets: QuerySet[Budget], edges: Sequence[datetime]) -> Iterator[Spe
     Nearly all entries are plain charges for jobs. An index alone gives the sums for jobs, several times as quickly as
     the table would, so only the other entries are told apart, and taken off those sums.
     """
-    terms = {row[0]: row[1:] for row in budgets.values_list("pk", "account", "cluster", "funding_code")}
+    usual, code = _usual_codes(budgets)
+    terms = {row[0]: (*row[1:], usual[row[0]]) for row in budgets.values_list("pk", "account", "cluster")}
     span = _span_among(edges, 0, len(edges) - 1)
     of_jobs = LedgerEntry.objects.filter(_OF_A_JOB, budget__in=budgets).annotate(span=span)
     plain = {row[:2]: [*row[2:]] for row in of_jobs.values_list("budget", "span").annotate(**_SUMS)}
 
-    code = F("budget__funding_code")
     is_plain = Q(_OF_A_JOB, kind=LedgerEntry.Kind.CHARGE, reason="", is_adjustment=False, funding_code=code)
     # For a large part of the ledger, reading all of it in order is quicker than jumping about.
     is_large = len(terms) > Budget.objects.count() / 6
@@ -63,6 +64,18 @@ def summed(budgets: QuerySet[Budget], edges: Sequence[datetime]) -> Iterator[Spe
             account_id, cluster_id, funding_code = terms[budget_id]
             when, kind = edges[index : index + 2], LedgerEntry.Kind.CHARGE.value
             yield Spent._make((account_id, cluster_id, *when, kind, funding_code, "", False, None, -gained, count))
+
+
+def _usual_codes(budgets: QuerySet[Budget]) -> tuple[dict[int, str], Expression]:
+    """The code of each budget's plain charges, by budget and as SQL: its own, or the one that it last inherited."""
+    entries = LedgerEntry.objects.filter(budget=OuterRef("pk")).order_by("-pk").values("funding_code")
+    rows = list(budgets.annotate(last=Subquery(entries[:1])).values_list("pk", "funding_code", "last"))
+    heirs = defaultdict(list)
+    for pk, own, last in rows:
+        if last and not own:
+            heirs[last].append(pk)
+    inherited = (When(budget__in=pks, then=Value(code)) for code, pks in heirs.items())
+    return {pk: own or last or "" for pk, own, last in rows}, Case(*inherited, default=F("budget__funding_code"))
 
 
 def _span_among(edges: Sequence[datetime], first: int, last: int) -> Expression:
