@@ -29,7 +29,8 @@ def import_runs(lab, runs):
     for number, (project, gpus, *hours) in enumerate(runs):
         submitted, started, ended = (h if h is None else clock.epoch_s(START + timedelta(hours=h)) for h in hours)
         times = submitted, started, ended, ended - (started or ended)
-        jobs.append(Allocation(str(number), project.name, "someone", "", "", -(-gpus // 8), gpus, *times, True))
+        rest = {"has_ended": True, "state": "COMPLETED", "limit_s": None, "zone": "", "parts": "", "hosts": ""}
+        jobs.append(Allocation(str(number), project.name, "someone", "", "", -(-gpus // 8), gpus, *times, **rest))
     import_history(lab.cluster, jobs)
 
 
