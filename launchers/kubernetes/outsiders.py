@@ -38,9 +38,8 @@ class Outsiders:
             started_s = min(pod.started_s, now)
             until_s = max(min((pod.has_ended and pod.ended_s) or now, now), started_s)
             payer = Payer(ScopeKind.NAMESPACE, pod.namespace, pod.user, pod.project)
-            times = moment(started_s), moment(until_s)
-            details = pod.has_ended, pod.name, 1, moment(pod.created_s), gpu_share
-            uses.append(Use(key, payer, min(gpus, 10**6), *times, *details))
+            since, until, created = map(moment, (started_s, until_s, pod.created_s))
+            uses.append(Use(key, payer, min(gpus, 10**6), since, until, pod.has_ended, pod.name, 1, created, gpu_share))
         self._ended = ended
         return uses
 

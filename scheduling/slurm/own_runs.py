@@ -43,10 +43,10 @@ class OwnRuns:
         self._lives: dict[str, list[_Span]] = defaultdict(list)
         attempts = cluster.attempts.exclude(native_id="", job__key="")
         rows = attempts.values_list("native_id", "job__key", "placed_at", "ended_at", "started_at")
-        for native_id, key, *times in rows.iterator():
+        for native_id, key, since, until, started in rows.iterator():
             # A job that was submitted through Slurm has its JobID, such as 8_1, in its key.
             for job_id in {native_id, key.partition("@")[0]} - {""}:
-                self._attempts[job_id].append(span(*times))
+                self._attempts[job_id].append(span(since, until, started))
         jobs = cluster.jobs.filter(key__contains="@").values_list("key", "submitted_at", "ended_at")
         for key, since, until in jobs.iterator():
             self._lives[key.partition("@")[0]].append(span(since, until))

@@ -1,7 +1,9 @@
+import re
 from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from django.urls import reverse
 
 from launchers.formats import read_inventory
 from launchers.protocol import Payer, ScopeKind, Use
@@ -51,6 +53,13 @@ def test_slices_that_were_charged_as_whole_gpus_are_corrected_by_a_file_that_nam
     for told in (run, replace(run, gres="gres/gpu:1g.10gb=1,gres/gpu=1"), run):
         import_table(lab, told)
     assert charged_h(lab) == 1
+
+
+def test_the_page_shows_the_part_and_what_it_cost(lab, client):
+    import_table(lab, Row(gres="gres/shard=3", node="whole", hours=8))
+    client.force_login(lab.operator)
+    page = client.get(reverse("outside-use", args=["h100"])).text
+    assert re.findall(r'<td class="number">([\d.]+)</td>', page) == ["0.38", "3"]
 
 
 def test_a_share_that_goes_on_is_charged_its_part_however_it_is_reported_and_metered(lab):
