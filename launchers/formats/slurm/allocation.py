@@ -43,14 +43,14 @@ class Allocation(NamedTuple):
     ended_s: int | None
     elapsed_s: int
     has_ended: bool
-    state: str
-    limit_s: int | None
+    state: str = ""
+    limit_s: int | None = None
     """None if the file does not say."""
-    zone: str
+    zone: str = ""
     """That in which its times were read. Empty if they need none."""
-    parts: str
+    parts: str = ""
     """Its resources, if they name parts of GPUs."""
-    hosts: str
+    hosts: str = ""
 
     @property
     def key(self) -> str:
