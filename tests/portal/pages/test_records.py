@@ -101,7 +101,7 @@ def test_a_window_that_is_typed_wrongly_is_refused_with_its_cause(lab, visitor, 
 
 def test_two_people_editing_a_contract_at_once_keep_each_others_terms(lab, visitor):
     leader, path = visitor("leader"), "/clusters/h100/contract/edit/"
-    opened = leader.shown(path) | {"reason": "r"}
+    send = leader.open(path)
     visitor("admin").edit(path, notice_s="2 min", reason="r")
-    assert "has just set h100 to 2 min" in leader.send(path, **opened | {"notice_s": "10 min"})
-    assert "with <strong>2 min</strong> notice" in leader.send(path, **opened | {"debug_gpus": 4})
+    assert "is now “2 min”" in send(notice_s="10 min", reason="r")
+    assert "with <strong>2 min</strong> notice" in send(debug_gpus=4, reason="r")
