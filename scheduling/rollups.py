@@ -115,8 +115,8 @@ def discrepancies(cluster: Cluster) -> Iterator[str]:
         return {name: figures for name, *figures in sums if any(figures)}
 
     hourly = by_period(HourlyUsage)
-    for words, table in [("days", DailyUsage), ("projects", PeriodUsage), ("hours of the whole cluster", ClusterUsage)]:
-        summed = by_period(table)
+    sums = {"days": by_period(DailyUsage), "projects": by_period(PeriodUsage), "totals": by_period(ClusterUsage)}
+    for words, summed in sums.items():
         for name in sorted(hourly.keys() | summed.keys()):
             if hourly.get(name) != summed.get(name):
                 yield f"The {words} on {cluster} in {name} do not add up to its hourly usage."
