@@ -91,7 +91,7 @@ def drain(request: HttpRequest, access: Access, name: str, pk: int) -> HttpRespo
     access.require_operator()
     node, form = get_object_or_404(Node, cluster__name=name, pk=pk), DrainForm.of(request)
     use = _use_of(occupancy(node.cluster), pk)
-    promised = [each.job_id for each in use.reservations if each.kind is Kind.PROMISE]
+    promised = [each.job_id for each in use.reservations if each.kind is Kind.PROMISE and each.job_id]
     facts = {"The jobs whose promised start it voids": named("job", promised)}
     if form.is_valid():
         with form.showing_refusals():

@@ -100,7 +100,7 @@ class Filters(forms.Form):
         return find_cluster(self.choice("cluster", "Cluster", zip(names, names, strict=True), default or names[0]))
 
     def _follow_renaming(self) -> None:
-        if self.query.get("cluster") and (renamed := formerly_named(self.query["cluster"])):
+        if (name := self.query.get("cluster")) and (renamed := formerly_named(name)):
             self.query["cluster"] = renamed.name
 
     @property
