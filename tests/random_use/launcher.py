@@ -1,6 +1,7 @@
 """A launcher that speaks the documented protocol, keeps its own record of what ran, and can be made to misbehave."""
 
 from collections import Counter
+from copy import deepcopy
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -28,7 +29,7 @@ class Launcher:
     def __init__(self, call, name, nodes):
         self.call, self.name, self.nodes = call, name, {node["name"]: node for node in nodes}
         self.runs, self.events, self.outside, self.is_silent = {}, [], {}, False
-        self.seen = Counter()
+        self.seen, self.listed, self.beaten_at = Counter(), None, None
         self.restart()
 
     @property
@@ -50,8 +51,12 @@ class Launcher:
         self._carry_out(found["decisions"])
 
     def beat(self):
-        nodes = list(self.nodes.values())
-        self.epoch = self.call("PUT", "launcher/inventory", launcher="test", epoch=self.epoch, nodes=nodes)["epoch"]
+        """Once at each moment, with the nodes if they have changed."""
+        nodes = deepcopy(list(self.nodes.values()))
+        news = {"nodes": nodes} if nodes != self.listed or not self.epoch else {}
+        if news or self.beaten_at != clock.now():
+            self.epoch = self.call("PUT", "launcher/inventory", launcher="test", epoch=self.epoch, **news)["epoch"]
+        self.listed, self.beaten_at = nodes, clock.now()
 
     def send(self, shuffled_by=None):
         events, self.events = self.events, []
