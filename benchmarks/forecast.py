@@ -23,7 +23,7 @@ from portal.cli.local import opened
 from scheduling.simulation.scenario import Scenario, ScenarioJob, read_scenario
 
 if TYPE_CHECKING:
-    from scheduling.outlook.forecast import Forecast
+    from scheduling.analytics.outlook.forecast import Forecast
 
 FIRST_WEEK = 7
 Scores = dict[str, list[float]]
@@ -78,7 +78,15 @@ def by_day(spells: Sequence[Spell], days: int) -> list[int]:
 
 def forecasts(project: Project, scenario: Scenario) -> Iterator["Forecast"]:
     """One for each midnight of the quarter."""
-    from scheduling.outlook.forecast import HISTORY_DAYS, Day, Demand, Forecast, History, Stretch, running_until_s
+    from scheduling.analytics.outlook.forecast import (
+        HISTORY_DAYS,
+        Day,
+        Demand,
+        Forecast,
+        History,
+        Stretch,
+        running_until_s,
+    )
 
     count = scenario.horizon_s // DAY_S
     pairs = zip(by_day(project.runs, count), by_day(project.waits, count), strict=True)

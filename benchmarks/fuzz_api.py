@@ -14,7 +14,7 @@ import httpx
 
 from benchmarks.faults.servers import free_port
 from benchmarks.harness import TRANCHE, in_django, scratch, until
-from portal.installation import DEMO_MARKER
+from portal.runtime.data_folder import DEMO_MARKER
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 LEFT_OUT = r"^(POST /api/v1/webhooks|DELETE /api/v1/tokens|.* /api/v1/launcher/)"
@@ -33,7 +33,7 @@ parameters = { "path.name" = "b300", "path.node" = "b300-001" }
 """Random names are seldom found, so a second round names things that exist."""
 _ADMIN = """
 from budgets.models import User
-from portal.tokens import issue_token
+from portal.auth.tokens import issue_token
 print(issue_token(actor=User.objects.create(username="fuzzing-administrator", is_superuser=True), name="fuzz")[1])
 """
 

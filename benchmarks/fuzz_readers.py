@@ -21,7 +21,7 @@ import xlsxwriter
 
 from budgets import units
 from budgets.errors import Refusal
-from portal import typed
+from portal import job_input
 from portal.cli import job_file
 from portal.cli.inspect import inspect
 from scheduling.simulation.scenario import ScenarioError, read_scenario
@@ -47,9 +47,9 @@ TYPED: dict[str, Callable[[str], object]] = {
     "2-08:00:00": units.parse_duration,
     "1,200.5k": units.parse_gpu_hours,
     "12.5 %": units.parse_amount,
-    "1.5GiB": typed.parse_memory,
-    "500m": typed.parse_cpus,
-    "python 'a b' --c=1": typed.parse_command,
+    "1.5GiB": job_input.parse_memory,
+    "500m": job_input.parse_cpus,
+    "python 'a b' --c=1": job_input.parse_command,
 }
 Case = tuple[str, bytes, Callable[[bytes], object]]
 

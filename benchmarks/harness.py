@@ -22,7 +22,7 @@ PATIENCE_S = 30
 TRANCHE = [sys.executable, "-m", "portal.cli"]
 _FOUND_LAB = """
 from budgets import people
-from portal import tokens
+from portal.auth import tokens
 admin = people.create_first_administrator(lab_name="Lab", username="admin", password="a long password")
 print(tokens.issue_token(actor=admin, name="benchmark")[1])
 """

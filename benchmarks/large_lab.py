@@ -15,13 +15,15 @@ from budgets import accounts, clock, database
 from budgets.models import Account, Budget, LedgerEntry, Role, User
 from budgets.periods import current_period, period_at, plannable_periods
 from budgets.units import DAY_S, HOUR_S
-from governance.moving import move_hours
+from governance.movements import move_hours
 from governance.plans import edits
-from governance.plans.drafting import create_plan
+from governance.plans.drafts import create_plan
 from governance.plans.publishing import publish_now
 from governance.requests import rounds
-from governance.requests.asking import ask
-from scheduling import clusters, rollups, standings
+from governance.requests.submission import ask
+from scheduling.accounting import rollups
+from scheduling.clusters import inventory
+from scheduling.cycle import queue_status
 from scheduling.models import Attempt, Cluster, Decision, EngineState, HourlyUsage, Job, Window
 
 START = datetime(2027, 1, 1, tzinfo=UTC)
@@ -43,7 +45,7 @@ def build(attempts: int) -> None:
         connection.cursor().execute("VACUUM ANALYZE")
     with clock.stopped_at(NOW):
         EngineState.objects.update(size=len(projects))
-        standings.refresh_due()
+        queue_status.refresh_due()
 
 
 def _found() -> list[Account]:
@@ -61,7 +63,7 @@ def _found() -> list[Account]:
     )
     Role.objects.create(user=User.objects.create(username="manager"), account=programmes[0], kind="manager")
     for name, nodes in NODES.items():
-        cluster = clusters.create_cluster(actor=leader, name=name, nodes=clusters.identical_nodes(nodes, 8))
+        cluster = inventory.create_cluster(actor=leader, name=name, nodes=inventory.identical_nodes(nodes, 8))
         lines = [edits.hours(cluster, project.pk, cluster.gpus * 2 * HOUR_S) for project in projects]
         publish_now(actor=leader, title=f"Budgets on {name}", edits=lines)
     return projects

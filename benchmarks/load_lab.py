@@ -30,16 +30,17 @@ def found(scale: int) -> None:
     from governance.plans import edits
     from governance.plans.publishing import publish_now
     from launchers.inventory import NodeReport
-    from portal import founding, tokens
-    from scheduling import clusters
+    from portal import lab_builder
+    from portal.auth import tokens
+    from scheduling.clusters import inventory
 
     admin = User.objects.create(username="admin", is_superuser=True)
     paths = [f"g{programme}/p{project}" for programme in range(PROGRAMMES) for project in range(PROJECTS_EACH)]
-    tree = founding.plant_tree(admin, accounts.found_lab(founder=admin, name="Lab"), paths)
+    tree = lab_builder.plant_tree(admin, accounts.found_lab(founder=admin, name="Lab"), paths)
     keys: dict[str, Any] = {"admin": tokens.issue_token(actor=admin, name="load")[1], "projects": paths, "sessions": []}
     for name, count in CLUSTERS.items():
         nodes = [NodeReport(f"n{each}", 8, taints=(SPARE,) * (each < SPARE_NODES)) for each in range(count * scale)]
-        cluster = clusters.create_cluster(actor=admin, name=name, nodes=nodes)
+        cluster = inventory.create_cluster(actor=admin, name=name, nodes=nodes)
         lines = [edits.hours(cluster, tree[path].pk, cluster.gpus * HOUR_S // len(paths) * 12) for path in paths]
         publish_now(actor=admin, title="Budgets", edits=lines)
         keys[name] = tokens.issue_token(actor=admin, name="load", cluster=cluster)[1]

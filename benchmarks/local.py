@@ -18,8 +18,8 @@ _CROWD = f"""
 import time
 from django.db import transaction
 from budgets.models import User
-from scheduling.job_requests import JobRequest
-from scheduling.submission import submit
+from scheduling.jobs.spec import JobRequest
+from scheduling.jobs.submission import submit
 request = JobRequest("crowd", ["host"], gpus_per_replica=5, min_runtime_s=0, command=["sleep", "600"])
 admin = User.objects.get()
 print(submit(actor=admin, request=request).job.pk)

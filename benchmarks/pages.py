@@ -92,7 +92,7 @@ def measure_publishing() -> None:
 
     from governance.models import Plan
     from governance.plans import edits
-    from governance.plans.drafting import create_plan
+    from governance.plans.drafts import create_plan
     from governance.plans.publishing import publish
     from scheduling.models import Cluster
 
@@ -114,7 +114,7 @@ def main(attempts: int = 1_000_000, only: str = "") -> None:
         from benchmarks import large_lab
         from budgets import clock
         from budgets.models import User
-        from scheduling import standings
+        from scheduling.cycle import queue_status
         from scheduling.models import EngineState
 
         if not User.objects.exists():
@@ -123,7 +123,7 @@ def main(attempts: int = 1_000_000, only: str = "") -> None:
         importlib.import_module("portal.wsgi")
         with clock.stopped_at(large_lab.NOW):
             EngineState.objects.update(explain_after=None)
-            standings.refresh_due()
+            queue_status.refresh_due()
             measure(only)
             measure_publishing()
 

@@ -19,7 +19,7 @@ from scheduling.simulation.run import Schedule, simulate
 from scheduling.simulation.scenario import Scenario, read_scenario
 
 if TYPE_CHECKING:
-    from scheduling.scorecard import Scorecard
+    from scheduling.analytics.scorecard import Scorecard
 
 QUARTER_BEGINS = datetime(2027, 1, 1, tzinfo=UTC)
 
@@ -31,25 +31,25 @@ def scored(scenario: Scenario, schedule: Schedule) -> "Scorecard":
     from budgets.periods import period_at
     from budgets.tree import Tree
     from launchers.inventory import NodeReport
-    from portal import founding
+    from portal import lab_builder
     from portal.demo.history import Past
-    from scheduling import clusters
-    from scheduling.scorecard import scorecard
+    from scheduling.analytics.scorecard import scorecard
+    from scheduling.clusters import inventory
 
     start = QUARTER_BEGINS - timedelta(seconds=scenario.warmup_s)
     end = start + timedelta(seconds=scenario.horizon_s)
     with clock.stopped_at(start):
         user = User.objects.create(username="replay", is_superuser=True)
-        tree = founding.plant_tree(user, accounts.found_lab(founder=user, name="Replay"), scenario.budgets)
+        tree = lab_builder.plant_tree(user, accounts.found_lab(founder=user, name="Replay"), scenario.budgets)
         nodes = [NodeReport(name, gpus) for name, gpus in scenario.nodes.items()]
-        cluster = clusters.create_cluster(actor=user, name="replay", nodes=nodes)
+        cluster = inventory.create_cluster(actor=user, name="replay", nodes=nodes)
         rates = {tree[path]: hours * 3600 / scenario.horizon_s for path, hours in scenario.budgets.items()}
-        founding.grant_rates(user, cluster, rates, end, "")
+        lab_builder.grant_rates(user, cluster, rates, end, "")
     for at_s, name in sorted((at_s, each.node) for each in scenario.drains for at_s in (each.from_s, each.until_s)):
         if at_s < scenario.horizon_s:
             is_out = any(each.node == name and each.from_s <= at_s < each.until_s for each in scenario.drains)
             with clock.stopped_at(start + timedelta(seconds=at_s)):
-                clusters.set_drain(actor=user, node=cluster.nodes.get(name=name), reason="Drained" if is_out else None)
+                inventory.set_drain(actor=user, node=cluster.nodes.get(name=name), reason="Drained" if is_out else None)
     start_s, numbers = clock.epoch_s(start), {job.name: number for number, job in enumerate(scenario.jobs, 1)}
     jobs = {numbers[job.name]: replace(job, submit_s=start_s + job.submit_s) for job in scenario.jobs}
     numbered = Schedule(

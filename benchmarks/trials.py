@@ -30,14 +30,14 @@ def found_lab(nodes: dict[str, int], gpus: dict[str, float]) -> "tuple[User, Clu
     from budgets import accounts, clock
     from budgets.models import User
     from launchers.inventory import NodeReport
-    from portal import founding
-    from scheduling import clusters
+    from portal import lab_builder
+    from scheduling.clusters import inventory
 
     with clock.stopped_at(START):
         leader = User.objects.create_user("leader", is_superuser=True)
-        tree = founding.plant_tree(leader, accounts.found_lab(founder=leader, name="Lab"), gpus)
-        cluster = clusters.create_cluster(actor=None, name="h100", nodes=[NodeReport(*each) for each in nodes.items()])
-        founding.grant_rates(leader, cluster, {tree[path]: rate for path, rate in gpus.items()}, START, "Budgets")
+        tree = lab_builder.plant_tree(leader, accounts.found_lab(founder=leader, name="Lab"), gpus)
+        cluster = inventory.create_cluster(actor=None, name="h100", nodes=[NodeReport(*each) for each in nodes.items()])
+        lab_builder.grant_rates(leader, cluster, {tree[path]: rate for path, rate in gpus.items()}, START, "Budgets")
     return leader, cluster, tree
 
 
@@ -92,9 +92,9 @@ def try_a_plan(repeats: int) -> "Trial":
 
     from budgets.models import Budget, User
     from governance.plans import edits
-    from governance.plans.drafting import create_plan
+    from governance.plans.drafts import create_plan
     from planning.models import Variant
-    from planning.running import run_next
+    from planning.runner import run_next
     from planning.trials import start_trial
     from scheduling.models import Cluster
 
@@ -142,8 +142,8 @@ def report(trial: "Trial", *, has_waits: bool) -> None:
 
 def count_false_alarms(trial: "Trial") -> None:
     from budgets.tree import Tree
-    from planning.chance import HOURS, PREEMPTIONS, WAIT, figure_of
     from planning.comparison import columns_of
+    from planning.significance import HOURS, PREEMPTIONS, WAIT, figure_of
 
     today, planned = columns_of(trial, Tree.load())
     triples = list(combinations(range(trial.repeats), 3))

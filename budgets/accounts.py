@@ -7,10 +7,10 @@ from django.db.models import ProtectedError
 
 from budgets import audit, clock, database
 from budgets.access import Access
+from budgets.deletion import delete_and_name
 from budgets.errors import Conflict, Refusal
 from budgets.models import Account, FormerPlace, Pool, Role, User
 from budgets.periods import make_next_period
-from budgets.removal import delete_and_name
 from budgets.tree import Tree, path_below
 
 MAX_DEPTH = 8

@@ -10,7 +10,7 @@ from django.db.models import Sum
 from budgets import clock
 from budgets.errors import Conflict
 from budgets.models import Budget, LedgerEntry, Period, Pool
-from budgets.terms import FundingCodes
+from budgets.term_history import FundingCodes
 
 Kind = LedgerEntry.Kind
 RECODED = "Moved to the funding code that held at the time."

@@ -1,1 +1,1 @@
-"""What every reader of an outside file needs: its text, the cells of its table, and its numbers."""
+"""Readers of outside files: text, tables and numbers, and what Slurm, Kubernetes and DCGM write."""

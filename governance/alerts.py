@@ -13,13 +13,13 @@ from budgets.tree import Tree
 from budgets.units import HOUR_S, format_gpu_hours
 from governance.audiences import Audiences
 from notifications.faults import set_aside_on_error
+from notifications.messages import Message, tell
 from notifications.models import Event, Topic
-from notifications.telling import Message, tell
-from scheduling.announcements import concerned_accounts
+from scheduling.analytics.outlook import BudgetOutlook, Outlooks, Status
+from scheduling.clusters.announcements import concerned_accounts
+from scheduling.clusters.window_descriptions import purpose
+from scheduling.clusters.window_occurrences import windows_during
 from scheduling.models import Cluster, Job, Window
-from scheduling.occurrences import windows_during
-from scheduling.outlook import BudgetOutlook, Outlooks, Status
-from scheduling.window_words import purpose
 
 NEARLY_SPENT = 0.8
 # A forecast is told only once, so it waits until this share of the budget has been due.

@@ -11,13 +11,13 @@ from budgets.tree import Tree
 from governance.audiences import Audiences
 from governance.losses import Losses
 from governance.models import BudgetRequest, Movement
-from governance.moving import post
+from governance.movements import post
+from notifications.messages import Message
 from notifications.models import Topic
-from notifications.telling import Message
+from scheduling.analytics.outlook import Outlooks
+from scheduling.clusters.window_occurrences import occurrences
+from scheduling.clusters.windows import CHECKED_FOR, FARTHEST
 from scheduling.models import Cluster, Job, Window
-from scheduling.occurrences import occurrences
-from scheduling.outlook import Outlooks
-from scheduling.windows import CHECKED_FOR, FARTHEST
 
 
 @transaction.atomic

@@ -7,8 +7,8 @@ from budgets.models import User
 from budgets.tree import Tree
 from governance.audiences import Audiences
 from governance.models import BudgetRequest, Comment, Plan
+from notifications.messages import Message, tell
 from notifications.models import Topic
-from notifications.telling import Message, tell
 
 MAX_LENGTH = 4000
 

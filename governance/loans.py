@@ -17,13 +17,13 @@ from budgets.units import format_gpu_hours
 from governance.audiences import Audiences
 from governance.losses import Losses
 from governance.models import Movement
-from governance.moving import carry_out, path_of
+from governance.movements import carry_out, path_of
+from notifications.messages import Message, tell
 from notifications.models import Topic
-from notifications.telling import Message, tell
-from scheduling import metering
-from scheduling.nudges import nudge
-from scheduling.outlook import Outlooks
-from scheduling.past_use import used_until
+from scheduling.accounting import metering
+from scheduling.accounting.past_use import used_until
+from scheduling.analytics.outlook import Outlooks
+from scheduling.cycle.triggers import nudge
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from budgets.models import Account, LedgerEntry, Period, Pool, User
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance.audiences import Audiences
-from notifications.telling import Message, tell
+from notifications.messages import Message, tell
 
 MOST_LISTED = 20
 

@@ -14,10 +14,10 @@ from budgets.tree import Tree
 from budgets.units import format_gpu_hours, format_most_gpu_hours
 from governance.audiences import Audiences
 from governance.models import Movement
-from governance.moving import path_of
+from governance.movements import path_of
+from notifications.messages import Message, tell
 from notifications.models import Topic
-from notifications.telling import Message, tell
-from scheduling import metering
+from scheduling.accounting import metering
 from scheduling.models import Cluster, Job, Window
 
 

@@ -1,24 +1,24 @@
 from celery import shared_task
 
 from budgets import periods
-from governance import alerts, dates
+from governance import alerts, due_events
 from governance.plans import publishing
-from governance.quarters import edges, reminders
+from governance.quarters import boundaries, reminders
 from notifications.faults import set_aside_on_error
 
 
 @shared_task
 def keep_dates() -> None:
-    dates.catch_up()
+    due_events.catch_up()
     with set_aside_on_error("move the quarters’ edges to the new time zone", "/quarters/"):
-        edges.follow_zone()
+        boundaries.follow_zone()
 
 
 @shared_task
 def raise_alerts() -> None:
     with set_aside_on_error("add the next quarter", "/quarters/"):
         periods.make_next_period()
-    dates.catch_up()
+    due_events.catch_up()
     publishing.warn_of_failures()
     with set_aside_on_error("send alerts about budgets and windows", "/budgets/"):
         alerts.raise_alerts()

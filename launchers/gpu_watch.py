@@ -11,9 +11,9 @@ from urllib.parse import quote
 
 import httpx
 
+from formats.dcgm import GpuActivity, read_gpu_metrics
+from formats.errors import UnreadableFile
 from launchers.defaults import MEASURE_EVERY_S
-from launchers.formats import UnreadableFile
-from launchers.formats.dcgm import GpuActivity, read_gpu_metrics
 from launchers.inventory import Health, NodeReport
 from launchers.journal import JournalledDriver, Stay
 from launchers.protocol import Activity

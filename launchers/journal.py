@@ -17,8 +17,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from formats.dcgm import GpuActivity
 from launchers.driver import Driver
-from launchers.formats.dcgm import GpuActivity
 from launchers.protocol import (
     MAX_LOG_CHARS,
     MAX_MESSAGE_CHARS,

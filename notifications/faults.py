@@ -11,8 +11,8 @@ from django.utils import timezone
 
 from budgets import clock
 from budgets.models import User
+from notifications.messages import Message, tell
 from notifications.models import Topic
-from notifications.telling import Message, tell
 
 logger = logging.getLogger(__name__)
 

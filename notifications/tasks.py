@@ -1,6 +1,6 @@
 from celery import shared_task
 
-from notifications import delivering
+from notifications import delivery
 
 # The same worker keeps the queues' standings fresh.
 PATIENCE_S = 1
@@ -8,4 +8,4 @@ PATIENCE_S = 1
 
 @shared_task
 def deliver() -> None:
-    delivering.deliver_due(PATIENCE_S)
+    delivery.deliver_due(PATIENCE_S)

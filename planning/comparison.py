@@ -9,8 +9,8 @@ from budgets.models import Account
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance.models import Plan
-from planning.chance import HOURS, PREEMPTIONS, WAIT, Figure, Measure, figure_of, roughly
 from planning.models import Trial, Variant, services_in
+from planning.significance import HOURS, PREEMPTIONS, WAIT, Figure, Measure, figure_of, roughly
 from planning.what_if import WhatIf
 from scheduling.simulation.service import WATCHED, Service
 

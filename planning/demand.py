@@ -12,9 +12,10 @@ from budgets import clock
 from budgets.errors import Refusal
 from budgets.tree import Tree
 from budgets.units import HOUR_S, MINUTE_S
-from scheduling import engine, snapshot
-from scheduling.contracts import Contracts
-from scheduling.job_records import job_record
+from scheduling import engine
+from scheduling.clusters.contracts import Contracts
+from scheduling.cycle import snapshot
+from scheduling.cycle.job_cache import job_record
 from scheduling.models import Attempt, Cluster, Job, OutsideUse
 from scheduling.simulation.run import Outcome, Schedule, Stay
 

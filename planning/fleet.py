@@ -7,7 +7,8 @@ from dataclasses import replace
 from budgets import clock
 from budgets.errors import Refusal
 from budgets.units import HOUR_S
-from scheduling import engine, snapshot
+from scheduling import engine
+from scheduling.cycle import snapshot
 from scheduling.models import Cluster
 from scheduling.simulation.scenario import Drain
 

@@ -2,7 +2,7 @@
 
 from celery import shared_task
 
-from planning.running import run_next
+from planning.runner import run_next
 
 
 @shared_task

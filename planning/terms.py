@@ -14,11 +14,12 @@ from budgets.models import Budget, Period, Phase
 from budgets.provisional import Provisional
 from budgets.tree import Tree
 from governance.models import Change, Plan
-from governance.plans.present import Present
+from governance.plans.in_force import Present
 from planning.models import Trial
-from scheduling import engine, snapshot
-from scheduling.contracts import Contracts
-from scheduling.occurrences import occurrences, windows_during
+from scheduling import engine
+from scheduling.clusters.contracts import Contracts
+from scheduling.clusters.window_occurrences import occurrences, windows_during
+from scheduling.cycle import snapshot
 
 REMEMBERED = timedelta(days=7)
 """Use and entitlement before this have decayed to under a hundredth."""

@@ -15,13 +15,13 @@ from budgets.models import Period, User
 from budgets.periods import current_period
 from budgets.units import DAY_S, HOUR_S, MINUTE_S
 from governance.models import Change, Plan
-from governance.plans.drafting import may_draft
+from governance.plans.drafts import may_draft
 from planning.demand import recorded_span, require_demand
 from planning.fleet import Fleet
 from planning.models import Trial
 from planning.what_if import WhatIf
+from scheduling.accounting.rollups import midnight
 from scheduling.models import Cluster
-from scheduling.rollups import midnight
 
 MOST_PLANS = 3
 DAYS, MOST_DAYS = 7, 31

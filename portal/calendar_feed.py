@@ -14,9 +14,9 @@ from django.views.decorators.http import require_safe
 
 from budgets import clock
 from budgets.models import User
+from scheduling.clusters.window_descriptions import purpose
+from scheduling.clusters.window_occurrences import windows_during
 from scheduling.models import Cluster
-from scheduling.occurrences import windows_during
-from scheduling.window_words import purpose
 
 PAST, AHEAD = timedelta(days=14), timedelta(days=183)
 

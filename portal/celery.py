@@ -25,7 +25,7 @@ app = Celery("tranche")
 app.conf.include = [
     f"{each}.tasks" for each in ("scheduling", "governance", "notifications", "planning", "portal", "portal.reports")
 ]
-app.conf.include += ["portal.monitoring.pulses"]
+app.conf.include += ["portal.monitoring.heartbeats"]
 app.set_default()
 app.conf.update(
     task_ignore_result=True,
@@ -73,7 +73,7 @@ if settings.REDIS_URL:
 else:
     messages = settings.DATA_FOLDER / "broker"
     messages.mkdir(mode=0o700, exist_ok=True)
-    app.conf.update(broker_url="filesystem://localhost", broker_transport="portal.broker:Transport")
+    app.conf.update(broker_url="filesystem://localhost", broker_transport="portal.runtime.broker:Transport")
     app.conf.broker_transport_options = {
         "data_folder_in": str(messages),
         "data_folder_out": str(messages),

@@ -8,8 +8,8 @@ from urllib.parse import quote, urlsplit
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
-from portal import installation
 from portal.monitoring import logs
+from portal.runtime import data_folder
 
 env = environ.Env()
 PORTAL = Path(__file__).resolve().parent
@@ -22,19 +22,19 @@ def whole_number(name: str, default: int, most: int, least: int = 0) -> int:
     return int(text)
 
 
-DATA_FOLDER = installation.data_folder()
-installation.make_private(DATA_FOLDER)
-IS_DEMO = (DATA_FOLDER / installation.DEMO_MARKER).exists()
+DATA_FOLDER = data_folder.data_folder()
+data_folder.make_private(DATA_FOLDER)
+IS_DEMO = (DATA_FOLDER / data_folder.DEMO_MARKER).exists()
 
 # Secrets are read as they are: `env` takes a leading $ for the name of another variable.
 KEEPS_OWN_KEY = not (given_key := os.environ.get("TRANCHE_SECRET_KEY", ""))
-SECRET_KEY = installation.secret(DATA_FOLDER, installation.SECRET_KEY) if KEEPS_OWN_KEY else given_key
+SECRET_KEY = data_folder.secret(DATA_FOLDER, data_folder.SECRET_KEY) if KEEPS_OWN_KEY else given_key
 ENCRYPTION_KEYS = os.environ.get("TRANCHE_ENCRYPTION_KEY", "").split()
-if any(len(key) < installation.SHORTEST_KEY for key in ENCRYPTION_KEYS):
-    raise ImproperlyConfigured(f"A TRANCHE_ENCRYPTION_KEY has {installation.SHORTEST_KEY} random characters or more.")
+if any(len(key) < data_folder.SHORTEST_KEY for key in ENCRYPTION_KEYS):
+    raise ImproperlyConfigured(f"A TRANCHE_ENCRYPTION_KEY has {data_folder.SHORTEST_KEY} random characters or more.")
 # Processes that are given their secret key need not share a data folder, and so cannot share a key that is made there.
 ENCRYPTION_KEYS += [given_key] if given_key else []
-ENCRYPTION_KEYS += installation.encryption_keys(DATA_FOLDER, makes_one=not ENCRYPTION_KEYS)
+ENCRYPTION_KEYS += data_folder.encryption_keys(DATA_FOLDER, makes_one=not ENCRYPTION_KEYS)
 METRICS_TOKEN = os.environ.get("TRANCHE_METRICS_TOKEN", "").strip()
 DEBUG = env.bool("TRANCHE_DEBUG", False)
 PUBLIC_URL = urlsplit(env.str("TRANCHE_PUBLIC_URL", ""))
@@ -82,7 +82,7 @@ else:
     DATABASES = {
         "default": {
             "ENGINE": "django.db.backends.sqlite3",
-            "NAME": installation.database_file(DATA_FOLDER),
+            "NAME": data_folder.database_file(DATA_FOLDER),
             "OPTIONS": {
                 "transaction_mode": "IMMEDIATE",
                 "timeout": 20,
@@ -118,12 +118,12 @@ MIDDLEWARE = [
     "portal.monitoring.probes.answer_probes",
     "portal.monitoring.tracing.trace_requests",
     "django.middleware.security.SecurityMiddleware",
-    "portal.rates.limit_rates",
-    "portal.refreshes.ration_refreshes",
+    "portal.middleware.ratelimit.limit_rates",
+    "portal.middleware.live_refresh.ration_refreshes",
     "whitenoise.middleware.WhiteNoiseMiddleware",
-    "portal.middleware.content_security_policy",
-    "portal.middleware.refuse_the_unreadable",
-    "portal.middleware.follow_renamed_clusters",
+    "portal.middleware.guards.content_security_policy",
+    "portal.middleware.guards.refuse_the_unreadable",
+    "portal.middleware.guards.follow_renamed_clusters",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -132,7 +132,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "portal.middleware.keep_dates_first",
+    "portal.middleware.guards.keep_dates_first",
 ]
 ROOT_URLCONF = "portal.urls"
 TEMPLATES = [
@@ -175,7 +175,7 @@ if OIDC_ISSUER:
     MIDDLEWARE += OIDC_MIDDLEWARE
     ACCOUNT_DEFAULT_HTTP_PROTOCOL = PUBLIC_URL.scheme or "http"
     ACCOUNT_EMAIL_VERIFICATION = "none"
-    SOCIALACCOUNT_ADAPTER = "portal.signin.oidc.Adapter"
+    SOCIALACCOUNT_ADAPTER = "portal.auth.oidc.Adapter"
     # A form could not lead there, under our content security policy.
     SOCIALACCOUNT_LOGIN_ON_GET = True
     provider = {
@@ -202,16 +202,16 @@ WEBHOOK_INTERNAL_HOSTS = env.str("TRANCHE_WEBHOOK_INTERNAL_HOSTS", "").lower().r
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
-        "portal.api.authentication.BearerAuthentication",
+        "portal.api.auth.authentication.BearerAuthentication",
         "rest_framework.authentication.SessionAuthentication",
     ],
-    "DEFAULT_PERMISSION_CLASSES": ["portal.api.authentication.IsPerson"],
-    "DEFAULT_PARSER_CLASSES": ["portal.api.parsers.BoundedJSONParser"],
+    "DEFAULT_PERMISSION_CLASSES": ["portal.api.auth.authentication.IsPerson"],
+    "DEFAULT_PARSER_CLASSES": ["portal.api.common.parsers.BoundedJSONParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
-    "DEFAULT_PAGINATION_CLASS": "portal.api.pagination.NewestFirst",
-    "DEFAULT_SCHEMA_CLASS": "portal.api.schema.Schema",
-    "EXCEPTION_HANDLER": "portal.api.problems.handle",
+    "DEFAULT_PAGINATION_CLASS": "portal.api.common.pagination.NewestFirst",
+    "DEFAULT_SCHEMA_CLASS": "portal.api.common.schema.Schema",
+    "EXCEPTION_HANDLER": "portal.api.common.problems.handle",
     "COERCE_DECIMAL_TO_STRING": False,
     "URL_FORMAT_OVERRIDE": None,
     "TEST_REQUEST_DEFAULT_FORMAT": "json",
@@ -223,7 +223,7 @@ SPECTACULAR_SETTINGS = {
     "SCHEMA_PATH_PREFIX": "/api/v1/",
     "COMPONENT_SPLIT_REQUEST": True,
     "SERVE_INCLUDE_SCHEMA": False,
-    "SERVE_PERMISSIONS": ["portal.api.authentication.IsPersonOrLauncher"],
+    "SERVE_PERMISSIONS": ["portal.api.auth.authentication.IsPersonOrLauncher"],
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
     "POSTPROCESSING_HOOKS": [],

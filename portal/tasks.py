@@ -1,7 +1,8 @@
 from celery import shared_task
 
 from notifications.faults import set_aside_on_error
-from portal import retention, tokens
+from portal import retention
+from portal.auth import tokens
 
 
 @shared_task

@@ -6,4 +6,4 @@ urlpatterns = [
     path("", include("portal.pages.urls")),
 ]
 if settings.OIDC_ISSUER:
-    urlpatterns.append(path("", include("portal.signin.oidc")))
+    urlpatterns.append(path("", include("portal.auth.oidc")))

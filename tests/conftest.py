@@ -33,13 +33,14 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if here in _stacks_for(item)]
 
 
-ON_BOTH = ("system/test_faults", "budgets/test_ledger", "scheduling/test_cycle", "scheduling/test_attempt_events")
-ON_BOTH += ("scheduling/test_leases", "scheduling/test_nudges", "scheduling/test_slurm_accounting")
-ON_BOTH += (
-    "scheduling/test_job_records",
-    "scheduling/test_set_aside",
-    "releases/test_stored_labs.py::test_a_stored_lab_opens_whole_and_goes_on[0.1.0/full",
+ON_BOTH = (
+    "system/test_faults",
+    "budgets/test_ledger",
     "budgets/test_prepared",
+    "scheduling/cycle/",
+    "scheduling/launcher/",
+    "scheduling/accounting/test_slurm_accounting",
+    "releases/test_stored_labs.py::test_a_stored_lab_opens_whole_and_goes_on[0.1.0/full",
 )
 ON_PRODUCTION = ("portal/", "governance/", "planning/", "notifications/", "releases/", "system/test_loop")
 ON_PRODUCTION += ("browser/test_governance", "browser/test_operations")

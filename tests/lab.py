@@ -9,15 +9,18 @@ from budgets import accounts, clock
 from budgets.models import User
 from budgets.periods import current_period
 from budgets.tree import Tree
-from governance.moving import move_hours
+from governance.movements import move_hours
 from governance.plans import edits
 from governance.plans.publishing import publish_now
-from governance.requests.asking import ask
+from governance.requests.submission import ask
 from launchers.protocol import Event, EventKind
-from scheduling import attempt_events, clusters, leases, metering, submission
-from scheduling.cycle import run_cycle
+from scheduling.accounting import metering
+from scheduling.analytics.outlook import Outlooks
+from scheduling.clusters import inventory
+from scheduling.cycle.run import run_cycle
+from scheduling.jobs import submission
+from scheduling.launcher import events, leases
 from scheduling.models import Window
-from scheduling.outlook import Outlooks
 
 HOUR = 3600
 START = datetime(2027, 1, 1, tzinfo=UTC)
@@ -57,8 +60,8 @@ class Lab:
         return user
 
     def add_cluster(self, name, nodes=2):
-        nodes = clusters.identical_nodes(nodes, 8)
-        cluster = clusters.create_cluster(actor=self.operator, name=name, nodes=nodes, gpu_model="H100")
+        nodes = inventory.identical_nodes(nodes, 8)
+        cluster = inventory.create_cluster(actor=self.operator, name=name, nodes=nodes, gpu_model="H100")
         return leases.report_inventory(cluster, launcher="test", epoch=None, nodes=None)
 
     def set_hours(self, hours, actor=None, period=None, cluster=None):
@@ -125,7 +128,7 @@ class Lab:
         """The launcher's word on the job's latest attempt, which is returned."""
         attempt = job.attempts.last()
         event = Event(attempt.pk, EventKind(kind), **{"at": clock.now(), "started_at": attempt.started_at, **details})
-        attempt_events.record_events(attempt.cluster, epoch=attempt.cluster.epoch, sent_at=clock.now(), events=[event])
+        events.record_events(attempt.cluster, epoch=attempt.cluster.epoch, sent_at=clock.now(), events=[event])
         job.refresh_from_db()
         return job.attempts.last()
 

@@ -20,7 +20,7 @@ from tranche.connection import Connection
 
 _FOUND = """
 from budgets import accounts, models
-from portal import tokens
+from portal.auth import tokens
 accounts.found_lab(founder=(admin := models.User.objects.create(username="admin", is_superuser=True)), name="Lab")
 print(tokens.issue_token(actor=admin, name="faults")[1])
 """

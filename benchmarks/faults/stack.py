@@ -14,7 +14,7 @@ from random import Random
 
 from benchmarks.faults.servers import Postgres, Redis, free_port
 from benchmarks.faults.wire import Wire
-from portal.services import Service, arguments_of
+from portal.runtime.services import Service, arguments_of
 
 WORKERS = ("worker-1", "worker-2")
 FREEZING_TRIES = 5000

@@ -58,7 +58,7 @@ class Plan(models.Model):
 
 
 class Change(models.Model):
-    """One line of a plan. `governance/plans/kinds.py` says what each kind's values are."""
+    """One line of a plan. `governance/plans/change_kinds.py` says what each kind's values are."""
 
     class Kind(models.TextChoices):
         # In the order in which they are applied: maintenance takes capacity, and phases divide hours.

@@ -9,7 +9,7 @@ from django.db.models import Sum
 from budgets.access import Access
 from budgets.models import Account, LedgerEntry, Period
 from governance.models import Plan
-from governance.plans.present import Present
+from governance.plans.in_force import Present
 from scheduling.models import Cluster
 
 

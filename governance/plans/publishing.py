@@ -15,16 +15,16 @@ from budgets.tree import Tree
 from governance.audiences import Audiences
 from governance.losses import Losses
 from governance.models import Change, Plan
-from governance.plans.drafting import Edit, create_plan, lock
-from governance.plans.kinds import KINDS, Publication, subject_of
+from governance.plans.change_kinds import KINDS, Publication, subject_of
+from governance.plans.drafts import Edit, create_plan, lock
 from governance.plans.review import Review
 from governance.plans.warnings import provisional_losses
 from notifications.faults import set_aside_on_error
+from notifications.messages import Message, tell
 from notifications.models import Topic
-from notifications.telling import Message, tell
-from scheduling.announcements import concerned_accounts
+from scheduling.clusters.announcements import concerned_accounts
+from scheduling.cycle.triggers import nudge
 from scheduling.models import Cluster, Window
-from scheduling.nudges import nudge
 
 FARTHEST = timedelta(days=366)
 

@@ -11,9 +11,9 @@ from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account
 from governance.models import Change, Plan
+from governance.plans.change_kinds import KINDS, Kind, Problem, subject_of
 from governance.plans.effects import Effect, effects_of, posted_by
-from governance.plans.kinds import KINDS, Kind, Problem, subject_of
-from governance.plans.present import Present
+from governance.plans.in_force import Present
 from governance.plans.warnings import warnings_of
 from scheduling.models import Cluster
 

@@ -8,12 +8,12 @@ from django.db.models import Q
 from budgets.access import Access
 from budgets.units import format_gpu_hours
 from governance.models import Change, Movement, Plan
+from governance.plans.change_kinds import KINDS, subject_of
 from governance.plans.effects import Effect
-from governance.plans.implied import terms_to_keep
-from governance.plans.kinds import KINDS, subject_of
-from governance.plans.present import Present
+from governance.plans.implied_changes import terms_to_keep
+from governance.plans.in_force import Present
+from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster
-from scheduling.outlook import Outlooks
 
 MOST_NAMED = 10
 

@@ -8,12 +8,12 @@ from budgets.access import Access
 from budgets.models import Account, Period
 from budgets.periods import plannable_periods
 from governance.models import Change
-from governance.plans.kinds import KINDS
-from governance.plans.present import Present
-from scheduling import windows
+from governance.plans.change_kinds import KINDS
+from governance.plans.in_force import Present
+from scheduling.analytics.outlook import Outlooks
+from scheduling.clusters import windows
+from scheduling.clusters.window_occurrences import gpu_seconds_in, occurrences
 from scheduling.models import Window
-from scheduling.occurrences import gpu_seconds_in, occurrences
-from scheduling.outlook import Outlooks
 
 SHOWN = 5
 

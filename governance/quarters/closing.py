@@ -13,16 +13,17 @@ from budgets.models import FrozenFigures, FrozenPeriod, LedgerEntry, Period, Pha
 from budgets.provisional import Provisional
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
-from governance import dates
+from governance import due_events
 from governance.audiences import Audiences
 from governance.models import Closing
 from governance.quarters.settlement import CarryOver, Line, Settlement
+from notifications.messages import Message, tell
 from notifications.models import Topic
-from notifications.telling import Message, tell
-from scheduling import metering, starts
+from scheduling.accounting import metering
+from scheduling.analytics import starts
+from scheduling.cycle.triggers import nudge
 from scheduling.models import Cluster, PeriodUsage
 from scheduling.models.usage import FIGURES
-from scheduling.nudges import nudge
 
 Kind = LedgerEntry.Kind
 
@@ -44,7 +45,7 @@ def close_quarter(
     clusters = list(Cluster.objects.order_by("pk"))
     for cluster in clusters:
         cluster.lock()
-    dates.catch_up()
+    due_events.catch_up()
     if period.movements.filter(ends_at__isnull=False, settled_at=None).exists():
         raise Conflict(f"A loan of {period} could not be settled. The operators have been told.")
     for cluster in clusters:

@@ -8,7 +8,7 @@ from budgets import clock
 from budgets.models import Budget, Period
 from budgets.periods import known_periods
 from budgets.provisional import Provisional
-from scheduling import charges
+from scheduling.accounting import charges
 
 _SUMS = ("own", "charged", "frozen__carried", "frozen__lapsed", "adjustment")
 

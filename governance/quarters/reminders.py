@@ -11,10 +11,10 @@ from budgets.provisional import Provisional
 from budgets.tree import Tree
 from governance.audiences import Audiences
 from governance.quarters.closing import path_of
-from governance.quarters.turn import NOTICE
+from governance.quarters.next_quarter import NOTICE
 from notifications.faults import set_aside_on_error
+from notifications.messages import Message, tell
 from notifications.models import Event, Topic
-from notifications.telling import Message, tell
 
 
 def remind() -> None:

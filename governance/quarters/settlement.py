@@ -15,10 +15,10 @@ from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance.loans import Position, going_back
 from governance.models import Closing, Movement
-from scheduling.capacity import allocation_of
-from scheduling.clusters import clusters_in
+from scheduling.analytics.outlook import Outlook, Outlooks
+from scheduling.clusters.capacity import allocation_of
+from scheduling.clusters.inventory import clusters_in
 from scheduling.models import Attempt, Cluster
-from scheduling.outlook import Outlook, Outlooks
 
 Policy = Closing.Policy
 USUAL_CAP_PERCENT = 10

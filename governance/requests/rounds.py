@@ -17,11 +17,11 @@ from budgets.tree import Tree
 from governance.models import BudgetRequest, Plan, Round
 from governance.plans import edits
 from governance.plans.division import Division
-from governance.plans.drafting import create_plan, edit_plan
-from governance.plans.present import Present
-from governance.requests.deciding import note_decision, record_decisions, require_reach
+from governance.plans.drafts import create_plan, edit_plan
+from governance.plans.in_force import Present
+from governance.requests.decisions import note_decision, record_decisions, require_reach
+from notifications.messages import Message, tell
 from notifications.models import Topic
-from notifications.telling import Message, tell
 from scheduling.models import Cluster
 
 State = BudgetRequest.State

@@ -5,10 +5,10 @@ import time
 from collections import defaultdict
 from collections.abc import Collection
 
+from formats.dcgm import GpuActivity
 from launchers.arrivals import OFFER_AGAIN_S
 from launchers.defaults import NODE_LOST_AFTER_S
 from launchers.driver import ClusterError
-from launchers.formats.dcgm import GpuActivity
 from launchers.inventory import NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
 from launchers.kubernetes import actions

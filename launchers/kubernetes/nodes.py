@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from launchers.formats import UnreadableFile
-from launchers.formats.kubernetes.node import HEALTH_TAINTS, read_node, ready_condition
+from formats.errors import UnreadableFile
+from formats.kubernetes.node import HEALTH_TAINTS, read_node, ready_condition
 from launchers.inventory import Health, NodeReport
 from launchers.kubernetes.api import Json
 from launchers.kubernetes.pods import Pod, Taint

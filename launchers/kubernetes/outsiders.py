@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterable, Mapping
 
-from launchers.formats.gpu_parts import amd_partitions, mig_part
-from launchers.formats.kubernetes import hami
-from launchers.formats.kubernetes.gpus import NVIDIA_MIG, NVIDIA_SHARED
+from formats.gpu_parts import amd_partitions, mig_part
+from formats.kubernetes import hami
+from formats.kubernetes.gpus import NVIDIA_MIG, NVIDIA_SHARED
 from launchers.journal import Journal
 from launchers.kubernetes.nodes import Node
 from launchers.kubernetes.pods import Pod

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from launchers.formats import UnreadableFile
-from launchers.formats.kubernetes import hami
+from formats.errors import UnreadableFile
+from formats.kubernetes import hami
 from launchers.kubernetes import terms
 from launchers.kubernetes.api import Json
 from launchers.kubernetes.resources import Amounts, gpus_in, requests_of

@@ -3,8 +3,8 @@
 import math
 from collections import Counter
 
-from launchers.formats.kubernetes.gpus import NVIDIA, OTHER_VENDORS
-from launchers.formats.kubernetes.quantities import quantity
+from formats.kubernetes.gpus import NVIDIA, OTHER_VENDORS
+from formats.kubernetes.quantities import quantity
 from launchers.kubernetes.api import Json
 
 GPUS = (NVIDIA, *OTHER_VENDORS)

@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-from launchers.formats.kubernetes.gpus import NVIDIA
+from formats.kubernetes.gpus import NVIDIA
 from launchers.journal import Journal, Stay
 from launchers.kubernetes import actions, pod_secrets, submitted
 from launchers.kubernetes.api import Refused

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from formats.dcgm import GpuActivity
 from launchers.defaults import NODE_LOST_AFTER_S
 from launchers.driver import ClusterError
-from launchers.formats.dcgm import GpuActivity
 from launchers.gpu_watch import Readings
 from launchers.inventory import Health, NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from launchers.formats.dcgm import GpuActivity
+from formats.dcgm import GpuActivity
 from launchers.local.host import Host
 
 FRESH_FOR_S = 60

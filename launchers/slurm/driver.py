@@ -7,11 +7,11 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
+from formats.dcgm import GpuActivity
+from formats.errors import UnreadableFile
+from formats.slurm.hostlist import expand_hostlist
 from launchers.defaults import SLURM_POLL_S, SLURM_START_WITHIN_S
 from launchers.driver import ClusterError
-from launchers.formats import UnreadableFile
-from launchers.formats.dcgm import GpuActivity
-from launchers.formats.slurm.hostlist import expand_hostlist
 from launchers.inventory import NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
 from launchers.protocol import WITHDRAWN, Arrival, Decision

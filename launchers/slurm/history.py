@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from launchers.formats import UnreadableFile
-from launchers.formats.slurm.hostlist import expand_hostlist
+from formats.errors import UnreadableFile
+from formats.slurm.hostlist import expand_hostlist
 from launchers.journal import Journal
 from launchers.slurm.jobs import Job
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from formats.errors import UnreadableFile
+from formats.slurm.gres import gres_from_tres, parse_gres
+from formats.slurm.hostlist import expand_hostlist
+from formats.slurm.parts import names_parts
 from launchers.driver import ClusterError
-from launchers.formats import UnreadableFile
-from launchers.formats.slurm.gres import gres_from_tres, parse_gres
-from launchers.formats.slurm.hostlist import expand_hostlist
-from launchers.formats.slurm.parts import names_parts
 from launchers.slurm import commands
 
 FIELDS = """

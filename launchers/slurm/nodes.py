@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from formats.errors import UnreadableFile
+from formats.slurm.hostlist import expand_hostlist
+from formats.slurm.scontrol import read_scontrol
 from launchers.driver import ClusterError
-from launchers.formats import UnreadableFile
-from launchers.formats.slurm.hostlist import expand_hostlist
-from launchers.formats.slurm.scontrol import read_scontrol
 from launchers.inventory import Health, NodeReport
 from launchers.slurm import commands
 

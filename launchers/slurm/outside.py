@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from launchers.formats import UnreadableFile
-from launchers.formats.slurm.parts import Size, size_of
+from formats.errors import UnreadableFile
+from formats.slurm.parts import Size, size_of
 from launchers.protocol import Use, moment
 from launchers.slurm.demands import payer
 from launchers.slurm.jobs import Job

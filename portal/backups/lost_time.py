@@ -17,7 +17,7 @@ from django.db.models.functions import Greatest
 
 from budgets import audit
 from budgets.models import User
-from portal import tokens
+from portal.auth import tokens
 from portal.backups.tables import Table
 from portal.models import Token
 from scheduling.models import Attempt, Cluster

@@ -7,7 +7,7 @@ import typer
 
 from portal.cli.local import Data, opened
 from portal.cli.output import AsJson, fail, print_json, print_table, print_text
-from portal.installation import DEFAULT_DATA, secret
+from portal.runtime.data_folder import DEFAULT_DATA, secret
 
 
 def migrate(data: Data = DEFAULT_DATA, as_json: AsJson = False) -> None:
@@ -47,7 +47,7 @@ def prune(
 def check_ledger(data: Data = DEFAULT_DATA, as_json: AsJson = False) -> None:
     """Recompute every balance from the ledger and every charge from its attempt or run, and compare."""
     with opened(data):
-        from scheduling import ledger_check
+        from scheduling.accounting import ledger_check
 
         check = ledger_check.check_ledger()
     if as_json:

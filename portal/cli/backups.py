@@ -17,7 +17,7 @@ import typer
 from portal.cli.local import Data, loaded, require_installation
 from portal.cli.output import AsJson, fail, print_aside, print_json, print_text
 from portal.cli.serve import refuse_the_demo
-from portal.installation import DEFAULT_DATA, ENCRYPTION_KEY, CannotRun, hold
+from portal.runtime.data_folder import DEFAULT_DATA, ENCRYPTION_KEY, CannotRun, hold
 
 if TYPE_CHECKING:
     from portal.backups.archive import Manifest
@@ -41,14 +41,14 @@ def backup(
     with loaded(data, SETTINGS):
         from django.db import DatabaseError
 
-        from portal.backups.saving import save
-        from portal.monitoring import pulses
+        from portal.backups.backup import save
+        from portal.monitoring import heartbeats
 
         with _written(file) as stream:
             manifest = save(stream)
         # The backup is good even if this cannot be noted, as on a replica.
         with suppress(DatabaseError):
-            pulses.record(pulses.BACKUP)
+            heartbeats.record(heartbeats.BACKUP)
     if file == PIPE:
         return print_aside(f"Saved {_told(manifest)}.", KEEP_THE_KEY)
     if as_json:
@@ -69,7 +69,7 @@ def restore(
     except CannotRun as error:
         fail(error)
     with _read(file, data) as stream, loaded(data, SETTINGS):
-        from portal.backups import restoring
+        from portal.backups import restore as restoring
         from portal.backups.archive import Archive
 
         archive = Archive(stream)

@@ -11,7 +11,7 @@ import typer
 from portal.cli.local import Data, chosen_cluster, opened
 from portal.cli.output import fail
 from portal.cli.remote import Token, Url, errors_in_one_line
-from portal.installation import DEFAULT_DATA
+from portal.runtime.data_folder import DEFAULT_DATA
 from tranche import Client
 
 TIMEOUT_S = 600
@@ -89,7 +89,7 @@ def sacctmgr(
     """Print the published budgets as shares and GPU-minute limits, for `sacctmgr load`."""
     with opened(data):
         from budgets.periods import find_period
-        from scheduling.slurm.budgets import sacctmgr_input
+        from scheduling.accounting.slurm.budgets import sacctmgr_input
 
         text, warnings = sacctmgr_input(chosen_cluster(cluster), find_period(period), slurm_cluster)
     for warning in warnings:

@@ -11,9 +11,9 @@ import typer
 from portal.cli.output import fail
 
 if TYPE_CHECKING:
-    from governance.sheets.reading import BudgetSheet
-    from launchers.formats.recognition import Source
-    from launchers.formats.streams import Stream
+    from formats.recognition import Source
+    from formats.streams import Stream
+    from governance.sheets.reader import BudgetSheet
     from launchers.inventory import Inventory
 
 SheetName = Annotated[str, typer.Option(help="For a workbook with several sheets of budgets: the one that is meant.")]
@@ -24,9 +24,9 @@ DecimalMark = Annotated[str, typer.Option(help="For budgets: point or comma. Def
 def streamed(file: Path) -> Iterator["Stream"]:
     """A file, or standard input for `-`. If it cannot be opened or understood, the command ends with one line."""
     from budgets.errors import Refusal
+    from formats.errors import UnreadableFile
+    from formats.streams import Stream
     from formats.text import printable
-    from launchers.formats import UnreadableFile
-    from launchers.formats.streams import Stream
 
     is_piped = str(file) == "-"
     name = "standard input" if is_piped else printable(str(file))
@@ -40,7 +40,7 @@ def streamed(file: Path) -> Iterator["Stream"]:
 
 
 def read_inventory_file(file: Path) -> "Inventory":
-    from launchers.formats import read_inventory
+    from formats.inventory import read_inventory
 
     with streamed(file) as stream:
         return read_inventory(stream.whole())
@@ -49,7 +49,7 @@ def read_inventory_file(file: Path) -> "Inventory":
 @contextmanager
 def listing_faults() -> Iterator[None]:
     """Name each cell of a budget sheet that is at fault on a line of its own, before the refusal ends the command."""
-    from governance.sheets.reading import FaultySheet
+    from governance.sheets.reader import FaultySheet
 
     try:
         yield
@@ -61,10 +61,10 @@ def listing_faults() -> Iterator[None]:
 
 def recognised(stream: "Stream", sheet: str = "", decimal_mark: str = "") -> "Source | BudgetSheet | None":
     """None for a history of jobs, which is left in the stream."""
+    from formats.errors import UnreadableFile
+    from formats.recognition import Format, is_history, recognise
     from governance.sheets.grids import is_sheet
-    from governance.sheets.reading import read_sheet
-    from launchers.formats import UnreadableFile
-    from launchers.formats.recognition import Format, is_history, recognise
+    from governance.sheets.reader import read_sheet
 
     if is_history(stream.head):
         return None

@@ -14,12 +14,12 @@ import typer
 from portal.cli.files import DecimalMark, SheetName, listing_faults, recognised, streamed
 from portal.cli.local import Data, chosen_cluster, opened
 from portal.cli.output import AsJson, fail, print_json, print_text
-from portal.installation import DEFAULT_DATA
+from portal.runtime.data_folder import DEFAULT_DATA
 
 if TYPE_CHECKING:
-    from governance.sheets.reading import BudgetSheet
-    from launchers.formats.slurm.associations import AccountTree
-    from launchers.formats.streams import Stream
+    from formats.slurm.associations import AccountTree
+    from formats.streams import Stream
+    from governance.sheets.reader import BudgetSheet
     from launchers.inventory import Inventory
 
 PROGRESS_EVERY_S = 2
@@ -46,10 +46,10 @@ def import_file(
     as_json: AsJson = False,
 ) -> None:
     """Make a cluster of an inventory or a draft plan of budgets, take over Slurm's accounts, or charge its jobs."""
-    from governance.sheets.reading import BudgetSheet
-    from launchers.formats.reading import inventory_of
-    from launchers.formats.recognition import Format
-    from launchers.formats.slurm.associations import read_accounts
+    from formats.inventory import inventory_of
+    from formats.recognition import Format
+    from formats.slurm.associations import read_accounts
+    from governance.sheets.reader import BudgetSheet
 
     with streamed(file) as stream:
         source = recognised(stream, sheet, decimal_mark)
@@ -74,7 +74,7 @@ def _import_nodes(inventory: "Inventory", data: Path, name: str, file: Path, gpu
     with opened(data, migrate=True):
         from django.utils.text import slugify
 
-        from scheduling.clusters import create_cluster
+        from scheduling.clusters.inventory import create_cluster
 
         name = name or slugify(file.stem.replace(".", "-"))[:40]
         cluster = create_cluster(actor=None, name=name, nodes=inventory.nodes, gpu_model=gpu_model)
@@ -91,7 +91,7 @@ def _import_budgets(sheet: "BudgetSheet", data: Path, file: Path, author: str, p
         from budgets.models import Role, User
         from budgets.people import find_user
         from budgets.periods import find_period
-        from governance.sheets.uploading import draft_from_sheet, title_for
+        from governance.sheets.uploads import draft_from_sheet, title_for
 
         leaders = User.objects.filter(is_active=True, roles__account__path="", roles__kind=Role.Kind.MANAGER)
         if not (actor := find_user(author) if author else leaders.order_by("pk").first()):
@@ -112,7 +112,7 @@ def _import_budgets(sheet: "BudgetSheet", data: Path, file: Path, author: str, p
 
 def _import_accounts(tree: "AccountTree", data: Path, cluster_name: str) -> Outcome:
     with opened(data):
-        from scheduling.slurm.accounts import import_accounts
+        from scheduling.accounting.slurm.accounts import import_accounts
 
         cluster = chosen_cluster(cluster_name)
         made = import_accounts(cluster, tree)
@@ -125,7 +125,7 @@ def _import_accounts(tree: "AccountTree", data: Path, cluster_name: str) -> Outc
 
 
 def _import_history(stream: "Stream", size: int, data: Path, cluster_name: str, time_zone: str, over: str) -> Outcome:
-    from launchers.formats.slurm.sacct import History
+    from formats.slurm.sacct import History
 
     said_at = time.monotonic()
 
@@ -140,7 +140,7 @@ def _import_history(stream: "Stream", size: int, data: Path, cluster_name: str, 
         from django.conf import settings
 
         from budgets.units import parse_duration
-        from scheduling.slurm.history import import_history
+        from scheduling.accounting.slurm.history import import_history
 
         try:
             zone = ZoneInfo(time_zone or settings.TIME_ZONE)

@@ -11,10 +11,10 @@ from portal.cli.files import DecimalMark, SheetName, listing_faults, recognised,
 from portal.cli.output import AsJson, print_json, print_table, print_text
 
 if TYPE_CHECKING:
-    from governance.sheets.reading import BudgetSheet
-    from launchers.formats.dcgm import GpuMetrics
-    from launchers.formats.slurm.associations import AccountTree
-    from launchers.formats.slurm.sacct import History
+    from formats.dcgm import GpuMetrics
+    from formats.slurm.associations import AccountTree
+    from formats.slurm.sacct import History
+    from governance.sheets.reader import BudgetSheet
     from launchers.inventory import Inventory
 
 ROWS_SHOWN = 40
@@ -38,12 +38,12 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show what an import would read from nodes, budgets, or Slurm's jobs or accounts; or what DCGM metrics say."""
-    from governance.sheets.reading import BudgetSheet
-    from launchers.formats.dcgm import read_gpu_metrics
-    from launchers.formats.reading import inventory_of
-    from launchers.formats.recognition import Format
-    from launchers.formats.slurm.associations import read_accounts
-    from launchers.formats.slurm.sacct import History
+    from formats.dcgm import read_gpu_metrics
+    from formats.inventory import inventory_of
+    from formats.recognition import Format
+    from formats.slurm.associations import read_accounts
+    from formats.slurm.sacct import History
+    from governance.sheets.reader import BudgetSheet
 
     with streamed(file) as stream:
         source = recognised(stream, sheet, decimal_mark)
@@ -140,7 +140,7 @@ def _about_metrics(metrics: "GpuMetrics") -> Findings:
 
 
 def _about_history(history: "History") -> Findings:
-    from launchers.formats.slurm.sacct import totals_of
+    from formats.slurm.sacct import totals_of
 
     totals = totals_of(history)
     if totals.repeated_jobs:

@@ -12,7 +12,7 @@ from budgets.units import format_duration, parse_duration
 from formats.errors import UnreadableFile
 from formats.numbers import NotANumber, parse_whole
 from formats.text import read_text
-from portal import typed
+from portal import job_input
 
 MAX_BYTES = 2**20
 
@@ -45,19 +45,19 @@ def _list(value: object) -> list[str]:
 
 
 def _names(value: object) -> list[str]:
-    return [name for each in _list(value) for name in typed.parse_list(each)]
+    return [name for each in _list(value) for name in job_input.parse_list(each)]
 
 
 def _pairs(value: object) -> dict[str, str]:
     if isinstance(value, dict):
         return {name: _text(each) for name, each in value.items()}
-    return typed.parse_pairs(list(filter(None, _list(value))))
+    return job_input.parse_pairs(list(filter(None, _list(value))))
 
 
 def _sweep(value: object) -> dict[str, list[str]]:
     if isinstance(value, dict):
         return {name: _list(each) if isinstance(each, list) else _names(each) for name, each in value.items()}
-    return typed.parse_sweep(_list(value))
+    return job_input.parse_sweep(_list(value))
 
 
 _KEYS: dict[str, tuple[str, Callable[[Any], object]]] = {
@@ -75,8 +75,8 @@ _KEYS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "resumable": ("resumable", _switch),
     "one-per-node": ("one_per_node", _switch),
     "retries": ("retries", _number),
-    "cpus": ("cpu_millis", lambda value: typed.parse_cpus(_text(value))),
-    "memory": ("memory_mib", lambda value: typed.parse_memory(_text(value))),
+    "cpus": ("cpu_millis", lambda value: job_input.parse_cpus(_text(value))),
+    "memory": ("memory_mib", lambda value: job_input.parse_memory(_text(value))),
     "label": ("labels", _pairs),
     "tolerate": ("tolerations", _list),
     "env": ("environment", _pairs),
@@ -84,7 +84,7 @@ _KEYS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "image": ("image", _text),
     "command": (
         "command",
-        lambda value: _list(value) if isinstance(value, list) else typed.parse_command(_text(value)),
+        lambda value: _list(value) if isinstance(value, list) else job_input.parse_command(_text(value)),
     ),
     "copies": ("copies", _number),
     "sweep": ("sweep", _sweep),
@@ -120,7 +120,7 @@ def as_flags(request: Mapping[str, Any]) -> str:
         "min_runtime_s": typed_duration,
         "clusters": ",".join,
         "cpu_millis": "{}m".format,
-        "memory_mib": typed.typed_memory,
+        "memory_mib": job_input.typed_memory,
     }
     for field, value in request.items():
         if isinstance(value, bool):
@@ -137,7 +137,7 @@ def typed_duration(seconds: int) -> str:
 
 
 def read(path: Path) -> dict[str, Any]:
-    from launchers.formats.documents import parse_yaml
+    from formats.documents import parse_yaml
 
     try:
         with path.open("rb") as file:

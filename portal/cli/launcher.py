@@ -10,8 +10,8 @@ import typer
 
 from portal.cli.launcher_kubernetes import kubernetes
 from portal.cli.launcher_local import local
+from portal.cli.launcher_options import DEFAULT_RECORDS, Records, Url, run_together
 from portal.cli.launcher_slurm import slurm
-from portal.cli.launching import DEFAULT_RECORDS, Records, Url, run_together
 from portal.cli.output import fail
 from tranche.logins import LOCAL_URL
 
@@ -58,7 +58,8 @@ def emulated(
 
 
 def _node_source(client: "Client", path: Path | None) -> Callable[[], Sequence["NodeReport"]]:
-    from launchers.formats import UnreadableFile, read_inventory
+    from formats.errors import UnreadableFile
+    from formats.inventory import read_inventory
     from launchers.inventory import NodeReport
     from portal.cli.files import read_inventory_file
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from launchers.defaults import MEASURE_EVERY_S, NODE_LOST_AFTER_S
-from portal.cli.launching import (
+from portal.cli.launcher_options import (
     DEFAULT_RECORDS,
     Dcgm,
     Hook,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from launchers.defaults import MEASURE_EVERY_S, NODE_LOST_AFTER_S
-from portal.cli import launching
+from portal.cli import launcher_options
 from portal.cli.output import fail, print_aside
 from tranche.logins import LOCAL_URL
 
@@ -26,8 +26,8 @@ SSH = "ssh -o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterval=10"
 
 
 def local(
-    token: launching.LauncherToken = "",
-    url: launching.Url = LOCAL_URL,
+    token: launcher_options.LauncherToken = "",
+    url: launcher_options.Url = LOCAL_URL,
     host: Annotated[
         list[str] | None, typer.Option(help="NAME or NAME=GPUS, reached by ssh; repeat it. Default: this machine.")
     ] = None,
@@ -41,10 +41,10 @@ def local(
     lost_after_s: Annotated[
         float, typer.Option(min=1, help="The silence after which a host's jobs are lost.")
     ] = NODE_LOST_AFTER_S,
-    records: launching.Records = launching.DEFAULT_RECORDS,
-    dcgm: launching.Dcgm = "",
-    measure_every_s: launching.MeasureEvery = MEASURE_EVERY_S,
-    repair_hook: launching.Hook = "",
+    records: launcher_options.Records = launcher_options.DEFAULT_RECORDS,
+    dcgm: launcher_options.Dcgm = "",
+    measure_every_s: launcher_options.MeasureEvery = MEASURE_EVERY_S,
+    repair_hook: launcher_options.Hook = "",
 ) -> None:
     """Run jobs as processes on this machine, or on a few hosts. Whoever can submit a job can run any command there."""
     from launchers.local.driver import LocalDriver
@@ -57,7 +57,7 @@ def local(
             fail(f"--host takes NAME or NAME=GPUS, once for each, and “{text}” is not that.")
         counts[named[1]] = int(named[2]) if named[2] else gpus
     _guard_token(token.strip(), jobs_as)
-    shell, made = launching.words("--remote-shell", remote_shell), list[LocalDriver]()
+    shell, made = launcher_options.words("--remote-shell", remote_shell), list[LocalDriver]()
 
     def make_driver(journal: "Journal", folder: Path) -> "LocalDriver":
         hosts = [Host(name, f"~/.tranche/hosts/{folder.name}/{name}", count, shell) for name, count in counts.items()]
@@ -69,7 +69,7 @@ def local(
     def read_gpus(nodes: Sequence[str]) -> "Readings":
         return made[0].readings(nodes)
 
-    launching.drive(
+    launcher_options.drive(
         make_driver,
         url=url,
         token=token,

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from launchers.defaults import MEASURE_EVERY_S, SLURM_POLL_S, SLURM_START_WITHIN_S
-from portal.cli.launching import (
+from portal.cli.launcher_options import (
     DEFAULT_RECORDS,
     Dcgm,
     Hook,

@@ -10,7 +10,7 @@ import typer
 
 from budgets.errors import Refusal
 from portal.cli.output import fail
-from portal.installation import DATA_VARIABLE
+from portal.runtime.data_folder import DATA_VARIABLE
 
 if TYPE_CHECKING:
     from scheduling.models import Cluster
@@ -64,7 +64,7 @@ def opened(folder: Path, *, migrate: bool = False) -> Iterator[None]:
 
 def chosen_cluster(name: str) -> "Cluster":
     """Without a name, the only one."""
-    from scheduling.clusters import find_cluster
+    from scheduling.clusters.inventory import find_cluster
     from scheduling.models import Cluster
 
     if name:

@@ -9,9 +9,9 @@ from urllib.parse import urlencode, urlsplit
 
 import typer
 
+from portal.auth.token_secrets import HINT_LENGTH, digest_of, login_code, new_secret
 from portal.cli.output import AsJson, Exit, fail, print_aside, print_json, print_text
 from portal.cli.remote import Url, errors_in_one_line
-from portal.token_secrets import HINT_LENGTH, digest_of, login_code, new_secret
 from tranche import Client, NotSignedIn, logins
 from tranche.connection import checked_url
 from tranche.records import Person

@@ -14,9 +14,9 @@ COMMANDS = {
         "submit": "submit.submit",
         "debug": "debug.debug",
         **{name: f"jobs.{name}" for name in ("jobs", "why", "watch", "logs")},
-        **{name: f"steering.{name}" for name in ("cancel", "hold", "release", "change", "renew", "upgrade")},
-        "budget": "standing.budget",
-        "queue": "standing.queue",
+        **{name: f"job_actions.{name}" for name in ("cancel", "hold", "release", "change", "renew", "upgrade")},
+        "budget": "status.budget",
+        "queue": "status.queue",
     },
     "Run an installation": {
         "demo": "serve.demo",

@@ -13,11 +13,11 @@ import typer
 
 from portal.cli.local import Data, opened
 from portal.cli.output import fail, print_json
-from portal.installation import DEFAULT_DATA, DEMO_DATA, DEMO_MARKER, CannotRun
-from portal.services import Service
+from portal.runtime.data_folder import DEFAULT_DATA, DEMO_DATA, DEMO_MARKER, CannotRun
+from portal.runtime.services import Service
 
 if TYPE_CHECKING:
-    from portal.supervisor import Supervisor
+    from portal.runtime.supervisor import Supervisor
 
 LOOPBACK = "127.0.0.1"
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
@@ -85,7 +85,7 @@ def refuse_the_demo(data: Path) -> None:
 
 @contextmanager
 def supervised(folder: Path, host: str, port: int, interrupted_status: int = 0) -> Iterator["Supervisor"]:
-    from portal.supervisor import Supervisor
+    from portal.runtime.supervisor import Supervisor
 
     try:
         with Supervisor(folder, host, port) as supervisor:

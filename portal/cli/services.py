@@ -9,8 +9,8 @@ import typer
 from portal.cli.local import Data, loaded
 from portal.cli.output import fail, print_text
 from portal.cli.serve import LOOPBACK, Host, Port, refuse_the_demo
-from portal.installation import DATA_VARIABLE, DEFAULT_DATA, CannotRun, hold
-from portal.services import Service, arguments_of, python
+from portal.runtime.data_folder import DATA_VARIABLE, DEFAULT_DATA, CannotRun, hold
+from portal.runtime.services import Service, arguments_of, python
 
 # Docker kills what has not ended ten seconds after it was asked to.
 GRACE_S = 8
@@ -45,8 +45,8 @@ def health(name: Service, data: Data = DEFAULT_DATA, port: Port = 8000) -> None:
             fail(f"The web is not ready on port {port}: {error}")
     else:
         with loaded(data):
-            from portal.monitoring import pulses
+            from portal.monitoring import heartbeats
 
-            if not pulses.is_working_here(name):
+            if not heartbeats.is_working_here(name):
                 fail(f"The service {name} has not been at work here lately. Look at it, at beat and at the broker.")
     print_text(f"The service {name} is at work.")

@@ -17,9 +17,11 @@ from budgets.units import HOUR_S
 from launchers.emulated import record
 from launchers.protocol import EventKind
 from portal.demo import operations, personas, workload
-from scheduling import bulk, feed, metering
-from scheduling.charges import Bill
+from scheduling import bulk
+from scheduling.accounting import metering
+from scheduling.accounting.charges import Bill
 from scheduling.engine import SpentPolicy
+from scheduling.launcher import feed
 from scheduling.models import Attempt, Cluster, Decision, Job
 from scheduling.simulation.run import Schedule, Stay, simulate
 from scheduling.simulation.scenario import Scenario, ScenarioJob

@@ -16,9 +16,11 @@ from governance.plans.publishing import publish_now
 from launchers.inventory import Health, NodeReport
 from launchers.protocol import Activity, Payer, ScopeKind, Use
 from portal.demo import personas, workload
-from scheduling import clusters, idleness, metering, outside
+from scheduling.accounting import metering
+from scheduling.accounting.outside_use import reports
+from scheduling.clusters import idleness, inventory
+from scheduling.clusters.occupancy import occupancy
 from scheduling.models import Cluster, Scope, Window
-from scheduling.occupancy import occupancy
 from scheduling.simulation.scenario import Drain
 
 HOUR = timedelta(hours=1)
@@ -51,7 +53,7 @@ def live_through(cluster: Cluster, start: datetime, drains: Sequence[Drain]) -> 
         for node in cluster.nodes.all()
     }
     with clock.stopped_at(start):
-        clusters.apply_inventory(cluster, list(nodes.values()))
+        inventory.apply_inventory(cluster, list(nodes.values()))
     edges = ((at_s, index, each) for index, each in enumerate(drains, 1) for at_s in (each.from_s, each.until_s))
     for at_s, index, drain in sorted(edges):
         is_out = at_s == drain.from_s
@@ -59,10 +61,10 @@ def live_through(cluster: Cluster, start: datetime, drains: Sequence[Drain]) -> 
             if index % _ATTENDED_ONE_IN:
                 health, why = (Health.DRAINING, _FAULTS[index % len(_FAULTS)]) if is_out else (Health.HEALTHY, "")
                 nodes[drain.node] = replace(nodes[drain.node], health=health, health_reason=why)
-                clusters.apply_inventory(cluster, list(nodes.values()))
+                inventory.apply_inventory(cluster, list(nodes.values()))
             else:
                 reason = "A power supply is being replaced." if is_out else None
-                clusters.set_drain(actor=operator, node=cluster.nodes.get(name=drain.node), reason=reason)
+                inventory.set_drain(actor=operator, node=cluster.nodes.get(name=drain.node), reason=reason)
 
 
 def stir() -> None:
@@ -70,12 +72,12 @@ def stir() -> None:
     leader, operator = (User.objects.get(username=each.username) for each in (personas.LEADER, personas.OPERATOR))
     h100, b200 = (Cluster.objects.get(name=name) for name in ("h100", "b200"))
     busiest = max(occupancy(h100).nodes, key=lambda each: each.empty_by or clock.now())
-    clusters.set_drain(actor=operator, node=busiest.node, reason="A fan is failing. Its replacement has arrived.")
+    inventory.set_drain(actor=operator, node=busiest.node, reason="A fan is failing. Its replacement has arrived.")
     # Beyond the longest protection, and within the day that the timeline shows.
     _open(operator, h100, 11, 15, name="New network switch", kind="maintenance", nodes=workload.CLUSTERS[2].nodes[-16:])
     _open(leader, h100, 17, 22, name="Release evaluation", kind="shared", owner=find_project("vision/video"), gpus=192)
     Scope.objects.create(cluster=b200, name="vision-video", account=find_project("vision/video"))
-    outside.report(b200, epoch=b200.epoch, uses=[_bypass(hours_ago, 3) for hours_ago in (60, 41, 20)])
+    reports.report(b200, epoch=b200.epoch, uses=[_bypass(hours_ago, 3) for hours_ago in (60, 41, 20)])
     for cluster in Cluster.objects.all():
         _measure(cluster)
         for attempt in cluster.attempts.filter(ended_at=None, idle_gpus__gt=0).select_related("job"):
@@ -124,4 +126,4 @@ def _report_the_notebook(cluster: Cluster, started_at: datetime | None) -> None:
     use = Use(
         "notebook", Payer(ScopeKind.NAMESPACE, "sandbox"), BYPASSED_GPUS, started_at, clock.now(), False, "notebook"
     )
-    outside.report(cluster, epoch=cluster.epoch, uses=[use])
+    reports.report(cluster, epoch=cluster.epoch, uses=[use])

@@ -18,9 +18,11 @@ from governance.plans import edits
 from governance.plans.publishing import publish_now
 from launchers.emulated.record import Record
 from launchers.inventory import NodeReport
-from portal import founding, installation, tokens
-from portal.demo import affairs, history, operations, personas, reports, workload
-from scheduling import clusters
+from portal import lab_builder
+from portal.auth import tokens
+from portal.demo import governance, history, operations, personas, reports, workload
+from portal.runtime import data_folder
+from scheduling.clusters import inventory
 from scheduling.models import Cluster
 
 HISTORY = timedelta(days=3)
@@ -46,13 +48,13 @@ def prepare(tell: Callable[[str], None]) -> list[str]:
         with clock.stopped_at(now - HISTORY):
             secrets = _found_lab()
         stays = history.write(now - HISTORY, now)
-        affairs.stir()
+        governance.stir()
         operations.stir()
         for name, secret in secrets.items():
             record = Record.for_token(records, secret)
             record.save(stays[name])
             record.close()
-        installation.replace_secret(settings.DATA_FOLDER, token_file.name, json.dumps(list(secrets.values())))
+        data_folder.replace_secret(settings.DATA_FOLDER, token_file.name, json.dumps(list(secrets.values())))
     return list(secrets.values())
 
 
@@ -63,7 +65,7 @@ def _found_lab() -> dict[str, str]:
     operator = _person(personas.OPERATOR.username, "Demo operator", is_operator=True)
     User.objects.bulk_create([leader, operator])
     lab = accounts.found_lab(founder=leader, name="Demo Lab")
-    tree = founding.plant_tree(leader, lab, [project.path for project in workload.PROJECTS])
+    tree = lab_builder.plant_tree(leader, lab, [project.path for project in workload.PROJECTS])
     _add_people(tree)
     secrets = {}
     for shape in workload.CLUSTERS:
@@ -71,12 +73,12 @@ def _found_lab() -> dict[str, str]:
             NodeReport(name, workload.GPUS_PER_NODE, cpu_millis=192_000, memory_mib=2**21, rack=f"r{index // 8 + 1:02}")
             for index, name in enumerate(shape.nodes)
         ]
-        cluster = clusters.create_cluster(actor=operator, name=shape.name, nodes=nodes, gpu_model=shape.gpu_model)
+        cluster = inventory.create_cluster(actor=operator, name=shape.name, nodes=nodes, gpu_model=shape.gpu_model)
         terms = {"notice_s": workload.NOTICE_S, "free_notice_s": workload.NOTICE_S}
         reason = "Short notice keeps the demo lively."
         publish_now(actor=leader, title=f"Contract of {cluster}", edits=edits.contract(cluster, terms), reason=reason)
         gpus = {tree[each.path]: each.share * workload.BUDGETED_SHARE * shape.gpus for each in workload.PROJECTS}
-        founding.grant_rates(
+        lab_builder.grant_rates(
             leader, cluster, gpus, clock.now() + HISTORY + BUDGETED_AHEAD, "The demo's opening budgets."
         )
         _, secrets[shape.name] = tokens.issue_token(actor=operator, name="Emulated launcher", cluster=cluster)

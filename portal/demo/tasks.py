@@ -11,9 +11,9 @@ from budgets import clock
 from budgets.errors import Refusal
 from budgets.models import User
 from notifications.faults import set_aside_on_error
-from portal import founding
+from portal import lab_builder
 from portal.demo import operations, personas, workload
-from scheduling import jobs, submission
+from scheduling.jobs import actions, submission
 from scheduling.models import Cluster, Job
 
 # More than in the history, so that there is always something to watch.
@@ -42,8 +42,8 @@ def live_on() -> None:
                 owner = User.objects.get(username=members[job.submit_s % len(members)])
                 # Visitors may have renamed the project or tightened the contract.
                 with suppress(Refusal):
-                    submission.submit(actor=owner, request=founding.request_for(job, cluster))
+                    submission.submit(actor=owner, request=lab_builder.request_for(job, cluster))
     tired = invented.filter(state=Job.State.QUEUED, queued_at__lt=now - timedelta(seconds=workload.PATIENCE_S))
     for waiting in tired.select_related("owner")[:WITHDRAWALS_AT_ONCE]:
         with suppress(Refusal):
-            jobs.cancel(actor=waiting.owner, job=waiting)
+            actions.cancel(actor=waiting.owner, job=waiting)

@@ -20,7 +20,7 @@ from budgets.periods import current_period
 from budgets.provisional import Provisional
 from budgets.tree import Tree
 from notifications.models import Delivery
-from portal.monitoring import pulses, readiness, tracing
+from portal.monitoring import heartbeats, readiness, tracing
 from scheduling.models import Attempt, Cluster, EngineState, Job, Node
 
 Samples = Iterable[Sequence[object]]
@@ -48,10 +48,12 @@ class Lab(Collector):
 
 
 def _services() -> Iterator[Metric]:
-    seen = pulses.latest()
-    at_work = [(name, seen.get(name)) for name in pulses.SILENT_AFTER]
+    seen = heartbeats.latest()
+    at_work = [(name, seen.get(name)) for name in heartbeats.SILENT_AFTER]
     yield _gauge("service_seen_timestamp_seconds", "When a worker, or beat, was last at work.", "service", at_work)
-    yield _gauge("backup_timestamp_seconds", "When `tranche backup` last succeeded.", "", [[seen.get(pulses.BACKUP)]])
+    yield _gauge(
+        "backup_timestamp_seconds", "When `tranche backup` last succeeded.", "", [[seen.get(heartbeats.BACKUP)]]
+    )
 
 
 def _cycles(clusters: Sequence[Cluster]) -> Iterator[Metric]:

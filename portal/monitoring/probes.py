@@ -12,7 +12,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from portal.middleware import View
+from portal.middleware.guards import View
 from portal.monitoring import metrics, readiness
 
 

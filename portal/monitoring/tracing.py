@@ -10,7 +10,7 @@ from django.utils.encoding import escape_uri_path
 from django.utils.functional import empty
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from portal.middleware import View
+from portal.middleware.guards import View
 from portal.monitoring.logs import request_id
 
 HEADER = "X-Request-ID"

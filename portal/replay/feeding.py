@@ -16,8 +16,9 @@ from governance.plans import edits
 from governance.plans.publishing import publish_now
 from launchers.client import ApiError, Client, Unreachable
 from launchers.inventory import NodeReport
-from portal import founding, tokens
-from scheduling import clusters, contracts
+from portal import lab_builder
+from portal.auth import tokens
+from scheduling.clusters import contracts, inventory
 from scheduling.models import Attempt, Cluster, Job
 from scheduling.simulation.scenario import Drain, Scenario, ScenarioJob
 
@@ -42,15 +43,17 @@ class Feeder:
             raise Refusal("A replay needs an empty database, and this one holds a lab.")
         with clock.stopped_at(clock.now()):
             user = User.objects.create_user("replay", is_superuser=True)
-            tree = founding.plant_tree(user, accounts.found_lab(founder=user, name="Replay"), scenario.budgets)
+            tree = lab_builder.plant_tree(user, accounts.found_lab(founder=user, name="Replay"), scenario.budgets)
             nodes = [NodeReport(name, gpus) for name, gpus in scenario.nodes.items()]
-            cluster = clusters.create_cluster(actor=user, name="replay", nodes=nodes)
+            cluster = inventory.create_cluster(actor=user, name="replay", nodes=nodes)
             terms = edits.contract(cluster, _terms_that_admit(scenario, jobs))
             publish_now(actor=user, title="The scenario’s terms", edits=terms)
             rates = {tree[path]: hours * HOUR_S / scenario.horizon_s for path, hours in scenario.budgets.items()}
             scale = min(1, cluster.gpus / (sum(rates.values()) or 1))
             until = clock.now() + timedelta(seconds=jobs[-1].submit_s - jobs[0].submit_s) + clock.real(SETTLE_WITHIN_S)
-            founding.grant_rates(user, cluster, {project: rate * scale for project, rate in rates.items()}, until, "")
+            lab_builder.grant_rates(
+                user, cluster, {project: rate * scale for project, rate in rates.items()}, until, ""
+            )
             _, person = tokens.issue_token(actor=user, name="replay")
             _, launcher = tokens.issue_token(actor=user, name="replay", cluster=cluster)
         return cls(scenario, jobs, cluster, person, launcher)
@@ -82,7 +85,9 @@ class Feeder:
 
     def _submit(self, client: Client, job: ScenarioJob) -> None:
         body = {
-            name: value for name, value in asdict(founding.request_for(job, self.cluster)).items() if value is not None
+            name: value
+            for name, value in asdict(lab_builder.request_for(job, self.cluster)).items()
+            if value is not None
         }
         try:
             client.call("POST", "jobs", body)

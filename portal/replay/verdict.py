@@ -10,7 +10,7 @@ from django.db.models import Sum
 from budgets.models import LedgerEntry
 from launchers.emulated.record import Stay
 from launchers.protocol import EventKind
-from scheduling.ledger_check import check_ledger
+from scheduling.accounting.ledger_check import check_ledger
 from scheduling.models import Attempt, Job
 
 

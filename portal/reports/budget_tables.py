@@ -21,7 +21,7 @@ from portal.reports.tables import (
     share,
     total_of,
 )
-from scheduling.outlook import Outlook, curve
+from scheduling.analytics.outlook import Outlook, curve
 
 _REMAINING = hours("remaining", "Remaining", "{budget}-{used}")
 _USED_SHARE = share("used_share", "Used of budget", "used", "budget")

@@ -20,9 +20,9 @@ from portal.reports.tables import (
     ratio,
     total_of,
 )
+from scheduling.analytics.scorecard import Scorecard
+from scheduling.analytics.starts import FIGURES, starts_by_project
 from scheduling.models import Cluster, PeriodUsage
-from scheduling.scorecard import Scorecard
-from scheduling.starts import FIGURES, starts_by_project
 
 ADDS_UP, DOES_NOT, NO_HOURS = "Adds up", "Does not add up", "No hours to check"
 _WHOLE = "Whole clusters, with all who use them."

@@ -11,9 +11,9 @@ from budgets.models import Account, LedgerEntry, Period, User
 from budgets.tree import Tree
 from governance.audiences import Audiences
 from notifications.faults import set_aside_on_error
+from notifications.messages import Message, tell
 from notifications.models import Attachment, Event, Preference, Topic
-from notifications.telling import Message, tell
-from portal.pages.navigation import address
+from portal.pages.common.navigation import address
 from portal.reports import files
 from portal.reports.report import Report
 from scheduling.models import Cluster

@@ -7,10 +7,10 @@ from budgets.models import Account, Period
 from budgets.tree import Tree
 from budgets.units import exact_hours
 from governance.models import Change
-from governance.plans.implied import terms_to_keep
-from governance.plans.present import Present
+from governance.plans.implied_changes import terms_to_keep
+from governance.plans.in_force import Present
 from governance.sheets.headings import PLAN_SHEET, exported_heading, written_path
-from scheduling.outlook import Outlooks
+from scheduling.analytics.outlook import Outlooks
 
 NAME = PLAN_SHEET
 Row = list[str | Decimal | int | None]

@@ -20,10 +20,10 @@ from budgets.models import LedgerEntry, Period
 from budgets.periods import Calendar
 from budgets.units import HOUR_S
 from portal.reports.spending import rare_entries
-from scheduling.capacity import Supply
+from scheduling.accounting.outside_use.charges import stays_of
+from scheduling.accounting.tallies import Count
+from scheduling.clusters.capacity import Supply
 from scheduling.models import Cluster, ClusterUsage, HourlyTally
-from scheduling.outside_charges import stays_of
-from scheduling.tallies import Count
 
 # A launcher's clock may put an attempt's end a moment after the start of the next on its GPUs.
 TOLERATED_EXCESS = 0.001

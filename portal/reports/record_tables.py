@@ -22,8 +22,8 @@ from portal.reports.tables import (
     hours,
     total_of,
 )
-from scheduling import window_words
-from scheduling.occurrences import gpu_seconds_in, occurrences, windows_of
+from scheduling.clusters import window_descriptions
+from scheduling.clusters.window_occurrences import gpu_seconds_in, occurrences, windows_of
 
 _FOR_NOBODY = {"shared": "debugging", "exclusive": "debugging", "maintenance": "repairs"}
 _MOVE = (ACCOUNT, CLUSTER, Column("kind", "Kind"), hours("change", "Change of balance"))
@@ -116,7 +116,7 @@ def windows(report: Report) -> Table:
             "occurrences": len(spans),
             "reserved": gpu_seconds_in(window, start, end),
             "kept_empty": empty[window.pk],
-            "when": window_words.times(window),
+            "when": window_descriptions.times(window),
         }
         for cluster in report.clusters.values()
         for window in windows_of(cluster, start, end)

@@ -13,18 +13,18 @@ from django.utils import dateformat, timezone
 from budgets import clock
 from budgets.models import Account, Budget, Period
 from budgets.periods import period_at
-from budgets.terms import FundingCodes
+from budgets.term_history import FundingCodes
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours, hours_figure
 from portal.models import Price
 from portal.reports.prices import Prices
 from portal.reports.reconciliation import Reconciliation, reconcile
 from portal.reports.spending import Spent, summed
-from scheduling import charges
-from scheduling.clusters import clusters_in
+from scheduling.accounting import charges
+from scheduling.analytics.outlook import Outlook, Outlooks
+from scheduling.analytics.scorecard import Scorecard, scorecard
+from scheduling.clusters.inventory import clusters_in
 from scheduling.models import Cluster
-from scheduling.outlook import Outlook, Outlooks
-from scheduling.scorecard import Scorecard, scorecard
 
 MOST_DAILY_SUMS = 20_000
 ACCRUING = "accruing"

@@ -16,7 +16,7 @@ from portal.reports.fleet_tables import ADDS_UP, DOES_NOT
 from portal.reports.report import Report
 from portal.reports.styles import Styles, aligned, write_across, write_text
 from portal.reports.tables import DIVISORS, LEVEL, Column, Kind, Row, Table
-from scheduling.outlook import Status
+from scheduling.analytics.outlook import Status
 
 HEADER_ROW = 3
 FIRST_ROW = HEADER_ROW + 1

@@ -1,10 +1,10 @@
 from celery import shared_task
 
-from governance import dates
+from governance import due_events
 from portal.reports import mailing
 
 
 @shared_task
 def send_reports() -> None:
-    dates.catch_up()
+    due_events.catch_up()
     mailing.send_due()

@@ -13,13 +13,13 @@ from django.templatetags.static import static
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from portal.pages import bars, chart_readings
-from portal.pages.charts import Chart
-from portal.pages.once import FIELD
-from portal.pages.shown import FACTS_FIELD, VALUES_FIELD, EditForm, Facts
-from portal.pages.tones import tone_of
-from scheduling.occupancy import Use
-from scheduling.outlook import Outlook
+from portal.pages.common import bars, chart_readings
+from portal.pages.common.charts import Chart
+from portal.pages.common.once import FIELD
+from portal.pages.common.shown import FACTS_FIELD, VALUES_FIELD, EditForm, Facts
+from portal.pages.common.tones import tone_of
+from scheduling.analytics.outlook import Outlook
+from scheduling.clusters.occupancy import Use
 
 register = template.Library()
 register.filter("tone", tone_of)

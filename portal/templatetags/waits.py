@@ -1,6 +1,6 @@
 from django import template
 
-from planning.chance import roughly
+from planning.significance import roughly
 
 register = template.Library()
 register.filter("roughly", roughly)

@@ -116,7 +116,7 @@ class Job(models.Model):
 
     @property
     def environment(self) -> dict[str, str]:
-        """It raises `KeyMissing` without its key. `scheduling.environments` says who may see it."""
+        """It raises `KeyMissing` without its key. `scheduling.jobs.environments` says who may see it."""
         return json.loads(encryption.decrypt(self.encrypted_environment)) if self.encrypted_environment else {}
 
     @environment.setter

@@ -10,7 +10,7 @@ from budgets.models import Account, User
 from budgets import accounts
 from governance.plans import edits
 from governance.plans.publishing import publish_now
-from portal import tokens
+from portal.auth import tokens
 from scheduling.models import Cluster
 leader, language = User.objects.get(username="leader"), Account.objects.get(path="language")
 names = [f"{number} " + "long " * 11 for number in range(15)]

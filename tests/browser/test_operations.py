@@ -4,9 +4,9 @@ from playwright.sync_api import expect
 
 A_JOB_AND_A_TOKEN = """
 from budgets.models import User
-from portal import tokens
-from scheduling.clusters import find_cluster
-from scheduling.submission import JobRequest, submit
+from portal.auth import tokens
+from scheduling.clusters.inventory import find_cluster
+from scheduling.jobs.submission import JobRequest, submit
 work = JobRequest("language/pretraining", ["h100"], replicas=2, gpus_per_replica=8, command=["sleep", "1h"])
 submit(actor=User.objects.get(username="researcher"), request=work)
 print(tokens.issue_token(actor=User.objects.get(username="operator"), name="t", cluster=find_cluster("h100"))[1])

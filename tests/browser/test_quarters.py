@@ -5,7 +5,7 @@ from datetime import timedelta
 from budgets import clock
 from budgets.models import Account, User
 from budgets.periods import current_period
-from portal.founding import grant_rates
+from portal.lab_builder import grant_rates
 from scheduling.models import Cluster
 with clock.stopped_at(current_period().starts_at - timedelta(hours=100)):
     rates = {Account.objects.get(path="language/evals"): 10}

@@ -7,7 +7,7 @@ import subprocess
 from tests.installation import TRANCHE
 
 LAUNCHER = """
-from budgets.models import User; from portal import tokens; from scheduling.models import Cluster
+from budgets.models import User; from portal.auth import tokens; from scheduling.models import Cluster
 operator = User.objects.get(username="operator")
 print(*(tokens.issue_token(actor=operator, name="t", cluster=each)[1] for each in Cluster.objects.all()))
 """

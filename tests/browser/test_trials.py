@@ -5,7 +5,7 @@ from datetime import timedelta
 from types import SimpleNamespace
 from budgets import clock
 from budgets.accounts import find_project
-from scheduling.clusters import find_cluster
+from scheduling.clusters.inventory import find_cluster
 from tests.planning import history
 history.START = clock.now().replace(minute=0, second=0) - timedelta(hours=12)
 projects = map(find_project, ["language/evals", "vision/detection"])

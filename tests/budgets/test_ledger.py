@@ -3,7 +3,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import F
 
 from budgets.models import AuditEntry, Budget, LedgerEntry
-from scheduling.ledger_check import check_ledger
+from scheduling.accounting.ledger_check import check_ledger
 from scheduling.models import Attempt
 
 

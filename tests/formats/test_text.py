@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from formats import text
 from formats.errors import UnreadableFile
+from formats.streams import Stream
 from formats.text import read_text
-from launchers.formats.streams import Stream
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 ROW = "4711|vision|COMPLETED|cpu=8,gres/gpu=1|"

@@ -2,7 +2,7 @@
 
 from budgets.access import Access
 from budgets.periods import current_period
-from governance.plans import drafting, edits, publishing
+from governance.plans import drafts, edits, publishing
 from governance.plans.review import Review
 from tests.lab import HOUR
 
@@ -13,11 +13,11 @@ def lines(lab, hours, **options):
 
 def draft(lab, hours, period=None, **options):
     changes = lines(lab, hours, **options)
-    return drafting.create_plan(actor=lab.leader, title="A draft", period=period or current_period(), edits=changes)
+    return drafts.create_plan(actor=lab.leader, title="A draft", period=period or current_period(), edits=changes)
 
 
 def edit(lab, plan, hours, actor=None):
-    return drafting.edit_plan(actor=actor or lab.leader, plan=plan, edits=lines(lab, hours))
+    return drafts.edit_plan(actor=actor or lab.leader, plan=plan, edits=lines(lab, hours))
 
 
 def publish(lab, plan, **options):

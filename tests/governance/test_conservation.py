@@ -15,13 +15,13 @@ from budgets.errors import Refusal
 from budgets.models import Budget, LedgerEntry
 from budgets.periods import current_period, find_period
 from budgets.tree import Tree
-from governance import archiving, dates, loans, refunds
+from governance import archiving, due_events, loans, refunds
 from governance.models import BudgetRequest, Movement, Plan
-from governance.plans import edits, publishing, reverting
+from governance.plans import edits, publishing, reverts
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver, Settlement
-from governance.requests.deciding import decide
-from scheduling.ledger_check import check_ledger
+from governance.requests.decisions import decide
+from scheduling.accounting.ledger_check import check_ledger
 from scheduling.models import ClusterUsage, DailyUsage, HourlyUsage, Job, PeriodUsage
 from tests.concurrency import at_once
 from tests.lab import HOUR
@@ -54,7 +54,7 @@ class Operations:
         self.lab.set_hours(lines, actor=self.actor)
 
     def do_revert(self):
-        plan = reverting.draft_revert(
+        plan = reverts.draft_revert(
             actor=self.actor, plan=self.pick(Plan.objects.filter(state="published").order_by("pk"))
         )
         publishing.publish(actor=self.actor, plan=plan, version=plan.version, reason="r")
@@ -108,7 +108,7 @@ def test_any_sequence_of_operations_conserves_hours_and_tells_who_loses_some(lab
     for _ in range(70):
         held, told = total(lab.pretraining.budgets, "own_gpu_seconds"), lab.researcher.notifications.count()
         lab.wait(seconds=chance.randrange(100_000))
-        dates.catch_up()
+        due_events.catch_up()
         name, entries = (
             chance.choice([each for each in dir(operations) if each.startswith("do_")]),
             LedgerEntry.objects.count(),

@@ -11,14 +11,14 @@ from django.test import Client
 from budgets import clock
 from budgets.models import Budget, LedgerEntry, Phase
 from budgets.periods import current_period, find_period
-from governance import dates, loans, refunds
+from governance import due_events, loans, refunds
 from governance.models import Movement
-from governance.plans import drafting, edits, publishing
+from governance.plans import drafts, edits, publishing
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver
-from portal import tokens
-from scheduling import metering
-from scheduling.ledger_check import check_ledger
+from portal.auth import tokens
+from scheduling.accounting import metering
+from scheduling.accounting.ledger_check import check_ledger
 from scheduling.models import Cluster, PeriodUsage
 from tests.lab import HOUR
 from tests.worlds import undone
@@ -29,13 +29,13 @@ def after(**span):
 
 
 def schedule(lab, at, *changes):
-    plan = drafting.create_plan(actor=lab.leader, title="A plan", period=current_period(), edits=changes)
+    plan = drafts.create_plan(actor=lab.leader, title="A plan", period=current_period(), edits=changes)
     publishing.publish(actor=lab.leader, plan=plan, version=plan.version, reason="A reason", at=at)
 
 
 def work(lab):
     metering.meter(lab.cluster)
-    dates.catch_up()
+    due_events.catch_up()
     metering.meter(lab.cluster)
 
 
@@ -72,7 +72,7 @@ def settled(loan):
 def test_a_loan_is_settled_as_of_its_end_however_late(lab, lent):
     lab.wait(hours=48)
     refunds.refund(actor=lab.leader, job=lab.evals.jobs.get(), gpu_seconds=50 * HOUR, reason="A bad image")
-    dates.catch_up()
+    due_events.catch_up()
     assert settled(lent) == (80, True)
 
 

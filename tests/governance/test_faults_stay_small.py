@@ -13,7 +13,7 @@ from governance import alerts, tasks
 from notifications.faults import set_aside_on_error
 from portal import retention
 from portal.reports import mailing
-from scheduling import metering
+from scheduling.accounting import metering
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ import pytest
 from budgets import accounts
 from budgets.errors import Conflict
 from budgets.periods import current_period, find_period
-from governance import archiving, loans, reorganising
-from governance.plans.reverting import draft_revert
+from governance import account_changes, archiving, loans
+from governance.plans.reverts import draft_revert
 from governance.requests import rounds
-from governance.requests.deciding import decide
-from governance.requests.lapsing import lapse_due
+from governance.requests.decisions import decide
+from governance.requests.expiry import lapse_due
 from notifications.models import Delivery, Notification, Topic, Webhook
 from tests.governance.drafts import publish, review
 from tests.lab import HOUR, START
@@ -74,7 +74,7 @@ def test_a_projects_people_and_its_programmes_manager_hear_once_what_it_loses(la
 
 def test_a_manager_hears_that_a_project_has_left_the_programme_with_its_hours(lab):
     lab.set_hours({lab.evals: 700})
-    reorganising.change_account(actor=lab.leader, account=lab.evals, parent=lab.vision)
+    account_changes.change_account(actor=lab.leader, account=lab.evals, parent=lab.vision)
     assert lab.inbox(lab.manager) == ["language loses 700 GPU-hours on h100 in 2027-Q1"]
 
 

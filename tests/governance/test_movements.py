@@ -6,9 +6,9 @@ from budgets import accounts
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.periods import current_period
 from budgets.tree import Tree
-from governance import archiving, dates, loans, refunds
-from scheduling import snapshot
-from scheduling.outlook import Outlooks
+from governance import archiving, due_events, loans, refunds
+from scheduling.analytics.outlook import Outlooks
+from scheduling.cycle import snapshot
 from tests.lab import HOUR, START
 
 DAY = timedelta(days=1)
@@ -21,7 +21,7 @@ def entitled_gpus(lab, project):
 
 
 def settled(movement):
-    dates.catch_up()
+    due_events.catch_up()
     movement.refresh_from_db()
     return movement.returned_gpu_seconds / HOUR, movement.debt_gpu_seconds / HOUR
 

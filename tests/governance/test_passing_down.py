@@ -5,10 +5,10 @@ import pytest
 from budgets.access import Access
 from budgets.models import AuditEntry
 from budgets.periods import find_period
-from governance.plans import drafting
-from governance.plans.starting import start_plan
-from governance.sheets.reading import read_sheet
-from governance.sheets.uploading import draft_from_sheet
+from governance.plans import drafts
+from governance.plans.starting_points import start_plan
+from governance.sheets.reader import read_sheet
+from governance.sheets.uploads import draft_from_sheet
 from tests.governance.drafts import draft, edit, figures, lines, publish, review
 from tests.lab import HOUR
 
@@ -28,7 +28,7 @@ def test_a_change_that_is_put_in_reserve_leaves_the_projects_alone_and_the_revie
     plan = draft(lab, {lab.language: 5000}, to_reserve=True)
     assert figures(plan) == {"language": 5000}
     assert "1,000 GPU-hours in language" in review(lab, plan).warnings[0]
-    drafting.choose_reserve(actor=lab.leader, change=plan.changes.get(), to_reserve=False)
+    drafts.choose_reserve(actor=lab.leader, change=plan.changes.get(), to_reserve=False)
     assert figures(plan) == {"language": 5000, "pretraining": 3750, "evals": 1250}
 
 
@@ -63,9 +63,9 @@ def test_a_manager_replaces_a_share_in_leaderships_draft_and_the_other_shares_fo
 
 def test_dropping_a_programmes_line_drops_its_shares_and_dropping_a_share_keeps_that_budget(lab):
     plan = draft(lab, {lab.language: 2000})
-    drafting.drop_change(actor=lab.leader, change=plan.changes.get(account=lab.evals))
+    drafts.drop_change(actor=lab.leader, change=plan.changes.get(account=lab.evals))
     assert figures(plan) == {"language": 2000, "pretraining": 1000, "evals": 1000}
-    drafting.drop_change(actor=lab.leader, change=plan.changes.get(account=lab.language))
+    drafts.drop_change(actor=lab.leader, change=plan.changes.get(account=lab.language))
     assert figures(plan) == {}
 
 

@@ -7,15 +7,15 @@ from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import LedgerEntry
 from budgets.periods import current_period, find_period
-from governance import dates
+from governance import due_events
 from governance.models import Plan
-from governance.plans import drafting, edits, publishing, reverting
+from governance.plans import drafts, edits, publishing, reverts
 from governance.plans.review import Review
-from governance.plans.starting import start_plan
-from governance.requests.deciding import decide
-from scheduling import metering
+from governance.plans.starting_points import start_plan
+from governance.requests.decisions import decide
+from scheduling.accounting import metering
+from scheduling.clusters.window_occurrences import windows_during
 from scheduling.models import Contract, Nudge, Window
-from scheduling.occurrences import windows_during
 from tests.lab import HOUR, START
 
 
@@ -24,7 +24,7 @@ def line(lab, account, hours):
 
 
 def draft(lab, *changes, actor=None):
-    return drafting.create_plan(actor=actor or lab.leader, title="A draft", period=current_period(), edits=changes)
+    return drafts.create_plan(actor=actor or lab.leader, title="A draft", period=current_period(), edits=changes)
 
 
 def publish(lab, plan, actor=None, **options):
@@ -53,9 +53,9 @@ def test_a_draft_changes_nothing_until_it_is_published_and_a_revert_undoes_it_al
     assert in_force(lab) == ([0], None, 300, 0, 0)
     publish(lab, plan)
     assert in_force(lab) == ([900], 8, 60, 1, 1)
-    undo = publish(lab, reverting.draft_revert(actor=lab.leader, plan=plan))
+    undo = publish(lab, reverts.draft_revert(actor=lab.leader, plan=plan))
     assert in_force(lab) == ([0], None, 300, 0, 0)
-    publish(lab, reverting.draft_revert(actor=lab.leader, plan=undo))
+    publish(lab, reverts.draft_revert(actor=lab.leader, plan=undo))
     assert in_force(lab) == ([900], 8, 60, 1, 1)
 
 
@@ -74,7 +74,7 @@ def test_publishing_nudges_the_engine_at_once(lab, django_capture_on_commit_call
 
 def test_only_the_version_that_was_seen_is_published(lab):
     plan = draft(lab, line(lab, lab.language, 900))
-    drafting.edit_plan(actor=lab.manager, plan=plan, edits=[line(lab, lab.evals, 900)])
+    drafts.edit_plan(actor=lab.manager, plan=plan, edits=[line(lab, lab.evals, 900)])
     with pytest.raises(Conflict, match="since you opened it"):
         publishing.publish(actor=lab.leader, plan=plan, version=plan.version, reason="Why")
     publish(lab, plan)
@@ -87,15 +87,15 @@ def test_a_line_whose_starting_point_has_changed_waits_until_somebody_has_looked
     lab.set_hours({lab.evals: 50})
     with pytest.raises(Conflict, match="has been changed to 50 GPU-hours since"):
         publish(lab, plan)
-    publish(lab, drafting.keep_figures(actor=lab.leader, plan=plan, version=plan.version))
+    publish(lab, drafts.keep_figures(actor=lab.leader, plan=plan, version=plan.version))
     assert lab.hours(lab.evals) == [900]
 
 
 def test_a_program_does_not_replace_another_persons_line_without_naming_the_version(lab):
     plan = draft(lab, line(lab, lab.evals, 900))
     with pytest.raises(Conflict, match="leader has just set"):
-        drafting.edit_plan(actor=lab.manager, plan=plan, edits=[line(lab, lab.evals, 5)])
-    drafting.edit_plan(actor=lab.manager, plan=plan, edits=[line(lab, lab.evals, 5)], version=plan.version)
+        drafts.edit_plan(actor=lab.manager, plan=plan, edits=[line(lab, lab.evals, 5)])
+    drafts.edit_plan(actor=lab.manager, plan=plan, edits=[line(lab, lab.evals, 5)], version=plan.version)
     assert plan.changes.get().after == 5 * HOUR
 
 
@@ -128,11 +128,11 @@ def test_a_plans_own_maintenance_and_windows_count_against_it(lab):
 def test_a_scheduled_plan_takes_effect_at_its_date_and_once(lab):
     plan = publish(lab, draft(lab, line(lab, lab.evals, 880)), at=START + timedelta(days=2))
     with pytest.raises(Conflict, match="is scheduled"):
-        drafting.edit_plan(actor=lab.leader, plan=plan, edits=[line(lab, lab.evals, 1)])
-    dates.catch_up()
+        drafts.edit_plan(actor=lab.leader, plan=plan, edits=[line(lab, lab.evals, 1)])
+    due_events.catch_up()
     assert not LedgerEntry.objects.exists()
     lab.wait(days=2)
-    dates.catch_up(), dates.catch_up()
+    due_events.catch_up(), due_events.catch_up()
     pace = lab.pace(lab.evals)
     assert (pace.due_gpu_seconds, pace.to_come_gpu_seconds) == (0, 880 * HOUR)
     assert lab.inbox(lab.leader) == ["leader published a plan: A draft"]
@@ -146,7 +146,7 @@ def test_a_scheduled_plan_that_no_longer_holds_becomes_a_draft_and_says_why(lab,
     else:
         accounts.set_role(actor=lab.admin, user=lab.leader, account=lab.root, kind="member")
     lab.wait(days=1)
-    dates.catch_up()
+    due_events.catch_up()
     plan.refresh_from_db()
     assert (plan.state, in_force(lab)[1]) == (Plan.State.DRAFT, None)
     assert ("has been changed" if upset == "overtaken" else "Only a manager") in plan.failure

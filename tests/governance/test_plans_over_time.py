@@ -9,13 +9,13 @@ from budgets.errors import Refusal
 from budgets.models import Budget, LedgerEntry
 from budgets.periods import current_period, find_period
 from governance import loans
-from governance.plans import drafting, edits, publishing
-from governance.plans.reverting import draft_revert
-from governance.plans.starting import start_plan
+from governance.plans import drafts, edits, publishing
+from governance.plans.reverts import draft_revert
+from governance.plans.starting_points import start_plan
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver
-from scheduling import metering
-from scheduling.contracts import Contracts
+from scheduling.accounting import metering
+from scheduling.clusters.contracts import Contracts
 from scheduling.models import Window
 from tests.governance.drafts import draft, edit, figures, lines, publish, review
 from tests.lab import HOUR, START
@@ -40,7 +40,7 @@ def test_a_scheduled_plan_for_the_whole_cluster_counts_from_its_date_however_lat
 
 
 def test_a_scheduled_window_opens_although_the_worker_is_late_and_a_job_is_protected_across_its_start(lab):
-    plan = drafting.create_plan(actor=lab.leader, title="Soon", period=current_period(), edits=[lab.window_edit(2, 9)])
+    plan = drafts.create_plan(actor=lab.leader, title="Soon", period=current_period(), edits=[lab.window_edit(2, 9)])
     publish(lab, plan, at=START + timedelta(hours=2))
     job = lab.run(gpus=8, min_runtime_s=5 * HOUR)
     lab.wait(hours=2, seconds=3)
@@ -57,7 +57,7 @@ def test_a_phase_that_ends_before_a_plan_is_published_does_not_hold_it_back(lab)
         )
 
     lab.publish(*lines(lab, {lab.evals: 900}), phase(1, 2))
-    plan = drafting.create_plan(actor=lab.leader, title="Later", period=current_period(), edits=[phase(8, 9)])
+    plan = drafts.create_plan(actor=lab.leader, title="Later", period=current_period(), edits=[phase(8, 9)])
     lab.wait(days=3)
     assert publish(lab, plan).state == "published"
 
@@ -85,7 +85,7 @@ def test_a_quarters_first_plan_keeps_the_caps_and_funding_codes(lab, coming, sta
 def test_a_cap_that_is_dropped_from_a_first_plan_is_named(lab, coming):
     lab.publish(*lines(lab, {lab.evals: 300}), edits.cap(lab.cluster, lab.evals, 8))
     plan = draft(lab, {lab.evals: 300}, coming)
-    drafting.drop_change(actor=lab.leader, change=plan.changes.get(kind="cap"))
+    drafts.drop_change(actor=lab.leader, change=plan.changes.get(kind="cap"))
     assert review(lab, plan).warnings == [
         "As the first plan for h100 in 2027-Q2, it ends these terms of 2027-Q1: the cap of language/evals."
     ]

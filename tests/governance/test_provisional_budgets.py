@@ -8,9 +8,9 @@ from governance.plans import edits
 from governance.quarters.closing import close_quarter
 from governance.quarters.overview import quarters
 from governance.quarters.settlement import CarryOver
-from scheduling.ledger_check import check_ledger
+from scheduling.accounting.ledger_check import check_ledger
+from scheduling.accounting.slurm.budgets import sacctmgr_input
 from scheduling.models import Cluster
-from scheduling.slurm.budgets import sacctmgr_input
 from tests.lab import HOUR
 
 SECOND_QUARTER_H = 91 * 24

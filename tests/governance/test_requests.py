@@ -7,9 +7,9 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.periods import current_period, find_period
 from budgets.tree import Tree
 from governance.models import BudgetRequest
-from governance.plans import drafting, publishing
-from governance.requests import asking, rounds
-from governance.requests.deciding import decide
+from governance.plans import drafts, publishing
+from governance.requests import rounds, submission
+from governance.requests.decisions import decide
 from governance.requests.funding import Funds
 from scheduling.models import Window
 from tests.lab import HOUR, START
@@ -91,7 +91,7 @@ def test_nobody_approves_their_own_request_from_a_budget_that_they_do_not_manage
 
 def test_a_request_that_is_passed_up_is_out_of_the_managers_hands(lab):
     lab.set_hours({lab.evals: 600})
-    request = asking.pass_up(actor=lab.manager, request=lab.ask(), reason="Evals needs them")
+    request = submission.pass_up(actor=lab.manager, request=lab.ask(), reason="Evals needs them")
     with pytest.raises(Forbidden):
         decide(actor=lab.manager, request=request)
     decide(actor=lab.leader, request=request)
@@ -155,6 +155,6 @@ def test_a_round_grants_no_more_than_there_is(lab, called):
 def test_discarding_a_rounds_draft_opens_its_requests_again(lab, called):
     request = lab.ask(period=called.period)
     plan = rounds.decide_round(actor=lab.leader, called=called, amounts={request.pk: request.amount}).plan
-    drafting.discard(actor=lab.leader, plan=plan)
+    drafts.discard(actor=lab.leader, plan=plan)
     assert BudgetRequest.objects.values_list("state", "granted").get() == ("open", 0)
     assert lab.inbox(lab.researcher)[-1] == "Your request is open again"

@@ -9,8 +9,8 @@ from budgets.errors import Refusal
 from budgets.periods import current_period, find_period
 from governance.models import Plan
 from governance.plans import edits, publishing
-from governance.sheets.reading import FaultySheet, read_sheet
-from governance.sheets.uploading import draft_from_sheet
+from governance.sheets.reader import FaultySheet, read_sheet
+from governance.sheets.uploads import draft_from_sheet
 from portal.reports import plan_sheet
 
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from budgets.errors import Refusal
-from governance.sheets import grids, reading
-from governance.sheets.reading import read_sheet
+from governance.sheets import grids, reader
+from governance.sheets.reader import read_sheet
 from tests.lab import HOUR
 
 HEADER = ["project", "cluster", "gpu_hours"]
@@ -171,7 +171,7 @@ def test_a_worksheet_that_unpacks_to_too_much_is_passed_over_and_any_other_such_
         (grids, "MAX_UNPACKED_BYTES", "workbook", "Unpacked, the workbook"),
         (grids, "MAX_SHEETS", "workbook", "limit of 1 sheets"),
         (grids, "MAX_ROWS", "workbook", "limit of 1 rows"),
-        (reading, "MAX_BUDGETS", "clean", "limit of 1 budgets"),
+        (reader, "MAX_BUDGETS", "clean", "limit of 1 budgets"),
     ],
 )
 def test_a_file_past_a_limit_is_refused_by_that_limit(monkeypatch, module, limit, how, cause):

@@ -11,7 +11,7 @@ from tests.launchers.slurm.site import USER
 
 ROOT = Path(__file__).parents[2]
 _FOUND = f"""
-from portal import tokens
+from portal.auth import tokens
 from tests.lab import Lab
 lab = Lab(None)
 for username in ({USER!r}, "demo-user"):

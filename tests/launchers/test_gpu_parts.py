@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from launchers.formats.kubernetes.node import read_node
+from formats.kubernetes.node import read_node
 from launchers.kubernetes.outsiders import size_of
 from launchers.kubernetes.pods import read_pod
 from launchers.slurm.nodes import parse_nodes
 from launchers.slurm.outside import uses_of
-from tests.launchers.formats.test_kubernetes import a_node
+from tests.formats.test_kubernetes import a_node
 from tests.launchers.slurm.test_listing import job
 
 HAMI = {"hami.io/node-nvidia-register": json.dumps([{"id": "GPU-a", "count": 8, "devmem": 40_000}])}

@@ -1,6 +1,6 @@
 import pytest
 
-from launchers.formats.dcgm import read_gpu_metrics
+from formats.dcgm import read_gpu_metrics
 from launchers.gpu_watch import GpuWatch, exporters
 from launchers.health import Probation, RepairHook
 from launchers.inventory import Health, NodeReport

@@ -5,17 +5,17 @@ from datetime import timedelta
 from budgets import clock
 from budgets.periods import current_period
 from budgets.tree import Tree
+from formats.slurm.allocation import Allocation
 from governance.plans import edits
-from governance.plans.drafting import create_plan
-from launchers.formats.slurm.allocation import Allocation
-from planning.staging import Stage
+from governance.plans.drafts import create_plan
 from planning.terms import TermsReader
 from planning.trials import start_trial
 from planning.what_if import WhatIf
-from scheduling import payers
+from planning.workloads import Stage
+from scheduling.accounting.slurm.history import import_history
+from scheduling.launcher import account_mappings
 from scheduling.simulation.run import replay
 from scheduling.simulation.service import service_of
-from scheduling.slurm.history import import_history
 from tests.lab import HOUR, START
 
 QUARTER_H = 90 * 24
@@ -24,7 +24,7 @@ QUARTER_H = 90 * 24
 def import_runs(lab, runs):
     """Each is its project, GPUs, and the hours of its submission, start (None: never) and end."""
     for project in {run[0] for run in runs}:
-        payers.map_scope(actor=None, cluster=lab.cluster, name=project.name, account=project)
+        account_mappings.map_scope(actor=None, cluster=lab.cluster, name=project.name, account=project)
     jobs = []
     for number, (project, gpus, *hours) in enumerate(runs):
         submitted, started, ended = (h if h is None else clock.epoch_s(START + timedelta(hours=h)) for h in hours)

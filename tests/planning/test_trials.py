@@ -9,11 +9,11 @@ from budgets.errors import Conflict, Refusal
 from budgets.models import LedgerEntry
 from budgets.periods import find_period
 from budgets.tree import Tree
-from governance.plans import drafting, edits
-from planning import claims, demand, running
-from planning.claims import Claim, Lost
+from governance.plans import drafts, edits
+from planning import demand, leases, runner
+from planning.capacity_curve import Curve
 from planning.comparison import Fidelity, columns_of
-from planning.curve import Curve
+from planning.leases import Claim, Lost
 from planning.models import Trial
 from planning.tasks import run_trials
 from planning.trials import cancel_trial, start_trial
@@ -55,7 +55,7 @@ def test_a_trial_says_who_gains_and_who_loses_and_finds_no_change_where_there_is
     assert fidelity.error == pytest.approx(1 / 12, abs=0.01), "the record leaves the last hour idle, with jobs waiting"
     assert "never started (88)" in " ".join(trial.assumptions)
     assert LedgerEntry.objects.count() == entries
-    drafting.edit_plan(actor=lab.leader, plan=shifted, edits=[edits.hours(lab.cluster, lab.evals.pk, HOUR)])
+    drafts.edit_plan(actor=lab.leader, plan=shifted, edits=[edits.hours(lab.cluster, lab.evals.pk, HOUR)])
     assert [column.variant.is_outdated for column in columns_of(trial, Tree.load())] == [False, True, False]
 
 
@@ -89,9 +89,9 @@ def test_a_trial_that_is_cancelled_on_its_way_stops_its_replays_and_stores_no_mo
 def test_a_trial_has_one_worker_and_passes_to_another_when_that_one_falls_silent(lab):
     lab.use(lab.evals, 8, 2)
     trial, silent = start(lab), Claim.next()
-    running._Run(silent)._setup(None, WhatIf(), 0)
-    assert not running.run_next()
-    lab.traveller.shift(2 * claims.PRESUMED_DEAD_AFTER)
+    runner._Run(silent)._setup(None, WhatIf(), 0)
+    assert not runner.run_next()
+    lab.traveller.shift(2 * leases.PRESUMED_DEAD_AFTER)
     assert [len(variant.replays) for variant in finished(trial).variants.all()] == [3, 3]
     with pytest.raises(Lost):
         silent.save(progress=0.5)
@@ -102,9 +102,9 @@ def test_a_trial_has_one_worker_and_passes_to_another_when_that_one_falls_silent
 def test_a_trial_that_keeps_killing_its_worker_is_given_up(lab):
     lab.use(lab.evals, 8, 2)
     start(lab)
-    for _ in range(claims.MOST_TRIES):
+    for _ in range(leases.MOST_TRIES):
         assert Claim.next()
-        lab.traveller.shift(2 * claims.PRESUMED_DEAD_AFTER)
+        lab.traveller.shift(2 * leases.PRESUMED_DEAD_AFTER)
     assert Claim.next() is None
     assert "stopped 3 times" in Trial.objects.get(state="failed").failure
 

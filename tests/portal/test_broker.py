@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from kombu import Connection
 
-from portal.broker import Transport
+from portal.runtime.broker import Transport
 
 
 def connect(folder):

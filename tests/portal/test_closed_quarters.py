@@ -19,9 +19,9 @@ from governance.plans import edits
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver
 from launchers.inventory import NodeReport
-from portal import tokens
-from scheduling import leases
-from scheduling.ledger_check import check_ledger
+from portal.auth import tokens
+from scheduling.accounting.ledger_check import check_ledger
+from scheduling.launcher import leases
 from scheduling.models import FrozenStarts
 from tests.portal.api.conftest import Api
 from tests.portal.pages.conftest import Visitor

@@ -1,16 +1,16 @@
-from portal import rates
+from portal.middleware import ratelimit
 
 
 def test_a_caller_has_a_burst_and_then_a_steady_rate_and_takes_nothing_from_others():
-    known = rates.Rates()
-    assert sum(known.admits("one", "here", 0) for _ in range(3000)) == rates.BURST
+    known = ratelimit.Rates()
+    assert sum(known.admits("one", "here", 0) for _ in range(3000)) == ratelimit.BURST
     assert known.admits("other", "here", 0)
-    assert sum(known.admits("one", "here", 1) for _ in range(3000)) == rates.PER_SECOND
+    assert sum(known.admits("one", "here", 1) for _ in range(3000)) == ratelimit.PER_SECOND
 
 
 def test_a_request_past_the_rate_is_refused_without_a_query(db, client, monkeypatch, django_assert_num_queries):
-    monkeypatch.setattr(rates, "BURST", 1)
-    monkeypatch.setattr(rates, "PER_SECOND", 0)
+    monkeypatch.setattr(ratelimit, "BURST", 1)
+    monkeypatch.setattr(ratelimit, "PER_SECOND", 0)
     assert client.get("/api/v1/me", headers={"Authorization": "Bearer a"}).status_code == 401
     with django_assert_num_queries(0):
         answer = client.get("/api/v1/me", headers={"Authorization": "Bearer a"})
@@ -18,9 +18,9 @@ def test_a_request_past_the_rate_is_refused_without_a_query(db, client, monkeypa
 
 
 def test_made_up_tokens_are_limited_by_their_address_and_hold_up_no_known_caller():
-    known = rates.Rates()
+    known = ratelimit.Rates()
     assert known.admits("known", "here", 0)
-    assert sum(known.admits(str(each), "here", 0) for each in range(3000)) == rates.BURST - 1
+    assert sum(known.admits(str(each), "here", 0) for each in range(3000)) == ratelimit.BURST - 1
     assert known.admits("known", "here", 0)
     assert known.admits("new", "there", 0)
 

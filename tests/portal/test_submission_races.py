@@ -7,15 +7,15 @@ import pytest
 from budgets import accounts
 from budgets.errors import Forbidden
 from governance import archiving
-from portal import departure
-from scheduling import submission
+from portal.auth import offboarding
+from scheduling.jobs import submission
 from scheduling.models import Job
 from tests.concurrency import at_once
 
 RIVALS = {
     "archiving": lambda lab: archiving.archive(actor=lab.admin, account=lab.pretraining),
     "removal": lambda lab: accounts.remove_account(actor=lab.admin, account=lab.pretraining),
-    "deactivation": lambda lab: departure.deactivate(actor=lab.admin, user=lab.researcher),
+    "deactivation": lambda lab: offboarding.deactivate(actor=lab.admin, user=lab.researcher),
 }
 
 
@@ -40,6 +40,6 @@ def test_no_job_is_left_without_its_project_or_its_owner(lab_of_many, monkeypatc
 
 
 def test_a_person_who_was_deactivated_after_their_request_came_in_submits_nothing(lab):
-    departure.deactivate(actor=lab.admin, user=lab.researcher)
+    offboarding.deactivate(actor=lab.admin, user=lab.researcher)
     with pytest.raises(Forbidden, match="deactivated"):
         lab.submit(actor=lab.researcher)

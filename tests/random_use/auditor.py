@@ -7,7 +7,7 @@ from django.db.models import Sum
 
 from budgets.models import LedgerEntry, Period
 from portal.reports.reconciliation import reconcile
-from scheduling.ledger_check import check_ledger
+from scheduling.accounting.ledger_check import check_ledger
 from scheduling.models import Cluster, SetAside
 
 FROZEN = ("account", "budget_gpu_seconds", "used_gpu_seconds")

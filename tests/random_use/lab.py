@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from budgets import clock, people
 from budgets.models import User
-from portal import tokens
+from portal.auth import tokens
 from portal.celery import app
 from scheduling import tasks
 from scheduling.models import Cluster

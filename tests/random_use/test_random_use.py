@@ -9,8 +9,8 @@ import pytest
 import time_machine
 
 from budgets import clock
-from portal import rates
-from scheduling import charges
+from portal.middleware import ratelimit
+from scheduling.accounting import charges
 from tests.random_use.auditor import Auditor
 from tests.random_use.lab import PROJECTS, ApiLab
 from tests.random_use.operations import Operations
@@ -22,7 +22,7 @@ QUARTERS = ["2027-Q1", "2027-Q2"]
 
 @pytest.fixture
 def live_through(db, settings, caplog, monkeypatch):
-    monkeypatch.setattr(rates, "BURST", 10**9)
+    monkeypatch.setattr(ratelimit, "BURST", 10**9)
 
     def live_through(seed, steps=STEPS):
         """It begins shortly before a quarter's end, which in Paris includes a change of the clocks."""

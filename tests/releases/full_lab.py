@@ -8,9 +8,9 @@ from django.test import Client
 
 from budgets import clock
 from budgets.models import User
-from planning.running import run_next
+from planning.runner import run_next
+from portal.auth.token_secrets import digest_of
 from portal.models import Token
-from portal.token_secrets import digest_of
 from tests.lab import HOUR, PASSWORD
 from tests.random_use.lab import PROJECTS, ApiLab
 

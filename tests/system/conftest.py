@@ -7,7 +7,7 @@ from launchers.client import Client
 def served(installation):
     """A served lab with the projects `a` and `b` on a cluster of one 8-GPU node. Its launcher is not started yet."""
     secret = installation.python(
-        "from budgets import people; from portal import tokens\n"
+        "from budgets import people; from portal.auth import tokens\n"
         "admin = people.create_first_administrator(lab_name='Lab', username='admin', password='a long password')\n"
         "print(tokens.issue_token(actor=admin, name='test')[1])"
     )

@@ -14,9 +14,9 @@ from budgets.models import Period
 from budgets.tree import Tree
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver, Policy, Settlement
-from portal.api.authentication import actor
-from portal.api.budgets import PeriodSerializer
-from portal.api.fields import AccountField, ClusterField, Input, Output, UserField, reason_field
+from portal.api.auth.authentication import actor
+from portal.api.budgets.views import PeriodSerializer
+from portal.api.common.fields import AccountField, ClusterField, Input, Output, UserField, reason_field
 from scheduling.models import Cluster
 
 NAME = OpenApiParameter("name", str, OpenApiParameter.PATH, description="Such as 2027-Q1.")

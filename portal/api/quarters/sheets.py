@@ -12,14 +12,14 @@ from rest_framework.response import Response
 from budgets.errors import Refusal
 from budgets.periods import find_period
 from governance.sheets.figures import DECIMAL_MARKS
-from governance.sheets.reading import FaultySheet
-from governance.sheets.uploading import draft_from_sheet, read_upload, title_for
-from portal.api import problems
-from portal.api.authentication import actor
-from portal.api.fields import Input, Output
-from portal.api.idempotency import idempotent
-from portal.api.parsers import BoundedJSONParser
-from portal.api.plans import ChangeSerializer, PlanSerializer
+from governance.sheets.reader import FaultySheet
+from governance.sheets.uploads import draft_from_sheet, read_upload, title_for
+from portal.api.auth.authentication import actor
+from portal.api.common import problems
+from portal.api.common.fields import Input, Output
+from portal.api.common.idempotency import idempotent
+from portal.api.common.parsers import BoundedJSONParser
+from portal.api.plans.views import ChangeSerializer, PlanSerializer
 
 
 class SheetSerializer(Input):

@@ -8,8 +8,8 @@ from rest_framework import serializers, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from portal.api.budgets import PaceQuerySerializer
-from portal.api.fields import AccountField, Output
+from portal.api.budgets.views import PaceQuerySerializer
+from portal.api.common.fields import AccountField, Output
 from portal.reports import files
 from portal.reports.report import Report
 

@@ -5,8 +5,8 @@ from rest_framework import mixins, serializers, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from portal.api.authentication import actor
-from portal.api.fields import ClusterField, Input
+from portal.api.auth.authentication import actor
+from portal.api.common.fields import ClusterField, Input
 from portal.models import Price
 from portal.reports.prices import remove_price, set_price
 

@@ -10,13 +10,13 @@ from rest_framework.response import Response
 
 from budgets.access import Access
 from budgets.errors import Refusal
-from governance.plans.drafting import MAX_CHANGES
-from planning.suggesting import RESERVE_PERCENT, Rules, Suggestion, draft_suggestion
-from portal.api.authentication import actor
-from portal.api.fields import AccountField, ClusterField, GpuHoursField, Input, Output, PeriodField
-from portal.api.idempotency import idempotent
-from portal.api.plans import PlanSerializer
-from portal.api.trials.trials import PlanField
+from governance.plans.drafts import MAX_CHANGES
+from planning.suggestions import RESERVE_PERCENT, Rules, Suggestion, draft_suggestion
+from portal.api.auth.authentication import actor
+from portal.api.common.fields import AccountField, ClusterField, GpuHoursField, Input, Output, PeriodField
+from portal.api.common.idempotency import idempotent
+from portal.api.plans.views import PlanSerializer
+from portal.api.trials.views import PlanField
 
 
 class SuggestionRuleSerializer(Input):

@@ -1,8 +1,8 @@
 from rest_framework.routers import SimpleRouter
 
-from portal.api.trials import suggestions, trials
+from portal.api.trials import suggestions, views
 
 router = SimpleRouter(trailing_slash=False)
-router.register("trials", trials.TrialViewSet, basename="api-trials")
+router.register("trials", views.TrialViewSet, basename="api-trials")
 router.register("suggestions", suggestions.SuggestionViewSet, basename="api-suggestions")
 urlpatterns = router.urls

@@ -13,9 +13,9 @@ from budgets.errors import Refusal
 from budgets.models import Period
 from budgets.periods import current_period
 from governance.models import Plan
-from governance.plans.drafting import UNSEEN, Edit, create_plan, edit_plan
+from governance.plans.drafts import UNSEEN, Edit, create_plan, edit_plan
 from governance.plans.publishing import publish_now
-from portal.pages.forms import Form, reason_field
+from portal.pages.common.forms import Form, reason_field
 
 NOW, NEW_DRAFT = "now", "draft"
 DRAFTS_OFFERED = 20

@@ -10,12 +10,12 @@ from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
 from budgets.models import Period
 from governance.models import Plan
-from governance.plans.drafting import Overtaken, create_plan, edit_plan
-from governance.plans.present import Present
-from portal.pages.filters import Filters
-from portal.pages.navigation import Link, address
-from portal.pages.outline import outline
-from portal.pages.page import form_page
+from governance.plans.drafts import Overtaken, create_plan, edit_plan
+from governance.plans.in_force import Present
+from portal.pages.common.filters import Filters
+from portal.pages.common.navigation import Link, address
+from portal.pages.common.outline import outline
+from portal.pages.common.page import form_page
 from portal.pages.plans.grid import Grid
 
 

@@ -12,15 +12,15 @@ from budgets.units import Amount, exact_hours, parse_amount
 from governance.models import Change
 from governance.plans import edits
 from governance.plans.division import Divider, Division
-from governance.plans.drafting import Edit
+from governance.plans.drafts import Edit
+from governance.plans.in_force import Present
 from governance.plans.passing_down import lines_after
-from governance.plans.present import Present
-from portal.pages import bars
-from portal.pages.filters import is_id
-from portal.pages.outline import Row
+from portal.pages.common import bars
+from portal.pages.common.filters import is_id
+from portal.pages.common.outline import Row
 from portal.templatetags.figures import hours, signed_hours
+from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster
-from scheduling.outlook import Outlooks
 
 
 @dataclass

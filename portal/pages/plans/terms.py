@@ -11,12 +11,12 @@ from budgets.errors import Refusal
 from budgets.models import Account
 from budgets.units import exact_hours
 from governance.plans import edits
-from governance.plans.kinds import KINDS
-from governance.plans.present import Present
-from portal.pages.filters import Filters
-from portal.pages.forms import gpu_hours_field, moment_field
-from portal.pages.navigation import address
-from portal.pages.page import form_page
+from governance.plans.change_kinds import KINDS
+from governance.plans.in_force import Present
+from portal.pages.common.filters import Filters
+from portal.pages.common.forms import gpu_hours_field, moment_field
+from portal.pages.common.navigation import address
+from portal.pages.common.page import form_page
 from portal.pages.plans.destination import PlannedForm
 
 SPARE_PHASES = 2

@@ -8,13 +8,13 @@ from django.template.response import TemplateResponse
 
 from budgets import periods
 from budgets.access import Access
-from governance.plans.drafting import require_drafter
+from governance.plans.drafts import require_drafter
 from governance.sheets.grids import MAX_FILE_BYTES, MIB
-from governance.sheets.reading import MAX_BUDGETS, FaultySheet
-from governance.sheets.uploading import upload_sheet
-from portal.pages.forms import Form
-from portal.pages.navigation import Link, address
-from portal.pages.page import form_page
+from governance.sheets.reader import MAX_BUDGETS, FaultySheet
+from governance.sheets.uploads import upload_sheet
+from portal.pages.common.forms import Form
+from portal.pages.common.navigation import Link, address
+from portal.pages.common.page import form_page
 
 
 class UploadForm(Form):

@@ -1,9 +1,9 @@
 from django.urls import path
 
-from portal.pages.quarters import quarters, upload
+from portal.pages.quarters import upload, views
 
 urlpatterns = [
-    path("quarters/", quarters.quarter_list, name="quarters"),
-    path("quarters/<slug:name>/", quarters.quarter, name="quarter"),
+    path("quarters/", views.quarter_list, name="quarters"),
+    path("quarters/<slug:name>/", views.quarter, name="quarter"),
     path("plans/upload/", upload.upload_plan, name="upload-plan"),
 ]

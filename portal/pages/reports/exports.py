@@ -4,9 +4,9 @@ from django.http import FileResponse, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
 from budgets.access import Access
-from portal.pages.filters import Filters, numbered_page
-from portal.pages.navigation import address, query, tabs
-from portal.pages.page import page
+from portal.pages.common.filters import Filters, numbered_page
+from portal.pages.common.navigation import address, query, tabs
+from portal.pages.common.page import page
 from portal.reports import files, statement
 from portal.reports.contents import PARTS
 from portal.reports.report import Report

@@ -11,10 +11,10 @@ from django.utils import timezone
 from budgets.access import Access
 from budgets.periods import current_period
 from portal.models import Price
-from portal.pages.forms import Form
-from portal.pages.page import action, form_page
+from portal.pages.common.forms import Form
+from portal.pages.common.page import action, form_page
+from portal.pages.common.shown import Facts, require_as_shown
 from portal.pages.reports.exports import frame
-from portal.pages.shown import Facts, require_as_shown
 from portal.reports.prices import Prices, remove_price, set_price
 from scheduling.models import Cluster
 

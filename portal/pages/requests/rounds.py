@@ -15,12 +15,12 @@ from budgets.errors import Forbidden, Refusal
 from budgets.units import HOUR_S, exact_hours, parse_quantity
 from governance.models import BudgetRequest, Round
 from governance.requests import rounds
-from portal.pages import bars
-from portal.pages.filters import Filters, numbered_page
-from portal.pages.forms import Form, ask, moment_field
-from portal.pages.navigation import Link, address
-from portal.pages.page import form_page
-from scheduling.outlook import Outlook, Outlooks
+from portal.pages.common import bars
+from portal.pages.common.filters import Filters, numbered_page
+from portal.pages.common.forms import Form, ask, moment_field
+from portal.pages.common.navigation import Link, address
+from portal.pages.common.page import form_page
+from scheduling.analytics.outlook import Outlook, Outlooks
 
 LEFT_OUT_SHOWN = 12
 FILLS = [("", "Nothing"), ("full", "What they ask for"), ("fit", "The same share for all, to fit")]

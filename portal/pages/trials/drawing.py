@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from budgets.units import DAY_S, HOUR_S, MINUTE_S, format_duration
+from planning.capacity_curve import Point
 from planning.comparison import Outcome
-from planning.curve import Point
-from portal.pages.charts import Tick
+from portal.pages.common.charts import Tick
 
 MOST_BARS = 15
 _WAIT_STEPS_S = (

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import psutil
 import pytest
 
-from launchers.formats.dcgm import GpuActivity
+from formats.dcgm import GpuActivity
 from launchers.kubernetes import run
 from tests.installation import eventually
 from tests.launchers.kubernetes.bench import URL, Killed

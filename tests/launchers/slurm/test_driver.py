@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from formats.dcgm import GpuActivity
 from launchers.driver import ClusterError
-from launchers.formats.dcgm import GpuActivity
 from launchers.journal import Journal
 from launchers.protocol import WITHDRAWN, Arrival, Payer, ScopeKind
 from launchers.slurm import commands

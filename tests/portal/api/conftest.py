@@ -1,7 +1,7 @@
 import pytest
 from rest_framework.test import APIClient
 
-from portal import tokens
+from portal.auth import tokens
 
 
 class Api:

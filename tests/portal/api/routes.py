@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from budgets import clock
-from portal import tokens
+from portal.auth import tokens
 from tests.lab import HOUR, PASSWORD
 from tests.portal.areas import AREAS
 from tests.portal.governed import Governed

@@ -5,7 +5,8 @@ from django.core.management import call_command
 from django.db import transaction
 from django.urls import resolve
 
-from portal import departure, tokens, urls
+from portal import urls
+from portal.auth import offboarding, tokens
 from tests.portal.api.conftest import Api
 from tests.portal.api.routes import CALLERS, calls
 
@@ -42,7 +43,7 @@ def test_a_token_stops_working_when_it_is_revoked_or_its_holder_is_deactivated(l
     assert one not in str(list(type(first).objects.values()))
     tokens.revoke_token(actor=lab.researcher, token=first)
     assert [Api(secret)("GET", "me").status_code for secret in (one, other)] == [401, 200]
-    departure.deactivate(actor=lab.admin, user=lab.researcher)
+    offboarding.deactivate(actor=lab.admin, user=lab.researcher)
     assert Api(other)("GET", "me").status_code == 401
 
 

@@ -3,8 +3,9 @@
 import pytest
 from django.apps import apps
 
-from portal import departure, retention
-from scheduling import environments
+from portal import retention
+from portal.auth import offboarding
+from scheduling.jobs import environments
 from scheduling.models import Job
 from tests.portal.api.conftest import Api
 from tests.portal.api.routes import calls
@@ -56,7 +57,7 @@ def test_a_value_that_a_job_prints_is_hidden_from_the_rest_of_its_project(lab, a
 
 def test_a_successor_does_not_inherit_the_sight_of_the_values_and_the_job_keeps_them(lab, api, feed):
     job = lab.submit(actor=lab.researcher, environment=SECRET)
-    departure.deactivate(actor=lab.admin, user=lab.researcher, successor=lab.manager)
+    offboarding.deactivate(actor=lab.admin, user=lab.researcher, successor=lab.manager)
     assert api("manager").ok("GET", f"jobs/{job.pk}")["environment"] == {"HF_TOKEN": "[hidden]"}
     lab.cycle()
     assert feed()[0]["job"]["environment"] == SECRET

@@ -1,4 +1,4 @@
-from scheduling import metering
+from scheduling.accounting import metering
 from tests.lab import HOUR
 
 

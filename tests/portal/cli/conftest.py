@@ -2,7 +2,7 @@ import pytest
 from django.test import Client
 from typer.testing import CliRunner
 
-from portal import tokens
+from portal.auth import tokens
 from portal.cli.main import application
 from tranche.connection import Connection
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from budgets.errors import Refusal
-from portal import typed
+from portal import job_input
 from portal.cli import job_file
 
 CLEAN = """\
@@ -78,12 +78,12 @@ def test_no_line_of_a_job_is_taken_for_a_shell_prompt(tmp_path):
 
 
 def test_a_shells_operators_may_stand_in_quotes():
-    assert typed.parse_command("bash -c 'a && b\nc' \"|\"") == ["bash", "-c", "a && b\nc", "|"]
+    assert job_input.parse_command("bash -c 'a && b\nc' \"|\"") == ["bash", "-c", "a && b\nc", "|"]
 
 
 @given(st.integers(0, 10**9 - 1))
 def test_a_size_reads_back_as_it_is_written(memory_mib):
-    assert typed.parse_memory(typed.typed_memory(memory_mib)) == memory_mib
+    assert job_input.parse_memory(job_input.typed_memory(memory_mib)) == memory_mib
 
 
 VALUES = st.recursive(

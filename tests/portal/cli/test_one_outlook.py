@@ -10,8 +10,8 @@ from django.test import Client
 
 from budgets.units import hours_figure
 from governance import alerts
-from governance.requests.asking import ask
-from scheduling import metering
+from governance.requests.submission import ask
+from scheduling.accounting import metering
 from tests.lab import HOUR
 from tests.portal.reports.quarter import exported, table
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from portal import attempt_tokens
+from portal.auth import attempt_tokens
 from portal.cli.jobs import lines_after
 from scheduling.models import Job
 from tests.lab import HOUR

@@ -21,9 +21,9 @@ from django.db import IntegrityError, models, transaction
 from budgets.models import Account, LedgerEntry, User
 from notifications.models import Attachment, Event
 from portal.backups.archive import Archive
-from portal.backups.saving import save
+from portal.backups.backup import save
 from portal.models import IdempotencyRecord
-from scheduling.ledger_check import check_ledger
+from scheduling.accounting.ledger_check import check_ledger
 from scheduling.models import Cluster, Job
 from tests.lab import START, Lab
 from tests.portal.governed import Governed

@@ -21,7 +21,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from psycopg import sql
 
-from portal.services import Service
+from portal.runtime.services import Service
 from tests.installation import eventually
 from tests.servers import free_port
 

@@ -12,11 +12,12 @@ from django.db import IntegrityError, OperationalError, connection, transaction
 from django.db.migrations.recorder import MigrationRecorder
 from prometheus_client.parser import text_string_to_metric_families
 
-from portal import calendar_feed, tokens
+from portal import calendar_feed
+from portal.auth import tokens
 from portal.celery import app
-from portal.monitoring import logs, pulses
-from portal.services import Service
-from scheduling import metering
+from portal.monitoring import heartbeats, logs
+from portal.runtime.services import Service
+from scheduling.accounting import metering
 from scheduling.models import Job
 from tests.lab import HOUR
 
@@ -108,12 +109,12 @@ def test_the_example_alerts_use_only_metrics_that_exist(lab, client, scrape):
 
 
 def test_a_service_is_well_only_while_it_works_on_this_host(lab):
-    pulses.record(Service.BEAT, "another host")
-    assert not pulses.is_working_here(Service.BEAT)
-    pulses.record(Service.BEAT, pulses.socket.gethostname())
-    assert pulses.is_working_here(Service.BEAT)
+    heartbeats.record(Service.BEAT, "another host")
+    assert not heartbeats.is_working_here(Service.BEAT)
+    heartbeats.record(Service.BEAT, heartbeats.socket.gethostname())
+    assert heartbeats.is_working_here(Service.BEAT)
     lab.traveller.shift(timedelta(minutes=3))
-    assert not pulses.is_working_here(Service.BEAT)
+    assert not heartbeats.is_working_here(Service.BEAT)
 
 
 def test_a_request_is_logged_under_the_id_in_its_answer(lab, client, lines):

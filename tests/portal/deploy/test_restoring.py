@@ -12,13 +12,13 @@ from django.conf import settings
 from django.contrib.sessions.models import Session
 
 from budgets.models import User
-from portal import departure, search, tokens
+from portal import search
+from portal.auth import invitations, offboarding, tokens
 from portal.backups import lost_time
-from portal.backups.saving import save
+from portal.backups.backup import save
 from portal.id_ranges import id_below
 from portal.models import Token
-from portal.signin import invitations
-from scheduling import feed, leases
+from scheduling.launcher import feed, leases
 from scheduling.models import Job
 
 RELEASED = Path(__file__).parents[2] / "releases" / "0.1.0"
@@ -26,7 +26,7 @@ STATE = """
 import json
 from django.contrib.sessions.models import Session
 from scheduling.models import Job
-from scheduling.environments import lacks_key
+from scheduling.jobs.environments import lacks_key
 jobs = list(Job.objects.order_by("pk"))
 values = ["no key" if lacks_key(job) else job.environment["KEY"] for job in jobs]
 print(json.dumps([[job.state for job in jobs], sorted(set(values)), Session.objects.count()]))
@@ -129,7 +129,7 @@ def test_who_lost_their_access_after_the_backup_does_not_get_it_back(lab):
     (revoked, _), (kept, _) = (tokens.issue_token(actor=lab.leader, name=name) for name in "ab")
     tokens.issue_token(actor=lab.operator, name="c", cluster=lab.cluster)
     tokens.revoke_token(actor=lab.leader, token=revoked)
-    departure.deactivate(actor=lab.admin, user=lab.operator)
+    offboarding.deactivate(actor=lab.admin, user=lab.operator)
     replaced = lost_time.read_replaced()
     Token.objects.update(revoked_at=None)
     User.objects.update(is_active=True)

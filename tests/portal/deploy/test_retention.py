@@ -6,15 +6,16 @@ from django.db import transaction
 from budgets.errors import Conflict
 from budgets.periods import period_at
 from budgets.tree import Tree
+from notifications.messages import Message, tell
 from notifications.models import Delivery, Event, Topic
-from notifications.telling import Message, tell
 from portal import retention
 from portal.models import IdempotencyRecord
-from scheduling import feed, leases, metering
-from scheduling.ledger_check import check_ledger
+from scheduling.accounting import metering
+from scheduling.accounting.ledger_check import check_ledger
+from scheduling.analytics.scorecard import scorecard
+from scheduling.jobs.timeline import Story
+from scheduling.launcher import feed, leases
 from scheduling.models import Decision
-from scheduling.scorecard import scorecard
-from scheduling.stories import Story
 from tests.lab import START
 
 

@@ -8,9 +8,10 @@ from budgets import audit
 from budgets.errors import Refusal
 from budgets.models import AuditEntry, User
 from governance.comments import add_comment
-from portal import installation, tokens
+from portal.auth import tokens
 from portal.demo import personas, seeding
 from portal.pages.urls import urlpatterns
+from portal.runtime import data_folder
 from tests.portal.areas import AREAS
 from tests.portal.governed import Governed
 from tests.portal.roles import ADMIN, EVERYONE, LEADERS, MANAGERS, MEMBERS, OPERATORS, SUBMITTERS
@@ -160,7 +161,7 @@ def test_the_demo_cannot_be_switched_on_over_a_real_lab_even_with_a_personas_nam
 
 
 def test_the_first_administrator_needs_the_set_up_key_and_it_works_once(db, client, settings):
-    link = f"/setup/?key={installation.secret(settings.DATA_FOLDER, 'setup-key')}"
+    link = f"/setup/?key={data_folder.secret(settings.DATA_FOLDER, 'setup-key')}"
     fields = {"lab_name": "Lab", "username": "first", "password": "a long password"}
     assert client.post("/setup/?key=guess", fields).status_code == 403
     assert "too short" in client.post(link, fields | {"password": "short"}).text

@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 from budgets.periods import current_period, period_at
-from governance.plans.starting import start_plan
+from governance.plans.starting_points import start_plan
 
 
 def test_in_a_quarters_last_days_the_homes_say_so_and_lead_to_the_next_plan(lab, visitor):

@@ -1,7 +1,7 @@
 import re
 from collections import Counter
 
-from scheduling import metering
+from scheduling.accounting import metering
 from scheduling.models import Job
 from tests.lab import HOUR
 

@@ -1,5 +1,5 @@
 from budgets.models import Account, User
-from portal.tokens import find_token
+from portal.auth.tokens import find_token
 from tests.lab import PASSWORD
 
 

@@ -8,9 +8,8 @@ from django.test import Client
 
 from budgets import people
 from budgets.models import User
-from portal import departure, tokens
+from portal.auth import invitations, offboarding, throttle, tokens
 from portal.models import Token
-from portal.signin import invitations, throttle
 from tests.concurrency import at_once
 from tests.lab import PASSWORD
 from tests.portal.api.conftest import Api
@@ -51,9 +50,9 @@ def test_a_person_who_is_added_without_a_password_chooses_one_by_a_link_that_wor
     [
         lambda lab: lab.wait(days=1),
         lambda lab: invitations.invite(actor=lab.admin, user=lab.outsider),
-        lambda lab: departure.change_person(actor=lab.admin, user=lab.outsider, password=CHOSEN),
-        lambda lab: departure.reactivate(
-            actor=lab.admin, user=departure.deactivate(actor=lab.admin, user=lab.outsider)
+        lambda lab: offboarding.change_person(actor=lab.admin, user=lab.outsider, password=CHOSEN),
+        lambda lab: offboarding.reactivate(
+            actor=lab.admin, user=offboarding.deactivate(actor=lab.admin, user=lab.outsider)
         ),
         lambda lab: User.objects.filter(pk=lab.admin.pk).update(is_superuser=False),
         lambda lab: tokens.revoke_token(actor=lab.admin, token=Token.objects.get()),
@@ -76,7 +75,7 @@ def test_reloading_the_page_with_a_new_token_makes_no_second(lab, visitor):
 
 def test_a_form_that_was_opened_earlier_gives_no_role_back(lab, visitor):
     send = visitor("admin").open(f"/people/{lab.operator.pk}/")
-    departure.change_person(actor=lab.admin, user=lab.operator, is_operator=False)
+    offboarding.change_person(actor=lab.admin, user=lab.operator, is_operator=False)
     send(name="Renamed")
     assert User.objects.values_list("name", "is_operator").get(pk=lab.operator.pk) == ("Renamed", False)
 
@@ -87,7 +86,7 @@ def test_deactivated_people_are_marked_wherever_people_are_listed(lab, visitor):
         return [visitor("admin").read(path).lower().count("deactivated") for path in paths]
 
     assert marks() == [0, 0, 0]
-    departure.deactivate(actor=lab.admin, user=lab.outsider)
+    offboarding.deactivate(actor=lab.admin, user=lab.outsider)
     assert marks() == [1, 1, 1]
     [role] = visitor("admin").client.get(f"/api/v1/accounts/{lab.detection.pk}/roles").json()
     assert role["is_active"] is False

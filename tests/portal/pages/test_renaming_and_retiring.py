@@ -10,17 +10,20 @@ from budgets import clock
 from budgets.errors import Refusal
 from budgets.models import Account, AuditEntry
 from budgets.periods import current_period, plannable_periods
-from governance.plans import drafting, edits, publishing
+from governance.plans import drafts, edits, publishing
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver
 from notifications import webhooks
-from portal import retirement, tokens
+from portal import cluster_retirement
+from portal.auth import tokens
 from portal.calendar_feed import path_for
 from portal.pages.urls import urlpatterns
 from portal.reports.contents import PARTS
-from scheduling import clusters, interventions, metering, payers
-from scheduling.cycle import run_cycle
-from scheduling.ledger_check import check_ledger
+from scheduling.accounting import metering
+from scheduling.accounting.ledger_check import check_ledger
+from scheduling.clusters import interventions, inventory
+from scheduling.cycle.run import run_cycle
+from scheduling.launcher import account_mappings
 from tests.lab import HOUR
 
 
@@ -30,7 +33,7 @@ def launcher_of(lab):
 
 
 def retire(lab):
-    return retirement.retire(actor=lab.operator, cluster=lab.cluster, reason="It has been sold.")
+    return cluster_retirement.retire(actor=lab.operator, cluster=lab.cluster, reason="It has been sold.")
 
 
 def test_a_renamed_cluster_goes_on_with_its_launcher_jobs_and_old_addresses(lab, visitor):
@@ -53,10 +56,10 @@ def test_a_renamed_cluster_goes_on_with_its_launcher_jobs_and_old_addresses(lab,
 def test_a_name_is_taken_until_its_cluster_gives_it_up(lab):
     other = lab.add_cluster("b200")
     with pytest.raises(Refusal, match="already a cluster named H100"):
-        clusters.change_cluster(actor=lab.operator, cluster=other, name="H100")
-    clusters.change_cluster(actor=lab.operator, cluster=lab.cluster, name="hopper")
-    clusters.change_cluster(actor=lab.operator, cluster=other, name="h100")
-    assert (clusters.find_cluster("h100"), clusters.find_cluster("hopper")) == (other, lab.cluster)
+        inventory.change_cluster(actor=lab.operator, cluster=other, name="H100")
+    inventory.change_cluster(actor=lab.operator, cluster=lab.cluster, name="hopper")
+    inventory.change_cluster(actor=lab.operator, cluster=other, name="h100")
+    assert (inventory.find_cluster("h100"), inventory.find_cluster("hopper")) == (other, lab.cluster)
 
 
 def test_retiring_names_all_that_it_ends_and_keeps_what_was_due_or_used(lab, visitor):
@@ -94,7 +97,7 @@ def test_a_cluster_is_not_retired_under_running_jobs_or_a_scheduled_plan(lab):
         retire(lab)
     lab.report(job, "ended")
     line = edits.hours(lab.cluster, lab.evals.pk, HOUR)
-    plan = drafting.create_plan(actor=lab.leader, title="Soon", period=current_period(), edits=[line])
+    plan = drafts.create_plan(actor=lab.leader, title="Soon", period=current_period(), edits=[line])
     publishing.publish(
         actor=lab.leader, plan=plan, version=plan.version, reason="r", at=clock.now() + timedelta(days=1)
     )
@@ -117,7 +120,7 @@ def test_a_retired_cluster_takes_nothing_until_it_is_brought_back(lab):
     ):
         with pytest.raises(Refusal, match="h100 has been retired"):
             attempt()
-    assert retirement.bring_back(actor=lab.operator, cluster=lab.cluster).gpus == 16
+    assert cluster_retirement.bring_back(actor=lab.operator, cluster=lab.cluster).gpus == 16
     assert lab.run(replicas=2, gpus=8).state == "running"
 
 
@@ -146,7 +149,7 @@ def test_a_retired_cluster_keeps_its_history_and_leaves_later_quarters(lab, visi
     admin = visitor("admin")
     export = admin.client.get(reverse("download", args=["budgets.csv"]), {"period": first, "cluster": "h100"})
     assert b"language/pretraining,project,2,80,0,80," in export.getvalue()
-    assert [str(each) for each in clusters.clusters_in(current_period())] == ["b200"]
+    assert [str(each) for each in inventory.clusters_in(current_period())] == ["b200"]
     assert "no plan for h100" not in admin.read("/")
 
 
@@ -166,7 +169,7 @@ def test_retiring_and_bringing_back_change_no_export_of_a_closed_quarter(lab, vi
     before = exports()
     assert retire(lab).lapsed_gpu_seconds > 100 * HOUR
     assert exports() == before
-    retirement.bring_back(actor=lab.operator, cluster=lab.cluster)
+    cluster_retirement.bring_back(actor=lab.operator, cluster=lab.cluster)
     assert exports() == before
     assert check_ledger().discrepancies == []
 
@@ -175,7 +178,7 @@ def test_removing_an_account_names_all_that_goes_with_it(lab, visitor):
     account, leader = lab.account(lab.vision, "typo"), visitor("leader")
     path = f"/accounts/{account.pk}/remove/"
     lab.person("newcomer", account, "member")
-    payers.map_scope(actor=lab.operator, cluster=lab.cluster, name="typo", account=account)
+    account_mappings.map_scope(actor=lab.operator, cluster=lab.cluster, name="typo", account=account)
     send = leader.open(path)
     webhooks.add_webhook(actor=lab.admin, name="Chat", url="https://chat.example/", account=account, topics=["plan"])
     assert "These go with it: now also the webhook “Chat”." in send()

@@ -1,9 +1,9 @@
 import re
 
-from portal.refreshes import OLDEST_PAGE_S, SHARE, Allowance
-from portal.token_secrets import digest_of, login_code
-from portal.tokens import find_token
-from scheduling import standings
+from portal.auth.token_secrets import digest_of, login_code
+from portal.auth.tokens import find_token
+from portal.middleware.live_refresh import OLDEST_PAGE_S, SHARE, Allowance
+from scheduling.cycle import queue_status
 from tests.lab import HOUR
 
 
@@ -25,11 +25,11 @@ def test_home_tells_balance_standing_next_window_and_free_gpus(lab, visitor):
 
 
 def test_a_lead_moves_jobs_and_sees_it_at_once_even_in_a_stored_queue(lab, visitor, monkeypatch):
-    monkeypatch.setattr(standings, "LARGE", 0)
+    monkeypatch.setattr(queue_status, "LARGE", 0)
     lab.run(replicas=2, gpus=8, min_runtime_s=HOUR)
     one, two, three = (lab.submit(actor=lab.researcher).pk for _ in range(3))
     lab.cycle()
-    standings.refresh_due()
+    queue_status.refresh_due()
 
     def moved(job, where):
         page = visitor("manager").send(f"/clusters/h100/queue/{job}/move/", move=where)

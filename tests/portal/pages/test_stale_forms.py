@@ -11,7 +11,7 @@ from budgets import accounts
 from budgets.errors import Refusal
 from governance import refunds
 from governance.plans import edits
-from notifications import telling
+from notifications import messages
 from portal.models import Price
 from portal.reports.prices import set_price
 from scheduling.models import Contract, Window
@@ -24,9 +24,9 @@ def price(lab, amount, day=date(2027, 1, 1)):
 def test_notification_settings_change_only_the_boxes_that_were_clicked(lab, visitor):
     leader = visitor("leader")
     shown, send = leader.shown("/inbox/settings/"), leader.open("/inbox/settings/")
-    telling.choose(user=lab.leader, choices={"plan": (False, False)})
+    messages.choose(user=lab.leader, choices={"plan": (False, False)})
     send(inbox=[each for each in shown["inbox"] if each != "spent"])
-    assert [each.topic for each in telling.preferences_of(lab.leader) if not each.in_inbox] == ["plan", "spent"]
+    assert [each.topic for each in messages.preferences_of(lab.leader) if not each.in_inbox] == ["plan", "spent"]
 
 
 def test_a_role_that_was_given_meanwhile_is_neither_replaced_nor_removed_unseen(lab, visitor):

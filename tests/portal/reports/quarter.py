@@ -15,7 +15,9 @@ from governance.quarters.settlement import CarryOver
 from launchers.protocol import Payer, ScopeKind, Use
 from portal.reports import files, prices
 from portal.reports.report import Report
-from scheduling import clusters, metering, outside
+from scheduling.accounting import metering
+from scheduling.accounting.outside_use import reports
+from scheduling.clusters import inventory
 from scheduling.models import Cluster
 from tests.lab import HOUR, START
 
@@ -35,7 +37,7 @@ def meter():
 def report_outside(lab, key, from_h, until_h):
     times = (START + timedelta(hours=hours) for hours in (from_h, until_h))
     use = Use(key, Payer(ScopeKind.ACCOUNT, "evals", "ada", ""), 2, *times, True)
-    outside.report(lab.cluster, epoch=lab.cluster.epoch, uses=[use])
+    reports.report(lab.cluster, epoch=lab.cluster.epoch, uses=[use])
 
 
 def live_a_day(lab):
@@ -61,9 +63,9 @@ def live_a_day(lab):
     lab.wait(hours=1)
     lab.report(free, "ended")
     node = lab.cluster.nodes.last()
-    clusters.set_drain(actor=lab.operator, node=node, reason="A fan")
+    inventory.set_drain(actor=lab.operator, node=node, reason="A fan")
     lab.wait(hours=3)
-    clusters.set_drain(actor=lab.operator, node=node, reason=None)
+    inventory.set_drain(actor=lab.operator, node=node, reason=None)
     running = lab.run(gpus=1)
     lab.wait(minutes=30)
     meter()

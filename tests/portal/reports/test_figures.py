@@ -13,9 +13,9 @@ from budgets.periods import find_period
 from budgets.tree import Tree
 from portal.reports import report
 from portal.templatetags.figures import hours
-from scheduling import clusters
+from scheduling.analytics.scorecard import scorecard
+from scheduling.clusters import inventory
 from scheduling.models import CapacityRecord, HourlyTally
-from scheduling.scorecard import scorecard
 from tests.lab import HOUR
 from tests.portal.reports.quarter import (
     FIRST,
@@ -137,7 +137,7 @@ def test_work_that_runs_out_on_a_drained_node_or_outside_past_the_last_hour_stil
     job = lab.run(gpus=4)
     lab.wait(hours=1)
     node = lab.cluster.nodes.get(name=job.attempts.get().nodes[0])
-    clusters.set_drain(actor=lab.operator, node=node, reason="A fan")
+    inventory.set_drain(actor=lab.operator, node=node, reason="A fan")
     lab.wait(minutes=90)
     report_outside(lab, "run", 0.5, 2.25)
     meter()

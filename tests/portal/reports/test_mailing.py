@@ -5,8 +5,8 @@ import pytest
 
 from budgets import clock, people
 from budgets.periods import current_period
-from notifications import telling
-from notifications.delivering import deliver_due
+from notifications import messages
+from notifications.delivery import deliver_due
 from notifications.models import Attachment
 from portal.reports import mailing
 from portal.reports.tasks import send_reports
@@ -48,7 +48,7 @@ def test_each_manager_gets_their_own_workbook_once_when_the_last_hour_is_metered
 
 def test_a_workbook_that_is_too_large_is_linked_and_whoever_declined_e_mail_gets_none(lab, mails, monkeypatch):
     monkeypatch.setattr(mailing, "MOST_ATTACHED_BYTES", 1000)
-    telling.choose(user=lab.leader, choices={"quarter": (True, False)})
+    messages.choose(user=lab.leader, choices={"quarter": (True, False)})
     end(lab)
     send(lab)
     [mail] = mails

@@ -12,8 +12,8 @@ from budgets.models import Budget, LedgerEntry
 from budgets.periods import current_period
 from governance import refunds
 from governance.plans import edits
-from portal import tokens
-from scheduling.ledger_check import check_ledger
+from portal.auth import tokens
+from scheduling.accounting.ledger_check import check_ledger
 from scheduling.models import Cluster
 from tests.lab import HOUR, START
 from tests.portal.api.conftest import Api

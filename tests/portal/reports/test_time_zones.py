@@ -12,8 +12,8 @@ from budgets import clock
 from budgets.models import Period
 from budgets.periods import current_period, find_period, known_periods
 from governance import tasks
-from scheduling.breakdown import Breakdown
-from scheduling.ledger_check import check_ledger
+from scheduling.accounting.ledger_check import check_ledger
+from scheduling.analytics.breakdown import Breakdown
 from scheduling.models import Cluster, DailyUsage
 from tests.lab import HOUR
 from tests.portal.reports.quarter import csv_rows, exported, meter, price, table

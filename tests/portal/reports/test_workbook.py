@@ -10,7 +10,7 @@ from budgets import accounts
 from budgets.errors import Refusal
 from budgets.periods import find_period
 from governance.plans import edits
-from governance.sheets.uploading import upload_sheet
+from governance.sheets.uploads import upload_sheet
 from portal.reports import files, sheets
 from portal.reports.contents import PARTS
 from tests.portal.reports.calculator import calculator

@@ -1,0 +1,37 @@
+"""Hands an inventory file to the reader of its format."""
+
+from formats.errors import UnreadableFile
+from formats.kubernetes.node_list import read_node_list
+from formats.recognition import USABLE, Format, Source, recognise
+from formats.slurm.rest import read_nodes, read_sinfo_groups
+from formats.slurm.scontrol import read_scontrol
+from formats.slurm.sinfo import read_sinfo
+from launchers.inventory import Inventory
+
+
+def read_inventory(data: bytes) -> Inventory:
+    return inventory_of(recognise(data))
+
+
+def inventory_of(source: Source) -> Inventory:
+    match source.format:
+        case Format.SLURM_NODES:
+            roster = read_nodes(source.documents)
+        case Format.SINFO_GROUPS:
+            roster = read_sinfo_groups(source.documents)
+        case Format.SINFO_TABLE:
+            roster = read_sinfo(source.text)
+        case Format.SCONTROL:
+            roster = read_scontrol(source.text)
+        case Format.KUBERNETES:
+            roster = read_node_list(source.documents)
+        case Format.DCGM:
+            raise UnreadableFile(
+                "these are DCGM metrics, not an inventory: they show GPU activity, "
+                f"but no node's state, CPUs or memory; use {USABLE}"
+            )
+        case Format.SACCT:
+            raise UnreadableFile(f"this is a list of Slurm jobs (accounting), not an inventory; use {USABLE}")
+        case Format.SLURM_ACCOUNTS:
+            raise UnreadableFile(f"this is Slurm's tree of accounts (accounting), not an inventory; use {USABLE}")
+    return roster.inventory(source.format.value)

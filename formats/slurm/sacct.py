@@ -1,0 +1,78 @@
+"""Slurm's history of jobs, in whichever form `sacct` has printed it."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
+
+from formats.errors import UnreadableFile
+from formats.slurm.allocation import Allocation
+from formats.slurm.impossible import HeldBack, why_impossible
+from formats.slurm.parts import Size, size_of
+from formats.slurm.sacct_json import read_json
+from formats.slurm.sacct_table import header_among, read_table, top_lines
+from formats.streams import Stream
+
+
+class History:
+    """It can be gone through once, and its warnings are complete after that."""
+
+    def __init__(self, stream: Stream, zone: tzinfo = UTC) -> None:
+        self.stream, self.zone = stream, zone
+        self.warnings: list[str] = []
+
+    def __iter__(self) -> Iterator[Allocation]:
+        head, text = self.stream.head, self.stream.text()
+        is_table = header_among(top_lines(head)) is not None
+        jobs = gpus = 0
+        for allocation in read_table(text, self.zone, self.warnings) if is_table else read_json(text, head):
+            jobs += 1
+            gpus += allocation.gpus or bool(allocation.parts)
+            yield allocation
+        if not jobs:
+            raise UnreadableFile("the file lists no jobs; give sacct -a for all users, and -S for when to begin")
+        if not gpus:
+            self.warnings.append("No job has GPUs. Slurm records them only if AccountingStorageTRES names gres/gpu.")
+
+
+@dataclass
+class Totals:
+    jobs: int = 0
+    running_jobs: int = 0
+    gpu_seconds: int = 0
+    repeated_jobs: int = 0
+    repeated_gpu_seconds: int = 0
+    jobs_by_account: Counter[str] = field(default_factory=Counter)
+    gpu_seconds_by_account: Counter[str] = field(default_factory=Counter)
+    unsized_jobs: int = 0
+    """They hold shards, whose size only their cluster's nodes tell."""
+    held_back: HeldBack = field(default_factory=HeldBack)
+    users: set[str] = field(default_factory=set)
+
+
+def totals_of(history: History) -> Totals:
+    """Every row counts as a job, and one that is held back with no hours. Repeats of a run are also counted apart."""
+    totals, seen = Totals(), set()
+    # The file's zone is not known here, and clocks are up to 14 hours ahead of UTC.
+    latest_s = int(time.time()) + 14 * 3600
+    for job in history:
+        size = size_of(job.parts, {}) if job.parts else Size(job.gpus)
+        gpu_seconds = size.gpus * int(size.gpu_share * job.elapsed_s) if size else 0
+        totals.unsized_jobs += size is None
+        if (job.gpus or job.parts) and (cause := why_impossible(job, latest_s)):
+            totals.held_back.add(job, cause)
+            gpu_seconds = 0
+        totals.jobs += 1
+        totals.running_jobs += not job.has_ended and bool(job.started_s or job.elapsed_s)
+        totals.gpu_seconds += gpu_seconds
+        totals.jobs_by_account[job.account] += 1
+        totals.gpu_seconds_by_account[job.account] += gpu_seconds
+        totals.users.add(job.user)
+        if job.started_s and (run := hash((job.cluster, job.key))) in seen:
+            totals.repeated_jobs += 1
+            totals.repeated_gpu_seconds += gpu_seconds
+        elif job.started_s:
+            seen.add(run)
+    totals.users.discard("")
+    return totals

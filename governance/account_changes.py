@@ -1,0 +1,37 @@
+"""Changing an account. One that moves takes its hours out of the programmes above it, whose managers are told."""
+
+from django.db import transaction
+
+from budgets import accounts, clock
+from budgets.models import Account, Period, User
+from budgets.tree import Tree
+from governance.losses import Losses
+from notifications.messages import Message
+from notifications.models import Topic
+from scheduling.analytics.outlook import Outlooks
+from scheduling.models import Cluster
+
+
+@transaction.atomic
+def change_account(
+    *,
+    actor: User,
+    account: Account,
+    name: str | None = None,
+    parent: Account | None = None,
+    spent_policy: str | None = None,
+) -> Account:
+    """As `accounts.change_account` does."""
+    was = Tree.locked().get(account.pk)
+    account = accounts.change_account(actor=actor, account=account, name=name, parent=parent, spent_policy=spent_policy)
+    if was.parent_id is None or account.parent_id in (None, was.parent_id):
+        return account
+    tree = Tree.load()
+    losses = Losses(tree)
+    for period in Period.objects.filter(ends_at__gt=clock.now()):
+        for cluster in Cluster.objects.all():
+            held = Outlooks(tree, period, cluster, account)[account.pk].budget_gpu_seconds
+            losses.move_branch(cluster, period, held, tree.get(was.parent_id), tree.get(account.parent_id))
+    news = Message(Topic.MOVEMENT, f"{actor} moved {was} to {account}", "", f"/accounts/{account.pk}/", (), [account])
+    losses.tell(news, but=actor)
+    return account

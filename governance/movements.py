@@ -1,0 +1,249 @@
+"""Moving hours between budgets outside a plan: transfers, loans, top-ups and giving back."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from budgets import audit, clock, entitlement, ledger
+from budgets.access import Access
+from budgets.entitlement import Span
+from budgets.errors import Conflict, Forbidden, Refusal
+from budgets.models import Account, AuditEntry, Period, Phase, User
+from budgets.tree import Tree
+from budgets.units import format_gpu_hours, format_most_gpu_hours
+from governance.audiences import Audiences
+from governance.losses import Losses
+from governance.models import Movement
+from notifications.messages import Message
+from notifications.models import Topic
+from scheduling.analytics.outlook import Outlooks
+from scheduling.clusters.capacity import allocation_of
+from scheduling.cycle.triggers import nudge
+from scheduling.models import Cluster
+
+Kind = Movement.Kind
+OFFERED = (Kind.TRANSFER, Kind.LOAN, Kind.TOP_UP, Kind.GIVE_BACK)
+
+
+@transaction.atomic
+def move_hours(*, actor: User, **terms: Any) -> Movement:
+    """The terms are those of `movement_for`."""
+    tree = Tree.locked()
+    movement = movement_for(Access(actor, tree), **terms)
+    carry_out(tree, [movement])
+    return movement
+
+
+def movement_for(
+    access: Access,
+    *,
+    kind: str,
+    cluster: Cluster,
+    period: Period,
+    source: Account | None,
+    target: Account | None = None,
+    gpu_seconds: int,
+    ends_at: datetime | None = None,
+    reason: str,
+) -> Movement:
+    """Not saved. The source is a project, a parent's reserve, or None for unallocated capacity.
+
+    Giving back needs no target.
+    """
+    tree = access.tree
+    if kind not in OFFERED:
+        raise Refusal(f"The kind is one of {', '.join(OFFERED)}.", field="kind")
+    source = source and tree.get(source.pk)
+    if kind == Kind.GIVE_BACK:
+        above = tree.parent(source) if source else None
+        if above is None or target not in (None, above):
+            raise Refusal("Hours are given back by an account below the lab, to the one above it.", field="source")
+        target = above
+    if target is None:
+        raise Refusal("Say who gets the hours.", field="target")
+    target = tree.get(target.pk)
+    require_giver(access, source, target)
+    return Movement(
+        kind=kind,
+        cluster=cluster,
+        period=period,
+        source=source,
+        target=target,
+        gpu_seconds=gpu_seconds,
+        ends_at=ends_at and ends_at.replace(microsecond=0),
+        actor=access.user,
+        reason=reason.strip(),
+    )
+
+
+def require_giver(access: Access, source: Account | None, target: Account) -> None:
+    """One must manage every account whose total shrinks. So a project's lead cannot give hours out of its programme."""
+    if source is None:
+        return access.require_leader()
+    keeping = set(access.tree.lineage(target))
+    highest = [source, *(each for each in access.tree.lineage(source) if each not in keeping)][-1]
+    if not access.manages(highest):
+        leaving = f"These hours would leave {highest}" if highest != source else f"These are the hours of {source}"
+        raise Forbidden(f"{leaving}, so only one of its managers can move them.")
+    return None
+
+
+def check(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) -> None:
+    """All that can refuse movements into one budget, for their preview as for carrying them out."""
+    when = entitlement.effective_at(movements[0].period)
+    for movement in movements:
+        _check_terms(movement, when)
+    _check_funds(tree, movements, outlooks)
+    if spans := _temporary_spans(movements, when):
+        whole = spans[0]._replace(gpu_seconds=sum(span.gpu_seconds for span in spans))
+        entitlement.require_possible_rate([whole], movements[0].cluster, field="ends_at")
+
+
+def carry_out(tree: Tree, movements: Sequence[Movement]) -> None:
+    """Post movements into one budget, and tell of them. The caller has locked the tree and checked authority."""
+    losses = Losses(tree)
+    post(tree, movements, losses)
+    losses.tell(_news(tree, movements), but=movements[0].actor)
+
+
+def post(tree: Tree, movements: Sequence[Movement], losses: Losses) -> None:
+    """Check and save them, all or none. The caller tells the losses."""
+    first = movements[0]
+    cluster, period, target = first.cluster, first.period, first.target
+    cluster.lock()
+    cluster.require_in_service()
+    when, outlooks = entitlement.effective_at(period), Outlooks(tree, period, cluster)
+    check(tree, movements, outlooks)
+    temporary, spans = [each for each in movements if each.ends_at], _temporary_spans(movements, when)
+    outlook = outlooks[target.id]
+    slack = outlook.due_gpu_seconds - outlook.used_gpu_seconds
+
+    accounts = {target, *(each.source for each in movements if each.source)}
+    budgets = ledger.Books(cluster).budgets([account.id for account in accounts], period)
+    losses.post(
+        cluster,
+        period,
+        [
+            entry
+            for each in movements
+            for entry in ledger.moving(
+                each.gpu_seconds,
+                budgets[each.source.id] if each.source else None,
+                budgets[target.id],
+                actor=each.actor,
+                effective_at=when,
+                reason=f"{each.get_kind_display()}: {each.reason}"[:500],
+            )
+        ],
+    )
+    phases = Phase.objects.bulk_create(
+        Phase(budget=budgets[target.id], **span._replace(kind=Phase.Kind.TEMPORARY)._asdict()) for span in spans
+    )
+    for movement, phase in zip(temporary, phases, strict=True):
+        movement.phase, movement.slack_gpu_seconds = phase, slack
+    entitlement.respread([budgets[account.id].pk for account in accounts if account.is_project], period, when)
+    Movement.objects.bulk_create(movements)
+    cluster.mark_due()
+    nudge([cluster.pk])
+    _audit(movements, {account.id: budgets[account.id].own_gpu_seconds for account in accounts})
+
+
+def _temporary_spans(movements: Sequence[Movement], when: datetime) -> list[Span]:
+    return [
+        Span(clock.epoch_s(when), clock.epoch_s(each.ends_at), each.gpu_seconds) for each in movements if each.ends_at
+    ]
+
+
+def _check_terms(movement: Movement, when: datetime) -> None:
+    source, target, ends_at = movement.source, movement.target, movement.ends_at
+    if movement.gpu_seconds <= 0:
+        raise Refusal("The amount must be more than nothing.", field="gpu_seconds")
+    if not movement.reason:
+        raise Refusal("Say why. Everyone can read the reason.", field="reason")
+    if source == target:
+        raise Refusal("The hours would go where they come from.", field="target")
+    if target.is_archived:
+        raise Refusal(f"{target} is archived, and takes no hours.", field="target")
+    if movement.kind not in Movement.TEMPORARY:
+        if ends_at:
+            raise Refusal("Only a loan or a top-up has an end.", field="ends_at")
+        return
+    if not target.is_project:
+        raise Refusal(f"A {movement.kind} goes to a project, and {target} is not one.", field="target")
+    if movement.kind == Kind.LOAN and source is None:
+        raise Refusal("A loan needs a lender. From unallocated capacity, make a top-up.", field="source")
+    if movement.kind == Kind.TOP_UP and source and source.is_project:
+        raise Refusal("A top-up comes from a reserve or from unallocated capacity. A project lends.", field="source")
+    if not ends_at or not when < ends_at <= movement.period.ends_at:
+        raise Refusal(f"A {movement.kind} needs an end in what is left of {movement.period}.", field="ends_at")
+
+
+def _check_funds(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) -> None:
+    cluster, period, target = movements[0].cluster, movements[0].period, movements[0].target
+    for movement in movements:
+        if movement.gpu_seconds > (most := outlooks.movable(movement.source, target)):
+            raise Conflict(_too_much(movement, most, outlooks.movable(movement.source, tree.root)), field="gpu_seconds")
+    newly_due = sum(each.gpu_seconds for each in movements if not (each.source and each.source.is_project))
+    if (
+        target.is_project
+        and newly_due
+        and newly_due > (spare := allocation_of(tree, cluster, period).spare_gpu_seconds)
+    ):
+        raise Conflict(_over_committed(movements[0], spare), field="gpu_seconds")
+
+
+def _too_much(movement: Movement, most: int, held: int) -> str:
+    if movement.gpu_seconds <= held:
+        return _over_committed(movement, most)
+    giver, hint = movement.source_words, ""
+    if movement.source and movement.source.is_project:
+        hint = " Hours that are used, past, committed to running jobs, borrowed or provisional cannot move."
+    else:
+        giver = giver[0].upper() + giver[1:]
+    amounts = f"{format_most_gpu_hours(most)} to give on {movement.cluster} in {movement.period}"
+    return f"{giver} has {amounts}, not {format_gpu_hours(movement.gpu_seconds)}.{hint}"
+
+
+def _over_committed(movement: Movement, spare: int) -> str:
+    return (
+        f"{movement.cluster} would be over-committed: in what is left of {movement.period} it can deliver "
+        f"{format_most_gpu_hours(spare)} that no project is due yet."
+    )
+
+
+def _audit(movements: Sequence[Movement], held_before: Mapping[int, int]) -> None:
+    held, entries = dict(held_before), []
+    for each in movements:
+        parties = {"source": each.source, "target": each.target}
+        before = {f"{role}_gpu_seconds": held[account.id] for role, account in parties.items() if account}
+        held[each.target.id] += each.gpu_seconds
+        if each.source:
+            held[each.source.id] -= each.gpu_seconds
+        after = {f"{role}_gpu_seconds": held[account.id] for role, account in parties.items() if account}
+        action, words = f"hours.{each.kind}", _in_words([each])
+        entries.append(
+            audit.entry(each.actor, action, words, account=each.target, before=before, after=after, reason=each.reason)
+        )
+    AuditEntry.objects.bulk_create(entries)
+
+
+def _news(tree: Tree, movements: Sequence[Movement]) -> Message:
+    """For the managers who get the hours. Whoever asked for them hears of the decision instead."""
+    first = movements[0]
+    people = set() if first.request else Audiences(tree).managers(first.target)
+    title = f"{first.get_kind_display()}: {_in_words(movements)}"
+    return Message(Topic.MOVEMENT, title, f"{first.actor}: {first.reason}", path_of(first), people, [first.target])
+
+
+def _in_words(movements: Sequence[Movement]) -> str:
+    first, amount = movements[0], format_gpu_hours(sum(each.gpu_seconds for each in movements))
+    givers = first.source_words if len(movements) == 1 else f"{len(movements):,} budgets"
+    time = f", until {timezone.localtime(first.ends_at):%-d %b %H:%M}" if first.ends_at else f" in {first.period}"
+    return f"{amount} from {givers} to {first.target} on {first.cluster}{time}"
+
+
+def path_of(movement: Movement) -> str:
+    return f"/movements/?period={movement.period}#movement-{movement.pk}"

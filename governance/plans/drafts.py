@@ -1,0 +1,207 @@
+"""Writing drafts. Anyone may put into any draft what they could decide themselves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+
+from budgets import audit
+from budgets.access import Access
+from budgets.errors import Conflict, Forbidden, Refusal
+from budgets.models import Period, User
+from budgets.tree import Tree
+from governance.models import BudgetRequest, Change, Plan
+from governance.plans.change_kinds import KINDS, subject_of
+from governance.plans.implied_changes import implied_by
+from governance.plans.in_force import Present
+from governance.plans.passing_down import lines_after
+from governance.plans.review import Review
+from notifications.messages import Message, tell
+from notifications.models import Topic
+
+MAX_CHANGES = 20_000
+UNSEEN: Any = object()
+
+
+@dataclass(frozen=True)
+class Edit:
+    change: Change
+    """Not saved: what it is about, and its value `after`."""
+    seen: Any = UNSEEN
+    """The value that its editor started from: the draft's, or else the one in force."""
+
+
+class Overtaken(Conflict):
+    """Somebody else has changed a line since its editor saw it."""
+
+    def __init__(self, change: Change, shown: Any, message: str) -> None:
+        super().__init__(message)
+        self.change, self.shown = change, shown
+
+
+def may_draft(access: Access) -> bool:
+    return access.divides_hours or access.is_operator
+
+
+def require_drafter(access: Access) -> None:
+    if not may_draft(access):
+        raise Forbidden("Plans are written by the managers of the lab and of its programmes, and by operators.")
+
+
+@transaction.atomic
+def create_plan(*, actor: User, title: str, period: Period, edits: Sequence[Edit] = ()) -> Plan:
+    require_drafter(Access(actor))
+    if not (title := " ".join(title.split())):
+        raise Refusal("A plan needs a title.", field="title")
+    plan = Plan.objects.create(title=title[:200], period=period, author=actor)
+    return edit_plan(actor=actor, plan=plan, edits=edits) if edits else plan
+
+
+@transaction.atomic
+def edit_plan(*, actor: User, plan: Plan, edits: Sequence[Edit], version: int | None = None) -> Plan:
+    """All edits or none. One that sets a line back to what is in force takes it out of the plan.
+
+    Nobody's line is overwritten unseen: an edit says what it saw there, or the caller names the plan's version.
+    """
+    tree, plan = lock(plan, Plan.State.DRAFT)
+    access, present = Access(actor, tree), Present(tree, plan.period)
+    require_drafter(access)
+    if version is not None and version != plan.version:
+        raise Conflict(f"Somebody has changed this plan: it is at version {plan.version}, not {version}.")
+    stored = list(plan.changes.select_related("editor"))
+    lines, wanted, hours = {line.key: line for line in stored}, {edit.change.key: edit for edit in edits}, []
+    if len(wanted) < len(edits):
+        raise Refusal("A line is listed twice.", field="budgets")
+    wanted |= {each.key: Edit(each) for each in implied_by([each.change for each in edits], lines, present, access)}
+    for key, edit in wanted.items():
+        change, kind, line = edit.change, KINDS[edit.change.kind], lines.get(key)
+        kind.require_authority(change, present, access)
+        if change.kind == Change.Kind.HOURS and present.account(change).is_project:
+            change.after, change.to_reserve = change.after or 0, False
+        kind.check(change, present)
+        change.plan, change.editor, change.before = plan, actor, kind.current(change, present)
+        if change.after != (shown := line.after if line else change.before):
+            is_anothers = line and line.editor_id != actor.pk and line.origin != Change.Origin.PASSED_DOWN
+            if (is_anothers and version is None) if edit.seen is UNSEEN else edit.seen != shown:
+                who, words = line.editor if line else "Somebody", kind.words(change, shown, present)
+                raise Overtaken(change, shown, f"{who} has just set {subject_of(change, present)} to {words}.")
+        elif line:
+            change.before = line.before
+        if change.kind == Change.Kind.HOURS:
+            hours.append(change)
+        elif change.after != shown:
+            lines.pop(key, None)
+            lines |= {key: change} if change.after != change.before else {}
+    return _store(plan, present, stored, list(lines.values()), hours)
+
+
+@transaction.atomic
+def drop_change(*, actor: User, change: Change) -> Plan:
+    """A programme's line takes along what it had passed down. Dropping such a share keeps that budget as it is."""
+    tree, plan = lock(change.plan, Plan.State.DRAFT)
+    review = Review(plan, Access(actor, tree))
+    if not review.may_drop(change):
+        raise Forbidden("Only the plan's author, or somebody who could make this change, can drop it.")
+    if change not in review.changes:
+        raise Conflict("Somebody has just changed this line.")
+    kept = []
+    if change.origin == Change.Origin.PASSED_DOWN:
+        keys = {"kind": change.kind, "cluster_id": change.cluster_id, "account_id": change.account_id}
+        in_force = KINDS[change.kind].current(change, review.present)
+        kept.append(Change(plan=plan, editor=actor, before=in_force, after=in_force, **keys))
+    return _store(plan, review.present, review.changes, [each for each in review.changes if each != change], kept)
+
+
+def choose_reserve(*, actor: User, change: Change, to_reserve: bool) -> Plan:
+    """Put the change to a programme in its reserve, or pass it down to its parts."""
+    if change.kind != Change.Kind.HOURS:
+        raise Refusal("Only a change of hours goes to a reserve.")
+    keys = {"kind": change.kind, "cluster_id": change.cluster_id, "account_id": change.account_id}
+    edit = Edit(Change(after=change.after, to_reserve=to_reserve, **keys), change.after)
+    return edit_plan(actor=actor, plan=change.plan, edits=[edit])
+
+
+@transaction.atomic
+def keep_figures(*, actor: User, plan: Plan, version: int) -> Plan:
+    """Accept that what is in force has changed since the draft was written, and let the draft's values replace it."""
+    tree, plan = lock(plan, Plan.State.DRAFT, version=version)
+    access, present = Access(actor, tree), Present(tree, plan.period)
+    require_drafter(access)
+    stored, lines = list(plan.changes.select_related("window")), []
+    for change in stored:
+        kind = KINDS[change.kind]
+        if (current := kind.current(change, present)) != change.before:
+            kind.require_authority(change, present, access)
+            change.before = current
+            change.save(update_fields=["before"])
+        if change.after != change.before or change.kind == Change.Kind.HOURS:
+            lines.append(change)
+    return _count_edit(_store(plan, present, stored, lines))
+
+
+@transaction.atomic
+def rename(*, actor: User, plan: Plan, title: str) -> Plan:
+    tree, plan = lock(plan, Plan.State.DRAFT)
+    Review(plan, Access(actor, tree)).require_keeper()
+    if not title.strip():
+        raise Refusal("A plan needs a title.", field="title")
+    plan.title = " ".join(title.split())[:200]
+    plan.save(update_fields=["title"])
+    return plan
+
+
+@transaction.atomic
+def discard(*, actor: User, plan: Plan) -> Plan:
+    """It stays on record. Requests that were granted through it are open again."""
+    tree, plan = lock(plan, Plan.State.DRAFT)
+    Review(plan, Access(actor, tree)).require_keeper()
+    plan.state = Plan.State.DISCARDED
+    plan.save(update_fields=["state"])
+    text = f"The plan that was to grant it, “{plan.title}”, has been discarded."
+    reopened = [
+        Message(Topic.DECISION, "Your request is open again", text, each.path, [each.requester_id], [each.project])
+        for each in plan.requests.select_related("project")
+    ]
+    plan.requests.update(state=BudgetRequest.State.OPEN, granted=0, decider=None, decided_at=None, reason="", plan=None)
+    tell(tree, reopened)
+    audit.record(actor, "plan.discard", f"{plan}: {plan.title}")
+    return plan
+
+
+def lock(plan: Plan, state: str, *, version: int | None = None) -> tuple[Tree, Plan]:
+    """The tree's lock guards plans too. Returns both as they stand now, if the plan is as expected."""
+    tree = Tree.locked()
+    plan = Plan.objects.select_related("period", "author", "publisher").get(pk=plan.pk)
+    if plan.state != state:
+        raise Conflict(f"This plan is {'a draft' if plan.state == Plan.State.DRAFT else plan.state}.")
+    if version is not None and version != plan.version:
+        raise Conflict("Somebody has changed this plan since you opened it. Look at it again.")
+    return tree, plan
+
+
+def _store(
+    plan: Plan, present: Present, stored: Sequence[Change], lines: Sequence[Change], hours: Sequence[Change] = ()
+) -> Plan:
+    """Replace the stored lines with these, after setting some hours and passing programmes' changes down."""
+    final = [line for line in lines if line.kind != Change.Kind.HOURS]
+    for cluster_id in sorted({line.cluster_id for line in (*lines, *hours) if line.kind == Change.Kind.HOURS}):
+        here = (line for line in lines if line.kind == Change.Kind.HOURS and line.cluster_id == cluster_id)
+        final += lines_after(
+            present.divider(cluster_id), here, (each for each in hours if each.cluster_id == cluster_id)
+        )
+    if len(final) > MAX_CHANGES:
+        raise Refusal(f"A plan has at most {MAX_CHANGES:,} lines.")
+    dropped = {line.pk for line in stored} - {line.pk for line in final}
+    added = sorted((line for line in final if line.pk is None), key=lambda line: list(KINDS).index(line.kind))
+    if not (dropped or added):
+        return plan
+    Change.objects.filter(pk__in=dropped).delete()
+    Change.objects.bulk_create(added)
+    return _count_edit(plan)
+
+
+def _count_edit(plan: Plan) -> Plan:
+    plan.version, plan.failure = plan.version + 1, ""
+    plan.save(update_fields=["version", "failure"])
+    return plan

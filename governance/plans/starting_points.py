@@ -1,0 +1,106 @@
+"""Where a quarter's plan can start from."""
+
+from datetime import timedelta
+
+from django.db import models, transaction
+from django.db.models import F, Max, Min, Q, Sum
+
+from budgets import clock
+from budgets.access import Access
+from budgets.errors import Refusal
+from budgets.models import Period, User
+from budgets.units import DAY_S, HOUR_S, format_duration
+from governance.models import BudgetRequest, Plan
+from governance.plans import edits
+from governance.plans.drafts import Edit, create_plan
+from governance.plans.implied_changes import terms_to_keep
+from governance.plans.in_force import Present
+from scheduling.analytics.outlook import Outlooks
+from scheduling.models import Cluster, ClusterUsage
+
+THIN_HISTORY_S = 28 * DAY_S
+
+
+class Start(models.TextChoices):
+    IN_FORCE = "in-force", "What is budgeted now"
+    BUDGETS = "budgets", "Last quarter’s budgets"
+    USE = "use", "Last quarter’s use"
+    UNMET = "unmet", "Last quarter’s budgets, with the requests that were not granted"
+    REQUESTS = "requests", "This quarter’s open requests, in full"
+
+
+@transaction.atomic
+def start_plan(*, actor: User, title: str, period: Period, start: str = Start.IN_FORCE) -> Plan:
+    """A draft with figures for the accounts that the actor decides for. From last quarter, caps and codes come too."""
+    access = Access(actor)
+    present, lines, thin = Present(access.tree, period), list[Edit](), []
+    last = _quarter_before(period) if start in (Start.BUDGETS, Start.USE, Start.UNMET) else None
+    for cluster in present.clusters_in_service if start != Start.IN_FORCE else ():
+        if last is None:
+            now = present.divider(cluster.pk).in_force
+            figures = {pk: max(0, now[pk]) + asked for pk, asked in not_granted(cluster, period, state="open").items()}
+            lines += [edits.proposed_hours(cluster, *each) for each in figures.items()]
+            continue
+        if start == Start.USE:
+            recorded_s = _recorded_s(cluster, last)
+            thin += [f"{format_duration(recorded_s)} on {cluster}"] if 0 < recorded_s < THIN_HISTORY_S else []
+            figures = _at_rate_of_use(present, cluster, last, recorded_s) if recorded_s else {}
+            lines += [edits.proposed_hours(cluster, *each) for each in figures.items()]
+        else:
+            lines += _as_budgeted(Present(access.tree, last), cluster, with_unmet=start == Start.UNMET)
+        lines += map(Edit, terms_to_keep(present, cluster.pk, last))
+    accounts = ((line, present.account(line.change)) for line in lines)
+    lines = [line for line, account in accounts if access.governs(account) and not account.is_archived]
+    plan = create_plan(actor=actor, title=title, period=period, edits=lines)
+    if thin:
+        plan.note = f"It began from the rate of use over a short history: {', '.join(thin)}."
+        plan.save(update_fields=["note"])
+    return plan
+
+
+def not_granted(cluster: Cluster, period: Period, **filters: str) -> dict[int, int]:
+    requests = BudgetRequest.objects.filter(cluster=cluster, period=period, kind="hours", **filters)
+    rows = requests.exclude(state="withdrawn").values_list("project").annotate(unmet=Sum(F("amount") - F("granted")))
+    return dict(rows)
+
+
+def _quarter_before(period: Period) -> Period:
+    last = Period.objects.filter(ends_at=period.starts_at).first()
+    if last is None or not last.budgets.exists():
+        raise Refusal(f"Nothing was budgeted or used in the quarter before {period}.", field="start")
+    return last
+
+
+def _as_budgeted(last: Present, cluster: Cluster, *, with_unmet: bool) -> list[Edit]:
+    """A quarter that had no plan of its own gives its provisional budgets, which its close has put in the ledger."""
+    tree, divider = last.tree, last.divider(cluster.pk)
+    more = tree.totals(not_granted(cluster, last.period) if with_unmet else {})
+    held = divider.provisional.gpu_seconds if divider.provisional and not last.period.closed_at else {}
+    provisional = tree.totals({pk: gpu_seconds // HOUR_S * HOUR_S for pk, gpu_seconds in held.items()})
+    figures = {account.id: divider.figure(account) for account in tree.in_order}
+    return [
+        edits.proposed_hours(cluster, pk, None if figure is None else figure + more[pk] + provisional[pk])
+        for pk, figure in figures.items()
+    ]
+
+
+def _at_rate_of_use(present: Present, cluster: Cluster, last: Period, recorded_s: int) -> dict[int, int]:
+    """What has been due so far, and last quarter's rate for the time that is left, in whole hours."""
+    allocation, figures = present.allocation(cluster.pk), {}
+    for outlook in Outlooks(present.tree, last, cluster).projects():
+        ahead = max(0, outlook.used_gpu_seconds) * allocation.left_s // recorded_s
+        figures[outlook.account.id] = (allocation.entitlements.due[outlook.account.id] + ahead) // HOUR_S * HOUR_S
+    return figures
+
+
+def _recorded_s(cluster: Cluster, period: Period) -> int:
+    """The time since the period's first use, less any gap between imported history and the first inventory."""
+    end = min(clock.now(), period.ends_at)
+    live_from = min(end, cluster.capacity_records.aggregate(first=Min("at"))["first"] or end)
+    hours = ClusterUsage.objects.filter(cluster=cluster, period=period, delivered_gpu_seconds__gt=0).aggregate(
+        first=Min("starts_at"), last_imported=Max("starts_at", filter=Q(starts_at__lt=live_from))
+    )
+    if hours["first"] is None:
+        return 0
+    gap_from = hours["last_imported"] + timedelta(hours=1) if hours["last_imported"] else live_from
+    return clock.seconds_between(hours["first"], end) - max(0, clock.seconds_between(gap_from, live_from))

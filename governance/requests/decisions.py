@@ -1,0 +1,161 @@
+"""Granting a request in full or in part, or declining it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from budgets import audit, clock
+from budgets.access import Access
+from budgets.errors import Conflict, Forbidden, Refusal
+from budgets.models import Account, AuditEntry, Role, User
+from budgets.tree import Tree
+from budgets.units import format_most_gpu_hours
+from governance.models import BudgetRequest, Movement
+from governance.movements import carry_out
+from governance.plans import edits
+from governance.plans.publishing import publish_now
+from governance.requests.funding import Funds
+from governance.requests.submission import lock, require_open, window_for
+from notifications.messages import Message, tell
+from notifications.models import Topic
+from scheduling.clusters.protection_grants import grant_protection
+
+Kind, State = BudgetRequest.Kind, BudgetRequest.State
+
+
+def reach_of(access: Access, request: BudgetRequest) -> Account | None:
+    """The highest account above the project from which a person may grant its request, if they may decide it at all.
+
+    For their own request only a manager's role counts, and being an administrator does not.
+    """
+    tree, is_own = access.tree, request.requester_id == access.user.pk
+    if not access.manages(tree.get(request.held_by_id)):
+        return None
+    above = list(tree.lineage(tree.get(request.project_id)))[1:]
+    if is_own:
+        managed = [each for each in above if access.roles.get(each.pk) == Role.Kind.MANAGER]
+    else:
+        managed = [each for each in above if access.manages(each)]
+    needs_the_lab = request.kind != Kind.HOURS or request.round_id
+    return managed[-1] if managed and (managed[-1] == tree.root or not needs_the_lab) else None
+
+
+def require_reach(access: Access, request: BudgetRequest) -> Account:
+    if top := reach_of(access, request):
+        return top
+    if request.requester_id == access.user.pk:
+        raise Forbidden("You cannot decide your own request from a budget that you do not manage.")
+    raise Forbidden(f"Only a manager of {request.held_by} can decide this request.")
+
+
+def waiting_for(access: Access) -> QuerySet[BudgetRequest]:
+    """The open requests outside rounds that are with an account on which a person is a manager."""
+    own = [pk for pk, kind in access.roles.items() if kind == Role.Kind.MANAGER]
+    own += [access.tree.root.pk] if access.is_administrator else []
+    return BudgetRequest.objects.filter(state=State.OPEN, round=None, held_by__in=own)
+
+
+@transaction.atomic
+def decide(
+    *,
+    actor: User,
+    request: BudgetRequest,
+    amount: int | None = None,
+    source: str = "",
+    reason: str = "",
+    shares: Mapping[int, int] | None = None,
+) -> BudgetRequest:
+    """Grant so much of what was asked: all of it for None, and 0 declines. Hours come from the source with that key.
+
+    `shares` is what each account of a shared source was shown to give, in GPU-seconds. Exactly that is then taken.
+    """
+    tree, request = lock(request)
+    top = require_reach(Access(actor, tree), request)
+    if request.round:
+        raise Refusal(f"It is part of {request.round}, and is decided there.")
+    note_decision(request, actor, request.amount if amount is None else amount, reason)
+    why = f"Request {request.pk}: {request.reason or request.justification}"[:500]
+    if request.granted and request.kind == Kind.HOURS:
+        _move_hours(tree, request, top, source, shares, why)
+    elif request.granted and request.kind == Kind.WINDOW:
+        edit = edits.window(window_for(request, request.granted))
+        request.plan = publish_now(actor=actor, title=f"A window for {request.project}", edits=[edit], reason=why)
+    elif request.granted:
+        assert request.ends_at
+        terms: dict[str, Any] = {"project": request.project, "cluster": request.cluster}
+        grant_protection(actor=actor, protection_s=request.granted, expires_at=request.ends_at, reason=why, **terms)
+    record_decisions(tree, actor, [request])
+    return request
+
+
+def note_decision(request: BudgetRequest, actor: User, amount: int, reason: str) -> None:
+    """Check a decision and write it on the request, which is not saved yet."""
+    require_open(request)
+    if not 0 <= amount <= request.amount:
+        raise Refusal(f"Request {request.pk} asks for {request.asked_words}, and gets no more.", field="amount")
+    if amount < request.amount and not reason.strip():
+        raise Refusal(f"Say why it {'gets less than it asks for' if amount else 'is declined'}.", field="reason")
+    request.state = State.GRANTED if amount == request.amount else State.PARTLY if amount else State.DECLINED
+    request.granted, request.decider, request.decided_at, request.reason = amount, actor, clock.now(), reason.strip()
+
+
+def record_decisions(tree: Tree, actor: User, requests: Sequence[BudgetRequest]) -> None:
+    fields = ["state", "granted", "decider", "decided_at", "reason", "plan"]
+    BudgetRequest.objects.bulk_update(requests, fields, batch_size=100)
+    entries, messages = [], []
+    for request in requests:
+        project, outcome = request.project, "declined"
+        if request.granted:
+            outcome = "granted" if request.state == State.GRANTED else f"granted {request.granted_words} of"
+        title = f"{actor} {outcome} the request for {request.asked_words} for {project} on {request.cluster}"
+        later = " It takes effect when the round's plan is published." if request.round_id and request.granted else ""
+        text = f"{request.reason}{later}".strip()
+        messages.append(Message(Topic.DECISION, title, text, request.path, [request.requester_id], [project]))
+        after = {"state": request.state} | ({"granted": request.granted_words} if request.granted else {})
+        subject = f"{request}: {request.asked_words} for {project} on {request.cluster}"
+        details: dict[str, Any] = {"before": {"state": State.OPEN}, "after": after}
+        entries.append(audit.entry(actor, "request.decide", subject, account=project, reason=request.reason, **details))
+    AuditEntry.objects.bulk_create(entries)
+    tell(tree, messages, but=actor)
+
+
+def _move_hours(
+    tree: Tree, request: BudgetRequest, top: Account, key: str, shares: Mapping[int, int] | None, reason: str
+) -> None:
+    request.cluster.lock()
+    funds = Funds(tree, request.project, request.cluster, request.period, top)
+    source = funds.source(key) if key else next(iter(funds.sources(request.granted)), None)
+    if source is None or source.gpu_seconds < request.granted:
+        has = (
+            f"{source.label} can give {format_most_gpu_hours(source.gpu_seconds)}"
+            if source
+            else "There is nothing to give"
+        )
+        raise Conflict(f"{has}. Grant less, choose another source, or pass it up.", field="amount")
+    parts = [(loss.account, loss.gpu_seconds) for loss in source.losses(request.granted)]
+    if shares:
+        if sum(shares.values()) != request.granted or not shares.keys() <= source.account_ids:
+            raise Conflict("Who can give hours has changed since the page was shown. Look at it again.", field="source")
+        parts = [(tree.get(pk), gpu_seconds) for pk, gpu_seconds in shares.items()]
+    movements = []
+    for giver, gpu_seconds in parts:
+        kind = Movement.Kind.TRANSFER
+        if request.ends_at:
+            kind = Movement.Kind.LOAN if giver and giver.is_project else Movement.Kind.TOP_UP
+        movements.append(
+            Movement(
+                kind=kind,
+                cluster=request.cluster,
+                period=request.period,
+                source=giver,
+                target=request.project,
+                gpu_seconds=gpu_seconds,
+                ends_at=request.ends_at,
+                actor=request.decider,
+                reason=reason,
+                request=request,
+            )
+        )
+    carry_out(tree, movements)

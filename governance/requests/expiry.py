@@ -1,0 +1,44 @@
+"""A request that nobody has decided lapses once it is too late to grant it."""
+
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models.functions import Coalesce
+
+from budgets import audit, clock
+from budgets.tree import Tree
+from governance.models import BudgetRequest
+from governance.requests.submission import lock
+from notifications.faults import set_aside_on_error
+from notifications.messages import Message, tell
+from notifications.models import Topic
+
+State = BudgetRequest.State
+
+
+def lapse_due() -> None:
+    waiting = BudgetRequest.objects.filter(state=State.OPEN)
+    for request in waiting.alias(due=Coalesce("starts_at", "ends_at", "period__ends_at")).filter(due__lte=clock.now()):
+        with set_aside_on_error(f"let {request} lapse", request.path):
+            _lapse_at_its_date(request)
+
+
+@transaction.atomic
+def _lapse_at_its_date(request: BudgetRequest) -> None:
+    tree, request = lock(request)
+    if request.state == State.OPEN:
+        cause = "its date" if request.ends_at else f"the end of {request.period}"
+        lapse(tree, request, request.lapses_at, f"Nobody decided it before {cause}. If you still need it, ask again.")
+
+
+def lapse(tree: Tree, request: BudgetRequest, at: datetime, text: str) -> None:
+    """The caller has locked the tree."""
+    request.state, request.decided_at = State.LAPSED, at
+    request.save()
+    what = f"{request.asked_words} for {request.project} on {request.cluster}"
+    states = {"state": State.OPEN}, {"state": State.LAPSED}
+    audit.record(
+        None, "request.lapse", f"{request}: {what}", account=request.project, before=states[0], after=states[1]
+    )
+    title = f"The request for {what} has lapsed"
+    tell(tree, [Message(Topic.DECISION, title, text, request.path, [request.requester_id], [request.project])])

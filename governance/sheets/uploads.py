@@ -1,0 +1,218 @@
+"""A budget sheet beside what is in force: its difference, and the draft plan that makes it so."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from django.core.files import File
+from django.db import transaction
+
+from budgets.access import Access
+from budgets.errors import Refusal
+from budgets.models import Account, Budget, Period, User
+from budgets.periods import known_periods, plannable_periods
+from budgets.tree import Tree
+from formats.text import printable
+from governance.models import Plan
+from governance.plans import edits
+from governance.plans.change_kinds import KINDS
+from governance.plans.drafts import Edit, create_plan, require_drafter
+from governance.plans.in_force import Present
+from governance.plans.review import Line, Review
+from governance.sheets import headings
+from governance.sheets.grids import MAX_FILE_BYTES
+from governance.sheets.reader import BudgetSheet, SheetLine, folded, read_sheet
+from scheduling.models import Cluster
+
+# A figure that has been saved with two decimals is off by half a hundredth of an hour at most.
+ROUNDING_GPU_SECONDS = 18
+HINTS = 20
+_CODE_CHARS = Budget._meta.get_field("funding_code").max_length or 0
+
+
+@dataclass(frozen=True)
+class Upload:
+    period: Period
+    plan: Plan | None
+    """None if nothing differs, or after a dry run."""
+    budgets: int
+    changes: list[Line]
+    problems: list[str]
+    """What would keep the draft from being published."""
+    warnings: list[str]
+    """About the sheet."""
+    plan_warnings: list[str]
+
+    @property
+    def all_warnings(self) -> list[str]:
+        return self.warnings + self.plan_warnings
+
+
+def upload_sheet(*, actor: User, file: "File[bytes]", period: Period | None = None, **reading: str) -> Upload:
+    sheet = read_upload(actor=actor, file=file, **reading)
+    return draft_from_sheet(actor=actor, sheet=sheet, title=title_for(file.name), period=period)
+
+
+def read_upload(*, actor: User, file: "File[bytes]", sheet: str = "", decimal_mark: str = "") -> BudgetSheet:
+    """Call it outside any transaction: a workbook can take seconds, and on SQLite the cycle would wait for them."""
+    require_drafter(Access(actor))
+    return read_sheet(file.read(MAX_FILE_BYTES + 1), sheet=sheet, decimal_mark=decimal_mark)
+
+
+@transaction.atomic
+def draft_from_sheet(
+    *, actor: User, sheet: BudgetSheet, title: str, period: Period | None = None, dry_run: bool = False
+) -> Upload:
+    """All of the sheet or nothing. Of an export, only the cells that were edited count.
+
+    The quarter is the one given, or else the one that the sheet names, or else the next.
+    """
+    access = Access(actor, Tree.locked())
+    require_drafter(access)
+    period, lines = _quarter_and_lines(sheet, period)
+    comparison = _Comparison(sheet, access, period)
+    changes = comparison.edits(lines)
+    sheet.require_sound()
+    if not changes:
+        return Upload(period, None, len(lines), [], [], sheet.warnings, [])
+    plan = create_plan(actor=actor, title=title, period=period, edits=[*changes, *comparison.repeated])
+    review = Review(plan, access)
+    found = [review.line(change) for change in review.changes], review.problem_texts
+    plan_warnings = review.warnings
+    transaction.set_rollback(dry_run)
+    return Upload(period, None if dry_run else plan, len(lines), *found, sheet.warnings, plan_warnings)
+
+
+def title_for(file_name: str | None) -> str:
+    return f"Budgets from {printable(file_name) if file_name and file_name != '-' else 'a sheet'}"
+
+
+def _quarter_and_lines(sheet: BudgetSheet, chosen: Period | None) -> tuple[Period, list[SheetLine]]:
+    """Of a sheet for several quarters, the chosen one's lines. A sheet for one may be used for any."""
+    plannable, periods = plannable_periods(), known_periods()
+    named = {text: _period_named(text, plannable, periods) for text in {line.period for line in sheet.lines}}
+    found = {period for period in named.values() if period}
+    if len(found) > 1 and chosen not in found:
+        names = ", ".join(sorted(map(str, found)))
+        raise Refusal(f"The sheet has budgets for {names}. Choose one of these quarters.", field="period")
+    period = chosen or next(iter(found), plannable[1])
+    if period.has_ended:
+        raise Refusal(f"{period} has ended. Choose the quarter that these budgets are to be for.", field="period")
+    for line in sheet.lines:
+        if not named[line.period] and (len(found) > 1 or (line.period and not chosen)):
+            sheet.blame(line.row, "period", f"Name a quarter such as {plannable[1]}, not “{line.period}”.")
+    return period, [line for line in sheet.lines if len(found) <= 1 or named[line.period] == period]
+
+
+def _period_named(text: str, plannable: list[Period], periods: list[Period]) -> Period | None:
+    """`2027-Q2`, `Q2 2027`, or `Q2` for the one that can be planned."""
+    name = re.sub(r"^(q\d)(.+)", r"\2\1", headings.plain(text))
+    found = [each for each in periods if headings.plain(each.name) == name]
+    found = found or [each for each in plannable if headings.plain(each.name)[-2:] == name]
+    return found[0] if found else None
+
+
+class _Comparison:
+    def __init__(self, sheet: BudgetSheet, access: Access, period: Period) -> None:
+        self.sheet, self.access, self.present = sheet, access, Present(access.tree, period)
+        self.accounts = {folded(account.path): account for account in access.tree.in_order}
+        self.clusters = {folded(cluster.name): cluster for cluster in self.present.clusters.values()}
+        self.is_export = headings.plain(sheet.exported_heading) == headings.plain(
+            headings.exported_heading(period.name)
+        )
+        self.overtaken: list[int] = []
+        self.replaced: list[int] = []
+        self.repeated: list[Edit] = []
+        """Cells that say what is in force. They keep a programme's change, or last quarter's terms, away."""
+        self.hints = 0
+
+    def edits(self, lines: list[SheetLine]) -> list[Edit]:
+        sheet, found, rows = self.sheet, [], dict[tuple[Account, Cluster], SheetLine]()
+        for row, label in sheet.totals.items():
+            if label and folded(label) in self.accounts:
+                sheet.blame(row, "project", f"“{label}” can be a total or the account. For the account write /{label}.")
+        for line in lines:
+            account, cluster = self._account(line), self._cluster(line)
+            if not (account and cluster):
+                continue
+            if (first := rows.setdefault((account, cluster), line)).key != line.key:
+                sheet.blame(line.row, "project", f"Row {first.row} has this budget too. Keep one of them.")
+            for column, edit in self._wanted(line, account, cluster):
+                if self._is_change(line, column, edit):
+                    found.append(edit)
+                elif self.access.governs(account) and first is line:
+                    self.repeated.append(edit)
+        if self.replaced:
+            sheet.warnings.append(
+                f"Budgets that you edited, and that have also changed since the export, take your figure: "
+                f"{len(self.replaced):,}, the first in row {self.replaced[0]}."
+            )
+        if self.overtaken:
+            sheet.warnings.append(
+                f"Budgets that have changed since the export, and that you did not edit, stay as they are now: "
+                f"{len(self.overtaken):,}, the first in row {self.overtaken[0]}. To set them back, delete the column "
+                f"{sheet.exported_heading}."
+            )
+        return found
+
+    def _wanted(self, line: SheetLine, account: Account, cluster: Cluster) -> Iterator[tuple[str, Edit]]:
+        divider, columns = self.present.divider(cluster.pk), self.sheet.columns
+        lasting = max(0, divider.in_force[account.id])
+        # A figure for a parent that follows its parts fixes it, if that is for the uploader to decide.
+        in_force = divider.figure(account) if self.access.governs(account) else lasting
+        if line.gpu_seconds is not None:
+            exported = line.exported_gpu_seconds if self.is_export else None
+            if exported is not None and not _is_same(lasting, exported):
+                (self.overtaken if _is_same(line.gpu_seconds, exported) else self.replaced).append(line.row)
+            if not _is_same(line.gpu_seconds, exported):
+                if not _is_same(line.gpu_seconds, in_force):
+                    yield "gpu_hours", edits.hours(cluster, account.id, line.gpu_seconds)
+                elif self.access.governs(account):
+                    yield "gpu_hours", edits.hours(cluster, account.id, in_force)
+        # Where an export does not say what a cell held, it counts as having been empty.
+        if "cap_gpus" in columns and not (self.is_export and line.cap_gpus == line.exported_cap_gpus):
+            yield "cap_gpus", edits.cap(cluster, account, line.cap_gpus)
+        if len(line.funding_code) > _CODE_CHARS:
+            self.sheet.blame(line.row, "funding_code", f"A funding code has at most {_CODE_CHARS} characters.")
+        elif "funding_code" in columns and not (self.is_export and line.funding_code == line.exported_funding_code):
+            yield "funding_code", edits.funding_code(cluster, account, line.funding_code)
+
+    def _is_change(self, line: SheetLine, column: str, edit: Edit) -> bool:
+        """Only what differs needs authority, so a manager can upload the whole lab's sheet."""
+        change, kind = edit.change, KINDS[edit.change.kind]
+        current = kind.current(change, self.present)
+        if change.after == (" ".join(current.split()) if isinstance(current, str) else current):
+            change.after = current
+            return False
+        try:
+            kind.require_authority(change, self.present, self.access)
+            kind.check(change, self.present)
+        except Refusal as refusal:
+            self.sheet.blame(line.row, column, refusal)
+        return True
+
+    def _account(self, line: SheetLine) -> Account | None:
+        if line.path is None:
+            return None
+        if not (account := self.accounts.get(path := folded(line.path))):
+            self.sheet.blame(line.row, "project", f"There is no account “{line.path}”.{self._hint(path)}")
+        return account
+
+    def _hint(self, path: str) -> str:
+        """Only for the first few, since each compares the path with all others."""
+        self.hints += 1
+        paths = list(self.accounts) if self.hints <= HINTS else []
+        near = [each for each in paths if each.endswith(f"/{path}")] or get_close_matches(path, paths, 1)
+        return f" Did you mean {self.accounts[near[0]]}?" if near else ""
+
+    def _cluster(self, line: SheetLine) -> Cluster | None:
+        cluster = self.clusters.get(folded(line.cluster or ""))
+        if line.cluster is not None and not cluster:
+            known = ", ".join(map(str, self.clusters.values())) or "none yet"
+            self.sheet.blame(line.row, "cluster", f"There is no cluster “{line.cluster}”. The lab has {known}.")
+        return cluster
+
+
+def _is_same(gpu_seconds: int, other: int | None) -> bool:
+    return other is not None and abs(gpu_seconds - other) <= ROUNDING_GPU_SECONDS

@@ -1,0 +1,132 @@
+"""Carrying a trial out. Results are stored as they come, so that the first figures show before the repeats are done."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import chain
+
+from budgets.errors import Refusal
+from budgets.tree import Tree
+from governance.models import Plan
+from planning import capacity_curve
+from planning.assumptions import assumptions_of
+from planning.fleet import Hardware
+from planning.leases import Claim, Lost
+from planning.models import Trial, Variant
+from planning.terms import Terms, TermsReader
+from planning.what_if import WhatIf
+from planning.workloads import Stage
+from scheduling.simulation.parallel import ReplayFailed, Services, replay_all
+from scheduling.simulation.workload import Workload
+
+logger = logging.getLogger(__name__)
+
+
+def run_next() -> bool:
+    """Returns whether there was a trial to run."""
+    if not (claim := Claim.next()):
+        return False
+    with suppress(Lost):
+        try:
+            _Run(claim).answer()
+        except (Refusal, ReplayFailed) as error:
+            claim.save(state=Trial.State.FAILED, failure=str(error))
+        except Lost:
+            raise
+        except Exception:
+            logger.exception("The %s failed.", claim.trial)
+            claim.save(state=Trial.State.FAILED, failure="It met a fault in Tranche, which the worker’s log has.")
+    return True
+
+
+@dataclass(frozen=True)
+class _Setup:
+    variant: Variant
+    terms: Terms
+    hardware: Hardware
+    what_if: WhatIf
+
+
+class _Run:
+    def __init__(self, claim: Claim) -> None:
+        self.claim, self.trial, self.tree = claim, claim.trial, Tree.load()
+        self.what_if, self.plans = WhatIf.from_json(self.trial.what_if), list(self.trial.plans.order_by("pk"))
+        self.stage, reader = Stage(self.trial, self.tree), TermsReader(self.trial, self.tree)
+        self.what_if.check(self.tree, self.stage.fleet, self.trial.length_s)
+        self.real = reader.as_they_were()
+        self.terms = {plan: reader.of(plan) for plan in (None, *self.plans)}
+        self.done, self.is_reproduced = 0, False
+        records = self.stage.demand.records
+        with claim.writing(
+            assumptions=list(assumptions_of(self.trial, self.stage.demand, self.terms, bool(reader.provisional))),
+            recorded=self.stage.recorded(self.real),
+            reproduced={},
+            outside_share=sum(record.is_outside for record in records) / max(1, len(records)),
+        ):
+            self.trial.variants.all().delete()
+
+    def answer(self) -> None:
+        if self.trial.question == Trial.Question.COMPARE:
+            self._compare()
+        else:
+            self._search_capacity()
+        self.claim.save(state=Trial.State.COMPLETED, progress=1)
+
+    def _compare(self) -> None:
+        """With what-ifs, today's plan is tried with them too, so that their effect is not taken for a plan's."""
+        varied = [None, *self.plans] if self.what_if else self.plans
+        setups = [
+            self._setup(None, WhatIf(), 0),
+            *(self._setup(plan, self.what_if, self.what_if.nodes) for plan in varied),
+        ]
+        self._replay(setups)
+
+    def _search_capacity(self) -> None:
+        plan, fleet = self.plans[0] if self.plans else None, self.stage.fleet
+        for step, sizes in enumerate(
+            capacity_curve.sizes_to_try(self.trial, self.tree, len(fleet.usual), fleet.gpus_per_node)
+        ):
+            setups = [self._setup(plan, self.what_if, nodes) for nodes in sizes]
+            self._replay(setups, still_to_come=max(0, capacity_curve.REFINEMENTS - step) * self.trial.repeats)
+
+    def _setup(self, plan: Plan | None, what_if: WhatIf, more_nodes: int) -> _Setup:
+        terms, span = self.terms[plan], (self.stage.start_s, self.stage.end_s)
+        hardware = self.stage.fleet.planned(more_nodes, *span)
+        with self.claim.writing():
+            variant = self.trial.variants.create(
+                plan=plan,
+                plan_version=plan.version if plan else 0,
+                has_what_if=bool(what_if),
+                gpus=sum(node.gpus for node in hardware[0]),
+                entitled={pk: due for pk, due in self.tree.totals(terms.entitled(*span)).items() if due},
+            )
+        return _Setup(variant, terms, hardware, what_if)
+
+    def _replay(self, setups: Sequence[_Setup], still_to_come: int = 0) -> None:
+        """Every setup once, then the days as they really were, then the repeats."""
+        first, *later = ([(setup, repeat) for setup in setups] for repeat in range(self.trial.repeats))
+        turns: list[tuple[_Setup | None, int]] = [*first, *[(None, 0)] * (not self.is_reproduced), *chain(*later)]
+        total = self.done + len(turns) + still_to_come
+        results = replay_all(self._workloads(turns), lambda done: self.claim.tell((self.done + done) / total))
+        with closing(results):
+            for (setup, _), services in zip(turns, results, strict=True):
+                self._store(setup, services)
+        self.done, self.is_reproduced = self.done + len(turns), True
+
+    def _workloads(self, turns: Sequence[tuple[_Setup | None, int]]) -> Iterator[Workload]:
+        stage = self.stage
+        for setup, repeat in turns:
+            self.claim.save()
+            if setup:
+                yield stage.workload(setup.terms, setup.hardware, repeat, setup.what_if)
+            else:
+                yield stage.workload(self.real, stage.fleet.as_it_was(stage.start_s, stage.end_s), repeat)
+
+    def _store(self, setup: _Setup | None, services: Services) -> None:
+        if setup is None:
+            self.claim.save(reproduced=services)
+            return
+        with self.claim.writing():
+            setup.variant.replays.append(services)
+            setup.variant.save(update_fields=["replays"])

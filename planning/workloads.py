@@ -1,0 +1,151 @@
+"""Putting recorded demand, terms and hardware together into a workload for the simulator."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from budgets.tree import Tree
+from budgets.units import DAY_S, MINUTE_S
+from planning.demand import Record, read_demand
+from planning.fleet import Fleet, Hardware
+from planning.imputation import FOR_EVER_S, Guesses
+from planning.models import Trial
+from planning.terms import Terms
+from planning.what_if import LargeRun, WhatIf
+from scheduling import engine
+from scheduling.clusters.contracts import Contracts
+from scheduling.engine import JobClass
+from scheduling.simulation.parallel import Services
+from scheduling.simulation.run import Stay
+from scheduling.simulation.service import service_of
+from scheduling.simulation.workload import Work, Workload
+
+JITTER_S = MINUTE_S
+_NOTHING = WhatIf()
+
+
+@dataclass(frozen=True, slots=True)
+class _Arrival:
+    """A job as one repeat has it, whatever the terms."""
+
+    record: Record
+    submitted_s: int
+    work_s: int
+    """What is left at the start of the replay."""
+    patience_s: int
+
+
+class Stage:
+    def __init__(self, trial: Trial, tree: Tree) -> None:
+        self.tree, self.fleet = tree, Fleet(trial.cluster)
+        self.demand = read_demand(trial.cluster, tree, trial.starts_at, trial.ends_at)
+        self.start_s, self.end_s = self.demand.starts_s, self.demand.ends_s
+        self._guesses, self._today = Guesses(self.demand.records), Contracts(trial.cluster, tree)
+        self._arrivals: dict[int, list[_Arrival]] = {}
+
+    def recorded(self, terms: Terms) -> Services:
+        """What really happened, by the same measures as a replay."""
+        work = [Work(str(each.job.id), each.job, 0, 0) for each in self.demand.records]
+        workload = Workload(engine.Snapshot(self.start_s, (), terms.accounts), self.end_s, work)
+        return service_of(workload, self.demand.schedule())
+
+    def workload(self, terms: Terms, hardware: Hardware, repeat: int, what_if: WhatIf = _NOTHING) -> Workload:
+        """Each repeat has its own guesses and its own jitter, which are the same under all terms."""
+        nodes, drains = hardware
+        work, running = list[Work](), []
+        for arrival in self._scaled(self._arrivals_in(repeat), what_if, random.Random(f"demand {repeat}")):
+            work.append(self._work(len(work), arrival, terms.contracts))
+            if arrival.submitted_s < self.start_s and (stay := _stay_at(arrival.record, self.start_s)):
+                running.append((work[-1].job, stay))
+        if what_if.large_run:
+            work.append(self._large_run(len(work), what_if.large_run, terms.contracts or self._today))
+        snapshot = engine.Snapshot(self.start_s, nodes, terms.accounts, (), self._seated(running, nodes), terms.windows)
+        return Workload(snapshot, self.end_s, work, drains, past_use=terms.past_use)
+
+    def _arrivals_in(self, repeat: int) -> list[_Arrival]:
+        if repeat not in self._arrivals:
+            chance = random.Random(f"guesses {repeat}")
+            arrivals = [self._arrival(record, chance) for record in self.demand.records]
+            self._arrivals[repeat] = [each for each in arrivals if each.work_s > 0]
+        return self._arrivals[repeat]
+
+    def _arrival(self, record: Record, chance: random.Random) -> _Arrival:
+        submitted_s = record.job.submitted_at
+        work_s = max(1, self._guesses.work_s(record, chance)) - record.work_before(self.start_s)
+        if submitted_s >= self.start_s:
+            submitted_s = min(submitted_s + chance.randrange(JITTER_S), self.end_s - 1)
+        return _Arrival(record, submitted_s, work_s, self._guesses.patience_s(record, chance))
+
+    def _scaled(self, arrivals: Sequence[_Arrival], what_if: WhatIf, chance: random.Random) -> Iterator[_Arrival]:
+        """Less demand drops jobs by lot. More demand copies them, to within half a day of their own time."""
+        percents = {pk: what_if.percent_of(pk, self.tree) for pk in {each.record.job.project for each in arrivals}}
+        for arrival in arrivals:
+            count = (percents[arrival.record.job.project] + chance.randrange(100)) // 100
+            if count:
+                yield arrival
+            for _ in range(count - 1 if arrival.submitted_s >= self.start_s else 0):
+                after_s = arrival.submitted_s - self.start_s + chance.randrange(-DAY_S // 2, DAY_S // 2)
+                yield replace(arrival, submitted_s=self.start_s + after_s % (self.end_s - self.start_s))
+
+    def _work(self, number: int, arrival: _Arrival, contracts: Contracts | None) -> Work:
+        record, work_s = arrival.record, arrival.work_s
+        left = (min(stay.end_s, self.start_s) for stay in record.stays if stay.start_s < self.start_s)
+        queued_s = max([arrival.submitted_s, *left])
+        job = replace(record.job, id=number, submitted_at=arrival.submitted_s, queued_at=queued_s)
+        if contracts:
+            job = self._under(contracts, job, record)
+            limit_s = contracts.of(job.project).debug_limit_s
+            work_s = min(work_s, limit_s) if job.job_class is JobClass.DEBUG else work_s
+        return Work(str(number), job, work_s, arrival.patience_s)
+
+    def _under(self, contracts: Contracts, job: engine.Job, record: Record) -> engine.Job:
+        """Whoever took today's default protection, or the longest, takes the new one."""
+        today, contract = self._today.of(job.project), contracts.of(job.project)
+        if job.job_class is JobClass.FREE:
+            return replace(job, notice_s=contract.free_notice_s)
+        widest = {JobClass.DEBUG: contract.debug_gpus, JobClass.SESSION: contract.session_gpus}
+        job_class = job.job_class if job.gpus <= widest.get(job.job_class, 0) else JobClass.BATCH
+        asked_s, longest_s = record.asked_s, contract.longest_protection_of(job_class)
+        if record.has_grant:
+            longest_s = asked_s
+        elif asked_s == today.default_protection_s and job_class is JobClass.BATCH:
+            asked_s = contract.default_protection_s
+        elif asked_s >= today.longest_protection_of(job_class):
+            asked_s = longest_s
+        return replace(job, job_class=job_class, min_runtime_s=min(asked_s, longest_s), notice_s=contract.notice_s)
+
+    def _large_run(self, number: int, run: LargeRun, contracts: Contracts) -> Work:
+        """Resumable, with the longest protection, first in its project, and never withdrawn."""
+        contract, gpus_per_replica = contracts.of(run.project), min(run.gpus, self.fleet.gpus_per_node)
+        job = engine.Job(
+            id=number,
+            project=run.project,
+            owner=0,
+            job_class=JobClass.BATCH,
+            replicas=run.gpus // gpus_per_replica,
+            gpus_per_replica=gpus_per_replica,
+            min_runtime_s=min(run.work_s, contract.longest_protection_s),
+            notice_s=contract.notice_s,
+            submitted_at=self.start_s + run.after_s,
+            queued_at=self.start_s + run.after_s,
+            priority=1 + max((each.job.priority for each in self.demand.records), default=0),
+            tolerations=self.fleet.usual[0].taints,
+        )
+        return Work(str(number), job, run.work_s, FOR_EVER_S, is_watched=True)
+
+    def _seated(self, running: list[tuple[engine.Job, Stay]], nodes: Sequence[engine.Node]) -> list[engine.Attempt]:
+        """What was running keeps its nodes, or else takes the first with room. What finds none joins the queue."""
+        idle, attempts = Counter({node.name: node.gpus for node in nodes}), []
+        for job, stay in sorted(running, key=lambda each: (not each[1].nodes, -each[0].gpus_per_replica)):
+            names = stay.nodes
+            if not names or any(idle[name] < count * job.gpus_per_replica for name, count in Counter(names).items()):
+                names = tuple(name for name in idle for _ in range(idle[name] // job.gpus_per_replica))[: job.replicas]
+            if len(names) == job.replicas:
+                idle.subtract(names * job.gpus_per_replica)
+                attempts.append(engine.Attempt(job, names, self.start_s, stay.start_s + job.min_runtime_s))
+        return attempts
+
+
+def _stay_at(record: Record, moment_s: int) -> Stay | None:
+    return next((stay for stay in record.stays if stay.start_s <= moment_s < (stay.notice_s or stay.end_s)), None)

@@ -1,0 +1,69 @@
+"""Who is calling: a person, by token or by their browser's session, a cluster's launcher, or a running attempt."""
+
+from django.contrib.auth.models import AnonymousUser
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.permissions import BasePermission
+from rest_framework.request import Request
+
+from budgets.models import User
+from portal.auth import attempt_tokens
+from portal.auth.tokens import find_token
+from portal.models import Token
+from scheduling.models import Attempt
+
+
+class BearerAuthentication(BaseAuthentication):
+    def authenticate(self, request: Request) -> tuple[User | AnonymousUser, Token | Attempt] | None:
+        scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            return None
+        if (secret := secret.strip()).startswith(attempt_tokens.PREFIX):
+            if attempt := attempt_tokens.find_attempt(secret):
+                return AnonymousUser(), attempt
+            raise AuthenticationFailed("This token is unknown, or its attempt has ended.")
+        token = find_token(secret)
+        if token is None:
+            raise AuthenticationFailed("This token is unknown, or has been revoked.")
+        if token.has_expired:
+            raise AuthenticationFailed(f"This token expired on {token.expires_at:%Y-%m-%d}.", "expired")
+        return token.user or AnonymousUser(), token
+
+    def authenticate_header(self, request: Request) -> str:
+        return "Bearer"
+
+
+class IsPerson(BasePermission):
+    message = "This call is for people. A launcher's token reaches only launcher/, and an attempt's only attempt/."
+
+    def has_permission(self, request: Request, view: object) -> bool:
+        return request.user.is_authenticated
+
+
+class IsLauncher(BasePermission):
+    message = "This call needs the token of a cluster's launcher."
+
+    def has_permission(self, request: Request, view: object) -> bool:
+        return isinstance(request.auth, Token) and request.auth.cluster is not None
+
+
+class IsAttempt(BasePermission):
+    message = "This call needs the token of a running attempt."
+
+    def has_permission(self, request: Request, view: object) -> bool:
+        return isinstance(request.auth, Attempt)
+
+
+class IsPersonOrLauncher(BasePermission):
+    def has_permission(self, request: Request, view: object) -> bool:
+        return request.user.is_authenticated or isinstance(request.auth, Token)
+
+
+def token_of(request: Request) -> Token | None:
+    """None for a browser's session."""
+    return request.auth if isinstance(request.auth, Token) else None
+
+
+def actor(request: Request) -> User:
+    assert isinstance(request.user, User)
+    return request.user

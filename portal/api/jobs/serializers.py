@@ -1,0 +1,282 @@
+"""What the calls about jobs take and give."""
+
+from typing import Any
+
+from rest_framework import serializers
+
+from budgets.access import Access
+from portal.api.auth.authentication import actor
+from portal.api.common.fields import MAX_ID, AccountField, Input, Output, mapping_field, texts_field
+from scheduling.engine.prospects import Entry
+from scheduling.jobs import actions, arrays, environments, queue_actions, remedies, submission
+from scheduling.jobs.spec import PRESETS
+from scheduling.jobs.timeline import Story
+from scheduling.models import Attempt, Decision, Job, JobNote
+
+
+def job_ids_field(**options: Any) -> serializers.ListField:
+    number = serializers.IntegerField(min_value=1, max_value=MAX_ID)
+    return serializers.ListField(child=number, min_length=1, max_length=queue_actions.MAX_AT_ONCE, **options)
+
+
+class JobRequestSerializer(Input):
+    project = serializers.CharField(max_length=500, required=False, help_text="Needed by a member of several.")
+    preset = serializers.ChoiceField(list(PRESETS), required=False)
+    like = serializers.IntegerField(
+        required=False, min_value=1, max_value=MAX_ID, help_text="An old job, which gives all that is left out."
+    )
+    replaces = serializers.IntegerField(
+        required=False,
+        min_value=1,
+        max_value=MAX_ID,
+        help_text="A waiting job of yours, which this cancels. Without like, it gives all that is left out.",
+    )
+    clusters = texts_field(most=20, length=40)
+    name = serializers.CharField(required=False, allow_blank=True, max_length=200)
+    job_class = serializers.ChoiceField(Job.Class.values, required=False)
+    replicas = serializers.IntegerField(required=False)
+    gpus_per_replica = serializers.IntegerField(required=False)
+    min_runtime_s = serializers.IntegerField(required=False, max_value=2**31 - 1, help_text="0 is the free class.")
+    priority = serializers.IntegerField(required=False, help_text="Higher goes first, inside the project only.")
+    resumable = serializers.BooleanField(required=False)
+    one_per_node = serializers.BooleanField(required=False, help_text="No two replicas share a node.")
+    retries = serializers.IntegerField(required=False)
+    cpu_millis = serializers.IntegerField(required=False, help_text="For each replica, like the memory.")
+    memory_mib = serializers.IntegerField(required=False)
+    labels = mapping_field()
+    tolerations = texts_field(most=100, length=400)
+    image = serializers.CharField(required=False, allow_blank=True, max_length=500)
+    command = texts_field(most=10_000, length=100_000)
+    environment = mapping_field()
+    mounts = texts_field(most=100, length=4096)
+    copies = serializers.IntegerField(
+        required=False, help_text=f"An array. Each job finds its index in {arrays.INDEX}."
+    )
+    sweep = serializers.DictField(
+        child=texts_field(most=arrays.MAX_JOBS, length=arrays.MAX_VALUE_LENGTH),
+        required=False,
+        help_text="An array, with a job for each combination of these variables. {NAME} in the command is filled in.",
+    )
+    held = serializers.BooleanField(required=False)
+
+
+class JobBatchSerializer(Input):
+    jobs = serializers.ListField(child=JobRequestSerializer(), min_length=1, max_length=submission.MAX_BATCH)
+
+
+class SubmittedBatchSerializer(Output):
+    jobs = serializers.ListField(child=serializers.IntegerField(), help_text="For each request, its job or its array.")
+
+
+class QuoteSerializer(Output):
+    job_class = serializers.CharField(source="job.job_class")
+    jobs = serializers.IntegerField(help_text="More than 1 for an array. The other figures are for each.")
+    gpus = serializers.IntegerField(source="job.gpus")
+    min_runtime_s = serializers.IntegerField(source="job.min_runtime_s")
+    hourly_gpu_seconds = serializers.IntegerField()
+    protected_gpu_seconds = serializers.IntegerField()
+    remaining_gpu_seconds = serializers.IntegerField(help_text="Of the project's budget on the first cluster.")
+    summary = serializers.CharField()
+    warnings = serializers.ListField(child=serializers.CharField())
+
+
+class StartSerializer(Output):
+    cluster = serializers.CharField()
+    entry = serializers.ChoiceField([each.value for each in Entry], source="prospect.entry")
+    wait_s = serializers.IntegerField(source="prospect.wait_s", allow_null=True)
+    jobs_ahead = serializers.IntegerField(source="prospect.jobs_ahead")
+    when = serializers.CharField()
+    why = serializers.CharField()
+
+
+class AlternativeSerializer(Output):
+    words = serializers.CharField()
+    changes = serializers.DictField(help_text="To the request.")
+    start = StartSerializer()
+
+
+class JobPreviewSerializer(Output):
+    quote = QuoteSerializer()
+    starts = StartSerializer(many=True, help_text="On each cluster, the soonest first.")
+    sooner = AlternativeSerializer(many=True)
+
+
+class BlockerSerializer(Output):
+    code = serializers.CharField()
+    text = serializers.CharField()
+    numbers = serializers.DictField()
+
+
+class StandingSerializer(Output):
+    job = serializers.IntegerField(source="job_id")
+    cluster = serializers.CharField()
+    place = serializers.IntegerField()
+    blocker = BlockerSerializer()
+    starts_at = serializers.DateTimeField(allow_null=True)
+    promised = serializers.BooleanField(help_text="Whether the start is a promise, rather than an estimate.")
+
+
+class DecisionSerializer(serializers.ModelSerializer[Decision]):
+    class Meta:
+        model = Decision
+        fields = ["kind", "at", "reason_code", "reason", "numbers", "for_job"]
+
+
+class AttemptSerializer(serializers.ModelSerializer[Attempt]):
+    cluster = serializers.CharField()
+    state = serializers.ChoiceField(Attempt.State.values)
+    nodes = serializers.ListField(child=serializers.CharField())
+    checkpoints = serializers.ListField(child=serializers.IntegerField(), help_text="The latest, as Unix times.")
+    charged_gpu_seconds = serializers.IntegerField()
+    refunded_gpu_seconds = serializers.IntegerField()
+    decisions = DecisionSerializer(many=True)
+
+    class Meta:
+        model = Attempt
+        fields = [
+            *("id", "number", "cluster", "state", "nodes", "placed_at", "started_at", "protected_until"),
+            *("checkpointed_at", "checkpoints", "noticed_at", "leave_by", "ended_at", "outcome", "exit_code"),
+            *("charged_gpu_seconds", "refunded_gpu_seconds", "decisions", "message", "log", "connect"),
+            *("measured_at", "idle_gpus", "idle_since", "idle_gpu_seconds"),
+        ]
+
+
+class NoteSerializer(serializers.ModelSerializer[JobNote]):
+    class Meta:
+        model = JobNote
+        fields = ["at", "code", "text"]
+
+
+class JobSerializer(serializers.ModelSerializer[Job]):
+    owner = serializers.CharField(source="owner.username")
+    project = AccountField()
+    cluster = serializers.CharField()
+    gpus = serializers.IntegerField()
+
+    class Meta:
+        model = Job
+        fields = [
+            *("id", "key", "name", "owner", "project", "cluster", "job_class", "state", "replicas", "gpus_per_replica"),
+            *("gpus", "min_runtime_s", "priority", "array", "array_index"),
+            *("submitted_at", "queued_at", "ended_at", "end_reason"),
+        ]
+
+
+class ArraySerializer(Output):
+    array = serializers.IntegerField()
+    name = serializers.CharField(help_text="As far as its jobs have it in common.")
+    jobs = serializers.IntegerField()
+    gpus = serializers.IntegerField(help_text="Of all its jobs together.")
+    states = serializers.DictField(child=serializers.IntegerField(), help_text="How many jobs are in each.")
+    classes = serializers.ListField(child=serializers.CharField())
+    clusters = serializers.ListField(child=serializers.CharField())
+
+
+class WaitingSerializer(StandingSerializer):
+    details = JobSerializer(source="job")
+
+
+class AdviceSerializer(Output):
+    text = serializers.CharField()
+    step = serializers.ChoiceField([each.value for each in remedies.Step], allow_blank=True)
+    changes = serializers.DictField(help_text="What was tried: the body of the call that takes the step.")
+
+
+class WhySerializer(Output):
+    question = serializers.CharField()
+    code = serializers.CharField()
+    answer = serializers.CharField()
+    advice = AdviceSerializer(many=True)
+    for_job = serializers.IntegerField(allow_null=True, help_text="The job that gained from its stop.")
+
+
+class JobEventSerializer(Output):
+    at = serializers.DateTimeField()
+    title = serializers.CharField()
+    text = serializers.CharField()
+    for_job = serializers.IntegerField(allow_null=True)
+
+
+class JobDetailSerializer(JobSerializer):
+    """Outside the job's project, what it runs and what it prints are left out."""
+
+    PRIVATE = ("image", "command", "environment", "mounts")
+
+    clusters = serializers.ListField(source="clusters.all", child=serializers.CharField())
+    environment = serializers.SerializerMethodField(
+        help_text=f"To all but its owner, each value is {environments.HIDDEN}."
+    )
+    cost_gpu_seconds = serializers.IntegerField(source="story.cost_gpu_seconds", help_text="So far, less refunds.")
+    standings = StandingSerializer(source="story.standings", many=True)
+    why = WhySerializer(source="story.why", many=True)
+    timeline = JobEventSerializer(source="story.timeline", many=True)
+    attempts = AttemptSerializer(source="story.attempts", many=True)
+    notes = NoteSerializer(many=True)
+
+    class Meta(JobSerializer.Meta):
+        fields = [
+            *JobSerializer.Meta.fields,
+            *("clusters", "resumable", "one_per_node", "retries", "cpu_millis", "memory_mib", "labels", "tolerations"),
+            *("image", "command", "environment", "mounts"),
+            *("cost_gpu_seconds", "standings", "why", "timeline", "attempts", "notes"),
+        ]
+
+    def get_environment(self, job: Job) -> dict[str, str]:
+        return environments.values_for(job, actor(self.context["request"]))
+
+    def to_representation(self, instance: Job) -> dict[str, Any]:
+        sees_details = actions.may_see_details(Access(actor(self.context["request"])), instance)
+        story = vars(instance)["story"] = Story(instance, with_messages=sees_details)
+        environments.hide_in_output(instance, story.attempts, actor(self.context["request"]))
+        data = super().to_representation(instance)
+        if not sees_details:
+            for field in self.PRIVATE:
+                del data[field]
+            for attempt in data["attempts"]:
+                attempt.update(message="", log="", connect="")
+        return data
+
+
+class SubmittedSerializer(Output):
+    job = JobSerializer()
+    quote = QuoteSerializer()
+
+
+class RenewalSerializer(Input):
+    protection_s = serializers.IntegerField(required=False, min_value=1, max_value=2**31 - 1)
+
+
+class UpgradeSerializer(Input):
+    min_runtime_s = serializers.IntegerField(max_value=2**31 - 1)
+
+
+class JobChangeSerializer(Input):
+    priority = serializers.IntegerField(required=False)
+    min_runtime_s = serializers.IntegerField(required=False, help_text="Only shorter, and only while it waits.")
+    clusters = texts_field(most=20, length=40)
+
+
+class BulkSerializer(Input):
+    action = serializers.ChoiceField([each.value for each in queue_actions.Action])
+    jobs = job_ids_field(required=False)
+    array = serializers.IntegerField(required=False, min_value=1, max_value=MAX_ID)
+    priority = serializers.IntegerField(required=False)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if ("jobs" in attrs) == ("array" in attrs):
+            raise serializers.ValidationError("Give either jobs or an array.")
+        if "priority" in attrs and attrs["action"] != queue_actions.Action.PRIORITY:
+            raise serializers.ValidationError({"priority": f"It would not be set: the action is {attrs['action']}."})
+        job_ids = attrs.get("jobs") or queue_actions.members_of(attrs["array"])
+        return {"action": queue_actions.Action(attrs["action"]), "job_ids": job_ids, "priority": attrs.get("priority")}
+
+
+class BulkOutcomeSerializer(Output):
+    changed = serializers.ListField(child=serializers.IntegerField())
+    skipped = serializers.ListField(child=serializers.IntegerField(), help_text="They were in no state for it.")
+    summary = serializers.CharField()
+
+
+class OrderSerializer(Input):
+    project = AccountField()
+    jobs = job_ids_field(help_text="These go first, in this order.")

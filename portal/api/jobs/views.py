@@ -1,0 +1,164 @@
+"""Jobs: submitting, following and changing them."""
+
+from typing import Any
+
+import django_filters
+from django.db.models import QuerySet
+from django.http import Http404
+from drf_spectacular.utils import extend_schema, extend_schema_view
+from rest_framework import viewsets
+from rest_framework.decorators import action
+from rest_framework.exceptions import NotFound
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from budgets.access import Access
+from budgets.accounts import find_account
+from budgets.tree import Tree
+from portal.api.auth.authentication import actor
+from portal.api.common.fields import MAX_ID
+from portal.api.common.idempotency import idempotent
+from portal.api.jobs import serializers as shapes
+from scheduling.jobs import actions, array_totals, previews, queue_actions, submission
+from scheduling.jobs.queue_actions import Action
+from scheduling.jobs.spec import JobRequest
+from scheduling.models import Job
+
+_SUBMITTED = shapes.SubmittedSerializer()
+"""Its fields are built once."""
+
+
+class JobFilter(django_filters.FilterSet):  # type: ignore[misc]
+    state = django_filters.MultipleChoiceFilter(choices=Job.State.choices, distinct=False)
+    job_class = django_filters.ChoiceFilter(choices=Job.Class.choices)
+    owner = django_filters.CharFilter("owner__username", "iexact")
+    project = django_filters.CharFilter(method="below", help_text="A project, or an account above several.")
+    cluster = django_filters.CharFilter("clusters__name", "iexact")
+    array = django_filters.NumberFilter(min_value=1, max_value=MAX_ID, decimal_places=0)
+
+    def below(self, found: QuerySet[Job], name: str, path: str) -> QuerySet[Job]:
+        return found.filter(project__in=list(Tree.load().subtree(find_account(path, field="project"))))
+
+
+@extend_schema_view(list=extend_schema(responses=shapes.JobSerializer))
+class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
+    queryset = Job.objects.select_related("owner", "project", "cluster")
+    filterset_class = JobFilter
+    lookup_value_regex = r"\d{1,18}"
+
+    def get_serializer_class(self) -> type[shapes.JobSerializer]:
+        return shapes.JobSerializer if self.action == "list" else shapes.JobDetailSerializer
+
+    def get_object(self) -> Job:
+        try:
+            return super().get_object()
+        except Http404:
+            raise NotFound(f"There is no job {self.kwargs['pk']}.") from None
+
+    @extend_schema(request=shapes.JobRequestSerializer, responses={201: shapes.SubmittedSerializer})
+    @idempotent
+    def create(self, request: Request) -> Response:
+        """Submit a job or an array to a project that you belong to. An array has the number of its first job."""
+        quote = submission.submit(
+            actor=actor(request), request=self._job_request(shapes.JobRequestSerializer.read(request))
+        )
+        return Response(_SUBMITTED.to_representation({"job": quote.job, "quote": quote}), status=201)
+
+    @extend_schema(request=shapes.JobBatchSerializer, responses={201: shapes.SubmittedBatchSerializer})
+    @action(detail=False, methods=["post"])
+    @idempotent
+    def batch(self, request: Request) -> Response:
+        """Submit many jobs, all or none."""
+        requests = list(map(self._job_request, shapes.JobBatchSerializer.read(request)["jobs"]))
+        quotes = submission.submit_batch(actor=actor(request), requests=requests)
+        return Response({"jobs": [each.job.pk for each in quotes]}, status=201)
+
+    @extend_schema(request=shapes.JobRequestSerializer, responses=shapes.JobPreviewSerializer)
+    @action(detail=False, methods=["post"])
+    def preview(self, request: Request) -> Response:
+        """Check a job, and tell its class, its cost, its likely start and what would start sooner."""
+        quote = submission.quote(
+            actor=actor(request), request=self._job_request(shapes.JobRequestSerializer.read(request))
+        )
+        return Response(shapes.JobPreviewSerializer(previews.preview(quote)).data)
+
+    @extend_schema(request=shapes.BulkSerializer, responses=shapes.BulkOutcomeSerializer)
+    @action(detail=False, methods=["post"])
+    def bulk(self, request: Request) -> Response:
+        """Act on many jobs. If you may not change one of them, none is changed."""
+        outcome = queue_actions.act(actor=actor(request), **shapes.BulkSerializer.read(request))
+        return Response(shapes.BulkOutcomeSerializer(outcome).data)
+
+    @extend_schema(request=shapes.OrderSerializer, responses={204: None})
+    @action(detail=False, methods=["post"])
+    def reorder(self, request: Request) -> Response:
+        """For a project's managers: put waiting jobs first, by giving them priorities above its others."""
+        asked = shapes.OrderSerializer.read(request)
+        queue_actions.reorder(actor=actor(request), project=asked["project"], job_ids=asked["jobs"])
+        return Response(status=204)
+
+    @extend_schema(responses=shapes.ArraySerializer)
+    @action(detail=True)
+    def array(self, request: Request, pk: str) -> Response:
+        """The totals of the array that a job belongs to."""
+        if not (job := self.get_object()).array:
+            raise NotFound(f"Job {job.pk} belongs to no array.")
+        return Response(shapes.ArraySerializer(array_totals.find_totals(job.array)).data)
+
+    @extend_schema(request=shapes.JobChangeSerializer)
+    def partial_update(self, request: Request, pk: str) -> Response:
+        """Set its priority, shorten its protection, or allow it on more clusters. It keeps its place.
+
+        All the changes are made, or none.
+        """
+        changes = shapes.JobChangeSerializer.read(request)
+        return self._shown(queue_actions.change(actor=actor(request), job=self.get_object(), **changes))
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def cancel(self, request: Request, pk: str) -> Response:
+        """A waiting job ends at once. A running one is killed, and ends when its launcher says so."""
+        return self._shown(actions.cancel(actor=actor(request), job=self.get_object()))
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def hold(self, request: Request, pk: str) -> Response:
+        """Take a waiting job out of the queue. It loses its place, and any promise."""
+        return self._shown(queue_actions.act_on_one(actor=actor(request), action=Action.HOLD, job=self.get_object()))
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def release(self, request: Request, pk: str) -> Response:
+        """Put a held job into the queue."""
+        return self._shown(queue_actions.act_on_one(actor=actor(request), action=Action.RELEASE, job=self.get_object()))
+
+    @extend_schema(request=shapes.RenewalSerializer)
+    @action(detail=True, methods=["post"])
+    def renew(self, request: Request, pk: str) -> Response:
+        """Protect a session afresh from now, if its project would win the GPUs again."""
+        terms = shapes.RenewalSerializer.read(request)
+        return self._shown(actions.renew(actor=actor(request), job=self.get_object(), **terms))
+
+    @extend_schema(request=shapes.UpgradeSerializer)
+    @action(detail=True, methods=["post"])
+    def upgrade(self, request: Request, pk: str) -> Response:
+        """Make a free job a batch job: in place, if it runs and would win those GPUs as a new job."""
+        terms = shapes.UpgradeSerializer.read(request)
+        return self._shown(actions.upgrade(actor=actor(request), job=self.get_object(), **terms))
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def checkpoint(self, request: Request, pk: str) -> Response:
+        """Say that a running job has just saved its work."""
+        return self._shown(actions.report_checkpoint(actor=actor(request), job=self.get_object()))
+
+    def _job_request(self, given: dict[str, Any]) -> JobRequest:
+        base = JobRequest()
+        if like := given.pop("like", None):
+            base = JobRequest.like(actions.find_job(like, field="like"), Access(actor(self.request)))
+        elif old := given.get("replaces"):
+            base = JobRequest.replacing(actions.find_job(old, field="replaces"), Access(actor(self.request)))
+        return base.with_changes(**given)
+
+    def _shown(self, job: Job) -> Response:
+        return Response(self.get_serializer(job).data)

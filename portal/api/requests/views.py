@@ -1,0 +1,185 @@
+"""Requests for hours, a window or longer protection."""
+
+from typing import Any
+
+import django_filters
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from budgets.access import Access
+from budgets.errors import Refusal
+from governance.comments import MAX_LENGTH
+from governance.models import BudgetRequest
+from governance.requests import decisions, submission
+from governance.requests.funding import Funds
+from portal.api.auth.authentication import actor
+from portal.api.common.comments import DiscussedViewSet
+from portal.api.common.fields import (
+    MAX_ID,
+    AccountField,
+    ClusterField,
+    GpuHoursField,
+    Input,
+    MomentField,
+    OptionalReasonSerializer,
+    Output,
+    PeriodField,
+    UserField,
+    reason_field,
+)
+from portal.api.common.idempotency import idempotent
+
+AMOUNTS = {"hours": "gpu_hours", "window": "gpus", "protection": "protection_s"}
+
+
+class RequestAmountSerializer(Output):
+    """One of them, by the request's kind."""
+
+    gpu_seconds = serializers.IntegerField(required=False)
+    gpus = serializers.IntegerField(required=False)
+    protection_s = serializers.IntegerField(required=False)
+
+    def get_attribute(self, instance: BudgetRequest) -> dict[str, Any]:
+        return {(AMOUNTS | {"hours": "gpu_seconds"})[instance.kind]: super().get_attribute(instance)}
+
+
+class RequestSerializer(serializers.ModelSerializer[BudgetRequest]):
+    requester = UserField()
+    project = AccountField()
+    cluster = ClusterField()
+    period = serializers.CharField()
+    held_by = AccountField()
+    decider = UserField(allow_null=True)
+    asked = RequestAmountSerializer(source="amount")
+    asked_words = serializers.CharField()
+    granted = RequestAmountSerializer()
+
+    class Meta:
+        model = BudgetRequest
+        fields = [
+            *("id", "kind", "requester", "project", "cluster", "period", "asked", "asked_words", "starts_at"),
+            *("ends_at", "is_exclusive", "justification", "asked_at", "state", "held_by", "round", "granted"),
+            *("decider", "decided_at", "reason", "plan"),
+        ]
+
+
+class AmountSerializer(Input):
+    gpu_hours = GpuHoursField(required=False, help_text="For hours.")
+    gpus = serializers.IntegerField(required=False, max_value=MAX_ID, help_text="For a window.")
+    protection_s = serializers.IntegerField(required=False, max_value=MAX_ID, help_text="For longer protection.")
+
+
+class NewRequestSerializer(AmountSerializer):
+    kind = serializers.ChoiceField(BudgetRequest.Kind.values, default="hours")
+    project = AccountField()
+    cluster = ClusterField()
+    period = PeriodField()
+    starts_at = MomentField(required=False, help_text="Of a window.")
+    ends_at = MomentField(required=False, help_text="Of a window or a protection grant; for hours, an optional end.")
+    is_exclusive = serializers.BooleanField(default=False)
+    justification = serializers.CharField(max_length=MAX_LENGTH)
+
+
+class GrantSerializer(AmountSerializer):
+    source = serializers.CharField(default="", help_text="A source's key. Left out: the first that is offered.")  # type: ignore[assignment]
+    reason = reason_field()
+
+
+class DeclineSerializer(Input):
+    reason = reason_field(required=True)
+
+
+class SourceQuerySerializer(Input):
+    gpu_hours = serializers.FloatField(required=False, min_value=0, max_value=10**10)
+
+
+class LossSerializer(Output):
+    account = AccountField(allow_null=True, help_text="Null for unallocated capacity.")
+    gpu_seconds = serializers.IntegerField()
+
+
+class SourceSerializer(Output):
+    key = serializers.CharField()
+    name = serializers.CharField()
+    gpu_seconds = serializers.IntegerField(help_text="The most that it can give.")
+    losses = LossSerializer(many=True)
+
+
+class RequestFilter(django_filters.FilterSet):  # type: ignore[misc]
+    state = django_filters.ChoiceFilter(choices=BudgetRequest.State.choices)
+    kind = django_filters.ChoiceFilter(choices=BudgetRequest.Kind.choices)
+    project = django_filters.CharFilter("project__path", "iexact")
+    held_by = django_filters.CharFilter("held_by__path", "iexact")
+    requester = django_filters.CharFilter("requester__username", "iexact")
+    round = django_filters.NumberFilter(min_value=0, max_value=MAX_ID)
+
+
+class RequestViewSet(DiscussedViewSet):
+    queryset = BudgetRequest.objects.select_related("requester", "project", "cluster", "period", "held_by", "decider")
+    serializer_class = RequestSerializer
+    filterset_class = RequestFilter
+
+    @extend_schema(request=NewRequestSerializer, responses={201: RequestSerializer})
+    @idempotent
+    def create(self, request: Request) -> Response:
+        """For members of the project. It goes to the nearest manager who can fund it."""
+        data = NewRequestSerializer.read(request)
+        if (amount := _amount(data, data["kind"])) is None:
+            raise Refusal(f"A request for {data['kind']} needs {AMOUNTS[data['kind']]}.", field=AMOUNTS[data["kind"]])
+        return Response(RequestSerializer(submission.ask(actor=actor(request), amount=amount, **data)).data, status=201)
+
+    @extend_schema(parameters=[SourceQuerySerializer], responses=SourceSerializer(many=True))
+    @action(detail=True, pagination_class=None, filter_backends=[])
+    def sources(self, request: Request, pk: str) -> Response:
+        """For those who may decide it: where its hours could come from, and who would lose what. The best is first."""
+        asked, access = self.get_object(), Access(actor(request))
+        top, hours = decisions.require_reach(access, asked), SourceQuerySerializer.read_query(request).get("gpu_hours")
+        if asked.kind != BudgetRequest.Kind.HOURS:
+            raise Refusal("Only a request for hours has sources.")
+        amount = round(hours * 3600) if hours else asked.amount
+        found = [
+            {"key": each.key, "name": each.label, "gpu_seconds": each.gpu_seconds, "losses": each.losses(amount)}
+            for each in Funds(access.tree, asked.project, asked.cluster, asked.period, top).sources(amount)
+        ]
+        return Response(SourceSerializer(found, many=True).data)
+
+    @extend_schema(request=GrantSerializer)
+    @action(detail=True, methods=["post"])
+    def grant(self, request: Request, pk: str) -> Response:
+        """In full, or with an amount and a reason in part."""
+        data, asked = GrantSerializer.read(request), self.get_object()
+        amount = _amount(data, asked.kind)
+        return self._do(decisions.decide, amount=amount, **data)
+
+    @extend_schema(request=DeclineSerializer)
+    @action(detail=True, methods=["post"])
+    def decline(self, request: Request, pk: str) -> Response:
+        return self._do(decisions.decide, amount=0, **DeclineSerializer.read(request))
+
+    @extend_schema(request=OptionalReasonSerializer)
+    @action(detail=True, methods=["post"], url_path="pass-up")
+    def pass_up(self, request: Request, pk: str) -> Response:
+        """Hand it to the next managers above."""
+        return self._do(submission.pass_up, **OptionalReasonSerializer.read(request))
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def withdraw(self, request: Request, pk: str) -> Response:
+        """For the person who asked."""
+        return self._do(submission.withdraw)
+
+    def _do(self, service: Any, **arguments: Any) -> Response:
+        return Response(
+            RequestSerializer(service(actor=actor(self.request), request=self.get_object(), **arguments)).data
+        )
+
+
+def _amount(data: dict[str, Any], kind: str) -> int | None:
+    """Takes the amount out of the data."""
+    amount: int | None = data.pop(AMOUNTS[kind], None)
+    if wrong := data.keys() & AMOUNTS.values():
+        raise Refusal(f"A request for {kind} takes {AMOUNTS[kind]}.", field=min(wrong))
+    return amount

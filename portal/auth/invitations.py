@@ -1,0 +1,52 @@
+"""Links with which a person chooses their own password. Only a link's digest is kept."""
+
+from django.db import transaction
+from django.urls import reverse
+from django.utils import timezone
+
+from budgets import audit, people
+from budgets.access import Access
+from budgets.errors import Conflict, Refusal
+from budgets.models import User
+from portal.auth import throttle, tokens
+from portal.auth.token_secrets import digest_of, new_secret
+from portal.models import Invitation, Token
+
+DAYS = 7
+ENDED = "This link has been used or replaced, or has expired. Ask an administrator for another."
+
+
+@transaction.atomic
+def invite(*, actor: User, user: User, parent: Token | None = None) -> tuple[Invitation, str]:
+    """An invitation in place of any earlier one, with the path of its link, which cannot be read again."""
+    Access(actor).require_administrator()
+    user = User.objects.select_for_update(no_key=True).get(pk=user.pk)
+    if not user.is_active:
+        raise Refusal(f"{user} is deactivated. Reactivate them first.")
+    secret = new_secret()
+    terms: dict[str, object] = {"issuer": actor, "parent": parent, "expires_at": tokens.expiry(DAYS, parent)}
+    terms |= {"digest": digest_of(secret), "sign_in_hash": user.get_session_auth_hash()}
+    invitation, _ = Invitation.objects.update_or_create(terms, user=user)
+    audit.record(actor, "user.invite", user.username)
+    return invitation, f"{reverse('invitation')}?key={secret}"
+
+
+def invited(secret: str) -> User:
+    """Whom a link is for. Like a token, it ends with the role of its issuer and with the token that made it."""
+    valid = Invitation.objects.filter(
+        expires_at__gt=timezone.now(), issuer__is_active=True, issuer__is_superuser=True, parent__revoked_at=None
+    )
+    found = valid.filter(digest=digest_of(secret)).select_related("user").first()
+    if not found or found.sign_in_hash != found.user.get_session_auth_hash():
+        raise Conflict(ENDED)
+    return found.user
+
+
+@transaction.atomic
+def accept(*, secret: str, password: str) -> User:
+    user = User.objects.select_for_update(no_key=True).get(pk=invited(secret).pk)
+    if not Invitation.objects.filter(digest=digest_of(secret)).delete()[0]:
+        raise Conflict(ENDED)
+    people.choose_password(user, password)
+    throttle.forget(user.username)
+    return user

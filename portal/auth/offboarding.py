@@ -1,0 +1,68 @@
+"""When a person leaves, comes back or changes their role: what follows for their jobs, tokens and sign-in."""
+
+from typing import Any
+
+from django.db import transaction
+
+from budgets import audit, database, people
+from budgets.access import Access
+from budgets.errors import Refusal
+from budgets.models import User
+from budgets.tree import Tree
+from portal.auth import throttle, tokens
+from scheduling.jobs import actions
+from scheduling.models import Cluster, Job
+
+
+@transaction.atomic
+def deactivate(*, actor: User, user: User, successor: User | None = None, reason: str = "") -> User:
+    """End their sign-in and every token they issued. Their jobs go to a successor, or without one are cancelled.
+
+    Debug jobs and sessions are of no use to anybody else, and are always cancelled.
+    """
+    tree = Tree.locked()
+    Access(actor, tree).require_administrator()
+    if user == actor:
+        raise Refusal("You cannot lock yourself out. Ask another administrator.")
+    if successor and (successor == user or not successor.is_active):
+        raise Refusal("The successor must be somebody else, who is active.", field="successor")
+    database.lock_admissions(shared=False)
+    for cluster in Cluster.objects.order_by("pk"):
+        cluster.lock()
+    user = User.objects.select_for_update(no_key=True).get(pk=user.pk)
+    live = list(user.jobs.filter(state__in=Job.LIVE).select_related("project").order_by("pk"))
+    kept = [job for job in live if successor and job.job_class in (Job.Class.BATCH, Job.Class.FREE)]
+    if successor:
+        actions.hand_over(kept, Access(successor, tree), actor)
+    for job in live:
+        if job.owner_id == user.pk:
+            actions.cancel(actor=actor, job=job)
+    tokens.revoke_all_of(user, actor=actor, why=f"{user}, who issued it, has been deactivated.")
+    after = {"is_active": False, "jobs_cancelled": len(live) - len(kept), "jobs_handed_over": len(kept)}
+    audit.record(
+        actor, "user.deactivate", user.username, before={"is_active": user.is_active}, after=after, reason=reason
+    )
+    user.is_active = False
+    user.departures += 1
+    user.save(update_fields=["is_active", "departures"])
+    return user
+
+
+@transaction.atomic
+def change_person(*, actor: User, user: User, **changes: Any) -> User:
+    """`people.change_user`, and what follows: a lost role takes its tokens along, and a new password can be tried."""
+    user = people.change_user(actor=actor, user=user, **changes)
+    tokens.revoke_outranking(actor)
+    if changes.get("password"):
+        throttle.forget(user.username)
+    return user
+
+
+@transaction.atomic
+def reactivate(*, actor: User, user: User) -> User:
+    """They have their roles again. Their old sessions, tokens and calendar feeds stay dead."""
+    Access(actor).require_administrator()
+    if User.objects.filter(pk=user.pk, is_active=False).update(is_active=True):
+        audit.record(actor, "user.reactivate", user.username, before={"is_active": False}, after={"is_active": True})
+    user.refresh_from_db()
+    return user

@@ -1,0 +1,129 @@
+"""Single sign-on. django-allauth speaks OpenID Connect; this decides who comes in, and as whom."""
+
+import logging
+import re
+from collections.abc import Mapping
+from itertools import count
+from typing import Any, NoReturn
+
+from allauth.core.exceptions import ImmediateHttpResponse
+from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
+from allauth.socialaccount.models import SocialAccount, SocialLogin
+from allauth.socialaccount.providers.openid_connect import views
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.hashers import make_password
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import path
+
+from budgets import audit
+from budgets.models import User
+from budgets.tree import Tree
+from portal.auth import tokens
+from portal.auth.groups import follow_groups, is_mapped
+
+ADMISSION = "admission"
+"""In `User.from_groups`: nobody added them, so they come in only while they are in a mapped group."""
+
+logger = logging.getLogger(__name__)
+
+
+class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
+    def populate_user(self, request: HttpRequest, sociallogin: SocialLogin, data: Mapping[str, Any]) -> Any:
+        return sociallogin.user
+
+    def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
+        sociallogin.state["process"] = "login"
+        data = sociallogin.account.extra_data
+        claims = {**data.get("id_token", {}), **data.get("userinfo", {})}
+        groups = _groups(claims)
+        with transaction.atomic():
+            Tree.locked()
+            user = sociallogin.user if sociallogin.is_existing else _added_by_hand(sociallogin)
+            is_admitted = is_mapped(groups) or (user is not None and ADMISSION not in user.from_groups)
+            if user is None and is_admitted:
+                user = _new_user(claims, sociallogin)
+            if user is not None:
+                sociallogin.user = sociallogin.account.user = user
+                sociallogin.account.save()
+                follow_groups(user, groups)
+                if not is_admitted:
+                    _end_access(user)
+        if user is None or not is_admitted:
+            _turn_away(request, "You are in none of the groups that may use Tranche. Ask an administrator.")
+        if not user.is_active:
+            _turn_away(request, "Your account has been deactivated. Ask an administrator.")
+
+    def on_authentication_error(self, request: HttpRequest, provider: object, **details: Any) -> None:
+        logger.warning("Single sign-on failed: %s", details.get("exception") or request.GET.get("error", "no state"))
+        _turn_away(request, "Single sign-on did not succeed. Try again.")
+
+
+@login_not_required
+def begin(request: HttpRequest, provider_id: str) -> HttpResponse:
+    try:
+        response: HttpResponse = views.login(request, provider_id)
+    except OSError as error:
+        logger.warning("The provider of single sign-on cannot be reached: %s", error)
+        messages.error(request, f"{settings.OIDC_NAME} cannot be reached. Try again later.")
+        return redirect("sign-in")
+    return response
+
+
+urlpatterns = [
+    path("sign-in/<slug:provider_id>/start/", begin, name="openid_connect_login"),
+    path("sign-in/<slug:provider_id>/callback/", views.callback, name="openid_connect_callback"),
+]
+
+
+def _groups(claims: Mapping[str, Any]) -> list[str]:
+    """A claim's name may hold dots itself, or name a path such as realm_access.roles."""
+    found = claims.get(settings.OIDC_GROUPS_CLAIM)
+    if found is None:
+        found = claims
+        for name in settings.OIDC_GROUPS_CLAIM.split("."):
+            found = found.get(name) if isinstance(found, Mapping) else None
+    listed = found if isinstance(found, list) else [found]
+    return [group for group in listed if isinstance(group, str) and "\0" not in group]
+
+
+def _verified_email(sociallogin: SocialLogin) -> str:
+    return next((str(each.email) for each in sociallogin.email_addresses if each.verified), "")
+
+
+def _added_by_hand(sociallogin: SocialLogin) -> User | None:
+    """The one person with the address that the provider has verified, unless they have an identity already."""
+    email = _verified_email(sociallogin)
+    known = User.objects.filter(email__iexact=email).exclude(pk__in=SocialAccount.objects.values("user"))
+    return known.get() if email and known.count() == 1 else None
+
+
+def _new_user(claims: Mapping[str, Any], sociallogin: SocialLogin) -> User:
+    """A name that is taken gets a number: it never leads into somebody else's account."""
+    wished = claims.get("preferred_username") or str(claims.get("email") or "").partition("@")[0]
+    stem = re.sub(r"[^\w.@+-]", "", str(wished))[:140] or "person"
+    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    user = User.objects.create(
+        username=next(name for name in names if not User.objects.filter(username__iexact=name).exists()),
+        name="".join(filter(str.isprintable, str(claims.get("name") or "")))[:150],
+        email=_verified_email(sociallogin)[:254],
+        password=make_password(None),
+        from_groups=[ADMISSION],
+    )
+    audit.record(None, "user.create", user.username, reason="Came in through single sign-on.")
+    return user
+
+
+def _end_access(user: User) -> None:
+    """Their sessions, calendar links and tokens would otherwise outlast their right to come in."""
+    user.departures += 1
+    user.save(update_fields=["departures"])
+    tokens.revoke_all_of(user, actor=None, why=f"{user}, who issued it, is in no mapped group.")
+
+
+def _turn_away(request: HttpRequest, why: str) -> NoReturn:
+    messages.error(request, why)
+    raise ImmediateHttpResponse(redirect("sign-in"))

@@ -1,0 +1,151 @@
+"""Putting a backup in the place of the database, whole or not at all. It may come from the other kind of database."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from django.apps import apps
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.management.sql import emit_post_migrate_signal
+from django.db import DataError, IntegrityError, connection, transaction
+from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.recorder import MigrationRecorder
+
+from budgets import audit, database, encryption
+from budgets.errors import Refusal
+from budgets.models import Pool, User
+from portal.backups import lost_time
+from portal.backups.archive import LEFT_EMPTY, Archive, Manifest
+from portal.backups.tables import Table, tables_after
+from portal.runtime import data_folder
+from scheduling.jobs import environments
+
+
+@dataclass(frozen=True)
+class Restored:
+    has_key: bool
+    held_jobs: int
+    """Waiting jobs whose environments cannot be decrypted."""
+    deactivated: list[str]
+    """The usernames of those who have been deactivated since the backup."""
+
+
+def restore(archive: Archive, *, replace: bool) -> Restored:
+    """The caller holds the data folder, so nothing runs from it."""
+    manifest = archive.manifest
+    tables = tables_after(manifest.migrations)
+    ours = {table.name: table.columns for table in tables}
+    if ours != {name: contents.columns for name, contents in manifest.tables.items()}:
+        raise Refusal(f"The backup's tables are not those of this version. Tranche {manifest.version} made it.")
+    if not replace and _holds_a_lab():
+        raise Refusal("This database holds a lab. Restore into an empty one, or throw it away with --replace.")
+
+    replaced = lost_time.read_replaced()
+    with _emptied_postgresql() if connection.vendor == "postgresql" else _new_sqlite():
+        MigrationExecutor(connection).migrate(_last_of(manifest.migrations))
+        _load(archive, tables)
+        _migrate_to_the_present()
+        with transaction.atomic():
+            lost_time.skip_lost_numbers(replaced)
+            audit.record(None, "backup.restore", f"The backup of {manifest.made_at}")
+            departed = lost_time.keep_revocations(replaced)
+            held_jobs = environments.hold_jobs_without_key()
+        database.analyse()
+    return Restored(_take_secret_key(manifest), held_jobs, [user.username for user in departed])
+
+
+def _holds_a_lab() -> bool:
+    there = connection.introspection.table_names()
+    return any(model._meta.db_table in there and model.objects.exists() for model in (User, Pool))
+
+
+def _last_of(migrations: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    nodes = MigrationExecutor(connection).loader.graph.node_map
+    passed = {parent.key for each in migrations for parent in nodes[each].parents if parent.key[0] == each[0]}
+    return [each for each in migrations if each not in passed]
+
+
+@transaction.atomic
+def _load(archive: Archive, tables: list[Table]) -> None:
+    """Foreign keys are deferred, so the order of the tables is of no account."""
+    if connection.vendor == "postgresql":
+        # A migration leaves those that it adds immediate until the transaction ends.
+        connection.cursor().execute("SET CONSTRAINTS ALL DEFERRED")
+    for table in tables:
+        try:
+            table.replace(() if table.name in LEFT_EMPTY else archive.rows(table.name))
+        except (DataError, IntegrityError, ValidationError) as error:
+            raise Refusal(f"A row of {table.name} does not fit this database: {_cause(error)}") from None
+        table.give_ids_after(archive.manifest.tables[table.name].last_id)
+    try:
+        connection.check_constraints()
+    except IntegrityError as error:
+        raise Refusal(f"The backup does not hold together: {' '.join(str(error).split())}") from None
+
+
+def _cause(error: Exception) -> str:
+    """PostgreSQL goes on to quote the row, which may hold a job's environment."""
+    return str(error).partition("\n")[0]
+
+
+def _migrate_to_the_present() -> None:
+    """The signal installs the triggers that guard the ledger."""
+    executor = MigrationExecutor(connection)
+    unused = set() if settings.OIDC_ISSUER else set(settings.OIDC_APPS)
+    executor.migrate(
+        [each for each in executor.loader.graph.leaf_nodes() if apps.get_app_config(each[0]).name not in unused]
+    )
+    emit_post_migrate_signal(0, False, connection.alias)
+
+
+def _take_secret_key(manifest: Manifest) -> bool:
+    """Returns whether this installation has the key that the backup was encrypted under."""
+    try:
+        secret_key = encryption.decrypt(manifest.secret_key) if manifest.is_encrypted else manifest.secret_key
+    except encryption.KeyMissing:
+        return False
+    if secret_key and settings.KEEPS_OWN_KEY:
+        data_folder.replace_secret(settings.DATA_FOLDER, data_folder.SECRET_KEY, secret_key)
+    return True
+
+
+@contextmanager
+def _emptied_postgresql() -> Iterator[None]:
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() "
+            "AND usename = current_user AND application_name = current_setting('application_name') "
+            "AND backend_type = 'client backend'"
+        )
+        if cursor.fetchone()[0]:
+            raise Refusal("Tranche is running on this database. Stop its web, workers and beat first.")
+        # By their names, because a later version may have left tables that this one does not know.
+        prefixes = ("django_", *(f"{app}_" for app, _ in MigrationRecorder(connection).applied_migrations()))
+        for name in connection.introspection.table_names():
+            if name.startswith(prefixes):
+                cursor.execute(f"DROP TABLE {connection.ops.quote_name(name)} CASCADE")
+        yield
+        for name in connection.introspection.table_names():
+            cursor.execute(f"ANALYZE {connection.ops.quote_name(name)}")
+
+
+@contextmanager
+def _new_sqlite() -> Iterator[None]:
+    """SQLite cannot migrate inside a transaction, so the database is built beside the old one."""
+    target = Path(connection.settings_dict["NAME"])
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix="restoring-") as folder:
+        draft = Path(folder, target.name)
+        draft.touch(0o600)
+        connection.close()
+        connection.settings_dict["NAME"] = draft
+        try:
+            yield
+        finally:
+            connection.close()
+            connection.settings_dict["NAME"] = target
+        for suffix in ("-wal", "-shm"):
+            Path(f"{target}{suffix}").unlink(missing_ok=True)
+        draft.replace(target)

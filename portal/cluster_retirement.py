@@ -1,0 +1,148 @@
+"""Taking a cluster out of use for good. Its jobs, charges and quarters stay on record."""
+
+from dataclasses import dataclass, replace
+
+from django.db import transaction
+from django.db.models import Count
+
+from budgets import audit, clock, database, entitlement
+from budgets.access import Access
+from budgets.errors import Conflict, Refusal
+from budgets.models import LedgerEntry, Period, User
+from budgets.tree import Tree
+from budgets.units import format_gpu_hours
+from governance import loans
+from governance.losses import Losses
+from governance.models import BudgetRequest, Plan
+from governance.requests.expiry import lapse
+from portal.auth import tokens
+from scheduling.accounting import metering
+from scheduling.clusters.announcements import announce, news_of
+from scheduling.clusters.inventory import reinstate_nodes, withdraw_nodes
+from scheduling.clusters.window_occurrences import occurrences
+from scheduling.clusters.windows import CHECKED_FOR, FARTHEST
+from scheduling.engine.reasons import counted
+from scheduling.jobs import actions
+from scheduling.models import Cluster, Job, JobNote
+
+
+@dataclass(frozen=True)
+class Retirement:
+    """All that it ends."""
+
+    cancelled_jobs: list[int]
+    moved_jobs: list[int]
+    """Those that go on waiting for their other clusters."""
+    windows: list[str]
+    loans: list[int]
+    requests: list[int]
+    tokens: list[str]
+    lapsed_gpu_seconds: int
+
+
+@transaction.atomic
+def retire(*, actor: User, cluster: Cluster, reason: str) -> Retirement:
+    """Nothing may be running there. Each budget keeps what has been due or used, and the rest lapses."""
+    tree = Tree.locked()
+    Access(actor, tree).require_operator()
+    if not (reason := reason.strip()):
+        raise Refusal("Say why. Everyone can read the reason.", field="reason")
+    database.lock_admissions(shared=False)
+    # Its waiting jobs could start on any other.
+    for each in Cluster.objects.order_by("pk"):
+        (cluster if each == cluster else each).lock()
+    cluster.require_in_service()
+    _require_finished(cluster)
+    metering.meter(cluster)
+    why = f"{actor} retired {cluster}: {reason}"
+    news, losses = news_of(tree, cluster, f"{actor} retired {cluster}", "", "retirement"), Losses(tree)
+
+    cancelled, moved = _end_waits(cluster, why)
+    running_loans = list(cluster.movements.filter(ends_at__isnull=False, settled_at=None).order_by("pk"))
+    for loan in running_loans:
+        loans.settle(tree, loan, actor)
+    requests = list(cluster.requests.filter(state=BudgetRequest.State.OPEN).order_by("pk"))
+    for request in requests:
+        lapse(tree, request, clock.now(), why)
+    periods = Period.objects.filter(ends_at__gt=clock.now())
+    lapsed = sum(_cut_budgets(actor, cluster, period, why, losses) for period in periods)
+    windows = _cancel_windows(cluster)
+
+    cluster.retired_at, cluster.epoch = clock.now(), cluster.epoch + 1
+    cluster.save(update_fields=["retired_at", "epoch"])
+    withdraw_nodes(cluster)
+    held = list(cluster.tokens.filter(revoked_at=None).order_by("pk"))
+    tokens.revoke(actor, held, why)
+
+    after = {"jobs_cancelled": len(cancelled), "lapsed_gpu_seconds": lapsed}
+    audit.record(actor, "cluster.retire", cluster, after=after, reason=reason)
+    text = (
+        f"{reason}\n{format_gpu_hours(lapsed)} of its budgets have lapsed, its windows are cancelled, and so are jobs "
+        f"that could run nowhere else ({len(cancelled):,}). Its history stays."
+    )
+    losses.tell(replace(news, text=text), but=actor)
+    loan_ids, request_ids = [each.pk for each in running_loans], [each.pk for each in requests]
+    return Retirement(cancelled, moved, windows, loan_ids, request_ids, [each.name for each in held], lapsed)
+
+
+@transaction.atomic
+def bring_back(*, actor: User, cluster: Cluster) -> Cluster:
+    """It has its nodes again. It needs a new token for its launcher, and a plan for its hours."""
+    Access(actor, Tree.locked()).require_operator()
+    cluster.lock()
+    if cluster.retired_at:
+        reinstate_nodes(cluster)
+        cluster.retired_at = None
+        cluster.save(update_fields=["retired_at"])
+        audit.record(actor, "cluster.bring-back", cluster)
+        text = "Jobs start there once its launcher has connected."
+        announce(cluster, f"{actor} brought {cluster} back", text, actor=actor, subject="retirement")
+    return cluster
+
+
+def _require_finished(cluster: Cluster) -> None:
+    if running := cluster.attempts.filter(ended_at=None).count():
+        then = "Give up on its launcher" if cluster.is_stale else "Pause it and let them end, or stop them"
+        raise Conflict(f"{cluster} still runs {counted(running, 'job')}. {then} first.")
+    if plan := Plan.objects.filter(state=Plan.State.SCHEDULED, changes__cluster=cluster).first():
+        raise Conflict(
+            f"The scheduled plan “{plan.title}” has lines for {cluster}, and would fail. Its publisher can make it a "
+            "draft again and drop those."
+        )
+
+
+def _end_waits(cluster: Cluster, why: str) -> tuple[list[int], list[int]]:
+    """Cancel the jobs that name no other cluster, and take this one from the rest."""
+    live = cluster.among(Job.objects.filter(state__in=Job.LIVE)).annotate(choices=Count("clusters")).order_by("pk")
+    cancelled, moved = [], []
+    for job in live:
+        if job.choices == 1:
+            cancelled.append(actions.end(job, why).pk)
+            continue
+        job.clusters.remove(cluster)
+        if job.cluster_id == cluster.pk:
+            job.cluster = job.clusters.all()[0]
+        job.save(update_fields=["cluster"])
+        JobNote.objects.create(job=job, code="narrowed", text=why)
+        moved.append(job.pk)
+    return cancelled, moved
+
+
+def _cut_budgets(actor: User, cluster: Cluster, period: Period, why: str, losses: Losses) -> int:
+    """Returns what has lapsed. Nothing is due to a reserve, so all of it does."""
+    when = entitlement.effective_at(period)
+    due, entries = entitlement.Entitlements.load(period, when, cluster).due, []
+    for budget in period.budgets.filter(cluster=cluster).select_related("account"):
+        if (left := budget.own_gpu_seconds - max(due[budget.account_id], budget.charged_gpu_seconds)) > 0:
+            details = {"actor": actor, "effective_at": when, "reason": why[:500]}
+            entries.append(LedgerEntry(budget=budget, kind=LedgerEntry.Kind.EXPIRY, gpu_seconds=-left, **details))
+    losses.post(cluster, period, entries)
+    entitlement.respread([each.budget.pk for each in entries if each.budget.account.is_project], period, when)
+    return -sum(each.gpu_seconds for each in entries)
+
+
+def _cancel_windows(cluster: Cluster) -> list[str]:
+    now, windows = clock.now(), cluster.windows.filter(cancelled_at=None).order_by("pk")
+    coming = [each for each in windows if any(occurrences(each, now, now + FARTHEST + CHECKED_FOR))]
+    windows.filter(pk__in=[each.pk for each in coming]).update(cancelled_at=now)
+    return [each.name for each in coming]

@@ -1,0 +1,68 @@
+"""Signs of life. Beat sends every queue a task at least each ten seconds, so a worker that takes none is not well."""
+
+import socket
+import time
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+from celery import Task, signals
+from django.db import DatabaseError, close_old_connections
+from django.db.models import Max
+from django.utils import timezone
+
+from portal.monitoring.models import Pulse
+from portal.runtime.services import Service
+
+BACKUP = "backup"
+EVERY_S = 15
+SILENT_AFTER = {
+    Service.SCHEDULING: timedelta(minutes=2),
+    Service.BACKGROUND: timedelta(minutes=5),
+    Service.SLOW: timedelta(hours=1),
+    Service.BEAT: timedelta(minutes=2),
+}
+_due_s: dict[str, float] = {}
+
+
+def record(name: str, host: str = "") -> None:
+    pulse = Pulse(name=name, host=host, at=timezone.now())
+    Pulse.objects.bulk_create([pulse], update_conflicts=True, unique_fields=["name", "host"], update_fields=["at"])
+
+
+def latest() -> dict[str, datetime]:
+    """On any host."""
+    return dict(Pulse.objects.values_list("name").annotate(Max("at")))
+
+
+def is_working_here(service: Service) -> bool:
+    since = timezone.now() - SILENT_AFTER[service]
+    return Pulse.objects.filter(name=service, host=socket.gethostname(), at__gt=since).exists()
+
+
+@signals.worker_init.connect
+def _watch_worker(**_: Any) -> None:
+    signals.task_prerun.connect(_took_task)
+
+
+@signals.beat_init.connect
+def _watch_beat(**_: Any) -> None:
+    signals.after_task_publish.connect(_sent_task)
+
+
+def _took_task(task: "Task[Any, Any]", **_: Any) -> None:
+    if queue := (task.request.delivery_info or {}).get("routing_key"):
+        _now_and_then(queue)
+
+
+def _sent_task(**_: Any) -> None:
+    _now_and_then(Service.BEAT)
+
+
+def _now_and_then(name: str) -> None:
+    if time.monotonic() >= _due_s.get(name, 0):
+        _due_s[name] = time.monotonic() + EVERY_S
+        # The tasks themselves tell of a database that is away.
+        with suppress(DatabaseError):
+            close_old_connections()
+            record(name, socket.gethostname())

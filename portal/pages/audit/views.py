@@ -1,0 +1,63 @@
+"""Who changed what, from what, and why."""
+
+from datetime import timedelta
+
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+from django.template.response import TemplateResponse
+
+from budgets.access import Access
+from budgets.models import AuditEntry, User
+from portal import audit_log
+from portal.pages.common.filters import Filters, newest_first
+from portal.pages.common.page import page
+from scheduling.accounting.rollups import midnight
+
+AREAS = {
+    "plan": "Plans",
+    "budget": "Budgets",
+    "hours": "Movements",
+    "request": "Requests",
+    "round": "Rounds",
+    "window": "Windows",
+    "contract": "Contracts",
+    "protection": "Longer protection",
+    "account": "Accounts",
+    "role": "Roles",
+    "user": "People",
+    "token": "Tokens",
+    "cluster": "Clusters",
+    "node": "Nodes",
+    "webhook": "Webhooks",
+    "group": "Groups",
+}
+
+
+@page
+def audit(request: HttpRequest, access: Access) -> HttpResponse:
+    filters = Filters(request)
+    sheet = newest_first(request, _found(filters, access))
+    rows = [(entry, audit_log.differences(entry)) for entry in sheet.rows]
+    return TemplateResponse(
+        request, "audit/log.html", {"title": "Audit log", "filters": filters, "sheet": sheet, "rows": rows}
+    )
+
+
+@page
+def export(request: HttpRequest, access: Access) -> StreamingHttpResponse:
+    return audit_log.as_csv(_found(Filters(request), access))
+
+
+def _found(filters: Filters, access: Access) -> QuerySet[AuditEntry]:
+    named = {
+        "actor": filters.any_of("actor", "Who", User.objects.values_list("username", flat=True)),
+        "action": filters.choice("action", "What", [("", "All"), *AREAS.items()]),
+    }
+    account, first, last = filters.any_account(access.tree), filters.day("from", "From"), filters.day("to", "To")
+    return audit_log.entries(
+        account=account,
+        text=filters.search("Subject or reason"),
+        since=midnight(first) if first else None,
+        before=midnight(last + timedelta(days=1)) if last else None,
+        **named,
+    )

@@ -1,0 +1,61 @@
+"""The geometry of bars, in percentages of their width."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from budgets.units import format_gpu_hours
+from portal.pages.common.tones import tone_of
+from portal.templatetags.figures import counted
+from scheduling.analytics.outlook import Outlook
+from scheduling.clusters.occupancy import Use
+
+
+@dataclass(frozen=True)
+class Part:
+    label: str
+    tone: str
+    amount: float
+    text: str
+    """The amount in words, with its unit."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    part: Part
+    x: str
+    width: str
+
+
+@dataclass(frozen=True)
+class PaceBar:
+    used: str
+    due: str
+
+
+def share(amount: float, whole: float) -> str:
+    return f"{100 * amount / whole if whole else 0:.2f}%"
+
+
+def stacked(parts: Sequence[Part]) -> list[Segment]:
+    """The parts that amount to something, side by side."""
+    parts = [part for part in parts if part.amount > 0]
+    whole, start, segments = sum(part.amount for part in parts), 0.0, []
+    for part in parts:
+        segments.append(Segment(part, share(start, whole), share(part.amount, whole)))
+        start += part.amount
+    return segments
+
+
+def of_hours(parts: Sequence[tuple[str, str, int]]) -> list[Segment]:
+    """Each part is its label, its tone and its GPU-seconds."""
+    return stacked([Part(label, tone, amount, format_gpu_hours(amount)) for label, tone, amount in parts])
+
+
+def use_segments(gpus: Counter[Use]) -> list[Segment]:
+    return stacked([Part(use.capitalize(), tone_of(use), gpus[use], counted(gpus[use], "GPU")) for use in Use])
+
+
+def pace_bar(outlook: Outlook) -> PaceBar:
+    whole = max(outlook.budget_gpu_seconds, outlook.used_gpu_seconds, outlook.due_gpu_seconds)
+    return PaceBar(used=share(max(0, outlook.used_gpu_seconds), whole), due=share(outlook.due_gpu_seconds, whole))

@@ -1,0 +1,111 @@
+"""A researcher's home: their jobs, their projects, their next window, and where GPUs are free."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cache
+from typing import Any
+
+from django.db.models import F, Q
+from django.http import HttpRequest
+
+from budgets import clock
+from budgets.access import Access
+from budgets.models import Account
+from budgets.periods import current_period
+from budgets.units import HOUR_S
+from portal.pages.clusters.fleet import Fleet
+from scheduling.analytics.fair_share import Share, Shares
+from scheduling.analytics.outlook import Outlook, Outlooks
+from scheduling.clusters.occupancy import Occupancy, Use
+from scheduling.clusters.window_occurrences import occurrences
+from scheduling.cycle.queue_status import soonest_first, soonest_of
+from scheduling.jobs import array_totals
+from scheduling.models import Cluster, Job, Window
+
+MOST_JOBS = 15
+MOST_PROJECTS = 6
+WINDOWS_AHEAD = timedelta(days=92)
+
+
+@dataclass(frozen=True)
+class Room:
+    cluster: Cluster
+    idle_gpus: int
+    together_gpus: int
+    """The most that are idle on one node."""
+    yielding_gpus: int
+    queued_jobs: int
+
+
+@dataclass(frozen=True)
+class Opening:
+    opens_at: datetime
+    closes_at: datetime
+    window: Window
+    is_open: bool
+
+
+def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
+    mine = access.user.jobs.select_related("project", "cluster").order_by("-pk")
+    mine = mine.defer("command", "encrypted_environment")
+    unfinished = access.user.jobs.filter(ended_at=None)
+    live = list(
+        unfinished.order_by("-pk").values_list("pk", "state", "job_class", "replicas", "gpus_per_replica", "array")
+    )
+    hourly = {pk: replicas * gpus * HOUR_S * (kind != Job.Class.FREE) for pk, _, kind, replicas, gpus, _ in live}
+    running, waiting = ([row[0] for row in live if row[1] == state] for state in (Job.State.RUNNING, Job.State.QUEUED))
+    period, fleet, projects = current_period(), Fleet.load(), access.projects
+    clusters = [part.cluster for part in fleet.parts]
+    firsts = filter(None, (soonest_of(cluster, unfinished) for cluster in clusters if waiting))
+    soonest = next(iter(soonest_first(list(firsts))), None)
+    outlooks = Outlooks(access.tree, period, only=None if access.is_leader else access.highest(access.roles))
+    ours = [outlooks[project.pk] for project in projects]
+    own = sorted((each for each in ours if each.account.pk in access.roles), key=lambda each: each.urgency)
+    others = [each for each in ours if each.account.pk not in access.roles]
+    shown = [*own, *sorted(others[:MOST_PROJECTS], key=lambda each: each.urgency)][:MOST_PROJECTS]
+    one_of_each_array = {array or pk: pk for pk, *_, array in live}
+    jobs = list(mine.filter(pk__in=list(one_of_each_array.values())[:MOST_JOBS]))
+    ended = mine.exclude(state__in=Job.LIVE).filter(Q(array=None) | Q(array=F("pk")))
+    ended = ended.exclude(pk__in=[job.array for job in jobs if job.array])
+    return {
+        "period": period,
+        "rows": array_totals.rows_of([*jobs, *ended[: max(0, MOST_JOBS // 2 - len(jobs))]]),
+        "standing": soonest,
+        "next_hourly_gpu_seconds": hourly.get(soonest.job_id, 0) if soonest else 0,
+        "running_jobs": len(running),
+        "hourly_gpu_seconds": sum(hourly[pk] for pk in running),
+        "projects": _standings(access, shown),
+        "most_urgent": min(shown, key=lambda each: each.urgency, default=None),
+        "project_count": len(projects),
+        "obtainable_gpu_seconds": sum(each.obtainable_gpu_seconds for each in ours),
+        "opening": _next_opening(access, projects),
+        "rooms": [_room(part) for part in fleet.parts if not part.cluster.is_observed],
+        "fleet": fleet,
+    }
+
+
+def _standings(access: Access, outlooks: Sequence[Outlook]) -> list[tuple[Outlook, list[tuple[Outlook, Share | None]]]]:
+    """Each project on each of its clusters, with its fair-share where it has a budget."""
+    shares = cache(lambda cluster: Shares(cluster, access.tree))
+    return [
+        (each, [(on, shares(on.cluster)[on.account] if on.budget_gpu_seconds else None) for on in each.by_cluster])
+        for each in outlooks
+    ]
+
+
+def _next_opening(access: Access, projects: Sequence[Account]) -> Opening | None:
+    """Of a window that belongs to one of these projects, or to debugging."""
+    now, ours = clock.now(), {None, *(each.pk for project in projects for each in access.tree.lineage(project))}
+    windows = Window.objects.exclude(kind=Window.Kind.MAINTENANCE).exclude(cancelled_at__lte=now)
+    openings = [
+        Opening(*span, window, span[0] <= now)
+        for window in windows.exclude(recurrence="", ends_at__lte=now).select_related("cluster", "owner")
+        if window.owner_id in ours and (span := next(occurrences(window, now, now + WINDOWS_AHEAD), None))
+    ]
+    return min(openings, key=lambda each: (each.window.owner_id is None, each.opens_at), default=None)
+
+
+def _room(now: Occupancy) -> Room:
+    together = max((node.gpus[Use.IDLE] for node in now.nodes), default=0)
+    return Room(now.cluster, now.gpus[Use.IDLE], together, now.gpus[Use.FREE], now.queued_jobs)

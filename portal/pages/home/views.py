@@ -1,0 +1,108 @@
+"""Each person lands on their own question. Someone with several roles has a tab for each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+
+from budgets.access import Access
+from budgets.models import Account, Role
+from budgets.periods import current_period
+from governance.quarters.next_quarter import coming_turn
+from governance.quarters.overview import unclosed_quarter
+from governance.requests.decisions import waiting_for
+from portal.pages.budgets.outlook import by_outlook, pace_chart
+from portal.pages.clusters.fleet import Fleet
+from portal.pages.common.filters import numbered_page
+from portal.pages.common.navigation import Link, address
+from portal.pages.common.page import page
+from portal.pages.home.researcher import my_work
+from scheduling.analytics.outlook import Outlooks, Watchlist
+
+MOST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Question:
+    name: str
+    label: str
+    answer: Callable[[HttpRequest, Access], dict[str, Any]]
+    refresh_s: int
+
+
+@page
+def home(request: HttpRequest, access: Access) -> HttpResponse:
+    questions = _questions(access)
+    asked = next((each for each in questions if each.name == request.GET.get("view")), questions[0])
+    context = {
+        "title": asked.label,
+        "tabs": [Link(each.label, address("home", view=each.name), each is asked) for each in questions],
+        "refresh_s": asked.refresh_s,
+        "turn": None if asked.name == "fleet" else coming_turn(),
+        "listed": ":" if request.GET.get("lists") == "whole" else f":{MOST_LISTED}",
+    }
+    return TemplateResponse(request, f"home/{asked.name}.html", context | asked.answer(request, access))
+
+
+def _questions(access: Access) -> list[Question]:
+    offered = [
+        (access.is_leader, Question("portfolio", "Portfolio", _portfolio, 30)),
+        (bool(_programmes(access)), Question("programme", "Programme", _programme, 30)),
+        (access.is_operator, Question("fleet", "Fleet", _fleet, 10)),
+        (bool(access.roles) or not access.is_operator, Question("work", "My work", my_work, 5)),
+    ]
+    return [question for is_theirs, question in offered if is_theirs]
+
+
+def _programmes(access: Access) -> list[Account]:
+    """The highest accounts below the lab that a person manages, apart from projects."""
+    managed = [pk for pk, kind in access.roles.items() if kind == Role.Kind.MANAGER and pk != access.tree.root.pk]
+    return [account for account in access.highest(managed) if not account.is_project and not account.is_archived]
+
+
+def _portfolio(request: HttpRequest, access: Access) -> dict[str, Any]:
+    tree, period = access.tree, current_period()
+    outlooks = Outlooks(tree, period)
+    lab, branches = outlooks[tree.root.pk], by_outlook(outlooks[account.pk] for account in tree.children(tree.root))
+    largest = max(branches, key=lambda outlook: outlook.used_gpu_seconds) if lab.used_gpu_seconds else None
+    return {
+        "period": period,
+        "outlook": lab,
+        "sheet": numbered_page(request, branches),
+        "largest": largest,
+        "largest_share": largest.used_gpu_seconds / lab.used_gpu_seconds if largest else None,
+        "watchlist": Watchlist([lab]),
+        "pace_chart": pace_chart(None, period, outlook=lab),
+        "fleet": Fleet.load(),
+        "unclosed": unclosed_quarter(),
+        "waiting_count": waiting_for(access).count(),
+    }
+
+
+def _programme(request: HttpRequest, access: Access) -> dict[str, Any]:
+    tree, period, programmes = access.tree, current_period(), _programmes(access)
+    outlooks = Outlooks(tree, period, only=programmes)
+    totals = [outlooks[programme.pk] for programme in programmes]
+    projects = [
+        each for programme in programmes for each in outlooks.projects(programme) if not each.account.is_archived
+    ]
+    return {
+        "period": period,
+        "programmes": totals,
+        "project_count": len(projects),
+        "watchlist": Watchlist(totals),
+        "sheet": numbered_page(request, by_outlook(projects)),
+        "pace_chart": pace_chart(
+            [project for each in programmes for project in tree.projects(each)],
+            period,
+            outlook=totals[0] if len(totals) == 1 else None,
+        ),
+        "waiting_count": waiting_for(access).count(),
+    }
+
+
+def _fleet(request: HttpRequest, access: Access) -> dict[str, Any]:
+    fleet = Fleet.load()
+    return {"fleet": fleet, "use_chart": fleet.chart()}

@@ -1,0 +1,112 @@
+"""The list of jobs, and acting on many at once."""
+
+from django.contrib import messages
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+
+from budgets.access import Access
+from budgets.errors import Forbidden, Refusal
+from budgets.models import User
+from portal.pages.common import bars
+from portal.pages.common.filters import Filters, is_id, newest_groups, newest_of_many
+from portal.pages.common.navigation import Link, address
+from portal.pages.common.page import action, page
+from portal.pages.common.tones import tone_of
+from portal.search import people_named
+from portal.templatetags.figures import counted
+from scheduling.jobs import actions, array_totals, queue_actions
+from scheduling.jobs.queue_actions import Action
+from scheduling.models import Job
+
+
+@page
+def job_list(request: HttpRequest, access: Access) -> HttpResponse:
+    filters, found, context = Filters(request), Job.objects.all(), dict[str, object](title="Jobs")
+    if array := request.GET.get("array"):
+        context |= _array(array)
+        filters.keep("array")
+        found = found.filter(array=int(array))
+    else:
+        whose = request.GET.get("whose", "")
+        named = [(each.pk, f"{each}’s") for each in User.objects.filter(pk=whose)] if is_id(whose) else []
+        if filters.choice("whose", "Whose", [("", "Everyone’s"), ("mine", "Mine"), *named]):
+            found = found.filter(owner=access.user.pk if whose == "mine" else int(whose))
+        if account := filters.any_account(access.tree):
+            found = found.filter(project__in=access.tree.projects(account))
+        if cluster := filters.any_cluster():
+            found = found.filter(cluster=cluster)
+        if job_class := filters.choice("class", "Class", [("", "All"), *Job.Class.choices]):
+            found = found.filter(job_class=job_class)
+    if state := filters.choice("state", "State", [("", "All"), *Job.State.choices]):
+        found = found.filter(state=state)
+    if text := filters.search("Name, owner or number"):
+        found = found.filter(_matching(text))
+    related = ("owner", "project", "cluster")
+    if array:
+        sheet = newest_of_many(request, found, related)
+        rows = [array_totals.Row(job) for job in sheet.rows]
+        context["listed"] = _cancellable(access, found)
+    else:
+        sheet = newest_groups(request, found, related, by="array", is_indexed=not text)
+        rows = array_totals.rows_of(sheet.rows)
+        if is_id(text) and sheet.is_first:
+            numbered = [array_totals.Row(job) for job in found.filter(pk=int(text))]
+            rows = [*numbered, *(row for row in rows if row not in numbered)]
+    alone = (row.job for row in rows if not row.totals)
+    choosable = {job.pk for job in alone if job.state in Job.LIVE and actions.may_cancel(access, job)}
+    context |= {"filters": filters, "sheet": sheet, "rows": rows, "choosable": choosable, "refresh_s": 5}
+    return TemplateResponse(request, "jobs/list.html", context)
+
+
+@action
+def act_on_many(request: HttpRequest, access: Access) -> HttpResponse:
+    """On the jobs whose numbers the form sends, and no others. The list's filters are in the address."""
+    asked, priority = request.POST.get("action", ""), request.POST.get("priority", "").strip()
+    chosen = [int(each) for numbers in request.POST.getlist("job") for each in numbers.split() if is_id(each)]
+    try:
+        if asked not in list(Action) or not chosen:
+            raise Refusal("No job is ticked, so nothing was changed. A job loses its tick when it ends.")
+        number, state = int(priority) if is_id(priority.removeprefix("-")) else None, request.GET.get("state", "")
+        outcome = queue_actions.act(
+            actor=access.user, action=Action(asked), job_ids=chosen, priority=number, state=state
+        )
+        messages.add_message(request, messages.WARNING if outcome.skipped else messages.SUCCESS, outcome.summary)
+    except Forbidden:
+        raise
+    except Refusal as refusal:
+        messages.warning(request, str(refusal))
+    return redirect(f"{address('jobs')}?{request.GET.urlencode()}")
+
+
+def _matching(text: str) -> Q:
+    owners = [user.pk for user in people_named(text)]
+    return Q(name__icontains=text) | Q(owner__in=owners) | (Q(pk=int(text)) if is_id(text) else Q())
+
+
+def _cancellable(access: Access, members: QuerySet[Job]) -> list[int]:
+    """The unfinished jobs of one array that the filters let through, on this page or another."""
+    unfinished = members.filter(ended_at=None).order_by("pk")
+    first = unfinished.first()
+    if first is None or not (access.is_operator or access.manages(first.project)):
+        unfinished = unfinished.filter(owner=access.user)
+    return list(unfinished.values_list("pk", flat=True))
+
+
+def _array(number: str) -> dict[str, object]:
+    if not is_id(number):
+        raise Refusal(f"There is no array “{number[:40]}”.")
+    totals = array_totals.find_totals(int(number))
+    parts = [
+        bars.Part(str(label), tone_of(state), totals.by_state[state], counted(totals.by_state[state], "job"))
+        for state, label in Job.State.choices
+    ]
+    return {
+        "title": f"Array {totals.array}",
+        "crumbs": [Link("Jobs", address("jobs"))],
+        "array": Job.objects.select_related("owner", "project").get(pk=totals.array),
+        "size": totals.jobs,
+        "completed": totals.by_state[Job.State.COMPLETED],
+        "progress": bars.stacked(parts),
+    }

@@ -1,0 +1,184 @@
+"""One job's story, and what its owner can do to it."""
+
+from collections.abc import Callable
+from urllib.parse import urlencode
+
+from django import forms
+from django.contrib import messages
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+
+from budgets.access import Access
+from governance.refunds import may_refund
+from portal.pages.common.forms import Form, ask, duration_field, typed_duration
+from portal.pages.common.navigation import Link, address
+from portal.pages.common.page import action, form_page, page
+from portal.pages.common.shown import EditForm
+from portal.pages.jobs.submission import address_to_replace
+from portal.pages.jobs.timeline import lifeline
+from scheduling.clusters.contracts import Contracts
+from scheduling.jobs import actions, environments, queue_actions
+from scheduling.jobs.remedies import Advice, Step
+from scheduling.jobs.timeline import Story
+from scheduling.models import Cluster, Job
+
+SHOWN_EVENTS, MOST_EVENTS = 12, 500
+
+
+class ProtectionForm(Form):
+    renamed = {"min_runtime_s": "protection_s"}
+
+    protection_s = duration_field(label="Protect it for", help_text="Such as 90m or 4h, counted from now.")
+
+
+class ChangeForm(EditForm):
+    renamed = {"cluster": "clusters"}
+
+    priority = forms.IntegerField(
+        help_text="Higher goes first in its project, and can displace that project’s own work."
+    )
+    min_runtime_s = duration_field(label="Minimum runtime", help_text="It can be shortened, and keeps its place.")
+    clusters = forms.MultipleChoiceField(
+        label="Also let it start on", widget=forms.CheckboxSelectMultiple, required=False
+    )
+
+    def suggest(self, advised: QueryDict) -> None:
+        """Fill in what a piece of advice proposes. It counts as an edit of the values that the form carries."""
+        stored = self.shown_values
+        self.initial = {name: advised.get(name, value) for name, value in stored.items()}
+        self.initial["clusters"] = advised.getlist("clusters")
+
+
+@page
+def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    job = get_object_or_404(Job.objects.select_related("owner", "project", "cluster"), pk=pk)
+    is_live, sees_details = job.state in Job.LIVE, actions.may_see_details(access, job)
+    story, may_change = Story(job, with_messages=sees_details), is_live and actions.may_control(access, job)
+    environments.hide_in_output(job, story.attempts, access.user)
+    live, is_member = story.live, access.belongs_to(job.project) and job.project.is_project
+    events = story.timeline
+    may_replace = job.state in actions.WAITING and is_member and actions.may_replace(access, job)
+
+    def link_to_follow(advice: Advice) -> Link | None:
+        if advice.step is Step.RESUBMIT and advice.changes:
+            return Link("Replace it", address_to_replace(advice.changes)) if may_replace else None
+        changes = {
+            name: typed_duration(value) if name.endswith("_s") else value for name, value in advice.changes.items()
+        }
+        filled_in = f"?{urlencode(changes, doseq=True)}" * bool(changes)
+        allowed, link = {
+            Step.CHANGE: (may_change, Link("Change it", address("change-job", pk) + filled_in)),
+            Step.UPGRADE: (may_change, Link("Upgrade it", address("upgrade-job", pk) + filled_in)),
+            Step.RESUBMIT: (is_member, Link("Submit it again", address("submit", like=pk))),
+            Step.ASK: (is_member, Link("Ask for more", address("new-request"))),
+            Step.SEE_SHARES: (True, Link("See the scores", address("fair-share", waits_on, project=job.project_id))),
+        }.get(advice.step, (False, None))
+        return link if allowed else None
+
+    waits_on = (story.standings[0] if story.standings else job).cluster.name
+    context = {
+        "title": f"Job {job.pk}",
+        "crumbs": [Link("Jobs", address("jobs"))]
+        + [Link(f"Array {job.array}", address("jobs", array=job.array))] * bool(job.array),
+        "job": job,
+        "story": story,
+        "live": live,
+        "latest": story.attempts[-1] if story.attempts else None,
+        "questions": [(why, [(each, link_to_follow(each)) for each in why.advice]) for why in story.why],
+        "earlier": events[-MOST_EVENTS:-SHOWN_EVENTS],
+        "events": events[-SHOWN_EVENTS:],
+        "lifeline": lifeline(story),
+        "idle_gpu_seconds": sum(each.idle_gpu_seconds for each in story.attempts),
+        "may_refund": not is_live and story.cost_gpu_seconds > 0 and may_refund(access),
+        "sees_details": sees_details,
+        "environment": environments.values_for(job, access.user),
+        "why_hidden": environments.why_hidden(job, access.user),
+        "may_change": may_change,
+        "may_cancel": is_live and actions.may_cancel(access, job) and not (live and live.killed_at),
+        "may_renew": may_change and live and not live.leave_by and job.job_class == Job.Class.SESSION,
+        "may_replace": may_replace,
+        "may_repeat": is_member and not job.key,
+        "refresh_s": 2 if is_live else None,
+    }
+    return TemplateResponse(request, "jobs/job.html", context)
+
+
+@action
+def steer(request: HttpRequest, access: Access, pk: int, how: queue_actions.Action) -> HttpResponse:
+    queue_actions.act_on_one(actor=access.user, action=how, job=get_object_or_404(Job, pk=pk))
+    return redirect("job", pk)
+
+
+@form_page
+def change(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    job = get_object_or_404(Job, pk=pk)
+    actions.require_control(access, job)
+    form = ChangeForm.of(
+        request, initial={"priority": job.priority, "min_runtime_s": typed_duration(job.min_runtime_s)}
+    )
+    others, is_waiting = Cluster.objects.filter(is_observed=False, retired_at=None), job.state in actions.WAITING
+    others = others if form.is_bound else others.exclude(eligible_jobs=job)
+    form.offer("clusters", [(cluster.name, cluster.name) for cluster in others])
+    # A field that was sent stays, so that an edit which has come too late is refused and not dropped.
+    for name, is_open in [("clusters", others and not job.key), ("min_runtime_s", job.min_runtime_s)]:
+        if not (is_waiting and is_open) and name not in form.data:
+            del form.fields[name]
+    if form.is_valid():
+        with form.showing_refusals():
+            edited = form.edited()
+            queue_actions.change(actor=access.user, job=job, **edited)
+            messages.success(request, f"Job {pk} has been changed." if edited else "Nothing was edited.")
+            return redirect("job", pk)
+    if not form.is_bound:
+        form.suggest(request.GET)
+    return ask(request, form, title=f"Change job {pk}", submit="Change", back=address("job", pk))
+
+
+@action
+def cancel(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    job = actions.cancel(actor=access.user, job=get_object_or_404(Job, pk=pk))
+    messages.success(request, f"Job {pk} {'is being stopped' if job.state in Job.LIVE else 'has been cancelled'}.")
+    return redirect("job", pk)
+
+
+@form_page
+def renew(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    job = get_object_or_404(Job, pk=pk)
+    actions.require_control(access, job)
+    form = ProtectionForm.of(request, initial={"protection_s": typed_duration(job.min_runtime_s)})
+    words = {"title": f"Renew job {pk}", "submit": "Renew"}
+    words["lead"] = "A session is renewed if its project would win these GPUs again."
+    return _protect(
+        request, form, job, lambda span_s: actions.renew(actor=access.user, job=job, protection_s=span_s), words
+    )
+
+
+@form_page
+def upgrade(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    job = get_object_or_404(Job, pk=pk)
+    actions.require_control(access, job)
+    usual = typed_duration(Contracts(job.cluster).of(job.project_id).default_protection_s)
+    form = ProtectionForm.of(request, initial={"protection_s": request.GET.get("min_runtime_s", usual)})
+    words = {"title": f"Upgrade job {pk}", "submit": "Upgrade"}
+    words["lead"] = f"It becomes a batch job, charged to {job.project}. If it is running, it keeps its GPUs."
+    return _protect(
+        request, form, job, lambda span_s: actions.upgrade(actor=access.user, job=job, min_runtime_s=span_s), words
+    )
+
+
+def _protect(
+    request: HttpRequest, form: ProtectionForm, job: Job, grant: Callable[[int], Job], words: dict[str, str]
+) -> HttpResponse:
+    """The preview is the operation itself, rolled back."""
+    is_preview, context = "HX-Request" in request.headers, {"form": form, "job": job, **words}
+    if form.is_valid():
+        with form.showing_refusals(), transaction.atomic():
+            note = grant(form.cleaned_data["protection_s"]).notes.latest("pk")
+            if not is_preview:
+                messages.success(request, note.text)
+                return redirect("job", job.pk)
+            context["note"] = note
+            transaction.set_rollback(True)
+    return TemplateResponse(request, "jobs/protect.html", context)

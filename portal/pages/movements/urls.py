@@ -1,0 +1,14 @@
+from django.urls import path
+
+from governance import loans
+from portal.pages.movements import refunds, views
+
+urlpatterns = [
+    path("jobs/<id:pk>/refund/", refunds.refund_job, name="refund-job"),
+    path("windows/<id:pk>/refund/", refunds.refund_window, name="refund-window"),
+    path("movements/", views.movement_list, name="movements"),
+    path("movements/new/", views.move, name="move"),
+    path("movements/<id:pk>/end/", views.take_step, {"step": loans.end_early}, name="end-movement"),
+    path("movements/<id:pk>/repay/", views.take_step, {"step": loans.repay}, name="repay-loan"),
+    path("movements/<id:pk>/forgive/", views.take_step, {"step": loans.forgive}, name="forgive-loan"),
+]

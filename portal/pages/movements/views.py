@@ -1,0 +1,164 @@
+"""Moving hours: transfers, loans, top-ups, giving back, and refunds."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Q, Sum
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+
+from budgets import periods
+from budgets.access import Access
+from budgets.errors import Forbidden, Refusal
+from budgets.units import format_gpu_hours
+from governance import movements
+from governance.models import Movement
+from governance.requests.funding import Loss
+from portal.pages.common.filters import Filters, newest_first
+from portal.pages.common.forms import Form, gpu_hours_field, moment_field, reason_field
+from portal.pages.common.navigation import Link, address
+from portal.pages.common.page import action, form_page, page
+from scheduling.analytics.outlook import Outlooks
+from scheduling.clusters.capacity import allocation_of
+from scheduling.models import Cluster
+
+Kind = Movement.Kind
+KINDS = {
+    Kind.TRANSFER: ("Transfer", "The hours move for good, and are spread over the rest of the quarter."),
+    Kind.LOAN: (
+        "Lend",
+        "The borrower gets all the hours before the end. What it has not used then comes back by itself, "
+        "and the rest is its debt.",
+    ),
+    Kind.TOP_UP: ("Top up", "The project gets all the hours before the end. What it has not used then expires."),
+    Kind.GIVE_BACK: (
+        "Give back",
+        "Hours that will not be used go to the reserve of the account above, for others to get.",
+    ),
+}
+UNALLOCATED = "unallocated"
+
+
+class MoveForm(Form):
+    cluster = forms.TypedChoiceField()
+    period = forms.TypedChoiceField(label="Quarter")
+    source = forms.ChoiceField(label="From")
+    target = forms.TypedChoiceField(label="To", coerce=int)
+    gpu_seconds = gpu_hours_field(label="GPU-hours", help_text="Such as 12k, or 64 GPUs for 3 weeks.")
+    ends_at = moment_field(label="Until")
+    reason = reason_field("It is kept in the ledger, where everyone can read it.", required=True)
+
+    def offer_to(self, access: Access, kind: str) -> None:
+        tree = access.tree
+        own = [each for top in access.managed for each in tree.subtree(top) if not each.is_archived]
+        sources = [
+            (each.pk, each if each.is_project else f"Reserve of {each}")
+            for each in own
+            if not (kind == Kind.TOP_UP and each.is_project) and not (kind == Kind.GIVE_BACK and each == tree.root)
+        ]
+        anew = (
+            [(UNALLOCATED, "Unallocated capacity")] if access.is_leader and kind in (Kind.TRANSFER, Kind.TOP_UP) else []
+        )
+        self.offer("source", [("", "Choose…"), *anew, *sources])
+        takers = (each for each in tree.in_order if not each.is_archived and (each.is_project or kind == Kind.TRANSFER))
+        self.offer(
+            "target",
+            [("", "Choose…"), *((each.pk, each if each.is_project else f"Reserve of {each}") for each in takers)],
+        )
+        if kind == Kind.GIVE_BACK:
+            del self.fields["target"]
+        if kind not in Movement.TEMPORARY:
+            del self.fields["ends_at"]
+
+
+@page
+def movement_list(request: HttpRequest, access: Access) -> HttpResponse:
+    filters = Filters(request)
+    period, related = filters.period(), ("cluster", "source", "target", "actor")
+    # A debt stays in sight after its quarter.
+    found = Movement.objects.filter(Q(period=period) | Q(debt_gpu_seconds__gt=0)).select_related(*related)
+    if account := filters.any_account(access.tree):
+        below = list(access.tree.subtree(account))
+        found = found.filter(Q(source__in=below) | Q(target__in=below))
+    if kind := filters.choice("kind", "Kind", [("", "All"), *Kind.choices, ("debt", "With a debt")]):
+        found = found.filter(debt_gpu_seconds__gt=0) if kind == "debt" else found.filter(kind=kind)
+    sums = found.aggregate(
+        lent=Sum("gpu_seconds", filter=Q(kind=Kind.LOAN, settled_at=None), default=0),
+        owed=Sum("debt_gpu_seconds", default=0),
+    )
+    sheet = newest_first(request, found)
+    rows = [(each, access.manages(each.target), each.source and access.manages(each.source)) for each in sheet.rows]
+    context = {"title": "Movements", "filters": filters, "sheet": sheet, "rows": rows, **sums}
+    return TemplateResponse(request, "movements/list.html", context)
+
+
+@form_page
+def move(request: HttpRequest, access: Access) -> HttpResponse:
+    if not access.managed:
+        raise Forbidden("Hours are moved by those who manage them. You can ask for some.")
+    offered = {kind: words for kind, words in KINDS.items() if kind != Kind.TOP_UP or access.divides_hours}
+    if (kind := request.GET.get("kind") or Kind.TRANSFER) not in offered:
+        raise Refusal(f"You can make these movements: {', '.join(offered)}.")
+    initial = {name: request.GET.get(name) for name in ("cluster", "period", "source", "target")}
+    form, (verb, lead) = MoveForm.of(request, initial=initial), KINDS[Kind(kind)]
+    form.offer_rows("cluster", Cluster.objects.filter(retired_at=None), by="name")
+    form.offer_rows("period", periods.plannable_periods(), by="name")
+    form.offer_to(access, kind)
+    is_valid, data = form.is_valid(), dict(getattr(form, "cleaned_data", {}))
+    data["target"] = access.tree.get(data["target"]) if data.get("target") else None
+    if "source" in data:
+        data["source"] = None if data["source"] == UNALLOCATED else access.tree.get(int(data["source"]))
+    if "HX-Request" in request.headers:
+        return TemplateResponse(request, "movements/preview.html", _previewed(access, form, kind, data))
+    if is_valid:
+        with form.showing_refusals():
+            made = movements.move_hours(actor=access.user, kind=kind, **data)
+            messages.success(
+                request, f"{format_gpu_hours(made.gpu_seconds)} have gone from {made.source_words} to {made.target}."
+            )
+            return redirect(address("movements", period=made.period))
+    context = {
+        "title": "Move hours",
+        "crumbs": [Link("Movements", address("movements"))],
+        "tabs": [
+            Link(words[0], address("move", kind=each, **initial), each == kind) for each, words in offered.items()
+        ],
+        "form": form,
+        "lead": lead,
+        "submit": verb,
+    }
+    return TemplateResponse(request, "movements/move.html", context)
+
+
+@action
+def take_step(request: HttpRequest, access: Access, pk: int, step: Callable[..., Movement]) -> HttpResponse:
+    return redirect(movements.path_of(step(actor=access.user, movement=get_object_or_404(Movement, pk=pk))))
+
+
+def _previewed(access: Access, form: MoveForm, kind: str, data: dict[str, Any]) -> dict[str, Any]:
+    if not data.keys() >= {"source", "cluster", "period"}:
+        return {}
+    source, target, amount = data["source"], data["target"], data.get("gpu_seconds") or 0
+    outlooks = Outlooks(access.tree, data["period"], data["cluster"])
+    allocation = allocation_of(access.tree, data["cluster"], data["period"])
+    most = outlooks.movable(source, target if "target" in form.fields else source and access.tree.parent(source))
+    losses = [Loss(outlooks[source.pk] if source else None, amount, allocation.left_s)] if 0 < amount <= most else []
+    typed = (name for name in ("gpu_seconds", "ends_at") if form.data.get(name) and name in form.errors)
+    hint = next((str(form.errors[name][0]) for name in typed), "")
+    if form.errors.keys() <= {"reason"}:
+        data["reason"] = "It can be typed later."
+        try:
+            movements.check(access.tree, [movements.movement_for(access, kind=kind, **data)], outlooks)
+        except Refusal as refusal:
+            hint, losses = str(refusal), []
+    return {
+        "source": source,
+        "most": most,
+        "is_short": amount > most,
+        "losses": losses,
+        "taker": outlooks[target.pk] if target and target.is_project else None,
+        "hint": hint,
+    }

@@ -1,0 +1,170 @@
+"""Everyone in the lab. Administrators add people and change what they are."""
+
+from django import forms
+from django.conf import settings
+from django.contrib import auth, messages
+from django.db import transaction
+from django.db.models import Prefetch, Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+from django.views.decorators.debug import sensitive_post_parameters
+
+from budgets import accounts, people
+from budgets.access import Access
+from budgets.models import Role, User
+from portal.auth import invitations, offboarding, tokens
+from portal.pages.common.filters import Filters, numbered_page
+from portal.pages.common.forms import Form, account_choices, ask, new_password_field, reason_field
+from portal.pages.common.navigation import address, public_url
+from portal.pages.common.page import action, form_page, page
+from portal.pages.common.shown import EditForm, named, require_as_shown
+from portal.templatetags.figures import counted
+from scheduling.models import Job
+
+
+class PersonForm(Form):
+    name = forms.CharField(max_length=150, required=False)
+    email = forms.EmailField(label="E-mail", required=False)
+    is_operator = forms.BooleanField(label="Operator: adds clusters, drains nodes, connects launchers", required=False)
+    is_administrator = forms.BooleanField(label="Administrator: adds people, and may do everything", required=False)
+
+
+class NewPersonForm(PersonForm):
+    field_order = ["username", "name", "email", "password", "account"]
+
+    username = forms.CharField(max_length=150, widget=forms.TextInput({"autocomplete": "off"}))
+    password = new_password_field(
+        required=False, help_text="Without one, they come in by single sign-on, or by a link that you send them."
+    )
+    account = forms.TypedChoiceField(label="Member of", coerce=int, required=False)
+
+
+class ChangePersonForm(EditForm, PersonForm):
+    password = new_password_field("New password", required=False, help_text="Leave it empty to keep the old one.")
+
+
+class DepartureForm(Form):
+    successor = forms.TypedChoiceField(
+        label="Their unfinished jobs",
+        coerce=int,
+        required=False,
+        help_text="Debug jobs and sessions are cancelled in any case.",
+    )
+    reason = reason_field("It is kept in the audit log.")
+
+
+@page
+def people_list(request: HttpRequest, access: Access) -> HttpResponse:
+    filters, found = (
+        Filters(request),
+        User.objects.prefetch_related(Prefetch("roles", Role.objects.select_related("account"))),
+    )
+    if text := filters.search("Name or username"):
+        found = found.filter(Q(username__icontains=text) | Q(name__icontains=text))
+    context = {"title": "People", "filters": filters, "sheet": numbered_page(request, found)}
+    return TemplateResponse(request, "people/list.html", context)
+
+
+@sensitive_post_parameters()
+@form_page
+def new_person(request: HttpRequest, access: Access) -> HttpResponse:
+    access.require_administrator()
+    form = NewPersonForm.of(request)
+    form.offer("account", [("", "Nothing yet"), *account_choices(access.tree.in_order)])
+    if form.is_valid():
+        with form.showing_refusals(), transaction.atomic():
+            account_id = form.cleaned_data.pop("account")
+            form.cleaned_data["password"] = form.cleaned_data["password"] or None
+            user = people.create_user(actor=access.user, **form.cleaned_data)
+            if account_id:
+                account = access.tree.get(account_id)
+                accounts.set_role(actor=access.user, user=user, account=account, kind=Role.Kind.MEMBER)
+            messages.success(request, f"Added {user}.")
+            has_a_way_in = user.has_usable_password() or (settings.OIDC_ISSUER and user.email)
+            return redirect("people") if has_a_way_in else _invited(request, access, user)
+    return ask(request, form, title="Add a person", submit="Add", back=address("people"))
+
+
+@action
+def invite(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    access.require_administrator()
+    return _invited(request, access, get_object_or_404(User, pk=pk))
+
+
+def _invited(request: HttpRequest, access: Access, user: User) -> HttpResponse:
+    invitation, path = invitations.invite(actor=access.user, user=user)
+    context = {"title": f"Invite {user}", "invitation": invitation, "link": public_url(request) + path}
+    return TemplateResponse(request, "people/invited.html", context)
+
+
+@sensitive_post_parameters()
+@form_page
+def edit_person(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    access.require_administrator()
+    user = get_object_or_404(User, pk=pk)
+    initial = {name: getattr(user, name) for name in ("name", "email", "is_operator")}
+    form = ChangePersonForm.of(request, initial=initial | {"is_administrator": user.is_superuser})
+    if form.is_valid():
+        with form.showing_refusals():
+            user = offboarding.change_person(actor=access.user, user=user, **form.edited())
+            if user == access.user:
+                auth.update_session_auth_hash(request, user)
+            messages.success(request, f"Saved {user}.")
+            return redirect("people")
+    context = {"form": form, "title": user.username, "submit": "Save", "back": address("people"), "person": user}
+    if clusters := _launchers_of(user):
+        context["lead"] = (
+            f"If they stop being an operator, the launchers’ tokens that they issued end. {_stops(clusters)}"
+        )
+    return TemplateResponse(request, "people/person.html", context)
+
+
+def _launchers_of(user: User) -> list[str]:
+    return sorted({token.cluster.name for token in tokens.issued_by(user) if token.cluster})
+
+
+def _stops(clusters: list[str]) -> str:
+    return f"No job would start on {', '.join(clusters)} until its launcher had another token, so replace those first."
+
+
+@form_page
+def deactivate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    access.require_administrator()
+    user, form = get_object_or_404(User, pk=pk), DepartureForm.of(request)
+    others = {each.pk: each for each in User.objects.filter(is_active=True).exclude(pk=pk)}
+    form.offer(
+        "successor", [("", "Cancel them"), *((pk, f"Hand them to {each.username}") for pk, each in others.items())]
+    )
+    clusters = _launchers_of(user)
+    unfinished = named("job", user.jobs.filter(state__in=Job.LIVE).order_by("pk").values_list("pk", flat=True))
+    facts = {"The clusters whose launchers have their tokens": clusters, "Their unfinished jobs": unfinished}
+    if form.is_valid():
+        with form.showing_refusals():
+            require_as_shown(request, facts)
+            successor = others.get(form.cleaned_data["successor"])
+            offboarding.deactivate(
+                actor=access.user, user=user, successor=successor, reason=form.cleaned_data["reason"]
+            )
+            messages.success(request, f"Deactivated {user}.")
+            return redirect("people")
+    jobs = counted(len(unfinished), "unfinished job")
+    issued = counted(tokens.issued_by(user).count(), "token")
+    lead = f"They are signed out at once, and cannot come back in. They have {jobs}, and {issued} that will be revoked."
+    lead += f" Launchers have some of these. {_stops(clusters)}" if clusters else ""
+    return ask(
+        request,
+        form,
+        title=f"Deactivate {user}",
+        submit="Deactivate",
+        back=address("edit-person", pk),
+        lead=lead,
+        facts=facts,
+    )
+
+
+@action
+def reactivate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    user = offboarding.reactivate(actor=access.user, user=get_object_or_404(User, pk=pk))
+    messages.success(request, f"{user} can sign in again.")
+    return redirect("people")

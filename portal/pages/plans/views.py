@@ -1,0 +1,188 @@
+"""Plans: the list, starting one, and reviewing and publishing it."""
+
+from collections.abc import Callable
+
+from django import forms
+from django.contrib import messages
+from django.db import transaction
+from django.db.models import Count, OuterRef, Subquery
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+
+from budgets import periods
+from budgets.access import Access
+from budgets.errors import Conflict
+from budgets.tree import Tree
+from budgets.units import format_gpu_hours
+from governance.models import Change, Plan
+from governance.plans import drafts, publishing
+from governance.plans.review import Review
+from governance.plans.starting_points import Start, start_plan
+from planning.comparison import latest_trials
+from planning.suggestions import reasons_for
+from portal.pages.common.filters import Filters, is_id, newest_first, numbered_page
+from portal.pages.common.forms import Form, ask, moment_field, reason_field
+from portal.pages.common.navigation import Link, address
+from portal.pages.common.page import action, form_page, page
+from portal.pages.common.shown import Facts, require_as_shown
+
+LOSSES_SHOWN = 12
+
+
+class TitleForm(Form):
+    title = forms.CharField(max_length=200)
+
+
+class NewPlanForm(TitleForm):
+    period = forms.TypedChoiceField(label="Quarter")
+    start = forms.ChoiceField(
+        label="Start from",
+        choices=Start.choices,
+        initial=Start.IN_FORCE,
+        help_text="Use counts as a rate over the time that was recorded. Caps and funding codes come along.",
+    )
+
+
+class PublishForm(Form):
+    version = forms.IntegerField(widget=forms.HiddenInput)
+    reason = reason_field("It is kept in the ledger and the audit log.", required=True)
+    at = moment_field(label="Not before", required=False, help_text="Leave it empty to publish now.")
+
+
+@page
+def plan_list(request: HttpRequest, access: Access) -> HttpResponse:
+    filters = Filters(request)
+    lines = (
+        Change.objects.filter(plan=OuterRef("pk")).order_by().values("plan").annotate(count=Count("*")).values("count")
+    )
+    found = Plan.objects.select_related("period", "author", "publisher").annotate(lines=Subquery(lines))
+    if state := filters.choice("state", "State", [("", "All"), *Plan.State.choices]):
+        found = found.filter(state=state)
+    if period := filters.any_of("period", "Quarter", periods.known_periods()):
+        found = found.filter(period__name=period)
+    context = {
+        "title": "Plans",
+        "filters": filters,
+        "sheet": newest_first(request, found),
+        "may_draft": drafts.may_draft(access),
+    }
+    return TemplateResponse(request, "plans/list.html", context)
+
+
+@form_page
+def new_plan(request: HttpRequest, access: Access) -> HttpResponse:
+    drafts.require_drafter(access)
+    offered = periods.plannable_periods()
+    coming = request.GET.get("period") or offered[1].name
+    form = NewPlanForm.of(request, initial={"period": coming, "title": f"Budgets for {coming}"})
+    form.offer_rows("period", offered, by="name")
+    if form.is_valid():
+        with form.showing_refusals():
+            plan = start_plan(actor=access.user, **form.cleaned_data)
+            return redirect(address("edit-plan", plan.pk) if access.divides_hours else plan.path)
+    lead = "A draft changes nothing until it is published. Everyone can read it and comment."
+    return ask(request, form, title="New plan", submit="Start the draft", back=address("plans"), lead=lead)
+
+
+@form_page
+def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    plan = get_object_or_404(Plan.objects.select_related("period", "author", "publisher"), pk=pk)
+    review, form = Review(plan, access), PublishForm.of(request, initial={"version": plan.version})
+    if form.is_bound:
+        review.require_publisher()
+    if form.is_valid():
+        with form.showing_refusals(), transaction.atomic():
+            if form.cleaned_data["version"] == plan.version:
+                require_as_shown(request, _facts(Review(plan, Access(access.user, Tree.locked()))))
+            plan = publishing.publish(actor=access.user, plan=plan, **form.cleaned_data)
+            messages.success(request, f"The plan is {plan.state}.")
+            return redirect(plan.path)
+    order = {account.id: index for index, account in enumerate(access.tree.in_order)}
+    changes = sorted(
+        review.changes, key=lambda each: (each.pk not in review.overtaken, order.get(each.account_id or 0, -1))
+    )
+    sheet, is_draft = numbered_page(request, changes), plan.state == Plan.State.DRAFT
+    reasons = reasons_for(plan, sheet)
+    if review.is_pending:
+        gains = [each.gain_gpu_seconds for each in review.effects if each.account.is_project]
+    else:
+        gains = [review.gain(each) for each in changes if review.present.account(each).is_project]
+    losers = sorted((each for each in review.effects if each.gain_gpu_seconds < 0), key=lambda e: e.gain_gpu_seconds)
+    context = {
+        "title": plan.title,
+        "crumbs": [Link("Plans", address("plans"))],
+        "plan": plan,
+        "review": review,
+        "form": form,
+        "sheet": sheet,
+        "lines": [(review.line(each), is_draft and review.may_drop(each), reasons.get(each.pk)) for each in sheet],
+        "gained": sum(gain for gain in gains if gain > 0),
+        "lost": -sum(gain for gain in gains if gain < 0),
+        "losers": losers[:LOSSES_SHOWN],
+        "other_losers": len(losers[LOSSES_SHOWN:]),
+        "ends_provisional": any(each.provisional_gpu_seconds for each in review.effects),
+        "facts": _facts(review),
+        "is_draft": is_draft,
+        "may_edit": is_draft and drafts.may_draft(access),
+        "may_try": review.is_pending and bool(changes) and drafts.may_draft(access),
+        "trials": latest_trials(plan, access.tree),
+        "may_keep": is_draft and review.may_keep,
+        "keep_url": address("keep-figures", pk, version=plan.version),
+        "comments": plan.comments.select_related("author"),
+        "comment_url": address("comment-on-plan", pk),
+        "reverted_by": plan.reverted_by.exclude(state=Plan.State.DISCARDED).last(),
+    }
+    return TemplateResponse(request, "plans/plan.html", context)
+
+
+def _facts(review: Review) -> Facts:
+    """What a plan does to programmes depends on more than its lines, which its version vouches for."""
+    if not review.is_pending:
+        return {}
+    gains = ((each, each.gain_gpu_seconds) for each in review.effects if not each.account.is_project)
+    return {
+        "What it does to programmes": [
+            f"{each.account} {'gains' if gain > 0 else 'loses'} {format_gpu_hours(abs(gain))} on {each.cluster}"
+            for each, gain in gains
+        ]
+    }
+
+
+@form_page
+def rename(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    plan = get_object_or_404(Plan, pk=pk)
+    Review(plan, access).require_keeper()
+    form = TitleForm.of(request, initial={"title": plan.title})
+    if form.is_valid():
+        with form.showing_refusals():
+            return redirect(drafts.rename(actor=access.user, plan=plan, **form.cleaned_data).path)
+    return ask(request, form, title="Rename the plan", submit="Rename", back=plan.path)
+
+
+@action
+def take_step(request: HttpRequest, access: Access, pk: int, step: Callable[..., Plan]) -> HttpResponse:
+    return redirect(step(actor=access.user, plan=get_object_or_404(Plan, pk=pk)).path)
+
+
+@action
+def keep_figures(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    plan, version = get_object_or_404(Plan, pk=pk), request.GET.get("version", "")
+    drafts.keep_figures(actor=access.user, plan=plan, version=int(version) if is_id(version) else plan.version)
+    return redirect(plan.path)
+
+
+@action
+def choose_reserve(request: HttpRequest, access: Access, pk: int, to_reserve: bool) -> HttpResponse:
+    return redirect(drafts.choose_reserve(actor=access.user, change=_line(pk), to_reserve=to_reserve).path)
+
+
+@action
+def drop_change(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    return redirect(drafts.drop_change(actor=access.user, change=_line(pk)).path)
+
+
+def _line(pk: int) -> Change:
+    if change := Change.objects.filter(pk=pk).first():
+        return change
+    raise Conflict("This line has been changed or dropped since the page was shown. Look at the plan again.")

@@ -1,0 +1,81 @@
+"""A cluster's queue in the engine's order, and the tree of scores behind that order."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+
+from budgets.access import Access
+from budgets.errors import Conflict, Refusal
+from budgets.models import Account
+from portal.pages.common import bars
+from portal.pages.common.filters import Filters, is_id, numbered_page
+from portal.pages.common.navigation import address, cluster_frame
+from portal.pages.common.outline import outline
+from portal.pages.common.page import action, page
+from scheduling.analytics.fair_share import Shares
+from scheduling.cycle import queue_status
+from scheduling.jobs import queue_actions
+from scheduling.models import Cluster, Job
+
+WIDEST_SCORE = 2
+MOVES = ("first", "up", "down")
+
+
+@page
+def queue(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+    cluster, filters = get_object_or_404(Cluster, name=name), Filters(request)
+    below_the_lab = {str(each.pk): each for each in access.tree.in_order if each.path and not each.is_archived}
+    account = below_the_lab.get(filters.choice("project", "Of", [("", "Everyone"), *below_the_lab.items()]))
+    sheet = numbered_page(request, queue_status.queue_below(cluster, account))
+    context = {
+        "filters": filters,
+        "sheet": sheet,
+        "rows": queue_status.with_jobs(cluster, sheet),
+        "account": account,
+        "may_reorder": account and account.is_project and access.manages(account),
+        "refresh_s": 5,
+    }
+    return TemplateResponse(request, "queues/queue.html", cluster_frame(request.path, cluster) | context)
+
+
+@action
+def move(request: HttpRequest, access: Access, name: str, pk: int) -> HttpResponse:
+    cluster, job = get_object_or_404(Cluster, name=name), get_object_or_404(Job, pk=pk)
+    access.require_manager(job.project)
+    where = request.POST.get("move", "first")
+    order = [each.job_id for each in queue_status.queue_below(cluster, job.project)[: queue_actions.MAX_AT_ONCE]]
+    if where not in MOVES:
+        raise Refusal(f"A job is moved {', '.join(MOVES)}.")
+    if where != "first" and pk not in order:
+        raise Conflict(
+            f"Job {pk} is no longer among the first {queue_actions.MAX_AT_ONCE:,} that wait in {job.project}."
+        )
+    first = [pk]
+    if where != "first" and (upper := order.index(pk) - (where == "up")) >= 0:
+        first = order[:upper] + order[upper : upper + 2][::-1]
+    queue_actions.reorder(actor=access.user, project=job.project, job_ids=first)
+    return redirect(f"{address('queue', name, project=job.project_id, page=request.GET.get('page'))}#job-{pk}")
+
+
+@page
+def fair_share(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+    cluster, tree = get_object_or_404(Cluster, name=name), access.tree
+    shares, filters, project = Shares(cluster, tree), Filters(request), _project(request, access)
+    shown = outline(request, tree, filters.branch(tree, tree.root), order=shares.order)
+    rows = [(row, shares[row.account]) for row in shown.rows]
+    context = {
+        "filters": filters,
+        "sheet": shown.sheet,
+        "rows": [(row, each, bars.share(min(each.score.value or 0, WIDEST_SCORE), WIDEST_SCORE)) for row, each in rows],
+        "mine": shares[project] if project else None,
+        "above": [shares[each] for each in list(tree.lineage(project))[1:-1]] if project else [],
+        "refresh_s": 10,
+    }
+    return TemplateResponse(request, "queues/fair_share.html", cluster_frame(request.path, cluster) | context)
+
+
+def _project(request: HttpRequest, access: Access) -> Account | None:
+    """The one that the address names, or else the first in which the person has a role."""
+    asked = request.GET.get("project", "")
+    candidates = (access.tree.accounts.get(pk) for pk in ([int(asked)] if is_id(asked) else sorted(access.roles)))
+    return next((each for each in candidates if each and each.is_project), None)

@@ -1,0 +1,94 @@
+"""Adding, editing and cancelling a window, with its cost and its clashes shown before it is saved."""
+
+from datetime import timedelta
+from functools import cache
+from typing import Any
+from zoneinfo import available_timezones
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.template.response import TemplateResponse
+from django.utils import timezone
+from django.utils.html import format_html_join
+
+from budgets import clock
+from budgets.access import Access
+from budgets.errors import Conflict, Forbidden, Refusal
+from governance.plans import edits
+from governance.plans.window_preview import preview
+from portal.pages.common.filters import Filters
+from portal.pages.common.forms import ask
+from portal.pages.common.navigation import Link, address
+from portal.pages.common.page import form_page
+from portal.pages.plans.destination import PlannedForm
+from portal.pages.windows.calendar import may_edit
+from portal.pages.windows.forms import WindowForm, initial_for
+from scheduling.clusters.window_descriptions import in_words
+from scheduling.models import Cluster, Window
+
+
+@form_page
+def edit_window(request: HttpRequest, access: Access, name: str, pk: int | None = None) -> HttpResponse:
+    cluster = get_object_or_404(Cluster, name=name)
+    old = _editable(access, cluster, pk) if pk else None
+    if not (access.is_leader or access.is_operator):
+        raise Forbidden("Windows are opened by leadership, and maintenance by operators. You can ask for one.")
+    day = Filters(request).day("day", "Day") or timezone.localdate(clock.now()) + timedelta(days=1)
+    initial = initial_for(old) if old else {"starts_at": f"{day}T09:00", "ends_at": f"{day}T18:00"}
+    form, back = WindowForm.of(request, initial=initial), address("calendar", name)
+    form.offer_to(access)
+    form.plan_for(request)
+    if "HX-Request" in request.headers:
+        return TemplateResponse(request, "windows/preview.html", _previewed(form, cluster, access, old))
+    if form.is_valid():
+        with form.showing_refusals():
+            window = form.window(cluster, access)
+            return form.commit(request, access, f"Window “{window}” on {cluster}", [edits.window(window, old)], back)
+    context = {
+        "title": f"Edit “{old}”" if old else "New window",
+        "crumbs": [Link(cluster.name, address("cluster", name)), Link("Calendar", back)],
+        "form": form,
+        "back": back,
+        "old": old,
+        "cluster": cluster,
+        "zones": _zones(),
+    }
+    return TemplateResponse(request, "windows/window.html", context)
+
+
+@form_page
+def cancel_window(request: HttpRequest, access: Access, name: str, pk: int) -> HttpResponse:
+    window, form = _editable(access, get_object_or_404(Cluster, name=name), pk), PlannedForm.of(request)
+    form.plan_for(request)
+    title, back = f"Cancel “{window}” on {name}", address("calendar", name)
+    if form.is_valid():
+        with form.showing_refusals():
+            return form.commit(request, access, title, [edits.no_window(window)], back)
+    lead = f"{in_words(window)}. What has passed stays on record, with its charges."
+    return ask(request, form, title=title, submit="Cancel the window", back=back, lead=lead)
+
+
+def _editable(access: Access, cluster: Cluster, pk: int) -> Window:
+    window = get_object_or_404(cluster.windows, pk=pk)
+    if not may_edit(access, window):
+        raise Forbidden("Windows are changed by leadership, and maintenance by operators.")
+    if window.cancelled_at:
+        raise Conflict(f"“{window}” has been changed or cancelled since the page was shown. Open the calendar again.")
+    return window
+
+
+def _previewed(form: WindowForm, cluster: Cluster, access: Access, old: Window | None) -> dict[str, Any]:
+    form.fields["name"].required = False
+    if not form.is_valid():
+        name, errors = next(iter(form.errors.items()))
+        return {"hint": f"{form[name].label}: {errors[0]}"}
+    form.cleaned_data["name"] = form.cleaned_data["name"] or "The window"
+    try:
+        return {"preview": preview(edits.window(form.window(cluster, access), old).change, access)}
+    except Refusal as refusal:
+        return {"hint": str(refusal)}
+
+
+@cache
+def _zones() -> str:
+    return format_html_join("", '<option value="{}">', ([zone] for zone in sorted(available_timezones())))

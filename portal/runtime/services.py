@@ -1,0 +1,36 @@
+"""The processes of an installation. `tranche serve` runs them all, and `tranche service` one."""
+
+import os
+import sys
+from enum import StrEnum
+
+
+class Service(StrEnum):
+    """A worker is named after its queue."""
+
+    WEB = "web"
+    SCHEDULING = "scheduling"
+    BACKGROUND = "background"
+    SLOW = "slow"
+    BEAT = "beat"
+
+
+def arguments_of(service: Service, *, bind: str = "", processes: int | None = None, grace_s: int = 1) -> list[str]:
+    """A module, and its arguments."""
+    celery = ["celery", "--quiet", "--app=portal.celery"]
+    if service == Service.WEB:
+        web = ["gunicorn", "--config=python:portal.runtime.gunicorn", f"--bind={bind}"]
+        return [*web, f"--workers={processes or 2}", f"--graceful-timeout={grace_s}"]
+    if service == Service.BEAT:
+        return [*celery, "beat"]
+    # SQLite has one writer, so more processes would only wait for each other.
+    is_parallel = service == Service.SCHEDULING and os.environ.get("DATABASE_URL") and os.environ.get("REDIS_URL")
+    processes = processes or (3 if is_parallel else 1)
+    pool = f"--concurrency={processes}" if processes > 1 else "--pool=solo"
+    alone = ["--without-mingle", "--without-gossip", "--without-heartbeat"]
+    return [*celery, "worker", *alone, pool, f"--queues={service}", f"--hostname={service}@%h"]
+
+
+def python(*arguments: str) -> list[str]:
+    # -P: a folder named like one of our packages, where the command is run, must not be imported instead.
+    return [sys.executable, "-P", "-m", *arguments]

@@ -1,0 +1,212 @@
+"""Each hour's charges, and its wanted, owed and delivered GPU-seconds. Running it more often changes no result.
+
+The hours of a closed period are not counted again. What a late report costs there is an adjustment in the ledger.
+"""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from functools import cached_property
+from itertools import pairwise
+
+from django.db import transaction
+from django.db.models import F, Q, Sum, Value
+from django.db.models.functions import Greatest
+
+from budgets import clock
+from budgets.entitlement import passed
+from budgets.models import Period, Phase
+from budgets.periods import Calendar, Slot
+from budgets.provisional import Provisional
+from budgets.term_history import TermHistory
+from budgets.units import HOUR_S
+from scheduling import bulk
+from scheduling.accounting import rollups
+from scheduling.accounting.charges import Bill
+from scheduling.accounting.outside_use.charges import Stay, stays_of
+from scheduling.accounting.rollups import Hour
+from scheduling.accounting.tallies import Tallies
+from scheduling.accounting.window_charges import Held, charges_for_empty_windows
+from scheduling.clusters.capacity import Supply
+from scheduling.models import Attempt, Cluster, HourlyUsage, Job
+
+LONGEST_SPAN_S = 14 * 24 * HOUR_S
+RECOUNTED_SPAN_S = 4 * 24 * HOUR_S
+BySlot = dict[Slot, Counter[int]]
+
+
+@transaction.atomic
+def meter(cluster: Cluster) -> None:
+    """Charge the hours that have ended, and rewrite the usage of those that are not final, the present one included."""
+    cluster.lock()
+    bill, now = Bill(cluster), clock.now()
+    start, this_hour = map(bill.calendar.hour_of, (cluster.metered_until, now))
+    running = list(cluster.attempts.filter(ended_at=None, charged_until__lt=this_hour).select_related("job"))
+    for attempt in running:
+        bill.charge_until(attempt, this_hour)
+    Attempt.objects.filter(pk__in=[attempt.pk for attempt in running]).update(charged_until=this_hour)
+    bill.post()
+
+    for span in _spans(cluster, bill.calendar, start, now, LONGEST_SPAN_S):
+        _settle(span, bill, this_hour)
+    cluster.metered_until = this_hour
+    cluster.save(update_fields=["metered_until"])
+
+
+def recount(cluster: Cluster, since: datetime) -> Iterator[datetime]:
+    """Count a long past again, backwards. It yields how far it has come after each part, and holds no lock then."""
+    calendar, end = Calendar(), clock.now()
+    start, this_hour = map(calendar.hour_of, (since, end))
+    spans = _spans(cluster, calendar, start, end, RECOUNTED_SPAN_S)
+    while start < end:
+        with transaction.atomic():
+            cluster.lock()
+            _settle(span := next(spans), Bill(cluster), this_hour)
+        yield (end := span.start)
+
+
+def _settle(span: "_Span", bill: Bill, this_hour: datetime) -> None:
+    rollups.follow_zone(span.cluster)
+    held = Held(span.supply, span.attempts, span.outside)
+    bill.entries += charges_for_empty_windows(span.cluster, bill, held, span.start, min(span.end, this_hour))
+    bill.post()
+    span.rewrite_usage()
+
+
+def reopen_since(cluster: Cluster, when: datetime) -> None:
+    """Have hours counted again, because a late report has changed them. The caller holds the cluster's lock."""
+    if when < cluster.metered_until:
+        cluster.metered_until = when
+        cluster.save(update_fields=["metered_until"])
+
+
+def _spans(cluster: Cluster, calendar: Calendar, start: datetime, end: datetime, span_s: int) -> Iterator["_Span"]:
+    """A long time in parts that fit in memory. The latest come first, so that each outside run is read once."""
+    hour_s = clock.epoch_s(start) // HOUR_S * HOUR_S
+    edges = [start, *map(clock.moment, range(hour_s + span_s, clock.epoch_s(end), span_s)), end]
+    stays: list[Stay] = []
+    for first, last in reversed(list(pairwise(edges))):
+        last_s = clock.epoch_s(last)
+        stays = [stay for stay in stays if stay.start_s < last_s]
+        stays += stays_of(cluster.outside_uses.filter(until__gt=first, until__lte=last))
+        yield _Span(cluster, calendar, first, last, stays, is_latest=last == end)
+
+
+class _Span:
+    def __init__(
+        self,
+        cluster: Cluster,
+        calendar: Calendar,
+        start: datetime,
+        end: datetime,
+        outside: list[Stay],
+        *,
+        is_latest: bool,
+    ) -> None:
+        self.is_latest = is_latest
+        self.cluster, self.calendar, self.start, self.end, self.outside = cluster, calendar, start, end, outside
+        attempts = cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gte=start), queued_at__lte=end)
+        self.attempts = list(attempts.filter(job__node_test=None).select_related("job").defer("log"))
+        self.supply = Supply(cluster, calendar, start, end)
+
+    def rewrite_usage(self) -> None:
+        closed = set(Period.objects.filter(closed_at__isnull=False).values_list("pk", flat=True))
+        hours = self.cluster.usage.filter(starts_at__gte=self.start, starts_at__lt=self.end).exclude(period__in=closed)
+        slots = list(self.calendar.slots(clock.epoch_s(self.start), clock.epoch_s(self.end)))
+        outside = dict(zip(slots, self._outside_use(slots), strict=True))
+        old = [Hour(*row) for row in hours.values_list(*Hour._fields)]
+        new = list(self._usage({slot: use for slot, use in outside.items() if slot.period.pk not in closed}))
+        hours.delete()
+        bulk.insert(HourlyUsage, ("cluster_id", *Hour._fields), [(self.cluster.pk, *hour) for hour in new])
+        rollups.roll_up(self.cluster, old, new)
+
+        tallies = Tallies(self.cluster, self.calendar, self.start, self.end, is_latest=self.is_latest)
+        tallies.count_gpus(self.supply, self.attempts, {slot: sum(use.values()) for slot, use in outside.items()})
+        tallies.count_waits(self.attempts)
+        tallies.count_preemptions(self.attempts)
+        tallies.store(but=closed)
+
+    def _usage(self, outside_use: dict[Slot, dict[int, int]]) -> Iterator[Hour]:
+        wanted: BySlot = defaultdict(Counter)
+        delivered: BySlot = defaultdict(Counter)
+        free: BySlot = defaultdict(Counter)
+        waited = self.cluster.jobs.filter(Q(ended_at=None) | Q(ended_at__gt=self.start), queued_at__isnull=False)
+        charged = waited.exclude(job_class=Job.Class.FREE).annotate(since=Greatest("queued_at", Value(self.start)))
+        spells = charged.values_list("project", "since", "ended_at")
+        for project_id, since, until, gpus in spells.annotate(total=Sum(F("replicas") * F("gpus_per_replica"))):
+            for slot, seconds in self._pieces(since, until):
+                wanted[slot][project_id] += gpus * seconds
+        for attempt in self.attempts:
+            job = attempt.job
+            if attempt.protection_s:
+                upgraded = attempt.started_at != attempt.charged_from
+                self._count(wanted, job, attempt.charged_from if upgraded else attempt.queued_at, attempt.ended_at)
+            self._count(delivered, job, attempt.charged_from, attempt.ended_at)
+            self._count(free, job, attempt.started_at, attempt.charged_from or attempt.ended_at)
+
+        entitled = self._entitled()
+        for slot, outside in outside_use.items():
+            wants, gets, frees, dues = wanted[slot], delivered[slot], free[slot], entitled[slot]
+            starts_at, period_id = clock.moment(slot.start_s), slot.period.pk
+            for project_id in wants.keys() | gets.keys() | frees.keys() | outside.keys():
+                more = outside.get(project_id, 0)
+                want, got = wants.get(project_id, 0) + more, gets.get(project_id, 0) + more
+                if (cap_gpus := self._caps[period_id].at(project_id, slot.end_s - 1)) is not None:
+                    want = min(want, max(got, cap_gpus * slot.overlap_s(slot.start_s, clock.epoch_s(self.end))))
+                owed = min(want, dues.get(project_id, 0))
+                yield Hour(project_id, period_id, starts_at, want, owed, got, frees.get(project_id, 0))
+
+    def _outside_use(self, slots: list[Slot]) -> Iterator[dict[int, int]]:
+        """For each slot, GPU-seconds by project. It looks at a run's two ends, not at each of its hours."""
+        if not slots:
+            return
+        starts_s, end_s = [slot.start_s for slot in slots], slots[-1].end_s
+        steps: list[list[tuple[int, int, int]]] = [[] for _ in slots]
+        for project_id, gpus, since_s, until_s in self.outside:
+            for at_s, more in ((max(since_s, starts_s[0]), gpus), (until_s, -gpus)):
+                if at_s < end_s and until_s > starts_s[0]:
+                    steps[bisect_right(starts_s, at_s) - 1].append((project_id, more, at_s))
+        held: Counter[int] = Counter()
+        for slot, changes in zip(slots, steps, strict=True):
+            used = Counter({project_id: gpus * (slot.end_s - slot.start_s) for project_id, gpus in held.items()})
+            for project_id, more, at_s in changes:
+                held[project_id] += more
+                used[project_id] += more * (slot.end_s - at_s)
+            yield +used
+
+    def _pieces(self, start: datetime, end: datetime | None) -> Iterator[tuple[Slot, int]]:
+        """Each slot that a span touches inside this one, with the seconds that it has there."""
+        start_s, end_s = clock.epoch_s(max(start, self.start)), clock.epoch_s(min(end or self.end, self.end))
+        return ((slot, slot.overlap_s(start_s, end_s)) for slot in self.calendar.slots(start_s, end_s))
+
+    def _count(self, totals: BySlot, job: Job, start: datetime | None, end: datetime | None) -> None:
+        for slot, seconds in self._pieces(start, end) if start else ():
+            totals[slot][job.project_id] += job.gpus * seconds
+
+    def _entitled(self) -> BySlot:
+        """Entitlements, shrunk in proportion in any hour when the cluster could not have met them all."""
+        entitled: BySlot = defaultdict(Counter)
+        start_s, end_s = clock.epoch_s(self.start), clock.epoch_s(self.end)
+        phases = Phase.objects.filter(budget__cluster=self.cluster, ends_s__gt=start_s, starts_s__lt=end_s)
+        spans = list(phases.values_list("budget__account", "starts_s", "ends_s", "gpu_seconds"))
+        for period in self._open_periods:
+            if provisional := Provisional.of(self.cluster, period):
+                spans += [(pk, *provisional.span(held)[:3]) for pk, held in provisional.gpu_seconds.items()]
+        for project_id, *span in spans:
+            for slot in self.calendar.slots(max(span[0], start_s), min(span[1], end_s)):
+                before, after = (passed(span[0], span[1], span[2], at) for at in (slot.start_s, min(slot.end_s, end_s)))
+                entitled[slot][project_id] += after - before
+        capacity = self.supply.available
+        for slot, shares in entitled.items():
+            if (total := shares.total()) > capacity[slot]:
+                entitled[slot] = Counter({project: due * capacity[slot] // total for project, due in shares.items()})
+        return entitled
+
+    @cached_property
+    def _open_periods(self) -> list[Period]:
+        return list(Period.objects.filter(ends_at__gt=self.start, starts_at__lt=self.end, closed_at=None))
+
+    @cached_property
+    def _caps(self) -> dict[int, TermHistory]:
+        return {period.pk: TermHistory(self.cluster, period, "cap_gpus") for period in self._open_periods}

@@ -1,0 +1,194 @@
+"""Stores runs of outside work, and charges what each report of them changes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import datetime
+from itertools import zip_longest
+
+from budgets import clock
+from budgets.errors import Refusal
+from formats.slurm.impossible import CLOCKS_DIFFER_S, EARLIEST_S
+from launchers.protocol import Payer, ScopeKind, Use
+from scheduling import bulk
+from scheduling.accounting import metering
+from scheduling.accounting.outside_use.charges import Stay, Tally
+from scheduling.accounting.outside_use.matching import Change, Withdrawal, is_misplaced, settle
+from scheduling.accounting.outside_use.runs import Run, merged
+from scheduling.accounting.slurm.array_tasks import OtherNames
+from scheduling.launcher.account_mappings import Payers
+from scheduling.models import Attempt, Cluster, OutsideUse
+
+EARLIEST = clock.moment(EARLIEST_S)
+RUNS_AT_ONCE = 5000
+SLURM_KEY = re.compile(r"(\d{1,20}(?:[_+][^@]{1,79})?)@(?:waiting-)?\d+")
+"""A job's id and its start, as the Slurm launcher and an import name a run."""
+
+
+class OutsideBook:
+    """Takes any number of runs, and posts what they change when it is closed. The caller holds the cluster's lock."""
+
+    def __init__(self, cluster: Cluster, on_charge: Callable[[Stay], None] | None = None) -> None:
+        self.cluster, self.payers, self.now, self._on_charge = cluster, Payers(cluster), clock.now(), on_charge
+        self.new_runs = self.changed_runs = self.moved_runs = self.misplaced_runs = 0
+        self.tally = Tally(cluster)
+        self._projects: dict[tuple[str, str, str], int | None] = {}
+        self.changed_since_s = clock.epoch_s(self.now)
+
+    def enter(self, runs: Sequence[Run], other_names: OtherNames, withdrawn: Sequence[Withdrawal] = ()) -> list[Run]:
+        """About RUNS_AT_ONCE, with all that is told of each job. Returns those that were not known to have started."""
+        changes = [
+            *self._settle_by_key([run for run in runs if not run.native_id]),
+            *self._settle_by_job([run for run in runs if run.native_id], other_names, withdrawn),
+        ]
+        for change in changes:
+            self._book(change.old, change.new)
+        rows = self.cluster.outside_uses
+        if removed := [change.pk for change in changes if not change.new]:
+            rows.filter(pk__in=removed).delete()
+        rows.bulk_create(
+            [
+                OutsideUse(each.pk, cluster=self.cluster, **each.new._asdict())
+                for each in changes
+                if each.pk and each.new
+            ],
+            update_conflicts=True,
+            unique_fields=["id"],
+            update_fields=_CHANGEABLE,
+            batch_size=1000,
+        )
+        new = [(self.cluster.pk, *change.new) for change in changes if change.new and not change.pk]
+        bulk.insert(OutsideUse, ("cluster_id", *Run._fields), new)
+        unstarted = (each.new for each in changes if not (each.old and each.old.started_at))
+        return [run for run in unstarted if run and run.started_at]
+
+    def _stored(self, column: str, values: Collection[str]) -> Iterator[tuple[int, Run]]:
+        if values:
+            rows = self.cluster.outside_uses.filter(**{f"{column}__in": bulk.among(values)})
+            for row in rows.values_list("pk", *Run._fields):
+                yield row[0], Run._make(row[1:])
+
+    def _settle_by_key(self, runs: Sequence[Run]) -> list[Change]:
+        known = {run.key: Change(pk, run, run) for pk, run in self._stored("key", {run.key for run in runs})}
+        for run in runs:
+            change = known.setdefault(run.key, Change(None, None, None))
+            change.new = merged(change.new, run) if change.new else run
+        return [change for change in known.values() if change.old != change.new]
+
+    def _settle_by_job(
+        self, runs: Sequence[Run], other_names: OtherNames, withdrawn: Sequence[Withdrawal]
+    ) -> Iterator[Change]:
+        told: dict[str, list[Run]] = defaultdict(list)
+        taken_back: dict[str, list[Withdrawal]] = defaultdict(list)
+        stored: dict[str, dict[int, Run]] = defaultdict(dict)
+        for run in runs:
+            told[run.native_id].append(run)
+        for each in withdrawn:
+            taken_back[each.run.native_id].append(each)
+        job_ids = dict.fromkeys([*told, *taken_back])
+        for pk, run in self._stored("native_id", job_ids):
+            stored[run.native_id][pk] = run
+        starts = {(run.native_id, run.started_at) for rows in stored.values() for run in rows.values()}
+        unknown = [run for run in runs if (run.native_id, run.started_at) not in starts]
+        for run, pk, old in other_names.pair(unknown, but=job_ids):
+            stored[run.native_id][pk] = old
+        self.misplaced_runs += sum(is_misplaced(run, stored.get(run.native_id, {}).values()) for run in unknown)
+        for job_id in job_ids:
+            yield from settle(stored.get(job_id, {}), told.get(job_id, ()), taken_back.get(job_id, ()))
+
+    def _book(self, old: Run | None, new: Run | None) -> None:
+        for before, after in zip_longest(old.stays if old else (), new.stays if new else ()):
+            self._move(before, after)
+        if not old:
+            self.new_runs += 1
+        elif not new or new._replace(state=old.state, zone=old.zone) != old:
+            self.changed_runs += 1
+            self.moved_runs += bool(new and old.started_at and abs(new.start_s - old.start_s) > CLOCKS_DIFFER_S)
+
+    def charge(self, stay: Stay) -> None:
+        if stay.start_s < stay.end_s:
+            self.tally.add(stay)
+            self.changed_since_s = min(self.changed_since_s, stay.start_s)
+            if self._on_charge:
+                self._on_charge(stay)
+
+    def close(self) -> None:
+        self.tally.post()
+        metering.reopen_since(self.cluster, clock.moment(self.changed_since_s))
+
+    def project_of(self, kind: str, scope: str, named: str) -> int | None:
+        if (key := (kind, scope, named)) not in self._projects:
+            self._projects[key] = self._find_project(Payer(ScopeKind(kind), scope, project=named))
+        return self._projects[key]
+
+    def _find_project(self, payer: Payer) -> int | None:
+        """Naming no project, or a wrong one, must not make work free: then the scope's first project pays."""
+        if not self.payers.tree.accounts:
+            return None
+        for asked in (payer, Payer(payer.kind, payer.scope)):
+            try:
+                return self.payers.project(asked).pk
+            except Refusal:
+                continue
+        tree, mapped = self.payers.tree, self.cluster.scopes.filter(name=payer.scope.lower()).order_by("pk")
+        projects = (project for scope in mapped for project in tree.projects(tree.get(scope.account_id)))
+        return next((project.pk for project in projects if not project.is_archived), None)
+
+    def run_of(self, use: Use, source: str, state: str = "", zone: str = "") -> Run:
+        payer, until = use.payer, self._past(use.until)
+        started_at = self._past(use.started_at) if use.started_at and use.started_at >= EARLIEST else None
+        scope, named = payer.scope[:253], payer.project[:500]
+        job = SLURM_KEY.fullmatch(use.key) if payer.kind == ScopeKind.ACCOUNT else None
+        return Run(
+            use.key,
+            job[1] if job else "",
+            str(source),
+            str(payer.kind),
+            scope,
+            payer.user[:150],
+            named,
+            self.project_of(payer.kind, scope, named),
+            use.name[:200],
+            use.replicas,
+            use.gpus,
+            use.gpu_share,
+            use.submitted_at and self._past(use.submitted_at),
+            started_at,
+            max(until, started_at or until),
+            use.has_ended,
+            state,
+            zone,
+        )
+
+    def _past(self, when: datetime) -> datetime:
+        if when > self.now:
+            return self.now
+        return when.replace(microsecond=0) if when.microsecond else when
+
+    def _move(self, old: Stay | None, new: Stay | None) -> None:
+        """Charge the difference. Mostly only the end has moved, and the hours before it stay final."""
+        if old and new and old[:3] == new[:3]:
+            old, new = old._replace(start_s=new.end_s), new._replace(start_s=old.end_s)
+        if old:
+            self.charge(old._replace(gpus=-old.gpus))
+        if new:
+            self.charge(new)
+
+
+_CHANGEABLE = (
+    *("project", "replicas", "gpus", "gpu_share", "submitted_at"),
+    *("started_at", "until", "has_ended", "state", "zone"),
+)
+
+
+def take_back_imports(cluster: Cluster, attempts: Sequence[Attempt]) -> None:
+    """An import may have taken attempts for outside work before their launcher named them. The caller has the lock."""
+    since_s = {attempt.native_id: clock.epoch_s(attempt.placed_at) - CLOCKS_DIFFER_S for attempt in attempts}
+    if not since_s:
+        return
+    rows = cluster.outside_uses.filter(native_id__in=since_s, source=OutsideUse.Source.IMPORTED)
+    runs = map(Run._make, rows.values_list(*Run._fields))
+    if own := [Withdrawal(run) for run in runs if run.start_s >= since_s[run.native_id]]:
+        book = OutsideBook(cluster)
+        book.enter([], OtherNames(cluster, book.now), own)
+        book.close()

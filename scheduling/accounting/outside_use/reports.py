@@ -1,0 +1,89 @@
+"""Charging work that Tranche did not start. A run is charged once, however often and in whatever order it is told."""
+
+from collections.abc import Iterator, Sequence
+
+from django.db import transaction
+from django.utils import timezone
+
+from budgets import clock
+from budgets.models import Role, User
+from launchers.protocol import Use
+from notifications.messages import Message, tell
+from notifications.models import Topic
+from scheduling.accounting.outside_use.charges import Stay, stays_of
+from scheduling.accounting.outside_use.recording import OutsideBook
+from scheduling.accounting.outside_use.runs import Run
+from scheduling.accounting.slurm.array_tasks import OtherNames
+from scheduling.cycle import run as cycle
+from scheduling.cycle import snapshot
+from scheduling.launcher import feed
+from scheduling.launcher.account_mappings import Payers
+from scheduling.models import Cluster, OutsideUse
+
+
+@transaction.atomic
+def report(cluster: Cluster, *, epoch: int, uses: Sequence[Use]) -> None:
+    cluster.lock()
+    feed.require_lease(cluster, epoch)
+    if not uses:
+        return
+    charged: list[Stay] = []
+    book = OutsideBook(cluster, on_charge=charged.append)
+    source = OutsideUse.Source.OBSERVED if cluster.is_observed else OutsideUse.Source.BYPASS
+    runs = [book.run_of(use, source) for use in uses if use.gpus]
+    since = min((run.started_at for run in runs if run.started_at), default=book.now)
+    begun = book.enter(runs, OtherNames(cluster, since))
+    book.close()
+    if charged and not cluster.is_observed:
+        _count_as_recent_use(cluster, charged)
+    if book.payers.tree.accounts and (bypasses := [run for run in begun if run.source == OutsideUse.Source.BYPASS]):
+        tell(book.payers.tree, _warnings(book.payers, bypasses))
+
+
+@transaction.atomic
+def charge_unmapped(cluster: Cluster) -> int:
+    """Charge the runs that had no project and have one now. Returns how many there were."""
+    cluster.lock()
+    book, unmapped, count = OutsideBook(cluster), cluster.outside_uses.filter(project=None), 0
+    for kind, scope, named in list(unmapped.values_list("scope_kind", "scope", "named_project").distinct()):
+        if project_id := book.project_of(kind, scope, named):
+            runs = unmapped.filter(scope_kind=kind, scope=scope, named_project=named)
+            for stay in stays_of(runs, project_id):
+                book.charge(stay)
+            count += runs.update(project_id=project_id)
+    book.close()
+    return count
+
+
+def _count_as_recent_use(cluster: Cluster, stays: Sequence[Stay]) -> None:
+    """Going round the queue must not keep a project at its head. Loading changes the engine as a cycle would."""
+    state = snapshot.load(cluster)
+    for stay in stays:
+        state.engine.record_use(*stay)
+    cycle.remember(cluster, state)
+
+
+def _warnings(payers: Payers, runs: Sequence[Run]) -> Iterator[Message]:
+    """One a day for each scope. The lab's leadership hears only if nobody nearer manages the project."""
+    cluster, tree = payers.cluster, payers.tree
+    operators = list(User.objects.filter(is_operator=True).values_list("pk", flat=True))
+    managers = list(Role.objects.filter(kind=Role.Kind.MANAGER).values_list("account", "user"))
+    for scope, run in {run.scope.casefold(): run for run in reversed(runs)}.items():
+        project = tree.get(run.project_id) if run.project_id else None
+        above = {account.pk for account in tree.lineage(project)} - {tree.root.pk} if project else set()
+        people = [user for account, user in managers if account in above]
+        people = people or [user for account, user in managers if account == tree.root.pk]
+        what = f"“{run.name or run.key}”" + f" of {run.user}" * bool(run.user)
+        took = f"{run.gpus:,} GPU{'s' * (run.gpus > 1)}"
+        if run.gpu_share < 1:
+            took = f"{run.gpus * run.gpu_share:,.2f} GPUs"
+        cost = f"It is charged to {project}." if project else "Nobody is charged until that is mapped to a project."
+        yield Message(
+            Topic.BYPASS,
+            f"Work has gone round Tranche on {cluster}",
+            f"{what} took {took} in the {run.scope_kind} “{run.scope}”. {cost}",
+            f"/clusters/{cluster}/",
+            [*operators, *people],
+            [project] if project else [],
+            key=f"bypass:{cluster.pk}:{timezone.localdate(clock.now())}:{scope}"[:200],
+        )

@@ -1,0 +1,88 @@
+"""A run of outside work, and what two reports of the same run come to."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from budgets import clock
+from scheduling.accounting.outside_use.charges import Stay, stays_for
+
+STEP_S = 300
+"""Work that goes on is charged in such steps, so that not every report adds to the ledger."""
+
+
+class Run(NamedTuple):
+    """A row of outside use. The model says what each field means."""
+
+    key: str
+    native_id: str
+    source: str
+    scope_kind: str
+    scope: str
+    user: str
+    named_project: str
+    project_id: int | None
+    name: str
+    replicas: int
+    gpus: int
+    gpu_share: float
+    submitted_at: datetime | None
+    started_at: datetime | None
+    until: datetime
+    has_ended: bool
+    state: str
+    zone: str
+
+    @property
+    def finality(self) -> tuple[bool, bool, datetime, int]:
+        """Of two reports of a run the more final one holds, so their order does not matter."""
+        return self.started_at is not None, self.has_ended, self.until, self.gpus
+
+    @property
+    def start_s(self) -> int:
+        """0 if it has not started."""
+        return int(self.started_at.timestamp()) if self.started_at else 0
+
+    @property
+    def length_s(self) -> int:
+        return int(self.until.timestamp()) - self.start_s if self.started_at else 0
+
+    @property
+    def stays(self) -> list[Stay]:
+        """What it is charged for."""
+        if not (self.project_id and self.started_at):
+            return []
+        return stays_for(self.project_id, self.gpus, self.gpu_share, self.start_s, int(self.until.timestamp()))
+
+    def moved_to(self, other: "Run") -> "Run":
+        """As long as it is, at the other's times."""
+        assert other.started_at
+        until = other.started_at + timedelta(seconds=self.length_s)
+        submitted_at = other.submitted_at or (self.submitted_at and self.submitted_at + (until - self.until))
+        return self._replace(submitted_at=submitted_at, started_at=other.started_at, until=until, zone=other.zone)
+
+
+def merged(old: Run, told: Run) -> Run:
+    """A run stays with the project that was first charged for it, whatever becomes of the mapping."""
+    final = told if told.finality > old.finality and not _has_only_gone_on(old, told) else old
+    # A report that knows its GPUs for parts knows more than one that takes them for whole.
+    sized = told if told.gpu_share < 1 else old if old.gpu_share < 1 else final
+    timed = told if old.zone and not told.zone else old
+    return old._replace(
+        project_id=old.project_id or told.project_id,
+        replicas=sized.replicas,
+        gpus=sized.gpus,
+        gpu_share=sized.gpu_share,
+        submitted_at=timed.submitted_at or old.submitted_at or told.submitted_at,
+        started_at=final.started_at,
+        until=final.until,
+        has_ended=final.has_ended,
+        state=final.state or (told.state if told.has_ended == final.has_ended else ""),
+        zone=old.zone and told.zone,
+    )
+
+
+def _has_only_gone_on(old: Run, told: Run) -> bool:
+    """Within one step. A run that is younger than a step is followed closely."""
+    if told.has_ended or not old.started_at or (old.started_at, old.gpus) != (told.started_at, told.gpus):
+        return False
+    return old.length_s >= STEP_S and clock.epoch_s(old.until) // STEP_S == clock.epoch_s(told.until) // STEP_S

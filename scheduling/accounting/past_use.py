@@ -1,0 +1,35 @@
+"""What a project had used at a past moment, whatever has been charged or refunded since."""
+
+from datetime import datetime
+
+from django.db.models import Q, Sum
+
+from budgets import clock
+from budgets.models import Account, LedgerEntry, Period
+from budgets.periods import Calendar
+from scheduling.accounting import metering
+from scheduling.accounting.outside_use.charges import stays_of
+from scheduling.models import Cluster
+
+
+def used_until(project: Account, cluster: Cluster, period: Period, when: datetime) -> int:
+    """In GPU-seconds, since the period began. The caller holds the cluster's lock."""
+    hour = Calendar().hour_of(when)
+    if cluster.metered_until < hour:
+        metering.meter(cluster)
+    start_s, when_s, end_s = map(clock.epoch_s, (period.starts_at, when, period.ends_at))
+    unfinished = cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=when), job__project=project)
+    entries = LedgerEntry.objects.filter(budget__in=cluster.budgets.filter(account=project, period=period))
+    settled = (
+        entries.filter(kind__in=LedgerEntry.USE)
+        .exclude(attempt_id__in=unfinished.values("pk"))
+        .exclude(window_id__isnull=False, effective_at__gte=hour)
+        .exclude(kind=LedgerEntry.Kind.REFUND, attempt_id=None, recorded_at__gt=when)
+    )
+    used = -int(settled.aggregate(net=Sum("gpu_seconds", default=0))["net"])
+    for attempt in unfinished.filter(charged_from__lt=when).select_related("job"):
+        assert attempt.charged_from
+        used += attempt.job.gpus * (when_s - max(start_s, clock.epoch_s(attempt.charged_from)))
+    for stay in stays_of(cluster.outside_uses.filter(project=project, until__gt=when)):
+        used -= stay.gpus * max(0, min(stay.end_s, end_s) - max(stay.start_s, when_s))
+    return used

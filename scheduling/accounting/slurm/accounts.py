@@ -1,0 +1,132 @@
+"""Taking over Slurm's accounts and users. It only ever adds, so it can be repeated as Slurm's tree grows."""
+
+from dataclasses import dataclass, field
+
+from django.contrib.auth.hashers import make_password
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from budgets import audit
+from budgets.accounts import MAX_DEPTH, MAX_NAME_LENGTH
+from budgets.errors import Refusal
+from budgets.models import Account, Role, User
+from budgets.tree import Tree, path_below
+from formats.slurm.associations import ROOT, AccountTree
+from scheduling.accounting.outside_use import reports
+from scheduling.launcher.account_mappings import map_scope
+from scheduling.models import Cluster
+
+REASON = "Imported from Slurm."
+
+
+@dataclass
+class Imported:
+    new_accounts: int = 0
+    new_people: int = 0
+    new_roles: int = 0
+    new_mappings: int = 0
+    charged_runs: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+@transaction.atomic
+def import_accounts(cluster: Cluster, slurm: AccountTree) -> Imported:
+    """Jobs run only in leaves, so an account with both accounts and users below it gets a project of its own name."""
+    tree = Tree.locked()
+    if not tree.accounts:
+        raise Refusal("The lab has not been set up yet. Run `tranche serve`, and open the address that it prints.")
+    if len(slurm.clusters) > 1:
+        listed = ", ".join(sorted(slurm.clusters)[:5])
+        raise Refusal(f"The file has several Slurm clusters: {listed}. List one at a time, with cluster=NAME.")
+    cluster.lock()
+    builder, parents = _Builder(cluster, tree, slurm), set(slurm.parents.values())
+    for name in slurm.parents:
+        if name not in parents or slurm.users.get(name):
+            project = builder.project(name, is_parent=name in parents)
+            for username in sorted(slurm.users.get(name, ())):
+                builder.give_role(username, project, Role.Kind.MEMBER)
+        for username in sorted(slurm.coordinators.get(name, ())):
+            builder.give_role(username, builder.programme(name) if name in parents else project, Role.Kind.MANAGER)
+    if stray := sorted(slurm.users.get(ROOT, set()) - {ROOT}):
+        builder.done.warnings.append(
+            f"Slurm's root account gives no role, since that would open every project to: {', '.join(stray[:10])}."
+        )
+    builder.done.charged_runs = reports.charge_unmapped(cluster)
+    cluster.mark_due()
+    return builder.done
+
+
+class _Builder:
+    def __init__(self, cluster: Cluster, tree: Tree, slurm: AccountTree) -> None:
+        self.cluster, self.tree, self.slurm = cluster, tree, slurm
+        self.done = Imported(warnings=[*slurm.warnings])
+        self._mapped = {scope.name: tree.get(scope.account_id) for scope in cluster.scopes.order_by("-pk")}
+        self._by_path = {account.path.casefold(): account for account in tree.accounts.values()}
+        self._people: dict[str, User | None] = {user.username.casefold(): user for user in User.objects.all()}
+        self._roles = {(role.user_id, role.account_id): role for role in Role.objects.all()}
+
+    def project(self, name: str, *, is_parent: bool) -> Account:
+        """One that is mapped already is found wherever it has been moved, and whatever it is called now."""
+        if name not in self._mapped:
+            account = self.programme(name if is_parent else self.slurm.parents[name])
+            while not account.is_project:
+                account = self._below(account, name, is_project=True)
+            self._mapped[name] = account
+            map_scope(actor=None, cluster=self.cluster, name=name, account=account)
+            self.done.new_mappings += 1
+        return self._mapped[name]
+
+    def programme(self, name: str) -> Account:
+        """Where it would be too deep, or a project has its name, the one above it stands in."""
+        if name == ROOT:
+            return self.tree.root
+        parent = self.programme(self.slurm.parents[name])
+        if parent.path.count("/") + 2 >= MAX_DEPTH:
+            return parent
+        account = self._below(parent, name, is_project=False)
+        return parent if account.is_project else account
+
+    def give_role(self, username: str, account: Account, kind: Role.Kind) -> None:
+        """Nobody is made a manager of more than Slurm gave them, and nobody who has left comes back."""
+        user = self._person(username)
+        is_stand_in = not account.is_project and kind == Role.Kind.MANAGER and not self._is_slurms(account, username)
+        if not (user and user.is_active) or is_stand_in or account.is_archived:
+            return
+        role = self._roles.get((user.pk, account.pk))
+        if role is None or (role.kind != kind == Role.Kind.MANAGER):
+            terms = {"kind": kind, "is_from_group": False}
+            self._roles[user.pk, account.pk], _ = Role.objects.update_or_create(terms, user=user, account=account)
+            subject, before = f"{user.username} on {account}", {"role": role.kind if role else None}
+            audit.record(None, "role.set", subject, account=account, before=before, after={"role": kind}, reason=REASON)
+            self.done.new_roles += role is None
+
+    def _is_slurms(self, account: Account, coordinator: str) -> bool:
+        return account.parent_id is not None and coordinator in self.slurm.coordinators.get(account.name.lower(), ())
+
+    def _below(self, parent: Account, slurm_name: str, *, is_project: bool) -> Account:
+        name = " ".join(slurm_name.replace("/", "-").split())
+        if len(name) > MAX_NAME_LENGTH:
+            raise Refusal(f"The name of the account “{name}” is longer than {MAX_NAME_LENGTH} characters.")
+        path = path_below(parent, name)
+        if path.casefold() not in self._by_path:
+            account = Account.objects.create(
+                parent=parent, name=name, path=path, is_project=is_project, is_archived=parent.is_archived
+            )
+            audit.record(None, "account.create", account, after={"is_project": is_project}, reason=REASON)
+            self._by_path[path.casefold()] = account
+            self.done.new_accounts += 1
+        return self._by_path[path.casefold()]
+
+    def _person(self, username: str) -> User | None:
+        if username.casefold() not in self._people:
+            user = User(username=username, password=make_password(None))
+            try:
+                user.clean_fields()
+            except ValidationError:
+                self.done.warnings.append(f"“{username}” cannot be a username in Tranche, and was left out.")
+            else:
+                user.save()
+                audit.record(None, "user.create", username, reason=REASON)
+                self.done.new_people += 1
+            self._people[username.casefold()] = user if user.pk else None
+        return self._people[username.casefold()]

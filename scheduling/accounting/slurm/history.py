@@ -1,0 +1,215 @@
+"""Charging the history of a Slurm cluster: each run once, and nothing of a file that cannot be read to its end."""
+
+import marshal
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from itertools import groupby, islice
+from operator import attrgetter
+
+from django.db import transaction
+from django.db.models import Max
+
+from budgets import audit, clock
+from budgets.errors import Refusal
+from formats.errors import UnreadableFile
+from formats.slurm.allocation import Allocation
+from formats.slurm.hostlist import expand_hostlist
+from formats.slurm.impossible import EARLIEST_S, HeldBack, is_past_its_limit, why_impossible
+from formats.slurm.parts import Size, size_of
+from launchers.protocol import Payer, ScopeKind, Use
+from scheduling import bulk
+from scheduling.accounting import metering
+from scheduling.accounting.outside_use.matching import Withdrawal
+from scheduling.accounting.outside_use.recording import EARLIEST, RUNS_AT_ONCE, OutsideBook
+from scheduling.accounting.outside_use.runs import Run
+from scheduling.accounting.slurm.array_tasks import OtherNames, array_of
+from scheduling.accounting.slurm.own_runs import OwnRuns
+from scheduling.models import Cluster, OutsideUse
+
+GIVE_WAY_S = 0.05
+"""Between two transactions. SQLite has no line for its lock: whoever waits for it tries now and then."""
+UNSIZED = (
+    "it holds shards, and the cluster's nodes do not say how many make a GPU. Give sacct the column NodeList, "
+    "or let `tranche launcher slurm --observe` report the nodes"
+)
+_payer = lru_cache(maxsize=4096)(Payer)
+
+
+@dataclass
+class Imported:
+    jobs: int = 0
+    new_runs: int = 0
+    changed_runs: int = 0
+    moved_runs: int = 0
+    """An earlier import had them in another zone."""
+    misplaced_runs: int = 0
+    """They are known at other times, which needed no zone."""
+    without_gpus: int = 0
+    own_runs: int = 0
+    """Tranche started them, and has charged them already."""
+    future_runs: int = 0
+    """Of those held back, the ones that start in the future."""
+    held_back: HeldBack = field(default_factory=HeldBack)
+    charged_gpu_seconds: int = 0
+    unmapped_accounts: Counter[str] = field(default_factory=Counter)
+
+
+def import_history(
+    cluster: Cluster,
+    history: Iterable[Allocation],
+    progress: Callable[[str], None] = lambda step: None,
+    *,
+    over_limit_s: int | None = None,
+) -> Imported:
+    """The cluster's lock is held only for moments, so scheduling goes on. If it is cut short, it can be repeated."""
+    # A fault anywhere in the file must be found before anything is charged, and a pipe can be read only once.
+    with closing(_Spool()) as spool:
+        count = 0
+        for batch in _checked(history):
+            spool.add(job for job in batch if job.gpus or job.parts)
+            progress(f"Read {(count := count + len(batch)):,} jobs")
+        bulk.make_room()
+        charging = _Charging(cluster, over_limit_s)
+        done = charging.done
+        done.jobs = done.without_gpus = count - spool.count
+        for jobs in spool.batches():
+            charging.enter(jobs)
+            progress(f"Charged {done.jobs:,} of {count:,} jobs")
+    if done.new_runs or done.changed_runs:
+        after = {"runs": done.new_runs + done.changed_runs, "charged_gpu_seconds": done.charged_gpu_seconds}
+        audit.record(None, "cluster.import", f"Slurm's history of {cluster}", after=after)
+    for since in metering.recount(cluster, clock.moment(charging.earliest_s)):
+        progress(f"Counted hourly use back to {since:%Y-%m-%d}")
+        time.sleep(GIVE_WAY_S)
+    return done
+
+
+def _checked(history: Iterable[Allocation]) -> Iterator[list[Allocation]]:
+    jobs, names = iter(history), set[str]()
+    while batch := list(islice(jobs, RUNS_AT_ONCE)):
+        if untimed := next((job for job in batch if job.elapsed_s and not job.started_s), None):
+            raise Refusal(f"The file does not say when job {untimed.job_id} ran. Give sacct the column Start.")
+        names |= {job.cluster for job in batch} - {""}
+        if len(names) > 1:
+            listed = ", ".join(sorted(names)[:5])
+            raise Refusal(f"The file has jobs of several Slurm clusters: {listed}. List one at a time, with sacct -M.")
+        yield batch
+
+
+class _Spool:
+    """Keeps a file's rows on disk, and gives them back by job, since a job's runs are judged together."""
+
+    def __init__(self) -> None:
+        self.count, self._database = 0, sqlite3.connect("")
+        self._database.execute("CREATE TABLE jobs (number INTEGER, id TEXT, job BLOB)")
+        self._database.execute("CREATE INDEX by_id ON jobs (number, id)")
+
+    def add(self, jobs: Iterable[Allocation]) -> None:
+        rows = [(array_of(job.job_id), job.job_id, marshal.dumps(tuple(job))) for job in jobs]
+        try:
+            self._database.executemany("INSERT INTO jobs VALUES (?, ?, ?)", rows)
+        except sqlite3.OperationalError as error:
+            raise Refusal(f"The file cannot be kept in temporary space ({error}). Name a folder in TMPDIR.") from None
+        self.count += len(rows)
+
+    def batches(self) -> Iterator[list[list[Allocation]]]:
+        rows = self._database.execute("SELECT job FROM jobs ORDER BY number, id, rowid")
+        jobs = (Allocation._make(marshal.loads(job)) for (job,) in rows)
+        by_job = (list(runs) for _, runs in groupby(jobs, attrgetter("job_id")))
+        while batch := list(islice(by_job, RUNS_AT_ONCE)):
+            yield batch
+
+    def close(self) -> None:
+        self._database.close()
+
+
+class _Charging:
+    def __init__(self, cluster: Cluster, over_limit_s: int | None) -> None:
+        self.done, self._cluster, self._over_limit_s = Imported(), cluster, over_limit_s
+        self.earliest_s = self._now_s = clock.epoch_s(clock.now())
+        self._own, self._other_names = OwnRuns(cluster), OtherNames(cluster, EARLIEST)
+        self._most_gpus = cluster.capacity_records.aggregate(gpus=Max("gpus", default=cluster.gpus))["gpus"]
+        self._parts: dict[str, Mapping[str, float]] = dict(cluster.nodes.values_list("name", "gpu_parts"))
+        self._common_parts = _common_to(self._parts.values())
+
+    def enter(self, jobs: Sequence[Sequence[Allocation]]) -> None:
+        done, sound, withdrawn = self.done, list[tuple[Allocation, Size]](), list[tuple[Allocation, int | None]]()
+        for rows in jobs:
+            own = self._own.among(rows)
+            for job in rows:
+                size = size_of(job.parts, self._parts_at(job)) if job.parts else self._size_of_gpus(job)
+                if job in own:
+                    done.own_runs += 1
+                    withdrawn.append((job, None))
+                elif cause := why_impossible(job, self._now_s, self._over_limit_s) or self._why_not_sized(size):
+                    done.held_back.add(job, cause)
+                    done.future_runs += (job.started_s or 0) > self._now_s
+                    withdrawn += [(job, job.limit_s)] * is_past_its_limit(job, self._over_limit_s)
+                elif size and size.gpus:
+                    sound.append((job, size))
+            done.jobs += len(rows)
+        with transaction.atomic():
+            self._cluster.lock()
+            book = OutsideBook(self._cluster)
+            runs = [self._run(book, job, size) for job, size in sound]
+            taken_back = [Withdrawal(self._run(book, job, Size(job.gpus)), limit_s) for job, limit_s in withdrawn]
+            book.enter(runs, self._other_names, taken_back)
+            book.tally.post()
+        done.unmapped_accounts.update(run.scope for run in runs if run.started_at and not run.project_id)
+        # Hours that an import which was cut short has left uncounted are counted when it is repeated.
+        starts_s = (job.started_s for job, _ in sound if job.started_s)
+        self.earliest_s = max(EARLIEST_S, min([self.earliest_s, book.changed_since_s, *starts_s]))
+        done.new_runs += book.new_runs
+        done.changed_runs += book.changed_runs
+        done.moved_runs += book.moved_runs
+        done.misplaced_runs += book.misplaced_runs
+        done.charged_gpu_seconds += book.tally.gpu_seconds.total()
+
+    def _size_of_gpus(self, job: Allocation) -> Size:
+        """On a node that has only slices, a GPU is a slice, even if accounting does not name its type."""
+        return Size(job.gpus, self._parts_at(job).get("gpu", 1) if self._has_sliced_nodes else 1)
+
+    @cached_property
+    def _has_sliced_nodes(self) -> bool:
+        return any("gpu" in parts for parts in self._parts.values())
+
+    def _parts_at(self, job: Allocation) -> Mapping[str, float]:
+        with suppress(UnreadableFile):
+            if known := [self._parts[host] for host in expand_hostlist(job.hosts) if host in self._parts]:
+                return known[0]
+        return self._common_parts
+
+    def _why_not_sized(self, size: Size | None) -> str:
+        if size is None:
+            return UNSIZED
+        if int(size.gpus * size.gpu_share) > self._most_gpus:
+            return f"it has {size.gpus:,} GPUs, and {self._cluster} has never had more than {self._most_gpus:,}"
+        return ""
+
+    def _run(self, book: OutsideBook, job: Allocation, size: Size) -> Run:
+        until_s = job.started_s + job.elapsed_s if job.started_s else job.ended_s or job.submitted_s or self._now_s
+        use = Use(
+            key=job.key,
+            payer=_payer(ScopeKind.ACCOUNT, job.account, job.user),
+            gpus=size.gpus,
+            gpu_share=size.gpu_share,
+            started_at=clock.moment(job.started_s) if job.started_s else None,
+            until=clock.moment(min(until_s, self._now_s)),
+            has_ended=job.has_ended,
+            name=job.name,
+            replicas=job.nodes,
+            submitted_at=clock.moment(job.submitted_s) if job.submitted_s else None,
+        )
+        return book.run_of(use, OutsideUse.Source.IMPORTED, job.state, job.zone)
+
+
+def _common_to(nodes: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """The sizes of shards and of MPS on which all nodes that have them agree."""
+    sizes = {(name, part) for parts in nodes for name, part in parts.items() if name in ("shard", "mps")}
+    kinds = Counter(name for name, _ in sizes)
+    return {name: part for name, part in sizes if kinds[name] == 1}

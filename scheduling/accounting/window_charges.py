@@ -1,0 +1,127 @@
+"""What an exclusive window costs its owner besides its jobs: the GPUs that stood empty and that it could have used."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import pairwise
+from typing import NamedTuple
+
+from django.db.models import Q, Sum
+
+from budgets import clock
+from budgets.models import LedgerEntry
+from budgets.periods import Slot
+from budgets.reversals import Paid
+from scheduling.accounting.charges import CORRECTED, Bill
+from scheduling.accounting.outside_use.charges import Stay
+from scheduling.clusters.capacity import Supply
+from scheduling.clusters.window_occurrences import gpu_seconds_in, windows_during
+from scheduling.models import Attempt, Cluster, Window
+
+
+class Held(NamedTuple):
+    """What a cluster had in a span, and what ran on it."""
+
+    supply: Supply
+    attempts: Sequence[Attempt]
+    outside: Sequence[Stay]
+
+
+class _Opening(NamedTuple):
+    window: Window
+    owner_id: int
+    opens_s: int
+    closes_s: int
+
+
+def charges_for_empty_windows(
+    cluster: Cluster, bill: Bill, held: Held, start: datetime, end: datetime
+) -> Iterator[LedgerEntry]:
+    """The entries that bring each hour's charge in a span to what it should be."""
+    openings = [
+        _Opening(window, window.owner_id, clock.epoch_s(max(opens, start)), clock.epoch_s(min(closes, end)))
+        for window, opens, closes in sorted(windows_during(cluster, start, end), key=lambda each: each[1])
+        if window.kind == Window.Kind.EXCLUSIVE and window.owner_id
+    ]
+    if not openings:
+        return
+    due: Counter[tuple[int, Slot]] = Counter()
+    for window, first_s, last_s, gpus in _kept_empty(openings, held, _halts(cluster, start, end), clock.epoch_s(end)):
+        for slot in bill.calendar.slots(first_s, last_s):
+            due[window.pk, slot] += gpus * slot.overlap_s(first_s, last_s)
+    windows = {each.window.pk: each for each in openings}
+    posted = LedgerEntry.objects.filter(window_id__in=windows, effective_at__gte=start, effective_at__lt=end)
+    charges = posted.filter(kind=LedgerEntry.Kind.CHARGE).values_list("window_id", "effective_at", "gpu_seconds")
+    for window_id, at, gpu_seconds in charges:
+        due[window_id or 0, bill.calendar.slot_at(clock.epoch_s(at))] += gpu_seconds
+    paid = Paid.by("window_id", posted)
+    for (window_id, slot), more in due.items():
+        window, owner_id, *_ = windows[window_id]
+        if more > 0:
+            reason = f"Kept empty in the window “{window}”."
+            yield bill.books.charge(owner_id, slot.period, more, slot.start_s, window_id=window_id, reason=reason)
+        elif more:
+            since, before = clock.moment(slot.start_s), clock.moment(slot.end_s)
+            yield from paid[window_id].reverse(
+                -more, since=since, before=before, kind=LedgerEntry.Kind.CHARGE, window_id=window_id, reason=CORRECTED
+            )
+
+
+def _halts(cluster: Cluster, start: datetime, end: datetime) -> list[tuple[int, int]]:
+    halts = cluster.halts.filter(Q(ended_at=None) | Q(ended_at__gt=start), began_at__lt=end)
+    return [(clock.epoch_s(each.began_at), clock.epoch_s(each.ended_at or end)) for each in halts]
+
+
+_FREE, _HALTS = "free", "halts"
+
+
+def _kept_empty(
+    openings: Sequence[_Opening], held: Held, halts: Sequence[tuple[int, int]], end_s: int
+) -> Iterator[tuple[Window, int, int, int]]:
+    """Each window with two epoch seconds, and the GPUs that were free for its owner between them.
+
+    Where too few are in service for all windows, the one that opened first has them, as in the engine.
+    """
+    steps: dict[int, Counter[int | str]] = defaultdict(Counter)
+    for what, amount, first_s, last_s in _counts(openings, held, halts, end_s):
+        if first_s < last_s:
+            steps[first_s][what] += amount
+            steps[last_s][what] -= amount
+    counts: Counter[int | str] = Counter()
+    for first_s, last_s in pairwise(sorted({*steps, *(edge_s for each in openings for edge_s in each[2:])})):
+        counts.update(steps[first_s])
+        left = counts.copy()
+        for window, owner_id, opens_s, closes_s in openings:
+            if opens_s <= first_s < closes_s and not counts[_HALTS]:
+                used = min(window.gpus, left[owner_id])
+                empty = max(0, min(window.gpus - used, left[_FREE]))
+                left.subtract({owner_id: used, _FREE: empty})
+                yield window, first_s, last_s, empty
+
+
+def _counts(
+    openings: Sequence[_Opening], held: Held, halts: Sequence[tuple[int, int]], end_s: int
+) -> Iterator[tuple[int | str, int, int, int]]:
+    """What adds, between two epoch seconds, to the free GPUs, to the halts, or to the GPUs that a project pays for."""
+    owners = {each.owner_id for each in openings}
+    yield from ((_HALTS, 1, *span) for span in halts)
+    yield from ((_FREE, gpus, first_s, last_s) for first_s, last_s, gpus in held.supply.available_gpus)
+    yield from (stay for stay in held.outside if stay.project_id in owners)
+    for attempt in held.attempts:
+        job, ended_s = attempt.job, clock.epoch_s(attempt.ended_at) if attempt.ended_at else end_s
+        # An owner's free jobs take nothing off what it pays for.
+        if since := attempt.charged_from if job.project_id in owners else attempt.started_at:
+            since_s = clock.epoch_s(since)
+            yield job.project_id, job.gpus, since_s, ended_s
+            yield _FREE, -job.gpus, since_s, ended_s
+            for began_s, back_s in (span for name in attempt.nodes for span in held.supply.outages.get(name, ())):
+                yield _FREE, job.gpus_per_replica, max(since_s, began_s), min(ended_s, back_s)
+
+
+def discrepancies(cluster: Cluster) -> Iterator[str]:
+    """Name each window that has cost less than nothing, or more than all its GPUs for all its time."""
+    entries = LedgerEntry.objects.filter(window_id__in=cluster.windows.values("pk")).values_list("window_id")
+    costs, now = dict(entries.annotate(cost=-Sum("gpu_seconds"))), clock.now()
+    for window in cluster.windows.filter(pk__in=costs):
+        if not 0 <= costs[window.pk] <= (most := gpu_seconds_in(window, window.starts_at, now)):
+            yield f"The window “{window}” on {cluster} has cost {costs[window.pk]} GPU-seconds, and reserved {most}."

@@ -1,0 +1,269 @@
+"""The figures of one budget, and of several together. A total is a sum of its parts, and is never worked out anew."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from functools import cached_property
+from math import hypot, inf
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from budgets import clock
+from budgets.models import Account
+from scheduling.analytics.outlook.forecast import Course
+from scheduling.models import Cluster
+
+if TYPE_CHECKING:
+    from scheduling.analytics.outlook.reading import ClusterBudgets
+
+# Within this share of what was due, use counts as on pace.
+TOLERANCE = 0.1
+
+
+class Status(StrEnum):
+    NO_BUDGET = "no budget"
+    NOT_STARTED = "not started"
+    BEHIND = "behind pace"
+    ON_PACE = "on pace"
+    AHEAD = "ahead of pace"
+    SPENT = "spent"
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """If the rest of the period is quiet, or busy."""
+
+    low_gpu_seconds: int
+    high_gpu_seconds: int
+    """Both are use at the period's end."""
+    runs_out_from: datetime | None
+    """None if the budget lasts even then."""
+    runs_out_by: datetime | None
+    """None if the budget may last."""
+
+
+def _summed(name: str) -> "cached_property[int]":
+    figure = attrgetter(f"{name}_gpu_seconds")
+    return cached_property(lambda outlook: sum(map(figure, outlook.parts)))
+
+
+class Outlook:
+    """An account with all below it, in one period, on one cluster or on all."""
+
+    def __init__(self, account: Account, parts: Sequence["BudgetOutlook"], cluster: Cluster | None = None) -> None:
+        self.account, self.parts, self.cluster = account, parts, cluster
+
+    budget_gpu_seconds = _summed("budget")
+    provisional_gpu_seconds = _summed("provisional")
+    """The part of the budget that goes on from the last plan, while this period has none. It is not in the ledger."""
+    used_gpu_seconds = _summed("used")
+    """Charges less refunds, with what running jobs have accrued since the last full hour."""
+    unbudgeted_gpu_seconds = _summed("unbudgeted")
+    """The part of the use that fell where a project has no budget."""
+    overdraft_gpu_seconds = _summed("overdraft")
+    due_gpu_seconds = _summed("due")
+    """The entitlement so far: where use would stand exactly on pace."""
+    to_come_gpu_seconds = _summed("to_come")
+    """The entitlement in the rest of the period."""
+    committed_gpu_seconds = _summed("committed")
+    """What running jobs will use before their protection ends, and what exclusive windows will cost."""
+    obtainable_gpu_seconds = _summed("obtainable")
+    """The remaining hours that it can still count on. Those that pass, or fall to maintenance, cannot be stored."""
+    expected_gpu_seconds = _summed("expected")
+    """The forecast for the rest of the period."""
+    shortfall_gpu_seconds = _summed("shortfall")
+    """What the forecast needs beyond the budget."""
+    surplus_gpu_seconds = _summed("surplus")
+    """What the forecast leaves of a project's budget."""
+    spare_gpu_seconds = _summed("spare")
+    """The part of the surplus that can be moved."""
+    wanted_gpu_seconds = _summed("wanted")
+    owed_gpu_seconds = _summed("owed")
+    delivered_gpu_seconds = _summed("delivered")
+    could_not_get_gpu_seconds = _summed("could_not_get")
+    did_not_use_gpu_seconds = _summed("did_not_use")
+    adjustment_gpu_seconds = _summed("adjustment")
+    """Charges less refunds that came after the period was closed. They are not part of its use."""
+    carried_gpu_seconds = _summed("carried")
+    """What was left at the close and went to a later period."""
+    lapsed_gpu_seconds = _summed("lapsed")
+
+    @cached_property
+    def reserve_gpu_seconds(self) -> int:
+        """The part of a parent's budget that it has not handed down itself."""
+        return 0 if self.account.is_project else sum(part.budget_gpu_seconds for part in self._own_parts)
+
+    @cached_property
+    def movable_gpu_seconds(self) -> int:
+        """The most that it can transfer to a project. A parent gives from its own reserve."""
+        return sum(part.movable_gpu_seconds for part in self._own_parts)
+
+    @property
+    def remaining_gpu_seconds(self) -> int:
+        """Negative for an overdraft."""
+        return self.budget_gpu_seconds - self.used_gpu_seconds
+
+    @property
+    def projected_gpu_seconds(self) -> int:
+        """Its use at the period's end."""
+        return self.used_gpu_seconds + self.expected_gpu_seconds
+
+    @property
+    def balance_gpu_seconds(self) -> int:
+        """Budget less forecast. In a total, surpluses offset shortfalls, so show those instead."""
+        return self.budget_gpu_seconds - self.projected_gpu_seconds
+
+    @property
+    def ratio(self) -> float | None:
+        """Use of its budgets over what was due; 1 is exactly on pace."""
+        due = self.due_gpu_seconds
+        return (self.used_gpu_seconds - self.unbudgeted_gpu_seconds) / due if due else None
+
+    @cached_property
+    def status(self) -> Status:
+        """A project that is spent or ahead on one of its clusters is ahead, however far behind on the others."""
+        if not self.budget_gpu_seconds:
+            return Status.NO_BUDGET
+        if all(part.remaining_gpu_seconds <= 0 for part in self.parts):
+            return Status.SPENT
+        by_cluster = self.parts if self.account.is_project and len(self.parts) > 1 else ()
+        if any(part.status in (Status.SPENT, Status.AHEAD) for part in by_cluster):
+            return Status.AHEAD
+        return self._status_by_pace()
+
+    def _status_by_pace(self) -> Status:
+        if (ratio := self.ratio) is None:
+            return Status.NOT_STARTED
+        if abs(ratio - 1) <= TOLERANCE:
+            return Status.ON_PACE
+        return Status.AHEAD if ratio > 1 else Status.BEHIND
+
+    @cached_property
+    def too_early(self) -> bool:
+        """There is too little history for a rate, so the forecast holds only the work that is known."""
+        projects = [part for part in self.parts if part.account.is_project]
+        return bool(projects) and all(part.too_early for part in projects)
+
+    @cached_property
+    def running_out(self) -> list["BudgetOutlook"]:
+        """The budgets that are spent, and then those that will be, the soonest first."""
+        spent = [part for part in self.parts if part.status is Status.SPENT]
+        dated = [(at, part) for part in self.parts if (at := part.runs_out_at)]
+        spent.sort(key=lambda part: -part.shortfall_gpu_seconds)
+        return [*spent, *(part for _, part in sorted(dated, key=lambda each: each[0]))]
+
+    @cached_property
+    def runs_out_at(self) -> datetime | None:
+        """When the next of its budgets will be spent, if that is before the period ends."""
+        return min(filter(None, (part.runs_out_at for part in self.parts)), default=None)
+
+    @cached_property
+    def range(self) -> Range | None:
+        """Around what is projected. Parts are taken to stray independently, so it is narrower than theirs added up."""
+        spans = [(part.projected_gpu_seconds, span) for part in self.parts if (span := part.range)]
+        if not spans:
+            return None
+        return Range(
+            self.projected_gpu_seconds - round(hypot(*(middle - span.low_gpu_seconds for middle, span in spans))),
+            self.projected_gpu_seconds + round(hypot(*(span.high_gpu_seconds - middle for middle, span in spans))),
+            min(filter(None, (self.runs_out_at, *(span.runs_out_from for _, span in spans))), default=None),
+            min(filter(None, (span.runs_out_by for _, span in spans)), default=None),
+        )
+
+    @property
+    def has_figures(self) -> bool:
+        return bool(
+            self.budget_gpu_seconds or self.used_gpu_seconds or self.wanted_gpu_seconds or self.adjustment_gpu_seconds
+        )
+
+    @cached_property
+    def by_cluster(self) -> list["Outlook"]:
+        """On each cluster where it has figures or a shortfall, the first to run out leading."""
+        parts = defaultdict(list)
+        for part in self.parts:
+            parts[part.cluster.pk].append(part)
+        outlooks = (
+            found[0] if self.account.is_project else Outlook(self.account, found, found[0].cluster)
+            for found in parts.values()
+        )
+        shown = (each for each in outlooks if each.has_figures or each.shortfall_gpu_seconds)
+        return sorted(shown, key=lambda each: (each.urgency, str(each.cluster)))
+
+    @property
+    def urgency(self) -> float:
+        """For sorting: what is spent comes first, and what lasts comes last."""
+        if not self.running_out:
+            return inf
+        return at.timestamp() if (at := self.running_out[0].runs_out_at) else 0
+
+    @property
+    def _own_parts(self) -> list["BudgetOutlook"]:
+        return [part for part in self.parts if part.account.id == self.account.id]
+
+
+class BudgetOutlook(Outlook):
+    """One project, or the reserve of one parent, on one cluster. Every figure is worked out here."""
+
+    def __init__(self, account: Account, budgets: "ClusterBudgets") -> None:
+        self.account, self._budgets, pk = account, budgets, account.id
+        self.cluster: Cluster = budgets.cluster
+        self.provisional_gpu_seconds = budgets.provisional.get(pk, 0)
+        self.budget_gpu_seconds = budget = budgets.own.get(pk, 0) + self.provisional_gpu_seconds
+        self.used_gpu_seconds = used = budgets.used.get(pk, 0)
+        self.unbudgeted_gpu_seconds = 0 if budget else used
+        self.overdraft_gpu_seconds = max(0, used - budget)
+        self.due_gpu_seconds = due = budgets.due.get(pk, 0)
+        self.to_come_gpu_seconds = budgets.to_come.get(pk, 0)
+        self.wanted_gpu_seconds, self.owed_gpu_seconds, self.delivered_gpu_seconds = budgets.usage.get(pk, (0, 0, 0))
+        self.could_not_get_gpu_seconds = max(0, self.owed_gpu_seconds - self.delivered_gpu_seconds)
+        self.did_not_use_gpu_seconds = max(0, due - used - self.could_not_get_gpu_seconds)
+        self.adjustment_gpu_seconds, self.carried_gpu_seconds, self.lapsed_gpu_seconds = budgets.closed.get(
+            pk, (0,) * 3
+        )
+        self._forecast = forecast = budgets.forecast(account)
+        self.too_early, self.committed_gpu_seconds = forecast.too_early, forecast.committed_gpu_seconds
+        self.expected_gpu_seconds = forecast.expected.gpu_seconds
+        balance = budget - used - self.expected_gpu_seconds
+        self.shortfall_gpu_seconds = max(0, -balance)
+        self.surplus_gpu_seconds = max(0, balance) if account.is_project and not self.too_early else 0
+        self.runs_out_at = self._runs_out_at(forecast.expected) if balance < 0 else None
+        self.status = (self._status_by_pace() if budget > used else Status.SPENT) if budget else Status.NO_BUDGET
+
+    @property
+    def parts(self) -> Sequence["BudgetOutlook"]:  # type: ignore[override]
+        return (self,)
+
+    @cached_property
+    def spare_gpu_seconds(self) -> int:  # type: ignore[override]
+        return self.surplus_gpu_seconds and min(self.surplus_gpu_seconds, self.movable_gpu_seconds)
+
+    @cached_property
+    def obtainable_gpu_seconds(self) -> int:  # type: ignore[override]
+        deliverable = self._budgets.deliverable_gpu_seconds(self.account)
+        return max(0, min(self.remaining_gpu_seconds, max(deliverable, self.committed_gpu_seconds)))
+
+    @cached_property
+    def movable_gpu_seconds(self) -> int:
+        """Of a project: the hours still to come that are neither used, committed, borrowed nor provisional."""
+        budgets, pk = self._budgets, self.account.id
+        if not self.account.is_project:
+            return self.budget_gpu_seconds and min(self.budget_gpu_seconds, budgets.allocation.spare_gpu_seconds)
+        if not (lasting := budgets.lasting.get(pk, 0)):
+            return 0
+        kept = max(self.committed_gpu_seconds, budgets.temporary.get(pk, 0))
+        return max(0, min(lasting, self.remaining_gpu_seconds - kept))
+
+    @cached_property
+    def range(self) -> Range | None:
+        if not (bounds := self._forecast.bounds()):
+            return None
+        (quiet, busy), used = bounds, self.used_gpu_seconds
+        return Range(
+            used + quiet.gpu_seconds, used + busy.gpu_seconds, self._runs_out_at(busy), self._runs_out_at(quiet)
+        )
+
+    def _runs_out_at(self, course: Course) -> datetime | None:
+        when_s = course.reaches_s(self.remaining_gpu_seconds)
+        return None if when_s is None else clock.moment(when_s)

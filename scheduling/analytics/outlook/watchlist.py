@@ -1,0 +1,58 @@
+"""Which budgets need somebody's attention. Every page that counts or lists them takes them from here."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from scheduling.analytics.outlook.figures import BudgetOutlook, Outlook, Status
+
+
+class Watchlist:
+    """Of the projects in some accounts. An item of a list is one project, as its budgets that belong there."""
+
+    def __init__(self, outlooks: Sequence[Outlook]) -> None:
+        budgets = (part for each in outlooks for part in each.parts if part.account.is_project)
+        self._budgets = [part for part in budgets if not part.account.is_archived]
+        self._together = Outlook(outlooks[0].account, self._budgets)
+        self._behind = [part for part in self._budgets if part.status is Status.BEHIND and part.surplus_gpu_seconds]
+
+    @property
+    def has_budgets(self) -> bool:
+        return bool(self._together.budget_gpu_seconds)
+
+    @property
+    def too_early(self) -> bool:
+        return self._together.too_early
+
+    @cached_property
+    def running_out(self) -> list[list[BudgetOutlook]]:
+        """The soonest first."""
+        return _by_project(self._together.running_out)
+
+    @cached_property
+    def leaving_hours(self) -> list[list[BudgetOutlook]]:
+        """Those that are behind their pace and will stay so, from the most hours that could move to the fewest."""
+        return _by_project(sorted(self._behind, key=lambda part: (-part.spare_gpu_seconds, -part.surplus_gpu_seconds)))
+
+    @cached_property
+    def projects_spent(self) -> int:
+        return sum(budgets[0].status is Status.SPENT for budgets in self.running_out)
+
+    @cached_property
+    def projects_without_budget(self) -> int:
+        """Those that have used a cluster on which they have none."""
+        return len(_by_project(part for part in self._budgets if part.unbudgeted_gpu_seconds > 0))
+
+    @property
+    def surplus_gpu_seconds(self) -> int:
+        return sum(part.surplus_gpu_seconds for part in self._behind)
+
+    @property
+    def spare_gpu_seconds(self) -> int:
+        return sum(part.spare_gpu_seconds for part in self._behind)
+
+
+def _by_project(budgets: Iterable[BudgetOutlook]) -> list[list[BudgetOutlook]]:
+    found: dict[int, list[BudgetOutlook]] = {}
+    for each in budgets:
+        found.setdefault(each.account.id, []).append(each)
+    return list(found.values())

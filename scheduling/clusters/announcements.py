@@ -1,0 +1,56 @@
+"""News about a whole cluster: a pause, an emergency stop, maintenance, a new name. Each event is one message."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+
+from budgets.models import Account, Budget, Role, User
+from budgets.periods import current_period
+from budgets.tree import Tree
+from notifications.messages import Message, tell
+from notifications.models import Delivery, Event, Notification, Topic, Webhook
+from scheduling.models import Cluster, Job
+
+
+def announce(cluster: Cluster, title: str, text: str, *, actor: User, subject: str) -> None:
+    tree = Tree.load()
+    tell(tree, [news_of(tree, cluster, title, text, subject)], but=actor)
+
+
+def news_of(tree: Tree, cluster: Cluster, title: str, text: str, subject: str) -> Message:
+    """For the operators, and the people and webhooks of every account that the cluster concerns and of all above it.
+
+    Whoever heard the last news on the same subject hears this too, so the end of a pause reaches all whom its start
+    did.
+    """
+    prefix, accounts = f"cluster:{cluster.pk}:{subject}:", concerned_accounts(tree, cluster)
+    lineages = {above.id for account in accounts for above in tree.lineage(account)}
+    people = {user for user, account in Role.objects.values_list("user", "account") if account in lineages}
+    people.update(User.objects.filter(is_operator=True).values_list("pk", flat=True))
+    people.update(cluster.among(Job.objects.filter(state__in=Job.LIVE)).values_list("owner", flat=True).distinct())
+    if last := Event.objects.filter(key__startswith=prefix).order_by("pk").last():
+        versions = Event.objects.filter(key__startswith=last.key)
+        people.update(Notification.objects.filter(event__in=versions).values_list("user", flat=True))
+        people.update(Delivery.objects.filter(event__in=versions, webhook=None).values_list("user", flat=True))
+        accounts.update(tree.get(each.account_id) for each in Webhook.objects.filter(deliveries__event=last))
+    return Message(Topic.FLEET, title, text, f"/clusters/{cluster}/", people, accounts, prefix + uuid.uuid4().hex)
+
+
+def with_personal_versions(news: Message, personal: Sequence[Message]) -> list[Message]:
+    """Those who get a version of their own get that instead. Webhooks hear only the news."""
+    own = [replace(each, key=f"{news.key}:{number}", to_webhooks=False) for number, each in enumerate(personal)]
+    return [*own, replace(news, people=set(news.people).difference(*(each.people for each in personal)))]
+
+
+def concerned_accounts(tree: Tree, cluster: Cluster) -> set[Account]:
+    """Those with hours or unfinished jobs there. A cluster whose hours have not been divided concerns them all.
+
+    Last quarter's hours count too, since they hold until this one is planned.
+    """
+    budgets = Budget.objects.filter(
+        cluster=cluster, period__ends_at__gte=current_period().starts_at, own_gpu_seconds__gt=0
+    )
+    if not (ids := set(budgets.values_list("account", flat=True))):
+        return {account for account in tree.in_order if not account.is_archived}
+    ids.update(cluster.among(Job.objects.filter(state__in=Job.LIVE)).values_list("project", flat=True).distinct())
+    return {tree.get(pk) for pk in ids}

@@ -1,0 +1,127 @@
+"""The GPU-seconds that a cluster has to give in a period, and those that it had, less maintenance."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+from functools import cached_property
+from itertools import pairwise
+
+from django.db.models import Q
+
+from budgets import clock
+from budgets.allocation import Allocation, Capacity
+from budgets.models import Period
+from budgets.periods import Calendar, Slot
+from budgets.tree import Tree
+from scheduling.clusters.window_occurrences import occurrences, windows_during, windows_of
+from scheduling.models import Cluster, FormerSize, Node, Outage, Window
+
+
+def allocation_of(
+    tree: Tree, cluster: Cluster, period: Period, when: datetime | None = None, windows: Iterable[Window] | None = None
+) -> Allocation:
+    """As of now and with the cluster's own windows, unless others are given."""
+    when = min(max(when or clock.now(), period.starts_at), period.ends_at)
+    windows = windows_of(cluster, period.starts_at, period.ends_at) if windows is None else windows
+    repairs = [window for window in windows if window.kind == Window.Kind.MAINTENANCE]
+    past, ahead = _lost(cluster, repairs, period.starts_at, when), _lost(cluster, repairs, when, period.ends_at)
+    capacity = Capacity(
+        whole_gpu_seconds=cluster.gpus * period.length_s - past - ahead,
+        left_gpu_seconds=cluster.gpus * clock.seconds_between(when, period.ends_at) - ahead,
+        maintenance_gpu_seconds=ahead,
+    )
+    return Allocation(tree, cluster, period, when, capacity)
+
+
+def available_gpus(
+    cluster: Cluster, windows: Iterable[Window], start: datetime, end: datetime
+) -> list[tuple[int, int, int]]:
+    """Its GPUs less planned maintenance, from one epoch second to the next, without gaps.
+
+    A node counts once, however many windows name it at a time.
+    """
+    repairs = [
+        (window.nodes, clock.epoch_s(max(opens, start)), clock.epoch_s(min(closes, end)))
+        for window in windows
+        if window.kind == Window.Kind.MAINTENANCE
+        for opens, closes in occurrences(window, start, end)
+    ]
+    gpus = dict(cluster.nodes.exclude(health=Node.Health.MISSING).values_list("name", "gpus")) if repairs else {}
+    edges = {clock.epoch_s(start), clock.epoch_s(end), *(edge_s for _, *span in repairs for edge_s in span)}
+    stretches = []
+    for first_s, last_s in pairwise(sorted(edges)):
+        named = {name for nodes, *span in repairs if span[0] <= first_s < span[1] for name in nodes or gpus}
+        stretches.append((first_s, last_s, max(0, cluster.gpus - sum(gpus.get(name, 0) for name in named))))
+    return stretches
+
+
+def _lost(cluster: Cluster, repairs: list[Window], start: datetime, end: datetime) -> int:
+    return sum(
+        (cluster.gpus - gpus) * (last - first) for first, last, gpus in available_gpus(cluster, repairs, start, end)
+    )
+
+
+class Supply:
+    """What a cluster had in each slot of a span that has passed. Before its first inventory that is nothing."""
+
+    def __init__(self, cluster: Cluster, calendar: Calendar, start: datetime, end: datetime) -> None:
+        self.whole: Counter[Slot] = Counter()
+        self.available: Counter[Slot] = Counter()
+        """On healthy nodes that were not under maintenance, less what others used."""
+        self.available_gpus: list[tuple[int, int, int]] = []
+        """The same, from one epoch second to another."""
+        self.under_maintenance: set[Slot] = set()
+        self.outages: dict[str, list[tuple[int, int]]] = defaultdict(list)
+        self._cluster, self._start = cluster, start
+        start_s, end_s = clock.epoch_s(start), clock.epoch_s(end)
+        outages = Outage.objects.filter(
+            Q(ended_at=None) | Q(ended_at__gt=start), node__cluster=cluster, began_at__lt=end
+        )
+        for name, began_at, ended_at in outages.values_list("node__name", "began_at", "ended_at"):
+            self.outages[name].append((clock.epoch_s(began_at), clock.epoch_s(ended_at or end)))
+        repairs = [
+            (window.nodes, clock.epoch_s(opens), clock.epoch_s(closes))
+            for window, opens, closes in windows_during(cluster, start, end)
+            if window.kind == Window.Kind.MAINTENANCE
+        ]
+        records = cluster.capacity_records
+        steps = {
+            max(clock.epoch_s(each.at), start_s): each
+            for each in (*records.filter(at__lte=start).reverse()[:1], *records.filter(at__gt=start, at__lt=end))
+        }
+        edges = {edge_s for _, *span in repairs for edge_s in span}
+        edges |= {edge_s for nodes, *_ in repairs for name in nodes for edge_s in self.changes_s(name)}
+        record = None
+        for first_s, last_s in pairwise(sorted({*steps, *(each for each in edges if start_s < each < end_s), end_s})):
+            if record := steps.get(first_s, record):
+                named = [nodes for nodes, opens_s, closes_s in repairs if opens_s <= first_s < closes_s]
+                lost = sum(self.gpus_in_service(name, first_s) for name in set().union(*named))
+                gpus = max(0, record.available_gpus - lost) if all(named) else 0
+                self.available_gpus.append((first_s, last_s, gpus))
+                for slot in calendar.slots(first_s, last_s):
+                    self.whole[slot] += record.gpus * slot.overlap_s(first_s, last_s)
+                    self.available[slot] += gpus * slot.overlap_s(first_s, last_s)
+                    if named:
+                        self.under_maintenance.add(slot)
+
+    def gpus_in_service(self, node: str, at_s: int) -> int:
+        """What a node had at a moment, or none if it was out of service."""
+        if any(began_s <= at_s < ended_s for began_s, ended_s in self.outages.get(node, ())):
+            return 0
+        return next((gpus for until_s, gpus in self._sizes.get(node, ()) if until_s is None or at_s < until_s), 0)
+
+    def changes_s(self, node: str) -> set[int]:
+        """When its GPUs in service changed."""
+        resized = {until_s for until_s, _ in self._sizes.get(node, ()) if until_s}
+        return resized.union(*self.outages.get(node, ()))
+
+    @cached_property
+    def _sizes(self) -> dict[str, list[tuple[int | None, int]]]:
+        """By node, each number of GPUs with the epoch second until which it held. The present one is last."""
+        sizes: dict[str, list[tuple[int | None, int]]] = defaultdict(list)
+        former = FormerSize.objects.filter(node__cluster=self._cluster, until__gt=self._start).order_by("until", "pk")
+        for name, until, gpus in former.values_list("node__name", "until", "gpus"):
+            sizes[name].append((clock.epoch_s(until), gpus))
+        for name, gpus in self._cluster.nodes.values_list("name", "gpus"):
+            sizes[name].append((None, gpus))
+        return sizes

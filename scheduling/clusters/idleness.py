@@ -1,0 +1,102 @@
+"""Jobs that hold GPUs without using them: measuring it, warning their owners, and acting on the contract."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from django.db import transaction
+
+from budgets import clock
+from budgets.tree import Tree
+from budgets.units import format_duration, format_gpu_hours
+from launchers.protocol import Activity
+from notifications.messages import Message, tell
+from notifications.models import Topic
+from scheduling.clusters.contracts import Contracts
+from scheduling.cycle.triggers import nudge
+from scheduling.engine import Reason
+from scheduling.launcher import feed
+from scheduling.models import Attempt, Cluster, Contract, Decision, Job
+
+LONGEST_GAP = timedelta(minutes=5)
+"""Nothing is assumed about a longer time between two readings."""
+WARNED, UNPROTECTED = 1, 2
+_MEASURES = ["measured_at", "idle_gpus", "idle_since", "idle_gpu_seconds", "idle_step"]
+
+
+@transaction.atomic
+def record(cluster: Cluster, *, epoch: int, activities: Sequence[Activity]) -> None:
+    cluster.lock()
+    feed.require_lease(cluster, epoch)
+    now, tree, read = clock.now(), Tree.load(), {each.attempt: each.idle_gpus for each in activities}
+    contracts, messages, changed, busy = Contracts(cluster, tree), [], [], []
+    for attempt in cluster.attempts.filter(ended_at=None, started_at__isnull=False).select_related("job").defer("log"):
+        attempt.cluster = cluster
+        idle_gpus = read.get(attempt.pk)
+        if not (idle_gpus or attempt.idle_gpus):
+            busy += [attempt.pk] if idle_gpus == 0 else []
+            continue
+        _measure(attempt, idle_gpus, now)
+        if (
+            attempt.idle_since
+            and not attempt.leave_by
+            and (text := _act(attempt, contracts.of(attempt.job.project_id), now))
+        ):
+            job = attempt.job
+            job.notes.create(code="idle", text=text)
+            title = f"Job {job.pk} leaves {job.gpus:,} GPU{'s' * (job.gpus > 1)} idle on {cluster}"
+            messages.append(
+                Message(Topic.IDLE, title, text, f"/jobs/{job.pk}/", [job.owner_id], [tree.get(job.project_id)])
+            )
+        changed.append(attempt)
+    Attempt.objects.bulk_update(changed, _MEASURES, batch_size=100)
+    Attempt.objects.filter(pk__in=busy).update(measured_at=now)
+    if messages:
+        tell(tree, messages)
+        nudge([cluster.pk])
+
+
+def _measure(attempt: Attempt, idle_gpus: int | None, now: datetime) -> None:
+    """Only GPUs that were idle in two readings in a row count for the time between them."""
+    follows = attempt.measured_at is not None and now - attempt.measured_at <= LONGEST_GAP
+    gpus = min(idle_gpus or 0, attempt.job.gpus)
+    if follows and attempt.measured_at:
+        attempt.idle_gpu_seconds += min(gpus, attempt.idle_gpus) * max(
+            0, clock.seconds_between(attempt.measured_at, now)
+        )
+    if gpus < attempt.job.gpus or not (follows and attempt.idle_since):
+        attempt.idle_since, attempt.idle_step = now if gpus == attempt.job.gpus else None, 0
+    attempt.measured_at, attempt.idle_gpus = None if idle_gpus is None else now, gpus
+
+
+def _act(attempt: Attempt, contract: Contract, now: datetime) -> str:
+    """Take the next step that is due, and say what it was. A job is always warned first."""
+    assert attempt.idle_since
+    idle_s, warn_s, limit_s = (
+        clock.seconds_between(attempt.idle_since, now),
+        contract.idle_warning_s,
+        contract.idle_limit_s,
+    )
+    cost = format_gpu_hours(attempt.job.gpus * idle_s)
+    verb = "has cost" if attempt.protection_s else "is"
+    idle = f"Its GPUs have been idle for {format_duration(idle_s)}, which {verb} {cost}."
+    is_protected = attempt.protected_until is not None and attempt.protected_until > now
+    is_limited = attempt.job.job_class in (Job.Class.DEBUG, Job.Class.SESSION)
+    if attempt.idle_step < WARNED and idle_s >= min(warn_s, limit_s or warn_s):
+        attempt.idle_step = WARNED
+        fate = "loses its protection" if is_protected and not is_limited else "is stopped"
+        return idle + f" After {format_duration(limit_s)} it {fate}." * bool(limit_s)
+    if not (limit_s and attempt.idle_step and idle_s >= limit_s + warn_s * (attempt.idle_step == UNPROTECTED)):
+        return ""
+    # A session or a debug job ends with its protection.
+    if is_protected and not is_limited:
+        attempt.idle_step, attempt.protected_until = UNPROTECTED, now
+        attempt.save(update_fields=["protected_until"])
+        more = format_duration(warn_s)
+        return f"{idle} It has lost its protection, and is stopped if it stays idle for another {more}."
+    attempt.noticed_at, attempt.leave_by = now, now + timedelta(seconds=attempt.notice_s)
+    attempt.outcome, attempt.protected_until = Attempt.Outcome.IDLE, min(now, attempt.protected_until or now)
+    attempt.save(update_fields=["noticed_at", "leave_by", "outcome", "protected_until"])
+    feed.append(
+        attempt.cluster, [feed.entry(Decision.Kind.NOTICE, attempt, now, Reason("idle", idle, {"idle_s": idle_s}))]
+    )
+    return f"{idle} It has been told to leave."

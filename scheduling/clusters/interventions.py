@@ -1,0 +1,160 @@
+"""When an operator steps in: pausing a cluster, and stopping work in an emergency."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from django.db import transaction
+
+from budgets import audit, clock
+from budgets.access import Access
+from budgets.errors import Conflict, Refusal
+from budgets.models import User
+from budgets.tree import Tree
+from notifications.messages import Message, tell
+from notifications.models import Topic
+from scheduling.clusters.announcements import announce, news_of, with_personal_versions
+from scheduling.clusters.contracts import Contracts
+from scheduling.clusters.inventory import drain_nodes, find_nodes, with_reason
+from scheduling.cycle.triggers import nudge
+from scheduling.engine import Reason
+from scheduling.engine.reasons import counted
+from scheduling.launcher import feed
+from scheduling.models import Attempt, Cluster, Job
+
+NAMED_JOBS = 10
+# An attempt that was ending for good anyway keeps its outcome, and so is not queued again.
+_WOULD_GO_ON = ("", Attempt.Outcome.PREEMPTED)
+
+
+@dataclass(frozen=True)
+class Casualty:
+    attempt: Attempt
+    refund_gpu_seconds: int
+    """If it ends now: its time since its last checkpoint, and at most one longest protection."""
+
+
+@dataclass(frozen=True)
+class Damage:
+    """What an emergency stop does."""
+
+    casualties: list[Casualty]
+    launcher_is_silent: bool
+    """The jobs then go on until it is back, and nobody can tell whether they have ended."""
+
+    @property
+    def gpus(self) -> int:
+        return sum(each.attempt.job.gpus for each in self.casualties)
+
+    @property
+    def refund_gpu_seconds(self) -> int:
+        return sum(each.refund_gpu_seconds for each in self.casualties)
+
+    @property
+    def cannot_resume(self) -> int:
+        return sum(not each.attempt.job.resumable for each in self.casualties)
+
+
+@transaction.atomic
+def set_pause(*, actor: User, cluster: Cluster, reason: str | None) -> Cluster:
+    """Pause a cluster for a reason, or with None resume it. What runs there goes on, and nothing starts."""
+    Access(actor).require_operator()
+    cluster.lock()
+    if reason is not None:
+        _require_driven(cluster, reason)
+    if _record_pause(actor, cluster, reason):
+        title = f"{actor} {'paused' if reason else 'resumed'} {cluster}"
+        text = f"Nothing starts there for now: {cluster.pause_reason}" if reason else "Jobs start there again."
+        announce(cluster, title, text, actor=actor, subject="pause")
+    return cluster
+
+
+def _record_pause(actor: User, cluster: Cluster, reason: str | None) -> bool:
+    """Returns whether anything has changed."""
+    was, cluster.pause_reason = cluster.pause_reason, with_reason(cluster.pause_reason, reason) if reason else ""
+    if was == cluster.pause_reason:
+        return False
+    cluster.save(update_fields=["pause_reason"])
+    if not was:
+        cluster.halts.create()
+    elif not reason:
+        cluster.halts.filter(ended_at=None).update(ended_at=clock.now())
+    nudge([cluster.pk])
+    audit.record(actor, "cluster.pause" if reason else "cluster.resume", cluster, reason=(reason or "").strip())
+    return True
+
+
+def damage_of(cluster: Cluster, nodes: Collection[str]) -> Damage:
+    """What an emergency stop of these nodes, or with none of the whole cluster, would do. A gang goes as a whole."""
+    names, contracts, now = {node.name for node in find_nodes(cluster, nodes)}, Contracts(cluster), clock.now()
+    live = cluster.attempts.filter(ended_at=None, killed_at=None).select_related("job__project", "job__owner")
+    casualties = []
+    for attempt in live.defer("log"):
+        if not names or names.intersection(attempt.nodes):
+            lost_s = 0
+            if attempt.charged_from and attempt.outcome in _WOULD_GO_ON:
+                lost_s = clock.seconds_between(
+                    max(attempt.charged_from, attempt.checkpointed_at or attempt.charged_from), now
+                )
+                lost_s = min(max(0, lost_s), contracts.of(attempt.job.project_id).longest_protection_s)
+            casualties.append(Casualty(attempt, attempt.job.gpus * lost_s))
+    return Damage(sorted(casualties, key=lambda each: -each.refund_gpu_seconds), cluster.is_stale)
+
+
+@transaction.atomic
+def stop_in_emergency(*, actor: User, cluster: Cluster, nodes: Collection[str], reason: str) -> Damage:
+    """Kill what runs on some nodes and drain them, or with none kill all and pause the cluster.
+
+    Protection does not hold. Each attempt is refunded when its launcher reports its end.
+    """
+    Access(actor).require_operator()
+    cluster.lock()
+    _require_driven(cluster, reason)
+    reason, damage, now = reason.strip(), damage_of(cluster, nodes), clock.now()
+    why, kills = Reason("emergency", f"{actor} stopped it in an emergency: {reason}"), []
+    for attempt in (each.attempt for each in damage.casualties):
+        if attempt.outcome in _WOULD_GO_ON:
+            attempt.outcome = Attempt.Outcome.EMERGENCY
+        kills.append(feed.kill(attempt, now, why))
+    feed.append(cluster, kills)
+    if nodes:
+        drain_nodes(cluster, find_nodes(cluster, nodes), reason, in_emergency=True)
+    else:
+        _record_pause(actor, cluster, reason)
+    after = {"nodes": sorted(set(nodes)) or "all", "jobs": len(kills), "refund_gpu_seconds": damage.refund_gpu_seconds}
+    audit.record(actor, "cluster.emergency-stop", cluster, after=after, reason=reason)
+    _announce_stop(actor, cluster, set(nodes), damage, reason)
+    return damage
+
+
+def _require_driven(cluster: Cluster, reason: str) -> None:
+    cluster.require_in_service()
+    if cluster.is_observed:
+        raise Conflict(f"Tranche only observes {cluster}, and neither starts nor stops anything there.")
+    if not reason.strip():
+        raise Refusal("Say why: the people whose jobs it touches will see it.", field="reason")
+
+
+def _announce_stop(actor: User, cluster: Cluster, nodes: Collection[str], damage: Damage, reason: str) -> None:
+    tree, where = Tree.load(), f"{counted(len(nodes), 'node')} of {cluster}" if nodes else str(cluster)
+    text = f"{actor}: {reason}\nNothing starts there until an operator says so."
+    if damage.casualties and damage.launcher_is_silent:
+        text += " The launcher is silent, so the stop is not confirmed: jobs may run on until it is back."
+    title = f"Emergency stop on {where}: {counted(len(damage.casualties), 'job')} told to stop"
+    news = news_of(tree, cluster, title, text, "stopped-nodes" if nodes else "pause")
+    news = replace(news, other_topics=(Topic.PREEMPTED, Topic.ENDED) if damage.casualties else ())
+    tell(tree, with_personal_versions(news, _to_owners(cluster, damage, text)), but=actor)
+
+
+def _to_owners(cluster: Cluster, damage: Damage, text: str) -> list[Message]:
+    owned: dict[int, list[Job]] = defaultdict(list)
+    for job in (each.attempt.job for each in damage.casualties):
+        owned[job.owner_id].append(job)
+    text += "\nWork since the last checkpoint is refunded, and a job that can resume is queued again."
+    messages = []
+    for owner_id, jobs in owned.items():
+        numbers = ", ".join(str(job.pk) for job in jobs[:NAMED_JOBS]) + "…" * (len(jobs) > NAMED_JOBS)
+        state = "is not confirmed for" if damage.launcher_is_silent else "is ending"
+        title = f"An emergency stop on {cluster} {state} {counted(len(jobs), 'job')} of yours: {numbers}"
+        messages.append(Message(Topic.FLEET, title, text, f"/jobs/{jobs[0].pk}/", [owner_id]))
+    return messages

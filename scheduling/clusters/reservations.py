@@ -1,0 +1,61 @@
+"""GPUs that are spoken for: held for a job, promised to one, or in a window. It reads what the last cycle stored."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any
+
+from budgets import clock
+from scheduling.clusters.window_occurrences import windows_during
+from scheduling.models import Cluster, EngineState, Job, Node, Window
+
+
+class Kind(StrEnum):
+    HOLD = "hold"
+    PROMISE = "promise"
+    SHARED = "shared"
+    EXCLUSIVE = "exclusive"
+    MAINTENANCE = "maintenance"
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    kind: Kind
+    name: str
+    starts_at: datetime
+    ends_at: datetime
+    """For a job, the end of the protection that it will have."""
+    gpus: int
+    nodes: Mapping[str, int]
+    """GPUs by node. A window has none until the engine has chosen them."""
+    job_id: int | None = None
+    window: Window | None = None
+
+
+def reservations(cluster: Cluster, nodes: Mapping[str, Node], now: datetime, until: datetime) -> list[Reservation]:
+    """All those of jobs, and the windows that are open in a span, in the order of their starts."""
+    stored = EngineState.objects.values_list("memory__holds", "memory__promises", "memory__windows")
+    holds, promises, windows = (each or [] for each in stored.get(cluster=cluster))
+    claims = [(Kind.HOLD, *each[:3]) for each in holds] + [(Kind.PROMISE, *each[:3]) for each in promises]
+    found, chosen = list(_of_jobs(claims)), {(pk, opens_s): dict(gpus) for pk, opens_s, gpus in windows}
+    for window, opens, closes in windows_during(cluster, now, until):
+        if window.kind == Window.Kind.MAINTENANCE:
+            gpus = {name: nodes[name].gpus for name in window.nodes or nodes if name in nodes}
+        else:
+            gpus = chosen.get((window.pk, clock.epoch_s(opens)), {})
+        found.append(Reservation(Kind(window.kind), window.name, opens, closes, window.gpus, gpus, window=window))
+    return sorted(found, key=lambda each: each.starts_at)
+
+
+def _of_jobs(claims: list[tuple[Any, ...]]) -> Iterator[Reservation]:
+    jobs = Job.objects.filter(pk__in=[claim[1] for claim in claims])
+    rows = jobs.values_list("pk", "state", "name", "gpus_per_replica", "min_runtime_s")
+    waiting = {row[0]: row[2:] for row in rows if row[1] == Job.State.QUEUED}
+    for kind, job_id, names, starts_s in claims:
+        if job_id in waiting:
+            (name, gpus, protection_s), starts_at = waiting[job_id], clock.moment(starts_s)
+            nodes = {node: replicas * gpus for node, replicas in Counter(names).items()}
+            ends_at = starts_at + timedelta(seconds=protection_s)
+            yield Reservation(kind, name, starts_at, ends_at, gpus * len(names), nodes, job_id)

@@ -1,0 +1,173 @@
+"""A cluster's waiting and running jobs as the engine's records.
+
+Reading them all would take most of a cycle. So a process keeps the records that it has made, and reads only what has
+changed.
+"""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, cast
+from uuid import UUID
+
+from django.db.models import DateTimeField, Func, OuterRef, QuerySet, Subquery
+from django.forms import model_to_dict
+
+from budgets import clock
+from budgets.prepared import prepared
+from budgets.tree import Tree
+from scheduling import bulk, engine
+from scheduling.clusters.contracts import Contracts
+from scheduling.models import Attempt, Cluster, Contract, Job
+
+ONLY_FOR_THE_LAUNCHER = ("log", "job__image", "job__command", "job__encrypted_environment", "job__mounts")
+_FOR_THE_ENGINE = (
+    *("pk", "project_id", "owner_id", "job_class", "replicas", "gpus_per_replica", "one_per_node", "min_runtime_s"),
+    *("protection_grant_id", "submitted_at", "queued_at", "priority", "resumable", "cpu_millis", "memory_mib"),
+    *("labels", "tolerations", "state"),
+)
+_CHANGEABLE = ("owner_id", "job_class", "min_runtime_s", "protection_grant_id", "priority")
+_TIMES = ("started_at", "charged_from", "protected_until", "leave_by", "checkpointed_at")
+_IDS_AT_ONCE = 5000
+
+SLOWEST_COMMIT_S = 5
+"""A change to a job is looked for this long after it was made. One whose commit takes longer is seen late."""
+REREAD_EVERY_S = 60
+
+
+@dataclass(frozen=True)
+class _Queue:
+    terms: object
+    read_whole_s: float
+    read_s: float
+    changes: set[tuple[int, datetime]]
+    """The recent ones, which its records include."""
+    records: dict[int, engine.Job]
+
+
+_queues: dict[UUID, _Queue] = {}
+_running: dict[UUID, dict[tuple[Any, ...], engine.Attempt]] = {}
+
+
+def forget(cluster: Cluster) -> None:
+    _queues.pop(cluster.identity, None)
+
+
+def queued(cluster: Cluster, tree: Tree, contracts: Contracts, left_out: frozenset[int]) -> list[engine.Job]:
+    def read(jobs: QuerySet[Job]) -> dict[int, engine.Job]:
+        rows = cast(Iterable[Job], jobs.values_list(*_FOR_THE_ENGINE, named=True))
+        waiting = (job for job in rows if job.state == "queued" and job.pk not in left_out)
+        return {job.pk: job_record(job, contracts.of(job.project_id)) for job in waiting}
+
+    terms = model_to_dict(contracts.base), contracts.overrides, tree if contracts.overrides else None, left_out
+    kept, now_s = _queues.get(cluster.identity), time.monotonic()
+    if kept is None or kept.terms != terms or now_s > kept.read_whole_s + REREAD_EVERY_S:
+        changes, _ = _changes(cluster, SLOWEST_COMMIT_S)
+        records, read_whole_s = read(cluster.queued_jobs()), now_s
+    else:
+        changes, since = _changes(cluster, now_s - kept.read_s + SLOWEST_COMMIT_S)
+        records, read_whole_s = kept.records.copy(), kept.read_whole_s
+        # A recent change that is gone has been rolled back.
+        for ids in _in_parts({job_id for job_id, at in changes ^ kept.changes if since is None or at > since}):
+            for job_id in ids:
+                records.pop(job_id, None)
+            records |= read(_eligible(Job.objects.filter(pk__in=ids), cluster.pk))
+    _queues[cluster.identity] = _Queue(terms, read_whole_s, now_s, changes, records)
+    return list(records.values())
+
+
+def _changes(cluster: Cluster, within_s: float) -> tuple[set[tuple[int, datetime]], datetime | None]:
+    """Also since when, if there are any."""
+    rows = _changed(cluster.pk, int(within_s * 1000))
+    return {(job_id, at) for job_id, at, _ in rows}, rows[0][2] if rows else None
+
+
+@prepared
+def _changed(cluster_id: int, within_ms: int) -> QuerySet[Job, Any]:
+    since = _Ago(within_ms, output_field=DateTimeField())
+    return _eligible(Job.objects.filter(changed_at__gt=since), cluster_id).values_list("pk", "changed_at", since)
+
+
+def _eligible(few: QuerySet[Job], cluster_id: int) -> QuerySet[Job]:
+    """Each is looked up by itself, so that a burst which has outrun the statistics cannot make this slow."""
+    here = Job.clusters.through.objects.filter(job=OuterRef("pk"), cluster=cluster_id)
+    return few.alias(here=Subquery(here.values("pk"))).filter(here__isnull=False)
+
+
+class _Ago(Func):
+    """So many milliseconds ago, by the database's clock."""
+
+    template = "(STATEMENT_TIMESTAMP() - %(expressions)s * INTERVAL '1 millisecond')"
+
+    def as_sqlite(self, compiler: Any, connection: Any, **options: Any) -> Any:
+        return self.as_sql(compiler, connection, template="DATETIME('now', (%(expressions)s / -1000.0) || ' seconds')")
+
+
+def running(cluster: Cluster, contract: Contract, now: datetime, left_out: frozenset[int]) -> list[engine.Attempt]:
+    """Each is kept under all its values that can change."""
+    # Until its start is confirmed, an attempt's record depends on the time.
+    versions: list[tuple[Any, ...]] = [
+        row if row[2] else (*row, now) for row in _versions(cluster.pk) if row[1] not in left_out
+    ]
+    kept, fresh = _running.get(cluster.identity, {}), dict[int, engine.Attempt]()
+    for ids in _in_parts(version[0] for version in versions if version not in kept):
+        attempts = Attempt.objects.filter(pk__in=ids).select_related("job").defer(*ONLY_FOR_THE_LAUNCHER)
+        fresh |= {attempt.pk: _attempt_record(attempt, contract, now) for attempt in attempts}
+    _running[cluster.identity] = records = {each: kept.get(each) or fresh[each[0]] for each in versions}
+    return list(records.values())
+
+
+@prepared
+def _versions(cluster_id: int) -> QuerySet[Attempt, Any]:
+    live = Attempt.objects.filter(cluster=cluster_id, is_scored=False, ended_at=None)
+    terms = ("protection_s", "notice_s", *(f"job__{name}" for name in _CHANGEABLE))
+    return live.values_list("pk", "job", *map(bulk.epoch_s_of, _TIMES), *terms)
+
+
+def _in_parts(ids: Iterable[int]) -> list[list[int]]:
+    ordered = sorted(ids)
+    return [ordered[start : start + _IDS_AT_ONCE] for start in range(0, len(ordered), _IDS_AT_ONCE)]
+
+
+def job_record(job: Job, contract: Contract, attempt: Attempt | None = None) -> engine.Job:
+    """A job under the terms that its attempt was given, or else under those that the contract gives now."""
+    if attempt:
+        protection_s, notice_s = attempt.protection_s, attempt.notice_s
+    else:
+        longest_s = job.min_runtime_s if job.protection_grant_id else contract.longest_protection_of(job.job_class)
+        protection_s = min(job.min_runtime_s, longest_s)
+        notice_s = contract.free_notice_s if job.job_class == Job.Class.FREE else contract.notice_s
+    return engine.Job(
+        id=job.pk or 0,
+        project=job.project_id,
+        owner=job.owner_id,
+        job_class=engine.JobClass(job.job_class),
+        replicas=job.replicas,
+        gpus_per_replica=job.gpus_per_replica,
+        min_runtime_s=protection_s,
+        notice_s=notice_s,
+        submitted_at=clock.epoch_s(job.submitted_at),
+        queued_at=clock.epoch_s(attempt.queued_at if attempt else job.queued_at or job.submitted_at),
+        priority=job.priority,
+        resumable=job.resumable,
+        cpu_millis=job.cpu_millis,
+        memory_mib=job.memory_mib,
+        labels=job.labels,
+        tolerations=frozenset(job.tolerations),
+        one_per_node=job.one_per_node,
+    )
+
+
+def _attempt_record(attempt: Attempt, contract: Contract, now: datetime) -> engine.Attempt:
+    # Protection counts from the real start, so until that is confirmed all of it lies ahead.
+    started_s = clock.epoch_s(attempt.charged_from or attempt.started_at or now)
+    until = attempt.protected_until
+    return engine.Attempt(
+        job=job_record(attempt.job, contract, attempt),
+        nodes=tuple(attempt.nodes),
+        started_at=started_s,
+        protected_until=clock.epoch_s(until) if until else started_s + attempt.protection_s,
+        leave_by=clock.epoch_s(attempt.leave_by) if attempt.leave_by else None,
+        checkpointed_at=clock.epoch_s(attempt.checkpointed_at) if attempt.checkpointed_at else None,
+    )

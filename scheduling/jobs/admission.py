@@ -1,0 +1,141 @@
+"""Whether a job may run on a cluster: by its contract, on its nodes, and within its accounts' caps."""
+
+import time
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cache, cached_property
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+
+from budgets import clock
+from budgets.errors import Refusal
+from budgets.models import Account
+from budgets.periods import current_period
+from budgets.tree import Tree
+from budgets.units import format_duration, format_gpu_hours, format_most_gpu_hours
+from scheduling import engine
+from scheduling.analytics.outlook import Outlooks
+from scheduling.clusters.contracts import Contracts
+from scheduling.cycle import snapshot
+from scheduling.cycle.account_records import AccountRecords
+from scheduling.cycle.job_cache import job_record
+from scheduling.engine.blockers import effect_of_budget
+from scheduling.models import Attempt, Cluster, Contract, Job
+
+NODES_KEPT_S = 5
+_recent_nodes: dict[UUID, tuple[float, int, list[engine.Node]]] = {}
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A cluster on which a job may run, and how its project stands there."""
+
+    cluster: Cluster
+    contract: Contract
+    lineage: list[engine.Account]
+    """The project first."""
+    tree: Tree
+
+    def check(self, job: Job, replacing: int | None = None) -> None:
+        check_terms(job, self.cluster, self.contract, replacing)
+        record, cluster = job_record(job, self.contract), self.cluster
+        # A job that is let in by nodes read a moment ago at worst waits, with its reason. None is refused by them.
+        until, gpus, nodes = _recent_nodes.get(cluster.identity, (0, 0, []))
+        if time.monotonic() > until or gpus != cluster.gpus or engine.why_never_fits(record, nodes, self.lineage):
+            nodes = snapshot.nodes_of(cluster)
+            _recent_nodes[cluster.identity] = time.monotonic() + NODES_KEPT_S, cluster.gpus, nodes
+            if never := engine.why_never_fits(record, nodes, self.lineage):
+                raise Refusal(f"This job can never fit on {cluster}. {never.text}")
+
+    @property
+    def remaining_gpu_seconds(self) -> int:
+        return self.lineage[0].remaining_gpu_seconds or 0
+
+    @cached_property
+    def committed_gpu_seconds(self) -> int:
+        """What the project's running work and its windows will still take of that."""
+        project = self.tree.get(self.lineage[0].id)
+        return Outlooks(self.tree, current_period(), self.cluster, only=[project])[project.pk].committed_gpu_seconds
+
+    def budget_warning(self, protected_gpu_seconds: int, committed_gpu_seconds: int = 0) -> str:
+        """Empty if the budget covers so much protection. Work with none is free."""
+        project, left = self.lineage[0], max(0, self.remaining_gpu_seconds - committed_gpu_seconds)
+        if effect := effect_of_budget(project, is_free=not protected_gpu_seconds):
+            return f"{project.name} has no budget left on {self.cluster}, so {effect}."
+        if protected_gpu_seconds <= left:
+            return ""
+        effect = effect_of_budget(replace(project, remaining_gpu_seconds=0), is_free=False)
+        committed = format_gpu_hours(committed_gpu_seconds)
+        besides = f", beside the {committed} that are committed" if committed_gpu_seconds else ""
+        return (
+            f"{format_gpu_hours(protected_gpu_seconds)} of protection is more than the {format_gpu_hours(left)} that "
+            f"{project.name} has left on {self.cluster}{besides}. Once that is spent, {effect}."
+        )
+
+
+class Fits:
+    """For any number of jobs, reading each contract and each budget once."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.contracts = cache(lambda cluster: Contracts(cluster, tree))
+        self._accounts = cache(lambda cluster: AccountRecords(cluster, tree, clock.now()))
+        self._lineage = cache(lambda project, cluster: list(map(self._accounts(cluster).of, tree.lineage(project))))
+
+    def on(self, project: Account, cluster: Cluster) -> Fit:
+        return Fit(cluster, self.contracts(cluster).of(project.pk), self._lineage(project, cluster), self.tree)
+
+    def of(self, job: Job, cluster: Cluster, replacing: int | None = None) -> Fit:
+        """A job that this one replaces does not count towards its owner's limits."""
+        cluster.require_in_service()
+        if cluster.is_observed:
+            raise Refusal(f"Tranche only observes {cluster}, and starts nothing there.", field="cluster")
+        fit = self.on(job.project, cluster)
+        fit.check(job, replacing)
+        return fit
+
+
+def check_terms(job: Job, cluster: Cluster, contract: Contract, replacing: int | None = None) -> None:
+    """Refuse what the contract does not allow. A job that needs a grant of longer protection is tied to one."""
+    longest_s = contract.longest_protection_of(job.job_class)
+    if job.min_runtime_s > longest_s:
+        grants = cluster.protection_grants.filter(project=job.project, expires_at__gt=clock.now())
+        grant = grants.filter(protection_s__gte=job.min_runtime_s).first()
+        if not grant or job.job_class != Job.Class.BATCH or job.resumable:
+            more = " Longer needs leadership's approval, and a job that cannot resume." * (job.job_class == "batch")
+            raise Refusal(
+                f"On {cluster} a {job.job_class} job is protected for at most {format_duration(longest_s)}.{more}",
+                field="min_runtime_s",
+            )
+        job.protection_grant = grant
+    most_gpus = {"debug": contract.debug_gpus, "session": contract.session_gpus}.get(job.job_class, job.gpus)
+    if job.gpus > most_gpus:
+        raise Refusal(f"On {cluster} a {job.job_class} job has at most {most_gpus} GPUs.", field="gpus_per_replica")
+    if job.job_class == Job.Class.SESSION:
+        most = contract.sessions_per_person
+        if _others_like(job, cluster, replacing).count() >= most:
+            raise Refusal(f"You have as many sessions as {cluster} allows at once: {most}.")
+    if job.job_class == Job.Class.DEBUG:
+        left = contract.debug_daily_gpu_seconds - _debugging_gpu_seconds(job, cluster, replacing)
+        if job.gpus * job.min_runtime_s > left:
+            raise Refusal(
+                f"You have {format_most_gpu_hours(max(0, left))} left of the "
+                f"{format_gpu_hours(contract.debug_daily_gpu_seconds)} of debugging that {cluster} allows in 24 hours, "
+                f"and this job could take {format_gpu_hours(job.gpus * job.min_runtime_s)}."
+            )
+
+
+def _others_like(job: Job, cluster: Cluster, replacing: int | None) -> QuerySet[Job]:
+    """Its owner's other jobs of its class that run on the cluster, or wait and may start there."""
+    others = job.owner.jobs.filter(job_class=job.job_class, state__in=Job.LIVE).exclude(pk=replacing or job.pk)
+    return cluster.among(others.filter(Q(cluster=cluster) | ~Q(state=Job.State.RUNNING)))
+
+
+def _debugging_gpu_seconds(job: Job, cluster: Cluster, replacing: int | None) -> int:
+    """What a person's debug jobs used in the last day, and all that their other unfinished ones may use."""
+    owner, since = job.owner, clock.now() - timedelta(days=1)
+    mine = Q(job__owner=owner, job__job_class=Job.Class.DEBUG)
+    ended = Attempt.objects.filter(mine, cluster=cluster, ended_at__gt=since).select_related("job")
+    used = sum(attempt.charged_gpu_seconds - attempt.refunded_gpu_seconds for attempt in ended)
+    return used + sum(other.gpus * other.min_runtime_s for other in _others_like(job, cluster, replacing))

@@ -1,0 +1,98 @@
+"""Why a job waits or was stopped, in one sentence, and what its owner can do about it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from budgets.units import format_duration
+from scheduling.jobs import remedies
+from scheduling.jobs.remedies import Advice, Step
+from scheduling.models import Attempt, Decision, Job, Standing
+
+Outcome = Attempt.Outcome
+
+
+@dataclass(frozen=True)
+class Why:
+    question: str
+    code: str
+    answer: str
+    advice: list[Advice]
+    for_job: int | None = None
+    """The job that gained from its stop."""
+
+
+def questions(job: Job, standings: Sequence[Standing], attempts: Sequence[Attempt]) -> list[Why]:
+    """Why it waits, and why its latest attempt was stopped, as far as each applies."""
+    found = []
+    if job.state == Job.State.HELD:
+        held = Advice("Release it, and it joins the queue as a new job would.", Step.RELEASE)
+        found.append(Why("Why is it waiting?", "held", "It is held, so it is in no queue and costs nothing.", [held]))
+    elif standings:
+        first = standings[0]
+        found.append(Why("Why is it waiting?", first.code, first.text, list(_while_waiting(job, first))))
+    if attempts and attempts[-1].outcome not in ("", Outcome.COMPLETED, Outcome.CANCELLED):
+        found.append(_stop(job, attempts[-1]))
+    return found
+
+
+def _while_waiting(job: Job, standing: Standing) -> Iterator[Advice]:
+    code, is_about_to_move = standing.code, standing.code in ("victims-leaving", "next-cycle", "new", "backing-off")
+    if standing.promised or is_about_to_move:
+        yield Advice("Nothing is needed: it starts by itself. Holding, replacing or cancelling it gives up its place.")
+    elif code == "budget-spent":
+        yield Advice("Its project needs more hours on that cluster.", Step.ASK)
+    elif code in ("saving-up", "nobody-to-displace") or "behind_score" in standing.numbers:
+        if standing.numbers.get("score") != "no budget":
+            yield Advice("Its project moves up as its recent use fades, by half each day.", Step.SEE_SHARES)
+        yield Advice("If the work cannot wait, ask for more hours or for a window.", Step.ASK)
+    elif code == "cap":
+        yield Advice("End another job of that account, or ask its manager to raise the cap.")
+    elif code == "over-cap":
+        yield Advice("Ask that account's manager to raise the cap.")
+    elif code in ("stale", "paused", "capacity-lost"):
+        yield Advice("Only an operator can end this. The job keeps its place.")
+    if not is_about_to_move:
+        yield from remedies.that_help(job, standing)
+
+
+def _stop(job: Job, attempt: Attempt) -> Why:
+    told = [each for each in attempt.decisions.all() if each.kind != Decision.Kind.START]
+    question = "Why was it stopped?" if attempt.ended_at else "Why is it being stopped?"
+    advice = list(_after_stop(job, attempt))
+    if told and attempt.outcome not in (Outcome.LOST, Outcome.FAILED):
+        first = told[-1] if attempt.outcome == Outcome.EMERGENCY else told[0]
+        return Why(question, first.reason_code, first.reason, advice, first.for_job_id)
+    status = "" if attempt.exit_code is None else f", with exit code {attempt.exit_code}"
+    answers: dict[str, str] = {
+        Outcome.FAILED: f"Its own command failed{status}, on attempt {attempt.number}.",
+        Outcome.LOST: f"{attempt.cluster} lost it, through a fault of the node and not of the job.",
+        Outcome.REFUSED: f"The launcher of {attempt.cluster} could not start it.",
+    }
+    answer = answers.get(attempt.outcome, f"It was interrupted in {attempt.cluster} itself, and not by Tranche.")
+    return Why(question, attempt.outcome, answer, advice)
+
+
+def _after_stop(job: Job, attempt: Attempt) -> Iterator[Advice]:
+    is_over = job.state not in Job.LIVE
+    match attempt.outcome:
+        case Outcome.FAILED | Outcome.REFUSED:
+            yield Advice("Its output and the launcher's message say what went wrong.", Step.READ_LOGS)
+        case Outcome.EXPIRED if job.job_class == Job.Class.SESSION:
+            yield Advice("A session can be renewed until it gets notice, and you are told in good time.")
+        case Outcome.EXPIRED:
+            yield Advice("For longer work by hand take a session, which can be renewed.")
+        case Outcome.IDLE:
+            yield Advice("There is no need to keep GPUs for later: a debug job goes ahead of the queue.")
+        case Outcome.LOST | Outcome.EMERGENCY if attempt.refunded_gpu_seconds:
+            yield Advice("The work since its last checkpoint is refunded, without anyone asking.")
+        case Outcome.PREEMPTED if job.job_class == Job.Class.FREE and not is_over:
+            yield from remedies.upgrade_if_allowed(job)
+        case Outcome.PREEMPTED if job.job_class == Job.Class.BATCH and not job.resumable:
+            yield Advice("Give work that cannot resume a minimum runtime that covers all of it.")
+        case Outcome.PREEMPTED if job.resumable and not attempt.checkpointed_at:
+            notice = format_duration(attempt.notice_s)
+            yield Advice(f"It has reported no checkpoint. Have it save on SIGTERM, for which it has {notice}.")
+    if is_over:
+        yield Advice("It will not run again by itself.", Step.NONE if job.key else Step.RESUBMIT)
+    elif job.resumable:
+        yield Advice("It goes back to the queue by itself, and is not charged while it waits.")

@@ -1,0 +1,91 @@
+"""Telling owners that their jobs have started, must leave, have failed or are running out of time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+
+from django.db import transaction
+
+from budgets import clock
+from budgets.units import HOUR_S, MINUTE_S, format_duration
+from notifications.messages import Message, tell
+from notifications.models import Topic
+from scheduling.engine.work import warning_s
+from scheduling.models import Attempt, Cluster, Decision, Job
+
+WORTH_TELLING_S = MINUTE_S
+"""Whoever has waited less is still watching."""
+SESSION_WARNING_S = 15 * MINUTE_S
+NEWS_FOR = timedelta(minutes=10)
+
+
+def tell_of_decisions(decisions: Sequence[Decision]) -> None:
+    """The idle are told by those who measure them. The caller holds the cluster's lock, as for all that follows."""
+    recent = clock.now() - NEWS_FOR
+    stops = [
+        each for each in decisions if each.kind == Decision.Kind.NOTICE and each.reason_code not in ("idle", "limit")
+    ]
+    tell(None, (_stop(each) for each in stops if each.at > recent))
+
+
+def tell_of_attempts(started: Iterable[Attempt], failed: Iterable[Attempt]) -> None:
+    tell(None, [*_starts(started), *map(_failure, failed)])
+
+
+def tell_of_holds(jobs: Iterable[Job], why: str) -> None:
+    hour = clock.epoch_s(clock.now()) // HOUR_S
+    tell(None, (_about(job, Topic.ENDED, "is held", why, f"held:{job.array or job.pk}:{hour}") for job in jobs))
+
+
+def warn_of_ending_sessions() -> None:
+    """Ahead of the notice, after which it would be too late to renew."""
+    now = clock.now()
+    running = Attempt.objects.filter(is_scored=False, ended_at=None, leave_by=None, job__job_class=Job.Class.SESSION)
+    soon = running.filter(protected_until__lte=now + timedelta(seconds=SESSION_WARNING_S + HOUR_S))
+    for cluster in Cluster.objects.filter(pk__in=soon.values("cluster")):
+        with transaction.atomic():
+            cluster.lock()
+            tell(None, _endings(soon.filter(cluster=cluster).select_related("job__project").defer("log")))
+
+
+def _starts(attempts: Iterable[Attempt]) -> Iterator[Message]:
+    for attempt in attempts:
+        job, waited_s = attempt.job, clock.seconds_between(attempt.queued_at, attempt.placed_at)
+        if attempt.number == 1 and waited_s >= WORTH_TELLING_S:
+            text = f"It waited {format_duration(waited_s)}." + " It is the first of its array." * bool(job.array)
+            key = f"started:{job.array or job.pk}:{attempt.cluster_id}"
+            yield _about(job, Topic.STARTED, f"has started on {attempt.cluster}", text, key)
+
+
+def _stop(decision: Decision) -> Message:
+    attempt = decision.attempt
+    job, leaves_s = attempt.job, clock.seconds_between(decision.at, attempt.leave_by or decision.at)
+    news = f"must leave within {format_duration(leaves_s)}" if leaves_s else "has been stopped"
+    fate = "It goes back to the queue." if job.resumable else "It cannot resume, and will not run again."
+    topic = Topic.PREEMPTED if job.resumable else Topic.ENDED
+    return _about(job, topic, news, f"{decision.reason} {fate}", _hourly_key("stopped", attempt))
+
+
+def _failure(attempt: Attempt) -> Message:
+    return _about(attempt.job, Topic.ENDED, "has failed", attempt.job.end_reason, _hourly_key("failed", attempt))
+
+
+def _endings(attempts: Iterable[Attempt]) -> Iterator[Message]:
+    for attempt in attempts:
+        assert attempt.protected_until
+        left_s = clock.seconds_between(clock.now(), attempt.protected_until)
+        renewable_s = left_s - warning_s(attempt.notice_s, attempt.protection_s)
+        if 0 < renewable_s <= min(SESSION_WARNING_S, attempt.protection_s // 3):
+            left, renewable = (format_duration(max(MINUTE_S, each - each % MINUTE_S)) for each in (left_s, renewable_s))
+            text = f"Renew it within {renewable} to keep it: on its page, or with `tranche renew {attempt.job_id}`."
+            key = f"session:{attempt.pk}:{clock.epoch_s(attempt.protected_until)}"
+            yield _about(attempt.job, Topic.SESSION, f"ends in {left}", text, key)
+
+
+def _hourly_key(kind: str, attempt: Attempt) -> str:
+    """A job or an array is news once an hour."""
+    return f"{kind}:{attempt.job.array or attempt.job_id}:{attempt.cluster_id}:{clock.epoch_s(clock.now()) // HOUR_S}"
+
+
+def _about(job: Job, topic: Topic, news: str, text: str, key: str) -> Message:
+    title = f"Job {job.pk}{f' ({job.name[:60]})' if job.name else ''} {news}"
+    return Message(topic, title, text, f"/jobs/{job.pk}/", [job.owner_id], [job.project], key)

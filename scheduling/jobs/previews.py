@@ -1,0 +1,139 @@
+"""When a job would start on each of its clusters, and what would make it start sooner."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+from math import inf
+from typing import Any
+
+from budgets.errors import Refusal
+from budgets.units import MINUTE_S, format_duration
+from scheduling.cycle import queue_status
+from scheduling.cycle.job_cache import job_record
+from scheduling.engine.prospects import Entry, Prospect
+from scheduling.engine.reasons import counted
+from scheduling.jobs.admission import Fit
+from scheduling.jobs.spec import INTERACTIVE
+from scheduling.jobs.submission import Desk, Quote
+from scheduling.models import Cluster, Contract, Job
+
+SHORTEST_OFFER_S = 10 * MINUTE_S
+Changes = dict[str, Any]
+"""To the fields of a request."""
+Offer = tuple[str, Changes]
+
+
+@dataclass(frozen=True)
+class Start:
+    cluster: Cluster
+    prospect: Prospect
+
+    @property
+    def wait_s(self) -> float:
+        return inf if self.prospect.wait_s is None else self.prospect.wait_s
+
+    @property
+    def when(self) -> str:
+        wait = format_duration(-(-(self.prospect.wait_s or 1) // MINUTE_S) * MINUTE_S)
+        return {
+            Entry.AT_ONCE: "at once",
+            Entry.AFTER_NOTICE: f"within {wait}",
+            Entry.PROMISED: f"within {wait}",
+            Entry.ESTIMATED: f"in about {wait}",
+        }.get(self.prospect.entry, "not for now")
+
+    @property
+    def why(self) -> str:
+        entry, ahead = self.prospect.entry, self.prospect.jobs_ahead
+        behind = f"It would be behind {counted(ahead, 'job')}." if entry is Entry.ESTIMATED and ahead else ""
+        return {
+            Entry.AT_ONCE: "There is room for it now.",
+            Entry.AFTER_NOTICE: "Unprotected work would be given notice for it.",
+        }.get(entry, f"{behind} {self.prospect.obstacle}".strip())
+
+
+@dataclass(frozen=True)
+class Alternative:
+    words: str
+    changes: Changes
+    """To the request."""
+    start: Start
+
+
+@dataclass(frozen=True)
+class Preview:
+    quote: Quote
+    starts: list[Start]
+    """The soonest first."""
+    sooner: list[Alternative] = field(default_factory=list)
+
+
+class Starts:
+    """Asks the engine of each cluster when a job would start there."""
+
+    def __init__(self) -> None:
+        self._prospects = cache(queue_status.prospects_of)
+
+    def on(self, job: Job, fit: Fit) -> Start:
+        if halt := fit.cluster.halt:
+            return Start(fit.cluster, Prospect(Entry.UNKNOWN, obstacle=halt.text))
+        return Start(fit.cluster, self._prospects(fit.cluster).of(job_record(job, fit.contract)))
+
+
+def preview(quote: Quote) -> Preview:
+    """Each alternative has been checked as a submission would be, and tried in the engine."""
+    job, asked, desk = quote.job, Starts(), Desk(quote.job.owner)
+    starts = sorted((asked.on(job, fit) for fit in quote.fits), key=lambda each: each.wait_s)
+    best, found = starts[0], Preview(quote, starts)
+    if best.wait_s <= MINUTE_S:
+        return found
+
+    def tried(offers: Iterable[Offer], cluster: Cluster) -> Iterator[Alternative]:
+        for words, changes in offers:
+            with suppress(Refusal):
+                other = desk.quote(quote.request.with_changes(**changes))
+                for start in (asked.on(other.job, fit) for fit in other.fits if fit.cluster == cluster):
+                    if is_sooner(start.wait_s, best.wait_s):
+                        yield Alternative(words, changes, start)
+
+    for offers in (shorter(job), smaller(job), _as_debug(job, desk.fits.contracts(best.cluster).of(job.project_id))):
+        found.sooner.extend(islice(tried(offers, best.cluster), 1))
+    named = [each.cluster.name for each in quote.fits]
+    for cluster in Cluster.objects.filter(retired_at=None).exclude(name__in=named):
+        found.sooner.extend(tried([(f"On {cluster}", {"clusters": [*named, cluster.name]})], cluster))
+    return found
+
+
+def is_sooner(wait_s: float, than_s: float) -> bool:
+    """By enough to be worth a change."""
+    return wait_s < inf and wait_s <= min(than_s * 0.75, than_s - MINUTE_S)
+
+
+def shorter(job: Job) -> Iterator[Offer]:
+    """Not for a batch job that cannot resume, which would lose its work if it were preempted."""
+    if job.job_class == Job.Class.BATCH and not job.resumable:
+        return
+    words = "Ending after {}" if job.job_class in INTERACTIVE else "With {} of protection"
+    halves = [job.min_runtime_s // part // MINUTE_S * MINUTE_S for part in (2, 4)]
+    for protection_s in sorted({*halves, SHORTEST_OFFER_S}, reverse=True):
+        if SHORTEST_OFFER_S <= protection_s < job.min_runtime_s:
+            yield words.format(format_duration(protection_s)), {"min_runtime_s": protection_s}
+
+
+def smaller(job: Job) -> Iterator[Offer]:
+    replicas, gpus = job.replicas, job.gpus_per_replica
+    for _ in range(3):
+        if replicas * gpus > 1:
+            replicas, gpus = (replicas // 2, gpus) if replicas > 1 else (1, gpus // 2)
+            yield f"With {counted(replicas * gpus, 'GPU')}", {"replicas": replicas, "gpus_per_replica": gpus}
+
+
+def _as_debug(job: Job, contract: Contract) -> Iterator[Offer]:
+    """Only for what is short or interactive anyway, since a debug job ends at its limit."""
+    limit_s = contract.debug_limit_s
+    is_short = job.job_class == Job.Class.BATCH and job.min_runtime_s <= limit_s
+    if is_short or job.job_class == Job.Class.SESSION:
+        changes: Changes = {"job_class": Job.Class.DEBUG.value, "min_runtime_s": min(job.min_runtime_s, limit_s)}
+        yield f"As a debug job, which ends after {format_duration(min(job.min_runtime_s, limit_s))}", changes

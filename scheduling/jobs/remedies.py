@@ -1,0 +1,155 @@
+"""Changes that would start a waiting job sooner.
+
+Each is checked as making it would be, and then tried in the engine. One that is refused or gains little is not offered.
+"""
+
+from collections.abc import Iterable, Iterator
+from copy import copy
+from dataclasses import dataclass, field
+from enum import StrEnum
+from itertools import islice
+from math import inf
+from typing import cast
+
+from django.core.cache import cache
+from django.db.models import Max
+
+from budgets import clock
+from budgets.errors import Refusal
+from budgets.tree import Tree
+from scheduling.engine.blockers import is_barred_by_budget
+from scheduling.engine.prospects import Entry
+from scheduling.jobs import previews
+from scheduling.jobs.admission import Fit, Fits
+from scheduling.jobs.previews import Changes, Offer
+from scheduling.jobs.spec import INTERACTIVE, MAX_PRIORITY
+from scheduling.models import Cluster, Job, Standing
+
+KEPT_S = 30
+
+
+class Step(StrEnum):
+    NONE = ""
+    RELEASE = "release"
+    CHANGE = "change"
+    UPGRADE = "upgrade"
+    RESUBMIT = "resubmit"
+    ASK = "ask"
+    READ_LOGS = "logs"
+    SEE_SHARES = "shares"
+
+
+@dataclass(frozen=True)
+class Advice:
+    text: str
+    step: Step = Step.NONE
+    changes: Changes = field(default_factory=dict)
+    """What was tried: the body of the call that takes the step."""
+
+
+def that_help(job: Job, standing: Standing) -> list[Advice]:
+    """Only a large cluster stores its standings, and there a try takes long enough for its result to be kept."""
+    if standing.pk is None:
+        return list(_Tries(job, standing).that_help())
+    changeable = job.job_class, job.min_runtime_s, job.priority, job.clusters.count()
+    key = ":".join(map(str, ("remedies", standing.cluster.identity, job.pk, standing.code, *changeable)))
+    return cast(list[Advice], cache.get_or_set(key, lambda: list(_Tries(job, standing).that_help()), KEPT_S))
+
+
+def upgrade_if_allowed(job: Job) -> Iterator[Advice]:
+    fits = Fits(Tree.load())
+    changes = {"min_runtime_s": _usual_protection_s(job, fits)}
+    found = _fits_of(_changed(job, {**changes, "job_class": Job.Class.BATCH}), job.clusters.all(), fits)
+    if any(not is_barred_by_budget(fit.lineage[0], is_free=False) for fit in found):
+        yield Advice("A batch job is protected for its minimum runtime, and is charged.", Step.UPGRADE, changes)
+
+
+class _Tries:
+    def __init__(self, job: Job, standing: Standing) -> None:
+        self.job, self.standing, self.clusters = job, standing, list(job.clusters.all())
+        self.fits, self.starts = Fits(Tree.load()), previews.Starts()
+        waits_s = [start.wait_s for start in self._starts(job, [standing.cluster], standing.cluster)]
+        if standing.starts_at:
+            waits_s.append(clock.seconds_between(clock.now(), standing.starts_at))
+        self.wait_s = min(waits_s, default=inf)
+
+    def that_help(self) -> Iterator[Advice]:
+        job = self.job
+        if job.job_class == Job.Class.FREE:
+            for advice in self._first(Step.UPGRADE, self._as_batch()):
+                yield Advice(advice.text, advice.step, {"min_runtime_s": advice.changes["min_runtime_s"]})
+        else:
+            yield from self._first(Step.CHANGE, previews.shorter(job))
+            yield from self._first(Step.CHANGE, self._first_in_its_project())
+        if job.key:
+            return
+        for cluster in Cluster.objects.filter(retired_at=None).exclude(eligible_jobs=job):
+            for start in self._starts(job, [cluster], cluster):
+                if self._gains(start):
+                    text = f"Allowed on {cluster} too, it would start there {start.when}."
+                    yield Advice(text, Step.CHANGE, {"clusters": [cluster.name]})
+        for offers in (previews.smaller(job), self._asking_less(), self._as_free()):
+            for advice in self._first(Step.RESUBMIT, offers):
+                yield Advice(advice.text, advice.step, {"replaces": job.pk, **advice.changes})
+
+    def _first(self, step: Step, offers: Iterable[Offer]) -> Iterator[Advice]:
+        helping = (
+            Advice(f"{words}, it would start {start.when}.", step, changes)
+            for words, changes in offers
+            for start in self._starts(_changed(self.job, changes), self.clusters, self.standing.cluster)
+            if self._gains(start)
+        )
+        return islice(helping, 1)
+
+    def _gains(self, start: previews.Start) -> bool:
+        """An estimate is no reason to risk a promise."""
+        is_sure_enough = not self.standing.promised or start.prospect.entry is not Entry.ESTIMATED
+        return is_sure_enough and previews.is_sooner(start.wait_s, self.wait_s)
+
+    def _starts(self, variant: Job, clusters: Iterable[Cluster], where: Cluster) -> list[previews.Start]:
+        """Its start on one cluster, or none if any of its clusters would refuse it."""
+        return [self.starts.on(variant, fit) for fit in _fits_of(variant, clusters, self.fits) if fit.cluster == where]
+
+    def _as_batch(self) -> Iterator[Offer]:
+        changes = {"job_class": Job.Class.BATCH.value, "min_runtime_s": _usual_protection_s(self.job, self.fits)}
+        yield "As a batch job, which is charged", changes
+
+    def _as_free(self) -> Iterator[Offer]:
+        if self.job.job_class not in (*INTERACTIVE, Job.Class.FREE) and self.job.resumable:
+            yield "As a free job, which has no protection", {"job_class": Job.Class.FREE.value, "min_runtime_s": 0}
+
+    def _first_in_its_project(self) -> Iterator[Offer]:
+        job = self.job
+        others = self.standing.cluster.among(job.project.jobs.filter(ended_at=None, state=Job.State.QUEUED))
+        top = others.exclude(pk=job.pk).aggregate(top=Max("priority"))["top"]
+        if top is not None and job.priority <= top < MAX_PRIORITY:
+            yield f"With priority {top + 1}, ahead of its own project's jobs and nobody else's", {"priority": top + 1}
+
+    def _asking_less(self) -> Iterator[Offer]:
+        job = self.job
+        if job.cpu_millis or job.memory_mib:
+            yield (
+                "With half the CPUs and memory",
+                {"cpu_millis": job.cpu_millis // 2, "memory_mib": job.memory_mib // 2},
+            )
+        if job.labels:
+            yield "Without its labels", {"labels": {}}
+        if job.one_per_node:
+            yield "With replicas that may share a node", {"one_per_node": False}
+
+
+def _changed(job: Job, changes: Changes) -> Job:
+    variant = copy(job)
+    vars(variant).update(changes)
+    return variant
+
+
+def _fits_of(job: Job, clusters: Iterable[Cluster], fits: Fits) -> list[Fit]:
+    try:
+        return [fits.of(copy(job), cluster) for cluster in clusters]
+    except Refusal:
+        return []
+
+
+def _usual_protection_s(job: Job, fits: Fits) -> int:
+    return min(fits.contracts(cluster).of(job.project_id).default_protection_s for cluster in job.clusters.all())

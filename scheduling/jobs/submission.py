@@ -1,0 +1,267 @@
+"""Checking a request, telling its cost, and queueing its jobs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from django.db import transaction
+from django.db.models import Count, QuerySet
+
+from budgets import database
+from budgets.access import Access
+from budgets.accounts import find_project
+from budgets.errors import Conflict, Forbidden, Refusal
+from budgets.models import Account, User
+from budgets.prepared import prepared
+from budgets.units import HOUR_S, format_duration, format_gpu_hours
+from scheduling import bulk
+from scheduling.clusters.inventory import find_cluster
+from scheduling.cycle import likes
+from scheduling.cycle.triggers import nudge
+from scheduling.jobs import actions, arrays, commands
+from scheduling.jobs.admission import Fit, Fits
+from scheduling.jobs.spec import INTERACTIVE, JobRequest, job_from
+from scheduling.models import Cluster, Job
+
+MAX_BATCH = 1000
+MAX_TEXT_AT_ONCE = 16_000_000
+MAX_NODE_CHOICE_AT_ONCE = 1_000_000
+MAX_UNFINISHED = 20_000
+"""Jobs of one project."""
+NAMED_REFUSALS = 3
+
+
+@dataclass(frozen=True)
+class Quote:
+    """What a job would be and cost. The job is not saved."""
+
+    job: Job
+    """The first, if it is an array."""
+    fits: list[Fit]
+    jobs: int
+    request: JobRequest
+    notes: list[str]
+    """Warnings that are about no single cluster of its own."""
+    is_preview: bool = False
+    """Only a preview reads what the project has committed, which takes longer than all of a submission."""
+
+    @property
+    def remaining_gpu_seconds(self) -> int:
+        """Of the project's budget on the first cluster."""
+        return self.fits[0].remaining_gpu_seconds
+
+    @property
+    def warnings(self) -> list[str]:
+        said, cost = [], self.jobs * self.protected_gpu_seconds
+        for fit in self.fits:
+            said.append(fit.budget_warning(cost, fit.committed_gpu_seconds if self.is_preview and cost else 0))
+            said.append(fit.cluster.halt.text if fit.cluster.halt else "")
+        return [*filter(None, said), *self.notes]
+
+    @property
+    def hourly_gpu_seconds(self) -> int:
+        return 0 if self.job.job_class == Job.Class.FREE else self.job.gpus * HOUR_S
+
+    @property
+    def protected_gpu_seconds(self) -> int:
+        return self.job.gpus * self.job.min_runtime_s
+
+    @property
+    def summary(self) -> str:
+        said = [self._of_one()]
+        if self.jobs > 1:
+            together = f"Together that is {format_gpu_hours(self.jobs * self.hourly_gpu_seconds)} an hour."
+            said = [f"{self.jobs:,} jobs.", *said, *[together] * bool(self.hourly_gpu_seconds)]
+        if self.request.replaces:
+            said.append(f"It replaces job {self.request.replaces}, which is cancelled.")
+        if self.request.held:
+            said.append("It is held, and joins the queue only when it is released.")
+        return " ".join(said)
+
+    def _of_one(self) -> str:
+        job, contract = self.job, self.fits[0].contract
+        runtime, cost = format_duration(job.min_runtime_s), format_gpu_hours(self.protected_gpu_seconds)
+        if job.job_class == Job.Class.FREE:
+            notice = format_duration(contract.free_notice_s)
+            return f"A free job costs nothing. It runs on idle GPUs, and must leave them at {notice} notice."
+        if job.job_class == Job.Class.BATCH:
+            hourly = format_gpu_hours(self.hourly_gpu_seconds)
+            return (
+                f"A batch job: it costs {hourly} for each hour that it runs, and is protected for {runtime} ({cost})."
+            )
+        kind = "A debug job: it goes first" if job.job_class == Job.Class.DEBUG else "A session: it can be renewed"
+        return f"{kind}, ends after {runtime}, and costs at most {cost}."
+
+
+def quote(*, actor: User, request: JobRequest) -> Quote:
+    """Check a request as submitting it would."""
+    found = Desk(actor).quote(request)
+    _check_limits([found])
+    return replace(found, is_preview=True)
+
+
+@transaction.atomic
+def submit(*, actor: User, request: JobRequest) -> Quote:
+    """Queue a job or an array. The quote that is returned holds it, saved."""
+    _begin(actor)
+    if request.job_class in INTERACTIVE:
+        # These have limits per person, which two submissions at once must not both slip under.
+        User.objects.select_for_update(no_key=True).get(pk=actor.pk)
+    old = Job.objects.filter(pk=request.replaces).first() if request.replaces else None
+    if old:
+        # From here on no cycle starts it, so either it runs or its replacement does.
+        actions.lock(old)
+    [queued] = _queue([Desk(actor).quote(request)])
+    if old:
+        actions.end(old, f"Replaced by {'array' if queued.jobs > 1 else 'job'} {queued.job.pk}.")
+        queued.job.notes.create(code="replacement", text=f"It replaces job {old.pk}.")
+    return queued
+
+
+@transaction.atomic
+def submit_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
+    """All or none."""
+    _begin(actor)
+    desk, accepted, count = Desk(actor), [], 0
+    for index, request in enumerate(requests):
+        try:
+            if request.job_class in INTERACTIVE:
+                raise Refusal(f"A {request.job_class} job is submitted by itself.", field="job_class")
+            if request.replaces:
+                raise Refusal("A replacement is submitted by itself.", field="replaces")
+            accepted.append(desk.quote(request))
+        except Refusal as refusal:
+            raise type(refusal)(
+                f"jobs.{index}: {refusal}", field=f"jobs.{index}.{refusal.field or ''}".rstrip(".")
+            ) from None
+        if (count := count + accepted[-1].jobs) > MAX_BATCH:
+            raise Refusal(f"A batch has at most {MAX_BATCH:,} jobs, with those of its arrays.", field="jobs")
+    return _queue(accepted)
+
+
+def _begin(actor: User) -> None:
+    """From here to the commit, nobody is deactivated and no project is archived or removed."""
+    database.lock_admissions(shared=True)
+    if not any(_is_active(actor.pk)):
+        raise Forbidden(f"{actor} has been deactivated.")
+
+
+@prepared
+def _is_active(user_id: int) -> QuerySet[User, bool]:
+    return User.objects.filter(pk=user_id).values_list("is_active", flat=True)
+
+
+def _queue(accepted: Sequence[Quote]) -> list[Quote]:
+    _check_limits(accepted)
+    for each in accepted:
+        if each.request.held:
+            each.job.state, each.job.queued_at = Job.State.HELD, None
+    groups = [(each, arrays.members(each.job, each.request.copies, each.request.sweep)) for each in accepted]
+    bulk.create([job for _, made in groups for job in made])
+    for first, *others in (made for _, made in groups if len(made) > 1):
+        first.array = first.pk
+        Job.objects.filter(pk__in=[job.pk for job in (first, *others)]).update(array=first.pk)
+    eligible = [(job.pk, fit.cluster.pk) for each, made in groups for job in made for fit in each.fits]
+    bulk.insert(Job.clusters.through, ("job_id", "cluster_id"), eligible)
+    if len(groups) == 1:
+        # In a burst most jobs cannot start before an earlier one. They are seen by the next cycle, whatever causes it.
+        [(only, [first, *_])] = groups
+        nudge(fit.cluster.pk for fit in only.fits if not likes.is_behind_its_like(first, fit.cluster))
+    else:
+        nudge(cluster_id for _, cluster_id in eligible)
+    return [replace(each, job=made[0]) for each, made in groups]
+
+
+def _check_limits(quotes: Sequence[Quote]) -> None:
+    more: Counter[Account] = Counter()
+    for each in quotes:
+        more[each.job.project] += each.jobs
+    for project, count in more.items():
+        if (count := count + sum(_unfinished_in(project.pk))) > MAX_UNFINISHED:
+            raise Refusal(f"{project} may have {MAX_UNFINISHED:,} unfinished jobs, and this would make {count:,}.")
+    if sum(each.jobs * each.request.text_length for each in quotes) > MAX_TEXT_AT_ONCE:
+        raise Refusal(f"An array or a batch has at most {MAX_TEXT_AT_ONCE:,} characters together in its jobs.")
+    if sum(each.jobs * each.request.node_choice_length for each in quotes) > MAX_NODE_CHOICE_AT_ONCE:
+        most = f"{MAX_NODE_CHOICE_AT_ONCE:,} characters"
+        raise Refusal(f"An array or a batch has at most {most} of labels and tolerations in its jobs.")
+
+
+@prepared
+def _unfinished_in(project_id: int) -> QuerySet[Job, int]:
+    unfinished = Job.objects.filter(project=project_id, ended_at=None).values("project").annotate(count=Count("*"))
+    return unfinished.values_list("count", flat=True)
+
+
+class Desk:
+    """Checks one person's requests."""
+
+    def __init__(self, actor: User) -> None:
+        self.access = Access(actor)
+        self.fits, self._cluster = Fits(self.access.tree), cache(find_cluster)
+
+    def quote(self, request: JobRequest) -> Quote:
+        is_interactive, notes = request.job_class in INTERACTIVE, self._about_replacing(request.replaces)
+        project = self._project(request.project) if request.project else self._usual_project(is_interactive)
+        self.access.require_member(project)
+        clusters = self._clusters(request.clusters, any_will_do=is_interactive)
+        contracts = [self.fits.contracts(cluster).of(project.pk) for cluster in clusters]
+        job = job_from(self.access.user, project, clusters[0], contracts, request)
+        commands.check(job.command)
+        size, fits, refusals = arrays.size_of(request.copies, request.sweep), [], []
+        for cluster in clusters:
+            try:
+                fits.append(self.fits.of(job, cluster, request.replaces))
+            except Refusal as refusal:
+                refusals.append(refusal)
+        # Work by hand goes to whichever of its clusters will take it.
+        if refusals and not (is_interactive and fits):
+            raise Refusal(" ".join(map(str, refusals[:NAMED_REFUSALS])), field=refusals[0].field)
+        job.cluster = fits[0].cluster
+        if request.clusters:
+            notes += [f"{refusal} It goes to {' or '.join(str(fit.cluster) for fit in fits)}." for refusal in refusals]
+        notes += [*commands.warnings(job.command), *arrays.warnings(job, request.copies, request.sweep)]
+        return Quote(job, fits, size, request, notes)
+
+    def _about_replacing(self, job_id: int | None) -> list[str]:
+        """Refuses a job that cannot be replaced, and warns of what is lost with one that can."""
+        if job_id is None:
+            return []
+        old = actions.find_job(job_id, field="replaces")
+        if not actions.may_replace(self.access, old):
+            raise Forbidden("Only its owner replaces a job, and only one that was submitted to Tranche.")
+        if old.state not in actions.WAITING:
+            raise Conflict(f"Job {old.pk} is {old.state}, and only a waiting job is replaced. Nothing was submitted.")
+        has_run = old.attempts.exclude(started_at=None).exists()
+        return [f"Job {old.pk} has run before, and the new job will not find what it saved under its number."] * has_run
+
+    def _project(self, path: str) -> Account:
+        return self._by_path.get(path) or find_project(path)
+
+    @cached_property
+    def _by_path(self) -> dict[str, Account]:
+        return {project.path: project for project in self.access.projects}
+
+    def _usual_project(self, is_interactive: bool) -> Account:
+        projects = {project.pk: project for project in self._by_path.values()}
+        if not projects:
+            raise Refusal("You belong to no project yet. A project's manager can add you.", field="project")
+        if len(projects) == 1:
+            return projects.popitem()[1]
+        latest = self.access.user.jobs.order_by("-pk").values_list("project", flat=True)[:1] if is_interactive else []
+        if usual := [projects[pk] for pk in latest if pk in projects]:
+            return usual[0]
+        names = ", ".join([*list(self._by_path)[:8], *["…"] * (len(projects) > 8)])
+        raise Refusal(f"Name one of your projects: {names}.", field="project")
+
+    def _clusters(self, names: Sequence[str], *, any_will_do: bool) -> list[Cluster]:
+        clusters = list(map(self._cluster, names)) or self._all_clusters
+        if not clusters:
+            raise Refusal("There is no cluster yet. An operator can add one.", field="cluster")
+        if not names and len(clusters) > 1 and not any_will_do:
+            raise Refusal(f"Name one or more clusters: {', '.join(map(str, clusters))}.", field="cluster")
+        return list(dict.fromkeys(clusters))
+
+    @cached_property
+    def _all_clusters(self) -> list[Cluster]:
+        return list(Cluster.objects.filter(retired_at=None).select_related("contract"))

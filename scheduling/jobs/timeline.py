@@ -1,0 +1,111 @@
+"""All that a job's page, the API and `tranche why` tell of one job."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from budgets import clock
+from budgets.units import format_duration, format_gpu_hours
+from scheduling.cycle.queue_status import standings_of
+from scheduling.jobs import advice
+from scheduling.models import Attempt, Decision, Job, Standing
+
+NAMED_NODES = 4
+
+
+@dataclass(frozen=True)
+class Event:
+    at: datetime
+    title: str
+    state: str = ""
+    """The state or the outcome that it leads to."""
+    text: str = ""
+    for_job: int | None = None
+
+
+class Story:
+    def __init__(self, job: Job, *, with_messages: bool) -> None:
+        self.job, self._with_messages = job, with_messages
+        self.attempts = list(job.attempts.select_related("cluster").prefetch_related("decisions"))
+        self._refunds = list(job.refunds.all())
+
+    @property
+    def live(self) -> Attempt | None:
+        return next((attempt for attempt in self.attempts if not attempt.ended_at), None)
+
+    @cached_property
+    def standings(self) -> list[Standing]:
+        return standings_of(self.job)
+
+    @cached_property
+    def why(self) -> list[advice.Why]:
+        return advice.questions(self.job, self.standings, self.attempts)
+
+    @property
+    def cost_gpu_seconds(self) -> int:
+        charged = sum(each.charged_gpu_seconds - each.refunded_gpu_seconds for each in self.attempts)
+        return charged - sum(refund.gpu_seconds for refund in self._refunds)
+
+    @property
+    def timeline(self) -> list[Event]:
+        job = self.job
+        events = [Event(job.submitted_at, f"Submitted by {job.owner}", "queued")]
+        for attempt in self.attempts:
+            events += _of_attempt(attempt, self._with_messages)
+            if attempt.ended_at and (attempt != self.attempts[-1] or job.queued_at or job.state == Job.State.HELD):
+                events.append(Event(attempt.ended_at, "Queued again", "queued"))
+        for note in job.notes.all():
+            events.append(Event(note.at, note.code.replace("_", " ").replace("-", " ").capitalize(), text=note.text))
+        if job.ended_at and job.end_reason:
+            events.append(Event(job.ended_at, job.end_reason.removesuffix("."), job.state))
+        for refund in self._refunds:
+            events.append(Event(refund.at, f"Refunded {format_gpu_hours(refund.gpu_seconds)}", text=refund.reason))
+        return sorted(events, key=lambda event: event.at)
+
+
+def _of_attempt(attempt: Attempt, with_messages: bool) -> Iterator[Event]:
+    # An old attempt's start may have been deleted.
+    why = next((each.reason for each in attempt.decisions.all() if each.kind == Decision.Kind.START), "")
+    later = [each for each in attempt.decisions.all() if each.kind != Decision.Kind.START]
+    waited = format_duration(max(0, clock.seconds_between(attempt.queued_at, attempt.placed_at)))
+    yield Event(attempt.placed_at, f"Placed on {attempt.cluster} after {waited}", "placed", why)
+    if attempt.started_at:
+        protection = format_duration(attempt.protection_s)
+        terms: dict[str, str] = {
+            Job.Class.DEBUG: f"It has its GPUs for {protection}.",
+            Job.Class.SESSION: f"It has its GPUs for {protection}, or longer if it is renewed.",
+        }
+        text = terms.get(attempt.job.job_class, f"Protected for {protection}.")
+        text = text if attempt.charged_from == attempt.started_at else "Free of charge, and unprotected."
+        yield Event(attempt.started_at, f"Started on {_names(attempt.nodes)}", "running", text)
+    # Work by hand ends with its protection, and work that has been told to leave does not run on.
+    until, left_at = attempt.protected_until, attempt.noticed_at or attempt.killed_at or attempt.ended_at or clock.now()
+    if attempt.job.job_class == Job.Class.BATCH and attempt.protection_s and until and until < left_at:
+        yield Event(until, "Protection ended", "preemptible", "It runs on, and is charged, until others need the GPUs.")
+    for decision in later:
+        is_notice = decision.kind == Decision.Kind.NOTICE
+        title = f"Given {format_duration(attempt.notice_s)} notice" if is_notice else "Told to stop at once"
+        yield Event(decision.at, title, "given notice", decision.reason, decision.for_job_id)
+    if attempt.checkpointed_at:
+        earlier = len(attempt.checkpoints) - 1
+        first = format_duration(clock.epoch_s(attempt.checkpointed_at) - min(attempt.checkpoints, default=0))
+        text = f"There {'was 1 more' if earlier == 1 else f'were {earlier} more'} in the {first} before."
+        yield Event(attempt.checkpointed_at, "Checkpoint", text=text if earlier > 0 else "")
+    if attempt.ended_at:
+        words = [attempt.message] if with_messages and attempt.message else []
+        if attempt.exit_code:
+            words.append(f"Exit code {attempt.exit_code}.")
+        if attempt.charged_gpu_seconds:
+            words.append(f"Charged {format_gpu_hours(attempt.charged_gpu_seconds)}.")
+        if attempt.refunded_gpu_seconds:
+            words.append(f"Refunded {format_gpu_hours(attempt.refunded_gpu_seconds)} for the work that was lost.")
+        ran_s = clock.seconds_between(attempt.started_at, attempt.ended_at) if attempt.started_at else 0
+        title = attempt.get_outcome_display() + (f" after {format_duration(ran_s)}" if attempt.started_at else "")
+        yield Event(attempt.ended_at, title, attempt.outcome, " ".join(words))
+
+
+def _names(nodes: Sequence[str]) -> str:
+    names = sorted(set(nodes))
+    more = f" and {len(names) - NAMED_NODES} more" if len(names) > NAMED_NODES else ""
+    return ", ".join(names[:NAMED_NODES]) + more

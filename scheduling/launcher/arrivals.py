@@ -1,0 +1,82 @@
+"""Jobs that were born in a cluster: queueing them, and ending those that have left it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+
+from django.db import transaction
+
+from budgets import clock, database
+from budgets.errors import Refusal
+from launchers.protocol import WITHDRAWN, Arrival
+from scheduling import engine
+from scheduling.clusters.contracts import Contracts
+from scheduling.cycle import snapshot
+from scheduling.cycle.job_cache import job_record
+from scheduling.cycle.triggers import nudge
+from scheduling.jobs import actions
+from scheduling.jobs.admission import check_terms
+from scheduling.jobs.spec import JobRequest, job_from
+from scheduling.launcher import feed
+from scheduling.launcher.account_mappings import Payers
+from scheduling.models import Cluster, Job
+
+_KEYS_AT_ONCE = 10_000
+_SAME = [each.name for each in fields(Arrival) if each.name not in ("key", "payer")]
+
+
+@dataclass
+class Answer:
+    refused: dict[str, str] = field(default_factory=dict)
+    ended: dict[str, str] = field(default_factory=dict)
+    unknown: list[str] = field(default_factory=list)
+
+
+@transaction.atomic
+def report(cluster: Cluster, *, epoch: int, arrivals: Sequence[Arrival], present: Collection[str] | None) -> Answer:
+    database.lock_admissions(shared=True)
+    cluster.lock()
+    feed.require_lease(cluster, epoch)
+    answer, born_here = Answer(), cluster.jobs.exclude(key="")
+    known = set(born_here.filter(key__in=[each.key for each in arrivals]).values_list("key", flat=True))
+    if new := {each.key: each for each in arrivals if each.key not in known}:
+        admission = _Admission(cluster)
+        for key, arrival in new.items():
+            try:
+                admission.queue(arrival)
+            except Refusal as refusal:
+                answer.refused[key] = str(refusal)
+        nudge([cluster.pk])
+    if present is not None:
+        live = dict(born_here.filter(state__in=Job.LIVE).values_list("key", "pk"))
+        for job in Job.objects.filter(pk__in=[live[key] for key in live.keys() - {*present, *new}]).order_by("pk"):
+            actions.end(job, WITHDRAWN)
+        others = sorted(set(present) - live.keys())
+        for start in range(0, len(others), _KEYS_AT_ONCE):
+            ended = born_here.filter(key__in=others[start : start + _KEYS_AT_ONCE]).values_list("key", "end_reason")
+            answer.ended |= {key: reason or "It has completed." for key, reason in ended}
+        answer.unknown = [key for key in others if key not in answer.ended]
+    return answer
+
+
+class _Admission:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster, self.payers = cluster, Payers(cluster)
+        self.contracts = Contracts(cluster, self.payers.tree)
+
+    def queue(self, arrival: Arrival) -> None:
+        """Whether a job that fails runs again is for its cluster to say, so it has no retries here."""
+        project = self.payers.project(arrival.payer)
+        owner, contract = self.payers.person(arrival.payer, project), self.contracts.of(project.pk)
+        request = JobRequest(project.path, retries=0, **{name: getattr(arrival, name) for name in _SAME})
+        job = job_from(owner, project, self.cluster, [contract], request)
+        check_terms(job, self.cluster, contract)
+        if never := engine.why_never_fits(job_record(job, contract), *self._room):
+            raise Refusal(f"This job can never fit on {self.cluster}. {never.text}")
+        job.key = arrival.key
+        job.save()
+        Job.clusters.through.objects.create(job=job, cluster=self.cluster)
+
+    @cached_property
+    def _room(self) -> tuple[list[engine.Node], list[engine.Account]]:
+        return snapshot.nodes_of(self.cluster), snapshot.accounts_of(self.cluster, self.payers.tree, clock.now())

@@ -1,0 +1,184 @@
+"""What a launcher says has happened to attempts. A report may come twice, late or out of order."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from django.db import transaction
+
+from budgets import clock
+from budgets.errors import Conflict, Refusal
+from launchers.protocol import Event, EventKind
+from scheduling.accounting import metering
+from scheduling.accounting.charges import Bill
+from scheduling.accounting.outside_use import recording
+from scheduling.clusters.contracts import Contracts
+from scheduling.cycle.triggers import nudge
+from scheduling.jobs import notifications
+from scheduling.launcher import feed
+from scheduling.models import Attempt, Cluster, Job
+
+Outcome = Attempt.Outcome
+
+# A smaller difference between the clocks cannot be told from a slow request.
+CLOCK_TOLERANCE_S = 30
+MAX_FAULTS = 10
+FIRST_BACK_OFF_S = 10
+LONGEST_BACK_OFF_S = 600
+
+
+@transaction.atomic
+def record_events(cluster: Cluster, *, epoch: int, sent_at: datetime, events: Sequence[Event]) -> list[int]:
+    """Apply a batch, and return the attempts in it that the cluster does not have."""
+    offset_s = clock.seconds_between(sent_at, clock.now())
+    for event in events:
+        if event.started_at is None and event.kind in (EventKind.CHECKPOINTED, EventKind.ENDED, EventKind.FAILED):
+            raise Refusal(f"The {event.kind} event of attempt {event.attempt} needs started_at.", field="events")
+    cluster.lock()
+    feed.require_lease(cluster, epoch)
+    attempts = cluster.attempts.select_related("job").in_bulk({event.attempt for event in events})
+    outcomes = Outcomes(cluster)
+    for event in sorted(events, key=lambda event: (event.at, list(EventKind).index(event.kind))):
+        if event.attempt in attempts:
+            outcomes.apply(attempts[event.attempt], event, offset_s)
+    outcomes.commit()
+    return sorted({event.attempt for event in events} - attempts.keys())
+
+
+@transaction.atomic
+def record_checkpoint(attempt: Attempt) -> None:
+    """The attempt itself says that it has just saved its work."""
+    attempt.cluster.lock()
+    attempt.refresh_from_db(fields=["ended_at", "checkpointed_at", "checkpoints"])
+    if attempt.ended_at:
+        raise Conflict(f"This attempt of job {attempt.job_id} has ended.")
+    attempt.note_checkpoint(clock.now())
+    attempt.save(update_fields=["checkpointed_at", "checkpoints"])
+
+
+class Outcomes:
+    """Starts and ends attempts, with their charges and their jobs' fate. The caller holds the cluster's lock."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.now = clock.now()
+        self.tolerance_s = int(clock.real(CLOCK_TOLERANCE_S).total_seconds())
+        self.bill = Bill(cluster)
+        self.changed: dict[int, Attempt] = {}
+        self.requeued: list[int] = []
+        self.started: list[Attempt] = []
+        self.named: list[Attempt] = []
+        self.failed: list[Attempt] = []
+
+    def apply(self, attempt: Attempt, event: Event, measured_offset_s: int) -> None:
+        if attempt.ended_at:
+            return
+        self.changed[attempt.pk] = attempt
+        attempt.log, attempt.connect = event.log or attempt.log, event.connect or attempt.connect
+        if event.native_id and not attempt.native_id:
+            self.named.append(attempt)
+        attempt.native_id = event.native_id or attempt.native_id
+        started_at = event.at if event.kind is EventKind.STARTED else event.started_at
+        if started_at and not attempt.started_at:
+            self._start(attempt, started_at, measured_offset_s)
+        at = self._corrected(attempt, event.at, measured_offset_s)
+        if event.kind is EventKind.CHECKPOINTED:
+            attempt.note_checkpoint(at)
+        elif event.kind not in (EventKind.STARTED, EventKind.LOGGED):
+            attempt.exit_code, attempt.message = event.exit_code, event.message
+            self.end(attempt, _outcome(attempt, event), at, refund=event.kind is EventKind.LOST)
+
+    def end(self, attempt: Attempt, outcome: Outcome, at: datetime, *, refund: bool = False) -> None:
+        was_cancelled = attempt.outcome == Outcome.CANCELLED
+        attempt.ended_at, attempt.outcome = at, outcome
+        self.bill.charge_until(attempt, at)
+        if (refund or outcome == Outcome.EMERGENCY) and attempt.charged_from:
+            longest = timedelta(seconds=Contracts(self.cluster).of(attempt.job.project_id).longest_protection_s)
+            since = max(attempt.charged_from, attempt.checkpointed_at or attempt.charged_from, at - longest)
+            if since < at:
+                self.bill.refund(attempt, since, at)
+        metering.reopen_since(self.cluster, at)
+        self.changed.pop(attempt.pk, None)
+        attempt.save()
+
+        job = attempt.job
+        if was_cancelled and outcome != Outcome.COMPLETED:
+            job.state = Job.State.CANCELLED
+        else:
+            job.state, job.end_reason, back_off_s = _fate(attempt)
+            if job.state == Job.State.QUEUED:
+                job.queued_at = min(at, self.now) + timedelta(seconds=back_off_s)
+                self.requeued.append(job.pk)
+            elif job.state == Job.State.FAILED:
+                self.failed.append(attempt)
+        job.ended_at = None if job.state == Job.State.QUEUED else at
+        job.save(update_fields=["state", "end_reason", "queued_at", "ended_at"])
+
+    def commit(self) -> None:
+        for attempt in self.changed.values():
+            attempt.save()
+        self.bill.post()
+        recording.take_back_imports(self.cluster, self.named)
+        notifications.tell_of_attempts(self.started, self.failed)
+        eligible = Cluster.objects.filter(eligible_jobs__in=self.requeued).values_list("pk", flat=True)
+        nudge([self.cluster.pk, *eligible])
+
+    def _start(self, attempt: Attempt, reported: datetime, measured_offset_s: int) -> None:
+        reported_s = clock.epoch_s(reported)
+        offset_s = measured_offset_s if abs(measured_offset_s) > self.tolerance_s else 0
+        at = max(clock.moment(min(max(reported_s + offset_s, 0), clock.epoch_s(self.now))), attempt.placed_at)
+        attempt.clock_offset_s = clock.epoch_s(at) - reported_s
+        attempt.started_at, attempt.protected_until = at, at + timedelta(seconds=attempt.protection_s)
+        self.started.append(attempt)
+        if attempt.protection_s:
+            attempt.charged_from = attempt.charged_until = at
+        metering.reopen_since(self.cluster, at)
+
+    def _corrected(self, attempt: Attempt, reported: datetime, measured_offset_s: int) -> datetime:
+        """A launcher's time on our clock.
+
+        An attempt keeps the offset of its start, so that its length is exactly what the launcher measured, unless
+        the launcher's clock has been set since.
+        """
+        offset_s = attempt.clock_offset_s
+        if abs(measured_offset_s - offset_s) > self.tolerance_s:
+            offset_s = measured_offset_s
+        at_s = min(clock.epoch_s(reported) + offset_s, clock.epoch_s(self.now) + self.tolerance_s)
+        return clock.moment(max(at_s, clock.epoch_s(attempt.started_at or attempt.placed_at)))
+
+
+def _outcome(attempt: Attempt, event: Event) -> Outcome:
+    if event.kind is EventKind.LOST:
+        return Outcome.LOST
+    if event.kind is EventKind.REFUSED and not event.interrupted:
+        return Outcome.REFUSED
+    if event.interrupted:
+        return Outcome(attempt.outcome or Outcome.PREEMPTED)
+    return Outcome.COMPLETED if event.kind is EventKind.ENDED else Outcome.FAILED
+
+
+def _fate(attempt: Attempt) -> tuple[Job.State, str, int]:
+    """The state of a job whose attempt has ended, why if that is final, and how long it backs off if not."""
+    job = attempt.job
+    match attempt.outcome:
+        case Outcome.COMPLETED:
+            return Job.State.COMPLETED, "", 0
+        case Outcome.EXPIRED:
+            return Job.State.STOPPED, "It reached its time limit.", 0
+        case Outcome.IDLE:
+            return Job.State.STOPPED, "It was stopped, because it left its GPUs idle.", 0
+        case Outcome.PREEMPTED | Outcome.EMERGENCY if job.resumable or not attempt.started_at:
+            return Job.State.QUEUED, "", 0
+        case Outcome.PREEMPTED:
+            return Job.State.STOPPED, "It was preempted, and cannot resume.", 0
+        case Outcome.EMERGENCY:
+            return Job.State.STOPPED, "An operator stopped it in an emergency, and it cannot resume.", 0
+        case Outcome.FAILED:
+            count, allowed = job.attempts.filter(outcome=Outcome.FAILED).count(), job.retries
+            cause = "It failed" + ("" if attempt.exit_code is None else f" with exit code {attempt.exit_code}")
+        case _:
+            count = job.attempts.filter(outcome__in=[Outcome.LOST, Outcome.REFUSED]).count()
+            allowed = MAX_FAULTS if job.resumable or not attempt.started_at else 0
+            cause = "The cluster refused it" if attempt.outcome == Outcome.REFUSED else "The cluster lost it"
+    if count > allowed:
+        return Job.State.FAILED, f"{cause}{f', on try {count}' if count > 1 else ''}.", 0
+    return Job.State.QUEUED, "", min(FIRST_BACK_OFF_S * 2 ** (count - 1), LONGEST_BACK_OFF_S)

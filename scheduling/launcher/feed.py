@@ -1,0 +1,113 @@
+"""A cluster's ordered feed of decisions."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+
+from django.db import connection
+from django.db.models import QuerySet
+
+from budgets.errors import Conflict
+from scheduling.engine import Reason
+from scheduling.jobs import notifications
+from scheduling.models import Attempt, Cluster, Decision
+
+POLL_S = 0.02
+LISTEN_S = 0.5
+"""PostgreSQL tells of new entries, unless a pooler is in between."""
+PAGE_SIZE = 500
+_POSITION = "SELECT epoch, feed_position FROM scheduling_cluster WHERE pool_ptr_id = %s"
+
+
+def entry(kind: Decision.Kind, attempt: Attempt, at: datetime, reason: Reason, for_job: int | None = None) -> Decision:
+    return Decision(
+        kind=kind,
+        attempt=attempt,
+        at=at,
+        reason_code=reason.code,
+        reason=reason.text,
+        numbers=dict(reason.numbers),
+        for_job_id=for_job,
+    )
+
+
+def kill(attempt: Attempt, at: datetime, reason: Reason) -> Decision:
+    attempt.killed_at, attempt.leave_by = at, min(attempt.leave_by or at, at)
+    attempt.save(update_fields=["killed_at", "leave_by", "outcome"])
+    return entry(Decision.Kind.KILL, attempt, at, reason)
+
+
+def append(cluster: Cluster, decisions: Sequence[Decision]) -> None:
+    """The caller holds the cluster's lock, so positions become visible in order and without gaps."""
+    if not decisions:
+        return
+    for decision in decisions:
+        cluster.feed_position += 1
+        decision.cluster, decision.position = cluster, cluster.feed_position
+    Decision.objects.bulk_create(decisions, batch_size=1000)
+    cluster.save(update_fields=["feed_position"])
+    if connection.vendor == "postgresql":
+        _execute(f"NOTIFY feed_{cluster.pk:d}")
+    notifications.tell_of_decisions(decisions)
+
+
+def of(cluster: Cluster) -> QuerySet[Decision]:
+    return cluster.decisions.select_related("attempt__job__owner", "attempt__job__project")
+
+
+def wait_for(cluster: Cluster, *, epoch: int, after: int, wait_s: float) -> list[Decision]:
+    """The next page of the feed, waiting for it if there is none yet."""
+    deadline = time.monotonic() + wait_s
+    with _listening(cluster) as pause:
+        while True:
+            # Plain SQL, because on SQLite this runs fifty times a second for every launcher.
+            with connection.cursor() as cursor:
+                cursor.execute(_POSITION, [cluster.pk])
+                cluster.epoch, cluster.feed_position = cursor.fetchone()
+            require_lease(cluster, epoch)
+            if after > cluster.feed_position:
+                raise Conflict(f"The feed of {cluster} ends at {cluster.feed_position}, not at {after}. Reconcile.")
+            if after < cluster.feed_position:
+                return _page(cluster, after)
+            if time.monotonic() >= deadline:
+                return []
+            pause()
+
+
+@contextmanager
+def _listening(cluster: Cluster) -> Iterator[Callable[[], object]]:
+    """A pause that ends when the feed may have grown."""
+    if connection.vendor != "postgresql":
+        yield lambda: time.sleep(POLL_S)
+        return
+    _execute(f"LISTEN feed_{cluster.pk:d}")
+    try:
+        yield connection.wrap_database_errors(
+            lambda: list(connection.connection.notifies(timeout=LISTEN_S, stop_after=1))
+        )
+    finally:
+        _execute("UNLISTEN *")
+
+
+def _execute(statement: str) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(statement)
+
+
+def _page(cluster: Cluster, after: int) -> list[Decision]:
+    """Old starts are deleted in time. A launcher that is so far behind is never handed a feed with a gap."""
+    last = min(cluster.feed_position, after + PAGE_SIZE)
+    page = list(of(cluster).filter(position__gt=after, position__lte=last))
+    if len(page) < last - after:
+        raise Conflict(f"The feed of {cluster} no longer has all that came after {after}. Reconcile.")
+    return page
+
+
+class Fenced(Conflict):
+    """The launcher has lost its lease, and must stop."""
+
+
+def require_lease(cluster: Cluster, epoch: int) -> None:
+    if epoch != cluster.epoch:
+        raise Fenced(f"Lease {epoch} on {cluster} has ended: another launcher or an operator has taken over.")

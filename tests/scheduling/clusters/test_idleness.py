@@ -1,0 +1,61 @@
+import pytest
+
+from budgets import clock
+from governance.plans import edits
+from launchers.protocol import Activity
+from scheduling.clusters import idleness
+from tests.lab import HOUR
+
+
+def watch(lab, job, minutes, idle_gpus):
+    """A reading each minute; with None, one without this job. Returns its attempt."""
+    for _ in range(minutes):
+        activities = [] if idle_gpus is None else [Activity(job.attempts.last().pk, idle_gpus)]
+        idleness.record(lab.cluster, epoch=lab.cluster.epoch, activities=activities)
+        lab.wait(minutes=1)
+    return job.attempts.last()
+
+
+@pytest.fixture
+def strict(lab):
+    lab.publish(*edits.contract(lab.cluster, {"idle_warning_s": 300, "idle_limit_s": 600}))
+
+
+def test_by_default_an_idle_job_is_shown_with_its_cost_and_warned_once(lab, client):
+    job = lab.run(actor=lab.researcher, gpus=4, min_runtime_s=8 * HOUR)
+    attempt = watch(lab, job, 46, 4)
+    assert (attempt.idle_gpu_seconds, attempt.leave_by, attempt.protected_until > clock.now()) == (3 * HOUR, None, True)
+    assert lab.inbox(lab.researcher) == [f"Job {job.pk} leaves 4 GPUs idle on h100"]
+    client.force_login(lab.outsider)
+    assert "<strong>4 GPUs</strong> are held but idle" in client.get("/clusters/h100/idle/").text
+    assert "3 GPU-hours" in client.get(f"/jobs/{job.pk}/").text
+
+
+def test_an_idle_job_loses_its_protection_and_then_is_stopped(lab, strict):
+    job = lab.run(gpus=8, replicas=2, min_runtime_s=8 * HOUR)
+    assert watch(lab, job, 10, 16).protected_until > clock.now()
+    attempt = watch(lab, job, 5, 16)
+    assert (attempt.protected_until < clock.now(), attempt.leave_by) == (True, None)
+    assert watch(lab, job, 1, 16).decisions.last().reason_code == "idle"
+    lab.report(job, "ended", interrupted=True)
+    assert (job.state, job.notes.count()) == ("stopped", 3)
+
+
+@pytest.mark.parametrize("job_class", ["free", "session"])
+def test_a_job_with_no_protection_to_lose_is_stopped_at_the_limit(lab, strict, job_class):
+    job = lab.run(job_class=job_class)
+    assert watch(lab, job, 10, 1).leave_by is None
+    assert watch(lab, job, 1, 1).outcome == "idle"
+    assert "notice" not in [decision.kind for decision in lab.cycle()]
+
+
+@pytest.mark.parametrize("between", ["busy", "partly busy", "no reading", "silence"])
+def test_only_unbroken_readings_of_all_its_gpus_as_idle_count(lab, strict, between):
+    job = lab.run(gpus=2, job_class="free")
+    watch(lab, job, 9, 2)
+    if between == "silence":
+        lab.wait(hours=1)
+    else:
+        watch(lab, job, 1, {"busy": 0, "partly busy": 1, "no reading": None}[between])
+    attempt = watch(lab, job, 9, 2)
+    assert (attempt.leave_by, attempt.idle_gpu_seconds <= 2 * 18 * 60) == (None, True)

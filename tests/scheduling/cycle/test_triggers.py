@@ -1,0 +1,60 @@
+import pytest
+from celery import current_app
+
+from scheduling import tasks
+from scheduling.cycle import queue_status
+
+MAY_PASS = [{"gpus": 1}, {"priority": 1}, {"min_runtime_s": 60}, {"job_class": "debug"}, {"tolerations": ["spare"]}]
+
+
+@pytest.fixture
+def sent(monkeypatch, django_capture_on_commit_callbacks):
+    """Runs something, and returns the clusters that were nudged once it had committed."""
+
+    def run(action):
+        clusters = []
+        monkeypatch.setattr(current_app, "send_task", lambda _, args, **__: clusters.extend(args))
+        with django_capture_on_commit_callbacks(execute=True):
+            action()
+        return clusters
+
+    return run
+
+
+def test_nudges_coalesce_until_a_worker_has_picked_one_up(lab, sent):
+    assert sent(lambda: [lab.submit() for _ in range(5)]) == [lab.cluster.pk]
+    tasks.cycle(lab.cluster.pk)
+    assert sent(lab.submit) == [lab.cluster.pk]
+
+
+@pytest.mark.parametrize(
+    ("other", "needs_a_cycle"),
+    [({}, False), ({"priority": -1}, False), *((each, True) for each in MAY_PASS)],
+)
+def test_a_job_that_joins_a_large_queue_behind_its_like_needs_no_cycle(lab, sent, monkeypatch, other, needs_a_cycle):
+    monkeypatch.setattr(queue_status, "LARGE", 0)
+    lab.run(gpus=8, replicas=2)
+    for _ in range(3):
+        lab.submit(gpus=2)
+    tasks.cycle(lab.cluster.pk)
+    queue_status.refresh_due()
+    assert bool(sent(lambda: lab.submit(**{"gpus": 2} | other))) == needs_a_cycle
+
+
+def test_a_lost_nudge_is_made_up_for_by_the_timer(lab, sent):
+    lab.cycle()
+    sent(lab.submit)
+    lab.wait(seconds=5)
+    assert sent(tasks.tick) == []
+    lab.wait(seconds=5)
+    assert sent(tasks.tick) == [lab.cluster.pk]
+
+
+def test_a_broker_that_is_down_does_not_fail_a_submission(lab, monkeypatch, django_capture_on_commit_callbacks):
+    def refuse(*_, **__):
+        raise ConnectionError
+
+    monkeypatch.setattr(current_app, "send_task", refuse)
+    with django_capture_on_commit_callbacks(execute=True):
+        job = lab.submit()
+    assert [decision.attempt.job for decision in lab.cycle()] == [job]
