@@ -1,4 +1,4 @@
-# Tranche on one host, behind a proxy of yours that speaks TLS. docs/operations.md says what to put in .env.
+# Tranche on one host, behind a proxy of yours that speaks TLS. docs/admin/install.md says what to put in .env.
 name: tranche
 
 x-tranche: &tranche

@@ -1,4 +1,4 @@
-"""The most that a file may ask of a reader. docs/limits.md lists the same figures."""
+"""The most that a file may ask of a reader. docs/reference/limits.md lists the same figures."""
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_LINES = 2_000_000

@@ -1,4 +1,4 @@
-"""A starting plan from use, unmet demand and requests. docs/trials.md gives the rule."""
+"""A starting plan from use, unmet demand and requests. docs/reference/trials.md gives the rule."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field

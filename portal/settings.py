@@ -1,4 +1,4 @@
-"""Settings come from the environment; docs/settings.md lists them."""
+"""Settings come from the environment; docs/reference/settings.md lists them."""
 
 import os
 from pathlib import Path

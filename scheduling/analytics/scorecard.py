@@ -1,4 +1,4 @@
-"""How well a cluster kept its side of the bargain in a period. docs/operators.md defines each figure."""
+"""How well a cluster delivered what it owed in a period. docs/reference/scorecard.md defines each figure."""
 
 import math
 from bisect import bisect_left

@@ -1,4 +1,4 @@
-"""The engine's settings. docs/scheduling.md says what each does to a job."""
+"""The engine's settings. docs/reference/policy.md says what each does to a job."""
 
 from dataclasses import dataclass
 

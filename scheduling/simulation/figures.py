@@ -1,4 +1,4 @@
-"""The figures by which a schedule is judged. docs/simulation.md defines each."""
+"""The figures by which a schedule is judged. docs/reference/simulation.md defines each."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""A workload to replay, and its folder of files. docs/simulation.md gives the formats."""
+"""A workload to replay, and its folder of files. docs/reference/simulation.md gives the formats."""
 
 import json
 from collections.abc import Collection

@@ -237,7 +237,7 @@ def test_a_job_is_charged_preempted_resumed_and_refunded_across_the_death_of_its
 
 
 def test_the_walk_through_in_the_docs_runs_a_job(rig):
-    page = (ROOT / "docs/writing-a-launcher.md").read_text()
+    page = (ROOT / "docs/development/add-a-launcher.md").read_text()
     script = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
     environment = rig.installation.environment | {"TRANCHE_TOKEN": rig.token}
     done = subprocess.run(["bash", "-euo", "pipefail", "-c", script], env=environment, capture_output=True, text=True)

@@ -81,7 +81,7 @@ def _settings():
     packages = [path.parent for path in ROOT.glob("*/__init__.py") if path.parent.name not in ("tests", "benchmarks")]
     sources = [ROOT / "docker-compose.yml", *(path for package in packages for path in package.rglob("*.py"))]
     source = "".join(path.read_text() for path in sources)
-    named = {name for path in ROOT.glob("docs/*.md") for name in _SETTING.findall(path.read_text())}
+    named = {name for path in ROOT.glob("docs/**/*.md") for name in _SETTING.findall(path.read_text())}
     known = [name for name in named if re.search(rf"""{name}\b|["']{name.removeprefix("tranche/")}["']""", source)]
     yield "the settings", [f"--{name}" for name in sorted(known)]
 

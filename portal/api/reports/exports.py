@@ -44,5 +44,5 @@ class ExportViewSet(viewsets.ViewSet):
         },
     )
     def retrieve(self, request: Request, name: str) -> FileResponse:
-        """One file. docs/exports.md describes them."""
+        """One file. docs/reference/formats/exports.md describes them."""
         return files.export(Report(**ExportQuerySerializer.read_query(request)), name).response()
