@@ -1,66 +1,94 @@
 from django.contrib.auth.decorators import login_required
-from django.urls import include, path, re_path
+from django.urls import URLPattern, URLResolver, path, re_path
 from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.routers import SimpleRouter
 from rest_framework.viewsets import ViewSetMixin
 
-from portal.api.accounts import views as accounts
-from portal.api.auth import groups
-from portal.api.budgets import records
-from portal.api.budgets import views as budgets
-from portal.api.clusters import views as clusters
-from portal.api.common import docs, problems
-from portal.api.jobs import checkpoints
-from portal.api.jobs import views as jobs
-from portal.api.launcher import account_mappings
-from portal.api.launcher import views as launcher
-from portal.api.movements import views as movements
-from portal.api.notifications import views as notifications
-from portal.api.people import views as people
-from portal.api.plans import views as plans
-from portal.api.queues import views as queues
-from portal.api.requests import rounds
-from portal.api.requests import views as requests
-from portal.api.search import views as search
-from portal.api.windows import views as windows
+from portal.api.accounts.views import AccountViewSet
+from portal.api.audit.views import AuditViewSet
+from portal.api.auth.views import GroupMappingViewSet
+from portal.api.budgets.views import BudgetViewSet
+from portal.api.clusters.views import ClusterStateViewSet, ClusterViewSet
+from portal.api.common import problems
+from portal.api.common.docs import DocsView
+from portal.api.contracts.views import ContractViewSet, ProtectionGrantViewSet
+from portal.api.jobs.checkpoints import CheckpointView
+from portal.api.jobs.views import JobViewSet
+from portal.api.launcher.views import LauncherViewSet, OutsideUseViewSet, ScopeViewSet
+from portal.api.ledger.views import LedgerViewSet, UsageViewSet
+from portal.api.maintenance.views import MaintenanceViewSet
+from portal.api.movements.views import MovementViewSet
+from portal.api.notifications.views import NotificationViewSet, WebhookViewSet
+from portal.api.people.views import MeView, UserViewSet
+from portal.api.plans.views import PlanViewSet
+from portal.api.quarters.views import ClosingViewSet, PeriodViewSet
+from portal.api.queues.views import QueueView, SharesView
+from portal.api.reports.views import ExportViewSet, PriceViewSet
+from portal.api.requests.views import RequestViewSet
+from portal.api.rounds.views import RoundViewSet
+from portal.api.scorecard.views import ScorecardView
+from portal.api.search.views import SearchView
+from portal.api.sheets.views import UploadViewSet
+from portal.api.suggestions.views import SuggestionViewSet
+from portal.api.tokens.views import TokenViewSet
+from portal.api.trials.views import TrialViewSet
+from portal.api.windows.views import WindowViewSet
 
-router = SimpleRouter(trailing_slash=False)
 VIEWSETS: list[tuple[str, type[ViewSetMixin]]] = [
-    ("accounts", accounts.AccountViewSet),
-    ("audit", records.AuditViewSet),
-    ("budgets", budgets.BudgetViewSet),
-    ("clusters", clusters.ClusterViewSet),
-    ("group-mappings", groups.GroupMappingViewSet),
-    ("jobs", jobs.JobViewSet),
-    ("launcher", launcher.LauncherViewSet),
-    ("ledger", records.LedgerViewSet),
-    ("movements", movements.MovementViewSet),
-    ("notifications", notifications.NotificationViewSet),
-    ("outside-uses", account_mappings.OutsideUseViewSet),
-    ("periods", budgets.PeriodViewSet),
-    ("plans", plans.PlanViewSet),
-    ("protection-grants", windows.ProtectionGrantViewSet),
-    ("requests", requests.RequestViewSet),
-    ("rounds", rounds.RoundViewSet),
-    ("scopes", account_mappings.ScopeViewSet),
-    ("tokens", people.TokenViewSet),
-    ("usage", records.UsageViewSet),
-    ("users", people.UserViewSet),
-    ("webhooks", notifications.WebhookViewSet),
-    ("windows", windows.WindowViewSet),
+    ("accounts", AccountViewSet),
+    ("audit", AuditViewSet),
+    ("budgets", BudgetViewSet),
+    ("clusters", ClusterStateViewSet),
+    ("clusters", ContractViewSet),
+    ("clusters", MaintenanceViewSet),
+    ("clusters", ClusterViewSet),
+    ("exports", ExportViewSet),
+    ("group-mappings", GroupMappingViewSet),
+    ("jobs", JobViewSet),
+    ("launcher", LauncherViewSet),
+    ("ledger", LedgerViewSet),
+    ("movements", MovementViewSet),
+    ("notifications", NotificationViewSet),
+    ("outside-uses", OutsideUseViewSet),
+    ("periods", ClosingViewSet),
+    ("periods", PeriodViewSet),
+    ("plans/upload", UploadViewSet),
+    ("plans", PlanViewSet),
+    ("prices", PriceViewSet),
+    ("protection-grants", ProtectionGrantViewSet),
+    ("requests", RequestViewSet),
+    ("rounds", RoundViewSet),
+    ("scopes", ScopeViewSet),
+    ("suggestions", SuggestionViewSet),
+    ("tokens", TokenViewSet),
+    ("trials", TrialViewSet),
+    ("usage", UsageViewSet),
+    ("users", UserViewSet),
+    ("webhooks", WebhookViewSet),
+    ("windows", WindowViewSet),
 ]
+# Logs and metrics show a route's name, which is its prefix unless it is given here.
+NAMES: dict[type[ViewSetMixin], str] = {
+    ClosingViewSet: "closing",
+    ClusterStateViewSet: "operations",
+    MaintenanceViewSet: "operations",
+    UploadViewSet: "upload",
+}
+routes: list[URLPattern | URLResolver] = []
 for prefix, viewset in VIEWSETS:
-    router.register(prefix, viewset, basename=f"api-{prefix}")
+    router = SimpleRouter(trailing_slash=False)
+    router.register(prefix, viewset, basename=f"api-{NAMES.get(viewset, prefix)}")
+    routes += router.urls
 
 urlpatterns = [
-    *(path("", include(f"portal.api.{area}.urls")) for area in ("clusters", "quarters", "reports", "trials")),
-    path("clusters/<slug:name>/queue", queues.QueueView.as_view(), name="api-queue"),
-    path("clusters/<slug:name>/fair-share", queues.SharesView.as_view(), name="api-shares"),
-    path("search", search.SearchView.as_view(), name="api-search"),
-    *router.urls,
-    path("attempt/checkpoint", checkpoints.CheckpointView.as_view(), name="api-attempt-checkpoint"),
-    path("me", people.MeView.as_view(), name="api-me"),
+    path("scorecard", ScorecardView.as_view(), name="api-scorecard"),
+    path("clusters/<slug:name>/queue", QueueView.as_view(), name="api-queue"),
+    path("clusters/<slug:name>/fair-share", SharesView.as_view(), name="api-shares"),
+    path("search", SearchView.as_view(), name="api-search"),
+    *routes,
+    path("attempt/checkpoint", CheckpointView.as_view(), name="api-attempt-checkpoint"),
+    path("me", MeView.as_view(), name="api-me"),
     path("openapi.json", SpectacularJSONAPIView.as_view(), name="api-schema"),
-    path("docs", login_required(docs.DocsView.as_view(url_name="api-schema")), name="api-docs"),
+    path("docs", login_required(DocsView.as_view(url_name="api-schema")), name="api-docs"),
     re_path("", problems.no_such_route),
 ]

@@ -10,7 +10,7 @@ from django.db.models import Count
 from django.template.loader import render_to_string
 
 from governance.models import BudgetRequest
-from portal.pages.budgets.outlook import pace_chart
+from portal.pages.budgets.charts import pace_chart
 from portal.reports.cost import Bill, Line, bills_by_account, lines_of
 from portal.reports.report import Report
 

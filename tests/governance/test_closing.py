@@ -12,7 +12,7 @@ from governance import alerts, archiving, refunds
 from governance.quarters import reminders
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver, Settlement
-from portal.api.budgets.views import PaceSerializer
+from portal.api.budgets.serializers import PaceSerializer
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.models import Cluster
 from tests.lab import HOUR

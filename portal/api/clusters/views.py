@@ -1,155 +1,48 @@
-"""Clusters: their nodes, contract and queue."""
+"""API endpoints for clusters and their nodes."""
 
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import timedelta
+from functools import partial
 
 from django.db.models import QuerySet
-from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
-from rest_framework import serializers, viewsets
+from drf_spectacular.utils import extend_schema, extend_schema_view
+from rest_framework import viewsets
 from rest_framework.decorators import action
 from rest_framework.generics import get_object_or_404
 from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from budgets import clock
 from budgets.access import Access
-from budgets.models import Account
-from governance.plans import edits
-from governance.plans.publishing import publish_now
+from budgets.tree import Tree
 from portal.api.auth.authentication import actor
-from portal.api.common.fields import AccountField, Input, MomentField, Output, reason_field
+from portal.api.clusters.serializers import (
+    NODE,
+    CalendarQuerySerializer,
+    CalendarSerializer,
+    ClusterChangeSerializer,
+    ClusterQuerySerializer,
+    ClusterSerializer,
+    DrainedNodeSerializer,
+    FencedSerializer,
+    MapSerializer,
+    NewClusterSerializer,
+    NodeSerializer,
+    ReasonSerializer,
+    RetirementSerializer,
+    RetireSerializer,
+    TimelineSerializer,
+)
 from portal.api.common.idempotency import idempotent
 from portal.api.common.parsers import BoundedJSONParser
 from portal.calendar_feed import path_for
-from scheduling.clusters import contracts
+from portal.cluster_retirement import bring_back, retire
+from portal.dry_run import rehearsed
 from scheduling.clusters import inventory as clusters
+from scheduling.clusters.commitments import AHEAD, day_ahead
 from scheduling.clusters.occupancy import occupancy
 from scheduling.clusters.window_occurrences import windows_during
 from scheduling.launcher import leases
-from scheduling.models import Cluster, Contract, Node, Override
-
-
-class ClusterSerializer(serializers.ModelSerializer[Cluster]):
-    is_stale = serializers.BooleanField()
-    cycled_at = serializers.DateTimeField(source="engine_state.cycled_at", allow_null=True)
-    cycle_ms = serializers.FloatField(source="engine_state.cycle_ms", help_text="How long the last cycle took.")
-    typical_cycle_ms = serializers.FloatField(source="engine_state.typical_cycle_ms", help_text="Of the last 100.")
-    slowest_cycle_ms = serializers.FloatField(source="engine_state.slowest_cycle_ms", help_text="Of the last 100.")
-
-    class Meta:
-        model = Cluster
-        fields = [
-            "name",
-            "gpu_model",
-            "gpus",
-            "launcher",
-            "heard_at",
-            "is_observed",
-            "is_stale",
-            "cycled_at",
-            "cycle_ms",
-            "typical_cycle_ms",
-            "slowest_cycle_ms",
-            "pause_reason",
-            "retired_at",
-            "failing_since",
-            "failure",
-        ]
-
-
-class ClusterQuerySerializer(Input):
-    retired = serializers.BooleanField(default=False, help_text="List the retired clusters instead.")
-
-
-class NewClusterSerializer(Input):
-    name = serializers.CharField()
-    gpu_model = serializers.CharField(default="", allow_blank=True, max_length=100)
-    inventory = serializers.FileField(required=False, help_text="A Slurm or Kubernetes node listing, as a form upload.")
-    nodes = serializers.IntegerField(required=False, help_text="Without a file: so many identical nodes.")
-    gpus_per_node = serializers.IntegerField(default=8)
-
-
-class ClusterChangeSerializer(Input):
-    name = serializers.CharField(required=False, help_text="The old name goes on working.")
-    gpu_model = serializers.CharField(required=False, allow_blank=True, max_length=100)
-
-
-class NodeSerializer(serializers.ModelSerializer[Node]):
-    labels = serializers.DictField(child=serializers.CharField())
-    taints = serializers.ListField(child=serializers.CharField())
-
-    class Meta:
-        model = Node
-        exclude = ["id", "cluster", "is_stopped"]
-
-
-class DrainedNodeSerializer(NodeSerializer):
-    empty_by = serializers.SerializerMethodField(help_text="If it drains from now on. Null: it has no job.")
-
-    def get_empty_by(self, node: Node) -> datetime | None:
-        return next((each.empty_by for each in occupancy(node.cluster).nodes if each.node == node), None)
-
-
-class ContractSerializer(serializers.ModelSerializer[Contract]):
-    class Meta:
-        model = Contract
-        fields = list(contracts.TERMS)
-
-
-class ContractQuerySerializer(Input):
-    account = AccountField(required=False, help_text="A path. Left out: the cluster's own terms.")
-
-
-class ContractTermsSerializer(ContractQuerySerializer):
-    def get_fields(self) -> dict[str, Any]:
-        lifted = "With an account, null lifts its override."
-        terms = {
-            term: serializers.IntegerField(required=False, allow_null=True, help_text=lifted)
-            for term in contracts.TERMS
-        }
-        return {**super().get_fields(), **terms}
-
-
-class ContractChangeSerializer(ContractTermsSerializer):
-    reason = reason_field()
-
-
-class OverrideSerializer(serializers.ModelSerializer[Override]):
-    account = AccountField()
-
-    class Meta:
-        model = Override
-        fields = ["account", "term", "value"]
-
-
-class CalendarQuerySerializer(Input):
-    since = MomentField(default=clock.now)
-    days = serializers.IntegerField(default=7, min_value=1, max_value=366)
-
-
-class OpeningSerializer(Output):
-    window = serializers.IntegerField()
-    name = serializers.CharField()
-    gpus = serializers.IntegerField()
-    opens_at = serializers.DateTimeField()
-    closes_at = serializers.DateTimeField()
-
-
-class CalendarSerializer(Output):
-    feed_path = serializers.CharField(help_text="Of your iCalendar feed, which needs no token.")
-    openings = OpeningSerializer(many=True)
-
-
-class ReasonSerializer(Input):
-    reason = reason_field(required=True)
-
-
-class FencedSerializer(Output):
-    attempts_written_off = serializers.IntegerField()
-
-
-NODE = OpenApiParameter("node", str, OpenApiParameter.PATH)
+from scheduling.models import Cluster
 
 
 @extend_schema_view(list=extend_schema(parameters=[ClusterQuerySerializer]))
@@ -201,30 +94,6 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
         """For operators: return a drained node to service."""
         return self._set_drain(node, None)
 
-    @extend_schema(parameters=[ContractQuerySerializer], responses=ContractSerializer)
-    @action(detail=True)
-    def contract(self, request: Request, name: str) -> Response:
-        """The terms, as they apply to an account."""
-        return self._contract_of(ContractQuerySerializer.read_query(request).get("account"))
-
-    @extend_schema(request=ContractChangeSerializer, responses=ContractSerializer)
-    @contract.mapping.patch
-    def set_contract(self, request: Request, name: str) -> Response:
-        """For leadership: publish a plan with just these terms."""
-        terms, cluster = ContractChangeSerializer.read(request), self.get_object()
-        reason, account = terms.pop("reason", ""), terms.pop("account", None)
-        Access(actor(request)).require_leader()
-        changes = edits.contract(cluster, terms, account)
-        publish_now(actor=actor(request), title=f"Contract of {cluster}", edits=changes, reason=reason)
-        return self._contract_of(account)
-
-    @extend_schema(responses=OverrideSerializer(many=True))
-    @action(detail=True)
-    def overrides(self, request: Request, name: str) -> Response:
-        """The terms that are different for an account and all below it."""
-        overrides = self.get_object().overrides.select_related("account").order_by("account__path", "term")
-        return Response(OverrideSerializer(overrides, many=True).data)
-
     @extend_schema(parameters=[CalendarQuerySerializer], responses=CalendarSerializer)
     @action(detail=True)
     def calendar(self, request: Request, name: str) -> Response:
@@ -244,12 +113,41 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
         count = leases.fence_off(actor=actor(request), cluster=self.get_object(), **ReasonSerializer.read(request))
         return Response({"attempts_written_off": count})
 
-    def _contract_of(self, account: Account | None) -> Response:
-        found = contracts.Contracts(self.get_object())
-        return Response(ContractSerializer(found.of(account.pk) if account else found.base).data)
-
     def _set_drain(self, name: str, reason: str | None) -> Response:
         node = get_object_or_404(self.get_object().nodes.all(), name=name)
         return Response(
             DrainedNodeSerializer(clusters.set_drain(actor=actor(self.request), node=node, reason=reason)).data
         )
+
+
+class ClusterStateViewSet(viewsets.GenericViewSet[Cluster]):
+    queryset = Cluster.objects.all()
+    lookup_field = "name"
+    pagination_class = None
+
+    @extend_schema(responses=MapSerializer)
+    @action(detail=True)
+    def map(self, request: Request, name: str) -> Response:
+        """How each node's GPUs are used now, by which jobs, and when it could be empty."""
+        return Response(MapSerializer(occupancy(self.get_object()), context={"tree": Tree.load()}).data)
+
+    @extend_schema(responses=TimelineSerializer)
+    @action(detail=True)
+    def timeline(self, request: Request, name: str) -> Response:
+        """The next day's protection, holds, promises and windows."""
+        now = occupancy(self.get_object(), AHEAD)
+        return Response(TimelineSerializer({"reservations": now.reservations, "steps": day_ahead(now)}).data)
+
+    @extend_schema(request=RetireSerializer, responses=RetirementSerializer)
+    @action(detail=True, methods=["put"])
+    def retirement(self, request: Request, name: str) -> Response:
+        """For operators: retire a cluster on which nothing runs. Its history stays."""
+        data = RetireSerializer.read(request)
+        retiring = partial(retire, actor=actor(request), cluster=self.get_object(), reason=data["reason"])
+        return Response(RetirementSerializer(rehearsed(retiring) if data["dry_run"] else retiring()).data)
+
+    @extend_schema(responses={200: ClusterSerializer})
+    @retirement.mapping.delete
+    def bring_back(self, request: Request, name: str) -> Response:
+        """For operators: put a retired cluster into service again, without hours or tokens."""
+        return Response(ClusterSerializer(bring_back(actor=actor(request), cluster=self.get_object())).data)

@@ -1,8 +1,7 @@
-"""Transfers, loans, top-ups, giving back, and refunds."""
+"""API endpoints for transfers, loans, top-ups, giving back and refunds."""
 
-import django_filters
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers, viewsets
+from rest_framework import viewsets
 from rest_framework.decorators import action
 from rest_framework.generics import get_object_or_404
 from rest_framework.request import Request
@@ -12,61 +11,10 @@ from budgets.errors import Refusal
 from governance import loans, movements, refunds
 from governance.models import Movement
 from portal.api.auth.authentication import actor
-from portal.api.common.fields import (
-    MAX_ID,
-    AccountField,
-    ClusterField,
-    GpuHoursField,
-    Input,
-    MomentField,
-    PeriodAccountField,
-    PeriodAccountFilter,
-    PeriodField,
-    UserField,
-    reason_field,
-)
 from portal.api.common.idempotency import idempotent
+from portal.api.movements.filters import MovementFilter
+from portal.api.movements.serializers import MovementSerializer, NewMovementSerializer, RefundSerializer
 from scheduling.models import Job, Window
-
-
-class MovementSerializer(serializers.ModelSerializer[Movement]):
-    cluster = ClusterField()
-    period = serializers.CharField()
-    source = PeriodAccountField(allow_null=True, help_text="Null for unallocated capacity, and for a refund.")  # type: ignore[assignment]
-    target = PeriodAccountField()
-    actor = UserField()
-
-    class Meta:
-        model = Movement
-        exclude = ["phase", "slack_gpu_seconds"]
-
-
-class NewMovementSerializer(Input):
-    kind = serializers.ChoiceField([kind.value for kind in movements.OFFERED])
-    cluster = ClusterField()
-    period = PeriodField()
-    source = AccountField(
-        allow_null=True, help_text="A project, a parent for its reserve, or null for unallocated capacity."
-    )  # type: ignore[assignment]
-    target = AccountField(required=False, help_text="Not needed for giving back.")
-    gpu_hours = GpuHoursField(source="gpu_seconds")
-    ends_at = MomentField(required=False, help_text="For a loan or a top-up.")
-    reason = reason_field(required=True)
-
-
-class RefundSerializer(Input):
-    job = serializers.IntegerField(required=False, min_value=1, max_value=MAX_ID, help_text="One that has ended.")
-    window = serializers.IntegerField(required=False, min_value=1, max_value=MAX_ID, help_text="In place of a job.")
-    gpu_hours = GpuHoursField(required=False, source="gpu_seconds", help_text="Left out: all that it has cost.")
-    reason = reason_field(required=True)
-
-
-class MovementFilter(django_filters.FilterSet):  # type: ignore[misc]
-    kind = django_filters.ChoiceFilter(choices=Movement.Kind.choices)
-    cluster = django_filters.CharFilter("cluster__name", "iexact")
-    period = django_filters.CharFilter("period__name", "iexact")
-    source = PeriodAccountFilter("source")
-    target = PeriodAccountFilter("target")
 
 
 class MovementViewSet(viewsets.ReadOnlyModelViewSet[Movement]):

@@ -1,84 +1,30 @@
-"""A person's inbox and what they choose to get, and the lab's webhooks."""
+"""API endpoints for the inbox, notification preferences and webhooks."""
 
 from typing import Any
 
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
-from rest_framework import mixins, serializers, viewsets
+from rest_framework import mixins, viewsets
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from budgets.access import Access
 from notifications import messages, webhooks
-from notifications.models import Delivery, Notification, Preference, Topic, Webhook
+from notifications.models import Notification, Webhook
 from portal.api.auth.authentication import actor
-from portal.api.common.fields import MAX_ID, AccountField, Input
 from portal.api.common.idempotency import idempotent
+from portal.api.notifications.serializers import (
+    ChoicesSerializer,
+    DeliverySerializer,
+    NewWebhookSerializer,
+    NotificationSerializer,
+    PreferenceSerializer,
+    ReadSerializer,
+    WebhookSerializer,
+)
 
 RECENT_DELIVERIES = 100
-
-
-class NotificationSerializer(serializers.ModelSerializer[Notification]):
-    topic = serializers.ChoiceField(Topic.values, source="event.topic")
-    title = serializers.CharField(source="event.title")
-    text = serializers.CharField(source="event.text")
-    path = serializers.CharField(source="event.path")
-    at = serializers.DateTimeField(source="event.at")
-
-    class Meta:
-        model = Notification
-        fields = ["id", "topic", "title", "text", "path", "at", "is_read"]
-
-
-class ReadSerializer(Input):
-    ids = serializers.ListField(
-        child=serializers.IntegerField(min_value=1, max_value=MAX_ID),
-        required=False,
-        max_length=1000,
-        help_text="Left out: all.",
-    )
-
-
-class PreferenceSerializer(serializers.ModelSerializer[Preference]):
-    class Meta:
-        model = Preference
-        fields = ["topic", "in_inbox", "by_email"]
-
-
-class ChoiceSerializer(Input):
-    topic = serializers.ChoiceField(Topic.values)
-    in_inbox = serializers.BooleanField()
-    by_email = serializers.BooleanField()
-
-
-class ChoicesSerializer(Input):
-    preferences = serializers.ListField(child=ChoiceSerializer(), max_length=100)
-
-
-class WebhookSerializer(serializers.ModelSerializer[Webhook]):
-    account = AccountField()
-    host = serializers.CharField()
-    topics = serializers.ListField(child=serializers.CharField())
-
-    class Meta:
-        model = Webhook
-        fields = ["id", "name", "host", "account", "topics"]
-
-
-class NewWebhookSerializer(Input):
-    name = serializers.CharField(max_length=100)
-    url = serializers.CharField(max_length=1000, help_text="It is never shown again.")
-    account = AccountField(default="")
-    topics = serializers.ListField(child=serializers.ChoiceField(Topic.values), max_length=100)
-
-
-class DeliverySerializer(serializers.ModelSerializer[Delivery]):
-    title = serializers.CharField(source="event.title")
-
-    class Meta:
-        model = Delivery
-        fields = ["id", "title", "state", "attempts", "due_at", "error"]
 
 
 class NotificationViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Notification]):

@@ -1,120 +1,31 @@
-"""Requests for hours, a window or longer protection."""
+"""API endpoints for making and deciding requests for hours, a window or longer protection."""
 
 from typing import Any
 
-import django_filters
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from budgets.access import Access
 from budgets.errors import Refusal
-from governance.comments import MAX_LENGTH
 from governance.models import BudgetRequest
 from governance.requests import decisions, submission
 from governance.requests.funding import Funds
 from portal.api.auth.authentication import actor
 from portal.api.common.comments import DiscussedViewSet
-from portal.api.common.fields import (
-    MAX_ID,
-    AccountField,
-    ClusterField,
-    GpuHoursField,
-    Input,
-    MomentField,
-    OptionalReasonSerializer,
-    Output,
-    PeriodField,
-    UserField,
-    reason_field,
-)
+from portal.api.common.fields import OptionalReasonSerializer
 from portal.api.common.idempotency import idempotent
-
-AMOUNTS = {"hours": "gpu_hours", "window": "gpus", "protection": "protection_s"}
-
-
-class RequestAmountSerializer(Output):
-    """One of them, by the request's kind."""
-
-    gpu_seconds = serializers.IntegerField(required=False)
-    gpus = serializers.IntegerField(required=False)
-    protection_s = serializers.IntegerField(required=False)
-
-    def get_attribute(self, instance: BudgetRequest) -> dict[str, Any]:
-        return {(AMOUNTS | {"hours": "gpu_seconds"})[instance.kind]: super().get_attribute(instance)}
-
-
-class RequestSerializer(serializers.ModelSerializer[BudgetRequest]):
-    requester = UserField()
-    project = AccountField()
-    cluster = ClusterField()
-    period = serializers.CharField()
-    held_by = AccountField()
-    decider = UserField(allow_null=True)
-    asked = RequestAmountSerializer(source="amount")
-    asked_words = serializers.CharField()
-    granted = RequestAmountSerializer()
-
-    class Meta:
-        model = BudgetRequest
-        fields = [
-            *("id", "kind", "requester", "project", "cluster", "period", "asked", "asked_words", "starts_at"),
-            *("ends_at", "is_exclusive", "justification", "asked_at", "state", "held_by", "round", "granted"),
-            *("decider", "decided_at", "reason", "plan"),
-        ]
-
-
-class AmountSerializer(Input):
-    gpu_hours = GpuHoursField(required=False, help_text="For hours.")
-    gpus = serializers.IntegerField(required=False, max_value=MAX_ID, help_text="For a window.")
-    protection_s = serializers.IntegerField(required=False, max_value=MAX_ID, help_text="For longer protection.")
-
-
-class NewRequestSerializer(AmountSerializer):
-    kind = serializers.ChoiceField(BudgetRequest.Kind.values, default="hours")
-    project = AccountField()
-    cluster = ClusterField()
-    period = PeriodField()
-    starts_at = MomentField(required=False, help_text="Of a window.")
-    ends_at = MomentField(required=False, help_text="Of a window or a protection grant; for hours, an optional end.")
-    is_exclusive = serializers.BooleanField(default=False)
-    justification = serializers.CharField(max_length=MAX_LENGTH)
-
-
-class GrantSerializer(AmountSerializer):
-    source = serializers.CharField(default="", help_text="A source's key. Left out: the first that is offered.")  # type: ignore[assignment]
-    reason = reason_field()
-
-
-class DeclineSerializer(Input):
-    reason = reason_field(required=True)
-
-
-class SourceQuerySerializer(Input):
-    gpu_hours = serializers.FloatField(required=False, min_value=0, max_value=10**10)
-
-
-class LossSerializer(Output):
-    account = AccountField(allow_null=True, help_text="Null for unallocated capacity.")
-    gpu_seconds = serializers.IntegerField()
-
-
-class SourceSerializer(Output):
-    key = serializers.CharField()
-    name = serializers.CharField()
-    gpu_seconds = serializers.IntegerField(help_text="The most that it can give.")
-    losses = LossSerializer(many=True)
-
-
-class RequestFilter(django_filters.FilterSet):  # type: ignore[misc]
-    state = django_filters.ChoiceFilter(choices=BudgetRequest.State.choices)
-    kind = django_filters.ChoiceFilter(choices=BudgetRequest.Kind.choices)
-    project = django_filters.CharFilter("project__path", "iexact")
-    held_by = django_filters.CharFilter("held_by__path", "iexact")
-    requester = django_filters.CharFilter("requester__username", "iexact")
-    round = django_filters.NumberFilter(min_value=0, max_value=MAX_ID)
+from portal.api.requests.filters import RequestFilter
+from portal.api.requests.serializers import (
+    AMOUNTS,
+    DeclineSerializer,
+    GrantSerializer,
+    NewRequestSerializer,
+    RequestSerializer,
+    SourceQuerySerializer,
+    SourceSerializer,
+)
 
 
 class RequestViewSet(DiscussedViewSet):

@@ -1,63 +1,13 @@
-"""The scorecard."""
+"""API endpoints for the scorecard: owed hours delivered, waits and preemptions."""
 
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from budgets.tree import Tree
-from portal.api.common.fields import AccountField, ClusterField, Input, Output, PeriodField
+from portal.api.scorecard.serializers import ScorecardQuerySerializer, ScorecardSerializer
 from scheduling.analytics.scorecard import scorecard
-
-
-class ScorecardQuerySerializer(Input):
-    cluster = ClusterField(required=False, help_text="Left out: all together.")
-    period = PeriodField()
-
-
-class OwedSerializer(Output):
-    account = AccountField()
-    owed_gpu_seconds = serializers.IntegerField()
-    delivered_gpu_seconds = serializers.IntegerField()
-    met_gpu_seconds = serializers.IntegerField(help_text="The owed hours that were delivered, project by project.")
-    share = serializers.FloatField(allow_null=True)
-
-
-class ClassWaitsSerializer(Output):
-    job_class = serializers.CharField(help_text="`large` is those of the batch jobs that have 32 GPUs or more.")
-    jobs = serializers.IntegerField()
-    unstarted = serializers.IntegerField()
-    p50_s = serializers.IntegerField(allow_null=True)
-    p90_s = serializers.IntegerField(allow_null=True)
-    p99_s = serializers.IntegerField(allow_null=True)
-
-
-class PreemptionCountSerializer(Output):
-    reason_code = serializers.CharField()
-    charged = serializers.IntegerField()
-    free = serializers.IntegerField()
-
-
-class RepairsSerializer(Output):
-    count = serializers.IntegerField()
-    unattended = serializers.IntegerField(help_text="Those that needed no person.")
-    median_s = serializers.IntegerField(allow_null=True)
-
-
-class ScorecardSerializer(Output):
-    period = serializers.CharField()
-    cluster = serializers.CharField(allow_null=True)
-    owed_delivered = serializers.FloatField(allow_null=True)
-    occupancy = serializers.FloatField(allow_null=True)
-    free_share = serializers.FloatField(allow_null=True)
-    capacity_gpu_seconds = serializers.IntegerField()
-    held_gpu_seconds = serializers.IntegerField()
-    free_gpu_seconds = serializers.IntegerField()
-    waits = ClassWaitsSerializer(many=True)
-    preemptions = PreemptionCountSerializer(many=True)
-    repairs = RepairsSerializer()
-    accounts = OwedSerializer(source="deliveries", many=True)
 
 
 class ScorecardView(APIView):

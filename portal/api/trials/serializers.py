@@ -1,4 +1,4 @@
-"""A trial and its results, as the API gives them."""
+"""Request and response bodies for trials, which simulate a plan on recorded demand."""
 
 import math
 from typing import Any
@@ -7,12 +7,15 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from budgets.tree import Tree
+from budgets.units import HOUR_S
+from governance.models import Plan
+from planning import trials
 from planning.capacity_curve import Curve
 from planning.comparison import Fidelity, columns_of
 from planning.models import Trial
 from planning.significance import Figure
 from planning.what_if import WhatIf
-from portal.api.common.fields import AccountField, ClusterField, Output, UserField
+from portal.api.common.fields import MAX_ID, AccountField, ClusterField, Input, Output, UserField
 
 
 class TrialFigureSerializer(Output):
@@ -133,3 +136,40 @@ class TrialResultSerializer(TrialSerializer):
     @extend_schema_field(FidelitySerializer(allow_null=True))
     def get_fidelity(self, trial: Trial) -> Any:
         return FidelitySerializer(Fidelity(trial, Tree.load())).data if trial.reproduced else None
+
+
+class PlanField(serializers.IntegerField):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(min_value=1, max_value=MAX_ID, **kwargs)
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        pk = super().run_validation(data)
+        if plan := Plan.objects.select_related("period").filter(pk=pk).first():
+            return plan
+        raise serializers.ValidationError(f"There is no plan {pk}.")
+
+
+class DemandChangeSerializer(Input):
+    account = AccountField()
+    percent = serializers.IntegerField(help_text="Of the recorded jobs at and below it: 150 is half as many again.")
+
+
+class LargeRunSerializer(Input):
+    project = AccountField()
+    gpus = serializers.IntegerField()
+    work_s = serializers.IntegerField()
+    after_s = serializers.IntegerField(default=0, help_text="From the start of the replay until it is submitted.")
+
+
+class NewTrialSerializer(Input):
+    question = serializers.ChoiceField(Trial.Question.choices, default=Trial.Question.COMPARE)
+    cluster = ClusterField()
+    plans = serializers.ListField(child=PlanField(), default=list, max_length=trials.MOST_PLANS)
+    first_day = serializers.DateField(required=False, help_text="Left out, the latest days are replayed.")
+    days = serializers.IntegerField(default=trials.DAYS)
+    as_of = serializers.DateField(required=False, help_text="The day of the quarter on which the demand comes again.")
+    repeats = serializers.IntegerField(default=trials.REPEATS)
+    target_wait_s = serializers.IntegerField(default=HOUR_S, help_text="The p90 wait, for the question of capacity.")
+    nodes = serializers.IntegerField(default=0, help_text="Bought, or if negative retired.")
+    demand = serializers.ListField(child=DemandChangeSerializer(), default=list, max_length=1000)
+    large_run = LargeRunSerializer(required=False)

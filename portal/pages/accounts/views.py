@@ -1,9 +1,8 @@
-"""The tree of accounts, and who holds which role on it."""
+"""Pages for the account tree and the roles held on it."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
-from django import forms
 from django.contrib import messages
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
@@ -17,47 +16,17 @@ from budgets.models import Account, Role, User
 from budgets.people import find_user
 from governance import account_changes, archiving
 from portal.dry_run import rehearsed
-from portal.pages.common.filters import Filters
+from portal.pages.accounts.forms import AccountForm, NewAccountForm, RoleForm
+from portal.pages.common.filters import FilterBar
 from portal.pages.common.forms import Form, account_choices, ask
 from portal.pages.common.navigation import account_frame, address
 from portal.pages.common.outline import Row, outline
 from portal.pages.common.page import action, form_page, page
-from portal.pages.common.shown import EditForm, Facts, Shown, require_as_shown
-
-
-class NewAccountForm(Form):
-    name = forms.CharField(max_length=accounts.MAX_NAME_LENGTH)
-    kind = forms.ChoiceField(
-        choices=[("project", "Project"), ("programme", "Programme")],
-        initial="project",
-        widget=forms.RadioSelect,
-        help_text="Jobs run in projects. A programme holds projects, or further programmes.",
-    )
-    parent = forms.TypedChoiceField(label="Below", coerce=int)
-
-
-class AccountForm(EditForm):
-    name = forms.CharField(max_length=accounts.MAX_NAME_LENGTH)
-    parent = forms.TypedChoiceField(
-        label="Below",
-        coerce=int,
-        help_text="Its budgets move with it. Quarters that have closed keep the tree as it was.",
-    )
-    spent_policy = forms.ChoiceField(
-        label="Once its budget is spent",
-        choices=[("", "As the account above it"), *Account.Policy.choices],
-        required=False,
-        help_text="Protection that has been granted is honoured in any case.",
-    )
-
-
-class RoleForm(Form):
-    username = forms.CharField(max_length=150, widget=forms.TextInput({"list": "usernames", "autocomplete": "off"}))
-    kind = forms.ChoiceField(label="Role", choices=Role.Kind.choices)
+from portal.pages.common.shown import Facts, Shown, require_as_shown
 
 
 @dataclass(frozen=True)
-class Branch:
+class AccountRow:
     row: Row
     managers: list[User]
     members: int
@@ -67,7 +36,7 @@ class Branch:
 
 @page
 def account_tree(request: HttpRequest, access: Access) -> HttpResponse:
-    tree, filters = access.tree, Filters(request)
+    tree, filters = access.tree, FilterBar(request)
     top = filters.branch(tree, tree.root)
     with_archived = filters.choice("archived", "Archived", [("", "Hidden"), ("shown", "Shown")])
     shown = outline(request, tree, top, lambda account: bool(with_archived) or not account.is_archived)
@@ -76,7 +45,7 @@ def account_tree(request: HttpRequest, access: Access) -> HttpResponse:
     for role in roles.select_related("user"):
         holders[role.account_id, role.kind].append(role.user)
     branches = [
-        Branch(
+        AccountRow(
             row,
             holders[row.account.pk, Role.Kind.MANAGER],
             len(holders[row.account.pk, Role.Kind.MEMBER]),

@@ -1,4 +1,4 @@
-"""Who changed what, from what, and why."""
+"""Pages for the audit log."""
 
 from datetime import timedelta
 
@@ -9,8 +9,9 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from budgets.models import AuditEntry, User
 from portal import audit_log
-from portal.pages.common.filters import Filters, newest_first
+from portal.pages.common.filters import FilterBar
 from portal.pages.common.page import page
+from portal.pages.common.pagination import newest_first
 from scheduling.accounting.rollups import midnight
 
 AREAS = {
@@ -35,7 +36,7 @@ AREAS = {
 
 @page
 def audit(request: HttpRequest, access: Access) -> HttpResponse:
-    filters = Filters(request)
+    filters = FilterBar(request)
     sheet = newest_first(request, _found(filters, access))
     rows = [(entry, audit_log.differences(entry)) for entry in sheet.rows]
     return TemplateResponse(
@@ -45,10 +46,10 @@ def audit(request: HttpRequest, access: Access) -> HttpResponse:
 
 @page
 def export(request: HttpRequest, access: Access) -> StreamingHttpResponse:
-    return audit_log.as_csv(_found(Filters(request), access))
+    return audit_log.as_csv(_found(FilterBar(request), access))
 
 
-def _found(filters: Filters, access: Access) -> QuerySet[AuditEntry]:
+def _found(filters: FilterBar, access: Access) -> QuerySet[AuditEntry]:
     named = {
         "actor": filters.any_of("actor", "Who", User.objects.values_list("username", flat=True)),
         "action": filters.choice("action", "What", [("", "All"), *AREAS.items()]),

@@ -1,26 +1,31 @@
-"""Budgets against their pace, for the whole tree and for one account, and the ledger behind them."""
+"""Pages for budgets and their outlook."""
 
-from django.db.models import F, Max, OuterRef, Q, Subquery
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.template.response import TemplateResponse
 
 from budgets.access import Access
-from budgets.models import Account, Budget, LedgerEntry
+from budgets.models import Account
 from governance.models import Movement
-from portal.pages.budgets.outlook import by_outlook, hours_so_far, pace_chart
-from portal.pages.common.filters import Filters, newest_of_many, numbered_page
+from governance.refunds import may_refund
+from portal.pages.budgets.charts import by_shortfall, hours_so_far, pace_chart
+from portal.pages.common.filters import FilterBar, is_id
 from portal.pages.common.navigation import account_frame, address, query
 from portal.pages.common.outline import outline
 from portal.pages.common.page import page
+from portal.pages.common.pagination import PAGE_SIZE, numbered_page
+from scheduling.analytics.breakdown import MOST_JOBS, Breakdown
 from scheduling.analytics.outlook import Outlook, Outlooks, Watchlist
+from scheduling.models import Job
 
 UNSETTLED_SHOWN = 10
+WAITS_SHOWN = 10
 
 
 @page
 def budget_list(request: HttpRequest, access: Access) -> HttpResponse:
-    filters = Filters(request)
+    filters = FilterBar(request)
     period, cluster = filters.period(), filters.any_cluster()
     tree = access.tree.during(period)
     top = filters.branch(tree, tree.root)
@@ -44,7 +49,7 @@ def budget_list(request: HttpRequest, access: Access) -> HttpResponse:
 
 @page
 def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
-    account, filters = get_object_or_404(Account, pk=pk), Filters(request)
+    account, filters = get_object_or_404(Account, pk=pk), FilterBar(request)
     period, cluster = filters.period(), filters.any_cluster()
     tree, is_ahead = access.tree.during(period), not period.has_ended and not account.is_archived
     outlooks = Outlooks(tree, period, top=account)
@@ -62,7 +67,7 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "period": period,
         "query": query(**where),
         "outlook": outlook,
-        "sheet": numbered_page(request, by_outlook(map(outlook_of, tree.children(account)))),
+        "sheet": numbered_page(request, by_shortfall(map(outlook_of, tree.children(account)))),
         "by_cluster": [(each, outlooks.on(each, pk), terms.get(each.pk)) for each in outlooks.clusters],
         "pace_chart": pace_chart(tree.projects(account) if account.parent_id else None, period, cluster, outlook),
         "hours_so_far": hours_so_far(outlook),
@@ -85,29 +90,41 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 
 
 @page
-def ledger(request: HttpRequest, access: Access) -> HttpResponse:
-    filters = Filters(request)
-    period = filters.period()
-    tree, account, cluster = access.tree.during(period), filters.any_account(access.tree, period), filters.any_cluster()
-    budgets = Budget.objects.filter(period=period, **({"cluster": cluster} if cluster else {}))
-    if account:
-        budgets = budgets.filter(account__in=list(tree.subtree(account)))
-    kinds = [
-        ("", "All"),
-        ("budget", "All that made the budget"),
-        ("adjustment", "Adjustments"),
-        *LedgerEntry.Kind.choices,
-    ]
-    found = LedgerEntry.objects.filter(budget__in=budgets)
-    if (kind := filters.choice("kind", "Kind", kinds)) == "adjustment":
-        found = found.filter(is_adjustment=True)
-    elif kind:
-        if kind != LedgerEntry.Kind.CHARGE:
-            # Every other kind is rare, so its index is the one to use.
-            found = LedgerEntry.objects.alias(of=F("budget") + 0).filter(of__in=budgets.values("pk"))
-        found = found.filter(kind__in=LedgerEntry.BUDGETING if kind == "budget" else [kind])
-    last = Subquery(LedgerEntry.objects.filter(budget=OuterRef("pk")).order_by("-pk").values("pk")[:1])
-    top = budgets.aggregate(top=Max(last, default=1))["top"]
-    sheet = newest_of_many(request, found, ("budget__cluster", "actor"), top=top)
-    context = {"title": "Ledger", "filters": filters, "sheet": sheet, "tree": tree}
-    return TemplateResponse(request, "budgets/ledger.html", context)
+def charges(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    account, filters = get_object_or_404(Account, pk=pk), FilterBar(request)
+    period, cluster = filters.period(), filters.any_cluster()
+    tree = access.tree.during(period)
+    outlooks = Outlooks(tree, period, cluster, account)
+    context = account_frame(request, account, access) | {"filters": filters, "period": period, "outlook": outlooks[pk]}
+    if not account.is_project:
+        below = sorted(
+            (outlooks[child.pk] for child in tree.children(account)), key=lambda outlook: -outlook.used_gpu_seconds
+        )
+        return TemplateResponse(
+            request, "budgets/charges_below.html", context | {"sheet": numbered_page(request, below)}
+        )
+    found = Breakdown(account, period, cluster, filters.day("day", "Day"))
+    pages = min(int(number), MOST_JOBS // PAGE_SIZE) if is_id(number := request.GET.get("page", "")) else 1
+    costs, empty, outside, waits = (
+        found.costs(max(1, pages) * PAGE_SIZE + 1),
+        found.windows(),
+        found.outside(),
+        found.waits() if found.day else [],
+    )
+    sheet = numbered_page(request, costs.dearest)
+    jobs = Job.objects.select_related("owner").in_bulk([job_id for job_id, _ in (*sheet, *waits[:WAITS_SHOWN])])
+    context |= {
+        "day": found.day,
+        "days": found.days(),
+        "days_url": f"{query(period=period, cluster=cluster)}&",
+        "sheet": sheet,
+        "is_uncounted": True,
+        "costs": [(jobs[job_id], cost) for job_id, cost in sheet],
+        "waits": [(jobs[job_id], waited) for job_id, waited in waits[:WAITS_SHOWN]],
+        "empty_windows": empty,
+        "windows": found.window_costs() if empty else [],
+        "may_refund": may_refund(access),
+        "outside": outside,
+        "total": costs.gpu_seconds + empty + outside,
+    }
+    return TemplateResponse(request, "budgets/charges.html", context)

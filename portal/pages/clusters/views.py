@@ -1,31 +1,38 @@
-"""Clusters: how their GPUs are used, who waits for them, and their nodes."""
+"""Pages for clusters and their nodes."""
 
 from django.contrib import messages
+from django.db import transaction
+from django.db.models import F, Sum
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
+from budgets import clock
 from budgets.access import Access
+from budgets.units import format_gpu_hours
+from portal import cluster_retirement
+from portal.dry_run import rehearsed
 from portal.pages.clusters import timeline
 from portal.pages.clusters.fleet import Fleet
+from portal.pages.clusters.forms import ClusterForm, ClusterSettingsForm, DrainForm, RetirementForm
 from portal.pages.clusters.node_map import MOST_LABELLED_NODES, node_map
-from portal.pages.common.filters import Filters, numbered_page
-from portal.pages.common.forms import Form, reason_field
+from portal.pages.common.filters import FilterBar
 from portal.pages.common.navigation import address, cluster_frame
 from portal.pages.common.page import action, form_page, page
+from portal.pages.common.pagination import numbered_page
 from portal.pages.common.shown import Facts, named, require_as_shown
+from portal.templatetags.figures import counted
+from scheduling.clusters import inventory as clusters
 from scheduling.clusters.commitments import AHEAD
-from scheduling.clusters.inventory import set_drain
+from scheduling.clusters.idleness import LONGEST_GAP
+from scheduling.clusters.inventory import change_cluster, set_drain
 from scheduling.clusters.occupancy import NodeUse, Occupancy, occupancy
 from scheduling.clusters.reservations import Kind
 from scheduling.models import Cluster, Job, Node
 
 SHOWN_TESTS = 5
 SHOWN_OUTAGES = 10
-
-
-class DrainForm(Form):
-    reason = reason_field("The people whose jobs must leave will see it.", required=True)
+SHOWN_WARNINGS = 5
 
 
 @page
@@ -39,7 +46,7 @@ def cluster_list(request: HttpRequest, access: Access) -> HttpResponse:
 @page
 def cluster(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     cluster = get_object_or_404(Cluster, name=name)
-    now, filters = occupancy(cluster, AHEAD), Filters(request)
+    now, filters = occupancy(cluster, AHEAD), FilterBar(request)
     by_programme = filters.choice("colour", "Colour by", [("", "State"), ("programme", "Programme")]) == "programme"
     text = filters.search("Job, person or node")
     context = {
@@ -55,7 +62,7 @@ def cluster(request: HttpRequest, access: Access, name: str) -> HttpResponse:
 
 @page
 def nodes(request: HttpRequest, access: Access, name: str) -> HttpResponse:
-    cluster, filters = get_object_or_404(Cluster, name=name), Filters(request)
+    cluster, filters = get_object_or_404(Cluster, name=name), FilterBar(request)
     found = occupancy(cluster).nodes
     if filters.choice("state", "State", [("", "All"), ("out", "Out of service")]):
         found = [each for each in found if not each.is_in_service]
@@ -128,3 +135,98 @@ def _use_of(now: Occupancy, node_id: int) -> NodeUse:
     if use := next((each for each in now.nodes if each.node.pk == node_id), None):
         return use
     raise Http404
+
+
+@page
+def idle_gpus(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+    cluster = get_object_or_404(Cluster, name=name)
+    live = cluster.attempts.filter(ended_at=None)
+    measured = live.filter(measured_at__gte=clock.now() - LONGEST_GAP)
+    idle = measured.filter(idle_gpus__gt=0).select_related("job__owner", "job__project").defer("log")
+    gpus = Sum(F("job__replicas") * F("job__gpus_per_replica"), default=0)
+    context = {
+        "sheet": numbered_page(request, idle.order_by("-idle_gpu_seconds", "pk")),
+        **live.aggregate(held=gpus),
+        **measured.aggregate(measured=gpus, idle=Sum("idle_gpus", default=0)),
+        "refresh_s": 15,
+    }
+    return TemplateResponse(request, "clusters/idle.html", cluster_frame(request.path, cluster) | context)
+
+
+@form_page
+def new_cluster(request: HttpRequest, access: Access) -> HttpResponse:
+    access.require_operator()
+    form = ClusterForm.of(request)
+    if form.is_valid():
+        with form.showing_refusals():
+            data = form.cleaned_data
+            inventory = clusters.described(data["inventory"], data["nodes"], data["gpus_per_node"])
+            cluster = clusters.create_cluster(
+                actor=access.user, name=data["name"], nodes=inventory.nodes, gpu_model=data["gpu_model"]
+            )
+            size = f"{counted(cluster.gpus, 'GPU')} on {counted(len(inventory.nodes), 'node')}"
+            messages.success(request, f"Added {cluster}, with {size}.")
+            for warning in inventory.warnings[:SHOWN_WARNINGS]:
+                messages.warning(request, warning)
+            return redirect("cluster", cluster.name)
+    context = {"title": "Add a cluster", "form": form, "submit": "Add", "back": address("clusters")}
+    return TemplateResponse(request, "clusters/new.html", context)
+
+
+@form_page
+def edit_cluster(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+    access.require_operator()
+    cluster = get_object_or_404(Cluster, name=name)
+    form = ClusterSettingsForm.of(request, initial={"name": cluster.name, "gpu_model": cluster.gpu_model})
+    if form.is_valid():
+        with form.showing_refusals():
+            change_cluster(actor=access.user, cluster=cluster, **form.edited())
+            messages.success(request, f"Saved {cluster}.")
+            return redirect("cluster", cluster.name)
+    context = {"title": f"Settings of {name}", "form": form, "submit": "Save", "back": address("cluster", name)}
+    return TemplateResponse(request, "clusters/settings.html", context | {"cluster": cluster})
+
+
+@form_page
+def retire(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+    access.require_operator()
+    form = RetirementForm.of(request)
+
+    def carry_out(reason: str) -> cluster_retirement.Retirement:
+        return cluster_retirement.retire(
+            actor=access.user, cluster=get_object_or_404(Cluster, name=name), reason=reason
+        )
+
+    if form.is_valid():
+        with form.showing_refusals(), transaction.atomic():
+            require_as_shown(request, _retirement_facts(carry_out(form.cleaned_data["reason"])))
+            messages.success(request, f"{name} is retired.")
+            return redirect("cluster", name)
+    ending = rehearsed(lambda: carry_out("A preview."))
+    context = {
+        "title": f"Retire {name}",
+        "lead": "It takes no more jobs or hours, and leaves the menus. Its jobs, charges and quarters stay on record.",
+        "facts": _retirement_facts(ending),
+        "note": f"{format_gpu_hours(ending.lapsed_gpu_seconds)} of its budgets lapse: all that is not yet due or used.",
+        "form": form,
+        "submit": f"Retire {name}",
+        "back": address("edit-cluster", name),
+    }
+    return TemplateResponse(request, "confirmation.html", context)
+
+
+@action
+def bring_back(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+    cluster_retirement.bring_back(actor=access.user, cluster=get_object_or_404(Cluster, name=name))
+    messages.success(request, f"{name} is back. Make a token for its launcher.")
+    return redirect("launcher", name)
+
+
+def _retirement_facts(ending: cluster_retirement.Retirement) -> Facts:
+    return {
+        "Cancelled": [*named("job", ending.cancelled_jobs), *(f"the window “{each}”" for each in ending.windows)],
+        "Left with their other clusters": named("job", ending.moved_jobs),
+        "Loans and top-ups that end": named("movement", ending.loans),
+        "Lapsed": named("request", ending.requests),
+        "Revoked": [f"the token “{each}”" for each in ending.tokens],
+    }

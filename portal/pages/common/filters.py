@@ -1,31 +1,22 @@
-"""Filters and pages of a list, both kept in the URL."""
+"""The bar of filter controls above a list. Its values are kept in the URL."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
 from datetime import date
-from typing import Any, Generic, TypeVar
 
 from django import forms
-from django.core.paginator import Page, Paginator
-from django.db.models import F, Max, Model, QuerySet
+from django.db.models import F
 from django.http import HttpRequest
 
 from budgets import periods
 from budgets.errors import Refusal
 from budgets.models import Account, Period
 from budgets.tree import Tree
-from portal.id_ranges import id_below
 from portal.pages.common.widgets import Select
 from scheduling.clusters.inventory import find_cluster, formerly_named
 from scheduling.models import Cluster
 
-PAGE_SIZE = 50
-STRETCH = 10_000
-MOST_GROUPED = 5000
-Row = TypeVar("Row", bound=Model)
 
-
-class Filters(forms.Form):
+class FilterBar(forms.Form):
     """A bar of filters. Adding one returns what the URL says for it."""
 
     def __init__(self, request: HttpRequest) -> None:
@@ -108,95 +99,5 @@ class Filters(forms.Form):
         return any(self.query.get(name) for name in self.fields)
 
 
-@dataclass(frozen=True)
-class Sheet(Generic[Row]):
-    """Some rows of a long list, newest first."""
-
-    rows: Sequence[Row]
-    is_first: bool
-    older_than: Any
-    """Where the next sheet begins, if there is one."""
-
-
 def is_id(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) <= 18
-
-
-def newest_first(request: HttpRequest, found: QuerySet[Row]) -> Sheet[Row]:
-    if before := _before(request):
-        found = found.filter(pk__lt=before)
-    return _sheet(list(found.order_by("-pk")[: PAGE_SIZE + 1]), before)
-
-
-def newest_of_many(
-    request: HttpRequest,
-    found: QuerySet[Row],
-    related: Sequence[str],
-    *,
-    top: int | None = None,
-    is_indexed: bool = True,
-) -> Sheet[Row]:
-    """For a table of millions, where a database that guesses wrongly how rare the rows are takes seconds.
-
-    The newest stretch of ids, up to `top`, is read first. If that does not fill the sheet the rows are rare, and are
-    found by their indexes. Without an index for them, the sheet ends with the stretch.
-    """
-    before = _before(request)
-    chosen, goes_on_at = _newest(found, before, PAGE_SIZE + 1, top=top, is_indexed=is_indexed)
-    return _sheet_of(found, [pk for pk, _ in chosen], related, before, goes_on_at)
-
-
-def newest_groups(
-    request: HttpRequest, found: QuerySet[Row], related: Sequence[str], *, by: str, is_indexed: bool = True
-) -> Sheet[Row]:
-    """The same, with only the newest of the rows that share a value of `by`. A sheet reads MOST_GROUPED at most."""
-    before = _before(request)
-    for count in (PAGE_SIZE + 1, MOST_GROUPED):
-        rows, goes_on_at = _newest(found, before, count, by=by, is_indexed=is_indexed)
-        newest = {group or -pk: pk for pk, group in reversed(rows)}
-        if before and (groups := [group for group in newest if group > 0]):
-            earlier = found.alias(number=F("pk") + 0).filter(number__gte=before, **{f"{by}__in": groups})
-            for group in earlier.values_list(by, flat=True).distinct():
-                del newest[group]
-        if len(rows) < count or len(newest) > PAGE_SIZE:
-            break
-    else:
-        goes_on_at = rows[-1][0]
-    return _sheet_of(found, sorted(newest.values(), reverse=True)[: PAGE_SIZE + 1], related, before, goes_on_at)
-
-
-def _newest(
-    found: QuerySet[Row], before: int | None, count: int, *, by: str = "pk", top: int | None = None, is_indexed: bool
-) -> tuple[list[tuple[int, Any]], int | None]:
-    """Ids with their values of `by`, and where to go on if the search ended with the stretch."""
-    top = min(top or found.model._default_manager.aggregate(top=Max("pk", default=0))["top"], (before or 2**62) - 1)
-    bottom = top - STRETCH if is_indexed else id_below(found.model, top, 10 * STRETCH)
-    ids = found.values_list("pk", by)
-    chosen = list(ids.filter(pk__gt=bottom, pk__lte=top).order_by("-pk")[:count])
-    if len(chosen) < count and bottom > 0 and is_indexed:
-        rare = ids.alias(number=F("pk") + 0).filter(number__lte=bottom).order_by("-number")
-        chosen += rare[: count - len(chosen)]
-    return chosen, None if is_indexed or bottom <= 0 else bottom + 1
-
-
-def _sheet_of(
-    found: QuerySet[Row], ids: list[int], related: Sequence[str], before: int | None, goes_on_at: int | None
-) -> Sheet[Row]:
-    rows = found.model._default_manager.filter(pk__in=ids).select_related(*related).order_by("-pk")
-    sheet = _sheet(list(rows), before)
-    return replace(sheet, older_than=sheet.older_than or goes_on_at)
-
-
-def _before(request: HttpRequest) -> int | None:
-    text = request.GET.get("before", "")
-    if text and not is_id(text):
-        raise Refusal(f"“{text[:80]}” is not a place in this list.")
-    return int(text) if text else None
-
-
-def _sheet(rows: list[Row], before: int | None) -> Sheet[Row]:
-    return Sheet(rows[:PAGE_SIZE], not before, rows[PAGE_SIZE - 1].pk if len(rows) > PAGE_SIZE else None)
-
-
-def numbered_page(request: HttpRequest, found: "QuerySet[Any] | Sequence[Any]") -> "Page[Any]":
-    return Paginator(found, PAGE_SIZE).get_page(request.GET.get("page"))

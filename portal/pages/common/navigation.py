@@ -22,6 +22,11 @@ _CLUSTER_SECTIONS = {
 }
 
 
+def integrations_frame(request: HttpRequest) -> dict[str, object]:
+    sections = [("Webhooks and e-mail", address("webhooks")), ("Single sign-on", address("groups"))]
+    return {"title": "Integrations", "tabs": tabs(request.path, sections)}
+
+
 @dataclass(frozen=True)
 class Link:
     label: str

@@ -13,11 +13,11 @@ from budgets.periods import current_period
 from governance.quarters.next_quarter import coming_turn
 from governance.quarters.overview import unclosed_quarter
 from governance.requests.decisions import waiting_for
-from portal.pages.budgets.outlook import by_outlook, pace_chart
+from portal.pages.budgets.charts import by_shortfall, pace_chart
 from portal.pages.clusters.fleet import Fleet
-from portal.pages.common.filters import numbered_page
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import page
+from portal.pages.common.pagination import numbered_page
 from portal.pages.home.researcher import my_work
 from scheduling.analytics.outlook import Outlooks, Watchlist
 
@@ -65,7 +65,7 @@ def _programmes(access: Access) -> list[Account]:
 def _portfolio(request: HttpRequest, access: Access) -> dict[str, Any]:
     tree, period = access.tree, current_period()
     outlooks = Outlooks(tree, period)
-    lab, branches = outlooks[tree.root.pk], by_outlook(outlooks[account.pk] for account in tree.children(tree.root))
+    lab, branches = outlooks[tree.root.pk], by_shortfall(outlooks[account.pk] for account in tree.children(tree.root))
     largest = max(branches, key=lambda outlook: outlook.used_gpu_seconds) if lab.used_gpu_seconds else None
     return {
         "period": period,
@@ -93,7 +93,7 @@ def _programme(request: HttpRequest, access: Access) -> dict[str, Any]:
         "programmes": totals,
         "project_count": len(projects),
         "watchlist": Watchlist(totals),
-        "sheet": numbered_page(request, by_outlook(projects)),
+        "sheet": numbered_page(request, by_shortfall(projects)),
         "pace_chart": pace_chart(
             [project for each in programmes for project in tree.projects(each)],
             period,

@@ -10,9 +10,10 @@ from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
 from budgets.models import User
 from portal.pages.common import bars
-from portal.pages.common.filters import Filters, is_id, newest_groups, newest_of_many
+from portal.pages.common.filters import FilterBar, is_id
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, page
+from portal.pages.common.pagination import newest_groups, newest_of_many
 from portal.pages.common.tones import tone_of
 from portal.search import people_named
 from portal.templatetags.figures import counted
@@ -23,7 +24,7 @@ from scheduling.models import Job
 
 @page
 def job_list(request: HttpRequest, access: Access) -> HttpResponse:
-    filters, found, context = Filters(request), Job.objects.all(), dict[str, object](title="Jobs")
+    filters, found, context = FilterBar(request), Job.objects.all(), dict[str, object](title="Jobs")
     if array := request.GET.get("array"):
         context |= _array(array)
         filters.keep("array")

@@ -1,4 +1,4 @@
-"""A cluster's launcher: whether it answers, its tokens, and giving up on it."""
+"""Pages for launchers, account mappings and outside use."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -6,18 +6,18 @@ from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
 from budgets.access import Access
-from portal.pages.auth.tokens import token_panel
-from portal.pages.common.forms import Form, ask, reason_field
+from portal.pages.common.filters import FilterBar
+from portal.pages.common.forms import ask
 from portal.pages.common.navigation import address, cluster_frame, launcher_state
-from portal.pages.common.page import form_page
+from portal.pages.common.page import action, form_page, page
+from portal.pages.common.pagination import newest_of_many, numbered_page
 from portal.pages.common.shown import named, require_as_shown
+from portal.pages.launcher.forms import FenceForm, ScopeForm
+from portal.pages.tokens.views import token_panel
 from portal.templatetags.figures import counted
-from scheduling.launcher import leases
-from scheduling.models import Cluster
-
-
-class FenceForm(Form):
-    reason = reason_field("Say why you are sure that nothing runs there any more.", required=True)
+from scheduling.accounting.outside_use import reports
+from scheduling.launcher import account_mappings, leases
+from scheduling.models import Cluster, OutsideUse, Scope
 
 
 @form_page
@@ -32,7 +32,7 @@ def launcher(request: HttpRequest, access: Access, name: str) -> HttpResponse:
 
 
 @form_page
-def fence(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+def fence_launcher(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     access.require_operator()
     cluster, form = get_object_or_404(Cluster, name=name), FenceForm.of(request)
     jobs = named("job", cluster.attempts.filter(ended_at=None).order_by("job").values_list("job", flat=True))
@@ -57,3 +57,44 @@ def fence(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         lead=lead,
         facts=facts,
     )
+
+
+@form_page
+def scopes(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+    cluster, form = (
+        get_object_or_404(Cluster, name=name),
+        ScopeForm.of(request, initial={"name": request.GET.get("name")}),
+    )
+    form.offer_rows("account", (each for each in access.tree.in_order if not each.is_archived))
+    if form.is_bound:
+        account_mappings.require_mapper(access)
+    if form.is_valid():
+        with form.showing_refusals():
+            account_mappings.map_scope(actor=access.user, cluster=cluster, **form.cleaned_data)
+            reports.charge_unmapped(cluster)
+            return redirect("scopes", name)
+    context = {
+        "form": form if access.is_operator or access.is_leader else None,
+        "sheet": numbered_page(request, cluster.scopes.select_related("account")),
+    }
+    return TemplateResponse(request, "launcher/account_mappings.html", cluster_frame(request.path, cluster) | context)
+
+
+@action
+def unmap(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    scope = get_object_or_404(Scope, pk=pk)
+    account_mappings.unmap_scope(actor=access.user, scope=scope)
+    return redirect("scopes", scope.cluster.name)
+
+
+@page
+def outside_use(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+    cluster, filters = get_object_or_404(Cluster, name=name), FilterBar(request)
+    found = OutsideUse.objects.filter(cluster=cluster, started_at__isnull=False)
+    source = filters.choice("source", "Kind", [("", "All"), *OutsideUse.Source.choices, ("unmapped", "Not charged")])
+    if source:
+        found = found.filter(project=None) if source == "unmapped" else found.filter(source=source)
+    sheet = newest_of_many(request, found, ["project"], is_indexed=False)
+    rows = [(use, use.gpu_seconds) for use in sheet.rows]
+    context = {"filters": filters, "sheet": sheet, "rows": rows, "refresh_s": 15}
+    return TemplateResponse(request, "launcher/outside_use.html", cluster_frame(request.path, cluster) | context)

@@ -1,11 +1,11 @@
 from django.urls import path
 
 from governance import loans
-from portal.pages.movements import refunds, views
+from portal.pages.movements import views
 
 urlpatterns = [
-    path("jobs/<id:pk>/refund/", refunds.refund_job, name="refund-job"),
-    path("windows/<id:pk>/refund/", refunds.refund_window, name="refund-window"),
+    path("jobs/<id:pk>/refund/", views.refund_job, name="refund-job"),
+    path("windows/<id:pk>/refund/", views.refund_window, name="refund-window"),
     path("movements/", views.movement_list, name="movements"),
     path("movements/new/", views.move, name="move"),
     path("movements/<id:pk>/end/", views.take_step, {"step": loans.end_early}, name="end-movement"),

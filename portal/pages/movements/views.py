@@ -1,9 +1,8 @@
-"""Moving hours: transfers, loans, top-ups, giving back, and refunds."""
+"""Pages for transfers, loans, top-ups, giving back and refunds."""
 
 from collections.abc import Callable
 from typing import Any
 
-from django import forms
 from django.contrib import messages
 from django.db.models import Q, Sum
 from django.http import HttpRequest, HttpResponse
@@ -13,19 +12,21 @@ from django.template.response import TemplateResponse
 from budgets import periods
 from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
-from budgets.units import format_gpu_hours
-from governance import movements
+from budgets.units import exact_hours, format_gpu_hours
+from governance import movements, refunds
 from governance.models import Movement
+from governance.movements import path_of
 from governance.requests.funding import Loss
-from portal.pages.common.filters import Filters, newest_first
-from portal.pages.common.forms import Form, gpu_hours_field, moment_field, reason_field
+from portal.pages.common.filters import FilterBar
+from portal.pages.common.forms import ask
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page, page
+from portal.pages.common.pagination import newest_first
+from portal.pages.movements.forms import UNALLOCATED, Kind, MoveForm, RefundForm
 from scheduling.analytics.outlook import Outlooks
 from scheduling.clusters.capacity import allocation_of
-from scheduling.models import Cluster
+from scheduling.models import Cluster, Job, Window
 
-Kind = Movement.Kind
 KINDS = {
     Kind.TRANSFER: ("Transfer", "The hours move for good, and are spread over the rest of the quarter."),
     Kind.LOAN: (
@@ -39,44 +40,12 @@ KINDS = {
         "Hours that will not be used go to the reserve of the account above, for others to get.",
     ),
 }
-UNALLOCATED = "unallocated"
-
-
-class MoveForm(Form):
-    cluster = forms.TypedChoiceField()
-    period = forms.TypedChoiceField(label="Quarter")
-    source = forms.ChoiceField(label="From")
-    target = forms.TypedChoiceField(label="To", coerce=int)
-    gpu_seconds = gpu_hours_field(label="GPU-hours", help_text="Such as 12k, or 64 GPUs for 3 weeks.")
-    ends_at = moment_field(label="Until")
-    reason = reason_field("It is kept in the ledger, where everyone can read it.", required=True)
-
-    def offer_to(self, access: Access, kind: str) -> None:
-        tree = access.tree
-        own = [each for top in access.managed for each in tree.subtree(top) if not each.is_archived]
-        sources = [
-            (each.pk, each if each.is_project else f"Reserve of {each}")
-            for each in own
-            if not (kind == Kind.TOP_UP and each.is_project) and not (kind == Kind.GIVE_BACK and each == tree.root)
-        ]
-        anew = (
-            [(UNALLOCATED, "Unallocated capacity")] if access.is_leader and kind in (Kind.TRANSFER, Kind.TOP_UP) else []
-        )
-        self.offer("source", [("", "Choose…"), *anew, *sources])
-        takers = (each for each in tree.in_order if not each.is_archived and (each.is_project or kind == Kind.TRANSFER))
-        self.offer(
-            "target",
-            [("", "Choose…"), *((each.pk, each if each.is_project else f"Reserve of {each}") for each in takers)],
-        )
-        if kind == Kind.GIVE_BACK:
-            del self.fields["target"]
-        if kind not in Movement.TEMPORARY:
-            del self.fields["ends_at"]
+_HOW = "A refund reverses its last hours, at their price and under their funding code."
 
 
 @page
 def movement_list(request: HttpRequest, access: Access) -> HttpResponse:
-    filters = Filters(request)
+    filters = FilterBar(request)
     period, related = filters.period(), ("cluster", "source", "target", "actor")
     # A debt stays in sight after its quarter.
     found = Movement.objects.filter(Q(period=period) | Q(debt_gpu_seconds__gt=0)).select_related(*related)
@@ -162,3 +131,30 @@ def _previewed(access: Access, form: MoveForm, kind: str, data: dict[str, Any]) 
         "taker": outlooks[target.pk] if target and target.is_project else None,
         "hint": hint,
     }
+
+
+@form_page
+def refund_job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    refunds.require_refunder(access)
+    job = get_object_or_404(Job, pk=pk)
+    cost = refunds.paid_for(job).gpu_seconds
+    form = RefundForm.of(request, initial={"gpu_seconds": exact_hours(cost)})
+    if form.is_valid():
+        with form.showing_refusals():
+            refunds.refund(actor=access.user, job=job, **form.cleaned_data)
+            return redirect("job", pk)
+    lead = f"It has cost {job.project} {format_gpu_hours(cost)}. {_HOW}"
+    return ask(request, form, title=f"Refund job {pk}", submit="Refund", back=address("job", pk), lead=lead)
+
+
+@form_page
+def refund_window(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    refunds.require_refunder(access)
+    window = get_object_or_404(Window, pk=pk, owner__isnull=False)
+    cost, back = refunds.paid_for(window).gpu_seconds, address("charges", window.owner_id)
+    form = RefundForm.of(request, initial={"gpu_seconds": exact_hours(cost)})
+    if form.is_valid():
+        with form.showing_refusals():
+            return redirect(path_of(refunds.refund_window(actor=access.user, window=window, **form.cleaned_data)[0]))
+    lead = f"While it stood empty, it has cost {window.owner} {format_gpu_hours(cost)}. {_HOW}"
+    return ask(request, form, title=f"Refund the window “{window}”", submit="Refund", back=back, lead=lead)

@@ -1,6 +1,5 @@
-"""Everyone in the lab. Administrators add people and change what they are."""
+"""Pages for adding, changing and deactivating people."""
 
-from django import forms
 from django.conf import settings
 from django.contrib import auth, messages
 from django.db import transaction
@@ -14,50 +13,21 @@ from budgets import accounts, people
 from budgets.access import Access
 from budgets.models import Role, User
 from portal.auth import invitations, offboarding, tokens
-from portal.pages.common.filters import Filters, numbered_page
-from portal.pages.common.forms import Form, account_choices, ask, new_password_field, reason_field
+from portal.pages.common.filters import FilterBar
+from portal.pages.common.forms import account_choices, ask
 from portal.pages.common.navigation import address, public_url
 from portal.pages.common.page import action, form_page, page
-from portal.pages.common.shown import EditForm, named, require_as_shown
+from portal.pages.common.pagination import numbered_page
+from portal.pages.common.shown import named, require_as_shown
+from portal.pages.people.forms import ChangePersonForm, DepartureForm, NewPersonForm
 from portal.templatetags.figures import counted
 from scheduling.models import Job
-
-
-class PersonForm(Form):
-    name = forms.CharField(max_length=150, required=False)
-    email = forms.EmailField(label="E-mail", required=False)
-    is_operator = forms.BooleanField(label="Operator: adds clusters, drains nodes, connects launchers", required=False)
-    is_administrator = forms.BooleanField(label="Administrator: adds people, and may do everything", required=False)
-
-
-class NewPersonForm(PersonForm):
-    field_order = ["username", "name", "email", "password", "account"]
-
-    username = forms.CharField(max_length=150, widget=forms.TextInput({"autocomplete": "off"}))
-    password = new_password_field(
-        required=False, help_text="Without one, they come in by single sign-on, or by a link that you send them."
-    )
-    account = forms.TypedChoiceField(label="Member of", coerce=int, required=False)
-
-
-class ChangePersonForm(EditForm, PersonForm):
-    password = new_password_field("New password", required=False, help_text="Leave it empty to keep the old one.")
-
-
-class DepartureForm(Form):
-    successor = forms.TypedChoiceField(
-        label="Their unfinished jobs",
-        coerce=int,
-        required=False,
-        help_text="Debug jobs and sessions are cancelled in any case.",
-    )
-    reason = reason_field("It is kept in the audit log.")
 
 
 @page
 def people_list(request: HttpRequest, access: Access) -> HttpResponse:
     filters, found = (
-        Filters(request),
+        FilterBar(request),
         User.objects.prefetch_related(Prefetch("roles", Role.objects.select_related("account"))),
     )
     if text := filters.search("Name or username"):

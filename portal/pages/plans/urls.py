@@ -3,15 +3,15 @@ from django.urls import path
 from governance.models import Plan
 from governance.plans import drafts, publishing, reverts
 from portal.pages.common import comments
-from portal.pages.plans import editor, terms, views
+from portal.pages.plans import views
 
 urlpatterns = [
-    path("budgets/edit/", editor.edit_hours, name="edit-budgets"),
-    path("budgets/terms/<id:pk>/", terms.edit_terms, name="edit-terms"),
+    path("budgets/edit/", views.edit_hours, name="edit-budgets"),
+    path("budgets/terms/<id:pk>/", views.edit_terms, name="edit-terms"),
     path("plans/", views.plan_list, name="plans"),
     path("plans/new/", views.new_plan, name="new-plan"),
     path("plans/<id:pk>/", views.plan, name="plan"),
-    path("plans/<id:pk>/edit/", editor.edit_hours, name="edit-plan"),
+    path("plans/<id:pk>/edit/", views.edit_hours, name="edit-plan"),
     path("plans/<id:pk>/rename/", views.rename, name="rename-plan"),
     path("plans/<id:pk>/keep/", views.keep_figures, name="keep-figures"),
     path("plans/<id:pk>/discard/", views.take_step, {"step": drafts.discard}, name="discard-plan"),

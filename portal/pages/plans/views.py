@@ -1,58 +1,45 @@
-"""Plans: the list, starting one, and reviewing and publishing it."""
+"""Pages for drafting, reviewing and publishing plans."""
 
 from collections.abc import Callable
 
-from django import forms
 from django.contrib import messages
 from django.db import transaction
 from django.db.models import Count, OuterRef, Subquery
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
-from budgets import periods
+from budgets import entitlement, periods
 from budgets.access import Access
-from budgets.errors import Conflict
+from budgets.errors import Conflict, Forbidden, Refusal
+from budgets.models import Account, Period
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance.models import Change, Plan
-from governance.plans import drafts, publishing
+from governance.plans import drafts, edits, publishing
+from governance.plans.change_kinds import KINDS
+from governance.plans.drafts import Overtaken, create_plan, edit_plan
+from governance.plans.in_force import Present
 from governance.plans.review import Review
-from governance.plans.starting_points import Start, start_plan
+from governance.plans.starting_points import start_plan
 from planning.comparison import latest_trials
 from planning.suggestions import reasons_for
-from portal.pages.common.filters import Filters, is_id, newest_first, numbered_page
-from portal.pages.common.forms import Form, ask, moment_field, reason_field
+from portal.pages.common.filters import FilterBar, is_id
+from portal.pages.common.forms import ask
 from portal.pages.common.navigation import Link, address
+from portal.pages.common.outline import outline
 from portal.pages.common.page import action, form_page, page
+from portal.pages.common.pagination import newest_first, numbered_page
 from portal.pages.common.shown import Facts, require_as_shown
+from portal.pages.plans.forms import NewPlanForm, PublishForm, TermsForm, TitleForm
+from portal.pages.plans.grid import Grid
 
 LOSSES_SHOWN = 12
 
 
-class TitleForm(Form):
-    title = forms.CharField(max_length=200)
-
-
-class NewPlanForm(TitleForm):
-    period = forms.TypedChoiceField(label="Quarter")
-    start = forms.ChoiceField(
-        label="Start from",
-        choices=Start.choices,
-        initial=Start.IN_FORCE,
-        help_text="Use counts as a rate over the time that was recorded. Caps and funding codes come along.",
-    )
-
-
-class PublishForm(Form):
-    version = forms.IntegerField(widget=forms.HiddenInput)
-    reason = reason_field("It is kept in the ledger and the audit log.", required=True)
-    at = moment_field(label="Not before", required=False, help_text="Leave it empty to publish now.")
-
-
 @page
 def plan_list(request: HttpRequest, access: Access) -> HttpResponse:
-    filters = Filters(request)
+    filters = FilterBar(request)
     lines = (
         Change.objects.filter(plan=OuterRef("pk")).order_by().values("plan").annotate(count=Count("*")).values("count")
     )
@@ -186,3 +173,88 @@ def _line(pk: int) -> Change:
     if change := Change.objects.filter(pk=pk).first():
         return change
     raise Conflict("This line has been changed or dropped since the page was shown. Look at the plan again.")
+
+
+@form_page
+def edit_hours(request: HttpRequest, access: Access, pk: int | None = None) -> HttpResponse:
+    """Without a plan, saving makes one."""
+    if not access.divides_hours:
+        raise Forbidden("Budgets are set by the managers of the lab and of its programmes.")
+    plan, filters = get_object_or_404(Plan.objects.select_related("period"), pk=pk) if pk else None, FilterBar(request)
+    if plan and plan.state != Plan.State.DRAFT and request.method != "POST":
+        return redirect(plan.path)
+    period = plan.period if plan else filters.period(open_only=True)
+    entitlement.effective_at(period)
+    top = filters.branch(access.tree, next(each for each in access.managed if not each.is_project))
+    shown = outline(request, access.tree, top)
+    present = Present(access.tree, period, list(plan.changes.all()) if plan else [])
+    if not present.clusters_in_service:
+        raise Refusal("Budgets are hours on a cluster, and there is none yet. An operator can add one.")
+    grid, error = Grid(present, access, shown.rows, request.POST if request.method == "POST" else QueryDict()), ""
+    if request.method == "POST" and "HX-Request" not in request.headers:
+        error = "See what is marked below."
+        try:
+            if not grid.has_errors:
+                return _save(request, access, plan, period, grid)
+        except Overtaken as overtaken:
+            cell = grid.cell(overtaken.change.cluster_id, overtaken.change.account_id)
+            cell.error, cell.seen = f"{overtaken} Save again to replace that.", overtaken.shown
+        except Forbidden:
+            raise
+        except Refusal as refusal:
+            error = str(refusal)
+    context = {
+        "title": "Edit budgets",
+        "crumbs": [Link("Plans", address("plans")), *([Link(plan.title, plan.path)] if plan else [])],
+        "filters": filters,
+        "plan": plan,
+        "period": period,
+        "grid": grid,
+        "error": error,
+        "sheet": shown.sheet,
+    }
+    return TemplateResponse(request, "plans/editor.html", context)
+
+
+def _save(request: HttpRequest, access: Access, plan: Plan | None, period: Period, grid: Grid) -> HttpResponse:
+    if plan:
+        plan = edit_plan(actor=access.user, plan=plan, edits=grid.edits)
+    elif grid.edits:
+        plan = create_plan(actor=access.user, title=f"Budgets for {period}", period=period, edits=grid.edits)
+    else:
+        messages.success(request, "Nothing had changed.")
+        return redirect(request.get_full_path())
+    if "stay" not in request.POST:
+        return redirect(plan.path)
+    messages.success(request, "The draft is saved.")
+    return redirect(address("edit-plan", plan.pk, account=request.GET.get("account"), page=request.GET.get("page")))
+
+
+@form_page
+def edit_terms(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    account, filters = get_object_or_404(Account, pk=pk), FilterBar(request)
+    access.require_governor(account)
+    period, cluster = filters.period(open_only=True), filters.one_cluster()
+    present, key = Present(access.tree, period), (cluster, account)
+    blank = {
+        "cap_gpus": edits.cap(*key, None),
+        "funding_code": edits.funding_code(*key, ""),
+        "phases": edits.phases(*key, []),
+    }
+    shown = {name: KINDS[edit.change.kind].current(edit.change, present) for name, edit in blank.items()}
+    form, back = TermsForm.of(request, initial=shown), address("account", pk, period=period)
+    if account.is_project:
+        form.add_phases(shown["phases"])
+    form.plan_for(request, period)
+    form.remember(shown)
+    title = f"{account} on {cluster} in {period}"
+    if form.is_valid():
+        with form.showing_refusals():
+            typed = [
+                edits.cap(*key, form.cleaned_data["cap_gpus"], form.seen("cap_gpus")),
+                edits.funding_code(*key, form.cleaned_data["funding_code"], form.seen("funding_code")),
+                edits.phases(*key, form.spans(), form.seen("phases")),
+            ]
+            changed = [edit for edit in typed if edit.change.after != edit.seen]
+            return form.commit(request, access, f"Terms of {account} on {cluster}", changed, back)
+    return TemplateResponse(request, "plans/terms.html", {"form": form, "title": title, "submit": "Save", "back": back})

@@ -1,4 +1,4 @@
-"""The quarters, and for each what closing it will do or has done."""
+"""Pages for quarters and their close."""
 
 from copy import copy
 
@@ -17,19 +17,15 @@ from governance.quarters.closing import close_quarter
 from governance.quarters.overview import quarters, unclosed_quarter
 from governance.quarters.settlement import USUAL_CAP_PERCENT, CarryOver, Line, Policy, Settlement
 from portal.pages.common import bars
-from portal.pages.common.filters import Filters, is_id, newest_first
-from portal.pages.common.forms import Form, reason_field
+from portal.pages.common.filters import FilterBar, is_id
 from portal.pages.common.navigation import Link, address, query
 from portal.pages.common.outline import outline
 from portal.pages.common.page import form_page, page
+from portal.pages.common.pagination import newest_first
 from portal.pages.common.shown import Facts, require_as_shown
+from portal.pages.quarters.forms import CloseForm
 
 ENDINGS_SHOWN = 20
-
-
-class CloseForm(Form):
-    reason = reason_field("It is kept in the ledger and the audit log.", required=True)
-    seen_gpu_seconds = forms.IntegerField(widget=forms.HiddenInput)
 
 
 @page
@@ -46,7 +42,7 @@ def quarter_list(request: HttpRequest, access: Access) -> HttpResponse:
 
 @form_page
 def quarter(request: HttpRequest, access: Access, name: str) -> HttpResponse:
-    period, filters = get_object_or_404(Period, name=name), Filters(request)
+    period, filters = get_object_or_404(Period, name=name), FilterBar(request)
     if request.method == "POST":
         access.require_leader()
     if period.state == Period.State.DRAFT:
@@ -103,7 +99,7 @@ def _facts(settlement: Settlement) -> Facts:
     }
 
 
-def _carry_over(filters: Filters) -> CarryOver:
+def _carry_over(filters: FilterBar) -> CarryOver:
     last = CarryOver.last_used()
     policy = filters.choice("policy", "Carry over", Policy.choices, last.policy)
     if policy != Policy.CAPPED:

@@ -1,4 +1,4 @@
-"""A cluster's queue in the engine's order, and the tree of scores behind that order."""
+"""Pages for a cluster's queue and its fair-share scores."""
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -8,10 +8,11 @@ from budgets.access import Access
 from budgets.errors import Conflict, Refusal
 from budgets.models import Account
 from portal.pages.common import bars
-from portal.pages.common.filters import Filters, is_id, numbered_page
+from portal.pages.common.filters import FilterBar, is_id
 from portal.pages.common.navigation import address, cluster_frame
 from portal.pages.common.outline import outline
 from portal.pages.common.page import action, page
+from portal.pages.common.pagination import numbered_page
 from scheduling.analytics.fair_share import Shares
 from scheduling.cycle import queue_status
 from scheduling.jobs import queue_actions
@@ -23,7 +24,7 @@ MOVES = ("first", "up", "down")
 
 @page
 def queue(request: HttpRequest, access: Access, name: str) -> HttpResponse:
-    cluster, filters = get_object_or_404(Cluster, name=name), Filters(request)
+    cluster, filters = get_object_or_404(Cluster, name=name), FilterBar(request)
     below_the_lab = {str(each.pk): each for each in access.tree.in_order if each.path and not each.is_archived}
     account = below_the_lab.get(filters.choice("project", "Of", [("", "Everyone"), *below_the_lab.items()]))
     sheet = numbered_page(request, queue_status.queue_below(cluster, account))
@@ -60,7 +61,7 @@ def move(request: HttpRequest, access: Access, name: str, pk: int) -> HttpRespon
 @page
 def fair_share(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     cluster, tree = get_object_or_404(Cluster, name=name), access.tree
-    shares, filters, project = Shares(cluster, tree), Filters(request), _project(request, access)
+    shares, filters, project = Shares(cluster, tree), FilterBar(request), _project(request, access)
     shown = outline(request, tree, filters.branch(tree, tree.root), order=shares.order)
     rows = [(row, shares[row.account]) for row in shown.rows]
     context = {

@@ -1,11 +1,11 @@
 from django.urls import path
 
-from portal.pages.reports import exports, prices
+from portal.pages.reports import views
 
 urlpatterns = [
-    path("exports/", exports.exports, name="exports"),
-    path("exports/statement/", exports.statement_page, name="statement"),
-    path("exports/prices/", prices.prices, name="prices"),
-    path("exports/prices/<id:pk>/remove/", prices.remove, name="remove-price"),
-    path("exports/files/<str:name>", exports.download, name="download"),
+    path("exports/", views.exports, name="exports"),
+    path("exports/statement/", views.statement_page, name="statement"),
+    path("exports/prices/", views.prices, name="prices"),
+    path("exports/prices/<id:pk>/remove/", views.delete_price, name="remove-price"),
+    path("exports/files/<str:name>", views.download, name="download"),
 ]

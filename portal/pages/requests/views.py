@@ -1,66 +1,41 @@
-"""Requests: the list, and making one."""
+"""Pages for making and deciding requests for hours, a window or longer protection."""
 
-from django import forms
+import json
+from typing import Any
+
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
+from django.utils.html import format_html_join
 
 from budgets import clock, periods
 from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
-from governance.comments import MAX_LENGTH
+from budgets.models import Account, Period
+from budgets.units import format_gpu_hours
 from governance.models import BudgetRequest, Round
-from governance.requests import submission
-from portal.pages.common.filters import Filters, newest_first
-from portal.pages.common.forms import Form, duration_field, gpu_hours_field, moment_field
+from governance.plans import edits
+from governance.plans.window_preview import preview
+from governance.requests import decisions, submission
+from governance.requests.funding import Funds, Source
+from portal.pages.budgets.charts import hours_so_far
+from portal.pages.common.filters import FilterBar
 from portal.pages.common.navigation import Link, address
-from portal.pages.common.page import form_page, page
+from portal.pages.common.page import action, form_page, page
+from portal.pages.common.pagination import newest_first
+from portal.pages.requests.forms import DecisionForm, Kind, RequestForm
+from portal.templatetags.figures import hours
+from scheduling.analytics.outlook import Outlooks
+from scheduling.clusters.contracts import Contracts
 from scheduling.models import Cluster
 
-Kind = BudgetRequest.Kind
-
-
-def amount_field(kind: str, **options: object) -> forms.Field:
-    if kind == Kind.HOURS:
-        return gpu_hours_field(label="GPU-hours", **options)
-    if kind == Kind.PROTECTION:
-        return duration_field(label="Protection", **options)
-    return forms.IntegerField(label="GPUs", max_value=10**9, **options)  # type: ignore[arg-type]
-
-
-class RequestForm(Form):
-    renamed = {"gpus": "amount", "protection_s": "amount", "expires_at": "ends_at"}
-
-    project = forms.TypedChoiceField()
-    cluster = forms.TypedChoiceField()
-
-    def ask_for(self, kind: str) -> None:
-        fields = self.fields
-        if kind == Kind.HOURS:
-            fields["period"] = forms.TypedChoiceField(label="Quarter")
-            hint = "On top of the project’s budget. Type 12k, or 64 GPUs for 3 weeks."
-            fields["amount"] = amount_field(kind, help_text=hint)
-            hint = "For a deadline: the hours all come before it, and what is unused goes back. Usually empty."
-            fields["ends_at"] = moment_field(label="Needed only until", required=False, help_text=hint)
-        elif kind == Kind.WINDOW:
-            fields["amount"] = amount_field(kind)
-            fields["starts_at"], fields["ends_at"] = moment_field(label="Opens"), moment_field(label="Closes")
-            label = "Exclusive: kept empty for the project, which pays for all of it"
-            fields["is_exclusive"] = forms.BooleanField(label=label, required=False)
-        else:
-            fields["amount"] = amount_field(kind, help_text="For jobs that cannot resume. Such as 36h or 3 days.")
-            fields["ends_at"] = moment_field(label="For jobs submitted until")
-        fields["justification"] = forms.CharField(
-            max_length=MAX_LENGTH,
-            widget=forms.Textarea({"rows": 4, "class": "words"}),
-            help_text="What it is for, and what happens without it. Everyone can read this.",
-        )
+LOSSES_SHOWN, EARLIER_SHOWN, SOURCES_SHOWN = 6, 5, 6
 
 
 @page
 def request_list(request: HttpRequest, access: Access) -> HttpResponse:
-    filters = Filters(request)
+    filters = FilterBar(request)
     found = BudgetRequest.objects.select_related("requester", "project", "cluster", "period", "held_by", "decider")
     if filters.choice("whose", "Whose", [("", "Everyone’s"), ("mine", "Mine")]):
         found = found.filter(requester=access.user)
@@ -111,3 +86,122 @@ def new_request(request: HttpRequest, access: Access) -> HttpResponse:
         "back": address("requests"),
     }
     return TemplateResponse(request, "form.html", context)
+
+
+@form_page
+def request_detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    related = ("requester", "project", "cluster", "period", "held_by", "decider", "round__period", "plan")
+    asked = get_object_or_404(BudgetRequest.objects.select_related(*related), pk=pk)
+    is_open, form = asked.state == BudgetRequest.State.OPEN, DecisionForm.of(request, asked=asked)
+    top = decisions.require_reach(access, asked) if form.is_bound else decisions.reach_of(access, asked)
+    if form.is_valid() and "HX-Request" not in request.headers:
+        with form.showing_refusals():
+            return _decide(request, access, asked, form)
+    context = {
+        "title": f"Request {pk}",
+        "crumbs": [Link("Requests", address("requests"))],
+        "asked": asked,
+        "is_open": is_open,
+        "form": form,
+        "may_decide": is_open and top and not asked.round,
+        "may_pass": asked.held_by.parent_id,
+        "may_withdraw": is_open and asked.requester == access.user,
+        "records": _records(access, asked),
+        "earlier": asked.project.requests.exclude(pk=pk).select_related("cluster").order_by("-pk")[:EARLIER_SHOWN],
+        "movements": asked.movements.select_related("source").order_by("-gpu_seconds")[:LOSSES_SHOWN],
+        "comments": asked.comments.select_related("author"),
+        "comment_url": address("comment-on-request", pk),
+    }
+    if context["may_decide"] and top:
+        context |= _consequences(access, asked, top, form)
+    return TemplateResponse(request, "requests/request.html", context)
+
+
+@action
+def withdraw(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    return redirect(submission.withdraw(actor=access.user, request=get_object_or_404(BudgetRequest, pk=pk)).path)
+
+
+def _decide(request: HttpRequest, access: Access, asked: BudgetRequest, form: DecisionForm) -> HttpResponse:
+    data = form.cleaned_data
+    if "pass" in request.POST:
+        asked = submission.pass_up(actor=access.user, request=asked, reason=data["reason"])
+        messages.success(request, f"Request {asked.pk} has gone to the managers of {asked.held_by}.")
+    elif "grant" in request.POST or "decline" in request.POST:
+        amount = 0 if "decline" in request.POST else data["amount"]
+        asked = decisions.decide(
+            actor=access.user,
+            request=asked,
+            amount=amount,
+            source=data["source"],
+            reason=data["reason"],
+            shares=form.shares(),
+        )
+        outcome = (
+            f"{asked.project} has been granted {asked.granted_words}"
+            if asked.granted
+            else f"Request {asked.pk} is declined"
+        )
+        messages.success(request, f"{outcome}.")
+    else:
+        raise Refusal("Choose to grant it, to decline it or to pass it up.")
+    return redirect("inbox")
+
+
+def _records(access: Access, asked: BudgetRequest) -> list[dict[str, Any]]:
+    """How the project has fared on that cluster, this quarter and last."""
+    records: list[dict[str, Any]] = []
+    for period in Period.objects.filter(starts_at__lte=clock.now()).order_by("-starts_at")[:2]:
+        outlook = Outlooks(access.tree, period, asked.cluster, asked.project)[asked.project_id]
+        if not records or outlook.budget_gpu_seconds or outlook.used_gpu_seconds:
+            records.append({"period": period, "outlook": outlook, "segments": hours_so_far(outlook)})
+    return records
+
+
+def _consequences(access: Access, asked: BudgetRequest, top: Account, form: DecisionForm) -> dict[str, Any]:
+    amount = form.amount_or(asked.amount)
+    if asked.kind == Kind.PROTECTION:
+        return {
+            "amount": amount,
+            "usual_s": Contracts(asked.cluster, access.tree).of(asked.project_id).longest_protection_s,
+        }
+    try:
+        if asked.kind == Kind.WINDOW:
+            return {"preview": preview(edits.window(submission.window_for(asked, amount)).change, access)}
+        funds = Funds(access.tree, asked.project, asked.cluster, asked.period, top)
+        sources, key = funds.sources(amount), form.data.get("source")
+    except Refusal as refusal:
+        return {"hint": str(refusal)}
+    chosen: Source | None = next((each for each in sources if each.key == key), sources[0] if sources else None)
+    losses = chosen.losses(amount) if chosen else []
+    others = sorted(sources[SOURCES_SHOWN:], key=lambda each: each.label.casefold())
+    shares = {loss.account.id: loss.gpu_seconds for loss in losses if loss.account}
+    return {
+        "amount": amount,
+        "sources": _choices(sources[:SOURCES_SHOWN], chosen, amount),
+        "other_sources": _choices(others, chosen, amount),
+        "other_count": len(others),
+        "is_other_chosen": any(each is chosen for each in others),
+        "previewed": json.dumps([chosen and chosen.key, amount, shares]),
+        "losses": losses[:LOSSES_SHOWN],
+        "other_losses": len(losses[LOSSES_SHOWN:]),
+        "other_losses_words": format_gpu_hours(sum(loss.gpu_seconds for loss in losses[LOSSES_SHOWN:])),
+        "is_short": chosen and chosen.gpu_seconds < amount,
+        "unallocated": min(funds.allocation.unallocated_gpu_seconds, funds.allocation.spare_gpu_seconds),
+        "gpus": amount / max(1, clock.seconds_between(funds.allocation.when, asked.ends_at or asked.period.ends_at)),
+    }
+
+
+def _choices(sources: list[Source], chosen: Source | None, amount: int) -> str:
+    """Radio buttons. A template would double the page's time in a lab of a thousand projects."""
+
+    def parts(source: Source) -> tuple[str, ...]:
+        most = source.gpu_seconds
+        look = ("toned tone-warn", "only") if most < amount else ("muted", "up to")
+        return source.key, "checked" if source is chosen else "", source.label, *look, hours(most)
+
+    row = (
+        '<label id="source-{0}"><input type="radio" name="source" value="{0}" {1}><span>{2}</span>'
+        '<small class="{3}">{4} {5} GPU-h</small></label>'
+    )
+    return format_html_join("", row, map(parts, sources))

@@ -1,4 +1,4 @@
-"""The scorecard, for everyone: whether the clusters delivered what was owed, and at what price in waits and stops."""
+"""Pages for the scorecard: owed hours delivered, waits and preemptions."""
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
@@ -6,7 +6,7 @@ from django.template.response import TemplateResponse
 
 from budgets.access import Access
 from portal.pages.common import bars
-from portal.pages.common.filters import Filters
+from portal.pages.common.filters import FilterBar
 from portal.pages.common.navigation import cluster_frame, query
 from portal.pages.common.outline import outline
 from portal.pages.common.page import page
@@ -34,7 +34,7 @@ _CAUSES = {
 
 @page
 def scorecard_page(request: HttpRequest, access: Access, name: str | None = None) -> HttpResponse:
-    filters = Filters(request)
+    filters = FilterBar(request)
     period = filters.period()
     tree = access.tree.during(period)
     cluster = get_object_or_404(Cluster, name=name) if name else filters.any_cluster()

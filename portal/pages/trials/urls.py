@@ -1,13 +1,12 @@
 from django.urls import path
 
 from planning.models import Trial
-from portal.pages.trials import new_trial, suggestions, views
+from portal.pages.trials import views
 
 urlpatterns = [
-    path("plans/suggest/", suggestions.suggest, name="suggest-plan"),
     path("trials/", views.trial_list, name="trials"),
-    path("trials/new/", new_trial.new_trial, {"question": Trial.Question.COMPARE}, name="new-trial"),
-    path("trials/capacity/", new_trial.new_trial, {"question": Trial.Question.CAPACITY}, name="new-curve"),
+    path("trials/new/", views.new_trial, {"question": Trial.Question.COMPARE}, name="new-trial"),
+    path("trials/capacity/", views.new_trial, {"question": Trial.Question.CAPACITY}, name="new-curve"),
     path("trials/<id:pk>/", views.trial, name="trial"),
     path("trials/<id:pk>/cancel/", views.cancel, name="cancel-trial"),
 ]

@@ -1,5 +1,6 @@
-"""Trials: the list, and each one's progress and result."""
+"""Pages for trials, which simulate a plan on recorded demand."""
 
+import math
 from itertools import count
 from string import ascii_uppercase
 from typing import Any
@@ -7,24 +8,35 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
+from django.utils import timezone
 
 from budgets.access import Access
+from budgets.errors import Refusal
 from budgets.tree import Tree
+from budgets.units import DAY_S
+from governance.models import Plan
 from governance.plans.drafts import may_draft
+from planning import trials
 from planning.capacity_curve import Curve
 from planning.comparison import Fidelity, columns_of
 from planning.models import Trial
 from planning.trials import cancel_trial, may_cancel
 from planning.what_if import WhatIf
-from portal.pages.common.filters import Filters, newest_first
-from portal.pages.common.navigation import Link, address
+from portal.pages.common.filters import FilterBar, is_id
+from portal.pages.common.forms import typed_duration
+from portal.pages.common.navigation import Link, address, tabs
 from portal.pages.common.outline import outline
-from portal.pages.common.page import action, page
-from portal.pages.trials.drawing import change_bars, curve_chart
+from portal.pages.common.page import action, form_page, page
+from portal.pages.common.pagination import newest_first
+from portal.pages.trials.charts import change_bars, curve_chart
+from portal.pages.trials.forms import DEMAND_ROWS, TrialForm
+from scheduling.accounting.rollups import day_of
+from scheduling.models import Cluster
 
 REFRESH_S = 2
 MOST_MATCHES = 30
 _GRADES = {"close": "good", "rough": "warn", "poor": "bad"}
+MOST_OFFERED = 20
 
 
 @page
@@ -70,7 +82,7 @@ def trial(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 def _comparison(request: HttpRequest, trial: Trial, tree: Tree) -> dict[str, Any]:
     if not (columns := columns_of(trial, tree)):
         return {}
-    filters, known = Filters(request), set().union(*(column.account_ids for column in columns))
+    filters, known = FilterBar(request), set().union(*(column.account_ids for column in columns))
     top = filters.branch(tree, tree.root)
     shown, plans, letters = outline(request, tree, top, lambda each: each.id in known), count(), ascii_uppercase
     heads = [
@@ -92,3 +104,68 @@ def _comparison(request: HttpRequest, trial: Trial, tree: Tree) -> dict[str, Any
 @action
 def cancel(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     return redirect(cancel_trial(actor=access.user, trial=get_object_or_404(Trial, pk=pk)).path)
+
+
+def _tabs(path: str, plan: object = None) -> list[Link]:
+    routes = {"Compare plans": "new-trial", "Waits against capacity": "new-curve"}
+    return tabs(path, [(label, address(route, plan=plan)) for label, route in routes.items()])
+
+
+@form_page
+def new_trial(request: HttpRequest, access: Access, question: str) -> HttpResponse:
+    """`plan` in the URL ticks that plan, and `like` fills the form in as an earlier trial had it."""
+    trials.require_planner(access)
+    like, wanted = request.GET.get("like", ""), request.GET.get("plan", "")
+    earlier = get_object_or_404(Trial, pk=like) if is_id(like) else None
+    pending = Plan.objects.filter(state__in=trials.PENDING).select_related("period").order_by("-pk")
+    chosen = list(pending.filter(trials=earlier) if earlier else pending.filter(pk=wanted if is_id(wanted) else 0))
+    if not (cluster := trials.likeliest_cluster(chosen)):
+        raise Refusal("A trial replays a cluster’s jobs, and there is no cluster yet. An operator can add one.")
+    initial = {"plans": [plan.pk for plan in chosen], "cluster": cluster.name} | (_as_asked(earlier) if earlier else {})
+    form, is_comparison = TrialForm.of(request, initial=initial), question == Trial.Question.COMPARE
+    del form.fields["target_wait_s" if is_comparison else "nodes"]
+    _offer(form, list(dict.fromkeys([*chosen, *pending[:MOST_OFFERED]])), access.tree)
+    if form.is_valid():
+        with form.showing_refusals():
+            plain = ("plans", "cluster", "days", "first_day", "as_of", "repeats", "target_wait_s")
+            asked = {name: form.cleaned_data[name] for name in plain if name in form.fields}
+            trial = trials.start_trial(actor=access.user, question=question, what_if=form.what_if(), **asked)
+            return redirect(trial.path)
+    context = {
+        "title": "New trial",
+        "crumbs": [Link("Trials", address("trials"))],
+        "tabs": _tabs(request.path, chosen[0].pk if chosen else None),
+        "form": form,
+        "is_comparison": is_comparison,
+        "back": earlier.path if earlier else chosen[0].path if chosen else address("trials"),
+    }
+    return TemplateResponse(request, "trials/new.html", context)
+
+
+def _offer(form: TrialForm, plans: list[Plan], tree: Tree) -> None:
+    form.offer_rows("cluster", Cluster.objects.filter(retired_at=None), by="name")
+    form.offer_rows("plans", plans)
+    form.offer("plans", [(plan.pk, f"{plan.title} · plan {plan.pk}") for plan in plans])
+    accounts = [account for account in tree.in_order if not account.is_archived]
+    for row in DEMAND_ROWS:
+        form.offer(f"demand{row}", [("", "Nobody"), *((account.pk, account) for account in accounts)])
+    form.offer("run_project", [("", "Nobody"), *((account.pk, account) for account in accounts if account.is_project)])
+
+
+def _as_asked(trial: Trial) -> dict[str, Any]:
+    what_if = WhatIf.from_json(trial.what_if)
+    initial: dict[str, Any] = {
+        "cluster": trial.cluster.name,
+        "days": math.ceil(trial.length_s / DAY_S),
+        # One that took the latest days does so again.
+        "first_day": timezone.localdate(trial.starts_at) if trial.starts_at == day_of(trial.starts_at) else None,
+        "repeats": trial.repeats,
+        "target_wait_s": typed_duration(trial.target_wait_s),
+        "nodes": what_if.nodes or None,
+    }
+    for row, (account_id, percent) in zip(DEMAND_ROWS, what_if.demand_percent.items(), strict=False):
+        initial |= {f"demand{row}": account_id, f"demand_percent{row}": percent}
+    if run := what_if.large_run:
+        initial |= {"run_project": run.project, "run_gpus": run.gpus}
+        initial |= {"run_length": typed_duration(run.work_s), "run_after": typed_duration(run.after_s)}
+    return initial

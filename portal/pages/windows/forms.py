@@ -11,9 +11,9 @@ from django.conf import settings
 
 from budgets.access import Access
 from budgets.errors import Refusal
-from portal.pages.clusters.fields import nodes_field
 from portal.pages.common.forms import ParsedField, account_choices
-from portal.pages.plans.destination import PlannedForm
+from portal.pages.maintenance.forms import nodes_field
+from portal.pages.plans.forms import PlannedForm
 from scheduling.clusters.window_descriptions import DAYS, rule_parts
 from scheduling.clusters.window_occurrences import rule_of
 from scheduling.models import Cluster, Window

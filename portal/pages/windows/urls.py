@@ -1,10 +1,10 @@
 from django.urls import path
 
 from portal import calendar_feed
-from portal.pages.windows import calendar, views
+from portal.pages.windows import views
 
 urlpatterns = [
-    path("clusters/<slug:name>/calendar/", calendar.calendar, name="calendar"),
+    path("clusters/<slug:name>/calendar/", views.calendar, name="calendar"),
     path("clusters/<slug:name>/calendar/new/", views.edit_window, name="new-window"),
     path("clusters/<slug:name>/calendar/<id:pk>/", views.edit_window, name="edit-window"),
     path("clusters/<slug:name>/calendar/<id:pk>/cancel/", views.cancel_window, name="cancel-window"),

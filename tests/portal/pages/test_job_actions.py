@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from portal.pages.common import filters
+from portal.pages.common import pagination
 from scheduling.jobs import queue_actions
 from scheduling.jobs.queue_actions import Action
 from scheduling.models import Contract, Job
@@ -47,8 +47,8 @@ def test_an_array_is_one_row_with_its_totals(lab, visitor, path):
 
 
 def test_paging_shows_every_job_and_array_once_however_they_fall_on_the_pages(lab, visitor, monkeypatch):
-    monkeypatch.setattr(filters, "PAGE_SIZE", 3)
-    monkeypatch.setattr(filters, "MOST_GROUPED", 7)
+    monkeypatch.setattr(pagination, "PAGE_SIZE", 3)
+    monkeypatch.setattr(pagination, "MOST_GROUPED", 7)
     made = [lab.submit(copies=copies).pk for copies in (1, 2, 16, 1, 1, 1, 4, 4, 1, 9)]
     researcher, query, seen = visitor("researcher"), {}, []
     while query is not None:

@@ -1,0 +1,28 @@
+"""API endpoints for the roles that single sign-on groups give."""
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from portal.api.auth.authentication import actor
+from portal.api.auth.serializers import GroupMappingSerializer, NewGroupMappingSerializer
+from portal.auth import groups
+from portal.models import GroupMapping
+
+
+class GroupMappingViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[GroupMapping]):
+    queryset = GroupMapping.objects.select_related("account")
+    serializer_class = GroupMappingSerializer
+    lookup_value_regex = r"\d{1,18}"
+
+    @extend_schema(request=NewGroupMappingSerializer, responses={201: GroupMappingSerializer})
+    def create(self, request: Request) -> Response:
+        """For administrators. Repeating it adds nothing."""
+        mapping = groups.map_group(actor=actor(request), **NewGroupMappingSerializer.read(request))
+        return Response(GroupMappingSerializer(mapping).data, status=201)
+
+    def destroy(self, request: Request, pk: str) -> Response:
+        """For administrators. Its people lose the role when they next sign in."""
+        groups.unmap_group(actor=actor(request), mapping=self.get_object())
+        return Response(status=204)

@@ -1,0 +1,36 @@
+"""Request and response bodies for the ledger and hourly usage."""
+
+from rest_framework import serializers
+
+from budgets.models import LedgerEntry
+from portal.api.common.fields import PeriodAccountField
+from scheduling.models import HourlyUsage
+
+
+class LedgerEntrySerializer(serializers.ModelSerializer[LedgerEntry]):
+    account = PeriodAccountField("budget.period", source="budget.account")
+    cluster = serializers.CharField(source="budget.cluster")
+    period = serializers.CharField(source="budget.period")
+    counterpart = PeriodAccountField("budget.period", allow_null=True)
+    actor = serializers.CharField(source="actor.username", allow_null=True)
+    job = serializers.IntegerField(source="job_id", allow_null=True)
+    attempt = serializers.IntegerField(source="attempt_id", allow_null=True)
+    window = serializers.IntegerField(source="window_id", allow_null=True)
+
+    class Meta:
+        model = LedgerEntry
+        fields = [
+            *("id", "account", "cluster", "period", "kind", "gpu_seconds", "effective_at", "recorded_at"),
+            *("counterpart", "job", "attempt", "window", "is_outside", "is_adjustment", "actor", "reason"),
+            "funding_code",
+        ]
+
+
+class HourlyUsageSerializer(serializers.ModelSerializer[HourlyUsage]):
+    project = PeriodAccountField()
+    cluster = serializers.CharField()
+    period = serializers.CharField()
+
+    class Meta:
+        model = HourlyUsage
+        exclude = ["id"]

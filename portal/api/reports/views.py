@@ -1,0 +1,57 @@
+"""API endpoints for exports and prices."""
+
+from typing import Any
+
+from django.http import FileResponse
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import mixins, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from portal.api.auth.authentication import actor
+from portal.api.reports.serializers import ExportQuerySerializer, ExportSerializer, NewPriceSerializer, PriceSerializer
+from portal.models import Price
+from portal.reports import files
+from portal.reports.prices import remove_price, set_price
+from portal.reports.report import Report
+
+
+class ExportViewSet(viewsets.ViewSet):
+    lookup_field = "name"
+    lookup_value_regex = "[^/]+"
+
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        """The name decides the format, whatever the caller accepts."""
+        return super().perform_content_negotiation(request, force=True)
+
+    @extend_schema(responses=ExportSerializer(many=True))
+    def list(self, request: Request) -> Response:
+        """The names of the files."""
+        return Response([{"name": name, "about": each.about} for name, each in files.EXPORTS.items()])
+
+    @extend_schema(
+        parameters=[ExportQuerySerializer, OpenApiParameter("name", str, "path", enum=[*files.EXPORTS])],
+        responses={
+            (200, media_type.partition(";")[0]): dict if suffix == "json" else bytes
+            for suffix, media_type in files.MEDIA_TYPES.items()
+        },
+    )
+    def retrieve(self, request: Request, name: str) -> FileResponse:
+        """One file. docs/reference/formats/exports.md describes them."""
+        return files.export(Report(**ExportQuerySerializer.read_query(request)), name).response()
+
+
+class PriceViewSet(mixins.ListModelMixin, mixins.DestroyModelMixin, viewsets.GenericViewSet[Price]):
+    """Prices turn charges into money in exports. Leadership sets and removes them."""
+
+    queryset = Price.objects.select_related("cluster")
+    serializer_class = PriceSerializer
+    lookup_value_regex = r"\d{1,18}"
+
+    @extend_schema(request=NewPriceSerializer, responses={200: PriceSerializer})
+    def create(self, request: Request) -> Response:
+        """It replaces a price that the cluster has from that same day."""
+        return Response(PriceSerializer(set_price(actor=actor(request), **NewPriceSerializer.read(request))).data)
+
+    def perform_destroy(self, instance: Price) -> None:
+        remove_price(actor=actor(self.request), price=instance)

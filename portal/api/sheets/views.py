@@ -1,0 +1,51 @@
+"""API endpoints for uploading a budget sheet as a draft plan."""
+
+from typing import Any
+
+from django.core.files.base import ContentFile
+from drf_spectacular.utils import extend_schema
+from rest_framework import viewsets
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from budgets.errors import Refusal
+from budgets.periods import find_period
+from governance.sheets.reader import FaultySheet
+from governance.sheets.uploads import draft_from_sheet, read_upload, title_for
+from portal.api.auth.authentication import actor
+from portal.api.common import problems
+from portal.api.common.idempotency import idempotent
+from portal.api.common.parsers import BoundedJSONParser
+from portal.api.sheets.serializers import SheetSerializer, UploadSerializer
+
+
+class UploadViewSet(viewsets.ViewSet):
+    parser_classes = [BoundedJSONParser, MultiPartParser]
+
+    @extend_schema(request=SheetSerializer, responses={200: UploadSerializer, 201: UploadSerializer})
+    def create(self, request: Request) -> Response:
+        """For those who write plans. If cells are wrong, nothing is made and `errors` names each, as in C7."""
+        data = SheetSerializer.read(request)
+        if ("file" in data) == ("csv" in data):
+            raise Refusal("Send either a file or csv.", field="file")
+        file = data.pop("file") if "file" in data else ContentFile(data.pop("csv").encode())
+        sheet = read_upload(
+            actor=actor(request), file=file, sheet=data["sheet"], decimal_mark=data["decimal_mark"] or ""
+        )
+        period = find_period(data["period"]) if "period" in data else None
+        title = data.get("title") or title_for(file.name)
+        return self._draft(request, sheet=sheet, title=title, period=period, dry_run=data["dry_run"])
+
+    @idempotent
+    def _draft(self, request: Request, /, **terms: Any) -> Response:
+        upload = draft_from_sheet(actor=actor(request), **terms)
+        return Response(UploadSerializer(upload).data, 201 if upload.plan else 200)
+
+    create.is_idempotent = True  # type: ignore[attr-defined]
+
+    def handle_exception(self, exc: Exception) -> Response:
+        if not isinstance(exc, FaultySheet):
+            return super().handle_exception(exc)
+        body = problems.problem(400, "invalid", str(exc), [(fault.cell, fault.text) for fault in exc.faults])
+        return Response(body, 400, content_type=problems.MEDIA_TYPE)

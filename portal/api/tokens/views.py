@@ -1,0 +1,46 @@
+"""API endpoints for API tokens."""
+
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from budgets.access import Access
+from portal.api.auth.authentication import actor, token_of
+from portal.api.tokens.serializers import IssuedTokenSerializer, NewTokenSerializer, TokenSerializer
+from portal.auth import tokens
+from portal.models import Token
+
+
+class TokenViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Token]):
+    """Your own tokens, and for operators those of launchers."""
+
+    queryset = Token.objects.select_related("cluster", "issuer")
+    serializer_class = TokenSerializer
+    lookup_value_regex = r"\d{1,18}"
+
+    def filter_queryset(self, queryset: QuerySet[Token, Any]) -> QuerySet[Token, Any]:
+        user = actor(self.request)
+        return queryset.filter(Q(user=user) | Q(user=None) if Access(user).is_operator else Q(user=user))
+
+    @extend_schema(request=NewTokenSerializer, responses={201: IssuedTokenSerializer})
+    def create(self, request: Request) -> Response:
+        """It ends no later than the token that asks for it. No Idempotency-Key is taken: the secret is not kept."""
+        terms = NewTokenSerializer.read(request)
+        token, secret = tokens.issue_token(actor=actor(request), parent=token_of(request), **terms)
+        return Response(IssuedTokenSerializer(token, context={"secret": secret}).data, status=201)
+
+    def destroy(self, request: Request, pk: str) -> Response:
+        tokens.revoke_token(actor=actor(request), token=self.get_object())
+        return Response(status=204)
+
+    @action(detail=False, methods=["delete"])
+    def current(self, request: Request) -> Response:
+        """Revoke the token that this call carries, and those that were made with it."""
+        if token := token_of(request):
+            tokens.revoke_token(actor=actor(request), token=token)
+        return Response(status=204)

@@ -1,0 +1,57 @@
+"""Forms for a cluster's contract, its overrides and protection grants."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django import forms
+
+from budgets.units import exact_hours
+from portal.pages.common.forms import duration_field, gpu_hours_field, typed_duration
+from portal.pages.common.shown import EditForm
+from portal.pages.plans.forms import PlannedForm
+from scheduling.clusters.contracts import TERMS
+
+MEANINGS = {
+    "longest_protection_s": "The most that a batch job may ask for as its minimum runtime. Longer wins no extra hours.",
+    "default_protection_s": "For a job that names no minimum runtime. It is lowered with the longest protection.",
+    "idle_warning_s": "Its owner is warned once all of a job’s GPUs have been measured as idle for so long.",
+    "idle_limit_s": "It then loses its protection, or if it has none is stopped. With 0 it is only warned.",
+    "notice_s": "The time that a preempted job has to save its work.",
+    "free_notice_s": "Free jobs fill idle GPUs, and must leave them this quickly.",
+    "debug_gpus": "Debug jobs go first, so they are kept small.",
+    "debug_limit_s": "A debug job ends at this limit.",
+    "debug_daily_gpu_seconds": "In GPU-hours, over any 24 hours.",
+    "session_gpus": "Sessions are for interactive work.",
+    "session_limit_s": "It can be renewed if its project would win the GPUs again.",
+    "sessions_per_person": "Running or waiting at once.",
+}
+
+
+class ContractForm(EditForm, PlannedForm):
+    def add_terms(self, own: Mapping[str, int | None], inherited: Mapping[str, int] | None) -> None:
+        """For an override, a field that is left empty inherits."""
+        for name, term in TERMS.items():
+            make: Any = (
+                gpu_hours_field
+                if name.endswith("_gpu_seconds")
+                else duration_field
+                if name.endswith("_s")
+                else forms.IntegerField
+            )
+            self.fields[name] = make(
+                label=term.label, help_text=MEANINGS[name], required=inherited is None, initial=_typed(name, own[name])
+            )
+            if inherited:
+                self.fields[name].widget.attrs["placeholder"] = _typed(name, inherited[name])
+
+
+def _typed(term: str, value: int | None) -> str:
+    if value is None:
+        return ""
+    return (
+        exact_hours(value)
+        if term.endswith("_gpu_seconds")
+        else typed_duration(value)
+        if term.endswith("_s")
+        else str(value)
+    )

@@ -1,0 +1,37 @@
+"""Forms for adding, changing and deactivating people."""
+
+from django import forms
+
+from portal.pages.common.forms import Form, new_password_field, reason_field
+from portal.pages.common.shown import EditForm
+
+
+class PersonForm(Form):
+    name = forms.CharField(max_length=150, required=False)
+    email = forms.EmailField(label="E-mail", required=False)
+    is_operator = forms.BooleanField(label="Operator: adds clusters, drains nodes, connects launchers", required=False)
+    is_administrator = forms.BooleanField(label="Administrator: adds people, and may do everything", required=False)
+
+
+class NewPersonForm(PersonForm):
+    field_order = ["username", "name", "email", "password", "account"]
+
+    username = forms.CharField(max_length=150, widget=forms.TextInput({"autocomplete": "off"}))
+    password = new_password_field(
+        required=False, help_text="Without one, they come in by single sign-on, or by a link that you send them."
+    )
+    account = forms.TypedChoiceField(label="Member of", coerce=int, required=False)
+
+
+class ChangePersonForm(EditForm, PersonForm):
+    password = new_password_field("New password", required=False, help_text="Leave it empty to keep the old one.")
+
+
+class DepartureForm(Form):
+    successor = forms.TypedChoiceField(
+        label="Their unfinished jobs",
+        coerce=int,
+        required=False,
+        help_text="Debug jobs and sessions are cancelled in any case.",
+    )
+    reason = reason_field("It is kept in the audit log.")

@@ -1,0 +1,122 @@
+"""Forms for drafting, reviewing and publishing plans."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from budgets import clock
+from budgets.access import Access
+from budgets.errors import Refusal
+from budgets.models import Period
+from budgets.periods import current_period
+from budgets.units import exact_hours
+from governance.models import Plan
+from governance.plans.drafts import UNSEEN, Edit, create_plan, edit_plan
+from governance.plans.publishing import publish_now
+from governance.plans.starting_points import Start
+from portal.pages.common.forms import Form, gpu_hours_field, moment_field, reason_field
+
+NOW, NEW_DRAFT = "now", "draft"
+DRAFTS_OFFERED = 20
+SPARE_PHASES = 2
+
+
+class PlannedForm(Form):
+    def plan_for(self, request: HttpRequest, period: Period | None = None) -> None:
+        """Add the last two fields. Changes to budgets name their period, and fit only into its drafts."""
+        drafts = Plan.objects.filter(state=Plan.State.DRAFT).order_by("-pk")
+        self.period = period or current_period()
+        self.drafts = {
+            str(plan.pk): plan for plan in (drafts.filter(period=period) if period else drafts)[:DRAFTS_OFFERED]
+        }
+        self.fields["plan"] = forms.ChoiceField(label="When", initial=request.GET.get("plan") or NOW)
+        into = [(pk, f"With the draft “{plan.title}”") for pk, plan in self.drafts.items()]
+        self.offer("plan", [(NOW, "Publish it now"), (NEW_DRAFT, "Put it into a new draft"), *into])
+        self.fields["reason"] = reason_field("Needed to publish it now. Everyone can read it.")
+
+    def remember(self, shown: dict[str, Any]) -> None:
+        """Carry what the form was opened with, so that a change by somebody else in the meantime is noticed."""
+        self.fields["seen"] = forms.JSONField(initial=shown, widget=forms.HiddenInput, required=False)
+        self._shown = shown
+        # After Back, a browser would put old entries into a form that carries today's values.
+        for field in self.fields.values():
+            field.widget.attrs["autocomplete"] = "off"
+
+    def seen(self, name: str) -> Any:
+        carried = self.cleaned_data["seen"]
+        return carried.get(name) if isinstance(carried, dict) else self._shown[name]
+
+    def commit(
+        self, request: HttpRequest, access: Access, title: str, edits: Sequence[Edit], back: str
+    ) -> HttpResponse:
+        actor, where, reason = access.user, self.cleaned_data["plan"], self.cleaned_data["reason"]
+        if not edits:
+            messages.success(request, "Nothing had changed.")
+            return redirect(back)
+        if where == NOW:
+            if not reason:
+                raise Refusal("Say why. Everyone can read the reason.", field="reason")
+            plan = publish_now(actor=actor, title=title, edits=edits, reason=reason, period=self.period)
+            messages.success(request, f"Published as {plan}." if plan else "Nothing had changed.")
+            return redirect(back)
+        if where == NEW_DRAFT:
+            plan = create_plan(actor=actor, title=title, period=self.period, edits=edits)
+        else:
+            # The form showed what is in force, and not what that draft has.
+            plan = edit_plan(actor=actor, plan=self.drafts[where], edits=[Edit(each.change, UNSEEN) for each in edits])
+        return redirect(plan.path)
+
+
+class TitleForm(Form):
+    title = forms.CharField(max_length=200)
+
+
+class NewPlanForm(TitleForm):
+    period = forms.TypedChoiceField(label="Quarter")
+    start = forms.ChoiceField(
+        label="Start from",
+        choices=Start.choices,
+        initial=Start.IN_FORCE,
+        help_text="Use counts as a rate over the time that was recorded. Caps and funding codes come along.",
+    )
+
+
+class PublishForm(Form):
+    version = forms.IntegerField(widget=forms.HiddenInput)
+    reason = reason_field("It is kept in the ledger and the audit log.", required=True)
+    at = moment_field(label="Not before", required=False, help_text="Leave it empty to publish now.")
+
+
+class TermsForm(PlannedForm):
+    cap_gpus = forms.IntegerField(
+        label="Cap", required=False, help_text="The most GPUs held at once, with all below it. Empty means no cap."
+    )
+    funding_code = forms.CharField(max_length=60, required=False, help_text="Charges from now on carry it.")
+    phase_count = 0
+
+    def add_phases(self, spans: list[list[int]]) -> None:
+        self.phase_count = len(spans) + SPARE_PHASES
+        for index in range(self.phase_count):
+            span, number = spans[index] if index < len(spans) else None, f"Phase {index + 1}"
+            starts_at, ends_at = (clock.moment(span[0]), clock.moment(span[1])) if span else (None, None)
+            self.fields[f"from_{index}"] = moment_field(label=f"{number} from", required=False, initial=starts_at)
+            self.fields[f"to_{index}"] = moment_field(label=f"{number} to", required=False, initial=ends_at)
+            shown = exact_hours(span[2]) if span else ""
+            self.fields[f"hours_{index}"] = gpu_hours_field(label=f"{number} GPU-hours", required=False, initial=shown)
+
+    def phase_rows(self) -> list[list[forms.BoundField]]:
+        return [[self[f"{part}_{index}"] for part in ("from", "to", "hours")] for index in range(self.phase_count)]
+
+    def spans(self) -> list[list[int]]:
+        spans = []
+        for row in self.phase_rows():
+            start, end, amount = values = [self.cleaned_data[field.name] for field in row]
+            if None not in values:
+                spans.append([clock.epoch_s(start), clock.epoch_s(end), amount])
+            elif values != [None] * 3:
+                raise Refusal("A phase needs a start, an end and its GPU-hours.", field=row[values.index(None)].name)
+        return sorted(spans)

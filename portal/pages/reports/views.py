@@ -1,0 +1,102 @@
+"""Pages for exports and prices."""
+
+from collections.abc import Iterable
+
+from django.http import FileResponse, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+from django.utils import timezone
+
+from budgets.access import Access
+from budgets.periods import current_period
+from portal.models import Price
+from portal.pages.common.filters import FilterBar
+from portal.pages.common.navigation import address, query, tabs
+from portal.pages.common.page import action, form_page, page
+from portal.pages.common.pagination import numbered_page
+from portal.pages.common.shown import Facts, require_as_shown
+from portal.pages.reports.forms import PriceForm
+from portal.reports import files, statement
+from portal.reports.contents import PARTS
+from portal.reports.prices import Prices, remove_price, set_price
+from portal.reports.report import Report
+from scheduling.models import Cluster
+
+
+def _frame(request: HttpRequest) -> dict[str, object]:
+    return {
+        "title": "Exports",
+        "tabs": tabs(request.path, [("Files", address("exports")), ("Prices", address("prices"))]),
+    }
+
+
+@page
+def exports(request: HttpRequest, access: Access) -> HttpResponse:
+    report = _report(filters := FilterBar(request), access)
+    where = {"period": report.period, "cluster": report.cluster}
+    below = [outlook for outlook in report.parts if not outlook.account.is_project and outlook.account != report.top]
+    sheet = numbered_page(request, below)
+    last_day = report.period.date_of(report.days[-2])
+    context = {
+        "filters": filters,
+        "report": report,
+        "query": query(**where, account=report.top.path),
+        "tables": [
+            (name, PARTS[name].title if name in PARTS else "Plan", about) for name, about in files.TABLES.items()
+        ],
+        "sheet": sheet,
+        "programmes": [(outlook, query(**where, account=outlook.account.path)) for outlook in sheet],
+        "unpriced": [each for each in report.clusters.values() if not report.prices.on(each, last_day)],
+    }
+    return TemplateResponse(request, "reports/exports.html", _frame(request) | context)
+
+
+@page
+def download(request: HttpRequest, access: Access, name: str) -> FileResponse:
+    return files.export(_report(FilterBar(request), access), name).response()
+
+
+@page
+def statement_page(request: HttpRequest, access: Access) -> HttpResponse:
+    report = _report(FilterBar(request), access)
+    back = address("exports", period=report.period, cluster=report.cluster, account=report.top.path)
+    with report.standing_still():
+        return TemplateResponse(request, "reports/statement.html", statement.context_of(report) | {"back": back})
+
+
+def _report(filters: FilterBar, access: Access) -> Report:
+    return Report(period := filters.period(), filters.any_account(access.tree, period), filters.any_cluster())
+
+
+@form_page
+def prices(request: HttpRequest, access: Access) -> HttpResponse:
+    known = Prices()
+    initial = {"currency": known.currency, "starts_on": timezone.localdate(current_period().starts_at)}
+    form = PriceForm.of(request, initial=initial)
+    form.offer_rows("cluster", Cluster.objects.all())
+    if form.is_bound:
+        access.require_leader()
+    if form.is_valid():
+        with form.showing_refusals():
+            cluster, day = form.cleaned_data["cluster"], form.cleaned_data["starts_on"]
+            require_as_shown(request, _price_facts(cluster.prices.filter(starts_on=day)), unlisted_was_empty=True)
+            set_price(actor=access.user, **form.cleaned_data)
+            return redirect("prices")
+    context: dict[str, object] = {
+        "form": form if access.is_leader else None,
+        "prices": [(each, _price_facts([each])) for each in known.all],
+    }
+    context["facts"] = {"The currency": known.currency, **_price_facts(known.all)}
+    return TemplateResponse(request, "reports/prices.html", _frame(request) | context)
+
+
+@action
+def delete_price(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    price = get_object_or_404(Price, pk=pk)
+    require_as_shown(request, _price_facts([price]))
+    remove_price(actor=access.user, price=price)
+    return redirect("prices")
+
+
+def _price_facts(prices: Iterable[Price]) -> Facts:
+    return {f"The price of {each.cluster} from {each.starts_on}": str(each) for each in prices}

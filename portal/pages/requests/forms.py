@@ -1,0 +1,78 @@
+"""Forms for making and deciding requests for hours, a window or longer protection."""
+
+from typing import Any
+
+from django import forms
+
+from budgets.units import exact_hours
+from governance.comments import MAX_LENGTH
+from governance.models import BudgetRequest
+from portal.pages.common.filters import is_id
+from portal.pages.common.forms import Form, duration_field, gpu_hours_field, moment_field, reason_field, typed_duration
+
+Kind = BudgetRequest.Kind
+
+
+def amount_field(kind: str, **options: object) -> forms.Field:
+    if kind == Kind.HOURS:
+        return gpu_hours_field(label="GPU-hours", **options)
+    if kind == Kind.PROTECTION:
+        return duration_field(label="Protection", **options)
+    return forms.IntegerField(label="GPUs", max_value=10**9, **options)  # type: ignore[arg-type]
+
+
+class RequestForm(Form):
+    renamed = {"gpus": "amount", "protection_s": "amount", "expires_at": "ends_at"}
+
+    project = forms.TypedChoiceField()
+    cluster = forms.TypedChoiceField()
+
+    def ask_for(self, kind: str) -> None:
+        fields = self.fields
+        if kind == Kind.HOURS:
+            fields["period"] = forms.TypedChoiceField(label="Quarter")
+            hint = "On top of the project’s budget. Type 12k, or 64 GPUs for 3 weeks."
+            fields["amount"] = amount_field(kind, help_text=hint)
+            hint = "For a deadline: the hours all come before it, and what is unused goes back. Usually empty."
+            fields["ends_at"] = moment_field(label="Needed only until", required=False, help_text=hint)
+        elif kind == Kind.WINDOW:
+            fields["amount"] = amount_field(kind)
+            fields["starts_at"], fields["ends_at"] = moment_field(label="Opens"), moment_field(label="Closes")
+            label = "Exclusive: kept empty for the project, which pays for all of it"
+            fields["is_exclusive"] = forms.BooleanField(label=label, required=False)
+        else:
+            fields["amount"] = amount_field(kind, help_text="For jobs that cannot resume. Such as 36h or 3 days.")
+            fields["ends_at"] = moment_field(label="For jobs submitted until")
+        fields["justification"] = forms.CharField(
+            max_length=MAX_LENGTH,
+            widget=forms.Textarea({"rows": 4, "class": "words"}),
+            help_text="What it is for, and what happens without it. Everyone can read this.",
+        )
+
+
+class DecisionForm(Form):
+    renamed = {"gpus": "amount", "protection_s": "amount", "gpu_seconds": "amount"}
+    field_order = ["amount", "source", "reason"]
+
+    source = forms.CharField(required=False)
+    previewed = forms.JSONField(required=False, widget=forms.HiddenInput)
+    reason = reason_field("Needed to grant less, or to decline. The person who asked will read it.")
+
+    def __init__(self, *args: Any, asked: BudgetRequest) -> None:
+        super().__init__(*args)
+        typed = {Kind.HOURS: exact_hours, Kind.PROTECTION: typed_duration}.get(Kind(asked.kind), str)(asked.amount)
+        self.fields["amount"] = amount_field(asked.kind, initial=typed, required="grant" in self.data)
+        self.fields["amount"].disabled = "decline" in self.data or "pass" in self.data
+
+    def shares(self) -> dict[int, int] | None:
+        """Who was shown to give what, if that was for this source and amount."""
+        data = self.cleaned_data
+        match data["previewed"]:
+            case [source, amount, dict(shares)] if [source, amount] == [data["source"], data["amount"]]:
+                return {int(pk): share for pk, share in shares.items() if is_id(pk) and isinstance(share, int)}
+        return None
+
+    def amount_or(self, asked: int) -> int:
+        """What has been typed, if that can be granted."""
+        typed = self.cleaned_data.get("amount") if self.is_bound else None
+        return typed if typed and 0 < typed < asked else asked

@@ -1,0 +1,11 @@
+"""Forms for rounds, in which a quarter's requests are decided together."""
+
+from django import forms
+
+from portal.pages.common.forms import Form, moment_field
+
+
+class RoundForm(Form):
+    period = forms.TypedChoiceField(label="Quarter")
+    deadline = moment_field(help_text="Requests for that quarter that come later go to managers as usual.")
+    note = forms.CharField(max_length=500, required=False, help_text="Everyone is told of the round, with this note.")

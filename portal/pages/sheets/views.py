@@ -1,0 +1,42 @@
+"""Pages for uploading a budget sheet as a draft plan."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+
+from budgets import periods
+from budgets.access import Access
+from governance.plans.drafts import require_drafter
+from governance.sheets.reader import FaultySheet
+from governance.sheets.uploads import upload_sheet
+from portal.pages.common.navigation import Link, address
+from portal.pages.common.page import form_page
+from portal.pages.sheets.forms import UploadForm
+
+
+@form_page
+def upload_plan(request: HttpRequest, access: Access) -> HttpResponse:
+    require_drafter(access)
+    form, offered = UploadForm.of(request, initial={"period": request.GET.get("period")}), periods.plannable_periods()
+    form.offer_rows("period", offered, by="name")
+    form.offer("period", [("", f"As the sheet says, or else {offered[1]}"), *((each, each) for each in offered)])
+    context = {
+        "title": "Upload a sheet",
+        "crumbs": [Link("Plans", address("plans"))],
+        "form": form,
+        "coming": offered[1],
+    }
+    if form.is_valid():
+        with form.showing_refusals():
+            try:
+                context["upload"] = upload = upload_sheet(actor=access.user, **form.cleaned_data)
+            except FaultySheet as refusal:
+                context["refusal"] = refusal
+            else:
+                if upload.plan:
+                    messages.success(request, "The sheet is now this draft. Nothing changes until it is published.")
+                    for warning in upload.warnings:
+                        messages.warning(request, warning)
+                    return redirect(upload.plan.path)
+    return TemplateResponse(request, "sheets/upload.html", context)

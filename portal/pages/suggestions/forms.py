@@ -1,0 +1,33 @@
+"""Forms for suggested plans."""
+
+from django import forms
+
+from budgets.models import Account
+from planning.suggestions import Rules
+from portal.pages.common.forms import Form, gpu_hours_field
+
+
+class RulesForm(Form):
+    floor = gpu_hours_field(label="Floor for every project", required=False, help_text="GPU-hours, such as 500.")
+    reserve_percent = forms.IntegerField(label="Keep back, in %", min_value=0, max_value=99)
+    keep_totals = forms.BooleanField(label="Keep programmes’ set totals", required=False)
+    plan = forms.TypedChoiceField(label="Put it into", required=False, empty_value=None)
+
+    def add_line(self, account: Account, *, is_shown: bool) -> None:
+        """What was typed on another page of the table travels along unseen."""
+        for kind, label in (("floor", f"Floor for {account}"), ("lock", f"Lock {account} at")):
+            if is_shown or self.data.get(f"{kind}-{account.pk}"):
+                widget = forms.TextInput({"aria-label": label}) if is_shown else forms.HiddenInput()
+                self.fields[f"{kind}-{account.pk}"] = gpu_hours_field(required=False, widget=widget)
+
+    def rules(self) -> Rules:
+        data = self.cleaned_data
+        floors, locks = (
+            {
+                int(name.removeprefix(kind)): data[name]
+                for name in data
+                if name.startswith(kind) and data[name] is not None
+            }
+            for kind in ("floor-", "lock-")
+        )
+        return Rules(data["floor"] or 0, floors, locks, data["reserve_percent"], data["keep_totals"])

@@ -1,0 +1,66 @@
+"""Pages for API tokens."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+
+from budgets.access import Access
+from budgets.errors import Refusal
+from portal.auth import tokens
+from portal.auth.token_secrets import HINT_LENGTH, login_code
+from portal.models import Token
+from portal.pages.common.forms import ask
+from portal.pages.common.navigation import address, public_url
+from portal.pages.common.page import action, form_page
+from portal.pages.tokens.forms import ApprovalForm, TokenForm
+from scheduling.models import Cluster
+
+
+@form_page
+def personal_tokens(request: HttpRequest, access: Access) -> HttpResponse:
+    context = {"title": "API tokens", "login": f"tranche login {public_url(request)}"} | token_panel(
+        request, access, None, "tranche jobs"
+    )
+    return TemplateResponse(request, "tokens/list.html", context)
+
+
+@form_page
+def approve_login(request: HttpRequest, access: Access) -> HttpResponse:
+    form, (digest, hint, host) = ApprovalForm.of(request), (request.GET.get(key, "") for key in ("key", "hint", "host"))
+    if form.is_valid():
+        with form.showing_refusals():
+            if "".join(filter(str.isdigit, form.cleaned_data["code"])) != login_code(digest):
+                raise Refusal("That is not the code that goes with this link.", field="code")
+            name = f"tranche login on {host[:60] or 'a terminal'}"
+            tokens.approve_login(actor=access.user, name=name, digest=digest, hint=hint[:HINT_LENGTH])
+            messages.success(request, f"Your terminal is signed in, for {tokens.PERSONAL_DAYS} days.")
+            return redirect("tokens")
+    lead = "Go on only if you have just run “tranche login” yourself. That terminal can then do all that you can."
+    return ask(request, form, title="Sign in your terminal", submit="Sign it in", back=address("home"), lead=lead)
+
+
+@action
+def revoke(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    token = get_object_or_404(Token, pk=pk)
+    others = ", ".join(f"“{each.name}”" for each in tokens.revoke_token(actor=access.user, token=token))
+    messages.success(request, f"Revoked the token “{token.name}”{others and f', and those made with it: {others}'}.")
+    return redirect("launcher", token.cluster.name) if token.cluster else redirect("tokens")
+
+
+def token_panel(request: HttpRequest, access: Access, cluster: Cluster | None, command: str) -> dict[str, Any]:
+    """The tokens of a person or of a cluster's launcher, and the form that makes one."""
+    form, script = TokenForm.of(request), ""
+    if form.is_valid():
+        _, secret = tokens.issue_token(actor=access.user, cluster=cluster, **form.cleaned_data)
+        form, script = (
+            TokenForm(),
+            f"export TRANCHE_URL={public_url(request)}\nexport TRANCHE_TOKEN={secret}\n{command}",
+        )
+    form.fields["days"].help_text = (
+        "Empty: it lasts while you are an operator." if cluster else f"Empty: {tokens.PERSONAL_DAYS} days."
+    )
+    held = (cluster or access.user).tokens.filter(revoked_at=None).select_related("issuer", "parent").order_by("-pk")
+    return {"form": form, "script": script, "tokens": held}
