@@ -10,6 +10,8 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -106,7 +108,8 @@ def measure_publishing() -> None:
         transaction.set_rollback(True)
 
 
-def main(attempts: int = 1_000_000, only: str = "") -> None:
+@contextmanager
+def large_lab_opened(attempts: int = 1_000_000) -> Iterator[None]:
     with (
         tempfile.TemporaryDirectory() as temporary,
         opened(Path(os.environ.get("TRANCHE_DATA", temporary)), migrate=True),
@@ -124,9 +127,10 @@ def main(attempts: int = 1_000_000, only: str = "") -> None:
         with clock.stopped_at(large_lab.NOW):
             EngineState.objects.update(explain_after=None)
             queue_status.refresh_due()
-            measure(only)
-            measure_publishing()
+            yield
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:2]), *sys.argv[2:3])  # type: ignore[arg-type]
+    with large_lab_opened(*map(int, sys.argv[1:2])):
+        measure("".join(sys.argv[2:3]))
+        measure_publishing()

@@ -3,17 +3,9 @@
 from collections.abc import Collection
 from functools import cached_property
 
-from django.db.models import QuerySet
-
 from budgets.errors import Forbidden
 from budgets.models import Account, Role, User
-from budgets.prepared import prepared
 from budgets.tree import Tree
-
-
-@prepared
-def _roles_of(user_id: int) -> QuerySet[Role, tuple[int, str]]:
-    return Role.objects.filter(user=user_id).values_list("account_id", "kind")
 
 
 class Access:
@@ -35,7 +27,7 @@ class Access:
 
     @cached_property
     def roles(self) -> dict[int, str]:
-        return dict(_roles_of(self.user.pk)) if self.user.pk else {}
+        return dict(Role.objects.filter(user=self.user.pk).values_list("account_id", "kind")) if self.user.pk else {}
 
     @property
     def is_administrator(self) -> bool:

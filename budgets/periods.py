@@ -8,12 +8,10 @@ from zoneinfo import ZoneInfo
 
 from dateutil.relativedelta import relativedelta
 from django.conf import settings
-from django.db.models import QuerySet
 
 from budgets import clock
 from budgets.errors import Refusal
 from budgets.models import Period
-from budgets.prepared import prepared
 from budgets.units import HOUR_S
 
 QUARTERS_AHEAD = 2
@@ -21,15 +19,10 @@ ZONES_APART = timedelta(days=2)
 """More than any two time zones differ by."""
 
 
-@prepared
-def _around(when: datetime) -> QuerySet[Period]:
-    return Period.objects.filter(starts_at__lte=when, ends_at__gt=when)
-
-
 def period_at(when: datetime) -> Period:
     """A new one has the edges of the lab's calendar, except that it meets the quarters on either side of it."""
-    if found := _around(when):
-        return found[0]
+    if found := Period.objects.filter(starts_at__lte=when, ends_at__gt=when).first():
+        return found
     earlier, later = Period.objects.filter(ends_at__lte=when).last(), Period.objects.filter(starts_at__gt=when).first()
     if earlier and later and later.starts_at - earlier.ends_at < ZONES_APART and not later.closed_at:
         later.starts_at = earlier.ends_at

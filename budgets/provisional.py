@@ -4,7 +4,6 @@ They are not in the ledger before the close, so a draft still starts from nothin
 """
 
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 
 from django.db.models import Exists, Min, OuterRef, QuerySet, Sum
@@ -12,7 +11,6 @@ from django.db.models import Exists, Min, OuterRef, QuerySet, Sum
 from budgets import clock
 from budgets.entitlement import Span
 from budgets.models import Budget, LedgerEntry, Period, Phase, Pool
-from budgets.prepared import prepared
 
 
 def planned(cluster: Pool | int) -> QuerySet[Period]:
@@ -29,11 +27,6 @@ def _planned_budgets() -> QuerySet[Budget]:
     return Budget.objects.filter(is_fixed=True, own_gpu_seconds__gt=0, account__is_project=True)
 
 
-@prepared
-def _last_planned(cluster_id: int, by: datetime) -> QuerySet[Period]:
-    return planned(cluster_id).filter(starts_at__lte=by).reverse()[:1]
-
-
 @dataclass(frozen=True)
 class Provisional:
     cluster: Pool
@@ -46,8 +39,8 @@ class Provisional:
         """None if the period has a plan, or none before it had one, or the cluster is retired by its end."""
         if cluster.retired_at and cluster.retired_at < period.ends_at:
             return None
-        sources = _last_planned(cluster.pk, period.starts_at)
-        return cls(cluster, period, sources[0]) if sources and sources[0] != period else None
+        source = planned(cluster.pk).filter(starts_at__lte=period.starts_at).last()
+        return cls(cluster, period, source) if source and source != period else None
 
     @classmethod
     def all_in(cls, period: Period) -> list["Provisional"]:

@@ -7,11 +7,10 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 
 from budgets import clock
 from budgets.models import Budget, FormerPlace, FormerTerms, Period, Pool
-from budgets.prepared import prepared
 from budgets.provisional import planned
 from budgets.tree import Tree
 
@@ -85,7 +84,8 @@ class FundingCodes:
 
     @cached_property
     def _are_used(self) -> bool:
-        return bool(_a_budget_with_a_code(self.cluster.pk))
+        has_a_code = Q(funding_code__gt="") | Q(former_terms__funding_code__gt="")
+        return Budget.objects.filter(has_a_code, cluster=self.cluster.pk).exists()
 
     @cached_property
     def _moves_s(self) -> list[int]:
@@ -107,9 +107,3 @@ class _PeriodCodes:
             return str(code)
         goes_on = not self._is_planned or self._history.is_first_set_after(account_id, at_s)
         return self._earlier.get(account_id, "") if goes_on else ""
-
-
-@prepared
-def _a_budget_with_a_code(cluster_id: int) -> QuerySet[Budget, int]:
-    has_one = Q(funding_code__gt="") | Q(former_terms__funding_code__gt="")
-    return Budget.objects.filter(has_one, cluster=cluster_id).values_list("pk", flat=True)[:1]

@@ -1,9 +1,7 @@
 """Writing and reading rows by the million. The ORM would take ten times as long as the database does."""
 
-import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from operator import attrgetter
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
@@ -32,34 +30,6 @@ def insert(model: type[models.Model], columns: Sequence[str], rows: Sequence[Seq
             for column, values in zip(columns, zip(*rows, strict=True), strict=True)
         ]
         cursor.executemany(f"INSERT INTO {target} VALUES ({marks})", list(zip(*by_column, strict=True)))
-
-
-def create(instances: Sequence[models.Model]) -> None:
-    """Like `bulk_create`, for one model whose fields hold JSON or what `insert` takes. Call it in a transaction."""
-    if not instances:
-        return
-    model = type(instances[0])
-    fields = [field for field in model._meta.concrete_fields if field.db_default is models.NOT_PROVIDED]
-    in_json = [index for index, field in enumerate(fields) if isinstance(field, models.JSONField)]
-    values_of, rows = attrgetter(*(field.attname for field in fields)), []
-    ids = [each.pk for each in instances] if instances[0].pk else _next_ids(model._meta.db_table, len(instances))
-    for instance, pk in zip(instances, ids, strict=True):
-        instance.pk, instance._state.adding, instance._state.db = pk, False, DEFAULT_DB_ALIAS
-        rows.append(row := list(values_of(instance)))
-        for index in in_json:
-            row[index] = json.dumps(row[index])
-    insert(model, [field.column or field.attname for field in fields], rows)
-
-
-def _next_ids(table: str, count: int) -> Sequence[int]:
-    with connection.cursor() as cursor:
-        if connection.vendor == "postgresql":
-            numbers = "SELECT nextval(pg_get_serial_sequence(%s, 'id')) FROM generate_series(1, %s)"
-            cursor.execute(numbers, [table, count])
-            return sorted(pk for (pk,) in cursor.fetchall())
-        cursor.execute("SELECT COALESCE(MAX(seq), 0) FROM sqlite_sequence WHERE name = %s", [table])
-        (last,) = cursor.fetchone()
-        return range(last + 1, last + 1 + count)
 
 
 def update(model: type[models.Model], changes: Mapping[int, Mapping[str, Any]]) -> None:

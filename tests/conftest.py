@@ -36,7 +36,6 @@ def pytest_collection_modifyitems(config, items):
 ON_BOTH = (
     "system/test_faults",
     "budgets/test_ledger",
-    "budgets/test_prepared",
     "scheduling/cycle/",
     "scheduling/launcher/",
     "scheduling/accounting/test_slurm_accounting",

@@ -18,7 +18,6 @@ from budgets import audit
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import User
-from budgets.prepared import prepared
 from budgets.tree import Tree
 from notifications.messages import Message, tell
 from notifications.models import Topic
@@ -90,16 +89,12 @@ def _store(
 
 def find_token(secret: str) -> Token | None:
     """The token with this secret, unless it has been revoked or has come to outrank its issuer. It may have expired."""
-    token = next(iter(_unrevoked(digest_of(secret))), None)
+    unrevoked = Token.objects.filter(revoked_at=None).select_related("user", "cluster", "issuer")
+    token = unrevoked.filter(digest=digest_of(secret)).first()
     issuer = token and (token.user or token.issuer)
     if token and issuer and not (issuer.is_active and (token.user or Access(issuer).is_operator)):
         return None
     return token
-
-
-@prepared
-def _unrevoked(digest: str) -> QuerySet[Token]:
-    return Token.objects.select_related("user", "cluster", "issuer").filter(digest=digest, revoked_at=None)
 
 
 def issued_by(user: User) -> QuerySet[Token]:

@@ -110,9 +110,9 @@ class Past:
         for name, at_s in schedule.withdrawn.items():
             job = jobs[int(name)]
             job.state, job.ended_at, job.end_reason = Job.State.CANCELLED, self._at(at_s), WITHDRAWN
-        bulk.create(list(jobs.values()))
+        Job.objects.bulk_create(jobs.values(), batch_size=1000)
         bulk.insert(Job.clusters.through, ("job_id", "cluster_id"), [(number, self.cluster.pk) for number in jobs])
-        bulk.create(attempts)
+        Attempt.objects.bulk_create(attempts, batch_size=1000)
 
         bill, decisions, recorded = Bill(self.cluster), [], []
         for attempt, stay in zip(attempts, schedule.attempts, strict=True):

@@ -11,7 +11,6 @@ from django.db.models import F, Q, QuerySet, Sum
 from budgets import clock, ledger
 from budgets.models import LedgerEntry
 from budgets.periods import Calendar
-from budgets.prepared import prepared
 from budgets.reversals import Paid
 from scheduling.models import Attempt, Cluster
 
@@ -99,7 +98,8 @@ def accruing(
     """By project, the GPU-seconds that running attempts have used in a span and the ledger does not have yet."""
     totals: Counter[int] = Counter()
     wanted = None if projects is None else set(projects)
-    for project_id, charged_until, gpus in _uncharged_on(cluster.pk, until) if cluster else _uncharged(until):
+    running = _uncharged(until)
+    for project_id, charged_until, gpus in running.filter(cluster=cluster.pk) if cluster else running:
         if wanted is None or project_id in wanted:
             totals[project_id] += gpus * max(0, clock.seconds_between(max(charged_until, since), until))
     return totals
@@ -109,11 +109,6 @@ def _uncharged(until: datetime) -> QuerySet[Attempt, Any]:
     attempts = Attempt.objects.filter(is_scored=False, ended_at=None, charged_until__lt=until).order_by()
     gpus = Sum(F("job__replicas") * F("job__gpus_per_replica"))
     return attempts.values_list("job__project", "charged_until").annotate(gpus=gpus)
-
-
-@prepared
-def _uncharged_on(cluster_id: int, until: datetime) -> QuerySet[Attempt, Any]:
-    return _uncharged(until).filter(cluster=cluster_id)
 
 
 def discrepancies(cluster: Cluster) -> Iterator[str]:

@@ -4,11 +4,8 @@ from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
-from django.db.models import QuerySet
-
 from budgets.errors import Refusal
 from budgets.models import Account
-from budgets.prepared import prepared
 from budgets.tree import Tree
 from budgets.units import DAY_S, HOUR_S, MINUTE_S, format_duration, format_gpu_hours
 from scheduling.models import Cluster, Contract, Override
@@ -55,18 +52,14 @@ TERMS = {
 }
 
 
-@prepared
-def _overrides_on(cluster_id: int) -> QuerySet[Override, tuple[int, str, int]]:
-    return Override.objects.filter(cluster=cluster_id).values_list("account", "term", "value")
-
-
 class Contracts:
     """A cluster's contract with its overrides. For each term the nearest override, at or above a project, counts."""
 
     def __init__(self, cluster: Cluster, tree: Tree | None = None) -> None:
         self.base = cluster.contract
         self.overrides: dict[int, dict[str, int]] = {}
-        for account_id, term, value in _overrides_on(cluster.pk):
+        overrides = Override.objects.filter(cluster=cluster.pk)
+        for account_id, term, value in overrides.values_list("account", "term", "value"):
             self.overrides.setdefault(account_id, {})[term] = value
         self._of: dict[int, Contract] = {}
         if tree:

@@ -15,7 +15,6 @@ from budgets import audit, clock
 from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import Period, User
-from budgets.prepared import prepared
 from budgets.tree import Tree
 from formats.errors import UnreadableFile
 from formats.inventory import read_inventory
@@ -48,7 +47,6 @@ _BETWEEN_REASONS = " · "
 _MAX_INTEGER = 2**31 - 1
 
 
-@prepared
 def _named(name: str) -> QuerySet[Cluster]:
     return Cluster.objects.select_related("contract").alias(lower=Lower("name")).filter(lower=name)
 

@@ -6,11 +6,10 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from dateutil import rrule
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 
 from budgets import clock
 from budgets.errors import Refusal
-from budgets.prepared import prepared
 from scheduling.models import Cluster, Window
 
 _DAY = "(?:MO|TU|WE|TH|FR|SA|SU)"
@@ -57,13 +56,9 @@ def occurrences(window: Window, start: datetime, end: datetime) -> Iterator[tupl
 
 def windows_of(cluster: Cluster, start: datetime, end: datetime) -> list[Window]:
     """Those that may be open in a span."""
-    return _windows_of(cluster.pk, start, end)
-
-
-@prepared
-def _windows_of(cluster_id: int, start: datetime, end: datetime) -> QuerySet[Window]:
-    windows = Window.objects.filter(Q(ends_at__gt=start) | ~Q(recurrence=""), cluster=cluster_id, starts_at__lt=end)
-    return windows.filter(Q(cancelled_at=None) | Q(cancelled_at__gt=start)).select_related("owner").order_by("pk")
+    windows = Window.objects.filter(Q(ends_at__gt=start) | ~Q(recurrence=""), cluster=cluster.pk, starts_at__lt=end)
+    windows = windows.filter(Q(cancelled_at=None) | Q(cancelled_at__gt=start))
+    return list(windows.select_related("owner").order_by("pk"))
 
 
 def windows_during(cluster: Cluster, start: datetime, end: datetime) -> Iterator[tuple[Window, datetime, datetime]]:

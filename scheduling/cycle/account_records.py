@@ -12,7 +12,6 @@ from django.db.models import F, QuerySet
 from budgets import clock
 from budgets.models import Account, Budget
 from budgets.periods import period_at
-from budgets.prepared import prepared
 from budgets.provisional import Provisional
 from budgets.tree import Tree
 from scheduling import engine
@@ -47,7 +46,6 @@ class AccountRecords:
         )
 
 
-@prepared
 def _balances(cluster_id: int, period_id: int) -> QuerySet[Budget, Any]:
     budgets = Budget.objects.filter(cluster=cluster_id, period=period_id)
     return budgets.values_list("account", F("own_gpu_seconds") - F("charged_gpu_seconds"), "cap_gpus")

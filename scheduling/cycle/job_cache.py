@@ -15,7 +15,6 @@ from django.db.models import DateTimeField, Func, OuterRef, QuerySet, Subquery
 from django.forms import model_to_dict
 
 from budgets import clock
-from budgets.prepared import prepared
 from budgets.tree import Tree
 from scheduling import bulk, engine
 from scheduling.clusters.contracts import Contracts
@@ -83,7 +82,6 @@ def _changes(cluster: Cluster, within_s: float) -> tuple[set[tuple[int, datetime
     return {(job_id, at) for job_id, at, _ in rows}, rows[0][2] if rows else None
 
 
-@prepared
 def _changed(cluster_id: int, within_ms: int) -> QuerySet[Job, Any]:
     since = _Ago(within_ms, output_field=DateTimeField())
     return _eligible(Job.objects.filter(changed_at__gt=since), cluster_id).values_list("pk", "changed_at", since)
@@ -118,7 +116,6 @@ def running(cluster: Cluster, contract: Contract, now: datetime, left_out: froze
     return list(records.values())
 
 
-@prepared
 def _versions(cluster_id: int) -> QuerySet[Attempt, Any]:
     live = Attempt.objects.filter(cluster=cluster_id, is_scored=False, ended_at=None)
     terms = ("protection_s", "notice_s", *(f"job__{name}" for name in _CHANGEABLE))

@@ -17,7 +17,6 @@ from budgets import clock
 from budgets.models import Account
 from budgets.tree import Tree
 from notifications.faults import set_aside_on_error
-from scheduling import bulk
 from scheduling.cycle import snapshot
 from scheduling.engine.prospects import Prospects
 from scheduling.engine.scores import Score
@@ -129,7 +128,7 @@ def _store(state: EngineState, rest_per_work: int) -> None:
         # The digest comes first, because its row keeps a second worker out.
         Digest(cluster=state.cluster, scores=scores, survey=survey).save()
         state.cluster.standings.all().delete()
-        bulk.create(standings)
+        Standing.objects.bulk_create(standings, batch_size=1000)
         EngineState.objects.filter(pk=state.pk).update(explain_after=timezone.now() + rest)
 
 

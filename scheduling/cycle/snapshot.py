@@ -10,7 +10,6 @@ from django.db.models import F, OuterRef, Q, QuerySet, Subquery
 
 from budgets import clock
 from budgets.models import Phase
-from budgets.prepared import prepared
 from budgets.tree import Tree
 from scheduling import bulk, engine
 from scheduling.clusters.contracts import Contracts
@@ -48,7 +47,7 @@ def load(cluster: Cluster, *, spent: engine.Engine | None = None, without: Colle
     now = clock.now()
     tree = Tree.load()
     contracts = Contracts(cluster, tree)
-    [memory] = _memory_of(cluster.pk)
+    memory = EngineState.objects.values_list("memory", flat=True).get(cluster=cluster)
     left_out = frozenset([*without, *(job for job, until in _set_aside_on(cluster.pk) if until > now)])
     tests = {test.job_id: test for test in _tests_on(cluster.pk) if test.job_id not in left_out}
     running = job_cache.running(cluster, contracts.base, now, left_out)
@@ -95,7 +94,7 @@ def nodes_of(cluster: Cluster, unseen_gpus: Mapping[str, int] | None = None) -> 
             taints=frozenset(node.taints),
             rack=node.rack,
         )
-        for node in _nodes_on(cluster.pk)
+        for node in Node.objects.filter(cluster=cluster)
     ]
 
 
@@ -111,7 +110,7 @@ def accounts_of(cluster: Cluster, tree: Tree, now: datetime) -> list[engine.Acco
 
 
 def window_horizon(cluster: Cluster, now: datetime, contracts: Contracts | None = None) -> datetime:
-    granted_s = max(_granted_protections_s(cluster.pk), default=0)
+    granted_s = max(ProtectionGrant.objects.filter(cluster=cluster).values_list("protection_s", flat=True), default=0)
     return (
         now
         + 2 * timedelta(seconds=max(granted_s, (contracts or Contracts(cluster)).longest_protection_s))
@@ -135,48 +134,28 @@ def window_records(occurrences: Iterable[tuple[Window, datetime, datetime]]) -> 
     ]
 
 
-@prepared
-def _memory_of(cluster_id: int) -> QuerySet[EngineState, Any]:
-    return EngineState.objects.filter(cluster=cluster_id).values_list("memory", flat=True)
-
-
-@prepared
 def _set_aside_on(cluster_id: int) -> QuerySet[SetAside, Any]:
     return SetAside.objects.filter(cluster=cluster_id, job__ended_at=None).values_list("job", "until")
 
 
-@prepared
 def _tests_on(cluster_id: int) -> QuerySet[NodeTest]:
     # With a join, PostgreSQL may begin with every unfinished job.
     ended_at = Subquery(Job.objects.filter(pk=OuterRef("job")).values("ended_at"))
     return NodeTest.objects.alias(ended_at=ended_at).filter(node__cluster=cluster_id, ended_at=None)
 
 
-@prepared
 def _watched_on(cluster_id: int) -> QuerySet[Attempt]:
     of_note = Q(leave_by__isnull=False) | Q(job__node_test__isnull=False)
     attempts = Attempt.objects.filter(of_note, cluster=cluster_id, is_scored=False, ended_at=None)
     return attempts.select_related("job").defer(*ONLY_FOR_THE_LAUNCHER)
 
 
-@prepared
 def _newly_ended_on(cluster_id: int) -> QuerySet[Attempt, Any]:
     ended = Attempt.objects.filter(cluster=cluster_id, is_scored=False).exclude(ended_at=None)
     times = map(bulk.epoch_s_of, ("charged_from", "charged_until", "refunded_from"))
     return ended.values_list("pk", "job__project", F("job__replicas") * F("job__gpus_per_replica"), *times)
 
 
-@prepared
-def _nodes_on(cluster_id: int) -> QuerySet[Node]:
-    return Node.objects.filter(cluster=cluster_id)
-
-
-@prepared
 def _phases_since(cluster_id: int, since_s: int) -> QuerySet[Phase, Any]:
     phases = Phase.objects.filter(budget__cluster=cluster_id, ends_s__gt=since_s).order_by("pk")
     return phases.values_list("budget__account", "starts_s", "ends_s", "gpu_seconds")
-
-
-@prepared
-def _granted_protections_s(cluster_id: int) -> QuerySet[ProtectionGrant, int]:
-    return ProtectionGrant.objects.filter(cluster=cluster_id).values_list("protection_s", flat=True)

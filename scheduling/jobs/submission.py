@@ -6,18 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from django.db import transaction
-from django.db.models import Count, QuerySet
 
 from budgets import database
 from budgets.access import Access
 from budgets.accounts import find_project
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, User
-from budgets.prepared import prepared
 from budgets.units import HOUR_S, format_duration, format_gpu_hours
 from scheduling import bulk
 from scheduling.clusters.inventory import find_cluster
-from scheduling.cycle import likes
 from scheduling.cycle.triggers import nudge
 from scheduling.jobs import actions, arrays, commands
 from scheduling.jobs.admission import Fit, Fits
@@ -143,13 +140,8 @@ def submit_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
 def _begin(actor: User) -> None:
     """From here to the commit, nobody is deactivated and no project is archived or removed."""
     database.lock_admissions(shared=True)
-    if not any(_is_active(actor.pk)):
+    if not User.objects.filter(pk=actor.pk, is_active=True).exists():
         raise Forbidden(f"{actor} has been deactivated.")
-
-
-@prepared
-def _is_active(user_id: int) -> QuerySet[User, bool]:
-    return User.objects.filter(pk=user_id).values_list("is_active", flat=True)
 
 
 def _queue(accepted: Sequence[Quote]) -> list[Quote]:
@@ -158,18 +150,13 @@ def _queue(accepted: Sequence[Quote]) -> list[Quote]:
         if each.request.held:
             each.job.state, each.job.queued_at = Job.State.HELD, None
     groups = [(each, arrays.members(each.job, each.request.copies, each.request.sweep)) for each in accepted]
-    bulk.create([job for _, made in groups for job in made])
+    Job.objects.bulk_create([job for _, made in groups for job in made])
     for first, *others in (made for _, made in groups if len(made) > 1):
         first.array = first.pk
         Job.objects.filter(pk__in=[job.pk for job in (first, *others)]).update(array=first.pk)
     eligible = [(job.pk, fit.cluster.pk) for each, made in groups for job in made for fit in each.fits]
     bulk.insert(Job.clusters.through, ("job_id", "cluster_id"), eligible)
-    if len(groups) == 1:
-        # In a burst most jobs cannot start before an earlier one. They are seen by the next cycle, whatever causes it.
-        [(only, [first, *_])] = groups
-        nudge(fit.cluster.pk for fit in only.fits if not likes.is_behind_its_like(first, fit.cluster))
-    else:
-        nudge(cluster_id for _, cluster_id in eligible)
+    nudge(cluster_id for _, cluster_id in eligible)
     return [replace(each, job=made[0]) for each, made in groups]
 
 
@@ -178,19 +165,13 @@ def _check_limits(quotes: Sequence[Quote]) -> None:
     for each in quotes:
         more[each.job.project] += each.jobs
     for project, count in more.items():
-        if (count := count + sum(_unfinished_in(project.pk))) > MAX_UNFINISHED:
+        if (count := count + Job.objects.filter(project=project, ended_at=None).count()) > MAX_UNFINISHED:
             raise Refusal(f"{project} may have {MAX_UNFINISHED:,} unfinished jobs, and this would make {count:,}.")
     if sum(each.jobs * each.request.text_length for each in quotes) > MAX_TEXT_AT_ONCE:
         raise Refusal(f"An array or a batch has at most {MAX_TEXT_AT_ONCE:,} characters together in its jobs.")
     if sum(each.jobs * each.request.node_choice_length for each in quotes) > MAX_NODE_CHOICE_AT_ONCE:
         most = f"{MAX_NODE_CHOICE_AT_ONCE:,} characters"
         raise Refusal(f"An array or a batch has at most {most} of labels and tolerations in its jobs.")
-
-
-@prepared
-def _unfinished_in(project_id: int) -> QuerySet[Job, int]:
-    unfinished = Job.objects.filter(project=project_id, ended_at=None).values("project").annotate(count=Count("*"))
-    return unfinished.values_list("count", flat=True)
 
 
 class Desk:

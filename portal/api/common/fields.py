@@ -1,6 +1,5 @@
 """Pieces that the serializers share."""
 
-import threading
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from decimal import Decimal
@@ -27,16 +26,6 @@ MAX_ID = 2**53
 _FEW_NAMES = 10
 
 
-class _Kept(threading.local):
-    """Building its fields takes longer than checking a body, so each thread keeps one serializer of each kind."""
-
-    def __init__(self) -> None:
-        self.serializers: dict[type[Input], Input] = {}
-
-
-_kept = _Kept()
-
-
 class Input(serializers.Serializer[Any]):
     """A request's body. An unknown field is refused, because it is most likely a known one mistyped."""
 
@@ -50,13 +39,7 @@ class Input(serializers.Serializer[Any]):
 
     @classmethod
     def _validated(cls, data: object) -> dict[str, Any]:
-        if cls not in _kept.serializers:
-            _kept.serializers[cls] = cls()
-        serializer = _kept.serializers[cls]
-        try:
-            return dict(serializer.run_validation([] if data is None else data))
-        finally:
-            serializer.context.clear()
+        return dict(cls().run_validation([] if data is None else data))
 
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping) and (unknown := set(data) - set(self.fields)):

@@ -10,7 +10,6 @@ from django.db.models import F, Min, Q, QuerySet, Sum
 from budgets import clock
 from budgets.models import Phase
 from budgets.periods import Calendar
-from budgets.prepared import prepared
 from budgets.units import DAY_S
 from scheduling import bulk
 from scheduling.accounting.rollups import day_of
@@ -146,14 +145,12 @@ class Demands:
         self._first_s[project_id] = min(when_s, self._first_s.get(project_id, when_s))
 
 
-@prepared
 def _hours(cluster_id: int, start: datetime, end: datetime) -> QuerySet[HourlyUsage, Any]:
     hours = HourlyUsage.objects.filter(cluster=cluster_id, starts_at__gte=start, starts_at__lt=end)
     sums = Min("starts_at"), Sum("delivered_gpu_seconds"), Sum("wanted_gpu_seconds")
     return hours.filter(wanted_gpu_seconds__gt=0).values_list("project").annotate(*sums)
 
 
-@prepared
 def _attempts(cluster_id: int, since: datetime) -> QuerySet[Attempt, Any]:
     """The charged ones that hold GPUs, or did since a moment."""
     here = Q(cluster=cluster_id)
@@ -163,14 +160,12 @@ def _attempts(cluster_id: int, since: datetime) -> QuerySet[Attempt, Any]:
     return attempts.order_by().values_list("job__project", "job__job_class", gpus, "protection_s", *times, "ended_at")
 
 
-@prepared
 def _outside_use(cluster_id: int, since: datetime) -> QuerySet[OutsideUse, Any]:
     runs = OutsideUse.objects.filter(cluster=cluster_id, until__gt=since).exclude(started_at=None).exclude(project=None)
     gpus = F("gpus") * F("gpu_share")
     return runs.values_list("project", gpus, *map(bulk.epoch_s_of, ("started_at", "until")), "has_ended")
 
 
-@prepared
 def _queue(cluster_id: int) -> QuerySet[Job, Any]:
     queued = Job.objects.filter(cluster=cluster_id, state=Job.State.QUEUED, node_test=None)
     gpus = F("replicas") * F("gpus_per_replica")
@@ -178,13 +173,11 @@ def _queue(cluster_id: int) -> QuerySet[Job, Any]:
     return charged.values_list("project", "min_runtime_s").annotate(all=Sum(gpus), narrowest=Min(gpus))
 
 
-@prepared
 def _first_phases(cluster_id: int, now_s: int) -> QuerySet[Phase, Any]:
     phases = Phase.objects.filter(budget__cluster=cluster_id, starts_s__lte=now_s).order_by()
     return phases.values_list("budget__account").annotate(Min("starts_s"))
 
 
-@prepared
 def _dated_phases(cluster_id: int, since_s: int, now_s: int) -> QuerySet[Phase, Any]:
     """Those that have begun. One that is over counts only if it held hours."""
     phases = Phase.objects.filter(budget__cluster=cluster_id, kind=Phase.Kind.DATED, starts_s__lte=now_s)

@@ -12,7 +12,6 @@ from budgets import clock
 from budgets.allocation import Allocation
 from budgets.entitlement import Entitlements, Span, passed
 from budgets.models import Account, Budget, Period, Phase
-from budgets.prepared import prepared
 from budgets.provisional import Provisional
 from budgets.tree import Tree
 from scheduling.accounting import charges
@@ -189,7 +188,6 @@ class ClusterBudgets:
         return undeliverable(spans, short)
 
 
-@prepared
 def _capped(cluster_id: int, period_id: int) -> QuerySet[Budget, Any]:
     capped = Budget.objects.filter(cluster=cluster_id, period=period_id, cap_gpus__isnull=False)
     return capped.values_list("account", "cap_gpus")

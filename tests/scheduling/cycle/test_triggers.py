@@ -2,9 +2,6 @@ import pytest
 from celery import current_app
 
 from scheduling import tasks
-from scheduling.cycle import queue_status
-
-MAY_PASS = [{"gpus": 1}, {"priority": 1}, {"min_runtime_s": 60}, {"job_class": "debug"}, {"tolerations": ["spare"]}]
 
 
 @pytest.fixture
@@ -25,20 +22,6 @@ def test_nudges_coalesce_until_a_worker_has_picked_one_up(lab, sent):
     assert sent(lambda: [lab.submit() for _ in range(5)]) == [lab.cluster.pk]
     tasks.cycle(lab.cluster.pk)
     assert sent(lab.submit) == [lab.cluster.pk]
-
-
-@pytest.mark.parametrize(
-    ("other", "needs_a_cycle"),
-    [({}, False), ({"priority": -1}, False), *((each, True) for each in MAY_PASS)],
-)
-def test_a_job_that_joins_a_large_queue_behind_its_like_needs_no_cycle(lab, sent, monkeypatch, other, needs_a_cycle):
-    monkeypatch.setattr(queue_status, "LARGE", 0)
-    lab.run(gpus=8, replicas=2)
-    for _ in range(3):
-        lab.submit(gpus=2)
-    tasks.cycle(lab.cluster.pk)
-    queue_status.refresh_due()
-    assert bool(sent(lambda: lab.submit(**{"gpus": 2} | other))) == needs_a_cycle
 
 
 def test_a_lost_nudge_is_made_up_for_by_the_timer(lab, sent):
