@@ -1,16 +1,20 @@
-"""How loans and top-ups end, and what becomes of a debt."""
+"""How loans and top-ups end, and what becomes of a debt.
 
+Each is settled as of its end. If use from before the end is reported later, it is settled again, until the close.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Max, Min, QuerySet
 from django.utils import timezone
 
 from budgets import audit, clock, entitlement, ledger
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden
-from budgets.models import LedgerEntry, User
+from budgets.models import Budget, LedgerEntry, Phase, User
 from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
@@ -18,6 +22,7 @@ from governance.audiences import Audiences
 from governance.losses import Losses
 from governance.models import Movement
 from governance.movements import carry_out, path_of
+from notifications.faults import set_aside_on_error
 from notifications.messages import Message, tell
 from notifications.models import Topic
 from scheduling.accounting import metering
@@ -27,7 +32,7 @@ from scheduling.cycle.triggers import nudge
 
 
 @dataclass(slots=True)
-class Position:
+class BudgetPosition:
     """Where a project's budget stands at some moment."""
 
     budget_gpu_seconds: int
@@ -75,6 +80,7 @@ def repay(*, actor: User, movement: Movement) -> Movement:
     carry_out(tree, [Movement(kind=Movement.Kind.REPAYMENT, gpu_seconds=amount, actor=actor, reason=reason, **terms)])
     loan.debt_gpu_seconds -= amount
     loan.returned_gpu_seconds += amount
+    loan.repaid_gpu_seconds += amount
     loan.save()
     return loan
 
@@ -108,64 +114,137 @@ def _locked(movement: Movement) -> tuple[Tree, Movement]:
     return tree, movement
 
 
-def going_back(movement: Movement, position: Position, when: datetime) -> tuple[int, int]:
-    """The GPU-seconds that would go back if it ended at a moment, and how many of those that stay were due by then.
+def unused_gpu_seconds(movement: Movement, position: BudgetPosition, when: datetime) -> int:
+    """What goes back if a loan or top-up ends at this moment.
 
     A project uses its own entitlement first, so the extra hours are spent only as far as it ran ahead of that.
     """
-    phase = movement.phase
-    assert phase
-    passed = entitlement.passed(phase.starts_s, phase.ends_s, phase.gpu_seconds, clock.epoch_s(when))
-    unused = min(max(position.due_gpu_seconds - position.used_gpu_seconds - movement.slack_gpu_seconds, 0), passed)
+    passed = _passed_gpu_seconds(movement, when)
+    behind = position.due_gpu_seconds - position.used_gpu_seconds - movement.slack_gpu_seconds
     balance = position.budget_gpu_seconds - max(0, position.used_gpu_seconds)
-    back = min(movement.gpu_seconds - passed + unused, max(0, balance))
-    return back, min(passed, movement.gpu_seconds - back)
+    return min(movement.gpu_seconds - passed + min(max(behind, 0), passed), max(0, balance))
+
+
+def _passed_gpu_seconds(movement: Movement, when: datetime) -> int:
+    assert movement.ends_at
+    starts_s, ends_s, when_s = map(clock.epoch_s, (movement.starts_at, movement.ends_at, when))
+    return entitlement.passed(starts_s, ends_s, movement.gpu_seconds, when_s)
 
 
 def settle(tree: Tree, movement: Movement, actor: User | None) -> None:
     """End a loan or a top-up, as of its end if that has passed. The caller has locked the tree and the cluster."""
-    assert movement.phase
     assert movement.ends_at
-    phase, period, cluster, target = movement.phase, movement.period, movement.cluster, movement.target
-    settled_at = min(clock.now(), movement.ends_at)
-    when = max(settled_at, period.starts_at)
-    with clock.stopped_at(when):
-        then = Outlooks(tree, period, cluster, target)[target.id]
-    used = used_until(target, cluster, period, when) if when <= clock.now() else 0
-    back, due = going_back(movement, Position(then.budget_gpu_seconds, used, then.due_gpu_seconds), when)
+    movement.settled_at = min(clock.now(), movement.ends_at)
+    with clock.stopped_at(_counted_until(movement)):
+        then = Outlooks(tree, movement.period, movement.cluster, movement.target)[movement.target_id]
+    movement.budget_at_end_gpu_seconds, movement.due_at_end_gpu_seconds = then.budget_gpu_seconds, then.due_gpu_seconds
+    movement.debt_gpu_seconds = movement.gpu_seconds if movement.lender else 0
+    _return_hours(tree, movement, _unused_by_the_ledger(movement), actor, "has ended")
+
+
+def resettle_after_late_reports() -> None:
+    """Settle again each loan and top-up whose target has since been charged or refunded for time before its end."""
+    settled = Movement.objects.filter(last_entry_id__isnull=False, period__closed_at=None)
+    by_budget = settled.values_list("cluster", "period", "target").annotate(Min("last_entry_id"), Max("settled_at"))
+    for cluster_id, period_id, target_id, last_entry_id, settled_at in by_budget:
+        budget = Budget.objects.filter(cluster=cluster_id, period=period_id, account=target_id)
+        late = LedgerEntry.objects.filter(budget__in=budget, pk__gt=last_entry_id, effective_at__lt=settled_at)
+        if late.exists():
+            movements = list(
+                settled.filter(cluster=cluster_id, period=period_id, target=target_id).order_by("settled_at", "pk")
+            )
+            with set_aside_on_error(f"settle {movements[0].kind} {movements[0].pk} again", path_of(movements[0])):
+                _resettle(movements)
+
+
+@transaction.atomic
+def _resettle(movements: Sequence[Movement]) -> None:
+    """These went to one budget, and are in the order of their ends. What one returns, the later ones never held."""
+    returned = 0
+    for each in movements:
+        tree, movement = _locked(each)
+        if movement.period.closed_at:
+            return
+        assert movement.budget_at_end_gpu_seconds is not None
+        assert movement.due_at_end_gpu_seconds is not None
+        movement.budget_at_end_gpu_seconds -= returned
+        movement.due_at_end_gpu_seconds -= returned
+        went_back = movement.returned_gpu_seconds - movement.repaid_gpu_seconds
+        if more := _possible_correction(movement, _unused_by_the_ledger(movement) - went_back):
+            _return_hours(tree, movement, more, None, "has been settled again, after a late report of use")
+        movement.save()
+        returned += more
+
+
+def _possible_correction(movement: Movement, more: int) -> int:
+    """Nobody gives up hours that are spent, and nothing more goes back once the debt is repaid or forgiven."""
+    if more > 0 and movement.lender:
+        more = min(more, movement.debt_gpu_seconds)
+    if not more or not (giver := movement.target if more > 0 else movement.lender):
+        return more
+    budget = ledger.Books(movement.cluster).budget(giver.id, movement.period)
+    left = max(0, budget.own_gpu_seconds - max(0, budget.charged_gpu_seconds))
+    return max(-left, min(more, left))
+
+
+def _counted_until(movement: Movement) -> datetime:
+    assert movement.settled_at
+    return max(movement.settled_at, movement.period.starts_at)
+
+
+def _unused_by_the_ledger(movement: Movement) -> int:
+    """Of a settled movement. It also notes on the movement how much of the ledger it has counted."""
+    assert movement.budget_at_end_gpu_seconds is not None
+    assert movement.due_at_end_gpu_seconds is not None
+    when, whose = _counted_until(movement), (movement.target, movement.cluster, movement.period)
+    if movement.used_at_start_gpu_seconds is not None:
+        # Use from before the start that was reported after it did not spend these hours.
+        used_at_start = used_until(*whose, movement.starts_at)
+        movement.slack_gpu_seconds -= used_at_start - movement.used_at_start_gpu_seconds
+        movement.used_at_start_gpu_seconds = used_at_start
+    used = used_until(*whose, when)
+    movement.last_entry_id = LedgerEntry.objects.aggregate(pk=Max("pk", default=0))["pk"]
+    position = BudgetPosition(movement.budget_at_end_gpu_seconds, used, movement.due_at_end_gpu_seconds)
+    return unused_gpu_seconds(movement, position, when)
+
+
+def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User | None, event: str) -> None:
+    """Move hours from the target to the lender, or let them expire. A negative amount moves them the other way."""
+    period, cluster, target, lender = movement.period, movement.cluster, movement.target, movement.lender
+    when, accounts = _counted_until(movement), [target, lender] if lender else [target]
+    movement.returned_gpu_seconds += gpu_seconds
+    movement.debt_gpu_seconds -= gpu_seconds if lender else 0
+    went_back = movement.returned_gpu_seconds - movement.repaid_gpu_seconds
+    budgets = ledger.Books(cluster).budgets([account.id for account in accounts], period)
 
     # What goes back was never the project's, so it does not stay among the hours that were due to it.
-    phase.gpu_seconds, phase.ends_s = due, min(phase.ends_s, clock.epoch_s(when))
-    if phase.gpu_seconds:
-        phase.save()
-    else:
-        phase.delete()
-        movement.phase = None
-    lender = movement.source if movement.kind == Movement.Kind.LOAN else None
-    accounts = [target, lender] if lender else [target]
-    budgets = ledger.Books(cluster).budgets([account.id for account in accounts], period)
-    reason = f"The {movement.kind} of {timezone.localdate(movement.at)} has ended."
+    Phase.objects.filter(pk=movement.phase_id or 0).delete()
+    movement.phase = None
+    if due := min(_passed_gpu_seconds(movement, when), movement.gpu_seconds - went_back):
+        span = entitlement.Span(clock.epoch_s(movement.starts_at), clock.epoch_s(when), due, Phase.Kind.TEMPORARY)
+        movement.phase = Phase.objects.create(budget=budgets[target.id], **span._asdict())
+    movement.save()
+
+    reason = f"The {movement.kind} of {timezone.localdate(movement.at)} {event}."
     details = {"actor": actor, "effective_at": when, "reason": reason}
     if lender:
-        entries = list(ledger.moving(back, budgets[target.id], budgets[lender.id], **details))
+        entries = list(ledger.moving(gpu_seconds, budgets[target.id], budgets[lender.id], **details))
     else:
-        entries = [LedgerEntry(budget=budgets[target.id], kind=LedgerEntry.Kind.EXPIRY, gpu_seconds=-back, **details)]
+        entries = [
+            LedgerEntry(budget=budgets[target.id], kind=LedgerEntry.Kind.EXPIRY, gpu_seconds=-gpu_seconds, **details)
+        ]
     losses = Losses(tree)
     losses.post(cluster, period, entries)
     entitlement.respread([budgets[account.id].pk for account in accounts if account.is_project], period, when)
     metering.reopen_since(cluster, when)
-    movement.settled_at, movement.returned_gpu_seconds = settled_at, back
-    movement.debt_gpu_seconds = movement.gpu_seconds - back if lender else 0
-    movement.save()
     cluster.mark_due()
     nudge([cluster.pk])
 
-    title = f"The {movement.kind} from {movement.source_words} to {target} on {cluster} has ended"
-    text = (
-        f"Of {format_gpu_hours(movement.gpu_seconds)}, {format_gpu_hours(back)} {'went back' if lender else 'expired'}."
-    )
-    text += f" The rest, {format_gpu_hours(movement.debt_gpu_seconds)}, is a debt." * bool(movement.debt_gpu_seconds)
-    after = {"returned_gpu_seconds": back, "debt_gpu_seconds": movement.debt_gpu_seconds}
+    title = f"The {movement.kind} from {movement.source_words} to {target} on {cluster} {event}"
+    whole, back, debt = map(format_gpu_hours, (movement.gpu_seconds, went_back, movement.debt_gpu_seconds))
+    text = f"Of {whole}, {back} {'went back' if lender else 'expired'}."
+    text += f" The rest, {debt}, is a debt." * bool(movement.debt_gpu_seconds)
+    after = {"returned_gpu_seconds": movement.returned_gpu_seconds, "debt_gpu_seconds": movement.debt_gpu_seconds}
     audit.record(actor, "hours.settle", title, account=target, after=after)
     audiences = Audiences(tree)
     people = {person for account in accounts for person in audiences.managers(account)}

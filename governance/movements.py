@@ -19,6 +19,7 @@ from governance.losses import Losses
 from governance.models import Movement
 from notifications.messages import Message
 from notifications.models import Topic
+from scheduling.accounting.past_use import used_until
 from scheduling.analytics.outlook import Outlooks
 from scheduling.clusters.capacity import allocation_of
 from scheduling.cycle.triggers import nudge
@@ -118,8 +119,8 @@ def post(tree: Tree, movements: Sequence[Movement], losses: Losses) -> None:
     when, outlooks = entitlement.effective_at(period), Outlooks(tree, period, cluster)
     check(tree, movements, outlooks)
     temporary, spans = [each for each in movements if each.ends_at], _temporary_spans(movements, when)
-    outlook = outlooks[target.id]
-    slack = outlook.due_gpu_seconds - outlook.used_gpu_seconds
+    used = used_until(target, cluster, period, when) if temporary else 0
+    slack = outlooks[target.id].due_gpu_seconds - used
 
     accounts = {target, *(each.source for each in movements if each.source)}
     budgets = ledger.Books(cluster).budgets([account.id for account in accounts], period)
@@ -143,7 +144,7 @@ def post(tree: Tree, movements: Sequence[Movement], losses: Losses) -> None:
         Phase(budget=budgets[target.id], **span._replace(kind=Phase.Kind.TEMPORARY)._asdict()) for span in spans
     )
     for movement, phase in zip(temporary, phases, strict=True):
-        movement.phase, movement.slack_gpu_seconds = phase, slack
+        movement.phase, movement.slack_gpu_seconds, movement.used_at_start_gpu_seconds = phase, slack, used
     entitlement.respread([budgets[account.id].pk for account in accounts if account.is_project], period, when)
     Movement.objects.bulk_create(movements)
     cluster.mark_due()

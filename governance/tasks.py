@@ -1,7 +1,7 @@
 from celery import shared_task
 
 from budgets import periods
-from governance import alerts, due_events
+from governance import alerts, due_events, loans
 from governance.plans import publishing
 from governance.quarters import boundaries, reminders
 from notifications.faults import set_aside_on_error
@@ -10,6 +10,7 @@ from notifications.faults import set_aside_on_error
 @shared_task
 def keep_dates() -> None:
     due_events.catch_up()
+    loans.resettle_after_late_reports()
     with set_aside_on_error("move the quarters’ edges to the new time zone", "/quarters/"):
         boundaries.follow_zone()
 

@@ -1,3 +1,5 @@
+from datetime import datetime
+
 from django.db import models
 from django.db.models import F, Q
 
@@ -41,6 +43,15 @@ class Movement(models.Model):
     settled_at = models.DateTimeField(null=True, blank=True)
     returned_gpu_seconds = models.PositiveBigIntegerField(default=0, help_text="What has come back, or expired.")
     debt_gpu_seconds = models.PositiveBigIntegerField(default=0, help_text="What the borrower spent and still owes.")
+    repaid_gpu_seconds = models.PositiveBigIntegerField(
+        default=0, help_text="The part of what came back that was repaid."
+    )
+
+    # What the settlement rests on, so that it can be worked out again when use is reported late.
+    used_at_start_gpu_seconds = models.BigIntegerField(null=True, blank=True, help_text="As known at the start.")
+    budget_at_end_gpu_seconds = models.BigIntegerField(null=True, blank=True)
+    due_at_end_gpu_seconds = models.BigIntegerField(null=True, blank=True)
+    last_entry_id = models.BigIntegerField(null=True, blank=True, help_text="It counts the ledger up to this entry.")
 
     class Meta:
         indexes = [
@@ -58,6 +69,15 @@ class Movement(models.Model):
     @property
     def is_running(self) -> bool:
         return self.ends_at is not None and self.settled_at is None
+
+    @property
+    def starts_at(self) -> datetime:
+        return max(self.at, self.period.starts_at)
+
+    @property
+    def lender(self) -> Account | None:
+        """Who gets unused hours back. Those of a top-up expire."""
+        return self.source if self.kind == self.Kind.LOAN else None
 
     @property
     def source_words(self) -> str:

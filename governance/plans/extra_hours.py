@@ -18,7 +18,7 @@ class ExtraHours:
 
     carried: Counter[int] = field(default_factory=Counter)
     borrowed: Counter[int] = field(default_factory=Counter)
-    """Loans and top-ups."""
+    """Loans and top-ups, less repayments. Repaying an earlier quarter's loan makes it negative, and `lent` too."""
     lent: Counter[int] = field(default_factory=Counter)
 
     @classmethod
@@ -28,12 +28,18 @@ class ExtraHours:
             kind=LedgerEntry.Kind.CARRY_IN, budget__cluster=cluster, budget__period=period
         )
         found.carried.update(dict(entries.values_list("budget__account").annotate(Sum("gpu_seconds"))))
-        movements = Movement.objects.filter(cluster=cluster.pk, period=period, kind__in=Movement.TEMPORARY)
-        held = F("gpu_seconds") - F("returned_gpu_seconds")
-        for kind, source_id, target_id, gpu_seconds in movements.values_list("kind", "source", "target", held):
+        movements = Movement.objects.filter(cluster=cluster.pk, period=period)
+        # A repayment counts in the quarter in which it is made, which need not be its loan's.
+        held = F("gpu_seconds") - F("returned_gpu_seconds") + F("repaid_gpu_seconds")
+        temporary = movements.filter(kind__in=Movement.TEMPORARY)
+        for kind, source_id, target_id, gpu_seconds in temporary.values_list("kind", "source", "target", held):
             found.borrowed[target_id] += gpu_seconds
             if kind == Movement.Kind.LOAN:
                 found.lent[source_id] += gpu_seconds
+        repayments = movements.filter(kind=Movement.Kind.REPAYMENT)
+        for borrower_id, lender_id, gpu_seconds in repayments.values_list("source", "target", "gpu_seconds"):
+            found.borrowed[borrower_id] -= gpu_seconds
+            found.lent[lender_id] -= gpu_seconds
         return found
 
     @property

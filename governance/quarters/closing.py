@@ -13,7 +13,7 @@ from budgets.models import FrozenFigures, FrozenPeriod, LedgerEntry, Period, Pha
 from budgets.provisional import Provisional
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
-from governance import due_events
+from governance import due_events, loans
 from governance.audiences import Audiences
 from governance.models import Closing
 from governance.quarters.settlement import CarryOver, Line, Settlement
@@ -50,6 +50,7 @@ def close_quarter(
         raise Conflict(f"A loan of {period} could not be settled. The operators have been told.")
     for cluster in clusters:
         metering.meter(cluster)
+    loans.resettle_after_late_reports()
 
     settlement = Settlement(tree, period, carry_over)
     carried = settlement.total.carried_gpu_seconds

@@ -13,7 +13,7 @@ from budgets.models import Account, LedgerEntry, Period
 from budgets.periods import current_period, period_at
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
-from governance.loans import Position, going_back
+from governance.loans import BudgetPosition, unused_gpu_seconds
 from governance.models import Closing, Movement
 from scheduling.analytics.outlook import Outlook, Outlooks
 from scheduling.clusters.capacity import allocation_of
@@ -144,11 +144,11 @@ class Settlement:
             if budget or used or adjusted:
                 yield Line(account, budget, used, carried, left - carried, max(0, used - budget), adjusted)
 
-    def _end_loans(self, cluster: Cluster, positions: dict[int, Position]) -> None:
+    def _end_loans(self, cluster: Cluster, positions: dict[int, BudgetPosition]) -> None:
         """Change the positions as settling those that still run will, in the same order."""
         at_the_close = {pk: figures for pk, *figures in self.closing.endings} if self.closing else {}
         movements = Movement.objects.filter(period=self.period, cluster=cluster, ends_at__isnull=False)
-        for each in movements.select_related("phase", "cluster").order_by("ends_at", "pk"):
+        for each in movements.select_related("period", "cluster").order_by("ends_at", "pk"):
             each.source = self.tree.get(each.source_id) if each.source_id else None
             each.target = self.tree.get(each.target_id)
             if not each.is_running:
@@ -156,7 +156,7 @@ class Settlement:
                 self.endings.append(Ending(each, *figures))
                 continue
             borrower, is_loan = positions[each.target_id], each.kind == Movement.Kind.LOAN
-            back, _ = going_back(each, borrower, self.period.ends_at)
+            back = unused_gpu_seconds(each, borrower, self.period.ends_at)
             borrower.budget_gpu_seconds -= back
             borrower.due_gpu_seconds -= back
             if is_loan and each.source_id:
@@ -179,9 +179,9 @@ class Settlement:
             )
 
 
-def _at_the_end(outlook: Outlook) -> Position:
+def _at_the_end(outlook: Outlook) -> BudgetPosition:
     """Of a parent, only its reserve."""
     if not outlook.account.is_project:
-        return Position(outlook.reserve_gpu_seconds, 0, 0)
+        return BudgetPosition(outlook.reserve_gpu_seconds, 0, 0)
     due = outlook.due_gpu_seconds + outlook.to_come_gpu_seconds
-    return Position(outlook.budget_gpu_seconds, outlook.projected_gpu_seconds, due)
+    return BudgetPosition(outlook.budget_gpu_seconds, outlook.projected_gpu_seconds, due)

@@ -50,6 +50,8 @@ def set_price(*, actor: User, cluster: Cluster, starts_on: date, per_gpu_hour: D
     if other := Price.objects.exclude(**key).exclude(currency=currency).first():
         raise Refusal(f"The other prices are in {other.currency}, and a lab has one currency.", field="currency")
     before = Price.objects.filter(**key).first()
+    if before and (before.per_gpu_hour, before.currency) == (per_gpu_hour, currency):
+        return before
     _require_unfrozen(cluster, starts_on)
     terms = {"per_gpu_hour": per_gpu_hour, "currency": currency, "set_at": clock.now()}
     price, _ = Price.objects.update_or_create(cluster=cluster, starts_on=starts_on, defaults=terms)
@@ -66,12 +68,11 @@ def remove_price(*, actor: User, price: Price) -> None:
 
 
 def _require_unfrozen(cluster: Cluster, starts_on: date) -> None:
-    """A quarter keeps the prices that it was closed with. Days that had none can still be given one."""
+    """The price of a day in a closed quarter never changes. A day without a price can be given one, once."""
     prices, following = Prices(), cluster.prices.filter(starts_on__gt=starts_on).first()
     for period in Period.objects.filter(closed_at__isnull=False):
         start, end = period.start_of(starts_on), period.start_of(following.starts_on) if following else period.ends_at
-        price = prices.on(cluster, period.date_of(start)) if start < end else None
-        if price and period.closed_at and price.set_at <= period.closed_at:
+        if start < end and prices.on(cluster, period.date_of(start)):
             raise Conflict(f"That would change what {cluster} cost in {period}, which is closed.", field="starts_on")
 
 

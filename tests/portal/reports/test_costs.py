@@ -57,12 +57,19 @@ def test_a_price_replaces_that_of_its_day_is_audited_and_keeps_to_the_labs_curre
             price(lab, amount, day=5, currency=currency)
 
 
-def test_a_closed_quarter_keeps_its_prices_but_days_without_one_can_get_one(lab):
+def test_a_closed_quarter_keeps_its_prices_but_days_without_one_can_get_one_once(lab):
     kept = price(lab, 2, month=2)
     close(lab)
     for change in (lambda: price(lab, 3, month=3), lambda: remove_price(actor=lab.leader, price=kept)):
         with pytest.raises(Conflict, match="2027-Q1, which is closed"):
             change()
     lab.wait(hours=1)
-    price(lab, 10), price(lab, 1), price(lab, 4, month=4)
+    late, _, _ = price(lab, 1), price(lab, 1), price(lab, 4, month=4)
+    for change in (
+        lambda: price(lab, 9),
+        lambda: price(lab, 9, day=9),
+        lambda: remove_price(actor=lab.leader, price=late),
+    ):
+        with pytest.raises(Conflict, match="2027-Q1, which is closed"):
+            change()
     assert [each.per_gpu_hour for each in lab.cluster.prices.all()] == [1, 2, 4]
