@@ -10,7 +10,7 @@ from budgets.errors import Refusal
 from budgets.models import User
 from budgets.tree import Tree
 from portal.auth import throttle, tokens
-from scheduling.jobs import actions
+from scheduling.jobs import actions, edits
 from scheduling.models import Cluster, Job
 
 
@@ -33,7 +33,7 @@ def deactivate(*, actor: User, user: User, successor: User | None = None, reason
     live = list(user.jobs.filter(state__in=Job.LIVE).select_related("project").order_by("pk"))
     kept = [job for job in live if successor and job.job_class in (Job.Class.BATCH, Job.Class.FREE)]
     if successor:
-        actions.hand_over(kept, Access(successor, tree), actor)
+        edits.hand_over(kept, Access(successor, tree), actor)
     for job in live:
         if job.owner_id == user.pk:
             actions.cancel(actor=actor, job=job)

@@ -21,6 +21,8 @@ from scheduling import bulk
 from scheduling.accounting import metering
 from scheduling.accounting.charges import Bill
 from scheduling.engine import SpentPolicy
+from scheduling.jobs import lifecycle
+from scheduling.jobs.lifecycle import JobTransition
 from scheduling.launcher import feed
 from scheduling.models import Attempt, Cluster, Decision, Job
 from scheduling.simulation.run import Schedule, Stay, simulate
@@ -108,8 +110,7 @@ class Past:
             stays[int(stay.job)].append(stay)
             attempts.append(self._attempt(jobs[int(stay.job)], stay, len(stays[int(stay.job)])))
         for name, at_s in schedule.withdrawn.items():
-            job = jobs[int(name)]
-            job.state, job.ended_at, job.end_reason = Job.State.CANCELLED, self._at(at_s), WITHDRAWN
+            lifecycle.move([jobs[int(name)]], JobTransition.WITHDRAW, self._at(at_s), WITHDRAWN)
         Job.objects.bulk_create(jobs.values(), batch_size=1000)
         bulk.insert(Job.clusters.through, ("job_id", "cluster_id"), [(number, self.cluster.pk) for number in jobs])
         Attempt.objects.bulk_create(attempts, batch_size=1000)
@@ -153,7 +154,6 @@ class Past:
     def _attempt(self, job: Job, stay: Stay, number: int) -> Attempt:
         """The attempt for a stay; the job is moved on to where that leaves it."""
         started_at = self._at(stay.start_s)
-        ended_at = self._at(stay.end_s) if stay.end_s < self.horizon_s else None
         attempt = Attempt(
             job=job,
             cluster=self.cluster,
@@ -163,22 +163,17 @@ class Past:
             notice_s=workload.NOTICE_S,
             queued_at=job.queued_at or started_at,
             placed_at=started_at,
-            started_at=started_at,
-            protected_until=self._at(stay.start_s + job.min_runtime_s),
-            ended_at=ended_at,
         )
-        if job.min_runtime_s:
-            attempt.charged_from, attempt.charged_until = started_at, ended_at or started_at
-        if stay.notice_s is not None:
-            attempt.noticed_at = attempt.checkpointed_at = self._at(stay.notice_s)
-            attempt.leave_by, attempt.outcome = self._at(stay.notice_s + workload.NOTICE_S), Attempt.Outcome.PREEMPTED
-        if ended_at is None:
-            job.state, job.queued_at = Job.State.RUNNING, None
-        elif attempt.noticed_at:
-            job.state, job.queued_at = Job.State.QUEUED, ended_at
-        else:
-            attempt.outcome, attempt.exit_code = Attempt.Outcome.COMPLETED, 0
-            job.state, job.queued_at, job.ended_at = Job.State.COMPLETED, None, ended_at
+        lifecycle.move([job], JobTransition.PLACE, started_at)
+        lifecycle.start(attempt, started_at)
+        if stay.notice_s is not None and stay.notice_reason:
+            attempt.checkpointed_at = noticed_at = self._at(stay.notice_s)
+            leave_by = self._at(stay.notice_s + workload.NOTICE_S)
+            lifecycle.give_notice(attempt, noticed_at, leave_by, Attempt.Outcome.PREEMPTED, stay.notice_reason)
+        if stay.end_s < self.horizon_s:
+            attempt.exit_code = None if attempt.outcome else 0
+            lifecycle.end(attempt, Attempt.Outcome(attempt.outcome or Attempt.Outcome.COMPLETED), self._at(stay.end_s))
+            attempt.charged_until = attempt.charged_from and attempt.ended_at
         return attempt
 
     def _recorded(self, attempt: Attempt, stay: Stay, earlier: list[Stay]) -> record.Stay:

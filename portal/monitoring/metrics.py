@@ -67,7 +67,7 @@ def _cycles(clusters: Sequence[Cluster]) -> Iterator[Metric]:
     yield _gauge("cluster_paused", "Whether an operator has paused it.", "cluster", paused)
     failing = [(each, bool(each.failing_since)) for each in clusters]
     yield _gauge("cycle_failing", "Whether its cycles fail, so that nothing starts.", "cluster", failing)
-    aside = [(each, each.jobs_set_aside().count()) for each in clusters]
+    aside = [(each, each.set_aside.in_force().count()) for each in clusters]
     yield _gauge("set_aside_jobs", "Jobs that its cycle has failed on, and leaves out.", "cluster", aside)
     states = EngineState.objects.values_list("cluster__name", "cycled_at", "recent_cycles_ms")
     yield _gauge("cycle_timestamp_seconds", "When its last cycle ran.", "cluster", [each[:2] for each in states])
@@ -101,7 +101,7 @@ def _work(clusters: Sequence[Cluster]) -> Iterator[Metric]:
     }
     overdue = []
     for cluster in clusters:
-        queued = cluster.queued_jobs().values("job_class").order_by()
+        queued = Job.objects.queued_on(cluster).values("job_class").order_by()
         size = F("replicas") * F("gpus_per_replica")
         for row in queued.annotate(queued_jobs=Count("pk"), queued_gpus=Sum(size), since=Min("queued_at")):
             figures[cluster.name, row["job_class"]] |= {**row, "longest_wait_seconds": _age_s(row["since"])}

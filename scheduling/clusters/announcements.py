@@ -27,7 +27,9 @@ def news_of(tree: Tree, cluster: Cluster, title: str, text: str, subject: str) -
     lineages = {above.id for account in accounts for above in tree.lineage(account)}
     people = {user for user, account in Role.objects.values_list("user", "account") if account in lineages}
     people.update(User.objects.filter(is_operator=True).values_list("pk", flat=True))
-    people.update(cluster.among(Job.objects.filter(state__in=Job.LIVE)).values_list("owner", flat=True).distinct())
+    people.update(
+        Job.objects.filter(state__in=Job.LIVE).eligible_for(cluster).values_list("owner", flat=True).distinct()
+    )
     if last := Event.objects.filter(key__startswith=prefix).order_by("pk").last():
         versions = Event.objects.filter(key__startswith=last.key)
         people.update(Notification.objects.filter(event__in=versions).values_list("user", flat=True))
@@ -52,5 +54,7 @@ def concerned_accounts(tree: Tree, cluster: Cluster) -> set[Account]:
     )
     if not (ids := set(budgets.values_list("account", flat=True))):
         return {account for account in tree.in_order if not account.is_archived}
-    ids.update(cluster.among(Job.objects.filter(state__in=Job.LIVE)).values_list("project", flat=True).distinct())
+    ids.update(
+        Job.objects.filter(state__in=Job.LIVE).eligible_for(cluster).values_list("project", flat=True).distinct()
+    )
     return {tree.get(pk) for pk in ids}

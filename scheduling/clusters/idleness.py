@@ -14,8 +14,9 @@ from notifications.models import Topic
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle.triggers import nudge
 from scheduling.engine import Reason
+from scheduling.jobs import lifecycle
 from scheduling.launcher import feed
-from scheduling.models import Attempt, Cluster, Contract, Decision, Job
+from scheduling.models import Attempt, Cluster, Contract, Job
 
 LONGEST_GAP = timedelta(minutes=5)
 """Nothing is assumed about a longer time between two readings."""
@@ -93,10 +94,8 @@ def _act(attempt: Attempt, contract: Contract, now: datetime) -> str:
         attempt.save(update_fields=["protected_until"])
         more = format_duration(warn_s)
         return f"{idle} It has lost its protection, and is stopped if it stays idle for another {more}."
-    attempt.noticed_at, attempt.leave_by = now, now + timedelta(seconds=attempt.notice_s)
-    attempt.outcome, attempt.protected_until = Attempt.Outcome.IDLE, min(now, attempt.protected_until or now)
-    attempt.save(update_fields=["noticed_at", "leave_by", "outcome", "protected_until"])
-    feed.append(
-        attempt.cluster, [feed.entry(Decision.Kind.NOTICE, attempt, now, Reason("idle", idle, {"idle_s": idle_s}))]
-    )
+    attempt.protected_until = min(now, attempt.protected_until or now)
+    attempt.save(update_fields=["protected_until"])
+    leave_by, why = now + timedelta(seconds=attempt.notice_s), Reason("idle", idle, {"idle_s": idle_s})
+    feed.append(attempt.cluster, [lifecycle.give_notice(attempt, now, leave_by, Attempt.Outcome.IDLE, why)])
     return f"{idle} It has been told to leave."

@@ -19,6 +19,7 @@ from scheduling.clusters.inventory import drain_nodes, find_nodes, with_reason
 from scheduling.cycle.triggers import nudge
 from scheduling.engine import Reason
 from scheduling.engine.reasons import counted
+from scheduling.jobs import lifecycle
 from scheduling.launcher import feed
 from scheduling.models import Attempt, Cluster, Job
 
@@ -113,9 +114,8 @@ def stop_in_emergency(*, actor: User, cluster: Cluster, nodes: Collection[str], 
     reason, damage, now = reason.strip(), damage_of(cluster, nodes), clock.now()
     why, kills = Reason("emergency", f"{actor} stopped it in an emergency: {reason}"), []
     for attempt in (each.attempt for each in damage.casualties):
-        if attempt.outcome in _WOULD_GO_ON:
-            attempt.outcome = Attempt.Outcome.EMERGENCY
-        kills.append(feed.kill(attempt, now, why))
+        outcome = Attempt.Outcome.EMERGENCY if attempt.outcome in _WOULD_GO_ON else None
+        kills.append(lifecycle.kill(attempt, now, why, outcome))
     feed.append(cluster, kills)
     if nodes:
         drain_nodes(cluster, find_nodes(cluster, nodes), reason, in_emergency=True)

@@ -23,16 +23,14 @@ from launchers.inventory import Inventory, NodeReport
 from scheduling import bulk
 from scheduling.clusters.announcements import announce
 from scheduling.cycle.triggers import nudge
-from scheduling.engine import Reason
+from scheduling.jobs import lifecycle
 from scheduling.launcher import feed
 from scheduling.models import (
-    Attempt,
     CapacityRecord,
     Cluster,
     Contract,
     EngineState,
     FormerSize,
-    Job,
     Node,
     Nudge,
     Outage,
@@ -246,11 +244,9 @@ def with_reason(reasons: str, reason: str) -> str:
 
 def _return_to_service(actor: User, cluster: Cluster, node: Node) -> None:
     """A test that has not begun is withdrawn. One that runs is left to give its result."""
-    why = Reason("cancelled", f"Withdrawn, because {actor} returned {node} to service before it began.")
-    for attempt in cluster.attempts.filter(job__node_test__node=node, started_at=None, killed_at=None, ended_at=None):
-        attempt.outcome = Attempt.Outcome.CANCELLED
-        Job.objects.filter(pk=attempt.job_id).update(end_reason=why.text)
-        feed.append(cluster, [feed.kill(attempt, clock.now(), why)])
+    why = f"Withdrawn, because {actor} returned {node} to service before it began."
+    placed = cluster.attempts.filter(job__node_test__node=node, started_at=None, killed_at=None, ended_at=None)
+    feed.append(cluster, lifecycle.cancel_running([attempt.job for attempt in placed], clock.now(), why))
     was_stopped, node.drain_reason, node.is_stopped = node.is_stopped, "", False
     node.save(update_fields=["drain_reason", "is_stopped"])
     _record_capacity(cluster)

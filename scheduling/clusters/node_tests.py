@@ -14,6 +14,8 @@ from scheduling.clusters.occupancy import occupancy
 from scheduling.cycle.snapshot import ClusterState
 from scheduling.cycle.triggers import nudge
 from scheduling.engine import Reason
+from scheduling.jobs import lifecycle
+from scheduling.jobs.lifecycle import JobTransition
 from scheduling.jobs.spec import JobRequest, job_from
 from scheduling.launcher import feed
 from scheduling.models import Attempt, Cluster, Decision, Job, Node, NodeTest
@@ -48,13 +50,12 @@ def start_test(
         command=command,
     )
     job, now = job_from(actor, access.tree.root, cluster, [cluster.contract], request), clock.now()
-    job.state, job.queued_at = Job.State.RUNNING, None
     job.save()
     job.clusters.add(cluster)
     NodeTest.objects.create(job=job, node=node, limit_s=limit_s)
-    attempt = job.attempts.create(
-        cluster=cluster, number=1, nodes=[node.name], protection_s=0, notice_s=0, queued_at=now, placed_at=now
-    )
+    attempt = Attempt(job=job, nodes=[node.name], protection_s=0, notice_s=0, queued_at=now, placed_at=now)
+    lifecycle.place(cluster, [attempt])
+    job.refresh_from_db()
     why = f"{actor} is testing {node}, which is drained, for at most {format_duration(limit_s)}. Nobody is charged."
     feed.append(cluster, [feed.entry(Decision.Kind.START, attempt, now, Reason("node-test", why))])
     nudge([cluster.pk])
@@ -66,13 +67,13 @@ def end_tests(state: ClusterState) -> Iterator[Decision]:
     """Kill those that have had their time. One that the cluster would not start is not tried again."""
     for test in state.tests:
         if (attempt := state.watched.get(test.job_id)) is None:
-            Job.objects.filter(pk=test.job_id, state__in=Job.LIVE).update(
-                state=Job.State.FAILED, ended_at=state.now, queued_at=None, end_reason="The cluster did not start it."
-            )
+            waiting = list(Job.objects.filter(pk=test.job_id, state__in=Job.WAITING))
+            lifecycle.move(waiting, JobTransition.ABANDON, state.now, "The cluster did not start it.")
         elif not attempt.killed_at and limit_of(test, attempt) <= state.now:
-            attempt.outcome = Attempt.Outcome.EXPIRED
             why = f"This test has reached its limit of {format_duration(test.limit_s)}."
-            yield feed.kill(attempt, state.now, Reason("limit", why, {"limit_s": test.limit_s}))
+            yield lifecycle.kill(
+                attempt, state.now, Reason("limit", why, {"limit_s": test.limit_s}), Attempt.Outcome.EXPIRED
+            )
 
 
 def limit_of(test: NodeTest, attempt: Attempt) -> datetime:

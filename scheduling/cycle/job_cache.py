@@ -63,7 +63,7 @@ def queued(cluster: Cluster, tree: Tree, contracts: Contracts, left_out: frozens
     kept, now_s = _queues.get(cluster.identity), time.monotonic()
     if kept is None or kept.terms != terms or now_s > kept.read_whole_s + REREAD_EVERY_S:
         changes, _ = _changes(cluster, SLOWEST_COMMIT_S)
-        records, read_whole_s = read(cluster.queued_jobs()), now_s
+        records, read_whole_s = read(Job.objects.queued_on(cluster)), now_s
     else:
         changes, since = _changes(cluster, now_s - kept.read_s + SLOWEST_COMMIT_S)
         records, read_whole_s = kept.records.copy(), kept.read_whole_s

@@ -31,7 +31,7 @@ REST_PER_WORK = 4
 def queue_of(cluster: Cluster, job_ids: Collection[int] | None = None) -> Sequence[Standing]:
     """The waiting jobs, or some of them, in the engine's order. Pass a page of the whole queue to `with_jobs`."""
     if cluster.failing_since:
-        waiting = cluster.queued_jobs().order_by("queued_at", "pk").values_list("pk", flat=True)
+        waiting = Job.objects.queued_on(cluster).order_by("queued_at", "pk").values_list("pk", flat=True)
         places = enumerate(waiting if job_ids is None else waiting.filter(pk__in=job_ids), 1)
         return _unless_halted(cluster, [Standing(job_id=pk, cluster=cluster, place=place) for place, pk in places])
     if not _is_stored(cluster):
@@ -42,7 +42,7 @@ def queue_of(cluster: Cluster, job_ids: Collection[int] | None = None) -> Sequen
     found = list(stored.filter(job__in=job_ids))
     if others := set(job_ids) - {each.job_id for each in found}:
         text, place = "It has just joined the queue, and its place is being worked out.", cluster.standings.count() + 1
-        newcomers = cluster.queued_jobs().filter(pk__in=others).values_list("pk", flat=True)
+        newcomers = Job.objects.queued_on(cluster).filter(pk__in=others).values_list("pk", flat=True)
         found += [Standing(job_id=pk, cluster=cluster, place=place, code="new", text=text) for pk in newcomers]
     return _unless_halted(cluster, found)
 
@@ -56,7 +56,7 @@ def standings_of(job: Job) -> list[Standing]:
 
 def soonest_of(cluster: Cluster, jobs: QuerySet[Job]) -> Standing | None:
     """Of these jobs, the one that should start there first."""
-    waiting = cluster.among(jobs.filter(state=Job.State.QUEUED))
+    waiting = jobs.filter(state=Job.State.QUEUED).eligible_for(cluster)
     if _is_stored(cluster):
         stored = cluster.standings.filter(job__in=jobs.filter(state=Job.State.QUEUED))
         first = stored.order_by(F("starts_at").asc(nulls_last=True), "place").values_list("job", flat=True)[:1]
@@ -72,7 +72,9 @@ def queue_below(cluster: Cluster, account: Account | None) -> Sequence[Standing]
         return queue_of(cluster)
     projects = Tree.load().projects(account)
     if not _is_stored(cluster):
-        return queue_of(cluster, set(cluster.queued_jobs().filter(project__in=projects).values_list("pk", flat=True)))
+        return queue_of(
+            cluster, set(Job.objects.queued_on(cluster).filter(project__in=projects).values_list("pk", flat=True))
+        )
     stored = cluster.standings.filter(job__state=Job.State.QUEUED, job__project__in=projects)
     order = ("-promised", "-job__priority", "place") if account.is_project else ("place",)
     return cast(Sequence[Standing], stored.order_by(*order))
@@ -163,7 +165,7 @@ def _worked_out(cluster: Cluster, state: snapshot.ClusterState, job_ids: Collect
         )
         for job_id, each in state.engine.explain(state.snapshot.now, jobs=jobs).items()
     ]
-    for row in cluster.jobs_set_aside().filter(job__state=Job.State.QUEUED):
+    for row in cluster.set_aside.in_force().filter(job__state=Job.State.QUEUED):
         if job_ids is None or row.job_id in job_ids:
             place, why = len(state.snapshot.queued) + 1, row.reason
             standings.append(Standing(job_id=row.job_id, cluster=cluster, place=place, code=why.code, text=why.text))

@@ -8,7 +8,6 @@ from functools import partial
 from uuid import UUID
 
 from django.db import InterfaceError, OperationalError, transaction
-from django.db.models import Max
 
 from budgets import clock
 from scheduling import engine
@@ -19,8 +18,9 @@ from scheduling.cycle.set_aside import find_culprit, set_aside
 from scheduling.cycle.snapshot import ClusterState
 from scheduling.cycle.triggers import nudge
 from scheduling.engine import Notice, Reason, Start
+from scheduling.jobs import lifecycle
 from scheduling.launcher import feed
-from scheduling.models import Attempt, Cluster, Decision, EngineState, Job, JobNote
+from scheduling.models import Attempt, Cluster, Decision, EngineState, JobNote
 
 LONGEST_PAUSE_S = 10
 RECENT_CYCLES = 100
@@ -161,12 +161,9 @@ def _start(cluster: Cluster, state: ClusterState, starts: Sequence[Start]) -> It
         return
     queued = {job.id: job for job in state.snapshot.queued}
     job_ids = [start.job for start in starts]
-    earlier = dict(Attempt.objects.filter(job__in=job_ids).values_list("job").annotate(Max("number")).order_by())
-    attempts = Attempt.objects.bulk_create(
+    attempts = [
         Attempt(
             job_id=start.job,
-            cluster=cluster,
-            number=earlier.get(start.job, 0) + 1,
             nodes=list(start.nodes),
             protection_s=start.protected_until - state.snapshot.now,
             notice_s=queued[start.job].notice_s,
@@ -174,8 +171,8 @@ def _start(cluster: Cluster, state: ClusterState, starts: Sequence[Start]) -> It
             placed_at=state.now,
         )
         for start in starts
-    )
-    Job.objects.filter(pk__in=job_ids).update(state=Job.State.RUNNING, cluster=cluster, queued_at=None)
+    ]
+    lifecycle.place(cluster, attempts)
     nudge(Cluster.objects.filter(eligible_jobs__in=job_ids).exclude(pk=cluster.pk).values_list("pk", flat=True))
     for start, attempt in zip(starts, attempts, strict=True):
         yield feed.entry(Decision.Kind.START, attempt, state.now, start.reason)
@@ -189,18 +186,15 @@ def _give_notice(state: ClusterState, notices: Sequence[Notice]) -> Iterator[Dec
         {each.job_id: each for each in victims.select_related("job__project").defer(*ONLY_FOR_THE_LAUNCHER)}
     )
     for notice in notices:
-        attempt = state.watched[notice.job]
-        attempt.noticed_at, attempt.leave_by = state.now, clock.moment(notice.leave_by)
-        attempt.outcome = Attempt.Outcome.EXPIRED if notice.final else Attempt.Outcome.PREEMPTED
-        attempt.notice_s = max(0, notice.leave_by - state.snapshot.now)
-        attempt.save(update_fields=["noticed_at", "leave_by", "notice_s", "outcome"])
-        yield feed.entry(Decision.Kind.NOTICE, attempt, state.now, notice.reason, notice.for_job)
+        attempt, leave_by = state.watched[notice.job], clock.moment(notice.leave_by)
+        outcome = Attempt.Outcome.EXPIRED if notice.final else Attempt.Outcome.PREEMPTED
+        yield lifecycle.give_notice(attempt, state.now, leave_by, outcome, notice.reason, notice.for_job)
 
 
 def _kill_overstayers(state: ClusterState) -> Iterator[Decision]:
     for attempt in state.watched.values():
         if attempt.leave_by and attempt.leave_by < state.now and not attempt.killed_at:
-            yield feed.kill(attempt, state.now, Reason("notice_ran_out", "Its notice has run out."))
+            yield lifecycle.kill(attempt, state.now, Reason("notice_ran_out", "Its notice has run out."))
 
 
 def _set_timer(cluster: Cluster, state: ClusterState) -> None:

@@ -26,7 +26,7 @@ def find_culprit(cluster: Cluster, fails_without: Callable[[Collection[int]], bo
     cycle passes without it, because that holds up nobody.
     """
     running = list(cluster.attempts.filter(ended_at=None).order_by("job").values_list("job", flat=True))
-    waiting = list(cluster.queued_jobs().order_by("pk").values_list("pk", flat=True))
+    waiting = list(Job.objects.queued_on(cluster).order_by("pk").values_list("pk", flat=True))
     if fails_without([*running, *waiting]):
         return None
 
@@ -51,9 +51,9 @@ def set_aside(cluster: Cluster, causes: Mapping[int, str]) -> None:
 
 def _waiting_beside_many(cluster: Cluster) -> list[int]:
     """Finding the thousand faulty jobs of an array one by one would stop the cluster for hours."""
-    aside = cluster.jobs_set_aside().filter(job__state=Job.State.QUEUED).order_by()
+    aside = cluster.set_aside.in_force().filter(job__state=Job.State.QUEUED).order_by()
     groups = aside.values_list("job__owner", "job__project").annotate(jobs=Count("pk")).filter(jobs__gte=LIKE_FAULTS)
-    others = cluster.queued_jobs().exclude(pk__in=aside.values("job")).values_list("pk", flat=True)
+    others = Job.objects.queued_on(cluster).exclude(pk__in=aside.values("job")).values_list("pk", flat=True)
     return [pk for owner, project, _ in groups for pk in others.filter(owner=owner, project=project)]
 
 

@@ -1,7 +1,9 @@
-"""What people do to a job after it has been submitted."""
+"""Cancelling, holding and releasing jobs, and setting their priority: for one job or for many."""
 
-from collections.abc import Sequence
-from datetime import timedelta
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
 
 from django.db import transaction
 
@@ -9,182 +11,108 @@ from budgets import clock
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import User
-from budgets.units import format_duration, format_gpu_hours
-from scheduling.clusters.contracts import Contracts
-from scheduling.cycle import snapshot
-from scheduling.cycle.triggers import nudge
-from scheduling.engine import Reason
-from scheduling.jobs.admission import Fit, Fits
+from scheduling.jobs import lifecycle, lookup, permissions
+from scheduling.jobs.lifecycle import JobTransition
+from scheduling.jobs.spec import MAX_PRIORITY
 from scheduling.launcher import feed
-from scheduling.models import Attempt, Cluster, Job, JobNote
+from scheduling.models import Cluster, Decision, Job, JobNote
 
-WAITING = (Job.State.QUEUED, Job.State.HELD)
-
-
-def find_job(job_id: int, *, field: str) -> Job:
-    if job := Job.objects.filter(pk=job_id).first():
-        return job
-    raise Refusal(f"There is no job {job_id}.", field=field)
+NAMED_SKIPPED = 3
 
 
-def may_control(access: Access, job: Job) -> bool:
-    return job.owner_id == access.user.pk or access.manages(job.project)
+class Action(StrEnum):
+    CANCEL = "cancel"
+    HOLD = "hold"
+    RELEASE = "release"
+    PRIORITY = "priority"
 
 
-def require_control(access: Access, job: Job) -> None:
-    if not may_control(access, job):
-        raise Forbidden("Only its owner or a manager of its project can change a job.")
+_TRANSITIONS = {Action.HOLD: JobTransition.HOLD, Action.RELEASE: JobTransition.RELEASE}
+_DONE = {Action.CANCEL: "Cancelled", Action.HOLD: "Held", Action.RELEASE: "Released"}
 
 
-def may_cancel(access: Access, job: Job) -> bool:
-    return may_control(access, job) or access.is_operator
+@dataclass(frozen=True)
+class BulkResult:
+    action: Action
+    changed: list[int]
+    skipped_states: Mapping[int, str]
+    """By job, the state that ruled the action out."""
 
+    @property
+    def skipped(self) -> list[int]:
+        return sorted(self.skipped_states)
 
-def may_replace(access: Access, job: Job) -> bool:
-    """Anybody else would take the job over, and lack its environment."""
-    return job.owner_id == access.user.pk and not job.key
-
-
-def may_see_details(access: Access, job: Job) -> bool:
-    """Its command, environment and logs are for its project alone."""
-    return job.owner_id == access.user.pk or access.belongs_to(job.project)
+    @property
+    def summary(self) -> str:
+        count, named = len(self.changed), self.skipped[:NAMED_SKIPPED]
+        text = f"{_DONE.get(self.action, 'Changed the priority of')} {count:,} job{'s' * (count != 1)}."
+        if not named:
+            return text
+        more = [f"and {len(self.skipped_states) - len(named):,} more"] * (len(self.skipped_states) > len(named))
+        return f"{text} Not changed: {', '.join([*(f'job {pk} ({self.skipped_states[pk]})' for pk in named), *more])}."
 
 
 @transaction.atomic
 def cancel(*, actor: User, job: Job) -> Job:
     """A waiting job ends at once; a running one is killed, and ends when its launcher says so."""
-    if not may_cancel(Access(actor), job):
+    if not permissions.may_cancel(Access(actor), job):
         raise Forbidden("Only its owner, a manager of its project or an operator can cancel a job.")
-    return end(job, f"Cancelled by {actor}.")
+    return cancel_with_reason(job, f"Cancelled by {actor}.")
 
 
-def end(job: Job, why: str) -> Job:
-    reason, attempt = Reason("cancelled", why), lock(job)
-    if job.state == Job.State.CANCELLED or (attempt and attempt.outcome == Attempt.Outcome.CANCELLED):
-        return job
-    if job.state not in Job.LIVE:
+def cancel_with_reason(job: Job, why: str) -> Job:
+    """It checks no permission. Cancelling a job twice is harmless."""
+    lookup.lock_job(job)
+    if job.state in Job.LIVE:
+        _cancel([job], why)
+    elif job.state != Job.State.CANCELLED:
         raise Conflict(f"Job {job.pk} has already ended: it is {job.state}.")
-    job.end_reason = reason.text
-    if attempt:
-        attempt.outcome = Attempt.Outcome.CANCELLED
-        feed.append(attempt.cluster, [feed.kill(attempt, clock.now(), reason)])
+    return job
+
+
+@transaction.atomic
+def act_on_many(
+    *, actor: User, action: Action, job_ids: Sequence[int], priority: int | None = None, state: str = ""
+) -> BulkResult:
+    """If the actor may not change one of the jobs, none is changed. With a `state`, jobs in another are skipped."""
+    access, chosen = Access(actor), lookup.lock_jobs(job_ids)
+    if action is Action.PRIORITY and (priority is None or abs(priority) > MAX_PRIORITY):
+        raise Refusal(f"Priority must lie between {-MAX_PRIORITY:,} and {MAX_PRIORITY:,}.", field="priority")
+    may = permissions.may_cancel if action is Action.CANCEL else permissions.may_control
+    if foreign := [job.pk for job in chosen if not may(access, job)]:
+        raise Forbidden(f"Only its owner or a manager of its project can change job {foreign[0]}. Nothing was changed.")
+    transition = _TRANSITIONS.get(action)
+    sources = lifecycle.JOB_TRANSITIONS[transition].sources if transition else Job.LIVE
+    jobs = [job for job in chosen if job.state in sources and state in ("", job.state)]
+    ids, text = [job.pk for job in jobs], f"{_DONE.get(action, f'Set to {priority}')} by {actor}."
+    if action is Action.CANCEL:
+        _cancel(jobs, text)
     else:
-        job.state, job.ended_at = Job.State.CANCELLED, clock.now()
-    job.save(update_fields=["state", "ended_at", "end_reason"])
-    return job
+        if transition:
+            lifecycle.move(jobs, transition, clock.now())
+        else:
+            Job.objects.filter(pk__in=ids).update(priority=priority)
+        code = _DONE.get(action, "priority").lower()
+        JobNote.objects.bulk_create(JobNote(job_id=pk, code=code, text=text) for pk in ids)
+    return BulkResult(action, ids, {job.pk: job.state for job in set(chosen) - set(jobs)})
 
 
-@transaction.atomic
-def renew(*, actor: User, job: Job, protection_s: int | None = None) -> Job:
-    """Protect a session afresh from now, if its project would win the GPUs again."""
-    require_control(access := Access(actor), job)
-    attempt = lock(job)
-    if job.job_class != Job.Class.SESSION:
-        raise Refusal(f"Only a session is renewed, and job {job.pk} is a {job.job_class} job.")
-    attempt = _settled(job, attempt)
-    protection_s = job.min_runtime_s if protection_s is None else protection_s
-    limit_s = Contracts(attempt.cluster).of(job.project_id).session_limit_s
-    if protection_s > limit_s:
-        raise Refusal(f"A session is renewed for at most {format_duration(limit_s)}.", field="protection_s")
-    state = snapshot.load(attempt.cluster)
-    until = state.now + timedelta(seconds=protection_s)
-    if attempt.protected_until and until <= attempt.protected_until:
-        raise Refusal("It is protected for at least that long already.", field="protection_s")
-    if objection := state.engine.consider_renewal(job.pk, protection_s, state.snapshot.now):
-        raise Conflict(objection.text)
-    attempt.protected_until = until
-    attempt.save(update_fields=["protected_until"])
-    text = f"Renewed by {actor} for {format_duration(protection_s)}."
-    _note_with_cost(job, "renewed", text, protection_s, [Fits(access.tree).on(job.project, attempt.cluster)])
-    return job
-
-
-@transaction.atomic
-def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
-    """Make a free job a batch job. One that runs stays where it is, if it would win those GPUs as a new job."""
-    require_control(access := Access(actor), job)
-    attempt = lock(job)
-    if job.job_class != Job.Class.FREE:
-        raise Refusal(f"Only a free job is upgraded, and job {job.pk} is a {job.job_class} job.")
-    if min_runtime_s <= 0:
-        raise Refusal("A batch job needs a minimum runtime.", field="min_runtime_s")
-    now = clock.now()
-    job.job_class, job.min_runtime_s = Job.Class.BATCH, min_runtime_s
-    fits = Fits(access.tree)
-    checked = [fits.of(job, cluster) for cluster in job.clusters.all()]
-    if job.state in WAITING:
-        job.queued_at = job.queued_at and max(now, job.queued_at)
-    else:
-        attempt = _settled(job, attempt)
-        state = snapshot.load(attempt.cluster)
-        if objection := state.engine.consider_upgrade(job.pk, min_runtime_s, state.snapshot.now):
-            raise Conflict(objection.text)
-        attempt.charged_from = attempt.charged_until = state.now
-        attempt.protection_s, attempt.notice_s = min_runtime_s, Contracts(attempt.cluster).of(job.project_id).notice_s
-        attempt.protected_until = state.now + timedelta(seconds=min_runtime_s)
-        attempt.save()
-    job.save(update_fields=["job_class", "min_runtime_s", "protection_grant", "queued_at"])
-    text = f"Upgraded by {actor} to a batch job, charged from now and protected for {format_duration(min_runtime_s)}."
-    where = [fit for fit in checked if attempt is None or fit.cluster == attempt.cluster]
-    _note_with_cost(job, "upgraded", text, min_runtime_s, where)
-    return job
-
-
-def _note_with_cost(job: Job, code: str, text: str, protection_s: int, fits: Sequence[Fit]) -> None:
-    cost = job.gpus * protection_s
-    granted = cost * (job.state == Job.State.RUNNING)
-    warnings = filter(None, (fit.budget_warning(cost, max(0, fit.committed_gpu_seconds - granted)) for fit in fits))
-    text = " ".join([text, f"That protection costs {format_gpu_hours(cost)}.", *warnings])
-    JobNote.objects.create(job=job, code=code, text=text)
-
-
-@transaction.atomic
-def report_checkpoint(*, actor: User, job: Job) -> Job:
-    """A job that has just saved its work loses least if it is preempted, and a fault refunds back to here."""
-    require_control(Access(actor), job)
-    attempt = lock(job)
-    if attempt is None:
-        raise Conflict(f"Job {job.pk} is not running.")
-    attempt.note_checkpoint(clock.now())
-    attempt.save(update_fields=["checkpointed_at", "checkpoints"])
-    return job
-
-
-def hand_over(jobs: Sequence[Job], successor: Access, actor: User) -> None:
-    """Give unfinished jobs another owner. The caller holds the locks of their clusters."""
-    for job in jobs:
-        if not successor.belongs_to(job.project):
-            raise Refusal(
-                f"{successor.user} is not a member of {job.project}, where job {job.pk} runs.", field="successor"
-            )
-    notes = []
-    for job in jobs:
-        notes.append(
-            JobNote(job=job, code="handed-over", text=f"Handed over by {actor}, from {job.owner} to {successor.user}.")
-        )
-        job.owner = successor.user
-    Job.objects.filter(pk__in=[job.pk for job in jobs]).update(owner=successor.user)
-    JobNote.objects.bulk_create(notes)
-
-
-def lock(job: Job) -> Attempt | None:
-    """Hold every cluster that could start or end the job, read it afresh, and return its live attempt."""
-    clusters: dict[int, Cluster] = {cluster.pk: cluster for cluster in job.clusters.order_by("pk")}
-    for cluster in clusters.values():
-        cluster.lock()
-    nudge(clusters)
+def act_on_one(*, actor: User, action: Action, job: Job, priority: int | None = None) -> Job:
+    """Holding a held job, or releasing a queued one, is harmless."""
+    result = act_on_many(actor=actor, action=action, job_ids=[job.pk], priority=priority)
     job.refresh_from_db()
-    attempt = job.attempts.filter(ended_at=None).first()
-    if attempt:
-        attempt.cluster = clusters[attempt.cluster_id]
-    return attempt
+    if result.skipped and not (action in _TRANSITIONS and job.state in Job.WAITING):
+        only = {Action.HOLD: "a waiting job can be held", Action.RELEASE: "a held job can be released"}
+        raise Conflict(f"Job {job.pk} is {job.state}, and only {only.get(action, 'an unfinished job has a priority')}.")
+    return job
 
 
-def _settled(job: Job, attempt: Attempt | None) -> Attempt:
-    if attempt is None or attempt.started_at is None:
-        raise Conflict(f"Job {job.pk} is not running.")
-    if attempt.leave_by:
-        raise Conflict(f"Job {job.pk} has been given notice already.")
-    if halt := attempt.cluster.halt:
-        raise Conflict(f"{halt.text} No more protection is granted there for now.")
-    return attempt
+def _cancel(jobs: Sequence[Job], why: str) -> None:
+    """The jobs are unfinished, and the caller holds the locks of their clusters."""
+    now, running = clock.now(), [job for job in jobs if job.state == Job.State.RUNNING]
+    lifecycle.move([job for job in jobs if job.state in Job.WAITING], JobTransition.WITHDRAW, now, why)
+    kills: dict[int, list[Decision]] = defaultdict(list)
+    for kill in lifecycle.cancel_running(running, now, why):
+        kills[kill.attempt.cluster_id].append(kill)
+    for cluster in Cluster.objects.filter(pk__in=kills):
+        feed.append(cluster, kills[cluster.pk])

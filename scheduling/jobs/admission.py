@@ -129,7 +129,7 @@ def check_terms(job: Job, cluster: Cluster, contract: Contract, replacing: int |
 def _others_like(job: Job, cluster: Cluster, replacing: int | None) -> QuerySet[Job]:
     """Its owner's other jobs of its class that run on the cluster, or wait and may start there."""
     others = job.owner.jobs.filter(job_class=job.job_class, state__in=Job.LIVE).exclude(pk=replacing or job.pk)
-    return cluster.among(others.filter(Q(cluster=cluster) | ~Q(state=Job.State.RUNNING)))
+    return others.filter(Q(cluster=cluster) | ~Q(state=Job.State.RUNNING)).eligible_for(cluster)
 
 
 def _debugging_gpu_seconds(job: Job, cluster: Cluster, replacing: int | None) -> int:

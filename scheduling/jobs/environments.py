@@ -8,8 +8,9 @@ from django.db import transaction
 from budgets import clock, encryption
 from budgets.errors import Refusal
 from budgets.models import User
-from scheduling.jobs import arrays, notifications
-from scheduling.launcher.events import Outcomes
+from scheduling.jobs import arrays, lifecycle, notifications
+from scheduling.jobs.lifecycle import JobTransition
+from scheduling.launcher.events import AttemptRecorder
 from scheduling.models import Attempt, Cluster, Decision, Job, JobNote
 
 HIDDEN = "[hidden]"
@@ -51,7 +52,7 @@ def hide_in_output(job: Job, attempts: Sequence[Attempt], user: User) -> None:
 
 
 def refuse_hidden(environment: Mapping[str, str]) -> None:
-    """A copy of a job must not run with the stand-ins for values that its submitter could not see."""
+    """A copy of a job must not run with the placeholders for values that its submitter could not see."""
     if names := [name[:60] for name, value in environment.items() if value == HIDDEN]:
         listed = ", ".join([*names[:8], *["…"] * (len(names) > 8)])
         raise Refusal(
@@ -98,15 +99,13 @@ def _withdraw(cluster: Cluster, decision: Decision) -> None:
     decision.kind, decision.reason_code, decision.reason = Decision.Kind.KILL, "no-key", NO_KEY
     decision.save(update_fields=["kind", "reason_code", "reason"])
     if not attempt.ended_at:
-        outcomes, attempt.message = Outcomes(cluster), NO_KEY
-        outcomes.end(attempt, Attempt.Outcome.REFUSED, clock.now())
-        outcomes.commit()
+        recorder, attempt.message = AttemptRecorder(cluster), NO_KEY
+        recorder.end(attempt, Attempt.Outcome.REFUSED, clock.now())
+        recorder.commit()
         _hold([attempt.job] if attempt.job.state == Job.State.QUEUED else [])
 
 
 def _hold(jobs: Sequence[Job]) -> None:
-    for job in jobs:
-        job.state, job.queued_at = Job.State.HELD, None
-        job.save(update_fields=["state", "queued_at"])
+    lifecycle.move(jobs, JobTransition.HOLD, clock.now())
     JobNote.objects.bulk_create([JobNote(job=job, code="held", text=HELD) for job in jobs], batch_size=1000)
     notifications.tell_of_holds(jobs, HELD)

@@ -120,7 +120,7 @@ class _Tries:
 
     def _first_in_its_project(self) -> Iterator[Offer]:
         job = self.job
-        others = self.standing.cluster.among(job.project.jobs.filter(ended_at=None, state=Job.State.QUEUED))
+        others = job.project.jobs.filter(ended_at=None, state=Job.State.QUEUED).eligible_for(self.standing.cluster)
         top = others.exclude(pk=job.pk).aggregate(top=Max("priority"))["top"]
         if top is not None and job.priority <= top < MAX_PRIORITY:
             yield f"With priority {top + 1}, ahead of its own project's jobs and nobody else's", {"priority": top + 1}

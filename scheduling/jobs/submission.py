@@ -7,7 +7,7 @@ from functools import cache, cached_property
 
 from django.db import transaction
 
-from budgets import database
+from budgets import clock, database
 from budgets.access import Access
 from budgets.accounts import find_project
 from budgets.errors import Conflict, Forbidden, Refusal
@@ -16,8 +16,9 @@ from budgets.units import HOUR_S, format_duration, format_gpu_hours
 from scheduling import bulk
 from scheduling.clusters.inventory import find_cluster
 from scheduling.cycle.triggers import nudge
-from scheduling.jobs import actions, arrays, commands
+from scheduling.jobs import actions, arrays, commands, lifecycle, lookup, permissions
 from scheduling.jobs.admission import Fit, Fits
+from scheduling.jobs.lifecycle import JobTransition
 from scheduling.jobs.spec import INTERACTIVE, JobRequest, job_from
 from scheduling.models import Cluster, Job
 
@@ -108,10 +109,10 @@ def submit(*, actor: User, request: JobRequest) -> Quote:
     old = Job.objects.filter(pk=request.replaces).first() if request.replaces else None
     if old:
         # From here on no cycle starts it, so either it runs or its replacement does.
-        actions.lock(old)
+        lookup.lock_job(old)
     [queued] = _queue([Desk(actor).quote(request)])
     if old:
-        actions.end(old, f"Replaced by {'array' if queued.jobs > 1 else 'job'} {queued.job.pk}.")
+        actions.cancel_with_reason(old, f"Replaced by {'array' if queued.jobs > 1 else 'job'} {queued.job.pk}.")
         queued.job.notes.create(code="replacement", text=f"It replaces job {old.pk}.")
     return queued
 
@@ -146,9 +147,7 @@ def _begin(actor: User) -> None:
 
 def _queue(accepted: Sequence[Quote]) -> list[Quote]:
     _check_limits(accepted)
-    for each in accepted:
-        if each.request.held:
-            each.job.state, each.job.queued_at = Job.State.HELD, None
+    lifecycle.move([each.job for each in accepted if each.request.held], JobTransition.HOLD, clock.now())
     groups = [(each, arrays.members(each.job, each.request.copies, each.request.sweep)) for each in accepted]
     Job.objects.bulk_create([job for _, made in groups for job in made])
     for first, *others in (made for _, made in groups if len(made) > 1):
@@ -208,10 +207,10 @@ class Desk:
         """Refuses a job that cannot be replaced, and warns of what is lost with one that can."""
         if job_id is None:
             return []
-        old = actions.find_job(job_id, field="replaces")
-        if not actions.may_replace(self.access, old):
+        old = lookup.find_job(job_id, field="replaces")
+        if not permissions.may_replace(self.access, old):
             raise Forbidden("Only its owner replaces a job, and only one that was submitted to Tranche.")
-        if old.state not in actions.WAITING:
+        if old.state not in Job.WAITING:
             raise Conflict(f"Job {old.pk} is {old.state}, and only a waiting job is replaced. Nothing was submitted.")
         has_run = old.attempts.exclude(started_at=None).exists()
         return [f"Job {old.pk} has run before, and the new job will not find what it saved under its number."] * has_run

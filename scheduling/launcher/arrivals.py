@@ -50,7 +50,7 @@ def report(cluster: Cluster, *, epoch: int, arrivals: Sequence[Arrival], present
     if present is not None:
         live = dict(born_here.filter(state__in=Job.LIVE).values_list("key", "pk"))
         for job in Job.objects.filter(pk__in=[live[key] for key in live.keys() - {*present, *new}]).order_by("pk"):
-            actions.end(job, WITHDRAWN)
+            actions.cancel_with_reason(job, WITHDRAWN)
         others = sorted(set(present) - live.keys())
         for start in range(0, len(others), _KEYS_AT_ONCE):
             ended = born_here.filter(key__in=others[start : start + _KEYS_AT_ONCE]).values_list("key", "end_reason")

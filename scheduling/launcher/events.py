@@ -6,14 +6,14 @@ from datetime import datetime, timedelta
 from django.db import transaction
 
 from budgets import clock
-from budgets.errors import Conflict, Refusal
+from budgets.errors import Refusal
 from launchers.protocol import Event, EventKind
 from scheduling.accounting import metering
 from scheduling.accounting.charges import Bill
 from scheduling.accounting.outside_use import recording
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle.triggers import nudge
-from scheduling.jobs import notifications
+from scheduling.jobs import lifecycle, notifications
 from scheduling.launcher import feed
 from scheduling.models import Attempt, Cluster, Job
 
@@ -21,9 +21,6 @@ Outcome = Attempt.Outcome
 
 # A smaller difference between the clocks cannot be told from a slow request.
 CLOCK_TOLERANCE_S = 30
-MAX_FAULTS = 10
-FIRST_BACK_OFF_S = 10
-LONGEST_BACK_OFF_S = 600
 
 
 @transaction.atomic
@@ -36,27 +33,16 @@ def record_events(cluster: Cluster, *, epoch: int, sent_at: datetime, events: Se
     cluster.lock()
     feed.require_lease(cluster, epoch)
     attempts = cluster.attempts.select_related("job").in_bulk({event.attempt for event in events})
-    outcomes = Outcomes(cluster)
+    recorder = AttemptRecorder(cluster)
     for event in sorted(events, key=lambda event: (event.at, list(EventKind).index(event.kind))):
         if event.attempt in attempts:
-            outcomes.apply(attempts[event.attempt], event, offset_s)
-    outcomes.commit()
+            recorder.apply(attempts[event.attempt], event, offset_s)
+    recorder.commit()
     return sorted({event.attempt for event in events} - attempts.keys())
 
 
-@transaction.atomic
-def record_checkpoint(attempt: Attempt) -> None:
-    """The attempt itself says that it has just saved its work."""
-    attempt.cluster.lock()
-    attempt.refresh_from_db(fields=["ended_at", "checkpointed_at", "checkpoints"])
-    if attempt.ended_at:
-        raise Conflict(f"This attempt of job {attempt.job_id} has ended.")
-    attempt.note_checkpoint(clock.now())
-    attempt.save(update_fields=["checkpointed_at", "checkpoints"])
-
-
-class Outcomes:
-    """Starts and ends attempts, with their charges and their jobs' fate. The caller holds the cluster's lock."""
+class AttemptRecorder:
+    """Records starts and ends of attempts, and posts their charges on `commit`. The caller holds the cluster's lock."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
@@ -88,8 +74,7 @@ class Outcomes:
             self.end(attempt, _outcome(attempt, event), at, refund=event.kind is EventKind.LOST)
 
     def end(self, attempt: Attempt, outcome: Outcome, at: datetime, *, refund: bool = False) -> None:
-        was_cancelled = attempt.outcome == Outcome.CANCELLED
-        attempt.ended_at, attempt.outcome = at, outcome
+        lifecycle.end(attempt, outcome, at)
         self.bill.charge_until(attempt, at)
         if (refund or outcome == Outcome.EMERGENCY) and attempt.charged_from:
             longest = timedelta(seconds=Contracts(self.cluster).of(attempt.job.project_id).longest_protection_s)
@@ -99,19 +84,10 @@ class Outcomes:
         metering.reopen_since(self.cluster, at)
         self.changed.pop(attempt.pk, None)
         attempt.save()
-
-        job = attempt.job
-        if was_cancelled and outcome != Outcome.COMPLETED:
-            job.state = Job.State.CANCELLED
-        else:
-            job.state, job.end_reason, back_off_s = _fate(attempt)
-            if job.state == Job.State.QUEUED:
-                job.queued_at = min(at, self.now) + timedelta(seconds=back_off_s)
-                self.requeued.append(job.pk)
-            elif job.state == Job.State.FAILED:
-                self.failed.append(attempt)
-        job.ended_at = None if job.state == Job.State.QUEUED else at
-        job.save(update_fields=["state", "end_reason", "queued_at", "ended_at"])
+        if attempt.job.state == Job.State.QUEUED:
+            self.requeued.append(attempt.job_id)
+        elif attempt.job.state == Job.State.FAILED:
+            self.failed.append(attempt)
 
     def commit(self) -> None:
         for attempt in self.changed.values():
@@ -127,10 +103,8 @@ class Outcomes:
         offset_s = measured_offset_s if abs(measured_offset_s) > self.tolerance_s else 0
         at = max(clock.moment(min(max(reported_s + offset_s, 0), clock.epoch_s(self.now))), attempt.placed_at)
         attempt.clock_offset_s = clock.epoch_s(at) - reported_s
-        attempt.started_at, attempt.protected_until = at, at + timedelta(seconds=attempt.protection_s)
+        lifecycle.start(attempt, at)
         self.started.append(attempt)
-        if attempt.protection_s:
-            attempt.charged_from = attempt.charged_until = at
         metering.reopen_since(self.cluster, at)
 
     def _corrected(self, attempt: Attempt, reported: datetime, measured_offset_s: int) -> datetime:
@@ -154,31 +128,3 @@ def _outcome(attempt: Attempt, event: Event) -> Outcome:
     if event.interrupted:
         return Outcome(attempt.outcome or Outcome.PREEMPTED)
     return Outcome.COMPLETED if event.kind is EventKind.ENDED else Outcome.FAILED
-
-
-def _fate(attempt: Attempt) -> tuple[Job.State, str, int]:
-    """The state of a job whose attempt has ended, why if that is final, and how long it backs off if not."""
-    job = attempt.job
-    match attempt.outcome:
-        case Outcome.COMPLETED:
-            return Job.State.COMPLETED, "", 0
-        case Outcome.EXPIRED:
-            return Job.State.STOPPED, "It reached its time limit.", 0
-        case Outcome.IDLE:
-            return Job.State.STOPPED, "It was stopped, because it left its GPUs idle.", 0
-        case Outcome.PREEMPTED | Outcome.EMERGENCY if job.resumable or not attempt.started_at:
-            return Job.State.QUEUED, "", 0
-        case Outcome.PREEMPTED:
-            return Job.State.STOPPED, "It was preempted, and cannot resume.", 0
-        case Outcome.EMERGENCY:
-            return Job.State.STOPPED, "An operator stopped it in an emergency, and it cannot resume.", 0
-        case Outcome.FAILED:
-            count, allowed = job.attempts.filter(outcome=Outcome.FAILED).count(), job.retries
-            cause = "It failed" + ("" if attempt.exit_code is None else f" with exit code {attempt.exit_code}")
-        case _:
-            count = job.attempts.filter(outcome__in=[Outcome.LOST, Outcome.REFUSED]).count()
-            allowed = MAX_FAULTS if job.resumable or not attempt.started_at else 0
-            cause = "The cluster refused it" if attempt.outcome == Outcome.REFUSED else "The cluster lost it"
-    if count > allowed:
-        return Job.State.FAILED, f"{cause}{f', on try {count}' if count > 1 else ''}.", 0
-    return Job.State.QUEUED, "", min(FIRST_BACK_OFF_S * 2 ** (count - 1), LONGEST_BACK_OFF_S)

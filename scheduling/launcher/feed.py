@@ -15,7 +15,7 @@ from scheduling.models import Attempt, Cluster, Decision
 
 POLL_S = 0.02
 LISTEN_S = 0.5
-"""PostgreSQL tells of new entries, unless a pooler is in between."""
+"""The longest wait for PostgreSQL's NOTIFY, which a connection pooler may drop."""
 PAGE_SIZE = 500
 _POSITION = "SELECT epoch, feed_position FROM scheduling_cluster WHERE pool_ptr_id = %s"
 
@@ -32,12 +32,6 @@ def entry(kind: Decision.Kind, attempt: Attempt, at: datetime, reason: Reason, f
     )
 
 
-def kill(attempt: Attempt, at: datetime, reason: Reason) -> Decision:
-    attempt.killed_at, attempt.leave_by = at, min(attempt.leave_by or at, at)
-    attempt.save(update_fields=["killed_at", "leave_by", "outcome"])
-    return entry(Decision.Kind.KILL, attempt, at, reason)
-
-
 def append(cluster: Cluster, decisions: Sequence[Decision]) -> None:
     """The caller holds the cluster's lock, so positions become visible in order and without gaps."""
     if not decisions:
@@ -52,7 +46,7 @@ def append(cluster: Cluster, decisions: Sequence[Decision]) -> None:
     notifications.tell_of_decisions(decisions)
 
 
-def of(cluster: Cluster) -> QuerySet[Decision]:
+def entries_of(cluster: Cluster) -> QuerySet[Decision]:
     return cluster.decisions.select_related("attempt__job__owner", "attempt__job__project")
 
 
@@ -98,7 +92,7 @@ def _execute(statement: str) -> None:
 def _page(cluster: Cluster, after: int) -> list[Decision]:
     """Old starts are deleted in time. A launcher that is so far behind is never handed a feed with a gap."""
     last = min(cluster.feed_position, after + PAGE_SIZE)
-    page = list(of(cluster).filter(position__gt=after, position__lte=last))
+    page = list(entries_of(cluster).filter(position__gt=after, position__lte=last))
     if len(page) < last - after:
         raise Conflict(f"The feed of {cluster} no longer has all that came after {after}. Reconcile.")
     return page

@@ -1,4 +1,4 @@
-"""A launcher's hold on its cluster: taking it, keeping it, and finding its feet after a restart."""
+"""A launcher's lease on its cluster: taking it, renewing it by heartbeat, reconciling after a restart, and fencing."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from scheduling.clusters.inventory import apply_inventory
 from scheduling.cycle.triggers import nudge
 from scheduling.engine.reasons import counted
 from scheduling.launcher import feed
-from scheduling.launcher.events import Outcomes
+from scheduling.launcher.events import AttemptRecorder
 from scheduling.models import Attempt, Cluster, Decision, Node
 
 
@@ -47,7 +47,6 @@ def report_inventory(
 
 
 def _begin_lease(cluster: Cluster, launcher: str) -> None:
-    """However many leases follow, the running attempts were last seen by the one that last reconciled."""
     if cluster.heard_at and cluster.is_stale:
         cluster.halts.create(began_at=cluster.heard_at, ended_at=clock.now())
         metering.reopen_since(cluster, cluster.heard_at)
@@ -57,7 +56,7 @@ def _begin_lease(cluster: Cluster, launcher: str) -> None:
 
 
 def _last_seen_at(cluster: Cluster) -> datetime | None:
-    """The last heartbeat of a launcher that knew what was running."""
+    """When the running attempts were last seen: the last heartbeat of a launcher that had reconciled."""
     return cluster.last_lease_heard_at if cluster.awaits_reconciling else cluster.heard_at
 
 
@@ -102,7 +101,7 @@ def reconcile(cluster: Cluster, *, epoch: int, running: Collection[int]) -> Reco
     live = _live_attempts(cluster)
     gone = [each for each in live if each.pk not in running and (each.started_at or each.leave_by)]
     _write_off(cluster, gone, "Its launcher did not find it after a restart.")
-    pending = feed.of(cluster).filter(attempt__in=[each for each in live if not each.ended_at])
+    pending = feed.entries_of(cluster).filter(attempt__in=[each for each in live if not each.ended_at])
     decisions = [each for each in pending if each.kind != Decision.Kind.START or each.attempt_id not in running]
     return Reconciliation(cluster.feed_position, decisions, sorted(running - {each.pk for each in live}))
 
@@ -132,12 +131,12 @@ def _live_attempts(cluster: Cluster) -> list[Attempt]:
 
 def _write_off(cluster: Cluster, attempts: Sequence[Attempt], message: str) -> None:
     """End attempts as of the last moment at which they were known to run."""
-    outcomes, heard_at = Outcomes(cluster), _last_seen_at(cluster)
+    recorder, heard_at = AttemptRecorder(cluster), _last_seen_at(cluster)
     for attempt in attempts:
         known = (heard_at, attempt.placed_at, attempt.started_at, attempt.checkpointed_at)
         attempt.message = message
         outcome = Attempt.Outcome(attempt.outcome or Attempt.Outcome.LOST)
-        outcomes.end(attempt, outcome, max(moment for moment in known if moment))
-    outcomes.commit()
+        recorder.end(attempt, outcome, max(moment for moment in known if moment))
+    recorder.commit()
     cluster.awaits_reconciling = False
     cluster.save(update_fields=["awaits_reconciling"])

@@ -1,19 +1,11 @@
-from scheduling.models.clusters import (
-    CapacityRecord,
-    Cluster,
-    EngineState,
-    FormerSize,
-    Halt,
-    Node,
-    NodeTest,
-    Nudge,
-    Outage,
-    Scope,
-)
-from scheduling.models.jobs import Attempt, Decision, Digest, Job, JobNote, Standing
-from scheduling.models.outside import OutsideUse
-from scheduling.models.set_aside import SetAside
-from scheduling.models.terms import Contract, Override, ProtectionGrant, Window
+from scheduling.models.account_mappings import Scope
+from scheduling.models.attempts import Attempt, Decision
+from scheduling.models.clusters import CapacityRecord, Cluster, Halt
+from scheduling.models.contracts import Contract, Override, ProtectionGrant
+from scheduling.models.cycle import Digest, EngineState, Nudge, SetAside, Standing
+from scheduling.models.jobs import Job, JobNote
+from scheduling.models.nodes import FormerSize, Node, NodeTest, Outage
+from scheduling.models.outside_use import OutsideUse
 from scheduling.models.usage import (
     ClusterUsage,
     DailyUsage,
@@ -23,6 +15,7 @@ from scheduling.models.usage import (
     PeriodTally,
     PeriodUsage,
 )
+from scheduling.models.windows import Window
 
 __all__ = [
     "Attempt",

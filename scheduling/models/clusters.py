@@ -1,20 +1,13 @@
+"""A cluster, and the record of its capacity and of when it could start nothing."""
+
 import uuid
-from statistics import median
-from typing import TYPE_CHECKING
 
 from django.conf import settings
 from django.db import models
-from django.db.models import Exists, OuterRef, Q
 
 from budgets import clock
-from budgets.models import Account, Pool
+from budgets.models import Pool
 from scheduling.engine import Reason
-
-if TYPE_CHECKING:
-    from scheduling.models.jobs import Job
-    from scheduling.models.set_aside import SetAside
-
-CYCLE_OVERDUE_S = 120
 
 
 class Cluster(Pool):
@@ -63,84 +56,6 @@ class Cluster(Pool):
         """The attempts that have been told to stop, and whose end the launcher has not reported."""
         return self.attempts.filter(ended_at=None, killed_at__isnull=False).count()
 
-    def among(self, jobs: "models.QuerySet[Job]") -> "models.QuerySet[Job]":
-        """Those that may run here. It is no join, so the database never begins with all that have ever run here."""
-        return jobs.filter(Exists(jobs.model.clusters.through.objects.filter(job=OuterRef("pk"), cluster=self)))
-
-    def jobs_set_aside(self) -> "models.QuerySet[SetAside]":
-        """The unfinished jobs that its cycle leaves out for now."""
-        return self.set_aside.filter(until__gt=clock.now(), job__ended_at=None).order_by("job")
-
-    def queued_jobs(self) -> "models.QuerySet[Job]":
-        return self.among(self.jobs.model.objects.filter(state="queued"))
-
-
-class Node(models.Model):
-    class Health(models.TextChoices):
-        HEALTHY = "healthy"
-        DRAINING = "draining"
-        DOWN = "down"
-        MISSING = "missing"
-
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes")
-    name = models.CharField(max_length=253)
-    gpus = models.PositiveIntegerField()
-    foreign_gpus = models.PositiveIntegerField(default=0)
-    cpu_millis = models.PositiveIntegerField(null=True, blank=True)
-    memory_mib = models.PositiveIntegerField(null=True, blank=True)
-    rack = models.CharField(max_length=253, blank=True)
-    labels = models.JSONField(default=dict, blank=True)
-    taints = models.JSONField(default=list, blank=True)
-    gpu_parts = models.JSONField(default=dict, blank=True, help_text="What part of a GPU a shard or a slice is.")
-    health = models.CharField(max_length=10, choices=Health, default=Health.HEALTHY)
-    health_reason = models.TextField(blank=True)
-    absent_since = models.DateTimeField(null=True, blank=True, help_text="Set while inventories leave it out.")
-    drain_reason = models.TextField(blank=True, help_text="Set while an operator drains the node.")
-    is_stopped = models.BooleanField(default=False, help_text="It was drained by an emergency stop, and is not back.")
-
-    class Meta:
-        ordering = ["name"]
-        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="node_unique")]
-
-    def __str__(self) -> str:
-        return self.name
-
-    @property
-    def is_available(self) -> bool:
-        return self.state == self.Health.HEALTHY
-
-    @property
-    def state(self) -> str:
-        return self.Health.DRAINING if self.drain_reason and self.health == self.Health.HEALTHY else self.health
-
-
-class Outage(models.Model):
-    """A span in which a node was out of service."""
-
-    class Kind(models.IntegerChoices):
-        """An outage only ever moves down this list."""
-
-        ABSENCE = 0, "Left out of the inventory"
-        UNATTENDED = 1, "Needed no person"
-        ATTENDED = 2, "An operator stepped in"
-
-    node = models.ForeignKey(Node, models.CASCADE, related_name="outages")
-    kind = models.PositiveSmallIntegerField(choices=Kind)
-    reason = models.TextField(blank=True)
-    began_at = models.DateTimeField()
-    ended_at = models.DateTimeField(null=True, blank=True, db_index=True)
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["node"], condition=Q(ended_at=None), name="one_open_outage")]
-
-
-class FormerSize(models.Model):
-    """How many GPUs a node had, until an inventory gave it another number."""
-
-    node = models.ForeignKey(Node, models.CASCADE, related_name="former_sizes")
-    gpus = models.PositiveIntegerField()
-    until = models.DateTimeField(default=clock.now)
-
 
 class Halt(models.Model):
     """A span in which nothing could start on a cluster: it was paused, or had lost its launcher."""
@@ -148,30 +63,6 @@ class Halt(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="halts")
     began_at = models.DateTimeField(default=clock.now)
     ended_at = models.DateTimeField(null=True, blank=True, help_text="None while a pause lasts.")
-
-
-class NodeTest(models.Model):
-    """An operator's uncharged job on a node that is out of service. The engine never sees it."""
-
-    job = models.OneToOneField("Job", models.CASCADE, primary_key=True, related_name="node_test")
-    node = models.ForeignKey(Node, models.CASCADE, related_name="tests")
-    limit_s = models.PositiveIntegerField()
-
-
-class Scope(models.Model):
-    """A Slurm account or a Kubernetes namespace, and an account whose projects it may charge."""
-
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="scopes", db_index=False)
-    name = models.CharField(max_length=253)
-    account = models.ForeignKey(Account, models.CASCADE, related_name="scopes")
-
-    class Meta:
-        ordering = ["name", "pk"]
-        constraints = [models.UniqueConstraint(fields=["cluster", "name", "account"], name="scope_unique")]
-
-    @property
-    def described(self) -> str:
-        return f"the mapping of “{self.name}” on {self.cluster}"
 
 
 class CapacityRecord(models.Model):
@@ -185,38 +76,3 @@ class CapacityRecord(models.Model):
     class Meta:
         ordering = ["at", "pk"]
         indexes = [models.Index(fields=["cluster", "at"], name="capacity_by_time")]
-
-
-class EngineState(models.Model):
-    """What the engine carries from one cycle to the next."""
-
-    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="engine_state")
-    memory = models.JSONField(null=True, blank=True)
-    cycled_at = models.DateTimeField(null=True, blank=True)
-    recent_cycles_ms = models.JSONField(default=list, blank=True, help_text="How long each took, the latest last.")
-    size = models.PositiveIntegerField(default=0, help_text="Waiting jobs, attempts and accounts in that cycle.")
-    explain_after = models.DateTimeField(null=True, blank=True, help_text="None while no standings are stored.")
-
-    @property
-    def cycle_ms(self) -> float:
-        return float(self.recent_cycles_ms[-1]) if self.recent_cycles_ms else 0
-
-    @property
-    def typical_cycle_ms(self) -> float:
-        return float(median(self.recent_cycles_ms or [0]))
-
-    @property
-    def slowest_cycle_ms(self) -> float:
-        return float(max(self.recent_cycles_ms, default=0))
-
-    @property
-    def is_overdue(self) -> bool:
-        """Even an idle cluster has a cycle every few seconds, so no worker is running."""
-        return self.cycled_at is not None and clock.now() - self.cycled_at > clock.real(CYCLE_OVERDUE_S)
-
-
-class Nudge(models.Model):
-    """Whether a cycle is on its way. It has a row of its own, so that asking never waits for the cluster's lock."""
-
-    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
-    sent_at = models.DateTimeField(null=True, blank=True)

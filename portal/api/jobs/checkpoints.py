@@ -6,7 +6,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from portal.api.auth.authentication import BearerAuthentication, IsAttempt
-from scheduling.launcher import events
+from scheduling.jobs import checkpoints
 from scheduling.models import Attempt
 
 
@@ -18,5 +18,5 @@ class CheckpointView(APIView):
     def post(self, request: Request) -> Response:
         """Say that the attempt whose token this call carries has just saved its work."""
         assert isinstance(request.auth, Attempt)
-        events.record_checkpoint(request.auth)
+        checkpoints.report_own_checkpoint(request.auth)
         return Response(status=204)

@@ -8,7 +8,7 @@ from budgets.access import Access
 from portal.api.auth.authentication import actor
 from portal.api.common.fields import MAX_ID, AccountField, Input, Output, mapping_field, texts_field
 from scheduling.engine.prospects import Entry
-from scheduling.jobs import actions, arrays, environments, queue_actions, remedies, submission
+from scheduling.jobs import actions, arrays, environments, lookup, permissions, remedies, submission
 from scheduling.jobs.spec import PRESETS
 from scheduling.jobs.timeline import Story
 from scheduling.models import Attempt, Decision, Job, JobNote
@@ -16,7 +16,7 @@ from scheduling.models import Attempt, Decision, Job, JobNote
 
 def job_ids_field(**options: Any) -> serializers.ListField:
     number = serializers.IntegerField(min_value=1, max_value=MAX_ID)
-    return serializers.ListField(child=number, min_length=1, max_length=queue_actions.MAX_AT_ONCE, **options)
+    return serializers.ListField(child=number, min_length=1, max_length=lookup.MAX_AT_ONCE, **options)
 
 
 class JobRequestSerializer(Input):
@@ -225,7 +225,7 @@ class JobDetailSerializer(JobSerializer):
         return environments.values_for(job, actor(self.context["request"]))
 
     def to_representation(self, instance: Job) -> dict[str, Any]:
-        sees_details = actions.may_see_details(Access(actor(self.context["request"])), instance)
+        sees_details = permissions.may_see_details(Access(actor(self.context["request"])), instance)
         story = vars(instance)["story"] = Story(instance, with_messages=sees_details)
         environments.hide_in_output(instance, story.attempts, actor(self.context["request"]))
         data = super().to_representation(instance)
@@ -257,7 +257,7 @@ class JobChangeSerializer(Input):
 
 
 class BulkSerializer(Input):
-    action = serializers.ChoiceField([each.value for each in queue_actions.Action])
+    action = serializers.ChoiceField([each.value for each in actions.Action])
     jobs = job_ids_field(required=False)
     array = serializers.IntegerField(required=False, min_value=1, max_value=MAX_ID)
     priority = serializers.IntegerField(required=False)
@@ -265,10 +265,10 @@ class BulkSerializer(Input):
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if ("jobs" in attrs) == ("array" in attrs):
             raise serializers.ValidationError("Give either jobs or an array.")
-        if "priority" in attrs and attrs["action"] != queue_actions.Action.PRIORITY:
+        if "priority" in attrs and attrs["action"] != actions.Action.PRIORITY:
             raise serializers.ValidationError({"priority": f"It would not be set: the action is {attrs['action']}."})
-        job_ids = attrs.get("jobs") or queue_actions.members_of(attrs["array"])
-        return {"action": queue_actions.Action(attrs["action"]), "job_ids": job_ids, "priority": attrs.get("priority")}
+        job_ids = attrs.get("jobs") or lookup.array_members(attrs["array"])
+        return {"action": actions.Action(attrs["action"]), "job_ids": job_ids, "priority": attrs.get("priority")}
 
 
 class BulkOutcomeSerializer(Output):

@@ -19,8 +19,8 @@ from portal.api.auth.authentication import actor
 from portal.api.common.fields import MAX_ID
 from portal.api.common.idempotency import idempotent
 from portal.api.jobs import serializers as shapes
-from scheduling.jobs import actions, array_totals, previews, queue_actions, submission
-from scheduling.jobs.queue_actions import Action
+from scheduling.jobs import actions, array_totals, checkpoints, edits, lookup, previews, protection, submission
+from scheduling.jobs.actions import Action
 from scheduling.jobs.spec import JobRequest
 from scheduling.models import Job
 
@@ -86,7 +86,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
     @action(detail=False, methods=["post"])
     def bulk(self, request: Request) -> Response:
         """Act on many jobs. If you may not change one of them, none is changed."""
-        outcome = queue_actions.act(actor=actor(request), **shapes.BulkSerializer.read(request))
+        outcome = actions.act_on_many(actor=actor(request), **shapes.BulkSerializer.read(request))
         return Response(shapes.BulkOutcomeSerializer(outcome).data)
 
     @extend_schema(request=shapes.OrderSerializer, responses={204: None})
@@ -94,7 +94,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
     def reorder(self, request: Request) -> Response:
         """For a project's managers: put waiting jobs first, by giving them priorities above its others."""
         asked = shapes.OrderSerializer.read(request)
-        queue_actions.reorder(actor=actor(request), project=asked["project"], job_ids=asked["jobs"])
+        edits.reorder(actor=actor(request), project=asked["project"], job_ids=asked["jobs"])
         return Response(status=204)
 
     @extend_schema(responses=shapes.ArraySerializer)
@@ -112,7 +112,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
         All the changes are made, or none.
         """
         changes = shapes.JobChangeSerializer.read(request)
-        return self._shown(queue_actions.change(actor=actor(request), job=self.get_object(), **changes))
+        return self._shown(edits.change(actor=actor(request), job=self.get_object(), **changes))
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
@@ -124,40 +124,40 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
     @action(detail=True, methods=["post"])
     def hold(self, request: Request, pk: str) -> Response:
         """Take a waiting job out of the queue. It loses its place, and any promise."""
-        return self._shown(queue_actions.act_on_one(actor=actor(request), action=Action.HOLD, job=self.get_object()))
+        return self._shown(actions.act_on_one(actor=actor(request), action=Action.HOLD, job=self.get_object()))
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def release(self, request: Request, pk: str) -> Response:
         """Put a held job into the queue."""
-        return self._shown(queue_actions.act_on_one(actor=actor(request), action=Action.RELEASE, job=self.get_object()))
+        return self._shown(actions.act_on_one(actor=actor(request), action=Action.RELEASE, job=self.get_object()))
 
     @extend_schema(request=shapes.RenewalSerializer)
     @action(detail=True, methods=["post"])
     def renew(self, request: Request, pk: str) -> Response:
         """Protect a session afresh from now, if its project would win the GPUs again."""
         terms = shapes.RenewalSerializer.read(request)
-        return self._shown(actions.renew(actor=actor(request), job=self.get_object(), **terms))
+        return self._shown(protection.renew(actor=actor(request), job=self.get_object(), **terms))
 
     @extend_schema(request=shapes.UpgradeSerializer)
     @action(detail=True, methods=["post"])
     def upgrade(self, request: Request, pk: str) -> Response:
         """Make a free job a batch job: in place, if it runs and would win those GPUs as a new job."""
         terms = shapes.UpgradeSerializer.read(request)
-        return self._shown(actions.upgrade(actor=actor(request), job=self.get_object(), **terms))
+        return self._shown(protection.upgrade(actor=actor(request), job=self.get_object(), **terms))
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def checkpoint(self, request: Request, pk: str) -> Response:
         """Say that a running job has just saved its work."""
-        return self._shown(actions.report_checkpoint(actor=actor(request), job=self.get_object()))
+        return self._shown(checkpoints.report_checkpoint(actor=actor(request), job=self.get_object()))
 
     def _job_request(self, given: dict[str, Any]) -> JobRequest:
         base = JobRequest()
         if like := given.pop("like", None):
-            base = JobRequest.like(actions.find_job(like, field="like"), Access(actor(self.request)))
+            base = JobRequest.like(lookup.find_job(like, field="like"), Access(actor(self.request)))
         elif old := given.get("replaces"):
-            base = JobRequest.replacing(actions.find_job(old, field="replaces"), Access(actor(self.request)))
+            base = JobRequest.replacing(lookup.find_job(old, field="replaces"), Access(actor(self.request)))
         return base.with_changes(**given)
 
     def _shown(self, job: Job) -> Response:

@@ -17,8 +17,8 @@ from portal.pages.common.pagination import newest_groups, newest_of_many
 from portal.pages.common.tones import tone_of
 from portal.search import people_named
 from portal.templatetags.figures import counted
-from scheduling.jobs import actions, array_totals, queue_actions
-from scheduling.jobs.queue_actions import Action
+from scheduling.jobs import actions, array_totals, permissions
+from scheduling.jobs.actions import Action
 from scheduling.models import Job
 
 
@@ -56,7 +56,7 @@ def job_list(request: HttpRequest, access: Access) -> HttpResponse:
             numbered = [array_totals.Row(job) for job in found.filter(pk=int(text))]
             rows = [*numbered, *(row for row in rows if row not in numbered)]
     alone = (row.job for row in rows if not row.totals)
-    choosable = {job.pk for job in alone if job.state in Job.LIVE and actions.may_cancel(access, job)}
+    choosable = {job.pk for job in alone if job.state in Job.LIVE and permissions.may_cancel(access, job)}
     context |= {"filters": filters, "sheet": sheet, "rows": rows, "choosable": choosable, "refresh_s": 5}
     return TemplateResponse(request, "jobs/list.html", context)
 
@@ -70,7 +70,7 @@ def act_on_many(request: HttpRequest, access: Access) -> HttpResponse:
         if asked not in list(Action) or not chosen:
             raise Refusal("No job is ticked, so nothing was changed. A job loses its tick when it ends.")
         number, state = int(priority) if is_id(priority.removeprefix("-")) else None, request.GET.get("state", "")
-        outcome = queue_actions.act(
+        outcome = actions.act_on_many(
             actor=access.user, action=Action(asked), job_ids=chosen, priority=number, state=state
         )
         messages.add_message(request, messages.WARNING if outcome.skipped else messages.SUCCESS, outcome.summary)

@@ -23,7 +23,7 @@ from portal.pages.common.forms import Form, ParsedField, duration_field, typed_d
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page
 from portal.pages.common.shown import Facts, require_as_shown
-from scheduling.jobs import actions, previews, submission
+from scheduling.jobs import permissions, previews, submission
 from scheduling.jobs.spec import DEFAULT_RETRIES, PRESETS, JobRequest
 from scheduling.models import Cluster, Job
 
@@ -141,7 +141,7 @@ def submit(request: HttpRequest, access: Access) -> HttpResponse:
         "form": form,
         "presets": _PURPOSES,
         "original": original,
-        "may_replace": original and actions.may_replace(access, original),
+        "may_replace": original and permissions.may_replace(access, original),
     }
     return TemplateResponse(request, "jobs/submit.html", context)
 

@@ -1,7 +1,7 @@
 from django.urls import path
 
 from portal.pages.jobs import listing, submission, views
-from scheduling.jobs.queue_actions import Action
+from scheduling.jobs.actions import Action
 
 urlpatterns = [
     path("jobs/", listing.job_list, name="jobs"),

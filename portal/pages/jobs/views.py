@@ -19,7 +19,7 @@ from portal.pages.common.shown import EditForm
 from portal.pages.jobs.submission import address_to_replace
 from portal.pages.jobs.timeline import lifeline
 from scheduling.clusters.contracts import Contracts
-from scheduling.jobs import actions, environments, queue_actions
+from scheduling.jobs import actions, edits, environments, permissions, protection
 from scheduling.jobs.remedies import Advice, Step
 from scheduling.jobs.timeline import Story
 from scheduling.models import Cluster, Job
@@ -54,12 +54,12 @@ class ChangeForm(EditForm):
 @page
 def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     job = get_object_or_404(Job.objects.select_related("owner", "project", "cluster"), pk=pk)
-    is_live, sees_details = job.state in Job.LIVE, actions.may_see_details(access, job)
-    story, may_change = Story(job, with_messages=sees_details), is_live and actions.may_control(access, job)
+    is_live, sees_details = job.state in Job.LIVE, permissions.may_see_details(access, job)
+    story, may_change = Story(job, with_messages=sees_details), is_live and permissions.may_control(access, job)
     environments.hide_in_output(job, story.attempts, access.user)
     live, is_member = story.live, access.belongs_to(job.project) and job.project.is_project
     events = story.timeline
-    may_replace = job.state in actions.WAITING and is_member and actions.may_replace(access, job)
+    may_replace = job.state in Job.WAITING and is_member and permissions.may_replace(access, job)
 
     def link_to_follow(advice: Advice) -> Link | None:
         if advice.step is Step.RESUBMIT and advice.changes:
@@ -96,7 +96,7 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "environment": environments.values_for(job, access.user),
         "why_hidden": environments.why_hidden(job, access.user),
         "may_change": may_change,
-        "may_cancel": is_live and actions.may_cancel(access, job) and not (live and live.killed_at),
+        "may_cancel": is_live and permissions.may_cancel(access, job) and not (live and live.killed_at),
         "may_renew": may_change and live and not live.leave_by and job.job_class == Job.Class.SESSION,
         "may_replace": may_replace,
         "may_repeat": is_member and not job.key,
@@ -106,19 +106,19 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 
 
 @action
-def steer(request: HttpRequest, access: Access, pk: int, how: queue_actions.Action) -> HttpResponse:
-    queue_actions.act_on_one(actor=access.user, action=how, job=get_object_or_404(Job, pk=pk))
+def steer(request: HttpRequest, access: Access, pk: int, how: actions.Action) -> HttpResponse:
+    actions.act_on_one(actor=access.user, action=how, job=get_object_or_404(Job, pk=pk))
     return redirect("job", pk)
 
 
 @form_page
 def change(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     job = get_object_or_404(Job, pk=pk)
-    actions.require_control(access, job)
+    permissions.require_control(access, job)
     form = ChangeForm.of(
         request, initial={"priority": job.priority, "min_runtime_s": typed_duration(job.min_runtime_s)}
     )
-    others, is_waiting = Cluster.objects.filter(is_observed=False, retired_at=None), job.state in actions.WAITING
+    others, is_waiting = Cluster.objects.filter(is_observed=False, retired_at=None), job.state in Job.WAITING
     others = others if form.is_bound else others.exclude(eligible_jobs=job)
     form.offer("clusters", [(cluster.name, cluster.name) for cluster in others])
     # A field that was sent stays, so that an edit which has come too late is refused and not dropped.
@@ -128,7 +128,7 @@ def change(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
             edited = form.edited()
-            queue_actions.change(actor=access.user, job=job, **edited)
+            edits.change(actor=access.user, job=job, **edited)
             messages.success(request, f"Job {pk} has been changed." if edited else "Nothing was edited.")
             return redirect("job", pk)
     if not form.is_bound:
@@ -146,25 +146,25 @@ def cancel(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 @form_page
 def renew(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     job = get_object_or_404(Job, pk=pk)
-    actions.require_control(access, job)
+    permissions.require_control(access, job)
     form = ProtectionForm.of(request, initial={"protection_s": typed_duration(job.min_runtime_s)})
     words = {"title": f"Renew job {pk}", "submit": "Renew"}
     words["lead"] = "A session is renewed if its project would win these GPUs again."
     return _protect(
-        request, form, job, lambda span_s: actions.renew(actor=access.user, job=job, protection_s=span_s), words
+        request, form, job, lambda span_s: protection.renew(actor=access.user, job=job, protection_s=span_s), words
     )
 
 
 @form_page
 def upgrade(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     job = get_object_or_404(Job, pk=pk)
-    actions.require_control(access, job)
+    permissions.require_control(access, job)
     usual = typed_duration(Contracts(job.cluster).of(job.project_id).default_protection_s)
     form = ProtectionForm.of(request, initial={"protection_s": request.GET.get("min_runtime_s", usual)})
     words = {"title": f"Upgrade job {pk}", "submit": "Upgrade"}
     words["lead"] = f"It becomes a batch job, charged to {job.project}. If it is running, it keeps its GPUs."
     return _protect(
-        request, form, job, lambda span_s: actions.upgrade(actor=access.user, job=job, min_runtime_s=span_s), words
+        request, form, job, lambda span_s: protection.upgrade(actor=access.user, job=job, min_runtime_s=span_s), words
     )
 
 

@@ -15,7 +15,7 @@ from portal.pages.common.page import action, page
 from portal.pages.common.pagination import numbered_page
 from scheduling.analytics.fair_share import Shares
 from scheduling.cycle import queue_status
-from scheduling.jobs import queue_actions
+from scheduling.jobs import edits, lookup
 from scheduling.models import Cluster, Job
 
 WIDEST_SCORE = 2
@@ -44,17 +44,15 @@ def move(request: HttpRequest, access: Access, name: str, pk: int) -> HttpRespon
     cluster, job = get_object_or_404(Cluster, name=name), get_object_or_404(Job, pk=pk)
     access.require_manager(job.project)
     where = request.POST.get("move", "first")
-    order = [each.job_id for each in queue_status.queue_below(cluster, job.project)[: queue_actions.MAX_AT_ONCE]]
+    order = [each.job_id for each in queue_status.queue_below(cluster, job.project)[: lookup.MAX_AT_ONCE]]
     if where not in MOVES:
         raise Refusal(f"A job is moved {', '.join(MOVES)}.")
     if where != "first" and pk not in order:
-        raise Conflict(
-            f"Job {pk} is no longer among the first {queue_actions.MAX_AT_ONCE:,} that wait in {job.project}."
-        )
+        raise Conflict(f"Job {pk} is no longer among the first {lookup.MAX_AT_ONCE:,} that wait in {job.project}.")
     first = [pk]
     if where != "first" and (upper := order.index(pk) - (where == "up")) >= 0:
         first = order[:upper] + order[upper : upper + 2][::-1]
-    queue_actions.reorder(actor=access.user, project=job.project, job_ids=first)
+    edits.reorder(actor=access.user, project=job.project, job_ids=first)
     return redirect(f"{address('queue', name, project=job.project_id, page=request.GET.get('page'))}#job-{pk}")
 
 

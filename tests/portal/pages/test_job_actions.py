@@ -5,8 +5,8 @@ import re
 import pytest
 
 from portal.pages.common import pagination
-from scheduling.jobs import queue_actions
-from scheduling.jobs.queue_actions import Action
+from scheduling.jobs import actions, edits
+from scheduling.jobs.actions import Action
 from scheduling.models import Contract, Job
 from tests.lab import HOUR
 from tests.portal.pages.test_researcher import words
@@ -26,12 +26,12 @@ def test_a_tick_that_is_lost_with_its_job_cancels_nothing_else(lab, visitor):
 
 def test_the_buttons_for_a_filtered_array_act_on_the_jobs_that_it_listed_and_that_still_match(lab, visitor):
     first = lab.submit(actor=lab.researcher, copies=5, gpus=8).pk
-    queue_actions.act(actor=lab.researcher, action=Action.HOLD, job_ids=[first + 3, first + 4])
+    actions.act_on_many(actor=lab.researcher, action=Action.HOLD, job_ids=[first + 3, first + 4])
     query = f"?array={first}&state=queued"
     assert "The 3 unfinished jobs in this list" in visitor("researcher").read(f"/jobs/{query}")
     send = visitor("researcher").open(f"/jobs/{query}", f"/jobs/act/{query}")
     lab.cycle()
-    queue_actions.act(actor=lab.researcher, action=Action.RELEASE, job_ids=[first + 4])
+    actions.act_on_many(actor=lab.researcher, action=Action.RELEASE, job_ids=[first + 4])
     assert f"Cancelled 1 job. Not changed: job {first} (running), job {first + 1} (running)." in send(action="cancel")
     assert states() == ["running", "running", "cancelled", "held", "queued"]
 
@@ -67,7 +67,7 @@ def test_jobs_are_found_by_their_owners_name_in_any_case(lab, visitor):
 def test_a_change_keeps_a_priority_that_was_set_meanwhile_or_names_it(lab, visitor):
     job = lab.submit(actor=lab.researcher, min_runtime_s=HOUR)
     one, other = (visitor("researcher").open(f"/jobs/{job.pk}/change/") for _ in range(2))
-    queue_actions.change(actor=lab.manager, job=job, priority=7)
+    edits.change(actor=lab.manager, job=job, priority=7)
     one(min_runtime_s="30m")
     assert "Priority was “0”, and is now “7”" in other(priority=3)
     job.refresh_from_db()

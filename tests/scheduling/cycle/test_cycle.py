@@ -7,7 +7,8 @@ from governance.plans import edits
 from scheduling.clusters import inventory
 from scheduling.clusters.contracts import set_term
 from scheduling.cycle import job_cache, queue_status, run, snapshot
-from scheduling.jobs import actions, queue_actions
+from scheduling.jobs import actions, checkpoints, protection
+from scheduling.jobs.edits import change, hand_over
 from scheduling.models import Attempt, Job
 from tests.lab import HOUR
 
@@ -183,20 +184,20 @@ def test_a_queue_that_was_read_before_follows_every_change_of_a_job_and_of_the_c
         return kept
 
     seen = [read()]
-    for change in (
-        lambda: actions.upgrade(actor=lab.leader, job=job, min_runtime_s=3000),
-        lambda: queue_actions.change(actor=lab.leader, job=job, priority=2),
-        lambda: queue_actions.change(actor=lab.leader, job=job, min_runtime_s=2000),
+    for step in (
+        lambda: protection.upgrade(actor=lab.leader, job=job, min_runtime_s=3000),
+        lambda: change(actor=lab.leader, job=job, priority=2),
+        lambda: change(actor=lab.leader, job=job, min_runtime_s=2000),
         lambda: [
-            queue_actions.act(actor=lab.leader, action=queue_actions.Action(each), job_ids=[job.pk])
+            actions.act_on_many(actor=lab.leader, action=actions.Action(each), job_ids=[job.pk])
             for each in ("hold", "release")
         ],
-        lambda: actions.hand_over([job], Access(lab.researcher), lab.admin),
+        lambda: hand_over([job], Access(lab.researcher), lab.admin),
         lambda: lab.publish(*edits.contract(lab.cluster, {"notice_s": 77})),
         lambda: set_term(lab.cluster, lab.language, "notice_s", 88),
     ):
         lab.wait(seconds=1)
-        change()
+        step()
         seen.append(read())
         assert seen[-1] not in seen[:-1]
 
@@ -205,17 +206,17 @@ def test_an_attempt_that_was_read_before_follows_every_change(lab):
     job = lab.submit(min_runtime_s=0, replicas=2, gpus=8)
     lab.cycle()
     seen = []
-    for change in (
+    for step in (
         lambda: None,
         lambda: None,
         lambda: lab.report(job, "started", at=job.submitted_at),
-        lambda: actions.upgrade(actor=lab.leader, job=job, min_runtime_s=1),
-        lambda: actions.report_checkpoint(actor=lab.leader, job=job),
-        lambda: queue_actions.change(actor=lab.leader, job=job, priority=-1),
+        lambda: protection.upgrade(actor=lab.leader, job=job, min_runtime_s=1),
+        lambda: checkpoints.report_checkpoint(actor=lab.leader, job=job),
+        lambda: change(actor=lab.leader, job=job, priority=-1),
         lambda: (lab.submit(), lab.cycle()),
     ):
         lab.wait(seconds=1)
-        change()
+        step()
         seen.append(snapshot.load(lab.cluster).snapshot.attempts)
         job_cache.forget(lab.cluster)
         assert snapshot.load(lab.cluster).snapshot.attempts == seen[-1] not in seen[:-1]

@@ -8,7 +8,7 @@ from django.db import models, transaction
 from django.utils import timezone
 
 from scheduling.cycle import job_cache, snapshot
-from scheduling.jobs import actions, queue_actions
+from scheduling.jobs import actions, edits
 from scheduling.models import Job
 
 
@@ -24,16 +24,16 @@ def test_every_kind_of_change_reaches_the_kept_queue_and_one_that_is_rolled_back
     other, chance = lab.add_cluster("b200", nodes=1), Random(0)
 
     def act(action, **details):
-        return lambda job: queue_actions.act(
-            actor=lab.leader, action=queue_actions.Action(action), job_ids=[job.pk], **details
+        return lambda job: actions.act_on_many(
+            actor=lab.leader, action=actions.Action(action), job_ids=[job.pk], **details
         )
 
     changes = [
         *map(act, ("hold", "release", "cancel")),
         act("priority", priority=7),
-        lambda job: queue_actions.change(actor=lab.leader, job=job, min_runtime_s=job.min_runtime_s - 1),
-        lambda job: queue_actions.change(actor=lab.leader, job=job, clusters=["b200"]),
-        lambda job: queue_actions.reorder(actor=lab.leader, project=job.project, job_ids=[job.pk]),
+        lambda job: edits.change(actor=lab.leader, job=job, min_runtime_s=job.min_runtime_s - 1),
+        lambda job: edits.change(actor=lab.leader, job=job, clusters=["b200"]),
+        lambda job: edits.reorder(actor=lab.leader, project=job.project, job_ids=[job.pk]),
         lambda job: actions.cancel(actor=lab.leader, job=job),
         lambda job: lab.cycle(other),
     ]

@@ -25,7 +25,7 @@ def decided(lab):
 
 
 def aside(lab):
-    return [row.job_id for row in lab.cluster.jobs_set_aside()]
+    return [row.job_id for row in lab.cluster.set_aside.in_force()]
 
 
 def fail_on_decisions_about(monkeypatch, *job_ids):

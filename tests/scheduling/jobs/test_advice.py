@@ -6,7 +6,7 @@ from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from scheduling.clusters import inventory
 from scheduling.cycle import queue_status
-from scheduling.jobs import actions, queue_actions, submission
+from scheduling.jobs import edits, protection, submission
 from scheduling.jobs.remedies import Step
 from scheduling.jobs.spec import JobRequest
 from scheduling.jobs.timeline import Story
@@ -37,7 +37,7 @@ def replace(lab, job, actor=None, **changes):
 def follow(lab, job, advice):
     if advice.step is Step.RESUBMIT:
         return replace(lab, job, **advice.changes)
-    return (queue_actions.change if advice.step is Step.CHANGE else actions.upgrade)(
+    return (edits.change if advice.step is Step.CHANGE else protection.upgrade)(
         actor=job.owner, job=job, **advice.changes
     )
 

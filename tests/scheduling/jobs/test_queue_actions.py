@@ -3,8 +3,8 @@ import pytest
 from budgets.errors import Conflict, Forbidden, Refusal
 from scheduling.clusters import inventory
 from scheduling.cycle.queue_status import queue_of
-from scheduling.jobs import actions, queue_actions, submission
-from scheduling.jobs.queue_actions import Action
+from scheduling.jobs import actions, checkpoints, edits, lookup, submission
+from scheduling.jobs.actions import Action
 from scheduling.jobs.submission import JobRequest
 from scheduling.models import Job
 from tests.lab import HOUR
@@ -15,7 +15,7 @@ def states():
 
 
 def act(lab, action, *job_ids, actor=None, **details):
-    return queue_actions.act(actor=actor or lab.leader, action=Action(action), job_ids=job_ids, **details)
+    return actions.act_on_many(actor=actor or lab.leader, action=Action(action), job_ids=job_ids, **details)
 
 
 def test_a_held_job_neither_starts_nor_counts_as_wanted_until_it_is_released(lab):
@@ -30,7 +30,7 @@ def test_a_held_job_neither_starts_nor_counts_as_wanted_until_it_is_released(lab
 
 def test_a_running_job_cannot_be_held(lab):
     with pytest.raises(Conflict, match="is running, and only a waiting job can be held"):
-        queue_actions.act_on_one(actor=lab.leader, action=Action.HOLD, job=lab.run())
+        actions.act_on_one(actor=lab.leader, action=Action.HOLD, job=lab.run())
 
 
 def test_a_sweep_makes_a_job_for_each_combination_and_fills_in_only_its_own_names(lab):
@@ -58,7 +58,7 @@ def test_an_array_that_cannot_be_is_refused_whole(lab):
 
 
 def test_a_bulk_action_skips_jobs_in_the_wrong_state_and_changes_none_if_one_is_not_the_actors(lab):
-    members = queue_actions.members_of(lab.submit(actor=lab.researcher, gpus=8, copies=4).pk)
+    members = lookup.array_members(lab.submit(actor=lab.researcher, gpus=8, copies=4).pk)
     lab.cycle()
     foreign = lab.submit(lab.detection)
     with pytest.raises(Forbidden, match=f"job {foreign.pk}"):
@@ -77,10 +77,10 @@ def test_a_lead_reorders_their_project_and_no_other_project_loses_a_place(lab):
     other = lab.submit(lab.detection).pk
     place = [each.job_id for each in queue_of(lab.cluster)].index(other)
     with pytest.raises(Forbidden):
-        queue_actions.reorder(actor=lab.researcher, project=lab.pretraining, job_ids=[third])
+        edits.reorder(actor=lab.researcher, project=lab.pretraining, job_ids=[third])
     with pytest.raises(Refusal, match="is not one of"):
-        queue_actions.reorder(actor=lab.manager, project=lab.pretraining, job_ids=[other])
-    queue_actions.reorder(actor=lab.manager, project=lab.pretraining, job_ids=[third, second])
+        edits.reorder(actor=lab.manager, project=lab.pretraining, job_ids=[other])
+    edits.reorder(actor=lab.manager, project=lab.pretraining, job_ids=[third, second])
     order = [each.job_id for each in queue_of(lab.cluster)]
     assert (order.pop(place), order) == (other, [third, second, first])
 
@@ -89,11 +89,11 @@ def test_a_waiting_job_can_be_shortened_and_sent_to_more_clusters_but_not_length
     lab.run(replicas=2, gpus=8)
     job, other = lab.submit(min_runtime_s=HOUR), lab.add_cluster("b200")
     with pytest.raises(Refusal, match="only be shortened"):
-        queue_actions.change(actor=lab.leader, job=job, min_runtime_s=2 * HOUR)
+        edits.change(actor=lab.leader, job=job, min_runtime_s=2 * HOUR)
     with pytest.raises(Refusal, match="Priority must lie"):
-        queue_actions.change(actor=lab.leader, job=job, clusters=["b200"], priority=5000)
+        edits.change(actor=lab.leader, job=job, clusters=["b200"], priority=5000)
     assert lab.cycle(other) == []
-    queue_actions.change(actor=lab.leader, job=job, min_runtime_s=600, clusters=["b200"])
+    edits.change(actor=lab.leader, job=job, min_runtime_s=600, clusters=["b200"])
     assert [each.attempt.protection_s for each in lab.cycle(other)] == [600]
 
 
@@ -111,7 +111,7 @@ def test_a_debug_job_needs_neither_project_nor_cluster_and_goes_wherever_it_fits
 def test_a_fault_is_refunded_back_to_the_checkpoint_that_the_job_reported_itself(lab):
     job = lab.run(gpus=2)
     lab.wait(hours=1)
-    actions.report_checkpoint(actor=lab.leader, job=job)
+    checkpoints.report_checkpoint(actor=lab.leader, job=job)
     lab.wait(minutes=10)
     assert lab.report(job, "lost").refunded_gpu_seconds == 2 * 600
 
@@ -125,7 +125,7 @@ def test_a_batch_is_queued_whole_or_not_at_all_with_queries_that_do_not_grow(lab
     with django_assert_max_num_queries(17):
         quotes = submission.submit_batch(actor=lab.leader, requests=requests)
     assert [each.remaining_gpu_seconds // HOUR for each in quotes[:3]] == [7, 5, 3]
-    assert lab.cluster.queued_jobs().count() == 21
+    assert Job.objects.queued_on(lab.cluster).count() == 21
 
 
 def test_a_project_has_only_so_many_unfinished_jobs(lab, monkeypatch):

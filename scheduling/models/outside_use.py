@@ -1,3 +1,5 @@
+"""Use of a cluster by work that Tranche did not start."""
+
 from django.db import models
 
 from budgets import clock

@@ -1,0 +1,226 @@
+"""The state machines of a job and of an attempt. No other module writes a state, or the times that go with one.
+
+The caller holds the locks of the clusters concerned, and appends the decisions that are returned to the feed.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from enum import StrEnum, auto
+from typing import Any, NamedTuple
+
+from django.db.models import Max
+
+from budgets import clock
+from budgets.errors import Conflict
+from scheduling.engine import Reason
+from scheduling.launcher import feed
+from scheduling.models import Attempt, Cluster, Decision, Job
+
+Outcome = Attempt.Outcome
+
+MAX_FAULTS = 10
+"""How often a job is queued again after its cluster has lost or refused it."""
+FIRST_BACK_OFF_S = 10
+LONGEST_BACK_OFF_S = 600
+_IDS_AT_ONCE = 10_000
+
+
+class JobTransition(StrEnum):
+    HOLD = auto()
+    RELEASE = auto()
+    PLACE = auto()
+    WITHDRAW = auto()
+    ABANDON = auto()
+    REQUEUE = auto()
+    COMPLETE = auto()
+    FAIL = auto()
+    STOP = auto()
+    CANCEL = auto()
+
+
+class JobEdge(NamedTuple):
+    sources: Sequence[Job.State]
+    target: Job.State
+
+
+JOB_TRANSITIONS: Mapping[JobTransition, JobEdge] = {
+    # A job begins as queued.
+    JobTransition.HOLD: JobEdge([Job.State.QUEUED], Job.State.HELD),
+    JobTransition.RELEASE: JobEdge([Job.State.HELD], Job.State.QUEUED),
+    JobTransition.PLACE: JobEdge([Job.State.QUEUED], Job.State.RUNNING),
+    JobTransition.WITHDRAW: JobEdge(Job.WAITING, Job.State.CANCELLED),
+    JobTransition.ABANDON: JobEdge(Job.WAITING, Job.State.FAILED),
+    # A running job moves only when its attempt ends.
+    JobTransition.REQUEUE: JobEdge([Job.State.RUNNING], Job.State.QUEUED),
+    JobTransition.COMPLETE: JobEdge([Job.State.RUNNING], Job.State.COMPLETED),
+    JobTransition.FAIL: JobEdge([Job.State.RUNNING], Job.State.FAILED),
+    JobTransition.STOP: JobEdge([Job.State.RUNNING], Job.State.STOPPED),
+    JobTransition.CANCEL: JobEdge([Job.State.RUNNING], Job.State.CANCELLED),
+}
+
+
+class AttemptTransition(StrEnum):
+    START = auto()
+    NOTICE = auto()
+    KILL = auto()
+    END = auto()
+
+
+_PLACED, _RUNNING, _NOTICE, _ENDED = Attempt.State
+ATTEMPT_TRANSITIONS: Mapping[AttemptTransition, Mapping[Attempt.State, Attempt.State]] = {
+    # For each state that it may leave, the state that it leads to. An attempt begins as placed.
+    AttemptTransition.START: {_PLACED: _RUNNING, _NOTICE: _NOTICE},
+    AttemptTransition.NOTICE: {_PLACED: _NOTICE, _RUNNING: _NOTICE},
+    AttemptTransition.KILL: {_PLACED: _NOTICE, _RUNNING: _NOTICE, _NOTICE: _NOTICE},
+    AttemptTransition.END: {_PLACED: _ENDED, _RUNNING: _ENDED, _NOTICE: _ENDED},
+}
+
+
+class IllegalTransition(Conflict):
+    """The tables do not allow it from the state that the job or the attempt is in."""
+
+
+def move(jobs: Sequence[Job], transition: JobTransition, at: datetime, reason: str = "") -> None:
+    """Change these objects, and in one query the rows of those that are stored. `reason` is kept if they end."""
+    if wrong := [job for job in jobs if job.state not in JOB_TRANSITIONS[transition].sources]:
+        raise IllegalTransition(f"Job {wrong[0].pk} is {wrong[0].state}, and cannot take the step “{transition}”.")
+    changes = _changes_of(transition, at, reason)
+    _update([job.pk for job in jobs if not job._state.adding], transition, changes)
+    for job in jobs:
+        vars(job).update(changes)
+
+
+def _changes_of(transition: JobTransition, at: datetime, reason: str = "") -> dict[str, Any]:
+    state = JOB_TRANSITIONS[transition].target
+    changes: dict[str, Any] = {"state": state}
+    # A withdrawn job keeps the start of its last wait, which still counts as demand.
+    if transition is not JobTransition.WITHDRAW:
+        changes["queued_at"] = at if state == Job.State.QUEUED else None
+    if state not in Job.LIVE:
+        changes |= {"ended_at": at, "end_reason": reason}
+    return changes
+
+
+def _update(job_ids: Sequence[int], transition: JobTransition, changes: Mapping[str, Any]) -> None:
+    """The old state is a condition of the update, so a job that has changed since it was read is not overwritten."""
+    for first in range(0, len(job_ids), _IDS_AT_ONCE):
+        ids = job_ids[first : first + _IDS_AT_ONCE]
+        if Job.objects.filter(pk__in=ids, state__in=JOB_TRANSITIONS[transition].sources).update(**changes) < len(ids):
+            raise IllegalTransition("A job has changed its state meanwhile. Nothing was changed; try again.")
+
+
+def place(cluster: Cluster, attempts: Sequence[Attempt]) -> None:
+    """Number and store new attempts. Their jobs count as running from here, before the launcher confirms a start."""
+    job_ids = [attempt.job_id for attempt in attempts]
+    _update(job_ids, JobTransition.PLACE, _changes_of(JobTransition.PLACE, clock.now()) | {"cluster": cluster})
+    earlier = dict(Attempt.objects.filter(job__in=job_ids).values_list("job").annotate(Max("number")).order_by())
+    for attempt in attempts:
+        attempt.cluster, attempt.number = cluster, earlier.get(attempt.job_id, 0) + 1
+    Attempt.objects.bulk_create(attempts)
+
+
+def start(attempt: Attempt, at: datetime) -> None:
+    """Protection and charging begin. The caller saves the attempt."""
+    _step(attempt, AttemptTransition.START, started_at=at, protected_until=at + timedelta(seconds=attempt.protection_s))
+    if attempt.protection_s:
+        attempt.charged_from = attempt.charged_until = at
+
+
+def give_notice(
+    attempt: Attempt, at: datetime, leave_by: datetime, outcome: Outcome, reason: Reason, for_job: int | None = None
+) -> Decision:
+    """Preempt an attempt, or end it at a limit. `outcome` is what it will count as if it leaves because of this."""
+    times = {"noticed_at": at, "leave_by": leave_by, "notice_s": max(0, clock.seconds_between(at, leave_by))}
+    _step_and_save(attempt, AttemptTransition.NOTICE, outcome=outcome, **times)
+    return feed.entry(Decision.Kind.NOTICE, attempt, at, reason, for_job)
+
+
+def kill(attempt: Attempt, at: datetime, reason: Reason, outcome: Outcome | None = None) -> Decision:
+    """Tell an attempt to stop at once. Without an `outcome` it keeps that of its notice."""
+    _step_and_save(attempt, AttemptTransition.KILL, outcome=outcome or attempt.outcome, **_kill_times(attempt, at))
+    return feed.entry(Decision.Kind.KILL, attempt, at, reason)
+
+
+def cancel_running(jobs: Sequence[Job], at: datetime, why: str) -> list[Decision]:
+    """Kill their attempts. Each job stays running, marked by its `end_reason`, until the launcher reports the end.
+
+    An attempt that was stopped in an emergency keeps that outcome, and with it its refund.
+    """
+    if not (jobs := [job for job in jobs if not job.end_reason]):
+        return []
+    Job.objects.filter(pk__in=[job.pk for job in jobs]).update(end_reason=why)
+    for job in jobs:
+        job.end_reason = why
+    live = Attempt.objects.filter(job__in=jobs, ended_at=None)
+    attempts = list(live.exclude(outcome=Outcome.EMERGENCY).defer("log"))
+    for attempt in attempts:
+        _step(attempt, AttemptTransition.KILL, outcome=Outcome.CANCELLED, **_kill_times(attempt, at))
+    Attempt.objects.bulk_update(attempts, ["outcome", "killed_at", "leave_by"], batch_size=200)
+    return [feed.entry(Decision.Kind.KILL, attempt, at, Reason("cancelled", why)) for attempt in attempts]
+
+
+def _kill_times(attempt: Attempt, at: datetime) -> dict[str, datetime]:
+    return {"killed_at": at, "leave_by": min(attempt.leave_by or at, at)}
+
+
+def restart_wait(job: Job, at: datetime) -> None:
+    """A queued job goes to the back of its line, and keeps any back-off. The caller saves it."""
+    job.queued_at = job.queued_at and max(at, job.queued_at)
+
+
+def end(attempt: Attempt, outcome: Outcome, at: datetime) -> None:
+    """End an attempt, and requeue or end its job. The caller settles the attempt's charges and saves it."""
+    job = attempt.job
+    _step(attempt, AttemptTransition.END, ended_at=at, outcome=outcome)
+    if job.end_reason and outcome != Outcome.COMPLETED:
+        move([job], JobTransition.CANCEL, at, job.end_reason)
+        return
+    transition, reason, back_off_s = _next_for_job(attempt)
+    if transition is JobTransition.REQUEUE:
+        at = min(at, clock.now()) + timedelta(seconds=back_off_s)
+    move([job], transition, at, reason)
+
+
+def _next_for_job(attempt: Attempt) -> tuple[JobTransition, str, int]:
+    """What an attempt's outcome does to its job: the transition, the reason if it ends, and the back-off if not."""
+    job = attempt.job
+    may_run_again = job.resumable or not attempt.started_at
+    match attempt.outcome:
+        case Outcome.COMPLETED:
+            return JobTransition.COMPLETE, "", 0
+        case Outcome.EXPIRED:
+            return JobTransition.STOP, "It reached its time limit.", 0
+        case Outcome.IDLE:
+            return JobTransition.STOP, "It was stopped, because it left its GPUs idle.", 0
+        case Outcome.PREEMPTED | Outcome.EMERGENCY if may_run_again:
+            return JobTransition.REQUEUE, "", 0
+        case Outcome.PREEMPTED:
+            return JobTransition.STOP, "It was preempted, and cannot resume.", 0
+        case Outcome.EMERGENCY:
+            return JobTransition.STOP, "An operator stopped it in an emergency, and it cannot resume.", 0
+        case Outcome.FAILED:
+            alike, allowed = [Outcome.FAILED], job.retries
+            cause = "It failed" + ("" if attempt.exit_code is None else f" with exit code {attempt.exit_code}")
+        case _:
+            alike, allowed = [Outcome.LOST, Outcome.REFUSED], MAX_FAULTS if may_run_again else 0
+            cause = "The cluster refused it" if attempt.outcome == Outcome.REFUSED else "The cluster lost it"
+    count = 1 + job.attempts.filter(outcome__in=alike).exclude(pk=attempt.pk).count()
+    if count > allowed:
+        return JobTransition.FAIL, f"{cause}{f', on try {count}' if count > 1 else ''}.", 0
+    return JobTransition.REQUEUE, "", min(FIRST_BACK_OFF_S * 2 ** (count - 1), LONGEST_BACK_OFF_S)
+
+
+def _step(attempt: Attempt, transition: AttemptTransition, **changes: Any) -> None:
+    """An attempt's state is not stored: it follows from the times that are set here."""
+    if attempt.state not in ATTEMPT_TRANSITIONS[transition]:
+        raise IllegalTransition(
+            f"Attempt {attempt.number} of job {attempt.job_id} is in the state “{attempt.state}”, "
+            f"and cannot take the step “{transition}”."
+        )
+    vars(attempt).update(changes)
+
+
+def _step_and_save(attempt: Attempt, transition: AttemptTransition, **changes: Any) -> None:
+    _step(attempt, transition, **changes)
+    if not attempt._state.adding:
+        attempt.save(update_fields=list(changes))

@@ -1,0 +1,48 @@
+"""Finding jobs by number, and locking them for a change."""
+
+from collections.abc import Sequence
+
+from budgets.errors import Refusal
+from scheduling.cycle.triggers import nudge
+from scheduling.models import Attempt, Cluster, Job
+
+MAX_AT_ONCE = 1000
+
+
+def find_job(job_id: int, *, field: str) -> Job:
+    if job := Job.objects.filter(pk=job_id).first():
+        return job
+    raise Refusal(f"There is no job {job_id}.", field=field)
+
+
+def array_members(array: int) -> list[int]:
+    if members := list(Job.objects.filter(array=array).values_list("pk", flat=True)):
+        return members
+    raise Refusal(f"There is no array {array}.", field="array")
+
+
+def lock_job(job: Job) -> Attempt | None:
+    """Lock every cluster that could start or end the job, read it afresh, and return its live attempt."""
+    clusters: dict[int, Cluster] = {cluster.pk: cluster for cluster in job.clusters.order_by("pk")}
+    for cluster in clusters.values():
+        cluster.lock()
+    nudge(clusters)
+    job.refresh_from_db()
+    attempt = job.attempts.filter(ended_at=None).first()
+    if attempt:
+        attempt.cluster = clusters[attempt.cluster_id]
+    return attempt
+
+
+def lock_jobs(job_ids: Sequence[int], more: Sequence[Cluster] = ()) -> list[Job]:
+    """Lock every cluster that could start or end these jobs, and `more` clusters, and then read the jobs."""
+    if not 1 <= len(job_ids) <= MAX_AT_ONCE:
+        raise Refusal(f"Choose between 1 and {MAX_AT_ONCE:,} jobs.", field="jobs")
+    clusters = {*Cluster.objects.filter(eligible_jobs__in=job_ids).distinct(), *more}
+    for cluster in sorted(clusters, key=lambda cluster: cluster.pk):
+        cluster.lock()
+    nudge(cluster.pk for cluster in clusters)
+    found = Job.objects.select_related("project").in_bulk(job_ids)
+    if missing := set(job_ids) - found.keys():
+        raise Refusal(f"There is no job {min(missing)}.", field="jobs")
+    return [found[pk] for pk in sorted(found)]
