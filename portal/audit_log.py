@@ -1,14 +1,12 @@
-"""Reading the audit log: its filters, its entries in words, and its export."""
+"""The audit log's entries in words, and its export as CSV."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 
-from budgets.models import Account, AuditEntry
-from budgets.tree import Tree
+from budgets.models import AuditEntry
 from budgets.units import format_duration, format_gpu_hours
 from portal.reports.text_formats import csv_lines
 
@@ -19,30 +17,6 @@ class Difference:
     before: str
     after: str
     """Either is empty where the entry has no such side."""
-
-
-def entries(
-    *,
-    actor: str = "",
-    action: str = "",
-    account: Account | None = None,
-    text: str = "",
-    since: datetime | None = None,
-    before: datetime | None = None,
-) -> QuerySet[AuditEntry]:
-    """An action such as `plan` finds `plan.publish` and its like. An account stands for all below it too."""
-    found = AuditEntry.objects.select_related("actor")
-    if actor:
-        found = found.filter(actor__username__iexact=actor)
-    if action:
-        found = found.filter(Q(action=action) | Q(action__startswith=f"{action}."))
-    if account:
-        found = found.filter(account_id__in=[each.pk for each in Tree.load().subtree(account)])
-    if text:
-        found = found.filter(Q(subject__icontains=text) | Q(reason__icontains=text))
-    if since:
-        found = found.filter(at__gte=since)
-    return found.filter(at__lt=before) if before else found
 
 
 def differences(entry: AuditEntry) -> list[Difference]:

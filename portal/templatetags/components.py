@@ -3,49 +3,47 @@
 import json
 import uuid
 from collections import Counter
+from functools import lru_cache
 from typing import Any
 
 from django import template
 from django.forms import BaseForm, BoundField
 from django.template.defaulttags import CsrfTokenNode
-from django.template.loader import render_to_string
-from django.templatetags.static import static
-from django.utils.html import format_html
-from django.utils.safestring import SafeString
 
-from portal.pages.common import bars, chart_readings
+from portal.pages.common import bars
 from portal.pages.common.charts import Chart
+from portal.pages.common.navigation import pause_facts
 from portal.pages.common.once import FIELD
 from portal.pages.common.shown import FACTS_FIELD, VALUES_FIELD, EditForm, Facts
 from portal.pages.common.tones import tone_of
+from portal.pages.common.widgets import component
 from scheduling.analytics.outlook import Outlook
 from scheduling.clusters.occupancy import Use
 
 register = template.Library()
 register.filter("tone", tone_of)
+register.filter("pause_facts", pause_facts)
 Context = dict[str, Any]
 
 
 @register.simple_block_tag
 def card(content: str, title: str = "", note: str = "", link: str = "", link_text: str = "") -> str:
-    context = {"content": content, "title": title, "note": note, "link": link, "link_text": link_text}
-    return render_to_string("components/card.html", context)
+    return component("card", content=content, title=title, note=note, link=link, link_text=link_text)
 
 
 @register.simple_block_tag
 def table(content: str, label: str) -> str:
-    return render_to_string("components/table.html", {"content": content, "label": label})
+    return component("table", content=content, label=label)
 
 
 @register.simple_block_tag
 def empty_state(content: str, title: str, link: str = "", link_text: str = "") -> str:
-    context = {"content": content, "title": title, "link": link, "link_text": link_text}
-    return render_to_string("components/empty_state.html", context)
+    return component("empty_state", content=content, title=title, link=link, link_text=link_text)
 
 
 @register.simple_block_tag
 def alert(content: str, tone: str) -> str:
-    return format_html('<div class="alert tone-{}">{}</div>', tone, content)
+    return component("alert", content=content, tone=tone)
 
 
 @register.inclusion_tag("components/stat.html")
@@ -54,29 +52,27 @@ def stat(label: str, value: object, unit: str = "", note: str = "", tone: str = 
 
 
 @register.simple_tag
+@lru_cache
 def badge(state: str, tone: str = "") -> str:
-    return format_html(
-        '<span class="badge tone-{}"><span class="dot"></span>{}</span>', tone or tone_of(state), state.capitalize()
-    )
+    return component("badge", tone=tone or tone_of(state), label=state.capitalize())
 
 
 @register.simple_tag
+@lru_cache
 def icon(name: str) -> str:
-    return format_html(
-        '<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("portal/icons.svg"), name
-    )
+    return component("icon", name=name)
 
 
 @register.simple_tag
+@lru_cache
 def indent(depth: int) -> str:
-    return SafeString('<span class="indent"></span>' * depth)
+    return component("indent", levels=range(depth))
 
 
 @register.simple_tag(takes_context=True)
 def once(context: template.Context) -> str:
     """Every form that posts needs it: it holds the CSRF token, and the number by which the form acts once."""
-    token = CsrfTokenNode().render(context)
-    return format_html('{}<input type="hidden" name="{}" value="{}">', token, FIELD, uuid.uuid4().hex)
+    return CsrfTokenNode().render(context) + component("hidden", name=FIELD, value=uuid.uuid4().hex)
 
 
 @register.simple_tag
@@ -85,8 +81,7 @@ def shown(what: BaseForm | Facts, form_id: str = "") -> str:
     name, carried = (VALUES_FIELD, what.shown_values) if isinstance(what, EditForm) else (FACTS_FIELD, what)
     if not carried or isinstance(carried, BaseForm):
         return ""
-    owner = format_html(' form="{}"', form_id) if form_id else ""
-    return format_html('<input type="hidden" name="{}" value="{}"{}>', name, json.dumps(carried), owner)
+    return component("hidden", name=name, value=json.dumps(carried), form_id=form_id)
 
 
 @register.inclusion_tag("components/code.html")
@@ -131,4 +126,4 @@ def post_button(label: str, url: str, confirm: str = "", look: str = "", facts: 
 
 @register.inclusion_tag("components/chart.html")
 def chart(drawn: Chart) -> Context:
-    return {"chart": drawn, "tips": chart_readings.tips(drawn), "rows": chart_readings.rows(drawn)}
+    return {"chart": drawn}

@@ -6,9 +6,9 @@ from datetime import datetime
 
 from django import template
 from django.utils import dateformat, timezone
-from django.utils.safestring import SafeString
 
 from budgets import clock, units
+from portal.pages.common.widgets import component
 
 register = template.Library()
 
@@ -82,4 +82,4 @@ def relative(when: datetime) -> str:
 
 def _time(when: datetime, words: str) -> str:
     exact = when.astimezone(timezone.get_default_timezone()).strftime("%-d %b %Y %H:%M:%S %Z")
-    return SafeString(f'<time datetime="{when.isoformat()}" title="{exact}">{words}</time>')
+    return component("time", iso=when.isoformat(), exact=exact, words=words)

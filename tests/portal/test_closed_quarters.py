@@ -94,6 +94,9 @@ def test_no_change_of_the_tree_the_terms_the_fleet_or_the_zone_reaches_it(lab, c
     assert figures(lab) == before
     assert pages(lab) == shown
     assert before["reconciliation"][0]["check"] == "Adds up"
+    movements = Visitor(lab.leader).read("/movements/", period=FIRST, account="language")
+    assert "language/evals</a>" in movements
+    assert "judging" not in movements
     assert "later" in Visitor(lab.leader).read(f"/accounts/{later.pk}/", period=FIRST)
 
     days = csv_rows(exported("focus.csv")), tables()["cost"], tables()["over-time"]

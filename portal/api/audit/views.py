@@ -9,22 +9,27 @@ from rest_framework import mixins, viewsets
 from rest_framework.decorators import action
 from rest_framework.request import Request
 
+from budgets.errors import Refusal
 from budgets.models import AuditEntry
 from portal import audit_log
-from portal.api.audit.serializers import AuditEntrySerializer, AuditQuerySerializer
+from portal.api.audit.filters import AuditFilter
+from portal.api.audit.serializers import AuditEntrySerializer
 
 
-@extend_schema(parameters=[AuditQuerySerializer])
 class AuditViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[AuditEntry]):
     """Who changed what, from what, and why."""
 
-    queryset = AuditEntry.objects.none()
+    queryset = AuditEntry.objects.select_related("actor")
     serializer_class = AuditEntrySerializer
+    filterset_class = AuditFilter
 
     def filter_queryset(self, queryset: QuerySet[AuditEntry, Any]) -> QuerySet[AuditEntry, Any]:
-        return audit_log.entries(**AuditQuerySerializer.read_query(self.request, but=("cursor", "limit")))
+        """An unknown parameter is refused, since a mistyped filter would export the whole log."""
+        if unknown := set(self.request.query_params) - {*AuditFilter.base_filters, "cursor", "limit"}:
+            raise Refusal(f"Unknown. The filters are {', '.join(AuditFilter.base_filters)}.", field=min(unknown))
+        return super().filter_queryset(queryset)
 
-    @extend_schema(responses={(200, "text/csv"): str})
+    @extend_schema(responses={(200, "text/csv"): str}, filters=True)
     @action(detail=False)
     def export(self, request: Request) -> StreamingHttpResponse:
         """All that the filters find, as CSV."""

@@ -12,7 +12,7 @@ from budgets.models import Account
 from governance.plans import edits
 from governance.plans.publishing import publish_now
 from portal.api.auth.authentication import actor
-from portal.api.common.filters import ClusterFilter
+from portal.api.common.filters import PerClusterFilter
 from portal.api.common.idempotency import idempotent
 from portal.api.common.parsers import BoundedJSONParser
 from portal.api.contracts.serializers import (
@@ -30,7 +30,7 @@ from scheduling.models import Cluster, ProtectionGrant
 class ProtectionGrantViewSet(viewsets.ReadOnlyModelViewSet[ProtectionGrant]):
     queryset = ProtectionGrant.objects.select_related("project", "cluster", "approved_by")
     serializer_class = ProtectionGrantSerializer
-    filterset_class = ClusterFilter
+    filterset_class = PerClusterFilter
     lookup_value_regex = r"\d{1,18}"
 
     @extend_schema(request=NewProtectionGrantSerializer, responses={201: ProtectionGrantSerializer})

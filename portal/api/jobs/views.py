@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import django_filters
-from django.db.models import QuerySet
 from django.http import Http404
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import viewsets
@@ -13,12 +11,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from budgets.access import Access
-from budgets.accounts import find_account
-from budgets.tree import Tree
 from portal.api.auth.authentication import actor
-from portal.api.common.fields import MAX_ID
 from portal.api.common.idempotency import idempotent
 from portal.api.jobs import serializers as shapes
+from portal.api.jobs.filters import JobFilter
 from scheduling.jobs import actions, array_totals, checkpoints, edits, lookup, previews, protection, submission
 from scheduling.jobs.actions import Action
 from scheduling.jobs.spec import JobRequest
@@ -26,18 +22,6 @@ from scheduling.models import Job
 
 _SUBMITTED = shapes.SubmittedSerializer()
 """Its fields are built once."""
-
-
-class JobFilter(django_filters.FilterSet):  # type: ignore[misc]
-    state = django_filters.MultipleChoiceFilter(choices=Job.State.choices, distinct=False)
-    job_class = django_filters.ChoiceFilter(choices=Job.Class.choices)
-    owner = django_filters.CharFilter("owner__username", "iexact")
-    project = django_filters.CharFilter(method="below", help_text="A project, or an account above several.")
-    cluster = django_filters.CharFilter("clusters__name", "iexact")
-    array = django_filters.NumberFilter(min_value=1, max_value=MAX_ID, decimal_places=0)
-
-    def below(self, found: QuerySet[Job], name: str, path: str) -> QuerySet[Job]:
-        return found.filter(project__in=list(Tree.load().subtree(find_account(path, field="project"))))
 
 
 @extend_schema_view(list=extend_schema(responses=shapes.JobSerializer))

@@ -7,7 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from portal.api.auth.authentication import BearerAuthentication, IsLauncher, actor
-from portal.api.common.filters import ClusterFilter
+from portal.api.common.filters import PerClusterFilter
 from portal.api.launcher.filters import OutsideUseFilter
 from portal.api.launcher.serializers import (
     ActivitiesSerializer,
@@ -115,7 +115,7 @@ class LauncherViewSet(viewsets.ViewSet):
 class ScopeViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Scope]):
     queryset = Scope.objects.select_related("cluster", "account")
     serializer_class = ScopeSerializer
-    filterset_class = ClusterFilter
+    filterset_class = PerClusterFilter
     lookup_value_regex = r"\d{1,18}"
 
     @extend_schema(request=NewScopeSerializer, responses={201: ScopeSerializer})

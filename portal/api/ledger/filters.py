@@ -1,32 +1,61 @@
 """List filters for the ledger and hourly usage."""
 
-from datetime import UTC, datetime
+from functools import cached_property
 
 import django_filters
-from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db.models import F, QuerySet
 
-from budgets.models import LedgerEntry
+from budgets.models import Budget, LedgerEntry
 from portal.api.common.fields import MAX_ID, PeriodAccountFilter
+from portal.api.common.filters import (
+    ClusterNameFilter,
+    ListFilter,
+    Rows,
+    SubtreeFilter,
+    time_filter,
+)
 
-_LIKELY_TIMES = [
-    MinValueValidator(datetime(1970, 1, 1, tzinfo=UTC)),
-    MaxValueValidator(datetime(3001, 1, 1, tzinfo=UTC)),
-]
+_OF_THE_BUDGET = ("account", "below", "cluster", "period")
 
 
-class LedgerFilter(django_filters.FilterSet):  # type: ignore[misc]
-    account = PeriodAccountFilter("budget__account")
-    cluster = django_filters.CharFilter("budget__cluster__name", "iexact")
-    period = django_filters.CharFilter("budget__period__name", "iexact")
+class LedgerFilter(ListFilter):
+    """The first four filters choose budgets, and the rest choose among those budgets' entries."""
+
+    account = PeriodAccountFilter("account")
+    below = SubtreeFilter("account")
+    cluster = ClusterNameFilter()
+    period = django_filters.CharFilter("period__name", "iexact")
     kind = django_filters.ChoiceFilter(choices=LedgerEntry.Kind.choices)
+    is_budgeting = django_filters.BooleanFilter(method="budgeting", help_text="Of a kind that changes the budget.")
     is_adjustment = django_filters.BooleanFilter()
     attempt = django_filters.NumberFilter("attempt_id", min_value=0, max_value=MAX_ID)
     job = django_filters.NumberFilter("job_id", min_value=0, max_value=MAX_ID)
 
+    @cached_property
+    def budgets(self) -> QuerySet[Budget]:
+        found = Budget.objects.all()
+        for name in _OF_THE_BUDGET:
+            found = self.filters[name].filter(found, self.form.cleaned_data[name])
+        return found
 
-class UsageFilter(django_filters.FilterSet):  # type: ignore[misc]
+    def filter_queryset(self, rows: Rows) -> Rows:
+        values = self.form.cleaned_data
+        for name in values.keys() - _OF_THE_BUDGET:
+            rows = self.filters[name].filter(rows, values[name])
+        if not any(values[name] for name in _OF_THE_BUDGET):
+            return rows
+        if values["is_budgeting"] or values["kind"] not in ("", LedgerEntry.Kind.CHARGE):
+            # These kinds are rare. Adding 0 hides the budget's index, so that the database uses the kind's.
+            return rows.alias(budget_number=F("budget") + 0).filter(budget_number__in=self.budgets.values("pk"))
+        return rows.filter(budget__in=self.budgets)
+
+    def budgeting(self, rows: Rows, name: str, is_wanted: bool) -> Rows:
+        return (rows.filter if is_wanted else rows.exclude)(kind__in=LedgerEntry.BUDGETING)
+
+
+class UsageFilter(ListFilter):
     project = PeriodAccountFilter("project")
-    cluster = django_filters.CharFilter("cluster__name", "iexact")
+    cluster = ClusterNameFilter()
     period = django_filters.CharFilter("period__name", "iexact")
-    since = django_filters.IsoDateTimeFilter("starts_at", "gte", validators=_LIKELY_TIMES)
-    before = django_filters.IsoDateTimeFilter("starts_at", "lt", validators=_LIKELY_TIMES)
+    since = time_filter("starts_at", "gte")
+    before = time_filter("starts_at", "lt")

@@ -10,6 +10,7 @@ from rest_framework.response import Response
 from budgets import people
 from budgets.models import User
 from portal.api.auth.authentication import actor, token_of
+from portal.api.people.filters import PersonFilter
 from portal.api.people.serializers import (
     DepartureSerializer,
     InvitationSerializer,
@@ -33,6 +34,7 @@ class MeView(RetrieveAPIView[User]):
 class UserViewSet(viewsets.ReadOnlyModelViewSet[User]):
     queryset = User.objects.prefetch_related("roles__account")
     serializer_class = UserSerializer
+    filterset_class = PersonFilter
     lookup_field = "username"
     lookup_value_regex = "[^/]+"
 

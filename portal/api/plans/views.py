@@ -17,6 +17,7 @@ from portal.api.auth.authentication import actor
 from portal.api.common.comments import DiscussedViewSet
 from portal.api.common.fields import Input
 from portal.api.common.idempotency import idempotent
+from portal.api.plans.filters import PlanFilter
 from portal.api.plans.serializers import (
     EditsSerializer,
     NewPlanSerializer,
@@ -42,7 +43,7 @@ class PlanViewSet(DiscussedViewSet):
 
     queryset = Plan.objects.select_related("period", "author", "publisher")
     serializer_class = PlanSerializer
-    filterset_fields = ["state"]
+    filterset_class = PlanFilter
 
     def retrieve(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         """With its difference from what is in force, and all that keeps it from being published."""

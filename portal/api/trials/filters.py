@@ -4,8 +4,9 @@ import django_filters
 
 from planning.models import Trial
 from portal.api.common.fields import MAX_ID
+from portal.api.common.filters import ListFilter
 
 
-class TrialFilter(django_filters.FilterSet):  # type: ignore[misc]
+class TrialFilter(ListFilter):
     state = django_filters.ChoiceFilter(choices=Trial.State.choices)
     plan = django_filters.NumberFilter("plans", min_value=1, max_value=MAX_ID, decimal_places=0)

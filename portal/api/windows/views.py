@@ -11,7 +11,7 @@ from governance.plans import edits
 from governance.plans.publishing import publish_now
 from governance.plans.window_preview import preview
 from portal.api.auth.authentication import actor
-from portal.api.common.filters import ClusterFilter
+from portal.api.common.filters import PerClusterFilter
 from portal.api.common.idempotency import idempotent
 from portal.api.windows.serializers import (
     NewWindowSerializer,
@@ -26,7 +26,7 @@ from scheduling.models import Window
 class WindowViewSet(viewsets.ReadOnlyModelViewSet[Window]):
     queryset = Window.objects.select_related("cluster", "owner")
     serializer_class = WindowSerializer
-    filterset_class = ClusterFilter
+    filterset_class = PerClusterFilter
     lookup_value_regex = r"\d{1,18}"
 
     @extend_schema(request=NewWindowSerializer, responses={201: WindowSerializer})

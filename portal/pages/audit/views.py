@@ -9,6 +9,7 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from budgets.models import AuditEntry, User
 from portal import audit_log
+from portal.api.audit.filters import AuditFilter
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.page import page
 from portal.pages.common.pagination import newest_first
@@ -50,15 +51,17 @@ def export(request: HttpRequest, access: Access) -> StreamingHttpResponse:
 
 
 def _found(filters: FilterBar, access: Access) -> QuerySet[AuditEntry]:
-    named = {
-        "actor": filters.any_of("actor", "Who", User.objects.values_list("username", flat=True)),
-        "action": filters.choice("action", "What", [("", "All"), *AREAS.items()]),
-    }
+    actor = filters.any_of("actor", "Who", User.objects.values_list("username", flat=True))
+    action = filters.choice("action", "What", [("", "All"), *AREAS.items()])
     account, first, last = filters.any_account(access.tree), filters.day("from", "From"), filters.day("to", "To")
-    return audit_log.entries(
-        account=account,
+    found: QuerySet[AuditEntry] = AuditFilter.for_page(
+        AuditEntry.objects.select_related("actor"),
+        access.tree,
+        actor=actor,
+        action=action,
+        account=account and account.path,
         text=filters.search("Subject or reason"),
-        since=midnight(first) if first else None,
-        before=midnight(last + timedelta(days=1)) if last else None,
-        **named,
-    )
+        since=first and midnight(first),
+        before=last and midnight(last + timedelta(days=1)),
+    ).qs
+    return found

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from html import escape
+from functools import lru_cache
 from itertools import groupby
+from typing import NamedTuple
 
 from django.core.paginator import Page, Paginator
 from django.db.models import Q
-from django.utils.safestring import SafeString
 
 from budgets.models import Account
 from budgets.tree import Tree
@@ -17,11 +17,12 @@ from portal.pages.common import bars
 from portal.pages.common.filters import is_id
 from portal.pages.common.navigation import address
 from portal.pages.common.tones import tone_of
+from portal.pages.common.widgets import component
 from portal.templatetags.figures import counted
 from scheduling.clusters.occupancy import Holding, NodeUse, Occupancy, Use
 
 MOST_GPUS = 8192
-"""On one sheet."""
+"""On one page."""
 MOST_LABELLED_NODES = 256
 COLOURS = 8
 NAMED_JOBS = 8
@@ -30,12 +31,20 @@ _TONES = {use: tone_of(use) for use in Use}
 _ORDER = {use: index for index, use in enumerate(Use)}
 
 
+class Tile(NamedTuple):
+    url: str
+    title: str
+    outage_tone: str
+    """Empty while the node is in service."""
+    squares: list[str]
+    label: str
+
+
 @dataclass(frozen=True)
 class NodeMap:
     legend: list[bars.Segment]
     sheet: "Page[NodeUse]"
-    racks: SafeString
-    """Written here and not by a template, which would take a second for a thousand nodes."""
+    racks: list[tuple[str, list[Tile]]]
     is_dense: bool
     marked_gpus: int
 
@@ -46,9 +55,9 @@ def node_map(occupancy: Occupancy, tree: Tree, *, by_programme: bool, text: str,
     widest = max([1, *(each.node.gpus for each in nodes)])
     sheet = Paginator(nodes, max(1, MOST_GPUS // widest)).get_page(page)
     tones, legend = _programmes(occupancy, tree) if by_programme else (None, bars.use_segments(occupancy.gpus))
-    drawing = _Drawing(occupancy, tree, tones, text, is_dense=len(sheet) > MOST_LABELLED_NODES)
-    racks = "".join(drawing.rack(name, list(row)) for name, row in groupby(sheet, lambda each: each.node.rack))
-    return NodeMap(legend, sheet, SafeString(racks), drawing.is_dense, drawing.marked_gpus)
+    maker = _TileMaker(occupancy, tree, tones, text, is_dense=len(sheet) > MOST_LABELLED_NODES)
+    racks = [(name, [*map(maker.tile, row)]) for name, row in groupby(sheet, lambda each: each.node.rack)]
+    return NodeMap(legend, sheet, racks, maker.is_dense, maker.marked_gpus)
 
 
 def programme_of(tree: Tree, project_id: int) -> Account:
@@ -77,7 +86,7 @@ def _programmes(occupancy: Occupancy, tree: Tree) -> tuple[dict[int, str], list[
     return {pk: tones.get(programme, "neutral") for pk, programme in programmes.items()}, legend
 
 
-class _Drawing:
+class _TileMaker:
     def __init__(
         self, occupancy: Occupancy, tree: Tree, tones: dict[int, str] | None, text: str, *, is_dense: bool
     ) -> None:
@@ -87,22 +96,17 @@ class _Drawing:
         self.marked_jobs = {int(text)} if self.is_job else _jobs_matching(occupancy, text) if text else set()
         self.order: Callable[[Holding], int | str] = lambda each: tones[each.project_id] if tones else _ORDER[each.use]
 
-    def rack(self, name: str, nodes: Sequence[NodeUse]) -> str:
-        label = f"<small>{escape(name)}</small>" if name else ""
-        return f'<div class="rack">{label}<div>{"".join(map(self._tile, nodes))}</div></div>'
-
-    def _tile(self, each: NodeUse) -> str:
+    def tile(self, each: NodeUse) -> Tile:
         node = each.node
         is_marked = not self.is_job and (self.text in node.name.casefold() or self.text == node.rack.casefold())
-        cells = []
+        squares = []
         for tone, gpus, job_id in self._runs(each):
             is_lit = is_marked or job_id in self.marked_jobs
             self.marked_gpus += gpus * is_lit
-            cells.append(f'<i class="tone-{tone}{"" if is_lit else " dim"}"></i>' * gpus)
-        look = "" if each.is_in_service else f' class="out tone-{tone_of(each.state)}"'
-        label = "" if self.is_dense else f"<b>{escape(_short_name(node.name))}</b>"
-        title = escape("\n".join(self._words(each)))
-        return f'<a href="{self.url}{node.pk}/" tabindex="-1" title="{title}"{look}>{"".join(cells)}{label}</a>'
+            squares.append(_squares(tone, gpus, is_dim=not is_lit))
+        outage_tone = "" if each.is_in_service else tone_of(each.state)
+        label = "" if self.is_dense else _short_name(node.name)
+        return Tile(f"{self.url}{node.pk}/", "\n".join(self._words(each)), outage_tone, squares, label)
 
     def _runs(self, each: NodeUse) -> Iterator[tuple[str, int, int | None]]:
         for holding in sorted(each.holdings, key=self.order):
@@ -118,6 +122,12 @@ class _Drawing:
             for holding in each.holdings[:NAMED_JOBS]:
                 yield f"Job {holding.job_id} of {self.tree.accounts[holding.project_id]}: {holding.use}"
             yield from (f"Reserved for job {claim.job_id}" for claim in each.reservations if claim.job_id)
+
+
+@lru_cache(maxsize=1024)
+def _squares(tone: str, gpus: int, *, is_dim: bool) -> str:
+    """Cached, since a map has thousands of these and few that differ."""
+    return component("gpu_squares", tone=tone, gpus=range(gpus), is_dim=is_dim)
 
 
 def _jobs_matching(occupancy: Occupancy, text: str) -> set[int]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
+from typing import NamedTuple
 
 from django.utils import dateformat, timezone
 
@@ -34,40 +35,42 @@ class Tick:
 
 
 @dataclass(frozen=True)
-class Line:
+class PlottedSeries:
     series: Series
     points: str
     area: str
 
 
-@dataclass(frozen=True)
-class Value:
-    series: Series
+class TooltipLine(NamedTuple):
+    """A tuple of texts, since a chart has hundreds and a template unpacks those several times as fast."""
+
+    label: str
+    tone: str
     text: str
-    y: float | None
-    tip_y: int
+    y: str
+    """Of its dot on the line, or empty if it has none."""
+    tip_y: str
 
 
-@dataclass(frozen=True)
-class Reading:
+class Tooltip(NamedTuple):
     """What is shown while the pointer is nearest to one moment."""
 
-    at: datetime
-    x: float
-    left: float
-    width: float
-    tip_x: int
-    values: list[Value]
+    when: str
+    x: str
+    left: str
+    width: str
+    tip_x: str
+    lines: list[TooltipLine]
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
     unit: str
-    lines: list[Line]
+    lines: list[PlottedSeries]
     levels: list[Tick]
     moments: list[Tick]
-    readings: list[Reading]
+    tooltips: list[Tooltip]
     tip_height: int
     tip_width: int = _TIP_WIDTH
 
@@ -86,18 +89,21 @@ def line_chart(title: str, unit: str, moments: Sequence[datetime], series: Seque
     def points(values: Sequence[float | None]) -> list[str]:
         return [f"{x},{height(value)}" for x, value in zip(xs, values, strict=False) if value is not None]
 
-    def value_of(each: Series, index: int, tip_y: int) -> Value:
+    def tooltip_line(each: Series, index: int, tip_y: int) -> TooltipLine:
         if (value := each.values[index]) is None:
-            return Value(each, "–", None, tip_y)
-        if each.lows:
-            return Value(each, f"{_figure(each.lows[index] or 0)}–{_figure(value)}", None, tip_y)
-        return Value(each, f"{_figure(value)} {unit}", height(value), tip_y)
+            text, y = "–", ""
+        elif each.lows:
+            text, y = f"{_figure(each.lows[index] or 0)}–{_figure(value)}", ""
+        else:
+            text, y = f"{_figure(value)} {unit}", f"{height(value)}%"
+        return TooltipLine(each.label, each.tone, text, y, str(tip_y))
 
-    def reading(index: int, left: float, right: float) -> Reading:
-        values = [value_of(each, index, _TIP_LINE * row) for row, each in enumerate(series, start=2)]
-        tip_x = -round(_TIP_WIDTH * xs[index] / 100)
-        return Reading(moments[index], xs[index], left, round(right - left, 2), tip_x, values)
+    def tooltip(index: int, left: float, right: float) -> Tooltip:
+        lines = [tooltip_line(each, index, _TIP_LINE * row) for row, each in enumerate(series, start=2)]
+        when, tip_x = f"{moments[index].astimezone(zone):%a %-d %b %H:%M}", -round(_TIP_WIDTH * xs[index] / 100)
+        return Tooltip(when, f"{xs[index]}%", f"{left}%", f"{right - left:.2f}%", str(tip_x), lines)
 
+    zone = timezone.get_default_timezone()
     edges = [0, *(round((one + other) / 2, 2) for one, other in pairwise(xs)), 100]
     return Chart(
         title=title,
@@ -105,14 +111,14 @@ def line_chart(title: str, unit: str, moments: Sequence[datetime], series: Seque
         lines=[_line(each, points(each.values), points(each.lows)) for each in series],
         levels=[Tick(height(level), _short(level)) for level in levels],
         moments=list(_time_ticks(first, last)),
-        readings=[reading(index, left, right) for index, (left, right) in enumerate(pairwise(edges))],
+        tooltips=[tooltip(index, left, right) for index, (left, right) in enumerate(pairwise(edges))],
         tip_height=_TIP_LINE * (len(series) + 1) + _TIP_PADDING,
     )
 
 
-def _line(series: Series, points: list[str], lows: list[str]) -> Line:
+def _line(series: Series, points: list[str], lows: list[str]) -> PlottedSeries:
     floor = lows or [f"{point.split(',')[0]},100" for point in points[:1] + points[-1:]]
-    return Line(series, "" if lows else " ".join(points), " ".join(points + floor[::-1]))
+    return PlottedSeries(series, "" if lows else " ".join(points), " ".join(points + floor[::-1]))
 
 
 def _levels(highest: float) -> list[float]:

@@ -127,7 +127,6 @@ def cluster_frame(path: str, cluster: Cluster) -> dict[str, object]:
     current = next((group for group, sections in _CLUSTER_SECTIONS.items() if here in sections), "Overview")
     return {
         "cluster": cluster,
-        "pause_facts": pause_facts(cluster),
         "title": cluster.name,
         "crumbs": [Link("Clusters", address("clusters"))],
         "tabs": [Link(group, urls[0][1], group == current) for group, urls in groups.items()],

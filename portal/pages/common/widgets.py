@@ -1,18 +1,23 @@
+"""Small pieces of markup that are rendered from Python."""
+
 from typing import Any
 
 from django import forms
 from django.forms.utils import flatatt
-from django.utils.html import escape
+from django.template.loader import render_to_string
 from django.utils.safestring import SafeString
 
 
+def component(name: str, /, **context: object) -> SafeString:
+    """A template of components/, without the line break at its end, so that it can stand inside a sentence."""
+    return SafeString(render_to_string(f"components/{name}.html", context).strip())
+
+
 class Select(forms.Select):
-    """Django renders a template for each option, which takes a tenth of a second for a thousand accounts."""
+    """One template for all options. Django's has one for each, which takes 0.1 s for a thousand accounts."""
 
     def render(self, name: str, value: Any, attrs: dict[str, Any] | None = None, renderer: Any = None) -> SafeString:
-        chosen = "" if value is None else str(value)
-        options = "".join(
-            f'<option value="{escape(key)}"{" selected" * (str(key) == chosen)}>{escape(label)}</option>'
-            for key, label in self.choices
+        attributes = flatatt({**self.attrs, **(attrs or {}), "name": name})
+        return component(
+            "select", attributes=attributes, options=self.choices, chosen="" if value is None else str(value)
         )
-        return SafeString(f"<select{flatatt({**self.attrs, **(attrs or {}), 'name': name})}>{options}</select>")

@@ -1,7 +1,7 @@
 """The list of jobs, and acting on many at once."""
 
 from django.contrib import messages
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
@@ -9,13 +9,13 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
 from budgets.models import User
+from portal.api.jobs.filters import JobFilter
 from portal.pages.common import bars
 from portal.pages.common.filters import FilterBar, is_id
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, page
 from portal.pages.common.pagination import newest_groups, newest_of_many
 from portal.pages.common.tones import tone_of
-from portal.search import people_named
 from portal.templatetags.figures import counted
 from scheduling.jobs import actions, array_totals, permissions
 from scheduling.jobs.actions import Action
@@ -24,26 +24,22 @@ from scheduling.models import Job
 
 @page
 def job_list(request: HttpRequest, access: Access) -> HttpResponse:
-    filters, found, context = FilterBar(request), Job.objects.all(), dict[str, object](title="Jobs")
+    filters, context = FilterBar(request), dict[str, object](title="Jobs")
     if array := request.GET.get("array"):
         context |= _array(array)
         filters.keep("array")
-        found = found.filter(array=int(array))
+        chosen: dict[str, object] = {"array": array}
     else:
-        whose = request.GET.get("whose", "")
-        named = [(each.pk, f"{each}’s") for each in User.objects.filter(pk=whose)] if is_id(whose) else []
-        if filters.choice("whose", "Whose", [("", "Everyone’s"), ("mine", "Mine"), *named]):
-            found = found.filter(owner=access.user.pk if whose == "mine" else int(whose))
-        if account := filters.any_account(access.tree):
-            found = found.filter(project__in=access.tree.projects(account))
-        if cluster := filters.any_cluster():
-            found = found.filter(cluster=cluster)
-        if job_class := filters.choice("class", "Class", [("", "All"), *Job.Class.choices]):
-            found = found.filter(job_class=job_class)
-    if state := filters.choice("state", "State", [("", "All"), *Job.State.choices]):
-        found = found.filter(state=state)
-    if text := filters.search("Name, owner or number"):
-        found = found.filter(_matching(text))
+        owner, account = _owner(filters, access), filters.any_account(access.tree)
+        chosen = {
+            "owner": owner and owner.username,
+            "project": account and account.path,
+            "listed_on": filters.any_cluster(),
+            "job_class": filters.choice("class", "Class", [("", "All"), *Job.Class.choices]),
+        }
+    state = filters.choice("state", "State", [("", "All"), *Job.State.choices])
+    text = filters.search("Name, owner or number")
+    found = JobFilter.for_page(Job.objects.all(), access.tree, state=state, text=text, **chosen).qs
     related = ("owner", "project", "cluster")
     if array:
         sheet = newest_of_many(request, found, related)
@@ -81,9 +77,14 @@ def act_on_many(request: HttpRequest, access: Access) -> HttpResponse:
     return redirect(f"{address('jobs')}?{request.GET.urlencode()}")
 
 
-def _matching(text: str) -> Q:
-    owners = [user.pk for user in people_named(text)]
-    return Q(name__icontains=text) | Q(owner__in=owners) | (Q(pk=int(text)) if is_id(text) else Q())
+def _owner(filters: FilterBar, access: Access) -> User | None:
+    """The menu offers oneself. A link from the search can name anybody, by id."""
+    whose = filters.query.get("whose", "")
+    named = User.objects.filter(pk=whose).first() if is_id(whose) else None
+    filters.choice(
+        "whose", "Whose", [("", "Everyone’s"), ("mine", "Mine"), *([(whose, f"{named}’s")] if named else [])]
+    )
+    return access.user if whose == "mine" else named
 
 
 def _cancellable(access: Access, members: QuerySet[Job]) -> list[int]:

@@ -6,6 +6,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
 from budgets.access import Access
+from portal.api.launcher.filters import OutsideUseFilter
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.forms import ask
 from portal.pages.common.navigation import address, cluster_frame, launcher_state
@@ -92,8 +93,8 @@ def outside_use(request: HttpRequest, access: Access, name: str) -> HttpResponse
     cluster, filters = get_object_or_404(Cluster, name=name), FilterBar(request)
     found = OutsideUse.objects.filter(cluster=cluster, started_at__isnull=False)
     source = filters.choice("source", "Kind", [("", "All"), *OutsideUse.Source.choices, ("unmapped", "Not charged")])
-    if source:
-        found = found.filter(project=None) if source == "unmapped" else found.filter(source=source)
+    by_source = {"is_unmapped": True} if source == "unmapped" else {"source": source}
+    found = OutsideUseFilter.for_page(found, access.tree, **by_source).qs
     sheet = newest_of_many(request, found, ["project"], is_indexed=False)
     rows = [(use, use.gpu_seconds) for use in sheet.rows]
     context = {"filters": filters, "sheet": sheet, "rows": rows, "refresh_s": 15}

@@ -1,6 +1,6 @@
 """Pages for transfers, loans, top-ups, giving back and refunds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from django.contrib import messages
@@ -12,11 +12,13 @@ from django.template.response import TemplateResponse
 from budgets import periods
 from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
+from budgets.tree import Tree
 from budgets.units import exact_hours, format_gpu_hours
 from governance import movements, refunds
 from governance.models import Movement
 from governance.movements import path_of
 from governance.requests.funding import Loss
+from portal.api.movements.filters import MovementFilter
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.forms import ask
 from portal.pages.common.navigation import Link, address
@@ -46,19 +48,21 @@ _HOW = "A refund reverses its last hours, at their price and under their funding
 @page
 def movement_list(request: HttpRequest, access: Access) -> HttpResponse:
     filters = FilterBar(request)
-    period, related = filters.period(), ("cluster", "source", "target", "actor")
-    # A debt stays in sight after its quarter.
-    found = Movement.objects.filter(Q(period=period) | Q(debt_gpu_seconds__gt=0)).select_related(*related)
-    if account := filters.any_account(access.tree):
-        below = list(access.tree.subtree(account))
-        found = found.filter(Q(source__in=below) | Q(target__in=below))
-    if kind := filters.choice("kind", "Kind", [("", "All"), *Kind.choices, ("debt", "With a debt")]):
-        found = found.filter(debt_gpu_seconds__gt=0) if kind == "debt" else found.filter(kind=kind)
+    period = filters.period()
+    tree, account = access.tree.during(period), filters.any_account(access.tree, period)
+    cluster = filters.any_cluster()
+    kind = filters.choice("kind", "Kind", [("", "All"), *Kind.choices, ("debt", "With a debt")])
+    by_kind = {"has_debt": True} if kind == "debt" else {"kind": kind}
+    found = Movement.objects.select_related("cluster", "actor")
+    found = MovementFilter.for_page(
+        found, tree, outstanding_in=period, cluster=cluster, below=account and account.path, **by_kind
+    ).qs
     sums = found.aggregate(
         lent=Sum("gpu_seconds", filter=Q(kind=Kind.LOAN, settled_at=None), default=0),
         owed=Sum("debt_gpu_seconds", default=0),
     )
     sheet = newest_first(request, found)
+    use_paths_of(tree, sheet.rows)
     rows = [(each, access.manages(each.target), each.source and access.manages(each.source)) for each in sheet.rows]
     context = {"title": "Movements", "filters": filters, "sheet": sheet, "rows": rows, **sums}
     return TemplateResponse(request, "movements/list.html", context)
@@ -105,6 +109,12 @@ def move(request: HttpRequest, access: Access) -> HttpResponse:
 @action
 def take_step(request: HttpRequest, access: Access, pk: int, step: Callable[..., Movement]) -> HttpResponse:
     return redirect(movements.path_of(step(actor=access.user, movement=get_object_or_404(Movement, pk=pk))))
+
+
+def use_paths_of(tree: Tree, shown: Iterable[Movement]) -> None:
+    """Give movements their accounts as a quarter's tree has them, since a closed quarter keeps its names."""
+    for each in shown:
+        each.source, each.target = tree.get(each.source_id) if each.source_id else None, tree.get(each.target_id)
 
 
 def _previewed(access: Access, form: MoveForm, kind: str, data: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from django.conf import settings
 from django.contrib import messages
+from django.db.models import Count, Max
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
@@ -11,6 +12,7 @@ from governance.requests.decisions import waiting_for
 from notifications import webhooks
 from notifications.messages import choose, mark_read, preferences_of
 from notifications.models import Delivery, Topic, Webhook
+from portal.pages.common.filters import is_id
 from portal.pages.common.navigation import Link, address, integrations_frame
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import newest_first
@@ -27,7 +29,7 @@ def inbox(request: HttpRequest, access: Access) -> HttpResponse:
         "title": "Inbox",
         "waiting": waiting.select_related("requester", "project", "cluster").order_by("pk")[:WAITING_SHOWN],
         "waiting_count": waiting.count(),
-        "unread": access.user.notifications.filter(is_read=False).count(),
+        **access.user.notifications.filter(is_read=False).aggregate(unread=Count("*"), newest_unread=Max("pk")),
         "sheet": newest_first(request, access.user.notifications.select_related("event")),
         "refresh_s": 15,
     }
@@ -43,7 +45,10 @@ def follow(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 
 @action
 def read_all(request: HttpRequest, access: Access) -> HttpResponse:
-    mark_read(user=access.user)
+    """Up to the newest that the page showed. One that has come since stays unread."""
+    unread, newest = access.user.notifications.filter(is_read=False), request.POST.get("newest", "")
+    shown = unread.filter(pk__lte=int(newest)) if is_id(newest) else unread
+    mark_read(user=access.user, ids=list(shown.values_list("pk", flat=True)))
     return redirect("inbox")
 
 

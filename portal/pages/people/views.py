@@ -3,7 +3,7 @@
 from django.conf import settings
 from django.contrib import auth, messages
 from django.db import transaction
-from django.db.models import Prefetch, Q
+from django.db.models import Prefetch
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
@@ -12,6 +12,7 @@ from django.views.decorators.debug import sensitive_post_parameters
 from budgets import accounts, people
 from budgets.access import Access
 from budgets.models import Role, User
+from portal.api.people.filters import PersonFilter
 from portal.auth import invitations, offboarding, tokens
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.forms import account_choices, ask
@@ -26,12 +27,9 @@ from scheduling.models import Job
 
 @page
 def people_list(request: HttpRequest, access: Access) -> HttpResponse:
-    filters, found = (
-        FilterBar(request),
-        User.objects.prefetch_related(Prefetch("roles", Role.objects.select_related("account"))),
-    )
-    if text := filters.search("Name or username"):
-        found = found.filter(Q(username__icontains=text) | Q(name__icontains=text))
+    filters = FilterBar(request)
+    found = User.objects.prefetch_related(Prefetch("roles", Role.objects.select_related("account")))
+    found = PersonFilter.for_page(found, access.tree, text=filters.search("Name or username")).qs
     context = {"title": "People", "filters": filters, "sheet": numbered_page(request, found)}
     return TemplateResponse(request, "people/list.html", context)
 

@@ -1,7 +1,6 @@
 """Forms for drafting, reviewing and publishing plans."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from django import forms
 from django.contrib import messages
@@ -19,6 +18,7 @@ from governance.plans.drafts import UNSEEN, Edit, create_plan, edit_plan
 from governance.plans.publishing import publish_now
 from governance.plans.starting_points import Start
 from portal.pages.common.forms import Form, gpu_hours_field, moment_field, reason_field
+from portal.pages.common.shown import EditForm
 
 NOW, NEW_DRAFT = "now", "draft"
 DRAFTS_OFFERED = 20
@@ -37,18 +37,6 @@ class PlannedForm(Form):
         into = [(pk, f"With the draft “{plan.title}”") for pk, plan in self.drafts.items()]
         self.offer("plan", [(NOW, "Publish it now"), (NEW_DRAFT, "Put it into a new draft"), *into])
         self.fields["reason"] = reason_field("Needed to publish it now. Everyone can read it.")
-
-    def remember(self, shown: dict[str, Any]) -> None:
-        """Carry what the form was opened with, so that a change by somebody else in the meantime is noticed."""
-        self.fields["seen"] = forms.JSONField(initial=shown, widget=forms.HiddenInput, required=False)
-        self._shown = shown
-        # After Back, a browser would put old entries into a form that carries today's values.
-        for field in self.fields.values():
-            field.widget.attrs["autocomplete"] = "off"
-
-    def seen(self, name: str) -> Any:
-        carried = self.cleaned_data["seen"]
-        return carried.get(name) if isinstance(carried, dict) else self._shown[name]
 
     def commit(
         self, request: HttpRequest, access: Access, title: str, edits: Sequence[Edit], back: str
@@ -71,11 +59,12 @@ class PlannedForm(Form):
         return redirect(plan.path)
 
 
-class TitleForm(Form):
+class TitleForm(EditForm):
     title = forms.CharField(max_length=200)
 
 
-class NewPlanForm(TitleForm):
+class NewPlanForm(Form):
+    title = forms.CharField(max_length=200)
     period = forms.TypedChoiceField(label="Quarter")
     start = forms.ChoiceField(
         label="Start from",
@@ -91,7 +80,7 @@ class PublishForm(Form):
     at = moment_field(label="Not before", required=False, help_text="Leave it empty to publish now.")
 
 
-class TermsForm(PlannedForm):
+class TermsForm(EditForm, PlannedForm):
     cap_gpus = forms.IntegerField(
         label="Cap", required=False, help_text="The most GPUs held at once, with all below it. Empty means no cap."
     )
@@ -110,6 +99,11 @@ class TermsForm(PlannedForm):
 
     def phase_rows(self) -> list[list[forms.BoundField]]:
         return [[self[f"{part}_{index}"] for part in ("from", "to", "hours")] for index in range(self.phase_count)]
+
+    def has_edited_phases(self, edited: Iterable[str]) -> bool:
+        """A row that the page did not have, because somebody has added phases since, has not been emptied."""
+        sent = {field.name for row in self.phase_rows() for field in row if field.name in self.data}
+        return not sent.isdisjoint(edited)
 
     def spans(self) -> list[list[int]]:
         spans = []

@@ -8,8 +8,9 @@ from django.db.models import Count, OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
+from django.utils import timezone
 
-from budgets import entitlement, periods
+from budgets import clock, entitlement, periods
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, Period
@@ -24,6 +25,7 @@ from governance.plans.review import Review
 from governance.plans.starting_points import start_plan
 from planning.comparison import latest_trials
 from planning.suggestions import reasons_for
+from portal.api.plans.filters import PlanFilter
 from portal.pages.common.filters import FilterBar, is_id
 from portal.pages.common.forms import ask
 from portal.pages.common.navigation import Link, address
@@ -44,10 +46,9 @@ def plan_list(request: HttpRequest, access: Access) -> HttpResponse:
         Change.objects.filter(plan=OuterRef("pk")).order_by().values("plan").annotate(count=Count("*")).values("count")
     )
     found = Plan.objects.select_related("period", "author", "publisher").annotate(lines=Subquery(lines))
-    if state := filters.choice("state", "State", [("", "All"), *Plan.State.choices]):
-        found = found.filter(state=state)
-    if period := filters.any_of("period", "Quarter", periods.known_periods()):
-        found = found.filter(period__name=period)
+    state = filters.choice("state", "State", [("", "All"), *Plan.State.choices])
+    period = filters.any_of("period", "Quarter", periods.known_periods())
+    found = PlanFilter.for_page(found, access.tree, state=state, period=period).qs
     context = {
         "title": "Plans",
         "filters": filters,
@@ -143,7 +144,9 @@ def rename(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     form = TitleForm.of(request, initial={"title": plan.title})
     if form.is_valid():
         with form.showing_refusals():
-            return redirect(drafts.rename(actor=access.user, plan=plan, **form.cleaned_data).path)
+            if edited := form.edited():
+                drafts.rename(actor=access.user, plan=plan, **edited)
+            return redirect(plan.path)
     return ask(request, form, title="Rename the plan", submit="Rename", back=plan.path)
 
 
@@ -246,15 +249,24 @@ def edit_terms(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     if account.is_project:
         form.add_phases(shown["phases"])
     form.plan_for(request, period)
-    form.remember(shown)
+    facts = {"Its phases": [_phase_words(*span) for span in shown["phases"]]}
     title = f"{account} on {cluster} in {period}"
     if form.is_valid():
         with form.showing_refusals():
-            typed = [
-                edits.cap(*key, form.cleaned_data["cap_gpus"], form.seen("cap_gpus")),
-                edits.funding_code(*key, form.cleaned_data["funding_code"], form.seen("funding_code")),
-                edits.phases(*key, form.spans(), form.seen("phases")),
-            ]
-            changed = [edit for edit in typed if edit.change.after != edit.seen]
+            edited, changed = form.edited(), []
+            if "cap_gpus" in edited:
+                changed.append(edits.cap(*key, edited["cap_gpus"], shown["cap_gpus"]))
+            if "funding_code" in edited:
+                changed.append(edits.funding_code(*key, edited["funding_code"], shown["funding_code"]))
+            if form.has_edited_phases(edited):
+                # Phases are replaced together, so a change to any of them counts.
+                require_as_shown(request, facts)
+                changed.append(edits.phases(*key, form.spans(), shown["phases"]))
             return form.commit(request, access, f"Terms of {account} on {cluster}", changed, back)
-    return TemplateResponse(request, "plans/terms.html", {"form": form, "title": title, "submit": "Save", "back": back})
+    context = {"form": form, "title": title, "submit": "Save", "back": back, "facts": facts}
+    return TemplateResponse(request, "plans/terms.html", context)
+
+
+def _phase_words(starts_s: int, ends_s: int, gpu_seconds: int) -> str:
+    start, end = (f"{timezone.localtime(clock.moment(each)):%-d %b %H:%M}" for each in (starts_s, ends_s))
+    return f"{format_gpu_hours(gpu_seconds)} from {start} to {end}"

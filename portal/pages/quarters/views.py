@@ -23,6 +23,7 @@ from portal.pages.common.outline import outline
 from portal.pages.common.page import form_page, page
 from portal.pages.common.pagination import newest_first
 from portal.pages.common.shown import Facts, require_as_shown
+from portal.pages.movements.views import use_paths_of
 from portal.pages.quarters.forms import CloseForm
 
 ENDINGS_SHOWN = 20
@@ -66,6 +67,7 @@ def quarter(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         for each in settlement.endings
         if below & {each.movement.source, each.movement.target} and cluster in (None, each.movement.cluster)
     ]
+    use_paths_of(tree, (each.movement for each in endings))
     adjustments = settlement.adjustments.select_related("budget__cluster", "actor")
     adjustments = adjustments.filter(budget__account__in=below) if top.parent_id else adjustments
     adjustments = adjustments.filter(budget__cluster=cluster) if cluster else adjustments

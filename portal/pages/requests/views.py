@@ -7,7 +7,6 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
-from django.utils.html import format_html_join
 
 from budgets import clock, periods
 from budgets.access import Access
@@ -19,6 +18,7 @@ from governance.plans import edits
 from governance.plans.window_preview import preview
 from governance.requests import decisions, submission
 from governance.requests.funding import Funds, Source
+from portal.api.requests.filters import RequestFilter
 from portal.pages.budgets.charts import hours_so_far
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.navigation import Link, address
@@ -37,14 +37,18 @@ LOSSES_SHOWN, EARLIER_SHOWN, SOURCES_SHOWN = 6, 5, 6
 def request_list(request: HttpRequest, access: Access) -> HttpResponse:
     filters = FilterBar(request)
     found = BudgetRequest.objects.select_related("requester", "project", "cluster", "period", "held_by", "decider")
-    if filters.choice("whose", "Whose", [("", "Everyone’s"), ("mine", "Mine")]):
-        found = found.filter(requester=access.user)
-    if account := filters.any_account(access.tree):
-        found = found.filter(project__in=access.tree.projects(account))
-    if state := filters.choice("state", "State", [("", "All"), *BudgetRequest.State.choices]):
-        found = found.filter(state=state)
-    if kind := filters.choice("kind", "For", [("", "Anything"), *Kind.choices]):
-        found = found.filter(kind=kind)
+    is_mine, account = (
+        filters.choice("whose", "Whose", [("", "Everyone’s"), ("mine", "Mine")]),
+        filters.any_account(access.tree),
+    )
+    found = RequestFilter.for_page(
+        found,
+        access.tree,
+        requester=is_mine and access.user.username,
+        below=account and account.path,
+        state=filters.choice("state", "State", [("", "All"), *BudgetRequest.State.choices]),
+        kind=filters.choice("kind", "For", [("", "Anything"), *Kind.choices]),
+    ).qs
     context = {
         "title": "Requests",
         "filters": filters,
@@ -178,9 +182,9 @@ def _consequences(access: Access, asked: BudgetRequest, top: Account, form: Deci
     shares = {loss.account.id: loss.gpu_seconds for loss in losses if loss.account}
     return {
         "amount": amount,
-        "sources": _choices(sources[:SOURCES_SHOWN], chosen, amount),
-        "other_sources": _choices(others, chosen, amount),
-        "other_count": len(others),
+        "sources": _choices(sources[:SOURCES_SHOWN], amount),
+        "other_sources": _choices(others, amount),
+        "chosen_key": chosen and chosen.key,
         "is_other_chosen": any(each is chosen for each in others),
         "previewed": json.dumps([chosen and chosen.key, amount, shares]),
         "losses": losses[:LOSSES_SHOWN],
@@ -192,16 +196,6 @@ def _consequences(access: Access, asked: BudgetRequest, top: Account, form: Deci
     }
 
 
-def _choices(sources: list[Source], chosen: Source | None, amount: int) -> str:
-    """Radio buttons. A template would double the page's time in a lab of a thousand projects."""
-
-    def parts(source: Source) -> tuple[str, ...]:
-        most = source.gpu_seconds
-        look = ("toned tone-warn", "only") if most < amount else ("muted", "up to")
-        return source.key, "checked" if source is chosen else "", source.label, *look, hours(most)
-
-    row = (
-        '<label id="source-{0}"><input type="radio" name="source" value="{0}" {1}><span>{2}</span>'
-        '<small class="{3}">{4} {5} GPU-h</small></label>'
-    )
-    return format_html_join("", row, map(parts, sources))
+def _choices(sources: list[Source], amount: int) -> list[tuple[str, str, str, bool]]:
+    """Each source's key, its label, the GPU-hours that it can give, and whether they are too few."""
+    return [(each.key, each.label, hours(each.gpu_seconds), each.gpu_seconds < amount) for each in sources]

@@ -46,7 +46,10 @@ def set_round(request: HttpRequest, access: Access) -> HttpResponse:
     form.offer_rows("period", offered, by="name")
     if form.is_valid():
         with form.showing_refusals():
-            return redirect(rounds.set_round(actor=access.user, **form.cleaned_data).path)
+            terms = form.cleaned_data
+            if called and terms["period"].name == name:
+                terms = terms | dict(called) | form.edited()
+            return redirect(rounds.set_round(actor=access.user, **terms).path)
     lead = "Until the deadline, requests for the quarter’s hours are collected, to be decided together into its plan."
     return ask(request, form, title="Call a round", submit="Save", back=address("requests"), lead=lead)
 

@@ -9,7 +9,6 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.template.response import TemplateResponse
 from django.utils import timezone
-from django.utils.html import format_html_join
 
 from budgets import clock, periods
 from budgets.access import Access
@@ -152,5 +151,5 @@ def _previewed(form: WindowForm, cluster: Cluster, access: Access, old: Window |
 
 
 @cache
-def _zones() -> str:
-    return format_html_join("", '<option value="{}">', ([zone] for zone in sorted(available_timezones())))
+def _zones() -> list[str]:
+    return sorted(available_timezones())

@@ -1,16 +1,21 @@
-"""Operators' and administrators' forms that were open while something changed."""
+"""Forms that were open while something changed."""
 
 import re
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 
 import pytest
 from django.urls import reverse
 
-from budgets import accounts
+from budgets import accounts, clock
 from budgets.errors import Refusal
+from budgets.models import Budget
+from budgets.periods import current_period, find_period
 from governance import refunds
+from governance.models import Plan, Round
 from governance.plans import edits
+from governance.plans.drafts import create_plan
+from governance.requests import rounds
 from notifications import messages
 from portal.models import Price
 from portal.reports.prices import set_price
@@ -84,7 +89,10 @@ def test_resuming_and_returning_end_no_reason_that_was_added_meanwhile(lab, visi
         operator.send(f"{path}drain/", reason=reason), operator.send("/clusters/h100/pause/", reason=reason)
 
     take_out("A fan.")
-    buttons = operator.open(path, f"{path}undrain/"), operator.open(path, "/clusters/h100/unpause/")
+    buttons = (
+        operator.open(path, f"{path}undrain/"),
+        *(operator.open(page, "/clusters/h100/unpause/") for page in (path, "/")),
+    )
     take_out("A leak.")
     assert all("was “A fan.”, and is now “A fan. · A leak.”" in press() for press in buttons)
 
@@ -140,3 +148,48 @@ def test_maintenance_is_refused_if_it_would_take_more_than_its_preview_said(lab,
     assert "was “0 GPU-hours”, and is now “10 GPU-hours”" in operator.send(path, **fields)
     assert not Window.objects.exists()
     assert "is planned" in operator.send(path, **fields | operator.preview(path, **fields))
+
+
+def test_a_budgets_terms_change_only_in_what_was_edited(lab, visitor):
+    path = reverse("edit-terms", args=[lab.evals.pk])
+    set_code, set_cap = visitor("leader").open(path), visitor("leader").open(path)
+    lab.publish(edits.cap(lab.cluster, lab.evals, 4))
+    set_code(funding_code="G-1", reason="A grant")
+    assert "Cap was empty, and is now “4”" in set_cap(cap_gpus=8, reason="More")
+    assert Budget.objects.filter(account=lab.evals).values_list("cap_gpus", "funding_code").get() == (4, "G-1")
+
+
+def test_phases_that_were_added_meanwhile_are_neither_dropped_nor_replaced_unseen(lab, visitor):
+    lab.set_hours({lab.evals: 1000})
+    path, day_s, start_s = reverse("edit-terms", args=[lab.evals.pk]), 86400, clock.epoch_s(clock.now())
+    set_cap, add_phase = visitor("leader").open(path), visitor("leader").open(path)
+    spans = [(start_s + day * day_s, start_s + (day + 1) * day_s, 36_000) for day in (1, 3, 5)]
+    lab.publish(edits.phases(lab.cluster, lab.evals, spans))
+    assert "Published as" in set_cap(cap_gpus=8, reason="A cap")
+    typed = {"from_1": "2027-02-01T00:00", "to_1": "2027-02-02T00:00", "hours_1": "20"}
+    assert "has changed since the page was shown" in add_phase(reason="A run", **typed)
+    assert visitor("leader").shown(path).keys() >= {"hours_0", "hours_1", "hours_2"}
+
+
+def test_moving_a_rounds_deadline_keeps_a_note_that_was_written_meanwhile(lab, visitor):
+    terms = {"actor": lab.leader, "period": find_period("2027-Q2"), "deadline": clock.now() + timedelta(days=9)}
+    rounds.set_round(**terms)
+    send = visitor("leader").open(reverse("set-round"))
+    rounds.set_round(**terms, note="Be brief.")
+    send(deadline="2027-02-01T12:00")
+    assert Round.objects.values_list("deadline__month", "note").get() == (2, "Be brief.")
+
+
+def test_a_plan_that_was_renamed_meanwhile_is_not_renamed_unseen(lab, visitor):
+    plan = create_plan(actor=lab.leader, title="First", period=current_period(), edits=[])
+    send = visitor("leader").open(reverse("rename-plan", args=[plan.pk]))
+    Plan.objects.filter(pk=plan.pk).update(title="Second")
+    assert "Title was “First”, and is now “Second”" in send(title="Third")
+
+
+def test_marking_all_as_read_leaves_a_message_that_came_since(lab, visitor):
+    lab.ask(10)
+    press = visitor("leader").open(reverse("inbox"), reverse("read-inbox"))
+    lab.ask(20)
+    press()
+    assert list(lab.leader.notifications.order_by("pk").values_list("is_read", flat=True))[-2:] == [True, False]
