@@ -15,15 +15,24 @@ CONTAINERS = {
     b"\x1f\x8b": "a gzip archive",
     b"%PDF": "a PDF document",
 }
+_CONTROLS_AS_TABS = bytes.maketrans(b"\x01\x1a\x1b\x1c\x1d\x1e\x1f", b"\t" * 7)
+"""Delimiters, a terminal's colours and DOS's end mark are text, but chardet takes a file with many for binary."""
 _FENCED = re.compile(r"(\s*+)```\w*+(\n.*\n)```\s*+", re.DOTALL)
 
 
-def decode(data: bytes) -> str:
+def decode(data: bytes, errors: str = "strict") -> str:
     # Imported here, since it would add a tenth of a second to every command's start.
     import chardet
 
-    encoding = chardet.detect(data, include_encodings=ENCODINGS, max_bytes=len(data) + 1)["encoding"]
-    return data.decode(encoding or "utf-8", errors="replace")
+    sample = data.translate(_CONTROLS_AS_TABS)
+    found = chardet.detect(sample, include_encodings=ENCODINGS, no_match_encoding="utf-8", max_bytes=len(data) + 1)
+    if not (encoding := found["encoding"]):
+        raise UnreadableFile(f"this is {container_of(data) or 'binary data'}, not plain text")
+    try:
+        return data.decode(encoding, errors)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UnreadableFile(f"line {line} is cut short or has bytes that are not {encoding}") from None
 
 
 def read_text(data: bytes) -> str:
@@ -48,8 +57,11 @@ def read_blocks(file: BinaryIO) -> Iterator[bytes]:
 
 
 def read_block_text(block: bytes) -> str:
-    """Line ends are left as they are, since a block may end between CR and LF."""
-    return _without_invisibles(decode(block))
+    """Line ends are left as they are, since a block may end between CR and LF.
+
+    `sacct` cuts a long job name after so many bytes, even inside a character. That character reads as U+FFFD.
+    """
+    return _without_invisibles(decode(block, errors="replace"))
 
 
 def container_of(data: bytes) -> str:

@@ -43,11 +43,23 @@ def test_the_fence_of_a_chat_is_taken_off_and_lines_keep_their_numbers():
     assert read_text(b"```yaml\r\nnote: |\r\n  ```\r\n```\r\n") == "\nnote: |\n  ```\n"
 
 
-def test_control_characters_may_part_the_fields():
-    assert streamed(b"JobID\x1fState\n1\x1fFAILED\n") == "JobID\x1fState\n1\x1fFAILED\n"
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_control_characters_may_part_the_fields(encoding):
+    content = "JobID\x1fUser\n1\x1fMüller\n"
+    assert streamed(content.encode(encoding)) == content
 
 
 @pytest.mark.parametrize(("data", "cause"), [(b"%PDF-1.7", "a PDF document"), (bytes(range(256)), "binary")])
 def test_what_is_no_text_is_refused_for_what_it_is(data, cause):
     with pytest.raises(UnreadableFile, match=cause):
         read_text(data)
+
+
+def test_a_name_with_bytes_of_no_known_encoding_is_refused_with_its_line():
+    with pytest.raises(UnreadableFile, match="line 3 is cut short or has bytes that are not utf-8"):
+        read_text("project\nMüller\n".encode() + "李".encode()[:2] + b"\n")
+
+
+def test_a_job_name_that_sacct_cut_inside_a_character_spoils_no_other():
+    data = f"{ROW}Müller\n{ROW}".encode() + "李".encode()[:2] + b"+\n"
+    assert streamed(data) == f"{ROW}Müller\n{ROW}\ufffd+\n"
