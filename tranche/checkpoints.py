@@ -3,7 +3,6 @@
 Each kind of launcher gives an attempt a means that is good for that attempt alone, so no person's token is needed.
 """
 
-import hashlib
 import os
 import re
 import subprocess
@@ -28,30 +27,13 @@ def report_checkpoint() -> bool:
     return False
 
 
-def masked(token: str, mask: str, attempt: int) -> str:
-    """An attempt's token in a form that is of no use without the mask, for a place that others can read."""
-    return f"{attempt}.{_xor(token.encode(), mask, str(attempt)).hex()}"
-
-
-def unmasked(text: str, mask: str) -> str:
-    attempt, _, digits = text.partition(".")
-    return _xor(bytes.fromhex(digits), mask, attempt).decode()
-
-
-def _xor(data: bytes, mask: str, attempt: str) -> bytes:
-    """Each attempt has a pad of its own, so one token and its masked form tell nothing of another."""
-    pad = hashlib.shake_256(f"{mask}.{attempt}".encode()).digest(len(data))
-    return bytes(one ^ other for one, other in zip(data, pad, strict=True))
-
-
 def _by_file() -> None:
     Path(os.environ["TRANCHE_CHECKPOINT_FILE"]).touch()
 
 
 def _by_token() -> None:
-    given = os.environ
-    token = given.get("TRANCHE_ATTEMPT_TOKEN") or unmasked(given["TRANCHE_MASKED_TOKEN"], given["TRANCHE_TOKEN_MASK"])
-    Connection(given["TRANCHE_URL"], token, timeout_s=TIMEOUT_S).call("POST", "attempt/checkpoint")
+    connection = Connection(os.environ["TRANCHE_URL"], os.environ["TRANCHE_ATTEMPT_TOKEN"], timeout_s=TIMEOUT_S)
+    connection.call("POST", "attempt/checkpoint")
 
 
 def _by_slurm() -> None:

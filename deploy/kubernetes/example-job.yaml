@@ -26,8 +26,9 @@ spec:
           env:  # Only for a program that reports its checkpoints.
             - {name: TRANCHE_JOB_ID, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['tranche/job-id']"}}}
             - {name: TRANCHE_URL, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['tranche/url']"}}}
-            - {name: TRANCHE_MASKED_TOKEN, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['tranche/masked-token']"}}}
-            - {name: TRANCHE_TOKEN_MASK, valueFrom: {secretKeyRef: {name: tranche-token-mask, key: mask, optional: true}}}
+            - {name: TRANCHE_SEALED_TOKEN, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['tranche/sealed-token']"}}}
+            - {name: TRANCHE_TOKEN_KEY, valueFrom: {secretKeyRef: {name: tranche-token-key, key: key, optional: true}}}
+            - {name: TRANCHE_ATTEMPT_TOKEN, value: "tranche_attempt.sealed.$(TRANCHE_SEALED_TOKEN).$(TRANCHE_TOKEN_KEY)"}
           resources:
             requests: {cpu: "16", memory: 64Gi}
             limits: {nvidia.com/gpu: 8}

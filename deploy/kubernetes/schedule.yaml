@@ -36,13 +36,13 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
-  # create: a submitted job's environment and token, and the mask of other jobs' tokens. It reads no other Secret.
+  # create: a submitted job's environment and token, and the key that seals other jobs' tokens. It reads no other Secret.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [tranche-token-mask]
+    resourceNames: [tranche-token-key]
     verbs: [get]
   # Suspending a Job that has ended in Tranche.
   - apiGroups: [batch]

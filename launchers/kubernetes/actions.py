@@ -18,9 +18,9 @@ _GONE = (404, 409)
 log = logging.getLogger(__name__)
 
 
-def bind(api: Api, pod: Pod, node: str, decision: Decision, masked_token: str, *, only_tries: bool = False) -> None:
+def bind(api: Api, pod: Pod, node: str, decision: Decision, sealed_token: str, *, only_tries: bool = False) -> None:
     annotations = {terms.ATTEMPT: str(decision.attempt), terms.JOB_ID: str(decision.job.id), terms.URL: decision.url}
-    annotations |= {terms.MASKED_TOKEN: masked_token} if masked_token else {}
+    annotations |= {terms.SEALED_TOKEN: sealed_token} if sealed_token else {}
     metadata = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
     binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": node}}
     api.call("POST", f"{pod.path}/binding", binding, **({"dryRun": "All"} if only_tries else {}))

@@ -1,21 +1,20 @@
 """Getting secrets to pods. Many may read a pod, and few a Secret, so a pod itself holds none.
 
 The pods that the launcher creates read theirs from a Secret of their attempt. Those that others create can only be
-given an annotation, so their attempt's token goes there masked, and they read the mask from a Secret of the namespace.
+given an annotation, so their attempt's token goes there sealed, and they read the key from a Secret of the namespace.
 """
 
 import base64
 import logging
-import secrets
 from collections.abc import Sequence
 
+from launchers import sealed_tokens
 from launchers.kubernetes.api import Api, Json, Refused
 from launchers.kubernetes.pods import Pod
 from launchers.protocol import Decision
 from launchers.variables import ATTEMPT_TOKEN
-from tranche.checkpoints import masked
 
-MASK_SECRET = "tranche-token-mask"
+KEY_SECRET = "tranche-token-key"
 _READ_BY_THE_POLICY = ("NVIDIA_VISIBLE_DEVICES",)
 _NO_REPORTS = "Attempt %d cannot report its checkpoints. Apply the latest schedule.yaml: %s"
 
@@ -44,15 +43,15 @@ def create_for(api: Api, decision: Decision, pods: Sequence[Pod]) -> None:
         log.warning(_NO_REPORTS, decision.attempt, refusal)
 
 
-def masked_token(api: Api, decision: Decision, namespace: str) -> str:
-    """Empty if the launcher may not make or read the namespace's mask."""
+def sealed_token(api: Api, decision: Decision, namespace: str) -> str:
+    """Empty if the launcher may not make or read the namespace's key, or the Secret holds no key."""
     try:
-        _create(api, namespace, {"name": MASK_SECRET}, {"mask": secrets.token_hex(32)})
-        mask = api.call("GET", f"/api/v1/namespaces/{namespace}/secrets/{MASK_SECRET}").get("data", {}).get("mask", "")
-    except Refused as refusal:
-        log.warning(_NO_REPORTS, decision.attempt, refusal)
+        _create(api, namespace, {"name": KEY_SECRET}, {"key": sealed_tokens.new_key()})
+        secret = api.call("GET", f"/api/v1/namespaces/{namespace}/secrets/{KEY_SECRET}")
+        return sealed_tokens.seal(decision.attempt_token, base64.b64decode(secret.get("data", {}).get("key", "")))
+    except (Refused, ValueError) as error:
+        log.warning(_NO_REPORTS, decision.attempt, error)
         return ""
-    return mask and masked(decision.attempt_token, base64.b64decode(mask).decode(errors="replace"), decision.attempt)
 
 
 def _values(decision: Decision) -> dict[str, str]:

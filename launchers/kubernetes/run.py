@@ -168,7 +168,7 @@ class Run:
             added[replica.node] += pod.requests
         decision, token = self.stay.decision, ""
         if self._job.key and decision.attempt_token:
-            token = pod_secrets.masked_token(self._api, decision, self.progress.namespace)
+            token = pod_secrets.sealed_token(self._api, decision, self.progress.namespace)
         if not self.progress.is_committed:
             # A binding cannot be taken back, so first see that all of them would be accepted.
             for replica, pod in unbound:

@@ -20,7 +20,7 @@ ATTEMPT = "tranche/attempt"
 JOB_ID = "tranche/job-id"
 URL = "tranche/url"
 """These three are annotations of the pods that the launcher binds."""
-MASKED_TOKEN = "tranche/masked-token"
+SEALED_TOKEN = "tranche/sealed-token"
 """And this is one of those among them that it has not created."""
 
 CLASSES = ("batch", "debug", "session", "free")

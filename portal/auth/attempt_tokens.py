@@ -6,6 +6,7 @@ It is the attempt's number, signed with the encryption key. So nothing is stored
 from django.conf import settings
 from django.core import signing
 
+from launchers import sealed_tokens
 from scheduling.models import Attempt
 
 PREFIX = "tranche_attempt."
@@ -17,6 +18,8 @@ def token_of(attempt: Attempt) -> str:
 
 def find_attempt(secret: str) -> Attempt | None:
     """The attempt that has this token, unless it has ended."""
+    if secret.startswith(sealed_tokens.PREFIX):
+        secret = sealed_tokens.unseal(secret)
     try:
         number = _signer().unsign(secret.removeprefix(PREFIX))
     except signing.BadSignature:

@@ -1,5 +1,6 @@
 """The real driver on the real API server, under the shipped permissions. The test decides in Tranche's place."""
 
+import re
 from base64 import b64decode
 from contextlib import suppress
 
@@ -114,9 +115,12 @@ class Bench:
                     return b64decode(self.kube.call("GET", self.kube.path("Secret", name))["data"][key]).decode()
                 case {"fieldRef": {"fieldPath": path}}:
                     return pod["metadata"]["annotations"][path.split("'")[1]]
-            return entry.get("value", "")
+            return re.sub(r"\$\((\w+)\)", lambda named: earlier.get(named[1], named[0]), entry.get("value", ""))
 
-        return {entry["name"]: value(entry) for entry in pod["spec"]["containers"][0]["env"]}
+        earlier = {}
+        for entry in pod["spec"]["containers"][0]["env"]:
+            earlier[entry["name"]] = value(entry)
+        return earlier
 
     def reason_on(self, name):
         def shown():

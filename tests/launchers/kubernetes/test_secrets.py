@@ -1,7 +1,7 @@
 """Whoever may read a pod learns neither a value of its job's environment nor its token."""
 
+from launchers.sealed_tokens import unseal
 from tests.launchers.kubernetes.control_plane import manifest
-from tranche.checkpoints import unmasked
 
 TOKEN = "tranche_attempt.1.signature"
 
@@ -17,14 +17,14 @@ def test_a_submitted_job_reads_its_values_from_a_secret_that_goes_with_its_pods(
     assert not kube.may("get", "secrets")
 
 
-def test_each_attempt_of_the_example_job_can_unmask_its_own_token(bench, kube):
+def test_each_attempt_of_the_example_job_gets_its_own_token_sealed(bench, kube):
     job, _ = manifest("example-job.yaml")
     arrival = bench.arrive(job)
     for attempt in (1, 2):
         pods = bench.run(attempt, "ab", arrival, token=(token := f"{TOKEN}{attempt}"))
         assert token not in str(pods)
         for variables in map(bench.variables, pods):
-            assert unmasked(variables["TRANCHE_MASKED_TOKEN"], variables["TRANCHE_TOKEN_MASK"]) == token
+            assert unseal(variables["TRANCHE_ATTEMPT_TOKEN"]) == token
         bench.driver.give_notice(bench.decisions[attempt])
         kube.exit(*bench.until(lambda: len(kube.leaving()) == 2 and kube.leaving()), code=143)
         bench.end_of(attempt)

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from launchers import sealed_tokens
 from portal.auth import attempt_tokens
 from portal.cli.jobs import lines_after
 from scheduling.models import Job
 from tests.lab import HOUR
 from tranche import Client, logins, report_checkpoint
-from tranche.checkpoints import masked
 
 
 def test_flags_win_over_a_file_and_an_old_job_gives_what_is_left_out(tranche, tmp_path):
@@ -154,14 +154,18 @@ def test_a_training_loop_reports_checkpoints_and_is_never_stopped_by_it(lab, tra
     assert (report_checkpoint(), (tmp_path / "marker").exists()) == (True, True)
 
 
-@pytest.mark.parametrize("is_masked", [False, True])
-def test_a_job_reports_its_checkpoints_without_a_persons_token(lab, tranche, monkeypatch, is_masked):
+@pytest.mark.parametrize("is_sealed", [False, True])
+def test_a_job_reports_its_checkpoints_without_a_persons_token(lab, tranche, monkeypatch, is_sealed):
     attempt = lab.run().attempts.get()
     token = attempt_tokens.token_of(attempt)
-    in_a_pod = {"TRANCHE_MASKED_TOKEN": masked(token, "mask", attempt.pk), "TRANCHE_TOKEN_MASK": "mask"}
     monkeypatch.delenv("TRANCHE_TOKEN")
-    for name, value in (in_a_pod if is_masked else {"TRANCHE_ATTEMPT_TOKEN": token}).items():
-        monkeypatch.setenv(name, value)
+    if is_sealed:
+        key = sealed_tokens.new_key()
+        sealed = sealed_tokens.PREFIX + sealed_tokens.seal(token, key.encode())
+        for wrong in (sealed, f"{sealed}.{sealed_tokens.new_key()}", f"{sealed}.$(TRANCHE_TOKEN_KEY)"):
+            assert attempt_tokens.find_attempt(wrong) is None
+        token = f"{sealed}.{key}"
+    monkeypatch.setenv("TRANCHE_ATTEMPT_TOKEN", token)
     assert report_checkpoint() is True
     assert lab.report(attempt.job, "ended").checkpointed_at
     assert report_checkpoint() is False
