@@ -16,6 +16,7 @@ from portal.cli.launcher_options import (
     Records,
     Url,
     drive,
+    move_token_off_the_command_line,
 )
 from portal.cli.output import fail
 from tranche.logins import LOCAL_URL
@@ -43,6 +44,7 @@ def kubernetes(
     repair_hook: Hook = "",
 ) -> None:
     """Schedule the pods that name `tranche` as their scheduler, and run submitted jobs as pods."""
+    move_token_off_the_command_line(token)
     from launchers.driver import ClusterError
     from launchers.kubernetes.api import Api
     from launchers.kubernetes.credentials import from_kubeconfig, in_cluster

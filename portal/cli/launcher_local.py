@@ -5,7 +5,6 @@ import pwd
 import re
 import socket
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -56,7 +55,7 @@ def local(
         if not (named := _HOST.fullmatch(text)) or named[1] in counts:
             fail(f"--host takes NAME or NAME=GPUS, once for each, and “{text}” is not that.")
         counts[named[1]] = int(named[2]) if named[2] else gpus
-    _guard_token(token.strip(), jobs_as)
+    _guard_token(token, jobs_as)
     shell, made = launcher_options.words("--remote-shell", remote_shell), list[LocalDriver]()
 
     def make_driver(journal: "Journal", folder: Path) -> "LocalDriver":
@@ -91,14 +90,5 @@ def _guard_token(token: str, jobs_as: str) -> None:
         )
     if jobs_as in (me, "root"):
         print_aside(f"warning: Jobs run as {jobs_as}, so whoever submits one can read this launcher's token.")
-    elif token and _is_on_a_command_line(token):
-        fail("The token is on a command line, where jobs could read it. Export TRANCHE_TOKEN instead.")
-
-
-def _is_on_a_command_line(token: str) -> bool:
-    """Of any process, such as the `sudo` that has started this one."""
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        with suppress(OSError):
-            if token.encode(errors="replace") in path.read_bytes():
-                return True
-    return False
+    else:
+        launcher_options.refuse_token_on_a_command_line(token)

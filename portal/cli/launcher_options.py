@@ -2,10 +2,13 @@
 
 import hashlib
 import logging
+import os
 import shlex
 import signal
+import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -55,7 +58,7 @@ def drive(
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     if not token.strip():
-        fail("Set TRANCHE_TOKEN or pass --token. An operator can make a token under the cluster's Nodes, Launcher.")
+        fail("Set TRANCHE_TOKEN. An operator can make a token under the cluster's Nodes, Launcher.")
     with errors_in_one_line():
         client = Client(url, token)
         known = _patiently(lambda: client.call("GET", "launcher/inventory"))
@@ -84,6 +87,25 @@ def drive(
                 run_together([launcher])
         except (ClusterError, OSError, sqlite3.Error) as error:
             fail(error)
+
+
+def move_token_off_the_command_line(token: str) -> None:
+    """Every user of a host can read command lines. Given --token, the process starts over with TRANCHE_TOKEN."""
+    arguments = sys.orig_argv[1:]
+    for index, argument in enumerate(arguments):
+        if argument == f"--token={token}" or arguments[index : index + 2] == ["--token", token]:
+            del arguments[index : index + (2 if argument == "--token" else 1)]
+            os.execve(sys.executable, [sys.executable, *arguments], os.environ | {"TRANCHE_TOKEN": token})
+    refuse_token_on_a_command_line(token)
+
+
+def refuse_token_on_a_command_line(token: str) -> None:
+    """On that of any process, such as the `sudo` that has started this one."""
+    secret = os.fsencode(token.strip())
+    for path in Path("/proc").glob("[0-9]*/cmdline") if secret else ():
+        with suppress(OSError):
+            if secret in path.read_bytes():
+                fail("The token is on a command line, which every user can read. Export TRANCHE_TOKEN instead.")
 
 
 def run_together(launchers: Sequence["Launcher"]) -> None:

@@ -15,6 +15,7 @@ from portal.cli.launcher_options import (
     Records,
     Url,
     drive,
+    move_token_off_the_command_line,
 )
 from tranche.logins import LOCAL_URL
 
@@ -39,6 +40,7 @@ def slurm(
     repair_hook: Hook = "",
 ) -> None:
     """Drive a Slurm cluster: its GPU jobs wait held, and Tranche releases each onto the nodes that it chooses."""
+    move_token_off_the_command_line(token)
     from launchers.slurm.driver import SlurmDriver
 
     drive(

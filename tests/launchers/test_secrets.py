@@ -2,15 +2,18 @@
 
 import json
 import os
+import socket
 import sqlite3
 import subprocess
 from contextlib import closing
 from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 
 from launchers.journal import Journal, Stay
 from launchers.protocol import Decision, Work
+from portal.auth.token_secrets import new_secret
 from tests.installation import TRANCHE
 
 START = Decision(1, "start", 1, Work(1, 1, 1, 60, True, [], environment={"KEY": "hunter2"}), ["a"], 1, "", "a-token")
@@ -51,3 +54,19 @@ def test_the_local_launcher_does_not_start_where_a_job_could_read_its_token(opti
     command = [*TRANCHE, "launcher", "local", *options]
     done = subprocess.run(command, env=os.environ | {"TRANCHE_TOKEN": "t"}, capture_output=True, text=True, timeout=60)
     assert (done.returncode, why in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("joined_by", [" ", "="])
+def test_the_slurm_launcher_takes_its_token_off_its_command_line(joined_by):
+    token = new_secret()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        options = f"--url=http://127.0.0.1:{server.getsockname()[1]} --token{joined_by}{token}".split()
+        with subprocess.Popen([*TRANCHE, "launcher", "slurm", *options]) as launcher:
+            try:
+                server.settimeout(60)
+                with server.accept()[0] as connection:
+                    request = connection.recv(4096).decode()
+                    command_line = Path(f"/proc/{launcher.pid}/cmdline").read_text()
+            finally:
+                launcher.kill()
+    assert (token in request, token in command_line, "slurm" in command_line) == (True, False, True)
