@@ -4,11 +4,12 @@ Launchers, folders, links and e-mails hold numbers that were given out in that t
 Whoever lost their access in that time does not get it back, if the database that is replaced still tells of it.
 """
 
+import math
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from django.apps import apps
 from django.db import DatabaseError
@@ -17,14 +18,38 @@ from django.db.models.functions import Greatest
 
 from budgets import audit
 from budgets.models import User
+from budgets.units import HOUR_S
 from portal.auth import tokens
 from portal.backups.tables import Table
 from portal.models import Token
 from scheduling.models import Attempt, Cluster
 
 FIRST_RELEASE = datetime(2026, 1, 1, tzinfo=UTC)
-IDS_PER_SECOND = 100
-"""More than a lab gives out on average, so a number that is read from the clock is higher than all before it."""
+
+
+class Rate(NamedTuple):
+    """More ids than a lab gives out in one burst, and more than it averages in an hour."""
+
+    at_once: int
+    per_hour: int
+
+
+JOBS, BY_HAND, BY_MACHINE = Rate(20_000, 20_000), Rate(2000, 360), Rate(10**6, 10**6)
+RATES = {
+    "scheduling.Job": JOBS,
+    **dict.fromkeys(
+        [
+            *("budgets.Account", "budgets.User", "governance.BudgetRequest", "governance.Movement", "governance.Plan"),
+            *("governance.Round", "notifications.Webhook", "planning.Trial", "portal.GroupMapping", "portal.Price"),
+            *("portal.Token", "scheduling.ProtectionGrant", "scheduling.Scope", "scheduling.Window"),
+        ],
+        BY_HAND,
+    ),
+    **dict.fromkeys(
+        ["budgets.AuditEntry", "budgets.LedgerEntry", "notifications.Notification", "scheduling.Decision"], BY_MACHINE
+    ),
+}
+"""The tables whose ids reach links, exports, programs or launchers. All others go on from their last id."""
 WHY = "As in the database that a restore replaced."
 
 
@@ -47,19 +72,22 @@ def read_replaced() -> Replaced:
         found.revoked = list(Token.objects.exclude(revoked_at=None).values_list("digest", flat=True))
         found.departed = list(User.objects.filter(is_active=False).values_list("username", "date_joined", "departures"))
         found.last_epoch = Cluster.objects.aggregate(last=Max("epoch", default=0))["last"]
-    for table in _numbered_tables():
+    for table in (Table(apps.get_model(label)) for label in RATES):
         with suppress(DatabaseError):
             found.last_ids[table.name] = table.last_id()
     return found
 
 
-def skip_lost_numbers(replaced: Replaced) -> None:
-    """Number new rows and leases on from the clock. Every lease ends, and with it its launcher's place in the feed."""
-    age_s = max(0, time.time() - FIRST_RELEASE.timestamp())
-    for table in _numbered_tables():
-        table.give_ids_after(max(int(age_s * IDS_PER_SECOND), replaced.last_ids.get(table.name, 0)))
+def skip_lost_numbers(replaced: Replaced, backup_made_at: datetime) -> None:
+    """Skip as many ids as could have been given out since the backup, and end every launcher's lease."""
+    lost_h = max(0, time.time() - backup_made_at.timestamp()) / HOUR_S
+    for label, rate in RATES.items():
+        table = Table(apps.get_model(label))
+        skipped = rate.at_once + math.ceil(rate.per_hour * lost_h)
+        table.give_ids_after(max(table.last_id() + skipped, replaced.last_ids.get(table.name, 0)))
     # A restore by 0.1.0 numbered attempts by the milliseconds since 1970.
     Table(Attempt).give_ids_after(time.time_ns() // 10**6)
+    age_s = max(0, time.time() - FIRST_RELEASE.timestamp())
     Cluster.objects.update(epoch=Greatest(F("epoch"), max(int(age_s), replaced.last_epoch)) + 1)
 
 
@@ -80,9 +108,3 @@ def keep_revocations(replaced: Replaced) -> list[User]:
         audit.record(None, "user.deactivate", user.username, before=before, after=after, reason=WHY)
         tokens.revoke_all_of(user, actor=None, why=WHY)
     return departed
-
-
-def _numbered_tables() -> Iterator[Table]:
-    """Tranche's own. Those of libraries have ids that nobody sees."""
-    ours = (app for app in apps.get_app_configs() if not app.name.startswith(("django.", "allauth")))
-    return (Table(model) for app in ours for model in app.get_models() if model._meta.auto_field)

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from django.apps import apps
@@ -49,7 +50,7 @@ def restore(archive: Archive, *, replace: bool) -> Restored:
         _load(archive, tables)
         _migrate_to_the_present()
         with transaction.atomic():
-            lost_time.skip_lost_numbers(replaced)
+            lost_time.skip_lost_numbers(replaced, datetime.fromisoformat(manifest.made_at))
             audit.record(None, "backup.restore", f"The backup of {manifest.made_at}")
             departed = lost_time.keep_revocations(replaced)
             held_jobs = environments.hold_jobs_without_key()

@@ -5,11 +5,13 @@ import json
 import sqlite3
 import zipfile
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 from django.conf import settings
 from django.contrib.sessions.models import Session
+from django.utils import timezone
 
 from budgets.models import User
 from portal import search
@@ -100,26 +102,33 @@ def test_an_upgrade_leaves_no_value_in_the_files_closes_them_to_others_and_keeps
         assert database.execute("SELECT seq FROM sqlite_sequence WHERE name = 'scheduling_job'").fetchall() == [(5000,)]
 
 
-def test_numbers_from_before_a_restore_are_not_given_out_again_even_after_a_second(lab):
+def test_numbers_from_before_a_restore_are_not_given_out_again_and_stay_short(lab):
     def numbers():
         job, person = lab.run(), User.objects.create(username=f"person{User.objects.count()}")
-        return job.pk, job.attempts.get().pk, person.pk, lab.ask().pk, lab.cluster.epoch
+        return job.pk, person.pk, lab.ask().pk, job.attempts.get().pk, lab.cluster.epoch
 
-    seen = [numbers()]
-    for _ in range(2):
-        lost_time.skip_lost_numbers(lost_time.Replaced())
-        with pytest.raises(feed.Fenced):
-            feed.wait_for(lab.cluster, epoch=lab.cluster.epoch, after=0, wait_s=0)
-        leases.report_inventory(lab.cluster, launcher="test", epoch=None, nodes=None)
-        seen.append(numbers())
-        lab.wait(minutes=30)
-    for before, first, second in zip(*seen, strict=True):
-        assert before + 10**6 < first < second - 1000
+    made_at, before = timezone.now(), numbers()
+    lab.wait(minutes=10)
+    lost_time.skip_lost_numbers(lost_time.Replaced(), made_at)
+    with pytest.raises(feed.Fenced):
+        feed.wait_for(lab.cluster, epoch=lab.cluster.epoch, after=0, wait_s=0)
+    leases.report_inventory(lab.cluster, launcher="test", epoch=None, nodes=None)
+    after = numbers()
+    assert all(old + 2000 < new for old, new in zip(before, after, strict=True))
+    assert [len(str(number)) for number in after[:3]] == [5, 4, 4]
+
+
+def test_an_older_backup_or_a_database_that_went_further_skips_more_numbers(lab):
+    last = lab.submit().pk
+    lost_time.skip_lost_numbers(lost_time.Replaced(), timezone.now() - timedelta(days=1))
+    assert lab.submit().pk == last + 500_001
+    lost_time.skip_lost_numbers(lost_time.Replaced({"scheduling_job": 10**7}), timezone.now())
+    assert lab.submit().pk == 10**7 + 1
 
 
 def test_searches_reach_over_the_leap_in_the_numbers(lab):
     old = [lab.submit(name="needle") for _ in range(3)]
-    lost_time.skip_lost_numbers(lost_time.Replaced())
+    lost_time.skip_lost_numbers(lost_time.Replaced(), timezone.now() - timedelta(days=30))
     new = [lab.submit() for _ in range(2)]
     assert len(search.search("needle")) == 3
     assert [id_below(Job, new[-1].pk, count) for count in (1, 3)] == [new[0].pk, old[1].pk]
