@@ -3,10 +3,13 @@
 A job's id is not enough, since a requeue runs it again and Slurm uses ids again. Nor is its start: a table's times have
 no zone, an hour comes twice when the clocks go back, and `sacct --truncate` cuts a run into pieces. So two reports of
 an id are of one run if they start together, if they overlap, or if one is the other shifted by a zone's difference.
+
+One case is ambiguous: two tables were read in the same zone, and hold alike runs of a job some hours apart. Either
+`sacct` ran in two zones, or the job ran twice. A zone shifts every job of a file, so the file's other jobs decide.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
@@ -24,6 +27,7 @@ ZONE_STEP_S = 900
 FARTHEST_FROM_UTC_S = 14 * HOUR_S
 ENDS_DIFFER_S = 600
 """How far a launcher's word on a run's length may be from that of Slurm's accounting."""
+REQUEUE_TAKES_S = 5
 MAY_RUN_AGAIN = ("REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING")
 
 
@@ -43,26 +47,49 @@ class Withdrawal(NamedTuple):
     limit_s: int | None = None
 
 
-def settle(stored: Mapping[int, Run], told: Sequence[Run], withdrawn: Sequence[Withdrawal] = ()) -> list[Change]:
-    """What becomes of one job's stored runs, given all that one file or one call of a launcher tells of it."""
-    if len(told) == 1 and not withdrawn:
+def shifts_shown_by(stored: Collection[Run], reports: Sequence[Run]) -> set[int]:
+    """By how many seconds one job suggests that its file is shifted against what was read earlier in the same zone."""
+    known = {(old.zone, old.start_s) for old in stored}
+    if any(run.zone and run.started_at and (run.zone, run.start_s) in known for run in reports):
+        return {0}
+    olds, runs = ([run for run in each if _has_ended_for_good(run)] or each for each in (stored, reports))
+    if len(olds) != 1 or len(runs) != 1:
+        return set()
+    [old], [run] = olds, runs
+    if not (old.started_at and run.started_at and old.zone == run.zone and _is_shifted(old, run)):
+        return set()
+    is_shown = not _may_have_run_twice(old, run) or _is_unlikely_to_have_run_twice(old, run)
+    return {run.start_s - old.start_s} if is_shown else set()
+
+
+def match_runs(
+    stored: Mapping[int, Run], reports: Sequence[Run], withdrawn: Sequence[Withdrawal], shifts: Counter[int]
+) -> list[Change]:
+    """What becomes of one job's stored runs, given all that one file or one call of a launcher reports of it.
+
+    `shifts` counts the file's jobs, this one included, by `shifts_shown_by`.
+    """
+    if len(reports) == 1 and not withdrawn:
         if not stored:
-            return [Change(None, None, told[0])]
-        if len(stored) == 1 and told[0] in stored.values():
+            return [Change(None, None, reports[0])]
+        if len(stored) == 1 and reports[0] in stored.values():
             return []
     rows = [Change(pk, run, None if _is_withdrawn(run, withdrawn) else run) for pk, run in stored.items()]
-    news = [Change(None, None, run) for run in told]
+    news = [Change(None, None, run) for run in reports]
     _join_overlapping(news)
-    _pair(rows, news)
+    # One job alone does not outvote a job that is not shifted.
+    _pair(rows, news, {shift_s for shift_s, jobs in shifts.items() if jobs > 1 or not shifts[0]})
     _join_overlapping(rows := rows + news)
     _drop_outdated_waits(rows)
     _keep_keys_unique(rows)
     return [row for row in rows if row.old != row.new]
 
 
-def is_misplaced(told: Run, stored: Iterable[Run]) -> bool:
+def is_misplaced(report: Run, stored: Iterable[Run]) -> bool:
     """Whether it is known at other times, which needed no zone. Then the file's zone is wrong."""
-    return bool(told.started_at) and any(old.started_at and not old.zone and _is_shifted(old, told) for old in stored)
+    return bool(report.started_at) and any(
+        old.started_at and not old.zone and _is_shifted(old, report) for old in stored
+    )
 
 
 def is_zone_shift(shift_s: int, slack_s: int = 0) -> bool:
@@ -86,54 +113,74 @@ def _started(rows: Sequence[Change]) -> Iterator[tuple[Change, Run]]:
     return ((row, row.new) for row in rows if row.new and row.new.started_at)
 
 
-def _pair(rows: Sequence[Change], news: Sequence[Change]) -> None:
-    """Each told run goes into one stored run at most, the likeliest first. A file's runs never go into each other."""
+def _pair(rows: Sequence[Change], news: Sequence[Change], file_shifts_s: Collection[int]) -> None:
+    """A report goes into one stored run at most, the likeliest first. A file's runs never go into each other."""
     by_phase: dict[int, list[tuple[Change, Run]]] = defaultdict(list)
     for row, run in _started(rows):
         by_phase[run.start_s % ZONE_STEP_S].append((row, run))
-    has_one_run = len(rows) == len(news) == 1
     pairs = [
-        (likeness, new, told, row, old)
-        for new, told in _started(news)
-        for row, old in by_phase[told.start_s % ZONE_STEP_S]
-        if (likeness := _likeness(old, told, has_one_run))
+        (likeness, new, report, row, old)
+        for new, report in _started(news)
+        for row, old in by_phase[report.start_s % ZONE_STEP_S]
+        if (likeness := _likeness(old, report, file_shifts_s))
     ]
     pairs.sort(key=lambda pair: (-pair[0], pair[2].start_s, pair[4].start_s))
     paired = set[int | None]()
-    for _, new, told, row, old in pairs:
+    for _, new, report, row, old in pairs:
         if new.new and row.pk not in paired:
-            row.new, new.new = _joined(old, told), None
+            row.new, new.new = _joined(old, report), None
             paired.add(row.pk)
     # A run whose zone was not recorded may be stored once for each zone in which it was imported.
-    for _, _, told, row, old in pairs:
-        if row.pk not in paired and old.zone == OutsideUse.UNKNOWN_ZONE and told.has_ended and are_alike(old, told):
+    for _, _, report, row, old in pairs:
+        if row.pk not in paired and old.zone == OutsideUse.UNKNOWN_ZONE and report.has_ended and are_alike(old, report):
             row.new = None
 
 
-def _likeness(old: Run, told: Run, has_one_run: bool = False) -> int:
+def _likeness(old: Run, report: Run, file_shifts_s: Collection[int] = ()) -> int:
     """0 if they are two runs. A corrected zone can put one run of a requeued job just where another was stored."""
-    if old.start_s == told.start_s:
-        return 3 if are_alike(old, told) else 1
-    return 2 if _is_shifted(old, told, has_one_run) else 0
+    if old.start_s == report.start_s:
+        return 3 if are_alike(old, report) else 1
+    if not _is_shifted(old, report):
+        return 0
+    return 2 if report.start_s - old.start_s in file_shifts_s or not _may_have_run_twice(old, report) else 0
 
 
-def _is_shifted(one: Run, other: Run, has_one_run: bool = True) -> bool:
+def _is_shifted(one: Run, other: Run) -> bool:
+    """Whether one looks like the other with all its times read in another zone."""
     shift_s = other.start_s - one.start_s
     if not ((one.zone or other.zone) and is_zone_shift(shift_s)):
         return False
-    changes_s, waits_are_known = _clock_changes_s(one, other), one.submitted_at and other.submitted_at
-    if waits_are_known and _submits_differ_s(one, other) - shift_s not in changes_s:
+    changes_s = _clock_changes_s(one, other)
+    if one.submitted_at and other.submitted_at and _submits_differ_s(one, other) - shift_s not in changes_s:
         return False
-    if _overlap(one, other):
-        # A launcher counts suspended time too, and may have missed the end.
-        is_observed = any(not (run.zone or run.state) for run in (one, other))
-        return are_alike(one, other, changes_s) or (is_observed and _same_people(one, other))
-    if one.zone == other.zone and shift_s not in changes_s:
-        # Either sacct ran in two zones, or the job ran twice.
-        cannot_run_again = one.has_ended and other.has_ended and not {one.state, other.state} & {*MAY_RUN_AGAIN}
-        if not (has_one_run and cannot_run_again and waits_are_known and abs(shift_s) <= FARTHEST_FROM_UTC_S):
-            return False
-    return are_alike(one, other, changes_s)
+    # A launcher counts suspended time too, and may have missed the end.
+    is_observed = any(not (run.zone or run.state) for run in (one, other))
+    return are_alike(one, other, changes_s) or (is_observed and _overlap(one, other) and _same_people(one, other))
+
+
+def _may_have_run_twice(one: Run, other: Run) -> bool:
+    """Of two that look shifted. A requeue resets the time of submission, so it lies after the earlier run's end."""
+    if one.zone != other.zone or other.start_s - one.start_s in _clock_changes_s(one, other):
+        return False
+    earlier, later = sorted((one, other), key=lambda run: run.start_s)
+    return not _overlap(one, other) and _idle_between_s(earlier, later) >= -REQUEUE_TAKES_S
+
+
+def _is_unlikely_to_have_run_twice(one: Run, other: Run) -> bool:
+    """Both ended for good after the same wait, and the later was not queued as the earlier ended, as by `scrontab`."""
+    earlier, later = sorted((one, other), key=lambda run: run.start_s)
+    if not all(_has_ended_for_good(run) and run.submitted_at for run in (one, other)):
+        return False
+    is_periodic = later.submitted_at != later.started_at and _idle_between_s(earlier, later) <= REQUEUE_TAKES_S
+    return not is_periodic and later.start_s - earlier.start_s <= FARTHEST_FROM_UTC_S
+
+
+def _has_ended_for_good(run: Run) -> bool:
+    return run.has_ended and run.state not in MAY_RUN_AGAIN
+
+
+def _idle_between_s(earlier: Run, later: Run) -> float:
+    return ((later.submitted_at or later.started_at or later.until) - earlier.until).total_seconds()
 
 
 def _clock_changes_s(one: Run, other: Run) -> list[int]:
@@ -151,18 +198,18 @@ def _clock_changes_s(one: Run, other: Run) -> list[int]:
     return changes_s
 
 
-def _joined(old: Run, told: Run) -> Run:
+def _joined(old: Run, report: Run) -> Run:
     """Times that needed no zone are right. Of others, the later import's are."""
-    if _is_shifted(old, told):
-        knows_less = (told.has_ended, told.length_s) < (old.has_ended, old.length_s)
-        if not old.zone or (knows_less and told.zone in (old.zone, OutsideUse.UNKNOWN_ZONE)):
-            return merged(old, told.moved_to(old))
-        old = old.moved_to(told)
-        return merged(old._replace(until=told.until) if told.has_ended else old, told)
-    if abs(told.start_s - old.start_s) <= CLOCKS_DIFFER_S:
-        return merged(old, told.moved_to(old)._replace(submitted_at=told.submitted_at, zone=told.zone))
-    first, last = min(old, told, key=lambda run: run.start_s), max(old, told, key=lambda run: run.until)
-    return merged(old, told)._replace(started_at=first.started_at, until=last.until, has_ended=last.has_ended)
+    if _is_shifted(old, report):
+        knows_less = (report.has_ended, report.length_s) < (old.has_ended, old.length_s)
+        if not old.zone or (knows_less and report.zone in (old.zone, OutsideUse.UNKNOWN_ZONE)):
+            return merged(old, report.moved_to(old))
+        old = old.moved_to(report)
+        return merged(old._replace(until=report.until) if report.has_ended else old, report)
+    if abs(report.start_s - old.start_s) <= CLOCKS_DIFFER_S:
+        return merged(old, report.moved_to(old)._replace(submitted_at=report.submitted_at, zone=report.zone))
+    first, last = min(old, report, key=lambda run: run.start_s), max(old, report, key=lambda run: run.until)
+    return merged(old, report)._replace(started_at=first.started_at, until=last.until, has_ended=last.has_ended)
 
 
 def _join_overlapping(rows: Sequence[Change]) -> None:

@@ -1,7 +1,7 @@
 """Stores runs of outside work, and charges what each report of them changes."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
 from itertools import zip_longest
@@ -13,7 +13,7 @@ from launchers.protocol import Payer, ScopeKind, Use
 from scheduling import bulk
 from scheduling.accounting import metering
 from scheduling.accounting.outside_use.charges import Stay, Tally
-from scheduling.accounting.outside_use.matching import Change, Withdrawal, is_misplaced, settle
+from scheduling.accounting.outside_use.matching import Change, Withdrawal, is_misplaced, match_runs, shifts_shown_by
 from scheduling.accounting.outside_use.runs import Run, merged
 from scheduling.accounting.slurm.array_tasks import OtherNames
 from scheduling.launcher.account_mappings import Payers
@@ -31,7 +31,7 @@ class OutsideBook:
     def __init__(self, cluster: Cluster, on_charge: Callable[[Stay], None] | None = None) -> None:
         self.cluster, self.payers, self.now, self._on_charge = cluster, Payers(cluster), clock.now(), on_charge
         self.new_runs = self.changed_runs = self.moved_runs = self.misplaced_runs = 0
-        self.tally = Tally(cluster)
+        self.tally, self.shifts = Tally(cluster), Counter[int]()
         self._projects: dict[tuple[str, str, str], int | None] = {}
         self.changed_since_s = clock.epoch_s(self.now)
 
@@ -93,8 +93,10 @@ class OutsideBook:
         for run, pk, old in other_names.pair(unknown, but=job_ids):
             stored[run.native_id][pk] = old
         self.misplaced_runs += sum(is_misplaced(run, stored.get(run.native_id, {}).values()) for run in unknown)
+        for job_id in told.keys() & stored.keys():
+            self.shifts.update(shifts_shown_by(stored[job_id].values(), told[job_id]))
         for job_id in job_ids:
-            yield from settle(stored.get(job_id, {}), told.get(job_id, ()), taken_back.get(job_id, ()))
+            yield from match_runs(stored.get(job_id, {}), told.get(job_id, ()), taken_back.get(job_id, ()), self.shifts)
 
     def _book(self, old: Run | None, new: Run | None) -> None:
         for before, after in zip_longest(old.stays if old else (), new.stays if new else ()):

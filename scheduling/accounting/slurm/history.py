@@ -136,6 +136,7 @@ class _Charging:
         self._most_gpus = cluster.capacity_records.aggregate(gpus=Max("gpus", default=cluster.gpus))["gpus"]
         self._parts: dict[str, Mapping[str, float]] = dict(cluster.nodes.values_list("name", "gpu_parts"))
         self._common_parts = _common_to(self._parts.values())
+        self._shifts = Counter[int]()
 
     def enter(self, jobs: Sequence[Sequence[Allocation]]) -> None:
         done, sound, withdrawn = self.done, list[tuple[Allocation, Size]](), list[tuple[Allocation, int | None]]()
@@ -156,6 +157,7 @@ class _Charging:
         with transaction.atomic():
             self._cluster.lock()
             book = OutsideBook(self._cluster)
+            book.shifts = self._shifts
             runs = [self._run(book, job, size) for job, size in sound]
             taken_back = [Withdrawal(self._run(book, job, Size(job.gpus)), limit_s) for job, limit_s in withdrawn]
             book.enter(runs, self._other_names, taken_back)

@@ -61,6 +61,28 @@ def test_tables_that_were_printed_in_two_zones_tell_of_one_run(lab):
     assert charged_h(lab) == 20
 
 
+@pytest.mark.parametrize("state", ["REQUEUED", "RUNNING"])
+def test_the_other_jobs_of_a_table_show_that_a_short_run_was_printed_in_another_zone(lab, state, monkeypatch):
+    monkeypatch.setattr(history, "RUNS_AT_ONCE", 1)
+    runs = RUN, Row("41", hours=0.5, state=state)
+    import_table(lab, *runs, printed_in=TOKYO, read_in="UTC")
+    import_table(lab, *runs)
+    assert (charged_h(lab), starts()) == (22, [RUN.start] * 2)
+
+
+def test_a_job_that_is_queued_again_as_it_ends_is_charged_for_each_run(lab):
+    run = Row(hours=1, waited_h=5)
+    for by_h in (0, 6, 12):
+        import_table(lab, later(run, by_h))
+    assert charged_h(lab) == 12
+
+
+def test_a_job_that_is_not_shifted_shows_that_another_ran_twice(lab):
+    import_table(lab, RUN, Row("41"))
+    import_table(lab, later(RUN, 6), Row("41"))
+    assert charged_h(lab) == 60
+
+
 @pytest.mark.parametrize("hours", [0.25, 8])
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_run_that_began_in_the_repeated_hour_is_charged_once(lab, hours, order):
