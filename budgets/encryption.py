@@ -26,6 +26,15 @@ def decrypt(encrypted: str) -> str:
         raise KeyMissing("It is encrypted under a key that this installation does not have.") from None
 
 
+def reencrypt(encrypted: str) -> str:
+    """The same value under the first key. One that is under it already is returned as it is."""
+    try:
+        _cipher(settings.ENCRYPTION_KEYS[0]).decrypt(encrypted)
+    except InvalidToken:
+        return encrypt(decrypt(encrypted))
+    return encrypted
+
+
 def can_decrypt(encrypted: str) -> bool:
     try:
         decrypt(encrypted)
@@ -34,7 +43,7 @@ def can_decrypt(encrypted: str) -> bool:
     return True
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _cipher(*keys: str) -> MultiFernet:
     """The first key encrypts, and any of them decrypts. A key is any long random text."""
     derived = (HKDF(SHA256(), 32, salt=None, info=b"tranche at rest").derive(key.encode()) for key in keys)

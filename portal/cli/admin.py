@@ -44,6 +44,20 @@ def prune(
     return print_table(["What", "Would go" if dry_run else "Gone"], rows)
 
 
+def reencrypt(data: Data = DEFAULT_DATA, as_json: AsJson = False) -> None:
+    """Encrypt all stored secrets under the first encryption key, so that older keys can be dropped."""
+    with opened(data):
+        from portal.key_rotation import reencrypt_all
+
+        rotation = reencrypt_all()
+    if as_json:
+        print_json(asdict(rotation))
+    else:
+        print_text(f"Re-encrypted {rotation.reencrypted:,} environments and webhook addresses.")
+    if rotation.unreadable:
+        fail(f"None of the keys decrypts {rotation.unreadable:,} others. Add their key, and run this again.")
+
+
 def check_ledger(data: Data = DEFAULT_DATA, as_json: AsJson = False) -> None:
     """Recompute every balance from the ledger and every charge from its attempt or run, and compare."""
     with opened(data):
@@ -53,7 +67,7 @@ def check_ledger(data: Data = DEFAULT_DATA, as_json: AsJson = False) -> None:
     if as_json:
         print_json(asdict(check))
     else:
-        verdict = f"{len(check.discrepancies):,} do not agree" if check.discrepancies else "all agree"
+        result = f"{len(check.discrepancies):,} do not agree" if check.discrepancies else "all agree"
         counts = f"{check.balances:,} balances and {check.attempts:,} attempts against {check.entries:,} ledger entries"
-        print_text(*check.discrepancies, f"Checked {counts}: {verdict}.")
+        print_text(*check.discrepancies, f"Checked {counts}: {result}.")
     raise typer.Exit(1 if check.discrepancies else 0)

@@ -27,6 +27,7 @@ COMMANDS = {
         "backup": "backups.backup",
         "restore": "backups.restore",
         "prune": "admin.prune",
+        "reencrypt": "admin.reencrypt",
         "check-ledger": "admin.check_ledger",
         "import": "importing.import_file",
         "export": "exporting.app",

@@ -3,8 +3,10 @@
 import pytest
 from django.apps import apps
 
+from notifications.models import Webhook
 from portal import retention
 from portal.auth import offboarding
+from portal.key_rotation import ENCRYPTED_COLUMNS, Rotation, reencrypt_all
 from scheduling.jobs import environments
 from scheduling.models import Job
 from tests.portal.api.conftest import Api
@@ -126,3 +128,20 @@ def test_an_attempts_token_reaches_nothing_else(lab, feed):
     statuses = {name: attempt(name.split()[0], path, body).status_code for name, (_, path, body) in every.items()}
     assert {name: status for name, status in statuses.items() if status != 403} == {"POST attempt/checkpoint": 204}
     assert attempt("GET", "openapi.json").status_code == 403
+
+
+def test_after_reencrypting_the_old_key_can_be_dropped(lab, settings):
+    keys, settings.ENCRYPTION_KEYS = settings.ENCRYPTION_KEYS, ["a lost key"]
+    lost = lab.submit(environment=SECRET)
+    settings.ENCRYPTION_KEYS = keys
+    job, webhook = lab.submit(environment=SECRET), Webhook.objects.create(account=lab.root, url="https://a.example/x")
+    settings.ENCRYPTION_KEYS = ["a new key", *keys]
+    assert [reencrypt_all(), reencrypt_all()] == [Rotation(reencrypted=2, unreadable=1), Rotation(unreadable=1)]
+    settings.ENCRYPTION_KEYS = ["a new key", "a lost key"]
+    assert [Job.objects.get(pk=each.pk).environment for each in (job, lost)] == [SECRET, SECRET]
+    assert Webhook.objects.get(pk=webhook.pk).url == "https://a.example/x"
+
+
+def test_reencrypting_covers_every_encrypted_column():
+    columns = {(model, field.name) for model in apps.get_models() for field in model._meta.fields}
+    assert {each for each in columns if each[1].startswith("encrypted_")} == set(ENCRYPTED_COLUMNS)
