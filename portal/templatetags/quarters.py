@@ -18,7 +18,7 @@ def provisional_notice(context: template.Context, period: Period) -> dict[str, A
 
 @register.filter
 def named_by(entries: Sequence[LedgerEntry], tree: Tree) -> Sequence[LedgerEntry]:
-    """With their accounts as a quarter's tree has them."""
+    """The entries, with their accounts replaced by those of a quarter's tree, which has that quarter's names."""
     for entry in entries:
         entry.budget.account = tree.get(entry.budget.account_id)
         entry.counterpart = tree.get(entry.counterpart_id) if entry.counterpart_id else None

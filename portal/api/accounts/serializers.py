@@ -58,7 +58,7 @@ class JobShareSerializer(Output):
 class BreakdownSerializer(Output):
     days = DaySerializer(many=True)
     costs = JobShareSerializer(
-        many=True, help_text="The dearest 20,000. With the empty windows they add up to what it has used."
+        many=True, help_text="The 20,000 most expensive. With the empty windows they add up to what it has used."
     )
     empty_windows_gpu_seconds = serializers.IntegerField()
     outside_gpu_seconds = serializers.IntegerField(help_text="Use that Tranche did not schedule.")

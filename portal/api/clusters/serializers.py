@@ -52,7 +52,7 @@ class NewClusterSerializer(Input):
     name = serializers.CharField()
     gpu_model = serializers.CharField(default="", allow_blank=True, max_length=100)
     inventory = serializers.FileField(required=False, help_text="A Slurm or Kubernetes node listing, as a form upload.")
-    nodes = serializers.IntegerField(required=False, help_text="Without a file: so many identical nodes.")
+    nodes = serializers.IntegerField(required=False, help_text="Without a file: this many identical nodes.")
     gpus_per_node = serializers.IntegerField(default=8)
 
 

@@ -27,7 +27,7 @@ class NewCommentSerializer(Input):
     text = serializers.CharField(max_length=MAX_LENGTH)
 
 
-class DiscussedViewSet(viewsets.ReadOnlyModelViewSet[Any]):
+class CommentedViewSet(viewsets.ReadOnlyModelViewSet[Any]):
     lookup_value_regex = r"\d{1,18}"
 
     @extend_schema(responses=CommentSerializer(many=True))

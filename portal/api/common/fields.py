@@ -7,18 +7,16 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
-import django_filters
-from django.db.models import QuerySet
 from django.utils.dateparse import parse_datetime
 from rest_framework import serializers
 from rest_framework.request import Request
 
 from budgets.accounts import find_account
 from budgets.errors import Refusal
-from budgets.models import Account, Period
+from budgets.models import Account
 from budgets.people import find_user
 from budgets.periods import find_period
-from budgets.tree import ClosedTrees, Tree
+from budgets.tree import ClosedTrees
 from budgets.units import gpu_seconds_of
 from scheduling.clusters.inventory import find_cluster
 
@@ -101,19 +99,6 @@ class PeriodAccountField(AccountField):
     @cached_property
     def _closed_trees(self) -> ClosedTrees:
         return ClosedTrees()
-
-
-class PeriodAccountFilter(django_filters.CharFilter):  # type: ignore[misc]
-    """By an account's path. Together with a closed `period`, by the path that it had then."""
-
-    def filter(self, rows: QuerySet[Any], path: str) -> QuerySet[Any]:
-        if not path:
-            return rows
-        closed = Period.objects.filter(name__iexact=self.parent.data.get("period", ""), closed_at__isnull=False).first()
-        then = Tree.load().during(closed).in_order if closed else []
-        if ids := [account.pk for account in then if account.path.casefold() == path.casefold()]:
-            return rows.filter(**{f"{self.field_name}__in": ids})
-        return rows.filter(**{f"{self.field_name}__path__iexact": path})
 
 
 class ClusterField(Named):

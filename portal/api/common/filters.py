@@ -59,6 +59,19 @@ class UsernameFilter(django_filters.CharFilter):  # type: ignore[misc]
         return rows.filter(**{f"{self.field_name}__in": list(User.objects.filter(username__iexact=name))})
 
 
+class PeriodAccountFilter(django_filters.CharFilter):  # type: ignore[misc]
+    """By one account's path. Together with a closed `period`, by the path that it had then."""
+
+    def filter(self, rows: Rows, path: str) -> Rows:
+        if not path:
+            return rows
+        closed = Period.objects.filter(name__iexact=self.parent.data.get("period", ""), closed_at__isnull=False).first()
+        then = Tree.load().during(closed).in_order if closed else []
+        if ids := [account.pk for account in then if account.path.casefold() == path.casefold()]:
+            return rows.filter(**{f"{self.field_name}__in": ids})
+        return rows.filter(**{f"{self.field_name}__path__iexact": path})
+
+
 class SubtreeFilter(django_filters.CharFilter):  # type: ignore[misc]
     """Rows in which any of these fields holds the account with a path, or an account below it."""
 

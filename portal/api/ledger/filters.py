@@ -6,10 +6,11 @@ import django_filters
 from django.db.models import F, QuerySet
 
 from budgets.models import Budget, LedgerEntry
-from portal.api.common.fields import MAX_ID, PeriodAccountFilter
+from portal.api.common.fields import MAX_ID
 from portal.api.common.filters import (
     ClusterNameFilter,
     ListFilter,
+    PeriodAccountFilter,
     Rows,
     SubtreeFilter,
     time_filter,

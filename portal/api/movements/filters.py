@@ -5,10 +5,10 @@ from django.db.models import Q
 
 from budgets.models import Period
 from governance.models import Movement
-from portal.api.common.fields import PeriodAccountFilter
 from portal.api.common.filters import (
     ClusterNameFilter,
     ListFilter,
+    PeriodAccountFilter,
     Rows,
     SubtreeFilter,
 )

@@ -14,7 +14,7 @@ from governance.models import Plan
 from governance.plans import drafts, publishing, reverts, starting_points
 from governance.plans.review import Review
 from portal.api.auth.authentication import actor
-from portal.api.common.comments import DiscussedViewSet
+from portal.api.common.comments import CommentedViewSet
 from portal.api.common.fields import Input
 from portal.api.common.idempotency import idempotent
 from portal.api.plans.filters import PlanFilter
@@ -38,7 +38,7 @@ def _step(request: type[Input] | None = None) -> Callable[[Any], Any]:
 
 
 @extend_schema_view(retrieve=extend_schema(responses=ReviewSerializer))
-class PlanViewSet(DiscussedViewSet):
+class PlanViewSet(CommentedViewSet):
     """Anyone who divides hours, and any operator, may put into any draft what they could decide themselves."""
 
     queryset = Plan.objects.select_related("period", "author", "publisher")

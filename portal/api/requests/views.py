@@ -13,7 +13,7 @@ from governance.models import BudgetRequest
 from governance.requests import decisions, submission
 from governance.requests.funding import Funds
 from portal.api.auth.authentication import actor
-from portal.api.common.comments import DiscussedViewSet
+from portal.api.common.comments import CommentedViewSet
 from portal.api.common.fields import OptionalReasonSerializer
 from portal.api.common.idempotency import idempotent
 from portal.api.requests.filters import RequestFilter
@@ -28,7 +28,7 @@ from portal.api.requests.serializers import (
 )
 
 
-class RequestViewSet(DiscussedViewSet):
+class RequestViewSet(CommentedViewSet):
     queryset = BudgetRequest.objects.select_related("requester", "project", "cluster", "period", "held_by", "decider")
     serializer_class = RequestSerializer
     filterset_class = RequestFilter

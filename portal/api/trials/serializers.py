@@ -151,7 +151,7 @@ class PlanField(serializers.IntegerField):
 
 class DemandChangeSerializer(Input):
     account = AccountField()
-    percent = serializers.IntegerField(help_text="Of the recorded jobs at and below it: 150 is half as many again.")
+    percent = serializers.IntegerField(help_text="Of the recorded jobs at and below it: 150 means 50 % more.")
 
 
 class LargeRunSerializer(Input):

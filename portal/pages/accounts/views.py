@@ -20,14 +20,14 @@ from portal.pages.accounts.forms import AccountForm, NewAccountForm, RoleForm
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.forms import Form, account_choices, ask
 from portal.pages.common.navigation import account_frame, address
-from portal.pages.common.outline import Row, outline
+from portal.pages.common.outline import OutlineRow, outline
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.shown import Facts, Shown, require_as_shown
 
 
 @dataclass(frozen=True)
 class AccountRow:
-    row: Row
+    row: OutlineRow
     managers: list[User]
     members: int
     may_add: bool
@@ -172,7 +172,7 @@ def _role_fact(user: User, kind: str) -> Facts:
 
 
 def _role_facts(account: Account, user: User | None = None) -> Facts:
-    """Of one person on this account, or of all who have a role there."""
+    """The role that one person holds on this account, or without a person all roles that are held on it."""
     roles = account.roles.select_related("user")
     kinds = {role.user: role.kind for role in (roles.filter(user=user) if user else roles)}
     facts: dict[str, Shown] = {"The account": str(account)}

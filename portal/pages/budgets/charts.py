@@ -19,7 +19,7 @@ def by_shortfall(outlooks: Iterable[Outlook]) -> list[Outlook]:
 def pace_chart(
     projects: Sequence[Account] | None, period: Period, cluster: Cluster | None = None, outlook: Outlook | None = None
 ) -> Chart | None:
-    """Given the pace of the account that holds these projects, it goes on to the forecast."""
+    """Use against pace. With the outlook of the account that holds these projects, it also draws the forecast."""
     points = curve(projects, period, cluster)
     used = [None if each.delivered_gpu_seconds is None else each.delivered_gpu_seconds / HOUR_S for each in points]
     series = [

@@ -1,4 +1,4 @@
-"""Clusters at a glance."""
+"""Totals of GPUs, jobs and nodes over one or more clusters."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -17,13 +17,13 @@ RECENT = timedelta(days=3)
 
 
 @dataclass(frozen=True)
-class Fleet:
+class FleetSummary:
     """One cluster, or several taken together."""
 
     parts: list[Occupancy]
 
     @classmethod
-    def load(cls) -> "Fleet":
+    def load(cls) -> "FleetSummary":
         clusters, waiting = (
             Cluster.objects.filter(retired_at=None).select_related("engine_state").defer("engine_state__memory"),
             Waiting(),
@@ -31,8 +31,8 @@ class Fleet:
         return cls([occupancy(cluster, waiting=waiting) for cluster in clusters])
 
     @property
-    def each(self) -> list["Fleet"]:
-        return [Fleet([part]) for part in self.parts]
+    def each(self) -> list["FleetSummary"]:
+        return [FleetSummary([part]) for part in self.parts]
 
     @property
     def cluster(self) -> Cluster:
@@ -75,7 +75,7 @@ class Fleet:
         return sum(part.queued_gpus for part in self.parts)
 
     @property
-    def troubled_nodes(self) -> list[NodeUse]:
+    def nodes_out_of_service(self) -> list[NodeUse]:
         return [each for part in self.parts for each in part.out_of_service]
 
     @property

@@ -17,7 +17,7 @@ class ClusterForm(Form):
         required=False,
         help_text="The output of “scontrol show nodes”, “sinfo --json” or “kubectl get nodes -o json”, among others.",
     )
-    nodes = forms.IntegerField(label="Or so many nodes", required=False)
+    nodes = forms.IntegerField(label="Or a number of nodes", required=False)
     gpus_per_node = forms.IntegerField(label="GPUs per node", initial=8)
     gpu_model = forms.CharField(
         label="GPU model", max_length=100, required=False, help_text="If the file does not say."
@@ -26,7 +26,7 @@ class ClusterForm(Form):
 
 class ClusterSettingsForm(EditForm):
     name = forms.CharField(
-        max_length=40, help_text="Its launcher goes on, and so do links and job files with the old name."
+        max_length=40, help_text="Its launcher keeps working, and so do links and job files that use the old name."
     )
     gpu_model = forms.CharField(label="GPU model", max_length=100, required=False)
 

@@ -13,7 +13,7 @@ from budgets.units import format_gpu_hours
 from portal import cluster_retirement
 from portal.dry_run import rehearsed
 from portal.pages.clusters import timeline
-from portal.pages.clusters.fleet import Fleet
+from portal.pages.clusters.fleet import FleetSummary
 from portal.pages.clusters.forms import ClusterForm, ClusterSettingsForm, DrainForm, RetirementForm
 from portal.pages.clusters.node_map import MOST_LABELLED_NODES, node_map
 from portal.pages.common.filters import FilterBar
@@ -37,7 +37,7 @@ SHOWN_WARNINGS = 5
 
 @page
 def cluster_list(request: HttpRequest, access: Access) -> HttpResponse:
-    fleet = Fleet.load()
+    fleet = FleetSummary.load()
     context = {"title": "Clusters", "fleet": fleet, "use_chart": fleet.chart(), "refresh_s": 10}
     context["retired"] = Cluster.objects.exclude(retired_at=None)
     return TemplateResponse(request, "clusters/list.html", context)
@@ -50,7 +50,7 @@ def cluster(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     by_programme = filters.choice("colour", "Colour by", [("", "State"), ("programme", "Programme")]) == "programme"
     text = filters.search("Job, person or node")
     context = {
-        "fleet": Fleet([now]),
+        "fleet": FleetSummary([now]),
         "filters": filters,
         "text": text,
         "map": node_map(now, access.tree, by_programme=by_programme, text=text, page=request.GET.get("page")),

@@ -38,7 +38,7 @@ def share(amount: float, whole: float) -> str:
 
 
 def stacked(parts: Sequence[Part]) -> list[Segment]:
-    """The parts that amount to something, side by side."""
+    """The segments of a stacked bar. Empty parts are left out."""
     parts = [part for part in parts if part.amount > 0]
     whole, start, segments = sum(part.amount for part in parts), 0.0, []
     for part in parts:

@@ -17,7 +17,7 @@ from scheduling.models import Cluster
 
 
 class FilterBar(forms.Form):
-    """A bar of filters. Adding one returns what the URL says for it."""
+    """The controls above a list. Each method adds one control, and returns its checked value from the URL."""
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(auto_id="filter_%s")
@@ -34,7 +34,7 @@ class FilterBar(forms.Form):
         return chosen
 
     def keep(self, name: str) -> None:
-        """Carry a part of the address along, unseen."""
+        """Keep a query parameter in a hidden field, so that it survives a change of the other filters."""
         self.fields[name] = forms.Field(widget=forms.HiddenInput, initial=self.query.get(name), required=False)
 
     def any_of(self, name: str, label: str, values: Iterable[object]) -> str:
@@ -64,7 +64,7 @@ class FilterBar(forms.Form):
         return known[self.choice("period", "Quarter", known.items(), periods.current_period().name)]
 
     def any_account(self, tree: Tree, period: Period | None = None) -> Account | None:
-        """With a period, by the path that it had then, or else by the one that it has now."""
+        """An account by its path. With a period, its path in that period is tried first, and then its present one."""
         then = tree.during(period) if period else tree
         below_the_lab = {account.path: account for account in then.in_order if account.path}
         if (typed := self.query.get("account")) and typed not in below_the_lab:

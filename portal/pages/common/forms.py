@@ -1,4 +1,4 @@
-"""Forms read what was typed. The services judge it, and their refusals come back beside the field to blame."""
+"""The base form and shared fields. A form parses input; services validate it, and their refusals become errors."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,11 +18,11 @@ from portal.pages.common.widgets import Select
 
 class Form(forms.Form):
     renamed: Mapping[str, str] = {}
-    """This form's names for the fields that a service knows by another."""
+    """From the field that a service names in a refusal to this form's name for it."""
 
     @classmethod
     def of(cls, request: HttpRequest, **options: Any) -> Self:
-        """Filled in if the request is a POST, and blank if not."""
+        """Bound to the request's data if it is a POST, and unbound if not."""
         return cls(request.POST, request.FILES, **options) if request.method == "POST" else cls(**options)
 
     @contextmanager
@@ -53,7 +53,7 @@ class Form(forms.Form):
 
 
 class ParsedField(forms.Field):
-    """Text that a function reads, or refuses. Left empty, it is None."""
+    """A text field that cleans to `parse(text)`, or to None if empty. A `Refusal` becomes the field's error."""
 
     def __init__(self, parse: Callable[[str], Any], **options: Any) -> None:
         super().__init__(**options)

@@ -18,7 +18,12 @@ _CLUSTER_SECTIONS = {
     "Queue": {"Waiting jobs": "queue", "Fair-share": "fair-share"},
     "Nodes": {"All nodes": "nodes", "Maintenance": "maintenance", "Idle GPUs": "idle-gpus", "Launcher": "launcher"},
     "Scorecard": {"Scorecard": "cluster-scorecard"},
-    "Terms": {"Calendar": "calendar", "Contract": "contract", "Payers": "scopes", "Outside use": "outside-use"},
+    "Terms": {
+        "Calendar": "calendar",
+        "Contract": "contract",
+        "Account mappings": "scopes",
+        "Outside use": "outside-use",
+    },
 }
 
 

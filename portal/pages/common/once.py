@@ -21,13 +21,13 @@ from portal.models import IdempotencyRecord
 from portal.pages.common.shown import FACTS_FIELD
 
 FIELD = "once"
-DONE = "That has been done, once. To do it a second time, fill in the form afresh."
+DONE = "That has been done, once. To do it a second time, open the form again and fill it in."
 DONE_AND_SHOWN = "That has been done, once. A secret is shown only the first time: if you missed it, replace it."
 UNDER_WAY = "That has been sent already, and is still being worked on."
 
 
 def act_once(request: HttpRequest, user: User, view: Callable[[], HttpResponseBase]) -> HttpResponseBase:
-    """The second of two like requests waits for the first, and is then sent where that one led."""
+    """Of two identical posts, the second waits for the first, and is then redirected to where the first led."""
     if request.method != "POST" or FIELD not in request.POST:
         return view()
     # Reading a file can take long, and on SQLite an open transaction holds up every other writer.
@@ -44,7 +44,7 @@ def act_once(request: HttpRequest, user: User, view: Callable[[], HttpResponseBa
 
 
 def _answer(request: HttpRequest, record: IdempotencyRecord, view: Callable[[], HttpResponseBase]) -> HttpResponseBase:
-    """A form has acted if it leads elsewhere, or wrote to the audit log. One that was refused may be sent again."""
+    """Keep the record if the view redirected or wrote to the audit log. Otherwise drop it, to allow a retry."""
     last_entry = AuditEntry.objects.aggregate(last=Max("pk", default=0))["last"]
     response = view()
     if isinstance(response, HttpResponseRedirect):
@@ -68,7 +68,7 @@ def _answer_again(request: HttpRequest, record: IdempotencyRecord) -> HttpRespon
 
 
 def _digest(request: HttpRequest) -> str:
-    """Of what the person entered. The CSRF token and the facts that were shown change as a page refreshes itself."""
+    """A hash of the URL, fields and files. It omits the CSRF token and the shown facts, which a refresh changes."""
     fields = [each for each in request.POST.lists() if each[0] not in ("csrfmiddlewaretoken", FACTS_FIELD)]
     digest = hashlib.sha256(repr((request.get_full_path(), fields)).encode())
     for _, uploads in request.FILES.lists():

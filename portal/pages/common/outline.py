@@ -1,4 +1,4 @@
-"""As much of a tree as fits on a page."""
+"""The rows of an account tree that fit on one page. Deeper levels are folded."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ MOST_ROWS = 60
 
 
 @dataclass(frozen=True)
-class Row:
+class OutlineRow:
     account: Account
     depth: int
     folded: int
@@ -23,9 +23,9 @@ class Row:
 
 @dataclass(frozen=True)
 class Outline:
-    rows: list[Row]
+    rows: list[OutlineRow]
     sheet: "Page[Any]"
-    """Of the top's children, which are paged if they alone are too many."""
+    """The page of the top account's children."""
 
 
 def outline(
@@ -46,9 +46,9 @@ def outline(
     while (level := [child for each in level for child in children(each)]) and count + len(level) <= MOST_ROWS:
         count, deepest = count + len(level), deepest + 1
 
-    def rows(account: Account, depth: int) -> list[Row]:
+    def rows(account: Account, depth: int) -> list[OutlineRow]:
         if depth == deepest:
-            return [Row(account, depth, len(children(account)))]
-        return [Row(account, depth, 0), *(row for child in children(account) for row in rows(child, depth + 1))]
+            return [OutlineRow(account, depth, len(children(account)))]
+        return [OutlineRow(account, depth, 0), *(row for child in children(account) for row in rows(child, depth + 1))]
 
-    return Outline([Row(top, 0, 0), *(row for child in sheet for row in rows(child, 1))], sheet)
+    return Outline([OutlineRow(top, 0, 0), *(row for child in sheet for row in rows(child, 1))], sheet)

@@ -20,12 +20,12 @@ M = TypeVar("Row", bound=Model)
 
 @dataclass(frozen=True)
 class CursorPage(Generic[M]):
-    """Some rows of a long list, newest first."""
+    """One page of a long list, newest first."""
 
     rows: Sequence[M]
     is_first: bool
     older_than: Any
-    """Where the next sheet begins, if there is one."""
+    """The id below which the next page begins, or None on the last page."""
 
 
 def newest_first(request: HttpRequest, found: QuerySet[M]) -> CursorPage[M]:
@@ -42,10 +42,10 @@ def newest_of_many(
     top: int | None = None,
     is_indexed: bool = True,
 ) -> CursorPage[M]:
-    """For a table of millions, where a database that guesses wrongly how rare the rows are takes seconds.
+    """A page of a table with millions of rows, where a wrong query plan would take seconds.
 
-    The newest stretch of ids, up to `top`, is read first. If that does not fill the sheet the rows are rare, and are
-    found by their indexes. Without an index for them, the sheet ends with the stretch.
+    The newest SCANNED_IDS ids up to `top` are scanned first. If they do not fill the page, matches are rare, and the
+    rest are found through the filters' indexes. If the filters have no index, the page ends where the scan did.
     """
     before = _before(request)
     chosen, goes_on_at = _newest(found, before, PAGE_SIZE + 1, top=top, is_indexed=is_indexed)
@@ -55,7 +55,7 @@ def newest_of_many(
 def newest_groups(
     request: HttpRequest, found: QuerySet[M], related: Sequence[str], *, by: str, is_indexed: bool = True
 ) -> CursorPage[M]:
-    """The same, with only the newest of the rows that share a value of `by`. A sheet reads MOST_GROUPED at most."""
+    """Like `newest_of_many`, but with one row for each value of `by`: the newest. It reads up to MOST_GROUPED rows."""
     before = _before(request)
     for count in (PAGE_SIZE + 1, MOST_GROUPED):
         rows, goes_on_at = _newest(found, before, count, by=by, is_indexed=is_indexed)
@@ -74,7 +74,7 @@ def newest_groups(
 def _newest(
     found: QuerySet[M], before: int | None, count: int, *, by: str = "pk", top: int | None = None, is_indexed: bool
 ) -> tuple[list[tuple[int, Any]], int | None]:
-    """Ids with their values of `by`, and where to go on if the search ended with the stretch."""
+    """Ids with their values of `by`, and the cursor for the next page if the search ended with the scan."""
     top = min(top or found.model._default_manager.aggregate(top=Max("pk", default=0))["top"], (before or 2**62) - 1)
     bottom = top - SCANNED_IDS if is_indexed else id_below(found.model, top, 10 * SCANNED_IDS)
     ids = found.values_list("pk", by)

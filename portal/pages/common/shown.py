@@ -22,7 +22,7 @@ MOST_NAMED = 8
 
 Shown = str | Sequence[str]
 Facts = Mapping[str, Shown]
-"""By the name under which a person knows it: a text, or a list of things in any order."""
+"""What a page stated, by the label that an error message uses: a text, or a list whose order does not matter."""
 
 
 def named(kind: str, ids: Iterable[int]) -> list[str]:
@@ -36,7 +36,7 @@ def require_as_shown(request: HttpRequest, facts: Facts, *, unlisted_was_empty: 
 
 
 def changes_since_shown(request: HttpRequest, facts: Facts, *, unlisted_was_empty: bool = False) -> list[str]:
-    """A sentence for each. A fact that the page did not state is passed over, unless the page listed all there were."""
+    """A sentence for each changed fact. One that the page did not state is skipped, or with the flag taken as empty."""
     shown = _carried(request.POST, FACTS_FIELD)
     compared = [name for name in facts if name in shown or (shown and unlisted_was_empty)]
     return list(filter(None, (_difference(name, shown.get(name, ""), facts[name]) for name in compared)))
@@ -79,7 +79,7 @@ class EditForm(Form):
         return (set(self._stored(name)) - (was - ticked)) | (ticked - was)
 
     def _stored(self, name: str) -> Shown:
-        """As its field shows it."""
+        """The stored value as the field's widget shows it."""
         field = self.fields[name]
         value = field.prepare_value(self.get_initial_for_field(field, name))
         if isinstance(field, forms.MultipleChoiceField):
@@ -92,7 +92,7 @@ class EditForm(Form):
         return self._read(name, self[name].data)
 
     def _read(self, name: str, typed: object) -> object:
-        """What a text means, so that 60m and 1h are the same."""
+        """The parsed value of a text, so that 60m and 1h compare as equal."""
         try:
             value = self.fields[name].to_python(typed.replace("\r\n", "\n") if isinstance(typed, str) else typed)
         except forms.ValidationError:

@@ -1,4 +1,4 @@
-"""What colour means. Each state has one tone, on every page."""
+"""The colour (tone) of each state, which is the same on every page."""
 
 _STATES = {
     "good": (

@@ -14,7 +14,7 @@ from budgets.access import Access
 from budgets.models import Account
 from budgets.periods import current_period
 from budgets.units import HOUR_S
-from portal.pages.clusters.fleet import Fleet
+from portal.pages.clusters.fleet import FleetSummary
 from scheduling.analytics.fair_share import Share, Shares
 from scheduling.analytics.outlook import Outlook, Outlooks
 from scheduling.clusters.occupancy import Occupancy, Use
@@ -29,17 +29,17 @@ WINDOWS_AHEAD = timedelta(days=92)
 
 
 @dataclass(frozen=True)
-class Room:
+class FreeGpus:
     cluster: Cluster
     idle_gpus: int
     together_gpus: int
     """The most that are idle on one node."""
-    yielding_gpus: int
+    free_class_gpus: int
     queued_jobs: int
 
 
 @dataclass(frozen=True)
-class Opening:
+class NextWindow:
     opens_at: datetime
     closes_at: datetime
     window: Window
@@ -55,7 +55,7 @@ def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
     )
     hourly = {pk: replicas * gpus * HOUR_S * (kind != Job.Class.FREE) for pk, _, kind, replicas, gpus, _ in live}
     running, waiting = ([row[0] for row in live if row[1] == state] for state in (Job.State.RUNNING, Job.State.QUEUED))
-    period, fleet, projects = current_period(), Fleet.load(), access.projects
+    period, fleet, projects = current_period(), FleetSummary.load(), access.projects
     clusters = [part.cluster for part in fleet.parts]
     firsts = filter(None, (soonest_of(cluster, unfinished) for cluster in clusters if waiting))
     soonest = next(iter(soonest_first(list(firsts))), None)
@@ -75,17 +75,19 @@ def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
         "next_hourly_gpu_seconds": hourly.get(soonest.job_id, 0) if soonest else 0,
         "running_jobs": len(running),
         "hourly_gpu_seconds": sum(hourly[pk] for pk in running),
-        "projects": _standings(access, shown),
+        "projects": _with_fair_share(access, shown),
         "most_urgent": min(shown, key=lambda each: each.urgency, default=None),
         "project_count": len(projects),
         "obtainable_gpu_seconds": sum(each.obtainable_gpu_seconds for each in ours),
-        "opening": _next_opening(access, projects),
-        "rooms": [_room(part) for part in fleet.parts if not part.cluster.is_observed],
+        "opening": _next_window(access, projects),
+        "rooms": [_free_gpus(part) for part in fleet.parts if not part.cluster.is_observed],
         "fleet": fleet,
     }
 
 
-def _standings(access: Access, outlooks: Sequence[Outlook]) -> list[tuple[Outlook, list[tuple[Outlook, Share | None]]]]:
+def _with_fair_share(
+    access: Access, outlooks: Sequence[Outlook]
+) -> list[tuple[Outlook, list[tuple[Outlook, Share | None]]]]:
     """Each project on each of its clusters, with its fair-share where it has a budget."""
     shares = cache(lambda cluster: Shares(cluster, access.tree))
     return [
@@ -94,18 +96,18 @@ def _standings(access: Access, outlooks: Sequence[Outlook]) -> list[tuple[Outloo
     ]
 
 
-def _next_opening(access: Access, projects: Sequence[Account]) -> Opening | None:
-    """Of a window that belongs to one of these projects, or to debugging."""
+def _next_window(access: Access, projects: Sequence[Account]) -> NextWindow | None:
+    """The next window of one of these projects, or if they have none the next one for debugging."""
     now, ours = clock.now(), {None, *(each.pk for project in projects for each in access.tree.lineage(project))}
     windows = Window.objects.exclude(kind=Window.Kind.MAINTENANCE).exclude(cancelled_at__lte=now)
     openings = [
-        Opening(*span, window, span[0] <= now)
+        NextWindow(*span, window, span[0] <= now)
         for window in windows.exclude(recurrence="", ends_at__lte=now).select_related("cluster", "owner")
         if window.owner_id in ours and (span := next(occurrences(window, now, now + WINDOWS_AHEAD), None))
     ]
     return min(openings, key=lambda each: (each.window.owner_id is None, each.opens_at), default=None)
 
 
-def _room(now: Occupancy) -> Room:
+def _free_gpus(now: Occupancy) -> FreeGpus:
     together = max((node.gpus[Use.IDLE] for node in now.nodes), default=0)
-    return Room(now.cluster, now.gpus[Use.IDLE], together, now.gpus[Use.FREE], now.queued_jobs)
+    return FreeGpus(now.cluster, now.gpus[Use.IDLE], together, now.gpus[Use.FREE], now.queued_jobs)

@@ -1,4 +1,4 @@
-"""Each person lands on their own question. Someone with several roles has a tab for each."""
+"""The home page. It has a tab for each of a person's roles: portfolio, programme, fleet and their own work."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from governance.quarters.next_quarter import coming_turn
 from governance.quarters.overview import unclosed_quarter
 from governance.requests.decisions import waiting_for
 from portal.pages.budgets.charts import by_shortfall, pace_chart
-from portal.pages.clusters.fleet import Fleet
+from portal.pages.clusters.fleet import FleetSummary
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import page
 from portal.pages.common.pagination import numbered_page
@@ -25,35 +25,35 @@ MOST_LISTED = 10
 
 
 @dataclass(frozen=True)
-class Question:
+class HomeTab:
     name: str
     label: str
-    answer: Callable[[HttpRequest, Access], dict[str, Any]]
+    context_of: Callable[[HttpRequest, Access], dict[str, Any]]
     refresh_s: int
 
 
 @page
 def home(request: HttpRequest, access: Access) -> HttpResponse:
-    questions = _questions(access)
-    asked = next((each for each in questions if each.name == request.GET.get("view")), questions[0])
+    offered_tabs = _tabs(access)
+    current = next((each for each in offered_tabs if each.name == request.GET.get("view")), offered_tabs[0])
     context = {
-        "title": asked.label,
-        "tabs": [Link(each.label, address("home", view=each.name), each is asked) for each in questions],
-        "refresh_s": asked.refresh_s,
-        "turn": None if asked.name == "fleet" else coming_turn(),
+        "title": current.label,
+        "tabs": [Link(each.label, address("home", view=each.name), each is current) for each in offered_tabs],
+        "refresh_s": current.refresh_s,
+        "turn": None if current.name == "fleet" else coming_turn(),
         "listed": ":" if request.GET.get("lists") == "whole" else f":{MOST_LISTED}",
     }
-    return TemplateResponse(request, f"home/{asked.name}.html", context | asked.answer(request, access))
+    return TemplateResponse(request, f"home/{current.name}.html", context | current.context_of(request, access))
 
 
-def _questions(access: Access) -> list[Question]:
+def _tabs(access: Access) -> list[HomeTab]:
     offered = [
-        (access.is_leader, Question("portfolio", "Portfolio", _portfolio, 30)),
-        (bool(_programmes(access)), Question("programme", "Programme", _programme, 30)),
-        (access.is_operator, Question("fleet", "Fleet", _fleet, 10)),
-        (bool(access.roles) or not access.is_operator, Question("work", "My work", my_work, 5)),
+        (access.is_leader, HomeTab("portfolio", "Portfolio", _portfolio, 30)),
+        (bool(_programmes(access)), HomeTab("programme", "Programme", _programme, 30)),
+        (access.is_operator, HomeTab("fleet", "Fleet", _fleet, 10)),
+        (bool(access.roles) or not access.is_operator, HomeTab("work", "My work", my_work, 5)),
     ]
-    return [question for is_theirs, question in offered if is_theirs]
+    return [tab for is_theirs, tab in offered if is_theirs]
 
 
 def _programmes(access: Access) -> list[Account]:
@@ -75,7 +75,7 @@ def _portfolio(request: HttpRequest, access: Access) -> dict[str, Any]:
         "largest_share": largest.used_gpu_seconds / lab.used_gpu_seconds if largest else None,
         "watchlist": Watchlist([lab]),
         "pace_chart": pace_chart(None, period, outlook=lab),
-        "fleet": Fleet.load(),
+        "fleet": FleetSummary.load(),
         "unclosed": unclosed_quarter(),
         "waiting_count": waiting_for(access).count(),
     }
@@ -104,5 +104,5 @@ def _programme(request: HttpRequest, access: Access) -> dict[str, Any]:
 
 
 def _fleet(request: HttpRequest, access: Access) -> dict[str, Any]:
-    fleet = Fleet.load()
+    fleet = FleetSummary.load()
     return {"fleet": fleet, "use_chart": fleet.chart()}

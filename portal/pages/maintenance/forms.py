@@ -58,7 +58,7 @@ class EmergencyForm(Form):
     reason = reason_field("The people whose jobs are stopped will see it.", required=True)
 
     def named_nodes(self) -> list[str]:
-        """Leaving the field empty by mistake must not stop everything."""
+        """Empty for the whole cluster. That takes an explicit choice, so a field left empty by mistake is refused."""
         if self.cleaned_data["where"] == "cluster":
             return []
         if not self.cleaned_data["nodes"]:

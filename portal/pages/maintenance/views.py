@@ -31,18 +31,18 @@ from scheduling.models import Cluster, Node, Window
 
 MOST_LISTED = 10
 USUAL_LENGTH = timedelta(hours=4)
-SHOWN_CASUALTIES = 8
+STOPPED_JOBS_SHOWN = 8
 
 
 @page
 def maintenance(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     cluster = get_object_or_404(Cluster, name=name)
-    out, tolls = occupancy(cluster).out_of_service, Tolls(access.tree, cluster)
+    out, impacts = occupancy(cluster).out_of_service, Tolls(access.tree, cluster)
     context = {
         "sheet": numbered_page(request, out),
         "empty_by": max(filter(None, (each.empty_by for each in out)), default=None),
-        "planned": [(tolls.of(each), purpose(each), times(each)) for each in tolls.planned[:MOST_LISTED]],
-        "more": len(tolls.planned[MOST_LISTED:]),
+        "planned": [(impacts.of(each), purpose(each), times(each)) for each in impacts.planned[:MOST_LISTED]],
+        "more": len(impacts.planned[MOST_LISTED:]),
         "refresh_s": 10,
     }
     return TemplateResponse(request, "maintenance/list.html", cluster_frame(request.path, cluster) | context)
@@ -69,7 +69,7 @@ def plan_maintenance(request: HttpRequest, access: Access, name: str) -> HttpRes
     if form.is_valid():
         with form.showing_refusals():
             window, reason = form.window(cluster), form.cleaned_data["reason"]
-            require_as_shown(request, _maintenance_facts(_toll(form, cluster, access)))
+            require_as_shown(request, _maintenance_facts(_impact(form, cluster, access)))
             title = f"Maintenance “{window}” on {cluster}"
             published = publish_now(actor=access.user, title=title, edits=[edits.window(window)], reason=reason)
             assert published
@@ -83,32 +83,32 @@ def _preview(form: MaintenanceForm, cluster: Cluster, access: Access) -> dict[st
     form.fields["name"].required = False
     if form.is_valid():
         with form.showing_refusals():
-            toll = _toll(form, cluster, access)
-            branches = [each for each in toll.losses if each.account.parent_id == access.tree.root.pk]
+            impact = _impact(form, cluster, access)
+            branches = [each for each in impact.losses if each.account.parent_id == access.tree.root.pk]
             branches.sort(key=lambda each: -each.gpu_seconds)
             with form.showing_refusals():
-                windows.check_commitments(toll.window)
-            return {"toll": toll, "branches": branches[:MOST_LISTED], "facts": _maintenance_facts(toll)}
+                windows.check_commitments(impact.window)
+            return {"impact": impact, "branches": branches[:MOST_LISTED], "facts": _maintenance_facts(impact)}
     return {}
 
 
-def _toll(form: MaintenanceForm, cluster: Cluster, access: Access) -> Toll:
+def _impact(form: MaintenanceForm, cluster: Cluster, access: Access) -> Toll:
     windows.check_terms(window := form.window(cluster))
     return Tolls(access.tree, cluster).of(window)
 
 
-def _maintenance_facts(toll: Toll) -> Facts:
-    """Named after the window's terms, so that a preview which lags behind the typing is not compared."""
-    name = f"{purpose(toll.window)}, {times(toll.window)}: what it takes from budgets"
-    return {name: format_gpu_hours(toll.from_budgets_gpu_seconds)}
+def _maintenance_facts(impact: Toll) -> Facts:
+    """The fact's name holds the window's terms, so a preview of terms that have been edited since is not compared."""
+    name = f"{purpose(impact.window)}, {times(impact.window)}: what it takes from budgets"
+    return {name: format_gpu_hours(impact.from_budgets_gpu_seconds)}
 
 
-def _losses(request: HttpRequest, access: Access, toll: Toll) -> dict[str, Any]:
-    filters, losses = FilterBar(request), {each.account.id: each for each in toll.losses}
+def _losses(request: HttpRequest, access: Access, impact: Toll) -> dict[str, Any]:
+    filters, losses = FilterBar(request), {each.account.id: each for each in impact.losses}
     top = filters.branch(access.tree, access.tree.root)
     shown = outline(request, access.tree, top, lambda account: account.id in losses)
     rows = [(row, losses[row.account.id]) for row in shown.rows if row.account.id in losses]
-    return {"toll": toll, "filters": filters, "rows": rows, "sheet": shown.sheet}
+    return {"impact": impact, "filters": filters, "rows": rows, "sheet": shown.sheet}
 
 
 @form_page
@@ -145,33 +145,33 @@ def emergency_stop(request: HttpRequest, access: Access, name: str) -> HttpRespo
         form.fields["reason"].required, context = False, {"form": form}
         if form.is_valid():
             with form.showing_refusals():
-                damage = interventions.damage_of(cluster, form.named_nodes())
-                shown = damage.casualties[:SHOWN_CASUALTIES]
-                more = {"damage": damage, "shown": shown, "more": len(damage.casualties) - len(shown)}
-                more["facts"] = _stop_facts(damage)
+                impact = interventions.damage_of(cluster, form.named_nodes())
+                shown = impact.casualties[:STOPPED_JOBS_SHOWN]
+                more = {"impact": impact, "shown": shown, "more": len(impact.casualties) - len(shown)}
+                more["facts"] = _stop_facts(impact)
                 return TemplateResponse(request, "maintenance/stop_impact.html", context | more)
         return TemplateResponse(request, "maintenance/stop_impact.html", context)
     if form.is_valid():
         with form.showing_refusals():
-            damage = interventions.stop_in_emergency(
+            impact = interventions.stop_in_emergency(
                 actor=access.user, cluster=cluster, nodes=form.named_nodes(), reason=form.cleaned_data["reason"]
             )
-            jobs, refund = counted(len(damage.casualties), "job"), format_gpu_hours(damage.refund_gpu_seconds)
-            if damage.launcher_is_silent and damage.casualties:
+            jobs, refund = counted(len(impact.casualties), "job"), format_gpu_hours(impact.refund_gpu_seconds)
+            if impact.launcher_is_silent and impact.casualties:
                 unconfirmed = "The stop is not confirmed: the launcher is silent, and they may run on until it is back."
                 messages.warning(request, f"Told {jobs} to stop. {unconfirmed}")
             else:
                 messages.success(request, f"Told {jobs} to stop at once. About {refund} will be refunded as they end.")
             # Jobs come and go all the time, and an emergency cannot wait for a moment in which none does.
-            for change in changes_since_shown(request, _stop_facts(damage)):
+            for change in changes_since_shown(request, _stop_facts(impact)):
                 messages.warning(request, f"This had changed since the preview. {change}")
             return redirect("maintenance", name)
     page = {"title": f"Emergency stop on {cluster}", "cluster": cluster, "form": form}
     return TemplateResponse(request, "maintenance/emergency_stop.html", page)
 
 
-def _stop_facts(damage: interventions.Damage) -> Facts:
-    return {"The jobs that are stopped": named("job", (each.attempt.job_id for each in damage.casualties))}
+def _stop_facts(impact: interventions.Damage) -> Facts:
+    return {"The jobs that are stopped": named("job", (each.attempt.job_id for each in impact.casualties))}
 
 
 @form_page

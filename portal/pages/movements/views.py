@@ -107,7 +107,7 @@ def move(request: HttpRequest, access: Access) -> HttpResponse:
 
 
 @action
-def take_step(request: HttpRequest, access: Access, pk: int, step: Callable[..., Movement]) -> HttpResponse:
+def settle(request: HttpRequest, access: Access, pk: int, step: Callable[..., Movement]) -> HttpResponse:
     return redirect(movements.path_of(step(actor=access.user, movement=get_object_or_404(Movement, pk=pk))))
 
 

@@ -17,5 +17,5 @@ class WebhookForm(Form):
     url = forms.CharField(
         label="Address", max_length=1000, help_text="Of an incoming webhook. It is never shown again."
     )
-    account = forms.TypedChoiceField(label="About", help_text="It hears of this account and all below it.")
+    account = forms.TypedChoiceField(label="About", help_text="It gets the events of this account and of all below it.")
     topics = forms.MultipleChoiceField(choices=Topic.choices, initial=Topic.values, widget=forms.CheckboxSelectMultiple)

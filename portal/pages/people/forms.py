@@ -18,7 +18,8 @@ class NewPersonForm(PersonForm):
 
     username = forms.CharField(max_length=150, widget=forms.TextInput({"autocomplete": "off"}))
     password = new_password_field(
-        required=False, help_text="Without one, they come in by single sign-on, or by a link that you send them."
+        required=False,
+        help_text="Without one, they use single sign-on, or choose one through a link that you send them.",
     )
     account = forms.TypedChoiceField(label="Member of", coerce=int, required=False)
 

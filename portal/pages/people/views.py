@@ -118,7 +118,9 @@ def deactivate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             return redirect("people")
     jobs = counted(len(unfinished), "unfinished job")
     issued = counted(tokens.issued_by(user).count(), "token")
-    lead = f"They are signed out at once, and cannot come back in. They have {jobs}, and {issued} that will be revoked."
+    lead = (
+        f"They are signed out at once, and cannot sign in again. They have {jobs}, and {issued} that will be revoked."
+    )
     lead += f" Launchers have some of these. {_stops(clusters)}" if clusters else ""
     return ask(
         request,

@@ -27,7 +27,7 @@ SPARE_PHASES = 2
 
 class PlannedForm(Form):
     def plan_for(self, request: HttpRequest, period: Period | None = None) -> None:
-        """Add the last two fields. Changes to budgets name their period, and fit only into its drafts."""
+        """Add the fields `plan` and `reason`. With a period, only that period's drafts are offered."""
         drafts = Plan.objects.filter(state=Plan.State.DRAFT).order_by("-pk")
         self.period = period or current_period()
         self.drafts = {
@@ -70,7 +70,7 @@ class NewPlanForm(Form):
         label="Start from",
         choices=Start.choices,
         initial=Start.IN_FORCE,
-        help_text="Use counts as a rate over the time that was recorded. Caps and funding codes come along.",
+        help_text="Recorded use is scaled to a whole quarter. Caps and funding codes are kept.",
     )
 
 

@@ -17,23 +17,23 @@ from governance.plans.in_force import Present
 from governance.plans.passing_down import lines_after
 from portal.pages.common import bars
 from portal.pages.common.filters import is_id
-from portal.pages.common.outline import Row
+from portal.pages.common.outline import OutlineRow
 from portal.templatetags.figures import hours, signed_hours
 from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster
 
 
 @dataclass
-class Cell:
+class GridCell:
     name: str
     account: Account
     cluster: Cluster
     is_editable: bool
     seen: int | None
-    """The figure that its editor started from."""
+    """The figure that the cell held when the page was opened."""
     text: str
     offered: str
-    """The text that the page put there: that figure, or a share of a change that has been typed above."""
+    """The text that the page filled in: that figure, or the result of passing down a parent's typed change."""
     to_reserve: bool = False
     may_go_to_reserve: bool = False
     error: str = ""
@@ -54,7 +54,7 @@ class Cell:
 
     @property
     def has_moved(self) -> bool:
-        return self.offered != shown(self.seen, self.account)
+        return self.offered != _as_text(self.seen, self.account)
 
     @property
     def over(self) -> int:
@@ -87,12 +87,12 @@ class Cell:
 
 
 @dataclass
-class Column:
+class ClusterColumn:
     allocation: Allocation
     division: Division
     free: int
     """Negative if the cluster is over-committed."""
-    cells: dict[int, Cell]
+    cells: dict[int, GridCell]
     edits: list[Edit] = field(default_factory=list)
 
     @property
@@ -120,21 +120,21 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Line:
-    row: Row
-    cells: list[Cell]
+class GridRow:
+    row: OutlineRow
+    cells: list[GridCell]
 
     @property
     def figure(self) -> int:
         return sum(cell.figure for cell in self.cells)
 
 
-class Grid:
-    def __init__(self, present: Present, access: Access, rows: list[Row], typed: QueryDict) -> None:
+class BudgetGrid:
+    def __init__(self, present: Present, access: Access, rows: list[OutlineRow], typed: QueryDict) -> None:
         self._present, self._access, self._typed = present, access, typed
         self._editable = {row.account.id for row in rows if access.governs(row.account)}
         self.columns = [self._column(cluster, rows) for cluster in present.clusters_in_service]
-        self.lines = [Line(row, [column.cells[row.account.id] for column in self.columns]) for row in rows]
+        self.lines = [GridRow(row, [column.cells[row.account.id] for column in self.columns]) for row in rows]
 
     @property
     def edits(self) -> list[Edit]:
@@ -148,11 +148,11 @@ class Grid:
     def problems(self) -> list[str]:
         return [problem for column in self.columns for problem in column.division.problems.values()]
 
-    def cell(self, cluster_id: int, account_id: int | None) -> Cell:
+    def cell(self, cluster_id: int, account_id: int | None) -> GridCell:
         return next(each for each in self.columns if each.allocation.cluster.pk == cluster_id).cells[account_id or 0]
 
-    def _column(self, cluster: Cluster, rows: list[Row]) -> Column:
-        """The lines are those that saving would store."""
+    def _column(self, cluster: Cluster, rows: list[OutlineRow]) -> ClusterColumn:
+        """One cluster's cells and totals, computed from the lines that saving would store."""
         divider, stored = self._present.divider(cluster.pk), self._present.hours_lines(cluster.pk)
         lines = {line.account_id: line for line in stored}
         cells = {row.account.id: self._cell(cluster, row.account, lines.get(row.account.id)) for row in rows}
@@ -163,25 +163,27 @@ class Grid:
         outlooks = Outlooks(divider.tree, self._present.period, cluster) if lines and has_begun else None
         for pk, cell in cells.items():
             line = lines.get(pk)
-            _work_out(cell, line, divider, division)
+            _fill_in_results(cell, line, divider, division)
             cell.used = outlooks[pk].used_gpu_seconds if outlooks and cell.gain else 0
-        return Column(divider.allocation, division, divider.unallocated_gpu_seconds(division), cells, made)
+        return ClusterColumn(divider.allocation, division, divider.unallocated_gpu_seconds(division), cells, made)
 
-    def _cell(self, cluster: Cluster, account: Account, line: Change | None) -> Cell:
-        """A cell that has not been touched shows what holds now, whatever it showed before."""
+    def _cell(self, cluster: Cluster, account: Account, line: Change | None) -> GridCell:
+        """An edited cell keeps what was typed. Any other is refreshed with the current figure."""
         name, is_editable = f"hours-{cluster.pk}-{account.id}", account.id in self._editable
         to_reserve = bool(self._typed.get(f"reserve-{name}", line and line.to_reserve))
         if name in self._typed:
             carried = str(self._typed.get(f"seen-{name}", ""))
             seen = int(carried) if is_id(carried) else None
-            offered = str(self._typed.get(f"offered-{name}", shown(seen, account)))
-            cell = Cell(name, account, cluster, is_editable, seen, str(self._typed[name]), offered, to_reserve)
+            offered = str(self._typed.get(f"offered-{name}", _as_text(seen, account)))
+            cell = GridCell(name, account, cluster, is_editable, seen, str(self._typed[name]), offered, to_reserve)
             if cell.is_edited:
                 return cell
         seen = line.after if line else self._present.divider(cluster.pk).figure(account)
-        return Cell(name, account, cluster, is_editable, seen, shown(seen, account), shown(seen, account), to_reserve)
+        return GridCell(
+            name, account, cluster, is_editable, seen, _as_text(seen, account), _as_text(seen, account), to_reserve
+        )
 
-    def _edits(self, cluster: Cluster, cells: dict[int, Cell], lines: dict[int | None, Change]) -> list[Edit]:
+    def _edits(self, cluster: Cluster, cells: dict[int, GridCell], lines: dict[int | None, Change]) -> list[Edit]:
         amounts: dict[int, Amount | None] = {}
         for pk, cell in cells.items():
             try:
@@ -198,10 +200,10 @@ class Grid:
         return made
 
 
-def _work_out(cell: Cell, line: Change | None, divider: Divider, division: Division) -> None:
+def _fill_in_results(cell: GridCell, line: Change | None, divider: Divider, division: Division) -> None:
     pk, allocation, extra = cell.account.id, divider.allocation, divider.extra
     if not cell.is_edited:
-        cell.text = cell.offered = shown(line.after if line else divider.figure(cell.account), cell.account)
+        cell.text = cell.offered = _as_text(line.after if line else divider.figure(cell.account), cell.account)
     cell.may_go_to_reserve = cell.is_editable and not cell.account.is_project and bool(line and line.is_typed_figure)
     cell.figure, cell.total, cell.reserve = division.figures[pk], division.totals[pk], division.reserves.get(pk, 0)
     cell.gain = cell.total - allocation.totals[pk]
@@ -210,5 +212,5 @@ def _work_out(cell: Cell, line: Change | None, divider: Divider, division: Divis
     cell.extras = [f"{signed_hours(amount)} {what}" for what, amount in on_top.items() if amount]
 
 
-def shown(figure: int | None, account: Account) -> str:
+def _as_text(figure: int | None, account: Account) -> str:
     return "" if figure is None or (account.is_project and not figure) else exact_hours(figure)

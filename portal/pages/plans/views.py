@@ -34,7 +34,7 @@ from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import newest_first, numbered_page
 from portal.pages.common.shown import Facts, require_as_shown
 from portal.pages.plans.forms import NewPlanForm, PublishForm, TermsForm, TitleForm
-from portal.pages.plans.grid import Grid
+from portal.pages.plans.grid import BudgetGrid
 
 LOSSES_SHOWN = 12
 
@@ -125,7 +125,7 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 
 
 def _facts(review: Review) -> Facts:
-    """What a plan does to programmes depends on more than its lines, which its version vouches for."""
+    """The plan's version covers only its lines. Its effect on programmes can also change through other plans."""
     if not review.is_pending:
         return {}
     gains = ((each, each.gain_gpu_seconds) for each in review.effects if not each.account.is_project)
@@ -151,7 +151,7 @@ def rename(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 
 
 @action
-def take_step(request: HttpRequest, access: Access, pk: int, step: Callable[..., Plan]) -> HttpResponse:
+def change_state(request: HttpRequest, access: Access, pk: int, step: Callable[..., Plan]) -> HttpResponse:
     return redirect(step(actor=access.user, plan=get_object_or_404(Plan, pk=pk)).path)
 
 
@@ -193,7 +193,7 @@ def edit_hours(request: HttpRequest, access: Access, pk: int | None = None) -> H
     present = Present(access.tree, period, list(plan.changes.all()) if plan else [])
     if not present.clusters_in_service:
         raise Refusal("Budgets are hours on a cluster, and there is none yet. An operator can add one.")
-    grid, error = Grid(present, access, shown.rows, request.POST if request.method == "POST" else QueryDict()), ""
+    grid, error = BudgetGrid(present, access, shown.rows, request.POST if request.method == "POST" else QueryDict()), ""
     if request.method == "POST" and "HX-Request" not in request.headers:
         error = "See what is marked below."
         try:
@@ -219,7 +219,7 @@ def edit_hours(request: HttpRequest, access: Access, pk: int | None = None) -> H
     return TemplateResponse(request, "plans/editor.html", context)
 
 
-def _save(request: HttpRequest, access: Access, plan: Plan | None, period: Period, grid: Grid) -> HttpResponse:
+def _save(request: HttpRequest, access: Access, plan: Plan | None, period: Period, grid: BudgetGrid) -> HttpResponse:
     if plan:
         plan = edit_plan(actor=access.user, plan=plan, edits=grid.edits)
     elif grid.edits:

@@ -93,7 +93,7 @@ def quarter(request: HttpRequest, access: Access, name: str) -> HttpResponse:
 
 
 def _facts(settlement: Settlement) -> Facts:
-    """Of the whole lab, whatever part the page shows."""
+    """The whole lab's totals, since a close covers the whole lab whatever part the page is filtered to."""
     return {
         "The lab’s budget": format_gpu_hours(settlement.total.budget_gpu_seconds),
         "The lab’s use": format_gpu_hours(settlement.total.used_gpu_seconds),

@@ -26,7 +26,7 @@ MOVES = ("first", "up", "down")
 def queue(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     cluster, filters = get_object_or_404(Cluster, name=name), FilterBar(request)
     below_the_lab = {str(each.pk): each for each in access.tree.in_order if each.path and not each.is_archived}
-    account = below_the_lab.get(filters.choice("project", "Of", [("", "Everyone"), *below_the_lab.items()]))
+    account = below_the_lab.get(filters.choice("project", "Account", [("", "Everyone"), *below_the_lab.items()]))
     sheet = numbered_page(request, queue_status.queue_below(cluster, account))
     context = {
         "filters": filters,

@@ -65,7 +65,7 @@ class DecisionForm(Form):
         self.fields["amount"].disabled = "decline" in self.data or "pass" in self.data
 
     def shares(self) -> dict[int, int] | None:
-        """Who was shown to give what, if that was for this source and amount."""
+        """The hours that the preview took from each account, or None if it was of another source or amount."""
         data = self.cleaned_data
         match data["previewed"]:
             case [source, amount, dict(shares)] if [source, amount] == [data["source"], data["amount"]]:
@@ -73,6 +73,6 @@ class DecisionForm(Form):
         return None
 
     def amount_or(self, asked: int) -> int:
-        """What has been typed, if that can be granted."""
+        """The typed amount if it is valid and less than was asked for, and otherwise the amount asked for."""
         typed = self.cleaned_data.get("amount") if self.is_bound else None
         return typed if typed and 0 < typed < asked else asked

@@ -18,7 +18,7 @@ from scheduling.simulation.figures import LARGE_GPUS
 _CAUSES = {
     "fair-share": "Another project ranked ahead",
     "entitlement": "Another project was owed GPUs",
-    "saved-up": "A large job was saved up for",
+    "saved-up": "GPUs were being reserved for a large job",
     "free-class": "Charged work needed the GPUs",
     "debug": "A debug job",
     "debug-buffer": "GPUs kept idle for debugging",

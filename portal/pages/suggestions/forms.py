@@ -14,7 +14,7 @@ class RulesForm(Form):
     plan = forms.TypedChoiceField(label="Put it into", required=False, empty_value=None)
 
     def add_line(self, account: Account, *, is_shown: bool) -> None:
-        """What was typed on another page of the table travels along unseen."""
+        """Add an account's floor and lock. Values typed on another page of the table are kept in hidden fields."""
         for kind, label in (("floor", f"Floor for {account}"), ("lock", f"Lock {account} at")):
             if is_shown or self.data.get(f"{kind}-{account.pk}"):
                 widget = forms.TextInput({"aria-label": label}) if is_shown else forms.HiddenInput()

@@ -1,4 +1,4 @@
-"""The geometry of a trial's two drawings, in percentages of their plot."""
+"""The geometry of a trial's two charts, in percentages of their plot."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _TIP_WIDTH = 200
 
 
 @dataclass(frozen=True)
-class Bar:
+class ChangeBar:
     """A change in hours to either side of the middle, over the band of what chance explains."""
 
     outcome: Outcome
@@ -30,22 +30,22 @@ class Bar:
     band_width: str
 
 
-def change_bars(projects: Sequence[Outcome]) -> list[Bar]:
+def change_bars(projects: Sequence[Outcome]) -> list[ChangeBar]:
     """The clear changes and then the largest others, from the greatest gain down."""
     moved = (each for each in projects if abs(each.delivered.change) >= HOUR_S)
     shown = sorted(moved, key=lambda each: (not each.delivered.verdict, -abs(each.delivered.change)))[:MOST_BARS]
     reach = 1.1 * max((abs(each.delivered.change) for each in shown), default=0)
 
-    def bar(outcome: Outcome) -> Bar:
+    def bar(outcome: Outcome) -> ChangeBar:
         width, band = (50 * min(1, abs(each) / reach) for each in (outcome.delivered.change, outcome.delivered.margin))
         left = 50 if outcome.delivered.change > 0 else 50 - width
-        return Bar(outcome, *(f"{each:.2f}%" for each in (left, width, 50 - band, 2 * band)))
+        return ChangeBar(outcome, *(f"{each:.2f}%" for each in (left, width, 50 - band, 2 * band)))
 
     return [bar(outcome) for outcome in sorted(shown, key=lambda each: -each.delivered.change)]
 
 
 @dataclass(frozen=True)
-class Mark:
+class CurveMark:
     point: Point
     x: float
     y: float
@@ -58,7 +58,7 @@ class Mark:
 class CurveChart:
     line: str
     band: str
-    marks: list[Mark]
+    marks: list[CurveMark]
     levels: list[Tick]
     sizes: list[Tick]
     target_y: float
@@ -86,7 +86,7 @@ def curve_chart(points: Sequence[Point], target_s: int) -> CurveChart | None:
         line=" ".join(f"{x(point.gpus)},{y(point.wait_p90_s)}" for point in points),
         band=" ".join(f"{x(point.gpus)},{y(wait_s)}" for point, wait_s in outline),
         marks=[
-            Mark(point, at, y(point.wait_p90_s), left, round(right - left, 2), -round(_TIP_WIDTH * at / 100))
+            CurveMark(point, at, y(point.wait_p90_s), left, round(right - left, 2), -round(_TIP_WIDTH * at / 100))
             for point, at, (left, right) in zip(points, xs, edges, strict=True)
         ],
         levels=[Tick(y(wait_s), format_duration(wait_s) if wait_s else "0") for wait_s in range(0, top_s + 1, step_s)],

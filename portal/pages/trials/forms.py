@@ -20,7 +20,7 @@ def _account_field(label: str) -> forms.TypedChoiceField:
 
 
 def _percent_field(label: str) -> forms.IntegerField:
-    about = "Of the recorded jobs: 150 is half as many again."
+    about = "Of the recorded jobs: 150 means 50 % more."
     return forms.IntegerField(label=label, min_value=0, max_value=MOST_PERCENT, required=False, help_text=about)
 
 
@@ -35,7 +35,7 @@ class TrialForm(Form):
         min_value=trials.REPEATS,
         max_value=trials.MOST_REPEATS,
         initial=trials.REPEATS,
-        help_text="More take longer, and tell smaller differences from chance.",
+        help_text="More repeats take longer, and can tell smaller differences from chance.",
     )
     nodes = forms.IntegerField(label="Nodes bought", required=False, help_text="Negative to retire some.")
     demand, demand_percent = _account_field("The demand of"), _percent_field("Becomes, in %")

@@ -20,8 +20,8 @@ def tone_of_window(window: Window) -> str:
 
 
 @dataclass(frozen=True)
-class Piece:
-    """The part of an occurrence that lies on one day. Its place is by the clock on the wall."""
+class DaySpan:
+    """The part of a window's occurrence that lies on one day, placed by local time."""
 
     window: Window
     tone: str
@@ -32,10 +32,10 @@ class Piece:
 
 
 @dataclass
-class Day:
+class CalendarDay:
     date: date
     is_today: bool
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[DaySpan] = field(default_factory=list)
     lane_ends_s: list[int] = field(default_factory=list)
 
     @property
@@ -47,11 +47,13 @@ class Day:
         self.lane_ends_s[lane : lane + 1] = [to_s]
         hours = "all day" if (from_s, to_s) == (0, DAY_S) else f"{_clock(from_s)}–{_clock(to_s)}"
         place = share(from_s, DAY_S), share(max(to_s - from_s, 300), DAY_S), lane * LANE_HEIGHT
-        self.pieces.append(Piece(window, tone_of_window(window), hours, *place))
+        self.pieces.append(DaySpan(window, tone_of_window(window), hours, *place))
 
 
-def days_of(first: date, count: int, spans: Iterable[tuple[Window, datetime, datetime]], today: date) -> list[Day]:
-    days = {day: Day(day, day == today) for day in (first + timedelta(days=more) for more in range(count))}
+def days_of(
+    first: date, count: int, spans: Iterable[tuple[Window, datetime, datetime]], today: date
+) -> list[CalendarDay]:
+    days = {day: CalendarDay(day, day == today) for day in (first + timedelta(days=more) for more in range(count))}
     zone, start = timezone.get_current_timezone(), midnight(first)
     for window, opens, closes in sorted(spans, key=lambda span: (span[1], span[0].pk)):
         opens, closes = max(opens, start).astimezone(zone), closes.astimezone(zone)

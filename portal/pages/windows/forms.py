@@ -69,7 +69,7 @@ class WindowForm(PlannedForm):
     time_zone = ParsedField(_zone, initial=settings.TIME_ZONE, widget=forms.TextInput({"list": "zones"}))
     repeats = forms.ChoiceField(choices=[("", "Once"), ("DAILY", "Daily"), ("WEEKLY", "Weekly")], required=False)
     interval = forms.IntegerField(
-        label="Every so many days or weeks", initial=1, min_value=1, max_value=99, required=False
+        label="Interval, in days or weeks", initial=1, min_value=1, max_value=99, required=False
     )
     days = forms.MultipleChoiceField(
         label="On", choices=DAYS.items(), required=False, widget=forms.CheckboxSelectMultiple
