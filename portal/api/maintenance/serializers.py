@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from drf_spectacular.utils import extend_schema_serializer
 from rest_framework import serializers
 
 from portal.api.common.fields import AccountField, Input, MomentField, Output, reason_field, texts_field
@@ -16,7 +17,8 @@ class BudgetLossSerializer(Output):
     budget_gpu_seconds = serializers.IntegerField()
 
 
-class TollSerializer(Output):
+@extend_schema_serializer(component_name="Toll")
+class MaintenanceImpactSerializer(Output):
     window = serializers.IntegerField(source="window.pk", allow_null=True)
     gpu_seconds = serializers.IntegerField(help_text="What the cluster loses from now on.")
     from_budgets_gpu_seconds = serializers.IntegerField()
@@ -31,7 +33,7 @@ class MaintenanceQuerySerializer(Input):
 
 
 class MaintenancePreviewSerializer(Output):
-    toll = TollSerializer()
+    toll = MaintenanceImpactSerializer()
     clear_from = serializers.DateTimeField(help_text="When all protection granted or promised there has run out.")
 
 
@@ -47,16 +49,18 @@ class EmergencyStopSerializer(Input):
         return attrs
 
 
-class CasualtySerializer(Output):
+@extend_schema_serializer(component_name="Casualty")
+class StoppedJobSerializer(Output):
     job = serializers.IntegerField(source="attempt.job_id")
     resumable = serializers.BooleanField(source="attempt.job.resumable")
     refund_gpu_seconds = serializers.IntegerField()
 
 
-class DamageSerializer(Output):
+@extend_schema_serializer(component_name="Damage")
+class StopImpactSerializer(Output):
     gpus = serializers.IntegerField()
     refund_gpu_seconds = serializers.IntegerField(help_text="As of now. Each is refunded when its end is reported.")
-    jobs = CasualtySerializer(source="casualties", many=True)
+    jobs = StoppedJobSerializer(source="casualties", many=True)
     launcher_is_silent = serializers.BooleanField(help_text="The stop is then not confirmed until it is back.")
 
 

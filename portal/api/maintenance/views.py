@@ -14,14 +14,14 @@ from portal.api.auth.authentication import actor
 from portal.api.clusters.serializers import NODE, ClusterSerializer, ReasonSerializer
 from portal.api.common.idempotency import idempotent
 from portal.api.maintenance.serializers import (
-    DamageSerializer,
     EmergencyStopSerializer,
+    MaintenanceImpactSerializer,
     MaintenancePreviewSerializer,
     MaintenanceQuerySerializer,
     NewNodeTestSerializer,
     NodeTestSerializer,
     OutageSerializer,
-    TollSerializer,
+    StopImpactSerializer,
 )
 from scheduling.clusters import interventions, node_tests, windows
 from scheduling.clusters.maintenance import Tolls, clear_from
@@ -34,12 +34,12 @@ class MaintenanceViewSet(viewsets.GenericViewSet[Cluster]):
     lookup_field = "name"
     pagination_class = None
 
-    @extend_schema(responses=TollSerializer(many=True))
+    @extend_schema(responses=MaintenanceImpactSerializer(many=True))
     @action(detail=True)
     def maintenance(self, request: Request, name: str) -> Response:
         """What is planned, with the hours that it takes from each budget. It is opened and ended under `windows`."""
-        tolls = Tolls(Tree.load(), self.get_object())
-        return Response(TollSerializer(map(tolls.of, tolls.planned), many=True).data)
+        impacts = Tolls(Tree.load(), self.get_object())
+        return Response(MaintenanceImpactSerializer(map(impacts.of, impacts.planned), many=True).data)
 
     @extend_schema(
         request=MaintenanceQuerySerializer,
@@ -52,8 +52,8 @@ class MaintenanceViewSet(viewsets.GenericViewSet[Cluster]):
         terms, cluster = MaintenanceQuerySerializer.read(request), self.get_object()
         kind, zone = Window.Kind.MAINTENANCE, settings.TIME_ZONE
         windows.check_terms(window := Window(cluster=cluster, name="Maintenance", kind=kind, time_zone=zone, **terms))
-        toll, clear = Tolls(Tree.load(), cluster).of(window), clear_from(occupancy(cluster), window.nodes)
-        return Response(MaintenancePreviewSerializer({"toll": toll, "clear_from": clear}).data)
+        impact, clear = Tolls(Tree.load(), cluster).of(window), clear_from(occupancy(cluster), window.nodes)
+        return Response(MaintenancePreviewSerializer({"toll": impact, "clear_from": clear}).data)
 
     @extend_schema(request=ReasonSerializer, responses=ClusterSerializer)
     @action(detail=True, methods=["put"])
@@ -67,7 +67,7 @@ class MaintenanceViewSet(viewsets.GenericViewSet[Cluster]):
         """For operators: let jobs start again."""
         return self._set_pause(None)
 
-    @extend_schema(request=EmergencyStopSerializer, responses=DamageSerializer)
+    @extend_schema(request=EmergencyStopSerializer, responses=StopImpactSerializer)
     @action(detail=True, methods=["post"], url_path="emergency-stop")
     @idempotent
     def emergency_stop(self, request: Request, name: str) -> Response:
@@ -76,12 +76,12 @@ class MaintenanceViewSet(viewsets.GenericViewSet[Cluster]):
         data, cluster = EmergencyStopSerializer.read(request), self.get_object()
         nodes = data.get("nodes", [])
         if data["dry_run"]:
-            damage = interventions.damage_of(cluster, nodes)
+            impact = interventions.damage_of(cluster, nodes)
         else:
-            damage = interventions.stop_in_emergency(
+            impact = interventions.stop_in_emergency(
                 actor=actor(request), cluster=cluster, nodes=nodes, reason=data["reason"]
             )
-        return Response(DamageSerializer(damage).data)
+        return Response(StopImpactSerializer(impact).data)
 
     @extend_schema(parameters=[NODE], responses=NodeTestSerializer(many=True))
     @action(detail=True, url_path="nodes/(?P<node>[^/]+)/tests")

@@ -4,7 +4,7 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any
 
-from drf_spectacular.utils import extend_schema_field
+from drf_spectacular.utils import extend_schema_field, extend_schema_serializer
 from rest_framework import serializers
 
 from budgets import clock
@@ -97,7 +97,8 @@ class OverlapSerializer(Output):
     first_at = serializers.DateTimeField()
 
 
-class DisplacedSerializer(Output):
+@extend_schema_serializer(component_name="Displaced")
+class ShortOfEntitlementSerializer(Output):
     account = AccountField()
     gpus = serializers.FloatField()
 
@@ -107,7 +108,9 @@ class WindowPreviewSerializer(Output):
     costs = WindowCostSerializer(many=True)
     problems = serializers.ListField(child=serializers.CharField(), help_text="It cannot be published with any.")
     overlaps = OverlapSerializer(many=True)
-    displaced = DisplacedSerializer(many=True, help_text="Entitled GPUs that others would be short while it is open.")
+    displaced = ShortOfEntitlementSerializer(
+        many=True, help_text="Entitled GPUs that others would be short while it is open."
+    )
 
     @classmethod
     def of(cls, found: WindowPreview) -> Any:
