@@ -1,3 +1,6 @@
+import re
+from collections import Counter
+
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
@@ -51,3 +54,24 @@ def test_pages_say_when_a_launcher_is_silent_and_an_operator_can_give_up_on_it(l
     for path in ("/", "/clusters/", "/clusters/h100/queue/"):
         assert "The launcher of h100 is silent" in visitor("researcher").read(path)
     assert "Wrote off 1 attempt" in operator.send(fence, reason="It is off.")
+
+
+def squares(page):
+    return Counter(re.findall(r'<i class="tone-([\w ]+)"', page))
+
+
+def test_the_map_colours_each_gpu_by_state_or_programme_and_finds_work(lab, visitor):
+    lab.run(gpus=4, actor=lab.researcher)
+    free = lab.run(lab.detection, gpus=2, min_runtime_s=0)
+    look = visitor("outsider").read
+    assert squares(look("/clusters/h100/")) == {"protected": 4, "free": 2, "idle": 10}
+    assert squares(look("/clusters/h100/", colour="programme")) == {"hue0": 4, "hue1": 2, "idle": 10}
+    assert squares(look("/clusters/h100/", q="RESEARCHER")) == {"protected": 4, "free dim": 2, "idle dim": 10}
+    for text, found in ((free.pk, "2 GPUs match"), ("vision", "2 GPUs match"), ("node002", "8 GPUs match")):
+        assert found in look("/clusters/h100/", q=text)
+
+
+def test_a_map_too_large_for_one_sheet_has_every_gpu_on_one_of_them(lab, visitor):
+    lab.add_cluster("vast", nodes=1030)
+    look = visitor("outsider").read
+    assert [squares(look("/clusters/vast/", page=page))["idle"] for page in (1, 2)] == [8192, 48]

@@ -35,3 +35,10 @@ def test_with_too_little_history_the_pages_say_that_it_is_too_early(lab, visitor
     assert "<strong>too early</strong> for a forecast" in visitor("leader").read("/")
     assert "Too early to say" in visitor("researcher").read("/")
     assert "too early for a forecast on h100" in visitor("leader").read("/quarters/2027-Q1/")
+
+
+def test_the_operators_home_says_when_the_scheduler_has_stopped(lab, visitor):
+    lab.cycle()
+    assert "has not run for minutes" not in visitor("operator").read("/")
+    lab.wait(minutes=3)
+    assert "has not run for minutes" in visitor("operator").read("/")

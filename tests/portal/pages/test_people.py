@@ -96,3 +96,12 @@ def test_of_two_equal_people_who_are_added_at_once_one_is_refused(lab_of_many):
     for name in "abc":
         add = partial(people.create_user, actor=lab_of_many.admin, username=name, password=PASSWORD)
         assert at_once(add, add) == 1
+
+
+def test_a_new_person_signs_in_until_they_are_deactivated(lab, visitor):
+    admin, newcomer = visitor("admin"), visitor("anonymous")
+    admin.send("/people/new/", username="new", password=PASSWORD, account=lab.evals.pk)
+    assert "do not match" in newcomer.send("/sign-in/", username="new", password="wrong")
+    assert "language/evals" in newcomer.send("/sign-in/", username="new", password=PASSWORD)
+    admin.send(f"/people/{User.objects.get(username='new').pk}/deactivate/")
+    assert newcomer.client.get("/").status_code == 302

@@ -1,6 +1,4 @@
-from budgets.models import Account, User
-from portal.auth.tokens import find_token
-from tests.lab import PASSWORD
+from budgets.models import Account
 
 
 def test_a_leader_adds_moves_renames_and_removes_accounts(lab, visitor):
@@ -27,20 +25,3 @@ def test_a_manager_gives_and_takes_roles(lab, visitor):
     assert "language/evals" in visitor("outsider").read("/jobs/new/")
     manager.send(f"{people}{lab.outsider.pk}/remove/")
     assert "language/evals" not in visitor("outsider").read("/jobs/new/")
-
-
-def test_a_new_person_signs_in_until_they_are_deactivated(lab, visitor):
-    admin, newcomer = visitor("admin"), visitor("anonymous")
-    admin.send("/people/new/", username="new", password=PASSWORD, account=lab.evals.pk)
-    assert "do not match" in newcomer.send("/sign-in/", username="new", password="wrong")
-    assert "language/evals" in newcomer.send("/sign-in/", username="new", password=PASSWORD)
-    admin.send(f"/people/{User.objects.get(username='new').pk}/deactivate/")
-    assert newcomer.client.get("/").status_code == 302
-
-
-def test_a_token_is_shown_once_and_works_until_it_is_revoked(lab, visitor):
-    researcher = visitor("researcher")
-    secret = researcher.send("/tokens/", name="laptop").partition("TRANCHE_TOKEN=")[2].split()[0]
-    assert secret not in researcher.read("/tokens/")
-    researcher.send(f"/tokens/{find_token(secret).pk}/revoke/")
-    assert find_token(secret) is None

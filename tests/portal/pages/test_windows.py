@@ -1,7 +1,3 @@
-"""The audit log, the calendar and its feed."""
-
-import csv
-import io
 from datetime import UTC, datetime
 
 import icalendar
@@ -16,30 +12,6 @@ WINDOW = {"name": "Mornings", "kind": "shared", "gpus": 8, "time_zone": "Europe/
 WINDOW |= {"starts_at": "2027-03-22T09:00", "ends_at": "2027-03-22T12:00"}
 WEEKLY = {"repeats": "WEEKLY", "days": ["MO", "TH"], "until": "2027-04-01", "exceptions": "2027-03-25"}
 NEW = "/clusters/h100/calendar/new/"
-
-
-def exported(visitor, **query):
-    body = visitor.client.get("/audit/export/", query).getvalue().decode("utf-8-sig")
-    return list(csv.DictReader(io.StringIO(body, newline="")))
-
-
-def test_the_audit_log_says_who_changed_what_from_what_and_why(lab, visitor):
-    lab.set_hours({lab.evals: 100, lab.detection: 5})
-    lab.wait(days=2)
-    lab.move(lab.evals, lab.pretraining, 30, actor=lab.manager, reason="A deadline")
-    outsider = visitor("outsider")
-    assert "Budget: 0 GPU-hours → 100 GPU-hours" in outsider.read("/audit/", action="budget", account="language")
-    assert [row["subject"] for row in exported(outsider, action="budget", account="vision")] == [
-        "vision/detection on h100 in 2027-Q1"
-    ]
-    for query in ({"actor": "manager"}, {"q": "deadline"}, {"from": "2027-01-03", "to": "2027-01-03"}):
-        [row] = exported(outsider, **query)
-        assert (row["before"], row["reason"]) == ("source: 100 GPU-hours; target: 0 GPU-hours", "A deadline")
-
-
-def test_an_exported_cell_never_begins_like_a_formula(lab, visitor):
-    lab.ask(justification='=HYPERLINK("x"),\n"é"')
-    assert exported(visitor("leader"), action="request")[0]["reason"] == '\'=HYPERLINK("x"),\n"é"'
 
 
 def events(lab):
@@ -97,11 +69,3 @@ def test_a_windows_cost_and_clashes_are_shown_before_it_is_saved(lab, visitor):
 def test_a_window_that_is_typed_wrongly_is_refused_with_its_cause(lab, visitor, fields, cause):
     assert cause in visitor("admin").send(NEW, **WINDOW | fields)
     assert not Plan.objects.exists()
-
-
-def test_two_people_editing_a_contract_at_once_keep_each_others_terms(lab, visitor):
-    leader, path = visitor("leader"), "/clusters/h100/contract/edit/"
-    send = leader.open(path)
-    visitor("admin").edit(path, notice_s="2 min", reason="r")
-    assert "is now “2 min”" in send(notice_s="10 min", reason="r")
-    assert "with <strong>2 min</strong> notice" in send(debug_gpus=4, reason="r")

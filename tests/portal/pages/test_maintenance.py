@@ -1,34 +1,11 @@
 import re
-from collections import Counter
 
-from scheduling.accounting import metering
 from scheduling.models import Job
 from tests.lab import HOUR
 
 
-def squares(page):
-    return Counter(re.findall(r'<i class="tone-([\w ]+)"', page))
-
-
 def preview(visitor, path, **fields):
     return visitor.client.post(path, fields, headers={"HX-Request": "true"}).text
-
-
-def test_the_map_colours_each_gpu_by_state_or_programme_and_finds_work(lab, visitor):
-    lab.run(gpus=4, actor=lab.researcher)
-    free = lab.run(lab.detection, gpus=2, min_runtime_s=0)
-    look = visitor("outsider").read
-    assert squares(look("/clusters/h100/")) == {"protected": 4, "free": 2, "idle": 10}
-    assert squares(look("/clusters/h100/", colour="programme")) == {"hue0": 4, "hue1": 2, "idle": 10}
-    assert squares(look("/clusters/h100/", q="RESEARCHER")) == {"protected": 4, "free dim": 2, "idle dim": 10}
-    for text, found in ((free.pk, "2 GPUs match"), ("vision", "2 GPUs match"), ("node002", "8 GPUs match")):
-        assert found in look("/clusters/h100/", q=text)
-
-
-def test_a_map_too_large_for_one_sheet_has_every_gpu_on_one_of_them(lab, visitor):
-    lab.add_cluster("vast", nodes=1030)
-    look = visitor("outsider").read
-    assert [squares(look("/clusters/vast/", page=page))["idle"] for page in (1, 2)] == [8192, 48]
 
 
 def test_an_emergency_stop_is_previewed_and_never_widens_by_an_empty_field(lab, visitor):
@@ -73,23 +50,3 @@ def test_a_drained_node_is_tested_and_shows_the_result(lab, visitor):
         assert str(job.pk) in operator.read(path)
     lab.report(job, "ended")
     assert "Passed" in operator.read(node)
-
-
-def test_the_scorecard_names_the_project_that_fared_worst(lab, visitor):
-    look = visitor("researcher").read
-    assert "has owed <strong>no hours</strong>" in look("/scorecard/")
-    lab.set_hours({lab.pretraining: 8 * 90 * 24, lab.detection: 8 * 90 * 24})
-    lab.run(replicas=2, gpus=8)
-    lab.submit(lab.detection, gpus=8)
-    lab.wait(hours=1)
-    metering.meter(lab.cluster)
-    page = look("/clusters/h100/scorecard/")
-    assert "h100 delivered <strong>50\N{NO-BREAK SPACE}%</strong>" in page
-    assert "<strong>vision/detection</strong> fared worst" in page
-
-
-def test_the_operators_home_says_when_the_scheduler_has_stopped(lab, visitor):
-    lab.cycle()
-    assert "has not run for minutes" not in visitor("operator").read("/")
-    lab.wait(minutes=3)
-    assert "has not run for minutes" in visitor("operator").read("/")

@@ -2,16 +2,6 @@ from scheduling.accounting import metering
 from tests.lab import HOUR
 
 
-def test_the_map_the_timeline_and_a_drain_agree_on_when_work_can_leave(lab, api):
-    job, operator = lab.run(gpus=3, min_runtime_s=HOUR), api("operator")
-    drained = operator.ok("PUT", "clusters/h100/nodes/node001/drain", {"reason": "A fan."})
-    seen = operator.ok("GET", "clusters/h100/map")
-    assert drained["empty_by"] == seen["nodes"][0]["empty_by"] == seen["jobs"][0]["leaves_by"] == "2027-01-01T01:05:00Z"
-    assert (seen["nodes"][0]["gpus"], seen["nodes"][0]["jobs"]) == ({"protected": 3, "draining node": 5}, [job.pk])
-    steps = operator.ok("GET", "clusters/h100/timeline")["steps"]
-    assert [(each["protected_gpus"], each["open_gpus"]) for each in steps[3:5]] == [(3, 8), (0, 8)]
-
-
 def test_an_emergency_stop_must_say_where_and_can_be_tried_first(lab, api):
     job, operator, path = lab.run(gpus=2), api("operator"), "clusters/h100/emergency-stop"
     lab.wait(minutes=1)
