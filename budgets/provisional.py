@@ -5,12 +5,17 @@ They are not in the ledger before the close, so a draft still starts from nothin
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from django.db.models import Exists, Min, OuterRef, QuerySet, Sum
+from django.db.models import Exists, Min, OuterRef, QuerySet
 
 from budgets import clock
 from budgets.entitlement import Span
-from budgets.models import Budget, LedgerEntry, Period, Phase, Pool
+from budgets.models import Budget, LedgerEntry, Period, Pool
+from budgets.units import DAY_S
+
+WHOLE_QUARTER_S = 88 * DAY_S
+"""The shortest quarter has 89 days, and may lose an hour to summer time."""
 
 
 def planned(cluster: Pool | int) -> QuerySet[Period]:
@@ -24,7 +29,30 @@ def is_planned(period: Period) -> bool:
 
 
 def _planned_budgets() -> QuerySet[Budget]:
-    return Budget.objects.filter(is_fixed=True, own_gpu_seconds__gt=0, account__is_project=True)
+    return Budget.objects.filter(planned_gpu_seconds__gt=0)
+
+
+def planned_span_s(cluster: Pool, period: Period) -> int:
+    """The time that a period's figures are for: all of it, or in a cluster's first planned period, what was left."""
+    if planned(cluster).filter(starts_at__lt=period.starts_at).exists():
+        return period.length_s
+    lab = Budget.objects.filter(cluster=cluster, period=period, account__parent=None)
+    first = LedgerEntry.objects.filter(budget__in=lab).aggregate(at=Min("effective_at"))["at"]
+    return max(1, clock.seconds_between(first or period.starts_at, period.ends_at))
+
+
+def is_part_quarter(cluster: Pool, period: Period) -> bool:
+    """Whether its figures are for less time than the shortest quarter has."""
+    return planned_span_s(cluster, period) < WHOLE_QUARTER_S
+
+
+def inherited_terms(cluster: Pool, period: Period, field: str) -> dict[int, Any]:
+    """By account, the latest `cap_gpus` or `funding_code` before a period, looking back as far as the last plan."""
+    earlier = Budget.objects.filter(cluster=cluster, period__starts_at__lt=period.starts_at)
+    if last := planned(cluster).filter(starts_at__lt=period.starts_at).last():
+        earlier = earlier.filter(period__starts_at__gte=last.starts_at)
+    unset = Budget._meta.get_field(field).get_default()  # type: ignore[union-attr]
+    return dict(earlier.exclude(**{field: unset}).order_by("period__starts_at").values_list("account", field))
 
 
 @dataclass(frozen=True)
@@ -37,10 +65,19 @@ class Provisional:
     @classmethod
     def of(cls, cluster: Pool, period: Period) -> "Provisional | None":
         """None if the period has a plan, or none before it had one, or the cluster is retired by its end."""
-        if cluster.retired_at and cluster.retired_at < period.ends_at:
-            return None
-        source = planned(cluster.pk).filter(starts_at__lte=period.starts_at).last()
-        return cls(cluster, period, source) if source and source != period else None
+        found = cls._from_last_plan(cluster, period, planned(cluster).filter(starts_at__lte=period.starts_at))
+        return found if found and found.source != period else None
+
+    @classmethod
+    def without_own_plan(cls, cluster: Pool, period: Period) -> "Provisional | None":
+        """Those that would hold if the period's plans were undone."""
+        return cls._from_last_plan(cluster, period, planned(cluster).filter(starts_at__lt=period.starts_at))
+
+    @classmethod
+    def _from_last_plan(cls, cluster: Pool, period: Period, sources: QuerySet[Period]) -> "Provisional | None":
+        is_retired = cluster.retired_at and cluster.retired_at < period.ends_at
+        source = None if is_retired else sources.last()
+        return cls(cluster, period, source) if source else None
 
     @classmethod
     def all_in(cls, period: Period) -> list["Provisional"]:
@@ -53,19 +90,17 @@ class Provisional:
         return cls.all_in(period) if period.state in (Period.State.OPEN, Period.State.ENDED) else []
 
     @cached_property
+    def source_figures(self) -> dict[int, int]:
+        """By project, the GPU-seconds that plans gave it in the source period."""
+        budgets = _planned_budgets().filter(cluster=self.cluster, period=self.source, account__is_archived=False)
+        return dict(budgets.values_list("account", "planned_gpu_seconds"))
+
+    @cached_property
     def gpu_seconds(self) -> dict[int, int]:
-        """By project, what its average rate there gives in this period. Carried hours, loans and top-ups end there."""
-        phases = Phase.objects.filter(budget__cluster=self.cluster, budget__period=self.source).order_by()
-        lasting = phases.exclude(kind=Phase.Kind.TEMPORARY).filter(budget__account__is_archived=False)
-        rows = list(lasting.values_list("budget__account").annotate(Sum("gpu_seconds"), Min("starts_s")))
-        # A lab that began in the middle of a quarter budgeted only the rest of it.
-        span_s = clock.epoch_s(self.source.ends_at) - min((starts_s for *_, starts_s in rows), default=0)
-        entries = LedgerEntry.objects.filter(
-            kind=LedgerEntry.Kind.CARRY_IN, budget__cluster=self.cluster, budget__period=self.source
-        )
-        carried = dict(entries.order_by().values_list("budget__account").annotate(Sum("gpu_seconds")))
-        rates = {pk: (held - carried.get(pk, 0)) * self.period.length_s // span_s for pk, held, _ in rows}
-        return {pk: gpu_seconds for pk, gpu_seconds in rates.items() if gpu_seconds > 0}
+        """By project, the planned rate over this period's length. Movements and carried hours do not count."""
+        span_s = planned_span_s(self.cluster, self.source)
+        scaled = {pk: figure * self.period.length_s // span_s for pk, figure in self.source_figures.items()}
+        return {pk: gpu_seconds for pk, gpu_seconds in scaled.items() if gpu_seconds}
 
     def span(self, gpu_seconds: int) -> Span:
         """They are due evenly over the whole period."""
@@ -73,5 +108,4 @@ class Provisional:
 
     @cached_property
     def caps(self) -> dict[int, int | None]:
-        capped = Budget.objects.filter(cluster=self.cluster, period=self.source, cap_gpus__isnull=False)
-        return dict(capped.values_list("account", "cap_gpus"))
+        return inherited_terms(self.cluster, self.period, "cap_gpus")

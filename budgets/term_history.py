@@ -11,7 +11,7 @@ from django.db.models import Q
 
 from budgets import clock
 from budgets.models import Budget, FormerPlace, FormerTerms, Period, Pool
-from budgets.provisional import planned
+from budgets.provisional import Provisional, inherited_terms, planned
 from budgets.tree import Tree
 
 
@@ -29,25 +29,38 @@ def set_term(values: Mapping[Budget, Any], field: str, period: Period, when: dat
 
 
 class TermHistory:
-    """The values that `cap_gpus` or `funding_code` has had on one cluster in one period."""
+    """The values that `cap_gpus` or `funding_code` has had on one cluster in one period.
+
+    An account keeps its value from earlier periods until this one gives it another, or has a plan.
+    """
 
     def __init__(self, cluster: Pool, period: Period, field: str) -> None:
         self._unset = Budget._meta.get_field(field).get_default()  # type: ignore[union-attr]
         budgets = Budget.objects.filter(cluster=cluster, period=period)
-        self.present = dict(budgets.exclude(**{field: self._unset}).values_list("account", field))
+        self._latest = dict(budgets.exclude(**{field: self._unset}).values_list("account", field))
         self._former: dict[int, list[tuple[int, Any]]] = defaultdict(list)
         former = FormerTerms.objects.filter(budget__in=budgets).order_by("until", "pk")
         for account_id, until, value in former.values_list("budget__account", "until", field):
             self._former[account_id].append((clock.epoch_s(until), value))
+        self._is_planned = planned(cluster).contains(period)
+        # Caps go on as part of provisional budgets. Funding codes go on even where nothing was ever planned.
+        goes_on = field == "funding_code" or Provisional.without_own_plan(cluster, period)
+        self._inherited = inherited_terms(cluster, period, field) if goes_on else {}
 
     def at(self, account_id: int, at_s: int) -> Any:
-        former = (value for until_s, value in self._former.get(account_id, ()) if at_s < until_s)
-        return next(former, self.present.get(account_id, self._unset))
+        if (value := self._own(account_id, at_s)) != self._unset or account_id not in self._inherited:
+            return value
+        is_inherited = not self._is_planned or self._is_first_set_after(account_id, at_s)
+        return self._inherited[account_id] if is_inherited else value
 
-    def is_first_set_after(self, account_id: int, at_s: int) -> bool:
+    def _own(self, account_id: int, at_s: int) -> Any:
+        former = (value for until_s, value in self._former.get(account_id, ()) if at_s < until_s)
+        return next(former, self._latest.get(account_id, self._unset))
+
+    def _is_first_set_after(self, account_id: int, at_s: int) -> bool:
         former = self._former.get(account_id, [])
         was_unset = all(value == self._unset for until_s, value in former if until_s <= at_s)
-        return was_unset and any(self.at(account_id, until_s) != self._unset for until_s, _ in former)
+        return was_unset and any(self._own(account_id, until_s) != self._unset for until_s, _ in former)
 
 
 class FundingCodes:
@@ -55,7 +68,7 @@ class FundingCodes:
 
     def __init__(self, cluster: Pool) -> None:
         self.cluster = cluster
-        self._periods: dict[int, _PeriodCodes] = {}
+        self._periods: dict[int, TermHistory] = {}
         self._trees: dict[int, Tree] = {}
 
     @cached_property
@@ -70,11 +83,11 @@ class FundingCodes:
         if not self._are_used:
             return ""
         if period.pk not in self._periods:
-            self._periods[period.pk] = _PeriodCodes(self.cluster, period)
+            self._periods[period.pk] = TermHistory(self.cluster, period, "funding_code")
         if (moves := bisect_right(self._moves_s, at_s)) not in self._trees:
             self._trees[moves] = Tree.load().as_of(clock.moment(at_s + 1))
         codes, tree = self._periods[period.pk], self._trees[moves]
-        return next(filter(None, (codes.own(each.id, at_s) for each in tree.lineage(tree.get(account_id)))), "")
+        return next(filter(None, (codes.at(each.id, at_s) for each in tree.lineage(tree.get(account_id)))), "")
 
     def first_from(self, account_id: int, period: Period, at_s: int) -> str:
         """For history that is imported from before the account had a code: the first that it got in the period."""
@@ -90,20 +103,3 @@ class FundingCodes:
     @cached_property
     def _moves_s(self) -> list[int]:
         return sorted(map(clock.epoch_s, FormerPlace.objects.values_list("until", flat=True)))
-
-
-class _PeriodCodes:
-    """An account keeps its code from the last planned period until this one gives it another, or has a plan."""
-
-    def __init__(self, cluster: Pool, period: Period) -> None:
-        self._history = TermHistory(cluster, period, "funding_code")
-        latest = list(planned(cluster).filter(starts_at__lte=period.starts_at).reverse()[:2])
-        self._is_planned = period in latest
-        earlier = Budget.objects.filter(cluster=cluster, period__in=[each for each in latest if each != period][:1])
-        self._earlier = dict(earlier.exclude(funding_code="").values_list("account", "funding_code"))
-
-    def own(self, account_id: int, at_s: int) -> str:
-        if code := self._history.at(account_id, at_s):
-            return str(code)
-        goes_on = not self._is_planned or self._history.is_first_set_after(account_id, at_s)
-        return self._earlier.get(account_id, "") if goes_on else ""

@@ -37,6 +37,9 @@ class Losses:
         """Provisional budgets are not in the ledger, and are lost all the same."""
         self._own_gains[cluster, period].subtract(gpu_seconds)
 
+    def resume_provisional(self, cluster: Pool, period: Period, gpu_seconds: Mapping[int, int]) -> None:
+        self._own_gains[cluster, period].update(gpu_seconds)
+
     def move_branch(self, cluster: Pool, period: Period, gpu_seconds: int, source: Account, target: Account) -> None:
         """An account with so many hours has moved from one parent to another, with no entry in the ledger."""
         self._branch_gains[cluster, period].update({source.id: -gpu_seconds, target.id: gpu_seconds})
@@ -68,7 +71,7 @@ class Losses:
                     yield _Loss(account, f"The reserve of {account} loses {format_gpu_hours(-own[account.id])} {where}")
 
     def _people(self, account: Account, audiences: Audiences) -> set[int]:
-        """A project's people, and the managers of every programme above. Leadership stands in where there is none."""
+        """A project's people, and the managers of every programme above. Where there is none, leadership is told."""
         people = audiences.concerned(account) if account.is_project else audiences.managers(account)
         programmes = list(self._tree.lineage(account))[:-1]
         return people.union(*map(audiences.managers_on, programmes))

@@ -106,6 +106,9 @@ class Budget(models.Model):
     adjustment_gpu_seconds = models.BigIntegerField(
         default=0, help_text="Charges less refunds that came after the period was closed."
     )
+    planned_gpu_seconds = models.PositiveBigIntegerField(
+        default=0, help_text="The figure that plans last gave a project. Provisional budgets continue it."
+    )
     is_fixed = models.BooleanField(default=False, help_text="A parent's total was set, and does not follow its parts.")
     cap_gpus = models.PositiveIntegerField(null=True, blank=True)
     funding_code = models.CharField(max_length=60, blank=True)

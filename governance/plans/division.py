@@ -14,15 +14,13 @@ from budgets.access import Access
 from budgets.allocation import Allocation
 from budgets.errors import Refusal
 from budgets.models import Account, Budget, LedgerEntry, User
-from budgets.provisional import Provisional
+from budgets.provisional import Provisional, is_part_quarter
 from budgets.units import HOUR_S, Amount, format_gpu_hours, gpu_seconds_of
 from governance.losses import Losses
 from governance.plans.extra_hours import ExtraHours
 
 Figures = Mapping[int, int | None]
 """GPU-seconds by account. A parent's figure holds its children's; with None it is their sum."""
-# Quarters differ in length by up to two days, and so do the same budget's provisional hours.
-SAME_AS_PROVISIONAL = 0.03
 # Capacity passes while a draft is read and discussed. Up to this share of what is left, that is not held against it.
 PASSED_SINCE_DRAFTING = 0.01
 
@@ -45,8 +43,8 @@ class Division:
 
 
 class Divider:
-    def __init__(self, allocation: Allocation, drafted_at: datetime | None = None) -> None:
-        self.allocation, self.tree = allocation, allocation.tree
+    def __init__(self, allocation: Allocation, drafted_at: datetime | None = None, *, is_revert: bool = False) -> None:
+        self.allocation, self.tree, self._is_revert = allocation, allocation.tree, is_revert
         self.extra = ExtraHours.load(allocation.cluster, allocation.period)
         self._own_on_top = self.extra.net
         self.on_top = self.tree.totals(self._own_on_top)
@@ -69,13 +67,30 @@ class Divider:
 
     def provisional_replaced(self, figures: Figures) -> dict[int, int]:
         """By project, the provisional hours that end if these figures are the quarter's first plan."""
-        projects = {pk: figure or 0 for pk, figure in figures.items() if self.tree.get(pk).is_project}
-        if not (any(projects.values()) and self.provisional):
+        if not (self.provisional and any(self._planned_after(figures).values())):
             return {}
-        return {
-            pk: projects[pk] if abs(projects.get(pk, 0) - held) < held * SAME_AS_PROVISIONAL else held
-            for pk, held in self.provisional.gpu_seconds.items()
-        }
+        return _provisional_beside(self.provisional, figures)
+
+    def provisional_resumed(self, figures: Figures) -> dict[int, int]:
+        """By project, the provisional hours that hold again if these figures leave the quarter without a plan."""
+        if not self._planned or any(self._planned_after(figures).values()):
+            return {}
+        provisional = Provisional.without_own_plan(self.allocation.cluster, self.allocation.period)
+        return _provisional_beside(provisional, self._planned) if provisional else {}
+
+    @cached_property
+    def _planned(self) -> dict[int, int]:
+        budgets = Budget.objects.filter(cluster=self.allocation.cluster, period=self.allocation.period)
+        return dict(budgets.filter(planned_gpu_seconds__gt=0).values_list("account", "planned_gpu_seconds"))
+
+    def _planned_after(self, figures: Figures) -> dict[int, int]:
+        """Each project's planned figure. A revert's figures include later transfers, so only its difference counts."""
+        planned = dict(self._planned)
+        for pk, figure in figures.items():
+            if self.tree.get(pk).is_project:
+                moved = self.in_force[pk] - planned.get(pk, 0) if self._is_revert else 0
+                planned[pk] = max(0, figure - moved) if figure else 0
+        return planned
 
     def resolved(self, typed: Mapping[int, Amount | None], figures: Figures, access: Access) -> dict[int, int | None]:
         """Shares and rates as whole GPU-hours. They are rounded down, so that shares of 100 % fit together."""
@@ -142,6 +157,8 @@ class Divider:
         for problem in division.problems.values():
             raise Refusal(problem, field="budgets")
         losses.end_provisional(allocation.cluster, allocation.period, self.provisional_replaced(figures))
+        losses.resume_provisional(allocation.cluster, allocation.period, self.provisional_resumed(figures))
+        planned = self._planned_after(figures)
         changed = [each for each in self.tree.in_order if division.totals[each.id] != allocation.totals[each.id]]
         touched = {pk for each in changed for pk in (each.id, each.parent_id) if pk is not None}
         budgets = ledger.Books(allocation.cluster).budgets(touched | figures.keys(), allocation.period)
@@ -150,6 +167,10 @@ class Divider:
         for is_fixed in (True, False):
             lines = [budgets[pk].pk for pk, figure in figures.items() if (figure is not None) == is_fixed]
             Budget.objects.filter(pk__in=lines).update(is_fixed=is_fixed)
+        replanned = [
+            Budget(pk=budgets[pk].pk, planned_gpu_seconds=planned[pk]) for pk in figures.keys() & planned.keys()
+        ]
+        Budget.objects.bulk_update(replanned, ["planned_gpu_seconds"], batch_size=200)
         projects = [budgets[each.id].pk for each in changed if each.is_project]
         entitlement.respread(projects, allocation.period, allocation.when)
 
@@ -208,3 +229,17 @@ class Divider:
             source = None if account.parent_id is None else budgets[account.parent_id]
             amount = division.totals[account.id] - self.allocation.totals[account.id]
             yield from ledger.moving(amount, source, budgets[account.id], **details)
+
+
+def _provisional_beside(provisional: Provisional, figures: Figures) -> dict[int, int]:
+    """Provisional hours by project, to compare with figures.
+
+    A figure that repeats the last planned one is no loss or gain, although quarters differ in length. Nor is rounding.
+    """
+    found = dict(provisional.gpu_seconds)
+    is_whole = not is_part_quarter(provisional.cluster, provisional.source)
+    for pk, held in found.items():
+        same = (held, provisional.source_figures[pk]) if is_whole else (held,)
+        if (figure := figures.get(pk)) and any(abs(figure - each) <= HOUR_S for each in same):
+            found[pk] = figure
+    return found

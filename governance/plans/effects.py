@@ -30,15 +30,16 @@ class Effect:
 
 
 def effects_of(present: Present, access: Access) -> Iterator[Effect]:
-    """Of the present's changes, on each account that gains or loses, in the tree's order."""
+    """The effect of the pending changes on each account that gains or loses, in the tree's order."""
     tree = present.tree
     for cluster in present.divided_clusters:
         divider, totals = present.divider(cluster.pk), present.division(cluster.pk, access).totals
         provisional = tree.totals(divider.provisional_replaced(present.figures(cluster.pk)))
+        resumed = tree.totals(divider.provisional_resumed(present.figures(cluster.pk)))
         for account in tree.in_order[1:]:
             before = divider.allocation.totals[account.id] + provisional[account.id]
-            if before != totals[account.id]:
-                yield Effect(cluster, account, before, totals[account.id], provisional[account.id])
+            if before != (after := totals[account.id] + resumed[account.id]):
+                yield Effect(cluster, account, before, after, provisional[account.id])
 
 
 def posted_by(period: Period, plans: Collection[Plan]) -> dict[int, Counter[int]]:

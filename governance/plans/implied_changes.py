@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from budgets.access import Access
-from budgets.models import Budget, Period
+from budgets.provisional import inherited_terms, planned
 from governance.models import Change
 from governance.plans.change_kinds import KINDS
 from governance.plans.in_force import Present
@@ -17,8 +17,8 @@ def implied_by(changes: Sequence[Change], lines: Lines, present: Present, access
     named = {*lines, *(change.key for change in changes)}
     begun = {each.cluster_id for each in lines.values() if each.kind == Kind.HOURS and each.editor_id == access.user.pk}
     for cluster_id in {each.cluster_id for each in changes if each.kind == Kind.HOURS} - begun:
-        if provisional := present.divider(cluster_id).provisional:
-            for change in terms_to_keep(present, cluster_id, provisional.source):
+        if not planned(cluster_id).contains(present.period):
+            for change in terms_to_keep(present, cluster_id):
                 if change.key not in named and access.governs(present.account(change)):
                     yield change
     for change in changes:
@@ -30,12 +30,10 @@ def implied_by(changes: Sequence[Change], lines: Lines, present: Present, access
                 yield default
 
 
-def terms_to_keep(present: Present, cluster_id: int, earlier: Period) -> Iterator[Change]:
-    """The caps and funding codes of an earlier quarter, where this one has none."""
-    budgets = Budget.objects.filter(cluster=cluster_id, period=earlier, account__is_archived=False)
-    rows = budgets.exclude(cap_gpus=None, funding_code="").values_list("account", "cap_gpus", "funding_code")
-    for account_id, cap, code in rows:
-        for kind, value, unset in ((Kind.CAP, cap, None), (Kind.FUNDING_CODE, code, "")):
+def terms_to_keep(present: Present, cluster_id: int) -> Iterator[Change]:
+    """The caps and funding codes of earlier quarters, where this one has none."""
+    for kind, field, unset in ((Kind.CAP, "cap_gpus", None), (Kind.FUNDING_CODE, "funding_code", "")):
+        for account_id, value in inherited_terms(present.clusters[cluster_id], present.period, field).items():
             change = Change(kind=kind, cluster_id=cluster_id, account_id=account_id, after=value)
-            if value != unset and KINDS[kind].current(change, present) == unset:
+            if not present.account(change).is_archived and KINDS[kind].current(change, present) == unset:
                 yield change

@@ -74,8 +74,9 @@ class Present:
 
     def divider(self, cluster_id: int) -> Divider:
         if cluster_id not in self._dividers:
-            drafted_at = self.changes[0].plan.created_at if self.changes else None
-            self._dividers[cluster_id] = Divider(self.allocation(cluster_id), drafted_at)
+            plan = self.changes[0].plan if self.changes else None
+            drafted_at, is_revert = (plan.created_at, bool(plan.reverts_id)) if plan else (None, False)
+            self._dividers[cluster_id] = Divider(self.allocation(cluster_id), drafted_at, is_revert=is_revert)
         return self._dividers[cluster_id]
 
     def hours_lines(self, cluster_id: int) -> list[Change]:

@@ -1,6 +1,7 @@
 """Where a quarter's plan can start from."""
 
 from datetime import timedelta
+from fractions import Fraction
 
 from django.db import models, transaction
 from django.db.models import F, Max, Min, Q, Sum
@@ -9,6 +10,7 @@ from budgets import clock
 from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import Period, User
+from budgets.provisional import is_part_quarter, planned_span_s
 from budgets.units import DAY_S, HOUR_S, format_duration
 from governance.models import BudgetRequest, Plan
 from governance.plans import edits
@@ -33,7 +35,7 @@ class Start(models.TextChoices):
 def start_plan(*, actor: User, title: str, period: Period, start: str = Start.IN_FORCE) -> Plan:
     """A draft with figures for the accounts that the actor decides for. From last quarter, caps and codes come too."""
     access = Access(actor)
-    present, lines, thin = Present(access.tree, period), list[Edit](), []
+    present, lines, thin, notes = Present(access.tree, period), list[Edit](), [], []
     last = _quarter_before(period) if start in (Start.BUDGETS, Start.USE, Start.UNMET) else None
     for cluster in present.clusters_in_service if start != Start.IN_FORCE else ():
         if last is None:
@@ -47,13 +49,20 @@ def start_plan(*, actor: User, title: str, period: Period, start: str = Start.IN
             figures = _at_rate_of_use(present, cluster, last, recorded_s) if recorded_s else {}
             lines += [edits.proposed_hours(cluster, *each) for each in figures.items()]
         else:
-            lines += _as_budgeted(Present(access.tree, last), cluster, with_unmet=start == Start.UNMET)
-        lines += map(Edit, terms_to_keep(present, cluster.pk, last))
+            scale = Fraction(1)
+            if is_part_quarter(cluster, last):
+                scale = Fraction(period.length_s, span_s := planned_span_s(cluster, last))
+                span = format_duration(span_s)
+                notes.append(f"The budgets of {last} on {cluster} were for {span}, and are scaled to a whole quarter.")
+            lines += _as_budgeted(Present(access.tree, last), cluster, scale, with_unmet=start == Start.UNMET)
+        lines += map(Edit, terms_to_keep(present, cluster.pk))
     accounts = ((line, present.account(line.change)) for line in lines)
     lines = [line for line, account in accounts if access.governs(account) and not account.is_archived]
     plan = create_plan(actor=actor, title=title, period=period, edits=lines)
     if thin:
-        plan.note = f"It began from the rate of use over a short history: {', '.join(thin)}."
+        notes.append(f"It began from the rate of use over a short history: {', '.join(thin)}.")
+    if notes:
+        plan.note = " ".join(notes)
         plan.save(update_fields=["note"])
     return plan
 
@@ -71,13 +80,15 @@ def _quarter_before(period: Period) -> Period:
     return last
 
 
-def _as_budgeted(last: Present, cluster: Cluster, *, with_unmet: bool) -> list[Edit]:
+def _as_budgeted(last: Present, cluster: Cluster, scale: Fraction, *, with_unmet: bool) -> list[Edit]:
     """A quarter that had no plan of its own gives its provisional budgets, which its close has put in the ledger."""
     tree, divider = last.tree, last.divider(cluster.pk)
     more = tree.totals(not_granted(cluster, last.period) if with_unmet else {})
     held = divider.provisional.gpu_seconds if divider.provisional and not last.period.closed_at else {}
     provisional = tree.totals({pk: gpu_seconds // HOUR_S * HOUR_S for pk, gpu_seconds in held.items()})
     figures = {account.id: divider.figure(account) for account in tree.in_order}
+    if scale != 1:
+        figures = {pk: figure and figure * scale // HOUR_S * HOUR_S for pk, figure in figures.items()}
     return [
         edits.proposed_hours(cluster, pk, None if figure is None else figure + more[pk] + provisional[pk])
         for pk, figure in figures.items()

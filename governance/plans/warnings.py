@@ -25,6 +25,8 @@ def warnings_of(plan: Plan, present: Present, access: Access, effects: Sequence[
         here = [effect for effect in effects if effect.cluster == cluster]
         yield from _below_use(present, cluster, here)
         yield from _provisional_ending(present, cluster, here)
+        if present.divider(cluster.pk).provisional_resumed(present.figures(cluster.pk)):
+            yield f"It leaves {cluster} without a plan in {present.period}, so provisional budgets hold there again."
         yield from _reserves(present, access, cluster)
     yield from _grants_cut(plan, present)
     if plan.reverts:
@@ -67,7 +69,7 @@ def _provisional_ending(present: Present, cluster: Cluster, effects: Sequence[Ef
     named = {change.key for change in present.changes}
     dropped = [
         f"the {KINDS[each.kind].label(each).lower()} of {present.account(each)}"
-        for each in terms_to_keep(present, cluster.pk, divider.provisional.source)
+        for each in terms_to_keep(present, cluster.pk)
         if each.key not in named
     ]
     yield from _listing(f"{first} these terms of {divider.provisional.source}", dropped)

@@ -11,6 +11,7 @@ from django.db.models import Q, QuerySet
 from budgets.errors import Refusal
 from budgets.models import Account, LedgerEntry, Period
 from budgets.periods import current_period, period_at
+from budgets.provisional import Provisional
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance.loans import BudgetPosition, unused_gpu_seconds
@@ -140,7 +141,10 @@ class Settlement:
             if self.closing:
                 carried = was_carried.get(pk) or 0
             else:
-                carried = 0 if account.is_archived or cluster.retired_at else self.carry_over.of(left, budget)
+                # No plan granted provisional hours, so they count as used first and are never carried.
+                granted = max(0, budget - outlook.provisional_gpu_seconds * account.is_project)
+                can_carry = not (account.is_archived or cluster.retired_at)
+                carried = self.carry_over.of(min(left, granted), budget) if can_carry else 0
             if budget or used or adjusted:
                 yield Line(account, budget, used, carried, left - carried, max(0, used - budget), adjusted)
 
@@ -168,6 +172,8 @@ class Settlement:
             yield f"The launcher of {cluster} is silent. What it reports after the close becomes an adjustment."
         if cluster.pk in self._too_early:
             yield f"It is too early for a forecast on {cluster}, so only use so far and known work are counted."
+        if self.carry_over.policy != Policy.NONE and Provisional.of(cluster, self.period):
+            yield f"{cluster} has no plan in {self.period}. Its unused provisional hours lapse, whatever the policy."
         lines = self.own_lines[cluster]
         if not any(line.carried_gpu_seconds for line in lines):
             return

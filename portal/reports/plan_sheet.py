@@ -35,7 +35,7 @@ def rows(period: Period, account: Account) -> list[Row]:
     present = Present(tree, period)
     for cluster in present.clusters_in_service:
         divider = present.divider(cluster.pk)
-        going_on = terms_to_keep(present, cluster.pk, divider.provisional.source) if divider.provisional else ()
+        going_on = terms_to_keep(present, cluster.pk) if divider.provisional else ()
         kept = {(change.account_id, change.kind): change.after for change in going_on}
         before = Outlooks(tree, last, cluster, account) if last else None
         for each in tree.subtree(account):

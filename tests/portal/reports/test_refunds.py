@@ -3,8 +3,10 @@
 import random
 from collections import Counter
 from datetime import timedelta
+from importlib import import_module
 
 import pytest
+from django.apps import apps
 
 from budgets import accounts, clock, ledger
 from budgets.errors import Conflict
@@ -89,6 +91,21 @@ def test_a_stored_refund_that_is_dated_after_its_charge_still_counts(lab):
     assert [each.gpu_seconds for each in refund(lab, job)] == [2 * HOUR]
     with pytest.raises(Conflict, match="has cost 0"):
         refund(lab, job)
+
+
+@pytest.mark.parametrize(("is_closed", "costs"), [(False, {"A": 0, "B": 0}), (True, {"A": 6, "B": -15})])
+def test_the_upgrade_moves_an_open_quarters_refunds_to_the_day_and_code_of_their_charges(lab, is_closed, costs):
+    price(lab, 2), price(lab, 5, day=2)
+    code(lab, lab.pretraining, "A")
+    job = lab.use(lab.pretraining, 1, 3)
+    lab.wait(days=1)
+    stored = {"kind": "refund", "gpu_seconds": 3 * HOUR, "job_id": job.pk, "funding_code": "B"}
+    ledger.post([LedgerEntry(budget=Budget.objects.get(account=lab.pretraining), effective_at=clock.now(), **stored)])
+    if is_closed:
+        close(lab)
+    import_module("budgets.migrations.0007_refunds_follow_their_charges").move_refunds(apps, None)
+    assert {row["funding_code"]: row["cost"] for row in table("cost")} == costs
+    assert (refunds.paid_for(job).gpu_seconds, check_ledger().discrepancies) == (0, [])
 
 
 def test_the_ledger_check_finds_a_refund_beyond_the_cost(lab):
