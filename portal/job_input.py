@@ -39,6 +39,10 @@ def parse_cpus(text: str) -> int:
     return round(cpus * (1 if unit else 1000))
 
 
+def typed_cpus(cpu_millis: int) -> str:
+    return f"{cpu_millis}m" if cpu_millis % 1000 else str(cpu_millis // 1000)
+
+
 def _size(text: str, units: str, wanted: str) -> tuple[Decimal, str]:
     """The number, and the first group of the pattern that its unit matches."""
     with suppress(NotANumber):

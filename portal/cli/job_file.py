@@ -13,6 +13,7 @@ from formats.errors import UnreadableFile
 from formats.numbers import NotANumber, parse_whole
 from formats.text import read_text
 from portal import job_input
+from scheduling.jobs.fields import FIELDS, SHORTHANDS, ValueKind
 
 MAX_BYTES = 2**20
 
@@ -60,36 +61,28 @@ def _sweep(value: object) -> dict[str, list[str]]:
     return job_input.parse_sweep(_list(value))
 
 
-_KEYS: dict[str, tuple[str, Callable[[Any], object]]] = {
-    "project": ("project", _text),
-    "cluster": ("clusters", _names),
-    "preset": ("preset", _word),
-    "class": ("job_class", _word),
-    "like": ("like", _number),
-    "replace": ("replaces", _number),
-    "name": ("name", _text),
-    "gpus": ("gpus_per_replica", _number),
-    "replicas": ("replicas", _number),
-    "min-runtime": ("min_runtime_s", lambda value: parse_duration(_text(value))),
-    "priority": ("priority", _number),
-    "resumable": ("resumable", _switch),
-    "one-per-node": ("one_per_node", _switch),
-    "retries": ("retries", _number),
-    "cpus": ("cpu_millis", lambda value: job_input.parse_cpus(_text(value))),
-    "memory": ("memory_mib", lambda value: job_input.parse_memory(_text(value))),
-    "label": ("labels", _pairs),
-    "tolerate": ("tolerations", _list),
-    "env": ("environment", _pairs),
-    "mount": ("mounts", _list),
-    "image": ("image", _text),
-    "command": (
-        "command",
-        lambda value: _list(value) if isinstance(value, list) else job_input.parse_command(_text(value)),
-    ),
-    "copies": ("copies", _number),
-    "sweep": ("sweep", _sweep),
-    "hold": ("held", _switch),
+def _command(value: object) -> list[str]:
+    return _list(value) if isinstance(value, list) else job_input.parse_command(_text(value))
+
+
+_READERS: dict[ValueKind, Callable[[Any], object]] = {
+    ValueKind.TEXT: _text,
+    ValueKind.CHOICE: _word,
+    ValueKind.NUMBER: _number,
+    ValueKind.JOB_ID: _number,
+    ValueKind.SWITCH: _switch,
+    ValueKind.DURATION: lambda value: parse_duration(_text(value)),
+    ValueKind.CPUS: lambda value: job_input.parse_cpus(_text(value)),
+    ValueKind.MEMORY: lambda value: job_input.parse_memory(_text(value)),
+    ValueKind.NAMES: _names,
+    ValueKind.LINES: _list,
+    ValueKind.PAIRS: _pairs,
+    ValueKind.COMMAND: _command,
+    ValueKind.SWEEP: _sweep,
 }
+_DECLARED = FIELDS | SHORTHANDS
+KEYS = {declared.flag: name for name, declared in _DECLARED.items()}
+"""The API's field for each flag, or key of a file."""
 _ALSO = {"clusters": "cluster", "labels": "label", "tolerations": "tolerate", "environment": "env", "mounts": "mount"}
 
 
@@ -98,16 +91,16 @@ def request_from(description: Mapping[str, object], *, prefix: str = "") -> dict
     for written, value in description.items():
         key = re.sub("[ _]", "-", written.strip().lower())
         key = _ALSO.get(key, key)
-        if key not in _KEYS:
-            near = get_close_matches(key[:60], _KEYS, 1)
-            hint = f"Did you mean {near[0]}?" if near else f"It has {', '.join(_KEYS)}."
+        if key not in KEYS:
+            near = get_close_matches(key[:60], KEYS, 1)
+            hint = f"Did you mean {near[0]}?" if near else f"It has {', '.join(KEYS)}."
             raise Refusal(f"A job has no “{written[:60]}”. {hint}")
-        field, read = _KEYS[key]
+        field = KEYS[key]
         if field in request:
             raise Refusal(f"{key} is given twice.")
         try:
             if value is not None:
-                request[field] = read(value)
+                request[field] = _READERS[_DECLARED[field].kind](value)
         except Refusal as refusal:
             raise Refusal(f"{prefix}{key}: {refusal}") from None
     return request
@@ -115,20 +108,21 @@ def request_from(description: Mapping[str, object], *, prefix: str = "") -> dict
 
 def as_flags(request: Mapping[str, Any]) -> str:
     """The flags for the changes that a preview or a piece of advice proposes."""
-    keys, words = {field: key for key, (field, _) in _KEYS.items()}, []
-    writers: dict[str, Callable[[Any], str]] = {
-        "min_runtime_s": typed_duration,
-        "clusters": ",".join,
-        "cpu_millis": "{}m".format,
-        "memory_mib": job_input.typed_memory,
+    words = []
+    writers: dict[ValueKind, Callable[[Any], str]] = {
+        ValueKind.DURATION: typed_duration,
+        ValueKind.NAMES: ",".join,
+        ValueKind.CPUS: job_input.typed_cpus,
+        ValueKind.MEMORY: job_input.typed_memory,
     }
-    for field, value in request.items():
-        if isinstance(value, bool):
-            words.append(f"--{'' if value else 'no-'}{keys[field]}")
-        elif isinstance(value, dict):
-            words += [word for pair in [*map("=".join, value.items())] or [""] for word in (f"--{keys[field]}", pair)]
+    for name, value in request.items():
+        flag, kind = _DECLARED[name].flag, _DECLARED[name].kind
+        if kind is ValueKind.SWITCH:
+            words.append(f"--{'' if value else 'no-'}{flag}")
+        elif kind is ValueKind.PAIRS:
+            words += [word for pair in [*map("=".join, value.items())] or [""] for word in (f"--{flag}", pair)]
         else:
-            words += [f"--{keys[field]}", writers.get(field, str)(value)]
+            words += [f"--{flag}", writers.get(kind, str)(value)]
     return shlex.join(words)
 
 

@@ -8,6 +8,7 @@ import typer
 from portal.cli import job_file
 from portal.cli.output import AsJson, print_aside, print_json, print_table, print_text
 from portal.cli.remote import Clusters, Project, Token, Url, connected, errors_in_one_line
+from scheduling.jobs.fields import FIELDS, PRESETS, ValueKind
 from tranche.records import Preview
 
 Gpus = Annotated[int | None, typer.Option("--gpus", "-g", help="For each replica. Default: 1.")]
@@ -19,10 +20,11 @@ Mounts = Annotated[list[str] | None, typer.Option(help="A mount, as its launcher
 
 
 def _preset_names() -> list[str]:
-    return ["debug", "session", "training", "free"]
+    return list(PRESETS)
 
 
 def submit(
+    context: typer.Context,
     command: Annotated[list[str] | None, typer.Argument(help="What to run, after --.")] = None,
     file: Annotated[Path | None, typer.Option("--file", "-f", help="A YAML file. Flags win over it.")] = None,
     like: Annotated[int | None, typer.Option(help="An old job, which gives all that is left out.")] = None,
@@ -50,19 +52,14 @@ def submit(
         list[str] | None, typer.Option(help="NAME=A,B: a job for each value. {NAME} is filled in.")
     ] = None,
     copies: Annotated[int | None, typer.Option(help="An array of so many. {index} is filled in.")] = None,
-    hold: Annotated[bool, typer.Option("--hold", help="Keep it out of the queue until it is released.")] = False,
+    hold: Annotated[bool | None, typer.Option("--hold", help="Keep it out of the queue until it is released.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only tell its class, cost and likely start.")] = False,
     url: Url = "",
     token: Token = "",
     as_json: AsJson = False,
 ) -> None:
     """Submit a job, or an array."""
-    flags: dict[str, object] = {"command": command or None, "like": like, "preset": preset, "project": project}
-    flags |= {"replace": replace}
-    flags |= {"cluster": cluster, "gpus": gpus, "replicas": replicas, "min-runtime": min_runtime, "class": job_class}
-    flags |= {"priority": priority, "resumable": resumable, "retries": retries, "cpus": cpus, "memory": memory}
-    flags |= {"label": label, "tolerate": tolerate, "env": env, "mount": mount, "image": image, "name": name}
-    flags |= {"sweep": sweep, "copies": copies, "hold": hold or None, "one-per-node": one_per_node}
+    flags = _job_flags(context)
     with errors_in_one_line():
         request = _merged(job_file.read(file) if file else {}, job_file.request_from(flags, prefix="--"))
     with connected(url, token) as client:
@@ -84,6 +81,13 @@ def submit(
     return None
 
 
+def _job_flags(context: typer.Context) -> dict[str, object]:
+    """The flags that describe the job and were given, by their names on the command line."""
+    values = {each.opts[0].removeprefix("--"): context.params[each.name or ""] for each in context.command.params}
+    given = {flag: list(value) if isinstance(value, tuple) else value for flag, value in values.items()}
+    return {flag: value for flag, value in given.items() if flag in job_file.KEYS and value not in (None, [])}
+
+
 def _merged(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     """A flag that names another class also replaces the file's minimum runtime, and a swept name its variable."""
     replaced: list[str] = []
@@ -93,15 +97,14 @@ def _merged(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     for name, other in (("environment", "sweep"), ("sweep", "environment")):
         if name in kept:
             kept[name] = {key: value for key, value in kept[name].items() if key not in flags.get(other, ())}
-    joined = {
-        name: kept[name] | flags[name] for name in ("environment", "labels", "sweep") if name in kept.keys() & flags
-    }
+    mappings = [name for name, declared in FIELDS.items() if declared.kind in (ValueKind.PAIRS, ValueKind.SWEEP)]
+    joined = {name: kept[name] | flags[name] for name in mappings if name in kept.keys() & flags}
     return kept | flags | joined
 
 
 def _class_of(request: dict[str, Any]) -> str:
     named = request.get("job_class") or request.get("preset") or ("free" if request.get("min_runtime_s") == 0 else "")
-    return "batch" if named in ("", "training") else str(named)
+    return PRESETS.get(named, named or "batch")
 
 
 def _print_preview(preview: Preview) -> None:

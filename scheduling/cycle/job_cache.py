@@ -18,15 +18,27 @@ from budgets import clock
 from budgets.tree import Tree
 from scheduling import bulk, engine
 from scheduling.clusters.contracts import Contracts
+from scheduling.jobs.fields import EDITABLE, ENGINE, PRIVATE, names_with
 from scheduling.models import Attempt, Cluster, Contract, Job
 
-ONLY_FOR_THE_LAUNCHER = ("log", "job__image", "job__command", "job__encrypted_environment", "job__mounts")
-_FOR_THE_ENGINE = (
-    *("pk", "project_id", "owner_id", "job_class", "replicas", "gpus_per_replica", "one_per_node", "min_runtime_s"),
-    *("protection_grant_id", "submitted_at", "queued_at", "priority", "resumable", "cpu_millis", "memory_mib"),
-    *("labels", "tolerations", "state"),
+ONLY_FOR_THE_LAUNCHER = (
+    "log",
+    *(f"job__{'encrypted_environment' if name == 'environment' else name}" for name in names_with(PRIVATE)),
 )
-_CHANGEABLE = ("owner_id", "job_class", "min_runtime_s", "protection_grant_id", "priority")
+"""The large columns of an attempt and its job, which a cycle does not read."""
+_ENGINE_FIELDS = names_with(ENGINE)
+_COLUMNS = (
+    "pk",
+    "project_id",
+    "owner_id",
+    "protection_grant_id",
+    "submitted_at",
+    "queued_at",
+    "state",
+    *_ENGINE_FIELDS,
+)
+_CHANGEABLE = ("owner_id", "job_class", "protection_grant_id", *names_with(ENGINE | EDITABLE))
+"""What a hand-over, an upgrade or an edit can change while a job runs."""
 _TIMES = ("started_at", "charged_from", "protected_until", "leave_by", "checkpointed_at")
 _IDS_AT_ONCE = 5000
 
@@ -55,7 +67,7 @@ def forget(cluster: Cluster) -> None:
 
 def queued(cluster: Cluster, tree: Tree, contracts: Contracts, left_out: frozenset[int]) -> list[engine.Job]:
     def read(jobs: QuerySet[Job]) -> dict[int, engine.Job]:
-        rows = cast(Iterable[Job], jobs.values_list(*_FOR_THE_ENGINE, named=True))
+        rows = cast(Iterable[Job], jobs.values_list(*_COLUMNS, named=True))
         waiting = (job for job in rows if job.state == "queued" and job.pk not in left_out)
         return {job.pk: job_record(job, contracts.of(job.project_id)) for job in waiting}
 
@@ -135,24 +147,18 @@ def job_record(job: Job, contract: Contract, attempt: Attempt | None = None) -> 
         longest_s = job.min_runtime_s if job.protection_grant_id else contract.longest_protection_of(job.job_class)
         protection_s = min(job.min_runtime_s, longest_s)
         notice_s = contract.free_notice_s if job.job_class == Job.Class.FREE else contract.notice_s
+    declared = {name: getattr(job, name) for name in _ENGINE_FIELDS}
+    declared.update(
+        job_class=engine.JobClass(job.job_class), min_runtime_s=protection_s, tolerations=frozenset(job.tolerations)
+    )
     return engine.Job(
         id=job.pk or 0,
         project=job.project_id,
         owner=job.owner_id,
-        job_class=engine.JobClass(job.job_class),
-        replicas=job.replicas,
-        gpus_per_replica=job.gpus_per_replica,
-        min_runtime_s=protection_s,
         notice_s=notice_s,
         submitted_at=clock.epoch_s(job.submitted_at),
         queued_at=clock.epoch_s(attempt.queued_at if attempt else job.queued_at or job.submitted_at),
-        priority=job.priority,
-        resumable=job.resumable,
-        cpu_millis=job.cpu_millis,
-        memory_mib=job.memory_mib,
-        labels=job.labels,
-        tolerations=frozenset(job.tolerations),
-        one_per_node=job.one_per_node,
+        **declared,
     )
 
 

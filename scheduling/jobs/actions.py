@@ -12,8 +12,8 @@ from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import User
 from scheduling.jobs import lifecycle, lookup, permissions
+from scheduling.jobs.fields import MAX_PRIORITY
 from scheduling.jobs.lifecycle import JobTransition
-from scheduling.jobs.spec import MAX_PRIORITY
 from scheduling.launcher import feed
 from scheduling.models import Cluster, Decision, Job, JobNote
 

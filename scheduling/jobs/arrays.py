@@ -9,10 +9,9 @@ from functools import partial
 
 from budgets.errors import Refusal
 from scheduling.jobs import placeholders
+from scheduling.jobs.fields import MAX_ARRAY_JOBS, MAX_SWEPT_LENGTH
 from scheduling.models import Job
 
-MAX_JOBS = 1000
-MAX_VALUE_LENGTH = 1000
 INDEX = "TRANCHE_ARRAY_INDEX"
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 Sweep = Mapping[str, Sequence[str]]
@@ -27,11 +26,11 @@ def check(job: Job, copies: int, sweep: Sweep) -> None:
     for name, values in sweep.items():
         if not _NAME.fullmatch(name) or name in (placeholders.INDEX, INDEX):
             raise Refusal(f"“{name[:60]}” cannot be swept. Name it like an environment variable.", field="sweep")
-        if not values or max(map(len, values)) > MAX_VALUE_LENGTH:
-            raise Refusal(f"{name} needs values of at most {MAX_VALUE_LENGTH:,} characters.", field="sweep")
+        if not values or max(map(len, values)) > MAX_SWEPT_LENGTH:
+            raise Refusal(f"{name} needs values of at most {MAX_SWEPT_LENGTH:,} characters.", field="sweep")
     size = size_of(copies, sweep)
-    if not 1 <= size <= MAX_JOBS:
-        raise Refusal(f"An array has 1 to {MAX_JOBS:,} jobs.", field="sweep" if copies == 1 else "copies")
+    if not 1 <= size <= MAX_ARRAY_JOBS:
+        raise Refusal(f"An array has 1 to {MAX_ARRAY_JOBS:,} jobs.", field="sweep" if copies == 1 else "copies")
     if size > 1 and job.job_class in (Job.Class.DEBUG, Job.Class.SESSION):
         raise Refusal(f"A {job.job_class} job cannot be an array.", field="sweep" if sweep else "copies")
     if twice := [name for name in sweep if name in job.environment]:
@@ -51,16 +50,16 @@ def _is_filled_in(copies: int, sweep: Sweep) -> bool:
 
 
 def filled_length(text: str, sweep: Sweep) -> int:
-    """Of a job's text, with the sweep's longest values filled in and added to its environment."""
+    """The length of a job's text once the sweep's longest values are filled in and added to its environment."""
     longest = {name: max(map(len, values)) for name, values in sweep.items()}
     filled = sum(longest.get(name, 0) for name in placeholders.names_in(text)) if sweep else 0
     return len(text) + filled + sum(longest.values()) + sum(map(len, longest))
 
 
 def members(job: Job, copies: int, sweep: Sweep) -> list[Job]:
-    """`{NAME}` and `{index}` are filled in in the name and the command, which no shell reads.
+    """The array's jobs, with `{NAME}` and `{index}` replaced in each name and command.
 
-    Everyone sees a name, so it holds a value only if its owner asks for that.
+    Everyone sees a job's name, so a swept value is put there only where a placeholder asks for it.
     """
     if not _is_filled_in(copies, sweep):
         return [job]

@@ -1,8 +1,7 @@
-"""What somebody asks for, and the job that it makes."""
+"""A request for a job: copying one from an old job, checking it, and building the `Job`."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from budgets import clock
@@ -10,52 +9,32 @@ from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import Account, User
 from scheduling.jobs import arrays, environments
+from scheduling.jobs.fields import (
+    DEFAULT_RETRIES,
+    FIELDS,
+    MAX_PRIORITY,
+    PRESETS,
+    STORED,
+    JobFields,
+    ValueKind,
+    names_with,
+)
 from scheduling.models import Cluster, Contract, Job
 
-DEFAULT_RETRIES = 2
-MAX_REPLICAS = 4096
-MAX_PRIORITY = 1000
-MAX_RETRIES = 10
 MAX_TEXT_LENGTH = 256_000
 MAX_NODE_CHOICE_LENGTH = 4_000
 """Of labels and tolerations, which the scheduler keeps in memory for every waiting job."""
-PRESETS = {"debug": Job.Class.DEBUG, "session": Job.Class.SESSION, "training": Job.Class.BATCH, "free": Job.Class.FREE}
 INTERACTIVE = (Job.Class.DEBUG, Job.Class.SESSION)
+_UNITS = {ValueKind.CPUS: "Thousandths of a CPU", ValueKind.MEMORY: "MiB of memory"}
 
 
 @dataclass(frozen=True)
-class JobRequest:
-    project: str = ""
-    """It may be empty for a member of only one, and for interactive work, which then goes to their latest."""
-    clusters: Sequence[str] = ()
-    """In order of preference. It may be empty while the lab has only one, and for interactive work."""
-    name: str = ""
-    job_class: str = ""
-    """If empty: free for a minimum runtime of 0, otherwise batch."""
-    replicas: int = 1
-    gpus_per_replica: int = 1
-    one_per_node: bool = False
-    min_runtime_s: int | None = None
-    priority: int = 0
-    resumable: bool = True
-    retries: int | None = None
-    cpu_millis: int = 0
-    memory_mib: int = 0
-    labels: Mapping[str, str] = field(default_factory=dict)
-    tolerations: Sequence[str] = ()
-    image: str = ""
-    command: Sequence[str] = ()
-    environment: Mapping[str, str] = field(default_factory=dict)
-    mounts: Sequence[str] = ()
-    copies: int = 1
-    sweep: arrays.Sweep = field(default_factory=dict)
-    held: bool = False
-    replaces: int | None = None
-    """A waiting job of the same owner, which is cancelled as this one is queued."""
+class JobRequest(JobFields):
+    """The values of the declared fields, as somebody has submitted them."""
 
     @property
     def text_length(self) -> int:
-        """Of the longest job that it makes. Every field counts, so that a new one cannot be forgotten."""
+        """The characters in all fields of the longest job that it makes."""
         values = [value for name, value in vars(self).items() if name != "sweep"]
         return arrays.filled_length(json.dumps(values, ensure_ascii=False, default=list), self.sweep)
 
@@ -67,16 +46,14 @@ class JobRequest:
     def like(cls, job: Job, access: Access) -> "JobRequest":
         """What would submit an old job again."""
         access.require_member(job.project)
-        same = "name job_class replicas gpus_per_replica min_runtime_s resumable retries cpu_millis memory_mib"
+        copied = {name: getattr(job, name) for name in names_with(STORED) if name != "environment"}
+        # Reordering a queue can take a priority past the limit.
+        copied["priority"] = max(-MAX_PRIORITY, min(job.priority, MAX_PRIORITY))
         return cls(
             project=job.project.path,
             clusters=[cluster.name for cluster in job.clusters.all()],
-            priority=max(-MAX_PRIORITY, min(job.priority, MAX_PRIORITY)),
             environment=environments.values_for(job, access.user),
-            **{
-                name: getattr(job, name)
-                for name in f"{same} one_per_node labels tolerations image command mounts".split()
-            },
+            **copied,
         )
 
     @classmethod
@@ -84,13 +61,13 @@ class JobRequest:
         return replace(cls.like(job, access), replaces=job.pk, held=job.state == Job.State.HELD)
 
     def with_changes(self, *, preset: str = "", **changes: Any) -> "JobRequest":
-        """A preset stands for a class with the contract's defaults, and an old class goes with its minimum runtime."""
+        """Changing the class resets the minimum runtime to the contract's default, unless that is given too."""
         if preset and changes.setdefault("job_class", PRESETS[preset]) != PRESETS[preset]:
             raise Refusal(f"The preset {preset} is no {changes['job_class']} job. Give one of the two.", field="preset")
         if (job_class := changes.get("job_class", self.job_class)) != self.job_class:
-            # Work by hand neither resumes nor is retried, so these two pass only between batch and free jobs.
-            is_by_hand = job_class in INTERACTIVE or self.job_class in INTERACTIVE
-            changes = {"min_runtime_s": None} | ({"resumable": True, "retries": None} if is_by_hand else {}) | changes
+            # Interactive jobs neither resume nor retry, so these two are kept only between batch and free jobs.
+            resets = job_class in INTERACTIVE or self.job_class in INTERACTIVE
+            changes = {"min_runtime_s": None} | ({"resumable": True, "retries": None} if resets else {}) | changes
         elif "min_runtime_s" in changes and (changes["min_runtime_s"] == 0) != (self.job_class == Job.Class.FREE):
             changes = {"job_class": ""} | changes
         return replace(self, **changes)
@@ -106,48 +83,27 @@ def job_from(owner: User, project: Account, cluster: Cluster, contracts: list[Co
         min_runtime_s = min(longest_s, contracts[0].default_protection_s)
     if min_runtime_s < 0 or (min_runtime_s == 0) != (job_class == Job.Class.FREE):
         raise Refusal("A free job has no minimum runtime, and every other job needs one.", field="min_runtime_s")
-    is_interactive = job_class in INTERACTIVE
-    retries = request.retries if request.retries is not None else DEFAULT_RETRIES
-    for name, words, value, least, most in [
-        ("replicas", "Replicas", request.replicas, 1, MAX_REPLICAS),
-        ("gpus_per_replica", "GPUs per replica", request.gpus_per_replica, 1, 2**15),
-        ("priority", "Priority", request.priority, -MAX_PRIORITY, MAX_PRIORITY),
-        ("retries", "Retries", retries, 0, MAX_RETRIES),
-        ("cpu_millis", "Thousandths of a CPU", request.cpu_millis, 0, 10**9),
-        ("memory_mib", "MiB of memory", request.memory_mib, 0, 10**9),
-    ]:
-        if not least <= value <= most:
-            raise Refusal(f"{words} must lie between {least:,} and {most:,}.", field=name)
+    resumable = request.resumable and job_class not in INTERACTIVE
+    retries = DEFAULT_RETRIES * resumable if request.retries is None else request.retries
+    request = replace(request, job_class=job_class, min_runtime_s=min_runtime_s, resumable=resumable, retries=retries)
+    _check_numbers(request)
     environments.refuse_hidden(request.environment)
-    resumable = request.resumable and not is_interactive
+    stored = {name: getattr(request, name) for name in names_with(STORED)}
+    stored |= {name: list(value) for name, value in stored.items() if isinstance(value, tuple)}
     now = clock.now()
-    job = Job(
-        name=request.name,
-        owner=owner,
-        project=project,
-        cluster=cluster,
-        job_class=job_class,
-        replicas=request.replicas,
-        gpus_per_replica=request.gpus_per_replica,
-        one_per_node=request.one_per_node,
-        min_runtime_s=min_runtime_s,
-        priority=request.priority,
-        resumable=resumable,
-        retries=retries if resumable or request.retries else 0,
-        cpu_millis=request.cpu_millis,
-        memory_mib=request.memory_mib,
-        labels=dict(request.labels),
-        tolerations=list(request.tolerations),
-        image=request.image,
-        command=list(request.command),
-        mounts=list(request.mounts),
-        submitted_at=now,
-        queued_at=now,
-    )
-    job.environment = request.environment
+    job = Job(owner=owner, project=project, cluster=cluster, submitted_at=now, queued_at=now, **stored)
     arrays.check(job, request.copies, request.sweep)
     if request.text_length > MAX_TEXT_LENGTH:
         raise Refusal(f"All the texts of a job have at most {MAX_TEXT_LENGTH:,} characters together.")
     if request.node_choice_length > MAX_NODE_CHOICE_LENGTH:
         raise Refusal(f"Labels and tolerations have at most {MAX_NODE_CHOICE_LENGTH:,} characters together.")
     return job
+
+
+def _check_numbers(request: JobRequest) -> None:
+    for name, declared in FIELDS.items():
+        if declared.limits and (value := getattr(request, name)) is not None:
+            least, most = declared.limits
+            if not least <= value <= most:
+                words = _UNITS.get(declared.kind, declared.label)
+                raise Refusal(f"{words} must lie between {least:,} and {most:,}.", field=name)

@@ -8,10 +8,12 @@ from budgets.access import Access
 from portal.api.auth.authentication import actor
 from portal.api.common.fields import MAX_ID, AccountField, Input, Output, mapping_field, texts_field
 from scheduling.engine.prospects import Entry
-from scheduling.jobs import actions, arrays, environments, lookup, permissions, remedies, submission
-from scheduling.jobs.spec import PRESETS
+from scheduling.jobs import actions, environments, lookup, permissions, remedies, submission
+from scheduling.jobs.fields import EDITABLE, FIELDS, PRIVATE, SHORTHANDS, STORED, JobField, ValueKind, names_with
 from scheduling.jobs.timeline import Story
 from scheduling.models import Attempt, Decision, Job, JobNote
+
+_UNITS = {ValueKind.DURATION: ", in seconds", ValueKind.CPUS: ", in thousandths", ValueKind.MEMORY: ", in MiB"}
 
 
 def job_ids_field(**options: Any) -> serializers.ListField:
@@ -19,45 +21,33 @@ def job_ids_field(**options: Any) -> serializers.ListField:
     return serializers.ListField(child=number, min_length=1, max_length=lookup.MAX_AT_ONCE, **options)
 
 
+def _request_field(declared: JobField) -> "serializers.Field[Any, Any, Any, Any]":
+    field: serializers.Field[Any, Any, Any, Any]
+    match declared.kind:
+        case ValueKind.TEXT:
+            field = serializers.CharField(allow_blank=True, max_length=declared.max_length)
+        case ValueKind.CHOICE:
+            field = serializers.ChoiceField(list(declared.choices))
+        case ValueKind.NUMBER | ValueKind.DURATION | ValueKind.CPUS | ValueKind.MEMORY:
+            field = serializers.IntegerField()
+        case ValueKind.JOB_ID:
+            field = serializers.IntegerField(min_value=1, max_value=MAX_ID)
+        case ValueKind.SWITCH:
+            field = serializers.BooleanField()
+        case ValueKind.NAMES | ValueKind.LINES | ValueKind.COMMAND:
+            field = texts_field(most=declared.max_items, length=declared.max_length)
+        case ValueKind.PAIRS:
+            field = mapping_field()
+        case ValueKind.SWEEP:
+            field = serializers.DictField(child=texts_field(most=declared.max_items, length=declared.max_length))
+    help_texts = f"{declared.label}{_UNITS.get(declared.kind, '')}.", declared.help
+    field.required, field.help_text = False, " ".join(filter(None, help_texts))
+    return field
+
+
 class JobRequestSerializer(Input):
-    project = serializers.CharField(max_length=500, required=False, help_text="Needed by a member of several.")
-    preset = serializers.ChoiceField(list(PRESETS), required=False)
-    like = serializers.IntegerField(
-        required=False, min_value=1, max_value=MAX_ID, help_text="An old job, which gives all that is left out."
-    )
-    replaces = serializers.IntegerField(
-        required=False,
-        min_value=1,
-        max_value=MAX_ID,
-        help_text="A waiting job of yours, which this cancels. Without like, it gives all that is left out.",
-    )
-    clusters = texts_field(most=20, length=40)
-    name = serializers.CharField(required=False, allow_blank=True, max_length=200)
-    job_class = serializers.ChoiceField(Job.Class.values, required=False)
-    replicas = serializers.IntegerField(required=False)
-    gpus_per_replica = serializers.IntegerField(required=False)
-    min_runtime_s = serializers.IntegerField(required=False, max_value=2**31 - 1, help_text="0 is the free class.")
-    priority = serializers.IntegerField(required=False, help_text="Higher goes first, inside the project only.")
-    resumable = serializers.BooleanField(required=False)
-    one_per_node = serializers.BooleanField(required=False, help_text="No two replicas share a node.")
-    retries = serializers.IntegerField(required=False)
-    cpu_millis = serializers.IntegerField(required=False, help_text="For each replica, like the memory.")
-    memory_mib = serializers.IntegerField(required=False)
-    labels = mapping_field()
-    tolerations = texts_field(most=100, length=400)
-    image = serializers.CharField(required=False, allow_blank=True, max_length=500)
-    command = texts_field(most=10_000, length=100_000)
-    environment = mapping_field()
-    mounts = texts_field(most=100, length=4096)
-    copies = serializers.IntegerField(
-        required=False, help_text=f"An array. Each job finds its index in {arrays.INDEX}."
-    )
-    sweep = serializers.DictField(
-        child=texts_field(most=arrays.MAX_JOBS, length=arrays.MAX_VALUE_LENGTH),
-        required=False,
-        help_text="An array, with a job for each combination of these variables. {NAME} in the command is filled in.",
-    )
-    held = serializers.BooleanField(required=False)
+    def get_fields(self) -> dict[str, Any]:
+        return {name: _request_field(declared) for name, declared in (FIELDS | SHORTHANDS).items()}
 
 
 class JobBatchSerializer(Input):
@@ -200,8 +190,6 @@ class JobEventSerializer(Output):
 class JobDetailSerializer(JobSerializer):
     """Outside the job's project, what it runs and what it prints are left out."""
 
-    PRIVATE = ("image", "command", "environment", "mounts")
-
     clusters = serializers.ListField(source="clusters.all", child=serializers.CharField())
     environment = serializers.SerializerMethodField(
         help_text=f"To all but its owner, each value is {environments.HIDDEN}."
@@ -216,8 +204,7 @@ class JobDetailSerializer(JobSerializer):
     class Meta(JobSerializer.Meta):
         fields = [
             *JobSerializer.Meta.fields,
-            *("clusters", "resumable", "one_per_node", "retries", "cpu_millis", "memory_mib", "labels", "tolerations"),
-            *("image", "command", "environment", "mounts"),
+            *sorted({"clusters", *names_with(STORED)} - set(JobSerializer.Meta.fields)),
             *("cost_gpu_seconds", "standings", "why", "timeline", "attempts", "notes"),
         ]
 
@@ -230,7 +217,7 @@ class JobDetailSerializer(JobSerializer):
         environments.hide_in_output(instance, story.attempts, actor(self.context["request"]))
         data = super().to_representation(instance)
         if not sees_details:
-            for field in self.PRIVATE:
+            for field in names_with(PRIVATE):
                 del data[field]
             for attempt in data["attempts"]:
                 attempt.update(message="", log="", connect="")
@@ -251,9 +238,10 @@ class UpgradeSerializer(Input):
 
 
 class JobChangeSerializer(Input):
-    priority = serializers.IntegerField(required=False)
-    min_runtime_s = serializers.IntegerField(required=False, help_text="Only shorter, and only while it waits.")
-    clusters = texts_field(most=20, length=40)
+    """The minimum runtime can only be shortened and clusters only added, and both only while the job waits."""
+
+    def get_fields(self) -> dict[str, Any]:
+        return {name: _request_field(FIELDS[name]) for name in names_with(EDITABLE)}
 
 
 class BulkSerializer(Input):

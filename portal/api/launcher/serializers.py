@@ -20,6 +20,7 @@ from portal.api.common.fields import (
 from portal.auth import attempt_tokens
 from scheduling.clusters.inventory import MAX_NODES
 from scheduling.jobs import environments
+from scheduling.jobs.fields import LAUNCHER, names_with
 from scheduling.launcher.account_mappings import Payers
 from scheduling.models import Decision, Job, OutsideUse, Scope
 
@@ -197,11 +198,7 @@ class WorkSerializer(serializers.ModelSerializer[Job]):
 
     class Meta:
         model = Job
-        fields = [
-            *("id", "name", "owner", "project", "job_class", "replicas", "gpus_per_replica", "min_runtime_s"),
-            *("cpu_millis", "memory_mib", "resumable", "image", "command", "environment", "mounts"),
-            *("key", "labels", "tolerations", "scopes"),
-        ]
+        fields = ["id", "key", "owner", "project", "scopes", *names_with(LAUNCHER)]
 
     def get_environment(self, job: Job) -> dict[str, str]:
         return environments.for_launcher(self.context["decision"])

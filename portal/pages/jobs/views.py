@@ -1,21 +1,20 @@
-"""One job's story, and what its owner can do to it."""
+"""A job's page, and the views that cancel, hold, release, change, renew and upgrade it."""
 
 from collections.abc import Callable
 from urllib.parse import urlencode
 
-from django import forms
 from django.contrib import messages
 from django.db import transaction
-from django.http import HttpRequest, HttpResponse, QueryDict
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
 from budgets.access import Access
 from governance.refunds import may_refund
-from portal.pages.common.forms import Form, ask, duration_field, typed_duration
+from portal.pages.common.forms import ask, typed_duration
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page, page
-from portal.pages.common.shown import EditForm
+from portal.pages.jobs.forms import ChangeForm, ProtectionForm
 from portal.pages.jobs.submission import address_to_replace
 from portal.pages.jobs.timeline import lifeline
 from scheduling.clusters.contracts import Contracts
@@ -25,30 +24,6 @@ from scheduling.jobs.timeline import Story
 from scheduling.models import Cluster, Job
 
 SHOWN_EVENTS, MOST_EVENTS = 12, 500
-
-
-class ProtectionForm(Form):
-    renamed = {"min_runtime_s": "protection_s"}
-
-    protection_s = duration_field(label="Protect it for", help_text="Such as 90m or 4h, counted from now.")
-
-
-class ChangeForm(EditForm):
-    renamed = {"cluster": "clusters"}
-
-    priority = forms.IntegerField(
-        help_text="Higher goes first in its project, and can displace that project’s own work."
-    )
-    min_runtime_s = duration_field(label="Minimum runtime", help_text="It can be shortened, and keeps its place.")
-    clusters = forms.MultipleChoiceField(
-        label="Also let it start on", widget=forms.CheckboxSelectMultiple, required=False
-    )
-
-    def suggest(self, advised: QueryDict) -> None:
-        """Fill in what a piece of advice proposes. It counts as an edit of the values that the form carries."""
-        stored = self.shown_values
-        self.initial = {name: advised.get(name, value) for name, value in stored.items()}
-        self.initial["clusters"] = advised.getlist("clusters")
 
 
 @page
@@ -106,8 +81,8 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 
 
 @action
-def steer(request: HttpRequest, access: Access, pk: int, how: actions.Action) -> HttpResponse:
-    actions.act_on_one(actor=access.user, action=how, job=get_object_or_404(Job, pk=pk))
+def hold_or_release(request: HttpRequest, access: Access, pk: int, which: actions.Action) -> HttpResponse:
+    actions.act_on_one(actor=access.user, action=which, job=get_object_or_404(Job, pk=pk))
     return redirect("job", pk)
 
 

@@ -91,7 +91,7 @@ VALUES = st.recursive(
 )
 
 
-@given(st.sampled_from(list(job_file._KEYS)), VALUES)
+@given(st.sampled_from(list(job_file.KEYS)), VALUES)
 def test_any_value_is_read_or_refused_by_the_name_of_its_key(key, value):
     try:
         said = len(job_file.request_from({key: value}))

@@ -1,0 +1,204 @@
+"""The one declaration of what a job is submitted with. It does not import Django, because the command line reads it.
+
+These follow from it: the stored job, "submit like this", the form, the API's request and answer, the job file, and what
+the cycle and the launcher read. `tests/scheduling/jobs/test_fields.py` holds the rest to it: the model, the flags,
+the client's types, the launcher's protocol and the ways to change a job.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, Flag, auto
+from typing import Annotated, get_type_hints
+
+MAX_PRIORITY = 1000
+MAX_ARRAY_JOBS = 1000
+MAX_SWEPT_LENGTH = 1000
+DEFAULT_RETRIES = 2
+CLASSES = ("batch", "debug", "session", "free")
+PRESETS = {"debug": "debug", "session": "session", "training": "batch", "free": "free"}
+"""The class of job that each preset stands for."""
+
+
+class ValueKind(Enum):
+    """How a value is typed, parsed and sent."""
+
+    TEXT = auto()
+    CHOICE = auto()
+    NUMBER = auto()
+    JOB_ID = auto()
+    SWITCH = auto()
+    DURATION = auto()
+    CPUS = auto()
+    MEMORY = auto()
+    NAMES = auto()
+    LINES = auto()
+    PAIRS = auto()
+    COMMAND = auto()
+    SWEEP = auto()
+
+
+class Trait(Flag):
+    STORED = auto()
+    """`Job` has an attribute of this name, which takes the value."""
+    ENGINE = auto()
+    """The scheduler reads it, from the attribute of the same name in `engine.Job`."""
+    LAUNCHER = auto()
+    """The launcher gets it, in the attribute of the same name in `launchers.protocol.Work`."""
+    PRIVATE = auto()
+    """It is shown only to the job's project."""
+    EDITABLE = auto()
+    """`scheduling.jobs.edits.change` can change it after submission."""
+
+
+STORED, ENGINE, LAUNCHER, PRIVATE, EDITABLE = Trait
+_SCHEDULED = STORED | ENGINE | LAUNCHER
+_PAYLOAD = STORED | LAUNCHER | PRIVATE
+
+
+@dataclass(frozen=True)
+class JobField:
+    kind: ValueKind
+    flag: str
+    """Its name as a flag of `tranche submit`, and as a key of a job file."""
+    label: str
+    help: str = ""
+    traits: Trait = Trait(0)  # noqa: RUF009
+    limits: tuple[int, int] | None = None
+    """The least and the greatest number."""
+    max_length: int = 0
+    """Of a text, or of each text in a list."""
+    max_items: int = 0
+    choices: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class JobFields:
+    project: Annotated[
+        str, JobField(ValueKind.TEXT, "project", "Project", "Needed by a member of several.", max_length=500)
+    ] = ""
+    """If it is empty, a debug job or a session goes to the project of its owner's latest job."""
+    clusters: Annotated[
+        Sequence[str],
+        JobField(
+            ValueKind.NAMES,
+            "cluster",
+            "Clusters",
+            "It runs on whichever has room first.",
+            EDITABLE,
+            max_items=20,
+            max_length=40,
+        ),
+    ] = ()
+    """In order of preference. It may be empty while the lab has only one, and for a debug job or a session."""
+    name: Annotated[str, JobField(ValueKind.TEXT, "name", "Name", "", STORED | LAUNCHER, max_length=200)] = ""
+    job_class: Annotated[str, JobField(ValueKind.CHOICE, "class", "Class", "", _SCHEDULED, choices=CLASSES)] = ""
+    """If it is empty: free for a minimum runtime of 0, otherwise batch."""
+    replicas: Annotated[
+        int, JobField(ValueKind.NUMBER, "replicas", "Replicas", "They start all or none.", _SCHEDULED, (1, 4096))
+    ] = 1
+    gpus_per_replica: Annotated[
+        int, JobField(ValueKind.NUMBER, "gpus", "GPUs per replica", "", _SCHEDULED, (1, 2**15))
+    ] = 1
+    min_runtime_s: Annotated[
+        int | None,
+        JobField(
+            ValueKind.DURATION, "min-runtime", "Minimum runtime", "Default: the contract’s.", _SCHEDULED | EDITABLE
+        ),
+    ] = None
+    image: Annotated[str, JobField(ValueKind.TEXT, "image", "Image", "", _PAYLOAD, max_length=500)] = ""
+    command: Annotated[
+        Sequence[str],
+        JobField(
+            ValueKind.COMMAND,
+            "command",
+            "Command",
+            "A debug job or a session needs none.",
+            _PAYLOAD,
+            max_items=10_000,
+            max_length=100_000,
+        ),
+    ] = ()
+    priority: Annotated[
+        int,
+        JobField(
+            ValueKind.NUMBER,
+            "priority",
+            "Priority",
+            "Higher goes first, inside the project only.",
+            STORED | ENGINE | EDITABLE,
+            (-MAX_PRIORITY, MAX_PRIORITY),
+        ),
+    ] = 0
+    retries: Annotated[
+        int | None, JobField(ValueKind.NUMBER, "retries", "Retries", "After its own failure.", STORED, (0, 10))
+    ] = None
+    cpu_millis: Annotated[int, JobField(ValueKind.CPUS, "cpus", "CPUs per replica", "", _SCHEDULED, (0, 10**9))] = 0
+    memory_mib: Annotated[
+        int, JobField(ValueKind.MEMORY, "memory", "Memory per replica", "", _SCHEDULED, (0, 10**9))
+    ] = 0
+    resumable: Annotated[
+        bool, JobField(ValueKind.SWITCH, "resumable", "Queue it again after a preemption", "", _SCHEDULED)
+    ] = True
+    one_per_node: Annotated[
+        bool, JobField(ValueKind.SWITCH, "one-per-node", "No two replicas share a node", "", STORED | ENGINE)
+    ] = False
+    held: Annotated[bool, JobField(ValueKind.SWITCH, "hold", "Hold it until I release it")] = False
+    environment: Annotated[Mapping[str, str], JobField(ValueKind.PAIRS, "env", "Environment", "", _PAYLOAD)] = field(
+        default_factory=dict
+    )
+    mounts: Annotated[
+        Sequence[str], JobField(ValueKind.LINES, "mount", "Mounts", "", _PAYLOAD, max_items=100, max_length=4096)
+    ] = ()
+    labels: Annotated[
+        Mapping[str, str],
+        JobField(ValueKind.PAIRS, "label", "Labels", "What its nodes must be labelled with.", _SCHEDULED),
+    ] = field(default_factory=dict)
+    tolerations: Annotated[
+        Sequence[str],
+        JobField(
+            ValueKind.LINES,
+            "tolerate",
+            "Tolerations",
+            "The taints that its nodes may have.",
+            _SCHEDULED,
+            max_items=100,
+            max_length=400,
+        ),
+    ] = ()
+    sweep: Annotated[
+        Mapping[str, Sequence[str]],
+        JobField(
+            ValueKind.SWEEP,
+            "sweep",
+            "Sweep",
+            "An array, with a job for each combination of values. {NAME} is filled in in the command.",
+            max_items=MAX_ARRAY_JOBS,
+            max_length=MAX_SWEPT_LENGTH,
+        ),
+    ] = field(default_factory=dict)
+    copies: Annotated[
+        int, JobField(ValueKind.NUMBER, "copies", "Copies", "Of each combination. {index} is filled in too.")
+    ] = 1
+    replaces: Annotated[
+        int | None,
+        JobField(
+            ValueKind.JOB_ID,
+            "replace",
+            "Replaces",
+            "A waiting job of yours, which this cancels. Without like, it gives all that is left out.",
+        ),
+    ] = None
+
+
+FIELDS: dict[str, JobField] = {
+    name: hint.__metadata__[0] for name, hint in get_type_hints(JobFields, include_extras=True).items()
+}
+SHORTHANDS = {
+    "preset": JobField(ValueKind.CHOICE, "preset", "Preset", choices=list(PRESETS)),
+    "like": JobField(ValueKind.JOB_ID, "like", "Like", "An old job, which gives all that is left out."),
+}
+"""Each stands for values of other fields. The API, the flags and the job file take them."""
+
+
+def names_with(trait: Trait) -> list[str]:
+    return [name for name, each in FIELDS.items() if trait in each.traits]
