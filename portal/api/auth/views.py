@@ -5,9 +5,9 @@ from rest_framework import mixins, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from portal.api.auth.authentication import actor
+from portal.api.auth.authentication import actor, token_of
 from portal.api.auth.serializers import GroupMappingSerializer, NewGroupMappingSerializer
-from portal.auth import groups
+from portal.auth import groups, lasting_access
 from portal.models import GroupMapping
 
 
@@ -19,7 +19,9 @@ class GroupMappingViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[GroupMa
     @extend_schema(request=NewGroupMappingSerializer, responses={201: GroupMappingSerializer})
     def create(self, request: Request) -> Response:
         """For administrators. Repeating it adds nothing."""
-        mapping = groups.map_group(actor=actor(request), **NewGroupMappingSerializer.read(request))
+        terms = NewGroupMappingSerializer.read(request)
+        lasting_access.check_grant(token_of(request), to_administrator=terms["grant"] == groups.Grant.ADMINISTRATOR)
+        mapping = groups.map_group(actor=actor(request), **terms)
         return Response(GroupMappingSerializer(mapping).data, status=201)
 
     def destroy(self, request: Request, pk: str) -> Response:

@@ -18,7 +18,7 @@ from portal.api.people.serializers import (
     UserChangeSerializer,
     UserSerializer,
 )
-from portal.auth import invitations, offboarding
+from portal.auth import invitations, lasting_access, offboarding
 from portal.pages.common.navigation import public_url
 
 
@@ -41,14 +41,17 @@ class UserViewSet(viewsets.ReadOnlyModelViewSet[User]):
     @extend_schema(request=NewUserSerializer, responses={201: UserSerializer})
     def create(self, request: Request) -> Response:
         """For administrators."""
-        user = people.create_user(actor=actor(request), **NewUserSerializer.read(request))
+        details = NewUserSerializer.read(request)
+        lasting_access.check_person(token_of(request), User(), details)
+        user = people.create_user(actor=actor(request), **details)
         return Response(UserSerializer(user).data, status=201)
 
     @extend_schema(request=UserChangeSerializer)
     def partial_update(self, request: Request, username: str) -> Response:
         """For administrators."""
-        changes = UserChangeSerializer.read(request)
-        user = offboarding.change_person(actor=actor(request), user=self.get_object(), **changes)
+        changes, user = UserChangeSerializer.read(request), self.get_object()
+        lasting_access.check_person(token_of(request), user, changes)
+        user = offboarding.change_person(actor=actor(request), user=user, **changes)
         return Response(UserSerializer(user).data)
 
     @extend_schema(request=DepartureSerializer)
@@ -62,7 +65,7 @@ class UserViewSet(viewsets.ReadOnlyModelViewSet[User]):
     @action(detail=True, methods=["post"])
     def invite(self, request: Request, username: str) -> Response:
         """For administrators: a link with which the person chooses a password. It replaces any earlier link."""
-        made, path = invitations.invite(actor=actor(request), user=self.get_object(), parent=token_of(request))
+        made, path = invitations.invite(actor=actor(request), user=self._to_let_in(), parent=token_of(request))
         link = public_url(request._request) + path
         return Response(InvitationSerializer({"link": link, "expires_at": made.expires_at}).data, status=201)
 
@@ -70,4 +73,9 @@ class UserViewSet(viewsets.ReadOnlyModelViewSet[User]):
     @action(detail=True, methods=["post"])
     def reactivate(self, request: Request, username: str) -> Response:
         """For administrators."""
-        return Response(UserSerializer(offboarding.reactivate(actor=actor(request), user=self.get_object())).data)
+        return Response(UserSerializer(offboarding.reactivate(actor=actor(request), user=self._to_let_in())).data)
+
+    def _to_let_in(self) -> User:
+        user = self.get_object()
+        lasting_access.check_grant(token_of(self.request), to_administrator=user.is_superuser)
+        return user

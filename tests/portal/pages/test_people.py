@@ -1,9 +1,11 @@
 """Adding people, and their first way in."""
 
 import re
+from datetime import timedelta
 from functools import partial
 
 import pytest
+from django.db.models import F
 from django.test import Client
 
 from budgets import people
@@ -61,6 +63,7 @@ def test_a_person_who_is_added_without_a_password_chooses_one_by_a_link_that_wor
 )
 def test_what_ends_an_invitation(lab, client, then):
     admin = Api(tokens.issue_token(actor=lab.admin, name="t", days=1)[1])
+    Token.objects.update(created_at=F("created_at") - timedelta(days=89))
     link = admin.ok("POST", "users/outsider/invite")["link"]
     assert client.get(link).status_code == 200
     then(lab)
