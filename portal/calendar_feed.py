@@ -7,12 +7,14 @@ import icalendar
 from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
 from django.core import signing
+from django.db import transaction
+from django.db.models import F
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.views.decorators.http import require_safe
 
-from budgets import clock
+from budgets import audit, clock
 from budgets.models import User
 from scheduling.clusters.window_descriptions import purpose
 from scheduling.clusters.window_occurrences import windows_during
@@ -22,18 +24,26 @@ PAST, AHEAD = timedelta(days=14), timedelta(days=183)
 
 
 def path_for(user: User, cluster: Cluster) -> str:
-    """It shows nothing but windows, and works until the person is deactivated."""
-    return reverse("calendar-feed", args=[cluster.name, _signer().sign(f"{user.pk}-{user.departures}")])
+    """It shows nothing but windows, and works until the person replaces their links or is deactivated."""
+    return reverse("calendar-feed", args=[cluster.name, _signer().sign(_identity(user))])
+
+
+@transaction.atomic
+def replace_links(*, actor: User) -> None:
+    """End the actor's links to the calendars of all clusters. `path_for` then gives new ones."""
+    User.objects.filter(pk=actor.pk).update(calendar_resets=F("calendar_resets") + 1)
+    audit.record(actor, "user.change", actor.username, after={"calendar_links": "replaced"})
 
 
 @login_not_required
 @require_safe
 def feed(request: HttpRequest, name: str, key: str) -> HttpResponse:
     try:
-        user_id, departures = _signer().unsign(key).split("-")
+        identity = _signer().unsign(key)
     except signing.BadSignature:
         raise Http404 from None
-    get_object_or_404(User, pk=user_id, departures=departures, is_active=True)
+    if identity != _identity(get_object_or_404(User, pk=identity.partition("-")[0], is_active=True)):
+        raise Http404
     calendar = _calendar(get_object_or_404(Cluster, name=name))
     return HttpResponse(calendar.to_ical(), content_type="text/calendar; charset=utf-8")
 
@@ -63,6 +73,11 @@ def _calendar(cluster: Cluster) -> icalendar.Calendar:
     for event in events.values():
         calendar.add_component(event)
     return calendar
+
+
+def _identity(user: User) -> str:
+    """Both counts only grow, so a change of either ends the links that were signed before it."""
+    return f"{user.pk}-{user.departures + user.calendar_resets}"
 
 
 def _signer() -> signing.Signer:

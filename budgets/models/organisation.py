@@ -15,6 +15,7 @@ class User(AbstractUser):
         default=list, blank=True, help_text="What they have only by single sign-on's groups."
     )
     departures = models.PositiveIntegerField(default=0, help_text="How often they have been deactivated.")
+    calendar_resets = models.PositiveIntegerField(default=0, help_text="Times their calendar links were replaced.")
 
     class Meta:
         ordering = ["username"]

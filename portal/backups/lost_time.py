@@ -63,6 +63,7 @@ class Replaced:
     """Digests of tokens."""
     departed: list[tuple[str, datetime, int]] = field(default_factory=list)
     """Usernames, with when they joined and how often they have left."""
+    calendar_resets: list[tuple[str, int]] = field(default_factory=list)
 
 
 def read_replaced() -> Replaced:
@@ -72,6 +73,7 @@ def read_replaced() -> Replaced:
         found.revoked = list(Token.objects.exclude(revoked_at=None).values_list("digest", flat=True))
         found.departed = list(User.objects.filter(is_active=False).values_list("username", "date_joined", "departures"))
         found.last_epoch = Cluster.objects.aggregate(last=Max("epoch", default=0))["last"]
+        found.calendar_resets = list(User.objects.exclude(calendar_resets=0).values_list("username", "calendar_resets"))
     for table in (Table(apps.get_model(label)) for label in RATES):
         with suppress(DatabaseError):
             found.last_ids[table.name] = table.last_id()
@@ -95,6 +97,8 @@ def keep_revocations(replaced: Replaced) -> list[User]:
     """Returns those who are deactivated again. Their jobs go on, because they may have been handed over."""
     revoked = set(replaced.revoked)
     tokens.revoke(None, [each for each in Token.objects.filter(revoked_at=None) if each.digest in revoked], WHY)
+    for username, count in replaced.calendar_resets:
+        User.objects.filter(username=username, calendar_resets__lt=count).update(calendar_resets=count)
     departures = {(username, joined): count for username, joined, count in replaced.departed}
     active = list(User.objects.filter(is_active=True))
     departed = [user for user in active if (user.username, user.date_joined) in departures]

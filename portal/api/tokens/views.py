@@ -10,6 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from budgets.access import Access
+from portal import calendar_feed
 from portal.api.auth.authentication import actor, token_of
 from portal.api.tokens.serializers import IssuedTokenSerializer, NewTokenSerializer, TokenSerializer
 from portal.auth import tokens
@@ -43,4 +44,10 @@ class TokenViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Token]):
         """Revoke the token that this call carries, and those that were made with it."""
         if token := token_of(request):
             tokens.revoke_token(actor=actor(request), token=token)
+        return Response(status=204)
+
+    @action(detail=False, methods=["delete"])
+    def calendars(self, request: Request) -> Response:
+        """Revoke your links to clusters' calendars. Each cluster's `calendar` then gives a new `feed_path`."""
+        calendar_feed.replace_links(actor=actor(request))
         return Response(status=204)

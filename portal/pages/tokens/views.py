@@ -9,6 +9,7 @@ from django.template.response import TemplateResponse
 
 from budgets.access import Access
 from budgets.errors import Refusal
+from portal import calendar_feed
 from portal.auth import tokens
 from portal.auth.token_secrets import HINT_LENGTH, login_code
 from portal.models import Token
@@ -48,6 +49,13 @@ def revoke(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     others = ", ".join(f"“{each.name}”" for each in tokens.revoke_token(actor=access.user, token=token))
     messages.success(request, f"Revoked the token “{token.name}”{others and f', and those made with it: {others}'}.")
     return redirect("launcher", token.cluster.name) if token.cluster else redirect("tokens")
+
+
+@action
+def replace_calendar_links(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+    calendar_feed.replace_links(actor=access.user)
+    messages.success(request, "Your old calendar addresses have stopped working. Subscribe again with the new ones.")
+    return redirect("calendar", name)
 
 
 def token_panel(request: HttpRequest, access: Access, cluster: Cluster | None, command: str) -> dict[str, Any]:

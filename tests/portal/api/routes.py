@@ -69,6 +69,7 @@ def calls(lab):
         "POST jobs/{id}/checkpoint": (MEMBERS, f"jobs/{job.pk}/checkpoint", None),
         "POST attempt/checkpoint": (set(), "attempt/checkpoint", None),
         "GET search": (EVERYONE, "search", {"q": "n"}),
+        "DELETE tokens/calendars": (EVERYONE, "tokens/calendars", None),
         "DELETE tokens/current": (EVERYONE, "tokens/current", None),
         "GET jobs/{id}": (EVERYONE, f"jobs/{job.pk}", None),
         "GET jobs/{id}/array": (EVERYONE, f"jobs/{lab.submit(copies=2, held=True).pk}/array", None),

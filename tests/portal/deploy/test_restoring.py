@@ -14,7 +14,7 @@ from django.contrib.sessions.models import Session
 from django.utils import timezone
 
 from budgets.models import User
-from portal import search
+from portal import calendar_feed, search
 from portal.auth import invitations, offboarding, tokens
 from portal.backups import lost_time
 from portal.backups.backup import save
@@ -139,9 +139,11 @@ def test_who_lost_their_access_after_the_backup_does_not_get_it_back(lab):
     tokens.issue_token(actor=lab.operator, name="c", cluster=lab.cluster)
     tokens.revoke_token(actor=lab.leader, token=revoked)
     offboarding.deactivate(actor=lab.admin, user=lab.operator)
+    calendar_feed.replace_links(actor=lab.leader)
     replaced = lost_time.read_replaced()
     Token.objects.update(revoked_at=None)
-    User.objects.update(is_active=True)
+    User.objects.update(is_active=True, calendar_resets=0)
     assert lost_time.keep_revocations(replaced) == [lab.operator]
     assert list(Token.objects.filter(revoked_at=None)) == [kept]
     assert list(User.objects.filter(is_active=False)) == [lab.operator]
+    assert User.objects.get(calendar_resets=1) == lab.leader

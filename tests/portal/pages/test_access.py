@@ -76,6 +76,7 @@ def visits(lab):
         "reactivate": ([lab.outsider.pk], None, ADMIN),
         "password": ([], EVERYONE, EVERYONE),
         "tokens": ([], EVERYONE, EVERYONE),
+        "replace-calendar-links": (["h100"], None, EVERYONE),
         "revoke-token": ([token.pk], None, OPERATORS),
         "checklist": ([], ADMIN, None),
         "submit": ([], SUBMITTERS, SUBMITTERS),
