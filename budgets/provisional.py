@@ -4,6 +4,7 @@ They are not in the ledger before the close, so a draft still starts from nothin
 """
 
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ from django.db.models import Exists, Min, OuterRef, QuerySet
 
 from budgets import clock
 from budgets.entitlement import Span
-from budgets.models import Budget, LedgerEntry, Period, Pool
+from budgets.models import Budget, LedgerEntry, Period, Phase, Pool
 from budgets.units import DAY_S
 
 WHOLE_QUARTER_S = 88 * DAY_S
@@ -109,3 +110,15 @@ class Provisional:
     @cached_property
     def caps(self) -> dict[int, int | None]:
         return inherited_terms(self.cluster, self.period, "cap_gpus")
+
+
+def entitled_spans(cluster: Pool, start: datetime, end: datetime) -> list[tuple[int, Span]]:
+    """Each project's phases that touch this time, with the provisional budgets that the ledger does not have."""
+    phases = Phase.objects.filter(
+        budget__cluster=cluster, ends_s__gt=clock.epoch_s(start), starts_s__lt=clock.epoch_s(end)
+    )
+    spans = [(pk, Span(*span)) for pk, *span in phases.values_list("budget__account", *Span._fields)]
+    for period in Period.objects.filter(ends_at__gt=start, starts_at__lt=end, closed_at=None):
+        if provisional := Provisional.of(cluster, period):
+            spans += [(pk, provisional.span(held)) for pk, held in provisional.gpu_seconds.items()]
+    return spans

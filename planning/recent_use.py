@@ -8,7 +8,7 @@ from django.db.models import Max, Min, Sum
 
 from budgets import clock
 from budgets.entitlement import passed
-from budgets.models import Phase
+from budgets.provisional import entitled_spans
 from budgets.units import HOUR_S
 from scheduling import bulk
 from scheduling.accounting.rollups import day_of
@@ -50,8 +50,7 @@ def evidence_of(cluster: Cluster, over_s: int) -> Evidence | None:
     since = max(hours["first"], day_of(until - LOOKS_BACK))
     since_s, until_s = clock.epoch_s(since), clock.epoch_s(until)
     entitled = Counter[int]()
-    phases = Phase.objects.filter(budget__cluster=cluster, ends_s__gt=since_s, starts_s__lt=until_s)
-    for project, starts_s, ends_s, held in phases.values_list("budget__account", "starts_s", "ends_s", "gpu_seconds"):
+    for project, (starts_s, ends_s, held, _) in entitled_spans(cluster, since, until):
         entitled[project] += passed(starts_s, ends_s, held, until_s) - passed(starts_s, ends_s, held, since_s)
     days = DailyUsage.objects.filter(cluster=cluster, starts_at__gte=day_of(since))
     usage = {row[0]: row[1:] for row in days.values_list("project").annotate(*map(Sum, FIGURES[:3]))}

@@ -20,7 +20,7 @@ from scheduling.clusters import inventory
 from scheduling.cycle.run import run_cycle
 from scheduling.jobs import submission
 from scheduling.launcher import events, leases
-from scheduling.models import Window
+from scheduling.models import Cluster, Window
 
 HOUR = 3600
 START = datetime(2027, 1, 1, tzinfo=UTC)
@@ -37,6 +37,7 @@ class Lab:
 
     def __init__(self, traveller):
         self.traveller = traveller
+        self.launcher_answers_while_waiting = False
         self.admin = _user("admin", is_superuser=True)
         self.root = accounts.found_lab(founder=self.admin, name="Test Lab")
         self.language = self.account(self.root, "language", is_project=False)
@@ -75,7 +76,8 @@ class Lab:
         return plan
 
     def open_window(self, from_h, until_h, actor=None, replacing=None, **details):
-        """From and until so many hours after the start."""
+        """From and until so many hours after the start. An exclusive one is charged only while the launcher answers."""
+        self.launcher_answers_while_waiting |= details.get("kind") == "exclusive"
         plan = self.publish(self.window_edit(from_h, until_h, replacing, **details), actor=actor)
         return plan.changes.get().window
 
@@ -117,6 +119,8 @@ class Lab:
 
     def wait(self, **duration):
         self.traveller.shift(timedelta(**duration))
+        if self.launcher_answers_while_waiting:
+            Cluster.objects.filter(pk=self.cluster.pk).update(heard_at=clock.now())
 
     def cycle(self, cluster=None):
         """A heartbeat, then one cycle. Returns its decisions."""

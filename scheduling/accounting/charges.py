@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +12,8 @@ from budgets import clock, ledger
 from budgets.models import LedgerEntry
 from budgets.periods import Calendar
 from budgets.reversals import Paid
+from scheduling.accounting.refunds import refundable_s
+from scheduling.clusters.contracts import Contracts
 from scheduling.models import Attempt, Cluster
 
 CORRECTED = "Settled by a late report."
@@ -21,7 +23,7 @@ class Bill:
     """Collects a cluster's charges and posts them together. The caller holds its lock, and saves the attempts."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self.books = ledger.Books(cluster)
+        self._cluster, self.books = cluster, ledger.Books(cluster)
         self.calendar = Calendar()
         self.entries: list[LedgerEntry] = []
         self._given_back: list[tuple[Attempt, int, LedgerEntry.Kind, str]] = []
@@ -37,12 +39,11 @@ class Bill:
             self.entries += self._charges(attempt, clock.epoch_s(attempt.charged_until), clock.epoch_s(until))
         attempt.charged_until = until
 
-    def refund(self, attempt: Attempt, start: datetime, end: datetime) -> None:
-        """The last part of the charged span, which ends at `end`."""
-        cause = "an emergency stop" if attempt.outcome == Attempt.Outcome.EMERGENCY else "a node's fault"
-        seconds = clock.seconds_between(start, end)
-        self._given_back.append((attempt, seconds, LedgerEntry.Kind.REFUND, f"Work lost to {cause}."))
-        attempt.refunded_from = start
+    def refund_lost_work(self, attempt: Attempt, ended_at: datetime) -> None:
+        if seconds := refundable_s(attempt, ended_at, Contracts(self._cluster)):
+            cause = "an emergency stop" if attempt.outcome == Attempt.Outcome.EMERGENCY else "a node's fault"
+            self._given_back.append((attempt, seconds, LedgerEntry.Kind.REFUND, f"Work lost to {cause}."))
+            attempt.refunded_from = ended_at - timedelta(seconds=seconds)
 
     def post(self) -> None:
         ledger.post(self.entries)

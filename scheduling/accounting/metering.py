@@ -16,9 +16,9 @@ from django.db.models.functions import Greatest
 
 from budgets import clock
 from budgets.entitlement import passed
-from budgets.models import Period, Phase
+from budgets.models import Period
 from budgets.periods import Calendar, Slot
-from budgets.provisional import Provisional
+from budgets.provisional import entitled_spans
 from budgets.term_history import TermHistory
 from budgets.units import HOUR_S
 from scheduling import bulk
@@ -188,12 +188,7 @@ class _Span:
         """Entitlements, shrunk in proportion in any hour when the cluster could not have met them all."""
         entitled: BySlot = defaultdict(Counter)
         start_s, end_s = clock.epoch_s(self.start), clock.epoch_s(self.end)
-        phases = Phase.objects.filter(budget__cluster=self.cluster, ends_s__gt=start_s, starts_s__lt=end_s)
-        spans = list(phases.values_list("budget__account", "starts_s", "ends_s", "gpu_seconds"))
-        for period in self._open_periods:
-            if provisional := Provisional.of(self.cluster, period):
-                spans += [(pk, *provisional.span(held)[:3]) for pk, held in provisional.gpu_seconds.items()]
-        for project_id, *span in spans:
+        for project_id, span in entitled_spans(self.cluster, self.start, self.end):
             for slot in self.calendar.slots(max(span[0], start_s), min(span[1], end_s)):
                 before, after = (passed(span[0], span[1], span[2], at) for at in (slot.start_s, min(slot.end_s, end_s)))
                 entitled[slot][project_id] += after - before
@@ -204,9 +199,6 @@ class _Span:
         return entitled
 
     @cached_property
-    def _open_periods(self) -> list[Period]:
-        return list(Period.objects.filter(ends_at__gt=self.start, starts_at__lt=self.end, closed_at=None))
-
-    @cached_property
     def _caps(self) -> dict[int, TermHistory]:
-        return {period.pk: TermHistory(self.cluster, period, "cap_gpus") for period in self._open_periods}
+        periods = Period.objects.filter(ends_at__gt=self.start, starts_at__lt=self.end, closed_at=None)
+        return {period.pk: TermHistory(self.cluster, period, "cap_gpus") for period in periods}

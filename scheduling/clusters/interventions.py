@@ -13,6 +13,7 @@ from budgets.models import User
 from budgets.tree import Tree
 from notifications.messages import Message, tell
 from notifications.models import Topic
+from scheduling.accounting.refunds import refundable_s
 from scheduling.clusters.announcements import announce, news_of, with_personal_versions
 from scheduling.clusters.contracts import Contracts
 from scheduling.clusters.inventory import drain_nodes, find_nodes, with_reason
@@ -92,12 +93,7 @@ def damage_of(cluster: Cluster, nodes: Collection[str]) -> Damage:
     casualties = []
     for attempt in live.defer("log"):
         if not names or names.intersection(attempt.nodes):
-            lost_s = 0
-            if attempt.charged_from and attempt.outcome in _WOULD_GO_ON:
-                lost_s = clock.seconds_between(
-                    max(attempt.charged_from, attempt.checkpointed_at or attempt.charged_from), now
-                )
-                lost_s = min(max(0, lost_s), contracts.of(attempt.job.project_id).longest_protection_s)
+            lost_s = refundable_s(attempt, now, contracts) if attempt.outcome in _WOULD_GO_ON else 0
             casualties.append(Casualty(attempt, attempt.job.gpus * lost_s))
     return Damage(sorted(casualties, key=lambda each: -each.refund_gpu_seconds), cluster.is_stale)
 

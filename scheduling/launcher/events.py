@@ -1,7 +1,7 @@
 """What a launcher says has happened to attempts. A report may come twice, late or out of order."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from django.db import transaction
 
@@ -11,7 +11,6 @@ from launchers.protocol import Event, EventKind
 from scheduling.accounting import metering
 from scheduling.accounting.charges import Bill
 from scheduling.accounting.outside_use import recording
-from scheduling.clusters.contracts import Contracts
 from scheduling.cycle.triggers import nudge
 from scheduling.jobs import lifecycle, notifications
 from scheduling.launcher import feed
@@ -76,11 +75,8 @@ class AttemptRecorder:
     def end(self, attempt: Attempt, outcome: Outcome, at: datetime, *, refund: bool = False) -> None:
         lifecycle.end(attempt, outcome, at)
         self.bill.charge_until(attempt, at)
-        if (refund or outcome == Outcome.EMERGENCY) and attempt.charged_from:
-            longest = timedelta(seconds=Contracts(self.cluster).of(attempt.job.project_id).longest_protection_s)
-            since = max(attempt.charged_from, attempt.checkpointed_at or attempt.charged_from, at - longest)
-            if since < at:
-                self.bill.refund(attempt, since, at)
+        if refund or outcome == Outcome.EMERGENCY:
+            self.bill.refund_lost_work(attempt, at)
         metering.reopen_since(self.cluster, at)
         self.changed.pop(attempt.pk, None)
         attempt.save()

@@ -39,6 +39,9 @@ def report_inventory(
         feed.require_lease(cluster, epoch)
     if cluster.is_stale:
         nudge([cluster.pk])
+    if cluster.heard_at and cluster.is_stale:
+        cluster.halts.create(began_at=cluster.heard_at, ended_at=clock.now())
+        metering.reopen_since(cluster, cluster.heard_at)
     cluster.heard_at, cluster.is_observed = clock.now(), only_observes
     cluster.save(update_fields=["is_observed", "heard_at"])
     if nodes is not None:
@@ -47,9 +50,6 @@ def report_inventory(
 
 
 def _begin_lease(cluster: Cluster, launcher: str) -> None:
-    if cluster.heard_at and cluster.is_stale:
-        cluster.halts.create(began_at=cluster.heard_at, ended_at=clock.now())
-        metering.reopen_since(cluster, cluster.heard_at)
     cluster.epoch, cluster.launcher, cluster.last_lease_heard_at = cluster.epoch + 1, launcher, _last_seen_at(cluster)
     cluster.awaits_reconciling = cluster.attempts.filter(ended_at=None).exists()
     cluster.save(update_fields=["epoch", "launcher", "last_lease_heard_at", "awaits_reconciling"])

@@ -16,6 +16,7 @@ from governance.plans.starting_points import start_plan
 from governance.quarters.closing import close_quarter
 from governance.quarters.overview import quarters
 from governance.quarters.settlement import CarryOver
+from planning.recent_use import evidence_of
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.accounting.slurm.budgets import sacctmgr_input
 from scheduling.models import Cluster
@@ -166,3 +167,9 @@ def test_planned_figures_are_read_from_a_stored_ledger(lab):
     import_module("budgets.migrations.0006_planned_figures_from_the_ledger").read_planned_figures(apps, None)
     planned = Budget.objects.exclude(planned_gpu_seconds=0).values_list("account__name", "planned_gpu_seconds")
     assert dict(planned) == {"pretraining": 900 * HOUR, "evals": 1000 * HOUR, "detection": 400 * HOUR}
+
+
+def test_a_suggestion_counts_provisional_budgets_as_entitlement(lab, unplanned):
+    lab.use(lab.pretraining, 1, 3)
+    lab.pace(lab.root)
+    assert evidence_of(lab.cluster, HOUR).habits[lab.pretraining.pk].entitled == pytest.approx(2.1 * HOUR, rel=0.01)

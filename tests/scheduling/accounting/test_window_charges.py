@@ -52,14 +52,17 @@ def test_gpus_that_are_out_of_service_or_paused_are_not_charged(lab, switch, gpu
     assert paid_h(lab) == paid
 
 
-def test_the_time_until_a_new_launcher_takes_over_is_given_back(lab):
+@pytest.mark.parametrize("keeps_its_lease", [True, False])
+def test_the_time_in_which_the_launcher_is_silent_is_not_charged(lab, keeps_its_lease):
     exclusive(lab)
     lab.wait(hours=3)
-    lab.cycle()
-    lab.wait(hours=4)
-    assert paid_h(lab) == 96
-    leases.report_inventory(lab.cluster, launcher="test", epoch=None, nodes=None)
+    lab.traveller.shift(timedelta(hours=4))
     assert paid_h(lab) == 32
+    leases.report_inventory(
+        lab.cluster, launcher="test", epoch=lab.cluster.epoch if keeps_its_lease else None, nodes=None
+    )
+    lab.wait(hours=1)
+    assert paid_h(lab) == 48
 
 
 def test_gpus_that_another_project_still_holds_are_not_charged(lab):
