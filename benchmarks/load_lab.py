@@ -36,7 +36,7 @@ def found(scale: int) -> None:
 
     admin = User.objects.create(username="admin", is_superuser=True)
     paths = [f"g{programme}/p{project}" for programme in range(PROGRAMMES) for project in range(PROJECTS_EACH)]
-    tree = lab_builder.plant_tree(admin, accounts.found_lab(founder=admin, name="Lab"), paths)
+    tree = lab_builder.create_tree(admin, accounts.found_lab(founder=admin, name="Lab"), paths)
     keys: dict[str, Any] = {"admin": tokens.issue_token(actor=admin, name="load")[1], "projects": paths, "sessions": []}
     for name, count in CLUSTERS.items():
         nodes = [NodeReport(f"n{each}", 8, taints=(SPARE,) * (each < SPARE_NODES)) for each in range(count * scale)]

@@ -40,7 +40,7 @@ def scored(scenario: Scenario, schedule: Schedule) -> "Scorecard":
     end = start + timedelta(seconds=scenario.horizon_s)
     with clock.stopped_at(start):
         user = User.objects.create(username="replay", is_superuser=True)
-        tree = lab_builder.plant_tree(user, accounts.found_lab(founder=user, name="Replay"), scenario.budgets)
+        tree = lab_builder.create_tree(user, accounts.found_lab(founder=user, name="Replay"), scenario.budgets)
         nodes = [NodeReport(name, gpus) for name, gpus in scenario.nodes.items()]
         cluster = inventory.create_cluster(actor=user, name="replay", nodes=nodes)
         rates = {tree[path]: hours * 3600 / scenario.horizon_s for path, hours in scenario.budgets.items()}

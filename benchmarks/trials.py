@@ -35,7 +35,7 @@ def found_lab(nodes: dict[str, int], gpus: dict[str, float]) -> "tuple[User, Clu
 
     with clock.stopped_at(START):
         leader = User.objects.create_user("leader", is_superuser=True)
-        tree = lab_builder.plant_tree(leader, accounts.found_lab(founder=leader, name="Lab"), gpus)
+        tree = lab_builder.create_tree(leader, accounts.found_lab(founder=leader, name="Lab"), gpus)
         cluster = inventory.create_cluster(actor=None, name="h100", nodes=[NodeReport(*each) for each in nodes.items()])
         lab_builder.grant_rates(leader, cluster, {tree[path]: rate for path, rate in gpus.items()}, START, "Budgets")
     return leader, cluster, tree

@@ -2,7 +2,7 @@
 
 from formats.errors import UnreadableFile
 from formats.kubernetes.node_list import read_node_list
-from formats.recognition import USABLE, Format, Source, recognise
+from formats.recognition import USABLE, Format, RecognisedFile, recognise
 from formats.slurm.rest import read_nodes, read_sinfo_groups
 from formats.slurm.scontrol import read_scontrol
 from formats.slurm.sinfo import read_sinfo
@@ -13,7 +13,7 @@ def read_inventory(data: bytes) -> Inventory:
     return inventory_of(recognise(data))
 
 
-def inventory_of(source: Source) -> Inventory:
+def inventory_of(source: RecognisedFile) -> Inventory:
     match source.format:
         case Format.SLURM_NODES:
             roster = read_nodes(source.documents)

@@ -16,7 +16,7 @@ from formats.slurm.sinfo_table import looks_like_sinfo
 from formats.streams import HEAD_CHARS
 
 
-class Kind(StrEnum):
+class FileKind(StrEnum):
     INVENTORY = "inventory"
     GPU_METRICS = "gpu-metrics"
     ACCOUNTING = "accounting"
@@ -33,17 +33,17 @@ class Format(StrEnum):
     SLURM_ACCOUNTS = "slurm-accounts"
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> FileKind:
         match self:
             case Format.DCGM:
-                return Kind.GPU_METRICS
+                return FileKind.GPU_METRICS
             case Format.SACCT | Format.SLURM_ACCOUNTS:
-                return Kind.ACCOUNTING
-        return Kind.INVENTORY
+                return FileKind.ACCOUNTING
+        return FileKind.INVENTORY
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class RecognisedFile:
     format: Format
     text: str
     documents: tuple[Fields, ...] = ()
@@ -80,7 +80,7 @@ def is_history(head: str) -> bool:
     return header_among(top_lines(head)) is not None
 
 
-def recognise(data: bytes) -> Source:
+def recognise(data: bytes) -> RecognisedFile:
     text = command_output(data)
     head = text[:HEAD_CHARS]
     if start := JSON_START.match(head):
@@ -88,22 +88,22 @@ def recognise(data: bytes) -> Source:
     if YAML_KEY.search(head):
         return _structured(text, parse_yaml(text))
     if SCONTROL_RECORD.search(head):
-        return Source(Format.SCONTROL, text)
+        return RecognisedFile(Format.SCONTROL, text)
     if DCGM_SAMPLE.search(head):
-        return Source(Format.DCGM, text)
+        return RecognisedFile(Format.DCGM, text)
     if is_history(head):
-        return Source(Format.SACCT, text)
+        return RecognisedFile(Format.SACCT, text)
     if DUMP_LINE.search(head) or table_of_associations(head):
-        return Source(Format.SLURM_ACCOUNTS, text)
+        return RecognisedFile(Format.SLURM_ACCOUNTS, text)
     if looks_like_sinfo(head):
-        return Source(Format.SINFO_TABLE, text)
+        return RecognisedFile(Format.SINFO_TABLE, text)
     for pattern, advice in NEAR_MISSES.items():
         if re.search(pattern, head, re.M):
             raise UnreadableFile(advice)
     raise UnreadableFile(f"this is not an inventory in any known format; use {USABLE}")
 
 
-def _structured(text: str, documents: list[object]) -> Source:
+def _structured(text: str, documents: list[object]) -> RecognisedFile:
     values = [value for document in documents for value in (document if isinstance(document, list) else [document])]
     objects = tuple(value for value in values if isinstance(value, dict))
     if not values:
@@ -114,7 +114,7 @@ def _structured(text: str, documents: list[object]) -> Source:
     format = formats.pop() if len(formats) == 1 else None
     if format is None or len(objects) < len(values):
         raise UnreadableFile(f"this JSON or YAML does not list Slurm or Kubernetes nodes; use {USABLE}")
-    return Source(format, text, objects)
+    return RecognisedFile(format, text, objects)
 
 
 def _format_of(fields: Fields) -> Format | None:

@@ -35,7 +35,7 @@ def check_count(count: int, unit: str, most: int) -> None:
         raise UnreadableFile(f"a node cannot have {count:,} {unit} (0 to {most:,} are accepted)")
 
 
-class Roster:
+class InventoryBuilder:
     def __init__(self) -> None:
         self.warnings: list[str] = []
         self._nodes: dict[str, NodeReport] = {}

@@ -15,7 +15,7 @@ HEADER_WITHIN_ROWS = 50
 _HEAD_CHARS = 200_000
 
 
-class Row(NamedTuple):
+class DelimitedRow(NamedTuple):
     number: int
     """As a spreadsheet counts, in which a row may have several lines."""
     line: int
@@ -30,12 +30,12 @@ class BrokenRow(UnreadableFile):
 
 
 @dataclass(frozen=True)
-class Table:
+class DelimitedTable:
     text: str = field(repr=False)
     delimiter: str
-    header: Row
+    header: DelimitedRow
 
-    def rows(self, *, keep_indents: bool = False) -> Iterator[Row]:
+    def rows(self, *, keep_indents: bool = False) -> Iterator[DelimitedRow]:
         """Those below the header. A quotation mark that is left open is refused: it would swallow the next rows."""
         lines = io.StringIO(re.sub(f'" +(?=[{self.delimiter}\n]|\\Z)', '"', self.text))
         below = islice(lines, self.header.line, None)
@@ -44,19 +44,19 @@ class Table:
         try:
             for cells in reader:
                 number, line = number + 1, self.header.line + reader.line_num
-                yield Row(number, line, cells)
+                yield DelimitedRow(number, line, cells)
         except csv.Error as error:
             cause = "a cell is too long" if "limit" in str(error) else "a quotation mark is not closed, or out of place"
             raise BrokenRow(number + 1, line + 1, cause) from None
 
 
-def find_table(text: str, columns_named: Callable[[list[str]], int]) -> Table | None:
+def find_table(text: str, columns_named: Callable[[list[str]], int]) -> DelimitedTable | None:
     """The header is the first row that, cut at some delimiter, names the most of the columns that are looked for."""
     head, best, most = text[:_HEAD_CHARS], None, (0, 0)
     for delimiter in DELIMITERS:
         for row in _top_rows(head, delimiter):
             if (rank := (columns_named(row.cells), -row.number)) > most:
-                best, most = Table(text, delimiter, row), rank
+                best, most = DelimitedTable(text, delimiter, row), rank
     return best
 
 
@@ -79,10 +79,10 @@ def column_key(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading).casefold()
 
 
-def _top_rows(head: str, delimiter: str) -> Iterator[Row]:
+def _top_rows(head: str, delimiter: str) -> Iterator[DelimitedRow]:
     reader = csv.reader(io.StringIO(head), delimiter=delimiter, skipinitialspace=True)
     try:
         for number, cells in enumerate(islice(reader, HEADER_WITHIN_ROWS), start=1):
-            yield Row(number, reader.line_num, cells)
+            yield DelimitedRow(number, reader.line_num, cells)
     except csv.Error:
         return

@@ -74,7 +74,7 @@ def preferences_of(user: User) -> list[Preference]:
 
 
 @transaction.atomic
-def choose(*, user: User, choices: Mapping[str, tuple[bool, bool]]) -> None:
+def set_preferences(*, user: User, choices: Mapping[str, tuple[bool, bool]]) -> None:
     """By topic: whether it goes to the inbox, and whether by e-mail."""
     for topic, (in_inbox, by_email) in choices.items():
         if topic not in Topic.values:

@@ -73,7 +73,7 @@ def post(webhook: Webhook, event: Event, link: str) -> None:
             pinned, extensions = url.copy_with(host=address), {"sni_hostname": host}
             try:
                 with client.stream("POST", pinned, json=body, headers=headers, extensions=extensions) as response:
-                    return _judge(response)
+                    return _check_response(response)
             except (httpx.ConnectError, httpx.ConnectTimeout) as error:
                 failure = f"{host} cannot be reached: {error or 'it does not answer'}."
             except httpx.TransportError:
@@ -108,7 +108,7 @@ def _addresses(host: str) -> list[str]:
     return found[:3]
 
 
-def _judge(response: httpx.Response) -> None:
+def _check_response(response: httpx.Response) -> None:
     if not response.is_success:
         wait = response.headers.get("Retry-After", "")
         raise NotDelivered(

@@ -106,13 +106,13 @@ def _check_connections_as_for_requests(**_: object) -> None:
 
 
 @signals.worker_init.connect
-def spare_the_collector(**_: object) -> None:
+def tune_garbage_collection(**_: object) -> None:
     """A cycle makes thousands of objects, and each full pass of the collector would go over all loaded code too."""
     gc.freeze()
     gc.set_threshold(20_000)
 
 
 @signals.worker_init.connect
-def _give_way_to_cycles(sender: Any, **_: object) -> None:
+def _lower_cpu_priority(sender: Any, **_: object) -> None:
     if "scheduling" not in sender.app.amqp.queues.consume_from:
         os.nice(NICENESS)

@@ -8,7 +8,7 @@ from django.db import transaction
 Result = TypeVar("Result")
 
 
-def rehearsed(operation: Callable[[], Result]) -> Result:
+def run_and_roll_back(operation: Callable[[], Result]) -> Result:
     """Carry it out, and undo it. Nobody is told of it, and a refusal is raised as usual."""
     with transaction.atomic():
         result = operation()

@@ -14,7 +14,7 @@ from scheduling.models import Cluster, Job
 from scheduling.simulation.scenario import ScenarioJob
 
 
-def plant_tree(leader: User, lab: Account, project_paths: Iterable[str]) -> dict[str, Account]:
+def create_tree(leader: User, lab: Account, project_paths: Iterable[str]) -> dict[str, Account]:
     """Make these projects and all that lies above them, and return every account by its path."""
     made = {"": lab}
     for path in project_paths:

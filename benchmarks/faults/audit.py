@@ -8,8 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from benchmarks.faults.workload import CLUSTERS, GPUS, NODES
-from launchers.emulated.record import Record, Stay
-from portal.replay.verdict import judge
+from launchers.emulated.record import EmulatedAttempt, EmulatorRecord
+from portal.replay.verdict import audit_replay
 from scheduling.models import Attempt, Cluster, Decision, Job
 
 SKEW_ERROR_S = 5
@@ -21,7 +21,7 @@ def main(path: str) -> None:
     stays = [
         replace(stay, nodes=[f"{cluster}/{node}" for node in stay.nodes])
         for cluster, token in zip(CLUSTERS, told["tokens"], strict=True)
-        for stay in Record.for_token(folder / "records", token).stays()
+        for stay in EmulatorRecord.for_token(folder / "records", token).stays()
     ]
     # Work may be reported some seconds after it has ended.
     stepped = {
@@ -31,13 +31,15 @@ def main(path: str) -> None:
         if each.started_s - 1 <= at <= (each.ended_s or at) + 30
     }
     nodes = {f"{cluster}/{node}": GPUS for cluster in CLUSTERS for node in NODES}
-    verdict = judge(stays, nodes, tolerances_s=dict.fromkeys(stepped, SKEW_ERROR_S))
+    verdict = audit_replay(stays, nodes, tolerances_s=dict.fromkeys(stepped, SKEW_ERROR_S))
     accepted = {int(job): work_s for job, work_s in told["accepted"].items()}
     faults = [*verdict.faults, *unaccounted(accepted, told["cancelled"], stays), *feed_faults(stays)]
     print(json.dumps(asdict(verdict) | {"faults": faults}))
 
 
-def unaccounted(accepted: Mapping[int, int], cancelled: Sequence[int], stays: Sequence[Stay]) -> Iterator[str]:
+def unaccounted(
+    accepted: Mapping[int, int], cancelled: Sequence[int], stays: Sequence[EmulatedAttempt]
+) -> Iterator[str]:
     states, of_job = dict(Job.objects.values_list("pk", "state")), defaultdict(list)
     for stay in sorted(stays, key=lambda stay: stay.attempt):
         of_job[stay.job].append(stay)
@@ -53,7 +55,7 @@ def unaccounted(accepted: Mapping[int, int], cancelled: Sequence[int], stays: Se
             yield f"Job {job} ran twice at once."
 
 
-def feed_faults(stays: Sequence[Stay]) -> Iterator[str]:
+def feed_faults(stays: Sequence[EmulatedAttempt]) -> Iterator[str]:
     for cluster in Cluster.objects.all():
         if list(cluster.decisions.values_list("position", flat=True)) != list(range(1, cluster.feed_position + 1)):
             yield f"The feed of {cluster} has a gap."

@@ -14,7 +14,7 @@ from random import Random
 
 from benchmarks.faults.servers import Postgres, Redis, free_port
 from benchmarks.faults.wire import Wire
-from portal.runtime.services import Service, arguments_of
+from portal.runtime.services import ServiceName, arguments_of
 
 WORKERS = ("worker-1", "worker-2")
 FREEZING_TRIES = 5000
@@ -64,11 +64,11 @@ class Stack:
 
     def start_server(self) -> None:
         for number, port in enumerate(self.wire.ports, 1):
-            self._start(f"web {number}", arguments_of(Service.WEB, bind=f"127.0.0.1:{port}", processes=1))
+            self._start(f"web {number}", arguments_of(ServiceName.WEB, bind=f"127.0.0.1:{port}", processes=1))
         for name in WORKERS:
             named = {"DATABASE_URL": f"{self.postgres.url}?application_name={name}"} if self.postgres else {}
-            self._start(name, arguments_of(Service.SCHEDULING, processes=1), **named)
-        self._start("beat", arguments_of(Service.BEAT))
+            self._start(name, arguments_of(ServiceName.SCHEDULING, processes=1), **named)
+        self._start("beat", arguments_of(ServiceName.BEAT))
 
     def start_launcher(self, token: str) -> None:
         self.tokens.append(token)

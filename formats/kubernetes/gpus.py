@@ -33,7 +33,7 @@ MODEL_LABELS = (
 
 
 @dataclass(slots=True)
-class Offer:
+class AdvertisedGpus:
     """How a node's resources make up GPUs."""
 
     copies: dict[str, int] = field(default_factory=dict)
@@ -57,8 +57,8 @@ def gpu_model(labels: Mapping[str, str]) -> str:
     return model.removesuffix("-SHARED").partition("-MIG-")[0]
 
 
-def offer_of(capacity: Fields, labels: Mapping[str, str], annotations: Fields) -> Offer:
-    offer = Offer(dict.fromkeys((NVIDIA, *OTHER_VENDORS), 1))
+def advertised_gpus(capacity: Fields, labels: Mapping[str, str], annotations: Fields) -> AdvertisedGpus:
+    offer = AdvertisedGpus(dict.fromkeys((NVIDIA, *OTHER_VENDORS), 1))
     _add_nvidia(offer, capacity, labels, annotations)
     _add_amd(offer, capacity, labels)
     cards = len(labels["gpu.intel.com/gpu-numbers"].split(".")) if "gpu.intel.com/gpu-numbers" in labels else 0
@@ -74,7 +74,7 @@ def offer_of(capacity: Fields, labels: Mapping[str, str], annotations: Fields) -
     return offer
 
 
-def _add_nvidia(offer: Offer, capacity: Fields, labels: Mapping[str, str], annotations: Fields) -> None:
+def _add_nvidia(offer: AdvertisedGpus, capacity: Fields, labels: Mapping[str, str], annotations: Fields) -> None:
     plain, shared = whole_quantity(capacity, NVIDIA), whole_quantity(capacity, NVIDIA_SHARED)
     replicas, model = max(1, *(whole_quantity(labels, key) for key in REPLICA_LABELS)), gpu_model(labels)
     names = [name for name in capacity if name.startswith(NVIDIA_MIG)]
@@ -102,7 +102,7 @@ def _add_nvidia(offer: Offer, capacity: Fields, labels: Mapping[str, str], annot
         offer.warnings.append(f"MIG slices are not counted as GPUs ({slices})")
 
 
-def _add_amd(offer: Offer, capacity: Fields, labels: Mapping[str, str]) -> None:
+def _add_amd(offer: AdvertisedGpus, capacity: Fields, labels: Mapping[str, str]) -> None:
     """Under AMD's `mixed` strategy a resource is named after its mode. Under `single`, a label gives the mode."""
     modes = {name: mode for name in capacity if AMD_PARTITION.fullmatch(mode := name.removeprefix("amd.com/"))}
     modes[AMD] = labels.get("amd.com/compute-memory-partition", "")

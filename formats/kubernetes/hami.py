@@ -15,7 +15,7 @@ _CARD = re.compile(r"(?:^|:)[^,:]+,\d{1,9},(\d{1,9}),")
 _GIVEN = re.compile(r",(\d{1,9}),(\d{1,3}):")
 
 
-class Given(NamedTuple):
+class HamiShare(NamedTuple):
     memory_mib: int
     cores_percent: int
 
@@ -30,5 +30,5 @@ def cards_mib(annotations: Fields) -> list[int]:
     return [int(size) if re.fullmatch(r"[0-9]{1,9}", size) else 0 for size in sizes]
 
 
-def given_to_pod(annotations: Fields) -> tuple[Given, ...]:
-    return tuple(Given(int(mib), int(cores)) for mib, cores in _GIVEN.findall(str(annotations.get(_ALLOCATED, ""))))
+def given_to_pod(annotations: Fields) -> tuple[HamiShare, ...]:
+    return tuple(HamiShare(int(mib), int(cores)) for mib, cores in _GIVEN.findall(str(annotations.get(_ALLOCATED, ""))))

@@ -3,7 +3,7 @@
 import re
 
 from formats.fields import Fields, mapping, mappings, scalar
-from formats.kubernetes.gpus import gpu_model, offer_of
+from formats.kubernetes.gpus import advertised_gpus, gpu_model
 from formats.kubernetes.quantities import quantity
 from formats.limits import MAX_GPUS_PER_NODE
 from formats.roster import NodeReading, check_count
@@ -29,7 +29,7 @@ def read_node(node: Fields) -> NodeReading:
     taints = _repelling_taints(mapping(node, "spec"))
     health, reason = _health(node, taints)
 
-    offer = offer_of(allocatable | dict(capacity), labels, mapping(metadata, "annotations"))
+    offer = advertised_gpus(allocatable | dict(capacity), labels, mapping(metadata, "annotations"))
     usable = offer.gpus(allocatable)
     check_count(usable, "GPUs", MAX_GPUS_PER_NODE)
     gpus, warnings = max(offer.gpus(capacity), usable), offer.warnings

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from formats.errors import UnreadableFile, at, quoted
 from formats.fields import Fields, mapping, mappings, scalar
 from formats.kubernetes.node import has_reported, read_node, ready_condition
-from formats.roster import Roster
+from formats.roster import InventoryBuilder
 
 
-def read_node_list(documents: Sequence[Fields]) -> Roster:
+def read_node_list(documents: Sequence[Fields]) -> InventoryBuilder:
     objects = list(_objects(documents))
     nodes = [fields for kind, fields in objects if kind == "Node"]
     others = Counter(kind for kind, _ in objects if kind != "Node")
@@ -17,7 +17,7 @@ def read_node_list(documents: Sequence[Fields]) -> Roster:
     if others and not nodes:
         raise UnreadableFile(f"the file holds no Node, only {summary}; use `kubectl get nodes -o json`")
 
-    roster = Roster()
+    roster = InventoryBuilder()
     if others:
         roster.warnings.append(f"objects that are not nodes are ignored ({summary})")
     for position, node in enumerate(nodes, 1):

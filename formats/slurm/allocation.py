@@ -27,7 +27,7 @@ FIRST_YEAR, LAST_YEAR = 1971, 2200
 _SECONDS = {f"{second // 60}:{second % 60:02}": second for second in range(600)}
 
 
-class Allocation(NamedTuple):
+class SacctRecord(NamedTuple):
     job_id: str
     """JobIDRaw, where the file has it. A job that was requeued has several runs under one."""
     account: str

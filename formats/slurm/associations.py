@@ -9,7 +9,7 @@ from typing import NamedTuple
 from formats.errors import UnreadableFile, at, quoted
 from formats.fields import Fields, mappings, scalar
 from formats.limits import MAX_ASSOCIATIONS, MAX_NAME_CHARS, MAX_NESTING
-from formats.tables import Table, column_key, find_table
+from formats.tables import DelimitedTable, column_key, find_table
 from formats.text import printable
 
 ROOT = "root"
@@ -121,7 +121,7 @@ def _of_dump(text: str) -> Iterator[_Association]:
             yield _Association(place, cluster, parent, user=name, coordinates=coordinates[1] if coordinates else "")
 
 
-def table_of_associations(text: str) -> Table | None:
+def table_of_associations(text: str) -> DelimitedTable | None:
     def is_header(cells: list[str]) -> bool:
         names = _column_names(cells)
         return "account" in names and ("user" in names or "parentname" in names)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from formats.limits import MAX_RUN_S
-from formats.slurm.allocation import Allocation
+from formats.slurm.allocation import SacctRecord
 
 HOUR_S, DAY_S = 3600, 86_400
 EARLIEST_S = 1_262_304_000
@@ -27,7 +27,7 @@ class HeldBack:
     count: int = 0
     jobs: list[HeldJob] = field(default_factory=list)
 
-    def add(self, job: Allocation, cause: str) -> None:
+    def add(self, job: SacctRecord, cause: str) -> None:
         self.count += 1
         if len(self.jobs) < JOBS_LISTED:
             self.jobs.append(HeldJob(job.job_id, job.name[:60], job.account, cause))
@@ -45,7 +45,7 @@ class HeldBack:
         return lines
 
 
-def why_impossible(job: Allocation, now_s: int, over_limit_s: int | None = None) -> str:
+def why_impossible(job: SacctRecord, now_s: int, over_limit_s: int | None = None) -> str:
     """Empty for a sound record. `over_limit_s` is the site's OverTimeLimit."""
     start_s, length_s = job.started_s, job.elapsed_s
     if length_s > MAX_RUN_S:
@@ -69,7 +69,7 @@ def why_impossible(job: Allocation, now_s: int, over_limit_s: int | None = None)
     return ""
 
 
-def is_past_its_limit(job: Allocation, over_limit_s: int | None = None) -> bool:
+def is_past_its_limit(job: SacctRecord, over_limit_s: int | None = None) -> bool:
     """Stopping a job takes time, and sites let jobs run over. A record whose end Slurm saw is believed for longer."""
     if not job.limit_s:
         return False
@@ -78,7 +78,7 @@ def is_past_its_limit(job: Allocation, over_limit_s: int | None = None) -> bool:
     return job.elapsed_s > job.limit_s + over_limit_s + HOUR_S
 
 
-def _fits_between(job: Allocation, span_s: int) -> bool:
+def _fits_between(job: SacctRecord, span_s: int) -> bool:
     """Read in the wrong zone, a run during which the clocks went back seems shorter by just that change."""
     surplus_s = job.elapsed_s - span_s
     return surplus_s <= CLOCKS_DIFFER_S or (bool(job.zone and job.elapsed_s) and surplus_s in (HOUR_S // 2, HOUR_S))

@@ -15,7 +15,7 @@ USUAL_PARTS = {"mps": 1 / 100}
 _SHARED = re.compile(r"(?:^|[,/:])(?:shard|mps)\b", re.IGNORECASE)
 
 
-class Size(NamedTuple):
+class GpuSize(NamedTuple):
     gpus: int
     gpu_share: float = 1
     """What part of a whole GPU each of them is, on average."""
@@ -26,7 +26,7 @@ def names_parts(resources: str) -> bool:
     return bool(MIG_PROFILE.search(resources) or _SHARED.search(resources))
 
 
-def size_of(resources: str, node_parts: Mapping[str, float], times: int = 1) -> Size | None:
+def size_of(resources: str, node_parts: Mapping[str, float], times: int = 1) -> GpuSize | None:
     """Of TRES or GRES, on a node with these `gpu_parts`. None if it holds shards whose size is not known."""
     untyped, typed, sliced = Counter[str](), Counter[str](), Counter[float]()
     for kind, model, count in gres_entries(resources):
@@ -37,9 +37,9 @@ def size_of(resources: str, node_parts: Mapping[str, float], times: int = 1) -> 
     if gpus := held["gpu"]:
         # Unless accounting tracks their types, slices look like GPUs, and only their node tells what they are.
         others = (gpus - sliced.total()) * node_parts.get("gpu", 1)
-        return Size(gpus, (others + sum(part * count for part, count in sliced.items())) / gpus)
+        return GpuSize(gpus, (others + sum(part * count for part, count in sliced.items())) / gpus)
     parts = {**USUAL_PARTS, **node_parts}
     if not held.keys() <= parts.keys():
         return None
     amount = round(sum(count * parts[kind] for kind, count in held.items()), 9)
-    return Size(math.ceil(amount), amount / math.ceil(amount)) if amount else Size(0)
+    return GpuSize(math.ceil(amount), amount / math.ceil(amount)) if amount else GpuSize(0)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from formats.errors import UnreadableFile, at, quoted
 from formats.fields import Fields, mapping, mappings, scalar, scalars
-from formats.roster import NodeReading, Roster
+from formats.roster import InventoryBuilder, NodeReading
 from formats.slurm.gres import gres_from_tres
 from formats.slurm.hostlist import expand_hostlist
 from formats.slurm.node import slurm_node
@@ -26,8 +26,8 @@ def read_node(node: Fields) -> NodeReading:
     )
 
 
-def read_nodes(documents: Iterable[Fields]) -> Roster:
-    roster = Roster()
+def read_nodes(documents: Iterable[Fields]) -> InventoryBuilder:
+    roster = InventoryBuilder()
     for document in documents:
         _refuse_errors(document)
         for position, node in enumerate(_nodes_of(document), 1):
@@ -37,9 +37,9 @@ def read_nodes(documents: Iterable[Fields]) -> Roster:
     return roster
 
 
-def read_sinfo_groups(documents: Iterable[Fields]) -> Roster:
+def read_sinfo_groups(documents: Iterable[Fields]) -> InventoryBuilder:
     """Since Slurm 23.02, `sinfo --json` lists groups of like nodes, partition by partition."""
-    roster = Roster()
+    roster = InventoryBuilder()
     for document in documents:
         _refuse_errors(document)
         for position, group in enumerate(mappings(document, "sinfo"), 1):

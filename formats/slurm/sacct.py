@@ -7,22 +7,22 @@ from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 
 from formats.errors import UnreadableFile
-from formats.slurm.allocation import Allocation
+from formats.slurm.allocation import SacctRecord
 from formats.slurm.impossible import HeldBack, why_impossible
-from formats.slurm.parts import Size, size_of
+from formats.slurm.parts import GpuSize, size_of
 from formats.slurm.sacct_json import read_json
 from formats.slurm.sacct_table import header_among, read_table, top_lines
 from formats.streams import Stream
 
 
-class History:
+class SacctHistory:
     """It can be gone through once, and its warnings are complete after that."""
 
     def __init__(self, stream: Stream, zone: tzinfo = UTC) -> None:
         self.stream, self.zone = stream, zone
         self.warnings: list[str] = []
 
-    def __iter__(self) -> Iterator[Allocation]:
+    def __iter__(self) -> Iterator[SacctRecord]:
         head, text = self.stream.head, self.stream.text()
         is_table = header_among(top_lines(head)) is not None
         jobs = gpus = 0
@@ -37,7 +37,7 @@ class History:
 
 
 @dataclass
-class Totals:
+class SacctTotals:
     jobs: int = 0
     running_jobs: int = 0
     gpu_seconds: int = 0
@@ -51,13 +51,13 @@ class Totals:
     users: set[str] = field(default_factory=set)
 
 
-def totals_of(history: History) -> Totals:
+def totals_of(history: SacctHistory) -> SacctTotals:
     """Every row counts as a job, and one that is held back with no hours. Repeats of a run are also counted apart."""
-    totals, seen = Totals(), set()
+    totals, seen = SacctTotals(), set()
     # The file's zone is not known here, and clocks are up to 14 hours ahead of UTC.
     latest_s = int(time.time()) + 14 * 3600
     for job in history:
-        size = size_of(job.parts, {}) if job.parts else Size(job.gpus)
+        size = size_of(job.parts, {}) if job.parts else GpuSize(job.gpus)
         gpu_seconds = size.gpus * int(size.gpu_share * job.elapsed_s) if size else 0
         totals.unsized_jobs += size is None
         if (job.gpus or job.parts) and (cause := why_impossible(job, latest_s)):

@@ -48,7 +48,7 @@ def is_header(line: str) -> bool:
     return len(line) < 10_000 and "sacct " not in line and bool(_HEADER.fullmatch(line.strip()))
 
 
-class Columns:
+class SacctColumns:
     def __init__(self, header: str) -> None:
         plain = header.replace('"', "") if header.count('"') > 3 else header
         gaps = [gap.strip(" ") or " " for gap in re.findall(r"(?<=\w)\W+(?=\w)", plain)] or ["|"]

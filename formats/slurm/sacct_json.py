@@ -9,7 +9,7 @@ from formats.documents import TOO_DEEP
 from formats.errors import UnreadableFile, at, quoted
 from formats.fields import Fields, mapping, mappings, scalar, scalars
 from formats.limits import MAX_JSON_JOB_CHARS
-from formats.slurm.allocation import NEVER, UNFINISHED, UNLIMITED_S, Allocation, gpus_in, run_times
+from formats.slurm.allocation import NEVER, UNFINISHED, UNLIMITED_S, SacctRecord, gpus_in, run_times
 from formats.slurm.parts import names_parts
 
 JOBS = re.compile(r'"jobs"\s{0,100}:\s{0,100}\[')
@@ -18,7 +18,7 @@ NEXT_VALUE = re.compile(r"[^\s,]")
 CHUNK_CHARS = 2**18
 
 
-def read_json(text: TextIO, head: str) -> Iterator[Allocation]:
+def read_json(text: TextIO, head: str) -> Iterator[SacctRecord]:
     """Besides whole answers, one after another, it reads bare jobs, as `jq` picks them out."""
     cursor = _Cursor(text)
     is_wrapped = JOBS.search(head)
@@ -30,7 +30,7 @@ def read_json(text: TextIO, head: str) -> Iterator[Allocation]:
             yield allocation
 
 
-def allocation_of(job: object) -> Allocation:
+def allocation_of(job: object) -> SacctRecord:
     if not isinstance(job, dict) or "job_id" not in job:
         raise UnreadableFile("this should be a job, with a job_id")
     if not (time := mapping(job, "time")):
@@ -44,7 +44,7 @@ def allocation_of(job: object) -> Allocation:
     held = ",".join(f"{name}={scalar(each, 'count')}" for kind, name, each in names if kind == "gres")
     gpus = gpus_in(held)
     association = mapping(job, "association")
-    return Allocation(
+    return SacctRecord(
         job_id=str(_number(job, "job_id") or 0),
         account=scalar(job, "account") or scalar(association, "account"),
         user=scalar(job, "user") or scalar(association, "user"),

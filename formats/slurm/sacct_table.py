@@ -13,7 +13,7 @@ from formats.pasted import SHELL_NOISE
 from formats.slurm.allocation import (
     UNFINISHED,
     UNLIMITED_S,
-    Allocation,
+    SacctRecord,
     count_of,
     epoch_of,
     gpus_in,
@@ -21,7 +21,7 @@ from formats.slurm.allocation import (
     seconds_of,
 )
 from formats.slurm.parts import names_parts
-from formats.slurm.sacct_columns import READ, Columns, is_header
+from formats.slurm.sacct_columns import READ, SacctColumns, is_header
 from formats.text import printable
 
 COLUMNS = "JobIDRaw,Account,User,State,Submit,Start,End,Elapsed,Timelimit,NNodes,NodeList,AllocTRES,ReqTRES,JobName"
@@ -42,19 +42,19 @@ def top_lines(head: str) -> list[str]:
 
 def header_among(lines: list[str]) -> int | None:
     """A title that only mentions JobID is told from the header by the other columns."""
-    headers = {at: len(READ.keys() & Columns(line).names) for at, line in enumerate(lines) if is_header(line)}
+    headers = {at: len(READ.keys() & SacctColumns(line).names) for at, line in enumerate(lines) if is_header(line)}
     best = max(headers, key=headers.__getitem__, default=None)
     return best if best is not None and headers[best] > 1 else None
 
 
-def read_table(text: TextIO, zone: tzinfo, warnings: list[str]) -> Iterator[Allocation]:
+def read_table(text: TextIO, zone: tzinfo, warnings: list[str]) -> Iterator[SacctRecord]:
     lines = _numbered(text)
     head = list(islice(lines, TITLE_LINES + 1))
     at = header_among([line for _, line in head[:TITLE_LINES]])
     if at is None:
         raise UnreadableFile(f"the table has no header that names JobID; use {COMMAND}")
     header, below = head[at][1], head[at + 1 :]
-    columns = Columns(header)
+    columns = SacctColumns(header)
     reader = _RowReader(columns.names, zone, warnings)
     if below and RULE.fullmatch(below[0][1]):
         rows = _fixed_rows(columns, below[0][1], chain(below[1:], lines))
@@ -79,14 +79,14 @@ def _numbered(text: TextIO) -> Lines:
         yield number, line.rstrip("\n\x1a")
 
 
-def _is_noise(line: str, columns: Columns, header: str) -> bool:
+def _is_noise(line: str, columns: SacctColumns, header: str) -> bool:
     """Files that were joined repeat their header."""
     if line == header or line.startswith("sacct: warning") or not line.replace(columns.delimiter, "").strip(' \t"'):
         return True
     return bool(SHELL_NOISE.fullmatch(line))
 
 
-def _delimited_rows(columns: Columns, header: str, lines: Lines) -> Rows:
+def _delimited_rows(columns: SacctColumns, header: str, lines: Lines) -> Rows:
     """A line that is a whole row by itself is never part of another, so a damaged row cannot swallow the next."""
     begun, begun_at = "", 0
 
@@ -121,7 +121,7 @@ def _delimited_rows(columns: Columns, header: str, lines: Lines) -> Rows:
         give_up(begun_at, begun)
 
 
-def _fixed_rows(columns: Columns, rule: str, lines: Lines) -> Rows:
+def _fixed_rows(columns: SacctColumns, rule: str, lines: Lines) -> Rows:
     spans = [found.span() for found in re.finditer("-+", rule)]
     for number, line in lines:
         fields = [line[start:end].strip() for start, end in spans]
@@ -161,7 +161,7 @@ class _RowReader:
         ]
         self._values = itemgetter(*places)
 
-    def read(self, fields: list[str]) -> Allocation | None:
+    def read(self, fields: list[str]) -> SacctRecord | None:
         """None for a step, which only repeats the GPUs of its job."""
         job_id = fields[self._id].strip()
         if "." in job_id and re.search(r"\.[\w+-]+$", job_id):
@@ -191,7 +191,7 @@ class _RowReader:
         if not (account + user + name + cluster).isprintable():
             account, user, name, cluster = map(printable, (account, user, name, cluster))
         time = start if start[:1].isdigit() else end if end[:1].isdigit() else submit
-        return Allocation(
+        return SacctRecord(
             job_id[:100],
             account,
             user,

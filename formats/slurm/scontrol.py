@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from formats.errors import UnreadableFile, at, quoted
-from formats.roster import NodeReading, Roster
+from formats.roster import InventoryBuilder, NodeReading
 from formats.slurm.gres import gres_from_tres
 from formats.slurm.node import slurm_node
 
@@ -17,7 +17,7 @@ ALWAYS_AFTER_STATE = ("ThreadsPerCore", "BootTime", "CurrentWatts")
 
 
 @dataclass(slots=True)
-class Record:
+class NodeRecord:
     line: int
     values: dict[str, str] = field(default_factory=dict)
     reason: str = ""
@@ -27,8 +27,8 @@ class Record:
         return f"line {self.line}, node {quoted(self.values['NodeName'])}"
 
 
-def read_scontrol(text: str) -> Roster:
-    roster = Roster()
+def read_scontrol(text: str) -> InventoryBuilder:
+    roster = InventoryBuilder()
     expected = set(ALWAYS_AFTER_STATE)
     for position, record in enumerate(_records(text)):
         with at(record.place):
@@ -42,14 +42,14 @@ def read_scontrol(text: str) -> Roster:
     return roster
 
 
-def _records(text: str) -> Iterator[Record]:
+def _records(text: str) -> Iterator[NodeRecord]:
     record = None
     for number, raw in enumerate(text.split("\n"), 1):
         line = raw.strip()
         if line.startswith("NodeName="):
             if record:
                 yield record
-            record = Record(number)
+            record = NodeRecord(number)
         if record is None:
             if "State=" in line:
                 raise UnreadableFile(f"line {number}: the file starts in the middle of a node's record")
@@ -64,7 +64,7 @@ def _records(text: str) -> Iterator[Record]:
         yield record
 
 
-def _read_record(record: Record) -> NodeReading:
+def _read_record(record: NodeRecord) -> NodeReading:
     values = record.values
     if "CPUTot" not in values and ("CPUs" in values or "[" in values["NodeName"]):
         raise UnreadableFile("this is slurm.conf, which does not say how nodes are now; use `scontrol show nodes`")

@@ -3,16 +3,16 @@
 import re
 
 from formats.errors import UnreadableFile, at, quoted
-from formats.roster import Roster
+from formats.roster import InventoryBuilder
 from formats.slurm.gres import ends_in_a_count
 from formats.slurm.hostlist import expand_hostlist
 from formats.slurm.node import slurm_node
-from formats.slurm.sinfo_columns import Columns, columns_by_heading
+from formats.slurm.sinfo_columns import SinfoColumns, columns_by_heading
 from formats.slurm.sinfo_headerless import infer_columns
-from formats.slurm.sinfo_table import RERUN, Row, split_table
+from formats.slurm.sinfo_table import RERUN, SinfoRow, split_table
 
 
-def read_sinfo(text: str) -> Roster:
+def read_sinfo(text: str) -> InventoryBuilder:
     table = split_table(text)
     columns, rows = (columns_by_heading(table.headings), table.rows) if table.headings else infer_columns(table)
     if columns.gres is None:
@@ -20,7 +20,7 @@ def read_sinfo(text: str) -> Roster:
     if columns.names is None:
         raise UnreadableFile(f"this sinfo table has no column of node names; {RERUN}")
 
-    roster = Roster()
+    roster = InventoryBuilder()
     if not table.headings:
         roster.warnings.append(
             f"the table has no header: column {columns.names + 1} is read as node names and column "
@@ -48,11 +48,11 @@ def read_sinfo(text: str) -> Roster:
     return roster
 
 
-def _cell(row: Row, column: int | None) -> str:
+def _cell(row: SinfoRow, column: int | None) -> str:
     return "" if column is None else row.cells[column]
 
 
-def _names(row: Row, columns: Columns) -> list[str]:
+def _names(row: SinfoRow, columns: SinfoColumns) -> list[str]:
     hostlist, count = _cell(row, columns.names), _cell(row, columns.node_count)
     if count == "0" or any(row.cells[column].lower() == "n/a" for column in columns.states):
         return []
@@ -64,7 +64,7 @@ def _names(row: Row, columns: Columns) -> list[str]:
     return names
 
 
-def _add_row(roster: Roster, row: Row, columns: Columns, names: list[str]) -> None:
+def _add_row(roster: InventoryBuilder, row: SinfoRow, columns: SinfoColumns, names: list[str]) -> None:
     states = [row.cells[column] for column in columns.states]
     cpus = _cell(row, columns.cpus)
     if cpus.count("/") == 3:

@@ -20,7 +20,7 @@ GPU_GRES = re.compile(r"(?<![\w-])gpu(?::[\w.()-]{1,80}){0,2}:-?\d+(?![\w.-])")
 
 
 @dataclass(frozen=True, slots=True)
-class Columns:
+class SinfoColumns:
     """Positions in a row; None where the table has no such column."""
 
     names: int | None
@@ -43,11 +43,11 @@ def heading_of(cell: str) -> str:
     return completions[0] if completions and completions[-1].startswith(completions[0]) else heading
 
 
-def columns_by_heading(headings: list[str]) -> Columns:
+def columns_by_heading(headings: list[str]) -> SinfoColumns:
     def first(*wanted: str) -> int | None:
         return next((headings.index(heading) for heading in wanted if heading in headings), None)
 
-    return Columns(
+    return SinfoColumns(
         names=first("NODELIST", "HOSTNAMES", "NODE_ADDR"),
         gres=first("GRES"),
         states=tuple(column for column, heading in enumerate(headings) if heading.startswith("STATE")),

@@ -10,8 +10,8 @@ from formats.errors import UnreadableFile
 from formats.limits import MAX_COLUMNS
 from formats.slurm.gres import NOTHING, parse_gres
 from formats.slurm.hostlist import HOSTLIST
-from formats.slurm.sinfo_columns import GPU_GRES, Columns
-from formats.slurm.sinfo_table import RERUN, Row, Table, join_text
+from formats.slurm.sinfo_columns import GPU_GRES, SinfoColumns
+from formats.slurm.sinfo_table import RERUN, SinfoRow, SinfoTable, join_text
 from formats.slurm.states import is_state
 
 Column = Sequence[str]
@@ -23,7 +23,7 @@ GPU_MODEL = re.compile(r"(?:[abhpv]|g[bh])[123]00|a[134]0|l40?s?|t4|k80|(?:rtx|m
 TEXT_COLUMNS_TRIED = 12
 
 
-def infer_columns(table: Table) -> tuple[Columns, list[Row]]:
+def infer_columns(table: SinfoTable) -> tuple[SinfoColumns, list[SinfoRow]]:
     # A partition without nodes has the state n/a, and no names to give.
     rows = [row for row in table.rows if not ("n/a" in row.cells and "0" in row.cells)] or table.rows
     shortest = min(rows, key=lambda row: len(row.cells))
@@ -33,9 +33,9 @@ def infer_columns(table: Table) -> tuple[Columns, list[Row]]:
     if all(len(row.cells) == width for row in rows):
         return _infer(rows), rows
     # Rows differ in length because of a reason's words, which may stand in any column.
-    best: tuple[tuple[bool, int], list[Row]] | None = None
+    best: tuple[tuple[bool, int], list[SinfoRow]] | None = None
     for text_column in range(width)[-TEXT_COLUMNS_TRIED:]:
-        joined = [Row(row.line, join_text(row.cells, text_column, width, " ")) for row in rows]
+        joined = [SinfoRow(row.line, join_text(row.cells, text_column, width, " ")) for row in rows]
         if _holds_only_text(joined, text_column) and _is_tidy(joined):
             likelihood = _likelihood(joined, text_column)
             if best is None or likelihood >= best[0]:
@@ -45,7 +45,7 @@ def infer_columns(table: Table) -> tuple[Columns, list[Row]]:
     return _infer(best[1]), best[1]
 
 
-def _likelihood(rows: list[Row], text_column: int) -> tuple[bool, int]:
+def _likelihood(rows: list[SinfoRow], text_column: int) -> tuple[bool, int]:
     """sinfo prints `none` for no reason; and in the right cut, each other column holds one sort of value."""
     columns = [set(column) for column in zip(*(row.cells for row in rows), strict=True)]
     reasons = columns.pop(text_column)
@@ -53,12 +53,12 @@ def _likelihood(rows: list[Row], text_column: int) -> tuple[bool, int]:
     return "none" in reasons, -sorts
 
 
-def _holds_only_text(rows: list[Row], column: int) -> bool:
+def _holds_only_text(rows: list[SinfoRow], column: int) -> bool:
     cells = {row.cells[column] for row in rows}
     return not any(GPU_GRES.search(cell) or (is_state(cell) and " " not in cell) for cell in cells)
 
 
-def _is_tidy(rows: list[Row]) -> bool:
+def _is_tidy(rows: list[SinfoRow]) -> bool:
     """No column mixes GRES or states with other things, as columns do when they are shifted."""
     for column in map(set, zip(*(row.cells for row in rows), strict=True)):
         if any(GPU_GRES.search(cell) for cell in column) and not all(map(_is_gres, column)):
@@ -72,13 +72,13 @@ def _is_gres(cell: str) -> bool:
     return cell.lower() in NOTHING or ":" in cell
 
 
-def _infer(rows: list[Row]) -> Columns:
+def _infer(rows: list[SinfoRow]) -> SinfoColumns:
     columns: dict[int, Column] = dict(enumerate(zip(*(row.cells for row in rows), strict=True)))
     gres, states = _gres_column(columns), _state_columns(columns)
     if gres is None:
-        return Columns(names=None, gres=None, states=states)
+        return SinfoColumns(names=None, gres=None, states=states)
     others = {position: column for position, column in columns.items() if position not in (gres, *states)}
-    return Columns(names=_name_column(others, columns[gres]), gres=gres, states=states)
+    return SinfoColumns(names=_name_column(others, columns[gres]), gres=gres, states=states)
 
 
 def _gres_column(columns: dict[int, Column]) -> int | None:

@@ -22,7 +22,7 @@ Line = tuple[int, str]
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class SinfoRow:
     line: int
     cells: list[str]
     crowded: tuple[int, ...] = ()
@@ -30,10 +30,10 @@ class Row:
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class SinfoTable:
     headings: list[str]
     """Empty if the table has no header. Its rows may then differ in length."""
-    rows: list[Row]
+    rows: list[SinfoRow]
     delimited: bool
 
 
@@ -42,7 +42,7 @@ def looks_like_sinfo(text: str) -> bool:
     return any(_is_header(line) for _, line in lines[:HEADER_WITHIN_LINES]) or any(_is_data(line) for _, line in lines)
 
 
-def split_table(text: str) -> Table:
+def split_table(text: str) -> SinfoTable:
     lines = _lines(text)
     if len(lines) > MAX_NODE_MENTIONS:
         raise UnreadableFile(f"the table has more than {MAX_NODE_MENTIONS:,} rows")
@@ -98,7 +98,7 @@ def _check_width(cells: list[str]) -> None:
         raise UnreadableFile(f"the table has more than {MAX_COLUMNS} columns")
 
 
-def _below_header(header: str, lines: list[Line]) -> Table:
+def _below_header(header: str, lines: list[Line]) -> SinfoTable:
     delimiter = delimiter_in(header)
     if delimiter:
         headings = [heading_of(cell) for cell in _cells(header, delimiter)]
@@ -108,24 +108,24 @@ def _below_header(header: str, lines: list[Line]) -> Table:
         spans = _heading_spans(header)
         headings = [heading_of(header[start:end]) for start, end in spans]
         if rows := _aligned_rows(headings, spans, lines):
-            return Table(headings, rows, delimited=False)
+            return SinfoTable(headings, rows, delimited=False)
     rows = []
     for number, line in lines:
         with at(f"line {number}"):
-            rows.append(Row(number, _fit(_cells(line, delimiter), headings, delimiter)))
-    return Table(headings, rows, delimited=bool(delimiter))
+            rows.append(SinfoRow(number, _fit(_cells(line, delimiter), headings, delimiter)))
+    return SinfoTable(headings, rows, delimited=bool(delimiter))
 
 
-def _without_header(lines: list[Line]) -> Table:
+def _without_header(lines: list[Line]) -> SinfoTable:
     data = [line for _, line in lines if _is_data(line)]
     # Commas and semicolons also occur inside cells, so they separate only where nothing else does.
     delimiter = next((mark for mark in "|\t" if all(mark in line.strip() for line in data)), "")
     if not delimiter and any(len(line.split()) == 1 for line in data):
         delimiter = ";" if ";" in data[0] else ","
-    rows = [Row(number, _cells(line, delimiter)) for number, line in lines]
+    rows = [SinfoRow(number, _cells(line, delimiter)) for number, line in lines]
     # Above the first row there may be a title, which is told from a row by having neither GRES nor a state.
     rows = list(dropwhile(lambda row: not any(map(_is_slurm_value, row.cells)), rows)) or rows
-    return Table([], rows, delimited=bool(delimiter))
+    return SinfoTable([], rows, delimited=bool(delimiter))
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -171,7 +171,7 @@ def _heading_spans(header: str) -> list[tuple[int, int]]:
     return spans
 
 
-def _aligned_rows(headings: list[str], spans: list[tuple[int, int]], lines: list[Line]) -> list[Row] | None:
+def _aligned_rows(headings: list[str], spans: list[tuple[int, int]], lines: list[Line]) -> list[SinfoRow] | None:
     """The rows cut by position, provided that every cell lines up with the left or right edge of its heading."""
     cuts = [0]
     longest_first = sorted((line for _, line in lines), key=len, reverse=True)
@@ -193,7 +193,7 @@ def _aligned_rows(headings: list[str], spans: list[tuple[int, int]], lines: list
         # A word that runs on under a heading just one space away more likely has no fixed width at all.
         if any(spans[column + 1][0] - spans[column][1] == 1 for column in crowded) and len(line.split()) >= len(spans):
             return None
-        rows.append(Row(number, cells, crowded))
+        rows.append(SinfoRow(number, cells, crowded))
     return rows
 
 

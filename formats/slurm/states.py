@@ -26,19 +26,19 @@ SHORTEST_ABBREVIATION = 3
 
 
 @dataclass(frozen=True, slots=True)
-class State:
+class SlurmNodeState:
     health: Health
     cause: str
     """The words that make the node unavailable."""
     unknown_flags: tuple[str, ...]
 
 
-def parse_state(state: str) -> State:
+def parse_state(state: str) -> SlurmNodeState:
     healths = {word: _health(word) for word in _words(state)}
     known = {word: health for word, health in healths.items() if health}
     if not known:
         raise UnreadableFile(f"{quoted(state)} is not a Slurm node state" if state else "the state is missing")
-    return State(
+    return SlurmNodeState(
         health=max(known.values(), key=list(WORDS).index),
         cause=", ".join(word.replace("_", " ") for word, health in known.items() if health is not Health.HEALTHY),
         unknown_flags=tuple(word for word in healths if word not in known),

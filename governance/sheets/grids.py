@@ -10,7 +10,7 @@ from typing import Any
 
 from budgets.errors import Refusal
 from formats.errors import UnreadableFile
-from formats.tables import HEADER_WITHIN_ROWS, BrokenRow, Table, column_key, find_table
+from formats.tables import HEADER_WITHIN_ROWS, BrokenRow, DelimitedTable, column_key, find_table
 from formats.text import container_of, printable, read_text
 from governance.sheets import headings
 
@@ -106,7 +106,7 @@ def _from_text(data: bytes) -> Grid:
         raise _refusal(f"{str(error).capitalize()}.") from None
 
 
-def _table_in(text: str) -> Table | None:
+def _table_in(text: str) -> DelimitedTable | None:
     """A header may lack one column, which the refusal then names."""
     return find_table(text, lambda cells: max(0, 2 - len(Header.of(0, cells).missing)))
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from launchers.driver import Driver
-from launchers.emulated.record import Record, Stay
+from launchers.emulated.record import EmulatedAttempt, EmulatorRecord
 from launchers.inventory import Health, NodeReport
 from launchers.protocol import Decision, Event, EventKind, Work
 
@@ -22,7 +22,7 @@ class EmulatedCluster(Driver):
     def __init__(
         self,
         read_nodes: Callable[[], Sequence[NodeReport]],
-        record: Record,
+        record: EmulatorRecord,
         *,
         clock: Callable[[], float] = time.time,
         vacate_s: int = DEFAULT_VACATE_S,
@@ -52,7 +52,7 @@ class EmulatedCluster(Driver):
             return
         done_s = sum(stay.checkpointed_s - stay.started_s for stay in earlier if stay.checkpointed_s is not None)
         work_s, exit_code = _script(job)
-        stay = Stay(
+        stay = EmulatedAttempt(
             decision.attempt, job.id, decision.nodes, job.gpus_per_replica, now_s, max(1, work_s - done_s), exit_code
         )
         self._stays[stay.attempt] = stay
@@ -88,7 +88,7 @@ class EmulatedCluster(Driver):
             if self._stays[attempt].is_closed:
                 del self._stays[attempt]
 
-    def _live(self) -> list[Stay]:
+    def _live(self) -> list[EmulatedAttempt]:
         return [stay for stay in self._stays.values() if stay.ended_s is None]
 
     def _advance(self) -> int:
@@ -102,14 +102,16 @@ class EmulatedCluster(Driver):
                 self._end(stay, stay.started_s + stay.work_s, EventKind.FAILED if stay.exit_code else EventKind.ENDED)
         return now_s
 
-    def _end(self, stay: Stay, at_s: int, kind: EventKind, *, interrupted: bool = False, message: str = "") -> None:
+    def _end(
+        self, stay: EmulatedAttempt, at_s: int, kind: EventKind, *, interrupted: bool = False, message: str = ""
+    ) -> None:
         stay.ended_s, stay.end, stay.interrupted, stay.message = at_s, kind, interrupted, message
         self._record.save([stay])
 
     def _is_up(self, name: str) -> bool:
         return name in self._nodes and self._nodes[name].health is not Health.DOWN
 
-    def _objection(self, stay: Stay) -> str:
+    def _objection(self, stay: EmulatedAttempt) -> str:
         held: Counter[str] = Counter()
         for each in self._live():
             for name in each.nodes:

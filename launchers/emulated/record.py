@@ -11,7 +11,7 @@ from launchers.protocol import Event, EventKind, moment
 
 
 @dataclass
-class Stay:
+class EmulatedAttempt:
     """One attempt. Times are epoch seconds."""
 
     attempt: int
@@ -53,7 +53,7 @@ class Stay:
         return events[self.acknowledged :]
 
 
-class Record:
+class EmulatorRecord:
     def __init__(self, path: Path | str) -> None:
         self._db = sqlite3.connect(path, check_same_thread=False)
         self._db.executescript(
@@ -66,7 +66,7 @@ class Record:
         )
 
     @classmethod
-    def for_token(cls, folder: Path, token: str) -> "Record":
+    def for_token(cls, folder: Path, token: str) -> "EmulatorRecord":
         """Named after the token, because another installation would use the same attempt numbers."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = folder / f"{hashlib.sha256(token.encode()).hexdigest()[:16]}.sqlite3"
@@ -75,22 +75,22 @@ class Record:
             each.chmod(0o600)
         return cls(path)
 
-    def save(self, stays: Iterable[Stay]) -> None:
+    def save(self, stays: Iterable[EmulatedAttempt]) -> None:
         rows = [(stay.attempt, stay.job, stay.is_closed, json.dumps(asdict(stay))) for stay in stays]
         with self._db:
             self._db.executemany("INSERT OR REPLACE INTO stays VALUES (?, ?, ?, ?)", rows)
 
-    def stays(self) -> list[Stay]:
+    def stays(self) -> list[EmulatedAttempt]:
         return self._read("SELECT data FROM stays ORDER BY attempt")
 
-    def open_stays(self) -> list[Stay]:
+    def open_stays(self) -> list[EmulatedAttempt]:
         return self._read("SELECT data FROM stays WHERE NOT is_closed")
 
-    def stays_of(self, job: int) -> list[Stay]:
+    def stays_of(self, job: int) -> list[EmulatedAttempt]:
         return self._read("SELECT data FROM stays WHERE job = ?", job)
 
     def close(self) -> None:
         self._db.close()
 
-    def _read(self, query: str, *arguments: int) -> list[Stay]:
-        return [Stay(**json.loads(data)) for (data,) in self._db.execute(query, arguments)]
+    def _read(self, query: str, *arguments: int) -> list[EmulatedAttempt]:
+        return [EmulatedAttempt(**json.loads(data)) for (data,) in self._db.execute(query, arguments)]

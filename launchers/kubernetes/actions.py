@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from launchers.driver import ClusterError
 from launchers.kubernetes import terms
-from launchers.kubernetes.api import Api, Refused
+from launchers.kubernetes.api import Api, KubernetesRefusal
 from launchers.kubernetes.pods import JOB_TRACKING, Controller, Pod
 from launchers.protocol import MAX_LOG_CHARS, Decision
 
@@ -34,7 +34,7 @@ def evict(api: Api, pod: Pod, grace_s: int) -> None:
         try:
             untracked = {"uid": pod.uid, "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]}
             api.call("PATCH", pod.path, {"metadata": untracked})
-        except Refused as refusal:
+        except KubernetesRefusal as refusal:
             if refusal.status not in _GONE:
                 log.warning("The Job of %s/%s will count its eviction: %s", pod.namespace, pod.name, refusal)
     delete(api, pod, grace_s)
@@ -43,7 +43,7 @@ def evict(api: Api, pod: Pod, grace_s: int) -> None:
 def delete(api: Api, pod: Pod, grace_s: int) -> None:
     try:
         api.call("DELETE", pod.path, {"gracePeriodSeconds": grace_s, "preconditions": {"uid": pod.uid}})
-    except Refused as refusal:
+    except KubernetesRefusal as refusal:
         if refusal.status not in _GONE:
             raise
 
@@ -65,7 +65,7 @@ def warn(api: Api, pod: Pod, reason: str, message: str) -> None:
     about = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
     event = {"metadata": {"generateName": "tranche-"}, "involvedObject": about, "type": "Warning", "count": 1}
     story = {"reason": reason, "message": message, "source": {"component": terms.SCHEDULER}}
-    with suppress(Refused):
+    with suppress(KubernetesRefusal):
         times = {"firstTimestamp": now, "lastTimestamp": now}
         api.call("POST", f"/api/v1/namespaces/{pod.namespace}/events", event | story | times)
 
@@ -74,5 +74,5 @@ def log_tail(api: Api, pod: Pod) -> str:
     try:
         query: dict[str, str | int] = {"container": pod.container, "tailLines": LOG_LINES}
         return api.text(f"{pod.path}/log", LOG_TIMEOUT_S, limitBytes=4 * MAX_LOG_CHARS, **query)
-    except (Refused, ClusterError):
+    except (KubernetesRefusal, ClusterError):
         return ""

@@ -19,7 +19,7 @@ WATCH_S = 45
 Json = dict[str, Any]
 
 
-class Refused(Exception):
+class KubernetesRefusal(Exception):
     """The API server has answered, and the answer is no."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -78,7 +78,7 @@ class Api:
                 if answer.status_code == 401:
                     raise ClusterError("Kubernetes does not accept the launcher's credentials.")
                 if not answer.is_success:
-                    raise Refused(answer.status_code, _complaint(answer))
+                    raise KubernetesRefusal(answer.status_code, _complaint(answer))
                 yield answer
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise ClusterError(f"Kubernetes cannot be reached at {self._credentials.server}: {error}.") from None
@@ -91,7 +91,7 @@ def _events(response: httpx.Response) -> Iterator[Json]:
         *lines, rest = (rest + chunk).split(b"\n")
         for event in map(_object, filter(None, lines)):
             if event["type"] == "ERROR":
-                raise Refused(event["object"].get("code", 500), event["object"].get("message", ""))
+                raise KubernetesRefusal(event["object"].get("code", 500), event["object"].get("message", ""))
             yield event
 
 

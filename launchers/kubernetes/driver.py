@@ -12,13 +12,13 @@ from launchers.driver import ClusterError
 from launchers.inventory import NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
 from launchers.kubernetes import actions
-from launchers.kubernetes.api import Api, Refused
+from launchers.kubernetes.api import Api, KubernetesRefusal
 from launchers.kubernetes.gangs import Gangs
 from launchers.kubernetes.nodes import BAD_CONDITIONS
-from launchers.kubernetes.outsiders import Outsiders
+from launchers.kubernetes.outsiders import OutsidePods
 from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.resources import Amounts
-from launchers.kubernetes.run import Run
+from launchers.kubernetes.run import PodAttempt
 from launchers.kubernetes.view import View
 from launchers.protocol import WITHDRAWN, Arrival, Decision
 
@@ -50,7 +50,7 @@ class KubernetesCluster(JournalledDriver):
             raise ClusterError("Jobs that this launcher started still run. End them before switching to --observe.")
         self._api, self._only_observes, self._default_image = api, only_observes, default_image
         self._view = View(api, journal, dead_after_s=dead_after_s, bad_conditions={*BAD_CONDITIONS, *drain_on})
-        self._gangs, self._outsiders = Gangs(journal, self._view.fleet), Outsiders(journal)
+        self._gangs, self._outsiders = Gangs(journal, self._view.fleet), OutsidePods(journal)
         self._runs = {stay.attempt: self._run(stay) for stay in journal.live()}
         self._refusals: dict[str, tuple[str, float]] = {}
         self._explained: dict[str, str] = {}
@@ -121,7 +121,7 @@ class KubernetesCluster(JournalledDriver):
                     actions.suspend(self._api, namespace, job, reason)
                 self._gangs.end(key, reason, others_within_s=SUSPENDED_WITHIN_S)
                 return
-        except Refused as refusal:
+        except KubernetesRefusal as refusal:
             log.warning("The pods of %s are left waiting, although it has ended: %s", key, refusal)
         self._gangs.end(key, reason)
 
@@ -129,10 +129,10 @@ class KubernetesCluster(JournalledDriver):
         replicas = stay.handle.get("replicas", ())
         return any((each["node"], f"{stay.handle['namespace']}/{each['name']}") == (node, gpu.pod) for each in replicas)
 
-    def _run(self, stay: Stay) -> Run:
-        return Run(stay, self.journal, self._view, self._gangs, self._default_image)
+    def _run(self, stay: Stay) -> PodAttempt:
+        return PodAttempt(stay, self.journal, self._view, self._gangs, self._default_image)
 
-    def _advance(self, run: Run) -> None:
+    def _advance(self, run: PodAttempt) -> None:
         run.advance()
         if run.stay.ended_s is not None:
             del self._runs[run.stay.attempt]
@@ -168,7 +168,7 @@ class KubernetesCluster(JournalledDriver):
         for pod, message in news[:EXPLANATIONS_IN_A_ROUND]:
             try:
                 actions.explain(self._api, pod, message)
-            except Refused as refusal:
+            except KubernetesRefusal as refusal:
                 log.warning("Pod %s/%s cannot be told “%s”: %s", pod.namespace, pod.name, message, refusal)
             self._explained[pod.uid] = message
             if message != QUEUED:

@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from launchers.journal import Journal
-from launchers.kubernetes.nodes import Fleet
+from launchers.kubernetes.nodes import KubernetesNodes
 from launchers.kubernetes.pods import Controller, Pod
 from launchers.kubernetes.resources import MIB
 from launchers.protocol import Arrival, Payer, ScopeKind
@@ -40,7 +40,7 @@ class Gang:
 
 
 class Gangs:
-    def __init__(self, journal: Journal, fleet: Fleet) -> None:
+    def __init__(self, journal: Journal, fleet: KubernetesNodes) -> None:
         self._journal, self._fleet = journal, fleet
         self._kept = {gang.arrival.key: gang for gang in map(_gang, journal.recall("gangs", []))}
         """Those that their pods no longer tell all about."""

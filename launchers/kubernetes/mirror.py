@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from typing import Generic, TypeVar
 
 from launchers.driver import ClusterError
-from launchers.kubernetes.api import Api, Json, Refused
+from launchers.kubernetes.api import Api, Json, KubernetesRefusal
 
 RETRY_AFTER_S = 1
 EXPIRED = 410
@@ -73,9 +73,9 @@ class Mirror(Generic[Record]):
                 self._pause(str(error))
             except Exception as error:
                 # Whatever it is, the thread goes on: without it the launcher would act on a frozen picture.
-                if not (isinstance(error, Refused) and error.status == 429):
+                if not (isinstance(error, KubernetesRefusal) and error.status == 429):
                     version = ""
-                is_expired = isinstance(error, Refused) and error.status == EXPIRED
+                is_expired = isinstance(error, KubernetesRefusal) and error.status == EXPIRED
                 self._pause(f"Kubernetes cannot watch {self._path}: {error}.", 0.1 if is_expired else RETRY_AFTER_S)
 
     def _list(self) -> str:

@@ -21,7 +21,7 @@ MAX_TAINTS = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class KubernetesNode:
     report: NodeReport
     allocatable: Amounts
     taints: tuple[Taint, ...]
@@ -32,7 +32,7 @@ class Node:
         return max(GPUS, key=lambda name: self.allocatable[name])
 
 
-def read_live_node(node: Json, bad_conditions: Collection[str] = BAD_CONDITIONS) -> Node:
+def read_live_node(node: Json, bad_conditions: Collection[str] = BAD_CONDITIONS) -> KubernetesNode:
     status = node.get("status") or {}
     is_ready = (ready_condition(node) or {}).get("status") == "True"
     try:
@@ -40,7 +40,7 @@ def read_live_node(node: Json, bad_conditions: Collection[str] = BAD_CONDITIONS)
     except UnreadableFile as error:
         reason = f"it cannot be read: {error}"
         report = NodeReport(node["metadata"]["name"], 0, health=Health.DRAINING, health_reason=reason)
-        return Node(report, Amounts(), (), is_ready)
+        return KubernetesNode(report, Amounts(), (), is_ready)
     for condition in status.get("conditions") or ():
         if report.health is Health.HEALTHY and condition["type"] in bad_conditions and condition["status"] == "True":
             reason = ": ".join(filter(None, (condition["type"], condition.get("message"))))
@@ -50,19 +50,19 @@ def read_live_node(node: Json, bad_conditions: Collection[str] = BAD_CONDITIONS)
         for each in (node.get("spec") or {}).get("taints") or ()
         if each["effect"] != "PreferNoSchedule" and each["key"] not in HEALTH_TAINTS
     )
-    return Node(report, allocatable, taints, is_ready)
+    return KubernetesNode(report, allocatable, taints, is_ready)
 
 
-class Fleet:
+class KubernetesNodes:
     def __init__(self, dead_after_s: float) -> None:
-        self.nodes: Mapping[str, Node] = {}
+        self.nodes: Mapping[str, KubernetesNode] = {}
         self._dead_after_s = dead_after_s
         self._silent_since: dict[str, float] = {}
         self._taints: set[Taint] = set()
         self._values_of_key: Counter[str] = Counter()
         self._is_cut_off = False
 
-    def see(self, nodes: Mapping[str, Node]) -> None:
+    def see(self, nodes: Mapping[str, KubernetesNode]) -> None:
         self.nodes = nodes
         self._taints = {taint for node in nodes.values() if node.report.gpus for taint in node.taints}
         self._values_of_key = Counter(key for key, _ in {(taint.key, taint.value) for taint in self._taints})
@@ -116,7 +116,7 @@ class Fleet:
                 return f"Node {name} has too little {resource} left."
         return ""
 
-    def _report(self, node: Node, foreign: Amounts) -> NodeReport:
+    def _report(self, node: KubernetesNode, foreign: Amounts) -> NodeReport:
         report, left = node.report, node.allocatable - foreign
         # Tranche knows a taint by its key. Where nodes differ in its value, the value is part of its name.
         taints = (f"{each.key}={each.value}" if self._values_of_key[each.key] > 1 else each.key for each in node.taints)

@@ -7,20 +7,20 @@ from formats.gpu_parts import amd_partitions, mig_part
 from formats.kubernetes import hami
 from formats.kubernetes.gpus import NVIDIA_MIG, NVIDIA_SHARED
 from launchers.journal import Journal
-from launchers.kubernetes.nodes import Node
+from launchers.kubernetes.nodes import KubernetesNode
 from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.resources import GPUS, ONE
 from launchers.protocol import Payer, ScopeKind, Use, moment
 
 
-class Outsiders:
+class OutsidePods:
     def __init__(self, journal: Journal) -> None:
         self._since_s: int = journal.recall("watched_since_s", int(time.time()))
         """What had ended before the launcher first ran is not its business."""
         journal.note("watched_since_s", self._since_s)
         self._ended: set[str] = set()
 
-    def uses(self, pods: Iterable[Pod], running: set[str], nodes: Mapping[str, Node]) -> list[Use]:
+    def uses(self, pods: Iterable[Pod], running: set[str], nodes: Mapping[str, KubernetesNode]) -> list[Use]:
         """Of pods that no attempt has. One that has ended may linger for weeks, and is given once."""
         uses, ended, now = [], set(), int(time.time())
         for pod in pods:

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Sequence
 
 from launchers import sealed_tokens
-from launchers.kubernetes.api import Api, Json, Refused
+from launchers.kubernetes.api import Api, Json, KubernetesRefusal
 from launchers.kubernetes.pods import Pod
 from launchers.protocol import Decision
 from launchers.variables import ATTEMPT_TOKEN
@@ -37,7 +37,7 @@ def create_for(api: Api, decision: Decision, pods: Sequence[Pod]) -> None:
     data = {key: values[name] for name, key in _keys(decision).items()}
     try:
         _create(api, pods[0].namespace, {"name": pods[0].name, "ownerReferences": owners}, data)
-    except Refused as refusal:
+    except KubernetesRefusal as refusal:
         if refusal.may_pass or values.keys() != {ATTEMPT_TOKEN}:
             raise
         log.warning(_NO_REPORTS, decision.attempt, refusal)
@@ -49,7 +49,7 @@ def sealed_token(api: Api, decision: Decision, namespace: str) -> str:
         _create(api, namespace, {"name": KEY_SECRET}, {"key": sealed_tokens.new_key()})
         secret = api.call("GET", f"/api/v1/namespaces/{namespace}/secrets/{KEY_SECRET}")
         return sealed_tokens.seal(decision.attempt_token, base64.b64decode(secret.get("data", {}).get("key", "")))
-    except (Refused, ValueError) as error:
+    except (KubernetesRefusal, ValueError) as error:
         log.warning(_NO_REPORTS, decision.attempt, error)
         return ""
 
@@ -68,6 +68,6 @@ def _create(api: Api, namespace: str, metadata: Json, data: dict[str, str]) -> N
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "immutable": True, "stringData": data}
     try:
         api.call("POST", f"/api/v1/namespaces/{namespace}/secrets", secret)
-    except Refused as refusal:
+    except KubernetesRefusal as refusal:
         if refusal.status != 409:
             raise

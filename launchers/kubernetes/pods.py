@@ -8,7 +8,7 @@ from formats.kubernetes import hami
 from launchers.kubernetes import terms
 from launchers.kubernetes.api import Json
 from launchers.kubernetes.resources import Amounts, gpus_in, requests_of
-from launchers.kubernetes.terms import Terms, Unacceptable, read_terms
+from launchers.kubernetes.terms import PodTerms, Unacceptable, read_terms
 
 JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 _INDEX = "batch.kubernetes.io/job-completion-index"
@@ -54,11 +54,11 @@ class Pod:
     user: str
     gang: str
     requests: Amounts
-    given_by_hami: tuple[hami.Given, ...]
+    given_by_hami: tuple[hami.HamiShare, ...]
     tolerations: tuple[Toleration, ...]
     is_waiting: bool
     """It was made in the cluster, and is Tranche's to bind."""
-    terms: Terms | None
+    terms: PodTerms | None
     problem: str
     """Why a pod that waits has no terms."""
     shown: str

@@ -16,7 +16,7 @@ from typing import Any
 from formats.kubernetes.gpus import NVIDIA
 from launchers.journal import Journal, Stay
 from launchers.kubernetes import actions, pod_secrets, submitted
-from launchers.kubernetes.api import Refused
+from launchers.kubernetes.api import KubernetesRefusal
 from launchers.kubernetes.gangs import Gangs
 from launchers.kubernetes.pods import Pod, pod_path, read_pod
 from launchers.kubernetes.resources import Amounts
@@ -34,7 +34,7 @@ SHELL = "sh -c 'command -v bash >/dev/null && exec bash; exec sh'"
 log = logging.getLogger(__name__)
 
 
-class Ending(StrEnum):
+class EndCause(StrEnum):
     """Why an attempt is ending, when Tranche has not told it to."""
 
     REFUSED = "refused"
@@ -73,7 +73,7 @@ class Progress:
     """One of its pods has succeeded, so any that replace the others are fewer, and a new job."""
 
 
-class Run:
+class PodAttempt:
     def __init__(self, stay: Stay, journal: Journal, view: View, gangs: Gangs, default_image: str) -> None:
         self.stay, self._journal, self._view, self._gangs = stay, journal, view, gangs
         self._job, self._api, self._default_image = stay.decision.job, view.api, default_image
@@ -103,7 +103,7 @@ class Run:
             if self._leave_by_s is not None:
                 self._clear_out()
             self._close_if_over()
-        except Refused as refusal:
+        except KubernetesRefusal as refusal:
             # One namespace's trouble does not hold up the others.
             if str(refusal) != self._trouble:
                 log.warning("Attempt %d is held up, and will be tried again: %s", self.stay.attempt, refusal)
@@ -119,11 +119,11 @@ class Run:
             elif is_late or (self._job.key not in self._gangs.all and not self._gangs.is_stale):
                 raise Unacceptable("Its pods are not waiting in the cluster.")
         except Unacceptable as error:
-            self._end(Ending.REFUSED, str(error))
-        except Refused as refusal:
+            self._end(EndCause.REFUSED, str(error))
+        except KubernetesRefusal as refusal:
             if refusal.may_pass and not is_late:
                 raise
-            self._end(Ending.REFUSED, f"Kubernetes refused it: {refusal}")
+            self._end(EndCause.REFUSED, f"Kubernetes refused it: {refusal}")
 
     def _claim(self) -> list[Pod]:
         progress, key = self.progress, self._job.key
@@ -178,7 +178,7 @@ class Run:
         for replica, pod in unbound:
             try:
                 actions.bind(self._api, pod, replica.node, decision, token)
-            except Refused as refusal:
+            except KubernetesRefusal as refusal:
                 # An earlier call may have got through, and its answer not.
                 if refusal.status != 409 or read_pod(self._api.call("GET", pod.path)).node != replica.node:
                     raise
@@ -218,17 +218,17 @@ class Run:
 
     def _check(self, replica: Replica, pod: Pod, now: int) -> None:
         if replica.is_bound and self._view.fleet.is_dead(replica.node):
-            if self.progress.ending != Ending.LOST:
-                self._end(Ending.LOST, f"Node {replica.node} has stopped answering.", even_if_told=True)
+            if self.progress.ending != EndCause.LOST:
+                self._end(EndCause.LOST, f"Node {replica.node} has stopped answering.", even_if_told=True)
         elif pod.grace_s is not None:
             self._see_removal(replica, pod)
         elif pod.node not in ("", replica.node):
-            self._end(Ending.REFUSED, f"Something else has bound pod {pod.name} to {pod.node}.")
+            self._end(EndCause.REFUSED, f"Something else has bound pod {pod.name} to {pod.node}.")
         elif now > self.progress.begun_s + RUNNING_WITHIN_S and pod.phase == "Pending":
             if pod.is_stuck:
-                self._end(Ending.FAILED, f"Pod {pod.name} cannot start: {pod.reason}")
+                self._end(EndCause.FAILED, f"Pod {pod.name} cannot start: {pod.reason}")
             elif not _has_started(pod):
-                self._end(Ending.REFUSED, f"The kubelet of {replica.node} has not taken on pod {pod.name}.")
+                self._end(EndCause.REFUSED, f"The kubelet of {replica.node} has not taken on pod {pod.name}.")
 
     def _see_end(self, replica: Replica, pod: Pod | None, now: int) -> None:
         if pod is None:
@@ -238,28 +238,28 @@ class Run:
         if pod is None or pod.is_disrupted or pod.phase not in ("Succeeded", "Failed") or pod.grace_s:
             self._see_removal(replica, pod)
         elif pod.was_rejected:
-            self._end(Ending.REFUSED, f"The kubelet of {replica.node} rejected pod {pod.name}: {pod.reason}")
+            self._end(EndCause.REFUSED, f"The kubelet of {replica.node} rejected pod {pod.name}: {pod.reason}")
         elif self._leave_by_s is None:
             if pod.phase == "Failed" or replica is self.progress.replicas[0]:
                 self.stay.log = actions.log_tail(self._api, pod)
             self.progress.is_partly_done |= pod.phase == "Succeeded"
             if pod.phase == "Failed":
                 self.progress.exit_code = pod.exit_code
-                self._end(Ending.FAILED, f"Pod {pod.name} failed{f': {pod.reason}' if pod.reason else '.'}")
+                self._end(EndCause.FAILED, f"Pod {pod.name} failed{f': {pod.reason}' if pod.reason else '.'}")
 
     def _see_removal(self, replica: Replica, pod: Pod | None) -> None:
         if replica.ended_s and replica.is_bound and not self._view.fleet.is_ready(replica.node):
             message = f"Pod {replica.name} went down with node {replica.node}."
-            self._end(Ending.LOST, message, even_if_told=self.progress.ending == Ending.DISRUPTED)
+            self._end(EndCause.LOST, message, even_if_told=self.progress.ending == EndCause.DISRUPTED)
         elif pod and pod.is_disrupted:
-            self._end(Ending.DISRUPTED, f"Kubernetes evicted pod {replica.name}.")
+            self._end(EndCause.DISRUPTED, f"Kubernetes evicted pod {replica.name}.")
         else:
-            self._end(Ending.DELETED, f"Pod {replica.name} was deleted in the cluster.")
+            self._end(EndCause.DELETED, f"Pod {replica.name} was deleted in the cluster.")
 
-    def _end(self, ending: Ending, message: str, *, even_if_told: bool = False) -> None:
+    def _end(self, ending: EndCause, message: str, *, even_if_told: bool = False) -> None:
         """The first cause stands: all else that happens to its pods follows from that."""
         if self._leave_by_s is None or even_if_told:
-            is_orderly, notice_s = ending in (Ending.DISRUPTED, Ending.DELETED), self.stay.decision.notice_s
+            is_orderly, notice_s = ending in (EndCause.DISRUPTED, EndCause.DELETED), self.stay.decision.notice_s
             by_s = math.ceil(time.time()) + (notice_s if is_orderly else min(notice_s, SURVIVORS_GRACE_S))
             self.progress.ending, self.progress.message = ending, message
             self.progress.leave_by_s = min(by_s, self.progress.leave_by_s or by_s)
@@ -297,16 +297,16 @@ class Run:
         if not self._job.key:
             for pod in filter(None, map(self._find, progress.replicas)):
                 actions.delete(self._api, pod, 0)
-        is_final = progress.ending in (Ending.FAILED, Ending.DELETED) or not (progress.ending or was_told)
+        is_final = progress.ending in (EndCause.FAILED, EndCause.DELETED) or not (progress.ending or was_told)
         self._save()
         self._gangs.vacate(self._job.key, stay.attempt, runs_again=not (is_final or progress.is_partly_done))
-        if progress.ending == Ending.DELETED and self._job.key and not was_told:
+        if progress.ending == EndCause.DELETED and self._job.key and not was_told:
             # Its gang has just been withdrawn. Waiting for the kill that answers this makes it cancelled, not failed.
             if time.time() < ended_s + CANCELLED_WITHIN_S:
                 return
-        elif progress.ending == Ending.DISRUPTED:
+        elif progress.ending == EndCause.DISRUPTED:
             stay.leave_by_s = stay.leave_by_s or ended_s
-        elif progress.ending in (Ending.FAILED, Ending.REFUSED):
+        elif progress.ending in (EndCause.FAILED, EndCause.REFUSED):
             stay.leave_by_s = None
         kind = _EVENTS.get(progress.ending, EventKind.ENDED)
         exit_code = progress.exit_code if progress.ending or was_told else 0
@@ -336,10 +336,10 @@ class Run:
 
 
 _EVENTS: dict[str, EventKind] = {
-    Ending.REFUSED: EventKind.REFUSED,
-    Ending.FAILED: EventKind.FAILED,
-    Ending.DELETED: EventKind.FAILED,
-    Ending.LOST: EventKind.LOST,
+    EndCause.REFUSED: EventKind.REFUSED,
+    EndCause.FAILED: EventKind.FAILED,
+    EndCause.DELETED: EventKind.FAILED,
+    EndCause.LOST: EventKind.LOST,
 }
 
 

@@ -35,7 +35,7 @@ class Unacceptable(ValueError):
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class PodTerms:
     """The pods of a gang agree on all of these."""
 
     project: str
@@ -49,7 +49,7 @@ class Terms:
     selector: tuple[tuple[str, str], ...]
 
 
-def read_terms(labels: dict[str, str], spec: Json) -> Terms:
+def read_terms(labels: dict[str, str], spec: Json) -> PodTerms:
     _refuse_what_cannot_be_honoured(spec)
     size = _number(labels, GANG_SIZE, r"\d{1,4}", 1)
     if not 1 <= size <= MAX_GANG_SIZE:
@@ -62,7 +62,7 @@ def read_terms(labels: dict[str, str], spec: Json) -> Terms:
         raise Unacceptable(f"The label {RESUMABLE} is true or false.")
     # A label's value cannot begin with a minus sign.
     is_negative = labels.get(PRIORITY, "").startswith("minus-")
-    return Terms(
+    return PodTerms(
         project=labels.get(PROJECT, ""),
         user=labels.get(USER, ""),
         gang=labels.get(GANG, ""),

@@ -8,9 +8,9 @@ from functools import partial
 
 from launchers.driver import ClusterError
 from launchers.journal import Journal
-from launchers.kubernetes.api import Api, Refused
+from launchers.kubernetes.api import Api, KubernetesRefusal
 from launchers.kubernetes.mirror import Mirror
-from launchers.kubernetes.nodes import Fleet, read_live_node
+from launchers.kubernetes.nodes import KubernetesNodes, read_live_node
 from launchers.kubernetes.pods import Pod, pod_path, read_pod
 from launchers.kubernetes.resources import Amounts
 
@@ -19,7 +19,7 @@ LONGEST_LAG_S = 60
 
 class View:
     def __init__(self, api: Api, journal: Journal, *, dead_after_s: float, bad_conditions: Collection[str]) -> None:
-        self.api, self.fleet, self._journal = api, Fleet(dead_after_s), journal
+        self.api, self.fleet, self._journal = api, KubernetesNodes(dead_after_s), journal
         self.seen_s: int = journal.recall("seen_s", int(time.time()))
         """When the last look ended, even if that was before a restart. What has vanished is known until then."""
         self.deleted: dict[str, Pod] = {}
@@ -75,7 +75,7 @@ class View:
             # It may be so new that the watch has not brought it yet.
             try:
                 pod = read_pod(self.api.call("GET", pod_path(namespace, name)))
-            except Refused as refusal:
+            except KubernetesRefusal as refusal:
                 if refusal.status != 404:
                     raise
         return pod if pod and uid in ("", pod.uid) else None

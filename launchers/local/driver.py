@@ -12,8 +12,8 @@ from launchers.gpu_watch import Readings
 from launchers.inventory import Health, NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
 from launchers.local.hardware import hardware_of
-from launchers.local.host import Host
-from launchers.local.specs import Site, shell_beside, spec_of
+from launchers.local.host import HostConnection
+from launchers.local.specs import JobSettings, shell_beside, spec_of
 from launchers.protocol import Decision, EventKind, Payer, ScopeKind, Use
 
 FIRST_ANSWER_WITHIN_S = 60
@@ -25,7 +25,11 @@ class LocalDriver(JournalledDriver):
     name = "local"
 
     def __init__(
-        self, journal: Journal, hosts: Sequence[Host], site: Site, lost_after_s: float = NODE_LOST_AFTER_S
+        self,
+        journal: Journal,
+        hosts: Sequence[HostConnection],
+        site: JobSettings,
+        lost_after_s: float = NODE_LOST_AFTER_S,
     ) -> None:
         super().__init__(journal)
         self.hosts, self._site, self.lost_after_s = {host.name: host for host in hosts}, site, lost_after_s
@@ -162,7 +166,7 @@ class LocalDriver(JournalledDriver):
         stay.handle["gpus"] = chosen
         return self.journal.save(stay)
 
-    def _node(self, host: Host) -> NodeReport:
+    def _node(self, host: HostConnection) -> NodeReport:
         found, said = hardware_of(host), host.answer.said if host.answer else {}
         gpus = len(found.gpus) if host.gpus is not None else max(len(found.gpus), self._sizes.get(host.name, 0))
         health, reason = Health.HEALTHY, host.trouble or found.error

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from formats.dcgm import GpuActivity
-from launchers.local.host import Host
+from launchers.local.host import HostConnection
 
 FRESH_FOR_S = 60
 
@@ -17,7 +17,7 @@ class Hardware:
     is_fresh: bool = False
 
 
-def hardware_of(host: Host) -> Hardware:
+def hardware_of(host: HostConnection) -> Hardware:
     """GPUs that are only counted are known by their index, and have no readings."""
     if host.gpus is not None:
         return Hardware([GpuActivity(str(index), str(index), "", host.name, None) for index in range(host.gpus)], {})

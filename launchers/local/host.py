@@ -33,21 +33,21 @@ os.execv(sys.executable, [sys.executable, '-E', '-S', '-B', os.path.join(home, '
 
 
 @dataclass(frozen=True)
-class Answer:
+class AgentReply:
     """What the agent said, and how far its clock is behind ours."""
 
     said: dict[str, Any]
     offset_s: float
 
 
-class Host:
+class HostConnection:
     def __init__(self, name: str, home: str, gpus: int | None, remote_shell: Sequence[str] = ()) -> None:
         """Without a remote shell it is this machine. Without a count of GPUs, nvidia-smi is asked."""
         self.name, self.gpus, self.remote_shell = name, gpus, remote_shell
         arguments = ["-c", _INSTALL, home, "nvidia-smi" if gpus is None else "none"]
         remote = [*remote_shell, name, shlex.join(["python3", *arguments])]
         self._command = remote if remote_shell else [sys.executable, "-I", "-S", *arguments]
-        self.answer: Answer | None = None
+        self.answer: AgentReply | None = None
         self.trouble = ""
         self.heard_s = time.time()
         self._wishes: dict[str, dict[str, Any]] = {}
@@ -106,7 +106,7 @@ class Host:
             # A smaller difference cannot be told from the time that the answer took.
             offset_s = time.time() - said["now"]
             self.answer, self.heard_s, self.trouble = (
-                Answer(said, offset_s if abs(offset_s) > 2 else 0),
+                AgentReply(said, offset_s if abs(offset_s) > 2 else 0),
                 time.time(),
                 "",
             )

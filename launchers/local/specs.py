@@ -11,7 +11,7 @@ OWNER = "owner"
 
 
 @dataclass(frozen=True)
-class Site:
+class JobSettings:
     jobs_as: str
     """A Unix user, or `owner` for the one with each job's owner's name."""
     workdir: str
@@ -20,7 +20,7 @@ class Site:
     """It keeps the folders of different clusters apart."""
 
 
-def spec_of(stay: Stay, rank: int, site: Site) -> dict[str, Any]:
+def spec_of(stay: Stay, rank: int, site: JobSettings) -> dict[str, Any]:
     """A job without a command only holds its GPUs, for its owner to connect to."""
     job, nodes = stay.decision.job, stay.decision.nodes
     address = nodes[0] if len(set(nodes)) > 1 else "127.0.0.1"

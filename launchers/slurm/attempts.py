@@ -10,9 +10,9 @@ from contextlib import suppress
 from launchers.journal import Journal, Stay
 from launchers.protocol import EventKind
 from launchers.slurm import commands, submitting
-from launchers.slurm.commands import Refused
-from launchers.slurm.history import History
-from launchers.slurm.jobs import Job, Stamp
+from launchers.slurm.commands import SlurmRefusal
+from launchers.slurm.history import JobMemory
+from launchers.slurm.jobs import AdminComment, SlurmJob
 from launchers.slurm.nodes import read_nodes
 from tranche.checkpoints import SLURM_MARK
 
@@ -26,11 +26,11 @@ log = logging.getLogger(__name__)
 class Attempts:
     """A stay's handle has its job's `key` and `restarts`, and says which steps have been taken."""
 
-    def __init__(self, journal: Journal, history: History, *, start_within_s: float, as_owners: bool) -> None:
+    def __init__(self, journal: Journal, history: JobMemory, *, start_within_s: float, as_owners: bool) -> None:
         self._journal, self._history = journal, history
         self._start_within_s, self._as_owners = start_within_s, as_owners
 
-    def advance(self, stay: Stay, jobs: Mapping[str, Job], last_seen_s: float) -> None:
+    def advance(self, stay: Stay, jobs: Mapping[str, SlurmJob], last_seen_s: float) -> None:
         """`jobs` has been listed since the last step, and the listing before it was made at `last_seen_s`."""
         try:
             if not key_of(stay):
@@ -40,11 +40,11 @@ class Attempts:
                 self._end_by_itself(stay, EventKind.ENDED, at_s=last_seen_s, message=gone)
             else:
                 self._follow(stay, job)
-        except Refused as refusal:
+        except SlurmRefusal as refusal:
             # Most likely the job has moved on since it was listed, which the next listing shows.
             log.warning("Attempt %d: %s", stay.attempt, refusal)
 
-    def _follow(self, stay: Stay, job: Job) -> None:
+    def _follow(self, stay: Stay, job: SlurmJob) -> None:
         if "restarts" not in stay.handle:
             if not (job.is_waiting and job.is_held):
                 self._journal.finish(stay, EventKind.REFUSED, message="It is no longer held in Slurm.")
@@ -65,22 +65,22 @@ class Attempts:
             elif job.has_ended:
                 self._end(stay, job)
 
-    def _submit(self, stay: Stay, jobs: Mapping[str, Job]) -> None:
+    def _submit(self, stay: Stay, jobs: Mapping[str, SlurmJob]) -> None:
         """The comment finds the job again if the launcher dies before it has the id."""
         if "comment" not in stay.handle:
             self._remember(stay, comment=f"tranche-attempt={stay.attempt}-{secrets.token_hex(8)}")
         mine = stay.handle["comment"], stay.decision.job.owner
         job_id = next((job.id for job in jobs.values() if (job.comment, job.user) == mine and job.is_waiting), "")
-        stamp = Stamp(int(time.time()), is_own=True)
+        stamp = AdminComment(int(time.time()), is_own=True)
         try:
             job_id = job_id or submitting.submit(stay.decision, mine[0], as_owners=self._as_owners)
             commands.update(job_id, AdminComment=stamp, Comment=mine[0])
-        except Refused as refusal:
+        except SlurmRefusal as refusal:
             self._journal.finish(stay, EventKind.REFUSED, message=str(refusal))
         else:
             self._remember(stay, key=f"{job_id}@{stamp.number}")
 
-    def _release_or_give_up(self, stay: Stay, job: Job) -> None:
+    def _release_or_give_up(self, stay: Stay, job: SlurmJob) -> None:
         released_s = stay.handle.get("released_s")
         if released_s is None and stay.leave_by_s is None and not job.mark:
             self._release(stay, job)
@@ -94,7 +94,7 @@ class Attempts:
             self._remember(stay, trouble=f"Slurm did not start it within {self._start_within_s:g} s: {job.reason}.")
             commands.run("scontrol", "hold", job.id)
 
-    def _release(self, stay: Stay, job: Job) -> None:
+    def _release(self, stay: Stay, job: SlurmJob) -> None:
         work, nodes = stay.decision.job, list(dict.fromkeys(stay.decision.nodes))
         # Without a new start time, a requeued job waits two minutes.
         terms: dict[str, object] = {"StartTime": "now"}
@@ -109,17 +109,17 @@ class Attempts:
             self._history.note_release(job, nodes)
         try:
             if work.key and len(nodes) < work.replicas:
-                raise Refused("Slurm cannot run two of a job's nodes on one.")
+                raise SlurmRefusal("Slurm cannot run two of a job's nodes on one.")
             commands.update(job.id, **terms)
             commands.run("scontrol", "release", job.id)
-        except Refused as refusal:
+        except SlurmRefusal as refusal:
             self._remember(stay, released_s=time.time(), trouble=str(refusal))
             return
         self._remember(stay, released_s=time.time())
-        with suppress(Refused):
+        with suppress(SlurmRefusal):
             commands.update(job.id, Priority=FIRST_IN_LINE)
 
-    def _note_start(self, stay: Stay, job: Job) -> None:
+    def _note_start(self, stay: Stay, job: SlurmJob) -> None:
         self._history.note_run(job)
         stay.started_s, stay.native_id = job.started_s, job.raw_id
         work = stay.decision.job
@@ -130,17 +130,17 @@ class Attempts:
             stay.leave_by_s = job.started_s
         self._remember(stay, raw_id=job.raw_id)
 
-    def _note_checkpoint(self, stay: Stay, job: Job) -> None:
+    def _note_checkpoint(self, stay: Stay, job: SlurmJob) -> None:
         """A job writes the time into its own comment. One from before the start is an earlier attempt's."""
         marked_s = max(map(int, SLURM_MARK.findall(job.comment)), default=0)
         if stay.started_s and marked_s >= stay.started_s and marked_s != stay.handle.get("marked_s"):
             stay.checkpointed_s = min(marked_s, int(time.time()))
             self._remember(stay, marked_s=marked_s)
 
-    def _keep_or_evict(self, stay: Stay, job: Job) -> None:
+    def _keep_or_evict(self, stay: Stay, job: SlurmJob) -> None:
         if not job.is_held and not stay.handle.get("is_held"):
             # It runs on, and is held from the moment that anybody requeues it.
-            with suppress(Refused):  # It has just ended.
+            with suppress(SlurmRefusal):  # It has just ended.
                 commands.run("scontrol", "hold", job.id)
                 self._remember(stay, is_held=True)
         if stay.leave_by_s is None:
@@ -154,14 +154,14 @@ class Attempts:
             _signal(job)
             self._remember(stay, is_signalled=True)
 
-    def _evict(self, stay: Stay, job: Job) -> None:
+    def _evict(self, stay: Stay, job: SlurmJob) -> None:
         """One that Tranche has cancelled is requeued too, and removed at the next roll call."""
         if _resumes(stay, job):
             commands.run("scontrol", "requeuehold", job.id)
         else:
             commands.run("scancel", job.id)
 
-    def _end(self, stay: Stay, job: Job) -> None:
+    def _end(self, stay: Stay, job: SlurmJob) -> None:
         how = f"Slurm says {job.state}."
         if job.state in ("NODE_FAIL", "BOOT_FAIL"):
             self._journal.finish(stay, EventKind.LOST, at_s=job.ended_s, message=how)
@@ -172,12 +172,12 @@ class Attempts:
             self._remember(stay, left_s=job.ended_s, exit_code=job.exit_code)
             try:
                 self._evict(stay, job)
-            except Refused as refusal:
+            except SlurmRefusal as refusal:
                 self._journal.finish(stay, EventKind.ENDED, at_s=job.ended_s, message=str(refusal))
         else:
             self._journal.finish(stay, EventKind.ENDED, at_s=job.ended_s, exit_code=job.exit_code)
 
-    def _end_requeued(self, stay: Stay, job: Job) -> None:
+    def _end_requeued(self, stay: Stay, job: SlurmJob) -> None:
         """Slurm has forgotten the run, but its new submit time is when the job left its nodes."""
         at_s = stay.handle.get("left_s", job.submitted_s)
         if stay.started_s is None:
@@ -211,11 +211,11 @@ def id_of(stay: Stay) -> str:
     return key_of(stay).partition("@")[0]
 
 
-def _resumes(stay: Stay, job: Job) -> bool:
+def _resumes(stay: Stay, job: SlurmJob) -> bool:
     return bool(stay.decision.job.key) and stay.decision.job.resumable and job.can_requeue
 
 
-def _signal(job: Job) -> None:
+def _signal(job: SlurmJob) -> None:
     """srun kills its tasks at once if it is signalled itself, so the script is signalled only if it has no steps."""
     steps = commands.run("squeue", "--steps", "--noheader", f"--jobs={job.id}", "--format=%i %j")
     has_steps = re.search(rf"(?m)^[\d_]+\.\d+ (?!{SHELL_STEP}$)", steps)

@@ -18,7 +18,7 @@ _OUTAGE = re.compile(
 )
 
 
-class Refused(ClusterError):
+class SlurmRefusal(ClusterError):
     """Slurm has answered, and says no."""
 
 
@@ -51,7 +51,7 @@ def run(
     if done.returncode:
         said = " ".join((done.stderr or done.stdout).decode(errors="replace").split())[:500].rstrip(".")
         is_outage = done.returncode < 0 or _OUTAGE.search(said)
-        raise (ClusterError if is_outage else Refused)(f"{command[0]} failed: {said or done.returncode}.")
+        raise (ClusterError if is_outage else SlurmRefusal)(f"{command[0]} failed: {said or done.returncode}.")
     return done.stdout.decode(errors="replace")
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from math import ceil
 
 from launchers.protocol import Arrival, Payer, ScopeKind
-from launchers.slurm.jobs import Job
-from launchers.slurm.nodes import Need, Node, Unsupported, suited
+from launchers.slurm.jobs import SlurmJob
+from launchers.slurm.nodes import Need, SlurmNode, Unsupported, suited
 
 CLASSES = ("batch", "free", "debug", "session")
 _OPTIONS = re.compile(r"(?<!\S)tranche:(\S*)")
@@ -16,7 +16,7 @@ _DEPENDENCY = re.compile(r"(afterok|afternotok|afterany):(\d+(?:_\d+)?)\(unfulfi
 
 
 @dataclass(frozen=True, slots=True)
-class Demand:
+class SlurmRequest:
     arrival: Arrival
     needs: tuple[Need, ...]
     """Each has a label, which the inventory puts on the nodes that meet it."""
@@ -26,12 +26,12 @@ def label(need: Need) -> str:
     return "slurm/{}:{}".format(*need)
 
 
-def payer(job: Job) -> Payer:
+def payer(job: SlurmJob) -> Payer:
     options = dict(word.partition("=")[::2] for word in _words(job))
     return Payer(ScopeKind.ACCOUNT, job.account, job.user, options.get("project", "").replace("\0", ""))
 
 
-def demand_of(job: Job, asked_nodes: str, gpu_nodes: Sequence[Node]) -> Demand:
+def request_of(job: SlurmJob, asked_nodes: str, gpu_nodes: Sequence[SlurmNode]) -> SlurmRequest:
     if job.is_heterogeneous:
         raise Unsupported("Tranche does not start heterogeneous jobs.")
     if not job.gpus or job.gpus_asked_per == "socket":
@@ -67,12 +67,12 @@ def demand_of(job: Job, asked_nodes: str, gpu_nodes: Sequence[Node]) -> Demand:
         memory_mib=ceil(job.memory_mib / replicas),
         labels={label(need): "true" for need in needs},
     )
-    return Demand(arrival, tuple(needs))
+    return SlurmRequest(arrival, tuple(needs))
 
 
 def eligible(
-    waiting: Iterable[Job], jobs: Mapping[str, Job], placed: Collection[str], throttles: Mapping[str, int]
-) -> Iterator[Job]:
+    waiting: Iterable[SlurmJob], jobs: Mapping[str, SlurmJob], placed: Collection[str], throttles: Mapping[str, int]
+) -> Iterator[SlurmJob]:
     """Those that no dependency and no array's limit keeps back. `placed` has the ids of the jobs with an attempt."""
     running = {job.id for job in jobs.values() if job.is_running}
     active = Counter(job_id.partition("_")[0] for job_id in {*placed, *running})
@@ -83,7 +83,7 @@ def eligible(
             yield job
 
 
-def _is_independent(job: Job, jobs: Mapping[str, Job], placed: Collection[str]) -> bool:
+def _is_independent(job: SlurmJob, jobs: Mapping[str, SlurmJob], placed: Collection[str]) -> bool:
     """Slurm looks at a held job's dependencies only once a minute, so the plain ones are worked out here."""
 
     def is_met(dependency: str) -> bool:
@@ -95,7 +95,7 @@ def _is_independent(job: Job, jobs: Mapping[str, Job], placed: Collection[str]) 
     return not job.dependency or any(all(map(is_met, each.split(","))) for each in job.dependency.split("?"))
 
 
-def _shape(job: Job, sizes: set[int]) -> tuple[int, int]:
+def _shape(job: SlurmJob, sizes: set[int]) -> tuple[int, int]:
     """Nodes, and GPUs on each."""
     replicas = job.node_count
     if job.gpus_asked_per != "node" and replicas == 1:
@@ -108,7 +108,7 @@ def _shape(job: Job, sizes: set[int]) -> tuple[int, int]:
     return replicas, gpus
 
 
-def _class_and_priority(job: Job) -> tuple[str, int]:
+def _class_and_priority(job: SlurmJob) -> tuple[str, int]:
     job_class, priority = "", 0
     for word in _words(job):
         if word in CLASSES:
@@ -120,5 +120,5 @@ def _class_and_priority(job: Job) -> tuple[str, int]:
     return job_class, priority
 
 
-def _words(job: Job) -> list[str]:
+def _words(job: SlurmJob) -> list[str]:
     return [word for options in _OPTIONS.findall(job.comment) for word in options.split(",")]

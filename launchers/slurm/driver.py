@@ -17,12 +17,12 @@ from launchers.journal import Journal, JournalledDriver, Stay
 from launchers.protocol import WITHDRAWN, Arrival, Decision
 from launchers.slurm import commands, outside
 from launchers.slurm.attempts import Attempts, id_of, key_of
-from launchers.slurm.commands import Refused
-from launchers.slurm.demands import Demand, label, payer
-from launchers.slurm.history import History
-from launchers.slurm.jobs import Job, Queue
-from launchers.slurm.nodes import Need, Node, read_nodes
-from launchers.slurm.waiting import Waiting
+from launchers.slurm.commands import SlurmRefusal
+from launchers.slurm.demands import SlurmRequest, label, payer
+from launchers.slurm.history import JobMemory
+from launchers.slurm.jobs import SlurmJob, SlurmQueue
+from launchers.slurm.nodes import Need, SlurmNode, read_nodes
+from launchers.slurm.waiting import HeldJobs
 
 QUICK_POLL_S = 0.2
 NODES_EVERY_POLLS = 3
@@ -50,13 +50,13 @@ class SlurmDriver(JournalledDriver):
     ) -> None:
         super().__init__(journal)
         self._only_observes, self._poll_s = only_observes, poll_s
-        self._queue, self._history = Queue(commands.version()), History(journal)
+        self._queue, self._history = SlurmQueue(commands.version()), JobMemory(journal)
         self._attempts = Attempts(journal, self._history, start_within_s=start_within_s, as_owners=submit_as_owners)
-        self._waiting = Waiting(self._history)
-        self._jobs: dict[str, Job] = {}
-        self._nodes: dict[str, Node] = {}
+        self._waiting = HeldJobs(self._history)
+        self._jobs: dict[str, SlurmJob] = {}
+        self._nodes: dict[str, SlurmNode] = {}
         self._foreign = Counter[str]()
-        self._demands: list[Demand] = []
+        self._demands: list[SlurmRequest] = []
         self._labelled: dict[Need, set[str]] = {}
         self._needed_at: dict[Need, float] = {}
         self._rested_at = self._jobs_due = self._nodes_due = 0.0
@@ -134,7 +134,7 @@ class SlurmDriver(JournalledDriver):
             else:
                 commands.update(job.id, AdminComment=f"tranche={key.partition('@')[2]} {reason}")
                 commands.run("scancel", job.id)
-        except Refused as refusal:
+        except SlurmRefusal as refusal:
             log.warning("Job %s: %s", job.id, refusal)
 
     def holds(self, stay: Stay, node: str, gpu: GpuActivity) -> bool:
@@ -176,12 +176,12 @@ class SlurmDriver(JournalledDriver):
     def _look_soon(self) -> None:
         self._jobs_due = min(self._jobs_due, time.monotonic() + QUICK_POLL_S)
 
-    def _job(self, key: str) -> Job | None:
+    def _job(self, key: str) -> SlurmJob | None:
         job = self._jobs.get(key.partition("@")[0])
         return job if job and job.key == key else None
 
 
-def gpu_indexes(details: str, job: Job) -> dict[str, list[str]]:
+def gpu_indexes(details: str, job: SlurmJob) -> dict[str, list[str]]:
     """By node, from `scontrol --details show job`. Only the name comes before these lines, and could imitate them."""
     indexes: dict[str, list[str]] = {}
     for hostlist, gres in _DETAIL.findall(details.partition(f" JobName={job.name}\n")[2]):
@@ -191,5 +191,5 @@ def gpu_indexes(details: str, job: Job) -> dict[str, list[str]]:
     return indexes
 
 
-def _is_own(job: Job) -> bool:
+def _is_own(job: SlurmJob) -> bool:
     return job.stamp is not None and job.stamp.is_own

@@ -6,41 +6,41 @@ from typing import Any
 from formats.errors import UnreadableFile
 from formats.slurm.hostlist import expand_hostlist
 from launchers.journal import Journal
-from launchers.slurm.jobs import Job
+from launchers.slurm.jobs import SlurmJob
 
 
-class History:
+class JobMemory:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._jobs: dict[str, dict[str, Any]] = journal.recall("slurm jobs", {})
 
-    def keep_up_with(self, jobs: Mapping[str, Job]) -> None:
+    def keep_up_with(self, jobs: Mapping[str, SlurmJob]) -> None:
         if not self._jobs.keys() <= jobs.keys():
             self._jobs = {job_id: known for job_id, known in self._jobs.items() if job_id in jobs}
             self._journal.note("slurm jobs", self._jobs)
 
-    def note_release(self, job: Job, nodes: Sequence[str]) -> None:
+    def note_release(self, job: SlurmJob, nodes: Sequence[str]) -> None:
         # The nodes before are kept too, in case Slurm never hears of these.
         before = [_sorted_hosts(job.asked_nodes)] if self.asked_nodes(job) != job.asked_nodes else []
         self._note(job.id, asked=self.asked_nodes(job), given=[*before, sorted(nodes)])
 
-    def asked_nodes(self, job: Job) -> str:
+    def asked_nodes(self, job: SlurmJob) -> str:
         """Its owner's --nodelist, which a release overwrites."""
         known = self._jobs.get(job.id, {})
         is_ours = "given" in known and _sorted_hosts(job.asked_nodes) in known["given"]
         return str(known["asked"]) if is_ours else job.asked_nodes
 
-    def note_run(self, job: Job) -> None:
+    def note_run(self, job: SlurmJob) -> None:
         self._note(job.id, run=job.run_key)
 
-    def has_started(self, job: Job) -> bool:
+    def has_started(self, job: SlurmJob) -> bool:
         """Whether Tranche started the run that is listed."""
         return self._jobs.get(job.id, {}).get("run") == job.run_key
 
     def note_end(self, job_id: str, key: str) -> None:
         self._note(job_id, ended=key)
 
-    def has_ended(self, job: Job) -> bool:
+    def has_ended(self, job: SlurmJob) -> bool:
         """Whether it has come to its own end under the key that it has."""
         return self._jobs.get(job.id, {}).get("ended") == job.key
 

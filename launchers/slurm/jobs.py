@@ -32,7 +32,7 @@ _MIB = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 
 
 @dataclass(frozen=True, slots=True)
-class Stamp:
+class AdminComment:
     """What a job's AdminComment says. Its owner cannot write there, and unlike its submit time it outlasts requeues."""
 
     number: int
@@ -45,7 +45,7 @@ class Stamp:
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class SlurmJob:
     """A job, or one task of an array. Times are epoch seconds, and 0 if Slurm has none."""
 
     id: str
@@ -54,7 +54,7 @@ class Job:
     state: str
     reason: str
     is_held: bool
-    stamp: Stamp | None
+    stamp: AdminComment | None
     user: str
     account: str
     partitions: str
@@ -121,14 +121,14 @@ class Job:
         return not (self.is_waiting or self.has_ended or self.is_leaving)
 
 
-class Queue:
+class SlurmQueue:
     def __init__(self, version: tuple[int, int]) -> None:
         self.fields = FIELDS + [name for name, since in FIELDS_SINCE.items() if version >= since]
-        self._parsed: dict[tuple[str, ...], Job] = {}
-        self._throttles: dict[tuple[str, Stamp | None], int] = {}
-        self._excluded: dict[tuple[str, Stamp | None], str] = {}
+        self._parsed: dict[tuple[str, ...], SlurmJob] = {}
+        self._throttles: dict[tuple[str, AdminComment | None], int] = {}
+        self._excluded: dict[tuple[str, AdminComment | None], str] = {}
 
-    def read(self) -> dict[str, Job]:
+    def read(self) -> dict[str, SlurmJob]:
         """Every job, by id. Names and comments may hold anything, so fields end in a mark that nobody can foresee."""
         mark = f"|{secrets.token_hex(8)}|"
         # In the environment, where `ps` does not show it.
@@ -136,7 +136,7 @@ class Queue:
         jobs = self.parse(_squeue("--noconvert", environment=layout), mark)
         return jobs if "ExcNodes" in self.fields else self._with_exclusions(jobs)
 
-    def parse(self, text: str, mark: str) -> dict[str, Job]:
+    def parse(self, text: str, mark: str) -> dict[str, SlurmJob]:
         *cells, rest = text.split(mark)
         width = len(self.fields)
         if not cells or len(cells) % width or rest != "\n" or cells[0] != "JOBID":
@@ -151,19 +151,19 @@ class Queue:
         # An array that is cancelled as a whole may be listed without its tasks.
         return {job.id: job for job in self._parsed.values() if "[" not in job.id}
 
-    def throttles(self, jobs: Mapping[str, Job]) -> dict[str, int]:
+    def throttles(self, jobs: Mapping[str, SlurmJob]) -> dict[str, int]:
         """By array, how many of its tasks may run at once, or 0. squeue does not say, so each is asked about once."""
         waiting = {(job.array, job.stamp): job for job in jobs.values() if job.is_waiting and job.stamp and job.array}
         for array, job in waiting.items():
             if array not in self._throttles:
-                with suppress(commands.Refused):
+                with suppress(commands.SlurmRefusal):
                     found = _THROTTLE.match(commands.run("scontrol", "show", "job", job.id))
                     self._throttles[array] = int(found[1]) if found else 0
         self._throttles = {array: most for array, most in self._throttles.items() if array in waiting}
         newest_last = sorted(self._throttles.items(), key=lambda each: each[0][1].number if each[0][1] else 0)
         return {array: most for (array, _), most in newest_last}
 
-    def _with_exclusions(self, jobs: dict[str, Job]) -> dict[str, Job]:
+    def _with_exclusions(self, jobs: dict[str, SlurmJob]) -> dict[str, SlurmJob]:
         """They take a second listing, so it is made only when there is a new job."""
         waiting = {(job.raw_id, job.stamp) for job in jobs.values() if job.is_waiting and job.stamp}
         if not waiting <= self._excluded.keys():
@@ -183,20 +183,20 @@ def _squeue(*options: str, environment: Mapping[str, str]) -> str:
     return commands.run("squeue", *everything, *options, environment={"SLURM_TIME_FORMAT": "%s", **environment})
 
 
-def _job(cells: dict[str, str]) -> Job:
+def _job(cells: dict[str, str]) -> SlurmJob:
     row = {name: _said(cell) for name, cell in cells.items()}
     stamp, node_count = _STAMP.fullmatch(row["admin_comment"]), max(1, _number(row["NumNodes"]))
     tasks = max(1, _number(row["NumTasks"]))
     per, gpus, gpu_type = _gpus(row, node_count, tasks)
     memory = re.search(r"\bmem=([\d.]+)([KMGTP]?)", row["tres-alloc"])
     has_nodes = row["State"] not in WAITING and row["NodeList"]
-    return Job(
+    return SlurmJob(
         id=row["JobArrayID"] if "_" in row["JobArrayID"] else str(int(row["JobID"])),
         raw_id=str(int(row["JobID"])),
         state=row["State"],
         reason=row["Reason"],
         is_held=row["PriorityLong"] == "0",
-        stamp=Stamp(int(stamp[1]), bool(stamp[2]), stamp[3] or "") if stamp else None,
+        stamp=AdminComment(int(stamp[1]), bool(stamp[2]), stamp[3] or "") if stamp else None,
         user=row["UserName"],
         account=row["Account"],
         partitions=row["Partition"],

@@ -22,7 +22,7 @@ class Unsupported(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class SlurmNode:
     report: NodeReport
     partitions: frozenset[str]
     up_since_s: int
@@ -45,11 +45,11 @@ class Node:
                 return self.report.gpus == int(value)
 
 
-def read_nodes() -> dict[str, Node]:
+def read_nodes() -> dict[str, SlurmNode]:
     return parse_nodes(commands.run("scontrol", "--all", "show", "nodes", environment={"SLURM_TIME_FORMAT": "%s"}))
 
 
-def parse_nodes(text: str) -> dict[str, Node]:
+def parse_nodes(text: str) -> dict[str, SlurmNode]:
     try:
         reports = read_scontrol(text).inventory("scontrol").nodes
     except UnreadableFile as error:
@@ -58,13 +58,13 @@ def parse_nodes(text: str) -> dict[str, Node]:
     return {report.name: _node(report, records.get(report.name, "")) for report in reports}
 
 
-def suited(nodes: Sequence[Node], needs: Sequence[Need]) -> list[Node]:
+def suited(nodes: Sequence[SlurmNode], needs: Sequence[Need]) -> list[SlurmNode]:
     return [node for node in nodes if all(map(node.meets, needs))]
 
 
-def _node(report: NodeReport, record: str) -> Node:
+def _node(report: NodeReport, record: str) -> SlurmNode:
     partitions, boot = re.search(r"\sPartitions=(\S*)", record), re.search(r"\sBootTime=(\d+)\s", record)
-    return Node(report, frozenset(partitions[1].split(",") if partitions else ()), int(boot[1]) if boot else 0)
+    return SlurmNode(report, frozenset(partitions[1].split(",") if partitions else ()), int(boot[1]) if boot else 0)
 
 
 def _hosts(hostlist: str) -> list[str]:

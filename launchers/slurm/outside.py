@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from formats.errors import UnreadableFile
-from formats.slurm.parts import Size, size_of
+from formats.slurm.parts import GpuSize, size_of
 from launchers.protocol import Use, moment
 from launchers.slurm.demands import payer
-from launchers.slurm.jobs import Job
-from launchers.slurm.nodes import Node
+from launchers.slurm.jobs import SlurmJob
+from launchers.slurm.nodes import SlurmNode
 
 
-def uses_of(jobs: Iterable[Job], nodes: Mapping[str, Node], now_s: int) -> list[Use]:
+def uses_of(jobs: Iterable[SlurmJob], nodes: Mapping[str, SlurmNode], now_s: int) -> list[Use]:
     """A job that is leaving its nodes may not list them all, and is left as it was last seen until it has left."""
     return [
         Use(
@@ -32,7 +32,7 @@ def uses_of(jobs: Iterable[Job], nodes: Mapping[str, Node], now_s: int) -> list[
     ]
 
 
-def foreign_gpus(jobs: Iterable[Job], nodes: Mapping[str, Node]) -> Counter[str]:
+def foreign_gpus(jobs: Iterable[SlurmJob], nodes: Mapping[str, SlurmNode]) -> Counter[str]:
     held = Counter[str]()
     for job in jobs:
         if not job.has_ended:
@@ -40,17 +40,17 @@ def foreign_gpus(jobs: Iterable[Job], nodes: Mapping[str, Node]) -> Counter[str]
     return held
 
 
-def _size(job: Job, nodes: Mapping[str, Node]) -> Size:
+def _size(job: SlurmJob, nodes: Mapping[str, SlurmNode]) -> GpuSize:
     gpus, (resources, times) = _gpus_by_node(job, nodes).total(), job.gres
     node_parts = next((nodes[name].report.gpu_parts for name in job.nodes if name in nodes), {})
     # A user has written what the job asks for, and one job must not make the whole listing unreadable.
     with suppress(UnreadableFile):
         if resources and not (job.is_exclusive and gpus) and (size := size_of(resources, node_parts, times)):
             return size
-    return Size(gpus, node_parts.get("gpu", 1))
+    return GpuSize(gpus, node_parts.get("gpu", 1))
 
 
-def _gpus_by_node(job: Job, nodes: Mapping[str, Node]) -> Counter[str]:
+def _gpus_by_node(job: SlurmJob, nodes: Mapping[str, SlurmNode]) -> Counter[str]:
     """squeue gives only the total, which is taken to be spread evenly."""
     if job.is_exclusive:
         return Counter({name: nodes[name].report.gpus for name in job.nodes if name in nodes})

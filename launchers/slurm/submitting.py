@@ -10,7 +10,7 @@ from pathlib import Path
 
 from launchers.protocol import Decision
 from launchers.slurm import commands
-from launchers.slurm.commands import Refused
+from launchers.slurm.commands import SlurmRefusal
 from launchers.variables import FOR_EVER_S, environment_of, rendezvous
 
 FIRST_PERSON_UID = 1000
@@ -21,9 +21,9 @@ def submit(decision: Decision, comment: str, *, as_owners: bool) -> str:
     work, replicas_on = decision.job, Counter(decision.nodes)
     user = _unix_user(work.owner, as_owners)
     if work.image or work.mounts:
-        raise Refused("Slurm runs a command without an image or mounts.")
+        raise SlurmRefusal("Slurm runs a command without an image or mounts.")
     if not (work.command or work.only_holds):
-        raise Refused("It has no command, which only a debug job or a session can do without.")
+        raise SlurmRefusal("It has no command, which only a debug job or a session can do without.")
     has_home = Path(user.pw_dir).is_dir()
     options = {
         "job-name": work.name or f"tranche-{work.id}",
@@ -49,22 +49,22 @@ def submit(decision: Decision, comment: str, *, as_owners: bool) -> str:
 
 def _unix_user(owner: str, as_owners: bool) -> pwd.struct_passwd:
     if not as_owners:
-        raise Refused("This cluster takes jobs only through sbatch: its launcher runs without --submit-as-owners.")
+        raise SlurmRefusal("This cluster takes jobs only through sbatch: its launcher runs without --submit-as-owners.")
     try:
         user = pwd.getpwnam(owner)
     except (KeyError, ValueError):
-        raise Refused(f"The cluster has no Unix user “{owner}”.") from None
+        raise SlurmRefusal(f"The cluster has no Unix user “{owner}”.") from None
     if user.pw_uid < FIRST_PERSON_UID:
-        raise Refused(f"On the cluster “{owner}” is a system account, which runs no jobs.")
+        raise SlurmRefusal(f"On the cluster “{owner}” is a system account, which runs no jobs.")
     if os.geteuid() not in (0, user.pw_uid):
-        raise Refused(f"The launcher is not root, so it cannot submit a job as “{owner}”. Use sbatch.")
+        raise SlurmRefusal(f"The launcher is not root, so it cannot submit a job as “{owner}”. Use sbatch.")
     return user
 
 
 def _script(decision: Decision) -> str:
     work = decision.job
     if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in work.environment):
-        raise Refused("The name of an environment variable has only letters, digits and underscores.")
+        raise SlurmRefusal("The name of an environment variable has only letters, digits and underscores.")
     if work.only_holds:
         return f"#!/bin/sh\nexec sleep {FOR_EVER_S}\n"
     exports = [f"export {name}={shlex.quote(value)}" for name, value in environment_of(decision).items()]

@@ -8,11 +8,11 @@ from itertools import groupby
 
 from formats.text import printable
 from launchers.slurm import commands
-from launchers.slurm.commands import Refused
-from launchers.slurm.demands import Demand, demand_of, eligible
-from launchers.slurm.history import History
-from launchers.slurm.jobs import Job, Stamp
-from launchers.slurm.nodes import Node, Unsupported
+from launchers.slurm.commands import SlurmRefusal
+from launchers.slurm.demands import SlurmRequest, eligible, request_of
+from launchers.slurm.history import JobMemory
+from launchers.slurm.jobs import AdminComment, SlurmJob
+from launchers.slurm.nodes import SlurmNode, Unsupported
 
 REMARK_FOR_S = 50
 """A job that is still turned away hears so again sooner than this."""
@@ -23,16 +23,20 @@ REQUEUE_DELAY_S = 600
 log = logging.getLogger(__name__)
 
 
-class Waiting:
-    def __init__(self, history: History) -> None:
+class HeldJobs:
+    def __init__(self, history: JobMemory) -> None:
         self._history = history
         self._remarks: dict[str, tuple[str, float]] = {}
-        self._demands: dict[Job, Demand | str] = {}
-        self._gpu_nodes: Sequence[Node] = ()
+        self._demands: dict[SlurmJob, SlurmRequest | str] = {}
+        self._gpu_nodes: Sequence[SlurmNode] = ()
 
     def demands(
-        self, jobs: Mapping[str, Job], placed: Mapping[str, str], nodes: Sequence[Node], throttles: Mapping[str, int]
-    ) -> list[Demand]:
+        self,
+        jobs: Mapping[str, SlurmJob],
+        placed: Mapping[str, str],
+        nodes: Sequence[SlurmNode],
+        throttles: Mapping[str, int],
+    ) -> list[SlurmRequest]:
         """Those of the jobs that are ready, and of those with an attempt, whose keys `placed` has by id."""
         gpu_nodes = [node for node in nodes if node.report.gpus]
         known = self._demands if gpu_nodes == self._gpu_nodes else {}
@@ -46,16 +50,16 @@ class Waiting:
         for job, demand in self._demands.items():
             if isinstance(demand, str):
                 self.turn_away(job, demand)
-        return [demand for demand in self._demands.values() if isinstance(demand, Demand)]
+        return [demand for demand in self._demands.values() if isinstance(demand, SlurmRequest)]
 
-    def turn_away(self, job: Job, reason: str) -> None:
+    def turn_away(self, job: SlurmJob, reason: str) -> None:
         self._remarks[job.id] = printable(f"Not queued: {reason}")[:900].strip(), time.monotonic() + REMARK_FOR_S
 
-    def tidy(self, jobs: Mapping[str, Job], placed: Collection[str]) -> bool:
+    def tidy(self, jobs: Mapping[str, SlurmJob], placed: Collection[str]) -> bool:
         """Returns whether anything has changed. What there is no time for is left for the next listing."""
         now, has_changed = time.monotonic(), False
         self._remarks = {job_id: remark for job_id, remark in self._remarks.items() if now < remark[1]}
-        records: dict[str, list[Job]] = {}
+        records: dict[str, list[SlurmJob]] = {}
         for job in jobs.values():
             if job.is_waiting and (job.gpus or job.stamp) and job.id not in placed:
                 records.setdefault(job.raw_id, []).append(job)
@@ -64,18 +68,18 @@ class Waiting:
                 break
             try:
                 has_changed |= self._tidy(tasks)
-            except Refused as refusal:
+            except SlurmRefusal as refusal:
                 log.warning("Job %s: %s", tasks[0].id, refusal)
         return has_changed
 
-    def renew(self, *tasks: Job) -> None:
+    def renew(self, *tasks: SlurmJob) -> None:
         """Make it a new job to Tranche."""
         job = tasks[0]
-        stamp = Stamp(max(int(time.time()), job.stamp.number + 1 if job.stamp else 0))
+        stamp = AdminComment(max(int(time.time()), job.stamp.number + 1 if job.stamp else 0))
         unmarked = {"Comment": job.comment} if job.mark == "changed" else {}
         commands.update(_address(tasks), AdminComment=stamp, **unmarked)
 
-    def _tidy(self, tasks: Sequence[Job]) -> bool:
+    def _tidy(self, tasks: Sequence[SlurmJob]) -> bool:
         """One job, or those tasks of an array that are still one record in Slurm."""
         job, remark = tasks[0], next((self._remarks[task.id][0] for task in tasks if task.id in self._remarks), "")
         if not job.is_held:
@@ -84,7 +88,7 @@ class Waiting:
             # It was submitted without the plugin. If its owner holds it, it is taken on once they let go.
             if job.reason == "JobHeldUser":
                 return False
-            commands.update(_address(tasks), AdminComment=Stamp(job.submitted_s))
+            commands.update(_address(tasks), AdminComment=AdminComment(job.submitted_s))
         elif job.stamp.is_own:
             commands.run("scancel", job.id)
         elif job.mark == "changed" or self._history.has_ended(job):
@@ -95,19 +99,19 @@ class Waiting:
             return False
         return True
 
-    def _is_ready(self, job: Job) -> bool:
+    def _is_ready(self, job: SlurmJob) -> bool:
         if not (job.is_waiting and job.stamp) or job.stamp.is_own or job.mark or self._history.has_ended(job):
             return False
         return job.eligible_s <= max(time.time(), job.submitted_s + REQUEUE_DELAY_S if job.restarts else 0)
 
-    def _demand(self, job: Job) -> Demand | str:
+    def _demand(self, job: SlurmJob) -> SlurmRequest | str:
         try:
-            return demand_of(job, self._history.asked_nodes(job), self._gpu_nodes)
+            return request_of(job, self._history.asked_nodes(job), self._gpu_nodes)
         except Unsupported as why:
             return str(why)
 
 
-def _address(tasks: Sequence[Job]) -> str:
+def _address(tasks: Sequence[SlurmJob]) -> str:
     if len(tasks) == 1:
         return tasks[0].id
     indexes = enumerate(sorted(int(task.id.partition("_")[2]) for task in tasks))

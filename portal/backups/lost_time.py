@@ -20,21 +20,21 @@ from budgets import audit
 from budgets.models import User
 from budgets.units import HOUR_S
 from portal.auth import tokens
-from portal.backups.tables import Table
+from portal.backups.tables import DatabaseTable
 from portal.models import Token
 from scheduling.models import Attempt, Cluster
 
 FIRST_RELEASE = datetime(2026, 1, 1, tzinfo=UTC)
 
 
-class Rate(NamedTuple):
+class IdRate(NamedTuple):
     """More ids than a lab gives out in one burst, and more than it averages in an hour."""
 
     at_once: int
     per_hour: int
 
 
-JOBS, BY_HAND, BY_MACHINE = Rate(20_000, 20_000), Rate(2000, 360), Rate(10**6, 10**6)
+JOBS, BY_HAND, BY_MACHINE = IdRate(20_000, 20_000), IdRate(2000, 360), IdRate(10**6, 10**6)
 RATES = {
     "scheduling.Job": JOBS,
     **dict.fromkeys(
@@ -54,7 +54,7 @@ WHY = "As in the database that a restore replaced."
 
 
 @dataclass
-class Replaced:
+class ReplacedDatabase:
     """What is kept of the database that a restore throws away."""
 
     last_ids: dict[str, int] = field(default_factory=dict)
@@ -66,34 +66,34 @@ class Replaced:
     calendar_resets: list[tuple[str, int]] = field(default_factory=list)
 
 
-def read_replaced() -> Replaced:
+def read_replaced() -> ReplacedDatabase:
     """As far as it can be read: it may be empty, damaged or of another version."""
-    found = Replaced()
+    found = ReplacedDatabase()
     with suppress(DatabaseError):
         found.revoked = list(Token.objects.exclude(revoked_at=None).values_list("digest", flat=True))
         found.departed = list(User.objects.filter(is_active=False).values_list("username", "date_joined", "departures"))
         found.last_epoch = Cluster.objects.aggregate(last=Max("epoch", default=0))["last"]
         found.calendar_resets = list(User.objects.exclude(calendar_resets=0).values_list("username", "calendar_resets"))
-    for table in (Table(apps.get_model(label)) for label in RATES):
+    for table in (DatabaseTable(apps.get_model(label)) for label in RATES):
         with suppress(DatabaseError):
             found.last_ids[table.name] = table.last_id()
     return found
 
 
-def skip_lost_numbers(replaced: Replaced, backup_made_at: datetime) -> None:
+def skip_lost_numbers(replaced: ReplacedDatabase, backup_made_at: datetime) -> None:
     """Skip as many ids as could have been given out since the backup, and end every launcher's lease."""
     lost_h = max(0, time.time() - backup_made_at.timestamp()) / HOUR_S
     for label, rate in RATES.items():
-        table = Table(apps.get_model(label))
+        table = DatabaseTable(apps.get_model(label))
         skipped = rate.at_once + math.ceil(rate.per_hour * lost_h)
         table.give_ids_after(max(table.last_id() + skipped, replaced.last_ids.get(table.name, 0)))
     # A restore by 0.1.0 numbered attempts by the milliseconds since 1970.
-    Table(Attempt).give_ids_after(time.time_ns() // 10**6)
+    DatabaseTable(Attempt).give_ids_after(time.time_ns() // 10**6)
     age_s = max(0, time.time() - FIRST_RELEASE.timestamp())
     Cluster.objects.update(epoch=Greatest(F("epoch"), max(int(age_s), replaced.last_epoch)) + 1)
 
 
-def keep_revocations(replaced: Replaced) -> list[User]:
+def keep_revocations(replaced: ReplacedDatabase) -> list[User]:
     """Returns those who are deactivated again. Their jobs go on, because they may have been handed over."""
     revoked = set(replaced.revoked)
     tokens.revoke(None, [each for each in Token.objects.filter(revoked_at=None) if each.digest in revoked], WHY)

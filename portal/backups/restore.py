@@ -20,7 +20,7 @@ from budgets.errors import Refusal
 from budgets.models import Pool, User
 from portal.backups import lost_time
 from portal.backups.archive import LEFT_EMPTY, Archive, Manifest
-from portal.backups.tables import Table, tables_after
+from portal.backups.tables import DatabaseTable, tables_after
 from portal.runtime import data_folder
 from scheduling.jobs import environments
 
@@ -70,7 +70,7 @@ def _last_of(migrations: list[tuple[str, str]]) -> list[tuple[str, str]]:
 
 
 @transaction.atomic
-def _load(archive: Archive, tables: list[Table]) -> None:
+def _load(archive: Archive, tables: list[DatabaseTable]) -> None:
     """Foreign keys are deferred, so the order of the tables is of no account."""
     if connection.vendor == "postgresql":
         # A migration leaves those that it adds immediate until the transaction ends.

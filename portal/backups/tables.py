@@ -24,17 +24,17 @@ _PLAIN = (
 )
 
 
-def tables_after(migrations: Collection[Migration]) -> list["Table"]:
+def tables_after(migrations: Collection[Migration]) -> list["DatabaseTable"]:
     """Every model's table as those migrations leave it, whatever later ones do."""
     loader = MigrationLoader(None)
     if unknown := sorted(set(migrations) - set(loader.graph.nodes)):
         raise Refusal(f"Use a later version of Tranche: this one lacks the migration {'.'.join(unknown[0])}.")
     registry = loader.project_state(list(migrations)).apps
     every = registry.get_models(include_auto_created=True)
-    return [Table(model) for model in every if model._meta.managed and not model._meta.proxy]
+    return [DatabaseTable(model) for model in every if model._meta.managed and not model._meta.proxy]
 
 
-class Table:
+class DatabaseTable:
     def __init__(self, model: type[models.Model]) -> None:
         self.model, self.name = model, model._meta.db_table
         self._fields = sorted(model._meta.local_concrete_fields, key=lambda field: field.attname)

@@ -11,7 +11,7 @@ import typer
 from portal.cli.output import fail
 
 if TYPE_CHECKING:
-    from formats.recognition import Source
+    from formats.recognition import RecognisedFile
     from formats.streams import Stream
     from governance.sheets.reader import BudgetSheet
     from launchers.inventory import Inventory
@@ -59,7 +59,7 @@ def listing_faults() -> Iterator[None]:
         raise
 
 
-def recognised(stream: "Stream", sheet: str = "", decimal_mark: str = "") -> "Source | BudgetSheet | None":
+def recognised(stream: "Stream", sheet: str = "", decimal_mark: str = "") -> "RecognisedFile | BudgetSheet | None":
     """None for a history of jobs, which is left in the stream."""
     from formats.errors import UnreadableFile
     from formats.recognition import Format, is_history, recognise

@@ -125,7 +125,7 @@ def _import_accounts(tree: "AccountTree", data: Path, cluster_name: str) -> Outc
 
 
 def _import_history(stream: "Stream", size: int, data: Path, cluster_name: str, time_zone: str, over: str) -> Outcome:
-    from formats.slurm.sacct import History
+    from formats.slurm.sacct import SacctHistory
 
     said_at = time.monotonic()
 
@@ -148,7 +148,7 @@ def _import_history(stream: "Stream", size: int, data: Path, cluster_name: str, 
             fail(f"There is no time zone “{time_zone}”. Name one such as Europe/Paris or UTC.")
         # Each batch of rows would set off many searches for garbage, of which there is next to none.
         gc.set_threshold(200_000)
-        cluster, history = chosen_cluster(cluster_name), History(stream, zone)
+        cluster, history = chosen_cluster(cluster_name), SacctHistory(stream, zone)
         done = import_history(cluster, history, progress, over_limit_s=parse_duration(over) if over else None)
     gpu_hours, warnings = round(done.charged_gpu_seconds / 3600, 2), history.warnings
     warnings += done.held_back.warnings()

@@ -13,7 +13,7 @@ from portal.cli.output import AsJson, print_json, print_table, print_text
 if TYPE_CHECKING:
     from formats.dcgm import GpuMetrics
     from formats.slurm.associations import AccountTree
-    from formats.slurm.sacct import History
+    from formats.slurm.sacct import SacctHistory
     from governance.sheets.reader import BudgetSheet
     from launchers.inventory import Inventory
 
@@ -42,13 +42,13 @@ def inspect(
     from formats.inventory import inventory_of
     from formats.recognition import Format
     from formats.slurm.associations import read_accounts
-    from formats.slurm.sacct import History
+    from formats.slurm.sacct import SacctHistory
     from governance.sheets.reader import BudgetSheet
 
     with streamed(file) as stream:
         source = recognised(stream, sheet, decimal_mark)
         if source is None:
-            findings = _about_history(History(stream))
+            findings = _about_history(SacctHistory(stream))
         elif isinstance(source, BudgetSheet):
             findings = _about_budgets(source)
         elif source.format is Format.SLURM_ACCOUNTS:
@@ -139,7 +139,7 @@ def _about_metrics(metrics: "GpuMetrics") -> Findings:
     )
 
 
-def _about_history(history: "History") -> Findings:
+def _about_history(history: "SacctHistory") -> Findings:
     from formats.slurm.sacct import totals_of
 
     totals = totals_of(history)

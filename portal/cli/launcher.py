@@ -41,7 +41,7 @@ def emulated(
     from launchers.client import ApiError, Client
     from launchers.core import Launcher
     from launchers.emulated.cluster import EmulatedCluster
-    from launchers.emulated.record import Record
+    from launchers.emulated.record import EmulatorRecord
 
     def clock() -> float:
         return clock_origin + (time.time() - clock_origin) * clock_speed
@@ -50,7 +50,7 @@ def emulated(
     try:
         for secret in token:
             client = Client(url, secret)
-            nodes, record = _node_source(client, inventory), Record.for_token(records, secret)
+            nodes, record = _node_source(client, inventory), EmulatorRecord.for_token(records, secret)
             launchers.append(Launcher(client, EmulatedCluster(nodes, record, clock=clock, vacate_s=vacate_s)))
         run_together(launchers)
     except (ApiError, OSError) as error:

@@ -47,8 +47,8 @@ def local(
 ) -> None:
     """Run jobs as processes on this machine, or on a few hosts. Whoever can submit a job can run any command there."""
     from launchers.local.driver import LocalDriver
-    from launchers.local.host import Host
-    from launchers.local.specs import Site
+    from launchers.local.host import HostConnection
+    from launchers.local.specs import JobSettings
 
     counts: dict[str, int | None] = {}
     for text in host or ():
@@ -59,9 +59,12 @@ def local(
     shell, made = launcher_options.words("--remote-shell", remote_shell), list[LocalDriver]()
 
     def make_driver(journal: "Journal", folder: Path) -> "LocalDriver":
-        hosts = [Host(name, f"~/.tranche/hosts/{folder.name}/{name}", count, shell) for name, count in counts.items()]
-        hosts = hosts or [Host(socket.gethostname().partition(".")[0], str(folder / "host"), gpus)]
-        site = Site(jobs_as, str(Path(workdir).resolve()) if workdir else "", folder.name)
+        hosts = [
+            HostConnection(name, f"~/.tranche/hosts/{folder.name}/{name}", count, shell)
+            for name, count in counts.items()
+        ]
+        hosts = hosts or [HostConnection(socket.gethostname().partition(".")[0], str(folder / "host"), gpus)]
+        site = JobSettings(jobs_as, str(Path(workdir).resolve()) if workdir else "", folder.name)
         made.append(LocalDriver(journal, hosts, site, lost_after_s))
         return made[0]
 

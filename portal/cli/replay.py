@@ -32,7 +32,7 @@ def replay(
 
     from budgets.units import HOUR_S
     from launchers.client import ApiError
-    from launchers.emulated.record import Record
+    from launchers.emulated.record import EmulatorRecord
     from scheduling.simulation.scenario import ScenarioError, read_scenario
 
     try:
@@ -48,10 +48,10 @@ def replay(
     os.environ |= {"TRANCHE_CLOCK_SPEED": str(speed), "TRANCHE_CLOCK_ORIGIN": str(time.time()), "no_proxy": "*"}
     os.environ["TRANCHE_REDIS_PREFIX"] = f"tranche-replay-{os.getpid()}:"
     with tempfile.TemporaryDirectory(prefix="tranche-replay-") as folder, opened(Path(folder), migrate=True):
-        from portal.replay.feeding import Feeder
-        from portal.replay.verdict import judge
+        from portal.replay.feeding import ScenarioPlayer
+        from portal.replay.verdict import audit_replay
 
-        feeder = Feeder.found_lab(scenario, stretch)
+        feeder = ScenarioPlayer.found_lab(scenario, stretch)
         with (
             supervised(Path(folder), LOOPBACK, 0, INTERRUPTED) as supervisor,
             Progress(console=Console(stderr=True), transient=True) as progress,
@@ -63,7 +63,9 @@ def replay(
                 feeder.feed(supervisor.url, lambda: progress.advance(bar), supervisor.revive)
             except ApiError as error:
                 fail(error)
-        verdict = judge(Record.for_token(supervisor.records, feeder.launcher_token).stays(), scenario.nodes)
+        verdict = audit_replay(
+            EmulatorRecord.for_token(supervisor.records, feeder.launcher_token).stays(), scenario.nodes
+        )
 
     hours, seconds = (stretch[-1].submit_s - stretch[0].submit_s) / HOUR_S, time.monotonic() - began
     if as_json:

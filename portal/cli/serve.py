@@ -14,7 +14,7 @@ import typer
 from portal.cli.local import Data, opened
 from portal.cli.output import fail, print_json
 from portal.runtime.data_folder import DEFAULT_DATA, DEMO_DATA, DEMO_MARKER, CannotRun
-from portal.runtime.services import Service
+from portal.runtime.services import ServiceName
 
 if TYPE_CHECKING:
     from portal.runtime.supervisor import Supervisor
@@ -60,10 +60,10 @@ def demo(
                 (shutil.rmtree if path.is_dir() else Path.unlink)(path)
         if not any(path != marker for path in supervisor.folder.iterdir()):
             # These load while the lab is built. Without beat or a visitor, they ask nothing of the database.
-            for service in set(Service) - {Service.BEAT}:
+            for service in set(ServiceName) - {ServiceName.BEAT}:
                 supervisor.start_service(service, processes=1)
         tokens = json.loads(supervisor.run_step("prepare-demo"))
-        supervisor.start_service(Service.WEB, processes=1)
+        supervisor.start_service(ServiceName.WEB, processes=1)
         supervisor.start_services()
         supervisor.start_launcher(tokens)
         print(f"The demo lab is running at {supervisor.url}/  (Ctrl-C stops it)", flush=True)

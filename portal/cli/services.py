@@ -10,7 +10,7 @@ from portal.cli.local import Data, loaded
 from portal.cli.output import fail, print_text
 from portal.cli.serve import LOOPBACK, Host, Port, refuse_the_demo
 from portal.runtime.data_folder import DATA_VARIABLE, DEFAULT_DATA, CannotRun, hold
-from portal.runtime.services import Service, arguments_of, python
+from portal.runtime.services import ServiceName, arguments_of, python
 
 # Docker kills what has not ended ten seconds after it was asked to.
 GRACE_S = 8
@@ -18,7 +18,7 @@ PROBE_TIMEOUT_S = 10
 
 
 def service(
-    name: Service,
+    name: ServiceName,
     data: Data = DEFAULT_DATA,
     host: Host = LOOPBACK,
     port: Port = 8000,
@@ -35,9 +35,9 @@ def service(
     os.execve(command[0], command, os.environ | {DATA_VARIABLE: str(data.resolve())})
 
 
-def health(name: Service, data: Data = DEFAULT_DATA, port: Port = 8000) -> None:
+def health(name: ServiceName, data: Data = DEFAULT_DATA, port: Port = 8000) -> None:
     """End with status 0 if that service is at work on this host, and otherwise with 1."""
-    if name == Service.WEB:
+    if name == ServiceName.WEB:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
             direct.open(f"http://{LOOPBACK}:{port}/readyz", timeout=PROBE_TIMEOUT_S).close()

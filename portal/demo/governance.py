@@ -29,7 +29,7 @@ from scheduling.models import Cluster, Window
 DAY, HOUR = timedelta(days=1), timedelta(hours=1)
 
 
-def stir() -> None:
+def seed() -> None:
     leader, manager, operator = (
         User.objects.get(username=each.username) for each in (personas.LEADER, personas.MANAGER, personas.OPERATOR)
     )

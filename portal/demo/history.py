@@ -39,7 +39,7 @@ def owner_of(job: ScenarioJob) -> str:
     return usernames[zlib.crc32(job.name.encode()) % len(usernames)]
 
 
-def write(start: datetime, end: datetime) -> dict[str, list[record.Stay]]:
+def write(start: datetime, end: datetime) -> dict[str, list[record.EmulatedAttempt]]:
     """Fill the database up to `end`, and return by cluster what its emulated launcher would have recorded."""
     start_s, end_s = clock.epoch_s(start), clock.epoch_s(end)
     planned = [
@@ -56,7 +56,7 @@ def write(start: datetime, end: datetime) -> dict[str, list[record.Stay]]:
             replays[shape.name] = jobs, scenario, pool.submit(simulate, scenario, when_spent=SpentPolicy.YIELD)
         for name, (jobs, scenario, schedule) in replays.items():
             past = Past(Cluster.objects.get(name=name), start_s, end_s, jobs, owner_of)
-            operations.live_through(past.cluster, start, scenario.drains)
+            operations.replay_node_faults(past.cluster, start, scenario.drains)
             stays[name] = past.write(schedule.result())
     with connection.cursor() as cursor:
         for statement in connection.ops.sequence_reset_sql(no_style(), [Job]):
@@ -102,7 +102,7 @@ class Past:
         self.owners = dict(User.objects.values_list("username", "pk"))
         self.projects = dict(Account.objects.values_list("path", "pk"))
 
-    def write(self, schedule: Schedule) -> list[record.Stay]:
+    def write(self, schedule: Schedule) -> list[record.EmulatedAttempt]:
         jobs = {number: self._job(number, job) for number, job in self.planned.items()}
         stays: dict[int, list[Stay]] = defaultdict(list)
         attempts = []
@@ -176,10 +176,10 @@ class Past:
             attempt.charged_until = attempt.charged_from and attempt.ended_at
         return attempt
 
-    def _recorded(self, attempt: Attempt, stay: Stay, earlier: list[Stay]) -> record.Stay:
+    def _recorded(self, attempt: Attempt, stay: Stay, earlier: list[Stay]) -> record.EmulatedAttempt:
         job = self.planned[attempt.job_id]
         work_s = job.work_s - sum((each.notice_s or each.start_s) - each.start_s for each in earlier)
-        kept = record.Stay(
+        kept = record.EmulatedAttempt(
             attempt.pk, attempt.job_id, attempt.nodes, job.gpus_per_replica, self.start_s + stay.start_s, work_s
         )
         if stay.notice_s is not None:

@@ -38,7 +38,7 @@ def faults(shape: workload.DemoCluster, horizon_s: int) -> list[Drain]:
     return [Drain(node, at_s, at_s + 9 * HOUR_S + at_s % 7000) for node, at_s in zip(nodes, starts_s, strict=True)]
 
 
-def live_through(cluster: Cluster, start: datetime, drains: Sequence[Drain]) -> None:
+def replay_node_faults(cluster: Cluster, start: datetime, drains: Sequence[Drain]) -> None:
     """Report the nodes as its launcher would have. Now and then it is the operator who takes one out."""
     operator = User.objects.get(username=personas.OPERATOR.username)
     nodes = {
@@ -67,7 +67,7 @@ def live_through(cluster: Cluster, start: datetime, drains: Sequence[Drain]) -> 
                 inventory.set_drain(actor=operator, node=cluster.nodes.get(name=drain.node), reason=reason)
 
 
-def stir() -> None:
+def seed() -> None:
     """What is going on when the demo opens."""
     leader, operator = (User.objects.get(username=each.username) for each in (personas.LEADER, personas.OPERATOR))
     h100, b200 = (Cluster.objects.get(name=name) for name in ("h100", "b200"))
@@ -90,7 +90,7 @@ def stir() -> None:
     metering.meter(b200)
 
 
-def go_on(cluster: Cluster) -> None:
+def report_activity(cluster: Cluster) -> None:
     """Report what a launcher with GPU metrics would. The caller holds the cluster's lock."""
     last = cluster.attempts.filter(ended_at=None).aggregate(at=Max("measured_at"))["at"]
     if last is None or clock.now() - last >= READ_EVERY:

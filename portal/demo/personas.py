@@ -6,7 +6,7 @@ from django.conf import settings
 
 from budgets.models import AuditEntry
 
-FOUNDING = "demo.found"
+CREATED_ACTION = "demo.found"
 
 
 @dataclass(frozen=True)
@@ -25,4 +25,7 @@ PERSONAS = (LEADER, MANAGER, RESEARCHER, OPERATOR)
 
 def is_demo_lab() -> bool:
     """The audit log is append-only, so a real lab can never come to begin with the demo's founding."""
-    return settings.IS_DEMO and AuditEntry.objects.order_by("pk").values_list("action", flat=True).first() == FOUNDING
+    return (
+        settings.IS_DEMO
+        and AuditEntry.objects.order_by("pk").values_list("action", flat=True).first() == CREATED_ACTION
+    )

@@ -16,7 +16,7 @@ from budgets.errors import Refusal
 from budgets.models import Account, Role, User
 from governance.plans import edits
 from governance.plans.publishing import publish_now
-from launchers.emulated.record import Record
+from launchers.emulated.record import EmulatorRecord
 from launchers.inventory import NodeReport
 from portal import lab_builder
 from portal.auth import tokens
@@ -30,7 +30,7 @@ HISTORY = timedelta(days=3)
 BUDGETED_AHEAD = timedelta(days=30)
 
 
-def prepare(tell: Callable[[str], None]) -> list[str]:
+def prepare(progress: Callable[[str], None]) -> list[str]:
     """Build the lab unless it is there, and return its launchers' tokens."""
     token_file, records = settings.DATA_FOLDER / "launcher-tokens.json", settings.DATA_FOLDER / "launchers"
     is_built = personas.is_demo_lab()
@@ -41,31 +41,31 @@ def prepare(tell: Callable[[str], None]) -> list[str]:
     if is_built:
         # The folder has been reset, and the database lives elsewhere.
         call_command("flush", interactive=False, verbosity=0)
-    tell(f"Building the demo lab: the engine is running its first {HISTORY.days} days.")
+    progress(f"Building the demo lab: the engine is running its first {HISTORY.days} days.")
     shutil.rmtree(records, ignore_errors=True)
     now = clock.now()
     with transaction.atomic():
         with clock.stopped_at(now - HISTORY):
-            secrets = _found_lab()
+            secrets = _create_lab()
         stays = history.write(now - HISTORY, now)
-        governance.stir()
-        operations.stir()
+        governance.seed()
+        operations.seed()
         for name, secret in secrets.items():
-            record = Record.for_token(records, secret)
+            record = EmulatorRecord.for_token(records, secret)
             record.save(stays[name])
             record.close()
         data_folder.replace_secret(settings.DATA_FOLDER, token_file.name, json.dumps(list(secrets.values())))
     return list(secrets.values())
 
 
-def _found_lab() -> dict[str, str]:
+def _create_lab() -> dict[str, str]:
     """Returns the launchers' tokens, by cluster."""
-    audit.record(None, personas.FOUNDING, "Demo Lab")
+    audit.record(None, personas.CREATED_ACTION, "Demo Lab")
     leader = _person(personas.LEADER.username, "Demo leader")
     operator = _person(personas.OPERATOR.username, "Demo operator", is_operator=True)
     User.objects.bulk_create([leader, operator])
     lab = accounts.found_lab(founder=leader, name="Demo Lab")
-    tree = lab_builder.plant_tree(leader, lab, [project.path for project in workload.PROJECTS])
+    tree = lab_builder.create_tree(leader, lab, [project.path for project in workload.PROJECTS])
     _add_people(tree)
     secrets = {}
     for shape in workload.CLUSTERS:

@@ -32,7 +32,7 @@ def live_on() -> None:
             if cluster.retired_at:
                 continue
             cluster.lock()
-            operations.go_on(cluster)
+            operations.report_activity(cluster)
             latest = invented.filter(cluster=cluster).aggregate(at=Max("submitted_at", default=now))["at"]
             since_s = clock.epoch_s(max(latest, now - LONGEST_CATCH_UP))
             for job in workload.jobs_between(shape, since_s + 1, clock.epoch_s(now) + 1, DEBUG_JOBS_PER_HOUR):

@@ -18,7 +18,7 @@ BURST = 2000
 CALLERS_KEPT = 10_000
 
 
-class Rates:
+class RateLimiter:
     """A bucket for each caller, in this process."""
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class Rates:
 
 
 def limit_rates(view: View) -> View:
-    rates = Rates()
+    rates = RateLimiter()
 
     def limited(request: HttpRequest) -> HttpResponse:
         address = address_of(request)

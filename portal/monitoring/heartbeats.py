@@ -12,15 +12,15 @@ from django.db.models import Max
 from django.utils import timezone
 
 from portal.monitoring.models import Pulse
-from portal.runtime.services import Service
+from portal.runtime.services import ServiceName
 
 BACKUP = "backup"
 EVERY_S = 15
 SILENT_AFTER = {
-    Service.SCHEDULING: timedelta(minutes=2),
-    Service.BACKGROUND: timedelta(minutes=5),
-    Service.SLOW: timedelta(hours=1),
-    Service.BEAT: timedelta(minutes=2),
+    ServiceName.SCHEDULING: timedelta(minutes=2),
+    ServiceName.BACKGROUND: timedelta(minutes=5),
+    ServiceName.SLOW: timedelta(hours=1),
+    ServiceName.BEAT: timedelta(minutes=2),
 }
 _due_s: dict[str, float] = {}
 
@@ -35,7 +35,7 @@ def latest() -> dict[str, datetime]:
     return dict(Pulse.objects.values_list("name").annotate(Max("at")))
 
 
-def is_working_here(service: Service) -> bool:
+def is_working_here(service: ServiceName) -> bool:
     since = timezone.now() - SILENT_AFTER[service]
     return Pulse.objects.filter(name=service, host=socket.gethostname(), at__gt=since).exists()
 
@@ -56,7 +56,7 @@ def _took_task(task: "Task[Any, Any]", **_: Any) -> None:
 
 
 def _sent_task(**_: Any) -> None:
-    _now_and_then(Service.BEAT)
+    _now_and_then(ServiceName.BEAT)
 
 
 def _now_and_then(name: str) -> None:

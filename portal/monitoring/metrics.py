@@ -31,10 +31,10 @@ def exposition() -> bytes:
     requests = tracing.registry
     if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
         MultiProcessCollector(requests := CollectorRegistry())  # type: ignore[no-untyped-call]
-    return generate_latest(requests) + generate_latest(Lab())
+    return generate_latest(requests) + generate_latest(LabCollector())
 
 
-class Lab(Collector):
+class LabCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield _gauge("build_info", "The version that runs.", "version", [(version("tranche"), 1)])
         yield _gauge("broker_up", "Whether the broker answers.", "", [[readiness.broker() == readiness.OK]])

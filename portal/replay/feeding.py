@@ -26,7 +26,7 @@ SETTLE_WITHIN_S = 120
 
 
 @dataclass
-class Feeder:
+class ScenarioPlayer:
     scenario: Scenario
     jobs: Sequence[ScenarioJob]
     cluster: Cluster
@@ -38,12 +38,12 @@ class Feeder:
 
     @classmethod
     @transaction.atomic
-    def found_lab(cls, scenario: Scenario, jobs: Sequence[ScenarioJob]) -> "Feeder":
+    def found_lab(cls, scenario: Scenario, jobs: Sequence[ScenarioJob]) -> "ScenarioPlayer":
         if User.objects.exists() or Cluster.objects.exists():
             raise Refusal("A replay needs an empty database, and this one holds a lab.")
         with clock.stopped_at(clock.now()):
             user = User.objects.create_user("replay", is_superuser=True)
-            tree = lab_builder.plant_tree(user, accounts.found_lab(founder=user, name="Replay"), scenario.budgets)
+            tree = lab_builder.create_tree(user, accounts.found_lab(founder=user, name="Replay"), scenario.budgets)
             nodes = [NodeReport(name, gpus) for name, gpus in scenario.nodes.items()]
             cluster = inventory.create_cluster(actor=user, name="replay", nodes=nodes)
             terms = edits.contract(cluster, _terms_that_admit(scenario, jobs))

@@ -8,14 +8,14 @@ from itertools import accumulate
 from django.db.models import Sum
 
 from budgets.models import LedgerEntry
-from launchers.emulated.record import Stay
+from launchers.emulated.record import EmulatedAttempt
 from launchers.protocol import EventKind
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.models import Attempt, Job
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ReplayAudit:
     jobs: int
     completed_jobs: int
     attempts: int
@@ -28,9 +28,9 @@ class Verdict:
     faults: list[str]
 
 
-def judge(
-    stays: Sequence[Stay], node_gpus: Mapping[str, int], tolerances_s: Mapping[int, int] | None = None
-) -> Verdict:
+def audit_replay(
+    stays: Sequence[EmulatedAttempt], node_gpus: Mapping[str, int], tolerances_s: Mapping[int, int] | None = None
+) -> ReplayAudit:
     """For an installation in which nothing runs any more. An attempt's charge is exact unless it has a tolerance."""
     leeway = {
         each.attempt: len(each.nodes) * each.gpus_per_replica * (tolerances_s or {}).get(each.attempt, 0)
@@ -56,7 +56,7 @@ def judge(
     for node, gpus in node_gpus.items():
         if (peak := max(_levels(changes[node]), default=0)) > gpus:
             faults.append(f"Node {node} held {peak} of its {gpus} GPUs.")
-    return Verdict(
+    return ReplayAudit(
         jobs=len(protections_s),
         completed_jobs=Job.objects.filter(state=Job.State.COMPLETED).count(),
         attempts=len(stays),
@@ -69,7 +69,7 @@ def judge(
     )
 
 
-def _changes(stays: Sequence[Stay]) -> dict[str, list[tuple[int, int]]]:
+def _changes(stays: Sequence[EmulatedAttempt]) -> dict[str, list[tuple[int, int]]]:
     changes = defaultdict(list)
     for stay in stays:
         for node in stay.nodes:

@@ -5,7 +5,7 @@ import sys
 from enum import StrEnum
 
 
-class Service(StrEnum):
+class ServiceName(StrEnum):
     """A worker is named after its queue."""
 
     WEB = "web"
@@ -15,16 +15,16 @@ class Service(StrEnum):
     BEAT = "beat"
 
 
-def arguments_of(service: Service, *, bind: str = "", processes: int | None = None, grace_s: int = 1) -> list[str]:
+def arguments_of(service: ServiceName, *, bind: str = "", processes: int | None = None, grace_s: int = 1) -> list[str]:
     """A module, and its arguments."""
     celery = ["celery", "--quiet", "--app=portal.celery"]
-    if service == Service.WEB:
+    if service == ServiceName.WEB:
         web = ["gunicorn", "--config=python:portal.runtime.gunicorn", f"--bind={bind}"]
         return [*web, f"--workers={processes or 2}", f"--graceful-timeout={grace_s}"]
-    if service == Service.BEAT:
+    if service == ServiceName.BEAT:
         return [*celery, "beat"]
     # SQLite has one writer, so more processes would only wait for each other.
-    is_parallel = service == Service.SCHEDULING and os.environ.get("DATABASE_URL") and os.environ.get("REDIS_URL")
+    is_parallel = service == ServiceName.SCHEDULING and os.environ.get("DATABASE_URL") and os.environ.get("REDIS_URL")
     processes = processes or (3 if is_parallel else 1)
     pool = f"--concurrency={processes}" if processes > 1 else "--pool=solo"
     alone = ["--without-mingle", "--without-gossip", "--without-heartbeat"]

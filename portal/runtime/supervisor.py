@@ -19,7 +19,7 @@ from typing import Self
 import httpx
 
 from portal.runtime.data_folder import DATA_VARIABLE, CannotRun, hold
-from portal.runtime.services import Service, arguments_of, python
+from portal.runtime.services import ServiceName, arguments_of, python
 
 START_WITHIN_S = 120
 STOP_WITHIN_S = 5
@@ -30,7 +30,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 @dataclass
-class _Child:
+class _ChildProcess:
     name: str
     arguments: Sequence[str]
     environment: Mapping[str, str]
@@ -46,7 +46,7 @@ class Supervisor:
         self.folder = folder.resolve()
         self.environment = {**os.environ, DATA_VARIABLE: str(self.folder)}
         self.stopping = threading.Event()
-        self._children: list[_Child] = []
+        self._children: list[_ChildProcess] = []
         self._socket = _listen(host, port)
         reachable = {"0.0.0.0": "127.0.0.1", "::": "[::1]", "::1": "[::1]"}.get(host, host)
         self.url = f"http://{reachable}:{self._socket.getsockname()[1]}"
@@ -82,13 +82,13 @@ class Supervisor:
             raise CannotRun("The installation could not be prepared.")
         return output
 
-    def start_service(self, service: Service, processes: int | None = None) -> None:
+    def start_service(self, service: ServiceName, processes: int | None = None) -> None:
         if all(child.name != service for child in self._children):
             self.start(service, arguments_of(service, bind=f"fd://{self._socket.fileno()}", processes=processes))
 
     def start_services(self) -> None:
         """Start those of web, workers and beat that do not run yet, and return once the web answers."""
-        for service in Service:
+        for service in ServiceName:
             self.start_service(service)
         deadline = time.monotonic() + START_WITHIN_S
         while time.monotonic() < deadline:
@@ -129,17 +129,17 @@ class Supervisor:
 
     def _spawn(
         self, name: str, arguments: Sequence[str], environment: Mapping[str, str], stdout: int = subprocess.DEVNULL
-    ) -> _Child:
+    ) -> _ChildProcess:
         process = subprocess.Popen(
             python(*arguments),
             env={**self.environment, **environment},
             stdin=subprocess.DEVNULL,
             stdout=stdout,
-            pass_fds=[self._socket.fileno()] if name == Service.WEB else [],
+            pass_fds=[self._socket.fileno()] if name == ServiceName.WEB else [],
             start_new_session=True,
             preexec_fn=_end_with_parent,
         )
-        return _Child(name, arguments, environment, process, time.monotonic())
+        return _ChildProcess(name, arguments, environment, process, time.monotonic())
 
     def _interrupt(self, *_: object) -> None:
         # Only the first signal interrupts, so that a second Ctrl-C cannot cut the clean-up short.

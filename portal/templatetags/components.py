@@ -18,7 +18,7 @@ from portal.pages.common.shown import FACTS_FIELD, VALUES_FIELD, EditForm, Facts
 from portal.pages.common.tones import tone_of
 from portal.pages.common.widgets import component
 from scheduling.analytics.outlook import Outlook
-from scheduling.clusters.occupancy import Use
+from scheduling.clusters.occupancy import GpuUse
 
 register = template.Library()
 register.filter("tone", tone_of)
@@ -110,7 +110,7 @@ def pace_bar(outlook: Outlook) -> Context:
 
 
 @register.inclusion_tag("components/stacked_bar.html")
-def use_bar(gpus: Counter[Use], legend: bool = False) -> Context:
+def use_bar(gpus: Counter[GpuUse], legend: bool = False) -> Context:
     return {"segments": bars.use_segments(gpus), "legend": legend}
 
 

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from itertools import accumulate
 
 from budgets import clock
-from scheduling.clusters.occupancy import Occupancy, Use
-from scheduling.clusters.reservations import Kind
+from scheduling.clusters.occupancy import GpuUse, Occupancy
+from scheduling.clusters.reservations import ReservationKind
 
 AHEAD = timedelta(days=1)
 STEP = timedelta(minutes=15)
@@ -28,7 +28,9 @@ class Commitments:
 
 def day_ahead(occupancy: Occupancy) -> list[Commitments]:
     """From now on, in steps. The occupancy must have been read a day ahead."""
-    protected = sorted((each.protected_until_s, each.gpus) for each in occupancy.holdings if each.use is Use.PROTECTED)
+    protected = sorted(
+        (each.protected_until_s, each.gpus) for each in occupancy.holdings if each.use is GpuUse.PROTECTED
+    )
     ends_s, ended = [until_s for until_s, _ in protected], [0, *accumulate(gpus for _, gpus in protected)]
     gpus = {each.node.name: each.node.gpus for each in occupancy.nodes}
     usable = {
@@ -39,18 +41,21 @@ def day_ahead(occupancy: Occupancy) -> list[Commitments]:
         for each in occupancy.nodes
         if not each.node.is_available
         for holding in each.holdings
-        if holding.use is Use.PROTECTED
+        if holding.use is GpuUse.PROTECTED
     ]
     steps, in_service = [], sum(usable.values())
     for at in (occupancy.now + step * STEP for step in range(AHEAD // STEP)):
         at_s = clock.epoch_s(at)
         current = [each for each in occupancy.reservations if each.starts_at <= at < each.ends_at]
-        closed = set[str]().union(*(each.nodes for each in current if each.kind is Kind.MAINTENANCE))
+        closed = set[str]().union(*(each.nodes for each in current if each.kind is ReservationKind.MAINTENANCE))
         protected_gpus = ended[-1] - ended[bisect_right(ends_s, at_s)]
         left = in_service - sum(usable.get(name, 0) for name in closed) - protected_gpus
         left = max(0, left + sum(held for until_s, held in stranded if until_s > at_s))
         promised = min(left, sum(each.gpus for each in current if each.job_id))
-        windows = min(left - promised, sum(e.gpus for e in current if e.kind in (Kind.SHARED, Kind.EXCLUSIVE)))
+        windows = min(
+            left - promised,
+            sum(e.gpus for e in current if e.kind in (ReservationKind.SHARED, ReservationKind.EXCLUSIVE)),
+        )
         repairs = sum(gpus[name] for name in closed)
         steps.append(Commitments(at, protected_gpus, repairs, promised, windows, left - promised - windows))
     return steps

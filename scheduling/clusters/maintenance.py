@@ -24,7 +24,7 @@ Opening = tuple[int, int, Collection[str]]
 
 
 @dataclass(frozen=True, slots=True)
-class Loss:
+class BudgetLoss:
     """One account with all below it."""
 
     account: Account
@@ -38,13 +38,13 @@ class Loss:
 
 
 @dataclass(frozen=True)
-class Toll:
+class MaintenanceImpact:
     """From now on, in the quarters that can be planned."""
 
     window: Window
     gpu_seconds: int
     """What the cluster loses, apart from nodes that other maintenance closes at the same time."""
-    losses: list[Loss]
+    losses: list[BudgetLoss]
     """In the tree's order, beginning with the lab. Empty if hours that nobody is entitled to cover it all."""
 
     @property
@@ -56,7 +56,7 @@ class Toll:
         return max(0, self.gpu_seconds - self.from_budgets_gpu_seconds)
 
 
-class Tolls:
+class MaintenanceImpacts:
     """Metering shrinks all entitlements in proportion in any hour that cannot meet them. This foresees it."""
 
     def __init__(self, tree: Tree, cluster: Cluster) -> None:
@@ -73,7 +73,7 @@ class Tolls:
         """The next to open comes first."""
         return [window for window, _ in self._planned]
 
-    def of(self, window: Window) -> Toll:
+    def of(self, window: Window) -> MaintenanceImpact:
         """It need not be saved. Beside other maintenance, it answers for what it adds to that which came before it."""
         own = list(self._openings(window))
         earlier = [each for other, spans in self._planned if not window.pk or other.pk < window.pk for each in spans]
@@ -102,8 +102,8 @@ class Tolls:
             for project_id, held in rates[span]:
                 lost[project_id] += round(held * part)
         sums, wholes = self.tree.totals(lost), self.tree.totals(budgets)
-        losses = [Loss(each, sums[each.id], wholes[each.id]) for each in self.tree.in_order if sums[each.id]]
-        return Toll(window, with_it.total() - without.total(), losses)
+        losses = [BudgetLoss(each, sums[each.id], wholes[each.id]) for each in self.tree.in_order if sums[each.id]]
+        return MaintenanceImpact(window, with_it.total() - without.total(), losses)
 
     def _openings(self, window: Window) -> Iterator[Opening]:
         for opens, closes in occurrences(window, self.now, self.end):
@@ -142,7 +142,7 @@ def announce(tree: Tree, window: Window, actor: User, *, is_cancelled: bool = Fa
     if is_cancelled:
         title, text = f"Maintenance on {cluster} is cancelled: {window}", f"It was to be: {span}."
     else:
-        taken = format_gpu_hours(Tolls(tree, cluster).of(window).from_budgets_gpu_seconds)
+        taken = format_gpu_hours(MaintenanceImpacts(tree, cluster).of(window).from_budgets_gpu_seconds)
         title = f"Maintenance on {cluster}{' has changed' if window.original_id else ''}: {window}"
         text = (
             f"{span}. It takes {taken} from budgets. "

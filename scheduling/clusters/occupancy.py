@@ -12,14 +12,14 @@ from django.db.models import Count, F, Sum
 from budgets import clock
 from scheduling import bulk
 from scheduling.clusters.idleness import LONGEST_GAP
-from scheduling.clusters.reservations import Kind, Reservation, reservations
+from scheduling.clusters.reservations import ReservationKind, ReservedGpus, reservations
 from scheduling.models import Cluster, Job, Node
 
 _THIS_MOMENT = timedelta(seconds=1)
 _END_WITH_PROTECTION = (Job.Class.DEBUG.value, Job.Class.SESSION.value)
 
 
-class Use(StrEnum):
+class GpuUse(StrEnum):
     PROTECTED = "protected"
     PREEMPTIBLE = "preemptible"
     FREE = "free class"
@@ -39,7 +39,7 @@ class Holding:
     project_id: int
     nodes: list[str]
     gpus_per_replica: int
-    use: Use
+    use: GpuUse
     protected_until_s: int
     leaves_by_s: int
     """If it is told to as soon as it may be."""
@@ -52,7 +52,7 @@ class Holding:
 
     @property
     def protected_until(self) -> datetime | None:
-        return clock.moment(self.protected_until_s) if self.use is Use.PROTECTED else None
+        return clock.moment(self.protected_until_s) if self.use is GpuUse.PROTECTED else None
 
     @property
     def leaves_by(self) -> datetime:
@@ -62,15 +62,15 @@ class Holding:
 @dataclass(slots=True)
 class NodeUse:
     node: Node
-    gpus: Counter[Use] = field(default_factory=Counter)
+    gpus: Counter[GpuUse] = field(default_factory=Counter)
     holdings: list[Holding] = field(default_factory=list)
-    reservations: list[Reservation] = field(default_factory=list)
-    maintenance: Reservation | None = None
+    reservations: list[ReservedGpus] = field(default_factory=list)
+    maintenance: ReservedGpus | None = None
     """That which is under way."""
 
     @property
     def state(self) -> str:
-        return Kind.MAINTENANCE if self.maintenance and self.node.is_available else self.node.state
+        return ReservationKind.MAINTENANCE if self.maintenance and self.node.is_available else self.node.state
 
     @property
     def is_in_service(self) -> bool:
@@ -88,7 +88,7 @@ class NodeUse:
         return clock.moment(max(each.leaves_by_s for each in self.holdings)) if self.holdings else None
 
 
-class Waiting:
+class QueueCounts:
     """The queues of all clusters, counted in one pass when first asked for."""
 
     def on(self, cluster: Cluster) -> tuple[int, int]:
@@ -107,14 +107,14 @@ class Occupancy:
     cluster: Cluster
     now: datetime
     nodes: list[NodeUse]
-    gpus: Counter[Use]
+    gpus: Counter[GpuUse]
     holdings: list[Holding]
-    reservations: list[Reservation]
-    waiting: Waiting
+    reservations: list[ReservedGpus]
+    waiting: QueueCounts
 
     @property
     def held_gpus(self) -> int:
-        return sum(self.gpus[use] for use in (Use.PROTECTED, Use.PREEMPTIBLE, Use.FREE, Use.LEAVING))
+        return sum(self.gpus[use] for use in (GpuUse.PROTECTED, GpuUse.PREEMPTIBLE, GpuUse.FREE, GpuUse.LEAVING))
 
     @property
     def running_jobs(self) -> int:
@@ -135,7 +135,7 @@ class Occupancy:
     @cached_property
     def scattered_gpus(self) -> int:
         """Fragmentation: the idle GPUs that a job of whole nodes cannot use, since their node is partly taken."""
-        return sum(idle for each in self.nodes if (idle := each.gpus.get(Use.IDLE, 0)) < each.node.gpus)
+        return sum(idle for each in self.nodes if (idle := each.gpus.get(GpuUse.IDLE, 0)) < each.node.gpus)
 
     @cached_property
     def measured_gpus(self) -> int:
@@ -146,7 +146,7 @@ class Occupancy:
         return sum(each.idle_gpus or 0 for each in self.holdings)
 
 
-def occupancy(cluster: Cluster, ahead: timedelta = _THIS_MOMENT, waiting: Waiting | None = None) -> Occupancy:
+def occupancy(cluster: Cluster, ahead: timedelta = _THIS_MOMENT, waiting: QueueCounts | None = None) -> Occupancy:
     """With the windows that open within so long."""
     now = clock.now()
     nodes = {node.name: NodeUse(node) for node in cluster.nodes.defer("labels", "taints")}
@@ -162,22 +162,22 @@ def occupancy(cluster: Cluster, ahead: timedelta = _THIS_MOMENT, waiting: Waitin
     for reservation in booked:
         for name in reservation.nodes.keys() & present.keys():
             present[name].reservations.append(reservation)
-            if reservation.kind is Kind.MAINTENANCE and reservation.starts_at <= now:
+            if reservation.kind is ReservationKind.MAINTENANCE and reservation.starts_at <= now:
                 present[name].maintenance = reservation
-    total: Counter[Use] = Counter()
+    total: Counter[GpuUse] = Counter()
     for each in present.values():
         _count_the_rest(each, now)
         for use, gpus in each.gpus.items():
             total[use] += gpus
-    return Occupancy(cluster, now, list(present.values()), +total, holdings, booked, waiting or Waiting())
+    return Occupancy(cluster, now, list(present.values()), +total, holdings, booked, waiting or QueueCounts())
 
 
-def _use(is_leaving: bool, protection_s: int, is_protected: bool) -> Use:
+def _use(is_leaving: bool, protection_s: int, is_protected: bool) -> GpuUse:
     if is_leaving:
-        return Use.LEAVING
+        return GpuUse.LEAVING
     if not protection_s:
-        return Use.FREE
-    return Use.PROTECTED if is_protected else Use.PREEMPTIBLE
+        return GpuUse.FREE
+    return GpuUse.PROTECTED if is_protected else GpuUse.PREEMPTIBLE
 
 
 def _holdings(cluster: Cluster, now: datetime) -> Iterator[Holding]:
@@ -205,12 +205,12 @@ def _count_the_rest(each: NodeUse, now: datetime) -> None:
     """The GPUs of a node that no job of Tranche holds."""
     node, gpus = each.node, each.gpus
     if node.foreign_gpus:
-        gpus[Use.FOREIGN] = node.foreign_gpus
+        gpus[GpuUse.FOREIGN] = node.foreign_gpus
     if (rest := node.gpus - gpus.total()) <= 0:
         return
     if each.is_in_service:
         claims = (claim for claim in each.reservations if claim.job_id or claim.starts_at <= now)
-        gpus[Use.RESERVED] = min(rest, sum(claim.nodes[node.name] for claim in claims))
-        gpus[Use.IDLE] = rest - gpus[Use.RESERVED]
+        gpus[GpuUse.RESERVED] = min(rest, sum(claim.nodes[node.name] for claim in claims))
+        gpus[GpuUse.IDLE] = rest - gpus[GpuUse.RESERVED]
     else:
-        gpus[Use.DRAINING if each.state == Node.Health.DRAINING else Use.UNAVAILABLE] = rest
+        gpus[GpuUse.DRAINING if each.state == Node.Health.DRAINING else GpuUse.UNAVAILABLE] = rest

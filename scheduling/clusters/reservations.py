@@ -12,7 +12,7 @@ from scheduling.clusters.window_occurrences import windows_during
 from scheduling.models import Cluster, EngineState, Job, Node, Window
 
 
-class Kind(StrEnum):
+class ReservationKind(StrEnum):
     HOLD = "hold"
     PROMISE = "promise"
     SHARED = "shared"
@@ -21,8 +21,8 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Reservation:
-    kind: Kind
+class ReservedGpus:
+    kind: ReservationKind
     name: str
     starts_at: datetime
     ends_at: datetime
@@ -34,22 +34,26 @@ class Reservation:
     window: Window | None = None
 
 
-def reservations(cluster: Cluster, nodes: Mapping[str, Node], now: datetime, until: datetime) -> list[Reservation]:
+def reservations(cluster: Cluster, nodes: Mapping[str, Node], now: datetime, until: datetime) -> list[ReservedGpus]:
     """All those of jobs, and the windows that are open in a span, in the order of their starts."""
     stored = EngineState.objects.values_list("memory__holds", "memory__promises", "memory__windows")
     holds, promises, windows = (each or [] for each in stored.get(cluster=cluster))
-    claims = [(Kind.HOLD, *each[:3]) for each in holds] + [(Kind.PROMISE, *each[:3]) for each in promises]
+    claims = [(ReservationKind.HOLD, *each[:3]) for each in holds] + [
+        (ReservationKind.PROMISE, *each[:3]) for each in promises
+    ]
     found, chosen = list(_of_jobs(claims)), {(pk, opens_s): dict(gpus) for pk, opens_s, gpus in windows}
     for window, opens, closes in windows_during(cluster, now, until):
         if window.kind == Window.Kind.MAINTENANCE:
             gpus = {name: nodes[name].gpus for name in window.nodes or nodes if name in nodes}
         else:
             gpus = chosen.get((window.pk, clock.epoch_s(opens)), {})
-        found.append(Reservation(Kind(window.kind), window.name, opens, closes, window.gpus, gpus, window=window))
+        found.append(
+            ReservedGpus(ReservationKind(window.kind), window.name, opens, closes, window.gpus, gpus, window=window)
+        )
     return sorted(found, key=lambda each: each.starts_at)
 
 
-def _of_jobs(claims: list[tuple[Any, ...]]) -> Iterator[Reservation]:
+def _of_jobs(claims: list[tuple[Any, ...]]) -> Iterator[ReservedGpus]:
     jobs = Job.objects.filter(pk__in=[claim[1] for claim in claims])
     rows = jobs.values_list("pk", "state", "name", "gpus_per_replica", "min_runtime_s")
     waiting = {row[0]: row[2:] for row in rows if row[1] == Job.State.QUEUED}
@@ -58,4 +62,4 @@ def _of_jobs(claims: list[tuple[Any, ...]]) -> Iterator[Reservation]:
             (name, gpus, protection_s), starts_at = waiting[job_id], clock.moment(starts_s)
             nodes = {node: replicas * gpus for node, replicas in Counter(names).items()}
             ends_at = starts_at + timedelta(seconds=protection_s)
-            yield Reservation(kind, name, starts_at, ends_at, gpus * len(names), nodes, job_id)
+            yield ReservedGpus(kind, name, starts_at, ends_at, gpus * len(names), nodes, job_id)

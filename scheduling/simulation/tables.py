@@ -124,7 +124,7 @@ def _fills(cells: list[str], places: dict[str, int]) -> bool:
     return all(place < len(cells) and cells[place] for place in places.values())
 
 
-def _places(file: str, header: tables.Row, columns: Sequence[str]) -> dict[str, int]:
+def _places(file: str, header: tables.DelimitedRow, columns: Sequence[str]) -> dict[str, int]:
     keys = [column_key(cell) for cell in header.cells]
     if missing := [column for column in columns if column_key(column) not in keys]:
         raise ScenarioError(f"{file}, line {header.line}: the header lacks {', '.join(missing)}")

@@ -11,7 +11,7 @@ from formats.errors import UnreadableFile
 from formats.recognition import is_history
 from formats.slurm import sacct_json
 from formats.slurm.allocation import gpus_in
-from formats.slurm.sacct import History, totals_of
+from formats.slurm.sacct import SacctHistory, totals_of
 from formats.streams import Stream
 
 NOON_S = int(datetime(2026, 3, 1, 12, tzinfo=UTC).timestamp())
@@ -36,7 +36,7 @@ RUNS = [
 def history(content, zone=UTC):
     stream = Stream(io.BytesIO(content.encode() if isinstance(content, str) else content))
     assert is_history(stream.head)
-    return History(stream, zone)
+    return SacctHistory(stream, zone)
 
 
 def runs(content, zone=UTC):

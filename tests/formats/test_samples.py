@@ -11,7 +11,7 @@ from formats.errors import UnreadableFile
 from formats.inventory import read_inventory
 from formats.recognition import recognise
 from formats.slurm.associations import read_accounts
-from formats.slurm.sacct import History, totals_of
+from formats.slurm.sacct import SacctHistory, totals_of
 from formats.streams import Stream
 
 SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples"
@@ -42,7 +42,7 @@ def test_every_history_has_the_totals_that_the_readme_gives():
     rows = re.findall(r"^\| (sacct\S+) \| \S+ \| (\d+) \| ([\d.]+) \|$", (SAMPLES / "README.md").read_text(), re.M)
     assert rows
     for name, jobs, gpu_hours in rows:
-        totals = totals_of(History(Stream(io.BytesIO((SAMPLES / "accounting" / name).read_bytes()))))
+        totals = totals_of(SacctHistory(Stream(io.BytesIO((SAMPLES / "accounting" / name).read_bytes()))))
         assert (str(totals.jobs), f"{totals.gpu_seconds / 3600:.2f}") == (jobs, gpu_hours), name
 
 

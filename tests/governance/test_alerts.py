@@ -51,7 +51,7 @@ def test_a_windows_owners_hear_an_hour_before_each_opening(lab):
 
 
 def test_people_choose_what_they_get(lab):
-    messages.choose(user=lab.researcher, choices={"spent": (False, True)})
+    messages.set_preferences(user=lab.researcher, choices={"spent": (False, True)})
     lab.set_hours({lab.pretraining: 1})
     lab.use(lab.pretraining, 1, 2)
     assert (len(told(lab, lab.researcher)), len(told(lab, lab.manager))) == (0, 1)

@@ -1,7 +1,7 @@
 import pytest
 
 from launchers.emulated.cluster import EmulatedCluster
-from launchers.emulated.record import Record
+from launchers.emulated.record import EmulatorRecord
 from launchers.inventory import Health, NodeReport
 from launchers.protocol import Decision, Work
 
@@ -12,7 +12,9 @@ class Bench:
         self.restart()
 
     def restart(self):
-        self.cluster = EmulatedCluster(lambda: self.nodes, Record(self.path), clock=lambda: self.now_s, vacate_s=5)
+        self.cluster = EmulatedCluster(
+            lambda: self.nodes, EmulatorRecord(self.path), clock=lambda: self.now_s, vacate_s=5
+        )
 
     def told(self, kind, attempt, command="sleep 100", job=1, gpus=8):
         decision = Decision(0, kind, attempt, Work(job, 1, gpus, 60, True, command.split()), ["a"], 30)

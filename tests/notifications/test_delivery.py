@@ -179,6 +179,6 @@ def test_a_mail_server_that_defers_is_tried_again_and_one_that_refuses_is_not(la
 
 
 def test_somebody_who_has_turned_e_mail_off_gets_none(lab, mails):
-    messages.choose(user=lab.leader, choices={"request": (True, False)})
+    messages.set_preferences(user=lab.leader, choices={"request": (True, False)})
     lab.ask()
     assert (deliver(lab), len(lab.inbox(lab.leader))) == (None, 1)

@@ -5,7 +5,7 @@ from datetime import timedelta
 from budgets import clock
 from budgets.periods import current_period
 from budgets.tree import Tree
-from formats.slurm.allocation import Allocation
+from formats.slurm.allocation import SacctRecord
 from governance.plans import edits
 from governance.plans.drafts import create_plan
 from planning.terms import TermsReader
@@ -30,7 +30,7 @@ def import_runs(lab, runs):
         submitted, started, ended = (h if h is None else clock.epoch_s(START + timedelta(hours=h)) for h in hours)
         times = submitted, started, ended, ended - (started or ended)
         rest = {"has_ended": True, "state": "COMPLETED", "limit_s": None, "zone": "", "parts": "", "hosts": ""}
-        jobs.append(Allocation(str(number), project.name, "someone", "", "", -(-gpus // 8), gpus, *times, **rest))
+        jobs.append(SacctRecord(str(number), project.name, "someone", "", "", -(-gpus // 8), gpus, *times, **rest))
     import_history(lab.cluster, jobs)
 
 

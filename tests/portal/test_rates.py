@@ -2,7 +2,7 @@ from portal.middleware import ratelimit
 
 
 def test_a_caller_has_a_burst_and_then_a_steady_rate_and_takes_nothing_from_others():
-    known = ratelimit.Rates()
+    known = ratelimit.RateLimiter()
     assert sum(known.admits("one", "here", 0) for _ in range(3000)) == ratelimit.BURST
     assert known.admits("other", "here", 0)
     assert sum(known.admits("one", "here", 1) for _ in range(3000)) == ratelimit.PER_SECOND
@@ -18,7 +18,7 @@ def test_a_request_past_the_rate_is_refused_without_a_query(db, client, monkeypa
 
 
 def test_made_up_tokens_are_limited_by_their_address_and_hold_up_no_known_caller():
-    known = ratelimit.Rates()
+    known = ratelimit.RateLimiter()
     assert known.admits("known", "here", 0)
     assert sum(known.admits(str(each), "here", 0) for each in range(3000)) == ratelimit.BURST - 1
     assert known.admits("known", "here", 0)

@@ -5,7 +5,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.faults import audit
 from benchmarks.faults.run import run
-from launchers.emulated.record import Stay
+from launchers.emulated.record import EmulatedAttempt
 
 
 def test_after_every_kind_of_fault_scheduling_resumes_and_the_audit_is_clean():
@@ -20,7 +20,7 @@ def test_after_every_kind_of_fault_scheduling_resumes_and_the_audit_is_clean():
 
 def test_the_audit_finds_a_lost_job_a_doubled_one_a_double_run_and_a_gap(lab):
     job = lab.run()
-    stay = Stay(lab.report(job, "ended").pk, job.pk, ["n"], 1, started_s=0, work_s=9, ended_s=9)
+    stay = EmulatedAttempt(lab.report(job, "ended").pk, job.pk, ["n"], 1, started_s=0, work_s=9, ended_s=9)
     assert [*audit.unaccounted({job.pk: 9}, [], [stay]), *audit.feed_faults([stay])] == []
     assert list(audit.unaccounted({99: 9}, [], [])) == [
         f"Job {job.pk} exists, and nobody was told so.",

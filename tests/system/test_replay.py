@@ -2,8 +2,8 @@ import json
 import random
 from dataclasses import replace
 
-from launchers.emulated.record import Stay
-from portal.replay.verdict import judge
+from launchers.emulated.record import EmulatedAttempt
+from portal.replay.verdict import audit_replay
 
 
 def write_scenario(folder):
@@ -37,8 +37,8 @@ def test_a_scenario_through_the_live_system_leaves_a_ledger_equal_to_the_launche
 def test_the_verdict_finds_a_wrong_charge_an_overfull_node_and_a_broken_protection(lab):
     job = lab.run(gpus=8)
     lab.wait(seconds=100)
-    stay = Stay(lab.report(job, "ended").pk, job.pk, ["n"], 8, started_s=1000, work_s=100, ended_s=1100)
-    assert judge([stay], {"n": 8}).faults == []
-    assert "but ran for 808" in judge([replace(stay, ended_s=1101)], {"n": 8}).faults[0]
-    assert judge([stay], {"n": 7}).faults == ["Node n held 8 of its 7 GPUs."]
-    assert "while it was protected" in judge([replace(stay, noticed_s=1050)], {"n": 8}).faults[0]
+    stay = EmulatedAttempt(lab.report(job, "ended").pk, job.pk, ["n"], 8, started_s=1000, work_s=100, ended_s=1100)
+    assert audit_replay([stay], {"n": 8}).faults == []
+    assert "but ran for 808" in audit_replay([replace(stay, ended_s=1101)], {"n": 8}).faults[0]
+    assert audit_replay([stay], {"n": 7}).faults == ["Node n held 8 of its 7 GPUs."]
+    assert "while it was protected" in audit_replay([replace(stay, noticed_s=1050)], {"n": 8}).faults[0]

@@ -8,12 +8,12 @@ from rest_framework import serializers
 
 from budgets import clock
 from portal.api.common.fields import Input, MomentField, Output, reason_field
-from scheduling.clusters.occupancy import Holding, NodeUse, Occupancy, Use, occupancy
-from scheduling.clusters.reservations import Kind
+from scheduling.clusters.occupancy import GpuUse, Holding, NodeUse, Occupancy, occupancy
+from scheduling.clusters.reservations import ReservationKind
 from scheduling.models import Cluster, Node
 
 NODE = OpenApiParameter("node", str, OpenApiParameter.PATH)
-_USES = f"GPUs by use: {', '.join(Use)}."
+_USES = f"GPUs by use: {', '.join(GpuUse)}."
 
 
 class ClusterSerializer(serializers.ModelSerializer[Cluster]):
@@ -153,7 +153,7 @@ class MapSerializer(Output):
 
 
 class ReservationSerializer(Output):
-    kind = serializers.CharField(help_text=f"One of {', '.join(Kind)}.")
+    kind = serializers.CharField(help_text=f"One of {', '.join(ReservationKind)}.")
     name = serializers.CharField()
     job = serializers.IntegerField(source="job_id", allow_null=True)
     window = serializers.IntegerField(source="window.pk", allow_null=True)

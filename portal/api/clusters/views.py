@@ -36,7 +36,7 @@ from portal.api.common.idempotency import idempotent
 from portal.api.common.parsers import BoundedJSONParser
 from portal.calendar_feed import path_for
 from portal.cluster_retirement import bring_back, retire
-from portal.dry_run import rehearsed
+from portal.dry_run import run_and_roll_back
 from scheduling.clusters import inventory as clusters
 from scheduling.clusters.commitments import AHEAD, day_ahead
 from scheduling.clusters.occupancy import occupancy
@@ -144,7 +144,7 @@ class ClusterStateViewSet(viewsets.GenericViewSet[Cluster]):
         """For operators: retire a cluster on which nothing runs. Its history stays."""
         data = RetireSerializer.read(request)
         retiring = partial(retire, actor=actor(request), cluster=self.get_object(), reason=data["reason"])
-        return Response(RetirementSerializer(rehearsed(retiring) if data["dry_run"] else retiring()).data)
+        return Response(RetirementSerializer(run_and_roll_back(retiring) if data["dry_run"] else retiring()).data)
 
     @extend_schema(responses={200: ClusterSerializer})
     @retirement.mapping.delete

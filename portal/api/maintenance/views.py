@@ -24,7 +24,7 @@ from portal.api.maintenance.serializers import (
     StopImpactSerializer,
 )
 from scheduling.clusters import interventions, node_tests, windows
-from scheduling.clusters.maintenance import Tolls, clear_from
+from scheduling.clusters.maintenance import MaintenanceImpacts, clear_from
 from scheduling.clusters.occupancy import occupancy
 from scheduling.models import Cluster, Node, Window
 
@@ -38,7 +38,7 @@ class MaintenanceViewSet(viewsets.GenericViewSet[Cluster]):
     @action(detail=True)
     def maintenance(self, request: Request, name: str) -> Response:
         """What is planned, with the hours that it takes from each budget. It is opened and ended under `windows`."""
-        impacts = Tolls(Tree.load(), self.get_object())
+        impacts = MaintenanceImpacts(Tree.load(), self.get_object())
         return Response(MaintenanceImpactSerializer(map(impacts.of, impacts.planned), many=True).data)
 
     @extend_schema(
@@ -52,7 +52,10 @@ class MaintenanceViewSet(viewsets.GenericViewSet[Cluster]):
         terms, cluster = MaintenanceQuerySerializer.read(request), self.get_object()
         kind, zone = Window.Kind.MAINTENANCE, settings.TIME_ZONE
         windows.check_terms(window := Window(cluster=cluster, name="Maintenance", kind=kind, time_zone=zone, **terms))
-        impact, clear = Tolls(Tree.load(), cluster).of(window), clear_from(occupancy(cluster), window.nodes)
+        impact, clear = (
+            MaintenanceImpacts(Tree.load(), cluster).of(window),
+            clear_from(occupancy(cluster), window.nodes),
+        )
         return Response(MaintenancePreviewSerializer({"toll": impact, "clear_from": clear}).data)
 
     @extend_schema(request=ReasonSerializer, responses=ClusterSerializer)

@@ -52,7 +52,7 @@ class NotificationViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Notific
     @preferences.mapping.patch
     def choose(self, request: Request) -> Response:
         chosen = ChoicesSerializer.read(request)["preferences"]
-        messages.choose(
+        messages.set_preferences(
             user=actor(request), choices={each["topic"]: (each["in_inbox"], each["by_email"]) for each in chosen}
         )
         return Response(PreferenceSerializer(messages.preferences_of(actor(request)), many=True).data)

@@ -15,7 +15,7 @@ from budgets.errors import Forbidden
 from budgets.models import Account, Role, User
 from budgets.people import find_user
 from governance import account_changes, archiving
-from portal.dry_run import rehearsed
+from portal.dry_run import run_and_roll_back
 from portal.pages.accounts.forms import AccountForm, NewAccountForm, RoleForm
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.forms import Form, account_choices, ask
@@ -108,7 +108,7 @@ def remove_account(request: HttpRequest, access: Access, pk: int) -> HttpRespons
             require_as_shown(request, remove())
             messages.success(request, f"Removed {account}.")
             return redirect("accounts")
-    facts = rehearsed(remove)
+    facts = run_and_roll_back(remove)
     context = {
         "title": f"Remove {account}",
         "lead": "It has no history. This cannot be undone.",

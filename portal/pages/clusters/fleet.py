@@ -10,7 +10,7 @@ from budgets import clock
 from budgets.units import HOUR_S
 from portal.pages.common.charts import Chart, Series, line_chart
 from portal.pages.common.navigation import launcher_state
-from scheduling.clusters.occupancy import NodeUse, Occupancy, Use, Waiting, occupancy
+from scheduling.clusters.occupancy import GpuUse, NodeUse, Occupancy, QueueCounts, occupancy
 from scheduling.models import Cluster, ClusterUsage
 
 RECENT = timedelta(days=3)
@@ -26,7 +26,7 @@ class FleetSummary:
     def load(cls) -> "FleetSummary":
         clusters, waiting = (
             Cluster.objects.filter(retired_at=None).select_related("engine_state").defer("engine_state__memory"),
-            Waiting(),
+            QueueCounts(),
         )
         return cls([occupancy(cluster, waiting=waiting) for cluster in clusters])
 
@@ -43,7 +43,7 @@ class FleetSummary:
         return launcher_state(self.cluster)
 
     @property
-    def uses(self) -> Counter[Use]:
+    def uses(self) -> Counter[GpuUse]:
         return sum((part.gpus for part in self.parts), Counter())
 
     @property
@@ -56,7 +56,7 @@ class FleetSummary:
 
     @property
     def idle_gpus(self) -> int:
-        return self.uses[Use.IDLE]
+        return self.uses[GpuUse.IDLE]
 
     @property
     def busy_share(self) -> float:

@@ -19,16 +19,16 @@ from portal.pages.common.navigation import address
 from portal.pages.common.tones import tone_of
 from portal.pages.common.widgets import component
 from portal.templatetags.figures import counted
-from scheduling.clusters.occupancy import Holding, NodeUse, Occupancy, Use
+from scheduling.clusters.occupancy import GpuUse, Holding, NodeUse, Occupancy
 
 MOST_GPUS = 8192
 """On one page."""
 MOST_LABELLED_NODES = 256
 COLOURS = 8
 NAMED_JOBS = 8
-_NOT_HELD = (Use.FOREIGN, Use.RESERVED, Use.IDLE, Use.DRAINING, Use.UNAVAILABLE)
-_TONES = {use: tone_of(use) for use in Use}
-_ORDER = {use: index for index, use in enumerate(Use)}
+_NOT_HELD = (GpuUse.FOREIGN, GpuUse.RESERVED, GpuUse.IDLE, GpuUse.DRAINING, GpuUse.UNAVAILABLE)
+_TONES = {use: tone_of(use) for use in GpuUse}
+_ORDER = {use: index for index, use in enumerate(GpuUse)}
 
 
 class Tile(NamedTuple):
@@ -76,11 +76,11 @@ def _programmes(occupancy: Occupancy, tree: Tree) -> tuple[dict[int, str], list[
         largest = {each.id for each in sorted(named, key=lambda each: -gpus[each.id])[:COLOURS]}
         named = [each for each in named if each.id in largest]
     tones = {each.id: f"hue{index}" for index, each in enumerate(named)}
-    others = occupancy.gpus[Use.FOREIGN] + sum(held for pk, held in gpus.items() if pk not in tones)
+    others = occupancy.gpus[GpuUse.FOREIGN] + sum(held for pk, held in gpus.items() if pk not in tones)
     parts = [
         *((each.name, tones[each.id], gpus[each.id]) for each in named),
         ("Others", "neutral", others),
-        ("Not held", "idle", occupancy.gpus.total() - gpus.total() - occupancy.gpus[Use.FOREIGN]),
+        ("Not held", "idle", occupancy.gpus.total() - gpus.total() - occupancy.gpus[GpuUse.FOREIGN]),
     ]
     legend = bars.stacked([bars.Part(label, tone, held, counted(held, "GPU")) for label, tone, held in parts])
     return {pk: tones.get(programme, "neutral") for pk, programme in programmes.items()}, legend
@@ -114,7 +114,7 @@ class _TileMaker:
             yield tone, holding.gpus_per_replica * holding.nodes.count(each.node.name), holding.job_id
         for use in _NOT_HELD:
             if gpus := each.gpus.get(use):
-                yield _TONES[use if self.tones is None or use is Use.FOREIGN else Use.IDLE], gpus, None
+                yield _TONES[use if self.tones is None or use is GpuUse.FOREIGN else GpuUse.IDLE], gpus, None
 
     def _words(self, each: NodeUse) -> Iterator[str]:
         yield f"{each.node.name}: {each.state}" + ("" if each.is_in_service else f". {each.reason}")

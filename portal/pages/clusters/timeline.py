@@ -13,7 +13,7 @@ from portal.pages.common.tones import tone_of
 from portal.templatetags.figures import counted
 from scheduling.clusters.commitments import AHEAD, Commitments, day_ahead
 from scheduling.clusters.occupancy import NodeUse, Occupancy
-from scheduling.clusters.reservations import Kind, Reservation
+from scheduling.clusters.reservations import ReservationKind, ReservedGpus
 
 MOST_LANES = 24
 DAYS_BY_NAME = 5
@@ -26,11 +26,11 @@ _LAYERS = (
     ("Open to fair-share", "idle", "open_gpus"),
 )
 _LOOKS = {
-    Kind.HOLD: ("Held", "reserved"),
-    Kind.PROMISE: ("Promised", "reserved"),
-    Kind.SHARED: ("Shared window", "info"),
-    Kind.EXCLUSIVE: ("Exclusive window", "info"),
-    Kind.MAINTENANCE: ("Maintenance", "warn"),
+    ReservationKind.HOLD: ("Held", "reserved"),
+    ReservationKind.PROMISE: ("Promised", "reserved"),
+    ReservationKind.SHARED: ("Shared window", "info"),
+    ReservationKind.EXCLUSIVE: ("Exclusive window", "info"),
+    ReservationKind.MAINTENANCE: ("Maintenance", "warn"),
 }
 
 
@@ -72,7 +72,11 @@ class Timeline:
 
 def of_cluster(occupancy: Occupancy) -> Timeline:
     now, name, steps = occupancy.now, occupancy.cluster.name, day_ahead(occupancy)
-    lanes = [_reserved(occupancy, each, each.gpus) for each in occupancy.reservations if each.kind is not Kind.HOLD]
+    lanes = [
+        _reserved(occupancy, each, each.gpus)
+        for each in occupancy.reservations
+        if each.kind is not ReservationKind.HOLD
+    ]
     lanes += [
         _lane(now, each.node.name, address("node", name, each.node.pk), "Draining", "warn", now, empty_by)
         for each in occupancy.nodes
@@ -96,11 +100,11 @@ def of_node(occupancy: Occupancy, node: NodeUse) -> Timeline:
     return Timeline(list(_ticks(now)), lanes)
 
 
-def _reserved(occupancy: Occupancy, each: Reservation, gpus: int) -> Lane:
+def _reserved(occupancy: Occupancy, each: ReservedGpus, gpus: int) -> Lane:
     (what, tone), cluster = _LOOKS[each.kind], occupancy.cluster.name
     if each.window is None:
         name, url = f"Job {each.job_id}", address("job", each.job_id)
-    elif each.kind is Kind.MAINTENANCE:
+    elif each.kind is ReservationKind.MAINTENANCE:
         name, url = each.name, address("planned-maintenance", cluster, each.window.pk)
     else:
         name, url = each.name, address("calendar", cluster)

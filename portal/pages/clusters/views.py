@@ -11,7 +11,7 @@ from budgets import clock
 from budgets.access import Access
 from budgets.units import format_gpu_hours
 from portal import cluster_retirement
-from portal.dry_run import rehearsed
+from portal.dry_run import run_and_roll_back
 from portal.pages.clusters import timeline
 from portal.pages.clusters.fleet import FleetSummary
 from portal.pages.clusters.forms import ClusterForm, ClusterSettingsForm, DrainForm, RetirementForm
@@ -27,7 +27,7 @@ from scheduling.clusters.commitments import AHEAD
 from scheduling.clusters.idleness import LONGEST_GAP
 from scheduling.clusters.inventory import change_cluster, set_drain
 from scheduling.clusters.occupancy import NodeUse, Occupancy, occupancy
-from scheduling.clusters.reservations import Kind
+from scheduling.clusters.reservations import ReservationKind
 from scheduling.models import Cluster, Job, Node
 
 SHOWN_TESTS = 5
@@ -98,7 +98,7 @@ def drain(request: HttpRequest, access: Access, name: str, pk: int) -> HttpRespo
     access.require_operator()
     node, form = get_object_or_404(Node, cluster__name=name, pk=pk), DrainForm.of(request)
     use = _use_of(occupancy(node.cluster), pk)
-    promised = [each.job_id for each in use.reservations if each.kind is Kind.PROMISE and each.job_id]
+    promised = [each.job_id for each in use.reservations if each.kind is ReservationKind.PROMISE and each.job_id]
     facts = {"The jobs whose promised start it voids": named("job", promised)}
     if form.is_valid():
         with form.showing_refusals():
@@ -202,7 +202,7 @@ def retire(request: HttpRequest, access: Access, name: str) -> HttpResponse:
             require_as_shown(request, _retirement_facts(carry_out(form.cleaned_data["reason"])))
             messages.success(request, f"{name} is retired.")
             return redirect("cluster", name)
-    ending = rehearsed(lambda: carry_out("A preview."))
+    ending = run_and_roll_back(lambda: carry_out("A preview."))
     context = {
         "title": f"Retire {name}",
         "lead": "It takes no more jobs or hours, and leaves the menus. Its jobs, charges and quarters stay on record.",

@@ -8,7 +8,7 @@ from budgets.units import format_gpu_hours
 from portal.pages.common.tones import tone_of
 from portal.templatetags.figures import counted
 from scheduling.analytics.outlook import Outlook
-from scheduling.clusters.occupancy import Use
+from scheduling.clusters.occupancy import GpuUse
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ def of_hours(parts: Sequence[tuple[str, str, int]]) -> list[Segment]:
     return stacked([Part(label, tone, amount, format_gpu_hours(amount)) for label, tone, amount in parts])
 
 
-def use_segments(gpus: Counter[Use]) -> list[Segment]:
-    return stacked([Part(use.capitalize(), tone_of(use), gpus[use], counted(gpus[use], "GPU")) for use in Use])
+def use_segments(gpus: Counter[GpuUse]) -> list[Segment]:
+    return stacked([Part(use.capitalize(), tone_of(use), gpus[use], counted(gpus[use], "GPU")) for use in GpuUse])
 
 
 def pace_bar(outlook: Outlook) -> PaceBar:

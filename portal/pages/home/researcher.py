@@ -17,7 +17,7 @@ from budgets.units import HOUR_S
 from portal.pages.clusters.fleet import FleetSummary
 from scheduling.analytics.fair_share import Share, Shares
 from scheduling.analytics.outlook import Outlook, Outlooks
-from scheduling.clusters.occupancy import Occupancy, Use
+from scheduling.clusters.occupancy import GpuUse, Occupancy
 from scheduling.clusters.window_occurrences import occurrences
 from scheduling.cycle.queue_status import soonest_first, soonest_of
 from scheduling.jobs import array_totals
@@ -109,5 +109,5 @@ def _next_window(access: Access, projects: Sequence[Account]) -> NextWindow | No
 
 
 def _free_gpus(now: Occupancy) -> FreeGpus:
-    together = max((node.gpus[Use.IDLE] for node in now.nodes), default=0)
-    return FreeGpus(now.cluster, now.gpus[Use.IDLE], together, now.gpus[Use.FREE], now.queued_jobs)
+    together = max((node.gpus[GpuUse.IDLE] for node in now.nodes), default=0)
+    return FreeGpus(now.cluster, now.gpus[GpuUse.IDLE], together, now.gpus[GpuUse.FREE], now.queued_jobs)

@@ -24,7 +24,7 @@ from portal.pages.common.shown import Facts, changes_since_shown, named, require
 from portal.pages.maintenance.forms import EmergencyForm, MaintenanceForm, NodeTestForm, PauseForm
 from portal.templatetags.figures import counted
 from scheduling.clusters import interventions, node_tests, windows
-from scheduling.clusters.maintenance import Toll, Tolls, clear_from
+from scheduling.clusters.maintenance import MaintenanceImpact, MaintenanceImpacts, clear_from
 from scheduling.clusters.occupancy import occupancy
 from scheduling.clusters.window_descriptions import purpose, times
 from scheduling.models import Cluster, Node, Window
@@ -37,7 +37,7 @@ STOPPED_JOBS_SHOWN = 8
 @page
 def maintenance(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     cluster = get_object_or_404(Cluster, name=name)
-    out, impacts = occupancy(cluster).out_of_service, Tolls(access.tree, cluster)
+    out, impacts = occupancy(cluster).out_of_service, MaintenanceImpacts(access.tree, cluster)
     context = {
         "sheet": numbered_page(request, out),
         "empty_by": max(filter(None, (each.empty_by for each in out)), default=None),
@@ -51,7 +51,7 @@ def maintenance(request: HttpRequest, access: Access, name: str) -> HttpResponse
 @page
 def planned_maintenance(request: HttpRequest, access: Access, name: str, pk: int) -> HttpResponse:
     window = get_object_or_404(Window, cluster__name=name, kind=Window.Kind.MAINTENANCE, pk=pk)
-    context = _losses(request, access, Tolls(access.tree, window.cluster).of(window))
+    context = _losses(request, access, MaintenanceImpacts(access.tree, window.cluster).of(window))
     context |= {"window": window, "purpose": purpose(window), "times": times(window)}
     context["successor"] = windows.successor_of(window)
     return TemplateResponse(request, "maintenance/planned.html", cluster_frame(request.path, window.cluster) | context)
@@ -92,18 +92,18 @@ def _preview(form: MaintenanceForm, cluster: Cluster, access: Access) -> dict[st
     return {}
 
 
-def _impact(form: MaintenanceForm, cluster: Cluster, access: Access) -> Toll:
+def _impact(form: MaintenanceForm, cluster: Cluster, access: Access) -> MaintenanceImpact:
     windows.check_terms(window := form.window(cluster))
-    return Tolls(access.tree, cluster).of(window)
+    return MaintenanceImpacts(access.tree, cluster).of(window)
 
 
-def _maintenance_facts(impact: Toll) -> Facts:
+def _maintenance_facts(impact: MaintenanceImpact) -> Facts:
     """The fact's name holds the window's terms, so a preview of terms that have been edited since is not compared."""
     name = f"{purpose(impact.window)}, {times(impact.window)}: what it takes from budgets"
     return {name: format_gpu_hours(impact.from_budgets_gpu_seconds)}
 
 
-def _losses(request: HttpRequest, access: Access, impact: Toll) -> dict[str, Any]:
+def _losses(request: HttpRequest, access: Access, impact: MaintenanceImpact) -> dict[str, Any]:
     filters, losses = FilterBar(request), {each.account.id: each for each in impact.losses}
     top = filters.branch(access.tree, access.tree.root)
     shown = outline(request, access.tree, top, lambda account: account.id in losses)

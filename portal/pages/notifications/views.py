@@ -10,7 +10,7 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from governance.requests.decisions import waiting_for
 from notifications import webhooks
-from notifications.messages import choose, mark_read, preferences_of
+from notifications.messages import mark_read, preferences_of, set_preferences
 from notifications.models import Delivery, Topic, Webhook
 from portal.pages.common.filters import is_id
 from portal.pages.common.navigation import Link, address, integrations_frame
@@ -62,7 +62,9 @@ def preferences(request: HttpRequest, access: Access) -> HttpResponse:
     form = PreferencesForm.of(request, initial=initial)
     if form.is_valid():
         in_inbox, by_email = form.with_ticks_applied("inbox"), form.with_ticks_applied("email")
-        choose(user=access.user, choices={topic: (topic in in_inbox, topic in by_email) for topic in Topic.values})
+        set_preferences(
+            user=access.user, choices={topic: (topic in in_inbox, topic in by_email) for topic in Topic.values}
+        )
         messages.success(request, "Your choices are saved.")
         return redirect("inbox")
     context = {

@@ -26,7 +26,7 @@ class Stay(NamedTuple):
     end_s: int
 
 
-def stays_for(project_id: int, gpus: int, gpu_share: float, start_s: int, end_s: int) -> list[Stay]:
+def spans_for(project_id: int, gpus: int, gpu_share: float, start_s: int, end_s: int) -> list[Stay]:
     """Parts of GPUs count as whole ones for that part of each hour of their run.
 
     So every sum stays in whole GPU-seconds, and the ledger and the hourly usage agree wherever they cut a run.
@@ -43,10 +43,10 @@ def stays_of(uses: QuerySet[OutsideUse], payer_id: int | None = None) -> Iterato
     rows = uses.values_list("project", "gpus", "gpu_share", bulk.epoch_s_of("started_at"), bulk.epoch_s_of("until"))
     for project_id, gpus, gpu_share, start_s, end_s in rows.iterator():
         if start_s and (charged_id := project_id or payer_id):
-            yield from stays_for(charged_id, gpus, gpu_share, start_s, end_s)
+            yield from spans_for(charged_id, gpus, gpu_share, start_s, end_s)
 
 
-class Tally:
+class DailyCharges:
     """GPU-seconds by project and local day. A day is cut where a period ends, and where a funding code changes."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -110,7 +110,7 @@ class Tally:
 
 def discrepancies(cluster: Cluster) -> Iterator[str]:
     """Recompute what outside work should have cost each budget, and name each one that the ledger differs on."""
-    tally, due = Tally(cluster), Counter[tuple[int, int]]()
+    tally, due = DailyCharges(cluster), Counter[tuple[int, int]]()
     for stay in stays_of(cluster.outside_uses.all()):
         tally.add(stay)
     for (project_id, day_s), gpu_seconds in tally.gpu_seconds.items():

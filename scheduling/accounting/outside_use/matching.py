@@ -19,7 +19,7 @@ from django.conf import settings
 
 from budgets.units import DAY_S, HOUR_S
 from formats.slurm.impossible import CLOCKS_DIFFER_S
-from scheduling.accounting.outside_use.runs import Run, merged
+from scheduling.accounting.outside_use.runs import OutsideRun, merged
 from scheduling.models import OutsideUse
 
 ZONE_STEP_S = 900
@@ -32,22 +32,22 @@ MAY_RUN_AGAIN = ("REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING")
 
 
 @dataclass(slots=True)
-class Change:
+class RunChange:
     """Without an old run it is a new row, and without a new one the row is removed."""
 
     pk: int | None
-    old: Run | None
-    new: Run | None
+    old: OutsideRun | None
+    new: OutsideRun | None
 
 
 class Withdrawal(NamedTuple):
     """A run that should not have been imported: Tranche started it itself, or it ran past its limit."""
 
-    run: Run
+    run: OutsideRun
     limit_s: int | None = None
 
 
-def shifts_shown_by(stored: Collection[Run], reports: Sequence[Run]) -> set[int]:
+def shifts_shown_by(stored: Collection[OutsideRun], reports: Sequence[OutsideRun]) -> set[int]:
     """By how many seconds one job suggests that its file is shifted against what was read earlier in the same zone."""
     known = {(old.zone, old.start_s) for old in stored}
     if any(run.zone and run.started_at and (run.zone, run.start_s) in known for run in reports):
@@ -63,19 +63,22 @@ def shifts_shown_by(stored: Collection[Run], reports: Sequence[Run]) -> set[int]
 
 
 def match_runs(
-    stored: Mapping[int, Run], reports: Sequence[Run], withdrawn: Sequence[Withdrawal], shifts: Counter[int]
-) -> list[Change]:
+    stored: Mapping[int, OutsideRun],
+    reports: Sequence[OutsideRun],
+    withdrawn: Sequence[Withdrawal],
+    shifts: Counter[int],
+) -> list[RunChange]:
     """What becomes of one job's stored runs, given all that one file or one call of a launcher reports of it.
 
     `shifts` counts the file's jobs, this one included, by `shifts_shown_by`.
     """
     if len(reports) == 1 and not withdrawn:
         if not stored:
-            return [Change(None, None, reports[0])]
+            return [RunChange(None, None, reports[0])]
         if len(stored) == 1 and reports[0] in stored.values():
             return []
-    rows = [Change(pk, run, None if _is_withdrawn(run, withdrawn) else run) for pk, run in stored.items()]
-    news = [Change(None, None, run) for run in reports]
+    rows = [RunChange(pk, run, None if _is_withdrawn(run, withdrawn) else run) for pk, run in stored.items()]
+    news = [RunChange(None, None, run) for run in reports]
     _join_overlapping(news)
     # One job alone does not outvote a job that is not shifted.
     _pair(rows, news, {shift_s for shift_s, jobs in shifts.items() if jobs > 1 or not shifts[0]})
@@ -85,7 +88,7 @@ def match_runs(
     return [row for row in rows if row.old != row.new]
 
 
-def is_misplaced(report: Run, stored: Iterable[Run]) -> bool:
+def is_misplaced(report: OutsideRun, stored: Iterable[OutsideRun]) -> bool:
     """Whether it is known at other times, which needed no zone. Then the file's zone is wrong."""
     return bool(report.started_at) and any(
         old.started_at and not old.zone and _is_shifted(old, report) for old in stored
@@ -96,7 +99,7 @@ def is_zone_shift(shift_s: int, slack_s: int = 0) -> bool:
     return slack_s < abs(shift_s) < DAY_S - slack_s and (shift_s + slack_s) % ZONE_STEP_S <= 2 * slack_s
 
 
-def are_alike(one: Run, other: Run, clock_changes_s: Sequence[int] = (0,)) -> bool:
+def are_alike(one: OutsideRun, other: OutsideRun, clock_changes_s: Sequence[int] = (0,)) -> bool:
     """In who ran them, in size and in length. One that is still running may be the shorter."""
     are_of_tables = one.zone and other.zone
     if not _same_people(one, other) or (are_of_tables and one.gpus != other.gpus):
@@ -109,13 +112,13 @@ def are_alike(one: Run, other: Run, clock_changes_s: Sequence[int] = (0,)) -> bo
     return not ended.has_ended or running.length_s <= ended.length_s + slack_s
 
 
-def _started(rows: Sequence[Change]) -> Iterator[tuple[Change, Run]]:
+def _started(rows: Sequence[RunChange]) -> Iterator[tuple[RunChange, OutsideRun]]:
     return ((row, row.new) for row in rows if row.new and row.new.started_at)
 
 
-def _pair(rows: Sequence[Change], news: Sequence[Change], file_shifts_s: Collection[int]) -> None:
+def _pair(rows: Sequence[RunChange], news: Sequence[RunChange], file_shifts_s: Collection[int]) -> None:
     """A report goes into one stored run at most, the likeliest first. A file's runs never go into each other."""
-    by_phase: dict[int, list[tuple[Change, Run]]] = defaultdict(list)
+    by_phase: dict[int, list[tuple[RunChange, OutsideRun]]] = defaultdict(list)
     for row, run in _started(rows):
         by_phase[run.start_s % ZONE_STEP_S].append((row, run))
     pairs = [
@@ -136,7 +139,7 @@ def _pair(rows: Sequence[Change], news: Sequence[Change], file_shifts_s: Collect
             row.new = None
 
 
-def _likeness(old: Run, report: Run, file_shifts_s: Collection[int] = ()) -> int:
+def _likeness(old: OutsideRun, report: OutsideRun, file_shifts_s: Collection[int] = ()) -> int:
     """0 if they are two runs. A corrected zone can put one run of a requeued job just where another was stored."""
     if old.start_s == report.start_s:
         return 3 if are_alike(old, report) else 1
@@ -145,7 +148,7 @@ def _likeness(old: Run, report: Run, file_shifts_s: Collection[int] = ()) -> int
     return 2 if report.start_s - old.start_s in file_shifts_s or not _may_have_run_twice(old, report) else 0
 
 
-def _is_shifted(one: Run, other: Run) -> bool:
+def _is_shifted(one: OutsideRun, other: OutsideRun) -> bool:
     """Whether one looks like the other with all its times read in another zone."""
     shift_s = other.start_s - one.start_s
     if not ((one.zone or other.zone) and is_zone_shift(shift_s)):
@@ -158,7 +161,7 @@ def _is_shifted(one: Run, other: Run) -> bool:
     return are_alike(one, other, changes_s) or (is_observed and _overlap(one, other) and _same_people(one, other))
 
 
-def _may_have_run_twice(one: Run, other: Run) -> bool:
+def _may_have_run_twice(one: OutsideRun, other: OutsideRun) -> bool:
     """Of two that look shifted. A requeue resets the time of submission, so it lies after the earlier run's end."""
     if one.zone != other.zone or other.start_s - one.start_s in _clock_changes_s(one, other):
         return False
@@ -166,7 +169,7 @@ def _may_have_run_twice(one: Run, other: Run) -> bool:
     return not _overlap(one, other) and _idle_between_s(earlier, later) >= -REQUEUE_TAKES_S
 
 
-def _is_unlikely_to_have_run_twice(one: Run, other: Run) -> bool:
+def _is_unlikely_to_have_run_twice(one: OutsideRun, other: OutsideRun) -> bool:
     """Both ended for good after the same wait, and the later was not queued as the earlier ended, as by `scrontab`."""
     earlier, later = sorted((one, other), key=lambda run: run.start_s)
     if not all(_has_ended_for_good(run) and run.submitted_at for run in (one, other)):
@@ -175,15 +178,15 @@ def _is_unlikely_to_have_run_twice(one: Run, other: Run) -> bool:
     return not is_periodic and later.start_s - earlier.start_s <= FARTHEST_FROM_UTC_S
 
 
-def _has_ended_for_good(run: Run) -> bool:
+def _has_ended_for_good(run: OutsideRun) -> bool:
     return run.has_ended and run.state not in MAY_RUN_AGAIN
 
 
-def _idle_between_s(earlier: Run, later: Run) -> float:
+def _idle_between_s(earlier: OutsideRun, later: OutsideRun) -> float:
     return ((later.submitted_at or later.started_at or later.until) - earlier.until).total_seconds()
 
 
-def _clock_changes_s(one: Run, other: Run) -> list[int]:
+def _clock_changes_s(one: OutsideRun, other: OutsideRun) -> list[int]:
     """By how much a span of the two may differ, because the clocks changed meanwhile."""
     margin = timedelta(hours=1)
     first = min(run.submitted_at or run.started_at or run.until for run in (one, other)) - margin
@@ -198,7 +201,7 @@ def _clock_changes_s(one: Run, other: Run) -> list[int]:
     return changes_s
 
 
-def _joined(old: Run, report: Run) -> Run:
+def _joined(old: OutsideRun, report: OutsideRun) -> OutsideRun:
     """Times that needed no zone are right. Of others, the later import's are."""
     if _is_shifted(old, report):
         knows_less = (report.has_ended, report.length_s) < (old.has_ended, old.length_s)
@@ -212,9 +215,9 @@ def _joined(old: Run, report: Run) -> Run:
     return merged(old, report)._replace(started_at=first.started_at, until=last.until, has_ended=last.has_ended)
 
 
-def _join_overlapping(rows: Sequence[Change]) -> None:
+def _join_overlapping(rows: Sequence[RunChange]) -> None:
     """A job cannot run twice at once. A run that was submitted at another time is another job's, or misplaced."""
-    last: Change | None = None
+    last: RunChange | None = None
     for row, run in sorted(_started(rows), key=lambda each: each[1].start_s):
         if last and last.new and _are_one(last.new, run):
             kept, gone = (row, last) if row.pk and not last.pk else (last, row)
@@ -225,7 +228,7 @@ def _join_overlapping(rows: Sequence[Change]) -> None:
             last = row
 
 
-def _are_one(earlier: Run, later: Run) -> bool:
+def _are_one(earlier: OutsideRun, later: OutsideRun) -> bool:
     if earlier.start_s == later.start_s:
         return True
     if not (_overlap(earlier, later) and _same_people(earlier, later)):
@@ -234,7 +237,7 @@ def _are_one(earlier: Run, later: Run) -> bool:
     return start_together or not _submits_differ_s(earlier, later) or _is_shifted(earlier, later)
 
 
-def _drop_outdated_waits(rows: Sequence[Change]) -> None:
+def _drop_outdated_waits(rows: Sequence[RunChange]) -> None:
     """A wait is kept once, and not at all when its run is known, so that its demand does not count twice."""
     known = [run for _, run in _started(rows)]
     waits = [(row, row.new) for row in rows if row.new and not row.new.started_at]
@@ -246,7 +249,7 @@ def _drop_outdated_waits(rows: Sequence[Change]) -> None:
             known.append(wait)
 
 
-def _keep_keys_unique(rows: Sequence[Change]) -> None:
+def _keep_keys_unique(rows: Sequence[RunChange]) -> None:
     """A run keeps its key when it is moved, so a later run of its job may start at the time that the key names."""
     taken = {row.new.key for row in rows if row.pk and row.new}
     for row in rows:
@@ -256,7 +259,7 @@ def _keep_keys_unique(rows: Sequence[Change]) -> None:
             taken.add(row.new.key)
 
 
-def _is_withdrawn(stored: Run, withdrawn: Sequence[Withdrawal]) -> bool:
+def _is_withdrawn(stored: OutsideRun, withdrawn: Sequence[Withdrawal]) -> bool:
     """A run past its limit stays if an import saw its end and accepted it."""
     was_accepted = stored.has_ended and stored.zone != OutsideUse.UNKNOWN_ZONE
     return stored.source == OutsideUse.Source.IMPORTED and any(
@@ -267,23 +270,23 @@ def _is_withdrawn(stored: Run, withdrawn: Sequence[Withdrawal]) -> bool:
     )
 
 
-def _same_submission(one: Run, other: Run) -> bool:
+def _same_submission(one: OutsideRun, other: OutsideRun) -> bool:
     shift_s = _submits_differ_s(one, other)
     return not shift_s or (one.zone != other.zone and is_zone_shift(shift_s))
 
 
-def _submits_differ_s(one: Run, other: Run) -> int:
+def _submits_differ_s(one: OutsideRun, other: OutsideRun) -> int:
     """0 if either is not known."""
     return (
         int((other.submitted_at - one.submitted_at).total_seconds()) if one.submitted_at and other.submitted_at else 0
     )
 
 
-def _overlap(one: Run, other: Run) -> bool:
+def _overlap(one: OutsideRun, other: OutsideRun) -> bool:
     return max(one.start_s, other.start_s) < min(one.until, other.until).timestamp()
 
 
-def _same_people(one: Run, other: Run) -> bool:
+def _same_people(one: OutsideRun, other: OutsideRun) -> bool:
     return _agree(one.user, other.user) and _agree(one.scope, other.scope)
 
 

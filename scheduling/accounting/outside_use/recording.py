@@ -12,10 +12,10 @@ from formats.slurm.impossible import CLOCKS_DIFFER_S, EARLIEST_S
 from launchers.protocol import Payer, ScopeKind, Use
 from scheduling import bulk
 from scheduling.accounting import metering
-from scheduling.accounting.outside_use.charges import Stay, Tally
-from scheduling.accounting.outside_use.matching import Change, Withdrawal, is_misplaced, match_runs, shifts_shown_by
-from scheduling.accounting.outside_use.runs import Run, merged
-from scheduling.accounting.slurm.array_tasks import OtherNames
+from scheduling.accounting.outside_use.charges import DailyCharges, Stay
+from scheduling.accounting.outside_use.matching import RunChange, Withdrawal, is_misplaced, match_runs, shifts_shown_by
+from scheduling.accounting.outside_use.runs import OutsideRun, merged
+from scheduling.accounting.slurm.array_tasks import TaskAliases
 from scheduling.launcher.account_mappings import Payers
 from scheduling.models import Attempt, Cluster, OutsideUse
 
@@ -25,17 +25,19 @@ SLURM_KEY = re.compile(r"(\d{1,20}(?:[_+][^@]{1,79})?)@(?:waiting-)?\d+")
 """A job's id and its start, as the Slurm launcher and an import name a run."""
 
 
-class OutsideBook:
+class RunRecorder:
     """Takes any number of runs, and posts what they change when it is closed. The caller holds the cluster's lock."""
 
     def __init__(self, cluster: Cluster, on_charge: Callable[[Stay], None] | None = None) -> None:
         self.cluster, self.payers, self.now, self._on_charge = cluster, Payers(cluster), clock.now(), on_charge
         self.new_runs = self.changed_runs = self.moved_runs = self.misplaced_runs = 0
-        self.tally, self.shifts = Tally(cluster), Counter[int]()
+        self.tally, self.shifts = DailyCharges(cluster), Counter[int]()
         self._projects: dict[tuple[str, str, str], int | None] = {}
         self.changed_since_s = clock.epoch_s(self.now)
 
-    def enter(self, runs: Sequence[Run], other_names: OtherNames, withdrawn: Sequence[Withdrawal] = ()) -> list[Run]:
+    def enter(
+        self, runs: Sequence[OutsideRun], other_names: TaskAliases, withdrawn: Sequence[Withdrawal] = ()
+    ) -> list[OutsideRun]:
         """About RUNS_AT_ONCE, with all that is told of each job. Returns those that were not known to have started."""
         changes = [
             *self._settle_by_key([run for run in runs if not run.native_id]),
@@ -58,34 +60,34 @@ class OutsideBook:
             batch_size=1000,
         )
         new = [(self.cluster.pk, *change.new) for change in changes if change.new and not change.pk]
-        bulk.insert(OutsideUse, ("cluster_id", *Run._fields), new)
+        bulk.insert(OutsideUse, ("cluster_id", *OutsideRun._fields), new)
         unstarted = (each.new for each in changes if not (each.old and each.old.started_at))
         return [run for run in unstarted if run and run.started_at]
 
-    def _stored(self, column: str, values: Collection[str]) -> Iterator[tuple[int, Run]]:
+    def _stored(self, column: str, values: Collection[str]) -> Iterator[tuple[int, OutsideRun]]:
         if values:
             rows = self.cluster.outside_uses.filter(**{f"{column}__in": bulk.among(values)})
-            for row in rows.values_list("pk", *Run._fields):
-                yield row[0], Run._make(row[1:])
+            for row in rows.values_list("pk", *OutsideRun._fields):
+                yield row[0], OutsideRun._make(row[1:])
 
-    def _settle_by_key(self, runs: Sequence[Run]) -> list[Change]:
-        known = {run.key: Change(pk, run, run) for pk, run in self._stored("key", {run.key for run in runs})}
+    def _settle_by_key(self, runs: Sequence[OutsideRun]) -> list[RunChange]:
+        known = {run.key: RunChange(pk, run, run) for pk, run in self._stored("key", {run.key for run in runs})}
         for run in runs:
-            change = known.setdefault(run.key, Change(None, None, None))
+            change = known.setdefault(run.key, RunChange(None, None, None))
             change.new = merged(change.new, run) if change.new else run
         return [change for change in known.values() if change.old != change.new]
 
     def _settle_by_job(
-        self, runs: Sequence[Run], other_names: OtherNames, withdrawn: Sequence[Withdrawal]
-    ) -> Iterator[Change]:
-        told: dict[str, list[Run]] = defaultdict(list)
+        self, runs: Sequence[OutsideRun], other_names: TaskAliases, withdrawn: Sequence[Withdrawal]
+    ) -> Iterator[RunChange]:
+        reports: dict[str, list[OutsideRun]] = defaultdict(list)
         taken_back: dict[str, list[Withdrawal]] = defaultdict(list)
-        stored: dict[str, dict[int, Run]] = defaultdict(dict)
+        stored: dict[str, dict[int, OutsideRun]] = defaultdict(dict)
         for run in runs:
-            told[run.native_id].append(run)
+            reports[run.native_id].append(run)
         for each in withdrawn:
             taken_back[each.run.native_id].append(each)
-        job_ids = dict.fromkeys([*told, *taken_back])
+        job_ids = dict.fromkeys([*reports, *taken_back])
         for pk, run in self._stored("native_id", job_ids):
             stored[run.native_id][pk] = run
         starts = {(run.native_id, run.started_at) for rows in stored.values() for run in rows.values()}
@@ -93,12 +95,14 @@ class OutsideBook:
         for run, pk, old in other_names.pair(unknown, but=job_ids):
             stored[run.native_id][pk] = old
         self.misplaced_runs += sum(is_misplaced(run, stored.get(run.native_id, {}).values()) for run in unknown)
-        for job_id in told.keys() & stored.keys():
-            self.shifts.update(shifts_shown_by(stored[job_id].values(), told[job_id]))
+        for job_id in reports.keys() & stored.keys():
+            self.shifts.update(shifts_shown_by(stored[job_id].values(), reports[job_id]))
         for job_id in job_ids:
-            yield from match_runs(stored.get(job_id, {}), told.get(job_id, ()), taken_back.get(job_id, ()), self.shifts)
+            yield from match_runs(
+                stored.get(job_id, {}), reports.get(job_id, ()), taken_back.get(job_id, ()), self.shifts
+            )
 
-    def _book(self, old: Run | None, new: Run | None) -> None:
+    def _book(self, old: OutsideRun | None, new: OutsideRun | None) -> None:
         for before, after in zip_longest(old.stays if old else (), new.stays if new else ()):
             self._move(before, after)
         if not old:
@@ -136,12 +140,12 @@ class OutsideBook:
         projects = (project for scope in mapped for project in tree.projects(tree.get(scope.account_id)))
         return next((project.pk for project in projects if not project.is_archived), None)
 
-    def run_of(self, use: Use, source: str, state: str = "", zone: str = "") -> Run:
+    def run_of(self, use: Use, source: str, state: str = "", zone: str = "") -> OutsideRun:
         payer, until = use.payer, self._past(use.until)
         started_at = self._past(use.started_at) if use.started_at and use.started_at >= EARLIEST else None
         scope, named = payer.scope[:253], payer.project[:500]
         job = SLURM_KEY.fullmatch(use.key) if payer.kind == ScopeKind.ACCOUNT else None
-        return Run(
+        return OutsideRun(
             use.key,
             job[1] if job else "",
             str(source),
@@ -189,8 +193,8 @@ def take_back_imports(cluster: Cluster, attempts: Sequence[Attempt]) -> None:
     if not since_s:
         return
     rows = cluster.outside_uses.filter(native_id__in=since_s, source=OutsideUse.Source.IMPORTED)
-    runs = map(Run._make, rows.values_list(*Run._fields))
+    runs = map(OutsideRun._make, rows.values_list(*OutsideRun._fields))
     if own := [Withdrawal(run) for run in runs if run.start_s >= since_s[run.native_id]]:
-        book = OutsideBook(cluster)
-        book.enter([], OtherNames(cluster, book.now), own)
+        book = RunRecorder(cluster)
+        book.enter([], TaskAliases(cluster, book.now), own)
         book.close()

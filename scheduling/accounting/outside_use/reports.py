@@ -11,9 +11,9 @@ from launchers.protocol import Use
 from notifications.messages import Message, tell
 from notifications.models import Topic
 from scheduling.accounting.outside_use.charges import Stay, stays_of
-from scheduling.accounting.outside_use.recording import OutsideBook
-from scheduling.accounting.outside_use.runs import Run
-from scheduling.accounting.slurm.array_tasks import OtherNames
+from scheduling.accounting.outside_use.recording import RunRecorder
+from scheduling.accounting.outside_use.runs import OutsideRun
+from scheduling.accounting.slurm.array_tasks import TaskAliases
 from scheduling.cycle import run as cycle
 from scheduling.cycle import snapshot
 from scheduling.launcher import feed
@@ -28,11 +28,11 @@ def report(cluster: Cluster, *, epoch: int, uses: Sequence[Use]) -> None:
     if not uses:
         return
     charged: list[Stay] = []
-    book = OutsideBook(cluster, on_charge=charged.append)
+    book = RunRecorder(cluster, on_charge=charged.append)
     source = OutsideUse.Source.OBSERVED if cluster.is_observed else OutsideUse.Source.BYPASS
     runs = [book.run_of(use, source) for use in uses if use.gpus]
     since = min((run.started_at for run in runs if run.started_at), default=book.now)
-    begun = book.enter(runs, OtherNames(cluster, since))
+    begun = book.enter(runs, TaskAliases(cluster, since))
     book.close()
     if charged and not cluster.is_observed:
         _count_as_recent_use(cluster, charged)
@@ -44,7 +44,7 @@ def report(cluster: Cluster, *, epoch: int, uses: Sequence[Use]) -> None:
 def charge_unmapped(cluster: Cluster) -> int:
     """Charge the runs that had no project and have one now. Returns how many there were."""
     cluster.lock()
-    book, unmapped, count = OutsideBook(cluster), cluster.outside_uses.filter(project=None), 0
+    book, unmapped, count = RunRecorder(cluster), cluster.outside_uses.filter(project=None), 0
     for kind, scope, named in list(unmapped.values_list("scope_kind", "scope", "named_project").distinct()):
         if project_id := book.project_of(kind, scope, named):
             runs = unmapped.filter(scope_kind=kind, scope=scope, named_project=named)
@@ -63,7 +63,7 @@ def _count_as_recent_use(cluster: Cluster, stays: Sequence[Stay]) -> None:
     cycle.remember(cluster, state)
 
 
-def _warnings(payers: Payers, runs: Sequence[Run]) -> Iterator[Message]:
+def _warnings(payers: Payers, runs: Sequence[OutsideRun]) -> Iterator[Message]:
     """One a day for each scope. The lab's leadership hears only if nobody nearer manages the project."""
     cluster, tree = payers.cluster, payers.tree
     operators = list(User.objects.filter(is_operator=True).values_list("pk", flat=True))

@@ -4,13 +4,13 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from budgets import clock
-from scheduling.accounting.outside_use.charges import Stay, stays_for
+from scheduling.accounting.outside_use.charges import Stay, spans_for
 
 STEP_S = 300
 """Work that goes on is charged in such steps, so that not every report adds to the ledger."""
 
 
-class Run(NamedTuple):
+class OutsideRun(NamedTuple):
     """A row of outside use. The model says what each field means."""
 
     key: str
@@ -51,9 +51,9 @@ class Run(NamedTuple):
         """What it is charged for."""
         if not (self.project_id and self.started_at):
             return []
-        return stays_for(self.project_id, self.gpus, self.gpu_share, self.start_s, int(self.until.timestamp()))
+        return spans_for(self.project_id, self.gpus, self.gpu_share, self.start_s, int(self.until.timestamp()))
 
-    def moved_to(self, other: "Run") -> "Run":
+    def moved_to(self, other: "OutsideRun") -> "OutsideRun":
         """As long as it is, at the other's times."""
         assert other.started_at
         until = other.started_at + timedelta(seconds=self.length_s)
@@ -61,28 +61,28 @@ class Run(NamedTuple):
         return self._replace(submitted_at=submitted_at, started_at=other.started_at, until=until, zone=other.zone)
 
 
-def merged(old: Run, told: Run) -> Run:
+def merged(old: OutsideRun, report: OutsideRun) -> OutsideRun:
     """A run stays with the project that was first charged for it, whatever becomes of the mapping."""
-    final = told if told.finality > old.finality and not _has_only_gone_on(old, told) else old
+    final = report if report.finality > old.finality and not _has_only_gone_on(old, report) else old
     # A report that knows its GPUs for parts knows more than one that takes them for whole.
-    sized = told if told.gpu_share < 1 else old if old.gpu_share < 1 else final
-    timed = told if old.zone and not told.zone else old
+    sized = report if report.gpu_share < 1 else old if old.gpu_share < 1 else final
+    timed = report if old.zone and not report.zone else old
     return old._replace(
-        project_id=old.project_id or told.project_id,
+        project_id=old.project_id or report.project_id,
         replicas=sized.replicas,
         gpus=sized.gpus,
         gpu_share=sized.gpu_share,
-        submitted_at=timed.submitted_at or old.submitted_at or told.submitted_at,
+        submitted_at=timed.submitted_at or old.submitted_at or report.submitted_at,
         started_at=final.started_at,
         until=final.until,
         has_ended=final.has_ended,
-        state=final.state or (told.state if told.has_ended == final.has_ended else ""),
-        zone=old.zone and told.zone,
+        state=final.state or (report.state if report.has_ended == final.has_ended else ""),
+        zone=old.zone and report.zone,
     )
 
 
-def _has_only_gone_on(old: Run, told: Run) -> bool:
+def _has_only_gone_on(old: OutsideRun, report: OutsideRun) -> bool:
     """Within one step. A run that is younger than a step is followed closely."""
-    if told.has_ended or not old.started_at or (old.started_at, old.gpus) != (told.started_at, told.gpus):
+    if report.has_ended or not old.started_at or (old.started_at, old.gpus) != (report.started_at, report.gpus):
         return False
-    return old.length_s >= STEP_S and clock.epoch_s(old.until) // STEP_S == clock.epoch_s(told.until) // STEP_S
+    return old.length_s >= STEP_S and clock.epoch_s(old.until) // STEP_S == clock.epoch_s(report.until) // STEP_S

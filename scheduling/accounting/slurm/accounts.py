@@ -20,7 +20,7 @@ REASON = "Imported from Slurm."
 
 
 @dataclass
-class Imported:
+class AccountImport:
     new_accounts: int = 0
     new_people: int = 0
     new_roles: int = 0
@@ -30,7 +30,7 @@ class Imported:
 
 
 @transaction.atomic
-def import_accounts(cluster: Cluster, slurm: AccountTree) -> Imported:
+def import_accounts(cluster: Cluster, slurm: AccountTree) -> AccountImport:
     """Jobs run only in leaves, so an account with both accounts and users below it gets a project of its own name."""
     tree = Tree.locked()
     if not tree.accounts:
@@ -59,7 +59,7 @@ def import_accounts(cluster: Cluster, slurm: AccountTree) -> Imported:
 class _Builder:
     def __init__(self, cluster: Cluster, tree: Tree, slurm: AccountTree) -> None:
         self.cluster, self.tree, self.slurm = cluster, tree, slurm
-        self.done = Imported(warnings=[*slurm.warnings])
+        self.done = AccountImport(warnings=[*slurm.warnings])
         self._mapped = {scope.name: tree.get(scope.account_id) for scope in cluster.scopes.order_by("-pk")}
         self._by_path = {account.path.casefold(): account for account in tree.accounts.values()}
         self._people: dict[str, User | None] = {user.username.casefold(): user for user in User.objects.all()}

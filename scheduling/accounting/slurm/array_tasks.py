@@ -9,13 +9,13 @@ from functools import cached_property
 from django.db.models import Max, Q
 
 from scheduling.accounting.outside_use.matching import ENDS_DIFFER_S, are_alike
-from scheduling.accounting.outside_use.runs import Run
+from scheduling.accounting.outside_use.runs import OutsideRun
 from scheduling.models import Cluster, OutsideUse
 
 _IS_TASK = Q(native_id__contains="_") | Q(native_id__contains="+")
 
 
-class OtherNames:
+class TaskAliases:
     """Finds runs that are stored under their other name. Tasks that are alike in everything are paired one to one."""
 
     def __init__(self, cluster: Cluster, since: datetime) -> None:
@@ -23,11 +23,13 @@ class OtherNames:
         self._stored = cluster.outside_uses.filter(pk__lte=newest).exclude(native_id="")
         self._since, self._paired = since, set[int]()
 
-    def pair(self, told: Sequence[Run], but: Mapping[str, object]) -> list[tuple[Run, int, Run]]:
+    def pair(
+        self, reports: Sequence[OutsideRun], but: Mapping[str, object]
+    ) -> list[tuple[OutsideRun, int, OutsideRun]]:
         """Each told run that is stored, with its row. Rows of the jobs in `but` are left to those."""
         found = []
         for is_task in (True, False):
-            runs = [run for run in told if run.started_at and run.native_id.isdigit() != is_task]
+            runs = [run for run in reports if run.started_at and run.native_id.isdigit() != is_task]
             if runs and (is_task or self._has_tasks):
                 rows = self._started_with(runs, ~_IS_TASK if is_task else _IS_TASK)
                 for run in runs:
@@ -46,14 +48,16 @@ class OtherNames:
     def _has_tasks(self) -> bool:
         return self._stored.filter(_IS_TASK, until__gte=self._since).exists()
 
-    def _started_with(self, runs: Sequence[Run], named: Q) -> dict[datetime | None, list[tuple[int, Run]]]:
+    def _started_with(
+        self, runs: Sequence[OutsideRun], named: Q
+    ) -> dict[datetime | None, list[tuple[int, OutsideRun]]]:
         starts = {run.started_at for run in runs if run.started_at}
-        rows: dict[datetime | None, list[tuple[int, Run]]] = defaultdict(list)
+        rows: dict[datetime | None, list[tuple[int, OutsideRun]]] = defaultdict(list)
         stored = self._stored.filter(named, until__gte=min(starts), started_at__in=starts)
         if all(run.has_ended for run in runs):
             stored = stored.filter(until__lte=max(run.until for run in runs) + timedelta(seconds=ENDS_DIFFER_S))
-        for pk, *values in stored.values_list("pk", *Run._fields):
-            rows[(old := Run(*values)).started_at].append((pk, old))
+        for pk, *values in stored.values_list("pk", *OutsideRun._fields):
+            rows[(old := OutsideRun(*values)).started_at].append((pk, old))
         return rows
 
 
@@ -62,7 +66,7 @@ def array_of(job_id: str) -> int:
     return int(re.split(r"\D", job_id, maxsplit=1)[0][:18] or 0)
 
 
-def _is_same_task(one: Run, other: Run) -> bool:
+def _is_same_task(one: OutsideRun, other: OutsideRun) -> bool:
     """A task's number is never below its array's."""
     task, numbered = sorted((one, other), key=lambda run: run.native_id.isdigit())
     facts = ((one.name, other.name), (one.submitted_at, other.submitted_at))

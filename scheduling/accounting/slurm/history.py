@@ -17,17 +17,17 @@ from django.db.models import Max
 from budgets import audit, clock
 from budgets.errors import Refusal
 from formats.errors import UnreadableFile
-from formats.slurm.allocation import Allocation
+from formats.slurm.allocation import SacctRecord
 from formats.slurm.hostlist import expand_hostlist
 from formats.slurm.impossible import EARLIEST_S, HeldBack, is_past_its_limit, why_impossible
-from formats.slurm.parts import Size, size_of
+from formats.slurm.parts import GpuSize, size_of
 from launchers.protocol import Payer, ScopeKind, Use
 from scheduling import bulk
 from scheduling.accounting import metering
 from scheduling.accounting.outside_use.matching import Withdrawal
-from scheduling.accounting.outside_use.recording import EARLIEST, RUNS_AT_ONCE, OutsideBook
-from scheduling.accounting.outside_use.runs import Run
-from scheduling.accounting.slurm.array_tasks import OtherNames, array_of
+from scheduling.accounting.outside_use.recording import EARLIEST, RUNS_AT_ONCE, RunRecorder
+from scheduling.accounting.outside_use.runs import OutsideRun
+from scheduling.accounting.slurm.array_tasks import TaskAliases, array_of
 from scheduling.accounting.slurm.own_runs import OwnRuns
 from scheduling.models import Cluster, OutsideUse
 
@@ -41,7 +41,7 @@ _payer = lru_cache(maxsize=4096)(Payer)
 
 
 @dataclass
-class Imported:
+class HistoryImport:
     jobs: int = 0
     new_runs: int = 0
     changed_runs: int = 0
@@ -61,11 +61,11 @@ class Imported:
 
 def import_history(
     cluster: Cluster,
-    history: Iterable[Allocation],
+    history: Iterable[SacctRecord],
     progress: Callable[[str], None] = lambda step: None,
     *,
     over_limit_s: int | None = None,
-) -> Imported:
+) -> HistoryImport:
     """The cluster's lock is held only for moments, so scheduling goes on. If it is cut short, it can be repeated."""
     # A fault anywhere in the file must be found before anything is charged, and a pipe can be read only once.
     with closing(_Spool()) as spool:
@@ -74,7 +74,7 @@ def import_history(
             spool.add(job for job in batch if job.gpus or job.parts)
             progress(f"Read {(count := count + len(batch)):,} jobs")
         bulk.make_room()
-        charging = _Charging(cluster, over_limit_s)
+        charging = _Importer(cluster, over_limit_s)
         done = charging.done
         done.jobs = done.without_gpus = count - spool.count
         for jobs in spool.batches():
@@ -89,7 +89,7 @@ def import_history(
     return done
 
 
-def _checked(history: Iterable[Allocation]) -> Iterator[list[Allocation]]:
+def _checked(history: Iterable[SacctRecord]) -> Iterator[list[SacctRecord]]:
     jobs, names = iter(history), set[str]()
     while batch := list(islice(jobs, RUNS_AT_ONCE)):
         if untimed := next((job for job in batch if job.elapsed_s and not job.started_s), None):
@@ -109,7 +109,7 @@ class _Spool:
         self._database.execute("CREATE TABLE jobs (number INTEGER, id TEXT, job BLOB)")
         self._database.execute("CREATE INDEX by_id ON jobs (number, id)")
 
-    def add(self, jobs: Iterable[Allocation]) -> None:
+    def add(self, jobs: Iterable[SacctRecord]) -> None:
         rows = [(array_of(job.job_id), job.job_id, marshal.dumps(tuple(job))) for job in jobs]
         try:
             self._database.executemany("INSERT INTO jobs VALUES (?, ?, ?)", rows)
@@ -117,9 +117,9 @@ class _Spool:
             raise Refusal(f"The file cannot be kept in temporary space ({error}). Name a folder in TMPDIR.") from None
         self.count += len(rows)
 
-    def batches(self) -> Iterator[list[list[Allocation]]]:
+    def batches(self) -> Iterator[list[list[SacctRecord]]]:
         rows = self._database.execute("SELECT job FROM jobs ORDER BY number, id, rowid")
-        jobs = (Allocation._make(marshal.loads(job)) for (job,) in rows)
+        jobs = (SacctRecord._make(marshal.loads(job)) for (job,) in rows)
         by_job = (list(runs) for _, runs in groupby(jobs, attrgetter("job_id")))
         while batch := list(islice(by_job, RUNS_AT_ONCE)):
             yield batch
@@ -128,18 +128,18 @@ class _Spool:
         self._database.close()
 
 
-class _Charging:
+class _Importer:
     def __init__(self, cluster: Cluster, over_limit_s: int | None) -> None:
-        self.done, self._cluster, self._over_limit_s = Imported(), cluster, over_limit_s
+        self.done, self._cluster, self._over_limit_s = HistoryImport(), cluster, over_limit_s
         self.earliest_s = self._now_s = clock.epoch_s(clock.now())
-        self._own, self._other_names = OwnRuns(cluster), OtherNames(cluster, EARLIEST)
+        self._own, self._other_names = OwnRuns(cluster), TaskAliases(cluster, EARLIEST)
         self._most_gpus = cluster.capacity_records.aggregate(gpus=Max("gpus", default=cluster.gpus))["gpus"]
         self._parts: dict[str, Mapping[str, float]] = dict(cluster.nodes.values_list("name", "gpu_parts"))
         self._common_parts = _common_to(self._parts.values())
         self._shifts = Counter[int]()
 
-    def enter(self, jobs: Sequence[Sequence[Allocation]]) -> None:
-        done, sound, withdrawn = self.done, list[tuple[Allocation, Size]](), list[tuple[Allocation, int | None]]()
+    def enter(self, jobs: Sequence[Sequence[SacctRecord]]) -> None:
+        done, sound, withdrawn = self.done, list[tuple[SacctRecord, GpuSize]](), list[tuple[SacctRecord, int | None]]()
         for rows in jobs:
             own = self._own.among(rows)
             for job in rows:
@@ -156,10 +156,10 @@ class _Charging:
             done.jobs += len(rows)
         with transaction.atomic():
             self._cluster.lock()
-            book = OutsideBook(self._cluster)
+            book = RunRecorder(self._cluster)
             book.shifts = self._shifts
             runs = [self._run(book, job, size) for job, size in sound]
-            taken_back = [Withdrawal(self._run(book, job, Size(job.gpus)), limit_s) for job, limit_s in withdrawn]
+            taken_back = [Withdrawal(self._run(book, job, GpuSize(job.gpus)), limit_s) for job, limit_s in withdrawn]
             book.enter(runs, self._other_names, taken_back)
             book.tally.post()
         done.unmapped_accounts.update(run.scope for run in runs if run.started_at and not run.project_id)
@@ -172,28 +172,28 @@ class _Charging:
         done.misplaced_runs += book.misplaced_runs
         done.charged_gpu_seconds += book.tally.gpu_seconds.total()
 
-    def _size_of_gpus(self, job: Allocation) -> Size:
+    def _size_of_gpus(self, job: SacctRecord) -> GpuSize:
         """On a node that has only slices, a GPU is a slice, even if accounting does not name its type."""
-        return Size(job.gpus, self._parts_at(job).get("gpu", 1) if self._has_sliced_nodes else 1)
+        return GpuSize(job.gpus, self._parts_at(job).get("gpu", 1) if self._has_sliced_nodes else 1)
 
     @cached_property
     def _has_sliced_nodes(self) -> bool:
         return any("gpu" in parts for parts in self._parts.values())
 
-    def _parts_at(self, job: Allocation) -> Mapping[str, float]:
+    def _parts_at(self, job: SacctRecord) -> Mapping[str, float]:
         with suppress(UnreadableFile):
             if known := [self._parts[host] for host in expand_hostlist(job.hosts) if host in self._parts]:
                 return known[0]
         return self._common_parts
 
-    def _why_not_sized(self, size: Size | None) -> str:
+    def _why_not_sized(self, size: GpuSize | None) -> str:
         if size is None:
             return UNSIZED
         if int(size.gpus * size.gpu_share) > self._most_gpus:
             return f"it has {size.gpus:,} GPUs, and {self._cluster} has never had more than {self._most_gpus:,}"
         return ""
 
-    def _run(self, book: OutsideBook, job: Allocation, size: Size) -> Run:
+    def _run(self, book: RunRecorder, job: SacctRecord, size: GpuSize) -> OutsideRun:
         until_s = job.started_s + job.elapsed_s if job.started_s else job.ended_s or job.submitted_s or self._now_s
         use = Use(
             key=job.key,

@@ -6,13 +6,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 from budgets import clock
-from formats.slurm.allocation import Allocation
+from formats.slurm.allocation import SacctRecord
 from formats.slurm.impossible import CLOCKS_DIFFER_S
 from scheduling.accounting.outside_use.matching import ENDS_DIFFER_S, is_zone_shift
 from scheduling.models import Cluster
 
 
-class _Span(NamedTuple):
+class _Lifetime(NamedTuple):
     since_s: int
     until_s: int
     started_s: int = 0
@@ -21,7 +21,7 @@ class _Span(NamedTuple):
     def holds(self, at_s: int) -> bool:
         return self.since_s - CLOCKS_DIFFER_S <= at_s <= self.until_s + CLOCKS_DIFFER_S
 
-    def is_shifted(self, job: Allocation) -> bool:
+    def is_shifted(self, job: SacctRecord) -> bool:
         """Whether the job is this attempt, read in the wrong zone."""
         if not (job.zone and job.started_s and is_zone_shift(job.started_s - self.started_s, CLOCKS_DIFFER_S)):
             return False
@@ -35,12 +35,12 @@ class OwnRuns:
     def __init__(self, cluster: Cluster) -> None:
         now_s = clock.epoch_s(clock.now())
 
-        def span(since: datetime, until: datetime | None, started: datetime | None = None) -> _Span:
+        def span(since: datetime, until: datetime | None, started: datetime | None = None) -> _Lifetime:
             until_s = clock.epoch_s(until) if until else now_s
-            return _Span(clock.epoch_s(since), until_s, clock.epoch_s(started) if started else 0, until is not None)
+            return _Lifetime(clock.epoch_s(since), until_s, clock.epoch_s(started) if started else 0, until is not None)
 
-        self._attempts: dict[str, list[_Span]] = defaultdict(list)
-        self._lives: dict[str, list[_Span]] = defaultdict(list)
+        self._attempts: dict[str, list[_Lifetime]] = defaultdict(list)
+        self._lives: dict[str, list[_Lifetime]] = defaultdict(list)
         attempts = cluster.attempts.exclude(native_id="", job__key="")
         rows = attempts.values_list("native_id", "job__key", "placed_at", "ended_at", "started_at")
         for native_id, key, since, until, started in rows.iterator():
@@ -51,7 +51,7 @@ class OwnRuns:
         for key, since, until in jobs.iterator():
             self._lives[key.partition("@")[0]].append(span(since, until))
 
-    def among(self, jobs: Sequence[Allocation]) -> list[Allocation]:
+    def among(self, jobs: Sequence[SacctRecord]) -> list[SacctRecord]:
         """Of all rows of one job."""
         attempts, lives = self._attempts.get(jobs[0].job_id, ()), self._lives.get(jobs[0].job_id, ())
         if not (attempts or lives):
@@ -59,7 +59,7 @@ class OwnRuns:
         starts_s = [job.started_s for job in jobs if job.started_s]
         unseen = [span for span in attempts if not any(map(span.holds, starts_s))]
 
-        def is_own(job: Allocation) -> bool:
+        def is_own(job: SacctRecord) -> bool:
             if not job.started_s:
                 return any(span.holds(job.submitted_s or job.ended_s or 0) for span in lives)
             return any(span.holds(job.started_s) for span in attempts) or any(each.is_shifted(job) for each in unseen)

@@ -19,8 +19,8 @@ from launchers.gpu_watch import GpuWatch
 from launchers.journal import Journal
 from launchers.local import host
 from launchers.local.driver import LocalDriver
-from launchers.local.host import Host
-from launchers.local.specs import Site
+from launchers.local.host import HostConnection
+from launchers.local.specs import JobSettings
 from launchers.protocol import Decision, Work
 from tests.installation import eventually
 
@@ -42,8 +42,8 @@ class Premises:
 
     def open(self, *names, gpus=2, jobs_as=ME, workdir=None, **options):
         shell = [str(self.folder / "remote")] if names else []
-        hosts = [Host(name, str(self.folder / name), gpus, shell) for name in names or ["here"]]
-        site = Site(jobs_as, str(workdir or self.folder / "jobs"), "c")
+        hosts = [HostConnection(name, str(self.folder / name), gpus, shell) for name in names or ["here"]]
+        site = JobSettings(jobs_as, str(workdir or self.folder / "jobs"), "c")
         self.driver = LocalDriver(Journal(self.folder / "journal"), hosts, site, **options)
         return self.driver
 

@@ -4,9 +4,9 @@ import pytest
 
 from launchers.driver import ClusterError
 from launchers.inventory import NodeReport
-from launchers.slurm.demands import demand_of
-from launchers.slurm.jobs import Queue
-from launchers.slurm.nodes import Node, Unsupported, parse_nodes
+from launchers.slurm.demands import request_of
+from launchers.slurm.jobs import SlurmQueue
+from launchers.slurm.nodes import SlurmNode, Unsupported, parse_nodes
 
 MARK = "|mark|"
 ROW = {
@@ -27,8 +27,8 @@ ROW = {
     "Exclusive": "NO",
 }
 NODES = [
-    Node(NodeReport("big", 8, "h100", labels={"ib": "true", "new": "true"}), frozenset({"main"}), 0),
-    Node(NodeReport("small", 4, "a100", labels={"ib": "true"}), frozenset({"main", "short"}), 0),
+    SlurmNode(NodeReport("big", 8, "h100", labels={"ib": "true", "new": "true"}), frozenset({"main"}), 0),
+    SlurmNode(NodeReport("small", 4, "a100", labels={"ib": "true"}), frozenset({"main", "short"}), 0),
 ]
 
 
@@ -38,7 +38,7 @@ def listing(queue, *rows):
 
 
 def job(row, version=(25, 5)):
-    queue = Queue(version)
+    queue = SlurmQueue(version)
     return queue.parse(listing(queue, row), MARK)["7"]
 
 
@@ -66,11 +66,11 @@ def test_the_gpus_of_a_running_job_are_those_that_accounting_counts():
 @pytest.mark.parametrize(("is_batch", "resumable"), [("1", True), ("0", False)])
 def test_only_a_batch_job_can_resume(is_batch, resumable):
     read = job({"tres-per-node": "gres/gpu", "Requeue": "1", "BatchFlag": is_batch})
-    assert demand_of(read, "", NODES).arrival.resumable is resumable
+    assert request_of(read, "", NODES).arrival.resumable is resumable
 
 
 def test_a_listing_that_is_cut_within_a_row_is_refused():
-    queue = Queue((25, 5))
+    queue = SlurmQueue((25, 5))
     text = listing(queue, {}, {"JobID": "8", "JobArrayID": "8"})
     assert list(queue.parse(text, MARK)) == ["7", "8"]
     for length in range(len(text)):
@@ -97,7 +97,7 @@ def test_an_empty_or_cut_list_of_nodes_is_refused(text):
     ],
 )
 def test_a_demand_has_a_shape_and_the_nodes_that_suit_it(row, replicas, gpus, nodes):
-    demand = demand_of(job(row, (26, 5)), "", NODES)
+    demand = request_of(job(row, (26, 5)), "", NODES)
     assert (demand.arrival.replicas, demand.arrival.gpus_per_replica) == (replicas, gpus)
     assert demand.arrival.one_per_node or replicas == 1
     assert [node.report.name for node in NODES if all(map(node.meets, demand.needs))] == nodes
@@ -115,4 +115,4 @@ def test_a_demand_has_a_shape_and_the_nodes_that_suit_it(row, replicas, gpus, no
 )
 def test_what_tranche_cannot_place_is_explained(row, why):
     with pytest.raises(Unsupported, match=why):
-        demand_of(job(row), "", NODES)
+        request_of(job(row), "", NODES)

@@ -21,7 +21,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from psycopg import sql
 
-from portal.runtime.services import Service
+from portal.runtime.services import ServiceName
 from tests.installation import eventually
 from tests.servers import free_port
 
@@ -59,7 +59,7 @@ def test_no_secret_has_a_default(config, name):
 
 def test_every_service_is_there_with_a_health_check_and_only_the_web_listens_and_on_loopback(config):
     services = json.loads(config(DOT_ENV).stdout)["services"]
-    assert {name for name, each in services.items() if "healthcheck" in each} == {*Service, "postgres", "redis"}
+    assert {name for name, each in services.items() if "healthcheck" in each} == {*ServiceName, "postgres", "redis"}
     assert [(name, port["host_ip"]) for name, each in services.items() for port in each.get("ports", ())] == [
         ("web", "127.0.0.1")
     ]
@@ -136,7 +136,7 @@ def test_the_commands_of_the_file_run_a_lab_behind_a_proxy(stack):
     setup_path = re.search(f"{PUBLIC_URL}(\\S+)", stack.run("migrate").stdout.decode())[1]
     assert not stack.is_healthy("web")
     assert not stack.is_healthy("scheduling")
-    for name in Service:
+    for name in ServiceName:
         stack.up(name)
     checked = stack.run("web", "python", str(ROOT / "manage.py"), "check", "--deploy", "--fail-level=WARNING")
     assert checked.returncode == 0, checked.stderr.decode()
@@ -147,8 +147,10 @@ def test_the_commands_of_the_file_run_a_lab_behind_a_proxy(stack):
     direct.timeout = 60
     api = _with_token(direct, _set_up_through_a_proxy(direct, setup_path))
     _a_job_is_placed(direct, api)
-    eventually(lambda: all(_metric(direct, "service_seen_timestamp_seconds", service=each) for each in [*Service][1:]))
-    assert [name for name in Service if not stack.is_healthy(name)] == []
+    eventually(
+        lambda: all(_metric(direct, "service_seen_timestamp_seconds", service=each) for each in [*ServiceName][1:])
+    )
+    assert [name for name in ServiceName if not stack.is_healthy(name)] == []
 
     for _ in range(40):
         direct.get("/api/v1/nothing?password=in-a-query")
@@ -162,14 +164,14 @@ def test_the_commands_of_the_file_run_a_lab_behind_a_proxy(stack):
     assert b"Tranche is running on this database" in refused
     assert _metric(direct, "backup_timestamp_seconds") > 0
 
-    assert [stack.stop(name) for name in reversed([*Service][1:])] == [0] * 4
+    assert [stack.stop(name) for name in reversed([*ServiceName][1:])] == [0] * 4
     stack.stop("redis")
     assert direct.get("/readyz").json().items() >= {("status", "degraded"), ("broker", "unreachable")}
     assert _metric(direct, "broker_up") == 0
     api("POST", "jobs", {"project": "a", "gpus_per_replica": 1}, "while-redis-is-down")
     assert stack.stop("web") == 0
 
-    logs = "".join(map(stack.log, Service))
+    logs = "".join(map(stack.log, ServiceName))
     lines = [json.loads(line) for line in stack.log("web").splitlines()]
     told = [(each["level"], each.get("user")) for each in lines if each.get("request_id") == "while-redis-is-down"]
     assert told == [("ERROR", None), ("INFO", "admin")]

@@ -16,7 +16,7 @@ from portal import calendar_feed
 from portal.auth import tokens
 from portal.celery import app
 from portal.monitoring import heartbeats, logs
-from portal.runtime.services import Service
+from portal.runtime.services import ServiceName
 from scheduling.accounting import metering
 from scheduling.models import Job
 from tests.lab import HOUR
@@ -109,12 +109,12 @@ def test_the_example_alerts_use_only_metrics_that_exist(lab, client, scrape):
 
 
 def test_a_service_is_well_only_while_it_works_on_this_host(lab):
-    heartbeats.record(Service.BEAT, "another host")
-    assert not heartbeats.is_working_here(Service.BEAT)
-    heartbeats.record(Service.BEAT, heartbeats.socket.gethostname())
-    assert heartbeats.is_working_here(Service.BEAT)
+    heartbeats.record(ServiceName.BEAT, "another host")
+    assert not heartbeats.is_working_here(ServiceName.BEAT)
+    heartbeats.record(ServiceName.BEAT, heartbeats.socket.gethostname())
+    assert heartbeats.is_working_here(ServiceName.BEAT)
     lab.traveller.shift(timedelta(minutes=3))
-    assert not heartbeats.is_working_here(Service.BEAT)
+    assert not heartbeats.is_working_here(ServiceName.BEAT)
 
 
 def test_a_request_is_logged_under_the_id_in_its_answer(lab, client, lines):

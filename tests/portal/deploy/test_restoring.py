@@ -109,7 +109,7 @@ def test_numbers_from_before_a_restore_are_not_given_out_again_and_stay_short(la
 
     made_at, before = timezone.now(), numbers()
     lab.wait(minutes=10)
-    lost_time.skip_lost_numbers(lost_time.Replaced(), made_at)
+    lost_time.skip_lost_numbers(lost_time.ReplacedDatabase(), made_at)
     with pytest.raises(feed.Fenced):
         feed.wait_for(lab.cluster, epoch=lab.cluster.epoch, after=0, wait_s=0)
     leases.report_inventory(lab.cluster, launcher="test", epoch=None, nodes=None)
@@ -120,15 +120,15 @@ def test_numbers_from_before_a_restore_are_not_given_out_again_and_stay_short(la
 
 def test_an_older_backup_or_a_database_that_went_further_skips_more_numbers(lab):
     last = lab.submit().pk
-    lost_time.skip_lost_numbers(lost_time.Replaced(), timezone.now() - timedelta(days=1))
+    lost_time.skip_lost_numbers(lost_time.ReplacedDatabase(), timezone.now() - timedelta(days=1))
     assert lab.submit().pk == last + 500_001
-    lost_time.skip_lost_numbers(lost_time.Replaced({"scheduling_job": 10**7}), timezone.now())
+    lost_time.skip_lost_numbers(lost_time.ReplacedDatabase({"scheduling_job": 10**7}), timezone.now())
     assert lab.submit().pk == 10**7 + 1
 
 
 def test_searches_reach_over_the_leap_in_the_numbers(lab):
     old = [lab.submit(name="needle") for _ in range(3)]
-    lost_time.skip_lost_numbers(lost_time.Replaced(), timezone.now() - timedelta(days=30))
+    lost_time.skip_lost_numbers(lost_time.ReplacedDatabase(), timezone.now() - timedelta(days=30))
     new = [lab.submit() for _ in range(2)]
     assert len(search.search("needle")) == 3
     assert [id_below(Job, new[-1].pk, count) for count in (1, 3)] == [new[0].pk, old[1].pk]

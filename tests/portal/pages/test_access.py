@@ -143,7 +143,7 @@ def test_a_form_without_its_csrf_token_changes_nothing(lab, visitor):
 
 
 def test_one_click_signs_in_only_in_the_demo_and_only_as_a_persona(db, client, settings):
-    audit.record(None, personas.FOUNDING, "Demo Lab")
+    audit.record(None, personas.CREATED_ACTION, "Demo Lab")
     User.objects.bulk_create(User(username=name) for name in ("demo-leader", "admin"))
     assert "demo-leader" not in client.get("/sign-in/").text
     assert client.post("/sign-in/demo/", {"username": "demo-leader"}).status_code == 404
@@ -155,7 +155,7 @@ def test_one_click_signs_in_only_in_the_demo_and_only_as_a_persona(db, client, s
 def test_the_demo_cannot_be_switched_on_over_a_real_lab_even_with_a_personas_name(lab, client, settings):
     settings.IS_DEMO = True
     User.objects.create_user("demo-leader")
-    audit.record(None, personas.FOUNDING, "Demo Lab")
+    audit.record(None, personas.CREATED_ACTION, "Demo Lab")
     assert client.post("/sign-in/demo/", {"username": "demo-leader"}).status_code == 404
     with pytest.raises(Refusal, match="holds a real lab"):
         seeding.prepare(print)

@@ -29,7 +29,7 @@ def price(lab, amount, day=date(2027, 1, 1)):
 def test_notification_settings_change_only_the_boxes_that_were_clicked(lab, visitor):
     leader = visitor("leader")
     shown, send = leader.shown("/inbox/settings/"), leader.open("/inbox/settings/")
-    messages.choose(user=lab.leader, choices={"plan": (False, False)})
+    messages.set_preferences(user=lab.leader, choices={"plan": (False, False)})
     send(inbox=[each for each in shown["inbox"] if each != "spent"])
     assert [each.topic for each in messages.preferences_of(lab.leader) if not each.in_inbox] == ["plan", "spent"]
 

@@ -48,7 +48,7 @@ def test_each_manager_gets_their_own_workbook_once_when_the_last_hour_is_metered
 
 def test_a_workbook_that_is_too_large_is_linked_and_whoever_declined_e_mail_gets_none(lab, mails, monkeypatch):
     monkeypatch.setattr(mailing, "MOST_ATTACHED_BYTES", 1000)
-    messages.choose(user=lab.leader, choices={"quarter": (True, False)})
+    messages.set_preferences(user=lab.leader, choices={"quarter": (True, False)})
     end(lab)
     send(lab)
     [mail] = mails

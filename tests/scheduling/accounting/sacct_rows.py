@@ -10,7 +10,7 @@ from django.db.models import Sum
 
 from budgets import clock
 from budgets.models import LedgerEntry
-from formats.slurm.sacct import History
+from formats.slurm.sacct import SacctHistory
 from formats.streams import Stream
 from launchers.protocol import Payer, ScopeKind, Use
 from scheduling.accounting import metering
@@ -58,7 +58,7 @@ class Row:
 
 
 def import_text(lab, text, zone="UTC", **options):
-    return import_history(lab.cluster, History(Stream(io.BytesIO(text.encode())), ZoneInfo(zone)), **options)
+    return import_history(lab.cluster, SacctHistory(Stream(io.BytesIO(text.encode())), ZoneInfo(zone)), **options)
 
 
 def import_table(lab, *rows, printed_in="UTC", read_in=None, **options):

@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from scheduling.accounting.outside_use.matching import match_runs, shifts_shown_by
-from scheduling.accounting.outside_use.runs import Run
+from scheduling.accounting.outside_use.runs import OutsideRun
 
 ORIGIN = datetime(2026, 7, 6, tzinfo=UTC)
 DAY_S = 86_400
@@ -17,7 +17,9 @@ DAY_S = 86_400
 def a_run(job, submitted_s, started_s, until_s, state):
     times = (ORIGIN + timedelta(seconds=each) for each in (submitted_s, started_s, until_s))
     people = "account", "vision", "ada", "", 1
-    return Run(f"{job}@{started_s}", job, "imported", *people, "fit", 1, 4, 1, *times, state != "RUNNING", state, "UTC")
+    return OutsideRun(
+        f"{job}@{started_s}", job, "imported", *people, "fit", 1, 4, 1, *times, state != "RUNNING", state, "UTC"
+    )
 
 
 def requeued_jobs(rng):

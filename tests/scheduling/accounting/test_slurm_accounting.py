@@ -8,7 +8,7 @@ from budgets.models import Account, Budget, LedgerEntry, Role, User
 from budgets.periods import current_period
 from formats.errors import UnreadableFile
 from formats.slurm.associations import read_accounts
-from formats.slurm.sacct import History
+from formats.slurm.sacct import SacctHistory
 from formats.streams import Stream
 from launchers.protocol import Payer, ScopeKind, Use
 from scheduling.accounting.ledger_check import check_ledger
@@ -43,7 +43,7 @@ def row(job_id=1, from_h=0, hours=1, account="pretraining", state="COMPLETED", g
 
 def import_rows(lab, *rows, **options):
     table = "JobIDRaw|Cluster|Account|State|Submit|Start|ElapsedRaw|AllocTRES|ReqTRES\n" + "".join(rows)
-    done = slurm_history.import_history(lab.cluster, History(Stream(io.BytesIO(table.encode()))), **options)
+    done = slurm_history.import_history(lab.cluster, SacctHistory(Stream(io.BytesIO(table.encode()))), **options)
     assert check_ledger().discrepancies == []
     return done
 

@@ -7,7 +7,7 @@ import pytest
 from budgets.errors import Conflict
 from budgets.tree import Tree
 from governance.plans import edits
-from scheduling.clusters.maintenance import Tolls, clear_from
+from scheduling.clusters.maintenance import MaintenanceImpacts, clear_from
 from scheduling.clusters.occupancy import occupancy
 from tests.lab import HOUR, START
 
@@ -20,7 +20,7 @@ def repair(lab, from_h, until_h, *nodes, **terms):
 
 
 def hours_lost(lab, window):
-    toll = Tolls(Tree.load(), lab.cluster).of(window)
+    toll = MaintenanceImpacts(Tree.load(), lab.cluster).of(window)
     return toll.gpu_seconds / HOUR, {each.account.path: each.gpu_seconds / HOUR for each in toll.losses}
 
 

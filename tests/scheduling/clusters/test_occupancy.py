@@ -6,7 +6,7 @@ from budgets import clock
 from launchers.protocol import Activity
 from scheduling.clusters import idleness, inventory
 from scheduling.clusters.commitments import AHEAD, day_ahead
-from scheduling.clusters.occupancy import Use, occupancy
+from scheduling.clusters.occupancy import GpuUse, occupancy
 from tests.lab import HOUR
 
 
@@ -23,7 +23,7 @@ def test_a_drained_node_is_empty_exactly_when_it_was_said_to_be(lab, terms, minu
     lab.wait(minutes=10)
     inventory.set_drain(actor=lab.operator, node=lab.cluster.nodes.first(), reason="A fan.")
     said = occupancy(lab.cluster).nodes[0].empty_by
-    assert occupancy(lab.cluster).gpus[Use.DRAINING] == 7
+    assert occupancy(lab.cluster).gpus[GpuUse.DRAINING] == 7
     while not lab.cycle():
         lab.wait(minutes=5)
     assert said == job.attempts.get().leave_by == began + timedelta(minutes=minutes)
@@ -37,7 +37,7 @@ def test_idle_gpus_are_told_from_reserved_scattered_and_held_ones(lab):
     lab.submit(lab.detection, replicas=2, gpus=8)
     lab.cycle()
     now = occupancy(lab.cluster)
-    assert (now.gpus, now.held_idle_gpus) == ({Use.PROTECTED: 3, Use.RESERVED: 13}, 2)
+    assert (now.gpus, now.held_idle_gpus) == ({GpuUse.PROTECTED: 3, GpuUse.RESERVED: 13}, 2)
     assert (now.queued_jobs, now.queued_gpus) == (1, 16)
     lab.wait(minutes=6)
     assert occupancy(lab.cluster).measured_gpus == 0
