@@ -143,7 +143,7 @@ def report(trial: "Trial", *, has_waits: bool) -> None:
 def count_false_alarms(trial: "Trial") -> None:
     from budgets.tree import Tree
     from planning.comparison import columns_of
-    from planning.significance import HOURS, PREEMPTIONS, WAIT, figure_of
+    from planning.significance import HOURS, PREEMPTIONS, WAIT, estimate_of
 
     today, planned = columns_of(trial, Tree.load())
     triples = list(combinations(range(trial.repeats), 3))
@@ -153,7 +153,7 @@ def count_false_alarms(trial: "Trial") -> None:
             column.values(each.account.pk, measure.field) for column in (today, planned) for each in column.projects
         ]
         alarms = sum(
-            bool(figure_of(measure, [values[each] for each in one], [values[each] for each in other]).verdict)
+            bool(estimate_of(measure, [values[each] for each in one], [values[each] for each in other]).verdict)
             for values in series
             for one, other in pairs
         )

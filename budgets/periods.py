@@ -95,7 +95,7 @@ class Slot:
         return max(0, min(end_s, self.end_s) - max(start_s, self.start_s))
 
 
-class Day(NamedTuple):
+class LocalDay(NamedTuple):
     """A local day, or the part of one that lies in a single period. Times are epoch seconds."""
 
     period: Period
@@ -108,7 +108,7 @@ class Calendar:
 
     def __init__(self) -> None:
         self._slots: dict[int, list[Slot]] = {}
-        self._day: Day | None = None
+        self._day: LocalDay | None = None
 
     def slots(self, start_s: int, end_s: int) -> Iterator[Slot]:
         """The whole slots that [start_s, end_s) touches."""
@@ -125,14 +125,14 @@ class Calendar:
         at_s = clock.epoch_s(when)
         return max(clock.moment(at_s - at_s % HOUR_S), self.day_at(at_s).period.starts_at)
 
-    def day_at(self, epoch_s: int) -> Day:
+    def day_at(self, epoch_s: int) -> LocalDay:
         if not (self._day and self._day.start_s <= epoch_s < self._day.end_s):
             when, period = clock.moment(epoch_s), self._day and self._day.period
             if not (period and period.starts_at <= when < period.ends_at):
                 period = period_at(when)
             date = period.date_of(when)
             start_s, end_s = (clock.epoch_s(period.start_of(each)) for each in (date, date + timedelta(days=1)))
-            self._day = Day(period, start_s, max(end_s, epoch_s + 1))
+            self._day = LocalDay(period, start_s, max(end_s, epoch_s + 1))
         return self._day
 
     def _cut(self, start_s: int, end_s: int) -> Iterator[Slot]:

@@ -22,7 +22,7 @@ class _Charge:
     gpu_seconds: int
 
 
-class Paid:
+class NetCharges:
     """What still stands of some charges, after all that has been given back for them."""
 
     def __init__(self) -> None:
@@ -30,12 +30,12 @@ class Paid:
         """The latest first."""
 
     @classmethod
-    def by(cls, field: str, entries: QuerySet[LedgerEntry]) -> defaultdict[Any, "Paid"]:
+    def by(cls, field: str, entries: QuerySet[LedgerEntry]) -> defaultdict[Any, "NetCharges"]:
         """For each value of a field, such as `job_id`, from the charges and refunds among these entries."""
         alike = entries.filter(kind__in=LedgerEntry.USE).values_list(field, "budget_id", "effective_at", "funding_code")
         rows = list(alike.annotate(net=Sum("gpu_seconds")).order_by("-effective_at", "-net", "funding_code"))
         budgets = Budget.objects.select_related("period", "account").in_bulk({row[1] for row in rows})
-        found: defaultdict[Any, Paid] = defaultdict(cls)
+        found: defaultdict[Any, NetCharges] = defaultdict(cls)
         # The ledger may hold refunds that are dated after their charge. They count against the latest before them.
         refunded = Counter[tuple[Any, int]]()
         for key, budget_id, effective_at, funding_code, net in rows:

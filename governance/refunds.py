@@ -9,7 +9,7 @@ from budgets import audit, ledger
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, Budget, LedgerEntry, User
-from budgets.reversals import Paid
+from budgets.reversals import NetCharges
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours, format_most_gpu_hours
 from governance.audiences import Audiences
@@ -31,10 +31,10 @@ def require_refunder(access: Access) -> None:
         raise Forbidden("Only leadership or an operator can refund a job or a window.")
 
 
-def paid_for(subject: Job | Window) -> Paid:
+def paid_for(subject: Job | Window) -> NetCharges:
     """What the ledger has charged for a job, or for what stood empty in a window, less all refunds."""
     field = _field_of(subject)
-    return Paid.by(field, LedgerEntry.objects.filter(**{field: subject.pk}))[subject.pk]
+    return NetCharges.by(field, LedgerEntry.objects.filter(**{field: subject.pk}))[subject.pk]
 
 
 @transaction.atomic

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from django.utils import timezone
 
 from governance.models import Plan
-from planning.demand import Demand
+from planning.demand import RecordedDemand
 from planning.models import Trial
-from planning.terms import Terms
+from planning.terms import ReplayTerms
 from scheduling.models import Cluster
 
 
 def assumptions_of(
-    trial: Trial, demand: Demand, terms: Mapping[Plan | None, Terms], is_provisional: bool
+    trial: Trial, demand: RecordedDemand, terms: Mapping[Plan | None, ReplayTerms], is_provisional: bool
 ) -> Iterator[str]:
     records, as_of = demand.records, timezone.localtime(trial.as_of)
     unstarted, unfinished = sum(not each.stays for each in records), sum(not each.is_finished for each in records)
@@ -51,7 +51,7 @@ def assumptions_of(
             yield from _left_untried(trial, plan, each)
 
 
-def _left_untried(trial: Trial, plan: Plan, terms: Terms) -> Iterator[str]:
+def _left_untried(trial: Trial, plan: Plan, terms: ReplayTerms) -> Iterator[str]:
     for name in terms.untried_windows:
         yield f"The window “{name}” of “{plan.title}” does not open in these days, so that change was not tried."
     others = Cluster.objects.filter(pk__in=plan.changes.values("cluster")).exclude(pk=trial.cluster_id)

@@ -19,7 +19,7 @@ MOST_UNSTARTED = 0.1
 
 
 @dataclass(frozen=True)
-class Point:
+class CapacityPoint:
     gpus: int
     more_gpus: int
     wait_p50_s: int
@@ -36,7 +36,7 @@ class Point:
         return self.repeats_met == self.repeats
 
 
-class Curve:
+class CapacityCurve:
     def __init__(self, trial: Trial, tree: Tree) -> None:
         self.trial, variants = trial, list(trial.variants.all())
         self.today_gpus = variants[0].gpus if variants else 0
@@ -44,10 +44,10 @@ class Curve:
         points = (self._point(variant, tree.root.id) for variant in variants if variant.replays)
         self.points = sorted(points, key=lambda point: point.gpus)
 
-    def _point(self, variant: Variant, root_id: int) -> Point:
+    def _point(self, variant: Variant, root_id: int) -> CapacityPoint:
         served = [services_in(replay).get(root_id, Service()) for replay in variant.replays]
         waits, held = [each.wait_p90_s for each in served], [each.held_gpu_seconds for each in served]
-        return Point(
+        return CapacityPoint(
             gpus=variant.gpus,
             more_gpus=variant.gpus - self.today_gpus,
             wait_p50_s=round(mean(each.wait_p50_s for each in served)),
@@ -65,13 +65,13 @@ class Curve:
         return served.wait_p90_s < self.trial.target_wait_s and served.unstarted <= MOST_UNSTARTED * served.jobs
 
     @property
-    def enough(self) -> Point | None:
+    def enough(self) -> CapacityPoint | None:
         """The smallest size that meets the target in every repeat, as all larger ones do."""
         short = self.too_few
         return next((point for point in self.points if not short or point.gpus > short.gpus), None)
 
     @property
-    def too_few(self) -> Point | None:
+    def too_few(self) -> CapacityPoint | None:
         return next((point for point in reversed(self.points) if not point.is_met), None)
 
     @property
@@ -103,10 +103,10 @@ def sizes_to_try(trial: Trial, tree: Tree, nodes: int, gpus_per_node: int) -> It
     first = {max(1, round(nodes * size)) - nodes for size in FIRST_SIZES}
     yield [0, *sorted(first - {0})]
     for size in LARGER_SIZES:
-        if not Curve(trial, tree).enough:
+        if not CapacityCurve(trial, tree).enough:
             yield [nodes * (size - 1)]
     for _ in range(REFINEMENTS):
-        curve = Curve(trial, tree)
+        curve = CapacityCurve(trial, tree)
         if curve.enough and curve.too_few:
             low, high = (point.more_gpus // gpus_per_node for point in (curve.too_few, curve.enough))
             if high - low > max(1, CLOSE_ENOUGH * nodes):

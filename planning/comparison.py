@@ -10,7 +10,7 @@ from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance.models import Plan
 from planning.models import Trial, Variant, services_in
-from planning.significance import HOURS, PREEMPTIONS, WAIT, Figure, Measure, figure_of, roughly
+from planning.significance import HOURS, PREEMPTIONS, WAIT, Estimate, Measure, estimate_of, roughly
 from planning.what_if import WhatIf
 from scheduling.simulation.service import WATCHED, Service
 
@@ -20,21 +20,23 @@ _IDLE = Service()
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AccountComparison:
     """One account under one variant."""
 
     account: Account
     entitled_gpu_seconds: int
-    delivered: Figure
-    wait: Figure
-    preemptions: Figure
+    delivered: Estimate
+    wait: Estimate
+    preemptions: Estimate
     free_gpu_seconds: int
     jobs: int
     unstarted: int
 
 
-class Column:
-    def __init__(self, variant: Variant, against: "Column | None", repeats: int, trial: Trial, tree: Tree) -> None:
+class VariantComparison:
+    def __init__(
+        self, variant: Variant, against: "VariantComparison | None", repeats: int, trial: Trial, tree: Tree
+    ) -> None:
         self.variant, self.against, self._trial, self._tree = variant, against, trial, tree
         self.replays = [services_in(replay) for replay in variant.replays[:repeats]]
         self.is_settled = repeats == trial.repeats
@@ -43,14 +45,14 @@ class Column:
     def values(self, account_id: int, field: str) -> list[int]:
         return [getattr(replay.get(account_id, _IDLE), field) for replay in self.replays]
 
-    def outcome(self, account: Account) -> Outcome:
-        def figure(measure: Measure) -> Figure:
+    def outcome(self, account: Account) -> AccountComparison:
+        def figure(measure: Measure) -> Estimate:
             others = self.against.values(account.id, measure.field) if self.against and self.is_settled else None
-            return figure_of(measure, self.values(account.id, measure.field), others)
+            return estimate_of(measure, self.values(account.id, measure.field), others)
 
         means = (round(fmean(self.values(account.id, field))) for field in ("free_gpu_seconds", "jobs", "unstarted"))
         entitled = self.variant.entitled.get(str(account.id), 0)
-        return Outcome(account, entitled, figure(HOURS), figure(WAIT), figure(PREEMPTIONS), *means)
+        return AccountComparison(account, entitled, figure(HOURS), figure(WAIT), figure(PREEMPTIONS), *means)
 
     @cached_property
     def account_ids(self) -> set[int]:
@@ -58,15 +60,15 @@ class Column:
         return own | (self.against.account_ids if self.against else set())
 
     @cached_property
-    def outcomes(self) -> list[Outcome]:
+    def outcomes(self) -> list[AccountComparison]:
         return [self.outcome(account) for account in self._tree.in_order if account.id in self.account_ids]
 
     @property
-    def projects(self) -> list[Outcome]:
+    def projects(self) -> list[AccountComparison]:
         return [outcome for outcome in self.outcomes if outcome.account.is_project]
 
     @cached_property
-    def lab(self) -> Outcome:
+    def lab(self) -> AccountComparison:
         return self.outcome(self._tree.root)
 
     @cached_property
@@ -89,7 +91,7 @@ class Column:
         ]
         return [hours, *(others or ["No project’s waits or preemptions change clearly."]), *self._overall()]
 
-    def _clear(self, describe: "Describe", verdict: str) -> list[tuple[Account, Figure, str]]:
+    def _clear(self, describe: "Describe", verdict: str) -> list[tuple[Account, Estimate, str]]:
         found = [(outcome.account, *describe(outcome)) for outcome in self.projects]
         return sorted((each for each in found if each[1].verdict == verdict), key=lambda each: -abs(each[1].change))
 
@@ -129,20 +131,20 @@ class Column:
         return f"The large run starts {after}{only}, and gets {got / needed_gpu_seconds * 100:.0f} % of its hours."
 
 
-Describe = Callable[[Outcome], tuple[Figure, str]]
+Describe = Callable[[AccountComparison], tuple[Estimate, str]]
 
 
-def _hours(outcome: Outcome) -> tuple[Figure, str]:
+def _hours(outcome: AccountComparison) -> tuple[Estimate, str]:
     figure = outcome.delivered
     share = f" ({abs(figure.change) / figure.before * 100:,.0f}\N{NO-BREAK SPACE}%)" if figure.before else ""
     return figure, format_gpu_hours(abs(figure.change)) + share
 
 
-def _wait(outcome: Outcome) -> tuple[Figure, str]:
+def _wait(outcome: AccountComparison) -> tuple[Estimate, str]:
     return outcome.wait, f"{roughly(outcome.wait.before)} to {roughly(outcome.wait.mean)}"
 
 
-def _preemptions(outcome: Outcome) -> tuple[Figure, str]:
+def _preemptions(outcome: AccountComparison) -> tuple[Estimate, str]:
     return outcome.preemptions, f"{outcome.preemptions.before:,} to {outcome.preemptions.mean:,}"
 
 
@@ -151,19 +153,19 @@ def _listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def columns_of(trial: Trial, tree: Tree) -> list[Column]:
+def columns_of(trial: Trial, tree: Tree) -> list[VariantComparison]:
     """Today's first. A plan is set against today's with the same what-ifs. Empty until each has one replay."""
     variants = list(trial.variants.select_related("plan"))
     if not (repeats := min((len(variant.replays) for variant in variants), default=0)):
         return []
     columns, against = [], None
     for variant in variants:
-        columns.append(Column(variant, against, repeats, trial, tree))
+        columns.append(VariantComparison(variant, against, repeats, trial, tree))
         against = against if variant.plan else columns[-1]
     return columns
 
 
-def latest_trials(plan: Plan, tree: Tree, most: int = 3) -> list[tuple[Trial, Column | None]]:
+def latest_trials(plan: Plan, tree: Tree, most: int = 3) -> list[tuple[Trial, VariantComparison | None]]:
     """Each with the plan's own column, if it is a comparison that has one yet."""
     found = []
     for trial in plan.trials.exclude(state=Trial.State.CANCELLED).select_related("cluster").order_by("-pk")[:most]:
@@ -173,7 +175,7 @@ def latest_trials(plan: Plan, tree: Tree, most: int = 3) -> list[tuple[Trial, Co
 
 
 @dataclass(frozen=True)
-class Match:
+class FidelityRow:
     account: Account
     recorded: Service
     reproduced: Service
@@ -188,8 +190,8 @@ class Fidelity:
         self.projects = [self.of(account) for account in tree.in_order if account.is_project and account.id in known]
         self.lab, self._is_outside = self.of(tree.root), trial.outside_share > 0.5
 
-    def of(self, account: Account) -> Match:
-        return Match(account, self._recorded.get(account.id, _IDLE), self._reproduced.get(account.id, _IDLE))
+    def of(self, account: Account) -> FidelityRow:
+        return FidelityRow(account, self._recorded.get(account.id, _IDLE), self._reproduced.get(account.id, _IDLE))
 
     @property
     def error(self) -> float:

@@ -27,7 +27,7 @@ _CUT_SHORT = (Attempt.Outcome.PREEMPTED, Attempt.Outcome.EMERGENCY, Attempt.Outc
 
 
 @dataclass(slots=True)
-class Record:
+class RecordedJob:
     """All that is known of one job. Times are epoch seconds, and may lie outside the days that are replayed."""
 
     job: engine.Job
@@ -59,10 +59,10 @@ class Record:
 
 
 @dataclass
-class Demand:
+class RecordedDemand:
     starts_s: int
     ends_s: int
-    records: list[Record] = field(default_factory=list)
+    records: list[RecordedJob] = field(default_factory=list)
     unmapped_runs: int = 0
 
     def schedule(self) -> Schedule:
@@ -97,8 +97,8 @@ def require_demand(cluster: Cluster, start: datetime, end: datetime) -> None:
         raise Refusal(f"These days have {count:,} jobs, and a trial takes {MAX_JOBS:,}. Take fewer.", field="days")
 
 
-def read_demand(cluster: Cluster, tree: Tree, start: datetime, end: datetime) -> Demand:
-    demand, contracts = Demand(clock.epoch_s(start), clock.epoch_s(end)), Contracts(cluster, tree)
+def read_demand(cluster: Cluster, tree: Tree, start: datetime, end: datetime) -> RecordedDemand:
+    demand, contracts = RecordedDemand(clock.epoch_s(start), clock.epoch_s(end)), Contracts(cluster, tree)
     runs = _runs(cluster, start, end)
     demand.unmapped_runs = runs.filter(project=None).count()
     own, outside = _own(_jobs(cluster, start, end), contracts), _outside(cluster, runs.exclude(project=None), contracts)
@@ -120,7 +120,7 @@ def _runs(cluster: Cluster, start: datetime, end: datetime) -> QuerySet[OutsideU
     return cluster.outside_uses.filter(Q(submitted_at__lt=end) | Q(started_at__lt=end), until__gte=start)
 
 
-def _own(jobs: QuerySet[Job], contracts: Contracts) -> Iterator[Record]:
+def _own(jobs: QuerySet[Job], contracts: Contracts) -> Iterator[RecordedJob]:
     now_s = clock.epoch_s(clock.now())
     attempts: dict[int, list[Attempt]] = defaultdict(list)
     for attempt in Attempt.objects.filter(job__in=jobs).defer("log", "message", "connect").iterator():
@@ -132,7 +132,7 @@ def _own(jobs: QuerySet[Job], contracts: Contracts) -> Iterator[Record]:
             continue
         terms = job_record(job, contracts.of(job.project_id), own[0] if own else None)
         was_cut_short = job.queued_at is not None or own[-1].outcome in _CUT_SHORT
-        yield Record(
+        yield RecordedJob(
             job=replace(terms, submitted_at=terms.queued_at, cut_off_at_limit=False),
             asked_s=job.min_runtime_s,
             stays=[_stay(each, clock.epoch_s(each.started_at), now_s) for each in own if each.started_at],
@@ -151,7 +151,7 @@ def _stay(attempt: Attempt, start_s: int, now_s: int) -> Stay:
     return Stay("", start_s, min(notice_s, end_s), end_s, Outcome.PREEMPTED, tuple(attempt.nodes), _RECORDED)
 
 
-def _outside(cluster: Cluster, runs: QuerySet[OutsideUse], contracts: Contracts) -> Iterator[Record]:
+def _outside(cluster: Cluster, runs: QuerySet[OutsideUse], contracts: Contracts) -> Iterator[RecordedJob]:
     """Each run is a resumable batch job with the contract's default protection, which fits any node."""
     nodes = snapshot.nodes_of(cluster)
     widest = max([1, *(node.gpus for node in nodes)])
@@ -181,7 +181,7 @@ def _outside(cluster: Cluster, runs: QuerySet[OutsideUse], contracts: Contracts)
             tolerations=taints,
             cut_off_at_limit=False,
         )
-        yield Record(
+        yield RecordedJob(
             job=job,
             asked_s=contract.default_protection_s,
             stays=[Stay("", start_s, None, worked_until_s, Outcome.COMPLETED, (), _RECORDED)] if start_s else [],

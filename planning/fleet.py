@@ -15,7 +15,7 @@ from scheduling.simulation.scenario import Drain
 Hardware = tuple[list[engine.Node], list[Drain]]
 
 
-class Fleet:
+class ReplayFleet:
     """Nodes are bought, retired and lost in the commonest size, and the last ones go first."""
 
     def __init__(self, cluster: Cluster) -> None:

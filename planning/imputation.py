@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from budgets.units import HOUR_S
-from planning.demand import Record
+from planning.demand import RecordedJob
 
 ENOUGH_JOBS = 10
 FOR_EVER_S = 2**40
 
 
-class Lengths:
+class CensoredDurations:
     """Lengths that were seen to their end, and others of which only the beginning is known.
 
     Drawing from the finished ones alone would be too short, since long ones are seldom seen to finish. A draw that
@@ -35,29 +35,31 @@ class Lengths:
         return beyond_s, False
 
 
-class Guesses:
-    def __init__(self, records: Sequence[Record]) -> None:
+class Imputer:
+    def __init__(self, records: Sequence[RecordedJob]) -> None:
         alike = defaultdict(list)
         for record in records:
             if record.stays:
                 for project in (record.job.project, None):
                     alike[project, record.job.job_class].append((record.work_s, record.is_finished))
-        self._work = {key: Lengths(seen) for key, seen in alike.items()}
+        self._work = {key: CensoredDurations(seen) for key, seen in alike.items()}
         spells = [(wait_s, False) for each in records for wait_s in each.waits_s[: -1 if each.withdrawn_s else None]]
-        self._patience = Lengths([*spells, *((each.waits_s[-1], True) for each in records if each.withdrawn_s)])
+        self._patience = CensoredDurations(
+            [*spells, *((each.waits_s[-1], True) for each in records if each.withdrawn_s)]
+        )
 
-    def work_s(self, record: Record, chance: random.Random) -> int:
+    def work_s(self, record: RecordedJob, chance: random.Random) -> int:
         """Like that of its project's jobs of its class, or of everybody's if those are few."""
         if record.is_finished:
             return record.work_s
-        job, nothing = record.job, Lengths(())
+        job, nothing = record.job, CensoredDurations(())
         lengths = self._work.get((job.project, job.job_class), nothing)
         if len(lengths) < ENOUGH_JOBS:
             lengths = self._work.get((None, job.job_class), nothing)
         length_s, has_ended = lengths.draw(record.work_s, chance)
         return length_s if has_ended else max(2 * length_s, job.min_runtime_s or HOUR_S)
 
-    def patience_s(self, record: Record, chance: random.Random) -> int:
+    def patience_s(self, record: RecordedJob, chance: random.Random) -> int:
         longest_s = max(record.waits_s)
         if record.withdrawn_s:
             return longest_s

@@ -17,17 +17,17 @@ MOST_TRIES = 3
 TELL_EVERY_S = 1
 
 
-class Lost(Exception):
+class LeaseLost(Exception):
     """The trial has been cancelled, or another worker has taken it over."""
 
 
-class Claim:
+class TrialLease:
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
         self._told_at = self._progress = 0.0
 
     @classmethod
-    def next(cls) -> "Claim | None":
+    def next(cls) -> "TrialLease | None":
         """The oldest trial that waits, or whose worker has fallen silent. That one begins again."""
         silent = Q(state=Trial.State.RUNNING, heard_at__lt=timezone.now() - PRESUMED_DEAD_AFTER)
         unheld = Trial.objects.filter(Q(state=Trial.State.QUEUED) | silent)
@@ -46,7 +46,7 @@ class Claim:
     def save(self, **fields: Any) -> None:
         held = Trial.objects.filter(pk=self.trial.pk, state=Trial.State.RUNNING, tries=self.trial.tries)
         if not held.update(heard_at=timezone.now(), **fields):
-            raise Lost
+            raise LeaseLost
 
     @contextmanager
     def writing(self, **fields: Any) -> Iterator[None]:

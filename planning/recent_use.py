@@ -19,7 +19,7 @@ LOOKS_BACK = timedelta(days=28)
 
 
 @dataclass(frozen=True)
-class Habit:
+class ProjectUse:
     """GPU-seconds, at the recent rate, over the time that is being planned."""
 
     entitled: int = 0
@@ -30,17 +30,17 @@ class Habit:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class RecentUse:
     since: datetime
     until: datetime
-    habits: dict[int, Habit]
+    habits: dict[int, ProjectUse]
 
     @property
     def is_thin(self) -> bool:
         return self.until - self.since < LOOKS_BACK / 2
 
 
-def evidence_of(cluster: Cluster, over_s: int) -> Evidence | None:
+def recent_use_of(cluster: Cluster, over_s: int) -> RecentUse | None:
     """From the latest four weeks in which the cluster had any demand, be they live or imported."""
     busy = ClusterUsage.objects.filter(cluster=cluster, wanted_gpu_seconds__gt=0)
     hours = busy.aggregate(first=Min("starts_at"), last=Max("starts_at"))
@@ -59,8 +59,8 @@ def evidence_of(cluster: Cluster, over_s: int) -> Evidence | None:
     for project in entitled.keys() | usage.keys() | outside.keys():
         wanted, owed, used = usage.get(project, (0, 0, 0))
         figures = entitled[project], used, max(0, owed - used), max(0, wanted - max(owed, used)) + outside[project]
-        habits[project] = Habit(*(round(figure * scale) for figure in figures))
-    return Evidence(since, until, habits)
+        habits[project] = ProjectUse(*(round(figure * scale) for figure in figures))
+    return RecentUse(since, until, habits)
 
 
 def _waited_outside(cluster: Cluster, since: datetime, until: datetime) -> Counter[int]:

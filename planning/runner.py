@@ -12,11 +12,11 @@ from governance.models import Plan
 from planning import capacity_curve
 from planning.assumptions import assumptions_of
 from planning.fleet import Hardware
-from planning.leases import Claim, Lost
+from planning.leases import LeaseLost, TrialLease
 from planning.models import Trial, Variant
-from planning.terms import Terms, TermsReader
+from planning.terms import ReplayTerms, TermsReader
 from planning.what_if import WhatIf
-from planning.workloads import Stage
+from planning.workloads import WorkloadBuilder
 from scheduling.simulation.parallel import ReplayFailed, Services, replay_all
 from scheduling.simulation.workload import Workload
 
@@ -25,14 +25,14 @@ logger = logging.getLogger(__name__)
 
 def run_next() -> bool:
     """Returns whether there was a trial to run."""
-    if not (claim := Claim.next()):
+    if not (claim := TrialLease.next()):
         return False
-    with suppress(Lost):
+    with suppress(LeaseLost):
         try:
             _Run(claim).answer()
         except (Refusal, ReplayFailed) as error:
             claim.save(state=Trial.State.FAILED, failure=str(error))
-        except Lost:
+        except LeaseLost:
             raise
         except Exception:
             logger.exception("The %s failed.", claim.trial)
@@ -43,16 +43,16 @@ def run_next() -> bool:
 @dataclass(frozen=True)
 class _Setup:
     variant: Variant
-    terms: Terms
+    terms: ReplayTerms
     hardware: Hardware
     what_if: WhatIf
 
 
 class _Run:
-    def __init__(self, claim: Claim) -> None:
+    def __init__(self, claim: TrialLease) -> None:
         self.claim, self.trial, self.tree = claim, claim.trial, Tree.load()
         self.what_if, self.plans = WhatIf.from_json(self.trial.what_if), list(self.trial.plans.order_by("pk"))
-        self.stage, reader = Stage(self.trial, self.tree), TermsReader(self.trial, self.tree)
+        self.stage, reader = WorkloadBuilder(self.trial, self.tree), TermsReader(self.trial, self.tree)
         self.what_if.check(self.tree, self.stage.fleet, self.trial.length_s)
         self.real = reader.as_they_were()
         self.terms = {plan: reader.of(plan) for plan in (None, *self.plans)}

@@ -27,7 +27,7 @@ PREEMPTIONS = Measure("preemptions", 1 / 3, 10, more_is_better=False)
 
 
 @dataclass(frozen=True)
-class Figure:
+class Estimate:
     """One measure over the repeats, against the same under other terms."""
 
     mean: int
@@ -49,13 +49,13 @@ class Figure:
         return self.mean - self.change
 
 
-def figure_of(measure: Measure, values: Sequence[int], against: Sequence[int] | None = None) -> Figure:
+def estimate_of(measure: Measure, values: Sequence[int], against: Sequence[int] | None = None) -> Estimate:
     mean, margin = round(fmean(values)), inf
     before = mean if against is None else round(fmean(against))
     if against is not None and len(values) in _STUDENT_T:
         by_chance = _STUDENT_T[len(values)] * sqrt((variance(values) + variance(against)) / len(values))
         margin = max(by_chance, measure.least, measure.least_share * max(mean, before))
-    return Figure(mean, min(values), max(values), mean - before, margin, measure.more_is_better)
+    return Estimate(mean, min(values), max(values), mean - before, margin, measure.more_is_better)
 
 
 def roughly(wait_s: int) -> str:

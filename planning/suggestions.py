@@ -12,11 +12,11 @@ from budgets.models import Account, Period, User
 from budgets.units import HOUR_S, format_gpu_hours, hours_figure
 from governance.models import Change, Plan
 from governance.plans import edits
-from governance.plans.division import Divider
+from governance.plans.division import BudgetDivider
 from governance.plans.drafts import create_plan, edit_plan
 from governance.plans.starting_points import not_granted
 from planning.models import Rationale
-from planning.recent_use import Habit, evidence_of
+from planning.recent_use import ProjectUse, recent_use_of
 from scheduling.clusters.capacity import allocation_of
 from scheduling.models import Cluster
 
@@ -24,7 +24,7 @@ RESERVE_PERCENT = 5
 
 
 @dataclass(frozen=True)
-class Rules:
+class SuggestionRules:
     """Amounts are GPU-seconds for the whole quarter."""
 
     floor: int = 0
@@ -38,7 +38,7 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Line:
+class SuggestedBudget:
     account: Account
     before_gpu_seconds: int
     gpu_seconds: int
@@ -52,8 +52,8 @@ class Line:
 
 
 @dataclass(frozen=True)
-class _Claim:
-    habit: Habit
+class _ProjectDemand:
+    habit: ProjectUse
     committed: int
     """Due so far in a quarter that has begun, or lent."""
     floor: int
@@ -74,7 +74,7 @@ class Suggestion:
     """For all below `top`: by default the lab, or the first programme that the person manages."""
 
     def __init__(
-        self, access: Access, period: Period, cluster: Cluster, rules: Rules, top: Account | None = None
+        self, access: Access, period: Period, cluster: Cluster, rules: SuggestionRules, top: Account | None = None
     ) -> None:
         require_divider(access)
         entitlement.effective_at(period)
@@ -82,11 +82,11 @@ class Suggestion:
         access.require_manager(top)
         self._tree, self._rules = access.tree, rules
         self._allocation = allocation = allocation_of(self._tree, cluster, period)
-        self._divider = divider = Divider(allocation)
+        self._divider = divider = BudgetDivider(allocation)
         self._held = {pk: max(0, figure) for pk, figure in divider.in_force.items()}
         self._check()
         self._requested = not_granted(cluster, period, state="open")
-        self.evidence = evidence_of(cluster, allocation.left_s)
+        self.evidence = recent_use_of(cluster, allocation.left_s)
         if not (self.evidence or self._requested or rules.floor or rules.floors or rules.locks):
             raise Refusal(f"{cluster} has no recorded use and {period} no open requests to go by. Give a floor.")
         is_sum = top.parent_id is None and divider.figure(top) is None
@@ -94,7 +94,7 @@ class Suggestion:
         self.whole_gpu_seconds = allocation.most_gpu_seconds - topped_up if is_sum else self._held[top.id]
         if not self.whole_gpu_seconds:
             raise Refusal(f"{top} has no hours on {cluster} in {period} to divide yet.")
-        self._lines: dict[int, Line] = {}
+        self._lines: dict[int, SuggestedBudget] = {}
         own = self._kept_reserve(top) if access.governs(top) else 0
         self._divide(top, self.whole_gpu_seconds - own, self.whole_gpu_seconds * rules.reserve_percent // 100)
         self.lines = [self._lines[account.id] for account in list(self._tree.subtree(top))[1:]]
@@ -155,18 +155,20 @@ class Suggestion:
         for account in members:
             pk = account.id
             if account in locks:
-                self._lines[pk] = Line(account, totals[pk], *locks[account])
+                self._lines[pk] = SuggestedBudget(account, totals[pk], *locks[account])
                 self._divide(account, locks[account][0])
             elif account.is_project:
                 figure = max(least[pk], given[pk] // HOUR_S * HOUR_S)
-                self._lines[pk] = Line(account, totals[pk], figure, _reason(claims[pk], figure))
+                self._lines[pk] = SuggestedBudget(account, totals[pk], figure, _reason(claims[pk], figure))
             else:
                 below = sum(self._lines[child.id].gpu_seconds for child in self._tree.children(account))
-                self._lines[pk] = Line(account, totals[pk], below + reserves[account], "The sum of its parts.", True)
+                self._lines[pk] = SuggestedBudget(
+                    account, totals[pk], below + reserves[account], "The sum of its parts.", True
+                )
 
-    def _claim(self, project: Account, least_weight: int) -> _Claim:
+    def _claim(self, project: Account, least_weight: int) -> _ProjectDemand:
         pk, entitled, rules = project.id, self._allocation.entitlements, self._rules
-        habit = self.evidence.habits.get(pk, Habit()) if self.evidence else Habit()
+        habit = self.evidence.habits.get(pk, ProjectUse()) if self.evidence else ProjectUse()
         committed = max(0, entitled.due[pk] + entitled.temporary[pk] - self._divider.on_top[pk])
         requested = self._requested.get(pk, 0)
         floors = (rules.floors[each.id] for each in self._tree.lineage(project) if each.id in rules.floors)
@@ -174,7 +176,7 @@ class Suggestion:
         weight = max(habit.entitled, habit.used, least_weight)
         queued = min(habit.queued, weight)
         shown = committed + habit.used + habit.could_not_get + queued
-        return _Claim(
+        return _ProjectDemand(
             habit=habit,
             committed=committed,
             floor=next(floors, rules.floor),
@@ -198,7 +200,7 @@ def _fill(given: dict[int, int], limits: Mapping[int, int], weights: Mapping[int
     return spare
 
 
-def _reason(claim: _Claim, figure: int) -> str:
+def _reason(claim: _ProjectDemand, figure: int) -> str:
     habit = claim.habit
     pace = f", {habit.used / habit.entitled * 100:,.0f} % of its recent budget" if habit.entitled else ""
     least = max(HOUR_S, claim.wanted // 100)
@@ -225,7 +227,7 @@ def draft_suggestion(
     actor: User,
     period: Period,
     cluster: Cluster,
-    rules: Rules,
+    rules: SuggestionRules,
     top: Account | None = None,
     plan: Plan | None = None,
 ) -> Plan:

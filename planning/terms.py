@@ -14,7 +14,7 @@ from budgets.models import Budget, Period, Phase
 from budgets.provisional import Provisional
 from budgets.tree import Tree
 from governance.models import Change, Plan
-from governance.plans.in_force import Present
+from governance.plans.in_force import PlanContext
 from planning.models import Trial
 from scheduling import engine
 from scheduling.clusters.contracts import Contracts
@@ -27,7 +27,7 @@ Phases = dict[int, list[engine.Phase]]
 
 
 @dataclass(frozen=True)
-class Terms:
+class ReplayTerms:
     accounts: list[engine.Account]
     windows: list[engine.Window]
     contracts: Contracts | None
@@ -59,7 +59,7 @@ class TermsReader:
         self._past_use = [(project, used, clock.epoch_s(hour) + 1800) for project, used, hour in rows]
         self.provisional = Provisional.of(trial.cluster, trial.period)
 
-    def as_they_were(self) -> Terms:
+    def as_they_were(self) -> ReplayTerms:
         trial = self._trial
         periods = Period.objects.filter(ends_at__gt=trial.starts_at, starts_at__lt=trial.ends_at)
         budgets = Budget.objects.filter(cluster=self._cluster, period__in=periods)
@@ -68,13 +68,15 @@ class TermsReader:
         remaining.subtract(dict(before.values_list("project").annotate(Sum("delivered_gpu_seconds"))))
         caps = dict(budgets.order_by("period__starts_at").values_list("account", "cap_gpus"))
         windows = snapshot.window_records(windows_during(self._cluster, trial.starts_at, trial.ends_at))
-        return Terms(self._accounts(self._real, remaining if self._real else None, caps), windows, None, self._past_use)
+        return ReplayTerms(
+            self._accounts(self._real, remaining if self._real else None, caps), windows, None, self._past_use
+        )
 
-    def of(self, plan: Plan | None) -> Terms:
+    def of(self, plan: Plan | None) -> ReplayTerms:
         """Without a plan, those that will hold if none is published."""
         trial, cluster, period = self._trial, self._cluster, self._trial.period
         changes = list(plan.changes.filter(cluster=cluster).select_related("window")) if plan else []
-        present = Present(self._tree, period, changes)
+        present = PlanContext(self._tree, period, changes)
         as_of_s, until_s = self._start_s + self._shift_s, self._end_s + self._shift_s
         last_s = max(until_s, clock.epoch_s(period.ends_at))
         rates, remaining = self._planned(present, last_s)
@@ -97,9 +99,9 @@ class TermsReader:
         touched = (present.window_from(each, each.after) if each.after else each.window for each in planned)
         untried = [window.name for window in touched if window and not any(occurrences(window, *span))]
         contracts = present.contracts_after(cluster.pk)
-        return Terms(self._accounts(phases, remaining, caps), windows, contracts, self._past_use, untried)
+        return ReplayTerms(self._accounts(phases, remaining, caps), windows, contracts, self._past_use, untried)
 
-    def _planned(self, present: Present, last_s: int) -> tuple[Phases, Counter[int]]:
+    def _planned(self, present: PlanContext, last_s: int) -> tuple[Phases, Counter[int]]:
         """The rates that publishing would leave, the last ones carried on, and what each project has not yet used."""
         period, allocation = present.period, present.allocation(self._cluster.pk)
         totals = present.division(self._cluster.pk, Access.unlimited(self._tree)).totals
@@ -134,7 +136,7 @@ class TermsReader:
         }
         return rates, unused
 
-    def _provisional_under(self, present: Present) -> dict[int, int]:
+    def _provisional_under(self, present: PlanContext) -> dict[int, int]:
         """By project, the provisional hours that go on. They end with the first plan that gives a project hours."""
         are_replaced = present.divider(self._cluster.pk).provisional_replaced(present.figures(self._cluster.pk))
         return self.provisional.gpu_seconds if self.provisional and not are_replaced else {}

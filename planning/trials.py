@@ -17,7 +17,7 @@ from budgets.units import DAY_S, HOUR_S, MINUTE_S
 from governance.models import Change, Plan
 from governance.plans.drafts import may_draft
 from planning.demand import recorded_span, require_demand
-from planning.fleet import Fleet
+from planning.fleet import ReplayFleet
 from planning.models import Trial
 from planning.what_if import WhatIf
 from scheduling.accounting.rollups import midnight
@@ -68,7 +68,7 @@ def start_trial(
     if not MINUTE_S <= target_wait_s <= DAY_S:
         raise Refusal("The wait to aim for lies between a minute and a day.", field="target_wait_s")
     start, end = _span(cluster, first_day, days)
-    what_if.check(access.tree, Fleet(cluster), clock.seconds_between(start, end))
+    what_if.check(access.tree, ReplayFleet(cluster), clock.seconds_between(start, end))
     if Trial.objects.filter(author=actor, state__in=Trial.LIVE).count() >= MOST_LIVE_PER_PERSON:
         raise Refusal(f"You have {MOST_LIVE_PER_PERSON} trials under way. Wait for one, or cancel one.")
     trial = Trial.objects.create(

@@ -7,7 +7,7 @@ from typing import Any
 from budgets.errors import Refusal
 from budgets.tree import Tree
 from budgets.units import DAY_S, MINUTE_S, format_duration
-from planning.fleet import Fleet
+from planning.fleet import ReplayFleet
 from scheduling.clusters.inventory import MAX_NODES
 
 MOST_PERCENT = 500
@@ -46,7 +46,7 @@ class WhatIf:
         above = tree.lineage(tree.get(project_id))
         return next((self.demand_percent[each.id] for each in above if each.id in self.demand_percent), 100)
 
-    def check(self, tree: Tree, fleet: Fleet, length_s: int) -> None:
+    def check(self, tree: Tree, fleet: ReplayFleet, length_s: int) -> None:
         if not -len(fleet.usual) < self.nodes <= MAX_NODES - len(fleet.nodes):
             limits = f"At most {len(fleet.usual) - 1:,} nodes can be retired, and a cluster has at most {MAX_NODES:,}."
             raise Refusal(limits, field="nodes")

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from budgets.tree import Tree
 from budgets.units import DAY_S, MINUTE_S
-from planning.demand import Record, read_demand
-from planning.fleet import Fleet, Hardware
-from planning.imputation import FOR_EVER_S, Guesses
+from planning.demand import RecordedJob, read_demand
+from planning.fleet import Hardware, ReplayFleet
+from planning.imputation import FOR_EVER_S, Imputer
 from planning.models import Trial
-from planning.terms import Terms
+from planning.terms import ReplayTerms
 from planning.what_if import LargeRun, WhatIf
 from scheduling import engine
 from scheduling.clusters.contracts import Contracts
@@ -29,28 +29,28 @@ _NOTHING = WhatIf()
 class _Arrival:
     """A job as one repeat has it, whatever the terms."""
 
-    record: Record
+    record: RecordedJob
     submitted_s: int
     work_s: int
     """What is left at the start of the replay."""
     patience_s: int
 
 
-class Stage:
+class WorkloadBuilder:
     def __init__(self, trial: Trial, tree: Tree) -> None:
-        self.tree, self.fleet = tree, Fleet(trial.cluster)
+        self.tree, self.fleet = tree, ReplayFleet(trial.cluster)
         self.demand = read_demand(trial.cluster, tree, trial.starts_at, trial.ends_at)
         self.start_s, self.end_s = self.demand.starts_s, self.demand.ends_s
-        self._guesses, self._today = Guesses(self.demand.records), Contracts(trial.cluster, tree)
+        self._guesses, self._today = Imputer(self.demand.records), Contracts(trial.cluster, tree)
         self._arrivals: dict[int, list[_Arrival]] = {}
 
-    def recorded(self, terms: Terms) -> Services:
+    def recorded(self, terms: ReplayTerms) -> Services:
         """What really happened, by the same measures as a replay."""
         work = [Work(str(each.job.id), each.job, 0, 0) for each in self.demand.records]
         workload = Workload(engine.Snapshot(self.start_s, (), terms.accounts), self.end_s, work)
         return service_of(workload, self.demand.schedule())
 
-    def workload(self, terms: Terms, hardware: Hardware, repeat: int, what_if: WhatIf = _NOTHING) -> Workload:
+    def workload(self, terms: ReplayTerms, hardware: Hardware, repeat: int, what_if: WhatIf = _NOTHING) -> Workload:
         """Each repeat has its own guesses and its own jitter, which are the same under all terms."""
         nodes, drains = hardware
         work, running = list[Work](), []
@@ -70,7 +70,7 @@ class Stage:
             self._arrivals[repeat] = [each for each in arrivals if each.work_s > 0]
         return self._arrivals[repeat]
 
-    def _arrival(self, record: Record, chance: random.Random) -> _Arrival:
+    def _arrival(self, record: RecordedJob, chance: random.Random) -> _Arrival:
         submitted_s = record.job.submitted_at
         work_s = max(1, self._guesses.work_s(record, chance)) - record.work_before(self.start_s)
         if submitted_s >= self.start_s:
@@ -99,7 +99,7 @@ class Stage:
             work_s = min(work_s, limit_s) if job.job_class is JobClass.DEBUG else work_s
         return Work(str(number), job, work_s, arrival.patience_s)
 
-    def _under(self, contracts: Contracts, job: engine.Job, record: Record) -> engine.Job:
+    def _under(self, contracts: Contracts, job: engine.Job, record: RecordedJob) -> engine.Job:
         """Whoever took today's default protection, or the longest, takes the new one."""
         today, contract = self._today.of(job.project), contracts.of(job.project)
         if job.job_class is JobClass.FREE:
@@ -147,5 +147,5 @@ class Stage:
         return attempts
 
 
-def _stay_at(record: Record, moment_s: int) -> Stay | None:
+def _stay_at(record: RecordedJob, moment_s: int) -> Stay | None:
     return next((stay for stay in record.stays if stay.start_s <= moment_s < (stay.notice_s or stay.end_s)), None)

@@ -15,7 +15,7 @@ from budgets.ledger import Books
 from budgets.units import HOUR_S, MAX_GPU_HOURS, format_gpu_hours
 from governance.losses import Losses
 from governance.models import Change
-from governance.plans.in_force import Present, terms_of
+from governance.plans.in_force import PlanContext, terms_of
 from scheduling.clusters import maintenance, windows
 from scheduling.clusters.contracts import TERMS, set_term
 from scheduling.clusters.window_descriptions import in_words
@@ -32,60 +32,60 @@ class Publication:
     losses: Losses
 
 
-class Kind(ABC):
+class ChangeHandler(ABC):
     """The methods that take several changes get all of a plan's changes of this kind on one cluster."""
 
     action: str
     """Its name in the audit log."""
 
     @abstractmethod
-    def current(self, change: Change, present: Present) -> Any: ...
+    def current(self, change: Change, present: PlanContext) -> Any: ...
 
     @abstractmethod
     def label(self, change: Change) -> str: ...
 
     @abstractmethod
-    def words(self, change: Change, value: Any, present: Present) -> str: ...
+    def words(self, change: Change, value: Any, present: PlanContext) -> str: ...
 
     @abstractmethod
-    def apply(self, changes: Sequence[Change], present: Present, publication: Publication) -> None: ...
+    def apply(self, changes: Sequence[Change], present: PlanContext, publication: Publication) -> None: ...
 
-    def require_authority(self, change: Change, present: Present, access: Access) -> None:
+    def require_authority(self, change: Change, present: PlanContext, access: Access) -> None:
         access.require_governor(present.account(change))
 
-    def check(self, change: Change, present: Present) -> None:
+    def check(self, change: Change, present: PlanContext) -> None:
         """Refuse what is wrong in itself, and so does not even belong in a draft."""
         present.require_time_left()
 
-    def problems(self, changes: Sequence[Change], present: Present, access: Access) -> Iterator[Problem]:
+    def problems(self, changes: Sequence[Change], present: PlanContext, access: Access) -> Iterator[Problem]:
         """What keeps changes from being published, although each is fine in itself."""
         return iter(())
 
-    def started_from(self, change: Change, present: Present) -> Any:
+    def started_from(self, change: Change, present: PlanContext) -> Any:
         """What would be in force if nobody had changed it since the line was written."""
         return change.before
 
-    def audited(self, change: Change, present: Present, access: Access) -> list[dict[str, Any]]:
+    def audited(self, change: Change, present: PlanContext, access: Access) -> list[dict[str, Any]]:
         """Before and after."""
         name = self.label(change).lower()
         return [{name: self.words(change, value, present)} for value in (change.before, change.after)]
 
 
-class Hours(Kind):
+class Hours(ChangeHandler):
     """GPU-seconds, or None for a parent that is the sum of its children."""
 
     action = "budget.set"
 
-    def current(self, change: Change, present: Present) -> int | None:
+    def current(self, change: Change, present: PlanContext) -> int | None:
         return present.divider(change.cluster_id).figure(present.account(change))
 
     def label(self, change: Change) -> str:
         return "Budget"
 
-    def words(self, change: Change, value: int | None, present: Present) -> str:
+    def words(self, change: Change, value: int | None, present: PlanContext) -> str:
         return "the sum of its parts" if value is None else format_gpu_hours(value)
 
-    def audited(self, change: Change, present: Present, access: Access) -> list[dict[str, Any]]:
+    def audited(self, change: Change, present: PlanContext, access: Access) -> list[dict[str, Any]]:
         pk = present.account(change).id
         figures = (
             present.divider(change.cluster_id).in_force[pk],
@@ -95,31 +95,31 @@ class Hours(Kind):
             return super().audited(change, present, access)
         return [{"budget_gpu_seconds": figure} for figure in figures]
 
-    def check(self, change: Change, present: Present) -> None:
+    def check(self, change: Change, present: PlanContext) -> None:
         super().check(change, present)
         if not 0 <= (change.after or 0) <= MAX_GPU_HOURS * HOUR_S:
             cause = "be negative" if change.after < 0 else f"exceed {MAX_GPU_HOURS:,} GPU-hours"
             raise Refusal(f"The budget of {present.account(change)} cannot {cause}.", field="budgets")
 
-    def problems(self, changes: Sequence[Change], present: Present, access: Access) -> Iterator[Problem]:
+    def problems(self, changes: Sequence[Change], present: PlanContext, access: Access) -> Iterator[Problem]:
         division = present.division(changes[0].cluster_id, access)
         return ((None, Refusal(problem, field="budgets")) for problem in division.problems.values())
 
-    def apply(self, changes: Sequence[Change], present: Present, publication: Publication) -> None:
+    def apply(self, changes: Sequence[Change], present: PlanContext, publication: Publication) -> None:
         divider, figures = present.divider(changes[0].cluster_id), present.figures(changes[0].cluster_id)
         divider.apply(figures, publication.access, publication.reason, publication.losses)
 
 
-class BudgetTerm(Kind):
+class BudgetTerm(ChangeHandler):
     action = "budget.terms"
     field: str
     default: Any
 
-    def current(self, change: Change, present: Present) -> Any:
+    def current(self, change: Change, present: PlanContext) -> Any:
         key = change.cluster_id, present.account(change).id
         return present.budget_terms.get(key, {}).get(self.field, self.default)
 
-    def apply(self, changes: Sequence[Change], present: Present, publication: Publication) -> None:
+    def apply(self, changes: Sequence[Change], present: PlanContext, publication: Publication) -> None:
         books = Books(present.clusters[changes[0].cluster_id])
         budgets = books.budgets([present.account(change).id for change in changes], present.period)
         values = {budgets[present.account(change).id]: change.after for change in changes}
@@ -134,10 +134,10 @@ class Cap(BudgetTerm):
     def label(self, change: Change) -> str:
         return "Cap"
 
-    def words(self, change: Change, value: int | None, present: Present) -> str:
+    def words(self, change: Change, value: int | None, present: PlanContext) -> str:
         return "none" if value is None else f"{value:,} GPUs"
 
-    def check(self, change: Change, present: Present) -> None:
+    def check(self, change: Change, present: PlanContext) -> None:
         super().check(change, present)
         if not 0 <= (change.after or 0) <= MAX_CAP_GPUS:
             raise Refusal(f"A cap lies between 0 and {MAX_CAP_GPUS:,} GPUs.", field="cap_gpus")
@@ -149,37 +149,37 @@ class FundingCode(BudgetTerm):
     def label(self, change: Change) -> str:
         return "Funding code"
 
-    def words(self, change: Change, value: str, present: Present) -> str:
+    def words(self, change: Change, value: str, present: PlanContext) -> str:
         return value or "none"
 
 
-class Phases(Kind):
+class Phases(ChangeHandler):
     """A list of [start, end, GPU-seconds], in epoch seconds."""
 
     action = "budget.phase"
 
-    def current(self, change: Change, present: Present) -> list[list[int]]:
+    def current(self, change: Change, present: PlanContext) -> list[list[int]]:
         return present.dated_phases.get((change.cluster_id, present.account(change).id), [])
 
-    def started_from(self, change: Change, present: Present) -> list[list[int]]:
+    def started_from(self, change: Change, present: PlanContext) -> list[list[int]]:
         return [span for span in change.before if span[1] > clock.epoch_s(present.now)]
 
     def label(self, change: Change) -> str:
         return "Phases"
 
-    def words(self, change: Change, value: list[list[int]], present: Present) -> str:
+    def words(self, change: Change, value: list[list[int]], present: PlanContext) -> str:
         def day(epoch_s: int) -> str:
             return f"{timezone.localtime(clock.moment(epoch_s)):%-d %b %H:%M}"
 
         spans = (f"{format_gpu_hours(held)} from {day(start)} to {day(end)}" for start, end, held in value)
         return "; ".join(spans) or "spread evenly"
 
-    def check(self, change: Change, present: Present) -> None:
+    def check(self, change: Change, present: PlanContext) -> None:
         super().check(change, present)
         if not (account := present.account(change)).is_project:
             raise Refusal(f"Only a project's budget has phases, and {account} is not a project.", field="account")
 
-    def problems(self, changes: Sequence[Change], present: Present, access: Access) -> Iterator[Problem]:
+    def problems(self, changes: Sequence[Change], present: PlanContext, access: Access) -> Iterator[Problem]:
         allocation = present.allocation(changes[0].cluster_id)
         totals, entitled = present.division(changes[0].cluster_id, access).totals, allocation.entitlements
         for change in changes:
@@ -190,7 +190,7 @@ class Phases(Kind):
             except Refusal as refusal:
                 yield change, refusal
 
-    def apply(self, changes: Sequence[Change], present: Present, publication: Publication) -> None:
+    def apply(self, changes: Sequence[Change], present: PlanContext, publication: Publication) -> None:
         allocation = present.allocation(changes[0].cluster_id)
         for change in changes:
             budget = Books(allocation.cluster).budget(present.account(change).id, present.period)
@@ -200,12 +200,12 @@ class Phases(Kind):
         return [Span(*span) for span in change.after]
 
 
-class ContractTerm(Kind):
+class ContractTerm(ChangeHandler):
     """A term's value. With an account it is an override, which None lifts."""
 
     action = "contract.set"
 
-    def current(self, change: Change, present: Present) -> int | None:
+    def current(self, change: Change, present: PlanContext) -> int | None:
         contracts = present.contracts(change.cluster_id)
         if change.account_id is None:
             return int(getattr(contracts.base, change.term))
@@ -214,13 +214,13 @@ class ContractTerm(Kind):
     def label(self, change: Change) -> str:
         return TERMS[change.term].label
 
-    def words(self, change: Change, value: int | None, present: Present) -> str:
+    def words(self, change: Change, value: int | None, present: PlanContext) -> str:
         return "no override" if value is None else TERMS[change.term].format(value)
 
-    def require_authority(self, change: Change, present: Present, access: Access) -> None:
+    def require_authority(self, change: Change, present: PlanContext, access: Access) -> None:
         access.require_leader()
 
-    def check(self, change: Change, present: Present) -> None:
+    def check(self, change: Change, present: PlanContext) -> None:
         if change.term not in TERMS:
             raise Refusal(f"A contract has no term named {change.term}.")
         if change.account_id == present.tree.root.id:
@@ -230,7 +230,7 @@ class ContractTerm(Kind):
         elif change.account_id is None:
             raise Refusal(f"The contract itself needs a value for {change.term}.", field=change.term)
 
-    def problems(self, changes: Sequence[Change], present: Present, access: Access) -> Iterator[Problem]:
+    def problems(self, changes: Sequence[Change], present: PlanContext, access: Access) -> Iterator[Problem]:
         """An override of the longest protection needs no default of its own: the inherited one is cut to it."""
         contracts = present.contracts_after(changes[0].cluster_id)
         for change in changes:
@@ -243,27 +243,27 @@ class ContractTerm(Kind):
                     yield change, Refusal(cause, field=change.term)
                     return
 
-    def apply(self, changes: Sequence[Change], present: Present, publication: Publication) -> None:
+    def apply(self, changes: Sequence[Change], present: PlanContext, publication: Publication) -> None:
         for change in changes:
             set_term(present.clusters[change.cluster_id], change.account, change.term, change.after)
 
 
-class WindowTerms(Kind):
+class WindowTerms(ChangeHandler):
     """A window's terms, or None for no window. Editing one ends it and opens its successor, so its past stands."""
 
     action = "window.set"
 
-    def current(self, change: Change, present: Present) -> dict[str, Any] | None:
+    def current(self, change: Change, present: PlanContext) -> dict[str, Any] | None:
         window = Window.objects.filter(pk=change.window_id, cancelled_at=None).first() if change.window_id else None
         return terms_of(window) if window else None
 
     def label(self, change: Change) -> str:
         return "Window"
 
-    def words(self, change: Change, value: dict[str, Any] | None, present: Present) -> str:
+    def words(self, change: Change, value: dict[str, Any] | None, present: PlanContext) -> str:
         return in_words(present.window_from(change, value)) if value else "none"
 
-    def require_authority(self, change: Change, present: Present, access: Access) -> None:
+    def require_authority(self, change: Change, present: PlanContext, access: Access) -> None:
         kinds = {change.after["kind"]} if change.after else set()
         kinds |= {change.window.kind} if change.window else set()
         if Window.Kind.MAINTENANCE in kinds:
@@ -271,7 +271,7 @@ class WindowTerms(Kind):
         if kinds - {Window.Kind.MAINTENANCE}:
             access.require_leader()
 
-    def check(self, change: Change, present: Present) -> None:
+    def check(self, change: Change, present: PlanContext) -> None:
         if change.window and change.window.cluster_id != change.cluster_id:
             raise Refusal("A window cannot move to another cluster.", field="cluster")
         if change.window and (successor := windows.successor_of(change.window)):
@@ -279,7 +279,7 @@ class WindowTerms(Kind):
         if change.after:
             windows.check_terms(present.window_from(change, change.after))
 
-    def problems(self, changes: Sequence[Change], present: Present, access: Access) -> Iterator[Problem]:
+    def problems(self, changes: Sequence[Change], present: PlanContext, access: Access) -> Iterator[Problem]:
         for change in changes:
             if change.after:
                 others = present.windows_after(change.cluster_id, changes, without=change)
@@ -292,7 +292,7 @@ class WindowTerms(Kind):
                 except Refusal as refusal:
                     yield change, refusal
 
-    def apply(self, changes: Sequence[Change], present: Present, publication: Publication) -> None:
+    def apply(self, changes: Sequence[Change], present: PlanContext, publication: Publication) -> None:
         ended = [change.window_id for change in changes if change.window_id]
         Window.objects.filter(pk__in=ended, cancelled_at=None).update(cancelled_at=present.now)
         for change in changes:
@@ -313,7 +313,7 @@ class WindowTerms(Kind):
                     maintenance.announce(present.tree, window, publication.access.user)
 
 
-KINDS: dict[str, Kind] = {
+CHANGE_HANDLERS: dict[str, ChangeHandler] = {
     Change.Kind.WINDOW: WindowTerms(),
     Change.Kind.CONTRACT: ContractTerm(),
     Change.Kind.HOURS: Hours(),
@@ -323,7 +323,7 @@ KINDS: dict[str, Kind] = {
 }
 
 
-def subject_of(change: Change, present: Present) -> str:
+def subject_of(change: Change, present: PlanContext) -> str:
     cluster = present.clusters[change.cluster_id]
     if change.kind == Change.Kind.WINDOW:
         terms = change.after or change.before

@@ -42,7 +42,7 @@ class Division:
     problems: dict[int, str]
 
 
-class Divider:
+class BudgetDivider:
     def __init__(self, allocation: Allocation, drafted_at: datetime | None = None, *, is_revert: bool = False) -> None:
         self.allocation, self.tree, self._is_revert = allocation, allocation.tree, is_revert
         self.extra = ExtraHours.load(allocation.cluster, allocation.period)

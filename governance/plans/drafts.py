@@ -12,9 +12,9 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Period, User
 from budgets.tree import Tree
 from governance.models import BudgetRequest, Change, Plan
-from governance.plans.change_kinds import KINDS, subject_of
+from governance.plans.change_kinds import CHANGE_HANDLERS, subject_of
 from governance.plans.implied_changes import implied_by
-from governance.plans.in_force import Present
+from governance.plans.in_force import PlanContext
 from governance.plans.passing_down import lines_after
 from governance.plans.review import Review
 from notifications.messages import Message, tell
@@ -32,7 +32,7 @@ class Edit:
     """The value that its editor started from: the draft's, or else the one in force."""
 
 
-class Overtaken(Conflict):
+class EditConflict(Conflict):
     """Somebody else has changed a line since its editor saw it."""
 
     def __init__(self, change: Change, shown: Any, message: str) -> None:
@@ -65,7 +65,7 @@ def edit_plan(*, actor: User, plan: Plan, edits: Sequence[Edit], version: int | 
     Nobody's line is overwritten unseen: an edit says what it saw there, or the caller names the plan's version.
     """
     tree, plan = lock(plan, Plan.State.DRAFT)
-    access, present = Access(actor, tree), Present(tree, plan.period)
+    access, present = Access(actor, tree), PlanContext(tree, plan.period)
     require_drafter(access)
     if version is not None and version != plan.version:
         raise Conflict(f"Somebody has changed this plan: it is at version {plan.version}, not {version}.")
@@ -75,7 +75,7 @@ def edit_plan(*, actor: User, plan: Plan, edits: Sequence[Edit], version: int | 
         raise Refusal("A line is listed twice.", field="budgets")
     wanted |= {each.key: Edit(each) for each in implied_by([each.change for each in edits], lines, present, access)}
     for key, edit in wanted.items():
-        change, kind, line = edit.change, KINDS[edit.change.kind], lines.get(key)
+        change, kind, line = edit.change, CHANGE_HANDLERS[edit.change.kind], lines.get(key)
         kind.require_authority(change, present, access)
         if change.kind == Change.Kind.HOURS and present.account(change).is_project:
             change.after, change.to_reserve = change.after or 0, False
@@ -85,7 +85,7 @@ def edit_plan(*, actor: User, plan: Plan, edits: Sequence[Edit], version: int | 
             is_anothers = line and line.editor_id != actor.pk and line.origin != Change.Origin.PASSED_DOWN
             if (is_anothers and version is None) if edit.seen is UNSEEN else edit.seen != shown:
                 who, words = line.editor if line else "Somebody", kind.words(change, shown, present)
-                raise Overtaken(change, shown, f"{who} has just set {subject_of(change, present)} to {words}.")
+                raise EditConflict(change, shown, f"{who} has just set {subject_of(change, present)} to {words}.")
         elif line:
             change.before = line.before
         if change.kind == Change.Kind.HOURS:
@@ -108,7 +108,7 @@ def drop_change(*, actor: User, change: Change) -> Plan:
     kept = []
     if change.origin == Change.Origin.PASSED_DOWN:
         keys = {"kind": change.kind, "cluster_id": change.cluster_id, "account_id": change.account_id}
-        in_force = KINDS[change.kind].current(change, review.present)
+        in_force = CHANGE_HANDLERS[change.kind].current(change, review.present)
         kept.append(Change(plan=plan, editor=actor, before=in_force, after=in_force, **keys))
     return _store(plan, review.present, review.changes, [each for each in review.changes if each != change], kept)
 
@@ -126,11 +126,11 @@ def choose_reserve(*, actor: User, change: Change, to_reserve: bool) -> Plan:
 def keep_figures(*, actor: User, plan: Plan, version: int) -> Plan:
     """Accept that what is in force has changed since the draft was written, and let the draft's values replace it."""
     tree, plan = lock(plan, Plan.State.DRAFT, version=version)
-    access, present = Access(actor, tree), Present(tree, plan.period)
+    access, present = Access(actor, tree), PlanContext(tree, plan.period)
     require_drafter(access)
     stored, lines = list(plan.changes.select_related("window")), []
     for change in stored:
-        kind = KINDS[change.kind]
+        kind = CHANGE_HANDLERS[change.kind]
         if (current := kind.current(change, present)) != change.before:
             kind.require_authority(change, present, access)
             change.before = current
@@ -181,7 +181,7 @@ def lock(plan: Plan, state: str, *, version: int | None = None) -> tuple[Tree, P
 
 
 def _store(
-    plan: Plan, present: Present, stored: Sequence[Change], lines: Sequence[Change], hours: Sequence[Change] = ()
+    plan: Plan, present: PlanContext, stored: Sequence[Change], lines: Sequence[Change], hours: Sequence[Change] = ()
 ) -> Plan:
     """Replace the stored lines with these, after setting some hours and passing programmes' changes down."""
     final = [line for line in lines if line.kind != Change.Kind.HOURS]
@@ -193,7 +193,7 @@ def _store(
     if len(final) > MAX_CHANGES:
         raise Refusal(f"A plan has at most {MAX_CHANGES:,} lines.")
     dropped = {line.pk for line in stored} - {line.pk for line in final}
-    added = sorted((line for line in final if line.pk is None), key=lambda line: list(KINDS).index(line.kind))
+    added = sorted((line for line in final if line.pk is None), key=lambda line: list(CHANGE_HANDLERS).index(line.kind))
     if not (dropped or added):
         return plan
     Change.objects.filter(pk__in=dropped).delete()

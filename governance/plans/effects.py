@@ -9,7 +9,7 @@ from django.db.models import Sum
 from budgets.access import Access
 from budgets.models import Account, LedgerEntry, Period
 from governance.models import Plan
-from governance.plans.in_force import Present
+from governance.plans.in_force import PlanContext
 from scheduling.models import Cluster
 
 
@@ -29,7 +29,7 @@ class Effect:
         return self.after_gpu_seconds - self.before_gpu_seconds
 
 
-def effects_of(present: Present, access: Access) -> Iterator[Effect]:
+def effects_of(present: PlanContext, access: Access) -> Iterator[Effect]:
     """The effect of the pending changes on each account that gains or loses, in the tree's order."""
     tree = present.tree
     for cluster in present.divided_clusters:

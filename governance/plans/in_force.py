@@ -14,7 +14,7 @@ from budgets.errors import Refusal
 from budgets.models import Account, Budget, Period, Phase
 from budgets.tree import Tree
 from governance.models import Change
-from governance.plans.division import Divider, Division
+from governance.plans.division import BudgetDivider, Division
 from scheduling.clusters.capacity import allocation_of
 from scheduling.clusters.contracts import Contracts
 from scheduling.clusters.window_occurrences import windows_of
@@ -31,12 +31,12 @@ def terms_of(window: Window) -> dict[str, Any]:
     return terms | times | {"owner": window.owner_id} | ({"gpus": 0} if window.kind == "maintenance" else {})
 
 
-class Present:
+class PlanContext:
     def __init__(self, tree: Tree, period: Period, changes: Sequence[Change] = (), at: datetime | None = None) -> None:
         """Capacity counts the maintenance in these changes, and everything is seen as of `at`."""
         self.tree, self.period, self.now = tree, period, at or clock.now()
         self.changes, self.is_dated = changes, at is not None
-        self._dividers: dict[int, Divider] = {}
+        self._dividers: dict[int, BudgetDivider] = {}
         self._divisions: dict[int, Division] = {}
         self._allocations: dict[int, Allocation] = {}
         self._contracts: dict[int, Contracts] = {}
@@ -72,11 +72,11 @@ class Present:
             )
         return self._allocations[cluster_id]
 
-    def divider(self, cluster_id: int) -> Divider:
+    def divider(self, cluster_id: int) -> BudgetDivider:
         if cluster_id not in self._dividers:
             plan = self.changes[0].plan if self.changes else None
             drafted_at, is_revert = (plan.created_at, bool(plan.reverts_id)) if plan else (None, False)
-            self._dividers[cluster_id] = Divider(self.allocation(cluster_id), drafted_at, is_revert=is_revert)
+            self._dividers[cluster_id] = BudgetDivider(self.allocation(cluster_id), drafted_at, is_revert=is_revert)
         return self._dividers[cluster_id]
 
     def hours_lines(self, cluster_id: int) -> list[Change]:

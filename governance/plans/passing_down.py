@@ -12,14 +12,14 @@ from budgets.entitlement import in_proportion
 from budgets.models import Account
 from budgets.units import HOUR_S
 from governance.models import Change
-from governance.plans.division import Divider
+from governance.plans.division import BudgetDivider
 
 Origin = Change.Origin
 Lines = Mapping[int, Change]
 """A draft's lines of hours on one cluster, by account."""
 
 
-def lines_after(divider: Divider, stored: Iterable[Change], edited: Iterable[Change] = ()) -> list[Change]:
+def lines_after(divider: BudgetDivider, stored: Iterable[Change], edited: Iterable[Change] = ()) -> list[Change]:
     """The lines of hours that a draft has on a cluster after some edits. Those that differ are new, unsaved rows."""
     tree, old = divider.tree, {line.account_id or 0: line for line in stored}
     lines = {pk: _without_share(line, divider) for pk, line in old.items()}
@@ -46,7 +46,7 @@ def lines_after(divider: Divider, stored: Iterable[Change], edited: Iterable[Cha
     return [same if (same := old.get(line.account_id or 0)) and _is_same(same, line) else line for line in kept]
 
 
-def _shares(divider: Divider, lines: Lines) -> dict[int, tuple[int, Change]]:
+def _shares(divider: BudgetDivider, lines: Lines) -> dict[int, tuple[int, Change]]:
     """By account, the figure that is passed down to it, and the typed line that it comes from."""
     tree = divider.tree
     typed = {pk: line for pk, line in lines.items() if line.origin == Origin.TYPED}
@@ -64,7 +64,7 @@ def _shares(divider: Divider, lines: Lines) -> dict[int, tuple[int, Change]]:
 
 
 class _Sharing:
-    def __init__(self, divider: Divider, lines: Lines, typed: Lines) -> None:
+    def __init__(self, divider: BudgetDivider, lines: Lines, typed: Lines) -> None:
         self._divider, self._tree, self._typed = divider, divider.tree, typed
         self._proposed = {
             pk: line.proposed_gpu_seconds
@@ -119,7 +119,7 @@ def _in_whole_hours(gpu_seconds: int, weights: Mapping[int, int]) -> dict[int, i
     return shares
 
 
-def _without_share(line: Change, divider: Divider) -> Change:
+def _without_share(line: Change, divider: BudgetDivider) -> Change:
     """The line as it would be if nothing had been passed down to it."""
     if line.origin != Origin.PASSED_DOWN:
         return line

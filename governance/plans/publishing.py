@@ -15,7 +15,7 @@ from budgets.tree import Tree
 from governance.audiences import Audiences
 from governance.losses import Losses
 from governance.models import Change, Plan
-from governance.plans.change_kinds import KINDS, Publication, subject_of
+from governance.plans.change_kinds import CHANGE_HANDLERS, Publication, subject_of
 from governance.plans.drafts import Edit, create_plan, lock
 from governance.plans.review import Review
 from governance.plans.warnings import provisional_losses
@@ -180,7 +180,7 @@ def _news(review: Review, also_tell: set[int]) -> Message | None:
 
 
 def _audit_entry(change: Change, review: Review, reason: str) -> AuditEntry:
-    kind, present = KINDS[change.kind], review.present
+    kind, present = CHANGE_HANDLERS[change.kind], review.present
     before, after = kind.audited(change, present, review.viewer)
     account = present.account(change) if change.account_id else None
     subject = subject_of(change, present)

@@ -10,10 +10,10 @@ from budgets.access import Access
 from budgets.models import User
 from governance.models import Change, Plan
 from governance.plans import edits
-from governance.plans.division import Divider
+from governance.plans.division import BudgetDivider
 from governance.plans.drafts import Edit, create_plan, lock
 from governance.plans.effects import posted_by
-from governance.plans.in_force import Present
+from governance.plans.in_force import PlanContext
 from scheduling.clusters import windows
 
 
@@ -22,13 +22,13 @@ def draft_revert(*, actor: User, plan: Plan) -> Plan:
     """A draft that sets all that the plan changed back to what it was, with the movements since on top."""
     tree, plan = lock(plan, Plan.State.PUBLISHED)
     access, changes = Access(actor, tree), list(plan.changes.select_related("window"))
-    present = Present(tree, plan.period, changes)
+    present = PlanContext(tree, plan.period, changes)
     lines = [_set_back(old, present) for old in changes if old.kind != Change.Kind.HOURS]
     by_it, since = posted_by(plan.period, [plan]), posted_by(plan.period, [plan, *plan.later_plans()])
     for cluster in present.divided_clusters:
         before = {old.account_id or 0: old.before for old in present.hours_lines(cluster.pk)}
         undone = Counter({pk: since[cluster.pk][pk] for pk in {*before, *+by_it[cluster.pk], *-by_it[cluster.pk]}})
-        figures = _figures(Present(tree, plan.period).divider(cluster.pk), access, before, undone)
+        figures = _figures(PlanContext(tree, plan.period).divider(cluster.pk), access, before, undone)
         lines += [edits.proposed_hours(cluster, pk, figure) for pk, figure in figures]
     draft = create_plan(actor=actor, title=f"Revert “{plan.title}”", period=plan.period, edits=lines)
     draft.reverts = plan
@@ -36,7 +36,7 @@ def draft_revert(*, actor: User, plan: Plan) -> Plan:
     return draft
 
 
-def _set_back(old: Change, present: Present) -> Edit:
+def _set_back(old: Change, present: PlanContext) -> Edit:
     window = old.window and (windows.successor_of(old.window) or old.window)
     keys = {"kind": old.kind, "cluster_id": old.cluster_id, "account_id": old.account_id, "term": old.term}
     after = old.before
@@ -46,7 +46,7 @@ def _set_back(old: Change, present: Present) -> Edit:
 
 
 def _figures(
-    divider: Divider, access: Access, before: Mapping[int, int | None], undone: Counter[int]
+    divider: BudgetDivider, access: Access, before: Mapping[int, int | None], undone: Counter[int]
 ) -> Iterator[tuple[int, int | None]]:
     """`undone` is what to take back from each project and reserve. Nobody gives back more than it still has."""
     tree, now, lasting = divider.tree, divider.in_force, dict[int, int]()

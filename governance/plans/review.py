@@ -11,21 +11,21 @@ from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account
 from governance.models import Change, Plan
-from governance.plans.change_kinds import KINDS, Kind, Problem, subject_of
+from governance.plans.change_kinds import CHANGE_HANDLERS, ChangeHandler, Problem, subject_of
 from governance.plans.effects import Effect, effects_of, posted_by
-from governance.plans.in_force import Present
+from governance.plans.in_force import PlanContext
 from governance.plans.warnings import warnings_of
 from scheduling.models import Cluster
 
 
-def _require_authority(access: Access, changes: Sequence[Change], present: Present) -> None:
+def _require_authority(access: Access, changes: Sequence[Change], present: PlanContext) -> None:
     if not access.user.is_active:
         raise Forbidden(f"{access.user} has been deactivated.")
     for change in changes:
-        KINDS[change.kind].require_authority(change, present, access)
+        CHANGE_HANDLERS[change.kind].require_authority(change, present, access)
 
 
-def _has_authority(access: Access, changes: Sequence[Change], present: Present) -> bool:
+def _has_authority(access: Access, changes: Sequence[Change], present: PlanContext) -> bool:
     try:
         _require_authority(access, changes, present)
     except Forbidden:
@@ -34,7 +34,7 @@ def _has_authority(access: Access, changes: Sequence[Change], present: Present) 
 
 
 @dataclass(frozen=True)
-class Line:
+class ReviewLine:
     """A change in words."""
 
     change: Change
@@ -65,7 +65,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Balance:
+class CapacityBalance:
     """All budgets on one cluster together, without the plan and with it."""
 
     cluster: Cluster
@@ -81,7 +81,7 @@ class Review:
         self.plan, self.viewer = plan, access
         at = plan.publish_at if plan.state == Plan.State.SCHEDULED else at
         self.changes = list(plan.changes.all())
-        self.present = Present(access.tree, plan.period, self.changes, at)
+        self.present = PlanContext(access.tree, plan.period, self.changes, at)
         self.is_pending = plan.state in (Plan.State.DRAFT, Plan.State.SCHEDULED)
 
     @cached_property
@@ -116,20 +116,20 @@ class Review:
     def overtaken(self) -> dict[int, Any]:
         """By change, what is in force where that is neither what the change started from nor what it sets."""
         pending = self.changes if self.is_pending else []
-        values = ((change, KINDS[change.kind].current(change, self.present)) for change in pending)
+        values = ((change, CHANGE_HANDLERS[change.kind].current(change, self.present)) for change in pending)
         return {
             change.pk: value
             for change, value in values
-            if value != KINDS[change.kind].started_from(change, self.present)
+            if value != CHANGE_HANDLERS[change.kind].started_from(change, self.present)
             and (value != change.after or change.kind == Change.Kind.WINDOW)
         }
 
-    def batches(self) -> Iterator[tuple[Kind, list[Change]]]:
+    def batches(self) -> Iterator[tuple[ChangeHandler, list[Change]]]:
         """The changes of each kind on each cluster, in the order in which they are applied."""
-        found: dict[str, dict[int, list[Change]]] = {name: defaultdict(list) for name in KINDS}
+        found: dict[str, dict[int, list[Change]]] = {name: defaultdict(list) for name in CHANGE_HANDLERS}
         for change in self.changes:
             found[change.kind][change.cluster_id].append(change)
-        return ((KINDS[name], batch) for name, by_cluster in found.items() for batch in by_cluster.values())
+        return ((CHANGE_HANDLERS[name], batch) for name, by_cluster in found.items() for batch in by_cluster.values())
 
     @cached_property
     def problems(self) -> list[Problem]:
@@ -139,7 +139,7 @@ class Review:
         for change in self.changes:
             try:
                 self.present.clusters[change.cluster_id].require_in_service()
-                KINDS[change.kind].check(change, self.present)
+                CHANGE_HANDLERS[change.kind].check(change, self.present)
             except Refusal as refusal:
                 problems.setdefault(str(refusal), (change, refusal))
         if problems:
@@ -160,11 +160,11 @@ class Review:
     def warnings(self) -> list[str]:
         return list(warnings_of(self.plan, self.present, self.publisher, self.effects)) if self.is_pending else []
 
-    def balances(self) -> list[Balance]:
+    def balances(self) -> list[CapacityBalance]:
         """Of the clusters whose budgets it would change."""
         present = self.present
         return [
-            Balance(
+            CapacityBalance(
                 cluster,
                 present.allocation(cluster.pk).most_gpu_seconds,
                 present.divider(cluster.pk).budgeted_gpu_seconds,
@@ -185,9 +185,9 @@ class Review:
         for _, refusal in self.problems:
             raise refusal
 
-    def line(self, change: Change) -> Line:
-        kind, present = KINDS[change.kind], self.present
-        return Line(
+    def line(self, change: Change) -> ReviewLine:
+        kind, present = CHANGE_HANDLERS[change.kind], self.present
+        return ReviewLine(
             change,
             present.clusters[change.cluster_id],
             present.account(change) if change.account_id else None,

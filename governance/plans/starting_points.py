@@ -16,14 +16,14 @@ from governance.models import BudgetRequest, Plan
 from governance.plans import edits
 from governance.plans.drafts import Edit, create_plan
 from governance.plans.implied_changes import terms_to_keep
-from governance.plans.in_force import Present
+from governance.plans.in_force import PlanContext
 from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster, ClusterUsage
 
 THIN_HISTORY_S = 28 * DAY_S
 
 
-class Start(models.TextChoices):
+class StartingPoint(models.TextChoices):
     IN_FORCE = "in-force", "What is budgeted now"
     BUDGETS = "budgets", "Last quarter’s budgets"
     USE = "use", "Last quarter’s use"
@@ -32,18 +32,18 @@ class Start(models.TextChoices):
 
 
 @transaction.atomic
-def start_plan(*, actor: User, title: str, period: Period, start: str = Start.IN_FORCE) -> Plan:
+def start_plan(*, actor: User, title: str, period: Period, start: str = StartingPoint.IN_FORCE) -> Plan:
     """A draft with figures for the accounts that the actor decides for. From last quarter, caps and codes come too."""
     access = Access(actor)
-    present, lines, thin, notes = Present(access.tree, period), list[Edit](), [], []
-    last = _quarter_before(period) if start in (Start.BUDGETS, Start.USE, Start.UNMET) else None
-    for cluster in present.clusters_in_service if start != Start.IN_FORCE else ():
+    present, lines, thin, notes = PlanContext(access.tree, period), list[Edit](), [], []
+    last = _quarter_before(period) if start in (StartingPoint.BUDGETS, StartingPoint.USE, StartingPoint.UNMET) else None
+    for cluster in present.clusters_in_service if start != StartingPoint.IN_FORCE else ():
         if last is None:
             now = present.divider(cluster.pk).in_force
             figures = {pk: max(0, now[pk]) + asked for pk, asked in not_granted(cluster, period, state="open").items()}
             lines += [edits.proposed_hours(cluster, *each) for each in figures.items()]
             continue
-        if start == Start.USE:
+        if start == StartingPoint.USE:
             recorded_s = _recorded_s(cluster, last)
             thin += [f"{format_duration(recorded_s)} on {cluster}"] if 0 < recorded_s < THIN_HISTORY_S else []
             figures = _at_rate_of_use(present, cluster, last, recorded_s) if recorded_s else {}
@@ -54,7 +54,9 @@ def start_plan(*, actor: User, title: str, period: Period, start: str = Start.IN
                 scale = Fraction(period.length_s, span_s := planned_span_s(cluster, last))
                 span = format_duration(span_s)
                 notes.append(f"The budgets of {last} on {cluster} were for {span}, and are scaled to a whole quarter.")
-            lines += _as_budgeted(Present(access.tree, last), cluster, scale, with_unmet=start == Start.UNMET)
+            lines += _as_budgeted(
+                PlanContext(access.tree, last), cluster, scale, with_unmet=start == StartingPoint.UNMET
+            )
         lines += map(Edit, terms_to_keep(present, cluster.pk))
     accounts = ((line, present.account(line.change)) for line in lines)
     lines = [line for line, account in accounts if access.governs(account) and not account.is_archived]
@@ -80,7 +82,7 @@ def _quarter_before(period: Period) -> Period:
     return last
 
 
-def _as_budgeted(last: Present, cluster: Cluster, scale: Fraction, *, with_unmet: bool) -> list[Edit]:
+def _as_budgeted(last: PlanContext, cluster: Cluster, scale: Fraction, *, with_unmet: bool) -> list[Edit]:
     """A quarter that had no plan of its own gives its provisional budgets, which its close has put in the ledger."""
     tree, divider = last.tree, last.divider(cluster.pk)
     more = tree.totals(not_granted(cluster, last.period) if with_unmet else {})
@@ -95,7 +97,7 @@ def _as_budgeted(last: Present, cluster: Cluster, scale: Fraction, *, with_unmet
     ]
 
 
-def _at_rate_of_use(present: Present, cluster: Cluster, last: Period, recorded_s: int) -> dict[int, int]:
+def _at_rate_of_use(present: PlanContext, cluster: Cluster, last: Period, recorded_s: int) -> dict[int, int]:
     """What has been due so far, and last quarter's rate for the time that is left, in whole hours."""
     allocation, figures = present.allocation(cluster.pk), {}
     for outlook in Outlooks(present.tree, last, cluster).projects():

@@ -8,17 +8,17 @@ from django.db.models import Q
 from budgets.access import Access
 from budgets.units import format_gpu_hours
 from governance.models import Change, Movement, Plan
-from governance.plans.change_kinds import KINDS, subject_of
+from governance.plans.change_kinds import CHANGE_HANDLERS, subject_of
 from governance.plans.effects import Effect
 from governance.plans.implied_changes import terms_to_keep
-from governance.plans.in_force import Present
+from governance.plans.in_force import PlanContext
 from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster
 
 MOST_NAMED = 10
 
 
-def warnings_of(plan: Plan, present: Present, access: Access, effects: Sequence[Effect]) -> Iterator[str]:
+def warnings_of(plan: Plan, present: PlanContext, access: Access, effects: Sequence[Effect]) -> Iterator[str]:
     if plan.note:
         yield plan.note
     for cluster in present.divided_clusters:
@@ -43,7 +43,7 @@ def provisional_losses(effects: Sequence[Effect]) -> Iterator[str]:
     return _listing("Against the provisional budgets that it replaced", found)
 
 
-def _below_use(present: Present, cluster: Cluster, effects: Sequence[Effect]) -> Iterator[str]:
+def _below_use(present: PlanContext, cluster: Cluster, effects: Sequence[Effect]) -> Iterator[str]:
     if present.period.starts_at < present.now and effects:
         outlooks = Outlooks(present.tree, present.period, cluster)
         found = [
@@ -55,7 +55,7 @@ def _below_use(present: Present, cluster: Cluster, effects: Sequence[Effect]) ->
         yield from _listing(f"On {cluster}, a budget below what is used is spent at once", found)
 
 
-def _provisional_ending(present: Present, cluster: Cluster, effects: Sequence[Effect]) -> Iterator[str]:
+def _provisional_ending(present: PlanContext, cluster: Cluster, effects: Sequence[Effect]) -> Iterator[str]:
     divider = present.divider(cluster.pk)
     if not (divider.provisional and divider.provisional_replaced(present.figures(cluster.pk))):
         return
@@ -68,14 +68,14 @@ def _provisional_ending(present: Present, cluster: Cluster, effects: Sequence[Ef
     yield from _listing(f"{first} the provisional budgets, and gives these projects nothing", left_out)
     named = {change.key for change in present.changes}
     dropped = [
-        f"the {KINDS[each.kind].label(each).lower()} of {present.account(each)}"
+        f"the {CHANGE_HANDLERS[each.kind].label(each).lower()} of {present.account(each)}"
         for each in terms_to_keep(present, cluster.pk)
         if each.key not in named
     ]
     yield from _listing(f"{first} these terms of {divider.provisional.source}", dropped)
 
 
-def _reserves(present: Present, access: Access, cluster: Cluster) -> Iterator[str]:
+def _reserves(present: PlanContext, access: Access, cluster: Cluster) -> Iterator[str]:
     own, reserves = present.allocation(cluster.pk).own, present.division(cluster.pk, access).reserves
     found = [
         f"{format_gpu_hours(reserve)} in {present.tree.get(pk)}"
@@ -85,7 +85,7 @@ def _reserves(present: Present, access: Access, cluster: Cluster) -> Iterator[st
     yield from _listing(f"On {cluster} it leaves hours in reserve, where they entitle no project", found)
 
 
-def _grants_cut(plan: Plan, present: Present) -> Iterator[str]:
+def _grants_cut(plan: Plan, present: PlanContext) -> Iterator[str]:
     """The grants of a round are lines of its plan, which can be edited."""
     short = Counter[tuple[int, int]]()
     for cluster_id, project_id, granted in plan.requests.filter(kind="hours").values_list(
@@ -102,12 +102,12 @@ def _grants_cut(plan: Plan, present: Present) -> Iterator[str]:
     yield from _listing("It falls short of what has been granted to", found)
 
 
-def _since(reverted: Plan, present: Present) -> Iterator[str]:
+def _since(reverted: Plan, present: PlanContext) -> Iterator[str]:
     """What has happened since a plan to the lines that revert it."""
     keys = {change.key for change in present.changes}
     later = Change.objects.filter(plan__in=reverted.later_plans(any_period=True)).select_related("plan")
     replaced = [
-        f"{KINDS[each.kind].label(each).lower()} of {subject_of(each, present)}, set by {each.plan}"
+        f"{CHANGE_HANDLERS[each.kind].label(each).lower()} of {subject_of(each, present)}, set by {each.plan}"
         for each in later
         if each.key in keys and (each.plan.period_id == reverted.period_id or each.kind in Change.TIMELESS)
     ]

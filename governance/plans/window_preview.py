@@ -8,8 +8,8 @@ from budgets.access import Access
 from budgets.models import Account, Period
 from budgets.periods import plannable_periods
 from governance.models import Change
-from governance.plans.change_kinds import KINDS
-from governance.plans.in_force import Present
+from governance.plans.change_kinds import CHANGE_HANDLERS
+from governance.plans.in_force import PlanContext
 from scheduling.analytics.outlook import Outlooks
 from scheduling.clusters import windows
 from scheduling.clusters.window_occurrences import gpu_seconds_in, occurrences
@@ -46,8 +46,8 @@ class WindowPreview:
 
 def preview(change: Change, access: Access) -> WindowPreview:
     """For a change that opens or edits a window. One that is wrong in itself is refused."""
-    kind, periods = KINDS[Change.Kind.WINDOW], plannable_periods()
-    present = Present(access.tree, periods[0])
+    kind, periods = CHANGE_HANDLERS[Change.Kind.WINDOW], plannable_periods()
+    present = PlanContext(access.tree, periods[0])
     kind.check(change, present)
     window = present.window_from(change, change.after)
     windows.check_terms(window)
@@ -63,7 +63,7 @@ def preview(change: Change, access: Access) -> WindowPreview:
         remaining_gpu_seconds=outlooks[window.owner.id].remaining_gpu_seconds if window.owner else None,
         problems=[str(refusal) for _, refusal in kind.problems([change], present, access)],
         overlaps=windows.overlapping(window, present.windows_after(change.cluster_id, [change], without=change)),
-        displaced=_displaced(window, outlooks),
+        displaced=_entitlement_shortfalls(window, outlooks),
     )
 
 
@@ -72,7 +72,7 @@ def costs_of(window: Window, periods: list[Period]) -> list[tuple[Period, int]]:
     return [(each, cost) for each in periods if (cost := gpu_seconds_in(window, each.starts_at, each.ends_at))]
 
 
-def _displaced(window: Window, outlooks: Outlooks) -> list[tuple[Account, float]]:
+def _entitlement_shortfalls(window: Window, outlooks: Outlooks) -> list[tuple[Account, float]]:
     """The rest of the cluster is shared in proportion to entitlement among those who do not own the window."""
     tree = outlooks.tree
     left_s = max(1, (outlooks.period.ends_at - max(outlooks.now, outlooks.period.starts_at)).total_seconds())

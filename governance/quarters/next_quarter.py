@@ -13,7 +13,7 @@ NOTICE = timedelta(days=14)
 
 
 @dataclass(frozen=True)
-class Turn:
+class QuarterTurn:
     ending: Period
     coming: Period
     unplanned: list[str]
@@ -25,7 +25,7 @@ class Turn:
     """While it takes requests."""
 
 
-def coming_turn() -> Turn | None:
+def coming_turn() -> QuarterTurn | None:
     """None until the quarter's end is near."""
     ending = current_period()
     if ending.ends_at - clock.now() > NOTICE:
@@ -33,7 +33,7 @@ def coming_turn() -> Turn | None:
     coming = period_at(ending.ends_at)
     unplanned = [each.cluster.name for each in Provisional.all_in(coming)]
     plans = coming.plans.order_by("-pk")
-    return Turn(
+    return QuarterTurn(
         ending=ending,
         coming=coming,
         unplanned=unplanned,

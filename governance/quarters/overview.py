@@ -14,7 +14,7 @@ _SUMS = ("own", "charged", "frozen__carried", "frozen__lapsed", "adjustment")
 
 
 @dataclass(frozen=True)
-class Quarter:
+class QuarterTotals:
     period: Period
     budget_gpu_seconds: int = 0
     used_gpu_seconds: int = 0
@@ -23,7 +23,7 @@ class Quarter:
     adjustment_gpu_seconds: int = 0
 
 
-def quarters() -> list[Quarter]:
+def quarters() -> list[QuarterTotals]:
     """The latest first. Those that have ended with no figures are left out."""
     sums = {f"sum_{index}": Sum(f"{name}_gpu_seconds", default=0) for index, name in enumerate(_SUMS)}
     figures = {pk: rest for pk, *rest in Budget.objects.values_list("period").annotate(**sums)}
@@ -34,7 +34,7 @@ def quarters() -> list[Quarter]:
         if period.state == Period.State.OPEN:
             used += charges.accruing(period.starts_at, clock.now()).total()
         if budget or used or period.state != Period.State.ENDED:
-            found.append(Quarter(period, budget, used, *others))
+            found.append(QuarterTotals(period, budget, used, *others))
     return found
 
 

@@ -16,7 +16,7 @@ from governance.models import BudgetRequest, Movement
 from governance.movements import carry_out
 from governance.plans import edits
 from governance.plans.publishing import publish_now
-from governance.requests.funding import Funds
+from governance.requests.funding import FundingOptions
 from governance.requests.submission import lock, require_open, window_for
 from notifications.messages import Message, tell
 from notifications.models import Topic
@@ -25,7 +25,7 @@ from scheduling.clusters.protection_grants import grant_protection
 Kind, State = BudgetRequest.Kind, BudgetRequest.State
 
 
-def reach_of(access: Access, request: BudgetRequest) -> Account | None:
+def highest_granting_account(access: Access, request: BudgetRequest) -> Account | None:
     """The highest account above the project from which a person may grant its request, if they may decide it at all.
 
     For their own request only a manager's role counts, and being an administrator does not.
@@ -42,8 +42,8 @@ def reach_of(access: Access, request: BudgetRequest) -> Account | None:
     return managed[-1] if managed and (managed[-1] == tree.root or not needs_the_lab) else None
 
 
-def require_reach(access: Access, request: BudgetRequest) -> Account:
-    if top := reach_of(access, request):
+def require_granting_account(access: Access, request: BudgetRequest) -> Account:
+    if top := highest_granting_account(access, request):
         return top
     if request.requester_id == access.user.pk:
         raise Forbidden("You cannot decide your own request from a budget that you do not manage.")
@@ -72,7 +72,7 @@ def decide(
     `shares` is what each account of a shared source was shown to give, in GPU-seconds. Exactly that is then taken.
     """
     tree, request = lock(request)
-    top = require_reach(Access(actor, tree), request)
+    top = require_granting_account(Access(actor, tree), request)
     if request.round:
         raise Refusal(f"It is part of {request.round}, and is decided there.")
     note_decision(request, actor, request.amount if amount is None else amount, reason)
@@ -125,7 +125,7 @@ def _move_hours(
     tree: Tree, request: BudgetRequest, top: Account, key: str, shares: Mapping[int, int] | None, reason: str
 ) -> None:
     request.cluster.lock()
-    funds = Funds(tree, request.project, request.cluster, request.period, top)
+    funds = FundingOptions(tree, request.project, request.cluster, request.period, top)
     source = funds.source(key) if key else next(iter(funds.sources(request.granted)), None)
     if source is None or source.gpu_seconds < request.granted:
         has = (

@@ -13,7 +13,7 @@ from scheduling.models import Cluster
 
 
 @dataclass(frozen=True)
-class Loss:
+class Contribution:
     """What one giver would lose. Without a pace it is unallocated capacity."""
 
     outlook: Outlook | None
@@ -48,7 +48,7 @@ class Loss:
 
 
 @dataclass(frozen=True)
-class Source:
+class FundingSource:
     key: str
     label: str
     reserves: list[tuple[Outlook | None, int]]
@@ -65,7 +65,7 @@ class Source:
     def account_ids(self) -> set[int]:
         return {each.account.id for each in (*(each for each, _ in self.reserves), *self.projects) if each}
 
-    def losses(self, gpu_seconds: int) -> list[Loss]:
+    def losses(self, gpu_seconds: int) -> list[Contribution]:
         """The largest first. They add up to the amount, or to all that there is."""
         rest, parts = min(gpu_seconds, self.gpu_seconds), []
         for outlook, most in self.reserves:
@@ -74,10 +74,12 @@ class Source:
         parts += zip(
             self.projects, in_proportion(rest, [each.movable_gpu_seconds for each in self.projects]), strict=True
         )
-        return sorted((Loss(*part, self.left_s) for part in parts if part[1]), key=lambda loss: -loss.gpu_seconds)
+        return sorted(
+            (Contribution(*part, self.left_s) for part in parts if part[1]), key=lambda loss: -loss.gpu_seconds
+        )
 
 
-class Funds:
+class FundingOptions:
     """What could go to a project from within `top`, which is an account above it."""
 
     def __init__(self, tree: Tree, project: Account, cluster: Cluster, period: Period, top: Account) -> None:
@@ -91,11 +93,11 @@ class Funds:
             if outlook.movable_gpu_seconds and outlook.account != project
         ]
 
-    def sources(self, gpu_seconds: int) -> list[Source]:
+    def sources(self, gpu_seconds: int) -> list[FundingSource]:
         """All that have anything. The first is the one that covers the amount and costs others least."""
         offered = [source for source in self._offered() if source.gpu_seconds]
 
-        def rank(source: Source) -> tuple[int, bool]:
+        def rank(source: FundingSource) -> tuple[int, bool]:
             hurts = any(
                 each.outlook and each.outlook.account.is_project and each.balance_gpu_seconds < 0
                 for each in source.losses(gpu_seconds)
@@ -104,12 +106,12 @@ class Funds:
 
         return sorted(offered, key=rank)
 
-    def source(self, key: str) -> Source:
+    def source(self, key: str) -> FundingSource:
         if source := next((each for each in self._offered() if each.key == key), None):
             return source
         raise Conflict("That source has no hours to give, or is not yours to give from.", field="source")
 
-    def shared_within(self, account: Account) -> Source:
+    def shared_within(self, account: Account) -> FundingSource:
         """The reserves from the project up to an account, and then all other projects below that."""
         spare, reserves = self.allocation.spare_gpu_seconds, []
         for each in self.above[: self.above.index(account) + 1]:
@@ -118,13 +120,13 @@ class Funds:
         inside = {project.id for project in self.tree.projects(account)}
         projects = [outlook for outlook in self._givers if outlook.account.id in inside]
         label = f"Shared among the other projects of {account}"
-        return Source(f"shared:{account.id}", label, [*reserves], projects, self.allocation.left_s)
+        return FundingSource(f"shared:{account.id}", label, [*reserves], projects, self.allocation.left_s)
 
-    def _offered(self) -> Iterator[Source]:
+    def _offered(self) -> Iterator[FundingSource]:
         yield from map(self._reserve, self.above)
         if self.tree.root in self.above:
             most = self.outlooks.movable(None, self.project)
-            yield Source(
+            yield FundingSource(
                 "unallocated",
                 f"Unallocated capacity of {self.allocation.cluster}",
                 [(None, most)],
@@ -142,9 +144,11 @@ class Funds:
         others = (each for each in self.tree.subtree(self.above[-1]) if not (each.is_project or each in self.above))
         yield from map(self._reserve, others)
 
-    def _reserve(self, parent: Account) -> Source:
+    def _reserve(self, parent: Account) -> FundingSource:
         reserve = (self.outlooks[parent.id], self.outlooks.movable(parent, self.project))
-        return Source(f"reserve:{parent.id}", f"The reserve of {parent}", [reserve], [], self.allocation.left_s)
+        return FundingSource(f"reserve:{parent.id}", f"The reserve of {parent}", [reserve], [], self.allocation.left_s)
 
-    def _project(self, outlook: Outlook) -> Source:
-        return Source(f"project:{outlook.account.id}", str(outlook.account), [], [outlook], self.allocation.left_s)
+    def _project(self, outlook: Outlook) -> FundingSource:
+        return FundingSource(
+            f"project:{outlook.account.id}", str(outlook.account), [], [outlook], self.allocation.left_s
+        )

@@ -18,8 +18,8 @@ from governance.models import BudgetRequest, Plan, Round
 from governance.plans import edits
 from governance.plans.division import Division
 from governance.plans.drafts import create_plan, edit_plan
-from governance.plans.in_force import Present
-from governance.requests.decisions import note_decision, record_decisions, require_reach
+from governance.plans.in_force import PlanContext
+from governance.requests.decisions import note_decision, record_decisions, require_granting_account
 from notifications.messages import Message, tell
 from notifications.models import Topic
 from scheduling.models import Cluster
@@ -28,7 +28,7 @@ State = BudgetRequest.State
 
 
 @dataclass(frozen=True)
-class Tally:
+class RoundTotals:
     """One cluster's requests against its capacity, in GPU-seconds."""
 
     cluster: Cluster
@@ -65,7 +65,7 @@ def set_round(*, actor: User, period: Period, deadline: datetime, note: str = ""
     return called
 
 
-def tallies(called: Round, tree: Tree) -> list[Tally]:
+def round_totals(called: Round, tree: Tree) -> list[RoundTotals]:
     present, everything = _with_draft(called, tree), Access.unlimited(tree)
     is_open = Q(state=State.OPEN)
     rows = called.requests.exclude(state=State.WITHDRAWN).values_list("cluster")
@@ -77,7 +77,7 @@ def tallies(called: Round, tree: Tree) -> list[Tally]:
     )
     found = {row[0]: row[1:] for row in sums}
     return [
-        Tally(
+        RoundTotals(
             cluster,
             present.allocation(pk).most_gpu_seconds,
             present.division(pk, everything).budgeted_gpu_seconds,
@@ -118,7 +118,7 @@ def decide_round(*, actor: User, called: Round, amounts: Mapping[int, int], reas
         raise Refusal("No request has been given an amount.")
     more: dict[int, Counter[int]] = {}
     for request in requests:
-        require_reach(access, request)
+        require_granting_account(access, request)
         note_decision(request, actor, amounts[request.pk], reason)
         if request.granted:
             more.setdefault(request.cluster_id, Counter())[request.project_id] += request.granted
@@ -130,13 +130,13 @@ def decide_round(*, actor: User, called: Round, amounts: Mapping[int, int], reas
     return called
 
 
-def _with_draft(called: Round, tree: Tree) -> Present:
+def _with_draft(called: Round, tree: Tree) -> PlanContext:
     is_pending = called.plan and called.plan.state in (Plan.State.DRAFT, Plan.State.SCHEDULED)
-    return Present(tree, called.period, list(called.plan.changes.all()) if called.plan and is_pending else [])
+    return PlanContext(tree, called.period, list(called.plan.changes.all()) if called.plan and is_pending else [])
 
 
 def _granted(
-    present: Present, access: Access, cluster_id: int, grants: Mapping[int, int]
+    present: PlanContext, access: Access, cluster_id: int, grants: Mapping[int, int]
 ) -> tuple[dict[int, int], Division]:
     """The figures that add these grants to the draft, and the division that they give."""
     divider, planned = present.divider(cluster_id), present.figures(cluster_id)

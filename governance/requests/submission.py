@@ -16,7 +16,7 @@ from budgets.units import format_most_gpu_hours
 from governance.audiences import Audiences
 from governance.comments import MAX_LENGTH
 from governance.models import BudgetRequest, Round
-from governance.requests.funding import Funds
+from governance.requests.funding import FundingOptions
 from notifications.messages import Message, tell
 from notifications.models import Topic
 from scheduling.clusters import protection_grants, windows
@@ -177,7 +177,7 @@ def _nearest_who_can_fund(request: BudgetRequest, audiences: Audiences) -> Accou
     tree = audiences.tree
     managed = [each for each in list(tree.lineage(request.project))[1:-1] if audiences.managers_on(each)]
     if managed:
-        funds = Funds(tree, request.project, request.cluster, request.period, managed[-1])
+        funds = FundingOptions(tree, request.project, request.cluster, request.period, managed[-1])
         return next((each for each in managed if funds.shared_within(each).gpu_seconds >= request.amount), tree.root)
     return tree.root
 

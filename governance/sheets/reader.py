@@ -23,7 +23,7 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, order=True)
-class Fault:
+class CellError:
     row: int
     column: int
     text: str
@@ -33,8 +33,8 @@ class Fault:
         return cell_name(self.row, self.column)
 
 
-class FaultySheet(Refusal):
-    def __init__(self, faults: Sequence[Fault], sheet: str) -> None:
+class InvalidSheet(Refusal):
+    def __init__(self, faults: Sequence[CellError], sheet: str) -> None:
         self.faults = sorted(faults)[:FAULTS_LISTED]
         count = "1 cell" if len(faults) == 1 else f"{len(faults):,} cells"
         where = f" of the sheet “{sheet}”" if sheet else ""
@@ -72,7 +72,7 @@ class BudgetSheet:
     lines: list[SheetLine] = field(default_factory=list)
     totals: dict[int, str] = field(default_factory=dict)
     """By row, what the total rows have where a project would stand."""
-    faults: list[Fault] = field(default_factory=list)
+    faults: list[CellError] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -82,11 +82,11 @@ class BudgetSheet:
         return sum(line.gpu_seconds or 0 for line in self.lines if keys.isdisjoint(_keys_above(line)))
 
     def blame(self, row: int, column: str, text: object) -> None:
-        self.faults.append(Fault(row, self.columns[column], str(text)))
+        self.faults.append(CellError(row, self.columns[column], str(text)))
 
     def require_sound(self) -> None:
         if self.faults:
-            raise FaultySheet(self.faults, self.name)
+            raise InvalidSheet(self.faults, self.name)
 
 
 def read_sheet(data: bytes, *, sheet: str = "", decimal_mark: str = "") -> BudgetSheet:
@@ -119,7 +119,7 @@ class _Reader:
     def read(self) -> BudgetSheet:
         sheet, notes = self.sheet, []
         for column in self.header.repeated:
-            sheet.faults.append(Fault(self.header.number, column, "An earlier column has this heading too."))
+            sheet.faults.append(CellError(self.header.number, column, "An earlier column has this heading too."))
         for row, cells in enumerate(self.grid.rows, start=self.header.number + 1):
             filled = [cell for cell in map(str, cells) if not _RULE.fullmatch(cell)]
             if not filled or self._repeats_header(cells):
@@ -154,7 +154,7 @@ class _Reader:
 
         if self.grid.delimiter and (spilt := self._spilt(cells)) is not None:
             cause = f"This cell has no heading. Put a number or a name that holds “{self.grid.delimiter}” in quotes."
-            self.sheet.faults.append(Fault(row, spilt, cause))
+            self.sheet.faults.append(CellError(row, spilt, cause))
         formula = "" if self.grid.delimiter else " A formula counts once a spreadsheet has calculated and saved it."
         return SheetLine(
             row,

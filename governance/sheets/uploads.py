@@ -16,10 +16,10 @@ from budgets.tree import Tree
 from formats.text import printable
 from governance.models import Plan
 from governance.plans import edits
-from governance.plans.change_kinds import KINDS
+from governance.plans.change_kinds import CHANGE_HANDLERS
 from governance.plans.drafts import Edit, create_plan, require_drafter
-from governance.plans.in_force import Present
-from governance.plans.review import Line, Review
+from governance.plans.in_force import PlanContext
+from governance.plans.review import Review, ReviewLine
 from governance.sheets import headings
 from governance.sheets.grids import MAX_FILE_BYTES
 from governance.sheets.reader import BudgetSheet, SheetLine, folded, read_sheet
@@ -37,7 +37,7 @@ class Upload:
     plan: Plan | None
     """None if nothing differs, or after a dry run."""
     budgets: int
-    changes: list[Line]
+    changes: list[ReviewLine]
     problems: list[str]
     """What would keep the draft from being published."""
     warnings: list[str]
@@ -115,7 +115,7 @@ def _period_named(text: str, plannable: list[Period], periods: list[Period]) -> 
 
 class _Comparison:
     def __init__(self, sheet: BudgetSheet, access: Access, period: Period) -> None:
-        self.sheet, self.access, self.present = sheet, access, Present(access.tree, period)
+        self.sheet, self.access, self.present = sheet, access, PlanContext(access.tree, period)
         self.accounts = {folded(account.path): account for account in access.tree.in_order}
         self.clusters = {folded(cluster.name): cluster for cluster in self.present.clusters.values()}
         self.is_export = headings.plain(sheet.exported_heading) == headings.plain(
@@ -180,7 +180,7 @@ class _Comparison:
 
     def _is_change(self, line: SheetLine, column: str, edit: Edit) -> bool:
         """Only what differs needs authority, so a manager can upload the whole lab's sheet."""
-        change, kind = edit.change, KINDS[edit.change.kind]
+        change, kind = edit.change, CHANGE_HANDLERS[edit.change.kind]
         current = kind.current(change, self.present)
         if change.after == (" ".join(current.split()) if isinstance(current, str) else current):
             change.after = current

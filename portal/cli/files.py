@@ -49,11 +49,11 @@ def read_inventory_file(file: Path) -> "Inventory":
 @contextmanager
 def listing_faults() -> Iterator[None]:
     """Name each cell of a budget sheet that is at fault on a line of its own, before the refusal ends the command."""
-    from governance.sheets.reader import FaultySheet
+    from governance.sheets.reader import InvalidSheet
 
     try:
         yield
-    except FaultySheet as refusal:
+    except InvalidSheet as refusal:
         for fault in refusal.faults:
             print(f"{fault.cell}: {fault.text}", file=sys.stderr)
         raise

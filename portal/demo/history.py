@@ -19,7 +19,7 @@ from launchers.protocol import EventKind
 from portal.demo import operations, personas, workload
 from scheduling import bulk
 from scheduling.accounting import metering
-from scheduling.accounting.charges import Bill
+from scheduling.accounting.charges import ChargeBatch
 from scheduling.engine import SpentPolicy
 from scheduling.jobs import lifecycle
 from scheduling.jobs.lifecycle import JobTransition
@@ -115,7 +115,7 @@ class Past:
         bulk.insert(Job.clusters.through, ("job_id", "cluster_id"), [(number, self.cluster.pk) for number in jobs])
         Attempt.objects.bulk_create(attempts, batch_size=1000)
 
-        bill, decisions, recorded = Bill(self.cluster), [], []
+        bill, decisions, recorded = ChargeBatch(self.cluster), [], []
         for attempt, stay in zip(attempts, schedule.attempts, strict=True):
             if attempt.ended_at:
                 attempt.charged_until = attempt.charged_from

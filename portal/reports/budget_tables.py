@@ -12,9 +12,9 @@ from portal.reports.tables import (
     FUNDING_CODE,
     PLACE,
     Column,
-    Kind,
+    ColumnKind,
+    ReportTable,
     Row,
-    Table,
     hours,
     place_of,
     ratio,
@@ -33,7 +33,7 @@ _AHEAD = [
 ]
 
 
-def budgets(report: Report) -> Table:
+def budgets(report: Report) -> ReportTable:
     columns = [
         *PLACE,
         hours("budget", "Budget", own_part="reserve"),
@@ -42,12 +42,12 @@ def budgets(report: Report) -> Table:
         _REMAINING,
         _USED_SHARE,
         hours("due", "Due by now"),
-        Column("pace", "Used of due", Kind.SHARE, 'IF({due}=0,"",({used}-{unbudgeted})/{due})'),
+        Column("pace", "Used of due", ColumnKind.SHARE, 'IF({due}=0,"",({used}-{unbudgeted})/{due})'),
         Column("status", "Status"),
         hours("projected", "Forecast use", adds_up=False, is_optional=True),
         hours("projected_low", "Forecast, low", adds_up=False, is_optional=True),
         hours("projected_high", "Forecast, high", adds_up=False, is_optional=True),
-        Column("runs_out_on", "Runs out", Kind.DAY, is_optional=True),
+        Column("runs_out_on", "Runs out", ColumnKind.DAY, is_optional=True),
         hours("carried", "Carried over", adds_up=False, is_optional=True),
         hours("lapsed", "Lapsed", adds_up=False, is_optional=True),
         hours("adjustment", "Late adjustments", is_optional=True),
@@ -63,7 +63,7 @@ def budgets(report: Report) -> Table:
         {**row, **_forecast(outlook, report)}
         for row, outlook in zip(_tree(report), report.outlooks.values(), strict=True)
     ]
-    return Table(note, columns, rows)
+    return ReportTable(note, columns, rows)
 
 
 def _forecast(outlook: Outlook, report: Report) -> Row:
@@ -77,7 +77,7 @@ def _forecast(outlook: Outlook, report: Report) -> Row:
     }
 
 
-def unused(report: Report) -> Table:
+def unused(report: Report) -> ReportTable:
     columns = [
         *PLACE,
         hours("due", "Due by now"),
@@ -94,21 +94,21 @@ def unused(report: Report) -> Table:
         "Owed is the entitlement in the hours in which an account had work to run. It could not get what was owed and "
         "not delivered, and did not use the rest. Both are counted for each project on each cluster."
     )
-    return Table(note, columns, list(_tree(report)))
+    return ReportTable(note, columns, list(_tree(report)))
 
 
-def by_cluster(report: Report) -> Table:
+def by_cluster(report: Report) -> ReportTable:
     columns = [
         ACCOUNT,
         CLUSTER,
         FUNDING_CODE,
-        Column("cap_gpus", "Cap on GPUs", Kind.COUNT),
+        Column("cap_gpus", "Cap on GPUs", ColumnKind.COUNT),
         hours("budget", "Budget"),
         hours("used", "Used"),
         _REMAINING,
         _USED_SHARE,
         hours("projected", "Forecast use", adds_up=False, is_optional=True),
-        Column("runs_out_on", "Runs out", Kind.DAY, is_optional=True),
+        Column("runs_out_on", "Runs out", ColumnKind.DAY, is_optional=True),
         *_AHEAD,
     ]
     terms = {row[:2]: row[2:] for row in report.budgets.values_list("account", "cluster", "funding_code", "cap_gpus")}
@@ -127,18 +127,18 @@ def by_cluster(report: Report) -> Table:
                 terms_row = {"funding_code": code, "cap_gpus": cap_gpus}
                 rows.append({**where, **terms_row, **own, **_left(own), **_forecast(part, report)})
     note = "Each project on each cluster. A line of the lab or of a programme is its reserve."
-    return Table(note, columns, rows, total_of(columns, rows, _left))
+    return ReportTable(note, columns, rows, total_of(columns, rows, _left))
 
 
-def over_time(report: Report) -> Table:
+def over_time(report: Report) -> ReportTable:
     columns = [
-        Column("until", "Until", Kind.MOMENT),
+        Column("until", "Until", ColumnKind.MOMENT),
         hours("due", "On pace", adds_up=False),
         hours("delivered", "Delivered", adds_up=False),
     ]
     points = curve(None if report.is_whole_lab else report.tree.projects(report.top), report.period, report.cluster)
     rows = [{"until": each.at, "due": each.due_gpu_seconds, "delivered": each.delivered_gpu_seconds} for each in points]
-    return Table("Running totals since the start of the quarter.", columns, rows)
+    return ReportTable("Running totals since the start of the quarter.", columns, rows)
 
 
 def _left(row: Row) -> Row:

@@ -9,12 +9,12 @@ from budgets.models import Account
 from budgets.units import HOUR_S
 from portal.models import Price
 from portal.reports.report import Report
-from portal.reports.tables import ACCOUNT, CLUSTER, FUNDING_CODE, Column, Kind, Table, hours, total_of
+from portal.reports.tables import ACCOUNT, CLUSTER, FUNDING_CODE, Column, ColumnKind, ReportTable, hours, total_of
 from scheduling.models import Cluster
 
 
 @dataclass(frozen=True)
-class Line:
+class CostLine:
     account: Account
     cluster: Cluster
     funding_code: str
@@ -27,7 +27,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Bill:
+class CostTotal:
     """Some lines together."""
 
     used_gpu_seconds: int
@@ -37,7 +37,7 @@ class Bill:
     adjustment_cost: Decimal
 
     @classmethod
-    def of(cls, lines: Iterable[Line]) -> "Bill":
+    def of(cls, lines: Iterable[CostLine]) -> "CostTotal":
         lines = list(lines)
         costs = [cost for each in lines if (cost := each.cost_of(each.used_gpu_seconds)) is not None]
         return cls(
@@ -48,40 +48,40 @@ class Bill:
         )
 
 
-def lines_of(report: Report) -> list[Line]:
+def lines_of(report: Report) -> list[CostLine]:
     sums: dict[tuple[int, int, str, Price | None], Counter[bool]] = {}
     for each in report.spending:
         price = report.price_of(each)
         key = (each.account_id, each.cluster_id, each.funding_code, price)
         sums.setdefault(key, Counter())[each.is_adjustment] += each.gpu_seconds
     lines = [
-        Line(report.accounts[account_id], report.clusters[cluster_id], code, price, amounts[False], amounts[True])
+        CostLine(report.accounts[account_id], report.clusters[cluster_id], code, price, amounts[False], amounts[True])
         for (account_id, cluster_id, code, price), amounts in sums.items()
     ]
     return sorted(lines, key=lambda line: (line.account.path.casefold().split("/"), line.cluster.name))
 
 
-def bills_by_account(report: Report) -> dict[int, Bill]:
+def costs_by_account(report: Report) -> dict[int, CostTotal]:
     """Each with all below it."""
-    below: dict[int, list[Line]] = {pk: [] for pk in report.tree.accounts}
+    below: dict[int, list[CostLine]] = {pk: [] for pk in report.tree.accounts}
     for line in lines_of(report):
         for account in report.tree.lineage(line.account):
             below[account.id].append(line)
-    return {pk: Bill.of(below[pk]) for pk in report.accounts}
+    return {pk: CostTotal.of(below[pk]) for pk in report.accounts}
 
 
-def cost(report: Report) -> Table:
+def cost(report: Report) -> ReportTable:
     columns = [
         ACCOUNT,
         CLUSTER,
         FUNDING_CODE,
         hours("used", "Used"),
-        Column("price", "Per GPU-hour", Kind.PRICE),
-        Column("price_since", "Price since", Kind.DAY),
+        Column("price", "Per GPU-hour", ColumnKind.PRICE),
+        Column("price_since", "Price since", ColumnKind.DAY),
         Column("currency", "Currency"),
-        Column("cost", "Cost", Kind.MONEY, 'IF({price}="","",{used}*{price})', adds_up=True),
+        Column("cost", "Cost", ColumnKind.MONEY, 'IF({price}="","",{used}*{price})', adds_up=True),
         hours("adjustment", "Late adjustments", is_optional=True),
-        Column("adjustment_cost", "Cost of adjustments", Kind.MONEY, adds_up=True, is_optional=True),
+        Column("adjustment_cost", "Cost of adjustments", ColumnKind.MONEY, adds_up=True, is_optional=True),
     ]
     rows = [
         {
@@ -101,4 +101,4 @@ def cost(report: Report) -> Table:
     note = "Charges less refunds, at the price and under the funding code that held when the GPUs were used."
     if any(row["price"] is None for row in rows):
         note += " Hours without a price are in no cost; leadership sets prices under Exports."
-    return Table(note, columns, rows, total_of(columns, rows))
+    return ReportTable(note, columns, rows, total_of(columns, rows))

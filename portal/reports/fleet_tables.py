@@ -5,15 +5,15 @@ from collections import Counter
 from django.db.models import Sum
 
 from budgets.models import LedgerEntry
-from portal.reports.reconciliation import TOLERATED_EXCESS, Reconciliation
+from portal.reports.reconciliation import TOLERATED_EXCESS, CapacityReconciliation
 from portal.reports.report import Report
 from portal.reports.tables import (
     CLUSTER,
     PLACE,
     Column,
-    Kind,
+    ColumnKind,
+    ReportTable,
     Row,
-    Table,
     count,
     hours,
     place_of,
@@ -28,7 +28,7 @@ ADDS_UP, DOES_NOT, NO_HOURS = "Adds up", "Does not add up", "No hours to check"
 _WHOLE = "Whole clusters, with all who use them."
 
 
-def capacity(report: Report) -> Table:
+def capacity(report: Report) -> ReportTable:
     columns = [
         CLUSTER,
         Column("gpu_model", "GPU model"),
@@ -37,9 +37,9 @@ def capacity(report: Report) -> Table:
         hours("used", "Used"),
         hours("idle", "Idle"),
         hours("down", "Down"),
-        Column("occupancy", "Occupancy", Kind.SHARE),
-        Column("free_share", "Free class, of use", Kind.SHARE),
-        Column("owed_delivered", "Owed hours delivered", Kind.SHARE),
+        Column("occupancy", "Occupancy", ColumnKind.SHARE),
+        Column("free_share", "Free class, of use", ColumnKind.SHARE),
+        Column("owed_delivered", "Owed hours delivered", ColumnKind.SHARE),
         count("preemptions", "Preemptions"),
         count("repairs", "Nodes repaired"),
     ]
@@ -56,7 +56,7 @@ def capacity(report: Report) -> Table:
         f"{_WHOLE} Used includes the free class. Down is out of service, under maintenance, or taken by work that no "
         "project pays for. Occupancy is the used share of what was not down."
     )
-    return Table(note, columns, rows, total_of(columns, rows, lambda sums: _scores(report.scorecard)))
+    return ReportTable(note, columns, rows, total_of(columns, rows, lambda sums: _scores(report.scorecard)))
 
 
 def _gpus(report: Report, cluster: Cluster) -> int:
@@ -69,13 +69,13 @@ def _scores(card: Scorecard) -> Row:
     return shares | {"preemptions": card.all_preemptions, "repairs": card.repairs.count}
 
 
-def reconciliation(report: Report) -> Table:
+def reconciliation(report: Report) -> ReportTable:
     is_explained = "ROUND({difference}-{excess},4)=0"
     check = f'IF(AND({is_explained},{{excess}}<={TOLERATED_EXCESS}*{{capacity}}),"{ADDS_UP}","{DOES_NOT}")'
     columns = [
         CLUSTER,
-        Column("starts_at", "From", Kind.MOMENT),
-        Column("ends_at", "Until", Kind.MOMENT),
+        Column("starts_at", "From", ColumnKind.MOMENT),
+        Column("ends_at", "Until", ColumnKind.MOMENT),
         hours("jobs", "Charged for jobs"),
         hours("outside", "Charged for outside work"),
         hours("free", "Free class"),
@@ -93,24 +93,24 @@ def reconciliation(report: Report) -> Table:
         f"{_WHOLE} Charges come from the ledger, before refunds; idle time from the launchers' starts and ends; "
         "capacity and down time from the inventory. None is the remainder of the others. It covers whole hours."
     )
-    return Table(note, columns, rows, total_of(columns, rows))
+    return ReportTable(note, columns, rows, total_of(columns, rows))
 
 
-def _reconciled(found: Reconciliation) -> Row:
+def _reconciled(found: CapacityReconciliation) -> Row:
     derived = {name: getattr(found, name) for name in ("used", "accounted", "difference")}
     check = NO_HOURS if not found.capacity + found.used else ADDS_UP if found.adds_up else DOES_NOT
     return vars(found) | derived | {"cluster": str(found.cluster), "check": check}
 
 
-def waits(report: Report) -> Table:
+def waits(report: Report) -> ReportTable:
     columns = [
         CLUSTER,
         Column("class", "Class"),
-        Column("jobs", "Jobs", Kind.COUNT),
-        Column("unstarted", "Of which not started", Kind.COUNT),
-        Column("p50", "Median wait", Kind.MINUTES),
-        Column("p90", "90th percentile", Kind.MINUTES),
-        Column("p99", "99th percentile", Kind.MINUTES),
+        Column("jobs", "Jobs", ColumnKind.COUNT),
+        Column("unstarted", "Of which not started", ColumnKind.COUNT),
+        Column("p50", "Median wait", ColumnKind.MINUTES),
+        Column("p90", "90th percentile", ColumnKind.MINUTES),
+        Column("p99", "99th percentile", ColumnKind.MINUTES),
     ]
     cards = [report.scorecard] * (len(report.clusters) > 1) + report.scorecards
     rows = [
@@ -124,17 +124,17 @@ def waits(report: Report) -> Table:
         f"{_WHOLE} From submission to a job's first start; one that has not started counts for as long as it stood. "
         "Large jobs are among the batch jobs too."
     )
-    return Table(note, columns, rows)
+    return ReportTable(note, columns, rows)
 
 
-def efficiency(report: Report) -> Table:
+def efficiency(report: Report) -> ReportTable:
     columns = [
         *PLACE,
         count("starts", "Starts"),
-        Column("mean_wait", "Mean wait", Kind.MINUTES),
+        Column("mean_wait", "Mean wait", ColumnKind.MINUTES),
         count("preempted", "Ended by preemption"),
         count("failed", "Failed or lost"),
-        Column("owed_delivered", "Owed hours delivered", Kind.SHARE),
+        Column("owed_delivered", "Owed hours delivered", ColumnKind.SHARE),
         hours("delivered", "Delivered"),
         hours("free", "Free class"),
         hours("idle", "Held and measured idle"),
@@ -153,7 +153,7 @@ def efficiency(report: Report) -> Table:
         "Starts are the attempts that began in the quarter, and each has a wait. "
         "Idle GPUs are known only where a launcher measures them."
     )
-    return Table(note, columns, rows)
+    return ReportTable(note, columns, rows)
 
 
 def _by_project(report: Report) -> dict[str, Counter[int]]:

@@ -10,7 +10,7 @@ from budgets.models import LedgerEntry
 from budgets.units import HOUR_S
 from portal.models import Price
 from portal.reports.report import Report
-from portal.reports.spending import Spent
+from portal.reports.spending import SpendingRow
 
 UNIT = "GPU-Hours"
 _QUANTUM = Decimal("1e-9")
@@ -55,7 +55,7 @@ def rows(report: Report) -> Iterator[Sequence[object]]:
         yield [row[name] for name in COLUMNS]
 
 
-def _charge(report: Report, spent: Spent) -> dict[str, object]:
+def _charge(report: Report, spent: SpendingRow) -> dict[str, object]:
     account, cluster, price = (
         report.accounts[spent.account_id],
         report.clusters[spent.cluster_id],
@@ -86,7 +86,7 @@ def _charge(report: Report, spent: Spent) -> dict[str, object]:
     }
 
 
-def _price(report: Report, spent: Spent) -> Price:
+def _price(report: Report, spent: SpendingRow) -> Price:
     cluster = report.clusters[spent.cluster_id]
     if price := report.price_of(spent):
         return price

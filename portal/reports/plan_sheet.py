@@ -8,7 +8,7 @@ from budgets.tree import Tree
 from budgets.units import exact_hours
 from governance.models import Change
 from governance.plans.implied_changes import terms_to_keep
-from governance.plans.in_force import Present
+from governance.plans.in_force import PlanContext
 from governance.sheets.headings import PLAN_SHEET, exported_heading, written_path
 from scheduling.analytics.outlook import Outlooks
 
@@ -32,7 +32,7 @@ def rows(period: Period, account: Account) -> list[Row]:
             *("exported_cap_gpus", "exported_funding_code"),
         ]
     ]
-    present = Present(tree, period)
+    present = PlanContext(tree, period)
     for cluster in present.clusters_in_service:
         divider = present.divider(cluster.pk)
         going_on = terms_to_keep(present, cluster.pk) if divider.provisional else ()

@@ -31,7 +31,7 @@ _HELD = ("nodes", "job__gpus_per_replica", "started_at", "ended_at")
 
 
 @dataclass
-class Reconciliation:
+class CapacityReconciliation:
     """In GPU-seconds, over the whole hours that have been metered since the cluster's first inventory."""
 
     cluster: Cluster
@@ -64,21 +64,21 @@ class Reconciliation:
         return self.difference == self.excess <= TOLERATED_EXCESS * self.capacity
 
 
-def reconcile(cluster: Cluster, period: Period) -> Reconciliation:
+def reconcile(cluster: Cluster, period: Period) -> CapacityReconciliation:
     calendar, first = Calendar(), cluster.capacity_records.first()
     start, end = period.starts_at, period.ends_at
     if cluster.metered_until < end and not period.closed_at:
         end = max(start, calendar.hour_of(cluster.metered_until))
     if first and first.at > start:
         start = min(end, clock.moment(math.ceil(clock.epoch_s(first.at) / HOUR_S) * HOUR_S))
-    found = Reconciliation(cluster, start, end)
+    found = CapacityReconciliation(cluster, start, end)
     if start < end:
         _add_charges(found, period)
         _add_hours(found, period, calendar)
     return found
 
 
-def _add_charges(found: Reconciliation, period: Period) -> None:
+def _add_charges(found: CapacityReconciliation, period: Period) -> None:
     """A refund leaves the GPUs used, and a window that was kept empty leaves them idle."""
     budgets = found.cluster.budgets.filter(period=period)
     counted = Q(is_adjustment=False) | Q(pk__lte=period.frozen.last_entry_id) if period.closed_at else Q()
@@ -107,7 +107,7 @@ def _sum(rows: QuerySet[Any], field: str = "gpu_seconds") -> int:
     return int(rows.aggregate(sum=Sum(field, default=0))["sum"])
 
 
-def _add_hours(found: Reconciliation, period: Period, calendar: Calendar) -> None:
+def _add_hours(found: CapacityReconciliation, period: Period, calendar: Calendar) -> None:
     """By the hours of UTC, because where they were cut at midnight depends on the time zone of the day."""
     supply = Supply(found.cluster, calendar, found.starts_at, found.ends_at)
     hours: dict[int, Counter[str]] = defaultdict(Counter)
@@ -132,7 +132,7 @@ def _add_hours(found: Reconciliation, period: Period, calendar: Calendar) -> Non
         found.excess += max(0, held - whole)
 
 
-def _stranded(found: Reconciliation, supply: Supply, calendar: Calendar) -> Counter[int]:
+def _stranded(found: CapacityReconciliation, supply: Supply, calendar: Calendar) -> Counter[int]:
     """By hour, the GPU-seconds that jobs held on nodes which had gone out of service or shrunk under them."""
     start, end, stranded = found.starts_at, found.ends_at, Counter[int]()
     attempts = found.cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=start))

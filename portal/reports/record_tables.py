@@ -15,9 +15,9 @@ from portal.reports.tables import (
     CLUSTER,
     FUNDING_CODE,
     Column,
-    Kind,
+    ColumnKind,
+    ReportTable,
     Row,
-    Table,
     count,
     hours,
     total_of,
@@ -29,23 +29,23 @@ _FOR_NOBODY = {"shared": "debugging", "exclusive": "debugging", "maintenance": "
 _MOVE = (ACCOUNT, CLUSTER, Column("kind", "Kind"), hours("change", "Change of balance"))
 _DETAILS = (FUNDING_CODE, Column("counterpart", "From or to"), Column("actor", "By"), Column("reason", "Reason"))
 ENTRY_COLUMNS = (
-    Column("id", "Entry", Kind.ID),
-    Column("effective_at", "Effective", Kind.MOMENT),
-    Column("recorded_at", "Recorded", Kind.MOMENT),
+    Column("id", "Entry", ColumnKind.ID),
+    Column("effective_at", "Effective", ColumnKind.MOMENT),
+    Column("recorded_at", "Recorded", ColumnKind.MOMENT),
     *_MOVE,
-    Column("gpu_seconds", "In GPU-seconds", Kind.COUNT),
+    Column("gpu_seconds", "In GPU-seconds", ColumnKind.COUNT),
     Column("late", "Late"),
-    Column("job_id", "Job", Kind.ID),
-    Column("attempt_id", "Attempt", Kind.ID),
-    Column("window_id", "Window", Kind.ID),
+    Column("job_id", "Job", ColumnKind.ID),
+    Column("attempt_id", "Attempt", ColumnKind.ID),
+    Column("window_id", "Window", ColumnKind.ID),
     *_DETAILS,
 )
 
 
-def requests(report: Report) -> Table:
+def requests(report: Report) -> ReportTable:
     columns = [
-        Column("id", "Request", Kind.ID),
-        Column("asked_at", "Asked", Kind.DAY),
+        Column("id", "Request", ColumnKind.ID),
+        Column("asked_at", "Asked", ColumnKind.DAY),
         ACCOUNT,
         CLUSTER,
         Column("asks_for", "For"),
@@ -54,9 +54,9 @@ def requests(report: Report) -> Table:
         Column("state", "State"),
         Column("requester", "Asked by"),
         Column("decider", "Decided by"),
-        Column("decided_at", "Decided", Kind.DAY),
-        Column("justification", "Justification", Kind.PROSE),
-        Column("reason", "Reason", Kind.PROSE),
+        Column("decided_at", "Decided", ColumnKind.DAY),
+        Column("justification", "Justification", ColumnKind.PROSE),
+        Column("reason", "Reason", ColumnKind.PROSE),
     ]
     found = BudgetRequest.objects.filter(period=report.period, cluster__in=report.clusters).order_by("pk")
     rows = [
@@ -64,7 +64,7 @@ def requests(report: Report) -> Table:
         for each in found.select_related("requester", "decider")
         if each.project_id in report.accounts
     ]
-    return Table("The requests for this quarter, however they ended.", columns, rows, total_of(columns, rows))
+    return ReportTable("The requests for this quarter, however they ended.", columns, rows, total_of(columns, rows))
 
 
 def _request(report: Report, request: BudgetRequest) -> Row:
@@ -87,19 +87,19 @@ def _request(report: Report, request: BudgetRequest) -> Row:
     }
 
 
-def windows(report: Report) -> Table:
+def windows(report: Report) -> ReportTable:
     columns = [
         Column("name", "Window"),
         CLUSTER,
         Column("kind", "Kind"),
         Column("owner", "For"),
-        Column("gpus", "GPUs", Kind.COUNT),
-        Column("first_opens_at", "First opens", Kind.MOMENT),
-        Column("last_closes_at", "Last closes", Kind.MOMENT),
+        Column("gpus", "GPUs", ColumnKind.COUNT),
+        Column("first_opens_at", "First opens", ColumnKind.MOMENT),
+        Column("last_closes_at", "Last closes", ColumnKind.MOMENT),
         count("occurrences", "Times"),
         hours("reserved", "Reserved"),
         hours("kept_empty", "Charged while empty"),
-        Column("when", "When", Kind.PROSE),
+        Column("when", "When", ColumnKind.PROSE),
     ]
     start, end, empty = report.period.starts_at, report.period.ends_at, Counter[int | None]()
     for spent in report.spending:
@@ -124,12 +124,12 @@ def windows(report: Report) -> Table:
         if (spans := list(occurrences(window, start, end)))
     ]
     note = "Those that open in this quarter, with debugging and maintenance, which concern everyone."
-    return Table(note, columns, rows, total_of(columns, rows))
+    return ReportTable(note, columns, rows, total_of(columns, rows))
 
 
-def ledger(report: Report) -> Table:
+def ledger(report: Report) -> ReportTable:
     columns = [
-        Column("effective_at", "Effective", Kind.MOMENT),
+        Column("effective_at", "Effective", ColumnKind.MOMENT),
         *_MOVE,
         Column("late", "Late", is_optional=True),
         count("entries", "Entries"),
@@ -161,7 +161,7 @@ def ledger(report: Report) -> Table:
         f"Charges and refunds are summed by {'day' if report.sums_by_day else 'month'}, and all other entries stand "
         "alone. The export entries.csv has every one."
     )
-    return Table(note, columns, rows, total_of(columns, rows))
+    return ReportTable(note, columns, rows, total_of(columns, rows))
 
 
 def entries(report: Report) -> Iterator[Row]:

@@ -18,8 +18,8 @@ from budgets.tree import Tree
 from budgets.units import format_gpu_hours, hours_figure
 from portal.models import Price
 from portal.reports.prices import Prices
-from portal.reports.reconciliation import Reconciliation, reconcile
-from portal.reports.spending import Spent, summed
+from portal.reports.reconciliation import CapacityReconciliation, reconcile
+from portal.reports.spending import SpendingRow, summed
 from scheduling.accounting import charges
 from scheduling.analytics.outlook import Outlook, Outlooks
 from scheduling.analytics.scorecard import Scorecard, scorecard
@@ -122,11 +122,11 @@ class Report:
     def prices(self) -> Prices:
         return Prices()
 
-    def price_of(self, spent: Spent) -> Price | None:
+    def price_of(self, spent: SpendingRow) -> Price | None:
         return self.prices.on(self.clusters[spent.cluster_id], self.period.date_of(spent.starts_at))
 
     @cached_property
-    def reconciliations(self) -> list[Reconciliation]:
+    def reconciliations(self) -> list[CapacityReconciliation]:
         """Of whole clusters, whichever account is reported on."""
         return [reconcile(cluster, self.period) for cluster in self.clusters.values()]
 
@@ -150,7 +150,7 @@ class Report:
         return self.budgets.exclude(charged_gpu_seconds=0).count() * (len(self.days) - 1) <= MOST_DAILY_SUMS
 
     @cached_property
-    def spending(self) -> list[Spent]:
+    def spending(self) -> list[SpendingRow]:
         """By day, or where that would be too many rows to read, by month and price."""
         if self.sums_by_day:
             return self.spending_between(self.days)
@@ -158,7 +158,7 @@ class Report:
         inner = [each for each in self.days[1:-1] if (day := self.period.date_of(each)).day == 1 or day in changes]
         return self.spending_between([self.days[0], *inner, self.days[-1]])
 
-    def spending_between(self, edges: Sequence[datetime]) -> list[Spent]:
+    def spending_between(self, edges: Sequence[datetime]) -> list[SpendingRow]:
         """It adds up to what the pages call used, so it includes what running jobs have yet to be charged."""
         found = list(summed(self.budgets, edges))
         for cluster in () if self.period.closed_at else self.clusters.values():
@@ -167,7 +167,7 @@ class Report:
         found.sort(key=lambda each: (each.starts_at, order[each.account_id], each.cluster_id, each[4:8]))
         return found
 
-    def _accruing(self, cluster: Cluster, edges: Sequence[datetime]) -> Iterator[Spent]:
+    def _accruing(self, cluster: Cluster, edges: Sequence[datetime]) -> Iterator[SpendingRow]:
         """It lies in the last span, unless the meter is behind."""
         codes = FundingCodes(cluster)
         for start, end in reversed(list(pairwise(edges))):
@@ -178,7 +178,7 @@ class Report:
             for project, amount in accruing.items():
                 code = codes.at(project, self.period, clock.epoch_s(until) - 1)
                 alike = (ACCRUING, code, "Running, and not yet in the ledger.", False, None)
-                yield Spent(project, cluster.pk, start, end, *alike, amount, 0)
+                yield SpendingRow(project, cluster.pk, start, end, *alike, amount, 0)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from portal.reports import styles
 from portal.reports.fleet_tables import ADDS_UP, DOES_NOT
 from portal.reports.report import Report
 from portal.reports.styles import Styles, aligned, write_across, write_text
-from portal.reports.tables import DIVISORS, LEVEL, Column, Kind, Row, Table
+from portal.reports.tables import DIVISORS, LEVEL, Column, ColumnKind, ReportTable, Row
 from scheduling.analytics.outlook import Status
 
 HEADER_ROW = 3
@@ -25,16 +25,23 @@ MOST_UNFOLDED = 100
 MOST_UPRIGHT = 115
 """The widest sheet, in characters, that is printed upright."""
 _LINE_PT, _TALLEST_PT = 15, 409
-_UNITS = {Kind.HOURS: "GPU-h", Kind.MINUTES: "min"}
-_WIDTHS = {Kind.PROSE: 36, Kind.MOMENT: 17, Kind.DAY: 12, Kind.COUNT: 9, Kind.ID: 9, Kind.SHARE: 11}
+_UNITS = {ColumnKind.HOURS: "GPU-h", ColumnKind.MINUTES: "min"}
+_WIDTHS = {
+    ColumnKind.PROSE: 36,
+    ColumnKind.MOMENT: 17,
+    ColumnKind.DAY: 12,
+    ColumnKind.COUNT: 9,
+    ColumnKind.ID: 9,
+    ColumnKind.SHARE: 11,
+}
 _TONES: dict[str, dict[str, str]] = {
     "status": {Status.SPENT: styles.BAD, Status.AHEAD: styles.WARN, Status.ON_PACE: styles.GOOD},
     "check": {DOES_NOT: styles.BAD, ADDS_UP: styles.GOOD},
 }
 
 
-class Sheet:
-    def __init__(self, style: Styles, report: Report, title: str, table: Table) -> None:
+class TableSheet:
+    def __init__(self, style: Styles, report: Report, title: str, table: ReportTable) -> None:
         if len(table.rows) > MOST_ROWS:
             raise Refusal(f"The sheet {title} would have more rows than Excel's {2**20:,}. Export CSV, or less.")
         self.style, self.title, self.table = style, title, table
@@ -73,7 +80,11 @@ class Sheet:
             self.sheet.set_row(row, _LINE_PT * math.ceil(len(text) / sum(widths)) + 6 * (row - 1))
         lines = 1
         for index, (column, width) in enumerate(zip(self.columns, widths, strict=True)):
-            unit = report.prices.currency if column.kind in (Kind.MONEY, Kind.PRICE) else _UNITS.get(column.kind)
+            unit = (
+                report.prices.currency
+                if column.kind in (ColumnKind.MONEY, ColumnKind.PRICE)
+                else _UNITS.get(column.kind)
+            )
             label = f"{column.label}\n{unit}" if unit else column.label
             lines = max(lines, sum(len(wrap(line, width + 1)) for line in label.split("\n")))
             self.sheet.set_column(index, index, width)
@@ -88,14 +99,14 @@ class Sheet:
 
     def _width(self, column: Column) -> int:
         longest_word = max(map(len, column.label.split())) + 2
-        if column.kind is not Kind.TEXT:
+        if column.kind is not ColumnKind.TEXT:
             return max(_WIDTHS.get(column.kind, 14), longest_word)
         longest = max(map(len, {row[column.key] or "" for row in self.table.rows}), default=0)
         return min(60, max(longest + 2 + 4 * (self.table.is_tree and column is self.columns[0]), longest_word + 1, 9))
 
     def _write_list(self) -> None:
         rows, looks = self.table.rows, self._looks()
-        prose = [each.key for each in self.columns if each.kind is Kind.PROSE]
+        prose = [each.key for each in self.columns if each.kind is ColumnKind.PROSE]
         for at, row in enumerate(rows, start=FIRST_ROW):
             self._write_row(at, row, looks, {})
             # Only Excel would fit the row to its text.
@@ -178,7 +189,7 @@ class Sheet:
 
 
 def _lines_of(prose: str) -> int:
-    return sum(len(wrap(line, _WIDTHS[Kind.PROSE])) or 1 for line in prose.split("\n"))
+    return sum(len(wrap(line, _WIDTHS[ColumnKind.PROSE])) or 1 for line in prose.split("\n"))
 
 
 def cell_value(column: Column, value: Any) -> Any:

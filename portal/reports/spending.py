@@ -13,7 +13,7 @@ _SUMS = {"gained": Sum("gpu_seconds"), "count": Count("*")}
 _OF_A_JOB = Q(job_id__gt=0)
 
 
-class Spent(NamedTuple):
+class SpendingRow(NamedTuple):
     """Entries that differ only in their job, their amount and their time within one span."""
 
     account_id: int
@@ -35,7 +35,7 @@ def rare_entries(budgets: QuerySet[Budget]) -> QuerySet[LedgerEntry]:
     return LedgerEntry.objects.alias(of=F("budget") + 0).filter(of__in=budgets.values("pk"))
 
 
-def summed(budgets: QuerySet[Budget], edges: Sequence[datetime]) -> Iterator[Spent]:
+def summed(budgets: QuerySet[Budget], edges: Sequence[datetime]) -> Iterator[SpendingRow]:
     """An entry dated outside the edges, such as a later refund, counts in the nearest span.
 
     Nearly all entries are plain charges for jobs. An index alone gives the sums for jobs, several times as quickly as
@@ -55,7 +55,7 @@ def summed(budgets: QuerySet[Budget], edges: Sequence[datetime]) -> Iterator[Spe
     groups = others.annotate(at=F("budget") + 0, span=span, has_job=Q(job_id__isnull=False), window=F("window_id") + 0)
     columns = ("at", "span", "has_job", "kind", "funding_code", "reason", "is_adjustment", "window")
     for budget_id, index, has_job, *alike, gained, count in groups.values_list(*columns).annotate(**_SUMS):
-        yield Spent._make((*terms[budget_id][:2], edges[index], edges[index + 1], *alike, -gained, count))
+        yield SpendingRow._make((*terms[budget_id][:2], edges[index], edges[index + 1], *alike, -gained, count))
         if has_job:
             plain[budget_id, index][0] -= gained
             plain[budget_id, index][1] -= count
@@ -63,7 +63,9 @@ def summed(budgets: QuerySet[Budget], edges: Sequence[datetime]) -> Iterator[Spe
         if count:
             account_id, cluster_id, funding_code = terms[budget_id]
             when, kind = edges[index : index + 2], LedgerEntry.Kind.CHARGE.value
-            yield Spent._make((account_id, cluster_id, *when, kind, funding_code, "", False, None, -gained, count))
+            yield SpendingRow._make(
+                (account_id, cluster_id, *when, kind, funding_code, "", False, None, -gained, count)
+            )
 
 
 def _usual_codes(budgets: QuerySet[Budget]) -> tuple[dict[int, str], Expression]:

@@ -11,7 +11,7 @@ from django.template.loader import render_to_string
 
 from governance.models import BudgetRequest
 from portal.pages.budgets.charts import pace_chart
-from portal.reports.cost import Bill, Line, bills_by_account, lines_of
+from portal.reports.cost import CostLine, CostTotal, costs_by_account, lines_of
 from portal.reports.report import Report
 
 MOST_PARTS, MOST_LINES = 12, 4
@@ -20,15 +20,15 @@ _STYLES = ("tokens", "layout", "components", "drawings", "reports")
 
 
 def context_of(report: Report) -> dict[str, Any]:
-    bills, lines, top = bills_by_account(report), lines_of(report), report.top
-    by_code: dict[str, list[Line]] = defaultdict(list)
+    bills, lines, top = costs_by_account(report), lines_of(report), report.top
+    by_code: dict[str, list[CostLine]] = defaultdict(list)
     for line in lines:
         by_code[line.funding_code].append(line)
     codes = sorted(
-        ((code, Bill.of(each)) for code, each in by_code.items()), key=lambda each: -each[1].used_gpu_seconds
+        ((code, CostTotal.of(each)) for code, each in by_code.items()), key=lambda each: -each[1].used_gpu_seconds
     )
     clusters = [
-        (each.cluster, each, Bill.of(line for line in lines if line.cluster == each.cluster))
+        (each.cluster, each, CostTotal.of(line for line in lines if line.cluster == each.cluster))
         for each in report.outlook.by_cluster
     ]
     clusters.sort(key=lambda each: -each[1].used_gpu_seconds)

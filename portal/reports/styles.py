@@ -6,21 +6,21 @@ from xlsxwriter import Workbook
 from xlsxwriter.format import Format
 from xlsxwriter.worksheet import Worksheet
 
-from portal.reports.tables import Kind
+from portal.reports.tables import ColumnKind
 
 TEXT, MUTED, LINE, SUNKEN, ACCENT = "#171A21", "#5B6372", "#E3E6EB", "#F0F2F5", "#4F56DD"
 GOOD, WARN, BAD = "#12703F", "#8A5200", "#B8232F"
 MARK_WARN, MARK_BAD, MARK_OTHER, MARK_PALE = "#E69A17", "#E0454F", "#8A92A1", "#C4C9D2"
 NUMBERS = {
-    Kind.COUNT: "#,##0",
-    Kind.ID: "0",
-    Kind.HOURS: "#,##0.0",
-    Kind.MINUTES: "#,##0.0",
-    Kind.SHARE: "0.0%",
-    Kind.MONEY: "#,##0.00",
-    Kind.PRICE: "#,##0.00##",
-    Kind.DAY: "yyyy-mm-dd",
-    Kind.MOMENT: "yyyy-mm-dd hh:mm",
+    ColumnKind.COUNT: "#,##0",
+    ColumnKind.ID: "0",
+    ColumnKind.HOURS: "#,##0.0",
+    ColumnKind.MINUTES: "#,##0.0",
+    ColumnKind.SHARE: "0.0%",
+    ColumnKind.MONEY: "#,##0.00",
+    ColumnKind.PRICE: "#,##0.00##",
+    ColumnKind.DAY: "yyyy-mm-dd",
+    ColumnKind.MOMENT: "yyyy-mm-dd hh:mm",
 }
 TITLE = {"bold": True, "font_size": 16}
 NOTE = {"font_color": MUTED, "text_wrap": True, "valign": "top"}
@@ -45,11 +45,11 @@ class Styles:
         return self._made[key]
 
 
-def aligned(kind: Kind) -> dict[str, Any]:
+def aligned(kind: ColumnKind) -> dict[str, Any]:
     if kind in NUMBERS:
         return {"num_format": NUMBERS[kind], "align": "right"}
     # The quote prefix keeps text from turning into a formula when somebody edits its cell.
-    return {"align": "left", "indent": 1, "quote_prefix": True, "text_wrap": kind is Kind.PROSE}
+    return {"align": "left", "indent": 1, "quote_prefix": True, "text_wrap": kind is ColumnKind.PROSE}
 
 
 def write_text(sheet: Worksheet, row: int, column: int, text: str, style: Format) -> None:

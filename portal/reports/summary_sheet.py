@@ -9,12 +9,12 @@ from xlsxwriter.utility import quote_sheetname
 from xlsxwriter.worksheet import Worksheet
 
 from portal.reports import styles
-from portal.reports.cost import bills_by_account
+from portal.reports.cost import costs_by_account
 from portal.reports.fleet_tables import ADDS_UP, DOES_NOT, NO_HOURS
 from portal.reports.report import Report
-from portal.reports.sheets import Sheet, cell_value
+from portal.reports.sheets import TableSheet, cell_value
 from portal.reports.styles import Styles, aligned, write_across, write_text
-from portal.reports.tables import Kind
+from portal.reports.tables import ColumnKind
 
 MOST_PARTS = 12
 _FIGURES = [
@@ -33,10 +33,10 @@ _GRID = {"visible": True, "line": {"color": styles.LINE}}
 
 
 class Summary:
-    def __init__(self, sheet: Worksheet, style: Styles, report: Report, sheets: Mapping[str, Sheet]) -> None:
+    def __init__(self, sheet: Worksheet, style: Styles, report: Report, sheets: Mapping[str, TableSheet]) -> None:
         self.sheet, self.style, self.report, self.sheets = sheet, style, report, sheets
         self.parts = report.parts[:MOST_PARTS]
-        self.bills = bills_by_account(report)
+        self.bills = costs_by_account(report)
         self._indexes = {pk: index for index, pk in enumerate(report.outlooks)}
 
     def write(self, contents: Mapping[str, str]) -> None:
@@ -67,7 +67,7 @@ class Summary:
         self.sheet.set_row(row + 1, 26)
         for place, (name, key) in enumerate(_FIGURES, start=1):
             column = self._column(name, key)
-            is_hours = column.kind is Kind.HOURS
+            is_hours = column.kind is ColumnKind.HOURS
             self.sheet.write_string(row, place, column.label, small)
             self._link(row + 1, place, name, key, 0, self.style(**large, num_format="#,##0" if is_hours else "0%"))
             self.sheet.write_string(row + 2, place, "GPU-h" if is_hours else "100% is on pace", small)
@@ -104,10 +104,10 @@ class Summary:
     def _write_parts(self) -> int:
         """Returns the row after them."""
         labels = [(self._column(name, key).label, self._column(name, key).kind) for name, key in _FIGURES]
-        for place, (label, kind) in enumerate([("Account", Kind.TEXT), *labels, ("Cost", Kind.MONEY)]):
+        for place, (label, kind) in enumerate([("Account", ColumnKind.TEXT), *labels, ("Cost", ColumnKind.MONEY)]):
             self.sheet.write_string(_HEADER_ROW, place, label, self.style(**aligned(kind) | styles.HEADER))
         for row, outlook in enumerate(self.parts, start=_HEADER_ROW + 1):
-            write_text(self.sheet, row, 0, outlook.account.name, self.style(**styles.BODY | aligned(Kind.TEXT)))
+            write_text(self.sheet, row, 0, outlook.account.name, self.style(**styles.BODY | aligned(ColumnKind.TEXT)))
             for place, (name, key) in enumerate(_FIGURES, start=1):
                 look = self.style(**styles.BODY, align="right", num_format="0%" if key == "pace" else "#,##0")
                 self._link(row, place, name, key, self._indexes[outlook.account.id], look)

@@ -11,7 +11,7 @@ from budgets.units import HOUR_S, MINUTE_S
 Row = Mapping[str, Any]
 
 
-class Kind(Enum):
+class ColumnKind(Enum):
     TEXT = auto()
     PROSE = auto()
     ID = auto()
@@ -27,15 +27,15 @@ class Kind(Enum):
     MOMENT = auto()
 
 
-DIVISORS = {Kind.HOURS: HOUR_S, Kind.MINUTES: MINUTE_S}
-_SUFFIXES = {Kind.HOURS: "_gpu_hours", Kind.MINUTES: "_minutes"}
+DIVISORS = {ColumnKind.HOURS: HOUR_S, ColumnKind.MINUTES: MINUTE_S}
+_SUFFIXES = {ColumnKind.HOURS: "_gpu_hours", ColumnKind.MINUTES: "_minutes"}
 
 
 @dataclass(frozen=True)
 class Column:
     key: str
     label: str
-    kind: Kind = Kind.TEXT
+    kind: ColumnKind = ColumnKind.TEXT
     formula: str = ""
     """How a workbook derives it from other columns of its row, each named as {key}."""
     adds_up: bool = False
@@ -52,15 +52,15 @@ class Column:
 
 
 def hours(key: str, label: str, formula: str = "", **details: Any) -> Column:
-    return Column(key, label, Kind.HOURS, formula, **{"adds_up": not formula, **details})
+    return Column(key, label, ColumnKind.HOURS, formula, **{"adds_up": not formula, **details})
 
 
 def count(key: str, label: str) -> Column:
-    return Column(key, label, Kind.COUNT, adds_up=True)
+    return Column(key, label, ColumnKind.COUNT, adds_up=True)
 
 
 def share(key: str, label: str, part: str, whole: str) -> Column:
-    return Column(key, label, Kind.SHARE, f'IF({{{whole}}}=0,"",{{{part}}}/{{{whole}}})')
+    return Column(key, label, ColumnKind.SHARE, f'IF({{{whole}}}=0,"",{{{part}}}/{{{whole}}})')
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -68,7 +68,7 @@ def ratio(part: float, whole: float) -> float | None:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     note: str
     columns: Sequence[Column]
     rows: Sequence[Row]
@@ -82,7 +82,7 @@ class Table:
 
 
 ACCOUNT, CLUSTER = Column("account", "Account"), Column("cluster", "Cluster")
-FUNDING_CODE, LEVEL = Column("funding_code", "Funding code"), Column("level", "Level", Kind.COUNT)
+FUNDING_CODE, LEVEL = Column("funding_code", "Funding code"), Column("level", "Level", ColumnKind.COUNT)
 PLACE = (ACCOUNT, Column("type", "Type"), LEVEL)
 
 

@@ -11,7 +11,7 @@ from django.db.models import F, Q, QuerySet, Sum
 from budgets import clock, ledger
 from budgets.models import LedgerEntry
 from budgets.periods import Calendar
-from budgets.reversals import Paid
+from budgets.reversals import NetCharges
 from scheduling.accounting.refunds import refundable_s
 from scheduling.clusters.contracts import Contracts
 from scheduling.models import Attempt, Cluster
@@ -19,7 +19,7 @@ from scheduling.models import Attempt, Cluster
 CORRECTED = "Settled by a late report."
 
 
-class Bill:
+class ChargeBatch:
     """Collects a cluster's charges and posts them together. The caller holds its lock, and saves the attempts."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -62,7 +62,7 @@ class Bill:
 
     def _reversals(self) -> Iterator[LedgerEntry]:
         attempt_ids = [attempt.pk for attempt, *_ in self._given_back]
-        paid = Paid.by("attempt_id", LedgerEntry.objects.filter(attempt_id__in=attempt_ids))
+        paid = NetCharges.by("attempt_id", LedgerEntry.objects.filter(attempt_id__in=attempt_ids))
         for attempt, seconds, kind, reason in self._given_back:
             yield from paid[attempt.pk].reverse(
                 attempt.job.gpus * seconds, kind=kind, reason=reason, attempt_id=attempt.pk, job_id=attempt.job_id
@@ -74,13 +74,16 @@ def recode_since(cluster: Cluster, since: datetime) -> None:
 
     The caller holds the cluster's lock.
     """
-    bill, since_s = Bill(cluster), clock.epoch_s(since)
+    bill, since_s = ChargeBatch(cluster), clock.epoch_s(since)
     slot = bill.calendar.slot_at(since_s)
     start, end = clock.moment(slot.start_s), clock.moment(slot.end_s)
     running = cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=since))
     attempts = running.filter(charged_from__lt=since, charged_until__gt=since).select_related("job").in_bulk()
     in_slot = LedgerEntry.objects.filter(attempt_id__in=attempts, effective_at__gte=start, effective_at__lt=end)
-    paid, cut_off = Paid.by("attempt_id", in_slot), Paid.by("attempt_id", in_slot.filter(effective_at__gte=since))
+    paid, cut_off = (
+        NetCharges.by("attempt_id", in_slot),
+        NetCharges.by("attempt_id", in_slot.filter(effective_at__gte=since)),
+    )
     # An hour's charge that runs across the moment is cut in two there.
     for pk, attempt in attempts.items():
         job, until = attempt.job, attempt.refunded_from or attempt.charged_until or since

@@ -23,11 +23,11 @@ from budgets.term_history import TermHistory
 from budgets.units import HOUR_S
 from scheduling import bulk
 from scheduling.accounting import rollups
-from scheduling.accounting.charges import Bill
+from scheduling.accounting.charges import ChargeBatch
 from scheduling.accounting.outside_use.charges import Stay, stays_of
-from scheduling.accounting.rollups import Hour
-from scheduling.accounting.tallies import Tallies
-from scheduling.accounting.window_charges import Held, charges_for_empty_windows
+from scheduling.accounting.rollups import UsageRow
+from scheduling.accounting.tallies import ScorecardCounter
+from scheduling.accounting.window_charges import ClusterHistory, charges_for_empty_windows
 from scheduling.clusters.capacity import Supply
 from scheduling.models import Attempt, Cluster, HourlyUsage, Job
 
@@ -40,7 +40,7 @@ BySlot = dict[Slot, Counter[int]]
 def meter(cluster: Cluster) -> None:
     """Charge the hours that have ended, and rewrite the usage of those that are not final, the present one included."""
     cluster.lock()
-    bill, now = Bill(cluster), clock.now()
+    bill, now = ChargeBatch(cluster), clock.now()
     start, this_hour = map(bill.calendar.hour_of, (cluster.metered_until, now))
     running = list(cluster.attempts.filter(ended_at=None, charged_until__lt=this_hour).select_related("job"))
     for attempt in running:
@@ -49,7 +49,7 @@ def meter(cluster: Cluster) -> None:
     bill.post()
 
     for span in _spans(cluster, bill.calendar, start, now, LONGEST_SPAN_S):
-        _settle(span, bill, this_hour)
+        _meter_span(span, bill, this_hour)
     cluster.metered_until = this_hour
     cluster.save(update_fields=["metered_until"])
 
@@ -62,13 +62,13 @@ def recount(cluster: Cluster, since: datetime) -> Iterator[datetime]:
     while start < end:
         with transaction.atomic():
             cluster.lock()
-            _settle(span := next(spans), Bill(cluster), this_hour)
+            _meter_span(span := next(spans), ChargeBatch(cluster), this_hour)
         yield (end := span.start)
 
 
-def _settle(span: "_Span", bill: Bill, this_hour: datetime) -> None:
+def _meter_span(span: "_MeteredSpan", bill: ChargeBatch, this_hour: datetime) -> None:
     rollups.follow_zone(span.cluster)
-    held = Held(span.supply, span.attempts, span.outside)
+    held = ClusterHistory(span.supply, span.attempts, span.outside)
     bill.entries += charges_for_empty_windows(span.cluster, bill, held, span.start, min(span.end, this_hour))
     bill.post()
     span.rewrite_usage()
@@ -81,7 +81,9 @@ def reopen_since(cluster: Cluster, when: datetime) -> None:
         cluster.save(update_fields=["metered_until"])
 
 
-def _spans(cluster: Cluster, calendar: Calendar, start: datetime, end: datetime, span_s: int) -> Iterator["_Span"]:
+def _spans(
+    cluster: Cluster, calendar: Calendar, start: datetime, end: datetime, span_s: int
+) -> Iterator["_MeteredSpan"]:
     """A long time in parts that fit in memory. The latest come first, so that each outside run is read once."""
     hour_s = clock.epoch_s(start) // HOUR_S * HOUR_S
     edges = [start, *map(clock.moment, range(hour_s + span_s, clock.epoch_s(end), span_s)), end]
@@ -90,10 +92,10 @@ def _spans(cluster: Cluster, calendar: Calendar, start: datetime, end: datetime,
         last_s = clock.epoch_s(last)
         stays = [stay for stay in stays if stay.start_s < last_s]
         stays += stays_of(cluster.outside_uses.filter(until__gt=first, until__lte=last))
-        yield _Span(cluster, calendar, first, last, stays, is_latest=last == end)
+        yield _MeteredSpan(cluster, calendar, first, last, stays, is_latest=last == end)
 
 
-class _Span:
+class _MeteredSpan:
     def __init__(
         self,
         cluster: Cluster,
@@ -115,19 +117,19 @@ class _Span:
         hours = self.cluster.usage.filter(starts_at__gte=self.start, starts_at__lt=self.end).exclude(period__in=closed)
         slots = list(self.calendar.slots(clock.epoch_s(self.start), clock.epoch_s(self.end)))
         outside = dict(zip(slots, self._outside_use(slots), strict=True))
-        old = [Hour(*row) for row in hours.values_list(*Hour._fields)]
+        old = [UsageRow(*row) for row in hours.values_list(*UsageRow._fields)]
         new = list(self._usage({slot: use for slot, use in outside.items() if slot.period.pk not in closed}))
         hours.delete()
-        bulk.insert(HourlyUsage, ("cluster_id", *Hour._fields), [(self.cluster.pk, *hour) for hour in new])
+        bulk.insert(HourlyUsage, ("cluster_id", *UsageRow._fields), [(self.cluster.pk, *hour) for hour in new])
         rollups.roll_up(self.cluster, old, new)
 
-        tallies = Tallies(self.cluster, self.calendar, self.start, self.end, is_latest=self.is_latest)
+        tallies = ScorecardCounter(self.cluster, self.calendar, self.start, self.end, is_latest=self.is_latest)
         tallies.count_gpus(self.supply, self.attempts, {slot: sum(use.values()) for slot, use in outside.items()})
         tallies.count_waits(self.attempts)
         tallies.count_preemptions(self.attempts)
         tallies.store(but=closed)
 
-    def _usage(self, outside_use: dict[Slot, dict[int, int]]) -> Iterator[Hour]:
+    def _usage(self, outside_use: dict[Slot, dict[int, int]]) -> Iterator[UsageRow]:
         wanted: BySlot = defaultdict(Counter)
         delivered: BySlot = defaultdict(Counter)
         free: BySlot = defaultdict(Counter)
@@ -155,7 +157,7 @@ class _Span:
                 if (cap_gpus := self._caps[period_id].at(project_id, slot.end_s - 1)) is not None:
                     want = min(want, max(got, cap_gpus * slot.overlap_s(slot.start_s, clock.epoch_s(self.end))))
                 owed = min(want, dues.get(project_id, 0))
-                yield Hour(project_id, period_id, starts_at, want, owed, got, frees.get(project_id, 0))
+                yield UsageRow(project_id, period_id, starts_at, want, owed, got, frees.get(project_id, 0))
 
     def _outside_use(self, slots: list[Slot]) -> Iterator[dict[int, int]]:
         """For each slot, GPU-seconds by project. It looks at a run's two ends, not at each of its hours."""

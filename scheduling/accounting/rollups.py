@@ -16,7 +16,7 @@ from scheduling.models import Cluster, ClusterUsage, DailyUsage, HourlyUsage, Pe
 from scheduling.models.usage import FIGURES, Usage
 
 
-class Hour(NamedTuple):
+class UsageRow(NamedTuple):
     """A row of hourly usage, light enough for the years that an import brings."""
 
     project_id: int
@@ -28,7 +28,7 @@ class Hour(NamedTuple):
     free_gpu_seconds: int
 
 
-Rows = Sequence[Hour | HourlyUsage]
+Rows = Sequence[UsageRow | HourlyUsage]
 
 
 def midnight(day: date) -> datetime:
@@ -57,7 +57,9 @@ def follow_zone(cluster: Cluster) -> None:
         if any(start != day_of(start) for start in starts):
             days.filter(period=period).delete()
             _add_days(
-                cluster, [], [Hour(*row) for row in cluster.usage.filter(period=period).values_list(*Hour._fields)]
+                cluster,
+                [],
+                [UsageRow(*row) for row in cluster.usage.filter(period=period).values_list(*UsageRow._fields)],
             )
     cluster.usage_zone = settings.TIME_ZONE
     cluster.save(update_fields=["usage_zone"])
@@ -72,7 +74,7 @@ def _add_days(cluster: Cluster, old: Rows, new: Rows) -> None:
 def _add(
     table: type[Usage],
     fields: tuple[str, ...],
-    key_of: Callable[[Hour | HourlyUsage], tuple[Any, ...]],
+    key_of: Callable[[UsageRow | HourlyUsage], tuple[Any, ...]],
     cluster: Cluster,
     old: Rows,
     new: Rows,

@@ -35,7 +35,7 @@ class Count(StrEnum):
     """Then `charged` or `free`, and the reason's code."""
 
 
-class Tallies:
+class ScorecardCounter:
     """One cluster's counts for a span, which replace those that it had. The caller holds the cluster's lock."""
 
     def __init__(

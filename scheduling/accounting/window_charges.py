@@ -11,15 +11,15 @@ from django.db.models import Q, Sum
 from budgets import clock
 from budgets.models import LedgerEntry
 from budgets.periods import Slot
-from budgets.reversals import Paid
-from scheduling.accounting.charges import CORRECTED, Bill
+from budgets.reversals import NetCharges
+from scheduling.accounting.charges import CORRECTED, ChargeBatch
 from scheduling.accounting.outside_use.charges import Stay
 from scheduling.clusters.capacity import Supply
 from scheduling.clusters.window_occurrences import gpu_seconds_in, windows_during
 from scheduling.models import Attempt, Cluster, Window
 
 
-class Held(NamedTuple):
+class ClusterHistory(NamedTuple):
     """What a cluster had in a span, and what ran on it."""
 
     supply: Supply
@@ -27,7 +27,7 @@ class Held(NamedTuple):
     outside: Sequence[Stay]
 
 
-class _Opening(NamedTuple):
+class _WindowOccurrence(NamedTuple):
     window: Window
     owner_id: int
     opens_s: int
@@ -35,11 +35,11 @@ class _Opening(NamedTuple):
 
 
 def charges_for_empty_windows(
-    cluster: Cluster, bill: Bill, held: Held, start: datetime, end: datetime
+    cluster: Cluster, bill: ChargeBatch, held: ClusterHistory, start: datetime, end: datetime
 ) -> Iterator[LedgerEntry]:
     """The entries that bring each hour's charge in a span to what it should be."""
     openings = [
-        _Opening(window, window.owner_id, clock.epoch_s(max(opens, start)), clock.epoch_s(min(closes, end)))
+        _WindowOccurrence(window, window.owner_id, clock.epoch_s(max(opens, start)), clock.epoch_s(min(closes, end)))
         for window, opens, closes in sorted(windows_during(cluster, start, end), key=lambda each: each[1])
         if window.kind == Window.Kind.EXCLUSIVE and window.owner_id
     ]
@@ -54,7 +54,7 @@ def charges_for_empty_windows(
     charges = posted.filter(kind=LedgerEntry.Kind.CHARGE).values_list("window_id", "effective_at", "gpu_seconds")
     for window_id, at, gpu_seconds in charges:
         due[window_id or 0, bill.calendar.slot_at(clock.epoch_s(at))] += gpu_seconds
-    paid = Paid.by("window_id", posted)
+    paid = NetCharges.by("window_id", posted)
     for (window_id, slot), more in due.items():
         window, owner_id, *_ = windows[window_id]
         if more > 0:
@@ -80,7 +80,7 @@ _FREE, _HALTS = "free", "halts"
 
 
 def _kept_empty(
-    openings: Sequence[_Opening], held: Held, halts: Sequence[tuple[int, int]], end_s: int
+    openings: Sequence[_WindowOccurrence], held: ClusterHistory, halts: Sequence[tuple[int, int]], end_s: int
 ) -> Iterator[tuple[Window, int, int, int]]:
     """Each window with two epoch seconds, and the GPUs that were free for its owner between them.
 
@@ -104,7 +104,7 @@ def _kept_empty(
 
 
 def _counts(
-    openings: Sequence[_Opening], held: Held, halts: Sequence[tuple[int, int]], end_s: int
+    openings: Sequence[_WindowOccurrence], held: ClusterHistory, halts: Sequence[tuple[int, int]], end_s: int
 ) -> Iterator[tuple[int | str, int, int, int]]:
     """What adds, between two epoch seconds, to the free GPUs, to the halts, or to the GPUs that a project pays for."""
     owners = {each.owner_id for each in openings}

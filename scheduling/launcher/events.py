@@ -9,7 +9,7 @@ from budgets import clock
 from budgets.errors import Refusal
 from launchers.protocol import Event, EventKind
 from scheduling.accounting import metering
-from scheduling.accounting.charges import Bill
+from scheduling.accounting.charges import ChargeBatch
 from scheduling.accounting.outside_use import recording
 from scheduling.cycle.triggers import nudge
 from scheduling.jobs import lifecycle, notifications
@@ -47,7 +47,7 @@ class AttemptRecorder:
         self.cluster = cluster
         self.now = clock.now()
         self.tolerance_s = int(clock.real(CLOCK_TOLERANCE_S).total_seconds())
-        self.bill = Bill(cluster)
+        self.bill = ChargeBatch(cluster)
         self.changed: dict[int, Attempt] = {}
         self.requeued: list[int] = []
         self.started: list[Attempt] = []

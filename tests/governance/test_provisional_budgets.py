@@ -16,7 +16,7 @@ from governance.plans.starting_points import start_plan
 from governance.quarters.closing import close_quarter
 from governance.quarters.overview import quarters
 from governance.quarters.settlement import CarryOver
-from planning.recent_use import evidence_of
+from planning.recent_use import recent_use_of
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.accounting.slurm.budgets import sacctmgr_input
 from scheduling.models import Cluster
@@ -172,4 +172,4 @@ def test_planned_figures_are_read_from_a_stored_ledger(lab):
 def test_a_suggestion_counts_provisional_budgets_as_entitlement(lab, unplanned):
     lab.use(lab.pretraining, 1, 3)
     lab.pace(lab.root)
-    assert evidence_of(lab.cluster, HOUR).habits[lab.pretraining.pk].entitled == pytest.approx(2.1 * HOUR, rel=0.01)
+    assert recent_use_of(lab.cluster, HOUR).habits[lab.pretraining.pk].entitled == pytest.approx(2.1 * HOUR, rel=0.01)

@@ -10,7 +10,7 @@ from governance.models import BudgetRequest
 from governance.plans import drafts, publishing
 from governance.requests import rounds, submission
 from governance.requests.decisions import decide
-from governance.requests.funding import Funds
+from governance.requests.funding import FundingOptions
 from scheduling.models import Window
 from tests.lab import HOUR, START
 
@@ -45,7 +45,7 @@ def test_the_source_that_costs_others_least_is_offered_first_with_who_loses_what
     idle = lab.account(lab.language, "idle")
     lab.set_hours({lab.language: 4420, lab.evals: 2160, idle: 2160})
     lab.use(lab.evals, 1, 24)
-    funds = Funds(Tree.load(), lab.pretraining, lab.cluster, current_period(), lab.language)
+    funds = FundingOptions(Tree.load(), lab.pretraining, lab.cluster, current_period(), lab.language)
 
     def losses(hours):
         return [(loss.account, loss.gpu_seconds / HOUR) for loss in funds.sources(hours * HOUR)[0].losses(hours * HOUR)]
@@ -148,7 +148,7 @@ def test_a_round_grants_no_more_than_there_is(lab, called):
     amounts = {lab.ask(20_000, period=called.period).pk: 20_000 * HOUR for _ in range(2)}
     with pytest.raises(Refusal, match="h100 is over-committed"):
         rounds.decide_round(actor=lab.leader, called=called, amounts=amounts)
-    [tally] = rounds.tallies(called, Tree.load())
+    [tally] = rounds.round_totals(called, Tree.load())
     assert (tally.undecided, tally.free) == (40_000 * HOUR, 16 * 91 * 24 * HOUR)
 
 

@@ -9,7 +9,7 @@ from budgets.errors import Refusal
 from budgets.periods import current_period, find_period
 from governance.models import Plan
 from governance.plans import edits, publishing
-from governance.sheets.reader import FaultySheet, read_sheet
+from governance.sheets.reader import InvalidSheet, read_sheet
 from governance.sheets.uploads import draft_from_sheet
 from portal.reports import plan_sheet
 
@@ -79,7 +79,7 @@ def test_a_programmes_export_can_start_another_quarter(lab, coming):
 
 def test_faults_of_the_file_and_of_its_meaning_come_together_and_no_draft_is_made(lab, coming):
     rows = "language/evals,H100,9\nevals,h100,1\nlanguage/pretraining,b200,x\nvision/detection,h100,5\nTotal,h100,7"
-    with pytest.raises(FaultySheet) as raised:
+    with pytest.raises(InvalidSheet) as raised:
         upload(lab.manager, f"project,cluster,gpu_hours\n{rows}")
     assert {fault.cell: fault.text for fault in raised.value.faults} == {
         "A3": "There is no account “evals”. Did you mean language/evals?",

@@ -11,7 +11,7 @@ from governance.plans.drafts import create_plan
 from planning.terms import TermsReader
 from planning.trials import start_trial
 from planning.what_if import WhatIf
-from planning.workloads import Stage
+from planning.workloads import WorkloadBuilder
 from scheduling.accounting.slurm.history import import_history
 from scheduling.launcher import account_mappings
 from scheduling.simulation.run import replay
@@ -58,7 +58,7 @@ class Bench:
     def __init__(self, lab, plan=None, **details):
         plans, self.tree = [plan] if plan else [], Tree.load()
         self.trial = start_trial(actor=lab.leader, cluster=lab.cluster, plans=plans, question="capacity", **details)
-        self.stage, self.reader = Stage(self.trial, self.tree), TermsReader(self.trial, self.tree)
+        self.stage, self.reader = WorkloadBuilder(self.trial, self.tree), TermsReader(self.trial, self.tree)
         self.span = self.stage.start_s, self.stage.end_s
 
     def workload(self, plan=None, repeat=0, **what_if):

@@ -3,8 +3,8 @@ from statistics import fmean
 
 import pytest
 
-from planning.imputation import Lengths
-from planning.significance import HOURS, WAIT, figure_of
+from planning.imputation import CensoredDurations
+from planning.significance import HOURS, WAIT, estimate_of
 
 HOUR = 3600
 
@@ -12,14 +12,14 @@ HOUR = 3600
 def test_lengths_are_drawn_without_the_bias_of_looking_only_at_finished_jobs():
     chance = random.Random(1)
     jobs = [(round(chance.expovariate(1 / 1000)), round(chance.expovariate(1 / 2000))) for _ in range(4000)]
-    lengths = Lengths((min(true, seen), true <= seen) for true, seen in jobs)
+    lengths = CensoredDurations((min(true, seen), true <= seen) for true, seen in jobs)
     assert fmean(true for true, seen in jobs if true <= seen) < 750
     assert fmean(lengths.draw(0, chance)[0] for _ in range(4000)) == pytest.approx(1000, rel=0.07)
     assert fmean(lengths.draw(500, chance)[0] for _ in range(4000)) == pytest.approx(1500, rel=0.07)
 
 
 def test_nothing_is_claimed_beyond_the_longest_that_was_seen():
-    assert Lengths([(5, True), (9, False)]).draw(5, random.Random(0)) == (9, False)
+    assert CensoredDurations([(5, True), (9, False)]).draw(5, random.Random(0)) == (9, False)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_nothing_is_claimed_beyond_the_longest_that_was_seen():
     ],
 )
 def test_only_a_change_that_is_beyond_chance_and_large_enough_has_a_verdict(measure, before, after, verdict):
-    assert figure_of(measure, [each * HOUR for each in after], [each * HOUR for each in before]).verdict == verdict
+    assert estimate_of(measure, [each * HOUR for each in after], [each * HOUR for each in before]).verdict == verdict
 
 
 @pytest.mark.parametrize("repeats", [3, 10])
@@ -45,4 +45,4 @@ def test_noise_is_called_a_change_about_once_in_a_hundred_times(repeats):
     def noise():
         return [round(chance.gauss(1000, 200) * HOUR) for _ in range(repeats)]
 
-    assert 2 <= sum(bool(figure_of(HOURS, noise(), noise()).verdict) for _ in range(1000)) <= 20
+    assert 2 <= sum(bool(estimate_of(HOURS, noise(), noise()).verdict) for _ in range(1000)) <= 20

@@ -7,7 +7,7 @@ from budgets.errors import Forbidden, Refusal
 from budgets.periods import current_period, find_period
 from governance.plans import drafts, edits
 from governance.plans.publishing import publish
-from planning.suggestions import Rules, Suggestion, _fill, draft_suggestion, reasons_for
+from planning.suggestions import Suggestion, SuggestionRules, _fill, draft_suggestion, reasons_for
 from tests.lab import HOUR
 from tests.planning.history import QUARTER_H, import_runs
 
@@ -24,7 +24,9 @@ def used(lab):
 
 
 def suggested(lab, actor=None, top=None, **rules):
-    lines = Suggestion(Access(actor or lab.leader), find_period("2027-Q2"), lab.cluster, Rules(**rules), top).lines
+    lines = Suggestion(
+        Access(actor or lab.leader), find_period("2027-Q2"), lab.cluster, SuggestionRules(**rules), top
+    ).lines
     return {line.account.name: (line.gpu_seconds / HOUR / Q2_H, line.reason) for line in lines}
 
 
@@ -79,7 +81,7 @@ def test_a_programmes_manager_divides_only_its_own_total(used):
 
 def test_the_draft_for_a_quarter_under_way_can_be_published_and_keeps_its_reasons_while_its_figures_stand(used):
     used.set_hours({used.vision: 5 * QUARTER_H})
-    rules = Rules(keep_totals=False, reserve_percent=0)
+    rules = SuggestionRules(keep_totals=False, reserve_percent=0)
     plan = draft_suggestion(actor=used.leader, period=current_period(), cluster=used.cluster, rules=rules)
     assert len(reasons_for(plan, plan.changes.all())) == plan.changes.count() == 4
     plan = drafts.edit_plan(actor=used.leader, plan=plan, edits=[edits.hours(used.cluster, used.evals.pk, 200 * HOUR)])

@@ -11,9 +11,9 @@ from budgets.periods import find_period
 from budgets.tree import Tree
 from governance.plans import drafts, edits
 from planning import demand, leases, runner
-from planning.capacity_curve import Curve
+from planning.capacity_curve import CapacityCurve
 from planning.comparison import Fidelity, columns_of
-from planning.leases import Claim, Lost
+from planning.leases import LeaseLost, TrialLease
 from planning.models import Trial
 from planning.tasks import run_trials
 from planning.trials import cancel_trial, start_trial
@@ -62,7 +62,7 @@ def test_a_trial_says_who_gains_and_who_loses_and_finds_no_change_where_there_is
 def test_the_curve_finds_the_fewest_nodes_that_bring_waits_under_the_target(lab):
     lab.wait(hours=12)
     import_runs(lab, [(lab.evals, 8, 0, 2 * (job // 2), 2 * (job // 2) + 2) for job in range(5)])
-    curve = Curve(finished(start(lab, question="capacity", what_if=None)), Tree.load())
+    curve = CapacityCurve(finished(start(lab, question="capacity", what_if=None)), Tree.load())
     assert [(point.gpus, point.is_met) for point in curve.points] == [
         *((gpus, False) for gpus in (16, 24, 32)),
         *((gpus, True) for gpus in (40, 48)),
@@ -72,14 +72,14 @@ def test_the_curve_finds_the_fewest_nodes_that_bring_waits_under_the_target(lab)
 
 def test_a_trial_that_is_cancelled_on_its_way_stops_its_replays_and_stores_no_more(lab, monkeypatch):
     contended_day(lab)
-    trial, tell, seen = start(lab), Claim.tell, []
+    trial, tell, seen = start(lab), TrialLease.tell, []
 
     def cancel_and_tell(claim, progress):
         seen.extend(replays_running())
         cancel_trial(actor=lab.leader, trial=trial)
         tell(claim, progress)
 
-    monkeypatch.setattr(Claim, "tell", cancel_and_tell)
+    monkeypatch.setattr(TrialLease, "tell", cancel_and_tell)
     run_trials()
     trial.refresh_from_db()
     assert (trial.state, columns_of(trial, Tree.load()), bool(seen)) == ("cancelled", [], True)
@@ -88,12 +88,12 @@ def test_a_trial_that_is_cancelled_on_its_way_stops_its_replays_and_stores_no_mo
 
 def test_a_trial_has_one_worker_and_passes_to_another_when_that_one_falls_silent(lab):
     lab.use(lab.evals, 8, 2)
-    trial, silent = start(lab), Claim.next()
+    trial, silent = start(lab), TrialLease.next()
     runner._Run(silent)._setup(None, WhatIf(), 0)
     assert not runner.run_next()
     lab.traveller.shift(2 * leases.PRESUMED_DEAD_AFTER)
     assert [len(variant.replays) for variant in finished(trial).variants.all()] == [3, 3]
-    with pytest.raises(Lost):
+    with pytest.raises(LeaseLost):
         silent.save(progress=0.5)
     with pytest.raises(Conflict, match="already completed"):
         cancel_trial(actor=lab.leader, trial=trial)
@@ -103,9 +103,9 @@ def test_a_trial_that_keeps_killing_its_worker_is_given_up(lab):
     lab.use(lab.evals, 8, 2)
     start(lab)
     for _ in range(leases.MOST_TRIES):
-        assert Claim.next()
+        assert TrialLease.next()
         lab.traveller.shift(2 * leases.PRESUMED_DEAD_AFTER)
-    assert Claim.next() is None
+    assert TrialLease.next() is None
     assert "stopped 3 times" in Trial.objects.get(state="failed").failure
 
 

@@ -13,7 +13,7 @@ from budgets.units import Amount, parse_amount
 from governance.models import Change, Plan
 from governance.plans import edits, starting_points
 from governance.plans.drafts import MAX_CHANGES, Edit
-from governance.plans.in_force import Present
+from governance.plans.in_force import PlanContext
 from portal.api.budgets.serializers import NewPhaseSerializer, spans
 from portal.api.common.fields import (
     AccountField,
@@ -94,7 +94,7 @@ def _hours(lines: list[dict[str, Any]], plan: Plan, access: Access) -> list[Edit
         typed[line["cluster"].pk][line["account"].pk] = line["amount"]
     if sum(map(len, typed.values())) < len(lines):
         raise Refusal("A line is listed twice.", field="hours")
-    present = Present(access.tree, plan.period, list(plan.changes.all()))
+    present = PlanContext(access.tree, plan.period, list(plan.changes.all()))
     reserved = {(line["cluster"].pk, line["account"].pk) for line in lines if line["to_reserve"]}
     return [
         edits.hours(present.clusters[cluster_id], pk, figure, to_reserve=(cluster_id, pk) in reserved)
@@ -183,7 +183,9 @@ class TitleSerializer(Input):
 
 class NewPlanSerializer(TitleSerializer):
     period = PeriodField()
-    start = serializers.ChoiceField(starting_points.Start.choices, default=starting_points.Start.IN_FORCE)
+    start = serializers.ChoiceField(
+        starting_points.StartingPoint.choices, default=starting_points.StartingPoint.IN_FORCE
+    )
 
 
 class VersionSerializer(Input):

@@ -11,7 +11,7 @@ from budgets.access import Access
 from budgets.errors import Refusal
 from governance.models import BudgetRequest
 from governance.requests import decisions, submission
-from governance.requests.funding import Funds
+from governance.requests.funding import FundingOptions
 from portal.api.auth.authentication import actor
 from portal.api.common.comments import CommentedViewSet
 from portal.api.common.fields import OptionalReasonSerializer
@@ -47,13 +47,16 @@ class RequestViewSet(CommentedViewSet):
     def sources(self, request: Request, pk: str) -> Response:
         """For those who may decide it: where its hours could come from, and who would lose what. The best is first."""
         asked, access = self.get_object(), Access(actor(request))
-        top, hours = decisions.require_reach(access, asked), SourceQuerySerializer.read_query(request).get("gpu_hours")
+        top, hours = (
+            decisions.require_granting_account(access, asked),
+            SourceQuerySerializer.read_query(request).get("gpu_hours"),
+        )
         if asked.kind != BudgetRequest.Kind.HOURS:
             raise Refusal("Only a request for hours has sources.")
         amount = round(hours * 3600) if hours else asked.amount
         found = [
             {"key": each.key, "name": each.label, "gpu_seconds": each.gpu_seconds, "losses": each.losses(amount)}
-            for each in Funds(access.tree, asked.project, asked.cluster, asked.period, top).sources(amount)
+            for each in FundingOptions(access.tree, asked.project, asked.cluster, asked.period, top).sources(amount)
         ]
         return Response(SourceSerializer(found, many=True).data)
 

@@ -46,7 +46,7 @@ class TalliedRoundSerializer(RoundSerializer):
 
     @extend_schema_field(TallySerializer(many=True))
     def get_clusters(self, called: Round) -> Any:
-        return TallySerializer(rounds.tallies(called, Tree.load()), many=True).data
+        return TallySerializer(rounds.round_totals(called, Tree.load()), many=True).data
 
 
 class NewRoundSerializer(Input):

@@ -11,7 +11,7 @@ from rest_framework.response import Response
 
 from budgets.errors import Refusal
 from budgets.periods import find_period
-from governance.sheets.reader import FaultySheet
+from governance.sheets.reader import InvalidSheet
 from governance.sheets.uploads import draft_from_sheet, read_upload, title_for
 from portal.api.auth.authentication import actor
 from portal.api.common import problems
@@ -45,7 +45,7 @@ class UploadViewSet(viewsets.ViewSet):
     create.is_idempotent = True  # type: ignore[attr-defined]
 
     def handle_exception(self, exc: Exception) -> Response:
-        if not isinstance(exc, FaultySheet):
+        if not isinstance(exc, InvalidSheet):
             return super().handle_exception(exc)
         body = problems.problem(400, "invalid", str(exc), [(fault.cell, fault.text) for fault in exc.faults])
         return Response(body, 400, content_type=problems.MEDIA_TYPE)

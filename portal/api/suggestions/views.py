@@ -10,7 +10,7 @@ from rest_framework.response import Response
 
 from budgets.access import Access
 from budgets.errors import Refusal
-from planning.suggestions import Rules, Suggestion, draft_suggestion
+from planning.suggestions import Suggestion, SuggestionRules, draft_suggestion
 from portal.api.auth.authentication import actor
 from portal.api.common.idempotency import idempotent
 from portal.api.plans.serializers import PlanSerializer
@@ -26,7 +26,7 @@ def _by_account(data: dict[str, Any], name: str) -> dict[int, int]:
 
 def _arguments(data: dict[str, Any]) -> dict[str, Any]:
     floors, locks = _by_account(data, "floors"), _by_account(data, "locks")
-    rules = Rules(data["floor_gpu_hours"], floors, locks, data["reserve_percent"], data["keep_totals"])
+    rules = SuggestionRules(data["floor_gpu_hours"], floors, locks, data["reserve_percent"], data["keep_totals"])
     return {"period": data["period"], "cluster": data["cluster"], "rules": rules, "top": data.get("account")}
 
 

@@ -10,10 +10,10 @@ from budgets.tree import Tree
 from budgets.units import HOUR_S
 from governance.models import Plan
 from planning import trials
-from planning.capacity_curve import Curve
+from planning.capacity_curve import CapacityCurve
 from planning.comparison import Fidelity, columns_of
 from planning.models import Trial
-from planning.significance import Figure
+from planning.significance import Estimate
 from planning.what_if import WhatIf
 from portal.api.common.fields import MAX_ID, AccountField, ClusterField, Input, Output, UserField
 
@@ -26,7 +26,7 @@ class TrialFigureSerializer(Output):
     margin = serializers.SerializerMethodField(help_text="A smaller change is chance, or too small to matter.")
     verdict = serializers.CharField(help_text="better, worse, or empty.")
 
-    def get_margin(self, figure: Figure) -> int | None:
+    def get_margin(self, figure: Estimate) -> int | None:
         return math.ceil(figure.margin) if math.isfinite(figure.margin) else None
 
 
@@ -70,7 +70,7 @@ class CurveSerializer(Output):
     more_gpus = serializers.SerializerMethodField(help_text="The fewest that meet the target; null if none does.")
     points = CurvePointSerializer(many=True)
 
-    def get_more_gpus(self, curve: Curve) -> int | None:
+    def get_more_gpus(self, curve: CapacityCurve) -> int | None:
         return curve.enough.more_gpus if curve.answer and curve.enough else None
 
 
@@ -131,7 +131,11 @@ class TrialResultSerializer(TrialSerializer):
 
     @extend_schema_field(CurveSerializer(allow_null=True))
     def get_curve(self, trial: Trial) -> Any:
-        return CurveSerializer(Curve(trial, Tree.load())).data if trial.question == Trial.Question.CAPACITY else None
+        return (
+            CurveSerializer(CapacityCurve(trial, Tree.load())).data
+            if trial.question == Trial.Question.CAPACITY
+            else None
+        )
 
     @extend_schema_field(FidelitySerializer(allow_null=True))
     def get_fidelity(self, trial: Trial) -> Any:

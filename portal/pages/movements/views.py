@@ -17,7 +17,7 @@ from budgets.units import exact_hours, format_gpu_hours
 from governance import movements, refunds
 from governance.models import Movement
 from governance.movements import path_of
-from governance.requests.funding import Loss
+from governance.requests.funding import Contribution
 from portal.api.movements.filters import MovementFilter
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.forms import ask
@@ -124,7 +124,9 @@ def _previewed(access: Access, form: MoveForm, kind: str, data: dict[str, Any]) 
     outlooks = Outlooks(access.tree, data["period"], data["cluster"])
     allocation = allocation_of(access.tree, data["cluster"], data["period"])
     most = outlooks.movable(source, target if "target" in form.fields else source and access.tree.parent(source))
-    losses = [Loss(outlooks[source.pk] if source else None, amount, allocation.left_s)] if 0 < amount <= most else []
+    losses = (
+        [Contribution(outlooks[source.pk] if source else None, amount, allocation.left_s)] if 0 < amount <= most else []
+    )
     typed = (name for name in ("gpu_seconds", "ends_at") if form.data.get(name) and name in form.errors)
     hint = next((str(form.errors[name][0]) for name in typed), "")
     if form.errors.keys() <= {"reason"}:

@@ -16,7 +16,7 @@ from budgets.units import exact_hours
 from governance.models import Plan
 from governance.plans.drafts import UNSEEN, Edit, create_plan, edit_plan
 from governance.plans.publishing import publish_now
-from governance.plans.starting_points import Start
+from governance.plans.starting_points import StartingPoint
 from portal.pages.common.forms import Form, gpu_hours_field, moment_field, reason_field
 from portal.pages.common.shown import EditForm
 
@@ -68,8 +68,8 @@ class NewPlanForm(Form):
     period = forms.TypedChoiceField(label="Quarter")
     start = forms.ChoiceField(
         label="Start from",
-        choices=Start.choices,
-        initial=Start.IN_FORCE,
+        choices=StartingPoint.choices,
+        initial=StartingPoint.IN_FORCE,
         help_text="Recorded use is scaled to a whole quarter. Caps and funding codes are kept.",
     )
 

@@ -11,9 +11,9 @@ from budgets.models import Account
 from budgets.units import Amount, exact_hours, parse_amount
 from governance.models import Change
 from governance.plans import edits
-from governance.plans.division import Divider, Division
+from governance.plans.division import BudgetDivider, Division
 from governance.plans.drafts import Edit
-from governance.plans.in_force import Present
+from governance.plans.in_force import PlanContext
 from governance.plans.passing_down import lines_after
 from portal.pages.common import bars
 from portal.pages.common.filters import is_id
@@ -130,7 +130,7 @@ class GridRow:
 
 
 class BudgetGrid:
-    def __init__(self, present: Present, access: Access, rows: list[OutlineRow], typed: QueryDict) -> None:
+    def __init__(self, present: PlanContext, access: Access, rows: list[OutlineRow], typed: QueryDict) -> None:
         self._present, self._access, self._typed = present, access, typed
         self._editable = {row.account.id for row in rows if access.governs(row.account)}
         self.columns = [self._column(cluster, rows) for cluster in present.clusters_in_service]
@@ -200,7 +200,7 @@ class BudgetGrid:
         return made
 
 
-def _fill_in_results(cell: GridCell, line: Change | None, divider: Divider, division: Division) -> None:
+def _fill_in_results(cell: GridCell, line: Change | None, divider: BudgetDivider, division: Division) -> None:
     pk, allocation, extra = cell.account.id, divider.allocation, divider.extra
     if not cell.is_edited:
         cell.text = cell.offered = _as_text(line.after if line else divider.figure(cell.account), cell.account)

@@ -18,9 +18,9 @@ from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance.models import Change, Plan
 from governance.plans import drafts, edits, publishing
-from governance.plans.change_kinds import KINDS
-from governance.plans.drafts import Overtaken, create_plan, edit_plan
-from governance.plans.in_force import Present
+from governance.plans.change_kinds import CHANGE_HANDLERS
+from governance.plans.drafts import EditConflict, create_plan, edit_plan
+from governance.plans.in_force import PlanContext
 from governance.plans.review import Review
 from governance.plans.starting_points import start_plan
 from planning.comparison import latest_trials
@@ -190,7 +190,7 @@ def edit_hours(request: HttpRequest, access: Access, pk: int | None = None) -> H
     entitlement.effective_at(period)
     top = filters.branch(access.tree, next(each for each in access.managed if not each.is_project))
     shown = outline(request, access.tree, top)
-    present = Present(access.tree, period, list(plan.changes.all()) if plan else [])
+    present = PlanContext(access.tree, period, list(plan.changes.all()) if plan else [])
     if not present.clusters_in_service:
         raise Refusal("Budgets are hours on a cluster, and there is none yet. An operator can add one.")
     grid, error = BudgetGrid(present, access, shown.rows, request.POST if request.method == "POST" else QueryDict()), ""
@@ -199,7 +199,7 @@ def edit_hours(request: HttpRequest, access: Access, pk: int | None = None) -> H
         try:
             if not grid.has_errors:
                 return _save(request, access, plan, period, grid)
-        except Overtaken as overtaken:
+        except EditConflict as overtaken:
             cell = grid.cell(overtaken.change.cluster_id, overtaken.change.account_id)
             cell.error, cell.seen = f"{overtaken} Save again to replace that.", overtaken.shown
         except Forbidden:
@@ -238,13 +238,13 @@ def edit_terms(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     account, filters = get_object_or_404(Account, pk=pk), FilterBar(request)
     access.require_governor(account)
     period, cluster = filters.period(open_only=True), filters.one_cluster()
-    present, key = Present(access.tree, period), (cluster, account)
+    present, key = PlanContext(access.tree, period), (cluster, account)
     blank = {
         "cap_gpus": edits.cap(*key, None),
         "funding_code": edits.funding_code(*key, ""),
         "phases": edits.phases(*key, []),
     }
-    shown = {name: KINDS[edit.change.kind].current(edit.change, present) for name, edit in blank.items()}
+    shown = {name: CHANGE_HANDLERS[edit.change.kind].current(edit.change, present) for name, edit in blank.items()}
     form, back = TermsForm.of(request, initial=shown), address("account", pk, period=period)
     if account.is_project:
         form.add_phases(shown["phases"])

@@ -17,7 +17,7 @@ from governance.models import BudgetRequest, Round
 from governance.plans import edits
 from governance.plans.window_preview import preview
 from governance.requests import decisions, submission
-from governance.requests.funding import Funds, Source
+from governance.requests.funding import FundingOptions, FundingSource
 from portal.api.requests.filters import RequestFilter
 from portal.pages.budgets.charts import hours_so_far
 from portal.pages.common.filters import FilterBar
@@ -97,7 +97,11 @@ def request_detail(request: HttpRequest, access: Access, pk: int) -> HttpRespons
     related = ("requester", "project", "cluster", "period", "held_by", "decider", "round__period", "plan")
     asked = get_object_or_404(BudgetRequest.objects.select_related(*related), pk=pk)
     is_open, form = asked.state == BudgetRequest.State.OPEN, DecisionForm.of(request, asked=asked)
-    top = decisions.require_reach(access, asked) if form.is_bound else decisions.reach_of(access, asked)
+    top = (
+        decisions.require_granting_account(access, asked)
+        if form.is_bound
+        else decisions.highest_granting_account(access, asked)
+    )
     if form.is_valid() and "HX-Request" not in request.headers:
         with form.showing_refusals():
             return _decide(request, access, asked, form)
@@ -172,11 +176,11 @@ def _consequences(access: Access, asked: BudgetRequest, top: Account, form: Deci
     try:
         if asked.kind == Kind.WINDOW:
             return {"preview": preview(edits.window(submission.window_for(asked, amount)).change, access)}
-        funds = Funds(access.tree, asked.project, asked.cluster, asked.period, top)
+        funds = FundingOptions(access.tree, asked.project, asked.cluster, asked.period, top)
         sources, key = funds.sources(amount), form.data.get("source")
     except Refusal as refusal:
         return {"hint": str(refusal)}
-    chosen: Source | None = next((each for each in sources if each.key == key), sources[0] if sources else None)
+    chosen: FundingSource | None = next((each for each in sources if each.key == key), sources[0] if sources else None)
     losses = chosen.losses(amount) if chosen else []
     others = sorted(sources[SOURCES_SHOWN:], key=lambda each: each.label.casefold())
     shares = {loss.account.id: loss.gpu_seconds for loss in losses if loss.account}
@@ -196,6 +200,6 @@ def _consequences(access: Access, asked: BudgetRequest, top: Account, form: Deci
     }
 
 
-def _choices(sources: list[Source], amount: int) -> list[tuple[str, str, str, bool]]:
+def _choices(sources: list[FundingSource], amount: int) -> list[tuple[str, str, str, bool]]:
     """Each source's key, its label, the GPU-hours that it can give, and whether they are too few."""
     return [(each.key, each.label, hours(each.gpu_seconds), each.gpu_seconds < amount) for each in sources]

@@ -57,7 +57,7 @@ def set_round(request: HttpRequest, access: Access) -> HttpResponse:
 @form_page
 def round_detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     called, filters = get_object_or_404(Round.objects.select_related("period", "plan"), pk=pk), FilterBar(request)
-    tallies = rounds.tallies(called, access.tree)
+    tallies = rounds.round_totals(called, access.tree)
     cluster = filters.one_cluster(max(tallies, key=lambda each: each.open_requests).cluster.name if tallies else "")
     tally = next(each for each in tallies if each.cluster == cluster)
     fill = filters.choice("fill", "Fill in", FILLS) if access.is_leader and tally.open_requests else ""
@@ -141,7 +141,7 @@ def _amounts(request: HttpRequest, lines: list[GrantRow]) -> dict[int, int]:
     return {pk: amount for pk, amount in amounts.items() if amount is not None}
 
 
-def _segments(tally: rounds.Tally) -> list[bars.Segment]:
+def _segments(tally: rounds.RoundTotals) -> list[bars.Segment]:
     fitting = min(tally.undecided, tally.free)
     parts = [
         ("Planned", "protected", tally.planned),

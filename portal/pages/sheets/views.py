@@ -8,7 +8,7 @@ from django.template.response import TemplateResponse
 from budgets import periods
 from budgets.access import Access
 from governance.plans.drafts import require_drafter
-from governance.sheets.reader import FaultySheet
+from governance.sheets.reader import InvalidSheet
 from governance.sheets.uploads import upload_sheet
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import form_page
@@ -31,7 +31,7 @@ def upload_plan(request: HttpRequest, access: Access) -> HttpResponse:
         with form.showing_refusals():
             try:
                 context["upload"] = upload = upload_sheet(actor=access.user, **form.cleaned_data)
-            except FaultySheet as refusal:
+            except InvalidSheet as refusal:
                 context["refusal"] = refusal
             else:
                 if upload.plan:

@@ -3,7 +3,7 @@
 from django import forms
 
 from budgets.models import Account
-from planning.suggestions import Rules
+from planning.suggestions import SuggestionRules
 from portal.pages.common.forms import Form, gpu_hours_field
 
 
@@ -20,7 +20,7 @@ class RulesForm(Form):
                 widget = forms.TextInput({"aria-label": label}) if is_shown else forms.HiddenInput()
                 self.fields[f"{kind}-{account.pk}"] = gpu_hours_field(required=False, widget=widget)
 
-    def rules(self) -> Rules:
+    def rules(self) -> SuggestionRules:
         data = self.cleaned_data
         floors, locks = (
             {
@@ -30,4 +30,4 @@ class RulesForm(Form):
             }
             for kind in ("floor-", "lock-")
         )
-        return Rules(data["floor"] or 0, floors, locks, data["reserve_percent"], data["keep_totals"])
+        return SuggestionRules(data["floor"] or 0, floors, locks, data["reserve_percent"], data["keep_totals"])

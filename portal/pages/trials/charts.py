@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from budgets.units import DAY_S, HOUR_S, MINUTE_S, format_duration
-from planning.capacity_curve import Point
-from planning.comparison import Outcome
+from planning.capacity_curve import CapacityPoint
+from planning.comparison import AccountComparison
 from portal.pages.common.charts import Tick
 
 MOST_BARS = 15
@@ -23,20 +23,20 @@ _TIP_WIDTH = 200
 class ChangeBar:
     """A change in hours to either side of the middle, over the band of what chance explains."""
 
-    outcome: Outcome
+    outcome: AccountComparison
     x: str
     width: str
     band_x: str
     band_width: str
 
 
-def change_bars(projects: Sequence[Outcome]) -> list[ChangeBar]:
+def change_bars(projects: Sequence[AccountComparison]) -> list[ChangeBar]:
     """The clear changes and then the largest others, from the greatest gain down."""
     moved = (each for each in projects if abs(each.delivered.change) >= HOUR_S)
     shown = sorted(moved, key=lambda each: (not each.delivered.verdict, -abs(each.delivered.change)))[:MOST_BARS]
     reach = 1.1 * max((abs(each.delivered.change) for each in shown), default=0)
 
-    def bar(outcome: Outcome) -> ChangeBar:
+    def bar(outcome: AccountComparison) -> ChangeBar:
         width, band = (50 * min(1, abs(each) / reach) for each in (outcome.delivered.change, outcome.delivered.margin))
         left = 50 if outcome.delivered.change > 0 else 50 - width
         return ChangeBar(outcome, *(f"{each:.2f}%" for each in (left, width, 50 - band, 2 * band)))
@@ -46,7 +46,7 @@ def change_bars(projects: Sequence[Outcome]) -> list[ChangeBar]:
 
 @dataclass(frozen=True)
 class CurveMark:
-    point: Point
+    point: CapacityPoint
     x: float
     y: float
     left: float
@@ -65,7 +65,7 @@ class CurveChart:
     tip_width: int = _TIP_WIDTH
 
 
-def curve_chart(points: Sequence[Point], target_s: int) -> CurveChart | None:
+def curve_chart(points: Sequence[CapacityPoint], target_s: int) -> CurveChart | None:
     if len(points) < 2:
         return None
     highest_s = max(target_s, *(point.highest_p90_s for point in points))

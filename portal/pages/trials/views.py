@@ -17,7 +17,7 @@ from budgets.units import DAY_S
 from governance.models import Plan
 from governance.plans.drafts import may_draft
 from planning import trials
-from planning.capacity_curve import Curve
+from planning.capacity_curve import CapacityCurve
 from planning.comparison import Fidelity, columns_of
 from planning.models import Trial
 from planning.trials import cancel_trial, may_cancel
@@ -74,7 +74,7 @@ def trial(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         context |= {"fidelity": fidelity, "matches": largest, "fidelity_tone": _GRADES[fidelity.grade]}
     if is_comparison:
         return TemplateResponse(request, "trials/comparison.html", context | _comparison(request, trial, tree))
-    curve = Curve(trial, tree)
+    curve = CapacityCurve(trial, tree)
     context |= {"curve": curve, "chart": curve_chart(curve.points, trial.target_wait_s)}
     return TemplateResponse(request, "trials/curve.html", context)
 

@@ -10,7 +10,7 @@ from django.db.models import QuerySet, Sum
 from budgets import clock, ledger
 from budgets.models import Account, Budget, LedgerEntry, Period
 from budgets.periods import Calendar
-from budgets.reversals import Paid
+from budgets.reversals import NetCharges
 from budgets.units import HOUR_S
 from scheduling import bulk
 from scheduling.accounting.charges import CORRECTED
@@ -73,11 +73,13 @@ class DailyCharges:
         budgets = {period.pk: self.books.budgets(project_ids, period) for period, project_ids in payers.items()}
         due = [(day_s, budgets[self.periods[day_s].pk][project_id], amount) for day_s, project_id, amount in sums]
         corrected = {budget.pk for _, budget, amount in due if amount < 0}
-        paid = Paid.by("budget", LedgerEntry.objects.filter(budget__in=corrected, job_id=None, is_outside=True))
+        paid = NetCharges.by("budget", LedgerEntry.objects.filter(budget__in=corrected, job_id=None, is_outside=True))
         for first in range(0, len(due), 5000):
             ledger.post([entry for each in due[first : first + 5000] for entry in self._entries(*each, paid)])
 
-    def _entries(self, day_s: int, budget: Budget, gpu_seconds: int, paid: Mapping[int, Paid]) -> list[LedgerEntry]:
+    def _entries(
+        self, day_s: int, budget: Budget, gpu_seconds: int, paid: Mapping[int, NetCharges]
+    ) -> list[LedgerEntry]:
         same: dict[str, Any] = {"kind": LedgerEntry.Kind.CHARGE, "is_outside": True}
         if gpu_seconds < 0:
             end = clock.moment(self._ends_s[day_s])
