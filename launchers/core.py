@@ -23,6 +23,7 @@ WHOLE_INVENTORY_EVERY_S = 600
 USES_EVERY_S = 30
 LOOK_EVERY_S = 0.05
 RETRY_AFTER_S = 1
+RESEND_EVENTS_AFTER_S = 60
 FEED_WAIT_S = 25
 MAX_LOG_CHARS_IN_A_CALL = 2_000_000
 
@@ -118,9 +119,19 @@ class Launcher:
         self._put_off("inventory", INVENTORY_EVERY_S)
 
     def _report_events(self) -> None:
-        while events := _one_call_of(self.driver.events()):
-            self._post("events", {"sent_at": self.driver.now(), "events": events})
-            self.driver.acknowledge(events)
+        """The events of an attempt that the server cannot record are kept and sent again later. The others go on."""
+        while events := _one_call_of([each for each in self.driver.events() if self._is_due(f"events {each.attempt}")]):
+            try:
+                receipt = self._post("events", {"sent_at": self.driver.now(), "events": events})
+                reasons = {each["attempt"]: each["reason"] for each in receipt.get("not_recorded", ())}
+            except ApiError as error:
+                if error.code != "invalid":
+                    raise
+                reasons = {each.attempt: str(error) for each in events}
+            for attempt, reason in reasons.items():
+                log.warning("The server did not record an event of attempt %s. %s", attempt, reason)
+                self._put_off(f"events {attempt}", RESEND_EVENTS_AFTER_S)
+            self.driver.acknowledge([each for each in events if each.attempt not in reasons])
 
     def _report_uses(self) -> None:
         uses = self.driver.uses()

@@ -21,6 +21,7 @@ from scheduling.cycle import snapshot
 from scheduling.cycle.account_records import AccountRecords
 from scheduling.cycle.job_cache import job_record
 from scheduling.engine.blockers import effect_of_budget
+from scheduling.jobs.fields import INTERACTIVE
 from scheduling.models import Attempt, Cluster, Contract, Job
 
 NODES_KEPT_S = 5
@@ -91,6 +92,9 @@ class Fits:
         cluster.require_in_service()
         if cluster.is_observed:
             raise Refusal(f"Tranche only observes {cluster}, and starts nothing there.", field="cluster")
+        # A pod runs its image's own command, and a plain host holds the GPUs. Slurm has nothing to fall back on.
+        if cluster.launcher == "slurm" and not (job.command or job.key or job.job_class in INTERACTIVE):
+            raise Refusal(f"{cluster} runs Slurm, where a {job.job_class} job needs a command.", field="command")
         fit = self.on(job.project, cluster)
         fit.check(job, replacing)
         return fit

@@ -15,6 +15,7 @@ MAX_ARRAY_JOBS = 1000
 MAX_SWEPT_LENGTH = 1000
 DEFAULT_RETRIES = 2
 CLASSES = ("batch", "debug", "session", "free")
+INTERACTIVE = ("debug", "session")
 PRESETS = {"debug": "debug", "session": "session", "training": "batch", "free": "free"}
 """The class of job that each preset stands for."""
 

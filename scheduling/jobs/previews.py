@@ -15,7 +15,7 @@ from scheduling.cycle.job_cache import job_record
 from scheduling.engine.prospects import Entry, Prospect
 from scheduling.engine.reasons import counted
 from scheduling.jobs.admission import Fit
-from scheduling.jobs.spec import INTERACTIVE
+from scheduling.jobs.fields import INTERACTIVE
 from scheduling.jobs.submission import Desk, Quote
 from scheduling.models import Cluster, Contract, Job
 

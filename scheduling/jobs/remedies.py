@@ -21,9 +21,8 @@ from scheduling.engine.blockers import is_barred_by_budget
 from scheduling.engine.prospects import Entry
 from scheduling.jobs import previews
 from scheduling.jobs.admission import Fit, Fits
-from scheduling.jobs.fields import MAX_PRIORITY
+from scheduling.jobs.fields import INTERACTIVE, MAX_PRIORITY
 from scheduling.jobs.previews import Changes, Offer
-from scheduling.jobs.spec import INTERACTIVE
 from scheduling.models import Cluster, Job, Standing
 
 KEPT_S = 30

@@ -12,6 +12,7 @@ from scheduling.jobs import arrays, environments
 from scheduling.jobs.fields import (
     DEFAULT_RETRIES,
     FIELDS,
+    INTERACTIVE,
     MAX_PRIORITY,
     PRESETS,
     STORED,
@@ -24,7 +25,6 @@ from scheduling.models import Cluster, Contract, Job
 MAX_TEXT_LENGTH = 256_000
 MAX_NODE_CHOICE_LENGTH = 4_000
 """Of labels and tolerations, which the scheduler keeps in memory for every waiting job."""
-INTERACTIVE = (Job.Class.DEBUG, Job.Class.SESSION)
 _UNITS = {ValueKind.CPUS: "Thousandths of a CPU", ValueKind.MEMORY: "MiB of memory"}
 
 

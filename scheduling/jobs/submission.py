@@ -18,8 +18,9 @@ from scheduling.clusters.inventory import find_cluster
 from scheduling.cycle.triggers import nudge
 from scheduling.jobs import actions, arrays, commands, lifecycle, lookup, permissions
 from scheduling.jobs.admission import Fit, Fits
+from scheduling.jobs.fields import INTERACTIVE
 from scheduling.jobs.lifecycle import JobTransition
-from scheduling.jobs.spec import INTERACTIVE, JobRequest, job_from
+from scheduling.jobs.spec import JobRequest, job_from
 from scheduling.models import Cluster, Job
 
 MAX_BATCH = 1000
@@ -41,8 +42,6 @@ class Quote:
     request: JobRequest
     notes: list[str]
     """Warnings that are about no single cluster of its own."""
-    is_preview: bool = False
-    """Only a preview reads what the project has committed, which takes longer than all of a submission."""
 
     @property
     def remaining_gpu_seconds(self) -> int:
@@ -51,9 +50,10 @@ class Quote:
 
     @property
     def warnings(self) -> list[str]:
+        """Read them before the submission commits, or the job itself may count among the committed hours."""
         said, cost = [], self.jobs * self.protected_gpu_seconds
         for fit in self.fits:
-            said.append(fit.budget_warning(cost, fit.committed_gpu_seconds if self.is_preview and cost else 0))
+            said.append(fit.budget_warning(cost, fit.committed_gpu_seconds if cost else 0))
             said.append(fit.cluster.halt.text if fit.cluster.halt else "")
         return [*filter(None, said), *self.notes]
 
@@ -96,7 +96,7 @@ def quote(*, actor: User, request: JobRequest) -> Quote:
     """Check a request as submitting it would."""
     found = Desk(actor).quote(request)
     _check_limits([found])
-    return replace(found, is_preview=True)
+    return found
 
 
 @transaction.atomic

@@ -1,4 +1,4 @@
-"""Jobs that were born in a cluster: queueing them, and ending those that have left it."""
+"""Jobs submitted through Slurm or Kubernetes: queueing them, and cancelling those that have left the cluster."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields
@@ -9,6 +9,7 @@ from django.db import transaction
 from budgets import clock, database
 from budgets.errors import Refusal
 from launchers.protocol import WITHDRAWN, Arrival
+from notifications.faults import set_aside_on_error
 from scheduling import engine
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
@@ -22,61 +23,68 @@ from scheduling.launcher.account_mappings import Payers
 from scheduling.models import Cluster, Job
 
 _KEYS_AT_ONCE = 10_000
-_SAME = [each.name for each in fields(Arrival) if each.name not in ("key", "payer")]
+_REQUEST_FIELDS = [each.name for each in fields(Arrival) if each.name not in ("key", "payer")]
 
 
 @dataclass
-class Answer:
+class RollCallAnswer:
     refused: dict[str, str] = field(default_factory=dict)
     ended: dict[str, str] = field(default_factory=dict)
     unknown: list[str] = field(default_factory=list)
 
 
 @transaction.atomic
-def report(cluster: Cluster, *, epoch: int, arrivals: Sequence[Arrival], present: Collection[str] | None) -> Answer:
+def report(
+    cluster: Cluster, *, epoch: int, arrivals: Sequence[Arrival], present: Collection[str] | None
+) -> RollCallAnswer:
+    """Queue the new arrivals, and cancel the jobs that are not `present`. A job that fails here holds up no other."""
     database.lock_admissions(shared=True)
     cluster.lock()
     feed.require_lease(cluster, epoch)
-    answer, born_here = Answer(), cluster.jobs.exclude(key="")
-    known = set(born_here.filter(key__in=[each.key for each in arrivals]).values_list("key", flat=True))
+    answer, arrived = RollCallAnswer(), cluster.jobs.exclude(key="")
+    known = set(arrived.filter(key__in=[each.key for each in arrivals]).values_list("key", flat=True))
     if new := {each.key: each for each in arrivals if each.key not in known}:
-        admission = _Admission(cluster)
+        queue = _ArrivalQueue(cluster)
         for key, arrival in new.items():
-            try:
-                admission.queue(arrival)
-            except Refusal as refusal:
-                answer.refused[key] = str(refusal)
+            answer.refused[key] = "Tranche met an error, and its operators have been told."
+            with set_aside_on_error(f"queue a job that was submitted in {cluster}", f"/clusters/{cluster}/launcher/"):
+                try:
+                    queue.add(arrival)
+                    del answer.refused[key]
+                except Refusal as refusal:
+                    answer.refused[key] = str(refusal)
         nudge([cluster.pk])
     if present is not None:
-        live = dict(born_here.filter(state__in=Job.LIVE).values_list("key", "pk"))
+        live = dict(arrived.filter(state__in=Job.LIVE).values_list("key", "pk"))
         for job in Job.objects.filter(pk__in=[live[key] for key in live.keys() - {*present, *new}]).order_by("pk"):
-            actions.cancel_with_reason(job, WITHDRAWN)
+            with set_aside_on_error(f"cancel {job}, which has left {cluster}", f"/jobs/{job.pk}/"):
+                actions.cancel_with_reason(job, WITHDRAWN)
         others = sorted(set(present) - live.keys())
         for start in range(0, len(others), _KEYS_AT_ONCE):
-            ended = born_here.filter(key__in=others[start : start + _KEYS_AT_ONCE]).values_list("key", "end_reason")
+            ended = arrived.filter(key__in=others[start : start + _KEYS_AT_ONCE]).values_list("key", "end_reason")
             answer.ended |= {key: reason or "It has completed." for key, reason in ended}
         answer.unknown = [key for key in others if key not in answer.ended]
     return answer
 
 
-class _Admission:
+class _ArrivalQueue:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.payers = cluster, Payers(cluster)
         self.contracts = Contracts(cluster, self.payers.tree)
 
-    def queue(self, arrival: Arrival) -> None:
+    def add(self, arrival: Arrival) -> None:
         """Whether a job that fails runs again is for its cluster to say, so it has no retries here."""
         project = self.payers.project(arrival.payer)
         owner, contract = self.payers.person(arrival.payer, project), self.contracts.of(project.pk)
-        request = JobRequest(project.path, retries=0, **{name: getattr(arrival, name) for name in _SAME})
+        request = JobRequest(project.path, retries=0, **{name: getattr(arrival, name) for name in _REQUEST_FIELDS})
         job = job_from(owner, project, self.cluster, [contract], request)
         check_terms(job, self.cluster, contract)
-        if never := engine.why_never_fits(job_record(job, contract), *self._room):
+        if never := engine.why_never_fits(job_record(job, contract), *self._nodes_and_accounts):
             raise Refusal(f"This job can never fit on {self.cluster}. {never.text}")
         job.key = arrival.key
         job.save()
         Job.clusters.through.objects.create(job=job, cluster=self.cluster)
 
     @cached_property
-    def _room(self) -> tuple[list[engine.Node], list[engine.Account]]:
+    def _nodes_and_accounts(self) -> tuple[list[engine.Node], list[engine.Account]]:
         return snapshot.nodes_of(self.cluster), snapshot.accounts_of(self.cluster, self.payers.tree, clock.now())

@@ -1,4 +1,4 @@
-"""A submission that is under way when its project or its owner goes: one of the two gives way."""
+"""A submission that is under way when its project or its owner goes: one of the two is refused."""
 
 import threading
 
@@ -12,15 +12,15 @@ from scheduling.jobs import submission
 from scheduling.models import Job
 from tests.concurrency import at_once
 
-RIVALS = {
+REMOVALS = {
     "archiving": lambda lab: archiving.archive(actor=lab.admin, account=lab.pretraining),
     "removal": lambda lab: accounts.remove_account(actor=lab.admin, account=lab.pretraining),
     "deactivation": lambda lab: offboarding.deactivate(actor=lab.admin, user=lab.researcher),
 }
 
 
-@pytest.mark.parametrize("rival", RIVALS)
-def test_no_job_is_left_without_its_project_or_its_owner(lab_of_many, monkeypatch, rival):
+@pytest.mark.parametrize("removal", REMOVALS)
+def test_no_job_is_left_without_its_project_or_its_owner(lab_of_many, monkeypatch, removal):
     lab, checked, done, queue = lab_of_many, threading.Event(), threading.Event(), submission._queue
 
     def queue_late(*args):
@@ -30,7 +30,7 @@ def test_no_job_is_left_without_its_project_or_its_owner(lab_of_many, monkeypatc
 
     def act():
         checked.wait()
-        RIVALS[rival](lab)
+        REMOVALS[removal](lab)
         done.set()
 
     monkeypatch.setattr(submission, "_queue", queue_late)
@@ -43,3 +43,10 @@ def test_a_person_who_was_deactivated_after_their_request_came_in_submits_nothin
     offboarding.deactivate(actor=lab.admin, user=lab.researcher)
     with pytest.raises(Forbidden, match="deactivated"):
         lab.submit(actor=lab.researcher)
+
+
+def test_a_job_that_is_replaced_twice_at_once_gets_one_successor(lab_of_many):
+    lab = lab_of_many
+    old = lab.submit()
+    assert at_once(*[lambda: lab.submit(replaces=old.pk)] * 2) == 1
+    assert [job.state for job in Job.objects.order_by("pk")] == ["cancelled", "queued"]

@@ -54,7 +54,7 @@ def handle(error: Exception, context: dict[str, Any]) -> Response | None:
     if response is None:
         return None
     if isinstance(error, ValidationError):
-        errors = list(_flattened(error.detail, ""))[:MAX_ERRORS]
+        errors = list(flattened_errors(error.detail, ""))[:MAX_ERRORS]
         detail = " ".join(f"{field}: {text}" if field else text for field, text in errors)
         response.data = problem(400, "invalid", detail, errors)
     else:
@@ -72,12 +72,12 @@ def no_such_route(request: HttpRequest) -> JsonResponse:
     )
 
 
-def _flattened(detail: object, path: str) -> Iterator[tuple[str, str]]:
+def flattened_errors(detail: object, path: str) -> Iterator[tuple[str, str]]:
     if isinstance(detail, dict):
         for key, inner in detail.items():
-            yield from _flattened(inner, path if key == "non_field_errors" else f"{path}.{key}".lstrip("."))
+            yield from flattened_errors(inner, path if key == "non_field_errors" else f"{path}.{key}".lstrip("."))
     elif isinstance(detail, list):
         for index, inner in enumerate(detail):
-            yield from _flattened(inner, path if isinstance(inner, str) else f"{path}.{index}".lstrip("."))
+            yield from flattened_errors(inner, path if isinstance(inner, str) else f"{path}.{index}".lstrip("."))
     else:
         yield path, str(detail)

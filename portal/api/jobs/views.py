@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.db import transaction
 from django.http import Http404
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import viewsets
@@ -41,6 +42,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
 
     @extend_schema(request=shapes.JobRequestSerializer, responses={201: shapes.SubmittedSerializer})
     @idempotent
+    @transaction.atomic
     def create(self, request: Request) -> Response:
         """Submit a job or an array to a project that you belong to. An array has the number of its first job."""
         quote = submission.submit(

@@ -1,5 +1,6 @@
 """Request and response bodies for launchers, account mappings and outside use."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from rest_framework import serializers
@@ -17,11 +18,13 @@ from portal.api.common.fields import (
     mapping_field,
     texts_field,
 )
+from portal.api.common.problems import MAX_ERRORS, flattened_errors
 from portal.auth import attempt_tokens
 from scheduling.clusters.inventory import MAX_NODES
 from scheduling.jobs import environments
 from scheduling.jobs.fields import LAUNCHER, names_with
 from scheduling.launcher.account_mappings import Payers
+from scheduling.launcher.event_batches import UnrecordedEvent
 from scheduling.models import Decision, Job, OutsideUse, Scope
 
 MAX_PRESENT = 200_000
@@ -37,6 +40,28 @@ class TruncatedTextField(serializers.CharField):
 
     def to_internal_value(self, data: Any) -> str:
         return "".join(filter(str.isprintable, super().to_internal_value(data)))[: self.most]
+
+
+@dataclass(frozen=True)
+class InvalidItem:
+    data: dict[str, Any]
+    reason: str
+
+
+class TolerantListField(serializers.ListField):
+    """An invalid object is returned as an `InvalidItem`, so that it does not have the whole call refused."""
+
+    def run_child_validation(self, data: list[Any]) -> list[Any]:
+        return [self._validated(index, item) for index, item in enumerate(data)]
+
+    def _validated(self, index: int, item: object) -> object:
+        assert self.child
+        try:
+            return self.child.run_validation(item)
+        except serializers.ValidationError as error:
+            errors = list(flattened_errors(error.detail, f"{self.field_name}.{index}"))[:MAX_ERRORS]
+            reason = " ".join(f"{field}: {text}" for field, text in errors)
+            return InvalidItem(item if isinstance(item, dict) else {}, reason)
 
 
 class ShareField(serializers.FloatField):
@@ -78,13 +103,24 @@ class ArrivalSerializer(Input):
 
 class RollCallSerializer(Input):
     epoch = serializers.IntegerField()
-    arrivals = serializers.ListField(child=ArrivalSerializer(), max_length=MAX_EVENTS, default=list)
+    arrivals = TolerantListField(child=ArrivalSerializer(), max_length=MAX_EVENTS, default=list)
     present = serializers.ListField(
         child=serializers.CharField(max_length=400),
         max_length=MAX_PRESENT,
         default=None,
         help_text="The keys of all that wait or run in the cluster. Any other is withdrawn. Post all events first.",
     )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        """The answer names an invalid arrival by its key. One that has no key has the call refused."""
+        malformed = {}
+        for each in attrs["arrivals"]:
+            if isinstance(each, InvalidItem):
+                if not isinstance(key := each.data.get("key"), str) or not key.isprintable():
+                    raise serializers.ValidationError(each.reason)
+                malformed[key] = each.reason
+        valid = [each for each in attrs["arrivals"] if isinstance(each, Arrival)]
+        return attrs | {"arrivals": valid, "malformed": malformed}
 
 
 class RollCallAnswerSerializer(Output):
@@ -261,11 +297,24 @@ class EventSerializer(Input):
 class EventBatchSerializer(Input):
     epoch = serializers.IntegerField()
     sent_at = MomentField(help_text="The launcher's clock now, from which its offset is measured.")
-    events = serializers.ListField(child=EventSerializer(), max_length=MAX_EVENTS)
+    events = TolerantListField(child=EventSerializer(), max_length=MAX_EVENTS)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        invalid = [(each.data.get("attempt"), each.reason) for each in attrs["events"] if isinstance(each, InvalidItem)]
+        return attrs | {
+            "events": [each for each in attrs["events"] if isinstance(each, Event)],
+            "malformed": [UnrecordedEvent(pk if isinstance(pk, int) else None, reason) for pk, reason in invalid],
+        }
+
+
+class UnrecordedEventSerializer(Output):
+    attempt = serializers.IntegerField(allow_null=True)
+    reason = serializers.CharField()
 
 
 class EventReceiptSerializer(Output):
     unknown_attempts = serializers.ListField(child=serializers.IntegerField())
+    not_recorded = UnrecordedEventSerializer(many=True, help_text="Keep these attempts' events, and send them later.")
 
 
 class RunningSerializer(Input):

@@ -31,8 +31,7 @@ from portal.models import Token
 from scheduling.accounting.outside_use import reports
 from scheduling.clusters import idleness
 from scheduling.jobs import environments
-from scheduling.launcher import account_mappings, arrivals, feed, leases
-from scheduling.launcher import events as attempt_events
+from scheduling.launcher import account_mappings, arrivals, event_batches, feed, leases
 from scheduling.models import Cluster, Node, OutsideUse, Scope
 
 
@@ -77,9 +76,8 @@ class LauncherViewSet(viewsets.ViewSet):
     @action(detail=False, methods=["post"])
     def events(self, request: Request) -> Response:
         """Say what has happened to attempts. Events are safe when repeated, late or out of order."""
-        return Response(
-            {"unknown_attempts": attempt_events.record_events(self.cluster, **EventBatchSerializer.read(request))}
-        )
+        receipt = event_batches.record_batch(self.cluster, **EventBatchSerializer.read(request))
+        return Response(EventReceiptSerializer(receipt).data)
 
     @extend_schema(request=RunningSerializer, responses=ReconciliationSerializer)
     @action(detail=False, methods=["post"])
@@ -92,10 +90,12 @@ class LauncherViewSet(viewsets.ViewSet):
     @extend_schema(request=RollCallSerializer, responses=RollCallAnswerSerializer)
     @action(detail=False, methods=["post"])
     def jobs(self, request: Request) -> Response:
-        """Register jobs that were born in the cluster, and withdraw those that have left it. Safe when repeated."""
-        return Response(
-            RollCallAnswerSerializer(arrivals.report(self.cluster, **RollCallSerializer.read(request))).data
-        )
+        """Register jobs submitted through Slurm or Kubernetes, and withdraw those that have left. Safe to repeat."""
+        roll_call = RollCallSerializer.read(request)
+        malformed = roll_call.pop("malformed")
+        answer = arrivals.report(self.cluster, **roll_call)
+        answer.refused |= malformed
+        return Response(RollCallAnswerSerializer(answer).data)
 
     @extend_schema(request=UsesSerializer, responses={204: None})
     @action(detail=False, methods=["post"])

@@ -67,3 +67,18 @@ def test_a_preview_names_the_window_that_a_job_would_wait_for(lab):
         assert "the window “Deadline”" in previews.preview(quote(lab, gpus_per_replica=8)).starts[0].why
         lab.submit(gpus=8, actor=lab.researcher)
         lab.cycle()
+
+
+def test_a_submission_is_warned_of_committed_hours_as_its_preview_was(lab):
+    lab.set_hours({lab.pretraining: 20})
+    lab.run(gpus=4, min_runtime_s=4 * HOUR)
+    request = JobRequest(min_runtime_s=5 * HOUR)
+    [previewed] = submission.quote(actor=lab.researcher, request=request).warnings
+    assert submission.submit(actor=lab.researcher, request=request).warnings == [previewed]
+
+
+def test_a_batch_job_without_a_command_is_refused_where_slurm_would_refuse_it(lab):
+    type(lab.cluster).objects.update(launcher="slurm")
+    with pytest.raises(Refusal, match="h100 runs Slurm, where a batch job needs a command"):
+        quote(lab)
+    assert quote(lab, job_class="session").jobs == quote(lab, command=["true"]).jobs == 1

@@ -1,0 +1,55 @@
+"""One event or arrival that is malformed, or that the server fails on, holds up no other."""
+
+import pytest
+
+from budgets import clock
+from scheduling.jobs import lifecycle
+from scheduling.launcher import arrivals
+from scheduling.models import Job
+
+
+@pytest.fixture
+def post(lab, api):
+    launcher = api("launcher")
+    return lambda path, **body: launcher("POST", f"launcher/{path}", {"epoch": lab.cluster.epoch, **body})
+
+
+def end_of(job, **details):
+    attempt = job.attempts.get()
+    return {"attempt": attempt.pk, "kind": "ended", "at": clock.now(), "started_at": attempt.started_at, **details}
+
+
+@pytest.mark.parametrize("flaw", [{"exit_code": 2**40}, {"started_at": None}])
+def test_a_malformed_event_is_named_and_the_others_are_recorded(lab, post, flaw):
+    bad, good = end_of(lab.run(), **flaw), end_of(lab.run())
+    [left] = post("events", sent_at=clock.now(), events=[bad, good]).json()["not_recorded"]
+    assert left["attempt"] == bad["attempt"]
+    assert next(iter(flaw)) in left["reason"]
+    assert [job.state for job in Job.objects.order_by("pk")] == ["running", "completed"]
+    assert lab.inbox(lab.operator) == ["Tranche could not record some events from the launcher of h100"]
+    assert post("events", sent_at=clock.now(), events=[bad]).status_code == 400
+
+
+def test_an_event_that_the_server_fails_on_is_undone_alone_and_can_be_sent_again(lab, post, monkeypatch):
+    jobs, end = [lab.run(), lab.run()], lifecycle.end
+    lab.wait(hours=1)
+    events = list(map(end_of, jobs))
+    with monkeypatch.context() as patch:
+        patch.setattr(lifecycle, "end", lambda attempt, *args: end(attempt, *args) or 1 / (attempt.job != jobs[0]))
+        [left] = post("events", sent_at=clock.now(), events=events).json()["not_recorded"]
+    assert left["attempt"] == events[0]["attempt"]
+    assert [job.state for job in Job.objects.order_by("pk")] == ["running", "completed"]
+    assert post("events", sent_at=clock.now(), events=events).json()["not_recorded"] == []
+    assert lab.pace(lab.pretraining).used_gpu_seconds == 2 * 3600
+
+
+def test_an_arrival_that_is_malformed_or_fails_is_refused_alone(lab, post, monkeypatch):
+    check = arrivals.check_terms
+    monkeypatch.setattr(arrivals, "check_terms", lambda job, *args: check(job, *args) or 1 / (job.name != "fails"))
+    payer = {"kind": "account", "scope": "pretraining", "user": "researcher"}
+    given = [{"key": "a", "replicas": "many"}, {"key": "b", "name": "fails"}, {"key": "c"}]
+    refused = post("jobs", arrivals=[each | {"payer": payer} for each in given]).json()["refused"]
+    assert "replicas" in refused.pop("a")
+    assert refused == {"b": "Tranche met an error, and its operators have been told."}
+    assert Job.objects.get().key == "c"
+    assert lab.inbox(lab.operator) == ["Tranche could not queue a job that was submitted in h100"]
