@@ -1,4 +1,4 @@
-"""What part of a GPU a slice is, from the name that its maker gives it."""
+"""The fraction of a GPU that a slice or partition is, from its name."""
 
 import re
 
@@ -19,7 +19,7 @@ def mig_part(name: str, model: str = "") -> float | None:
 
 
 def amd_partitions(mode: str, model: str = "") -> int:
-    """Into how many a mode such as `cpx_nps4` cuts a card. CPX makes one of each compute die."""
+    """How many partitions a mode such as `cpx_nps4` makes of a card. CPX makes one for each compute die."""
     if not (found := AMD_PARTITION.fullmatch(mode)):
         return 1
     dies = 6 if "mi300a" in model.lower() else 4 if "mi308" in model.lower() else 8

@@ -16,15 +16,15 @@ def read_inventory(data: bytes) -> Inventory:
 def inventory_of(source: RecognisedFile) -> Inventory:
     match source.format:
         case Format.SLURM_NODES:
-            roster = read_nodes(source.documents)
+            builder = read_nodes(source.documents)
         case Format.SINFO_GROUPS:
-            roster = read_sinfo_groups(source.documents)
+            builder = read_sinfo_groups(source.documents)
         case Format.SINFO_TABLE:
-            roster = read_sinfo(source.text)
+            builder = read_sinfo(source.text)
         case Format.SCONTROL:
-            roster = read_scontrol(source.text)
+            builder = read_scontrol(source.text)
         case Format.KUBERNETES:
-            roster = read_node_list(source.documents)
+            builder = read_node_list(source.documents)
         case Format.DCGM:
             raise UnreadableFile(
                 "these are DCGM metrics, not an inventory: they show GPU activity, "
@@ -34,4 +34,4 @@ def inventory_of(source: RecognisedFile) -> Inventory:
             raise UnreadableFile(f"this is a list of Slurm jobs (accounting), not an inventory; use {USABLE}")
         case Format.SLURM_ACCOUNTS:
             raise UnreadableFile(f"this is Slurm's tree of accounts (accounting), not an inventory; use {USABLE}")
-    return roster.inventory(source.format.value)
+    return builder.inventory(source.format.value)

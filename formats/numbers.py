@@ -82,7 +82,7 @@ def parse_typed(text: str) -> tuple[Decimal, str]:
 
 
 def decimal_mark_of(column: Iterable[str], delimiter: str) -> str:
-    """What a column's numbers show together. Empty if they do not tell, or disagree."""
+    """The decimal mark that a column's numbers use. Empty if they do not show it, or disagree."""
     digits = {parts[1] for text in column if (parts := _parts(text))}
     marks = {each: _possible_marks(each) for each in digits}
     certain = {found[0] for found in marks.values() if len(found) == 1}

@@ -1,4 +1,4 @@
-"""Tells from its content what a file is. A new kind of file starts here, as a `Kind` and a `Format`."""
+"""Recognising a file's format from its content. A new format starts here, as a `FileKind` and a `Format`."""
 
 import re
 from dataclasses import dataclass
@@ -74,7 +74,7 @@ NEAR_MISSES = {
 
 
 def is_history(head: str) -> bool:
-    """Whether a file that begins so is `sacct`'s, which is read as it comes and has no limit of size."""
+    """Whether a file with this beginning is `sacct` output, which is streamed and has no size limit."""
     if JSON_START.match(head) and (JOBS.search(head) or (JOB.search(head) and '"tres"' in head and '"time"' in head)):
         return True
     return header_among(top_lines(head)) is not None

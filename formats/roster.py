@@ -1,4 +1,4 @@
-"""The nodes of one file, gathered: each one plausible, each host once."""
+"""Collecting the nodes of one file into an inventory: values are checked, and repeated hosts are merged."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A file that may be too large to hold: its head tells what it is, and the rest is read as it comes."""
+"""Reading a file that may not fit in memory: its head identifies the format, and the rest is streamed."""
 
 import io
 from typing import TYPE_CHECKING, BinaryIO, TextIO
@@ -28,7 +28,7 @@ class Stream(io.RawIOBase):
         return io.TextIOWrapper(io.BufferedReader(self, 2**16), "utf-8")
 
     def whole(self) -> bytes:
-        """With more than a reader accepts, if there is more."""
+        """The file's bytes. Reading stops just past the size limit, so that the caller can refuse the file."""
         data = bytearray(self._first)
         while len(data) <= MAX_FILE_BYTES and (block := next(self._blocks, b"")):
             data += block

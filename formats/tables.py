@@ -36,7 +36,7 @@ class DelimitedTable:
     header: DelimitedRow
 
     def rows(self, *, keep_indents: bool = False) -> Iterator[DelimitedRow]:
-        """Those below the header. A quotation mark that is left open is refused: it would swallow the next rows."""
+        """The rows below the header. An unclosed quotation mark is refused, since it would swallow later rows."""
         lines = io.StringIO(re.sub(f'" +(?=[{self.delimiter}\n]|\\Z)', '"', self.text))
         below = islice(lines, self.header.line, None)
         reader = csv.reader(below, delimiter=self.delimiter, skipinitialspace=not keep_indents, strict=True)
@@ -61,12 +61,12 @@ def find_table(text: str, columns_named: Callable[[list[str]], int]) -> Delimite
 
 
 def delimiter_in(header: str) -> str:
-    """That of a header whose headings hold no delimiter themselves. Empty if only spaces part them."""
+    """The delimiter of a header line whose headings contain none. Empty if only spaces separate them."""
     return max(DELIMITERS, key=header.count) if any(mark in header.strip() for mark in DELIMITERS) else ""
 
 
 def quoted_cells(line: str, delimiter: str) -> list[str]:
-    """One line of a command's output, which a spreadsheet has saved again. Empty if its quotes are no spreadsheet's."""
+    """Split a line of command output that a spreadsheet has saved with quotes. Empty if it is not valid CSV."""
     try:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error:

@@ -65,7 +65,7 @@ def read_block_text(block: bytes) -> str:
 
 
 def container_of(data: bytes) -> str:
-    """What the file is, if it is one of those that people supply in place of text."""
+    """The name of the file's type if it is an archive or a document, and otherwise empty."""
     return next((container for magic, container in CONTAINERS.items() if data.startswith(magic)), "")
 
 

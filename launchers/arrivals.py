@@ -1,4 +1,4 @@
-"""Keeping the server's list of the jobs that were born in the cluster the same as the cluster's own."""
+"""Syncing the server's list of jobs submitted through Slurm or Kubernetes with the cluster's own."""
 
 import time
 from collections.abc import Callable

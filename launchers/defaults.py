@@ -1,4 +1,4 @@
-"""What a launcher's options are if nobody says. The command line reads these without loading any driver."""
+"""The defaults of the launchers' options. The command line reads these without loading any driver."""
 
 MEASURE_EVERY_S = 30.0
 NODE_LOST_AFTER_S = 120.0

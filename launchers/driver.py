@@ -50,7 +50,7 @@ class Driver(ABC):
     def acknowledge(self, events: Sequence[Event]) -> None: ...
 
     def arrivals(self) -> Sequence[Arrival]:
-        """Every job that was born in the cluster for Tranche to start, for as long as it waits or runs there."""
+        """Every job submitted through the cluster for Tranche to start, for as long as it waits or runs there."""
         return ()
 
     def turn_away(self, key: str, reason: str) -> None:  # noqa: B027

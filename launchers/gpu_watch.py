@@ -1,4 +1,4 @@
-"""Reading how busy and how sound the GPUs are, in a thread of its own. A missing reading never counts as idle."""
+"""Reading the GPUs' activity and faults, in a thread of its own. A missing reading never counts as idle."""
 
 import logging
 import threading
@@ -85,7 +85,7 @@ class GpuWatch:
         ]
 
     def activities(self) -> list[Activity] | None:
-        """Those of the latest reading, once. None if there has been no new one."""
+        """Each attempt's activity in the latest reading. None if there has been no reading since the last call."""
         fresh, self._fresh = self._fresh, None
         if fresh is None:
             return None

@@ -1,4 +1,4 @@
-"""Steadying what a cluster says of its nodes, and calling for repairs."""
+"""Backing off from nodes that flap, and running the repair hook."""
 
 import logging
 import os

@@ -181,7 +181,7 @@ class Journal:
 
 
 class JournalledDriver(Driver):
-    """A driver that says what happens by changing the stays in its journal."""
+    """A driver that reports events by changing the `Stay` records in its journal."""
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal

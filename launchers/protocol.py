@@ -1,4 +1,4 @@
-"""The words that a launcher and the server share."""
+"""The records that a launcher and the server exchange."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -54,7 +54,7 @@ class Work:
     resumable: bool
     command: list[str]
     key: str = ""
-    """That of its arrival, if it was born in the cluster. Otherwise the launcher has to create it."""
+    """Its arrival's key, if it was submitted through the cluster. Otherwise the launcher has to create it."""
     name: str = ""
     owner: str = ""
     project: str = ""
@@ -104,7 +104,7 @@ class ScopeKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Payer:
-    """Who the cluster says is behind some work."""
+    """The account or namespace, and the user, that the cluster names for some work."""
 
     kind: ScopeKind
     scope: str
@@ -115,7 +115,7 @@ class Payer:
 
 @dataclass(frozen=True, slots=True)
 class Arrival:
-    """A job that was born in the cluster, and asks Tranche for its GPUs."""
+    """A job that was submitted through Slurm or Kubernetes, and asks Tranche for its GPUs."""
 
     key: str
     """The cluster's own name for it, which no other job ever has there."""

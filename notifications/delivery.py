@@ -94,7 +94,7 @@ def _send(send: Callable[[], None], answer: Future[None]) -> None:
 
 
 def _record(sending: _Sending) -> bool:
-    """Returns whether the destination has answered for good, and so can be sent its next message."""
+    """Store the result. Returns whether it is final, so that the destination can be sent its next message."""
     delivery = sending.delivery
     work = f"post to the webhook “{delivery.webhook}”" if delivery.webhook else f"send e-mail to {delivery.user}"
     outcome: dict[str, object] = {"state": State.FAILED, "error": "It met a fault, which the worker’s log has."}

@@ -1,4 +1,4 @@
-"""Telling people. All is written in the caller's transaction, so nothing is told that has not happened."""
+"""Notifying people. Messages are written in the caller's transaction, so a rollback sends nothing."""
 
 import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -75,7 +75,7 @@ def preferences_of(user: User) -> list[Preference]:
 
 @transaction.atomic
 def set_preferences(*, user: User, choices: Mapping[str, tuple[bool, bool]]) -> None:
-    """By topic: whether it goes to the inbox, and whether by e-mail."""
+    """Store for each topic whether it goes to the inbox, and whether by e-mail."""
     for topic, (in_inbox, by_email) in choices.items():
         if topic not in Topic.values:
             raise Refusal(f"There is no topic “{topic}”.", field="topic")

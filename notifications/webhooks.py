@@ -59,7 +59,7 @@ def send_test(*, actor: User, webhook: Webhook) -> Delivery:
 
 
 def post(webhook: Webhook, event: Event, link: str) -> None:
-    """The host is looked up once and that very address is called, so its name cannot be turned inwards meanwhile."""
+    """Resolve the host once and call that address, so that DNS rebinding cannot reach an internal one."""
     try:
         url = httpx.URL(webhook.url)
     except KeyMissing as error:
@@ -87,7 +87,7 @@ def slack_text(event: Event, link: str) -> str:
 
 
 def is_internal(host: str) -> bool:
-    """Whether this is an address, and not one of the public internet."""
+    """Whether the text is an IP address outside the public internet."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

@@ -28,7 +28,7 @@ from scheduling.models import Cluster, Job, JobNote
 
 @dataclass(frozen=True)
 class Retirement:
-    """All that it ends."""
+    """What retiring a cluster cancels, revokes and lets expire."""
 
     cancelled_jobs: list[int]
     moved_jobs: list[int]
@@ -131,7 +131,7 @@ def _end_waits(cluster: Cluster, why: str) -> tuple[list[int], list[int]]:
 
 
 def _cut_budgets(actor: User, cluster: Cluster, period: Period, why: str, losses: Losses) -> int:
-    """Returns what has lapsed. Nothing is due to a reserve, so all of it does."""
+    """Lower each budget to what has been due or used, and return what expires. Reserves expire in full."""
     when = entitlement.effective_at(period)
     due, entries = entitlement.Entitlements.load(period, when, cluster).due, []
     for budget in period.budgets.filter(cluster=cluster).select_related("account"):

@@ -1,4 +1,4 @@
-"""A confirmation page shows what the real operation does, and so cannot leave anything out."""
+"""Previews: a confirmation page runs the real operation in a transaction that is rolled back."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -9,7 +9,7 @@ Result = TypeVar("Result")
 
 
 def run_and_roll_back(operation: Callable[[], Result]) -> Result:
-    """Carry it out, and undo it. Nobody is told of it, and a refusal is raised as usual."""
+    """Return the operation's result and undo its writes and notifications. A refusal is raised as usual."""
     with transaction.atomic():
         result = operation()
         transaction.set_rollback(True)

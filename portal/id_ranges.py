@@ -1,4 +1,4 @@
-"""A table's ids count up, but for the leap that each restore makes."""
+"""Handling the gaps that a restore leaves in a table's ids."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from django.db.models import Max, Min, Model
 
 @contextmanager
 def keeping_last_ids() -> Iterator[None]:
-    """Around migrations. SQLite alters a table by building it anew, and would go on from the highest id of its rows."""
+    """Keep SQLite's sequences across migrations. Rebuilding a table resets its sequence to its highest id."""
     if connection.vendor != "sqlite" or not connection.introspection.table_names():
         yield
         return
@@ -23,7 +23,7 @@ def keeping_last_ids() -> Iterator[None]:
 
 
 def id_below(model: type[Model], top: int, count: int) -> int:
-    """To bound a search: an id such that about `count` rows lie above it and up to `top`."""
+    """A lower bound for a search: about `count` rows have an id above it and up to `top`, whatever the gaps."""
     rows = model._default_manager
     while (bottom := top - count) > 0:
         lowest = rows.filter(pk__gt=bottom).aggregate(id=Min("pk", default=top + 1))["id"]

@@ -64,7 +64,7 @@ class SignInAttempt(models.Model):
 
 
 class GroupMapping(models.Model):
-    """What the people of one of single sign-on's groups are."""
+    """The role that the members of a single sign-on group get."""
 
     class Grant(models.TextChoices):
         VIEWER = "viewer", "Viewer: may sign in and look"

@@ -31,10 +31,10 @@ def main(path: str) -> None:
         if each.started_s - 1 <= at <= (each.ended_s or at) + 30
     }
     nodes = {f"{cluster}/{node}": GPUS for cluster in CLUSTERS for node in NODES}
-    verdict = audit_replay(stays, nodes, tolerances_s=dict.fromkeys(stepped, SKEW_ERROR_S))
+    result = audit_replay(stays, nodes, tolerances_s=dict.fromkeys(stepped, SKEW_ERROR_S))
     accepted = {int(job): work_s for job, work_s in told["accepted"].items()}
-    faults = [*verdict.faults, *unaccounted(accepted, told["cancelled"], stays), *feed_faults(stays)]
-    print(json.dumps(asdict(verdict) | {"faults": faults}))
+    faults = [*result.faults, *unaccounted(accepted, told["cancelled"], stays), *feed_faults(stays)]
+    print(json.dumps(asdict(result) | {"faults": faults}))
 
 
 def unaccounted(

@@ -17,17 +17,17 @@ def read_node_list(documents: Sequence[Fields]) -> InventoryBuilder:
     if others and not nodes:
         raise UnreadableFile(f"the file holds no Node, only {summary}; use `kubectl get nodes -o json`")
 
-    roster = InventoryBuilder()
+    builder = InventoryBuilder()
     if others:
-        roster.warnings.append(f"objects that are not nodes are ignored ({summary})")
+        builder.warnings.append(f"objects that are not nodes are ignored ({summary})")
     for position, node in enumerate(nodes, 1):
         with at(f"node {position}"):
             name = scalar(mapping(node, "metadata"), "name")
         with at(f"node {quoted(name) if name else position}"):
             if node is documents[-1]:
                 _check_complete(node)
-            roster.add(read_node(node))
-    return roster
+            builder.add(read_node(node))
+    return builder
 
 
 def _objects(documents: Iterable[Fields]) -> Iterator[tuple[str, Fields]]:
@@ -47,7 +47,7 @@ def _objects(documents: Iterable[Fields]) -> Iterator[tuple[str, Fields]]:
 
 
 def _check_complete(node: Fields) -> None:
-    """A node that ends the file has nothing after it to show that it is all there."""
+    """Refuse a last node that lacks its final fields, since the file may have been cut inside it."""
     if not has_reported(node):
         raise UnreadableFile("it has no status.capacity; the file is cut short, or not what `kubectl get` prints")
     from_a_cluster = mapping(node, "metadata").keys() & {"uid", "resourceVersion"}

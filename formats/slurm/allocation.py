@@ -78,7 +78,7 @@ def gres_entries(resources: str) -> Iterator[tuple[str, str, str]]:
 
 @lru_cache(maxsize=4096)
 def gpus_in(resources: str) -> int:
-    """Of TRES or GRES. Slurm counts the same GPUs once in all and again by type."""
+    """The number of GPUs in a TRES or GRES text. Slurm lists the same GPUs once in total and again by type."""
     untyped, typed = 0, 0
     for kind, model, count in gres_entries(resources):
         gpus = count_of(count) if kind == "gpu" else 0

@@ -21,7 +21,7 @@ class Gpus:
     """How many of `shard` and of `mps` its GPUs are divided into, in all."""
 
     def parts(self) -> dict[str, float]:
-        """What part of a GPU one shard is, one unit of MPS, and one `gpu` where all are slices."""
+        """The fraction of a GPU that one shard is, one unit of MPS is, and one `gpu` is where all are slices."""
         sliced = sum((mig_part(profile) or 0) * count for profile, count in self.mig_slices.items())
         gpus = self.whole.total() + sliced
         parts = {name: min(1, gpus / count) for name, count in self.shares.items() if count and gpus}

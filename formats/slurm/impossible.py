@@ -46,7 +46,7 @@ class HeldBack:
 
 
 def why_impossible(job: SacctRecord, now_s: int, over_limit_s: int | None = None) -> str:
-    """Empty for a sound record. `over_limit_s` is the site's OverTimeLimit."""
+    """Why a record cannot be true, or empty if it can. `over_limit_s` is the site's OverTimeLimit."""
     start_s, length_s = job.started_s, job.elapsed_s
     if length_s > MAX_RUN_S:
         return "it runs for more than 5 years"
@@ -70,7 +70,7 @@ def why_impossible(job: SacctRecord, now_s: int, over_limit_s: int | None = None
 
 
 def is_past_its_limit(job: SacctRecord, over_limit_s: int | None = None) -> bool:
-    """Stopping a job takes time, and sites let jobs run over. A record whose end Slurm saw is believed for longer."""
+    """Whether it overran its time limit by more than a margin, which is wider if Slurm recorded its end."""
     if not job.limit_s:
         return False
     if over_limit_s is None:

@@ -58,7 +58,7 @@ def _amount(text: str, what: str) -> int | None:
 
 
 def _rack(features: list[str], topology: str) -> str:
-    """Slurm has no racks. Sites name them in a feature; failing that, the nearest switch or block stands in."""
+    """Slurm has no racks. Sites name them in a feature; otherwise the nearest switch or block is used."""
     for feature in features:
         if match := RACK_FEATURE.fullmatch(feature):
             return match[1] or match[2]

@@ -27,7 +27,7 @@ def names_parts(resources: str) -> bool:
 
 
 def size_of(resources: str, node_parts: Mapping[str, float], times: int = 1) -> GpuSize | None:
-    """Of TRES or GRES, on a node with these `gpu_parts`. None if it holds shards whose size is not known."""
+    """The GPUs in a TRES or GRES text, on a node with these `gpu_parts`. None for shards of unknown size."""
     untyped, typed, sliced = Counter[str](), Counter[str](), Counter[float]()
     for kind, model, count in gres_entries(resources):
         (typed if model else untyped)[kind] += count_of(count) * times

@@ -27,26 +27,26 @@ def read_node(node: Fields) -> NodeReading:
 
 
 def read_nodes(documents: Iterable[Fields]) -> InventoryBuilder:
-    roster = InventoryBuilder()
+    builder = InventoryBuilder()
     for document in documents:
         _refuse_errors(document)
         for position, node in enumerate(_nodes_of(document), 1):
             name = node.get("name")
             with at(f"node {quoted(name) if name and isinstance(name, str) else position}"):
-                roster.add(read_node(node))
-    return roster
+                builder.add(read_node(node))
+    return builder
 
 
 def read_sinfo_groups(documents: Iterable[Fields]) -> InventoryBuilder:
     """Since Slurm 23.02, `sinfo --json` lists groups of like nodes, partition by partition."""
-    roster = InventoryBuilder()
+    builder = InventoryBuilder()
     for document in documents:
         _refuse_errors(document)
         for position, group in enumerate(mappings(document, "sinfo"), 1):
             with at(f"sinfo group {position}"):
                 if names := _members(mapping(group, "nodes")):
-                    roster.add(_read_group(group, names[0]), names)
-    return roster
+                    builder.add(_read_group(group, names[0]), names)
+    return builder
 
 
 def _nodes_of(document: Fields) -> list[Fields]:

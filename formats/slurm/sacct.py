@@ -16,7 +16,7 @@ from formats.streams import Stream
 
 
 class SacctHistory:
-    """It can be gone through once, and its warnings are complete after that."""
+    """The records of a file. It can be iterated once, and its warnings are complete after that."""
 
     def __init__(self, stream: Stream, zone: tzinfo = UTC) -> None:
         self.stream, self.zone = stream, zone
@@ -52,7 +52,7 @@ class SacctTotals:
 
 
 def totals_of(history: SacctHistory) -> SacctTotals:
-    """Every row counts as a job, and one that is held back with no hours. Repeats of a run are also counted apart."""
+    """Count every row as a job. Rows that are held back add no hours, and repeated runs get a count of their own."""
     totals, seen = SacctTotals(), set()
     # The file's zone is not known here, and clocks are up to 14 hours ahead of UTC.
     latest_s = int(time.time()) + 14 * 3600

@@ -44,7 +44,7 @@ _DATA = re.compile(r"\d{4}-\d\d-\d\dT\d\d:|\bcpu=\d+,|\b\d\d:\d\d:\d\d\b")
 
 
 def is_header(line: str) -> bool:
-    """A command that names the columns is none."""
+    """Whether the line is a header. An `sacct` command that lists the columns is not one."""
     return len(line) < 10_000 and "sacct " not in line and bool(_HEADER.fullmatch(line.strip()))
 
 
@@ -68,7 +68,7 @@ class SacctColumns:
         return text.split(self.delimiter)
 
     def fits(self, fields: Sequence[str]) -> bool:
-        """The quick test, of all columns at once. It knows no padding."""
+        """Check all columns with one pattern. This fast path accepts no padded fields."""
         return len(fields) == len(self.names) and bool(self._all_read.fullmatch("\n".join(self._pick_read(fields))))
 
     def rows(self, text: str) -> list[list[str]]:
@@ -86,7 +86,7 @@ class SacctColumns:
         return [late] if is_same else [early, late]
 
     def opens_a_row(self, line: str) -> bool:
-        """Whether it is sound up to a field that may hold a line break."""
+        """Whether the text is a valid start of a row, up to a field that may hold a line break."""
         fields = self.split(line)
         if line.count('"') % 2 and len(self.delimiter) == 1 and (cells := quoted_cells(f'{line}"', self.delimiter)):
             # A spreadsheet has quoted the cell that goes on in the next line, and perhaps some before it.
@@ -97,7 +97,7 @@ class SacctColumns:
         return any(is_free and starts for is_free, starts in zip(self._is_free, self._reach(fields), strict=False))
 
     def is_scrap(self, text: str) -> bool:
-        """Whether it can only be more of the free text that ends one row or begins the next."""
+        """Whether the line can only continue a free-text field of the row before or after it."""
         fields = self.split(text)
         if not (self._is_free[0] or self._is_free[-1]):
             return False
@@ -114,7 +114,7 @@ class SacctColumns:
         return f"the row {cause}: the header has {len(self.names)} fields, and it has {len(fields)}"
 
     def _reach(self, fields: Sequence[str]) -> list[dict[int, list[int]]]:
-        """For each column, the fields at which it can begin, each with those at which the one before then began."""
+        """For each column, the field indexes at which it can start, each with those of the column before it."""
         reached: list[dict[int, list[int]]] = [{0: []}]
         for column, pattern in enumerate(self._patterns):
             starts, ends = sorted(at for at in reached[-1] if at < len(fields)), dict[int, list[int]]()
@@ -130,7 +130,7 @@ class SacctColumns:
         return reached
 
     def _list_end(self, fields: Sequence[str], start: int, pattern: re.Pattern[str]) -> int:
-        """Between commas, TRES goes on until a resource comes again."""
+        """Where a TRES list ends in a comma-separated row: it goes on until a resource is repeated."""
         end, seen = start, set()
         while pattern is TRES and self.delimiter == "," and end < min(len(fields), start + 100):
             resource, sign, _ = fields[end].partition("=")

@@ -36,12 +36,12 @@ Rows = Iterator[tuple[int, list[str]]]
 
 
 def top_lines(head: str) -> list[str]:
-    """Those among which a header may be."""
+    """The first lines of the file, in which the header is looked for."""
     return [line for line in head.split("\n", TITLE_LINES)[:TITLE_LINES] if len(line) < 10_000]
 
 
 def header_among(lines: list[str]) -> int | None:
-    """A title that only mentions JobID is told from the header by the other columns."""
+    """Find the header. A title that only mentions JobID lacks the other columns."""
     headers = {at: len(READ.keys() & SacctColumns(line).names) for at, line in enumerate(lines) if is_header(line)}
     best = max(headers, key=headers.__getitem__, default=None)
     return best if best is not None and headers[best] > 1 else None
@@ -80,7 +80,7 @@ def _numbered(text: TextIO) -> Lines:
 
 
 def _is_noise(line: str, columns: SacctColumns, header: str) -> bool:
-    """Files that were joined repeat their header."""
+    """Whether the line is no row. That includes a repeated header, as in files that were joined."""
     if line == header or line.startswith("sacct: warning") or not line.replace(columns.delimiter, "").strip(' \t"'):
         return True
     return bool(SHELL_NOISE.fullmatch(line))
@@ -212,7 +212,7 @@ class _RowReader:
         )
 
     def _unfolded(self, start: str, end: str, elapsed_s: int | None) -> tuple[int, int] | None:
-        """When the clocks go back an hour comes twice, and the job's length tells which was meant."""
+        """Resolve a time in the hour that repeats when the clocks go back, by the job's elapsed time."""
         start_s, end_s = epoch_of(start, self.zone), epoch_of(end, self.zone, fold=1)
         for since_s in (start_s, epoch_of(start, self.zone, fold=1)):
             if since_s and end_s and elapsed_s in (None, end_s - since_s):

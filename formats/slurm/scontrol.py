@@ -28,18 +28,18 @@ class NodeRecord:
 
 
 def read_scontrol(text: str) -> InventoryBuilder:
-    roster = InventoryBuilder()
+    builder = InventoryBuilder()
     expected = set(ALWAYS_AFTER_STATE)
     for position, record in enumerate(_records(text)):
         with at(record.place):
-            roster.add(_read_record(record))
+            builder.add(_read_record(record))
             if position and (missing := expected - record.values.keys()):
                 raise UnreadableFile(f"the record is cut short: unlike those above, it has no {min(missing)}=")
         expected &= record.values.keys()
     # A cut just here would turn IDLE+DRAIN into IDLE, and scontrol never ends a record with its state.
     if re.search(r"\sBoards=\d+\s+State=\S*\Z", text[-200:]):
         raise UnreadableFile(f"{record.place}: the record is cut short in its state")
-    return roster
+    return builder
 
 
 def _records(text: str) -> Iterator[NodeRecord]:

@@ -20,18 +20,18 @@ def read_sinfo(text: str) -> InventoryBuilder:
     if columns.names is None:
         raise UnreadableFile(f"this sinfo table has no column of node names; {RERUN}")
 
-    roster = InventoryBuilder()
+    builder = InventoryBuilder()
     if not table.headings:
-        roster.warnings.append(
+        builder.warnings.append(
             f"the table has no header: column {columns.names + 1} is read as node names and column "
             f"{columns.gres + 1} as GRES; CPUs, memory and features are not read"
         )
     if not columns.states:
-        roster.warnings.append("the table has no STATE column, so every node is taken to be healthy")
+        builder.warnings.append("the table has no STATE column, so every node is taken to be healthy")
 
     for column, what in ((columns.names, "node names"), (columns.gres, "GRES")):
         if line := next((row.line for row in rows if column in row.crowded), None):
-            roster.warnings.append(f"line {line}: the column of {what} is full and may be cut; to be sure, {RERUN}")
+            builder.warnings.append(f"line {line}: the column of {what} is full and may be cut; to be sure, {RERUN}")
 
     widest_gres = max((len(row.cells[columns.gres]) for row in rows), default=0)
     unfinished_line = text.count("\n") + 1
@@ -44,8 +44,8 @@ def read_sinfo(text: str) -> InventoryBuilder:
                 continue
             if (ends_the_file or fills_its_column) and not (gres and ends_in_a_count(gres)):
                 raise UnreadableFile(f"the GRES {quoted(gres)} is cut short; {RERUN}")
-            _add_row(roster, row, columns, names)
-    return roster
+            _add_row(builder, row, columns, names)
+    return builder
 
 
 def _cell(row: SinfoRow, column: int | None) -> str:
@@ -64,7 +64,7 @@ def _names(row: SinfoRow, columns: SinfoColumns) -> list[str]:
     return names
 
 
-def _add_row(roster: InventoryBuilder, row: SinfoRow, columns: SinfoColumns, names: list[str]) -> None:
+def _add_row(builder: InventoryBuilder, row: SinfoRow, columns: SinfoColumns, names: list[str]) -> None:
     states = [row.cells[column] for column in columns.states]
     cpus = _cell(row, columns.cpus)
     if cpus.count("/") == 3:
@@ -80,4 +80,4 @@ def _add_row(roster: InventoryBuilder, row: SinfoRow, columns: SinfoColumns, nam
         features=_cell(row, columns.features),
         reason=_cell(row, columns.reason),
     )
-    roster.add(reading, names)
+    builder.add(reading, names)

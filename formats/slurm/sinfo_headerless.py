@@ -46,7 +46,7 @@ def infer_columns(table: SinfoTable) -> tuple[SinfoColumns, list[SinfoRow]]:
 
 
 def _likelihood(rows: list[SinfoRow], text_column: int) -> tuple[bool, int]:
-    """sinfo prints `none` for no reason; and in the right cut, each other column holds one sort of value."""
+    """Score one way to split the rows: `none` marks the reason, and other columns each hold one kind of value."""
     columns = [set(column) for column in zip(*(row.cells for row in rows), strict=True)]
     reasons = columns.pop(text_column)
     sorts = sum(len({(cell.isdigit(), cell.isalpha()) for cell in column}) for column in columns)

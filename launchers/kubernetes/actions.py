@@ -1,4 +1,4 @@
-"""All that the launcher does to pods. Each call names the pod's uid, so that it never hits a namesake."""
+"""The launcher's calls on pods. Each names the pod's uid, so it never hits a later pod of the same name."""
 
 import logging
 from contextlib import suppress
@@ -27,7 +27,7 @@ def bind(api: Api, pod: Pod, node: str, decision: Decision, sealed_token: str, *
 
 
 def evict(api: Api, pod: Pod, grace_s: int) -> None:
-    """By deletion, as kube-scheduler preempts: a disruption budget could refuse an eviction for ever."""
+    """Delete the pod, as kube-scheduler does to preempt. A disruption budget could refuse an eviction for ever."""
     if pod.is_tracked:
         # The Job controller does the same to pods that it deletes itself. It then neither counts the pod as a success
         # if it checkpoints and exits with 0, nor spends a retry on it, nor backs off for minutes before replacing it.
@@ -60,7 +60,7 @@ def explain(api: Api, pod: Pod, message: str) -> None:
 
 
 def warn(api: Api, pod: Pod, reason: str, message: str) -> None:
-    """An event, which `kubectl describe` shows."""
+    """Record a warning event on the pod, which `kubectl describe` shows."""
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     about = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
     event = {"metadata": {"generateName": "tranche-"}, "involvedObject": about, "type": "Warning", "count": 1}

@@ -20,7 +20,7 @@ Json = dict[str, Any]
 
 
 class KubernetesRefusal(Exception):
-    """The API server has answered, and the answer is no."""
+    """The API server was reached, and answered with an error status."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)

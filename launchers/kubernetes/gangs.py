@@ -54,7 +54,7 @@ class Gangs:
         """By the uid of a gang's first pod."""
 
     def pods(self, key: str) -> list[Pod]:
-        """Those of a gang that is whole and waits, in the order of their ranks."""
+        """The pods of a complete, waiting gang, in the order of their ranks."""
         uids = self.all[key].uids if key in self.all else []
         return [self._waiting[uid] for uid in uids] if all(uid in self._waiting for uid in uids) else []
 

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class Mirror(Generic[Record]):
-    """A thread reads the cluster. `items` changes only in `catch_up`, so it stands still while it is used."""
+    """A thread reads the cluster. `items` changes only in `catch_up`, so callers need no lock."""
 
     def __init__(self, api: Api, path: str, read: Callable[[Json], Record]) -> None:
         self.items: dict[str, Record] = {}

@@ -103,7 +103,7 @@ class KubernetesNodes:
         return tuple(sorted(names, key=lambda name: ("=" in name, name))[:MAX_TAINTS])
 
     def objection(self, pod: Pod, name: str, selector: Mapping[str, str], taken: Amounts) -> str:
-        """Why a pod cannot go to a node after all. The API server binds whatever it is told to."""
+        """Why a pod does not fit the chosen node, if it does not. The API server checks nothing when it binds."""
         node = self.nodes.get(name)
         if node is None or node.report.health is not Health.HEALTHY:
             return f"Node {name} is out of service."

@@ -21,7 +21,7 @@ class OutsidePods:
         self._ended: set[str] = set()
 
     def uses(self, pods: Iterable[Pod], running: set[str], nodes: Mapping[str, KubernetesNode]) -> list[Use]:
-        """Of pods that no attempt has. One that has ended may linger for weeks, and is given once."""
+        """The uses of pods that belong to no attempt. An ended pod may be listed for weeks, and is reported once."""
         uses, ended, now = [], set(), int(time.time())
         for pod in pods:
             if not (pod.node and pod.started_s) or pod.was_rejected:
@@ -57,7 +57,7 @@ def size_of(pod: Pod, node_parts: Mapping[str, float]) -> tuple[int, float]:
 
 
 def _part_of(resource: str, node_parts: Mapping[str, float]) -> float | None:
-    """None if it is no GPU. Where the node is gone, the resource's name has to tell."""
+    """The fraction of a GPU that a resource is, or None for no GPU. If the node is gone, its name decides."""
     if resource == hami.MEMORY:
         return None
     if resource in node_parts:

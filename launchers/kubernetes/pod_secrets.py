@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def references(decision: Decision, first_pod: str) -> dict[str, Json]:
-    """By variable, where a container reads it from. A pod can run without its token, but without no other value."""
+    """The `valueFrom` of each variable. Only the token's is optional."""
     return {
         name: {"secretKeyRef": {"name": first_pod, "key": key, "optional": name == ATTEMPT_TOKEN}}
         for name, key in _keys(decision).items()
@@ -30,7 +30,7 @@ def references(decision: Decision, first_pod: str) -> dict[str, Json]:
 
 
 def create_for(api: Api, decision: Decision, pods: Sequence[Pod]) -> None:
-    """Before the pods are bound. They own it, so Kubernetes deletes it with the last of them."""
+    """Create the attempt's Secret, before binding. The pods own it, so it is deleted with the last of them."""
     if not (values := _values(decision)):
         return
     owners = [{"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid} for pod in pods]

@@ -1,4 +1,4 @@
-"""One attempt's way through the cluster.
+"""Taking one attempt's pods from creation to deletion.
 
 Each step is worked out afresh from the journal and the pods, so a launcher can be killed between any two.
 """
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 class EndCause(StrEnum):
-    """Why an attempt is ending, when Tranche has not told it to."""
+    """Why an attempt is ending, when Tranche did not ask for it."""
 
     REFUSED = "refused"
     FAILED = "failed"
@@ -58,7 +58,7 @@ class Replica:
 
 @dataclass(slots=True)
 class Progress:
-    """A stay's handle."""
+    """The attempt's state, which the journal keeps as `Stay.handle`."""
 
     begun_s: int
     namespace: str = ""
@@ -84,7 +84,7 @@ class PodAttempt:
 
     @property
     def is_settled(self) -> bool:
-        """It runs, and only news from the cluster or the passing of seconds can change that."""
+        """Whether it is running and has no step to take until the cluster changes or time passes."""
         return self.stay.started_s is not None and self._leave_by_s is None
 
     def tell_to_leave(self, within_s: int) -> None:
@@ -186,7 +186,7 @@ class PodAttempt:
             self._view.assume(replace(pod, node=replica.node))
 
     def _follow(self) -> None:
-        """Take in what has become of its pods."""
+        """Update the attempt from the state of its pods."""
         now, found, vanished = int(time.time()), [], []
         for replica in self.progress.replicas:
             if replica.ended_s is None:
@@ -257,7 +257,7 @@ class PodAttempt:
             self._end(EndCause.DELETED, f"Pod {replica.name} was deleted in the cluster.")
 
     def _end(self, ending: EndCause, message: str, *, even_if_told: bool = False) -> None:
-        """The first cause stands: all else that happens to its pods follows from that."""
+        """Record why it ends. Only the first cause is kept, since later failures of its pods follow from it."""
         if self._leave_by_s is None or even_if_told:
             is_orderly, notice_s = ending in (EndCause.DISRUPTED, EndCause.DELETED), self.stay.decision.notice_s
             by_s = math.ceil(time.time()) + (notice_s if is_orderly else min(notice_s, SURVIVORS_GRACE_S))

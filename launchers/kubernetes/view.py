@@ -1,4 +1,4 @@
-"""The cluster as the launcher sees it: what the watches have brought, and what it has done since."""
+"""The launcher's view of the cluster: the watched objects, plus its own writes that they do not show yet."""
 
 import time
 from collections import defaultdict
@@ -69,7 +69,7 @@ class View:
         return [pod for pod in self.pods() if pod.is_waiting and pod.uid not in self._ahead]
 
     def find(self, namespace: str, name: str, uid: str) -> Pod | None:
-        """None if it is gone for certain. An empty uid stands for any."""
+        """The pod, or None if it is certainly gone. An empty uid matches any."""
         pod = self.deleted.get(uid) or self._pods.items.get(f"{namespace}/{name}")
         if pod is None:
             # It may be so new that the watch has not brought it yet.

@@ -1,4 +1,4 @@
-"""A launcher's hand on one host. It is copied there with the keeper, and needs nothing but Python 3.9.
+"""The launcher's agent on one host. It is copied there with the keeper, and needs nothing but Python 3.9.
 
 Each line that it reads says which replicas should be there, and each that it writes how they and the GPUs are.
 All that it knows is on disk, so it can be ended at any time.

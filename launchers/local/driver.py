@@ -122,7 +122,7 @@ class LocalDriver(JournalledDriver):
         return None
 
     def _replica(self, stay: Stay, rank: int) -> dict[str, Any]:
-        """What its host says of it, on our clock."""
+        """The replica's state as its host reports it, with times converted to this machine's clock."""
         host = self.hosts.get(node := stay.decision.nodes[rank])
         if host is None or time.time() - host.heard_s > self.lost_after_s:
             return {"ended": {"at": host.heard_s if host else time.time(), "loss": f"{node} does not answer."}}

@@ -1,4 +1,4 @@
-"""Keeping in touch with one host's agent, in a thread of its own, so that a host that hangs holds no other up."""
+"""The connection to one host's agent. Each has its own thread, so a host that hangs delays no other."""
 
 import json
 import os
@@ -56,7 +56,7 @@ class HostConnection:
         self._thread = threading.Thread(target=self._keep_in_touch, daemon=True)
 
     def wish(self, wishes: dict[str, dict[str, Any]]) -> None:
-        """All the replicas that should be there. The agent kills any other, so nothing is sent before this."""
+        """Set the replicas that the host should run. The agent kills all others, so nothing is sent before this."""
         if wishes != self._wishes:
             self._wishes = wishes
             self._woken.set()

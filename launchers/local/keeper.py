@@ -116,7 +116,7 @@ def _become_the_job(spec: dict[str, Any], user: pwd.struct_passwd, workdir: Path
 
 
 def _wait(pid: int, folder: Path) -> tuple[int, bool]:
-    """Until all of the job has gone. The rest goes with its first process, or after notice at the deadline."""
+    """Wait for all the job's processes. They are killed when the first exits, or after notice at the deadline."""
     exit_code, deadline, was_told = None, None, False
     while True:
         try:

@@ -178,7 +178,7 @@ class Attempts:
             self._journal.finish(stay, EventKind.ENDED, at_s=job.ended_s, exit_code=job.exit_code)
 
     def _end_requeued(self, stay: Stay, job: SlurmJob) -> None:
-        """Slurm has forgotten the run, but its new submit time is when the job left its nodes."""
+        """End the attempt at the job's new submit time, which is when it left its nodes. Slurm keeps no other."""
         at_s = stay.handle.get("left_s", job.submitted_s)
         if stay.started_s is None:
             self._journal.finish(stay, EventKind.REFUSED, message=f"Slurm requeued it at once: {job.reason}.")

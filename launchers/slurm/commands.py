@@ -19,7 +19,7 @@ _OUTAGE = re.compile(
 
 
 class SlurmRefusal(ClusterError):
-    """Slurm has answered, and says no."""
+    """Slurm was reached, and refused the command."""
 
 
 def run(

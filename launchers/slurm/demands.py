@@ -73,7 +73,7 @@ def request_of(job: SlurmJob, asked_nodes: str, gpu_nodes: Sequence[SlurmNode]) 
 def eligible(
     waiting: Iterable[SlurmJob], jobs: Mapping[str, SlurmJob], placed: Collection[str], throttles: Mapping[str, int]
 ) -> Iterator[SlurmJob]:
-    """Those that no dependency and no array's limit keeps back. `placed` has the ids of the jobs with an attempt."""
+    """The jobs that no dependency or array limit holds back. `placed` has the ids of jobs with an attempt."""
     running = {job.id for job in jobs.values() if job.is_running}
     active = Counter(job_id.partition("_")[0] for job_id in {*placed, *running})
     for job in sorted(waiting, key=lambda job: [int(part) for part in job.id.split("_")]):
@@ -96,7 +96,7 @@ def _is_independent(job: SlurmJob, jobs: Mapping[str, SlurmJob], placed: Collect
 
 
 def _shape(job: SlurmJob, sizes: set[int]) -> tuple[int, int]:
-    """Nodes, and GPUs on each."""
+    """The number of nodes, and the GPUs on each."""
     replicas = job.node_count
     if job.gpus_asked_per != "node" and replicas == 1:
         replicas = ceil(job.gpus / max(sizes))

@@ -33,7 +33,7 @@ _MIB = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 
 @dataclass(frozen=True, slots=True)
 class AdminComment:
-    """What a job's AdminComment says. Its owner cannot write there, and unlike its submit time it outlasts requeues."""
+    """Tranche's mark in a job's AdminComment, which its owner cannot write and which survives requeues."""
 
     number: int
     is_own: bool = False
@@ -164,7 +164,7 @@ class SlurmQueue:
         return {array: most for (array, _), most in newest_last}
 
     def _with_exclusions(self, jobs: dict[str, SlurmJob]) -> dict[str, SlurmJob]:
-        """They take a second listing, so it is made only when there is a new job."""
+        """Add each job's excluded nodes. That takes a second `squeue`, which runs only when there is a new job."""
         waiting = {(job.raw_id, job.stamp) for job in jobs.values() if job.is_waiting and job.stamp}
         if not waiting <= self._excluded.keys():
             mark = f"|{secrets.token_hex(8)}|"

@@ -37,7 +37,7 @@ class HeldJobs:
         nodes: Sequence[SlurmNode],
         throttles: Mapping[str, int],
     ) -> list[SlurmRequest]:
-        """Those of the jobs that are ready, and of those with an attempt, whose keys `placed` has by id."""
+        """The requests of jobs that are ready or have an attempt. `placed` maps the latter's ids to their keys."""
         gpu_nodes = [node for node in nodes if node.report.gpus]
         known = self._demands if gpu_nodes == self._gpu_nodes else {}
         ready = (job for job in jobs.values() if job.id not in placed and self._is_ready(job))

@@ -32,7 +32,7 @@ def invite(*, actor: User, user: User, parent: Token | None = None) -> tuple[Inv
 
 
 def invited(secret: str) -> User:
-    """Whom a link is for. Like a token, it ends with the role of its issuer and with the token that made it."""
+    """The person whom a link is for. It ends with its issuer's role, and with the token that made it."""
     valid = Invitation.objects.filter(
         expires_at__gt=timezone.now(), issuer__is_active=True, issuer__is_superuser=True, parent__revoked_at=None
     )

@@ -50,7 +50,7 @@ def deactivate(*, actor: User, user: User, successor: User | None = None, reason
 
 @transaction.atomic
 def change_person(*, actor: User, user: User, **changes: Any) -> User:
-    """`people.change_user`, and what follows: a lost role takes its tokens along, and a new password can be tried."""
+    """Change a person, revoke the tokens that a lost role covered, and lift the lockout after a new password."""
     user = people.change_user(actor=actor, user=user, **changes)
     tokens.revoke_outranking(actor)
     if changes.get("password"):
@@ -60,7 +60,7 @@ def change_person(*, actor: User, user: User, **changes: Any) -> User:
 
 @transaction.atomic
 def reactivate(*, actor: User, user: User) -> User:
-    """They have their roles again. Their old sessions, tokens and calendar feeds stay dead."""
+    """Give a person their roles back. Their old sessions, tokens and calendar links stay invalid."""
     Access(actor).require_administrator()
     if User.objects.filter(pk=user.pk, is_active=False).update(is_active=True):
         audit.record(actor, "user.reactivate", user.username, before={"is_active": False}, after={"is_active": True})

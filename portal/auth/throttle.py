@@ -31,7 +31,7 @@ def begin(request: HttpRequest, username: str) -> None:
 
 
 def forget(username: str) -> None:
-    """After a sign-in, or a new password."""
+    """Clear a username's failed attempts, after a sign-in or a new password."""
     SignInAttempt.objects.filter(username=_digest(username)).delete()
 
 

@@ -16,5 +16,5 @@ def digest_of(secret: str) -> str:
 
 
 def login_code(digest: str) -> str:
-    """Typed from the terminal into the browser, so that one click cannot approve somebody else's link."""
+    """The code that is typed from the terminal into the browser, so that one click cannot approve a stranger."""
     return f"{int(digest_of(digest), 16) % 10**6:06}"

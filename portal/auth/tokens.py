@@ -64,7 +64,7 @@ def expiry(days: int | None, parent: Token | None = None) -> datetime | None:
 
 
 def _locked(issuer: User, parent: Token | None = None) -> User:
-    """Revoking takes the same lock, so no token is issued that a revocation under way would miss."""
+    """Lock the issuer's row. Revoking takes the same lock, so it cannot miss a token that is being issued."""
     issuer = User.objects.select_for_update(no_key=True).get(pk=issuer.pk)
     if not issuer.is_active or (parent and not Token.objects.filter(pk=parent.pk, revoked_at=None).exists()):
         raise Forbidden("Your access has just been revoked.")
@@ -98,7 +98,7 @@ def find_token(secret: str) -> Token | None:
 
 
 def issued_by(user: User) -> QuerySet[Token]:
-    """Those that still work: their own, and those that they made for launchers."""
+    """The valid tokens that a person holds, or has issued for launchers."""
     tokens = Token.objects.filter(Q(user=user) | Q(issuer=user), revoked_at=None).select_related("cluster", "user")
     return tokens.exclude(expires_at__lte=timezone.now()).order_by("pk")
 
@@ -133,7 +133,7 @@ def revoke_all_of(user: User, *, actor: User | None, why: str) -> None:
 
 @transaction.atomic
 def revoke_outranking(actor: User | None = None) -> None:
-    """Revoke the launchers' tokens of those who are not operators any more, so that the role's return revives none."""
+    """Revoke launcher tokens whose issuer is not an operator, so that regaining the role revives none."""
     tokens = Token.objects.filter(user=None, revoked_at=None, issuer__is_operator=False, issuer__is_superuser=False)
     for token in tokens.select_related("cluster", "issuer"):
         revoke(actor, [token], f"{token.issuer}, who issued it, is no longer an operator.")
@@ -155,7 +155,7 @@ def warn_of_expiry() -> None:
 
 
 def revoke(actor: User | None, tokens: Sequence[Token], why: str) -> None:
-    """The caller has checked the right to."""
+    """Revoke without checking rights, which is left to the caller."""
     for token in tokens:
         if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
             audit.record(actor, "token.revoke", f"{token.name} for {token.cluster or token.user}", reason=why)

@@ -64,7 +64,7 @@ def write_manifest(archive: zipfile.ZipFile, manifest: Manifest) -> None:
 
 
 class Archive:
-    """One that is read. ZIP's checksums and the manifest's counts tell any damage."""
+    """A backup file, open for reading. ZIP's checksums and the manifest's row counts detect corruption."""
 
     def __init__(self, file: IO[bytes]) -> None:
         try:

@@ -1,4 +1,4 @@
-"""Writing the whole database as of one instant. Nobody waits for it, so it is safe while the lab runs."""
+"""Writing a snapshot of the whole database. It blocks no writer, so it is safe while Tranche runs."""
 
 import zipfile
 from collections.abc import Iterator

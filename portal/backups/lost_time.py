@@ -1,7 +1,7 @@
-"""What a restore does about the time between its backup and now, which the world outside the database remembers.
+"""What a restore does about the time since its backup was made.
 
-Launchers, folders, links and e-mails hold numbers that were given out in that time, so none is given out again.
-Whoever lost their access in that time does not get it back, if the database that is replaced still tells of it.
+Launchers, folders, links and e-mails hold ids from that time, so those ids are skipped. Revocations and deactivations
+from that time are applied again, if the replaced database can still be read.
 """
 
 import math
@@ -67,7 +67,7 @@ class ReplacedDatabase:
 
 
 def read_replaced() -> ReplacedDatabase:
-    """As far as it can be read: it may be empty, damaged or of another version."""
+    """Read as much as possible from the present database, which may be empty, corrupt or of another version."""
     found = ReplacedDatabase()
     with suppress(DatabaseError):
         found.revoked = list(Token.objects.exclude(revoked_at=None).values_list("digest", flat=True))
@@ -94,7 +94,7 @@ def skip_lost_numbers(replaced: ReplacedDatabase, backup_made_at: datetime) -> N
 
 
 def keep_revocations(replaced: ReplacedDatabase) -> list[User]:
-    """Returns those who are deactivated again. Their jobs go on, because they may have been handed over."""
+    """Revoke and deactivate again, and return those people. Their jobs go on, as they may have been handed over."""
     revoked = set(replaced.revoked)
     tokens.revoke(None, [each for each in Token.objects.filter(revoked_at=None) if each.digest in revoked], WHY)
     for username, count in replaced.calendar_resets:

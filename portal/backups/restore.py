@@ -34,8 +34,8 @@ class Restored:
     """The usernames of those who have been deactivated since the backup."""
 
 
-def restore(archive: Archive, *, replace: bool) -> Restored:
-    """The caller holds the data folder, so nothing runs from it."""
+def restore_backup(archive: Archive, *, replace: bool) -> Restored:
+    """Load and migrate a backup. The caller has locked the data folder, so no service is running from it."""
     manifest = archive.manifest
     tables = tables_after(manifest.migrations)
     ours = {table.name: table.columns for table in tables}
@@ -88,12 +88,12 @@ def _load(archive: Archive, tables: list[DatabaseTable]) -> None:
 
 
 def _cause(error: Exception) -> str:
-    """PostgreSQL goes on to quote the row, which may hold a job's environment."""
+    """The error's first line. The rest may quote the row, and so a job's environment."""
     return str(error).partition("\n")[0]
 
 
 def _migrate_to_the_present() -> None:
-    """The signal installs the triggers that guard the ledger."""
+    """Apply the remaining migrations. The post-migrate signal installs the ledger's triggers."""
     executor = MigrationExecutor(connection)
     unused = set() if settings.OIDC_ISSUER else set(settings.OIDC_APPS)
     executor.migrate(

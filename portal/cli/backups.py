@@ -50,10 +50,10 @@ def backup(
         with suppress(DatabaseError):
             heartbeats.record(heartbeats.BACKUP)
     if file == PIPE:
-        return print_aside(f"Saved {_told(manifest)}.", KEEP_THE_KEY)
+        return print_aside(f"Saved {_summary(manifest)}.", KEEP_THE_KEY)
     if as_json:
         return print_json({"file": file, **_figures(manifest)})
-    return print_text(f"Saved {_told(manifest)} to {file}.", KEEP_THE_KEY)
+    return print_text(f"Saved {_summary(manifest)} to {file}.", KEEP_THE_KEY)
 
 
 def restore(
@@ -69,11 +69,11 @@ def restore(
     except CannotRun as error:
         fail(error)
     with _read(file, data) as stream, loaded(data, SETTINGS):
-        from portal.backups import restore as restoring
         from portal.backups.archive import Archive
+        from portal.backups.restore import restore_backup
 
         archive = Archive(stream)
-        restored = restoring.restore(archive, replace=replace)
+        restored = restore_backup(archive, replace=replace)
     if not restored.has_key:
         print_aside(
             f"warning: The backup was encrypted under a key that is not in {data / ENCRYPTION_KEY}. Until that file "
@@ -83,20 +83,20 @@ def restore(
         print_aside(f"Deactivated since the backup, and so again: {', '.join(restored.deactivated)}. Their jobs go on.")
     if as_json:
         return print_json(_figures(archive.manifest) | asdict(restored))
-    return print_text(f"Restored {_told(archive.manifest)}.", "Start Tranche, and then restart every launcher.")
+    return print_text(f"Restored {_summary(archive.manifest)}.", "Start Tranche, and then restart every launcher.")
 
 
 def _figures(manifest: "Manifest") -> dict[str, object]:
     return {"made_at": manifest.made_at, "tables": len(manifest.tables), "rows": manifest.rows}
 
 
-def _told(manifest: "Manifest") -> str:
+def _summary(manifest: "Manifest") -> str:
     return "{rows:,} rows in {tables} tables, as of {made_at}".format_map(_figures(manifest))
 
 
 @contextmanager
 def _written(file: Path) -> Iterator[IO[bytes]]:
-    """It gets its name only once it is whole, and only its owner can read it."""
+    """Write to a private temporary file, which gets the final name only when it is complete."""
     try:
         if file == PIPE:
             if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):

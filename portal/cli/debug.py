@@ -85,7 +85,7 @@ def _started(client: Client, job_id: int) -> tuple[JobDetails, Attempt]:
 
 
 def _way_in(connect: str) -> list[str]:
-    """What to run, if this machine can."""
+    """The command that connects to the job, if this machine can run it."""
     words = shlex.split(connect)
     if words[:-1] == ["ssh", "-t", socket.gethostname().partition(".")[0]]:
         # It is this very machine, which need not run sshd.

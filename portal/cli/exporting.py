@@ -22,7 +22,7 @@ Period = Annotated[str, typer.Option(help="A quarter, such as 2027-Q1. Default: 
 
 
 def _add_command(command: str, about: str, file: str) -> None:
-    """They differ only in their file. One that has {table} in its name takes a table."""
+    """Add the command for one export file. A file with {table} in its name takes the table as an argument."""
 
     def export(
         table: Annotated[str, typer.Argument(help="Such as budgets, cost or ledger. Default: all.")] = "",

@@ -164,7 +164,7 @@ def logs(
 
 
 def lines_after(old: list[str], new: list[str]) -> Iterator[str]:
-    """Both are the end of one log, and either may begin in the middle of a line."""
+    """The lines that are new. Both are tails of one log, and either may begin in the middle of a line."""
     for shared in range(min(len(old), len(new)), 0, -1):
         if old[-shared].endswith(new[0]) and old[len(old) - shared + 1 :] == new[1:shared]:
             return iter(new[shared:])

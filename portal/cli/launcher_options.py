@@ -100,7 +100,7 @@ def move_token_off_the_command_line(token: str) -> None:
 
 
 def refuse_token_on_a_command_line(token: str) -> None:
-    """On that of any process, such as the `sudo` that has started this one."""
+    """Exit if any process has it in its arguments, such as the `sudo` that started this one."""
     secret = os.fsencode(token.strip())
     for path in Path("/proc").glob("[0-9]*/cmdline") if secret else ():
         with suppress(OSError):
@@ -124,7 +124,7 @@ def run_together(launchers: Sequence["Launcher"]) -> None:
 
 
 def _patiently(call: Callable[[], dict[str, str]]) -> dict[str, str]:
-    """After a power cut the launcher may be up before the server."""
+    """Retry until the server answers. After a power cut the launcher may be up first."""
     import time
 
     from launchers.client import Unreachable

@@ -34,7 +34,7 @@ def fail(cause: object, status: Exit = Exit.REFUSED) -> NoReturn:
 
 
 def print_aside(*lines: str) -> None:
-    """Progress, which stays out of what is piped on."""
+    """Print to standard error, which keeps progress and warnings out of a pipe."""
     print(*map(_plain, lines), sep="\n", file=sys.stderr, flush=True)
 
 
@@ -62,6 +62,6 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
 
 
 def _plain(value: object) -> str:
-    """Other people's text must not drive the terminal, nor fail on one that knows only ASCII."""
+    """Strip control characters from users' text, and escape what the terminal's encoding lacks."""
     text = "".join(character if character.isprintable() else " " for character in str(value))
     return text.encode(sys.stdout.encoding, errors="backslashreplace").decode(sys.stdout.encoding)

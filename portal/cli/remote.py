@@ -14,7 +14,7 @@ COMPLETION_TIMEOUT_S = 2
 
 
 def completing(names: Callable[[Client], list[str]]) -> Callable[[str], list[str]]:
-    """For the shell, which is offered nothing if the server does not answer."""
+    """Wrap a shell completion, which offers nothing if the server does not answer."""
 
     def complete(incomplete: str) -> list[str]:
         try:

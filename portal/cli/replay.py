@@ -51,35 +51,35 @@ def replay(
         from portal.replay.feeding import ScenarioPlayer
         from portal.replay.verdict import audit_replay
 
-        feeder = ScenarioPlayer.found_lab(scenario, stretch)
+        player = ScenarioPlayer.create_lab(scenario, stretch)
         with (
             supervised(Path(folder), LOOPBACK, 0, INTERRUPTED) as supervisor,
             Progress(console=Console(stderr=True), transient=True) as progress,
         ):
             supervisor.start_services()
-            supervisor.start_launcher([feeder.launcher_token], f"--vacate-s={scenario.vacate_s}")
+            supervisor.start_launcher([player.launcher_token], f"--vacate-s={scenario.vacate_s}")
             bar = progress.add_task("Replaying", total=len(stretch))
             try:
-                feeder.feed(supervisor.url, lambda: progress.advance(bar), supervisor.revive)
+                player.feed(supervisor.url, lambda: progress.advance(bar), supervisor.revive)
             except ApiError as error:
                 fail(error)
-        verdict = audit_replay(
-            EmulatorRecord.for_token(supervisor.records, feeder.launcher_token).stays(), scenario.nodes
+        audit = audit_replay(
+            EmulatorRecord.for_token(supervisor.records, player.launcher_token).stays(), scenario.nodes
         )
 
     hours, seconds = (stretch[-1].submit_s - stretch[0].submit_s) / HOUR_S, time.monotonic() - began
     if as_json:
-        timing = {"scenario_hours": hours, "real_s": seconds, "longest_lag_s": feeder.longest_lag_s}
+        timing = {"scenario_hours": hours, "real_s": seconds, "longest_lag_s": player.longest_lag_s}
         print_json(
-            asdict(verdict) | {"refused": feeder.refusals} | {key: round(value, 1) for key, value in timing.items()}
+            asdict(audit) | {"refused": player.refusals} | {key: round(value, 1) for key, value in timing.items()}
         )
     else:
         print_text(
-            *(f"Refused {refusal}" for refusal in feeder.refusals),
-            f"Replayed {verdict.jobs:,} jobs, {hours:,.1f} hours of the scenario, in {seconds:,.0f} s.",
-            f"Attempts: {verdict.attempts:,}; preempted: {verdict.preemptions:,}; peak GPUs: {verdict.peak_gpus:,}.",
-            f"GPU-seconds in the ledger:            {verdict.ledger_gpu_seconds:,}",
-            f"GPU-seconds in the launcher's record: {verdict.launcher_gpu_seconds:,}",
-            *verdict.faults or ["Every attempt agrees, no node was over capacity, and no protection was broken."],
+            *(f"Refused {refusal}" for refusal in player.refusals),
+            f"Replayed {audit.jobs:,} jobs, {hours:,.1f} hours of the scenario, in {seconds:,.0f} s.",
+            f"Attempts: {audit.attempts:,}; preempted: {audit.preemptions:,}; peak GPUs: {audit.peak_gpus:,}.",
+            f"GPU-seconds in the ledger:            {audit.ledger_gpu_seconds:,}",
+            f"GPU-seconds in the launcher's record: {audit.launcher_gpu_seconds:,}",
+            *audit.faults or ["Every attempt agrees, no node was over capacity, and no protection was broken."],
         )
-    raise typer.Exit(1 if verdict.faults else 0)
+    raise typer.Exit(1 if audit.faults else 0)

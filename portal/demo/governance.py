@@ -1,4 +1,4 @@
-"""The demo lab's business: requests to decide, a loan, windows, and next quarter's round and draft."""
+"""The demo's governance: requests to decide, a loan, windows, and next quarter's round and draft."""
 
 from datetime import timedelta
 from typing import Any

@@ -68,7 +68,7 @@ def replay_node_faults(cluster: Cluster, start: datetime, drains: Sequence[Drain
 
 
 def seed() -> None:
-    """What is going on when the demo opens."""
+    """Set up the faults, maintenance and outside work that are under way when the demo opens."""
     leader, operator = (User.objects.get(username=each.username) for each in (personas.LEADER, personas.OPERATOR))
     h100, b200 = (Cluster.objects.get(name=name) for name in ("h100", "b200"))
     busiest = max(occupancy(h100).nodes, key=lambda each: each.empty_by or clock.now())

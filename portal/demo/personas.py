@@ -24,7 +24,7 @@ PERSONAS = (LEADER, MANAGER, RESEARCHER, OPERATOR)
 
 
 def is_demo_lab() -> bool:
-    """The audit log is append-only, so a real lab can never come to begin with the demo's founding."""
+    """Whether the audit log begins with the demo's creation. It is append-only, so a real lab's never can."""
     return (
         settings.IS_DEMO
         and AuditEntry.objects.order_by("pk").values_list("action", flat=True).first() == CREATED_ACTION

@@ -28,7 +28,7 @@ def content_security_policy(view: View) -> View:
 
 
 def keep_dates_first(view: View) -> View:
-    """A change never overtakes a loan's end or a scheduled plan, however late the worker is."""
+    """Apply due events, such as a loan's end or a scheduled plan, before a change, however late the worker is."""
 
     def caught_up(request: HttpRequest) -> HttpResponse:
         if request.method not in ("GET", "HEAD", "OPTIONS") and not request.path.startswith(_CHANGE_NO_BUDGET):

@@ -16,13 +16,13 @@ OLDEST_PAGE_S = 60
 
 
 class Allowance:
-    """Processor time that is earned steadily and can be saved up for a burst."""
+    """A token bucket of processor time."""
 
     def __init__(self, now_s: float) -> None:
         self._saved_s, self._at_s, self._lock = BURST_S, now_s, threading.Lock()
 
     def admits(self, age_s: int, now_s: float) -> bool:
-        """Once half is spent, the less is left the older a page must be."""
+        """Whether a page may refresh. Below half of the bucket, the emptier it is, the older the page must be."""
         self.spend(0, now_s)
         return age_s >= OLDEST_PAGE_S * min(1, 1 - 2 * self._saved_s / BURST_S)
 

@@ -26,7 +26,7 @@ class RateLimiter:
         self._lock = threading.Lock()
 
     def admits(self, caller: str, address: str, now_s: float) -> bool:
-        """Anybody can make up a token, so one that is new is charged to its address too."""
+        """Take one request from the caller's bucket. An unseen token may be made up, so its address pays too."""
         key = hashlib.sha256(caller.encode(errors="replace")).digest()
         with self._lock:
             return (key in self._buckets or self._take(address, now_s)) and self._take(key, now_s)

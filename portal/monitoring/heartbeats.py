@@ -1,4 +1,4 @@
-"""Signs of life. Beat sends every queue a task at least each ten seconds, so a worker that takes none is not well."""
+"""Heartbeats of workers and beat. Each queue gets a task every ten seconds, so a silent worker is unhealthy."""
 
 import socket
 import time
@@ -31,7 +31,7 @@ def record(name: str, host: str = "") -> None:
 
 
 def latest() -> dict[str, datetime]:
-    """On any host."""
+    """The time of each service's last heartbeat, on any host."""
     return dict(Pulse.objects.values_list("name").annotate(Max("at")))
 
 

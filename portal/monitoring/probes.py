@@ -17,7 +17,7 @@ from portal.monitoring import metrics, readiness
 
 
 def health(request: HttpRequest) -> HttpResponse:
-    """It asks nothing of others, so that their faults never get this process restarted."""
+    """Liveness. It checks no dependency, so that another service's fault never gets this process restarted."""
     return JsonResponse({"status": "alive"})
 
 

@@ -1,4 +1,4 @@
-"""Whether what a process needs is there. The answers are public, so they name no address and no error."""
+"""The checks behind /readyz. Their answers are public, so they name no address and no error."""
 
 from django.db import DatabaseError, connection
 from django.db.migrations.loader import MigrationLoader
@@ -26,7 +26,7 @@ def database() -> str:
 
 
 def cycles() -> str:
-    """The worst of any cluster's."""
+    """The state of the scheduling cycle on the cluster where it is worst."""
     if Cluster.objects.exclude(failing_since=None).exists():
         return "failing"
     return "overdue" if health.overdue() else OK

@@ -38,7 +38,7 @@ class ScenarioPlayer:
 
     @classmethod
     @transaction.atomic
-    def found_lab(cls, scenario: Scenario, jobs: Sequence[ScenarioJob]) -> "ScenarioPlayer":
+    def create_lab(cls, scenario: Scenario, jobs: Sequence[ScenarioJob]) -> "ScenarioPlayer":
         if User.objects.exists() or Cluster.objects.exists():
             raise Refusal("A replay needs an empty database, and this one holds a lab.")
         with clock.stopped_at(clock.now()):

@@ -1,4 +1,4 @@
-"""Holding the ledger and the nodes' capacity against the launcher's own record of what ran."""
+"""Checking the ledger and the nodes' capacity against the launcher's own record of what ran."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ class ReplayAudit:
 def audit_replay(
     stays: Sequence[EmulatedAttempt], node_gpus: Mapping[str, int], tolerances_s: Mapping[int, int] | None = None
 ) -> ReplayAudit:
-    """For an installation in which nothing runs any more. An attempt's charge is exact unless it has a tolerance."""
+    """Audit an installation in which nothing runs. Each charge must be exact, unless its attempt has a tolerance."""
     leeway = {
         each.attempt: len(each.nodes) * each.gpus_per_replica * (tolerances_s or {}).get(each.attempt, 0)
         for each in stays

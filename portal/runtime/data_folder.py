@@ -47,19 +47,19 @@ def make_private(folder: Path) -> None:
 
 
 def database_file(folder: Path) -> Path:
-    """SQLite would make it readable by everyone. It gives its write-ahead log the same mode."""
+    """Create the file as private before SQLite would make it world-readable. Its write-ahead log gets that mode."""
     with suppress(FileExistsError):
         (folder / DATABASE).touch(0o600, exist_ok=False)
     return folder / DATABASE
 
 
 def encryption_keys(folder: Path, *, makes_one: bool = False) -> list[str]:
-    """Those of the data folder, which has one on each line of a file."""
+    """The keys in the data folder's key file, one on each line."""
     return secret(folder, ENCRYPTION_KEY, end="\n").split() if makes_one or (folder / ENCRYPTION_KEY).exists() else []
 
 
 def hold(folder: Path, *, is_shared: bool = False) -> int:
-    """Keep others out of the folder until the descriptor is closed. Single services share it with each other."""
+    """Lock the folder until the descriptor is closed. Single services take the lock shared."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = os.open(folder, os.O_RDONLY)

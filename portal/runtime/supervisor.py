@@ -40,7 +40,7 @@ class _ChildProcess:
 
 
 class Supervisor:
-    """Holds the port and the data folder from the start, so that a clash is told before any work is done."""
+    """Binds the port and locks the data folder first, so that a conflict is reported before any work is done."""
 
     def __init__(self, folder: Path, host: str, port: int) -> None:
         self.folder = folder.resolve()

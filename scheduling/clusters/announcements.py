@@ -39,7 +39,7 @@ def news_of(tree: Tree, cluster: Cluster, title: str, text: str, subject: str) -
 
 
 def with_personal_versions(news: Message, personal: Sequence[Message]) -> list[Message]:
-    """Those who get a version of their own get that instead. Webhooks hear only the news."""
+    """The general message plus the personal ones, whose recipients are left out of the general one."""
     own = [replace(each, key=f"{news.key}:{number}", to_webhooks=False) for number, each in enumerate(personal)]
     return [*own, replace(news, people=set(news.people).difference(*(each.people for each in personal)))]
 

@@ -20,7 +20,7 @@ from scheduling.models import Cluster, FormerSize, Node, Outage, Window
 def allocation_of(
     tree: Tree, cluster: Cluster, period: Period, when: datetime | None = None, windows: Iterable[Window] | None = None
 ) -> Allocation:
-    """As of now and with the cluster's own windows, unless others are given."""
+    """The cluster's allocation for a period: by default as of now, and with its stored windows."""
     when = min(max(when or clock.now(), period.starts_at), period.ends_at)
     windows = windows_of(cluster, period.starts_at, period.ends_at) if windows is None else windows
     repairs = [window for window in windows if window.kind == Window.Kind.MAINTENANCE]

@@ -78,7 +78,7 @@ class Contracts:
 
     @property
     def longest_protection_s(self) -> int:
-        """That of any account."""
+        """The longest protection that any account may ask for."""
         longer = (terms.get("longest_protection_s", 0) for terms in self.overrides.values())
         return max([self.base.longest_protection_s, *longer])
 

@@ -30,17 +30,17 @@ _WOULD_GO_ON = ("", Attempt.Outcome.PREEMPTED)
 
 
 @dataclass(frozen=True)
-class Casualty:
+class StoppedAttempt:
     attempt: Attempt
     refund_gpu_seconds: int
     """If it ends now: its time since its last checkpoint, and at most one longest protection."""
 
 
 @dataclass(frozen=True)
-class Damage:
+class StopImpact:
     """What an emergency stop does."""
 
-    casualties: list[Casualty]
+    casualties: list[StoppedAttempt]
     launcher_is_silent: bool
     """The jobs then go on until it is back, and nobody can tell whether they have ended."""
 
@@ -86,7 +86,7 @@ def _record_pause(actor: User, cluster: Cluster, reason: str | None) -> bool:
     return True
 
 
-def damage_of(cluster: Cluster, nodes: Collection[str]) -> Damage:
+def impact_of_stop(cluster: Cluster, nodes: Collection[str]) -> StopImpact:
     """What an emergency stop of these nodes, or with none of the whole cluster, would do. A gang goes as a whole."""
     names, contracts, now = {node.name for node in find_nodes(cluster, nodes)}, Contracts(cluster), clock.now()
     live = cluster.attempts.filter(ended_at=None, killed_at=None).select_related("job__project", "job__owner")
@@ -94,12 +94,12 @@ def damage_of(cluster: Cluster, nodes: Collection[str]) -> Damage:
     for attempt in live.defer("log"):
         if not names or names.intersection(attempt.nodes):
             lost_s = refundable_s(attempt, now, contracts) if attempt.outcome in _WOULD_GO_ON else 0
-            casualties.append(Casualty(attempt, attempt.job.gpus * lost_s))
-    return Damage(sorted(casualties, key=lambda each: -each.refund_gpu_seconds), cluster.is_stale)
+            casualties.append(StoppedAttempt(attempt, attempt.job.gpus * lost_s))
+    return StopImpact(sorted(casualties, key=lambda each: -each.refund_gpu_seconds), cluster.is_stale)
 
 
 @transaction.atomic
-def stop_in_emergency(*, actor: User, cluster: Cluster, nodes: Collection[str], reason: str) -> Damage:
+def stop_in_emergency(*, actor: User, cluster: Cluster, nodes: Collection[str], reason: str) -> StopImpact:
     """Kill what runs on some nodes and drain them, or with none kill all and pause the cluster.
 
     Protection does not hold. Each attempt is refunded when its launcher reports its end.
@@ -107,7 +107,7 @@ def stop_in_emergency(*, actor: User, cluster: Cluster, nodes: Collection[str], 
     Access(actor).require_operator()
     cluster.lock()
     _require_driven(cluster, reason)
-    reason, damage, now = reason.strip(), damage_of(cluster, nodes), clock.now()
+    reason, damage, now = reason.strip(), impact_of_stop(cluster, nodes), clock.now()
     why, kills = Reason("emergency", f"{actor} stopped it in an emergency: {reason}"), []
     for attempt in (each.attempt for each in damage.casualties):
         outcome = Attempt.Outcome.EMERGENCY if attempt.outcome in _WOULD_GO_ON else None
@@ -131,7 +131,7 @@ def _require_driven(cluster: Cluster, reason: str) -> None:
         raise Refusal("Say why: the people whose jobs it touches will see it.", field="reason")
 
 
-def _announce_stop(actor: User, cluster: Cluster, nodes: Collection[str], damage: Damage, reason: str) -> None:
+def _announce_stop(actor: User, cluster: Cluster, nodes: Collection[str], damage: StopImpact, reason: str) -> None:
     tree, where = Tree.load(), f"{counted(len(nodes), 'node')} of {cluster}" if nodes else str(cluster)
     text = f"{actor}: {reason}\nNothing starts there until an operator says so."
     if damage.casualties and damage.launcher_is_silent:
@@ -142,7 +142,7 @@ def _announce_stop(actor: User, cluster: Cluster, nodes: Collection[str], damage
     tell(tree, with_personal_versions(news, _to_owners(cluster, damage, text)), but=actor)
 
 
-def _to_owners(cluster: Cluster, damage: Damage, text: str) -> list[Message]:
+def _to_owners(cluster: Cluster, damage: StopImpact, text: str) -> list[Message]:
     owned: dict[int, list[Job]] = defaultdict(list)
     for job in (each.attempt.job for each in damage.casualties):
         owned[job.owner_id].append(job)

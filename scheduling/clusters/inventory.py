@@ -60,14 +60,14 @@ def find_cluster(name: str) -> Cluster:
 
 
 def formerly_named(name: str) -> Cluster | None:
-    """An old name works until another cluster is given it."""
+    """The cluster that had this name. An old name works until another cluster is given it."""
     renamed = Cluster.objects.select_related("contract").exclude(former_names=[])
     found = [each for each in renamed if name.lower() in map(str.lower, each.former_names)]
     return found[0] if len(found) == 1 and not _named(name.lower()) else None
 
 
 def clusters_in(period: Period) -> QuerySet[Cluster]:
-    """Those that a period's figures cover. A closed one gains a cluster only with an adjustment there."""
+    """The clusters that a period's figures cover. A closed period gains one only through an adjustment there."""
     budgets = period.budgets.filter(cluster=OuterRef("pk"))
     if not period.closed_at:
         in_service = Q(retired_at=None) | Q(retired_at__gte=period.starts_at)
@@ -155,14 +155,14 @@ def _free_name(name: str, holder: Cluster | None = None) -> str:
 
 
 def withdraw_nodes(cluster: Cluster) -> None:
-    """Of a cluster that has just been retired. The caller holds its lock, as for `reinstate_nodes`."""
+    """Take a retired cluster's nodes out of service. The caller holds its lock."""
     why = {"health_reason": "The cluster has been retired.", "absent_since": cluster.retired_at}
     cluster.nodes.exclude(health=Node.Health.MISSING).update(health=Node.Health.MISSING, **why)
     _record_capacity(cluster)
 
 
 def reinstate_nodes(cluster: Cluster) -> None:
-    """Those that its retirement withdrew. They count as healthy until a launcher says otherwise."""
+    """Restore the nodes that retirement withdrew, as healthy until a launcher reports. The caller holds the lock."""
     withdrawn = cluster.nodes.filter(absent_since=cluster.retired_at)
     withdrawn.update(health=Node.Health.HEALTHY, health_reason="", absent_since=None)
     _record_capacity(cluster)
@@ -235,7 +235,7 @@ def drain_nodes(cluster: Cluster, nodes: Sequence[Node], reason: str, *, in_emer
 
 
 def with_reason(reasons: str, reason: str) -> str:
-    """A second reason to keep something out of service does not end the first."""
+    """Add a reason for being out of service to those that already apply."""
     reason = reason.strip()
     if f"{_BETWEEN_REASONS}{reason}{_BETWEEN_REASONS}" in f"{_BETWEEN_REASONS}{reasons}{_BETWEEN_REASONS}":
         return reasons

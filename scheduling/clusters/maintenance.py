@@ -25,7 +25,7 @@ Opening = tuple[int, int, Collection[str]]
 
 @dataclass(frozen=True, slots=True)
 class BudgetLoss:
-    """One account with all below it."""
+    """The hours that an account loses, with all below it."""
 
     account: Account
     gpu_seconds: int
@@ -39,7 +39,7 @@ class BudgetLoss:
 
 @dataclass(frozen=True)
 class MaintenanceImpact:
-    """From now on, in the quarters that can be planned."""
+    """The hours that one maintenance window takes from now on, in the quarters that can be planned."""
 
     window: Window
     gpu_seconds: int
@@ -57,7 +57,7 @@ class MaintenanceImpact:
 
 
 class MaintenanceImpacts:
-    """Metering shrinks all entitlements in proportion in any hour that cannot meet them. This foresees it."""
+    """Predicts what metering will do: in an hour that cannot meet all entitlements, each shrinks in proportion."""
 
     def __init__(self, tree: Tree, cluster: Cluster) -> None:
         self.tree, self.now, self.end = tree, clock.now(), plannable_periods()[-1].ends_at
@@ -70,11 +70,11 @@ class MaintenanceImpacts:
 
     @property
     def planned(self) -> list[Window]:
-        """The next to open comes first."""
+        """The maintenance windows that are open or to come, the earliest first."""
         return [window for window, _ in self._planned]
 
     def of(self, window: Window) -> MaintenanceImpact:
-        """It need not be saved. Beside other maintenance, it answers for what it adds to that which came before it."""
+        """The impact of a window, saved or not. Where windows overlap, the one planned first bears the loss."""
         own = list(self._openings(window))
         earlier = [each for other, spans in self._planned if not window.pk or other.pk < window.pk for each in spans]
         without, with_it = self._closed(earlier), self._closed(earlier + own)
@@ -110,7 +110,7 @@ class MaintenanceImpacts:
             yield clock.epoch_s(max(opens, self.now)), clock.epoch_s(min(closes, self.end)), window.nodes or self._gpus
 
     def _closed(self, openings: Sequence[Opening]) -> Counter[Slot]:
-        """GPU-seconds. A node counts once, however many windows name it at a time."""
+        """The GPU-seconds that windows close. A node counts once, however many name it at a time."""
         closed: Counter[Slot] = Counter()
         ahead, current = sorted(openings, key=lambda each: -each[0]), list[Opening]()
         for first_s, last_s in pairwise(sorted({edge_s for each in openings for edge_s in each[:2]})):
@@ -137,7 +137,7 @@ def clear_from(occupancy: Occupancy, nodes: Collection[str]) -> datetime:
 
 
 def announce(tree: Tree, window: Window, actor: User, *, is_cancelled: bool = False) -> None:
-    """That maintenance has been planned, changed or cancelled. The plan that does so is not announced as well."""
+    """Announce planned, changed or cancelled maintenance, in place of the announcement of its plan."""
     cluster, span = window.cluster, f"{purpose(window)}, {times(window)}"
     if is_cancelled:
         title, text = f"Maintenance on {cluster} is cancelled: {window}", f"It was to be: {span}."

@@ -84,7 +84,7 @@ class NodeUse:
 
     @property
     def empty_by(self) -> datetime | None:
-        """If it drains from now on. None: it has no job."""
+        """When it would be empty if it drained from now on. None if it has no job."""
         return clock.moment(max(each.leaves_by_s for each in self.holdings)) if self.holdings else None
 
 
@@ -92,7 +92,7 @@ class QueueCounts:
     """The queues of all clusters, counted in one pass when first asked for."""
 
     def on(self, cluster: Cluster) -> tuple[int, int]:
-        """Jobs, and their GPUs."""
+        """The number of waiting jobs on a cluster, and their GPUs."""
         return self._counts.get(cluster.pk, (0, 0))
 
     @cached_property
@@ -147,7 +147,7 @@ class Occupancy:
 
 
 def occupancy(cluster: Cluster, ahead: timedelta = _THIS_MOMENT, waiting: QueueCounts | None = None) -> Occupancy:
-    """With the windows that open within so long."""
+    """Read a cluster's occupancy, including the windows that open within the given time."""
     now = clock.now()
     nodes = {node.name: NodeUse(node) for node in cluster.nodes.defer("labels", "taints")}
     holdings = list(_holdings(cluster, now))

@@ -1,4 +1,4 @@
-"""GPUs that are spoken for: held for a job, promised to one, or in a window. It reads what the last cycle stored."""
+"""Reserved GPUs: held for a job, promised to one, or in a window, as the last cycle stored them."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -35,7 +35,7 @@ class ReservedGpus:
 
 
 def reservations(cluster: Cluster, nodes: Mapping[str, Node], now: datetime, until: datetime) -> list[ReservedGpus]:
-    """All those of jobs, and the windows that are open in a span, in the order of their starts."""
+    """All holds and promises, and the windows that are open in a span, ordered by their start."""
     stored = EngineState.objects.values_list("memory__holds", "memory__promises", "memory__windows")
     holds, promises, windows = (each or [] for each in stored.get(cluster=cluster))
     claims = [(ReservationKind.HOLD, *each[:3]) for each in holds] + [

@@ -55,7 +55,7 @@ def occurrences(window: Window, start: datetime, end: datetime) -> Iterator[tupl
 
 
 def windows_of(cluster: Cluster, start: datetime, end: datetime) -> list[Window]:
-    """Those that may be open in a span."""
+    """The windows that may be open in a span."""
     windows = Window.objects.filter(Q(ends_at__gt=start) | ~Q(recurrence=""), cluster=cluster.pk, starts_at__lt=end)
     windows = windows.filter(Q(cancelled_at=None) | Q(cancelled_at__gt=start))
     return list(windows.select_related("owner").order_by("pk"))

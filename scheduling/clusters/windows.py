@@ -155,7 +155,7 @@ def _objection(window: Window, state: snapshot.ClusterState, horizon: datetime) 
 
 
 def _first_free_start(window: Window, state: snapshot.ClusterState, horizon: datetime) -> datetime | None:
-    """The window is tried, with its length, after each protection, promise and other window that may be in its way."""
+    """The earliest start that works, tried after the end of each protection, promise and window in its way."""
     cluster, zone, named = window.cluster, ZoneInfo(window.time_zone), set(window.nodes)
     others = [
         each

@@ -46,7 +46,7 @@ def test_every_history_has_the_totals_that_the_readme_gives():
         assert (str(totals.jobs), f"{totals.gpu_seconds / 3600:.2f}") == (jobs, gpu_hours), name
 
 
-def test_the_account_tree_has_7_accounts_and_11_users():
+def test_the_account_tree_is_read_with_all_its_accounts_and_users():
     source = recognise((SAMPLES / "accounting" / "slurmdb-associations.json").read_bytes())
     tree = read_accounts(source.text, source.documents)
     assert (len(tree.accounts), len(tree.usernames), tree.parents["optic"]) == (7, 11, "physic")

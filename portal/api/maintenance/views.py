@@ -79,7 +79,7 @@ class MaintenanceViewSet(viewsets.GenericViewSet[Cluster]):
         data, cluster = EmergencyStopSerializer.read(request), self.get_object()
         nodes = data.get("nodes", [])
         if data["dry_run"]:
-            impact = interventions.damage_of(cluster, nodes)
+            impact = interventions.impact_of_stop(cluster, nodes)
         else:
             impact = interventions.stop_in_emergency(
                 actor=actor(request), cluster=cluster, nodes=nodes, reason=data["reason"]

@@ -145,7 +145,7 @@ def emergency_stop(request: HttpRequest, access: Access, name: str) -> HttpRespo
         form.fields["reason"].required, context = False, {"form": form}
         if form.is_valid():
             with form.showing_refusals():
-                impact = interventions.damage_of(cluster, form.named_nodes())
+                impact = interventions.impact_of_stop(cluster, form.named_nodes())
                 shown = impact.casualties[:STOPPED_JOBS_SHOWN]
                 more = {"impact": impact, "shown": shown, "more": len(impact.casualties) - len(shown)}
                 more["facts"] = _stop_facts(impact)
@@ -170,7 +170,7 @@ def emergency_stop(request: HttpRequest, access: Access, name: str) -> HttpRespo
     return TemplateResponse(request, "maintenance/emergency_stop.html", page)
 
 
-def _stop_facts(impact: interventions.Damage) -> Facts:
+def _stop_facts(impact: interventions.StopImpact) -> Facts:
     return {"The jobs that are stopped": named("job", (each.attempt.job_id for each in impact.casualties))}
 
 

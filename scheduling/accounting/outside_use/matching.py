@@ -33,7 +33,7 @@ MAY_RUN_AGAIN = ("REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING")
 
 @dataclass(slots=True)
 class RunChange:
-    """Without an old run it is a new row, and without a new one the row is removed."""
+    """An update of one stored run. Without `old` it is an insert, and without `new` a delete."""
 
     pk: int | None
     old: OutsideRun | None
@@ -48,7 +48,7 @@ class Withdrawal(NamedTuple):
 
 
 def shifts_shown_by(stored: Collection[OutsideRun], reports: Sequence[OutsideRun]) -> set[int]:
-    """By how many seconds one job suggests that its file is shifted against what was read earlier in the same zone."""
+    """The shift in seconds, if any, that one job shows between its file and earlier files read in that zone."""
     known = {(old.zone, old.start_s) for old in stored}
     if any(run.zone and run.started_at and (run.zone, run.start_s) in known for run in reports):
         return {0}
@@ -89,7 +89,7 @@ def match_runs(
 
 
 def is_misplaced(report: OutsideRun, stored: Iterable[OutsideRun]) -> bool:
-    """Whether it is known at other times, which needed no zone. Then the file's zone is wrong."""
+    """Whether the run is stored at other times from a source with epoch times. Then the file's zone is wrong."""
     return bool(report.started_at) and any(
         old.started_at and not old.zone and _is_shifted(old, report) for old in stored
     )
@@ -100,7 +100,7 @@ def is_zone_shift(shift_s: int, slack_s: int = 0) -> bool:
 
 
 def are_alike(one: OutsideRun, other: OutsideRun, clock_changes_s: Sequence[int] = (0,)) -> bool:
-    """In who ran them, in size and in length. One that is still running may be the shorter."""
+    """Whether two runs agree in user, account, size and length. One that is still running may be the shorter."""
     are_of_tables = one.zone and other.zone
     if not _same_people(one, other) or (are_of_tables and one.gpus != other.gpus):
         return False
@@ -117,7 +117,7 @@ def _started(rows: Sequence[RunChange]) -> Iterator[tuple[RunChange, OutsideRun]
 
 
 def _pair(rows: Sequence[RunChange], news: Sequence[RunChange], file_shifts_s: Collection[int]) -> None:
-    """A report goes into one stored run at most, the likeliest first. A file's runs never go into each other."""
+    """Merge each report into at most one stored run, best matches first. Reports of one file are never paired."""
     by_phase: dict[int, list[tuple[RunChange, OutsideRun]]] = defaultdict(list)
     for row, run in _started(rows):
         by_phase[run.start_s % ZONE_STEP_S].append((row, run))
@@ -140,7 +140,11 @@ def _pair(rows: Sequence[RunChange], news: Sequence[RunChange], file_shifts_s: C
 
 
 def _likeness(old: OutsideRun, report: OutsideRun, file_shifts_s: Collection[int] = ()) -> int:
-    """0 if they are two runs. A corrected zone can put one run of a requeued job just where another was stored."""
+    """How well a report matches a stored run: 3 is best, and 0 means that they are two runs.
+
+    A shifted match beats a bare equal start, since a corrected zone can put one run of a requeued job just where
+    another was stored.
+    """
     if old.start_s == report.start_s:
         return 3 if are_alike(old, report) else 1
     if not _is_shifted(old, report):
@@ -162,7 +166,7 @@ def _is_shifted(one: OutsideRun, other: OutsideRun) -> bool:
 
 
 def _may_have_run_twice(one: OutsideRun, other: OutsideRun) -> bool:
-    """Of two that look shifted. A requeue resets the time of submission, so it lies after the earlier run's end."""
+    """Whether two reports that look shifted could be two runs. A requeue resets Submit to the earlier run's end."""
     if one.zone != other.zone or other.start_s - one.start_s in _clock_changes_s(one, other):
         return False
     earlier, later = sorted((one, other), key=lambda run: run.start_s)
@@ -187,7 +191,7 @@ def _idle_between_s(earlier: OutsideRun, later: OutsideRun) -> float:
 
 
 def _clock_changes_s(one: OutsideRun, other: OutsideRun) -> list[int]:
-    """By how much a span of the two may differ, because the clocks changed meanwhile."""
+    """The seconds by which their waits or lengths may differ because the clocks changed meanwhile."""
     margin = timedelta(hours=1)
     first = min(run.submitted_at or run.started_at or run.until for run in (one, other)) - margin
     last = max(one.until, other.until) + margin
@@ -202,7 +206,7 @@ def _clock_changes_s(one: OutsideRun, other: OutsideRun) -> list[int]:
 
 
 def _joined(old: OutsideRun, report: OutsideRun) -> OutsideRun:
-    """Times that needed no zone are right. Of others, the later import's are."""
+    """Merge two reports of one run. Epoch times beat times read in a zone, and of those the later import's win."""
     if _is_shifted(old, report):
         knows_less = (report.has_ended, report.length_s) < (old.has_ended, old.length_s)
         if not old.zone or (knows_less and report.zone in (old.zone, OutsideUse.UNKNOWN_ZONE)):
@@ -216,7 +220,7 @@ def _joined(old: OutsideRun, report: OutsideRun) -> OutsideRun:
 
 
 def _join_overlapping(rows: Sequence[RunChange]) -> None:
-    """A job cannot run twice at once. A run that was submitted at another time is another job's, or misplaced."""
+    """Merge runs that overlap, since a job cannot run twice at once. Those with different Submit times stay apart."""
     last: RunChange | None = None
     for row, run in sorted(_started(rows), key=lambda each: each[1].start_s):
         if last and last.new and _are_one(last.new, run):
@@ -260,7 +264,7 @@ def _keep_keys_unique(rows: Sequence[RunChange]) -> None:
 
 
 def _is_withdrawn(stored: OutsideRun, withdrawn: Sequence[Withdrawal]) -> bool:
-    """A run past its limit stays if an import saw its end and accepted it."""
+    """Whether a stored run is taken back. One past its limit stays if an import saw its end and accepted it."""
     was_accepted = stored.has_ended and stored.zone != OutsideUse.UNKNOWN_ZONE
     return stored.source == OutsideUse.Source.IMPORTED and any(
         stored.started_at
@@ -276,7 +280,7 @@ def _same_submission(one: OutsideRun, other: OutsideRun) -> bool:
 
 
 def _submits_differ_s(one: OutsideRun, other: OutsideRun) -> int:
-    """0 if either is not known."""
+    """The seconds between their Submit times, or 0 if either is unknown."""
     return (
         int((other.submitted_at - one.submitted_at).total_seconds()) if one.submitted_at and other.submitted_at else 0
     )

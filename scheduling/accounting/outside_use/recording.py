@@ -26,7 +26,7 @@ SLURM_KEY = re.compile(r"(\d{1,20}(?:[_+][^@]{1,79})?)@(?:waiting-)?\d+")
 
 
 class RunRecorder:
-    """Takes any number of runs, and posts what they change when it is closed. The caller holds the cluster's lock."""
+    """Stores reported runs, and posts the resulting charges on `close`. The caller holds the cluster's lock."""
 
     def __init__(self, cluster: Cluster, on_charge: Callable[[Stay], None] | None = None) -> None:
         self.cluster, self.payers, self.now, self._on_charge = cluster, Payers(cluster), clock.now(), on_charge
@@ -38,7 +38,7 @@ class RunRecorder:
     def enter(
         self, runs: Sequence[OutsideRun], other_names: TaskAliases, withdrawn: Sequence[Withdrawal] = ()
     ) -> list[OutsideRun]:
-        """About RUNS_AT_ONCE, with all that is told of each job. Returns those that were not known to have started."""
+        """Store a batch that has all reports of each of its jobs. Returns the runs that are newly seen to start."""
         changes = [
             *self._settle_by_key([run for run in runs if not run.native_id]),
             *self._settle_by_job([run for run in runs if run.native_id], other_names, withdrawn),

@@ -1,4 +1,4 @@
-"""Charging work that Tranche did not start. A run is charged once, however often and in whatever order it is told."""
+"""Charging the outside work that launchers report. A run is charged once, however often it is reported."""
 
 from collections.abc import Iterator, Sequence
 
@@ -56,7 +56,7 @@ def charge_unmapped(cluster: Cluster) -> int:
 
 
 def _count_as_recent_use(cluster: Cluster, stays: Sequence[Stay]) -> None:
-    """Going round the queue must not keep a project at its head. Loading changes the engine as a cycle would."""
+    """Add outside work to the projects' fair-share use, so that bypassing the queue gains no priority."""
     state = snapshot.load(cluster)
     for stay in stays:
         state.engine.record_use(*stay)
@@ -64,7 +64,7 @@ def _count_as_recent_use(cluster: Cluster, stays: Sequence[Stay]) -> None:
 
 
 def _warnings(payers: Payers, runs: Sequence[OutsideRun]) -> Iterator[Message]:
-    """One a day for each scope. The lab's leadership hears only if nobody nearer manages the project."""
+    """One warning a day for each scope, to operators and the project's managers, or else to the lab's leaders."""
     cluster, tree = payers.cluster, payers.tree
     operators = list(User.objects.filter(is_operator=True).values_list("pk", flat=True))
     managers = list(Role.objects.filter(kind=Role.Kind.MANAGER).values_list("account", "user"))

@@ -1,4 +1,4 @@
-"""A run of outside work, and what two reports of the same run come to."""
+"""A run of outside work, and the merging of two reports of it."""
 
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -54,7 +54,7 @@ class OutsideRun(NamedTuple):
         return spans_for(self.project_id, self.gpus, self.gpu_share, self.start_s, int(self.until.timestamp()))
 
     def moved_to(self, other: "OutsideRun") -> "OutsideRun":
-        """As long as it is, at the other's times."""
+        """This run with its own length, but with the other's start and zone."""
         assert other.started_at
         until = other.started_at + timedelta(seconds=self.length_s)
         submitted_at = other.submitted_at or (self.submitted_at and self.submitted_at + (until - self.until))
@@ -62,7 +62,7 @@ class OutsideRun(NamedTuple):
 
 
 def merged(old: OutsideRun, report: OutsideRun) -> OutsideRun:
-    """A run stays with the project that was first charged for it, whatever becomes of the mapping."""
+    """Combine a stored run with a report of it. The project that was first charged stays, even if mappings change."""
     final = report if report.finality > old.finality and not _has_only_gone_on(old, report) else old
     # A report that knows its GPUs for parts knows more than one that takes them for whole.
     sized = report if report.gpu_share < 1 else old if old.gpu_share < 1 else final
@@ -82,7 +82,7 @@ def merged(old: OutsideRun, report: OutsideRun) -> OutsideRun:
 
 
 def _has_only_gone_on(old: OutsideRun, report: OutsideRun) -> bool:
-    """Within one step. A run that is younger than a step is followed closely."""
+    """Whether the report only extends a running job within one STEP_S. A run's first step is always updated."""
     if report.has_ended or not old.started_at or (old.started_at, old.gpus) != (report.started_at, report.gpus):
         return False
     return old.length_s >= STEP_S and clock.epoch_s(old.until) // STEP_S == clock.epoch_s(report.until) // STEP_S

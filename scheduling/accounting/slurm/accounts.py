@@ -66,7 +66,7 @@ class _Builder:
         self._roles = {(role.user_id, role.account_id): role for role in Role.objects.all()}
 
     def project(self, name: str, *, is_parent: bool) -> Account:
-        """One that is mapped already is found wherever it has been moved, and whatever it is called now."""
+        """The project for a Slurm account. One that is already mapped is found even if it was moved or renamed."""
         if name not in self._mapped:
             account = self.programme(name if is_parent else self.slurm.parents[name])
             while not account.is_project:
@@ -77,7 +77,7 @@ class _Builder:
         return self._mapped[name]
 
     def programme(self, name: str) -> Account:
-        """Where it would be too deep, or a project has its name, the one above it stands in."""
+        """The programme for a Slurm account, or its parent if it would be too deep or a project has its name."""
         if name == ROOT:
             return self.tree.root
         parent = self.programme(self.slurm.parents[name])

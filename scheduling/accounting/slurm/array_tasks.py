@@ -26,7 +26,7 @@ class TaskAliases:
     def pair(
         self, reports: Sequence[OutsideRun], but: Mapping[str, object]
     ) -> list[tuple[OutsideRun, int, OutsideRun]]:
-        """Each told run that is stored, with its row. Rows of the jobs in `but` are left to those."""
+        """Each report that is stored under its other name, with that row. Rows of the jobs in `but` are skipped."""
         found = []
         for is_task in (True, False):
             runs = [run for run in reports if run.started_at and run.native_id.isdigit() != is_task]

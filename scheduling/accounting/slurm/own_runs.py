@@ -52,7 +52,7 @@ class OwnRuns:
             self._lives[key.partition("@")[0]].append(span(since, until))
 
     def among(self, jobs: Sequence[SacctRecord]) -> list[SacctRecord]:
-        """Of all rows of one job."""
+        """The rows that are Tranche's own, given all rows of one job."""
         attempts, lives = self._attempts.get(jobs[0].job_id, ()), self._lives.get(jobs[0].job_id, ())
         if not (attempts or lives):
             return []
