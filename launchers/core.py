@@ -13,7 +13,7 @@ from launchers.arrivals import Arrivals
 from launchers.client import ApiError, Client, Unreachable
 from launchers.driver import ClusterError, Driver
 from launchers.gpu_watch import GpuWatch
-from launchers.health import Probation, RepairHook
+from launchers.health import FlapBackoff, RepairHook
 from launchers.inventory import NodeReport
 from launchers.protocol import MAX_EVENTS, Decision, Event
 
@@ -42,7 +42,7 @@ class Launcher:
     ) -> None:
         self.client, self.driver, self.only_observes = client, driver, only_observes
         self.epoch: int | None = None
-        self._gpu_watch, self._repair_hook, self._probation = gpu_watch, repair_hook, Probation()
+        self._gpu_watch, self._repair_hook, self._probation = gpu_watch, repair_hook, FlapBackoff()
         self._arrivals = Arrivals(driver, lambda body: self._post("jobs", body))
         self._reported_nodes: dict[str, NodeReport] = {}
         self._reported_uses: set[tuple[str, bool]] = set()

@@ -25,7 +25,7 @@ class _Record:
     is_unwell: bool = False
 
 
-class Probation:
+class FlapBackoff:
     """A node that fails again soon after it came back must stay well for a while, and each time for twice as long."""
 
     def __init__(self) -> None:

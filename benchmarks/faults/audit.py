@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.faults.workload import CLUSTERS, GPUS, NODES
 from launchers.emulated.record import EmulatedAttempt, EmulatorRecord
-from portal.replay.verdict import audit_replay
+from portal.replay.audit import audit_replay
 from scheduling.models import Attempt, Cluster, Decision, Job
 
 SKEW_ERROR_S = 5

@@ -3,10 +3,10 @@
 import re
 
 from formats.fields import Fields, mapping, mappings, scalar
+from formats.inventory_builder import NodeReading, check_count
 from formats.kubernetes.gpus import advertised_gpus, gpu_model
 from formats.kubernetes.quantities import quantity
 from formats.limits import MAX_GPUS_PER_NODE
-from formats.roster import NodeReading, check_count
 from formats.text import printable
 from launchers.inventory import Health, NodeReport
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from formats.errors import UnreadableFile, at, quoted
 from formats.fields import Fields, mapping, mappings, scalar
+from formats.inventory_builder import InventoryBuilder
 from formats.kubernetes.node import has_reported, read_node, ready_condition
-from formats.roster import InventoryBuilder
 
 
 def read_node_list(documents: Sequence[Fields]) -> InventoryBuilder:

@@ -3,8 +3,8 @@
 import re
 
 from formats.errors import UnreadableFile, quoted
+from formats.inventory_builder import NodeReading
 from formats.numbers import NotANumber, parse_whole
-from formats.roster import NodeReading
 from formats.slurm.gres import NOTHING, parse_gres
 from formats.slurm.states import parse_state
 from formats.text import printable

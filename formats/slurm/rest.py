@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from formats.errors import UnreadableFile, at, quoted
 from formats.fields import Fields, mapping, mappings, scalar, scalars
-from formats.roster import InventoryBuilder, NodeReading
+from formats.inventory_builder import InventoryBuilder, NodeReading
 from formats.slurm.gres import gres_from_tres
 from formats.slurm.hostlist import expand_hostlist
 from formats.slurm.node import slurm_node

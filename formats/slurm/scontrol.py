@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from formats.errors import UnreadableFile, at, quoted
-from formats.roster import InventoryBuilder, NodeReading
+from formats.inventory_builder import InventoryBuilder, NodeReading
 from formats.slurm.gres import gres_from_tres
 from formats.slurm.node import slurm_node
 

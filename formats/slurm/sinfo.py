@@ -3,7 +3,7 @@
 import re
 
 from formats.errors import UnreadableFile, at, quoted
-from formats.roster import InventoryBuilder
+from formats.inventory_builder import InventoryBuilder
 from formats.slurm.gres import ends_in_a_count
 from formats.slurm.hostlist import expand_hostlist
 from formats.slurm.node import slurm_node

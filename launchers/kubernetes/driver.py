@@ -13,12 +13,12 @@ from launchers.inventory import NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
 from launchers.kubernetes import actions
 from launchers.kubernetes.api import Api, KubernetesRefusal
+from launchers.kubernetes.attempts import PodAttempt
 from launchers.kubernetes.gangs import Gangs
 from launchers.kubernetes.nodes import BAD_CONDITIONS
-from launchers.kubernetes.outsiders import OutsidePods
+from launchers.kubernetes.outside import OutsidePods
 from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.resources import Amounts
-from launchers.kubernetes.run import PodAttempt
 from launchers.kubernetes.view import View
 from launchers.protocol import WITHDRAWN, Arrival, Decision
 

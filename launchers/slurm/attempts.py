@@ -11,7 +11,7 @@ from launchers.journal import Journal, Stay
 from launchers.protocol import EventKind
 from launchers.slurm import commands, submitting
 from launchers.slurm.commands import SlurmRefusal
-from launchers.slurm.history import JobMemory
+from launchers.slurm.job_memory import JobMemory
 from launchers.slurm.jobs import AdminComment, SlurmJob
 from launchers.slurm.nodes import read_nodes
 from tranche.checkpoints import SLURM_MARK
@@ -155,7 +155,7 @@ class Attempts:
             self._remember(stay, is_signalled=True)
 
     def _evict(self, stay: Stay, job: SlurmJob) -> None:
-        """One that Tranche has cancelled is requeued too, and removed at the next roll call."""
+        """Requeue the job. One that Tranche has cancelled is requeued too, and removed at the next sync."""
         if _resumes(stay, job):
             commands.run("scontrol", "requeuehold", job.id)
         else:

@@ -18,11 +18,11 @@ from launchers.protocol import WITHDRAWN, Arrival, Decision
 from launchers.slurm import commands, outside
 from launchers.slurm.attempts import Attempts, id_of, key_of
 from launchers.slurm.commands import SlurmRefusal
-from launchers.slurm.demands import SlurmRequest, label, payer
-from launchers.slurm.history import JobMemory
+from launchers.slurm.held_jobs import HeldJobs
+from launchers.slurm.job_memory import JobMemory
+from launchers.slurm.job_requests import SlurmRequest, label, payer
 from launchers.slurm.jobs import SlurmJob, SlurmQueue
 from launchers.slurm.nodes import Need, SlurmNode, read_nodes
-from launchers.slurm.waiting import HeldJobs
 
 QUICK_POLL_S = 0.2
 NODES_EVERY_POLLS = 3

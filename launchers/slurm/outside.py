@@ -7,7 +7,7 @@ from contextlib import suppress
 from formats.errors import UnreadableFile
 from formats.slurm.parts import GpuSize, size_of
 from launchers.protocol import Use, moment
-from launchers.slurm.demands import payer
+from launchers.slurm.job_requests import payer
 from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.nodes import SlurmNode
 

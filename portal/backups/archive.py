@@ -15,7 +15,7 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 LEFT_EMPTY = ("django_session", "portal_invitation", "portal_signinattempt")
 """The rows of these tables are about signing in. They are neither saved nor, if a backup has them, restored."""
-_DAMAGE = (
+_READ_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
     EOFError,
@@ -76,7 +76,7 @@ class Archive:
             migrations = [(app, name) for app, name in told["migrations"]]
             secret_key = told["secret_key"], told.get("is_encrypted", False)
             self.manifest = Manifest(told["version"], told["made_at"], migrations, *secret_key, tables)
-        except _DAMAGE:
+        except _READ_ERRORS:
             raise Refusal("This is not a file that `tranche backup` has made, or it is cut short.") from None
 
     def rows(self, table: str) -> Iterator[Row]:
@@ -89,7 +89,7 @@ class Archive:
                         raise damaged
                     count += 1
                     yield row
-        except _DAMAGE:
+        except _READ_ERRORS:
             raise damaged from None
         if count != contents.rows:
             raise damaged

@@ -48,8 +48,8 @@ def replay(
     os.environ |= {"TRANCHE_CLOCK_SPEED": str(speed), "TRANCHE_CLOCK_ORIGIN": str(time.time()), "no_proxy": "*"}
     os.environ["TRANCHE_REDIS_PREFIX"] = f"tranche-replay-{os.getpid()}:"
     with tempfile.TemporaryDirectory(prefix="tranche-replay-") as folder, opened(Path(folder), migrate=True):
-        from portal.replay.feeding import ScenarioPlayer
-        from portal.replay.verdict import audit_replay
+        from portal.replay.audit import audit_replay
+        from portal.replay.playback import ScenarioPlayer
 
         player = ScenarioPlayer.create_lab(scenario, stretch)
         with (

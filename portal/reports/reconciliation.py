@@ -20,7 +20,7 @@ from budgets.models import LedgerEntry, Period
 from budgets.periods import Calendar
 from budgets.units import HOUR_S
 from portal.reports.spending import rare_entries
-from scheduling.accounting.outside_use.charges import stays_of
+from scheduling.accounting.outside_use.charges import spans_of
 from scheduling.accounting.tallies import Count
 from scheduling.clusters.capacity import Supply
 from scheduling.models import Cluster, ClusterUsage, HourlyTally
@@ -97,7 +97,7 @@ def _add_charges(found: CapacityReconciliation, period: Period) -> None:
             hours = ClusterUsage.objects.filter(cluster=found.cluster, starts_at__gte=start, starts_at__lt=end)
             found.outside -= _sum(hours, "delivered_gpu_seconds") - for_jobs(start, end)
         elif start < end:
-            stays = stays_of(found.cluster.outside_uses.filter(until__gt=start, started_at__lt=end))
+            stays = spans_of(found.cluster.outside_uses.filter(until__gt=start, started_at__lt=end))
             first_s, last_s = clock.epoch_s(start), clock.epoch_s(end)
             for stay in stays:
                 found.outside -= stay.gpus * max(0, min(stay.end_s, last_s) - max(stay.start_s, first_s))

@@ -8,7 +8,7 @@ from budgets import clock
 from budgets.models import Account, LedgerEntry, Period
 from budgets.periods import Calendar
 from scheduling.accounting import metering
-from scheduling.accounting.outside_use.charges import stays_of
+from scheduling.accounting.outside_use.charges import spans_of
 from scheduling.models import Cluster
 
 
@@ -30,6 +30,6 @@ def used_until(project: Account, cluster: Cluster, period: Period, when: datetim
     for attempt in unfinished.filter(charged_from__lt=when).select_related("job"):
         assert attempt.charged_from
         used += attempt.job.gpus * (when_s - max(start_s, clock.epoch_s(attempt.charged_from)))
-    for stay in stays_of(cluster.outside_uses.filter(project=project, until__gt=when)):
+    for stay in spans_of(cluster.outside_uses.filter(project=project, until__gt=when)):
         used -= stay.gpus * max(0, min(stay.end_s, end_s) - max(stay.start_s, when_s))
     return used

@@ -40,21 +40,21 @@ class StoppedAttempt:
 class StopImpact:
     """What an emergency stop does."""
 
-    casualties: list[StoppedAttempt]
+    stopped: list[StoppedAttempt]
     launcher_is_silent: bool
     """The jobs then go on until it is back, and nobody can tell whether they have ended."""
 
     @property
     def gpus(self) -> int:
-        return sum(each.attempt.job.gpus for each in self.casualties)
+        return sum(each.attempt.job.gpus for each in self.stopped)
 
     @property
     def refund_gpu_seconds(self) -> int:
-        return sum(each.refund_gpu_seconds for each in self.casualties)
+        return sum(each.refund_gpu_seconds for each in self.stopped)
 
     @property
     def cannot_resume(self) -> int:
-        return sum(not each.attempt.job.resumable for each in self.casualties)
+        return sum(not each.attempt.job.resumable for each in self.stopped)
 
 
 @transaction.atomic
@@ -90,12 +90,12 @@ def impact_of_stop(cluster: Cluster, nodes: Collection[str]) -> StopImpact:
     """What an emergency stop of these nodes, or with none of the whole cluster, would do. A gang goes as a whole."""
     names, contracts, now = {node.name for node in find_nodes(cluster, nodes)}, Contracts(cluster), clock.now()
     live = cluster.attempts.filter(ended_at=None, killed_at=None).select_related("job__project", "job__owner")
-    casualties = []
+    stopped = []
     for attempt in live.defer("log"):
         if not names or names.intersection(attempt.nodes):
             lost_s = refundable_s(attempt, now, contracts) if attempt.outcome in _WOULD_GO_ON else 0
-            casualties.append(StoppedAttempt(attempt, attempt.job.gpus * lost_s))
-    return StopImpact(sorted(casualties, key=lambda each: -each.refund_gpu_seconds), cluster.is_stale)
+            stopped.append(StoppedAttempt(attempt, attempt.job.gpus * lost_s))
+    return StopImpact(sorted(stopped, key=lambda each: -each.refund_gpu_seconds), cluster.is_stale)
 
 
 @transaction.atomic
@@ -107,9 +107,9 @@ def stop_in_emergency(*, actor: User, cluster: Cluster, nodes: Collection[str], 
     Access(actor).require_operator()
     cluster.lock()
     _require_driven(cluster, reason)
-    reason, damage, now = reason.strip(), impact_of_stop(cluster, nodes), clock.now()
+    reason, impact, now = reason.strip(), impact_of_stop(cluster, nodes), clock.now()
     why, kills = Reason("emergency", f"{actor} stopped it in an emergency: {reason}"), []
-    for attempt in (each.attempt for each in damage.casualties):
+    for attempt in (each.attempt for each in impact.stopped):
         outcome = Attempt.Outcome.EMERGENCY if attempt.outcome in _WOULD_GO_ON else None
         kills.append(lifecycle.kill(attempt, now, why, outcome))
     feed.append(cluster, kills)
@@ -117,10 +117,10 @@ def stop_in_emergency(*, actor: User, cluster: Cluster, nodes: Collection[str], 
         drain_nodes(cluster, find_nodes(cluster, nodes), reason, in_emergency=True)
     else:
         _record_pause(actor, cluster, reason)
-    after = {"nodes": sorted(set(nodes)) or "all", "jobs": len(kills), "refund_gpu_seconds": damage.refund_gpu_seconds}
+    after = {"nodes": sorted(set(nodes)) or "all", "jobs": len(kills), "refund_gpu_seconds": impact.refund_gpu_seconds}
     audit.record(actor, "cluster.emergency-stop", cluster, after=after, reason=reason)
-    _announce_stop(actor, cluster, set(nodes), damage, reason)
-    return damage
+    _announce_stop(actor, cluster, set(nodes), impact, reason)
+    return impact
 
 
 def _require_driven(cluster: Cluster, reason: str) -> None:
@@ -131,26 +131,26 @@ def _require_driven(cluster: Cluster, reason: str) -> None:
         raise Refusal("Say why: the people whose jobs it touches will see it.", field="reason")
 
 
-def _announce_stop(actor: User, cluster: Cluster, nodes: Collection[str], damage: StopImpact, reason: str) -> None:
+def _announce_stop(actor: User, cluster: Cluster, nodes: Collection[str], impact: StopImpact, reason: str) -> None:
     tree, where = Tree.load(), f"{counted(len(nodes), 'node')} of {cluster}" if nodes else str(cluster)
     text = f"{actor}: {reason}\nNothing starts there until an operator says so."
-    if damage.casualties and damage.launcher_is_silent:
+    if impact.stopped and impact.launcher_is_silent:
         text += " The launcher is silent, so the stop is not confirmed: jobs may run on until it is back."
-    title = f"Emergency stop on {where}: {counted(len(damage.casualties), 'job')} told to stop"
+    title = f"Emergency stop on {where}: {counted(len(impact.stopped), 'job')} told to stop"
     news = news_of(tree, cluster, title, text, "stopped-nodes" if nodes else "pause")
-    news = replace(news, other_topics=(Topic.PREEMPTED, Topic.ENDED) if damage.casualties else ())
-    tell(tree, with_personal_versions(news, _to_owners(cluster, damage, text)), but=actor)
+    news = replace(news, other_topics=(Topic.PREEMPTED, Topic.ENDED) if impact.stopped else ())
+    tell(tree, with_personal_versions(news, _to_owners(cluster, impact, text)), but=actor)
 
 
-def _to_owners(cluster: Cluster, damage: StopImpact, text: str) -> list[Message]:
+def _to_owners(cluster: Cluster, impact: StopImpact, text: str) -> list[Message]:
     owned: dict[int, list[Job]] = defaultdict(list)
-    for job in (each.attempt.job for each in damage.casualties):
+    for job in (each.attempt.job for each in impact.stopped):
         owned[job.owner_id].append(job)
     text += "\nWork since the last checkpoint is refunded, and a job that can resume is queued again."
     messages = []
     for owner_id, jobs in owned.items():
         numbers = ", ".join(str(job.pk) for job in jobs[:NAMED_JOBS]) + "…" * (len(jobs) > NAMED_JOBS)
-        state = "is not confirmed for" if damage.launcher_is_silent else "is ending"
+        state = "is not confirmed for" if impact.launcher_is_silent else "is ending"
         title = f"An emergency stop on {cluster} {state} {counted(len(jobs), 'job')} of yours: {numbers}"
         messages.append(Message(Topic.FLEET, title, text, f"/jobs/{jobs[0].pk}/", [owner_id]))
     return messages

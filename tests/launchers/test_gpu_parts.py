@@ -5,7 +5,7 @@ import json
 import pytest
 
 from formats.kubernetes.node import read_node
-from launchers.kubernetes.outsiders import size_of
+from launchers.kubernetes.outside import size_of
 from launchers.kubernetes.pods import read_pod
 from launchers.slurm.nodes import parse_nodes
 from launchers.slurm.outside import uses_of

@@ -2,7 +2,7 @@ import pytest
 
 from formats.dcgm import read_gpu_metrics
 from launchers.gpu_watch import GpuWatch, exporters
-from launchers.health import Probation, RepairHook
+from launchers.health import FlapBackoff, RepairHook
 from launchers.inventory import Health, NodeReport
 from launchers.journal import Journal, JournalledDriver
 from launchers.protocol import Decision, Work
@@ -13,7 +13,7 @@ WELL, DOWN = NodeReport("n1", 2), NodeReport("n1", 2, health=Health.DOWN)
 
 
 def test_a_node_that_fails_once_is_back_at_once_and_one_that_flaps_stays_out():
-    probation = Probation()
+    probation = FlapBackoff()
 
     def is_in_service(node, second):
         return probation.steadied([node], second)[0].health is Health.HEALTHY

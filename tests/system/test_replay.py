@@ -3,7 +3,7 @@ import random
 from dataclasses import replace
 
 from launchers.emulated.record import EmulatedAttempt
-from portal.replay.verdict import audit_replay
+from portal.replay.audit import audit_replay
 
 
 def write_scenario(folder):

@@ -60,7 +60,7 @@ class StoppedJobSerializer(Output):
 class StopImpactSerializer(Output):
     gpus = serializers.IntegerField()
     refund_gpu_seconds = serializers.IntegerField(help_text="As of now. Each is refunded when its end is reported.")
-    jobs = StoppedJobSerializer(source="casualties", many=True)
+    jobs = StoppedJobSerializer(source="stopped", many=True)
     launcher_is_silent = serializers.BooleanField(help_text="The stop is then not confirmed until it is back.")
 
 

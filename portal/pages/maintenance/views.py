@@ -146,8 +146,8 @@ def emergency_stop(request: HttpRequest, access: Access, name: str) -> HttpRespo
         if form.is_valid():
             with form.showing_refusals():
                 impact = interventions.impact_of_stop(cluster, form.named_nodes())
-                shown = impact.casualties[:STOPPED_JOBS_SHOWN]
-                more = {"impact": impact, "shown": shown, "more": len(impact.casualties) - len(shown)}
+                shown = impact.stopped[:STOPPED_JOBS_SHOWN]
+                more = {"impact": impact, "shown": shown, "more": len(impact.stopped) - len(shown)}
                 more["facts"] = _stop_facts(impact)
                 return TemplateResponse(request, "maintenance/stop_impact.html", context | more)
         return TemplateResponse(request, "maintenance/stop_impact.html", context)
@@ -156,8 +156,8 @@ def emergency_stop(request: HttpRequest, access: Access, name: str) -> HttpRespo
             impact = interventions.stop_in_emergency(
                 actor=access.user, cluster=cluster, nodes=form.named_nodes(), reason=form.cleaned_data["reason"]
             )
-            jobs, refund = counted(len(impact.casualties), "job"), format_gpu_hours(impact.refund_gpu_seconds)
-            if impact.launcher_is_silent and impact.casualties:
+            jobs, refund = counted(len(impact.stopped), "job"), format_gpu_hours(impact.refund_gpu_seconds)
+            if impact.launcher_is_silent and impact.stopped:
                 unconfirmed = "The stop is not confirmed: the launcher is silent, and they may run on until it is back."
                 messages.warning(request, f"Told {jobs} to stop. {unconfirmed}")
             else:
@@ -171,7 +171,7 @@ def emergency_stop(request: HttpRequest, access: Access, name: str) -> HttpRespo
 
 
 def _stop_facts(impact: interventions.StopImpact) -> Facts:
-    return {"The jobs that are stopped": named("job", (each.attempt.job_id for each in impact.casualties))}
+    return {"The jobs that are stopped": named("job", (each.attempt.job_id for each in impact.stopped))}
 
 
 @form_page

@@ -10,7 +10,7 @@ from budgets.models import Role, User
 from launchers.protocol import Use
 from notifications.messages import Message, tell
 from notifications.models import Topic
-from scheduling.accounting.outside_use.charges import Stay, stays_of
+from scheduling.accounting.outside_use.charges import GpuSpan, spans_of
 from scheduling.accounting.outside_use.recording import RunRecorder
 from scheduling.accounting.outside_use.runs import OutsideRun
 from scheduling.accounting.slurm.array_tasks import TaskAliases
@@ -27,7 +27,7 @@ def report(cluster: Cluster, *, epoch: int, uses: Sequence[Use]) -> None:
     feed.require_lease(cluster, epoch)
     if not uses:
         return
-    charged: list[Stay] = []
+    charged: list[GpuSpan] = []
     book = RunRecorder(cluster, on_charge=charged.append)
     source = OutsideUse.Source.OBSERVED if cluster.is_observed else OutsideUse.Source.BYPASS
     runs = [book.run_of(use, source) for use in uses if use.gpus]
@@ -48,14 +48,14 @@ def charge_unmapped(cluster: Cluster) -> int:
     for kind, scope, named in list(unmapped.values_list("scope_kind", "scope", "named_project").distinct()):
         if project_id := book.project_of(kind, scope, named):
             runs = unmapped.filter(scope_kind=kind, scope=scope, named_project=named)
-            for stay in stays_of(runs, project_id):
+            for stay in spans_of(runs, project_id):
                 book.charge(stay)
             count += runs.update(project_id=project_id)
     book.close()
     return count
 
 
-def _count_as_recent_use(cluster: Cluster, stays: Sequence[Stay]) -> None:
+def _count_as_recent_use(cluster: Cluster, stays: Sequence[GpuSpan]) -> None:
     """Add outside work to the projects' fair-share use, so that bypassing the queue gains no priority."""
     state = snapshot.load(cluster)
     for stay in stays:

@@ -4,7 +4,7 @@ import pytest
 
 from launchers.driver import ClusterError
 from launchers.inventory import NodeReport
-from launchers.slurm.demands import request_of
+from launchers.slurm.job_requests import request_of
 from launchers.slurm.jobs import SlurmQueue
 from launchers.slurm.nodes import SlurmNode, Unsupported, parse_nodes
 

@@ -84,7 +84,7 @@ def test_whoever_heard_of_a_pause_hears_of_its_end_even_without_a_job_left(lab, 
 
 def test_an_emergency_stop_of_the_cluster_and_its_end(lab, heard):
     only_jobs = listen(lab, lab.language, ["preempted"])
-    numbers = ", ".join(str(each.attempt.job_id) for each in stop(lab).casualties)
+    numbers = ", ".join(str(each.attempt.job_id) for each in stop(lab).stopped)
     title = "Emergency stop on h100: 2 jobs told to stop"
     assert heard() == everyone(title) | {
         "researcher": [f"An emergency stop on h100 is ending 2 jobs of yours: {numbers}"]

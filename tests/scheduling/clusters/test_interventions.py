@@ -62,10 +62,10 @@ def test_an_emergency_stop_kills_protected_work_on_its_nodes_and_refunds_what_wa
     lab.report(struck, "checkpointed")
     lab.wait(minutes=30)
     [node] = struck.attempts.get().nodes
-    damage = stop(lab, node)
-    assert (damage.gpus, damage.refund_gpu_seconds) == (8, 4 * HOUR)
+    impact = stop(lab, node)
+    assert (impact.gpus, impact.refund_gpu_seconds) == (8, 4 * HOUR)
     assert "A leak." in lab.cluster.decisions.get(kind="kill", attempt__job=struck).reason
-    assert stop(lab, node).casualties == []
+    assert stop(lab, node).stopped == []
 
     attempt = lab.report(struck, "ended", interrupted=True)
     assert (attempt.outcome, attempt.refunded_gpu_seconds, struck.state) == ("emergency", 4 * HOUR, "queued")

@@ -20,8 +20,8 @@ def repair(lab, from_h, until_h, *nodes, **terms):
 
 
 def hours_lost(lab, window):
-    toll = MaintenanceImpacts(Tree.load(), lab.cluster).of(window)
-    return toll.gpu_seconds / HOUR, {each.account.path: each.gpu_seconds / HOUR for each in toll.losses}
+    impact = MaintenanceImpacts(Tree.load(), lab.cluster).of(window)
+    return impact.gpu_seconds / HOUR, {each.account.path: each.gpu_seconds / HOUR for each in impact.losses}
 
 
 def test_what_maintenance_is_said_to_take_is_what_metering_then_does_not_owe(lab):

@@ -9,8 +9,8 @@ from itertools import groupby
 from formats.text import printable
 from launchers.slurm import commands
 from launchers.slurm.commands import SlurmRefusal
-from launchers.slurm.demands import SlurmRequest, eligible, request_of
-from launchers.slurm.history import JobMemory
+from launchers.slurm.job_memory import JobMemory
+from launchers.slurm.job_requests import SlurmRequest, eligible, request_of
 from launchers.slurm.jobs import AdminComment, SlurmJob
 from launchers.slurm.nodes import SlurmNode, Unsupported
 
