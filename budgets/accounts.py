@@ -96,7 +96,7 @@ def change_account(
         access.require_manager(parent)
         account.parent_id = parent.pk
     if account.parent_id is not None:
-        height = max(each.path.count("/") for each in below) - account.path.count("/")
+        height = max(map(tree.depth, below)) - tree.depth(account)
         _check_place(tree, account, tree.get(account.parent_id), height=height)
     account.save(update_fields=["name", "parent", "spent_policy"])
     if (former.parent_id, former.name) != (account.parent_id, account.name):

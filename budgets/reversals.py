@@ -23,7 +23,7 @@ class _Charge:
 
 
 class NetCharges:
-    """What still stands of some charges, after all that has been given back for them."""
+    """Some charges, each less what has been refunded or corrected of it."""
 
     def __init__(self) -> None:
         self._charges: list[_Charge] = []
@@ -52,7 +52,7 @@ class NetCharges:
     def reverse(
         self, gpu_seconds: int, *, since: datetime | None = None, before: datetime | None = None, **details: object
     ) -> list[LedgerEntry]:
-        """Entries to post that give back so much, the latest charge first, and never more than still stands.
+        """Entries to post that give back so much, the latest charge first, and never more than the net charge.
 
         Only charges dated from `since` and before `before` are touched. `details` are the entries' other fields.
         """

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db import connection
 
@@ -13,6 +13,7 @@ from budgets import database
 from budgets.errors import Refusal
 from budgets.models import Account, FormerPlace, FrozenPeriod, Period
 
+_Value = TypeVar("_Value")
 _FIELDS = [field.attname for field in Account._meta.concrete_fields]
 _FROZEN_FIELDS = ("id", "parent_id", "name", "is_project", "is_archived")
 
@@ -21,7 +22,7 @@ class Tree:
     _last: "tuple[list[Any], Tree] | None" = None
 
     def __init__(self, accounts: Iterable[Account], unlisted: Iterable[Account] = ()) -> None:
-        """Unlisted accounts can be looked up, but are nobody's children and in no order."""
+        """Unlisted accounts can be looked up by id, but `children` and `in_order` leave them out."""
         self.accounts = {account.id: account for account in accounts}
         self._children: dict[int | None, list[Account]] = defaultdict(list)
         for account in sorted(self.accounts.values(), key=lambda account: account.name.casefold()):
@@ -33,7 +34,7 @@ class Tree:
     def load(cls) -> "Tree":
         """Its accounts are shared with other threads, and must not be changed.
 
-        Reading the rows is quick and building them is not, so the last tree serves while its rows stay the same.
+        Building the accounts is slow, so the previous tree is reused if the rows have not changed.
         """
         rows, last = _rows(), cls._last
         if last is None or last[0] != rows:
@@ -124,8 +125,20 @@ class Tree:
             yield (account := self.accounts[account_id])
             account_id = account.parent_id
 
+    def ancestors(self, account: Account) -> list[Account]:
+        """All above the account, from its parent to the root."""
+        return list(self.lineage(account))[1:]
+
+    def programmes_above(self, account: Account) -> list[Account]:
+        """Its ancestors without the root, the nearest first."""
+        return self.ancestors(account)[:-1]
+
+    def inherited(self, account: Account, values: Mapping[int, _Value], default: _Value) -> _Value:
+        """The value of the account, or else of its nearest ancestor that has one."""
+        return next((values[each.id] for each in self.lineage(account) if each.id in values), default)
+
     def depth(self, account: Account) -> int:
-        return sum(1 for _ in self.lineage(account)) - 1
+        return len(self.ancestors(account))
 
     def projects(self, below: Account) -> list[Account]:
         return [account for account in self.subtree(below) if account.is_project]

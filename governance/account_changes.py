@@ -21,7 +21,7 @@ def change_account(
     parent: Account | None = None,
     spent_policy: str | None = None,
 ) -> Account:
-    """As `accounts.change_account` does."""
+    """`accounts.change_account`, with a notification to the programmes that lose hours by a move."""
     was = Tree.locked().get(account.pk)
     account = accounts.change_account(actor=actor, account=account, name=name, parent=parent, spent_policy=spent_policy)
     if was.parent_id is None or account.parent_id in (None, was.parent_id):

@@ -31,7 +31,7 @@ WINDOW_WARNING = timedelta(hours=1)
 
 
 def raise_alerts() -> None:
-    """Each is told once: the two levels of spending once for each size of the budget, the forecasts once a quarter."""
+    """A spending alert is sent once for each size of a budget, and a forecast alert once a quarter."""
     tree = Tree.load()
     if not tree.accounts:
         return

@@ -1,4 +1,4 @@
-"""Who is told about an account."""
+"""Who is notified about an account."""
 
 from collections import defaultdict
 
@@ -7,7 +7,7 @@ from budgets.tree import Tree
 
 
 class Audiences:
-    """The active people who hold a role on each very account, read once."""
+    """The active managers and members of each account, read in one query. Inherited roles are not included."""
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree

@@ -55,7 +55,7 @@ class TrialLease:
             self.save(**fields)
             yield
 
-    def tell(self, progress: float) -> None:
+    def report_progress(self, progress: float) -> None:
         if time.monotonic() >= self._told_at + TELL_EVERY_S:
             self._told_at, self._progress = time.monotonic(), max(self._progress, progress)
             self.save(progress=self._progress)

@@ -108,7 +108,9 @@ class _Run:
         first, *later = ([(setup, repeat) for setup in setups] for repeat in range(self.trial.repeats))
         turns: list[tuple[_Setup | None, int]] = [*first, *[(None, 0)] * (not self.is_reproduced), *chain(*later)]
         total = self.done + len(turns) + still_to_come
-        results = replay_all(self._workloads(turns), lambda done: self.claim.tell((self.done + done) / total))
+        results = replay_all(
+            self._workloads(turns), lambda done: self.claim.report_progress((self.done + done) / total)
+        )
         with closing(results):
             for (setup, _), services in zip(turns, results, strict=True):
                 self._store(setup, services)

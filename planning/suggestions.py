@@ -53,7 +53,7 @@ class SuggestedBudget:
 
 @dataclass(frozen=True)
 class _ProjectDemand:
-    habit: ProjectUse
+    recent: ProjectUse
     committed: int
     """Due so far in a quarter that has begun, or lent."""
     floor: int
@@ -168,19 +168,18 @@ class Suggestion:
 
     def _claim(self, project: Account, least_weight: int) -> _ProjectDemand:
         pk, entitled, rules = project.id, self._allocation.entitlements, self._rules
-        habit = self.evidence.habits.get(pk, ProjectUse()) if self.evidence else ProjectUse()
+        recent = self.evidence.habits.get(pk, ProjectUse()) if self.evidence else ProjectUse()
         committed = max(0, entitled.due[pk] + entitled.temporary[pk] - self._divider.on_top[pk])
         requested = self._requested.get(pk, 0)
-        floors = (rules.floors[each.id] for each in self._tree.lineage(project) if each.id in rules.floors)
         # Anyone can lengthen a queue for nothing, so it counts for no more than the project's own size.
-        weight = max(habit.entitled, habit.used, least_weight)
-        queued = min(habit.queued, weight)
-        shown = committed + habit.used + habit.could_not_get + queued
+        weight = max(recent.entitled, recent.used, least_weight)
+        queued = min(recent.queued, weight)
+        shown = committed + recent.used + recent.could_not_get + queued
         return _ProjectDemand(
-            habit=habit,
+            recent=recent,
             committed=committed,
-            floor=next(floors, rules.floor),
-            earned=committed + min(habit.used, habit.entitled) + habit.could_not_get,
+            floor=self._tree.inherited(project, rules.floors, rules.floor),
+            earned=committed + min(recent.used, recent.entitled) + recent.could_not_get,
             wanted=max(shown, self._held[pk] + requested) if requested else shown,
             queued=queued,
             requested=requested,
@@ -189,7 +188,7 @@ class Suggestion:
 
 
 def _fill(given: dict[int, int], limits: Mapping[int, int], weights: Mapping[int, int], spare: int) -> int:
-    """Hand out by weight, to nobody beyond their limit, so that asking for more wins nothing. Returns the rest."""
+    """Weighted max-min sharing of `spare`, up to each limit, so overstating demand gains nothing. Returns the rest."""
     short = sorted(
         (pk for pk in given if limits[pk] > given[pk]), key=lambda pk: (limits[pk] - given[pk]) / weights[pk]
     )
@@ -201,13 +200,13 @@ def _fill(given: dict[int, int], limits: Mapping[int, int], weights: Mapping[int
 
 
 def _reason(claim: _ProjectDemand, figure: int) -> str:
-    habit = claim.habit
-    pace = f", {habit.used / habit.entitled * 100:,.0f} % of its recent budget" if habit.entitled else ""
+    recent = claim.recent
+    pace = f", {recent.used / recent.entitled * 100:,.0f} % of its recent budget" if recent.entitled else ""
     least = max(HOUR_S, claim.wanted // 100)
     facts = {
         f"{format_gpu_hours(claim.committed)} have been due so far, or are lent.": claim.committed,
-        f"At its recent rate it would use {format_gpu_hours(habit.used)}{pace}.": habit.used,
-        f"It was owed {format_gpu_hours(habit.could_not_get)} more than it could get.": habit.could_not_get,
+        f"At its recent rate it would use {format_gpu_hours(recent.used)}{pace}.": recent.used,
+        f"It was owed {format_gpu_hours(recent.could_not_get)} more than it could get.": recent.could_not_get,
         f"Its queue counts for {hours_figure(claim.queued)} more.": claim.queued,
         f"It has asked for {format_gpu_hours(claim.requested)} on top of its budget.": claim.requested,
     }

@@ -14,7 +14,7 @@ from budgets.models import Budget, Period, Phase
 from budgets.provisional import Provisional
 from budgets.tree import Tree
 from governance.models import Change, Plan
-from governance.plans.in_force import PlanContext
+from governance.plans.context import PlanContext
 from planning.models import Trial
 from scheduling import engine
 from scheduling.clusters.contracts import Contracts
@@ -76,45 +76,45 @@ class TermsReader:
         """Without a plan, those that will hold if none is published."""
         trial, cluster, period = self._trial, self._cluster, self._trial.period
         changes = list(plan.changes.filter(cluster=cluster).select_related("window")) if plan else []
-        present = PlanContext(self._tree, period, changes)
+        context = PlanContext(self._tree, period, changes)
         as_of_s, until_s = self._start_s + self._shift_s, self._end_s + self._shift_s
         last_s = max(until_s, clock.epoch_s(period.ends_at))
-        rates, remaining = self._planned(present, last_s)
+        rates, remaining = self._planned(context, last_s)
         ahead = _within(rates, as_of_s, last_s, back_s=self._shift_s)
         remaining.update({pk: _due(phases, self._start_s, last_s) for pk, phases in ahead.items()})
         phases = {pk: self._past.get(pk, []) + ahead.get(pk, []) for pk in self._past.keys() | ahead.keys()}
-        caps = dict(self.provisional.caps) if self.provisional and self._provisional_under(present) else {}
+        caps = dict(self.provisional.caps) if self.provisional and self._provisional_under(context) else {}
         capped = Budget.objects.filter(cluster=cluster, period=period, cap_gpus__isnull=False)
         caps |= dict(capped.values_list("account", "cap_gpus"))
-        caps |= {present.account(change).id: change.after for change in changes if change.kind == Change.Kind.CAP}
+        caps |= {context.account(change).id: change.after for change in changes if change.kind == Change.Kind.CAP}
 
         planned = [change for change in changes if change.kind == Change.Kind.WINDOW]
         span = trial.as_of, clock.moment(until_s)
-        calendar = present.windows_after(cluster.pk, planned)
+        calendar = context.windows_after(cluster.pk, planned)
         opened = snapshot.window_records((each, *times) for each in calendar for times in occurrences(each, *span))
         windows = [
             replace(each, id=number, starts_at=each.starts_at - self._shift_s, ends_at=each.ends_at - self._shift_s)
             for number, each in enumerate(opened)
         ]
-        touched = (present.window_from(each, each.after) if each.after else each.window for each in planned)
+        touched = (context.window_from(each, each.after) if each.after else each.window for each in planned)
         untried = [window.name for window in touched if window and not any(occurrences(window, *span))]
-        contracts = present.contracts_after(cluster.pk)
+        contracts = context.contracts_after(cluster.pk)
         return ReplayTerms(self._accounts(phases, remaining, caps), windows, contracts, self._past_use, untried)
 
-    def _planned(self, present: PlanContext, last_s: int) -> tuple[Phases, Counter[int]]:
+    def _planned(self, context: PlanContext, last_s: int) -> tuple[Phases, Counter[int]]:
         """The rates that publishing would leave, the last ones carried on, and what each project has not yet used."""
-        period, allocation = present.period, present.allocation(self._cluster.pk)
-        totals = present.division(self._cluster.pk, Access.unlimited(self._tree)).totals
+        period, allocation = context.period, context.allocation(self._cluster.pk)
+        totals = context.division(self._cluster.pk, Access.unlimited(self._tree)).totals
         when_s, ends_s, entitled = (
             clock.epoch_s(allocation.when),
             clock.epoch_s(period.ends_at),
             allocation.entitlements,
         )
         spans = _spans(self._phases.filter(budget__period=period, ends_s__gt=when_s))
-        dated = {change.account_id: change.after for change in present.changes if change.kind == Change.Kind.PHASES}
+        dated = {change.account_id: change.after for change in context.changes if change.kind == Change.Kind.PHASES}
         budgets = Budget.objects.filter(cluster=self._cluster, period=period)
         unused = Counter(dict(budgets.values_list("account", -F("charged_gpu_seconds"))))
-        provisional = self._provisional_under(present)
+        provisional = self._provisional_under(context)
         for project in self._tree.projects(self._tree.root):
             pk = project.id
             unused[pk] += min(totals[pk], entitled.due[pk])
@@ -136,9 +136,9 @@ class TermsReader:
         }
         return rates, unused
 
-    def _provisional_under(self, present: PlanContext) -> dict[int, int]:
+    def _provisional_under(self, context: PlanContext) -> dict[int, int]:
         """By project, the provisional hours that go on. They end with the first plan that gives a project hours."""
-        are_replaced = present.divider(self._cluster.pk).provisional_replaced(present.figures(self._cluster.pk))
+        are_replaced = context.divider(self._cluster.pk).provisional_replaced(context.figures(self._cluster.pk))
         return self.provisional.gpu_seconds if self.provisional and not are_replaced else {}
 
     def _accounts(

@@ -94,7 +94,7 @@ def may_cancel(access: Access, trial: Trial) -> bool:
 
 
 def cancel_trial(*, actor: User, trial: Trial) -> Trial:
-    """Its worker notices when it next tells its progress."""
+    """Its worker notices when it next reports its progress."""
     if not may_cancel(Access(actor), trial):
         raise Forbidden("Only its author, leadership or an operator can cancel a trial.")
     was_live = Trial.objects.filter(pk=trial.pk, state__in=Trial.LIVE).update(state=Trial.State.CANCELLED)

@@ -43,8 +43,7 @@ class WhatIf:
         return asdict(self)
 
     def percent_of(self, project_id: int, tree: Tree) -> int:
-        above = tree.lineage(tree.get(project_id))
-        return next((self.demand_percent[each.id] for each in above if each.id in self.demand_percent), 100)
+        return tree.inherited(tree.get(project_id), self.demand_percent, 100)
 
     def check(self, tree: Tree, fleet: ReplayFleet, length_s: int) -> None:
         if not -len(fleet.usual) < self.nodes <= MAX_NODES - len(fleet.nodes):

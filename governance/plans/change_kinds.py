@@ -15,7 +15,7 @@ from budgets.ledger import Books
 from budgets.units import HOUR_S, MAX_GPU_HOURS, format_gpu_hours
 from governance.losses import Losses
 from governance.models import Change
-from governance.plans.in_force import PlanContext, terms_of
+from governance.plans.context import PlanContext, terms_of
 from scheduling.clusters import maintenance, windows
 from scheduling.clusters.contracts import TERMS, set_term
 from scheduling.clusters.window_descriptions import in_words
@@ -39,36 +39,36 @@ class ChangeHandler(ABC):
     """Its name in the audit log."""
 
     @abstractmethod
-    def current(self, change: Change, present: PlanContext) -> Any: ...
+    def current(self, change: Change, context: PlanContext) -> Any: ...
 
     @abstractmethod
     def label(self, change: Change) -> str: ...
 
     @abstractmethod
-    def words(self, change: Change, value: Any, present: PlanContext) -> str: ...
+    def words(self, change: Change, value: Any, context: PlanContext) -> str: ...
 
     @abstractmethod
-    def apply(self, changes: Sequence[Change], present: PlanContext, publication: Publication) -> None: ...
+    def apply(self, changes: Sequence[Change], context: PlanContext, publication: Publication) -> None: ...
 
-    def require_authority(self, change: Change, present: PlanContext, access: Access) -> None:
-        access.require_governor(present.account(change))
+    def require_authority(self, change: Change, context: PlanContext, access: Access) -> None:
+        access.require_governor(context.account(change))
 
-    def check(self, change: Change, present: PlanContext) -> None:
+    def check(self, change: Change, context: PlanContext) -> None:
         """Refuse what is wrong in itself, and so does not even belong in a draft."""
-        present.require_time_left()
+        context.require_time_left()
 
-    def problems(self, changes: Sequence[Change], present: PlanContext, access: Access) -> Iterator[Problem]:
+    def problems(self, changes: Sequence[Change], context: PlanContext, access: Access) -> Iterator[Problem]:
         """What keeps changes from being published, although each is fine in itself."""
         return iter(())
 
-    def started_from(self, change: Change, present: PlanContext) -> Any:
+    def started_from(self, change: Change, context: PlanContext) -> Any:
         """What would be in force if nobody had changed it since the line was written."""
         return change.before
 
-    def audited(self, change: Change, present: PlanContext, access: Access) -> list[dict[str, Any]]:
+    def audited(self, change: Change, context: PlanContext, access: Access) -> list[dict[str, Any]]:
         """Before and after."""
         name = self.label(change).lower()
-        return [{name: self.words(change, value, present)} for value in (change.before, change.after)]
+        return [{name: self.words(change, value, context)} for value in (change.before, change.after)]
 
 
 class Hours(ChangeHandler):
@@ -76,37 +76,37 @@ class Hours(ChangeHandler):
 
     action = "budget.set"
 
-    def current(self, change: Change, present: PlanContext) -> int | None:
-        return present.divider(change.cluster_id).figure(present.account(change))
+    def current(self, change: Change, context: PlanContext) -> int | None:
+        return context.divider(change.cluster_id).figure(context.account(change))
 
     def label(self, change: Change) -> str:
         return "Budget"
 
-    def words(self, change: Change, value: int | None, present: PlanContext) -> str:
+    def words(self, change: Change, value: int | None, context: PlanContext) -> str:
         return "the sum of its parts" if value is None else format_gpu_hours(value)
 
-    def audited(self, change: Change, present: PlanContext, access: Access) -> list[dict[str, Any]]:
-        pk = present.account(change).id
+    def audited(self, change: Change, context: PlanContext, access: Access) -> list[dict[str, Any]]:
+        pk = context.account(change).id
         figures = (
-            present.divider(change.cluster_id).in_force[pk],
-            present.division(change.cluster_id, access).figures[pk],
+            context.divider(change.cluster_id).in_force[pk],
+            context.division(change.cluster_id, access).figures[pk],
         )
         if figures[0] == figures[1]:
-            return super().audited(change, present, access)
+            return super().audited(change, context, access)
         return [{"budget_gpu_seconds": figure} for figure in figures]
 
-    def check(self, change: Change, present: PlanContext) -> None:
-        super().check(change, present)
+    def check(self, change: Change, context: PlanContext) -> None:
+        super().check(change, context)
         if not 0 <= (change.after or 0) <= MAX_GPU_HOURS * HOUR_S:
             cause = "be negative" if change.after < 0 else f"exceed {MAX_GPU_HOURS:,} GPU-hours"
-            raise Refusal(f"The budget of {present.account(change)} cannot {cause}.", field="budgets")
+            raise Refusal(f"The budget of {context.account(change)} cannot {cause}.", field="budgets")
 
-    def problems(self, changes: Sequence[Change], present: PlanContext, access: Access) -> Iterator[Problem]:
-        division = present.division(changes[0].cluster_id, access)
+    def problems(self, changes: Sequence[Change], context: PlanContext, access: Access) -> Iterator[Problem]:
+        division = context.division(changes[0].cluster_id, access)
         return ((None, Refusal(problem, field="budgets")) for problem in division.problems.values())
 
-    def apply(self, changes: Sequence[Change], present: PlanContext, publication: Publication) -> None:
-        divider, figures = present.divider(changes[0].cluster_id), present.figures(changes[0].cluster_id)
+    def apply(self, changes: Sequence[Change], context: PlanContext, publication: Publication) -> None:
+        divider, figures = context.divider(changes[0].cluster_id), context.figures(changes[0].cluster_id)
         divider.apply(figures, publication.access, publication.reason, publication.losses)
 
 
@@ -115,15 +115,15 @@ class BudgetTerm(ChangeHandler):
     field: str
     default: Any
 
-    def current(self, change: Change, present: PlanContext) -> Any:
-        key = change.cluster_id, present.account(change).id
-        return present.budget_terms.get(key, {}).get(self.field, self.default)
+    def current(self, change: Change, context: PlanContext) -> Any:
+        key = change.cluster_id, context.account(change).id
+        return context.budget_terms.get(key, {}).get(self.field, self.default)
 
-    def apply(self, changes: Sequence[Change], present: PlanContext, publication: Publication) -> None:
-        books = Books(present.clusters[changes[0].cluster_id])
-        budgets = books.budgets([present.account(change).id for change in changes], present.period)
-        values = {budgets[present.account(change).id]: change.after for change in changes}
-        term_history.set_term(values, self.field, present.period, present.now)
+    def apply(self, changes: Sequence[Change], context: PlanContext, publication: Publication) -> None:
+        books = Books(context.clusters[changes[0].cluster_id])
+        budgets = books.budgets([context.account(change).id for change in changes], context.period)
+        values = {budgets[context.account(change).id]: change.after for change in changes}
+        term_history.set_term(values, self.field, context.period, context.now)
 
 
 class Cap(BudgetTerm):
@@ -134,11 +134,11 @@ class Cap(BudgetTerm):
     def label(self, change: Change) -> str:
         return "Cap"
 
-    def words(self, change: Change, value: int | None, present: PlanContext) -> str:
+    def words(self, change: Change, value: int | None, context: PlanContext) -> str:
         return "none" if value is None else f"{value:,} GPUs"
 
-    def check(self, change: Change, present: PlanContext) -> None:
-        super().check(change, present)
+    def check(self, change: Change, context: PlanContext) -> None:
+        super().check(change, context)
         if not 0 <= (change.after or 0) <= MAX_CAP_GPUS:
             raise Refusal(f"A cap lies between 0 and {MAX_CAP_GPUS:,} GPUs.", field="cap_gpus")
 
@@ -149,7 +149,7 @@ class FundingCode(BudgetTerm):
     def label(self, change: Change) -> str:
         return "Funding code"
 
-    def words(self, change: Change, value: str, present: PlanContext) -> str:
+    def words(self, change: Change, value: str, context: PlanContext) -> str:
         return value or "none"
 
 
@@ -158,42 +158,42 @@ class Phases(ChangeHandler):
 
     action = "budget.phase"
 
-    def current(self, change: Change, present: PlanContext) -> list[list[int]]:
-        return present.dated_phases.get((change.cluster_id, present.account(change).id), [])
+    def current(self, change: Change, context: PlanContext) -> list[list[int]]:
+        return context.dated_phases.get((change.cluster_id, context.account(change).id), [])
 
-    def started_from(self, change: Change, present: PlanContext) -> list[list[int]]:
-        return [span for span in change.before if span[1] > clock.epoch_s(present.now)]
+    def started_from(self, change: Change, context: PlanContext) -> list[list[int]]:
+        return [span for span in change.before if span[1] > clock.epoch_s(context.now)]
 
     def label(self, change: Change) -> str:
         return "Phases"
 
-    def words(self, change: Change, value: list[list[int]], present: PlanContext) -> str:
+    def words(self, change: Change, value: list[list[int]], context: PlanContext) -> str:
         def day(epoch_s: int) -> str:
             return f"{timezone.localtime(clock.moment(epoch_s)):%-d %b %H:%M}"
 
         spans = (f"{format_gpu_hours(held)} from {day(start)} to {day(end)}" for start, end, held in value)
         return "; ".join(spans) or "spread evenly"
 
-    def check(self, change: Change, present: PlanContext) -> None:
-        super().check(change, present)
-        if not (account := present.account(change)).is_project:
+    def check(self, change: Change, context: PlanContext) -> None:
+        super().check(change, context)
+        if not (account := context.account(change)).is_project:
             raise Refusal(f"Only a project's budget has phases, and {account} is not a project.", field="account")
 
-    def problems(self, changes: Sequence[Change], present: PlanContext, access: Access) -> Iterator[Problem]:
-        allocation = present.allocation(changes[0].cluster_id)
-        totals, entitled = present.division(changes[0].cluster_id, access).totals, allocation.entitlements
+    def problems(self, changes: Sequence[Change], context: PlanContext, access: Access) -> Iterator[Problem]:
+        allocation = context.allocation(changes[0].cluster_id)
+        totals, entitled = context.division(changes[0].cluster_id, access).totals, allocation.entitlements
         for change in changes:
-            pk = present.account(change).id
+            pk = context.account(change).id
             left = max(0, totals[pk] - entitled.due[pk] - entitled.temporary[pk])
             try:
-                entitlement.laid_out(self._spans(change), left, allocation.cluster, present.period, allocation.when)
+                entitlement.laid_out(self._spans(change), left, allocation.cluster, context.period, allocation.when)
             except Refusal as refusal:
                 yield change, refusal
 
-    def apply(self, changes: Sequence[Change], present: PlanContext, publication: Publication) -> None:
-        allocation = present.allocation(changes[0].cluster_id)
+    def apply(self, changes: Sequence[Change], context: PlanContext, publication: Publication) -> None:
+        allocation = context.allocation(changes[0].cluster_id)
         for change in changes:
-            budget = Books(allocation.cluster).budget(present.account(change).id, present.period)
+            budget = Books(allocation.cluster).budget(context.account(change).id, context.period)
             entitlement.date_phases(budget, self._spans(change), allocation.when)
 
     def _spans(self, change: Change) -> list[Span]:
@@ -205,8 +205,8 @@ class ContractTerm(ChangeHandler):
 
     action = "contract.set"
 
-    def current(self, change: Change, present: PlanContext) -> int | None:
-        contracts = present.contracts(change.cluster_id)
+    def current(self, change: Change, context: PlanContext) -> int | None:
+        contracts = context.contracts(change.cluster_id)
         if change.account_id is None:
             return int(getattr(contracts.base, change.term))
         return contracts.overrides.get(change.account_id, {}).get(change.term)
@@ -214,38 +214,38 @@ class ContractTerm(ChangeHandler):
     def label(self, change: Change) -> str:
         return TERMS[change.term].label
 
-    def words(self, change: Change, value: int | None, present: PlanContext) -> str:
+    def words(self, change: Change, value: int | None, context: PlanContext) -> str:
         return "no override" if value is None else TERMS[change.term].format(value)
 
-    def require_authority(self, change: Change, present: PlanContext, access: Access) -> None:
+    def require_authority(self, change: Change, context: PlanContext, access: Access) -> None:
         access.require_leader()
 
-    def check(self, change: Change, present: PlanContext) -> None:
+    def check(self, change: Change, context: PlanContext) -> None:
         if change.term not in TERMS:
             raise Refusal(f"A contract has no term named {change.term}.")
-        if change.account_id == present.tree.root.id:
+        if change.account_id == context.tree.root.id:
             raise Refusal("The lab has no override: change the contract itself.", field="account")
         if change.after is not None:
             TERMS[change.term].check(change.after)
         elif change.account_id is None:
             raise Refusal(f"The contract itself needs a value for {change.term}.", field=change.term)
 
-    def problems(self, changes: Sequence[Change], present: PlanContext, access: Access) -> Iterator[Problem]:
+    def problems(self, changes: Sequence[Change], context: PlanContext, access: Access) -> Iterator[Problem]:
         """An override of the longest protection needs no default of its own: the inherited one is cut to it."""
-        contracts = present.contracts_after(changes[0].cluster_id)
+        contracts = context.contracts_after(changes[0].cluster_id)
         for change in changes:
             is_default = change.term == "default_protection_s" and change.after is not None
             if is_default or (change.term == "longest_protection_s" and change.account_id is None):
                 default_s = change.after if is_default else contracts.base.default_protection_s
-                if default_s > (longest_s := contracts.of(present.account(change).id).longest_protection_s):
+                if default_s > (longest_s := contracts.of(context.account(change).id).longest_protection_s):
                     default, longest = map(TERMS[change.term].format, (default_s, longest_s))
                     cause = f"Protection by default, {default}, cannot exceed the longest protection, {longest}."
                     yield change, Refusal(cause, field=change.term)
                     return
 
-    def apply(self, changes: Sequence[Change], present: PlanContext, publication: Publication) -> None:
+    def apply(self, changes: Sequence[Change], context: PlanContext, publication: Publication) -> None:
         for change in changes:
-            set_term(present.clusters[change.cluster_id], change.account, change.term, change.after)
+            set_term(context.clusters[change.cluster_id], change.account, change.term, change.after)
 
 
 class WindowTerms(ChangeHandler):
@@ -253,17 +253,17 @@ class WindowTerms(ChangeHandler):
 
     action = "window.set"
 
-    def current(self, change: Change, present: PlanContext) -> dict[str, Any] | None:
+    def current(self, change: Change, context: PlanContext) -> dict[str, Any] | None:
         window = Window.objects.filter(pk=change.window_id, cancelled_at=None).first() if change.window_id else None
         return terms_of(window) if window else None
 
     def label(self, change: Change) -> str:
         return "Window"
 
-    def words(self, change: Change, value: dict[str, Any] | None, present: PlanContext) -> str:
-        return in_words(present.window_from(change, value)) if value else "none"
+    def words(self, change: Change, value: dict[str, Any] | None, context: PlanContext) -> str:
+        return in_words(context.window_from(change, value)) if value else "none"
 
-    def require_authority(self, change: Change, present: PlanContext, access: Access) -> None:
+    def require_authority(self, change: Change, context: PlanContext, access: Access) -> None:
         kinds = {change.after["kind"]} if change.after else set()
         kinds |= {change.window.kind} if change.window else set()
         if Window.Kind.MAINTENANCE in kinds:
@@ -271,46 +271,46 @@ class WindowTerms(ChangeHandler):
         if kinds - {Window.Kind.MAINTENANCE}:
             access.require_leader()
 
-    def check(self, change: Change, present: PlanContext) -> None:
+    def check(self, change: Change, context: PlanContext) -> None:
         if change.window and change.window.cluster_id != change.cluster_id:
             raise Refusal("A window cannot move to another cluster.", field="cluster")
         if change.window and (successor := windows.successor_of(change.window)):
             raise Refusal(f"This window has been edited since. Change window {successor.pk} instead.")
         if change.after:
-            windows.check_terms(present.window_from(change, change.after))
+            windows.check_terms(context.window_from(change, change.after))
 
-    def problems(self, changes: Sequence[Change], present: PlanContext, access: Access) -> Iterator[Problem]:
+    def problems(self, changes: Sequence[Change], context: PlanContext, access: Access) -> Iterator[Problem]:
         for change in changes:
             if change.after:
-                others = present.windows_after(change.cluster_id, changes, without=change)
-                window = present.window_from(change, change.after)
+                others = context.windows_after(change.cluster_id, changes, without=change)
+                window = context.window_from(change, change.after)
                 try:
                     windows.check_terms(window)
                     windows.check_room(window, others)
-                    if not present.is_dated:
+                    if not context.is_dated:
                         windows.check_commitments(window)
                 except Refusal as refusal:
                     yield change, refusal
 
-    def apply(self, changes: Sequence[Change], present: PlanContext, publication: Publication) -> None:
+    def apply(self, changes: Sequence[Change], context: PlanContext, publication: Publication) -> None:
         ended = [change.window_id for change in changes if change.window_id]
-        Window.objects.filter(pk__in=ended, cancelled_at=None).update(cancelled_at=present.now)
+        Window.objects.filter(pk__in=ended, cancelled_at=None).update(cancelled_at=context.now)
         for change in changes:
             old, stays = change.window, change.after and change.after["kind"] == Window.Kind.MAINTENANCE
             if old and old.kind == Window.Kind.MAINTENANCE and not stays:
-                maintenance.announce(present.tree, old, publication.access.user, is_cancelled=True)
+                maintenance.announce(context.tree, old, publication.access.user, is_cancelled=True)
             if change.after:
-                window = present.window_from(change, change.after)
+                window = context.window_from(change, change.after)
                 windows.check_terms(window)
                 # A scheduled plan's window waits for any protection that was granted before it was published.
-                if not present.is_dated:
+                if not context.is_dated:
                     # Again, because the plan's earlier windows now take room too.
                     windows.check_commitments(window)
                 window.save()
                 change.window = window
                 change.save(update_fields=["window"])
                 if window.kind == Window.Kind.MAINTENANCE:
-                    maintenance.announce(present.tree, window, publication.access.user)
+                    maintenance.announce(context.tree, window, publication.access.user)
 
 
 CHANGE_HANDLERS: dict[str, ChangeHandler] = {
@@ -323,11 +323,11 @@ CHANGE_HANDLERS: dict[str, ChangeHandler] = {
 }
 
 
-def subject_of(change: Change, present: PlanContext) -> str:
-    cluster = present.clusters[change.cluster_id]
+def subject_of(change: Change, context: PlanContext) -> str:
+    cluster = context.clusters[change.cluster_id]
     if change.kind == Change.Kind.WINDOW:
         terms = change.after or change.before
         return f"“{terms['name'] if terms else change.window}” on {cluster}"
     if change.kind == Change.Kind.CONTRACT:
-        return f"{present.account(change)} on {cluster}" if change.account_id else str(cluster)
-    return f"{present.account(change)} on {cluster} in {present.period}"
+        return f"{context.account(change)} on {cluster}" if change.account_id else str(cluster)
+    return f"{context.account(change)} on {cluster} in {context.period}"

@@ -21,7 +21,7 @@ from governance.plans.extra_hours import ExtraHours
 
 Figures = Mapping[int, int | None]
 """GPU-seconds by account. A parent's figure holds its children's; with None it is their sum."""
-# Capacity passes while a draft is read and discussed. Up to this share of what is left, that is not held against it.
+# Capacity runs down while a draft is discussed. A draft may exceed what is left by up to this share.
 PASSED_SINCE_DRAFTING = 0.01
 
 
@@ -135,7 +135,7 @@ class BudgetDivider:
         budgeted, to_come = totals[self.tree.root.id] - self.extra.carried.total(), self._to_come(totals)
         if beyond := self._beyond_capacity(budgeted, to_come):
             problems.setdefault(self.tree.root.id, beyond)
-        problems |= self._not_theirs_to_end(figures, access)
+        problems |= self._foreign_provisional_ended(figures, access)
         lasting = {pk: total - self.on_top[pk] for pk, total in totals.items()}
         return Division(totals, lasting, reserves, budgeted, to_come, problems)
 
@@ -174,11 +174,11 @@ class BudgetDivider:
         projects = [budgets[each.id].pk for each in changed if each.is_project]
         entitlement.respread(projects, allocation.period, allocation.when)
 
-    def _not_theirs_to_end(self, figures: Figures, access: Access) -> dict[int, str]:
+    def _foreign_provisional_ended(self, figures: Figures, access: Access) -> dict[int, str]:
         """A manager's first plan of a quarter must not leave another programme with nothing."""
         for pk in () if access.is_leader else self.provisional_replaced(figures):
             project = self.tree.get(pk)
-            programmes = list(self.tree.lineage(project))[1:-1]
+            programmes = self.tree.programmes_above(project)
             if not (access.governs(project) or any(each.id in self.allocation.fixed for each in programmes)):
                 cause = f"As the first plan for {self.allocation.cluster} in {self.allocation.period}, it would end"
                 return {pk: f"{cause} the provisional budget of {project}. Leadership must plan that first."}
@@ -191,7 +191,7 @@ class BudgetDivider:
         return f"{account} is over-committed by {over}: it has {has}, and those below it would have {needs}."
 
     def _beyond_capacity(self, budgeted: int, to_come: int) -> str:
-        """Nobody promises more than the cluster has. After it has shrunk, a change that promises less is still fine."""
+        """Why these totals exceed capacity, or nothing. A change that lowers an existing excess is allowed."""
         cluster, capacity, period = self.allocation.cluster, self.allocation.capacity, self.allocation.period
         gpus = f"its {cluster.gpus:,} GPUs{', less maintenance,' if capacity.maintenance_gpu_seconds else ''} give"
         if budgeted > max(capacity.whole_gpu_seconds, self.budgeted_gpu_seconds):
@@ -212,8 +212,8 @@ class BudgetDivider:
         return sum(max(0, totals[pk] - carried[pk] - due[pk]) for pk in projects)
 
     def _whole_above(self, account: Account, figures: Figures, access: Access) -> int:
-        """What a share is a share of: the nearest total above that does not follow its parts, or else the cluster."""
-        for above in list(self.tree.lineage(account))[1:]:
+        """The base of a percentage: the nearest fixed total above the account, or else the cluster's capacity."""
+        for above in self.tree.ancestors(account):
             if (figure := figures.get(above.id, self.figure(above))) is not None:
                 return figure
             if not access.governs(above):

@@ -13,8 +13,8 @@ from budgets.models import Period, User
 from budgets.tree import Tree
 from governance.models import BudgetRequest, Change, Plan
 from governance.plans.change_kinds import CHANGE_HANDLERS, subject_of
+from governance.plans.context import PlanContext
 from governance.plans.implied_changes import implied_by
-from governance.plans.in_force import PlanContext
 from governance.plans.passing_down import lines_after
 from governance.plans.review import Review
 from notifications.messages import Message, tell
@@ -65,7 +65,7 @@ def edit_plan(*, actor: User, plan: Plan, edits: Sequence[Edit], version: int | 
     Nobody's line is overwritten unseen: an edit says what it saw there, or the caller names the plan's version.
     """
     tree, plan = lock(plan, Plan.State.DRAFT)
-    access, present = Access(actor, tree), PlanContext(tree, plan.period)
+    access, context = Access(actor, tree), PlanContext(tree, plan.period)
     require_drafter(access)
     if version is not None and version != plan.version:
         raise Conflict(f"Somebody has changed this plan: it is at version {plan.version}, not {version}.")
@@ -73,19 +73,19 @@ def edit_plan(*, actor: User, plan: Plan, edits: Sequence[Edit], version: int | 
     lines, wanted, hours = {line.key: line for line in stored}, {edit.change.key: edit for edit in edits}, []
     if len(wanted) < len(edits):
         raise Refusal("A line is listed twice.", field="budgets")
-    wanted |= {each.key: Edit(each) for each in implied_by([each.change for each in edits], lines, present, access)}
+    wanted |= {each.key: Edit(each) for each in implied_by([each.change for each in edits], lines, context, access)}
     for key, edit in wanted.items():
         change, kind, line = edit.change, CHANGE_HANDLERS[edit.change.kind], lines.get(key)
-        kind.require_authority(change, present, access)
-        if change.kind == Change.Kind.HOURS and present.account(change).is_project:
+        kind.require_authority(change, context, access)
+        if change.kind == Change.Kind.HOURS and context.account(change).is_project:
             change.after, change.to_reserve = change.after or 0, False
-        kind.check(change, present)
-        change.plan, change.editor, change.before = plan, actor, kind.current(change, present)
+        kind.check(change, context)
+        change.plan, change.editor, change.before = plan, actor, kind.current(change, context)
         if change.after != (shown := line.after if line else change.before):
             is_anothers = line and line.editor_id != actor.pk and line.origin != Change.Origin.PASSED_DOWN
             if (is_anothers and version is None) if edit.seen is UNSEEN else edit.seen != shown:
-                who, words = line.editor if line else "Somebody", kind.words(change, shown, present)
-                raise EditConflict(change, shown, f"{who} has just set {subject_of(change, present)} to {words}.")
+                who, words = line.editor if line else "Somebody", kind.words(change, shown, context)
+                raise EditConflict(change, shown, f"{who} has just set {subject_of(change, context)} to {words}.")
         elif line:
             change.before = line.before
         if change.kind == Change.Kind.HOURS:
@@ -93,7 +93,7 @@ def edit_plan(*, actor: User, plan: Plan, edits: Sequence[Edit], version: int | 
         elif change.after != shown:
             lines.pop(key, None)
             lines |= {key: change} if change.after != change.before else {}
-    return _store(plan, present, stored, list(lines.values()), hours)
+    return _store(plan, context, stored, list(lines.values()), hours)
 
 
 @transaction.atomic
@@ -108,9 +108,9 @@ def drop_change(*, actor: User, change: Change) -> Plan:
     kept = []
     if change.origin == Change.Origin.PASSED_DOWN:
         keys = {"kind": change.kind, "cluster_id": change.cluster_id, "account_id": change.account_id}
-        in_force = CHANGE_HANDLERS[change.kind].current(change, review.present)
+        in_force = CHANGE_HANDLERS[change.kind].current(change, review.context)
         kept.append(Change(plan=plan, editor=actor, before=in_force, after=in_force, **keys))
-    return _store(plan, review.present, review.changes, [each for each in review.changes if each != change], kept)
+    return _store(plan, review.context, review.changes, [each for each in review.changes if each != change], kept)
 
 
 def choose_reserve(*, actor: User, change: Change, to_reserve: bool) -> Plan:
@@ -126,24 +126,24 @@ def choose_reserve(*, actor: User, change: Change, to_reserve: bool) -> Plan:
 def keep_figures(*, actor: User, plan: Plan, version: int) -> Plan:
     """Accept that what is in force has changed since the draft was written, and let the draft's values replace it."""
     tree, plan = lock(plan, Plan.State.DRAFT, version=version)
-    access, present = Access(actor, tree), PlanContext(tree, plan.period)
+    access, context = Access(actor, tree), PlanContext(tree, plan.period)
     require_drafter(access)
     stored, lines = list(plan.changes.select_related("window")), []
     for change in stored:
         kind = CHANGE_HANDLERS[change.kind]
-        if (current := kind.current(change, present)) != change.before:
-            kind.require_authority(change, present, access)
+        if (current := kind.current(change, context)) != change.before:
+            kind.require_authority(change, context, access)
             change.before = current
             change.save(update_fields=["before"])
         if change.after != change.before or change.kind == Change.Kind.HOURS:
             lines.append(change)
-    return _count_edit(_store(plan, present, stored, lines))
+    return _count_edit(_store(plan, context, stored, lines))
 
 
 @transaction.atomic
 def rename(*, actor: User, plan: Plan, title: str) -> Plan:
     tree, plan = lock(plan, Plan.State.DRAFT)
-    Review(plan, Access(actor, tree)).require_keeper()
+    Review(plan, Access(actor, tree)).require_manager()
     if not title.strip():
         raise Refusal("A plan needs a title.", field="title")
     plan.title = " ".join(title.split())[:200]
@@ -155,7 +155,7 @@ def rename(*, actor: User, plan: Plan, title: str) -> Plan:
 def discard(*, actor: User, plan: Plan) -> Plan:
     """It stays on record. Requests that were granted through it are open again."""
     tree, plan = lock(plan, Plan.State.DRAFT)
-    Review(plan, Access(actor, tree)).require_keeper()
+    Review(plan, Access(actor, tree)).require_manager()
     plan.state = Plan.State.DISCARDED
     plan.save(update_fields=["state"])
     text = f"The plan that was to grant it, “{plan.title}”, has been discarded."
@@ -181,14 +181,14 @@ def lock(plan: Plan, state: str, *, version: int | None = None) -> tuple[Tree, P
 
 
 def _store(
-    plan: Plan, present: PlanContext, stored: Sequence[Change], lines: Sequence[Change], hours: Sequence[Change] = ()
+    plan: Plan, context: PlanContext, stored: Sequence[Change], lines: Sequence[Change], hours: Sequence[Change] = ()
 ) -> Plan:
     """Replace the stored lines with these, after setting some hours and passing programmes' changes down."""
     final = [line for line in lines if line.kind != Change.Kind.HOURS]
     for cluster_id in sorted({line.cluster_id for line in (*lines, *hours) if line.kind == Change.Kind.HOURS}):
         here = (line for line in lines if line.kind == Change.Kind.HOURS and line.cluster_id == cluster_id)
         final += lines_after(
-            present.divider(cluster_id), here, (each for each in hours if each.cluster_id == cluster_id)
+            context.divider(cluster_id), here, (each for each in hours if each.cluster_id == cluster_id)
         )
     if len(final) > MAX_CHANGES:
         raise Refusal(f"A plan has at most {MAX_CHANGES:,} lines.")

@@ -8,8 +8,8 @@ from django.conf import settings
 from budgets.errors import Refusal
 from budgets.models import Account
 from governance.models import Change
+from governance.plans.context import terms_of
 from governance.plans.drafts import UNSEEN, Edit
-from governance.plans.in_force import terms_of
 from scheduling.models import Cluster, Window
 
 Kind = Change.Kind

@@ -9,7 +9,7 @@ from django.db.models import Sum
 from budgets.access import Access
 from budgets.models import Account, LedgerEntry, Period
 from governance.models import Plan
-from governance.plans.in_force import PlanContext
+from governance.plans.context import PlanContext
 from scheduling.models import Cluster
 
 
@@ -29,13 +29,13 @@ class Effect:
         return self.after_gpu_seconds - self.before_gpu_seconds
 
 
-def effects_of(present: PlanContext, access: Access) -> Iterator[Effect]:
+def effects_of(context: PlanContext, access: Access) -> Iterator[Effect]:
     """The effect of the pending changes on each account that gains or loses, in the tree's order."""
-    tree = present.tree
-    for cluster in present.divided_clusters:
-        divider, totals = present.divider(cluster.pk), present.division(cluster.pk, access).totals
-        provisional = tree.totals(divider.provisional_replaced(present.figures(cluster.pk)))
-        resumed = tree.totals(divider.provisional_resumed(present.figures(cluster.pk)))
+    tree = context.tree
+    for cluster in context.divided_clusters:
+        divider, totals = context.divider(cluster.pk), context.division(cluster.pk, access).totals
+        provisional = tree.totals(divider.provisional_replaced(context.figures(cluster.pk)))
+        resumed = tree.totals(divider.provisional_resumed(context.figures(cluster.pk)))
         for account in tree.in_order[1:]:
             before = divider.allocation.totals[account.id] + provisional[account.id]
             if before != (after := totals[account.id] + resumed[account.id]):

@@ -6,34 +6,34 @@ from budgets.access import Access
 from budgets.provisional import inherited_terms, planned
 from governance.models import Change
 from governance.plans.change_kinds import CHANGE_HANDLERS
-from governance.plans.in_force import PlanContext
+from governance.plans.context import PlanContext
 
 Kind = Change.Kind
 Lines = Mapping[tuple[object, ...], Change]
 
 
-def implied_by(changes: Sequence[Change], lines: Lines, present: PlanContext, access: Access) -> Iterator[Change]:
+def implied_by(changes: Sequence[Change], lines: Lines, context: PlanContext, access: Access) -> Iterator[Change]:
     """For changes that are about to go into a draft that has these lines."""
     named = {*lines, *(change.key for change in changes)}
     begun = {each.cluster_id for each in lines.values() if each.kind == Kind.HOURS and each.editor_id == access.user.pk}
     for cluster_id in {each.cluster_id for each in changes if each.kind == Kind.HOURS} - begun:
-        if not planned(cluster_id).contains(present.period):
-            for change in terms_to_keep(present, cluster_id):
-                if change.key not in named and access.governs(present.account(change)):
+        if not planned(cluster_id).contains(context.period):
+            for change in terms_to_keep(context, cluster_id):
+                if change.key not in named and access.governs(context.account(change)):
                     yield change
     for change in changes:
         if change.term == "longest_protection_s" and change.account_id is None and change.after:
             default = Change(kind=Kind.CONTRACT, cluster_id=change.cluster_id, term="default_protection_s")
-            default.after, in_force = change.after, CHANGE_HANDLERS[Kind.CONTRACT].current(default, present)
+            default.after, in_force = change.after, CHANGE_HANDLERS[Kind.CONTRACT].current(default, context)
             is_set = default.key in lines or any(each.key == default.key and each.after != in_force for each in changes)
             if in_force > change.after and not is_set:
                 yield default
 
 
-def terms_to_keep(present: PlanContext, cluster_id: int) -> Iterator[Change]:
+def terms_to_keep(context: PlanContext, cluster_id: int) -> Iterator[Change]:
     """The caps and funding codes of earlier quarters, where this one has none."""
     for kind, field, unset in ((Kind.CAP, "cap_gpus", None), (Kind.FUNDING_CODE, "funding_code", "")):
-        for account_id, value in inherited_terms(present.clusters[cluster_id], present.period, field).items():
+        for account_id, value in inherited_terms(context.clusters[cluster_id], context.period, field).items():
             change = Change(kind=kind, cluster_id=cluster_id, account_id=account_id, after=value)
-            if not present.account(change).is_archived and CHANGE_HANDLERS[kind].current(change, present) == unset:
+            if not context.account(change).is_archived and CHANGE_HANDLERS[kind].current(change, context) == unset:
                 yield change

@@ -38,7 +38,9 @@ def lines_after(divider: BudgetDivider, stored: Iterable[Change], edited: Iterab
     lines = {pk: line for pk, line in lines.items() if pk in reached or pk in passing or _matters(line, passing)}
 
     for pk, (figure, source) in _shares(divider, lines).items():
-        line = _like(lines.get(pk, source), account_id=pk, editor_id=source.editor_id, after=figure, to_reserve=False)
+        line = _copy_with(
+            lines.get(pk, source), account_id=pk, editor_id=source.editor_id, after=figure, to_reserve=False
+        )
         line.origin, line.before = Origin.PASSED_DOWN, divider.figure(tree.get(pk))
         line.proposed_gpu_seconds = lines[pk].proposed_gpu_seconds if pk in lines else None
         lines[pk] = line
@@ -74,7 +76,7 @@ class _Sharing:
         self._base = divider.divided(self._proposed, Access.unlimited(divider.tree)).figures
 
     def of(self, parent: Account, figure: int) -> dict[int, int]:
-        """New figures for its parts. A typed figure stands, and the others and the reserve share what it leaves."""
+        """New figures for its parts. Typed figures are kept; the other parts and the reserve share the rest."""
         base, parts = self._base, list(self._parts(parent))
         change = figure - base[parent.id]
         taken = sum(self._typed[each.id].after - base[each.id] for each in parts if each.id in self._typed)
@@ -111,7 +113,7 @@ class _Sharing:
 
 
 def _in_whole_hours(gpu_seconds: int, weights: Mapping[int, int]) -> dict[int, int]:
-    """The largest takes what is left of an hour."""
+    """Shares in whole hours. Any fraction of an hour goes to the largest."""
     order = sorted(weights, key=weights.__getitem__)
     hours, odd_s = divmod(gpu_seconds, HOUR_S)
     shares = {pk: h * HOUR_S for pk, h in zip(order, in_proportion(hours, [weights[pk] for pk in order]), strict=True)}
@@ -125,7 +127,7 @@ def _without_share(line: Change, divider: BudgetDivider) -> Change:
         return line
     before = divider.figure(divider.tree.get(line.account_id or 0))
     after = before if line.proposed_gpu_seconds is None else line.proposed_gpu_seconds
-    return _like(line, origin=Origin.PROPOSED, before=before, after=after)
+    return _copy_with(line, origin=Origin.PROPOSED, before=before, after=after)
 
 
 def _alters_proposal(line: Change) -> bool:
@@ -136,7 +138,7 @@ def _matters(line: Change, passing: set[int | None]) -> bool:
     return line.after != line.before or (bool(passing) and _alters_proposal(line))
 
 
-def _like(line: Change, **values: object) -> Change:
+def _copy_with(line: Change, **values: object) -> Change:
     like = copy(line)
     for name, value in {"pk": None, **values}.items():
         setattr(like, name, value)

@@ -86,7 +86,7 @@ def publish_scheduled(plan: Plan) -> None:
         with transaction.atomic():
             review = _locked_review(plan, Access(plan.publisher, tree))
             review.require_publishable()
-            _apply(review, also_tell={plan.publisher.pk})
+            _apply(review, also_notify={plan.publisher.pk})
     except Refusal as refusal:
         plan.failure = str(refusal)
         tell(tree, [_failure(plan, tree, f"“{plan.title}” could not be published", f"{refusal} It is a draft again.")])
@@ -130,14 +130,14 @@ def _locked_review(plan: Plan, access: Access, at: datetime | None = None) -> Re
     return Review(plan, access, at)
 
 
-def _apply(review: Review, also_tell: set[int] | None = None) -> Plan:
-    plan, present, actor = review.plan, review.present, review.viewer.user
-    publication = Publication(review.viewer, f"{plan.reason_prefix}{plan.reason}"[:500], Losses(present.tree))
+def _apply(review: Review, also_notify: set[int] | None = None) -> Plan:
+    plan, context, actor = review.plan, review.context, review.viewer.user
+    publication = Publication(review.viewer, f"{plan.reason_prefix}{plan.reason}"[:500], Losses(context.tree))
     entries = [_audit_entry(change, review, publication.reason) for change in review.changes]
     plan.note = " ".join([plan.note, *provisional_losses(review.effects)]).strip()
     for kind, batch in review.batches():
-        kind.apply(batch, present, publication)
-    plan.state, plan.publish_at = Plan.State.PUBLISHED, present.now
+        kind.apply(batch, context, publication)
+    plan.state, plan.publish_at = Plan.State.PUBLISHED, context.now
     plan.save()
     AuditEntry.objects.bulk_create(entries)
     audit.record(
@@ -145,33 +145,36 @@ def _apply(review: Review, also_tell: set[int] | None = None) -> Plan:
     )
     cluster_ids = {change.cluster_id for change in review.changes}
     for cluster_id in sorted(cluster_ids):
-        present.clusters[cluster_id].mark_due()
+        context.clusters[cluster_id].mark_due()
     nudge(cluster_ids)
 
-    if news := _news(review, also_tell or set()):
-        publication.losses.tell(news, but=None if also_tell else actor)
+    if announcement := _announcement(review, also_notify or set()):
+        publication.losses.tell(announcement, but=None if also_notify else actor)
     return plan
 
 
-def _news(review: Review, also_tell: set[int]) -> Message | None:
+def _announcement(review: Review, also_notify: set[int]) -> Message | None:
     """None for a plan that holds only maintenance, which has an announcement of its own."""
-    plan, present, audiences = review.plan, review.present, Audiences(review.present.tree)
-    accounts, people = set[Account](), {plan.author_id, *plan.requests.values_list("requester", flat=True), *also_tell}
+    plan, context, audiences = review.plan, review.context, Audiences(review.context.tree)
+    accounts, people = (
+        set[Account](),
+        {plan.author_id, *plan.requests.values_list("requester", flat=True), *also_notify},
+    )
     for change in review.changes:
         if change.kind != Change.Kind.WINDOW:
-            accounts.add(present.account(change))
+            accounts.add(context.account(change))
             continue
         for terms in filter(None, (change.before, change.after)):
             if terms["kind"] != Window.Kind.MAINTENANCE:
-                accounts.add(present.tree.root)
+                accounts.add(context.tree.root)
             if terms["owner"]:
-                accounts.add(owner := present.tree.get(terms["owner"]))
+                accounts.add(owner := context.tree.get(terms["owner"]))
                 people |= audiences.members(owner)
     if not accounts:
         return None
     people.update(person for account in accounts for person in audiences.managers_on(account))
     for pk in {each.cluster_id for each in review.changes if each.kind == Change.Kind.CONTRACT and not each.account_id}:
-        accounts |= concerned_accounts(present.tree, present.clusters[pk])
+        accounts |= concerned_accounts(context.tree, context.clusters[pk])
     title, reason = (
         f"{review.viewer.user} published a plan: {plan.title}",
         "" if plan.reason == plan.title else plan.reason,
@@ -180,10 +183,10 @@ def _news(review: Review, also_tell: set[int]) -> Message | None:
 
 
 def _audit_entry(change: Change, review: Review, reason: str) -> AuditEntry:
-    kind, present = CHANGE_HANDLERS[change.kind], review.present
-    before, after = kind.audited(change, present, review.viewer)
-    account = present.account(change) if change.account_id else None
-    subject = subject_of(change, present)
+    kind, context = CHANGE_HANDLERS[change.kind], review.context
+    before, after = kind.audited(change, context, review.viewer)
+    account = context.account(change) if change.account_id else None
+    subject = subject_of(change, context)
     return audit.entry(
         review.viewer.user, kind.action, subject, account=account, before=before, after=after, reason=reason
     )

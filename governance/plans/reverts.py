@@ -10,10 +10,10 @@ from budgets.access import Access
 from budgets.models import User
 from governance.models import Change, Plan
 from governance.plans import edits
+from governance.plans.context import PlanContext
 from governance.plans.division import BudgetDivider
 from governance.plans.drafts import Edit, create_plan, lock
 from governance.plans.effects import posted_by
-from governance.plans.in_force import PlanContext
 from scheduling.clusters import windows
 
 
@@ -22,11 +22,11 @@ def draft_revert(*, actor: User, plan: Plan) -> Plan:
     """A draft that sets all that the plan changed back to what it was, with the movements since on top."""
     tree, plan = lock(plan, Plan.State.PUBLISHED)
     access, changes = Access(actor, tree), list(plan.changes.select_related("window"))
-    present = PlanContext(tree, plan.period, changes)
-    lines = [_set_back(old, present) for old in changes if old.kind != Change.Kind.HOURS]
+    context = PlanContext(tree, plan.period, changes)
+    lines = [_set_back(old, context) for old in changes if old.kind != Change.Kind.HOURS]
     by_it, since = posted_by(plan.period, [plan]), posted_by(plan.period, [plan, *plan.later_plans()])
-    for cluster in present.divided_clusters:
-        before = {old.account_id or 0: old.before for old in present.hours_lines(cluster.pk)}
+    for cluster in context.divided_clusters:
+        before = {old.account_id or 0: old.before for old in context.hours_lines(cluster.pk)}
         undone = Counter({pk: since[cluster.pk][pk] for pk in {*before, *+by_it[cluster.pk], *-by_it[cluster.pk]}})
         figures = _figures(PlanContext(tree, plan.period).divider(cluster.pk), access, before, undone)
         lines += [edits.proposed_hours(cluster, pk, figure) for pk, figure in figures]
@@ -36,12 +36,12 @@ def draft_revert(*, actor: User, plan: Plan) -> Plan:
     return draft
 
 
-def _set_back(old: Change, present: PlanContext) -> Edit:
+def _set_back(old: Change, context: PlanContext) -> Edit:
     window = old.window and (windows.successor_of(old.window) or old.window)
     keys = {"kind": old.kind, "cluster_id": old.cluster_id, "account_id": old.account_id, "term": old.term}
     after = old.before
     if old.kind == Change.Kind.PHASES:
-        after = [span for span in after if span[1] > clock.epoch_s(present.now)]
+        after = [span for span in after if span[1] > clock.epoch_s(context.now)]
     return Edit(Change(window=window, after=after, **keys))
 
 

@@ -1,4 +1,4 @@
-"""A plan beside what is in force: its difference, and all that keeps it from being published."""
+"""A plan compared with what is in force: its lines, its effects, and the problems that prevent publishing it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,22 +12,22 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account
 from governance.models import Change, Plan
 from governance.plans.change_kinds import CHANGE_HANDLERS, ChangeHandler, Problem, subject_of
+from governance.plans.context import PlanContext
 from governance.plans.effects import Effect, effects_of, posted_by
-from governance.plans.in_force import PlanContext
 from governance.plans.warnings import warnings_of
 from scheduling.models import Cluster
 
 
-def _require_authority(access: Access, changes: Sequence[Change], present: PlanContext) -> None:
+def _require_authority(access: Access, changes: Sequence[Change], context: PlanContext) -> None:
     if not access.user.is_active:
         raise Forbidden(f"{access.user} has been deactivated.")
     for change in changes:
-        CHANGE_HANDLERS[change.kind].require_authority(change, present, access)
+        CHANGE_HANDLERS[change.kind].require_authority(change, context, access)
 
 
-def _has_authority(access: Access, changes: Sequence[Change], present: PlanContext) -> bool:
+def _has_authority(access: Access, changes: Sequence[Change], context: PlanContext) -> bool:
     try:
-        _require_authority(access, changes, present)
+        _require_authority(access, changes, context)
     except Forbidden:
         return False
     return True
@@ -81,28 +81,28 @@ class Review:
         self.plan, self.viewer = plan, access
         at = plan.publish_at if plan.state == Plan.State.SCHEDULED else at
         self.changes = list(plan.changes.all())
-        self.present = PlanContext(access.tree, plan.period, self.changes, at)
+        self.context = PlanContext(access.tree, plan.period, self.changes, at)
         self.is_pending = plan.state in (Plan.State.DRAFT, Plan.State.SCHEDULED)
 
     @cached_property
     def may_publish(self) -> bool:
-        return _has_authority(self.viewer, self.changes, self.present)
+        return _has_authority(self.viewer, self.changes, self.context)
 
     def require_publisher(self) -> None:
-        _require_authority(self.viewer, self.changes, self.present)
+        _require_authority(self.viewer, self.changes, self.context)
 
     @property
-    def may_keep(self) -> bool:
+    def may_manage(self) -> bool:
         """Whether the viewer may rename or discard it."""
         is_own = self.viewer.user.pk == self.plan.author_id
         return is_own or self.viewer.is_leader or (bool(self.changes) and self.may_publish)
 
-    def require_keeper(self) -> None:
-        if not self.may_keep:
+    def require_manager(self) -> None:
+        if not self.may_manage:
             raise Forbidden("Only its author, leadership, or somebody who could publish it can do this.")
 
     def may_drop(self, change: Change) -> bool:
-        return self.viewer.user.pk == self.plan.author_id or _has_authority(self.viewer, [change], self.present)
+        return self.viewer.user.pk == self.plan.author_id or _has_authority(self.viewer, [change], self.context)
 
     @cached_property
     def publisher(self) -> Access:
@@ -110,17 +110,17 @@ class Review:
         if self.may_publish:
             return self.viewer
         author = Access(self.plan.publisher or self.plan.author, self.viewer.tree)
-        return author if _has_authority(author, self.changes, self.present) else Access.unlimited(author.tree)
+        return author if _has_authority(author, self.changes, self.context) else Access.unlimited(author.tree)
 
     @cached_property
     def overtaken(self) -> dict[int, Any]:
         """By change, what is in force where that is neither what the change started from nor what it sets."""
         pending = self.changes if self.is_pending else []
-        values = ((change, CHANGE_HANDLERS[change.kind].current(change, self.present)) for change in pending)
+        values = ((change, CHANGE_HANDLERS[change.kind].current(change, self.context)) for change in pending)
         return {
             change.pk: value
             for change, value in values
-            if value != CHANGE_HANDLERS[change.kind].started_from(change, self.present)
+            if value != CHANGE_HANDLERS[change.kind].started_from(change, self.context)
             and (value != change.after or change.kind == Change.Kind.WINDOW)
         }
 
@@ -138,40 +138,40 @@ class Review:
         problems: dict[str, Problem] = {}
         for change in self.changes:
             try:
-                self.present.clusters[change.cluster_id].require_in_service()
-                CHANGE_HANDLERS[change.kind].check(change, self.present)
+                self.context.clusters[change.cluster_id].require_in_service()
+                CHANGE_HANDLERS[change.kind].check(change, self.context)
             except Refusal as refusal:
                 problems.setdefault(str(refusal), (change, refusal))
         if problems:
             return list(problems.values())
-        return [each for kind, batch in self.batches() for each in kind.problems(batch, self.present, self.publisher)]
+        return [each for kind, batch in self.batches() for each in kind.problems(batch, self.context, self.publisher)]
 
     @property
     def problem_texts(self) -> list[str]:
         return [
-            f"{subject_of(change, self.present)}: {error}" if change else str(error) for change, error in self.problems
+            f"{subject_of(change, self.context)}: {error}" if change else str(error) for change, error in self.problems
         ]
 
     @cached_property
     def effects(self) -> list[Effect]:
-        return list(effects_of(self.present, self.publisher)) if self.is_pending else []
+        return list(effects_of(self.context, self.publisher)) if self.is_pending else []
 
     @cached_property
     def warnings(self) -> list[str]:
-        return list(warnings_of(self.plan, self.present, self.publisher, self.effects)) if self.is_pending else []
+        return list(warnings_of(self.plan, self.context, self.publisher, self.effects)) if self.is_pending else []
 
     def balances(self) -> list[CapacityBalance]:
         """Of the clusters whose budgets it would change."""
-        present = self.present
+        context = self.context
         return [
             CapacityBalance(
                 cluster,
-                present.allocation(cluster.pk).most_gpu_seconds,
-                present.divider(cluster.pk).budgeted_gpu_seconds,
-                present.division(cluster.pk, self.publisher).budgeted_gpu_seconds,
-                present.divider(cluster.pk).unallocated_gpu_seconds(present.division(cluster.pk, self.publisher)),
+                context.allocation(cluster.pk).most_gpu_seconds,
+                context.divider(cluster.pk).budgeted_gpu_seconds,
+                context.division(cluster.pk, self.publisher).budgeted_gpu_seconds,
+                context.divider(cluster.pk).unallocated_gpu_seconds(context.division(cluster.pk, self.publisher)),
             )
-            for cluster in (present.divided_clusters if self.is_pending else ())
+            for cluster in (context.divided_clusters if self.is_pending else ())
         ]
 
     def require_publishable(self) -> None:
@@ -186,16 +186,16 @@ class Review:
             raise refusal
 
     def line(self, change: Change) -> ReviewLine:
-        kind, present = CHANGE_HANDLERS[change.kind], self.present
+        kind, context = CHANGE_HANDLERS[change.kind], self.context
         return ReviewLine(
             change,
-            present.clusters[change.cluster_id],
-            present.account(change) if change.account_id else None,
-            subject_of(change, present),
+            context.clusters[change.cluster_id],
+            context.account(change) if change.account_id else None,
+            subject_of(change, context),
             kind.label(change),
-            kind.words(change, change.before, present),
-            kind.words(change, change.after, present),
-            kind.words(change, self.overtaken[change.pk], present) if change.pk in self.overtaken else "",
+            kind.words(change, change.before, context),
+            kind.words(change, change.after, context),
+            kind.words(change, self.overtaken[change.pk], context) if change.pk in self.overtaken else "",
             self.gain(change),
         )
 
@@ -204,12 +204,12 @@ class Review:
             return 0
         if None not in (change.before, change.after):
             return int(change.after - change.before)
-        pk, present = self.present.account(change).id, self.present
+        pk, context = self.context.account(change).id, self.context
         if self.is_pending:
-            after = present.division(change.cluster_id, self.publisher).figures[pk]
-            return after - present.divider(change.cluster_id).in_force[pk]
+            after = context.division(change.cluster_id, self.publisher).figures[pk]
+            return after - context.divider(change.cluster_id).in_force[pk]
         return self._posted.get(change.cluster_id, {}).get(pk, 0)
 
     @cached_property
     def _posted(self) -> dict[int, dict[int, int]]:
-        return {pk: self.present.tree.totals(own) for pk, own in posted_by(self.plan.period, [self.plan]).items()}
+        return {pk: self.context.tree.totals(own) for pk, own in posted_by(self.plan.period, [self.plan]).items()}

@@ -14,9 +14,9 @@ from budgets.provisional import is_part_quarter, planned_span_s
 from budgets.units import DAY_S, HOUR_S, format_duration
 from governance.models import BudgetRequest, Plan
 from governance.plans import edits
+from governance.plans.context import PlanContext
 from governance.plans.drafts import Edit, create_plan
 from governance.plans.implied_changes import terms_to_keep
-from governance.plans.in_force import PlanContext
 from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster, ClusterUsage
 
@@ -35,18 +35,18 @@ class StartingPoint(models.TextChoices):
 def start_plan(*, actor: User, title: str, period: Period, start: str = StartingPoint.IN_FORCE) -> Plan:
     """A draft with figures for the accounts that the actor decides for. From last quarter, caps and codes come too."""
     access = Access(actor)
-    present, lines, thin, notes = PlanContext(access.tree, period), list[Edit](), [], []
+    context, lines, thin, notes = PlanContext(access.tree, period), list[Edit](), [], []
     last = _quarter_before(period) if start in (StartingPoint.BUDGETS, StartingPoint.USE, StartingPoint.UNMET) else None
-    for cluster in present.clusters_in_service if start != StartingPoint.IN_FORCE else ():
+    for cluster in context.clusters_in_service if start != StartingPoint.IN_FORCE else ():
         if last is None:
-            now = present.divider(cluster.pk).in_force
+            now = context.divider(cluster.pk).in_force
             figures = {pk: max(0, now[pk]) + asked for pk, asked in not_granted(cluster, period, state="open").items()}
             lines += [edits.proposed_hours(cluster, *each) for each in figures.items()]
             continue
         if start == StartingPoint.USE:
             recorded_s = _recorded_s(cluster, last)
             thin += [f"{format_duration(recorded_s)} on {cluster}"] if 0 < recorded_s < THIN_HISTORY_S else []
-            figures = _at_rate_of_use(present, cluster, last, recorded_s) if recorded_s else {}
+            figures = _at_rate_of_use(context, cluster, last, recorded_s) if recorded_s else {}
             lines += [edits.proposed_hours(cluster, *each) for each in figures.items()]
         else:
             scale = Fraction(1)
@@ -57,8 +57,8 @@ def start_plan(*, actor: User, title: str, period: Period, start: str = Starting
             lines += _as_budgeted(
                 PlanContext(access.tree, last), cluster, scale, with_unmet=start == StartingPoint.UNMET
             )
-        lines += map(Edit, terms_to_keep(present, cluster.pk))
-    accounts = ((line, present.account(line.change)) for line in lines)
+        lines += map(Edit, terms_to_keep(context, cluster.pk))
+    accounts = ((line, context.account(line.change)) for line in lines)
     lines = [line for line, account in accounts if access.governs(account) and not account.is_archived]
     plan = create_plan(actor=actor, title=title, period=period, edits=lines)
     if thin:
@@ -97,10 +97,10 @@ def _as_budgeted(last: PlanContext, cluster: Cluster, scale: Fraction, *, with_u
     ]
 
 
-def _at_rate_of_use(present: PlanContext, cluster: Cluster, last: Period, recorded_s: int) -> dict[int, int]:
+def _at_rate_of_use(context: PlanContext, cluster: Cluster, last: Period, recorded_s: int) -> dict[int, int]:
     """What has been due so far, and last quarter's rate for the time that is left, in whole hours."""
-    allocation, figures = present.allocation(cluster.pk), {}
-    for outlook in Outlooks(present.tree, last, cluster).projects():
+    allocation, figures = context.allocation(cluster.pk), {}
+    for outlook in Outlooks(context.tree, last, cluster).projects():
         ahead = max(0, outlook.used_gpu_seconds) * allocation.left_s // recorded_s
         figures[outlook.account.id] = (allocation.entitlements.due[outlook.account.id] + ahead) // HOUR_S * HOUR_S
     return figures

@@ -9,28 +9,28 @@ from budgets.access import Access
 from budgets.units import format_gpu_hours
 from governance.models import Change, Movement, Plan
 from governance.plans.change_kinds import CHANGE_HANDLERS, subject_of
+from governance.plans.context import PlanContext
 from governance.plans.effects import Effect
 from governance.plans.implied_changes import terms_to_keep
-from governance.plans.in_force import PlanContext
 from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster
 
 MOST_NAMED = 10
 
 
-def warnings_of(plan: Plan, present: PlanContext, access: Access, effects: Sequence[Effect]) -> Iterator[str]:
+def warnings_of(plan: Plan, context: PlanContext, access: Access, effects: Sequence[Effect]) -> Iterator[str]:
     if plan.note:
         yield plan.note
-    for cluster in present.divided_clusters:
+    for cluster in context.divided_clusters:
         here = [effect for effect in effects if effect.cluster == cluster]
-        yield from _below_use(present, cluster, here)
-        yield from _provisional_ending(present, cluster, here)
-        if present.divider(cluster.pk).provisional_resumed(present.figures(cluster.pk)):
-            yield f"It leaves {cluster} without a plan in {present.period}, so provisional budgets hold there again."
-        yield from _reserves(present, access, cluster)
-    yield from _grants_cut(plan, present)
+        yield from _below_use(context, cluster, here)
+        yield from _provisional_ending(context, cluster, here)
+        if context.divider(cluster.pk).provisional_resumed(context.figures(cluster.pk)):
+            yield f"It leaves {cluster} without a plan in {context.period}, so provisional budgets hold there again."
+        yield from _reserves(context, access, cluster)
+    yield from _grants_cut(plan, context)
     if plan.reverts:
-        yield from _since(plan.reverts, present)
+        yield from _since(plan.reverts, context)
 
 
 def provisional_losses(effects: Sequence[Effect]) -> Iterator[str]:
@@ -43,9 +43,9 @@ def provisional_losses(effects: Sequence[Effect]) -> Iterator[str]:
     return _listing("Against the provisional budgets that it replaced", found)
 
 
-def _below_use(present: PlanContext, cluster: Cluster, effects: Sequence[Effect]) -> Iterator[str]:
-    if present.period.starts_at < present.now and effects:
-        outlooks = Outlooks(present.tree, present.period, cluster)
+def _below_use(context: PlanContext, cluster: Cluster, effects: Sequence[Effect]) -> Iterator[str]:
+    if context.period.starts_at < context.now and effects:
+        outlooks = Outlooks(context.tree, context.period, cluster)
         found = [
             f"{each.account} would have {format_gpu_hours(each.after_gpu_seconds)} "
             f"and has used {format_gpu_hours(used)}"
@@ -55,59 +55,59 @@ def _below_use(present: PlanContext, cluster: Cluster, effects: Sequence[Effect]
         yield from _listing(f"On {cluster}, a budget below what is used is spent at once", found)
 
 
-def _provisional_ending(present: PlanContext, cluster: Cluster, effects: Sequence[Effect]) -> Iterator[str]:
-    divider = present.divider(cluster.pk)
-    if not (divider.provisional and divider.provisional_replaced(present.figures(cluster.pk))):
+def _provisional_ending(context: PlanContext, cluster: Cluster, effects: Sequence[Effect]) -> Iterator[str]:
+    divider = context.divider(cluster.pk)
+    if not (divider.provisional and divider.provisional_replaced(context.figures(cluster.pk))):
         return
-    first = f"As the first plan for {cluster} in {present.period}, it ends"
+    first = f"As the first plan for {cluster} in {context.period}, it ends"
     left_out = [
         f"{each.account} loses {format_gpu_hours(-each.gain_gpu_seconds)}"
         for each in effects
         if each.account.is_project and each.after_gpu_seconds <= each.before_gpu_seconds - each.provisional_gpu_seconds
     ]
     yield from _listing(f"{first} the provisional budgets, and gives these projects nothing", left_out)
-    named = {change.key for change in present.changes}
+    named = {change.key for change in context.changes}
     dropped = [
-        f"the {CHANGE_HANDLERS[each.kind].label(each).lower()} of {present.account(each)}"
-        for each in terms_to_keep(present, cluster.pk)
+        f"the {CHANGE_HANDLERS[each.kind].label(each).lower()} of {context.account(each)}"
+        for each in terms_to_keep(context, cluster.pk)
         if each.key not in named
     ]
     yield from _listing(f"{first} these terms of {divider.provisional.source}", dropped)
 
 
-def _reserves(present: PlanContext, access: Access, cluster: Cluster) -> Iterator[str]:
-    own, reserves = present.allocation(cluster.pk).own, present.division(cluster.pk, access).reserves
+def _reserves(context: PlanContext, access: Access, cluster: Cluster) -> Iterator[str]:
+    own, reserves = context.allocation(cluster.pk).own, context.division(cluster.pk, access).reserves
     found = [
-        f"{format_gpu_hours(reserve)} in {present.tree.get(pk)}"
+        f"{format_gpu_hours(reserve)} in {context.tree.get(pk)}"
         for pk, reserve in reserves.items()
         if reserve > own.get(pk, 0) == 0
     ]
     yield from _listing(f"On {cluster} it leaves hours in reserve, where they entitle no project", found)
 
 
-def _grants_cut(plan: Plan, present: PlanContext) -> Iterator[str]:
+def _grants_cut(plan: Plan, context: PlanContext) -> Iterator[str]:
     """The grants of a round are lines of its plan, which can be edited."""
     short = Counter[tuple[int, int]]()
     for cluster_id, project_id, granted in plan.requests.filter(kind="hours").values_list(
         "cluster", "project", "granted"
     ):
         short[cluster_id, project_id] += granted
-    for change in present.changes:
+    for change in context.changes:
         if change.kind == Change.Kind.HOURS and (key := (change.cluster_id, change.account_id or 0)) in short:
             short[key] -= change.after - change.before
     found = [
-        f"{present.tree.get(project_id)} on {present.clusters[cluster_id]} by {format_gpu_hours(gpu_seconds)}"
+        f"{context.tree.get(project_id)} on {context.clusters[cluster_id]} by {format_gpu_hours(gpu_seconds)}"
         for (cluster_id, project_id), gpu_seconds in (+short).items()
     ]
     yield from _listing("It falls short of what has been granted to", found)
 
 
-def _since(reverted: Plan, present: PlanContext) -> Iterator[str]:
+def _since(reverted: Plan, context: PlanContext) -> Iterator[str]:
     """What has happened since a plan to the lines that revert it."""
-    keys = {change.key for change in present.changes}
+    keys = {change.key for change in context.changes}
     later = Change.objects.filter(plan__in=reverted.later_plans(any_period=True)).select_related("plan")
     replaced = [
-        f"{CHANGE_HANDLERS[each.kind].label(each).lower()} of {subject_of(each, present)}, set by {each.plan}"
+        f"{CHANGE_HANDLERS[each.kind].label(each).lower()} of {subject_of(each, context)}, set by {each.plan}"
         for each in later
         if each.key in keys and (each.plan.period_id == reverted.period_id or each.kind in Change.TIMELESS)
     ]

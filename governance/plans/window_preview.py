@@ -9,7 +9,7 @@ from budgets.models import Account, Period
 from budgets.periods import plannable_periods
 from governance.models import Change
 from governance.plans.change_kinds import CHANGE_HANDLERS
-from governance.plans.in_force import PlanContext
+from governance.plans.context import PlanContext
 from scheduling.analytics.outlook import Outlooks
 from scheduling.clusters import windows
 from scheduling.clusters.window_occurrences import gpu_seconds_in, occurrences
@@ -30,7 +30,7 @@ class WindowPreview:
     """Of its owner's budget in that first period."""
     problems: list[str]
     overlaps: list[tuple[Window, datetime]]
-    displaced: list[tuple[Account, float]]
+    shortfalls: list[tuple[Account, float]]
     """The other branches of the lab that lose most, with the entitled GPUs that each would be short."""
 
     @property
@@ -47,11 +47,11 @@ class WindowPreview:
 def preview(change: Change, access: Access) -> WindowPreview:
     """For a change that opens or edits a window. One that is wrong in itself is refused."""
     kind, periods = CHANGE_HANDLERS[Change.Kind.WINDOW], plannable_periods()
-    present = PlanContext(access.tree, periods[0])
-    kind.check(change, present)
-    window = present.window_from(change, change.after)
+    context = PlanContext(access.tree, periods[0])
+    kind.check(change, context)
+    window = context.window_from(change, change.after)
     windows.check_terms(window)
-    start = max(present.now, window.starts_at)
+    start = max(context.now, window.starts_at)
     upcoming = list(islice(occurrences(window, start, start + 2 * windows.CHECKED_FOR), SHOWN))
     period = next((each for each in periods if upcoming[0][0] < each.ends_at), periods[-1])
     outlooks = Outlooks(access.tree, period, window.cluster)
@@ -61,9 +61,9 @@ def preview(change: Change, access: Access) -> WindowPreview:
         period=period,
         costs=costs_of(window, periods),
         remaining_gpu_seconds=outlooks[window.owner.id].remaining_gpu_seconds if window.owner else None,
-        problems=[str(refusal) for _, refusal in kind.problems([change], present, access)],
-        overlaps=windows.overlapping(window, present.windows_after(change.cluster_id, [change], without=change)),
-        displaced=_entitlement_shortfalls(window, outlooks),
+        problems=[str(refusal) for _, refusal in kind.problems([change], context, access)],
+        overlaps=windows.overlapping(window, context.windows_after(change.cluster_id, [change], without=change)),
+        shortfalls=_entitlement_shortfalls(window, outlooks),
     )
 
 

@@ -1,4 +1,4 @@
-"""Every quarter in one line."""
+"""The totals of each quarter, for the list of quarters."""
 
 from dataclasses import dataclass
 

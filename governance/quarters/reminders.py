@@ -1,4 +1,4 @@
-"""Telling leadership what the turn of a quarter needs from them."""
+"""Reminders to leadership to plan the next quarter and to close the last."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ from notifications.models import Event, Topic
 
 
 def remind() -> None:
-    """Each thing is told once."""
+    """Each reminder is sent once."""
     for key, title, text, path in _due():
         if not Event.objects.filter(key=key).exists():
             with set_aside_on_error(f"send the reminder “{title}”", path), transaction.atomic():

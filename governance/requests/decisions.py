@@ -33,7 +33,7 @@ def highest_granting_account(access: Access, request: BudgetRequest) -> Account 
     tree, is_own = access.tree, request.requester_id == access.user.pk
     if not access.manages(tree.get(request.held_by_id)):
         return None
-    above = list(tree.lineage(tree.get(request.project_id)))[1:]
+    above = tree.ancestors(tree.get(request.project_id))
     if is_own:
         managed = [each for each in above if access.roles.get(each.pk) == Role.Kind.MANAGER]
     else:

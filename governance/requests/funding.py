@@ -14,7 +14,7 @@ from scheduling.models import Cluster
 
 @dataclass(frozen=True)
 class Contribution:
-    """What one giver would lose. Without a pace it is unallocated capacity."""
+    """What one giver would lose. Without an outlook, the giver is unallocated capacity."""
 
     outlook: Outlook | None
     gpu_seconds: int
@@ -85,8 +85,8 @@ class FundingOptions:
     def __init__(self, tree: Tree, project: Account, cluster: Cluster, period: Period, top: Account) -> None:
         self.tree, self.project, self.outlooks = tree, project, Outlooks(tree, period, cluster, top)
         self.allocation = allocation_of(tree, cluster, period)
-        lineage = list(tree.lineage(project))
-        self.above = lineage[1 : lineage.index(top) + 1]
+        ancestors = tree.ancestors(project)
+        self.above = ancestors[: ancestors.index(top) + 1]
         self._givers = [
             outlook
             for outlook in self.outlooks.projects()

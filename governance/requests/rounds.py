@@ -16,9 +16,9 @@ from budgets.models import Account, Period, Role, User
 from budgets.tree import Tree
 from governance.models import BudgetRequest, Plan, Round
 from governance.plans import edits
+from governance.plans.context import PlanContext
 from governance.plans.division import Division
 from governance.plans.drafts import create_plan, edit_plan
-from governance.plans.in_force import PlanContext
 from governance.requests.decisions import note_decision, record_decisions, require_granting_account
 from notifications.messages import Message, tell
 from notifications.models import Topic
@@ -66,7 +66,7 @@ def set_round(*, actor: User, period: Period, deadline: datetime, note: str = ""
 
 
 def round_totals(called: Round, tree: Tree) -> list[RoundTotals]:
-    present, everything = _with_draft(called, tree), Access.unlimited(tree)
+    context, everything = _with_draft(called, tree), Access.unlimited(tree)
     is_open = Q(state=State.OPEN)
     rows = called.requests.exclude(state=State.WITHDRAWN).values_list("cluster")
     sums = rows.annotate(
@@ -79,28 +79,30 @@ def round_totals(called: Round, tree: Tree) -> list[RoundTotals]:
     return [
         RoundTotals(
             cluster,
-            present.allocation(pk).most_gpu_seconds,
-            present.division(pk, everything).budgeted_gpu_seconds,
+            context.allocation(pk).most_gpu_seconds,
+            context.division(pk, everything).budgeted_gpu_seconds,
             *found.get(pk, (0, 0, 0, 0)),
         )
-        for pk, cluster in present.clusters.items()
+        for pk, cluster in context.clusters.items()
     ]
 
 
 def free_after(called: Round, access: Access, cluster: Cluster, grants: Mapping[int, int]) -> int:
     """The GPU-seconds that grants to these projects would leave unallocated. Negative if they do not fit."""
-    present = _with_draft(called, access.tree)
-    _, division = _granted(present, access, cluster.pk, grants)
-    return present.divider(cluster.pk).unallocated_gpu_seconds(division)
+    context = _with_draft(called, access.tree)
+    _, division = _granted(context, access, cluster.pk, grants)
+    return context.divider(cluster.pk).unallocated_gpu_seconds(division)
 
 
 def left_out(called: Round, tree: Tree, cluster: Cluster) -> list[tuple[Account, int]]:
     """The projects that have asked for nothing and have no figure, with the provisional hours that they would lose."""
-    present = _with_draft(called, tree)
-    if not (provisional := present.divider(cluster.pk).provisional):
+    context = _with_draft(called, tree)
+    if not (provisional := context.divider(cluster.pk).provisional):
         return []
-    asking = called.requests.filter(cluster=cluster).exclude(state=State.WITHDRAWN).values_list("project", flat=True)
-    served = {*asking, *(pk for pk, figure in present.figures(cluster.pk).items() if figure)}
+    applicants = (
+        called.requests.filter(cluster=cluster).exclude(state=State.WITHDRAWN).values_list("project", flat=True)
+    )
+    served = {*applicants, *(pk for pk, figure in context.figures(cluster.pk).items() if figure)}
     found = ((tree.get(pk), held) for pk, held in provisional.gpu_seconds.items() if held and pk not in served)
     return sorted(found, key=lambda each: -each[1])
 
@@ -136,11 +138,11 @@ def _with_draft(called: Round, tree: Tree) -> PlanContext:
 
 
 def _granted(
-    present: PlanContext, access: Access, cluster_id: int, grants: Mapping[int, int]
+    context: PlanContext, access: Access, cluster_id: int, grants: Mapping[int, int]
 ) -> tuple[dict[int, int], Division]:
     """The figures that add these grants to the draft, and the division that they give."""
-    divider, planned = present.divider(cluster_id), present.figures(cluster_id)
-    figures = {pk: max(0, present.division(cluster_id, access).figures[pk]) + each for pk, each in grants.items()}
+    divider, planned = context.divider(cluster_id), context.figures(cluster_id)
+    figures = {pk: max(0, context.division(cluster_id, access).figures[pk]) + each for pk, each in grants.items()}
     while True:
         division = divider.divided(planned | figures, access)
         # A parent with a figure of its own pays from its reserve first, and grows by the rest.
@@ -154,11 +156,11 @@ def _add_to_draft(called: Round, access: Access, more: Mapping[int, Mapping[int,
     if called.plan is None or called.plan.state in (Plan.State.PUBLISHED, Plan.State.DISCARDED):
         called.plan = create_plan(actor=access.user, title=f"Grants of {called}", period=called.period)
         called.save(update_fields=["plan"])
-    present, lines = _with_draft(called, access.tree), []
+    context, lines = _with_draft(called, access.tree), []
     for cluster_id, grants in more.items():
-        figures, division = _granted(present, access, cluster_id, grants)
+        figures, division = _granted(context, access, cluster_id, grants)
         for problem in division.problems.values():
             raise Refusal(problem)
-        cluster = present.clusters[cluster_id]
+        cluster = context.clusters[cluster_id]
         lines += [edits.hours(cluster, pk, figure, to_reserve=True) for pk, figure in figures.items()]
     return edit_plan(actor=access.user, plan=called.plan, edits=lines, version=called.plan.version)

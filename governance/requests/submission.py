@@ -175,7 +175,7 @@ def _check(request: BudgetRequest) -> None:
 
 def _nearest_who_can_fund(request: BudgetRequest, audiences: Audiences) -> Account:
     tree = audiences.tree
-    managed = [each for each in list(tree.lineage(request.project))[1:-1] if audiences.managers_on(each)]
+    managed = [each for each in tree.programmes_above(request.project) if audiences.managers_on(each)]
     if managed:
         funds = FundingOptions(tree, request.project, request.cluster, request.period, managed[-1])
         return next((each for each in managed if funds.shared_within(each).gpu_seconds >= request.amount), tree.root)

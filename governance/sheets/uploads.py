@@ -17,8 +17,8 @@ from formats.text import printable
 from governance.models import Plan
 from governance.plans import edits
 from governance.plans.change_kinds import CHANGE_HANDLERS
+from governance.plans.context import PlanContext
 from governance.plans.drafts import Edit, create_plan, require_drafter
-from governance.plans.in_force import PlanContext
 from governance.plans.review import Review, ReviewLine
 from governance.sheets import headings
 from governance.sheets.grids import MAX_FILE_BYTES
@@ -115,9 +115,9 @@ def _period_named(text: str, plannable: list[Period], periods: list[Period]) -> 
 
 class _Comparison:
     def __init__(self, sheet: BudgetSheet, access: Access, period: Period) -> None:
-        self.sheet, self.access, self.present = sheet, access, PlanContext(access.tree, period)
+        self.sheet, self.access, self.context = sheet, access, PlanContext(access.tree, period)
         self.accounts = {folded(account.path): account for account in access.tree.in_order}
-        self.clusters = {folded(cluster.name): cluster for cluster in self.present.clusters.values()}
+        self.clusters = {folded(cluster.name): cluster for cluster in self.context.clusters.values()}
         self.is_export = headings.plain(sheet.exported_heading) == headings.plain(
             headings.exported_heading(period.name)
         )
@@ -157,7 +157,7 @@ class _Comparison:
         return found
 
     def _wanted(self, line: SheetLine, account: Account, cluster: Cluster) -> Iterator[tuple[str, Edit]]:
-        divider, columns = self.present.divider(cluster.pk), self.sheet.columns
+        divider, columns = self.context.divider(cluster.pk), self.sheet.columns
         lasting = max(0, divider.in_force[account.id])
         # A figure for a parent that follows its parts fixes it, if that is for the uploader to decide.
         in_force = divider.figure(account) if self.access.governs(account) else lasting
@@ -181,13 +181,13 @@ class _Comparison:
     def _is_change(self, line: SheetLine, column: str, edit: Edit) -> bool:
         """Only what differs needs authority, so a manager can upload the whole lab's sheet."""
         change, kind = edit.change, CHANGE_HANDLERS[edit.change.kind]
-        current = kind.current(change, self.present)
+        current = kind.current(change, self.context)
         if change.after == (" ".join(current.split()) if isinstance(current, str) else current):
             change.after = current
             return False
         try:
-            kind.require_authority(change, self.present, self.access)
-            kind.check(change, self.present)
+            kind.require_authority(change, self.context, self.access)
+            kind.check(change, self.context)
         except Refusal as refusal:
             self.sheet.blame(line.row, column, refusal)
         return True

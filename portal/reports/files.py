@@ -51,7 +51,7 @@ def export(report: Report, name: str) -> File:
     if name not in EXPORTS:
         raise Refusal(f"There is no export “{name[:80]}”. There are {', '.join(EXPORTS)}.", field="name")
     content: IO[bytes] = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
-    with report.standing_still():
+    with report.snapshot():
         for chunk in EXPORTS[name].make(report):
             content.write(chunk.encode() if isinstance(chunk, str) else chunk)
     content.seek(0)

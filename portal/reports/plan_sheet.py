@@ -7,8 +7,8 @@ from budgets.models import Account, Period
 from budgets.tree import Tree
 from budgets.units import exact_hours
 from governance.models import Change
+from governance.plans.context import PlanContext
 from governance.plans.implied_changes import terms_to_keep
-from governance.plans.in_force import PlanContext
 from governance.sheets.headings import PLAN_SHEET, exported_heading, written_path
 from scheduling.analytics.outlook import Outlooks
 
@@ -32,17 +32,17 @@ def rows(period: Period, account: Account) -> list[Row]:
             *("exported_cap_gpus", "exported_funding_code"),
         ]
     ]
-    present = PlanContext(tree, period)
-    for cluster in present.clusters_in_service:
-        divider = present.divider(cluster.pk)
-        going_on = terms_to_keep(present, cluster.pk) if divider.provisional else ()
+    context = PlanContext(tree, period)
+    for cluster in context.clusters_in_service:
+        divider = context.divider(cluster.pk)
+        going_on = terms_to_keep(context, cluster.pk) if divider.provisional else ()
         kept = {(change.account_id, change.kind): change.after for change in going_on}
         before = Outlooks(tree, last, cluster, account) if last else None
         for each in tree.subtree(account):
             if each.is_archived or (figure := divider.figure(each)) is None:
                 continue
             hours, outlook = _hours(figure), before[each.id] if before else None
-            in_force = present.budget_terms.get((cluster.pk, each.id), {})
+            in_force = context.budget_terms.get((cluster.pk, each.id), {})
             terms = (
                 kept.get((each.id, Change.Kind.CAP), in_force.get("cap_gpus")),
                 kept.get((each.id, Change.Kind.FUNDING_CODE), in_force.get("funding_code")) or None,

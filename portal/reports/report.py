@@ -28,7 +28,7 @@ from scheduling.models import Cluster
 
 MOST_DAILY_SUMS = 20_000
 ACCRUING = "accruing"
-_STANDINGS = {
+_STATUS_NOTES = {
     Period.State.DRAFT: "The quarter has not begun.",
     Period.State.OPEN: "The quarter is still open.",
     Period.State.ENDED: "The quarter has ended but is not closed, so figures may still change.",
@@ -48,7 +48,7 @@ class Report:
         self.clusters = {each.pk: each for each in ([cluster] if cluster else clusters_in(period))}
 
     @contextmanager
-    def standing_still(self) -> Iterator[None]:
+    def snapshot(self) -> Iterator[None]:
         """Every query sees the same database and the same time, and no writer has to wait for it."""
         with clock.stopped_at(self.made_at), timezone.override(self.period.zone), _snapshot():
             yield
@@ -58,10 +58,10 @@ class Report:
         return f"{self.top}, {self.period}{f', on {self.cluster}' if self.cluster else ''}"
 
     @property
-    def standing(self) -> str:
+    def status_note(self) -> str:
         """How final the figures are."""
         made = f"{dateformat.format(timezone.localtime(self.made_at), 'j F Y, H:i')} {timezone.get_current_timezone()}"
-        return f"{_STANDINGS[self.period.state]} As of {made}."
+        return f"{_STATUS_NOTES[self.period.state]} As of {made}."
 
     @property
     def headline(self) -> str:

@@ -75,7 +75,7 @@ class TableSheet:
         widths, across, note = self._widths, len(self.columns), self.style(**styles.NOTE)
         write_text(self.sheet, 0, 0, self.title, self.style(**styles.TITLE))
         self.sheet.set_row(0, 26)
-        for row, text in enumerate([f"{report.title}. {report.standing}", self.table.note], start=1):
+        for row, text in enumerate([f"{report.title}. {report.status_note}", self.table.note], start=1):
             write_across(self.sheet, row, across, text, note)
             self.sheet.set_row(row, _LINE_PT * math.ceil(len(text) / sum(widths)) + 6 * (row - 1))
         lines = 1

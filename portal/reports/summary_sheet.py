@@ -53,7 +53,7 @@ class Summary:
     def _write_head(self) -> None:
         lines = [
             (self.report.title, 34, self.style(bold=True, font_size=22)),
-            (self.report.standing, 20, self.style(**styles.NOTE)),
+            (self.report.status_note, 20, self.style(**styles.NOTE)),
             (self.report.headline, 38, self.style(font_size=13, text_wrap=True, valign="top")),
         ]
         for row, (text, height, look) in enumerate(lines):

@@ -17,7 +17,7 @@ from scheduling.simulation.figures import LARGE_GPUS
 SIGNIFICANT_DIGITS = 3
 """Of a wait in seconds, so that a quarter's waits take a few thousand counts."""
 LARGE = "large"
-# A job that reaches its own limit, or is stopped for being idle, makes way for nobody.
+# A job that reaches its own limit, or is stopped for being idle, is not preempted.
 _NO_PREEMPTION = ("limit", "idle")
 
 

@@ -111,7 +111,7 @@ def test_whatever_is_typed_for_programmes_the_parts_fit_and_publishing_gives_wha
         shown = review(lab, plan)
         if shown.problems:
             # Only a programme that outgrows the lab's own figure.
-            assert list(shown.present.division(lab.cluster.pk, Access(lab.leader)).problems) == [lab.root.pk]
+            assert list(shown.context.division(lab.cluster.pk, Access(lab.leader)).problems) == [lab.root.pk]
             assert parent != lab.root
             continue
         expected = dict(zip(accounts, lab.hours(*accounts), strict=True))

@@ -72,14 +72,14 @@ def test_the_curve_finds_the_fewest_nodes_that_bring_waits_under_the_target(lab)
 
 def test_a_trial_that_is_cancelled_on_its_way_stops_its_replays_and_stores_no_more(lab, monkeypatch):
     contended_day(lab)
-    trial, tell, seen = start(lab), TrialLease.tell, []
+    trial, tell, seen = start(lab), TrialLease.report_progress, []
 
     def cancel_and_tell(claim, progress):
         seen.extend(replays_running())
         cancel_trial(actor=lab.leader, trial=trial)
         tell(claim, progress)
 
-    monkeypatch.setattr(TrialLease, "tell", cancel_and_tell)
+    monkeypatch.setattr(TrialLease, "report_progress", cancel_and_tell)
     run_trials()
     trial.refresh_from_db()
     assert (trial.state, columns_of(trial, Tree.load()), bool(seen)) == ("cancelled", [], True)

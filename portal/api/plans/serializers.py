@@ -12,8 +12,8 @@ from budgets.errors import Refusal
 from budgets.units import Amount, parse_amount
 from governance.models import Change, Plan
 from governance.plans import edits, starting_points
+from governance.plans.context import PlanContext
 from governance.plans.drafts import MAX_CHANGES, Edit
-from governance.plans.in_force import PlanContext
 from portal.api.budgets.serializers import NewPhaseSerializer, spans
 from portal.api.common.fields import (
     AccountField,
@@ -94,12 +94,14 @@ def _hours(lines: list[dict[str, Any]], plan: Plan, access: Access) -> list[Edit
         typed[line["cluster"].pk][line["account"].pk] = line["amount"]
     if sum(map(len, typed.values())) < len(lines):
         raise Refusal("A line is listed twice.", field="hours")
-    present = PlanContext(access.tree, plan.period, list(plan.changes.all()))
+    plan_context = PlanContext(access.tree, plan.period, list(plan.changes.all()))
     reserved = {(line["cluster"].pk, line["account"].pk) for line in lines if line["to_reserve"]}
     return [
-        edits.hours(present.clusters[cluster_id], pk, figure, to_reserve=(cluster_id, pk) in reserved)
+        edits.hours(plan_context.clusters[cluster_id], pk, figure, to_reserve=(cluster_id, pk) in reserved)
         for cluster_id, amounts in typed.items()
-        for pk, figure in present.divider(cluster_id).resolved(amounts, present.figures(cluster_id), access).items()
+        for pk, figure in plan_context.divider(cluster_id)
+        .resolved(amounts, plan_context.figures(cluster_id), access)
+        .items()
     ]
 
 

@@ -119,7 +119,7 @@ class WindowPreviewSerializer(Output):
             "costs": [{"period": period, "gpu_seconds": cost} for period, cost in found.costs],
             "problems": found.problems,
             "overlaps": [{"window": each.pk, "name": each.name, "first_at": at} for each, at in found.overlaps],
-            "displaced": [{"account": account, "gpus": gpus} for account, gpus in found.displaced],
+            "displaced": [{"account": account, "gpus": gpus} for account, gpus in found.shortfalls],
         }
         return cls(shown).data
 

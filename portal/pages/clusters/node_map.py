@@ -62,7 +62,8 @@ def node_map(occupancy: Occupancy, tree: Tree, *, by_programme: bool, text: str,
 
 def programme_of(tree: Tree, project_id: int) -> Account:
     """The account just below the lab, or the lab itself for a node's test."""
-    return [*tree.lineage(tree.get(project_id))][-2:][0]
+    project = tree.get(project_id)
+    return [project, *tree.programmes_above(project)][-1]
 
 
 def _programmes(occupancy: Occupancy, tree: Tree) -> tuple[dict[int, str], list[bars.Segment]]:

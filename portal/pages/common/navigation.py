@@ -148,7 +148,7 @@ def account_frame(request: HttpRequest, account: Account, access: Access) -> dic
     ]
     if access.governs(account):
         urls.append(("Settings", address("edit-account", account.pk)))
-    above = reversed(list(access.tree.lineage(account))[1:])
+    above = reversed(access.tree.ancestors(account))
     crumbs = [Link("Accounts", address("accounts")), *(Link(each.name, address("account", each.pk)) for each in above)]
     return {
         "account": account,

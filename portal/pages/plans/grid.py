@@ -11,9 +11,9 @@ from budgets.models import Account
 from budgets.units import Amount, exact_hours, parse_amount
 from governance.models import Change
 from governance.plans import edits
+from governance.plans.context import PlanContext
 from governance.plans.division import BudgetDivider, Division
 from governance.plans.drafts import Edit
-from governance.plans.in_force import PlanContext
 from governance.plans.passing_down import lines_after
 from portal.pages.common import bars
 from portal.pages.common.filters import is_id
@@ -130,10 +130,10 @@ class GridRow:
 
 
 class BudgetGrid:
-    def __init__(self, present: PlanContext, access: Access, rows: list[OutlineRow], typed: QueryDict) -> None:
-        self._present, self._access, self._typed = present, access, typed
+    def __init__(self, context: PlanContext, access: Access, rows: list[OutlineRow], typed: QueryDict) -> None:
+        self._context, self._access, self._typed = context, access, typed
         self._editable = {row.account.id for row in rows if access.governs(row.account)}
-        self.columns = [self._column(cluster, rows) for cluster in present.clusters_in_service]
+        self.columns = [self._column(cluster, rows) for cluster in context.clusters_in_service]
         self.lines = [GridRow(row, [column.cells[row.account.id] for column in self.columns]) for row in rows]
 
     @property
@@ -153,14 +153,14 @@ class BudgetGrid:
 
     def _column(self, cluster: Cluster, rows: list[OutlineRow]) -> ClusterColumn:
         """One cluster's cells and totals, computed from the lines that saving would store."""
-        divider, stored = self._present.divider(cluster.pk), self._present.hours_lines(cluster.pk)
+        divider, stored = self._context.divider(cluster.pk), self._context.hours_lines(cluster.pk)
         lines = {line.account_id: line for line in stored}
         cells = {row.account.id: self._cell(cluster, row.account, lines.get(row.account.id)) for row in rows}
         made = self._edits(cluster, cells, lines)
         lines = {line.account_id: line for line in lines_after(divider, stored, (each.change for each in made))}
         division = divider.divided({pk or 0: line.after for pk, line in lines.items()}, self._access)
-        has_begun = self._present.period.starts_at < self._present.now
-        outlooks = Outlooks(divider.tree, self._present.period, cluster) if lines and has_begun else None
+        has_begun = self._context.period.starts_at < self._context.now
+        outlooks = Outlooks(divider.tree, self._context.period, cluster) if lines and has_begun else None
         for pk, cell in cells.items():
             line = lines.get(pk)
             _fill_in_results(cell, line, divider, division)
@@ -178,7 +178,7 @@ class BudgetGrid:
             cell = GridCell(name, account, cluster, is_editable, seen, str(self._typed[name]), offered, to_reserve)
             if cell.is_edited:
                 return cell
-        seen = line.after if line else self._present.divider(cluster.pk).figure(account)
+        seen = line.after if line else self._context.divider(cluster.pk).figure(account)
         return GridCell(
             name, account, cluster, is_editable, seen, _as_text(seen, account), _as_text(seen, account), to_reserve
         )
@@ -193,8 +193,8 @@ class BudgetGrid:
                     amounts[pk] = None if cell.seen is None else Amount(cell.seen)
             except Refusal as refusal:
                 cell.error = str(refusal)
-        divider, made = self._present.divider(cluster.pk), []
-        for pk, figure in divider.resolved(amounts, self._present.figures(cluster.pk), self._access).items():
+        divider, made = self._context.divider(cluster.pk), []
+        for pk, figure in divider.resolved(amounts, self._context.figures(cluster.pk), self._access).items():
             made.append(edits.hours(cluster, pk, figure, cells[pk].seen, to_reserve=cells[pk].to_reserve))
             made[-1].change.before = divider.figure(cells[pk].account)
         return made

@@ -19,8 +19,8 @@ from budgets.units import format_gpu_hours
 from governance.models import Change, Plan
 from governance.plans import drafts, edits, publishing
 from governance.plans.change_kinds import CHANGE_HANDLERS
+from governance.plans.context import PlanContext
 from governance.plans.drafts import EditConflict, create_plan, edit_plan
-from governance.plans.in_force import PlanContext
 from governance.plans.review import Review
 from governance.plans.starting_points import start_plan
 from planning.comparison import latest_trials
@@ -95,7 +95,7 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     if review.is_pending:
         gains = [each.gain_gpu_seconds for each in review.effects if each.account.is_project]
     else:
-        gains = [review.gain(each) for each in changes if review.present.account(each).is_project]
+        gains = [review.gain(each) for each in changes if review.context.account(each).is_project]
     losers = sorted((each for each in review.effects if each.gain_gpu_seconds < 0), key=lambda e: e.gain_gpu_seconds)
     context = {
         "title": plan.title,
@@ -115,7 +115,7 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "may_edit": is_draft and drafts.may_draft(access),
         "may_try": review.is_pending and bool(changes) and drafts.may_draft(access),
         "trials": latest_trials(plan, access.tree),
-        "may_keep": is_draft and review.may_keep,
+        "may_manage": is_draft and review.may_manage,
         "keep_url": address("keep-figures", pk, version=plan.version),
         "comments": plan.comments.select_related("author"),
         "comment_url": address("comment-on-plan", pk),
@@ -140,7 +140,7 @@ def _facts(review: Review) -> Facts:
 @form_page
 def rename(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     plan = get_object_or_404(Plan, pk=pk)
-    Review(plan, access).require_keeper()
+    Review(plan, access).require_manager()
     form = TitleForm.of(request, initial={"title": plan.title})
     if form.is_valid():
         with form.showing_refusals():
@@ -190,10 +190,13 @@ def edit_hours(request: HttpRequest, access: Access, pk: int | None = None) -> H
     entitlement.effective_at(period)
     top = filters.branch(access.tree, next(each for each in access.managed if not each.is_project))
     shown = outline(request, access.tree, top)
-    present = PlanContext(access.tree, period, list(plan.changes.all()) if plan else [])
-    if not present.clusters_in_service:
+    plan_context = PlanContext(access.tree, period, list(plan.changes.all()) if plan else [])
+    if not plan_context.clusters_in_service:
         raise Refusal("Budgets are hours on a cluster, and there is none yet. An operator can add one.")
-    grid, error = BudgetGrid(present, access, shown.rows, request.POST if request.method == "POST" else QueryDict()), ""
+    grid, error = (
+        BudgetGrid(plan_context, access, shown.rows, request.POST if request.method == "POST" else QueryDict()),
+        "",
+    )
     if request.method == "POST" and "HX-Request" not in request.headers:
         error = "See what is marked below."
         try:
@@ -238,13 +241,13 @@ def edit_terms(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     account, filters = get_object_or_404(Account, pk=pk), FilterBar(request)
     access.require_governor(account)
     period, cluster = filters.period(open_only=True), filters.one_cluster()
-    present, key = PlanContext(access.tree, period), (cluster, account)
+    plan_context, key = PlanContext(access.tree, period), (cluster, account)
     blank = {
         "cap_gpus": edits.cap(*key, None),
         "funding_code": edits.funding_code(*key, ""),
         "phases": edits.phases(*key, []),
     }
-    shown = {name: CHANGE_HANDLERS[edit.change.kind].current(edit.change, present) for name, edit in blank.items()}
+    shown = {name: CHANGE_HANDLERS[edit.change.kind].current(edit.change, plan_context) for name, edit in blank.items()}
     form, back = TermsForm.of(request, initial=shown), address("account", pk, period=period)
     if account.is_project:
         form.add_phases(shown["phases"])

@@ -67,7 +67,7 @@ def fair_share(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         "sheet": shown.sheet,
         "rows": [(row, each, bars.share(min(each.score.value or 0, WIDEST_SCORE), WIDEST_SCORE)) for row, each in rows],
         "mine": shares[project] if project else None,
-        "above": [shares[each] for each in list(tree.lineage(project))[1:-1]] if project else [],
+        "above": [shares[each] for each in tree.programmes_above(project)] if project else [],
         "refresh_s": 10,
     }
     return TemplateResponse(request, "queues/fair_share.html", cluster_frame(request.path, cluster) | context)

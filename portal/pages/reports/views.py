@@ -60,7 +60,7 @@ def download(request: HttpRequest, access: Access, name: str) -> FileResponse:
 def statement_page(request: HttpRequest, access: Access) -> HttpResponse:
     report = _report(FilterBar(request), access)
     back = address("exports", period=report.period, cluster=report.cluster, account=report.top.path)
-    with report.standing_still():
+    with report.snapshot():
         return TemplateResponse(request, "reports/statement.html", statement.context_of(report) | {"back": back})
 
 

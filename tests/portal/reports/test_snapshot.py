@@ -7,7 +7,7 @@ from budgets.models import User
 from budgets.periods import current_period
 from portal.reports.report import Report
 found_lab(founder=User.objects.create(username="first"), name="Lab")
-with Report(current_period()).standing_still():
+with Report(current_period()).snapshot():
     before = User.objects.count()
     ThreadPoolExecutor().submit(User.objects.create, username="second").result()
     during = User.objects.count()

@@ -64,7 +64,7 @@ def test_lost_capacity_shrinks_all_entitlements_in_proportion(lab):
     assert [hours(lab, project)[0][1] for project in (lab.pretraining, lab.detection)] == [2, 6]
 
 
-def test_case_10_charges_usage_and_scores_do_not_depend_on_how_often_cycles_run(lab):
+def test_charges_usage_and_scores_do_not_depend_on_how_often_cycles_run(lab):
     def history(step_s):
         lab.traveller.move_to(START)
         with transaction.atomic():

@@ -1,4 +1,4 @@
-"""What holds now, for a plan's changes to be compared with. Each part is read once, when it is first needed."""
+"""The budgets, contracts and windows in force, as a plan's changes see them. Each is read once, when needed."""
 
 from collections import defaultdict
 from collections.abc import Sequence
