@@ -40,6 +40,11 @@ def gpu_hours(gpu_seconds: float) -> str:
 
 
 @register.filter
+def average_gpus(gpus: float) -> str:
+    return "under 0.1 GPUs" if 0 < gpus < 0.05 else f"{gpus:,.1f} GPUs"
+
+
+@register.filter
 def duration(seconds: int) -> str:
     return units.format_duration(seconds)
 

@@ -132,7 +132,7 @@ class ScopeViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Scope]):
 
 
 class OutsideUseViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[OutsideUse]):
-    """Work that went round Tranche, was only observed, or was imported."""
+    """Work that bypassed Tranche, was only observed, or was imported."""
 
     queryset = OutsideUse.objects.select_related("cluster", "project")
     serializer_class = OutsideUseSerializer

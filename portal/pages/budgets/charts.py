@@ -19,12 +19,12 @@ def by_shortfall(outlooks: Iterable[Outlook]) -> list[Outlook]:
 def pace_chart(
     projects: Sequence[Account] | None, period: Period, cluster: Cluster | None = None, outlook: Outlook | None = None
 ) -> Chart | None:
-    """Use against pace. With the outlook of the account that holds these projects, it also draws the forecast."""
+    """Delivered hours, which refunds do not lower, against pace. With an outlook it also draws the forecast."""
     points = curve(projects, period, cluster)
-    used = [None if each.delivered_gpu_seconds is None else each.delivered_gpu_seconds / HOUR_S for each in points]
+    delivered = [None if each.delivered_gpu_seconds is None else each.delivered_gpu_seconds / HOUR_S for each in points]
     series = [
         Series("On pace", "neutral", [each.due_gpu_seconds / HOUR_S for each in points], is_guide=True),
-        Series("Used", "protected", used),
+        Series("Delivered", "protected", delivered),
         *(_forecast(points, outlook) if outlook and outlook.expected_gpu_seconds and not outlook.too_early else ()),
     ]
     return line_chart(f"Use against pace in {period}", "GPU-h", [each.at for each in points], series)
