@@ -16,7 +16,7 @@ from scheduling.cycle.triggers import nudge
 from scheduling.engine import Reason
 from scheduling.jobs import lifecycle
 from scheduling.jobs.lifecycle import JobTransition
-from scheduling.jobs.spec import JobRequest, job_from
+from scheduling.jobs.spec import JobRequest, build_job
 from scheduling.launcher import feed
 from scheduling.models import Attempt, Cluster, Decision, Job, Node, NodeTest
 
@@ -49,7 +49,7 @@ def start_test(
         image=image,
         command=command,
     )
-    job, now = job_from(actor, access.tree.root, cluster, [cluster.contract], request), clock.now()
+    job, now = build_job(actor, access.tree.root, cluster, [cluster.contract], request), clock.now()
     job.save()
     job.clusters.add(cluster)
     NodeTest.objects.create(job=job, node=node, limit_s=limit_s)

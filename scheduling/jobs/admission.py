@@ -29,19 +29,19 @@ _recent_nodes: dict[UUID, tuple[float, int, list[engine.Node]]] = {}
 
 
 @dataclass(frozen=True)
-class Fit:
-    """A cluster on which a job may run, and how its project stands there."""
+class ClusterTerms:
+    """A project's contract and budget on one cluster."""
 
     cluster: Cluster
     contract: Contract
     lineage: list[engine.Account]
-    """The project first."""
+    """The project, and then each account above it."""
     tree: Tree
 
     def check(self, job: Job, replacing: int | None = None) -> None:
         check_terms(job, self.cluster, self.contract, replacing)
         record, cluster = job_record(job, self.contract), self.cluster
-        # A job that is let in by nodes read a moment ago at worst waits, with its reason. None is refused by them.
+        # Cached nodes can only admit a job, which at worst then waits. A refusal always reads the nodes afresh.
         until, gpus, nodes = _recent_nodes.get(cluster.identity, (0, 0, []))
         if time.monotonic() > until or gpus != cluster.gpus or engine.why_never_fits(record, nodes, self.lineage):
             nodes = snapshot.nodes_of(cluster)
@@ -55,12 +55,12 @@ class Fit:
 
     @cached_property
     def committed_gpu_seconds(self) -> int:
-        """What the project's running work and its windows will still take of that."""
+        """The part of the remaining budget that the project's running jobs and its windows will still take."""
         project = self.tree.get(self.lineage[0].id)
         return Outlooks(self.tree, current_period(), self.cluster, only=[project])[project.pk].committed_gpu_seconds
 
     def budget_warning(self, protected_gpu_seconds: int, committed_gpu_seconds: int = 0) -> str:
-        """Empty if the budget covers so much protection. Work with none is free."""
+        """Empty if the budget covers so much protection. No protection means a free job."""
         project, left = self.lineage[0], max(0, self.remaining_gpu_seconds - committed_gpu_seconds)
         if effect := effect_of_budget(project, is_free=not protected_gpu_seconds):
             return f"{project.name} has no budget left on {self.cluster}, so {effect}."
@@ -75,8 +75,8 @@ class Fit:
         )
 
 
-class Fits:
-    """For any number of jobs, reading each contract and each budget once."""
+class Admission:
+    """Checks any number of jobs, and reads each contract and each budget once."""
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
@@ -84,24 +84,24 @@ class Fits:
         self._accounts = cache(lambda cluster: AccountRecords(cluster, tree, clock.now()))
         self._lineage = cache(lambda project, cluster: list(map(self._accounts(cluster).of, tree.lineage(project))))
 
-    def on(self, project: Account, cluster: Cluster) -> Fit:
-        return Fit(cluster, self.contracts(cluster).of(project.pk), self._lineage(project, cluster), self.tree)
+    def terms(self, project: Account, cluster: Cluster) -> ClusterTerms:
+        return ClusterTerms(cluster, self.contracts(cluster).of(project.pk), self._lineage(project, cluster), self.tree)
 
-    def of(self, job: Job, cluster: Cluster, replacing: int | None = None) -> Fit:
-        """A job that this one replaces does not count towards its owner's limits."""
+    def admit(self, job: Job, cluster: Cluster, replacing: int | None = None) -> ClusterTerms:
+        """Refuse a job that may not run on the cluster. The job that it is `replacing` counts towards no limit."""
         cluster.require_in_service()
         if cluster.is_observed:
             raise Refusal(f"Tranche only observes {cluster}, and starts nothing there.", field="cluster")
         # A pod runs its image's own command, and a plain host holds the GPUs. Slurm has nothing to fall back on.
         if cluster.launcher == "slurm" and not (job.command or job.key or job.job_class in INTERACTIVE):
             raise Refusal(f"{cluster} runs Slurm, where a {job.job_class} job needs a command.", field="command")
-        fit = self.on(job.project, cluster)
-        fit.check(job, replacing)
-        return fit
+        terms = self.terms(job.project, cluster)
+        terms.check(job, replacing)
+        return terms
 
 
 def check_terms(job: Job, cluster: Cluster, contract: Contract, replacing: int | None = None) -> None:
-    """Refuse what the contract does not allow. A job that needs a grant of longer protection is tied to one."""
+    """Refuse what the contract does not allow. If the job needs a grant of longer protection, set that on it."""
     longest_s = contract.longest_protection_of(job.job_class)
     if job.min_runtime_s > longest_s:
         grants = cluster.protection_grants.filter(project=job.project, expires_at__gt=clock.now())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from budgets.units import format_duration
 from scheduling.jobs import remedies
-from scheduling.jobs.remedies import Advice, Step
+from scheduling.jobs.remedies import Advice, AdviceStep
 from scheduling.models import Attempt, Decision, Job, Standing
 
 Outcome = Attempt.Outcome
@@ -25,7 +25,7 @@ def questions(job: Job, standings: Sequence[Standing], attempts: Sequence[Attemp
     """Why it waits, and why its latest attempt was stopped, as far as each applies."""
     found = []
     if job.state == Job.State.HELD:
-        held = Advice("Release it, and it joins the queue as a new job would.", Step.RELEASE)
+        held = Advice("Release it, and it joins the queue as a new job would.", AdviceStep.RELEASE)
         found.append(Why("Why is it waiting?", "held", "It is held, so it is in no queue and costs nothing.", [held]))
     elif standings:
         first = standings[0]
@@ -40,11 +40,11 @@ def _while_waiting(job: Job, standing: Standing) -> Iterator[Advice]:
     if standing.promised or is_about_to_move:
         yield Advice("Nothing is needed: it starts by itself. Holding, replacing or cancelling it gives up its place.")
     elif code == "budget-spent":
-        yield Advice("Its project needs more hours on that cluster.", Step.ASK)
+        yield Advice("Its project needs more hours on that cluster.", AdviceStep.ASK)
     elif code in ("saving-up", "nobody-to-displace") or "behind_score" in standing.numbers:
         if standing.numbers.get("score") != "no budget":
-            yield Advice("Its project moves up as its recent use fades, by half each day.", Step.SEE_SHARES)
-        yield Advice("If the work cannot wait, ask for more hours or for a window.", Step.ASK)
+            yield Advice("Its project moves up as its recent use fades, by half each day.", AdviceStep.SEE_SHARES)
+        yield Advice("If the work cannot wait, ask for more hours or for a window.", AdviceStep.ASK)
     elif code == "cap":
         yield Advice("End another job of that account, or ask its manager to raise the cap.")
     elif code == "over-cap":
@@ -76,7 +76,7 @@ def _after_stop(job: Job, attempt: Attempt) -> Iterator[Advice]:
     is_over = job.state not in Job.LIVE
     match attempt.outcome:
         case Outcome.FAILED | Outcome.REFUSED:
-            yield Advice("Its output and the launcher's message say what went wrong.", Step.READ_LOGS)
+            yield Advice("Its output and the launcher's message say what went wrong.", AdviceStep.READ_LOGS)
         case Outcome.EXPIRED if job.job_class == Job.Class.SESSION:
             yield Advice("A session can be renewed until it gets notice, and you are told in good time.")
         case Outcome.EXPIRED:
@@ -93,6 +93,6 @@ def _after_stop(job: Job, attempt: Attempt) -> Iterator[Advice]:
             notice = format_duration(attempt.notice_s)
             yield Advice(f"It has reported no checkpoint. Have it save on SIGTERM, for which it has {notice}.")
     if is_over:
-        yield Advice("It will not run again by itself.", Step.NONE if job.key else Step.RESUBMIT)
+        yield Advice("It will not run again by itself.", AdviceStep.NONE if job.key else AdviceStep.RESUBMIT)
     elif job.resumable:
         yield Advice("It goes back to the queue by itself, and is not charged while it waits.")

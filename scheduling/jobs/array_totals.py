@@ -12,14 +12,14 @@ from scheduling.models import Job
 
 
 @dataclass
-class Totals:
+class ArrayTotals:
     array: int
     gpus: int = 0
     by_state: Counter[str] = field(default_factory=Counter)
     classes: list[str] = field(default_factory=list)
     clusters: list[str] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
-    """Among them the first and the last in alphabetical order."""
+    """Some of its jobs' names, including the first and the last in alphabetical order."""
 
     @property
     def jobs(self) -> int:
@@ -32,26 +32,26 @@ class Totals:
 
     @property
     def name(self) -> str:
-        """As far as its jobs have it in common."""
+        """The prefix that its jobs' names share."""
         shared = commonprefix(list(self.names))  # noqa: RUF071
         return shared if len(self.names) == 1 else "" if shared in ("", "index ") else f"{shared}…"
 
 
 @dataclass(frozen=True)
-class Row:
+class JobRow:
     """A line of a list: a job, or the array that it stands for."""
 
     job: Job
-    totals: Totals | None = None
+    totals: ArrayTotals | None = None
 
 
-def totals_of(arrays: Collection[int]) -> dict[int, Totals]:
-    """In one query, however many."""
+def totals_of(arrays: Collection[int]) -> dict[int, ArrayTotals]:
+    """The totals of any number of arrays, in one query."""
     groups = Job.objects.filter(array__in=arrays).values_list("array", "state", "job_class", "cluster__name").order_by()
     sums = groups.annotate(Count("pk"), all=Sum(F("replicas") * F("gpus_per_replica")), a=Min("name"), z=Max("name"))
-    found: dict[int, Totals] = {}
+    found: dict[int, ArrayTotals] = {}
     for array, state, job_class, cluster, count, gpus, *names in sums:
-        totals = found.setdefault(array, Totals(array))
+        totals = found.setdefault(array, ArrayTotals(array))
         totals.gpus += gpus
         totals.by_state[state] += count
         totals.classes = sorted({*totals.classes, job_class})
@@ -60,15 +60,15 @@ def totals_of(arrays: Collection[int]) -> dict[int, Totals]:
     return found
 
 
-def find_totals(array: int) -> Totals:
+def find_totals(array: int) -> ArrayTotals:
     if totals := totals_of([array]).get(array):
         return totals
     raise Refusal(f"There is no array {array}.", field="array")
 
 
-def rows_of(jobs: Sequence[Job]) -> list[Row]:
+def rows_of(jobs: Sequence[Job]) -> list[JobRow]:
     """The jobs in their order, with those of one array as a single row."""
-    totals, rows = totals_of({job.array for job in jobs if job.array}), dict[int, Row]()
+    totals, rows = totals_of({job.array for job in jobs if job.array}), dict[int, JobRow]()
     for job in jobs:
-        rows.setdefault(job.array or job.pk, Row(job, totals.get(job.array or 0)))
+        rows.setdefault(job.array or job.pk, JobRow(job, totals.get(job.array or 0)))
     return list(rows.values())

@@ -13,7 +13,7 @@ from budgets.units import format_duration
 from scheduling.clusters.inventory import find_cluster
 from scheduling.jobs import actions, lookup, permissions
 from scheduling.jobs.actions import Action
-from scheduling.jobs.admission import Fits
+from scheduling.jobs.admission import Admission
 from scheduling.models import Job, JobNote
 
 
@@ -49,7 +49,7 @@ def change(
         job.min_runtime_s = min_runtime_s
         job.notes.create(code="shortened", text=f"Protection cut to {format_duration(min_runtime_s)} by {actor}.")
     for cluster in added:
-        job.clusters.add(Fits(access.tree).of(job, cluster).cluster)
+        job.clusters.add(Admission(access.tree).admit(job, cluster).cluster)
         job.notes.create(code="widened", text=f"Allowed on {cluster} too by {actor}.")
     job.save(update_fields=["min_runtime_s", "protection_grant"])
     if priority not in (None, job.priority):

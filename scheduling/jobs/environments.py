@@ -31,7 +31,7 @@ def values_for(job: Job, user: User) -> dict[str, str]:
 
 
 def why_hidden(job: Job, user: User) -> str:
-    """Empty if they see the values."""
+    """Why this person does not see the values. Empty if they do."""
     if not job.environment_names:
         return ""
     if job.owner_id != user.pk or job.notes.filter(code="handed-over").exists():
@@ -42,7 +42,7 @@ def why_hidden(job: Job, user: User) -> str:
 
 
 def hide_in_output(job: Job, attempts: Sequence[Attempt], user: User) -> None:
-    """Take the values, and attempts' tokens, out of what these attempts have printed. They must not be saved then."""
+    """Mask the hidden values and attempt tokens in these attempts' output. Do not save the attempts afterwards."""
     values = set(job.environment.values()) if why_hidden(job, user) and not lacks_key(job) else set()
     longest_first = sorted((each for each in values if len(each) >= SHORTEST_IN_OUTPUT), key=len, reverse=True)
     for attempt in attempts:
@@ -73,7 +73,7 @@ def for_launcher(decision: Decision) -> dict[str, str]:
 
 
 def withdraw_starts_without_key(cluster: Cluster, decisions: Sequence[Decision]) -> None:
-    """Before a launcher is given these: turn each start that would lack its environment into a kill."""
+    """Turn each start whose environment cannot be decrypted into a kill. Call it before the launcher gets them."""
     for decision in decisions:
         attempt = decision.attempt
         is_pending = decision.kind == Decision.Kind.START and not (attempt.started_at or attempt.ended_at)

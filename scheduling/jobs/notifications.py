@@ -1,4 +1,4 @@
-"""Telling owners that their jobs have started, must leave, have failed or are running out of time."""
+"""Notifying owners that their jobs have started, must leave, have failed or are running out of time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
@@ -12,15 +12,15 @@ from notifications.models import Topic
 from scheduling.engine.work import warning_s
 from scheduling.models import Attempt, Cluster, Decision, Job
 
-WORTH_TELLING_S = MINUTE_S
-"""Whoever has waited less is still watching."""
+SHORTEST_NOTIFIED_WAIT_S = MINUTE_S
+"""A start is notified only after a wait of this length; before that, the owner is probably still watching."""
 SESSION_WARNING_S = 15 * MINUTE_S
-NEWS_FOR = timedelta(minutes=10)
+OLDEST_NOTIFIED = timedelta(minutes=10)
 
 
 def tell_of_decisions(decisions: Sequence[Decision]) -> None:
-    """The idle are told by those who measure them. The caller holds the cluster's lock, as for all that follows."""
-    recent = clock.now() - NEWS_FOR
+    """Notify the owners of preempted jobs. `scheduling.clusters.idleness` notifies those of idle ones."""
+    recent = clock.now() - OLDEST_NOTIFIED
     stops = [
         each for each in decisions if each.kind == Decision.Kind.NOTICE and each.reason_code not in ("idle", "limit")
     ]
@@ -37,7 +37,7 @@ def tell_of_holds(jobs: Iterable[Job], why: str) -> None:
 
 
 def warn_of_ending_sessions() -> None:
-    """Ahead of the notice, after which it would be too late to renew."""
+    """Warn before a session gets its notice, because after that it cannot be renewed."""
     now = clock.now()
     running = Attempt.objects.filter(is_scored=False, ended_at=None, leave_by=None, job__job_class=Job.Class.SESSION)
     soon = running.filter(protected_until__lte=now + timedelta(seconds=SESSION_WARNING_S + HOUR_S))
@@ -50,7 +50,7 @@ def warn_of_ending_sessions() -> None:
 def _starts(attempts: Iterable[Attempt]) -> Iterator[Message]:
     for attempt in attempts:
         job, waited_s = attempt.job, clock.seconds_between(attempt.queued_at, attempt.placed_at)
-        if attempt.number == 1 and waited_s >= WORTH_TELLING_S:
+        if attempt.number == 1 and waited_s >= SHORTEST_NOTIFIED_WAIT_S:
             text = f"It waited {format_duration(waited_s)}." + " It is the first of its array." * bool(job.array)
             key = f"started:{job.array or job.pk}:{attempt.cluster_id}"
             yield _about(job, Topic.STARTED, f"has started on {attempt.cluster}", text, key)
@@ -82,7 +82,7 @@ def _endings(attempts: Iterable[Attempt]) -> Iterator[Message]:
 
 
 def _hourly_key(kind: str, attempt: Attempt) -> str:
-    """A job or an array is news once an hour."""
+    """With this key, a job or an array causes at most one notification of a kind in an hour."""
     return f"{kind}:{attempt.job.array or attempt.job_id}:{attempt.cluster_id}:{clock.epoch_s(clock.now()) // HOUR_S}"
 
 

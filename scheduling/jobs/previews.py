@@ -14,19 +14,19 @@ from scheduling.cycle import queue_status
 from scheduling.cycle.job_cache import job_record
 from scheduling.engine.prospects import Entry, Prospect
 from scheduling.engine.reasons import counted
-from scheduling.jobs.admission import Fit
+from scheduling.jobs.admission import ClusterTerms
 from scheduling.jobs.fields import INTERACTIVE
-from scheduling.jobs.submission import Desk, Quote
+from scheduling.jobs.submission import Quote, RequestChecker
 from scheduling.models import Cluster, Contract, Job
 
 SHORTEST_OFFER_S = 10 * MINUTE_S
 Changes = dict[str, Any]
-"""To the fields of a request."""
+"""New values for some fields of a request."""
 Offer = tuple[str, Changes]
 
 
 @dataclass(frozen=True)
-class Start:
+class ExpectedStart:
     cluster: Cluster
     prospect: Prospect
 
@@ -58,34 +58,33 @@ class Start:
 class Alternative:
     words: str
     changes: Changes
-    """To the request."""
-    start: Start
+    start: ExpectedStart
 
 
 @dataclass(frozen=True)
 class Preview:
     quote: Quote
-    starts: list[Start]
+    starts: list[ExpectedStart]
     """The soonest first."""
     sooner: list[Alternative] = field(default_factory=list)
 
 
-class Starts:
+class StartEstimator:
     """Asks the engine of each cluster when a job would start there."""
 
     def __init__(self) -> None:
         self._prospects = cache(queue_status.prospects_of)
 
-    def on(self, job: Job, fit: Fit) -> Start:
-        if halt := fit.cluster.halt:
-            return Start(fit.cluster, Prospect(Entry.UNKNOWN, obstacle=halt.text))
-        return Start(fit.cluster, self._prospects(fit.cluster).of(job_record(job, fit.contract)))
+    def on(self, job: Job, terms: ClusterTerms) -> ExpectedStart:
+        if halt := terms.cluster.halt:
+            return ExpectedStart(terms.cluster, Prospect(Entry.UNKNOWN, obstacle=halt.text))
+        return ExpectedStart(terms.cluster, self._prospects(terms.cluster).of(job_record(job, terms.contract)))
 
 
 def preview(quote: Quote) -> Preview:
     """Each alternative has been checked as a submission would be, and tried in the engine."""
-    job, asked, desk = quote.job, Starts(), Desk(quote.job.owner)
-    starts = sorted((asked.on(job, fit) for fit in quote.fits), key=lambda each: each.wait_s)
+    job, estimator, checker = quote.job, StartEstimator(), RequestChecker(quote.job.owner)
+    starts = sorted((estimator.on(job, terms) for terms in quote.cluster_terms), key=lambda each: each.wait_s)
     best, found = starts[0], Preview(quote, starts)
     if best.wait_s <= MINUTE_S:
         return found
@@ -93,26 +92,32 @@ def preview(quote: Quote) -> Preview:
     def tried(offers: Iterable[Offer], cluster: Cluster) -> Iterator[Alternative]:
         for words, changes in offers:
             with suppress(Refusal):
-                other = desk.quote(quote.request.with_changes(**changes))
-                for start in (asked.on(other.job, fit) for fit in other.fits if fit.cluster == cluster):
+                other = checker.quote(quote.request.with_changes(**changes))
+                for start in (
+                    estimator.on(other.job, terms) for terms in other.cluster_terms if terms.cluster == cluster
+                ):
                     if is_sooner(start.wait_s, best.wait_s):
                         yield Alternative(words, changes, start)
 
-    for offers in (shorter(job), smaller(job), _as_debug(job, desk.fits.contracts(best.cluster).of(job.project_id))):
+    for offers in (
+        shorter(job),
+        smaller(job),
+        _as_debug(job, checker.admission.contracts(best.cluster).of(job.project_id)),
+    ):
         found.sooner.extend(islice(tried(offers, best.cluster), 1))
-    named = [each.cluster.name for each in quote.fits]
+    named = [each.cluster.name for each in quote.cluster_terms]
     for cluster in Cluster.objects.filter(retired_at=None).exclude(name__in=named):
         found.sooner.extend(tried([(f"On {cluster}", {"clusters": [*named, cluster.name]})], cluster))
     return found
 
 
 def is_sooner(wait_s: float, than_s: float) -> bool:
-    """By enough to be worth a change."""
+    """Whether it is sooner by a quarter and by a minute, which is worth a change."""
     return wait_s < inf and wait_s <= min(than_s * 0.75, than_s - MINUTE_S)
 
 
 def shorter(job: Job) -> Iterator[Offer]:
-    """Not for a batch job that cannot resume, which would lose its work if it were preempted."""
+    """Shorter minimum runtimes. A batch job that cannot resume gets none, as a preemption would lose its work."""
     if job.job_class == Job.Class.BATCH and not job.resumable:
         return
     words = "Ending after {}" if job.job_class in INTERACTIVE else "With {} of protection"
@@ -131,7 +136,7 @@ def smaller(job: Job) -> Iterator[Offer]:
 
 
 def _as_debug(job: Job, contract: Contract) -> Iterator[Offer]:
-    """Only for what is short or interactive anyway, since a debug job ends at its limit."""
+    """The debug class, for a session or a short batch job only, since a debug job ends at its limit."""
     limit_s = contract.debug_limit_s
     is_short = job.job_class == Job.Class.BATCH and job.min_runtime_s <= limit_s
     if is_short or job.job_class == Job.Class.SESSION:

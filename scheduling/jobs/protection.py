@@ -13,7 +13,7 @@ from budgets.units import format_duration, format_gpu_hours
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
 from scheduling.jobs import lifecycle, lookup, permissions
-from scheduling.jobs.admission import Fit, Fits
+from scheduling.jobs.admission import Admission, ClusterTerms
 from scheduling.models import Attempt, Job, JobNote
 
 
@@ -38,7 +38,7 @@ def renew(*, actor: User, job: Job, protection_s: int | None = None) -> Job:
     attempt.protected_until = until
     attempt.save(update_fields=["protected_until"])
     text = f"Renewed by {actor} for {format_duration(protection_s)}."
-    _note_with_cost(job, "renewed", text, protection_s, [Fits(access.tree).on(job.project, attempt.cluster)])
+    _note_with_cost(job, "renewed", text, protection_s, [Admission(access.tree).terms(job.project, attempt.cluster)])
     return job
 
 
@@ -52,8 +52,8 @@ def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
     if min_runtime_s <= 0:
         raise Refusal("A batch job needs a minimum runtime.", field="min_runtime_s")
     job.job_class, job.min_runtime_s = Job.Class.BATCH, min_runtime_s
-    fits = Fits(access.tree)
-    checked = [fits.of(job, cluster) for cluster in job.clusters.all()]
+    admission = Admission(access.tree)
+    checked = [admission.admit(job, cluster) for cluster in job.clusters.all()]
     if job.state in Job.WAITING:
         lifecycle.restart_wait(job, clock.now())
     else:
@@ -67,15 +67,17 @@ def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
         attempt.save()
     job.save(update_fields=["job_class", "min_runtime_s", "protection_grant", "queued_at"])
     text = f"Upgraded by {actor} to a batch job, charged from now and protected for {format_duration(min_runtime_s)}."
-    where = [fit for fit in checked if attempt is None or fit.cluster == attempt.cluster]
+    where = [terms for terms in checked if attempt is None or terms.cluster == attempt.cluster]
     _note_with_cost(job, "upgraded", text, min_runtime_s, where)
     return job
 
 
-def _note_with_cost(job: Job, code: str, text: str, protection_s: int, fits: Sequence[Fit]) -> None:
+def _note_with_cost(job: Job, code: str, text: str, protection_s: int, cluster_terms: Sequence[ClusterTerms]) -> None:
     cost = job.gpus * protection_s
     granted = cost * (job.state == Job.State.RUNNING)
-    warnings = filter(None, (fit.budget_warning(cost, max(0, fit.committed_gpu_seconds - granted)) for fit in fits))
+    warnings = filter(
+        None, (terms.budget_warning(cost, max(0, terms.committed_gpu_seconds - granted)) for terms in cluster_terms)
+    )
     text = " ".join([text, f"That protection costs {format_gpu_hours(cost)}.", *warnings])
     JobNote.objects.create(job=job, code=code, text=text)
 

@@ -20,7 +20,7 @@ from budgets.tree import Tree
 from scheduling.engine.blockers import is_barred_by_budget
 from scheduling.engine.prospects import Entry
 from scheduling.jobs import previews
-from scheduling.jobs.admission import Fit, Fits
+from scheduling.jobs.admission import Admission, ClusterTerms
 from scheduling.jobs.fields import INTERACTIVE, MAX_PRIORITY
 from scheduling.jobs.previews import Changes, Offer
 from scheduling.models import Cluster, Job, Standing
@@ -28,7 +28,7 @@ from scheduling.models import Cluster, Job, Standing
 KEPT_S = 30
 
 
-class Step(StrEnum):
+class AdviceStep(StrEnum):
     NONE = ""
     RELEASE = "release"
     CHANGE = "change"
@@ -42,32 +42,32 @@ class Step(StrEnum):
 @dataclass(frozen=True)
 class Advice:
     text: str
-    step: Step = Step.NONE
+    step: AdviceStep = AdviceStep.NONE
     changes: Changes = field(default_factory=dict)
     """What was tried: the body of the call that takes the step."""
 
 
 def that_help(job: Job, standing: Standing) -> list[Advice]:
-    """Only a large cluster stores its standings, and there a try takes long enough for its result to be kept."""
+    """The remedies for a waiting job. They are cached for a large cluster, which is one that stores its standings."""
     if standing.pk is None:
-        return list(_Tries(job, standing).that_help())
+        return list(_RemedySearch(job, standing).that_help())
     changeable = job.job_class, job.min_runtime_s, job.priority, job.clusters.count()
     key = ":".join(map(str, ("remedies", standing.cluster.identity, job.pk, standing.code, *changeable)))
-    return cast(list[Advice], cache.get_or_set(key, lambda: list(_Tries(job, standing).that_help()), KEPT_S))
+    return cast(list[Advice], cache.get_or_set(key, lambda: list(_RemedySearch(job, standing).that_help()), KEPT_S))
 
 
 def upgrade_if_allowed(job: Job) -> Iterator[Advice]:
-    fits = Fits(Tree.load())
-    changes = {"min_runtime_s": _usual_protection_s(job, fits)}
-    found = _fits_of(_changed(job, {**changes, "job_class": Job.Class.BATCH}), job.clusters.all(), fits)
-    if any(not is_barred_by_budget(fit.lineage[0], is_free=False) for fit in found):
-        yield Advice("A batch job is protected for its minimum runtime, and is charged.", Step.UPGRADE, changes)
+    admission = Admission(Tree.load())
+    changes = {"min_runtime_s": _usual_protection_s(job, admission)}
+    found = _admitted(_changed(job, {**changes, "job_class": Job.Class.BATCH}), job.clusters.all(), admission)
+    if any(not is_barred_by_budget(terms.lineage[0], is_free=False) for terms in found):
+        yield Advice("A batch job is protected for its minimum runtime, and is charged.", AdviceStep.UPGRADE, changes)
 
 
-class _Tries:
+class _RemedySearch:
     def __init__(self, job: Job, standing: Standing) -> None:
         self.job, self.standing, self.clusters = job, standing, list(job.clusters.all())
-        self.fits, self.starts = Fits(Tree.load()), previews.Starts()
+        self.admission, self.estimator = Admission(Tree.load()), previews.StartEstimator()
         waits_s = [start.wait_s for start in self._starts(job, [standing.cluster], standing.cluster)]
         if standing.starts_at:
             waits_s.append(clock.seconds_between(clock.now(), standing.starts_at))
@@ -76,23 +76,23 @@ class _Tries:
     def that_help(self) -> Iterator[Advice]:
         job = self.job
         if job.job_class == Job.Class.FREE:
-            for advice in self._first(Step.UPGRADE, self._as_batch()):
+            for advice in self._first(AdviceStep.UPGRADE, self._as_batch()):
                 yield Advice(advice.text, advice.step, {"min_runtime_s": advice.changes["min_runtime_s"]})
         else:
-            yield from self._first(Step.CHANGE, previews.shorter(job))
-            yield from self._first(Step.CHANGE, self._first_in_its_project())
+            yield from self._first(AdviceStep.CHANGE, previews.shorter(job))
+            yield from self._first(AdviceStep.CHANGE, self._first_in_its_project())
         if job.key:
             return
         for cluster in Cluster.objects.filter(retired_at=None).exclude(eligible_jobs=job):
             for start in self._starts(job, [cluster], cluster):
                 if self._gains(start):
                     text = f"Allowed on {cluster} too, it would start there {start.when}."
-                    yield Advice(text, Step.CHANGE, {"clusters": [cluster.name]})
+                    yield Advice(text, AdviceStep.CHANGE, {"clusters": [cluster.name]})
         for offers in (previews.smaller(job), self._asking_less(), self._as_free()):
-            for advice in self._first(Step.RESUBMIT, offers):
+            for advice in self._first(AdviceStep.RESUBMIT, offers):
                 yield Advice(advice.text, advice.step, {"replaces": job.pk, **advice.changes})
 
-    def _first(self, step: Step, offers: Iterable[Offer]) -> Iterator[Advice]:
+    def _first(self, step: AdviceStep, offers: Iterable[Offer]) -> Iterator[Advice]:
         helping = (
             Advice(f"{words}, it would start {start.when}.", step, changes)
             for words, changes in offers
@@ -101,17 +101,21 @@ class _Tries:
         )
         return islice(helping, 1)
 
-    def _gains(self, start: previews.Start) -> bool:
-        """An estimate is no reason to risk a promise."""
+    def _gains(self, start: previews.ExpectedStart) -> bool:
+        """Whether that start is worth the change. A promised start is never given up for an estimated one."""
         is_sure_enough = not self.standing.promised or start.prospect.entry is not Entry.ESTIMATED
         return is_sure_enough and previews.is_sooner(start.wait_s, self.wait_s)
 
-    def _starts(self, variant: Job, clusters: Iterable[Cluster], where: Cluster) -> list[previews.Start]:
+    def _starts(self, variant: Job, clusters: Iterable[Cluster], where: Cluster) -> list[previews.ExpectedStart]:
         """Its start on one cluster, or none if any of its clusters would refuse it."""
-        return [self.starts.on(variant, fit) for fit in _fits_of(variant, clusters, self.fits) if fit.cluster == where]
+        return [
+            self.estimator.on(variant, terms)
+            for terms in _admitted(variant, clusters, self.admission)
+            if terms.cluster == where
+        ]
 
     def _as_batch(self) -> Iterator[Offer]:
-        changes = {"job_class": Job.Class.BATCH.value, "min_runtime_s": _usual_protection_s(self.job, self.fits)}
+        changes = {"job_class": Job.Class.BATCH.value, "min_runtime_s": _usual_protection_s(self.job, self.admission)}
         yield "As a batch job, which is charged", changes
 
     def _as_free(self) -> Iterator[Offer]:
@@ -144,12 +148,12 @@ def _changed(job: Job, changes: Changes) -> Job:
     return variant
 
 
-def _fits_of(job: Job, clusters: Iterable[Cluster], fits: Fits) -> list[Fit]:
+def _admitted(job: Job, clusters: Iterable[Cluster], admission: Admission) -> list[ClusterTerms]:
     try:
-        return [fits.of(copy(job), cluster) for cluster in clusters]
+        return [admission.admit(copy(job), cluster) for cluster in clusters]
     except Refusal:
         return []
 
 
-def _usual_protection_s(job: Job, fits: Fits) -> int:
-    return min(fits.contracts(cluster).of(job.project_id).default_protection_s for cluster in job.clusters.all())
+def _usual_protection_s(job: Job, admission: Admission) -> int:
+    return min(admission.contracts(cluster).of(job.project_id).default_protection_s for cluster in job.clusters.all())

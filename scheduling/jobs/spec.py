@@ -73,7 +73,7 @@ class JobRequest(JobFields):
         return replace(self, **changes)
 
 
-def job_from(owner: User, project: Account, cluster: Cluster, contracts: list[Contract], request: JobRequest) -> Job:
+def build_job(owner: User, project: Account, cluster: Cluster, contracts: list[Contract], request: JobRequest) -> Job:
     job_class = request.job_class or (Job.Class.FREE if request.min_runtime_s == 0 else Job.Class.BATCH)
     if job_class not in Job.Class.values:
         raise Refusal(f"A job's class is one of {', '.join(Job.Class.values)}.", field="job_class")

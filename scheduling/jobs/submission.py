@@ -1,4 +1,4 @@
-"""Checking a request, telling its cost, and queueing its jobs."""
+"""Submitting jobs: checking a request, quoting its cost, and queueing it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,17 +17,17 @@ from scheduling import bulk
 from scheduling.clusters.inventory import find_cluster
 from scheduling.cycle.triggers import nudge
 from scheduling.jobs import actions, arrays, commands, lifecycle, lookup, permissions
-from scheduling.jobs.admission import Fit, Fits
+from scheduling.jobs.admission import Admission, ClusterTerms
 from scheduling.jobs.fields import INTERACTIVE
 from scheduling.jobs.lifecycle import JobTransition
-from scheduling.jobs.spec import JobRequest, job_from
+from scheduling.jobs.spec import JobRequest, build_job
 from scheduling.models import Cluster, Job
 
 MAX_BATCH = 1000
 MAX_TEXT_AT_ONCE = 16_000_000
 MAX_NODE_CHOICE_AT_ONCE = 1_000_000
 MAX_UNFINISHED = 20_000
-"""Jobs of one project."""
+"""The most unfinished jobs that one project may have."""
 NAMED_REFUSALS = 3
 
 
@@ -37,24 +37,24 @@ class Quote:
 
     job: Job
     """The first, if it is an array."""
-    fits: list[Fit]
+    cluster_terms: list[ClusterTerms]
     jobs: int
     request: JobRequest
     notes: list[str]
-    """Warnings that are about no single cluster of its own."""
+    """The warnings that are not about a budget or a halted cluster."""
 
     @property
     def remaining_gpu_seconds(self) -> int:
         """Of the project's budget on the first cluster."""
-        return self.fits[0].remaining_gpu_seconds
+        return self.cluster_terms[0].remaining_gpu_seconds
 
     @property
     def warnings(self) -> list[str]:
         """Read them before the submission commits, or the job itself may count among the committed hours."""
         said, cost = [], self.jobs * self.protected_gpu_seconds
-        for fit in self.fits:
-            said.append(fit.budget_warning(cost, fit.committed_gpu_seconds if cost else 0))
-            said.append(fit.cluster.halt.text if fit.cluster.halt else "")
+        for terms in self.cluster_terms:
+            said.append(terms.budget_warning(cost, terms.committed_gpu_seconds if cost else 0))
+            said.append(terms.cluster.halt.text if terms.cluster.halt else "")
         return [*filter(None, said), *self.notes]
 
     @property
@@ -67,7 +67,7 @@ class Quote:
 
     @property
     def summary(self) -> str:
-        said = [self._of_one()]
+        said = [self._summary_of_one()]
         if self.jobs > 1:
             together = f"Together that is {format_gpu_hours(self.jobs * self.hourly_gpu_seconds)} an hour."
             said = [f"{self.jobs:,} jobs.", *said, *[together] * bool(self.hourly_gpu_seconds)]
@@ -77,8 +77,8 @@ class Quote:
             said.append("It is held, and joins the queue only when it is released.")
         return " ".join(said)
 
-    def _of_one(self) -> str:
-        job, contract = self.job, self.fits[0].contract
+    def _summary_of_one(self) -> str:
+        job, contract = self.job, self.cluster_terms[0].contract
         runtime, cost = format_duration(job.min_runtime_s), format_gpu_hours(self.protected_gpu_seconds)
         if job.job_class == Job.Class.FREE:
             notice = format_duration(contract.free_notice_s)
@@ -94,7 +94,7 @@ class Quote:
 
 def quote(*, actor: User, request: JobRequest) -> Quote:
     """Check a request as submitting it would."""
-    found = Desk(actor).quote(request)
+    found = RequestChecker(actor).quote(request)
     _check_limits([found])
     return found
 
@@ -102,7 +102,7 @@ def quote(*, actor: User, request: JobRequest) -> Quote:
 @transaction.atomic
 def submit(*, actor: User, request: JobRequest) -> Quote:
     """Queue a job or an array. The quote that is returned holds it, saved."""
-    _begin(actor)
+    _lock_admissions(actor)
     if request.job_class in INTERACTIVE:
         # These have limits per person, which two submissions at once must not both slip under.
         User.objects.select_for_update(no_key=True).get(pk=actor.pk)
@@ -110,7 +110,7 @@ def submit(*, actor: User, request: JobRequest) -> Quote:
     if old:
         # From here on no cycle starts it, so either it runs or its replacement does.
         lookup.lock_job(old)
-    [queued] = _queue([Desk(actor).quote(request)])
+    [queued] = _queue([RequestChecker(actor).quote(request)])
     if old:
         actions.cancel_with_reason(old, f"Replaced by {'array' if queued.jobs > 1 else 'job'} {queued.job.pk}.")
         queued.job.notes.create(code="replacement", text=f"It replaces job {old.pk}.")
@@ -119,16 +119,16 @@ def submit(*, actor: User, request: JobRequest) -> Quote:
 
 @transaction.atomic
 def submit_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
-    """All or none."""
-    _begin(actor)
-    desk, accepted, count = Desk(actor), [], 0
+    """Queue all of the requests, or none."""
+    _lock_admissions(actor)
+    checker, accepted, count = RequestChecker(actor), [], 0
     for index, request in enumerate(requests):
         try:
             if request.job_class in INTERACTIVE:
                 raise Refusal(f"A {request.job_class} job is submitted by itself.", field="job_class")
             if request.replaces:
                 raise Refusal("A replacement is submitted by itself.", field="replaces")
-            accepted.append(desk.quote(request))
+            accepted.append(checker.quote(request))
         except Refusal as refusal:
             raise type(refusal)(
                 f"jobs.{index}: {refusal}", field=f"jobs.{index}.{refusal.field or ''}".rstrip(".")
@@ -138,7 +138,7 @@ def submit_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
     return _queue(accepted)
 
 
-def _begin(actor: User) -> None:
+def _lock_admissions(actor: User) -> None:
     """From here to the commit, nobody is deactivated and no project is archived or removed."""
     database.lock_admissions(shared=True)
     if not User.objects.filter(pk=actor.pk, is_active=True).exists():
@@ -153,7 +153,7 @@ def _queue(accepted: Sequence[Quote]) -> list[Quote]:
     for first, *others in (made for _, made in groups if len(made) > 1):
         first.array = first.pk
         Job.objects.filter(pk__in=[job.pk for job in (first, *others)]).update(array=first.pk)
-    eligible = [(job.pk, fit.cluster.pk) for each, made in groups for job in made for fit in each.fits]
+    eligible = [(job.pk, terms.cluster.pk) for each, made in groups for job in made for terms in each.cluster_terms]
     bulk.insert(Job.clusters.through, ("job_id", "cluster_id"), eligible)
     nudge(cluster_id for _, cluster_id in eligible)
     return [replace(each, job=made[0]) for each, made in groups]
@@ -173,37 +173,41 @@ def _check_limits(quotes: Sequence[Quote]) -> None:
         raise Refusal(f"An array or a batch has at most {most} of labels and tolerations in its jobs.")
 
 
-class Desk:
-    """Checks one person's requests."""
+class RequestChecker:
+    """Checks one person's requests, and reads their projects and each cluster once."""
 
     def __init__(self, actor: User) -> None:
         self.access = Access(actor)
-        self.fits, self._cluster = Fits(self.access.tree), cache(find_cluster)
+        self.admission, self._cluster = Admission(self.access.tree), cache(find_cluster)
 
     def quote(self, request: JobRequest) -> Quote:
-        is_interactive, notes = request.job_class in INTERACTIVE, self._about_replacing(request.replaces)
-        project = self._project(request.project) if request.project else self._usual_project(is_interactive)
+        is_interactive, notes = request.job_class in INTERACTIVE, self._check_replaced(request.replaces)
+        project = self._project(request.project) if request.project else self._default_project(is_interactive)
         self.access.require_member(project)
+        if not request.project and len(self._by_path) > 1:
+            notes.append(f"It is charged to {project}, the project of your latest job.")
         clusters = self._clusters(request.clusters, any_will_do=is_interactive)
-        contracts = [self.fits.contracts(cluster).of(project.pk) for cluster in clusters]
-        job = job_from(self.access.user, project, clusters[0], contracts, request)
+        contracts = [self.admission.contracts(cluster).of(project.pk) for cluster in clusters]
+        job = build_job(self.access.user, project, clusters[0], contracts, request)
         commands.check(job.command)
-        size, fits, refusals = arrays.size_of(request.copies, request.sweep), [], []
+        size, admitted, refusals = arrays.size_of(request.copies, request.sweep), [], []
         for cluster in clusters:
             try:
-                fits.append(self.fits.of(job, cluster, request.replaces))
+                admitted.append(self.admission.admit(job, cluster, request.replaces))
             except Refusal as refusal:
                 refusals.append(refusal)
-        # Work by hand goes to whichever of its clusters will take it.
-        if refusals and not (is_interactive and fits):
+        # A debug job or a session goes to whichever of its clusters will take it.
+        if refusals and not (is_interactive and admitted):
             raise Refusal(" ".join(map(str, refusals[:NAMED_REFUSALS])), field=refusals[0].field)
-        job.cluster = fits[0].cluster
+        job.cluster = admitted[0].cluster
         if request.clusters:
-            notes += [f"{refusal} It goes to {' or '.join(str(fit.cluster) for fit in fits)}." for refusal in refusals]
+            notes += [
+                f"{refusal} It goes to {' or '.join(str(terms.cluster) for terms in admitted)}." for refusal in refusals
+            ]
         notes += [*commands.warnings(job.command), *arrays.warnings(job, request.copies, request.sweep)]
-        return Quote(job, fits, size, request, notes)
+        return Quote(job, admitted, size, request, notes)
 
-    def _about_replacing(self, job_id: int | None) -> list[str]:
+    def _check_replaced(self, job_id: int | None) -> list[str]:
         """Refuses a job that cannot be replaced, and warns of what is lost with one that can."""
         if job_id is None:
             return []
@@ -222,7 +226,7 @@ class Desk:
     def _by_path(self) -> dict[str, Account]:
         return {project.path: project for project in self.access.projects}
 
-    def _usual_project(self, is_interactive: bool) -> Account:
+    def _default_project(self, is_interactive: bool) -> Account:
         projects = {project.pk: project for project in self._by_path.values()}
         if not projects:
             raise Refusal("You belong to no project yet. A project's manager can add you.", field="project")

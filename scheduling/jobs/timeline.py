@@ -1,4 +1,4 @@
-"""All that a job's page, the API and `tranche why` tell of one job."""
+"""A job's history: its attempts, its cost and its timeline, for its page, the API and `tranche why`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ NAMED_NODES = 4
 
 
 @dataclass(frozen=True)
-class Event:
+class TimelineEvent:
     at: datetime
     title: str
     state: str = ""
@@ -24,7 +24,7 @@ class Event:
     for_job: int | None = None
 
 
-class Story:
+class JobHistory:
     def __init__(self, job: Job, *, with_messages: bool) -> None:
         self.job, self._with_messages = job, with_messages
         self.attempts = list(job.attempts.select_related("cluster").prefetch_related("decisions"))
@@ -48,28 +48,32 @@ class Story:
         return charged - sum(refund.gpu_seconds for refund in self._refunds)
 
     @property
-    def timeline(self) -> list[Event]:
+    def timeline(self) -> list[TimelineEvent]:
         job = self.job
-        events = [Event(job.submitted_at, f"Submitted by {job.owner}", "queued")]
+        events = [TimelineEvent(job.submitted_at, f"Submitted by {job.owner}", "queued")]
         for attempt in self.attempts:
             events += _of_attempt(attempt, self._with_messages)
             if attempt.ended_at and (attempt != self.attempts[-1] or job.queued_at or job.state == Job.State.HELD):
-                events.append(Event(attempt.ended_at, "Queued again", "queued"))
+                events.append(TimelineEvent(attempt.ended_at, "Queued again", "queued"))
         for note in job.notes.all():
-            events.append(Event(note.at, note.code.replace("_", " ").replace("-", " ").capitalize(), text=note.text))
+            events.append(
+                TimelineEvent(note.at, note.code.replace("_", " ").replace("-", " ").capitalize(), text=note.text)
+            )
         if job.ended_at and job.end_reason:
-            events.append(Event(job.ended_at, job.end_reason.removesuffix("."), job.state))
+            events.append(TimelineEvent(job.ended_at, job.end_reason.removesuffix("."), job.state))
         for refund in self._refunds:
-            events.append(Event(refund.at, f"Refunded {format_gpu_hours(refund.gpu_seconds)}", text=refund.reason))
+            events.append(
+                TimelineEvent(refund.at, f"Refunded {format_gpu_hours(refund.gpu_seconds)}", text=refund.reason)
+            )
         return sorted(events, key=lambda event: event.at)
 
 
-def _of_attempt(attempt: Attempt, with_messages: bool) -> Iterator[Event]:
+def _of_attempt(attempt: Attempt, with_messages: bool) -> Iterator[TimelineEvent]:
     # An old attempt's start may have been deleted.
     why = next((each.reason for each in attempt.decisions.all() if each.kind == Decision.Kind.START), "")
     later = [each for each in attempt.decisions.all() if each.kind != Decision.Kind.START]
     waited = format_duration(max(0, clock.seconds_between(attempt.queued_at, attempt.placed_at)))
-    yield Event(attempt.placed_at, f"Placed on {attempt.cluster} after {waited}", "placed", why)
+    yield TimelineEvent(attempt.placed_at, f"Placed on {attempt.cluster} after {waited}", "placed", why)
     if attempt.started_at:
         protection = format_duration(attempt.protection_s)
         terms: dict[str, str] = {
@@ -78,20 +82,22 @@ def _of_attempt(attempt: Attempt, with_messages: bool) -> Iterator[Event]:
         }
         text = terms.get(attempt.job.job_class, f"Protected for {protection}.")
         text = text if attempt.charged_from == attempt.started_at else "Free of charge, and unprotected."
-        yield Event(attempt.started_at, f"Started on {_names(attempt.nodes)}", "running", text)
-    # Work by hand ends with its protection, and work that has been told to leave does not run on.
+        yield TimelineEvent(attempt.started_at, f"Started on {_names(attempt.nodes)}", "running", text)
+    # Only a batch job runs on after its protection, and only if it has not been told to leave by then.
     until, left_at = attempt.protected_until, attempt.noticed_at or attempt.killed_at or attempt.ended_at or clock.now()
     if attempt.job.job_class == Job.Class.BATCH and attempt.protection_s and until and until < left_at:
-        yield Event(until, "Protection ended", "preemptible", "It runs on, and is charged, until others need the GPUs.")
+        yield TimelineEvent(
+            until, "Protection ended", "preemptible", "It runs on, and is charged, until others need the GPUs."
+        )
     for decision in later:
         is_notice = decision.kind == Decision.Kind.NOTICE
         title = f"Given {format_duration(attempt.notice_s)} notice" if is_notice else "Told to stop at once"
-        yield Event(decision.at, title, "given notice", decision.reason, decision.for_job_id)
+        yield TimelineEvent(decision.at, title, "given notice", decision.reason, decision.for_job_id)
     if attempt.checkpointed_at:
         earlier = len(attempt.checkpoints) - 1
         first = format_duration(clock.epoch_s(attempt.checkpointed_at) - min(attempt.checkpoints, default=0))
         text = f"There {'was 1 more' if earlier == 1 else f'were {earlier} more'} in the {first} before."
-        yield Event(attempt.checkpointed_at, "Checkpoint", text=text if earlier > 0 else "")
+        yield TimelineEvent(attempt.checkpointed_at, "Checkpoint", text=text if earlier > 0 else "")
     if attempt.ended_at:
         words = [attempt.message] if with_messages and attempt.message else []
         if attempt.exit_code:
@@ -102,7 +108,7 @@ def _of_attempt(attempt: Attempt, with_messages: bool) -> Iterator[Event]:
             words.append(f"Refunded {format_gpu_hours(attempt.refunded_gpu_seconds)} for the work that was lost.")
         ran_s = clock.seconds_between(attempt.started_at, attempt.ended_at) if attempt.started_at else 0
         title = attempt.get_outcome_display() + (f" after {format_duration(ran_s)}" if attempt.started_at else "")
-        yield Event(attempt.ended_at, title, attempt.outcome, " ".join(words))
+        yield TimelineEvent(attempt.ended_at, title, attempt.outcome, " ".join(words))
 
 
 def _names(nodes: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Which project pays for work that was born in a cluster."""
+"""Which project pays for work that was submitted through Slurm or Kubernetes."""
 
 from collections import defaultdict
 from functools import cached_property
@@ -45,7 +45,7 @@ class Payers:
         return projects.pop()
 
     def person(self, payer: Payer, project: Account) -> User:
-        """Anyone can write any name on a pod, so there it counts only for a member, and else the cluster stands in."""
+        """The job's owner. A pod that names no member of the project is owned by an inactive user for its namespace."""
         user = User.objects.filter(username__iexact=payer.user, is_active=True).first() if payer.user else None
         if user and Access(user, self.tree).belongs_to(project):
             return user

@@ -17,7 +17,7 @@ from scheduling.cycle.job_cache import job_record
 from scheduling.cycle.triggers import nudge
 from scheduling.jobs import actions
 from scheduling.jobs.admission import check_terms
-from scheduling.jobs.spec import JobRequest, job_from
+from scheduling.jobs.spec import JobRequest, build_job
 from scheduling.launcher import feed
 from scheduling.launcher.account_mappings import Payers
 from scheduling.models import Cluster, Job
@@ -77,7 +77,7 @@ class _ArrivalQueue:
         project = self.payers.project(arrival.payer)
         owner, contract = self.payers.person(arrival.payer, project), self.contracts.of(project.pk)
         request = JobRequest(project.path, retries=0, **{name: getattr(arrival, name) for name in _REQUEST_FIELDS})
-        job = job_from(owner, project, self.cluster, [contract], request)
+        job = build_job(owner, project, self.cluster, [contract], request)
         check_terms(job, self.cluster, contract)
         if never := engine.why_never_fits(job_record(job, contract), *self._nodes_and_accounts):
             raise Refusal(f"This job can never fit on {self.cluster}. {never.text}")

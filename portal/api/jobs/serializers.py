@@ -1,4 +1,4 @@
-"""What the calls about jobs take and give."""
+"""Request and response bodies for jobs."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from portal.api.common.fields import MAX_ID, AccountField, Input, Output, mappin
 from scheduling.engine.prospects import Entry
 from scheduling.jobs import actions, environments, lookup, permissions, remedies, submission
 from scheduling.jobs.fields import EDITABLE, FIELDS, PRIVATE, SHORTHANDS, STORED, JobField, ValueKind, names_with
-from scheduling.jobs.timeline import Story
+from scheduling.jobs.timeline import JobHistory
 from scheduling.models import Attempt, Decision, Job, JobNote
 
 _UNITS = {ValueKind.DURATION: ", in seconds", ValueKind.CPUS: ", in thousandths", ValueKind.MEMORY: ", in MiB"}
@@ -168,7 +168,7 @@ class WaitingSerializer(StandingSerializer):
 
 class AdviceSerializer(Output):
     text = serializers.CharField()
-    step = serializers.ChoiceField([each.value for each in remedies.Step], allow_blank=True)
+    step = serializers.ChoiceField([each.value for each in remedies.AdviceStep], allow_blank=True)
     changes = serializers.DictField(help_text="What was tried: the body of the call that takes the step.")
 
 
@@ -194,11 +194,11 @@ class JobDetailSerializer(JobSerializer):
     environment = serializers.SerializerMethodField(
         help_text=f"To all but its owner, each value is {environments.HIDDEN}."
     )
-    cost_gpu_seconds = serializers.IntegerField(source="story.cost_gpu_seconds", help_text="So far, less refunds.")
-    standings = StandingSerializer(source="story.standings", many=True)
-    why = WhySerializer(source="story.why", many=True)
-    timeline = JobEventSerializer(source="story.timeline", many=True)
-    attempts = AttemptSerializer(source="story.attempts", many=True)
+    cost_gpu_seconds = serializers.IntegerField(source="history.cost_gpu_seconds", help_text="So far, less refunds.")
+    standings = StandingSerializer(source="history.standings", many=True)
+    why = WhySerializer(source="history.why", many=True)
+    timeline = JobEventSerializer(source="history.timeline", many=True)
+    attempts = AttemptSerializer(source="history.attempts", many=True)
     notes = NoteSerializer(many=True)
 
     class Meta(JobSerializer.Meta):
@@ -213,8 +213,8 @@ class JobDetailSerializer(JobSerializer):
 
     def to_representation(self, instance: Job) -> dict[str, Any]:
         sees_details = permissions.may_see_details(Access(actor(self.context["request"])), instance)
-        story = vars(instance)["story"] = Story(instance, with_messages=sees_details)
-        environments.hide_in_output(instance, story.attempts, actor(self.context["request"]))
+        history = vars(instance)["history"] = JobHistory(instance, with_messages=sees_details)
+        environments.hide_in_output(instance, history.attempts, actor(self.context["request"]))
         data = super().to_representation(instance)
         if not sees_details:
             for field in names_with(PRIVATE):

@@ -43,13 +43,13 @@ def job_list(request: HttpRequest, access: Access) -> HttpResponse:
     related = ("owner", "project", "cluster")
     if array:
         sheet = newest_of_many(request, found, related)
-        rows = [array_totals.Row(job) for job in sheet.rows]
+        rows = [array_totals.JobRow(job) for job in sheet.rows]
         context["listed"] = _cancellable(access, found)
     else:
         sheet = newest_groups(request, found, related, by="array", is_indexed=not text)
         rows = array_totals.rows_of(sheet.rows)
         if is_id(text) and sheet.is_first:
-            numbered = [array_totals.Row(job) for job in found.filter(pk=int(text))]
+            numbered = [array_totals.JobRow(job) for job in found.filter(pk=int(text))]
             rows = [*numbered, *(row for row in rows if row not in numbered)]
     alone = (row.job for row in rows if not row.totals)
     choosable = {job.pk for job in alone if job.state in Job.LIVE and permissions.may_cancel(access, job)}

@@ -9,7 +9,7 @@ from budgets import clock
 from budgets.units import format_duration
 from portal.pages.common import bars
 from portal.pages.common.tones import tone_of
-from scheduling.jobs.timeline import Story
+from scheduling.jobs.timeline import JobHistory
 from scheduling.models import Attempt
 
 
@@ -22,18 +22,18 @@ class Lifeline:
     ends_at: datetime
 
 
-def lifeline(story: Story) -> Lifeline | None:
-    start, end = story.job.submitted_at, story.job.ended_at or clock.now()
-    edges = [(start, "waiting"), *(edge for attempt in story.attempts for edge in _edges(attempt))]
+def lifeline(history: JobHistory) -> Lifeline | None:
+    start, end = history.job.submitted_at, history.job.ended_at or clock.now()
+    edges = [(start, "waiting"), *(edge for attempt in history.attempts for edge in _edges(attempt))]
     spans, totals, reached = [], Counter[str](), start
     for (_, state), until in zip(edges, [*(at for at, _ in edges[1:]), end], strict=True):
         if (seconds := clock.seconds_between(reached, min(until, end))) > 0:
             spans.append(_part(state, seconds))
             totals[state] += seconds
             reached = min(until, end)
-    if not (story.attempts and spans):
+    if not (history.attempts and spans):
         return None
-    saved = [each - clock.epoch_s(start) for attempt in story.attempts for each in attempt.checkpoints]
+    saved = [each - clock.epoch_s(start) for attempt in history.attempts for each in attempt.checkpoints]
     checkpoints = [bars.share(min(each, totals.total()), totals.total()) for each in saved]
     return Lifeline(bars.stacked(spans), checkpoints, [_part(*each) for each in totals.items()], end)
 

@@ -19,8 +19,8 @@ from portal.pages.jobs.submission import address_to_replace
 from portal.pages.jobs.timeline import lifeline
 from scheduling.clusters.contracts import Contracts
 from scheduling.jobs import actions, edits, environments, permissions, protection
-from scheduling.jobs.remedies import Advice, Step
-from scheduling.jobs.timeline import Story
+from scheduling.jobs.remedies import Advice, AdviceStep
+from scheduling.jobs.timeline import JobHistory
 from scheduling.models import Cluster, Job
 
 SHOWN_EVENTS, MOST_EVENTS = 12, 500
@@ -30,43 +30,46 @@ SHOWN_EVENTS, MOST_EVENTS = 12, 500
 def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     job = get_object_or_404(Job.objects.select_related("owner", "project", "cluster"), pk=pk)
     is_live, sees_details = job.state in Job.LIVE, permissions.may_see_details(access, job)
-    story, may_change = Story(job, with_messages=sees_details), is_live and permissions.may_control(access, job)
-    environments.hide_in_output(job, story.attempts, access.user)
-    live, is_member = story.live, access.belongs_to(job.project) and job.project.is_project
-    events = story.timeline
+    history, may_change = JobHistory(job, with_messages=sees_details), is_live and permissions.may_control(access, job)
+    environments.hide_in_output(job, history.attempts, access.user)
+    live, is_member = history.live, access.belongs_to(job.project) and job.project.is_project
+    events = history.timeline
     may_replace = job.state in Job.WAITING and is_member and permissions.may_replace(access, job)
 
     def link_to_follow(advice: Advice) -> Link | None:
-        if advice.step is Step.RESUBMIT and advice.changes:
+        if advice.step is AdviceStep.RESUBMIT and advice.changes:
             return Link("Replace it", address_to_replace(advice.changes)) if may_replace else None
         changes = {
             name: typed_duration(value) if name.endswith("_s") else value for name, value in advice.changes.items()
         }
         filled_in = f"?{urlencode(changes, doseq=True)}" * bool(changes)
         allowed, link = {
-            Step.CHANGE: (may_change, Link("Change it", address("change-job", pk) + filled_in)),
-            Step.UPGRADE: (may_change, Link("Upgrade it", address("upgrade-job", pk) + filled_in)),
-            Step.RESUBMIT: (is_member, Link("Submit it again", address("submit", like=pk))),
-            Step.ASK: (is_member, Link("Ask for more", address("new-request"))),
-            Step.SEE_SHARES: (True, Link("See the scores", address("fair-share", waits_on, project=job.project_id))),
+            AdviceStep.CHANGE: (may_change, Link("Change it", address("change-job", pk) + filled_in)),
+            AdviceStep.UPGRADE: (may_change, Link("Upgrade it", address("upgrade-job", pk) + filled_in)),
+            AdviceStep.RESUBMIT: (is_member, Link("Submit it again", address("submit", like=pk))),
+            AdviceStep.ASK: (is_member, Link("Ask for more", address("new-request"))),
+            AdviceStep.SEE_SHARES: (
+                True,
+                Link("See the scores", address("fair-share", waits_on, project=job.project_id)),
+            ),
         }.get(advice.step, (False, None))
         return link if allowed else None
 
-    waits_on = (story.standings[0] if story.standings else job).cluster.name
+    waits_on = (history.standings[0] if history.standings else job).cluster.name
     context = {
         "title": f"Job {job.pk}",
         "crumbs": [Link("Jobs", address("jobs"))]
         + [Link(f"Array {job.array}", address("jobs", array=job.array))] * bool(job.array),
         "job": job,
-        "story": story,
+        "history": history,
         "live": live,
-        "latest": story.attempts[-1] if story.attempts else None,
-        "questions": [(why, [(each, link_to_follow(each)) for each in why.advice]) for why in story.why],
+        "latest": history.attempts[-1] if history.attempts else None,
+        "questions": [(why, [(each, link_to_follow(each)) for each in why.advice]) for why in history.why],
         "earlier": events[-MOST_EVENTS:-SHOWN_EVENTS],
         "events": events[-SHOWN_EVENTS:],
-        "lifeline": lifeline(story),
-        "idle_gpu_seconds": sum(each.idle_gpu_seconds for each in story.attempts),
-        "may_refund": not is_live and story.cost_gpu_seconds > 0 and may_refund(access),
+        "lifeline": lifeline(history),
+        "idle_gpu_seconds": sum(each.idle_gpu_seconds for each in history.attempts),
+        "may_refund": not is_live and history.cost_gpu_seconds > 0 and may_refund(access),
         "sees_details": sees_details,
         "environment": environments.values_for(job, access.user),
         "why_hidden": environments.why_hidden(job, access.user),

@@ -13,7 +13,7 @@ from portal.models import IdempotencyRecord
 from scheduling.accounting import metering
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.analytics.scorecard import scorecard
-from scheduling.jobs.timeline import Story
+from scheduling.jobs.timeline import JobHistory
 from scheduling.launcher import feed, leases
 from scheduling.models import Decision
 from tests.lab import START
@@ -69,10 +69,10 @@ def test_only_old_starts_and_outputs_go_and_no_figure_changes_even_when_counted_
 
 
 def test_an_old_job_still_tells_what_happened_and_why_it_was_stopped(lab, preempted, client):
-    before = Story(preempted, with_messages=True)
+    before = JobHistory(preempted, with_messages=True)
     timeline, why = before.timeline, before.why
     retention.prune()
-    after = Story(preempted, with_messages=True)
+    after = JobHistory(preempted, with_messages=True)
     assert [(each.at, each.title) for each in after.timeline] == [(each.at, each.title) for each in timeline]
     assert after.why == why != []
     client.force_login(lab.leader)

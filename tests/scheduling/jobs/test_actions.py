@@ -1,16 +1,19 @@
-from datetime import timedelta
-
 import pytest
 
 from budgets.errors import Conflict, Forbidden, Refusal
-from scheduling.jobs import actions, protection
-from tests.lab import HOUR, START
+from scheduling.clusters import inventory
+from scheduling.jobs import actions, checkpoints, lookup, submission
+from scheduling.jobs.actions import Action
+from scheduling.jobs.submission import JobRequest
+from scheduling.models import Job
 
 
-@pytest.fixture
-def lab(lab):
-    lab.set_hours({lab.pretraining: 1000, lab.detection: 30_000})
-    return lab
+def states():
+    return list(Job.objects.order_by("pk").values_list("state", flat=True))
+
+
+def act(lab, action, *job_ids, actor=None, **details):
+    return actions.act_on_many(actor=actor or lab.leader, action=Action(action), job_ids=job_ids, **details)
 
 
 def test_a_waiting_job_is_cancelled_at_once(lab):
@@ -37,46 +40,49 @@ def test_a_colleague_cannot_cancel_a_job_and_nobody_can_once_it_has_ended(lab):
         actions.cancel(actor=lab.leader, job=job)
 
 
-def test_a_session_is_renewed_while_nobody_has_a_better_claim(lab):
-    session = lab.run(job_class="session", gpus=8)
-    lab.wait(minutes=50)
+def test_a_held_job_neither_starts_nor_counts_as_wanted_until_it_is_released(lab):
+    lab.set_hours({lab.pretraining: 1000})
+    job = lab.submit()
+    act(lab, "hold", job.pk)
+    lab.wait(hours=2)
+    assert (lab.cycle(), lab.pace(lab.pretraining).wanted_gpu_seconds) == ([], 0)
+    act(lab, "release", job.pk)
+    assert [each.attempt.job_id for each in lab.cycle()] == [job.pk]
+
+
+def test_a_running_job_cannot_be_held(lab):
+    with pytest.raises(Conflict, match="is running, and only a waiting job can be held"):
+        actions.act_on_one(actor=lab.leader, action=Action.HOLD, job=lab.run())
+
+
+def test_a_bulk_action_skips_jobs_in_the_wrong_state_and_changes_none_if_one_is_not_the_actors(lab):
+    members = lookup.array_members(lab.submit(actor=lab.researcher, gpus=8, copies=4).pk)
     lab.cycle()
-    protection.renew(actor=lab.leader, job=session)
-    assert session.attempts.get().protected_until == START + timedelta(minutes=110)
+    foreign = lab.submit(lab.detection)
+    with pytest.raises(Forbidden, match=f"job {foreign.pk}"):
+        act(lab, "cancel", *members, foreign.pk, actor=lab.researcher)
+    assert act(lab, "hold", *members, actor=lab.researcher).summary == (
+        f"Held 2 jobs. Not changed: job {members[0]} (running), job {members[1]} (running)."
+    )
+    act(lab, "cancel", *members, actor=lab.researcher)
+    assert states() == ["running", "running", "cancelled", "cancelled", "queued"]
+    assert [each.kind for each in lab.cluster.decisions.all()] == ["start", "start", "kill", "kill"]
 
 
-def test_a_session_is_not_renewed_if_its_project_would_not_win_the_gpus_again(lab):
-    session = lab.run(job_class="session", gpus=8)
-    lab.run(lab.detection, gpus=8, min_runtime_s=8 * HOUR)
-    lab.wait(minutes=50)
-    lab.submit(lab.detection, gpus=8)
-    lab.cycle()
-    with pytest.raises(Conflict):
-        protection.renew(actor=lab.leader, job=session)
+def test_a_debug_job_needs_neither_project_nor_cluster_and_goes_wherever_it_fits(lab):
+    lab.add_cluster("small", nodes=1)
+    lab.submit(lab.evals, actor=lab.manager)
+    asked = JobRequest(replicas=2, gpus_per_replica=4).with_changes(preset="debug")
+    inventory.apply_inventory(lab.cluster, inventory.identical_nodes(2, 2))
+    job = submission.submit(actor=lab.manager, request=asked).job
+    assert (job.project, [each.name for each in job.clusters.all()], job.min_runtime_s) == (lab.evals, ["small"], 900)
+    with pytest.raises(Refusal, match="Name one of your projects: language/evals, language/pretraining"):
+        submission.submit(actor=lab.manager, request=JobRequest(clusters=["small"]))
 
 
-def test_a_session_is_renewed_within_the_contract_and_a_batch_job_not_at_all(lab):
-    with pytest.raises(Refusal, match="at most 4 h"):
-        protection.renew(actor=lab.leader, job=lab.run(job_class="session"), protection_s=5 * HOUR)
-    with pytest.raises(Refusal, match="Only a session"):
-        protection.renew(actor=lab.leader, job=lab.run())
-
-
-def test_a_free_job_is_upgraded_in_place_and_charged_only_from_then(lab):
-    job = lab.run(gpus=2, min_runtime_s=0)
-    lab.wait(hours=3)
-    lab.cycle()
-    protection.upgrade(actor=lab.leader, job=job, min_runtime_s=HOUR)
-    lab.wait(minutes=30)
-    attempt = lab.report(job, "ended")
-    assert (attempt.number, job.job_class, lab.pace(lab.pretraining).used_gpu_seconds) == (1, "batch", HOUR)
-
-
-def test_case_17_parking_a_free_job_does_not_jump_the_queue(lab):
-    lab.run(gpus=8, min_runtime_s=HOUR)
-    parked = lab.run(gpus=8, min_runtime_s=0)
-    lab.submit(lab.detection, gpus=8)
-    with pytest.raises(Conflict):
-        protection.upgrade(actor=lab.leader, job=parked, min_runtime_s=8 * HOUR)
-    parked.refresh_from_db()
-    assert parked.job_class == "free"
+def test_a_fault_is_refunded_back_to_the_checkpoint_that_the_job_reported_itself(lab):
+    job = lab.run(gpus=2)
+    lab.wait(hours=1)
+    checkpoints.report_checkpoint(actor=lab.leader, job=job)
+    lab.wait(minutes=10)
+    assert lab.report(job, "lost").refunded_gpu_seconds == 2 * 600

@@ -7,9 +7,9 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from scheduling.clusters import inventory
 from scheduling.cycle import queue_status
 from scheduling.jobs import edits, protection, submission
-from scheduling.jobs.remedies import Step
+from scheduling.jobs.remedies import AdviceStep
 from scheduling.jobs.spec import JobRequest
-from scheduling.jobs.timeline import Story
+from scheduling.jobs.timeline import JobHistory
 from scheduling.models import Job
 from tests.lab import HOUR
 
@@ -24,7 +24,7 @@ def advice_for(lab, request, monkeypatch):
             lab.cycle(cluster)
         queue_status.refresh_due()
         job.refresh_from_db()
-        return [each for each in Story(job, with_messages=True).why[0].advice if each.changes]
+        return [each for each in JobHistory(job, with_messages=True).why[0].advice if each.changes]
 
     return tried
 
@@ -35,9 +35,9 @@ def replace(lab, job, actor=None, **changes):
 
 
 def follow(lab, job, advice):
-    if advice.step is Step.RESUBMIT:
+    if advice.step is AdviceStep.RESUBMIT:
         return replace(lab, job, **advice.changes)
-    return (edits.change if advice.step is Step.CHANGE else protection.upgrade)(
+    return (edits.change if advice.step is AdviceStep.CHANGE else protection.upgrade)(
         actor=job.owner, job=job, **advice.changes
     )
 
@@ -55,7 +55,7 @@ def test_only_a_cluster_that_would_take_the_job_is_advised(lab, advice_for):
     [advice] = advice_for(job)
     assert advice.text == "Allowed on wide too, it would start there at once."
     changed = follow(lab, job, advice)
-    assert advice not in Story(changed, with_messages=True).why[0].advice
+    assert advice not in JobHistory(changed, with_messages=True).why[0].advice
     assert [each.attempt.job_id for each in lab.cycle(wide)] == [job.pk]
 
 
@@ -124,5 +124,5 @@ def test_the_timeline_of_work_by_hand_never_says_that_it_runs_on(lab, job_class)
     lab.wait(minutes=11)
     lab.cycle()
     lab.report(job, "ended", interrupted=True)
-    told = " ".join(f"{event.title}. {event.text}" for event in Story(job, with_messages=True).timeline)
+    told = " ".join(f"{event.title}. {event.text}" for event in JobHistory(job, with_messages=True).timeline)
     assert ("It has its GPUs for 10 min" in told, "Reached its limit" in told, "runs on" in told) == (True, True, False)

@@ -17,11 +17,11 @@ def test_an_owner_hears_once_of_a_start_that_was_waited_for_and_not_of_one_at_on
 
 def test_an_owner_hears_who_gains_from_a_preemption_and_by_mail_only_if_the_job_is_lost(lab):
     resumes, ends = (lab.run(actor=lab.researcher, gpus=8, min_runtime_s=0, resumable=each) for each in (True, False))
-    rival = lab.submit(lab.detection, replicas=2, gpus=8)
+    preemptor = lab.submit(lab.detection, replicas=2, gpus=8)
     lab.cycle()
     told = {each.event.path: each.event for each in lab.researcher.notifications.all()}
     resumed, ended = (told[f"/jobs/{job.pk}/"] for job in (resumes, ends))
-    assert (resumed.title, f"job {rival.pk}" in resumed.text) == (f"Job {resumes.pk} must leave within 30 s", True)
+    assert (resumed.title, f"job {preemptor.pk}" in resumed.text) == (f"Job {resumes.pk} must leave within 30 s", True)
     by_mail = {each.topic: each.by_email for each in preferences_of(lab.researcher)}
     assert (by_mail[resumed.topic], by_mail[ended.topic]) == (False, True)
 

@@ -82,3 +82,10 @@ def test_a_batch_job_without_a_command_is_refused_where_slurm_would_refuse_it(la
     with pytest.raises(Refusal, match="h100 runs Slurm, where a batch job needs a command"):
         quote(lab)
     assert quote(lab, job_class="session").jobs == quote(lab, command=["true"]).jobs == 1
+
+
+def test_a_session_that_names_no_project_says_which_of_several_pays(lab):
+    lab.submit(lab.evals)
+    lab.cycle()
+    warnings = submission.quote(actor=lab.leader, request=JobRequest(job_class="session")).warnings
+    assert "It is charged to language/evals, the project of your latest job." in warnings
