@@ -7,11 +7,13 @@ from budgets import audit, clock, database
 from budgets.access import Access
 from budgets.errors import Conflict, Refusal
 from budgets.models import Account, Period, User
+from budgets.provisional import Provisional
 from budgets.tree import Tree
 from governance.audiences import Audiences
 from governance.losses import Losses
 from governance.models import BudgetRequest, Movement
 from governance.movements import post
+from governance.quarters import provisional_grants
 from notifications.messages import Message
 from notifications.models import Topic
 from scheduling.analytics.outlook import Outlooks
@@ -36,24 +38,13 @@ def archive(*, actor: User, account: Account, reason: str = "") -> Account:
     losses = Losses(tree)
     for cluster in Cluster.objects.order_by("pk"):
         cluster.lock()
-        for period in Period.objects.filter(ends_at__gt=clock.now()):
-            terms = {
-                "cluster": cluster,
-                "period": period,
-                "target": parent,
-                "actor": actor,
-                "reason": reason or "Archived.",
-            }
-            outlooks = Outlooks(tree, period, cluster, account)
-            movements = [
-                Movement(kind=Movement.Kind.GIVE_BACK, source=source, gpu_seconds=gpu_seconds, **terms)
-                for source in below
-                if (gpu_seconds := outlooks.movable(source, parent))
-            ]
-            provisional = {each.account.id: each.provisional_gpu_seconds for each in outlooks.projects()}
-            losses.end_provisional(cluster, period, provisional)
-            if movements:
-                post(tree, movements, losses)
+        # The hours that can move shrink by the second, so they are counted and moved as of one moment.
+        with clock.stopped_at(clock.now()):
+            for period in Period.objects.filter(closed_at=None):
+                if not period.has_ended:
+                    _give_back_hours(tree, account, cluster, period, actor, reason or "Archived.", losses)
+                if provisional := Provisional.of(cluster, period):
+                    _end_provisional(provisional, below, actor, losses)
     text = f"Its coming hours have gone to the reserve of {parent}. {reason}".strip()
     people, path = Audiences(tree).managers(parent), f"/accounts/{account.pk}/"
     losses.tell(Message(Topic.MOVEMENT, f"{actor} archived {account}", text, path, people, [account]), but=actor)
@@ -62,7 +53,7 @@ def archive(*, actor: User, account: Account, reason: str = "") -> Account:
 
 @transaction.atomic
 def restore(*, actor: User, account: Account) -> Account:
-    """Bring back an account with all below it. It gets no hours back."""
+    """Bring back an account with all below it. The hours that it gave to the reserve stay there."""
     tree = Tree.locked()
     account = tree.get(account.pk)
     Access(actor, tree).require_governor(account)
@@ -70,7 +61,36 @@ def restore(*, actor: User, account: Account) -> Account:
         raise Refusal(f"Restore {parent} first.")
     if not account.is_archived:
         return account
-    return _set_archived(actor, account, list(tree.subtree(account)), is_archived=False)
+    below = list(tree.subtree(account))
+    for cluster in Cluster.objects.order_by("pk"):
+        cluster.lock()
+        for period in Period.objects.filter(closed_at=None):
+            if provisional := Provisional.of(cluster, period):
+                provisional_grants.take_back(provisional, [each.pk for each in below], actor)
+    return _set_archived(actor, account, below, is_archived=False)
+
+
+def _give_back_hours(
+    tree: Tree, account: Account, cluster: Cluster, period: Period, actor: User, reason: str, losses: Losses
+) -> None:
+    outlooks, parent = Outlooks(tree, period, cluster, account), tree.parent(account)
+    terms = {"cluster": cluster, "period": period, "target": parent, "actor": actor, "reason": reason}
+    movements = [
+        Movement(kind=Movement.Kind.GIVE_BACK, source=source, gpu_seconds=gpu_seconds, **terms)
+        for source in tree.subtree(account)
+        if (gpu_seconds := outlooks.movable(source, parent))
+    ]
+    if movements:
+        post(tree, movements, losses)
+
+
+def _end_provisional(provisional: Provisional, below: list[Account], actor: User, losses: Losses) -> None:
+    """The projects keep the provisional hours that have been due, and lose the rest."""
+    if provisional.period.state != Period.State.DRAFT:
+        held = {each.pk: provisional.gpu_seconds.get(each.pk, 0) for each in below}
+        kept = provisional_grants.grant_due(provisional, held, actor)
+        lost = {pk: gpu_seconds - kept.get(pk, 0) for pk, gpu_seconds in held.items()}
+        losses.end_provisional(provisional.cluster, provisional.period, lost)
 
 
 def _set_archived(

@@ -9,13 +9,14 @@ from django.db.models import Max
 from budgets import audit, clock, entitlement, ledger
 from budgets.access import Access
 from budgets.errors import Conflict, Refusal
-from budgets.models import FrozenFigures, FrozenPeriod, LedgerEntry, Period, Phase, User
+from budgets.models import FrozenFigures, FrozenPeriod, LedgerEntry, Period, User
 from budgets.provisional import Provisional
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance import due_events, loans
 from governance.audiences import Audiences
 from governance.models import Closing
+from governance.quarters import provisional_grants
 from governance.quarters.settlement import CarryOver, Line, Settlement
 from notifications.messages import Message, tell
 from notifications.models import Topic
@@ -57,7 +58,7 @@ def close_quarter(
     if seen_gpu_seconds not in (None, carried):
         raise Conflict(f"The figures have changed since your preview: {format_gpu_hours(carried)} would be carried.")
     for provisional in Provisional.in_force(period):
-        _grant(provisional, actor)
+        provisional_grants.grant_due(provisional, provisional.gpu_seconds, actor)
     for cluster in clusters:
         _freeze_and_carry(settlement, cluster, actor, reason)
         starts.freeze(period, cluster)
@@ -68,18 +69,6 @@ def close_quarter(
 
 def path_of(period: Period) -> str:
     return f"/quarters/{period}/"
-
-
-def _grant(provisional: Provisional, actor: User) -> None:
-    """Write provisional budgets to the ledger, so that a quarter without a plan is frozen as it was shown."""
-    period, amounts = provisional.period, provisional.gpu_seconds
-    budgets = ledger.Books(provisional.cluster).budgets(list(amounts), period)
-    reason = f"The provisional budget, at the rate of {provisional.source}."
-    details = {"kind": Kind.GRANT, "actor": actor, "effective_at": period.starts_at, "reason": reason}
-    ledger.post([LedgerEntry(budget=budgets[pk], gpu_seconds=held, **details) for pk, held in amounts.items()])
-    Phase.objects.bulk_create(
-        Phase(budget=budgets[pk], **provisional.span(held)._asdict()) for pk, held in amounts.items()
-    )
 
 
 def _freeze_and_carry(settlement: Settlement, cluster: Cluster, actor: User, reason: str) -> None:

@@ -21,14 +21,22 @@ from governance.plans import edits, publishing, reverts
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver, Settlement
 from governance.requests.decisions import decide
+from scheduling.accounting import metering
 from scheduling.accounting.ledger_check import check_ledger
-from scheduling.models import ClusterUsage, DailyUsage, HourlyUsage, Job, PeriodUsage
+from scheduling.analytics.outlook import Outlooks
+from scheduling.models import Cluster, ClusterUsage, DailyUsage, HourlyUsage, Job, PeriodUsage
 from tests.concurrency import at_once
 from tests.lab import HOUR
 
 
 def total(rows, field):
     return rows.aggregate(sum=Sum(field, default=0))["sum"]
+
+
+def skip_to(lab, when):
+    """Without metering the empty hours in between."""
+    lab.traveller.move_to(when)
+    Cluster.objects.update(metered_until=when)
 
 
 class Operations:
@@ -103,9 +111,9 @@ class Operations:
 def test_any_sequence_of_operations_conserves_hours_and_tells_who_loses_some(lab, seed):
     chance, done = random.Random(seed), Counter()
     operations = Operations(lab, chance)
-    lab.wait(days=10 * seed)
+    skip_to(lab, clock.now() + timedelta(days=10 * seed))
     lab.set_hours(dict.fromkeys(operations.projects, 2000))
-    for _ in range(70):
+    for step in range(70):
         held, told = total(lab.pretraining.budgets, "own_gpu_seconds"), lab.researcher.notifications.count()
         lab.wait(seconds=chance.randrange(100_000))
         due_events.catch_up()
@@ -123,8 +131,11 @@ def test_any_sequence_of_operations_conserves_hours_and_tells_who_loses_some(lab
         made = total(LedgerEntry.objects.filter(kind__in=["grant", "expiry"]), "gpu_seconds")
         assert total(Budget.objects, "own_gpu_seconds") == made
         running = Movement.objects.filter(period=current_period(), ends_at__isnull=False, settled_at=None)
+        if step % 10 == 9:
+            metering.meter(lab.cluster)
+        outlooks = Outlooks(Tree.load(), current_period(), lab.cluster)
         for project in operations.projects:
-            pace = lab.pace(project)
+            pace = outlooks[project.pk]
             not_yet_due = max(0, pace.budget_gpu_seconds - pace.due_gpu_seconds)
             assert (
                 not_yet_due
@@ -145,7 +156,7 @@ def test_any_sequence_of_operations_conserves_hours_and_tells_who_loses_some(lab
 def test_any_operations_on_both_sides_of_a_close_conserve_hours_and_leave_it_frozen(lab, carry_over):
     chance, first = random.Random(carry_over.policy), current_period()
     operations = Operations(lab, chance)
-    lab.wait(days=70)
+    skip_to(lab, clock.now() + timedelta(days=70))
     lab.set_hours(dict.fromkeys(operations.projects, 2000))
 
     def operate(*names):
@@ -196,7 +207,7 @@ def test_approvals_and_transfers_at_once_cannot_spend_an_hour_twice(lab_of_many)
 def test_a_quarter_that_many_close_at_once_carries_its_hours_once(lab_of_many):
     lab, first = lab_of_many, current_period()
     lab.set_hours({lab.evals: 100})
-    lab.wait(days=91)
+    skip_to(lab, first.ends_at)
     terms = {"actor": lab.leader, "carry_over": CarryOver("all"), "reason": "r"}
     assert at_once(*[lambda: close_quarter(period=find_period(first.name), **terms)] * 4) == 1
     assert lab.hours(lab.evals) == [100]

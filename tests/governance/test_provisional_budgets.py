@@ -9,7 +9,7 @@ from budgets.errors import Conflict
 from budgets.models import Budget
 from budgets.periods import current_period, period_at
 from budgets.term_history import FundingCodes
-from governance import alerts, due_events
+from governance import alerts, archiving, due_events
 from governance.plans import edits
 from governance.plans.reverts import draft_revert
 from governance.plans.starting_points import start_plan
@@ -173,3 +173,17 @@ def test_a_suggestion_counts_provisional_budgets_as_entitlement(lab, unplanned):
     lab.use(lab.pretraining, 1, 3)
     lab.pace(lab.root)
     assert recent_use_of(lab.cluster, HOUR).habits[lab.pretraining.pk].entitled == pytest.approx(2.1 * HOUR, rel=0.01)
+
+
+def test_an_archived_project_keeps_the_provisional_hours_that_were_due_and_gets_them_only_once(lab):
+    lab.set_hours({lab.pretraining: 90 * 24, lab.detection: 90 * 24})
+    turn(lab)
+    lab.use(lab.detection, 1, 10)
+    for _ in range(2):
+        archiving.archive(actor=lab.leader, account=lab.detection)
+        archived = lab.pace(lab.detection)
+        assert (archived.budget_gpu_seconds, archived.overdraft_gpu_seconds) == (10 * HOUR, 0)
+        archiving.restore(actor=lab.leader, account=lab.detection)
+        restored = lab.pace(lab.detection)
+        assert (restored.budget_gpu_seconds, restored.due_gpu_seconds) == (SECOND_QUARTER_H * HOUR, 10 * HOUR)
+    assert check_ledger().discrepancies == []
