@@ -110,7 +110,7 @@ def _counts(
     owners = {each.owner_id for each in openings}
     yield from ((_HALTS, 1, *span) for span in halts)
     yield from ((_FREE, gpus, first_s, last_s) for first_s, last_s, gpus in held.supply.available_gpus)
-    yield from (stay for stay in held.outside if stay.project_id in owners)
+    yield from (span for span in held.outside if span.project_id in owners)
     for attempt in held.attempts:
         job, ended_s = attempt.job, clock.epoch_s(attempt.ended_at) if attempt.ended_at else end_s
         # An owner's free jobs take nothing off what it pays for.

@@ -57,8 +57,8 @@ class DailyCharges:
         self._day_by_hour: dict[int, tuple[int, int]] = {}
         self._calendar = Calendar()
 
-    def add(self, stay: GpuSpan) -> None:
-        project_id, gpus, at_s, end_s = stay
+    def add(self, span: GpuSpan) -> None:
+        project_id, gpus, at_s, end_s = span
         while at_s < end_s:
             day_s, next_day_s = self._day(at_s)
             self.gpu_seconds[project_id, day_s] += gpus * (min(end_s, next_day_s) - at_s)
@@ -113,8 +113,8 @@ class DailyCharges:
 def discrepancies(cluster: Cluster) -> Iterator[str]:
     """Recompute what outside work should have cost each budget, and name each one that the ledger differs on."""
     tally, due = DailyCharges(cluster), Counter[tuple[int, int]]()
-    for stay in spans_of(cluster.outside_uses.all()):
-        tally.add(stay)
+    for span in spans_of(cluster.outside_uses.all()):
+        tally.add(span)
     for (project_id, day_s), gpu_seconds in tally.gpu_seconds.items():
         due[project_id, tally.periods[day_s].pk] += gpu_seconds
     entries = LedgerEntry.objects.filter(budget__cluster=cluster, is_outside=True)

@@ -28,6 +28,7 @@ FARTHEST_FROM_UTC_S = 14 * HOUR_S
 ENDS_DIFFER_S = 600
 """How far a launcher's word on a run's length may be from that of Slurm's accounting."""
 REQUEUE_TAKES_S = 5
+WEAK_VOTE, STRONG_VOTE = 1, 2
 MAY_RUN_AGAIN = ("REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING")
 
 
@@ -47,30 +48,35 @@ class Withdrawal(NamedTuple):
     limit_s: int | None = None
 
 
-def shifts_shown_by(stored: Collection[OutsideRun], reports: Sequence[OutsideRun]) -> set[int]:
-    """The shift in seconds, if any, that one job shows between its file and earlier files read in that zone."""
+def shift_votes(stored: Collection[OutsideRun], reports: Sequence[OutsideRun]) -> dict[int, int]:
+    """One job's vote on how many seconds its file is shifted against earlier files that were read in the same zone."""
     known = {(old.zone, old.start_s) for old in stored}
     if any(run.zone and run.started_at and (run.zone, run.start_s) in known for run in reports):
-        return {0}
+        return {0: STRONG_VOTE}
     olds, runs = ([run for run in each if _has_ended_for_good(run)] or each for each in (stored, reports))
     if len(olds) != 1 or len(runs) != 1:
-        return set()
+        return {}
     [old], [run] = olds, runs
     if not (old.started_at and run.started_at and old.zone == run.zone and _is_shifted(old, run)):
-        return set()
-    is_shown = not _may_have_run_twice(old, run) or _is_unlikely_to_have_run_twice(old, run)
-    return {run.start_s - old.start_s} if is_shown else set()
+        return {}
+    shift_s = run.start_s - old.start_s
+    if not _may_have_run_twice(old, run):
+        return {shift_s: STRONG_VOTE}
+    if _is_periodic(old, run) or abs(shift_s) > FARTHEST_FROM_UTC_S:
+        return {}
+    are_final = all(_has_ended_for_good(each) and each.submitted_at for each in (old, run))
+    return {shift_s: STRONG_VOTE if are_final else WEAK_VOTE}
 
 
 def match_runs(
     stored: Mapping[int, OutsideRun],
     reports: Sequence[OutsideRun],
     withdrawn: Sequence[Withdrawal],
-    shifts: Counter[int],
+    votes: Counter[int],
 ) -> list[RunChange]:
     """What becomes of one job's stored runs, given all that one file or one call of a launcher reports of it.
 
-    `shifts` counts the file's jobs, this one included, by `shifts_shown_by`.
+    `votes` is the sum of `shift_votes` over the file's jobs, this one included.
     """
     if len(reports) == 1 and not withdrawn:
         if not stored:
@@ -80,8 +86,9 @@ def match_runs(
     rows = [RunChange(pk, run, None if _is_withdrawn(run, withdrawn) else run) for pk, run in stored.items()]
     news = [RunChange(None, None, run) for run in reports]
     _join_overlapping(news)
-    # One job alone does not outvote a job that is not shifted.
-    _pair(rows, news, {shift_s for shift_s, jobs in shifts.items() if jobs > 1 or not shifts[0]})
+    # Where some job is not shifted, one job alone does not establish a shift.
+    enough = 2 * STRONG_VOTE if votes[0] else STRONG_VOTE
+    _pair(rows, news, {shift_s for shift_s, count in votes.items() if count >= enough})
     _join_overlapping(rows := rows + news)
     _drop_outdated_waits(rows)
     _keep_keys_unique(rows)
@@ -169,24 +176,22 @@ def _may_have_run_twice(one: OutsideRun, other: OutsideRun) -> bool:
     """Whether two reports that look shifted could be two runs. A requeue resets Submit to the earlier run's end."""
     if one.zone != other.zone or other.start_s - one.start_s in _clock_changes_s(one, other):
         return False
-    earlier, later = sorted((one, other), key=lambda run: run.start_s)
-    return not _overlap(one, other) and _idle_between_s(earlier, later) >= -REQUEUE_TAKES_S
+    return not _overlap(one, other) and _idle_between_s(one, other) >= -REQUEUE_TAKES_S
 
 
-def _is_unlikely_to_have_run_twice(one: OutsideRun, other: OutsideRun) -> bool:
-    """Both ended for good after the same wait, and the later was not queued as the earlier ended, as by `scrontab`."""
-    earlier, later = sorted((one, other), key=lambda run: run.start_s)
-    if not all(_has_ended_for_good(run) and run.submitted_at for run in (one, other)):
-        return False
-    is_periodic = later.submitted_at != later.started_at and _idle_between_s(earlier, later) <= REQUEUE_TAKES_S
-    return not is_periodic and later.start_s - earlier.start_s <= FARTHEST_FROM_UTC_S
+def _is_periodic(one: OutsideRun, other: OutsideRun) -> bool:
+    """Whether the later was queued just as the earlier ended and then waited, as the runs of a `scrontab` job are."""
+    later = max(one, other, key=lambda run: run.start_s)
+    return later.submitted_at not in (None, later.started_at) and _idle_between_s(one, other) <= REQUEUE_TAKES_S
 
 
 def _has_ended_for_good(run: OutsideRun) -> bool:
     return run.has_ended and run.state not in MAY_RUN_AGAIN
 
 
-def _idle_between_s(earlier: OutsideRun, later: OutsideRun) -> float:
+def _idle_between_s(one: OutsideRun, other: OutsideRun) -> float:
+    """From the end of the earlier run to the submission of the later."""
+    earlier, later = sorted((one, other), key=lambda run: run.start_s)
     return ((later.submitted_at or later.started_at or later.until) - earlier.until).total_seconds()
 
 

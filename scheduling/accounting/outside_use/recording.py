@@ -13,7 +13,7 @@ from launchers.protocol import Payer, ScopeKind, Use
 from scheduling import bulk
 from scheduling.accounting import metering
 from scheduling.accounting.outside_use.charges import DailyCharges, GpuSpan
-from scheduling.accounting.outside_use.matching import RunChange, Withdrawal, is_misplaced, match_runs, shifts_shown_by
+from scheduling.accounting.outside_use.matching import RunChange, Withdrawal, is_misplaced, match_runs, shift_votes
 from scheduling.accounting.outside_use.runs import OutsideRun, merged
 from scheduling.accounting.slurm.array_tasks import TaskAliases
 from scheduling.launcher.account_mappings import Payers
@@ -31,7 +31,7 @@ class RunRecorder:
     def __init__(self, cluster: Cluster, on_charge: Callable[[GpuSpan], None] | None = None) -> None:
         self.cluster, self.payers, self.now, self._on_charge = cluster, Payers(cluster), clock.now(), on_charge
         self.new_runs = self.changed_runs = self.moved_runs = self.misplaced_runs = 0
-        self.tally, self.shifts = DailyCharges(cluster), Counter[int]()
+        self.tally, self.shift_votes = DailyCharges(cluster), Counter[int]()
         self._projects: dict[tuple[str, str, str], int | None] = {}
         self.changed_since_s = clock.epoch_s(self.now)
 
@@ -96,14 +96,14 @@ class RunRecorder:
             stored[run.native_id][pk] = old
         self.misplaced_runs += sum(is_misplaced(run, stored.get(run.native_id, {}).values()) for run in unknown)
         for job_id in reports.keys() & stored.keys():
-            self.shifts.update(shifts_shown_by(stored[job_id].values(), reports[job_id]))
+            self.shift_votes.update(shift_votes(stored[job_id].values(), reports[job_id]))
         for job_id in job_ids:
             yield from match_runs(
-                stored.get(job_id, {}), reports.get(job_id, ()), taken_back.get(job_id, ()), self.shifts
+                stored.get(job_id, {}), reports.get(job_id, ()), taken_back.get(job_id, ()), self.shift_votes
             )
 
     def _book(self, old: OutsideRun | None, new: OutsideRun | None) -> None:
-        for before, after in zip_longest(old.stays if old else (), new.stays if new else ()):
+        for before, after in zip_longest(old.spans if old else (), new.spans if new else ()):
             self._move(before, after)
         if not old:
             self.new_runs += 1
@@ -111,12 +111,12 @@ class RunRecorder:
             self.changed_runs += 1
             self.moved_runs += bool(new and old.started_at and abs(new.start_s - old.start_s) > CLOCKS_DIFFER_S)
 
-    def charge(self, stay: GpuSpan) -> None:
-        if stay.start_s < stay.end_s:
-            self.tally.add(stay)
-            self.changed_since_s = min(self.changed_since_s, stay.start_s)
+    def charge(self, span: GpuSpan) -> None:
+        if span.start_s < span.end_s:
+            self.tally.add(span)
+            self.changed_since_s = min(self.changed_since_s, span.start_s)
             if self._on_charge:
-                self._on_charge(stay)
+                self._on_charge(span)
 
     def close(self) -> None:
         self.tally.post()

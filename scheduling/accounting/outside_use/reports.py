@@ -48,18 +48,18 @@ def charge_unmapped(cluster: Cluster) -> int:
     for kind, scope, named in list(unmapped.values_list("scope_kind", "scope", "named_project").distinct()):
         if project_id := book.project_of(kind, scope, named):
             runs = unmapped.filter(scope_kind=kind, scope=scope, named_project=named)
-            for stay in spans_of(runs, project_id):
-                book.charge(stay)
+            for span in spans_of(runs, project_id):
+                book.charge(span)
             count += runs.update(project_id=project_id)
     book.close()
     return count
 
 
-def _count_as_recent_use(cluster: Cluster, stays: Sequence[GpuSpan]) -> None:
+def _count_as_recent_use(cluster: Cluster, spans: Sequence[GpuSpan]) -> None:
     """Add outside work to the projects' fair-share use, so that bypassing the queue gains no priority."""
     state = snapshot.load(cluster)
-    for stay in stays:
-        state.engine.record_use(*stay)
+    for span in spans:
+        state.engine.record_use(*span)
     cycle.remember(cluster, state)
 
 

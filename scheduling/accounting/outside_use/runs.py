@@ -47,7 +47,7 @@ class OutsideRun(NamedTuple):
         return int(self.until.timestamp()) - self.start_s if self.started_at else 0
 
     @property
-    def stays(self) -> list[GpuSpan]:
+    def spans(self) -> list[GpuSpan]:
         """What it is charged for."""
         if not (self.project_id and self.started_at):
             return []

@@ -136,7 +136,7 @@ class _Importer:
         self._most_gpus = cluster.capacity_records.aggregate(gpus=Max("gpus", default=cluster.gpus))["gpus"]
         self._parts: dict[str, Mapping[str, float]] = dict(cluster.nodes.values_list("name", "gpu_parts"))
         self._common_parts = _common_to(self._parts.values())
-        self._shifts = Counter[int]()
+        self._shift_votes = Counter[int]()
 
     def enter(self, jobs: Sequence[Sequence[SacctRecord]]) -> None:
         done, sound, withdrawn = self.done, list[tuple[SacctRecord, GpuSize]](), list[tuple[SacctRecord, int | None]]()
@@ -157,7 +157,7 @@ class _Importer:
         with transaction.atomic():
             self._cluster.lock()
             book = RunRecorder(self._cluster)
-            book.shifts = self._shifts
+            book.shift_votes = self._shift_votes
             runs = [self._run(book, job, size) for job, size in sound]
             taken_back = [Withdrawal(self._run(book, job, GpuSize(job.gpus)), limit_s) for job, limit_s in withdrawn]
             book.enter(runs, self._other_names, taken_back)

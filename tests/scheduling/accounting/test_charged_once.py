@@ -70,6 +70,13 @@ def test_the_other_jobs_of_a_table_show_that_a_short_run_was_printed_in_another_
     assert (charged_h(lab), starts()) == (22, [RUN.start] * 2)
 
 
+def test_two_short_running_jobs_that_are_shifted_alike_were_printed_in_another_zone(lab):
+    runs = Row(hours=0.5, state="RUNNING"), Row("41", hours=0.25, state="REQUEUED")
+    import_table(lab, *runs, printed_in=TOKYO, read_in="UTC")
+    import_table(lab, *runs)
+    assert charged_h(lab) == 3
+
+
 def test_a_job_that_is_queued_again_as_it_ends_is_charged_for_each_run(lab):
     run = Row(hours=1, waited_h=5)
     for by_h in (0, 6, 12):
