@@ -60,7 +60,7 @@ def listing_faults() -> Iterator[None]:
 
 
 def recognised(stream: "Stream", sheet: str = "", decimal_mark: str = "") -> "RecognisedFile | BudgetSheet | None":
-    """None for a history of jobs, which is left in the stream."""
+    """The file's format and content. None for `sacct` output, which is left in the stream."""
     from formats.errors import UnreadableFile
     from formats.recognition import Format, is_history, recognise
     from governance.sheets.grids import is_sheet

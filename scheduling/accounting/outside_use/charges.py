@@ -27,7 +27,7 @@ class GpuSpan(NamedTuple):
 
 
 def spans_for(project_id: int, gpus: int, gpu_share: float, start_s: int, end_s: int) -> list[GpuSpan]:
-    """Parts of GPUs count as whole ones for that part of each hour of their run.
+    """The spans to charge for a run. A fraction of a GPU is charged as a whole GPU for that fraction of each hour.
 
     So every sum stays in whole GPU-seconds, and the ledger and the hourly usage agree wherever they cut a run.
     """
@@ -65,7 +65,7 @@ class DailyCharges:
             at_s = next_day_s
 
     def post(self) -> None:
-        """A day that comes to less than nothing reverses its earlier charges. The caller holds the cluster's lock."""
+        """Write the ledger entries. A negative sum reverses that day's charges. The caller holds the cluster's lock."""
         sums = sorted((day_s, project_id, amount) for (project_id, day_s), amount in self.gpu_seconds.items() if amount)
         payers: dict[Period, set[int]] = defaultdict(set)
         for day_s, project_id, _ in sums:
