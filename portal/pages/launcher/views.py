@@ -93,7 +93,7 @@ def outside_use(request: HttpRequest, access: Access, name: str) -> HttpResponse
     cluster, filters = get_object_or_404(Cluster, name=name), FilterBar(request)
     found = OutsideUse.objects.filter(cluster=cluster, started_at__isnull=False)
     source = filters.choice("source", "Kind", [("", "All"), *OutsideUse.Source.choices, ("unmapped", "Not charged")])
-    by_source = {"is_unmapped": True} if source == "unmapped" else {"source": source}
+    by_source: dict[str, object] = {"is_unmapped": True} if source == "unmapped" else {"source": source}
     found = OutsideUseFilter.for_page(found, access.tree, **by_source).qs
     sheet = newest_of_many(request, found, ["project"], is_indexed=False)
     rows = [(use, use.gpu_seconds) for use in sheet.rows]

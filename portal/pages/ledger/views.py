@@ -24,7 +24,8 @@ def ledger(request: HttpRequest, access: Access) -> HttpResponse:
         *LedgerEntry.Kind.choices,
     ]
     kind = filters.choice("kind", "Kind", kinds)
-    by_kind = {"budget": {"is_budgeting": True}, "adjustment": {"is_adjustment": True}}.get(kind) or {"kind": kind}
+    flag = {"budget": "is_budgeting", "adjustment": "is_adjustment"}.get(kind)
+    by_kind: dict[str, object] = {flag: True} if flag else {"kind": kind}
     found = LedgerFilter.for_page(
         LedgerEntry.objects.all(), tree, period=period, below=account and account.path, cluster=cluster, **by_kind
     )

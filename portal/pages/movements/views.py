@@ -52,7 +52,7 @@ def movement_list(request: HttpRequest, access: Access) -> HttpResponse:
     tree, account = access.tree.during(period), filters.any_account(access.tree, period)
     cluster = filters.any_cluster()
     kind = filters.choice("kind", "Kind", [("", "All"), *Kind.choices, ("debt", "With a debt")])
-    by_kind = {"has_debt": True} if kind == "debt" else {"kind": kind}
+    by_kind: dict[str, object] = {"has_debt": True} if kind == "debt" else {"kind": kind}
     found = Movement.objects.select_related("cluster", "actor")
     found = MovementFilter.for_page(
         found, tree, outstanding_in=period, cluster=cluster, below=account and account.path, **by_kind
