@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import cast
 
 from django.db import transaction
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, Q
 from django.utils import timezone
 
 from budgets import clock
@@ -20,7 +20,7 @@ from notifications.faults import set_aside_on_error
 from scheduling.cycle import snapshot
 from scheduling.engine.prospects import Prospects
 from scheduling.engine.scores import Score
-from scheduling.models import Cluster, Digest, EngineState, Job, Standing
+from scheduling.models import Cluster, Digest, EngineState, Job, JobQuerySet, Standing
 
 LARGE = 400
 """Of waiting jobs, attempts and accounts together."""
@@ -54,7 +54,7 @@ def standings_of(job: Job) -> list[Standing]:
     return soonest_first([standing for cluster in job.clusters.all() for standing in queue_of(cluster, [job.pk])])
 
 
-def soonest_of(cluster: Cluster, jobs: QuerySet[Job]) -> Standing | None:
+def soonest_of(cluster: Cluster, jobs: JobQuerySet) -> Standing | None:
     """Of these jobs, the one that should start there first."""
     waiting = jobs.filter(state=Job.State.QUEUED).eligible_for(cluster)
     if _is_stored(cluster):

@@ -37,7 +37,7 @@ def record_batch(
 
     A batch that holds nothing but invalid events is refused, as any other invalid request is.
     """
-    unknown, failed, errors = set[int](), list(malformed), []
+    unknown, failed, errors = set[int](), list(malformed), list[Exception]()
 
     def why_not_recorded(some: Sequence[Event]) -> str:
         try:

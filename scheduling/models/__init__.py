@@ -3,7 +3,7 @@ from scheduling.models.attempts import Attempt, Decision
 from scheduling.models.clusters import CapacityRecord, Cluster, Halt
 from scheduling.models.contracts import Contract, Override, ProtectionGrant
 from scheduling.models.cycle import Digest, EngineState, Nudge, SetAside, Standing
-from scheduling.models.jobs import Job, JobNote
+from scheduling.models.jobs import Job, JobNote, JobQuerySet
 from scheduling.models.nodes import FormerSize, Node, NodeTest, Outage
 from scheduling.models.outside_use import OutsideUse
 from scheduling.models.usage import (
@@ -34,6 +34,7 @@ __all__ = [
     "HourlyUsage",
     "Job",
     "JobNote",
+    "JobQuerySet",
     "Node",
     "NodeTest",
     "Nudge",

@@ -142,10 +142,11 @@ def as_typed(request: Mapping[str, Any]) -> dict[str, Any]:
     """Some or all values of a request, as `JobForm` shows them."""
     typed: dict[str, Any] = {}
     for name, value in request.items():
+        kind = FIELDS[name].kind
         if not (value or _DEFAULTS[name]):
             typed[name] = ""
         else:
-            typed[name] = _PARSED[kind][1](value) if (kind := FIELDS[name].kind) in _PARSED else value
+            typed[name] = _PARSED[kind][1](value) if kind in _PARSED else value
     typed.pop("copies", None)
     if "job_class" in typed:
         typed["preset"] = _PRESET_OF[typed.pop("job_class")]
