@@ -23,7 +23,7 @@ from portal.cli.local import opened
 from scheduling.simulation.scenario import Scenario, ScenarioJob, read_scenario
 
 if TYPE_CHECKING:
-    from scheduling.analytics.outlook.forecast import Forecast
+    from scheduling.analytics.outlook.forecast import UsageForecast
 
 FIRST_WEEK = 7
 Scores = dict[str, list[float]]
@@ -76,38 +76,38 @@ def by_day(spells: Sequence[Spell], days: int) -> list[int]:
     return sums
 
 
-def forecasts(project: Project, scenario: Scenario) -> Iterator["Forecast"]:
+def forecasts(project: Project, scenario: Scenario) -> Iterator["UsageForecast"]:
     """One for each midnight of the quarter."""
     from scheduling.analytics.outlook.forecast import (
         HISTORY_DAYS,
-        Day,
-        Demand,
-        Forecast,
-        History,
-        Stretch,
+        DemandHistory,
+        GpuSpan,
+        ProjectDemand,
+        UsageDay,
+        UsageForecast,
         running_until_s,
     )
 
     count = scenario.horizon_s // DAY_S
     pairs = zip(by_day(project.runs, count), by_day(project.waits, count), strict=True)
-    days = [Day(DAY_S, used, used + waited) for used, waited in pairs]
+    days = [UsageDay(DAY_S, used, used + waited) for used, waited in pairs]
     for today in range(scenario.warmup_s // DAY_S, count):
         now_s = today * DAY_S
         running, waiting = (
             [each for each in spells if each.starts_s <= now_s < each.ends_s]
             for spells in (project.runs, project.waits)
         )
-        protected = [Stretch(now_s, start_s + job.min_runtime_s, job.gpus) for job, start_s, _ in running]
+        protected = [GpuSpan(now_s, start_s + job.min_runtime_s, job.gpus) for job, start_s, _ in running]
         likely = [
             *(
                 each._replace(ends_s=running_until_s(run.starts_s, each.ends_s, now_s))
                 for run, each in zip(running, protected, strict=True)
             ),
-            *(Stretch(now_s, now_s + job.min_runtime_s, job.gpus) for job, _, _ in waiting),
+            *(GpuSpan(now_s, now_s + job.min_runtime_s, job.gpus) for job, _, _ in waiting),
         ]
         narrowest = min((each.gpus for each in likely), default=0)
-        demand = Demand(History.of(days[:today][-HISTORY_DAYS:], narrowest), protected, likely)
-        yield Forecast(demand, [Stretch(now_s, count * DAY_S, sum(scenario.nodes.values()))])
+        demand = ProjectDemand(DemandHistory.of(days[:today][-HISTORY_DAYS:], narrowest), protected, likely)
+        yield UsageForecast(demand, [GpuSpan(now_s, count * DAY_S, sum(scenario.nodes.values()))])
 
 
 def scored(projects: dict[str, Project], scenario: Scenario) -> Scores:
@@ -128,7 +128,7 @@ def scored(projects: dict[str, Project], scenario: Scenario) -> Scores:
     return scores
 
 
-def score_use(scores: Scores, days: list[int], today: int, parts: list["Forecast"]) -> None:
+def score_use(scores: Scores, days: list[int], today: int, parts: list["UsageForecast"]) -> None:
     final, used = sum(days), sum(days[:today])
     middle = used + sum(part.expected.gpu_seconds for part in parts)
     spans = [(part.expected.gpu_seconds, *bounds) for part in parts if (bounds := part.bounds())]
@@ -143,7 +143,7 @@ def score_use(scores: Scores, days: list[int], today: int, parts: list["Forecast
         scores[f"{when}: error of a straight line"].append(abs(used / today * len(days) - final) / final)
 
 
-def score_dates(scores: Scores, budget: int, days: list[int], made: list["Forecast"], start_s: int) -> None:
+def score_dates(scores: Scores, budget: int, days: list[int], made: list["UsageForecast"], start_s: int) -> None:
     spent_on = next(
         (day + 1 - (used - budget) / days[day] for day, used in enumerate(accumulate(days)) if used >= budget > 0), None
     )

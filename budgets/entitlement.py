@@ -46,20 +46,29 @@ class Entitlements:
     """The part of what is to come that is a loan or a top-up."""
 
     @classmethod
-    def load(
-        cls, period: Period, when: datetime, cluster: Pool | None = None, projects: Collection[int] | None = None
-    ) -> "Entitlements":
-        phases = Phase.objects.filter(budget__period=period).order_by()
-        phases = phases.filter(budget__cluster=cluster) if cluster else phases
-        phases = phases if projects is None else phases.filter(budget__account__in=projects)
+    def load(cls, period: Period, when: datetime, cluster: Pool) -> "Entitlements":
         found, when_s = cls(), clock.epoch_s(when)
-        for project, starts_s, ends_s, gpu_seconds, kind in phases.values_list("budget__account", *Span._fields):
-            due = passed(starts_s, ends_s, gpu_seconds, when_s)
-            found.due[project] += due
-            found.to_come[project] += gpu_seconds - due
-            if kind == "temporary":
-                found.temporary[project] += gpu_seconds - due
+        for project, spans in phases_by_project(period, cluster).items():
+            found.due[project], found.to_come[project] = due_by(spans, when_s), due_after(spans, when_s)
+            found.temporary[project] = due_after([each for each in spans if each.kind == Phase.Kind.TEMPORARY], when_s)
         return found
+
+
+def phases_by_project(period: Period, cluster: Pool, projects: Collection[int] | None = None) -> dict[int, list[Span]]:
+    phases = Phase.objects.filter(budget__period=period, budget__cluster=cluster).order_by()
+    phases = phases if projects is None else phases.filter(budget__account__in=projects)
+    found: dict[int, list[Span]] = defaultdict(list)
+    for project, *span in phases.values_list("budget__account", *Span._fields):
+        found[project].append(Span(*span))
+    return found
+
+
+def due_by(spans: Iterable[Span], when_s: int) -> int:
+    return sum([passed(starts_s, ends_s, gpu_seconds, when_s) for starts_s, ends_s, gpu_seconds, _ in spans])
+
+
+def due_after(spans: Iterable[Span], when_s: int) -> int:
+    return sum([held - passed(starts_s, ends_s, held, when_s) for starts_s, ends_s, held, _ in spans])
 
 
 def respread(budget_ids: Collection[int], period: Period, when: datetime) -> None:

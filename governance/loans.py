@@ -4,7 +4,6 @@ Each is settled as of its end. If use from before the end is reported later, it 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 
 from django.db import transaction
@@ -29,15 +28,6 @@ from scheduling.accounting import metering
 from scheduling.accounting.past_use import used_until
 from scheduling.analytics.outlook import Outlooks
 from scheduling.cycle.triggers import nudge
-
-
-@dataclass(slots=True)
-class BudgetPosition:
-    """Where a project's budget stands at some moment."""
-
-    budget_gpu_seconds: int
-    used_gpu_seconds: int
-    due_gpu_seconds: int
 
 
 def due_loans() -> QuerySet[Movement]:
@@ -114,23 +104,6 @@ def _locked(movement: Movement) -> tuple[Tree, Movement]:
     return tree, movement
 
 
-def unused_gpu_seconds(movement: Movement, position: BudgetPosition, when: datetime) -> int:
-    """What goes back if a loan or top-up ends at this moment.
-
-    A project uses its own entitlement first, so the extra hours are spent only as far as it ran ahead of that.
-    """
-    passed = _passed_gpu_seconds(movement, when)
-    behind = position.due_gpu_seconds - position.used_gpu_seconds - movement.slack_gpu_seconds
-    balance = position.budget_gpu_seconds - max(0, position.used_gpu_seconds)
-    return min(movement.gpu_seconds - passed + min(max(behind, 0), passed), max(0, balance))
-
-
-def _passed_gpu_seconds(movement: Movement, when: datetime) -> int:
-    assert movement.ends_at
-    starts_s, ends_s, when_s = map(clock.epoch_s, (movement.starts_at, movement.ends_at, when))
-    return entitlement.passed(starts_s, ends_s, movement.gpu_seconds, when_s)
-
-
 def settle(tree: Tree, movement: Movement, actor: User | None) -> None:
     """End a loan or a top-up, as of its end if that has passed. The caller has locked the tree and the cluster."""
     assert movement.ends_at
@@ -204,8 +177,8 @@ def _unused_by_the_ledger(movement: Movement) -> int:
         movement.used_at_start_gpu_seconds = used_at_start
     used = used_until(*whose, when)
     movement.last_entry_id = LedgerEntry.objects.aggregate(pk=Max("pk", default=0))["pk"]
-    position = BudgetPosition(movement.budget_at_end_gpu_seconds, used, movement.due_at_end_gpu_seconds)
-    return unused_gpu_seconds(movement, position, when)
+    budget, due = movement.budget_at_end_gpu_seconds, movement.due_at_end_gpu_seconds
+    return movement.unused_gpu_seconds(when, budget=budget, used=used, due=due)
 
 
 def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User | None, event: str) -> None:
@@ -220,7 +193,7 @@ def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User 
     # What goes back was never the project's, so it does not stay among the hours that were due to it.
     Phase.objects.filter(pk=movement.phase_id or 0).delete()
     movement.phase = None
-    if due := min(_passed_gpu_seconds(movement, when), movement.gpu_seconds - went_back):
+    if due := min(movement.due_gpu_seconds(when), movement.gpu_seconds - went_back):
         span = entitlement.Span(clock.epoch_s(movement.starts_at), clock.epoch_s(when), due, Phase.Kind.TEMPORARY)
         movement.phase = Phase.objects.create(budget=budgets[target.id], **span._asdict())
     movement.save()

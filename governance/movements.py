@@ -116,13 +116,13 @@ def post(tree: Tree, movements: Sequence[Movement], losses: Losses) -> None:
     cluster, period, target = first.cluster, first.period, first.target
     cluster.lock()
     cluster.require_in_service()
-    when, outlooks = entitlement.effective_at(period), Outlooks(tree, period, cluster)
+    accounts = {target, *(each.source for each in movements if each.source)}
+    when, outlooks = entitlement.effective_at(period), Outlooks(tree, period, cluster, only=list(accounts))
     check(tree, movements, outlooks)
     temporary, spans = [each for each in movements if each.ends_at], _temporary_spans(movements, when)
     used = used_until(target, cluster, period, when) if temporary else 0
     slack = outlooks[target.id].due_gpu_seconds - used
 
-    accounts = {target, *(each.source for each in movements if each.source)}
     budgets = ledger.Books(cluster).budgets([account.id for account in accounts], period)
     losses.post(
         cluster,

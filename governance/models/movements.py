@@ -3,7 +3,7 @@ from datetime import datetime
 from django.db import models
 from django.db.models import F, Q
 
-from budgets import clock
+from budgets import clock, entitlement
 from budgets.models import Account, Period, Phase, User
 from governance.models.requests import BudgetRequest
 from scheduling.models import Cluster, Job, Window
@@ -73,6 +73,24 @@ class Movement(models.Model):
     @property
     def starts_at(self) -> datetime:
         return max(self.at, self.period.starts_at)
+
+    @property
+    def lender_id(self) -> int | None:
+        return self.source_id if self.kind == self.Kind.LOAN else None
+
+    def due_gpu_seconds(self, when: datetime) -> int:
+        """The part of a loan or top-up that has come due by a moment. Its hours are spread evenly over its term."""
+        assert self.ends_at
+        starts_s, ends_s, when_s = map(clock.epoch_s, (self.starts_at, self.ends_at, when))
+        return entitlement.passed(starts_s, ends_s, self.gpu_seconds, when_s)
+
+    def unused_gpu_seconds(self, when: datetime, *, budget: int, used: int, due: int) -> int:
+        """What goes back if a loan or top-up ends at this moment, given the target's GPU-seconds then.
+
+        A project uses its own entitlement first, so the extra hours are spent only as far as it ran ahead of that.
+        """
+        passed, behind = self.due_gpu_seconds(when), due - used - self.slack_gpu_seconds
+        return min(self.gpu_seconds - passed + min(max(behind, 0), passed), max(0, budget - max(0, used)))
 
     @property
     def lender(self) -> Account | None:

@@ -14,9 +14,8 @@ from budgets.periods import current_period, period_at
 from budgets.provisional import Provisional
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
-from governance.loans import BudgetPosition, unused_gpu_seconds
 from governance.models import Closing, Movement
-from scheduling.analytics.outlook import Outlook, Outlooks
+from scheduling.analytics.outlook import Outlooks
 from scheduling.clusters.capacity import allocation_of
 from scheduling.clusters.inventory import clusters_in
 from scheduling.models import Attempt, Cluster
@@ -128,18 +127,18 @@ class Settlement:
         return [] if self.closing else [text for cluster in self.clusters for text in self._cautions(cluster)]
 
     def _own_lines(self, cluster: Cluster) -> Iterator[Line]:
-        outlooks = {outlook.account.id: outlook for outlook in Outlooks(self.tree, self.period, cluster)}
+        outlooks = Outlooks(self.tree, self.period, cluster)
         if outlooks[self.tree.root.id].too_early:
             self._too_early.add(cluster.pk)
-        positions = {pk: _at_the_end(outlook) for pk, outlook in outlooks.items()}
-        self._end_loans(cluster, positions)
+        self.endings += self._endings(cluster, outlooks.loan_returns())
         frozen = self.period.budgets.filter(cluster=cluster).values_list("account", "frozen__carried_gpu_seconds")
         was_carried: dict[int, Any] = dict(frozen) if self.closing else {}
-        for pk, outlook in outlooks.items():
-            budget, used, account = positions[pk].budget_gpu_seconds, positions[pk].used_gpu_seconds, outlook.account
+        for outlook in outlooks:
+            account, budget = outlook.account, outlook.own_final_budget_gpu_seconds
+            used = outlook.projected_gpu_seconds if account.is_project else 0
             left, adjusted = max(0, budget - max(0, used)), outlook.adjustment_gpu_seconds * account.is_project
             if self.closing:
-                carried = was_carried.get(pk) or 0
+                carried = was_carried.get(account.id) or 0
             else:
                 # No plan granted provisional hours, so they count as used first and are never carried.
                 granted = max(0, budget - outlook.provisional_gpu_seconds * account.is_project)
@@ -148,24 +147,16 @@ class Settlement:
             if budget or used or adjusted:
                 yield Line(account, budget, used, carried, left - carried, max(0, used - budget), adjusted)
 
-    def _end_loans(self, cluster: Cluster, positions: dict[int, BudgetPosition]) -> None:
-        """Change the positions as settling those that still run will, in the same order."""
+    def _endings(self, cluster: Cluster, forecast_returns: dict[int, int]) -> Iterator[Ending]:
         at_the_close = {pk: figures for pk, *figures in self.closing.endings} if self.closing else {}
         movements = Movement.objects.filter(period=self.period, cluster=cluster, ends_at__isnull=False)
         for each in movements.select_related("period", "cluster").order_by("ends_at", "pk"):
             each.source = self.tree.get(each.source_id) if each.source_id else None
             each.target = self.tree.get(each.target_id)
-            if not each.is_running:
-                figures = at_the_close.get(each.pk, (each.returned_gpu_seconds, each.debt_gpu_seconds))
-                self.endings.append(Ending(each, *figures))
-                continue
-            borrower, is_loan = positions[each.target_id], each.kind == Movement.Kind.LOAN
-            back = unused_gpu_seconds(each, borrower, self.period.ends_at)
-            borrower.budget_gpu_seconds -= back
-            borrower.due_gpu_seconds -= back
-            if is_loan and each.source_id:
-                positions[each.source_id].budget_gpu_seconds += back
-            self.endings.append(Ending(each, back, each.gpu_seconds - back if is_loan else 0))
+            if (back := forecast_returns.get(each.pk)) is not None:
+                yield Ending(each, back, each.gpu_seconds - back if each.lender_id else 0)
+            else:
+                yield Ending(each, *at_the_close.get(each.pk, (each.returned_gpu_seconds, each.debt_gpu_seconds)))
 
     def _cautions(self, cluster: Cluster) -> Iterator[str]:
         if self.period.has_ended and cluster.is_stale and cluster.attempts.filter(ended_at=None).exists():
@@ -183,11 +174,3 @@ class Settlement:
                 f"With these hours, projects are due {format_gpu_hours(over)} more than {cluster} can deliver in what "
                 f"is left of {self.into}. All entitlements then shrink in proportion."
             )
-
-
-def _at_the_end(outlook: Outlook) -> BudgetPosition:
-    """Of a parent, only its reserve."""
-    if not outlook.account.is_project:
-        return BudgetPosition(outlook.reserve_gpu_seconds, 0, 0)
-    due = outlook.due_gpu_seconds + outlook.to_come_gpu_seconds
-    return BudgetPosition(outlook.budget_gpu_seconds, outlook.projected_gpu_seconds, due)

@@ -1,11 +1,12 @@
-"""Where each budget stands and where it is heading. Pages, the API, alerts, exports and the close only render it.
+"""Each budget's present figures and its forecast. Pages, the API, alerts, exports and the close only render them.
 
-`reading` loads the records, `demand` and `supply` feed `forecast`, and `figures` works out and adds up what is shown.
+`loader` reads the records. `demand` and `usage_history` feed `forecast`. `loans` forecasts what running loans return,
+and `supply` what a cluster cannot deliver. `figures` computes each budget's figures from those, and adds them up.
 """
 
 from scheduling.analytics.outlook.curve import Point, curve
 from scheduling.analytics.outlook.figures import BudgetOutlook, Outlook, Status
-from scheduling.analytics.outlook.reading import Outlooks
+from scheduling.analytics.outlook.loader import Outlooks
 from scheduling.analytics.outlook.watchlist import Watchlist
 
 __all__ = ["BudgetOutlook", "Outlook", "Outlooks", "Point", "Status", "Watchlist", "curve"]

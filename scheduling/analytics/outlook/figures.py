@@ -1,25 +1,30 @@
-"""The figures of one budget, and of several together. A total is a sum of its parts, and is never worked out anew."""
+"""The figures of one budget, and their totals. A total only adds up its parts, so no surplus hides a shortfall."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from functools import cached_property
 from math import hypot, inf
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+from django.utils.functional import cached_property
+
 from budgets import clock
-from budgets.models import Account
-from scheduling.analytics.outlook.forecast import Course
+from budgets.entitlement import due_after, due_by
+from budgets.models import Account, Phase
+from scheduling.analytics.outlook.forecast import Projection
 from scheduling.models import Cluster
 
 if TYPE_CHECKING:
-    from scheduling.analytics.outlook.reading import ClusterBudgets
+    from scheduling.analytics.outlook.loader import ClusterBudgets
 
 # Within this share of what was due, use counts as on pace.
 TOLERANCE = 0.1
+# The kind of the span that stands for a provisional budget, which has no stored phase.
+PROVISIONAL = "provisional"
+_MOVABLE_KINDS = (Phase.Kind.EVEN, Phase.Kind.DATED)
 
 
 class Status(StrEnum):
@@ -32,16 +37,15 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Range:
-    """If the rest of the period is quiet, or busy."""
+class ForecastRange:
+    """Use at the period's end, and the run-out date, if the rest of the period is quiet and if it is busy."""
 
     low_gpu_seconds: int
     high_gpu_seconds: int
-    """Both are use at the period's end."""
     runs_out_from: datetime | None
-    """None if the budget lasts even then."""
+    """None if the budget lasts even a busy period."""
     runs_out_by: datetime | None
-    """None if the budget may last."""
+    """None if the budget lasts a quiet period."""
 
 
 def _summed(name: str) -> "cached_property[int]":
@@ -57,7 +61,7 @@ class Outlook:
 
     budget_gpu_seconds = _summed("budget")
     provisional_gpu_seconds = _summed("provisional")
-    """The part of the budget that goes on from the last plan, while this period has none. It is not in the ledger."""
+    """The part of the budget that continues the last plan, while this period has none. It is not in the ledger."""
     used_gpu_seconds = _summed("used")
     """Charges less refunds, with what running jobs have accrued since the last full hour."""
     unbudgeted_gpu_seconds = _summed("unbudgeted")
@@ -70,15 +74,17 @@ class Outlook:
     committed_gpu_seconds = _summed("committed")
     """What running jobs will use before their protection ends, and what exclusive windows will cost."""
     obtainable_gpu_seconds = _summed("obtainable")
-    """The remaining hours that it can still count on. Those that pass, or fall to maintenance, cannot be stored."""
+    """The remaining hours that it is still entitled to: not those whose time has passed, or that maintenance takes."""
     expected_gpu_seconds = _summed("expected")
     """The forecast for the rest of the period."""
+    loan_return_gpu_seconds = _summed("loan_return")
+    """What running loans and top-ups are forecast to give back when they end. Negative for those who hold them."""
     shortfall_gpu_seconds = _summed("shortfall")
-    """What the forecast needs beyond the budget."""
+    """What the forecast needs beyond the budget, once running loans have ended."""
     surplus_gpu_seconds = _summed("surplus")
-    """What the forecast leaves of a project's budget."""
+    """What the forecast leaves of a project's budget, once running loans have ended."""
     spare_gpu_seconds = _summed("spare")
-    """The part of the surplus that can be moved."""
+    """The part of the surplus that can be moved, and that is not dated for a later phase."""
     wanted_gpu_seconds = _summed("wanted")
     owed_gpu_seconds = _summed("owed")
     delivered_gpu_seconds = _summed("delivered")
@@ -101,6 +107,11 @@ class Outlook:
         return sum(part.movable_gpu_seconds for part in self._own_parts)
 
     @property
+    def own_final_budget_gpu_seconds(self) -> int:
+        """A project's budget, or a parent's reserve, as it is forecast to stand once running loans have ended."""
+        return sum(part.budget_gpu_seconds + part.loan_return_gpu_seconds for part in self._own_parts)
+
+    @property
     def remaining_gpu_seconds(self) -> int:
         """Negative for an overdraft."""
         return self.budget_gpu_seconds - self.used_gpu_seconds
@@ -112,8 +123,8 @@ class Outlook:
 
     @property
     def balance_gpu_seconds(self) -> int:
-        """Budget less forecast. In a total, surpluses offset shortfalls, so show those instead."""
-        return self.budget_gpu_seconds - self.projected_gpu_seconds
+        """What is left at the period's end. In a total, surpluses offset shortfalls here, so show those instead."""
+        return self.budget_gpu_seconds + self.loan_return_gpu_seconds - self.projected_gpu_seconds
 
     @property
     def ratio(self) -> float | None:
@@ -160,12 +171,12 @@ class Outlook:
         return min(filter(None, (part.runs_out_at for part in self.parts)), default=None)
 
     @cached_property
-    def range(self) -> Range | None:
-        """Around what is projected. Parts are taken to stray independently, so it is narrower than theirs added up."""
+    def range(self) -> ForecastRange | None:
+        """The errors of the parts are taken as independent, so their distances from the forecast add in quadrature."""
         spans = [(part.projected_gpu_seconds, span) for part in self.parts if (span := part.range)]
         if not spans:
             return None
-        return Range(
+        return ForecastRange(
             self.projected_gpu_seconds - round(hypot(*(middle - span.low_gpu_seconds for middle, span in spans))),
             self.projected_gpu_seconds + round(hypot(*(span.high_gpu_seconds - middle for middle, span in spans))),
             min(filter(None, (self.runs_out_at, *(span.runs_out_from for _, span in spans))), default=None),
@@ -180,7 +191,7 @@ class Outlook:
 
     @cached_property
     def by_cluster(self) -> list["Outlook"]:
-        """On each cluster where it has figures or a shortfall, the first to run out leading."""
+        """One for each cluster where it has figures or a shortfall, in order of urgency."""
         parts = defaultdict(list)
         for part in self.parts:
             parts[part.cluster.pk].append(part)
@@ -189,7 +200,7 @@ class Outlook:
             for found in parts.values()
         )
         shown = (each for each in outlooks if each.has_figures or each.shortfall_gpu_seconds)
-        return sorted(shown, key=lambda each: (each.urgency, str(each.cluster)))
+        return sorted(shown, key=lambda each: (each.urgency, each.parts[0].cluster.name))
 
     @property
     def urgency(self) -> float:
@@ -209,23 +220,26 @@ class BudgetOutlook(Outlook):
     def __init__(self, account: Account, budgets: "ClusterBudgets") -> None:
         self.account, self._budgets, pk = account, budgets, account.id
         self.cluster: Cluster = budgets.cluster
+        self._phases = phases = budgets.phases.get(pk, ())
         self.provisional_gpu_seconds = budgets.provisional.get(pk, 0)
-        self.budget_gpu_seconds = budget = budgets.own.get(pk, 0) + self.provisional_gpu_seconds
+        self.budget_gpu_seconds = budget = budgets.budgets.get(pk, 0)
         self.used_gpu_seconds = used = budgets.used.get(pk, 0)
         self.unbudgeted_gpu_seconds = 0 if budget else used
         self.overdraft_gpu_seconds = max(0, used - budget)
-        self.due_gpu_seconds = due = budgets.due.get(pk, 0)
-        self.to_come_gpu_seconds = budgets.to_come.get(pk, 0)
+        self.due_gpu_seconds = due = due_by(phases, budgets.now_s)
+        self.to_come_gpu_seconds = due_after(phases, budgets.now_s)
         self.wanted_gpu_seconds, self.owed_gpu_seconds, self.delivered_gpu_seconds = budgets.usage.get(pk, (0, 0, 0))
         self.could_not_get_gpu_seconds = max(0, self.owed_gpu_seconds - self.delivered_gpu_seconds)
         self.did_not_use_gpu_seconds = max(0, due - used - self.could_not_get_gpu_seconds)
         self.adjustment_gpu_seconds, self.carried_gpu_seconds, self.lapsed_gpu_seconds = budgets.closed.get(
             pk, (0,) * 3
         )
-        self._forecast = forecast = budgets.forecast(account)
+        self._forecast = forecast = budgets.forecasts[pk]
         self.too_early, self.committed_gpu_seconds = forecast.too_early, forecast.committed_gpu_seconds
         self.expected_gpu_seconds = forecast.expected.gpu_seconds
-        balance = budget - used - self.expected_gpu_seconds
+        self._budget_changes = budgets.loans.budget_changes.get(pk, ())
+        self.loan_return_gpu_seconds = sum([change for _, change in self._budget_changes])
+        balance = budget + self.loan_return_gpu_seconds - used - self.expected_gpu_seconds
         self.shortfall_gpu_seconds = max(0, -balance)
         self.surplus_gpu_seconds = max(0, balance) if account.is_project and not self.too_early else 0
         self.runs_out_at = self._runs_out_at(forecast.expected) if balance < 0 else None
@@ -237,33 +251,48 @@ class BudgetOutlook(Outlook):
 
     @cached_property
     def spare_gpu_seconds(self) -> int:  # type: ignore[override]
-        return self.surplus_gpu_seconds and min(self.surplus_gpu_seconds, self.movable_gpu_seconds)
+        """The forecast knows nothing of a dated phase until it begins, so its hours are not offered to others."""
+        if not self.surplus_gpu_seconds:
+            return 0
+        later = (span for span in self._phases if span.starts_s > self._budgets.now_s)
+        dated = sum(span.gpu_seconds for span in later if span.kind == Phase.Kind.DATED)
+        return max(0, min(self.surplus_gpu_seconds - dated, self.movable_gpu_seconds))
 
     @cached_property
     def obtainable_gpu_seconds(self) -> int:  # type: ignore[override]
-        deliverable = self._budgets.deliverable_gpu_seconds(self.account)
+        deliverable = self._budgets.deliverable_gpu_seconds(self.account, self.to_come_gpu_seconds)
         return max(0, min(self.remaining_gpu_seconds, max(deliverable, self.committed_gpu_seconds)))
 
     @cached_property
     def movable_gpu_seconds(self) -> int:
         """Of a project: the hours still to come that are neither used, committed, borrowed nor provisional."""
-        budgets, pk = self._budgets, self.account.id
         if not self.account.is_project:
-            return self.budget_gpu_seconds and min(self.budget_gpu_seconds, budgets.allocation.spare_gpu_seconds)
-        if not (lasting := budgets.lasting.get(pk, 0)):
-            return 0
-        kept = max(self.committed_gpu_seconds, budgets.temporary.get(pk, 0))
-        return max(0, min(lasting, self.remaining_gpu_seconds - kept))
+            budget = self.budget_gpu_seconds
+            return budget and min(budget, self._budgets.allocation.spare_gpu_seconds)
+        kept = max(self.committed_gpu_seconds, self._to_come_gpu_seconds([Phase.Kind.TEMPORARY]))
+        return max(0, min(self._to_come_gpu_seconds(_MOVABLE_KINDS), self.remaining_gpu_seconds - kept))
 
     @cached_property
-    def range(self) -> Range | None:
+    def range(self) -> ForecastRange | None:
         if not (bounds := self._forecast.bounds()):
             return None
         (quiet, busy), used = bounds, self.used_gpu_seconds
-        return Range(
+        return ForecastRange(
             used + quiet.gpu_seconds, used + busy.gpu_seconds, self._runs_out_at(busy), self._runs_out_at(quiet)
         )
 
-    def _runs_out_at(self, course: Course) -> datetime | None:
-        when_s = course.reaches_s(self.remaining_gpu_seconds)
+    def _to_come_gpu_seconds(self, kinds: Sequence[str]) -> int:
+        return due_after([span for span in self._phases if span.kind in kinds], self._budgets.now_s)
+
+    def _runs_out_at(self, projection: Projection) -> datetime | None:
+        """When its use first reaches its budget, which changes as each loan ends. None if it is spent, or lasts."""
+        left = self.remaining_gpu_seconds
+        if left <= 0 or left + self.loan_return_gpu_seconds >= projection.gpu_seconds:
+            return None
+        for at_s, change in self._budget_changes:
+            if projection.gpu_seconds_until(at_s) > left:
+                break
+            if projection.gpu_seconds_until(at_s) >= (left := left + change):
+                return clock.moment(at_s)
+        when_s = projection.reaches_s(left)
         return None if when_s is None else clock.moment(when_s)

@@ -1,7 +1,7 @@
-"""The forecast of one project on one cluster. It knows demand and nothing of the budget, and reads no database.
+"""The forecast of one project's use of one cluster. It depends on demand, never on the budget, and reads no database.
 
-The project goes on at its rate of demand in the last four weeks. While work that is already known asks for more, it
-uses that much. `benchmarks/forecast.py` back-tests it.
+The project is expected to hold as many GPUs as it demanded on average in the last four weeks, or more for as long as
+its running jobs, waiting jobs and windows need more. `benchmarks/forecast.py` back-tests it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ _OBSERVATION_S = 7 * DAY_S
 _DRIFT = 0.2
 
 
-class Day(NamedTuple):
+class UsageDay(NamedTuple):
     """A day of a project's past, or part of one."""
 
     seconds: int
@@ -29,19 +29,19 @@ class Day(NamedTuple):
     wanted_gpu_seconds: int
 
 
-class Stretch(NamedTuple):
-    """So many GPUs between two moments, in epoch seconds."""
+class GpuSpan(NamedTuple):
+    """A number of GPUs between two moments, in epoch seconds."""
 
     starts_s: int
     ends_s: int
     gpus: int
 
 
-class History(NamedTuple):
-    """Days of demand, summed up. A day's demand is its use, plus the waiting work that was held back.
+class DemandHistory(NamedTuple):
+    """Running sums over days of demand. A day's demand is the GPU time used, plus that which waiting jobs asked for.
 
-    A queue has no length in hours, so a deep one fills a day only up to what the project uses on a working day. On a
-    day when nothing at all ran, it counts for at least the narrowest unfinished job.
+    A deep queue says little about how much work it holds, so waiting raises a day's demand only as far as
+    `usual_gpus`. On a day when nothing ran, that limit is at least the project's smallest unfinished job.
     """
 
     seconds: int = 0
@@ -49,30 +49,31 @@ class History(NamedTuple):
     squares: float = 0
     """Each day's GPUs squared, times its seconds."""
     usual_gpus: float = 0
+    """The mean number of GPUs held, over the days on which anything ran."""
 
     @classmethod
-    def of(cls, days: Sequence[Day], narrowest_gpus: int) -> "History":
+    def of(cls, days: Sequence[UsageDay], smallest_gpus: int) -> "DemandHistory":
         working_s = sum(seconds for seconds, delivered, _ in days if delivered)
         history = cls(usual_gpus=sum(delivered for _, delivered, _ in days) / working_s if working_s else 0)
-        return history.extended(days, narrowest_gpus)
+        return history.extended(days, smallest_gpus)
 
-    def extended(self, days: Iterable[Day], narrowest_gpus: int) -> "History":
+    def extended(self, days: Iterable[UsageDay], smallest_gpus: int) -> "DemandHistory":
         total_s, total, squares, usual_gpus = self
         for seconds, delivered, wanted in days:
             if seconds > 0:
-                most_gpus = usual_gpus if delivered else max(usual_gpus, narrowest_gpus)
+                most_gpus = usual_gpus if delivered else max(usual_gpus, smallest_gpus)
                 demand = max(delivered, min(wanted, seconds * most_gpus))
                 total_s, total, squares = total_s + seconds, total + demand, squares + demand * demand / seconds
-        return History(total_s, total, squares, usual_gpus)
+        return DemandHistory(total_s, total, squares, usual_gpus)
 
 
-class Demand(NamedTuple):
-    history: History = History()
-    protected: Sequence[Stretch] = ()
+class ProjectDemand(NamedTuple):
+    history: DemandHistory = DemandHistory()
+    protected: Sequence[GpuSpan] = ()
     """Running jobs, until their protection ends."""
-    likely: Sequence[Stretch] = ()
+    likely: Sequence[GpuSpan] = ()
     """Running jobs for as long as they are expected to run, and waiting ones for the protection that they ask."""
-    windows: Sequence[Stretch] = ()
+    windows: Sequence[GpuSpan] = ()
     """Exclusive windows, which it pays for whether or not its jobs fill them."""
 
 
@@ -85,8 +86,8 @@ Step = tuple[int, int, int, int, int]
 """Its start and length in seconds, and the GPUs that are committed, likely, and the most that can be held."""
 
 
-class Course:
-    """Use from now to the end of the period, at one rate."""
+class Projection:
+    """Use from now to the end of the period, for a project that holds `gpus` unless a step demands or allows others."""
 
     __slots__ = ("_levels", "gpu_seconds")
 
@@ -99,8 +100,11 @@ class Course:
             total += seconds * level
         self.gpu_seconds = round(total)
 
+    def gpu_seconds_until(self, at_s: int) -> int:
+        return round(sum(gpus * max(0, min(seconds, at_s - starts_s)) for starts_s, seconds, gpus in self._levels))
+
     def reaches_s(self, gpu_seconds: int) -> int | None:
-        """When it has used so much. None if it uses no more than that."""
+        """The epoch second at which its use reaches this amount. None if it never exceeds it."""
         left: float = gpu_seconds
         for starts_s, seconds, gpus in self._levels if 0 < gpu_seconds < self.gpu_seconds else ():
             if left <= seconds * gpus:
@@ -109,10 +113,10 @@ class Course:
         return None
 
 
-class Forecast:
+class UsageForecast:
     __slots__ = ("_gpus", "_history", "_steps", "committed_gpu_seconds", "expected", "too_early")
 
-    def __init__(self, demand: Demand, available: Sequence[Stretch], cap_gpus: int | None = None) -> None:
+    def __init__(self, demand: ProjectDemand, available: Sequence[GpuSpan], cap_gpus: int | None = None) -> None:
         """`available` is the cluster's GPUs less maintenance, without gaps from now to the end of the period."""
         self._history = history = demand.history
         self._steps = _steps(demand, available, cap_gpus) if available else []
@@ -120,22 +124,22 @@ class Forecast:
         self.too_early = bool(available) and history.seconds < LEAST_HISTORY_S
         """There is no rate yet, so only the work that is known counts."""
         self.committed_gpu_seconds = sum([seconds * committed for _, seconds, committed, _, _ in self._steps])
-        self.expected = Course(self._steps, self._gpus)
+        self.expected = Projection(self._steps, self._gpus)
 
-    def bounds(self) -> tuple[Course, Course] | None:
-        """A quiet course and a busy one. They lie further apart after uneven days, and after few."""
+    def bounds(self) -> tuple[Projection, Projection] | None:
+        """A quiet projection and a busy one. They are further apart if the history is short or uneven."""
         steps, gpus, history = self._steps, self._gpus, self._history
         if not (gpus and steps):
             return None
-        # One made-up day, as far off as the mean is large, keeps a few like days from passing for certainty.
+        # The squared coefficient of variation. A prior of one day with a value of 1 keeps it above 0 after few days.
         unevenness = (history.squares / gpus**2 - history.seconds + DAY_S) / (history.seconds + DAY_S)
         ahead_s = steps[-1][0] + steps[-1][1] - steps[0][0]
-        chance = unevenness * (_OBSERVATION_S / history.seconds + _OBSERVATION_S / max(ahead_s, _OBSERVATION_S))
-        factor = exp(_DEVIATIONS * sqrt(log1p(chance + _DRIFT**2)))
-        return Course(steps, gpus / factor, counts_likely_work=False), Course(steps, gpus * factor)
+        variance = unevenness * (_OBSERVATION_S / history.seconds + _OBSERVATION_S / max(ahead_s, _OBSERVATION_S))
+        factor = exp(_DEVIATIONS * sqrt(log1p(variance + _DRIFT**2)))
+        return Projection(steps, gpus / factor, counts_likely_work=False), Projection(steps, gpus * factor)
 
 
-def _steps(demand: Demand, available: Sequence[Stretch], cap_gpus: int | None) -> list[Step]:
+def _steps(demand: ProjectDemand, available: Sequence[GpuSpan], cap_gpus: int | None) -> list[Step]:
     """The time that is left, cut wherever a job, a window or maintenance begins or ends."""
     since_s, last_s = available[0].starts_s, available[-1].ends_s
     changes = []

@@ -6,13 +6,13 @@ from functools import cache
 from itertools import pairwise
 
 from budgets.entitlement import Span
-from scheduling.analytics.outlook.forecast import Stretch
+from scheduling.analytics.outlook.forecast import GpuSpan
 
 Shortage = tuple[int, int, float]
-"""From one epoch second to another, the share of every entitlement that is lost."""
+"""A start and an end in epoch seconds, and the share of every entitlement that is lost between them."""
 
 
-def shortages(entitlements: Iterable[Span], available: Sequence[Stretch]) -> list[Shortage]:
+def shortages(entitlements: Iterable[Span], available: Sequence[GpuSpan]) -> list[Shortage]:
     """While a cluster cannot meet all entitlements, they shrink alike."""
     first_s = available[0].starts_s
     changes: dict[int, list[float]] = defaultdict(lambda: [0, 0])

@@ -7,7 +7,7 @@ from scheduling.analytics.outlook.figures import BudgetOutlook, Outlook, Status
 
 
 class Watchlist:
-    """Of the projects in some accounts. An item of a list is one project, as its budgets that belong there."""
+    """Covers the projects below some accounts. Each item of a list is one project's budgets, one for each cluster."""
 
     def __init__(self, outlooks: Sequence[Outlook]) -> None:
         budgets = (part for each in outlooks for part in each.parts if part.account.is_project)
@@ -39,7 +39,7 @@ class Watchlist:
 
     @cached_property
     def projects_without_budget(self) -> int:
-        """Those that have used a cluster on which they have none."""
+        """The number of projects that have used a cluster on which they have no budget."""
         return len(_by_project(part for part in self._budgets if part.unbudgeted_gpu_seconds > 0))
 
     @property

@@ -16,7 +16,7 @@ from budgets.units import DAY_S
 from governance.quarters.settlement import CarryOver, Settlement
 from scheduling.accounting import metering
 from scheduling.analytics.outlook import Outlooks
-from scheduling.analytics.outlook.forecast import Day, Demand, Forecast, History, Stretch
+from scheduling.analytics.outlook.forecast import DemandHistory, GpuSpan, ProjectDemand, UsageDay, UsageForecast
 from tests.lab import HOUR
 
 SUMMED = "budget used due committed obtainable projected shortfall surplus spare overdraft could_not_get did_not_use"
@@ -110,18 +110,18 @@ def test_a_reserve_moves_to_a_project_only_as_far_as_the_cluster_can_still_deliv
 
 
 days = st.builds(
-    lambda used, waited: Day(DAY_S, used, used + waited), st.integers(0, 64 * DAY_S), st.integers(0, 640 * DAY_S)
+    lambda used, waited: UsageDay(DAY_S, used, used + waited), st.integers(0, 64 * DAY_S), st.integers(0, 640 * DAY_S)
 )
-stretches = st.lists(st.builds(Stretch, st.just(0), st.integers(0, 40 * DAY_S), st.integers(1, 16)), max_size=4)
+stretches = st.lists(st.builds(GpuSpan, st.just(0), st.integers(0, 40 * DAY_S), st.integers(1, 16)), max_size=4)
 
 
 @given(st.lists(days, min_size=1, max_size=28), stretches, stretches, st.integers(0, 64), st.integers(1, 2000 * DAY_S))
 def test_the_forecast_covers_what_is_committed_lies_in_its_range_and_more_hours_last_longer(
     past, protected, waiting, gpus_in_repair, left
 ):
-    available = [Stretch(0, 9 * DAY_S, 64), Stretch(9 * DAY_S, 12 * DAY_S, 64 - gpus_in_repair)]
-    available.append(Stretch(12 * DAY_S, 30 * DAY_S, 64))
-    forecast = Forecast(Demand(History.of(past, 1), protected, [*protected, *waiting]), available)
+    available = [GpuSpan(0, 9 * DAY_S, 64), GpuSpan(9 * DAY_S, 12 * DAY_S, 64 - gpus_in_repair)]
+    available.append(GpuSpan(12 * DAY_S, 30 * DAY_S, 64))
+    forecast = UsageForecast(ProjectDemand(DemandHistory.of(past, 1), protected, [*protected, *waiting]), available)
     quiet, busy = forecast.bounds() or (forecast.expected, forecast.expected)
     courses = [quiet, forecast.expected, busy]
     totals = [forecast.committed_gpu_seconds, *(each.gpu_seconds for each in courses), 64 * 30 * DAY_S]

@@ -1,30 +1,30 @@
-"""Reading what the outlook rests on, in a fixed number of queries for each cluster."""
+"""Loads the records behind every outlook, in a fixed number of queries for each cluster."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import Any
 
-from django.db.models import QuerySet, Sum
+from django.db.models import Sum
 
 from budgets import clock
 from budgets.allocation import Allocation
-from budgets.entitlement import Entitlements, Span, passed
+from budgets.entitlement import Span, phases_by_project
 from budgets.models import Account, Budget, Period, Phase
 from budgets.provisional import Provisional
 from budgets.tree import Tree
 from scheduling.accounting import charges
-from scheduling.analytics.outlook.demand import Demands
-from scheduling.analytics.outlook.figures import BudgetOutlook, Outlook
-from scheduling.analytics.outlook.forecast import Demand, Forecast, Stretch
+from scheduling.analytics.outlook.demand import ClusterDemand
+from scheduling.analytics.outlook.figures import PROVISIONAL, BudgetOutlook, Outlook
+from scheduling.analytics.outlook.forecast import GpuSpan, ProjectDemand, UsageForecast
+from scheduling.analytics.outlook.loans import RunningLoans
 from scheduling.analytics.outlook.supply import shortages, undeliverable
 from scheduling.clusters.capacity import allocation_of, available_gpus
 from scheduling.clusters.inventory import clusters_in
 from scheduling.clusters.window_occurrences import windows_of
 from scheduling.models import Cluster, PeriodUsage
 
-_NOTHING = Forecast(Demand(), [])
+_NO_FORECAST = UsageForecast(ProjectDemand(), [])
 _USAGE = ("wanted_gpu_seconds", "owed_gpu_seconds", "delivered_gpu_seconds")
 _CLOSED = ("adjustment_gpu_seconds", "frozen__carried_gpu_seconds", "frozen__lapsed_gpu_seconds")
 
@@ -40,7 +40,7 @@ class Outlooks:
         top: Account | None = None,
         only: Sequence[Account] | None = None,
     ) -> None:
-        """Only the figures at and below `top`, or else at and below these accounts, are read."""
+        """Reads the accounts in `only` with all below them; without `only`, `top` with all below it."""
         tree = tree.during(period) if period.closed_at else tree
         self.tree, self.period, self.now = tree, period, min(clock.now(), period.ends_at)
         self.top = tree.get(top.pk) if top else tree.root
@@ -52,9 +52,16 @@ class Outlooks:
             each.pk: ClusterBudgets(tree, period, each, below, self.now, provisional.get(each.pk))
             for each in self.clusters
         }
+        self._totals: dict[int, Outlook] = {}
 
     def __getitem__(self, account_id: int) -> Outlook:
-        return self._outlook(account_id, list(self._by_cluster.values()))
+        if account_id not in self._totals:
+            self._totals[account_id] = self._outlook(account_id, list(self._by_cluster.values()))
+        return self._totals[account_id]
+
+    def loan_returns(self) -> dict[int, int]:
+        """By running loan or top-up, the GPU-seconds that are forecast to go back at its end."""
+        return {pk: back for each in self._by_cluster.values() for pk, back in each.loans.returns.items()}
 
     def __iter__(self) -> Iterator[Outlook]:
         """In the tree's order."""
@@ -68,10 +75,10 @@ class Outlooks:
         return [self[project.id] for project in self.tree.projects(below or self.top)]
 
     def movable(self, source: Account | None, target: Account | None) -> int:
-        """The most GPU-seconds that a movement on this one cluster accepts. No source is unallocated capacity.
+        """The most GPU-seconds that a movement accepts. Exactly one cluster must have been read.
 
-        Hours of a reserve or of unallocated capacity are due to nobody yet, so they go to a project, which is what no
-        target stands for, only as far as the cluster can still deliver them.
+        A source of None is unallocated capacity, and a target of None is any project. Hours of a reserve or of
+        unallocated capacity are nobody's entitlement yet, so a project gets only as many as the cluster can deliver.
         """
         [budgets] = self._by_cluster.values()
         to_project = target is None or target.is_project
@@ -100,47 +107,49 @@ class ClusterBudgets:
         provisional: Provisional | None,
     ) -> None:
         self.tree, self.period, self.cluster, self._provisional = tree, period, cluster, provisional
-        self.own: dict[int, int] = {}
+        self.now_s = clock.epoch_s(now)
+        self.loans = RunningLoans(period, cluster, below)
+        below = None if below is None else sorted({*below, *self.loans.parties})
+        self.budgets = Counter[int]()
+        """Each account's own hours, with provisional ones."""
         self.used = Counter[int]() if period.closed_at else charges.accruing(period.starts_at, now, cluster, below)
         self.usage: dict[int, Sequence[int]] = {}
         self.closed: dict[int, Sequence[int]] = {}
         self._read_ledger(below)
-        entitled = Entitlements.load(period, now, cluster, below)
-        self.due, self.to_come, self.temporary = entitled.due, entitled.to_come, entitled.temporary
-        self.lasting = entitled.to_come - entitled.temporary
+        self.phases = phases_by_project(period, cluster, below)
         self.provisional: dict[int, int] = {}
         if provisional:
             held = provisional.gpu_seconds
             self.provisional = held if below is None else {pk: held[pk] for pk in below if pk in held}
             for pk, gpu_seconds in self.provisional.items():
-                due = passed(*provisional.span(gpu_seconds)[:3], clock.epoch_s(now))
-                self.due[pk] += due
-                self.to_come[pk] += gpu_seconds - due
+                self.budgets[pk] += gpu_seconds
+                self.phases[pk].append(provisional.span(gpu_seconds)._replace(kind=PROVISIONAL))
 
-        self._available: list[Stretch] = []
-        self._demands: Demands | None = None
+        self._available: list[GpuSpan] = []
+        self._demand: ClusterDemand | None = None
         if now < period.ends_at:
             start = max(now, period.starts_at)
             windows = windows_of(cluster, start, period.ends_at)
-            self._available = [Stretch(*each) for each in available_gpus(cluster, windows, start, period.ends_at)]
-            self._demands = Demands(cluster, below, now, begun=period.starts_at <= now)
-            self._demands.add_windows(windows, start, period.ends_at)
-        found = {*self.own, *self.used, *self.usage, *self.provisional}
-        found |= self._demands.projects if self._demands else set()
-        self.parts = {pk: BudgetOutlook(tree.accounts[pk], self) for pk in found if pk in tree.accounts}
+            self._available = [GpuSpan(*each) for each in available_gpus(cluster, windows, start, period.ends_at)]
+            self._demand = ClusterDemand(cluster, below, now, begun=period.starts_at <= now)
+            self._demand.add_windows(windows, start, period.ends_at)
+        found = {*self.budgets, *self.used, *self.usage, *(self._demand.projects if self._demand else ())}
+        self.forecasts = {pk: self._forecast(tree.accounts[pk]) for pk in found if pk in tree.accounts}
+        self.loans.forecast(self.budgets, self.used, self.phases, self.forecasts, self.now_s)
+        self.parts = {pk: BudgetOutlook(tree.accounts[pk], self) for pk in self.forecasts}
 
     @cached_property
     def allocation(self) -> Allocation:
         return allocation_of(self.tree, self.cluster, self.period)
 
-    def forecast(self, account: Account) -> Forecast:
-        if not self._demands or not account.is_project or account.is_archived:
-            return _NOTHING
-        return Forecast(self._demands.of(account.id), self._available, self._cap_gpus(account))
+    def _forecast(self, account: Account) -> UsageForecast:
+        if not self._demand or not account.is_project or account.is_archived:
+            return _NO_FORECAST
+        return UsageForecast(self._demand.of(account.id), self._available, self._cap_gpus(account))
 
-    def deliverable_gpu_seconds(self, account: Account) -> int:
+    def deliverable_gpu_seconds(self, account: Account, to_come: int) -> int:
         """The part of its entitlement to come that the cluster can meet, and that its cap lets it use."""
-        if not (to_come := self.to_come.get(account.id, 0)):
+        if not to_come:
             return 0
         deliverable = to_come - self._undeliverable[account.id]
         if (cap_gpus := self._cap_gpus(account)) is None:
@@ -156,7 +165,7 @@ class ClusterBudgets:
         for pk, own, charged, *figures in budgets.values_list(
             "account", "own_gpu_seconds", "charged_gpu_seconds", *frozen
         ):
-            self.own[pk] = own
+            self.budgets[pk] = own
             self.used[pk] += charged
             if figures := [figure or 0 for figure in figures]:
                 self.usage[pk], self.closed[pk] = figures[:3], figures[3:]
@@ -164,18 +173,19 @@ class ClusterBudgets:
             self.usage = {pk: figures for pk, *figures in usage.values_list("project", *_USAGE)}
 
     def _cap_gpus(self, account: Account) -> int | None:
-        """The lowest on the way to the root."""
+        """The lowest cap on the account or on any account above it."""
         if not (caps := self._caps):
             return None
         return min((cap for each in self.tree.lineage(account) if (cap := caps.get(each.id)) is not None), default=None)
 
     @cached_property
     def _caps(self) -> dict[int, int | None]:
-        return (self._provisional.caps if self._provisional else {}) | dict(_capped(self.cluster.pk, self.period.pk))
+        capped = Budget.objects.filter(cluster=self.cluster, period=self.period, cap_gpus__isnull=False)
+        return (self._provisional.caps if self._provisional else {}) | dict(capped.values_list("account", "cap_gpus"))
 
     @cached_property
     def _undeliverable(self) -> Counter[int]:
-        """It depends on the entitlements of the whole cluster, whichever accounts are read."""
+        """By project, the entitlement that is lost. It reads the whole cluster, since all entitlements shrink alike."""
         available, provisional = self._available, self._provisional
         ahead = Phase.objects.filter(
             budget__period=self.period, budget__cluster=self.cluster, ends_s__gt=available[0].starts_s
@@ -186,8 +196,3 @@ class ClusterBudgets:
             return Counter()
         spans += [(pk, Span(*span)) for pk, *span in ahead.values_list("budget__account", *Span._fields)]
         return undeliverable(spans, short)
-
-
-def _capped(cluster_id: int, period_id: int) -> QuerySet[Budget, Any]:
-    capped = Budget.objects.filter(cluster=cluster_id, period=period_id, cap_gpus__isnull=False)
-    return capped.values_list("account", "cap_gpus")

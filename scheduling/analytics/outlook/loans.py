@@ -1,0 +1,57 @@
+"""How much of each running loan or top-up is forecast to go back when it ends."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from budgets import clock
+from budgets.entitlement import Span, due_by
+from budgets.models import Period
+from scheduling.analytics.outlook.forecast import UsageForecast
+from scheduling.models import Cluster
+
+
+class RunningLoans:
+    """The unsettled loans and top-ups of one cluster in one period."""
+
+    def __init__(self, period: Period, cluster: Cluster, accounts: Collection[int] | None) -> None:
+        """With `accounts`, none are kept unless one of them lends or borrows. Then all are, since loans form chains."""
+        running = period.movements.filter(cluster=cluster.pk, ends_at__isnull=False, settled_at=None)
+        self._movements = list(running.order_by("ends_at", "pk"))
+        self._ends_s = clock.epoch_s(period.ends_at)
+        if accounts is not None and self.parties.isdisjoint(accounts):
+            self._movements = []
+        self.returns: dict[int, int] = {}
+        """By movement, the GPU-seconds that go back."""
+        self.budget_changes: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        """By account, in order of time: an epoch second, and the GPU-seconds that its budget gains or loses then."""
+
+    @property
+    def parties(self) -> set[int]:
+        """The accounts whose records `forecast` needs."""
+        return {pk for each in self._movements for pk in (each.target_id, each.lender_id) if pk}
+
+    def forecast(
+        self,
+        budgets: Mapping[int, int],
+        used: Mapping[int, int],
+        phases: Mapping[int, Sequence[Span]],
+        forecasts: Mapping[int, UsageForecast],
+        now_s: int,
+    ) -> None:
+        """Apply the rule that settles each one to the use that is forecast at its end, in the order of their ends."""
+        changed_phases: dict[int, list[Span]] = defaultdict(list)
+        for each in self._movements:
+            assert each.ends_at
+            target, ends_s = each.target_id, clock.epoch_s(each.ends_at)
+            at_s = max(ends_s, now_s)
+            returned = self.returns[each.pk] = each.unused_gpu_seconds(
+                each.ends_at,
+                budget=budgets.get(target, 0) + sum(change for _, change in self.budget_changes[target]),
+                used=used.get(target, 0) + forecasts[target].expected.gpu_seconds_until(at_s),
+                due=due_by([*phases.get(target, ()), *changed_phases[target]], at_s),
+            )
+            self.budget_changes[target].append((ends_s, -returned))
+            changed_phases[target].append(Span(clock.epoch_s(each.starts_at), ends_s, -returned))
+            if each.lender_id:
+                self.budget_changes[each.lender_id].append((ends_s, returned))
+                changed_phases[each.lender_id].append(Span(ends_s, self._ends_s, returned))
