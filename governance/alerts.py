@@ -13,7 +13,7 @@ from budgets.tree import Tree
 from budgets.units import HOUR_S, format_gpu_hours
 from governance.audiences import Audiences
 from notifications.faults import set_aside_on_error
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Event, Topic
 from scheduling.analytics.outlook import BudgetOutlook, Outlooks, Status
 from scheduling.clusters.announcements import concerned_accounts
@@ -44,7 +44,7 @@ def raise_alerts() -> None:
     told = set(Event.objects.filter(key__in=[message.key for message in messages]).values_list("key", flat=True))
     if new := [message for message in messages if message.key not in told]:
         with transaction.atomic():
-            tell(Tree.locked(), new)
+            notify(Tree.locked(), new)
 
 
 def _budgets(outlooks: Outlooks, audiences: Audiences) -> Iterator[Message]:

@@ -7,7 +7,7 @@ from budgets.models import User
 from budgets.tree import Tree
 from governance.audiences import Audiences
 from governance.models import BudgetRequest, Comment, Plan
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 
 MAX_LENGTH = 4000
@@ -27,5 +27,5 @@ def add_comment(*, actor: User, subject: Plan | BudgetRequest, text: str) -> Com
         people |= {subject.requester_id, *Audiences(tree).managers(subject.held_by)}
         title = f"{actor} commented on the request of {subject.project}"
         message = Message(Topic.DECISION, title, text, subject.path, people, [subject.project])
-    tell(tree, [message], but=actor)
+    notify(tree, [message], but=actor)
     return subject.comments.create(author=actor, text=text)

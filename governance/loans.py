@@ -22,7 +22,7 @@ from governance.losses import Losses
 from governance.models import Movement
 from governance.movements import carry_out, path_of
 from notifications.faults import set_aside_on_error
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.accounting import metering
 from scheduling.accounting.past_use import used_until
@@ -86,7 +86,7 @@ def forgive(*, actor: User, movement: Movement) -> Movement:
     title = f"{actor} forgave {loan.target} a debt of {format_gpu_hours(loan.debt_gpu_seconds)} on {loan.cluster}"
     sides = [loan.target, loan.source]
     people = set[int]().union(*map(Audiences(tree).managers, sides))
-    tell(tree, [Message(Topic.MOVEMENT, title, "", path_of(loan), people, sides)], but=actor)
+    notify(tree, [Message(Topic.MOVEMENT, title, "", path_of(loan), people, sides)], but=actor)
     loan.debt_gpu_seconds = 0
     loan.save()
     return loan

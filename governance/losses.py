@@ -9,7 +9,7 @@ from budgets.models import Account, LedgerEntry, Period, Pool, User
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance.audiences import Audiences
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 
 MOST_LISTED = 20
 
@@ -44,7 +44,7 @@ class Losses:
         """An account with so many hours has moved from one parent to another, with no entry in the ledger."""
         self._branch_gains[cluster, period].update({source.id: -gpu_seconds, target.id: gpu_seconds})
 
-    def tell(self, news: Message, *, but: User | None) -> None:
+    def notify(self, news: Message, *, but: User | None) -> None:
         """Send the operation's own message. Those who lose by it get their losses instead, with it as the cause."""
         audiences, losses = Audiences(self._tree), list(self._losses())
         concerning: dict[int, list[_Loss]] = defaultdict(list)
@@ -56,7 +56,7 @@ class Losses:
             groups[tuple(own)].add(person)
         accounts = {*news.accounts, *(loss.account for loss in losses)}
         general = replace(news, people=set(news.people) - concerning.keys(), accounts=accounts)
-        tell(self._tree, [general, *(_message(news, own, people) for own, people in groups.items())], but=but)
+        notify(self._tree, [general, *(_message(news, own, people) for own, people in groups.items())], but=but)
 
     def _losses(self) -> Iterator[_Loss]:
         """In the tree's order. The lab's own total is nobody's to lose."""

@@ -15,7 +15,7 @@ from budgets.units import format_gpu_hours, format_most_gpu_hours
 from governance.audiences import Audiences
 from governance.models import Movement
 from governance.movements import path_of
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.accounting import metering
 from scheduling.models import Cluster, Job, Window
@@ -108,7 +108,7 @@ def _tell(tree: Tree, movements: Sequence[Movement], path: str, *also: int) -> N
     first = movements[0]
     title = f"Refund: {_amount(movements)} for {first.source_words} of {first.target}"
     people, text = {*also, *Audiences(tree).managers(first.target)}, f"{first.actor}: {first.reason}"
-    tell(tree, [Message(Topic.MOVEMENT, title, text, path, people, [first.target])], but=first.actor)
+    notify(tree, [Message(Topic.MOVEMENT, title, text, path, people, [first.target])], but=first.actor)
 
 
 def _amount(movements: Sequence[Movement]) -> str:

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from budgets import clock
 from budgets.models import User
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 
 logger = logging.getLogger(__name__)
@@ -42,4 +42,4 @@ def report_fault(work: str, cause: str, path: str) -> None:
     )
     # Another worker may be reporting the same at this moment.
     with suppress(IntegrityError), transaction.atomic():
-        tell(None, [message])
+        notify(None, [message])

@@ -33,7 +33,7 @@ class Message:
 
 
 @transaction.atomic(savepoint=False)
-def tell(tree: Tree | None, messages: Iterable[Message], *, but: User | None = None) -> None:
+def notify(tree: Tree | None, messages: Iterable[Message], *, but: User | None = None) -> None:
     """Nobody is told what they have done themselves. Callers that may use one key at once hold one lock."""
     new = {message.key: message for message in messages}
     for key in Event.objects.filter(key__in=list(new)).values_list("key", flat=True):

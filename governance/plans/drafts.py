@@ -17,7 +17,7 @@ from governance.plans.context import PlanContext
 from governance.plans.implied_changes import implied_by
 from governance.plans.passing_down import lines_after
 from governance.plans.review import Review
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 
 MAX_CHANGES = 20_000
@@ -164,7 +164,7 @@ def discard(*, actor: User, plan: Plan) -> Plan:
         for each in plan.requests.select_related("project")
     ]
     plan.requests.update(state=BudgetRequest.State.OPEN, granted=0, decider=None, decided_at=None, reason="", plan=None)
-    tell(tree, reopened)
+    notify(tree, reopened)
     audit.record(actor, "plan.discard", f"{plan}: {plan.title}")
     return plan
 

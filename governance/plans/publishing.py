@@ -20,7 +20,7 @@ from governance.plans.drafts import Edit, create_plan, lock
 from governance.plans.review import Review
 from governance.plans.warnings import provisional_losses
 from notifications.faults import set_aside_on_error
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.clusters.announcements import concerned_accounts
 from scheduling.cycle.triggers import nudge
@@ -89,7 +89,9 @@ def publish_scheduled(plan: Plan) -> None:
             _apply(review, also_notify={plan.publisher.pk})
     except Refusal as refusal:
         plan.failure = str(refusal)
-        tell(tree, [_failure(plan, tree, f"“{plan.title}” could not be published", f"{refusal} It is a draft again.")])
+        notify(
+            tree, [_failure(plan, tree, f"“{plan.title}” could not be published", f"{refusal} It is a draft again.")]
+        )
         _back_to_draft(plan)
         audit.record(None, "plan.fail", f"{plan}: {plan.title}", reason=plan.failure)
 
@@ -109,7 +111,7 @@ def _warn_of_failure(plan: Plan) -> None:
         with transaction.atomic():
             tree = Tree.locked()
             message = _failure(plan, tree, f"“{plan.title}” would fail at its date", str(refusal))
-            tell(tree, [replace(message, key=f"plan-would-fail:{plan.pk}:{plan.version}:{plan.publish_at}")])
+            notify(tree, [replace(message, key=f"plan-would-fail:{plan.pk}:{plan.version}:{plan.publish_at}")])
 
 
 def _failure(plan: Plan, tree: Tree, title: str, text: str) -> Message:

@@ -18,7 +18,7 @@ from governance.audiences import Audiences
 from governance.models import Closing
 from governance.quarters import provisional_grants
 from governance.quarters.settlement import CarryOver, Line, Settlement
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.accounting import metering
 from scheduling.analytics import starts
@@ -132,7 +132,7 @@ def _record(settlement: Settlement, actor: User, reason: str) -> None:
     people = {person for account in tree.in_order for person in audiences.managers_on(account)}
     carried, lapsed = map(format_gpu_hours, (total.carried_gpu_seconds, total.lapsed_gpu_seconds))
     text = f"Carried into {settlement.into}: {carried}. Lapsed: {lapsed}. {reason}"
-    tell(
+    notify(
         tree,
         [Message(Topic.QUARTER, f"{actor} closed {period}", text, path_of(period), people, tree.in_order)],
         but=actor,

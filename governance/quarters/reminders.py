@@ -13,7 +13,7 @@ from governance.audiences import Audiences
 from governance.quarters.closing import path_of
 from governance.quarters.next_quarter import NOTICE
 from notifications.faults import set_aside_on_error
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Event, Topic
 
 
@@ -23,7 +23,7 @@ def remind() -> None:
         if not Event.objects.filter(key=key).exists():
             with set_aside_on_error(f"send the reminder “{title}”", path), transaction.atomic():
                 tree = Tree.locked()
-                tell(tree, [Message(Topic.QUARTER, title, text, path, Audiences(tree).managers(tree.root), key=key)])
+                notify(tree, [Message(Topic.QUARTER, title, text, path, Audiences(tree).managers(tree.root), key=key)])
 
 
 def _due() -> Iterator[tuple[str, str, str, str]]:

@@ -18,7 +18,7 @@ from governance.plans import edits
 from governance.plans.publishing import publish_now
 from governance.requests.funding import FundingOptions
 from governance.requests.submission import lock, require_open, window_for
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.clusters.protection_grants import grant_protection
 
@@ -118,7 +118,7 @@ def record_decisions(tree: Tree, actor: User, requests: Sequence[BudgetRequest])
         details: dict[str, Any] = {"before": {"state": State.OPEN}, "after": after}
         entries.append(audit.entry(actor, "request.decide", subject, account=project, reason=request.reason, **details))
     AuditEntry.objects.bulk_create(entries)
-    tell(tree, messages, but=actor)
+    notify(tree, messages, but=actor)
 
 
 def _move_hours(

@@ -10,7 +10,7 @@ from budgets.tree import Tree
 from governance.models import BudgetRequest
 from governance.requests.submission import lock
 from notifications.faults import set_aside_on_error
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 
 State = BudgetRequest.State
@@ -41,4 +41,4 @@ def lapse(tree: Tree, request: BudgetRequest, at: datetime, text: str) -> None:
         None, "request.lapse", f"{request}: {what}", account=request.project, before=states[0], after=states[1]
     )
     title = f"The request for {what} has lapsed"
-    tell(tree, [Message(Topic.DECISION, title, text, request.path, [request.requester_id], [request.project])])
+    notify(tree, [Message(Topic.DECISION, title, text, request.path, [request.requester_id], [request.project])])

@@ -20,7 +20,7 @@ from governance.plans.context import PlanContext
 from governance.plans.division import Division
 from governance.plans.drafts import create_plan, edit_plan
 from governance.requests.decisions import note_decision, record_decisions, require_granting_account
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.models import Cluster
 
@@ -61,7 +61,7 @@ def set_round(*, actor: User, period: Period, deadline: datetime, note: str = ""
     title = f"Requests for {period} are taken until {timezone.localtime(deadline):%-d %B, %H:%M %Z}"
     everyone = set(Role.objects.values_list("user", flat=True))
     key = f"round:{called.pk}:{clock.epoch_s(deadline)}"
-    tell(tree, [Message(Topic.REQUEST, title, note, called.path, everyone, tree.in_order, key)], but=actor)
+    notify(tree, [Message(Topic.REQUEST, title, note, called.path, everyone, tree.in_order, key)], but=actor)
     return called
 
 

@@ -17,7 +17,7 @@ from governance.audiences import Audiences
 from governance.comments import MAX_LENGTH
 from governance.models import BudgetRequest, Round
 from governance.requests.funding import FundingOptions
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.clusters import protection_grants, windows
 from scheduling.models import Cluster, Window
@@ -75,7 +75,7 @@ def ask(
     subject = f"{request}: {request.asked_words} for {project} on {cluster}"
     audit.record(actor, "request.ask", subject, account=project, reason=justification)
     if not request.round:
-        tell(tree, [_to_decide(request, audiences)], but=actor)
+        notify(tree, [_to_decide(request, audiences)], but=actor)
     return request
 
 
@@ -89,7 +89,7 @@ def withdraw(*, actor: User, request: BudgetRequest) -> BudgetRequest:
     request.save()
     audit.record(actor, "request.withdraw", request, account=request.project)
     title = f"{actor} withdrew the request for {request.asked_words} for {request.project}"
-    tell(tree, [replace(_to_decide(request, Audiences(tree)), title=title, text="")], but=actor)
+    notify(tree, [replace(_to_decide(request, Audiences(tree)), title=title, text="")], but=actor)
     return request
 
 
@@ -111,7 +111,7 @@ def pass_up(*, actor: User, request: BudgetRequest, reason: str = "") -> BudgetR
     audit.record(actor, "request.pass", request, account=request.project, before=before, after=after, reason=reason)
     title = f"{actor} passed the request of {request.project} up"
     passed = Message(Topic.DECISION, title, text, request.path, [request.requester_id], [request.project])
-    tell(tree, [_to_decide(request, audiences), passed], but=actor)
+    notify(tree, [_to_decide(request, audiences), passed], but=actor)
     return request
 
 

@@ -19,7 +19,7 @@ from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import User
 from budgets.tree import Tree
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 from portal.auth.token_secrets import HINT_LENGTH, digest_of, new_secret
 from portal.models import Token
@@ -151,7 +151,7 @@ def warn_of_expiry() -> None:
         news = f"expires on {timezone.localtime(token.expires_at):%Y-%m-%d at %H:%M}" if step else "has expired"
         messages.append(_to_operators(token, news, "", f"expires:{step}"))
     if messages:
-        tell(Tree.locked(), messages)
+        notify(Tree.locked(), messages)
 
 
 def revoke(actor: User | None, tokens: Sequence[Token], why: str) -> None:
@@ -160,7 +160,7 @@ def revoke(actor: User | None, tokens: Sequence[Token], why: str) -> None:
         if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
             audit.record(actor, "token.revoke", f"{token.name} for {token.cluster or token.user}", reason=why)
             if token.cluster and not token.cluster.retired_at:
-                tell(None, [_to_operators(token, "has been revoked", why, "revoked")])
+                notify(None, [_to_operators(token, "has been revoked", why, "revoked")])
 
 
 def _to_operators(token: Token, news: str, why: str, key: str) -> Message:

@@ -11,7 +11,7 @@ from budgets.models import Account, LedgerEntry, Period, User
 from budgets.tree import Tree
 from governance.audiences import Audiences
 from notifications.faults import set_aside_on_error
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Attachment, Event, Preference, Topic
 from portal.pages.common.navigation import address
 from portal.reports import files
@@ -58,7 +58,7 @@ def _send(key: str, period: Period, account: Account, people: set[int]) -> None:
     with transaction.atomic():
         tree = Tree.locked()
         if not Event.objects.filter(key=key).exists():
-            tell(tree, [message])
+            notify(tree, [message])
             if attachment:
                 attachment.event = Event.objects.get(key=key)
                 attachment.save()

@@ -7,14 +7,14 @@ from dataclasses import replace
 from budgets.models import Account, Budget, Role, User
 from budgets.periods import current_period
 from budgets.tree import Tree
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Delivery, Event, Notification, Topic, Webhook
 from scheduling.models import Cluster, Job
 
 
 def announce(cluster: Cluster, title: str, text: str, *, actor: User, subject: str) -> None:
     tree = Tree.load()
-    tell(tree, [news_of(tree, cluster, title, text, subject)], but=actor)
+    notify(tree, [news_of(tree, cluster, title, text, subject)], but=actor)
 
 
 def news_of(tree: Tree, cluster: Cluster, title: str, text: str, subject: str) -> Message:

@@ -9,7 +9,7 @@ from budgets import clock
 from budgets.tree import Tree
 from budgets.units import format_duration, format_gpu_hours
 from launchers.protocol import Activity
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle.triggers import nudge
@@ -52,7 +52,7 @@ def record(cluster: Cluster, *, epoch: int, activities: Sequence[Activity]) -> N
     Attempt.objects.bulk_update(changed, _MEASURES, batch_size=100)
     Attempt.objects.filter(pk__in=busy).update(measured_at=now)
     if messages:
-        tell(tree, messages)
+        notify(tree, messages)
         nudge([cluster.pk])
 
 

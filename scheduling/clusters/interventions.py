@@ -11,7 +11,7 @@ from budgets.access import Access
 from budgets.errors import Conflict, Refusal
 from budgets.models import User
 from budgets.tree import Tree
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.accounting.refunds import refundable_s
 from scheduling.clusters.announcements import announce, news_of, with_personal_versions
@@ -139,7 +139,7 @@ def _announce_stop(actor: User, cluster: Cluster, nodes: Collection[str], impact
     title = f"Emergency stop on {where}: {counted(len(impact.stopped), 'job')} told to stop"
     news = news_of(tree, cluster, title, text, "stopped-nodes" if nodes else "pause")
     news = replace(news, other_topics=(Topic.PREEMPTED, Topic.ENDED) if impact.stopped else ())
-    tell(tree, with_personal_versions(news, _to_owners(cluster, impact, text)), but=actor)
+    notify(tree, with_personal_versions(news, _to_owners(cluster, impact, text)), but=actor)
 
 
 def _to_owners(cluster: Cluster, impact: StopImpact, text: str) -> list[Message]:

@@ -11,7 +11,7 @@ from budgets.models import Account, Phase, User
 from budgets.periods import Calendar, Slot, plannable_periods
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
-from notifications.messages import tell
+from notifications.messages import notify
 from notifications.models import Topic
 from scheduling.clusters.announcements import news_of
 from scheduling.clusters.occupancy import Occupancy
@@ -150,4 +150,4 @@ def announce(tree: Tree, window: Window, actor: User, *, is_cancelled: bool = Fa
         )
     news = news_of(tree, cluster, title, text, f"maintenance-{window.original_id or window.pk}")
     path = f"/clusters/{cluster}/maintenance/{window.pk}/"
-    tell(tree, [replace(news, path=path, other_topics=[Topic.PLAN])], but=actor)
+    notify(tree, [replace(news, path=path, other_topics=[Topic.PLAN])], but=actor)

@@ -9,7 +9,7 @@ from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import Account, User
 from budgets.units import format_duration
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.clusters.contracts import MAX_PROTECTION_S, Contracts
 from scheduling.models import Cluster, ProtectionGrant
@@ -52,4 +52,4 @@ def revoke_protection(*, actor: User, grant: ProtectionGrant) -> None:
     title = f"{actor} ended the longer protection of {grant.project} on {grant.cluster}"
     text, path = "Jobs that were submitted under it keep theirs.", f"/clusters/{grant.cluster}/contract/"
     people = list(grant.project.roles.values_list("user", flat=True))
-    tell(access.tree, [Message(Topic.DECISION, title, text, path, people, [grant.project])], but=actor)
+    notify(access.tree, [Message(Topic.DECISION, title, text, path, people, [grant.project])], but=actor)

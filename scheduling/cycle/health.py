@@ -7,7 +7,7 @@ from django.db.models import Q
 
 from budgets import clock
 from budgets.models import User
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.models import Cluster, EngineState, Job, SetAside
 
@@ -54,4 +54,4 @@ def tell_of_set_aside(cluster: Cluster, rows: Sequence[SetAside]) -> None:
 def _tell(cluster: Cluster, title: str, text: str, key: str, owners: Sequence[int] = ()) -> None:
     operators = User.objects.filter(Q(is_operator=True) | Q(is_superuser=True)).values_list("pk", flat=True)
     people, path = {*operators, *owners}, f"/clusters/{cluster}/"
-    tell(None, [Message(Topic.FLEET, title, text, path, people, key=f"cycle:{cluster.pk}:{key}")])
+    notify(None, [Message(Topic.FLEET, title, text, path, people, key=f"cycle:{cluster.pk}:{key}")])

@@ -7,7 +7,7 @@ from django.db import transaction
 
 from budgets import clock
 from budgets.units import HOUR_S, MINUTE_S, format_duration
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.engine.work import warning_s
 from scheduling.models import Attempt, Cluster, Decision, Job
@@ -24,16 +24,16 @@ def tell_of_decisions(decisions: Sequence[Decision]) -> None:
     stops = [
         each for each in decisions if each.kind == Decision.Kind.NOTICE and each.reason_code not in ("idle", "limit")
     ]
-    tell(None, (_stop(each) for each in stops if each.at > recent))
+    notify(None, (_stop(each) for each in stops if each.at > recent))
 
 
 def tell_of_attempts(started: Iterable[Attempt], failed: Iterable[Attempt]) -> None:
-    tell(None, [*_starts(started), *map(_failure, failed)])
+    notify(None, [*_starts(started), *map(_failure, failed)])
 
 
 def tell_of_holds(jobs: Iterable[Job], why: str) -> None:
     hour = clock.epoch_s(clock.now()) // HOUR_S
-    tell(None, (_about(job, Topic.ENDED, "is held", why, f"held:{job.array or job.pk}:{hour}") for job in jobs))
+    notify(None, (_about(job, Topic.ENDED, "is held", why, f"held:{job.array or job.pk}:{hour}") for job in jobs))
 
 
 def warn_of_ending_sessions() -> None:
@@ -44,7 +44,7 @@ def warn_of_ending_sessions() -> None:
     for cluster in Cluster.objects.filter(pk__in=soon.values("cluster")):
         with transaction.atomic():
             cluster.lock()
-            tell(None, _endings(soon.filter(cluster=cluster).select_related("job__project").defer("log")))
+            notify(None, _endings(soon.filter(cluster=cluster).select_related("job__project").defer("log")))
 
 
 def _starts(attempts: Iterable[Attempt]) -> Iterator[Message]:

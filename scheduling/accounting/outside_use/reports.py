@@ -8,7 +8,7 @@ from django.utils import timezone
 from budgets import clock
 from budgets.models import Role, User
 from launchers.protocol import Use
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.accounting.outside_use.charges import GpuSpan, spans_of
 from scheduling.accounting.outside_use.recording import RunRecorder
@@ -37,7 +37,7 @@ def report(cluster: Cluster, *, epoch: int, uses: Sequence[Use]) -> None:
     if charged and not cluster.is_observed:
         _count_as_recent_use(cluster, charged)
     if book.payers.tree.accounts and (bypasses := [run for run in begun if run.source == OutsideUse.Source.BYPASS]):
-        tell(book.payers.tree, _warnings(book.payers, bypasses))
+        notify(book.payers.tree, _warnings(book.payers, bypasses))
 
 
 @transaction.atomic

@@ -6,7 +6,7 @@ from django.db import transaction
 from budgets.errors import Conflict
 from budgets.periods import period_at
 from budgets.tree import Tree
-from notifications.messages import Message, tell
+from notifications.messages import Message, notify
 from notifications.models import Delivery, Event, Topic
 from portal import retention
 from portal.models import IdempotencyRecord
@@ -100,7 +100,7 @@ def test_zero_days_keeps_for_good(preempted, settings):
 
 
 def test_a_message_outlasts_its_quarter_so_that_it_is_not_told_again_and_stays_while_it_is_unsent(lab):
-    tell(None, [Message(Topic.SPENT, key, "", "/", [lab.leader.pk], key=key) for key in ("a", "b", "c", "unsent")])
+    notify(None, [Message(Topic.SPENT, key, "", "/", [lab.leader.pk], key=key) for key in ("a", "b", "c", "unsent")])
     Delivery.objects.create(event=Event.objects.get(key="unsent"), user=lab.leader)
     lab.wait(days=107)
     assert retention.prune()["notifications"] == 0
