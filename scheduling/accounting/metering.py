@@ -24,7 +24,7 @@ from budgets.units import HOUR_S
 from scheduling import bulk
 from scheduling.accounting import rollups
 from scheduling.accounting.charges import ChargeBatch
-from scheduling.accounting.outside_use.charges import GpuSpan, spans_of
+from scheduling.accounting.outside_use.charges import ChargedSpan, spans_of
 from scheduling.accounting.rollups import UsageRow
 from scheduling.accounting.tallies import ScorecardCounter
 from scheduling.accounting.window_charges import ClusterHistory, charges_for_empty_windows
@@ -87,7 +87,7 @@ def _spans(
     """A long time in parts that fit in memory. The latest come first, so that each outside run is read once."""
     hour_s = clock.epoch_s(start) // HOUR_S * HOUR_S
     edges = [start, *map(clock.moment, range(hour_s + span_s, clock.epoch_s(end), span_s)), end]
-    stays: list[GpuSpan] = []
+    stays: list[ChargedSpan] = []
     for first, last in reversed(list(pairwise(edges))):
         last_s = clock.epoch_s(last)
         stays = [stay for stay in stays if stay.start_s < last_s]
@@ -102,7 +102,7 @@ class _MeteredSpan:
         calendar: Calendar,
         start: datetime,
         end: datetime,
-        outside: list[GpuSpan],
+        outside: list[ChargedSpan],
         *,
         is_latest: bool,
     ) -> None:

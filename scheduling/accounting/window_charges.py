@@ -13,7 +13,7 @@ from budgets.models import LedgerEntry
 from budgets.periods import Slot
 from budgets.reversals import NetCharges
 from scheduling.accounting.charges import CORRECTED, ChargeBatch
-from scheduling.accounting.outside_use.charges import GpuSpan
+from scheduling.accounting.outside_use.charges import ChargedSpan
 from scheduling.clusters.capacity import Supply
 from scheduling.clusters.window_occurrences import gpu_seconds_in, windows_during
 from scheduling.models import Attempt, Cluster, Window
@@ -24,7 +24,7 @@ class ClusterHistory(NamedTuple):
 
     supply: Supply
     attempts: Sequence[Attempt]
-    outside: Sequence[GpuSpan]
+    outside: Sequence[ChargedSpan]
 
 
 class _WindowOccurrence(NamedTuple):

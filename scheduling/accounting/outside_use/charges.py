@@ -17,7 +17,7 @@ from scheduling.accounting.charges import CORRECTED
 from scheduling.models import Cluster, OutsideUse
 
 
-class GpuSpan(NamedTuple):
+class ChargedSpan(NamedTuple):
     """GPUs that a project held from one epoch second to another. Negative GPUs take a charge back."""
 
     project_id: int
@@ -26,19 +26,19 @@ class GpuSpan(NamedTuple):
     end_s: int
 
 
-def spans_for(project_id: int, gpus: int, gpu_share: float, start_s: int, end_s: int) -> list[GpuSpan]:
+def spans_for(project_id: int, gpus: int, gpu_share: float, start_s: int, end_s: int) -> list[ChargedSpan]:
     """The spans to charge for a run. A fraction of a GPU is charged as a whole GPU for that fraction of each hour.
 
     So every sum stays in whole GPU-seconds, and the ledger and the hourly usage agree wherever they cut a run.
     """
     if gpu_share == 1:
-        return [GpuSpan(project_id, gpus, start_s, end_s)]
+        return [ChargedSpan(project_id, gpus, start_s, end_s)]
     hours = pairwise([*range(0, end_s - start_s, HOUR_S), end_s - start_s])
     held = ((start_s + first_s, int(gpu_share * last_s) - int(gpu_share * first_s)) for first_s, last_s in hours)
-    return [GpuSpan(project_id, gpus, at_s, at_s + held_s) for at_s, held_s in held if held_s]
+    return [ChargedSpan(project_id, gpus, at_s, at_s + held_s) for at_s, held_s in held if held_s]
 
 
-def spans_of(uses: QuerySet[OutsideUse], payer_id: int | None = None) -> Iterator[GpuSpan]:
+def spans_of(uses: QuerySet[OutsideUse], payer_id: int | None = None) -> Iterator[ChargedSpan]:
     """Of those that have started. One without a project is left out, unless a payer is given."""
     rows = uses.values_list("project", "gpus", "gpu_share", bulk.epoch_s_of("started_at"), bulk.epoch_s_of("until"))
     for project_id, gpus, gpu_share, start_s, end_s in rows.iterator():
@@ -57,7 +57,7 @@ class DailyCharges:
         self._day_by_hour: dict[int, tuple[int, int]] = {}
         self._calendar = Calendar()
 
-    def add(self, span: GpuSpan) -> None:
+    def add(self, span: ChargedSpan) -> None:
         project_id, gpus, at_s, end_s = span
         while at_s < end_s:
             day_s, next_day_s = self._day(at_s)

@@ -12,7 +12,7 @@ from formats.slurm.impossible import CLOCKS_DIFFER_S, EARLIEST_S
 from launchers.protocol import Payer, ScopeKind, Use
 from scheduling import bulk
 from scheduling.accounting import metering
-from scheduling.accounting.outside_use.charges import DailyCharges, GpuSpan
+from scheduling.accounting.outside_use.charges import ChargedSpan, DailyCharges
 from scheduling.accounting.outside_use.matching import RunChange, Withdrawal, is_misplaced, match_runs, shift_votes
 from scheduling.accounting.outside_use.runs import OutsideRun, merged
 from scheduling.accounting.slurm.array_tasks import TaskAliases
@@ -28,7 +28,7 @@ SLURM_KEY = re.compile(r"(\d{1,20}(?:[_+][^@]{1,79})?)@(?:waiting-)?\d+")
 class RunRecorder:
     """Stores reported runs, and posts the resulting charges on `close`. The caller holds the cluster's lock."""
 
-    def __init__(self, cluster: Cluster, on_charge: Callable[[GpuSpan], None] | None = None) -> None:
+    def __init__(self, cluster: Cluster, on_charge: Callable[[ChargedSpan], None] | None = None) -> None:
         self.cluster, self.payers, self.now, self._on_charge = cluster, Payers(cluster), clock.now(), on_charge
         self.new_runs = self.changed_runs = self.moved_runs = self.misplaced_runs = 0
         self.tally, self.shift_votes = DailyCharges(cluster), Counter[int]()
@@ -111,7 +111,7 @@ class RunRecorder:
             self.changed_runs += 1
             self.moved_runs += bool(new and old.started_at and abs(new.start_s - old.start_s) > CLOCKS_DIFFER_S)
 
-    def charge(self, span: GpuSpan) -> None:
+    def charge(self, span: ChargedSpan) -> None:
         if span.start_s < span.end_s:
             self.tally.add(span)
             self.changed_since_s = min(self.changed_since_s, span.start_s)
@@ -171,7 +171,7 @@ class RunRecorder:
             return self.now
         return when.replace(microsecond=0) if when.microsecond else when
 
-    def _move(self, old: GpuSpan | None, new: GpuSpan | None) -> None:
+    def _move(self, old: ChargedSpan | None, new: ChargedSpan | None) -> None:
         """Charge the difference. Mostly only the end has moved, and the hours before it stay final."""
         if old and new and old[:3] == new[:3]:
             old, new = old._replace(start_s=new.end_s), new._replace(start_s=old.end_s)

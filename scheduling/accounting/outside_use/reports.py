@@ -10,7 +10,7 @@ from budgets.models import Role, User
 from launchers.protocol import Use
 from notifications.messages import Message, notify
 from notifications.models import Topic
-from scheduling.accounting.outside_use.charges import GpuSpan, spans_of
+from scheduling.accounting.outside_use.charges import ChargedSpan, spans_of
 from scheduling.accounting.outside_use.recording import RunRecorder
 from scheduling.accounting.outside_use.runs import OutsideRun
 from scheduling.accounting.slurm.array_tasks import TaskAliases
@@ -27,7 +27,7 @@ def report(cluster: Cluster, *, epoch: int, uses: Sequence[Use]) -> None:
     feed.require_lease(cluster, epoch)
     if not uses:
         return
-    charged: list[GpuSpan] = []
+    charged: list[ChargedSpan] = []
     book = RunRecorder(cluster, on_charge=charged.append)
     source = OutsideUse.Source.OBSERVED if cluster.is_observed else OutsideUse.Source.BYPASS
     runs = [book.run_of(use, source) for use in uses if use.gpus]
@@ -55,7 +55,7 @@ def charge_unmapped(cluster: Cluster) -> int:
     return count
 
 
-def _count_as_recent_use(cluster: Cluster, spans: Sequence[GpuSpan]) -> None:
+def _count_as_recent_use(cluster: Cluster, spans: Sequence[ChargedSpan]) -> None:
     """Add outside work to the projects' fair-share use, so that bypassing the queue gains no priority."""
     state = snapshot.load(cluster)
     for span in spans:

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from budgets import clock
-from scheduling.accounting.outside_use.charges import GpuSpan, spans_for
+from scheduling.accounting.outside_use.charges import ChargedSpan, spans_for
 
 STEP_S = 300
 """Work that goes on is charged in such steps, so that not every report adds to the ledger."""
@@ -47,7 +47,7 @@ class OutsideRun(NamedTuple):
         return int(self.until.timestamp()) - self.start_s if self.started_at else 0
 
     @property
-    def spans(self) -> list[GpuSpan]:
+    def spans(self) -> list[ChargedSpan]:
         """What it is charged for."""
         if not (self.project_id and self.started_at):
             return []
