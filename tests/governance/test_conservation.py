@@ -95,6 +95,7 @@ class Operations:
 
     def do_use(self):
         self.lab.use(self.pick(self.projects), self.chance.randint(1, 8), self.chance.uniform(0, 30))
+        metering.meter(self.lab.cluster)
 
     def do_refund(self):
         refunds.refund(
@@ -113,9 +114,9 @@ def test_any_sequence_of_operations_conserves_hours_and_tells_who_loses_some(lab
     operations = Operations(lab, chance)
     skip_to(lab, clock.now() + timedelta(days=10 * seed))
     lab.set_hours(dict.fromkeys(operations.projects, 2000))
-    for step in range(70):
+    for _ in range(70):
         held, told = total(lab.pretraining.budgets, "own_gpu_seconds"), lab.researcher.notifications.count()
-        lab.wait(seconds=chance.randrange(100_000))
+        skip_to(lab, clock.now() + timedelta(seconds=chance.randrange(100_000)))
         due_events.catch_up()
         name, entries = (
             chance.choice([each for each in dir(operations) if each.startswith("do_")]),
@@ -131,8 +132,6 @@ def test_any_sequence_of_operations_conserves_hours_and_tells_who_loses_some(lab
         made = total(LedgerEntry.objects.filter(kind__in=["grant", "expiry"]), "gpu_seconds")
         assert total(Budget.objects, "own_gpu_seconds") == made
         running = Movement.objects.filter(period=current_period(), ends_at__isnull=False, settled_at=None)
-        if step % 10 == 9:
-            metering.meter(lab.cluster)
         outlooks = Outlooks(Tree.load(), current_period(), lab.cluster)
         for project in operations.projects:
             pace = outlooks[project.pk]
@@ -161,12 +160,12 @@ def test_any_operations_on_both_sides_of_a_close_conserve_hours_and_leave_it_fro
 
     def operate(*names):
         for name in names:
-            lab.wait(seconds=chance.randrange(50_000))
+            skip_to(lab, clock.now() + timedelta(seconds=chance.randrange(50_000)))
             with suppress(Refusal):
                 getattr(operations, f"do_{name}")()
 
     operate(*["use", "lend", "top_up", "transfer", "give_back"] * 3)
-    lab.traveller.move_to(first.ends_at)
+    skip_to(lab, first.ends_at)
     preview = Settlement(Tree.load(), first, carry_over).lines()
     closed = close_quarter(actor=lab.leader, period=first, carry_over=carry_over, reason="r")
     assert closed.lines() == preview
