@@ -59,6 +59,7 @@ def repay(*, actor: User, movement: Movement) -> Movement:
     tree, loan = _locked(movement)
     Access(actor, tree).require_manager(loan.target)
     _require_debt(loan)
+    now = clock.now()
     period = max(current_period(), loan.period, key=lambda period: period.starts_at)
     amount = min(
         loan.debt_gpu_seconds, Outlooks(tree, period, loan.cluster, loan.target)[loan.target_id].movable_gpu_seconds
@@ -67,7 +68,10 @@ def repay(*, actor: User, movement: Movement) -> Movement:
         raise Conflict(f"{loan.target} has no hours to give on {loan.cluster} in {period}.")
     terms = {"cluster": loan.cluster, "period": period, "source": loan.target, "target": loan.source}
     reason = f"For the loan of {timezone.localdate(loan.at)}."
-    carry_out(tree, [Movement(kind=Movement.Kind.REPAYMENT, gpu_seconds=amount, actor=actor, reason=reason, **terms)])
+    with clock.stopped_at(now):
+        carry_out(
+            tree, [Movement(kind=Movement.Kind.REPAYMENT, gpu_seconds=amount, actor=actor, reason=reason, **terms)]
+        )
     loan.debt_gpu_seconds -= amount
     loan.returned_gpu_seconds += amount
     loan.repaid_gpu_seconds += amount

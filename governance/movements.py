@@ -1,7 +1,8 @@
 """Moving hours between budgets outside a plan: transfers, loans, top-ups and giving back."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
@@ -27,14 +28,17 @@ from scheduling.models import Cluster
 
 Kind = Movement.Kind
 OFFERED = (Kind.TRANSFER, Kind.LOAN, Kind.TOP_UP, Kind.GIVE_BACK)
+SHOWN_AMOUNT_HOLDS = timedelta(minutes=15)
+"""The hours that can move shrink as time passes. A page accepts the amount that it showed for so long."""
+NO_GRACE = timedelta()
 
 
 @transaction.atomic
-def move_hours(*, actor: User, **terms: Any) -> Movement:
-    """The terms are those of `movement_for`."""
+def move_hours(*, actor: User, grace: timedelta = NO_GRACE, **terms: Any) -> Movement:
+    """The terms are those of `movement_for`. Hours that have passed within the grace can still move."""
     tree = Tree.locked()
     movement = movement_for(Access(actor, tree), **terms)
-    carry_out(tree, [movement])
+    carry_out(tree, [movement], grace)
     return movement
 
 
@@ -92,25 +96,29 @@ def require_giver(access: Access, source: Account | None, target: Account) -> No
     return None
 
 
-def check(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) -> None:
+def check(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks, grace: timedelta = NO_GRACE) -> None:
     """All that can refuse movements into one budget, for their preview as for carrying them out."""
     when = entitlement.effective_at(movements[0].period)
     for movement in movements:
         _check_terms(movement, when)
-    _check_funds(tree, movements, outlooks)
+    try:
+        _check_funds(tree, movements, outlooks)
+    except Conflict:
+        if not (grace and _had_funds(tree, movements, clock.now() - grace)):
+            raise
     if spans := _temporary_spans(movements, when):
         whole = spans[0]._replace(gpu_seconds=sum(span.gpu_seconds for span in spans))
         entitlement.require_possible_rate([whole], movements[0].cluster, field="ends_at")
 
 
-def carry_out(tree: Tree, movements: Sequence[Movement]) -> None:
+def carry_out(tree: Tree, movements: Sequence[Movement], grace: timedelta = NO_GRACE) -> None:
     """Post movements into one budget, and tell of them. The caller has locked the tree and checked authority."""
     losses = Losses(tree)
-    post(tree, movements, losses)
+    post(tree, movements, losses, grace)
     losses.tell(_news(tree, movements), but=movements[0].actor)
 
 
-def post(tree: Tree, movements: Sequence[Movement], losses: Losses) -> None:
+def post(tree: Tree, movements: Sequence[Movement], losses: Losses, grace: timedelta = NO_GRACE) -> None:
     """Check and save them, all or none. The caller tells the losses."""
     first = movements[0]
     cluster, period, target = first.cluster, first.period, first.target
@@ -118,7 +126,7 @@ def post(tree: Tree, movements: Sequence[Movement], losses: Losses) -> None:
     cluster.require_in_service()
     accounts = {target, *(each.source for each in movements if each.source)}
     when, outlooks = entitlement.effective_at(period), Outlooks(tree, period, cluster, only=list(accounts))
-    check(tree, movements, outlooks)
+    check(tree, movements, outlooks, grace)
     temporary, spans = [each for each in movements if each.ends_at], _temporary_spans(movements, when)
     used = used_until(target, cluster, period, when) if temporary else 0
     slack = outlooks[target.id].due_gpu_seconds - used
@@ -194,6 +202,21 @@ def _check_funds(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) 
         and newly_due > (spare := allocation_of(tree, cluster, period).spare_gpu_seconds)
     ):
         raise Conflict(_over_committed(movements[0], spare), field="gpu_seconds")
+
+
+def _had_funds(tree: Tree, movements: Sequence[Movement], at: datetime) -> bool:
+    """With the clock set back, and the ledger as it is: hours that were spent or moved since do not count."""
+    with clock.stopped_at(at), suppress(Conflict):
+        _check_funds(tree, movements, outlooks := Outlooks(tree, movements[0].period, movements[0].cluster))
+        for each in movements:
+            if each.source and each.source.is_project:
+                # Passed hours that have moved already stay in the giver's phases, and must not move again.
+                giver = outlooks[each.source.id]
+                moved = giver.due_gpu_seconds + giver.to_come_gpu_seconds - giver.budget_gpu_seconds
+                if each.gpu_seconds > giver.movable_gpu_seconds - max(0, moved):
+                    return False
+        return True
+    return False
 
 
 def _too_much(movement: Movement, most: int, held: int) -> str:

@@ -7,6 +7,7 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.periods import current_period
 from budgets.tree import Tree
 from governance import archiving, due_events, loans, refunds
+from governance.movements import SHOWN_AMOUNT_HOLDS
 from scheduling.analytics.outlook import Outlooks
 from scheduling.cycle import snapshot
 from tests.lab import HOUR, START
@@ -164,3 +165,18 @@ def test_a_closed_quarter_keeps_the_tree_as_it_was(lab):
     then = Outlooks(Tree.load().as_of(first.ends_at), first)
     assert (then[lab.evals.pk].account.path, then[lab.language.pk].used_gpu_seconds) == ("language/evals", 10 * HOUR)
     assert Tree.load().as_of(current_period().ends_at).get(lab.evals.pk).path == "vision/judging"
+
+
+def test_a_page_accepts_the_amount_that_it_showed_a_few_minutes_ago_but_no_hour_twice(lab):
+    lab.set_hours({lab.evals: 8640})
+    lab.wait(hours=1)
+    shown_h, grace = lab.pace(lab.evals).movable_gpu_seconds / HOUR, SHOWN_AMOUNT_HOLDS
+    lab.wait(minutes=16)
+    with pytest.raises(Conflict, match="to give"):
+        lab.move(lab.evals, lab.detection, shown_h, grace=grace)
+    shown_h = lab.pace(lab.evals).movable_gpu_seconds / HOUR
+    lab.wait(minutes=10)
+    lab.move(lab.evals, lab.detection, shown_h, grace=grace)
+    with pytest.raises(Conflict, match="to give"):
+        lab.move(lab.evals, lab.detection, 0.5, grace=grace)
+    assert lab.hours(lab.evals, lab.detection) == pytest.approx([8640 - shown_h, shown_h])

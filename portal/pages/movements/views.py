@@ -88,7 +88,7 @@ def move(request: HttpRequest, access: Access) -> HttpResponse:
         return TemplateResponse(request, "movements/preview.html", _previewed(access, form, kind, data))
     if is_valid:
         with form.showing_refusals():
-            made = movements.move_hours(actor=access.user, kind=kind, **data)
+            made = movements.move_hours(actor=access.user, grace=movements.SHOWN_AMOUNT_HOLDS, kind=kind, **data)
             messages.success(
                 request, f"{format_gpu_hours(made.gpu_seconds)} have gone from {made.source_words} to {made.target}."
             )
@@ -124,21 +124,22 @@ def _previewed(access: Access, form: MoveForm, kind: str, data: dict[str, Any]) 
     outlooks = Outlooks(access.tree, data["period"], data["cluster"])
     allocation = allocation_of(access.tree, data["cluster"], data["period"])
     most = outlooks.movable(source, target if "target" in form.fields else source and access.tree.parent(source))
-    losses = (
-        [Contribution(outlooks[source.pk] if source else None, amount, allocation.left_s)] if 0 < amount <= most else []
-    )
+    given, is_short = Contribution(outlooks[source.pk] if source else None, amount, allocation.left_s), amount > most
+    losses = [given] if amount and not is_short else []
     typed = (name for name in ("gpu_seconds", "ends_at") if form.data.get(name) and name in form.errors)
     hint = next((str(form.errors[name][0]) for name in typed), "")
     if form.errors.keys() <= {"reason"}:
         data["reason"] = "It can be typed later."
         try:
-            movements.check(access.tree, [movements.movement_for(access, kind=kind, **data)], outlooks)
+            movement = movements.movement_for(access, kind=kind, **data)
+            movements.check(access.tree, [movement], outlooks, movements.SHOWN_AMOUNT_HOLDS)
+            is_short, losses = False, [given]
         except Refusal as refusal:
             hint, losses = str(refusal), []
     return {
         "source": source,
         "most": most,
-        "is_short": amount > most,
+        "is_short": is_short,
         "losses": losses,
         "taker": outlooks[target.pk] if target and target.is_project else None,
         "hint": hint,
