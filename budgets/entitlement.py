@@ -97,11 +97,11 @@ def spread_gains(budget_ids: Collection[int], period: Period, when: datetime) ->
 def date_phases(budget: Budget, dated: Sequence[Span], when: datetime) -> None:
     """Date parts of a project's budget, and spread the rest evenly. The caller holds the cluster's lock."""
     [schedule] = _Schedule.of([budget.pk], clock.epoch_s(when))
-    schedule.ahead = laid_out(dated, schedule.left, budget.cluster, budget.period, when)
+    schedule.ahead = lay_out_phases(dated, schedule.left, budget.cluster, budget.period, when)
     _save([schedule], clock.epoch_s(when))
 
 
-def laid_out(dated: Sequence[Span], left: int, cluster: Pool, period: Period, when: datetime) -> list[Span]:
+def lay_out_phases(dated: Sequence[Span], left: int, cluster: Pool, period: Period, when: datetime) -> list[Span]:
     """These phases, and what they leave of `left` over the time that they leave open."""
     when_s, ends_s = clock.epoch_s(when), clock.epoch_s(period.ends_at)
     if len(dated) > MAX_PHASES:

@@ -16,7 +16,7 @@ Kind = LedgerEntry.Kind
 RECODED = "Moved to the funding code that held at the time."
 
 
-class Books:
+class ClusterLedger:
     """The budgets of one cluster, opened as they are needed. The caller holds the cluster's lock."""
 
     def __init__(self, cluster: Pool) -> None:
@@ -52,7 +52,9 @@ class Books:
         )
 
 
-def moving(gpu_seconds: int, source: Budget | None, target: Budget, **details: object) -> Iterator[LedgerEntry]:
+def transfer_entries(
+    gpu_seconds: int, source: Budget | None, target: Budget, **details: object
+) -> Iterator[LedgerEntry]:
     """The two entries of a transfer, or without a source the one of a grant."""
     if source is None:
         yield LedgerEntry(budget=target, kind=Kind.GRANT, gpu_seconds=gpu_seconds, **details)

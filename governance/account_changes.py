@@ -5,7 +5,7 @@ from django.db import transaction
 from budgets import accounts, clock
 from budgets.models import Account, Period, User
 from budgets.tree import Tree
-from governance.losses import Losses
+from governance.losses import LossNotifier
 from notifications.messages import Message
 from notifications.models import Topic
 from scheduling.analytics.outlook import Outlooks
@@ -27,11 +27,11 @@ def change_account(
     if was.parent_id is None or account.parent_id in (None, was.parent_id):
         return account
     tree = Tree.load()
-    losses = Losses(tree)
+    losses = LossNotifier(tree)
     for period in Period.objects.filter(ends_at__gt=clock.now()):
         for cluster in Cluster.objects.all():
             held = Outlooks(tree, period, cluster, account)[account.pk].budget_gpu_seconds
             losses.move_branch(cluster, period, held, tree.get(was.parent_id), tree.get(account.parent_id))
     news = Message(Topic.MOVEMENT, f"{actor} moved {was} to {account}", "", f"/accounts/{account.pk}/", (), [account])
-    losses.tell(news, but=actor)
+    losses.notify(news, but=actor)
     return account

@@ -11,7 +11,7 @@ from budgets.models import Period, User
 from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import HOUR_S, format_gpu_hours
-from governance.audiences import Audiences
+from governance.audiences import Recipients
 from notifications.faults import set_aside_on_error
 from notifications.messages import Message, notify
 from notifications.models import Event, Topic
@@ -35,7 +35,7 @@ def raise_alerts() -> None:
     tree = Tree.load()
     if not tree.accounts:
         return
-    period, audiences, messages = current_period(), Audiences(tree), list[Message]()
+    period, audiences, messages = current_period(), Recipients(tree), list[Message]()
     for cluster in Cluster.objects.filter(retired_at=None):
         with set_aside_on_error(f"look for budgets that run out on {cluster}", f"/budgets/?cluster={cluster}"):
             messages += _budgets(Outlooks(tree, period, cluster), audiences)
@@ -47,7 +47,7 @@ def raise_alerts() -> None:
             notify(Tree.locked(), new)
 
 
-def _budgets(outlooks: Outlooks, audiences: Audiences) -> Iterator[Message]:
+def _budgets(outlooks: Outlooks, audiences: Recipients) -> Iterator[Message]:
     period = outlooks.period
     for outlook in outlooks[outlooks.top.id].parts:
         project, cluster = outlook.account, outlook.cluster
@@ -85,7 +85,7 @@ def _warnings(outlook: BudgetOutlook, period: Period) -> Iterator[tuple[Topic, s
         yield Topic.SURPLUS, title, f"{used} {advice}"
 
 
-def _windows(cluster: Cluster, audiences: Audiences) -> Iterator[Message]:
+def _windows(cluster: Cluster, audiences: Recipients) -> Iterator[Message]:
     now = clock.now()
     for window, opens, closes in windows_during(cluster, now, now + WINDOW_WARNING):
         if opens <= now:

@@ -9,8 +9,8 @@ from budgets.errors import Conflict, Refusal
 from budgets.models import Account, Period, User
 from budgets.provisional import Provisional
 from budgets.tree import Tree
-from governance.audiences import Audiences
-from governance.losses import Losses
+from governance.audiences import Recipients
+from governance.losses import LossNotifier
 from governance.models import BudgetRequest, Movement
 from governance.movements import post
 from governance.quarters import provisional_grants
@@ -35,7 +35,7 @@ def archive(*, actor: User, account: Account, reason: str = "") -> Account:
     below = list(tree.subtree(account))
     database.lock_admissions(shared=False)
     _require_finished(account, below)
-    losses = Losses(tree)
+    losses = LossNotifier(tree)
     for cluster in Cluster.objects.order_by("pk"):
         cluster.lock()
         # The hours that can move shrink by the second, so they are counted and moved as of one moment.
@@ -46,8 +46,8 @@ def archive(*, actor: User, account: Account, reason: str = "") -> Account:
                 if provisional := Provisional.of(cluster, period):
                     _end_provisional(provisional, below, actor, losses)
     text = f"Its coming hours have gone to the reserve of {parent}. {reason}".strip()
-    people, path = Audiences(tree).managers(parent), f"/accounts/{account.pk}/"
-    losses.tell(Message(Topic.MOVEMENT, f"{actor} archived {account}", text, path, people, [account]), but=actor)
+    people, path = Recipients(tree).managers(parent), f"/accounts/{account.pk}/"
+    losses.notify(Message(Topic.MOVEMENT, f"{actor} archived {account}", text, path, people, [account]), but=actor)
     return _set_archived(actor, account, below, is_archived=True, reason=reason)
 
 
@@ -71,7 +71,7 @@ def restore(*, actor: User, account: Account) -> Account:
 
 
 def _give_back_hours(
-    tree: Tree, account: Account, cluster: Cluster, period: Period, actor: User, reason: str, losses: Losses
+    tree: Tree, account: Account, cluster: Cluster, period: Period, actor: User, reason: str, losses: LossNotifier
 ) -> None:
     outlooks, parent = Outlooks(tree, period, cluster, account), tree.parent(account)
     terms = {"cluster": cluster, "period": period, "target": parent, "actor": actor, "reason": reason}
@@ -84,7 +84,7 @@ def _give_back_hours(
         post(tree, movements, losses)
 
 
-def _end_provisional(provisional: Provisional, below: list[Account], actor: User, losses: Losses) -> None:
+def _end_provisional(provisional: Provisional, below: list[Account], actor: User, losses: LossNotifier) -> None:
     """The projects keep the provisional hours that have been due, and lose the rest."""
     if provisional.period.state != Period.State.DRAFT:
         held = {each.pk: provisional.gpu_seconds.get(each.pk, 0) for each in below}

@@ -6,7 +6,7 @@ from budgets.models import Account, Role, User
 from budgets.tree import Tree
 
 
-class Audiences:
+class Recipients:
     """The active managers and members of each account, read in one query. Inherited roles are not included."""
 
     def __init__(self, tree: Tree) -> None:

@@ -5,7 +5,7 @@ from django.db import transaction
 from budgets.errors import Refusal
 from budgets.models import User
 from budgets.tree import Tree
-from governance.audiences import Audiences
+from governance.audiences import Recipients
 from governance.models import BudgetRequest, Comment, Plan
 from notifications.messages import Message, notify
 from notifications.models import Topic
@@ -24,7 +24,7 @@ def add_comment(*, actor: User, subject: Plan | BudgetRequest, text: str) -> Com
         accounts = [tree.get(pk) for pk in lines]
         message = Message(Topic.PLAN, f"{actor} commented on “{subject.title}”", text, subject.path, people, accounts)
     else:
-        people |= {subject.requester_id, *Audiences(tree).managers(subject.held_by)}
+        people |= {subject.requester_id, *Recipients(tree).managers(subject.held_by)}
         title = f"{actor} commented on the request of {subject.project}"
         message = Message(Topic.DECISION, title, text, subject.path, people, [subject.project])
     notify(tree, [message], but=actor)

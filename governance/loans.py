@@ -17,10 +17,10 @@ from budgets.models import Budget, LedgerEntry, Phase, User
 from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
-from governance.audiences import Audiences
-from governance.losses import Losses
+from governance.audiences import Recipients
+from governance.losses import LossNotifier
 from governance.models import Movement
-from governance.movements import carry_out, path_of
+from governance.movements import path_of, post_and_notify
 from notifications.faults import set_aside_on_error
 from notifications.messages import Message, notify
 from notifications.models import Topic
@@ -69,7 +69,7 @@ def repay(*, actor: User, movement: Movement) -> Movement:
     terms = {"cluster": loan.cluster, "period": period, "source": loan.target, "target": loan.source}
     reason = f"For the loan of {timezone.localdate(loan.at)}."
     with clock.stopped_at(now):
-        carry_out(
+        post_and_notify(
             tree, [Movement(kind=Movement.Kind.REPAYMENT, gpu_seconds=amount, actor=actor, reason=reason, **terms)]
         )
     loan.debt_gpu_seconds -= amount
@@ -89,7 +89,7 @@ def forgive(*, actor: User, movement: Movement) -> Movement:
     audit.record(actor, "hours.forgive", subject, account=loan.target, before=before, after={"debt_gpu_seconds": 0})
     title = f"{actor} forgave {loan.target} a debt of {format_gpu_hours(loan.debt_gpu_seconds)} on {loan.cluster}"
     sides = [loan.target, loan.source]
-    people = set[int]().union(*map(Audiences(tree).managers, sides))
+    people = set[int]().union(*map(Recipients(tree).managers, sides))
     notify(tree, [Message(Topic.MOVEMENT, title, "", path_of(loan), people, sides)], but=actor)
     loan.debt_gpu_seconds = 0
     loan.save()
@@ -159,7 +159,7 @@ def _possible_correction(movement: Movement, more: int) -> int:
         more = min(more, movement.debt_gpu_seconds)
     if not more or not (giver := movement.target if more > 0 else movement.lender):
         return more
-    budget = ledger.Books(movement.cluster).budget(giver.id, movement.period)
+    budget = ledger.ClusterLedger(movement.cluster).budget(giver.id, movement.period)
     left = max(0, budget.own_gpu_seconds - max(0, budget.charged_gpu_seconds))
     return max(-left, min(more, left))
 
@@ -192,7 +192,7 @@ def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User 
     movement.returned_gpu_seconds += gpu_seconds
     movement.debt_gpu_seconds -= gpu_seconds if lender else 0
     went_back = movement.returned_gpu_seconds - movement.repaid_gpu_seconds
-    budgets = ledger.Books(cluster).budgets([account.id for account in accounts], period)
+    budgets = ledger.ClusterLedger(cluster).budgets([account.id for account in accounts], period)
 
     # What goes back was never the project's, so it does not stay among the hours that were due to it.
     Phase.objects.filter(pk=movement.phase_id or 0).delete()
@@ -205,12 +205,12 @@ def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User 
     reason = f"The {movement.kind} of {timezone.localdate(movement.at)} {event}."
     details = {"actor": actor, "effective_at": when, "reason": reason}
     if lender:
-        entries = list(ledger.moving(gpu_seconds, budgets[target.id], budgets[lender.id], **details))
+        entries = list(ledger.transfer_entries(gpu_seconds, budgets[target.id], budgets[lender.id], **details))
     else:
         entries = [
             LedgerEntry(budget=budgets[target.id], kind=LedgerEntry.Kind.EXPIRY, gpu_seconds=-gpu_seconds, **details)
         ]
-    losses = Losses(tree)
+    losses = LossNotifier(tree)
     losses.post(cluster, period, entries)
     entitlement.respread([budgets[account.id].pk for account in accounts if account.is_project], period, when)
     metering.reopen_since(cluster, when)
@@ -223,6 +223,6 @@ def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User 
     text += f" The rest, {debt}, is a debt." * bool(movement.debt_gpu_seconds)
     after = {"returned_gpu_seconds": movement.returned_gpu_seconds, "debt_gpu_seconds": movement.debt_gpu_seconds}
     audit.record(actor, "hours.settle", title, account=target, after=after)
-    audiences = Audiences(tree)
+    audiences = Recipients(tree)
     people = {person for account in accounts for person in audiences.managers(account)}
-    losses.tell(Message(Topic.MOVEMENT, title, text, path_of(movement), people, accounts), but=actor)
+    losses.notify(Message(Topic.MOVEMENT, title, text, path_of(movement), people, accounts), but=actor)

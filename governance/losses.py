@@ -8,7 +8,7 @@ from budgets import ledger
 from budgets.models import Account, LedgerEntry, Period, Pool, User
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
-from governance.audiences import Audiences
+from governance.audiences import Recipients
 from notifications.messages import Message, notify
 
 MOST_LISTED = 20
@@ -20,7 +20,7 @@ class _Loss:
     words: str
 
 
-class Losses:
+class LossNotifier:
     """The changes of one operation, added up so that each person gets one message."""
 
     def __init__(self, tree: Tree) -> None:
@@ -46,7 +46,7 @@ class Losses:
 
     def notify(self, news: Message, *, but: User | None) -> None:
         """Send the operation's own message. Those who lose by it get their losses instead, with it as the cause."""
-        audiences, losses = Audiences(self._tree), list(self._losses())
+        audiences, losses = Recipients(self._tree), list(self._losses())
         concerning: dict[int, list[_Loss]] = defaultdict(list)
         for loss in losses:
             for person in self._people(loss.account, audiences):
@@ -70,7 +70,7 @@ class Losses:
                 elif own[account.id] < 0:
                     yield _Loss(account, f"The reserve of {account} loses {format_gpu_hours(-own[account.id])} {where}")
 
-    def _people(self, account: Account, audiences: Audiences) -> set[int]:
+    def _people(self, account: Account, audiences: Recipients) -> set[int]:
         """A project's people, and the managers of every programme above. Where there is none, leadership is told."""
         people = audiences.concerned(account) if account.is_project else audiences.managers(account)
         programmes = list(self._tree.lineage(account))[:-1]

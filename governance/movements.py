@@ -15,8 +15,8 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, AuditEntry, Period, Phase, User
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours, format_most_gpu_hours
-from governance.audiences import Audiences
-from governance.losses import Losses
+from governance.audiences import Recipients
+from governance.losses import LossNotifier
 from governance.models import Movement
 from notifications.messages import Message
 from notifications.models import Topic
@@ -38,7 +38,7 @@ def move_hours(*, actor: User, grace: timedelta = NO_GRACE, **terms: Any) -> Mov
     """The terms are those of `movement_for`. Hours that have passed within the grace can still move."""
     tree = Tree.locked()
     movement = movement_for(Access(actor, tree), **terms)
-    carry_out(tree, [movement], grace)
+    post_and_notify(tree, [movement], grace)
     return movement
 
 
@@ -111,14 +111,14 @@ def check(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks, grace: 
         entitlement.require_possible_rate([whole], movements[0].cluster, field="ends_at")
 
 
-def carry_out(tree: Tree, movements: Sequence[Movement], grace: timedelta = NO_GRACE) -> None:
+def post_and_notify(tree: Tree, movements: Sequence[Movement], grace: timedelta = NO_GRACE) -> None:
     """Post movements into one budget, and tell of them. The caller has locked the tree and checked authority."""
-    losses = Losses(tree)
+    losses = LossNotifier(tree)
     post(tree, movements, losses, grace)
-    losses.tell(_news(tree, movements), but=movements[0].actor)
+    losses.notify(_news(tree, movements), but=movements[0].actor)
 
 
-def post(tree: Tree, movements: Sequence[Movement], losses: Losses, grace: timedelta = NO_GRACE) -> None:
+def post(tree: Tree, movements: Sequence[Movement], losses: LossNotifier, grace: timedelta = NO_GRACE) -> None:
     """Check and save them, all or none. The caller tells the losses."""
     first = movements[0]
     cluster, period, target = first.cluster, first.period, first.target
@@ -131,14 +131,14 @@ def post(tree: Tree, movements: Sequence[Movement], losses: Losses, grace: timed
     used = used_until(target, cluster, period, when) if temporary else 0
     slack = outlooks[target.id].due_gpu_seconds - used
 
-    budgets = ledger.Books(cluster).budgets([account.id for account in accounts], period)
+    budgets = ledger.ClusterLedger(cluster).budgets([account.id for account in accounts], period)
     losses.post(
         cluster,
         period,
         [
             entry
             for each in movements
-            for entry in ledger.moving(
+            for entry in ledger.transfer_entries(
                 each.gpu_seconds,
                 budgets[each.source.id] if each.source else None,
                 budgets[target.id],
@@ -257,7 +257,7 @@ def _audit(movements: Sequence[Movement], held_before: Mapping[int, int]) -> Non
 def _news(tree: Tree, movements: Sequence[Movement]) -> Message:
     """For the managers who get the hours. Whoever asked for them hears of the decision instead."""
     first = movements[0]
-    people = set() if first.request else Audiences(tree).managers(first.target)
+    people = set() if first.request else Recipients(tree).managers(first.target)
     title = f"{first.get_kind_display()}: {_in_words(movements)}"
     return Message(Topic.MOVEMENT, title, f"{first.actor}: {first.reason}", path_of(first), people, [first.target])
 

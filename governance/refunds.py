@@ -12,7 +12,7 @@ from budgets.models import Account, Budget, LedgerEntry, User
 from budgets.reversals import NetCharges
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours, format_most_gpu_hours
-from governance.audiences import Audiences
+from governance.audiences import Recipients
 from governance.models import Movement
 from governance.movements import path_of
 from notifications.messages import Message, notify
@@ -107,7 +107,7 @@ def _give_back(
 def _tell(tree: Tree, movements: Sequence[Movement], path: str, *also: int) -> None:
     first = movements[0]
     title = f"Refund: {_amount(movements)} for {first.source_words} of {first.target}"
-    people, text = {*also, *Audiences(tree).managers(first.target)}, f"{first.actor}: {first.reason}"
+    people, text = {*also, *Recipients(tree).managers(first.target)}, f"{first.actor}: {first.reason}"
     notify(tree, [Message(Topic.MOVEMENT, title, text, path, people, [first.target])], but=first.actor)
 
 

@@ -121,7 +121,7 @@ class TermsReader:
             left = max(0, totals[pk] - entitled.due[pk] - entitled.temporary[pk])
             lent = [span for span in spans[pk] if span.kind == Phase.Kind.TEMPORARY]
             if pk in dated:
-                own = entitlement.laid_out(
+                own = entitlement.lay_out_phases(
                     [Span(*each) for each in dated[pk]], left, self._cluster, period, allocation.when
                 )
             else:

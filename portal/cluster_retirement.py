@@ -12,7 +12,7 @@ from budgets.models import LedgerEntry, Period, User
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance import loans
-from governance.losses import Losses
+from governance.losses import LossNotifier
 from governance.models import BudgetRequest, Plan
 from governance.requests.expiry import lapse
 from portal.auth import tokens
@@ -55,7 +55,7 @@ def retire(*, actor: User, cluster: Cluster, reason: str) -> Retirement:
     _require_finished(cluster)
     metering.meter(cluster)
     why = f"{actor} retired {cluster}: {reason}"
-    news, losses = news_of(tree, cluster, f"{actor} retired {cluster}", "", "retirement"), Losses(tree)
+    news, losses = news_of(tree, cluster, f"{actor} retired {cluster}", "", "retirement"), LossNotifier(tree)
 
     cancelled, moved = _end_waits(cluster, why)
     running_loans = list(cluster.movements.filter(ends_at__isnull=False, settled_at=None).order_by("pk"))
@@ -80,7 +80,7 @@ def retire(*, actor: User, cluster: Cluster, reason: str) -> Retirement:
         f"{reason}\n{format_gpu_hours(lapsed)} of its budgets have lapsed, its windows are cancelled, and so are jobs "
         f"that could run nowhere else ({len(cancelled):,}). Its history stays."
     )
-    losses.tell(replace(news, text=text), but=actor)
+    losses.notify(replace(news, text=text), but=actor)
     loan_ids, request_ids = [each.pk for each in running_loans], [each.pk for each in requests]
     return Retirement(cancelled, moved, windows, loan_ids, request_ids, [each.name for each in held], lapsed)
 
@@ -130,7 +130,7 @@ def _end_waits(cluster: Cluster, why: str) -> tuple[list[int], list[int]]:
     return cancelled, moved
 
 
-def _cut_budgets(actor: User, cluster: Cluster, period: Period, why: str, losses: Losses) -> int:
+def _cut_budgets(actor: User, cluster: Cluster, period: Period, why: str, losses: LossNotifier) -> int:
     """Lower each budget to what has been due or used, and return what expires. Reserves expire in full."""
     when = entitlement.effective_at(period)
     due, entries = entitlement.Entitlements.load(period, when, cluster).due, []

@@ -11,9 +11,9 @@ from budgets import clock, entitlement, term_history
 from budgets.access import Access
 from budgets.entitlement import Span
 from budgets.errors import Refusal
-from budgets.ledger import Books
+from budgets.ledger import ClusterLedger
 from budgets.units import HOUR_S, MAX_GPU_HOURS, format_gpu_hours
-from governance.losses import Losses
+from governance.losses import LossNotifier
 from governance.models import Change
 from governance.plans.context import PlanContext, terms_of
 from scheduling.clusters import maintenance, windows
@@ -29,7 +29,7 @@ Problem = tuple[Change | None, Refusal]
 class Publication:
     access: Access
     reason: str
-    losses: Losses
+    losses: LossNotifier
 
 
 class ChangeHandler(ABC):
@@ -120,7 +120,7 @@ class BudgetTerm(ChangeHandler):
         return context.budget_terms.get(key, {}).get(self.field, self.default)
 
     def apply(self, changes: Sequence[Change], context: PlanContext, publication: Publication) -> None:
-        books = Books(context.clusters[changes[0].cluster_id])
+        books = ClusterLedger(context.clusters[changes[0].cluster_id])
         budgets = books.budgets([context.account(change).id for change in changes], context.period)
         values = {budgets[context.account(change).id]: change.after for change in changes}
         term_history.set_term(values, self.field, context.period, context.now)
@@ -186,14 +186,16 @@ class Phases(ChangeHandler):
             pk = context.account(change).id
             left = max(0, totals[pk] - entitled.due[pk] - entitled.temporary[pk])
             try:
-                entitlement.laid_out(self._spans(change), left, allocation.cluster, context.period, allocation.when)
+                entitlement.lay_out_phases(
+                    self._spans(change), left, allocation.cluster, context.period, allocation.when
+                )
             except Refusal as refusal:
                 yield change, refusal
 
     def apply(self, changes: Sequence[Change], context: PlanContext, publication: Publication) -> None:
         allocation = context.allocation(changes[0].cluster_id)
         for change in changes:
-            budget = Books(allocation.cluster).budget(context.account(change).id, context.period)
+            budget = ClusterLedger(allocation.cluster).budget(context.account(change).id, context.period)
             entitlement.date_phases(budget, self._spans(change), allocation.when)
 
     def _spans(self, change: Change) -> list[Span]:

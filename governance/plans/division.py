@@ -16,7 +16,7 @@ from budgets.errors import Refusal
 from budgets.models import Account, Budget, LedgerEntry, User
 from budgets.provisional import Provisional, is_part_quarter
 from budgets.units import HOUR_S, Amount, format_gpu_hours, gpu_seconds_of
-from governance.losses import Losses
+from governance.losses import LossNotifier
 from governance.plans.extra_hours import ExtraHours
 
 Figures = Mapping[int, int | None]
@@ -151,7 +151,7 @@ class BudgetDivider:
         in_all = self.allocation.most_gpu_seconds - division.budgeted_gpu_seconds
         return max(0, min(in_all, capacity.left_gpu_seconds - to_come))
 
-    def apply(self, figures: Figures, access: Access, reason: str, losses: Losses) -> None:
+    def apply(self, figures: Figures, access: Access, reason: str, losses: LossNotifier) -> None:
         """Write new figures to the ledger, all or none. The caller has locked the tree and then the cluster."""
         allocation, division = self.allocation, self.divided(figures, access)
         for problem in division.problems.values():
@@ -161,7 +161,7 @@ class BudgetDivider:
         planned = self._planned_after(figures)
         changed = [each for each in self.tree.in_order if division.totals[each.id] != allocation.totals[each.id]]
         touched = {pk for each in changed for pk in (each.id, each.parent_id) if pk is not None}
-        budgets = ledger.Books(allocation.cluster).budgets(touched | figures.keys(), allocation.period)
+        budgets = ledger.ClusterLedger(allocation.cluster).budgets(touched | figures.keys(), allocation.period)
         entries = self._entries(changed, division, budgets, access.user, reason)
         losses.post(allocation.cluster, allocation.period, list(entries))
         for is_fixed in (True, False):
@@ -228,7 +228,7 @@ class BudgetDivider:
         for account in changed:
             source = None if account.parent_id is None else budgets[account.parent_id]
             amount = division.totals[account.id] - self.allocation.totals[account.id]
-            yield from ledger.moving(amount, source, budgets[account.id], **details)
+            yield from ledger.transfer_entries(amount, source, budgets[account.id], **details)
 
 
 def _provisional_beside(provisional: Provisional, figures: Figures) -> dict[int, int]:

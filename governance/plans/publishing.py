@@ -12,8 +12,8 @@ from budgets.errors import Conflict, Refusal
 from budgets.models import Account, AuditEntry, Period, User
 from budgets.periods import current_period
 from budgets.tree import Tree
-from governance.audiences import Audiences
-from governance.losses import Losses
+from governance.audiences import Recipients
+from governance.losses import LossNotifier
 from governance.models import Change, Plan
 from governance.plans.change_kinds import CHANGE_HANDLERS, Publication, subject_of
 from governance.plans.drafts import Edit, create_plan, lock
@@ -116,7 +116,7 @@ def _warn_of_failure(plan: Plan) -> None:
 
 def _failure(plan: Plan, tree: Tree, title: str, text: str) -> Message:
     """For its author, its publisher and leadership."""
-    people = {plan.author_id, plan.publisher_id or plan.author_id, *Audiences(tree).managers(tree.root)}
+    people = {plan.author_id, plan.publisher_id or plan.author_id, *Recipients(tree).managers(tree.root)}
     return Message(Topic.PLAN, title, text, plan.path, people)
 
 
@@ -134,7 +134,7 @@ def _locked_review(plan: Plan, access: Access, at: datetime | None = None) -> Re
 
 def _apply(review: Review, also_notify: set[int] | None = None) -> Plan:
     plan, context, actor = review.plan, review.context, review.viewer.user
-    publication = Publication(review.viewer, f"{plan.reason_prefix}{plan.reason}"[:500], Losses(context.tree))
+    publication = Publication(review.viewer, f"{plan.reason_prefix}{plan.reason}"[:500], LossNotifier(context.tree))
     entries = [_audit_entry(change, review, publication.reason) for change in review.changes]
     plan.note = " ".join([plan.note, *provisional_losses(review.effects)]).strip()
     for kind, batch in review.batches():
@@ -151,13 +151,13 @@ def _apply(review: Review, also_notify: set[int] | None = None) -> Plan:
     nudge(cluster_ids)
 
     if announcement := _announcement(review, also_notify or set()):
-        publication.losses.tell(announcement, but=None if also_notify else actor)
+        publication.losses.notify(announcement, but=None if also_notify else actor)
     return plan
 
 
 def _announcement(review: Review, also_notify: set[int]) -> Message | None:
     """None for a plan that holds only maintenance, which has an announcement of its own."""
-    plan, context, audiences = review.plan, review.context, Audiences(review.context.tree)
+    plan, context, audiences = review.plan, review.context, Recipients(review.context.tree)
     accounts, people = (
         set[Account](),
         {plan.author_id, *plan.requests.values_list("requester", flat=True), *also_notify},

@@ -14,10 +14,10 @@ from budgets.provisional import Provisional
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance import due_events, loans
-from governance.audiences import Audiences
+from governance.audiences import Recipients
 from governance.models import Closing
 from governance.quarters import provisional_grants
-from governance.quarters.settlement import CarryOver, Line, Settlement
+from governance.quarters.settlement import CarryOver, Settlement, SettlementLine
 from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.accounting import metering
@@ -72,7 +72,7 @@ def path_of(period: Period) -> str:
 
 
 def _freeze_and_carry(settlement: Settlement, cluster: Cluster, actor: User, reason: str) -> None:
-    period, into, books = settlement.period, settlement.into, ledger.Books(cluster)
+    period, into, books = settlement.period, settlement.into, ledger.ClusterLedger(cluster)
     lines = {line.account.id: line for line in settlement.own_lines[cluster]}
     rows = PeriodUsage.objects.filter(period=period, cluster=cluster).values("project", *FIGURES)
     usage = {row.pop("project"): row for row in map(dict, rows)}
@@ -92,7 +92,7 @@ def _freeze_and_carry(settlement: Settlement, cluster: Cluster, actor: User, rea
     now = clock.now()
     details = {"actor": actor, "effective_at": now, "reason": f"The close of {period}: {reason}"[:500]}
 
-    def entries(pk: int, line: Line) -> Iterator[LedgerEntry]:
+    def entries(pk: int, line: SettlementLine) -> Iterator[LedgerEntry]:
         yield LedgerEntry(budget=old[pk], kind=Kind.LAPSE, gpu_seconds=-line.lapsed_gpu_seconds, **details)
         if carried := line.carried_gpu_seconds:
             yield LedgerEntry(budget=old[pk], kind=Kind.CARRY_OUT, gpu_seconds=-carried, **details)
@@ -128,7 +128,7 @@ def _record(settlement: Settlement, actor: User, reason: str) -> None:
         "lapsed_gpu_seconds": total.lapsed_gpu_seconds,
     }
     audit.record(actor, "quarter.close", period, after=after, reason=reason)
-    audiences = Audiences(tree)
+    audiences = Recipients(tree)
     people = {person for account in tree.in_order for person in audiences.managers_on(account)}
     carried, lapsed = map(format_gpu_hours, (total.carried_gpu_seconds, total.lapsed_gpu_seconds))
     text = f"Carried into {settlement.into}: {carried}. Lapsed: {lapsed}. {reason}"

@@ -18,7 +18,7 @@ def grant_due(provisional: Provisional, project_ids: Collection[int], actor: Use
         whole = provisional.span(provisional.gpu_seconds[pk])
         if due := passed(*whole[:3], now_s):
             spans[pk] = whole._replace(ends_s=min(whole.ends_s, now_s), gpu_seconds=due)
-    budgets = ledger.Books(provisional.cluster).budgets(sorted(spans), period)
+    budgets = ledger.ClusterLedger(provisional.cluster).budgets(sorted(spans), period)
     reason = f"{REASON}, at the rate of {provisional.source}."
     details = {"kind": Kind.GRANT, "actor": actor, "effective_at": period.starts_at, "reason": reason}
     ledger.post(

@@ -9,7 +9,7 @@ from budgets.models import Period
 from budgets.periods import current_period, period_at
 from budgets.provisional import Provisional
 from budgets.tree import Tree
-from governance.audiences import Audiences
+from governance.audiences import Recipients
 from governance.quarters.closing import path_of
 from governance.quarters.next_quarter import NOTICE
 from notifications.faults import set_aside_on_error
@@ -23,7 +23,7 @@ def remind() -> None:
         if not Event.objects.filter(key=key).exists():
             with set_aside_on_error(f"send the reminder “{title}”", path), transaction.atomic():
                 tree = Tree.locked()
-                notify(tree, [Message(Topic.QUARTER, title, text, path, Audiences(tree).managers(tree.root), key=key)])
+                notify(tree, [Message(Topic.QUARTER, title, text, path, Recipients(tree).managers(tree.root), key=key)])
 
 
 def _due() -> Iterator[tuple[str, str, str, str]]:

@@ -53,7 +53,7 @@ class CarryOver:
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class SettlementLine:
     """An account's outcome. Budget and overdraft together equal what was used, carried and let lapse."""
 
     account: Account
@@ -65,11 +65,11 @@ class Line:
     adjustment_gpu_seconds: int = 0
 
 
-_FIGURES = [field.name for field in fields(Line)[1:]]
+_FIGURES = [field.name for field in fields(SettlementLine)[1:]]
 
 
 @dataclass(frozen=True)
-class Ending:
+class LoanOutcome:
     """A loan or a top-up of the quarter."""
 
     movement: Movement
@@ -88,12 +88,12 @@ class Settlement:
         else:
             self.carry_over, self.into = carry_over, current_period() if period.has_ended else period_at(period.ends_at)
         self.clusters = list(clusters_in(period))
-        self.endings: list[Ending] = []
+        self.endings: list[LoanOutcome] = []
         self._too_early: set[int] = set()
         self.own_lines = {cluster: list(self._own_lines(cluster)) for cluster in self.clusters}
         """By cluster, each account without those below it."""
 
-    def lines(self, cluster: Cluster | None = None) -> dict[int, Line]:
+    def lines(self, cluster: Cluster | None = None) -> dict[int, SettlementLine]:
         """By account, in the tree's order, each with all below it."""
         own = self.own_lines[cluster] if cluster else [line for lines in self.own_lines.values() for line in lines]
         columns = []
@@ -102,10 +102,10 @@ class Settlement:
             for line in own:
                 sums[line.account.id] += getattr(line, figure)
             columns.append(self.tree.totals(sums))
-        return {each.id: Line(each, *(column[each.id] for column in columns)) for each in self.tree.in_order}
+        return {each.id: SettlementLine(each, *(column[each.id] for column in columns)) for each in self.tree.in_order}
 
     @cached_property
-    def total(self) -> Line:
+    def total(self) -> SettlementLine:
         return self.lines()[self.tree.root.id]
 
     @cached_property
@@ -126,7 +126,7 @@ class Settlement:
         """What is worth knowing before the close. None of it prevents it."""
         return [] if self.closing else [text for cluster in self.clusters for text in self._cautions(cluster)]
 
-    def _own_lines(self, cluster: Cluster) -> Iterator[Line]:
+    def _own_lines(self, cluster: Cluster) -> Iterator[SettlementLine]:
         outlooks = Outlooks(self.tree, self.period, cluster)
         if outlooks[self.tree.root.id].too_early:
             self._too_early.add(cluster.pk)
@@ -145,18 +145,18 @@ class Settlement:
                 can_carry = not (account.is_archived or cluster.retired_at)
                 carried = self.carry_over.of(min(left, granted), budget) if can_carry else 0
             if budget or used or adjusted:
-                yield Line(account, budget, used, carried, left - carried, max(0, used - budget), adjusted)
+                yield SettlementLine(account, budget, used, carried, left - carried, max(0, used - budget), adjusted)
 
-    def _endings(self, cluster: Cluster, forecast_returns: dict[int, int]) -> Iterator[Ending]:
+    def _endings(self, cluster: Cluster, forecast_returns: dict[int, int]) -> Iterator[LoanOutcome]:
         at_the_close = {pk: figures for pk, *figures in self.closing.endings} if self.closing else {}
         movements = Movement.objects.filter(period=self.period, cluster=cluster, ends_at__isnull=False)
         for each in movements.select_related("period", "cluster").order_by("ends_at", "pk"):
             each.source = self.tree.get(each.source_id) if each.source_id else None
             each.target = self.tree.get(each.target_id)
             if (back := forecast_returns.get(each.pk)) is not None:
-                yield Ending(each, back, each.gpu_seconds - back if each.lender_id else 0)
+                yield LoanOutcome(each, back, each.gpu_seconds - back if each.lender_id else 0)
             else:
-                yield Ending(each, *at_the_close.get(each.pk, (each.returned_gpu_seconds, each.debt_gpu_seconds)))
+                yield LoanOutcome(each, *at_the_close.get(each.pk, (each.returned_gpu_seconds, each.debt_gpu_seconds)))
 
     def _cautions(self, cluster: Cluster) -> Iterator[str]:
         if self.period.has_ended and cluster.is_stale and cluster.attempts.filter(ended_at=None).exists():

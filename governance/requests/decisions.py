@@ -13,7 +13,7 @@ from budgets.models import Account, AuditEntry, Role, User
 from budgets.tree import Tree
 from budgets.units import format_most_gpu_hours
 from governance.models import BudgetRequest, Movement
-from governance.movements import carry_out
+from governance.movements import post_and_notify
 from governance.plans import edits
 from governance.plans.publishing import publish_now
 from governance.requests.funding import FundingOptions
@@ -158,4 +158,4 @@ def _move_hours(
                 request=request,
             )
         )
-    carry_out(tree, movements)
+    post_and_notify(tree, movements)

@@ -13,7 +13,7 @@ from budgets.models import Account, Period, User
 from budgets.periods import current_period, known_periods
 from budgets.tree import Tree
 from budgets.units import format_most_gpu_hours
-from governance.audiences import Audiences
+from governance.audiences import Recipients
 from governance.comments import MAX_LENGTH
 from governance.models import BudgetRequest, Round
 from governance.requests.funding import FundingOptions
@@ -66,7 +66,7 @@ def ask(
         held_by=tree.root,
     )
     _check(request)
-    audiences = Audiences(tree)
+    audiences = Recipients(tree)
     if kind == Kind.HOURS:
         collecting = Round.objects.filter(period=request.period, deadline__gt=clock.now())
         request.round = None if ends_at else collecting.first()
@@ -89,7 +89,7 @@ def withdraw(*, actor: User, request: BudgetRequest) -> BudgetRequest:
     request.save()
     audit.record(actor, "request.withdraw", request, account=request.project)
     title = f"{actor} withdrew the request for {request.asked_words} for {request.project}"
-    notify(tree, [replace(_to_decide(request, Audiences(tree)), title=title, text="")], but=actor)
+    notify(tree, [replace(_to_decide(request, Recipients(tree)), title=title, text="")], but=actor)
     return request
 
 
@@ -102,7 +102,7 @@ def pass_up(*, actor: User, request: BudgetRequest, reason: str = "") -> BudgetR
     require_open(request)
     if (above := tree.parent(request.held_by)) is None:
         raise Refusal("It is with leadership, and there is nobody above them.")
-    audiences, before = Audiences(tree), {"with": str(request.held_by)}
+    audiences, before = Recipients(tree), {"with": str(request.held_by)}
     request.held_by = next((each for each in tree.lineage(above) if audiences.managers_on(each)), tree.root)
     request.save()
     text = f"Passed up to {request.held_by}. {reason}".strip()
@@ -173,7 +173,7 @@ def _check(request: BudgetRequest) -> None:
         raise Refusal(f"The kind is one of {', '.join(Kind.values)}.", field="kind")
 
 
-def _nearest_who_can_fund(request: BudgetRequest, audiences: Audiences) -> Account:
+def _nearest_who_can_fund(request: BudgetRequest, audiences: Recipients) -> Account:
     tree = audiences.tree
     managed = [each for each in tree.programmes_above(request.project) if audiences.managers_on(each)]
     if managed:
@@ -182,7 +182,7 @@ def _nearest_who_can_fund(request: BudgetRequest, audiences: Audiences) -> Accou
     return tree.root
 
 
-def _to_decide(request: BudgetRequest, audiences: Audiences) -> Message:
+def _to_decide(request: BudgetRequest, audiences: Recipients) -> Message:
     title = f"{request.requester} asks for {request.asked_words} for {request.project} on {request.cluster}"
     people = audiences.managers(request.held_by)
     return Message(Topic.REQUEST, title, request.justification, request.path, people, [request.project])

@@ -9,7 +9,7 @@ from budgets import clock
 from budgets.errors import Refusal
 from budgets.models import Account, LedgerEntry, Period, User
 from budgets.tree import Tree
-from governance.audiences import Audiences
+from governance.audiences import Recipients
 from notifications.faults import set_aside_on_error
 from notifications.messages import Message, notify
 from notifications.models import Attachment, Event, Preference, Topic
@@ -33,7 +33,7 @@ def send_due() -> None:
     if not first_recorded_at or first_recorded_at >= period.ends_at:
         return
     tree = Tree.load()
-    audiences = Audiences(tree)
+    audiences = Recipients(tree)
     due = {f"report:{period.pk}:{each.pk}": each for each in tree.in_order if not each.is_project}
     for key in Event.objects.filter(key__in=list(due)).values_list("key", flat=True):
         del due[key]

@@ -23,7 +23,7 @@ class ChargeBatch:
     """Collects a cluster's charges and posts them together. The caller holds its lock, and saves the attempts."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self.books = cluster, ledger.Books(cluster)
+        self._cluster, self.books = cluster, ledger.ClusterLedger(cluster)
         self.calendar = Calendar()
         self.entries: list[LedgerEntry] = []
         self._given_back: list[tuple[Attempt, int, LedgerEntry.Kind, str]] = []

@@ -15,7 +15,7 @@ from budgets.periods import current_period
 from budgets.units import format_gpu_hours
 from governance.quarters.closing import close_quarter
 from governance.quarters.overview import quarters, unclosed_quarter
-from governance.quarters.settlement import USUAL_CAP_PERCENT, CarryOver, Line, Policy, Settlement
+from governance.quarters.settlement import USUAL_CAP_PERCENT, CarryOver, Policy, Settlement, SettlementLine
 from portal.pages.common import bars
 from portal.pages.common.filters import FilterBar, is_id
 from portal.pages.common.navigation import Link, address, query
@@ -60,7 +60,7 @@ def quarter(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     settlement = Settlement(access.tree, period, carry_over)
     tree, cluster = settlement.tree, filters.any_cluster()
     top, lines = filters.branch(tree, tree.root), settlement.lines(cluster)
-    shown = outline(request, tree, top, lambda each: lines[each.pk] != Line(each))
+    shown = outline(request, tree, top, lambda each: lines[each.pk] != SettlementLine(each))
     below = set(tree.subtree(top))
     endings = [
         each
@@ -114,7 +114,7 @@ def _carry_over(filters: FilterBar) -> CarryOver:
     return CarryOver(policy, percent)
 
 
-def _outcome(line: Line) -> list[bars.Segment]:
+def _outcome(line: SettlementLine) -> list[bars.Segment]:
     parts = [
         (
             "Used within budget" if line.overdraft_gpu_seconds else "Used",

@@ -50,7 +50,7 @@ class DailyCharges:
     """GPU-seconds by project and local day. A day is cut where a period ends, and where a funding code changes."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self.books = ledger.Books(cluster)
+        self.books = ledger.ClusterLedger(cluster)
         self.gpu_seconds: Counter[tuple[int, int]] = Counter()
         self.periods: dict[int, Period] = {}
         self._ends_s: dict[int, int] = {}
