@@ -27,6 +27,7 @@ def measure(title: str, operation: Callable[[], object], times: int) -> None:
 
 
 def measure_all() -> None:
+    from django.db import transaction
     from django.test import Client
 
     from budgets.models import User
@@ -52,7 +53,11 @@ def measure_all() -> None:
     measure("a list of 100 jobs", lambda: call("jobs?limit=100"), 10)
     measure("a submission", lambda: call("jobs", JOB), 30)
     measure("a batch of 1,000", lambda: call("jobs/batch", {"jobs": [JOB] * 1000}), 3)
-    measure("a cycle of the largest cluster", lambda: run_cycle(cluster), 5)
+    with transaction.atomic():
+        # The lab's first cycle starts hundreds of jobs. An ordinary one follows it.
+        run_cycle(cluster)
+        measure("a cycle of the largest cluster", lambda: run_cycle(cluster), 7)
+        transaction.set_rollback(True)
     measure("explaining all queues", explain_queues, 1)
 
 

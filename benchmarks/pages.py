@@ -1,4 +1,4 @@
-"""How long each page takes in a large lab: python -m benchmarks.pages [ATTEMPTS] [PART OF A PATH]
+"""How long each page takes in a large lab: python -m benchmarks.pages [ATTEMPTS] [PART OF A PATH] [REQUESTS]
 
 With DATABASE_URL it uses that database, which must be empty. TRANCHE_DATA keeps the lab for the next run.
 """
@@ -16,8 +16,6 @@ from pathlib import Path
 from typing import Any
 
 from portal.cli.local import opened
-
-REQUESTS = 20
 
 
 def visits() -> list[tuple[str, str, dict[str, Any] | None]]:
@@ -61,7 +59,7 @@ def visits() -> list[tuple[str, str, dict[str, Any] | None]]:
     ]
 
 
-def measure(only: str) -> None:
+def measure(only: str = "", requests: int = 20) -> None:
     from django.db import connection
     from django.test import Client
     from django.test.utils import CaptureQueriesContext
@@ -73,16 +71,17 @@ def measure(only: str) -> None:
             continue
         client, times_ms = Client(SERVER_NAME="localhost"), []
         client.force_login(User.objects.get(username=username))
-        began_cpu_s = time.process_time()
-        for _ in range(REQUESTS + 1):
-            began = time.perf_counter()
+        cpu_times_ms = []
+        for _ in range(requests + 1):
+            began, began_cpu_s = time.perf_counter(), time.process_time()
             response = client.post(path, typed, headers={"HX-Request": "true"}) if typed else client.get(path)
             times_ms.append((time.perf_counter() - began) * 1000)
+            cpu_times_ms.append((time.process_time() - began_cpu_s) * 1000)
             assert response.status_code == 200, (path, response.status_code)
         with CaptureQueriesContext(connection) as queries:
             client.post(path, typed) if typed else client.get(path)
         p50, p95 = statistics.median(times_ms[1:]), statistics.quantiles(times_ms[1:], n=20, method="inclusive")[-1]
-        cpu_ms = (time.process_time() - began_cpu_s) * 1000 / (REQUESTS + 2)
+        cpu_ms = statistics.median(cpu_times_ms[1:])
         where = f"{username} {path}{' (typing)' * bool(typed)}"
         print(
             f"p50 {p50:4.0f} ms  p95 {p95:4.0f} ms  CPU {cpu_ms:3.0f} ms  {len(queries):2} queries  {where}", flush=True
@@ -132,5 +131,5 @@ def large_lab_opened(attempts: int = 1_000_000) -> Iterator[None]:
 
 if __name__ == "__main__":
     with large_lab_opened(*map(int, sys.argv[1:2])):
-        measure("".join(sys.argv[2:3]))
+        measure("".join(sys.argv[2:3]), *map(int, sys.argv[3:4]))
         measure_publishing()

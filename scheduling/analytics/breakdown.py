@@ -1,4 +1,4 @@
-"""The days and the jobs behind a project's figures."""
+"""A project's use in a period, broken down by day and by job."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ MOST_JOBS = 20_000
 
 
 @dataclass(frozen=True)
-class Day:
+class DailyFigures:
     date: date
     starts_at: datetime
     wanted_gpu_seconds: int
@@ -30,7 +30,7 @@ class Day:
 
 @dataclass(frozen=True)
 class Costs:
-    dearest: list[tuple[int, int]]
+    costliest: list[tuple[int, int]]
     """Jobs, by id, with their GPU-seconds."""
     gpu_seconds: int
     """Of all jobs, listed or not."""
@@ -48,7 +48,7 @@ class Breakdown:
         budgets = Budget.objects.filter(account=project, period=period, **self._on)
         self._entries = LedgerEntry.objects.filter(budget__in=list(budgets.values_list("pk", flat=True)))
         if period.closed_at:
-            # Only then are there any. The index does not hold this column, so asking reads every row.
+            # Only a closed period has adjustments. The column is not indexed, so the filter is left out otherwise.
             self._entries = self._entries.filter(is_adjustment=False)
         if day:
             if not period.date_of(self.start) <= day <= period.date_of(self.end):
@@ -56,11 +56,11 @@ class Breakdown:
             self.start, self.end = period.start_of(day), period.start_of(day + timedelta(days=1))
             self._entries = self._entries.filter(effective_at__gte=self.start, effective_at__lt=self.end)
 
-    def days(self) -> list[Day]:
+    def days(self) -> list[DailyFigures]:
         """The latest first."""
         rows = DailyUsage.objects.filter(project=self.project, period=self.period, **self._on).values_list("starts_at")
         sums = rows.annotate(*map(Sum, FIGURES[:3])).order_by("-starts_at")
-        return [Day(self.period.date_of(row[0]), *row) for row in sums]
+        return [DailyFigures(self.period.date_of(row[0]), *row) for row in sums]
 
     def costs(self, most: int) -> Costs:
         """Jobs with what they have cost after refunds. With `windows` and `outside`, they add up to its use."""
@@ -79,18 +79,18 @@ class Breakdown:
         return Costs([each for each in costs.most_common(most) if each[1]], accruing.total() - whole["net"])
 
     def windows(self) -> int:
-        """What it has paid for exclusive windows that stood empty."""
+        """The GPU-seconds charged for the unused part of its exclusive windows."""
         return self._charged(is_outside=False)
 
     def window_costs(self) -> list[tuple[Window, int]]:
-        """The same for each window, the dearest first."""
+        """What each exclusive window was charged for its unused part, the largest first."""
         sums = self._entries.filter(job_id=None, window_id__gt=0).values_list("window_id")
         costs = Counter(dict(sums.annotate(cost=-Sum("gpu_seconds"))))
         windows = Window.objects.in_bulk(costs)
         return [(windows[pk], cost) for pk, cost in costs.most_common() if cost]
 
     def outside(self) -> int:
-        """What it has paid for work that Tranche did not start."""
+        """The GPU-seconds charged for work that Tranche did not start."""
         return self._charged(is_outside=True)
 
     def _charged(self, *, is_outside: bool) -> int:

@@ -14,13 +14,13 @@ _UNSCORED = Score(None, 0, 0, 0, 0, 0, 0, yields=False)
 
 
 @dataclass(frozen=True)
-class Share:
+class AccountRank:
     account: Account
     cluster: Cluster
     score: Score
     rank: int
-    rivals: int
-    """The accounts beside it, and itself."""
+    siblings: int
+    """How many accounts it is ranked among: those with the same parent, itself included."""
 
     @property
     def status(self) -> str:
@@ -44,17 +44,19 @@ class Share:
         )
 
 
-class Shares:
+class FairShareRanking:
     def __init__(self, cluster: Cluster, tree: Tree) -> None:
         self._cluster, self._tree, self._scores = cluster, tree, scores_of(cluster)
         self._ranks: dict[int | None, dict[int, int]] = {None: {tree.root.pk: 1}}
 
-    def __getitem__(self, account: Account) -> Share:
+    def __getitem__(self, account: Account) -> AccountRank:
         if account.parent_id not in self._ranks:
             beside = sorted(self._tree.children(self._tree.get(account.parent_id or 0)), key=self.order)
             self._ranks[account.parent_id] = {each.pk: rank for rank, each in enumerate(beside, 1)}
         ranks = self._ranks[account.parent_id]
-        return Share(account, self._cluster, self._scores.get(account.pk, _UNSCORED), ranks[account.pk], len(ranks))
+        return AccountRank(
+            account, self._cluster, self._scores.get(account.pk, _UNSCORED), ranks[account.pk], len(ranks)
+        )
 
     def order(self, account: Account) -> tuple[float, ...]:
         score = self._scores.get(account.pk, _UNSCORED)

@@ -19,7 +19,7 @@ WAIT_CLASSES = (Job.Class.DEBUG.value, Job.Class.SESSION.value, Job.Class.BATCH.
 
 
 @dataclass(frozen=True, slots=True)
-class Delivery:
+class AccountDelivery:
     """One account with all below it."""
 
     account: Account
@@ -38,7 +38,7 @@ class Delivery:
 
 
 @dataclass(frozen=True, slots=True)
-class Waits:
+class WaitPercentiles:
     """For the first start of the jobs that were submitted in the period. Large jobs are among the batch jobs too."""
 
     job_class: str
@@ -69,12 +69,12 @@ class Repairs:
 class Scorecard:
     period: Period
     cluster: Cluster | None
-    deliveries: list[Delivery]
+    deliveries: list[AccountDelivery]
     """The lab, then in the tree's order each account that was owed or delivered anything."""
     capacity_gpu_seconds: int
     held_gpu_seconds: int
     free_gpu_seconds: int
-    waits: list[Waits]
+    waits: list[WaitPercentiles]
     preemptions: list[Preemptions]
     """The commonest reason first."""
     repairs: Repairs
@@ -84,7 +84,7 @@ class Scorecard:
         return self.deliveries[0].share
 
     @property
-    def projects(self) -> list[Delivery]:
+    def projects(self) -> list[AccountDelivery]:
         """Those that were owed anything, the worst served first."""
         owed = (each for each in self.deliveries if each.account.is_project and each.owed_gpu_seconds)
         return sorted(owed, key=lambda each: each.met_gpu_seconds / each.owed_gpu_seconds)
@@ -135,7 +135,7 @@ def scorecard(tree: Tree, period: Period, cluster: Cluster | None = None) -> Sco
     )
 
 
-def _deliveries(tree: Tree, on: Mapping[str, object]) -> list[Delivery]:
+def _deliveries(tree: Tree, on: Mapping[str, object]) -> list[AccountDelivery]:
     owed: Counter[int] = Counter()
     delivered: Counter[int] = Counter()
     met: Counter[int] = Counter()
@@ -146,19 +146,19 @@ def _deliveries(tree: Tree, on: Mapping[str, object]) -> list[Delivery]:
         met[project_id] += min(due, got)
     dues, gots, mets = map(tree.totals, (owed, delivered, met))
     return [
-        Delivery(account, dues[account.id], gots[account.id], mets[account.id])
+        AccountDelivery(account, dues[account.id], gots[account.id], mets[account.id])
         for account in tree.in_order
         if dues[account.id] or gots[account.id] or account.parent_id is None
     ]
 
 
-def _waits(job_class: str, jobs_by_wait: Mapping[str, int], unstarted: int) -> Waits:
+def _waits(job_class: str, jobs_by_wait: Mapping[str, int], unstarted: int) -> WaitPercentiles:
     ordered = sorted((int(wait_s), jobs) for wait_s, jobs in jobs_by_wait.items())
     ranks = list(accumulate(jobs for _, jobs in ordered))
     if not ranks:
-        return Waits(job_class, 0, 0, None, None, None)
+        return WaitPercentiles(job_class, 0, 0, None, None, None)
     p50, p90, p99 = (ordered[bisect_left(ranks, math.ceil(ranks[-1] * p / 100))][0] for p in (50, 90, 99))
-    return Waits(job_class, ranks[-1], unstarted, p50, p90, p99)
+    return WaitPercentiles(job_class, ranks[-1], unstarted, p50, p90, p99)
 
 
 def _repairs(period: Period, cluster: Cluster | None) -> Repairs:

@@ -15,7 +15,7 @@ from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import format_duration, format_gpu_hours, format_most_gpu_hours
 from scheduling import engine
-from scheduling.analytics.outlook import Outlooks
+from scheduling.analytics.outlook import committed_gpu_seconds_of
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
 from scheduling.cycle.account_records import AccountRecords
@@ -57,7 +57,7 @@ class ClusterTerms:
     def committed_gpu_seconds(self) -> int:
         """The part of the remaining budget that the project's running jobs and its windows will still take."""
         project = self.tree.get(self.lineage[0].id)
-        return Outlooks(self.tree, current_period(), self.cluster, only=[project])[project.pk].committed_gpu_seconds
+        return committed_gpu_seconds_of(project, self.cluster, current_period())
 
     def budget_warning(self, protected_gpu_seconds: int, committed_gpu_seconds: int = 0) -> str:
         """Empty if the budget covers so much protection. No protection means a free job."""

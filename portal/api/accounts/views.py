@@ -77,7 +77,7 @@ class AccountViewSet(viewsets.ReadOnlyModelViewSet[Account]):
         found = Breakdown(project, **BreakdownQuerySerializer.read_query(request))
         costs, waits = (
             [{"job": job, "gpu_seconds": amount} for job, amount in shares]
-            for shares in (found.costs(MOST_JOBS).dearest, found.waits() if found.day else [])
+            for shares in (found.costs(MOST_JOBS).costliest, found.waits() if found.day else [])
         )
         shown = {"days": found.days(), "costs": costs, "waits": waits, "empty_windows_gpu_seconds": found.windows()}
         return Response(BreakdownSerializer(shown | {"outside_gpu_seconds": found.outside()}).data)

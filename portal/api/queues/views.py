@@ -30,5 +30,5 @@ class SharesView(APIView):
     def get(self, request: Request, name: str) -> Response:
         """Every account's fair-share score, with the figures that make it."""
         tree = Tree.load()
-        shares = fair_share.Shares(find_cluster(name), tree)
+        shares = fair_share.FairShareRanking(find_cluster(name), tree)
         return Response(ShareSerializer([shares[each] for each in tree.in_order], many=True).data)

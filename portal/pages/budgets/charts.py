@@ -6,7 +6,7 @@ from budgets.models import Account, Period
 from budgets.units import HOUR_S
 from portal.pages.common import bars
 from portal.pages.common.charts import Chart, Series, line_chart
-from scheduling.analytics.outlook import Outlook, Point, curve
+from scheduling.analytics.outlook import Outlook, PacePoint, curve
 from scheduling.models import Cluster
 
 
@@ -30,7 +30,7 @@ def pace_chart(
     return line_chart(f"Use against pace in {period}", "GPU-h", [each.at for each in points], series)
 
 
-def _forecast(points: Sequence[Point], outlook: Outlook) -> Iterator[Series]:
+def _forecast(points: Sequence[PacePoint], outlook: Outlook) -> Iterator[Series]:
     past = [each for each in points if each.delivered_gpu_seconds is not None]
     if not past or len(past) == len(points):
         return

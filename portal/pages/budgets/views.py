@@ -111,7 +111,7 @@ def charges(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         found.outside(),
         found.waits() if found.day else [],
     )
-    sheet = numbered_page(request, costs.dearest)
+    sheet = numbered_page(request, costs.costliest)
     jobs = Job.objects.select_related("owner").in_bulk([job_id for job_id, _ in (*sheet, *waits[:WAITS_SHOWN])])
     context |= {
         "day": found.day,

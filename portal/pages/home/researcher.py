@@ -15,7 +15,7 @@ from budgets.models import Account
 from budgets.periods import current_period
 from budgets.units import HOUR_S
 from portal.pages.clusters.fleet import FleetSummary
-from scheduling.analytics.fair_share import Share, Shares
+from scheduling.analytics.fair_share import AccountRank, FairShareRanking
 from scheduling.analytics.outlook import Outlook, Outlooks
 from scheduling.clusters.occupancy import GpuUse, Occupancy
 from scheduling.clusters.window_occurrences import occurrences
@@ -87,9 +87,9 @@ def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
 
 def _with_fair_share(
     access: Access, outlooks: Sequence[Outlook]
-) -> list[tuple[Outlook, list[tuple[Outlook, Share | None]]]]:
+) -> list[tuple[Outlook, list[tuple[Outlook, AccountRank | None]]]]:
     """Each project on each of its clusters, with its fair-share where it has a budget."""
-    shares = cache(lambda cluster: Shares(cluster, access.tree))
+    shares = cache(lambda cluster: FairShareRanking(cluster, access.tree))
     return [
         (each, [(on, shares(on.cluster)[on.account] if on.budget_gpu_seconds else None) for on in each.by_cluster])
         for each in outlooks

@@ -13,7 +13,7 @@ from portal.pages.common.navigation import address, cluster_frame
 from portal.pages.common.outline import outline
 from portal.pages.common.page import action, page
 from portal.pages.common.pagination import numbered_page
-from scheduling.analytics.fair_share import Shares
+from scheduling.analytics.fair_share import FairShareRanking
 from scheduling.cycle import queue_status
 from scheduling.jobs import edits, lookup
 from scheduling.models import Cluster, Job
@@ -59,7 +59,7 @@ def move(request: HttpRequest, access: Access, name: str, pk: int) -> HttpRespon
 @page
 def fair_share(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     cluster, tree = get_object_or_404(Cluster, name=name), access.tree
-    shares, filters, project = Shares(cluster, tree), FilterBar(request), _project(request, access)
+    shares, filters, project = FairShareRanking(cluster, tree), FilterBar(request), _project(request, access)
     shown = outline(request, tree, filters.branch(tree, tree.root), order=shares.order)
     rows = [(row, shares[row.account]) for row in shown.rows]
     context = {

@@ -11,7 +11,7 @@ from portal.pages.common.navigation import cluster_frame, query
 from portal.pages.common.outline import outline
 from portal.pages.common.page import page
 from portal.templatetags.scores import short_duration
-from scheduling.analytics.scorecard import WELL_SERVED, Delivery, scorecard
+from scheduling.analytics.scorecard import WELL_SERVED, AccountDelivery, scorecard
 from scheduling.models import Cluster
 from scheduling.simulation.figures import LARGE_GPUS
 
@@ -64,6 +64,6 @@ def scorecard_page(request: HttpRequest, access: Access, name: str | None = None
     return TemplateResponse(request, "scorecard/scorecard.html", context | frame)
 
 
-def _bar(delivery: Delivery) -> list[bars.Segment]:
+def _bar(delivery: AccountDelivery) -> list[bars.Segment]:
     tone = "idle" if (delivery.share or 0) >= WELL_SERVED else "warn"
     return bars.of_hours([("Delivered", "good", delivery.met_gpu_seconds), ("Short", tone, delivery.short_gpu_seconds)])

@@ -18,7 +18,7 @@ MOST_POINTS = 32
 
 
 @dataclass(frozen=True)
-class Point:
+class PacePoint:
     """Running totals, from the start of the period up to a moment."""
 
     at: datetime
@@ -27,7 +27,7 @@ class Point:
     """None in the future."""
 
 
-def curve(projects: Sequence[Account] | None, period: Period, cluster: Cluster | None = None) -> list[Point]:
+def curve(projects: Sequence[Account] | None, period: Period, cluster: Cluster | None = None) -> list[PacePoint]:
     """Entitlement and delivery by day, from when there first were hours. Without projects, those of the whole lab."""
     now = min(clock.now(), period.ends_at)
     on = {"period": period} | ({"cluster": cluster} if cluster else {})
@@ -49,7 +49,7 @@ def curve(projects: Sequence[Account] | None, period: Period, cluster: Cluster |
     first, days = period.start_of(first_day), range(1, (period.date_of(period.ends_at) - first_day).days + 1)
     midnights = {period.start_of(first_day + timedelta(days=count)) for count in days[:: 1 + len(days) // MOST_POINTS]}
     return [
-        Point(
+        PacePoint(
             at,
             sum(passed(starts_s, ends_s, held, clock.epoch_s(at)) for starts_s, ends_s, held in spans),
             delivered[bisect_left(starts, at)] if at <= now else None,

@@ -94,6 +94,15 @@ class Outlooks:
         return Outlook(account, [each.parts[pk] for pk in ids for each in clusters if pk in each.parts])
 
 
+def committed_gpu_seconds_of(project: Account, cluster: Cluster, period: Period) -> int:
+    """That one figure of a project's outlook in the current period. It needs no history, queue or ledger."""
+    now = clock.now()
+    windows, demand = windows_of(cluster, now, period.ends_at), ClusterDemand(cluster, [project.id], now, begun=False)
+    demand.add_windows(windows, now, period.ends_at)
+    available = [GpuSpan(*each) for each in available_gpus(cluster, windows, now, period.ends_at)]
+    return UsageForecast(demand.of(project.id), available).committed_gpu_seconds
+
+
 class ClusterBudgets:
     """The records of one cluster in one period, by account. `below` limits them to some accounts."""
 

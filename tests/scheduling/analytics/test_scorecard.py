@@ -9,7 +9,7 @@ from budgets.periods import current_period
 from budgets.tree import Tree
 from launchers.inventory import Health
 from scheduling.accounting import metering
-from scheduling.analytics.scorecard import Preemptions, Repairs, Waits, scorecard
+from scheduling.analytics.scorecard import Preemptions, Repairs, WaitPercentiles, scorecard
 from scheduling.clusters import inventory
 from scheduling.jobs import actions
 from scheduling.launcher import leases
@@ -86,8 +86,8 @@ def test_each_wait_and_preemption_counts_once_however_often_hours_are_metered(la
     actions.cancel(actor=lab.leader, job=withdrawn)
     wait(minutes=51)
     found = card(lab)
-    assert waits(found, "batch") == Waits("batch", 3, 2, 600, 3660, 3660)
-    assert waits(found, "free") == Waits("free", 1, 0, 0, 0, 0)
+    assert waits(found, "batch") == WaitPercentiles("batch", 3, 2, 600, 3660, 3660)
+    assert waits(found, "free") == WaitPercentiles("free", 1, 0, 0, 0, 0)
     assert found.preemptions == [Preemptions("free-class", 0, 1)]
     assert (found.occupancy, found.free_share) == (1, 0.5)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from budgets.tree import Tree
-from scheduling.analytics.fair_share import Shares
+from scheduling.analytics.fair_share import FairShareRanking
 from scheduling.cycle import queue_status
 from scheduling.jobs import previews, submission
 from scheduling.models import Job
@@ -61,7 +61,7 @@ def test_a_score_is_made_of_the_figures_that_explain_it_and_ranks_follow_the_que
     lab.run(replicas=2, gpus=8, min_runtime_s=3 * HOUR)
     lab.wait(hours=1)
     behind, ahead = lab.submit(), lab.submit(lab.evals)
-    shares = Shares(lab.cluster, Tree.load())
+    shares = FairShareRanking(lab.cluster, Tree.load())
     score = shares[lab.pretraining].score
     assert (score.protected_gpu_seconds, score.used_gpu_seconds) == (32 * HOUR, pytest.approx(16 * HOUR, rel=0.02))
     made = (score.used_gpu_seconds + score.protected_gpu_seconds) / score.entitled_gpu_seconds
