@@ -113,12 +113,11 @@ def _require_finished(cluster: Cluster) -> None:
 
 def _end_waits(cluster: Cluster, why: str) -> tuple[list[int], list[int]]:
     """Cancel the jobs that name no other cluster, and take this one from the rest."""
-    live = (
-        Job.objects.filter(state__in=Job.LIVE).eligible_for(cluster).annotate(choices=Count("clusters")).order_by("pk")
-    )
+    live = Job.objects.filter(state__in=Job.LIVE).eligible_for(cluster).order_by("pk")
+    choices = dict(live.values_list("pk").annotate(Count("clusters")))
     cancelled, moved = [], []
     for job in live:
-        if job.choices == 1:
+        if choices[job.pk] == 1:
             cancelled.append(actions.cancel_with_reason(job, why).pk)
             continue
         job.clusters.remove(cluster)

@@ -49,7 +49,7 @@ class Attempts:
             if not (job.is_waiting and job.is_held):
                 self._journal.finish(stay, EventKind.REFUSED, message="It is no longer held in Slurm.")
                 return
-            self._remember(stay, restarts=job.restarts)
+            self._remember(stay, restarts=job.restarts, marked_s=_marked_s(job))
         self._note_checkpoint(stay, job)
         if job.restarts != stay.handle["restarts"]:
             if not job.is_leaving:
@@ -132,7 +132,7 @@ class Attempts:
 
     def _note_checkpoint(self, stay: Stay, job: SlurmJob) -> None:
         """A job writes the time into its own comment. One from before the start is an earlier attempt's."""
-        marked_s = max(map(int, SLURM_MARK.findall(job.comment)), default=0)
+        marked_s = _marked_s(job)
         if stay.started_s and marked_s >= stay.started_s and marked_s != stay.handle.get("marked_s"):
             stay.checkpointed_s = min(marked_s, int(time.time()))
             self._remember(stay, marked_s=marked_s)
@@ -225,3 +225,7 @@ def _signal(job: SlurmJob) -> None:
 def _has_lost_a_node(stay: Stay) -> bool:
     nodes = read_nodes()
     return any(name not in nodes or nodes[name].has_failed_since(stay.started_s or 0) for name in stay.decision.nodes)
+
+
+def _marked_s(job: SlurmJob) -> int:
+    return max(map(int, SLURM_MARK.findall(job.comment)), default=0)

@@ -29,7 +29,7 @@ class FigureField(serializers.IntegerField):
     """A plain attribute. DRF's general lookup takes most of the time of a list with 60,000 figures."""
 
     def get_attribute(self, instance: Any) -> Any:
-        return getattr(instance, self.source)
+        return getattr(instance, self.source_attrs[0])
 
 
 class RangeSerializer(Output):

@@ -47,7 +47,8 @@ class LedgerFilter(ListFilter):
             return rows
         if values["is_budgeting"] or values["kind"] not in ("", LedgerEntry.Kind.CHARGE):
             # These kinds are rare. Adding 0 hides the budget's index, so that the database uses the kind's.
-            return rows.alias(budget_number=F("budget") + 0).filter(budget_number__in=self.budgets.values("pk"))
+            rows = rows.alias(budget_number=F("budget") + 0)
+            return rows.filter(budget_number__in=self.budgets.values("pk"))
         return rows.filter(budget__in=self.budgets)
 
     def budgeting(self, rows: Rows, name: str, is_wanted: bool) -> Rows:

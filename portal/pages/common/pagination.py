@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from django.core.paginator import Page, Paginator
-from django.db.models import F, Max, Model, QuerySet
+from django.db.models import BigIntegerField, ExpressionWrapper, F, Max, Model, QuerySet
 from django.http import HttpRequest
 
 from budgets.errors import Refusal
@@ -15,7 +15,9 @@ from portal.pages.common.filters import is_id
 PAGE_SIZE = 50
 SCANNED_IDS = 10_000
 MOST_GROUPED = 5000
-M = TypeVar("Row", bound=Model)
+_UNINDEXED_ID = ExpressionWrapper(F("pk") + 0, BigIntegerField())
+"""Adding 0 keeps the database from using the primary key's index. The sum would otherwise count as 32 bits."""
+M = TypeVar("M", bound=Model)
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def newest_groups(
         rows, goes_on_at = _newest(found, before, count, by=by, is_indexed=is_indexed)
         newest = {group or -pk: pk for pk, group in reversed(rows)}
         if before and (groups := [group for group in newest if group > 0]):
-            earlier = found.alias(number=F("pk") + 0).filter(number__gte=before, **{f"{by}__in": groups})
+            earlier = found.alias(number=_UNINDEXED_ID).filter(number__gte=before, **{f"{by}__in": groups})
             for group in earlier.values_list(by, flat=True).distinct():
                 del newest[group]
         if len(rows) < count or len(newest) > PAGE_SIZE:
@@ -80,7 +82,7 @@ def _newest(
     ids = found.values_list("pk", by)
     chosen = list(ids.filter(pk__gt=bottom, pk__lte=top).order_by("-pk")[:count])
     if len(chosen) < count and bottom > 0 and is_indexed:
-        rare = ids.alias(number=F("pk") + 0).filter(number__lte=bottom).order_by("-number")
+        rare = ids.alias(number=_UNINDEXED_ID).filter(number__lte=bottom).order_by("-number")
         chosen += rare[: count - len(chosen)]
     return chosen, None if is_indexed or bottom <= 0 else bottom + 1
 

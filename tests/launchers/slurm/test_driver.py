@@ -295,8 +295,13 @@ def test_a_launcher_that_dies_after_every_step_runs_a_job_once_and_keeps_it(slur
                 hand.look()
                 action()
                 return probe()
-            hand.restart(submit_as_owners=True)
+            eventually(restart)
             return None
+
+        def restart():
+            with suppress(Killed):
+                hand.restart(submit_as_owners=True)
+                return True
 
         return eventually(once)
 

@@ -177,7 +177,7 @@ def test_a_line_holds_no_secret_and_is_one_line(message, logged):
 
 def test_a_row_that_the_database_refuses_is_not_quoted(lab):
     secret = "the job's" + " own secret"
-    job = lab.submit(environment={"KEY": secret})
+    job = lab.submit(command=["train", secret])
     with pytest.raises(IntegrityError) as caught, transaction.atomic():
         Job.objects.filter(pk=job.pk).update(replicas=None)
     assert ("own secret" in str(caught.value)) == (connection.vendor == "postgresql")
