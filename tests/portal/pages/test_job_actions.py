@@ -3,8 +3,8 @@
 import re
 
 import pytest
+from django.db import connection
 
-from portal.backups.tables import Table
 from portal.pages.common import pagination
 from scheduling.jobs import actions, edits
 from scheduling.jobs.actions import Action
@@ -50,7 +50,9 @@ def test_an_array_is_one_row_with_its_totals(lab, visitor, path):
 def test_paging_shows_every_job_and_array_once_however_they_fall_on_the_pages(lab, visitor, monkeypatch):
     monkeypatch.setattr(pagination, "PAGE_SIZE", 3)
     monkeypatch.setattr(pagination, "MOST_GROUPED", 7)
-    Table(Job).give_ids_after(2**32)
+    if connection.vendor == "postgresql":
+        # Ids past 32 bits. Unlike setval, this is rolled back with the test.
+        connection.cursor().execute(f"ALTER TABLE scheduling_job ALTER id RESTART WITH {2**32}")
     made = [lab.submit(copies=copies).pk for copies in (1, 2, 16, 1, 1, 1, 4, 4, 1, 9)]
     researcher, query, seen = visitor("researcher"), {}, []
     while query is not None and len(seen) <= len(made):
