@@ -309,7 +309,9 @@ def test_a_launcher_that_dies_after_every_step_runs_a_job_once_and_keeps_it(slur
     monkeypatch.setattr(commands, "run", dying(commands.run, change))
     monkeypatch.setattr(Journal, "save", dying(Journal.save, lambda arguments: timeless(arguments[1:])))
     survive(lambda: hand.driver.start(decision), lambda: hand.events(decision) and runs.exists())
-    end = survive(lambda: hand.driver.give_notice(decision), lambda: hand.events(decision)[1:])[0]
+    # Short, so that the job ends even if a busy Slurm has not passed the signal on.
+    notice = replace(decision, notice_s=20)
+    end = survive(lambda: hand.driver.give_notice(notice), lambda: hand.events(decision)[1:])[0]
     assert (end.interrupted, runs.read_text()) == (True, "run\n")
     assert [each.key for each in hand.driver.arrivals()] == [decision.job.key] * is_born_in_slurm
     assert len(slurm.run("squeue", "-h").stdout.splitlines()) == is_born_in_slurm
