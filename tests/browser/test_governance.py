@@ -101,7 +101,7 @@ def test_requests_are_decided_from_the_inbox_and_everyone_concerned_is_told(open
     portal.go("Movements", "Move hours")
     choose_next_quarter(page)
     portal.fill(Cluster="h100", From="Unallocated capacity", To="language/evals", **{"GPU-hours": "6k"})
-    portal.sees("Nobody: 6,000 GPU-hours are not yet anybody’s")
+    portal.sees("Nobody: 6,000 GPU-hours are not allocated to anybody")
     portal.send("Transfer", Reason="To begin with")
 
     portal.sign_in("researcher")
