@@ -35,9 +35,10 @@ def _user(username, **details):
 class Lab:
     """language/{pretraining, evals} and vision/detection, on one cluster, h100, of two 8-GPU nodes."""
 
+    launcher_answers_while_waiting = False
+
     def __init__(self, traveller):
         self.traveller = traveller
-        self.launcher_answers_while_waiting = False
         self.admin = _user("admin", is_superuser=True)
         self.root = accounts.found_lab(founder=self.admin, name="Test Lab")
         self.language = self.account(self.root, "language", is_project=False)

@@ -52,7 +52,7 @@ def test_from_login_through_preview_and_array_to_why_and_search(open_portal, pag
     portal.go("Number 2 on h100")
     portal.sees("2 jobs of language/pretraining are waiting")
     portal.go("Fair-share")
-    portal.sees("A score is use and unused protection")
+    portal.sees("A score is the hours used")
     portal.sign_in("manager")
     page.goto(f"{site.url}/jobs/{large + 4}/")
     portal.go("Number 2 on h100")
