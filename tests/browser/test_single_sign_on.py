@@ -22,6 +22,7 @@ def test_people_come_in_by_their_groups_and_never_as_somebody_else(provider, ope
 
     def come_in(subject, path="/", button="Authorize", **claims):
         httpx.put(f"{provider}/users/{subject}", json=claims, trust_env=False).raise_for_status()
+        page.goto("about:blank")
         page.context.clear_cookies()
         page.goto(portal.installation.url + path)
         portal.go("Sign in with Lab ID")
@@ -60,6 +61,8 @@ def test_people_come_in_by_their_groups_and_never_as_somebody_else(provider, ope
     come_in("old", **known)
     portal.sees("language/pretraining")
     assert me()["username"] == "researcher"
+    # A live page would go to the sign-in by itself, in the middle of the next step.
+    page.goto("about:blank")
     portal.installation.python(
         "from budgets.models import *; User.objects.filter(username='researcher').update(is_active=False)"
     )

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from formats.dcgm import GpuActivity
-from launchers.kubernetes import run
+from launchers.kubernetes import attempts
 from tests.installation import eventually
 from tests.launchers.kubernetes.bench import URL, Killed
 from tests.launchers.kubernetes.control_plane import GPU, a_job, a_pod
@@ -277,7 +277,7 @@ def test_an_image_that_cannot_be_pulled_fails_the_job(bench, kube, monkeypatch):
     stuck = {"name": "main", "image": "mistyped", "imageID": "", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
     kube.set_status(*kube.bound(), startTime="2026-01-01T00:00:00Z", containerStatuses=[stuck])
     bench.event(1, "started")
-    monkeypatch.setattr(run, "RUNNING_WITHIN_S", -1)
+    monkeypatch.setattr(attempts, "RUNNING_WITHIN_S", -1)
     kube.exit(*bench.until(kube.leaving), code=137)
     end = bench.end_of(1)
     assert (end.kind, "ImagePullBackOff" in end.message) == ("failed", True)
