@@ -81,6 +81,13 @@ def reopen_since(cluster: Cluster, when: datetime) -> None:
         cluster.save(update_fields=["metered_until"])
 
 
+def record_halt(cluster: Cluster, since: datetime) -> None:
+    """Nothing could start from then until now, so empty windows are free. The caller holds the cluster's lock."""
+    if not cluster.halts.filter(began_at=since, ended_at__isnull=False).update(ended_at=clock.now()):
+        cluster.halts.create(began_at=since, ended_at=clock.now())
+    reopen_since(cluster, since)
+
+
 def _spans(
     cluster: Cluster, calendar: Calendar, start: datetime, end: datetime, span_s: int
 ) -> Iterator["_MeteredSpan"]:
