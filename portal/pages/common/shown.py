@@ -30,6 +30,11 @@ def named(kind: str, ids: Iterable[int]) -> list[str]:
     return [f"{kind} {pk}" for pk in ids]
 
 
+def shown_facts(request: HttpRequest) -> dict[str, Shown]:
+    """The facts that the page carried, for a form that acts on the figures which it showed."""
+    return _carried(request.POST, FACTS_FIELD)
+
+
 def require_as_shown(request: HttpRequest, facts: Facts, *, unlisted_was_empty: bool = False) -> None:
     """Call it in the transaction that acts, with the facts as they are there."""
     _refuse(changes_since_shown(request, facts, unlisted_was_empty=unlisted_was_empty))
@@ -37,7 +42,7 @@ def require_as_shown(request: HttpRequest, facts: Facts, *, unlisted_was_empty: 
 
 def changes_since_shown(request: HttpRequest, facts: Facts, *, unlisted_was_empty: bool = False) -> list[str]:
     """A sentence for each changed fact. One that the page did not state is skipped, or with the flag taken as empty."""
-    shown = _carried(request.POST, FACTS_FIELD)
+    shown = shown_facts(request)
     compared = [name for name in facts if name in shown or (shown and unlisted_was_empty)]
     return list(filter(None, (_difference(name, shown.get(name, ""), facts[name]) for name in compared)))
 
