@@ -1,4 +1,4 @@
-"""`tranche debug`: from nothing to a shell on a GPU."""
+"""`tranche debug`: submit an interactive job, wait for it, and open a shell in it."""
 
 import shlex
 import shutil
@@ -47,11 +47,13 @@ def debug(
         submitted = client.submit(**request)
         job_id, is_kept = submitted["job"]["id"], False
         print_aside(f"Job {job_id} in {submitted['job']['project']}. {submitted['quote']['summary']}")
+        for warning in submitted["quote"]["warnings"]:
+            print_aside(f"warning: {warning}")
         for number in filter(None, [signal.SIGTERM, getattr(signal, "SIGHUP", None)]):
             signal.signal(number, signal.default_int_handler)
         try:
-            job, attempt = _started(client, job_id)
-            words = _way_in(attempt["connect"])
+            job, attempt = _wait_for_start(client, job_id)
+            words = _connect_command(attempt["connect"])
             ends = relative_time(attempt["protected_until"] or job["submitted_at"])
             print_aside(f"It runs on {', '.join(sorted(set(attempt['nodes'])))} of {job['cluster']}, and ends {ends}.")
             if words and sys.stdin.isatty() and not (only_print or as_json):
@@ -59,20 +61,18 @@ def debug(
                 print_aside(attempt["connect"])
                 raise typer.Exit(subprocess.call(words))
             is_kept = True
-            _print_way_in(job, attempt, as_json)
+            _print_connect_command(job, attempt, as_json)
         finally:
             if not is_kept and client.act("cancel", [job_id])["changed"]:
                 print_aside(f"Job {job_id} has been given back.")
 
 
-def _started(client: Client, job_id: int) -> tuple[JobDetails, Attempt]:
+def _wait_for_start(client: Client, job_id: int) -> tuple[JobDetails, Attempt]:
     told = ""
     for job in client.watch(job_id):
         attempt = job["attempts"][-1] if job["attempts"] else None
         if job["state"] == "running" and attempt and attempt["started_at"]:
-            if attempt["connect"] or client.call("GET", f"clusters/{job['cluster']}")["launcher"].startswith(
-                "emulated"
-            ):
+            if attempt["connect"] or _is_emulated(client, job["cluster"]):
                 return job, attempt
             if told != (told := "starting"):
                 print_aside("It has its GPUs, and is starting.")
@@ -84,7 +84,11 @@ def _started(client: Client, job_id: int) -> tuple[JobDetails, Attempt]:
     fail(f"Job {job_id} has ended. {job['end_reason']} {message}".strip(), Exit.JOB_DID_NOT_COMPLETE)
 
 
-def _way_in(connect: str) -> list[str]:
+def _is_emulated(client: Client, cluster: str) -> bool:
+    return bool(client.call("GET", f"clusters/{cluster}")["launcher"].startswith("emulated"))
+
+
+def _connect_command(connect: str) -> list[str]:
     """The command that connects to the job, if this machine can run it."""
     words = shlex.split(connect)
     if words[:-1] == ["ssh", "-t", socket.gethostname().partition(".")[0]]:
@@ -93,7 +97,7 @@ def _way_in(connect: str) -> list[str]:
     return words if words and words[0] in CONNECTORS and shutil.which(words[0]) else []
 
 
-def _print_way_in(job: JobDetails, attempt: Attempt, as_json: bool) -> None:
+def _print_connect_command(job: JobDetails, attempt: Attempt, as_json: bool) -> None:
     if as_json:
         return print_json({"job": job["id"], "cluster": job["cluster"], "connect": attempt["connect"]})
     if attempt["connect"]:

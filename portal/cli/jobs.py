@@ -25,14 +25,14 @@ from tranche import Client
 from tranche.records import Advice, Event, Job, JobDetails, Standing
 
 MOST_FOLDED = 5000
-"""How many more jobs than its limit a list reads, to find what lies behind large arrays."""
+"""An array is one line, so a list reads up to this many more jobs than it has lines."""
 _COMMANDS = {
     "release": "tranche release {id}",
     "change": "tranche change {id} {flags}",
     "upgrade": "tranche upgrade {id} {protection}",
     "resubmit": "tranche submit {flags}",
     "logs": "tranche logs {id}",
-    "ask": "{url}/requests/new/",
+    "ask": "{url}/requests/new/?cluster={cluster}",
     "shares": "{url}/clusters/{cluster}/fair-share/",
 }
 
@@ -56,6 +56,8 @@ def jobs(
         found = list(islice(lines, limit + 1))
         if as_json:
             return print_json(found[:limit])
+        if not found and array:
+            fail(f"There is no array {array}{f' in {project}' if project else ''}.")
         if not found:
             return print_aside("No jobs." if include_ended else "Nothing runs or waits. --all shows what has ended.")
         whose = ["Owner"] * (not query["owner"])
@@ -124,6 +126,8 @@ def watch(
             for standing in job["standings"][:1]:
                 if blocker != (blocker := standing["blocker"]["code"]):
                     print_aside(f"{_place(standing)} {standing['blocker']['text']}")
+            if job["state"] == "held" and blocker != (blocker := "held"):
+                print_aside(f"It is held, and waits for `tranche release {job_id}`.")
             if until_start and job["state"] == "running" and job["attempts"][-1]["started_at"]:
                 return
     print_aside(_headline(job))

@@ -17,6 +17,7 @@ Memory = Annotated[str | None, typer.Option(help="For each replica, like 64G.")]
 Image = Annotated[str | None, typer.Option(help="On Kubernetes: the container's image.")]
 Env = Annotated[list[str] | None, typer.Option("--env", "-e", help="NAME=VALUE for its environment.")]
 Mounts = Annotated[list[str] | None, typer.Option(help="A mount, as its launcher takes it.")]
+_MAPPINGS = [name for name, declared in FIELDS.items() if declared.kind in (ValueKind.PAIRS, ValueKind.SWEEP)]
 
 
 def _preset_names() -> list[str]:
@@ -63,6 +64,10 @@ def submit(
     with errors_in_one_line():
         request = _merged(job_file.read(file) if file else {}, job_file.request_from(flags, prefix="--"))
     with connected(url, token) as client:
+        if (old := request.get("like") or request.get("replaces")) and request.keys() & _MAPPINGS:
+            # The API replaces a field as a whole, but one more variable must not drop the old job's others.
+            copied = {name: value for name, value in client.job(old).items() if name in _MAPPINGS}
+            request = _merged(copied, request)
         if dry_run:
             preview = client.preview(**request)
             return print_json(preview) if as_json else _print_preview(preview)
@@ -88,18 +93,20 @@ def _job_flags(context: typer.Context) -> dict[str, object]:
     return {flag: value for flag, value in given.items() if flag in job_file.KEYS and value not in (None, [])}
 
 
-def _merged(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """A flag that names another class also replaces the file's minimum runtime, and a swept name its variable."""
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Changes win. Variables, labels and swept names are added to those of the base, unless the change is empty.
+
+    A change of class also drops the base's minimum runtime, and a name is either swept or a variable, never both.
+    """
     replaced: list[str] = []
-    if flags.keys() & {"preset", "job_class"}:
-        replaced = ["preset", "job_class", *["min_runtime_s"] * (_class_of(flags) != _class_of(file))]
-    kept = {name: value for name, value in file.items() if name not in replaced}
+    if changes.keys() & {"preset", "job_class"}:
+        replaced = ["preset", "job_class", *["min_runtime_s"] * (_class_of(changes) != _class_of(base))]
+    kept = {name: value for name, value in base.items() if name not in replaced}
     for name, other in (("environment", "sweep"), ("sweep", "environment")):
         if name in kept:
-            kept[name] = {key: value for key, value in kept[name].items() if key not in flags.get(other, ())}
-    mappings = [name for name, declared in FIELDS.items() if declared.kind in (ValueKind.PAIRS, ValueKind.SWEEP)]
-    joined = {name: kept[name] | flags[name] for name in mappings if name in kept.keys() & flags}
-    return kept | flags | joined
+            kept[name] = {key: value for key, value in kept[name].items() if key not in changes.get(other, ())}
+    joined = {name: kept[name] | changes[name] for name in _MAPPINGS if name in kept and changes.get(name)}
+    return kept | changes | joined
 
 
 def _class_of(request: dict[str, Any]) -> str:

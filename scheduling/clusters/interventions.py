@@ -1,4 +1,4 @@
-"""When an operator steps in: pausing a cluster, and stopping work in an emergency."""
+"""Pausing a cluster, and stopping its work in an emergency."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -25,8 +25,6 @@ from scheduling.launcher import feed
 from scheduling.models import Attempt, Cluster, Job
 
 NAMED_JOBS = 10
-# An attempt that was ending for good anyway keeps its outcome, and so is not queued again.
-_WOULD_GO_ON = ("", Attempt.Outcome.PREEMPTED)
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,8 @@ class StoppedAttempt:
     attempt: Attempt
     refund_gpu_seconds: int
     """If it ends now: its time since its last checkpoint, and at most one longest protection."""
+    outcome: Attempt.Outcome
+    will_requeue: bool
 
 
 @dataclass(frozen=True)
@@ -53,17 +53,18 @@ class StopImpact:
         return sum(each.refund_gpu_seconds for each in self.stopped)
 
     @property
-    def cannot_resume(self) -> int:
-        return sum(not each.attempt.job.resumable for each in self.stopped)
+    def ended_for_good(self) -> int:
+        return sum(not each.will_requeue for each in self.stopped)
 
 
 @transaction.atomic
 def set_pause(*, actor: User, cluster: Cluster, reason: str | None) -> Cluster:
-    """Pause a cluster for a reason, or with None resume it. What runs there goes on, and nothing starts."""
+    """Pause a cluster, or resume it if the reason is None. While it is paused, jobs run on and none starts."""
     Access(actor).require_operator()
     cluster.lock()
     if reason is not None:
-        _require_driven(cluster, reason)
+        _require_scheduled(cluster)
+        _require_reason(reason)
     if _record_pause(actor, cluster, reason):
         title = f"{actor} {'paused' if reason else 'resumed'} {cluster}"
         text = f"Nothing starts there for now: {cluster.pause_reason}" if reason else "Jobs start there again."
@@ -87,31 +88,33 @@ def _record_pause(actor: User, cluster: Cluster, reason: str | None) -> bool:
 
 
 def impact_of_stop(cluster: Cluster, nodes: Collection[str]) -> StopImpact:
-    """What an emergency stop of these nodes, or with none of the whole cluster, would do. A gang goes as a whole."""
+    """What an emergency stop would do. No nodes means the whole cluster. A gang is stopped as a whole."""
+    _require_scheduled(cluster)
     names, contracts, now = {node.name for node in find_nodes(cluster, nodes)}, Contracts(cluster), clock.now()
     live = cluster.attempts.filter(ended_at=None, killed_at=None).select_related("job__project", "job__owner")
     stopped = []
     for attempt in live.defer("log"):
         if not names or names.intersection(attempt.nodes):
-            lost_s = refundable_s(attempt, now, contracts) if attempt.outcome in _WOULD_GO_ON else 0
-            stopped.append(StoppedAttempt(attempt, attempt.job.gpus * lost_s))
+            # An attempt that was ending for good anyway keeps its outcome, and is neither refunded nor queued again.
+            is_cut_short = attempt.outcome in ("", Attempt.Outcome.PREEMPTED)
+            outcome = Attempt.Outcome.EMERGENCY if is_cut_short else Attempt.Outcome(attempt.outcome)
+            refund = attempt.job.gpus * refundable_s(attempt, now, contracts) if is_cut_short else 0
+            stopped.append(StoppedAttempt(attempt, refund, outcome, lifecycle.would_requeue(attempt, outcome)))
     return StopImpact(sorted(stopped, key=lambda each: -each.refund_gpu_seconds), cluster.is_stale)
 
 
 @transaction.atomic
 def stop_in_emergency(*, actor: User, cluster: Cluster, nodes: Collection[str], reason: str) -> StopImpact:
-    """Kill what runs on some nodes and drain them, or with none kill all and pause the cluster.
+    """Kill what runs on these nodes and drain them. With no nodes, kill everything and pause the cluster.
 
     Protection does not hold. Each attempt is refunded when its launcher reports its end.
     """
     Access(actor).require_operator()
     cluster.lock()
-    _require_driven(cluster, reason)
+    _require_reason(reason)
     reason, impact, now = reason.strip(), impact_of_stop(cluster, nodes), clock.now()
-    why, kills = Reason("emergency", f"{actor} stopped it in an emergency: {reason}"), []
-    for attempt in (each.attempt for each in impact.stopped):
-        outcome = Attempt.Outcome.EMERGENCY if attempt.outcome in _WOULD_GO_ON else None
-        kills.append(lifecycle.kill(attempt, now, why, outcome))
+    why = Reason("emergency", f"{actor} stopped it in an emergency: {reason}")
+    kills = [lifecycle.kill(each.attempt, now, why, each.outcome) for each in impact.stopped]
     feed.append(cluster, kills)
     if nodes:
         drain_nodes(cluster, find_nodes(cluster, nodes), reason, in_emergency=True)
@@ -123,10 +126,13 @@ def stop_in_emergency(*, actor: User, cluster: Cluster, nodes: Collection[str], 
     return impact
 
 
-def _require_driven(cluster: Cluster, reason: str) -> None:
+def _require_scheduled(cluster: Cluster) -> None:
     cluster.require_in_service()
     if cluster.is_observed:
         raise Conflict(f"Tranche only observes {cluster}, and neither starts nor stops anything there.")
+
+
+def _require_reason(reason: str) -> None:
     if not reason.strip():
         raise Refusal("Say why: the people whose jobs it touches will see it.", field="reason")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice, pairwise
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -23,7 +23,7 @@ MOST_TRIES = 12
 
 
 def check_terms(window: Window) -> None:
-    """Refuse a window that is wrong in itself. Maintenance is given its count of GPUs."""
+    """Refuse a window whose own terms are wrong. For maintenance it also sets `gpus`, from the nodes."""
     if not window.name.strip():
         raise Refusal("A window needs a name.", field="name")
     if window.owner and window.owner.is_archived:
@@ -37,20 +37,20 @@ def check_room(window: Window, others: Iterable[Window]) -> None:
     if window.kind == Window.Kind.MAINTENANCE:
         return
     start = max(window.starts_at, window.valid_from)
-    rivals = [window, *(other for other in others if other.kind != Window.Kind.MAINTENANCE)]
-    if sum(each.gpus for each in rivals) <= window.cluster.gpus:
+    all_windows = [window, *(other for other in others if other.kind != Window.Kind.MAINTENANCE)]
+    if sum(each.gpus for each in all_windows) <= window.cluster.gpus:
         return
     changes = sorted(
         (moment, is_opening, index)
-        for index, each in enumerate(rivals)
+        for index, each in enumerate(all_windows)
         for opens, closes in occurrences(each, start, _checked_until(window))
         for moment, is_opening in ((opens, True), (closes, False))
     )
     open_now: set[int] = set()
     for moment, is_opening, index in changes:
         (open_now.add if is_opening else open_now.discard)(index)
-        if 0 in open_now and (gpus := sum(rivals[each].gpus for each in open_now)) > window.cluster.gpus:
-            names = ", ".join(f"“{rivals[each]}”" for each in sorted(open_now - {0}))
+        if 0 in open_now and (gpus := sum(all_windows[each].gpus for each in open_now)) > window.cluster.gpus:
+            names = ", ".join(f"“{all_windows[each]}”" for each in sorted(open_now - {0}))
             raise Refusal(
                 f"At {_local(moment, window)} it clashes with {names}: windows would hold {gpus:,} of the "
                 f"{window.cluster.gpus:,} GPUs.",
@@ -97,6 +97,9 @@ def _check_times(window: Window) -> None:
     earliest = window.valid_from - 10 * FARTHEST if window.original_id else window.valid_from
     if not earliest <= window.starts_at <= window.valid_from + FARTHEST:
         raise Refusal("A window starts in the future, and within two years.", field="starts_at")
+    for field in ("starts_at", "ends_at"):
+        if (moment := getattr(window, field)).astimezone(UTC).astimezone(moment.tzinfo).time() != moment.time():
+            raise Refusal(f"The clocks go forward that night, and skip {moment:%H:%M}.", field=field)
     if not timedelta(minutes=1) <= window.ends_at - window.starts_at <= LONGEST:
         raise Refusal(f"A window lasts between a minute and {LONGEST.days} days.", field="ends_at")
     spans = list(islice(occurrences(window, start, start + 2 * CHECKED_FOR), 20))
@@ -124,15 +127,19 @@ def _check_gpus(window: Window, cluster: Cluster) -> None:
 
 
 def check_commitments(window: Window) -> None:
-    """A window opens on time, so it cannot be added where protection or a promise has been given across its start."""
+    if problem := broken_commitment(window):
+        raise Conflict(problem)
+
+
+def broken_commitment(window: Window) -> str:
+    """A window opens on time, so it cannot start within a protection or a promise. Says so, or is empty."""
     horizon = snapshot.window_horizon(window.cluster, window.valid_from)
     if not any(occurrences(window, window.valid_from, horizon)):
-        return
+        return ""
     state = snapshot.load(window.cluster)
-    if objection := _objection(window, state, horizon):
-        start = _first_free_start(window, state, horizon)
-        advice = f" As things stand, it can start at {_local(start, window)}." if start else ""
-        raise Conflict(objection + advice)
+    if (objection := _objection(window, state, horizon)) and (start := _first_free_start(window, state, horizon)):
+        return f"{objection} As things stand, it can start at {_local(start, window)}."
+    return objection
 
 
 def _objection(window: Window, state: snapshot.ClusterState, horizon: datetime) -> str:
@@ -170,7 +177,7 @@ def _first_free_start(window: Window, state: snapshot.ClusterState, horizon: dat
     ]
     after = max(window.starts_at, window.valid_from)
     starts = sorted({_round_time(end, zone) for end in ends if end > after})
-    # Each try copies the engine. The last lies beyond all that has been granted.
+    # Each try copies the engine, so only a sample is tried. The last try lies beyond every protection.
     for start in [*starts[-1 :: -(len(starts) // MOST_TRIES + 1)][::-1], _round_time(horizon, zone)]:
         moved = copy(window)
         moved.starts_at, moved.ends_at = start, start + (window.ends_at - window.starts_at)
@@ -183,7 +190,7 @@ def _first_free_start(window: Window, state: snapshot.ClusterState, horizon: dat
 
 
 def _round_time(moment: datetime, zone: ZoneInfo) -> datetime:
-    """A little later, since protection counts from a job's real start, and never in an hour that the clocks repeat."""
+    """The next multiple of five minutes that is not in an hour which the clocks repeat, and so is safe to type."""
     moment = clock.moment((clock.epoch_s(moment) // STEP_S + 1) * STEP_S)
     while (local := moment.astimezone(zone)).utcoffset() != local.replace(fold=1 - local.fold).utcoffset():
         moment += timedelta(seconds=STEP_S)

@@ -37,6 +37,8 @@ class BulkResult:
     changed: list[int]
     skipped_states: Mapping[int, str]
     """By job, the state that ruled the action out."""
+    stopping: int = 0
+    """How many of the cancelled jobs still hold their GPUs."""
 
     @property
     def skipped(self) -> list[int]:
@@ -46,6 +48,9 @@ class BulkResult:
     def summary(self) -> str:
         count, named = len(self.changed), self.skipped[:NAMED_SKIPPED]
         text = f"{_DONE.get(self.action, 'Changed the priority of')} {count:,} job{'s' * (count != 1)}."
+        if self.stopping:
+            which = "It" if count == 1 else "Each" if count == self.stopping else "One that is running"
+            text += f" {which} ends when its launcher has stopped it."
         if not named:
             return text
         more = [f"and {len(self.skipped_states) - len(named):,} more"] * (len(self.skipped_states) > len(named))
@@ -76,7 +81,9 @@ def act_on_many(
 ) -> BulkResult:
     """If the actor may not change one of the jobs, none is changed. With a `state`, jobs in another are skipped."""
     access, chosen = Access(actor), lookup.lock_jobs(job_ids)
-    if action is Action.PRIORITY and (priority is None or abs(priority) > MAX_PRIORITY):
+    if action is Action.PRIORITY and priority is None:
+        raise Refusal("Give the new priority, as a whole number.", field="priority")
+    if abs(priority or 0) > MAX_PRIORITY:
         raise Refusal(f"Priority must lie between {-MAX_PRIORITY:,} and {MAX_PRIORITY:,}.", field="priority")
     may = permissions.may_cancel if action is Action.CANCEL else permissions.may_control
     if foreign := [job.pk for job in chosen if not may(access, job)]:
@@ -94,7 +101,8 @@ def act_on_many(
             Job.objects.filter(pk__in=ids).update(priority=priority)
         code = _DONE.get(action, "priority").lower()
         JobNote.objects.bulk_create(JobNote(job_id=pk, code=code, text=text) for pk in ids)
-    return BulkResult(action, ids, {job.pk: job.state for job in set(chosen) - set(jobs)})
+    stopping = sum(job.state == Job.State.RUNNING for job in jobs) if action is Action.CANCEL else 0
+    return BulkResult(action, ids, {job.pk: job.state for job in set(chosen) - set(jobs)}, stopping)
 
 
 def act_on_one(*, actor: User, action: Action, job: Job, priority: int | None = None) -> Job:

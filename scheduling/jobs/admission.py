@@ -26,6 +26,7 @@ from scheduling.models import Attempt, Cluster, Contract, Job
 
 NODES_KEPT_S = 5
 _recent_nodes: dict[UUID, tuple[float, int, list[engine.Node]]] = {}
+"""By cluster: when the entry expires, the cluster's GPUs when it was read, and its nodes."""
 
 
 @dataclass(frozen=True)

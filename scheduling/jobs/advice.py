@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from budgets.units import format_duration
-from scheduling.jobs import remedies
+from scheduling.jobs import lifecycle, remedies
 from scheduling.jobs.remedies import Advice, AdviceStep
 from scheduling.models import Attempt, Decision, Job, Standing
 
@@ -18,10 +18,10 @@ class Why:
     answer: str
     advice: list[Advice]
     for_job: int | None = None
-    """The job that gained from its stop."""
+    """The job that it was preempted for."""
 
 
-def questions(job: Job, standings: Sequence[Standing], attempts: Sequence[Attempt]) -> list[Why]:
+def explain(job: Job, standings: Sequence[Standing], attempts: Sequence[Attempt]) -> list[Why]:
     """Why it waits, and why its latest attempt was stopped, as far as each applies."""
     found = []
     if job.state == Job.State.HELD:
@@ -29,13 +29,13 @@ def questions(job: Job, standings: Sequence[Standing], attempts: Sequence[Attemp
         found.append(Why("Why is it waiting?", "held", "It is held, so it is in no queue and costs nothing.", [held]))
     elif standings:
         first = standings[0]
-        found.append(Why("Why is it waiting?", first.code, first.text, list(_while_waiting(job, first))))
+        found.append(Why("Why is it waiting?", first.code, first.text, list(_advice_while_waiting(job, first))))
     if attempts and attempts[-1].outcome not in ("", Outcome.COMPLETED, Outcome.CANCELLED):
-        found.append(_stop(job, attempts[-1]))
+        found.append(_why_stopped(job, attempts[-1]))
     return found
 
 
-def _while_waiting(job: Job, standing: Standing) -> Iterator[Advice]:
+def _advice_while_waiting(job: Job, standing: Standing) -> Iterator[Advice]:
     code, is_about_to_move = standing.code, standing.code in ("victims-leaving", "next-cycle", "new", "backing-off")
     if standing.promised or is_about_to_move:
         yield Advice("Nothing is needed: it starts by itself. Holding, replacing or cancelling it gives up its place.")
@@ -52,15 +52,15 @@ def _while_waiting(job: Job, standing: Standing) -> Iterator[Advice]:
     elif code in ("stale", "paused", "capacity-lost"):
         yield Advice("Only an operator can end this. The job keeps its place.")
     if not is_about_to_move:
-        yield from remedies.that_help(job, standing)
+        yield from remedies.for_waiting_job(job, standing)
 
 
-def _stop(job: Job, attempt: Attempt) -> Why:
-    told = [each for each in attempt.decisions.all() if each.kind != Decision.Kind.START]
+def _why_stopped(job: Job, attempt: Attempt) -> Why:
+    stops = [each for each in attempt.decisions.all() if each.kind != Decision.Kind.START]
     question = "Why was it stopped?" if attempt.ended_at else "Why is it being stopped?"
-    advice = list(_after_stop(job, attempt))
-    if told and attempt.outcome not in (Outcome.LOST, Outcome.FAILED):
-        first = told[-1] if attempt.outcome == Outcome.EMERGENCY else told[0]
+    advice = list(_advice_after_stop(job, attempt))
+    if stops and attempt.outcome not in (Outcome.LOST, Outcome.FAILED):
+        first = stops[-1] if attempt.outcome == Outcome.EMERGENCY else stops[0]
         return Why(question, first.reason_code, first.reason, advice, first.for_job_id)
     status = "" if attempt.exit_code is None else f", with exit code {attempt.exit_code}"
     answers: dict[str, str] = {
@@ -72,8 +72,7 @@ def _stop(job: Job, attempt: Attempt) -> Why:
     return Why(question, attempt.outcome, answer, advice)
 
 
-def _after_stop(job: Job, attempt: Attempt) -> Iterator[Advice]:
-    is_over = job.state not in Job.LIVE
+def _advice_after_stop(job: Job, attempt: Attempt) -> Iterator[Advice]:
     match attempt.outcome:
         case Outcome.FAILED | Outcome.REFUSED:
             yield Advice("Its output and the launcher's message say what went wrong.", AdviceStep.READ_LOGS)
@@ -85,14 +84,15 @@ def _after_stop(job: Job, attempt: Attempt) -> Iterator[Advice]:
             yield Advice("There is no need to keep GPUs for later: a debug job goes ahead of the queue.")
         case Outcome.LOST | Outcome.EMERGENCY if attempt.refunded_gpu_seconds:
             yield Advice("The work since its last checkpoint is refunded, without anyone asking.")
-        case Outcome.PREEMPTED if job.job_class == Job.Class.FREE and not is_over:
+        case Outcome.PREEMPTED if job.job_class == Job.Class.FREE and job.state in Job.WAITING:
             yield from remedies.upgrade_if_allowed(job)
         case Outcome.PREEMPTED if job.job_class == Job.Class.BATCH and not job.resumable:
             yield Advice("Give work that cannot resume a minimum runtime that covers all of it.")
         case Outcome.PREEMPTED if job.resumable and not attempt.checkpointed_at:
             notice = format_duration(attempt.notice_s)
             yield Advice(f"It has reported no checkpoint. Have it save on SIGTERM, for which it has {notice}.")
-    if is_over:
-        yield Advice("It will not run again by itself.", AdviceStep.NONE if job.key else AdviceStep.RESUBMIT)
-    elif job.resumable:
+    if job.state == Job.State.QUEUED or (not attempt.ended_at and lifecycle.would_requeue(attempt)):
         yield Advice("It goes back to the queue by itself, and is not charged while it waits.")
+    elif job.state != Job.State.HELD:
+        can_be_copied = not (job.key or job.is_node_test)
+        yield Advice("It will not run again by itself.", AdviceStep.RESUBMIT if can_be_copied else AdviceStep.NONE)

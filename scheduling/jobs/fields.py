@@ -8,6 +8,7 @@ the client's types, the launcher's protocol and the ways to change a job.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
+from functools import cache
 from typing import Annotated, get_type_hints
 
 MAX_PRIORITY = 1000
@@ -198,8 +199,9 @@ SHORTHANDS = {
     "preset": JobField(ValueKind.CHOICE, "preset", "Preset", choices=list(PRESETS)),
     "like": JobField(ValueKind.JOB_ID, "like", "Like", "An old job, which gives all that is left out."),
 }
-"""Each stands for values of other fields. The API, the flags and the job file take them."""
+"""These set several fields at once. The API, the flags and the job file take them."""
 
 
-def names_with(trait: Trait) -> list[str]:
-    return [name for name, each in FIELDS.items() if trait in each.traits]
+@cache
+def names_with(trait: Trait) -> Sequence[str]:
+    return tuple(name for name, each in FIELDS.items() if trait in each.traits)

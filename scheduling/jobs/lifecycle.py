@@ -68,7 +68,7 @@ class AttemptTransition(StrEnum):
 
 _PLACED, _RUNNING, _NOTICE, _ENDED = Attempt.State
 ATTEMPT_TRANSITIONS: Mapping[AttemptTransition, Mapping[Attempt.State, Attempt.State]] = {
-    # For each state that it may leave, the state that it leads to. An attempt begins as placed.
+    # For each transition: the state before, and the state after. An attempt begins as placed.
     AttemptTransition.START: {_PLACED: _RUNNING, _NOTICE: _NOTICE},
     AttemptTransition.NOTICE: {_PLACED: _NOTICE, _RUNNING: _NOTICE},
     AttemptTransition.KILL: {_PLACED: _NOTICE, _RUNNING: _NOTICE, _NOTICE: _NOTICE},
@@ -81,7 +81,7 @@ class IllegalTransition(Conflict):
 
 
 def move(jobs: Sequence[Job], transition: JobTransition, at: datetime, reason: str = "") -> None:
-    """Change these objects, and in one query the rows of those that are stored. `reason` is kept if they end."""
+    """Apply a transition to these objects and to their rows, if they have any. `reason` is stored if they end."""
     if wrong := [job for job in jobs if job.state not in JOB_TRANSITIONS[transition].sources]:
         raise IllegalTransition(f"Job {wrong[0].pk} is {wrong[0].state}, and cannot take the step “{transition}”.")
     changes = _changes_of(transition, at, reason)
@@ -170,24 +170,27 @@ def restart_wait(job: Job, at: datetime) -> None:
 
 def end(attempt: Attempt, outcome: Outcome, at: datetime) -> None:
     """End an attempt, and requeue or end its job. The caller settles the attempt's charges and saves it."""
-    job = attempt.job
     _step(attempt, AttemptTransition.END, ended_at=at, outcome=outcome)
-    if job.end_reason and outcome != Outcome.COMPLETED:
-        move([job], JobTransition.CANCEL, at, job.end_reason)
-        return
-    transition, reason, back_off_s = _next_for_job(attempt)
+    transition, reason, back_off_s = _next_for_job(attempt, outcome)
     if transition is JobTransition.REQUEUE:
         at = min(at, clock.now()) + timedelta(seconds=back_off_s)
-    move([job], transition, at, reason)
+    move([attempt.job], transition, at, reason)
 
 
-def _next_for_job(attempt: Attempt) -> tuple[JobTransition, str, int]:
+def would_requeue(attempt: Attempt, outcome: str = "") -> bool:
+    """Whether the job is queued again if this live attempt ends with this outcome, or else that of its notice."""
+    return _next_for_job(attempt, outcome or attempt.outcome)[0] is JobTransition.REQUEUE
+
+
+def _next_for_job(attempt: Attempt, outcome: str) -> tuple[JobTransition, str, int]:
     """What an attempt's outcome does to its job: the transition, the reason if it ends, and the back-off if not."""
     job = attempt.job
     may_run_again = job.resumable or not attempt.started_at
-    match attempt.outcome:
+    match outcome:
         case Outcome.COMPLETED:
             return JobTransition.COMPLETE, "", 0
+        case _ if job.end_reason:
+            return JobTransition.CANCEL, job.end_reason, 0
         case Outcome.EXPIRED:
             return JobTransition.STOP, "It reached its time limit.", 0
         case Outcome.IDLE:
@@ -199,12 +202,12 @@ def _next_for_job(attempt: Attempt) -> tuple[JobTransition, str, int]:
         case Outcome.EMERGENCY:
             return JobTransition.STOP, "An operator stopped it in an emergency, and it cannot resume.", 0
         case Outcome.FAILED:
-            alike, allowed = [Outcome.FAILED], job.retries
+            counted, allowed = [Outcome.FAILED], job.retries
             cause = "It failed" + ("" if attempt.exit_code is None else f" with exit code {attempt.exit_code}")
         case _:
-            alike, allowed = [Outcome.LOST, Outcome.REFUSED], MAX_FAULTS if may_run_again else 0
-            cause = "The cluster refused it" if attempt.outcome == Outcome.REFUSED else "The cluster lost it"
-    count = 1 + job.attempts.filter(outcome__in=alike).exclude(pk=attempt.pk).count()
+            counted, allowed = [Outcome.LOST, Outcome.REFUSED], MAX_FAULTS if may_run_again else 0
+            cause = "The cluster refused it" if outcome == Outcome.REFUSED else "The cluster lost it"
+    count = 1 + job.attempts.filter(outcome__in=counted).exclude(pk=attempt.pk).count()
     if count > allowed:
         return JobTransition.FAIL, f"{cause}{f', on try {count}' if count > 1 else ''}.", 0
     return JobTransition.REQUEUE, "", min(FIRST_BACK_OFF_S * 2 ** (count - 1), LONGEST_BACK_OFF_S)

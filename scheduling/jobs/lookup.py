@@ -1,6 +1,6 @@
 """Finding jobs by number, and locking them for a change."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from budgets.errors import Refusal
 from scheduling.cycle.triggers import nudge
@@ -23,26 +23,25 @@ def array_members(array: int) -> list[int]:
 
 def lock_job(job: Job) -> Attempt | None:
     """Lock every cluster that could start or end the job, read it afresh, and return its live attempt."""
-    clusters: dict[int, Cluster] = {cluster.pk: cluster for cluster in job.clusters.order_by("pk")}
-    for cluster in clusters.values():
-        cluster.lock()
-    nudge(clusters)
+    _lock_clusters(job.clusters.all())
     job.refresh_from_db()
-    attempt = job.attempts.filter(ended_at=None).first()
-    if attempt:
-        attempt.cluster = clusters[attempt.cluster_id]
-    return attempt
+    return job.attempts.filter(ended_at=None).first()
 
 
 def lock_jobs(job_ids: Sequence[int], more: Sequence[Cluster] = ()) -> list[Job]:
     """Lock every cluster that could start or end these jobs, and `more` clusters, and then read the jobs."""
     if not 1 <= len(job_ids) <= MAX_AT_ONCE:
         raise Refusal(f"Choose between 1 and {MAX_AT_ONCE:,} jobs.", field="jobs")
-    clusters = {*Cluster.objects.filter(eligible_jobs__in=job_ids).distinct(), *more}
-    for cluster in sorted(clusters, key=lambda cluster: cluster.pk):
-        cluster.lock()
-    nudge(cluster.pk for cluster in clusters)
+    _lock_clusters({*Cluster.objects.filter(eligible_jobs__in=job_ids).distinct(), *more})
     found = Job.objects.select_related("project").in_bulk(job_ids)
     if missing := set(job_ids) - found.keys():
         raise Refusal(f"There is no job {min(missing)}.", field="jobs")
     return [found[pk] for pk in sorted(found)]
+
+
+def _lock_clusters(clusters: Iterable[Cluster]) -> None:
+    """Always in the same order, to avoid a deadlock. Each runs a cycle after the commit."""
+    in_order = sorted(clusters, key=lambda cluster: cluster.pk)
+    for cluster in in_order:
+        cluster.lock()
+    nudge(cluster.pk for cluster in in_order)

@@ -24,7 +24,7 @@ def tell_of_decisions(decisions: Sequence[Decision]) -> None:
     stops = [
         each for each in decisions if each.kind == Decision.Kind.NOTICE and each.reason_code not in ("idle", "limit")
     ]
-    notify(None, (_stop(each) for each in stops if each.at > recent))
+    notify(None, (_preemption(each) for each in stops if each.at > recent))
 
 
 def tell_of_attempts(started: Iterable[Attempt], failed: Iterable[Attempt]) -> None:
@@ -33,7 +33,7 @@ def tell_of_attempts(started: Iterable[Attempt], failed: Iterable[Attempt]) -> N
 
 def tell_of_holds(jobs: Iterable[Job], why: str) -> None:
     hour = clock.epoch_s(clock.now()) // HOUR_S
-    notify(None, (_about(job, Topic.ENDED, "is held", why, f"held:{job.array or job.pk}:{hour}") for job in jobs))
+    notify(None, (_message(job, Topic.ENDED, "is held", why, f"held:{job.array or job.pk}:{hour}") for job in jobs))
 
 
 def warn_of_ending_sessions() -> None:
@@ -44,7 +44,7 @@ def warn_of_ending_sessions() -> None:
     for cluster in Cluster.objects.filter(pk__in=soon.values("cluster")):
         with transaction.atomic():
             cluster.lock()
-            notify(None, _endings(soon.filter(cluster=cluster).select_related("job__project").defer("log")))
+            notify(None, _session_warnings(soon.filter(cluster=cluster).select_related("job__project").defer("log")))
 
 
 def _starts(attempts: Iterable[Attempt]) -> Iterator[Message]:
@@ -53,23 +53,23 @@ def _starts(attempts: Iterable[Attempt]) -> Iterator[Message]:
         if attempt.number == 1 and waited_s >= SHORTEST_NOTIFIED_WAIT_S:
             text = f"It waited {format_duration(waited_s)}." + " It is the first of its array." * bool(job.array)
             key = f"started:{job.array or job.pk}:{attempt.cluster_id}"
-            yield _about(job, Topic.STARTED, f"has started on {attempt.cluster}", text, key)
+            yield _message(job, Topic.STARTED, f"has started on {attempt.cluster}", text, key)
 
 
-def _stop(decision: Decision) -> Message:
+def _preemption(decision: Decision) -> Message:
     attempt = decision.attempt
     job, leaves_s = attempt.job, clock.seconds_between(decision.at, attempt.leave_by or decision.at)
     news = f"must leave within {format_duration(leaves_s)}" if leaves_s else "has been stopped"
     fate = "It goes back to the queue." if job.resumable else "It cannot resume, and will not run again."
     topic = Topic.PREEMPTED if job.resumable else Topic.ENDED
-    return _about(job, topic, news, f"{decision.reason} {fate}", _hourly_key("stopped", attempt))
+    return _message(job, topic, news, f"{decision.reason} {fate}", _hourly_key("stopped", attempt))
 
 
 def _failure(attempt: Attempt) -> Message:
-    return _about(attempt.job, Topic.ENDED, "has failed", attempt.job.end_reason, _hourly_key("failed", attempt))
+    return _message(attempt.job, Topic.ENDED, "has failed", attempt.job.end_reason, _hourly_key("failed", attempt))
 
 
-def _endings(attempts: Iterable[Attempt]) -> Iterator[Message]:
+def _session_warnings(attempts: Iterable[Attempt]) -> Iterator[Message]:
     for attempt in attempts:
         assert attempt.protected_until
         left_s = clock.seconds_between(clock.now(), attempt.protected_until)
@@ -78,7 +78,7 @@ def _endings(attempts: Iterable[Attempt]) -> Iterator[Message]:
             left, renewable = (format_duration(max(MINUTE_S, each - each % MINUTE_S)) for each in (left_s, renewable_s))
             text = f"Renew it within {renewable} to keep it: on its page, or with `tranche renew {attempt.job_id}`."
             key = f"session:{attempt.pk}:{clock.epoch_s(attempt.protected_until)}"
-            yield _about(attempt.job, Topic.SESSION, f"ends in {left}", text, key)
+            yield _message(attempt.job, Topic.SESSION, f"ends in {left}", text, key)
 
 
 def _hourly_key(kind: str, attempt: Attempt) -> str:
@@ -86,6 +86,6 @@ def _hourly_key(kind: str, attempt: Attempt) -> str:
     return f"{kind}:{attempt.job.array or attempt.job_id}:{attempt.cluster_id}:{clock.epoch_s(clock.now()) // HOUR_S}"
 
 
-def _about(job: Job, topic: Topic, news: str, text: str, key: str) -> Message:
+def _message(job: Job, topic: Topic, news: str, text: str, key: str) -> Message:
     title = f"Job {job.pk}{f' ({job.name[:60]})' if job.name else ''} {news}"
     return Message(topic, title, text, f"/jobs/{job.pk}/", [job.owner_id], [job.project], key)

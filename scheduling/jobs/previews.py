@@ -23,6 +23,7 @@ SHORTEST_OFFER_S = 10 * MINUTE_S
 Changes = dict[str, Any]
 """New values for some fields of a request."""
 Offer = tuple[str, Changes]
+"""A change to try, after the words that describe it."""
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,8 @@ def preview(quote: Quote) -> Preview:
                         yield Alternative(words, changes, start)
 
     for offers in (
-        shorter(job),
-        smaller(job),
+        shorter_runtimes(job),
+        smaller_sizes(job),
         _as_debug(job, checker.admission.contracts(best.cluster).of(job.project_id)),
     ):
         found.sooner.extend(islice(tried(offers, best.cluster), 1))
@@ -116,8 +117,8 @@ def is_sooner(wait_s: float, than_s: float) -> bool:
     return wait_s < inf and wait_s <= min(than_s * 0.75, than_s - MINUTE_S)
 
 
-def shorter(job: Job) -> Iterator[Offer]:
-    """Shorter minimum runtimes. A batch job that cannot resume gets none, as a preemption would lose its work."""
+def shorter_runtimes(job: Job) -> Iterator[Offer]:
+    """A batch job that cannot resume is offered none, because a preemption would lose its work."""
     if job.job_class == Job.Class.BATCH and not job.resumable:
         return
     words = "Ending after {}" if job.job_class in INTERACTIVE else "With {} of protection"
@@ -127,7 +128,7 @@ def shorter(job: Job) -> Iterator[Offer]:
             yield words.format(format_duration(protection_s)), {"min_runtime_s": protection_s}
 
 
-def smaller(job: Job) -> Iterator[Offer]:
+def smaller_sizes(job: Job) -> Iterator[Offer]:
     replicas, gpus = job.replicas, job.gpus_per_replica
     for _ in range(3):
         if replicas * gpus > 1:

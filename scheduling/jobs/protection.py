@@ -49,6 +49,8 @@ def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
     attempt = lookup.lock_job(job)
     if job.job_class != Job.Class.FREE:
         raise Refusal(f"Only a free job is upgraded, and job {job.pk} is a {job.job_class} job.")
+    if job.is_node_test:
+        raise Refusal("A node's test is charged to nobody, and nothing preempts it. It needs no upgrade.")
     if min_runtime_s <= 0:
         raise Refusal("A batch job needs a minimum runtime.", field="min_runtime_s")
     job.job_class, job.min_runtime_s = Job.Class.BATCH, min_runtime_s
@@ -74,6 +76,7 @@ def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
 
 def _note_with_cost(job: Job, code: str, text: str, protection_s: int, cluster_terms: Sequence[ClusterTerms]) -> None:
     cost = job.gpus * protection_s
+    # A running job's new protection is already part of the committed hours.
     granted = cost * (job.state == Job.State.RUNNING)
     warnings = filter(
         None, (terms.budget_warning(cost, max(0, terms.committed_gpu_seconds - granted)) for terms in cluster_terms)

@@ -25,7 +25,7 @@ from scheduling.jobs.fields import INTERACTIVE, MAX_PRIORITY
 from scheduling.jobs.previews import Changes, Offer
 from scheduling.models import Cluster, Job, Standing
 
-KEPT_S = 30
+CACHED_S = 30
 
 
 class AdviceStep(StrEnum):
@@ -44,21 +44,21 @@ class Advice:
     text: str
     step: AdviceStep = AdviceStep.NONE
     changes: Changes = field(default_factory=dict)
-    """What was tried: the body of the call that takes the step."""
+    """The body of the API call that takes the step."""
 
 
-def that_help(job: Job, standing: Standing) -> list[Advice]:
-    """The remedies for a waiting job. They are cached for a large cluster, which is one that stores its standings."""
+def for_waiting_job(job: Job, standing: Standing) -> list[Advice]:
+    """On a large cluster, whose standings are stored rather than computed on demand, the answer is cached too."""
     if standing.pk is None:
-        return list(_RemedySearch(job, standing).that_help())
+        return list(_RemedySearch(job, standing).remedies())
     changeable = job.job_class, job.min_runtime_s, job.priority, job.clusters.count()
     key = ":".join(map(str, ("remedies", standing.cluster.identity, job.pk, standing.code, *changeable)))
-    return cast(list[Advice], cache.get_or_set(key, lambda: list(_RemedySearch(job, standing).that_help()), KEPT_S))
+    return cast(list[Advice], cache.get_or_set(key, lambda: list(_RemedySearch(job, standing).remedies()), CACHED_S))
 
 
 def upgrade_if_allowed(job: Job) -> Iterator[Advice]:
     admission = Admission(Tree.load())
-    changes = {"min_runtime_s": _usual_protection_s(job, admission)}
+    changes = {"min_runtime_s": _default_protection_s(job, admission)}
     found = _admitted(_changed(job, {**changes, "job_class": Job.Class.BATCH}), job.clusters.all(), admission)
     if any(not is_barred_by_budget(terms.lineage[0], is_free=False) for terms in found):
         yield Advice("A batch job is protected for its minimum runtime, and is charged.", AdviceStep.UPGRADE, changes)
@@ -73,13 +73,13 @@ class _RemedySearch:
             waits_s.append(clock.seconds_between(clock.now(), standing.starts_at))
         self.wait_s = min(waits_s, default=inf)
 
-    def that_help(self) -> Iterator[Advice]:
+    def remedies(self) -> Iterator[Advice]:
         job = self.job
         if job.job_class == Job.Class.FREE:
             for advice in self._first(AdviceStep.UPGRADE, self._as_batch()):
                 yield Advice(advice.text, advice.step, {"min_runtime_s": advice.changes["min_runtime_s"]})
         else:
-            yield from self._first(AdviceStep.CHANGE, previews.shorter(job))
+            yield from self._first(AdviceStep.CHANGE, previews.shorter_runtimes(job))
             yield from self._first(AdviceStep.CHANGE, self._first_in_its_project())
         if job.key:
             return
@@ -88,7 +88,7 @@ class _RemedySearch:
                 if self._gains(start):
                     text = f"Allowed on {cluster} too, it would start there {start.when}."
                     yield Advice(text, AdviceStep.CHANGE, {"clusters": [cluster.name]})
-        for offers in (previews.smaller(job), self._asking_less(), self._as_free()):
+        for offers in (previews.smaller_sizes(job), self._asking_less(), self._as_free()):
             for advice in self._first(AdviceStep.RESUBMIT, offers):
                 yield Advice(advice.text, advice.step, {"replaces": job.pk, **advice.changes})
 
@@ -115,7 +115,7 @@ class _RemedySearch:
         ]
 
     def _as_batch(self) -> Iterator[Offer]:
-        changes = {"job_class": Job.Class.BATCH.value, "min_runtime_s": _usual_protection_s(self.job, self.admission)}
+        changes = {"job_class": Job.Class.BATCH.value, "min_runtime_s": _default_protection_s(self.job, self.admission)}
         yield "As a batch job, which is charged", changes
 
     def _as_free(self) -> Iterator[Offer]:
@@ -155,5 +155,5 @@ def _admitted(job: Job, clusters: Iterable[Cluster], admission: Admission) -> li
         return []
 
 
-def _usual_protection_s(job: Job, admission: Admission) -> int:
+def _default_protection_s(job: Job, admission: Admission) -> int:
     return min(admission.contracts(cluster).of(job.project_id).default_protection_s for cluster in job.clusters.all())

@@ -1,6 +1,7 @@
 """A request for a job: copying one from an old job, checking it, and building the `Job`."""
 
 import json
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,7 +45,7 @@ class JobRequest(JobFields):
 
     @classmethod
     def like(cls, job: Job, access: Access) -> "JobRequest":
-        """What would submit an old job again."""
+        """The request that submits an old job again."""
         access.require_member(job.project)
         copied = {name: getattr(job, name) for name in names_with(STORED) if name != "environment"}
         # Reordering a queue can take a priority past the limit.
@@ -88,6 +89,8 @@ def build_job(owner: User, project: Account, cluster: Cluster, contracts: list[C
     request = replace(request, job_class=job_class, min_runtime_s=min_runtime_s, resumable=resumable, retries=retries)
     _check_numbers(request)
     environments.refuse_hidden(request.environment)
+    if wrong := [name[:60] for name in request.environment if not re.fullmatch(r"[^\s=]+", name)]:
+        raise Refusal(f"“{wrong[0]}” cannot name a variable. A name is one word, without “=”.", field="environment")
     stored = {name: getattr(request, name) for name in names_with(STORED)}
     stored |= {name: list(value) for name, value in stored.items() if isinstance(value, tuple)}
     now = clock.now()

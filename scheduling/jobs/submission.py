@@ -13,7 +13,6 @@ from budgets.accounts import find_project
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, User
 from budgets.units import HOUR_S, format_duration, format_gpu_hours
-from scheduling import bulk
 from scheduling.clusters.inventory import find_cluster
 from scheduling.cycle.triggers import nudge
 from scheduling.jobs import actions, arrays, commands, lifecycle, lookup, permissions
@@ -101,10 +100,10 @@ def quote(*, actor: User, request: JobRequest) -> Quote:
 
 @transaction.atomic
 def submit(*, actor: User, request: JobRequest) -> Quote:
-    """Queue a job or an array. The quote that is returned holds it, saved."""
+    """Queue a job or an array. The returned quote holds the saved job."""
     _lock_admissions(actor)
     if request.job_class in INTERACTIVE:
-        # These have limits per person, which two submissions at once must not both slip under.
+        # Limits per person apply, so one person's submissions are checked one at a time.
         User.objects.select_for_update(no_key=True).get(pk=actor.pk)
     old = Job.objects.filter(pk=request.replaces).first() if request.replaces else None
     if old:
@@ -154,7 +153,8 @@ def _queue(accepted: Sequence[Quote]) -> list[Quote]:
         first.array = first.pk
         Job.objects.filter(pk__in=[job.pk for job in (first, *others)]).update(array=first.pk)
     eligible = [(job.pk, terms.cluster.pk) for each, made in groups for job in made for terms in each.cluster_terms]
-    bulk.insert(Job.clusters.through, ("job_id", "cluster_id"), eligible)
+    through = Job.clusters.through
+    through.objects.bulk_create(through(job_id=job_id, cluster_id=cluster_id) for job_id, cluster_id in eligible)
     nudge(cluster_id for _, cluster_id in eligible)
     return [replace(each, job=made[0]) for each, made in groups]
 
@@ -174,7 +174,7 @@ def _check_limits(quotes: Sequence[Quote]) -> None:
 
 
 class RequestChecker:
-    """Checks one person's requests, and reads their projects and each cluster once."""
+    """Checks one person's requests. For a batch, it reads their projects and each cluster only once."""
 
     def __init__(self, actor: User) -> None:
         self.access = Access(actor)

@@ -40,7 +40,7 @@ class JobHistory:
 
     @cached_property
     def why(self) -> list[advice.Why]:
-        return advice.questions(self.job, self.standings, self.attempts)
+        return advice.explain(self.job, self.standings, self.attempts)
 
     @property
     def cost_gpu_seconds(self) -> int:
@@ -50,12 +50,14 @@ class JobHistory:
     @property
     def timeline(self) -> list[TimelineEvent]:
         job = self.job
-        events = [TimelineEvent(job.submitted_at, f"Submitted by {job.owner}", "queued")]
+        notes = list(job.notes.all())
+        by = "" if any(note.code == "handed-over" for note in notes) else f" by {job.owner}"
+        events = [TimelineEvent(job.submitted_at, f"Submitted{by}", "queued")]
         for attempt in self.attempts:
             events += _of_attempt(attempt, self._with_messages)
             if attempt.ended_at and (attempt != self.attempts[-1] or job.queued_at or job.state == Job.State.HELD):
                 events.append(TimelineEvent(attempt.ended_at, "Queued again", "queued"))
-        for note in job.notes.all():
+        for note in notes:
             events.append(
                 TimelineEvent(note.at, note.code.replace("_", " ").replace("-", " ").capitalize(), text=note.text)
             )
@@ -69,7 +71,7 @@ class JobHistory:
 
 
 def _of_attempt(attempt: Attempt, with_messages: bool) -> Iterator[TimelineEvent]:
-    # An old attempt's start may have been deleted.
+    # Retention deletes the start decisions of old attempts.
     why = next((each.reason for each in attempt.decisions.all() if each.kind == Decision.Kind.START), "")
     later = [each for each in attempt.decisions.all() if each.kind != Decision.Kind.START]
     waited = format_duration(max(0, clock.seconds_between(attempt.queued_at, attempt.placed_at)))

@@ -38,7 +38,7 @@ class Migration(migrations.Migration):
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
                 ('name', models.CharField(blank=True, max_length=200)),
-                ('key', models.CharField(blank=True, help_text="Its cluster's name for it, if it was born there.", max_length=400)),
+                ('key', models.CharField(blank=True, help_text='Its name in Slurm or Kubernetes, if it was submitted there.', max_length=400)),
                 ('job_class', models.CharField(choices=[('batch', 'Batch'), ('debug', 'Debug'), ('session', 'Session'), ('free', 'Free')], max_length=10)),
                 ('replicas', models.PositiveIntegerField(default=1)),
                 ('gpus_per_replica', models.PositiveIntegerField(default=1)),

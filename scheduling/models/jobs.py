@@ -46,7 +46,9 @@ class Job(models.Model):
     LIVE = (*WAITING, State.RUNNING)
 
     name = models.CharField(max_length=200, blank=True)
-    key = models.CharField(max_length=400, blank=True, help_text="Its cluster's name for it, if it was born there.")
+    key = models.CharField(
+        max_length=400, blank=True, help_text="Its name in Slurm or Kubernetes, if it was submitted there."
+    )
     owner = models.ForeignKey(User, models.PROTECT, related_name="jobs")
     project = models.ForeignKey(Account, models.PROTECT, related_name="jobs", db_index=False)
     clusters = models.ManyToManyField(Cluster, related_name="eligible_jobs")
@@ -119,6 +121,11 @@ class Job(models.Model):
     @property
     def gpus(self) -> int:
         return self.replicas * self.gpus_per_replica
+
+    @property
+    def is_node_test(self) -> bool:
+        """Only an operator's test of a node belongs to the lab itself, and not to a project."""
+        return not self.project.is_project
 
     @property
     def environment(self) -> dict[str, str]:

@@ -154,7 +154,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
 
 class ArraySerializer(Output):
     array = serializers.IntegerField()
-    name = serializers.CharField(help_text="As far as its jobs have it in common.")
+    name = serializers.CharField(help_text="The prefix that its jobs' names share.")
     jobs = serializers.IntegerField()
     gpus = serializers.IntegerField(help_text="Of all its jobs together.")
     states = serializers.DictField(child=serializers.IntegerField(), help_text="How many jobs are in each.")
@@ -169,7 +169,7 @@ class WaitingSerializer(StandingSerializer):
 class AdviceSerializer(Output):
     text = serializers.CharField()
     step = serializers.ChoiceField([each.value for each in remedies.AdviceStep], allow_blank=True)
-    changes = serializers.DictField(help_text="What was tried: the body of the call that takes the step.")
+    changes = serializers.DictField(help_text="The body of the call that takes the step.")
 
 
 class WhySerializer(Output):
@@ -177,7 +177,7 @@ class WhySerializer(Output):
     code = serializers.CharField()
     answer = serializers.CharField()
     advice = AdviceSerializer(many=True)
-    for_job = serializers.IntegerField(allow_null=True, help_text="The job that gained from its stop.")
+    for_job = serializers.IntegerField(allow_null=True, help_text="The job that it was preempted for.")
 
 
 class JobEventSerializer(Output):
@@ -261,7 +261,7 @@ class BulkSerializer(Input):
 
 class BulkOutcomeSerializer(Output):
     changed = serializers.ListField(child=serializers.IntegerField())
-    skipped = serializers.ListField(child=serializers.IntegerField(), help_text="They were in no state for it.")
+    skipped = serializers.ListField(child=serializers.IntegerField(), help_text="Their state ruled the action out.")
     summary = serializers.CharField()
 
 

@@ -14,25 +14,22 @@ from rest_framework.response import Response
 from budgets.access import Access
 from portal.api.auth.authentication import actor
 from portal.api.common.idempotency import idempotent
-from portal.api.jobs import serializers as shapes
+from portal.api.jobs import serializers
 from portal.api.jobs.filters import JobFilter
 from scheduling.jobs import actions, array_totals, checkpoints, edits, lookup, previews, protection, submission
 from scheduling.jobs.actions import Action
 from scheduling.jobs.spec import JobRequest
 from scheduling.models import Job
 
-_SUBMITTED = shapes.SubmittedSerializer()
-"""Its fields are built once."""
 
-
-@extend_schema_view(list=extend_schema(responses=shapes.JobSerializer))
+@extend_schema_view(list=extend_schema(responses=serializers.JobSerializer))
 class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
     queryset = Job.objects.select_related("owner", "project", "cluster")
     filterset_class = JobFilter
     lookup_value_regex = r"\d{1,18}"
 
-    def get_serializer_class(self) -> type[shapes.JobSerializer]:
-        return shapes.JobSerializer if self.action == "list" else shapes.JobDetailSerializer
+    def get_serializer_class(self) -> type[serializers.JobSerializer]:
+        return serializers.JobSerializer if self.action == "list" else serializers.JobDetailSerializer
 
     def get_object(self) -> Job:
         try:
@@ -40,103 +37,103 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
         except Http404:
             raise NotFound(f"There is no job {self.kwargs['pk']}.") from None
 
-    @extend_schema(request=shapes.JobRequestSerializer, responses={201: shapes.SubmittedSerializer})
+    @extend_schema(request=serializers.JobRequestSerializer, responses={201: serializers.SubmittedSerializer})
     @idempotent
     @transaction.atomic
     def create(self, request: Request) -> Response:
         """Submit a job or an array to a project that you belong to. An array has the number of its first job."""
-        quote = submission.submit(
-            actor=actor(request), request=self._job_request(shapes.JobRequestSerializer.read(request))
-        )
-        return Response(_SUBMITTED.to_representation({"job": quote.job, "quote": quote}), status=201)
+        asked = self._job_request(serializers.JobRequestSerializer.read(request))
+        quote = submission.submit(actor=actor(request), request=asked)
+        return Response(serializers.SubmittedSerializer({"job": quote.job, "quote": quote}).data, status=201)
 
-    @extend_schema(request=shapes.JobBatchSerializer, responses={201: shapes.SubmittedBatchSerializer})
+    @extend_schema(request=serializers.JobBatchSerializer, responses={201: serializers.SubmittedBatchSerializer})
     @action(detail=False, methods=["post"])
     @idempotent
     def batch(self, request: Request) -> Response:
         """Submit many jobs, all or none."""
-        requests = list(map(self._job_request, shapes.JobBatchSerializer.read(request)["jobs"]))
+        requests = list(map(self._job_request, serializers.JobBatchSerializer.read(request)["jobs"]))
         quotes = submission.submit_batch(actor=actor(request), requests=requests)
         return Response({"jobs": [each.job.pk for each in quotes]}, status=201)
 
-    @extend_schema(request=shapes.JobRequestSerializer, responses=shapes.JobPreviewSerializer)
+    @extend_schema(request=serializers.JobRequestSerializer, responses=serializers.JobPreviewSerializer)
     @action(detail=False, methods=["post"])
     def preview(self, request: Request) -> Response:
         """Check a job, and tell its class, its cost, its likely start and what would start sooner."""
-        quote = submission.quote(
-            actor=actor(request), request=self._job_request(shapes.JobRequestSerializer.read(request))
-        )
-        return Response(shapes.JobPreviewSerializer(previews.preview(quote)).data)
+        asked = self._job_request(serializers.JobRequestSerializer.read(request))
+        quote = submission.quote(actor=actor(request), request=asked)
+        return Response(serializers.JobPreviewSerializer(previews.preview(quote)).data)
 
-    @extend_schema(request=shapes.BulkSerializer, responses=shapes.BulkOutcomeSerializer)
+    @extend_schema(request=serializers.BulkSerializer, responses=serializers.BulkOutcomeSerializer)
     @action(detail=False, methods=["post"])
     def bulk(self, request: Request) -> Response:
         """Act on many jobs. If you may not change one of them, none is changed."""
-        outcome = actions.act_on_many(actor=actor(request), **shapes.BulkSerializer.read(request))
-        return Response(shapes.BulkOutcomeSerializer(outcome).data)
+        outcome = actions.act_on_many(actor=actor(request), **serializers.BulkSerializer.read(request))
+        return Response(serializers.BulkOutcomeSerializer(outcome).data)
 
-    @extend_schema(request=shapes.OrderSerializer, responses={204: None})
+    @extend_schema(request=serializers.OrderSerializer, responses={204: None})
     @action(detail=False, methods=["post"])
     def reorder(self, request: Request) -> Response:
         """For a project's managers: put waiting jobs first, by giving them priorities above its others."""
-        asked = shapes.OrderSerializer.read(request)
+        asked = serializers.OrderSerializer.read(request)
         edits.reorder(actor=actor(request), project=asked["project"], job_ids=asked["jobs"])
         return Response(status=204)
 
-    @extend_schema(responses=shapes.ArraySerializer)
+    @extend_schema(responses=serializers.ArraySerializer)
     @action(detail=True)
     def array(self, request: Request, pk: str) -> Response:
         """The totals of the array that a job belongs to."""
         if not (job := self.get_object()).array:
             raise NotFound(f"Job {job.pk} belongs to no array.")
-        return Response(shapes.ArraySerializer(array_totals.find_totals(job.array)).data)
+        return Response(serializers.ArraySerializer(array_totals.find_totals(job.array)).data)
 
-    @extend_schema(request=shapes.JobChangeSerializer)
+    @extend_schema(request=serializers.JobChangeSerializer)
     def partial_update(self, request: Request, pk: str) -> Response:
         """Set its priority, shorten its protection, or allow it on more clusters. It keeps its place.
 
         All the changes are made, or none.
         """
-        changes = shapes.JobChangeSerializer.read(request)
-        return self._shown(edits.change(actor=actor(request), job=self.get_object(), **changes))
+        changes = serializers.JobChangeSerializer.read(request)
+        return self._respond_with(edits.change(actor=actor(request), job=self.get_object(), **changes))
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, pk: str) -> Response:
         """A waiting job ends at once. A running one is killed, and ends when its launcher says so."""
-        return self._shown(actions.cancel(actor=actor(request), job=self.get_object()))
+        return self._respond_with(actions.cancel(actor=actor(request), job=self.get_object()))
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def hold(self, request: Request, pk: str) -> Response:
         """Take a waiting job out of the queue. It loses its place, and any promise."""
-        return self._shown(actions.act_on_one(actor=actor(request), action=Action.HOLD, job=self.get_object()))
+        return self._respond_with(actions.act_on_one(actor=actor(request), action=Action.HOLD, job=self.get_object()))
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def release(self, request: Request, pk: str) -> Response:
         """Put a held job into the queue."""
-        return self._shown(actions.act_on_one(actor=actor(request), action=Action.RELEASE, job=self.get_object()))
+        return self._respond_with(
+            actions.act_on_one(actor=actor(request), action=Action.RELEASE, job=self.get_object())
+        )
 
-    @extend_schema(request=shapes.RenewalSerializer)
+    @extend_schema(request=serializers.RenewalSerializer)
     @action(detail=True, methods=["post"])
     def renew(self, request: Request, pk: str) -> Response:
         """Protect a session afresh from now, if its project would win the GPUs again."""
-        terms = shapes.RenewalSerializer.read(request)
-        return self._shown(protection.renew(actor=actor(request), job=self.get_object(), **terms))
+        terms = serializers.RenewalSerializer.read(request)
+        return self._respond_with(protection.renew(actor=actor(request), job=self.get_object(), **terms))
 
-    @extend_schema(request=shapes.UpgradeSerializer)
+    @extend_schema(request=serializers.UpgradeSerializer)
     @action(detail=True, methods=["post"])
     def upgrade(self, request: Request, pk: str) -> Response:
         """Make a free job a batch job: in place, if it runs and would win those GPUs as a new job."""
-        terms = shapes.UpgradeSerializer.read(request)
-        return self._shown(protection.upgrade(actor=actor(request), job=self.get_object(), **terms))
+        terms = serializers.UpgradeSerializer.read(request)
+        return self._respond_with(protection.upgrade(actor=actor(request), job=self.get_object(), **terms))
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def checkpoint(self, request: Request, pk: str) -> Response:
         """Say that a running job has just saved its work."""
-        return self._shown(checkpoints.report_checkpoint(actor=actor(request), job=self.get_object()))
+        return self._respond_with(checkpoints.report_checkpoint(actor=actor(request), job=self.get_object()))
 
     def _job_request(self, given: dict[str, Any]) -> JobRequest:
         base = JobRequest()
@@ -146,5 +143,5 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
             base = JobRequest.replacing(lookup.find_job(old, field="replaces"), Access(actor(self.request)))
         return base.with_changes(**given)
 
-    def _shown(self, job: Job) -> Response:
+    def _respond_with(self, job: Job) -> Response:
         return Response(self.get_serializer(job).data)

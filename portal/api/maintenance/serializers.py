@@ -35,6 +35,7 @@ class MaintenanceQuerySerializer(Input):
 class MaintenancePreviewSerializer(Output):
     toll = MaintenanceImpactSerializer()
     clear_from = serializers.DateTimeField(help_text="When all protection granted or promised there has run out.")
+    problems = serializers.ListField(child=serializers.CharField(), help_text="It cannot be planned with any.")
 
 
 class EmergencyStopSerializer(Input):

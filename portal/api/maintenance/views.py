@@ -52,11 +52,12 @@ class MaintenanceViewSet(viewsets.GenericViewSet[Cluster]):
         terms, cluster = MaintenanceQuerySerializer.read(request), self.get_object()
         kind, zone = Window.Kind.MAINTENANCE, settings.TIME_ZONE
         windows.check_terms(window := Window(cluster=cluster, name="Maintenance", kind=kind, time_zone=zone, **terms))
-        impact, clear = (
-            MaintenanceImpacts(Tree.load(), cluster).of(window),
-            clear_from(occupancy(cluster), window.nodes),
-        )
-        return Response(MaintenancePreviewSerializer({"toll": impact, "clear_from": clear}).data)
+        found = {
+            "toll": MaintenanceImpacts(Tree.load(), cluster).of(window),
+            "clear_from": clear_from(occupancy(cluster), window.nodes),
+            "problems": list(filter(None, [windows.broken_commitment(window)])),
+        }
+        return Response(MaintenancePreviewSerializer(found).data)
 
     @extend_schema(request=ReasonSerializer, responses=ClusterSerializer)
     @action(detail=True, methods=["put"])

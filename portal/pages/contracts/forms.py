@@ -1,7 +1,6 @@
 """Forms for a cluster's contract, its overrides and protection grants."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 from django import forms
 
@@ -31,27 +30,17 @@ class ContractForm(EditForm, PlannedForm):
     def add_terms(self, own: Mapping[str, int | None], inherited: Mapping[str, int] | None) -> None:
         """For an override, a field that is left empty inherits."""
         for name, term in TERMS.items():
-            make: Any = (
-                gpu_hours_field
-                if name.endswith("_gpu_seconds")
-                else duration_field
-                if name.endswith("_s")
-                else forms.IntegerField
-            )
-            self.fields[name] = make(
-                label=term.label, help_text=MEANINGS[name], required=inherited is None, initial=_typed(name, own[name])
+            field, typed = _input_for(name)
+            initial = "" if (value := own[name]) is None else typed(value)
+            self.fields[name] = field(
+                label=term.label, help_text=MEANINGS[name], required=not inherited, initial=initial
             )
             if inherited:
-                self.fields[name].widget.attrs["placeholder"] = _typed(name, inherited[name])
+                self.fields[name].widget.attrs["placeholder"] = typed(inherited[name])
 
 
-def _typed(term: str, value: int | None) -> str:
-    if value is None:
-        return ""
-    return (
-        exact_hours(value)
-        if term.endswith("_gpu_seconds")
-        else typed_duration(value)
-        if term.endswith("_s")
-        else str(value)
-    )
+def _input_for(term: str) -> tuple[Callable[..., forms.Field], Callable[[int], str]]:
+    """The kind of field for a term, and how a value is written in it."""
+    if term.endswith("_gpu_seconds"):
+        return gpu_hours_field, exact_hours
+    return (duration_field, typed_duration) if term.endswith("_s") else (forms.IntegerField, str)

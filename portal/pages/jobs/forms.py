@@ -32,7 +32,7 @@ def _pairs_as_typed(mapping: Mapping[str, str]) -> str:
 
 
 _PARSED: dict[ValueKind, tuple[Callable[[str], Any], Callable[[Any], str], str]] = {
-    # How it is read, how it is written, and what the form says of that.
+    # The parser, its inverse, and a hint for the help text.
     ValueKind.DURATION: (parse_duration, typed_duration, "Such as 90m or 4h."),
     ValueKind.CPUS: (job_input.parse_cpus, job_input.typed_cpus, ""),
     ValueKind.MEMORY: (job_input.parse_memory, job_input.typed_memory, "Such as 64G."),
@@ -152,5 +152,6 @@ def as_typed(request: Mapping[str, Any]) -> dict[str, Any]:
         typed["preset"] = _PRESET_OF[typed.pop("job_class")]
     if "resumable" in request:
         typed["runs_once"] = not request["resumable"] and typed["preset"] in ("training", "free")
-        typed["retries"] = None if request["retries"] == DEFAULT_RETRIES else request["retries"]
+        is_default = request["retries"] == DEFAULT_RETRIES * request["resumable"]
+        typed["retries"] = None if is_default else request["retries"]
     return typed

@@ -15,10 +15,10 @@ from portal.pages.common.forms import ask, typed_duration
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page, page
 from portal.pages.jobs.forms import ChangeForm, ProtectionForm
+from portal.pages.jobs.lifeline import lifeline
 from portal.pages.jobs.submission import address_to_replace
-from portal.pages.jobs.timeline import lifeline
 from scheduling.clusters.contracts import Contracts
-from scheduling.jobs import actions, edits, environments, permissions, protection
+from scheduling.jobs import actions, edits, environments, lifecycle, permissions, protection
 from scheduling.jobs.remedies import Advice, AdviceStep
 from scheduling.jobs.timeline import JobHistory
 from scheduling.models import Cluster, Job
@@ -32,8 +32,8 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     is_live, sees_details = job.state in Job.LIVE, permissions.may_see_details(access, job)
     history, may_change = JobHistory(job, with_messages=sees_details), is_live and permissions.may_control(access, job)
     environments.hide_in_output(job, history.attempts, access.user)
-    live, is_member = history.live, access.belongs_to(job.project) and job.project.is_project
-    events = history.timeline
+    live, is_member = history.live, access.belongs_to(job.project) and not job.is_node_test
+    events, is_leaving = history.timeline, bool(live and live.leave_by)
     may_replace = job.state in Job.WAITING and is_member and permissions.may_replace(access, job)
 
     def link_to_follow(advice: Advice) -> Link | None:
@@ -47,7 +47,10 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             AdviceStep.CHANGE: (may_change, Link("Change it", address("change-job", pk) + filled_in)),
             AdviceStep.UPGRADE: (may_change, Link("Upgrade it", address("upgrade-job", pk) + filled_in)),
             AdviceStep.RESUBMIT: (is_member, Link("Submit it again", address("submit", like=pk))),
-            AdviceStep.ASK: (is_member, Link("Ask for more", address("new-request"))),
+            AdviceStep.ASK: (
+                is_member,
+                Link("Ask for more", address("new-request", project=job.project_id, cluster=waits_on)),
+            ),
             AdviceStep.SEE_SHARES: (
                 True,
                 Link("See the scores", address("fair-share", waits_on, project=job.project_id)),
@@ -75,7 +78,9 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "why_hidden": environments.why_hidden(job, access.user),
         "may_change": may_change,
         "may_cancel": is_live and permissions.may_cancel(access, job) and not (live and live.killed_at),
-        "may_renew": may_change and live and not live.leave_by and job.job_class == Job.Class.SESSION,
+        "may_renew": may_change and live and not is_leaving and job.job_class == Job.Class.SESSION,
+        "may_upgrade": may_change and job.job_class == Job.Class.FREE and not (job.is_node_test or is_leaving),
+        "will_requeue": live and is_leaving and lifecycle.would_requeue(live),
         "may_replace": may_replace,
         "may_repeat": is_member and not job.key,
         "refresh_s": 2 if is_live else None,

@@ -86,9 +86,12 @@ def _preview(form: MaintenanceForm, cluster: Cluster, access: Access) -> dict[st
             impact = _impact(form, cluster, access)
             branches = [each for each in impact.losses if each.account.parent_id == access.tree.root.pk]
             branches.sort(key=lambda each: -each.gpu_seconds)
-            with form.showing_refusals():
-                windows.check_commitments(impact.window)
-            return {"impact": impact, "branches": branches[:MOST_LISTED], "facts": _maintenance_facts(impact)}
+            return {
+                "impact": impact,
+                "problem": windows.broken_commitment(impact.window),
+                "branches": branches[:MOST_LISTED],
+                "facts": _maintenance_facts(impact),
+            }
     return {}
 
 
@@ -157,7 +160,9 @@ def emergency_stop(request: HttpRequest, access: Access, name: str) -> HttpRespo
                 actor=access.user, cluster=cluster, nodes=form.named_nodes(), reason=form.cleaned_data["reason"]
             )
             jobs, refund = counted(len(impact.stopped), "job"), format_gpu_hours(impact.refund_gpu_seconds)
-            if impact.launcher_is_silent and impact.stopped:
+            if not impact.stopped:
+                messages.success(request, "No job was running there. Nothing starts there until you bring it back.")
+            elif impact.launcher_is_silent:
                 unconfirmed = "The stop is not confirmed: the launcher is silent, and they may run on until it is back."
                 messages.warning(request, f"Told {jobs} to stop. {unconfirmed}")
             else:

@@ -25,3 +25,11 @@ def test_maintenance_and_the_scorecard_give_their_figures(lab, api):
     metering.meter(lab.cluster)
     card = operator.ok("GET", "scorecard", {"cluster": "h100"})
     assert (card["occupancy"], card["owed_delivered"], card["accounts"][-1]["owed_gpu_seconds"]) == (0.25, 1, 4 * HOUR)
+
+
+def test_the_preview_of_maintenance_names_what_planning_it_is_refused_for(lab, api):
+    lab.run(min_runtime_s=2 * HOUR)
+    operator, span = api("operator"), {"starts_at": "2027-01-01T01:00:00Z", "ends_at": "2027-01-01T05:00:00Z"}
+    [problem] = operator.ok("POST", "clusters/h100/maintenance/preview", span)["problems"]
+    refused = operator("POST", "windows", {"cluster": "h100", "name": "Firmware", "kind": "maintenance", **span})
+    assert problem in refused.json()["detail"]

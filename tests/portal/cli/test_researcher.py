@@ -26,6 +26,17 @@ def test_flags_win_over_a_file_and_an_old_job_gives_what_is_left_out(tranche, tm
     assert (again["gpus"], again["job_class"], Job.objects.last().command) == (4, "free", first.command)
 
 
+def test_one_more_variable_or_label_keeps_the_others_of_the_job_that_is_replaced(lab, tranche):
+    lab.cluster.nodes.update(labels={"rack": "a"})
+    old = lab.submit(actor=lab.researcher, environment={"KEY": "secret", "LR": "1"}, labels={"rack": "a"})
+    tranche("submit", "--replace", old.pk, "--env", "DEBUG=1")
+    new = Job.objects.last()
+    assert (new.environment, new.labels) == ({"KEY": "secret", "LR": "1", "DEBUG": "1"}, {"rack": "a"})
+    tranche("submit", "--like", old.pk, "--sweep", "LR=2", "--label", "")
+    new = Job.objects.last()
+    assert (new.environment, new.labels) == ({"KEY": "secret", "LR": "2", "TRANCHE_ARRAY_INDEX": "0"}, {})
+
+
 def test_a_dry_run_names_the_flags_that_would_start_it_sooner_and_they_do(lab, tranche):
     lab.open_window(3, 9)
     said = tranche("submit", "--dry-run", "--min-runtime", "8:00:00")
@@ -42,6 +53,7 @@ def test_a_mistake_gives_one_line_that_names_it(lab, tranche):
         (["submit", "-f", "nowhere.yaml"], "Cannot read nowhere.yaml"),
         (["queue", "-c", "h10"], "h100"),
         (["why", "99"], "There is no job 99."),
+        (["jobs", "--array", "99"], "There is no array 99."),
         (["submit", "--sweep", "lr=1", "--sweep", "lr=2"], "--sweep: lr is given twice"),
         (["submit", "-e", "A=1", "-e", "A=2"], "--env: A is given twice"),
         (["submit", "--preset", "debug", "--class", "batch"], "The preset debug is no batch job"),

@@ -3,7 +3,7 @@ import pytest
 from budgets import clock
 from governance.plans import edits
 from launchers.protocol import Activity
-from scheduling.clusters import idleness
+from scheduling.clusters import idleness, interventions
 from tests.lab import HOUR
 
 
@@ -59,3 +59,16 @@ def test_only_unbroken_readings_of_all_its_gpus_as_idle_count(lab, strict, betwe
         watch(lab, job, 1, {"busy": 0, "partly busy": 1, "no reading": None}[between])
     attempt = watch(lab, job, 9, 2)
     assert (attempt.leave_by, attempt.idle_gpu_seconds <= 2 * 18 * 60) == (None, True)
+
+
+def test_nothing_says_that_a_job_which_is_stopped_for_being_idle_will_be_queued_again(lab, strict, client):
+    job = lab.run(job_class="free")
+    assert watch(lab, job, 11, 1).outcome == "idle"
+    client.force_login(lab.leader)
+    page = client.get(f"/jobs/{job.pk}/").text
+    assert ("Then it ends." in page, "It will not run again by itself." in page, "Upgrade" in page) == (
+        True,
+        True,
+        False,
+    )
+    assert interventions.impact_of_stop(lab.cluster, []).ended_for_good == 1

@@ -5,6 +5,7 @@ from budgets.errors import Refusal
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.clusters import interventions, inventory, node_tests
 from scheduling.cycle import queue_status
+from scheduling.jobs import protection
 from scheduling.models import HourlyUsage
 from tests.lab import HOUR
 
@@ -79,7 +80,7 @@ def test_an_emergency_stop_kills_protected_work_on_its_nodes_and_refunds_what_wa
 def test_an_emergency_stop_of_a_whole_cluster_pauses_it_and_ends_what_cannot_resume(lab):
     job, once = lab.run(), lab.run(resumable=False)
     lab.wait(minutes=10)
-    assert stop(lab).cannot_resume == 1
+    assert stop(lab).ended_for_good == 1
     for each in (job, once):
         assert lab.report(each, "ended", interrupted=True).refunded_gpu_seconds == 600
     assert (job.state, once.state, lab.cluster.pause_reason, lab.cycle()) == ("queued", "stopped", "A leak.", [])
@@ -153,3 +154,16 @@ def test_a_test_needs_a_drained_and_empty_node_a_command_and_a_launcher(lab):
     lab.wait(minutes=5)
     with pytest.raises(Refusal, match="No launcher"):
         start_test(lab, drained(lab, "node002"))
+
+
+def test_a_nodes_test_cannot_be_upgraded_and_so_charged_to_the_lab(lab):
+    job = start_test(lab, drained(lab))
+    lab.report(job, "started")
+    with pytest.raises(Refusal, match="charged to nobody"):
+        protection.upgrade(actor=lab.operator, job=job, min_runtime_s=HOUR)
+
+
+def test_the_preview_of_a_stop_is_refused_where_the_stop_is(lab):
+    lab.cluster.is_observed = True
+    with pytest.raises(Refusal, match="only observes"):
+        interventions.impact_of_stop(lab.cluster, [])

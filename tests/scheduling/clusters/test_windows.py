@@ -6,6 +6,7 @@ import pytest
 from budgets.errors import Conflict, Forbidden, Refusal
 from governance.plans import edits
 from scheduling.accounting import metering
+from scheduling.clusters import windows
 from scheduling.clusters.window_occurrences import occurrences
 from scheduling.cycle import queue_status
 from scheduling.models import Window
@@ -21,7 +22,7 @@ def daily(first, last):
 
 
 @pytest.mark.parametrize("change", [datetime(2027, 3, 14, tzinfo=PACIFIC), datetime(2027, 11, 7, tzinfo=PACIFIC)])
-def test_case_16_a_daily_window_keeps_its_local_hours_when_the_clocks_change(change):
+def test_a_daily_window_keeps_its_local_hours_when_the_clocks_change(change):
     window = daily(datetime(2027, 1, 4, 9, tzinfo=PACIFIC), datetime(2027, 1, 4, 18, tzinfo=PACIFIC))
     spans = list(occurrences(window, change - timedelta(days=1), change + timedelta(days=2)))
     assert [(opens.astimezone(PACIFIC).hour, closes.astimezone(PACIFIC).hour) for opens, closes in spans] == [
@@ -31,7 +32,7 @@ def test_case_16_a_daily_window_keeps_its_local_hours_when_the_clocks_change(cha
 
 
 @pytest.mark.parametrize(("day", "hours"), [((2027, 3, 14), 23), ((2027, 11, 7), 25)])
-def test_case_16_a_whole_day_is_as_long_as_it_really_is(day, hours):
+def test_a_whole_day_is_as_long_as_it_really_is(day, hours):
     window = daily(datetime(2027, 1, 4, tzinfo=PACIFIC), datetime(2027, 1, 5, tzinfo=PACIFIC))
     noon = datetime(*day, 12, tzinfo=PACIFIC)
     [(opens, closes)] = occurrences(window, noon, noon + timedelta(hours=1))
@@ -115,3 +116,10 @@ def test_windows_that_are_open_at_once_must_fit_together(lab):
     ):
         lab.open_window(1, 2, gpus=10, recurrence="FREQ=WEEKLY")
     assert Window.objects.count() == 1
+
+
+def test_a_time_that_the_clocks_skip_is_refused(lab):
+    window = daily(datetime(2027, 3, 14, 2, 30, tzinfo=PACIFIC), datetime(2027, 3, 14, 3, tzinfo=PACIFIC))
+    window.cluster, window.name, window.kind, window.gpus = lab.cluster, "Nightly", "shared", 1
+    with pytest.raises(Refusal, match="skip 02:30"):
+        windows.check_terms(window)

@@ -86,3 +86,8 @@ def test_a_fault_is_refunded_back_to_the_checkpoint_that_the_job_reported_itself
     checkpoints.report_checkpoint(actor=lab.leader, job=job)
     lab.wait(minutes=10)
     assert lab.report(job, "lost").refunded_gpu_seconds == 2 * 600
+
+
+def test_cancelling_a_running_job_does_not_say_that_it_has_ended(lab):
+    assert act(lab, "cancel", lab.run().pk).summary == "Cancelled 1 job. It ends when its launcher has stopped it."
+    assert act(lab, "cancel", lab.submit().pk).summary == "Cancelled 1 job."

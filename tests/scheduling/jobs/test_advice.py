@@ -6,7 +6,7 @@ from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from scheduling.clusters import inventory
 from scheduling.cycle import queue_status
-from scheduling.jobs import edits, protection, submission
+from scheduling.jobs import actions, edits, protection, submission
 from scheduling.jobs.remedies import AdviceStep
 from scheduling.jobs.spec import JobRequest
 from scheduling.jobs.timeline import JobHistory
@@ -126,3 +126,20 @@ def test_the_timeline_of_work_by_hand_never_says_that_it_runs_on(lab, job_class)
     lab.report(job, "ended", interrupted=True)
     told = " ".join(f"{event.title}. {event.text}" for event in JobHistory(job, with_messages=True).timeline)
     assert ("It has its GPUs for 10 min" in told, "Reached its limit" in told, "runs on" in told) == (True, True, False)
+
+
+def test_advice_after_a_preemption_follows_the_state_that_the_job_is_in(lab):
+    lab.set_hours({lab.pretraining: 1000, lab.detection: 1000})
+    job = lab.run(replicas=2, gpus=8, min_runtime_s=0)
+    lab.submit(lab.detection)
+    lab.cycle()
+
+    def advised():
+        job.refresh_from_db()
+        return [each.step or each.text[:25] for each in JobHistory(job, with_messages=True).why[-1].advice]
+
+    assert advised() == ["It has reported no checkp", "It goes back to the queue"]
+    lab.report(job, "ended", interrupted=True)
+    assert advised() == [AdviceStep.UPGRADE, "It goes back to the queue"]
+    actions.act_on_one(actor=lab.leader, action=actions.Action.HOLD, job=job)
+    assert advised() == [AdviceStep.UPGRADE]

@@ -18,6 +18,7 @@ from scheduling.cycle import snapshot
 from scheduling.jobs import edits, submission
 from scheduling.jobs.fields import (
     CLASSES,
+    DEFAULT_RETRIES,
     EDITABLE,
     ENGINE,
     FIELDS,
@@ -64,7 +65,7 @@ def given():
             return not getattr(JobRequest(), name)
         return declared.choices[0] if declared.choices else SAMPLES[declared.kind]
 
-    return {name: sample(name, FIELDS[name]) for name in names_with(STORED)} | {"retries": 3}
+    return {name: sample(name, FIELDS[name]) for name in names_with(STORED)} | {"retries": DEFAULT_RETRIES}
 
 
 @pytest.fixture

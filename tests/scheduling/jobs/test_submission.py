@@ -47,13 +47,13 @@ def test_a_job_that_names_no_minimum_runtime_is_not_free(lab):
         ({"tolerations": ["x" * 400] * 9, "copies": 1000}, "at most 1,000,000 characters of labels and tolerations"),
     ],
 )
-def test_case_18_a_job_that_could_never_run_is_refused_with_the_reason(lab, details, cause):
+def test_a_job_that_could_never_run_is_refused_with_the_reason(lab, details, cause):
     with pytest.raises(Refusal, match=cause):
         lab.submit(**details)
     assert not Job.objects.exists()
 
 
-def test_case_18_a_job_over_a_cap_above_its_project_is_refused(lab):
+def test_a_job_over_a_cap_above_its_project_is_refused(lab):
     lab.publish(edits.cap(lab.cluster, lab.language, 4))
     with pytest.raises(Refusal, match=r"can never fit.*language"):
         lab.submit(gpus=5)
@@ -66,7 +66,7 @@ def test_only_members_submit_and_only_to_a_project(lab):
         lab.submit(lab.language)
 
 
-def test_case_17_chained_debug_jobs_run_into_the_daily_allowance_which_returns_the_next_day(lab):
+def test_chained_debug_jobs_run_into_the_daily_allowance_which_returns_the_next_day(lab):
     for _ in range(4):
         job = lab.run(job_class="debug", gpus=8)
         lab.wait(minutes=15)
@@ -106,3 +106,9 @@ def test_an_absurd_contract_is_refused(lab):
     with pytest.raises(Refusal, match="Notice must lie between 1 s and 1 h"):
         lab.publish(*edits.contract(lab.cluster, {"notice_s": -1, "debug_gpus": 2}))
     assert lab.cluster.contract.debug_gpus == 8
+
+
+@pytest.mark.parametrize("name", ["export TOKEN", "", "A=B"])
+def test_a_name_that_no_variable_can_have_is_refused(lab, name):
+    with pytest.raises(Refusal, match="cannot name a variable"):
+        lab.submit(environment={name: "1"})
