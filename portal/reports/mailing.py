@@ -1,7 +1,5 @@
 """When a quarter has ended, the managers of the lab and of each programme get its workbook, once."""
 
-from datetime import timedelta
-
 from django.conf import settings
 from django.db import transaction
 
@@ -18,17 +16,16 @@ from portal.reports import files
 from portal.reports.report import Report
 from scheduling.models import Cluster
 
-NEWS_FOR = timedelta(days=14)
 # Mail servers commonly refuse more than 10 MB, and encoding adds a third.
 MOST_ATTACHED_BYTES = 7 * 10**6
 
 
 def send_due() -> None:
-    now = clock.now()
-    period = Period.objects.filter(ends_at__lte=now, ends_at__gt=now - NEWS_FOR).last()
+    """For the quarter that ended last, however long ago. Its events are kept for longer than the next one lasts."""
+    period = Period.objects.filter(ends_at__lte=clock.now()).last()
     if period is None or Cluster.objects.filter(metered_until__lt=period.ends_at).exists():
         return
-    # A quarter that was only imported afterwards is news to nobody.
+    # A quarter that was only imported afterwards is not reported.
     first_recorded_at = LedgerEntry.objects.order_by("pk").values_list("recorded_at", flat=True).first()
     if not first_recorded_at or first_recorded_at >= period.ends_at:
         return

@@ -97,10 +97,10 @@ def _add_charges(found: CapacityReconciliation, period: Period) -> None:
             hours = ClusterUsage.objects.filter(cluster=found.cluster, starts_at__gte=start, starts_at__lt=end)
             found.outside -= _sum(hours, "delivered_gpu_seconds") - for_jobs(start, end)
         elif start < end:
-            stays = spans_of(found.cluster.outside_uses.filter(until__gt=start, started_at__lt=end))
+            spans = spans_of(found.cluster.outside_uses.filter(until__gt=start, started_at__lt=end))
             first_s, last_s = clock.epoch_s(start), clock.epoch_s(end)
-            for stay in stays:
-                found.outside -= stay.gpus * max(0, min(stay.end_s, last_s) - max(stay.start_s, first_s))
+            for span in spans:
+                found.outside -= span.gpus * max(0, min(span.end_s, last_s) - max(span.start_s, first_s))
 
 
 def _sum(rows: QuerySet[Any], field: str = "gpu_seconds") -> int:

@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 from budgets.models import LedgerEntry, User
 from governance.models import BudgetRequest
 from portal.reports.report import Report
-from portal.reports.spending import rare_entries
+from portal.reports.spending import SpendingRow, rare_entries
 from portal.reports.tables import (
     ACCOUNT,
     CLUSTER,
@@ -25,6 +25,7 @@ from portal.reports.tables import (
 from scheduling.clusters import window_descriptions
 from scheduling.clusters.window_occurrences import gpu_seconds_in, occurrences, windows_of
 
+_SECOND = timedelta(seconds=1)
 _FOR_NOBODY = {"shared": "debugging", "exclusive": "debugging", "maintenance": "repairs"}
 _MOVE = (ACCOUNT, CLUSTER, Column("kind", "Kind"), hours("change", "Change of balance"))
 _DETAILS = (FUNDING_CODE, Column("counterpart", "From or to"), Column("actor", "By"), Column("reason", "Reason"))
@@ -139,23 +140,7 @@ def ledger(report: Report) -> ReportTable:
         rare_entries(report.budgets).filter(kind__in=[*LedgerEntry.BUDGETING, *LedgerEntry.CLOSING]).order_by("pk")
     )
     rows = [{**row, "entries": 1, "known_at": row["effective_at"]} for row in _entries(report, itemised)]
-    rows += [
-        {
-            "effective_at": each.starts_at,
-            "known_at": each.ends_at - timedelta(seconds=1),
-            "account": str(report.accounts[each.account_id]),
-            "cluster": str(report.clusters[each.cluster_id]),
-            "kind": each.kind,
-            "change": -each.gpu_seconds,
-            "late": "yes" if each.is_adjustment else None,
-            "entries": each.entries,
-            "funding_code": each.funding_code,
-            "counterpart": None,
-            "actor": None,
-            "reason": each.reason,
-        }
-        for each in report.spending
-    ]
+    rows += [_summed(report, each) | {"known_at": each.ends_at - _SECOND} for each in report.spending]
     rows.sort(key=lambda row: row["known_at"])
     note = (
         f"Charges and refunds are summed by {'day' if report.sums_by_day else 'month'}, and all other entries stand "
@@ -165,8 +150,28 @@ def ledger(report: Report) -> ReportTable:
 
 
 def entries(report: Report) -> Iterator[Row]:
-    """Every one, read as it is needed."""
-    return _entries(report, LedgerEntry.objects.filter(budget__in=report.budgets).order_by("pk"))
+    """Every entry, and then what running jobs have accrued, so that the sum is that of the other exports."""
+    yield from _entries(report, LedgerEntry.objects.filter(budget__in=report.budgets).order_by("pk"))
+    blank = dict.fromkeys(column.key for column in ENTRY_COLUMNS)
+    for each in report.accruing(report.days):
+        yield blank | _summed(report, each) | {"effective_at": min(report.until, each.ends_at - _SECOND)}
+
+
+def _summed(report: Report, spent: SpendingRow) -> dict[str, object]:
+    return {
+        "effective_at": spent.starts_at,
+        "account": str(report.accounts[spent.account_id]),
+        "cluster": str(report.clusters[spent.cluster_id]),
+        "kind": spent.kind,
+        "change": -spent.gpu_seconds,
+        "gpu_seconds": -spent.gpu_seconds,
+        "late": "yes" if spent.is_adjustment else None,
+        "entries": spent.entries,
+        "funding_code": spent.funding_code,
+        "counterpart": None,
+        "actor": None,
+        "reason": spent.reason,
+    }
 
 
 def _entries(report: Report, found: QuerySet[LedgerEntry]) -> Iterator[Row]:

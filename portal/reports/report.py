@@ -160,14 +160,17 @@ class Report:
 
     def spending_between(self, edges: Sequence[datetime]) -> list[SpendingRow]:
         """It adds up to what the pages call used, so it includes what running jobs have yet to be charged."""
-        found = list(summed(self.budgets, edges))
-        for cluster in () if self.period.closed_at else self.clusters.values():
-            found += self._accruing(cluster, edges)
+        found = [*summed(self.budgets, edges), *self.accruing(edges)]
         order = {pk: index for index, pk in enumerate(self.accounts)}
         found.sort(key=lambda each: (each.starts_at, order[each.account_id], each.cluster_id, each[4:8]))
         return found
 
-    def _accruing(self, cluster: Cluster, edges: Sequence[datetime]) -> Iterator[SpendingRow]:
+    def accruing(self, edges: Sequence[datetime]) -> list[SpendingRow]:
+        """What running jobs have used since they were last charged."""
+        clusters = () if self.period.closed_at else self.clusters.values()
+        return [row for cluster in clusters for row in self._accruing_on(cluster, edges)]
+
+    def _accruing_on(self, cluster: Cluster, edges: Sequence[datetime]) -> Iterator[SpendingRow]:
         """It lies in the last span, unless the meter is behind."""
         codes = FundingCodes(cluster)
         for start, end in reversed(list(pairwise(edges))):

@@ -77,10 +77,11 @@ def test_sums_by_day_or_by_month_and_single_entries_all_equal_the_ledger(lab, mo
     sums = LedgerEntry.objects.values_list("budget__account__path", "budget__cluster__name", "kind")
     posted = {(row[0] or "Test Lab", *row[1:3]): row[3] for row in sums.annotate(Sum("gpu_seconds")) if row[3]}
     found, entries, keys = tables(), csv_rows(exported("entries.csv")), ("account", "cluster", "kind")
-    assert summed(entries, "change_gpu_hours", *keys) == posted
     accruing = {("language/pretraining", "h100", "accruing"): -HOUR // 2}
+    assert summed(entries, "change_gpu_hours", *keys) == posted | accruing
     assert summed(found["ledger"], "change_gpu_hours", *keys) == posted | accruing
-    assert sum(row["entries"] for row in found["ledger"]) == len(entries) == LedgerEntry.objects.count()
+    assert sum(row["entries"] for row in found["ledger"]) == LedgerEntry.objects.count()
+    assert picked(entries[-1:], "id", "gpu_seconds", "funding_code") == [("", "-1800", "GRANT-1")]
     assert picked(found["cost"], "account", "funding_code", "used", "price", "cost") == [
         ("language/evals", None, 6, 2, 12),
         ("language/pretraining", "GRANT-1", 192, 2, 384),
@@ -144,14 +145,15 @@ def test_work_that_runs_out_on_a_drained_node_or_outside_past_the_last_hour_stil
     assert picked(table("reconciliation"), "used", "down", "difference", "check") == [(11, 2, 0, "Adds up")]
 
 
-def charge_twice(lab):
+def charge_again(lab, gpu_seconds):
     entry = LedgerEntry.objects.filter(kind="charge").first()
-    entry.pk = None
+    entry.pk, entry.gpu_seconds = None, -gpu_seconds
     ledger.post([entry])
 
 
 FAULTS = {
-    "a doubled charge": (charge_twice, 8),
+    "a doubled charge": (lambda lab: charge_again(lab, 8 * HOUR), 8),
+    "one GPU-second too many": (lambda lab: charge_again(lab, 1), 0.000278),
     "an hour that was not metered": (lambda lab: HourlyTally.objects.earliest("starts_at").delete(), -8),
     "more GPUs held than there were": (lambda lab: CapacityRecord.objects.update(gpus=4, available_gpus=4), 24),
 }

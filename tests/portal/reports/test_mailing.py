@@ -63,3 +63,11 @@ def test_a_quarter_that_was_only_imported_afterwards_is_not_reported(lab):
     Cluster.objects.update(metered_until=clock.now())
     send_reports()
     assert not any("report" in title for title in lab.inbox(lab.leader))
+
+
+def test_a_worker_that_is_weeks_late_still_sends_the_report(lab):
+    lab.set_hours({lab.pretraining: 100})
+    end(lab)
+    lab.wait(days=60)
+    send_reports()
+    assert lab.inbox(lab.leader)[-1] == "The report of Test Lab for 2027-Q1"
