@@ -97,6 +97,7 @@ def _facts(settlement: Settlement) -> Facts:
     return {
         "The lab’s budget": format_gpu_hours(settlement.total.budget_gpu_seconds),
         "The lab’s use": format_gpu_hours(settlement.total.used_gpu_seconds),
+        "What is carried over": format_gpu_hours(settlement.total.carried_gpu_seconds),
         "The quarter that hours are carried into": str(settlement.into),
     }
 

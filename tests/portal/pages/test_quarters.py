@@ -1,3 +1,4 @@
+import json
 import re
 from datetime import timedelta
 
@@ -23,8 +24,9 @@ def test_a_quarter_is_previewed_and_closed_and_a_late_refund_shows_beside_its_fr
     lab.traveller.move_to(first.ends_at + timedelta(hours=1))
     assert "2027-Q2 has no plan for h100" in visitor("manager").read("/")
     address = "/quarters/2027-Q1/?policy=capped&cap_percent=30"
-    assert "changed since your preview" in leader.send(address, reason="r", seen_gpu_seconds=1)
-    assert "<strong>300</strong> were carried" in leader.send(address, reason="r", seen_gpu_seconds=300 * HOUR)
+    stale = json.dumps({"What is carried over": "1 GPU-hour"})
+    assert "and is now “300 GPU-hours”" in leader.send(address, reason="r", shown_facts=stale)
+    assert "<strong>300</strong> were carried" in leader.open(address)(reason="r")
 
     refunds.refund(actor=lab.leader, job=job, gpu_seconds=17 * HOUR, reason="A bad image")
     for path in ("/quarters/", "/quarters/2027-Q1/", "/budgets/?period=2027-Q1"):
