@@ -69,8 +69,8 @@ def transfer_entries(
 def post(entries: Sequence[LedgerEntry]) -> None:
     """Append entries and move the balances with them. The caller holds the lock of their cluster.
 
-    Charges come from `Books.charge`, and refunds from `Paid.reverse`, with their funding codes. In a period that is
-    closed, either becomes an adjustment and leaves the frozen figures as they are.
+    Charges come from `ClusterLedger.charge`, and refunds from `NetCharges.reverse`, with their funding codes. In a
+    closed period, either becomes an adjustment and leaves the frozen figures as they are.
     """
     entries = [entry for entry in entries if entry.gpu_seconds]
     if not entries:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from django.db import transaction
 
-from budgets import audit, ledger
+from budgets import audit, clock, ledger
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, Budget, LedgerEntry, User
@@ -18,6 +18,8 @@ from governance.movements import path_of
 from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.accounting import metering
+from scheduling.accounting.outside_use.charges import ChargedSpan
+from scheduling.accounting.scores import count_in_scores
 from scheduling.models import Cluster, Job, Window
 
 
@@ -89,6 +91,9 @@ def _give_back(
         amounts[entry.budget] += entry.gpu_seconds
     for cluster in clusters:
         cluster.mark_due()
+        # An empty window never counted in a score.
+        if isinstance(subject, Job) and (own := [each for each in entries if each.budget.cluster_id == cluster.pk]):
+            count_in_scores(cluster, [_refunded_span(subject, each) for each in own])
     before, after = {"cost_gpu_seconds": cost}, {"cost_gpu_seconds": cost - total}
     audit.record(actor, "hours.refund", subject, account=payer, before=before, after=after, reason=reason)
     return [
@@ -102,6 +107,11 @@ def _give_back(
         )
         for budget, amount in amounts.items()
     ]
+
+
+def _refunded_span(job: Job, refund: LedgerEntry) -> ChargedSpan:
+    start_s = clock.epoch_s(refund.effective_at)
+    return ChargedSpan(job.project_id, -job.gpus, start_s, start_s + refund.gpu_seconds // job.gpus)
 
 
 def _tell(tree: Tree, movements: Sequence[Movement], path: str, *also: int) -> None:

@@ -23,10 +23,10 @@ class ChargeBatch:
     """Collects a cluster's charges and posts them together. The caller holds its lock, and saves the attempts."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self.books = cluster, ledger.ClusterLedger(cluster)
+        self.cluster, self.ledger = cluster, ledger.ClusterLedger(cluster)
         self.calendar = Calendar()
         self.entries: list[LedgerEntry] = []
-        self._given_back: list[tuple[Attempt, int, LedgerEntry.Kind, str]] = []
+        self._to_reverse: list[tuple[Attempt, int, LedgerEntry.Kind, str]] = []
 
     def charge_until(self, attempt: Attempt, until: datetime) -> None:
         """Move the end of the charged span. A late report may move it back, which gives the difference back."""
@@ -34,39 +34,59 @@ class ChargeBatch:
             return
         until = max(until, attempt.charged_from)
         if (seconds := clock.seconds_between(attempt.charged_until, until)) < 0:
-            self._given_back.append((attempt, -seconds, LedgerEntry.Kind.CHARGE, CORRECTED))
+            self._to_reverse.append((attempt, -seconds, LedgerEntry.Kind.CHARGE, CORRECTED))
         elif seconds:
             self.entries += self._charges(attempt, clock.epoch_s(attempt.charged_until), clock.epoch_s(until))
         attempt.charged_until = until
 
     def refund_lost_work(self, attempt: Attempt, ended_at: datetime) -> None:
-        if seconds := refundable_s(attempt, ended_at, Contracts(self._cluster)):
+        if seconds := refundable_s(attempt, ended_at, Contracts(self.cluster)):
             cause = "an emergency stop" if attempt.outcome == Attempt.Outcome.EMERGENCY else "a node's fault"
-            self._given_back.append((attempt, seconds, LedgerEntry.Kind.REFUND, f"Work lost to {cause}."))
+            self._to_reverse.append((attempt, seconds, LedgerEntry.Kind.REFUND, f"Work lost to {cause}."))
             attempt.refunded_from = ended_at - timedelta(seconds=seconds)
 
     def post(self) -> None:
         ledger.post(self.entries)
-        if self._given_back:
+        if self._to_reverse:
             ledger.post(list(self._reversals()))
-        self.entries, self._given_back = [], []
+        self.entries, self._to_reverse = [], []
 
     def _charges(self, attempt: Attempt, start_s: int, end_s: int) -> Iterator[LedgerEntry]:
-        job, changes_s = attempt.job, [each for each in self.books.codes.changes_s if start_s < each < end_s]
+        job, changes_s = attempt.job, [each for each in self.ledger.codes.changes_s if start_s < each < end_s]
         for first_s, last_s in pairwise([start_s, *changes_s, end_s]):
             for slot in self.calendar.slots(first_s, last_s):
                 gpu_seconds, at_s = job.gpus * slot.overlap_s(first_s, last_s), max(slot.start_s, first_s)
-                yield self.books.charge(
+                yield self.ledger.charge(
                     job.project_id, slot.period, gpu_seconds, at_s, attempt_id=attempt.pk, job_id=job.pk
                 )
 
     def _reversals(self) -> Iterator[LedgerEntry]:
-        attempt_ids = [attempt.pk for attempt, *_ in self._given_back]
+        attempt_ids = [attempt.pk for attempt, *_ in self._to_reverse]
         paid = NetCharges.by("attempt_id", LedgerEntry.objects.filter(attempt_id__in=attempt_ids))
-        for attempt, seconds, kind, reason in self._given_back:
+        for attempt, seconds, kind, reason in self._to_reverse:
             yield from paid[attempt.pk].reverse(
                 attempt.job.gpus * seconds, kind=kind, reason=reason, attempt_id=attempt.pk, job_id=attempt.job_id
             )
+
+
+def split_at(batch: ChargeBatch, when: datetime, reason: str) -> Iterator[tuple[LedgerEntry, LedgerEntry]]:
+    """Pairs of entries to post that cut the charges running across a moment in two, leaving refunded time refunded.
+
+    The first takes back the part after the moment, and the second charges it again from the moment on.
+    """
+    hour, at_s = batch.calendar.hour_of(when), clock.epoch_s(when)
+    running = batch.cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=when))
+    attempts = list(running.filter(charged_from__lt=when, charged_until__gt=when).select_related("job"))
+    refunded_by_hand = Q(attempt_id=None, job_id__in=[attempt.job_id for attempt in attempts])
+    entries = LedgerEntry.objects.filter(Q(attempt_id__in=[attempt.pk for attempt in attempts]) | refunded_by_hand)
+    paid = NetCharges.by("job_id", entries.filter(effective_at__gte=hour, effective_at__lt=when))
+    for attempt in attempts:
+        assert attempt.charged_from
+        job = attempt.job
+        after = paid[job.pk].gpu_seconds - job.gpus * clock.seconds_between(max(hour, attempt.charged_from), when)
+        same: dict[str, Any] = {"attempt_id": attempt.pk, "job_id": job.pk, "reason": reason}
+        for back in paid[job.pk].reverse(max(0, after), kind=LedgerEntry.Kind.CHARGE, **same):
+            yield back, batch.ledger.charge(job.project_id, back.budget.period, back.gpu_seconds, at_s, **same)
 
 
 def recode_since(cluster: Cluster, since: datetime) -> None:
@@ -74,25 +94,8 @@ def recode_since(cluster: Cluster, since: datetime) -> None:
 
     The caller holds the cluster's lock.
     """
-    bill, since_s = ChargeBatch(cluster), clock.epoch_s(since)
-    slot = bill.calendar.slot_at(since_s)
-    start, end = clock.moment(slot.start_s), clock.moment(slot.end_s)
-    running = cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=since))
-    attempts = running.filter(charged_from__lt=since, charged_until__gt=since).select_related("job").in_bulk()
-    in_slot = LedgerEntry.objects.filter(attempt_id__in=attempts, effective_at__gte=start, effective_at__lt=end)
-    paid, cut_off = (
-        NetCharges.by("attempt_id", in_slot),
-        NetCharges.by("attempt_id", in_slot.filter(effective_at__gte=since)),
-    )
-    # An hour's charge that runs across the moment is cut in two there.
-    for pk, attempt in attempts.items():
-        job, until = attempt.job, attempt.refunded_from or attempt.charged_until or since
-        across = job.gpus * slot.overlap_s(since_s, clock.epoch_s(until)) - cut_off[pk].gpu_seconds
-        same: dict[str, Any] = {"attempt_id": pk, "job_id": job.pk, "reason": ledger.RECODED}
-        for back in paid[pk].reverse(max(0, across), before=since, kind=LedgerEntry.Kind.CHARGE, **same):
-            again = bill.books.charge(job.project_id, slot.period, back.gpu_seconds, since_s, **same)
-            bill.entries += [back, again] if again.funding_code != back.funding_code else []
-    bill.post()
+    pairs = split_at(ChargeBatch(cluster), since, ledger.RECODED)
+    ledger.post([entry for back, again in pairs if again.funding_code != back.funding_code for entry in (back, again)])
     ledger.recode_entries(cluster, since)
 
 

@@ -20,7 +20,7 @@ class LedgerCheck:
 
 
 def check_ledger() -> LedgerCheck:
-    """Safe on a live installation: each cluster's books stand still, under its lock, while they are read."""
+    """Safe on a live installation: each cluster is read under its lock."""
     check = LedgerCheck()
     for cluster in Cluster.objects.all():
         with transaction.atomic():
@@ -28,6 +28,6 @@ def check_ledger() -> LedgerCheck:
             check.entries += LedgerEntry.objects.filter(budget__cluster=cluster).count()
             check.balances += cluster.budgets.count()
             check.attempts += cluster.attempts.count()
-            for book in (ledger, charges, outside_charges, window_charges, rollups):
-                check.discrepancies += book.discrepancies(cluster)
+            for module in (ledger, charges, outside_charges, window_charges, rollups):
+                check.discrepancies += module.discrepancies(cluster)
     return check

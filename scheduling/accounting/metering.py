@@ -22,7 +22,7 @@ from budgets.provisional import entitled_spans
 from budgets.term_history import TermHistory
 from budgets.units import HOUR_S
 from scheduling import bulk
-from scheduling.accounting import rollups
+from scheduling.accounting import rollups, zone_change
 from scheduling.accounting.charges import ChargeBatch
 from scheduling.accounting.outside_use.charges import ChargedSpan, spans_of
 from scheduling.accounting.rollups import UsageRow
@@ -40,16 +40,17 @@ BySlot = dict[Slot, Counter[int]]
 def meter(cluster: Cluster) -> None:
     """Charge the hours that have ended, and rewrite the usage of those that are not final, the present one included."""
     cluster.lock()
-    bill, now = ChargeBatch(cluster), clock.now()
-    start, this_hour = map(bill.calendar.hour_of, (cluster.metered_until, now))
+    zone_change.recut_days(cluster)
+    batch, now = ChargeBatch(cluster), clock.now()
+    start, this_hour = map(batch.calendar.hour_of, (cluster.metered_until, now))
     running = list(cluster.attempts.filter(ended_at=None, charged_until__lt=this_hour).select_related("job"))
     for attempt in running:
-        bill.charge_until(attempt, this_hour)
+        batch.charge_until(attempt, this_hour)
     Attempt.objects.filter(pk__in=[attempt.pk for attempt in running]).update(charged_until=this_hour)
-    bill.post()
+    batch.post()
 
-    for span in _spans(cluster, bill.calendar, start, now, LONGEST_SPAN_S):
-        _meter_span(span, bill, this_hour)
+    for span in _spans(cluster, batch.calendar, start, now, LONGEST_SPAN_S):
+        _meter_span(span, batch, this_hour)
     cluster.metered_until = this_hour
     cluster.save(update_fields=["metered_until"])
 
@@ -62,15 +63,15 @@ def recount(cluster: Cluster, since: datetime) -> Iterator[datetime]:
     while start < end:
         with transaction.atomic():
             cluster.lock()
+            zone_change.recut_days(cluster)
             _meter_span(span := next(spans), ChargeBatch(cluster), this_hour)
         yield (end := span.start)
 
 
-def _meter_span(span: "_MeteredSpan", bill: ChargeBatch, this_hour: datetime) -> None:
-    rollups.follow_zone(span.cluster)
-    held = ClusterHistory(span.supply, span.attempts, span.outside)
-    bill.entries += charges_for_empty_windows(span.cluster, bill, held, span.start, min(span.end, this_hour))
-    bill.post()
+def _meter_span(span: "_MeteredSpan", batch: ChargeBatch, this_hour: datetime) -> None:
+    history = ClusterHistory(span.supply, span.attempts, span.outside)
+    batch.entries += charges_for_empty_windows(span.cluster, batch, history, span.start, min(span.end, this_hour))
+    batch.post()
     span.rewrite_usage()
 
 
@@ -94,12 +95,12 @@ def _spans(
     """A long time in parts that fit in memory. The latest come first, so that each outside run is read once."""
     hour_s = clock.epoch_s(start) // HOUR_S * HOUR_S
     edges = [start, *map(clock.moment, range(hour_s + span_s, clock.epoch_s(end), span_s)), end]
-    stays: list[ChargedSpan] = []
+    outside: list[ChargedSpan] = []
     for first, last in reversed(list(pairwise(edges))):
         last_s = clock.epoch_s(last)
-        stays = [stay for stay in stays if stay.start_s < last_s]
-        stays += spans_of(cluster.outside_uses.filter(until__gt=first, until__lte=last))
-        yield _MeteredSpan(cluster, calendar, first, last, stays, is_latest=last == end)
+        outside = [span for span in outside if span.start_s < last_s]
+        outside += spans_of(cluster.outside_uses.filter(until__gt=first, until__lte=last))
+        yield _MeteredSpan(cluster, calendar, first, last, outside, is_latest=last == end)
 
 
 class _MeteredSpan:

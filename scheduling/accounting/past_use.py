@@ -30,6 +30,6 @@ def used_until(project: Account, cluster: Cluster, period: Period, when: datetim
     for attempt in unfinished.filter(charged_from__lt=when).select_related("job"):
         assert attempt.charged_from
         used += attempt.job.gpus * (when_s - max(start_s, clock.epoch_s(attempt.charged_from)))
-    for stay in spans_of(cluster.outside_uses.filter(project=project, until__gt=when)):
-        used -= stay.gpus * max(0, min(stay.end_s, end_s) - max(stay.start_s, when_s))
+    for span in spans_of(cluster.outside_uses.filter(project=project, until__gt=when)):
+        used -= span.gpus * max(0, min(span.end_s, end_s) - max(span.start_s, when_s))
     return used

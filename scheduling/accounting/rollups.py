@@ -6,7 +6,6 @@ from datetime import UTC, date, datetime, time
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from django.conf import settings
 from django.db.models import Sum
 from django.utils import timezone
 
@@ -47,22 +46,16 @@ def roll_up(cluster: Cluster, old: Rows, new: Rows) -> None:
     _add_days(cluster, old, new)
 
 
-def follow_zone(cluster: Cluster) -> None:
-    """Once the lab's time zone has changed, sum the days of open periods anew. The caller holds the cluster's lock."""
-    if cluster.usage_zone == settings.TIME_ZONE:
-        return
-    days = DailyUsage.objects.filter(cluster=cluster)
-    for period in Period.objects.filter(closed_at=None):
-        starts = days.filter(period=period).values_list("starts_at", flat=True).distinct()
-        if any(start != day_of(start) for start in starts):
-            days.filter(period=period).delete()
-            _add_days(
-                cluster,
-                [],
-                [UsageRow(*row) for row in cluster.usage.filter(period=period).values_list(*UsageRow._fields)],
-            )
-    cluster.usage_zone = settings.TIME_ZONE
-    cluster.save(update_fields=["usage_zone"])
+def has_days_of_another_zone(cluster: Cluster, period: Period) -> bool:
+    starts = DailyUsage.objects.filter(cluster=cluster, period=period).values_list("starts_at", flat=True).distinct()
+    return any(start != day_of(start) for start in starts)
+
+
+def rebuild_days(cluster: Cluster, period: Period) -> None:
+    """Sum the period's hours into the days of the lab's time zone. The caller holds the cluster's lock."""
+    DailyUsage.objects.filter(cluster=cluster, period=period).delete()
+    hours = cluster.usage.filter(period=period).values_list(*UsageRow._fields)
+    _add_days(cluster, [], [UsageRow(*row) for row in hours])
 
 
 def _add_days(cluster: Cluster, old: Rows, new: Rows) -> None:

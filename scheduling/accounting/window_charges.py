@@ -12,6 +12,7 @@ from budgets import clock
 from budgets.models import LedgerEntry
 from budgets.periods import Slot
 from budgets.reversals import NetCharges
+from budgets.units import HOUR_S
 from scheduling.accounting.charges import CORRECTED, ChargeBatch
 from scheduling.accounting.outside_use.charges import ChargedSpan
 from scheduling.clusters.capacity import Supply
@@ -35,36 +36,41 @@ class _WindowOccurrence(NamedTuple):
 
 
 def charges_for_empty_windows(
-    cluster: Cluster, bill: ChargeBatch, held: ClusterHistory, start: datetime, end: datetime
+    cluster: Cluster, batch: ChargeBatch, history: ClusterHistory, start: datetime, end: datetime
 ) -> Iterator[LedgerEntry]:
     """The entries that bring each hour's charge in a span to what it should be."""
-    openings = [
+    occurrences = [
         _WindowOccurrence(window, window.owner_id, clock.epoch_s(max(opens, start)), clock.epoch_s(min(closes, end)))
         for window, opens, closes in sorted(windows_during(cluster, start, end), key=lambda each: each[1])
         if window.kind == Window.Kind.EXCLUSIVE and window.owner_id
     ]
-    if not openings:
+    if not occurrences:
         return
     due: Counter[tuple[int, Slot]] = Counter()
-    for window, first_s, last_s, gpus in _kept_empty(openings, held, _halts(cluster, start, end), clock.epoch_s(end)):
-        for slot in bill.calendar.slots(first_s, last_s):
+    halts = _halts(cluster, start, end)
+    for window, first_s, last_s, gpus in _kept_empty(occurrences, history, halts, clock.epoch_s(end)):
+        for slot in batch.calendar.slots(first_s, last_s):
             due[window.pk, slot] += gpus * slot.overlap_s(first_s, last_s)
-    windows = {each.window.pk: each for each in openings}
+    windows = {each.window.pk: each for each in occurrences}
     posted = LedgerEntry.objects.filter(window_id__in=windows, effective_at__gte=start, effective_at__lt=end)
     charges = posted.filter(kind=LedgerEntry.Kind.CHARGE).values_list("window_id", "effective_at", "gpu_seconds")
     for window_id, at, gpu_seconds in charges:
-        due[window_id or 0, bill.calendar.slot_at(clock.epoch_s(at))] += gpu_seconds
+        due[window_id or 0, batch.calendar.slot_at(clock.epoch_s(at))] += gpu_seconds
     paid = NetCharges.by("window_id", posted)
-    for (window_id, slot), more in due.items():
-        window, owner_id, *_ = windows[window_id]
-        if more > 0:
-            reason = f"Kept empty in the window “{window}”."
-            yield bill.books.charge(owner_id, slot.period, more, slot.start_s, window_id=window_id, reason=reason)
-        elif more:
+    # When a new time zone cuts an hour in two, what was refunded of the first part must not be charged in the second.
+    refunded = Counter[tuple[int, int]]()
+    for (window_id, slot), more in sorted(due.items(), key=lambda each: each[0][1].start_s):
+        (window, owner_id, *_), hour = windows[window_id], (window_id, slot.start_s // HOUR_S)
+        if more < 0:
             since, before = clock.moment(slot.start_s), clock.moment(slot.end_s)
-            yield from paid[window_id].reverse(
+            reversals = paid[window_id].reverse(
                 -more, since=since, before=before, kind=LedgerEntry.Kind.CHARGE, window_id=window_id, reason=CORRECTED
             )
+            refunded[hour] += -more - sum(entry.gpu_seconds for entry in reversals)
+            yield from reversals
+        elif (more := more - refunded[hour]) > 0:
+            reason = f"Kept empty in the window “{window}”."
+            yield batch.ledger.charge(owner_id, slot.period, more, slot.start_s, window_id=window_id, reason=reason)
 
 
 def _halts(cluster: Cluster, start: datetime, end: datetime) -> list[tuple[int, int]]:
@@ -82,22 +88,22 @@ _FREE, _HALTS = "free", "halts"
 
 
 def _kept_empty(
-    openings: Sequence[_WindowOccurrence], held: ClusterHistory, halts: Sequence[tuple[int, int]], end_s: int
+    occurrences: Sequence[_WindowOccurrence], history: ClusterHistory, halts: Sequence[tuple[int, int]], end_s: int
 ) -> Iterator[tuple[Window, int, int, int]]:
     """Each window with two epoch seconds, and the GPUs that were free for its owner between them.
 
     Where too few are in service for all windows, the one that opened first has them, as in the engine.
     """
     steps: dict[int, Counter[int | str]] = defaultdict(Counter)
-    for what, amount, first_s, last_s in _counts(openings, held, halts, end_s):
+    for what, amount, first_s, last_s in _counts(occurrences, history, halts, end_s):
         if first_s < last_s:
             steps[first_s][what] += amount
             steps[last_s][what] -= amount
     counts: Counter[int | str] = Counter()
-    for first_s, last_s in pairwise(sorted({*steps, *(edge_s for each in openings for edge_s in each[2:])})):
+    for first_s, last_s in pairwise(sorted({*steps, *(edge_s for each in occurrences for edge_s in each[2:])})):
         counts.update(steps[first_s])
         left = counts.copy()
-        for window, owner_id, opens_s, closes_s in openings:
+        for window, owner_id, opens_s, closes_s in occurrences:
             if opens_s <= first_s < closes_s and not counts[_HALTS]:
                 used = min(window.gpus, left[owner_id])
                 empty = max(0, min(window.gpus - used, left[_FREE]))
@@ -106,21 +112,21 @@ def _kept_empty(
 
 
 def _counts(
-    openings: Sequence[_WindowOccurrence], held: ClusterHistory, halts: Sequence[tuple[int, int]], end_s: int
+    occurrences: Sequence[_WindowOccurrence], history: ClusterHistory, halts: Sequence[tuple[int, int]], end_s: int
 ) -> Iterator[tuple[int | str, int, int, int]]:
     """What adds, between two epoch seconds, to the free GPUs, to the halts, or to the GPUs that a project pays for."""
-    owners = {each.owner_id for each in openings}
+    owners = {each.owner_id for each in occurrences}
     yield from ((_HALTS, 1, *span) for span in halts)
-    yield from ((_FREE, gpus, first_s, last_s) for first_s, last_s, gpus in held.supply.available_gpus)
-    yield from (span for span in held.outside if span.project_id in owners)
-    for attempt in held.attempts:
+    yield from ((_FREE, gpus, first_s, last_s) for first_s, last_s, gpus in history.supply.available_gpus)
+    yield from (span for span in history.outside if span.project_id in owners)
+    for attempt in history.attempts:
         job, ended_s = attempt.job, clock.epoch_s(attempt.ended_at) if attempt.ended_at else end_s
         # An owner's free jobs take nothing off what it pays for.
         if since := attempt.charged_from if job.project_id in owners else attempt.started_at:
             since_s = clock.epoch_s(since)
             yield job.project_id, job.gpus, since_s, ended_s
             yield _FREE, -job.gpus, since_s, ended_s
-            for began_s, back_s in (span for name in attempt.nodes for span in held.supply.outages.get(name, ())):
+            for began_s, back_s in (span for name in attempt.nodes for span in history.supply.outages.get(name, ())):
                 yield _FREE, job.gpus_per_replica, max(since_s, began_s), min(ended_s, back_s)
 
 

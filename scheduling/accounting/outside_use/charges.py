@@ -50,7 +50,7 @@ class DailyCharges:
     """GPU-seconds by project and local day. A day is cut where a period ends, and where a funding code changes."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self.books = ledger.ClusterLedger(cluster)
+        self.ledger = ledger.ClusterLedger(cluster)
         self.gpu_seconds: Counter[tuple[int, int]] = Counter()
         self.periods: dict[int, Period] = {}
         self._ends_s: dict[int, int] = {}
@@ -70,7 +70,7 @@ class DailyCharges:
         payers: dict[Period, set[int]] = defaultdict(set)
         for day_s, project_id, _ in sums:
             payers[self.periods[day_s]].add(project_id)
-        budgets = {period.pk: self.books.budgets(project_ids, period) for period, project_ids in payers.items()}
+        budgets = {period.pk: self.ledger.budgets(project_ids, period) for period, project_ids in payers.items()}
         due = [(day_s, budgets[self.periods[day_s].pk][project_id], amount) for day_s, project_id, amount in sums]
         corrected = {budget.pk for _, budget, amount in due if amount < 0}
         paid = NetCharges.by("budget", LedgerEntry.objects.filter(budget__in=corrected, job_id=None, is_outside=True))
@@ -89,7 +89,7 @@ class DailyCharges:
                 budget=budget,
                 gpu_seconds=-gpu_seconds,
                 effective_at=clock.moment(day_s),
-                funding_code=self.books.codes.first_from(budget.account_id, self.periods[day_s], day_s),
+                funding_code=self.ledger.codes.first_from(budget.account_id, self.periods[day_s], day_s),
                 reason="Work that Tranche did not start.",
                 **same,
             )
@@ -103,20 +103,31 @@ class DailyCharges:
 
     def _look_up(self, at_s: int) -> tuple[int, int]:
         period, start_s, end_s = self._calendar.day_at(at_s)
-        changes_s = [each for each in self.books.codes.changes_s if start_s < each < end_s]
+        changes_s = [each for each in self.ledger.codes.changes_s if start_s < each < end_s]
         start_s = max([start_s, *(each for each in changes_s if each <= at_s)])
         end_s = min([end_s, *(each for each in changes_s if each > at_s)])
         self.periods[start_s], self._ends_s[start_s] = period, end_s
         return start_s, end_s
 
 
+def repost(cluster: Cluster, period: Period, reason: str) -> None:
+    """Reverse a period's charges for outside work, and post them again from its runs, by the days of today's zone."""
+    daily, start_s, end_s = DailyCharges(cluster), clock.epoch_s(period.starts_at), clock.epoch_s(period.ends_at)
+    for span in spans_of(cluster.outside_uses.filter(until__gt=period.starts_at, started_at__lt=period.ends_at)):
+        daily.add(span._replace(start_s=max(span.start_s, start_s), end_s=min(span.end_s, end_s)))
+    entries = LedgerEntry.objects.filter(budget__in=cluster.budgets.filter(period=period), job_id=None, is_outside=True)
+    for paid in NetCharges.by("budget", entries).values():
+        ledger.post(paid.reverse(paid.gpu_seconds, kind=LedgerEntry.Kind.CHARGE, is_outside=True, reason=reason))
+    daily.post()
+
+
 def discrepancies(cluster: Cluster) -> Iterator[str]:
     """Recompute what outside work should have cost each budget, and name each one that the ledger differs on."""
-    tally, due = DailyCharges(cluster), Counter[tuple[int, int]]()
+    daily, due = DailyCharges(cluster), Counter[tuple[int, int]]()
     for span in spans_of(cluster.outside_uses.all()):
-        tally.add(span)
-    for (project_id, day_s), gpu_seconds in tally.gpu_seconds.items():
-        due[project_id, tally.periods[day_s].pk] += gpu_seconds
+        daily.add(span)
+    for (project_id, day_s), gpu_seconds in daily.gpu_seconds.items():
+        due[project_id, daily.periods[day_s].pk] += gpu_seconds
     entries = LedgerEntry.objects.filter(budget__cluster=cluster, is_outside=True)
     sums = entries.values_list("budget__account", "budget__period").annotate(Sum("gpu_seconds"))
     posted = Counter({(project_id, period_id): -gpu_seconds for project_id, period_id, gpu_seconds in sums})

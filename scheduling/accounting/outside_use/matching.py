@@ -4,8 +4,9 @@ A job's id is not enough, since a requeue runs it again and Slurm uses ids again
 no zone, an hour comes twice when the clocks go back, and `sacct --truncate` cuts a run into pieces. So two reports of
 an id are of one run if they start together, if they overlap, or if one is the other shifted by a zone's difference.
 
-One case is ambiguous: two tables were read in the same zone, and hold alike runs of a job some hours apart. Either
-`sacct` ran in two zones, or the job ran twice. A zone shifts every job of a file, so the file's other jobs decide.
+One case is ambiguous: two tables were read in the same zone, and hold runs of a job that are alike to the second, a
+zone's difference apart. `sacct` is then taken to have run in two zones, unless the job is periodic, or other jobs that
+both tables hold are not shifted.
 """
 
 from collections import Counter, defaultdict
@@ -24,11 +25,9 @@ from scheduling.models import OutsideUse
 
 ZONE_STEP_S = 900
 """Zones differ by multiples of this."""
-FARTHEST_FROM_UTC_S = 14 * HOUR_S
 ENDS_DIFFER_S = 600
 """How far a launcher's word on a run's length may be from that of Slurm's accounting."""
 REQUEUE_TAKES_S = 5
-WEAK_VOTE, STRONG_VOTE = 1, 2
 MAY_RUN_AGAIN = ("REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING")
 
 
@@ -48,35 +47,31 @@ class Withdrawal(NamedTuple):
     limit_s: int | None = None
 
 
-def shift_votes(stored: Collection[OutsideRun], reports: Sequence[OutsideRun]) -> dict[int, int]:
-    """One job's vote on how many seconds its file is shifted against earlier files that were read in the same zone."""
+def file_shifts_s(stored: Collection[OutsideRun], reports: Sequence[OutsideRun]) -> set[int]:
+    """What one job says of how far its file is shifted against earlier files that were read in the same zone."""
     known = {(old.zone, old.start_s) for old in stored}
     if any(run.zone and run.started_at and (run.zone, run.start_s) in known for run in reports):
-        return {0: STRONG_VOTE}
-    olds, runs = ([run for run in each if _has_ended_for_good(run)] or each for each in (stored, reports))
-    if len(olds) != 1 or len(runs) != 1:
-        return {}
-    [old], [run] = olds, runs
-    if not (old.started_at and run.started_at and old.zone == run.zone and _is_shifted(old, run)):
-        return {}
-    shift_s = run.start_s - old.start_s
-    if not _may_have_run_twice(old, run):
-        return {shift_s: STRONG_VOTE}
-    if _is_periodic(old, run) or abs(shift_s) > FARTHEST_FROM_UTC_S:
-        return {}
-    are_final = all(_has_ended_for_good(each) and each.submitted_at for each in (old, run))
-    return {shift_s: STRONG_VOTE if are_final else WEAK_VOTE}
+        return {0}
+    # Only a periodic job ends for good more than once, and its runs are shifted copies of each other.
+    if any(sum(map(_has_ended_for_good, runs)) > 1 for runs in (stored, reports)):
+        return set()
+    pairs = ((old, run) for old in stored for run in reports if old.started_at and run.started_at)
+    return {
+        run.start_s - old.start_s
+        for old, run in pairs
+        if old.zone == run.zone and _is_shifted(old, run) and not _is_periodic(old, run)
+    }
 
 
 def match_runs(
     stored: Mapping[int, OutsideRun],
     reports: Sequence[OutsideRun],
     withdrawn: Sequence[Withdrawal],
-    votes: Counter[int],
+    jobs_by_shift: Counter[int],
 ) -> list[RunChange]:
     """What becomes of one job's stored runs, given all that one file or one call of a launcher reports of it.
 
-    `votes` is the sum of `shift_votes` over the file's jobs, this one included.
+    `jobs_by_shift` counts the results of `file_shifts_s` over the file's jobs, this one included.
     """
     if len(reports) == 1 and not withdrawn:
         if not stored:
@@ -87,8 +82,8 @@ def match_runs(
     news = [RunChange(None, None, run) for run in reports]
     _join_overlapping(news)
     # Where some job is not shifted, one job alone does not establish a shift.
-    enough = 2 * STRONG_VOTE if votes[0] else STRONG_VOTE
-    _pair(rows, news, {shift_s for shift_s, count in votes.items() if count >= enough})
+    enough = 2 if jobs_by_shift[0] else 1
+    _pair(rows, news, {shift_s for shift_s, count in jobs_by_shift.items() if count >= enough})
     _join_overlapping(rows := rows + news)
     _drop_outdated_waits(rows)
     _keep_keys_unique(rows)
@@ -123,7 +118,7 @@ def _started(rows: Sequence[RunChange]) -> Iterator[tuple[RunChange, OutsideRun]
     return ((row, row.new) for row in rows if row.new and row.new.started_at)
 
 
-def _pair(rows: Sequence[RunChange], news: Sequence[RunChange], file_shifts_s: Collection[int]) -> None:
+def _pair(rows: Sequence[RunChange], news: Sequence[RunChange], shifts_s: Collection[int]) -> None:
     """Merge each report into at most one stored run, best matches first. Reports of one file are never paired."""
     by_phase: dict[int, list[tuple[RunChange, OutsideRun]]] = defaultdict(list)
     for row, run in _started(rows):
@@ -132,7 +127,7 @@ def _pair(rows: Sequence[RunChange], news: Sequence[RunChange], file_shifts_s: C
         (likeness, new, report, row, old)
         for new, report in _started(news)
         for row, old in by_phase[report.start_s % ZONE_STEP_S]
-        if (likeness := _likeness(old, report, file_shifts_s))
+        if (likeness := _likeness(old, report, shifts_s))
     ]
     pairs.sort(key=lambda pair: (-pair[0], pair[2].start_s, pair[4].start_s))
     paired = set[int | None]()
@@ -146,7 +141,7 @@ def _pair(rows: Sequence[RunChange], news: Sequence[RunChange], file_shifts_s: C
             row.new = None
 
 
-def _likeness(old: OutsideRun, report: OutsideRun, file_shifts_s: Collection[int] = ()) -> int:
+def _likeness(old: OutsideRun, report: OutsideRun, shifts_s: Collection[int] = ()) -> int:
     """How well a report matches a stored run: 3 is best, and 0 means that they are two runs.
 
     A shifted match beats a bare equal start, since a corrected zone can put one run of a requeued job just where
@@ -156,7 +151,7 @@ def _likeness(old: OutsideRun, report: OutsideRun, file_shifts_s: Collection[int
         return 3 if are_alike(old, report) else 1
     if not _is_shifted(old, report):
         return 0
-    return 2 if report.start_s - old.start_s in file_shifts_s or not _may_have_run_twice(old, report) else 0
+    return 2 if report.start_s - old.start_s in shifts_s or not _may_have_run_twice(old, report) else 0
 
 
 def _is_shifted(one: OutsideRun, other: OutsideRun) -> bool:
@@ -176,23 +171,24 @@ def _may_have_run_twice(one: OutsideRun, other: OutsideRun) -> bool:
     """Whether two reports that look shifted could be two runs. A requeue resets Submit to the earlier run's end."""
     if one.zone != other.zone or other.start_s - one.start_s in _clock_changes_s(one, other):
         return False
-    return not _overlap(one, other) and _idle_between_s(one, other) >= -REQUEUE_TAKES_S
+    earlier, later = sorted((one, other), key=lambda run: run.start_s)
+    queued_again_s = (later.submitted_at or later.started_at or later.until).timestamp()
+    return not _overlap(one, other) and queued_again_s >= earlier.until.timestamp() - REQUEUE_TAKES_S
 
 
 def _is_periodic(one: OutsideRun, other: OutsideRun) -> bool:
-    """Whether the later was queued just as the earlier ended and then waited, as the runs of a `scrontab` job are."""
-    later = max(one, other, key=lambda run: run.start_s)
-    return later.submitted_at not in (None, later.started_at) and _idle_between_s(one, other) <= REQUEUE_TAKES_S
+    """Whether they fit a job that is queued again as it ends, as by `scrontab`: its wait and length make its period."""
+    wait_s = one.start_s - int(one.submitted_at.timestamp()) if one.submitted_at else 0
+    cycle_s, shift_s = wait_s + max(one.length_s, other.length_s), abs(other.start_s - one.start_s)
+    if not wait_s:
+        earlier = min(one, other, key=lambda run: run.start_s)
+        return earlier.state in MAY_RUN_AGAIN and abs(shift_s - cycle_s) <= REQUEUE_TAKES_S
+    period_s = round(cycle_s / ZONE_STEP_S) * ZONE_STEP_S
+    return period_s > 0 and abs(cycle_s - period_s) <= REQUEUE_TAKES_S and shift_s % period_s == 0
 
 
 def _has_ended_for_good(run: OutsideRun) -> bool:
     return run.has_ended and run.state not in MAY_RUN_AGAIN
-
-
-def _idle_between_s(one: OutsideRun, other: OutsideRun) -> float:
-    """From the end of the earlier run to the submission of the later."""
-    earlier, later = sorted((one, other), key=lambda run: run.start_s)
-    return ((later.submitted_at or later.started_at or later.until) - earlier.until).total_seconds()
 
 
 def _clock_changes_s(one: OutsideRun, other: OutsideRun) -> list[int]:

@@ -13,7 +13,7 @@ from launchers.protocol import Payer, ScopeKind, Use
 from scheduling import bulk
 from scheduling.accounting import metering
 from scheduling.accounting.outside_use.charges import ChargedSpan, DailyCharges
-from scheduling.accounting.outside_use.matching import RunChange, Withdrawal, is_misplaced, match_runs, shift_votes
+from scheduling.accounting.outside_use.matching import RunChange, Withdrawal, file_shifts_s, is_misplaced, match_runs
 from scheduling.accounting.outside_use.runs import OutsideRun, merged
 from scheduling.accounting.slurm.array_tasks import TaskAliases
 from scheduling.launcher.account_mappings import Payers
@@ -31,20 +31,20 @@ class RunRecorder:
     def __init__(self, cluster: Cluster, on_charge: Callable[[ChargedSpan], None] | None = None) -> None:
         self.cluster, self.payers, self.now, self._on_charge = cluster, Payers(cluster), clock.now(), on_charge
         self.new_runs = self.changed_runs = self.moved_runs = self.misplaced_runs = 0
-        self.tally, self.shift_votes = DailyCharges(cluster), Counter[int]()
+        self.charges, self.jobs_by_shift = DailyCharges(cluster), Counter[int]()
         self._projects: dict[tuple[str, str, str], int | None] = {}
         self.changed_since_s = clock.epoch_s(self.now)
 
-    def enter(
-        self, runs: Sequence[OutsideRun], other_names: TaskAliases, withdrawn: Sequence[Withdrawal] = ()
+    def record(
+        self, runs: Sequence[OutsideRun], aliases: TaskAliases, withdrawn: Sequence[Withdrawal] = ()
     ) -> list[OutsideRun]:
         """Store a batch that has all reports of each of its jobs. Returns the runs that are newly seen to start."""
         changes = [
             *self._settle_by_key([run for run in runs if not run.native_id]),
-            *self._settle_by_job([run for run in runs if run.native_id], other_names, withdrawn),
+            *self._settle_by_job([run for run in runs if run.native_id], aliases, withdrawn),
         ]
         for change in changes:
-            self._book(change.old, change.new)
+            self._charge_change(change.old, change.new)
         rows = self.cluster.outside_uses
         if removed := [change.pk for change in changes if not change.new]:
             rows.filter(pk__in=removed).delete()
@@ -78,7 +78,7 @@ class RunRecorder:
         return [change for change in known.values() if change.old != change.new]
 
     def _settle_by_job(
-        self, runs: Sequence[OutsideRun], other_names: TaskAliases, withdrawn: Sequence[Withdrawal]
+        self, runs: Sequence[OutsideRun], aliases: TaskAliases, withdrawn: Sequence[Withdrawal]
     ) -> Iterator[RunChange]:
         reports: dict[str, list[OutsideRun]] = defaultdict(list)
         taken_back: dict[str, list[Withdrawal]] = defaultdict(list)
@@ -92,17 +92,17 @@ class RunRecorder:
             stored[run.native_id][pk] = run
         starts = {(run.native_id, run.started_at) for rows in stored.values() for run in rows.values()}
         unknown = [run for run in runs if (run.native_id, run.started_at) not in starts]
-        for run, pk, old in other_names.pair(unknown, but=job_ids):
+        for run, pk, old in aliases.pair(unknown, but=job_ids):
             stored[run.native_id][pk] = old
         self.misplaced_runs += sum(is_misplaced(run, stored.get(run.native_id, {}).values()) for run in unknown)
         for job_id in reports.keys() & stored.keys():
-            self.shift_votes.update(shift_votes(stored[job_id].values(), reports[job_id]))
+            self.jobs_by_shift.update(file_shifts_s(stored[job_id].values(), reports[job_id]))
         for job_id in job_ids:
             yield from match_runs(
-                stored.get(job_id, {}), reports.get(job_id, ()), taken_back.get(job_id, ()), self.shift_votes
+                stored.get(job_id, {}), reports.get(job_id, ()), taken_back.get(job_id, ()), self.jobs_by_shift
             )
 
-    def _book(self, old: OutsideRun | None, new: OutsideRun | None) -> None:
+    def _charge_change(self, old: OutsideRun | None, new: OutsideRun | None) -> None:
         for before, after in zip_longest(old.spans if old else (), new.spans if new else ()):
             self._move(before, after)
         if not old:
@@ -113,13 +113,13 @@ class RunRecorder:
 
     def charge(self, span: ChargedSpan) -> None:
         if span.start_s < span.end_s:
-            self.tally.add(span)
+            self.charges.add(span)
             self.changed_since_s = min(self.changed_since_s, span.start_s)
             if self._on_charge:
                 self._on_charge(span)
 
     def close(self) -> None:
-        self.tally.post()
+        self.charges.post()
         metering.reopen_since(self.cluster, clock.moment(self.changed_since_s))
 
     def project_of(self, kind: str, scope: str, named: str) -> int | None:
@@ -195,6 +195,6 @@ def take_back_imports(cluster: Cluster, attempts: Sequence[Attempt]) -> None:
     rows = cluster.outside_uses.filter(native_id__in=since_s, source=OutsideUse.Source.IMPORTED)
     runs = map(OutsideRun._make, rows.values_list(*OutsideRun._fields))
     if own := [Withdrawal(run) for run in runs if run.start_s >= since_s[run.native_id]]:
-        book = RunRecorder(cluster)
-        book.enter([], TaskAliases(cluster, book.now), own)
-        book.close()
+        recorder = RunRecorder(cluster)
+        recorder.record([], TaskAliases(cluster, recorder.now), own)
+        recorder.close()

@@ -13,9 +13,8 @@ from notifications.models import Topic
 from scheduling.accounting.outside_use.charges import ChargedSpan, spans_of
 from scheduling.accounting.outside_use.recording import RunRecorder
 from scheduling.accounting.outside_use.runs import OutsideRun
+from scheduling.accounting.scores import count_in_scores
 from scheduling.accounting.slurm.array_tasks import TaskAliases
-from scheduling.cycle import run as cycle
-from scheduling.cycle import snapshot
 from scheduling.launcher import feed
 from scheduling.launcher.account_mappings import Payers
 from scheduling.models import Cluster, OutsideUse
@@ -28,39 +27,32 @@ def report(cluster: Cluster, *, epoch: int, uses: Sequence[Use]) -> None:
     if not uses:
         return
     charged: list[ChargedSpan] = []
-    book = RunRecorder(cluster, on_charge=charged.append)
+    recorder = RunRecorder(cluster, on_charge=charged.append)
     source = OutsideUse.Source.OBSERVED if cluster.is_observed else OutsideUse.Source.BYPASS
-    runs = [book.run_of(use, source) for use in uses if use.gpus]
-    since = min((run.started_at for run in runs if run.started_at), default=book.now)
-    begun = book.enter(runs, TaskAliases(cluster, since))
-    book.close()
+    runs = [recorder.run_of(use, source) for use in uses if use.gpus]
+    since = min((run.started_at for run in runs if run.started_at), default=recorder.now)
+    begun = recorder.record(runs, TaskAliases(cluster, since))
+    recorder.close()
     if charged and not cluster.is_observed:
-        _count_as_recent_use(cluster, charged)
-    if book.payers.tree.accounts and (bypasses := [run for run in begun if run.source == OutsideUse.Source.BYPASS]):
-        notify(book.payers.tree, _warnings(book.payers, bypasses))
+        # Bypassing the queue must gain no priority.
+        count_in_scores(cluster, charged)
+    if recorder.payers.tree.accounts and (bypasses := [run for run in begun if run.source == OutsideUse.Source.BYPASS]):
+        notify(recorder.payers.tree, _warnings(recorder.payers, bypasses))
 
 
 @transaction.atomic
 def charge_unmapped(cluster: Cluster) -> int:
     """Charge the runs that had no project and have one now. Returns how many there were."""
     cluster.lock()
-    book, unmapped, count = RunRecorder(cluster), cluster.outside_uses.filter(project=None), 0
+    recorder, unmapped, count = RunRecorder(cluster), cluster.outside_uses.filter(project=None), 0
     for kind, scope, named in list(unmapped.values_list("scope_kind", "scope", "named_project").distinct()):
-        if project_id := book.project_of(kind, scope, named):
+        if project_id := recorder.project_of(kind, scope, named):
             runs = unmapped.filter(scope_kind=kind, scope=scope, named_project=named)
             for span in spans_of(runs, project_id):
-                book.charge(span)
+                recorder.charge(span)
             count += runs.update(project_id=project_id)
-    book.close()
+    recorder.close()
     return count
-
-
-def _count_as_recent_use(cluster: Cluster, spans: Sequence[ChargedSpan]) -> None:
-    """Add outside work to the projects' fair-share use, so that bypassing the queue gains no priority."""
-    state = snapshot.load(cluster)
-    for span in spans:
-        state.engine.record_use(*span)
-    cycle.remember(cluster, state)
 
 
 def _warnings(payers: Payers, runs: Sequence[OutsideRun]) -> Iterator[Message]:

@@ -78,7 +78,7 @@ def import_history(
         done = charging.done
         done.jobs = done.without_gpus = count - spool.count
         for jobs in spool.batches():
-            charging.enter(jobs)
+            charging.record(jobs)
             progress(f"Charged {done.jobs:,} of {count:,} jobs")
     if done.new_runs or done.changed_runs:
         after = {"runs": done.new_runs + done.changed_runs, "charged_gpu_seconds": done.charged_gpu_seconds}
@@ -132,13 +132,13 @@ class _Importer:
     def __init__(self, cluster: Cluster, over_limit_s: int | None) -> None:
         self.done, self._cluster, self._over_limit_s = HistoryImport(), cluster, over_limit_s
         self.earliest_s = self._now_s = clock.epoch_s(clock.now())
-        self._own, self._other_names = OwnRuns(cluster), TaskAliases(cluster, EARLIEST)
+        self._own, self._aliases = OwnRuns(cluster), TaskAliases(cluster, EARLIEST)
         self._most_gpus = cluster.capacity_records.aggregate(gpus=Max("gpus", default=cluster.gpus))["gpus"]
         self._parts: dict[str, Mapping[str, float]] = dict(cluster.nodes.values_list("name", "gpu_parts"))
         self._common_parts = _common_to(self._parts.values())
-        self._shift_votes = Counter[int]()
+        self._jobs_by_shift = Counter[int]()
 
-    def enter(self, jobs: Sequence[Sequence[SacctRecord]]) -> None:
+    def record(self, jobs: Sequence[Sequence[SacctRecord]]) -> None:
         done, sound, withdrawn = self.done, list[tuple[SacctRecord, GpuSize]](), list[tuple[SacctRecord, int | None]]()
         for rows in jobs:
             own = self._own.among(rows)
@@ -156,21 +156,23 @@ class _Importer:
             done.jobs += len(rows)
         with transaction.atomic():
             self._cluster.lock()
-            book = RunRecorder(self._cluster)
-            book.shift_votes = self._shift_votes
-            runs = [self._run(book, job, size) for job, size in sound]
-            taken_back = [Withdrawal(self._run(book, job, GpuSize(job.gpus)), limit_s) for job, limit_s in withdrawn]
-            book.enter(runs, self._other_names, taken_back)
-            book.tally.post()
+            recorder = RunRecorder(self._cluster)
+            recorder.jobs_by_shift = self._jobs_by_shift
+            runs = [self._run(recorder, job, size) for job, size in sound]
+            taken_back = [
+                Withdrawal(self._run(recorder, job, GpuSize(job.gpus)), limit_s) for job, limit_s in withdrawn
+            ]
+            recorder.record(runs, self._aliases, taken_back)
+            recorder.charges.post()
         done.unmapped_accounts.update(run.scope for run in runs if run.started_at and not run.project_id)
         # Hours that an import which was cut short has left uncounted are counted when it is repeated.
         starts_s = (job.started_s for job, _ in sound if job.started_s)
-        self.earliest_s = max(EARLIEST_S, min([self.earliest_s, book.changed_since_s, *starts_s]))
-        done.new_runs += book.new_runs
-        done.changed_runs += book.changed_runs
-        done.moved_runs += book.moved_runs
-        done.misplaced_runs += book.misplaced_runs
-        done.charged_gpu_seconds += book.tally.gpu_seconds.total()
+        self.earliest_s = max(EARLIEST_S, min([self.earliest_s, recorder.changed_since_s, *starts_s]))
+        done.new_runs += recorder.new_runs
+        done.changed_runs += recorder.changed_runs
+        done.moved_runs += recorder.moved_runs
+        done.misplaced_runs += recorder.misplaced_runs
+        done.charged_gpu_seconds += recorder.charges.gpu_seconds.total()
 
     def _size_of_gpus(self, job: SacctRecord) -> GpuSize:
         """On a node that has only slices, a GPU is a slice, even if accounting does not name its type."""
@@ -193,7 +195,7 @@ class _Importer:
             return f"it has {size.gpus:,} GPUs, and {self._cluster} has never had more than {self._most_gpus:,}"
         return ""
 
-    def _run(self, book: RunRecorder, job: SacctRecord, size: GpuSize) -> OutsideRun:
+    def _run(self, recorder: RunRecorder, job: SacctRecord, size: GpuSize) -> OutsideRun:
         until_s = job.started_s + job.elapsed_s if job.started_s else job.ended_s or job.submitted_s or self._now_s
         use = Use(
             key=job.key,
@@ -207,7 +209,7 @@ class _Importer:
             replicas=job.nodes,
             submitted_at=clock.moment(job.submitted_s) if job.submitted_s else None,
         )
-        return book.run_of(use, OutsideUse.Source.IMPORTED, job.state, job.zone)
+        return recorder.run_of(use, OutsideUse.Source.IMPORTED, job.state, job.zone)
 
 
 def _common_to(nodes: Iterable[Mapping[str, float]]) -> dict[str, float]:

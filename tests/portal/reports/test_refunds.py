@@ -16,6 +16,7 @@ from governance import refunds
 from governance.plans import edits
 from portal.auth import tokens
 from scheduling.accounting.ledger_check import check_ledger
+from scheduling.cycle.queue_status import scores_of
 from scheduling.models import Cluster
 from tests.lab import HOUR, START
 from tests.portal.api.conftest import Api
@@ -70,6 +71,20 @@ def test_a_part_of_a_job_is_refunded_from_its_end(lab):
     lab.wait(days=3)
     refund(lab, job, hours=3)
     assert [(row["price"], row["used_gpu_hours"]) for row in table("cost")] == [(2, 23), (5, 0)]
+
+
+def test_refunded_hours_leave_the_score_of_their_project(lab):
+    lab.set_hours({lab.pretraining: 2000, lab.evals: 2000})
+    refunded, shorter = lab.run(gpus=8), lab.run(lab.evals, gpus=8)
+    for job in (shorter, refunded):
+        lab.wait(hours=2)
+        lab.report(job, "ended")
+    refund(lab, refunded, hours=16)
+    lab.cycle()
+    scores = scores_of(lab.cluster)
+    assert scores[lab.pretraining.pk].value == pytest.approx(scores[lab.evals.pk].value)
+    refund(lab, refunded)
+    assert scores_of(lab.cluster)[lab.pretraining.pk].value == pytest.approx(0)
 
 
 def test_a_refund_after_the_close_is_an_adjustment_at_the_price_and_code_of_the_charge(lab):

@@ -1,7 +1,7 @@
 """Days and quarters in the lab's time zone, also after it has changed."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from zoneinfo import ZoneInfo
@@ -11,12 +11,12 @@ import pytest
 from budgets import clock
 from budgets.models import Period
 from budgets.periods import current_period, find_period, known_periods
-from governance import tasks
+from governance import refunds, tasks
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.analytics.breakdown import Breakdown
 from scheduling.models import Cluster, DailyUsage
-from tests.lab import HOUR
-from tests.portal.reports.quarter import csv_rows, exported, meter, price, table
+from tests.lab import HOUR, START
+from tests.portal.reports.quarter import csv_rows, exported, meter, price, report_outside, table
 
 # Each with a day on which its clocks change, if they ever do.
 ZONES = {
@@ -98,6 +98,41 @@ def test_hours_that_were_cut_in_another_zone_still_add_up(lab, settings, before,
     assert {each.starts_at.astimezone(ZoneInfo(after)).time().isoformat() for each in DailyUsage.objects.all()} == {
         "00:00:00"
     }
+
+
+@pytest.mark.parametrize("after", ["Asia/Kolkata", "America/Los_Angeles", "Asia/Kathmandu"])
+@pytest.mark.parametrize("before", ["UTC", "America/St_Johns"])
+def test_a_new_zone_moves_past_use_to_its_days_and_what_was_refunded_stays_refunded(lab, settings, before, after):
+    settings.TIME_ZONE = before
+    price(lab, 1, day=1)
+    move_to(lab, start := START + timedelta(days=2))
+    kept, refunded = lab.run(gpus=3), lab.run(gpus=5)
+    windows = [lab.open_window(49, 78, kind="exclusive", gpus=gpus) for gpus in (1, 4)]
+    lab.wait(hours=30)
+    for job in (kept, refunded):
+        lab.report(job, "ended")
+    report_outside(lab, "run", 48, 78)
+    refunds.refund(actor=lab.leader, job=refunded, reason="A bad node")
+    refunds.refund_window(actor=lab.leader, window=windows[1], reason="No network")
+    settings.TIME_ZONE, zone = after, ZoneInfo(after)
+    meter()
+
+    def by_day(gpus, from_h):
+        quarter_hours = (start + timedelta(minutes=15 * count) for count in range(4 * from_h, 4 * 30))
+        return Counter(each.astimezone(zone).date() for each in quarter_hours for _ in range(gpus))
+
+    charged = defaultdict(Counter)
+    for row in csv_rows(exported("focus.csv")):
+        day = datetime.fromisoformat(row["ChargePeriodStart"]).astimezone(zone).date()
+        charged[row["SubAccountName"]][day] += int(row["x_GpuSeconds"]) / 900
+    assert charged == {
+        "language/pretraining": by_day(3, 0),
+        "language/evals": by_day(2, 0),
+        "vision/detection": by_day(1, 1),
+    }
+    days = Breakdown(lab.pretraining, current_period()).days()
+    assert Counter({each.date: each.delivered_gpu_seconds / 900 for each in days}) == by_day(8, 0)
+    assert (table("reconciliation")[0]["check"], check_ledger().discrepancies) == ("Adds up", [])
 
 
 def test_a_stored_sliver_that_is_still_to_come_is_joined_to_the_quarter_before_it(lab, settings):

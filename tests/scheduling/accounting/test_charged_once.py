@@ -77,9 +77,19 @@ def test_two_short_running_jobs_that_are_shifted_alike_were_printed_in_another_z
     assert charged_h(lab) == 3
 
 
-def test_a_job_that_is_queued_again_as_it_ends_is_charged_for_each_run(lab):
-    run = Row(hours=1, waited_h=5)
-    for by_h in (0, 6, 12):
+@pytest.mark.parametrize("states", [["REQUEUED"], ["RUNNING"], ["PREEMPTED", "REQUEUED"]])
+@pytest.mark.parametrize(("waited_h", "read_in"), [(0, "UTC"), (0.1, "America/Los_Angeles")])
+def test_short_runs_that_were_printed_in_two_zones_are_charged_once_with_no_other_job(lab, states, waited_h, read_in):
+    runs = [later(RUN, 0.6 * count, hours=0.5, state=state, waited_h=waited_h) for count, state in enumerate(states)]
+    for zone in (TOKYO, read_in):
+        import_table(lab, *runs, printed_in=zone, read_in=read_in)
+    assert charged_h(lab) == 2 * len(runs)
+
+
+@pytest.mark.parametrize("told_h", [(0, 3, 6), (0, 9, 3), (12, 0, 6)])
+def test_a_job_that_is_queued_again_as_it_ends_is_charged_for_each_run(lab, told_h):
+    run = Row(hours=1, waited_h=2)
+    for by_h in told_h:
         import_table(lab, later(run, by_h))
     assert charged_h(lab) == 12
 
@@ -111,8 +121,12 @@ def test_a_run_that_waited_while_the_clocks_changed_is_known_in_the_wrong_zone(l
     ("first", "second"),
     [
         pytest.param(replace(RUN, state="REQUEUED"), later(RUN, 6), id="requeued"),
-        pytest.param(replace(RUN, state="PREEMPTED"), later(RUN, 6, state="PREEMPTED"), id="preempted twice"),
-        pytest.param(replace(RUN, state="RUNNING"), later(RUN, 6), id="last seen running"),
+        pytest.param(
+            replace(RUN, state="PREEMPTED", waited_h=0),
+            later(RUN, 5, state="PREEMPTED", waited_h=0),
+            id="preempted twice",
+        ),
+        pytest.param(replace(RUN, state="RUNNING"), later(RUN, 6, waited_h=1), id="last seen running"),
         pytest.param(RUN, later(RUN, 6, waited_h=0), id="after another wait"),
         pytest.param(RUN, later(RUN, 24), id="the id is used again"),
     ],

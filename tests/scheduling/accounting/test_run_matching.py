@@ -7,7 +7,7 @@ from itertools import count
 
 import pytest
 
-from scheduling.accounting.outside_use.matching import match_runs, shift_votes
+from scheduling.accounting.outside_use.matching import file_shifts_s, match_runs
 from scheduling.accounting.outside_use.runs import OutsideRun
 
 ORIGIN = datetime(2026, 7, 6, tzinfo=UTC)
@@ -50,9 +50,9 @@ def import_table(stored, jobs, *, since_s, now_s, shift_s, ids):
             if started_s < now_s and ended_s >= since_s:
                 times_s = (each + shift_s for each in (submitted_s, started_s, min(ended_s, now_s)))
                 table[job].append(a_run(job, *times_s, state if ended_s <= now_s else "RUNNING"))
-    votes = sum((Counter(shift_votes(stored[job].values(), runs)) for job, runs in table.items()), Counter())
+    shifts = sum((Counter(file_shifts_s(stored[job].values(), runs)) for job, runs in table.items()), Counter())
     for job, runs in table.items():
-        for change in match_runs(stored[job], runs, (), votes):
+        for change in match_runs(stored[job], runs, (), shifts):
             stored[job].pop(change.pk, None)
             if change.new:
                 stored[job][change.pk or next(ids)] = change.new

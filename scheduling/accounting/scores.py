@@ -1,0 +1,15 @@
+"""Use that the cycle does not see for itself, counted in fair-share scores: bypasses, and refunds by hand."""
+
+from collections.abc import Iterable
+
+from scheduling.accounting.outside_use.charges import ChargedSpan
+from scheduling.cycle import run, snapshot
+from scheduling.models import Cluster
+
+
+def count_in_scores(cluster: Cluster, spans: Iterable[ChargedSpan]) -> None:
+    """A span with negative GPUs takes use off a score. The caller holds the cluster's lock."""
+    state = snapshot.load(cluster)
+    for span in spans:
+        state.engine.record_use(*span)
+    run.remember(cluster, state)
