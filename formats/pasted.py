@@ -4,9 +4,8 @@ import re
 
 from formats.errors import UnreadableFile
 from formats.limits import MAX_FILE_BYTES, MAX_LINES
-from formats.text import container_of, read_text
+from formats.text import COLOUR, container_of, read_text
 
-COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
 SHELL_NOISE = re.compile(
     r"""^(?:
         (?:\([\w.-]{1,40}\)[ ])?                    # an active environment

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, BinaryIO, TextIO
 
 from formats.errors import UnreadableFile
 from formats.limits import MAX_FILE_BYTES
-from formats.text import read_block_text, read_blocks
+from formats.text import container_of, read_block_text, read_blocks
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -19,7 +19,8 @@ class Stream(io.RawIOBase):
     def __init__(self, file: BinaryIO) -> None:
         self._blocks = read_blocks(file)
         self._first = next(self._blocks)
-        text = read_block_text(self._first)
+        # A workbook has no head, and is read with `whole`.
+        text = "" if container_of(self._first) else read_block_text(self._first)
         self.head = io.StringIO(text[:HEAD_CHARS], newline=None).read()
         self.bytes_read = len(self._first)
         self._as_utf8 = io.BytesIO(text.encode())

@@ -17,6 +17,7 @@ CONTAINERS = {
 }
 _CONTROLS_AS_TABS = bytes.maketrans(b"\x01\x1a\x1b\x1c\x1d\x1e\x1f", b"\t" * 7)
 """Delimiters, a terminal's colours and DOS's end mark are text, but chardet takes a file with many for binary."""
+COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
 _FENCED = re.compile(r"(\s*+)```\w*+(\n.*\n)```\s*+", re.DOTALL)
 
 
@@ -27,7 +28,7 @@ def decode(data: bytes, errors: str = "strict") -> str:
     sample = data.translate(_CONTROLS_AS_TABS)
     found = chardet.detect(sample, include_encodings=ENCODINGS, no_match_encoding="utf-8", max_bytes=len(data) + 1)
     if not (encoding := found["encoding"]):
-        raise UnreadableFile(f"this is {container_of(data) or 'binary data'}, not plain text")
+        raise UnreadableFile("this is binary data, not plain text")
     try:
         return data.decode(encoding, errors)
     except UnicodeDecodeError as error:
@@ -72,7 +73,7 @@ def container_of(data: bytes) -> str:
 def printable(text: str) -> str:
     """One line without control characters, which neither a terminal nor a database should be given."""
     if not text.isprintable():
-        text = "".join(character if character.isprintable() else " " for character in text)
+        text = "".join(character if character.isprintable() else " " for character in COLOUR.sub("", text))
     return text.strip()
 
 

@@ -66,8 +66,9 @@ def totals_of(history: SacctHistory) -> SacctTotals:
         totals.jobs += 1
         totals.running_jobs += not job.has_ended and bool(job.started_s or job.elapsed_s)
         totals.gpu_seconds += gpu_seconds
-        totals.jobs_by_account[job.account] += 1
-        totals.gpu_seconds_by_account[job.account] += gpu_seconds
+        # Slurm's names of accounts have no case.
+        totals.jobs_by_account[account := job.account.lower()] += 1
+        totals.gpu_seconds_by_account[account] += gpu_seconds
         totals.users.add(job.user)
         if job.started_s and (run := hash((job.cluster, job.key))) in seen:
             totals.repeated_jobs += 1

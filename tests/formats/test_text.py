@@ -1,5 +1,6 @@
 import io
 
+import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -63,3 +64,13 @@ def test_a_name_with_bytes_of_no_known_encoding_is_refused_with_its_line():
 def test_a_job_name_that_sacct_cut_inside_a_character_spoils_no_other():
     data = f"{ROW}Müller\n{ROW}".encode() + "李".encode()[:2] + b"+\n"
     assert streamed(data) == f"{ROW}Müller\n{ROW}\ufffd+\n"
+
+
+def test_a_workbook_passes_through_a_stream_as_it_is():
+    openpyxl.Workbook().save(file := io.BytesIO())
+    stream = Stream(io.BytesIO(file.getvalue()))
+    assert (stream.head, stream.whole()) == ("", file.getvalue())
+
+
+def test_a_name_loses_the_colours_of_a_terminal():
+    assert text.printable("\x1b[01;31mvision\x1b[m") == "vision"
