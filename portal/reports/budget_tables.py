@@ -5,6 +5,8 @@ from typing import Any
 
 from django.utils import timezone
 
+from budgets import clock
+from budgets.term_history import FundingCodes, TermHistory
 from portal.reports.report import Report
 from portal.reports.tables import (
     ACCOUNT,
@@ -111,21 +113,21 @@ def by_cluster(report: Report) -> ReportTable:
         Column("runs_out_on", "Runs out", ColumnKind.DAY, is_optional=True),
         *_AHEAD,
     ]
-    terms = {row[:2]: row[2:] for row in report.budgets.values_list("account", "cluster", "funding_code", "cap_gpus")}
-    rows = []
+    period, rows = report.period, []
+    at_s = min(clock.epoch_s(report.until), clock.epoch_s(period.ends_at) - 1)
+    caps = {pk: TermHistory(cluster, period, "cap_gpus") for pk, cluster in report.clusters.items()}
+    codes = {pk: FundingCodes(cluster) for pk, cluster in report.clusters.items()}
     for account in report.accounts.values():
         for pk, cluster in report.clusters.items():
-            outlook, (code, cap_gpus) = (
-                report.all_outlooks.on(cluster, account.id),
-                terms.get((account.id, pk), ("", None)),
-            )
+            outlook = report.all_outlooks.on(cluster, account.id)
             if outlook.has_figures if account.is_project else outlook.reserve_gpu_seconds:
                 budget = outlook.budget_gpu_seconds if account.is_project else outlook.reserve_gpu_seconds
                 own = {"budget": budget, "used": outlook.used_gpu_seconds if account.is_project else 0}
-                where = {"account": str(account), "cluster": str(report.clusters[pk])}
+                where = {"account": str(account), "cluster": str(cluster)}
                 [part] = (each for each in outlook.parts if each.account == account)
-                terms_row = {"funding_code": code, "cap_gpus": cap_gpus}
-                rows.append({**where, **terms_row, **own, **_left(own), **_forecast(part, report)})
+                code, cap_gpus = codes[pk].at(account.id, period, at_s), caps[pk].at(account.id, at_s)
+                terms = {"funding_code": code, "cap_gpus": cap_gpus}
+                rows.append({**where, **terms, **own, **_left(own), **_forecast(part, report)})
     note = "Each project on each cluster. A line of the lab or of a programme is its reserve."
     return ReportTable(note, columns, rows, total_of(columns, rows, _left))
 

@@ -4,6 +4,7 @@ from decimal import Decimal
 from typing import Any
 
 from budgets.models import Account, Period
+from budgets.provisional import Provisional
 from budgets.tree import Tree
 from budgets.units import exact_hours
 from governance.models import Change
@@ -35,7 +36,7 @@ def rows(period: Period, account: Account) -> list[Row]:
     context = PlanContext(tree, period)
     for cluster in context.clusters_in_service:
         divider = context.divider(cluster.pk)
-        going_on = terms_to_keep(context, cluster.pk) if divider.provisional else ()
+        going_on = terms_to_keep(context, cluster.pk) if Provisional.of(cluster, period) else ()
         kept = {(change.account_id, change.kind): change.after for change in going_on}
         before = Outlooks(tree, last, cluster, account) if last else None
         for each in tree.subtree(account):

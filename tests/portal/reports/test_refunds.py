@@ -21,7 +21,7 @@ from scheduling.models import Cluster
 from tests.lab import HOUR, START
 from tests.portal.api.conftest import Api
 from tests.portal.pages.conftest import Visitor
-from tests.portal.reports.quarter import FIRST, close, csv_rows, exported, meter, price, report_outside, table
+from tests.portal.reports.quarter import FIRST, close, csv_rows, end, exported, meter, price, report_outside, table
 
 
 def code(lab, account, funding_code):
@@ -154,6 +154,14 @@ def test_codes_go_on_in_a_quarter_without_a_plan_and_through_its_first_plan(lab)
     lab.wait(hours=1)
     lab.report(job, "ended")
     assert hours_by_code() == {"A": 4}
+
+
+def test_a_budget_is_exported_with_the_code_and_the_cap_that_hold_for_it(lab):
+    lab.set_hours({lab.pretraining: 1000})
+    lab.publish(edits.funding_code(lab.cluster, lab.language, "A"), edits.cap(lab.cluster, lab.pretraining, 6))
+    end(lab)
+    for period in (FIRST, "2027-Q2"):
+        assert [(row["funding_code"], row["cap_gpus"]) for row in table("by-cluster", period=period)] == [("A", 6)]
 
 
 def test_outside_work_is_cut_where_its_code_changes_and_earlier_history_takes_the_first_code(lab):
