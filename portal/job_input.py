@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from contextlib import suppress
 from decimal import Decimal
+from math import ceil
 from pathlib import PurePosixPath
 
 from budgets.errors import Refusal
@@ -26,7 +27,7 @@ def parse_memory(text: str) -> int:
     if text.strip() == "0":
         return 0
     size, unit = _size(text, "([kmgt])i?b?", "a size. Give a unit, like 512M or 64G")
-    return round(size * _MIB[unit])
+    return ceil(size * _MIB[unit])
 
 
 def typed_memory(memory_mib: int) -> str:
@@ -36,7 +37,7 @@ def typed_memory(memory_mib: int) -> str:
 def parse_cpus(text: str) -> int:
     """Thousandths from `8`, `0.5` or `500m`."""
     cpus, unit = _size(text, "(m?)", "a number of CPUs, like 8, 0.5 or 500m")
-    return round(cpus * (1 if unit else 1000))
+    return ceil(cpus * (1 if unit else 1000))
 
 
 def typed_cpus(cpu_millis: int) -> str:

@@ -18,10 +18,9 @@ def announce(cluster: Cluster, title: str, text: str, *, actor: User, subject: s
 
 
 def news_of(tree: Tree, cluster: Cluster, title: str, text: str, subject: str) -> Message:
-    """For the operators, and the people and webhooks of every account that the cluster concerns and of all above it.
+    """A message to the operators, and to the people and webhooks of the concerned accounts and their ancestors.
 
-    Whoever heard the last news on the same subject hears this too, so the end of a pause reaches all whom its start
-    did.
+    The recipients of the last message on the same subject are added, so whoever was told of a pause is told of its end.
     """
     prefix, accounts = f"cluster:{cluster.pk}:{subject}:", concerned_accounts(tree, cluster)
     lineages = {above.id for account in accounts for above in tree.lineage(account)}
@@ -45,7 +44,7 @@ def with_personal_versions(news: Message, personal: Sequence[Message]) -> list[M
 
 
 def concerned_accounts(tree: Tree, cluster: Cluster) -> set[Account]:
-    """Those with hours or unfinished jobs there. A cluster whose hours have not been divided concerns them all.
+    """The accounts with hours or unfinished jobs on the cluster, or all of them if it has no budgets yet.
 
     Last quarter's hours count too, since they hold until this one is planned.
     """

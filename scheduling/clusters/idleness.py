@@ -37,12 +37,8 @@ def record(cluster: Cluster, *, epoch: int, activities: Sequence[Activity]) -> N
             busy += [attempt.pk] if idle_gpus == 0 else []
             continue
         _measure(attempt, idle_gpus, now)
-        if (
-            attempt.idle_since
-            and not attempt.leave_by
-            and (text := _act(attempt, contracts.of(attempt.job.project_id), now))
-        ):
-            job = attempt.job
+        job, is_idle = attempt.job, attempt.idle_since and not attempt.leave_by
+        if is_idle and (text := _escalate(attempt, contracts.of(job.project_id), now)):
             job.notes.create(code="idle", text=text)
             title = f"Job {job.pk} leaves {job.gpus:,} GPU{'s' * (job.gpus > 1)} idle on {cluster}"
             messages.append(
@@ -69,14 +65,11 @@ def _measure(attempt: Attempt, idle_gpus: int | None, now: datetime) -> None:
     attempt.measured_at, attempt.idle_gpus = None if idle_gpus is None else now, gpus
 
 
-def _act(attempt: Attempt, contract: Contract, now: datetime) -> str:
-    """Take the next step that is due, and say what it was. A job is always warned first."""
+def _escalate(attempt: Attempt, contract: Contract, now: datetime) -> str:
+    """Warn, end the protection, or give notice, whichever is due next. Returns what to tell the owner, if anything."""
     assert attempt.idle_since
-    idle_s, warn_s, limit_s = (
-        clock.seconds_between(attempt.idle_since, now),
-        contract.idle_warning_s,
-        contract.idle_limit_s,
-    )
+    idle_s = clock.seconds_between(attempt.idle_since, now)
+    warn_s, limit_s = contract.idle_warning_s, contract.idle_limit_s
     cost = format_gpu_hours(attempt.job.gpus * idle_s)
     verb = "has cost" if attempt.protection_s else "is"
     idle = f"Its GPUs have been idle for {format_duration(idle_s)}, which {verb} {cost}."

@@ -93,7 +93,7 @@ def identical_nodes(count: int, gpus: int) -> list[NodeReport]:
     return [NodeReport(f"node{number:03}", gpus) for number in range(1, count + 1)]
 
 
-def described(file: IO[bytes] | None, nodes: int | None, gpus_per_node: int) -> Inventory:
+def inventory_from(file: IO[bytes] | None, nodes: int | None, gpus_per_node: int) -> Inventory:
     """The inventory of a new cluster, from an uploaded file or from its size."""
     if nodes is not None and file is None:
         return Inventory("size", tuple(identical_nodes(nodes, gpus_per_node)))
@@ -126,7 +126,7 @@ def create_cluster(*, actor: User | None, name: str, nodes: Sequence[NodeReport]
 
 @transaction.atomic
 def change_cluster(*, actor: User, cluster: Cluster, name: str | None = None, gpu_model: str | None = None) -> Cluster:
-    """None leaves a thing as it is. Its launcher, tokens, budgets and jobs know the cluster by its id, and go on."""
+    """None keeps a value. The launcher, tokens, budgets and jobs refer to the cluster by id, and are unaffected."""
     Access(actor, Tree.locked()).require_operator()
     cluster.lock()
     before = {"name": cluster.name, "gpu_model": cluster.gpu_model}
@@ -194,7 +194,7 @@ def apply_inventory(cluster: Cluster, reports: Sequence[NodeReport], *, is_whole
 
 
 def _mark_absent(absent: list[Node], is_doubtful: bool) -> bool:
-    """Nodes whose absence is doubtful only count as down for a while."""
+    """Mark nodes as missing. If the listing may be cut short, they first count as down for `DOUBTED_FOR`."""
     now = clock.now()
     if is_doubtful:
         missing = [node.pk for node in absent if node.absent_since and now - node.absent_since >= DOUBTED_FOR]
@@ -209,7 +209,7 @@ def _mark_absent(absent: list[Node], is_doubtful: bool) -> bool:
 
 @transaction.atomic
 def set_drain(*, actor: User, node: Node, reason: str | None) -> Node:
-    """Drain a node for a reason, or with None return it to service. Its jobs get notice as their protection ends."""
+    """Drain a node, or return it to service if the reason is None. Jobs get notice as their protection ends."""
     Access(actor).require_operator()
     if reason is not None and not reason.strip():
         raise Refusal("Say why the node is drained: the people whose jobs must leave will see it.", field="reason")

@@ -124,7 +124,7 @@ class MaintenanceImpacts:
 
 
 def clear_from(occupancy: Occupancy, nodes: Collection[str]) -> datetime:
-    """When all protection that has been granted or promised on these nodes, or with none on any, has run out."""
+    """When all granted or promised protection on these nodes has run out. No nodes means the whole cluster."""
     named = set(nodes)
     concerned = [each for each in occupancy.nodes if not named or each.node.name in named]
     now_s = clock.epoch_s(occupancy.now)

@@ -64,7 +64,7 @@ def start_test(
 
 
 def end_tests(state: ClusterState) -> Iterator[Decision]:
-    """Kill those that have had their time. One that the cluster would not start is not tried again."""
+    """Kill the tests that have reached their limit, and fail those that the cluster refused to start."""
     for test in state.tests:
         if (attempt := state.watched.get(test.job_id)) is None:
             waiting = list(Job.objects.filter(pk=test.job_id, state__in=Job.WAITING))

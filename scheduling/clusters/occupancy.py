@@ -42,7 +42,7 @@ class Holding:
     use: GpuUse
     protected_until_s: int
     leaves_by_s: int
-    """If it is told to as soon as it may be."""
+    """When it would be gone, if it got notice at the earliest allowed moment."""
     idle_gpus: int | None
     """None without a recent reading."""
 
@@ -66,7 +66,7 @@ class NodeUse:
     holdings: list[Holding] = field(default_factory=list)
     reservations: list[ReservedGpus] = field(default_factory=list)
     maintenance: ReservedGpus | None = None
-    """That which is under way."""
+    """The maintenance that is under way."""
 
     @property
     def state(self) -> str:
@@ -94,6 +94,13 @@ class QueueCounts:
     def on(self, cluster: Cluster) -> tuple[int, int]:
         """The number of waiting jobs on a cluster, and their GPUs."""
         return self._counts.get(cluster.pk, (0, 0))
+
+    @cached_property
+    def in_all(self) -> tuple[int, int]:
+        """The same for the whole lab. A job that may run on several clusters counts once."""
+        gpus = Sum(F("replicas") * F("gpus_per_replica"), default=0)
+        found = Job.objects.filter(state=Job.State.QUEUED).aggregate(jobs=Count("*"), total=gpus)
+        return found["jobs"], found["total"]
 
     @cached_property
     def _counts(self) -> dict[int, tuple[int, int]]:
@@ -166,7 +173,7 @@ def occupancy(cluster: Cluster, ahead: timedelta = _THIS_MOMENT, waiting: QueueC
                 present[name].maintenance = reservation
     total: Counter[GpuUse] = Counter()
     for each in present.values():
-        _count_the_rest(each, now)
+        _count_unheld_gpus(each, now)
         for use, gpus in each.gpus.items():
             total[use] += gpus
     return Occupancy(cluster, now, list(present.values()), +total, holdings, booked, waiting or QueueCounts())
@@ -201,7 +208,7 @@ def _holdings(cluster: Cluster, now: datetime) -> Iterator[Holding]:
         yield Holding(job_id, project_id, nodes, gpus, use, until_s, max(leaves_by_s, now_s), reading)
 
 
-def _count_the_rest(each: NodeUse, now: datetime) -> None:
+def _count_unheld_gpus(each: NodeUse, now: datetime) -> None:
     """The GPUs of a node that no job of Tranche holds."""
     node, gpus = each.node, each.gpus
     if node.foreign_gpus:

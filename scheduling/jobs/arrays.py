@@ -26,7 +26,9 @@ def check(job: Job, copies: int, sweep: Sweep) -> None:
     for name, values in sweep.items():
         if not _NAME.fullmatch(name) or name in (placeholders.INDEX, INDEX):
             raise Refusal(f"“{name[:60]}” cannot be swept. Name it like an environment variable.", field="sweep")
-        if not values or max(map(len, values)) > MAX_SWEPT_LENGTH:
+        if not values:
+            raise Refusal(f"{name} is swept over no values.", field="sweep")
+        if max(map(len, values)) > MAX_SWEPT_LENGTH:
             raise Refusal(f"{name} needs values of at most {MAX_SWEPT_LENGTH:,} characters.", field="sweep")
     size = size_of(copies, sweep)
     if not 1 <= size <= MAX_ARRAY_JOBS:

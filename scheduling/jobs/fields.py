@@ -96,7 +96,7 @@ class JobFields:
     job_class: Annotated[str, JobField(ValueKind.CHOICE, "class", "Class", "", _SCHEDULED, choices=CLASSES)] = ""
     """If it is empty: free for a minimum runtime of 0, otherwise batch."""
     replicas: Annotated[
-        int, JobField(ValueKind.NUMBER, "replicas", "Replicas", "They start all or none.", _SCHEDULED, (1, 4096))
+        int, JobField(ValueKind.NUMBER, "replicas", "Replicas", "They all start together.", _SCHEDULED, (1, 4096))
     ] = 1
     gpus_per_replica: Annotated[
         int, JobField(ValueKind.NUMBER, "gpus", "GPUs per replica", "", _SCHEDULED, (1, 2**15))
@@ -104,7 +104,11 @@ class JobFields:
     min_runtime_s: Annotated[
         int | None,
         JobField(
-            ValueKind.DURATION, "min-runtime", "Minimum runtime", "Default: the contract’s.", _SCHEDULED | EDITABLE
+            ValueKind.DURATION,
+            "min-runtime",
+            "Minimum runtime",
+            "How long it is protected. Empty means the cluster’s default.",
+            _SCHEDULED | EDITABLE,
         ),
     ] = None
     image: Annotated[str, JobField(ValueKind.TEXT, "image", "Image", "", _PAYLOAD, max_length=500)] = ""
@@ -187,7 +191,7 @@ class JobFields:
             ValueKind.JOB_ID,
             "replace",
             "Replaces",
-            "A waiting job of yours, which this cancels. Without like, it gives all that is left out.",
+            "A waiting job of yours, which is cancelled. Fields that are left out are copied from it, or from like.",
         ),
     ] = None
 
@@ -197,7 +201,7 @@ FIELDS: dict[str, JobField] = {
 }
 SHORTHANDS = {
     "preset": JobField(ValueKind.CHOICE, "preset", "Preset", choices=list(PRESETS)),
-    "like": JobField(ValueKind.JOB_ID, "like", "Like", "An old job, which gives all that is left out."),
+    "like": JobField(ValueKind.JOB_ID, "like", "Like", "An old job. Fields that are left out are copied from it."),
 }
 """These set several fields at once. The API, the flags and the job file take them."""
 

@@ -61,7 +61,8 @@ class JobHistory:
             events.append(
                 TimelineEvent(note.at, note.code.replace("_", " ").replace("-", " ").capitalize(), text=note.text)
             )
-        if job.ended_at and job.end_reason:
+        # A cancelled attempt has given the reason already.
+        if job.ended_at and job.end_reason and job.end_reason not in (event.text for event in events):
             events.append(TimelineEvent(job.ended_at, job.end_reason.removesuffix("."), job.state))
         for refund in self._refunds:
             events.append(

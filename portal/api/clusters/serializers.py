@@ -122,7 +122,9 @@ class HoldingSerializer(Output):
     gpus_per_replica = serializers.IntegerField()
     use = serializers.CharField()
     protected_until = serializers.DateTimeField(allow_null=True)
-    leaves_by = serializers.DateTimeField(help_text="If it is told to as soon as it may be.")
+    leaves_by = serializers.DateTimeField(
+        help_text="When it would be gone, if it got notice at the earliest allowed moment."
+    )
     idle_gpus = serializers.IntegerField(allow_null=True, help_text="Null without a recent reading.")
 
 

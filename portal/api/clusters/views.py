@@ -64,7 +64,7 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
         """For operators."""
         Access(actor(request)).require_operator()
         data = NewClusterSerializer.read(request)
-        nodes = clusters.described(data.get("inventory"), data.get("nodes"), data["gpus_per_node"]).nodes
+        nodes = clusters.inventory_from(data.get("inventory"), data.get("nodes"), data["gpus_per_node"]).nodes
         cluster = clusters.create_cluster(
             actor=actor(request), name=data["name"], nodes=nodes, gpu_model=data["gpu_model"]
         )

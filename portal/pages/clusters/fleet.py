@@ -18,16 +18,14 @@ RECENT = timedelta(days=3)
 
 @dataclass(frozen=True)
 class FleetSummary:
-    """One cluster, or several taken together."""
+    """One cluster, or all of them taken together."""
 
     parts: list[Occupancy]
 
     @classmethod
     def load(cls) -> "FleetSummary":
-        clusters, waiting = (
-            Cluster.objects.filter(retired_at=None).select_related("engine_state").defer("engine_state__memory"),
-            QueueCounts(),
-        )
+        clusters = Cluster.objects.filter(retired_at=None).select_related("engine_state").defer("engine_state__memory")
+        waiting = QueueCounts()
         return cls([occupancy(cluster, waiting=waiting) for cluster in clusters])
 
     @property
@@ -68,11 +66,11 @@ class FleetSummary:
 
     @property
     def queued_jobs(self) -> int:
-        return sum(part.queued_jobs for part in self.parts)
+        return self.parts[0].waiting.in_all[0] if len(self.parts) > 1 else sum(part.queued_jobs for part in self.parts)
 
     @property
     def queued_gpus(self) -> int:
-        return sum(part.queued_gpus for part in self.parts)
+        return self.parts[0].waiting.in_all[1] if len(self.parts) > 1 else sum(part.queued_gpus for part in self.parts)
 
     @property
     def nodes_out_of_service(self) -> list[NodeUse]:

@@ -160,7 +160,7 @@ def new_cluster(request: HttpRequest, access: Access) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
             data = form.cleaned_data
-            inventory = clusters.described(data["inventory"], data["nodes"], data["gpus_per_node"])
+            inventory = clusters.inventory_from(data["inventory"], data["nodes"], data["gpus_per_node"])
             cluster = clusters.create_cluster(
                 actor=access.user, name=data["name"], nodes=inventory.nodes, gpu_model=data["gpu_model"]
             )

@@ -44,7 +44,7 @@ def job_list(request: HttpRequest, access: Access) -> HttpResponse:
     if array:
         sheet = newest_of_many(request, found, related)
         rows = [array_totals.JobRow(job) for job in sheet.rows]
-        context["listed"] = _cancellable(access, found)
+        context["listed"] = _unfinished_ids(access, found)
     else:
         sheet = newest_groups(request, found, related, by="array", is_indexed=not text)
         rows = array_totals.rows_of(sheet.rows)
@@ -54,12 +54,13 @@ def job_list(request: HttpRequest, access: Access) -> HttpResponse:
     alone = (row.job for row in rows if not row.totals)
     choosable = {job.pk for job in alone if job.state in Job.LIVE and permissions.may_cancel(access, job)}
     context |= {"filters": filters, "sheet": sheet, "rows": rows, "choosable": choosable, "refresh_s": 5}
+    context["unfiltered"] = address("jobs", array=array)
     return TemplateResponse(request, "jobs/list.html", context)
 
 
 @action
 def act_on_many(request: HttpRequest, access: Access) -> HttpResponse:
-    """On the jobs whose numbers the form sends, and no others. The list's filters are in the address."""
+    """Act on exactly the jobs that the form names. With a state filter, those that have left the state are skipped."""
     asked, priority = request.POST.get("action", ""), request.POST.get("priority", "").strip()
     chosen = [int(each) for numbers in request.POST.getlist("job") for each in numbers.split() if is_id(each)]
     try:
@@ -87,8 +88,8 @@ def _owner(filters: FilterBar, access: Access) -> User | None:
     return access.user if whose == "mine" else named
 
 
-def _cancellable(access: Access, members: QuerySet[Job]) -> list[int]:
-    """The unfinished jobs of one array that the filters let through, on this page or another."""
+def _unfinished_ids(access: Access, members: QuerySet[Job]) -> list[int]:
+    """The array's jobs that this person can act on and that match the filters, on any page of the list."""
     unfinished = members.filter(ended_at=None).order_by("pk")
     first = unfinished.first()
     if first is None or not (access.is_operator or access.manages(first.project)):

@@ -15,10 +15,11 @@ from django.template.response import TemplateResponse
 
 from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
+from budgets.units import format_duration
 from portal.pages.common.filters import is_id
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page
-from portal.pages.common.shown import Facts, require_as_shown
+from portal.pages.common.shown import Facts, require_as_shown, shown_facts
 from portal.pages.jobs.forms import JobForm, as_typed
 from scheduling.jobs import permissions, previews, submission
 from scheduling.jobs.fields import ENGINE, names_with
@@ -39,8 +40,10 @@ _ADVISED = ("preset", *names_with(ENGINE))
 def submit(request: HttpRequest, access: Access) -> HttpResponse:
     original = _original(request)
     form = _form(request, access, original)
+    replaced = _facts_of_replaced(original) if original and form.replaces else {}
     if form.is_valid():
         with form.showing_refusals(), transaction.atomic():
+            require_as_shown(request, replaced)
             accepted = submission.submit(actor=access.user, request=form.job_request())
             # The preview is compared only if it was of this very request, and not of an earlier state of the form.
             if request.POST.get("previewed") == _digest(accepted.request):
@@ -56,6 +59,7 @@ def submit(request: HttpRequest, access: Access) -> HttpResponse:
         "form": form,
         "presets": _PURPOSES,
         "original": original,
+        "facts": replaced,
         "may_replace": original and permissions.may_replace(access, original),
     }
     return TemplateResponse(request, "jobs/submit.html", context)
@@ -63,24 +67,39 @@ def submit(request: HttpRequest, access: Access) -> HttpResponse:
 
 @action
 def preview(request: HttpRequest, access: Access) -> HttpResponse:
-    form, context = _form(request, access, _original(request)), dict[str, object]()
+    # What the page first said of a job that is replaced stays in the form, through every preview.
+    form, facts = _form(request, access, _original(request)), shown_facts(request)
+    context: dict[str, object] = {"form": form, "facts": facts}
     if form.is_valid():
         with form.showing_refusals():
             quote = submission.quote(actor=access.user, request=form.job_request())
             found = previews.preview(quote)
             sooner = [(each, json.dumps(as_typed(each.changes))) for each in found.sooner]
-            context = {"preview": found, "sooner": sooner, "facts": _facts(quote), "previewed": _digest(quote.request)}
-    return TemplateResponse(request, "jobs/preview.html", {"form": form, **context})
+            facts.update(_facts(quote))
+            context |= {"preview": found, "sooner": sooner, "previewed": _digest(quote.request)}
+    return TemplateResponse(request, "jobs/preview.html", context)
 
 
 def address_to_replace(changes: Mapping[str, Any]) -> str:
-    """The form that takes a piece of advice, with its changes filled in."""
+    """The address of the form that replaces a job, with the advised changes filled in."""
     typed_in = as_typed({name: value for name, value in changes.items() if name != "replaces"})
     return f"{address('submit')}?{urlencode({'replace': changes['replaces'], **typed_in})}"
 
 
 def _facts(quote: submission.Quote) -> Facts:
     return {"Its class and cost": quote.summary}
+
+
+def _facts_of_replaced(job: Job) -> Facts:
+    """All that can change while a job waits. The form has copied it, and would undo a later change."""
+    if job.state not in Job.WAITING:
+        return {}
+    return {
+        f"The state of {job}": job.state,
+        f"The priority of {job}": str(job.priority),
+        f"The minimum runtime of {job}": format_duration(job.min_runtime_s, parts=4),
+        f"The clusters of {job}": [cluster.name for cluster in job.clusters.all()],
+    }
 
 
 def _digest(request: JobRequest) -> str:
@@ -108,14 +127,14 @@ def _form(request: HttpRequest, access: Access, original: Job | None) -> JobForm
         form.replaces = copied.replaces
         form.keep_unless_edited(copied.environment)
     else:
-        form = JobForm.of(request, initial=_usual(request, access, clusters) if request.method != "POST" else {})
+        form = JobForm.of(request, initial=_defaults(request, access, clusters) if request.method != "POST" else {})
     form.offer("project", [(project.path, project) for project in projects])
     form.offer("clusters", [(cluster.name, cluster.name) for cluster in clusters])
     return form
 
 
-def _usual(request: HttpRequest, access: Access, clusters: list[Cluster]) -> dict[str, Any]:
-    """The project and the cluster of their last job."""
+def _defaults(request: HttpRequest, access: Access, clusters: list[Cluster]) -> dict[str, Any]:
+    """A new form starts with the project and the cluster of the person's last job."""
     last = access.user.jobs.order_by("-pk").values_list("project__path", "cluster__name").first()
     project, cluster = last or (access.projects[0].path, clusters[0].name)
     preset = request.GET.get("preset", "training")

@@ -14,23 +14,28 @@ from governance.refunds import may_refund
 from portal.pages.common.forms import ask, typed_duration
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page, page
-from portal.pages.jobs.forms import ChangeForm, ProtectionForm
+from portal.pages.jobs.forms import ChangeForm, ProtectionForm, as_typed
 from portal.pages.jobs.lifeline import lifeline
 from portal.pages.jobs.submission import address_to_replace
 from scheduling.clusters.contracts import Contracts
 from scheduling.jobs import actions, edits, environments, lifecycle, permissions, protection
+from scheduling.jobs.fields import FIELDS, PRIVATE, STORED, JobFields, names_with
 from scheduling.jobs.remedies import Advice, AdviceStep
 from scheduling.jobs.timeline import JobHistory
 from scheduling.models import Cluster, Job
 
 SHOWN_EVENTS, MOST_EVENTS = 12, 500
+_PLACED = {"name", "job_class", "replicas", "gpus_per_replica", "min_runtime_s", "priority", "resumable"}
+_PLACED |= {"image", "command", "environment", "mounts"}
+"""The job's template places these fields. It lists all others under “Terms”."""
 
 
 @page
 def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     job = get_object_or_404(Job.objects.select_related("owner", "project", "cluster"), pk=pk)
     is_live, sees_details = job.state in Job.LIVE, permissions.may_see_details(access, job)
-    history, may_change = JobHistory(job, with_messages=sees_details), is_live and permissions.may_control(access, job)
+    may_change = is_live and permissions.may_control(access, job) and not job.is_node_test
+    history = JobHistory(job, with_messages=sees_details)
     environments.hide_in_output(job, history.attempts, access.user)
     live, is_member = history.live, access.belongs_to(job.project) and not job.is_node_test
     events, is_leaving = history.timeline, bool(live and live.leave_by)
@@ -74,18 +79,27 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "idle_gpu_seconds": sum(each.idle_gpu_seconds for each in history.attempts),
         "may_refund": not is_live and history.cost_gpu_seconds > 0 and may_refund(access),
         "sees_details": sees_details,
+        "other_fields": _other_fields(job, sees_details),
         "environment": environments.values_for(job, access.user),
         "why_hidden": environments.why_hidden(job, access.user),
         "may_change": may_change,
         "may_cancel": is_live and permissions.may_cancel(access, job) and not (live and live.killed_at),
         "may_renew": may_change and live and not is_leaving and job.job_class == Job.Class.SESSION,
-        "may_upgrade": may_change and job.job_class == Job.Class.FREE and not (job.is_node_test or is_leaving),
+        "may_upgrade": may_change and job.job_class == Job.Class.FREE and not is_leaving,
         "will_requeue": live and is_leaving and lifecycle.would_requeue(live),
         "may_replace": may_replace,
         "may_repeat": is_member and not job.key,
         "refresh_s": 2 if is_live else None,
     }
     return TemplateResponse(request, "jobs/job.html", context)
+
+
+def _other_fields(job: Job, sees_details: bool) -> list[tuple[str, object]]:
+    """The label and the value of each that is not at its default."""
+    hidden = _PLACED.union(() if sees_details else names_with(PRIVATE))
+    values = as_typed({name: getattr(job, name) for name in names_with(STORED) if name not in hidden})
+    defaults = as_typed({name: getattr(JobFields(), name) for name in values})
+    return [(FIELDS[name].label, value) for name, value in values.items() if value != defaults[name]]
 
 
 @action
@@ -133,7 +147,7 @@ def renew(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     form = ProtectionForm.of(request, initial={"protection_s": typed_duration(job.min_runtime_s)})
     words = {"title": f"Renew job {pk}", "submit": "Renew"}
     words["lead"] = "A session is renewed if its project would win these GPUs again."
-    return _protect(
+    return _protection_page(
         request, form, job, lambda span_s: protection.renew(actor=access.user, job=job, protection_s=span_s), words
     )
 
@@ -146,12 +160,12 @@ def upgrade(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     form = ProtectionForm.of(request, initial={"protection_s": request.GET.get("min_runtime_s", usual)})
     words = {"title": f"Upgrade job {pk}", "submit": "Upgrade"}
     words["lead"] = f"It becomes a batch job, charged to {job.project}. If it is running, it keeps its GPUs."
-    return _protect(
+    return _protection_page(
         request, form, job, lambda span_s: protection.upgrade(actor=access.user, job=job, min_runtime_s=span_s), words
     )
 
 
-def _protect(
+def _protection_page(
     request: HttpRequest, form: ProtectionForm, job: Job, grant: Callable[[int], Job], words: dict[str, str]
 ) -> HttpResponse:
     """The preview is the operation itself, rolled back."""

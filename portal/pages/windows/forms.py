@@ -1,4 +1,4 @@
-"""A window as people describe it, and back."""
+"""The form for a window, which turns its fields into a recurrence rule and back."""
 
 import re
 from collections import deque
@@ -23,7 +23,7 @@ _WALL = "%Y-%m-%dT%H:%M"
 
 
 def _wall_time(text: str) -> datetime:
-    """In whatever zone the form names."""
+    """A local time, without a zone: the form has a field for that."""
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -86,13 +86,15 @@ class WindowForm(PlannedForm):
         ]
         self.offer("kind", kinds)
         self.fields["kind"].initial = kinds[0][0]
+        if not access.is_leader:
+            self.fields["kind"].help_text = ""
         owners = (each for each in access.tree.in_order[1:] if not each.is_archived)
         self.offer("owner", [("", "Debugging"), *account_choices(owners)])
 
     def window(self, cluster: Cluster, access: Access) -> Window:
         """Not saved. Fields that do not apply to its kind, or to a single occurrence, are left out."""
         data, zone = self.cleaned_data, self.cleaned_data["time_zone"]
-        is_repair, rule = data["kind"] == Window.Kind.MAINTENANCE, []
+        is_maintenance, rule = data["kind"] == Window.Kind.MAINTENANCE, []
         if data["repeats"]:
             rule = [f"FREQ={data['repeats']}"]
             rule += [f"INTERVAL={data['interval']}"] if (data["interval"] or 1) > 1 else []
@@ -102,9 +104,9 @@ class WindowForm(PlannedForm):
             cluster=cluster,
             name=data["name"],
             kind=data["kind"],
-            owner=None if is_repair or not data["owner"] else access.tree.get(data["owner"]),
-            gpus=0 if is_repair else data["gpus"] or 0,
-            nodes=(data["nodes"] or []) if is_repair else [],
+            owner=None if is_maintenance or not data["owner"] else access.tree.get(data["owner"]),
+            gpus=0 if is_maintenance else data["gpus"] or 0,
+            nodes=(data["nodes"] or []) if is_maintenance else [],
             starts_at=data["starts_at"].replace(tzinfo=zone),
             ends_at=data["ends_at"].replace(tzinfo=zone),
             time_zone=zone.key,

@@ -70,8 +70,13 @@ document.addEventListener("htmx:beforeSwap", (event) => {
 });
 
 document.addEventListener("htmx:afterRequest", (event) => {
-  document.getElementById("offline").hidden = Boolean(event.detail.successful);
-  if (isRefresh(event) && event.detail.xhr.status === 200) refreshedAt = Date.now();
+  // If the whole form has become impossible, its preview says why instead of keeping its last answer.
+  const { successful, target, xhr } = event.detail;
+  const page = !successful && target?.id === "preview" && new DOMParser().parseFromString(xhr.response, "text/html");
+  const refusal = page && page.getElementById("refusal");
+  if (refusal) target.replaceChildren(refusal);
+  document.getElementById("offline").hidden = Boolean(successful || refusal);
+  if (isRefresh(event) && xhr.status === 200) refreshedAt = Date.now();
 });
 
 // The server acts once in any case. But a second click would drop the first answer, which may hold a secret.

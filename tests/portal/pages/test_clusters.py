@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
+from portal.pages.clusters.fleet import FleetSummary
 from scheduling.models import Cluster, Contract
 
 LISTING = b"NodeName=g1 Gres=gpu:b200:8 State=IDLE\n\nNodeName=g2 Gres=gpu:b200:4 State=IDLE+DRAIN\n"
@@ -75,3 +76,10 @@ def test_a_map_too_large_for_one_sheet_has_every_gpu_on_one_of_them(lab, visitor
     lab.add_cluster("vast", nodes=1030)
     look = visitor("outsider").read
     assert [squares(look("/clusters/vast/", page=page))["idle"] for page in (1, 2)] == [8192, 48]
+
+
+def test_a_job_that_waits_for_two_clusters_counts_once_in_the_fleet(lab):
+    lab.add_cluster("b200")
+    lab.submit(gpus=4, clusters=["h100", "b200"])
+    fleet = FleetSummary.load()
+    assert [(each.queued_jobs, each.queued_gpus) for each in (fleet, *fleet.each)] == [(1, 4)] * 3

@@ -10,6 +10,7 @@ from scheduling.jobs import actions, edits
 from scheduling.jobs.actions import Action
 from scheduling.models import Contract, Job
 from tests.lab import HOUR
+from tests.portal.pages.conftest import HiddenFields
 from tests.portal.pages.test_researcher import words
 
 FORM = "/jobs/new/"
@@ -132,3 +133,13 @@ def test_the_preview_of_a_renewal_tells_its_cost_and_renews_nothing(lab, visitor
     said = client.post(f"/jobs/{job.pk}/renew/", {"protection_s": "4h"}, headers={"HX-Request": "true"}).text
     assert "8 GPU-hours of protection is more than the 3 GPU-hours" in said
     assert (job.attempts.get().protected_until, job.notes.count()) == (until, 0)
+
+
+def test_a_replacement_does_not_undo_what_was_done_to_the_job_meanwhile(lab, visitor):
+    job, researcher = lab.submit(actor=lab.researcher), visitor("researcher")
+    path = f"/jobs/new/?replace={job.pk}"
+    form = researcher.shown(path) | HiddenFields(researcher.client.get(path).text, path).forms[path]
+    actions.act_on_one(actor=lab.manager, action=Action.PRIORITY, job=job, priority=7)
+    form |= researcher.preview(f"/jobs/preview/?replace={job.pk}", **form | {"once": "preview"})
+    assert f"The priority of job {job.pk} was “0”, and is now “7”" in researcher.send(path, **form)
+    assert Job.objects.get().state == "queued"

@@ -30,7 +30,7 @@ def test_an_array_that_cannot_be_is_refused_whole(lab):
         ({"sweep": {name: list("0123456789") for name in "ABCDEFGHIJKL"}}, "1 to 1,000 jobs"),
         ({"copies": 0}, "1 to 1,000 jobs"),
         ({"sweep": {"A B": ["1"]}}, "cannot be swept"),
-        ({"sweep": {"A": []}}, "needs values"),
+        ({"sweep": {"A": []}}, "over no values"),
         ({"sweep": {"A": ["x" * 1000]}, "command": ["{A}" * 300]}, "256,000 characters together"),
         ({"copies": 100, "command": ["x" * 200_000]}, "16,000,000 characters together"),
         ({"copies": 2, "job_class": "debug"}, "cannot be an array"),
