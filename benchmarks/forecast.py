@@ -23,7 +23,7 @@ from portal.cli.local import opened
 from scheduling.simulation.scenario import Scenario, ScenarioJob, read_scenario
 
 if TYPE_CHECKING:
-    from scheduling.analytics.outlook.forecast import UsageForecast
+    from scheduling.analytics.forecast import UsageForecast
 
 FIRST_WEEK = 7
 Scores = dict[str, list[float]]
@@ -78,36 +78,31 @@ def by_day(spells: Sequence[Spell], days: int) -> list[int]:
 
 def forecasts(project: Project, scenario: Scenario) -> Iterator["UsageForecast"]:
     """One for each midnight of the quarter."""
-    from scheduling.analytics.outlook.forecast import (
+    from scheduling.analytics.forecast import (
         HISTORY_DAYS,
         DemandHistory,
-        GpuSpan,
         ProjectDemand,
-        UsageDay,
         UsageForecast,
         running_until_s,
     )
 
     count = scenario.horizon_s // DAY_S
     pairs = zip(by_day(project.runs, count), by_day(project.waits, count), strict=True)
-    days = [UsageDay(DAY_S, used, used + waited) for used, waited in pairs]
+    days = [(DAY_S, used, used + waited) for used, waited in pairs]
     for today in range(scenario.warmup_s // DAY_S, count):
         now_s = today * DAY_S
         running, waiting = (
             [each for each in spells if each.starts_s <= now_s < each.ends_s]
             for spells in (project.runs, project.waits)
         )
-        protected = [GpuSpan(now_s, start_s + job.min_runtime_s, job.gpus) for job, start_s, _ in running]
+        protected = [(now_s, start_s + job.min_runtime_s, job.gpus) for job, start_s, _ in running]
         likely = [
-            *(
-                each._replace(ends_s=running_until_s(run.starts_s, each.ends_s, now_s))
-                for run, each in zip(running, protected, strict=True)
-            ),
-            *(GpuSpan(now_s, now_s + job.min_runtime_s, job.gpus) for job, _, _ in waiting),
+            *((now_s, running_until_s(at_s, at_s + job.min_runtime_s, now_s), job.gpus) for job, at_s, _ in running),
+            *((now_s, now_s + job.min_runtime_s, job.gpus) for job, _, _ in waiting),
         ]
-        narrowest = min((each.gpus for each in likely), default=0)
-        demand = ProjectDemand(DemandHistory.of(days[:today][-HISTORY_DAYS:], narrowest), protected, likely)
-        yield UsageForecast(demand, [GpuSpan(now_s, count * DAY_S, sum(scenario.nodes.values()))])
+        past, narrowest = days[:today][-HISTORY_DAYS:], min((gpus for _, _, gpus in likely), default=0)
+        demand = ProjectDemand(DemandHistory.of(past, len(past) * DAY_S, narrowest), protected, likely)
+        yield UsageForecast(demand, [(now_s, count * DAY_S, sum(scenario.nodes.values()))])
 
 
 def scored(projects: dict[str, Project], scenario: Scenario) -> Scores:

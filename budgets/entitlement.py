@@ -72,15 +72,30 @@ def due_after(spans: Iterable[Span], when_s: int) -> int:
 
 
 def respread(budget_ids: Collection[int], period: Period, when: datetime) -> None:
-    """After budgets have changed, spread what is not yet due over the rest of the period, in the old shape."""
+    """After budgets have changed, bring their phases to come in line with them."""
     when_s, ends_s = clock.epoch_s(when), clock.epoch_s(period.ends_at)
     if when_s >= ends_s:
         return
     schedules = _Schedule.of(budget_ids, when_s)
     for schedule in schedules:
-        shape = schedule.ahead if any(span.gpu_seconds for span in schedule.ahead) else None
-        schedule.ahead = _shared_out(schedule.left, shape or [Span(when_s, ends_s, 1, Phase.Kind.EVEN)])
+        schedule.ahead = reshaped(schedule.ahead, schedule.left, when_s, ends_s)
     _save(schedules, when_s)
+
+
+def reshaped(ahead: Sequence[Span], left: int, when_s: int, ends_s: int) -> list[Span]:
+    """The phases to come, changed to hold `left`. A gain is spread evenly from `when_s` to `ends_s`.
+
+    A loss is taken in proportion from the undated phases, and from the dated ones only once those are empty.
+    """
+    dated = [span for span in ahead if span.kind == Phase.Kind.DATED]
+    dated_total = min(left, sum(span.gpu_seconds for span in dated))
+    even, even_total = Counter[tuple[int, int]](), left - dated_total
+    for span in ahead:
+        if span.kind != Phase.Kind.DATED:
+            even[span.starts_s, span.ends_s] += span.gpu_seconds
+    even[when_s, ends_s] += max(0, even_total - even.total())
+    shape = [Span(*edges, gpu_seconds, Phase.Kind.EVEN) for edges, gpu_seconds in even.items()]
+    return [*_shared_out(dated_total, dated), *_shared_out(even_total, shape)]
 
 
 def spread_gains(budget_ids: Collection[int], period: Period, when: datetime) -> None:

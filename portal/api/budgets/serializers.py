@@ -25,30 +25,23 @@ class PaceQuerySerializer(Input):
     period = PeriodField()
 
 
-class FigureField(serializers.IntegerField):
-    """A plain attribute. DRF's general lookup takes most of the time of a list with 60,000 figures."""
-
-    def get_attribute(self, instance: Any) -> Any:
-        return getattr(instance, self.source_attrs[0])
-
-
 class RangeSerializer(Output):
-    low_gpu_seconds = FigureField(help_text="Use at the end, if the rest of the period is quiet.")
-    high_gpu_seconds = FigureField(help_text="The same, if it is busy.")
+    low_gpu_seconds = serializers.IntegerField(help_text="Use at the end, if the rest of the period is quiet.")
+    high_gpu_seconds = serializers.IntegerField(help_text="The same, if it is busy.")
     runs_out_from = serializers.DateTimeField(allow_null=True, help_text="Null if the budget lasts even then.")
     runs_out_by = serializers.DateTimeField(allow_null=True, help_text="Null if the budget may last.")
 
 
 class BudgetFiguresSerializer(Output):
     status = serializers.ChoiceField([status.value for status in Status])
-    budget_gpu_seconds = FigureField(help_text="With all that lies below the account.")
-    used_gpu_seconds = FigureField()
-    due_gpu_seconds = FigureField(help_text="Where use would stand exactly on pace.")
-    remaining_gpu_seconds = FigureField(help_text="Negative for an overdraft.")
-    obtainable_gpu_seconds = FigureField()
-    movable_gpu_seconds = FigureField(help_text="The most that it can transfer to a project.")
-    projected_gpu_seconds = FigureField(help_text="The forecast of its use at the period's end.")
-    shortfall_gpu_seconds = FigureField(help_text="Forecast beyond a budget. No surplus offsets it.")
+    budget_gpu_seconds = serializers.IntegerField(help_text="With all that lies below the account.")
+    used_gpu_seconds = serializers.IntegerField()
+    due_gpu_seconds = serializers.IntegerField(help_text="Where use would stand exactly on pace.")
+    remaining_gpu_seconds = serializers.IntegerField(help_text="Negative for an overdraft.")
+    obtainable_gpu_seconds = serializers.IntegerField()
+    movable_gpu_seconds = serializers.IntegerField(help_text="The most that it can transfer to a project.")
+    projected_gpu_seconds = serializers.IntegerField(help_text="The forecast of its use at the period's end.")
+    shortfall_gpu_seconds = serializers.IntegerField(help_text="Forecast beyond a budget. No surplus offsets it.")
     runs_out_at = serializers.DateTimeField(allow_null=True, help_text="When the next of its budgets will be spent.")
     too_early = serializers.BooleanField(help_text="With under a day of history, only known work is forecast.")
 
@@ -60,28 +53,28 @@ class OnClusterSerializer(BudgetFiguresSerializer):
 class PaceSerializer(BudgetFiguresSerializer):
     account = AccountField()
     clusters = OnClusterSerializer(source="by_cluster", many=True, help_text="Each on which it has figures.")
-    reserve_gpu_seconds = FigureField()
+    reserve_gpu_seconds = serializers.IntegerField()
     extra_gpu_seconds = serializers.SerializerMethodField(
         help_text="Carried and borrowed hours, less those lent. A plan's figure leaves them out. Null once closed."
     )
-    provisional_gpu_seconds = FigureField(help_text="The part of the budget that awaits a plan.")
-    unbudgeted_gpu_seconds = FigureField(help_text="The part of its use that had no budget.")
-    overdraft_gpu_seconds = FigureField(help_text="Use beyond a budget. No surplus offsets it.")
-    committed_gpu_seconds = FigureField(help_text="To protected running jobs and exclusive windows.")
-    loan_return_gpu_seconds = FigureField(
+    provisional_gpu_seconds = serializers.IntegerField(help_text="The part of the budget that awaits a plan.")
+    unbudgeted_gpu_seconds = serializers.IntegerField(help_text="The part of its use that had no budget.")
+    overdraft_gpu_seconds = serializers.IntegerField(help_text="Use beyond a budget. No surplus offsets it.")
+    committed_gpu_seconds = serializers.IntegerField(help_text="To protected running jobs and exclusive windows.")
+    loan_return_gpu_seconds = serializers.IntegerField(
         help_text="What running loans and top-ups are forecast to give back; negative for their holder. Shortfall and "
         "surplus count it."
     )
-    surplus_gpu_seconds = FigureField(help_text="What the forecast leaves of projects' budgets.")
-    spare_gpu_seconds = FigureField(help_text="The part of the surplus that can be moved.")
-    wanted_gpu_seconds = FigureField()
-    owed_gpu_seconds = FigureField()
-    delivered_gpu_seconds = FigureField()
-    could_not_get_gpu_seconds = FigureField()
-    did_not_use_gpu_seconds = FigureField()
-    adjustment_gpu_seconds = FigureField(help_text="Charges less refunds since the close; not in its use.")
-    carried_gpu_seconds = FigureField(help_text="Left at the close, and carried to a later quarter.")
-    lapsed_gpu_seconds = FigureField()
+    surplus_gpu_seconds = serializers.IntegerField(help_text="What the forecast leaves of projects' budgets.")
+    spare_gpu_seconds = serializers.IntegerField(help_text="The part of the surplus that can be moved.")
+    wanted_gpu_seconds = serializers.IntegerField()
+    owed_gpu_seconds = serializers.IntegerField()
+    delivered_gpu_seconds = serializers.IntegerField()
+    could_not_get_gpu_seconds = serializers.IntegerField()
+    did_not_use_gpu_seconds = serializers.IntegerField()
+    adjustment_gpu_seconds = serializers.IntegerField(help_text="Charges less refunds since the close; not in its use.")
+    carried_gpu_seconds = serializers.IntegerField(help_text="Left at the close, and carried to a later quarter.")
+    lapsed_gpu_seconds = serializers.IntegerField()
     range = RangeSerializer(allow_null=True, help_text="Null while it is too early, or there has been no demand.")
 
     def get_extra_gpu_seconds(self, outlook: Outlook) -> int | None:

@@ -57,5 +57,7 @@ def use_segments(gpus: Counter[GpuUse]) -> list[Segment]:
 
 
 def pace_bar(outlook: Outlook) -> PaceBar:
-    whole = max(outlook.budget_gpu_seconds, outlook.used_gpu_seconds, outlook.due_gpu_seconds)
-    return PaceBar(used=share(max(0, outlook.used_gpu_seconds), whole), due=share(outlook.due_gpu_seconds, whole))
+    """Like the status beside it, it leaves out use on clusters where there is no budget."""
+    used = max(0, outlook.used_gpu_seconds - (outlook.unbudgeted_gpu_seconds if outlook.budget_gpu_seconds else 0))
+    whole = max(outlook.budget_gpu_seconds, used, outlook.due_gpu_seconds)
+    return PaceBar(used=share(used, whole), due=share(outlook.due_gpu_seconds, whole))

@@ -12,6 +12,7 @@ from budgets import clock
 from budgets.entitlement import passed
 from budgets.models import Account, Budget, Period, Phase
 from budgets.provisional import Provisional
+from scheduling import bulk
 from scheduling.models import Cluster, ClusterUsage, DailyUsage
 
 MOST_POINTS = 32
@@ -40,19 +41,18 @@ def curve(projects: Sequence[Account] | None, period: Period, cluster: Cluster |
             held = provisional.gpu_seconds
             spans.append(provisional.span(sum(held.get(pk, 0) for pk in (held if ids is None else ids)))[:3])
     usage = ClusterUsage.objects.filter(**on) if ids is None else DailyUsage.objects.filter(project__in=ids, **on)
-    rows = usage.order_by("starts_at").values_list("starts_at").annotate(Sum("delivered_gpu_seconds"))
-    starts, delivered = [row[0] for row in rows], [0, *accumulate(row[1] for row in rows)]
-    first = min([*starts[:1], *(clock.moment(span[0]) for span in spans)], default=None)
-    if first is None:
+    rows = sorted(usage.values_list(bulk.epoch_s_of("starts_at")).annotate(Sum("delivered_gpu_seconds")))
+    used_at_s, delivered = [row[0] for row in rows], [0, *accumulate(row[1] for row in rows)]
+    if (first_s := min([*used_at_s[:1], *(span[0] for span in spans)], default=None)) is None:
         return []
-    first_day = period.date_of(first)
+    first_day = period.date_of(clock.moment(first_s))
     first, days = period.start_of(first_day), range(1, (period.date_of(period.ends_at) - first_day).days + 1)
     midnights = {period.start_of(first_day + timedelta(days=count)) for count in days[:: 1 + len(days) // MOST_POINTS]}
     return [
         PacePoint(
             at,
             sum(passed(starts_s, ends_s, held, clock.epoch_s(at)) for starts_s, ends_s, held in spans),
-            delivered[bisect_left(starts, at)] if at <= now else None,
+            delivered[bisect_left(used_at_s, clock.epoch_s(at))] if at <= now else None,
         )
         for at in sorted({first, max(now, first), period.ends_at} | {at for at in midnights if at < period.ends_at})
     ]

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from django.utils.functional import cached_property
 
 from budgets import clock
-from budgets.entitlement import due_after, due_by
+from budgets.entitlement import passed
 from budgets.models import Account, Phase
-from scheduling.analytics.outlook.forecast import Projection
+from scheduling.analytics.forecast import Projection
 from scheduling.models import Cluster
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 TOLERANCE = 0.1
 # The kind of the span that stands for a provisional budget, which has no stored phase.
 PROVISIONAL = "provisional"
-_MOVABLE_KINDS = (Phase.Kind.EVEN, Phase.Kind.DATED)
+_TEMPORARY = Phase.Kind.TEMPORARY.value
 
 
 class Status(StrEnum):
@@ -36,7 +36,7 @@ class Status(StrEnum):
     SPENT = "spent"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ForecastRange:
     """Use at the period's end, and the run-out date, if the rest of the period is quiet and if it is busy."""
 
@@ -74,7 +74,7 @@ class Outlook:
     committed_gpu_seconds = _summed("committed")
     """What running jobs will use before their protection ends, and what exclusive windows will cost."""
     obtainable_gpu_seconds = _summed("obtainable")
-    """The remaining hours that it is still entitled to: not those whose time has passed, or that maintenance takes."""
+    """The remaining hours that its entitlement can still deliver, after maintenance and caps."""
     expected_gpu_seconds = _summed("expected")
     """The forecast for the rest of the period."""
     loan_return_gpu_seconds = _summed("loan_return")
@@ -84,7 +84,7 @@ class Outlook:
     surplus_gpu_seconds = _summed("surplus")
     """What the forecast leaves of a project's budget, once running loans have ended."""
     spare_gpu_seconds = _summed("spare")
-    """The part of the surplus that can be moved, and that is not dated for a later phase."""
+    """The part of the surplus that can be moved."""
     wanted_gpu_seconds = _summed("wanted")
     owed_gpu_seconds = _summed("owed")
     delivered_gpu_seconds = _summed("delivered")
@@ -134,17 +134,11 @@ class Outlook:
 
     @cached_property
     def status(self) -> Status:
-        """A project that is spent or ahead on one of its clusters is ahead, however far behind on the others."""
+        """Of the sums, as a pace bar draws them. `running_out` names the budgets in a total that will not last."""
         if not self.budget_gpu_seconds:
             return Status.NO_BUDGET
-        if all(part.remaining_gpu_seconds <= 0 for part in self.parts):
+        if self.remaining_gpu_seconds <= 0 and all(part.remaining_gpu_seconds <= 0 for part in self.parts):
             return Status.SPENT
-        by_cluster = self.parts if self.account.is_project and len(self.parts) > 1 else ()
-        if any(part.status in (Status.SPENT, Status.AHEAD) for part in by_cluster):
-            return Status.AHEAD
-        return self._status_by_pace()
-
-    def _status_by_pace(self) -> Status:
         if (ratio := self.ratio) is None:
             return Status.NOT_STARTED
         if abs(ratio - 1) <= TOLERANCE:
@@ -220,57 +214,51 @@ class BudgetOutlook(Outlook):
     def __init__(self, account: Account, budgets: "ClusterBudgets") -> None:
         self.account, self._budgets, pk = account, budgets, account.id
         self.cluster: Cluster = budgets.cluster
-        self._phases = phases = budgets.phases.get(pk, ())
         self.provisional_gpu_seconds = budgets.provisional.get(pk, 0)
         self.budget_gpu_seconds = budget = budgets.budgets.get(pk, 0)
         self.used_gpu_seconds = used = budgets.used.get(pk, 0)
         self.unbudgeted_gpu_seconds = 0 if budget else used
         self.overdraft_gpu_seconds = max(0, used - budget)
-        self.due_gpu_seconds = due = due_by(phases, budgets.now_s)
-        self.to_come_gpu_seconds = due_after(phases, budgets.now_s)
+
+        due = to_come = borrowed = own = 0
+        for starts_s, ends_s, gpu_seconds, kind in budgets.phases.get(pk, ()):
+            ahead = gpu_seconds - passed(starts_s, ends_s, gpu_seconds, budgets.now_s)
+            due, to_come = due + gpu_seconds - ahead, to_come + ahead
+            if kind == _TEMPORARY:
+                borrowed += ahead
+            elif kind != PROVISIONAL:
+                own += ahead
+        self.due_gpu_seconds, self.to_come_gpu_seconds = due, to_come
         self.wanted_gpu_seconds, self.owed_gpu_seconds, self.delivered_gpu_seconds = budgets.usage.get(pk, (0, 0, 0))
         self.could_not_get_gpu_seconds = max(0, self.owed_gpu_seconds - self.delivered_gpu_seconds)
         self.did_not_use_gpu_seconds = max(0, due - used - self.could_not_get_gpu_seconds)
-        self.adjustment_gpu_seconds, self.carried_gpu_seconds, self.lapsed_gpu_seconds = budgets.closed.get(
-            pk, (0,) * 3
-        )
+        at_the_close = budgets.closed.get(pk, (0, 0, 0))
+        self.adjustment_gpu_seconds, self.carried_gpu_seconds, self.lapsed_gpu_seconds = at_the_close
+
         self._forecast = forecast = budgets.forecasts[pk]
-        self.too_early, self.committed_gpu_seconds = forecast.too_early, forecast.committed_gpu_seconds
-        self.expected_gpu_seconds = forecast.expected.gpu_seconds
+        self.too_early, self.expected_gpu_seconds = forecast.too_early, forecast.expected.gpu_seconds
+        self.committed_gpu_seconds = committed = forecast.committed_gpu_seconds
+        self.obtainable_gpu_seconds = max(0, min(budget - used, max(committed, to_come - budgets.undeliverable[pk])))
         self._budget_changes = budgets.loans.budget_changes.get(pk, ())
         self.loan_return_gpu_seconds = sum([change for _, change in self._budget_changes])
-        balance = budget + self.loan_return_gpu_seconds - used - self.expected_gpu_seconds
+        balance = self.balance_gpu_seconds
         self.shortfall_gpu_seconds = max(0, -balance)
-        self.surplus_gpu_seconds = max(0, balance) if account.is_project and not self.too_early else 0
         self.runs_out_at = self._runs_out_at(forecast.expected) if balance < 0 else None
-        self.status = (self._status_by_pace() if budget > used else Status.SPENT) if budget else Status.NO_BUDGET
+        self.surplus_gpu_seconds = self.spare_gpu_seconds = 0
+        if account.is_project:
+            self.movable_gpu_seconds = max(0, min(own, budget - used - max(committed, borrowed)))
+            self.surplus_gpu_seconds = 0 if self.too_early else max(0, balance)
+            self.spare_gpu_seconds = min(self.surplus_gpu_seconds, self.movable_gpu_seconds)
 
     @property
     def parts(self) -> Sequence["BudgetOutlook"]:  # type: ignore[override]
         return (self,)
 
     @cached_property
-    def spare_gpu_seconds(self) -> int:  # type: ignore[override]
-        """The forecast knows nothing of a dated phase until it begins, so its hours are not offered to others."""
-        if not self.surplus_gpu_seconds:
-            return 0
-        later = (span for span in self._phases if span.starts_s > self._budgets.now_s)
-        dated = sum(span.gpu_seconds for span in later if span.kind == Phase.Kind.DATED)
-        return max(0, min(self.surplus_gpu_seconds - dated, self.movable_gpu_seconds))
-
-    @cached_property
-    def obtainable_gpu_seconds(self) -> int:  # type: ignore[override]
-        deliverable = self._budgets.deliverable_gpu_seconds(self.account, self.to_come_gpu_seconds)
-        return max(0, min(self.remaining_gpu_seconds, max(deliverable, self.committed_gpu_seconds)))
-
-    @cached_property
     def movable_gpu_seconds(self) -> int:
-        """Of a project: the hours still to come that are neither used, committed, borrowed nor provisional."""
-        if not self.account.is_project:
-            budget = self.budget_gpu_seconds
-            return budget and min(budget, self._budgets.allocation.spare_gpu_seconds)
-        kept = max(self.committed_gpu_seconds, self._to_come_gpu_seconds([Phase.Kind.TEMPORARY]))
-        return max(0, min(self._to_come_gpu_seconds(_MOVABLE_KINDS), self.remaining_gpu_seconds - kept))
+        """Of a reserve. It reads the whole cluster, so unlike a project's it is worked out only when asked for."""
+        budget = self.budget_gpu_seconds
+        return budget and min(budget, self._budgets.allocation.spare_gpu_seconds)
 
     @cached_property
     def range(self) -> ForecastRange | None:
@@ -280,9 +268,6 @@ class BudgetOutlook(Outlook):
         return ForecastRange(
             used + quiet.gpu_seconds, used + busy.gpu_seconds, self._runs_out_at(busy), self._runs_out_at(quiet)
         )
-
-    def _to_come_gpu_seconds(self, kinds: Sequence[str]) -> int:
-        return due_after([span for span in self._phases if span.kind in kinds], self._budgets.now_s)
 
     def _runs_out_at(self, projection: Projection) -> datetime | None:
         """When its use first reaches its budget, which changes as each loan ends. None if it is spent, or lasts."""

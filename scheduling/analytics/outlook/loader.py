@@ -14,14 +14,13 @@ from budgets.models import Account, Budget, Period, Phase
 from budgets.provisional import Provisional
 from budgets.tree import Tree
 from scheduling.accounting import charges
-from scheduling.analytics.outlook.demand import ClusterDemand
+from scheduling.analytics.demand import ClusterDemand
+from scheduling.analytics.forecast import GpuSpan, ProjectDemand, UsageForecast
 from scheduling.analytics.outlook.figures import PROVISIONAL, BudgetOutlook, Outlook
-from scheduling.analytics.outlook.forecast import GpuSpan, ProjectDemand, UsageForecast
 from scheduling.analytics.outlook.loans import RunningLoans
-from scheduling.analytics.outlook.supply import shortages, undeliverable
-from scheduling.clusters.capacity import allocation_of, available_gpus
+from scheduling.analytics.outlook.supply import lost_gpu_seconds, shortages
+from scheduling.clusters.capacity import allocation_of
 from scheduling.clusters.inventory import clusters_in
-from scheduling.clusters.window_occurrences import windows_of
 from scheduling.models import Cluster, PeriodUsage
 
 _NO_FORECAST = UsageForecast(ProjectDemand(), [])
@@ -45,11 +44,11 @@ class Outlooks:
         self.tree, self.period, self.now = tree, period, min(clock.now(), period.ends_at)
         self.top = tree.get(top.pk) if top else tree.root
         tops = [self.top] if only is None else only
-        below = None if tree.root in tops else [account.id for each in tops for account in tree.subtree(each)]
+        wanted = None if tree.root in tops else {account.id for each in tops for account in tree.subtree(each)}
         provisional = {each.cluster.pk: each for each in Provisional.in_force(period)}
         self.clusters = [cluster] if cluster else list(clusters_in(period))
         self._by_cluster = {
-            each.pk: ClusterBudgets(tree, period, each, below, self.now, provisional.get(each.pk))
+            each.pk: ClusterBudgets(tree, period, each, wanted, self.now, provisional.get(each.pk))
             for each in self.clusters
         }
         self._totals: dict[int, Outlook] = {}
@@ -90,60 +89,51 @@ class Outlooks:
 
     def _outlook(self, account_id: int, clusters: Sequence["ClusterBudgets"]) -> Outlook:
         account = self.tree.accounts[account_id]
-        ids = [each.id for each in self.tree.subtree(account)]
+        ids = [account_id] if account.is_project else [each.id for each in self.tree.subtree(account)]
         return Outlook(account, [each.parts[pk] for pk in ids for each in clusters if pk in each.parts])
 
 
-def committed_gpu_seconds_of(project: Account, cluster: Cluster, period: Period) -> int:
-    """That one figure of a project's outlook in the current period. It needs no history, queue or ledger."""
-    now = clock.now()
-    windows, demand = windows_of(cluster, now, period.ends_at), ClusterDemand(cluster, [project.id], now, begun=False)
-    demand.add_windows(windows, now, period.ends_at)
-    available = [GpuSpan(*each) for each in available_gpus(cluster, windows, now, period.ends_at)]
-    return UsageForecast(demand.of(project.id), available).committed_gpu_seconds
-
-
 class ClusterBudgets:
-    """The records of one cluster in one period, by account. `below` limits them to some accounts."""
+    """The records of one cluster in one period, by account. `wanted` limits them to some accounts."""
 
     def __init__(
         self,
         tree: Tree,
         period: Period,
         cluster: Cluster,
-        below: list[int] | None,
+        wanted: set[int] | None,
         now: datetime,
         provisional: Provisional | None,
     ) -> None:
         self.tree, self.period, self.cluster, self._provisional = tree, period, cluster, provisional
         self.now_s = clock.epoch_s(now)
-        self.loans = RunningLoans(period, cluster, below)
-        below = None if below is None else sorted({*below, *self.loans.parties})
+        self.loans, self._caps = RunningLoans(period, cluster, wanted), self._read_caps()
+        if wanted is not None:
+            # A budget's outlook depends on those of its lenders and borrowers, and of all that share a cap with it.
+            wanted = wanted | self.loans.parties
+            wanted = wanted.union(*(ids for ids, _ in self._caps if not wanted.isdisjoint(ids)))
+        self._wanted = wanted
         self.budgets = Counter[int]()
         """Each account's own hours, with provisional ones."""
-        self.used = Counter[int]() if period.closed_at else charges.accruing(period.starts_at, now, cluster, below)
+        self.used = Counter[int]() if period.closed_at else charges.accruing(period.starts_at, now, cluster, wanted)
         self.usage: dict[int, Sequence[int]] = {}
         self.closed: dict[int, Sequence[int]] = {}
-        self._read_ledger(below)
-        self.phases = phases_by_project(period, cluster, below)
-        self.provisional: dict[int, int] = {}
+        self._read_ledger()
+        self.phases = phases_by_project(period, cluster, wanted)
+        held = provisional.gpu_seconds if provisional else {}
+        self.provisional = held if wanted is None else {pk: held[pk] for pk in wanted & held.keys()}
         if provisional:
-            held = provisional.gpu_seconds
-            self.provisional = held if below is None else {pk: held[pk] for pk in below if pk in held}
             for pk, gpu_seconds in self.provisional.items():
                 self.budgets[pk] += gpu_seconds
                 self.phases[pk].append(provisional.span(gpu_seconds)._replace(kind=PROVISIONAL))
 
-        self._available: list[GpuSpan] = []
-        self._demand: ClusterDemand | None = None
-        if now < period.ends_at:
-            start = max(now, period.starts_at)
-            windows = windows_of(cluster, start, period.ends_at)
-            self._available = [GpuSpan(*each) for each in available_gpus(cluster, windows, start, period.ends_at)]
-            self._demand = ClusterDemand(cluster, below, now, begun=period.starts_at <= now)
-            self._demand.add_windows(windows, start, period.ends_at)
+        self._demand = ClusterDemand(cluster, wanted, period, now) if now < period.ends_at else None
+        if self._demand and period.starts_at <= now:
+            self._demand.read_history()
         found = {*self.budgets, *self.used, *self.usage, *(self._demand.projects if self._demand else ())}
-        self.forecasts = {pk: self._forecast(tree.accounts[pk]) for pk in found if pk in tree.accounts}
+        self.forecasts = dict.fromkeys(found & tree.accounts.keys(), _NO_FORECAST)
+        if self._demand:
+            self._forecast(self._demand)
         self.loans.forecast(self.budgets, self.used, self.phases, self.forecasts, self.now_s)
         self.parts = {pk: BudgetOutlook(tree.accounts[pk], self) for pk in self.forecasts}
 
@@ -151,57 +141,72 @@ class ClusterBudgets:
     def allocation(self) -> Allocation:
         return allocation_of(self.tree, self.cluster, self.period)
 
-    def _forecast(self, account: Account) -> UsageForecast:
-        if not self._demand or not account.is_project or account.is_archived:
-            return _NO_FORECAST
-        return UsageForecast(self._demand.of(account.id), self._available, self._cap_gpus(account))
+    @cached_property
+    def undeliverable(self) -> Counter[int]:
+        """By project, the entitlement to come that it loses to the cluster's size or to a cap, whichever takes most."""
+        lost = Counter[int]()
+        if not self._demand:
+            return lost
+        available, phases = self._demand.available, self.phases
+        limits = [(set(phases), shortages(self._all_entitlements(), available))]
+        for ids, cap_gpus in self._caps:
+            under_cap = ids & phases.keys()
+            spans = (span for pk in under_cap for span in phases[pk])
+            limits.append((under_cap, shortages(spans, _capped(available, cap_gpus))))
+        for ids, short in limits:
+            for pk in ids if short else ():
+                lost[pk] = max(lost[pk], lost_gpu_seconds(phases[pk], short))
+        return lost
 
-    def deliverable_gpu_seconds(self, account: Account, to_come: int) -> int:
-        """The part of its entitlement to come that the cluster can meet, and that its cap lets it use."""
-        if not to_come:
-            return 0
-        deliverable = to_come - self._undeliverable[account.id]
-        if (cap_gpus := self._cap_gpus(account)) is None:
-            return deliverable
-        return min(deliverable, sum(min(cap_gpus, gpus) * (last - first) for first, last, gpus in self._available))
+    def _all_entitlements(self) -> list[Span]:
+        """Those of the whole cluster, whichever accounts are wanted."""
+        phases = Phase.objects.filter(budget__period=self.period, budget__cluster=self.cluster, ends_s__gt=self.now_s)
+        spans = [Span(*row) for row in phases.order_by().values_list("starts_s", "ends_s").annotate(Sum("gpu_seconds"))]
+        if self._provisional:
+            spans.append(self._provisional.span(sum(self._provisional.gpu_seconds.values())))
+        return spans
 
-    def _read_ledger(self, below: list[int] | None) -> None:
+    def _forecast(self, demand: ClusterDemand) -> None:
+        """Projects that together need more than a cap allows share it, in proportion to their needs."""
+        forecasts, caps, accounts = self.forecasts, dict[int, float](), self.tree.accounts
+        active = {pk for pk in forecasts if accounts[pk].is_project and not accounts[pk].is_archived}
+        for ids, cap_gpus in self._caps:
+            caps |= {pk: min(cap_gpus, caps.get(pk, cap_gpus)) for pk in ids}
+        for pk in active:
+            forecasts[pk] = UsageForecast(demand.of(pk), demand.available, caps.get(pk))
+        for ids, cap_gpus in self._caps:
+            needs = {pk: forecasts[pk].expected.gpu_seconds for pk in ids & active}
+            allowed = sum((last_s - first_s) * gpus for first_s, last_s, gpus in _capped(demand.available, cap_gpus))
+            if (needed := sum(needs.values())) > allowed:
+                for pk, need in needs.items():
+                    caps[pk] = min(caps[pk], cap_gpus * need / needed)
+                    forecasts[pk] = UsageForecast(demand.of(pk), demand.available, caps[pk])
+
+    def _read_caps(self) -> list[tuple[set[int], int]]:
+        """Each cap in GPUs, after the projects that share it. A cap comes before those above it."""
+        capped = Budget.objects.filter(cluster=self.cluster, period=self.period, cap_gpus__isnull=False)
+        caps = (self._provisional.caps if self._provisional else {}) | dict(capped.values_list("account", "cap_gpus"))
+        return [
+            ({project.id for project in self.tree.projects(account)}, cap_gpus)
+            for account in reversed(self.tree.in_order if caps else ())
+            if (cap_gpus := caps.get(account.id)) is not None
+        ]
+
+    def _read_ledger(self) -> None:
         on = {"period": self.period, "cluster": self.cluster}
         budgets, usage = Budget.objects.filter(**on), PeriodUsage.objects.filter(**on)
-        if below is not None:
-            budgets, usage = budgets.filter(account__in=below), usage.filter(project__in=below)
-        frozen = (*(f"frozen__{figure}" for figure in _USAGE), *_CLOSED) if self.period.closed_at else ()
-        for pk, own, charged, *figures in budgets.values_list(
-            "account", "own_gpu_seconds", "charged_gpu_seconds", *frozen
-        ):
+        if self._wanted is not None:
+            budgets, usage = budgets.filter(account__in=self._wanted), usage.filter(project__in=self._wanted)
+        for pk, own, charged in budgets.values_list("account", "own_gpu_seconds", "charged_gpu_seconds"):
             self.budgets[pk] = own
             self.used[pk] += charged
-            if figures := [figure or 0 for figure in figures]:
-                self.usage[pk], self.closed[pk] = figures[:3], figures[3:]
-        if not frozen:
-            self.usage = {pk: figures for pk, *figures in usage.values_list("project", *_USAGE)}
+        if not self.period.closed_at:
+            self.usage = {row[0]: row[1:] for row in usage.values_list("project", *_USAGE)}
+            return
+        for pk, *row in budgets.values_list("account", *(f"frozen__{figure}" for figure in _USAGE), *_CLOSED):
+            figures = [figure or 0 for figure in row]
+            self.usage[pk], self.closed[pk] = figures[:3], figures[3:]
 
-    def _cap_gpus(self, account: Account) -> int | None:
-        """The lowest cap on the account or on any account above it."""
-        if not (caps := self._caps):
-            return None
-        return min((cap for each in self.tree.lineage(account) if (cap := caps.get(each.id)) is not None), default=None)
 
-    @cached_property
-    def _caps(self) -> dict[int, int | None]:
-        capped = Budget.objects.filter(cluster=self.cluster, period=self.period, cap_gpus__isnull=False)
-        return (self._provisional.caps if self._provisional else {}) | dict(capped.values_list("account", "cap_gpus"))
-
-    @cached_property
-    def _undeliverable(self) -> Counter[int]:
-        """By project, the entitlement that is lost. It reads the whole cluster, since all entitlements shrink alike."""
-        available, provisional = self._available, self._provisional
-        ahead = Phase.objects.filter(
-            budget__period=self.period, budget__cluster=self.cluster, ends_s__gt=available[0].starts_s
-        ).order_by()
-        spans = [(pk, provisional.span(held)) for pk, held in provisional.gpu_seconds.items()] if provisional else []
-        together = [Span(*row) for row in ahead.values_list("starts_s", "ends_s").annotate(Sum("gpu_seconds"))]
-        if not (short := shortages([*together, *(span for _, span in spans)], available)):
-            return Counter()
-        spans += [(pk, Span(*span)) for pk, *span in ahead.values_list("budget__account", *Span._fields)]
-        return undeliverable(spans, short)
+def _capped(available: Sequence[GpuSpan], cap_gpus: int) -> list[GpuSpan]:
+    return [(starts_s, ends_s, min(gpus, cap_gpus)) for starts_s, ends_s, gpus in available]

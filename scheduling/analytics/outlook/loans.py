@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from budgets import clock
 from budgets.entitlement import Span, due_by
 from budgets.models import Period
-from scheduling.analytics.outlook.forecast import UsageForecast
+from scheduling.analytics.forecast import UsageForecast
 from scheduling.models import Cluster
 
 

@@ -1,20 +1,19 @@
-"""The entitlement that a cluster will not be able to meet."""
+"""The entitlement that cannot be met, because the cluster has too few GPUs or a cap allows too few."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
 from itertools import pairwise
 
 from budgets.entitlement import Span
-from scheduling.analytics.outlook.forecast import GpuSpan
+from scheduling.analytics.forecast import GpuSpan
 
 Shortage = tuple[int, int, float]
 """A start and an end in epoch seconds, and the share of every entitlement that is lost between them."""
 
 
 def shortages(entitlements: Iterable[Span], available: Sequence[GpuSpan]) -> list[Shortage]:
-    """While a cluster cannot meet all entitlements, they shrink alike."""
-    first_s = available[0].starts_s
+    """While the available GPUs cannot meet all these entitlements, they shrink alike."""
+    first_s = available[0][0]
     changes: dict[int, list[float]] = defaultdict(lambda: [0, 0])
     for starts_s, ends_s, gpu_seconds, _ in entitlements:
         changes[max(starts_s, first_s)][0] += gpu_seconds / (ends_s - starts_s)
@@ -30,14 +29,11 @@ def shortages(entitlements: Iterable[Span], available: Sequence[GpuSpan]) -> lis
     return found
 
 
-def undeliverable(entitlements: Iterable[tuple[int, Span]], short: Sequence[Shortage]) -> Counter[int]:
-    """By project, the GPU-seconds that it loses."""
-
-    @cache
-    def lost_s(starts_s: int, ends_s: int) -> float:
-        return sum(share * max(0, min(last, ends_s) - max(first, starts_s)) for first, last, share in short)
-
-    lost = Counter[int]()
-    for project_id, (starts_s, ends_s, gpu_seconds, _) in entitlements:
-        lost[project_id] += round(gpu_seconds / (ends_s - starts_s) * lost_s(starts_s, ends_s))
-    return lost
+def lost_gpu_seconds(entitlements: Iterable[Span], short: Sequence[Shortage]) -> int:
+    return round(
+        sum(
+            share * gpu_seconds * max(0, min(last_s, ends_s) - max(first_s, starts_s)) / (ends_s - starts_s)
+            for starts_s, ends_s, gpu_seconds, _ in entitlements
+            for first_s, last_s, share in short
+        )
+    )

@@ -38,9 +38,10 @@ class Watchlist:
         return sum(budgets[0].status is Status.SPENT for budgets in self.running_out)
 
     @cached_property
-    def projects_without_budget(self) -> int:
-        """The number of projects that have used a cluster on which they have no budget."""
-        return len(_by_project(part for part in self._budgets if part.unbudgeted_gpu_seconds > 0))
+    def without_budget(self) -> list[list[BudgetOutlook]]:
+        """Those that have used a cluster on which they have no budget, the largest shortfall first."""
+        found = (part for part in self._budgets if part.unbudgeted_gpu_seconds > 0)
+        return _by_project(sorted(found, key=lambda part: -part.shortfall_gpu_seconds))
 
     @property
     def surplus_gpu_seconds(self) -> int:

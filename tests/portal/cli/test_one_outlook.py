@@ -8,10 +8,14 @@ from datetime import datetime
 import pytest
 from django.test import Client
 
+from budgets.periods import current_period
+from budgets.tree import Tree
 from budgets.units import hours_figure
 from governance import alerts
 from governance.requests.submission import ask
+from portal.pages.common.bars import pace_bar
 from scheduling.accounting import metering
+from scheduling.analytics.outlook import Outlooks
 from tests.lab import HOUR
 from tests.portal.reports.quarter import exported, table
 
@@ -102,7 +106,7 @@ def test_every_place_shows_the_same_figures(lab, b200, tranche):
             *(of(each, "shortfall") for each in (total, short, as_json, as_json["clusters"][0], sheet, lines["b200"])),
             *(after(each, "Shortfall #") for each in (work, account, on_b200, request)),
             *(after(each, f"{path} # GPU.h short on b200") for each in (portfolio, programme)),
-            after(budgets, "pretraining Ahead of pace [\\d, ]+ # short"),
+            after(budgets, "pretraining Behind pace [\\d, ]+ # short"),
             after(told, "It needs # GPU-hours more"),
             after(statement, "Shortfalls are forecast to come to #"),
             after(move(lab.language, project, "b200"), "forecast to end # GPU-hours short"),
@@ -153,6 +157,7 @@ def test_every_place_shows_the_same_figures(lab, b200, tranche):
         "movable on h100": {"15,551"},
         "projects that run out": {"1"},
     }
+    assert after(programme, "Use without a budget language/evals # GPU.h short on b200") == "2,160"
     assert work.index("On b200") < work.index("On h100")
 
 
@@ -167,5 +172,6 @@ def test_use_without_a_budget_takes_nothing_from_the_budget_on_another_cluster(l
     assert (row["status"], row["unbudgeted_gpu_seconds"]) == ("behind pace", 120 * HOUR)
     assert {each["cluster"]: each["status"] for each in row["clusters"]} == {"b200": "no budget", "h100": "behind pace"}
     page = words(visit(lab.outsider, f"/accounts/{lab.detection.pk}/").text)
+    assert pace_bar(Outlooks(Tree.load(), current_period())[lab.detection.pk]).used == "0.00%"
     assert "120 of them where there is no budget" in page
     assert after(page, "Still obtainable #") == hours_figure(row["obtainable_gpu_seconds"]) == "93.6"

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from budgets import clock
-from budgets.models import Account
+from budgets.models import Account, Phase
 from budgets.periods import current_period
 from budgets.tree import Tree
 from governance.plans import edits
@@ -126,6 +126,18 @@ def test_a_cap_above_a_project_limits_its_forecast_and_what_it_can_obtain(lab):
     assert outlook.expected_gpu_seconds == outlook.obtainable_gpu_seconds == 2 * 88 * GPU_DAY
 
 
+def test_the_projects_of_a_programme_share_its_cap_whichever_of_them_is_read(lab):
+    lab.set_hours({lab.pretraining: 6 * 90 * 24, lab.evals: 6 * 90 * 24})
+    lab.run(lab.pretraining, gpus=6)
+    lab.run(lab.evals, gpus=2)
+    lab.wait(days=2)
+    lab.publish(edits.cap(lab.cluster, lab.language, 6))
+    programme = lab.pace(lab.language)
+    assert programme.expected_gpu_seconds == programme.obtainable_gpu_seconds == 6 * 88 * GPU_DAY
+    alone = Outlooks(Tree.load(), current_period(), lab.cluster, lab.evals)[lab.evals.pk]
+    assert (alone.expected_gpu_seconds, alone.obtainable_gpu_seconds) == (1.5 * 88 * GPU_DAY, 3 * 88 * GPU_DAY)
+
+
 def test_a_late_report_moves_the_forecast_and_a_late_meter_does_not(lab):
     def unmetered():
         lab.cluster.refresh_from_db()
@@ -139,12 +151,52 @@ def test_a_late_report_moves_the_forecast_and_a_late_meter_does_not(lab):
     assert lab.pace(lab.pretraining).projected_gpu_seconds == pytest.approx(2 * 90 * GPU_DAY, rel=0.01)
 
 
-def test_a_dated_phase_that_is_over_is_no_guide_to_the_rest(lab):
-    start_s = int(START.timestamp())
-    lab.set_hours({lab.pretraining: 3000})
-    lab.publish(edits.phases(lab.cluster, lab.pretraining, [(start_s, start_s + 48 * HOUR, 384 * HOUR)]))
-    work(lab, lab.pretraining, [8, 8, 1, 1, 1])
-    assert lab.pace(lab.pretraining).expected_gpu_seconds == 85 * GPU_DAY
+def date_phase(lab, project, first_day, last_day, gpus):
+    edges_s = [clock.epoch_s(START + day * DAY) for day in (first_day, last_day)]
+    lab.publish(edits.phases(lab.cluster, project, [(*edges_s, gpus * (last_day - first_day) * GPU_DAY)]))
+
+
+def test_a_dated_phase_is_forecast_to_be_used_and_is_no_guide_to_the_time_after_it(lab):
+    lab.set_hours({lab.pretraining: 200 * 24})
+    date_phase(lab, lab.pretraining, 2, 6, gpus=8)
+    for gpus_by_day in ([1, 1], [8, 8], [8, 8, 1]):
+        for gpus in gpus_by_day:
+            lab.use(lab.pretraining, gpus, 24)
+        assert lab.pace(lab.pretraining).projected_gpu_seconds == (4 * 8 + 86) * GPU_DAY
+
+
+def test_use_far_beyond_a_dated_phase_goes_on_at_its_rate(lab):
+    lab.set_hours({lab.pretraining: 200 * 24})
+    date_phase(lab, lab.pretraining, 0, 60, gpus=2)
+    work(lab, lab.pretraining, [8, 8])
+    assert lab.pace(lab.pretraining).projected_gpu_seconds == 8 * 90 * GPU_DAY
+
+
+def test_a_dated_phase_keeps_its_hours_when_others_are_given_or_taken(lab):
+    lab.set_hours({lab.evals: 120 * 24, lab.detection: 120 * 24})
+    for project in (lab.evals, lab.detection):
+        date_phase(lab, project, 60, 70, gpus=8)
+    work(lab, lab.evals, [1, 1])
+    assert lab.pace(lab.evals).shortfall_gpu_seconds == 40 * GPU_DAY
+    assert lab.pace(lab.detection).surplus_gpu_seconds == 40 * GPU_DAY
+    lab.move(lab.detection, lab.evals, 30 * 24)
+    assert lab.pace(lab.evals).shortfall_gpu_seconds == lab.pace(lab.detection).surplus_gpu_seconds == 10 * GPU_DAY
+    assert [each.gpus for each in Phase.objects.filter(kind="dated")] == [8, 8]
+    lab.move(lab.detection, lab.evals, 20 * 24)
+    assert Phase.objects.get(kind="dated", budget__account=lab.detection).gpus == 6.9
+
+
+def test_a_job_that_may_run_on_several_clusters_is_demand_once_on_its_first_choice_until_it_starts(lab):
+    b200 = lab.add_cluster("b200", nodes=1)
+
+    def expected():
+        outlooks = Outlooks(Tree.load(), current_period())
+        return [outlooks.on(each, lab.pretraining.pk).expected_gpu_seconds for each in (lab.cluster, b200)]
+
+    lab.submit(gpus=4, min_runtime_s=HOUR, clusters=["h100", "b200"])
+    assert expected() == [4 * HOUR, 0]
+    lab.cycle(b200)
+    assert expected() == [0, 4 * HOUR]
 
 
 def test_a_project_that_begins_late_in_a_day_is_judged_from_then(lab):

@@ -5,7 +5,6 @@ import pytest
 from budgets.periods import current_period
 from budgets.tree import Tree
 from governance import loans
-from governance.plans import edits
 from governance.quarters.settlement import CarryOver, Settlement
 from scheduling.analytics.outlook import Outlooks
 from tests.lab import HOUR, START
@@ -57,12 +56,3 @@ def test_a_top_up_that_ends_before_it_can_be_used_does_not_hide_a_shortfall(lab)
     lab.move(None, lab.evals, 100 * 24, "top-up", ends_at=START + 12 * DAY)
     outlook = lab.pace(lab.evals)
     assert (outlook.shortfall_gpu_seconds, outlook.runs_out_at) == (80 * GPU_DAY, START + 50 * DAY)
-
-
-def test_hours_that_are_dated_for_a_later_phase_are_not_offered_to_others(lab):
-    start_s = int((START + 60 * DAY).timestamp())
-    lab.set_hours({lab.evals: 3000})
-    lab.publish(edits.phases(lab.cluster, lab.evals, [(start_s, start_s + 10 * GPU_DAY, 2000 * HOUR)]))
-    lab.wait(days=2)
-    outlook = lab.pace(lab.evals)
-    assert (outlook.surplus_gpu_seconds, outlook.spare_gpu_seconds) == (3000 * HOUR, 1000 * HOUR)

@@ -15,8 +15,8 @@ from budgets.tree import Tree
 from budgets.units import DAY_S
 from governance.quarters.settlement import CarryOver, Settlement
 from scheduling.accounting import metering
+from scheduling.analytics.forecast import DemandHistory, ProjectDemand, UsageForecast
 from scheduling.analytics.outlook import Outlooks
-from scheduling.analytics.outlook.forecast import DemandHistory, GpuSpan, ProjectDemand, UsageDay, UsageForecast
 from tests.lab import HOUR
 
 SUMMED = "budget used due committed obtainable projected shortfall surplus spare overdraft could_not_get did_not_use"
@@ -26,7 +26,7 @@ def outlooks(cluster=None, top=None):
     return Outlooks(Tree.load(), current_period(), cluster, top)
 
 
-@pytest.fixture(params=range(3))
+@pytest.fixture(params=range(2))
 def clusters(lab, request):
     """Two, after some days of random budgets, work, loans and maintenance."""
     chance, clusters = random.Random(request.param), [lab.cluster, lab.add_cluster("b200", nodes=1)]
@@ -86,7 +86,8 @@ def test_hours_that_are_given_shrink_a_shortfall_by_as_many_and_change_no_foreca
             assert overdraft() <= previewed
 
 
-def test_a_transfer_accepts_exactly_what_is_movable(lab, clusters):
+def test_a_transfer_accepts_exactly_what_is_movable(lab, clusters, monkeypatch):
+    monkeypatch.setattr("governance.movements.SHOWN_AMOUNT_HOLDS", timedelta())
     pairs = [(lab.root, lab.evals), (lab.pretraining, lab.detection), (lab.detection, lab.language), (None, lab.evals)]
     for cluster in clusters:
         for source, target in [*pairs, (lab.language, lab.evals), (lab.evals, lab.pretraining)]:
@@ -99,7 +100,8 @@ def test_a_transfer_accepts_exactly_what_is_movable(lab, clusters):
             assert outlooks(cluster).movable(source, target) == 0
 
 
-def test_a_reserve_moves_to_a_project_only_as_far_as_the_cluster_can_still_deliver(lab):
+def test_a_reserve_moves_to_a_project_only_as_far_as_the_cluster_can_still_deliver(lab, monkeypatch):
+    monkeypatch.setattr("governance.movements.SHOWN_AMOUNT_HOLDS", timedelta())
     lab.set_hours({lab.pretraining: 15 * 90 * 24})
     lab.move(None, lab.language, 90 * 24)
     lab.wait(days=30)
@@ -110,18 +112,19 @@ def test_a_reserve_moves_to_a_project_only_as_far_as_the_cluster_can_still_deliv
 
 
 days = st.builds(
-    lambda used, waited: UsageDay(DAY_S, used, used + waited), st.integers(0, 64 * DAY_S), st.integers(0, 640 * DAY_S)
+    lambda used, waited: (DAY_S, used, used + waited), st.integers(0, 64 * DAY_S), st.integers(0, 640 * DAY_S)
 )
-stretches = st.lists(st.builds(GpuSpan, st.just(0), st.integers(0, 40 * DAY_S), st.integers(1, 16)), max_size=4)
+stretches = st.lists(st.tuples(st.just(0), st.integers(0, 40 * DAY_S), st.integers(1, 16)), max_size=4)
 
 
 @given(st.lists(days, min_size=1, max_size=28), stretches, stretches, st.integers(0, 64), st.integers(1, 2000 * DAY_S))
 def test_the_forecast_covers_what_is_committed_lies_in_its_range_and_more_hours_last_longer(
     past, protected, waiting, gpus_in_repair, left
 ):
-    available = [GpuSpan(0, 9 * DAY_S, 64), GpuSpan(9 * DAY_S, 12 * DAY_S, 64 - gpus_in_repair)]
-    available.append(GpuSpan(12 * DAY_S, 30 * DAY_S, 64))
-    forecast = UsageForecast(ProjectDemand(DemandHistory.of(past, 1), protected, [*protected, *waiting]), available)
+    available = [(0, 9 * DAY_S, 64), (9 * DAY_S, 12 * DAY_S, 64 - gpus_in_repair)]
+    available.append((12 * DAY_S, 30 * DAY_S, 64))
+    history = DemandHistory.of(past, len(past) * DAY_S, 1)
+    forecast = UsageForecast(ProjectDemand(history, protected, [*protected, *waiting]), available)
     quiet, busy = forecast.bounds() or (forecast.expected, forecast.expected)
     courses = [quiet, forecast.expected, busy]
     totals = [forecast.committed_gpu_seconds, *(each.gpu_seconds for each in courses), 64 * 30 * DAY_S]

@@ -1,0 +1,211 @@
+"""Reads each project's demand for a cluster: its recent use, and its running jobs, waiting jobs, phases and windows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import Any
+
+from django.db.models import F, Min, Q, QuerySet, Sum
+
+from budgets import clock
+from budgets.entitlement import Span
+from budgets.models import Account, Period, Phase
+from budgets.periods import Calendar
+from budgets.units import DAY_S, HOUR_S
+from scheduling import bulk
+from scheduling.accounting.rollups import day_of
+from scheduling.analytics.forecast import (
+    HISTORY_DAYS,
+    LEAST_HISTORY_S,
+    DemandHistory,
+    GpuSpan,
+    ProjectDemand,
+    UsageForecast,
+    running_until_s,
+)
+from scheduling.clusters.capacity import available_gpus
+from scheduling.clusters.window_occurrences import occurrences, windows_of
+from scheduling.models import Attempt, Cluster, DailyUsage, HourlyUsage, Job, OutsideUse, Window
+
+# A day's use counts as that of a dated phase if it is at most this many times what the phase gives.
+_PHASE_MARGIN = 1.1
+
+
+def committed_gpu_seconds_of(project: Account, cluster: Cluster, period: Period) -> int:
+    """What its protected jobs and exclusive windows will still cost. It reads no history, queue or ledger."""
+    demand = ClusterDemand(cluster, [project.id], period, clock.now())
+    return UsageForecast(demand.of(project.id), demand.available).committed_gpu_seconds
+
+
+class ClusterDemand:
+    """The demand of some projects, or of all if `projects` is None, in what is left of a period.
+
+    At first it holds only what is committed. `read_history` adds what a forecast needs.
+    """
+
+    def __init__(self, cluster: Cluster, projects: Collection[int] | None, period: Period, now: datetime) -> None:
+        self._cluster, self._now_s = cluster, clock.epoch_s(now)
+        self._wanted = None if projects is None else set(projects)
+        self._metered_s = Calendar().slot_at(clock.epoch_s(min(cluster.metered_until, now))).start_s
+        self._midnight_s = clock.epoch_s(day_of(clock.moment(self._metered_s)))
+        self._protected, self._likely, self._phases, self._windows = (
+            defaultdict[int, list[GpuSpan]](list) for _ in range(4)
+        )
+        self._days: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
+        """Each whole day with demand, in order: the project, its start, and GPU-seconds delivered and wanted."""
+        self._delivered_today, self._wanted_today = Counter[int](), Counter[int]()
+        self._first_s: dict[int, int] = {}
+        """When each project first had hours or work here, within the history."""
+        self._smallest_gpus: dict[int, float] = {}
+        self._has_history = False
+
+        start, end = max(now, period.starts_at), period.ends_at
+        windows = windows_of(cluster, start, end)
+        self.available: list[GpuSpan] = [*available_gpus(cluster, windows, start, end)]
+        for window in windows:
+            if window.kind == Window.Kind.EXCLUSIVE and window.owner_id:
+                for opens, closes in occurrences(window, start, end):
+                    self._windows[window.owner_id].append((clock.epoch_s(opens), clock.epoch_s(closes), window.gpus))
+        self._read_attempts()
+
+    def read_history(self) -> None:
+        """Whole days come from daily usage, the hours since from hourly usage, and the rest from the runs."""
+        self._has_history = True
+        self._read_outside_use()
+        self._read_queue()
+        self._read_phases()
+        self._read_days()
+        self._read_today()
+
+    @property
+    def projects(self) -> set[int]:
+        """Those that have any demand."""
+        found = {*self._protected, *self._likely, *self._windows, *self._wanted_today, *self._days}
+        return found if self._wanted is None else found & self._wanted
+
+    def of(self, pk: int) -> ProjectDemand:
+        protected, windows = self._protected.get(pk, ()), self._windows.get(pk, ())
+        if not self._has_history:
+            return ProjectDemand(protected=protected, windows=windows)
+        return ProjectDemand(self._history(pk), protected, self._likely.get(pk, ()), self._phases.get(pk, ()), windows)
+
+    def _history(self, pk: int) -> DemandHistory | None:
+        """It leaves out the days whose use a dated phase explains: a large run is no guide to the time after it."""
+        now_s, midnight_s = self._now_s, self._midnight_s
+        first_s = max(self._first_s.get(pk, now_s), midnight_s - HISTORY_DAYS * DAY_S)
+        if (seconds := now_s - first_s) < LEAST_HISTORY_S:
+            return None
+        rows, phases, days = self._days.get(pk, []), self._phases.get(pk), []
+        if now_s > midnight_s and (wanted_today := self._wanted_today.get(pk)):
+            rows = [*rows, (pk, midnight_s, self._delivered_today[pk], wanted_today)]
+        for _, starts_s, delivered, wanted in rows:
+            ends_s = starts_s + DAY_S if starts_s < midnight_s else now_s
+            day_s = ends_s - (starts_s if starts_s > first_s else first_s)
+            if phases and any(
+                opens_s < ends_s and starts_s < closes_s and delivered <= _PHASE_MARGIN * gpus * day_s
+                for opens_s, closes_s, gpus in phases
+            ):
+                seconds -= day_s
+            elif day_s > 0:
+                days.append((day_s, delivered, wanted))
+        return DemandHistory.of(days, seconds, self._smallest_gpus.get(pk, 0))
+
+    def _read_attempts(self) -> None:
+        """The charged ones that are running, or that ended in time that is not metered yet."""
+        now_s, here = self._now_s, Q(cluster=self._cluster.pk)
+        recent = here & Q(ended_at=None) | here & Q(ended_at__gt=clock.moment(self._metered_s))
+        gpus_of_job = F("job__replicas") * F("job__gpus_per_replica")
+        times = map(bulk.epoch_s_of, ("charged_from", "protected_until", "leave_by"))
+        attempts = Attempt.objects.filter(recent, protection_s__gt=0).order_by()
+        rows = attempts.values_list("job__project", "job__job_class", gpus_of_job, "protection_s", *times, "ended_at")
+        for pk, job_class, gpus, protection_s, from_s, protected_s, leave_by_s, ended_at in self._wanted_runs(rows):
+            if from_s:
+                self._add_unmetered(pk, gpus, from_s, clock.epoch_s(ended_at) if ended_at else now_s)
+            if ended_at:
+                continue
+            protected_s = until_s = leave_by_s or protected_s or now_s + protection_s
+            if job_class == Job.Class.BATCH and not leave_by_s:
+                until_s = running_until_s(from_s or now_s, protected_s, now_s)
+            self._protected[pk].append((now_s, protected_s, gpus))
+            self._add_likely(pk, until_s, gpus, gpus)
+
+    def _read_outside_use(self) -> None:
+        """Runs that Tranche did not start, such as all of those on an observed cluster."""
+        runs = OutsideUse.objects.filter(cluster=self._cluster.pk, until__gt=clock.moment(self._metered_s))
+        times = map(bulk.epoch_s_of, ("started_at", "until"))
+        runs = runs.filter(started_at__isnull=False, project__isnull=False)
+        rows = runs.values_list("project", F("gpus") * F("gpu_share"), *times, "has_ended")
+        for pk, gpus, started_s, until_s, has_ended in self._wanted_runs(rows):
+            self._add_unmetered(pk, gpus, started_s, until_s)
+            if not has_ended:
+                self._add_likely(pk, running_until_s(started_s, self._now_s, self._now_s), gpus, gpus)
+
+    def _read_queue(self) -> None:
+        """A job that may run on several clusters is demand on one of them: `Job.cluster`, its first choice."""
+        queued = Job.objects.filter(cluster=self._cluster.pk, state=Job.State.QUEUED, ended_at=None)
+        charged = self._of_wanted(queued).exclude(job_class=Job.Class.FREE).order_by()
+        gpus = F("replicas") * F("gpus_per_replica")
+        rows = charged.values_list("project", "min_runtime_s").annotate(all=Sum(gpus), smallest=Min(gpus))
+        for pk, protection_s, all_gpus, smallest_gpus in rows:
+            self._add_likely(pk, self._now_s + protection_s, all_gpus, smallest_gpus)
+
+    def _read_phases(self) -> None:
+        since_s = self._midnight_s - HISTORY_DAYS * DAY_S
+        phases = Phase.objects.filter(budget__cluster=self._cluster.pk, ends_s__gt=since_s).order_by()
+        rows = self._of_wanted(phases, "budget__account").values_list("budget__account", *Span._fields)
+        for pk, starts_s, ends_s, gpu_seconds, kind in rows:
+            self._note_start(pk, starts_s)
+            if gpu_seconds and kind == Phase.Kind.DATED:
+                self._phases[pk].append((starts_s, ends_s, gpu_seconds / (ends_s - starts_s)))
+
+    def _read_days(self) -> None:
+        # The first day begins an hour earlier if the clocks have gone back since.
+        span_s = self._midnight_s - HISTORY_DAYS * DAY_S - HOUR_S, self._midnight_s
+        days = self._of_wanted(DailyUsage.objects.filter(self._with_demand(*span_s))).order_by("starts_at")
+        columns = "project", bulk.epoch_s_of("starts_at"), "delivered_gpu_seconds", "wanted_gpu_seconds"
+        for row in days.values_list(*columns):
+            self._days[row[0]].append(row)
+        # The history of a project that had work before it had hours begins at that work's first hour.
+        newcomers = defaultdict(list)
+        for pk, rows in self._days.items():
+            if (day_s := rows[0][1]) < self._first_s.get(pk, self._now_s):
+                newcomers[day_s].append(pk)
+        on_first_days = Q(pk__in=[])
+        for day_s, ids in newcomers.items():
+            on_first_days |= self._with_demand(day_s, day_s + DAY_S + HOUR_S) & Q(project__in=ids)
+        for pk, first in HourlyUsage.objects.filter(on_first_days).values_list("project").annotate(Min("starts_at")):
+            self._note_start(pk, clock.epoch_s(first))
+
+    def _read_today(self) -> None:
+        hours = self._of_wanted(HourlyUsage.objects.filter(self._with_demand(self._midnight_s, self._metered_s)))
+        sums = Min("starts_at"), Sum("delivered_gpu_seconds"), Sum("wanted_gpu_seconds")
+        for pk, first, delivered, wanted in hours.values_list("project").annotate(*sums):
+            self._add_today(pk, clock.epoch_s(first), delivered, wanted)
+
+    def _with_demand(self, starts_s: int, ends_s: int) -> Q:
+        start, end = clock.moment(starts_s), clock.moment(ends_s)
+        return Q(cluster=self._cluster.pk, starts_at__gte=start, starts_at__lt=end, wanted_gpu_seconds__gt=0)
+
+    def _of_wanted(self, rows: QuerySet[Any], field: str = "project") -> QuerySet[Any]:
+        return rows if self._wanted is None else rows.filter(**{f"{field}__in": self._wanted})
+
+    def _wanted_runs(self, rows: Iterable[Any]) -> Iterable[Any]:
+        """Runs are filtered here, because the database would start from all the jobs that the projects ever had."""
+        return rows if self._wanted is None else (row for row in rows if row[0] in self._wanted)
+
+    def _add_unmetered(self, pk: int, gpus: float, starts_s: int, ends_s: int) -> None:
+        starts_s = max(starts_s, self._metered_s)
+        gpu_seconds = round(gpus * max(0, min(ends_s, self._now_s) - starts_s))
+        self._add_today(pk, starts_s, gpu_seconds, gpu_seconds)
+
+    def _add_today(self, pk: int, first_s: int, delivered: int, wanted: int) -> None:
+        self._delivered_today[pk] += delivered
+        self._wanted_today[pk] += wanted
+        self._note_start(pk, first_s)
+
+    def _add_likely(self, pk: int, until_s: int, gpus: float, smallest_gpus: float) -> None:
+        self._likely[pk].append((self._now_s, until_s, gpus))
+        self._smallest_gpus[pk] = min(smallest_gpus, self._smallest_gpus.get(pk, smallest_gpus))
+
+    def _note_start(self, pk: int, when_s: int) -> None:
+        self._first_s[pk] = min(when_s, self._first_s.get(pk, when_s))
