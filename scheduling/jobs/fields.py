@@ -146,7 +146,7 @@ class JobFields:
         bool, JobField(ValueKind.SWITCH, "resumable", "Queue it again after a preemption", "", _SCHEDULED)
     ] = True
     one_per_node: Annotated[
-        bool, JobField(ValueKind.SWITCH, "one-per-node", "No two replicas share a node", "", STORED | ENGINE)
+        bool, JobField(ValueKind.SWITCH, "one-per-node", "One replica per node", "", STORED | ENGINE)
     ] = False
     held: Annotated[bool, JobField(ValueKind.SWITCH, "hold", "Hold it until I release it")] = False
     environment: Annotated[Mapping[str, str], JobField(ValueKind.PAIRS, "env", "Environment", "", _PAYLOAD)] = field(

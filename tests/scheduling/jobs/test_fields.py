@@ -131,4 +131,4 @@ def test_each_field_is_stored_and_comes_back_from_the_form_that_submits_a_job_ag
 def test_the_jobs_page_lists_the_fields_that_it_has_no_place_of_their_own_for(lab, job, client):
     client.force_login(lab.leader)
     listed = dict(client.get(f"/jobs/{job.pk}/").context["other_fields"])
-    assert {"Retries": 2, "Memory per replica": "2G", "No two replicas share a node": True}.items() <= listed.items()
+    assert {"Retries": 2, "Memory per replica": "2G", "One replica per node": True}.items() <= listed.items()
