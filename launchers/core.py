@@ -75,7 +75,7 @@ class Launcher:
         self._report_events()
         self._report_uses()
         if self._gpu_watch and (activities := self._gpu_watch.activities()) is not None:
-            self._post("activity", {"activities": activities})
+            self._post_batch("activity", {"activities": activities}, "attempt", [])
         if self.only_observes:
             stop.wait(INVENTORY_EVERY_S)
             return
@@ -121,13 +121,8 @@ class Launcher:
     def _report_events(self) -> None:
         """The events of an attempt that the server cannot record are kept and sent again later. The others go on."""
         while events := _one_call_of([each for each in self.driver.events() if self._is_due(f"events {each.attempt}")]):
-            try:
-                receipt = self._post("events", {"sent_at": self.driver.now(), "events": events})
-                reasons = {each["attempt"]: each["reason"] for each in receipt.get("not_recorded", ())}
-            except ApiError as error:
-                if error.code != "invalid":
-                    raise
-                reasons = {each.attempt: str(error) for each in events}
+            body = {"sent_at": self.driver.now(), "events": events}
+            reasons = self._post_batch("events", body, "attempt", [each.attempt for each in events])
             for attempt, reason in reasons.items():
                 log.warning("The server did not record an event of attempt %s. %s", attempt, reason)
                 self._put_off(f"events {attempt}", RESEND_EVENTS_AFTER_S)
@@ -140,8 +135,11 @@ class Launcher:
             is_all = self._is_due("uses")
             news = [use for use in uses if is_all or (use.key, use.has_ended) not in self._reported_uses]
             for start in range(0, len(news), MAX_EVENTS):
-                self._post("uses", {"uses": news[start : start + MAX_EVENTS]})
-                self.driver.acknowledge_uses(news[start : start + MAX_EVENTS])
+                batch = news[start : start + MAX_EVENTS]
+                reasons = self._post_batch("uses", {"uses": batch}, "key", [use.key for use in batch])
+                for key, reason in reasons.items():
+                    log.warning("The server did not record the use %s. %s", key, reason)
+                self.driver.acknowledge_uses([use for use in batch if use.key not in reasons])
             self._reported_uses = states
             if is_all:
                 self._put_off("uses", USES_EVERY_S)
@@ -168,6 +166,16 @@ class Launcher:
 
     def _post(self, what: str, body: dict[str, Any]) -> Any:
         return self.client.call("POST", f"launcher/{what}", {"epoch": self.epoch, **body})
+
+    def _post_batch(self, what: str, body: dict[str, Any], field: str, names: Sequence[Any]) -> dict[Any, str]:
+        """Returns the `field` of each item that the server did not record, with why. `names` has that of all items."""
+        try:
+            receipt = self._post(what, body) or {}
+        except ApiError as error:
+            if error.code != "invalid":
+                raise
+            return dict.fromkeys(names, str(error))
+        return {each[field]: each["reason"] for each in receipt.get("not_recorded", ())}
 
     def _is_due(self, what: str) -> bool:
         return time.monotonic() >= self._due.get(what, 0)

@@ -19,11 +19,11 @@ from django.db.models import Exists, OuterRef, Q
 from budgets import clock
 from notifications import email, webhooks
 from notifications.errors import NotDelivered, Unconfirmed
-from notifications.faults import report_fault, set_aside_on_error
+from notifications.faults import describe_error, report_fault
 from notifications.models import Attachment, Delivery
 
 RETRY_AFTER_S = (10, 60, 300, 900, 3600, 3 * 3600, 8 * 3600)
-TURN_S = 10
+MAX_RUN_S = 10
 PATH = "/integrations/"
 State = Delivery.State
 Destination = int | None
@@ -42,11 +42,11 @@ _under_way: dict[Destination, _Sending] = {}
 
 
 def deliver_due(patience_s: float = 30) -> None:
-    """An answer that takes longer than `patience_s` is left for a later call to record.
+    """Send what is due. An answer that takes longer than `patience_s` is left for a later call to record.
 
     Once a destination has failed, its other messages wait for the next call.
     """
-    deadline, failed = time.monotonic() + TURN_S, set[Destination]()
+    deadline, failed = time.monotonic() + MAX_RUN_S, set[Destination]()
     overdue = {each.answer for each in _under_way.values()}
     while True:
         for destination in [key for key, each in _under_way.items() if each.answer.done()]:
@@ -95,36 +95,31 @@ def _send(send: Callable[[], None], answer: Future[None]) -> None:
 
 def _record(sending: _Sending) -> bool:
     """Store the result. Returns whether it is final, so that the destination can be sent its next message."""
-    delivery = sending.delivery
+    delivery, error = sending.delivery, sending.answer.exception()
     work = f"post to the webhook “{delivery.webhook}”" if delivery.webhook else f"send e-mail to {delivery.user}"
-    outcome: dict[str, object] = {"state": State.FAILED, "error": "It met a fault, which the worker’s log has."}
-    with set_aside_on_error(work, PATH):
-        outcome = _outcome(sending)
-        if delivery.webhook and outcome["state"] == State.FAILED:
-            report_fault(work, f"{outcome['error']} The message is given up.", PATH)
-    Delivery.objects.filter(pk=delivery.pk).update(**outcome)
-    return outcome["state"] in (State.SENT, State.FAILED)
+    if isinstance(error, Exception) and not isinstance(error, NotDelivered | Unconfirmed):
+        # Both senders raise Unconfirmed for a failure after the message has left, so this one came before.
+        logger.error("Could not %s.", work, exc_info=error)
+        error = NotDelivered(describe_error(error))
+        report_fault(work, str(error), PATH)
+    state, due_at = State.UNCONFIRMED if error else State.SENT, clock.now()
+    if isinstance(error, NotDelivered):
+        if error.may_retry and delivery.attempts < len(RETRY_AFTER_S):
+            state = State.WAITING
+            due_at += timedelta(seconds=max(RETRY_AFTER_S[delivery.attempts], error.retry_after_s))
+        else:
+            state = State.FAILED
+            logger.warning("Could not %s. %s", work, error)
+            if delivery.webhook:
+                report_fault(work, f"{error} The message is given up.", PATH)
+    Delivery.objects.filter(pk=delivery.pk).update(state=state, due_at=due_at, error=str(error or "")[:300])
+    return state in (State.SENT, State.FAILED)
 
 
 def _drop_needless_attachments() -> None:
-    """A message that another worker has just claimed may yet come back to wait."""
+    """Keep an attachment for an hour after its last try, because another worker may be sending it."""
     pending = Q(state=State.WAITING) | Q(due_at__gt=clock.now() - timedelta(hours=1))
     is_needed = Exists(Delivery.objects.filter(pending, event=OuterRef("event")))
     # Reading first spares SQLite's write lock, every few seconds.
     if needless := list(Attachment.objects.filter(~is_needed).values_list("pk", flat=True)):
         Attachment.objects.filter(pk__in=needless).delete()
-
-
-def _outcome(sending: _Sending) -> dict[str, object]:
-    delivery = sending.delivery
-    try:
-        sending.answer.result()
-    except Unconfirmed as error:
-        return {"state": State.UNCONFIRMED, "error": str(error)[:300]}
-    except NotDelivered as error:
-        if error.may_retry and delivery.attempts < len(RETRY_AFTER_S):
-            pause = timedelta(seconds=max(RETRY_AFTER_S[delivery.attempts], error.retry_after_s))
-            return {"state": State.WAITING, "error": str(error)[:300], "due_at": clock.now() + pause}
-        logger.warning("Gave up on a message for %s. %s", delivery.webhook or delivery.user, error)
-        return {"state": State.FAILED, "error": str(error)[:300]}
-    return {"state": State.SENT, "error": ""}

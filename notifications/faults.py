@@ -19,27 +19,32 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def set_aside_on_error(work: str, path: str = "/") -> Iterator[None]:
-    """Put it round one item's work, named as in "return loan 12". An exception ends that work alone.
+    """Log and report an exception instead of raising it. `work` names one item's work, as in "return loan 12".
 
-    It is logged and reported. Within a transaction, what the item wrote is undone; outside one, the work opens its own.
-    The next run meets the item again.
+    Inside a transaction, what the item wrote is rolled back. Outside one, the work must open its own.
     """
     try:
         with transaction.atomic() if connection.in_atomic_block else nullcontext():
             yield
     except Exception as error:
         logger.exception("Could not %s.", work)
-        # The error's own text can quote what people typed, and this message also goes to webhooks.
-        report_fault(work, f"It met an error ({type(error).__name__}), which the worker’s log has in full.", path)
+        report_fault(work, describe_error(error), path)
+
+
+def describe_error(error: Exception) -> str:
+    """Name only its type: its text can quote what people typed, and this sentence reaches pages and webhooks."""
+    return f"Tranche met an error ({type(error).__name__}), which its log has in full."
 
 
 def report_fault(work: str, cause: str, path: str) -> None:
-    """Tell the operators and administrators, once a day for each piece of work."""
+    """Notify the operators, once a day for each piece of work."""
     key = f"fault:{timezone.localdate(clock.now())}:{hashlib.sha256(work.encode()).hexdigest()}"
-    staff = User.objects.filter(Q(is_operator=True) | Q(is_superuser=True)).values_list("pk", flat=True)
-    message = Message(
-        Topic.FLEET, f"Tranche could not {work}", f"{cause} All other work goes on.", path, list(staff), key=key
-    )
-    # Another worker may be reporting the same at this moment.
+    notify_operators(f"Tranche could not {work}", f"{cause} All other work goes on.", path, key)
+
+
+def notify_operators(title: str, text: str, path: str, key: str) -> None:
+    """Notify operators and administrators, unless a message with this key has been sent."""
+    operators = User.objects.filter(Q(is_operator=True) | Q(is_superuser=True)).values_list("pk", flat=True)
+    # Another worker may be sending the same at this moment.
     with suppress(IntegrityError), transaction.atomic():
-        notify(None, [message])
+        notify(None, [Message(Topic.FLEET, title, text, path, list(operators), key=key)])

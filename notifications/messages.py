@@ -21,10 +21,10 @@ class Message:
     path: str
     people: Collection[int]
     accounts: Collection[Account] = ()
-    """Those that it concerns, whose webhooks hear of it. Without any, only the lab's do."""
+    """The webhooks of these accounts, and of those above them, get it. With none, only the lab's webhooks do."""
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
     to_webhooks: bool = True
-    """Not for a personal version of something that webhooks hear of in another message."""
+    """False for a personal version of news that webhooks get in another message."""
     other_topics: Collection[Topic] = ()
     """An event of several kinds is one message. Webhooks that listen to any of these hear of it too."""
 
@@ -34,7 +34,10 @@ class Message:
 
 @transaction.atomic(savepoint=False)
 def notify(tree: Tree | None, messages: Iterable[Message], *, but: User | None = None) -> None:
-    """Nobody is told what they have done themselves. Callers that may use one key at once hold one lock."""
+    """Queue the messages whose keys are new, for all their people `but` the one who acted.
+
+    Callers that could send the same key at the same time must hold a common lock.
+    """
     new = {message.key: message for message in messages}
     for key in Event.objects.filter(key__in=list(new)).values_list("key", flat=True):
         del new[key]
@@ -68,7 +71,7 @@ def _by_default(user_id: int, topic: str) -> Preference:
 
 
 def preferences_of(user: User) -> list[Preference]:
-    """One for every topic."""
+    """One preference for every topic, stored or default."""
     stored = {preference.topic: preference for preference in user.preferences.all()}
     return [stored.get(topic) or _by_default(user.pk, topic) for topic in Topic.values]
 

@@ -12,7 +12,7 @@ from scheduling.models import Cluster
 @shared_task
 def cycle(cluster_id: int) -> None:
     triggers.acknowledge(cluster_id)
-    # A broker may outlive a database, and so hold a nudge for a cluster that is no more.
+    # A broker may outlive a database, and so hold a trigger for a cluster that does not exist.
     if cluster := Cluster.objects.filter(pk=cluster_id).first():
         run_cycle(cluster)
 
@@ -36,7 +36,7 @@ def explain() -> None:
 
 @shared_task
 def warn() -> None:
-    health.tell_of_overdue()
+    health.notify_of_overdue()
     notifications.warn_of_ending_sessions()
 
 

@@ -1,4 +1,4 @@
-"""An account as the engine is told of it: what is left of its budget, its policy and its cap.
+"""The engine's record of an account: what is left of its budget, its policy and its cap.
 
 The cycle and the checks of a submission both read them here, so a preview never disagrees with the scheduler.
 """

@@ -21,11 +21,11 @@ from scheduling.clusters.contracts import Contracts
 from scheduling.jobs.fields import EDITABLE, ENGINE, PRIVATE, names_with
 from scheduling.models import Attempt, Cluster, Contract, Job
 
-ONLY_FOR_THE_LAUNCHER = (
+LARGE_COLUMNS = (
     "log",
     *(f"job__{'encrypted_environment' if name == 'environment' else name}" for name in names_with(PRIVATE)),
 )
-"""The large columns of an attempt and its job, which a cycle does not read."""
+"""The columns of an attempt and its job that a cycle does not read."""
 _ENGINE_FIELDS = names_with(ENGINE)
 _COLUMNS = (
     "pk",
@@ -48,16 +48,17 @@ REREAD_EVERY_S = 60
 
 
 @dataclass(frozen=True)
-class _Queue:
+class _CachedQueue:
     terms: object
+    """What all records depend on, such as the contract. If it changes, they are all read again."""
     read_whole_s: float
     read_s: float
     changes: set[tuple[int, datetime]]
-    """The recent ones, which its records include."""
+    """The recent changes that the records include, as job id and time."""
     records: dict[int, engine.Job]
 
 
-_queues: dict[UUID, _Queue] = {}
+_queues: dict[UUID, _CachedQueue] = {}
 _running: dict[UUID, dict[tuple[Any, ...], engine.Attempt]] = {}
 
 
@@ -80,16 +81,16 @@ def queued(cluster: Cluster, tree: Tree, contracts: Contracts, left_out: frozens
         changes, since = _changes(cluster, now_s - kept.read_s + SLOWEST_COMMIT_S)
         records, read_whole_s = kept.records.copy(), kept.read_whole_s
         # A recent change that is gone has been rolled back.
-        for ids in _in_parts({job_id for job_id, at in changes ^ kept.changes if since is None or at > since}):
+        for ids in _chunks({job_id for job_id, at in changes ^ kept.changes if since is None or at > since}):
             for job_id in ids:
                 records.pop(job_id, None)
             records |= read(_eligible(Job.objects.filter(pk__in=ids), cluster.pk))
-    _queues[cluster.identity] = _Queue(terms, read_whole_s, now_s, changes, records)
+    _queues[cluster.identity] = _CachedQueue(terms, read_whole_s, now_s, changes, records)
     return list(records.values())
 
 
 def _changes(cluster: Cluster, within_s: float) -> tuple[set[tuple[int, datetime]], datetime | None]:
-    """Also since when, if there are any."""
+    """The recent changes, and the database's time from which they were looked for. That is None without any."""
     rows = _changed(cluster.pk, int(within_s * 1000))
     return {(job_id, at) for job_id, at, _ in rows}, rows[0][2] if rows else None
 
@@ -100,7 +101,7 @@ def _changed(cluster_id: int, within_ms: int) -> QuerySet[Job, Any]:
 
 
 def _eligible(few: QuerySet[Job], cluster_id: int) -> QuerySet[Job]:
-    """Each is looked up by itself, so that a burst which has outrun the statistics cannot make this slow."""
+    """Those that may run on the cluster. A subquery, because stale statistics can give a join a slow plan."""
     here = Job.clusters.through.objects.filter(job=OuterRef("pk"), cluster=cluster_id)
     return few.alias(here=Subquery(here.values("pk"))).filter(here__isnull=False)
 
@@ -115,14 +116,14 @@ class _Ago(Func):
 
 
 def running(cluster: Cluster, contract: Contract, now: datetime, left_out: frozenset[int]) -> list[engine.Attempt]:
-    """Each is kept under all its values that can change."""
+    """The live attempts. Each record is cached under the values that can change, so a change rereads it."""
     # Until its start is confirmed, an attempt's record depends on the time.
     versions: list[tuple[Any, ...]] = [
         row if row[2] else (*row, now) for row in _versions(cluster.pk) if row[1] not in left_out
     ]
     kept, fresh = _running.get(cluster.identity, {}), dict[int, engine.Attempt]()
-    for ids in _in_parts(version[0] for version in versions if version not in kept):
-        attempts = Attempt.objects.filter(pk__in=ids).select_related("job").defer(*ONLY_FOR_THE_LAUNCHER)
+    for ids in _chunks(version[0] for version in versions if version not in kept):
+        attempts = Attempt.objects.filter(pk__in=ids).select_related("job").defer(*LARGE_COLUMNS)
         fresh |= {attempt.pk: _attempt_record(attempt, contract, now) for attempt in attempts}
     _running[cluster.identity] = records = {each: kept.get(each) or fresh[each[0]] for each in versions}
     return list(records.values())
@@ -134,7 +135,7 @@ def _versions(cluster_id: int) -> QuerySet[Attempt, Any]:
     return live.values_list("pk", "job", *map(bulk.epoch_s_of, _TIMES), *terms)
 
 
-def _in_parts(ids: Iterable[int]) -> list[list[int]]:
+def _chunks(ids: Iterable[int]) -> list[list[int]]:
     ordered = sorted(ids)
     return [ordered[start : start + _IDS_AT_ONCE] for start in range(0, len(ordered), _IDS_AT_ONCE)]
 

@@ -23,7 +23,7 @@ from scheduling.engine.scores import Score
 from scheduling.models import Cluster, Digest, EngineState, Job, JobQuerySet, Standing
 
 LARGE = 400
-"""Of waiting jobs, attempts and accounts together."""
+"""A cluster is large if its waiting jobs, attempts and accounts number more than this."""
 LEAST_REST_S = 2
 REST_PER_WORK = 4
 
@@ -33,9 +33,9 @@ def queue_of(cluster: Cluster, job_ids: Collection[int] | None = None) -> Sequen
     if cluster.failing_since:
         waiting = Job.objects.queued_on(cluster).order_by("queued_at", "pk").values_list("pk", flat=True)
         places = enumerate(waiting if job_ids is None else waiting.filter(pk__in=job_ids), 1)
-        return _unless_halted(cluster, [Standing(job_id=pk, cluster=cluster, place=place) for place, pk in places])
+        return _with_halt_reason(cluster, [Standing(job_id=pk, cluster=cluster, place=place) for place, pk in places])
     if not _is_stored(cluster):
-        return _unless_halted(cluster, _worked_out(cluster, snapshot.load(cluster), job_ids))
+        return _with_halt_reason(cluster, _explain(cluster, snapshot.load(cluster), job_ids))
     stored = cluster.standings.filter(job__state=Job.State.QUEUED).order_by("place")
     if job_ids is None:
         return cast(Sequence[Standing], stored)
@@ -44,7 +44,7 @@ def queue_of(cluster: Cluster, job_ids: Collection[int] | None = None) -> Sequen
         text, place = "It has just joined the queue, and its place is being worked out.", cluster.standings.count() + 1
         newcomers = Job.objects.queued_on(cluster).filter(pk__in=others).values_list("pk", flat=True)
         found += [Standing(job_id=pk, cluster=cluster, place=place, code="new", text=text) for pk in newcomers]
-    return _unless_halted(cluster, found)
+    return _with_halt_reason(cluster, found)
 
 
 def standings_of(job: Job) -> list[Standing]:
@@ -81,7 +81,7 @@ def queue_below(cluster: Cluster, account: Account | None) -> Sequence[Standing]
 
 
 def with_jobs(cluster: Cluster, standings: Iterable[Standing]) -> list[Standing]:
-    found = _unless_halted(cluster, list(standings))
+    found = _with_halt_reason(cluster, list(standings))
     jobs = Job.objects.select_related("project", "owner", "cluster")
     jobs = jobs.defer("command", "encrypted_environment", "mounts")
     known = jobs.in_bulk([standing.job_id for standing in found])
@@ -91,7 +91,7 @@ def with_jobs(cluster: Cluster, standings: Iterable[Standing]) -> list[Standing]
 
 
 def scores_of(cluster: Cluster) -> dict[int, Score]:
-    """None while the cluster's cycles fail, because the fault may be in loading its engine."""
+    """Empty while the cluster's cycles fail, because the fault may be in loading its engine."""
     if cluster.failing_since:
         return {}
     if stored := _stored(cluster, "scores"):
@@ -112,7 +112,7 @@ def soonest_first(standings: Sequence[Standing]) -> list[Standing]:
 
 
 def refresh_due() -> None:
-    """Store the standings of each large cluster. All together they take a fifth of the time at most."""
+    """Store the standings of each large cluster that is due, resting so that this takes a fifth of the time at most."""
     is_due = Q(explain_after=None) | Q(explain_after__lte=timezone.now())
     large = EngineState.objects.filter(size__gt=LARGE, cluster__failing_since=None)
     rest_per_work = REST_PER_WORK * large.count()
@@ -123,18 +123,18 @@ def refresh_due() -> None:
 
 def _store(state: EngineState, rest_per_work: int) -> None:
     began, loaded = time.monotonic(), snapshot.load(state.cluster)
-    standings, now_s = _worked_out(state.cluster, loaded, None), loaded.snapshot.now
+    standings, now_s = _explain(state.cluster, loaded, None), loaded.snapshot.now
     scores, survey = pickle.dumps(loaded.engine.explained_scores(now_s)), pickle.dumps(loaded.engine.survey(now_s))
     with transaction.atomic():
         rest = timedelta(seconds=max(LEAST_REST_S, rest_per_work * (time.monotonic() - began)))
-        # The digest comes first, because its row keeps a second worker out.
+        # The digest is saved first: its row's lock keeps a second worker out.
         Digest(cluster=state.cluster, scores=scores, survey=survey).save()
         state.cluster.standings.all().delete()
         Standing.objects.bulk_create(standings, batch_size=1000)
         EngineState.objects.filter(pk=state.pk).update(explain_after=timezone.now() + rest)
 
 
-def _unless_halted(cluster: Cluster, standings: list[Standing]) -> list[Standing]:
+def _with_halt_reason(cluster: Cluster, standings: list[Standing]) -> list[Standing]:
     if halt := cluster.halt:
         for standing in standings:
             standing.code, standing.text, standing.numbers = halt.code, halt.text, {}
@@ -150,7 +150,7 @@ def _stored(cluster: Cluster, part: str) -> bytes | None:
     return Digest.objects.filter(cluster=cluster).values_list(part, flat=True).first() if _is_stored(cluster) else None
 
 
-def _worked_out(cluster: Cluster, state: snapshot.ClusterState, job_ids: Collection[int] | None) -> list[Standing]:
+def _explain(cluster: Cluster, state: snapshot.ClusterState, job_ids: Collection[int] | None) -> list[Standing]:
     jobs = None if job_ids is None else sorted({job.id for job in state.snapshot.queued}.intersection(job_ids))
     standings = [
         Standing(

@@ -31,7 +31,7 @@ def rejections(snapshot: engine.Snapshot, proposed: Sequence[Start | Notice]) ->
 
 
 def lock_still_queued(jobs: Sequence[engine.Job]) -> set[int]:
-    """Those that nobody has cancelled, changed or started on another cluster while the engine was deciding."""
+    """Lock the jobs, and return those that were not cancelled, changed or started elsewhere during the cycle."""
     expected = {(job.id, job.job_class, job.queued_at) for job in jobs}
     still_queued = Job.objects.filter(pk__in=[job.id for job in jobs], state=Job.State.QUEUED).order_by("pk")
     found = still_queued.select_for_update(no_key=True).values_list("pk", "job_class", "queued_at")

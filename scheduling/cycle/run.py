@@ -10,10 +10,11 @@ from uuid import UUID
 from django.db import InterfaceError, OperationalError, transaction
 
 from budgets import clock
+from notifications.faults import describe_error
 from scheduling import engine
 from scheduling.clusters import node_tests
 from scheduling.cycle import health, job_cache, queue_status, recheck, snapshot
-from scheduling.cycle.job_cache import ONLY_FOR_THE_LAUNCHER
+from scheduling.cycle.job_cache import LARGE_COLUMNS
 from scheduling.cycle.set_aside import find_culprit, set_aside
 from scheduling.cycle.snapshot import ClusterState
 from scheduling.cycle.triggers import nudge
@@ -22,12 +23,11 @@ from scheduling.jobs import lifecycle
 from scheduling.launcher import feed
 from scheduling.models import Attempt, Cluster, Decision, EngineState, JobNote
 
-LONGEST_PAUSE_S = 10
 RECENT_CYCLES = 100
-MOST_TRIES = 8
-_DATABASE_IS_AWAY = (InterfaceError, OperationalError)
+MAX_TRIES = 8
+_DATABASE_OUTAGE = (InterfaceError, OperationalError)
 logger = logging.getLogger(__name__)
-_spent_engines: dict[UUID, engine.Engine] = {}
+_previous_engines: dict[UUID, engine.Engine] = {}
 
 
 class _Rejected(Exception):
@@ -36,28 +36,28 @@ class _Rejected(Exception):
 
 
 class TooManyFaults(Exception):
-    """One job after another has had to be set aside."""
+    """Every try of a cycle has set another job aside."""
 
 
 def run_cycle(cluster: Cluster) -> list[Decision]:
-    """A job that the cycle fails on is set aside, and the cycle runs again without it.
+    """Run one cycle. If a job makes it fail, set that job aside and run it again.
 
-    A failure that is no job's is recorded on the cluster, and raised.
+    A failure that no job causes is recorded on the cluster, and raised.
     """
     try:
         return _cycle_despite_faulty_jobs(cluster)
-    except _DATABASE_IS_AWAY:
+    except _DATABASE_OUTAGE:
         raise
     except Exception as error:
-        health.record_failure(cluster, _cause_of(error))
+        health.record_failure(cluster, describe_error(error))
         raise
 
 
 def _cycle_despite_faulty_jobs(cluster: Cluster) -> list[Decision]:
-    for _ in range(MOST_TRIES):
+    for _ in range(MAX_TRIES):
         try:
             return _cycle(cluster)
-        except _DATABASE_IS_AWAY:
+        except _DATABASE_OUTAGE:
             raise
         except _Rejected as rejected:
             logger.error("The recheck of %s has rejected decisions: %s", cluster, rejected.causes)
@@ -68,33 +68,28 @@ def _cycle_despite_faulty_jobs(cluster: Cluster) -> list[Decision]:
                 continue
             if (culprit := find_culprit(cluster, partial(_fails_without, cluster))) is None:
                 raise
-            set_aside(cluster, {culprit: _cause_of(error)})
+            set_aside(cluster, {culprit: describe_error(error)})
     raise TooManyFaults
 
 
 def _fails_without(cluster: Cluster, job_ids: Collection[int]) -> bool:
-    """Try the whole cycle, and roll it back."""
+    """Whether the cycle fails when these jobs are left out. The try is rolled back."""
     try:
         with transaction.atomic():
             _cycle(cluster, job_ids)
             transaction.set_rollback(True)
-    except _DATABASE_IS_AWAY:
+    except _DATABASE_OUTAGE:
         raise
     except Exception as error:
         return not isinstance(error, _Rejected)
     return False
 
 
-def _cause_of(error: Exception) -> str:
-    """The whole lab reads this, and an error's own text can quote a job's command."""
-    return f"The scheduler met an error ({type(error).__name__})."
-
-
 @transaction.atomic
 def _cycle(cluster: Cluster, without: Collection[int] = ()) -> list[Decision]:
     cluster.lock()
     began = time.perf_counter()
-    state = snapshot.load(cluster, spent=_spent_engines.pop(cluster.identity, None), without=without)
+    state = snapshot.load(cluster, previous=_previous_engines.pop(cluster.identity, None), without=without)
     decisions: list[Decision] = []
     if cluster.is_stale or cluster.is_observed:
         state.engine.void_promises(Reason("stale", f"The launcher of {cluster} has fallen silent."))
@@ -102,12 +97,12 @@ def _cycle(cluster: Cluster, without: Collection[int] = ()) -> list[Decision]:
         now_s = state.snapshot.now
         proposed = _decide_while_paused(cluster, state) if cluster.pause_reason else state.engine.decide(now_s)
         starts, notices = _rechecked(cluster, state, proposed)
-        decisions = [*node_tests.end_tests(state), *_kill_overstayers(state)]
+        decisions = [*node_tests.end_tests(state), *_kill_after_notice(state)]
         decisions += [*_start(cluster, state, starts), *_give_notice(state, notices)]
         feed.append(cluster, decisions)
 
     health.record_success(cluster)
-    _set_timer(cluster, state)
+    _schedule_next_cycle(cluster, state)
     size = len(state.snapshot.queued) + len(state.snapshot.attempts) + len(state.snapshot.accounts)
     earlier_ms = EngineState.objects.values_list("recent_cycles_ms", flat=True).get(cluster=cluster)
     remember(
@@ -118,12 +113,12 @@ def _cycle(cluster: Cluster, without: Collection[int] = ()) -> list[Decision]:
         size=size,
         **({} if size > queue_status.LARGE else {"explain_after": None}),
     )
-    _spent_engines[cluster.identity] = state.engine
+    _previous_engines[cluster.identity] = state.engine
     return decisions
 
 
 def remember(cluster: Cluster, state: ClusterState, **also: object) -> None:
-    """Store what the engine has learnt, with other fields of its row. The caller holds the cluster's lock."""
+    """Store the engine's memory, and `also` in the same row. The caller holds the cluster's lock."""
     for job_id, reason in state.engine.voided_promises().items():
         JobNote.objects.create(job_id=job_id, code="promise_voided", text=reason.text)
     if state.newly_ended:
@@ -132,7 +127,7 @@ def remember(cluster: Cluster, state: ClusterState, **also: object) -> None:
 
 
 def _decide_while_paused(cluster: Cluster, state: ClusterState) -> list[Start | Notice]:
-    """As if nobody waited: limits, drains and windows still hold, but nobody leaves to make room for a job."""
+    """Decide with an empty queue: limits, drains and windows still hold, but nothing is preempted for a job."""
     state.engine.void_promises(Reason("paused", f"An operator has paused {cluster}: “{cluster.pause_reason}”"))
     for job in state.snapshot.queued:
         state.engine.withdraw(job.id)
@@ -142,7 +137,7 @@ def _decide_while_paused(cluster: Cluster, state: ClusterState) -> list[Start | 
 def _rechecked(
     cluster: Cluster, state: ClusterState, proposed: Sequence[Start | Notice]
 ) -> tuple[list[Start], list[Notice]]:
-    """What may be committed. A decision that breaks a rule undoes the cycle, since others may rest on it."""
+    """The decisions that may be committed. One that breaks a rule undoes the cycle, as others may depend on it."""
     rejected = recheck.rejections(state.snapshot, proposed)
     queued = {job.id: job for job in state.snapshot.queued} if proposed else {}
     if known := rejected and rejected.keys() & {*queued, *(each.job.id for each in state.snapshot.attempts)}:
@@ -182,23 +177,21 @@ def _give_notice(state: ClusterState, notices: Sequence[Notice]) -> Iterator[Dec
     if not notices:
         return
     victims = Attempt.objects.filter(job__in=[notice.job for notice in notices], ended_at=None)
-    state.watched.update(
-        {each.job_id: each for each in victims.select_related("job__project").defer(*ONLY_FOR_THE_LAUNCHER)}
-    )
+    state.watched.update({each.job_id: each for each in victims.select_related("job__project").defer(*LARGE_COLUMNS)})
     for notice in notices:
         attempt, leave_by = state.watched[notice.job], clock.moment(notice.leave_by)
         outcome = Attempt.Outcome.EXPIRED if notice.final else Attempt.Outcome.PREEMPTED
         yield lifecycle.give_notice(attempt, state.now, leave_by, outcome, notice.reason, notice.for_job)
 
 
-def _kill_overstayers(state: ClusterState) -> Iterator[Decision]:
+def _kill_after_notice(state: ClusterState) -> Iterator[Decision]:
     for attempt in state.watched.values():
         if attempt.leave_by and attempt.leave_by < state.now and not attempt.killed_at:
             yield lifecycle.kill(attempt, state.now, Reason("notice_ran_out", "Its notice has run out."))
 
 
-def _set_timer(cluster: Cluster, state: ClusterState) -> None:
-    moments = [state.now + clock.real(LONGEST_PAUSE_S)]
+def _schedule_next_cycle(cluster: Cluster, state: ClusterState) -> None:
+    moments = [state.now + clock.real(health.CYCLE_EVERY_S)]
     if not (cluster.is_stale or cluster.is_observed):
         leaving = [attempt.leave_by for attempt in state.watched.values() if attempt.leave_by and not attempt.killed_at]
         moments += [leave_by + timedelta(seconds=1) for leave_by in leaving]

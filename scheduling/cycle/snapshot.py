@@ -16,12 +16,11 @@ from scheduling.clusters.contracts import Contracts
 from scheduling.clusters.window_occurrences import windows_during
 from scheduling.cycle import job_cache
 from scheduling.cycle.account_records import AccountRecords
-from scheduling.cycle.job_cache import ONLY_FOR_THE_LAUNCHER
+from scheduling.cycle.job_cache import LARGE_COLUMNS
 from scheduling.models import Attempt, Cluster, EngineState, Job, Node, NodeTest, ProtectionGrant, SetAside, Window
 
 # Older entitlement has decayed to nothing.
 ENTITLEMENT_HISTORY = timedelta(days=45)
-# Beyond the longest protection: a promise may lie one protection ahead, and begin another.
 WINDOW_MARGIN = timedelta(days=2)
 
 
@@ -35,14 +34,14 @@ class ClusterState:
     newly_ended: list[int]
     """The attempts whose use the stored memory does not include yet."""
     tests: list[NodeTest]
-    """Those that have not ended. To the engine their GPUs are used by others."""
+    """The node tests that have not ended. Their GPUs count as foreign."""
 
 
-def load(cluster: Cluster, *, spent: engine.Engine | None = None, without: Collection[int] = ()) -> ClusterState:
-    """The engine as it stands now. Nothing is written; a caller that will write holds the cluster's lock.
+def load(cluster: Cluster, *, previous: engine.Engine | None = None, without: Collection[int] = ()) -> ClusterState:
+    """Build the cluster's engine from the database. A caller that will write holds the cluster's lock.
 
-    An engine that nobody needs any more hands its queue over, which saves building it. Jobs that are set aside,
-    and those in `without`, are not read: to the engine, the GPUs of those that run are used by others.
+    The `previous` engine's queue index is reused, and that engine is invalid afterwards. Jobs that are set aside or
+    in `without` are left out, and the GPUs of those that run count as foreign.
     """
     now = clock.now()
     tree = Tree.load()
@@ -52,16 +51,16 @@ def load(cluster: Cluster, *, spent: engine.Engine | None = None, without: Colle
     tests = {test.job_id: test for test in _tests_on(cluster.pk) if test.job_id not in left_out}
     running = job_cache.running(cluster, contracts.base, now, left_out)
     watched = {attempt.job_id: attempt for attempt in _watched_on(cluster.pk) if attempt.job_id not in left_out}
-    unseen = {each.job.id for each in running} | tests.keys()
+    placed = {each.job.id for each in running} | tests.keys()
     snapshot = engine.Snapshot(
         now=clock.epoch_s(now),
         nodes=nodes_of(cluster, _gpus_held_by(cluster, left_out | tests.keys())),
         accounts=accounts_of(cluster, tree, now),
-        queued=[job for job in job_cache.queued(cluster, tree, contracts, left_out) if job.id not in unseen],
+        queued=[job for job in job_cache.queued(cluster, tree, contracts, left_out) if job.id not in placed],
         attempts=[each for each in running if each.job.id not in tests],
         windows=window_records(windows_during(cluster, now, window_horizon(cluster, now, contracts))),
     )
-    built, ended = engine.Engine(snapshot, memory, spent=spent), _newly_ended_on(cluster.pk)
+    built, ended = engine.Engine(snapshot, memory, spent=previous), _newly_ended_on(cluster.pk)
     for _, project_id, gpus, from_s, until_s, refunded_from_s in ended:
         if from_s and (until_s := refunded_from_s or until_s):
             built.record_use(project_id, gpus, from_s, until_s)
@@ -77,9 +76,9 @@ def _gpus_held_by(cluster: Cluster, job_ids: Collection[int]) -> Counter[str]:
     return held
 
 
-def nodes_of(cluster: Cluster, unseen_gpus: Mapping[str, int] | None = None) -> list[engine.Node]:
-    """`unseen_gpus` are held, on each node, by jobs that the engine is not told of."""
-    unseen_gpus = unseen_gpus or {}
+def nodes_of(cluster: Cluster, left_out_gpus: Mapping[str, int] | None = None) -> list[engine.Node]:
+    """`left_out_gpus` are held, on each node, by jobs that the engine is not told of."""
+    left_out_gpus = left_out_gpus or {}
     return [
         engine.Node(
             name=node.name,
@@ -87,7 +86,7 @@ def nodes_of(cluster: Cluster, unseen_gpus: Mapping[str, int] | None = None) -> 
             draining=not node.is_available,
             foreign_gpus=0
             if node.health == Node.Health.MISSING
-            else min(node.gpus, node.foreign_gpus + unseen_gpus.get(node.name, 0)),
+            else min(node.gpus, node.foreign_gpus + left_out_gpus.get(node.name, 0)),
             cpu_millis=node.cpu_millis,
             memory_mib=node.memory_mib,
             labels=node.labels,
@@ -110,6 +109,7 @@ def accounts_of(cluster: Cluster, tree: Tree, now: datetime) -> list[engine.Acco
 
 
 def window_horizon(cluster: Cluster, now: datetime, contracts: Contracts | None = None) -> datetime:
+    """How far ahead windows matter: a promised start may be one protection away, and begin another."""
     granted_s = max(ProtectionGrant.objects.filter(cluster=cluster).values_list("protection_s", flat=True), default=0)
     return (
         now
@@ -147,7 +147,7 @@ def _tests_on(cluster_id: int) -> QuerySet[NodeTest]:
 def _watched_on(cluster_id: int) -> QuerySet[Attempt]:
     of_note = Q(leave_by__isnull=False) | Q(job__node_test__isnull=False)
     attempts = Attempt.objects.filter(of_note, cluster=cluster_id, is_scored=False, ended_at=None)
-    return attempts.select_related("job").defer(*ONLY_FOR_THE_LAUNCHER)
+    return attempts.select_related("job").defer(*LARGE_COLUMNS)
 
 
 def _newly_ended_on(cluster_id: int) -> QuerySet[Attempt, Any]:

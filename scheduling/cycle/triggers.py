@@ -1,4 +1,4 @@
-"""Asking a worker to run a cluster's cycle. A nudge may be lost or repeated: the database is the only truth."""
+"""Asking a worker to run a cluster's cycle. A trigger may be lost or repeated: the database is the only truth."""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -26,7 +26,7 @@ def nudge(cluster_ids: Iterable[int]) -> None:
 
 
 def acknowledge(cluster_id: int) -> None:
-    """Called before a cycle loads its state, so that any later event sends a new nudge."""
+    """Called before a cycle loads its state, so that any later event sends a new trigger."""
     Nudge.objects.filter(cluster_id=cluster_id).update(sent_at=None)
 
 

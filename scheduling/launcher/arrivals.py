@@ -35,9 +35,14 @@ class RollCallAnswer:
 
 @transaction.atomic
 def report(
-    cluster: Cluster, *, epoch: int, arrivals: Sequence[Arrival], present: Collection[str] | None
+    cluster: Cluster,
+    *,
+    epoch: int,
+    arrivals: Sequence[Arrival],
+    present: Collection[str] | None,
+    withdraws: bool = True,
 ) -> RollCallAnswer:
-    """Queue the new arrivals, and cancel the jobs that are not `present`. A job that fails here holds up no other."""
+    """Queue the new arrivals. If it `withdraws`, cancel the jobs that are not `present`. Each job fails alone."""
     database.lock_admissions(shared=True)
     cluster.lock()
     feed.require_lease(cluster, epoch)
@@ -56,7 +61,8 @@ def report(
         nudge([cluster.pk])
     if present is not None:
         live = dict(arrived.filter(state__in=Job.LIVE).values_list("key", "pk"))
-        for job in Job.objects.filter(pk__in=[live[key] for key in live.keys() - {*present, *new}]).order_by("pk"):
+        gone = live.keys() - {*present, *new} if withdraws else ()
+        for job in Job.objects.filter(pk__in=[live[key] for key in gone]).order_by("pk"):
             with set_aside_on_error(f"cancel {job}, which has left {cluster}", f"/jobs/{job.pk}/"):
                 actions.cancel_with_reason(job, WITHDRAWN)
         others = sorted(set(present) - live.keys())
@@ -73,7 +79,7 @@ class _ArrivalQueue:
         self.contracts = Contracts(cluster, self.payers.tree)
 
     def add(self, arrival: Arrival) -> None:
-        """Whether a job that fails runs again is for its cluster to say, so it has no retries here."""
+        """Queue it without retries, because Slurm or Kubernetes decides whether a failed job runs again."""
         project = self.payers.project(arrival.payer)
         owner, contract = self.payers.person(arrival.payer, project), self.contracts.of(project.pk)
         request = JobRequest(project.path, retries=0, **{name: getattr(arrival, name) for name in _REQUEST_FIELDS})

@@ -1,4 +1,4 @@
-"""What a launcher says has happened to attempts. A report may come twice, late or out of order."""
+"""Applying the events that a launcher reports of attempts. An event may come twice, late or out of order."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -47,11 +47,11 @@ class AttemptRecorder:
         self.cluster = cluster
         self.now = clock.now()
         self.tolerance_s = int(clock.real(CLOCK_TOLERANCE_S).total_seconds())
-        self.bill = ChargeBatch(cluster)
+        self.charges = ChargeBatch(cluster)
         self.changed: dict[int, Attempt] = {}
         self.requeued: list[int] = []
         self.started: list[Attempt] = []
-        self.named: list[Attempt] = []
+        self.newly_named: list[Attempt] = []
         self.failed: list[Attempt] = []
 
     def apply(self, attempt: Attempt, event: Event, measured_offset_s: int) -> None:
@@ -60,7 +60,7 @@ class AttemptRecorder:
         self.changed[attempt.pk] = attempt
         attempt.log, attempt.connect = event.log or attempt.log, event.connect or attempt.connect
         if event.native_id and not attempt.native_id:
-            self.named.append(attempt)
+            self.newly_named.append(attempt)
         attempt.native_id = event.native_id or attempt.native_id
         started_at = event.at if event.kind is EventKind.STARTED else event.started_at
         if started_at and not attempt.started_at:
@@ -74,9 +74,9 @@ class AttemptRecorder:
 
     def end(self, attempt: Attempt, outcome: Outcome, at: datetime, *, refund: bool = False) -> None:
         lifecycle.end(attempt, outcome, at)
-        self.bill.charge_until(attempt, at)
+        self.charges.charge_until(attempt, at)
         if refund or outcome == Outcome.EMERGENCY:
-            self.bill.refund_lost_work(attempt, at)
+            self.charges.refund_lost_work(attempt, at)
         metering.reopen_since(self.cluster, at)
         self.changed.pop(attempt.pk, None)
         attempt.save()
@@ -88,8 +88,8 @@ class AttemptRecorder:
     def commit(self) -> None:
         for attempt in self.changed.values():
             attempt.save()
-        self.bill.post()
-        recording.take_back_imports(self.cluster, self.named)
+        self.charges.post()
+        recording.take_back_imports(self.cluster, self.newly_named)
         notifications.tell_of_attempts(self.started, self.failed)
         eligible = Cluster.objects.filter(eligible_jobs__in=self.requeued).values_list("pk", flat=True)
         nudge([self.cluster.pk, *eligible])

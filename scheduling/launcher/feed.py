@@ -71,7 +71,7 @@ def wait_for(cluster: Cluster, *, epoch: int, after: int, wait_s: float) -> list
 
 @contextmanager
 def _listening(cluster: Cluster) -> Iterator[Callable[[], object]]:
-    """A pause that ends when the feed may have grown."""
+    """Yield a function that sleeps until the feed may have grown."""
     if connection.vendor != "postgresql":
         yield lambda: time.sleep(POLL_S)
         return
@@ -90,7 +90,7 @@ def _execute(statement: str) -> None:
 
 
 def _page(cluster: Cluster, after: int) -> list[Decision]:
-    """Old starts are deleted in time. A launcher that is so far behind is never handed a feed with a gap."""
+    """The entries after a position. If retention has deleted some of them, the launcher must reconcile instead."""
     last = min(cluster.feed_position, after + PAGE_SIZE)
     page = list(entries_of(cluster).filter(position__gt=after, position__lte=last))
     if len(page) < last - after:

@@ -37,7 +37,7 @@ class EngineState(models.Model):
 
     @property
     def is_overdue(self) -> bool:
-        """Even an idle cluster has a cycle every few seconds, so no worker is running."""
+        """Whether the cycles have stopped. Even an idle cluster has one every few seconds."""
         return self.cycled_at is not None and clock.now() - self.cycled_at > clock.real(CYCLE_OVERDUE_S)
 
 
@@ -69,7 +69,7 @@ class SetAside(models.Model):
 
     @property
     def reason(self) -> Reason:
-        text = f"{self.cause} That is a fault in Tranche. The job is set aside, and tried again every few minutes."
+        text = f"{self.cause} The job is not at fault. It is set aside, and tried again every few minutes."
         return Reason("set-aside", text)
 
 

@@ -126,17 +126,20 @@ def test_a_mail_server_that_hangs_delays_no_webhook(lab, chat, hook, mails, sett
     deliver_until(lambda: states(webhook=None) == ["waiting"])
 
 
-def test_a_webhook_that_raises_is_reported_once_a_day_and_the_others_go_on(lab, chat, hook):
+def test_a_webhook_that_raises_is_reported_and_tried_again_and_the_others_go_on(lab, chat, hook):
     broken, _ = hook(), hook()
     broken.url = "http://127.0.0.1:no-port/"
     broken.save()
     lab.ask(), lab.ask()
     deliver(lab)
-    assert (states(webhook=broken), len(chat.posts)) == (["failed", "failed"], 2)
+    assert (states(webhook=broken), len(chat.posts)) == (["waiting", "waiting"], 2)
     assert lab.inbox(lab.operator) == ["Tranche could not post to the webhook “Chat”"]
-    lab.ask()
     deliver(lab, days=1)
     assert len(lab.inbox(lab.operator)) == 2
+    broken.url = chat.url
+    broken.save()
+    deliver(lab, days=1)
+    assert (states(webhook=broken), len(chat.posts)) == (["sent", "sent"], 4)
 
 
 def test_an_internal_address_is_refused_when_it_is_added_and_when_it_is_called(lab, chat, hook, settings):

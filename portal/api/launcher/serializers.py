@@ -1,6 +1,5 @@
 """Request and response bodies for launchers, account mappings and outside use."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from rest_framework import serializers
@@ -24,7 +23,7 @@ from scheduling.clusters.inventory import MAX_NODES
 from scheduling.jobs import environments
 from scheduling.jobs.fields import LAUNCHER, names_with
 from scheduling.launcher.account_mappings import Payers
-from scheduling.launcher.event_batches import UnrecordedEvent
+from scheduling.launcher.batches import RejectedItem
 from scheduling.models import Decision, Job, OutsideUse, Scope
 
 MAX_PRESENT = 200_000
@@ -32,7 +31,7 @@ LONGEST_WAIT_S = 25
 
 
 class TruncatedTextField(serializers.CharField):
-    """What the cluster's users have typed is cut to fit, so that one job cannot have a whole call refused."""
+    """Text that a cluster's user has typed. It is cut to fit, and loses unprintable characters."""
 
     def __init__(self, most: int, **options: Any) -> None:
         super().__init__(required=False, allow_blank=True, **options)
@@ -42,14 +41,8 @@ class TruncatedTextField(serializers.CharField):
         return "".join(filter(str.isprintable, super().to_internal_value(data)))[: self.most]
 
 
-@dataclass(frozen=True)
-class InvalidItem:
-    data: dict[str, Any]
-    reason: str
-
-
 class TolerantListField(serializers.ListField):
-    """An invalid object is returned as an `InvalidItem`, so that it does not have the whole call refused."""
+    """An invalid item is returned as a `RejectedItem`, so that it does not have the whole call refused."""
 
     def run_child_validation(self, data: list[Any]) -> list[Any]:
         return [self._validated(index, item) for index, item in enumerate(data)]
@@ -61,7 +54,7 @@ class TolerantListField(serializers.ListField):
         except serializers.ValidationError as error:
             errors = list(flattened_errors(error.detail, f"{self.field_name}.{index}"))[:MAX_ERRORS]
             reason = " ".join(f"{field}: {text}" for field, text in errors)
-            return InvalidItem(item if isinstance(item, dict) else {}, reason)
+            return RejectedItem(item if isinstance(item, dict) else {}, reason)
 
 
 class ShareField(serializers.FloatField):
@@ -104,23 +97,12 @@ class ArrivalSerializer(Input):
 class RollCallSerializer(Input):
     epoch = serializers.IntegerField()
     arrivals = TolerantListField(child=ArrivalSerializer(), max_length=MAX_EVENTS, default=list)
-    present = serializers.ListField(
-        child=serializers.CharField(max_length=400),
+    present = TolerantListField(
+        child=serializers.CharField(allow_blank=True),
         max_length=MAX_PRESENT,
         default=None,
         help_text="The keys of all that wait or run in the cluster. Any other is withdrawn. Post all events first.",
     )
-
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        """The answer names an invalid arrival by its key. One that has no key has the call refused."""
-        malformed = {}
-        for each in attrs["arrivals"]:
-            if isinstance(each, InvalidItem):
-                if not isinstance(key := each.data.get("key"), str) or not key.isprintable():
-                    raise serializers.ValidationError(each.reason)
-                malformed[key] = each.reason
-        valid = [each for each in attrs["arrivals"] if isinstance(each, Arrival)]
-        return attrs | {"arrivals": valid, "malformed": malformed}
 
 
 class RollCallAnswerSerializer(Output):
@@ -147,7 +129,16 @@ class UseSerializer(Input):
 
 class UsesSerializer(Input):
     epoch = serializers.IntegerField()
-    uses = serializers.ListField(child=UseSerializer(), max_length=MAX_EVENTS)
+    uses = TolerantListField(child=UseSerializer(), max_length=MAX_EVENTS)
+
+
+class UnrecordedUseSerializer(Output):
+    key = serializers.CharField(allow_null=True)
+    reason = serializers.CharField()
+
+
+class UseReceiptSerializer(Output):
+    not_recorded = UnrecordedUseSerializer(many=True, help_text="Keep these, and send them later.")
 
 
 class ActivitySerializer(Input):
@@ -160,11 +151,11 @@ class ActivitySerializer(Input):
 
 class ActivitiesSerializer(Input):
     epoch = serializers.IntegerField()
-    activities = serializers.ListField(child=ActivitySerializer(), max_length=MAX_PRESENT)
+    activities = TolerantListField(child=ActivitySerializer(), max_length=MAX_PRESENT)
 
 
 class LabelsField(serializers.DictField):
-    """A node has dozens of labels, and a field for each would take most of an inventory's time."""
+    """Checks all of a node's labels at once. Checking each alone would take most of an inventory's time."""
 
     child = serializers.CharField(allow_blank=True, trim_whitespace=False)
 
@@ -198,7 +189,7 @@ class InventoryReportSerializer(Input):
     epoch = serializers.IntegerField(allow_null=True, help_text="Null takes a new lease, and fences off the last.")
     only_observes = serializers.BooleanField(default=False, help_text="It meters use, and carries out no decisions.")
     only_changes = serializers.BooleanField(default=False, help_text="The nodes that are left out stay as they are.")
-    nodes = serializers.ListField(
+    nodes = TolerantListField(
         child=NodeReportSerializer(), max_length=MAX_NODES, default=None, help_text="Left out: only a heartbeat."
     )
 
@@ -298,13 +289,6 @@ class EventBatchSerializer(Input):
     epoch = serializers.IntegerField()
     sent_at = MomentField(help_text="The launcher's clock now, from which its offset is measured.")
     events = TolerantListField(child=EventSerializer(), max_length=MAX_EVENTS)
-
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        invalid = [(each.data.get("attempt"), each.reason) for each in attrs["events"] if isinstance(each, InvalidItem)]
-        return attrs | {
-            "events": [each for each in attrs["events"] if isinstance(each, Event)],
-            "malformed": [UnrecordedEvent(pk if isinstance(pk, int) else None, reason) for pk, reason in invalid],
-        }
 
 
 class UnrecordedEventSerializer(Output):

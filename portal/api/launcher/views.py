@@ -1,11 +1,15 @@
 """API endpoints for launchers, account mappings and outside use."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, viewsets
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from launchers.protocol import Event
 from portal.api.auth.authentication import BearerAuthentication, IsLauncher, actor
 from portal.api.common.filters import PerClusterFilter
 from portal.api.launcher.filters import OutsideUseFilter
@@ -25,13 +29,15 @@ from portal.api.launcher.serializers import (
     RollCallSerializer,
     RunningSerializer,
     ScopeSerializer,
+    UseReceiptSerializer,
     UsesSerializer,
 )
 from portal.models import Token
 from scheduling.accounting.outside_use import reports
 from scheduling.clusters import idleness
 from scheduling.jobs import environments
-from scheduling.launcher import account_mappings, arrivals, event_batches, feed, leases
+from scheduling.launcher import account_mappings, arrivals, batches, feed, leases
+from scheduling.launcher.events import record_events
 from scheduling.models import Cluster, Node, OutsideUse, Scope
 
 
@@ -57,7 +63,14 @@ class LauncherViewSet(viewsets.ViewSet):
     @inventory.mapping.put
     def report_inventory(self, request: Request) -> Response:
         """Report every node. This is also the heartbeat and the lease: call it every few seconds."""
-        cluster = leases.report_inventory(self.cluster, **InventoryReportSerializer.read(request))
+        body = InventoryReportSerializer.read(request)
+        nodes, rejected = batches.split(body["nodes"] or [])
+        if rejected:
+            # A call with only changes is also a heartbeat, so it is never invalid as a whole.
+            batches.report_rejected(self.cluster, "nodes", rejected, len(body["nodes"]) + body["only_changes"])
+            # A node whose report cannot be read stays as it was.
+            body |= {"nodes": nodes, "only_changes": True}
+        cluster = leases.report_inventory(self.cluster, **body)
         return Response(
             LeaseSerializer(
                 {"cluster": cluster, "epoch": cluster.epoch, "out_of_service": leases.out_of_service(cluster)}
@@ -76,8 +89,15 @@ class LauncherViewSet(viewsets.ViewSet):
     @action(detail=False, methods=["post"])
     def events(self, request: Request) -> Response:
         """Say what has happened to attempts. Events are safe when repeated, late or out of order."""
-        receipt = event_batches.record_batch(self.cluster, **EventBatchSerializer.read(request))
-        return Response(EventReceiptSerializer(receipt).data)
+        body, unknown = EventBatchSerializer.read(request), set[int]()
+        events = sorted(body.pop("events"), key=lambda each: each.at.timestamp() if isinstance(each, Event) else 0)
+        rejected = batches.record_batch(
+            self.cluster,
+            "events",
+            events,
+            lambda some: unknown.update(record_events(self.cluster, events=some, **body)),
+        )
+        return Response({"unknown_attempts": sorted(unknown), "not_recorded": _named(rejected, "attempt", int)})
 
     @extend_schema(request=RunningSerializer, responses=ReconciliationSerializer)
     @action(detail=False, methods=["post"])
@@ -91,25 +111,45 @@ class LauncherViewSet(viewsets.ViewSet):
     @action(detail=False, methods=["post"])
     def jobs(self, request: Request) -> Response:
         """Register jobs submitted through Slurm or Kubernetes, and withdraw those that have left. Safe to repeat."""
-        roll_call = RollCallSerializer.read(request)
-        malformed = roll_call.pop("malformed")
-        answer = arrivals.report(self.cluster, **roll_call)
-        answer.refused |= malformed
+        body = RollCallSerializer.read(request)
+        (new, invalid), (keys, unreadable) = batches.split(body["arrivals"]), batches.split(body["present"] or [])
+        # An entry that cannot be read may stand for any job, so then none is withdrawn.
+        present, withdraws = None if body["present"] is None else keys, not unreadable
+        answer = arrivals.report(self.cluster, epoch=body["epoch"], arrivals=new, present=present, withdraws=withdraws)
+        answer.refused |= {each["key"]: each["reason"] for each in _named(invalid, "key", str) if each["key"]}
+        nameless = [each for each in invalid if not isinstance(each.fields.get("key"), str)]
+        size = len(body["arrivals"]) + len(body["present"] or [])
+        batches.report_rejected(self.cluster, "jobs", [*nameless, *unreadable], size)
         return Response(RollCallAnswerSerializer(answer).data)
 
-    @extend_schema(request=UsesSerializer, responses={204: None})
+    @extend_schema(request=UsesSerializer, responses={204: None, 200: UseReceiptSerializer})
     @action(detail=False, methods=["post"])
     def uses(self, request: Request) -> Response:
         """Report work that Tranche did not start. Each run is charged once, however often it is reported."""
-        reports.report(self.cluster, **UsesSerializer.read(request))
-        return Response(status=204)
+        body = UsesSerializer.read(request)
+        rejected = batches.record_batch(
+            self.cluster,
+            "uses",
+            body["uses"],
+            lambda some: reports.report(self.cluster, epoch=body["epoch"], uses=some),
+        )
+        return Response({"not_recorded": _named(rejected, "key", str)}) if rejected else Response(status=204)
 
     @extend_schema(request=ActivitiesSerializer, responses={204: None})
     @action(detail=False, methods=["post"])
     def activity(self, request: Request) -> Response:
         """One reading of the whole cluster's GPUs. An attempt that is left out does not count as idle."""
-        idleness.record(self.cluster, **ActivitiesSerializer.read(request))
+        body = ActivitiesSerializer.read(request)
+        activities, rejected = batches.split(body["activities"])
+        batches.report_rejected(self.cluster, "activities", rejected, len(body["activities"]))
+        idleness.record(self.cluster, epoch=body["epoch"], activities=activities)
         return Response(status=204)
+
+
+def _named(rejected: Iterable[batches.RejectedItem], field: str, kind: type) -> list[dict[str, Any]]:
+    """Each item by the field that identifies it, or by null if that is what is wrong with it."""
+    names = ((each.fields.get(field), each.reason) for each in rejected)
+    return [{field: name if isinstance(name, kind) else None, "reason": reason} for name, reason in names]
 
 
 class ScopeViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Scope]):

@@ -1,11 +1,12 @@
-"""One event or arrival that is malformed, or that the server fails on, holds up no other."""
+"""One item of a launcher's call that is malformed, or that the server fails on, holds up no other."""
 
 import pytest
 
 from budgets import clock
+from scheduling.accounting.outside_use import reports
 from scheduling.jobs import lifecycle
 from scheduling.launcher import arrivals
-from scheduling.models import Job
+from scheduling.models import Job, OutsideUse
 
 
 @pytest.fixture
@@ -53,3 +54,39 @@ def test_an_arrival_that_is_malformed_or_fails_is_refused_alone(lab, post, monke
     assert refused == {"b": "Tranche met an error, and its operators have been told."}
     assert Job.objects.get().key == "c"
     assert lab.inbox(lab.operator) == ["Tranche could not queue a job that was submitted in h100"]
+
+
+def test_a_use_that_is_malformed_or_fails_is_named_and_the_others_are_charged(lab, post, monkeypatch):
+    run_of, started_at = reports.RunRecorder.run_of, clock.now()
+    monkeypatch.setattr(reports.RunRecorder, "run_of", lambda *args: 1 / (args[1].key != "b") and run_of(*args))
+    lab.wait(hours=1)
+    use = {"payer": {"kind": "account", "scope": "pretraining"}, "gpus": 2, "has_ended": True}
+    use |= {"started_at": started_at, "until": clock.now()}
+    uses = [use | {"key": "a", "gpus": -1}, 7, use | {"key": "b"}, use | {"key": "c"}]
+    assert [each["key"] for each in post("uses", uses=uses).json()["not_recorded"]] == ["a", None, "b"]
+    assert (OutsideUse.objects.get().key, lab.pace(lab.pretraining).used_gpu_seconds) == ("c", 2 * 3600)
+    assert "Tranche could not record some uses from the launcher of h100" in lab.inbox(lab.operator)
+
+
+def test_a_malformed_reading_leaves_the_others_measured(lab, post):
+    bad, good = (lab.run().attempts.get() for _ in range(2))
+    readings = [{"attempt": bad.pk, "idle_gpus": "all"}, {"attempt": good.pk, "idle_gpus": 1}]
+    assert post("activity", activities=readings).status_code == 204
+    assert list(lab.cluster.attempts.order_by("pk").values_list("idle_gpus", flat=True)) == [0, 1]
+
+
+def test_a_roll_call_with_an_unreadable_entry_is_answered_and_withdraws_nobody(lab, post):
+    payer = {"kind": "account", "scope": "pretraining", "user": "researcher"}
+    post("jobs", arrivals=[{"payer": payer}, *({"key": key, "payer": payer} for key in "ab")])
+    assert post("jobs", present=["a", {"key": "b"}, "c"]).json()["unknown"] == ["c"]
+    assert [job.state for job in Job.objects.order_by("pk")] == ["queued", "queued"]
+    assert post("jobs", present=["a", "x" * 500]).json()["unknown"] == ["x" * 500]
+    assert [job.state for job in Job.objects.order_by("pk")] == ["queued", "cancelled"]
+
+
+def test_a_node_whose_report_is_malformed_stays_as_it_was_and_the_heartbeat_counts(lab, api):
+    nodes = [{"name": "node001", "gpus": "eight"}, {"name": "node002", "gpus": 8, "health": "down"}]
+    lab.wait(minutes=5)
+    api("launcher").ok("PUT", "launcher/inventory", {"launcher": "test", "epoch": lab.cluster.epoch, "nodes": nodes})
+    lab.cluster.refresh_from_db()
+    assert ([node.health for node in lab.cluster.nodes.all()], lab.cluster.is_stale) == (["healthy", "down"], False)
