@@ -16,6 +16,7 @@ from django.views.decorators.http import require_safe
 
 from budgets import audit, clock
 from budgets.models import User
+from portal.auth import provider_access
 from scheduling.clusters.window_descriptions import purpose
 from scheduling.clusters.window_occurrences import windows_during
 from scheduling.models import Cluster
@@ -42,7 +43,8 @@ def feed(request: HttpRequest, name: str, key: str) -> HttpResponse:
         identity = _signer().unsign(key)
     except signing.BadSignature:
         raise Http404 from None
-    if identity != _identity(get_object_or_404(User, pk=identity.partition("-")[0], is_active=True)):
+    user = get_object_or_404(User, pk=identity.partition("-")[0], is_active=True)
+    if identity != _identity(user) or provider_access.has_lapsed(user, provider_access.UNATTENDED):
         raise Http404
     calendar = _calendar(get_object_or_404(Cluster, name=name))
     return HttpResponse(calendar.to_ical(), content_type="text/calendar; charset=utf-8")

@@ -1,9 +1,12 @@
+from datetime import datetime
+
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
 from budgets import clock
 from budgets.models import Account, User
+from portal.auth import provider_access
 from scheduling.models import Cluster
 
 
@@ -29,6 +32,16 @@ class Token(models.Model):
     @property
     def has_expired(self) -> bool:
         return self.expires_at is not None and self.expires_at <= timezone.now()
+
+    @property
+    def lapses_at(self) -> datetime | None:
+        """When it stops working, unless its issuer signs in through single sign-on again."""
+        span = provider_access.PERSONAL_TOKENS if self.user_id else provider_access.UNATTENDED
+        return provider_access.lapses_at(self.user or self.issuer, span)
+
+    @property
+    def has_lapsed(self) -> bool:
+        return self.lapses_at is not None and self.lapses_at <= timezone.now()
 
 
 class Invitation(models.Model):

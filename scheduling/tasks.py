@@ -36,7 +36,7 @@ def explain() -> None:
 
 @shared_task
 def warn() -> None:
-    health.notify_of_overdue()
+    health.record_overdue()
     notifications.warn_of_ending_sessions()
 
 

@@ -37,15 +37,18 @@ def deactivate(*, actor: User, user: User, successor: User | None = None, reason
     for job in live:
         if job.owner_id == user.pk:
             actions.cancel(actor=actor, job=job)
+    end_access(user, actor=actor, reason=reason, jobs_cancelled=len(live) - len(kept), jobs_handed_over=len(kept))
+    return user
+
+
+def end_access(user: User, *, actor: User | None, reason: str, **details: object) -> None:
+    """End their sign-in, sessions, tokens and calendar links. The caller checks rights, and deals with their jobs."""
     tokens.revoke_all_of(user, actor=actor, why=f"{user}, who issued it, has been deactivated.")
-    after = {"is_active": False, "jobs_cancelled": len(live) - len(kept), "jobs_handed_over": len(kept)}
-    audit.record(
-        actor, "user.deactivate", user.username, before={"is_active": user.is_active}, after=after, reason=reason
-    )
+    before, after = {"is_active": user.is_active}, {"is_active": False, **details}
+    audit.record(actor, "user.deactivate", user.username, before=before, after=after, reason=reason)
     user.is_active = False
     user.departures += 1
     user.save(update_fields=["is_active", "departures"])
-    return user
 
 
 @transaction.atomic

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any, NoReturn
 
+from allauth.account.signals import user_logged_in
 from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
 from allauth.socialaccount.models import SocialAccount, SocialLogin
@@ -15,6 +16,7 @@ from django.contrib import messages
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.hashers import make_password
 from django.db import transaction
+from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import path
@@ -22,7 +24,7 @@ from django.urls import path
 from budgets import audit
 from budgets.models import User
 from budgets.tree import Tree
-from portal.auth import tokens
+from portal.auth import provider_access, sign_in_lock, tokens
 from portal.auth.groups import follow_groups, is_mapped
 
 ADMISSION = "admission"
@@ -36,6 +38,8 @@ class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
         return sociallogin.user
 
     def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
+        if sign_in_lock.is_locked():
+            _turn_away(request, sign_in_lock.LOCKED)
         sociallogin.state["process"] = "login"
         data = sociallogin.account.extra_data
         claims = {**data.get("id_token", {}), **data.get("userinfo", {})}
@@ -60,6 +64,11 @@ class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
     def on_authentication_error(self, request: HttpRequest, provider: object, **details: Any) -> None:
         logger.warning("Single sign-on failed: %s", details.get("exception") or request.GET.get("error", "no state"))
         _turn_away(request, "Single sign-on did not succeed. Try again.")
+
+
+@receiver(user_logged_in)
+def _limit_session(request: HttpRequest, **_: object) -> None:
+    request.session.set_expiry(provider_access.SESSION)
 
 
 @login_not_required

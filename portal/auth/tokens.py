@@ -4,23 +4,19 @@ A token never outlives or outranks its issuer. It works while the person who iss
 launcher's, an operator. One that was made with another token ends no later than that one does.
 """
 
-import math
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
-from django.urls import reverse
 from django.utils import timezone
 
 from budgets import audit
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import User
-from budgets.tree import Tree
-from notifications.messages import Message, notify
-from notifications.models import Topic
+from notifications.faults import notify_operators
 from portal.auth.token_secrets import HINT_LENGTH, digest_of, new_secret
 from portal.models import Token
 from scheduling.models import Cluster
@@ -48,7 +44,7 @@ def issue_token(
 
 @transaction.atomic
 def approve_login(*, actor: User, name: str, digest: str, hint: str) -> Token:
-    """Accept a secret that `tranche login` has made. It never leaves that machine but as a bearer token."""
+    """Accept a secret that `tranche login` has made. Only its digest is sent here."""
     if not re.fullmatch("[0-9a-f]{64}", digest):
         raise Refusal("This link is cut short or damaged. Copy all of it from the terminal.")
     actor = _locked(actor)
@@ -89,8 +85,10 @@ def _store(
 
 def find_token(secret: str) -> Token | None:
     """The token with this secret, unless it has been revoked or has come to outrank its issuer. It may have expired."""
-    unrevoked = Token.objects.filter(revoked_at=None).select_related("user", "cluster", "issuer")
-    token = unrevoked.filter(digest=digest_of(secret)).first()
+    # A personal token's issuer is its user. Joining a launcher's cluster too would slow every person's call.
+    token = Token.objects.filter(digest=digest_of(secret), revoked_at=None).select_related("issuer").first()
+    if token and token.user_id and token.user_id == token.issuer_id:
+        token.user = token.issuer
     issuer = token and (token.user or token.issuer)
     if token and issuer and not (issuer.is_active and (token.user or Access(issuer).is_operator)):
         return None
@@ -113,12 +111,12 @@ def revoke_token(*, actor: User, token: Token) -> list[Token]:
         raise Forbidden("Only its holder or an administrator can revoke a personal token.")
     list(User.objects.select_for_update(no_key=True).filter(pk=token.user_id or token.issuer_id or 0))
     revoke(actor, [token], f"{actor} revoked it.")
-    descendants = made_with(token)
+    descendants = descendants_of(token)
     revoke(actor, descendants, f"It was made with the token “{token.name}”, which {actor} revoked.")
     return descendants
 
 
-def made_with(token: Token) -> list[Token]:
+def descendants_of(token: Token) -> list[Token]:
     """The unrevoked tokens that were made with this one, or with one of those."""
     found, generation = list[Token](), [token]
     while generation := list(Token.objects.filter(parent__in=generation).select_related("cluster", "user")):
@@ -139,19 +137,20 @@ def revoke_outranking(actor: User | None = None) -> None:
         revoke(actor, [token], f"{token.issuer}, who issued it, is no longer an operator.")
 
 
-@transaction.atomic
 def warn_of_expiry() -> None:
-    """Tell operators ahead of the expiry of a launcher's token, and when it has come."""
-    now, day, messages = timezone.now(), timedelta(days=1), []
-    soon = Token.objects.filter(user=None, revoked_at=None, expires_at__range=(now - day, now + WARNING_DAYS[-1] * day))
-    for token in soon.select_related("cluster"):
-        assert token.expires_at
-        left = math.ceil((token.expires_at - now) / day)
-        step = next(days for days in WARNING_DAYS if left <= days)
-        news = f"expires on {timezone.localtime(token.expires_at):%Y-%m-%d at %H:%M}" if step else "has expired"
-        messages.append(_to_operators(token, news, "", f"expires:{step}"))
-    if messages:
-        notify(Tree.locked(), messages)
+    """Notify operators before a launcher's token expires or lapses, and when it has."""
+    now, day = timezone.now(), timedelta(days=1)
+    in_use = Token.objects.filter(user=None, revoked_at=None, cluster__retired_at=None)
+    for token in in_use.select_related("cluster", "issuer"):
+        ends_at = min(filter(None, [token.expires_at, token.lapses_at]), default=None)
+        if ends_at and now - day <= ends_at <= now + WARNING_DAYS[-1] * day:
+            step = next(days for days in WARNING_DAYS if ends_at <= now + days * day)
+            news = f"expires on {timezone.localtime(ends_at):%Y-%m-%d at %H:%M}" if step else "has expired"
+            if ends_at == token.expires_at:
+                _notify(token, news, "", f"expires:{step}")
+            else:
+                why = f"It goes on working if {token.issuer}, who issued it, signs in through single sign-on."
+                _notify(token, news, why, f"lapses:{ends_at:%F}:{step}")
 
 
 def revoke(actor: User | None, tokens: Sequence[Token], why: str) -> None:
@@ -160,17 +159,13 @@ def revoke(actor: User | None, tokens: Sequence[Token], why: str) -> None:
         if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
             audit.record(actor, "token.revoke", f"{token.name} for {token.cluster or token.user}", reason=why)
             if token.cluster and not token.cluster.retired_at:
-                notify(None, [_to_operators(token, "has been revoked", why, "revoked")])
+                _notify(token, "has been revoked", why, "revoked")
 
 
-def _to_operators(token: Token, news: str, why: str, key: str) -> Message:
-    operators = User.objects.filter(Q(is_operator=True) | Q(is_superuser=True)).values_list("pk", flat=True)
-    then = "While its launcher has no valid token, running jobs go on and no job starts. Make one, and restart it."
-    return Message(
-        Topic.FLEET,
+def _notify(token: Token, news: str, why: str, key: str) -> None:
+    then = "While the launcher has no valid token, running jobs go on and no job starts. Restart it with a new one."
+    title, path = (
         f"The token “{token.name}” of the launcher of {token.cluster} {news}",
-        f"{why} {then}".strip(),
-        reverse("launcher", args=[str(token.cluster)]),
-        list(operators),
-        key=f"token:{token.digest[:16]}:{key}",
+        f"/clusters/{token.cluster}/launcher/",
     )
+    notify_operators(title, f"{why} {then}".strip(), path, f"token:{token.digest[:16]}:{key}")

@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import IO
@@ -69,15 +70,19 @@ class Archive:
     def __init__(self, file: IO[bytes]) -> None:
         try:
             self._zip = zipfile.ZipFile(file)
-            told = json.loads(self._zip.read(MANIFEST))
-            if told["format"] != FORMAT:
-                raise Refusal(f"This backup needs a later version of Tranche: {told['version']} made it.")
-            tables = {name: Contents(**each) for name, each in told["tables"].items()}
-            migrations = [(app, name) for app, name in told["migrations"]]
-            secret_key = told["secret_key"], told.get("is_encrypted", False)
-            self.manifest = Manifest(told["version"], told["made_at"], migrations, *secret_key, tables)
+            fields = json.loads(self._zip.read(MANIFEST))
+            if fields["format"] != FORMAT:
+                raise Refusal(f"This backup needs a later version of Tranche: {fields['version']} made it.")
+            tables = {name: Contents(**each) for name, each in fields["tables"].items()}
+            migrations = [(app, name) for app, name in fields["migrations"]]
+            secret_key = fields["secret_key"], fields.get("is_encrypted", False)
+            self.manifest = Manifest(fields["version"], fields["made_at"], migrations, *secret_key, tables)
         except _READ_ERRORS:
             raise Refusal("This is not a file that `tranche backup` has made, or it is cut short.") from None
+
+    def last_row(self, table: str) -> Row:
+        """Empty if the table is."""
+        return next(iter(deque(self.rows(table), maxlen=1)), [])
 
     def rows(self, table: str) -> Iterator[Row]:
         contents, count = self.manifest.tables[table], 0

@@ -18,7 +18,8 @@ from django.db.migrations.recorder import MigrationRecorder
 from budgets import audit, database, encryption
 from budgets.errors import Refusal
 from budgets.models import Pool, User
-from portal.backups import lost_time
+from portal.auth import sign_in_lock
+from portal.backups import id_gaps, revocations
 from portal.backups.archive import LEFT_EMPTY, Archive, Manifest
 from portal.backups.tables import DatabaseTable, tables_after
 from portal.runtime import data_folder
@@ -32,9 +33,10 @@ class Restored:
     """Waiting jobs whose environments cannot be decrypted."""
     deactivated: list[str]
     """The usernames of those who have been deactivated since the backup."""
+    is_locked: bool
 
 
-def restore_backup(archive: Archive, *, replace: bool) -> Restored:
+def restore_backup(archive: Archive, *, replace: bool, keep_access: bool = False) -> Restored:
     """Load and migrate a backup. The caller has locked the data folder, so no service is running from it."""
     manifest = archive.manifest
     tables = tables_after(manifest.migrations)
@@ -44,18 +46,21 @@ def restore_backup(archive: Archive, *, replace: bool) -> Restored:
     if not replace and _holds_a_lab():
         raise Refusal("This database holds a lab. Restore into an empty one, or throw it away with --replace.")
 
-    replaced = lost_time.read_replaced()
+    used_ids, revoked = id_gaps.read_used(), revocations.since(archive)
     with _emptied_postgresql() if connection.vendor == "postgresql" else _new_sqlite():
         MigrationExecutor(connection).migrate(_last_of(manifest.migrations))
         _load(archive, tables)
         _migrate_to_the_present()
         with transaction.atomic():
-            lost_time.skip_lost_numbers(replaced, datetime.fromisoformat(manifest.made_at))
+            id_gaps.skip_lost_ids(used_ids, datetime.fromisoformat(manifest.made_at))
             audit.record(None, "backup.restore", f"The backup of {manifest.made_at}")
-            departed = lost_time.keep_revocations(replaced)
+            departed = revocations.apply(revoked) if revoked else []
+            if not (revoked or keep_access):
+                revocations.revoke_everything()
+            is_locked = sign_in_lock.is_locked()
             held_jobs = environments.hold_jobs_without_key()
         database.analyse()
-    return Restored(_take_secret_key(manifest), held_jobs, [user.username for user in departed])
+    return Restored(_take_secret_key(manifest), held_jobs, [user.username for user in departed], is_locked)
 
 
 def _holds_a_lab() -> bool:
@@ -71,7 +76,7 @@ def _last_of(migrations: list[tuple[str, str]]) -> list[tuple[str, str]]:
 
 @transaction.atomic
 def _load(archive: Archive, tables: list[DatabaseTable]) -> None:
-    """Foreign keys are deferred, so the order of the tables is of no account."""
+    """Foreign keys are deferred, so the order of the tables does not matter."""
     if connection.vendor == "postgresql":
         # A migration leaves those that it adds immediate until the transaction ends.
         connection.cursor().execute("SET CONSTRAINTS ALL DEFERRED")
@@ -84,7 +89,7 @@ def _load(archive: Archive, tables: list[DatabaseTable]) -> None:
     try:
         connection.check_constraints()
     except IntegrityError as error:
-        raise Refusal(f"The backup does not hold together: {' '.join(str(error).split())}") from None
+        raise Refusal(f"The backup has rows that refer to missing ones: {' '.join(str(error).split())}") from None
 
 
 def _cause(error: Exception) -> str:

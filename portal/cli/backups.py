@@ -1,4 +1,4 @@
-"""`tranche backup` and `tranche restore`."""
+"""`tranche backup`, `tranche restore` and `tranche unlock`."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
-from portal.cli.local import Data, loaded, require_installation
+from portal.cli.local import Data, loaded, opened, require_installation
 from portal.cli.output import AsJson, fail, print_aside, print_json, print_text
 from portal.cli.serve import refuse_the_demo
 from portal.runtime.data_folder import DEFAULT_DATA, ENCRYPTION_KEY, CannotRun, hold
@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 SETTINGS = "portal.backups.settings"
 PIPE = Path("-")
 KEEP_THE_KEY = "The encryption key is not in it. Keep a copy of that in another place."
+AFTER_A_LOCK = [
+    "Nothing here tells what was revoked since the backup, so all tokens are revoked and sign-in is locked.",
+    "1. Run `tranche unlock`, with `--except USERNAME` for each person who has left since then.",
+    "2. Start Tranche, make a new token for each launcher, and restart the launchers.",
+]
 
 
 def backup(
@@ -60,6 +65,10 @@ def restore(
     file: Annotated[Path, typer.Argument(help="What `tranche backup` has written, or - for a pipe.")],
     data: Data = DEFAULT_DATA,
     replace: Annotated[bool, typer.Option("--replace", help="Throw away the lab that the database holds.")] = False,
+    keep_access: Annotated[
+        bool,
+        typer.Option("--keep-access", help="Nothing was revoked since the backup, so keep its tokens and sign-in."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Load a backup, whole or not at all, into SQLite or PostgreSQL, whichever it came from."""
@@ -73,7 +82,7 @@ def restore(
         from portal.backups.restore import restore_backup
 
         archive = Archive(stream)
-        restored = restore_backup(archive, replace=replace)
+        restored = restore_backup(archive, replace=replace, keep_access=keep_access)
     if not restored.has_key:
         print_aside(
             f"warning: The backup was encrypted under a key that is not in {data / ENCRYPTION_KEY}. Until that file "
@@ -83,7 +92,25 @@ def restore(
         print_aside(f"Deactivated since the backup, and so again: {', '.join(restored.deactivated)}. Their jobs go on.")
     if as_json:
         return print_json(_figures(archive.manifest) | asdict(restored))
-    return print_text(f"Restored {_summary(archive.manifest)}.", "Start Tranche, and then restart every launcher.")
+    steps = AFTER_A_LOCK if restored.is_locked else ["Start Tranche, and then restart every launcher."]
+    return print_text(f"Restored {_summary(archive.manifest)}.", *steps)
+
+
+def unlock(
+    departed: Annotated[
+        list[str] | None, typer.Option("--except", help="The username of somebody who has left. It can be repeated.")
+    ] = None,
+    data: Data = DEFAULT_DATA,
+    as_json: AsJson = False,
+) -> None:
+    """Let people sign in again after a restore, and deactivate those who have left since its backup."""
+    with opened(data):
+        from portal.auth import sign_in_lock
+
+        sign_in_lock.unlock(departed=(departed := departed or []))
+    if as_json:
+        return print_json({"deactivated": departed})
+    return print_text("Sign-in is unlocked.", *(f"Deactivated {name}, whose jobs go on." for name in departed))
 
 
 def _figures(manifest: "Manifest") -> dict[str, object]:

@@ -26,6 +26,7 @@ COMMANDS = {
         "migrate": "admin.migrate",
         "backup": "backups.backup",
         "restore": "backups.restore",
+        "unlock": "backups.unlock",
         "prune": "admin.prune",
         "reencrypt": "admin.reencrypt",
         "check-ledger": "admin.check_ledger",

@@ -2,10 +2,17 @@ from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
+from django.conf import settings
 from django.db import migrations
 from django.utils import timezone
 
 GRACE = timedelta(days=14)
+
+
+def has_lapsed(person: Any) -> bool:
+    """Whether they come in only by single sign-on, and their launchers' tokens would lapse within the grace."""
+    is_by_provider = settings.OIDC_ISSUER and person.password.startswith("!") and person.last_login
+    return bool(is_by_provider and person.last_login + timedelta(days=30) < timezone.now() + GRACE)
 
 
 def find_issuers(apps: Any, schema_editor: Any) -> None:
@@ -23,7 +30,7 @@ def find_issuers(apps: Any, schema_editor: Any) -> None:
         actor = named.pop() if named else None
         if token.user:
             token.issuer = token.user
-        elif actor and not (actor.is_active and (actor.is_operator or actor.is_superuser)):
+        elif actor and (has_lapsed(actor) or not (actor.is_active and (actor.is_operator or actor.is_superuser))):
             token.expires_at = min(filter(None, [token.expires_at, timezone.now() + GRACE]))
         else:
             token.issuer = actor

@@ -3,11 +3,10 @@
 The cycle and the checks of a submission both read them here, so a preview never disagrees with the scheduler.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
-from typing import Any
 
-from django.db.models import F, QuerySet
+from django.db.models import F
 
 from budgets import clock
 from budgets.models import Account, Budget
@@ -20,10 +19,14 @@ from scheduling.models import Cluster
 
 
 class AccountRecords:
-    def __init__(self, cluster: Cluster, tree: Tree, now: datetime) -> None:
+    def __init__(self, cluster: Cluster, tree: Tree, now: datetime, only: Collection[int] | None = None) -> None:
+        """With `only`, just the accounts with those ids can be asked for."""
         self._tree, self._period = tree, period_at(now)
-        self._budgets = {pk: (balance, cap_gpus) for pk, balance, cap_gpus in _balances(cluster.pk, self._period.pk)}
-        self._accruing = charges.accruing(self._period.starts_at, now, cluster)
+        budgets = Budget.objects.filter(cluster=cluster, period=self._period)
+        budgets = budgets if only is None else budgets.filter(account__in=only)
+        rows = budgets.values_list("account", F("own_gpu_seconds") - F("charged_gpu_seconds"), "cap_gpus")
+        self._budgets = {pk: (balance, cap_gpus) for pk, balance, cap_gpus in rows}
+        self._accruing = charges.accruing(self._period.starts_at, now, cluster, only)
         self._provisional = Provisional.of(cluster, self._period)
 
     def of(self, account: Account, phases: Iterable[engine.Phase] = ()) -> engine.Account:
@@ -44,8 +47,3 @@ class AccountRecords:
             policy=engine.SpentPolicy(self._tree.spent_policy(account)),
             cap_gpus=cap_gpus,
         )
-
-
-def _balances(cluster_id: int, period_id: int) -> QuerySet[Budget, Any]:
-    budgets = Budget.objects.filter(cluster=cluster_id, period=period_id)
-    return budgets.values_list("account", F("own_gpu_seconds") - F("charged_gpu_seconds"), "cap_gpus")

@@ -4,6 +4,7 @@ from django.db import transaction
 
 from budgets import clock
 from notifications.faults import notify_operators
+from scheduling.accounting import metering
 from scheduling.models import Cluster, EngineState
 
 CYCLE_EVERY_S = 10
@@ -25,6 +26,7 @@ def record_success(cluster: Cluster) -> None:
     if since := cluster.failing_since:
         cluster.failing_since, cluster.failure = None, ""
         cluster.save(update_fields=["failing_since", "failure"])
+        metering.record_halt(cluster, since)
         notify_of(cluster, "works again", "", f"recovered:{clock.epoch_s(since)}")
 
 
@@ -34,8 +36,13 @@ def overdue() -> list[EngineState]:
     return [state for state in states.defer("memory", "recent_cycles_ms") if state.is_overdue]
 
 
-def notify_of_overdue() -> None:
+def record_overdue() -> None:
+    """Notify the operators, and record the time since the last cycle as a halt, which no window pays for."""
     for state in overdue():
+        assert state.cycled_at
+        with transaction.atomic():
+            state.cluster.lock()
+            metering.record_halt(state.cluster, state.cycled_at)
         text = "Nothing starts or is preempted there. Check that the scheduling worker runs, and read its log."
         notify_of(state.cluster, "has stopped", text, f"overdue:{state.cycled_at}")
 

@@ -15,9 +15,8 @@ from scheduling.models import Attempt, Cluster, Decision, Job, JobNote
 
 HIDDEN = "[hidden]"
 """It stands for a value that is not shown."""
-SHORTEST_IN_OUTPUT = 8
-"""Hiding a shorter value wherever it stands would garble the output, and so give it away."""
-_ATTEMPT_TOKEN = re.compile(r"tranche_attempt\.[\w.-]+")
+_SWITCHES = ("true", "false", "none", "null")
+_ATTEMPT_TOKEN = r"(tranche_attempt\.[\w.-]+)"
 NO_KEY = "Its environment is encrypted under a key that this installation does not have."
 HELD = f"{NO_KEY} Release it once an administrator has put the key back, or submit it again."
 
@@ -34,21 +33,48 @@ def why_hidden(job: Job, user: User) -> str:
     """Why this person does not see the values. Empty if they do."""
     if not job.environment_names:
         return ""
-    if job.owner_id != user.pk or job.notes.filter(code="handed-over").exists():
+    if not _gave_the_values(job, user):
         return "The values of its environment are shown only to the owner who gave them."
     if not job.encrypted_environment:
         return "The values of its environment have been deleted, with its output."
     return NO_KEY if lacks_key(job) else ""
 
 
+def _gave_the_values(job: Job, user: User) -> bool:
+    return job.owner_id == user.pk and not job.notes.filter(code="handed-over").exists()
+
+
 def hide_in_output(job: Job, attempts: Sequence[Attempt], user: User) -> None:
     """Mask the hidden values and attempt tokens in these attempts' output. Do not save the attempts afterwards."""
-    values = set(job.environment.values()) if why_hidden(job, user) and not lacks_key(job) else set()
-    longest_first = sorted((each for each in values if len(each) >= SHORTEST_IN_OUTPUT), key=len, reverse=True)
+    is_for_others = bool(job.environment_names) and not _gave_the_values(job, user)
+    # Without the key the values are unknown, so any part of the output may be one.
+    hides_all = is_for_others and lacks_key(job)
+    hidden = job.environment if is_for_others and not hides_all else {}
     for attempt in attempts:
-        attempt.log = _ATTEMPT_TOKEN.sub(HIDDEN, attempt.log)
-        for value in longest_first:
-            attempt.log, attempt.message = attempt.log.replace(value, HIDDEN), attempt.message.replace(value, HIDDEN)
+        attempt.log, attempt.message = (
+            HIDDEN if text and hides_all else _masked(text, hidden) for text in (attempt.log, attempt.message)
+        )
+
+
+def _masked(text: str, environment: Mapping[str, str]) -> str:
+    """Each line of a value is looked for by itself. Matches that overlap become one placeholder."""
+    lines = {(name, line.strip()) for name, value in environment.items() for line in value.splitlines()}
+    patterns = [_pattern(name, line) for name, line in lines if line and line in text and name != arrays.INDEX]
+    spans = sorted(found.span(1) for pattern in (_ATTEMPT_TOKEN, *patterns) for found in re.finditer(pattern, text))
+    parts, shown_from = [], 0
+    for start, end in spans:
+        if start >= shown_from:
+            parts.append(text[shown_from:start])
+        shown_from = max(shown_from, end)
+    return HIDDEN.join([*parts, text[shown_from:]])
+
+
+def _pattern(name: str, value: str) -> str:
+    """Where a value counts as printed. Masking every `1` or `true` would garble the output, and give the value away."""
+    if len(value) >= 8:
+        return f"({re.escape(value)})"
+    before = r"(?<![^\W_])" if len(value) >= 4 and value.lower() not in _SWITCHES else rf"{re.escape(name)}\W{{1,6}}"
+    return rf"{before}({re.escape(value)})(?![^\W_])"
 
 
 def refuse_hidden(environment: Mapping[str, str]) -> None:

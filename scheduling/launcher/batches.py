@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
 from django.db import InterfaceError, OperationalError
@@ -31,16 +31,16 @@ def record_batch(
 ) -> list[RejectedItem]:
     """Call the atomic `record` with all valid items, or if that fails with each alone. Returns those left over."""
 
-    def rejection(some: list[Item]) -> RejectedItem | None:
+    def rejection(some: list[Any]) -> RejectedItem | None:
         try:
             record(some)
         except _FAIL_THE_BATCH:
             raise
         except Refusal as refusal:
-            return RejectedItem(vars(some[0]), str(refusal))
+            return RejectedItem(asdict(some[0]), str(refusal))
         except Exception as error:
             logger.exception("Could not record %s from the launcher of %s.", name, cluster)
-            return RejectedItem(vars(some[0]), describe_error(error), is_invalid=False)
+            return RejectedItem(asdict(some[0]), describe_error(error), is_invalid=False)
         return None
 
     valid, rejected = split(items)

@@ -40,8 +40,7 @@ def report_inventory(
     if cluster.is_stale:
         nudge([cluster.pk])
     if cluster.heard_at and cluster.is_stale:
-        cluster.halts.create(began_at=cluster.heard_at, ended_at=clock.now())
-        metering.reopen_since(cluster, cluster.heard_at)
+        metering.record_halt(cluster, cluster.heard_at)
     cluster.heard_at, cluster.is_observed = clock.now(), only_observes
     cluster.save(update_fields=["is_observed", "heard_at"])
     if nodes is not None:

@@ -1,3 +1,5 @@
+import time
+
 import httpx
 import oidc_provider_mock
 import pytest
@@ -26,8 +28,10 @@ def test_people_come_in_by_their_groups_and_never_as_somebody_else(provider, ope
         page.context.clear_cookies()
         page.goto(portal.installation.url + path)
         portal.go("Sign in with Lab ID")
+        page.wait_for_url(f"{provider}/**")
         page.locator("input[name=sub]").first.fill(subject)
         page.get_by_role("button", name=button).first.click()
+        page.wait_for_url(f"{portal.installation.url}/**")
 
     def me():
         return page.request.get(f"{portal.installation.url}/api/v1/me").json()
@@ -36,8 +40,9 @@ def test_people_come_in_by_their_groups_and_never_as_somebody_else(provider, ope
     page.get_by_text("Sign in with a password").click()
     portal.send("Sign in", Username="admin", Password=PASSWORD)
     portal.send("Map the group", Group="vision-leads", Role="Manager of an account", Account="vision")
+    portal.sees("Manager of vision")
     portal.send("Map the group", Group="staff", Role="Viewer: may sign in and look")
-    portal.sees("Manager of vision", "/sign-in/oidc/callback/")
+    portal.sees("staff", "/sign-in/oidc/callback/")
 
     come_in("stranger", groups=["other"])
     portal.sees("You are in none of the groups")
@@ -52,6 +57,8 @@ def test_people_come_in_by_their_groups_and_never_as_somebody_else(provider, ope
     come_in("new", groups=["staff"], **posing)
     portal.sees("You belong to no project")
     earlier_session = page.context.cookies()
+    [ends_s] = [cookie["expires"] for cookie in earlier_session if cookie["name"] == "sessionid"]
+    assert 0 < ends_s - time.time() <= 24 * 3600
     come_in("new", groups=[], **posing)
     portal.sees("You are in none of the groups")
     page.context.add_cookies(earlier_session)

@@ -64,7 +64,9 @@ def test_a_stored_lab_opens_whole_and_goes_on(lab, kept_as, bare_machine):
         before["budgets_auditentry"] = {pk: row for pk, row in log.items() if row["action"] != "backup.restore"}
         on_purpose |= NOT_RESTORED
 
-    done = bare_machine.tranche(*["migrate"] if kept_as == "database" else ["restore", lab / "backup.zip"])
+    done = bare_machine.tranche(
+        *["migrate"] if kept_as == "database" else ["restore", lab / "backup.zip", "--keep-access"]
+    )
     assert done.returncode == 0, done.stderr
     after = tables.read(environment)
     assert tables.differences(before, after) - on_purpose == set()

@@ -1,5 +1,6 @@
 """Who is calling: a person, by token or by their browser's session, a cluster's launcher, or a running attempt."""
 
+from django.conf import settings
 from django.contrib.auth.models import AnonymousUser
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
@@ -27,6 +28,9 @@ class BearerAuthentication(BaseAuthentication):
             raise AuthenticationFailed("This token is unknown, or has been revoked.")
         if token.has_expired:
             raise AuthenticationFailed(f"This token expired on {token.expires_at:%Y-%m-%d}.", "expired")
+        if token.has_lapsed:
+            text = f"This token is paused until {token.user or token.issuer} signs in at {settings.SITE_URL}/ again."
+            raise AuthenticationFailed(text, "expired")
         return token.user or AnonymousUser(), token
 
     def authenticate_header(self, request: Request) -> str:

@@ -32,6 +32,7 @@ AREAS = {
     "node": "Nodes",
     "webhook": "Webhooks",
     "group": "Groups",
+    "backup": "Restores",
 }
 
 

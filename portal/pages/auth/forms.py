@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 
 from budgets import people
 from budgets.errors import Refusal
-from portal.auth import throttle
+from portal.auth import sign_in_lock, throttle
 from portal.models import GroupMapping
 from portal.pages.common.forms import Form, new_password_field
 
@@ -19,6 +19,8 @@ class SignInForm(AuthenticationForm):
     def clean(self) -> dict[str, Any]:
         if not (self.request and self.cleaned_data.get("username") and self.cleaned_data.get("password")):
             return self.cleaned_data
+        if sign_in_lock.is_locked():
+            raise ValidationError(sign_in_lock.LOCKED)
         try:
             throttle.begin(self.request, self.cleaned_data["username"])
         except Refusal as refusal:

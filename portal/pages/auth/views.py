@@ -17,7 +17,7 @@ from django.views.decorators.http import require_POST
 from budgets.access import Access
 from budgets.errors import Conflict
 from budgets.models import Role, User
-from portal.auth import groups, invitations
+from portal.auth import groups, invitations, sign_in_lock
 from portal.demo.personas import PERSONAS, is_demo_lab
 from portal.models import GroupMapping
 from portal.pages.auth.forms import GroupForm, InvitationForm, SignInForm
@@ -30,6 +30,8 @@ from portal.pages.common.pagination import numbered_page
 @login_not_required
 def sign_in(request: HttpRequest) -> HttpResponseBase:
     context: dict[str, Any] = {"personas": PERSONAS if is_demo_lab() else (), "is_set_up": User.objects.exists()}
+    if request.method == "GET" and sign_in_lock.is_locked():
+        context["locked"] = sign_in_lock.LOCKED
     if settings.OIDC_ISSUER:
         url = address("openid_connect_login", "oidc", next=request.GET.get("next"))
         context |= {"provider": settings.OIDC_NAME, "provider_url": url}

@@ -70,5 +70,10 @@ def token_panel(request: HttpRequest, access: Access, cluster: Cluster | None, c
     form.fields["days"].help_text = (
         "Empty: it lasts while you are an operator." if cluster else f"Empty: {tokens.PERSONAL_DAYS} days."
     )
-    held = (cluster or access.user).tokens.filter(revoked_at=None).select_related("issuer", "parent").order_by("-pk")
+    held = (
+        (cluster or access.user)
+        .tokens.filter(revoked_at=None)
+        .select_related("user", "issuer", "parent")
+        .order_by("-pk")
+    )
     return {"form": form, "script": script, "tokens": held}

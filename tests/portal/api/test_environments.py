@@ -57,6 +57,30 @@ def test_a_value_that_a_job_prints_is_hidden_from_the_rest_of_its_project(lab, a
     ] == []
 
 
+@pytest.mark.parametrize(
+    ("value", "printed", "shown"),
+    [
+        ("hunter2", "user:hunter2@db, nohunter2s", "user:[hidden]@db, nohunter2s"),
+        ("1", "step 1\nX=1\n{'X': '1'} X=10", "step 1\nX=[hidden]\n{'X': '[hidden]'} X=10"),
+        ("true", "cuda: true, X: true", "cuda: true, X: [hidden]"),
+        ("first line\nsecond line", "first line\r\n> second line", "[hidden]\r\n> [hidden]"),
+        ("hidden", "hidden tranche_attempt.hidden.x", "[hidden] [hidden]"),
+    ],
+)
+def test_a_short_or_broken_up_value_is_hidden_without_garbling_the_output(lab, api, value, printed, shown):
+    job = lab.run(actor=lab.researcher, environment={"X": value})
+    lab.report(job, "failed", log=printed)
+    assert api("manager").ok("GET", f"jobs/{job.pk}")["attempts"][0]["log"] == shown
+
+
+def test_without_the_key_only_its_owner_sees_a_jobs_output(lab, api, settings):
+    job = lab.run(actor=lab.researcher, environment=SECRET)
+    lab.report(job, "ended", log="hunter2")
+    settings.ENCRYPTION_KEYS = ["another key"]
+    logs = [api(who).ok("GET", f"jobs/{job.pk}")["attempts"][0]["log"] for who in ("researcher", "manager")]
+    assert logs == ["hunter2", "[hidden]"]
+
+
 def test_a_successor_does_not_inherit_the_sight_of_the_values_and_the_job_keeps_them(lab, api, feed):
     job = lab.submit(actor=lab.researcher, environment=SECRET)
     offboarding.deactivate(actor=lab.admin, user=lab.researcher, successor=lab.manager)

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from budgets.errors import Forbidden
 from budgets.models import User
-from portal import tasks
+from portal import calendar_feed, tasks
 from portal.auth import groups, offboarding, tokens
 from portal.models import Token
 from tests.portal.api.conftest import Api
@@ -107,3 +107,23 @@ def test_stored_tokens_get_their_issuers_from_the_audit_log_and_those_of_the_dep
         ("researcher", None),
     ]
     assert all(map(works, callers))
+
+
+def test_access_that_rests_on_single_sign_on_lapses_until_the_next_sign_in(lab, settings, client):
+    settings.OIDC_ISSUER = "https://sso.example"
+    own, launcher = personal(lab.operator), personal(lab.operator, cluster=lab.cluster)
+    with_password, calendar = personal(lab.admin), calendar_feed.path_for(lab.operator, lab.cluster)
+    User.objects.update(last_login=timezone.now())
+    User.objects.filter(pk=lab.operator.pk).update(password="!")
+
+    def after(days):
+        lab.wait(days=days)
+        tasks.watch_tokens()
+        return [*map(works, (own, launcher, with_password)), client.get(calendar).status_code == 200]
+
+    assert [after(6), after(1), after(10)] == [[True] * 4, [False, True, True, True], [False, True, True, True]]
+    assert lab.inbox(lab.admin) == ["The token “t” of the launcher of h100 expires on 2027-01-31 at 00:00"]
+    assert after(13) == [False, False, True, False]
+    assert "paused until operator signs in" in own("GET", "me").json()["detail"]
+    User.objects.update(last_login=timezone.now())
+    assert after(0) == [True] * 4

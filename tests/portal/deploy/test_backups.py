@@ -67,12 +67,13 @@ def test_a_lab_moves_to_postgresql_and_back_and_each_backup_is_of_one_instant(ne
     for place in (moved, back):
         place.folder.mkdir()
         shutil.copy(first.folder / "encryption-key", place.folder)
+    shutil.copy(first.folder / "tranche.sqlite3", moved.folder)  # As when the data folder stays the same.
     assert succeeds(moved.tranche("restore", backup)).stderr == b""
     assert "holds a lab" in refusal(moved.tranche("restore", backup))
     too_long = altered(backup, "scheduling_node.jsonl", lambda text: text.replace(b'"node', b'"' + b"n" * 300))
     assert "scheduling_node does not fit" in refusal(moved.tranche("restore", too_long, "--replace"))
     piped = succeeds(moved.tranche("backup", "-")).stdout
-    succeeds(back.tranche("restore", "-", input=piped))
+    succeeds(back.tranche("restore", "-", "--keep-access", input=piped))
     short = altered(backup, "budgets_ledgerentry.jsonl", lambda text: text.split(b"\n", 1)[1])
     assert "damaged in the table budgets_ledgerentry" in refusal(back.tranche("restore", short, "--replace"))
 

@@ -13,15 +13,18 @@ from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
+from budgets.errors import Refusal
 from budgets.models import User
 from portal import calendar_feed, search
-from portal.auth import invitations, offboarding, tokens
-from portal.backups import lost_time
+from portal.auth import invitations, offboarding, sign_in_lock, tokens
+from portal.backups import id_gaps, revocations
+from portal.backups.archive import Archive
 from portal.backups.backup import save
 from portal.id_ranges import id_below
 from portal.models import Token
 from scheduling.launcher import feed, leases
 from scheduling.models import Job
+from tests.lab import PASSWORD
 
 RELEASED = Path(__file__).parents[2] / "releases" / "0.1.0"
 STATE = """
@@ -71,7 +74,7 @@ def test_an_old_backup_is_encrypted_as_it_is_restored_and_a_new_one_needs_its_ke
     with zipfile.ZipFile(tmp_path / "old.zip", "w") as old:
         for name, text in files.items():
             old.writestr(name, text)
-    succeeds(bare_machine.tranche("restore", "old.zip"))
+    assert "sign-in is locked" in succeeds(bare_machine.tranche("restore", "old.zip")).stdout
     states, values, sessions = json.loads(bare_machine.python(STATE))
     assert (values, sessions, "queued" in states) == (["hunter2"], 0, True)
     held = [state.replace("queued", "held") for state in states]
@@ -109,7 +112,7 @@ def test_numbers_from_before_a_restore_are_not_given_out_again_and_stay_short(la
 
     made_at, before = timezone.now(), numbers()
     lab.wait(minutes=10)
-    lost_time.skip_lost_numbers(lost_time.ReplacedDatabase(), made_at)
+    id_gaps.skip_lost_ids(id_gaps.UsedIds(), made_at)
     with pytest.raises(feed.Fenced):
         feed.wait_for(lab.cluster, epoch=lab.cluster.epoch, after=0, wait_s=0)
     leases.report_inventory(lab.cluster, launcher="test", epoch=None, nodes=None)
@@ -120,30 +123,55 @@ def test_numbers_from_before_a_restore_are_not_given_out_again_and_stay_short(la
 
 def test_an_older_backup_or_a_database_that_went_further_skips_more_numbers(lab):
     last = lab.submit().pk
-    lost_time.skip_lost_numbers(lost_time.ReplacedDatabase(), timezone.now() - timedelta(days=1))
+    id_gaps.skip_lost_ids(id_gaps.UsedIds(), timezone.now() - timedelta(days=1))
     assert lab.submit().pk == last + 500_001
-    lost_time.skip_lost_numbers(lost_time.ReplacedDatabase({"scheduling_job": 10**7}), timezone.now())
+    id_gaps.skip_lost_ids(id_gaps.UsedIds({"scheduling_job": 10**7}), timezone.now())
     assert lab.submit().pk == 10**7 + 1
 
 
 def test_searches_reach_over_the_leap_in_the_numbers(lab):
     old = [lab.submit(name="needle") for _ in range(3)]
-    lost_time.skip_lost_numbers(lost_time.ReplacedDatabase(), timezone.now() - timedelta(days=30))
+    id_gaps.skip_lost_ids(id_gaps.UsedIds(), timezone.now() - timedelta(days=30))
     new = [lab.submit() for _ in range(2)]
     assert len(search.search("needle")) == 3
     assert [id_below(Job, new[-1].pk, count) for count in (1, 3)] == [new[0].pk, old[1].pk]
 
 
-def test_who_lost_their_access_after_the_backup_does_not_get_it_back(lab):
+def backup_of_now():
+    save(file := io.BytesIO())
+    return Archive(file)
+
+
+def test_who_lost_their_access_after_the_backup_does_not_get_it_back(lab_of_many):
+    lab = lab_of_many
     (revoked, _), (kept, _) = (tokens.issue_token(actor=lab.leader, name=name) for name in "ab")
     tokens.issue_token(actor=lab.operator, name="c", cluster=lab.cluster)
+    backup = backup_of_now()
     tokens.revoke_token(actor=lab.leader, token=revoked)
     offboarding.deactivate(actor=lab.admin, user=lab.operator)
     calendar_feed.replace_links(actor=lab.leader)
-    replaced = lost_time.read_replaced()
+    since = revocations.since(backup)
     Token.objects.update(revoked_at=None)
-    User.objects.update(is_active=True, calendar_resets=0)
-    assert lost_time.keep_revocations(replaced) == [lab.operator]
+    User.objects.update(is_active=True, calendar_resets=0, departures=0)
+    assert revocations.apply(since) == [lab.operator]
     assert list(Token.objects.filter(revoked_at=None)) == [kept]
     assert list(User.objects.filter(is_active=False)) == [lab.operator]
     assert User.objects.get(calendar_resets=1) == lab.leader
+    with (RELEASED / "backup.zip").open("rb") as of_another_lab:
+        assert revocations.since(Archive(of_another_lab)) is None
+
+
+def test_without_the_lost_database_no_token_or_link_works_and_nobody_signs_in_until_it_is_unlocked(lab, client):
+    def signs_in(name):
+        return client.post("/sign-in/", {"username": name, "password": PASSWORD}).status_code == 302
+
+    secrets = [tokens.issue_token(actor=lab.admin, name="t", cluster=each)[1] for each in (None, lab.cluster)]
+    calendar = calendar_feed.path_for(lab.leader, lab.cluster)
+    revocations.revoke_everything()
+    assert (list(map(tokens.find_token, secrets)), client.get(calendar).status_code) == ([None, None], 404)
+    for mistake in (["leader", "nobody"], ["admin"]):
+        with pytest.raises(Refusal):
+            sign_in_lock.unlock(departed=mistake)
+    assert not signs_in("admin")
+    sign_in_lock.unlock(departed=["Operator"])
+    assert list(map(signs_in, ["operator", "leader", "admin"])) == [False, True, True]

@@ -153,6 +153,6 @@ def test_operators_are_told_once_when_no_cycle_runs(lab, client):
     lab.cycle()
     for _ in range(3):
         lab.wait(seconds=100)
-        health.notify_of_overdue()
+        health.record_overdue()
     assert lab.inbox(lab.operator) == ["The scheduler of h100 has stopped"]
     assert client.get("/readyz").json().items() >= {("status", "degraded"), ("cycles", "overdue")}
