@@ -58,7 +58,7 @@ def test_what_a_job_runs_and_prints_is_only_for_its_project(lab, api):
     job = lab.run(command=["train", "hunter2"], environment={"KEY": "hunter2"})
     lab.report(job, "failed", log="hunter2", message="hunter2")
     assert api("leader")("GET", f"jobs/{job.pk}").content.count(b"hunter2") == 5
-    assert api("researcher")("GET", f"jobs/{job.pk}").content.count(b"hunter2") == 4
+    assert api("researcher")("GET", f"jobs/{job.pk}").content.count(b"hunter2") == 1
     for who in ("outsider", "operator"):
         for path in (f"jobs/{job.pk}", "jobs", "audit"):
             assert b"hunter2" not in api(who)("GET", path).content
