@@ -15,7 +15,7 @@ def entry(
     after: Mapping[str, object] | None = None,
     reason: str = "",
 ) -> AuditEntry:
-    """Not saved, for those who write many at once."""
+    """An unsaved entry, for `bulk_create`."""
     account = subject if isinstance(subject, Account) else account
     return AuditEntry(
         actor=actor,

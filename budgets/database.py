@@ -20,7 +20,7 @@ def lock_admissions(*, shared: bool) -> None:
 def _take(statement: str) -> None:
     """SQLite needs no statement: it has held the whole database since the transaction began.
 
-    PostgreSQL ends the transaction if its process then says nothing for long, so one that is frozen stops nobody.
+    PostgreSQL is told to end the transaction if it then idles for long, so that a frozen process loses its locks.
     """
     if not connection.in_atomic_block:
         raise transaction.TransactionManagementError("A lock needs a transaction.")

@@ -1,4 +1,4 @@
-"""Quarters, which come into being when first needed, and the hours that they are counted in."""
+"""Quarters, which are created when first needed, and the days and hours that they are cut into."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ ZONES_APART = timedelta(days=2)
 
 
 def period_at(when: datetime) -> Period:
-    """A new one has the edges of the lab's calendar, except that it meets the quarters on either side of it."""
+    """The quarter around a moment. A new one follows the lab's calendar, but leaves no gap to its neighbours."""
     if found := Period.objects.filter(starts_at__lte=when, ends_at__gt=when).first():
         return found
     earlier, later = Period.objects.filter(ends_at__lte=when).last(), Period.objects.filter(starts_at__gt=when).first()
@@ -55,7 +55,7 @@ def current_period() -> Period:
 
 
 def make_next_period() -> None:
-    """Ahead of time. Two transactions that both made a period while they lock a cluster could deadlock."""
+    """Create it in advance, because two transactions that each created it under a cluster's lock could deadlock."""
     period_at(current_period().ends_at)
 
 

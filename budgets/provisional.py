@@ -1,4 +1,4 @@
-"""Provisional budgets: when a quarter turns with no plan for a cluster, the last planned rates go on until it has one.
+"""Provisional budgets: while a quarter has no plan for a cluster, the rates of the last plan go on.
 
 They are not in the ledger before the close, so a draft still starts from nothing and replaces them whole.
 """

@@ -44,8 +44,8 @@ class TermHistory:
             self._former[account_id].append((clock.epoch_s(until), value))
         self._is_planned = planned(cluster).contains(period)
         # Caps go on as part of provisional budgets. Funding codes go on even where nothing was ever planned.
-        goes_on = field == "funding_code" or Provisional.without_own_plan(cluster, period)
-        self._inherited = inherited_terms(cluster, period, field) if goes_on else {}
+        is_inherited = field == "funding_code" or Provisional.without_own_plan(cluster, period)
+        self._inherited = inherited_terms(cluster, period, field) if is_inherited else {}
 
     def at(self, account_id: int, at_s: int) -> Any:
         if (value := self._own(account_id, at_s)) != self._unset or account_id not in self._inherited:

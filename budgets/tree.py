@@ -48,7 +48,7 @@ class Tree:
         return cls(_built(_rows()))
 
     def during(self, period: Period) -> "Tree":
-        """The tree that goes with a period's figures: as it stood at the period's end, and for good once it is closed.
+        """The tree as it stood at a period's end, or for a closed period the one that its close froze.
 
         An account that was added after the close is unlisted, unless it has an adjustment in the period.
         """

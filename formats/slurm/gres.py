@@ -13,7 +13,7 @@ COUNT = re.compile(r"(\d{1,18})([KMG]?)", re.ASCII | re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
-class Gpus:
+class NodeGres:
     whole: Counter[str] = field(default_factory=Counter)
     """By type; untyped GPUs are under the empty string."""
     mig_slices: Counter[str] = field(default_factory=Counter)
@@ -28,8 +28,8 @@ class Gpus:
         return parts | ({"gpu": sliced / self.mig_slices.total()} if sliced and not self.whole else {})
 
 
-def parse_gres(gres: str) -> Gpus:
-    gpus = Gpus()
+def parse_gres(gres: str) -> NodeGres:
+    gpus = NodeGres()
     plain = BRACKETS.sub("", gres)
     if "(" in plain or ")" in plain or plain.endswith((",", ":")):
         raise UnreadableFile(f"the GRES {quoted(gres)} is malformed or cut short")

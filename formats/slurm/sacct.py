@@ -26,10 +26,10 @@ class SacctHistory:
         head, text = self.stream.head, self.stream.text()
         is_table = header_among(top_lines(head)) is not None
         jobs = gpus = 0
-        for allocation in read_table(text, self.zone, self.warnings) if is_table else read_json(text, head):
+        for record in read_table(text, self.zone, self.warnings) if is_table else read_json(text, head):
             jobs += 1
-            gpus += allocation.gpus or bool(allocation.parts)
-            yield allocation
+            gpus += record.gpus or bool(record.parts)
+            yield record
         if not jobs:
             raise UnreadableFile("the file lists no jobs; give sacct -a for all users, and -S for when to begin")
         if not gpus:

@@ -26,11 +26,11 @@ def read_json(text: TextIO, head: str) -> Iterator[SacctRecord]:
         is_list = cursor.last == "["
         while (ahead := cursor.peek()) != "]" and (ahead or is_list):
             with at(f"line {cursor.line}"):
-                allocation = allocation_of(cursor.value())
-            yield allocation
+                record = _record_of(cursor.value())
+            yield record
 
 
-def allocation_of(job: object) -> SacctRecord:
+def _record_of(job: object) -> SacctRecord:
     if not isinstance(job, dict) or "job_id" not in job:
         raise UnreadableFile("this should be a job, with a job_id")
     if not (time := mapping(job, "time")):

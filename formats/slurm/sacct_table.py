@@ -27,7 +27,7 @@ from formats.text import printable
 COLUMNS = "JobIDRaw,Account,User,State,Submit,Start,End,Elapsed,Timelimit,NNodes,NodeList,AllocTRES,ReqTRES,JobName"
 COMMAND = f"`sacct -aDXP -S DATE -o {COLUMNS}`"
 READ_WHOLE = READ.keys() - {"state", "timelimit"}
-"""The columns that say too little once a fixed width has cut them."""
+"""The columns that are useless if a fixed width has cut them short."""
 TITLE_LINES = 20
 RULE = re.compile(r" *-+(?: +-+)+ *")
 HAS_OFFSET = re.compile(r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d:?\d\d)$")
@@ -63,9 +63,9 @@ def read_table(text: TextIO, zone: tzinfo, warnings: list[str]) -> Iterator[Sacc
     number = jobs = 0
     for number, fields in rows:
         try:
-            if allocation := reader.read(fields):
+            if record := reader.read(fields):
                 jobs += 1
-                yield allocation
+                yield record
         except UnreadableFile as refusal:
             raise UnreadableFile(f"line {number}: {refusal}") from None
     if number and not jobs:

@@ -52,7 +52,7 @@ def _is_in_use(period: Period) -> bool:
 
 
 def _move_end(period: Period, following: Period | None, new: datetime) -> None:
-    """Whatever ended or began with the old edge, or would lie beyond the new one, goes with it.
+    """Move a period's end, with the phases, loans, requests and plans that lie at the old edge or beyond the new.
 
     A following period of a few hours, which an earlier change of zone has left, is joined to this one.
     """

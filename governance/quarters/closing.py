@@ -72,12 +72,12 @@ def path_of(period: Period) -> str:
 
 
 def _freeze_and_carry(settlement: Settlement, cluster: Cluster, actor: User, reason: str) -> None:
-    period, into, books = settlement.period, settlement.into, ledger.ClusterLedger(cluster)
+    period, into, budgets = settlement.period, settlement.into, ledger.ClusterLedger(cluster)
     lines = {line.account.id: line for line in settlement.own_lines[cluster]}
     rows = PeriodUsage.objects.filter(period=period, cluster=cluster).values("project", *FIGURES)
     usage = {row.pop("project"): row for row in map(dict, rows)}
-    old = books.budgets({*lines, *usage}, period)
-    new = books.budgets([pk for pk, line in lines.items() if line.carried_gpu_seconds], into)
+    old = budgets.budgets({*lines, *usage}, period)
+    new = budgets.budgets([pk for pk, line in lines.items() if line.carried_gpu_seconds], into)
     FrozenFigures.objects.bulk_create(
         FrozenFigures(
             budget=budget,
@@ -128,8 +128,8 @@ def _record(settlement: Settlement, actor: User, reason: str) -> None:
         "lapsed_gpu_seconds": total.lapsed_gpu_seconds,
     }
     audit.record(actor, "quarter.close", period, after=after, reason=reason)
-    audiences = Recipients(tree)
-    people = {person for account in tree.in_order for person in audiences.managers_on(account)}
+    recipients = Recipients(tree)
+    people = {person for account in tree.in_order for person in recipients.managers_on(account)}
     carried, lapsed = map(format_gpu_hours, (total.carried_gpu_seconds, total.lapsed_gpu_seconds))
     text = f"Carried into {settlement.into}: {carried}. Lapsed: {lapsed}. {reason}"
     notify(

@@ -78,7 +78,7 @@ class LoanOutcome:
 
 
 class Settlement:
-    """For a closed quarter, what was done. For one that is still running, use is what it is heading for."""
+    """For a closed quarter, what the close did. Otherwise a preview, which goes by the forecast until the end."""
 
     def __init__(self, tree: Tree, period: Period, carry_over: CarryOver) -> None:
         self.tree, self.period = tree.during(period), period

@@ -15,7 +15,7 @@ class ReportSection:
     make: Callable[[Report], ReportTable]
 
 
-PARTS = {
+SECTIONS = {
     "capacity": ReportSection(
         "Capacity", "What each cluster had, and how much was used, idle and down", fleet_tables.capacity
     ),

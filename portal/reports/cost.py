@@ -28,7 +28,7 @@ class CostLine:
 
 @dataclass(frozen=True)
 class CostTotal:
-    """Some lines together."""
+    """The sum of some lines."""
 
     used_gpu_seconds: int
     unpriced_gpu_seconds: int
@@ -62,7 +62,7 @@ def lines_of(report: Report) -> list[CostLine]:
 
 
 def costs_by_account(report: Report) -> dict[int, CostTotal]:
-    """Each with all below it."""
+    """By account, its cost with that of all accounts below it."""
     below: dict[int, list[CostLine]] = {pk: [] for pk in report.tree.accounts}
     for line in lines_of(report):
         for account in report.tree.lineage(line.account):

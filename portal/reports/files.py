@@ -13,7 +13,7 @@ from django.utils.text import slugify
 
 from budgets.errors import Refusal
 from portal.reports import focus, plan_sheet, record_tables, statement
-from portal.reports.contents import ABOUT_THE_PLAN, PARTS
+from portal.reports.contents import ABOUT_THE_PLAN, SECTIONS
 from portal.reports.report import Report
 from portal.reports.text_formats import csv_lines, objects, plain_rows
 from portal.reports.workbook import workbook
@@ -26,7 +26,7 @@ MEDIA_TYPES = {
     "zip": "application/zip",
     "html": "text/html; charset=utf-8",
 }
-TABLES = {name: part.about for name, part in PARTS.items()} | {"plan": ABOUT_THE_PLAN}
+TABLES = {name: section.about for name, section in SECTIONS.items()} | {"plan": ABOUT_THE_PLAN}
 _IN_MEMORY = 8 * 2**20
 
 
@@ -37,7 +37,7 @@ class Export:
 
 
 @dataclass(frozen=True)
-class File:
+class ExportedFile:
     name: str
     media_type: str
     content: IO[bytes]
@@ -46,7 +46,7 @@ class File:
         return FileResponse(self.content, as_attachment=True, filename=self.name, content_type=self.media_type)
 
 
-def export(report: Report, name: str) -> File:
+def export(report: Report, name: str) -> ExportedFile:
     """The file is whole before any of it is sent, so a slow reader keeps no transaction open."""
     if name not in EXPORTS:
         raise Refusal(f"There is no export “{name[:80]}”. There are {', '.join(EXPORTS)}.", field="name")
@@ -57,13 +57,13 @@ def export(report: Report, name: str) -> File:
     content.seek(0)
     whose = slugify(str(report.top).replace("/", " "))[:80] or f"account-{report.top.pk}"
     parts = [whose, report.period.name, *([report.cluster.name] if report.cluster else []), name]
-    return File("-".join(parts), MEDIA_TYPES[name.rpartition(".")[2]], content)
+    return ExportedFile("-".join(parts), MEDIA_TYPES[name.rpartition(".")[2]], content)
 
 
 def _rows(report: Report, name: str) -> Iterable[Sequence[Any]]:
     if name == "plan":
         return plan_sheet.rows(report.period_to_plan, report.top)
-    table = PARTS[name].make(report)
+    table = SECTIONS[name].make(report)
     return plain_rows(table.columns, table.rows)
 
 

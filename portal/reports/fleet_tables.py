@@ -1,4 +1,4 @@
-"""What the clusters had, and how well they served. The figures are the scorecard's wherever it has them."""
+"""The tables of capacity, waits and efficiency. Their figures come from the scorecard wherever it has them."""
 
 from collections import Counter
 
@@ -53,8 +53,9 @@ def capacity(report: Report) -> ReportTable:
         for found, card in zip(report.reconciliations, report.scorecards, strict=True)
     ]
     note = (
-        f"{_WHOLE} Used includes the free class. Down is out of service, under maintenance, or taken by work that no "
-        "project pays for. Occupancy is the used share of what was not down."
+        f"{_WHOLE} It covers the whole hours since a cluster's first inventory. Used includes the free class. Down is "
+        "out of service, under maintenance, or taken by work that no project pays for. Occupancy is the used share of "
+        "what was not down."
     )
     return ReportTable(note, columns, rows, total_of(columns, rows, lambda sums: _scores(report.scorecard)))
 

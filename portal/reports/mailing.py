@@ -30,12 +30,12 @@ def send_due() -> None:
     if not first_recorded_at or first_recorded_at >= period.ends_at:
         return
     tree = Tree.load()
-    audiences = Recipients(tree)
+    recipients = Recipients(tree)
     due = {f"report:{period.pk}:{each.pk}": each for each in tree.in_order if not each.is_project}
     for key in Event.objects.filter(key__in=list(due)).values_list("key", flat=True):
         del due[key]
     for key, account in due.items():
-        people = audiences.managers_on(account) if account.parent_id else audiences.managers(account)
+        people = recipients.managers_on(account) if account.parent_id else recipients.managers(account)
         with set_aside_on_error(f"send the report of {account} for {period}", address("exports")):
             _send(key, period, account, people)
 

@@ -20,7 +20,7 @@ MOST_PER_GPU_HOUR = 10**7
 
 
 class Prices:
-    """All of them, read once."""
+    """Every price, read with one query."""
 
     def __init__(self) -> None:
         self.all = list(Price.objects.select_related("cluster"))

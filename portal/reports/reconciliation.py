@@ -79,7 +79,7 @@ def reconcile(cluster: Cluster, period: Period) -> CapacityReconciliation:
 
 
 def _add_charges(found: CapacityReconciliation, period: Period) -> None:
-    """A refund leaves the GPUs used, and a window that was kept empty leaves them idle."""
+    """Refunded time still counts as used, and an empty window's charge as idle, so neither entry is summed."""
     budgets = found.cluster.budgets.filter(period=period)
     counted = Q(is_adjustment=False) | Q(pk__lte=period.frozen.last_entry_id) if period.closed_at else Q()
     entries = LedgerEntry.objects.filter(counted, budget__in=budgets)
@@ -108,7 +108,7 @@ def _sum(rows: QuerySet[Any], field: str = "gpu_seconds") -> int:
 
 
 def _add_hours(found: CapacityReconciliation, period: Period, calendar: Calendar) -> None:
-    """By the hours of UTC, because where they were cut at midnight depends on the time zone of the day."""
+    """Compare whole hours of UTC, since the lab's zone may have changed, and with it where midnight cut an hour."""
     supply = Supply(found.cluster, calendar, found.starts_at, found.ends_at)
     hours: dict[int, Counter[str]] = defaultdict(Counter)
     for slot, whole in supply.whole.items():

@@ -1,4 +1,4 @@
-"""What was asked for, reserved and booked."""
+"""The tables of requests, windows and ledger entries."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -19,7 +19,7 @@ from budgets.units import format_gpu_hours, hours_figure
 from portal.models import Price
 from portal.reports.prices import Prices
 from portal.reports.reconciliation import CapacityReconciliation, reconcile
-from portal.reports.spending import SpendingRow, summed
+from portal.reports.spending import SpendingRow, spending_by_span
 from scheduling.accounting import charges
 from scheduling.analytics.outlook import Outlook, Outlooks
 from scheduling.analytics.scorecard import Scorecard, scorecard
@@ -151,7 +151,7 @@ class Report:
 
     @cached_property
     def spending(self) -> list[SpendingRow]:
-        """By day, or where that would be too many rows to read, by month and price."""
+        """Summed by day, or if that would make too many rows, by month and price."""
         if self.sums_by_day:
             return self.spending_between(self.days)
         changes = {price.starts_on for price in self.prices.all}
@@ -159,8 +159,8 @@ class Report:
         return self.spending_between([self.days[0], *inner, self.days[-1]])
 
     def spending_between(self, edges: Sequence[datetime]) -> list[SpendingRow]:
-        """It adds up to what the pages call used, so it includes what running jobs have yet to be charged."""
-        found = [*summed(self.budgets, edges), *self.accruing(edges)]
+        """Charges, refunds and what is accruing. Together they are what the pages call used."""
+        found = [*spending_by_span(self.budgets, edges), *self.accruing(edges)]
         order = {pk: index for index, pk in enumerate(self.accounts)}
         found.sort(key=lambda each: (each.starts_at, order[each.account_id], each.cluster_id, each[4:8]))
         return found
@@ -171,7 +171,7 @@ class Report:
         return [row for cluster in clusters for row in self._accruing_on(cluster, edges)]
 
     def _accruing_on(self, cluster: Cluster, edges: Sequence[datetime]) -> Iterator[SpendingRow]:
-        """It lies in the last span, unless the meter is behind."""
+        """Spans are tried from the latest back: only the last has any, unless metering is behind."""
         codes = FundingCodes(cluster)
         for start, end in reversed(list(pairwise(edges))):
             until = min(end, self.until)

@@ -65,7 +65,7 @@ class TableSheet:
         self.sheet.freeze_panes(FIRST_ROW, 1)
 
     def cell(self, key: str, index: int) -> str:
-        """As other sheets name it. The total follows the last row."""
+        """A reference to a cell, for a formula on another sheet. The total is in the row after the last."""
         return f"{quote_sheetname(self.title)}!${self._letters[key]}${FIRST_ROW + index + 1}"
 
     def cells(self, key: str) -> str:
@@ -142,7 +142,7 @@ class TableSheet:
             self.sheet.set_row(FIRST_ROW + index, None, None, {"level": min(level, 7), **folds})
 
     def _sums_of_children(self, index: int, end: int) -> dict[str, str]:
-        """By level, since a list of a thousand cells would be longer than a formula may be."""
+        """SUMIF formulas over the level, since a list of a thousand cells would be too long for a formula."""
         first, last, own = FIRST_ROW + index + 1, FIRST_ROW + end, FIRST_ROW + index + 1
         children = f"{self._span(LEVEL, first, last)},{self._letters[LEVEL.key]}{own}+1"
         return {

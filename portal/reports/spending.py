@@ -31,15 +31,15 @@ class SpendingRow(NamedTuple):
 
 
 def rare_entries(budgets: QuerySet[Budget]) -> QuerySet[LedgerEntry]:
-    """Their entries, said so that the database does not go through each budget's many charges to find a few."""
+    """The budgets' entries, for queries of rare kinds. Adding 0 stops the database from using the index by budget."""
     return LedgerEntry.objects.alias(of=F("budget") + 0).filter(of__in=budgets.values("pk"))
 
 
-def summed(budgets: QuerySet[Budget], edges: Sequence[datetime]) -> Iterator[SpendingRow]:
-    """An entry dated outside the edges, such as a later refund, counts in the nearest span.
+def spending_by_span(budgets: QuerySet[Budget], edges: Sequence[datetime]) -> Iterator[SpendingRow]:
+    """Sum the charges and refunds between each two edges. An entry outside the edges counts in the nearest span.
 
-    Nearly all entries are plain charges for jobs. An index alone gives the sums for jobs, several times as quickly as
-    the table would, so only the other entries are told apart, and taken off those sums.
+    Nearly all entries are plain charges for jobs, and a covering index sums those several times faster than the table.
+    So all entries of jobs are summed from the index, and the few that are not plain are grouped and subtracted.
     """
     usual, code = _usual_codes(budgets)
     terms = {row[0]: (*row[1:], usual[row[0]]) for row in budgets.values_list("pk", "account", "cluster")}
@@ -81,7 +81,7 @@ def _usual_codes(budgets: QuerySet[Budget]) -> tuple[dict[int, str], Expression]
 
 
 def _span_among(edges: Sequence[datetime], first: int, last: int) -> Expression:
-    """A binary search. SQLite knows no time zones, so it would call Python to find each entry's day."""
+    """The index of an entry's span, as a binary search in SQL. SQLite would call Python for each local date."""
     if last - first == 1:
         return Value(first)
     middle = (first + last) // 2

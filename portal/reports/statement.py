@@ -20,7 +20,7 @@ _STYLES = ("tokens", "layout", "components", "drawings", "reports")
 
 
 def context_of(report: Report) -> dict[str, Any]:
-    bills, lines, top = costs_by_account(report), lines_of(report), report.top
+    costs, lines, top = costs_by_account(report), lines_of(report), report.top
     by_code: dict[str, list[CostLine]] = defaultdict(list)
     for line in lines:
         by_code[line.funding_code].append(line)
@@ -32,7 +32,7 @@ def context_of(report: Report) -> dict[str, Any]:
         for each in report.outlook.by_cluster
     ]
     clusters.sort(key=lambda each: -each[1].used_gpu_seconds)
-    parts = [(outlook, bills[outlook.account.id]) for outlook in report.parts]
+    parts = [(outlook, costs[outlook.account.id]) for outlook in report.parts]
     asked = BudgetRequest.objects.filter(period=report.period, cluster__in=report.clusters, project__in=report.accounts)
     states = asked.values_list("state").annotate(Count("pk")).order_by("state")
     projects = None if report.is_whole_lab else report.tree.projects(top)
@@ -40,7 +40,7 @@ def context_of(report: Report) -> dict[str, Any]:
         "title": f"Statement of {report.title}",
         "report": report,
         "outlook": report.outlook,
-        "bill": bills[top.id],
+        "total": costs[top.id],
         "last_day": report.period.ends_at - timedelta(seconds=1),
         "currency": report.prices.currency,
         "pace_chart": pace_chart(projects, report.period, report.cluster),

@@ -32,11 +32,11 @@ _FONT = {"size": 9, "color": styles.MUTED}
 _GRID = {"visible": True, "line": {"color": styles.LINE}}
 
 
-class Summary:
+class SummarySheet:
     def __init__(self, sheet: Worksheet, style: Styles, report: Report, sheets: Mapping[str, TableSheet]) -> None:
         self.sheet, self.style, self.report, self.sheets = sheet, style, report, sheets
         self.parts = report.parts[:MOST_PARTS]
-        self.bills = costs_by_account(report)
+        self.costs = costs_by_account(report)
         self._indexes = {pk: index for index, pk in enumerate(report.outlooks)}
 
     def write(self, contents: Mapping[str, str]) -> None:
@@ -71,15 +71,15 @@ class Summary:
             self.sheet.write_string(row, place, column.label, small)
             self._link(row + 1, place, name, key, 0, self.style(**large, num_format="#,##0" if is_hours else "0%"))
             self.sheet.write_string(row + 2, place, "GPU-h" if is_hours else "100% is on pace", small)
-        cost, bill = self.sheets["cost"], self.bills[self.report.top.id]
+        cost, total = self.sheets["cost"], self.costs[self.report.top.id]
         self.sheet.write_string(row, _ACROSS - 1, "Cost", small)
-        if bill.cost is None:
+        if total.cost is None:
             self.sheet.write_string(row + 1, _ACROSS - 1, "–", self.style(**large))
         else:
             look = self.style(**large, num_format="#,##0")
-            self.sheet.write_formula(row + 1, _ACROSS - 1, f"=SUM({cost.cells('cost')[1:]})", look, bill.cost)
-        unit = f"{self.report.prices.currency}{', in part' * bool(bill.unpriced_gpu_seconds)}"
-        self.sheet.write_string(row + 2, _ACROSS - 1, "No prices" if bill.cost is None else unit, small)
+            self.sheet.write_formula(row + 1, _ACROSS - 1, f"=SUM({cost.cells('cost')[1:]})", look, total.cost)
+        unit = f"{self.report.prices.currency}{', in part' * bool(total.unpriced_gpu_seconds)}"
+        self.sheet.write_string(row + 2, _ACROSS - 1, "No prices" if total.cost is None else unit, small)
         self._write_check(row, tile | {"align": "left", "indent": 1})
 
     def _write_check(self, row: int, tile: dict[str, Any]) -> None:
@@ -102,7 +102,7 @@ class Summary:
         self.sheet.conditional_format(row + 1, 0, row + 1, 0, rule)
 
     def _write_parts(self) -> int:
-        """Returns the row after them."""
+        """The table of the accounts just below the top. Returns the next free row."""
         labels = [(self._column(name, key).label, self._column(name, key).kind) for name, key in _FIGURES]
         for place, (label, kind) in enumerate([("Account", ColumnKind.TEXT), *labels, ("Cost", ColumnKind.MONEY)]):
             self.sheet.write_string(_HEADER_ROW, place, label, self.style(**aligned(kind) | styles.HEADER))
@@ -111,7 +111,7 @@ class Summary:
             for place, (name, key) in enumerate(_FIGURES, start=1):
                 look = self.style(**styles.BODY, align="right", num_format="0%" if key == "pace" else "#,##0")
                 self._link(row, place, name, key, self._indexes[outlook.account.id], look)
-            self.sheet.write(row, _ACROSS - 1, self.bills[outlook.account.id].cost, look)
+            self.sheet.write(row, _ACROSS - 1, self.costs[outlook.account.id].cost, look)
         row, more = _HEADER_ROW + 1 + len(self.parts), len(self.report.parts) - len(self.parts)
         text = "What a project could not get or did not use is counted on each cluster, and added up."
         text += f" The sheet Budgets has {more:,} more accounts." * bool(more)
@@ -127,7 +127,7 @@ class Summary:
         self.sheet.write_formula(row, place, f"={source.cell(key, index)}", look, "" if value is None else value)
 
     def _draw_charts(self, row: int) -> int:
-        """Returns the row after them."""
+        """Returns the next free row."""
         charts = [
             self._over_time(),
             self._of_parts("Budget and use", {"Budget": (1, styles.MARK_PALE), "Used": (2, styles.ACCENT)}),

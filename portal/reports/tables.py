@@ -1,4 +1,4 @@
-"""What every format is written from. A figure is computed once, in the ledger's units, and converted last."""
+"""The tables that CSV, JSON and workbooks are written from. Figures stay in the ledger's units until then."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -73,7 +73,7 @@ class ReportTable:
     columns: Sequence[Column]
     rows: Sequence[Row]
     total: Row | None = None
-    """Only a workbook shows it: a program would count it twice."""
+    """Only a workbook shows it, because a program that sums the rows would count it twice."""
 
     @property
     def is_tree(self) -> bool:

@@ -5,20 +5,22 @@ import io
 from xlsxwriter import Workbook
 
 from portal.reports import plan_sheet
-from portal.reports.contents import ABOUT_THE_PLAN, PARTS
+from portal.reports.contents import ABOUT_THE_PLAN, SECTIONS
 from portal.reports.report import Report
 from portal.reports.sheets import TableSheet
 from portal.reports.styles import Styles
-from portal.reports.summary_sheet import Summary
+from portal.reports.summary_sheet import SummarySheet
 
 
 def workbook(report: Report) -> bytes:
     book = Workbook(file := io.BytesIO(), {"strings_to_formulas": False, "strings_to_urls": False})
     book.set_properties({"title": report.title, "company": report.tree.root.name, "created": report.made_at})
     style, first = Styles(book), book.add_worksheet("Summary")
-    sheets = {name: TableSheet(style, report, part.title, part.make(report)) for name, part in PARTS.items()}
+    sheets = {
+        name: TableSheet(style, report, section.title, section.make(report)) for name, section in SECTIONS.items()
+    }
     plan_sheet.add_sheet(book, report.period_to_plan, report.top)
-    contents = {part.title: part.about for part in PARTS.values()} | {plan_sheet.NAME: ABOUT_THE_PLAN}
-    Summary(first, style, report, sheets).write(contents)
+    contents = {section.title: section.about for section in SECTIONS.values()} | {plan_sheet.NAME: ABOUT_THE_PLAN}
+    SummarySheet(first, style, report, sheets).write(contents)
     book.close()
     return file.getvalue()

@@ -16,7 +16,7 @@ from scheduling.accounting.refunds import refundable_s
 from scheduling.clusters.contracts import Contracts
 from scheduling.models import Attempt, Cluster
 
-CORRECTED = "Settled by a late report."
+CORRECTED = "Corrected by a later report."
 
 
 class ChargeBatch:

@@ -56,7 +56,7 @@ def meter(cluster: Cluster) -> None:
 
 
 def recount(cluster: Cluster, since: datetime) -> Iterator[datetime]:
-    """Count a long past again, backwards. It yields how far it has come after each part, and holds no lock then."""
+    """Meter the hours since a moment again, the latest first. Between spans it frees the lock and yields its place."""
     calendar, end = Calendar(), clock.now()
     start, this_hour = map(calendar.hour_of, (since, end))
     spans = _spans(cluster, calendar, start, end, RECOUNTED_SPAN_S)
@@ -92,7 +92,7 @@ def record_halt(cluster: Cluster, since: datetime) -> None:
 def _spans(
     cluster: Cluster, calendar: Calendar, start: datetime, end: datetime, span_s: int
 ) -> Iterator["_MeteredSpan"]:
-    """A long time in parts that fit in memory. The latest come first, so that each outside run is read once."""
+    """Cut a long time into spans that fit in memory, the latest first, so that each outside run is read once."""
     hour_s = clock.epoch_s(start) // HOUR_S * HOUR_S
     edges = [start, *map(clock.moment, range(hour_s + span_s, clock.epoch_s(end), span_s)), end]
     outside: list[ChargedSpan] = []
@@ -135,7 +135,7 @@ class _MeteredSpan:
         tallies.count_gpus(self.supply, self.attempts, {slot: sum(use.values()) for slot, use in outside.items()})
         tallies.count_waits(self.attempts)
         tallies.count_preemptions(self.attempts)
-        tallies.store(but=closed)
+        tallies.store(skipping=closed)
 
     def _usage(self, outside_use: dict[Slot, dict[int, int]]) -> Iterator[UsageRow]:
         wanted: BySlot = defaultdict(Counter)
@@ -143,8 +143,8 @@ class _MeteredSpan:
         free: BySlot = defaultdict(Counter)
         waited = self.cluster.jobs.filter(Q(ended_at=None) | Q(ended_at__gt=self.start), queued_at__isnull=False)
         charged = waited.exclude(job_class=Job.Class.FREE).annotate(since=Greatest("queued_at", Value(self.start)))
-        spells = charged.values_list("project", "since", "ended_at")
-        for project_id, since, until, gpus in spells.annotate(total=Sum(F("replicas") * F("gpus_per_replica"))):
+        waits = charged.values_list("project", "since", "ended_at")
+        for project_id, since, until, gpus in waits.annotate(total=Sum(F("replicas") * F("gpus_per_replica"))):
             for slot, seconds in self._pieces(since, until):
                 wanted[slot][project_id] += gpus * seconds
         for attempt in self.attempts:
@@ -168,7 +168,7 @@ class _MeteredSpan:
                 yield UsageRow(project_id, period_id, starts_at, want, owed, got, frees.get(project_id, 0))
 
     def _outside_use(self, slots: list[Slot]) -> Iterator[dict[int, int]]:
-        """For each slot, GPU-seconds by project. It looks at a run's two ends, not at each of its hours."""
+        """For each slot, GPU-seconds by project. It sweeps over the runs' starts and ends, not over their hours."""
         if not slots:
             return
         starts_s, end_s = [slot.start_s for slot in slots], slots[-1].end_s

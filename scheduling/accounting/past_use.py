@@ -20,13 +20,13 @@ def used_until(project: Account, cluster: Cluster, period: Period, when: datetim
     start_s, when_s, end_s = map(clock.epoch_s, (period.starts_at, when, period.ends_at))
     unfinished = cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=when), job__project=project)
     entries = LedgerEntry.objects.filter(budget__in=cluster.budgets.filter(account=project, period=period))
-    settled = (
+    counted = (
         entries.filter(kind__in=LedgerEntry.USE)
         .exclude(attempt_id__in=unfinished.values("pk"))
         .exclude(window_id__isnull=False, effective_at__gte=hour)
         .exclude(kind=LedgerEntry.Kind.REFUND, attempt_id=None, recorded_at__gt=when)
     )
-    used = -int(settled.aggregate(net=Sum("gpu_seconds", default=0))["net"])
+    used = -int(counted.aggregate(net=Sum("gpu_seconds", default=0))["net"])
     for attempt in unfinished.filter(charged_from__lt=when).select_related("job"):
         assert attempt.charged_from
         used += attempt.job.gpus * (when_s - max(start_s, clock.epoch_s(attempt.charged_from)))

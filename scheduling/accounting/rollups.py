@@ -16,7 +16,7 @@ from scheduling.models.usage import FIGURES, Usage
 
 
 class UsageRow(NamedTuple):
-    """A row of hourly usage, light enough for the years that an import brings."""
+    """A row of HourlyUsage as a tuple, since an import writes millions of them."""
 
     project_id: int
     period_id: int
@@ -40,7 +40,7 @@ def day_of(when: datetime) -> datetime:
 
 
 def roll_up(cluster: Cluster, old: Rows, new: Rows) -> None:
-    """Follow the replacement of some hourly rows by others. The caller holds the cluster's lock."""
+    """Update the sums after `old` hourly rows were replaced by `new`. The caller holds the cluster's lock."""
     _add(PeriodUsage, ("period_id", "project_id"), lambda row: (row.period_id, row.project_id), cluster, old, new)
     _add(ClusterUsage, ("starts_at", "period_id"), lambda row: (row.starts_at, row.period_id), cluster, old, new)
     _add_days(cluster, old, new)

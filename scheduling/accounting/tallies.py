@@ -67,7 +67,7 @@ class ScorecardCounter:
             counts[Count.HELD], counts[Count.FREE] = held[slot], free[slot]
 
     def count_waits(self, attempts: Sequence[Attempt]) -> None:
-        """Each job's wait for its first start. One that has not started counts for as long as it has stood."""
+        """Each job's wait for its first start. One that has not started counts for as long as it has waited."""
         begun = [(each, at) for each in attempts if (at := each.started_at) and self.start <= at < self.until]
         started = Attempt.objects.filter(started_at__isnull=False)
         again = started.filter(job__in={each.job_id for each, _ in begun if each.number > 1})
@@ -96,9 +96,9 @@ class ScorecardCounter:
                 slot, work = self.calendar.slot_at(clock.epoch_s(at)), "charged" if noticed[pk].protection_s else "free"
                 self.counts[slot.start_s, slot.period.pk][f"{Count.PREEMPTED} {work} {code}"] += 1
 
-    def store(self, *, but: Collection[int]) -> None:
-        """The counts of those periods stay as they are."""
-        hours = HourlyTally.objects.filter(cluster=self.cluster, starts_at__gte=self.start).exclude(period__in=but)
+    def store(self, *, skipping: Collection[int]) -> None:
+        """Replace the stored counts, except in the periods that are skipped."""
+        hours = HourlyTally.objects.filter(cluster=self.cluster, starts_at__gte=self.start).exclude(period__in=skipping)
         hours = hours if self.is_latest else hours.filter(starts_at__lt=self.until)
         changes: dict[int, Counter[str]] = defaultdict(Counter)
         for period_id, counts in hours.values_list("period", "counts"):
@@ -106,7 +106,7 @@ class ScorecardCounter:
         hours.delete()
         rows = []
         for (start_s, period_id), counts in self.counts.items():
-            if period_id in but:
+            if period_id in skipping:
                 continue
             changes[period_id].update(counts)
             at = clock.moment(start_s)

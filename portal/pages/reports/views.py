@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from django.http import FileResponse, HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect
+from django.shortcuts import get_object_or_404, redirect, render
 from django.template.response import TemplateResponse
 from django.utils import timezone
 
@@ -17,7 +17,7 @@ from portal.pages.common.pagination import numbered_page
 from portal.pages.common.shown import Facts, require_as_shown
 from portal.pages.reports.forms import PriceForm
 from portal.reports import files, statement
-from portal.reports.contents import PARTS
+from portal.reports.contents import SECTIONS
 from portal.reports.prices import Prices, remove_price, set_price
 from portal.reports.report import Report
 from scheduling.models import Cluster
@@ -42,7 +42,7 @@ def exports(request: HttpRequest, access: Access) -> HttpResponse:
         "report": report,
         "query": query(**where, account=report.top.path),
         "tables": [
-            (name, PARTS[name].title if name in PARTS else "Plan", about) for name, about in files.TABLES.items()
+            (name, SECTIONS[name].title if name in SECTIONS else "Plan", about) for name, about in files.TABLES.items()
         ],
         "sheet": sheet,
         "programmes": [(outlook, query(**where, account=outlook.account.path)) for outlook in sheet],
@@ -61,7 +61,7 @@ def statement_page(request: HttpRequest, access: Access) -> HttpResponse:
     report = _report(FilterBar(request), access)
     back = address("exports", period=report.period, cluster=report.cluster, account=report.top.path)
     with report.snapshot():
-        return TemplateResponse(request, "reports/statement.html", statement.context_of(report) | {"back": back})
+        return render(request, "reports/statement.html", statement.context_of(report) | {"back": back})
 
 
 def _report(filters: FilterBar, access: Access) -> Report:

@@ -40,8 +40,8 @@ class RunRecorder:
     ) -> list[OutsideRun]:
         """Store a batch that has all reports of each of its jobs. Returns the runs that are newly seen to start."""
         changes = [
-            *self._settle_by_key([run for run in runs if not run.native_id]),
-            *self._settle_by_job([run for run in runs if run.native_id], aliases, withdrawn),
+            *self._match_by_key([run for run in runs if not run.native_id]),
+            *self._match_by_job([run for run in runs if run.native_id], aliases, withdrawn),
         ]
         for change in changes:
             self._charge_change(change.old, change.new)
@@ -70,14 +70,14 @@ class RunRecorder:
             for row in rows.values_list("pk", *OutsideRun._fields):
                 yield row[0], OutsideRun._make(row[1:])
 
-    def _settle_by_key(self, runs: Sequence[OutsideRun]) -> list[RunChange]:
+    def _match_by_key(self, runs: Sequence[OutsideRun]) -> list[RunChange]:
         known = {run.key: RunChange(pk, run, run) for pk, run in self._stored("key", {run.key for run in runs})}
         for run in runs:
             change = known.setdefault(run.key, RunChange(None, None, None))
             change.new = merged(change.new, run) if change.new else run
         return [change for change in known.values() if change.old != change.new]
 
-    def _settle_by_job(
+    def _match_by_job(
         self, runs: Sequence[OutsideRun], aliases: TaskAliases, withdrawn: Sequence[Withdrawal]
     ) -> Iterator[RunChange]:
         reports: dict[str, list[OutsideRun]] = defaultdict(list)
@@ -92,7 +92,7 @@ class RunRecorder:
             stored[run.native_id][pk] = run
         starts = {(run.native_id, run.started_at) for rows in stored.values() for run in rows.values()}
         unknown = [run for run in runs if (run.native_id, run.started_at) not in starts]
-        for run, pk, old in aliases.pair(unknown, but=job_ids):
+        for run, pk, old in aliases.pair(unknown, skipping=job_ids):
             stored[run.native_id][pk] = old
         self.misplaced_runs += sum(is_misplaced(run, stored.get(run.native_id, {}).values()) for run in unknown)
         for job_id in reports.keys() & stored.keys():

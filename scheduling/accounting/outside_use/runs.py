@@ -64,7 +64,7 @@ class OutsideRun(NamedTuple):
 def merged(old: OutsideRun, report: OutsideRun) -> OutsideRun:
     """Combine a stored run with a report of it. The project that was first charged stays, even if mappings change."""
     final = report if report.finality > old.finality and not _has_only_gone_on(old, report) else old
-    # A report that knows its GPUs for parts knows more than one that takes them for whole.
+    # A report with parts of GPUs wins over one with whole GPUs, which may only have lacked the slices' types.
     sized = report if report.gpu_share < 1 else old if old.gpu_share < 1 else final
     timed = report if old.zone and not report.zone else old
     return old._replace(

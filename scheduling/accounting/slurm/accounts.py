@@ -39,7 +39,7 @@ def import_accounts(cluster: Cluster, slurm: AccountTree) -> AccountImport:
         listed = ", ".join(sorted(slurm.clusters)[:5])
         raise Refusal(f"The file has several Slurm clusters: {listed}. List one at a time, with cluster=NAME.")
     cluster.lock()
-    builder, parents = _Builder(cluster, tree, slurm), set(slurm.parents.values())
+    builder, parents = _TreeImporter(cluster, tree, slurm), set(slurm.parents.values())
     for name in slurm.parents:
         if name not in parents or slurm.users.get(name):
             project = builder.project(name, is_parent=name in parents)
@@ -56,7 +56,7 @@ def import_accounts(cluster: Cluster, slurm: AccountTree) -> AccountImport:
     return builder.done
 
 
-class _Builder:
+class _TreeImporter:
     def __init__(self, cluster: Cluster, tree: Tree, slurm: AccountTree) -> None:
         self.cluster, self.tree, self.slurm = cluster, tree, slurm
         self.done = AccountImport(warnings=[*slurm.warnings])
@@ -87,10 +87,10 @@ class _Builder:
         return parent if account.is_project else account
 
     def give_role(self, username: str, account: Account, kind: Role.Kind) -> None:
-        """Nobody is made a manager of more than Slurm gave them, and nobody who has left comes back."""
+        """A coordinator manages only the account that Slurm names, and a deactivated person gets no role."""
         user = self._person(username)
-        is_stand_in = not account.is_project and kind == Role.Kind.MANAGER and not self._is_slurms(account, username)
-        if not (user and user.is_active) or is_stand_in or account.is_archived:
+        is_too_wide = not account.is_project and kind == Role.Kind.MANAGER and not self._coordinates(account, username)
+        if not (user and user.is_active) or is_too_wide or account.is_archived:
             return
         role = self._roles.get((user.pk, account.pk))
         if role is None or (role.kind != kind == Role.Kind.MANAGER):
@@ -100,7 +100,7 @@ class _Builder:
             audit.record(None, "role.set", subject, account=account, before=before, after={"role": kind}, reason=REASON)
             self.done.new_roles += role is None
 
-    def _is_slurms(self, account: Account, coordinator: str) -> bool:
+    def _coordinates(self, account: Account, coordinator: str) -> bool:
         return account.parent_id is not None and coordinator in self.slurm.coordinators.get(account.name.lower(), ())
 
     def _below(self, parent: Account, slurm_name: str, *, is_project: bool) -> Account:

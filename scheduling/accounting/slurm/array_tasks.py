@@ -24,9 +24,9 @@ class TaskAliases:
         self._since, self._paired = since, set[int]()
 
     def pair(
-        self, reports: Sequence[OutsideRun], but: Mapping[str, object]
+        self, reports: Sequence[OutsideRun], skipping: Mapping[str, object]
     ) -> list[tuple[OutsideRun, int, OutsideRun]]:
-        """Each report that is stored under its other name, with that row. Rows of the jobs in `but` are skipped."""
+        """Each report that is stored under its other name, with that row. `skipping` has job ids to ignore."""
         found = []
         for is_task in (True, False):
             runs = [run for run in reports if run.started_at and run.native_id.isdigit() != is_task]
@@ -36,7 +36,7 @@ class TaskAliases:
                     alike = [
                         (abs(old.length_s - run.length_s), pk, old)
                         for pk, old in rows[run.started_at]
-                        if pk not in self._paired and old.native_id not in but and _is_same_task(old, run)
+                        if pk not in self._paired and old.native_id not in skipping and _is_same_task(old, run)
                     ]
                     if alike:
                         _, pk, old = min(alike)

@@ -56,7 +56,7 @@ def sacctmgr_input(cluster: Cluster, period: Period, slurm_cluster: str = "") ->
 
 
 def _slurm_names(cluster: Cluster, tree: Tree) -> tuple[dict[int, str], list[str]]:
-    """Slurm's names are unique in its whole tree. One that is mapped to a single account is that account's."""
+    """A unique Slurm name for each account, and warnings. An account keeps a name that is mapped to it alone."""
     scopes = list(cluster.scopes.order_by("pk").values_list("name", "account"))
     uses, mapped, warnings = Counter(name for name, _ in scopes), defaultdict(list), []
     for name, account_id in scopes:
@@ -69,7 +69,7 @@ def _slurm_names(cluster: Cluster, tree: Tree) -> tuple[dict[int, str], list[str
             continue
         if account.is_archived and not any(mapped[each.pk] for each in tree.subtree(account)):
             continue
-        # Where the users of a Slurm account with accounts below it were given a project, the two are one again.
+        # The import split a Slurm account with both users and children into a programme and a project. Join them.
         own = [each for each in tree.children(account) if mapped[each.pk][:1] == [account.name.lower()]]
         if own and own[0].is_project and not mapped[account.pk]:
             mapped[account.pk], mapped[own[0].pk] = mapped[own[0].pk], []

@@ -31,8 +31,8 @@ from scheduling.accounting.slurm.array_tasks import TaskAliases, array_of
 from scheduling.accounting.slurm.own_runs import OwnRuns
 from scheduling.models import Cluster, OutsideUse
 
-GIVE_WAY_S = 0.05
-"""Between two transactions. SQLite has no line for its lock: whoever waits for it tries now and then."""
+PAUSE_S = 0.05
+"""A pause between transactions. SQLite does not queue writers, so others get the lock only while it is free."""
 UNSIZED = (
     "it holds shards, and the cluster's nodes do not say how many make a GPU. Give sacct the column NodeList, "
     "or let `tranche launcher slurm --observe` report the nodes"
@@ -46,9 +46,9 @@ class HistoryImport:
     new_runs: int = 0
     changed_runs: int = 0
     moved_runs: int = 0
-    """An earlier import had them in another zone."""
+    """Moved to this file's times, because an earlier import read them in another zone."""
     misplaced_runs: int = 0
-    """They are known at other times, which needed no zone."""
+    """Stored at other times by a launcher or JSON, which shows that this file was read in the wrong zone."""
     without_gpus: int = 0
     own_runs: int = 0
     """Tranche started them, and has charged them already."""
@@ -74,18 +74,18 @@ def import_history(
             spool.add(job for job in batch if job.gpus or job.parts)
             progress(f"Read {(count := count + len(batch)):,} jobs")
         bulk.make_room()
-        charging = _Importer(cluster, over_limit_s)
-        done = charging.done
+        importer = _Importer(cluster, over_limit_s)
+        done = importer.done
         done.jobs = done.without_gpus = count - spool.count
         for jobs in spool.batches():
-            charging.record(jobs)
+            importer.record(jobs)
             progress(f"Charged {done.jobs:,} of {count:,} jobs")
     if done.new_runs or done.changed_runs:
         after = {"runs": done.new_runs + done.changed_runs, "charged_gpu_seconds": done.charged_gpu_seconds}
         audit.record(None, "cluster.import", f"Slurm's history of {cluster}", after=after)
-    for since in metering.recount(cluster, clock.moment(charging.earliest_s)):
+    for since in metering.recount(cluster, clock.moment(importer.earliest_s)):
         progress(f"Counted hourly use back to {since:%Y-%m-%d}")
-        time.sleep(GIVE_WAY_S)
+        time.sleep(PAUSE_S)
     return done
 
 

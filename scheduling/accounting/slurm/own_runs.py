@@ -30,7 +30,7 @@ class _Lifetime(NamedTuple):
 
 
 class OwnRuns:
-    """Slurm uses an id again, and a job may also have run behind Tranche's back, so the times must agree too."""
+    """Matches by job id and by time, since Slurm reuses ids, and a job may also have run outside Tranche."""
 
     def __init__(self, cluster: Cluster) -> None:
         now_s = clock.epoch_s(clock.now())

@@ -18,7 +18,7 @@ from portal import cluster_retirement
 from portal.auth import tokens
 from portal.calendar_feed import path_for
 from portal.pages.urls import urlpatterns
-from portal.reports.contents import PARTS
+from portal.reports.contents import SECTIONS
 from scheduling.accounting import metering
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.clusters import interventions, inventory
@@ -163,7 +163,7 @@ def test_retiring_and_bringing_back_change_no_export_of_a_closed_quarter(lab, vi
     client = visitor("leader").client
 
     def exports():
-        paths = {name: reverse("download", args=[f"{name}.csv"]) for name in PARTS}
+        paths = {name: reverse("download", args=[f"{name}.csv"]) for name in SECTIONS}
         return {name: client.get(path, {"period": first}).getvalue() for name, path in paths.items()}
 
     before = exports()

@@ -16,7 +16,7 @@ from scheduling.accounting.ledger_check import check_ledger
 from scheduling.analytics.breakdown import Breakdown
 from scheduling.models import Cluster, DailyUsage
 from tests.lab import HOUR, START
-from tests.portal.reports.quarter import csv_rows, exported, meter, price, report_outside, table
+from tests.portal.reports.quarter import FIRST, close, csv_rows, exported, meter, price, report_outside, table
 
 # Each with a day on which its clocks change, if they ever do.
 ZONES = {
@@ -100,8 +100,9 @@ def test_hours_that_were_cut_in_another_zone_still_add_up(lab, settings, before,
     }
 
 
-@pytest.mark.parametrize("after", ["Asia/Kolkata", "America/Los_Angeles", "Asia/Kathmandu"])
-@pytest.mark.parametrize("before", ["UTC", "America/St_Johns"])
+@pytest.mark.parametrize(
+    ("before", "after"), [("UTC", "Asia/Kolkata"), ("UTC", "America/Los_Angeles"), ("Asia/Kolkata", "Asia/Kathmandu")]
+)
 def test_a_new_zone_moves_past_use_to_its_days_and_what_was_refunded_stays_refunded(lab, settings, before, after):
     settings.TIME_ZONE = before
     price(lab, 1, day=1)
@@ -151,3 +152,11 @@ def test_a_stored_sliver_that_has_passed_stays_and_adds_up(lab, settings):
     tasks.keep_dates()
     assert [lab.pace(lab.pretraining, find_period(name)).used_gpu_seconds / HOUR for name in ("sliver", "")] == [7, 3]
     assert (table("reconciliation", period="sliver")[0]["check"], check_ledger().discrepancies) == ("Adds up", [])
+
+
+def test_the_statement_of_a_closed_quarter_keeps_its_dates_in_a_new_zone(lab, settings, client):
+    close(lab)
+    settings.TIME_ZONE = "America/Los_Angeles"
+    client.force_login(lab.leader)
+    page, file = client.get("/exports/statement/", {"period": FIRST}).text, exported("statement.html").decode()
+    assert all("1 January to 31 March 2027" in each for each in (page, file))

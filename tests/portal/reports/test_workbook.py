@@ -12,7 +12,7 @@ from budgets.periods import find_period
 from governance.plans import edits
 from governance.sheets.uploads import upload_sheet
 from portal.reports import files, sheets
-from portal.reports.contents import PARTS
+from portal.reports.contents import SECTIONS
 from tests.portal.reports.calculator import calculator
 from tests.portal.reports.quarter import close, csv_rows, exported, live_a_day, price, tables
 
@@ -41,7 +41,7 @@ def test_each_sheet_has_its_tables_figures_and_each_formula_gives_the_value_that
     content, found = exported(files.WORKBOOK), tables()
     assert check_formulas(content) > 150
     workbook = opened(content, data_only=True)
-    for name, part in PARTS.items():
+    for name, part in SECTIONS.items():
         sheet = workbook[part.title]
         assert (sheet.freeze_panes, sheet.print_title_rows, sheet.page_setup.fitToHeight) == ("B5", "$4:$4", 0)
         for row, line in zip(found[name], sheet.iter_rows(min_row=5, values_only=True), strict=False):

@@ -14,6 +14,7 @@ from tests.scheduling.accounting.sacct_rows import Row, charged_h, import_json, 
 
 RUN = Row()
 BERLIN, TOKYO = "Europe/Berlin", "Asia/Tokyo"
+CLOCKS_HAVE_GONE_BACK = utc("2026-10-26T00:00")
 
 
 def later(row, by_h, **changes):
@@ -103,6 +104,7 @@ def test_a_job_that_is_not_shifted_shows_that_another_ran_twice(lab):
 @pytest.mark.parametrize("hours", [0.25, 8])
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_run_that_began_in_the_repeated_hour_is_charged_once(lab, hours, order):
+    lab.traveller.move_to(CLOCKS_HAVE_GONE_BACK)
     run = Row(start=utc("2026-10-25T01:50"), hours=hours, waited_h=3)
     for told in [replace(run, state="RUNNING", hours=hours / 2), run][::order]:
         import_table(lab, told, printed_in=BERLIN)
@@ -110,6 +112,7 @@ def test_a_run_that_began_in_the_repeated_hour_is_charged_once(lab, hours, order
 
 
 def test_a_run_that_waited_while_the_clocks_changed_is_known_in_the_wrong_zone(lab):
+    lab.traveller.move_to(CLOCKS_HAVE_GONE_BACK)
     runs = Row(start=utc("2026-10-25T09:00"), waited_h=20, hours=0.5), Row("41", utc("2026-10-25T00:50"), hours=0.5)
     import_table(lab, *runs, printed_in=BERLIN, read_in="UTC")
     assert charged_h(lab) == 4
@@ -221,6 +224,7 @@ def test_what_release_0_1_0_charged_in_two_zones_is_corrected_by_the_next_import
 
 
 def test_an_old_file_takes_nothing_off_a_run_that_release_0_1_0_stored_in_both_of_a_repeated_hour(lab):
+    lab.traveller.move_to(CLOCKS_HAVE_GONE_BACK)
     run = Row(start=utc("2026-10-25T01:10"), waited_h=3)
     so_far = replace(run, state="RUNNING", hours=2)
     for told in (so_far, run):

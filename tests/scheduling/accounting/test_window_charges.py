@@ -11,6 +11,7 @@ from governance import refunds
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.analytics.breakdown import Breakdown
 from scheduling.clusters import interventions, inventory
+from scheduling.cycle import health
 from scheduling.launcher import leases
 from tests.lab import HOUR
 
@@ -101,3 +102,25 @@ def test_a_refunded_window_stays_refunded_when_its_hours_are_counted_again(lab):
 def test_a_shared_window_has_nothing_to_refund(lab):
     with pytest.raises(Refusal, match="not exclusive"):
         refunds.refund_window(actor=lab.leader, window=lab.open_window(1, 2), reason="A reason")
+
+
+def test_the_time_in_which_cycles_fail_is_not_charged(lab):
+    exclusive(lab)
+    lab.wait(minutes=150)
+    health.record_failure(lab.cluster, "A fault.")
+    lab.wait(minutes=120)
+    assert paid_h(lab) == 24
+    lab.cycle()
+    lab.wait(hours=10)
+    assert paid_h(lab) == 128
+
+
+def test_the_time_in_which_no_cycle_runs_is_not_charged(lab):
+    exclusive(lab)
+    lab.wait(hours=2)
+    lab.cycle()
+    for _ in range(2):
+        lab.wait(hours=2)
+        health.record_overdue()
+    lab.wait(hours=10)
+    assert (paid_h(lab), lab.cluster.halts.count()) == (96, 1)
