@@ -32,6 +32,8 @@ def change_account(
         for cluster in Cluster.objects.all():
             held = Outlooks(tree, period, cluster, account)[account.pk].budget_gpu_seconds
             losses.move_branch(cluster, period, held, tree.get(was.parent_id), tree.get(account.parent_id))
-    news = Message(Topic.MOVEMENT, f"{actor} moved {was} to {account}", "", f"/accounts/{account.pk}/", (), [account])
-    losses.notify(news, but=actor)
+    announcement = Message(
+        Topic.MOVEMENT, f"{actor} moved {was} to {account}", "", f"/accounts/{account.pk}/", (), [account]
+    )
+    losses.notify(announcement, but=actor)
     return account

@@ -1,4 +1,4 @@
-"""Warnings that come by themselves: budgets that run low or high, and windows about to open."""
+"""Periodic alerts: budgets that run out or go unused, and windows that are about to open."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -22,7 +22,7 @@ from scheduling.clusters.window_occurrences import windows_during
 from scheduling.models import Cluster, Job, Window
 
 NEARLY_SPENT = 0.8
-# A forecast is told only once, so it waits until this share of the budget has been due.
+# A forecast alert is sent only once, so it waits until this share of the budget has been due.
 SETTLED_SHARE = 0.15
 EARLY = timedelta(days=7)
 LARGE_SURPLUS = 0.25
@@ -35,19 +35,19 @@ def raise_alerts() -> None:
     tree = Tree.load()
     if not tree.accounts:
         return
-    period, audiences, messages = current_period(), Recipients(tree), list[Message]()
+    period, recipients, messages = current_period(), Recipients(tree), list[Message]()
     for cluster in Cluster.objects.filter(retired_at=None):
         with set_aside_on_error(f"look for budgets that run out on {cluster}", f"/budgets/?cluster={cluster}"):
-            messages += _budgets(Outlooks(tree, period, cluster), audiences)
+            messages += _budgets(Outlooks(tree, period, cluster), recipients)
         with set_aside_on_error(f"announce the windows of {cluster}", f"/clusters/{cluster}/calendar/"):
-            messages += _windows(cluster, audiences)
+            messages += _windows(cluster, recipients)
     told = set(Event.objects.filter(key__in=[message.key for message in messages]).values_list("key", flat=True))
     if new := [message for message in messages if message.key not in told]:
         with transaction.atomic():
             notify(Tree.locked(), new)
 
 
-def _budgets(outlooks: Outlooks, audiences: Recipients) -> Iterator[Message]:
+def _budgets(outlooks: Outlooks, recipients: Recipients) -> Iterator[Message]:
     period = outlooks.period
     for outlook in outlooks[outlooks.top.id].parts:
         project, cluster = outlook.account, outlook.cluster
@@ -58,7 +58,7 @@ def _budgets(outlooks: Outlooks, audiences: Recipients) -> Iterator[Message]:
             size = outlook.budget_gpu_seconds if topic in (Topic.SPENT, Topic.NEARLY_SPENT) else ""
             key = f"{topic}:{period.pk}:{cluster.pk}:{project.pk}:{size}"
             path = f"/accounts/{project.pk}/?cluster={cluster}&period={period}"
-            yield Message(topic, title, text, path, audiences.concerned(project), [project], key)
+            yield Message(topic, title, text, path, recipients.concerned(project), [project], key)
 
 
 def _warnings(outlook: BudgetOutlook, period: Period) -> Iterator[tuple[Topic, str, str]]:
@@ -85,13 +85,13 @@ def _warnings(outlook: BudgetOutlook, period: Period) -> Iterator[tuple[Topic, s
         yield Topic.SURPLUS, title, f"{used} {advice}"
 
 
-def _windows(cluster: Cluster, audiences: Recipients) -> Iterator[Message]:
+def _windows(cluster: Cluster, recipients: Recipients) -> Iterator[Message]:
     now = clock.now()
     for window, opens, closes in windows_during(cluster, now, now + WINDOW_WARNING):
         if opens <= now:
             continue
         if window.owner:
-            people = audiences.members(window.owner)
+            people = recipients.members(window.owner)
         else:
             people = set(User.objects.filter(is_operator=True).values_list("pk", flat=True))
         if window.kind == Window.Kind.MAINTENANCE:
@@ -101,5 +101,5 @@ def _windows(cluster: Cluster, audiences: Recipients) -> Iterator[Message]:
         title = f"“{window}” opens on {cluster} at {timezone.localtime(opens):%H:%M %Z}"
         text = f"{purpose(window)}, until {timezone.localtime(closes):%a %-d %b %H:%M}."
         key = f"window:{window.original_id or window.pk}:{clock.epoch_s(opens)}"
-        owners = [window.owner] if window.owner else concerned_accounts(audiences.tree, cluster)
+        owners = [window.owner] if window.owner else concerned_accounts(recipients.tree, cluster)
         yield Message(Topic.WINDOW, title, text, f"/clusters/{cluster}/calendar/", people, owners, key)

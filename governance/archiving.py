@@ -1,4 +1,4 @@
-"""Retiring accounts whose work is done. Their history stays as it is."""
+"""Archiving and restoring accounts. Their history stays as it is."""
 
 from django.db import transaction
 from django.db.models import Q

@@ -27,6 +27,7 @@ from notifications.models import Topic
 from scheduling.accounting import metering
 from scheduling.accounting.past_use import used_until
 from scheduling.analytics.outlook import Outlooks
+from scheduling.clusters.capacity import allocation_of
 from scheduling.cycle.triggers import nudge
 
 
@@ -44,7 +45,7 @@ def settle_at_its_end(movement: Movement) -> None:
 
 @transaction.atomic
 def end_early(*, actor: User, movement: Movement) -> Movement:
-    """For those who got the hours. A lender cannot recall them."""
+    """For a manager of the project that got the hours. A lender cannot recall them."""
     tree, movement = _locked(movement)
     Access(actor, tree).require_manager(movement.target)
     if not movement.is_running:
@@ -136,7 +137,7 @@ def resettle_after_late_reports() -> None:
 
 @transaction.atomic
 def _resettle(movements: Sequence[Movement]) -> None:
-    """These went to one budget, and are in the order of their ends. What one returns, the later ones never held."""
+    """Settle one budget's movements in the order of their ends. Each is corrected by what earlier ones return."""
     returned = 0
     for each in movements:
         tree, movement = _locked(each)
@@ -170,7 +171,7 @@ def _counted_until(movement: Movement) -> datetime:
 
 
 def _unused_by_the_ledger(movement: Movement) -> int:
-    """Of a settled movement. It also notes on the movement how much of the ledger it has counted."""
+    """The GPU-seconds of a settled movement that were not used. Notes on it the last ledger entry that was counted."""
     assert movement.budget_at_end_gpu_seconds is not None
     assert movement.due_at_end_gpu_seconds is not None
     when, whose = _counted_until(movement), (movement.target, movement.cluster, movement.period)
@@ -183,6 +184,20 @@ def _unused_by_the_ledger(movement: Movement) -> int:
     movement.last_entry_id = LedgerEntry.objects.aggregate(pk=Max("pk", default=0))["pk"]
     budget, due = movement.budget_at_end_gpu_seconds, movement.due_at_end_gpu_seconds
     return movement.unused_gpu_seconds(when, budget=budget, used=used, due=due)
+
+
+def _passed_for_lender(tree: Tree, loan: Movement, returning: int) -> int:
+    """The part of the returning GPU-seconds that counts as having been due to the lender during the loan.
+
+    The lender always gets back the rate that it gave up. The hours that it gave up during the loan are due later only
+    if the cluster has them to spare, since they would otherwise be taken from every other project.
+    """
+    when, ends_at = _counted_until(loan), loan.period.ends_at
+    left_s, term_s = clock.seconds_between(when, ends_at), clock.seconds_between(loan.starts_at, ends_at)
+    beyond_rate = loan.returned_gpu_seconds - loan.repaid_gpu_seconds - loan.gpu_seconds * left_s // term_s
+    if beyond_rate <= 0:
+        return 0
+    return max(0, min(beyond_rate, returning - allocation_of(tree, loan.cluster, loan.period, when).spare_gpu_seconds))
 
 
 def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User | None, event: str) -> None:
@@ -201,6 +216,9 @@ def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User 
         span = entitlement.Span(clock.epoch_s(movement.starts_at), clock.epoch_s(when), due, Phase.Kind.TEMPORARY)
         movement.phase = Phase.objects.create(budget=budgets[target.id], **span._asdict())
     movement.save()
+    if lender and lender.is_project and (passed := _passed_for_lender(tree, movement, gpu_seconds)):
+        times = {"starts_s": clock.epoch_s(movement.starts_at), "ends_s": clock.epoch_s(when)}
+        Phase.objects.create(budget=budgets[lender.id], gpu_seconds=passed, **times)
 
     reason = f"The {movement.kind} of {timezone.localdate(movement.at)} {event}."
     details = {"actor": actor, "effective_at": when, "reason": reason}
@@ -223,6 +241,6 @@ def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User 
     text += f" The rest, {debt}, is a debt." * bool(movement.debt_gpu_seconds)
     after = {"returned_gpu_seconds": movement.returned_gpu_seconds, "debt_gpu_seconds": movement.debt_gpu_seconds}
     audit.record(actor, "hours.settle", title, account=target, after=after)
-    audiences = Recipients(tree)
-    people = {person for account in accounts for person in audiences.managers(account)}
+    recipients = Recipients(tree)
+    people = {person for account in accounts for person in recipients.managers(account)}
     losses.notify(Message(Topic.MOVEMENT, title, text, path_of(movement), people, accounts), but=actor)

@@ -1,4 +1,4 @@
-"""Whoever loses hours is told. Every operation that changes budgets posts its entries through `Losses`."""
+"""Whoever loses hours is told. Every operation that changes budgets posts its entries through `LossNotifier`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +17,7 @@ MOST_LISTED = 20
 @dataclass(frozen=True)
 class _Loss:
     account: Account
+    gpu_seconds: int
     words: str
 
 
@@ -34,53 +35,55 @@ class LossNotifier:
             self._own_gains[cluster, period][entry.budget.account_id] += entry.gpu_seconds
 
     def end_provisional(self, cluster: Pool, period: Period, gpu_seconds: Mapping[int, int]) -> None:
-        """Provisional budgets are not in the ledger, and are lost all the same."""
+        """Count provisional hours as lost, although they were never in the ledger."""
         self._own_gains[cluster, period].subtract(gpu_seconds)
 
     def resume_provisional(self, cluster: Pool, period: Period, gpu_seconds: Mapping[int, int]) -> None:
         self._own_gains[cluster, period].update(gpu_seconds)
 
     def move_branch(self, cluster: Pool, period: Period, gpu_seconds: int, source: Account, target: Account) -> None:
-        """An account with so many hours has moved from one parent to another, with no entry in the ledger."""
+        """Count the hours of an account that has moved to another parent, which makes no ledger entry."""
         self._branch_gains[cluster, period].update({source.id: -gpu_seconds, target.id: gpu_seconds})
 
-    def notify(self, news: Message, *, but: User | None) -> None:
-        """Send the operation's own message. Those who lose by it get their losses instead, with it as the cause."""
-        audiences, losses = Recipients(self._tree), list(self._losses())
+    def notify(self, announcement: Message, *, but: User | None) -> None:
+        """Send the operation's announcement. People who lose hours get a message that leads with their largest loss."""
+        recipients, losses = Recipients(self._tree), sorted(self._losses(), key=lambda loss: -loss.gpu_seconds)
         concerning: dict[int, list[_Loss]] = defaultdict(list)
         for loss in losses:
-            for person in self._people(loss.account, audiences):
+            for person in self._people(loss.account, recipients):
                 concerning[person].append(loss)
         groups: dict[tuple[_Loss, ...], set[int]] = defaultdict(set)
         for person, own in concerning.items():
             groups[tuple(own)].add(person)
-        accounts = {*news.accounts, *(loss.account for loss in losses)}
-        general = replace(news, people=set(news.people) - concerning.keys(), accounts=accounts)
-        notify(self._tree, [general, *(_message(news, own, people) for own, people in groups.items())], but=but)
+        accounts = {*announcement.accounts, *(loss.account for loss in losses)}
+        general = replace(announcement, people=set(announcement.people) - concerning.keys(), accounts=accounts)
+        notify(self._tree, [general, *(_message(announcement, own, people) for own, people in groups.items())], but=but)
 
     def _losses(self) -> Iterator[_Loss]:
-        """In the tree's order. The lab's own total is nobody's to lose."""
+        """In the tree's order. A fall in the lab's total is not listed, since the accounts below it are."""
         for cluster, period in {**self._own_gains, **self._branch_gains}:
             own, branches = self._own_gains[cluster, period], self._branch_gains[cluster, period]
             totals = self._tree.totals({pk: own[pk] + branches[pk] for pk in {*own, *branches}})
             where = f"on {cluster} in {period}"
             for account in self._tree.in_order:
-                if totals[account.id] < 0 and account.parent_id is not None:
-                    yield _Loss(account, f"{account} loses {format_gpu_hours(-totals[account.id])} {where}")
-                elif own[account.id] < 0:
-                    yield _Loss(account, f"The reserve of {account} loses {format_gpu_hours(-own[account.id])} {where}")
+                if (lost := -totals[account.id]) > 0 and account.parent_id is not None:
+                    yield _Loss(account, lost, f"{account} loses {format_gpu_hours(lost)} {where}")
+                elif (lost := -own[account.id]) > 0:
+                    yield _Loss(account, lost, f"The reserve of {account} loses {format_gpu_hours(lost)} {where}")
 
-    def _people(self, account: Account, audiences: Recipients) -> set[int]:
+    def _people(self, account: Account, recipients: Recipients) -> set[int]:
         """A project's people, and the managers of every programme above. Where there is none, leadership is told."""
-        people = audiences.concerned(account) if account.is_project else audiences.managers(account)
+        people = recipients.concerned(account) if account.is_project else recipients.managers(account)
         programmes = list(self._tree.lineage(account))[:-1]
-        return people.union(*map(audiences.managers_on, programmes))
+        return people.union(*map(recipients.managers_on, programmes))
 
 
-def _message(news: Message, losses: Sequence[_Loss], people: set[int]) -> Message:
-    lines = [news.title, news.text]
+def _message(announcement: Message, losses: Sequence[_Loss], people: set[int]) -> Message:
+    lines = [announcement.title, announcement.text]
     if len(losses) > 1:
         lines += ["", *(f"{loss.words}." for loss in losses[:MOST_LISTED])]
     if len(losses) > MOST_LISTED:
         lines.append(f"And {len(losses) - MOST_LISTED:,} more.")
-    return Message(news.topic, losses[0].words, "\n".join(lines).strip(), news.path, people, to_webhooks=False)
+    return Message(
+        announcement.topic, losses[0].words, "\n".join(lines).strip(), announcement.path, people, to_webhooks=False
+    )

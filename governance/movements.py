@@ -29,16 +29,15 @@ from scheduling.models import Cluster
 Kind = Movement.Kind
 OFFERED = (Kind.TRANSFER, Kind.LOAN, Kind.TOP_UP, Kind.GIVE_BACK)
 SHOWN_AMOUNT_HOLDS = timedelta(minutes=15)
-"""The hours that can move shrink as time passes. A page accepts the amount that it showed for so long."""
-NO_GRACE = timedelta()
+"""Movable hours shrink as time passes. An amount that a page or the API showed is accepted for so long."""
 
 
 @transaction.atomic
-def move_hours(*, actor: User, grace: timedelta = NO_GRACE, **terms: Any) -> Movement:
-    """The terms are those of `movement_for`. Hours that have passed within the grace can still move."""
+def move_hours(*, actor: User, **terms: Any) -> Movement:
+    """The terms are those of `movement_for`."""
     tree = Tree.locked()
     movement = movement_for(Access(actor, tree), **terms)
-    post_and_notify(tree, [movement], grace)
+    post_and_notify(tree, [movement])
     return movement
 
 
@@ -96,37 +95,37 @@ def require_giver(access: Access, source: Account | None, target: Account) -> No
     return None
 
 
-def check(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks, grace: timedelta = NO_GRACE) -> None:
-    """All that can refuse movements into one budget, for their preview as for carrying them out."""
+def check(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) -> None:
+    """Refuse movements into one budget if they cannot be made. The preview and the real operation both call this."""
     when = entitlement.effective_at(movements[0].period)
     for movement in movements:
         _check_terms(movement, when)
     try:
         _check_funds(tree, movements, outlooks)
     except Conflict:
-        if not (grace and _had_funds(tree, movements, clock.now() - grace)):
+        if not _had_funds(tree, movements, clock.now() - SHOWN_AMOUNT_HOLDS):
             raise
     if spans := _temporary_spans(movements, when):
         whole = spans[0]._replace(gpu_seconds=sum(span.gpu_seconds for span in spans))
         entitlement.require_possible_rate([whole], movements[0].cluster, field="ends_at")
 
 
-def post_and_notify(tree: Tree, movements: Sequence[Movement], grace: timedelta = NO_GRACE) -> None:
-    """Post movements into one budget, and tell of them. The caller has locked the tree and checked authority."""
+def post_and_notify(tree: Tree, movements: Sequence[Movement]) -> None:
+    """Post movements into one budget, and notify. The caller has locked the tree and checked authority."""
     losses = LossNotifier(tree)
-    post(tree, movements, losses, grace)
-    losses.notify(_news(tree, movements), but=movements[0].actor)
+    post(tree, movements, losses)
+    losses.notify(_announcement(tree, movements), but=movements[0].actor)
 
 
-def post(tree: Tree, movements: Sequence[Movement], losses: LossNotifier, grace: timedelta = NO_GRACE) -> None:
-    """Check and save them, all or none. The caller tells the losses."""
+def post(tree: Tree, movements: Sequence[Movement], losses: LossNotifier) -> None:
+    """Check and save them, all or none. The caller sends the notifications of `losses`."""
     first = movements[0]
     cluster, period, target = first.cluster, first.period, first.target
     cluster.lock()
     cluster.require_in_service()
-    accounts = {target, *(each.source for each in movements if each.source)}
-    when, outlooks = entitlement.effective_at(period), Outlooks(tree, period, cluster, only=list(accounts))
-    check(tree, movements, outlooks, grace)
+    accounts = _parties(movements)
+    when, outlooks = entitlement.effective_at(period), Outlooks(tree, period, cluster, only=accounts)
+    check(tree, movements, outlooks)
     temporary, spans = [each for each in movements if each.ends_at], _temporary_spans(movements, when)
     used = used_until(target, cluster, period, when) if temporary else 0
     slack = outlooks[target.id].due_gpu_seconds - used
@@ -158,6 +157,10 @@ def post(tree: Tree, movements: Sequence[Movement], losses: LossNotifier, grace:
     cluster.mark_due()
     nudge([cluster.pk])
     _audit(movements, {account.id: budgets[account.id].own_gpu_seconds for account in accounts})
+
+
+def _parties(movements: Sequence[Movement]) -> list[Account]:
+    return list({movements[0].target, *(each.source for each in movements if each.source)})
 
 
 def _temporary_spans(movements: Sequence[Movement], when: datetime) -> list[Span]:
@@ -205,9 +208,10 @@ def _check_funds(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) 
 
 
 def _had_funds(tree: Tree, movements: Sequence[Movement], at: datetime) -> bool:
-    """With the clock set back, and the ledger as it is: hours that were spent or moved since do not count."""
+    """Check against today's ledger at an earlier moment, so hours that were spent or moved since do not count."""
     with clock.stopped_at(at), suppress(Conflict):
-        _check_funds(tree, movements, outlooks := Outlooks(tree, movements[0].period, movements[0].cluster))
+        outlooks = Outlooks(tree, movements[0].period, movements[0].cluster, only=_parties(movements))
+        _check_funds(tree, movements, outlooks)
         for each in movements:
             if each.source and each.source.is_project:
                 # Passed hours that have moved already stay in the giver's phases, and must not move again.
@@ -254,8 +258,8 @@ def _audit(movements: Sequence[Movement], held_before: Mapping[int, int]) -> Non
     AuditEntry.objects.bulk_create(entries)
 
 
-def _news(tree: Tree, movements: Sequence[Movement]) -> Message:
-    """For the managers who get the hours. Whoever asked for them hears of the decision instead."""
+def _announcement(tree: Tree, movements: Sequence[Movement]) -> Message:
+    """For the managers who get the hours. A granted request notifies its requester instead."""
     first = movements[0]
     people = set() if first.request else Recipients(tree).managers(first.target)
     title = f"{first.get_kind_display()}: {_in_words(movements)}"

@@ -1,4 +1,4 @@
-"""What a trial took for granted, in sentences with its own numbers."""
+"""The assumptions that a trial made, as sentences for its page."""
 
 from collections.abc import Iterator, Mapping
 
@@ -11,16 +11,14 @@ from planning.terms import ReplayTerms
 from scheduling.models import Cluster
 
 
-def assumptions_of(
-    trial: Trial, demand: RecordedDemand, terms: Mapping[Plan | None, ReplayTerms], is_provisional: bool
-) -> Iterator[str]:
+def assumptions_of(trial: Trial, demand: RecordedDemand, terms: Mapping[Plan | None, ReplayTerms]) -> Iterator[str]:
     records, as_of = demand.records, timezone.localtime(trial.as_of)
     unstarted, unfinished = sum(not each.stays for each in records), sum(not each.is_finished for each in records)
     yield (
         f"The recorded jobs ({len(records):,}) come again from {as_of:%A %-d %B %Y, %H:%M}, and meet the budgets and "
         "windows of those days. Nobody submits more, less or otherwise because of a plan."
     )
-    if is_provisional:
+    if terms[None].is_provisional:
         yield f"{trial.period} has no plan for {trial.cluster} yet, so today’s plan is its provisional budgets."
     elif any(terms[None].entitled(demand.starts_s, demand.ends_s).values()):
         yield f"Today’s plan is what holds in {trial.period} if nothing more is published."
@@ -29,7 +27,7 @@ def assumptions_of(
     if unfinished:
         yield (
             f"The length of the jobs that never started ({unstarted:,}) or did not finish ({unfinished - unstarted:,}) "
-            "is unknown. Each repeat draws it from the lengths of like jobs that ran for longer."
+            "is unknown. Each repeat draws it from the lengths of similar jobs that ran for longer."
         )
     if withdrawn := sum(each.withdrawn_s is not None for each in records):
         yield (

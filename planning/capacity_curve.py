@@ -40,7 +40,7 @@ class CapacityCurve:
     def __init__(self, trial: Trial, tree: Tree) -> None:
         self.trial, variants = trial, list(trial.variants.all())
         self.today_gpus = variants[0].gpus if variants else 0
-        """It is tried first."""
+        """Today's size is always the first variant."""
         points = (self._point(variant, tree.root.id) for variant in variants if variant.replays)
         self.points = sorted(points, key=lambda point: point.gpus)
 

@@ -1,4 +1,4 @@
-"""Reading what a cluster was asked for in some days: its own jobs, and the runs of another scheduler."""
+"""Reading a cluster's recorded demand over some days: its own jobs, and the runs of another scheduler."""
 
 import zlib
 from collections import defaultdict
@@ -21,7 +21,7 @@ from scheduling.simulation.run import Outcome, Schedule, Stay
 
 MAX_JOBS = 200_000
 MISTAKE_S = MINUTE_S
-"""A job that was withdrawn sooner than this, before any start, was a slip rather than demand."""
+"""A job that was withdrawn sooner than this, before any start, was a mistake rather than demand."""
 _RECORDED = engine.Reason("recorded", "It really started then.")
 _CUT_SHORT = (Attempt.Outcome.PREEMPTED, Attempt.Outcome.EMERGENCY, Attempt.Outcome.LOST, Attempt.Outcome.REFUSED)
 
@@ -103,8 +103,8 @@ def read_demand(cluster: Cluster, tree: Tree, start: datetime, end: datetime) ->
     demand.unmapped_runs = runs.filter(project=None).count()
     own, outside = _own(_jobs(cluster, start, end), contracts), _outside(cluster, runs.exclude(project=None), contracts)
     for record in (*own, *outside):
-        is_slip = record.withdrawn_s and not record.stays and record.waits_s[0] < MISTAKE_S
-        if tree.get(record.job.project).is_project and record.job.submitted_at < demand.ends_s and not is_slip:
+        is_mistake = record.withdrawn_s and not record.stays and record.waits_s[0] < MISTAKE_S
+        if tree.get(record.job.project).is_project and record.job.submitted_at < demand.ends_s and not is_mistake:
             record.job = replace(record.job, id=len(demand.records))
             for stay in record.stays:
                 stay.job = str(record.job.id)

@@ -1,4 +1,4 @@
-"""What the record leaves open: how long an unfinished job would have run, and how long a person would have waited."""
+"""Estimating what the record lacks: how long an unfinished job would have run, and its owner would have waited."""
 
 import random
 from bisect import bisect_right
@@ -26,10 +26,10 @@ class CensoredDurations:
     def __len__(self) -> int:
         return len(self._seen)
 
-    def draw(self, beyond_s: int, chance: random.Random) -> tuple[int, bool]:
+    def draw(self, beyond_s: int, rng: random.Random) -> tuple[int, bool]:
         """A longer length and True, or else the length beyond which nothing is known and False."""
         while (first := bisect_right(self._seen, (beyond_s, True))) < len(self._seen):
-            beyond_s, has_ended = self._seen[chance.randrange(first, len(self._seen))]
+            beyond_s, has_ended = self._seen[rng.randrange(first, len(self._seen))]
             if has_ended:
                 return beyond_s, True
         return beyond_s, False
@@ -48,7 +48,7 @@ class Imputer:
             [*spells, *((each.waits_s[-1], True) for each in records if each.withdrawn_s)]
         )
 
-    def work_s(self, record: RecordedJob, chance: random.Random) -> int:
+    def work_s(self, record: RecordedJob, rng: random.Random) -> int:
         """Like that of its project's jobs of its class, or of everybody's if those are few."""
         if record.is_finished:
             return record.work_s
@@ -56,12 +56,12 @@ class Imputer:
         lengths = self._work.get((job.project, job.job_class), nothing)
         if len(lengths) < ENOUGH_JOBS:
             lengths = self._work.get((None, job.job_class), nothing)
-        length_s, has_ended = lengths.draw(record.work_s, chance)
+        length_s, has_ended = lengths.draw(record.work_s, rng)
         return length_s if has_ended else max(2 * length_s, job.min_runtime_s or HOUR_S)
 
-    def patience_s(self, record: RecordedJob, chance: random.Random) -> int:
+    def patience_s(self, record: RecordedJob, rng: random.Random) -> int:
         longest_s = max(record.waits_s)
         if record.withdrawn_s:
             return longest_s
-        length_s, gives_up = self._patience.draw(longest_s, chance)
+        length_s, gives_up = self._patience.draw(longest_s, rng)
         return length_s if gives_up else FOR_EVER_S

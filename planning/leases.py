@@ -1,4 +1,4 @@
-"""One worker's hold on a trial. The database is the only truth: a task may be lost or repeated, and a worker killed."""
+"""A worker's lease on a trial. It is kept in the database, since a task may be lost or repeated, or a worker killed."""
 
 import time
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from planning.models import Trial
 
 PRESUMED_DEAD_AFTER = timedelta(seconds=90)
 MOST_TRIES = 3
-TELL_EVERY_S = 1
+REPORT_EVERY_S = 1
 
 
 class LeaseLost(Exception):
@@ -24,11 +24,11 @@ class LeaseLost(Exception):
 class TrialLease:
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
-        self._told_at = self._progress = 0.0
+        self._reported_at = self._progress = 0.0
 
     @classmethod
     def next(cls) -> "TrialLease | None":
-        """The oldest trial that waits, or whose worker has fallen silent. That one begins again."""
+        """Lease the oldest trial that is queued, or whose worker has stopped reporting. The latter starts over."""
         silent = Q(state=Trial.State.RUNNING, heard_at__lt=timezone.now() - PRESUMED_DEAD_AFTER)
         unheld = Trial.objects.filter(Q(state=Trial.State.QUEUED) | silent)
         for trial in unheld.order_by("pk"):
@@ -56,6 +56,6 @@ class TrialLease:
             yield
 
     def report_progress(self, progress: float) -> None:
-        if time.monotonic() >= self._told_at + TELL_EVERY_S:
-            self._told_at, self._progress = time.monotonic(), max(self._progress, progress)
+        if time.monotonic() >= self._reported_at + REPORT_EVERY_S:
+            self._reported_at, self._progress = time.monotonic(), max(self._progress, progress)
             self.save(progress=self._progress)

@@ -16,6 +16,7 @@ from scheduling.models import Cluster, ClusterUsage, DailyUsage
 from scheduling.models.usage import FIGURES
 
 LOOKS_BACK = timedelta(days=28)
+ENOUGH_HISTORY = timedelta(days=14)
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,16 @@ class ProjectUse:
 class RecentUse:
     since: datetime
     until: datetime
-    habits: dict[int, ProjectUse]
+    by_project: dict[int, ProjectUse]
 
     @property
-    def is_thin(self) -> bool:
-        return self.until - self.since < LOOKS_BACK / 2
+    def missing_share(self) -> float:
+        """How far the record falls short of enough history, from 0 to 1."""
+        return max(0, 1 - (self.until - self.since) / ENOUGH_HISTORY)
 
 
 def recent_use_of(cluster: Cluster, over_s: int) -> RecentUse | None:
-    """From the latest four weeks in which the cluster had any demand, be they live or imported."""
+    """From the latest four weeks in which the cluster had any demand, live or imported."""
     busy = ClusterUsage.objects.filter(cluster=cluster, wanted_gpu_seconds__gt=0)
     hours = busy.aggregate(first=Min("starts_at"), last=Max("starts_at"))
     if hours["first"] is None:
@@ -55,12 +57,12 @@ def recent_use_of(cluster: Cluster, over_s: int) -> RecentUse | None:
     days = DailyUsage.objects.filter(cluster=cluster, starts_at__gte=day_of(since))
     usage = {row[0]: row[1:] for row in days.values_list("project").annotate(*map(Sum, FIGURES[:3]))}
     outside, scale = _waited_outside(cluster, since, until), over_s / max(HOUR_S, until_s - since_s)
-    habits = {}
+    by_project = {}
     for project in entitled.keys() | usage.keys() | outside.keys():
         wanted, owed, used = usage.get(project, (0, 0, 0))
         figures = entitled[project], used, max(0, owed - used), max(0, wanted - max(owed, used)) + outside[project]
-        habits[project] = ProjectUse(*(round(figure * scale) for figure in figures))
-    return RecentUse(since, until, habits)
+        by_project[project] = ProjectUse(*(round(figure * scale) for figure in figures))
+    return RecentUse(since, until, by_project)
 
 
 def _waited_outside(cluster: Cluster, since: datetime, until: datetime) -> Counter[int]:

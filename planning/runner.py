@@ -1,4 +1,4 @@
-"""Carrying a trial out. Results are stored as they come, so that the first figures show before the repeats are done."""
+"""Running a trial. Results are stored as they come, so that the first figures show before the repeats are done."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -25,18 +25,18 @@ logger = logging.getLogger(__name__)
 
 def run_next() -> bool:
     """Returns whether there was a trial to run."""
-    if not (claim := TrialLease.next()):
+    if not (lease := TrialLease.next()):
         return False
     with suppress(LeaseLost):
         try:
-            _Run(claim).answer()
+            _TrialRun(lease).run()
         except (Refusal, ReplayFailed) as error:
-            claim.save(state=Trial.State.FAILED, failure=str(error))
+            lease.save(state=Trial.State.FAILED, failure=str(error))
         except LeaseLost:
             raise
         except Exception:
-            logger.exception("The %s failed.", claim.trial)
-            claim.save(state=Trial.State.FAILED, failure="It met a fault in Tranche, which the worker’s log has.")
+            logger.exception("The %s failed.", lease.trial)
+            lease.save(state=Trial.State.FAILED, failure="It hit an internal error. See the worker’s log.")
     return True
 
 
@@ -48,30 +48,30 @@ class _Setup:
     what_if: WhatIf
 
 
-class _Run:
-    def __init__(self, claim: TrialLease) -> None:
-        self.claim, self.trial, self.tree = claim, claim.trial, Tree.load()
+class _TrialRun:
+    def __init__(self, lease: TrialLease) -> None:
+        self.lease, self.trial, self.tree = lease, lease.trial, Tree.load()
         self.what_if, self.plans = WhatIf.from_json(self.trial.what_if), list(self.trial.plans.order_by("pk"))
-        self.stage, reader = WorkloadBuilder(self.trial, self.tree), TermsReader(self.trial, self.tree)
-        self.what_if.check(self.tree, self.stage.fleet, self.trial.length_s)
+        self.builder, reader = WorkloadBuilder(self.trial, self.tree), TermsReader(self.trial, self.tree)
+        self.what_if.check(self.tree, self.builder.fleet, self.trial.length_s)
         self.real = reader.as_they_were()
         self.terms = {plan: reader.of(plan) for plan in (None, *self.plans)}
         self.done, self.is_reproduced = 0, False
-        records = self.stage.demand.records
-        with claim.writing(
-            assumptions=list(assumptions_of(self.trial, self.stage.demand, self.terms, bool(reader.provisional))),
-            recorded=self.stage.recorded(self.real),
+        records = self.builder.demand.records
+        with lease.writing(
+            assumptions=list(assumptions_of(self.trial, self.builder.demand, self.terms)),
+            recorded=self.builder.recorded(self.real),
             reproduced={},
             outside_share=sum(record.is_outside for record in records) / max(1, len(records)),
         ):
             self.trial.variants.all().delete()
 
-    def answer(self) -> None:
+    def run(self) -> None:
         if self.trial.question == Trial.Question.COMPARE:
             self._compare()
         else:
             self._search_capacity()
-        self.claim.save(state=Trial.State.COMPLETED, progress=1)
+        self.lease.save(state=Trial.State.COMPLETED, progress=1)
 
     def _compare(self) -> None:
         """With what-ifs, today's plan is tried with them too, so that their effect is not taken for a plan's."""
@@ -83,7 +83,7 @@ class _Run:
         self._replay(setups)
 
     def _search_capacity(self) -> None:
-        plan, fleet = self.plans[0] if self.plans else None, self.stage.fleet
+        plan, fleet = self.plans[0] if self.plans else None, self.builder.fleet
         for step, sizes in enumerate(
             capacity_curve.sizes_to_try(self.trial, self.tree, len(fleet.usual), fleet.gpus_per_node)
         ):
@@ -91,9 +91,9 @@ class _Run:
             self._replay(setups, still_to_come=max(0, capacity_curve.REFINEMENTS - step) * self.trial.repeats)
 
     def _setup(self, plan: Plan | None, what_if: WhatIf, more_nodes: int) -> _Setup:
-        terms, span = self.terms[plan], (self.stage.start_s, self.stage.end_s)
-        hardware = self.stage.fleet.planned(more_nodes, *span)
-        with self.claim.writing():
+        terms, span = self.terms[plan], (self.builder.start_s, self.builder.end_s)
+        hardware = self.builder.fleet.planned(more_nodes, *span)
+        with self.lease.writing():
             variant = self.trial.variants.create(
                 plan=plan,
                 plan_version=plan.version if plan else 0,
@@ -109,7 +109,7 @@ class _Run:
         turns: list[tuple[_Setup | None, int]] = [*first, *[(None, 0)] * (not self.is_reproduced), *chain(*later)]
         total = self.done + len(turns) + still_to_come
         results = replay_all(
-            self._workloads(turns), lambda done: self.claim.report_progress((self.done + done) / total)
+            self._workloads(turns), lambda done: self.lease.report_progress((self.done + done) / total)
         )
         with closing(results):
             for (setup, _), services in zip(turns, results, strict=True):
@@ -117,18 +117,18 @@ class _Run:
         self.done, self.is_reproduced = self.done + len(turns), True
 
     def _workloads(self, turns: Sequence[tuple[_Setup | None, int]]) -> Iterator[Workload]:
-        stage = self.stage
+        builder = self.builder
         for setup, repeat in turns:
-            self.claim.save()
+            self.lease.save()
             if setup:
-                yield stage.workload(setup.terms, setup.hardware, repeat, setup.what_if)
+                yield builder.workload(setup.terms, setup.hardware, repeat, setup.what_if)
             else:
-                yield stage.workload(self.real, stage.fleet.as_it_was(stage.start_s, stage.end_s), repeat)
+                yield builder.workload(self.real, builder.fleet.as_it_was(builder.start_s, builder.end_s), repeat)
 
     def _store(self, setup: _Setup | None, services: Services) -> None:
         if setup is None:
-            self.claim.save(reproduced=services)
+            self.lease.save(reproduced=services)
             return
-        with self.claim.writing():
+        with self.lease.writing():
             setup.variant.replays.append(services)
             setup.variant.save(update_fields=["replays"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from django.db import transaction
 
@@ -41,6 +42,7 @@ class SuggestionRules:
 class SuggestedBudget:
     account: Account
     before_gpu_seconds: int
+    """With any provisional budget."""
     gpu_seconds: int
     reason: str
     is_sum: bool = False
@@ -57,8 +59,10 @@ class _ProjectDemand:
     committed: int
     """Due so far in a quarter that has begun, or lent."""
     floor: int
+    kept: int
+    """The part of its budget that it keeps, whatever it used, because too little use is recorded."""
     earned: int
-    """With its use within its budget, and what it was owed and could not get."""
+    """The committed hours, plus its use within its budget and what it was owed and could not get."""
     wanted: int
     queued: int
     requested: int
@@ -84,10 +88,12 @@ class Suggestion:
         self._allocation = allocation = allocation_of(self._tree, cluster, period)
         self._divider = divider = BudgetDivider(allocation)
         self._held = {pk: max(0, figure) for pk, figure in divider.in_force.items()}
+        provisional = self._tree.totals(allocation.provisional_hours)
+        self._before = {pk: held + provisional[pk] for pk, held in self._held.items()}
         self._check()
         self._requested = not_granted(cluster, period, state="open")
-        self.evidence = recent_use_of(cluster, allocation.left_s)
-        if not (self.evidence or self._requested or rules.floor or rules.floors or rules.locks):
+        self.recent_use = recent_use_of(cluster, allocation.left_s)
+        if not (self.recent_use or self._requested or rules.floor or rules.floors or rules.locks):
             raise Refusal(f"{cluster} has no recorded use and {period} no open requests to go by. Give a floor.")
         is_sum = top.parent_id is None and divider.figure(top) is None
         topped_up = divider.extra.borrowed.total() - divider.extra.lent.total()
@@ -135,23 +141,24 @@ class Suggestion:
             yield child
 
     def _divide(self, top: Account, whole: int, kept_back: int = 0) -> None:
-        totals, members = self._held, list(self._members(top))
+        totals, members = self._before, list(self._members(top))
         locks = {each: lock for each in members if (lock := self._lock_of(each))}
         projects = [each for each in members if each.is_project and each not in locks]
         sums = [each for each in members if not each.is_project and each not in locks]
         reserves = {each: self._kept_reserve(each) for each in sums}
         taken = sum(figure for figure, _ in locks.values()) + sum(reserves.values())
-        claims = {each.id: self._claim(each, max(HOUR_S, whole // len(projects) // 4)) for each in projects}
-        given = {pk: max(claim.committed, claim.floor) for pk, claim in claims.items()}
+        demands = {each.id: self._demand(each, max(HOUR_S, whole // len(projects) // 4)) for each in projects}
+        given = {pk: max(demand.committed, demand.floor) for pk, demand in demands.items()}
         if (needed := taken + sum(given.values())) > whole:
             amounts = f"{format_gpu_hours(needed)}, and {top} has {format_gpu_hours(whole)}"
             raise Refusal(f"The locks, the floors and the hours that have been due so far come to {amounts}.")
         least, spare = dict(given), max(0, whole - kept_back - needed)
-        earned = {pk: claim.earned for pk, claim in claims.items()}
+        kept = {pk: demand.committed + demand.kept for pk, demand in demands.items()}
+        spare = _fill(given, kept, kept, spare)
+        earned = {pk: demand.earned for pk, demand in demands.items()}
         spare = _fill(given, earned, earned, spare)
-        _fill(
-            given, {pk: each.wanted for pk, each in claims.items()}, {pk: e.weight for pk, e in claims.items()}, spare
-        )
+        wanted = {pk: demand.wanted for pk, demand in demands.items()}
+        _fill(given, wanted, {pk: demand.weight for pk, demand in demands.items()}, spare)
         for account in members:
             pk = account.id
             if account in locks:
@@ -159,32 +166,47 @@ class Suggestion:
                 self._divide(account, locks[account][0])
             elif account.is_project:
                 figure = max(least[pk], given[pk] // HOUR_S * HOUR_S)
-                self._lines[pk] = SuggestedBudget(account, totals[pk], figure, _reason(claims[pk], figure))
+                self._lines[pk] = SuggestedBudget(account, totals[pk], figure, _reason(demands[pk], figure))
             else:
                 below = sum(self._lines[child.id].gpu_seconds for child in self._tree.children(account))
                 self._lines[pk] = SuggestedBudget(
                     account, totals[pk], below + reserves[account], "The sum of its parts.", True
                 )
 
-    def _claim(self, project: Account, least_weight: int) -> _ProjectDemand:
-        pk, entitled, rules = project.id, self._allocation.entitlements, self._rules
-        recent = self.evidence.habits.get(pk, ProjectUse()) if self.evidence else ProjectUse()
-        committed = max(0, entitled.due[pk] + entitled.temporary[pk] - self._divider.on_top[pk])
+    def _demand(self, project: Account, least_weight: int) -> _ProjectDemand:
+        pk, temporary, rules = project.id, self._allocation.entitlements.temporary, self._rules
+        recent = self.recent_use.by_project.get(pk, ProjectUse()) if self.recent_use else ProjectUse()
+        committed = max(0, self._allocation.due[pk] + temporary[pk] - self._divider.on_top[pk])
+        kept = self._kept(pk, committed)
         requested = self._requested.get(pk, 0)
         # Anyone can lengthen a queue for nothing, so it counts for no more than the project's own size.
         weight = max(recent.entitled, recent.used, least_weight)
         queued = min(recent.queued, weight)
-        shown = committed + recent.used + recent.could_not_get + queued
+        shown = committed + max(kept, recent.used + recent.could_not_get + queued)
         return _ProjectDemand(
             recent=recent,
             committed=committed,
             floor=self._tree.inherited(project, rules.floors, rules.floor),
+            kept=kept,
             earned=committed + min(recent.used, recent.entitled) + recent.could_not_get,
             wanted=max(shown, self._held[pk] + requested) if requested else shown,
             queued=queued,
             requested=requested,
             weight=weight,
         )
+
+    def _kept(self, project_id: int, committed: int) -> int:
+        """A quiet day must not cost a quarter's budget. If nobody has a budget, the mean use stands in for it."""
+        if not (self.recent_use and self.recent_use.missing_share):
+            return 0
+        to_come = max(0, self._before[project_id] - committed)
+        return round(self.recent_use.missing_share * (to_come if self._before[self.top.id] else self._mean_use))
+
+    @cached_property
+    def _mean_use(self) -> int:
+        assert self.recent_use
+        projects = [each.id for each in self._tree.projects(self.top) if not each.is_archived]
+        return sum(self.recent_use.by_project.get(pk, ProjectUse()).used for pk in projects) // len(projects)
 
 
 def _fill(given: dict[int, int], limits: Mapping[int, int], weights: Mapping[int, int], spare: int) -> int:
@@ -199,22 +221,24 @@ def _fill(given: dict[int, int], limits: Mapping[int, int], weights: Mapping[int
     return spare
 
 
-def _reason(claim: _ProjectDemand, figure: int) -> str:
-    recent = claim.recent
+def _reason(demand: _ProjectDemand, figure: int) -> str:
+    recent = demand.recent
     pace = f", {recent.used / recent.entitled * 100:,.0f} % of its recent budget" if recent.entitled else ""
-    least = max(HOUR_S, claim.wanted // 100)
+    least = max(HOUR_S, demand.wanted // 100)
     facts = {
-        f"{format_gpu_hours(claim.committed)} have been due so far, or are lent.": claim.committed,
+        f"{format_gpu_hours(demand.committed)} have been due so far, or are lent.": demand.committed,
         f"At its recent rate it would use {format_gpu_hours(recent.used)}{pace}.": recent.used,
         f"It was owed {format_gpu_hours(recent.could_not_get)} more than it could get.": recent.could_not_get,
-        f"Its queue counts for {hours_figure(claim.queued)} more.": claim.queued,
-        f"It has asked for {format_gpu_hours(claim.requested)} on top of its budget.": claim.requested,
+        f"Its queue counts for {hours_figure(demand.queued)} more.": demand.queued,
+        f"It has asked for {format_gpu_hours(demand.requested)} on top of its budget.": demand.requested,
     }
     said = [fact for fact, amount in facts.items() if amount >= least] or ["It has used and asked for next to nothing."]
-    if figure == claim.floor > claim.committed:
+    if demand.committed + demand.kept > demand.earned:
+        said.append(f"Little use is recorded yet, so {format_gpu_hours(demand.kept)} are kept for it.")
+    if figure == demand.floor > demand.committed:
         said.append("It gets the floor.")
-    elif figure + HOUR_S <= claim.wanted:
-        said.append(f"There is not enough for all, so it gets {figure * 100 // claim.wanted} % of what it would take.")
+    elif figure + HOUR_S <= demand.wanted:
+        said.append(f"There is not enough for all, so it gets {figure * 100 // demand.wanted} % of what it would take.")
     elif figure:
         said.append("It gets all that it would take.")
     return " ".join(said)

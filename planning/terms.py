@@ -1,17 +1,19 @@
 """The budgets, windows and contract under which recorded days are replayed: their own, today's, or a plan's."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from django.db.models import F, QuerySet, Sum
+from django.db.models import F, Sum
 
 from budgets import clock, entitlement
 from budgets.access import Access
 from budgets.entitlement import Span
 from budgets.models import Budget, Period, Phase
-from budgets.provisional import Provisional
+from budgets.periods import period_at
+from budgets.provisional import Provisional, entitled_spans
+from budgets.term_history import TermHistory
 from budgets.tree import Tree
 from governance.models import Change, Plan
 from governance.plans.context import PlanContext
@@ -23,7 +25,8 @@ from scheduling.cycle import snapshot
 
 REMEMBERED = timedelta(days=7)
 """Use and entitlement before this have decayed to under a hundredth."""
-Phases = dict[int, list[engine.Phase]]
+Rates = dict[int, list[engine.Phase]]
+"""By project."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class ReplayTerms:
     """None: each job keeps the terms that it really had."""
     past_use: list[tuple[int, int, int]]
     untried_windows: Sequence[str] = ()
+    is_provisional: bool = False
 
     def entitled(self, start_s: int, end_s: int) -> dict[int, int]:
         """GPU-seconds by project."""
@@ -41,7 +45,7 @@ class ReplayTerms:
 
 
 class TermsReader:
-    """A plan's dates are moved back by whole days, so that the trial's `as_of` falls on the first recorded moment."""
+    """Reads a trial's terms. A plan's dates are shifted back so that `as_of` falls on the first recorded moment."""
 
     def __init__(self, trial: Trial, tree: Tree) -> None:
         entitlement.effective_at(trial.period)
@@ -49,15 +53,13 @@ class TermsReader:
         self._start_s, self._end_s = clock.epoch_s(trial.starts_at), clock.epoch_s(trial.ends_at)
         self._shift_s = clock.epoch_s(trial.as_of) - self._start_s
         since = trial.starts_at - REMEMBERED
-        self._phases = Phase.objects.filter(budget__cluster=trial.cluster).order_by("starts_s", "pk")
-        self._real = _as_rates(_spans(self._phases.filter(ends_s__gt=clock.epoch_s(since), starts_s__lt=self._end_s)))
+        self._real = _as_rates(_by_project(entitled_spans(trial.cluster, since, trial.ends_at)))
         self._past = _within(self._real, clock.epoch_s(since), self._start_s)
         # Use from before there were any budgets is held against nobody.
         first_s = min((phase.starts_at for each in self._past.values() for phase in each), default=self._start_s)
         hours = trial.cluster.usage.filter(starts_at__gte=clock.moment(first_s), starts_at__lt=trial.starts_at)
         rows = hours.filter(delivered_gpu_seconds__gt=0).values_list("project", "delivered_gpu_seconds", "starts_at")
         self._past_use = [(project, used, clock.epoch_s(hour) + 1800) for project, used, hour in rows]
-        self.provisional = Provisional.of(trial.cluster, trial.period)
 
     def as_they_were(self) -> ReplayTerms:
         trial = self._trial
@@ -65,8 +67,12 @@ class TermsReader:
         budgets = Budget.objects.filter(cluster=self._cluster, period__in=periods)
         before = self._cluster.usage.filter(period__in=periods, starts_at__lt=trial.starts_at)
         remaining = Counter(dict(budgets.values_list("account").annotate(Sum("own_gpu_seconds"))))
+        for period in periods.filter(closed_at=None):
+            if provisional := Provisional.of(self._cluster, period):
+                remaining.update(provisional.gpu_seconds)
         remaining.subtract(dict(before.values_list("project").annotate(Sum("delivered_gpu_seconds"))))
-        caps = dict(budgets.order_by("period__starts_at").values_list("account", "cap_gpus"))
+        history = TermHistory(self._cluster, period_at(trial.starts_at), "cap_gpus")
+        caps = {account.id: history.at(account.id, self._start_s) for account in self._tree.in_order}
         windows = snapshot.window_records(windows_during(self._cluster, trial.starts_at, trial.ends_at))
         return ReplayTerms(
             self._accounts(self._real, remaining if self._real else None, caps), windows, None, self._past_use
@@ -79,11 +85,12 @@ class TermsReader:
         context = PlanContext(self._tree, period, changes)
         as_of_s, until_s = self._start_s + self._shift_s, self._end_s + self._shift_s
         last_s = max(until_s, clock.epoch_s(period.ends_at))
-        rates, remaining = self._planned(context, last_s)
+        provisional = self._provisional_under(context)
+        rates, remaining = self._planned(context, provisional, last_s)
         ahead = _within(rates, as_of_s, last_s, back_s=self._shift_s)
         remaining.update({pk: _due(phases, self._start_s, last_s) for pk, phases in ahead.items()})
         phases = {pk: self._past.get(pk, []) + ahead.get(pk, []) for pk in self._past.keys() | ahead.keys()}
-        caps = dict(self.provisional.caps) if self.provisional and self._provisional_under(context) else {}
+        caps = dict(provisional.caps) if provisional else {}
         capped = Budget.objects.filter(cluster=cluster, period=period, cap_gpus__isnull=False)
         caps |= dict(capped.values_list("account", "cap_gpus"))
         caps |= {context.account(change).id: change.after for change in changes if change.kind == Change.Kind.CAP}
@@ -99,36 +106,36 @@ class TermsReader:
         touched = (context.window_from(each, each.after) if each.after else each.window for each in planned)
         untried = [window.name for window in touched if window and not any(occurrences(window, *span))]
         contracts = context.contracts_after(cluster.pk)
-        return ReplayTerms(self._accounts(phases, remaining, caps), windows, contracts, self._past_use, untried)
-
-    def _planned(self, context: PlanContext, last_s: int) -> tuple[Phases, Counter[int]]:
-        """The rates that publishing would leave, the last ones carried on, and what each project has not yet used."""
-        period, allocation = context.period, context.allocation(self._cluster.pk)
-        totals = context.division(self._cluster.pk, Access.unlimited(self._tree)).totals
-        when_s, ends_s, entitled = (
-            clock.epoch_s(allocation.when),
-            clock.epoch_s(period.ends_at),
-            allocation.entitlements,
+        return ReplayTerms(
+            self._accounts(phases, remaining, caps), windows, contracts, self._past_use, untried, bool(provisional)
         )
-        spans = _spans(self._phases.filter(budget__period=period, ends_s__gt=when_s))
+
+    def _planned(
+        self, context: PlanContext, provisional: Provisional | None, last_s: int
+    ) -> tuple[Rates, Counter[int]]:
+        """The rates that publishing would leave, with the last ones extended, and each project's unused past hours."""
+        period, allocation = context.period, context.allocation(self._cluster.pk)
+        division = context.division(self._cluster.pk, Access.unlimited(self._tree))
+        when_s, ends_s = clock.epoch_s(allocation.when), clock.epoch_s(period.ends_at)
+        stored = entitlement.phases_by_project(period, self._cluster)
+        spans = {pk: _ahead(stored.get(pk, ()), when_s) for pk in self._tree.accounts}
         dated = {change.account_id: change.after for change in context.changes if change.kind == Change.Kind.PHASES}
         budgets = Budget.objects.filter(cluster=self._cluster, period=period)
         unused = Counter(dict(budgets.values_list("account", -F("charged_gpu_seconds"))))
-        provisional = self._provisional_under(context)
         for project in self._tree.projects(self._tree.root):
             pk = project.id
-            unused[pk] += min(totals[pk], entitled.due[pk])
-            left = max(0, totals[pk] - entitled.due[pk] - entitled.temporary[pk])
+            unused[pk] += min(division.totals[pk], division.due[pk])
+            left = max(0, division.totals[pk] - division.due[pk] - allocation.entitlements.temporary[pk])
             lent = [span for span in spans[pk] if span.kind == Phase.Kind.TEMPORARY]
             if pk in dated:
                 own = entitlement.lay_out_phases(
                     [Span(*each) for each in dated[pk]], left, self._cluster, period, allocation.when
                 )
             else:
-                own = _reshaped([span for span in spans[pk] if span not in lent], left, when_s, ends_s)
+                own = entitlement.reshaped([span for span in spans[pk] if span not in lent], left, when_s, ends_s)
             spans[pk] = own + lent
-            if self.provisional and pk in provisional:
-                spans[pk].append(span := self.provisional.span(provisional[pk]))
+            if provisional and pk in provisional.gpu_seconds:
+                spans[pk].append(span := provisional.span(provisional.gpu_seconds[pk]))
                 unused[pk] += entitlement.passed(*span[:3], when_s)
         rates = {
             pk: [replace(phase, ends_at=last_s) if phase.ends_at >= ends_s else phase for phase in phases]
@@ -136,13 +143,15 @@ class TermsReader:
         }
         return rates, unused
 
-    def _provisional_under(self, context: PlanContext) -> dict[int, int]:
-        """By project, the provisional hours that go on. They end with the first plan that gives a project hours."""
-        are_replaced = context.divider(self._cluster.pk).provisional_replaced(context.figures(self._cluster.pk))
-        return self.provisional.gpu_seconds if self.provisional and not are_replaced else {}
+    def _provisional_under(self, context: PlanContext) -> Provisional | None:
+        """The provisional budgets that would hold: a first plan ends them, and reverting the only plan resumes them."""
+        divider, figures = context.divider(self._cluster.pk), context.figures(self._cluster.pk)
+        if divider.provisional_resumed(figures):
+            return Provisional.without_own_plan(self._cluster, context.period)
+        return None if divider.provisional_replaced(figures) else divider.allocation.provisional
 
     def _accounts(
-        self, phases: Phases, remaining: Counter[int] | None, caps: Mapping[int, int | None]
+        self, phases: Rates, remaining: Counter[int] | None, caps: Mapping[int, int | None]
     ) -> list[engine.Account]:
         return [
             engine.Account(
@@ -158,30 +167,30 @@ class TermsReader:
         ]
 
 
-def _spans(phases: QuerySet[Phase]) -> dict[int, list[Span]]:
+def _by_project(spans: Iterable[tuple[int, Span]]) -> dict[int, list[Span]]:
     found = defaultdict(list)
-    for project_id, *span in phases.values_list("budget__account", *Span._fields):
-        found[project_id].append(Span(*span))
+    for project_id, span in sorted(spans):
+        found[project_id].append(span)
     return found
 
 
-def _reshaped(spans: Sequence[Span], left: int, when_s: int, ends_s: int) -> list[Span]:
-    """So many GPU-seconds in the shape of what is still to come, or else evenly."""
-    ahead = [span.gpu_seconds - entitlement.passed(*span[:3], when_s) for span in spans]
-    if not any(ahead):
-        return [Span(when_s, ends_s, left)]
-    shares = zip(spans, entitlement.in_proportion(left, ahead), strict=True)
-    return [Span(max(span.starts_s, when_s), span.ends_s, share) for span, share in shares]
+def _ahead(spans: Iterable[Span], when_s: int) -> list[Span]:
+    """The parts that are still to come."""
+    return [
+        span._replace(starts_s=max(span.starts_s, when_s), gpu_seconds=entitlement.due_after([span], when_s))
+        for span in sorted(spans)
+        if span.ends_s > when_s
+    ]
 
 
-def _as_rates(spans: Mapping[int, Sequence[Span]]) -> Phases:
+def _as_rates(spans: Mapping[int, Sequence[Span]]) -> Rates:
     return {
         pk: [engine.Phase(start, end, held / (end - start)) for start, end, held, _ in each if held]
         for pk, each in spans.items()
     }
 
 
-def _within(rates: Phases, start_s: int, end_s: int, back_s: int = 0) -> Phases:
+def _within(rates: Rates, start_s: int, end_s: int, back_s: int = 0) -> Rates:
     return {
         pk: [
             engine.Phase(max(phase.starts_at, start_s) - back_s, min(phase.ends_at, end_s) - back_s, phase.gpus)

@@ -1,4 +1,4 @@
-"""Asking for a trial, and calling it off."""
+"""Starting and cancelling a trial."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -139,8 +139,10 @@ def _span(cluster: Cluster, first_day: date | None, days: int) -> tuple[datetime
 
 
 def _as_of(day: date | None, start: datetime, period: Period, changes: Iterable[Change]) -> datetime:
-    """At the recorded hour. Unless a day is given: just before a plan's first window or phase, or else on the recorded
-    weekday as soon as the plan counts."""
+    """The moment from which the recorded demand is replayed, at the same time of day as it was recorded.
+
+    Without a day, it is just before the plan's first window or phase, or else the first matching weekday of the plan.
+    """
     earliest, local = entitlement.effective_at(period), timezone.localtime(start)
 
     def on(day: date) -> datetime:

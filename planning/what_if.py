@@ -1,4 +1,4 @@
-"""What a trial may suppose beside a plan: other hardware, and other demand."""
+"""The what-ifs of a trial: more or fewer nodes, scaled demand, and one large run."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field

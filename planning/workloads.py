@@ -41,7 +41,7 @@ class WorkloadBuilder:
         self.tree, self.fleet = tree, ReplayFleet(trial.cluster)
         self.demand = read_demand(trial.cluster, tree, trial.starts_at, trial.ends_at)
         self.start_s, self.end_s = self.demand.starts_s, self.demand.ends_s
-        self._guesses, self._today = Imputer(self.demand.records), Contracts(trial.cluster, tree)
+        self._imputer, self._today = Imputer(self.demand.records), Contracts(trial.cluster, tree)
         self._arrivals: dict[int, list[_Arrival]] = {}
 
     def recorded(self, terms: ReplayTerms) -> Services:
@@ -51,7 +51,7 @@ class WorkloadBuilder:
         return service_of(workload, self.demand.schedule())
 
     def workload(self, terms: ReplayTerms, hardware: Hardware, repeat: int, what_if: WhatIf = _NOTHING) -> Workload:
-        """Each repeat has its own guesses and its own jitter, which are the same under all terms."""
+        """Each repeat has its own imputed values and jitter, which are the same under all terms."""
         nodes, drains = hardware
         work, running = list[Work](), []
         for arrival in self._scaled(self._arrivals_in(repeat), what_if, random.Random(f"demand {repeat}")):
@@ -60,32 +60,34 @@ class WorkloadBuilder:
                 running.append((work[-1].job, stay))
         if what_if.large_run:
             work.append(self._large_run(len(work), what_if.large_run, terms.contracts or self._today))
-        snapshot = engine.Snapshot(self.start_s, nodes, terms.accounts, (), self._seated(running, nodes), terms.windows)
+        snapshot = engine.Snapshot(
+            self.start_s, nodes, terms.accounts, (), self._initial_attempts(running, nodes), terms.windows
+        )
         return Workload(snapshot, self.end_s, work, drains, past_use=terms.past_use)
 
     def _arrivals_in(self, repeat: int) -> list[_Arrival]:
         if repeat not in self._arrivals:
-            chance = random.Random(f"guesses {repeat}")
-            arrivals = [self._arrival(record, chance) for record in self.demand.records]
+            rng = random.Random(f"guesses {repeat}")
+            arrivals = [self._arrival(record, rng) for record in self.demand.records]
             self._arrivals[repeat] = [each for each in arrivals if each.work_s > 0]
         return self._arrivals[repeat]
 
-    def _arrival(self, record: RecordedJob, chance: random.Random) -> _Arrival:
+    def _arrival(self, record: RecordedJob, rng: random.Random) -> _Arrival:
         submitted_s = record.job.submitted_at
-        work_s = max(1, self._guesses.work_s(record, chance)) - record.work_before(self.start_s)
+        work_s = max(1, self._imputer.work_s(record, rng)) - record.work_before(self.start_s)
         if submitted_s >= self.start_s:
-            submitted_s = min(submitted_s + chance.randrange(JITTER_S), self.end_s - 1)
-        return _Arrival(record, submitted_s, work_s, self._guesses.patience_s(record, chance))
+            submitted_s = min(submitted_s + rng.randrange(JITTER_S), self.end_s - 1)
+        return _Arrival(record, submitted_s, work_s, self._imputer.patience_s(record, rng))
 
-    def _scaled(self, arrivals: Sequence[_Arrival], what_if: WhatIf, chance: random.Random) -> Iterator[_Arrival]:
-        """Less demand drops jobs by lot. More demand copies them, to within half a day of their own time."""
+    def _scaled(self, arrivals: Sequence[_Arrival], what_if: WhatIf, rng: random.Random) -> Iterator[_Arrival]:
+        """Less demand drops jobs at random. More demand copies them, to within half a day of their own time."""
         percents = {pk: what_if.percent_of(pk, self.tree) for pk in {each.record.job.project for each in arrivals}}
         for arrival in arrivals:
-            count = (percents[arrival.record.job.project] + chance.randrange(100)) // 100
+            count = (percents[arrival.record.job.project] + rng.randrange(100)) // 100
             if count:
                 yield arrival
             for _ in range(count - 1 if arrival.submitted_s >= self.start_s else 0):
-                after_s = arrival.submitted_s - self.start_s + chance.randrange(-DAY_S // 2, DAY_S // 2)
+                after_s = arrival.submitted_s - self.start_s + rng.randrange(-DAY_S // 2, DAY_S // 2)
                 yield replace(arrival, submitted_s=self.start_s + after_s % (self.end_s - self.start_s))
 
     def _work(self, number: int, arrival: _Arrival, contracts: Contracts | None) -> Work:
@@ -134,7 +136,9 @@ class WorkloadBuilder:
         )
         return Work(str(number), job, run.work_s, FOR_EVER_S, is_watched=True)
 
-    def _seated(self, running: list[tuple[engine.Job, Stay]], nodes: Sequence[engine.Node]) -> list[engine.Attempt]:
+    def _initial_attempts(
+        self, running: list[tuple[engine.Job, Stay]], nodes: Sequence[engine.Node]
+    ) -> list[engine.Attempt]:
         """What was running keeps its nodes, or else takes the first with room. What finds none joins the queue."""
         idle, attempts = Counter({node.name: node.gpus for node in nodes}), []
         for job, stay in sorted(running, key=lambda each: (not each[1].nodes, -each[0].gpus_per_replica)):

@@ -31,7 +31,7 @@ class Round(models.Model):
 
 
 class BudgetRequest(models.Model):
-    """A project's wish for hours, a window or longer protection. It stays on record however it ends."""
+    """A project's request for hours, a window or longer protection. It stays on record however it ends."""
 
     class Kind(models.TextChoices):
         HOURS = "hours", "GPU-hours"

@@ -54,11 +54,11 @@ class ChangeHandler(ABC):
         access.require_governor(context.account(change))
 
     def check(self, change: Change, context: PlanContext) -> None:
-        """Refuse what is wrong in itself, and so does not even belong in a draft."""
+        """Refuse a change that is invalid on its own. Such a change cannot be saved in a draft."""
         context.require_time_left()
 
     def problems(self, changes: Sequence[Change], context: PlanContext, access: Access) -> Iterator[Problem]:
-        """What keeps changes from being published, although each is fine in itself."""
+        """Why these changes cannot be published together. A draft may hold them all the same."""
         return iter(())
 
     def started_from(self, change: Change, context: PlanContext) -> Any:
@@ -66,12 +66,12 @@ class ChangeHandler(ABC):
         return change.before
 
     def audited(self, change: Change, context: PlanContext, access: Access) -> list[dict[str, Any]]:
-        """Before and after."""
+        """The values before and after, as the audit log records them."""
         name = self.label(change).lower()
         return [{name: self.words(change, value, context)} for value in (change.before, change.after)]
 
 
-class Hours(ChangeHandler):
+class HoursHandler(ChangeHandler):
     """GPU-seconds, or None for a parent that is the sum of its children."""
 
     action = "budget.set"
@@ -106,11 +106,12 @@ class Hours(ChangeHandler):
         return ((None, Refusal(problem, field="budgets")) for problem in division.problems.values())
 
     def apply(self, changes: Sequence[Change], context: PlanContext, publication: Publication) -> None:
-        divider, figures = context.divider(changes[0].cluster_id), context.figures(changes[0].cluster_id)
-        divider.apply(figures, publication.access, publication.reason, publication.losses)
+        pk, access = changes[0].cluster_id, publication.access
+        figures, division = context.figures(pk), context.division(pk, access)
+        context.divider(pk).apply(figures, division, access.user, publication.reason, publication.losses)
 
 
-class BudgetTerm(ChangeHandler):
+class BudgetTermHandler(ChangeHandler):
     action = "budget.terms"
     field: str
     default: Any
@@ -120,13 +121,13 @@ class BudgetTerm(ChangeHandler):
         return context.budget_terms.get(key, {}).get(self.field, self.default)
 
     def apply(self, changes: Sequence[Change], context: PlanContext, publication: Publication) -> None:
-        books = ClusterLedger(context.clusters[changes[0].cluster_id])
-        budgets = books.budgets([context.account(change).id for change in changes], context.period)
+        ledger = ClusterLedger(context.clusters[changes[0].cluster_id])
+        budgets = ledger.budgets([context.account(change).id for change in changes], context.period)
         values = {budgets[context.account(change).id]: change.after for change in changes}
         term_history.set_term(values, self.field, context.period, context.now)
 
 
-class Cap(BudgetTerm):
+class CapHandler(BudgetTermHandler):
     """The most GPUs that an account holds at once, or None."""
 
     field, default = "cap_gpus", None
@@ -143,7 +144,7 @@ class Cap(BudgetTerm):
             raise Refusal(f"A cap lies between 0 and {MAX_CAP_GPUS:,} GPUs.", field="cap_gpus")
 
 
-class FundingCode(BudgetTerm):
+class FundingCodeHandler(BudgetTermHandler):
     field, default = "funding_code", ""
 
     def label(self, change: Change) -> str:
@@ -153,7 +154,7 @@ class FundingCode(BudgetTerm):
         return value or "none"
 
 
-class Phases(ChangeHandler):
+class PhasesHandler(ChangeHandler):
     """A list of [start, end, GPU-seconds], in epoch seconds."""
 
     action = "budget.phase"
@@ -168,11 +169,7 @@ class Phases(ChangeHandler):
         return "Phases"
 
     def words(self, change: Change, value: list[list[int]], context: PlanContext) -> str:
-        def day(epoch_s: int) -> str:
-            return f"{timezone.localtime(clock.moment(epoch_s)):%-d %b %H:%M}"
-
-        spans = (f"{format_gpu_hours(held)} from {day(start)} to {day(end)}" for start, end, held in value)
-        return "; ".join(spans) or "spread evenly"
+        return "; ".join(phase_words(*span) for span in value) or "spread evenly"
 
     def check(self, change: Change, context: PlanContext) -> None:
         super().check(change, context)
@@ -181,10 +178,10 @@ class Phases(ChangeHandler):
 
     def problems(self, changes: Sequence[Change], context: PlanContext, access: Access) -> Iterator[Problem]:
         allocation = context.allocation(changes[0].cluster_id)
-        totals, entitled = context.division(changes[0].cluster_id, access).totals, allocation.entitlements
+        division = context.division(changes[0].cluster_id, access)
         for change in changes:
             pk = context.account(change).id
-            left = max(0, totals[pk] - entitled.due[pk] - entitled.temporary[pk])
+            left = max(0, division.totals[pk] - division.due[pk] - allocation.entitlements.temporary[pk])
             try:
                 entitlement.lay_out_phases(
                     self._spans(change), left, allocation.cluster, context.period, allocation.when
@@ -202,7 +199,7 @@ class Phases(ChangeHandler):
         return [Span(*span) for span in change.after]
 
 
-class ContractTerm(ChangeHandler):
+class ContractHandler(ChangeHandler):
     """A term's value. With an account it is an override, which None lifts."""
 
     action = "contract.set"
@@ -250,8 +247,8 @@ class ContractTerm(ChangeHandler):
             set_term(context.clusters[change.cluster_id], change.account, change.term, change.after)
 
 
-class WindowTerms(ChangeHandler):
-    """A window's terms, or None for no window. Editing one ends it and opens its successor, so its past stands."""
+class WindowHandler(ChangeHandler):
+    """A window's terms, or None for no window. An edit ends it and opens a successor, so its past charges stay."""
 
     action = "window.set"
 
@@ -316,13 +313,18 @@ class WindowTerms(ChangeHandler):
 
 
 CHANGE_HANDLERS: dict[str, ChangeHandler] = {
-    Change.Kind.WINDOW: WindowTerms(),
-    Change.Kind.CONTRACT: ContractTerm(),
-    Change.Kind.HOURS: Hours(),
-    Change.Kind.CAP: Cap(),
-    Change.Kind.FUNDING_CODE: FundingCode(),
-    Change.Kind.PHASES: Phases(),
+    Change.Kind.WINDOW: WindowHandler(),
+    Change.Kind.CONTRACT: ContractHandler(),
+    Change.Kind.HOURS: HoursHandler(),
+    Change.Kind.CAP: CapHandler(),
+    Change.Kind.FUNDING_CODE: FundingCodeHandler(),
+    Change.Kind.PHASES: PhasesHandler(),
 }
+
+
+def phase_words(starts_s: int, ends_s: int, gpu_seconds: int) -> str:
+    start, end = (f"{timezone.localtime(clock.moment(each)):%-d %b %H:%M}" for each in (starts_s, ends_s))
+    return f"{format_gpu_hours(gpu_seconds)} from {start} to {end}"
 
 
 def subject_of(change: Change, context: PlanContext) -> str:

@@ -4,6 +4,7 @@ A figure is an account's lasting budget. Carried hours, loans and top-ups come o
 whether it is published before or after a close, and before or after a loan ends.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,8 +13,7 @@ from functools import cached_property
 from budgets import clock, entitlement, ledger
 from budgets.access import Access
 from budgets.allocation import Allocation
-from budgets.errors import Refusal
-from budgets.models import Account, Budget, LedgerEntry, User
+from budgets.models import Account, Budget, LedgerEntry, Phase, User
 from budgets.provisional import Provisional, is_part_quarter
 from budgets.units import HOUR_S, Amount, format_gpu_hours, gpu_seconds_of
 from governance.losses import LossNotifier
@@ -30,15 +30,17 @@ class Division:
     """How a cluster would be divided under some new figures."""
 
     totals: dict[int, int]
-    """All that each account would hold."""
+    """The GPU-seconds that each account would hold, with those below it."""
     figures: dict[int, int]
-    """The same without the extra hours."""
+    """The totals without carried hours, loans and top-ups."""
     reserves: dict[int, int]
-    """Of each parent. Negative where it is over-committed."""
+    """By parent. Negative where it is over-committed."""
+    due: Counter[int]
+    """The part of each project's total that has been due so far."""
     budgeted_gpu_seconds: int
     """The lab's total without carried hours, which do not count against capacity."""
     to_come_gpu_seconds: int
-    """What all projects would be due in the time that is left, likewise."""
+    """What all projects would be due in the time that is left, also without carried hours."""
     problems: dict[int, str]
 
 
@@ -61,22 +63,25 @@ class BudgetDivider:
         is_set = account.is_project or account.id in self.allocation.fixed
         return max(0, self.in_force[account.id]) if is_set else None
 
-    @cached_property
-    def provisional(self) -> Provisional | None:
-        return Provisional.of(self.allocation.cluster, self.allocation.period)
-
     def provisional_replaced(self, figures: Figures) -> dict[int, int]:
         """By project, the provisional hours that end if these figures are the quarter's first plan."""
-        if not (self.provisional and any(self._planned_after(figures).values())):
-            return {}
-        return _provisional_beside(self.provisional, figures)
+        provisional = self.allocation.provisional
+        is_first_plan = provisional and any(self._planned_after(figures).values())
+        return _comparable_provisional(provisional, figures) if provisional and is_first_plan else {}
 
     def provisional_resumed(self, figures: Figures) -> dict[int, int]:
         """By project, the provisional hours that hold again if these figures leave the quarter without a plan."""
         if not self._planned or any(self._planned_after(figures).values()):
             return {}
         provisional = Provisional.without_own_plan(self.allocation.cluster, self.allocation.period)
-        return _provisional_beside(provisional, self._planned) if provisional else {}
+        return _comparable_provisional(provisional, self._planned) if provisional else {}
+
+    def _provisional_taken_over(self, figures: Figures) -> Counter[int]:
+        """A late first plan is for the whole quarter, so its figures include the provisional hours due so far."""
+        due = self.allocation.provisional_due
+        return +Counter(
+            {pk: min(due[pk], (figures[pk] or 0) - self.in_force[pk]) for pk in figures.keys() & due.keys()}
+        )
 
     @cached_property
     def _planned(self) -> dict[int, int]:
@@ -103,7 +108,7 @@ class BudgetDivider:
             elif amount.share is not None:
                 figure = int(amount.share * self._whole_above(account, known, access)) // HOUR_S * HOUR_S
             elif amount.gpus is not None:
-                due = sum(allocation.entitlements.due[each.id] for each in self.tree.subtree(account))
+                due = sum(allocation.due[each.id] for each in self.tree.subtree(account))
                 figure = (due + gpu_seconds_of(amount.gpus * allocation.left_s / HOUR_S)) // HOUR_S * HOUR_S
             else:
                 figure = amount.gpu_seconds
@@ -132,12 +137,13 @@ class BudgetDivider:
                 problems[pk] = self._over_committed(account, totals[pk], below)
             if totals[pk] > old and account.is_archived:
                 problems[pk] = f"{account} is archived, and takes no hours."
-        budgeted, to_come = totals[self.tree.root.id] - self.extra.carried.total(), self._to_come(totals)
+        due = allocation.entitlements.due + self._provisional_taken_over(figures)
+        budgeted, to_come = totals[self.tree.root.id] - self.extra.carried.total(), self._to_come(totals, due)
         if beyond := self._beyond_capacity(budgeted, to_come):
             problems.setdefault(self.tree.root.id, beyond)
-        problems |= self._foreign_provisional_ended(figures, access)
+        problems |= self._other_programmes_left_unplanned(figures, access)
         lasting = {pk: total - self.on_top[pk] for pk, total in totals.items()}
-        return Division(totals, lasting, reserves, budgeted, to_come, problems)
+        return Division(totals, lasting, reserves, due, budgeted, to_come, problems)
 
     def unallocated_gpu_seconds(self, division: Division) -> int:
         """What projects could still be given after a division. Negative if it over-commits the cluster.
@@ -151,30 +157,36 @@ class BudgetDivider:
         in_all = self.allocation.most_gpu_seconds - division.budgeted_gpu_seconds
         return max(0, min(in_all, capacity.left_gpu_seconds - to_come))
 
-    def apply(self, figures: Figures, access: Access, reason: str, losses: LossNotifier) -> None:
-        """Write new figures to the ledger, all or none. The caller has locked the tree and then the cluster."""
-        allocation, division = self.allocation, self.divided(figures, access)
-        for problem in division.problems.values():
-            raise Refusal(problem, field="budgets")
+    def apply(self, figures: Figures, division: Division, actor: User, reason: str, losses: LossNotifier) -> None:
+        """Write a division without problems to the ledger. The caller has locked the tree and then the cluster."""
+        allocation, resumed = self.allocation, self.provisional_resumed(figures)
         losses.end_provisional(allocation.cluster, allocation.period, self.provisional_replaced(figures))
-        losses.resume_provisional(allocation.cluster, allocation.period, self.provisional_resumed(figures))
+        losses.resume_provisional(allocation.cluster, allocation.period, resumed)
         planned = self._planned_after(figures)
         changed = [each for each in self.tree.in_order if division.totals[each.id] != allocation.totals[each.id]]
         touched = {pk for each in changed for pk in (each.id, each.parent_id) if pk is not None}
         budgets = ledger.ClusterLedger(allocation.cluster).budgets(touched | figures.keys(), allocation.period)
-        entries = self._entries(changed, division, budgets, access.user, reason)
+        entries = self._entries(changed, division, budgets, actor, reason)
         losses.post(allocation.cluster, allocation.period, list(entries))
-        for is_fixed in (True, False):
-            lines = [budgets[pk].pk for pk, figure in figures.items() if (figure is not None) == is_fixed]
-            Budget.objects.filter(pk__in=lines).update(is_fixed=is_fixed)
-        replanned = [
-            Budget(pk=budgets[pk].pk, planned_gpu_seconds=planned[pk]) for pk in figures.keys() & planned.keys()
-        ]
-        Budget.objects.bulk_update(replanned, ["planned_gpu_seconds"], batch_size=200)
+        lines = [budgets[pk] for pk in figures]
+        for budget in lines:
+            budget.is_fixed = figures[budget.account_id] is not None
+            budget.planned_gpu_seconds = planned.get(budget.account_id, budget.planned_gpu_seconds)
+        # All rows exist. An upsert is several times faster than `bulk_update`, which builds a CASE for each row.
+        fields = ["is_fixed", "planned_gpu_seconds"]
+        Budget.objects.bulk_create(lines, update_conflicts=True, unique_fields=["id"], update_fields=fields)
+        start_s, when_s = clock.epoch_s(allocation.period.starts_at), clock.epoch_s(allocation.when)
+        Phase.objects.bulk_create(
+            Phase(budget=budgets[pk], starts_s=start_s, ends_s=when_s, gpu_seconds=gpu_seconds)
+            for pk, gpu_seconds in self._provisional_taken_over(figures).items()
+        )
         projects = [budgets[each.id].pk for each in changed if each.is_project]
-        entitlement.respread(projects, allocation.period, allocation.when)
+        if resumed:
+            # Provisional budgets hold for the whole quarter, so the hours that were due under a plan would count twice.
+            Phase.objects.filter(budget__in=projects).exclude(kind=Phase.Kind.TEMPORARY).delete()
+        entitlement.respread(projects, allocation.period, allocation.period.starts_at if resumed else allocation.when)
 
-    def _foreign_provisional_ended(self, figures: Figures, access: Access) -> dict[int, str]:
+    def _other_programmes_left_unplanned(self, figures: Figures, access: Access) -> dict[int, str]:
         """A manager's first plan of a quarter must not leave another programme with nothing."""
         for pk in () if access.is_leader else self.provisional_replaced(figures):
             project = self.tree.get(pk)
@@ -191,7 +203,7 @@ class BudgetDivider:
         return f"{account} is over-committed by {over}: it has {has}, and those below it would have {needs}."
 
     def _beyond_capacity(self, budgeted: int, to_come: int) -> str:
-        """Why these totals exceed capacity, or nothing. A change that lowers an existing excess is allowed."""
+        """Empty unless these totals exceed capacity. A change that lowers an existing excess is allowed."""
         cluster, capacity, period = self.allocation.cluster, self.allocation.capacity, self.allocation.period
         gpus = f"its {cluster.gpus:,} GPUs{', less maintenance,' if capacity.maintenance_gpu_seconds else ''} give"
         if budgeted > max(capacity.whole_gpu_seconds, self.budgeted_gpu_seconds):
@@ -199,15 +211,15 @@ class BudgetDivider:
                 f"{cluster} is over-committed: the budgets add up to {format_gpu_hours(budgeted)}, and {gpus} "
                 f"{format_gpu_hours(capacity.whole_gpu_seconds)} in all of {period}."
             )
-        if to_come > self._most_to_come and to_come > self._to_come(self.allocation.totals):
+        if to_come > max(self._most_to_come, self._to_come(self.allocation.totals, self.allocation.entitlements.due)):
             return (
                 f"{cluster} is over-committed: projects would be due {format_gpu_hours(to_come)} from now on, and "
                 f"{gpus} {format_gpu_hours(capacity.left_gpu_seconds)} in what is left of {period}."
             )
         return ""
 
-    def _to_come(self, totals: Mapping[int, int]) -> int:
-        due, carried = self.allocation.entitlements.due, self.extra.carried
+    def _to_come(self, totals: Mapping[int, int], due: Counter[int]) -> int:
+        carried = self.extra.carried
         projects = (each.id for each in self.tree.in_order if each.is_project)
         return sum(max(0, totals[pk] - carried[pk] - due[pk]) for pk in projects)
 
@@ -231,7 +243,7 @@ class BudgetDivider:
             yield from ledger.transfer_entries(amount, source, budgets[account.id], **details)
 
 
-def _provisional_beside(provisional: Provisional, figures: Figures) -> dict[int, int]:
+def _comparable_provisional(provisional: Provisional, figures: Figures) -> dict[int, int]:
     """Provisional hours by project, to compare with figures.
 
     A figure that repeats the last planned one is no loss or gain, although quarters differ in length. Nor is rounding.

@@ -27,7 +27,7 @@ UNSEEN: Any = object()
 @dataclass(frozen=True)
 class Edit:
     change: Change
-    """Not saved: what it is about, and its value `after`."""
+    """An unsaved row with the line's key and its new value in `after`."""
     seen: Any = UNSEEN
     """The value that its editor started from: the draft's, or else the one in force."""
 
@@ -52,9 +52,7 @@ def require_drafter(access: Access) -> None:
 @transaction.atomic
 def create_plan(*, actor: User, title: str, period: Period, edits: Sequence[Edit] = ()) -> Plan:
     require_drafter(Access(actor))
-    if not (title := " ".join(title.split())):
-        raise Refusal("A plan needs a title.", field="title")
-    plan = Plan.objects.create(title=title[:200], period=period, author=actor)
+    plan = Plan.objects.create(title=_clean_title(title), period=period, author=actor)
     return edit_plan(actor=actor, plan=plan, edits=edits) if edits else plan
 
 
@@ -98,7 +96,7 @@ def edit_plan(*, actor: User, plan: Plan, edits: Sequence[Edit], version: int | 
 
 @transaction.atomic
 def drop_change(*, actor: User, change: Change) -> Plan:
-    """A programme's line takes along what it had passed down. Dropping such a share keeps that budget as it is."""
+    """Dropping a programme's line drops the shares that it passed down. Dropping one share keeps that budget as is."""
     tree, plan = lock(change.plan, Plan.State.DRAFT)
     review = Review(plan, Access(actor, tree))
     if not review.may_drop(change):
@@ -137,23 +135,21 @@ def keep_figures(*, actor: User, plan: Plan, version: int) -> Plan:
             change.save(update_fields=["before"])
         if change.after != change.before or change.kind == Change.Kind.HOURS:
             lines.append(change)
-    return _count_edit(_store(plan, context, stored, lines))
+    return _bump_version(_store(plan, context, stored, lines))
 
 
 @transaction.atomic
 def rename(*, actor: User, plan: Plan, title: str) -> Plan:
     tree, plan = lock(plan, Plan.State.DRAFT)
     Review(plan, Access(actor, tree)).require_manager()
-    if not title.strip():
-        raise Refusal("A plan needs a title.", field="title")
-    plan.title = " ".join(title.split())[:200]
+    plan.title = _clean_title(title)
     plan.save(update_fields=["title"])
     return plan
 
 
 @transaction.atomic
 def discard(*, actor: User, plan: Plan) -> Plan:
-    """It stays on record. Requests that were granted through it are open again."""
+    """Mark a draft as discarded, and reopen the requests that it was to grant."""
     tree, plan = lock(plan, Plan.State.DRAFT)
     Review(plan, Access(actor, tree)).require_manager()
     plan.state = Plan.State.DISCARDED
@@ -180,6 +176,12 @@ def lock(plan: Plan, state: str, *, version: int | None = None) -> tuple[Tree, P
     return tree, plan
 
 
+def _clean_title(title: str) -> str:
+    if not title.strip():
+        raise Refusal("A plan needs a title.", field="title")
+    return " ".join(title.split())[:200]
+
+
 def _store(
     plan: Plan, context: PlanContext, stored: Sequence[Change], lines: Sequence[Change], hours: Sequence[Change] = ()
 ) -> Plan:
@@ -198,10 +200,10 @@ def _store(
         return plan
     Change.objects.filter(pk__in=dropped).delete()
     Change.objects.bulk_create(added)
-    return _count_edit(plan)
+    return _bump_version(plan)
 
 
-def _count_edit(plan: Plan) -> Plan:
+def _bump_version(plan: Plan) -> Plan:
     plan.version, plan.failure = plan.version + 1, ""
     plan.save(update_fields=["version", "failure"])
     return plan

@@ -1,4 +1,4 @@
-"""The edits that say each common thing."""
+"""Constructors for the edits of a draft, one for each kind of change."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

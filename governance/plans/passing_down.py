@@ -54,7 +54,7 @@ def _shares(divider: BudgetDivider, lines: Lines) -> dict[int, tuple[int, Change
     typed = {pk: line for pk, line in lines.items() if line.origin == Origin.TYPED}
     if all(tree.get(pk).is_project or line.to_reserve for pk, line in typed.items()):
         return {}
-    sharing, shares = _Sharing(divider, lines, typed), dict[int, tuple[int, Change]]()
+    sharing, shares = _ShareCalculator(divider, lines, typed), dict[int, tuple[int, Change]]()
     for account in (each for each in tree.in_order if not each.is_project):
         line = typed.get(account.id)
         if line and line.after is not None and not line.to_reserve:
@@ -65,7 +65,7 @@ def _shares(divider: BudgetDivider, lines: Lines) -> dict[int, tuple[int, Change
     return {pk: share for pk, share in shares.items() if pk not in typed}
 
 
-class _Sharing:
+class _ShareCalculator:
     def __init__(self, divider: BudgetDivider, lines: Lines, typed: Lines) -> None:
         self._divider, self._tree, self._typed = divider, divider.tree, typed
         self._proposed = {
@@ -104,7 +104,7 @@ class _Sharing:
 
     def _by_provisional(self, parent: Account, parts: list[Account], gpu_seconds: int) -> dict[int, int]:
         """A programme that nobody has divided yet is shared as its provisional budgets are."""
-        provisional = self._divider.provisional
+        provisional = self._divider.allocation.provisional
         if not provisional or self._base[parent.id] or any(each.id in self._typed for each in parts):
             return {}
         held = self._tree.totals(provisional.gpu_seconds)
@@ -139,10 +139,10 @@ def _matters(line: Change, passing: set[int | None]) -> bool:
 
 
 def _copy_with(line: Change, **values: object) -> Change:
-    like = copy(line)
+    copied = copy(line)
     for name, value in {"pk": None, **values}.items():
-        setattr(like, name, value)
-    return like
+        setattr(copied, name, value)
+    return copied
 
 
 def _is_same(one: Change, other: Change) -> bool:

@@ -12,13 +12,14 @@ from budgets.errors import Conflict, Refusal
 from budgets.models import Account, AuditEntry, Period, User
 from budgets.periods import current_period
 from budgets.tree import Tree
+from budgets.units import format_gpu_hours
 from governance.audiences import Recipients
 from governance.losses import LossNotifier
 from governance.models import Change, Plan
 from governance.plans.change_kinds import CHANGE_HANDLERS, Publication, subject_of
 from governance.plans.drafts import Edit, create_plan, lock
 from governance.plans.review import Review
-from governance.plans.warnings import provisional_losses
+from governance.plans.warnings import grants_cut, provisional_losses
 from notifications.faults import set_aside_on_error
 from notifications.messages import Message, notify
 from notifications.models import Topic
@@ -43,7 +44,7 @@ def publish(*, actor: User, plan: Plan, version: int, reason: str, at: datetime 
     if at and not clock.now() < at <= clock.now() + FARTHEST:
         raise Refusal("The date must lie in the future, and within a year.", field="at")
     if at and at >= plan.period.ends_at and any(change.kind not in Change.TIMELESS for change in review.changes):
-        raise Refusal(f"{plan.period} will have closed by then.", field="at")
+        raise Refusal(f"{plan.period} will have ended by then.", field="at")
     review.require_publishable()
     plan.publisher, plan.reason, plan.failure = actor, reason.strip(), ""
     if not at:
@@ -97,7 +98,7 @@ def publish_scheduled(plan: Plan) -> None:
 
 
 def warn_of_failures() -> None:
-    """Tell of each scheduled plan that no longer holds, once, while there is time to mend it."""
+    """Notify once of each scheduled plan that would now fail, while there is time to fix it."""
     for plan in Plan.objects.filter(state=Plan.State.SCHEDULED, publish_at__gt=clock.now()):
         with set_aside_on_error(f"check plan {plan.pk} ahead of its date", plan.path):
             _warn_of_failure(plan)
@@ -150,18 +151,33 @@ def _apply(review: Review, also_notify: set[int] | None = None) -> Plan:
         context.clusters[cluster_id].mark_due()
     nudge(cluster_ids)
 
+    _notify_of_cut_grants(review)
     if announcement := _announcement(review, also_notify or set()):
         publication.losses.notify(announcement, but=None if also_notify else actor)
     return plan
 
 
+def _notify_of_cut_grants(review: Review) -> None:
+    """Their requesters have been told that the whole grant would come with this plan."""
+    if not (cuts := grants_cut(review.plan, review.context)):
+        return
+    actor, messages = review.viewer.user, []
+    for request in review.plan.requests.select_related("project", "cluster"):
+        if cut := cuts[request.cluster_id, request.project_id]:
+            title = f"{request.project} gets {format_gpu_hours(cut)} less on {request.cluster} than it was granted"
+            text = f"Its line was changed before {review.plan} was published: {review.plan.reason}"
+            request.comments.create(author=actor, text=f"{title}. {text}")
+            messages.append(
+                Message(Topic.DECISION, title, text, request.path, [request.requester_id], [request.project])
+            )
+    notify(review.context.tree, messages, but=actor)
+
+
 def _announcement(review: Review, also_notify: set[int]) -> Message | None:
     """None for a plan that holds only maintenance, which has an announcement of its own."""
-    plan, context, audiences = review.plan, review.context, Recipients(review.context.tree)
-    accounts, people = (
-        set[Account](),
-        {plan.author_id, *plan.requests.values_list("requester", flat=True), *also_notify},
-    )
+    plan, context, recipients = review.plan, review.context, Recipients(review.context.tree)
+    accounts = set[Account]()
+    people = {plan.author_id, *plan.requests.values_list("requester", flat=True), *also_notify}
     for change in review.changes:
         if change.kind != Change.Kind.WINDOW:
             accounts.add(context.account(change))
@@ -171,16 +187,14 @@ def _announcement(review: Review, also_notify: set[int]) -> Message | None:
                 accounts.add(context.tree.root)
             if terms["owner"]:
                 accounts.add(owner := context.tree.get(terms["owner"]))
-                people |= audiences.members(owner)
+                people |= recipients.members(owner)
     if not accounts:
         return None
-    people.update(person for account in accounts for person in audiences.managers_on(account))
+    people.update(person for account in accounts for person in recipients.managers_on(account))
     for pk in {each.cluster_id for each in review.changes if each.kind == Change.Kind.CONTRACT and not each.account_id}:
         accounts |= concerned_accounts(context.tree, context.clusters[pk])
-    title, reason = (
-        f"{review.viewer.user} published a plan: {plan.title}",
-        "" if plan.reason == plan.title else plan.reason,
-    )
+    title = f"{review.viewer.user} published a plan: {plan.title}"
+    reason = "" if plan.reason == plan.title else plan.reason
     return Message(Topic.PLAN, title, reason, plan.path, people, accounts)
 
 

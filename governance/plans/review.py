@@ -45,9 +45,9 @@ class ReviewLine:
     before: str
     after: str
     in_force: str
-    """Set if that is no longer what the change started from."""
+    """The value in force if the line is stale, and otherwise empty."""
     gain_gpu_seconds: int
-    """Of a line of hours."""
+    """0 unless it is a line of hours."""
 
     @property
     def is_long(self) -> bool:
@@ -56,7 +56,7 @@ class ReviewLine:
 
     @property
     def before_gpu_seconds(self) -> int:
-        """Also of a parent that was the sum of its parts."""
+        """For a parent that had no figure, the sum of its parts."""
         return int(self.change.after - self.gain_gpu_seconds if self.change.before is None else self.change.before)
 
     @property
@@ -113,8 +113,8 @@ class Review:
         return author if _has_authority(author, self.changes, self.context) else Access.unlimited(author.tree)
 
     @cached_property
-    def overtaken(self) -> dict[int, Any]:
-        """By change, what is in force where that is neither what the change started from nor what it sets."""
+    def stale(self) -> dict[int, Any]:
+        """By change id, the value in force, for each line whose starting value somebody has changed since."""
         pending = self.changes if self.is_pending else []
         values = ((change, CHANGE_HANDLERS[change.kind].current(change, self.context)) for change in pending)
         return {
@@ -161,7 +161,7 @@ class Review:
         return list(warnings_of(self.plan, self.context, self.publisher, self.effects)) if self.is_pending else []
 
     def balances(self) -> list[CapacityBalance]:
-        """Of the clusters whose budgets it would change."""
+        """One for each cluster whose budgets it would change."""
         context = self.context
         return [
             CapacityBalance(
@@ -179,7 +179,7 @@ class Review:
         if not self.changes:
             raise Refusal("This plan changes nothing.")
         for change in self.changes:
-            if change.pk in self.overtaken:
+            if change.pk in self.stale:
                 line = self.line(change)
                 raise Conflict(f"{line.subject} has been changed to {line.in_force} since this plan was written.")
         for _, refusal in self.problems:
@@ -195,7 +195,7 @@ class Review:
             kind.label(change),
             kind.words(change, change.before, context),
             kind.words(change, change.after, context),
-            kind.words(change, self.overtaken[change.pk], context) if change.pk in self.overtaken else "",
+            kind.words(change, self.stale[change.pk], context) if change.pk in self.stale else "",
             self.gain(change),
         )
 

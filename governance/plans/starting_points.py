@@ -1,5 +1,6 @@
 """Where a quarter's plan can start from."""
 
+from collections import Counter
 from datetime import timedelta
 from fractions import Fraction
 
@@ -35,13 +36,11 @@ class StartingPoint(models.TextChoices):
 def start_plan(*, actor: User, title: str, period: Period, start: str = StartingPoint.IN_FORCE) -> Plan:
     """A draft with figures for the accounts that the actor decides for. From last quarter, caps and codes come too."""
     access = Access(actor)
-    context, lines, thin, notes = PlanContext(access.tree, period), list[Edit](), [], []
+    context, lines, thin, scaled = PlanContext(access.tree, period), list[Edit](), [], []
     last = _quarter_before(period) if start in (StartingPoint.BUDGETS, StartingPoint.USE, StartingPoint.UNMET) else None
     for cluster in context.clusters_in_service if start != StartingPoint.IN_FORCE else ():
         if last is None:
-            now = context.divider(cluster.pk).in_force
-            figures = {pk: max(0, now[pk]) + asked for pk, asked in not_granted(cluster, period, state="open").items()}
-            lines += [edits.proposed_hours(cluster, *each) for each in figures.items()]
+            lines += [edits.proposed_hours(cluster, *each) for each in _with_requests(context, cluster).items()]
             continue
         if start == StartingPoint.USE:
             recorded_s = _recorded_s(cluster, last)
@@ -52,8 +51,7 @@ def start_plan(*, actor: User, title: str, period: Period, start: str = Starting
             scale = Fraction(1)
             if is_part_quarter(cluster, last):
                 scale = Fraction(period.length_s, span_s := planned_span_s(cluster, last))
-                span = format_duration(span_s)
-                notes.append(f"The budgets of {last} on {cluster} were for {span}, and are scaled to a whole quarter.")
+                scaled.append(f"{format_duration(span_s)} on {cluster}")
             lines += _as_budgeted(
                 PlanContext(access.tree, last), cluster, scale, with_unmet=start == StartingPoint.UNMET
             )
@@ -62,9 +60,10 @@ def start_plan(*, actor: User, title: str, period: Period, start: str = Starting
     lines = [line for line, account in accounts if access.governs(account) and not account.is_archived]
     plan = create_plan(actor=actor, title=title, period=period, edits=lines)
     if thin:
-        notes.append(f"It began from the rate of use over a short history: {', '.join(thin)}.")
-    if notes:
-        plan.note = " ".join(notes)
+        plan.note = f"It began from the rate of use over a short history: {', '.join(thin)}."
+    elif scaled:
+        plan.note = f"The budgets of {last} were for {', '.join(scaled)}, and are scaled to a whole quarter."
+    if plan.note:
         plan.save(update_fields=["note"])
     return plan
 
@@ -73,6 +72,14 @@ def not_granted(cluster: Cluster, period: Period, **filters: str) -> dict[int, i
     requests = BudgetRequest.objects.filter(cluster=cluster, period=period, kind="hours", **filters)
     rows = requests.exclude(state="withdrawn").values_list("project").annotate(unmet=Sum(F("amount") - F("granted")))
     return dict(rows)
+
+
+def _with_requests(context: PlanContext, cluster: Cluster) -> dict[int, int]:
+    """Once a quarter has begun, its provisional budgets are what a request comes on top of."""
+    divider, added = context.divider(cluster.pk), Counter(not_granted(cluster, context.period, state="open"))
+    if added and context.period.starts_at <= context.now:
+        added.update({pk: held // HOUR_S * HOUR_S for pk, held in divider.allocation.provisional_hours.items()})
+    return {pk: max(0, divider.in_force[pk]) + gpu_seconds for pk, gpu_seconds in added.items()}
 
 
 def _quarter_before(period: Period) -> Period:
@@ -86,7 +93,7 @@ def _as_budgeted(last: PlanContext, cluster: Cluster, scale: Fraction, *, with_u
     """A quarter that had no plan of its own gives its provisional budgets, which its close has put in the ledger."""
     tree, divider = last.tree, last.divider(cluster.pk)
     more = tree.totals(not_granted(cluster, last.period) if with_unmet else {})
-    held = divider.provisional.gpu_seconds if divider.provisional and not last.period.closed_at else {}
+    held = divider.allocation.provisional_hours
     provisional = tree.totals({pk: gpu_seconds // HOUR_S * HOUR_S for pk, gpu_seconds in held.items()})
     figures = {account.id: divider.figure(account) for account in tree.in_order}
     if scale != 1:
@@ -102,7 +109,7 @@ def _at_rate_of_use(context: PlanContext, cluster: Cluster, last: Period, record
     allocation, figures = context.allocation(cluster.pk), {}
     for outlook in Outlooks(context.tree, last, cluster).projects():
         ahead = max(0, outlook.used_gpu_seconds) * allocation.left_s // recorded_s
-        figures[outlook.account.id] = (allocation.entitlements.due[outlook.account.id] + ahead) // HOUR_S * HOUR_S
+        figures[outlook.account.id] = (allocation.due[outlook.account.id] + ahead) // HOUR_S * HOUR_S
     return figures
 
 

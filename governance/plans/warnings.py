@@ -30,7 +30,7 @@ def warnings_of(plan: Plan, context: PlanContext, access: Access, effects: Seque
         yield from _reserves(context, access, cluster)
     yield from _grants_cut(plan, context)
     if plan.reverts:
-        yield from _since(plan.reverts, context)
+        yield from _changes_since(plan.reverts, context)
 
 
 def provisional_losses(effects: Sequence[Effect]) -> Iterator[str]:
@@ -45,7 +45,7 @@ def provisional_losses(effects: Sequence[Effect]) -> Iterator[str]:
 
 def _below_use(context: PlanContext, cluster: Cluster, effects: Sequence[Effect]) -> Iterator[str]:
     if context.period.starts_at < context.now and effects:
-        outlooks = Outlooks(context.tree, context.period, cluster)
+        outlooks = Outlooks(context.tree, context.period, cluster, only=[each.account for each in effects])
         found = [
             f"{each.account} would have {format_gpu_hours(each.after_gpu_seconds)} "
             f"and has used {format_gpu_hours(used)}"
@@ -57,7 +57,8 @@ def _below_use(context: PlanContext, cluster: Cluster, effects: Sequence[Effect]
 
 def _provisional_ending(context: PlanContext, cluster: Cluster, effects: Sequence[Effect]) -> Iterator[str]:
     divider = context.divider(cluster.pk)
-    if not (divider.provisional and divider.provisional_replaced(context.figures(cluster.pk))):
+    provisional = divider.allocation.provisional
+    if not (provisional and divider.provisional_replaced(context.figures(cluster.pk))):
         return
     first = f"As the first plan for {cluster} in {context.period}, it ends"
     left_out = [
@@ -72,7 +73,7 @@ def _provisional_ending(context: PlanContext, cluster: Cluster, effects: Sequenc
         for each in terms_to_keep(context, cluster.pk)
         if each.key not in named
     ]
-    yield from _listing(f"{first} these terms of {divider.provisional.source}", dropped)
+    yield from _listing(f"{first} these terms of {provisional.source}", dropped)
 
 
 def _reserves(context: PlanContext, access: Access, cluster: Cluster) -> Iterator[str]:
@@ -85,24 +86,26 @@ def _reserves(context: PlanContext, access: Access, cluster: Cluster) -> Iterato
     yield from _listing(f"On {cluster} it leaves hours in reserve, where they entitle no project", found)
 
 
-def _grants_cut(plan: Plan, context: PlanContext) -> Iterator[str]:
-    """The grants of a round are lines of its plan, which can be edited."""
+def grants_cut(plan: Plan, context: PlanContext) -> Counter[tuple[int, int]]:
+    """By cluster and project, the GPU-seconds that a round granted and that edits have taken out of its plan."""
     short = Counter[tuple[int, int]]()
-    for cluster_id, project_id, granted in plan.requests.filter(kind="hours").values_list(
-        "cluster", "project", "granted"
-    ):
-        short[cluster_id, project_id] += granted
+    for request in plan.requests.filter(kind="hours"):
+        short[request.cluster_id, request.project_id] += request.granted
     for change in context.changes:
         if change.kind == Change.Kind.HOURS and (key := (change.cluster_id, change.account_id or 0)) in short:
             short[key] -= change.after - change.before
+    return +short
+
+
+def _grants_cut(plan: Plan, context: PlanContext) -> Iterator[str]:
     found = [
         f"{context.tree.get(project_id)} on {context.clusters[cluster_id]} by {format_gpu_hours(gpu_seconds)}"
-        for (cluster_id, project_id), gpu_seconds in (+short).items()
+        for (cluster_id, project_id), gpu_seconds in grants_cut(plan, context).items()
     ]
     yield from _listing("It falls short of what has been granted to", found)
 
 
-def _since(reverted: Plan, context: PlanContext) -> Iterator[str]:
+def _changes_since(reverted: Plan, context: PlanContext) -> Iterator[str]:
     """What has happened since a plan to the lines that revert it."""
     keys = {change.key for change in context.changes}
     later = Change.objects.filter(plan__in=reverted.later_plans(any_period=True)).select_related("plan")

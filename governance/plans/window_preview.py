@@ -23,11 +23,11 @@ class WindowPreview:
     window: Window
     upcoming: list[tuple[datetime, datetime]]
     period: Period
-    """That in which it first opens, or the last that can be planned."""
+    """The quarter in which it first opens, or else the last that can be planned."""
     costs: list[tuple[Period, int]]
     """The GPU-seconds that it holds in each quarter that can be planned."""
     remaining_gpu_seconds: int | None
-    """Of its owner's budget in that first period."""
+    """What is left of its owner's budget in that quarter."""
     problems: list[str]
     overlaps: list[tuple[Window, datetime]]
     shortfalls: list[tuple[Account, float]]
@@ -45,7 +45,7 @@ class WindowPreview:
 
 
 def preview(change: Change, access: Access) -> WindowPreview:
-    """For a change that opens or edits a window. One that is wrong in itself is refused."""
+    """For a change that opens or edits a window. An invalid change is refused."""
     kind, periods = CHANGE_HANDLERS[Change.Kind.WINDOW], plannable_periods()
     context = PlanContext(access.tree, periods[0])
     kind.check(change, context)

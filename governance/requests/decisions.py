@@ -13,10 +13,10 @@ from budgets.models import Account, AuditEntry, Role, User
 from budgets.tree import Tree
 from budgets.units import format_most_gpu_hours
 from governance.models import BudgetRequest, Movement
-from governance.movements import post_and_notify
+from governance.movements import SHOWN_AMOUNT_HOLDS, post_and_notify
 from governance.plans import edits
 from governance.plans.publishing import publish_now
-from governance.requests.funding import FundingOptions
+from governance.requests.funding import FundingOptions, FundingSource
 from governance.requests.submission import lock, require_open, window_for
 from notifications.messages import Message, notify
 from notifications.models import Topic
@@ -67,7 +67,7 @@ def decide(
     reason: str = "",
     shares: Mapping[int, int] | None = None,
 ) -> BudgetRequest:
-    """Grant so much of what was asked: all of it for None, and 0 declines. Hours come from the source with that key.
+    """Grant an amount: None grants all that was requested, and 0 declines. `source` is a `FundingSource` key.
 
     `shares` is what each account of a shared source was shown to give, in GPU-seconds. Exactly that is then taken.
     """
@@ -121,19 +121,28 @@ def record_decisions(tree: Tree, actor: User, requests: Sequence[BudgetRequest])
     notify(tree, messages, but=actor)
 
 
+def _source(tree: Tree, request: BudgetRequest, top: Account, key: str) -> FundingSource | None:
+    """The one with this key, or without a key the best."""
+    funds = FundingOptions(tree, request.project, request.cluster, request.period, top)
+    return funds.source(key) if key else next(iter(funds.sources(request.granted)), None)
+
+
 def _move_hours(
     tree: Tree, request: BudgetRequest, top: Account, key: str, shares: Mapping[int, int] | None, reason: str
 ) -> None:
     request.cluster.lock()
-    funds = FundingOptions(tree, request.project, request.cluster, request.period, top)
-    source = funds.source(key) if key else next(iter(funds.sources(request.granted)), None)
-    if source is None or source.gpu_seconds < request.granted:
-        has = (
-            f"{source.label} can give {format_most_gpu_hours(source.gpu_seconds)}"
-            if source
-            else "There is nothing to give"
-        )
-        raise Conflict(f"{has}. Grant less, choose another source, or pass it up.", field="amount")
+    source = _source(tree, request, top, key)
+    if not (source and source.gpu_seconds >= request.granted):
+        with clock.stopped_at(clock.now() - SHOWN_AMOUNT_HOLDS):
+            as_shown = _source(tree, request, top, source.key if source else key)
+        if not (as_shown and as_shown.gpu_seconds >= request.granted):
+            has = (
+                f"{source.label} can give {format_most_gpu_hours(source.gpu_seconds)}"
+                if source
+                else "There is nothing to give"
+            )
+            raise Conflict(f"{has}. Grant less, choose another source, or pass it up.", field="amount")
+        source = as_shown
     parts = [(loss.account, loss.gpu_seconds) for loss in source.losses(request.granted)]
     if shares:
         if sum(shares.values()) != request.granted or not shares.keys() <= source.account_ids:

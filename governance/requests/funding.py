@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from budgets.entitlement import in_proportion
 from budgets.errors import Conflict
@@ -33,12 +34,12 @@ class Contribution:
 
     @property
     def gpus(self) -> float:
-        """What it comes to in the rest of the quarter."""
+        """The hours as an average number of GPUs over the rest of the quarter."""
         return self.gpu_seconds / self.left_s
 
     @property
     def balance_gpu_seconds(self) -> int:
-        """A project's at the quarter's end, if it goes on as it has."""
+        """A project's forecast balance at the quarter's end, after giving."""
         assert self.outlook
         return self.outlook.balance_gpu_seconds - self.gpu_seconds
 
@@ -52,12 +53,12 @@ class FundingSource:
     key: str
     label: str
     reserves: list[tuple[Outlook | None, int]]
-    """Each is drawn on, up to so many GPU-seconds, before the next."""
+    """Drawn on in this order, each up to its limit in GPU-seconds."""
     projects: list[Outlook]
     """They share the rest in proportion to what they could give."""
     left_s: int
 
-    @property
+    @cached_property
     def gpu_seconds(self) -> int:
         return sum(most for _, most in self.reserves) + sum(outlook.movable_gpu_seconds for outlook in self.projects)
 
@@ -94,7 +95,7 @@ class FundingOptions:
         ]
 
     def sources(self, gpu_seconds: int) -> list[FundingSource]:
-        """All that have anything. The first is the one that covers the amount and costs others least."""
+        """The sources that have any hours. The first is the one that covers the amount and costs others least."""
         offered = [source for source in self._offered() if source.gpu_seconds]
 
         def rank(source: FundingSource) -> tuple[int, bool]:

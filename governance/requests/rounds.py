@@ -35,14 +35,12 @@ class RoundTotals:
     capacity: int
     planned: int
     """What is budgeted, with the round's draft."""
+    free: int
+    """What could still be given to projects."""
     asked: int
     granted: int
     undecided: int
     open_requests: int
-
-    @property
-    def free(self) -> int:
-        return max(0, self.capacity - self.planned)
 
 
 @transaction.atomic
@@ -81,6 +79,7 @@ def round_totals(called: Round, tree: Tree) -> list[RoundTotals]:
             cluster,
             context.allocation(pk).most_gpu_seconds,
             context.division(pk, everything).budgeted_gpu_seconds,
+            max(0, context.divider(pk).unallocated_gpu_seconds(context.division(pk, everything))),
             *found.get(pk, (0, 0, 0, 0)),
         )
         for pk, cluster in context.clusters.items()
@@ -97,7 +96,7 @@ def free_after(called: Round, access: Access, cluster: Cluster, grants: Mapping[
 def left_out(called: Round, tree: Tree, cluster: Cluster) -> list[tuple[Account, int]]:
     """The projects that have asked for nothing and have no figure, with the provisional hours that they would lose."""
     context = _with_draft(called, tree)
-    if not (provisional := context.divider(cluster.pk).provisional):
+    if not (provisional := context.allocation(cluster.pk).provisional):
         return []
     applicants = (
         called.requests.filter(cluster=cluster).exclude(state=State.WITHDRAWN).values_list("project", flat=True)
@@ -109,7 +108,7 @@ def left_out(called: Round, tree: Tree, cluster: Cluster) -> list[tuple[Account,
 
 @transaction.atomic
 def decide_round(*, actor: User, called: Round, amounts: Mapping[int, int], reason: str = "") -> Round:
-    """Grant so many GPU-seconds to each of these requests, by id, all or none. The grants go into the round's draft."""
+    """`amounts` has GPU-seconds by request id. All are decided or none. The grants go into the round's draft."""
     tree = Tree.locked()
     access, called = Access(actor, tree), Round.objects.select_related("period", "plan").get(pk=called.pk)
     access.require_leader()

@@ -66,16 +66,16 @@ def ask(
         held_by=tree.root,
     )
     _check(request)
-    audiences = Recipients(tree)
+    recipients = Recipients(tree)
     if kind == Kind.HOURS:
         collecting = Round.objects.filter(period=request.period, deadline__gt=clock.now())
         request.round = None if ends_at else collecting.first()
-        request.held_by = tree.root if request.round else _nearest_who_can_fund(request, audiences)
+        request.held_by = tree.root if request.round else _nearest_who_can_fund(request, recipients)
     request.save()
     subject = f"{request}: {request.asked_words} for {project} on {cluster}"
     audit.record(actor, "request.ask", subject, account=project, reason=justification)
     if not request.round:
-        notify(tree, [_to_decide(request, audiences)], but=actor)
+        notify(tree, [_to_decide(request, recipients)], but=actor)
     return request
 
 
@@ -102,8 +102,8 @@ def pass_up(*, actor: User, request: BudgetRequest, reason: str = "") -> BudgetR
     require_open(request)
     if (above := tree.parent(request.held_by)) is None:
         raise Refusal("It is with leadership, and there is nobody above them.")
-    audiences, before = Recipients(tree), {"with": str(request.held_by)}
-    request.held_by = next((each for each in tree.lineage(above) if audiences.managers_on(each)), tree.root)
+    recipients, before = Recipients(tree), {"with": str(request.held_by)}
+    request.held_by = next((each for each in tree.lineage(above) if recipients.managers_on(each)), tree.root)
     request.save()
     text = f"Passed up to {request.held_by}. {reason}".strip()
     request.comments.create(author=actor, text=text)
@@ -111,7 +111,7 @@ def pass_up(*, actor: User, request: BudgetRequest, reason: str = "") -> BudgetR
     audit.record(actor, "request.pass", request, account=request.project, before=before, after=after, reason=reason)
     title = f"{actor} passed the request of {request.project} up"
     passed = Message(Topic.DECISION, title, text, request.path, [request.requester_id], [request.project])
-    notify(tree, [_to_decide(request, audiences), passed], but=actor)
+    notify(tree, [_to_decide(request, recipients), passed], but=actor)
     return request
 
 
@@ -173,16 +173,16 @@ def _check(request: BudgetRequest) -> None:
         raise Refusal(f"The kind is one of {', '.join(Kind.values)}.", field="kind")
 
 
-def _nearest_who_can_fund(request: BudgetRequest, audiences: Recipients) -> Account:
-    tree = audiences.tree
-    managed = [each for each in tree.programmes_above(request.project) if audiences.managers_on(each)]
+def _nearest_who_can_fund(request: BudgetRequest, recipients: Recipients) -> Account:
+    tree = recipients.tree
+    managed = [each for each in tree.programmes_above(request.project) if recipients.managers_on(each)]
     if managed:
         funds = FundingOptions(tree, request.project, request.cluster, request.period, managed[-1])
         return next((each for each in managed if funds.shared_within(each).gpu_seconds >= request.amount), tree.root)
     return tree.root
 
 
-def _to_decide(request: BudgetRequest, audiences: Recipients) -> Message:
+def _to_decide(request: BudgetRequest, recipients: Recipients) -> Message:
     title = f"{request.requester} asks for {request.asked_words} for {request.project} on {request.cluster}"
-    people = audiences.managers(request.held_by)
+    people = recipients.managers(request.held_by)
     return Message(Topic.REQUEST, title, request.justification, request.path, people, [request.project])

@@ -1,4 +1,4 @@
-"""Several replays at once, each in a process of its own that gives way to all else on the machine.
+"""Several replays at once, each in a low-priority process of its own.
 
 They are plain subprocesses, because a Celery pool's process may not have children by `multiprocessing`.
 """
@@ -27,7 +27,7 @@ class ReplayFailed(Exception):
 
 
 def replay_all(workloads: Iterable[Workload], on_progress: Callable[[float], None]) -> Generator[Services, None, None]:
-    """The results, in order. `on_progress` hears at least once a second how many replays' worth is done.
+    """The results, in order. `on_progress` is called at least once a second with the replays done, as a fraction.
 
     If it raises, or the generator is closed, the processes are ended.
     """

@@ -52,7 +52,7 @@ def test_leadership_plans_budgets_windows_and_terms_and_the_audit_log_has_it_all
     portal.send("Save the window")
     portal.send("Comment", Your_comment="Does this suit vision?")
     portal.sees("Mornings: 8 GPUs, shared, for vision/detection, every day", "Does this suit vision?")
-    portal.send("Publish", Reason="As agreed", Not_before=in_days(1)[:11] + "23:59")
+    portal.send("Publish", Reason="As agreed", Publish_at=in_days(1)[:11] + "23:59")
     portal.sees("It will be published on")
     portal.send("Make it a draft again")
     portal.fill(Reason="As agreed")

@@ -104,3 +104,13 @@ def test_a_debt_repaid_in_the_next_quarter_changes_no_figure_of_either(lab, enti
     assert figures(again) == {"pretraining": 8640, "evals": 8640}
     lab.set_hours({lab.pretraining: 2000, lab.evals: 2000})
     assert lab.hours(lab.pretraining, lab.evals) == [2080, 1920]
+
+
+@pytest.mark.parametrize(("others_gpus", "lenders_gpus"), [(8, 4), (7, 4.5)])
+def test_returned_hours_that_had_passed_are_due_later_only_if_the_cluster_has_them(lab, others_gpus, lenders_gpus):
+    lab.set_hours({lab.pretraining: 8640, lab.evals: 8640, lab.detection: others_gpus * 2160})
+    lab.move(lab.evals, lab.pretraining, 4320, "loan", ends_at=hour(432))
+    lab.wait(hours=432)
+    tasks.keep_dates()
+    assert lab.hours(lab.evals) == [8640]
+    assert lab.pace(lab.evals).to_come_gpu_seconds == lenders_gpus * 1728 * HOUR

@@ -8,6 +8,7 @@ from budgets import accounts
 from budgets.errors import Conflict
 from budgets.periods import current_period, find_period
 from governance import account_changes, archiving, loans
+from governance.plans import edits
 from governance.plans.reverts import draft_revert
 from governance.requests import rounds
 from governance.requests.decisions import decide
@@ -120,3 +121,11 @@ def test_requests_lapse_at_their_date_or_with_their_quarter_and_their_authors_ar
     assert sorted(lab.inbox(lab.researcher)) == [
         f"The request for {hours} GPU-hours for language/pretraining on h100 has lapsed" for hours in (10, 20)
     ]
+
+
+def test_the_message_leads_with_the_largest_loss(lab):
+    other = lab.add_cluster("b200")
+    for gpu_hours in ((1000, 1000), (999, 100)):
+        lines = zip((other, lab.cluster), gpu_hours, strict=True)
+        lab.publish(*(edits.hours(cluster, lab.pretraining.pk, each * HOUR) for cluster, each in lines))
+    assert lab.inbox(lab.researcher) == ["language/pretraining loses 900 GPU-hours on h100 in 2027-Q1"]

@@ -7,7 +7,6 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.periods import current_period
 from budgets.tree import Tree
 from governance import archiving, due_events, loans, refunds
-from governance.movements import SHOWN_AMOUNT_HOLDS
 from scheduling.analytics.outlook import Outlooks
 from scheduling.cycle import snapshot
 from tests.lab import HOUR, START
@@ -47,7 +46,7 @@ def test_a_reserve_whose_time_has_passed_cannot_over_commit_the_cluster(lab):
     lab.set_hours({lab.language: 16 * 90 * 24})
     lab.wait(days=45)
     with pytest.raises(Conflict, match="would be over-committed"):
-        lab.move(lab.language, lab.evals, 16 * 45 * 24 + 1)
+        lab.move(lab.language, lab.evals, 16 * (45 * 24 + 1))
 
 
 def test_a_projects_lead_gives_within_the_programme_and_takes_from_nobody(lab):
@@ -167,16 +166,16 @@ def test_a_closed_quarter_keeps_the_tree_as_it_was(lab):
     assert Tree.load().as_of(current_period().ends_at).get(lab.evals.pk).path == "vision/judging"
 
 
-def test_a_page_accepts_the_amount_that_it_showed_a_few_minutes_ago_but_no_hour_twice(lab):
+def test_the_amount_that_was_shown_a_few_minutes_ago_can_move_but_no_hour_twice(lab):
     lab.set_hours({lab.evals: 8640})
     lab.wait(hours=1)
-    shown_h, grace = lab.pace(lab.evals).movable_gpu_seconds / HOUR, SHOWN_AMOUNT_HOLDS
+    shown_h = lab.pace(lab.evals).movable_gpu_seconds / HOUR
     lab.wait(minutes=16)
     with pytest.raises(Conflict, match="to give"):
-        lab.move(lab.evals, lab.detection, shown_h, grace=grace)
+        lab.move(lab.evals, lab.detection, shown_h)
     shown_h = lab.pace(lab.evals).movable_gpu_seconds / HOUR
     lab.wait(minutes=10)
-    lab.move(lab.evals, lab.detection, shown_h, grace=grace)
+    lab.move(lab.evals, lab.detection, shown_h)
     with pytest.raises(Conflict, match="to give"):
-        lab.move(lab.evals, lab.detection, 0.5, grace=grace)
+        lab.move(lab.evals, lab.detection, 0.5)
     assert lab.hours(lab.evals, lab.detection) == pytest.approx([8640 - shown_h, shown_h])

@@ -113,6 +113,35 @@ def test_a_late_first_plan_is_for_the_whole_quarter_whose_provisional_budgets_it
     assert provisional_h(lab, lab.pretraining) == [92 * 24]
 
 
+def test_a_late_first_plan_for_the_whole_cluster_fits_and_keeps_the_pace_and_so_does_its_revert(lab):
+    lab.set_hours({lab.pretraining: 12 * 90 * 24, lab.detection: 4 * 90 * 24})
+    turn(lab)
+    lab.wait(days=30)
+    Cluster.objects.update(metered_until=clock.now())
+
+    def paces():
+        outlooks = map(lab.pace, (lab.pretraining, lab.detection))
+        return [(each.due_gpu_seconds / HOUR / 24, each.to_come_gpu_seconds / HOUR / 24) for each in outlooks]
+
+    plan = lab.set_hours({lab.pretraining: (12 * 30 + 10 * 61) * 24, lab.detection: (4 * 30 + 6 * 61) * 24})
+    assert paces() == [(12 * 30, 10 * 61), (4 * 30, 6 * 61)]
+    publish(lab, draft_revert(actor=lab.leader, plan=plan))
+    assert paces() == [(12 * 30, 12 * 61), (4 * 30, 4 * 61)]
+
+
+def test_capacity_that_provisional_budgets_take_is_not_unallocated(lab):
+    lab.set_hours({lab.pretraining: 15 * 90 * 24})
+    turn(lab)
+    with pytest.raises(Conflict, match="has 2,184 GPU-hours to give"):
+        lab.move(None, lab.detection, 2200)
+
+
+def test_a_plan_from_the_requests_of_a_quarter_under_way_adds_them_to_the_provisional_budgets(lab, unplanned):
+    lab.ask(100)
+    plan = start_plan(actor=lab.leader, title="Asked for", period=unplanned, start="requests")
+    assert figures(plan) == {"pretraining": 2 * SECOND_QUARTER_H + 100, "detection": SECOND_QUARTER_H}
+
+
 def test_unused_provisional_hours_lapse_and_carried_ones_can_be_carried_again(lab, unplanned):
     closed = close_quarter(actor=lab.leader, period=turn(lab), carry_over=CarryOver("all"), reason="As agreed")
     assert lab.hours(lab.pretraining, lab.detection) == [216, 108]
@@ -172,7 +201,8 @@ def test_planned_figures_are_read_from_a_stored_ledger(lab):
 def test_a_suggestion_counts_provisional_budgets_as_entitlement(lab, unplanned):
     lab.use(lab.pretraining, 1, 3)
     lab.pace(lab.root)
-    assert recent_use_of(lab.cluster, HOUR).habits[lab.pretraining.pk].entitled == pytest.approx(2.1 * HOUR, rel=0.01)
+    recent = recent_use_of(lab.cluster, HOUR).by_project[lab.pretraining.pk]
+    assert recent.entitled == pytest.approx(2.1 * HOUR, rel=0.01)
 
 
 def test_an_archived_project_keeps_the_provisional_hours_that_were_due_and_gets_them_only_once(lab):

@@ -12,6 +12,7 @@ from governance.requests import rounds, submission
 from governance.requests.decisions import decide
 from governance.requests.funding import FundingOptions
 from scheduling.models import Window
+from tests.governance.drafts import edit, publish
 from tests.lab import HOUR, START
 
 DAY = timedelta(days=1)
@@ -53,6 +54,20 @@ def test_the_source_that_costs_others_least_is_offered_first_with_who_loses_what
     assert losses(100) == [(lab.language, 100)]
     assert losses(500) == [(idle, 500)]
     assert losses(3100) == [(lab.evals, 1500), (idle, 1500), (lab.language, 100)]
+
+
+@pytest.mark.parametrize("kind", ["project", "shared", "unallocated"])
+def test_all_that_a_source_was_shown_to_have_can_be_granted_minutes_later_but_no_more(lab, kind):
+    lab.set_hours({lab.evals: 8640, lab.detection: 8640})
+    lab.wait(hours=1)
+    funds = FundingOptions(Tree.load(), lab.pretraining, lab.cluster, current_period(), lab.root)
+    source = next(each for each in funds.sources(HOUR) if each.key.startswith(kind))
+    request, terms = lab.ask(30_000), {"actor": lab.leader, "source": source.key, "reason": "All there is"}
+    lab.wait(minutes=10)
+    with pytest.raises(Conflict, match="can give"):
+        decide(request=request, amount=source.gpu_seconds + HOUR, **terms)
+    decide(request=request, amount=source.gpu_seconds, **terms)
+    assert lab.hours(lab.pretraining) == [source.gpu_seconds / HOUR]
 
 
 def test_a_partial_grant_needs_a_reason_and_moves_just_that_much(lab):
@@ -158,3 +173,21 @@ def test_discarding_a_rounds_draft_opens_its_requests_again(lab, called):
     drafts.discard(actor=lab.leader, plan=plan)
     assert BudgetRequest.objects.values_list("state", "granted").get() == ("open", 0)
     assert lab.inbox(lab.researcher)[-1] == "Your request is open again"
+
+
+def test_a_requester_is_told_if_the_rounds_plan_is_published_with_less_than_was_granted(lab):
+    called = rounds.set_round(actor=lab.leader, period=find_period("2027-Q2"), deadline=START + DAY)
+    request = lab.ask(900, period=called.period)
+    plan = rounds.decide_round(actor=lab.leader, called=called, amounts={request.pk: 900 * HOUR}).plan
+    publish(lab, edit(lab, plan, {lab.pretraining: 600}))
+    assert "language/pretraining gets 300 GPU-hours less on h100 than it was granted" in lab.inbox(lab.researcher)
+    assert "300 GPU-hours less" in request.comments.get().text
+
+
+def test_what_a_round_calls_free_can_be_granted_in_a_quarter_under_way(lab):
+    lab.set_hours({lab.evals: 16 * 90 * 24})
+    lab.wait(days=60)
+    lab.set_hours({lab.evals: 100})
+    lab.set_hours({lab.detection: 11_000})
+    called = rounds.set_round(actor=lab.leader, period=current_period(), deadline=START + 70 * DAY)
+    assert rounds.round_totals(called, Tree.load())[0].free == (16 * 30 * 24 - 11_000) * HOUR

@@ -62,7 +62,7 @@ SAVED = {
     '"1,234.50 h",,a100,vision/détection\n121234.5,Sum,,'.encode(),
     "two files joined": CLEAN.replace("vision", "project,cluster,gpu_hours\nvision").encode(),
     "workbook": workbook(Notes=[["x"]], Budgets=[["Title"], [], [None, *HEADER], *([None, *row] for row in ROWS)]),
-    "text in a workbook": workbook(A=[HEADER, [*ROWS[0][:2], "120,000"], ROWS[1], ["TOTAL", None, "=SUM(C2:C3)"]]),
+    "text in a workbook": workbook(A=[HEADER, [*ROWS[0][:2], "120,000.00"], ROWS[1], ["TOTAL", None, "=SUM(C2:C3)"]]),
 }
 
 

@@ -58,12 +58,12 @@ class Bench:
     def __init__(self, lab, plan=None, **details):
         plans, self.tree = [plan] if plan else [], Tree.load()
         self.trial = start_trial(actor=lab.leader, cluster=lab.cluster, plans=plans, question="capacity", **details)
-        self.stage, self.reader = WorkloadBuilder(self.trial, self.tree), TermsReader(self.trial, self.tree)
-        self.span = self.stage.start_s, self.stage.end_s
+        self.builder, self.reader = WorkloadBuilder(self.trial, self.tree), TermsReader(self.trial, self.tree)
+        self.span = self.builder.start_s, self.builder.end_s
 
     def workload(self, plan=None, repeat=0, **what_if):
-        hardware = self.stage.fleet.planned(what_if.get("nodes", 0), *self.span)
-        return self.stage.workload(self.reader.of(plan), hardware, repeat, WhatIf(**what_if))
+        hardware = self.builder.fleet.planned(what_if.get("nodes", 0), *self.span)
+        return self.builder.workload(self.reader.of(plan), hardware, repeat, WhatIf(**what_if))
 
     def served(self, plan=None, **what_if):
         workload = self.workload(plan, **what_if)

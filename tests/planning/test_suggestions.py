@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from budgets.errors import Forbidden, Refusal
 from budgets.periods import current_period, find_period
 from governance.plans import drafts, edits
 from governance.plans.publishing import publish
+from planning import recent_use
 from planning.suggestions import Suggestion, SuggestionRules, _fill, draft_suggestion, reasons_for
 from tests.lab import HOUR
 from tests.planning.history import QUARTER_H, import_runs
@@ -15,12 +18,19 @@ Q2_H = 91 * 24
 
 
 @pytest.fixture
-def used(lab):
+def thin(lab):
     """For a day pretraining ran 8 GPUs on a budget of 4, with as much queued; evals ran 2 of its 6."""
     lab.set_hours({lab.pretraining: 4 * QUARTER_H, lab.evals: 6 * QUARTER_H, lab.detection: 4 * QUARTER_H})
     lab.wait(hours=24)
     import_runs(lab, [(lab.pretraining, 8, 0, 0, 24), (lab.pretraining, 8, 0, None, 24), (lab.evals, 2, 0, 0, 24)])
     return lab
+
+
+@pytest.fixture
+def used(thin, monkeypatch):
+    """The same, with that day taken for enough history."""
+    monkeypatch.setattr(recent_use, "ENOUGH_HISTORY", timedelta(days=1))
+    return thin
 
 
 def suggested(lab, actor=None, top=None, **rules):
@@ -45,6 +55,20 @@ def test_hours_go_first_to_use_within_budget_and_then_to_unmet_demand_and_reques
     lines = suggested(used, reserve_percent=25)
     assert gpus(lines) == {"language": 11, "evals": 2, "pretraining": 9, "vision": 1, "detection": 1}
     assert "asked for 2,184 GPU-hours" in lines["detection"][1]
+
+
+def test_one_quiet_day_costs_a_project_a_fourteenth_of_its_provisional_budget(thin):
+    lines = suggested(thin, reserve_percent=0)
+    assert [gpus(lines)[name] for name in ("detection", "evals")] == [round(held * 13 / 14, 2) for held in (4, 6)]
+    assert "so 8,112 GPU-hours are kept for it" in lines["detection"][1]
+    suggestion = Suggestion(Access(thin.leader), find_period("2027-Q2"), thin.cluster, SuggestionRules())
+    assert suggestion.lines[-1].before_gpu_seconds == 4 * Q2_H * HOUR
+
+
+def test_with_little_history_and_no_budgets_a_quiet_project_gets_nearly_the_mean_use(lab):
+    lab.wait(hours=24)
+    import_runs(lab, [(lab.pretraining, 6, 0, 0, 24)])
+    assert [gpus(suggested(lab))[name] for name in ("pretraining", "detection")] == [6, round(2 * 13 / 14, 2)]
 
 
 def test_what_a_project_was_owed_and_could_not_get_counts_like_use(lab):

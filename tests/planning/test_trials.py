@@ -89,7 +89,7 @@ def test_a_trial_that_is_cancelled_on_its_way_stops_its_replays_and_stores_no_mo
 def test_a_trial_has_one_worker_and_passes_to_another_when_that_one_falls_silent(lab):
     lab.use(lab.evals, 8, 2)
     trial, silent = start(lab), TrialLease.next()
-    runner._Run(silent)._setup(None, WhatIf(), 0)
+    runner._TrialRun(silent)._setup(None, WhatIf(), 0)
     assert not runner.run_next()
     lab.traveller.shift(2 * leases.PRESUMED_DEAD_AFTER)
     assert [len(variant.replays) for variant in finished(trial).variants.all()] == [3, 3]

@@ -4,6 +4,7 @@ import pytest
 
 from budgets.periods import find_period
 from governance.plans import edits
+from governance.plans.reverts import draft_revert
 from tests.lab import HOUR
 from tests.planning.history import QUARTER_H, Bench, contended_day, draft
 
@@ -29,3 +30,10 @@ def test_provisional_budgets_go_on_in_a_trial_until_the_plan_gives_a_project_hou
     line = edits.hours(lab.cluster, lab.language.pk, 12 * QUARTER_H * HOUR, to_reserve=to_reserve)
     plan = draft(lab, line, period=find_period("2027-Q2"))
     assert [gpus(lab, plan, each) for each in (None, plan)] == [[8, 8], expected]
+
+
+def test_a_trial_of_the_revert_of_a_quarters_only_plan_has_the_provisional_budgets_again(lab):
+    contended_day(lab)
+    only = lab.set_hours({lab.pretraining: 91 * 24}, period=find_period("2027-Q2"))
+    revert = draft_revert(actor=lab.leader, plan=only)
+    assert [gpus(lab, revert, each) for each in (None, revert)] == [[1, 0], [8, 8]]

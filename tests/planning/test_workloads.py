@@ -12,7 +12,7 @@ from governance.plans.publishing import publish
 from planning.imputation import FOR_EVER_S
 from planning.what_if import LargeRun
 from scheduling.jobs import actions
-from scheduling.models import CapacityRecord
+from scheduling.models import CapacityRecord, Cluster
 from scheduling.simulation.service import WATCHED
 from tests.lab import HOUR, START
 from tests.planning.history import QUARTER_H, Bench, contended_day, draft, import_runs
@@ -40,7 +40,7 @@ def test_live_jobs_bring_their_own_work_and_patience_and_those_that_never_ran_ar
         (16, 3 * HOUR, 2 * HOUR),
         (8, 3 * HOUR, 2 * HOUR),
     ]
-    recorded = bench.stage.recorded(bench.reader.as_they_were())
+    recorded = bench.builder.recorded(bench.reader.as_they_were())
     assert recorded[lab.pretraining.pk].delivered_gpu_seconds == lab.pace(lab.pretraining).used_gpu_seconds == 48 * HOUR
     assert (recorded[lab.detection.pk].unstarted, recorded[lab.detection.pk].wait_p90_s) == (1, 2 * HOUR)
     assert bench.served(nodes=1)[lab.detection.pk].delivered_gpu_seconds == pytest.approx(24 * HOUR, rel=0.01)
@@ -146,8 +146,8 @@ def test_outages_recur_and_the_past_is_replayed_on_the_nodes_that_it_had(lab):
             ((each.from_s - START_S) // HOUR, (each.until_s - START_S) // HOUR) for each in drains
         )
 
-    assert shape(*bench.stage.fleet.planned(2, *bench.span)) == (4, [(2, 5)])
-    assert shape(*bench.stage.fleet.as_it_was(*bench.span)) == (3, [(0, 8), (2, 5)])
+    assert shape(*bench.builder.fleet.planned(2, *bench.span)) == (4, [(2, 5)])
+    assert shape(*bench.builder.fleet.as_it_was(*bench.span)) == (3, [(0, 8), (2, 5)])
 
 
 def test_a_project_that_has_spent_its_budget_stays_stopped_until_a_plan_gives_it_more(lab):
@@ -159,3 +159,16 @@ def test_a_project_that_has_spent_its_budget_stays_stopped_until_a_plan_gives_it
     plan = draft(lab, edits.hours(lab.cluster, lab.evals.pk, QUARTER_H * HOUR))
     bench = Bench(lab, plan)
     assert [bench.served(each)[lab.evals.pk].unstarted for each in (None, plan)] == [1, 0]
+
+
+def test_days_of_a_quarter_without_a_plan_are_reproduced_under_its_provisional_budgets_and_caps(lab):
+    lab.set_hours({lab.evals: 2 * QUARTER_H})
+    lab.publish(edits.cap(lab.cluster, lab.evals, 4))
+    lab.wait(hours=QUARTER_H + 4)
+    Cluster.objects.update(metered_until=clock.now())
+    import_runs(lab, [(lab.evals, 4, QUARTER_H, QUARTER_H, QUARTER_H + 4)])
+    bench = Bench(lab)
+    terms = bench.reader.as_they_were()
+    [evals] = [each for each in terms.accounts if each.id == lab.evals.pk]
+    assert terms.entitled(*bench.span) == {lab.evals.pk: 2 * 4 * HOUR}
+    assert (evals.remaining_gpu_seconds, evals.cap_gpus) == (2 * 91 * 24 * HOUR, 4)

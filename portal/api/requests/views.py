@@ -46,17 +46,19 @@ class RequestViewSet(CommentedViewSet):
     @action(detail=True, pagination_class=None, filter_backends=[])
     def sources(self, request: Request, pk: str) -> Response:
         """For those who may decide it: where its hours could come from, and who would lose what. The best is first."""
-        asked, access = self.get_object(), Access(actor(request))
+        budget_request, access = self.get_object(), Access(actor(request))
         top, hours = (
-            decisions.require_granting_account(access, asked),
+            decisions.require_granting_account(access, budget_request),
             SourceQuerySerializer.read_query(request).get("gpu_hours"),
         )
-        if asked.kind != BudgetRequest.Kind.HOURS:
+        if budget_request.kind != BudgetRequest.Kind.HOURS:
             raise Refusal("Only a request for hours has sources.")
-        amount = round(hours * 3600) if hours else asked.amount
+        amount = round(hours * 3600) if hours else budget_request.amount
         found = [
             {"key": each.key, "name": each.label, "gpu_seconds": each.gpu_seconds, "losses": each.losses(amount)}
-            for each in FundingOptions(access.tree, asked.project, asked.cluster, asked.period, top).sources(amount)
+            for each in FundingOptions(
+                access.tree, budget_request.project, budget_request.cluster, budget_request.period, top
+            ).sources(amount)
         ]
         return Response(SourceSerializer(found, many=True).data)
 
@@ -64,8 +66,8 @@ class RequestViewSet(CommentedViewSet):
     @action(detail=True, methods=["post"])
     def grant(self, request: Request, pk: str) -> Response:
         """In full, or with an amount and a reason in part."""
-        data, asked = GrantSerializer.read(request), self.get_object()
-        amount = _amount(data, asked.kind)
+        data, budget_request = GrantSerializer.read(request), self.get_object()
+        amount = _amount(data, budget_request.kind)
         return self._do(decisions.decide, amount=amount, **data)
 
     @extend_schema(request=DeclineSerializer)

@@ -38,6 +38,6 @@ class SuggestedLineSerializer(Output):
 class SuggestionSerializer(Output):
     whole_gpu_seconds = serializers.IntegerField(help_text="All that there is to divide.")
     unallocated_gpu_seconds = serializers.IntegerField()
-    use_since = serializers.DateTimeField(source="evidence.since", allow_null=True)
-    use_until = serializers.DateTimeField(source="evidence.until", allow_null=True)
+    use_since = serializers.DateTimeField(source="recent_use.since", allow_null=True)
+    use_until = serializers.DateTimeField(source="recent_use.until", allow_null=True)
     lines = SuggestedLineSerializer(many=True)

@@ -88,7 +88,7 @@ def move(request: HttpRequest, access: Access) -> HttpResponse:
         return TemplateResponse(request, "movements/preview.html", _previewed(access, form, kind, data))
     if is_valid:
         with form.showing_refusals():
-            made = movements.move_hours(actor=access.user, grace=movements.SHOWN_AMOUNT_HOLDS, kind=kind, **data)
+            made = movements.move_hours(actor=access.user, kind=kind, **data)
             messages.success(
                 request, f"{format_gpu_hours(made.gpu_seconds)} have gone from {made.source_words} to {made.target}."
             )
@@ -121,7 +121,7 @@ def _previewed(access: Access, form: MoveForm, kind: str, data: dict[str, Any]) 
     if not data.keys() >= {"source", "cluster", "period"}:
         return {}
     source, target, amount = data["source"], data["target"], data.get("gpu_seconds") or 0
-    outlooks = Outlooks(access.tree, data["period"], data["cluster"])
+    outlooks = Outlooks(access.tree, data["period"], data["cluster"], only=[each for each in (source, target) if each])
     allocation = allocation_of(access.tree, data["cluster"], data["period"])
     most = outlooks.movable(source, target if "target" in form.fields else source and access.tree.parent(source))
     given, is_short = Contribution(outlooks[source.pk] if source else None, amount, allocation.left_s), amount > most
@@ -132,7 +132,7 @@ def _previewed(access: Access, form: MoveForm, kind: str, data: dict[str, Any]) 
         data["reason"] = "It can be typed later."
         try:
             movement = movements.movement_for(access, kind=kind, **data)
-            movements.check(access.tree, [movement], outlooks, movements.SHOWN_AMOUNT_HOLDS)
+            movements.check(access.tree, [movement], outlooks)
             is_short, losses = False, [given]
         except Refusal as refusal:
             hint, losses = str(refusal), []

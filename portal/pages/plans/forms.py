@@ -75,9 +75,8 @@ class NewPlanForm(Form):
 
 
 class PublishForm(Form):
-    version = forms.IntegerField(widget=forms.HiddenInput)
     reason = reason_field("It is kept in the ledger and the audit log.", required=True)
-    at = moment_field(label="Not before", required=False, help_text="Leave it empty to publish now.")
+    at = moment_field(label="Publish at", required=False, help_text="Leave it empty to publish now.")
 
 
 class TermsForm(EditForm, PlannedForm):

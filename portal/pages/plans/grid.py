@@ -18,6 +18,7 @@ from governance.plans.passing_down import lines_after
 from portal.pages.common import bars
 from portal.pages.common.filters import is_id
 from portal.pages.common.outline import OutlineRow
+from portal.pages.common.shown import Facts
 from portal.templatetags.figures import hours, signed_hours
 from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster
@@ -53,16 +54,8 @@ class GridCell:
         return self.is_editable and self.text.strip() != self.offered
 
     @property
-    def has_moved(self) -> bool:
-        return self.offered != _as_text(self.seen, self.account)
-
-    @property
     def over(self) -> int:
         return max(0, -self.reserve)
-
-    @property
-    def carried(self) -> str:
-        return "" if self.seen is None else str(self.seen)
 
     @property
     def placeholder(self) -> str:
@@ -72,13 +65,9 @@ class GridCell:
     @property
     def note(self) -> str:
         is_worked_out = self.is_edited and self.text.strip() and self.text.strip() != exact_hours(self.figure)
-        change = (
-            f"= {hours(self.figure)}"
-            if is_worked_out and not self.error
-            else signed_hours(self.gain)
-            if self.gain
-            else ""
-        )
+        change = signed_hours(self.gain) if self.gain else ""
+        if is_worked_out and not self.error:
+            change = f"= {hours(self.figure)}"
         if self.reserve:
             rest = f"{hours(self.over)} over" if self.over else f"{hours(self.reserve)} in reserve"
         else:
@@ -130,8 +119,11 @@ class GridRow:
 
 
 class BudgetGrid:
-    def __init__(self, context: PlanContext, access: Access, rows: list[OutlineRow], typed: QueryDict) -> None:
-        self._context, self._access, self._typed = context, access, typed
+    def __init__(
+        self, context: PlanContext, access: Access, rows: list[OutlineRow], typed: QueryDict, shown: Facts
+    ) -> None:
+        """`typed` is the posted form, and `shown` the `facts` of the page that it came from."""
+        self._context, self._access, self._typed, self._shown = context, access, typed, shown
         self._editable = {row.account.id for row in rows if access.governs(row.account)}
         self.columns = [self._column(cluster, rows) for cluster in context.clusters_in_service]
         self.lines = [GridRow(row, [column.cells[row.account.id] for column in self.columns]) for row in rows]
@@ -139,6 +131,12 @@ class BudgetGrid:
     @property
     def edits(self) -> list[Edit]:
         return [edit for column in self.columns for edit in column.edits]
+
+    @property
+    def facts(self) -> Facts:
+        """For each editable cell, the stored figure that it started from and the text that the page filled in."""
+        cells = (cell for line in self.lines for cell in line.cells if cell.is_editable)
+        return {cell.name: f"{'' if cell.seen is None else cell.seen}|{cell.offered}" for cell in cells}
 
     @property
     def has_errors(self) -> bool:
@@ -159,29 +157,28 @@ class BudgetGrid:
         made = self._edits(cluster, cells, lines)
         lines = {line.account_id: line for line in lines_after(divider, stored, (each.change for each in made))}
         division = divider.divided({pk or 0: line.after for pk, line in lines.items()}, self._access)
-        has_begun = self._context.period.starts_at < self._context.now
-        outlooks = Outlooks(divider.tree, self._context.period, cluster) if lines and has_begun else None
         for pk, cell in cells.items():
-            line = lines.get(pk)
-            _fill_in_results(cell, line, divider, division)
-            cell.used = outlooks[pk].used_gpu_seconds if outlooks and cell.gain else 0
+            _fill_in_results(cell, lines.get(pk), divider, division)
+        changed = [cell.account for cell in cells.values() if cell.gain]
+        if changed and self._context.period.starts_at < self._context.now:
+            outlooks = Outlooks(divider.tree, self._context.period, cluster, only=changed)
+            for account in changed:
+                cells[account.id].used = outlooks[account.id].used_gpu_seconds
         return ClusterColumn(divider.allocation, division, divider.unallocated_gpu_seconds(division), cells, made)
 
     def _cell(self, cluster: Cluster, account: Account, line: Change | None) -> GridCell:
         """An edited cell keeps what was typed. Any other is refreshed with the current figure."""
         name, is_editable = f"hours-{cluster.pk}-{account.id}", account.id in self._editable
         to_reserve = bool(self._typed.get(f"reserve-{name}", line and line.to_reserve))
+        stored = line.after if line else self._context.divider(cluster.pk).figure(account)
+        text = _as_text(stored, account)
         if name in self._typed:
-            carried = str(self._typed.get(f"seen-{name}", ""))
-            seen = int(carried) if is_id(carried) else None
-            offered = str(self._typed.get(f"offered-{name}", _as_text(seen, account)))
-            cell = GridCell(name, account, cluster, is_editable, seen, str(self._typed[name]), offered, to_reserve)
+            seen, _, offered = str(self._shown.get(name, f"{stored}|{text}")).partition("|")
+            figure = int(seen) if is_id(seen) else None
+            cell = GridCell(name, account, cluster, is_editable, figure, str(self._typed[name]), offered, to_reserve)
             if cell.is_edited:
                 return cell
-        seen = line.after if line else self._context.divider(cluster.pk).figure(account)
-        return GridCell(
-            name, account, cluster, is_editable, seen, _as_text(seen, account), _as_text(seen, account), to_reserve
-        )
+        return GridCell(name, account, cluster, is_editable, stored, text, text, to_reserve)
 
     def _edits(self, cluster: Cluster, cells: dict[int, GridCell], lines: dict[int | None, Change]) -> list[Edit]:
         amounts: dict[int, Amount | None] = {}
@@ -207,7 +204,7 @@ def _fill_in_results(cell: GridCell, line: Change | None, divider: BudgetDivider
     cell.may_go_to_reserve = cell.is_editable and not cell.account.is_project and bool(line and line.is_typed_figure)
     cell.figure, cell.total, cell.reserve = division.figures[pk], division.totals[pk], division.reserves.get(pk, 0)
     cell.gain = cell.total - allocation.totals[pk]
-    cell.gpus = max(0, cell.total - allocation.entitlements.due[pk]) / max(1, allocation.left_s)
+    cell.gpus = max(0, cell.total - division.due[pk]) / max(1, allocation.left_s)
     on_top = {"carried over": extra.carried[pk], "borrowed": extra.borrowed[pk], "lent": -extra.lent[pk]}
     cell.extras = [f"{signed_hours(amount)} {what}" for what, amount in on_top.items() if amount]
 

@@ -1,7 +1,7 @@
 from django.urls import path
 
 from governance.models import Plan
-from governance.plans import drafts, publishing, reverts
+from governance.plans import publishing, reverts
 from portal.pages.common import comments
 from portal.pages.plans import views
 
@@ -14,7 +14,7 @@ urlpatterns = [
     path("plans/<id:pk>/edit/", views.edit_hours, name="edit-plan"),
     path("plans/<id:pk>/rename/", views.rename, name="rename-plan"),
     path("plans/<id:pk>/keep/", views.keep_figures, name="keep-figures"),
-    path("plans/<id:pk>/discard/", views.change_state, {"step": drafts.discard}, name="discard-plan"),
+    path("plans/<id:pk>/discard/", views.discard, name="discard-plan"),
     path("plans/<id:pk>/revert/", views.change_state, {"step": reverts.draft_revert}, name="revert-plan"),
     path("plans/<id:pk>/unschedule/", views.change_state, {"step": publishing.unschedule}, name="unschedule-plan"),
     path("plans/<id:pk>/comment/", comments.comment, {"on": Plan}, name="comment-on-plan"),

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from django.contrib import messages
 from django.db import transaction
 from django.db.models import Count, OuterRef, Subquery
-from django.http import HttpRequest, HttpResponse, QueryDict
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
-from django.utils import timezone
 
-from budgets import clock, entitlement, periods
+from budgets import entitlement, periods
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, Period
@@ -18,7 +17,7 @@ from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance.models import Change, Plan
 from governance.plans import drafts, edits, publishing
-from governance.plans.change_kinds import CHANGE_HANDLERS
+from governance.plans.change_kinds import CHANGE_HANDLERS, phase_words
 from governance.plans.context import PlanContext
 from governance.plans.drafts import EditConflict, create_plan, edit_plan
 from governance.plans.review import Review
@@ -26,13 +25,13 @@ from governance.plans.starting_points import start_plan
 from planning.comparison import latest_trials
 from planning.suggestions import reasons_for
 from portal.api.plans.filters import PlanFilter
-from portal.pages.common.filters import FilterBar, is_id
+from portal.pages.common.filters import FilterBar
 from portal.pages.common.forms import ask
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.outline import outline
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import newest_first, numbered_page
-from portal.pages.common.shown import Facts, require_as_shown
+from portal.pages.common.shown import Facts, require_as_shown, shown_facts
 from portal.pages.plans.forms import NewPlanForm, PublishForm, TermsForm, TitleForm
 from portal.pages.plans.grid import BudgetGrid
 
@@ -76,19 +75,22 @@ def new_plan(request: HttpRequest, access: Access) -> HttpResponse:
 @form_page
 def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     plan = get_object_or_404(Plan.objects.select_related("period", "author", "publisher"), pk=pk)
-    review, form = Review(plan, access), PublishForm.of(request, initial={"version": plan.version})
+    form = PublishForm.of(request)
     if form.is_bound:
-        review.require_publisher()
-    if form.is_valid():
         with form.showing_refusals(), transaction.atomic():
-            if form.cleaned_data["version"] == plan.version:
-                require_as_shown(request, _facts(Review(plan, Access(access.user, Tree.locked()))))
-            plan = publishing.publish(actor=access.user, plan=plan, **form.cleaned_data)
-            messages.success(request, f"The plan is {plan.state}.")
-            return redirect(plan.path)
+            review = _locked_review(plan, access)
+            review.require_publisher()
+            if form.is_valid():
+                require_as_shown(request, _facts(review))
+                plan = publishing.publish(
+                    actor=access.user, plan=plan, version=review.plan.version, **form.cleaned_data
+                )
+                messages.success(request, f"The plan is {plan.state}.")
+                return redirect(plan.path)
+    review = Review(plan, access)
     order = {account.id: index for index, account in enumerate(access.tree.in_order)}
     changes = sorted(
-        review.changes, key=lambda each: (each.pk not in review.overtaken, order.get(each.account_id or 0, -1))
+        review.changes, key=lambda each: (each.pk not in review.stale, order.get(each.account_id or 0, -1))
     )
     sheet, is_draft = numbered_page(request, changes), plan.state == Plan.State.DRAFT
     reasons = reasons_for(plan, sheet)
@@ -116,7 +118,8 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "may_try": review.is_pending and bool(changes) and drafts.may_draft(access),
         "trials": latest_trials(plan, access.tree),
         "may_manage": is_draft and review.may_manage,
-        "keep_url": address("keep-figures", pk, version=plan.version),
+        "version_facts": _version_facts(plan),
+        "stale_facts": _stale_facts(review),
         "comments": plan.comments.select_related("author"),
         "comment_url": address("comment-on-plan", pk),
         "reverted_by": plan.reverted_by.exclude(state=Plan.State.DISCARDED).last(),
@@ -124,17 +127,33 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     return TemplateResponse(request, "plans/plan.html", context)
 
 
+def _locked_review(plan: Plan, access: Access) -> Review:
+    """Call it in the transaction that acts."""
+    tree = Tree.locked()
+    plan.refresh_from_db()
+    return Review(plan, Access(access.user, tree))
+
+
+def _version_facts(plan: Plan) -> Facts:
+    return {"The draft’s version": str(plan.version)}
+
+
+def _stale_facts(review: Review) -> Facts:
+    lines = (review.line(change) for change in review.changes if change.pk in review.stale)
+    replaced = [f"{line.label.lower()} of {line.subject} ({line.in_force})" for line in lines]
+    return {**_version_facts(review.plan), "The values that it would replace": replaced}
+
+
 def _facts(review: Review) -> Facts:
-    """The plan's version covers only its lines. Its effect on programmes can also change through other plans."""
+    """The version covers the plan's lines. Its effect on programmes also changes with other plans and movements."""
     if not review.is_pending:
         return {}
     gains = ((each, each.gain_gpu_seconds) for each in review.effects if not each.account.is_project)
-    return {
-        "What it does to programmes": [
-            f"{each.account} {'gains' if gain > 0 else 'loses'} {format_gpu_hours(abs(gain))} on {each.cluster}"
-            for each, gain in gains
-        ]
-    }
+    effects = [
+        f"{each.account} {'gains' if gain > 0 else 'loses'} {format_gpu_hours(abs(gain))} on {each.cluster}"
+        for each, gain in gains
+    ]
+    return {**_version_facts(review.plan), "What it does to programmes": effects}
 
 
 @form_page
@@ -156,10 +175,19 @@ def change_state(request: HttpRequest, access: Access, pk: int, step: Callable[.
 
 
 @action
+@transaction.atomic
+def discard(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    plan = _locked_review(get_object_or_404(Plan, pk=pk), access).plan
+    require_as_shown(request, _version_facts(plan))
+    return redirect(drafts.discard(actor=access.user, plan=plan).path)
+
+
+@action
+@transaction.atomic
 def keep_figures(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
-    plan, version = get_object_or_404(Plan, pk=pk), request.GET.get("version", "")
-    drafts.keep_figures(actor=access.user, plan=plan, version=int(version) if is_id(version) else plan.version)
-    return redirect(plan.path)
+    review = _locked_review(get_object_or_404(Plan, pk=pk), access)
+    require_as_shown(request, _stale_facts(review))
+    return redirect(drafts.keep_figures(actor=access.user, plan=review.plan, version=review.plan.version).path)
 
 
 @action
@@ -193,18 +221,15 @@ def edit_hours(request: HttpRequest, access: Access, pk: int | None = None) -> H
     plan_context = PlanContext(access.tree, period, list(plan.changes.all()) if plan else [])
     if not plan_context.clusters_in_service:
         raise Refusal("Budgets are hours on a cluster, and there is none yet. An operator can add one.")
-    grid, error = (
-        BudgetGrid(plan_context, access, shown.rows, request.POST if request.method == "POST" else QueryDict()),
-        "",
-    )
+    grid, error = BudgetGrid(plan_context, access, shown.rows, request.POST, shown_facts(request)), ""
     if request.method == "POST" and "HX-Request" not in request.headers:
         error = "See what is marked below."
         try:
             if not grid.has_errors:
                 return _save(request, access, plan, period, grid)
-        except EditConflict as overtaken:
-            cell = grid.cell(overtaken.change.cluster_id, overtaken.change.account_id)
-            cell.error, cell.seen = f"{overtaken} Save again to replace that.", overtaken.shown
+        except EditConflict as conflict:
+            cell = grid.cell(conflict.change.cluster_id, conflict.change.account_id)
+            cell.error, cell.seen = f"{conflict} Save again to replace that.", conflict.shown
         except Forbidden:
             raise
         except Refusal as refusal:
@@ -252,7 +277,7 @@ def edit_terms(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     if account.is_project:
         form.add_phases(shown["phases"])
     form.plan_for(request, period)
-    facts = {"Its phases": [_phase_words(*span) for span in shown["phases"]]}
+    facts = {"Its phases": [phase_words(*span) for span in shown["phases"]]}
     title = f"{account} on {cluster} in {period}"
     if form.is_valid():
         with form.showing_refusals():
@@ -268,8 +293,3 @@ def edit_terms(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             return form.commit(request, access, f"Terms of {account} on {cluster}", changed, back)
     context = {"form": form, "title": title, "submit": "Save", "back": back, "facts": facts}
     return TemplateResponse(request, "plans/terms.html", context)
-
-
-def _phase_words(starts_s: int, ends_s: int, gpu_seconds: int) -> str:
-    start, end = (f"{timezone.localtime(clock.moment(each)):%-d %b %H:%M}" for each in (starts_s, ends_s))
-    return f"{format_gpu_hours(gpu_seconds)} from {start} to {end}"

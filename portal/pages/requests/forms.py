@@ -7,7 +7,6 @@ from django import forms
 from budgets.units import exact_hours
 from governance.comments import MAX_LENGTH
 from governance.models import BudgetRequest
-from portal.pages.common.filters import is_id
 from portal.pages.common.forms import Form, duration_field, gpu_hours_field, moment_field, reason_field, typed_duration
 
 Kind = BudgetRequest.Kind
@@ -27,11 +26,14 @@ class RequestForm(Form):
     project = forms.TypedChoiceField()
     cluster = forms.TypedChoiceField()
 
-    def ask_for(self, kind: str) -> None:
+    def add_fields_for(self, kind: str) -> None:
         fields = self.fields
         if kind == Kind.HOURS:
             fields["period"] = forms.TypedChoiceField(label="Quarter")
-            hint = "On top of the project’s budget. Type 12k, or 64 GPUs for 3 weeks."
+            hint = (
+                "On top of the project’s budget; for a coming quarter that has no plan yet, all that it needs. "
+                "Type 12k, or 64 GPUs for 3 weeks."
+            )
             fields["amount"] = amount_field(kind, help_text=hint)
             hint = "For a deadline: the hours all come before it, and what is unused goes back. Usually empty."
             fields["ends_at"] = moment_field(label="Needed only until", required=False, help_text=hint)
@@ -55,24 +57,16 @@ class DecisionForm(Form):
     field_order = ["amount", "source", "reason"]
 
     source = forms.CharField(required=False)
-    previewed = forms.JSONField(required=False, widget=forms.HiddenInput)
     reason = reason_field("Needed to grant less, or to decline. The person who asked will read it.")
 
-    def __init__(self, *args: Any, asked: BudgetRequest) -> None:
+    def __init__(self, *args: Any, budget_request: BudgetRequest) -> None:
         super().__init__(*args)
-        typed = {Kind.HOURS: exact_hours, Kind.PROTECTION: typed_duration}.get(Kind(asked.kind), str)(asked.amount)
-        self.fields["amount"] = amount_field(asked.kind, initial=typed, required="grant" in self.data)
+        kind = Kind(budget_request.kind)
+        typed = {Kind.HOURS: exact_hours, Kind.PROTECTION: typed_duration}.get(kind, str)(budget_request.amount)
+        self.fields["amount"] = amount_field(kind, initial=typed, required="grant" in self.data)
         self.fields["amount"].disabled = "decline" in self.data or "pass" in self.data
 
-    def shares(self) -> dict[int, int] | None:
-        """The hours that the preview took from each account, or None if it was of another source or amount."""
-        data = self.cleaned_data
-        match data["previewed"]:
-            case [source, amount, dict(shares)] if [source, amount] == [data["source"], data["amount"]]:
-                return {int(pk): share for pk, share in shares.items() if is_id(pk) and isinstance(share, int)}
-        return None
-
-    def amount_or(self, asked: int) -> int:
-        """The typed amount if it is valid and less than was asked for, and otherwise the amount asked for."""
+    def amount_or(self, requested: int) -> int:
+        """The typed amount if it is valid and less than was requested, and otherwise the amount requested."""
         typed = self.cleaned_data.get("amount") if self.is_bound else None
-        return typed if typed and 0 < typed < asked else asked
+        return typed if typed and 0 < typed < requested else requested

@@ -1,6 +1,5 @@
 """Pages for making and deciding requests for hours, a window or longer protection."""
 
-import json
 from typing import Any
 
 from django.contrib import messages
@@ -20,10 +19,11 @@ from governance.requests import decisions, submission
 from governance.requests.funding import FundingOptions, FundingSource
 from portal.api.requests.filters import RequestFilter
 from portal.pages.budgets.charts import hours_so_far
-from portal.pages.common.filters import FilterBar
+from portal.pages.common.filters import FilterBar, is_id
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import newest_first
+from portal.pages.common.shown import shown_facts
 from portal.pages.requests.forms import DecisionForm, Kind, RequestForm
 from portal.templatetags.figures import hours
 from scheduling.analytics.outlook import Outlooks
@@ -66,7 +66,7 @@ def new_request(request: HttpRequest, access: Access) -> HttpResponse:
         raise Refusal("A request is for hours, a window or protection.")
     initial = {name: request.GET.get(name) for name in ("project", "cluster", "period")}
     form = RequestForm.of(request, initial=initial)
-    form.ask_for(kind)
+    form.add_fields_for(kind)
     form.offer_rows("project", projects)
     form.offer_rows("cluster", Cluster.objects.filter(retired_at=None), by="name")
     if kind == Kind.HOURS:
@@ -95,33 +95,32 @@ def new_request(request: HttpRequest, access: Access) -> HttpResponse:
 @form_page
 def request_detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     related = ("requester", "project", "cluster", "period", "held_by", "decider", "round__period", "plan")
-    asked = get_object_or_404(BudgetRequest.objects.select_related(*related), pk=pk)
-    is_open, form = asked.state == BudgetRequest.State.OPEN, DecisionForm.of(request, asked=asked)
-    top = (
-        decisions.require_granting_account(access, asked)
-        if form.is_bound
-        else decisions.highest_granting_account(access, asked)
-    )
+    budget_request = get_object_or_404(BudgetRequest.objects.select_related(*related), pk=pk)
+    is_open = budget_request.state == BudgetRequest.State.OPEN
+    form = DecisionForm.of(request, budget_request=budget_request)
+    find_top = decisions.require_granting_account if form.is_bound else decisions.highest_granting_account
+    top = find_top(access, budget_request)
     if form.is_valid() and "HX-Request" not in request.headers:
         with form.showing_refusals():
-            return _decide(request, access, asked, form)
+            return _decide(request, access, budget_request, form)
+    earlier = budget_request.project.requests.exclude(pk=pk).select_related("cluster")
     context = {
         "title": f"Request {pk}",
         "crumbs": [Link("Requests", address("requests"))],
-        "asked": asked,
+        "budget_request": budget_request,
         "is_open": is_open,
         "form": form,
-        "may_decide": is_open and top and not asked.round,
-        "may_pass": asked.held_by.parent_id,
-        "may_withdraw": is_open and asked.requester == access.user,
-        "records": _records(access, asked),
-        "earlier": asked.project.requests.exclude(pk=pk).select_related("cluster").order_by("-pk")[:EARLIER_SHOWN],
-        "movements": asked.movements.select_related("source").order_by("-gpu_seconds")[:LOSSES_SHOWN],
-        "comments": asked.comments.select_related("author"),
+        "may_decide": is_open and top and not budget_request.round,
+        "may_pass": budget_request.held_by.parent_id,
+        "may_withdraw": is_open and budget_request.requester == access.user,
+        "records": _records(access, budget_request),
+        "earlier": earlier.order_by("-pk")[:EARLIER_SHOWN],
+        "movements": budget_request.movements.select_related("source").order_by("-gpu_seconds")[:LOSSES_SHOWN],
+        "comments": budget_request.comments.select_related("author"),
         "comment_url": address("comment-on-request", pk),
     }
     if context["may_decide"] and top:
-        context |= _consequences(access, asked, top, form)
+        context |= _consequences(access, budget_request, top, form)
     return TemplateResponse(request, "requests/request.html", context)
 
 
@@ -130,73 +129,71 @@ def withdraw(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     return redirect(submission.withdraw(actor=access.user, request=get_object_or_404(BudgetRequest, pk=pk)).path)
 
 
-def _decide(request: HttpRequest, access: Access, asked: BudgetRequest, form: DecisionForm) -> HttpResponse:
+def _decide(request: HttpRequest, access: Access, budget_request: BudgetRequest, form: DecisionForm) -> HttpResponse:
     data = form.cleaned_data
     if "pass" in request.POST:
-        asked = submission.pass_up(actor=access.user, request=asked, reason=data["reason"])
-        messages.success(request, f"Request {asked.pk} has gone to the managers of {asked.held_by}.")
-    elif "grant" in request.POST or "decline" in request.POST:
-        amount = 0 if "decline" in request.POST else data["amount"]
-        asked = decisions.decide(
-            actor=access.user,
-            request=asked,
-            amount=amount,
-            source=data["source"],
-            reason=data["reason"],
-            shares=form.shares(),
-        )
-        outcome = (
-            f"{asked.project} has been granted {asked.granted_words}"
-            if asked.granted
-            else f"Request {asked.pk} is declined"
-        )
-        messages.success(request, f"{outcome}.")
+        passed = submission.pass_up(actor=access.user, request=budget_request, reason=data["reason"])
+        messages.success(request, f"Request {passed.pk} has gone to the managers of {passed.held_by}.")
+    elif "grant" in request.POST:
+        shares = _shown_shares(request, f"{data['source']} {data['amount']}")
+        granted = decisions.decide(actor=access.user, request=budget_request, shares=shares, **data)
+        outcome = f"{granted.project} has been granted {granted.granted_words}."
+        messages.success(request, outcome if granted.granted else f"Request {granted.pk} is declined.")
+    elif "decline" in request.POST:
+        decisions.decide(actor=access.user, request=budget_request, amount=0, reason=data["reason"])
+        messages.success(request, f"Request {budget_request.pk} is declined.")
     else:
         raise Refusal("Choose to grant it, to decline it or to pass it up.")
     return redirect("inbox")
 
 
-def _records(access: Access, asked: BudgetRequest) -> list[dict[str, Any]]:
+def _shown_shares(request: HttpRequest, grant: str) -> dict[int, int] | None:
+    """By account, the GPU-seconds that the page showed it giving. None if it showed another source or amount."""
+    shown = {name: str(value) for name, value in shown_facts(request).items()}
+    shares = {int(pk): int(share) for pk, share in shown.items() if is_id(pk) and is_id(share)}
+    return shares if shown.get("grant") == grant else None
+
+
+def _records(access: Access, request: BudgetRequest) -> list[dict[str, Any]]:
     """How the project has fared on that cluster, this quarter and last."""
     records: list[dict[str, Any]] = []
     for period in Period.objects.filter(starts_at__lte=clock.now()).order_by("-starts_at")[:2]:
-        outlook = Outlooks(access.tree, period, asked.cluster, asked.project)[asked.project_id]
+        outlook = Outlooks(access.tree, period, request.cluster, request.project)[request.project_id]
         if not records or outlook.budget_gpu_seconds or outlook.used_gpu_seconds:
             records.append({"period": period, "outlook": outlook, "segments": hours_so_far(outlook)})
     return records
 
 
-def _consequences(access: Access, asked: BudgetRequest, top: Account, form: DecisionForm) -> dict[str, Any]:
-    amount = form.amount_or(asked.amount)
-    if asked.kind == Kind.PROTECTION:
-        return {
-            "amount": amount,
-            "usual_s": Contracts(asked.cluster, access.tree).of(asked.project_id).longest_protection_s,
-        }
+def _consequences(access: Access, request: BudgetRequest, top: Account, form: DecisionForm) -> dict[str, Any]:
+    amount = form.amount_or(request.amount)
+    if request.kind == Kind.PROTECTION:
+        contract = Contracts(request.cluster, access.tree).of(request.project_id)
+        return {"amount": amount, "usual_s": contract.longest_protection_s}
     try:
-        if asked.kind == Kind.WINDOW:
-            return {"preview": preview(edits.window(submission.window_for(asked, amount)).change, access)}
-        funds = FundingOptions(access.tree, asked.project, asked.cluster, asked.period, top)
+        if request.kind == Kind.WINDOW:
+            return {"preview": preview(edits.window(submission.window_for(request, amount)).change, access)}
+        funds = FundingOptions(access.tree, request.project, request.cluster, request.period, top)
         sources, key = funds.sources(amount), form.data.get("source")
     except Refusal as refusal:
         return {"hint": str(refusal)}
     chosen: FundingSource | None = next((each for each in sources if each.key == key), sources[0] if sources else None)
     losses = chosen.losses(amount) if chosen else []
     others = sorted(sources[SOURCES_SHOWN:], key=lambda each: each.label.casefold())
-    shares = {loss.account.id: loss.gpu_seconds for loss in losses if loss.account}
+    shares = {str(loss.account.id): str(loss.gpu_seconds) for loss in losses if loss.account}
     return {
         "amount": amount,
         "sources": _choices(sources[:SOURCES_SHOWN], amount),
         "other_sources": _choices(others, amount),
         "chosen_key": chosen and chosen.key,
         "is_other_chosen": any(each is chosen for each in others),
-        "previewed": json.dumps([chosen and chosen.key, amount, shares]),
+        "facts": {"grant": f"{chosen and chosen.key} {amount}", **shares},
         "losses": losses[:LOSSES_SHOWN],
         "other_losses": len(losses[LOSSES_SHOWN:]),
         "other_losses_words": format_gpu_hours(sum(loss.gpu_seconds for loss in losses[LOSSES_SHOWN:])),
         "is_short": chosen and chosen.gpu_seconds < amount,
         "unallocated": min(funds.allocation.unallocated_gpu_seconds, funds.allocation.spare_gpu_seconds),
-        "gpus": amount / max(1, clock.seconds_between(funds.allocation.when, asked.ends_at or asked.period.ends_at)),
+        "gpus": amount
+        / max(1, clock.seconds_between(funds.allocation.when, request.ends_at or request.period.ends_at)),
     }
 
 

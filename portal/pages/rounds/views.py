@@ -29,7 +29,7 @@ FILLS = [("", "Nothing"), ("full", "What they ask for"), ("fit", "The same share
 
 @dataclass
 class GrantRow:
-    asked: BudgetRequest
+    request: BudgetRequest
     record: Outlook
     """Of its project in the present quarter."""
     text: str
@@ -57,19 +57,20 @@ def set_round(request: HttpRequest, access: Access) -> HttpResponse:
 @form_page
 def round_detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     called, filters = get_object_or_404(Round.objects.select_related("period", "plan"), pk=pk), FilterBar(request)
-    tallies = rounds.round_totals(called, access.tree)
-    cluster = filters.one_cluster(max(tallies, key=lambda each: each.open_requests).cluster.name if tallies else "")
-    tally = next(each for each in tallies if each.cluster == cluster)
-    fill = filters.choice("fill", "Fill in", FILLS) if access.is_leader and tally.open_requests else ""
+    all_totals = rounds.round_totals(called, access.tree)
+    busiest = max(all_totals, key=lambda each: each.open_requests).cluster.name if all_totals else ""
+    cluster = filters.one_cluster(busiest)
+    totals = next(each for each in all_totals if each.cluster == cluster)
+    fill = filters.choice("fill", "Fill in", FILLS) if access.is_leader and totals.open_requests else ""
     found = called.requests.filter(cluster=cluster).exclude(state="withdrawn").select_related("project", "requester")
     sheet = numbered_page(request, found.order_by("project__path", "pk"))
-    outlooks, share = (
-        Outlooks(access.tree, periods.current_period(), cluster),
-        min(1, tally.free / max(1, tally.undecided)),
-    )
+    outlooks = Outlooks(access.tree, periods.current_period(), cluster, only=[each.project for each in sheet])
+    share = min(1, totals.free / max(1, totals.undecided))
     lines = [
         GrantRow(
-            each, outlooks[each.project_id], request.POST.get(f"grant-{each.pk}", _filled(each, fill, share)).strip()
+            each,
+            outlooks[each.project_id],
+            request.POST.get(f"grant-{each.pk}", _filled(each.amount, fill, share)).strip(),
         )
         for each in sheet
     ]
@@ -88,8 +89,8 @@ def round_detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             error = "" if "HX-Request" in request.headers else str(refusal)
     grants = Counter[int]()
     for line in lines:
-        grants[line.asked.project_id] += (_typed(line) or 0) if line.asked.state == "open" else 0
-    left = rounds.free_after(called, access, cluster, +grants) if access.is_leader and grants.total() else tally.free
+        grants[line.request.project_id] += (_typed(line) or 0) if line.request.state == "open" else 0
+    left = rounds.free_after(called, access, cluster, +grants) if access.is_leader and grants.total() else totals.free
     left_out = [] if called.period.has_ended else rounds.left_out(called, access.tree, cluster)
     context = {
         "left_out": left_out[:LEFT_OUT_SHOWN],
@@ -99,11 +100,11 @@ def round_detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "crumbs": [Link("Requests", address("requests"))],
         "filters": filters,
         "round": called,
-        "tallies": [(each, _segments(each)) for each in tallies],
-        "tally": tally,
+        "all_totals": [(each, _segments(each)) for each in all_totals],
+        "totals": totals,
         "sheet": sheet,
         "lines": lines,
-        "may_decide": access.is_leader and any(line.asked.state == "open" for line in lines),
+        "may_decide": access.is_leader and any(line.request.state == "open" for line in lines),
         "typed": grants.total(),
         "left": left,
         "over": -left,
@@ -117,10 +118,11 @@ def _reason(request: HttpRequest) -> str:
     return request.POST.get("reason", "").replace("\0", "")[:500]
 
 
-def _filled(asked: BudgetRequest, fill: str, share: float) -> str:
+def _filled(requested_gpu_seconds: int, fill: str, share: float) -> str:
     if not fill:
         return ""
-    return exact_hours(asked.amount if fill == "full" or share == 1 else int(asked.amount * share) // HOUR_S * HOUR_S)
+    is_in_full = fill == "full" or share == 1
+    return exact_hours(requested_gpu_seconds if is_in_full else int(requested_gpu_seconds * share) // HOUR_S * HOUR_S)
 
 
 def _typed(line: GrantRow) -> int | None:
@@ -133,20 +135,20 @@ def _typed(line: GrantRow) -> int | None:
 
 def _amounts(request: HttpRequest, lines: list[GrantRow]) -> dict[int, int]:
     sent = {name for name in request.POST if name.startswith("grant-") and request.POST[name]}
-    if sent - {f"grant-{line.asked.pk}" for line in lines}:
+    if sent - {f"grant-{line.request.pk}" for line in lines}:
         raise Refusal("The list has changed since you opened it. Check the amounts, and decide again.")
-    amounts = {line.asked.pk: _typed(line) for line in lines if f"grant-{line.asked.pk}" in sent}
+    amounts = {line.request.pk: _typed(line) for line in lines if f"grant-{line.request.pk}" in sent}
     if any(line.error for line in lines):
         raise Refusal("See what is marked below.")
     return {pk: amount for pk, amount in amounts.items() if amount is not None}
 
 
-def _segments(tally: rounds.RoundTotals) -> list[bars.Segment]:
-    fitting = min(tally.undecided, tally.free)
+def _segments(totals: rounds.RoundTotals) -> list[bars.Segment]:
+    fitting = min(totals.undecided, totals.free)
     parts = [
-        ("Planned", "protected", tally.planned),
+        ("Planned", "protected", totals.planned),
         ("Asked, and fits", "preemptible", fitting),
-        ("Asked, beyond capacity", "bad", tally.undecided - fitting),
-        ("Free", "idle", tally.free - fitting),
+        ("Asked, beyond capacity", "bad", totals.undecided - fitting),
+        ("Free", "idle", totals.free - fitting),
     ]
     return bars.of_hours(parts)

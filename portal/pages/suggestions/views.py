@@ -39,12 +39,12 @@ def suggest(request: HttpRequest, access: Access) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
             rules, plan = form.rules(), form.cleaned_data["plan"]
-            suggestion = Suggestion(access, period, cluster, rules, top)
             if "draft" in request.POST:
                 plan = draft_suggestion(
                     actor=access.user, period=period, cluster=cluster, rules=rules, top=top, plan=plan
                 )
                 return redirect(plan.path)
+            suggestion = Suggestion(access, period, cluster, rules, top)
     lines = {line.account.id: line for line in suggestion.lines} if suggestion else {}
     context = {
         "title": "Suggest a plan",

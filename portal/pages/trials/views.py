@@ -121,15 +121,17 @@ def new_trial(request: HttpRequest, access: Access, question: str) -> HttpRespon
     chosen = list(pending.filter(trials=earlier) if earlier else pending.filter(pk=wanted if is_id(wanted) else 0))
     if not (cluster := trials.likeliest_cluster(chosen)):
         raise Refusal("A trial replays a cluster’s jobs, and there is no cluster yet. An operator can add one.")
-    initial = {"plans": [plan.pk for plan in chosen], "cluster": cluster.name} | (_as_asked(earlier) if earlier else {})
+    initial = {"plans": [plan.pk for plan in chosen], "cluster": cluster.name} | (
+        _initial_from(earlier) if earlier else {}
+    )
     form, is_comparison = TrialForm.of(request, initial=initial), question == Trial.Question.COMPARE
     del form.fields["target_wait_s" if is_comparison else "nodes"]
     _offer(form, list(dict.fromkeys([*chosen, *pending[:MOST_OFFERED]])), access.tree)
     if form.is_valid():
         with form.showing_refusals():
             plain = ("plans", "cluster", "days", "first_day", "as_of", "repeats", "target_wait_s")
-            asked = {name: form.cleaned_data[name] for name in plain if name in form.fields}
-            trial = trials.start_trial(actor=access.user, question=question, what_if=form.what_if(), **asked)
+            options = {name: form.cleaned_data[name] for name in plain if name in form.fields}
+            trial = trials.start_trial(actor=access.user, question=question, what_if=form.what_if(), **options)
             return redirect(trial.path)
     context = {
         "title": "New trial",
@@ -152,7 +154,7 @@ def _offer(form: TrialForm, plans: list[Plan], tree: Tree) -> None:
     form.offer("run_project", [("", "Nobody"), *((account.pk, account) for account in accounts if account.is_project)])
 
 
-def _as_asked(trial: Trial) -> dict[str, Any]:
+def _initial_from(trial: Trial) -> dict[str, Any]:
     what_if = WhatIf.from_json(trial.what_if)
     initial: dict[str, Any] = {
         "cluster": trial.cluster.name,

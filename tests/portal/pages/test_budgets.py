@@ -1,3 +1,4 @@
+import json
 from datetime import timedelta
 
 import pytest
@@ -6,6 +7,7 @@ from django.test.utils import CaptureQueriesContext
 
 from budgets.models import Account, LedgerEntry
 from governance.models import Plan
+from scheduling.cycle import job_cache
 from tests.lab import HOUR, START
 
 EDITOR = "/budgets/edit/"
@@ -18,7 +20,7 @@ def cells(lab, **amounts):
 def opened(visitor, path=EDITOR):
     grid = visitor.client.get(path).context["grid"]
     shown = [cell for line in grid.lines for cell in line.cells if cell.is_editable]
-    return {cell.name: cell.text for cell in shown} | {f"seen-{cell.name}": cell.carried for cell in shown}
+    return {cell.name: cell.text for cell in shown} | {"shown_facts": json.dumps(grid.facts)}
 
 
 def type_in(lab, visitor, path=EDITOR, **amounts):
@@ -26,8 +28,7 @@ def type_in(lab, visitor, path=EDITOR, **amounts):
 
 
 def publish(visitor, reason="A reason"):
-    plan = Plan.objects.last()
-    return visitor.send(plan.path, version=plan.version, reason=reason)
+    return visitor.open(Plan.objects.last().path)(reason=reason)
 
 
 def test_a_leader_types_budgets_and_everyone_sees_them_against_pace(lab, visitor):
@@ -95,7 +96,7 @@ def test_two_people_editing_a_draft_at_once_never_overwrite_each_other_unseen(la
     assert "manager has just set language/evals on h100 in 2027-Q1 to 100 GPU-hours" in refused.text
     assert sorted(change.after // HOUR for change in Plan.objects.get().changes.all()) == [50, 100, 1000]
     [evals] = cells(lab, evals="")
-    leader.send(path, **stale | {evals: "70", f"seen-{evals}": 100 * HOUR})
+    leader.send(path, **stale | {evals: "70", "shown_facts": json.dumps(refused.context["grid"].facts)})
     assert Plan.objects.get().changes.get(account=lab.evals).after == 70 * HOUR
 
 
@@ -179,6 +180,7 @@ def test_the_number_of_queries_does_not_grow_with_the_rows(lab, visitor):
             lab.report(job, "ended")
         for path in ["/", "/?view=work", "/search/?q=a", *(f"/{each}/" for each in LISTS.split())]:
             leader.read(path)
+            job_cache.forget(lab.cluster)
             with CaptureQueriesContext(connection) as queries:
                 leader.read(path)
             counts[batch][path] = len(queries)

@@ -1,12 +1,13 @@
 """The pages for plans, requests, movements and windows do what they show."""
 
 import html
+import json
 from datetime import timedelta
 
 from budgets.periods import find_period
 from governance.models import Plan
 from governance.requests import rounds
-from tests.governance.drafts import draft, figures
+from tests.governance.drafts import draft, edit, figures
 from tests.lab import HOUR, START
 
 TYPING = {"headers": {"HX-Request": "true"}}
@@ -22,7 +23,7 @@ def test_the_editor_shows_a_programmes_change_in_its_projects_cells_and_saves_ju
     grid = leader.client.post("/budgets/edit/", typed, **TYPING).context["grid"]
     shown = grid.cell(lab.cluster.pk, lab.evals.pk)
     assert (shown.text, shown.is_edited) == ("200", False)
-    untouched = {shown.name: "200", f"seen-{shown.name}": shown.carried, f"offered-{shown.name}": "200"}
+    untouched = {shown.name: "200", "shown_facts": json.dumps(grid.facts)}
     leader.send("/budgets/edit/", **typed | untouched | {cell(lab, lab.language): "1200"})
     plan = Plan.objects.get(state="draft")
     assert figures(plan) == {"language": 1200, "pretraining": 900, "evals": 300}
@@ -46,6 +47,24 @@ def test_a_plan_whose_effect_on_a_programme_has_changed_since_it_was_shown_is_no
     assert "now also language gains 100 GPU-hours on h100" in send(reason="More")
     assert lab.hours(lab.language) == [1400]
     assert "The plan is published" in visitor("leader").open(plan.path)(reason="More")
+
+
+def test_a_draft_that_was_edited_since_it_was_shown_is_neither_published_nor_discarded_unseen(lab, visitor):
+    plan, leader = draft(lab, {lab.evals: 100, lab.pretraining: 100}), visitor("leader")
+    sends = [leader.open(plan.path), leader.open(plan.path, f"{plan.path}discard/")]
+    edit(lab, plan, {lab.evals: 200, lab.pretraining: 0})
+    assert all("version was “2”, and is now “3”" in send(reason="Why") for send in sends)
+    assert Plan.objects.get().state == "draft"
+
+
+def test_keeping_a_drafts_values_replaces_only_what_the_page_showed(lab, visitor):
+    plan = draft(lab, {lab.evals: 100})
+    lab.set_hours({lab.evals: 500})
+    keep = visitor("leader").open(plan.path, f"{plan.path}keep/")
+    lab.move(None, lab.evals, 400)
+    assert "now also budget of language/evals on h100 in 2027-Q1 (900 GPU-hours)" in keep()
+    visitor("leader").open(plan.path, f"{plan.path}keep/")()
+    assert plan.changes.get().before == 900 * HOUR
 
 
 def test_every_source_with_hours_is_offered_for_a_request(lab, visitor):
