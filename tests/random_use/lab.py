@@ -50,7 +50,11 @@ class ApiLab:
         return self.launchers[name]
 
     def wait(self, **duration):
+        """One update stands for all the heartbeats that the answering launchers would have sent meanwhile."""
+        answering = [name for name, launcher in self.launchers.items() if not launcher.is_silent]
+        heard = Cluster.objects.filter(name__in=answering, heard_at=clock.now())
         self.traveller.move_to(clock.now() + timedelta(**duration))
+        heard.update(heard_at=clock.now())
         self.settle()
 
     def settle(self):
