@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -20,6 +21,12 @@ def lab(db):
 
     with time_machine.travel(START, tick=False) as traveller:
         yield small_lab(traveller)
+
+
+def pytest_collection_finish():
+    """Each full pass of the garbage collector would otherwise go over all loaded code and every collected test."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_addoption(parser):

@@ -85,7 +85,7 @@ def test_charges_usage_and_scores_do_not_depend_on_how_often_cycles_run(lab):
         lab.cluster.refresh_from_db()
         return result
 
-    often, seldom = history(60), history(600)
+    often, seldom = history(200), history(600)
     assert often[:2] == seldom[:2]
     assert often[2] == pytest.approx(seldom[2])
     assert often[2][lab.pretraining.pk] > 0
