@@ -50,11 +50,6 @@ def duration(seconds: int) -> str:
 
 
 @register.filter
-def cpus(cpu_millis: int) -> str:
-    return f"{cpu_millis / 1000:,g}"
-
-
-@register.filter
 def memory(memory_mib: int) -> str:
     return f"{memory_mib:,} MiB" if memory_mib % 512 else f"{memory_mib / 1024:,g} GiB"
 

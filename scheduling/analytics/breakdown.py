@@ -51,9 +51,10 @@ class Breakdown:
             # Only a closed period has adjustments. The column is not indexed, so the filter is left out otherwise.
             self._entries = self._entries.filter(is_adjustment=False)
         if day:
-            if not period.date_of(self.start) <= day <= period.date_of(self.end):
+            if not period.date_of(self.start) <= day <= period.date_of(self.end - timedelta(seconds=1)):
                 raise Refusal(f"That day is not in {period}.", field="day")
-            self.start, self.end = period.start_of(day), period.start_of(day + timedelta(days=1))
+            self.start = max(self.start, period.start_of(day))
+            self.end = min(self.end, period.start_of(day + timedelta(days=1)))
             self._entries = self._entries.filter(effective_at__gte=self.start, effective_at__lt=self.end)
 
     def days(self) -> list[DailyFigures]:

@@ -1,7 +1,7 @@
 """Reads each project's demand for a cluster: its recent use, and its running jobs, waiting jobs, phases and windows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
@@ -116,9 +116,9 @@ class ClusterDemand:
         recent = here & Q(ended_at=None) | here & Q(ended_at__gt=clock.moment(self._metered_s))
         gpus_of_job = F("job__replicas") * F("job__gpus_per_replica")
         times = map(bulk.epoch_s_of, ("charged_from", "protected_until", "leave_by"))
-        attempts = Attempt.objects.filter(recent, protection_s__gt=0).order_by()
+        attempts = self._wanted_runs(Attempt.objects.filter(recent, protection_s__gt=0).order_by(), "job__project")
         rows = attempts.values_list("job__project", "job__job_class", gpus_of_job, "protection_s", *times, "ended_at")
-        for pk, job_class, gpus, protection_s, from_s, protected_s, leave_by_s, ended_at in self._wanted_runs(rows):
+        for pk, job_class, gpus, protection_s, from_s, protected_s, leave_by_s, ended_at in rows:
             if from_s:
                 self._add_unmetered(pk, gpus, from_s, clock.epoch_s(ended_at) if ended_at else now_s)
             if ended_at:
@@ -133,9 +133,9 @@ class ClusterDemand:
         """Runs that Tranche did not start, such as all of those on an observed cluster."""
         runs = OutsideUse.objects.filter(cluster=self._cluster.pk, until__gt=clock.moment(self._metered_s))
         times = map(bulk.epoch_s_of, ("started_at", "until"))
-        runs = runs.filter(started_at__isnull=False, project__isnull=False)
+        runs = self._wanted_runs(runs.filter(started_at__isnull=False, project__isnull=False), "project")
         rows = runs.values_list("project", F("gpus") * F("gpu_share"), *times, "has_ended")
-        for pk, gpus, started_s, until_s, has_ended in self._wanted_runs(rows):
+        for pk, gpus, started_s, until_s, has_ended in rows:
             self._add_unmetered(pk, gpus, started_s, until_s)
             if not has_ended:
                 self._add_likely(pk, running_until_s(started_s, self._now_s, self._now_s), gpus, gpus)
@@ -189,9 +189,9 @@ class ClusterDemand:
     def _of_wanted(self, rows: QuerySet[Any], field: str = "project") -> QuerySet[Any]:
         return rows if self._wanted is None else rows.filter(**{f"{field}__in": self._wanted})
 
-    def _wanted_runs(self, rows: Iterable[Any]) -> Iterable[Any]:
-        """Runs are filtered here, because the database would start from all the jobs that the projects ever had."""
-        return rows if self._wanted is None else (row for row in rows if row[0] in self._wanted)
+    def _wanted_runs(self, runs: QuerySet[Any], field: str) -> QuerySet[Any]:
+        """Adding 0 keeps the database from starting at the projects' index, which has all the runs they ever had."""
+        return self._of_wanted(runs.alias(unindexed=F(field) + 0), "unindexed")
 
     def _add_unmetered(self, pk: int, gpus: float, starts_s: int, ends_s: int) -> None:
         starts_s = max(starts_s, self._metered_s)

@@ -105,14 +105,11 @@ def charges(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         )
     found = Breakdown(account, period, cluster, filters.day("day", "Day"))
     pages = min(int(number), MOST_JOBS // PAGE_SIZE) if is_id(number := request.GET.get("page", "")) else 1
-    costs, empty, outside, waits = (
-        found.costs(max(1, pages) * PAGE_SIZE + 1),
-        found.windows(),
-        found.outside(),
-        found.waits() if found.day else [],
-    )
+    # One more than this page needs, to learn whether there is a next one.
+    costs = found.costs(max(1, pages) * PAGE_SIZE + 1)
+    empty, outside, waits = found.windows(), found.outside(), found.waits()[:WAITS_SHOWN] if found.day else []
     sheet = numbered_page(request, costs.costliest)
-    jobs = Job.objects.select_related("owner").in_bulk([job_id for job_id, _ in (*sheet, *waits[:WAITS_SHOWN])])
+    jobs = Job.objects.select_related("owner").in_bulk([job_id for job_id, _ in (*sheet, *waits)])
     context |= {
         "day": found.day,
         "days": found.days(),
@@ -120,7 +117,7 @@ def charges(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "sheet": sheet,
         "is_uncounted": True,
         "costs": [(jobs[job_id], cost) for job_id, cost in sheet],
-        "waits": [(jobs[job_id], waited) for job_id, waited in waits[:WAITS_SHOWN]],
+        "waits": [(jobs[job_id], waited) for job_id, waited in waits],
         "empty_windows": empty,
         "windows": found.window_costs() if empty else [],
         "may_refund": may_refund(access),

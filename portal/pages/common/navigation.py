@@ -79,9 +79,8 @@ def menu_for(path: str, access: Access) -> Menu:
 
     def cluster_link(cluster: Cluster) -> Link:
         url = address("cluster", cluster.name)
-        return Link(
-            cluster.name, url, path.startswith(url), state="paused" if cluster.pause_reason else launcher_state(cluster)
-        )
+        state = "failing" if cluster.failing_since else "paused" if cluster.pause_reason else launcher_state(cluster)
+        return Link(cluster.name, url, path.startswith(url), state=state)
 
     inbox = replace(link("Inbox", "inbox"), count=access.user.notifications.filter(is_read=False).count())
     hours = (

@@ -11,7 +11,7 @@ from django.http import HttpRequest
 
 from budgets import clock
 from budgets.access import Access
-from budgets.models import Account
+from budgets.models import Account, User
 from budgets.periods import current_period
 from budgets.units import HOUR_S
 from portal.pages.clusters.fleet import FleetSummary
@@ -47,41 +47,43 @@ class NextWindow:
 
 
 def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
-    mine = access.user.jobs.select_related("project", "cluster").order_by("-pk")
-    mine = mine.defer("command", "encrypted_environment")
-    unfinished = access.user.jobs.filter(ended_at=None)
-    live = list(
-        unfinished.order_by("-pk").values_list("pk", "state", "job_class", "replicas", "gpus_per_replica", "array")
-    )
-    hourly = {pk: replicas * gpus * HOUR_S * (kind != Job.Class.FREE) for pk, _, kind, replicas, gpus, _ in live}
-    running, waiting = ([row[0] for row in live if row[1] == state] for state in (Job.State.RUNNING, Job.State.QUEUED))
-    period, fleet, projects = current_period(), FleetSummary.load(), access.projects
-    clusters = [part.cluster for part in fleet.parts]
-    firsts = filter(None, (soonest_of(cluster, unfinished) for cluster in clusters if waiting))
-    soonest = next(iter(soonest_first(list(firsts))), None)
+    fleet, period, projects = FleetSummary.load(), current_period(), access.projects
     outlooks = Outlooks(access.tree, period, only=None if access.is_leader else access.highest(access.roles))
     ours = [outlooks[project.pk] for project in projects]
-    own = sorted((each for each in ours if each.account.pk in access.roles), key=lambda each: each.urgency)
-    others = [each for each in ours if each.account.pk not in access.roles]
-    shown = [*own, *sorted(others[:MOST_PROJECTS], key=lambda each: each.urgency)][:MOST_PROJECTS]
+    # Projects in which the person has a role of their own come before those that they reach through a programme.
+    shown = sorted(ours, key=lambda each: (each.account.pk not in access.roles, each.urgency))[:MOST_PROJECTS]
+    return _my_jobs(access.user, [part.cluster for part in fleet.parts]) | {
+        "period": period,
+        "projects": _with_fair_share(access, shown),
+        "most_urgent": min(shown, key=lambda each: each.urgency, default=None),
+        "project_count": len(projects),
+        "obtainable_gpu_seconds": sum(each.obtainable_gpu_seconds for each in ours),
+        "next_window": _next_window(access, projects),
+        "free_gpus": [_free_gpus(part) for part in fleet.parts if not part.cluster.is_observed],
+        "fleet": fleet,
+    }
+
+
+def _my_jobs(user: User, clusters: Sequence[Cluster]) -> dict[str, Any]:
+    """Their newest jobs, with an array as one row, the one that starts next, and what the running ones cost."""
+    unfinished = user.jobs.filter(ended_at=None)
+    live = unfinished.order_by("-pk").values_list("pk", "state", "job_class", "replicas", "gpus_per_replica", "array")
+    hourly = {pk: replicas * gpus * HOUR_S * (kind != Job.Class.FREE) for pk, _, kind, replicas, gpus, _ in live}
+    running, waiting = ([row[0] for row in live if row[1] == state] for state in (Job.State.RUNNING, Job.State.QUEUED))
+    firsts = filter(None, (soonest_of(cluster, unfinished) for cluster in clusters if waiting))
+    soonest = next(iter(soonest_first(list(firsts))), None)
+
+    mine = user.jobs.select_related("project", "cluster").defer("command", "encrypted_environment").order_by("-pk")
     one_of_each_array = {array or pk: pk for pk, *_, array in live}
     jobs = list(mine.filter(pk__in=list(one_of_each_array.values())[:MOST_JOBS]))
     ended = mine.exclude(state__in=Job.LIVE).filter(Q(array=None) | Q(array=F("pk")))
     ended = ended.exclude(pk__in=[job.array for job in jobs if job.array])
     return {
-        "period": period,
         "rows": array_totals.rows_of([*jobs, *ended[: max(0, MOST_JOBS // 2 - len(jobs))]]),
         "standing": soonest,
         "next_hourly_gpu_seconds": hourly.get(soonest.job_id, 0) if soonest else 0,
         "running_jobs": len(running),
         "hourly_gpu_seconds": sum(hourly[pk] for pk in running),
-        "projects": _with_fair_share(access, shown),
-        "most_urgent": min(shown, key=lambda each: each.urgency, default=None),
-        "project_count": len(projects),
-        "obtainable_gpu_seconds": sum(each.obtainable_gpu_seconds for each in ours),
-        "opening": _next_window(access, projects),
-        "rooms": [_free_gpus(part) for part in fleet.parts if not part.cluster.is_observed],
-        "fleet": fleet,
     }
 
 
@@ -100,12 +102,12 @@ def _next_window(access: Access, projects: Sequence[Account]) -> NextWindow | No
     """The next window of one of these projects, or if they have none the next one for debugging."""
     now, ours = clock.now(), {None, *(each.pk for project in projects for each in access.tree.lineage(project))}
     windows = Window.objects.exclude(kind=Window.Kind.MAINTENANCE).exclude(cancelled_at__lte=now)
-    openings = [
+    coming = [
         NextWindow(*span, window, span[0] <= now)
         for window in windows.exclude(recurrence="", ends_at__lte=now).select_related("cluster", "owner")
         if window.owner_id in ours and (span := next(occurrences(window, now, now + WINDOWS_AHEAD), None))
     ]
-    return min(openings, key=lambda each: (each.window.owner_id is None, each.opens_at), default=None)
+    return min(coming, key=lambda each: (each.window.owner_id is None, each.opens_at), default=None)
 
 
 def _free_gpus(now: Occupancy) -> FreeGpus:

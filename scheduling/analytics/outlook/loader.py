@@ -67,8 +67,8 @@ class Outlooks:
         return (self[account.id] for account in self.tree.subtree(self.top))
 
     def on(self, cluster: Cluster, account_id: int) -> Outlook:
-        """On one of the clusters that were read."""
-        return self._outlook(account_id, [self._by_cluster[cluster.pk]])
+        """It is empty for a cluster that was not read, such as one that the period does not cover."""
+        return self._outlook(account_id, [each for pk, each in self._by_cluster.items() if pk == cluster.pk])
 
     def projects(self, below: Account | None = None) -> list[Outlook]:
         return [self[project.id] for project in self.tree.projects(below or self.top)]
@@ -183,7 +183,7 @@ class ClusterBudgets:
                     forecasts[pk] = UsageForecast(demand.of(pk), demand.available, caps[pk])
 
     def _read_caps(self) -> list[tuple[set[int], int]]:
-        """Each cap in GPUs, after the projects that share it. A cap comes before those above it."""
+        """For each cap, the projects that share it and its GPUs. A cap comes before those above it."""
         capped = Budget.objects.filter(cluster=self.cluster, period=self.period, cap_gpus__isnull=False)
         caps = (self._provisional.caps if self._provisional else {}) | dict(capped.values_list("account", "cap_gpus"))
         return [

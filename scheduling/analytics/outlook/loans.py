@@ -14,21 +14,20 @@ class RunningLoans:
     """The unsettled loans and top-ups of one cluster in one period."""
 
     def __init__(self, period: Period, cluster: Cluster, accounts: Collection[int] | None) -> None:
-        """With `accounts`, none are kept unless one of them lends or borrows. Then all are, since loans form chains."""
+        """With `accounts`, only theirs are kept, and those further along a chain of loans from them."""
         running = period.movements.filter(cluster=cluster.pk, ends_at__isnull=False, settled_at=None)
-        self._movements = list(running.order_by("ends_at", "pk"))
+        running = running.order_by("ends_at", "pk")
+        links = [(each, {each.target_id, each.lender_id or each.target_id}) for each in running]
+        self.parties = {pk for _, pair in links for pk in pair if accounts is None or pk in accounts}
+        """The accounts whose records `forecast` needs."""
+        while more := {pk for _, pair in links if pair & self.parties for pk in pair} - self.parties:
+            self.parties |= more
+        self._movements = [each for each, pair in links if pair & self.parties]
         self._ends_s = clock.epoch_s(period.ends_at)
-        if accounts is not None and self.parties.isdisjoint(accounts):
-            self._movements = []
         self.returns: dict[int, int] = {}
         """By movement, the GPU-seconds that go back."""
         self.budget_changes: dict[int, list[tuple[int, int]]] = defaultdict(list)
         """By account, in order of time: an epoch second, and the GPU-seconds that its budget gains or loses then."""
-
-    @property
-    def parties(self) -> set[int]:
-        """The accounts whose records `forecast` needs."""
-        return {pk for each in self._movements for pk in (each.target_id, each.lender_id) if pk}
 
     def forecast(
         self,

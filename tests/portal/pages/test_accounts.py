@@ -1,4 +1,8 @@
+from datetime import timedelta
+
 from budgets.models import Account
+from scheduling.models import Cluster
+from tests.lab import START
 
 
 def test_a_leader_adds_moves_renames_and_removes_accounts(lab, visitor):
@@ -25,3 +29,16 @@ def test_a_manager_gives_and_takes_roles(lab, visitor):
     assert "language/evals" in visitor("outsider").read("/jobs/new/")
     manager.send(f"{people}{lab.outsider.pk}/remove/")
     assert "language/evals" not in visitor("outsider").read("/jobs/new/")
+
+
+def test_an_accounts_page_is_empty_for_a_cluster_that_its_quarter_does_not_cover(lab, visitor):
+    Cluster.objects.update(retired_at=START - timedelta(days=1))
+    assert "It has <strong>no budget</strong> here" in visitor("leader").read(
+        f"/accounts/{lab.evals.pk}/", cluster="h100"
+    )
+
+
+def test_the_first_day_of_the_next_quarter_is_not_a_day_of_this_one(lab, visitor):
+    charges = f"/accounts/{lab.evals.pk}/charges/"
+    answers = [visitor("leader").client.get(charges, {"day": day}) for day in ("2027-03-31", "2027-04-01")]
+    assert [each.status_code for each in answers] == [200, 400]

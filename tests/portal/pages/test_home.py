@@ -1,7 +1,9 @@
 from datetime import timedelta
 
+from budgets import clock
 from budgets.periods import current_period, period_at
 from governance.plans.starting_points import start_plan
+from scheduling.models import Cluster
 
 
 def test_in_a_quarters_last_days_the_homes_say_so_and_lead_to_the_next_plan(lab, visitor):
@@ -42,3 +44,15 @@ def test_the_operators_home_says_when_the_scheduler_has_stopped(lab, visitor):
     assert "has not run for minutes" not in visitor("operator").read("/")
     lab.wait(minutes=3)
     assert "has not run for minutes" in visitor("operator").read("/")
+
+
+def test_the_menu_marks_a_cluster_whose_cycles_fail(lab, visitor):
+    Cluster.objects.update(failing_since=clock.now())
+    assert 'tone-bad" title="Failing"' in visitor("researcher").read("/")
+
+
+def test_my_work_leads_with_the_most_urgent_of_more_projects_than_it_shows(lab, visitor, monkeypatch):
+    monkeypatch.setattr("portal.pages.home.researcher.MOST_PROJECTS", 1)
+    lab.set_hours({lab.evals: 1000, lab.pretraining: 1})
+    lab.use(lab.pretraining, 1, 2)
+    assert "The budget of pretraining on h100 is <strong>spent" in visitor("manager").read("/", view="work")

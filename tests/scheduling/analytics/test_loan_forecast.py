@@ -56,3 +56,15 @@ def test_a_top_up_that_ends_before_it_can_be_used_does_not_hide_a_shortfall(lab)
     lab.move(None, lab.evals, 100 * 24, "top-up", ends_at=START + 12 * DAY)
     outlook = lab.pace(lab.evals)
     assert (outlook.shortfall_gpu_seconds, outlook.runs_out_at) == (80 * GPU_DAY, START + 50 * DAY)
+
+
+def test_a_lender_read_alone_still_follows_the_chain_of_loans_to_its_end(lab):
+    lab.set_hours(dict.fromkeys([lab.pretraining, lab.evals, lab.detection], 2 * 90 * 24))
+    for lender, borrower, days in [(lab.pretraining, lab.evals, 12), (lab.evals, lab.detection, 10)]:
+        lab.move(lender, borrower, 40 * 24, "loan", ends_at=START + days * DAY)
+    lab.run(lab.detection, gpus=3)
+    lab.wait(days=2)
+    whole = Outlooks(Tree.load(), current_period(), lab.cluster)
+    alone = Outlooks(Tree.load(), current_period(), lab.cluster, lab.pretraining)
+    assert alone.loan_returns() == whole.loan_returns()
+    assert sorted(alone.loan_returns().values()) == [30 * GPU_DAY, 40 * GPU_DAY]
