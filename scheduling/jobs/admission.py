@@ -77,16 +77,19 @@ class ClusterTerms:
 
 
 class Admission:
-    """Checks any number of jobs, and reads each contract and each budget once."""
+    """Checks any number of jobs, and reads a project's terms on a cluster only once."""
 
-    def __init__(self, tree: Tree) -> None:
-        self.tree = tree
+    def __init__(self, tree: Tree, *, for_batch: bool = False) -> None:
+        """A batch may name hundreds of projects, so for one a cluster's budgets are all read at once."""
+        self.tree, self._for_batch = tree, for_batch
         self.contracts = cache(lambda cluster: Contracts(cluster, tree))
-        self._accounts = cache(lambda cluster: AccountRecords(cluster, tree, clock.now()))
-        self._lineage = cache(lambda project, cluster: list(map(self._accounts(cluster).of, tree.lineage(project))))
+        self._records = cache(lambda cluster, only: AccountRecords(cluster, tree, clock.now(), only))
+        self.terms = cache(self._read_terms)
 
-    def terms(self, project: Account, cluster: Cluster) -> ClusterTerms:
-        return ClusterTerms(cluster, self.contracts(cluster).of(project.pk), self._lineage(project, cluster), self.tree)
+    def _read_terms(self, project: Account, cluster: Cluster) -> ClusterTerms:
+        lineage = list(self.tree.lineage(project))
+        records = self._records(cluster, None if self._for_batch else tuple(account.pk for account in lineage))
+        return ClusterTerms(cluster, self.contracts(cluster).of(project.pk), list(map(records.of, lineage)), self.tree)
 
     def admit(self, job: Job, cluster: Cluster, replacing: int | None = None) -> ClusterTerms:
         """Refuse a job that may not run on the cluster. The job that it is `replacing` counts towards no limit."""

@@ -120,7 +120,7 @@ def submit(*, actor: User, request: JobRequest) -> Quote:
 def submit_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
     """Queue all of the requests, or none."""
     _lock_admissions(actor)
-    checker, accepted, count = RequestChecker(actor), [], 0
+    checker, accepted, count = RequestChecker(actor, for_batch=True), [], 0
     for index, request in enumerate(requests):
         try:
             if request.job_class in INTERACTIVE:
@@ -176,9 +176,9 @@ def _check_limits(quotes: Sequence[Quote]) -> None:
 class RequestChecker:
     """Checks one person's requests. For a batch, it reads their projects and each cluster only once."""
 
-    def __init__(self, actor: User) -> None:
+    def __init__(self, actor: User, *, for_batch: bool = False) -> None:
         self.access = Access(actor)
-        self.admission, self._cluster = Admission(self.access.tree), cache(find_cluster)
+        self.admission, self._cluster = Admission(self.access.tree, for_batch=for_batch), cache(find_cluster)
 
     def quote(self, request: JobRequest) -> Quote:
         is_interactive, notes = request.job_class in INTERACTIVE, self._check_replaced(request.replaces)
