@@ -37,7 +37,7 @@ def parse_with_unit(text: str, decimal_mark: str = "", *, insist: bool = False) 
     if not (parts := _parts(text)):
         raise NotANumber(text)
     sign, digits, exponent, unit = parts
-    marks = _possible_marks(digits)
+    marks = _possible_marks(digits, exponent)
     if decimal_mark in marks:
         marks = [decimal_mark]
     elif insist or not marks:
@@ -83,18 +83,18 @@ def parse_typed(text: str) -> tuple[Decimal, str]:
 
 def decimal_mark_of(column: Iterable[str], delimiter: str) -> str:
     """The decimal mark that a column's numbers use. Empty if they do not show it, or disagree."""
-    digits = {parts[1] for text in column if (parts := _parts(text))}
-    marks = {each: _possible_marks(each) for each in digits}
+    marks = {parts[1:3]: _possible_marks(*parts[1:3]) for text in column if (parts := _parts(text))}
     certain = {found[0] for found in marks.values() if len(found) == 1}
     if certain:
         return certain.pop() if len(certain) == 1 else ""
-    doubtful = [each for each, found in marks.items() if found and not each.isdigit() and each[-4] in _OTHER]
+    digits = [each for (each, _), found in marks.items() if found]
+    doubtful = [each for each in digits if not each.isdigit() and each[-4] in _OTHER]
     signs = {each[-4] for each in doubtful}
     # A column that pads twelve to three decimals would pad all, so beside 500, 12.000 is twelve thousand.
-    has_plain_hundreds = any(each.isdigit() and len(each) < 4 for each in digits)
+    has_plain_hundreds = any(each.isdigit() and 0 < int(each) < 1000 for each in digits)
     is_grouped = has_plain_hundreds and any(each.endswith("000") for each in doubtful)
-    # Where the comma marks decimals, a spreadsheet parts its cells with semicolons.
-    if len(signs) == 1 and (is_grouped or (signs == {","} and delimiter != ";")):
+    # Where the comma marks decimals, a spreadsheet does not separate its cells with commas.
+    if len(signs) == 1 and (is_grouped or signs == {delimiter}):
         return _OTHER[signs.pop()]
     return ""
 
@@ -108,5 +108,7 @@ def _parts(text: str) -> tuple[str, ...] | None:
     return found.groups("") if (found := _NUMBER.fullmatch(text.strip().lower())) else None
 
 
-def _possible_marks(digits: str) -> list[str]:
-    return [mark for mark, pattern in _WRITTEN_WITH.items() if pattern.fullmatch(digits)]
+def _possible_marks(digits: str, exponent: str) -> list[str]:
+    """Before an exponent, nobody groups thousands: `1.200E+03` is 1200."""
+    marks = [mark for mark, pattern in _WRITTEN_WITH.items() if pattern.fullmatch(digits)]
+    return [mark for mark in marks if not (exponent and _OTHER[mark] in digits)]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from formats.numbers import AmbiguousNumber, NotANumber, parse_number, parse_typed, parse_whole
+from formats.numbers import AmbiguousNumber, NotANumber, decimal_mark_of, parse_number, parse_typed, parse_whole
 
 
 @given(st.integers(-(10**12), 10**12), st.sampled_from([",.", ".,", " ,", "\u202f,", "’.", "_,", "_."]))
@@ -36,3 +36,23 @@ def test_any_text_is_a_finite_number_or_refused(text):
     for parse in (parse_number, parse_whole, lambda text: parse_typed(text)[0]):
         with suppress(NotANumber):
             assert Decimal(parse(text)).is_finite()
+
+
+@pytest.mark.parametrize(
+    ("column", "delimiter", "mark"),
+    [
+        (["1,500"], ",", "."),
+        (["1,500", "1,200,000"], "\t", "."),
+        (["1,500", "0,5"], ",", ","),
+        (["5", "6.000E+03"], ";", "."),
+        (["0", "6.000"], ";", ""),
+        *((["1,500", "2,250"], delimiter, "") for delimiter in [";", "\t", "|", ""]),
+    ],
+)
+def test_a_decimal_mark_is_taken_only_from_a_file_that_shows_it(column, delimiter, mark):
+    assert decimal_mark_of(column, delimiter) == mark
+
+
+@pytest.mark.parametrize("mark", ["", ".", ","])
+def test_the_mark_before_an_exponent_is_a_decimal_mark(mark):
+    assert parse_number("1.200E+03", mark) == parse_number("1,200E+03", mark) == 1200
