@@ -33,7 +33,7 @@ def set_aside_on_error(work: str, path: str = "/") -> Iterator[None]:
 
 def describe_error(error: Exception) -> str:
     """Name only its type: its text can quote what people typed, and this sentence reaches pages and webhooks."""
-    return f"Tranche met an error ({type(error).__name__}), which its log has in full."
+    return f"Tranche met an error ({type(error).__name__}). The server’s log has the details."
 
 
 def report_fault(work: str, cause: str, path: str) -> None:

@@ -28,7 +28,7 @@ BATCH = 1000
 WEEK = timedelta(days=7)
 # An event's key is what keeps an alert from being sent again all through its quarter.
 SHORTEST_FOR_EVENTS = timedelta(days=110)
-# SQLite keeps no line for its one lock: others get it only if it is free when they next look.
+# SQLite does not queue writers. They poll for its lock, so it must be left free for a while.
 SQLITE_PAUSE_S = 0.1
 
 
@@ -37,7 +37,7 @@ class Expired:
     name: str
     rows: QuerySet[Any]
     blanks: Mapping[str, object] | None = None
-    """With these the rows stay, and only lose those fields."""
+    """If given, the rows are updated with these values instead of deleted."""
 
 
 def expired() -> Iterator[Expired]:
@@ -65,7 +65,7 @@ def count() -> dict[str, int]:
 
 
 def prune() -> dict[str, int]:
-    """In short transactions, so that no cycle waits for it."""
+    """Delete in short transactions, so that no cycle waits for it."""
     pruned = {}
     for each in expired():
         with set_aside_on_error(f"delete old {each.name.replace('_', ' ')}"):

@@ -122,7 +122,7 @@ MIDDLEWARE = [
     "portal.middleware.live_refresh.ration_refreshes",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "portal.middleware.guards.content_security_policy",
-    "portal.middleware.guards.refuse_the_unreadable",
+    "portal.middleware.guards.refuse_nuls_and_large_bodies",
     "portal.middleware.guards.follow_renamed_clusters",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -132,7 +132,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "portal.middleware.guards.keep_dates_first",
+    "portal.middleware.guards.apply_due_events",
 ]
 ROOT_URLCONF = "portal.urls"
 TEMPLATES = [

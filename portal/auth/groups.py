@@ -60,12 +60,12 @@ def follow_groups(user: User, groups: Collection[str]) -> None:
         subject = f"{user.username} on {account}"
         audit.record(None, "role.set", subject, account=account, before=before, after=after, reason=_WHY)
     for grant, flag in _FLAGS.items():
-        is_due = any(mapping.grant == grant for mapping in mappings)
-        if is_due != getattr(user, flag) and (is_due or flag in user.from_groups):
-            setattr(user, flag, is_due)
-            user.from_groups = sorted(set(user.from_groups) - {flag} | ({flag} if is_due else set()))
+        is_granted = any(mapping.grant == grant for mapping in mappings)
+        if is_granted != getattr(user, flag) and (is_granted or flag in user.from_groups):
+            setattr(user, flag, is_granted)
+            user.from_groups = sorted(set(user.from_groups) - {flag} | ({flag} if is_granted else set()))
             audit.record(
-                None, "user.change", user.username, before={flag: not is_due}, after={flag: is_due}, reason=_WHY
+                None, "user.change", user.username, before={flag: not is_granted}, after={flag: is_granted}, reason=_WHY
             )
     user.save()
     tokens.revoke_outranking()

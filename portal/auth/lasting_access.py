@@ -30,7 +30,7 @@ def check_grant(token: Token | None, *, to_administrator: bool) -> None:
 
 
 def check_person(token: Token | None, user: User, changes: Mapping[str, object]) -> None:
-    """For a new or changed person. Single sign-on finds people by their e-mail address, so a new one counts too."""
+    """Check a new or changed person. A new e-mail address counts, because single sign-on finds people by it."""
     becomes_administrator = bool(changes.get("is_administrator")) and not user.is_superuser
     becomes_operator = changes.get("is_operator") and not user.is_operator
     has_new_email = user.pk and changes.get("email") not in (None, "", user.email)

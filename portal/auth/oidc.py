@@ -39,7 +39,7 @@ class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
 
     def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
         if sign_in_lock.is_locked():
-            _turn_away(request, sign_in_lock.LOCKED)
+            _refuse(request, sign_in_lock.LOCKED)
         sociallogin.state["process"] = "login"
         data = sociallogin.account.extra_data
         claims = {**data.get("id_token", {}), **data.get("userinfo", {})}
@@ -55,15 +55,15 @@ class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
                 sociallogin.account.save()
                 follow_groups(user, groups)
                 if not is_admitted:
-                    _end_access(user)
+                    _revoke_access(user)
         if user is None or not is_admitted:
-            _turn_away(request, "You are in none of the groups that may use Tranche. Ask an administrator.")
+            _refuse(request, "You are in none of the groups that may use Tranche. Ask an administrator.")
         if not user.is_active:
-            _turn_away(request, "Your account has been deactivated. Ask an administrator.")
+            _refuse(request, "Your account has been deactivated. Ask an administrator.")
 
     def on_authentication_error(self, request: HttpRequest, provider: object, **details: Any) -> None:
         logger.warning("Single sign-on failed: %s", details.get("exception") or request.GET.get("error", "no state"))
-        _turn_away(request, "Single sign-on did not succeed. Try again.")
+        _refuse(request, "Single sign-on did not succeed. Try again.")
 
 
 @receiver(user_logged_in)
@@ -126,13 +126,13 @@ def _new_user(claims: Mapping[str, Any], sociallogin: SocialLogin) -> User:
     return user
 
 
-def _end_access(user: User) -> None:
+def _revoke_access(user: User) -> None:
     """Their sessions, calendar links and tokens would otherwise outlast their right to come in."""
     user.departures += 1
     user.save(update_fields=["departures"])
     tokens.revoke_all_of(user, actor=None, why=f"{user}, who issued it, is in no mapped group.")
 
 
-def _turn_away(request: HttpRequest, why: str) -> NoReturn:
+def _refuse(request: HttpRequest, why: str) -> NoReturn:
     messages.error(request, why)
     raise ImmediateHttpResponse(redirect("sign-in"))

@@ -41,7 +41,7 @@ class Manifest:
     made_at: str
     migrations: list[Migration]
     secret_key: str = field(repr=False)
-    """The data folder's, encrypted. An installation that is given its key has an empty text encrypted."""
+    """The data folder's secret key, encrypted. If a setting gives the key, an empty text is encrypted instead."""
     is_encrypted: bool = True
     """False in a backup of 0.1.0, which has its secret key, like all else, in the clear."""
     tables: dict[str, Contents] = field(default_factory=dict)

@@ -60,7 +60,7 @@ def restore_backup(archive: Archive, *, replace: bool, keep_access: bool = False
             is_locked = sign_in_lock.is_locked()
             held_jobs = environments.hold_jobs_without_key()
         database.analyse()
-    return Restored(_take_secret_key(manifest), held_jobs, [user.username for user in departed], is_locked)
+    return Restored(_install_secret_key(manifest), held_jobs, [user.username for user in departed], is_locked)
 
 
 def _holds_a_lab() -> bool:
@@ -107,8 +107,8 @@ def _migrate_to_the_present() -> None:
     emit_post_migrate_signal(0, False, connection.alias)
 
 
-def _take_secret_key(manifest: Manifest) -> bool:
-    """Returns whether this installation has the key that the backup was encrypted under."""
+def _install_secret_key(manifest: Manifest) -> bool:
+    """Put the backup's secret key in the data folder. Returns False if no encryption key here decrypts it."""
     try:
         secret_key = encryption.decrypt(manifest.secret_key) if manifest.is_encrypted else manifest.secret_key
     except encryption.KeyMissing:

@@ -64,7 +64,7 @@ class DatabaseTable:
                 cursor.executemany(f"INSERT INTO {target} VALUES ({marks})", rows)  # type: ignore[arg-type]
 
     def last_id(self) -> int:
-        """The highest that was ever given out, which a deleted row may have had."""
+        """The highest id that was ever given out, even if its row has been deleted."""
         if not (key := self.model._meta.auto_field):
             return 0
         with connection.cursor() as cursor:

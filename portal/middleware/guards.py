@@ -1,3 +1,5 @@
+"""Small middleware that checks or prepares every request."""
+
 import re
 from collections.abc import Callable
 from http import HTTPStatus
@@ -12,7 +14,7 @@ from scheduling.clusters.inventory import formerly_named
 POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 MAX_UPLOAD_MIB = MAX_FILE_BYTES // 2**20 + 1
 _CHANGE_NO_BUDGET = tuple(f"/api/v1/{each}" for each in ("launcher/inventory", "launcher/events", "attempt", "jobs"))
-"""The calls that come by the thousand."""
+"""Frequent calls that cannot change a budget, and so skip `apply_due_events`."""
 _CLUSTER_PATH = re.compile(r"((?:/api/v1)?/clusters/)([\w-]+)(.*)")
 
 View = Callable[[HttpRequest], HttpResponse]
@@ -27,15 +29,15 @@ def content_security_policy(view: View) -> View:
     return with_policy
 
 
-def keep_dates_first(view: View) -> View:
+def apply_due_events(view: View) -> View:
     """Apply due events, such as a loan's end or a scheduled plan, before a change, however late the worker is."""
 
-    def caught_up(request: HttpRequest) -> HttpResponse:
+    def after_due_events(request: HttpRequest) -> HttpResponse:
         if request.method not in ("GET", "HEAD", "OPTIONS") and not request.path.startswith(_CHANGE_NO_BUDGET):
             due_events.catch_up()
         return view(request)
 
-    return caught_up
+    return after_due_events
 
 
 def follow_renamed_clusters(view: View) -> View:
@@ -51,7 +53,7 @@ def follow_renamed_clusters(view: View) -> View:
     return followed
 
 
-def refuse_the_unreadable(view: View) -> View:
+def refuse_nuls_and_large_bodies(view: View) -> View:
     """PostgreSQL cannot even compare text that holds a NUL, and Django would store an upload of any size."""
 
     def checked(request: HttpRequest) -> HttpResponse:

@@ -52,17 +52,17 @@ def _watch_beat(**_: Any) -> None:
 
 def _took_task(task: "Task[Any, Any]", **_: Any) -> None:
     if queue := (task.request.delivery_info or {}).get("routing_key"):
-        _now_and_then(queue)
+        _record_if_due(queue)
 
 
 def _sent_task(**_: Any) -> None:
-    _now_and_then(ServiceName.BEAT)
+    _record_if_due(ServiceName.BEAT)
 
 
-def _now_and_then(name: str) -> None:
+def _record_if_due(name: str) -> None:
     if time.monotonic() >= _due_s.get(name, 0):
         _due_s[name] = time.monotonic() + EVERY_S
-        # The tasks themselves tell of a database that is away.
+        # The tasks themselves report a database outage.
         with suppress(DatabaseError):
             close_old_connections()
             record(name, socket.gethostname())

@@ -11,7 +11,7 @@ request_id: ContextVar[str] = ContextVar("request_id", default="")
 
 HIDDEN = "[hidden]"
 SHORTEST_SECRET = 8
-"""Hiding a shorter one wherever it stands would garble the log, and so give it away."""
+"""Masking every occurrence of a shorter secret would garble the log, and give the secret away."""
 _SECRETS = re.compile(
     r"""
       (?<=tranche_) [0-9a-f]{48}                    # a token

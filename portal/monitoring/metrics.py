@@ -1,4 +1,4 @@
-"""What Prometheus reads. All but the counts of requests comes from the database, so any web process tells the same."""
+"""What Prometheus reads. All but the counts of requests comes from the database, so any web process gives the same."""
 
 import os
 from collections import Counter
@@ -24,7 +24,7 @@ from portal.monitoring import heartbeats, readiness, tracing
 from scheduling.models import Attempt, Cluster, EngineState, Job, Node
 
 Samples = Iterable[Sequence[object]]
-"""Each has its labels' values, and then its own."""
+"""Each sample is its labels' values, followed by its number."""
 
 
 def exposition() -> bytes:
@@ -145,7 +145,7 @@ def _messages() -> Iterator[Metric]:
 
 
 def _gauge(name: str, text: str, labels: str, samples: Samples) -> Metric:
-    """A time that has never been is 0."""
+    """None, such as the time of something that has never happened, becomes 0."""
     gauge = GaugeMetricFamily(f"tranche_{name}", text, labels=labels.split())
     for *values, figure in samples:
         number = figure.timestamp() if isinstance(figure, datetime) else figure or 0

@@ -13,8 +13,8 @@ from typing import Any
 from kombu.transport import filesystem
 from kombu.utils.json import dumps, loads
 
-UNHURRIED_S = 0.25
-"""Only a cycle is worth looking into the folder fifty times a second."""
+SLOW_POLL_S = 0.25
+"""The pause between polls of every worker but the scheduling one, which polls fifty times a second."""
 
 
 class Channel(filesystem.Channel):
@@ -33,7 +33,7 @@ class Channel(filesystem.Channel):
             except (FileNotFoundError, ValueError):
                 continue  # Another worker took it, or a power cut emptied it.
         if "scheduling" not in self._active_queues:
-            time.sleep(UNHURRIED_S)
+            time.sleep(SLOW_POLL_S)
         raise Empty
 
 

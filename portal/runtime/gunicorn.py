@@ -8,7 +8,7 @@ wsgi_app = "portal.wsgi"
 preload_app = True
 # Each launcher keeps one thread waiting.
 threads = 16
-# The most that it allows. A search of 500 characters can take 6,000 bytes.
+# Gunicorn's maximum. A search of 500 characters can take 6,000 bytes.
 limit_request_line = 8190
 control_socket_disable = True
 loglevel = "warning"

@@ -73,7 +73,7 @@ class Supervisor:
             signal.signal(number, handler)
 
     def run_step(self, *arguments: str) -> bytes:
-        """Run a `tranche` command to its end, and return what it printed. It has told its own errors."""
+        """Run a `tranche` command to its end, and return what it printed. Its errors go to standard error."""
         child = self._spawn("step", ["portal.cli", *arguments], {}, stdout=subprocess.PIPE)
         self._children.append(child)
         output, _ = child.process.communicate()

@@ -17,7 +17,7 @@ def record_failure(cluster: Cluster, cause: str) -> None:
     cluster.failing_since, cluster.failure = cluster.failing_since or clock.now(), cause
     cluster.due_at = clock.now() + clock.real(CYCLE_EVERY_S)
     cluster.save(update_fields=["failing_since", "failure", "due_at"])
-    text = f"{cause} Nothing starts or is preempted there, and running jobs go on."
+    text = f"Nothing starts or is preempted there, and running jobs go on. {cause}"
     notify_of(cluster, "is failing", text, f"failing:{clock.epoch_s(cluster.failing_since)}")
 
 

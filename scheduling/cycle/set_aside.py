@@ -86,5 +86,8 @@ def _notify(cluster: Cluster, reasons: Mapping[int, str]) -> None:
     for job_id, owner in Job.objects.filter(pk__in=reasons).order_by("pk").values_list("pk", "owner"):
         by_owner[owner].append(job_id)
     for owner, job_ids in by_owner.items():
-        title, text = f"The scheduler of {cluster} {news(job_ids)}", f"{reasons[job_ids[0]]} The operators know of it."
+        title, text = (
+            f"The scheduler of {cluster} {news(job_ids)}",
+            f"{reasons[job_ids[0]]} The operators have been told.",
+        )
         notify(None, [Message(Topic.FLEET, title, text, f"/jobs/{job_ids[0]}/", [owner], to_webhooks=False)])

@@ -69,7 +69,7 @@ class SetAside(models.Model):
 
     @property
     def reason(self) -> Reason:
-        text = f"{self.cause} The job is not at fault. It is set aside, and tried again every few minutes."
+        text = f"A fault in Tranche has set this job aside, and it is tried again every few minutes. {self.cause}"
         return Reason("set-aside", text)
 
 

@@ -50,7 +50,7 @@ class Output(serializers.Serializer[Any]):
 
 
 class Named(serializers.CharField):
-    """A row, by its name."""
+    """Takes a name, and gives the row that `find` returns for it."""
 
     find: "staticmethod[[str], Any]"
 

@@ -33,7 +33,7 @@ def idempotent(
         if len(key) > MAX_KEY_LENGTH or not key.isprintable():
             raise Refusal(f"An Idempotency-Key has at most {MAX_KEY_LENGTH} printable characters.")
         digest = _digest(json.dumps([request.path, request.data], sort_keys=True, default=_of_file).encode())
-        # With a key, or whoever reads the database could test guesses at a job's environment. 0.1.0 used none.
+        # Keyed, or the database would confirm guesses at a job's environment. Records of 0.1.0 hold the bare digest.
         fingerprint = salted_hmac("idempotency", digest, algorithm="sha256").hexdigest()
         with transaction.atomic():
             record, is_new = IdempotencyRecord.objects.get_or_create(

@@ -13,7 +13,7 @@ class SetupStep:
     title: str
     text: str
     url: str
-    """Empty while an earlier step is in the way."""
+    """Empty until the earlier steps that it needs are done."""
     is_done: bool
 
 
