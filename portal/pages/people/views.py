@@ -81,6 +81,7 @@ def edit_person(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             messages.success(request, f"Saved {user}.")
             return redirect("people")
     context = {"form": form, "title": user.username, "submit": "Save", "back": address("people"), "person": user}
+    context["has_jobs"] = user.jobs.filter(state__in=Job.LIVE).exists()
     if clusters := _launchers_of(user):
         context["lead"] = (
             f"If they stop being an operator, the launchers’ tokens that they issued end. {_stops(clusters)}"
@@ -106,6 +107,8 @@ def deactivate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     )
     clusters = _launchers_of(user)
     unfinished = named("job", user.jobs.filter(state__in=Job.LIVE).order_by("pk").values_list("pk", flat=True))
+    if not (user.is_active or unfinished):
+        return redirect("edit-person", pk)
     facts = {"The clusters whose launchers have their tokens": clusters, "Their unfinished jobs": unfinished}
     if form.is_valid():
         with form.showing_refusals():

@@ -73,3 +73,13 @@ def test_jobs_are_handed_over_only_to_a_member_of_their_project(lab):
     offboarding.deactivate(actor=lab.admin, user=lab.researcher, successor=lab.manager)
     after = [Job.objects.values_list("owner__username", "state").get(pk=job.pk) for job in (batch, session)]
     assert after == [("manager", "running"), ("researcher", "cancelled")]
+
+
+def test_somebody_who_is_deactivated_is_offered_for_it_again_only_while_they_have_jobs(lab, client):
+    lab.submit(actor=lab.researcher)
+    offboarding.end_access(lab.researcher, actor=None, reason="As a restore does")
+    client.force_login(lab.admin)
+    path = f"/people/{lab.researcher.pk}/deactivate/"
+    assert "1 unfinished job" in client.get(path).text
+    offboarding.deactivate(actor=lab.admin, user=lab.researcher)
+    assert "They are deactivated" in client.get(path, follow=True).text
