@@ -177,7 +177,7 @@ def test_what_a_job_runs_and_prints_is_only_for_its_project(lab, visitor):
     job = lab.run(command=["train", "hunter2"], environment={"items": "hunter2"})
     lab.report(job, "failed", log="hunter2", message="hunter2")
     assert visitor("leader").read(f"/jobs/{job.pk}/").count("hunter2") == 4
-    assert visitor("researcher").read(f"/jobs/{job.pk}/").count("hunter2") == 3
+    assert visitor("researcher").read(f"/jobs/{job.pk}/").count("hunter2") == 1
     for who in ("outsider", "operator"):
         for path in (f"/jobs/{job.pk}/", f"/jobs/new/?like={job.pk}"):
             assert "hunter2" not in visitor(who).client.get(path).text
