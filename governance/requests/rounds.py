@@ -52,21 +52,21 @@ def set_round(*, actor: User, period: Period, deadline: datetime, note: str = ""
         raise Refusal(f"The deadline lies in the future, and before the end of {period}.", field="deadline")
     before = Round.objects.filter(period=period).values("deadline").first()
     terms = {"deadline": deadline.replace(microsecond=0), "note": note}
-    called, _ = Round.objects.update_or_create(period=period, defaults=terms)
+    round_, _ = Round.objects.update_or_create(period=period, defaults=terms)
     waiting = period.requests.filter(kind=BudgetRequest.Kind.HOURS, state=State.OPEN, ends_at=None)
-    waiting.update(round=called, held_by=tree.root)
-    audit.record(actor, "round.set", called, before=before, after={"deadline": called.deadline}, reason=note)
+    waiting.update(round=round_, held_by=tree.root)
+    audit.record(actor, "round.set", round_, before=before, after={"deadline": round_.deadline}, reason=note)
     title = f"Requests for {period} are taken until {timezone.localtime(deadline):%-d %B, %H:%M %Z}"
     everyone = set(Role.objects.values_list("user", flat=True))
-    key = f"round:{called.pk}:{clock.epoch_s(deadline)}"
-    notify(tree, [Message(Topic.REQUEST, title, note, called.path, everyone, tree.in_order, key)], but=actor)
-    return called
+    key = f"round:{round_.pk}:{clock.epoch_s(deadline)}"
+    notify(tree, [Message(Topic.REQUEST, title, note, round_.path, everyone, tree.in_order, key)], but=actor)
+    return round_
 
 
-def round_totals(called: Round, tree: Tree) -> list[RoundTotals]:
-    context, everything = _with_draft(called, tree), Access.unlimited(tree)
+def round_totals(round_: Round, tree: Tree) -> list[RoundTotals]:
+    context, everything = _with_draft(round_, tree), Access.unlimited(tree)
     is_open = Q(state=State.OPEN)
-    rows = called.requests.exclude(state=State.WITHDRAWN).values_list("cluster")
+    rows = round_.requests.exclude(state=State.WITHDRAWN).values_list("cluster")
     sums = rows.annotate(
         Sum("amount"),
         Sum("granted"),
@@ -86,20 +86,20 @@ def round_totals(called: Round, tree: Tree) -> list[RoundTotals]:
     ]
 
 
-def free_after(called: Round, access: Access, cluster: Cluster, grants: Mapping[int, int]) -> int:
+def free_after(round_: Round, access: Access, cluster: Cluster, grants: Mapping[int, int]) -> int:
     """The GPU-seconds that grants to these projects would leave unallocated. Negative if they do not fit."""
-    context = _with_draft(called, access.tree)
+    context = _with_draft(round_, access.tree)
     _, division = _granted(context, access, cluster.pk, grants)
     return context.divider(cluster.pk).unallocated_gpu_seconds(division)
 
 
-def left_out(called: Round, tree: Tree, cluster: Cluster) -> list[tuple[Account, int]]:
+def left_out(round_: Round, tree: Tree, cluster: Cluster) -> list[tuple[Account, int]]:
     """The projects that have asked for nothing and have no figure, with the provisional hours that they would lose."""
-    context = _with_draft(called, tree)
+    context = _with_draft(round_, tree)
     if not (provisional := context.allocation(cluster.pk).provisional):
         return []
     applicants = (
-        called.requests.filter(cluster=cluster).exclude(state=State.WITHDRAWN).values_list("project", flat=True)
+        round_.requests.filter(cluster=cluster).exclude(state=State.WITHDRAWN).values_list("project", flat=True)
     )
     served = {*applicants, *(pk for pk, figure in context.figures(cluster.pk).items() if figure)}
     found = ((tree.get(pk), held) for pk, held in provisional.gpu_seconds.items() if held and pk not in served)
@@ -107,14 +107,14 @@ def left_out(called: Round, tree: Tree, cluster: Cluster) -> list[tuple[Account,
 
 
 @transaction.atomic
-def decide_round(*, actor: User, called: Round, amounts: Mapping[int, int], reason: str = "") -> Round:
+def decide_round(*, actor: User, round_: Round, amounts: Mapping[int, int], reason: str = "") -> Round:
     """`amounts` has GPU-seconds by request id. All are decided or none. The grants go into the round's draft."""
     tree = Tree.locked()
-    access, called = Access(actor, tree), Round.objects.select_related("period", "plan").get(pk=called.pk)
+    access, round_ = Access(actor, tree), Round.objects.select_related("period", "plan").get(pk=round_.pk)
     access.require_leader()
-    requests = list(called.requests.filter(pk__in=amounts).select_related("project", "cluster", "decider", "held_by"))
+    requests = list(round_.requests.filter(pk__in=amounts).select_related("project", "cluster", "decider", "held_by"))
     if unknown := amounts.keys() - {request.pk for request in requests}:
-        raise Refusal(f"Request {min(unknown)} is not part of {called}.")
+        raise Refusal(f"Request {min(unknown)} is not part of {round_}.")
     if not requests:
         raise Refusal("No request has been given an amount.")
     more: dict[int, Counter[int]] = {}
@@ -124,16 +124,16 @@ def decide_round(*, actor: User, called: Round, amounts: Mapping[int, int], reas
         if request.granted:
             more.setdefault(request.cluster_id, Counter())[request.project_id] += request.granted
     if more:
-        plan = _add_to_draft(called, access, more)
+        plan = _add_to_draft(round_, access, more)
         for request in requests:
             request.plan = plan if request.granted else None
     record_decisions(tree, actor, requests)
-    return called
+    return round_
 
 
-def _with_draft(called: Round, tree: Tree) -> PlanContext:
-    is_pending = called.plan and called.plan.state in (Plan.State.DRAFT, Plan.State.SCHEDULED)
-    return PlanContext(tree, called.period, list(called.plan.changes.all()) if called.plan and is_pending else [])
+def _with_draft(round_: Round, tree: Tree) -> PlanContext:
+    is_pending = round_.plan and round_.plan.state in (Plan.State.DRAFT, Plan.State.SCHEDULED)
+    return PlanContext(tree, round_.period, list(round_.plan.changes.all()) if round_.plan and is_pending else [])
 
 
 def _granted(
@@ -151,15 +151,15 @@ def _granted(
         figures |= short
 
 
-def _add_to_draft(called: Round, access: Access, more: Mapping[int, Mapping[int, int]]) -> Plan:
-    if called.plan is None or called.plan.state in (Plan.State.PUBLISHED, Plan.State.DISCARDED):
-        called.plan = create_plan(actor=access.user, title=f"Grants of {called}", period=called.period)
-        called.save(update_fields=["plan"])
-    context, lines = _with_draft(called, access.tree), []
+def _add_to_draft(round_: Round, access: Access, more: Mapping[int, Mapping[int, int]]) -> Plan:
+    if round_.plan is None or round_.plan.state in (Plan.State.PUBLISHED, Plan.State.DISCARDED):
+        round_.plan = create_plan(actor=access.user, title=f"Grants of {round_}", period=round_.period)
+        round_.save(update_fields=["plan"])
+    context, lines = _with_draft(round_, access.tree), []
     for cluster_id, grants in more.items():
         figures, division = _granted(context, access, cluster_id, grants)
         for problem in division.problems.values():
             raise Refusal(problem)
         cluster = context.clusters[cluster_id]
         lines += [edits.hours(cluster, pk, figure, to_reserve=True) for pk, figure in figures.items()]
-    return edit_plan(actor=access.user, plan=called.plan, edits=lines, version=called.plan.version)
+    return edit_plan(actor=access.user, plan=round_.plan, edits=lines, version=round_.plan.version)

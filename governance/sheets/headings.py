@@ -1,4 +1,4 @@
-"""The words that give a budget sheet its shape, for its reader and for its writer."""
+"""A budget sheet's headings and labels, shared by its reader and its writer."""
 
 import re
 
@@ -39,7 +39,7 @@ def meaning(heading: str) -> tuple[str, int] | None:
 
 
 def exported_heading(period: str) -> str:
-    """Over the figures as they were when the sheet was made. It names the quarter, since they hold for no other."""
+    """The heading of the figures as they were at the export. It names the quarter, since they hold for no other."""
     return f"{EXPORTED}_{period}"
 
 

@@ -90,7 +90,7 @@ class BudgetSheet:
 
 
 def read_sheet(data: bytes, *, sheet: str = "", decimal_mark: str = "") -> BudgetSheet:
-    """What keeps the whole file from being read is refused. What is wrong with a cell is among its faults."""
+    """An unreadable file is refused. Errors in single cells are collected in the sheet's `faults`."""
     if decimal_mark and decimal_mark not in DECIMAL_MARKS:
         raise Refusal(f"The decimal mark is {' or '.join(DECIMAL_MARKS)}.", field="decimal_mark")
     grid = read_grid(data, sheet)
@@ -196,7 +196,7 @@ class _Reader:
                 self.sheet.blame(line.row, "project", f"Row {first[line.key]} has this budget too. Keep one of them.")
 
     def _check_totals(self) -> None:
-        """A total that is no sum of any kind is worth a word, but it may only be out of date."""
+        """Warn of a total that matches no sum of the lines. It is no error, since it may only be out of date."""
         sheet, sums, total_rows = self.sheet, Counter[object](), list(self.sheet.totals)
         parents = {key for line in sheet.lines for key in _keys_above(line)}
         for line in sheet.lines:

@@ -1,4 +1,4 @@
-"""A budget sheet beside what is in force: its difference, and the draft plan that makes it so."""
+"""Comparing a budget sheet with what is in force, and drafting a plan from the difference."""
 
 import re
 from collections.abc import Iterator
@@ -124,7 +124,7 @@ class _Comparison:
         self.overtaken: list[int] = []
         self.replaced: list[int] = []
         self.repeated: list[Edit] = []
-        """Cells that say what is in force. They keep a programme's change, or last quarter's terms, away."""
+        """Cells that repeat what is in force. They stop a passed-down change or last quarter's terms replacing it."""
         self.hints = 0
 
     def edits(self, lines: list[SheetLine]) -> list[Edit]:

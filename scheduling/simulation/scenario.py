@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from scheduling.simulation.tables import Row, ScenarioError, find_table, read_file, read_table
+from scheduling.simulation.tables import Row, ScenarioError, read_file, read_table, table_path
 
 __all__ = ["Drain", "Scenario", "ScenarioError", "ScenarioJob", "read_scenario"]
 
@@ -60,10 +60,10 @@ def read_scenario(folder: Path | str) -> Scenario:
     if not folder.is_dir():
         raise ScenarioError(f"{folder}: is not a folder")
     settings = _read_settings(folder / "scenario.json")
-    nodes = _read_nodes(find_table(folder, "nodes.csv"))
-    budgets = _read_budgets(find_table(folder, "budgets.csv"))
-    drains = _read_drains(find_table(folder, "drains.csv"), nodes)
-    jobs = _read_jobs(find_table(folder, "jobs.csv"), budgets)
+    nodes = _read_nodes(table_path(folder, "nodes.csv"))
+    budgets = _read_budgets(table_path(folder, "budgets.csv"))
+    drains = _read_drains(table_path(folder, "drains.csv"), nodes)
+    jobs = _read_jobs(table_path(folder, "jobs.csv"), budgets)
     return Scenario(**settings, nodes=nodes, budgets=budgets, drains=drains, jobs=jobs)
 
 
@@ -74,7 +74,7 @@ def _read_settings(path: Path) -> dict[str, int]:
     except json.JSONDecodeError as error:
         raise ScenarioError(f"{path.name}, line {error.lineno}: is not JSON ({error.msg})") from None
     except (RecursionError, ValueError):
-        raise ScenarioError(f"{path.name}: is nested too deeply, or holds an endless number") from None
+        raise ScenarioError(f"{path.name}: is nested too deeply, or holds a number that is too long") from None
     if not isinstance(given, dict):
         raise ScenarioError(f"{path.name}, line 1: must be an object with {', '.join(_SETTINGS)}")
     settings: dict[str, int] = {}

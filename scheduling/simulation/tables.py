@@ -1,4 +1,4 @@
-"""A scenario's tables, packed or not, as rows whose faults are named by file and line."""
+"""A scenario's tables, gzipped or not, as rows whose errors name the file and the line."""
 
 import gzip
 import unicodedata
@@ -30,7 +30,7 @@ class Row:
     line: int
     cells: dict[str, str]
     decimal_mark_of: Callable[[str], str]
-    """By column. It is asked only about a number that has two readings."""
+    """Takes a column. It is called only for a number that can be read in two ways."""
 
     def error(self, cause: str) -> ScenarioError:
         return ScenarioError(f"{self.file}, line {self.line}: {cause}")
@@ -84,9 +84,9 @@ def read_file(path: Path) -> str:
         raise ScenarioError(f"{path.name}: cannot be read ({error})") from None
 
 
-def find_table(folder: Path, name: str) -> Path:
-    packed = folder / f"{name}.gz"
-    return packed if packed.exists() and not (folder / name).exists() else folder / name
+def table_path(folder: Path, name: str) -> Path:
+    gzipped = folder / f"{name}.gz"
+    return gzipped if gzipped.exists() and not (folder / name).exists() else folder / name
 
 
 def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
@@ -106,7 +106,7 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     try:
         for _, line, raw in table.rows():
             cells = [cell.strip() for cell in raw]
-            # In a first column of the writer's own notes, `# 2` begins no comment.
+            # If the first column is one that is ignored, a filled row that begins with `#` is no comment.
             is_remark = cells and (cells[0].startswith("#") or cells[0].lower().rstrip(":") in _TOTALS)
             if not any(cells) or (is_remark and (0 in places.values() or not _fills(cells, places))):
                 continue

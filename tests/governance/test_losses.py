@@ -90,9 +90,9 @@ def test_a_webhook_hears_of_a_plan_once_however_many_lose_by_it(lab):
 def test_a_project_that_asks_a_round_for_nothing_is_shown_and_told_what_it_loses(lab):
     coming = find_period("2027-Q2")
     lab.set_hours({lab.pretraining: 900, lab.detection: 1800})
-    called = rounds.set_round(actor=lab.leader, period=coming, deadline=SOON)
+    round_ = rounds.set_round(actor=lab.leader, period=coming, deadline=SOON)
     request = lab.ask(900, period=coming)
-    plan = rounds.decide_round(actor=lab.leader, called=called, amounts={request.pk: 900 * HOUR}).plan
+    plan = rounds.decide_round(actor=lab.leader, round_=round_, amounts={request.pk: 900 * HOUR}).plan
     shown = review(lab, plan)
     assert {each.account.name: each.gain_gpu_seconds / HOUR for each in shown.effects} == {
         "vision": -1820,

@@ -133,52 +133,52 @@ def test_longer_protection_that_is_granted_can_be_used(lab):
 
 
 @pytest.fixture
-def called(lab):
+def round_(lab):
     return rounds.set_round(actor=lab.leader, period=find_period("2027-Q2"), deadline=START + 10 * DAY)
 
 
-def test_a_round_collects_requests_until_its_deadline(lab, called):
-    assert (lab.ask(period=called.period).round, lab.ask().round) == (called, None)
+def test_a_round_collects_requests_until_its_deadline(lab, round_):
+    assert (lab.ask(period=round_.period).round, lab.ask().round) == (round_, None)
     lab.wait(days=10)
-    assert lab.ask(period=called.period).round is None
+    assert lab.ask(period=round_.period).round is None
     assert "Requests for 2027-Q2 are taken until 11 January" in lab.inbox(lab.outsider)[0]
 
 
-def test_a_round_is_decided_in_bulk_into_the_next_plan(lab, called):
-    lab.set_hours({lab.language: 1000, lab.pretraining: 400}, period=called.period)
+def test_a_round_is_decided_in_bulk_into_the_next_plan(lab, round_):
+    lab.set_hours({lab.language: 1000, lab.pretraining: 400}, period=round_.period)
     asked = [
-        lab.ask(h, lab.leader, each, period=called.period)
+        lab.ask(h, lab.leader, each, period=round_.period)
         for each, h in [(lab.pretraining, 900), (lab.evals, 50), (lab.detection, 70)]
     ]
     amounts = {each.pk: hours * HOUR for each, hours in zip(asked, [900, 0, 30], strict=True)}
-    plan = rounds.decide_round(actor=lab.leader, called=called, amounts=amounts, reason="Tight").plan
-    assert list(called.requests.order_by("pk").values_list("state", flat=True)) == ["granted", "declined", "partly"]
-    assert lab.hours(lab.pretraining, period=called.period) == [400]
+    plan = rounds.decide_round(actor=lab.leader, round_=round_, amounts=amounts, reason="Tight").plan
+    assert list(round_.requests.order_by("pk").values_list("state", flat=True)) == ["granted", "declined", "partly"]
+    assert lab.hours(lab.pretraining, period=round_.period) == [400]
     plan.refresh_from_db()
     publishing.publish(actor=lab.leader, plan=plan, version=plan.version, reason="The round")
-    assert lab.hours(lab.pretraining, lab.language, lab.detection, period=called.period) == [1300, 1300, 30]
+    assert lab.hours(lab.pretraining, lab.language, lab.detection, period=round_.period) == [1300, 1300, 30]
 
 
-def test_a_round_grants_no_more_than_there_is(lab, called):
-    amounts = {lab.ask(20_000, period=called.period).pk: 20_000 * HOUR for _ in range(2)}
+def test_a_round_grants_no_more_than_there_is(lab, round_):
+    amounts = {lab.ask(20_000, period=round_.period).pk: 20_000 * HOUR for _ in range(2)}
     with pytest.raises(Refusal, match="h100 is over-committed"):
-        rounds.decide_round(actor=lab.leader, called=called, amounts=amounts)
-    [tally] = rounds.round_totals(called, Tree.load())
+        rounds.decide_round(actor=lab.leader, round_=round_, amounts=amounts)
+    [tally] = rounds.round_totals(round_, Tree.load())
     assert (tally.undecided, tally.free) == (40_000 * HOUR, 16 * 91 * 24 * HOUR)
 
 
-def test_discarding_a_rounds_draft_opens_its_requests_again(lab, called):
-    request = lab.ask(period=called.period)
-    plan = rounds.decide_round(actor=lab.leader, called=called, amounts={request.pk: request.amount}).plan
+def test_discarding_a_rounds_draft_opens_its_requests_again(lab, round_):
+    request = lab.ask(period=round_.period)
+    plan = rounds.decide_round(actor=lab.leader, round_=round_, amounts={request.pk: request.amount}).plan
     drafts.discard(actor=lab.leader, plan=plan)
     assert BudgetRequest.objects.values_list("state", "granted").get() == ("open", 0)
     assert lab.inbox(lab.researcher)[-1] == "Your request is open again"
 
 
 def test_a_requester_is_told_if_the_rounds_plan_is_published_with_less_than_was_granted(lab):
-    called = rounds.set_round(actor=lab.leader, period=find_period("2027-Q2"), deadline=START + DAY)
-    request = lab.ask(900, period=called.period)
-    plan = rounds.decide_round(actor=lab.leader, called=called, amounts={request.pk: 900 * HOUR}).plan
+    round_ = rounds.set_round(actor=lab.leader, period=find_period("2027-Q2"), deadline=START + DAY)
+    request = lab.ask(900, period=round_.period)
+    plan = rounds.decide_round(actor=lab.leader, round_=round_, amounts={request.pk: 900 * HOUR}).plan
     publish(lab, edit(lab, plan, {lab.pretraining: 600}))
     assert "language/pretraining gets 300 GPU-hours less on h100 than it was granted" in lab.inbox(lab.researcher)
     assert "300 GPU-hours less" in request.comments.get().text
@@ -189,5 +189,5 @@ def test_what_a_round_calls_free_can_be_granted_in_a_quarter_under_way(lab):
     lab.wait(days=60)
     lab.set_hours({lab.evals: 100})
     lab.set_hours({lab.detection: 11_000})
-    called = rounds.set_round(actor=lab.leader, period=current_period(), deadline=START + 70 * DAY)
-    assert rounds.round_totals(called, Tree.load())[0].free == (16 * 30 * 24 - 11_000) * HOUR
+    round_ = rounds.set_round(actor=lab.leader, period=current_period(), deadline=START + 70 * DAY)
+    assert rounds.round_totals(round_, Tree.load())[0].free == (16 * 30 * 24 - 11_000) * HOUR

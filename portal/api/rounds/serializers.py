@@ -45,8 +45,8 @@ class TalliedRoundSerializer(RoundSerializer):
         fields = [*RoundSerializer.Meta.fields, "clusters"]
 
     @extend_schema_field(TallySerializer(many=True))
-    def get_clusters(self, called: Round) -> Any:
-        return TallySerializer(rounds.round_totals(called, Tree.load()), many=True).data
+    def get_clusters(self, round_: Round) -> Any:
+        return TallySerializer(rounds.round_totals(round_, Tree.load()), many=True).data
 
 
 class NewRoundSerializer(Input):

@@ -28,8 +28,8 @@ class RoundViewSet(viewsets.ReadOnlyModelViewSet[Round]):
     @extend_schema(request=NewRoundSerializer, responses={200: TalliedRoundSerializer})
     def create(self, request: Request) -> Response:
         """For leadership: open a quarter's round, or move its deadline."""
-        called = rounds.set_round(actor=actor(request), **NewRoundSerializer.read(request))
-        return Response(TalliedRoundSerializer(called).data)
+        round_ = rounds.set_round(actor=actor(request), **NewRoundSerializer.read(request))
+        return Response(TalliedRoundSerializer(round_).data)
 
     @extend_schema(request=RoundDecisionSerializer)
     @action(detail=True, methods=["post"])
@@ -39,5 +39,5 @@ class RoundViewSet(viewsets.ReadOnlyModelViewSet[Round]):
         amounts = {each["request"]: each["gpu_hours"] for each in data["grants"]}
         if len(amounts) < len(data.pop("grants")):
             raise Refusal("A request is listed twice.", field="grants")
-        called = rounds.decide_round(actor=actor(request), called=self.get_object(), amounts=amounts, **data)
-        return Response(TalliedRoundSerializer(called).data)
+        round_ = rounds.decide_round(actor=actor(request), round_=self.get_object(), amounts=amounts, **data)
+        return Response(TalliedRoundSerializer(round_).data)

@@ -41,14 +41,14 @@ def set_round(request: HttpRequest, access: Access) -> HttpResponse:
     access.require_leader()
     offered = periods.plannable_periods()
     name = request.GET.get("period") or offered[1].name
-    called = Round.objects.filter(period__name=name).values("deadline", "note").first()
-    form = RoundForm.of(request, initial={"period": name, **(called or {})})
+    round_ = Round.objects.filter(period__name=name).values("deadline", "note").first()
+    form = RoundForm.of(request, initial={"period": name, **(round_ or {})})
     form.offer_rows("period", offered, by="name")
     if form.is_valid():
         with form.showing_refusals():
             terms = form.cleaned_data
-            if called and terms["period"].name == name:
-                terms = terms | dict(called) | form.edited()
+            if round_ and terms["period"].name == name:
+                terms = terms | dict(round_) | form.edited()
             return redirect(rounds.set_round(actor=access.user, **terms).path)
     lead = "Until the deadline, requests for the quarter’s hours are collected, to be decided together into its plan."
     return ask(request, form, title="Call a round", submit="Save", back=address("requests"), lead=lead)
@@ -56,13 +56,13 @@ def set_round(request: HttpRequest, access: Access) -> HttpResponse:
 
 @form_page
 def round_detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
-    called, filters = get_object_or_404(Round.objects.select_related("period", "plan"), pk=pk), FilterBar(request)
-    all_totals = rounds.round_totals(called, access.tree)
+    round_, filters = get_object_or_404(Round.objects.select_related("period", "plan"), pk=pk), FilterBar(request)
+    all_totals = rounds.round_totals(round_, access.tree)
     busiest = max(all_totals, key=lambda each: each.open_requests).cluster.name if all_totals else ""
     cluster = filters.one_cluster(busiest)
     totals = next(each for each in all_totals if each.cluster == cluster)
     fill = filters.choice("fill", "Fill in", FILLS) if access.is_leader and totals.open_requests else ""
-    found = called.requests.filter(cluster=cluster).exclude(state="withdrawn").select_related("project", "requester")
+    found = round_.requests.filter(cluster=cluster).exclude(state="withdrawn").select_related("project", "requester")
     sheet = numbered_page(request, found.order_by("project__path", "pk"))
     outlooks = Outlooks(access.tree, periods.current_period(), cluster, only=[each.project for each in sheet])
     share = min(1, totals.free / max(1, totals.undecided))
@@ -80,7 +80,7 @@ def round_detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         try:
             amounts = _amounts(request, lines)
             if "HX-Request" not in request.headers:
-                rounds.decide_round(actor=access.user, called=called, amounts=amounts, reason=_reason(request))
+                rounds.decide_round(actor=access.user, round_=round_, amounts=amounts, reason=_reason(request))
                 messages.success(request, f"{len(amounts):,} decided. What was granted is in the round’s draft.")
                 return redirect(address("round", pk, cluster=cluster))
         except Forbidden:
@@ -90,16 +90,16 @@ def round_detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     grants = Counter[int]()
     for line in lines:
         grants[line.request.project_id] += (_typed(line) or 0) if line.request.state == "open" else 0
-    left = rounds.free_after(called, access, cluster, +grants) if access.is_leader and grants.total() else totals.free
-    left_out = [] if called.period.has_ended else rounds.left_out(called, access.tree, cluster)
+    left = rounds.free_after(round_, access, cluster, +grants) if access.is_leader and grants.total() else totals.free
+    left_out = [] if round_.period.has_ended else rounds.left_out(round_, access.tree, cluster)
     context = {
         "left_out": left_out[:LEFT_OUT_SHOWN],
         "left_out_count": len(left_out),
         "left_out_gpu_seconds": sum(held for _, held in left_out),
-        "title": f"Round for {called.period}",
+        "title": f"Round for {round_.period}",
         "crumbs": [Link("Requests", address("requests"))],
         "filters": filters,
-        "round": called,
+        "round": round_,
         "all_totals": [(each, _segments(each)) for each in all_totals],
         "totals": totals,
         "sheet": sheet,

@@ -95,10 +95,10 @@ def test_declining_or_passing_up_needs_no_amount(lab, visitor):
 
 def test_a_round_shows_what_those_who_asked_for_nothing_would_lose(lab, visitor):
     lab.set_hours({lab.pretraining: 900, lab.detection: 1800})
-    called = rounds.set_round(actor=lab.leader, period=find_period("2027-Q2"), deadline=START + timedelta(days=9))
-    request = lab.ask(910, period=called.period)
-    assert "1 project would be left with nothing, and lose <strong>1,820" in visitor("leader").read(called.path)
-    plan = rounds.decide_round(actor=lab.leader, called=called, amounts={request.pk: 910 * HOUR}).plan
+    round_ = rounds.set_round(actor=lab.leader, period=find_period("2027-Q2"), deadline=START + timedelta(days=9))
+    request = lab.ask(910, period=round_.period)
+    assert "1 project would be left with nothing, and lose <strong>1,820" in visitor("leader").read(round_.path)
+    plan = rounds.decide_round(actor=lab.leader, round_=round_, amounts={request.pk: 910 * HOUR}).plan
     assert "and lose <strong>1,820</strong>" in visitor("leader").read(plan.path)
     assert "vision/detection lost 1,820 GPU-hours" in visitor("leader").open(plan.path)(reason="As decided")
 
@@ -125,9 +125,9 @@ def test_the_calendar_gives_a_windows_cost_in_the_quarters_of_its_dates(lab, vis
 def test_a_rounds_sum_knows_that_a_programme_pays_from_its_reserve_first(lab, visitor):
     coming = find_period("2027-Q2")
     lab.set_hours({lab.language: 16 * 91 * 24 - 100}, period=coming)
-    called = rounds.set_round(actor=lab.leader, period=coming, deadline=START + timedelta(days=9))
+    round_ = rounds.set_round(actor=lab.leader, period=coming, deadline=START + timedelta(days=9))
     typed = {f"grant-{lab.ask(900, period=coming).pk}": "900"}
-    assert "and leave 100 free" in visitor("leader").client.post(called.path, typed, **TYPING).text
+    assert "and leave 100 free" in visitor("leader").client.post(round_.path, typed, **TYPING).text
 
 
 def test_a_draft_whose_quarter_has_ended_still_opens_and_says_so(lab, visitor):
