@@ -126,11 +126,12 @@ def check_terms(job: Job, cluster: Cluster, contract: Contract, replacing: int |
             raise Refusal(f"You have as many sessions as {cluster} allows at once: {most}.")
     if job.job_class == Job.Class.DEBUG:
         left = contract.debug_daily_gpu_seconds - _debugging_gpu_seconds(job, cluster, replacing)
-        if job.gpus * job.min_runtime_s > left:
+        if _most_gpu_seconds(job) > left:
             raise Refusal(
                 f"You have {format_most_gpu_hours(max(0, left))} left of the "
                 f"{format_gpu_hours(contract.debug_daily_gpu_seconds)} of debugging that {cluster} allows in 24 hours, "
-                f"and this job could take {format_gpu_hours(job.gpus * job.min_runtime_s)}."
+                f"and this job could take {format_gpu_hours(_most_gpu_seconds(job))}"
+                f"{' with its retries' if job.retries else ''}."
             )
 
 
@@ -146,4 +147,8 @@ def _debugging_gpu_seconds(job: Job, cluster: Cluster, replacing: int | None) ->
     mine = Q(job__owner=owner, job__job_class=Job.Class.DEBUG)
     ended = Attempt.objects.filter(mine, cluster=cluster, ended_at__gt=since).select_related("job")
     used = sum(attempt.charged_gpu_seconds - attempt.refunded_gpu_seconds for attempt in ended)
-    return used + sum(other.gpus * other.min_runtime_s for other in _others_like(job, cluster, replacing))
+    return used + sum(map(_most_gpu_seconds, _others_like(job, cluster, replacing)))
+
+
+def _most_gpu_seconds(job: Job) -> int:
+    return job.gpus * job.min_runtime_s * (1 + job.retries)

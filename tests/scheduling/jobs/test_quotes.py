@@ -47,6 +47,13 @@ def test_a_preview_is_refused_for_the_limits_that_a_submission_is(lab, monkeypat
         quote(lab, copies=3)
 
 
+def test_every_attempt_that_a_debug_job_may_make_counts_against_the_allowance(lab):
+    lab.submit(job_class="debug", gpus=8, min_runtime_s=900, retries=2)
+    with pytest.raises(Refusal, match=r"2 GPU-hours left .* could take 4 GPU-hours with its retries"):
+        lab.submit(job_class="debug", gpus=8, min_runtime_s=900, retries=1)
+    assert lab.submit(job_class="debug", gpus=8, min_runtime_s=900).state == "queued"
+
+
 def test_a_debug_job_goes_to_another_cluster_when_the_allowance_of_one_is_used(lab):
     other = lab.add_cluster("b200")
     for cluster in (lab.cluster, other):
