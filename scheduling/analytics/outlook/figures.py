@@ -199,9 +199,9 @@ class Outlook:
     @property
     def urgency(self) -> float:
         """For sorting: what is spent comes first, and what lasts comes last."""
-        if not self.running_out:
-            return inf
-        return at.timestamp() if (at := self.running_out[0].runs_out_at) else 0
+        if any(part.status is Status.SPENT for part in self.parts):
+            return 0
+        return self.runs_out_at.timestamp() if self.runs_out_at else inf
 
     @property
     def _own_parts(self) -> list["BudgetOutlook"]:

@@ -51,11 +51,15 @@ class Outlooks:
             each.pk: ClusterBudgets(tree, period, each, wanted, self.now, provisional.get(each.pk))
             for each in self.clusters
         }
+        self._parts = {
+            cluster_id: {pk: BudgetOutlook(tree.accounts[pk], budgets) for pk in budgets.forecasts}
+            for cluster_id, budgets in self._by_cluster.items()
+        }
         self._totals: dict[int, Outlook] = {}
 
     def __getitem__(self, account_id: int) -> Outlook:
         if account_id not in self._totals:
-            self._totals[account_id] = self._outlook(account_id, list(self._by_cluster.values()))
+            self._totals[account_id] = self._outlook(account_id, list(self._parts.values()))
         return self._totals[account_id]
 
     def loan_returns(self) -> dict[int, int]:
@@ -68,7 +72,7 @@ class Outlooks:
 
     def on(self, cluster: Cluster, account_id: int) -> Outlook:
         """It is empty for a cluster that was not read, such as one that the period does not cover."""
-        return self._outlook(account_id, [each for pk, each in self._by_cluster.items() if pk == cluster.pk])
+        return self._outlook(account_id, [self._parts.get(cluster.pk, {})])
 
     def projects(self, below: Account | None = None) -> list[Outlook]:
         return [self[project.id] for project in self.tree.projects(below or self.top)]
@@ -87,10 +91,10 @@ class Outlooks:
         most = budgets.allocation.unallocated_gpu_seconds
         return min(most, budgets.allocation.spare_gpu_seconds) if to_project else most
 
-    def _outlook(self, account_id: int, clusters: Sequence["ClusterBudgets"]) -> Outlook:
+    def _outlook(self, account_id: int, by_cluster: Sequence[dict[int, BudgetOutlook]]) -> Outlook:
         account = self.tree.accounts[account_id]
         ids = [account_id] if account.is_project else [each.id for each in self.tree.subtree(account)]
-        return Outlook(account, [each.parts[pk] for pk in ids for each in clusters if pk in each.parts])
+        return Outlook(account, [parts[pk] for pk in ids for parts in by_cluster if pk in parts])
 
 
 class ClusterBudgets:
@@ -135,7 +139,6 @@ class ClusterBudgets:
         if self._demand:
             self._forecast(self._demand)
         self.loans.forecast(self.budgets, self.used, self.phases, self.forecasts, self.now_s)
-        self.parts = {pk: BudgetOutlook(tree.accounts[pk], self) for pk in self.forecasts}
 
     @cached_property
     def allocation(self) -> Allocation:
