@@ -7,7 +7,7 @@ from budgets.models import Account
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from scheduling.cycle.queue_status import scores_of
-from scheduling.engine.scores import Score
+from scheduling.engine.fairshare.scores import Score
 from scheduling.models import Cluster
 
 _UNSCORED = Score(None, 0, 0, 0, 0, 0, 0, yields=False)

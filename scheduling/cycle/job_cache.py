@@ -5,13 +5,14 @@ changed.
 """
 
 import time
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, cast
 from uuid import UUID
 
-from django.db.models import DateTimeField, Func, OuterRef, QuerySet, Subquery
+from django.db.models import Count, DateTimeField, Func, OuterRef, QuerySet, Subquery
 from django.forms import model_to_dict
 
 from budgets import clock
@@ -70,7 +71,8 @@ def queued(cluster: Cluster, tree: Tree, contracts: Contracts, left_out: frozens
     def read(jobs: QuerySet[Job]) -> dict[int, engine.Job]:
         rows = cast(Iterable[Job], jobs.values_list(*_COLUMNS, named=True))
         waiting = (job for job in rows if job.state == "queued" and job.pk not in left_out)
-        return {job.pk: job_record(job, contracts.of(job.project_id)) for job in waiting}
+        preempted = _preemptions(jobs.values("pk"))
+        return {job.pk: job_record(job, contracts.of(job.project_id), None, preempted[job.pk]) for job in waiting}
 
     terms = model_to_dict(contracts.base), contracts.overrides, tree if contracts.overrides else None, left_out
     kept, now_s = _queues.get(cluster.identity), time.monotonic()
@@ -87,6 +89,11 @@ def queued(cluster: Cluster, tree: Tree, contracts: Contracts, left_out: frozens
             records |= read(_eligible(Job.objects.filter(pk__in=ids), cluster.pk))
     _queues[cluster.identity] = _CachedQueue(terms, read_whole_s, now_s, changes, records)
     return list(records.values())
+
+
+def _preemptions(job_ids: Iterable[Any]) -> Counter[int]:
+    ended = Attempt.objects.filter(job__in=job_ids, outcome=Attempt.Outcome.PREEMPTED, ended_at__isnull=False)
+    return Counter(dict(ended.values_list("job").annotate(Count("pk")).order_by()))
 
 
 def _changes(cluster: Cluster, within_s: float) -> tuple[set[tuple[int, datetime]], datetime | None]:
@@ -124,7 +131,8 @@ def running(cluster: Cluster, contract: Contract, now: datetime, left_out: froze
     kept, fresh = _running.get(cluster.identity, {}), dict[int, engine.Attempt]()
     for ids in _chunks(version[0] for version in versions if version not in kept):
         attempts = Attempt.objects.filter(pk__in=ids).select_related("job").defer(*LARGE_COLUMNS)
-        fresh |= {attempt.pk: _attempt_record(attempt, contract, now) for attempt in attempts}
+        preempted = _preemptions([attempt.job_id for attempt in attempts])
+        fresh |= {each.pk: _attempt_record(each, contract, now, preempted[each.job_id]) for each in attempts}
     _running[cluster.identity] = records = {each: kept.get(each) or fresh[each[0]] for each in versions}
     return list(records.values())
 
@@ -140,7 +148,7 @@ def _chunks(ids: Iterable[int]) -> list[list[int]]:
     return [ordered[start : start + _IDS_AT_ONCE] for start in range(0, len(ordered), _IDS_AT_ONCE)]
 
 
-def job_record(job: Job, contract: Contract, attempt: Attempt | None = None) -> engine.Job:
+def job_record(job: Job, contract: Contract, attempt: Attempt | None = None, preemptions: int = 0) -> engine.Job:
     """A job under the terms that its attempt was given, or else under those that the contract gives now."""
     if attempt:
         protection_s, notice_s = attempt.protection_s, attempt.notice_s
@@ -159,16 +167,17 @@ def job_record(job: Job, contract: Contract, attempt: Attempt | None = None) -> 
         notice_s=notice_s,
         submitted_at=clock.epoch_s(job.submitted_at),
         queued_at=clock.epoch_s(attempt.queued_at if attempt else job.queued_at or job.submitted_at),
+        preemptions=preemptions,
         **declared,
     )
 
 
-def _attempt_record(attempt: Attempt, contract: Contract, now: datetime) -> engine.Attempt:
+def _attempt_record(attempt: Attempt, contract: Contract, now: datetime, preemptions: int) -> engine.Attempt:
     # Protection counts from the real start, so until that is confirmed all of it lies ahead.
     started_s = clock.epoch_s(attempt.charged_from or attempt.started_at or now)
     until = attempt.protected_until
     return engine.Attempt(
-        job=job_record(attempt.job, contract, attempt),
+        job=job_record(attempt.job, contract, attempt, preemptions),
         nodes=tuple(attempt.nodes),
         started_at=started_s,
         protected_until=clock.epoch_s(until) if until else started_s + attempt.protection_s,

@@ -18,8 +18,8 @@ from budgets.models import Account
 from budgets.tree import Tree
 from notifications.faults import set_aside_on_error
 from scheduling.cycle import snapshot
-from scheduling.engine.prospects import Prospects
-from scheduling.engine.scores import Score
+from scheduling.engine.explain.prospects import Prospects
+from scheduling.engine.fairshare.scores import Score
 from scheduling.models import Cluster, Digest, EngineState, Job, JobQuerySet, Standing
 
 LARGE = 400

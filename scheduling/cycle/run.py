@@ -131,7 +131,7 @@ def _decide_while_paused(cluster: Cluster, state: ClusterState) -> list[Start | 
     state.engine.void_promises(Reason("paused", f"An operator has paused {cluster}: “{cluster.pause_reason}”"))
     for job in state.snapshot.queued:
         state.engine.withdraw(job.id)
-    return [each for each in state.engine.decide(state.snapshot.now) if each.reason.code != "debug-buffer"]
+    return state.engine.decide(state.snapshot.now)
 
 
 def _rechecked(

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from scheduling.engine.fleet import capacity_of, suits
-from scheduling.engine.loads import LARGEST_REQUEST, load_of, replicas_in
+from scheduling.engine.jobs import selector_of
 from scheduling.engine.reasons import counted
 from scheduling.engine.records import Account, Job, JobClass, Node, Reason
-from scheduling.engine.work import selector_of
+from scheduling.engine.resources import LARGEST_REQUEST, replicas_in, resources_of
 
 
 def why_never_fits(job: Job, nodes: Sequence[Node], accounts: Iterable[Account]) -> Reason | None:
@@ -54,7 +54,7 @@ def why_over_cap(job: Job, path: Iterable[Account]) -> Reason | None:
 
 def why_no_nodes(job: Job, nodes: Sequence[Node]) -> Reason | None:
     selector = selector_of(job)
-    need = load_of(job.gpus_per_replica, job.cpu_millis, job.memory_mib)
+    need = resources_of(job.gpus_per_replica, job.cpu_millis, job.memory_mib)
     room = 0
     for node in nodes:
         if job.gpus_per_replica <= node.gpus and suits(node, selector):

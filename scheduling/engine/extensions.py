@@ -3,21 +3,21 @@
 from dataclasses import replace
 
 from scheduling.engine import reasons
-from scheduling.engine.bookings import unbooked_room
-from scheduling.engine.loads import is_enough, replicas_in
+from scheduling.engine.fairshare.accounts import branches
+from scheduling.engine.fairshare.order import by_score
+from scheduling.engine.jobs import PendingJob, RunningJob, Stage
 from scheduling.engine.placement import replicas_on
-from scheduling.engine.queue import by_score
 from scheduling.engine.reasons import counted, job_name, score_number, standing
 from scheduling.engine.records import JobClass, JobId, Reason, Seconds
-from scheduling.engine.shares import branches
+from scheduling.engine.reservations.bookings import unbooked_room
+from scheduling.engine.resources import is_enough, replicas_in
 from scheduling.engine.state import State
-from scheduling.engine.work import Run, Stage, Ticket
 
 _NOT_RUNNING = Reason("not-running", "It is not running.")
 
 
 def why_not_renewed(state: State, job: JobId, protection_s: Seconds) -> Reason | None:
-    run = state.runs.get(job)
+    run = state.running.jobs.get(job)
     if run is None:
         return _NOT_RUNNING
     if run.job.job_class is not JobClass.SESSION:
@@ -28,7 +28,7 @@ def why_not_renewed(state: State, job: JobId, protection_s: Seconds) -> Reason |
 
 
 def why_not_upgraded(state: State, job: JobId, min_runtime_s: Seconds) -> Reason | None:
-    run = state.runs.get(job)
+    run = state.running.jobs.get(job)
     if run is None:
         return _NOT_RUNNING
     if not run.free:
@@ -38,68 +38,68 @@ def why_not_upgraded(state: State, job: JobId, min_runtime_s: Seconds) -> Reason
     return _why_not_won(state, run, JobClass.BATCH, min_runtime_s)
 
 
-def _why_not_won(state: State, run: Run, job_class: JobClass, protection_s: Seconds) -> Reason | None:
+def _why_not_won(state: State, run: RunningJob, job_class: JobClass, protection_s: Seconds) -> Reason | None:
     """This takes the run off its nodes, so the state must be a copy."""
     now = state.now
-    ticket = state.ticket_for(replace(run.job, job_class=job_class, min_runtime_s=protection_s, queued_at=now))
-    if isinstance(ticket, Reason):
-        return ticket
+    pending = state.pending.admit(replace(run.job, job_class=job_class, min_runtime_s=protection_s, queued_at=now))
+    if isinstance(pending, Reason):
+        return pending
     state.remove(run)
     if not run.free:
-        state.tree.record_use(run.project, run.gpus, run.attempt.started_at, now)
-    if not ticket.project.may_be_charged:
-        return reasons.budget_spent(ticket.project)
-    if cap := ticket.project.cap_in_the_way(ticket.gpus):
-        return reasons.at_cap(cap[0], ticket.gpus)
-    for host, replicas in run.replicas.items():
-        if host.draining:
-            return Reason("drain", f"Node {host.name} is being drained.", {"node": host.name})
-        if not is_enough(host.soon - replicas * run.need):
-            return Reason("held", f"Its GPUs on node {host.name} are held for another job.", {"node": host.name})
-        room = unbooked_room(host, ticket, now, now)
+        state.accounts.record_use(run.project, run.gpus, run.started_at, now)
+    if not pending.project.may_be_charged:
+        return reasons.budget_spent(pending.project)
+    if cap := pending.project.cap_in_the_way(pending.gpus):
+        return reasons.at_cap(cap[0], pending.gpus)
+    for node, replicas in run.replicas.items():
+        if node.draining:
+            return Reason("drain", f"Node {node.name} is being drained.", {"node": node.name})
+        if not is_enough(node.soon - replicas * run.need):
+            return Reason("held", f"Its GPUs on node {node.name} are held for another job.", {"node": node.name})
+        room = unbooked_room(node, pending, now, now)
         if room is not None and replicas_in(room, run.need, replicas) < replicas:
-            binding = (booking for booking in host.bookings if booking.binds(ticket, now, now))
+            binding = (booking for booking in node.bookings if booking.binds(pending, now, now))
             return reasons.booked(min(binding, key=lambda booking: booking.starts_at), now)
-    return _why_outranked(state, run, ticket)
+    return _why_outranked(state, run, pending)
 
 
-def _why_outranked(state: State, run: Run, ticket: Ticket) -> Reason | None:
-    lanes = [lane for queue in (state.debug_queue, state.charged_queue) for lane in queue.lanes()]
+def _why_outranked(state: State, run: RunningJob, pending: PendingJob) -> Reason | None:
+    lanes = [lane for queue in (state.pending.debug_queue, state.pending.charged_queue) for lane in queue.lanes()]
     for other in sorted((lane[0] for lane in lanes), key=lambda other: (other.project.score, other.order)):
         if other.project.may_be_charged and not other.project.cap_in_the_way(other.gpus):
-            why = _why_ahead(state, other, ticket)
+            why = _why_ahead(state, other, pending)
             if why and _would_use(state, other, run):
                 text = (
                     f"Its GPUs would go to {job_name(other)}, which is waiting for {counted(other.gpus, 'GPU')}: {why}."
                 )
-                return Reason("outranked", text, {"behind_job": other.id, "score": score_number(ticket.project)})
+                return Reason("outranked", text, {"behind_job": other.id, "score": score_number(pending.project)})
     return None
 
 
-def _why_ahead(state: State, other: Ticket, ticket: Ticket) -> str | None:
+def _why_ahead(state: State, other: PendingJob, pending: PendingJob) -> str | None:
     if other.job.job_class is JobClass.DEBUG:
         return "debug jobs go first"
-    if other.project is ticket.project:
-        first = state.turns.place_of(other, state.now) < state.turns.place_of(ticket, state.now)
+    if other.project is pending.project:
+        first = state.people.place_of(other, state.now) < state.people.place_of(pending, state.now)
         return "it comes first in the project" if first else None
-    if other.project.yields != ticket.project.yields:
-        return f"{ticket.project.name} has spent its budget" if ticket.project.yields else None
-    mine, theirs = branches(ticket.project, other.project)
+    if other.project.yields != pending.project.yields:
+        return f"{pending.project.name} has spent its budget" if pending.project.yields else None
+    mine, theirs = branches(pending.project, other.project)
     return f"{standing(theirs)} and {standing(mine)}" if by_score(theirs)[:2] <= by_score(mine)[:2] else None
 
 
-def _would_use(state: State, other: Ticket, run: Run) -> bool:
+def _would_use(state: State, other: PendingJob, run: RunningJob) -> bool:
     """Whether a waiting job fits on idle GPUs and free work with the run gone, and would not with it there."""
     now, with_it, without_it = state.now, 0, 0
-    for host in state.fleet.healthy:
-        free = (stay for stay in host.runs.values() if stay.free and stay.stage is Stage.UNPROTECTED)
-        room = host.soon + sum(stay.need * stay.replicas[host] for stay in free)
-        without_it += replicas_on(host, room, other, now, now)
-        with_it += replicas_on(host, room - run.need * run.replicas.get(host, 0), other, now, now)
+    for node in state.fleet.healthy:
+        free = (stay for stay in node.runs.values() if stay.free and stay.stage is Stage.UNPROTECTED)
+        room = node.soon + sum(stay.need * stay.replicas[node] for stay in free)
+        without_it += replicas_on(node, room, other, now, now)
+        with_it += replicas_on(node, room - run.need * run.replicas.get(node, 0), other, now, now)
     return without_it >= other.shape.replicas and without_it > with_it and not _all_fit(state, other, with_it)
 
 
-def _all_fit(state: State, other: Ticket, replicas: int) -> bool:
+def _all_fit(state: State, other: PendingJob, replicas: int) -> bool:
     """Whether so many replicas serve every waiting job of this shape."""
-    lanes = [lane for queue in (state.debug_queue, state.charged_queue) for lane in queue.lanes()]
+    lanes = [lane for queue in (state.pending.debug_queue, state.pending.charged_queue) for lane in queue.lanes()]
     return replicas >= sum(len(lane) for lane in lanes if lane[0].shape is other.shape) * other.shape.replicas

@@ -1,30 +1,29 @@
-"""The nodes of a cluster, indexed by the GPUs that are idle now and by those that soon will be."""
+"""The nodes of a cluster, indexed by how many GPUs each has to offer."""
 
 from __future__ import annotations
 
-import sys
-from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
-from scheduling.engine.loads import UNLIMITED, Load, gpus_in, load_of
 from scheduling.engine.records import JobId, Node
+from scheduling.engine.resources import UNLIMITED, Resources, gpus_in, resources_of
 
 if TYPE_CHECKING:
-    from scheduling.engine.bookings import Booking
-    from scheduling.engine.work import Run
+    from scheduling.engine.jobs import RunningJob
+    from scheduling.engine.reservations.bookings import Booking
 
 Selector = tuple[frozenset[tuple[str, str]], frozenset[str]]
 """The labels that a job asks for, and the taints that it tolerates."""
 
-_WIDEST_INDEXED = 255
-_TALLY_TOP = 1 << 15
+_BYTE = 255
 
 
-def capacity_of(node: Node, gpus: int) -> Load:
+def capacity_of(node: Node, gpus: int) -> Resources:
     cpu_millis = UNLIMITED if node.cpu_millis is None else min(node.cpu_millis, UNLIMITED)
     memory_mib = UNLIMITED if node.memory_mib is None else min(node.memory_mib, UNLIMITED)
-    return load_of(min(max(gpus, 0), _TALLY_TOP - 1), cpu_millis, memory_mib)
+    return resources_of(min(max(gpus, 0), UNLIMITED), cpu_millis, memory_mib)
 
 
 def suits(node: Node, selector: Selector) -> bool:
@@ -32,125 +31,113 @@ def suits(node: Node, selector: Selector) -> bool:
     return node.taints <= tolerations and all(node.labels.get(key) == value for key, value in labels)
 
 
-class Host:
+class NodeState:
     """A node with what is on it."""
 
-    __slots__ = ("bookings", "capacity", "draining", "idle", "index", "kept_clear", "name", "node", "runs", "soon")
+    __slots__ = ("bookings", "capacity", "draining", "free_gpus", "idle", "index", "name", "runs", "soon", "spec")
 
-    def __init__(self, index: int, node: Node) -> None:
+    def __init__(self, index: int, spec: Node) -> None:
         self.index = index
-        self.node = node
-        self.name = node.name
-        self.draining = node.draining
-        self.capacity = capacity_of(node, node.gpus - node.foreign_gpus)
+        self.spec = spec
+        self.name = spec.name
+        self.draining = spec.draining
+        self.capacity = capacity_of(spec, spec.gpus - spec.foreign_gpus)
         self.idle = self.capacity
         """Neither in use nor held for a job. Negative while a hold waits for its victims."""
         self.soon = self.capacity
         """What is idle once the jobs that have notice have left."""
-        self.runs: dict[JobId, Run] = {}
+        self.free_gpus = 0
+        """Those of free jobs that have no notice."""
+        self.runs: dict[JobId, RunningJob] = {}
         self.bookings: list[Booking] = []
-        self.kept_clear = 0
-        """For the rest of this round of the cycle, charged jobs of up to so many GPUs must go elsewhere."""
 
 
-class Tally:
-    """GPUs per node. Read as one long integer, a tally is added to another for all nodes at once."""
+class GpuIndex:
+    """A number of GPUs for each node. One byte a node lets `bytes` methods search all nodes at once."""
 
-    __slots__ = ("_counts", "_packed")
+    __slots__ = ("_bytes", "_gpus", "_nodes", "_widest", "total")
 
-    def __init__(self, hosts: int) -> None:
-        self._counts = array("H", bytes(2 * hosts))
-        self._packed: int | None = 0
+    def __init__(self, nodes: list[NodeState], widest: int) -> None:
+        self._nodes = nodes
+        self._widest = min(widest, _BYTE)
+        self._gpus = [0] * len(nodes)
+        self._bytes = bytearray(len(nodes))
+        self.total = 0
 
-    def add(self, host: Host, gpus: int) -> None:
-        self._counts[host.index] += gpus
-        self._packed = None
+    def set(self, index: int, gpus: int) -> None:
+        if gpus < 0:
+            gpus = 0
+        self.total += gpus - self._gpus[index]
+        self._gpus[index] = gpus
+        self._bytes[index] = gpus if gpus < _BYTE else _BYTE
 
-    def set(self, host: Host, gpus: int) -> int:
-        """Returns the change."""
-        if change := gpus - self._counts[host.index]:
-            self._counts[host.index] = gpus
-            self._packed = None
-        return change
+    def nodes_with(self, gpus: int) -> Iterator[NodeState]:
+        """Those with at least so many, tightest fit first."""
+        for level in range(min(gpus, _BYTE), self._widest + 1):
+            index = self._bytes.find(level)
+            while index >= 0:
+                yield self._nodes[index]
+                index = self._bytes.find(level, index + 1)
 
-    def packed(self) -> int:
-        if self._packed is None:
-            self._packed = int.from_bytes(self._counts, sys.byteorder)
-        return self._packed
+    def could_hold(self, replicas: int, gpus_per_replica: int, *, without: NodeState | None = None) -> bool:
+        """False only if GPUs are lacking. CPU, memory, labels and bookings may still say no."""
+        if without:
+            replicas += self._gpus[without.index] // gpus_per_replica
+        if self.total < replicas * gpus_per_replica:
+            return False
+        if self._widest == _BYTE or gpus_per_replica == 1:
+            return True
+        slots = self._bytes.translate(*_replicas_by_gpus(gpus_per_replica))
+        return len(slots) >= replicas or sum(slots) >= replicas
+
+
+@cache
+def _replicas_by_gpus(gpus_per_replica: int) -> tuple[bytes, bytes]:
+    """For `bytes.translate`: turn GPUs into replicas, and delete the nodes that take none."""
+    return bytes(gpus // gpus_per_replica for gpus in range(_BYTE + 1)), bytes(range(min(gpus_per_replica, _BYTE)))
 
 
 class Fleet:
     def __init__(self, nodes: Iterable[Node]) -> None:
         ordered = sorted({node.name: node for node in nodes}.values(), key=lambda node: (node.rack, node.name))
-        self.hosts = [Host(index, node) for index, node in enumerate(ordered)]
-        self.named = {host.name: host for host in self.hosts}
-        self.draining = [host for host in self.hosts if host.draining]
-        self.healthy = [host for host in self.hosts if not host.draining]
-        self.healthy_gpus = sum(gpus_in(host.capacity) for host in self.healthy)
+        self.nodes = [NodeState(index, node) for index, node in enumerate(ordered)]
+        self.named = {node.name: node for node in self.nodes}
+        self.draining = [node for node in self.nodes if node.draining]
+        self.healthy = [node for node in self.nodes if not node.draining]
+        self.healthy_gpus = sum(gpus_in(node.capacity) for node in self.healthy)
         self.has_racks = len({node.rack for node in ordered}) > 1
-        self.idle_gpus = self.soon_gpus = 0
-        self.soon = Tally(len(self.hosts))
-        self.protected_runs = [0] * len(self.hosts)
-        self._idle = bytearray(len(self.hosts))
-        self._soon = bytearray(len(self.hosts))
-        self._idle_by_host = [0] * len(self.hosts)
-        self._widest = min(max((gpus_in(host.capacity) for host in self.healthy), default=0), _WIDEST_INDEXED)
-        self._ones = int.from_bytes(array("H", [1] * len(self.hosts)), sys.byteorder)
-        self._tops = self._ones * _TALLY_TOP
-        self._barred: dict[Selector, frozenset[Host]] = {}
-        for host in self.hosts:
-            host.idle = host.soon = 0
-            self.adjust(host, host.capacity, host.capacity)
+        widest = max((gpus_in(node.capacity) for node in self.healthy), default=0)
+        self.idle = GpuIndex(self.nodes, widest)
+        self.soon = GpuIndex(self.nodes, widest)
+        self.without_free_jobs = GpuIndex(self.nodes, widest)
+        """What would be idle soon if every free job had notice. Draining nodes count as none in all three."""
+        self._barred: dict[Selector, frozenset[NodeState]] = {}
+        for node in self.healthy:
+            self.adjust(node, 0, 0)
 
-    def adjust(self, host: Host, idle: Load, soon: Load) -> None:
-        host.idle += idle
-        host.soon += soon
-        if host.draining:
-            return
-        index = host.index
-        idle_gpus, soon_gpus = gpus_in(host.idle) if idle else self._idle_by_host[index], gpus_in(host.soon)
-        if idle_gpus < 0:
-            idle_gpus = 0
-        if soon_gpus < 0:
-            soon_gpus = 0
-        self.idle_gpus += idle_gpus - self._idle_by_host[index]
-        self._idle_by_host[index] = idle_gpus
-        self._idle[index] = idle_gpus if idle_gpus < _WIDEST_INDEXED else _WIDEST_INDEXED
-        self._soon[index] = soon_gpus if soon_gpus < _WIDEST_INDEXED else _WIDEST_INDEXED
-        self.soon_gpus += self.soon.set(host, soon_gpus)
+    def adjust(self, node: NodeState, idle: Resources, soon: Resources, free_gpus: int = 0) -> None:
+        node.idle += idle
+        node.soon += soon
+        node.free_gpus += free_gpus
+        if not node.draining:
+            index, soon_gpus = node.index, gpus_in(node.soon)
+            self.idle.set(index, gpus_in(node.idle))
+            self.soon.set(index, soon_gpus)
+            self.without_free_jobs.set(index, soon_gpus + node.free_gpus)
 
-    def with_idle(self, gpus: int) -> Iterator[Host]:
-        """The healthy nodes with at least so many idle GPUs, tightest fit first."""
-        return self._scan(self._idle, gpus)
-
-    def with_soon(self, gpus: int) -> Iterator[Host]:
-        return self._scan(self._soon, gpus)
-
-    def _scan(self, levels: bytearray, gpus: int) -> Iterator[Host]:
-        for level in range(min(gpus, _WIDEST_INDEXED), self._widest + 1):
-            index = levels.find(level)
-            while index >= 0:
-                yield self.hosts[index]
-                index = levels.find(level, index + 1)
-
-    def could_hold(self, packed: int, replicas: int, gpus_per_replica: int) -> bool:
-        """Whether a sum of tallies has GPUs for a gang. CPU, memory, labels and bookings may still say no."""
-        for gpus in range(gpus_per_replica, _TALLY_TOP, gpus_per_replica):
-            hosts = ((packed + self._ones * (_TALLY_TOP - gpus)) & self._tops).bit_count()
-            replicas -= hosts
-            if replicas <= 0 or not hosts:
-                break
-        return replicas <= 0
-
-    def unpacked(self, packed: int) -> Sequence[int]:
-        return array("H", packed.to_bytes(2 * len(self.hosts), sys.byteorder))
-
-    def barred(self, selector: Selector) -> frozenset[Host]:
+    def barred(self, selector: Selector) -> frozenset[NodeState]:
         """The nodes whose labels or taints keep a job off."""
         if selector not in self._barred:
-            self._barred[selector] = frozenset(host for host in self.hosts if not suits(host.node, selector))
+            self._barred[selector] = frozenset(node for node in self.nodes if not suits(node.spec, selector))
         return self._barred[selector]
 
+    @cached_property
+    def ordinary_nodes(self) -> list[NodeState]:
+        """The healthy nodes without taints that are of the commonest size, if there are several."""
+        untainted = [node for node in self.healthy if not node.spec.taints]
+        sizes = Counter(node.capacity for node in untainted).most_common(1)
+        return [node for capacity, count in sizes if count > 1 for node in untainted if node.capacity == capacity]
 
-def names_of(replicas: Mapping[Host, int]) -> tuple[str, ...]:
-    return tuple([host.name for host, count in replicas.items() for _ in range(count)])
+
+def names_of(replicas: Mapping[NodeState, int]) -> tuple[str, ...]:
+    return tuple([node.name for node, count in replicas.items() for _ in range(count)])

@@ -1,52 +1,98 @@
 """Where a job goes on idle GPUs: best fit, in as few racks as it can."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import chain
 
-from scheduling.engine.bookings import unbooked_room
-from scheduling.engine.fleet import Host
-from scheduling.engine.loads import Load, replicas_in
+from scheduling.engine.fleet import NodeState
+from scheduling.engine.jobs import PendingJob, Placement, Shape
+from scheduling.engine.policy import HOUR
 from scheduling.engine.records import Seconds
+from scheduling.engine.reservations.bookings import unbooked_room
+from scheduling.engine.resources import Resources, gpus_in, replicas_in
 from scheduling.engine.state import State
-from scheduling.engine.work import Ticket
 
 
-def replicas_on(host: Host, room: Load, ticket: Ticket, starts_at: Seconds, now: Seconds) -> int:
-    """How many of a job's replicas a node takes, given its room."""
-    shape = ticket.shape
-    if host.draining or host in shape.barred or (host.kept_clear and is_kept_out(host, ticket)):
+class Placer:
+    """It keeps two things back: headroom from free jobs, and the debug node from other protected jobs."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+    def place(self, pending: PendingJob) -> Placement | None:
+        if pending.free and self.state.fleet.idle.total - pending.gpus < self.headroom_for(pending.gpus):
+            return None
+        return self.best_fit(pending)
+
+    def best_fit(self, pending: PendingJob) -> Placement | None:
+        state, shape, now = self.state, pending.shape, self.state.now
+        if not state.fleet.idle.could_hold(shape.replicas, shape.gpus_per_replica):
+            return None
+        nodes: Iterable[NodeState] = state.fleet.idle.nodes_with(shape.gpus_per_replica)
+        if state.reservations.windows and (own := state.reservations.window_nodes(pending, now)):
+            nodes = chain(sorted(own, key=lambda node: node.index), (node for node in nodes if node not in own))
+        offers = ((node, count) for node in nodes if (count := self.replicas_on(node, node.idle, pending, now)))
+        return choose(offers, shape.replicas, state.fleet.has_racks)
+
+    def replicas_on(self, node: NodeState, room: Resources, pending: PendingJob, starts_at: Seconds) -> int:
+        """How many of a job's replicas a node takes, given its room."""
+        return 0 if self.keeps_off(node, pending) else replicas_on(node, room, pending, starts_at, self.state.now)
+
+    def headroom_for(self, gpus: int) -> int:
+        """The GPUs that a free job must leave idle. One that needs half the cluster could otherwise never start."""
+        policy, healthy_gpus = self.state.policy, self.state.fleet.healthy_gpus
+        return max(min(int(healthy_gpus * policy.headroom_share), policy.headroom_gpus, healthy_gpus - 2 * gpus), 0)
+
+    def keeps_off(self, node: NodeState, pending: PendingJob) -> bool:
+        is_affected = not (pending.free or pending.debug) and node is self.debug_node
+        return is_affected and not self.may_use_debug_node(pending.shape)
+
+    def may_use_debug_node(self, shape: Shape) -> bool:
+        """A job that is very large, or asks for labels, may have nowhere else to go."""
+        return shape.has_labels or 2 * shape.gpus > self.state.fleet.healthy_gpus
+
+    def could_fit_without_free_jobs(self, pending: PendingJob) -> bool:
+        """False only if preempting every free job would not help."""
+        state, shape, room = self.state, pending.shape, 0
+        for node in state.fleet.without_free_jobs.nodes_with(shape.gpus_per_replica):
+            room += self.replicas_on(node, node.capacity, pending, state.now)
+            if room >= shape.replicas:
+                return True
+        return False
+
+    @cached_property
+    def debug_node(self) -> NodeState | None:
+        """The last node without protection, so that a debug job of any size is at most one notice from its start."""
+        state, policy = self.state, self.state.policy
+        if state.debugged_at is None or state.now >= state.debugged_at + policy.debug_memory_s:
+            return None
+        protected_on, soon = state.running.protected_on, state.now + HOUR
+        for node in reversed(state.fleet.ordinary_nodes):
+            if not protected_on[node.index] and all(b.window and b.starts_at > soon for b in node.bookings):
+                return node if gpus_in(node.capacity) <= state.fleet.healthy_gpus * policy.debug_node_share else None
+        return None
+
+
+def replicas_on(node: NodeState, room: Resources, pending: PendingJob, starts_at: Seconds, now: Seconds) -> int:
+    """How many of a job's replicas fit in a node's room without breaking a booking."""
+    shape = pending.shape
+    if node.draining or node in shape.barred:
         return 0
     count = replicas_in(room, shape.need, shape.most_per_node)
-    if count and host.bookings and (unbooked := unbooked_room(host, ticket, starts_at, now)) is not None:
+    if count and node.bookings and (unbooked := unbooked_room(node, pending, starts_at, now)) is not None:
         return replicas_in(unbooked, shape.need, count)
     return count
 
 
-def is_kept_out(host: Host, ticket: Ticket) -> bool:
-    """A job that is very large, or asks for labels, may have nowhere else to go."""
-    return not ticket.free and ticket.gpus <= host.kept_clear and not ticket.job.labels
-
-
-def place(state: State, ticket: Ticket) -> dict[Host, int] | None:
-    fleet, shape, now = state.fleet, ticket.shape, state.now
-    if fleet.idle_gpus < shape.gpus:
-        return None
-    hosts: Iterable[Host] = fleet.with_idle(shape.gpus_per_replica)
-    if state.windows and (own := state.window_hosts(ticket, now)):
-        hosts = chain(sorted(own, key=lambda host: host.index), (host for host in hosts if host not in own))
-    offers = ((host, count) for host in hosts if (count := replicas_on(host, host.idle, ticket, now, now)))
-    return choose(offers, shape.replicas, fleet.has_racks)
-
-
-def choose(offers: Iterator[tuple[Host, int]], replicas: int, by_rack: bool) -> dict[Host, int] | None:
+def choose(offers: Iterator[tuple[NodeState, int]], replicas: int, by_rack: bool) -> Placement | None:
     """Take the first rack whose offers hold the whole gang, or else the roomiest racks."""
-    racks: dict[str, list[tuple[Host, int]]] = {}
+    racks: dict[str, list[tuple[NodeState, int]]] = {}
     room: dict[str, int] = {}
-    for host, count in offers:
+    for node, count in offers:
         if count >= replicas:
-            return {host: replicas}
-        rack = host.node.rack if by_rack else ""
-        racks.setdefault(rack, []).append((host, count))
+            return {node: replicas}
+        rack = node.spec.rack if by_rack else ""
+        racks.setdefault(rack, []).append((node, count))
         room[rack] = room.get(rack, 0) + count
         if room[rack] >= replicas:
             return _fill(racks[rack], replicas)
@@ -55,20 +101,21 @@ def choose(offers: Iterator[tuple[Host, int]], replicas: int, by_rack: bool) -> 
     return _fill(chain.from_iterable(racks[rack] for rack in sorted(racks, key=lambda rack: -room[rack])), replicas)
 
 
-def _fill(offers: Iterable[tuple[Host, int]], replicas: int) -> dict[Host, int]:
+def _fill(offers: Iterable[tuple[NodeState, int]], replicas: int) -> Placement:
     chosen = {}
-    for host, count in offers:
-        chosen[host] = min(count, replicas)
+    for node, count in offers:
+        chosen[node] = min(count, replicas)
         replicas -= count
         if replicas <= 0:
             break
     return chosen
 
 
-def fits_but_for_bookings(state: State, ticket: Ticket) -> bool:
+def fits_but_for_bookings(state: State, pending: PendingJob) -> bool:
     """Whether idle GPUs would do if none were booked, so that a job with less protection may still get them."""
-    shape = ticket.shape
-    if state.fleet.idle_gpus < shape.gpus:
+    shape, idle = pending.shape, state.fleet.idle
+    if not idle.could_hold(shape.replicas, shape.gpus_per_replica):
         return False
-    hosts = (host for host in state.fleet.with_idle(shape.gpus_per_replica) if host not in shape.barred)
-    return sum(replicas_in(host.idle, shape.need, shape.most_per_node) for host in hosts) >= shape.replicas
+    nodes = [node for node in idle.nodes_with(shape.gpus_per_replica) if node not in shape.barred]
+    room = sum(replicas_in(node.idle, shape.need, shape.most_per_node) for node in nodes)
+    return room >= shape.replicas and any(node.bookings for node in nodes)

@@ -8,7 +8,7 @@ MINUTE = 60
 HOUR = 3600
 DAY = 24 * HOUR
 NODE_GPUS = 8
-"""What a node usually has. Room for a job of this size seldom comes free by itself."""
+"""What a node usually has."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,36 +16,32 @@ class Policy:
     half_life_s: Seconds = DAY
     """Past use and past entitlement count half after this long."""
     margin: float = 0.1
-    """An account is clearly behind another when its score is higher by this fraction."""
+    """An account ranks clearly behind another when its score is higher by this fraction."""
     reclaims: bool = True
-    """Whether a project may take unprotected GPUs from other accounts."""
-    handicap: int = 4
-    """In its project's line, each GPU-hour of protection puts a job back by so many hours."""
-    longest_handicap_s: Seconds = 12 * HOUR
+    """Whether a project may preempt other projects' charged jobs."""
     takes_turns: bool = True
-    """Whether a job that has waited may displace work that it does not outrank, after the waits below."""
-    first_turn_after_s: Seconds = 10 * MINUTE
-    """A job that has never run: its project's work of equal priority and at least twice its size."""
-    turn_after_s: Seconds = 6 * HOUR
-    """Any charged job: its project's work of equal priority and at least its size."""
-    single_turn_after_s: Seconds = 30 * MINUTE
-    """The same, for a job of one GPU that has never run."""
-    free_turn_after_s: Seconds = 12 * HOUR
-    """A free job: free work that has run for `free_slice_s`, of its own project or of one that holds more."""
-    free_slice_s: Seconds = HOUR
+    """Whether a job that has waited may preempt its equals."""
+    first_start_lead_s: Seconds = 12 * HOUR
+    """In its project's line, a job that has never been preempted ranks as if it had come this much earlier."""
+
+    first_patience: float = 0.5
+    """Before its first start, a job waits so many GPU-seconds for each one that its victims would lose."""
+    later_patience: float = 10
+    """The same for a job that has been preempted itself, and for a free job."""
+    turn_patience: float = 4
+    """A charged job is so many times as patient with equals in its own project."""
+    review_s: Seconds = 5 * MINUTE
+    """Every waiting job looks for charged victims once in this time, and a new job in every cycle during it."""
+
     max_promises: int = 24
     promise_after_s: Seconds = 2 * HOUR
-    """A job of one replica waits this long for a promise, unless it fills a node and its project is owed."""
-    debug_buffer_share: float = 0.02
-    debug_buffer_gpus: int = 4
-    """The most of a cluster that is kept idle for debugging, as a share and in all."""
-    debug_uses_per_hour: float = 0.5
-    """A GPU is kept idle for debugging while debug jobs need it at least this often."""
-    clear_node_share: float = 0.05
-    """A node is kept clear of protection for debugging only if it is at most this share of the cluster."""
-    few_clear_nodes: int = 8
-    """With more nodes than this free of protection, one will be left by chance."""
+    """A job of one replica that its project is not owed waits this long before it is promised a start."""
+    headroom_share: float = 0.02
+    headroom_gpus: int = 8
+    """Free jobs leave this share of a cluster idle, up to so many GPUs, for the charged jobs that come next."""
+    debug_node_share: float = 0.05
+    """One node is kept clear of protection for debugging, if it is at most this share of the cluster."""
+    debug_memory_s: Seconds = 3 * DAY
+    """It is kept for this long after a debug job has started."""
     overdue_s: Seconds = 5 * MINUTE
     """Nobody counts on the GPUs of a job that is this late in leaving."""
-    review_s: Seconds = 5 * MINUTE
-    """Scores drift, so a queue is looked at this often in any case. A costly search is repeated no sooner."""

@@ -87,6 +87,8 @@ class Job:
     """False lets a debug job or session run on, unprotected, like a batch job."""
     one_per_node: bool = False
     """No two of its replicas share a node."""
+    preemptions: int = 0
+    """How often it has been preempted so far."""
 
     @property
     def gpus(self) -> int:

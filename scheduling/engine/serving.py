@@ -1,217 +1,129 @@
-"""Serving a queue. In fair-share order each job starts, has room made for it, is promised a start, or waits."""
+"""Serving a queue. In fair-share order each job starts, preempts, is promised a start, or waits."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import islice
 
-from scheduling.engine import promises, reasons
+from scheduling.engine import reasons
 from scheduling.engine.decisions import Decisions
-from scheduling.engine.notices import why_displaced
-from scheduling.engine.placement import fits_but_for_bookings, place
-from scheduling.engine.policy import HOUR, NODE_GPUS
-from scheduling.engine.queue import Queue, by_score, in_rank_order
-from scheduling.engine.rights import Rights, Rival, everyone, rivals_of
-from scheduling.engine.saving import is_neglected, is_saving_up, mean_score, saved_up_in_s, score_needed
-from scheduling.engine.search import MORE_OPTIONS, Ranking, Search
-from scheduling.engine.shares import Share
-from scheduling.engine.victims import Eviction, cheapest_first
-from scheduling.engine.work import Run, Ticket, unprotected_in
-
-_FEW_DECISIONS = 8
-_MANY_DECISIONS = 200
-"""Once a cycle has taken this many, so much is moving that comparing nodes gains little."""
-_PLANNED_AHEAD_S = 8 * HOUR
-"""A job that will have been saved up for within this time may be promised a start that is no sooner."""
+from scheduling.engine.fairshare.accounts import AccountUsage
+from scheduling.engine.fairshare.order import by_free_gpus, by_score, in_rank_order
+from scheduling.engine.fairshare.saving import is_large, is_saving_up
+from scheduling.engine.jobs import PendingJob
+from scheduling.engine.placement import Placer, fits_but_for_bookings
+from scheduling.engine.preemption.notices import why_preempted
+from scheduling.engine.preemption.preemptor import Preemptor
+from scheduling.engine.preemption.rules import Tier
+from scheduling.engine.queue import Queue, Selection
+from scheduling.engine.records import Seconds
+from scheduling.engine.reservations import promises
 
 
-class Round:
-    """What it learns about rivals and victims is kept until it ends, so that like jobs share one search."""
+class QueueWalk:
+    """One walk through one queue.
 
-    def __init__(self, decisions: Decisions) -> None:
+    In every cycle a charged job takes idle GPUs and those of free jobs. It looks for charged victims, and for a
+    promise, at each review and while it is new. Waiting counts in whole reviews.
+    """
+
+    def __init__(self, decisions: Decisions, placer: Placer, *, is_review: bool) -> None:
         self.decisions = decisions
+        self.placer = placer
         self.state = decisions.state
-        self.now = self.state.now
-        self._rivals: dict[tuple[Share, bool], dict[Share, Rival]] = {}
-        self._searches: dict[tuple[object, ...], Search] = {}
-        self._ranking: Ranking = {}
-        self._unserved: list[Ticket] = []
-        self._owing: set[Share] = set()
-        self._anyone_waits = self._is_outdated = False
+        self.is_review = is_review
+        self._new_since = self.state.now - self.state.policy.review_s
+        self._refused_promises: set[tuple[AccountUsage, bool]] = set()
 
-    def serve(self, queue: Queue) -> bool:
-        """Returns whether a job may have been left waiting for a reason that has changed since.
-
-        A job that is still being saved up for gets idle GPUs only after every other job has had its chance.
-        """
+    def serve_charged(self, queue: Queue) -> None:
+        """A job that is still being saved up for gets idle GPUs only after every other job has had its chance."""
         if self._walk(queue, savers_wait=True):
             self._walk(queue, savers_wait=False)
-        return self._is_outdated
 
     def _walk(self, queue: Queue, *, savers_wait: bool) -> bool:
-        """Returns whether a saver has been left waiting for idle GPUs."""
-        state, margin, put_off = self.state, self.state.policy.margin, False
-        for ticket, line in in_rank_order(state.tree.top, queue, by_score, state.turns, self.now):
-            project, shape = ticket.project, ticket.shape
+        """Returns whether it has kept idle GPUs from such a job."""
+        state, new, has_postponed = self.state, queue.queued_after(self._new_since), False
+        waiting = queue.projects if self.is_review else self._charged_jobs_with_a_chance(queue, new)
+        for pending, line in in_rank_order(waiting, by_score, state.people, state.now, spent_last=True):
+            project = pending.project
+            is_capped = bool(project.caps and project.cap_in_the_way(pending.gpus))
             if project.spent and not project.may_be_charged:
-                line.passed_over.add(shape)
-                continue
-            capped = bool(project.caps and project.cap_in_the_way(ticket.gpus))
-            saving = ticket.gpus > project.entitled_gpus and not capped and is_saving_up(ticket, margin)
-            replicas = None if capped else place(state, ticket)
-            if replicas and saving and savers_wait:
-                put_off = True
-            elif replicas:
-                self.decisions.start(ticket, replicas, reasons.started(ticket))
-                self._note_success()
-                continue
-            elif self._claim(ticket, capped=capped, is_retry=shape in line.too_long):
-                self._note_success()
-                continue
-            self._anyone_waits = True
-            if queue.has_shorter_than(ticket) and (saving or (not capped and fits_but_for_bookings(state, ticket))):
-                line.too_long[shape] = ticket.span_s
+                line.pass_over(pending)
+            elif is_capped or not (replicas := self.placer.place(pending)):
+                if pending.shape in line.shorter_than or not self._claim_gpus(pending, is_capped=is_capped):
+                    line.pass_over(pending, but_shorter=not is_capped and fits_but_for_bookings(state, pending))
+            elif savers_wait and is_saving_up(pending, state.policy.margin):
+                has_postponed = True
+                line.pass_over(pending, but_shorter=True)
             else:
-                line.passed_over.add(shape)
-        return put_off
+                self.decisions.start(pending, replicas, reasons.started(pending))
+        return has_postponed
 
-    def _claim(self, ticket: Ticket, *, capped: bool, is_retry: bool) -> bool:
-        """A retry is a job like one that has failed but for less protection, which gives only a saver more rights."""
-        may_search = (not is_retry or mean_score(ticket) < math.inf) and not self._has_just_failed(ticket)
-        if may_search and self.make_room(self._rights(ticket)):
-            return True
-        if not capped:
-            if ticket.gpus > 1 and self._promise(ticket):
-                return True
-            self._unserved.append(ticket)
-        return False
+    def serve_free(self, queue: Queue) -> None:
+        """At a review, a job that has waited long takes its turn, so that endless free jobs keep nobody out."""
+        state = self.state
+        waiting = queue.projects if self.is_review else self._free_jobs_with_a_chance(queue)
+        for pending, line in in_rank_order(waiting, by_free_gpus, state.people, state.now, spent_last=False):
+            if pending.project.stopped:
+                line.pass_over(pending)
+            elif replicas := self.placer.place(pending):
+                self.decisions.start(pending, replicas, reasons.STARTED_FREE)
+            elif not (self.is_review and self._preempt(pending, self._preemptor.policy.tiers(pending))):
+                line.pass_over(pending)
 
-    def _has_just_failed(self, ticket: Ticket) -> bool:
-        failed_at = self.state.searched.get(ticket.id)
-        return failed_at is not None and self.now < failed_at + self.state.policy.review_s
+    def _charged_jobs_with_a_chance(self, queue: Queue, new: Iterable[PendingJob]) -> Selection:
+        """Between reviews nothing can happen to the others, so they are not even ranked."""
+        room, placer, found = self.state.fleet.without_free_jobs, self.placer, Selection()
+        for size, entries in queue.sizes.items():
+            if room.could_hold(*size):
+                fits_elsewhere = room.could_hold(*size, without=placer.debug_node)
+                for (project, shape), lanes in entries.items():
+                    if fits_elsewhere or placer.may_use_debug_node(shape):
+                        found.setdefault(project, {})[shape] = lanes
+        for pending in new:
+            found.setdefault(pending.project, {})[pending.shape] = queue.projects[pending.project][pending.shape]
+        return found
 
-    def _is_owing(self, ticket: Ticket) -> bool:
-        """Whether a job that has been left waiting has a right to GPUs of this one's project."""
-        while self._unserved:
-            self._owing.update(self._rights(self._unserved.pop()).rivals)
-        return ticket.project in self._owing and ticket.project.lacking_gpus < ticket.gpus
+    def _free_jobs_with_a_chance(self, queue: Queue) -> Selection:
+        idle, found = self.state.fleet.idle, Selection()
+        for (replicas, gpus), entries in queue.sizes.items():
+            spare = idle.total - replicas * gpus
+            if spare >= 0 and spare >= self.placer.headroom_for(replicas * gpus) and idle.could_hold(replicas, gpus):
+                for (project, shape), lanes in entries.items():
+                    found.setdefault(project, {})[shape] = lanes
+        return found
 
-    def _note_success(self) -> None:
-        """Scores have moved. While only a few jobs have been served, starting afresh is cheaper than a second round."""
-        if self._anyone_waits or len(self.decisions.taken) > _FEW_DECISIONS:
-            self._is_outdated = True
-        else:
-            self._rivals.clear()
-            self._searches.clear()
-            self._ranking.clear()
+    def _claim_gpus(self, pending: PendingJob, *, is_capped: bool) -> bool:
+        tiers = self._preemptor.policy.tiers(pending)
+        if self.is_review or pending.job.queued_at > self._new_since:
+            return self._preempt(pending, tiers) or (not is_capped and self._promise(pending))
+        return self.placer.could_fit_without_free_jobs(pending) and self._preempt(pending, islice(tiers, 1))
 
-    def _rights(self, ticket: Ticket) -> Rights:
-        state, project = self.state, ticket.project
-        if ticket.debug:
-            return Rights(state, ticket, everyone(state, project))
-        mean = mean_score(ticket)
-        if is_neglected(ticket) and self.decisions.has_come(ticket.job.queued_at + state.policy.first_turn_after_s):
-            # Its sibling's use keeps its branch last in rank, and that sibling's work is protected.
-            mean = project.score
-        saves = mean < math.inf
-        rivals = self._rivals.get((project, saves))
-        if rivals is None:
-            rivals = self._rivals[project, saves] = rivals_of(state, project, with_surplus=not saves)
-        return Rights(state, ticket, rivals, turn_gpus=self._turn_gpus(ticket), mean_score=mean)
-
-    def _turn_gpus(self, ticket: Ticket) -> float:
-        """The size from which its project's runs of equal priority must give a job its turn by now."""
-        policy, has_come, since = self.state.policy, self.decisions.has_come, ticket.job.queued_at
-        if not policy.takes_turns:
-            return math.inf
-        is_new = since == ticket.job.submitted_at
-        if has_come(since + (policy.single_turn_after_s if is_new and ticket.gpus == 1 else policy.turn_after_s)):
-            return ticket.gpus
-        return 2 * ticket.gpus if is_new and has_come(since + policy.first_turn_after_s) else math.inf
-
-    def make_room(self, rights: Rights) -> bool:
+    def _preempt(self, pending: PendingJob, tiers: Iterable[Tier]) -> bool:
         """Give notice to the job's victims, and hold their GPUs for it."""
-        state, ticket = self.state, rights.ticket
-        project, shape = ticket.project, ticket.shape
-        search = self._search_for(rights)
-        if search is None:
-            if shape.replicas > 1:
-                state.searched[ticket.id] = self.now
-            return False
-        required = _over_the_cap(rights) if project.caps and not ticket.free else []
-        if required is None:
-            return False
-        eviction = Eviction(rights, required)
-        if not search.evict(eviction, MORE_OPTIONS if len(self.decisions.taken) < _MANY_DECISIONS else 1):
-            if shape.replicas > 1 or ticket.gpus >= NODE_GPUS:
-                state.searched[ticket.id] = self.now
+        eviction = self._preemptor.find(pending, tiers, self._waited_s(pending))
+        if eviction is None or (pending.free and not eviction.victims):
             return False
         ready_at = eviction.ready_at()
-        for run, ground in eviction.victims.items():
-            self.decisions.give_notice(run, why_displaced(run, ground, rights), ticket.id)
-            if not run.free and -run.gpus < run.project.surplus_gpus <= 0:
-                self._searches.clear()  # They count on what it had to spare.
-        state.hold(ticket, eviction.replicas, ready_at)
-        self.decisions.changed = True
+        for run, victim in eviction.victims.items():
+            reason = why_preempted(run, victim.tier.cause, pending, self._preemptor.policy)
+            self.decisions.give_notice(run, reason, pending.id)
+        self.state.hold(pending, eviction.replicas, ready_at)
+        self._preemptor.note_carried_out(eviction)
         return True
 
-    def _search_for(self, rights: Rights) -> Search | None:
-        """None if the work that the job may look at could not make room for it. Jobs with the same rights share one."""
-        fleet, ticket = self.state.fleet, rights.ticket
-        shape = ticket.shape
-        terms = ticket.project, shape, rights.turn_gpus, ticket.job.priority, ticket.protection_s
-        if search := self._searches.get(terms):
-            return search
-        pools = tuple(rights.pools())
-        reach = ticket.project, shape, rights.turn_gpus, ticket.job.priority, rights.mean_score, pools
-        search = self._searches.get(reach)
-        if search is None:
-            room = fleet.soon.packed()
-            for pool in pools:
-                room += pool.tally.packed()
-            if not rights.window_hosts and not fleet.could_hold(room, shape.replicas, shape.gpus_per_replica):
-                return None
-            search = self._searches[reach] = Search(rights, self._ranking, fleet.unpacked(room))
-        self._searches[terms] = search
-        return search
-
-    def _promise(self, ticket: Ticket) -> bool:
-        state, policy = self.state, self.state.policy
-        at_once = ticket.shape.replicas > 1 or (ticket.project.is_owed and ticket.gpus >= NODE_GPUS)
-        if not at_once and not self.decisions.has_come(ticket.job.queued_at + policy.promise_after_s):
+    def _promise(self, pending: PendingJob) -> bool:
+        """A project tries for its first large job, and for its first other one."""
+        waited_s, kind = self._waited_s(pending), (pending.project, is_large(pending))
+        if kind in self._refused_promises or not promises.may_be_promised(self.state, pending, waited_s):
             return False
-        saves = not ticket.debug and mean_score(ticket) < math.inf
-        saved_in_s = saved_up_in_s(ticket, policy.half_life_s) if saves else math.inf
-        nearly_saved = saved_in_s <= _PLANNED_AHEAD_S
-        if not promises.may_plan(state, ticket, nearly_saved):
-            return False
-        rights, made = self._rights(ticket), False
-        if nearly_saved:
-            made = self._promise_as_saved_up(rights, rights.rivals, saved_in_s)
-            if not made and min(ticket.project.score, score_needed(ticket)) < 1 - policy.margin:
-                # It is clearly owed, and a few small jobs of better-ranked projects must not keep it out for ever.
-                made = self._promise_as_saved_up(rights, everyone(state, ticket.project), saved_in_s)
-        if not made and saved_in_s > 0 and not self._is_owing(ticket):
-            made = promises.make_promise(rights, not_before=self.now)
-        if not made:
-            state.planned[ticket.project.id, nearly_saved] = self.now
-        self.decisions.changed |= made
-        return made
+        if not (is_promised := promises.make_promise(self._preemptor, pending, waited_s)):
+            self._refused_promises.add(kind)
+        return is_promised
 
-    def _promise_as_saved_up(self, rights: Rights, rivals: Mapping[Share, Rival], saved_in_s: float) -> bool:
-        saved = Rights(self.state, rights.ticket, rivals, turn_gpus=rights.turn_gpus, mean_score=0)
-        return promises.make_promise(saved, not_before=self.now + int(saved_in_s))
+    def _waited_s(self, pending: PendingJob) -> Seconds:
+        waited_s = self.state.now - pending.job.queued_at
+        return waited_s - waited_s % self.state.policy.review_s
 
-
-def _over_the_cap(rights: Rights) -> list[Run] | None:
-    """The project's own runs that must go for the job to stay within every cap. None: there are not enough."""
-    ticket = rights.ticket
-    _, excess = ticket.project.cap_in_the_way(ticket.gpus, once_left=True) or (None, 0)
-    going = []
-    for run in cheapest_first(unprotected_in(ticket.project), rights.state.now) if excess else ():
-        if excess > 0 and rights.ground(run, {}):
-            going.append(run)
-            excess -= run.gpus
-    for run in going[::-1]:
-        if excess + run.gpus <= 0:
-            going.remove(run)
-            excess += run.gpus
-    return going if excess <= 0 else None
+    @cached_property
+    def _preemptor(self) -> Preemptor:
+        return Preemptor(self.placer)

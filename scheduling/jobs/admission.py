@@ -20,7 +20,7 @@ from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
 from scheduling.cycle.account_records import AccountRecords
 from scheduling.cycle.job_cache import job_record
-from scheduling.engine.blockers import effect_of_budget
+from scheduling.engine.explain.blockers import effect_of_budget
 from scheduling.jobs.fields import INTERACTIVE
 from scheduling.models import Attempt, Cluster, Contract, Job
 

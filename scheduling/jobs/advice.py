@@ -41,7 +41,7 @@ def _advice_while_waiting(job: Job, standing: Standing) -> Iterator[Advice]:
         yield Advice("Nothing is needed: it starts by itself. Holding, replacing or cancelling it gives up its place.")
     elif code == "budget-spent":
         yield Advice("Its project needs more hours on that cluster.", AdviceStep.ASK)
-    elif code in ("saving-up", "nobody-to-displace") or "behind_score" in standing.numbers:
+    elif code in ("saving-up", "nobody-to-displace", "patient") or "behind_score" in standing.numbers:
         if standing.numbers.get("score") != "no budget":
             yield Advice("Its project moves up as its recent use fades, by half each day.", AdviceStep.SEE_SHARES)
         yield Advice("If the work cannot wait, ask for more hours or for a window.", AdviceStep.ASK)

@@ -9,7 +9,7 @@ from budgets import clock
 from budgets.units import HOUR_S, MINUTE_S, format_duration
 from notifications.messages import Message, notify
 from notifications.models import Topic
-from scheduling.engine.work import warning_s
+from scheduling.engine.jobs import warning_s
 from scheduling.models import Attempt, Cluster, Decision, Job
 
 SHORTEST_NOTIFIED_WAIT_S = MINUTE_S

@@ -12,7 +12,7 @@ from budgets.errors import Refusal
 from budgets.units import MINUTE_S, format_duration
 from scheduling.cycle import queue_status
 from scheduling.cycle.job_cache import job_record
-from scheduling.engine.prospects import Entry, Prospect
+from scheduling.engine.explain.prospects import Entry, Prospect
 from scheduling.engine.reasons import counted
 from scheduling.jobs.admission import ClusterTerms
 from scheduling.jobs.fields import INTERACTIVE

@@ -17,8 +17,8 @@ from django.db.models import Max
 from budgets import clock
 from budgets.errors import Refusal
 from budgets.tree import Tree
-from scheduling.engine.blockers import is_barred_by_budget
-from scheduling.engine.prospects import Entry
+from scheduling.engine.explain.blockers import is_barred_by_budget
+from scheduling.engine.explain.prospects import Entry
 from scheduling.jobs import previews
 from scheduling.jobs.admission import Admission, ClusterTerms
 from scheduling.jobs.fields import INTERACTIVE, MAX_PRIORITY

@@ -147,7 +147,7 @@ class _Replay:
             job, stay, _ = self._running.pop(index)
             self._engine.end(index, now)
             if stay.outcome is Outcome.PREEMPTED and job.resumable:
-                self._queue(replace(job, queued_at=now), now)
+                self._queue(replace(job, queued_at=now, preemptions=job.preemptions + 1), now)
         elif event is _Event.GIVE_UP:
             if index not in self._waiting or self._waiting[index].queued_at + self._work[index].patience_s > now:
                 return False

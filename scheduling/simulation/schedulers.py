@@ -25,11 +25,13 @@ def policy_for(scheduler: Scheduler, policy: Policy) -> Policy:
     return replace(
         policy,
         reclaims=False,
-        handicap=0,
+        first_start_lead_s=0,
         takes_turns=False,
+        first_patience=0,
+        later_patience=0,
         max_promises=0,
-        debug_buffer_share=0.0,
-        clear_node_share=0.0,
+        headroom_share=0.0,
+        debug_node_share=0.0,
     )
 
 

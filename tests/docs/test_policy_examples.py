@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from scheduling.engine import Node
-from tests.scheduling.engine.bench import HOUR, START, Bench
+from tests.scheduling.engine.bench import HOUR, NOTICE_S, START, Bench
 
 PAGE = " ".join((Path(__file__).parents[2] / "docs/reference/policy.md").read_text().replace("\n>", "").split())
 ACCOUNTS = {
@@ -43,9 +43,23 @@ def test_the_projects_go_in_the_order_that_is_given(cluster):
 
 
 def test_the_victims_are_those_of_the_project_that_is_named(cluster):
-    project, gpus, victim = re.search(r"`(\w+)` submits a job of (\d+) GPUs.*?`(\w+)` holds more", PAGE).groups()
+    project, gpus, victim = re.search(r"`(\w+)` submits a job of (\d+) GPUs.*?`(\w+)` is higher", PAGE).groups()
     cluster.submit(f"language/{project}", int(gpus))
     assert {cluster.jobs[job].project for job in cluster.victims()} == {cluster.ids[f"vision/{victim}"]}
+
+
+def test_a_job_waits_as_long_as_the_table_says():
+    rows = re.findall(r"\| ([^|]*) \| [\d.]+ \| (\d+) (min|h) \|", PAGE)
+    assert len(rows) == 4
+    for job, wait, unit in rows:
+        cluster = Bench(1, {"a": 8, "b": 1})
+        cluster.has_used("a", 12), cluster.has_used("b", 30)
+        cluster.place("a" if "equal" in job else "b", 8, 0, ran_h=50)
+        waiting = cluster.submit("a", 8, preemptions=int(job.startswith("has been")))
+        cluster.has_used("a", 20, hours=10)
+        cluster.wait(30)
+        waited_s = cluster.started_after_s(waiting) - NOTICE_S
+        assert round(waited_s / {"min": 60, "h": HOUR}[unit]) == int(wait), job
 
 
 def test_the_gang_is_promised_the_start_that_is_given_and_only_the_shorter_job_backfills():

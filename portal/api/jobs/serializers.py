@@ -7,7 +7,7 @@ from rest_framework import serializers
 from budgets.access import Access
 from portal.api.auth.authentication import actor
 from portal.api.common.fields import MAX_ID, AccountField, Input, Output, mapping_field, texts_field
-from scheduling.engine.prospects import Entry
+from scheduling.engine.explain.prospects import Entry
 from scheduling.jobs import actions, environments, lookup, permissions, remedies, submission
 from scheduling.jobs.fields import EDITABLE, FIELDS, PRIVATE, SHORTHANDS, STORED, JobField, ValueKind, names_with
 from scheduling.jobs.timeline import JobHistory

@@ -89,7 +89,7 @@ def test_why_says_who_gained_why_it_waits_and_which_command_helps(lab, tranche):
     lab.report(job, "ended", interrupted=True, log="step 1\n\x1b[2Jstep 2\n")
     lab.cycle()
     waiting, _, stopped = tranche("why", job.pk).partition("Why was it stopped?")
-    assert "free jobs displace nobody" in waiting
+    assert "free jobs wait for idle ones" in waiting
     assert ("tranche upgrade" in waiting, f"tranche upgrade {job.pk} 1h" in stopped) == (False, True)
     assert f"job {rival.pk} of vision/detection" in stopped.splitlines()[1]
     assert tranche("logs", job.pk) == "step 1\n [2Jstep 2\n"

@@ -89,6 +89,7 @@ def test_a_running_job_that_cannot_be_given_notice_keeps_its_gpus_and_another_gi
     other = lab.run(gpus=8, min_runtime_s=0)
     lab.wait(minutes=10)
     faulty = lab.run(gpus=8, min_runtime_s=0)
+    lab.wait(minutes=10)
     fail_on_decisions_about(monkeypatch, faulty.pk)
     lab.submit(lab.detection, gpus=8)
     assert (decided(lab), aside(lab)) == ([("notice", other.pk)], [faulty.pk])

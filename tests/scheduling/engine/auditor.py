@@ -5,6 +5,7 @@ from collections import Counter
 
 from scheduling.engine import Engine, Start
 from tests.scheduling.engine.bench import Bench
+from tests.scheduling.engine.recount import check_counts
 
 
 class Audited(Bench):
@@ -16,16 +17,18 @@ class Audited(Bench):
 
     def decide(self):
         """Each decision is also asked of an engine that has just been restarted from what would be stored."""
+        check_counts(self.engine)
         restarted = Engine(self.engine.snapshot(), json.loads(json.dumps(self.engine.memory())), self.policy)
-        self.recycled = Engine(self.engine.snapshot(), self.engine.memory(), self.policy, spent=self.recycled)
+        self.recycled = Engine(self.engine.snapshot(), self.engine.memory(), self.policy, previous=self.recycled)
         decisions = super().decide()
         assert restarted.decide(self.now) == decisions, "A restart has changed a decision."
-        assert self.recycled.decide(self.now) == decisions, "Parts of a spent engine have changed a decision."
+        assert self.recycled.decide(self.now) == decisions, "Parts of the previous engine have changed a decision."
         assert (again := self.engine.decide(self.now)) == [], f"After {decisions}, deciding again gives {again}."
         assert len({each.job for each in decisions}) == len(decisions), "A job has two decisions in one cycle."
         for decision in decisions:
             self.seen[decision.reason.code] += 1
             (self._check_start if isinstance(decision, Start) else self._check_notice)(decision)
+        check_counts(self.engine), check_counts(self.recycled)
         self._check_capacity()
         self._check_promises()
         self._check_draining_and_maintenance()
@@ -108,7 +111,9 @@ class Audited(Bench):
                     assert not set(window.nodes) & set(nodes), "Maintenance has not opened on time."
 
     def _check_explanations(self):
+        before = self.engine.memory()
         standings = self.engine.explain(self.now)
+        assert self.engine.memory() == before, "A question has changed the engine."
         assert standings.keys() == self.jobs.keys() - self.stays.keys() - self.gone, "A job has been lost."
         assert [each.place for each in standings.values()] == list(range(1, len(standings) + 1))
         for standing in standings.values():

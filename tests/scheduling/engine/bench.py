@@ -123,7 +123,8 @@ class Bench:
         if requeue:
             if job in self.work_s:
                 self.work_s[job] -= ran_s
-            self.engine.submit(replace(record, queued_at=self.now), self.now)
+            self.jobs[job] = replace(record, queued_at=self.now, preemptions=record.preemptions + 1)
+            self.engine.submit(self.jobs[job], self.now)
 
     def wait(self, hours):
         """Let time pass, deciding only when something ends or the engine has asked for it."""

@@ -15,7 +15,7 @@ def test_an_interactive_job_is_warned_and_ends_at_its_limit(kind, hours):
     assert START < warned_at < notice.leave_by
 
 
-def test_a_debug_job_displaces_unprotected_work_of_a_better_ranked_project():
+def test_a_debug_job_preempts_unprotected_work_of_a_better_ranked_project():
     cluster = Bench(1, {"a": 4, "b": 4})
     cluster.has_used("a", 5)
     cluster.place("b", 4, 0), cluster.place("b", 4, 0, protected_h=1)
@@ -24,16 +24,19 @@ def test_a_debug_job_displaces_unprotected_work_of_a_better_ranked_project():
     assert cluster.started_after_s(debug) == NOTICE_S
 
 
-def test_gpus_are_kept_idle_while_people_debug_and_not_at_night():
+def test_free_jobs_leave_a_few_gpus_idle_so_that_the_next_charged_job_preempts_nobody():
     cluster = Bench(64, {"a": 256, "b": 256})
-    for _ in range(600):
-        cluster.submit("b", kind="free")
-    for _ in range(8):
-        cluster.wait(0.25)
-        debug = cluster.submit("a", 2, kind="debug", hours=0.25, work_h=0.1)
-    assert debug in cluster.starts()
-    cluster.wait(8)
-    assert cluster.holds("b") == 512
+    free = [cluster.submit("b", kind="free") for _ in range(600)]
+    cluster.decide()
+    assert cluster.holds("b") == 504
+    assert cluster.standing(free[504]).blocker.numbers["headroom_gpus"] == 8
+    debug = cluster.submit("a", 2, kind="debug", hours=0.25)
+    assert [each.job for each in cluster.decide()] == [debug]
+
+
+def test_a_free_job_for_the_whole_cluster_is_not_kept_out_by_the_headroom():
+    cluster = Bench(64, {"a": 512})
+    assert cluster.submit("a", 512, kind="free") in cluster.starts()
 
 
 def after_whole_node_debugging():
@@ -92,12 +95,23 @@ def test_idle_gpus_are_shared_out_down_the_tree_and_cost_nothing():
     assert set(cluster.engine.scores(cluster.now).values()) == {0}
 
 
-def test_an_endless_free_job_does_not_keep_another_waiting_for_ever():
+@pytest.mark.parametrize("resumable", [True, False])
+def test_an_endless_free_job_does_not_keep_another_waiting_for_ever(resumable):
     cluster = Bench(1, {"a": 4, "b": 4})
-    cluster.place("a", 8, 0, kind="free")
+    cluster.place("a", 8, 0, kind="free", resumable=resumable)
     waiting = cluster.submit("b", 8, kind="free")
-    cluster.wait(13)
-    assert 12 * HOUR < cluster.started_after_s(waiting) < 12.6 * HOUR
+    cluster.wait(7)
+    assert cluster.started_after_s(waiting) == 6 * HOUR + 30
+
+
+def test_a_free_job_takes_its_turn_from_another_and_not_from_the_headroom():
+    cluster = Bench(16, {"a": 64, "b": 64})
+    for _ in range(126):
+        cluster.submit("a", kind="free")
+    cluster.decide()
+    cluster.submit("b", kind="free")
+    cluster.wait(8)
+    assert (cluster.holds("a"), cluster.holds("b")) == (125, 1)
 
 
 def test_a_job_that_is_backing_off_starts_when_that_ends():

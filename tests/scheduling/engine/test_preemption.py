@@ -3,7 +3,7 @@
 import pytest
 
 from scheduling.engine import Node, Phase, SpentPolicy
-from tests.scheduling.engine.bench import DAY, HOUR, NOTICE_S, START, Bench
+from tests.scheduling.engine.bench import DAY, HOUR, MINUTE, NOTICE_S, START, Bench
 
 
 def test_free_work_gives_way_before_charged_work():
@@ -26,20 +26,96 @@ def test_a_notice_says_who_gained_and_why():
     assert f"job {claimant} of a (4 GPUs)" in notice.reason.text
 
 
-def test_an_account_within_its_entitlement_is_left_alone():
+def test_a_project_that_is_behind_its_pace_and_within_its_entitlement_is_left_alone():
     cluster = Bench(2, {"a": 8, "b": 8})
-    cluster.has_used("b", 16)
-    cluster.place("b", 8, 0), cluster.place("a", 8, 1, protected_h=4)
+    cluster.has_used("b", 7)
+    cluster.place("b", 8, 0, ran_h=0), cluster.place("a", 8, 1, protected_h=40, ran_h=0)
     cluster.submit("a", 4)
-    assert cluster.victims() == set()
+    cluster.wait(3)
+    assert cluster.notices() == []
 
 
-def test_an_entitlement_is_a_floor_whatever_the_project_has_used_before():
-    cluster = Bench(2, {"a": 8, "b": 8})
-    cluster.has_used("a", 12), cluster.has_used("b", 9)
-    cluster.place("b", 8, 0), cluster.place("b", 8, 1)
+def test_a_project_that_is_ahead_of_its_pace_takes_only_another_ones_surplus():
+    cluster = Bench(3, {"a": 8, "b": 16})
+    cluster.has_used("a", 9), cluster.has_used("b", 32)
+    for node in range(3):
+        cluster.place("b", 8, node)
     cluster.submit("a", 8), cluster.submit("a", 8)
-    assert [notice.reason.code for notice in cluster.decide()] == ["entitlement"]
+    cluster.wait(1)
+    assert [notice.reason.code for notice in cluster.notices()] == ["fair-share"]
+
+
+def test_a_programme_that_is_behind_its_pace_keeps_the_hours_that_one_project_leaves_to_another():
+    cluster = Bench(2, {"X/idle": 4, "X/busy": 4, "Y/owed": 4, "Y/greedy": 4})
+    cluster.has_used("X/busy", 7), cluster.has_used("Y/greedy", 6)
+    cluster.place("X/busy", 8, 0)
+    sibling = cluster.place("Y/greedy", 8, 1)
+    cluster.submit("Y/owed", 4)
+    assert cluster.victims() == {sibling}
+
+
+def ahead_of_its_pace(**fields):
+    """A job that outranks the only running one, although its project is owed nothing."""
+    cluster = Bench(1, {"a": 4, "b": 4})
+    cluster.has_used("a", 5), cluster.has_used("b", 12)
+    victim = cluster.place("b", 8, 0, ran_h=30, **fields.pop("victim", {}))
+    return cluster, cluster.submit("a", 8, **fields), victim
+
+
+@pytest.mark.parametrize(
+    ("fields", "waits_min"),
+    [({}, 25), ({"preemptions": 1}, 420), ({"victim": {"preemptions": 5}}, 45), ({"victim": {"resumable": False}}, 25)],
+)
+def test_a_job_waits_in_proportion_to_what_its_victim_would_lose_and_is_told_so(fields, waits_min):
+    cluster, job, _ = ahead_of_its_pace(**fields)
+    cluster.decide()
+    blocker = cluster.standing(job).blocker
+    assert (blocker.code, blocker.numbers["preempts_at"]) == ("patient", START + waits_min * MINUTE)
+    cluster.wait(8)
+    assert cluster.started_after_s(job) == waits_min * MINUTE + NOTICE_S
+
+
+def test_nobody_is_preempted_if_the_gpus_come_free_while_a_job_waits():
+    cluster, job, victim = ahead_of_its_pace()
+    cluster.wait(0.25), cluster.end(victim)
+    assert (cluster.starts(), cluster.notices()) == ([job], [])
+
+
+def test_a_job_that_was_preempted_before_is_spared_for_one_that_was_not():
+    cluster = Bench(2, {"a": 12, "b": 4})
+    cluster.place("b", 8, 0, preemptions=3)
+    other = cluster.place("b", 8, 1)
+    cluster.submit("a", 8)
+    assert cluster.victims() == {other}
+
+
+def test_a_free_job_that_has_only_just_started_is_spared_for_one_that_has_had_a_stay():
+    cluster = Bench(1, {"a": 8})
+    cluster.place("a", 4, 0, kind="free", ran_h=0.02)
+    older = cluster.place("a", 4, 0, kind="free")
+    cluster.submit("a", 4)
+    assert cluster.victims() == {older}
+
+
+def test_rising_priorities_do_not_let_a_project_keep_gpus_that_another_is_owed():
+    cluster = Bench(1, {"a": 4, "b": 4})
+    cluster.has_used("a", 8)
+    cluster.place("a", 8, 0, protected_h=1)
+    for priority in range(1, 6):
+        cluster.submit("a", 8, priority=priority)
+    owed = cluster.submit("b", 1)
+    cluster.wait(2)
+    assert cluster.started_after_s(owed) == HOUR + NOTICE_S
+
+
+def test_fair_share_works_below_a_cap_as_it_does_without_one():
+    cluster = Bench(4, {"X/first": 8, "X/owed": 8}, terms={"X": {"cap_gpus": 8}})
+    cluster.has_used("X/first", 8)
+    runs = {cluster.place("X/first", 4, 0), cluster.place("X/first", 4, 0)}
+    job = cluster.submit("X/owed", 4)
+    cluster.wait(0.5)
+    assert cluster.started_after_s(job) == NOTICE_S
+    assert len({notice.job for notice in cluster.notices()} & runs) == 1
 
 
 def test_a_project_that_has_used_nothing_does_not_wait_out_its_siblings_protection():
@@ -48,26 +124,37 @@ def test_a_project_that_has_used_nothing_does_not_wait_out_its_siblings_protecti
     cluster.place("X/greedy", 8, 0, protected_h=8), cluster.place("Y/steady", 7, 1), cluster.place("Y/steady", 1, 1)
     job = cluster.submit("X/quiet")
     cluster.wait(1)
-    assert cluster.started_after_s(job) == cluster.policy.first_turn_after_s + NOTICE_S
+    assert cluster.started_after_s(job) == NOTICE_S
 
 
-def test_within_a_project_a_short_job_passes_a_long_one_but_not_for_ever():
+def test_within_a_project_a_new_job_passes_a_preempted_one_but_not_for_ever():
     cluster = Bench(1, {"a": 8})
     cluster.place("a", 8, 0, protected_h=30)
-    long = cluster.submit("a", hours=8)
+    preempted = cluster.submit("a", preemptions=1)
     cluster.wait(1)
-    short = cluster.submit("a", hours=0.5)
+    new = cluster.submit("a")
     cluster.wait(12)
-    late = cluster.submit("a", hours=0.5)
-    assert list(cluster.engine.explain(cluster.now)) == [short, long, late]
+    late = cluster.submit("a")
+    assert list(cluster.engine.explain(cluster.now)) == [new, preempted, late]
 
 
-def test_a_small_job_soon_gets_a_first_turn_from_a_larger_one_of_its_project():
+def test_a_job_is_not_starved_by_its_own_projects_stream_of_smaller_ones():
     cluster = Bench(1, {"a": 8})
-    cluster.place("a", 8, 0)
-    small = cluster.submit("a", 2)
-    cluster.wait(1)
-    assert cluster.started_after_s(small) == cluster.policy.first_turn_after_s + NOTICE_S
+    cluster.has_used("a", 9)
+    large = None
+    for number in range(24):
+        cluster.submit("a", hours=2, work_h=2)
+        large = cluster.submit("a", 4, hours=2, work_h=2) if number == 6 else large
+        cluster.wait(1 / 3)
+    assert cluster.started_after_s(large) < 6 * HOUR
+
+
+def test_two_new_projects_on_one_node_take_turns_that_are_worth_their_cost():
+    cluster = Bench(1, {"a": 4, "b": 4}, since_s=0)
+    cluster.submit("a", 8, hours=0.1), cluster.submit("b", 8, hours=0.1)
+    cluster.wait(5 * 24)
+    assert 5 <= len(cluster.notices()) <= 20
+    assert cluster.gpu_hours("a") == pytest.approx(cluster.gpu_hours("b"), rel=0.15)
 
 
 def test_two_equal_accounts_do_not_take_turns_evicting_each_other_at_every_protection():
@@ -104,12 +191,23 @@ def test_reporting_checkpoints_never_makes_a_team_the_victim():
     assert cluster.victims() == {silent}
 
 
-def test_priority_displaces_only_within_its_project():
+def test_priority_preempts_only_within_its_project():
     cluster = Bench(2, {"a": 8, "b": 8})
     own = cluster.place("a", 8, 0, priority=1)
     cluster.place("b", 8, 1, priority=-5)
     cluster.submit("a", 8, priority=2)
     assert cluster.victims() == {own}
+
+
+@pytest.mark.parametrize(("others_wait", "waits_min"), [(False, 0), (True, 25)])
+def test_priority_in_a_project_that_is_ahead_of_its_pace_is_patient_only_while_others_wait(others_wait, waits_min):
+    cluster = Bench(1, {"a": 8, "b": 0})
+    cluster.has_used("a", 12), cluster.place("a", 8, 0)
+    if others_wait:
+        cluster.submit("b")
+    urgent = cluster.submit("a", 8, priority=1)
+    cluster.wait(1)
+    assert cluster.started_after_s(urgent) == waits_min * MINUTE + NOTICE_S
 
 
 def test_equal_priorities_take_turns_among_people():
@@ -123,7 +221,7 @@ def test_a_job_that_has_waited_long_takes_its_turn_from_an_equal_of_its_project(
     cluster = Bench(1, {"a": 8})
     first, second = cluster.submit("a", 8), cluster.submit("a", 8)
     cluster.wait(12)
-    assert cluster.started_after_s(second) == cluster.policy.turn_after_s + NOTICE_S
+    assert cluster.started_after_s(second) == 85 * MINUTE + NOTICE_S
     assert [notice.reason.code for notice in cluster.notices(first)] == ["turn"]
 
 
@@ -184,9 +282,9 @@ def test_a_free_job_whose_turn_has_come_does_not_start_on_gpus_that_charged_work
     cluster = Bench(1, {"a": 4, "b": 4})
     cluster.place("a", 8, 0, kind="free")
     waiting = cluster.submit("a", 8, kind="free")
-    cluster.wait(12)
+    cluster.wait(6)
     assert cluster.notices()[-1].for_job == waiting
     charged = cluster.submit("b", 8)
     cluster.wait(0.1)
-    assert cluster.started_after_s(charged) == 12 * HOUR + 30
+    assert cluster.started_after_s(charged) == 6 * HOUR + 30
     assert [each for _, each in cluster.log if each.job == waiting] == []

@@ -4,7 +4,7 @@ from dataclasses import replace
 from random import Random
 
 from scheduling.engine import Engine, Start
-from scheduling.engine.prospects import Entry, Prospects
+from scheduling.engine.explain.prospects import Entry, Prospects
 from tests.scheduling.engine.bench import HOUR, Bench
 from tests.scheduling.engine.world import live_through
 

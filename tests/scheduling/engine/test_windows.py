@@ -48,7 +48,7 @@ def test_others_stay_in_a_shared_window_until_its_owner_wants_the_gpus_whatever_
     cluster.wait(3)
     assert cluster.holds("other") == 16
     first, second = cluster.submit("owner", 8), cluster.submit("owner", 8)
-    cluster.wait(2)
+    cluster.wait(1)
     assert [cluster.started_after_s(job) for job in (first, second)] == [3 * HOUR + NOTICE_S, None]
     assert [notice.reason.code for notice in cluster.notices()] == ["window"]
 
@@ -66,3 +66,10 @@ def test_maintenance_empties_its_nodes_on_time_and_no_others():
     _, on_it = cluster.place("other", 8, 0), cluster.place("other", 8, 1)
     cluster.wait(7)
     assert [(at - START, each.job) for at, each in cluster.log] == [(2 * HOUR - NOTICE_S, on_it), (6 * HOUR, on_it)]
+
+
+def test_a_victim_that_a_debug_job_may_take_both_for_its_window_and_for_its_class_counts_once():
+    cluster = Bench(1, {"a": 8}, windows=[window("shared", 0, 9, 8)])
+    cluster.place("a", 4, 0), cluster.place("a", 4, 0, protected_h=2)
+    cluster.submit("a", 8, kind="debug", hours=0.25)
+    assert cluster.decide() == []

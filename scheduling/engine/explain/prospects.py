@@ -1,6 +1,6 @@
 """When a job that has not been submitted would start.
 
-Waiting jobs have taken all that they can take now. So whether a new one starts, displaces others or gets a promise is
+Waiting jobs have taken all that they can take now. So whether a new one starts, preempts others or gets a promise is
 for the real engine to say, with the queue left out. If it does none of that, its place in the queue gives an estimate.
 """
 
@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-from scheduling.engine.cycle import Cycle
-from scheduling.engine.explain import Forecast, explain, waiting_order
+from scheduling.engine import cycle
+from scheduling.engine.explain.estimates import StartEstimator
+from scheduling.engine.explain.standings import explain, waiting_order
+from scheduling.engine.jobs import PendingJob, Shape
 from scheduling.engine.memory import remember, restore
 from scheduling.engine.policy import Policy
 from scheduling.engine.records import AccountId, Job, JobClass, JobId, Seconds, Snapshot
 from scheduling.engine.state import State
-from scheduling.engine.work import Shape, Ticket
 
 _NEW: JobId = -1
 _FIRST_PRIORITY = 2**31
@@ -58,33 +59,33 @@ class Survey:
 
 
 def survey(state: State) -> Survey:
-    claimed = [each.ticket.job for each in state.holds.values()] + [each.ticket.job for each in state.promises.values()]
+    claimed = [each.pending.job for each in state.reservations.holds.values()] + [
+        each.pending.job for each in state.reservations.promises.values()
+    ]
     found = Survey(replace(state.snapshot(), queued=claimed), remember(state), state.policy)
-    forecast, markers = Forecast(state), _markers(state)
-    for marker in markers:
-        state.queue_of(marker).add(marker)
-    for ticket in waiting_order(state):
-        line = ticket.project.id, ticket.free
-        if ticket.id == _NEW:
+    estimator = StartEstimator(state)
+    for pending in waiting_order(state, _markers(state)):
+        line = pending.project.id, pending.free
+        if pending.id == _NEW:
             found.fronts[line] = len(found.dealt)
             continue
-        starts_at = forecast.start_of(ticket)
-        found.dealt.append((state.now, 0) if starts_at is None else (starts_at, ticket.gpus))
-        if ticket.id not in state.backing_off:
-            found.tails.setdefault(line, {})[ticket.job.priority, ticket.job.owner] = len(found.dealt)
-    for marker in markers:
-        state.queue_of(marker).remove(marker)
-    found.dealt += forecast.left_over()
+        starts_at = estimator.start_of(pending)
+        found.dealt.append((state.now, 0) if starts_at is None else (starts_at, pending.gpus))
+        if pending.id not in state.pending.backing_off:
+            found.tails.setdefault(line, {})[pending.job.priority, pending.job.owner] = len(found.dealt)
+    found.dealt += estimator.left_over()
     return found
 
 
-def _markers(state: State) -> list[Ticket]:
+def _markers(state: State) -> list[PendingJob]:
     """A job of no size at the head of each line. Where it comes in the order, so would a new job."""
     nothing, now = Shape(0, 0, 0, 0, frozenset(), 0), state.now
     return [
-        Ticket(Job(_NEW, share.id, _NEW, kind, 0, 0, 0, 0, now, now, _FIRST_PRIORITY), share, nothing, state.policy)
-        for share in state.tree.shares.values()
-        if not share.children
+        PendingJob(
+            Job(_NEW, account.id, _NEW, kind, 0, 0, 0, 0, now, now, _FIRST_PRIORITY), account, nothing, state.policy
+        )
+        for account in state.accounts.by_id.values()
+        if not account.children
         for kind in (JobClass.BATCH, JobClass.FREE)
     ]
 
@@ -97,17 +98,16 @@ class Prospects:
     def of(self, job: Job) -> Prospect:
         surveyed, now = self._survey, self._survey.snapshot.now
         state, self._state = self._state or restore(surveyed.snapshot, surveyed.memory, surveyed.policy), None
-        planned = dict(state.planned)
-        state.submit(replace(job, id=_NEW, submitted_at=now, queued_at=now))
-        taken = Cycle(state).run().taken
-        if _NEW in state.runs:
+        state.pending.submit(replace(job, id=_NEW, submitted_at=now, queued_at=now), now)
+        taken = cycle.decide(state)
+        if _NEW in state.running.jobs:
             return Prospect(Entry.AT_ONCE, 0)
-        if hold := state.holds.get(_NEW):
+        if hold := state.reservations.holds.get(_NEW):
             return Prospect(Entry.AFTER_NOTICE, max(0, hold.ready_at - now))
         alone = explain(state, [_NEW])[_NEW]
         if not taken:
             state.withdraw(_NEW)
-            state.planned, self._state = planned, state
+            self._state = state
         ahead = self._jobs_ahead(job)
         if alone.starts_at is None:
             return Prospect(Entry.UNKNOWN, None, ahead, alone.blocker.text)

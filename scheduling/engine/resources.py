@@ -1,6 +1,6 @@
 """GPUs, CPU and memory packed into one integer, so that adding or comparing all three is one operation."""
 
-Load = int
+Resources = int
 
 _WIDTH = 56
 _BIAS = 1 << (_WIDTH - 1)
@@ -11,20 +11,20 @@ LARGEST_REQUEST = 1 << 36
 UNLIMITED = 1 << 52
 
 
-def load_of(gpus: int, cpu_millis: int = 0, memory_mib: int = 0) -> Load:
+def resources_of(gpus: int, cpu_millis: int = 0, memory_mib: int = 0) -> Resources:
     return gpus + (cpu_millis << _WIDTH) + (memory_mib << 2 * _WIDTH)
 
 
-def is_enough(room: Load) -> bool:
+def is_enough(room: Resources) -> bool:
     """Whether none of the three is negative."""
     return (room + _SIGNS) & _SIGNS == _SIGNS
 
 
-def gpus_in(room: Load) -> int:
+def gpus_in(room: Resources) -> int:
     return ((room + _BIAS) & _FIELD) - _BIAS
 
 
-def replicas_in(room: Load, need: Load, at_most: int) -> int:
+def replicas_in(room: Resources, need: Resources, at_most: int) -> int:
     count = 0
     room += _SIGNS - need
     while count < at_most and room & _SIGNS == _SIGNS:
@@ -33,9 +33,9 @@ def replicas_in(room: Load, need: Load, at_most: int) -> int:
     return count
 
 
-def least(rooms: list[Load]) -> Load:
+def least(rooms: list[Resources]) -> Resources:
     """The smallest of each of the three."""
     if len(rooms) == 1:
         return rooms[0]
     shifts = (0, _WIDTH, 2 * _WIDTH)
-    return load_of(*(min((room + _SIGNS) >> shift & _FIELD for room in rooms) - _BIAS for shift in shifts))
+    return resources_of(*(min((room + _SIGNS) >> shift & _FIELD for room in rooms) - _BIAS for shift in shifts))

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
+from scheduling.engine.fairshare.accounts import AccountUsage
 from scheduling.engine.records import AccountId
-from scheduling.engine.shares import Share
 from scheduling.engine.state import State
 
 
@@ -24,20 +24,20 @@ class Score(NamedTuple):
 
 
 def scores(state: State) -> dict[AccountId, Score]:
-    return {account: _score(share, state) for account, share in state.tree.shares.items()}
+    return {account.id: _score(account, state) for account in state.accounts.by_id.values()}
 
 
-def _score(share: Share, state: State) -> Score:
-    protected = share.promised - share.protected_gpus * state.now
-    is_entitled = share.score < math.inf
-    entitled = 1 / share.score_per_gpu_second if is_entitled else 0
+def _score(account: AccountUsage, state: State) -> Score:
+    protected = account.promised - account.protected_gpus * state.now
+    is_entitled = account.score < math.inf
+    entitled = 1 / account.score_per_gpu_second if is_entitled else 0
     return Score(
-        value=share.score if is_entitled else None,
-        used_gpu_seconds=round(share.score * entitled - protected) if is_entitled else 0,
+        value=account.score if is_entitled else None,
+        used_gpu_seconds=round(account.score * entitled - protected) if is_entitled else 0,
         protected_gpu_seconds=protected,
         entitled_gpu_seconds=round(entitled),
-        held_gpus=share.held_gpus,
-        free_gpus=share.free_gpus,
-        entitled_gpus=share.entitled_gpus,
-        yields=share.yields,
+        held_gpus=account.held_gpus,
+        free_gpus=account.free_gpus,
+        entitled_gpus=account.entitled_gpus,
+        yields=account.yields,
     )

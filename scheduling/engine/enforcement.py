@@ -1,0 +1,39 @@
+"""Notices that no waiting job asks for: time limits, drains, spent budgets and caps."""
+
+from scheduling.engine import reasons
+from scheduling.engine.decisions import Decisions
+from scheduling.engine.jobs import Stage
+from scheduling.engine.preemption.cost import cheapest_first
+
+
+def end_jobs_at_their_time_limit(decisions: Decisions) -> None:
+    state = decisions.state
+    for _, run in sorted((job, run) for job, run in state.running.limited.items() if run.warn_at <= state.now):
+        decisions.end_at_limit(run, reasons.reached_limit(run))
+
+
+def vacate_draining_nodes(decisions: Decisions) -> None:
+    for node in decisions.state.fleet.draining:
+        for _, run in sorted(node.runs.items()):
+            if run.stage is Stage.UNPROTECTED:
+                decisions.give_notice(run, reasons.drained(node.name))
+
+
+def enforce_spent_budgets(decisions: Decisions) -> None:
+    state = decisions.state
+    for project in state.accounts.spent:
+        if not project.may_be_charged:
+            free = [
+                run for run in state.running.free.unprotected.values() if project.stopped and run.project is project
+            ]
+            for run in cheapest_first([*free, *state.running.unprotected_below(project)], state.now):
+                decisions.give_notice(run, reasons.budget_spent(project))
+
+
+def enforce_caps(decisions: Decisions) -> None:
+    state = decisions.state
+    for account, cap_gpus in state.accounts.capped:
+        if account.held_gpus - account.leaving_gpus > cap_gpus:
+            for run in cheapest_first(state.running.unprotected_below(account), state.now):
+                if account.held_gpus - account.leaving_gpus > cap_gpus:
+                    decisions.give_notice(run, reasons.at_cap(account, 0))

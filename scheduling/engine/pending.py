@@ -1,0 +1,115 @@
+"""The jobs that wait: in a queue, backing off after a failure, or set aside because they can never start."""
+
+from collections.abc import Collection, Iterable, Sequence
+from heapq import heappop, heappush
+from itertools import count
+
+from scheduling.engine import admission
+from scheduling.engine.fairshare.accounts import AccountTree
+from scheduling.engine.fleet import Fleet
+from scheduling.engine.jobs import PendingJob, Shape, selector_of
+from scheduling.engine.policy import Policy
+from scheduling.engine.queue import Queue
+from scheduling.engine.records import Job, JobId, Node, Reason, Seconds
+from scheduling.engine.resources import resources_of
+
+
+class PendingJobs:
+    def __init__(self, nodes: Sequence[Node], fleet: Fleet, accounts: AccountTree, policy: Policy) -> None:
+        self._nodes = nodes
+        self._fleet = fleet
+        self._accounts = accounts
+        self._policy = policy
+        self.jobs: dict[JobId, PendingJob] = {}
+        """All but those set aside. Each is in a queue, is backing off, or has a hold or a promise."""
+        self.debug_queue = Queue()
+        self.charged_queue = Queue()
+        self.free_queue = Queue()
+        self.backing_off: dict[JobId, PendingJob] = {}
+        self.set_aside: dict[JobId, tuple[Job, Reason]] = {}
+        self._shapes: dict[object, Shape | Reason] = {}
+        self._backoff_ends: list[tuple[Seconds, int, PendingJob]] = []
+        self._sequence = count()
+
+    def queue_of(self, pending: PendingJob) -> Queue:
+        if pending.free:
+            return self.free_queue
+        return self.debug_queue if pending.debug else self.charged_queue
+
+    def submit(self, job: Job, now: Seconds) -> None:
+        try:
+            backs_off = job.queued_at > now
+            pending = self.admit(job)
+        except (TypeError, ValueError, AttributeError, OverflowError) as error:
+            pending = Reason("malformed", f"The scheduler cannot read this job ({error}).")
+        if isinstance(pending, Reason):
+            self.set_aside[job.id] = job, pending
+            return
+        self.jobs[job.id] = pending
+        if backs_off:
+            self.backing_off[job.id] = pending
+            heappush(self._backoff_ends, (job.queued_at, next(self._sequence), pending))
+        else:
+            self.queue_of(pending).add(pending)
+
+    def admit(self, job: Job) -> PendingJob | Reason:
+        """The engine's view of a job, or why it can never start."""
+        project = self._accounts.by_id.get(job.project)
+        if project is None:
+            return admission.unknown_project(job)
+        if reason := admission.why_malformed(job):
+            return reason
+        selector = selector_of(job) if job.labels or job.tolerations else None
+        key = job.replicas, job.gpus_per_replica, job.cpu_millis, job.memory_mib, selector, job.one_per_node
+        if (shape := self._shapes.get(key)) is None:
+            shape = self._shapes[key] = admission.why_no_nodes(job, self._nodes) or self._shape_of(job)
+        if isinstance(shape, Reason):
+            return shape
+        if project.caps and (reason := admission.why_over_cap(job, (account.spec for account, _ in project.caps))):
+            return reason
+        return PendingJob(job, project, shape, self._policy)
+
+    def _shape_of(self, job: Job) -> Shape:
+        need = resources_of(job.gpus_per_replica, job.cpu_millis, job.memory_mib)
+        barred = self._fleet.barred(selector_of(job))
+        return Shape(job.replicas, job.gpus_per_replica, job.gpus, need, barred, job.most_per_node, bool(job.labels))
+
+    def dequeue(self, pending: PendingJob) -> None:
+        if not self.backing_off.pop(pending.id, None):
+            self.queue_of(pending).remove(pending)
+
+    def advance(self, now: Seconds) -> None:
+        while self._backoff_ends and self._backoff_ends[0][0] <= now:
+            pending = heappop(self._backoff_ends)[2]
+            if self.backing_off.get(pending.id) is pending:
+                self.queue_of(self.backing_off.pop(pending.id)).add(pending)
+
+    def next_backoff_end(self) -> Seconds | None:
+        return self._backoff_ends[0][0] if self.backing_off else None
+
+    def take_over(self, previous: "PendingJobs", queued: Iterable[Job], reserved: Collection[JobId]) -> None:
+        """Reuse another engine's queues for the jobs that have not changed. That engine is invalid afterwards.
+
+        `reserved` names its jobs that have a hold or a promise, and so are in no queue.
+        """
+        if previous._terms_of_admission() != self._terms_of_admission():
+            return
+        same = {job.id for job in queued if (old := previous.jobs.get(job.id)) and (old.job is job or old.job == job)}
+        for job_id in previous.jobs.keys() - same | previous.backing_off.keys() | set(reserved):
+            pending = previous.jobs.pop(job_id)
+            if job_id not in reserved:
+                previous.dequeue(pending)
+        self.jobs, in_use = previous.jobs, {pending.shape for pending in previous.jobs.values()}
+        self._shapes = {
+            key: shape for key, shape in previous._shapes.items() if type(shape) is Shape and shape in in_use
+        }
+        for shape in in_use:
+            shape.barred = frozenset(self._fleet.nodes[node.index] for node in shape.barred)
+        queues = previous.debug_queue, previous.charged_queue, previous.free_queue
+        for queue in queues:
+            queue.move_to(self._accounts.by_id)
+        self.debug_queue, self.charged_queue, self.free_queue = queues
+
+    def _terms_of_admission(self) -> object:
+        accounts = [(each.id, each.spec.parent, each.spec.cap_gpus) for each in self._accounts.by_id.values()]
+        return self._policy, [node.spec for node in self._fleet.nodes], accounts

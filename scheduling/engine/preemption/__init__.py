@@ -1,0 +1,1 @@
+"""Who may preempt whom, when that is worth its cost, and which victims are chosen."""

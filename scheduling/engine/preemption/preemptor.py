@@ -1,0 +1,110 @@
+"""Finding victims for the jobs of one walk through a queue."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from scheduling.engine.fleet import NodeState
+from scheduling.engine.jobs import PendingJob, RunningJob
+from scheduling.engine.placement import Placer
+from scheduling.engine.policy import NODE_GPUS
+from scheduling.engine.preemption.candidates import Candidate, Layer, is_too_soon_for, worth_preempting
+from scheduling.engine.preemption.cost import loss_of
+from scheduling.engine.preemption.rules import PreemptionPolicy, Tier
+from scheduling.engine.preemption.victims import Eviction
+from scheduling.engine.records import Seconds
+from scheduling.engine.resources import gpus_in
+
+
+class Preemptor:
+    def __init__(self, placer: Placer) -> None:
+        self.placer = placer
+        self.state = placer.state
+        self.policy = PreemptionPolicy(self.state)
+        self._first_layers: dict[object, dict[object, Layer]] = {}
+        self._reopened: list[NodeState] = []
+
+    def find(self, pending: PendingJob, tiers: Iterable[Tier], waited_s: Seconds) -> Eviction | None:
+        """The victims among these tiers that make room for a job, and its nodes. None if there are too few."""
+        tiers = (tier for tier in tiers if tier.group.unprotected and not is_too_soon_for(tier, waited_s))
+        # A free job that only the headroom keeps waiting takes its turn from another, and leaves the headroom alone.
+        eviction = Eviction(self.placer, pending, counts_idle=not (pending.free and self.placer.best_fit(pending)))
+        if pending.project.caps and not pending.free:
+            tiers = iter(listed := list(tiers))
+            if not self._make_room_under_caps(eviction, listed, waited_s):
+                return None
+        layers = self._layers(pending, tiers, waited_s)
+        if pending.shape.replicas > 1:
+            layers = _once_they_could_be_enough(layers, eviction)
+        return eviction if eviction.make_room(layers, self._reopened) else None
+
+    def note_carried_out(self, eviction: Eviction) -> None:
+        self._reopened += [node for run in eviction.victims for node in run.replicas if gpus_in(node.soon) > 0]
+
+    def useful_gpus(self, pending: PendingJob) -> int:
+        """With more of its project's jobs waiting behind it, one victim of a node's size is as good as several."""
+        waiting = 0
+        for shape, lanes in self.state.pending.queue_of(pending).projects[pending.project].items():
+            if (waiting := waiting + lanes.jobs * shape.gpus) >= NODE_GPUS:
+                return max(pending.gpus, NODE_GPUS)
+        return waiting
+
+    def _layers(self, pending: PendingJob, tiers: Iterable[Tier], waited_s: Seconds) -> Iterator[Layer]:
+        state, useful_gpus = self.state, self.useful_gpus(pending)
+        pricing = partial(_priced, state.now, pending.gpus, useful_gpus)
+        terms = (
+            pending.shape,
+            useful_gpus,
+            pending.project if state.reservations.windows else None,
+            pending.id if pending.free else None,
+        )
+        below, known = None, self._first_layers.setdefault(terms, {})
+        for tier in tiers:
+            key = tier, waited_s if tier.patience else None
+            if (layer := known.get(key)) is None:
+                runs = tier.group.unprotected.values()
+                worth = worth_preempting(state, pending, tier, runs, waited_s=waited_s, useful_gpus=useful_gpus)
+                if not worth:
+                    continue
+                layer = known[key] = Layer(below, [(run, tier) for run in worth], pricing)
+            yield layer
+            below, known = layer, layer.above
+
+    def _make_room_under_caps(self, eviction: Eviction, tiers: list[Tier], waited_s: Seconds) -> bool:
+        """Below each cap that the job would pass, take victims by the usual rules until it would not."""
+        state, pending = self.state, eviction.pending
+        useful_gpus = self.useful_gpus(pending)
+        for account, cap_gpus in reversed(pending.project.caps):
+            going = sum(run.gpus for run in eviction.victims)
+            excess = account.held_gpus + account.pledged_gpus - account.leaving_gpus - going + pending.gpus - cap_gpus
+            chosen: list[Candidate] = []
+            for tier in tiers if excess > 0 else ():
+                runs = [run for run in tier.group.unprotected.values() if not run.free and account in run.project.path]
+                worth = worth_preempting(state, pending, tier, runs, waited_s=waited_s, useful_gpus=useful_gpus)
+                for candidate in sorted(_priced(state.now, pending.gpus, useful_gpus, run, tier) for run in worth):
+                    if excess > 0 and eviction.may_take(candidate, chosen):
+                        chosen.append(candidate)
+                        excess -= candidate.run.gpus
+            if excess > 0:
+                return False
+            for candidate in reversed(chosen):
+                if excess + candidate.run.gpus <= 0:
+                    excess += candidate.run.gpus
+                else:
+                    eviction.require(candidate)
+        return True
+
+
+def _once_they_could_be_enough(layers: Iterator[Layer], eviction: Eviction) -> Iterator[Layer]:
+    """Most gangs that look for victims find too few, which a count shows sooner than a search."""
+    held_back = []
+    for layer in layers:
+        held_back.append(layer)
+        if layer.could_be_enough is None:
+            layer.could_be_enough = eviction.could_fit_with(layer)
+        if layer.could_be_enough:
+            yield from held_back
+            yield from layers
+
+
+def _priced(now: Seconds, gpus: int, useful_gpus: int, run: RunningJob, tier: Tier) -> Candidate:
+    return Candidate(0, loss_of(run, now) / min(run.gpus, gpus if run.free else useful_gpus), run.id, run, tier)

@@ -1,0 +1,186 @@
+"""Choosing a job's victims: for each replica the node where room is cheapest, and then give back the needless."""
+
+from collections.abc import Iterable
+from heapq import heappop, heappush, heapreplace
+from typing import NamedTuple
+
+from scheduling.engine.fairshare.accounts import AccountUsage
+from scheduling.engine.fleet import NodeState
+from scheduling.engine.jobs import PendingJob, Placement, RunningJob, Stage
+from scheduling.engine.placement import Placer, choose
+from scheduling.engine.preemption.candidates import Candidate, Layer
+from scheduling.engine.records import Seconds
+from scheduling.engine.resources import Resources, gpus_in, is_enough
+
+
+class Option(NamedTuple):
+    """The cheapest way to put one more replica on a node."""
+
+    cost: float
+    victims: list[Candidate]
+
+
+class Eviction:
+    """One try at making room for a job. It changes nothing: the caller gives the notices."""
+
+    def __init__(self, placer: Placer, pending: PendingJob, *, counts_idle: bool = True) -> None:
+        self.placer = placer
+        self.state = placer.state
+        self.pending = pending
+        self.now = self.state.now
+        self.victims: dict[RunningJob, Candidate] = {}
+        self.replicas: Placement = {}
+        self._counts_idle = counts_idle
+        self._missing = pending.shape.replicas
+        self._required: set[RunningJob] = set()
+        self._freed: dict[NodeState, Resources] = {}
+        self._taken: dict[AccountUsage, int] = {}
+
+    def room(self, node: NodeState) -> Resources:
+        room = node.soon + self._freed.get(node, 0)
+        return room if self._counts_idle else room - max(gpus_in(node.soon), 0)
+
+    def slots(self, node: NodeState, room: Resources) -> int:
+        return self.placer.replicas_on(node, room, self.pending, self.now + self.state.running.longest_notice_s)
+
+    def may_take(self, candidate: Candidate, also: list[Candidate]) -> bool:
+        """Whether it has not been taken yet, and its accounts still have a surplus once the other victims are gone."""
+        run = candidate.run
+        if run.leave_by is not None or run in self.victims or any(other.run is run for other in also):
+            return False
+        for account in candidate.tier.floor:
+            taken = self._taken.get(account, 0)
+            for other in also:
+                taken += other.run.gpus if not other.run.free and account in other.run.project.path else 0
+            if account.surplus_gpus <= taken:
+                return False
+        return True
+
+    def cost(self, node: NodeState, victims: list[Candidate]) -> float:
+        most = self.pending.gpus
+        return sum(
+            [each.price * min(each.run.replicas[node] * each.run.job.gpus_per_replica, most) for each in victims]
+        )
+
+    def option(self, node: NodeState, layer: Layer) -> Option | None:
+        need, wanted = self.pending.shape.need, self.replicas.get(node, 0) + 1
+        if self.slots(node, need * wanted) < wanted:
+            return None
+        room = self.room(node) - need * wanted
+        chosen: list[Candidate] = []
+        candidates = iter(layer.candidates_on(node))
+        while not is_enough(room):
+            if (candidate := next(candidates, None)) is None:
+                return None
+            if self.may_take(candidate, chosen):
+                chosen.append(candidate)
+                room += candidate.run.need * candidate.run.replicas[node]
+        for candidate in chosen[-2::-1]:
+            if is_enough(rest := room - candidate.run.need * candidate.run.replicas[node]):
+                room = rest
+                chosen.remove(candidate)
+        return Option(self.cost(node, chosen), chosen)
+
+    def require(self, candidate: Candidate) -> None:
+        """This one goes wherever the job is placed, because a cap leaves no room beside it."""
+        self._required.add(candidate.run)
+        self._take(candidate)
+
+    def could_fit_with(self, layer: Layer) -> bool:
+        """False only if the job would lack GPUs even with all of these candidates gone."""
+        size, room = self.pending.shape.gpus_per_replica, 0
+        soon = (node for node in self.state.fleet.soon.nodes_with(size) if node not in layer.gpus)
+        for nodes in (layer.gpus, soon, self._freed):
+            for node in nodes:
+                room += max(gpus_in(self.room(node)) + layer.gpus.get(node, 0), 0) // size
+                if room >= self.pending.shape.replicas:
+                    return True
+        return False
+
+    def make_room(self, layers: Iterable[Layer], reopened: list[NodeState]) -> bool:
+        """Use each layer only for what those before it cannot give. Returns whether every replica has a node."""
+        self._use_room_that_needs_no_victim()
+        used = []
+        for layer in layers if self._missing else ():
+            used.append(layer)
+            self._take_cheapest_nodes(layer, reopened)
+            if not self._missing:
+                break
+        if self._missing and (self.replicas or self.victims):
+            for layer in used:
+                layer.forget_ranking(self.pending)
+        if not self._missing and self.pending.shape.replicas > 1:
+            self._give_back()
+        return not self._missing
+
+    def _use_room_that_needs_no_victim(self) -> None:
+        for nodes in (self._freed, self.state.fleet.soon.nodes_with(self.pending.shape.gpus_per_replica)):
+            for node in nodes:
+                if node not in self.replicas and (count := self.slots_without_victims(node)):
+                    self.replicas[node] = min(count, self._missing)
+                    self._missing -= self.replicas[node]
+                    if not self._missing:
+                        return
+
+    def slots_without_victims(self, node: NodeState) -> int:
+        return self.slots(node, self.room(node))
+
+    def _take_cheapest_nodes(self, layer: Layer, reopened: list[NodeState]) -> None:
+        ranking = layer.ranking(self.pending, reopened)
+        for node in self._freed:
+            heappush(ranking, (0, node.index, node))
+        while ranking and self._missing:
+            least_cost, index, node = ranking[0]
+            if (option := self.option(node, layer)) is None:
+                heappop(ranking)
+            elif option.cost > least_cost and len(ranking) > 1 and (option.cost, index) > min(ranking[1:3])[:2]:
+                heapreplace(ranking, (option.cost, index, node))
+            else:
+                self.replicas[node] = self.replicas.get(node, 0) + 1
+                self._missing -= 1
+                for victim in option.victims:
+                    self._take(victim)
+                    for other in victim.run.replicas if self._missing else ():
+                        heappush(ranking, (0, other.index, other))
+
+    def _take(self, victim: Candidate) -> None:
+        run = victim.run
+        self.victims[run] = victim
+        for account in () if run.free else run.project.path:
+            self._taken[account] = self._taken.get(account, 0) + run.gpus
+        for node, replicas in run.replicas.items():
+            self._freed[node] = self._freed.get(node, 0) + run.need * replicas
+
+    def _give_back(self) -> None:
+        """Spare each victim that the job fits without, the last taken first. Fewer victims can only be fairer."""
+        replicas = self.pending.shape.replicas
+        slots = {node: self.slots(node, self.room(node)) for node in (*self.replicas, *self._freed)}
+        total = sum(slots.values())
+        for run in [run for run in reversed(self.victims) if run not in self._required]:
+            without = {node: self.slots(node, self.room(node) - run.need * n) for node, n in run.replicas.items()}
+            lost = sum(slots[node] - count for node, count in without.items())
+            if total - lost >= replicas:
+                total -= lost
+                slots.update(without)
+                del self.victims[run]
+                for node, count in run.replicas.items():
+                    self._freed[node] -= run.need * count
+        offers = ((node, count) for node, count in slots.items() if count)
+        self.replicas = choose(offers, replicas, self.state.fleet.has_racks) or self.replicas
+
+    def ready_at(self) -> Seconds:
+        """When the job's nodes will have room for it."""
+        moment = self.now
+        for node, replicas in self.replicas.items():
+            going = [
+                (run.gone_by(self.now), run.id, run)
+                for run in node.runs.values()
+                if run.stage is Stage.LEAVING or run in self.victims
+            ]
+            room = node.soon + self._freed.get(node, 0) - replicas * self.pending.shape.need
+            for gone_by, _, run in sorted(going, reverse=True):
+                room -= run.need * run.replicas[node]
+                if not is_enough(room):
+                    moment = max(moment, gone_by)
+                    break
+        return moment

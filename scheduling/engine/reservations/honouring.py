@@ -1,0 +1,97 @@
+"""Starting the jobs whose held or promised GPUs are ready, clearing booked GPUs, and dropping what cannot be kept."""
+
+from scheduling.engine import reasons
+from scheduling.engine.decisions import Decisions
+from scheduling.engine.fleet import NodeState
+from scheduling.engine.jobs import PendingJob
+from scheduling.engine.placement import Placer, replicas_on
+from scheduling.engine.reservations import promises, windows
+from scheduling.engine.reservations.store import Hold
+from scheduling.engine.resources import Resources, is_enough
+from scheduling.engine.state import State
+
+
+def drop_what_cannot_be_kept(state: State) -> None:
+    reservations = state.reservations
+    if not (reservations.needs_recheck or reservations.windows or state.accounts.spent or state.accounts.capped):
+        return
+    reservations.needs_recheck = False
+    windows.close_ended_windows(state)
+    for _, promise in sorted(reservations.promises.items()):
+        if reason := promises.why_void(state, promise):
+            state.void(promise, reason)
+    for _, hold in sorted(reservations.holds.items(), reverse=True):
+        pending, project = hold.pending, hold.pending.project
+        lost = any(node.draining or node in pending.shape.barred or not is_enough(node.soon) for node in hold.replicas)
+        barred = not pending.free and (not project.may_be_charged or project.cap_in_the_way(0, once_left=True))
+        if lost or barred or project.stopped:
+            state.requeue(pending)
+
+
+def start_jobs_whose_victims_have_left(decisions: Decisions) -> None:
+    """Idle GPUs go to the holds that are due first."""
+    holds = sorted(decisions.state.reservations.holds.values(), key=lambda hold: (hold.ready_at, hold.pending.id))
+    held_for_later: dict[NodeState, Resources] = {}
+    for hold in holds:
+        for node, replicas in hold.replicas.items():
+            held_for_later[node] = held_for_later.get(node, 0) + replicas * hold.pending.shape.need
+    for hold in holds:
+        is_ready = True
+        for node, replicas in hold.replicas.items():
+            held_for_later[node] -= replicas * hold.pending.shape.need
+            is_ready = is_ready and is_enough(node.idle + held_for_later[node])
+        if is_ready and _is_within_caps_now(hold.pending):
+            _start_on_hold(decisions, hold)
+
+
+def _start_on_hold(decisions: Decisions, hold: Hold) -> None:
+    """Victims that left late can have pushed the job's protection across a booking."""
+    pending, now = hold.pending, decisions.state.now
+    booked = [(node, count) for node, count in hold.replicas.items() if node.bookings]
+    if booked:
+        decisions.state.requeue(pending)
+    if all(replicas_on(node, count * pending.shape.need, pending, now, now) == count for node, count in booked):
+        decisions.start(pending, hold.replicas, reasons.STARTED_ON_HOLD)
+
+
+def start_held_jobs_elsewhere(decisions: Decisions, placer: Placer) -> None:
+    """Other GPUs can come free before a job's victims have left."""
+    for _, hold in sorted(decisions.state.reservations.holds.items()):
+        if (replicas := placer.place(hold.pending)) and _is_within_caps_now(hold.pending):
+            decisions.start(hold.pending, replicas, reasons.started(hold.pending))
+
+
+def start_promised_jobs(decisions: Decisions) -> None:
+    state, now = decisions.state, decisions.state.now
+    for promise in sorted(state.reservations.promises.values(), key=lambda each: (each.promised_at, each.pending.id)):
+        pending = promise.pending
+        for node, count in promise.replicas.items():
+            if replicas_on(node, node.idle, pending, now, now) < count:
+                promises.bring_forward(promise, now)
+                break
+        else:
+            decisions.start(pending, promise.replicas, reasons.started_as_promised(promise.promised_at, now))
+
+
+def start_promised_jobs_elsewhere(decisions: Decisions, placer: Placer) -> None:
+    """A promise is for its own nodes, so call this only once the queue has been offered all other GPUs."""
+    state = decisions.state
+    for _, promise in sorted(state.reservations.promises.items()):
+        if replicas := placer.place(promise.pending):
+            decisions.start(promise.pending, replicas, reasons.started_as_promised(promise.promised_at, state.now))
+
+
+def clear_booked_gpus(decisions: Decisions) -> None:
+    state, now = decisions.state, decisions.state.now
+    promised = [promise.booking for _, promise in sorted(state.reservations.promises.items())]
+    for booking in state.reservations.windows + promised:
+        if booking.starts_at - state.running.longest_notice_s <= now and not booking.shared:
+            for run in windows.due_to_leave(booking, now):
+                decisions.give_notice(
+                    run, reasons.booked(booking, now), booking.pending.id if booking.pending else None
+                )
+
+
+def _is_within_caps_now(pending: PendingJob) -> bool:
+    caps = pending.project.caps
+    return pending.free or all(account.held_gpus + pending.gpus <= cap_gpus for account, cap_gpus in caps)

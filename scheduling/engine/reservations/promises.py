@@ -1,0 +1,150 @@
+"""Promised starts. Every protection has a known end, so no promise rests on a guess at anyone's runtime."""
+
+from collections.abc import Iterable
+
+from scheduling.engine import reasons
+from scheduling.engine.fairshare.saving import is_saved_up
+from scheduling.engine.fleet import NodeState
+from scheduling.engine.jobs import PendingJob, RunningJob, Stage
+from scheduling.engine.placement import Placer
+from scheduling.engine.policy import DAY
+from scheduling.engine.preemption.candidates import Candidate, Layer, is_too_soon_for, worth_preempting
+from scheduling.engine.preemption.cost import loss_of
+from scheduling.engine.preemption.preemptor import Preemptor
+from scheduling.engine.preemption.rules import Cause, Tier, is_owed
+from scheduling.engine.preemption.victims import Eviction
+from scheduling.engine.records import Reason, Seconds
+from scheduling.engine.reservations.bookings import Booking
+from scheduling.engine.reservations.store import Promise
+from scheduling.engine.resources import Resources, is_enough, replicas_in
+from scheduling.engine.running import JobGroup
+from scheduling.engine.state import State
+
+_WAIT_WEIGHT = 4
+"""A second that the promised job waits, against a second of a victim's work that is lost."""
+_LONGEST_DETOUR_S = DAY
+"""How far a promise is put off to get past windows."""
+
+
+class FutureEviction(Eviction):
+    """One try at making room for a job once protections have ended."""
+
+    def __init__(self, placer: Placer, pending: PendingJob) -> None:
+        super().__init__(placer, pending)
+        self._held = {node for hold in self.state.reservations.holds.values() for node in hold.replicas}
+
+    def slots(self, node: NodeState, room: Resources) -> int:
+        shape = self.pending.shape
+        if node.draining or node in shape.barred or node in self._held or self.placer.keeps_off(node, self.pending):
+            return 0
+        if node.bookings and any(booking.pending for booking in node.bookings):
+            return 0
+        return replicas_in(room, shape.need, shape.most_per_node)
+
+    def slots_without_victims(self, node: NodeState) -> int:
+        """A node with a window ahead may mean a long wait, so it is weighed against the others."""
+        return 0 if node.bookings else super().slots_without_victims(node)
+
+    def priced(self, run: RunningJob, tier: Tier) -> Candidate:
+        price = 0 if run.limited else loss_of(run, self.now) / min(run.gpus, self.pending.gpus)
+        return Candidate(max(run.protected_until - self.now, 0), price, run.id, run, tier)
+
+    def cost(self, node: NodeState, victims: list[Candidate]) -> float:
+        starts_at = self.now + max([each.wait_s for each in victims], default=0)
+        if node.bookings:
+            starts_at = _past_windows(self.pending, [node], starts_at)
+        return super().cost(node, victims) + _WAIT_WEIGHT * (starts_at - self.now) * self.pending.shape.gpus_per_replica
+
+
+def may_be_promised(state: State, pending: PendingJob, waited_s: Seconds) -> bool:
+    """A project has one promise at a time. A job of one GPU needs none: any GPU that comes free will do."""
+    promises = state.reservations.promises
+    if pending.free or pending.gpus == 1 or len(promises) >= state.policy.max_promises:
+        return False
+    is_urgent = pending.shape.replicas > 1 or pending.debug or is_owed(pending)
+    if not is_urgent and waited_s < state.policy.promise_after_s:
+        return False
+    return all(promise.pending.project is not pending.project for promise in promises.values())
+
+
+def make_promise(preemptor: Preemptor, pending: PendingJob, waited_s: Seconds) -> bool:
+    """Promise a job the GPUs that it could preempt if they were not protected."""
+    policy = preemptor.policy
+    if _promise_from(preemptor, pending, policy.tiers(pending), waited_s):
+        return True
+    may_borrow = preemptor.state.policy.reclaims and not pending.debug and is_saved_up(pending)
+    return may_borrow and _promise_from(preemptor, pending, policy.tiers_once_saved_up(pending), waited_s)
+
+
+def _promise_from(preemptor: Preemptor, pending: PendingJob, tiers: Iterable[Tier], waited_s: Seconds) -> bool:
+    state, eviction = preemptor.state, FutureEviction(preemptor.placer, pending)
+    ending = Tier(Cause.CLASS, JobGroup())  # A job that ends at its limit is simply waited for.
+    victims = dict.fromkeys(state.running.limited.values(), ending)
+    for tier in tiers:
+        if not is_too_soon_for(tier, waited_s):
+            runs = [*tier.group.unprotected.values(), *tier.group.protected.values()]
+            for run in worth_preempting(state, pending, tier, runs, waited_s=waited_s, useful_gpus=pending.gpus):
+                victims.setdefault(run, tier)
+    booked = [node for booking in state.reservations.windows for node in booking.booked]
+    layer = Layer(None, victims.items(), eviction.priced, booked)
+    if not (eviction.could_fit_with(layer) and eviction.make_room([layer], [])):
+        return False
+    ready_at = eviction.ready_at()
+    starts_at = _past_windows(pending, eviction.replicas, ready_at)
+    if starts_at > ready_at + _LONGEST_DETOUR_S:
+        return False
+    state.promise(pending, eviction.replicas, starts_at, starts_at)
+    return True
+
+
+def _past_windows(pending: PendingJob, nodes: Iterable[NodeState], starts_at: Seconds) -> Seconds:
+    """The first start from then on at which a job's protection meets no window of someone else's on these nodes."""
+    windows = {each for node in nodes for each in node.bookings if each.window and not each.is_for(pending)}
+    for booking in sorted(windows, key=lambda booking: booking.starts_at):
+        if booking.starts_at < starts_at + pending.span_s and starts_at < booking.ends_at:
+            starts_at = booking.ends_at
+    return starts_at
+
+
+def why_void(state: State, promise: Promise) -> Reason | None:
+    """Why a promise can no longer be kept, if it cannot."""
+    pending, now = promise.pending, state.now
+    # Protection counts from the start that a launcher confirms, which is a moment after the one that was planned.
+    latest = promise.promised_at + state.policy.overdue_s
+    for node, booked in promise.booking.booked.items():
+        room = node.capacity - booked
+        for run in node.runs.values():
+            if run.stage is Stage.OVERDUE or (run.stage is Stage.PROTECTED and run.gone_by(now) > latest):
+                room -= run.need * run.replicas[node]
+        if node.draining or node in pending.shape.barred or not is_enough(room):
+            return reasons.lost_capacity(node.name)
+    if state.reservations.windows and (window := _window_across(promise, now)):
+        return reasons.promise_meets_window(window)
+    return None
+
+
+def _window_across(promise: Promise, now: Seconds) -> Booking | None:
+    pending = promise.pending
+    starts_at = max(promise.booking.starts_at, now)
+    for node in promise.replicas:
+        for booking in node.bookings:
+            overlaps = booking.starts_at < starts_at + pending.span_s and starts_at < booking.ends_at
+            if booking.window and overlaps and not booking.is_for(pending):
+                return booking
+    return None
+
+
+def bring_forward(promise: Promise, now: Seconds) -> None:
+    """When the protected work on a promise's nodes has ended early, clear them now."""
+    booking, starts_at = promise.booking, now
+    for node, booked in booking.booked.items():
+        room = node.soon - booked
+        for run in node.runs.values():
+            if run.stage is Stage.UNPROTECTED:
+                room += run.need * run.replicas[node]
+            if run.stage is Stage.UNPROTECTED or run.stage is Stage.LEAVING:
+                starts_at = max(starts_at, run.gone_by(now))
+        if not is_enough(room):
+            return
+    if starts_at < booking.starts_at and _past_windows(promise.pending, promise.replicas, starts_at) == starts_at:
+        booking.starts_at, booking.ends_at = starts_at, starts_at + promise.pending.span_s

@@ -1,0 +1,139 @@
+"""The jobs on nodes, and every count of nodes and accounts that follows from them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from itertools import count
+
+from scheduling.engine.fairshare.accounts import AccountTree, AccountUsage
+from scheduling.engine.fleet import Fleet
+from scheduling.engine.jobs import RunningJob, Stage
+from scheduling.engine.records import JobId, Seconds
+
+
+@dataclass(slots=True, eq=False)
+class JobGroup:
+    """Jobs without notice that are preempted on the same terms: all free jobs, or one priority of one project."""
+
+    unprotected: dict[JobId, RunningJob] = field(default_factory=dict)
+    protected: dict[JobId, RunningJob] = field(default_factory=dict)
+
+
+class RunningJobs:
+    def __init__(self, fleet: Fleet, accounts: AccountTree, overdue_s: Seconds) -> None:
+        self._fleet = fleet
+        self._accounts = accounts
+        self._overdue_s = overdue_s
+        self.jobs: dict[JobId, RunningJob] = {}
+        self.free = JobGroup()
+        self.charged: dict[AccountUsage, dict[int, JobGroup]] = {}
+        """By project and priority, lowest priority first."""
+        self.limited: dict[JobId, RunningJob] = {}
+        """Debug jobs and sessions that have yet to be told of their end."""
+        self.protected_on = [0] * len(fleet.nodes)
+        """How many protected jobs each node has."""
+        self.longest_notice_s = 0
+        self._stage_ends: list[tuple[Seconds, int, Stage, RunningJob]] = []
+        self._sequence = count()
+
+    def add(self, run: RunningJob, now: Seconds, *, is_new: bool = False) -> None:
+        """A new job counts as protected until the next `advance`, so the cycle that starts it cannot preempt it."""
+        self.jobs[run.id] = run
+        self.longest_notice_s = max(self.longest_notice_s, run.job.notice_s)
+        for node in run.replicas:
+            node.runs[run.id] = run
+        self._count(run, 1)
+        self._enter_stage(run, now - 1 if is_new else now)
+
+    def remove(self, run: RunningJob) -> None:
+        del self.jobs[run.id]
+        for node in run.replicas:
+            del node.runs[run.id]
+        self._count_stage(run, -1)
+        self._count(run, -1)
+        run.stage = None
+
+    def give_notice(self, run: RunningJob, leave_by: Seconds, now: Seconds) -> None:
+        self._count_stage(run, -1)
+        run.leave_by = leave_by
+        self._enter_stage(run, now)
+
+    def advance(self, now: Seconds) -> bool:
+        """End the protections and notices that are over. Returns whether a job has become overdue."""
+        is_any_overdue = False
+        while self._stage_ends and self._stage_ends[0][0] <= now:
+            _, _, stage, run = heappop(self._stage_ends)
+            if run.stage is stage:
+                self._count_stage(run, -1)
+                self._enter_stage(run, now)
+                is_any_overdue |= stage is Stage.LEAVING
+        return is_any_overdue
+
+    def next_stage_end(self) -> Seconds | None:
+        while self._stage_ends and self._stage_ends[0][3].stage is not self._stage_ends[0][2]:
+            heappop(self._stage_ends)
+        return self._stage_ends[0][0] if self._stage_ends else None
+
+    def unprotected_below(self, account: AccountUsage) -> Iterator[RunningJob]:
+        """Its charged jobs, with those of the accounts below it."""
+        for group in self.charged.get(account, {}).values():
+            yield from group.unprotected.values()
+        for child in account.children:
+            yield from self.unprotected_below(child)
+
+    def _enter_stage(self, run: RunningJob, now: Seconds) -> None:
+        if run.leave_by is not None:
+            until = run.leave_by + self._overdue_s
+            run.stage = Stage.LEAVING if until > now else Stage.OVERDUE
+        else:
+            until = run.protected_until
+            run.stage = Stage.PROTECTED if until > now else Stage.UNPROTECTED
+        if until > now:
+            heappush(self._stage_ends, (until, next(self._sequence), run.stage, run))
+        self._count_stage(run, 1)
+
+    def _count(self, run: RunningJob, sign: int) -> None:
+        for node, replicas in run.replicas.items():
+            change = -sign * replicas * run.need
+            self._fleet.adjust(node, change, change)
+        if run.free:
+            for account in run.project.path:
+                account.free_gpus += sign * run.gpus
+        else:
+            self._accounts.hold(run.project, sign * run.gpus, run.started_at)
+
+    def _count_stage(self, run: RunningJob, sign: int) -> None:
+        stage, gpus = run.stage, sign * run.gpus
+        if stage is Stage.LEAVING:
+            for node, replicas in run.replicas.items():
+                self._fleet.adjust(node, 0, sign * replicas * run.need)
+            for account in () if run.free else run.project.path:
+                account.leaving_gpus += gpus
+        elif stage is not Stage.OVERDUE:
+            group = self.free if run.free else self._group_of(run)
+            _list(run, group.protected if stage is Stage.PROTECTED else group.unprotected, sign)
+            if run.limited:
+                _list(run, self.limited, sign)
+            if run.free:
+                for node, replicas in run.replicas.items():
+                    self._fleet.adjust(node, 0, 0, sign * replicas * run.job.gpus_per_replica)
+            elif stage is Stage.PROTECTED:
+                for node in run.replicas:
+                    self.protected_on[node.index] += sign
+                for account in run.project.path:
+                    account.protected_gpus += gpus
+                    account.promised += gpus * run.protected_until
+
+    def _group_of(self, run: RunningJob) -> JobGroup:
+        groups, priority = self.charged.get(run.project, {}), run.job.priority
+        if priority not in groups:
+            in_use = {each: group for each, group in groups.items() if group.protected or group.unprotected}
+            groups = self.charged[run.project] = dict(sorted({**in_use, priority: JobGroup()}.items()))
+        return groups[priority]
+
+
+def _list(run: RunningJob, jobs: dict[JobId, RunningJob], sign: int) -> None:
+    if sign > 0:
+        jobs[run.id] = run
+    else:
+        del jobs[run.id]
