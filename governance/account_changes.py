@@ -6,9 +6,9 @@ from budgets import accounts, clock
 from budgets.models import Account, Period, User
 from budgets.tree import Tree
 from governance.losses import LossNotifier
+from governance.outlook import Outlooks
 from notifications.messages import Message
 from notifications.models import Topic
-from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster
 
 

@@ -12,10 +12,10 @@ from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import HOUR_S, format_gpu_hours
 from governance.audiences import Recipients
+from governance.outlook import BudgetOutlook, Outlooks, Status
 from notifications.faults import set_aside_on_error
 from notifications.messages import Message, notify
 from notifications.models import Event, Topic
-from scheduling.analytics.outlook import BudgetOutlook, Outlooks, Status
 from scheduling.clusters.announcements import concerned_accounts
 from scheduling.clusters.window_descriptions import purpose
 from scheduling.clusters.window_occurrences import windows_during

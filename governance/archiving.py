@@ -13,10 +13,10 @@ from governance.audiences import Recipients
 from governance.losses import LossNotifier
 from governance.models import BudgetRequest, Movement
 from governance.movements import post
+from governance.outlook import Outlooks
 from governance.quarters import provisional_grants
 from notifications.messages import Message
 from notifications.models import Topic
-from scheduling.analytics.outlook import Outlooks
 from scheduling.clusters.window_occurrences import occurrences
 from scheduling.clusters.windows import CHECKED_FOR, FARTHEST
 from scheduling.models import Cluster, Job, Window

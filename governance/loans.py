@@ -21,12 +21,12 @@ from governance.audiences import Recipients
 from governance.losses import LossNotifier
 from governance.models import Movement
 from governance.movements import path_of, post_and_notify
+from governance.outlook import Outlooks
 from notifications.faults import set_aside_on_error
 from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.accounting import metering
 from scheduling.accounting.past_use import used_until
-from scheduling.analytics.outlook import Outlooks
 from scheduling.clusters.capacity import allocation_of
 from scheduling.cycle.triggers import nudge
 

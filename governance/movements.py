@@ -18,10 +18,10 @@ from budgets.units import format_gpu_hours, format_most_gpu_hours
 from governance.audiences import Recipients
 from governance.losses import LossNotifier
 from governance.models import Movement
+from governance.outlook import Outlooks
 from notifications.messages import Message
 from notifications.models import Topic
 from scheduling.accounting.past_use import used_until
-from scheduling.analytics.outlook import Outlooks
 from scheduling.clusters.capacity import allocation_of
 from scheduling.cycle.triggers import nudge
 from scheduling.models import Cluster

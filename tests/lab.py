@@ -10,12 +10,12 @@ from budgets.models import User
 from budgets.periods import current_period
 from budgets.tree import Tree
 from governance.movements import move_hours
+from governance.outlook import Outlooks
 from governance.plans import edits
 from governance.plans.publishing import publish_now
 from governance.requests.submission import ask
 from launchers.protocol import Event, EventKind
 from scheduling.accounting import metering
-from scheduling.analytics.outlook import Outlooks
 from scheduling.clusters import inventory
 from scheduling.cycle.run import run_cycle
 from scheduling.jobs import submission

@@ -14,11 +14,11 @@ from budgets.models import Period, User
 from budgets.provisional import is_part_quarter, planned_span_s
 from budgets.units import DAY_S, HOUR_S, format_duration
 from governance.models import BudgetRequest, Plan
+from governance.outlook import Outlooks
 from governance.plans import edits
 from governance.plans.context import PlanContext
 from governance.plans.drafts import Edit, create_plan
 from governance.plans.implied_changes import terms_to_keep
-from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster, ClusterUsage
 
 THIN_HISTORY_S = 28 * DAY_S

@@ -8,11 +8,11 @@ from django.db.models import Q
 from budgets.access import Access
 from budgets.units import format_gpu_hours
 from governance.models import Change, Movement, Plan
+from governance.outlook import Outlooks
 from governance.plans.change_kinds import CHANGE_HANDLERS, subject_of
 from governance.plans.context import PlanContext
 from governance.plans.effects import Effect
 from governance.plans.implied_changes import terms_to_keep
-from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster
 
 MOST_NAMED = 10

@@ -8,9 +8,9 @@ from budgets.access import Access
 from budgets.models import Account, Period
 from budgets.periods import plannable_periods
 from governance.models import Change
+from governance.outlook import Outlooks
 from governance.plans.change_kinds import CHANGE_HANDLERS
 from governance.plans.context import PlanContext
-from scheduling.analytics.outlook import Outlooks
 from scheduling.clusters import windows
 from scheduling.clusters.window_occurrences import gpu_seconds_in, occurrences
 from scheduling.models import Window

@@ -15,7 +15,7 @@ from budgets.provisional import Provisional
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance.models import Closing, Movement
-from scheduling.analytics.outlook import Outlooks
+from governance.outlook import Outlooks
 from scheduling.clusters.capacity import allocation_of
 from scheduling.clusters.inventory import clusters_in
 from scheduling.models import Attempt, Cluster

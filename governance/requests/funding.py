@@ -8,7 +8,7 @@ from budgets.entitlement import in_proportion
 from budgets.errors import Conflict
 from budgets.models import Account, Period
 from budgets.tree import Tree
-from scheduling.analytics.outlook import Outlook, Outlooks
+from governance.outlook import Outlook, Outlooks
 from scheduling.clusters.capacity import allocation_of
 from scheduling.models import Cluster
 

@@ -15,6 +15,7 @@ from budgets.units import HOUR_S
 from governance.comments import add_comment
 from governance.models import BudgetRequest
 from governance.movements import move_hours
+from governance.outlook import Outlooks
 from governance.plans import edits
 from governance.plans.drafts import create_plan
 from governance.plans.publishing import publish_now
@@ -23,7 +24,6 @@ from governance.requests.decisions import decide
 from governance.requests.submission import ask
 from portal.demo import personas, workload
 from scheduling.accounting.rollups import midnight
-from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster, Window
 
 DAY, HOUR = timedelta(days=1), timedelta(hours=1)

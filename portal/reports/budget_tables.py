@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from budgets import clock
 from budgets.term_history import FundingCodes, TermHistory
+from governance.outlook import Outlook, curve
 from portal.reports.report import Report
 from portal.reports.tables import (
     ACCOUNT,
@@ -23,7 +24,6 @@ from portal.reports.tables import (
     share,
     total_of,
 )
-from scheduling.analytics.outlook import Outlook, curve
 
 _REMAINING = hours("remaining", "Remaining", "{budget}-{used}")
 _USED_SHARE = share("used_share", "Used of budget", "used", "budget")

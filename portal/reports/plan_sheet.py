@@ -8,10 +8,10 @@ from budgets.provisional import Provisional
 from budgets.tree import Tree
 from budgets.units import exact_hours
 from governance.models import Change
+from governance.outlook import Outlooks
 from governance.plans.context import PlanContext
 from governance.plans.implied_changes import terms_to_keep
 from governance.sheets.headings import PLAN_SHEET, exported_heading, written_path
-from scheduling.analytics.outlook import Outlooks
 
 NAME = PLAN_SHEET
 Row = list[str | Decimal | int | None]

@@ -16,12 +16,12 @@ from budgets.periods import period_at
 from budgets.term_history import FundingCodes
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours, hours_figure
+from governance.outlook import Outlook, Outlooks
 from portal.models import Price
 from portal.reports.prices import Prices
 from portal.reports.reconciliation import CapacityReconciliation, reconcile
 from portal.reports.spending import SpendingRow, spending_by_span
 from scheduling.accounting import charges
-from scheduling.analytics.outlook import Outlook, Outlooks
 from scheduling.analytics.scorecard import Scorecard, scorecard
 from scheduling.clusters.inventory import clusters_in
 from scheduling.models import Cluster

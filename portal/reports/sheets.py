@@ -11,12 +11,12 @@ from xlsxwriter.format import Format
 from xlsxwriter.utility import quote_sheetname, xl_col_to_name
 
 from budgets.errors import Refusal
+from governance.outlook import Status
 from portal.reports import styles
 from portal.reports.fleet_tables import ADDS_UP, DOES_NOT
 from portal.reports.report import Report
 from portal.reports.styles import Styles, aligned, write_across, write_text
 from portal.reports.tables import DIVISORS, LEVEL, Column, ColumnKind, ReportTable, Row
-from scheduling.analytics.outlook import Status
 
 HEADER_ROW = 3
 FIRST_ROW = HEADER_ROW + 1

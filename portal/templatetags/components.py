@@ -10,6 +10,7 @@ from django import template
 from django.forms import BaseForm, BoundField
 from django.template.defaulttags import CsrfTokenNode
 
+from governance.outlook import Outlook
 from portal.pages.common import bars
 from portal.pages.common.charts import Chart
 from portal.pages.common.navigation import pause_facts
@@ -17,7 +18,6 @@ from portal.pages.common.once import FIELD
 from portal.pages.common.shown import FACTS_FIELD, VALUES_FIELD, EditForm, Facts
 from portal.pages.common.tones import tone_of
 from portal.pages.common.widgets import component
-from scheduling.analytics.outlook import Outlook
 from scheduling.clusters.occupancy import GpuUse
 
 register = template.Library()

@@ -15,7 +15,7 @@ from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import format_duration, format_gpu_hours, format_most_gpu_hours
 from scheduling import engine
-from scheduling.analytics.outlook import committed_gpu_seconds_of
+from scheduling.analytics.demand import committed_gpu_seconds_of
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
 from scheduling.cycle.account_records import AccountRecords

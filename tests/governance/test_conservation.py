@@ -17,13 +17,13 @@ from budgets.periods import current_period, find_period
 from budgets.tree import Tree
 from governance import archiving, due_events, loans, refunds
 from governance.models import BudgetRequest, Movement, Plan
+from governance.outlook import Outlooks
 from governance.plans import edits, publishing, reverts
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver, Settlement
 from governance.requests.decisions import decide
 from scheduling.accounting import metering
 from scheduling.accounting.ledger_check import check_ledger
-from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster, ClusterUsage, DailyUsage, HourlyUsage, Job, PeriodUsage
 from tests.concurrency import at_once
 from tests.lab import HOUR

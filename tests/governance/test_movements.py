@@ -7,7 +7,7 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.periods import current_period
 from budgets.tree import Tree
 from governance import archiving, due_events, loans, refunds
-from scheduling.analytics.outlook import Outlooks
+from governance.outlook import Outlooks
 from scheduling.cycle import snapshot
 from tests.lab import HOUR, START
 

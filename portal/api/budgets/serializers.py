@@ -6,6 +6,7 @@ from rest_framework import serializers
 
 from budgets import clock, entitlement
 from budgets.models import Budget, Phase
+from governance.outlook import Outlook, Status
 from portal.api.common.fields import (
     AccountField,
     ClusterField,
@@ -17,7 +18,6 @@ from portal.api.common.fields import (
     PeriodField,
     reason_field,
 )
-from scheduling.analytics.outlook import Outlook, Status
 
 
 class PaceQuerySerializer(Input):

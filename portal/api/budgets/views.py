@@ -11,6 +11,7 @@ from rest_framework.response import Response
 
 from budgets.models import Budget, Period
 from budgets.tree import Tree
+from governance.outlook import Outlooks
 from governance.plans import edits
 from governance.plans.drafts import Edit
 from governance.plans.extra_hours import ExtraHours
@@ -25,7 +26,6 @@ from portal.api.budgets.serializers import (
     TermsSerializer,
     spans,
 )
-from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from budgets.models import Account, Period
 from budgets.units import HOUR_S
+from governance.outlook import Outlook, PacePoint, curve
 from portal.pages.common import bars
 from portal.pages.common.charts import Chart, Series, line_chart
-from scheduling.analytics.outlook import Outlook, PacePoint, curve
 from scheduling.models import Cluster
 
 

@@ -8,6 +8,7 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from budgets.models import Account
 from governance.models import Movement
+from governance.outlook import Outlook, Outlooks, Watchlist
 from governance.refunds import may_refund
 from portal.pages.budgets.charts import by_shortfall, hours_so_far, pace_chart
 from portal.pages.common.filters import FilterBar, is_id
@@ -16,7 +17,6 @@ from portal.pages.common.outline import outline
 from portal.pages.common.page import page
 from portal.pages.common.pagination import PAGE_SIZE, numbered_page
 from scheduling.analytics.breakdown import MOST_JOBS, Breakdown
-from scheduling.analytics.outlook import Outlook, Outlooks, Watchlist
 from scheduling.models import Job
 
 UNSETTLED_SHOWN = 10

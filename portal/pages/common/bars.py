@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from budgets.units import format_gpu_hours
+from governance.outlook import Outlook
 from portal.pages.common.tones import tone_of
 from portal.templatetags.figures import counted
-from scheduling.analytics.outlook import Outlook
 from scheduling.clusters.occupancy import GpuUse
 
 

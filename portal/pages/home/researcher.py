@@ -14,9 +14,9 @@ from budgets.access import Access
 from budgets.models import Account, User
 from budgets.periods import current_period
 from budgets.units import HOUR_S
+from governance.outlook import Outlook, Outlooks
 from portal.pages.clusters.fleet import FleetSummary
 from scheduling.analytics.fair_share import AccountRank, FairShareRanking
-from scheduling.analytics.outlook import Outlook, Outlooks
 from scheduling.clusters.occupancy import GpuUse, Occupancy
 from scheduling.clusters.window_occurrences import occurrences
 from scheduling.cycle.queue_status import soonest_first, soonest_of

@@ -10,6 +10,7 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from budgets.models import Account, Role
 from budgets.periods import current_period
+from governance.outlook import Outlooks, Watchlist
 from governance.quarters.next_quarter import coming_turn
 from governance.quarters.overview import unclosed_quarter
 from governance.requests.decisions import waiting_for
@@ -19,7 +20,6 @@ from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import page
 from portal.pages.common.pagination import numbered_page
 from portal.pages.home.researcher import my_work
-from scheduling.analytics.outlook import Outlooks, Watchlist
 
 MOST_LISTED = 10
 

@@ -17,6 +17,7 @@ from budgets.units import exact_hours, format_gpu_hours
 from governance import movements, refunds
 from governance.models import Movement
 from governance.movements import path_of
+from governance.outlook import Outlooks
 from governance.requests.funding import Contribution
 from portal.api.movements.filters import MovementFilter
 from portal.pages.common.filters import FilterBar
@@ -25,7 +26,6 @@ from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import newest_first
 from portal.pages.movements.forms import UNALLOCATED, Kind, MoveForm, RefundForm
-from scheduling.analytics.outlook import Outlooks
 from scheduling.clusters.capacity import allocation_of
 from scheduling.models import Cluster, Job, Window
 

@@ -10,6 +10,7 @@ from budgets.errors import Refusal
 from budgets.models import Account
 from budgets.units import Amount, exact_hours, parse_amount
 from governance.models import Change
+from governance.outlook import Outlooks
 from governance.plans import edits
 from governance.plans.context import PlanContext
 from governance.plans.division import BudgetDivider, Division
@@ -20,7 +21,6 @@ from portal.pages.common.filters import is_id
 from portal.pages.common.outline import OutlineRow
 from portal.pages.common.shown import Facts
 from portal.templatetags.figures import hours, signed_hours
-from scheduling.analytics.outlook import Outlooks
 from scheduling.models import Cluster
 
 

@@ -13,6 +13,7 @@ from budgets.errors import Forbidden, Refusal
 from budgets.models import Account, Period
 from budgets.units import format_gpu_hours
 from governance.models import BudgetRequest, Round
+from governance.outlook import Outlooks
 from governance.plans import edits
 from governance.plans.window_preview import preview
 from governance.requests import decisions, submission
@@ -26,7 +27,6 @@ from portal.pages.common.pagination import newest_first
 from portal.pages.common.shown import shown_facts
 from portal.pages.requests.forms import DecisionForm, Kind, RequestForm
 from portal.templatetags.figures import hours
-from scheduling.analytics.outlook import Outlooks
 from scheduling.clusters.contracts import Contracts
 from scheduling.models import Cluster
 

@@ -13,6 +13,7 @@ from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
 from budgets.units import HOUR_S, exact_hours, parse_quantity
 from governance.models import BudgetRequest, Round
+from governance.outlook import Outlook, Outlooks
 from governance.requests import rounds
 from portal.pages.common import bars
 from portal.pages.common.filters import FilterBar
@@ -21,7 +22,6 @@ from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import form_page
 from portal.pages.common.pagination import numbered_page
 from portal.pages.rounds.forms import RoundForm
-from scheduling.analytics.outlook import Outlook, Outlooks
 
 LEFT_OUT_SHOWN = 12
 FILLS = [("", "Nothing"), ("full", "What they ask for"), ("fit", "The same share for all, to fit")]

@@ -12,10 +12,10 @@ from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import hours_figure
 from governance import alerts
+from governance.outlook import Outlooks
 from governance.requests.submission import ask
 from portal.pages.common.bars import pace_bar
 from scheduling.accounting import metering
-from scheduling.analytics.outlook import Outlooks
 from tests.lab import HOUR
 from tests.portal.reports.quarter import exported, table
 

@@ -6,10 +6,10 @@ from budgets import clock
 from budgets.models import Account, Phase
 from budgets.periods import current_period
 from budgets.tree import Tree
+from governance.outlook import Outlooks
 from governance.plans import edits
 from launchers.protocol import Payer, ScopeKind, Use
 from scheduling.accounting.outside_use import reports
-from scheduling.analytics.outlook import Outlooks
 from scheduling.clusters import protection_grants
 from tests.lab import HOUR, START
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from scheduling.analytics.outlook.figures import BudgetOutlook, Outlook, Status
+from governance.outlook.figures import BudgetOutlook, Outlook, Status
 
 
 class Watchlist:

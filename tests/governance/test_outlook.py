@@ -13,10 +13,10 @@ from budgets.errors import Conflict
 from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import DAY_S
+from governance.outlook import Outlooks
 from governance.quarters.settlement import CarryOver, Settlement
 from scheduling.accounting import metering
 from scheduling.analytics.forecast import DemandHistory, ProjectDemand, UsageForecast
-from scheduling.analytics.outlook import Outlooks
 from tests.lab import HOUR
 
 SUMMED = "budget used due committed obtainable projected shortfall surplus spare overdraft could_not_get did_not_use"

@@ -13,12 +13,12 @@ from budgets.entitlement import Span, phases_by_project
 from budgets.models import Account, Budget, Period, Phase
 from budgets.provisional import Provisional
 from budgets.tree import Tree
+from governance.outlook.figures import PROVISIONAL, BudgetOutlook, Outlook
+from governance.outlook.loans import RunningLoans
+from governance.outlook.supply import lost_gpu_seconds, shortages
 from scheduling.accounting import charges
 from scheduling.analytics.demand import ClusterDemand
 from scheduling.analytics.forecast import GpuSpan, ProjectDemand, UsageForecast
-from scheduling.analytics.outlook.figures import PROVISIONAL, BudgetOutlook, Outlook
-from scheduling.analytics.outlook.loans import RunningLoans
-from scheduling.analytics.outlook.supply import lost_gpu_seconds, shortages
 from scheduling.clusters.capacity import allocation_of
 from scheduling.clusters.inventory import clusters_in
 from scheduling.models import Cluster, PeriodUsage

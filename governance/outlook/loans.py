@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from budgets import clock
 from budgets.entitlement import Span, due_by
 from budgets.models import Period
+from governance.models import Movement
 from scheduling.analytics.forecast import UsageForecast
 from scheduling.models import Cluster
 
@@ -15,7 +16,7 @@ class RunningLoans:
 
     def __init__(self, period: Period, cluster: Cluster, accounts: Collection[int] | None) -> None:
         """With `accounts`, only theirs are kept, and those further along a chain of loans from them."""
-        running = period.movements.filter(cluster=cluster.pk, ends_at__isnull=False, settled_at=None)
+        running = Movement.objects.filter(period=period, cluster=cluster, ends_at__isnull=False, settled_at=None)
         running = running.order_by("ends_at", "pk")
         links = [(each, {each.target_id, each.lender_id or each.target_id}) for each in running]
         self.parties = {pk for _, pair in links for pk in pair if accounts is None or pk in accounts}

@@ -5,8 +5,8 @@ import pytest
 from budgets.periods import current_period
 from budgets.tree import Tree
 from governance import loans
+from governance.outlook import Outlooks
 from governance.quarters.settlement import CarryOver, Settlement
-from scheduling.analytics.outlook import Outlooks
 from tests.lab import HOUR, START
 
 DAY = timedelta(days=1)

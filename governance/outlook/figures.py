@@ -18,7 +18,7 @@ from scheduling.analytics.forecast import Projection
 from scheduling.models import Cluster
 
 if TYPE_CHECKING:
-    from scheduling.analytics.outlook.loader import ClusterBudgets
+    from governance.outlook.loader import ClusterBudgets
 
 # Within this share of what was due, use counts as on pace.
 TOLERANCE = 0.1
