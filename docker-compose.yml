@@ -57,7 +57,7 @@ services:
 
   redis:
     image: redis:7
-    # It keeps nothing: a message is only a nudge, and may be lost.
+    # It keeps nothing: a message is only a trigger, and may be lost.
     command: [redis-server, --save, "", --requirepass, *redis-password]
     environment:
       REDISCLI_AUTH: *redis-password

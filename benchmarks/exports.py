@@ -15,7 +15,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from portal.cli.local import opened
+from portal.cli.local_database import opened
 
 FILES = ("workbook.xlsx", "statement.html", "tables.json", "focus.csv")
 

@@ -19,7 +19,7 @@ from statistics import fmean, median
 from typing import TYPE_CHECKING, NamedTuple
 
 from budgets.units import DAY_S, HOUR_S
-from portal.cli.local import opened
+from portal.cli.local_database import opened
 from scheduling.simulation.scenario import Scenario, ScenarioJob, read_scenario
 
 if TYPE_CHECKING:

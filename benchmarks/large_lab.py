@@ -20,7 +20,7 @@ from governance.plans import edits
 from governance.plans.drafts import create_plan
 from governance.plans.publishing import publish_now
 from governance.requests import rounds
-from governance.requests.submission import ask
+from governance.requests.submission import submit_request
 from scheduling.accounting import rollups
 from scheduling.clusters import inventory
 from scheduling.cycle import queue_status
@@ -78,7 +78,7 @@ def _govern(projects: list[Account]) -> None:
     rounds.set_round(actor=leader, period=coming, deadline=NOW + timedelta(days=5))
     for number, project in enumerate(projects[:120]):
         terms: dict[str, Any] = {"cluster": cluster, "period": coming if number % 2 else current_period()}
-        ask(
+        submit_request(
             actor=project.roles.get().user,
             kind="hours",
             project=project,

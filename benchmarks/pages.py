@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from portal.cli.local import opened
+from portal.cli.local_database import opened
 
 
 def visits() -> list[tuple[str, str, dict[str, Any] | None]]:

@@ -14,7 +14,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from portal.cli.local import opened
+from portal.cli.local_database import opened
 from scheduling.simulation.run import Schedule, simulate
 from scheduling.simulation.scenario import Scenario, read_scenario
 

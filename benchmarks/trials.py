@@ -15,7 +15,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from portal.cli.local import opened
+from portal.cli.local_database import opened
 
 if TYPE_CHECKING:
     from budgets.models import Account, User

@@ -23,7 +23,7 @@ class Capacity:
     """What maintenance has taken from the time that is left."""
 
 
-class Allocation:
+class ClusterAllocation:
     """How one cluster is divided in one period, seen from the moment at which a change would begin to count."""
 
     def __init__(self, tree: Tree, cluster: Pool, period: Period, when: datetime, capacity: Capacity) -> None:

@@ -5,7 +5,7 @@ from django.db import transaction
 from budgets import accounts, clock
 from budgets.models import Account, Period, User
 from budgets.tree import Tree
-from governance.losses import LossNotifier
+from governance.loss_notifications import LossNotifier
 from governance.outlook import Outlooks
 from notifications.messages import Message
 from notifications.models import Topic

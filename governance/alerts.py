@@ -11,9 +11,9 @@ from budgets.models import Period, User
 from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import HOUR_S, format_gpu_hours
-from governance.audiences import Recipients
 from governance.outlook import BudgetOutlook, Outlooks, Status
-from notifications.faults import set_aside_on_error
+from governance.recipients import Recipients
+from notifications.fault_isolation import set_aside_on_error
 from notifications.messages import Message, notify
 from notifications.models import Event, Topic
 from scheduling.clusters.announcements import concerned_accounts

@@ -9,16 +9,16 @@ from budgets.errors import Conflict, Refusal
 from budgets.models import Account, Period, User
 from budgets.provisional import Provisional
 from budgets.tree import Tree
-from governance.audiences import Recipients
-from governance.losses import LossNotifier
+from governance.loss_notifications import LossNotifier
 from governance.models import BudgetRequest, Movement
 from governance.movements import post
 from governance.outlook import Outlooks
 from governance.quarters import provisional_grants
+from governance.recipients import Recipients
 from notifications.messages import Message
 from notifications.models import Topic
+from scheduling.clusters.window_checks import CHECKED_FOR, FARTHEST
 from scheduling.clusters.window_occurrences import occurrences
-from scheduling.clusters.windows import CHECKED_FOR, FARTHEST
 from scheduling.models import Cluster, Job, Window
 
 

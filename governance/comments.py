@@ -5,8 +5,8 @@ from django.db import transaction
 from budgets.errors import Refusal
 from budgets.models import User
 from budgets.tree import Tree
-from governance.audiences import Recipients
 from governance.models import BudgetRequest, Comment, Plan
+from governance.recipients import Recipients
 from notifications.messages import Message, notify
 from notifications.models import Topic
 

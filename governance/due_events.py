@@ -14,7 +14,7 @@ from governance.models import Movement, Plan
 from governance.movements import path_of
 from governance.plans import publishing
 from governance.requests.expiry import lapse_due
-from notifications.faults import set_aside_on_error
+from notifications.fault_isolation import set_aside_on_error
 from scheduling.accounting import charges, metering
 from scheduling.models import Cluster
 

@@ -17,18 +17,18 @@ from budgets.models import Budget, LedgerEntry, Phase, User
 from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
-from governance.audiences import Recipients
-from governance.losses import LossNotifier
+from governance.loss_notifications import LossNotifier
 from governance.models import Movement
 from governance.movements import path_of, post_and_notify
 from governance.outlook import Outlooks
-from notifications.faults import set_aside_on_error
+from governance.recipients import Recipients
+from notifications.fault_isolation import set_aside_on_error
 from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.accounting import metering
 from scheduling.accounting.past_use import used_until
 from scheduling.clusters.capacity import allocation_of
-from scheduling.cycle.triggers import nudge
+from scheduling.cycle.triggers import trigger_cycle
 
 
 def due_loans() -> QuerySet[Movement]:
@@ -233,7 +233,7 @@ def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User 
     entitlement.respread([budgets[account.id].pk for account in accounts if account.is_project], period, when)
     metering.reopen_since(cluster, when)
     cluster.mark_due()
-    nudge([cluster.pk])
+    trigger_cycle([cluster.pk])
 
     title = f"The {movement.kind} from {movement.source_words} to {target} on {cluster} {event}"
     whole, back, debt = map(format_gpu_hours, (movement.gpu_seconds, went_back, movement.debt_gpu_seconds))

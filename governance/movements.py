@@ -15,15 +15,15 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, AuditEntry, Period, Phase, User
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours, format_most_gpu_hours
-from governance.audiences import Recipients
-from governance.losses import LossNotifier
+from governance.loss_notifications import LossNotifier
 from governance.models import Movement
 from governance.outlook import Outlooks
+from governance.recipients import Recipients
 from notifications.messages import Message
 from notifications.models import Topic
 from scheduling.accounting.past_use import used_until
 from scheduling.clusters.capacity import allocation_of
-from scheduling.cycle.triggers import nudge
+from scheduling.cycle.triggers import trigger_cycle
 from scheduling.models import Cluster
 
 Kind = Movement.Kind
@@ -155,7 +155,7 @@ def post(tree: Tree, movements: Sequence[Movement], losses: LossNotifier) -> Non
     entitlement.respread([budgets[account.id].pk for account in accounts if account.is_project], period, when)
     Movement.objects.bulk_create(movements)
     cluster.mark_due()
-    nudge([cluster.pk])
+    trigger_cycle([cluster.pk])
     _audit(movements, {account.id: budgets[account.id].own_gpu_seconds for account in accounts})
 
 

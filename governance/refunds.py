@@ -12,9 +12,9 @@ from budgets.models import Account, Budget, LedgerEntry, User
 from budgets.reversals import NetCharges
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours, format_most_gpu_hours
-from governance.audiences import Recipients
 from governance.models import Movement
 from governance.movements import path_of
+from governance.recipients import Recipients
 from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.accounting import metering

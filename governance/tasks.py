@@ -4,7 +4,7 @@ from budgets import periods
 from governance import alerts, due_events, loans
 from governance.plans import publishing
 from governance.quarters import boundaries, reminders
-from notifications.faults import set_aside_on_error
+from notifications.fault_isolation import set_aside_on_error
 
 
 @shared_task

@@ -13,8 +13,8 @@ from launchers.arrivals import Arrivals
 from launchers.client import ApiError, Client, Unreachable
 from launchers.driver import ClusterError, Driver
 from launchers.gpu_watch import GpuWatch
-from launchers.health import FlapBackoff, RepairHook
 from launchers.inventory import NodeReport
+from launchers.node_health import FlapBackoff, RepairHook
 from launchers.protocol import MAX_EVENTS, Decision, Event
 
 HEARTBEAT_S = 5

@@ -19,7 +19,7 @@ from django.db.models import Exists, OuterRef, Q
 from budgets import clock
 from notifications import email, webhooks
 from notifications.errors import NotDelivered, Unconfirmed
-from notifications.faults import describe_error, report_fault
+from notifications.fault_isolation import describe_error, report_fault
 from notifications.models import Attachment, Delivery
 
 RETRY_AFTER_S = (10, 60, 300, 900, 3600, 3 * 3600, 8 * 3600)

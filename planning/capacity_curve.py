@@ -8,7 +8,7 @@ from budgets.tree import Tree
 from budgets.units import format_duration
 from planning.models import Trial, Variant, services_in
 from planning.significance import roughly
-from scheduling.simulation.service import Service
+from scheduling.simulation.account_outcomes import Service
 
 FIRST_SIZES = (0.75, 1, 1.25, 1.5, 2)
 LARGER_SIZES = (3, 5)

@@ -12,7 +12,7 @@ from governance.models import Plan
 from planning.models import Trial, Variant, services_in
 from planning.significance import HOURS, PREEMPTIONS, WAIT, Estimate, Measure, estimate_of, roughly
 from planning.what_if import WhatIf
-from scheduling.simulation.service import WATCHED, Service
+from scheduling.simulation.account_outcomes import WATCHED, Service
 
 NAMED = 3
 CLOSE, ROUGH = 0.05, 0.15

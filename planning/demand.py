@@ -17,7 +17,7 @@ from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
 from scheduling.cycle.job_cache import job_record
 from scheduling.models import Attempt, Cluster, Job, OutsideUse
-from scheduling.simulation.run import Outcome, Schedule, Stay
+from scheduling.simulation.run import Outcome, Schedule, SimulatedAttempt
 
 MAX_JOBS = 200_000
 MISTAKE_S = MINUTE_S
@@ -34,7 +34,7 @@ class RecordedJob:
     """Under the terms that it really had. Its id is its place in the list."""
     asked_s: int
     """The protection that it asked for."""
-    stays: list[Stay]
+    stays: list[SimulatedAttempt]
     is_finished: bool
     """Whether its stays were all of its work."""
     withdrawn_s: int | None
@@ -143,12 +143,14 @@ def _own(jobs: QuerySet[Job], contracts: Contracts) -> Iterator[RecordedJob]:
         )
 
 
-def _stay(attempt: Attempt, start_s: int, now_s: int) -> Stay:
+def _stay(attempt: Attempt, start_s: int, now_s: int) -> SimulatedAttempt:
     end_s = clock.epoch_s(attempt.ended_at) if attempt.ended_at else now_s
     if attempt.outcome != Attempt.Outcome.PREEMPTED:
-        return Stay("", start_s, None, end_s, Outcome.COMPLETED, tuple(attempt.nodes), _RECORDED)
+        return SimulatedAttempt("", start_s, None, end_s, Outcome.COMPLETED, tuple(attempt.nodes), _RECORDED)
     notice_s = clock.epoch_s(attempt.noticed_at) if attempt.noticed_at else end_s
-    return Stay("", start_s, min(notice_s, end_s), end_s, Outcome.PREEMPTED, tuple(attempt.nodes), _RECORDED)
+    return SimulatedAttempt(
+        "", start_s, min(notice_s, end_s), end_s, Outcome.PREEMPTED, tuple(attempt.nodes), _RECORDED
+    )
 
 
 def _outside(cluster: Cluster, runs: QuerySet[OutsideUse], contracts: Contracts) -> Iterator[RecordedJob]:
@@ -184,7 +186,9 @@ def _outside(cluster: Cluster, runs: QuerySet[OutsideUse], contracts: Contracts)
         yield RecordedJob(
             job=job,
             asked_s=contract.default_protection_s,
-            stays=[Stay("", start_s, None, worked_until_s, Outcome.COMPLETED, (), _RECORDED)] if start_s else [],
+            stays=[SimulatedAttempt("", start_s, None, worked_until_s, Outcome.COMPLETED, (), _RECORDED)]
+            if start_s
+            else [],
             is_finished=run.has_ended and start_s is not None,
             withdrawn_s=until_s if run.has_ended and not start_s else None,
             known_until_s=min(until_s, now_s),

@@ -7,7 +7,7 @@ from budgets import clock
 from budgets.models import Account, Period, User
 from governance.models import Plan
 from scheduling.models import Cluster
-from scheduling.simulation.service import Service
+from scheduling.simulation.account_outcomes import Service
 
 
 def services_in(stored: Mapping[str, Sequence[int]]) -> dict[int, Service]:

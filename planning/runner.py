@@ -12,9 +12,9 @@ from governance.models import Plan
 from planning import capacity_curve
 from planning.assumptions import assumptions_of
 from planning.fleet import Hardware
-from planning.leases import LeaseLost, TrialLease
 from planning.models import Trial, Variant
 from planning.terms import ReplayTerms, TermsReader
+from planning.trial_leases import LeaseLost, TrialLease
 from planning.what_if import WhatIf
 from planning.workloads import WorkloadBuilder
 from scheduling.simulation.parallel import ReplayFailed, Services, replay_all

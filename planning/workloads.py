@@ -16,10 +16,10 @@ from planning.what_if import LargeRun, WhatIf
 from scheduling import engine
 from scheduling.clusters.contracts import Contracts
 from scheduling.engine import JobClass
+from scheduling.simulation.account_outcomes import service_of
 from scheduling.simulation.parallel import Services
-from scheduling.simulation.run import Stay
-from scheduling.simulation.service import service_of
-from scheduling.simulation.workload import Work, Workload
+from scheduling.simulation.run import SimulatedAttempt
+from scheduling.simulation.workload import SimulatedJob, Workload
 
 JITTER_S = MINUTE_S
 _NOTHING = WhatIf()
@@ -46,14 +46,14 @@ class WorkloadBuilder:
 
     def recorded(self, terms: ReplayTerms) -> Services:
         """What really happened, by the same measures as a replay."""
-        work = [Work(str(each.job.id), each.job, 0, 0) for each in self.demand.records]
+        work = [SimulatedJob(str(each.job.id), each.job, 0, 0) for each in self.demand.records]
         workload = Workload(engine.Snapshot(self.start_s, (), terms.accounts), self.end_s, work)
         return service_of(workload, self.demand.schedule())
 
     def workload(self, terms: ReplayTerms, hardware: Hardware, repeat: int, what_if: WhatIf = _NOTHING) -> Workload:
         """Each repeat has its own imputed values and jitter, which are the same under all terms."""
         nodes, drains = hardware
-        work, running = list[Work](), []
+        work, running = list[SimulatedJob](), []
         for arrival in self._scaled(self._arrivals_in(repeat), what_if, random.Random(f"demand {repeat}")):
             work.append(self._work(len(work), arrival, terms.contracts))
             if arrival.submitted_s < self.start_s and (stay := _stay_at(arrival.record, self.start_s)):
@@ -90,7 +90,7 @@ class WorkloadBuilder:
                 after_s = arrival.submitted_s - self.start_s + rng.randrange(-DAY_S // 2, DAY_S // 2)
                 yield replace(arrival, submitted_s=self.start_s + after_s % (self.end_s - self.start_s))
 
-    def _work(self, number: int, arrival: _Arrival, contracts: Contracts | None) -> Work:
+    def _work(self, number: int, arrival: _Arrival, contracts: Contracts | None) -> SimulatedJob:
         record, work_s = arrival.record, arrival.work_s
         left = (min(stay.end_s, self.start_s) for stay in record.stays if stay.start_s < self.start_s)
         queued_s = max([arrival.submitted_s, *left])
@@ -99,7 +99,7 @@ class WorkloadBuilder:
             job = self._under(contracts, job, record)
             limit_s = contracts.of(job.project).debug_limit_s
             work_s = min(work_s, limit_s) if job.job_class is JobClass.DEBUG else work_s
-        return Work(str(number), job, work_s, arrival.patience_s)
+        return SimulatedJob(str(number), job, work_s, arrival.patience_s)
 
     def _under(self, contracts: Contracts, job: engine.Job, record: RecordedJob) -> engine.Job:
         """Whoever took today's default protection, or the longest, takes the new one."""
@@ -117,7 +117,7 @@ class WorkloadBuilder:
             asked_s = longest_s
         return replace(job, job_class=job_class, min_runtime_s=min(asked_s, longest_s), notice_s=contract.notice_s)
 
-    def _large_run(self, number: int, run: LargeRun, contracts: Contracts) -> Work:
+    def _large_run(self, number: int, run: LargeRun, contracts: Contracts) -> SimulatedJob:
         """Resumable, with the longest protection, first in its project, and never withdrawn."""
         contract, gpus_per_replica = contracts.of(run.project), min(run.gpus, self.fleet.gpus_per_node)
         job = engine.Job(
@@ -134,10 +134,10 @@ class WorkloadBuilder:
             priority=1 + max((each.job.priority for each in self.demand.records), default=0),
             tolerations=self.fleet.usual[0].taints,
         )
-        return Work(str(number), job, run.work_s, FOR_EVER_S, is_watched=True)
+        return SimulatedJob(str(number), job, run.work_s, FOR_EVER_S, is_watched=True)
 
     def _initial_attempts(
-        self, running: list[tuple[engine.Job, Stay]], nodes: Sequence[engine.Node]
+        self, running: list[tuple[engine.Job, SimulatedAttempt]], nodes: Sequence[engine.Node]
     ) -> list[engine.Attempt]:
         """What was running keeps its nodes, or else takes the first with room. What finds none joins the queue."""
         idle, attempts = Counter({node.name: node.gpus for node in nodes}), []
@@ -151,5 +151,5 @@ class WorkloadBuilder:
         return attempts
 
 
-def _stay_at(record: RecordedJob, moment_s: int) -> Stay | None:
+def _stay_at(record: RecordedJob, moment_s: int) -> SimulatedAttempt | None:
     return next((stay for stay in record.stays if stay.start_s <= moment_s < (stay.notice_s or stay.end_s)), None)

@@ -12,15 +12,15 @@ from budgets.models import LedgerEntry, Period, User
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance import loans
-from governance.losses import LossNotifier
+from governance.loss_notifications import LossNotifier
 from governance.models import BudgetRequest, Plan
 from governance.requests.expiry import lapse
 from portal.auth import tokens
 from scheduling.accounting import metering
 from scheduling.clusters.announcements import announce, news_of
 from scheduling.clusters.inventory import reinstate_nodes, withdraw_nodes
+from scheduling.clusters.window_checks import CHECKED_FOR, FARTHEST
 from scheduling.clusters.window_occurrences import occurrences
-from scheduling.clusters.windows import CHECKED_FOR, FARTHEST
 from scheduling.engine.reasons import counted
 from scheduling.jobs import actions
 from scheduling.models import Cluster, Job, JobNote

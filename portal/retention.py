@@ -17,7 +17,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from budgets import clock
-from notifications.faults import set_aside_on_error
+from notifications.fault_isolation import set_aside_on_error
 from notifications.models import Delivery, Event
 from portal.models import IdempotencyRecord
 from portal.monitoring import heartbeats

@@ -1,6 +1,6 @@
 from celery import shared_task
 
-from notifications.faults import set_aside_on_error
+from notifications.fault_isolation import set_aside_on_error
 from portal import retention
 from portal.auth import tokens
 

@@ -1,9 +1,9 @@
 from celery import shared_task
 
 from budgets import clock, database
-from notifications.faults import set_aside_on_error
+from notifications.fault_isolation import set_aside_on_error
 from scheduling.accounting import metering
-from scheduling.cycle import health, queue_status, triggers
+from scheduling.cycle import queue_status, triggers, watchdog
 from scheduling.cycle.run import run_cycle
 from scheduling.jobs import notifications
 from scheduling.models import Cluster
@@ -19,7 +19,7 @@ def cycle(cluster_id: int) -> None:
 
 @shared_task
 def tick() -> None:
-    triggers.nudge(Cluster.objects.filter(due_at__lte=clock.now()).values_list("pk", flat=True))
+    triggers.trigger_cycle(Cluster.objects.filter(due_at__lte=clock.now()).values_list("pk", flat=True))
 
 
 @shared_task
@@ -36,7 +36,7 @@ def explain() -> None:
 
 @shared_task
 def warn() -> None:
-    health.record_overdue()
+    watchdog.record_overdue()
     notifications.warn_of_ending_sessions()
 
 

@@ -44,7 +44,7 @@ ON_BOTH = (
     "system/test_faults",
     "budgets/test_ledger",
     "scheduling/cycle/",
-    "scheduling/launcher/",
+    "scheduling/launcher_protocol/",
     "scheduling/accounting/test_slurm_accounting",
     "releases/test_stored_labs.py::test_a_stored_lab_opens_whole_and_goes_on[0.1.0/full",
 )

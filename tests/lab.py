@@ -13,13 +13,13 @@ from governance.movements import move_hours
 from governance.outlook import Outlooks
 from governance.plans import edits
 from governance.plans.publishing import publish_now
-from governance.requests.submission import ask
+from governance.requests.submission import submit_request
 from launchers.protocol import Event, EventKind
 from scheduling.accounting import metering
 from scheduling.clusters import inventory
 from scheduling.cycle.run import run_cycle
 from scheduling.jobs import submission
-from scheduling.launcher import events, leases
+from scheduling.launcher_protocol import events, leases
 from scheduling.models import Cluster, Window
 
 HOUR = 3600
@@ -96,7 +96,9 @@ class Lab:
 
     def ask(self, hours=100, actor=None, project=None, **details):
         details = {"kind": "hours", "amount": round(hours * HOUR), "justification": "For a paper", **details}
-        return ask(actor=actor or self.researcher, project=project or self.pretraining, cluster=self.cluster, **details)
+        return submit_request(
+            actor=actor or self.researcher, project=project or self.pretraining, cluster=self.cluster, **details
+        )
 
     def use(self, project, gpus, hours):
         """Run a job for so long. Returns it, ended."""

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 
 from formats.errors import UnreadableFile
-from formats.slurm.allocation import SacctRecord
-from formats.slurm.impossible import HeldBack, why_impossible
-from formats.slurm.parts import GpuSize, size_of
+from formats.slurm.fractional_gpus import GpuSize, size_of
+from formats.slurm.invalid_records import HeldBack, why_impossible
 from formats.slurm.sacct_json import read_json
+from formats.slurm.sacct_record import SacctRecord
 from formats.slurm.sacct_table import header_among, read_table, top_lines
 from formats.streams import Stream
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 
 from formats.errors import quoted
-from formats.slurm.allocation import DURATION, NO_VALUE, TIME
+from formats.slurm.sacct_record import DURATION, NO_VALUE, TIME
 from formats.tables import column_key, quoted_cells
 
 JOB_ID = re.compile(r"\d{1,20}(?:_\d{1,10}|_\[[^\n]{0,2000}|\+\d{1,10})?(?:\.[\w+-]{1,40})?", re.ASCII)

@@ -9,8 +9,8 @@ from formats.documents import TOO_DEEP
 from formats.errors import UnreadableFile, at, quoted
 from formats.fields import Fields, mapping, mappings, scalar, scalars
 from formats.limits import MAX_JSON_JOB_CHARS
-from formats.slurm.allocation import NEVER, UNFINISHED, UNLIMITED_S, SacctRecord, gpus_in, run_times
-from formats.slurm.parts import names_parts
+from formats.slurm.fractional_gpus import names_parts
+from formats.slurm.sacct_record import NEVER, UNFINISHED, UNLIMITED_S, SacctRecord, gpus_in, run_times
 
 JOBS = re.compile(r'"jobs"\s{0,100}:\s{0,100}\[')
 JOB = re.compile(r'"job_id"\s*:')

@@ -10,7 +10,9 @@ from typing import TextIO
 from formats.errors import UnreadableFile
 from formats.limits import MAX_JOB_CHARS, MAX_JOB_LINES
 from formats.pasted import SHELL_NOISE
-from formats.slurm.allocation import (
+from formats.slurm.fractional_gpus import names_parts
+from formats.slurm.sacct_columns import READ, SacctColumns, is_header
+from formats.slurm.sacct_record import (
     UNFINISHED,
     UNLIMITED_S,
     SacctRecord,
@@ -20,8 +22,6 @@ from formats.slurm.allocation import (
     run_times,
     seconds_of,
 )
-from formats.slurm.parts import names_parts
-from formats.slurm.sacct_columns import READ, SacctColumns, is_header
 from formats.text import printable
 
 COLUMNS = "JobIDRaw,Account,User,State,Submit,Start,End,Elapsed,Timelimit,NNodes,NodeList,AllocTRES,ReqTRES,JobName"

@@ -8,7 +8,7 @@ from functools import cached_property
 from django.db.models import Sum
 
 from budgets import clock
-from budgets.allocation import Allocation
+from budgets.allocation import ClusterAllocation
 from budgets.entitlement import Span, phases_by_project
 from budgets.models import Account, Budget, Period, Phase
 from budgets.provisional import Provisional
@@ -141,7 +141,7 @@ class ClusterBudgets:
         self.loans.forecast(self.budgets, self.used, self.phases, self.forecasts, self.now_s)
 
     @cached_property
-    def allocation(self) -> Allocation:
+    def allocation(self) -> ClusterAllocation:
         return allocation_of(self.tree, self.cluster, self.period)
 
     @cached_property

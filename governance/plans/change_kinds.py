@@ -13,10 +13,10 @@ from budgets.entitlement import Span
 from budgets.errors import Refusal
 from budgets.ledger import ClusterLedger
 from budgets.units import HOUR_S, MAX_GPU_HOURS, format_gpu_hours
-from governance.losses import LossNotifier
+from governance.loss_notifications import LossNotifier
 from governance.models import Change
 from governance.plans.context import PlanContext, terms_of
-from scheduling.clusters import maintenance, windows
+from scheduling.clusters import maintenance, window_checks
 from scheduling.clusters.contracts import TERMS, set_term
 from scheduling.clusters.window_descriptions import in_words
 from scheduling.models import Window
@@ -273,10 +273,10 @@ class WindowHandler(ChangeHandler):
     def check(self, change: Change, context: PlanContext) -> None:
         if change.window and change.window.cluster_id != change.cluster_id:
             raise Refusal("A window cannot move to another cluster.", field="cluster")
-        if change.window and (successor := windows.successor_of(change.window)):
+        if change.window and (successor := window_checks.successor_of(change.window)):
             raise Refusal(f"This window has been edited since. Change window {successor.pk} instead.")
         if change.after:
-            windows.check_terms(context.window_from(change, change.after))
+            window_checks.check_contract(context.window_from(change, change.after))
 
     def problems(self, changes: Sequence[Change], context: PlanContext, access: Access) -> Iterator[Problem]:
         for change in changes:
@@ -284,10 +284,10 @@ class WindowHandler(ChangeHandler):
                 others = context.windows_after(change.cluster_id, changes, without=change)
                 window = context.window_from(change, change.after)
                 try:
-                    windows.check_terms(window)
-                    windows.check_room(window, others)
+                    window_checks.check_contract(window)
+                    window_checks.check_room(window, others)
                     if not context.is_dated:
-                        windows.check_commitments(window)
+                        window_checks.check_commitments(window)
                 except Refusal as refusal:
                     yield change, refusal
 
@@ -300,11 +300,11 @@ class WindowHandler(ChangeHandler):
                 maintenance.announce(context.tree, old, publication.access.user, is_cancelled=True)
             if change.after:
                 window = context.window_from(change, change.after)
-                windows.check_terms(window)
+                window_checks.check_contract(window)
                 # A scheduled plan's window waits for any protection that was granted before it was published.
                 if not context.is_dated:
                     # Again, because the plan's earlier windows now take room too.
-                    windows.check_commitments(window)
+                    window_checks.check_commitments(window)
                 window.save()
                 change.window = window
                 change.save(update_fields=["window"])

@@ -9,7 +9,7 @@ from typing import Any
 
 from budgets import clock
 from budgets.access import Access
-from budgets.allocation import Allocation
+from budgets.allocation import ClusterAllocation
 from budgets.errors import Refusal
 from budgets.models import Account, Budget, Period, Phase
 from budgets.tree import Tree
@@ -17,8 +17,8 @@ from governance.models import Change
 from governance.plans.division import BudgetDivider, Division
 from scheduling.clusters.capacity import allocation_of
 from scheduling.clusters.contracts import Contracts
+from scheduling.clusters.window_checks import CHECKED_FOR, FARTHEST
 from scheduling.clusters.window_occurrences import windows_of
-from scheduling.clusters.windows import CHECKED_FOR, FARTHEST
 from scheduling.models import Cluster, Window
 
 _PLAIN_FIELDS = ("name", "kind", "gpus", "nodes", "time_zone", "recurrence", "exceptions")
@@ -38,7 +38,7 @@ class PlanContext:
         self.changes, self.is_dated = changes, at is not None
         self._dividers: dict[int, BudgetDivider] = {}
         self._divisions: dict[int, Division] = {}
-        self._allocations: dict[int, Allocation] = {}
+        self._allocations: dict[int, ClusterAllocation] = {}
         self._contracts: dict[int, Contracts] = {}
         self._windows: dict[int, list[Window]] = {}
 
@@ -63,7 +63,7 @@ class PlanContext:
         touched = {change.cluster_id for change in self.changes if change.kind == Change.Kind.HOURS}
         return [cluster for pk, cluster in self.clusters.items() if pk in touched]
 
-    def allocation(self, cluster_id: int) -> Allocation:
+    def allocation(self, cluster_id: int) -> ClusterAllocation:
         if cluster_id not in self._allocations:
             planned = [each for each in self.changes if each.kind == "window" and each.cluster_id == cluster_id]
             windows = self.windows_after(cluster_id, planned)

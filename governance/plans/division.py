@@ -12,11 +12,11 @@ from functools import cached_property
 
 from budgets import clock, entitlement, ledger
 from budgets.access import Access
-from budgets.allocation import Allocation
+from budgets.allocation import ClusterAllocation
 from budgets.models import Account, Budget, LedgerEntry, Phase, User
 from budgets.provisional import Provisional, is_part_quarter
 from budgets.units import HOUR_S, Amount, format_gpu_hours, gpu_seconds_of
-from governance.losses import LossNotifier
+from governance.loss_notifications import LossNotifier
 from governance.plans.extra_hours import ExtraHours
 
 Figures = Mapping[int, int | None]
@@ -45,7 +45,9 @@ class Division:
 
 
 class BudgetDivider:
-    def __init__(self, allocation: Allocation, drafted_at: datetime | None = None, *, is_revert: bool = False) -> None:
+    def __init__(
+        self, allocation: ClusterAllocation, drafted_at: datetime | None = None, *, is_revert: bool = False
+    ) -> None:
         self.allocation, self.tree, self._is_revert = allocation, allocation.tree, is_revert
         self.extra = ExtraHours.load(allocation.cluster, allocation.period)
         self._own_on_top = self.extra.net

@@ -13,18 +13,18 @@ from budgets.models import Account, AuditEntry, Period, User
 from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
-from governance.audiences import Recipients
-from governance.losses import LossNotifier
+from governance.loss_notifications import LossNotifier
 from governance.models import Change, Plan
 from governance.plans.change_kinds import CHANGE_HANDLERS, Publication, subject_of
 from governance.plans.drafts import Edit, create_plan, lock
 from governance.plans.review import Review
 from governance.plans.warnings import grants_cut, provisional_losses
-from notifications.faults import set_aside_on_error
+from governance.recipients import Recipients
+from notifications.fault_isolation import set_aside_on_error
 from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.clusters.announcements import concerned_accounts
-from scheduling.cycle.triggers import nudge
+from scheduling.cycle.triggers import trigger_cycle
 from scheduling.models import Cluster, Window
 
 FARTHEST = timedelta(days=366)
@@ -149,7 +149,7 @@ def _apply(review: Review, also_notify: set[int] | None = None) -> Plan:
     cluster_ids = {change.cluster_id for change in review.changes}
     for cluster_id in sorted(cluster_ids):
         context.clusters[cluster_id].mark_due()
-    nudge(cluster_ids)
+    trigger_cycle(cluster_ids)
 
     _notify_of_cut_grants(review)
     if announcement := _announcement(review, also_notify or set()):

@@ -14,7 +14,7 @@ from governance.plans.context import PlanContext
 from governance.plans.division import BudgetDivider
 from governance.plans.drafts import Edit, create_plan, lock
 from governance.plans.effects import posted_by
-from scheduling.clusters import windows
+from scheduling.clusters import window_checks
 
 
 @transaction.atomic
@@ -37,7 +37,7 @@ def draft_revert(*, actor: User, plan: Plan) -> Plan:
 
 
 def _set_back(old: Change, context: PlanContext) -> Edit:
-    window = old.window and (windows.successor_of(old.window) or old.window)
+    window = old.window and (window_checks.successor_of(old.window) or old.window)
     keys = {"kind": old.kind, "cluster_id": old.cluster_id, "account_id": old.account_id, "term": old.term}
     after = old.before
     if old.kind == Change.Kind.PHASES:

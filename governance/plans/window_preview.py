@@ -11,7 +11,7 @@ from governance.models import Change
 from governance.outlook import Outlooks
 from governance.plans.change_kinds import CHANGE_HANDLERS
 from governance.plans.context import PlanContext
-from scheduling.clusters import windows
+from scheduling.clusters import window_checks
 from scheduling.clusters.window_occurrences import gpu_seconds_in, occurrences
 from scheduling.models import Window
 
@@ -50,9 +50,9 @@ def preview(change: Change, access: Access) -> WindowPreview:
     context = PlanContext(access.tree, periods[0])
     kind.check(change, context)
     window = context.window_from(change, change.after)
-    windows.check_terms(window)
+    window_checks.check_contract(window)
     start = max(context.now, window.starts_at)
-    upcoming = list(islice(occurrences(window, start, start + 2 * windows.CHECKED_FOR), SHOWN))
+    upcoming = list(islice(occurrences(window, start, start + 2 * window_checks.CHECKED_FOR), SHOWN))
     period = next((each for each in periods if upcoming[0][0] < each.ends_at), periods[-1])
     outlooks = Outlooks(access.tree, period, window.cluster)
     return WindowPreview(
@@ -62,7 +62,7 @@ def preview(change: Change, access: Access) -> WindowPreview:
         costs=costs_of(window, periods),
         remaining_gpu_seconds=outlooks[window.owner.id].remaining_gpu_seconds if window.owner else None,
         problems=[str(refusal) for _, refusal in kind.problems([change], context, access)],
-        overlaps=windows.overlapping(window, context.windows_after(change.cluster_id, [change], without=change)),
+        overlaps=window_checks.overlapping(window, context.windows_after(change.cluster_id, [change], without=change)),
         shortfalls=_entitlement_shortfalls(window, outlooks),
     )
 

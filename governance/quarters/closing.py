@@ -14,15 +14,15 @@ from budgets.provisional import Provisional
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance import due_events, loans
-from governance.audiences import Recipients
 from governance.models import Closing
 from governance.quarters import provisional_grants
 from governance.quarters.settlement import CarryOver, Settlement, SettlementLine
+from governance.recipients import Recipients
 from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.accounting import metering
 from scheduling.analytics import starts
-from scheduling.cycle.triggers import nudge
+from scheduling.cycle.triggers import trigger_cycle
 from scheduling.models import Cluster, PeriodUsage
 from scheduling.models.usage import FIGURES
 
@@ -101,7 +101,7 @@ def _freeze_and_carry(settlement: Settlement, cluster: Cluster, actor: User, rea
     ledger.post([entry for pk, line in lines.items() for entry in entries(pk, line)])
     entitlement.spread_gains([budget.pk for pk, budget in new.items() if lines[pk].account.is_project], into, now)
     cluster.mark_due()
-    nudge([cluster.pk])
+    trigger_cycle([cluster.pk])
 
 
 def _freeze_period(settlement: Settlement, actor: User, reason: str) -> None:

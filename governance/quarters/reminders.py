@@ -9,10 +9,10 @@ from budgets.models import Period
 from budgets.periods import current_period, period_at
 from budgets.provisional import Provisional
 from budgets.tree import Tree
-from governance.audiences import Recipients
 from governance.quarters.closing import path_of
 from governance.quarters.next_quarter import NOTICE
-from notifications.faults import set_aside_on_error
+from governance.recipients import Recipients
+from notifications.fault_isolation import set_aside_on_error
 from notifications.messages import Message, notify
 from notifications.models import Event, Topic
 

@@ -9,7 +9,7 @@ from budgets import audit, clock
 from budgets.tree import Tree
 from governance.models import BudgetRequest
 from governance.requests.submission import lock
-from notifications.faults import set_aside_on_error
+from notifications.fault_isolation import set_aside_on_error
 from notifications.messages import Message, notify
 from notifications.models import Topic
 

@@ -13,13 +13,13 @@ from budgets.models import Account, Period, User
 from budgets.periods import current_period, known_periods
 from budgets.tree import Tree
 from budgets.units import format_most_gpu_hours
-from governance.audiences import Recipients
 from governance.comments import MAX_LENGTH
 from governance.models import BudgetRequest, Round
+from governance.recipients import Recipients
 from governance.requests.funding import FundingOptions
 from notifications.messages import Message, notify
 from notifications.models import Topic
-from scheduling.clusters import protection_grants, windows
+from scheduling.clusters import protection_grants, window_checks
 from scheduling.models import Cluster, Window
 
 Kind, State = BudgetRequest.Kind, BudgetRequest.State
@@ -27,7 +27,7 @@ MAX_OPEN_PER_PERSON = 100
 
 
 @transaction.atomic
-def ask(
+def submit_request(
     *,
     actor: User,
     kind: str,
@@ -154,7 +154,7 @@ def _check(request: BudgetRequest) -> None:
             raise Refusal(
                 "Say when the window opens and closes.", field="ends_at" if request.starts_at else "starts_at"
             )
-        windows.check_terms(window_for(request, request.amount))
+        window_checks.check_contract(window_for(request, request.amount))
         ahead = (each for each in known_periods() if each.starts_at <= request.starts_at < each.ends_at)
         request.period = next(ahead, period)
     elif request.starts_at or request.is_exclusive:

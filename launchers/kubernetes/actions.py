@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from urllib.parse import quote
 
 from launchers.driver import ClusterError
-from launchers.kubernetes import terms
+from launchers.kubernetes import pod_requests
 from launchers.kubernetes.api import Api, KubernetesRefusal
 from launchers.kubernetes.pods import JOB_TRACKING, Controller, Pod
 from launchers.protocol import MAX_LOG_CHARS, Decision
@@ -19,8 +19,12 @@ log = logging.getLogger(__name__)
 
 
 def bind(api: Api, pod: Pod, node: str, decision: Decision, sealed_token: str, *, only_tries: bool = False) -> None:
-    annotations = {terms.ATTEMPT: str(decision.attempt), terms.JOB_ID: str(decision.job.id), terms.URL: decision.url}
-    annotations |= {terms.SEALED_TOKEN: sealed_token} if sealed_token else {}
+    annotations = {
+        pod_requests.ATTEMPT: str(decision.attempt),
+        pod_requests.JOB_ID: str(decision.job.id),
+        pod_requests.URL: decision.url,
+    }
+    annotations |= {pod_requests.SEALED_TOKEN: sealed_token} if sealed_token else {}
     metadata = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
     binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": node}}
     api.call("POST", f"{pod.path}/binding", binding, **({"dryRun": "All"} if only_tries else {}))
@@ -64,7 +68,7 @@ def warn(api: Api, pod: Pod, reason: str, message: str) -> None:
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     about = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
     event = {"metadata": {"generateName": "tranche-"}, "involvedObject": about, "type": "Warning", "count": 1}
-    story = {"reason": reason, "message": message, "source": {"component": terms.SCHEDULER}}
+    story = {"reason": reason, "message": message, "source": {"component": pod_requests.SCHEDULER}}
     with suppress(KubernetesRefusal):
         times = {"firstTimestamp": now, "lastTimestamp": now}
         api.call("POST", f"/api/v1/namespaces/{pod.namespace}/events", event | story | times)

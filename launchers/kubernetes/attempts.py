@@ -18,9 +18,9 @@ from launchers.journal import Journal, Stay
 from launchers.kubernetes import actions, pod_secrets, submitted
 from launchers.kubernetes.api import KubernetesRefusal
 from launchers.kubernetes.gangs import Gangs
+from launchers.kubernetes.pod_requests import Unacceptable
 from launchers.kubernetes.pods import Pod, pod_path, read_pod
 from launchers.kubernetes.resources import Amounts
-from launchers.kubernetes.terms import Unacceptable
 from launchers.kubernetes.view import View
 from launchers.protocol import EventKind
 

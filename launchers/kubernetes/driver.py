@@ -16,7 +16,7 @@ from launchers.kubernetes.api import Api, KubernetesRefusal
 from launchers.kubernetes.attempts import PodAttempt
 from launchers.kubernetes.gangs import Gangs
 from launchers.kubernetes.nodes import BAD_CONDITIONS
-from launchers.kubernetes.outside import OutsidePods
+from launchers.kubernetes.outside_use import OutsidePods
 from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.resources import Amounts
 from launchers.kubernetes.view import View

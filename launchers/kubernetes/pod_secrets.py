@@ -9,10 +9,10 @@ import logging
 from collections.abc import Sequence
 
 from launchers import sealed_tokens
+from launchers.job_environment import ATTEMPT_TOKEN
 from launchers.kubernetes.api import Api, Json, KubernetesRefusal
 from launchers.kubernetes.pods import Pod
 from launchers.protocol import Decision
-from launchers.variables import ATTEMPT_TOKEN
 
 KEY_SECRET = "tranche-token-key"
 _READ_BY_THE_POLICY = ("NVIDIA_VISIBLE_DEVICES",)

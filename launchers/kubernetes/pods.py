@@ -5,10 +5,10 @@ from datetime import datetime
 
 from formats.errors import UnreadableFile
 from formats.kubernetes import hami
-from launchers.kubernetes import terms
+from launchers.kubernetes import pod_requests
 from launchers.kubernetes.api import Json
+from launchers.kubernetes.pod_requests import PodTerms, Unacceptable, read_terms
 from launchers.kubernetes.resources import Amounts, gpus_in, requests_of
-from launchers.kubernetes.terms import PodTerms, Unacceptable, read_terms
 
 JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 _INDEX = "batch.kubernetes.io/job-completion-index"
@@ -109,10 +109,10 @@ def read_pod(pod: Json) -> Pod:
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
     conditions = {each["type"]: each for each in status.get("conditions") or ()}
     is_waiting = (
-        spec.get("schedulerName") == terms.SCHEDULER
+        spec.get("schedulerName") == pod_requests.SCHEDULER
         and status.get("phase", "Pending") == "Pending"
         and not (spec.get("nodeName") or spec.get("schedulingGates") or metadata.get("deletionTimestamp"))
-        and terms.SUBMITTED not in labels
+        and pod_requests.SUBMITTED not in labels
     )
     requests, asked, problem = Amounts(), None, ""
     try:
@@ -140,9 +140,9 @@ def read_pod(pod: Json) -> Pod:
         created_s=_epoch_s(metadata.get("creationTimestamp")) or 0,
         controller=_controller(metadata),
         index=int(index) if index.isdecimal() and len(index) < 10 else 0,
-        project=labels.get(terms.PROJECT, ""),
-        user=labels.get(terms.USER, ""),
-        gang=labels.get(terms.GANG, ""),
+        project=labels.get(pod_requests.PROJECT, ""),
+        user=labels.get(pod_requests.USER, ""),
+        gang=labels.get(pod_requests.GANG, ""),
         requests=requests,
         given_by_hami=hami.given_to_pod(annotations),
         tolerations=tuple(map(_toleration, spec.get("tolerations") or ())),
@@ -152,7 +152,7 @@ def read_pod(pod: Json) -> Pod:
         shown=conditions.get("PodScheduled", {}).get("message", ""),
         node=spec.get("nodeName", ""),
         container=max(spec["containers"], key=_has_gpus)["name"],
-        was_bound_by_tranche=terms.ATTEMPT in annotations,
+        was_bound_by_tranche=pod_requests.ATTEMPT in annotations,
         is_tracked=JOB_TRACKING in (metadata.get("finalizers") or ()),
         phase=status.get("phase", "Pending"),
         started_s=_epoch_s(status.get("startTime")),

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from launchers.kubernetes import pod_secrets, terms
+from launchers.job_environment import HOLD, environment_of, identity_of, rendezvous
+from launchers.kubernetes import pod_requests, pod_secrets
 from launchers.kubernetes.api import Json
-from launchers.kubernetes.terms import Unacceptable
+from launchers.kubernetes.pod_requests import Unacceptable
 from launchers.protocol import Decision, Work
-from launchers.variables import HOLD, environment_of, identity_of, rendezvous
 
 SERVICE = "tranche"
 """The headless Service through which replicas find the first."""
@@ -47,7 +47,7 @@ def manifest(decision: Decision, names: Sequence[str], rank: int, *, gpu_resourc
         "securityContext": {"allowPrivilegeEscalation": False},
     }
     spec = {
-        "schedulerName": terms.SCHEDULER,
+        "schedulerName": pod_requests.SCHEDULER,
         "restartPolicy": "Never",
         "hostname": names[rank],
         "subdomain": SERVICE,
@@ -58,7 +58,7 @@ def manifest(decision: Decision, names: Sequence[str], rank: int, *, gpu_resourc
         "containers": [container],
         "volumes": volumes,
     }
-    metadata = {"name": names[rank], "labels": {terms.SUBMITTED: str(job.id), "tranche/service": SERVICE}}
+    metadata = {"name": names[rank], "labels": {pod_requests.SUBMITTED: str(job.id), "tranche/service": SERVICE}}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from launchers.driver import ClusterError
 from launchers.journal import Journal
 from launchers.kubernetes.api import Api, KubernetesRefusal
-from launchers.kubernetes.mirror import Mirror
+from launchers.kubernetes.informer import Mirror
 from launchers.kubernetes.nodes import KubernetesNodes, read_live_node
 from launchers.kubernetes.pods import Pod, pod_path, read_pod
 from launchers.kubernetes.resources import Amounts

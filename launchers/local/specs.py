@@ -4,8 +4,8 @@ import shlex
 from dataclasses import dataclass, replace
 from typing import Any
 
+from launchers.job_environment import HOLD, environment_of, rendezvous
 from launchers.journal import Stay
-from launchers.variables import HOLD, environment_of, rendezvous
 
 OWNER = "owner"
 

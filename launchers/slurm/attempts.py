@@ -11,9 +11,9 @@ from launchers.journal import Journal, Stay
 from launchers.protocol import EventKind
 from launchers.slurm import commands, submitting
 from launchers.slurm.commands import SlurmRefusal
-from launchers.slurm.job_memory import JobMemory
 from launchers.slurm.jobs import AdminComment, SlurmJob
 from launchers.slurm.nodes import read_nodes
+from launchers.slurm.remembered_jobs import JobMemory
 from tranche.checkpoints import SLURM_MARK
 
 FIRST_IN_LINE = 2**31

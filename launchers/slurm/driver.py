@@ -15,14 +15,14 @@ from launchers.driver import ClusterError
 from launchers.inventory import NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
 from launchers.protocol import WITHDRAWN, Arrival, Decision
-from launchers.slurm import commands, outside
+from launchers.slurm import commands, outside_use
 from launchers.slurm.attempts import Attempts, id_of, key_of
 from launchers.slurm.commands import SlurmRefusal
 from launchers.slurm.held_jobs import HeldJobs
-from launchers.slurm.job_memory import JobMemory
 from launchers.slurm.job_requests import SlurmRequest, label, payer
 from launchers.slurm.jobs import SlurmJob, SlurmQueue
 from launchers.slurm.nodes import Need, SlurmNode, read_nodes
+from launchers.slurm.remembered_jobs import JobMemory
 
 QUICK_POLL_S = 0.2
 NODES_EVERY_POLLS = 3
@@ -162,8 +162,8 @@ class SlurmDriver(JournalledDriver):
     def _see_outside_work(self) -> None:
         jobs = [job for job in self._jobs.values() if job.nodes and not self._history.has_started(job)]
         leaving = {job.run_key for job in jobs if job.is_leaving}
-        self._foreign = outside.foreign_gpus(jobs, self._nodes)
-        seen = outside.uses_of(jobs, self._nodes, int(self._seen_s))
+        self._foreign = outside_use.foreign_gpus(jobs, self._nodes)
+        seen = outside_use.uses_of(jobs, self._nodes, int(self._seen_s))
         self.see_uses([*seen, *(use for use in self.uses() if use.key in leaving)])
 
     def _tell_to_leave(self, attempt: int, within_s: int) -> None:

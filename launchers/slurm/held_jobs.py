@@ -9,10 +9,10 @@ from itertools import groupby
 from formats.text import printable
 from launchers.slurm import commands
 from launchers.slurm.commands import SlurmRefusal
-from launchers.slurm.job_memory import JobMemory
 from launchers.slurm.job_requests import SlurmRequest, eligible, request_of
 from launchers.slurm.jobs import AdminComment, SlurmJob
 from launchers.slurm.nodes import SlurmNode, Unsupported
+from launchers.slurm.remembered_jobs import JobMemory
 
 REMARK_FOR_S = 50
 """A job that is still turned away hears so again sooner than this."""

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from formats.errors import UnreadableFile
+from formats.slurm.fractional_gpus import names_parts
 from formats.slurm.gres import gres_from_tres, parse_gres
 from formats.slurm.hostlist import expand_hostlist
-from formats.slurm.parts import names_parts
 from launchers.driver import ClusterError
 from launchers.slurm import commands
 

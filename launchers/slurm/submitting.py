@@ -8,10 +8,10 @@ from collections import Counter
 from math import ceil
 from pathlib import Path
 
+from launchers.job_environment import FOR_EVER_S, environment_of, rendezvous
 from launchers.protocol import Decision
 from launchers.slurm import commands
 from launchers.slurm.commands import SlurmRefusal
-from launchers.variables import FOR_EVER_S, environment_of, rendezvous
 
 FIRST_PERSON_UID = 1000
 

@@ -16,7 +16,7 @@ from budgets import audit
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import User
-from notifications.faults import notify_operators
+from notifications.fault_isolation import notify_operators
 from portal.auth.token_secrets import HINT_LENGTH, digest_of, new_secret
 from portal.models import Token
 from scheduling.models import Cluster

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from portal.cli.local import Data, opened
+from portal.cli.local_database import Data, opened
 from portal.cli.output import AsJson, fail, print_json, print_table, print_text
 from portal.runtime.data_folder import DEFAULT_DATA, secret
 

@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
-from portal.cli.local import Data, loaded, opened, require_installation
+from portal.cli.local_database import Data, loaded, opened, require_installation
 from portal.cli.output import AsJson, fail, print_aside, print_json, print_text
 from portal.cli.serve import refuse_the_demo
 from portal.runtime.data_folder import DEFAULT_DATA, ENCRYPTION_KEY, CannotRun, hold

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import typer
 
-from portal.cli.local import Data, chosen_cluster, opened
+from portal.cli.local_database import Data, chosen_cluster, opened
 from portal.cli.output import fail
 from portal.cli.remote import Token, Url, errors_in_one_line
 from portal.runtime.data_folder import DEFAULT_DATA

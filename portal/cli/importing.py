@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import typer
 
 from portal.cli.files import DecimalMark, SheetName, listing_faults, recognised, streamed
-from portal.cli.local import Data, chosen_cluster, opened
+from portal.cli.local_database import Data, chosen_cluster, opened
 from portal.cli.output import AsJson, fail, print_json, print_text
 from portal.runtime.data_folder import DEFAULT_DATA
 

@@ -53,8 +53,8 @@ def drive(
     from launchers.core import Launcher
     from launchers.driver import ClusterError
     from launchers.gpu_watch import GpuWatch, exporters
-    from launchers.health import RepairHook
     from launchers.journal import Journal
+    from launchers.node_health import RepairHook
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     if not token.strip():

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from portal.cli.local import opened
+from portal.cli.local_database import opened
 from portal.cli.output import AsJson, fail, print_json, print_text
 from portal.cli.serve import LOOPBACK, supervised
 

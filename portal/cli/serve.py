@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from portal.cli.local import Data, opened
+from portal.cli.local_database import Data, opened
 from portal.cli.output import fail, print_json
 from portal.runtime.data_folder import DEFAULT_DATA, DEMO_DATA, DEMO_MARKER, CannotRun
 from portal.runtime.services import ServiceName

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from portal.cli.local import Data, loaded
+from portal.cli.local_database import Data, loaded
 from portal.cli.output import fail, print_text
 from portal.cli.serve import LOOPBACK, Host, Port, refuse_the_demo
 from portal.runtime.data_folder import DATA_VARIABLE, DEFAULT_DATA, CannotRun, hold

@@ -21,7 +21,7 @@ from governance.plans.drafts import create_plan
 from governance.plans.publishing import publish_now
 from governance.requests import rounds
 from governance.requests.decisions import decide
-from governance.requests.submission import ask
+from governance.requests.submission import submit_request
 from portal.demo import personas, workload
 from scheduling.accounting.rollups import midnight
 from scheduling.models import Cluster, Window
@@ -132,4 +132,6 @@ def _call_a_round(leader: User, manager: User) -> None:
 
 def _ask(path: str, amount: int, justification: str, kind: str = "hours", **terms: Any) -> BudgetRequest:
     person = User.objects.get(username=workload.members_of(path)[1])
-    return ask(actor=person, kind=kind, project=find_project(path), amount=amount, justification=justification, **terms)
+    return submit_request(
+        actor=person, kind=kind, project=find_project(path), amount=amount, justification=justification, **terms
+    )

@@ -23,9 +23,9 @@ from scheduling.accounting.charges import ChargeBatch
 from scheduling.engine import SpentPolicy
 from scheduling.jobs import lifecycle
 from scheduling.jobs.lifecycle import JobTransition
-from scheduling.launcher import feed
+from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Decision, Job
-from scheduling.simulation.run import Schedule, Stay, simulate
+from scheduling.simulation.run import Schedule, SimulatedAttempt, simulate
 from scheduling.simulation.scenario import Scenario, ScenarioJob
 
 DEBUG_JOBS_PER_HOUR = 0.5
@@ -104,7 +104,7 @@ class Past:
 
     def write(self, schedule: Schedule) -> list[record.EmulatedAttempt]:
         jobs = {number: self._job(number, job) for number, job in self.planned.items()}
-        stays: dict[int, list[Stay]] = defaultdict(list)
+        stays: dict[int, list[SimulatedAttempt]] = defaultdict(list)
         attempts = []
         for stay in schedule.attempts:
             stays[int(stay.job)].append(stay)
@@ -115,17 +115,17 @@ class Past:
         bulk.insert(Job.clusters.through, ("job_id", "cluster_id"), [(number, self.cluster.pk) for number in jobs])
         Attempt.objects.bulk_create(attempts, batch_size=1000)
 
-        bill, decisions, recorded = ChargeBatch(self.cluster), [], []
+        batch, decisions, recorded = ChargeBatch(self.cluster), [], []
         for attempt, stay in zip(attempts, schedule.attempts, strict=True):
             if attempt.ended_at:
                 attempt.charged_until = attempt.charged_from
-                bill.charge_until(attempt, attempt.ended_at)
+                batch.charge_until(attempt, attempt.ended_at)
             decisions.append(feed.entry(Decision.Kind.START, attempt, attempt.placed_at, stay.start_reason))
             if attempt.noticed_at and stay.notice_reason:
                 decisions.append(feed.entry(Decision.Kind.NOTICE, attempt, attempt.noticed_at, stay.notice_reason))
             if attempt.job.state in Job.LIVE:
                 recorded.append(self._recorded(attempt, stay, stays[attempt.job_id][: attempt.number - 1]))
-        bill.post()
+        batch.post()
         feed.append(self.cluster, sorted(decisions, key=lambda decision: decision.at))
         metering.meter(self.cluster)
         return recorded
@@ -151,7 +151,7 @@ class Past:
             queued_at=clock.moment(job.submit_s),
         )
 
-    def _attempt(self, job: Job, stay: Stay, number: int) -> Attempt:
+    def _attempt(self, job: Job, stay: SimulatedAttempt, number: int) -> Attempt:
         """The attempt for a stay; the job is moved on to where that leaves it."""
         started_at = self._at(stay.start_s)
         attempt = Attempt(
@@ -176,7 +176,9 @@ class Past:
             attempt.charged_until = attempt.charged_from and attempt.ended_at
         return attempt
 
-    def _recorded(self, attempt: Attempt, stay: Stay, earlier: list[Stay]) -> record.EmulatedAttempt:
+    def _recorded(
+        self, attempt: Attempt, stay: SimulatedAttempt, earlier: list[SimulatedAttempt]
+    ) -> record.EmulatedAttempt:
         job = self.planned[attempt.job_id]
         work_s = job.work_s - sum((each.notice_s or each.start_s) - each.start_s for each in earlier)
         kept = record.EmulatedAttempt(

@@ -10,7 +10,7 @@ from django.db.models import Max
 from budgets import clock
 from budgets.errors import Refusal
 from budgets.models import User
-from notifications.faults import set_aside_on_error
+from notifications.fault_isolation import set_aside_on_error
 from portal import lab_builder
 from portal.demo import operations, personas, workload
 from scheduling.jobs import actions, submission

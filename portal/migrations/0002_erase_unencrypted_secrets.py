@@ -2,7 +2,7 @@ from typing import Any
 
 from django.db import migrations
 
-from budgets.erasure import erase_deleted
+from budgets.secret_scrubbing import erase_deleted
 
 
 def erase(apps: Any, schema_editor: Any) -> None:

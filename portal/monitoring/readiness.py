@@ -6,7 +6,7 @@ from kombu.exceptions import OperationalError
 from redis import RedisError
 
 from portal.celery import app
-from scheduling.cycle import health
+from scheduling.cycle import watchdog
 from scheduling.models import Cluster
 
 OK, UNREACHABLE, NOT_MIGRATED = "ok", "unreachable", "not migrated"
@@ -29,7 +29,7 @@ def cycles() -> str:
     """The state of the scheduling cycle on the cluster where it is worst."""
     if Cluster.objects.exclude(failing_since=None).exists():
         return "failing"
-    return "overdue" if health.overdue() else OK
+    return "overdue" if watchdog.overdue() else OK
 
 
 def broker() -> str:

@@ -7,8 +7,8 @@ from budgets import clock
 from budgets.errors import Refusal
 from budgets.models import Account, LedgerEntry, Period, User
 from budgets.tree import Tree
-from governance.audiences import Recipients
-from notifications.faults import set_aside_on_error
+from governance.recipients import Recipients
+from notifications.fault_isolation import set_aside_on_error
 from notifications.messages import Message, notify
 from notifications.models import Attachment, Event, Preference, Topic
 from portal.pages.common.navigation import address

@@ -21,8 +21,8 @@ from budgets.periods import Calendar
 from budgets.units import HOUR_S
 from portal.reports.spending import rare_entries
 from scheduling.accounting.outside_use.charges import spans_of
-from scheduling.accounting.tallies import Count
-from scheduling.clusters.capacity import Supply
+from scheduling.accounting.scorecard_counts import Count
+from scheduling.clusters.capacity import PastCapacity
 from scheduling.models import Cluster, ClusterUsage, HourlyTally
 
 # A launcher's clock may put an attempt's end a moment after the start of the next on its GPUs.
@@ -109,7 +109,7 @@ def _sum(rows: QuerySet[Any], field: str = "gpu_seconds") -> int:
 
 def _add_hours(found: CapacityReconciliation, period: Period, calendar: Calendar) -> None:
     """Compare whole hours of UTC, since the lab's zone may have changed, and with it where midnight cut an hour."""
-    supply = Supply(found.cluster, calendar, found.starts_at, found.ends_at)
+    supply = PastCapacity(found.cluster, calendar, found.starts_at, found.ends_at)
     hours: dict[int, Counter[str]] = defaultdict(Counter)
     for slot, whole in supply.whole.items():
         # The meter knew how large the nodes under maintenance were. The inventory may not have it any more.
@@ -132,7 +132,7 @@ def _add_hours(found: CapacityReconciliation, period: Period, calendar: Calendar
         found.excess += max(0, held - whole)
 
 
-def _stranded(found: CapacityReconciliation, supply: Supply, calendar: Calendar) -> Counter[int]:
+def _stranded(found: CapacityReconciliation, supply: PastCapacity, calendar: Calendar) -> Counter[int]:
     """By hour, the GPU-seconds that jobs held on nodes which had gone out of service or shrunk under them."""
     start, end, stranded = found.starts_at, found.ends_at, Counter[int]()
     attempts = found.cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=start))

@@ -13,9 +13,9 @@ from django.template.defaulttags import CsrfTokenNode
 from governance.outlook import Outlook
 from portal.pages.common import bars
 from portal.pages.common.charts import Chart
+from portal.pages.common.idempotency import FIELD
 from portal.pages.common.navigation import pause_facts
-from portal.pages.common.once import FIELD
-from portal.pages.common.shown import FACTS_FIELD, VALUES_FIELD, EditForm, Facts
+from portal.pages.common.stale_forms import FACTS_FIELD, VALUES_FIELD, EditForm, Facts
 from portal.pages.common.tones import tone_of
 from portal.pages.common.widgets import component
 from scheduling.clusters.occupancy import GpuUse

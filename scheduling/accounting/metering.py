@@ -26,9 +26,9 @@ from scheduling.accounting import rollups, zone_change
 from scheduling.accounting.charges import ChargeBatch
 from scheduling.accounting.outside_use.charges import ChargedSpan, spans_of
 from scheduling.accounting.rollups import UsageRow
-from scheduling.accounting.tallies import ScorecardCounter
+from scheduling.accounting.scorecard_counts import ScorecardCounter
 from scheduling.accounting.window_charges import ClusterHistory, charges_for_empty_windows
-from scheduling.clusters.capacity import Supply
+from scheduling.clusters.capacity import PastCapacity
 from scheduling.models import Attempt, Cluster, HourlyUsage, Job
 
 LONGEST_SPAN_S = 14 * 24 * HOUR_S
@@ -118,7 +118,7 @@ class _MeteredSpan:
         self.cluster, self.calendar, self.start, self.end, self.outside = cluster, calendar, start, end, outside
         attempts = cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gte=start), queued_at__lte=end)
         self.attempts = list(attempts.filter(job__node_test=None).select_related("job").defer("log"))
-        self.supply = Supply(cluster, calendar, start, end)
+        self.supply = PastCapacity(cluster, calendar, start, end)
 
     def rewrite_usage(self) -> None:
         closed = set(Period.objects.filter(closed_at__isnull=False).values_list("pk", flat=True))

@@ -15,4 +15,4 @@ def count_in_scores(cluster: Cluster, spans: Iterable[ChargedSpan]) -> None:
     state = snapshot.load(cluster)
     for span in spans:
         state.engine.record_use(*span)
-    run.remember(cluster, state)
+    run.save_engine_state(cluster, state)

@@ -15,7 +15,7 @@ from budgets.reversals import NetCharges
 from budgets.units import HOUR_S
 from scheduling.accounting.charges import CORRECTED, ChargeBatch
 from scheduling.accounting.outside_use.charges import ChargedSpan
-from scheduling.clusters.capacity import Supply
+from scheduling.clusters.capacity import PastCapacity
 from scheduling.clusters.window_occurrences import gpu_seconds_in, windows_during
 from scheduling.models import Attempt, Cluster, Window
 
@@ -23,7 +23,7 @@ from scheduling.models import Attempt, Cluster, Window
 class ClusterHistory(NamedTuple):
     """What a cluster had in a span, and what ran on it."""
 
-    supply: Supply
+    supply: PastCapacity
     attempts: Sequence[Attempt]
     outside: Sequence[ChargedSpan]
 

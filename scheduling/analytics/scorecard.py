@@ -11,7 +11,7 @@ from statistics import median_low
 from budgets import clock
 from budgets.models import Account, Period
 from budgets.tree import Tree
-from scheduling.accounting.tallies import LARGE, Count
+from scheduling.accounting.scorecard_counts import LARGE, Count
 from scheduling.models import Cluster, Job, Outage, PeriodTally, PeriodUsage
 
 WELL_SERVED = 0.95

@@ -9,7 +9,7 @@ from itertools import pairwise
 from django.db.models import Q
 
 from budgets import clock
-from budgets.allocation import Allocation, Capacity
+from budgets.allocation import Capacity, ClusterAllocation
 from budgets.models import Period
 from budgets.periods import Calendar, Slot
 from budgets.tree import Tree
@@ -19,7 +19,7 @@ from scheduling.models import Cluster, FormerSize, Node, Outage, Window
 
 def allocation_of(
     tree: Tree, cluster: Cluster, period: Period, when: datetime | None = None, windows: Iterable[Window] | None = None
-) -> Allocation:
+) -> ClusterAllocation:
     """The cluster's allocation for a period: by default as of now, and with its stored windows."""
     when = min(max(when or clock.now(), period.starts_at), period.ends_at)
     windows = windows_of(cluster, period.starts_at, period.ends_at) if windows is None else windows
@@ -30,7 +30,7 @@ def allocation_of(
         left_gpu_seconds=cluster.gpus * clock.seconds_between(when, period.ends_at) - ahead,
         maintenance_gpu_seconds=ahead,
     )
-    return Allocation(tree, cluster, period, when, capacity)
+    return ClusterAllocation(tree, cluster, period, when, capacity)
 
 
 def available_gpus(
@@ -61,7 +61,7 @@ def _lost(cluster: Cluster, repairs: list[Window], start: datetime, end: datetim
     )
 
 
-class Supply:
+class PastCapacity:
     """What a cluster had in each slot of a span that has passed. Before its first inventory that is nothing."""
 
     def __init__(self, cluster: Cluster, calendar: Calendar, start: datetime, end: datetime) -> None:

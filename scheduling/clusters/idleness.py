@@ -12,10 +12,10 @@ from launchers.protocol import Activity
 from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.clusters.contracts import Contracts
-from scheduling.cycle.triggers import nudge
+from scheduling.cycle.triggers import trigger_cycle
 from scheduling.engine import Reason
 from scheduling.jobs import lifecycle
-from scheduling.launcher import feed
+from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Contract, Job
 
 LONGEST_GAP = timedelta(minutes=5)
@@ -49,7 +49,7 @@ def record(cluster: Cluster, *, epoch: int, activities: Sequence[Activity]) -> N
     Attempt.objects.filter(pk__in=busy).update(measured_at=now)
     if messages:
         notify(tree, messages)
-        nudge([cluster.pk])
+        trigger_cycle([cluster.pk])
 
 
 def _measure(attempt: Attempt, idle_gpus: int | None, now: datetime) -> None:

@@ -17,11 +17,11 @@ from scheduling.accounting.refunds import refundable_s
 from scheduling.clusters.announcements import announce, news_of, with_personal_versions
 from scheduling.clusters.contracts import Contracts
 from scheduling.clusters.inventory import drain_nodes, find_nodes, with_reason
-from scheduling.cycle.triggers import nudge
+from scheduling.cycle.triggers import trigger_cycle
 from scheduling.engine import Reason
 from scheduling.engine.reasons import counted
 from scheduling.jobs import lifecycle
-from scheduling.launcher import feed
+from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Job
 
 NAMED_JOBS = 10
@@ -82,7 +82,7 @@ def _record_pause(actor: User, cluster: Cluster, reason: str | None) -> bool:
         cluster.halts.create()
     elif not reason:
         cluster.halts.filter(ended_at=None).update(ended_at=clock.now())
-    nudge([cluster.pk])
+    trigger_cycle([cluster.pk])
     audit.record(actor, "cluster.pause" if reason else "cluster.resume", cluster, reason=(reason or "").strip())
     return True
 

@@ -22,17 +22,17 @@ from formats.limits import MAX_FILE_BYTES
 from launchers.inventory import Inventory, NodeReport
 from scheduling import bulk
 from scheduling.clusters.announcements import announce
-from scheduling.cycle.triggers import nudge
+from scheduling.cycle.triggers import trigger_cycle
 from scheduling.jobs import lifecycle
-from scheduling.launcher import feed
+from scheduling.launcher_protocol import feed
 from scheduling.models import (
     CapacityRecord,
     Cluster,
     Contract,
+    CycleTrigger,
     EngineState,
     FormerSize,
     Node,
-    Nudge,
     Outage,
 )
 
@@ -117,7 +117,7 @@ def create_cluster(*, actor: User | None, name: str, nodes: Sequence[NodeReport]
     models = Counter(node.gpu_model for node in nodes if node.gpus and node.gpu_model)
     gpu_model = gpu_model.strip() or " / ".join(model for model, _ in models.most_common())
     cluster = Cluster.objects.create(name=name, gpu_model=gpu_model[:100])
-    for part in (Contract, EngineState, Nudge):
+    for part in (Contract, EngineState, CycleTrigger):
         part.objects.create(cluster=cluster)
     apply_inventory(cluster, nodes)
     audit.record(actor, "cluster.create", cluster, after={"nodes": len(nodes), "gpus": cluster.gpus})
@@ -300,7 +300,7 @@ def _record_capacity(cluster: Cluster) -> None:
     last = cluster.capacity_records.last()
     if last is None or (last.gpus, last.available_gpus) != (cluster.gpus, available_gpus):
         CapacityRecord.objects.create(cluster=cluster, gpus=cluster.gpus, available_gpus=available_gpus)
-    nudge([cluster.pk])
+    trigger_cycle([cluster.pk])
 
 
 def _record_outages(cluster: Cluster, out_of_service: list[Node]) -> None:

@@ -12,12 +12,12 @@ from budgets.models import User
 from budgets.units import HOUR_S, MINUTE_S, format_duration
 from scheduling.clusters.occupancy import occupancy
 from scheduling.cycle.snapshot import ClusterState
-from scheduling.cycle.triggers import nudge
+from scheduling.cycle.triggers import trigger_cycle
 from scheduling.engine import Reason
 from scheduling.jobs import lifecycle
 from scheduling.jobs.lifecycle import JobTransition
 from scheduling.jobs.spec import JobRequest, build_job
-from scheduling.launcher import feed
+from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Decision, Job, Node, NodeTest
 
 DEFAULT_LIMIT_S = 30 * MINUTE_S
@@ -58,7 +58,7 @@ def start_test(
     job.refresh_from_db()
     why = f"{actor} is testing {node}, which is drained, for at most {format_duration(limit_s)}. Nobody is charged."
     feed.append(cluster, [feed.entry(Decision.Kind.START, attempt, now, Reason("node-test", why))])
-    nudge([cluster.pk])
+    trigger_cycle([cluster.pk])
     audit.record(actor, "node.test", f"{node} of {cluster}", after={"job": job.pk, "limit_s": limit_s})
     return job
 

@@ -16,7 +16,7 @@ from django.utils import timezone
 from budgets import clock
 from budgets.models import Account
 from budgets.tree import Tree
-from notifications.faults import set_aside_on_error
+from notifications.fault_isolation import set_aside_on_error
 from scheduling.cycle import snapshot
 from scheduling.engine.explain.prospects import Prospects
 from scheduling.engine.fairshare.scores import Score

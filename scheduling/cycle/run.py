@@ -10,17 +10,17 @@ from uuid import UUID
 from django.db import InterfaceError, OperationalError, transaction
 
 from budgets import clock
-from notifications.faults import describe_error
+from notifications.fault_isolation import describe_error
 from scheduling import engine
 from scheduling.clusters import node_tests
-from scheduling.cycle import health, job_cache, queue_status, recheck, snapshot
+from scheduling.cycle import job_cache, queue_status, recheck, snapshot, watchdog
 from scheduling.cycle.job_cache import LARGE_COLUMNS
 from scheduling.cycle.set_aside import find_culprit, set_aside
 from scheduling.cycle.snapshot import ClusterState
-from scheduling.cycle.triggers import nudge
+from scheduling.cycle.triggers import trigger_cycle
 from scheduling.engine import Notice, Reason, Start
 from scheduling.jobs import lifecycle
-from scheduling.launcher import feed
+from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Decision, EngineState, JobNote
 
 RECENT_CYCLES = 100
@@ -49,7 +49,7 @@ def run_cycle(cluster: Cluster) -> list[Decision]:
     except _DATABASE_OUTAGE:
         raise
     except Exception as error:
-        health.record_failure(cluster, describe_error(error))
+        watchdog.record_failure(cluster, describe_error(error))
         raise
 
 
@@ -101,11 +101,11 @@ def _cycle(cluster: Cluster, without: Collection[int] = ()) -> list[Decision]:
         decisions += [*_start(cluster, state, starts), *_give_notice(state, notices)]
         feed.append(cluster, decisions)
 
-    health.record_success(cluster)
+    watchdog.record_success(cluster)
     _schedule_next_cycle(cluster, state)
     size = len(state.snapshot.queued) + len(state.snapshot.attempts) + len(state.snapshot.accounts)
     earlier_ms = EngineState.objects.values_list("recent_cycles_ms", flat=True).get(cluster=cluster)
-    remember(
+    save_engine_state(
         cluster,
         state,
         cycled_at=state.now,
@@ -117,7 +117,7 @@ def _cycle(cluster: Cluster, without: Collection[int] = ()) -> list[Decision]:
     return decisions
 
 
-def remember(cluster: Cluster, state: ClusterState, **also: object) -> None:
+def save_engine_state(cluster: Cluster, state: ClusterState, **also: object) -> None:
     """Store the engine's memory, and `also` in the same row. The caller holds the cluster's lock."""
     for job_id, reason in state.engine.voided_promises().items():
         JobNote.objects.create(job_id=job_id, code="promise_voided", text=reason.text)
@@ -147,7 +147,7 @@ def _rechecked(
     still_queued = recheck.lock_still_queued([queued[each.job] for each in starts]) if starts else set()
     if len(still_queued) < len(starts):
         job_cache.forget(cluster)
-        nudge([cluster.pk])
+        trigger_cycle([cluster.pk])
     return [each for each in starts if each.job in still_queued], notices
 
 
@@ -168,7 +168,7 @@ def _start(cluster: Cluster, state: ClusterState, starts: Sequence[Start]) -> It
         for start in starts
     ]
     lifecycle.place(cluster, attempts)
-    nudge(Cluster.objects.filter(eligible_jobs__in=job_ids).exclude(pk=cluster.pk).values_list("pk", flat=True))
+    trigger_cycle(Cluster.objects.filter(eligible_jobs__in=job_ids).exclude(pk=cluster.pk).values_list("pk", flat=True))
     for start, attempt in zip(starts, attempts, strict=True):
         yield feed.entry(Decision.Kind.START, attempt, state.now, start.reason)
 
@@ -191,7 +191,7 @@ def _kill_after_notice(state: ClusterState) -> Iterator[Decision]:
 
 
 def _schedule_next_cycle(cluster: Cluster, state: ClusterState) -> None:
-    moments = [state.now + clock.real(health.CYCLE_EVERY_S)]
+    moments = [state.now + clock.real(watchdog.CYCLE_EVERY_S)]
     if not (cluster.is_stale or cluster.is_observed):
         leaving = [attempt.leave_by for attempt in state.watched.values() if attempt.leave_by and not attempt.killed_at]
         moments += [leave_by + timedelta(seconds=1) for leave_by in leaving]

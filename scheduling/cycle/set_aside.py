@@ -14,7 +14,7 @@ from django.db.models import Count
 from budgets import clock
 from notifications.messages import Message, notify
 from notifications.models import Topic
-from scheduling.cycle import health
+from scheduling.cycle import watchdog
 from scheduling.models import Cluster, Job, JobNote, SetAside
 
 TRIED_AGAIN_AFTER = timedelta(minutes=5)
@@ -81,7 +81,7 @@ def _notify(cluster: Cluster, reasons: Mapping[int, str]) -> None:
         return f"has set aside job {job_ids[0]}" + f" and {len(job_ids) - 1:,} more" * (len(job_ids) > 1)
 
     first = min(reasons)
-    health.notify_of(cluster, news(sorted(reasons)), f"{reasons[first]} All other jobs go on.", f"set-aside:{first}")
+    watchdog.notify_of(cluster, news(sorted(reasons)), f"{reasons[first]} All other jobs go on.", f"set-aside:{first}")
     by_owner = defaultdict(list)
     for job_id, owner in Job.objects.filter(pk__in=reasons).order_by("pk").values_list("pk", "owner"):
         by_owner[owner].append(job_id)

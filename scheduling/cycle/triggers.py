@@ -4,17 +4,16 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from celery import current_app
-from django.db import connection, transaction
+from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
-from scheduling.models import Nudge
+from scheduling.models import CycleTrigger
 
 PRESUMED_LOST_AFTER = timedelta(seconds=2)
-# Plain SQL, because every submission runs it.
-_CLAIM = "UPDATE scheduling_nudge SET sent_at = %s WHERE cluster_id = %s AND (sent_at IS NULL OR sent_at < %s)"
 
 
-def nudge(cluster_ids: Iterable[int]) -> None:
+def trigger_cycle(cluster_ids: Iterable[int]) -> None:
     wanted = sorted(set(cluster_ids))
 
     def send_all() -> None:
@@ -27,14 +26,11 @@ def nudge(cluster_ids: Iterable[int]) -> None:
 
 def acknowledge(cluster_id: int) -> None:
     """Called before a cycle loads its state, so that any later event sends a new trigger."""
-    Nudge.objects.filter(cluster_id=cluster_id).update(sent_at=None)
+    CycleTrigger.objects.filter(cluster_id=cluster_id).update(sent_at=None)
 
 
 def _send(cluster_id: int) -> None:
     now = timezone.now()
-    adapt = connection.ops.adapt_datetimefield_value
-    with connection.cursor() as cursor:
-        cursor.execute(_CLAIM, [adapt(now), cluster_id, adapt(now - PRESUMED_LOST_AFTER)])
-        is_claimed = cursor.rowcount
-    if is_claimed:
+    is_unsent = Q(sent_at=None) | Q(sent_at__lt=now - PRESUMED_LOST_AFTER)
+    if CycleTrigger.objects.filter(is_unsent, cluster_id=cluster_id).update(sent_at=now):
         current_app.send_task("scheduling.tasks.cycle", args=[cluster_id], retry=False)

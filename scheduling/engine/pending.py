@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 from itertools import count
 
 from scheduling.engine import admission
-from scheduling.engine.fairshare.accounts import AccountTree
+from scheduling.engine.fairshare.accounts import UsageTree
 from scheduling.engine.fleet import Fleet
 from scheduling.engine.jobs import PendingJob, Shape, selector_of
 from scheduling.engine.policy import Policy
@@ -15,7 +15,7 @@ from scheduling.engine.resources import resources_of
 
 
 class PendingJobs:
-    def __init__(self, nodes: Sequence[Node], fleet: Fleet, accounts: AccountTree, policy: Policy) -> None:
+    def __init__(self, nodes: Sequence[Node], fleet: Fleet, accounts: UsageTree, policy: Policy) -> None:
         self._nodes = nodes
         self._fleet = fleet
         self._accounts = accounts

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
 
-from scheduling.engine.fairshare.accounts import AccountTree, AccountUsage
+from scheduling.engine.fairshare.accounts import AccountUsage, UsageTree
 from scheduling.engine.fleet import Fleet
 from scheduling.engine.jobs import RunningJob, Stage
 from scheduling.engine.records import JobId, Seconds
@@ -20,7 +20,7 @@ class JobGroup:
 
 
 class RunningJobs:
-    def __init__(self, fleet: Fleet, accounts: AccountTree, overdue_s: Seconds) -> None:
+    def __init__(self, fleet: Fleet, accounts: UsageTree, overdue_s: Seconds) -> None:
         self._fleet = fleet
         self._accounts = accounts
         self._overdue_s = overdue_s

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from scheduling.engine.fairshare.accounts import AccountTree, AccountUsage
+from scheduling.engine.fairshare.accounts import AccountUsage, UsageTree
 from scheduling.engine.fairshare.order import People
 from scheduling.engine.fleet import Fleet, names_of
 from scheduling.engine.jobs import PendingJob, Placement, RunningJob
@@ -25,7 +25,7 @@ class State:
         listed = {node.name for node in self.nodes}
         gone = {name for attempt in snapshot.attempts for name in attempt.nodes if name not in listed}
         self.fleet = Fleet([*self.nodes, *(Node(name, 0, draining=True) for name in gone)])
-        self.accounts = AccountTree(snapshot.accounts, self.now, policy.half_life_s, self.fleet.healthy_gpus)
+        self.accounts = UsageTree(snapshot.accounts, self.now, policy.half_life_s, self.fleet.healthy_gpus)
         self.people = People()
         self.pending = PendingJobs(self.nodes, self.fleet, self.accounts, policy)
         self.running = RunningJobs(self.fleet, self.accounts, policy.overdue_s)

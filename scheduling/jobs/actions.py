@@ -14,7 +14,7 @@ from budgets.models import User
 from scheduling.jobs import lifecycle, lookup, permissions
 from scheduling.jobs.fields import MAX_PRIORITY
 from scheduling.jobs.lifecycle import JobTransition
-from scheduling.launcher import feed
+from scheduling.launcher_protocol import feed
 from scheduling.models import Cluster, Decision, Job, JobNote
 
 NAMED_SKIPPED = 3

@@ -40,7 +40,7 @@ class ClusterTerms:
     tree: Tree
 
     def check(self, job: Job, replacing: int | None = None) -> None:
-        check_terms(job, self.cluster, self.contract, replacing)
+        check_contract(job, self.cluster, self.contract, replacing)
         record, cluster = job_record(job, self.contract), self.cluster
         # Cached nodes can only admit a job, which at worst then waits. A refusal always reads the nodes afresh.
         until, gpus, nodes = _recent_nodes.get(cluster.identity, (0, 0, []))
@@ -104,7 +104,7 @@ class Admission:
         return terms
 
 
-def check_terms(job: Job, cluster: Cluster, contract: Contract, replacing: int | None = None) -> None:
+def check_contract(job: Job, cluster: Cluster, contract: Contract, replacing: int | None = None) -> None:
     """Refuse what the contract does not allow. If the job needs a grant of longer protection, set that on it."""
     longest_s = contract.longest_protection_of(job.job_class)
     if job.min_runtime_s > longest_s:

@@ -10,7 +10,7 @@ from budgets.errors import Refusal
 from budgets.models import User
 from scheduling.jobs import arrays, lifecycle, notifications
 from scheduling.jobs.lifecycle import JobTransition
-from scheduling.launcher.events import AttemptRecorder
+from scheduling.launcher_protocol.events import AttemptRecorder
 from scheduling.models import Attempt, Cluster, Decision, Job, JobNote
 
 HIDDEN = "[hidden]"
@@ -134,4 +134,4 @@ def _withdraw(cluster: Cluster, decision: Decision) -> None:
 def _hold(jobs: Sequence[Job]) -> None:
     lifecycle.move(jobs, JobTransition.HOLD, clock.now())
     JobNote.objects.bulk_create([JobNote(job=job, code="held", text=HELD) for job in jobs], batch_size=1000)
-    notifications.tell_of_holds(jobs, HELD)
+    notifications.notify_of_holds(jobs, HELD)

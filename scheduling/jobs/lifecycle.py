@@ -13,7 +13,7 @@ from django.db.models import Max
 from budgets import clock
 from budgets.errors import Conflict
 from scheduling.engine import Reason
-from scheduling.launcher import feed
+from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Decision, Job
 
 Outcome = Attempt.Outcome

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from budgets.errors import Refusal
-from scheduling.cycle.triggers import nudge
+from scheduling.cycle.triggers import trigger_cycle
 from scheduling.models import Attempt, Cluster, Job
 
 MAX_AT_ONCE = 1000
@@ -44,4 +44,4 @@ def _lock_clusters(clusters: Iterable[Cluster]) -> None:
     in_order = sorted(clusters, key=lambda cluster: cluster.pk)
     for cluster in in_order:
         cluster.lock()
-    nudge(cluster.pk for cluster in in_order)
+    trigger_cycle(cluster.pk for cluster in in_order)

@@ -18,7 +18,7 @@ SESSION_WARNING_S = 15 * MINUTE_S
 OLDEST_NOTIFIED = timedelta(minutes=10)
 
 
-def tell_of_decisions(decisions: Sequence[Decision]) -> None:
+def notify_of_decisions(decisions: Sequence[Decision]) -> None:
     """Notify the owners of preempted jobs. `scheduling.clusters.idleness` notifies those of idle ones."""
     recent = clock.now() - OLDEST_NOTIFIED
     stops = [
@@ -27,11 +27,11 @@ def tell_of_decisions(decisions: Sequence[Decision]) -> None:
     notify(None, (_preemption(each) for each in stops if each.at > recent))
 
 
-def tell_of_attempts(started: Iterable[Attempt], failed: Iterable[Attempt]) -> None:
+def notify_of_attempts(started: Iterable[Attempt], failed: Iterable[Attempt]) -> None:
     notify(None, [*_starts(started), *map(_failure, failed)])
 
 
-def tell_of_holds(jobs: Iterable[Job], why: str) -> None:
+def notify_of_holds(jobs: Iterable[Job], why: str) -> None:
     hour = clock.epoch_s(clock.now()) // HOUR_S
     notify(None, (_message(job, Topic.ENDED, "is held", why, f"held:{job.array or job.pk}:{hour}") for job in jobs))
 

@@ -14,7 +14,7 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, User
 from budgets.units import HOUR_S, format_duration, format_gpu_hours
 from scheduling.clusters.inventory import find_cluster
-from scheduling.cycle.triggers import nudge
+from scheduling.cycle.triggers import trigger_cycle
 from scheduling.jobs import actions, arrays, commands, lifecycle, lookup, permissions
 from scheduling.jobs.admission import Admission, ClusterTerms
 from scheduling.jobs.fields import INTERACTIVE
@@ -155,7 +155,7 @@ def _queue(accepted: Sequence[Quote]) -> list[Quote]:
     eligible = [(job.pk, terms.cluster.pk) for each, made in groups for job in made for terms in each.cluster_terms]
     through = Job.clusters.through
     through.objects.bulk_create(through(job_id=job_id, cluster_id=cluster_id) for job_id, cluster_id in eligible)
-    nudge(cluster_id for _, cluster_id in eligible)
+    trigger_cycle(cluster_id for _, cluster_id in eligible)
     return [replace(each, job=made[0]) for each, made in groups]
 
 

@@ -30,4 +30,6 @@ class Migration(migrations.Migration):
             name='drain_reason',
             field=models.TextField(blank=True, help_text='Set while an operator drains the node.'),
         ),
+        migrations.AlterModelTable(name="nudge", table="scheduling_nudge"),
+        migrations.RenameModel(old_name="Nudge", new_name="CycleTrigger"),
     ]

@@ -2,7 +2,7 @@ from scheduling.models.account_mappings import Scope
 from scheduling.models.attempts import Attempt, Decision
 from scheduling.models.clusters import CapacityRecord, Cluster, Halt
 from scheduling.models.contracts import Contract, Override, ProtectionGrant
-from scheduling.models.cycle import Digest, EngineState, Nudge, SetAside, Standing
+from scheduling.models.cycle import CycleTrigger, Digest, EngineState, SetAside, Standing
 from scheduling.models.jobs import Job, JobNote, JobQuerySet
 from scheduling.models.nodes import FormerSize, Node, NodeTest, Outage
 from scheduling.models.outside_use import OutsideUse
@@ -23,6 +23,7 @@ __all__ = [
     "Cluster",
     "ClusterUsage",
     "Contract",
+    "CycleTrigger",
     "DailyUsage",
     "Decision",
     "Digest",
@@ -37,7 +38,6 @@ __all__ = [
     "JobQuerySet",
     "Node",
     "NodeTest",
-    "Nudge",
     "Outage",
     "OutsideUse",
     "Override",

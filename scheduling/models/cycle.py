@@ -41,11 +41,14 @@ class EngineState(models.Model):
         return self.cycled_at is not None and clock.now() - self.cycled_at > clock.real(CYCLE_OVERDUE_S)
 
 
-class Nudge(models.Model):
+class CycleTrigger(models.Model):
     """Whether a cycle has been requested. It has its own row, so that a request never waits for the cluster's lock."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     sent_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        db_table = "scheduling_nudge"
 
 
 class SetAsideQuerySet(models.QuerySet["SetAside"]):

@@ -62,7 +62,7 @@ class ClusterUsage(Usage):
 
 
 class Tally(models.Model):
-    """The counts behind a scorecard, by the names that `scheduling.accounting.tallies` gives them."""
+    """The counts behind a scorecard, by the names that `scheduling.accounting.scorecard_counts` gives them."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
     period = models.ForeignKey(Period, models.PROTECT, related_name="+", db_index=False)

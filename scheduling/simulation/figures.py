@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from scheduling.engine.policy import DAY, HOUR
-from scheduling.simulation.run import Outcome, Schedule, Stay
+from scheduling.simulation.run import Outcome, Schedule, SimulatedAttempt
 from scheduling.simulation.scenario import Scenario, ScenarioJob
 
 LARGE_GPUS = 32
@@ -45,7 +45,7 @@ class Figures:
 
 
 def figures_of(scenario: Scenario, schedule: Schedule) -> Figures:
-    stays: dict[str, list[Stay]] = {job.name: [] for job in scenario.jobs}
+    stays: dict[str, list[SimulatedAttempt]] = {job.name: [] for job in scenario.jobs}
     for stay in schedule.attempts:
         stays[stay.job].append(stay)
     measured = scenario.warmup_s, scenario.horizon_s
@@ -87,7 +87,7 @@ def figures_of(scenario: Scenario, schedule: Schedule) -> Figures:
     )
 
 
-def _noticed_since(stay: Stay, moment: int) -> bool:
+def _noticed_since(stay: SimulatedAttempt, moment: int) -> bool:
     return stay.notice_s is not None and stay.notice_s >= moment
 
 
@@ -103,7 +103,7 @@ def _gives_up_at(scenario: Scenario, queued_s: int) -> int:
     return min(queued_s + scenario.patience_s, scenario.horizon_s)
 
 
-def _queue_times(scenario: Scenario, job: ScenarioJob, stays: list[Stay]) -> Iterator[int]:
+def _queue_times(scenario: Scenario, job: ScenarioJob, stays: list[SimulatedAttempt]) -> Iterator[int]:
     """How long each of a job's spells in the queue lasted, whether or not it ended in a start."""
     queued_s = job.submit_s
     for stay in stays:
@@ -119,7 +119,7 @@ def _waits(seconds: Iterable[int]) -> Waits:
     return Waits(len(ordered), p50, p90, p99)
 
 
-def _gpu_seconds_held_and_useful(scenario: Scenario, stays: dict[str, list[Stay]]) -> tuple[int, int]:
+def _gpu_seconds_held_and_useful(scenario: Scenario, stays: dict[str, list[SimulatedAttempt]]) -> tuple[int, int]:
     measured = scenario.warmup_s, scenario.horizon_s
     held = useful = 0
     for job in scenario.jobs:
@@ -149,7 +149,7 @@ def _healthy_gpu_seconds(scenario: Scenario, schedule: Schedule) -> int:
 
 
 class _Delivery:
-    def __init__(self, scenario: Scenario, stays: dict[str, list[Stay]]) -> None:
+    def __init__(self, scenario: Scenario, stays: dict[str, list[SimulatedAttempt]]) -> None:
         self._scenario = scenario
         self._wanted: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
         self._held: dict[str, list[tuple[int, int, int]]] = defaultdict(list)

@@ -13,8 +13,8 @@ import tempfile
 from collections.abc import Callable, Generator, Iterable
 
 from scheduling.engine import AccountId
+from scheduling.simulation.account_outcomes import Service, service_of
 from scheduling.simulation.run import replay
-from scheduling.simulation.service import Service, service_of
 from scheduling.simulation.workload import Workload
 
 MOST_PROCESSES = 8

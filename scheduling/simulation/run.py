@@ -25,7 +25,7 @@ class Outcome(StrEnum):
 
 
 @dataclass(slots=True)
-class Stay:
+class SimulatedAttempt:
     """One attempt of a job."""
 
     job: str
@@ -40,7 +40,7 @@ class Stay:
 
 @dataclass(slots=True)
 class Schedule:
-    attempts: list[Stay] = field(default_factory=list)
+    attempts: list[SimulatedAttempt] = field(default_factory=list)
     """In order of start."""
     withdrawn: dict[str, int] = field(default_factory=dict)
     """When each job that ran out of patience left the queue."""
@@ -96,7 +96,7 @@ class _Replay:
         self._work_left_s = [work.work_s for work in self._work]
         self._has_run: set[int] = set()
         self._waiting: dict[int, Job] = {}
-        self._running: dict[int, tuple[Job, Stay, int]] = {}
+        self._running: dict[int, tuple[Job, SimulatedAttempt, int]] = {}
         """With the time from which each makes progress."""
         self._drains: Counter[str] = Counter()
         running = {attempt.job.id for attempt in snapshot.attempts}
@@ -174,7 +174,7 @@ class _Replay:
         index = start.job
         works_from = now + (self._workload.restart_s if index in self._has_run else 0)
         end_s = works_from + self._work_left_s[index]
-        stay = Stay(self._work[index].name, now, None, end_s, Outcome.COMPLETED, start.nodes, start.reason)
+        stay = SimulatedAttempt(self._work[index].name, now, None, end_s, Outcome.COMPLETED, start.nodes, start.reason)
         self._has_run.add(index)
         self._running[index] = self._waiting.pop(index), stay, works_from
         self._schedule.attempts.append(stay)

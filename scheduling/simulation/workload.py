@@ -9,7 +9,7 @@ from scheduling.simulation.schedulers import Scheduler, empty_cluster
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
+class SimulatedJob:
     name: str
     job: Job
     """All that the engine may know. Its id is the work's place in the list."""
@@ -24,7 +24,7 @@ class Workload:
     snapshot: Snapshot
     """Its attempts are the work that is running already. All other work arrives when it was queued, or at once."""
     horizon_s: Seconds
-    work: Sequence[Work]
+    work: Sequence[SimulatedJob]
     drains: Sequence[Drain] = ()
     restart_s: Seconds = 0
     past_use: Sequence[tuple[AccountId, int, Seconds]] = ()
@@ -50,5 +50,5 @@ def workload_of(scenario: Scenario, scheduler: Scheduler, when_spent: SpentPolic
             priority=0 if scheduler is Scheduler.OLDEST_FIRST else given.priority,
             cut_off_at_limit=False,
         )
-        work.append(Work(given.name, job, given.work_s, scenario.patience_s))
+        work.append(SimulatedJob(given.name, job, given.work_s, scenario.patience_s))
     return Workload(snapshot, scenario.horizon_s, work, scenario.drains, scenario.restart_s)

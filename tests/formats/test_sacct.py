@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from formats.errors import UnreadableFile
 from formats.recognition import is_history
 from formats.slurm import sacct_json
-from formats.slurm.allocation import gpus_in
 from formats.slurm.sacct import SacctHistory, totals_of
+from formats.slurm.sacct_record import gpus_in
 from formats.streams import Stream
 
 NOON_S = int(datetime(2026, 3, 1, 12, tzinfo=UTC).timestamp())

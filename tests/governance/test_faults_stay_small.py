@@ -10,7 +10,7 @@ from django.utils import timezone
 from budgets.models import User
 from budgets.periods import current_period
 from governance import alerts, tasks
-from notifications.faults import set_aside_on_error
+from notifications.fault_isolation import set_aside_on_error
 from portal import retention
 from portal.reports import mailing
 from scheduling.accounting import metering

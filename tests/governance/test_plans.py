@@ -15,7 +15,7 @@ from governance.plans.starting_points import start_plan
 from governance.requests.decisions import decide
 from scheduling.accounting import metering
 from scheduling.clusters.window_occurrences import windows_during
-from scheduling.models import Contract, Nudge, Window
+from scheduling.models import Contract, CycleTrigger, Window
 from tests.lab import HOUR, START
 
 
@@ -69,7 +69,7 @@ def test_one_line_that_cannot_be_published_keeps_all_the_others_back(lab):
 def test_publishing_nudges_the_engine_at_once(lab, django_capture_on_commit_callbacks):
     with django_capture_on_commit_callbacks(execute=True):
         lab.set_hours({lab.evals: 10})
-    assert Nudge.objects.get().sent_at == START
+    assert CycleTrigger.objects.get().sent_at == START
 
 
 def test_only_the_version_that_was_seen_is_published(lab):

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from formats.kubernetes.node import read_node
-from launchers.kubernetes.outside import size_of
+from launchers.kubernetes.outside_use import size_of
 from launchers.kubernetes.pods import read_pod
 from launchers.slurm.nodes import parse_nodes
-from launchers.slurm.outside import uses_of
+from launchers.slurm.outside_use import uses_of
 from tests.formats.test_kubernetes import a_node
 from tests.launchers.slurm.test_listing import job
 

@@ -2,9 +2,9 @@ import pytest
 
 from formats.dcgm import read_gpu_metrics
 from launchers.gpu_watch import GpuWatch, exporters
-from launchers.health import FlapBackoff, RepairHook
 from launchers.inventory import Health, NodeReport
 from launchers.journal import Journal, JournalledDriver
+from launchers.node_health import FlapBackoff, RepairHook
 from launchers.protocol import Decision, Work
 from tests.installation import eventually
 from tests.servers import metrics_of

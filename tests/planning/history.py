@@ -5,7 +5,7 @@ from datetime import timedelta
 from budgets import clock
 from budgets.periods import current_period
 from budgets.tree import Tree
-from formats.slurm.allocation import SacctRecord
+from formats.slurm.sacct_record import SacctRecord
 from governance.plans import edits
 from governance.plans.drafts import create_plan
 from planning.terms import TermsReader
@@ -13,9 +13,9 @@ from planning.trials import start_trial
 from planning.what_if import WhatIf
 from planning.workloads import WorkloadBuilder
 from scheduling.accounting.slurm.history import import_history
-from scheduling.launcher import account_mappings
+from scheduling.launcher_protocol import account_mappings
+from scheduling.simulation.account_outcomes import service_of
 from scheduling.simulation.run import replay
-from scheduling.simulation.service import service_of
 from tests.lab import HOUR, START
 
 QUARTER_H = 90 * 24

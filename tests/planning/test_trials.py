@@ -10,12 +10,12 @@ from budgets.models import LedgerEntry
 from budgets.periods import find_period
 from budgets.tree import Tree
 from governance.plans import drafts, edits
-from planning import demand, leases, runner
+from planning import demand, runner, trial_leases
 from planning.capacity_curve import CapacityCurve
 from planning.comparison import Fidelity, columns_of
-from planning.leases import LeaseLost, TrialLease
 from planning.models import Trial
 from planning.tasks import run_trials
+from planning.trial_leases import LeaseLost, TrialLease
 from planning.trials import cancel_trial, start_trial
 from planning.what_if import LargeRun, WhatIf
 from scheduling.simulation.parallel import ReplayFailed, replay_all
@@ -91,7 +91,7 @@ def test_a_trial_has_one_worker_and_passes_to_another_when_that_one_falls_silent
     trial, silent = start(lab), TrialLease.next()
     runner._TrialRun(silent)._setup(None, WhatIf(), 0)
     assert not runner.run_next()
-    lab.traveller.shift(2 * leases.PRESUMED_DEAD_AFTER)
+    lab.traveller.shift(2 * trial_leases.PRESUMED_DEAD_AFTER)
     assert [len(variant.replays) for variant in finished(trial).variants.all()] == [3, 3]
     with pytest.raises(LeaseLost):
         silent.save(progress=0.5)
@@ -102,9 +102,9 @@ def test_a_trial_has_one_worker_and_passes_to_another_when_that_one_falls_silent
 def test_a_trial_that_keeps_killing_its_worker_is_given_up(lab):
     lab.use(lab.evals, 8, 2)
     start(lab)
-    for _ in range(leases.MOST_TRIES):
+    for _ in range(trial_leases.MOST_TRIES):
         assert TrialLease.next()
-        lab.traveller.shift(2 * leases.PRESUMED_DEAD_AFTER)
+        lab.traveller.shift(2 * trial_leases.PRESUMED_DEAD_AFTER)
     assert TrialLease.next() is None
     assert "stopped 3 times" in Trial.objects.get(state="failed").failure
 

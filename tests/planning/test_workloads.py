@@ -13,7 +13,7 @@ from planning.imputation import FOR_EVER_S
 from planning.what_if import LargeRun
 from scheduling.jobs import actions
 from scheduling.models import CapacityRecord, Cluster
-from scheduling.simulation.service import WATCHED
+from scheduling.simulation.account_outcomes import WATCHED
 from tests.lab import HOUR, START
 from tests.planning.history import QUARTER_H, Bench, contended_day, draft, import_runs
 

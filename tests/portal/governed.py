@@ -10,7 +10,7 @@ from governance.requests import rounds
 from notifications import webhooks
 from portal.auth import groups
 from scheduling.clusters import protection_grants
-from scheduling.launcher import account_mappings
+from scheduling.launcher_protocol import account_mappings
 from tests.lab import HOUR
 
 

@@ -21,7 +21,7 @@ from governance.quarters.settlement import CarryOver
 from launchers.inventory import NodeReport
 from portal.auth import tokens
 from scheduling.accounting.ledger_check import check_ledger
-from scheduling.launcher import leases
+from scheduling.launcher_protocol import leases
 from scheduling.models import FrozenStarts
 from tests.portal.api.conftest import Api
 from tests.portal.pages.conftest import Visitor

@@ -76,7 +76,7 @@ def test_no_request_or_cycle_fails_and_the_books_add_up(live_through, seed, reco
 def test_the_auditor_catches_a_wrong_charge(live_through, monkeypatch):
     charge = charges.ChargeBatch.charge_until
     monkeypatch.setattr(
-        charges.ChargeBatch, "charge_until", lambda bill, run, at: charge(bill, run, at - timedelta(seconds=1))
+        charges.ChargeBatch, "charge_until", lambda batch, run, at: charge(batch, run, at - timedelta(seconds=1))
     )
     with pytest.raises(AssertionError, match="does not add up"):
         live_through(0, steps=30)

@@ -7,7 +7,7 @@ from rest_framework.response import Response
 
 from portal.api.auth.authentication import actor, token_of
 from portal.api.auth.serializers import GroupMappingSerializer, NewGroupMappingSerializer
-from portal.auth import groups, lasting_access
+from portal.auth import groups, token_escalation
 from portal.models import GroupMapping
 
 
@@ -20,7 +20,7 @@ class GroupMappingViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[GroupMa
     def create(self, request: Request) -> Response:
         """For administrators. Repeating it adds nothing."""
         terms = NewGroupMappingSerializer.read(request)
-        lasting_access.check_grant(token_of(request), to_administrator=terms["grant"] == groups.Grant.ADMINISTRATOR)
+        token_escalation.check_grant(token_of(request), to_administrator=terms["grant"] == groups.Grant.ADMINISTRATOR)
         mapping = groups.map_group(actor=actor(request), **terms)
         return Response(GroupMappingSerializer(mapping).data, status=201)
 

@@ -41,7 +41,7 @@ from scheduling.clusters import inventory as clusters
 from scheduling.clusters.commitments import AHEAD, day_ahead
 from scheduling.clusters.occupancy import occupancy
 from scheduling.clusters.window_occurrences import windows_during
-from scheduling.launcher import leases
+from scheduling.launcher_protocol import leases
 from scheduling.models import Cluster
 
 

@@ -14,7 +14,7 @@ from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
 from budgets.errors import Conflict, Forbidden, Refusal
-from scheduling.launcher.feed import Fenced
+from scheduling.launcher_protocol.feed import Fenced
 
 MEDIA_TYPE = "application/problem+json"
 MAX_ERRORS = 20

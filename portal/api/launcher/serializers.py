@@ -22,8 +22,8 @@ from portal.auth import attempt_tokens
 from scheduling.clusters.inventory import MAX_NODES
 from scheduling.jobs import environments
 from scheduling.jobs.fields import LAUNCHER, names_with
-from scheduling.launcher.account_mappings import Payers
-from scheduling.launcher.batches import RejectedItem
+from scheduling.launcher_protocol.account_mappings import AccountMappings
+from scheduling.launcher_protocol.batches import RejectedItem
 from scheduling.models import Decision, Job, OutsideUse, Scope
 
 MAX_PRESENT = 200_000
@@ -231,9 +231,9 @@ class WorkSerializer(serializers.ModelSerializer[Job]):
         return environments.for_launcher(self.context["decision"])
 
     def get_scopes(self, job: Job) -> list[str]:
-        if "payers" not in self.context:
-            self.context["payers"] = Payers(self.context["cluster"])
-        return list(self.context["payers"].scopes_of(job.project_id))
+        if "mappings" not in self.context:
+            self.context["mappings"] = AccountMappings(self.context["cluster"])
+        return list(self.context["mappings"].scopes_of(job.project_id))
 
 
 class FeedEntrySerializer(serializers.ModelSerializer[Decision]):

@@ -36,8 +36,8 @@ from portal.models import Token
 from scheduling.accounting.outside_use import reports
 from scheduling.clusters import idleness
 from scheduling.jobs import environments
-from scheduling.launcher import account_mappings, arrivals, batches, feed, leases
-from scheduling.launcher.events import record_events
+from scheduling.launcher_protocol import account_mappings, arrivals, batches, feed, leases
+from scheduling.launcher_protocol.events import record_events
 from scheduling.models import Cluster, Node, OutsideUse, Scope
 
 

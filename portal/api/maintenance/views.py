@@ -23,7 +23,7 @@ from portal.api.maintenance.serializers import (
     OutageSerializer,
     StopImpactSerializer,
 )
-from scheduling.clusters import interventions, node_tests, windows
+from scheduling.clusters import interventions, node_tests, window_checks
 from scheduling.clusters.maintenance import MaintenanceImpacts, clear_from
 from scheduling.clusters.occupancy import occupancy
 from scheduling.models import Cluster, Node, Window
@@ -51,11 +51,13 @@ class MaintenanceViewSet(viewsets.GenericViewSet[Cluster]):
         Access(actor(request)).require_operator()
         terms, cluster = MaintenanceQuerySerializer.read(request), self.get_object()
         kind, zone = Window.Kind.MAINTENANCE, settings.TIME_ZONE
-        windows.check_terms(window := Window(cluster=cluster, name="Maintenance", kind=kind, time_zone=zone, **terms))
+        window_checks.check_contract(
+            window := Window(cluster=cluster, name="Maintenance", kind=kind, time_zone=zone, **terms)
+        )
         found = {
             "toll": MaintenanceImpacts(Tree.load(), cluster).of(window),
             "clear_from": clear_from(occupancy(cluster), window.nodes),
-            "problems": list(filter(None, [windows.broken_commitment(window)])),
+            "problems": list(filter(None, [window_checks.broken_commitment(window)])),
         }
         return Response(MaintenancePreviewSerializer(found).data)
 

@@ -18,7 +18,7 @@ from portal.api.people.serializers import (
     UserChangeSerializer,
     UserSerializer,
 )
-from portal.auth import invitations, lasting_access, offboarding
+from portal.auth import invitations, offboarding, token_escalation
 from portal.pages.common.navigation import public_url
 
 
@@ -42,7 +42,7 @@ class UserViewSet(viewsets.ReadOnlyModelViewSet[User]):
     def create(self, request: Request) -> Response:
         """For administrators."""
         details = NewUserSerializer.read(request)
-        lasting_access.check_person(token_of(request), User(), details)
+        token_escalation.check_person(token_of(request), User(), details)
         user = people.create_user(actor=actor(request), **details)
         return Response(UserSerializer(user).data, status=201)
 
@@ -50,7 +50,7 @@ class UserViewSet(viewsets.ReadOnlyModelViewSet[User]):
     def partial_update(self, request: Request, username: str) -> Response:
         """For administrators."""
         changes, user = UserChangeSerializer.read(request), self.get_object()
-        lasting_access.check_person(token_of(request), user, changes)
+        token_escalation.check_person(token_of(request), user, changes)
         user = offboarding.change_person(actor=actor(request), user=user, **changes)
         return Response(UserSerializer(user).data)
 
@@ -77,5 +77,5 @@ class UserViewSet(viewsets.ReadOnlyModelViewSet[User]):
 
     def _to_let_in(self) -> User:
         user = self.get_object()
-        lasting_access.check_grant(token_of(self.request), to_administrator=user.is_superuser)
+        token_escalation.check_grant(token_of(self.request), to_administrator=user.is_superuser)
         return user

@@ -40,7 +40,9 @@ class RequestViewSet(CommentedViewSet):
         data = NewRequestSerializer.read(request)
         if (amount := _amount(data, data["kind"])) is None:
             raise Refusal(f"A request for {data['kind']} needs {AMOUNTS[data['kind']]}.", field=AMOUNTS[data["kind"]])
-        return Response(RequestSerializer(submission.ask(actor=actor(request), amount=amount, **data)).data, status=201)
+        return Response(
+            RequestSerializer(submission.submit_request(actor=actor(request), amount=amount, **data)).data, status=201
+        )
 
     @extend_schema(parameters=[SourceQuerySerializer], responses=SourceSerializer(many=True))
     @action(detail=True, pagination_class=None, filter_backends=[])

@@ -5,7 +5,7 @@ from django import forms
 from budgets import accounts
 from budgets.models import Account, Role
 from portal.pages.common.forms import Form
-from portal.pages.common.shown import EditForm
+from portal.pages.common.stale_forms import EditForm
 
 
 class NewAccountForm(Form):

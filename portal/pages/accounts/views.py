@@ -18,11 +18,11 @@ from governance import account_changes, archiving
 from portal.dry_run import run_and_roll_back
 from portal.pages.accounts.forms import AccountForm, NewAccountForm, RoleForm
 from portal.pages.common.filters import FilterBar
-from portal.pages.common.forms import Form, account_choices, ask
+from portal.pages.common.forms import Form, account_choices, render_form
 from portal.pages.common.navigation import account_frame, address
 from portal.pages.common.outline import OutlineRow, outline
 from portal.pages.common.page import action, form_page, page
-from portal.pages.common.shown import Facts, Shown, require_as_shown
+from portal.pages.common.stale_forms import Facts, Shown, require_as_shown
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def account_tree(request: HttpRequest, access: Access) -> HttpResponse:
         )
         for row in shown.rows
     ]
-    context = {"title": "Accounts", "filters": filters, "branches": branches, "sheet": shown.sheet}
+    context = {"title": "Accounts", "filters": filters, "branches": branches, "page_obj": shown.page_obj}
     return TemplateResponse(request, "accounts/tree.html", context)
 
 
@@ -71,7 +71,7 @@ def new_account(request: HttpRequest, access: Access) -> HttpResponse:
             made = accounts.create_account(actor=access.user, parent=parent, name=data["name"], is_project=is_project)
             messages.success(request, f"Added {made}.")
             return redirect("accounts")
-    return ask(request, form, title="Add an account", submit="Add", back=address("accounts"))
+    return render_form(request, form, title="Add an account", submit="Add", back=address("accounts"))
 
 
 @form_page

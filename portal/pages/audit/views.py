@@ -39,10 +39,10 @@ AREAS = {
 @page
 def audit(request: HttpRequest, access: Access) -> HttpResponse:
     filters = FilterBar(request)
-    sheet = newest_first(request, _found(filters, access))
-    rows = [(entry, audit_log.differences(entry)) for entry in sheet.rows]
+    page_obj = newest_first(request, _found(filters, access))
+    rows = [(entry, audit_log.differences(entry)) for entry in page_obj.rows]
     return TemplateResponse(
-        request, "audit/log.html", {"title": "Audit log", "filters": filters, "sheet": sheet, "rows": rows}
+        request, "audit/log.html", {"title": "Audit log", "filters": filters, "page_obj": page_obj, "rows": rows}
     )
 
 

@@ -21,7 +21,7 @@ from portal.auth import groups, invitations, sign_in_lock
 from portal.demo.personas import PERSONAS, is_demo_lab
 from portal.models import GroupMapping
 from portal.pages.auth.forms import GroupForm, InvitationForm, SignInForm
-from portal.pages.common.forms import ask
+from portal.pages.common.forms import render_form
 from portal.pages.common.navigation import address, integrations_frame, public_url
 from portal.pages.common.page import action, form_page
 from portal.pages.common.pagination import numbered_page
@@ -76,7 +76,9 @@ def change_password(request: HttpRequest, access: Access) -> HttpResponse:
         messages.success(request, "Your password has been changed.")
         return redirect("home")
     lead = "Changing it signs you out everywhere else. Your API tokens go on working."
-    return ask(request, form, title="Change your password", submit="Change password", back=address("home"), lead=lead)
+    return render_form(
+        request, form, title="Change your password", submit="Change password", back=address("home"), lead=lead
+    )
 
 
 @form_page
@@ -92,7 +94,7 @@ def group_list(request: HttpRequest, access: Access) -> HttpResponse:
             return redirect("groups")
     context = integrations_frame(request) | {
         "form": form,
-        "sheet": numbered_page(request, GroupMapping.objects.select_related("account")),
+        "page_obj": numbered_page(request, GroupMapping.objects.select_related("account")),
         "issuer": settings.OIDC_ISSUER,
         "callback_url": f"{public_url(request)}/sign-in/oidc/callback/",
     }

@@ -39,7 +39,7 @@ def budget_list(request: HttpRequest, access: Access) -> HttpResponse:
         "query": query(period=period, cluster=cluster),
         "outlook": outlooks[top.pk],
         "rows": [(row, outlooks[row.account.pk]) for row in shown.rows],
-        "sheet": shown.sheet,
+        "page_obj": shown.page_obj,
         "watchlist": Watchlist([outlooks[top.pk]]),
         "edit_url": address("edit-budgets", period=period) if may_edit else "",
         "refresh_s": 30,
@@ -67,7 +67,7 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "period": period,
         "query": query(**where),
         "outlook": outlook,
-        "sheet": numbered_page(request, by_shortfall(map(outlook_of, tree.children(account)))),
+        "page_obj": numbered_page(request, by_shortfall(map(outlook_of, tree.children(account)))),
         "by_cluster": [(each, outlooks.on(each, pk), terms.get(each.pk)) for each in outlooks.clusters],
         "pace_chart": pace_chart(tree.projects(account) if account.parent_id else None, period, cluster, outlook),
         "hours_so_far": hours_so_far(outlook),
@@ -101,22 +101,22 @@ def charges(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             (outlooks[child.pk] for child in tree.children(account)), key=lambda outlook: -outlook.used_gpu_seconds
         )
         return TemplateResponse(
-            request, "budgets/charges_below.html", context | {"sheet": numbered_page(request, below)}
+            request, "budgets/charges_below.html", context | {"page_obj": numbered_page(request, below)}
         )
     found = Breakdown(account, period, cluster, filters.day("day", "Day"))
     pages = min(int(number), MOST_JOBS // PAGE_SIZE) if is_id(number := request.GET.get("page", "")) else 1
     # One more than this page needs, to learn whether there is a next one.
     costs = found.costs(max(1, pages) * PAGE_SIZE + 1)
     empty, outside, waits = found.windows(), found.outside(), found.waits()[:WAITS_SHOWN] if found.day else []
-    sheet = numbered_page(request, costs.costliest)
-    jobs = Job.objects.select_related("owner").in_bulk([job_id for job_id, _ in (*sheet, *waits)])
+    page_obj = numbered_page(request, costs.costliest)
+    jobs = Job.objects.select_related("owner").in_bulk([job_id for job_id, _ in (*page_obj, *waits)])
     context |= {
         "day": found.day,
         "days": found.days(),
         "days_url": f"{query(period=period, cluster=cluster)}&",
-        "sheet": sheet,
+        "page_obj": page_obj,
         "is_uncounted": True,
-        "costs": [(jobs[job_id], cost) for job_id, cost in sheet],
+        "costs": [(jobs[job_id], cost) for job_id, cost in page_obj],
         "waits": [(jobs[job_id], waited) for job_id, waited in waits],
         "empty_windows": empty,
         "windows": found.window_costs() if empty else [],

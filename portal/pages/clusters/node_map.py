@@ -43,7 +43,7 @@ class Tile(NamedTuple):
 @dataclass(frozen=True)
 class NodeMap:
     legend: list[bars.Segment]
-    sheet: "Page[NodeUse]"
+    page_obj: "Page[NodeUse]"
     racks: list[tuple[str, list[Tile]]]
     is_dense: bool
     marked_gpus: int
@@ -53,11 +53,11 @@ def node_map(occupancy: Occupancy, tree: Tree, *, by_programme: bool, text: str,
     """With some text, all that does not match it is dimmed."""
     nodes = sorted(occupancy.nodes, key=lambda each: each.node.rack)
     widest = max([1, *(each.node.gpus for each in nodes)])
-    sheet = Paginator(nodes, max(1, MOST_GPUS // widest)).get_page(page)
+    page_obj = Paginator(nodes, max(1, MOST_GPUS // widest)).get_page(page)
     tones, legend = _programmes(occupancy, tree) if by_programme else (None, bars.use_segments(occupancy.gpus))
-    maker = _TileMaker(occupancy, tree, tones, text, is_dense=len(sheet) > MOST_LABELLED_NODES)
-    racks = [(name, [*map(maker.tile, row)]) for name, row in groupby(sheet, lambda each: each.node.rack)]
-    return NodeMap(legend, sheet, racks, maker.is_dense, maker.marked_gpus)
+    maker = _TileMaker(occupancy, tree, tones, text, is_dense=len(page_obj) > MOST_LABELLED_NODES)
+    racks = [(name, [*map(maker.tile, row)]) for name, row in groupby(page_obj, lambda each: each.node.rack)]
+    return NodeMap(legend, page_obj, racks, maker.is_dense, maker.marked_gpus)
 
 
 def programme_of(tree: Tree, project_id: int) -> Account:

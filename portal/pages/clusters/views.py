@@ -20,7 +20,7 @@ from portal.pages.common.filters import FilterBar
 from portal.pages.common.navigation import address, cluster_frame
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import numbered_page
-from portal.pages.common.shown import Facts, named, require_as_shown
+from portal.pages.common.stale_forms import Facts, named, require_as_shown
 from portal.templatetags.figures import counted
 from scheduling.clusters import inventory as clusters
 from scheduling.clusters.commitments import AHEAD
@@ -68,7 +68,7 @@ def nodes(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         found = [each for each in found if not each.is_in_service]
     text = filters.search("Node or rack").casefold()
     found = [each for each in found if text in each.node.name.casefold() or text in each.node.rack.casefold()]
-    context = {"filters": filters, "sheet": numbered_page(request, found), "refresh_s": 10}
+    context = {"filters": filters, "page_obj": numbered_page(request, found), "refresh_s": 10}
     return TemplateResponse(request, "clusters/nodes.html", cluster_frame(request.path, cluster) | context)
 
 
@@ -145,7 +145,7 @@ def idle_gpus(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     idle = measured.filter(idle_gpus__gt=0).select_related("job__owner", "job__project").defer("log")
     gpus = Sum(F("job__replicas") * F("job__gpus_per_replica"), default=0)
     context = {
-        "sheet": numbered_page(request, idle.order_by("-idle_gpu_seconds", "pk")),
+        "page_obj": numbered_page(request, idle.order_by("-idle_gpu_seconds", "pk")),
         **live.aggregate(held=gpus),
         **measured.aggregate(measured=gpus, idle=Sum("idle_gpus", default=0)),
         "refresh_s": 15,

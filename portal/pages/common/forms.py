@@ -110,7 +110,7 @@ def account_choices(accounts: Iterable[Account]) -> list[tuple[int, Account]]:
     return [(account.pk, account) for account in accounts]
 
 
-def ask(
+def render_form(
     request: HttpRequest,
     form: forms.BaseForm,
     *,

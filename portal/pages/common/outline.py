@@ -24,7 +24,7 @@ class OutlineRow:
 @dataclass(frozen=True)
 class Outline:
     rows: list[OutlineRow]
-    sheet: "Page[Any]"
+    page_obj: "Page[Any]"
     """The page of the top account's children."""
 
 
@@ -41,8 +41,8 @@ def outline(
         found = [child for child in tree.children(account) if shows(child)]
         return sorted(found, key=order) if order else found
 
-    sheet = Paginator(children(top), MOST_ROWS).get_page(request.GET.get("page"))
-    level, count, deepest = list(sheet), len(sheet), 1
+    page_obj = Paginator(children(top), MOST_ROWS).get_page(request.GET.get("page"))
+    level, count, deepest = list(page_obj), len(page_obj), 1
     while (level := [child for each in level for child in children(each)]) and count + len(level) <= MOST_ROWS:
         count, deepest = count + len(level), deepest + 1
 
@@ -51,4 +51,4 @@ def outline(
             return [OutlineRow(account, depth, len(children(account)))]
         return [OutlineRow(account, depth, 0), *(row for child in children(account) for row in rows(child, depth + 1))]
 
-    return Outline([OutlineRow(top, 0, 0), *(row for child in sheet for row in rows(child, 1))], sheet)
+    return Outline([OutlineRow(top, 0, 0), *(row for child in page_obj for row in rows(child, 1))], page_obj)

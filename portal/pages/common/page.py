@@ -12,8 +12,8 @@ from django.views.decorators.http import require_http_methods
 from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
 from budgets.models import User
+from portal.pages.common.idempotency import act_once
 from portal.pages.common.navigation import menu_for
-from portal.pages.common.once import act_once
 from portal.pages.setup.checklist import next_step, steps
 
 View = Callable[..., HttpResponseBase]

@@ -91,8 +91,8 @@ def _page_of(
     found: QuerySet[M], ids: list[int], related: Sequence[str], before: int | None, goes_on_at: int | None
 ) -> CursorPage[M]:
     rows = found.model._default_manager.filter(pk__in=ids).select_related(*related).order_by("-pk")
-    sheet = _page(list(rows), before)
-    return replace(sheet, older_than=sheet.older_than or goes_on_at)
+    page_obj = _page(list(rows), before)
+    return replace(page_obj, older_than=page_obj.older_than or goes_on_at)
 
 
 def _before(request: HttpRequest) -> int | None:

@@ -6,7 +6,7 @@ from django import forms
 
 from budgets.units import exact_hours
 from portal.pages.common.forms import duration_field, gpu_hours_field, typed_duration
-from portal.pages.common.shown import EditForm
+from portal.pages.common.stale_forms import EditForm
 from portal.pages.plans.forms import PlannedForm
 from scheduling.clusters.contracts import TERMS
 

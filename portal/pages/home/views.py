@@ -70,7 +70,7 @@ def _portfolio(request: HttpRequest, access: Access) -> dict[str, Any]:
     return {
         "period": period,
         "outlook": lab,
-        "sheet": numbered_page(request, branches),
+        "page_obj": numbered_page(request, branches),
         "largest": largest,
         "largest_share": largest.used_gpu_seconds / lab.used_gpu_seconds if largest else None,
         "watchlist": Watchlist([lab]),
@@ -93,7 +93,7 @@ def _programme(request: HttpRequest, access: Access) -> dict[str, Any]:
         "programmes": totals,
         "project_count": len(projects),
         "watchlist": Watchlist(totals),
-        "sheet": numbered_page(request, by_shortfall(projects)),
+        "page_obj": numbered_page(request, by_shortfall(projects)),
         "pace_chart": pace_chart(
             [project for each in programmes for project in tree.projects(each)],
             period,

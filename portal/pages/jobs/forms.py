@@ -10,7 +10,7 @@ from django.http import QueryDict
 from budgets.units import parse_duration
 from portal import job_input
 from portal.pages.common.forms import Form, ParsedField, duration_field, typed_duration
-from portal.pages.common.shown import EditForm
+from portal.pages.common.stale_forms import EditForm
 from scheduling.jobs.fields import DEFAULT_RETRIES, FIELDS, PRESETS, JobField, ValueKind
 from scheduling.jobs.spec import JobRequest
 

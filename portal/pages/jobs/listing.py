@@ -42,18 +42,18 @@ def job_list(request: HttpRequest, access: Access) -> HttpResponse:
     found = JobFilter.for_page(Job.objects.all(), access.tree, state=state, text=text, **chosen).qs
     related = ("owner", "project", "cluster")
     if array:
-        sheet = newest_of_many(request, found, related)
-        rows = [array_totals.JobRow(job) for job in sheet.rows]
+        page_obj = newest_of_many(request, found, related)
+        rows = [array_totals.JobRow(job) for job in page_obj.rows]
         context["listed"] = _unfinished_ids(access, found)
     else:
-        sheet = newest_groups(request, found, related, by="array", is_indexed=not text)
-        rows = array_totals.rows_of(sheet.rows)
-        if is_id(text) and sheet.is_first:
+        page_obj = newest_groups(request, found, related, by="array", is_indexed=not text)
+        rows = array_totals.rows_of(page_obj.rows)
+        if is_id(text) and page_obj.is_first:
             numbered = [array_totals.JobRow(job) for job in found.filter(pk=int(text))]
             rows = [*numbered, *(row for row in rows if row not in numbered)]
     alone = (row.job for row in rows if not row.totals)
     choosable = {job.pk for job in alone if job.state in Job.LIVE and permissions.may_cancel(access, job)}
-    context |= {"filters": filters, "sheet": sheet, "rows": rows, "choosable": choosable, "refresh_s": 5}
+    context |= {"filters": filters, "page_obj": page_obj, "rows": rows, "choosable": choosable, "refresh_s": 5}
     context["unfiltered"] = address("jobs", array=array)
     return TemplateResponse(request, "jobs/list.html", context)
 

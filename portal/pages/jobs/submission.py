@@ -19,7 +19,7 @@ from budgets.units import format_duration
 from portal.pages.common.filters import is_id
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page
-from portal.pages.common.shown import Facts, require_as_shown, shown_facts
+from portal.pages.common.stale_forms import Facts, require_as_shown, shown_facts
 from portal.pages.jobs.forms import JobForm, as_typed
 from scheduling.jobs import permissions, previews, submission
 from scheduling.jobs.fields import ENGINE, names_with

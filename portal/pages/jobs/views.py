@@ -11,7 +11,7 @@ from django.template.response import TemplateResponse
 
 from budgets.access import Access
 from governance.refunds import may_refund
-from portal.pages.common.forms import ask, typed_duration
+from portal.pages.common.forms import render_form, typed_duration
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page, page
 from portal.pages.jobs.forms import ChangeForm, ProtectionForm, as_typed
@@ -130,7 +130,7 @@ def change(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             return redirect("job", pk)
     if not form.is_bound:
         form.suggest(request.GET)
-    return ask(request, form, title=f"Change job {pk}", submit="Change", back=address("job", pk))
+    return render_form(request, form, title=f"Change job {pk}", submit="Change", back=address("job", pk))
 
 
 @action

@@ -8,16 +8,16 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from portal.api.launcher.filters import OutsideUseFilter
 from portal.pages.common.filters import FilterBar
-from portal.pages.common.forms import ask
+from portal.pages.common.forms import render_form
 from portal.pages.common.navigation import address, cluster_frame, launcher_state
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import newest_of_many, numbered_page
-from portal.pages.common.shown import named, require_as_shown
+from portal.pages.common.stale_forms import named, require_as_shown
 from portal.pages.launcher.forms import FenceForm, ScopeForm
 from portal.pages.tokens.views import token_panel
 from portal.templatetags.figures import counted
 from scheduling.accounting.outside_use import reports
-from scheduling.launcher import account_mappings, leases
+from scheduling.launcher_protocol import account_mappings, leases
 from scheduling.models import Cluster, OutsideUse, Scope
 
 
@@ -49,7 +49,7 @@ def fence_launcher(request: HttpRequest, access: Access, name: str) -> HttpRespo
         "If they are in fact still running, they may then run twice."
     )
     back = address("launcher", name)
-    return ask(
+    return render_form(
         request,
         form,
         title=f"Give up on the launcher of {cluster}",
@@ -76,7 +76,7 @@ def scopes(request: HttpRequest, access: Access, name: str) -> HttpResponse:
             return redirect("scopes", name)
     context = {
         "form": form if access.is_operator or access.is_leader else None,
-        "sheet": numbered_page(request, cluster.scopes.select_related("account")),
+        "page_obj": numbered_page(request, cluster.scopes.select_related("account")),
     }
     return TemplateResponse(request, "launcher/account_mappings.html", cluster_frame(request.path, cluster) | context)
 
@@ -95,7 +95,7 @@ def outside_use(request: HttpRequest, access: Access, name: str) -> HttpResponse
     source = filters.choice("source", "Kind", [("", "All"), *OutsideUse.Source.choices, ("unmapped", "Not charged")])
     by_source: dict[str, object] = {"is_unmapped": True} if source == "unmapped" else {"source": source}
     found = OutsideUseFilter.for_page(found, access.tree, **by_source).qs
-    sheet = newest_of_many(request, found, ["project"], is_indexed=False)
-    rows = [(use, use.gpu_seconds) for use in sheet.rows]
-    context = {"filters": filters, "sheet": sheet, "rows": rows, "refresh_s": 15}
+    page_obj = newest_of_many(request, found, ["project"], is_indexed=False)
+    rows = [(use, use.gpu_seconds) for use in page_obj.rows]
+    context = {"filters": filters, "page_obj": page_obj, "rows": rows, "refresh_s": 15}
     return TemplateResponse(request, "launcher/outside_use.html", cluster_frame(request.path, cluster) | context)

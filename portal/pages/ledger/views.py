@@ -31,6 +31,6 @@ def ledger(request: HttpRequest, access: Access) -> HttpResponse:
     )
     last = Subquery(LedgerEntry.objects.filter(budget=OuterRef("pk")).order_by("-pk").values("pk")[:1])
     top = found.budgets.aggregate(top=Max(last, default=1))["top"]
-    sheet = newest_of_many(request, found.qs, ("budget__cluster", "actor"), top=top)
-    context = {"title": "Ledger", "filters": filters, "sheet": sheet, "tree": tree}
+    page_obj = newest_of_many(request, found.qs, ("budget__cluster", "actor"), top=top)
+    context = {"title": "Ledger", "filters": filters, "page_obj": page_obj, "tree": tree}
     return TemplateResponse(request, "ledger/list.html", context)

@@ -15,15 +15,15 @@ from budgets.units import format_gpu_hours
 from governance.plans import edits
 from governance.plans.publishing import publish_now
 from portal.pages.common.filters import FilterBar
-from portal.pages.common.forms import ask
+from portal.pages.common.forms import render_form
 from portal.pages.common.navigation import address, cluster_frame, pause_facts
 from portal.pages.common.outline import outline
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import numbered_page
-from portal.pages.common.shown import Facts, changes_since_shown, named, require_as_shown
+from portal.pages.common.stale_forms import Facts, changes_since_shown, named, require_as_shown
 from portal.pages.maintenance.forms import EmergencyForm, MaintenanceForm, NodeTestForm, PauseForm
 from portal.templatetags.figures import counted
-from scheduling.clusters import interventions, node_tests, windows
+from scheduling.clusters import interventions, node_tests, window_checks
 from scheduling.clusters.maintenance import MaintenanceImpact, MaintenanceImpacts, clear_from
 from scheduling.clusters.occupancy import occupancy
 from scheduling.clusters.window_descriptions import purpose, times
@@ -39,7 +39,7 @@ def maintenance(request: HttpRequest, access: Access, name: str) -> HttpResponse
     cluster = get_object_or_404(Cluster, name=name)
     out, impacts = occupancy(cluster).out_of_service, MaintenanceImpacts(access.tree, cluster)
     context = {
-        "sheet": numbered_page(request, out),
+        "page_obj": numbered_page(request, out),
         "empty_by": max(filter(None, (each.empty_by for each in out)), default=None),
         "planned": [(impacts.of(each), purpose(each), times(each)) for each in impacts.planned[:MOST_LISTED]],
         "more": len(impacts.planned[MOST_LISTED:]),
@@ -53,7 +53,7 @@ def planned_maintenance(request: HttpRequest, access: Access, name: str, pk: int
     window = get_object_or_404(Window, cluster__name=name, kind=Window.Kind.MAINTENANCE, pk=pk)
     context = _losses(request, access, MaintenanceImpacts(access.tree, window.cluster).of(window))
     context |= {"window": window, "purpose": purpose(window), "times": times(window)}
-    context["successor"] = windows.successor_of(window)
+    context["successor"] = window_checks.successor_of(window)
     return TemplateResponse(request, "maintenance/planned.html", cluster_frame(request.path, window.cluster) | context)
 
 
@@ -88,7 +88,7 @@ def _preview(form: MaintenanceForm, cluster: Cluster, access: Access) -> dict[st
             branches.sort(key=lambda each: -each.gpu_seconds)
             return {
                 "impact": impact,
-                "problem": windows.broken_commitment(impact.window),
+                "problem": window_checks.broken_commitment(impact.window),
                 "branches": branches[:MOST_LISTED],
                 "facts": _maintenance_facts(impact),
             }
@@ -96,7 +96,7 @@ def _preview(form: MaintenanceForm, cluster: Cluster, access: Access) -> dict[st
 
 
 def _impact(form: MaintenanceForm, cluster: Cluster, access: Access) -> MaintenanceImpact:
-    windows.check_terms(window := form.window(cluster))
+    window_checks.check_contract(window := form.window(cluster))
     return MaintenanceImpacts(access.tree, cluster).of(window)
 
 
@@ -111,7 +111,7 @@ def _losses(request: HttpRequest, access: Access, impact: MaintenanceImpact) -> 
     top = filters.branch(access.tree, access.tree.root)
     shown = outline(request, access.tree, top, lambda account: account.id in losses)
     rows = [(row, losses[row.account.id]) for row in shown.rows if row.account.id in losses]
-    return {"impact": impact, "filters": filters, "rows": rows, "sheet": shown.sheet}
+    return {"impact": impact, "filters": filters, "rows": rows, "page_obj": shown.page_obj}
 
 
 @form_page
@@ -126,7 +126,9 @@ def pause(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         "Nothing starts until you resume it, and promised starts are void. What runs goes on and is charged; "
         "time limits, drains and windows still hold."
     )
-    return ask(request, form, title=f"Pause {cluster}", submit="Pause", back=address("maintenance", name), lead=lead)
+    return render_form(
+        request, form, title=f"Pause {cluster}", submit="Pause", back=address("maintenance", name), lead=lead
+    )
 
 
 @action
@@ -191,4 +193,6 @@ def start_node_test(request: HttpRequest, access: Access, name: str, pk: int) ->
             node_tests.start_test(actor=access.user, node=node, **form.cleaned_data)
             return redirect("node", name, pk)
     lead = "It starts at once on all of the node’s GPUs, and nobody is charged. The node stays drained."
-    return ask(request, form, title=f"Test {node}", submit="Start the test", back=address("node", name, pk), lead=lead)
+    return render_form(
+        request, form, title=f"Test {node}", submit="Start the test", back=address("node", name, pk), lead=lead
+    )

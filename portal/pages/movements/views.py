@@ -21,7 +21,7 @@ from governance.outlook import Outlooks
 from governance.requests.funding import Contribution
 from portal.api.movements.filters import MovementFilter
 from portal.pages.common.filters import FilterBar
-from portal.pages.common.forms import ask
+from portal.pages.common.forms import render_form
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import newest_first
@@ -61,10 +61,10 @@ def movement_list(request: HttpRequest, access: Access) -> HttpResponse:
         lent=Sum("gpu_seconds", filter=Q(kind=Kind.LOAN, settled_at=None), default=0),
         owed=Sum("debt_gpu_seconds", default=0),
     )
-    sheet = newest_first(request, found)
-    use_paths_of(tree, sheet.rows)
-    rows = [(each, access.manages(each.target), each.source and access.manages(each.source)) for each in sheet.rows]
-    context = {"title": "Movements", "filters": filters, "sheet": sheet, "rows": rows, **sums}
+    page_obj = newest_first(request, found)
+    use_paths_of(tree, page_obj.rows)
+    rows = [(each, access.manages(each.target), each.source and access.manages(each.source)) for each in page_obj.rows]
+    context = {"title": "Movements", "filters": filters, "page_obj": page_obj, "rows": rows, **sums}
     return TemplateResponse(request, "movements/list.html", context)
 
 
@@ -157,7 +157,7 @@ def refund_job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             refunds.refund(actor=access.user, job=job, **form.cleaned_data)
             return redirect("job", pk)
     lead = f"It has cost {job.project} {format_gpu_hours(cost)}. {_HOW}"
-    return ask(request, form, title=f"Refund job {pk}", submit="Refund", back=address("job", pk), lead=lead)
+    return render_form(request, form, title=f"Refund job {pk}", submit="Refund", back=address("job", pk), lead=lead)
 
 
 @form_page
@@ -170,4 +170,4 @@ def refund_window(request: HttpRequest, access: Access, pk: int) -> HttpResponse
         with form.showing_refusals():
             return redirect(path_of(refunds.refund_window(actor=access.user, window=window, **form.cleaned_data)[0]))
     lead = f"While it stood empty, it has cost {window.owner} {format_gpu_hours(cost)}. {_HOW}"
-    return ask(request, form, title=f"Refund the window “{window}”", submit="Refund", back=back, lead=lead)
+    return render_form(request, form, title=f"Refund the window “{window}”", submit="Refund", back=back, lead=lead)

@@ -4,7 +4,7 @@ from django import forms
 
 from notifications.models import Topic
 from portal.pages.common.forms import Form
-from portal.pages.common.shown import EditForm
+from portal.pages.common.stale_forms import EditForm
 
 
 class PreferencesForm(EditForm):

@@ -30,7 +30,7 @@ def inbox(request: HttpRequest, access: Access) -> HttpResponse:
         "waiting": waiting.select_related("requester", "project", "cluster").order_by("pk")[:WAITING_SHOWN],
         "waiting_count": waiting.count(),
         **access.user.notifications.filter(is_read=False).aggregate(unread=Count("*"), newest_unread=Max("pk")),
-        "sheet": newest_first(request, access.user.notifications.select_related("event")),
+        "page_obj": newest_first(request, access.user.notifications.select_related("event")),
         "refresh_s": 15,
     }
     return TemplateResponse(request, "notifications/inbox.html", context)

@@ -3,7 +3,7 @@
 from django import forms
 
 from portal.pages.common.forms import Form, new_password_field, reason_field
-from portal.pages.common.shown import EditForm
+from portal.pages.common.stale_forms import EditForm
 
 
 class PersonForm(Form):

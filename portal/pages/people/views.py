@@ -15,11 +15,11 @@ from budgets.models import Role, User
 from portal.api.people.filters import PersonFilter
 from portal.auth import invitations, offboarding, tokens
 from portal.pages.common.filters import FilterBar
-from portal.pages.common.forms import account_choices, ask
+from portal.pages.common.forms import account_choices, render_form
 from portal.pages.common.navigation import address, public_url
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import numbered_page
-from portal.pages.common.shown import named, require_as_shown
+from portal.pages.common.stale_forms import named, require_as_shown
 from portal.pages.people.forms import ChangePersonForm, DepartureForm, NewPersonForm
 from portal.templatetags.figures import counted
 from scheduling.models import Job
@@ -30,7 +30,7 @@ def people_list(request: HttpRequest, access: Access) -> HttpResponse:
     filters = FilterBar(request)
     found = User.objects.prefetch_related(Prefetch("roles", Role.objects.select_related("account")))
     found = PersonFilter.for_page(found, access.tree, text=filters.search("Name or username")).qs
-    context = {"title": "People", "filters": filters, "sheet": numbered_page(request, found)}
+    context = {"title": "People", "filters": filters, "page_obj": numbered_page(request, found)}
     return TemplateResponse(request, "people/list.html", context)
 
 
@@ -51,7 +51,7 @@ def new_person(request: HttpRequest, access: Access) -> HttpResponse:
             messages.success(request, f"Added {user}.")
             has_a_way_in = user.has_usable_password() or (settings.OIDC_ISSUER and user.email)
             return redirect("people") if has_a_way_in else _invited(request, access, user)
-    return ask(request, form, title="Add a person", submit="Add", back=address("people"))
+    return render_form(request, form, title="Add a person", submit="Add", back=address("people"))
 
 
 @action
@@ -125,7 +125,7 @@ def deactivate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         f"They are signed out at once, and cannot sign in again. They have {jobs}, and {issued} that will be revoked."
     )
     lead += f" Launchers have some of these. {_stops(clusters)}" if clusters else ""
-    return ask(
+    return render_form(
         request,
         form,
         title=f"Deactivate {user}",

@@ -18,7 +18,7 @@ from governance.plans.drafts import UNSEEN, Edit, create_plan, edit_plan
 from governance.plans.publishing import publish_now
 from governance.plans.starting_points import StartingPoint
 from portal.pages.common.forms import Form, gpu_hours_field, moment_field, reason_field
-from portal.pages.common.shown import EditForm
+from portal.pages.common.stale_forms import EditForm
 
 NOW, NEW_DRAFT = "now", "draft"
 DRAFTS_OFFERED = 20

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from django.http import QueryDict
 
 from budgets.access import Access
-from budgets.allocation import Allocation
+from budgets.allocation import ClusterAllocation
 from budgets.errors import Refusal
 from budgets.models import Account
 from budgets.units import Amount, exact_hours, parse_amount
@@ -19,7 +19,7 @@ from governance.plans.passing_down import lines_after
 from portal.pages.common import bars
 from portal.pages.common.filters import is_id
 from portal.pages.common.outline import OutlineRow
-from portal.pages.common.shown import Facts
+from portal.pages.common.stale_forms import Facts
 from portal.templatetags.figures import hours, signed_hours
 from scheduling.models import Cluster
 
@@ -77,7 +77,7 @@ class GridCell:
 
 @dataclass
 class ClusterColumn:
-    allocation: Allocation
+    allocation: ClusterAllocation
     division: Division
     free: int
     """Negative if the cluster is over-committed."""

@@ -26,12 +26,12 @@ from planning.comparison import latest_trials
 from planning.suggestions import reasons_for
 from portal.api.plans.filters import PlanFilter
 from portal.pages.common.filters import FilterBar
-from portal.pages.common.forms import ask
+from portal.pages.common.forms import render_form
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.outline import outline
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import newest_first, numbered_page
-from portal.pages.common.shown import Facts, require_as_shown, shown_facts
+from portal.pages.common.stale_forms import Facts, require_as_shown, shown_facts
 from portal.pages.plans.forms import NewPlanForm, PublishForm, TermsForm, TitleForm
 from portal.pages.plans.grid import BudgetGrid
 
@@ -51,7 +51,7 @@ def plan_list(request: HttpRequest, access: Access) -> HttpResponse:
     context = {
         "title": "Plans",
         "filters": filters,
-        "sheet": newest_first(request, found),
+        "page_obj": newest_first(request, found),
         "may_draft": drafts.may_draft(access),
     }
     return TemplateResponse(request, "plans/list.html", context)
@@ -69,7 +69,7 @@ def new_plan(request: HttpRequest, access: Access) -> HttpResponse:
             plan = start_plan(actor=access.user, **form.cleaned_data)
             return redirect(address("edit-plan", plan.pk) if access.divides_hours else plan.path)
     lead = "A draft changes nothing until it is published. Everyone can read it and comment."
-    return ask(request, form, title="New plan", submit="Start the draft", back=address("plans"), lead=lead)
+    return render_form(request, form, title="New plan", submit="Start the draft", back=address("plans"), lead=lead)
 
 
 @form_page
@@ -92,8 +92,8 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     changes = sorted(
         review.changes, key=lambda each: (each.pk not in review.stale, order.get(each.account_id or 0, -1))
     )
-    sheet, is_draft = numbered_page(request, changes), plan.state == Plan.State.DRAFT
-    reasons = reasons_for(plan, sheet)
+    page_obj, is_draft = numbered_page(request, changes), plan.state == Plan.State.DRAFT
+    reasons = reasons_for(plan, page_obj)
     if review.is_pending:
         gains = [each.gain_gpu_seconds for each in review.effects if each.account.is_project]
     else:
@@ -105,8 +105,8 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "plan": plan,
         "review": review,
         "form": form,
-        "sheet": sheet,
-        "lines": [(review.line(each), is_draft and review.may_drop(each), reasons.get(each.pk)) for each in sheet],
+        "page_obj": page_obj,
+        "lines": [(review.line(each), is_draft and review.may_drop(each), reasons.get(each.pk)) for each in page_obj],
         "gained": sum(gain for gain in gains if gain > 0),
         "lost": -sum(gain for gain in gains if gain < 0),
         "losers": losers[:LOSSES_SHOWN],
@@ -166,7 +166,7 @@ def rename(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             if edited := form.edited():
                 drafts.rename(actor=access.user, plan=plan, **edited)
             return redirect(plan.path)
-    return ask(request, form, title="Rename the plan", submit="Rename", back=plan.path)
+    return render_form(request, form, title="Rename the plan", submit="Rename", back=plan.path)
 
 
 @action
@@ -242,7 +242,7 @@ def edit_hours(request: HttpRequest, access: Access, pk: int | None = None) -> H
         "period": period,
         "grid": grid,
         "error": error,
-        "sheet": shown.sheet,
+        "page_obj": shown.page_obj,
     }
     return TemplateResponse(request, "plans/editor.html", context)
 

@@ -22,7 +22,7 @@ from portal.pages.common.navigation import Link, address, query
 from portal.pages.common.outline import outline
 from portal.pages.common.page import form_page, page
 from portal.pages.common.pagination import newest_first
-from portal.pages.common.shown import Facts, require_as_shown
+from portal.pages.common.stale_forms import Facts, require_as_shown
 from portal.pages.movements.views import use_paths_of
 from portal.pages.quarters.forms import CloseForm
 
@@ -82,7 +82,7 @@ def quarter(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         "line": lines[top.pk],
         "outcome": _outcome(lines[top.pk]),
         "rows": [(row, lines[row.account.pk]) for row in shown.rows],
-        "sheet": shown.sheet,
+        "page_obj": shown.page_obj,
         "endings": sorted(endings, key=lambda each: -each.debt_gpu_seconds)[:ENDINGS_SHOWN],
         "tree": tree,
         "adjustments": newest_first(request, adjustments) if period.closed_at else None,

@@ -27,11 +27,11 @@ def queue(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     cluster, filters = get_object_or_404(Cluster, name=name), FilterBar(request)
     below_the_lab = {str(each.pk): each for each in access.tree.in_order if each.path and not each.is_archived}
     account = below_the_lab.get(filters.choice("project", "Account", [("", "Everyone"), *below_the_lab.items()]))
-    sheet = numbered_page(request, queue_status.queue_below(cluster, account))
+    page_obj = numbered_page(request, queue_status.queue_below(cluster, account))
     context = {
         "filters": filters,
-        "sheet": sheet,
-        "rows": queue_status.with_jobs(cluster, sheet),
+        "page_obj": page_obj,
+        "rows": queue_status.with_jobs(cluster, page_obj),
         "account": account,
         "may_reorder": account and account.is_project and access.manages(account),
         "refresh_s": 5,
@@ -64,7 +64,7 @@ def fair_share(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     rows = [(row, shares[row.account]) for row in shown.rows]
     context = {
         "filters": filters,
-        "sheet": shown.sheet,
+        "page_obj": shown.page_obj,
         "rows": [(row, each, bars.share(min(each.score.value or 0, WIDEST_SCORE), WIDEST_SCORE)) for row, each in rows],
         "mine": shares[project] if project else None,
         "above": [shares[each] for each in tree.programmes_above(project)] if project else [],

@@ -14,7 +14,7 @@ from portal.pages.common.filters import FilterBar
 from portal.pages.common.navigation import address, query, tabs
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import numbered_page
-from portal.pages.common.shown import Facts, require_as_shown
+from portal.pages.common.stale_forms import Facts, require_as_shown
 from portal.pages.reports.forms import PriceForm
 from portal.reports import files, statement
 from portal.reports.contents import SECTIONS
@@ -35,7 +35,7 @@ def exports(request: HttpRequest, access: Access) -> HttpResponse:
     report = _report(filters := FilterBar(request), access)
     where = {"period": report.period, "cluster": report.cluster}
     below = [outlook for outlook in report.parts if not outlook.account.is_project and outlook.account != report.top]
-    sheet = numbered_page(request, below)
+    page_obj = numbered_page(request, below)
     last_day = report.period.date_of(report.days[-2])
     context = {
         "filters": filters,
@@ -44,8 +44,8 @@ def exports(request: HttpRequest, access: Access) -> HttpResponse:
         "tables": [
             (name, SECTIONS[name].title if name in SECTIONS else "Plan", about) for name, about in files.TABLES.items()
         ],
-        "sheet": sheet,
-        "programmes": [(outlook, query(**where, account=outlook.account.path)) for outlook in sheet],
+        "page_obj": page_obj,
+        "programmes": [(outlook, query(**where, account=outlook.account.path)) for outlook in page_obj],
         "unpriced": [each for each in report.clusters.values() if not report.prices.on(each, last_day)],
     }
     return TemplateResponse(request, "reports/exports.html", _frame(request) | context)

@@ -24,7 +24,7 @@ from portal.pages.common.filters import FilterBar, is_id
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import newest_first
-from portal.pages.common.shown import shown_facts
+from portal.pages.common.stale_forms import shown_facts
 from portal.pages.requests.forms import DecisionForm, Kind, RequestForm
 from portal.templatetags.figures import hours
 from scheduling.clusters.contracts import Contracts
@@ -52,7 +52,7 @@ def request_list(request: HttpRequest, access: Access) -> HttpResponse:
     context = {
         "title": "Requests",
         "filters": filters,
-        "sheet": newest_first(request, found),
+        "page_obj": newest_first(request, found),
         "rounds": Round.objects.filter(period__ends_at__gt=clock.now()).select_related("period").order_by("deadline"),
     }
     return TemplateResponse(request, "requests/list.html", context)
@@ -73,7 +73,7 @@ def new_request(request: HttpRequest, access: Access) -> HttpResponse:
         form.offer_rows("period", periods.plannable_periods(), by="name")
     if form.is_valid():
         with form.showing_refusals():
-            made = submission.ask(actor=access.user, kind=kind, **form.cleaned_data)
+            made = submission.submit_request(actor=access.user, kind=kind, **form.cleaned_data)
             messages.success(
                 request,
                 f"It is part of {made.round}." if made.round else f"It has gone to the managers of {made.held_by}.",

@@ -17,7 +17,7 @@ from governance.outlook import Outlook, Outlooks
 from governance.requests import rounds
 from portal.pages.common import bars
 from portal.pages.common.filters import FilterBar
-from portal.pages.common.forms import ask
+from portal.pages.common.forms import render_form
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import form_page
 from portal.pages.common.pagination import numbered_page
@@ -51,7 +51,7 @@ def set_round(request: HttpRequest, access: Access) -> HttpResponse:
                 terms = terms | dict(round_) | form.edited()
             return redirect(rounds.set_round(actor=access.user, **terms).path)
     lead = "Until the deadline, requests for the quarter’s hours are collected, to be decided together into its plan."
-    return ask(request, form, title="Call a round", submit="Save", back=address("requests"), lead=lead)
+    return render_form(request, form, title="Call a round", submit="Save", back=address("requests"), lead=lead)
 
 
 @form_page
@@ -63,8 +63,8 @@ def round_detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     totals = next(each for each in all_totals if each.cluster == cluster)
     fill = filters.choice("fill", "Fill in", FILLS) if access.is_leader and totals.open_requests else ""
     found = round_.requests.filter(cluster=cluster).exclude(state="withdrawn").select_related("project", "requester")
-    sheet = numbered_page(request, found.order_by("project__path", "pk"))
-    outlooks = Outlooks(access.tree, periods.current_period(), cluster, only=[each.project for each in sheet])
+    page_obj = numbered_page(request, found.order_by("project__path", "pk"))
+    outlooks = Outlooks(access.tree, periods.current_period(), cluster, only=[each.project for each in page_obj])
     share = min(1, totals.free / max(1, totals.undecided))
     lines = [
         GrantRow(
@@ -72,7 +72,7 @@ def round_detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             outlooks[each.project_id],
             request.POST.get(f"grant-{each.pk}", _filled(each.amount, fill, share)).strip(),
         )
-        for each in sheet
+        for each in page_obj
     ]
     error = ""
     if request.method == "POST":
@@ -102,7 +102,7 @@ def round_detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "round": round_,
         "all_totals": [(each, _segments(each)) for each in all_totals],
         "totals": totals,
-        "sheet": sheet,
+        "page_obj": page_obj,
         "lines": lines,
         "may_decide": access.is_leader and any(line.request.state == "open" for line in lines),
         "typed": grants.total(),

@@ -52,7 +52,7 @@ def scorecard_page(request: HttpRequest, access: Access, name: str | None = None
         "worst": projects[0] if projects and (projects[0].share or 0) < WELL_SERVED else None,
         "well_served": WELL_SERVED,
         "rows": [(row, each, _bar(each)) for row, each in served],
-        "sheet": shown.sheet,
+        "page_obj": shown.page_obj,
         "query": query(period=period, cluster=cluster),
         "repairs_unit": f"of {card.repairs.count:,}",
         "repairs_note": "" if out_s is None else f"Typically out for {short_duration(out_s)}",

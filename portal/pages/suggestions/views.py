@@ -32,9 +32,9 @@ def suggest(request: HttpRequest, access: Access) -> HttpResponse:
     form.offer_rows("plan", drafts)
     form.offer("plan", [("", "A new draft"), *((draft.pk, draft.title) for draft in drafts)])
     accounts = [account for account in tree.subtree(top) if account != top and not account.is_archived]
-    sheet = Paginator(accounts, ROWS).get_page(request.POST.get("page") or request.POST.get("shown"))
+    page_obj = Paginator(accounts, ROWS).get_page(request.POST.get("page") or request.POST.get("shown"))
     for account in accounts:
-        form.add_line(account, is_shown=account in sheet.object_list)
+        form.add_line(account, is_shown=account in page_obj.object_list)
     suggestion = None
     if form.is_valid():
         with form.showing_refusals():
@@ -54,7 +54,7 @@ def suggest(request: HttpRequest, access: Access) -> HttpResponse:
         "cluster": cluster,
         "form": form,
         "suggestion": suggestion,
-        "sheet": sheet,
+        "page_obj": page_obj,
         "rows": [
             (
                 each,
@@ -63,7 +63,7 @@ def suggest(request: HttpRequest, access: Access) -> HttpResponse:
                 form[f"floor-{each.pk}"],
                 form[f"lock-{each.pk}"],
             )
-            for each in sheet
+            for each in page_obj
         ],
     }
     return TemplateResponse(request, "suggestions/suggestion.html", context)

@@ -13,7 +13,7 @@ from portal import calendar_feed
 from portal.auth import tokens
 from portal.auth.token_secrets import HINT_LENGTH, login_code
 from portal.models import Token
-from portal.pages.common.forms import ask
+from portal.pages.common.forms import render_form
 from portal.pages.common.navigation import address, public_url
 from portal.pages.common.page import action, form_page
 from portal.pages.tokens.forms import ApprovalForm, TokenForm
@@ -40,7 +40,9 @@ def approve_login(request: HttpRequest, access: Access) -> HttpResponse:
             messages.success(request, f"Your terminal is signed in, for {tokens.PERSONAL_DAYS} days.")
             return redirect("tokens")
     lead = "Go on only if you have just run “tranche login” yourself. That terminal can then do all that you can."
-    return ask(request, form, title="Sign in your terminal", submit="Sign it in", back=address("home"), lead=lead)
+    return render_form(
+        request, form, title="Sign in your terminal", submit="Sign it in", back=address("home"), lead=lead
+    )
 
 
 @action

@@ -42,13 +42,13 @@ MOST_OFFERED = 20
 @page
 def trial_list(request: HttpRequest, access: Access) -> HttpResponse:
     found = Trial.objects.select_related("author", "cluster").prefetch_related("plans").defer("recorded", "reproduced")
-    sheet = newest_first(request, found)
+    page_obj = newest_first(request, found)
     context = {
         "title": "Trials",
-        "sheet": sheet,
-        "rows": [(each, list(WhatIf.from_json(each.what_if).in_words(access.tree))) for each in sheet.rows],
+        "page_obj": page_obj,
+        "rows": [(each, list(WhatIf.from_json(each.what_if).in_words(access.tree))) for each in page_obj.rows],
         "may_try": may_draft(access),
-        "refresh_s": REFRESH_S if any(each.is_live for each in sheet.rows) else None,
+        "refresh_s": REFRESH_S if any(each.is_live for each in page_obj.rows) else None,
     }
     return TemplateResponse(request, "trials/list.html", context)
 
@@ -97,7 +97,7 @@ def _comparison(request: HttpRequest, trial: Trial, tree: Tree) -> dict[str, Any
         ],
         "rows": [(row, [column.outcome(row.account) for column in columns]) for row in shown.rows],
         "filters": filters if top != tree.root or any(row.folded for row in shown.rows) else None,
-        "sheet": shown.sheet,
+        "page_obj": shown.page_obj,
     }
 
 

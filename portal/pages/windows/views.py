@@ -17,7 +17,7 @@ from governance.plans import edits
 from governance.plans.window_preview import costs_of, preview
 from portal import calendar_feed
 from portal.pages.common.filters import FilterBar
-from portal.pages.common.forms import ask
+from portal.pages.common.forms import render_form
 from portal.pages.common.navigation import Link, address, cluster_frame, public_url
 from portal.pages.common.page import form_page, page
 from portal.pages.plans.forms import PlannedForm
@@ -25,9 +25,9 @@ from portal.pages.windows.calendar_layout import days_of, tone_of_window
 from portal.pages.windows.forms import WindowForm, initial_for
 from scheduling.accounting.rollups import midnight
 from scheduling.clusters import window_descriptions
+from scheduling.clusters.window_checks import CHECKED_FOR, FARTHEST
 from scheduling.clusters.window_descriptions import in_words
 from scheduling.clusters.window_occurrences import gpu_seconds_in, occurrences, windows_during, windows_of
-from scheduling.clusters.windows import CHECKED_FOR, FARTHEST
 from scheduling.models import Cluster, Window
 
 WEEK = timedelta(days=7)
@@ -126,7 +126,7 @@ def cancel_window(request: HttpRequest, access: Access, name: str, pk: int) -> H
         with form.showing_refusals():
             return form.commit(request, access, title, [edits.no_window(window)], back)
     lead = f"{in_words(window)}. What has passed stays on record, with its charges."
-    return ask(request, form, title=title, submit="Cancel the window", back=back, lead=lead)
+    return render_form(request, form, title=title, submit="Cancel the window", back=back, lead=lead)
 
 
 def _editable(access: Access, cluster: Cluster, pk: int) -> Window:

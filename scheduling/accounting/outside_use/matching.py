@@ -19,7 +19,7 @@ from zoneinfo import ZoneInfo
 from django.conf import settings
 
 from budgets.units import DAY_S, HOUR_S
-from formats.slurm.impossible import CLOCKS_DIFFER_S
+from formats.slurm.invalid_records import CLOCKS_DIFFER_S
 from scheduling.accounting.outside_use.runs import OutsideRun, merged
 from scheduling.models import OutsideUse
 

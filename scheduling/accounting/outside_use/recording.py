@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 from budgets import clock
 from budgets.errors import Refusal
-from formats.slurm.impossible import CLOCKS_DIFFER_S, EARLIEST_S
+from formats.slurm.invalid_records import CLOCKS_DIFFER_S, EARLIEST_S
 from launchers.protocol import Payer, ScopeKind, Use
 from scheduling import bulk
 from scheduling.accounting import metering
@@ -16,7 +16,7 @@ from scheduling.accounting.outside_use.charges import ChargedSpan, DailyCharges
 from scheduling.accounting.outside_use.matching import RunChange, Withdrawal, file_shifts_s, is_misplaced, match_runs
 from scheduling.accounting.outside_use.runs import OutsideRun, merged
 from scheduling.accounting.slurm.array_tasks import TaskAliases
-from scheduling.launcher.account_mappings import Payers
+from scheduling.launcher_protocol.account_mappings import AccountMappings
 from scheduling.models import Attempt, Cluster, OutsideUse
 
 EARLIEST = clock.moment(EARLIEST_S)
@@ -29,7 +29,12 @@ class RunRecorder:
     """Stores reported runs, and posts the resulting charges on `close`. The caller holds the cluster's lock."""
 
     def __init__(self, cluster: Cluster, on_charge: Callable[[ChargedSpan], None] | None = None) -> None:
-        self.cluster, self.payers, self.now, self._on_charge = cluster, Payers(cluster), clock.now(), on_charge
+        self.cluster, self.mappings, self.now, self._on_charge = (
+            cluster,
+            AccountMappings(cluster),
+            clock.now(),
+            on_charge,
+        )
         self.new_runs = self.changed_runs = self.moved_runs = self.misplaced_runs = 0
         self.charges, self.jobs_by_shift = DailyCharges(cluster), Counter[int]()
         self._projects: dict[tuple[str, str, str], int | None] = {}
@@ -129,14 +134,14 @@ class RunRecorder:
 
     def _find_project(self, payer: Payer) -> int | None:
         """Naming no project, or a wrong one, must not make work free: then the scope's first project pays."""
-        if not self.payers.tree.accounts:
+        if not self.mappings.tree.accounts:
             return None
         for asked in (payer, Payer(payer.kind, payer.scope)):
             try:
-                return self.payers.project(asked).pk
+                return self.mappings.project(asked).pk
             except Refusal:
                 continue
-        tree, mapped = self.payers.tree, self.cluster.scopes.filter(name=payer.scope.lower()).order_by("pk")
+        tree, mapped = self.mappings.tree, self.cluster.scopes.filter(name=payer.scope.lower()).order_by("pk")
         projects = (project for scope in mapped for project in tree.projects(tree.get(scope.account_id)))
         return next((project.pk for project in projects if not project.is_archived), None)
 

@@ -15,8 +15,8 @@ from scheduling.accounting.outside_use.recording import RunRecorder
 from scheduling.accounting.outside_use.runs import OutsideRun
 from scheduling.accounting.scores import count_in_scores
 from scheduling.accounting.slurm.array_tasks import TaskAliases
-from scheduling.launcher import feed
-from scheduling.launcher.account_mappings import Payers
+from scheduling.launcher_protocol import feed
+from scheduling.launcher_protocol.account_mappings import AccountMappings
 from scheduling.models import Cluster, OutsideUse
 
 
@@ -36,8 +36,10 @@ def report(cluster: Cluster, *, epoch: int, uses: Sequence[Use]) -> None:
     if charged and not cluster.is_observed:
         # Bypassing the queue must gain no priority.
         count_in_scores(cluster, charged)
-    if recorder.payers.tree.accounts and (bypasses := [run for run in begun if run.source == OutsideUse.Source.BYPASS]):
-        notify(recorder.payers.tree, _warnings(recorder.payers, bypasses))
+    if recorder.mappings.tree.accounts and (
+        bypasses := [run for run in begun if run.source == OutsideUse.Source.BYPASS]
+    ):
+        notify(recorder.mappings.tree, _warnings(recorder.mappings, bypasses))
 
 
 @transaction.atomic
@@ -55,9 +57,9 @@ def charge_unmapped(cluster: Cluster) -> int:
     return count
 
 
-def _warnings(payers: Payers, runs: Sequence[OutsideRun]) -> Iterator[Message]:
+def _warnings(mappings: AccountMappings, runs: Sequence[OutsideRun]) -> Iterator[Message]:
     """One warning a day for each scope, to operators and the project's managers, or else to the lab's leaders."""
-    cluster, tree = payers.cluster, payers.tree
+    cluster, tree = mappings.cluster, mappings.tree
     operators = list(User.objects.filter(is_operator=True).values_list("pk", flat=True))
     managers = list(Role.objects.filter(kind=Role.Kind.MANAGER).values_list("account", "user"))
     for scope, run in {run.scope.casefold(): run for run in reversed(runs)}.items():

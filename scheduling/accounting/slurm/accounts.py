@@ -13,7 +13,7 @@ from budgets.models import Account, Role, User
 from budgets.tree import Tree, path_below
 from formats.slurm.associations import ROOT, AccountTree
 from scheduling.accounting.outside_use import reports
-from scheduling.launcher.account_mappings import map_scope
+from scheduling.launcher_protocol.account_mappings import map_scope
 from scheduling.models import Cluster
 
 REASON = "Imported from Slurm."

@@ -17,10 +17,10 @@ from django.db.models import Max
 from budgets import audit, clock
 from budgets.errors import Refusal
 from formats.errors import UnreadableFile
-from formats.slurm.allocation import SacctRecord
+from formats.slurm.fractional_gpus import GpuSize, size_of
 from formats.slurm.hostlist import expand_hostlist
-from formats.slurm.impossible import EARLIEST_S, HeldBack, is_past_its_limit, why_impossible
-from formats.slurm.parts import GpuSize, size_of
+from formats.slurm.invalid_records import EARLIEST_S, HeldBack, is_past_its_limit, why_impossible
+from formats.slurm.sacct_record import SacctRecord
 from launchers.protocol import Payer, ScopeKind, Use
 from scheduling import bulk
 from scheduling.accounting import metering

@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from budgets import clock
-from formats.slurm.allocation import SacctRecord
-from formats.slurm.impossible import CLOCKS_DIFFER_S
+from formats.slurm.invalid_records import CLOCKS_DIFFER_S
+from formats.slurm.sacct_record import SacctRecord
 from scheduling.accounting.outside_use.matching import ENDS_DIFFER_S, is_zone_shift
 from scheduling.models import Cluster
 

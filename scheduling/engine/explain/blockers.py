@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from scheduling.engine import reasons
-from scheduling.engine.fairshare.accounts import AccountTree, AccountUsage, branches
+from scheduling.engine.fairshare.accounts import AccountUsage, UsageTree, branches
 from scheduling.engine.fairshare.saving import is_saved_up, may_save_up, saved_up_in_s, score_needed
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, Shape, Stage
@@ -268,7 +268,7 @@ def is_barred_by_budget(project: Account, *, is_free: bool) -> bool:
 
 
 def _share_of(project: Account) -> AccountUsage:
-    tree = AccountTree([project], 0, HOUR, 0)
+    tree = UsageTree([project], 0, HOUR, 0)
     tree.refresh()
     return tree.by_id[project.id]
 

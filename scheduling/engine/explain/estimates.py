@@ -11,7 +11,7 @@ from scheduling.engine.state import State
 _SHORTEST_GUESS_S = 10 * MINUTE
 
 
-class StartEstimator:
+class QueueEstimator:
     """Estimated starts, by dealing out GPUs in queue order as they are expected to come free.
 
     A job is expected to stay for its protection. One that has outlived it is expected to run as long again.

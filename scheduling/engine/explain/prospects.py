@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Any
 
 from scheduling.engine import cycle
-from scheduling.engine.explain.estimates import StartEstimator
+from scheduling.engine.explain.estimates import QueueEstimator
 from scheduling.engine.explain.standings import explain, waiting_order
 from scheduling.engine.jobs import PendingJob, Shape
 from scheduling.engine.memory import remember, restore
@@ -63,7 +63,7 @@ def survey(state: State) -> Survey:
         each.pending.job for each in state.reservations.promises.values()
     ]
     found = Survey(replace(state.snapshot(), queued=claimed), remember(state), state.policy)
-    estimator = StartEstimator(state)
+    estimator = QueueEstimator(state)
     for pending in waiting_order(state, _markers(state)):
         line = pending.project.id, pending.free
         if pending.id == _NEW:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from scheduling.engine.explain.blockers import Blockers
-from scheduling.engine.explain.estimates import StartEstimator
+from scheduling.engine.explain.estimates import QueueEstimator
 from scheduling.engine.fairshare.accounts import AccountUsage
 from scheduling.engine.fairshare.order import by_free_gpus, by_score, in_rank_order
 from scheduling.engine.jobs import PendingJob
@@ -17,7 +17,7 @@ def explain(state: State, jobs: Collection[JobId] | None) -> dict[JobId, Standin
     waiting = state.pending.jobs.keys() | state.pending.set_aside.keys()
     wanted = waiting if jobs is None else waiting & set(jobs)
     standings: dict[JobId, Standing] = {}
-    blockers, estimator = Blockers(state), StartEstimator(state)
+    blockers, estimator = Blockers(state), QueueEstimator(state)
     place, ahead = 0, None
     for place, pending in enumerate(waiting_order(state), start=1):
         if len(standings) == len(wanted):

@@ -93,7 +93,7 @@ def branches(one: AccountUsage, other: AccountUsage) -> tuple[AccountUsage, Acco
     return next((pair for pair in zip(one.path, other.path, strict=False) if pair[0] is not pair[1]), (one, other))
 
 
-class AccountTree:
+class UsageTree:
     def __init__(self, accounts: Iterable[Account], now: Seconds, half_life_s: Seconds, healthy_gpus: int) -> None:
         self.now = now
         self._half_life_s = half_life_s

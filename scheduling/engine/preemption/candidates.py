@@ -64,7 +64,7 @@ def _is_in_its_window(run: RunningJob, pending: PendingJob, now: Seconds) -> boo
     return any(each.starts_at <= now and each.is_for(run) and not each.is_for(pending) for each in bookings)
 
 
-class Layer:
+class CandidateLayer:
     """Some candidates, on top of all those that are taken before them.
 
     Waiting jobs on the same terms share their layers, so a thousand like jobs cost one pass through the victims.
@@ -72,7 +72,7 @@ class Layer:
 
     def __init__(
         self,
-        below: "Layer | None",
+        below: "CandidateLayer | None",
         runs: Iterable[tuple[RunningJob, Tier]],
         pricing: Pricing,
         more_nodes: Iterable[NodeState] = (),
@@ -87,7 +87,7 @@ class Layer:
         """What its candidates and those below hold on each node."""
         self.could_be_enough: bool | None = None
         """For a gang of the shape that it was made for, counted once."""
-        self.above: dict[object, Layer] = {}
+        self.above: dict[object, CandidateLayer] = {}
         own, gpus = self._own, self.gpus
         for entry in runs:
             run = entry[0]

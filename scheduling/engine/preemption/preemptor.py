@@ -7,7 +7,7 @@ from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, RunningJob
 from scheduling.engine.placement import Placer
 from scheduling.engine.policy import NODE_GPUS
-from scheduling.engine.preemption.candidates import Candidate, Layer, is_too_soon_for, worth_preempting
+from scheduling.engine.preemption.candidates import Candidate, CandidateLayer, is_too_soon_for, worth_preempting
 from scheduling.engine.preemption.cost import loss_of
 from scheduling.engine.preemption.rules import PreemptionPolicy, Tier
 from scheduling.engine.preemption.victims import Eviction
@@ -20,7 +20,7 @@ class Preemptor:
         self.placer = placer
         self.state = placer.state
         self.policy = PreemptionPolicy(self.state)
-        self._first_layers: dict[object, dict[object, Layer]] = {}
+        self._first_layers: dict[object, dict[object, CandidateLayer]] = {}
         self._reopened: list[NodeState] = []
 
     def find(self, pending: PendingJob, tiers: Iterable[Tier], waited_s: Seconds) -> Eviction | None:
@@ -48,7 +48,7 @@ class Preemptor:
                 return max(pending.gpus, NODE_GPUS)
         return waiting
 
-    def _layers(self, pending: PendingJob, tiers: Iterable[Tier], waited_s: Seconds) -> Iterator[Layer]:
+    def _layers(self, pending: PendingJob, tiers: Iterable[Tier], waited_s: Seconds) -> Iterator[CandidateLayer]:
         state, useful_gpus = self.state, self.useful_gpus(pending)
         pricing = partial(_priced, state.now, pending.gpus, useful_gpus)
         terms = (
@@ -65,7 +65,7 @@ class Preemptor:
                 worth = worth_preempting(state, pending, tier, runs, waited_s=waited_s, useful_gpus=useful_gpus)
                 if not worth:
                     continue
-                layer = known[key] = Layer(below, [(run, tier) for run in worth], pricing)
+                layer = known[key] = CandidateLayer(below, [(run, tier) for run in worth], pricing)
             yield layer
             below, known = layer, layer.above
 
@@ -94,7 +94,7 @@ class Preemptor:
         return True
 
 
-def _once_they_could_be_enough(layers: Iterator[Layer], eviction: Eviction) -> Iterator[Layer]:
+def _once_they_could_be_enough(layers: Iterator[CandidateLayer], eviction: Eviction) -> Iterator[CandidateLayer]:
     """Most gangs that look for victims find too few, which a count shows sooner than a search."""
     held_back = []
     for layer in layers:

@@ -8,7 +8,7 @@ from scheduling.engine.fairshare.accounts import AccountUsage
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, Placement, RunningJob, Stage
 from scheduling.engine.placement import Placer, choose
-from scheduling.engine.preemption.candidates import Candidate, Layer
+from scheduling.engine.preemption.candidates import Candidate, CandidateLayer
 from scheduling.engine.records import Seconds
 from scheduling.engine.resources import Resources, gpus_in, is_enough
 
@@ -62,7 +62,7 @@ class Eviction:
             [each.price * min(each.run.replicas[node] * each.run.job.gpus_per_replica, most) for each in victims]
         )
 
-    def option(self, node: NodeState, layer: Layer) -> Option | None:
+    def option(self, node: NodeState, layer: CandidateLayer) -> Option | None:
         need, wanted = self.pending.shape.need, self.replicas.get(node, 0) + 1
         if self.slots(node, need * wanted) < wanted:
             return None
@@ -86,7 +86,7 @@ class Eviction:
         self._required.add(candidate.run)
         self._take(candidate)
 
-    def could_fit_with(self, layer: Layer) -> bool:
+    def could_fit_with(self, layer: CandidateLayer) -> bool:
         """False only if the job would lack GPUs even with all of these candidates gone."""
         size, room = self.pending.shape.gpus_per_replica, 0
         soon = (node for node in self.state.fleet.soon.nodes_with(size) if node not in layer.gpus)
@@ -97,7 +97,7 @@ class Eviction:
                     return True
         return False
 
-    def make_room(self, layers: Iterable[Layer], reopened: list[NodeState]) -> bool:
+    def make_room(self, layers: Iterable[CandidateLayer], reopened: list[NodeState]) -> bool:
         """Use each layer only for what those before it cannot give. Returns whether every replica has a node."""
         self._use_room_that_needs_no_victim()
         used = []
@@ -125,7 +125,7 @@ class Eviction:
     def slots_without_victims(self, node: NodeState) -> int:
         return self.slots(node, self.room(node))
 
-    def _take_cheapest_nodes(self, layer: Layer, reopened: list[NodeState]) -> None:
+    def _take_cheapest_nodes(self, layer: CandidateLayer, reopened: list[NodeState]) -> None:
         ranking = layer.ranking(self.pending, reopened)
         for node in self._freed:
             heappush(ranking, (0, node.index, node))

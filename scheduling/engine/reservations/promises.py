@@ -8,7 +8,7 @@ from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, RunningJob, Stage
 from scheduling.engine.placement import Placer
 from scheduling.engine.policy import DAY
-from scheduling.engine.preemption.candidates import Candidate, Layer, is_too_soon_for, worth_preempting
+from scheduling.engine.preemption.candidates import Candidate, CandidateLayer, is_too_soon_for, worth_preempting
 from scheduling.engine.preemption.cost import loss_of
 from scheduling.engine.preemption.preemptor import Preemptor
 from scheduling.engine.preemption.rules import Cause, Tier, is_owed
@@ -86,7 +86,7 @@ def _promise_from(preemptor: Preemptor, pending: PendingJob, tiers: Iterable[Tie
             for run in worth_preempting(state, pending, tier, runs, waited_s=waited_s, useful_gpus=pending.gpus):
                 victims.setdefault(run, tier)
     booked = [node for booking in state.reservations.windows for node in booking.booked]
-    layer = Layer(None, victims.items(), eviction.priced, booked)
+    layer = CandidateLayer(None, victims.items(), eviction.priced, booked)
     if not (eviction.could_fit_with(layer) and eviction.make_room([layer], [])):
         return False
     ready_at = eviction.ready_at()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from scheduling.engine.fairshare.accounts import AccountTree
+from scheduling.engine.fairshare.accounts import UsageTree
 from scheduling.engine.fairshare.order import People
 from scheduling.engine.fleet import Fleet, NodeState
 from scheduling.engine.jobs import PendingJob, Placement
@@ -29,7 +29,7 @@ class Promise:
 
 
 class Reservations:
-    def __init__(self, fleet: Fleet, accounts: AccountTree, people: People) -> None:
+    def __init__(self, fleet: Fleet, accounts: UsageTree, people: People) -> None:
         self._fleet = fleet
         self._accounts = accounts
         self._people = people

@@ -11,7 +11,7 @@ from launchers.driver import ClusterError
 from launchers.kubernetes import api as api_module
 from launchers.kubernetes.api import Api
 from launchers.kubernetes.credentials import Credentials, from_kubeconfig, in_cluster
-from launchers.kubernetes.mirror import Mirror
+from launchers.kubernetes.informer import Mirror
 from tests.installation import eventually
 
 NODES = "/api/v1/nodes"

@@ -36,7 +36,7 @@ def ids(caller, path):
 def test_a_page_lists_the_rows_that_its_api_does(busy_lab, api):
     caller, visitor = api("researcher"), Visitor(busy_lab.researcher)
     for name, on_the_page, in_the_api in LISTS:
-        shown = [row.pk for row in visitor.client.get(f"/{name}/?{on_the_page}").context["sheet"].rows]
+        shown = [row.pk for row in visitor.client.get(f"/{name}/?{on_the_page}").context["page_obj"].rows]
         assert shown, name
         assert shown == ids(caller, f"{name}?{in_the_api}"), name
         assert name == "plans" or len(shown) < len(ids(caller, name)), name

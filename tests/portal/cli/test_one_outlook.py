@@ -13,7 +13,7 @@ from budgets.tree import Tree
 from budgets.units import hours_figure
 from governance import alerts
 from governance.outlook import Outlooks
-from governance.requests.submission import ask
+from governance.requests.submission import submit_request
 from portal.pages.common.bars import pace_bar
 from scheduling.accounting import metering
 from tests.lab import HOUR
@@ -83,7 +83,9 @@ def test_every_place_shows_the_same_figures(lab, b200, tranche):
     account, on_b200 = (page(lab.outsider, f"/accounts/{project.pk}/", cluster=name) for name in ("", "b200"))
     request = page(
         lab.leader,
-        ask(actor=lab.researcher, project=project, cluster=b200, kind="hours", amount=HOUR, justification="More").path,
+        submit_request(
+            actor=lab.researcher, project=project, cluster=b200, kind="hours", amount=HOUR, justification="More"
+        ).path,
     )
     budgets = page(lab.outsider, "/budgets/")
     told = " ".join(f"{each.event.title}. {each.event.text}" for each in lab.researcher.notifications.all())

@@ -22,7 +22,7 @@ from portal.backups.archive import Archive
 from portal.backups.backup import save
 from portal.id_ranges import id_below
 from portal.models import Token
-from scheduling.launcher import feed, leases
+from scheduling.launcher_protocol import feed, leases
 from scheduling.models import Job
 from tests.lab import PASSWORD
 

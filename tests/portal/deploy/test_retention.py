@@ -14,7 +14,7 @@ from scheduling.accounting import metering
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.analytics.scorecard import scorecard
 from scheduling.jobs.timeline import JobHistory
-from scheduling.launcher import feed, leases
+from scheduling.launcher_protocol import feed, leases
 from scheduling.models import Decision
 from tests.lab import START
 

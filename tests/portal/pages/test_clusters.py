@@ -72,7 +72,7 @@ def test_the_map_colours_each_gpu_by_state_or_programme_and_finds_work(lab, visi
         assert found in look("/clusters/h100/", q=text)
 
 
-def test_a_map_too_large_for_one_sheet_has_every_gpu_on_one_of_them(lab, visitor):
+def test_a_map_too_large_for_one_page_has_every_gpu_on_one_of_them(lab, visitor):
     lab.add_cluster("vast", nodes=1030)
     look = visitor("outsider").read
     assert [squares(look("/clusters/vast/", page=page))["idle"] for page in (1, 2)] == [8192, 48]

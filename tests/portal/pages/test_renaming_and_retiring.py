@@ -23,7 +23,7 @@ from scheduling.accounting import metering
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.clusters import interventions, inventory
 from scheduling.cycle.run import run_cycle
-from scheduling.launcher import account_mappings
+from scheduling.launcher_protocol import account_mappings
 from tests.lab import HOUR
 
 

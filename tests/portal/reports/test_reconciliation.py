@@ -7,7 +7,7 @@ import pytest
 from launchers.inventory import Health, NodeReport
 from scheduling.accounting import metering
 from scheduling.accounting.ledger_check import check_ledger
-from scheduling.launcher import leases
+from scheduling.launcher_protocol import leases
 from scheduling.models import DailyUsage, FormerSize
 from tests.lab import START
 from tests.portal.reports.quarter import meter, table

@@ -8,7 +8,7 @@ from django.urls import reverse
 from formats.inventory import read_inventory
 from launchers.protocol import Payer, ScopeKind, Use
 from scheduling.accounting.outside_use import reports
-from scheduling.launcher import leases
+from scheduling.launcher_protocol import leases
 from scheduling.models import OutsideUse
 from tests.lab import HOUR, START
 from tests.scheduling.accounting.sacct_rows import Row, charged_h, import_json, import_table

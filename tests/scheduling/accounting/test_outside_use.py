@@ -12,7 +12,7 @@ from scheduling.accounting import metering
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.accounting.outside_use import reports as outside
 from scheduling.analytics.breakdown import Breakdown
-from scheduling.launcher.account_mappings import map_scope
+from scheduling.launcher_protocol.account_mappings import map_scope
 from scheduling.models import Cluster, ClusterUsage, DailyUsage, HourlyUsage, OutsideUse, PeriodUsage
 from tests.lab import HOUR, START
 

@@ -16,7 +16,7 @@ from scheduling.accounting.outside_use import reports
 from scheduling.accounting.slurm import history as slurm_history
 from scheduling.accounting.slurm.accounts import import_accounts
 from scheduling.accounting.slurm.budgets import sacctmgr_input
-from scheduling.launcher.account_mappings import map_scope
+from scheduling.launcher_protocol.account_mappings import map_scope
 from scheduling.models import OutsideUse
 from tests.lab import HOUR, START
 

@@ -11,8 +11,8 @@ from governance import refunds
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.analytics.breakdown import Breakdown
 from scheduling.clusters import interventions, inventory
-from scheduling.cycle import health
-from scheduling.launcher import leases
+from scheduling.cycle import watchdog
+from scheduling.launcher_protocol import leases
 from tests.lab import HOUR
 
 
@@ -107,7 +107,7 @@ def test_a_shared_window_has_nothing_to_refund(lab):
 def test_the_time_in_which_cycles_fail_is_not_charged(lab):
     exclusive(lab)
     lab.wait(minutes=150)
-    health.record_failure(lab.cluster, "A fault.")
+    watchdog.record_failure(lab.cluster, "A fault.")
     lab.wait(minutes=120)
     assert paid_h(lab) == 24
     lab.cycle()
@@ -121,6 +121,6 @@ def test_the_time_in_which_no_cycle_runs_is_not_charged(lab):
     lab.cycle()
     for _ in range(2):
         lab.wait(hours=2)
-        health.record_overdue()
+        watchdog.record_overdue()
     lab.wait(hours=10)
     assert (paid_h(lab), lab.cluster.halts.count()) == (96, 1)

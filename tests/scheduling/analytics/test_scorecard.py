@@ -12,7 +12,7 @@ from scheduling.accounting import metering
 from scheduling.analytics.scorecard import Preemptions, Repairs, WaitPercentiles, scorecard
 from scheduling.clusters import inventory
 from scheduling.jobs import actions
-from scheduling.launcher import leases
+from scheduling.launcher_protocol import leases
 from scheduling.simulation.figures import figures_of
 from scheduling.simulation.run import simulate
 from scheduling.simulation.scenario import Drain, Scenario, ScenarioJob

@@ -12,7 +12,7 @@ from notifications import webhooks
 from notifications.models import Topic
 from scheduling.clusters import interventions, inventory, protection_grants
 from scheduling.jobs import actions
-from scheduling.launcher import leases
+from scheduling.launcher_protocol import leases
 from tests.lab import HOUR, START
 
 

@@ -6,7 +6,7 @@ import pytest
 from budgets.errors import Conflict, Forbidden, Refusal
 from governance.plans import edits
 from scheduling.accounting import metering
-from scheduling.clusters import windows
+from scheduling.clusters import window_checks
 from scheduling.clusters.window_occurrences import occurrences
 from scheduling.cycle import queue_status
 from scheduling.models import Window
@@ -122,4 +122,4 @@ def test_a_time_that_the_clocks_skip_is_refused(lab):
     window = daily(datetime(2027, 3, 14, 2, 30, tzinfo=PACIFIC), datetime(2027, 3, 14, 3, tzinfo=PACIFIC))
     window.cluster, window.name, window.kind, window.gpus = lab.cluster, "Nightly", "shared", 1
     with pytest.raises(Refusal, match="skip 02:30"):
-        windows.check_terms(window)
+        window_checks.check_contract(window)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from django.db import OperationalError
 
-from scheduling.cycle import health, queue_status, run
+from scheduling.cycle import queue_status, run, watchdog
 from scheduling.engine import Engine, Notice, Reason, Start
 from scheduling.jobs import actions, notifications
 from scheduling.models import Job
@@ -33,7 +33,7 @@ def fail_on_decisions_about(monkeypatch, *job_ids):
         if {each.attempt.job_id for each in decisions} & set(job_ids):
             raise ValueError("a private command")
 
-    monkeypatch.setattr(notifications, "tell_of_decisions", tell)
+    monkeypatch.setattr(notifications, "notify_of_decisions", tell)
 
 
 @pytest.mark.parametrize("fault", ["overfull", "half a gang", "no such node", "protected", "not running", "twice"])
@@ -100,7 +100,7 @@ def test_a_job_that_fails_whenever_it_preempts_is_set_aside_and_not_its_victims(
         lab.run(gpus=8, min_runtime_s=0)
     faulty = lab.submit(lab.detection, gpus=8, min_runtime_s=HOUR)
     monkeypatch.setattr(
-        notifications, "tell_of_decisions", lambda told: [1 / (each.for_job_id - faulty.pk) for each in told]
+        notifications, "notify_of_decisions", lambda told: [1 / (each.for_job_id - faulty.pk) for each in told]
     )
     assert (decided(lab), aside(lab)) == ([], [faulty.pk])
 
@@ -144,7 +144,7 @@ def test_a_database_that_is_away_blames_no_job(lab, monkeypatch):
         raise OperationalError
 
     lab.submit()
-    monkeypatch.setattr(notifications, "tell_of_decisions", away)
+    monkeypatch.setattr(notifications, "notify_of_decisions", away)
     with pytest.raises(OperationalError):
         run.run_cycle(lab.cluster)
     assert aside(lab) == []
@@ -154,6 +154,6 @@ def test_operators_are_told_once_when_no_cycle_runs(lab, client):
     lab.cycle()
     for _ in range(3):
         lab.wait(seconds=100)
-        health.record_overdue()
+        watchdog.record_overdue()
     assert lab.inbox(lab.operator) == ["The scheduler of h100 has stopped"]
     assert client.get("/readyz").json().items() >= {("status", "degraded"), ("cycles", "overdue")}

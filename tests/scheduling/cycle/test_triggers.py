@@ -6,7 +6,7 @@ from scheduling import tasks
 
 @pytest.fixture
 def sent(monkeypatch, django_capture_on_commit_callbacks):
-    """Runs something, and returns the clusters that were nudged once it had committed."""
+    """Runs something, and returns the clusters that had a cycle triggered once it had committed."""
 
     def run(action):
         clusters = []

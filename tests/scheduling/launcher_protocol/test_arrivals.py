@@ -5,7 +5,7 @@ from launchers.protocol import Arrival, Payer, ScopeKind
 from scheduling.clusters import inventory
 from scheduling.cycle.run import run_cycle
 from scheduling.jobs import actions
-from scheduling.launcher import account_mappings, arrivals, leases
+from scheduling.launcher_protocol import account_mappings, arrivals, leases
 from scheduling.models import Job
 from tests.lab import HOUR
 

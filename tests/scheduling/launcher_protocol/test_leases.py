@@ -2,7 +2,7 @@ import pytest
 
 from budgets.errors import Conflict, Refusal
 from launchers.inventory import Health, NodeReport
-from scheduling.launcher import feed, leases
+from scheduling.launcher_protocol import feed, leases
 from scheduling.models import Node
 
 

@@ -3,7 +3,7 @@
 from django.db import transaction
 
 from budgets import clock
-from notifications.faults import notify_operators
+from notifications.fault_isolation import notify_operators
 from scheduling.accounting import metering
 from scheduling.models import Cluster, EngineState
 

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from scheduling.engine import AccountId, JobClass
-from scheduling.simulation.run import Schedule, Stay
-from scheduling.simulation.workload import Work, Workload
+from scheduling.simulation.run import Schedule, SimulatedAttempt
+from scheduling.simulation.workload import SimulatedJob, Workload
 
 WATCHED = -1
 """The figures of watched work are also given apart, under this number."""
@@ -33,7 +33,7 @@ def service_of(workload: Workload, schedule: Schedule) -> dict[AccountId, Servic
     """For every account that had work at or below it."""
     parents = {account.id: account.parent for account in workload.snapshot.accounts}
     start_s, end_s = workload.snapshot.now, workload.horizon_s
-    stays: dict[str, list[Stay]] = defaultdict(list)
+    stays: dict[str, list[SimulatedAttempt]] = defaultdict(list)
     for stay in schedule.attempts:
         stays[stay.job].append(stay)
     sums: dict[AccountId, Counter[str]] = defaultdict(Counter)
@@ -55,7 +55,7 @@ def service_of(workload: Workload, schedule: Schedule) -> dict[AccountId, Servic
     return {account: Service(**figures, **_waits(sorted(waits[account]))) for account, figures in sums.items()}
 
 
-def _accounts_of(work: Work, parents: dict[AccountId, AccountId | None]) -> list[AccountId]:
+def _accounts_of(work: SimulatedJob, parents: dict[AccountId, AccountId | None]) -> list[AccountId]:
     found = [WATCHED] if work.is_watched else []
     account: AccountId | None = work.job.project
     while account is not None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from formats.limits import MAX_RUN_S
-from formats.slurm.allocation import SacctRecord
+from formats.slurm.sacct_record import SacctRecord
 
 HOUR_S, DAY_S = 3600, 86_400
 EARLIEST_S = 1_262_304_000

@@ -8,7 +8,7 @@ from budgets.models import LedgerEntry
 from launchers.protocol import Event, EventKind
 from scheduling.accounting import metering
 from scheduling.accounting.ledger_check import check_ledger
-from scheduling.launcher import events as attempt_events
+from scheduling.launcher_protocol import events as attempt_events
 from tests.lab import HOUR, START
 
 

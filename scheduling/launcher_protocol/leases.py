@@ -14,10 +14,10 @@ from launchers.inventory import NodeReport
 from scheduling.accounting import metering
 from scheduling.clusters.announcements import announce
 from scheduling.clusters.inventory import apply_inventory
-from scheduling.cycle.triggers import nudge
+from scheduling.cycle.triggers import trigger_cycle
 from scheduling.engine.reasons import counted
-from scheduling.launcher import feed
-from scheduling.launcher.events import AttemptRecorder
+from scheduling.launcher_protocol import feed
+from scheduling.launcher_protocol.events import AttemptRecorder
 from scheduling.models import Attempt, Cluster, Decision, Node
 
 
@@ -38,7 +38,7 @@ def report_inventory(
     else:
         feed.require_lease(cluster, epoch)
     if cluster.is_stale:
-        nudge([cluster.pk])
+        trigger_cycle([cluster.pk])
     if cluster.heard_at and cluster.is_stale:
         metering.record_halt(cluster, cluster.heard_at)
     cluster.heard_at, cluster.is_observed = clock.now(), only_observes

@@ -10,7 +10,7 @@ from django.db.models import Exists, OuterRef, Q
 from budgets import clock
 from budgets.periods import Calendar, Slot
 from scheduling import bulk
-from scheduling.clusters.capacity import Supply
+from scheduling.clusters.capacity import PastCapacity
 from scheduling.models import Attempt, Cluster, Decision, HourlyTally, Job, PeriodTally
 from scheduling.simulation.figures import LARGE_GPUS
 
@@ -48,7 +48,7 @@ class ScorecardCounter:
         self.counts: dict[tuple[int, int], Counter[str]] = defaultdict(Counter)
         """By the start of a slot, and by period."""
 
-    def count_gpus(self, supply: Supply, attempts: Sequence[Attempt], outside: Mapping[Slot, int]) -> None:
+    def count_gpus(self, supply: PastCapacity, attempts: Sequence[Attempt], outside: Mapping[Slot, int]) -> None:
         """A node that is out of service counts as capacity only for the GPUs on which work is running out."""
         held, capacity = Counter(outside), supply.available + Counter(outside)
         free: Counter[Slot] = Counter()

@@ -22,7 +22,7 @@ STEP_S = 300
 MOST_TRIES = 12
 
 
-def check_terms(window: Window) -> None:
+def check_contract(window: Window) -> None:
     """Refuse a window whose own terms are wrong. For maintenance it also sets `gpus`, from the nodes."""
     if not window.name.strip():
         raise Refusal("A window needs a name.", field="name")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from formats.errors import UnreadableFile
-from formats.slurm.parts import GpuSize, size_of
+from formats.slurm.fractional_gpus import GpuSize, size_of
 from launchers.protocol import Use, moment
 from launchers.slurm.job_requests import payer
 from launchers.slurm.jobs import SlurmJob

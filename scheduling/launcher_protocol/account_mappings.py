@@ -14,7 +14,7 @@ from launchers.protocol import Payer, ScopeKind
 from scheduling.models import Cluster, Scope
 
 
-class Payers:
+class AccountMappings:
     """A cluster's mappings, read once. A Slurm account without one stands for the only project of its name."""
 
     def __init__(self, cluster: Cluster, tree: Tree | None = None) -> None:

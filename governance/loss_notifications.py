@@ -8,7 +8,7 @@ from budgets import ledger
 from budgets.models import Account, LedgerEntry, Period, Pool, User
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
-from governance.audiences import Recipients
+from governance.recipients import Recipients
 from notifications.messages import Message, notify
 
 MOST_LISTED = 20

@@ -11,9 +11,9 @@ from launchers.protocol import Event, EventKind
 from scheduling.accounting import metering
 from scheduling.accounting.charges import ChargeBatch
 from scheduling.accounting.outside_use import recording
-from scheduling.cycle.triggers import nudge
+from scheduling.cycle.triggers import trigger_cycle
 from scheduling.jobs import lifecycle, notifications
-from scheduling.launcher import feed
+from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Job
 
 Outcome = Attempt.Outcome
@@ -90,9 +90,9 @@ class AttemptRecorder:
             attempt.save()
         self.charges.post()
         recording.take_back_imports(self.cluster, self.newly_named)
-        notifications.tell_of_attempts(self.started, self.failed)
+        notifications.notify_of_attempts(self.started, self.failed)
         eligible = Cluster.objects.filter(eligible_jobs__in=self.requeued).values_list("pk", flat=True)
-        nudge([self.cluster.pk, *eligible])
+        trigger_cycle([self.cluster.pk, *eligible])
 
     def _start(self, attempt: Attempt, reported: datetime, measured_offset_s: int) -> None:
         reported_s = clock.epoch_s(reported)

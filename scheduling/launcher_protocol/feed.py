@@ -43,7 +43,7 @@ def append(cluster: Cluster, decisions: Sequence[Decision]) -> None:
     cluster.save(update_fields=["feed_position"])
     if connection.vendor == "postgresql":
         _execute(f"NOTIFY feed_{cluster.pk:d}")
-    notifications.tell_of_decisions(decisions)
+    notifications.notify_of_decisions(decisions)
 
 
 def entries_of(cluster: Cluster) -> QuerySet[Decision]:

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from django.db import InterfaceError, OperationalError
 
 from budgets.errors import Refusal
-from notifications.faults import describe_error, report_fault
-from scheduling.launcher.feed import Fenced
+from notifications.fault_isolation import describe_error, report_fault
+from scheduling.launcher_protocol.feed import Fenced
 from scheduling.models import Cluster
 
 Item = TypeVar("Item")

@@ -9,17 +9,17 @@ from django.db import transaction
 from budgets import clock, database
 from budgets.errors import Refusal
 from launchers.protocol import WITHDRAWN, Arrival
-from notifications.faults import set_aside_on_error
+from notifications.fault_isolation import set_aside_on_error
 from scheduling import engine
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
 from scheduling.cycle.job_cache import job_record
-from scheduling.cycle.triggers import nudge
+from scheduling.cycle.triggers import trigger_cycle
 from scheduling.jobs import actions
-from scheduling.jobs.admission import check_terms
+from scheduling.jobs.admission import check_contract
 from scheduling.jobs.spec import JobRequest, build_job
-from scheduling.launcher import feed
-from scheduling.launcher.account_mappings import Payers
+from scheduling.launcher_protocol import feed
+from scheduling.launcher_protocol.account_mappings import AccountMappings
 from scheduling.models import Cluster, Job
 
 _KEYS_AT_ONCE = 10_000
@@ -58,7 +58,7 @@ def report(
                     del answer.refused[key]
                 except Refusal as refusal:
                     answer.refused[key] = str(refusal)
-        nudge([cluster.pk])
+        trigger_cycle([cluster.pk])
     if present is not None:
         live = dict(arrived.filter(state__in=Job.LIVE).values_list("key", "pk"))
         gone = live.keys() - {*present, *new} if withdraws else ()
@@ -75,16 +75,16 @@ def report(
 
 class _ArrivalQueue:
     def __init__(self, cluster: Cluster) -> None:
-        self.cluster, self.payers = cluster, Payers(cluster)
-        self.contracts = Contracts(cluster, self.payers.tree)
+        self.cluster, self.mappings = cluster, AccountMappings(cluster)
+        self.contracts = Contracts(cluster, self.mappings.tree)
 
     def add(self, arrival: Arrival) -> None:
         """Queue it without retries, because Slurm or Kubernetes decides whether a failed job runs again."""
-        project = self.payers.project(arrival.payer)
-        owner, contract = self.payers.person(arrival.payer, project), self.contracts.of(project.pk)
+        project = self.mappings.project(arrival.payer)
+        owner, contract = self.mappings.person(arrival.payer, project), self.contracts.of(project.pk)
         request = JobRequest(project.path, retries=0, **{name: getattr(arrival, name) for name in _REQUEST_FIELDS})
         job = build_job(owner, project, self.cluster, [contract], request)
-        check_terms(job, self.cluster, contract)
+        check_contract(job, self.cluster, contract)
         if never := engine.why_never_fits(job_record(job, contract), *self._nodes_and_accounts):
             raise Refusal(f"This job can never fit on {self.cluster}. {never.text}")
         job.key = arrival.key
@@ -93,4 +93,4 @@ class _ArrivalQueue:
 
     @cached_property
     def _nodes_and_accounts(self) -> tuple[list[engine.Node], list[engine.Account]]:
-        return snapshot.nodes_of(self.cluster), snapshot.accounts_of(self.cluster, self.payers.tree, clock.now())
+        return snapshot.nodes_of(self.cluster), snapshot.accounts_of(self.cluster, self.mappings.tree, clock.now())

@@ -18,7 +18,7 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from budgets.models import AuditEntry, User
 from portal.models import IdempotencyRecord
-from portal.pages.common.shown import FACTS_FIELD
+from portal.pages.common.stale_forms import FACTS_FIELD
 
 FIELD = "once"
 DONE = "That has been done, once. To do it a second time, open the form again and fill it in."

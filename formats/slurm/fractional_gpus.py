@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from formats.gpu_parts import MIG_PROFILE, mig_part
-from formats.slurm.allocation import count_of, gres_entries
+from formats.slurm.sacct_record import count_of, gres_entries
 
 USUAL_PARTS = {"mps": 1 / 100}
 """Slurm counts MPS in hundredths of a card unless a node says otherwise. Shards have no usual size."""
