@@ -15,6 +15,13 @@ from budgets.provisional import Provisional, inherited_terms, planned
 from budgets.tree import Tree
 
 
+def terms_in_force(cluster: Pool, period: Period, account_id: int) -> tuple[int | None, str]:
+    """An account's cap and funding code, own or inherited, at the moment of the period that is nearest to now."""
+    at_s = min(clock.epoch_s(max(clock.now(), period.starts_at)), clock.epoch_s(period.ends_at) - 1)
+    cap_gpus = TermHistory(cluster, period, "cap_gpus").at(account_id, at_s)
+    return cap_gpus, FundingCodes(cluster).at(account_id, period, at_s)
+
+
 def set_term(values: Mapping[Budget, Any], field: str, period: Period, when: datetime) -> None:
     """Give a period's budgets a new `cap_gpus` or `funding_code` from a moment on, under their cluster's lock."""
     changed = {budget: value for budget, value in values.items() if getattr(budget, field) != value}

@@ -7,6 +7,7 @@ from django.template.response import TemplateResponse
 
 from budgets.access import Access
 from budgets.models import Account
+from budgets.term_history import terms_in_force
 from governance.models import Movement
 from governance.outlook import Outlook, Outlooks, Watchlist
 from governance.refunds import may_refund
@@ -58,7 +59,6 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         return outlooks.on(cluster, each.pk) if cluster else outlooks[each.pk]
 
     outlook = outlook_of(account)
-    terms = {budget.cluster_id: budget for budget in account.budgets.filter(period=period)}
     movements = Movement.objects.filter(Q(source=account) | Q(target=account))
     unsettled = movements.filter(Q(period=period, ends_at__isnull=False, settled_at=None) | Q(debt_gpu_seconds__gt=0))
     where = {"period": period, "cluster": cluster}
@@ -68,7 +68,7 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "query": query(**where),
         "outlook": outlook,
         "page_obj": numbered_page(request, by_shortfall(map(outlook_of, tree.children(account)))),
-        "by_cluster": [(each, outlooks.on(each, pk), terms.get(each.pk)) for each in outlooks.clusters],
+        "by_cluster": [(each, outlooks.on(each, pk), *terms_in_force(each, period, pk)) for each in outlooks.clusters],
         "pace_chart": pace_chart(tree.projects(account) if account.parent_id else None, period, cluster, outlook),
         "hours_so_far": hours_so_far(outlook),
         "policy": Account.Policy(access.tree.spent_policy(account)).label,

@@ -7,6 +7,7 @@ from django.test.utils import CaptureQueriesContext
 
 from budgets.models import Account, LedgerEntry
 from governance.models import Plan
+from governance.plans import edits
 from scheduling.cycle import job_cache
 from tests.lab import HOUR, START
 
@@ -185,3 +186,9 @@ def test_the_number_of_queries_does_not_grow_with_the_rows(lab, visitor):
                 leader.read(path)
             counts[batch][path] = len(queries)
     assert counts["a"] == counts["bcdef"]
+
+
+def test_a_projects_page_shows_the_funding_code_that_its_charges_inherit(lab, visitor):
+    lab.set_hours({lab.pretraining: 100})
+    lab.publish(edits.funding_code(lab.cluster, lab.language, "GRANT-7"))
+    assert "GRANT-7" in visitor.read(f"/accounts/{lab.pretraining.pk}/")
