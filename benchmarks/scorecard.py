@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from portal.cli.local_database import opened
+from scheduling.clusters import drains
 from scheduling.simulation.run import Schedule, simulate
 from scheduling.simulation.scenario import Scenario, read_scenario
 
@@ -49,7 +50,7 @@ def scored(scenario: Scenario, schedule: Schedule) -> "Scorecard":
         if at_s < scenario.horizon_s:
             is_out = any(each.node == name and each.from_s <= at_s < each.until_s for each in scenario.drains)
             with clock.stopped_at(start + timedelta(seconds=at_s)):
-                inventory.set_drain(actor=user, node=cluster.nodes.get(name=name), reason="Drained" if is_out else None)
+                drains.set_drain(actor=user, node=cluster.nodes.get(name=name), reason="Drained" if is_out else None)
     start_s, numbers = clock.epoch_s(start), {job.name: number for number, job in enumerate(scenario.jobs, 1)}
     jobs = {numbers[job.name]: replace(job, submit_s=start_s + job.submit_s) for job in scenario.jobs}
     numbered = Schedule(

@@ -12,7 +12,7 @@ from budgets import clock, ledger
 from budgets.models import LedgerEntry
 from budgets.periods import Calendar
 from budgets.reversals import NetCharges
-from scheduling.accounting.refunds import refundable_s
+from scheduling.accounting.automatic_refunds import refundable_s
 from scheduling.clusters.contracts import Contracts
 from scheduling.models import Attempt, Cluster
 

@@ -13,10 +13,11 @@ from budgets.models import User
 from budgets.tree import Tree
 from notifications.messages import Message, notify
 from notifications.models import Topic
-from scheduling.accounting.refunds import refundable_s
+from scheduling.accounting.automatic_refunds import refundable_s
 from scheduling.clusters.announcements import announce, news_of, with_personal_versions
 from scheduling.clusters.contracts import Contracts
-from scheduling.clusters.inventory import drain_nodes, find_nodes, with_reason
+from scheduling.clusters.drains import drain_nodes, with_reason
+from scheduling.clusters.inventory import find_nodes
 from scheduling.cycle.triggers import trigger_cycle
 from scheduling.engine import Reason
 from scheduling.engine.reasons import counted

@@ -23,8 +23,6 @@ from launchers.inventory import Inventory, NodeReport
 from scheduling import bulk
 from scheduling.clusters.announcements import announce
 from scheduling.cycle.triggers import trigger_cycle
-from scheduling.jobs import lifecycle
-from scheduling.launcher_protocol import feed
 from scheduling.models import (
     CapacityRecord,
     Cluster,
@@ -41,7 +39,6 @@ MAX_GPUS_PER_NODE = 1024
 DOUBTED_FOR = timedelta(hours=1)
 _CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
 _NODE_NAME = re.compile(r"\S{1,253}")
-_BETWEEN_REASONS = " · "
 _MAX_INTEGER = 2**31 - 1
 
 
@@ -158,14 +155,14 @@ def withdraw_nodes(cluster: Cluster) -> None:
     """Take a retired cluster's nodes out of service. The caller holds its lock."""
     why = {"health_reason": "The cluster has been retired.", "absent_since": cluster.retired_at}
     cluster.nodes.exclude(health=Node.Health.MISSING).update(health=Node.Health.MISSING, **why)
-    _record_capacity(cluster)
+    record_capacity(cluster)
 
 
 def reinstate_nodes(cluster: Cluster) -> None:
     """Restore the nodes that retirement withdrew, as healthy until a launcher reports. The caller holds the lock."""
     withdrawn = cluster.nodes.filter(absent_since=cluster.retired_at)
     withdrawn.update(health=Node.Health.HEALTHY, health_reason="", absent_since=None)
-    _record_capacity(cluster)
+    record_capacity(cluster)
 
 
 def apply_inventory(cluster: Cluster, reports: Sequence[NodeReport], *, is_whole: bool = True) -> None:
@@ -190,7 +187,7 @@ def apply_inventory(cluster: Cluster, reports: Sequence[NodeReport], *, is_whole
     # If most nodes vanish at once, the listing is more likely cut short. One with only new names replaces the old.
     is_doubtful = len(absent) > len(reports) and len(known) < count
     if _mark_absent(absent, is_doubtful) or new or changed:
-        _record_capacity(cluster)
+        record_capacity(cluster)
 
 
 def _mark_absent(absent: list[Node], is_doubtful: bool) -> bool:
@@ -205,54 +202,6 @@ def _mark_absent(absent: list[Node], is_doubtful: bool) -> bool:
     Node.objects.filter(pk__in=missing).update(health=Node.Health.MISSING, **why)
     Node.objects.filter(pk__in=down).update(health=Node.Health.DOWN, **why)
     return bool(missing or down)
-
-
-@transaction.atomic
-def set_drain(*, actor: User, node: Node, reason: str | None) -> Node:
-    """Drain a node, or return it to service if the reason is None. Jobs get notice as their protection ends."""
-    Access(actor).require_operator()
-    if reason is not None and not reason.strip():
-        raise Refusal("Say why the node is drained: the people whose jobs must leave will see it.", field="reason")
-    cluster = node.cluster
-    cluster.lock()
-    node.refresh_from_db()
-    if reason:
-        drain_nodes(cluster, [node], reason)
-    elif node.drain_reason:
-        _return_to_service(actor, cluster, node)
-    else:
-        return node
-    audit.record(actor, "node.drain" if reason else "node.resume", f"{node} of {cluster}", reason=reason or "")
-    return node
-
-
-def drain_nodes(cluster: Cluster, nodes: Sequence[Node], reason: str, *, in_emergency: bool = False) -> None:
-    """The caller holds the cluster's lock, and has read the nodes under it."""
-    for node in nodes:
-        node.drain_reason, node.is_stopped = with_reason(node.drain_reason, reason), node.is_stopped or in_emergency
-    Node.objects.bulk_update(nodes, ["drain_reason", "is_stopped"], batch_size=200)
-    _record_capacity(cluster)
-
-
-def with_reason(reasons: str, reason: str) -> str:
-    """Add a reason for being out of service to those that already apply."""
-    reason = reason.strip()
-    if f"{_BETWEEN_REASONS}{reason}{_BETWEEN_REASONS}" in f"{_BETWEEN_REASONS}{reasons}{_BETWEEN_REASONS}":
-        return reasons
-    return _BETWEEN_REASONS.join(filter(None, [reasons, reason]))
-
-
-def _return_to_service(actor: User, cluster: Cluster, node: Node) -> None:
-    """A test that has not begun is withdrawn. One that runs is left to give its result."""
-    why = f"Withdrawn, because {actor} returned {node} to service before it began."
-    placed = cluster.attempts.filter(job__node_test__node=node, started_at=None, killed_at=None, ended_at=None)
-    feed.append(cluster, lifecycle.cancel_running([attempt.job for attempt in placed], clock.now(), why))
-    was_stopped, node.drain_reason, node.is_stopped = node.is_stopped, "", False
-    node.save(update_fields=["drain_reason", "is_stopped"])
-    _record_capacity(cluster)
-    if was_stopped and not cluster.nodes.filter(is_stopped=True).exists():
-        title = f"The nodes of {cluster} that were stopped in an emergency are back in service"
-        announce(cluster, title, f"{actor} returned the last of them, {node}.", actor=actor, subject="stopped-nodes")
 
 
 def _check(reports: Sequence[NodeReport]) -> None:
@@ -290,7 +239,7 @@ def _values(report: NodeReport) -> dict[str, object]:
     }
 
 
-def _record_capacity(cluster: Cluster) -> None:
+def record_capacity(cluster: Cluster) -> None:
     known = list(cluster.nodes.defer("labels", "taints"))
     _record_outages(cluster, [node for node in known if not node.is_available])
     nodes = [node for node in known if node.health != Node.Health.MISSING]

@@ -4,11 +4,11 @@ from scheduling.engine import enforcement
 from scheduling.engine.decisions import Decisions
 from scheduling.engine.placement import Placer
 from scheduling.engine.policy import HOUR
+from scheduling.engine.queue_walk import QueueWalk
 from scheduling.engine.records import Decision, Seconds
 from scheduling.engine.reservations import honouring
 from scheduling.engine.reservations.store import Hold
 from scheduling.engine.resources import is_enough
-from scheduling.engine.serving import QueueWalk
 from scheduling.engine.state import State
 
 _MOST_ROUNDS = 8

@@ -8,7 +8,7 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Budget, FrozenFigures, LedgerEntry
 from budgets.periods import current_period, find_period
 from budgets.tree import Tree
-from governance import alerts, archiving, refunds
+from governance import alerts, archiving, manual_refunds
 from governance.quarters import reminders
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver, Settlement
@@ -100,7 +100,7 @@ def test_a_late_charge_or_refund_is_an_adjustment_and_changes_no_frozen_figure(l
     closed, frozen = close(lab, first), lab.pace(lab.pretraining, first)
 
     lab.report(unheard, "started", at=first.ends_at - timedelta(hours=3))
-    refunds.refund(actor=lab.leader, job=ended, gpu_seconds=10 * HOUR, reason="A bad image")
+    manual_refunds.refund(actor=lab.leader, job=ended, gpu_seconds=10 * HOUR, reason="A bad image")
     shown = PaceSerializer(lab.pace(lab.pretraining, first)).data
     assert shown == PaceSerializer(frozen).data | {"adjustment_gpu_seconds": -4 * HOUR}
     assert sorted(closed.adjustments.values_list("kind", "gpu_seconds")) == [

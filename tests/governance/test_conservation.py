@@ -15,7 +15,7 @@ from budgets.errors import Refusal
 from budgets.models import Budget, LedgerEntry
 from budgets.periods import current_period, find_period
 from budgets.tree import Tree
-from governance import archiving, due_events, loans, refunds
+from governance import archiving, due_events, loans, manual_refunds
 from governance.models import BudgetRequest, Movement, Plan
 from governance.outlook import Outlooks
 from governance.plans import edits, publishing, reverts
@@ -98,7 +98,7 @@ class Operations:
         metering.meter(self.lab.cluster)
 
     def do_refund(self):
-        refunds.refund(
+        manual_refunds.refund(
             actor=self.lab.leader, job=self.pick(Job.objects.order_by("pk")), gpu_seconds=9 * HOUR, reason="r"
         )
 

@@ -11,7 +11,7 @@ from django.test import Client
 from budgets import clock
 from budgets.models import Budget, LedgerEntry, Phase
 from budgets.periods import current_period, find_period
-from governance import due_events, loans, refunds
+from governance import due_events, loans, manual_refunds
 from governance.models import Movement
 from governance.plans import drafts, edits, publishing
 from governance.quarters.closing import close_quarter
@@ -71,7 +71,7 @@ def settled(loan):
 
 def test_a_loan_is_settled_as_of_its_end_however_late(lab, lent):
     lab.wait(hours=48)
-    refunds.refund(actor=lab.leader, job=lab.evals.jobs.get(), gpu_seconds=50 * HOUR, reason="A bad image")
+    manual_refunds.refund(actor=lab.leader, job=lab.evals.jobs.get(), gpu_seconds=50 * HOUR, reason="A bad image")
     due_events.catch_up()
     assert settled(lent) == (80, True)
 

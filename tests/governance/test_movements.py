@@ -6,7 +6,7 @@ from budgets import accounts
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.periods import current_period
 from budgets.tree import Tree
-from governance import archiving, due_events, loans, refunds
+from governance import archiving, due_events, loans, manual_refunds
 from governance.outlook import Outlooks
 from scheduling.cycle import snapshot
 from tests.lab import HOUR, START
@@ -129,10 +129,10 @@ def test_a_job_is_refunded_no_more_than_it_cost_in_each_quarter(lab):
     first = current_period()
     lab.wait(days=89, hours=22)
     job = lab.use(lab.evals, 2, 5)
-    refunds.refund(actor=lab.operator, job=job, gpu_seconds=7 * HOUR, reason="Bad storage")
+    manual_refunds.refund(actor=lab.operator, job=job, gpu_seconds=7 * HOUR, reason="Bad storage")
     assert [lab.pace(lab.evals, period).used_gpu_seconds / HOUR for period in (first, current_period())] == [3, 0]
     with pytest.raises(Conflict, match="has cost 3 GPU-hours"):
-        refunds.refund(actor=lab.leader, job=job, gpu_seconds=4 * HOUR, reason="Again")
+        manual_refunds.refund(actor=lab.leader, job=job, gpu_seconds=4 * HOUR, reason="Again")
 
 
 def test_an_archived_account_keeps_its_history_hands_back_its_hours_and_takes_no_more(lab):

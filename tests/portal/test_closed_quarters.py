@@ -13,7 +13,7 @@ from budgets import accounts
 from budgets.models import FrozenPeriod, Period
 from budgets.periods import find_period
 from budgets.tree import Tree
-from governance import archiving, loans, refunds
+from governance import archiving, loans, manual_refunds
 from governance.models import Closing
 from governance.plans import edits
 from governance.quarters.closing import close_quarter
@@ -111,8 +111,8 @@ def test_late_reports_and_refunds_stand_beside_its_figures(lab, closed):
     lab.report(closed.unheard, "started", at=edge - timedelta(hours=3))
     lab.report(closed.running, "lost", at=edge - timedelta(hours=2))
     report_outside(lab, "late", 2150, 2152)
-    refunds.refund(actor=lab.leader, job=closed.ended, reason="A bad image")
-    refunds.refund_window(actor=lab.leader, window=closed.window, reason="No network")
+    manual_refunds.refund(actor=lab.leader, job=closed.ended, reason="A bad image")
+    manual_refunds.refund_window(actor=lab.leader, window=closed.window, reason="No network")
     meter()
     assert figures(lab) == before
     assert lab.pace(lab.evals, find_period(FIRST)).adjustment_gpu_seconds == (4 - 48) * 3600

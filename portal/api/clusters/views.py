@@ -37,6 +37,7 @@ from portal.api.common.parsers import BoundedJSONParser
 from portal.calendar_feed import path_for
 from portal.cluster_retirement import bring_back, retire
 from portal.dry_run import run_and_roll_back
+from scheduling.clusters import drains
 from scheduling.clusters import inventory as clusters
 from scheduling.clusters.commitments import AHEAD, day_ahead
 from scheduling.clusters.occupancy import occupancy
@@ -116,7 +117,7 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
     def _set_drain(self, name: str, reason: str | None) -> Response:
         node = get_object_or_404(self.get_object().nodes.all(), name=name)
         return Response(
-            DrainedNodeSerializer(clusters.set_drain(actor=actor(self.request), node=node, reason=reason)).data
+            DrainedNodeSerializer(drains.set_drain(actor=actor(self.request), node=node, reason=reason)).data
         )
 
 

@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from budgets.errors import Refusal
-from governance import loans, movements, refunds
+from governance import loans, manual_refunds, movements
 from governance.models import Movement
 from portal.api.auth.authentication import actor
 from portal.api.common.idempotency import idempotent
@@ -39,10 +39,10 @@ class MovementViewSet(viewsets.ReadOnlyModelViewSet[Movement]):
         if ("job" in data) == ("window" in data):
             raise Refusal("Name either a job or a window.", field="job")
         if "job" in data:
-            made = refunds.refund(actor=actor(request), job=get_object_or_404(Job, pk=data.pop("job")), **data)
+            made = manual_refunds.refund(actor=actor(request), job=get_object_or_404(Job, pk=data.pop("job")), **data)
         else:
             window = get_object_or_404(Window, pk=data.pop("window"))
-            made = refunds.refund_window(actor=actor(request), window=window, **data)
+            made = manual_refunds.refund_window(actor=actor(request), window=window, **data)
         return Response(MovementSerializer(made, many=True).data, status=201)
 
     @extend_schema(request=None)

@@ -8,9 +8,9 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from budgets.models import Account
 from budgets.term_history import terms_in_force
+from governance.manual_refunds import may_refund
 from governance.models import Movement
 from governance.outlook import Outlook, Outlooks, Watchlist
-from governance.refunds import may_refund
 from portal.pages.budgets.charts import by_shortfall, hours_so_far, pace_chart
 from portal.pages.common.filters import FilterBar, is_id
 from portal.pages.common.navigation import account_frame, address, query

@@ -24,8 +24,9 @@ from portal.pages.common.stale_forms import Facts, named, require_as_shown
 from portal.templatetags.figures import counted
 from scheduling.clusters import inventory as clusters
 from scheduling.clusters.commitments import AHEAD
+from scheduling.clusters.drains import set_drain
 from scheduling.clusters.idleness import LONGEST_GAP
-from scheduling.clusters.inventory import change_cluster, set_drain
+from scheduling.clusters.inventory import change_cluster
 from scheduling.clusters.occupancy import NodeUse, Occupancy, occupancy
 from scheduling.clusters.reservations import ReservationKind
 from scheduling.models import Cluster, Job, Node

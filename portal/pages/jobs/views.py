@@ -10,7 +10,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
 from budgets.access import Access
-from governance.refunds import may_refund
+from governance.manual_refunds import may_refund
 from portal.pages.common.forms import render_form, typed_duration
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page, page

@@ -14,7 +14,7 @@ from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
 from budgets.tree import Tree
 from budgets.units import exact_hours, format_gpu_hours
-from governance import movements, refunds
+from governance import manual_refunds, movements
 from governance.models import Movement
 from governance.movements import path_of
 from governance.outlook import Outlooks
@@ -148,13 +148,13 @@ def _previewed(access: Access, form: MoveForm, kind: str, data: dict[str, Any]) 
 
 @form_page
 def refund_job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
-    refunds.require_refunder(access)
+    manual_refunds.require_refunder(access)
     job = get_object_or_404(Job, pk=pk)
-    cost = refunds.paid_for(job).gpu_seconds
+    cost = manual_refunds.paid_for(job).gpu_seconds
     form = RefundForm.of(request, initial={"gpu_seconds": exact_hours(cost)})
     if form.is_valid():
         with form.showing_refusals():
-            refunds.refund(actor=access.user, job=job, **form.cleaned_data)
+            manual_refunds.refund(actor=access.user, job=job, **form.cleaned_data)
             return redirect("job", pk)
     lead = f"It has cost {job.project} {format_gpu_hours(cost)}. {_HOW}"
     return render_form(request, form, title=f"Refund job {pk}", submit="Refund", back=address("job", pk), lead=lead)
@@ -162,12 +162,14 @@ def refund_job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 
 @form_page
 def refund_window(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
-    refunds.require_refunder(access)
+    manual_refunds.require_refunder(access)
     window = get_object_or_404(Window, pk=pk, owner__isnull=False)
-    cost, back = refunds.paid_for(window).gpu_seconds, address("charges", window.owner_id)
+    cost, back = manual_refunds.paid_for(window).gpu_seconds, address("charges", window.owner_id)
     form = RefundForm.of(request, initial={"gpu_seconds": exact_hours(cost)})
     if form.is_valid():
         with form.showing_refusals():
-            return redirect(path_of(refunds.refund_window(actor=access.user, window=window, **form.cleaned_data)[0]))
+            return redirect(
+                path_of(manual_refunds.refund_window(actor=access.user, window=window, **form.cleaned_data)[0])
+            )
     lead = f"While it stood empty, it has cost {window.owner} {format_gpu_hours(cost)}. {_HOW}"
     return render_form(request, form, title=f"Refund the window “{window}”", submit="Refund", back=back, lead=lead)

@@ -1,14 +1,16 @@
-"""Finding victims for the jobs of one walk through a queue."""
+"""Preempting running jobs for the waiting ones of one walk through a queue."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from scheduling.engine.decisions import Decisions
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, RunningJob
 from scheduling.engine.placement import Placer
 from scheduling.engine.policy import NODE_GPUS
 from scheduling.engine.preemption.candidates import Candidate, CandidateLayer, is_too_soon_for, worth_preempting
 from scheduling.engine.preemption.cost import loss_of
+from scheduling.engine.preemption.notice_reasons import why_preempted
 from scheduling.engine.preemption.rules import PreemptionPolicy, Tier
 from scheduling.engine.preemption.victims import Eviction
 from scheduling.engine.records import Seconds
@@ -23,6 +25,18 @@ class Preemptor:
         self._first_layers: dict[object, dict[object, CandidateLayer]] = {}
         self._reopened: list[NodeState] = []
 
+    def preempt(self, decisions: Decisions, pending: PendingJob, tiers: Iterable[Tier], waited_s: Seconds) -> bool:
+        """Give notice to a job's victims, and hold their GPUs for it. Returns whether there were enough."""
+        eviction = self.find(pending, tiers, waited_s)
+        if eviction is None or (pending.free and not eviction.victims):
+            return False
+        ready_at = eviction.ready_at()
+        for run, victim in eviction.victims.items():
+            decisions.give_notice(run, why_preempted(run, victim.tier.cause, pending, self.policy), pending.id)
+        self.state.hold(pending, eviction.replicas, ready_at)
+        self._reopened += [node for run in eviction.victims for node in run.replicas if gpus_in(node.soon) > 0]
+        return True
+
     def find(self, pending: PendingJob, tiers: Iterable[Tier], waited_s: Seconds) -> Eviction | None:
         """The victims among these tiers that make room for a job, and its nodes. None if there are too few."""
         tiers = (tier for tier in tiers if tier.group.unprotected and not is_too_soon_for(tier, waited_s))
@@ -36,9 +50,6 @@ class Preemptor:
         if pending.shape.replicas > 1:
             layers = _once_they_could_be_enough(layers, eviction)
         return eviction if eviction.make_room(layers, self._reopened) else None
-
-    def note_carried_out(self, eviction: Eviction) -> None:
-        self._reopened += [node for run in eviction.victims for node in run.replicas if gpus_in(node.soon) > 0]
 
     def useful_gpus(self, pending: PendingJob) -> int:
         """With more of its project's jobs waiting behind it, one victim of a node's size is as good as several."""

@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 from budgets import clock
-from scheduling.clusters.inventory import set_drain
+from scheduling.clusters.drains import set_drain
 from scheduling.models import Window
 from tests.portal.roles import EVERYONE, OPERATORS
 

@@ -191,4 +191,4 @@ def test_the_number_of_queries_does_not_grow_with_the_rows(lab, visitor):
 def test_a_projects_page_shows_the_funding_code_that_its_charges_inherit(lab, visitor):
     lab.set_hours({lab.pretraining: 100})
     lab.publish(edits.funding_code(lab.cluster, lab.language, "GRANT-7"))
-    assert "GRANT-7" in visitor.read(f"/accounts/{lab.pretraining.pk}/")
+    assert "GRANT-7" in visitor("researcher").read(f"/accounts/{lab.pretraining.pk}/")

@@ -6,7 +6,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from budgets import clock
 from budgets.periods import current_period
-from governance import refunds
+from governance import manual_refunds
 from scheduling.models import Cluster
 from tests.lab import HOUR
 
@@ -28,7 +28,7 @@ def test_a_quarter_is_previewed_and_closed_and_a_late_refund_shows_beside_its_fr
     assert "and is now “300 GPU-hours”" in leader.send(address, reason="r", shown_facts=stale)
     assert "<strong>300</strong> were carried" in leader.open(address)(reason="r")
 
-    refunds.refund(actor=lab.leader, job=job, gpu_seconds=17 * HOUR, reason="A bad image")
+    manual_refunds.refund(actor=lab.leader, job=job, gpu_seconds=17 * HOUR, reason="A bad image")
     for path in ("/quarters/", "/quarters/2027-Q1/", "/budgets/?period=2027-Q1"):
         text = leader.read(path)
         assert (">384<" in text, ">−17<" in text) == (True, True)

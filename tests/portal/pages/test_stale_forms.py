@@ -11,7 +11,7 @@ from budgets import accounts, clock
 from budgets.errors import Refusal
 from budgets.models import Budget
 from budgets.periods import current_period, find_period
-from governance import refunds
+from governance import manual_refunds
 from governance.models import Plan, Round
 from governance.plans import edits
 from governance.plans.drafts import create_plan
@@ -125,7 +125,7 @@ def test_a_quarter_is_closed_only_with_the_figures_that_were_shown(lab, visitor)
     leader, path = visitor("leader"), "/quarters/2027-Q1/?policy=none"
     action = leader.client.get(path).context["close_url"]
     close = leader.open(path, action)
-    refunds.refund(actor=lab.leader, job=job, gpu_seconds=3600, reason="A bad image")
+    manual_refunds.refund(actor=lab.leader, job=job, gpu_seconds=3600, reason="A bad image")
     assert "use was “10 GPU-hours”, and is now “9 GPU-hours”" in close(reason="r")
     assert "is closed" in leader.open(path, action)(reason="r")
 

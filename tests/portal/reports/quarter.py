@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from budgets import clock
 from budgets.periods import find_period
-from governance import refunds
+from governance import manual_refunds
 from governance.plans import edits
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver
@@ -17,7 +17,7 @@ from portal.reports import files, prices
 from portal.reports.report import Report
 from scheduling.accounting import metering
 from scheduling.accounting.outside_use import reports
-from scheduling.clusters import inventory
+from scheduling.clusters import drains
 from scheduling.models import Cluster
 from tests.lab import HOUR, START
 
@@ -57,15 +57,15 @@ def live_a_day(lab):
     job = lab.run(gpus=8, command=["train", "hunter2"], environment={"KEY": "hunter2"})
     lab.wait(hours=26)
     lab.report(job, "ended", log="hunter2", message="hunter2")
-    refunds.refund(actor=lab.leader, job=job, gpu_seconds=8 * HOUR, reason="A bad driver")
+    manual_refunds.refund(actor=lab.leader, job=job, gpu_seconds=8 * HOUR, reason="A bad driver")
     report_outside(lab, "run", 1, 4)
     free = lab.run(lab.evals, gpus=4, job_class="free")
     lab.wait(hours=1)
     lab.report(free, "ended")
     node = lab.cluster.nodes.last()
-    inventory.set_drain(actor=lab.operator, node=node, reason="A fan")
+    drains.set_drain(actor=lab.operator, node=node, reason="A fan")
     lab.wait(hours=3)
-    inventory.set_drain(actor=lab.operator, node=node, reason=None)
+    drains.set_drain(actor=lab.operator, node=node, reason=None)
     running = lab.run(gpus=1)
     lab.wait(minutes=30)
     meter()

@@ -14,7 +14,7 @@ from budgets.tree import Tree
 from portal.reports import report
 from portal.templatetags.figures import hours
 from scheduling.analytics.scorecard import scorecard
-from scheduling.clusters import inventory
+from scheduling.clusters import drains
 from scheduling.models import CapacityRecord, HourlyTally
 from tests.lab import HOUR
 from tests.portal.reports.quarter import (
@@ -138,7 +138,7 @@ def test_work_that_runs_out_on_a_drained_node_or_outside_past_the_last_hour_stil
     job = lab.run(gpus=4)
     lab.wait(hours=1)
     node = lab.cluster.nodes.get(name=job.attempts.get().nodes[0])
-    inventory.set_drain(actor=lab.operator, node=node, reason="A fan")
+    drains.set_drain(actor=lab.operator, node=node, reason="A fan")
     lab.wait(minutes=90)
     report_outside(lab, "run", 0.5, 2.25)
     meter()

@@ -12,7 +12,7 @@ from budgets import accounts, clock, ledger
 from budgets.errors import Conflict
 from budgets.models import Budget, LedgerEntry
 from budgets.periods import current_period
-from governance import refunds
+from governance import manual_refunds
 from governance.plans import edits
 from portal.auth import tokens
 from scheduling.accounting.ledger_check import check_ledger
@@ -37,7 +37,9 @@ def hours_by_code():
 
 
 def refund(lab, job, hours=None):
-    return refunds.refund(actor=lab.leader, job=job, gpu_seconds=hours and round(hours * HOUR), reason="A bad node")
+    return manual_refunds.refund(
+        actor=lab.leader, job=job, gpu_seconds=hours and round(hours * HOUR), reason="A bad node"
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -129,7 +131,7 @@ def test_the_upgrade_moves_an_open_quarters_refunds_to_the_day_and_code_of_their
         close(lab)
     import_module("budgets.migrations.0007_refunds_follow_their_charges").move_refunds(apps, None)
     assert {row["funding_code"]: row["cost"] for row in table("cost")} == costs
-    assert (refunds.paid_for(job).gpu_seconds, check_ledger().discrepancies) == (0, [])
+    assert (manual_refunds.paid_for(job).gpu_seconds, check_ledger().discrepancies) == (0, [])
 
 
 def test_the_ledger_check_finds_a_refund_beyond_the_cost(lab):

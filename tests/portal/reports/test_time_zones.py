@@ -11,7 +11,7 @@ import pytest
 from budgets import clock
 from budgets.models import Period
 from budgets.periods import current_period, find_period, known_periods
-from governance import refunds, tasks
+from governance import manual_refunds, tasks
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.analytics.breakdown import Breakdown
 from scheduling.models import Cluster, DailyUsage
@@ -113,8 +113,8 @@ def test_a_new_zone_moves_past_use_to_its_days_and_what_was_refunded_stays_refun
     for job in (kept, refunded):
         lab.report(job, "ended")
     report_outside(lab, "run", 48, 78)
-    refunds.refund(actor=lab.leader, job=refunded, reason="A bad node")
-    refunds.refund_window(actor=lab.leader, window=windows[1], reason="No network")
+    manual_refunds.refund(actor=lab.leader, job=refunded, reason="A bad node")
+    manual_refunds.refund_window(actor=lab.leader, window=windows[1], reason="No network")
     settings.TIME_ZONE, zone = after, ZoneInfo(after)
     meter()
 

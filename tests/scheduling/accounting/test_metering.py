@@ -5,7 +5,7 @@ from budgets import clock
 from budgets.models import LedgerEntry
 from governance.plans import edits
 from scheduling.accounting import metering
-from scheduling.clusters import inventory
+from scheduling.clusters import drains
 from scheduling.cycle import snapshot
 from scheduling.models import HourlyUsage
 from tests.lab import HOUR, START
@@ -57,7 +57,7 @@ def test_free_work_and_work_over_the_projects_own_cap_are_not_wanted(lab):
 
 
 def test_lost_capacity_shrinks_all_entitlements_in_proportion(lab):
-    inventory.set_drain(actor=lab.operator, node=lab.cluster.nodes.first(), reason="Repair.")
+    drains.set_drain(actor=lab.operator, node=lab.cluster.nodes.first(), reason="Repair.")
     for project in (lab.pretraining, lab.detection):
         lab.submit(project, gpus=8)
     lab.wait(hours=1)

@@ -7,10 +7,10 @@ import pytest
 from budgets import clock
 from budgets.errors import Conflict, Refusal
 from budgets.periods import current_period
-from governance import refunds
+from governance import manual_refunds
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.analytics.breakdown import Breakdown
-from scheduling.clusters import interventions, inventory
+from scheduling.clusters import drains, interventions
 from scheduling.cycle import watchdog
 from scheduling.launcher_protocol import leases
 from tests.lab import HOUR
@@ -23,7 +23,7 @@ def paid_h(lab, project=None):
 
 
 def drain(lab, reason):
-    inventory.set_drain(actor=lab.operator, node=lab.cluster.nodes.last(), reason=reason)
+    drains.set_drain(actor=lab.operator, node=lab.cluster.nodes.last(), reason=reason)
 
 
 def pause(lab, reason):
@@ -89,19 +89,21 @@ def test_a_refunded_window_stays_refunded_when_its_hours_are_counted_again(lab):
     job = lab.submit(lab.detection, gpus=8)
     lab.cycle()
     lab.wait(hours=11)
-    [movement] = refunds.refund_window(actor=lab.operator, window=window, gpu_seconds=32 * HOUR, reason="No network")
+    [movement] = manual_refunds.refund_window(
+        actor=lab.operator, window=window, gpu_seconds=32 * HOUR, reason="No network"
+    )
     assert (movement.source_words, paid_h(lab)) == (f"window {window.pk}", 128)
     assert Breakdown(lab.detection, current_period()).window_costs() == [(window, 128 * HOUR)]
-    refunds.refund_window(actor=lab.operator, window=window, reason="No network")
+    manual_refunds.refund_window(actor=lab.operator, window=window, reason="No network")
     lab.report(job, "ended", started_at=clock.now() - timedelta(hours=11), at=clock.now() - timedelta(hours=9))
     assert paid_h(lab) == 16
     with pytest.raises(Conflict, match="has cost 0"):
-        refunds.refund_window(actor=lab.operator, window=window, reason="Again")
+        manual_refunds.refund_window(actor=lab.operator, window=window, reason="Again")
 
 
 def test_a_shared_window_has_nothing_to_refund(lab):
     with pytest.raises(Refusal, match="not exclusive"):
-        refunds.refund_window(actor=lab.leader, window=lab.open_window(1, 2), reason="A reason")
+        manual_refunds.refund_window(actor=lab.leader, window=lab.open_window(1, 2), reason="A reason")
 
 
 def test_the_time_in_which_cycles_fail_is_not_charged(lab):

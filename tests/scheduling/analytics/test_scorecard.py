@@ -10,7 +10,7 @@ from budgets.tree import Tree
 from launchers.inventory import Health
 from scheduling.accounting import metering
 from scheduling.analytics.scorecard import Preemptions, Repairs, WaitPercentiles, scorecard
-from scheduling.clusters import inventory
+from scheduling.clusters import drains, inventory
 from scheduling.jobs import actions
 from scheduling.launcher_protocol import leases
 from scheduling.simulation.figures import figures_of
@@ -108,10 +108,10 @@ def test_a_debug_job_that_reaches_its_limit_is_not_preempted(lab):
 def test_a_repair_needs_no_person_unless_an_operator_drains_the_node(lab):
     report(lab, node001=Health.DRAINING, node002=Health.DRAINING)
     lab.wait(hours=1)
-    inventory.set_drain(actor=lab.operator, node=lab.cluster.nodes.last(), reason="I will look at it.")
+    drains.set_drain(actor=lab.operator, node=lab.cluster.nodes.last(), reason="I will look at it.")
     report(lab)
     assert card(lab).repairs == Repairs(1, 1, HOUR)
-    inventory.set_drain(actor=lab.operator, node=lab.cluster.nodes.last(), reason=None)
+    drains.set_drain(actor=lab.operator, node=lab.cluster.nodes.last(), reason=None)
     assert card(lab).repairs == Repairs(2, 1, HOUR)
 
 

@@ -10,7 +10,7 @@ from governance.plans import edits
 from governance.requests.submission import withdraw
 from notifications import webhooks
 from notifications.models import Topic
-from scheduling.clusters import interventions, inventory, protection_grants
+from scheduling.clusters import drains, interventions, protection_grants
 from scheduling.jobs import actions
 from scheduling.launcher_protocol import leases
 from tests.lab import HOUR, START
@@ -99,7 +99,7 @@ def test_stopped_nodes_are_announced_again_when_the_last_is_back(lab, heard):
     assert {name: len(titles) for name, titles in heard().items()} == dict.fromkeys(CONCERNED, 1)
     told = []
     for node in lab.cluster.nodes.all():
-        inventory.set_drain(actor=lab.operator, node=node, reason=None)
+        drains.set_drain(actor=lab.operator, node=node, reason=None)
         told.append(heard())
     assert told == [{}, everyone("The nodes of h100 that were stopped in an emergency are back in service")]
 

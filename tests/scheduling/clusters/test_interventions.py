@@ -3,7 +3,7 @@ import pytest
 from budgets import clock
 from budgets.errors import Refusal
 from scheduling.accounting.ledger_check import check_ledger
-from scheduling.clusters import interventions, inventory, node_tests
+from scheduling.clusters import drains, interventions, node_tests
 from scheduling.cycle import queue_status
 from scheduling.jobs import protection
 from scheduling.models import HourlyUsage
@@ -23,7 +23,7 @@ def stop(lab, *nodes):
 
 
 def drained(lab, name="node001"):
-    return inventory.set_drain(actor=lab.operator, node=lab.cluster.nodes.get(name=name), reason="A fan.")
+    return drains.set_drain(actor=lab.operator, node=lab.cluster.nodes.get(name=name), reason="A fan.")
 
 
 def start_test(lab, node, **terms):
@@ -101,7 +101,7 @@ def test_a_test_runs_on_a_drained_node_until_its_limit_and_nobody_pays(lab):
     lab.wait(seconds=599)
     assert lab.cycle() == []
 
-    inventory.set_drain(actor=lab.operator, node=node, reason=None)
+    drains.set_drain(actor=lab.operator, node=node, reason=None)
     lab.submit(replicas=2, gpus=8)
     assert lab.cycle() == []
     lab.wait(seconds=1)
@@ -115,7 +115,7 @@ def test_a_test_runs_on_a_drained_node_until_its_limit_and_nobody_pays(lab):
 def test_a_test_that_has_not_begun_is_withdrawn_when_its_node_returns(lab):
     node = drained(lab)
     job = start_test(lab, node)
-    inventory.set_drain(actor=lab.operator, node=node, reason=None)
+    drains.set_drain(actor=lab.operator, node=node, reason=None)
     assert lab.cluster.decisions.filter(kind="kill", attempt__job=job).exists()
     lab.report(job, "refused")
     lab.submit(replicas=2, gpus=8)

@@ -4,7 +4,7 @@ import pytest
 
 from budgets import clock
 from launchers.protocol import Activity
-from scheduling.clusters import idleness, inventory
+from scheduling.clusters import drains, idleness
 from scheduling.clusters.commitments import AHEAD, day_ahead
 from scheduling.clusters.occupancy import GpuUse, occupancy
 from tests.lab import HOUR
@@ -21,7 +21,7 @@ from tests.lab import HOUR
 def test_a_drained_node_is_empty_exactly_when_it_was_said_to_be(lab, terms, minutes):
     job, began = lab.run(**terms), clock.now()
     lab.wait(minutes=10)
-    inventory.set_drain(actor=lab.operator, node=lab.cluster.nodes.first(), reason="A fan.")
+    drains.set_drain(actor=lab.operator, node=lab.cluster.nodes.first(), reason="A fan.")
     said = occupancy(lab.cluster).nodes[0].empty_by
     assert occupancy(lab.cluster).gpus[GpuUse.DRAINING] == 7
     while not lab.cycle():

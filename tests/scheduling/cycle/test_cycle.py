@@ -4,7 +4,7 @@ import pytest
 
 from budgets.access import Access
 from governance.plans import edits
-from scheduling.clusters import inventory
+from scheduling.clusters import drains, inventory
 from scheduling.clusters.contracts import set_term
 from scheduling.cycle import job_cache, queue_status, run, snapshot
 from scheduling.jobs import actions, checkpoints, protection
@@ -67,7 +67,7 @@ def test_a_job_that_outstays_its_notice_is_killed_once(lab):
 def test_a_drained_node_empties_as_protection_ends_and_takes_nothing_new(lab):
     job = lab.run(gpus=4, min_runtime_s=HOUR)
     [name] = job.attempts.get().nodes
-    inventory.set_drain(actor=lab.operator, node=lab.cluster.nodes.get(name=name), reason="A fan has failed.")
+    drains.set_drain(actor=lab.operator, node=lab.cluster.nodes.get(name=name), reason="A fan has failed.")
     other = lab.submit(gpus=4, min_runtime_s=2 * HOUR)
     assert kinds(lab.cycle()) == [("start", other.pk)]
     assert other.attempts.get().nodes != [name]

@@ -1,4 +1,4 @@
-"""Serving a queue. In fair-share order each job starts, preempts, is promised a start, or waits."""
+"""Walking through a queue. In fair-share order each job starts, preempts, is promised a start, or waits."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -11,7 +11,6 @@ from scheduling.engine.fairshare.order import by_free_gpus, by_score, in_rank_or
 from scheduling.engine.fairshare.saving import is_large, is_saving_up
 from scheduling.engine.jobs import PendingJob
 from scheduling.engine.placement import Placer, fits_but_for_bookings
-from scheduling.engine.preemption.notices import why_preempted
 from scheduling.engine.preemption.preemptor import Preemptor
 from scheduling.engine.preemption.rules import Tier
 from scheduling.engine.queue import Queue, Selection
@@ -99,17 +98,7 @@ class QueueWalk:
         return self.placer.could_fit_without_free_jobs(pending) and self._preempt(pending, islice(tiers, 1))
 
     def _preempt(self, pending: PendingJob, tiers: Iterable[Tier]) -> bool:
-        """Give notice to the job's victims, and hold their GPUs for it."""
-        eviction = self._preemptor.find(pending, tiers, self._waited_s(pending))
-        if eviction is None or (pending.free and not eviction.victims):
-            return False
-        ready_at = eviction.ready_at()
-        for run, victim in eviction.victims.items():
-            reason = why_preempted(run, victim.tier.cause, pending, self._preemptor.policy)
-            self.decisions.give_notice(run, reason, pending.id)
-        self.state.hold(pending, eviction.replicas, ready_at)
-        self._preemptor.note_carried_out(eviction)
-        return True
+        return self._preemptor.preempt(self.decisions, pending, tiers, self._waited_s(pending))
 
     def _promise(self, pending: PendingJob) -> bool:
         """A project tries for its first large job, and for its first other one."""

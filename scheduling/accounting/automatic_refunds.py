@@ -1,6 +1,6 @@
 """The automatic refund for work that is lost to a node's fault or an emergency stop.
 
-Refunds by hand are in `governance/refunds.py`. Both kinds reverse their charges through `budgets/reversals.py`.
+Refunds by hand are in `governance/manual_refunds.py`. Both kinds reverse their charges through `budgets/reversals.py`.
 """
 
 from datetime import datetime
