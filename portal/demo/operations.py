@@ -18,7 +18,8 @@ from launchers.protocol import Activity, Payer, ScopeKind, Use
 from portal.demo import personas, workload
 from scheduling.accounting import metering
 from scheduling.accounting.outside_use import reports
-from scheduling.clusters import drains, idleness, inventory
+from scheduling.clusters import idleness, inventory
+from scheduling.clusters.drains import set_drain
 from scheduling.clusters.occupancy import occupancy
 from scheduling.models import Cluster, Scope, Window
 from scheduling.simulation.scenario import Drain
@@ -64,7 +65,7 @@ def replay_node_faults(cluster: Cluster, start: datetime, drains: Sequence[Drain
                 inventory.apply_inventory(cluster, list(nodes.values()))
             else:
                 reason = "A power supply is being replaced." if is_out else None
-                drains.set_drain(actor=operator, node=cluster.nodes.get(name=drain.node), reason=reason)
+                set_drain(actor=operator, node=cluster.nodes.get(name=drain.node), reason=reason)
 
 
 def seed() -> None:
@@ -72,7 +73,7 @@ def seed() -> None:
     leader, operator = (User.objects.get(username=each.username) for each in (personas.LEADER, personas.OPERATOR))
     h100, b200 = (Cluster.objects.get(name=name) for name in ("h100", "b200"))
     busiest = max(occupancy(h100).nodes, key=lambda each: each.empty_by or clock.now())
-    drains.set_drain(actor=operator, node=busiest.node, reason="A fan is failing. Its replacement has arrived.")
+    set_drain(actor=operator, node=busiest.node, reason="A fan is failing. Its replacement has arrived.")
     # Beyond the longest protection, and within the day that the timeline shows.
     _open(operator, h100, 11, 15, name="New network switch", kind="maintenance", nodes=workload.CLUSTERS[2].nodes[-16:])
     _open(leader, h100, 17, 22, name="Release evaluation", kind="shared", owner=find_project("vision/video"), gpus=192)

@@ -22,7 +22,6 @@ def decide(state: State) -> list[Decision]:
     enforcement.end_jobs_at_their_time_limit(decisions)
     enforcement.vacate_draining_nodes(decisions)
     enforcement.enforce_spent_budgets(decisions)
-    enforcement.enforce_caps(decisions)
     free_holds = _release_holds_of_free_jobs(state)
     for number in range(_MOST_ROUNDS):
         before = len(decisions.taken), len(state.reservations.holds), len(state.reservations.promises)
@@ -39,15 +38,16 @@ def _serve_charged_jobs(decisions: Decisions, *, is_review: bool) -> None:
     state, reservations = decisions.state, decisions.state.reservations
     if reservations.holds:
         honouring.start_jobs_whose_victims_have_left(decisions)
-    if reservations.promises or reservations.windows:
+    if reservations.promises:
         honouring.start_promised_jobs(decisions)
-        honouring.clear_booked_gpus(decisions)
     if state.pending.debug_queue.projects:
         QueueWalk(decisions, Placer(state), is_review=True).serve_charged(state.pending.debug_queue)
     placer = Placer(state)
     honouring.start_held_jobs_elsewhere(decisions, placer)
     QueueWalk(decisions, placer, is_review=is_review).serve_charged(state.pending.charged_queue)
-    honouring.start_promised_jobs_elsewhere(decisions, placer)
+    honouring.start_promised_jobs_elsewhere(decisions, placer, is_review=is_review)
+    honouring.clear_booked_gpus(decisions)
+    enforcement.enforce_caps(decisions)
 
 
 def _release_holds_of_free_jobs(state: State) -> list[Hold]:

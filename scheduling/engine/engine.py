@@ -16,7 +16,6 @@ from scheduling.engine.memory import remember, restore
 from scheduling.engine.policy import Policy
 from scheduling.engine.records import (
     AccountId,
-    Attempt,
     Decision,
     Job,
     JobId,
@@ -90,15 +89,6 @@ class Engine:
         state = self._state
         if account := state.accounts.by_id.get(project):
             state.accounts.record_use(account, gpus, started_at, ended_at)
-
-    def update_attempt(self, attempt: Attempt, now: Seconds) -> None:
-        """A running job has checkpointed, or has been renewed or upgraded."""
-        state = self._state
-        state.advance(now)
-        state.remove(state.running.jobs[attempt.job.id])
-        state.adopt([attempt])
-        state.reservations.needs_recheck = True
-        state.accounts.refresh()
 
     def set_node(self, node: Node, now: Seconds) -> None:
         """A node is new or has changed. That is rare, so every index is simply built again."""

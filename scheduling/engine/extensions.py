@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from scheduling.engine import reasons
+from scheduling.engine.caps import cap_in_the_way
 from scheduling.engine.fairshare.accounts import branches
 from scheduling.engine.fairshare.order import by_score
 from scheduling.engine.jobs import PendingJob, RunningJob, Stage
@@ -49,8 +50,8 @@ def _why_not_won(state: State, run: RunningJob, job_class: JobClass, protection_
         state.accounts.record_use(run.project, run.gpus, run.started_at, now)
     if not pending.project.may_be_charged:
         return reasons.budget_spent(pending.project)
-    if cap := pending.project.cap_in_the_way(pending.gpus):
-        return reasons.at_cap(cap[0], pending.gpus)
+    if cap := cap_in_the_way(state, pending):
+        return reasons.at_cap(cap.account, pending.gpus)
     for node, replicas in run.replicas.items():
         if node.draining:
             return Reason("drain", f"Node {node.name} is being drained.", {"node": node.name})
@@ -66,7 +67,7 @@ def _why_not_won(state: State, run: RunningJob, job_class: JobClass, protection_
 def _why_outranked(state: State, run: RunningJob, pending: PendingJob) -> Reason | None:
     lanes = [lane for queue in (state.pending.debug_queue, state.pending.charged_queue) for lane in queue.lanes()]
     for other in sorted((lane[0] for lane in lanes), key=lambda other: (other.project.score, other.order)):
-        if other.project.may_be_charged and not other.project.cap_in_the_way(other.gpus):
+        if other.project.may_be_charged and not cap_in_the_way(state, other):
             why = _why_ahead(state, other, pending)
             if why and _would_use(state, other, run):
                 text = (

@@ -62,8 +62,9 @@ def _restore_claims(state: State, memory: Mapping[str, Any]) -> None:
         if (pending := _claimant(state, job, nodes)) and (replicas := _placement(state, nodes)):
             state.hold(pending, replicas, ready_at)
     for job, nodes, promised_at, starts_at in memory.get("promises", ()):
-        pending = _claimant(state, job, nodes)
-        if pending and not pending.free and (replicas := _placement(state, nodes)):
+        if (pending := _claimant(state, job, nodes)) and pending.free:
+            continue
+        if pending and (replicas := _placement(state, nodes)):
             state.promise(pending, replicas, promised_at, starts_at)
         elif pending:
             state.reservations.voided[job] = reasons.lost_capacity(

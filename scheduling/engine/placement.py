@@ -49,7 +49,8 @@ class Placer:
 
     def may_use_debug_node(self, shape: Shape) -> bool:
         """A job that is very large, or asks for labels, may have nowhere else to go."""
-        return shape.has_labels or 2 * shape.gpus > self.state.fleet.healthy_gpus
+        fleet, nodes = self.state.fleet, shape.replicas // shape.most_per_node
+        return shape.has_labels or 2 * shape.gpus > fleet.healthy_gpus or 2 * nodes > len(fleet.healthy)
 
     def could_fit_without_free_jobs(self, pending: PendingJob) -> bool:
         """False only if preempting every free job would not help."""
@@ -111,11 +112,11 @@ def _fill(offers: Iterable[tuple[NodeState, int]], replicas: int) -> Placement:
     return chosen
 
 
-def fits_but_for_bookings(state: State, pending: PendingJob) -> bool:
-    """Whether idle GPUs would do if none were booked, so that a job with less protection may still get them."""
-    shape, idle = pending.shape, state.fleet.idle
-    if not idle.could_hold(shape.replicas, shape.gpus_per_replica):
+def might_less_protection_help(state: State, pending: PendingJob) -> bool:
+    """Whether a window or a promise may be all that keeps a job from starting."""
+    shape, room, now = pending.shape, state.fleet.without_free_jobs, state.now
+    if any(booking.binds(pending, now, now) for booking in state.reservations.windows):
+        return True
+    if not (state.reservations.promises and room.could_hold(shape.replicas, shape.gpus_per_replica)):
         return False
-    nodes = [node for node in idle.nodes_with(shape.gpus_per_replica) if node not in shape.barred]
-    room = sum(replicas_in(node.idle, shape.need, shape.most_per_node) for node in nodes)
-    return room >= shape.replicas and any(node.bookings for node in nodes)
+    return bool(pending.project.caps) or any(node.bookings for node in room.nodes_with(shape.gpus_per_replica))

@@ -1,16 +1,17 @@
 """Walking through a queue. In fair-share order each job starts, preempts, is promised a start, or waits."""
 
+import math
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
 
 from scheduling.engine import reasons
+from scheduling.engine.caps import cap_in_the_way
 from scheduling.engine.decisions import Decisions
-from scheduling.engine.fairshare.accounts import AccountUsage
 from scheduling.engine.fairshare.order import by_free_gpus, by_score, in_rank_order
 from scheduling.engine.fairshare.saving import is_large, is_saving_up
 from scheduling.engine.jobs import PendingJob
-from scheduling.engine.placement import Placer, fits_but_for_bookings
+from scheduling.engine.placement import Placer, might_less_protection_help
 from scheduling.engine.preemption.preemptor import Preemptor
 from scheduling.engine.preemption.rules import Tier
 from scheduling.engine.queue import Queue, Selection
@@ -31,7 +32,7 @@ class QueueWalk:
         self.state = decisions.state
         self.is_review = is_review
         self._new_since = self.state.now - self.state.policy.review_s
-        self._refused_promises: set[tuple[AccountUsage, bool]] = set()
+        self._refused_gpus: dict[object, int] = {}
 
     def serve_charged(self, queue: Queue) -> None:
         """A job that is still being saved up for gets idle GPUs only after every other job has had its chance."""
@@ -44,12 +45,12 @@ class QueueWalk:
         waiting = queue.projects if self.is_review else self._charged_jobs_with_a_chance(queue, new)
         for pending, line in in_rank_order(waiting, by_score, state.people, state.now, spent_last=True):
             project = pending.project
-            is_capped = bool(project.caps and project.cap_in_the_way(pending.gpus))
+            is_capped = bool(project.caps and cap_in_the_way(state, pending))
             if project.spent and not project.may_be_charged:
                 line.pass_over(pending)
             elif is_capped or not (replicas := self.placer.place(pending)):
-                if pending.shape in line.shorter_than or not self._claim_gpus(pending, is_capped=is_capped):
-                    line.pass_over(pending, but_shorter=not is_capped and fits_but_for_bookings(state, pending))
+                if not self._claim_gpus(pending):
+                    line.pass_over(pending, but_shorter=might_less_protection_help(state, pending))
             elif savers_wait and is_saving_up(pending, state.policy.margin):
                 has_postponed = True
                 line.pass_over(pending, but_shorter=True)
@@ -91,22 +92,24 @@ class QueueWalk:
                     found.setdefault(project, {})[shape] = lanes
         return found
 
-    def _claim_gpus(self, pending: PendingJob, *, is_capped: bool) -> bool:
+    def _claim_gpus(self, pending: PendingJob) -> bool:
         tiers = self._preemptor.policy.tiers(pending)
         if self.is_review or pending.job.queued_at > self._new_since:
-            return self._preempt(pending, tiers) or (not is_capped and self._promise(pending))
+            return self._preempt(pending, tiers) or self._promise(pending)
         return self.placer.could_fit_without_free_jobs(pending) and self._preempt(pending, islice(tiers, 1))
 
     def _preempt(self, pending: PendingJob, tiers: Iterable[Tier]) -> bool:
         return self._preemptor.preempt(self.decisions, pending, tiers, self._waited_s(pending))
 
     def _promise(self, pending: PendingJob) -> bool:
-        """A project tries for its first large job, and for its first other one."""
-        waited_s, kind = self._waited_s(pending), (pending.project, is_large(pending))
-        if kind in self._refused_promises or not promises.may_be_promised(self.state, pending, waited_s):
+        """Once a job has been refused, only smaller ones of its kind are tried."""
+        waited_s, kind = self._waited_s(pending), (pending.project, is_large(pending), pending.shape.barred)
+        if pending.gpus >= self._refused_gpus.get(kind, math.inf) or not promises.may_be_promised(
+            self.state, pending, waited_s
+        ):
             return False
         if not (is_promised := promises.make_promise(self._preemptor, pending, waited_s)):
-            self._refused_promises.add(kind)
+            self._refused_gpus[kind] = pending.gpus
         return is_promised
 
     def _waited_s(self, pending: PendingJob) -> Seconds:

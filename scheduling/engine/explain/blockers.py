@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from scheduling.engine import reasons
+from scheduling.engine.caps import cap_in_the_way
 from scheduling.engine.fairshare.accounts import AccountUsage, UsageTree, branches
 from scheduling.engine.fairshare.saving import is_saved_up, may_save_up, saved_up_in_s, score_needed
 from scheduling.engine.fleet import NodeState
@@ -111,8 +112,8 @@ class Blockers:
             return Reason("backing-off", text, {"until": queued_at}), queued_at
         if _is_barred(project, pending.free):
             return reasons.budget_spent(project), None
-        if not pending.free and (cap := project.cap_in_the_way(pending.gpus)):
-            return reasons.at_cap(cap[0], pending.gpus), None
+        if project.caps and (cap := cap_in_the_way(self.state, pending)):
+            return reasons.at_cap(cap.account, pending.gpus), None
         return None
 
     def _in_the_nodes(self, pending: PendingJob) -> Blocker | None:

@@ -76,17 +76,6 @@ class AccountUsage:
     def stopped(self) -> bool:
         return self.spent and self.spec.policy is SpentPolicy.STOP
 
-    def cap_in_the_way(self, gpus: int, *, once_left: bool = False) -> tuple[AccountUsage, int] | None:
-        """The account whose cap so many more GPUs would pass by most, and by how many."""
-        worst = None
-        for account, cap_gpus in self.caps:
-            excess = (
-                account.held_gpus + account.pledged_gpus + gpus - cap_gpus - (account.leaving_gpus if once_left else 0)
-            )
-            if excess > 0 and (worst is None or excess > worst[1]):
-                worst = account, excess
-        return worst
-
 
 def branches(one: AccountUsage, other: AccountUsage) -> tuple[AccountUsage, AccountUsage]:
     """The two accounts that stand for two projects where their paths part."""

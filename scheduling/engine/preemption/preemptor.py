@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from scheduling.engine.caps import cap_in_the_way
 from scheduling.engine.decisions import Decisions
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, RunningJob
@@ -42,9 +43,9 @@ class Preemptor:
         tiers = (tier for tier in tiers if tier.group.unprotected and not is_too_soon_for(tier, waited_s))
         # A free job that only the headroom keeps waiting takes its turn from another, and leaves the headroom alone.
         eviction = Eviction(self.placer, pending, counts_idle=not (pending.free and self.placer.best_fit(pending)))
-        if pending.project.caps and not pending.free:
+        if pending.project.caps and cap_in_the_way(self.state, pending):
             tiers = iter(listed := list(tiers))
-            if not self._make_room_under_caps(eviction, listed, waited_s):
+            if not eviction.make_room_under_caps(list(self._in_order(pending, listed, waited_s))):
                 return None
         layers = self._layers(pending, tiers, waited_s)
         if pending.shape.replicas > 1:
@@ -80,29 +81,12 @@ class Preemptor:
             yield layer
             below, known = layer, layer.above
 
-    def _make_room_under_caps(self, eviction: Eviction, tiers: list[Tier], waited_s: Seconds) -> bool:
-        """Below each cap that the job would pass, take victims by the usual rules until it would not."""
-        state, pending = self.state, eviction.pending
-        useful_gpus = self.useful_gpus(pending)
-        for account, cap_gpus in reversed(pending.project.caps):
-            going = sum(run.gpus for run in eviction.victims)
-            excess = account.held_gpus + account.pledged_gpus - account.leaving_gpus - going + pending.gpus - cap_gpus
-            chosen: list[Candidate] = []
-            for tier in tiers if excess > 0 else ():
-                runs = [run for run in tier.group.unprotected.values() if not run.free and account in run.project.path]
-                worth = worth_preempting(state, pending, tier, runs, waited_s=waited_s, useful_gpus=useful_gpus)
-                for candidate in sorted(_priced(state.now, pending.gpus, useful_gpus, run, tier) for run in worth):
-                    if excess > 0 and eviction.may_take(candidate, chosen):
-                        chosen.append(candidate)
-                        excess -= candidate.run.gpus
-            if excess > 0:
-                return False
-            for candidate in reversed(chosen):
-                if excess + candidate.run.gpus <= 0:
-                    excess += candidate.run.gpus
-                else:
-                    eviction.require(candidate)
-        return True
+    def _in_order(self, pending: PendingJob, tiers: list[Tier], waited_s: Seconds) -> Iterator[Candidate]:
+        state, useful_gpus = self.state, self.useful_gpus(pending)
+        for tier in tiers:
+            runs = tier.group.unprotected.values()
+            worth = worth_preempting(state, pending, tier, runs, waited_s=waited_s, useful_gpus=useful_gpus)
+            yield from sorted(_priced(state.now, pending.gpus, useful_gpus, run, tier) for run in worth)
 
 
 def _once_they_could_be_enough(layers: Iterator[CandidateLayer], eviction: Eviction) -> Iterator[CandidateLayer]:

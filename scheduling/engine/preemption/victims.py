@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from heapq import heappop, heappush, heapreplace
 from typing import NamedTuple
 
+from scheduling.engine.caps import claimed_gpus
 from scheduling.engine.fairshare.accounts import AccountUsage
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, Placement, RunningJob, Stage
@@ -81,10 +82,33 @@ class Eviction:
                 chosen.remove(candidate)
         return Option(self.cost(node, chosen), chosen)
 
-    def require(self, candidate: Candidate) -> None:
-        """This one goes wherever the job is placed, because a cap leaves no room beside it."""
-        self._required.add(candidate.run)
-        self._take(candidate)
+    def claimed_gpus(self, account: AccountUsage) -> int:
+        return claimed_gpus(self.state, account, self.pending)
+
+    def make_room_under_caps(self, candidates: list[Candidate]) -> bool:
+        """Below each cap that the job would pass, take victims in this order. They go wherever it is placed."""
+        for account, cap_gpus in reversed(self.pending.project.caps):
+            going = account.leaving_gpus + sum(run.gpus for run in self.victims)
+            excess = self.claimed_gpus(account) + self.pending.gpus - going - cap_gpus
+            chosen: list[Candidate] = []
+            for each in candidates:
+                if (
+                    excess > 0
+                    and not each.run.free
+                    and account in each.run.project.path
+                    and self.may_take(each, chosen)
+                ):
+                    chosen.append(each)
+                    excess -= each.run.gpus
+            if excess > 0:
+                return False
+            for each in reversed(chosen):
+                if excess + each.run.gpus <= 0:
+                    excess += each.run.gpus
+                else:
+                    self._required.add(each.run)
+                    self._take(each)
+        return True
 
     def could_fit_with(self, layer: CandidateLayer) -> bool:
         """False only if the job would lack GPUs even with all of these candidates gone."""
@@ -169,8 +193,12 @@ class Eviction:
         self.replicas = choose(offers, replicas, self.state.fleet.has_racks) or self.replicas
 
     def ready_at(self) -> Seconds:
-        """When the job's nodes will have room for it."""
-        moment = self.now
+        """When the job's nodes and caps will have room for it."""
+        moment = max([self.now, *(run.gone_by(self.now) for run in self._required)])
+        for account, cap_gpus in () if self.pending.free else self.pending.project.caps:
+            if account.leaving_gpus and self.claimed_gpus(account) + self.pending.gpus > cap_gpus:
+                below = (run for run in self.state.running.jobs.values() if account in run.project.path)
+                moment = max([moment, *(run.gone_by(self.now) for run in below if run.stage is Stage.LEAVING)])
         for node, replicas in self.replicas.items():
             going = [
                 (run.gone_by(self.now), run.id, run)

@@ -1,12 +1,15 @@
 """Starting the jobs whose held or promised GPUs are ready, clearing booked GPUs, and dropping what cannot be kept."""
 
+import math
+
 from scheduling.engine import reasons
+from scheduling.engine.caps import is_within_caps_now, promised_from
 from scheduling.engine.decisions import Decisions
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob
 from scheduling.engine.placement import Placer, replicas_on
 from scheduling.engine.reservations import promises, windows
-from scheduling.engine.reservations.store import Hold
+from scheduling.engine.reservations.store import Hold, Promise
 from scheduling.engine.resources import Resources, is_enough
 from scheduling.engine.state import State
 
@@ -23,7 +26,7 @@ def drop_what_cannot_be_kept(state: State) -> None:
     for _, hold in sorted(reservations.holds.items(), reverse=True):
         pending, project = hold.pending, hold.pending.project
         lost = any(node.draining or node in pending.shape.barred or not is_enough(node.soon) for node in hold.replicas)
-        barred = not pending.free and (not project.may_be_charged or project.cap_in_the_way(0, once_left=True))
+        barred = not pending.free and (not project.may_be_charged or _is_over_a_cap(state, pending))
         if lost or barred or project.stopped:
             state.requeue(pending)
 
@@ -40,7 +43,7 @@ def start_jobs_whose_victims_have_left(decisions: Decisions) -> None:
         for node, replicas in hold.replicas.items():
             held_for_later[node] -= replicas * hold.pending.shape.need
             is_ready = is_ready and is_enough(node.idle + held_for_later[node])
-        if is_ready and _is_within_caps_now(hold.pending):
+        if is_ready and is_within_caps_now(hold.pending):
             _start_on_hold(decisions, hold)
 
 
@@ -57,7 +60,7 @@ def _start_on_hold(decisions: Decisions, hold: Hold) -> None:
 def start_held_jobs_elsewhere(decisions: Decisions, placer: Placer) -> None:
     """Other GPUs can come free before a job's victims have left."""
     for _, hold in sorted(decisions.state.reservations.holds.items()):
-        if (replicas := placer.place(hold.pending)) and _is_within_caps_now(hold.pending):
+        if (replicas := placer.place(hold.pending)) and is_within_caps_now(hold.pending):
             decisions.start(hold.pending, replicas, reasons.started(hold.pending))
 
 
@@ -65,20 +68,29 @@ def start_promised_jobs(decisions: Decisions) -> None:
     state, now = decisions.state, decisions.state.now
     for promise in sorted(state.reservations.promises.values(), key=lambda each: (each.promised_at, each.pending.id)):
         pending = promise.pending
-        for node, count in promise.replicas.items():
-            if replicas_on(node, node.idle, pending, now, now) < count:
-                promises.bring_forward(promise, now)
-                break
-        else:
+        is_clear = all(replicas_on(node, node.idle, pending, now, now) >= n for node, n in promise.replicas.items())
+        if is_clear and _may_start_under_caps(state, promise):
             decisions.start(pending, promise.replicas, reasons.started_as_promised(promise.promised_at, now))
+        else:
+            promises.bring_forward(state, promise)
 
 
-def start_promised_jobs_elsewhere(decisions: Decisions, placer: Placer) -> None:
+def _may_start_under_caps(state: State, promise: Promise) -> bool:
+    """An early start must also leave room for what else is held or promised there."""
+    pending = promise.pending
+    if promise.booking.starts_at <= state.now:
+        return is_within_caps_now(pending)
+    return all(account.held_gpus + account.pledged_gpus <= cap_gpus for account, cap_gpus in pending.project.caps)
+
+
+def start_promised_jobs_elsewhere(decisions: Decisions, placer: Placer, *, is_review: bool) -> None:
     """A promise is for its own nodes, so call this only once the queue has been offered all other GPUs."""
     state = decisions.state
     for _, promise in sorted(state.reservations.promises.items()):
-        if replicas := placer.place(promise.pending):
+        if (replicas := placer.place(promise.pending)) and _may_start_under_caps(state, promise):
             decisions.start(promise.pending, replicas, reasons.started_as_promised(promise.promised_at, state.now))
+        elif is_review:
+            promises.move_onto_free_jobs(placer, promise)
 
 
 def clear_booked_gpus(decisions: Decisions) -> None:
@@ -92,6 +104,9 @@ def clear_booked_gpus(decisions: Decisions) -> None:
                 )
 
 
-def _is_within_caps_now(pending: PendingJob) -> bool:
-    caps = pending.project.caps
-    return pending.free or all(account.held_gpus + pending.gpus <= cap_gpus for account, cap_gpus in caps)
+def _is_over_a_cap(state: State, pending: PendingJob) -> bool:
+    """Whether the holds below one of its caps would pass it, even once all victims have left."""
+    return any(
+        account.held_gpus - account.leaving_gpus + account.pledged_gpus - promised_from(state, account, -math.inf) > cap
+        for account, cap in pending.project.caps
+    )

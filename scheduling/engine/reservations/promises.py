@@ -1,8 +1,10 @@
 """Promised starts. Every protection has a known end, so no promise rests on a guess at anyone's runtime."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from scheduling.engine import reasons
+from scheduling.engine.caps import cap_that_is_full_at
+from scheduling.engine.fairshare.accounts import AccountUsage
 from scheduling.engine.fairshare.saving import is_saved_up
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, RunningJob, Stage
@@ -16,7 +18,7 @@ from scheduling.engine.preemption.victims import Eviction
 from scheduling.engine.records import Reason, Seconds
 from scheduling.engine.reservations.bookings import Booking
 from scheduling.engine.reservations.store import Promise
-from scheduling.engine.resources import Resources, is_enough, replicas_in
+from scheduling.engine.resources import Resources, gpus_in, is_enough, replicas_in
 from scheduling.engine.running import JobGroup
 from scheduling.engine.state import State
 
@@ -45,6 +47,19 @@ class FutureEviction(Eviction):
         """A node with a window ahead may mean a long wait, so it is weighed against the others."""
         return 0 if node.bookings else super().slots_without_victims(node)
 
+    def claimed_gpus(self, account: AccountUsage) -> int:
+        return account.held_gpus + account.pledged_gpus
+
+    def earliest_start(self, victims: Mapping[RunningJob, Tier]) -> Seconds | None:
+        """Choose among these jobs. None if they are too few, or if windows are in the way for too long."""
+        booked = [node for booking in self.state.reservations.windows for node in booking.booked]
+        layer = CandidateLayer(None, victims.items(), self.priced, booked)
+        if not (self.could_fit_with(layer) and self.make_room([layer], [])):
+            return None
+        ready_at = self.ready_at()
+        starts_at = _past_windows(self.pending, self.replicas, ready_at)
+        return starts_at if starts_at <= ready_at + _LONGEST_DETOUR_S else None
+
     def priced(self, run: RunningJob, tier: Tier) -> Candidate:
         price = 0 if run.limited else loss_of(run, self.now) / min(run.gpus, self.pending.gpus)
         return Candidate(max(run.protected_until - self.now, 0), price, run.id, run, tier)
@@ -57,14 +72,20 @@ class FutureEviction(Eviction):
 
 
 def may_be_promised(state: State, pending: PendingJob, waited_s: Seconds) -> bool:
-    """A project has one promise at a time. A job of one GPU needs none: any GPU that comes free will do."""
+    """A project has one promise at a time."""
     promises = state.reservations.promises
-    if pending.free or pending.gpus == 1 or len(promises) >= state.policy.max_promises:
+    if pending.free or len(promises) >= state.policy.max_promises or _any_gpu_will_do(state, pending):
         return False
     is_urgent = pending.shape.replicas > 1 or pending.debug or is_owed(pending)
     if not is_urgent and waited_s < state.policy.promise_after_s:
         return False
     return all(promise.pending.project is not pending.project for promise in promises.values())
+
+
+def _any_gpu_will_do(state: State, pending: PendingJob) -> bool:
+    """Whether it needs one GPU, and no more CPU and memory than come with one."""
+    need = pending.shape.need
+    return pending.gpus == 1 and any(is_enough(n.capacity - need * gpus_in(n.capacity)) for n in state.fleet.healthy)
 
 
 def make_promise(preemptor: Preemptor, pending: PendingJob, waited_s: Seconds) -> bool:
@@ -85,16 +106,28 @@ def _promise_from(preemptor: Preemptor, pending: PendingJob, tiers: Iterable[Tie
             runs = [*tier.group.unprotected.values(), *tier.group.protected.values()]
             for run in worth_preempting(state, pending, tier, runs, waited_s=waited_s, useful_gpus=pending.gpus):
                 victims.setdefault(run, tier)
-    booked = [node for booking in state.reservations.windows for node in booking.booked]
-    layer = CandidateLayer(None, victims.items(), eviction.priced, booked)
-    if not (eviction.could_fit_with(layer) and eviction.make_room([layer], [])):
-        return False
-    ready_at = eviction.ready_at()
-    starts_at = _past_windows(pending, eviction.replicas, ready_at)
-    if starts_at > ready_at + _LONGEST_DETOUR_S:
-        return False
-    state.promise(pending, eviction.replicas, starts_at, starts_at)
-    return True
+    if pending.project.caps:
+        soonest_first = sorted(eviction.priced(run, tier) for run, tier in victims.items())
+        if not eviction.make_room_under_caps(soonest_first):
+            return False
+    if (starts_at := eviction.earliest_start(victims)) is not None:
+        state.promise(pending, eviction.replicas, starts_at, starts_at)
+    return starts_at is not None
+
+
+def move_onto_free_jobs(placer: Placer, promise: Promise) -> None:
+    """Keep a promise sooner on other nodes, if only free jobs are in the way there."""
+    state, pending, booking = placer.state, promise.pending, promise.booking
+    soon = state.now + state.running.longest_notice_s
+    if pending.project.caps or booking.starts_at <= soon or not placer.could_fit_without_free_jobs(pending):
+        return
+    booking.detach()
+    eviction, free = FutureEviction(placer, pending), state.running.free
+    starts_at = eviction.earliest_start(dict.fromkeys(free.unprotected.values(), Tier(Cause.CLASS, free)))
+    booking.attach()
+    if starts_at is not None and starts_at <= soon:
+        state.requeue(pending)
+        state.promise(pending, eviction.replicas, promise.promised_at, starts_at)
 
 
 def _past_windows(pending: PendingJob, nodes: Iterable[NodeState], starts_at: Seconds) -> Seconds:
@@ -118,6 +151,8 @@ def why_void(state: State, promise: Promise) -> Reason | None:
                 room -= run.need * run.replicas[node]
         if node.draining or node in pending.shape.barred or not is_enough(room):
             return reasons.lost_capacity(node.name)
+    if account := cap_that_is_full_at(state, pending, max(latest, now)):
+        return reasons.at_cap(account, 0)
     if state.reservations.windows and (window := _window_across(promise, now)):
         return reasons.promise_meets_window(window)
     return None
@@ -134,9 +169,12 @@ def _window_across(promise: Promise, now: Seconds) -> Booking | None:
     return None
 
 
-def bring_forward(promise: Promise, now: Seconds) -> None:
+def bring_forward(state: State, promise: Promise) -> None:
     """When the protected work on a promise's nodes has ended early, clear them now."""
-    booking, starts_at = promise.booking, now
+    booking, now = promise.booking, state.now
+    starts_at = now + state.running.longest_notice_s if promise.pending.project.caps else now
+    if any(account.protected_gpus + account.pledged_gpus > cap for account, cap in promise.pending.project.caps):
+        return
     for node, booked in booking.booked.items():
         room = node.soon - booked
         for run in node.runs.values():

@@ -101,7 +101,8 @@ class Bench:
         protection_s = round(hours * HOUR)
         self.jobs[job] = replace(attempt.job, job_class=JobClass.BATCH, min_runtime_s=protection_s, notice_s=NOTICE_S)
         self.running[job] = self.now
-        self.engine.update_attempt(Attempt(self.jobs[job], attempt.nodes, self.now, self.now + protection_s), self.now)
+        others = [each for each in self.engine.snapshot().attempts if each.job.id != job]
+        self.rebuild(attempts=[*others, Attempt(self.jobs[job], attempt.nodes, self.now, self.now + protection_s)])
 
     def decide(self):
         decisions = self.engine.decide(self.now)

@@ -66,6 +66,11 @@ def test_a_job_for_the_whole_cluster_is_not_kept_out_by_debugging():
     assert cluster.started_after_s(whole) < 2 * HOUR
 
 
+def test_a_gang_that_needs_every_node_is_not_kept_out_by_debugging():
+    cluster = after_whole_node_debugging()
+    assert cluster.submit("b", 24, replicas=24, one_per_node=True) in cluster.starts()
+
+
 def test_a_session_is_renewed_only_if_its_project_would_win_the_gpus_again():
     cluster = Bench(1, {"a": 4, "b": 4})
     cluster.has_used("b", 2)

@@ -120,3 +120,82 @@ def test_one_large_run_after_another_takes_no_more_than_the_projects_own_hours()
     cluster.wait(20 * 24)
     for project in ("saver", "a", "b", "c"):
         assert 0.93 < cluster.gpu_hours(project) / (16 * 20 * 24) < 1.1
+
+
+def start_beside_a_stream(cluster, job, project="b", **fields):
+    """The stream's jobs are protected for their whole lives, so none can ever be preempted."""
+    for _ in range(60):
+        cluster.submit(project, hours=1, work_h=1, **fields)
+        cluster.wait(0.05)
+    return cluster.started_after_s(job)
+
+
+def with_a_stream(cluster, project="b", **fields):
+    cluster.has_used(project, 8)
+    start_beside_a_stream(cluster, None, project, **fields)
+    return cluster.now - START
+
+
+def test_room_under_a_cap_is_promised_like_room_on_nodes():
+    cluster = Bench(4, {"X/a": 6, "X/b": 2}, terms={"X": {"cap_gpus": 8}})
+    submitted_s = with_a_stream(cluster, "X/b")
+    assert start_beside_a_stream(cluster, cluster.submit("X/a", 4), "X/b") <= submitted_s + HOUR + NOTICE_S
+
+
+def test_a_job_of_one_gpu_and_much_memory_is_promised_a_start():
+    cluster = Bench([Node("n0", 8, memory_mib=800)], {"a": 6, "b": 2})
+    submitted_s, job = with_a_stream(cluster, memory_mib=100), cluster.submit("a", memory_mib=400)
+    assert start_beside_a_stream(cluster, job, memory_mib=100) <= submitted_s + HOUR + NOTICE_S
+
+
+def test_a_gang_that_cannot_be_promised_does_not_keep_a_smaller_one_from_its_promise():
+    cluster = Bench(3, {"a": 16, "b": 1})
+    cluster.set_node(Node("n2", 8, draining=True))
+    submitted_s = with_a_stream(cluster)
+    cluster.submit("a", 24)
+    assert start_beside_a_stream(cluster, cluster.submit("a", 8, replicas=2)) <= submitted_s + HOUR + NOTICE_S
+
+
+def test_a_short_job_backfills_under_a_cap_without_preempting_anyone():
+    cluster = Bench(4, {"a": 20, "b": 12}, terms={"a": {"cap_gpus": 20}})
+    cluster.has_used("b", 24), cluster.place("a", 4, 0)
+    for node in (1, 2, 3):
+        cluster.place("b", 8, node, protected_h=8)
+    gang = cluster.submit("a", 16)
+    cluster.decide()
+    debug = cluster.submit("a", 2, kind="debug", hours=0.25)
+    assert (cluster.standing(gang).promised, [each.job for each in cluster.decide()]) == (True, [debug])
+
+
+def test_a_lower_cap_voids_a_promise_that_protected_work_leaves_no_room_for():
+    cluster = Bench(3, {"a": 20, "b": 4})
+    cluster.place("a", 4, 2, protected_h=9), cluster.place("b", 8, 0, protected_h=4)
+    gang = cluster.submit("a", 16)
+    cluster.decide()
+    accounts = [replace(each, cap_gpus=16) if each.name == "a" else each for each in cluster.engine.snapshot().accounts]
+    cluster.rebuild(accounts=accounts)
+    assert cluster.engine.voided_promises()[gang].code == "cap"
+
+
+def promised_gang_beside_two_busy_nodes():
+    cluster = Bench(4, {"a": 30, "b": 2})
+    cluster.place("b", 8, 0)
+    busy = [cluster.place("b", 8, node, protected_h=6 + node) for node in (1, 2, 3)]
+    gang = cluster.submit("a", 16)
+    cluster.decide()
+    return cluster, gang, busy
+
+
+def test_nobody_gets_notice_for_a_promise_whose_job_starts_elsewhere():
+    cluster, gang, busy = promised_gang_beside_two_busy_nodes()
+    cluster.end(busy[0]), cluster.end(busy[1])
+    assert [each.job for each in cluster.decide()] == [gang]
+
+
+def test_a_promised_job_takes_other_nodes_from_free_jobs_rather_than_wait():
+    cluster, gang, busy = promised_gang_beside_two_busy_nodes()
+    for job in busy[1:]:
+        cluster.submit("b", 8, kind="free"), cluster.end(job), cluster.wait(0.2)
+    cluster.wait(0.2)
+    assert cluster.started_after_s(gang) < HOUR / 2
+    assert {cluster.jobs[notice.job].job_class for notice in cluster.notices()} == {"free"}

@@ -73,3 +73,12 @@ def test_a_victim_that_a_debug_job_may_take_both_for_its_window_and_for_its_clas
     cluster.place("a", 4, 0), cluster.place("a", 4, 0, protected_h=2)
     cluster.submit("a", 8, kind="debug", hours=0.25)
     assert cluster.decide() == []
+
+
+def test_a_job_that_would_run_into_maintenance_does_not_keep_a_shorter_one_from_preempting():
+    cluster = Bench(1, {"a": 8}, windows=[window("maintenance", 4, 6)])
+    cluster.place("a", 8, 0, kind="free")
+    cluster.submit("a", 8, hours=8)
+    short = cluster.submit("a", 8, hours=1)
+    cluster.wait(1)
+    assert cluster.started_after_s(short) == 30
