@@ -16,7 +16,9 @@ class RunningLoans:
 
     def __init__(self, period: Period, cluster: Cluster, accounts: Collection[int] | None) -> None:
         """With `accounts`, only theirs are kept, and those further along a chain of loans from them."""
-        running = Movement.objects.filter(period=period, cluster=cluster, ends_at__isnull=False, settled_at=None)
+        running = Movement.objects.select_related("period").filter(
+            period=period, cluster=cluster, ends_at__isnull=False, settled_at=None
+        )
         running = running.order_by("ends_at", "pk")
         links = [(each, {each.target_id, each.lender_id or each.target_id}) for each in running]
         self.parties = {pk for _, pair in links for pk in pair if accounts is None or pk in accounts}

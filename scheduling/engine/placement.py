@@ -5,9 +5,9 @@ from functools import cached_property
 from itertools import chain
 
 from scheduling.engine.fleet import NodeState
-from scheduling.engine.jobs import PendingJob, Placement, Shape
+from scheduling.engine.jobs import PendingJob, Placement, Shape, Stage
 from scheduling.engine.policy import HOUR
-from scheduling.engine.records import Seconds
+from scheduling.engine.records import JobClass, Seconds
 from scheduling.engine.reservations.bookings import unbooked_room
 from scheduling.engine.resources import Resources, gpus_in, replicas_in
 from scheduling.engine.state import State
@@ -63,15 +63,21 @@ class Placer:
 
     @cached_property
     def debug_node(self) -> NodeState | None:
-        """The last node without protection, so that a debug job of any size is at most one notice from its start."""
+        """The last node without protection, or failing that, the last one where only debug jobs are protected."""
         state, policy = self.state, self.state.policy
         if state.debugged_at is None or state.now >= state.debugged_at + policy.debug_memory_s:
             return None
-        protected_on, soon = state.running.protected_on, state.now + HOUR
-        for node in reversed(state.fleet.ordinary_nodes):
-            if not protected_on[node.index] and all(b.window and b.starts_at > soon for b in node.bookings):
+        nodes, protected_on, soon = state.fleet.ordinary_nodes, state.running.protected_on, state.now + HOUR
+        clear = (node for node in reversed(nodes) if not protected_on[node.index])
+        for node in chain(clear, filter(_has_only_debug_jobs_protected, reversed(nodes))):
+            if all(booking.window and booking.starts_at > soon for booking in node.bookings):
                 return node if gpus_in(node.capacity) <= state.fleet.healthy_gpus * policy.debug_node_share else None
         return None
+
+
+def _has_only_debug_jobs_protected(node: NodeState) -> bool:
+    protected = (run for run in node.runs.values() if run.stage is Stage.PROTECTED and not run.free)
+    return all(run.job.job_class is JobClass.DEBUG for run in protected)
 
 
 def replicas_on(node: NodeState, room: Resources, pending: PendingJob, starts_at: Seconds, now: Seconds) -> int:

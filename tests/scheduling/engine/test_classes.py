@@ -57,6 +57,16 @@ def test_one_node_stays_free_of_protection_while_people_debug_on_whole_nodes():
     assert cluster.submit("a", 8, kind="debug", hours=0.25) in cluster.starts()
 
 
+def test_the_debug_node_stays_free_of_other_protection_while_a_debug_job_runs_there():
+    cluster = after_whole_node_debugging()
+    for _ in range(48):
+        cluster.submit("b", 4, hours=8)
+    cluster.decide()
+    cluster.submit("a", kind="debug", hours=0.25)
+    cluster.wait(0.5)
+    assert cluster.submit("a", 8, kind="debug", hours=0.25) in cluster.starts()
+
+
 def test_a_job_for_the_whole_cluster_is_not_kept_out_by_debugging():
     cluster = after_whole_node_debugging()
     for node in range(20):
