@@ -18,6 +18,7 @@ OF_LIBRARIES = ("auth_", "account_", "socialaccount_", "budgets_user_")
 ENCRYPTED = {"scheduling_job": "environment", "notifications_webhook": "url"}
 MIGRATED = {f"{table}.{column}" for table, column in ENCRYPTED.items()}
 MIGRATED |= {"governance_change.before", "governance_change.after"}
+MIGRATED |= {"django_content_type.model"}  # Django's own list of the models' names.
 NOT_RESTORED = {"django_session", "portal_signinattempt", "monitoring_pulse", "scheduling_cluster.epoch"}
 NOT_RESTORED |= {"django_migrations.applied", "scheduling_job.changed_at", "clusters"}
 AS_WHEN_CLOSED = ["ledger results account", "ledger results counterpart", "usage results project"]

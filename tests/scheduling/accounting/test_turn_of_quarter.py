@@ -59,7 +59,7 @@ def test_the_last_rates_and_caps_go_on_until_a_plan_replaces_them(lab, first):
     lab.publish(edits.cap(lab.cluster, lab.detection, 4))
     lab.move(None, lab.evals, 10, "top-up", ends_at=clock.now() + timedelta(hours=10))
     lab.traveller.move_to(first.ends_at)
-    lab.move(None, lab.language, 20_000)
+    lab.move(None, lab.language, 6000)
     assert rates() == {"language/pretraining": (12, None), "vision/detection": (1, 4)}
     lab.run(lab.detection, min_runtime_s=60)
 
