@@ -1,6 +1,6 @@
 """Replay scenarios, and tabulate how each was served: python -m benchmarks.replays SCENARIO_DIR... [-- OPTIONS]
 
-The options go to `tranche simulate`. A `referee` beside a scenario's folder is asked to check the schedule.
+The options go to `tranche simulate`. A `referee` beside a scenario's folder checks the schedule, and adds figures.
 """
 
 import json
@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 
@@ -16,15 +15,16 @@ def replay(folder: Path, options: list[str]) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as temporary:
         attempts = Path(temporary) / "attempts.csv"
         command = [sys.executable, "-m", "portal.cli", "simulate", str(folder), f"--out={attempts}", "--json", *options]
-        began = time.monotonic()
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
             assert process.stdout
             figures = json.load(process.stdout)
             _, _, usage = os.wait4(process.pid, 0)
-        figures |= {"seconds": round(time.monotonic() - began), "megabytes": round(usage.ru_maxrss / 1000)}
+        figures |= {"cpu_seconds": round(usage.ru_utime), "megabytes": round(usage.ru_maxrss / 1000)}
         if (referee := folder.parent / "referee").exists():
             verdict = subprocess.run([sys.executable, referee, folder, attempts], capture_output=True, check=False)
             figures["referee"] = "rejects" if verdict.returncode else "accepts"
+            theirs = {} if verdict.returncode else json.loads(verdict.stdout)
+            figures |= {name: theirs.get(name) for name in ("net_goodput", "short_stays", "most_attempts")}
     return {
         name: " / ".join(f"{value[f'p{p}_s']}" for p in (50, 90, 99)) if isinstance(value, dict) else value
         for name, value in figures.items()
