@@ -1,4 +1,4 @@
-"""How fast the engine decides: python -m benchmarks.engine"""
+"""How fast the engine decides, in CPU time: python -m benchmarks.engine"""
 
 import gc
 import math
@@ -51,7 +51,7 @@ def events(queued: int) -> str:
     times_ms = []
     for now in range(NOW, NOW + 20 * EVENTS, 20):
         leaving = [job for job, has_notice in running.items() if has_notice]
-        began = time.perf_counter()
+        began = time.process_time()
         for job in leaving:
             engine.end(job, now)
             engine.submit(replace(jobs[job], queued_at=now), now)
@@ -63,7 +63,7 @@ def events(queued: int) -> str:
             jobs[len(jobs)] = a_mixed_job(chance, len(jobs), projects, now)
             engine.submit(jobs[len(jobs) - 1], now)
         running |= {decision.job: isinstance(decision, Notice) for decision in engine.decide(now)}
-        times_ms.append((time.perf_counter() - began) * 1000)
+        times_ms.append((time.process_time() - began) * 1000)
     p50, p99 = (statistics.quantiles(times_ms[1:], n=100)[percent - 1] for percent in (50, 99))
     return f"One event, 1,024 GPUs, {queued:,} queued: p50 {p50:.1f} ms, p99 {p99:.1f} ms"
 
@@ -80,9 +80,9 @@ def cold_cycle(nodes: int, mixed: bool = False) -> str:
     queued = [a_mixed_job(chance, n, owed, NOW) if mixed else a_job(n, chance.choice(owed), NOW) for n in numbers]
     took_ms = math.inf
     for _ in range(BEST_OF):
-        began = time.perf_counter()
+        began = time.process_time()
         decisions = Engine(replace(lab, queued=queued, attempts=attempts)).decide(NOW)
-        took_ms = min(took_ms, (time.perf_counter() - began) * 1000)
+        took_ms = min(took_ms, (time.process_time() - began) * 1000)
         gc.collect()
     assert decisions
     assert not any(isinstance(decision, Start) for decision in decisions)
