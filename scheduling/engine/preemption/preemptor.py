@@ -45,7 +45,7 @@ class Preemptor:
         eviction = Eviction(self.placer, pending, counts_idle=not (pending.free and self.placer.best_fit(pending)))
         if pending.project.caps and cap_in_the_way(self.state, pending):
             tiers = iter(listed := list(tiers))
-            if not eviction.make_room_under_caps(list(self._in_order(pending, listed, waited_s))):
+            if not eviction.make_room_under_caps(list(self._charged_in_order(pending, listed, waited_s))):
                 return None
         layers = self._layers(pending, tiers, waited_s)
         if pending.shape.replicas > 1:
@@ -81,9 +81,9 @@ class Preemptor:
             yield layer
             below, known = layer, layer.above
 
-    def _in_order(self, pending: PendingJob, tiers: list[Tier], waited_s: Seconds) -> Iterator[Candidate]:
+    def _charged_in_order(self, pending: PendingJob, tiers: list[Tier], waited_s: Seconds) -> Iterator[Candidate]:
         state, useful_gpus = self.state, self.useful_gpus(pending)
-        for tier in tiers:
+        for tier in (tier for tier in tiers if tier.group is not state.running.free):
             runs = tier.group.unprotected.values()
             worth = worth_preempting(state, pending, tier, runs, waited_s=waited_s, useful_gpus=useful_gpus)
             yield from sorted(_priced(state.now, pending.gpus, useful_gpus, run, tier) for run in worth)

@@ -107,7 +107,7 @@ def _promise_from(preemptor: Preemptor, pending: PendingJob, tiers: Iterable[Tie
             for run in worth_preempting(state, pending, tier, runs, waited_s=waited_s, useful_gpus=pending.gpus):
                 victims.setdefault(run, tier)
     if pending.project.caps:
-        soonest_first = sorted(eviction.priced(run, tier) for run, tier in victims.items())
+        soonest_first = sorted(eviction.priced(run, tier) for run, tier in victims.items() if not run.free)
         if not eviction.make_room_under_caps(soonest_first):
             return False
     if (starts_at := eviction.earliest_start(victims)) is not None:
