@@ -38,12 +38,12 @@ def measure(folder: Path, name: str) -> None:
         from benchmarks import large_lab
         from budgets import clock
         from budgets.periods import current_period
-        from portal.reports import files
+        from portal.reports import exports
         from portal.reports.report import Report
 
         began, began_cpu = time.perf_counter(), time.process_time()
         with clock.stopped_at(large_lab.NOW), (folder / name).open("wb") as file:
-            shutil.copyfileobj(files.export(Report(current_period()), name).content, file)
+            shutil.copyfileobj(exports.export(Report(current_period()), name).content, file)
         took_s, cpu_s = time.perf_counter() - began, time.process_time() - began_cpu
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
         size_mb = (folder / name).stat().st_size / 1e6

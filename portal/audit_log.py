@@ -8,7 +8,7 @@ from django.http import StreamingHttpResponse
 
 from budgets.models import AuditEntry
 from budgets.units import format_duration, format_gpu_hours
-from portal.reports.text_formats import csv_lines
+from portal.reports.csv_and_json import csv_lines
 
 
 @dataclass(frozen=True)

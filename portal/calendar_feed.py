@@ -16,7 +16,7 @@ from django.views.decorators.http import require_safe
 
 from budgets import audit, clock
 from budgets.models import User
-from portal.auth import provider_access
+from portal.auth import oidc_expiry
 from scheduling.clusters.window_descriptions import purpose
 from scheduling.clusters.window_occurrences import windows_during
 from scheduling.models import Cluster
@@ -44,7 +44,7 @@ def feed(request: HttpRequest, name: str, key: str) -> HttpResponse:
     except signing.BadSignature:
         raise Http404 from None
     user = get_object_or_404(User, pk=identity.partition("-")[0], is_active=True)
-    if identity != _identity(user) or provider_access.has_lapsed(user, provider_access.UNATTENDED):
+    if identity != _identity(user) or oidc_expiry.has_lapsed(user, oidc_expiry.UNATTENDED):
         raise Http404
     calendar = _calendar(get_object_or_404(Cluster, name=name))
     return HttpResponse(calendar.to_ical(), content_type="text/calendar; charset=utf-8")

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 
 from budgets.errors import Refusal
 from formats.numbers import NotANumber, parse_with_unit
-from scheduling.jobs import commands
+from scheduling.jobs import shell_syntax
 
 _LARGEST = 10**9
 _MIB = {unit: Decimal(1024) ** power for power, unit in enumerate("kmgt", -1)}
@@ -61,7 +61,7 @@ def parse_command(text: str) -> list[str]:
         piece = found[0]
         if found["gap"]:
             if "\n" in _CONTINUATION.sub("", piece) and not text.startswith("-", found.end()):
-                raise Refusal(f"No shell runs the command, and it has a second line. {commands.WAY_OUT}.")
+                raise Refusal(f"No shell runs the command, and it has a second line. {shell_syntax.WAY_OUT}.")
             piece, is_option = " ", False
         elif found["quoted"]:
             if not is_for_a_shell:
@@ -69,7 +69,7 @@ def parse_command(text: str) -> list[str]:
             # shlex keeps the backslash before these, and a shell does not.
             piece = re.sub(r"(?s)\\(.)", lambda pair: {"\n": "", "$": "$", "`": "`"}.get(pair[1], pair[0]), piece)
         elif not found["literal"]:
-            _refuse_for_a_shell(commands.SYNTAX.search(piece) or _EXPANSION.search(piece))
+            _refuse_for_a_shell(shell_syntax.SYNTAX.search(piece) or _EXPANSION.search(piece))
             _refuse_for_a_shell(re.match(r"#|~(?=/|$)", piece) if starts_word else None)
             # In --files=*.tar a shell would find no file either, and pass the star on.
             _refuse_for_a_shell(None if is_option else re.search(r"\*", piece.partition("=")[0]))
@@ -81,7 +81,7 @@ def parse_command(text: str) -> list[str]:
         words = shlex.split("".join(pieces))
     except ValueError as error:
         raise Refusal(f"{error} in the command.") from None
-    commands.check(words)
+    shell_syntax.check(words)
     return words
 
 
@@ -89,7 +89,7 @@ def _refuse_for_a_shell(syntax: re.Match[str] | None) -> None:
     if syntax:
         raise Refusal(
             f"No shell runs the command, and only a shell understands “{syntax[0][:40]}”. "
-            f"{commands.WAY_OUT}. To pass that word on as it is, put it in single quotes."
+            f"{shell_syntax.WAY_OUT}. To pass that word on as it is, put it in single quotes."
         )
 
 

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from budgets import clock
 from budgets.models import Account, User
-from portal.auth import provider_access
+from portal.auth import oidc_expiry
 from scheduling.models import Cluster
 
 
@@ -36,8 +36,8 @@ class Token(models.Model):
     @property
     def lapses_at(self) -> datetime | None:
         """When it stops working, unless its issuer signs in through single sign-on again."""
-        span = provider_access.PERSONAL_TOKENS if self.user_id else provider_access.UNATTENDED
-        return provider_access.lapses_at(self.user or self.issuer, span)
+        span = oidc_expiry.PERSONAL_TOKENS if self.user_id else oidc_expiry.UNATTENDED
+        return oidc_expiry.lapses_at(self.user or self.issuer, span)
 
     @property
     def has_lapsed(self) -> bool:

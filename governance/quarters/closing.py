@@ -21,7 +21,7 @@ from governance.recipients import Recipients
 from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.accounting import metering
-from scheduling.analytics import starts
+from scheduling.analytics import attempt_counts
 from scheduling.cycle.triggers import trigger_cycle
 from scheduling.models import Cluster, PeriodUsage
 from scheduling.models.usage import FIGURES
@@ -61,7 +61,7 @@ def close_quarter(
         provisional_grants.grant_due(provisional, provisional.gpu_seconds, actor)
     for cluster in clusters:
         _freeze_and_carry(settlement, cluster, actor, reason)
-        starts.freeze(period, cluster)
+        attempt_counts.freeze(period, cluster)
     _freeze_period(settlement, actor, reason)
     _record(settlement, actor, reason)
     return Settlement(tree, period, carry_over)

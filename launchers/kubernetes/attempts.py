@@ -21,7 +21,7 @@ from launchers.kubernetes.gangs import Gangs
 from launchers.kubernetes.pod_requests import Unacceptable
 from launchers.kubernetes.pods import Pod, pod_path, read_pod
 from launchers.kubernetes.resources import Amounts
-from launchers.kubernetes.view import View
+from launchers.kubernetes.cluster_view import View
 from launchers.protocol import EventKind
 
 BOUND_WITHIN_S = 60

@@ -19,7 +19,7 @@ from launchers.kubernetes.nodes import BAD_CONDITIONS
 from launchers.kubernetes.outside_use import OutsidePods
 from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.resources import Amounts
-from launchers.kubernetes.view import View
+from launchers.kubernetes.cluster_view import View
 from launchers.protocol import WITHDRAWN, Arrival, Decision
 
 ROUND_EVERY_S = 1

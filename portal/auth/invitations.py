@@ -8,7 +8,7 @@ from budgets import audit, people
 from budgets.access import Access
 from budgets.errors import Conflict, Refusal
 from budgets.models import User
-from portal.auth import throttle, tokens
+from portal.auth import password_throttle, tokens
 from portal.auth.token_secrets import digest_of, new_secret
 from portal.models import Invitation, Token
 
@@ -48,5 +48,5 @@ def accept(*, secret: str, password: str) -> User:
     if not Invitation.objects.filter(digest=digest_of(secret)).delete()[0]:
         raise Conflict(ENDED)
     people.choose_password(user, password)
-    throttle.forget(user.username)
+    password_throttle.forget(user.username)
     return user

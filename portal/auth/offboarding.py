@@ -9,7 +9,7 @@ from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import User
 from budgets.tree import Tree
-from portal.auth import throttle, tokens
+from portal.auth import password_throttle, tokens
 from scheduling.jobs import actions, edits
 from scheduling.models import Cluster, Job
 
@@ -57,7 +57,7 @@ def change_person(*, actor: User, user: User, **changes: Any) -> User:
     user = people.change_user(actor=actor, user=user, **changes)
     tokens.revoke_outranking(actor)
     if changes.get("password"):
-        throttle.forget(user.username)
+        password_throttle.forget(user.username)
     return user
 
 

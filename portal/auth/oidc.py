@@ -24,8 +24,8 @@ from django.urls import path
 from budgets import audit
 from budgets.models import User
 from budgets.tree import Tree
-from portal.auth import provider_access, sign_in_lock, tokens
-from portal.auth.groups import follow_groups, is_mapped
+from portal.auth import oidc_expiry, sign_in_lock, tokens
+from portal.auth.oidc_groups import follow_groups, is_mapped
 
 ADMISSION = "admission"
 """In `User.from_groups`: nobody added them, so they come in only while they are in a mapped group."""
@@ -68,7 +68,7 @@ class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
 
 @receiver(user_logged_in)
 def _limit_session(request: HttpRequest, **_: object) -> None:
-    request.session.set_expiry(provider_access.SESSION)
+    request.session.set_expiry(oidc_expiry.SESSION)
 
 
 @login_not_required

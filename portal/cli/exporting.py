@@ -54,7 +54,7 @@ def _made(folder: Path, name: str, account: str, period: str, cluster: str | Non
     with opened(folder):
         from budgets.accounts import find_account
         from budgets.periods import find_period
-        from portal.reports.files import export
+        from portal.reports.exports import export
         from portal.reports.report import Report
 
         report = Report(find_period(period), find_account(account), chosen_cluster(cluster) if cluster else None)

@@ -10,7 +10,7 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 
 from portal.api.common.problems import problem_response
-from portal.auth.throttle import address_of
+from portal.auth.password_throttle import address_of
 from portal.middleware.guards import View
 
 PER_SECOND = 200

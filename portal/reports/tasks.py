@@ -1,10 +1,10 @@
 from celery import shared_task
 
 from governance import due_events
-from portal.reports import mailing
+from portal.reports import quarterly_email
 
 
 @shared_task
 def send_reports() -> None:
     due_events.catch_up()
-    mailing.send_due()
+    quarterly_email.send_due()

@@ -8,7 +8,7 @@ from copy import copy
 from functools import partial
 
 from budgets.errors import Refusal
-from scheduling.jobs import placeholders
+from scheduling.jobs import array_placeholders
 from scheduling.jobs.fields import MAX_ARRAY_JOBS, MAX_SWEPT_LENGTH
 from scheduling.models import Job
 
@@ -24,7 +24,7 @@ def size_of(copies: int, sweep: Sweep) -> int:
 
 def check(job: Job, copies: int, sweep: Sweep) -> None:
     for name, values in sweep.items():
-        if not _NAME.fullmatch(name) or name in (placeholders.INDEX, INDEX):
+        if not _NAME.fullmatch(name) or name in (array_placeholders.INDEX, INDEX):
             raise Refusal(f"“{name[:60]}” cannot be swept. Name it like an environment variable.", field="sweep")
         if not values:
             raise Refusal(f"{name} is swept over no values.", field="sweep")
@@ -38,13 +38,13 @@ def check(job: Job, copies: int, sweep: Sweep) -> None:
     if twice := [name for name in sweep if name in job.environment]:
         raise Refusal(f"{twice[0]} is both swept and set in the environment. Leave one of them out.", field="sweep")
     if _is_filled_in(copies, sweep):
-        placeholders.check({"command": " ".join(job.command), "name": job.name}, sweep)
+        array_placeholders.check({"command": " ".join(job.command), "name": job.name}, sweep)
 
 
 def warnings(job: Job, copies: int, sweep: Sweep) -> list[str]:
-    filled = [placeholders.INDEX, *sweep] if _is_filled_in(copies, sweep) else []
+    filled = [array_placeholders.INDEX, *sweep] if _is_filled_in(copies, sweep) else []
     others = [job.image, *job.mounts, *job.labels.values(), *job.environment.values()] if filled else []
-    return placeholders.warnings(job.command, others, filled)
+    return array_placeholders.warnings(job.command, others, filled)
 
 
 def _is_filled_in(copies: int, sweep: Sweep) -> bool:
@@ -54,7 +54,7 @@ def _is_filled_in(copies: int, sweep: Sweep) -> bool:
 def filled_length(text: str, sweep: Sweep) -> int:
     """The length of a job's text once the sweep's longest values are filled in and added to its environment."""
     longest = {name: max(map(len, values)) for name, values in sweep.items()}
-    filled = sum(longest.get(name, 0) for name in placeholders.names_in(text)) if sweep else 0
+    filled = sum(longest.get(name, 0) for name in array_placeholders.names_in(text)) if sweep else 0
     return len(text) + filled + sum(longest.values()) + sum(map(len, longest))
 
 
@@ -71,7 +71,7 @@ def members(job: Job, copies: int, sweep: Sweep) -> list[Job]:
 
 def _member(like: Job, index: int, values: Mapping[str, object]) -> Job:
     words = {name: str(value) for name, value in values.items()}
-    filled = partial(placeholders.fill, values={**words, placeholders.INDEX: str(index)})
+    filled = partial(array_placeholders.fill, values={**words, array_placeholders.INDEX: str(index)})
     job = copy(like)
     job.array_index, job.command = index, list(map(filled, like.command))
     job.name = filled(like.name or "index {index}")[:200]

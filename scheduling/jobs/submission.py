@@ -15,7 +15,7 @@ from budgets.models import Account, User
 from budgets.units import HOUR_S, format_duration, format_gpu_hours
 from scheduling.clusters.inventory import find_cluster
 from scheduling.cycle.triggers import trigger_cycle
-from scheduling.jobs import actions, arrays, commands, lifecycle, lookup, permissions
+from scheduling.jobs import actions, arrays, shell_syntax, lifecycle, lookup, permissions
 from scheduling.jobs.admission import Admission, ClusterTerms
 from scheduling.jobs.fields import INTERACTIVE
 from scheduling.jobs.lifecycle import JobTransition
@@ -189,7 +189,7 @@ class RequestChecker:
         clusters = self._clusters(request.clusters, any_will_do=is_interactive)
         contracts = [self.admission.contracts(cluster).of(project.pk) for cluster in clusters]
         job = build_job(self.access.user, project, clusters[0], contracts, request)
-        commands.check(job.command)
+        shell_syntax.check(job.command)
         size, admitted, refusals = arrays.size_of(request.copies, request.sweep), [], []
         for cluster in clusters:
             try:
@@ -204,7 +204,7 @@ class RequestChecker:
             notes += [
                 f"{refusal} It goes to {' or '.join(str(terms.cluster) for terms in admitted)}." for refusal in refusals
             ]
-        notes += [*commands.warnings(job.command), *arrays.warnings(job, request.copies, request.sweep)]
+        notes += [*shell_syntax.warnings(job.command), *arrays.warnings(job, request.copies, request.sweep)]
         return Quote(job, admitted, size, request, notes)
 
     def _check_replaced(self, job_id: int | None) -> list[str]:

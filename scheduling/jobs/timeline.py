@@ -8,7 +8,7 @@ from functools import cached_property
 from budgets import clock
 from budgets.units import format_duration, format_gpu_hours
 from scheduling.cycle.queue_status import standings_of
-from scheduling.jobs import advice
+from scheduling.jobs import explanations
 from scheduling.models import Attempt, Decision, Job, Standing
 
 NAMED_NODES = 4
@@ -39,8 +39,8 @@ class JobHistory:
         return standings_of(self.job)
 
     @cached_property
-    def why(self) -> list[advice.Why]:
-        return advice.explain(self.job, self.standings, self.attempts)
+    def why(self) -> list[explanations.Why]:
+        return explanations.explain(self.job, self.standings, self.attempts)
 
     @property
     def cost_gpu_seconds(self) -> int:

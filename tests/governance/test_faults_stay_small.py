@@ -12,7 +12,7 @@ from budgets.periods import current_period
 from governance import alerts, tasks
 from notifications.fault_isolation import set_aside_on_error
 from portal import retention
-from portal.reports import mailing
+from portal.reports import quarterly_email
 from scheduling.accounting import metering
 
 
@@ -61,8 +61,8 @@ def test_one_report_that_raises_keeps_no_other_back(lab, break_for):
     lab.set_hours({lab.pretraining: 10})
     lab.traveller.move_to(current_period().ends_at + timedelta(hours=3))
     metering.meter(lab.cluster)
-    break_for(mailing, "_send", lambda key, period, account, people: account == lab.root)
-    mailing.send_due()
+    break_for(quarterly_email, "_send", lambda key, period, account, people: account == lab.root)
+    quarterly_email.send_due()
     assert "The report of language for 2027-Q1" in lab.inbox(lab.manager)
     assert lab.inbox(lab.operator) == ["Tranche could not send the report of Test Lab for 2027-Q1"]
 

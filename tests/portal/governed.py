@@ -8,7 +8,7 @@ from governance import due_events
 from governance.plans import drafts, edits, publishing
 from governance.requests import rounds
 from notifications import webhooks
-from portal.auth import groups
+from portal.auth import oidc_groups
 from scheduling.clusters import protection_grants
 from scheduling.launcher_protocol import account_mappings
 from tests.lab import HOUR
@@ -45,4 +45,4 @@ class Governed:
         self.scope = account_mappings.map_scope(
             actor=lab.operator, cluster=lab.cluster, name="nlp", account=lab.language
         )
-        self.mapping = groups.map_group(actor=lab.admin, group="staff", grant="viewer")
+        self.mapping = oidc_groups.map_group(actor=lab.admin, group="staff", grant="viewer")

@@ -19,7 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from budgets.models import User
 from notifications.models import Event, Webhook
-from portal.reports.files import EXPORTS
+from portal.reports.exports import EXPORTS
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.models import Cluster, Job
 from tests.lab import PASSWORD, Lab

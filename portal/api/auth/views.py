@@ -7,7 +7,7 @@ from rest_framework.response import Response
 
 from portal.api.auth.authentication import actor, token_of
 from portal.api.auth.serializers import GroupMappingSerializer, NewGroupMappingSerializer
-from portal.auth import groups, token_escalation
+from portal.auth import oidc_groups, token_escalation
 from portal.models import GroupMapping
 
 
@@ -20,11 +20,11 @@ class GroupMappingViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[GroupMa
     def create(self, request: Request) -> Response:
         """For administrators. Repeating it adds nothing."""
         terms = NewGroupMappingSerializer.read(request)
-        token_escalation.check_grant(token_of(request), to_administrator=terms["grant"] == groups.Grant.ADMINISTRATOR)
-        mapping = groups.map_group(actor=actor(request), **terms)
+        token_escalation.check_grant(token_of(request), to_administrator=terms["grant"] == oidc_groups.Grant.ADMINISTRATOR)
+        mapping = oidc_groups.map_group(actor=actor(request), **terms)
         return Response(GroupMappingSerializer(mapping).data, status=201)
 
     def destroy(self, request: Request, pk: str) -> Response:
         """For administrators. Its people lose the role when they next sign in."""
-        groups.unmap_group(actor=actor(request), mapping=self.get_object())
+        oidc_groups.unmap_group(actor=actor(request), mapping=self.get_object())
         return Response(status=204)

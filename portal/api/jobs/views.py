@@ -16,7 +16,7 @@ from portal.api.auth.authentication import actor
 from portal.api.common.idempotency import idempotent
 from portal.api.jobs import serializers
 from portal.api.jobs.filters import JobFilter
-from scheduling.jobs import actions, array_totals, checkpoints, edits, lookup, previews, protection, submission
+from scheduling.jobs import actions, array_totals, checkpoints, edits, lookup, previews, renew_and_upgrade, submission
 from scheduling.jobs.actions import Action
 from scheduling.jobs.spec import JobRequest
 from scheduling.models import Job
@@ -120,14 +120,14 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
     def renew(self, request: Request, pk: str) -> Response:
         """Protect a session afresh from now, if its project would win the GPUs again."""
         terms = serializers.RenewalSerializer.read(request)
-        return self._respond_with(protection.renew(actor=actor(request), job=self.get_object(), **terms))
+        return self._respond_with(renew_and_upgrade.renew(actor=actor(request), job=self.get_object(), **terms))
 
     @extend_schema(request=serializers.UpgradeSerializer)
     @action(detail=True, methods=["post"])
     def upgrade(self, request: Request, pk: str) -> Response:
         """Make a free job a batch job: in place, if it runs and would win those GPUs as a new job."""
         terms = serializers.UpgradeSerializer.read(request)
-        return self._respond_with(protection.upgrade(actor=actor(request), job=self.get_object(), **terms))
+        return self._respond_with(renew_and_upgrade.upgrade(actor=actor(request), job=self.get_object(), **terms))
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])

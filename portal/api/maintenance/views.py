@@ -23,7 +23,7 @@ from portal.api.maintenance.serializers import (
     OutageSerializer,
     StopImpactSerializer,
 )
-from scheduling.clusters import interventions, node_tests, window_checks
+from scheduling.clusters import pause_and_stop, node_tests, window_checks
 from scheduling.clusters.maintenance import MaintenanceImpacts, clear_from
 from scheduling.clusters.occupancy import occupancy
 from scheduling.models import Cluster, Node, Window
@@ -82,9 +82,9 @@ class MaintenanceViewSet(viewsets.GenericViewSet[Cluster]):
         data, cluster = EmergencyStopSerializer.read(request), self.get_object()
         nodes = data.get("nodes", [])
         if data["dry_run"]:
-            impact = interventions.impact_of_stop(cluster, nodes)
+            impact = pause_and_stop.impact_of_stop(cluster, nodes)
         else:
-            impact = interventions.stop_in_emergency(
+            impact = pause_and_stop.stop_in_emergency(
                 actor=actor(request), cluster=cluster, nodes=nodes, reason=data["reason"]
             )
         return Response(StopImpactSerializer(impact).data)
@@ -119,5 +119,5 @@ class MaintenanceViewSet(viewsets.GenericViewSet[Cluster]):
         return get_object_or_404(self.get_object().nodes.all(), name=name)
 
     def _set_pause(self, reason: str | None) -> Response:
-        cluster = interventions.set_pause(actor=actor(self.request), cluster=self.get_object(), reason=reason)
+        cluster = pause_and_stop.set_pause(actor=actor(self.request), cluster=self.get_object(), reason=reason)
         return Response(ClusterSerializer(cluster).data)

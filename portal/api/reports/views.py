@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from portal.api.auth.authentication import actor
 from portal.api.reports.serializers import ExportQuerySerializer, ExportSerializer, NewPriceSerializer, PriceSerializer
 from portal.models import Price
-from portal.reports import files
+from portal.reports import exports
 from portal.reports.prices import remove_price, set_price
 from portal.reports.report import Report
 
@@ -27,18 +27,18 @@ class ExportViewSet(viewsets.ViewSet):
     @extend_schema(responses=ExportSerializer(many=True))
     def list(self, request: Request) -> Response:
         """The names of the files."""
-        return Response([{"name": name, "about": each.about} for name, each in files.EXPORTS.items()])
+        return Response([{"name": name, "about": each.about} for name, each in exports.EXPORTS.items()])
 
     @extend_schema(
-        parameters=[ExportQuerySerializer, OpenApiParameter("name", str, "path", enum=[*files.EXPORTS])],
+        parameters=[ExportQuerySerializer, OpenApiParameter("name", str, "path", enum=[*exports.EXPORTS])],
         responses={
             (200, media_type.partition(";")[0]): dict if suffix == "json" else bytes
-            for suffix, media_type in files.MEDIA_TYPES.items()
+            for suffix, media_type in exports.MEDIA_TYPES.items()
         },
     )
     def retrieve(self, request: Request, name: str) -> FileResponse:
         """One file. docs/reference/formats/exports.md describes them."""
-        return files.export(Report(**ExportQuerySerializer.read_query(request)), name).response()
+        return exports.export(Report(**ExportQuerySerializer.read_query(request)), name).response()
 
 
 class PriceViewSet(mixins.ListModelMixin, mixins.DestroyModelMixin, viewsets.GenericViewSet[Price]):

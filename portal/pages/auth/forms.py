@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 
 from budgets import people
 from budgets.errors import Refusal
-from portal.auth import sign_in_lock, throttle
+from portal.auth import sign_in_lock, password_throttle
 from portal.models import GroupMapping
 from portal.pages.common.forms import Form, new_password_field
 
@@ -22,12 +22,12 @@ class SignInForm(AuthenticationForm):
         if sign_in_lock.is_locked():
             raise ValidationError(sign_in_lock.LOCKED)
         try:
-            throttle.begin(self.request, self.cleaned_data["username"])
+            password_throttle.begin(self.request, self.cleaned_data["username"])
         except Refusal as refusal:
             raise ValidationError(str(refusal)) from None
         self.cleaned_data["username"] = people.stored_username(self.cleaned_data["username"])
         cleaned = super().clean()
-        throttle.forget(self.cleaned_data["username"])
+        password_throttle.forget(self.cleaned_data["username"])
         return cleaned
 
 

@@ -17,7 +17,7 @@ from django.views.decorators.http import require_POST
 from budgets.access import Access
 from budgets.errors import Conflict
 from budgets.models import Role, User
-from portal.auth import groups, invitations, sign_in_lock
+from portal.auth import oidc_groups, invitations, sign_in_lock
 from portal.demo.personas import PERSONAS, is_demo_lab
 from portal.models import GroupMapping
 from portal.pages.auth.forms import GroupForm, InvitationForm, SignInForm
@@ -90,7 +90,7 @@ def group_list(request: HttpRequest, access: Access) -> HttpResponse:
         with form.showing_refusals():
             if form.cleaned_data["grant"] not in Role.Kind.values:
                 del form.cleaned_data["account"]
-            groups.map_group(actor=access.user, **form.cleaned_data)
+            oidc_groups.map_group(actor=access.user, **form.cleaned_data)
             return redirect("groups")
     context = integrations_frame(request) | {
         "form": form,
@@ -103,5 +103,5 @@ def group_list(request: HttpRequest, access: Access) -> HttpResponse:
 
 @action
 def remove_group(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
-    groups.unmap_group(actor=access.user, mapping=get_object_or_404(GroupMapping, pk=pk))
+    oidc_groups.unmap_group(actor=access.user, mapping=get_object_or_404(GroupMapping, pk=pk))
     return redirect("groups")

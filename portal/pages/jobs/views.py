@@ -15,10 +15,10 @@ from portal.pages.common.forms import render_form, typed_duration
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page, page
 from portal.pages.jobs.forms import ChangeForm, ProtectionForm, as_typed
-from portal.pages.jobs.lifeline import lifeline
+from portal.pages.jobs.timeline_bar import lifeline
 from portal.pages.jobs.submission import address_to_replace
 from scheduling.clusters.contracts import Contracts
-from scheduling.jobs import actions, edits, environments, lifecycle, permissions, protection
+from scheduling.jobs import actions, edits, environments, lifecycle, permissions, renew_and_upgrade
 from scheduling.jobs.fields import FIELDS, PRIVATE, STORED, JobFields, names_with
 from scheduling.jobs.remedies import Advice, AdviceStep
 from scheduling.jobs.timeline import JobHistory
@@ -148,7 +148,7 @@ def renew(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     words = {"title": f"Renew job {pk}", "submit": "Renew"}
     words["lead"] = "A session is renewed if its project would win these GPUs again."
     return _protection_page(
-        request, form, job, lambda span_s: protection.renew(actor=access.user, job=job, protection_s=span_s), words
+        request, form, job, lambda span_s: renew_and_upgrade.renew(actor=access.user, job=job, protection_s=span_s), words
     )
 
 
@@ -161,7 +161,7 @@ def upgrade(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     words = {"title": f"Upgrade job {pk}", "submit": "Upgrade"}
     words["lead"] = f"It becomes a batch job, charged to {job.project}. If it is running, it keeps its GPUs."
     return _protection_page(
-        request, form, job, lambda span_s: protection.upgrade(actor=access.user, job=job, min_runtime_s=span_s), words
+        request, form, job, lambda span_s: renew_and_upgrade.upgrade(actor=access.user, job=job, min_runtime_s=span_s), words
     )
 
 

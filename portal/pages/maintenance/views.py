@@ -23,7 +23,7 @@ from portal.pages.common.pagination import numbered_page
 from portal.pages.common.stale_forms import Facts, changes_since_shown, named, require_as_shown
 from portal.pages.maintenance.forms import EmergencyForm, MaintenanceForm, NodeTestForm, PauseForm
 from portal.templatetags.figures import counted
-from scheduling.clusters import interventions, node_tests, window_checks
+from scheduling.clusters import pause_and_stop, node_tests, window_checks
 from scheduling.clusters.maintenance import MaintenanceImpact, MaintenanceImpacts, clear_from
 from scheduling.clusters.occupancy import occupancy
 from scheduling.clusters.window_descriptions import purpose, times
@@ -120,7 +120,7 @@ def pause(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     cluster, form = get_object_or_404(Cluster, name=name), PauseForm.of(request)
     if form.is_valid():
         with form.showing_refusals():
-            interventions.set_pause(actor=access.user, cluster=cluster, **form.cleaned_data)
+            pause_and_stop.set_pause(actor=access.user, cluster=cluster, **form.cleaned_data)
             return redirect("cluster", name)
     lead = (
         "Nothing starts until you resume it, and promised starts are void. What runs goes on and is charged; "
@@ -136,7 +136,7 @@ def unpause(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     access.require_operator()
     cluster = get_object_or_404(Cluster, name=name)
     require_as_shown(request, pause_facts(cluster))
-    interventions.set_pause(actor=access.user, cluster=cluster, reason=None)
+    pause_and_stop.set_pause(actor=access.user, cluster=cluster, reason=None)
     messages.success(request, f"{name} is no longer paused.")
     return redirect("cluster", name)
 
@@ -150,7 +150,7 @@ def emergency_stop(request: HttpRequest, access: Access, name: str) -> HttpRespo
         form.fields["reason"].required, context = False, {"form": form}
         if form.is_valid():
             with form.showing_refusals():
-                impact = interventions.impact_of_stop(cluster, form.named_nodes())
+                impact = pause_and_stop.impact_of_stop(cluster, form.named_nodes())
                 shown = impact.stopped[:STOPPED_JOBS_SHOWN]
                 more = {"impact": impact, "shown": shown, "more": len(impact.stopped) - len(shown)}
                 more["facts"] = _stop_facts(impact)
@@ -158,7 +158,7 @@ def emergency_stop(request: HttpRequest, access: Access, name: str) -> HttpRespo
         return TemplateResponse(request, "maintenance/stop_impact.html", context)
     if form.is_valid():
         with form.showing_refusals():
-            impact = interventions.stop_in_emergency(
+            impact = pause_and_stop.stop_in_emergency(
                 actor=access.user, cluster=cluster, nodes=form.named_nodes(), reason=form.cleaned_data["reason"]
             )
             jobs, refund = counted(len(impact.stopped), "job"), format_gpu_hours(impact.refund_gpu_seconds)
@@ -177,7 +177,7 @@ def emergency_stop(request: HttpRequest, access: Access, name: str) -> HttpRespo
     return TemplateResponse(request, "maintenance/emergency_stop.html", page)
 
 
-def _stop_facts(impact: interventions.StopImpact) -> Facts:
+def _stop_facts(impact: pause_and_stop.StopImpact) -> Facts:
     return {"The jobs that are stopped": named("job", (each.attempt.job_id for each in impact.stopped))}
 
 

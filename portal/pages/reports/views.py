@@ -16,7 +16,7 @@ from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import numbered_page
 from portal.pages.common.stale_forms import Facts, require_as_shown
 from portal.pages.reports.forms import PriceForm
-from portal.reports import files, statement
+from portal.reports import exports, statement
 from portal.reports.contents import SECTIONS
 from portal.reports.prices import Prices, remove_price, set_price
 from portal.reports.report import Report
@@ -42,7 +42,7 @@ def exports(request: HttpRequest, access: Access) -> HttpResponse:
         "report": report,
         "query": query(**where, account=report.top.path),
         "tables": [
-            (name, SECTIONS[name].title if name in SECTIONS else "Plan", about) for name, about in files.TABLES.items()
+            (name, SECTIONS[name].title if name in SECTIONS else "Plan", about) for name, about in exports.TABLES.items()
         ],
         "page_obj": page_obj,
         "programmes": [(outlook, query(**where, account=outlook.account.path)) for outlook in page_obj],
@@ -53,7 +53,7 @@ def exports(request: HttpRequest, access: Access) -> HttpResponse:
 
 @page
 def download(request: HttpRequest, access: Access, name: str) -> FileResponse:
-    return files.export(_report(FilterBar(request), access), name).response()
+    return exports.export(_report(FilterBar(request), access), name).response()
 
 
 @page

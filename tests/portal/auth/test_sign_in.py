@@ -4,7 +4,7 @@ from django.test import Client
 from budgets.errors import Refusal
 from budgets.models import User
 from portal import calendar_feed
-from portal.auth import groups, offboarding, throttle, tokens
+from portal.auth import oidc_groups, offboarding, password_throttle, tokens
 from scheduling.models import Job
 from tests.lab import PASSWORD
 
@@ -14,7 +14,7 @@ def sign_in(username, password=PASSWORD, **meta):
 
 
 def test_guessing_a_password_is_stopped_for_a_while(lab):
-    for _ in range(throttle.PER_USERNAME):
+    for _ in range(password_throttle.PER_USERNAME):
         assert "do not match" in sign_in("Leader", "guess").text
     assert "Try again in 5 minutes" in sign_in("leader").text
     assert sign_in("manager").status_code == 302
@@ -23,12 +23,12 @@ def test_guessing_a_password_is_stopped_for_a_while(lab):
 
 
 def test_signing_in_often_is_not_guessing(lab):
-    assert {sign_in("leader").status_code for _ in range(2 * throttle.PER_USERNAME)} == {302}
+    assert {sign_in("leader").status_code for _ in range(2 * password_throttle.PER_USERNAME)} == {302}
 
 
 def test_one_address_cannot_try_many_names_and_cannot_hide_behind_a_header(lab, settings):
     settings.PROXIES = 1
-    for number in range(throttle.PER_ADDRESS):
+    for number in range(password_throttle.PER_ADDRESS):
         sign_in(f"name{number}", HTTP_X_FORWARDED_FOR=f"192.0.2.{number}, 198.51.100.7")
     assert "Too many attempts" in sign_in("leader", HTTP_X_FORWARDED_FOR="198.51.100.7").text
     assert sign_in("leader", HTTP_X_FORWARDED_FOR="198.51.100.8").status_code == 302
@@ -41,10 +41,10 @@ def test_roles_follow_groups_and_those_given_by_hand_stay(lab):
         ("leads", "manager", lab.pretraining),
         ("ops", "operator", None),
     ]:
-        groups.map_group(actor=lab.admin, group=group, grant=grant, account=account)
+        oidc_groups.map_group(actor=lab.admin, group=group, grant=grant, account=account)
 
     def after(user, *names):
-        groups.follow_groups(user, names)
+        oidc_groups.follow_groups(user, names)
         return dict(user.roles.values_list("account__name", "kind")), User.objects.get(pk=user.pk).is_operator
 
     assert after(lab.researcher, "leads", "v", "ops") == ({"pretraining": "member", "vision": "manager"}, True)

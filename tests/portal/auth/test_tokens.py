@@ -11,7 +11,7 @@ from django.utils import timezone
 from budgets.errors import Forbidden
 from budgets.models import User
 from portal import calendar_feed, tasks
-from portal.auth import groups, offboarding, tokens
+from portal.auth import oidc_groups, offboarding, tokens
 from portal.models import Token
 from tests.portal.api.conftest import Api
 
@@ -73,11 +73,11 @@ def test_a_departed_operators_launcher_token_ends_for_good_and_the_others_are_to
 
 @pytest.mark.parametrize("how", ["by an administrator", "by a group"])
 def test_a_launchers_token_ends_with_the_role_of_its_issuer(lab, how):
-    groups.map_group(actor=lab.admin, group="ops", grant="operator")
-    groups.follow_groups(lab.researcher, ["ops"])
+    oidc_groups.map_group(actor=lab.admin, group="ops", grant="operator")
+    oidc_groups.follow_groups(lab.researcher, ["ops"])
     launcher, own = personal(lab.researcher, cluster=lab.cluster), personal(lab.researcher)
     if how == "by a group":
-        groups.follow_groups(lab.researcher, [])
+        oidc_groups.follow_groups(lab.researcher, [])
     else:
         personal(lab.admin).ok("PATCH", "users/researcher", {"is_operator": False})
     User.objects.filter(pk=lab.researcher.pk).update(is_operator=True)

@@ -10,7 +10,7 @@ from django.test import Client
 
 from budgets import people
 from budgets.models import User
-from portal.auth import invitations, offboarding, throttle, tokens
+from portal.auth import invitations, offboarding, password_throttle, tokens
 from portal.models import Token
 from tests.concurrency import at_once
 from tests.lab import PASSWORD
@@ -31,7 +31,7 @@ def test_a_username_is_accepted_in_any_case_and_taken_in_any_case(lab, visitor, 
 
 
 def test_a_new_password_ends_the_wait_after_wrong_ones(lab, visitor):
-    assert not any(signs_in("Leader", "a guess") for _ in range(throttle.PER_USERNAME))
+    assert not any(signs_in("Leader", "a guess") for _ in range(password_throttle.PER_USERNAME))
     assert not signs_in("leader")
     visitor("admin").open(f"/people/{lab.leader.pk}/")(password=CHOSEN)
     assert signs_in("leader", CHOSEN)

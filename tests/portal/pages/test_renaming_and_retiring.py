@@ -21,7 +21,7 @@ from portal.pages.urls import urlpatterns
 from portal.reports.contents import SECTIONS
 from scheduling.accounting import metering
 from scheduling.accounting.ledger_check import check_ledger
-from scheduling.clusters import interventions, inventory
+from scheduling.clusters import pause_and_stop, inventory
 from scheduling.cycle.run import run_cycle
 from scheduling.launcher_protocol import account_mappings
 from tests.lab import HOUR
@@ -115,7 +115,7 @@ def test_a_retired_cluster_takes_nothing_until_it_is_brought_back(lab):
         lambda: lab.set_hours({lab.evals: 5}),
         lambda: lab.move(lab.evals, lab.pretraining, 1),
         lambda: launcher_of(lab),
-        lambda: interventions.set_pause(actor=lab.operator, cluster=lab.cluster, reason="r"),
+        lambda: pause_and_stop.set_pause(actor=lab.operator, cluster=lab.cluster, reason="r"),
         lambda: retire(lab),
     ):
         with pytest.raises(Refusal, match="h100 has been retired"):

@@ -13,7 +13,7 @@ from governance.plans import edits
 from governance.quarters.closing import close_quarter
 from governance.quarters.settlement import CarryOver
 from launchers.protocol import Payer, ScopeKind, Use
-from portal.reports import files, prices
+from portal.reports import exports, prices
 from portal.reports.report import Report
 from scheduling.accounting import metering
 from scheduling.accounting.outside_use import reports
@@ -84,7 +84,7 @@ def close(lab):
 
 
 def exported(name, account=None, cluster=None, period=FIRST):
-    return files.export(Report(find_period(period), account, cluster), name).content.read()
+    return exports.export(Report(find_period(period), account, cluster), name).content.read()
 
 
 def tables(name="tables", **scope):

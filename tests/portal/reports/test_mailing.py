@@ -8,7 +8,7 @@ from budgets.periods import current_period
 from notifications import messages
 from notifications.delivery import deliver_due
 from notifications.models import Attachment
-from portal.reports import mailing
+from portal.reports import quarterly_email
 from portal.reports.tasks import send_reports
 from scheduling.models import Cluster
 from tests.portal.reports.quarter import end, report_outside
@@ -47,7 +47,7 @@ def test_each_manager_gets_their_own_workbook_once_when_the_last_hour_is_metered
 
 
 def test_a_workbook_that_is_too_large_is_linked_and_whoever_declined_e_mail_gets_none(lab, mails, monkeypatch):
-    monkeypatch.setattr(mailing, "MOST_ATTACHED_BYTES", 1000)
+    monkeypatch.setattr(quarterly_email, "MOST_ATTACHED_BYTES", 1000)
     messages.set_preferences(user=lab.leader, choices={"quarter": (True, False)})
     end(lab)
     send(lab)

@@ -11,7 +11,7 @@ from budgets.errors import Refusal
 from budgets.periods import find_period
 from governance.plans import edits
 from governance.sheets.uploads import upload_sheet
-from portal.reports import files, sheets
+from portal.reports import exports, worksheets
 from portal.reports.contents import SECTIONS
 from tests.portal.reports.calculator import calculator
 from tests.portal.reports.quarter import close, csv_rows, exported, live_a_day, price, tables
@@ -38,7 +38,7 @@ def check_formulas(content):
 
 def test_each_sheet_has_its_tables_figures_and_each_formula_gives_the_value_that_it_carries(lab):
     running = live_a_day(lab)
-    content, found = exported(files.WORKBOOK), tables()
+    content, found = exported(exports.WORKBOOK), tables()
     assert check_formulas(content) > 150
     workbook = opened(content, data_only=True)
     for name, part in SECTIONS.items():
@@ -61,12 +61,12 @@ def test_each_sheet_has_its_tables_figures_and_each_formula_gives_the_value_that
     assert sum("charts/chart" in name for name in zipfile.ZipFile(io.BytesIO(content)).namelist()) == 4
     lab.report(running, "ended")
     close(lab)
-    assert check_formulas(exported(files.WORKBOOK, lab.language, lab.cluster)) > 80
+    assert check_formulas(exported(exports.WORKBOOK, lab.language, lab.cluster)) > 80
 
 
 def test_changing_a_projects_use_changes_its_parents_and_the_summary(lab):
     lab.set_hours({lab.language: 500, lab.pretraining: 100, lab.evals: 200})
-    workbook = opened(exported(files.WORKBOOK))
+    workbook = opened(exported(exports.WORKBOOK))
     assert (workbook["Budgets"]["A7"].value, workbook["Budgets"]["F4"].value) == ("language/evals", "Used\nGPU-h")
     workbook["Budgets"]["F7"] = 50
     value = calculator(workbook)
@@ -74,7 +74,7 @@ def test_changing_a_projects_use_changes_its_parents_and_the_summary(lab):
 
 
 def test_a_quarter_in_which_nothing_has_happened_exports_too(lab):
-    assert check_formulas(content := exported(files.WORKBOOK, lab.evals, period="2027-Q3"))
+    assert check_formulas(content := exported(exports.WORKBOOK, lab.evals, period="2027-Q3"))
     assert opened(content, data_only=True)["Summary"]["A6"].value == "No hours to check"
     assert b"with no budget" in exported("statement.html", period="2027-Q3")
     assert csv_rows(exported("focus.csv")) == []
@@ -92,13 +92,13 @@ def test_what_people_type_stays_text_and_what_a_job_runs_is_in_no_export(lab):
     job = lab.run(command=["hunter2"], environment={"hunter2": "hunter2"})
     lab.wait(hours=2)
     lab.report(job, "failed", log="hunter2", message="hunter2")
-    written = [cell for cell in cells(opened(exported(files.WORKBOOK, lab.language))) if cell.value]
+    written = [cell for cell in cells(opened(exported(exports.WORKBOOK, lab.language))) if cell.value]
     assert {cell.data_type for cell in written if "1+1" in str(cell.value)} == {"s"}
     assert {typed, "{=1+1}", f"{markup} "} <= {str(cell.value) for cell in written}
     assert not any("hunter2" in str(cell.value) for cell in written)
     texts = [
         text
-        for name in files.EXPORTS
+        for name in exports.EXPORTS
         if name.endswith(".csv")
         for row in csv_rows(exported(name))
         for text in row.values()
@@ -108,7 +108,7 @@ def test_what_people_type_stays_text_and_what_a_job_runs_is_in_no_export(lab):
     assert b"hunter2" not in exported("statement.html") + exported("tables.json")
 
 
-@pytest.mark.parametrize("name", [files.WORKBOOK, "plan.csv"])
+@pytest.mark.parametrize("name", [exports.WORKBOOK, "plan.csv"])
 def test_an_untouched_export_changes_no_budget_when_it_is_uploaded(lab, name):
     accounts.change_account(actor=lab.leader, account=lab.evals, name="=evals")
     lab.set_hours({lab.language: 500, lab.pretraining: 1.125, lab.evals: 1 / 3}, period=find_period("2027-Q2"))
@@ -117,6 +117,6 @@ def test_an_untouched_export_changes_no_budget_when_it_is_uploaded(lab, name):
 
 
 def test_a_table_that_excel_could_not_hold_is_refused(lab, monkeypatch):
-    monkeypatch.setattr(sheets, "MOST_ROWS", 5)
+    monkeypatch.setattr(worksheets, "MOST_ROWS", 5)
     with pytest.raises(Refusal, match="Budgets would have more rows than Excel"):
-        exported(files.WORKBOOK)
+        exported(exports.WORKBOOK)

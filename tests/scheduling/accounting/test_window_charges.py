@@ -10,7 +10,7 @@ from budgets.periods import current_period
 from governance import manual_refunds
 from scheduling.accounting.ledger_check import check_ledger
 from scheduling.analytics.breakdown import Breakdown
-from scheduling.clusters import drains, interventions
+from scheduling.clusters import drains, pause_and_stop
 from scheduling.cycle import watchdog
 from scheduling.launcher_protocol import leases
 from tests.lab import HOUR
@@ -27,7 +27,7 @@ def drain(lab, reason):
 
 
 def pause(lab, reason):
-    interventions.set_pause(actor=lab.operator, cluster=lab.cluster, reason=reason)
+    pause_and_stop.set_pause(actor=lab.operator, cluster=lab.cluster, reason=reason)
 
 
 def exclusive(lab, **details):

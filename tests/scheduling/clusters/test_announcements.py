@@ -10,7 +10,7 @@ from governance.plans import edits
 from governance.requests.submission import withdraw
 from notifications import webhooks
 from notifications.models import Topic
-from scheduling.clusters import drains, interventions, protection_grants
+from scheduling.clusters import drains, pause_and_stop, protection_grants
 from scheduling.jobs import actions
 from scheduling.launcher_protocol import leases
 from tests.lab import HOUR, START
@@ -53,11 +53,11 @@ def everyone(title):
 
 
 def pause(lab, reason):
-    interventions.set_pause(actor=lab.operator, cluster=lab.cluster, reason=reason)
+    pause_and_stop.set_pause(actor=lab.operator, cluster=lab.cluster, reason=reason)
 
 
 def stop(lab, *nodes):
-    return interventions.stop_in_emergency(actor=lab.operator, cluster=lab.cluster, nodes=nodes, reason="A leak.")
+    return pause_and_stop.stop_in_emergency(actor=lab.operator, cluster=lab.cluster, nodes=nodes, reason="A leak.")
 
 
 def repair(lab, from_h, **terms):
@@ -155,5 +155,5 @@ def test_a_borrower_hears_that_its_debt_is_forgiven(lab, heard):
 
 
 def test_a_cluster_whose_hours_are_not_divided_concerns_everyone(lab, heard):
-    interventions.set_pause(actor=lab.operator, cluster=lab.add_cluster("b200"), reason="Storage.")
+    pause_and_stop.set_pause(actor=lab.operator, cluster=lab.add_cluster("b200"), reason="Storage.")
     assert heard().keys() == {*CONCERNED, "vision", "outsider"}

@@ -3,7 +3,7 @@ import pytest
 from budgets import clock
 from governance.plans import edits
 from launchers.protocol import Activity
-from scheduling.clusters import idleness, interventions
+from scheduling.clusters import idleness, pause_and_stop
 from tests.lab import HOUR
 
 
@@ -71,4 +71,4 @@ def test_nothing_says_that_a_job_which_is_stopped_for_being_idle_will_be_queued_
         True,
         False,
     )
-    assert interventions.impact_of_stop(lab.cluster, []).ended_for_good == 1
+    assert pause_and_stop.impact_of_stop(lab.cluster, []).ended_for_good == 1

@@ -3,9 +3,9 @@ import pytest
 from budgets import clock
 from budgets.errors import Refusal
 from scheduling.accounting.ledger_check import check_ledger
-from scheduling.clusters import drains, interventions, node_tests
+from scheduling.clusters import drains, pause_and_stop, node_tests
 from scheduling.cycle import queue_status
-from scheduling.jobs import protection
+from scheduling.jobs import renew_and_upgrade
 from scheduling.models import HourlyUsage
 from tests.lab import HOUR
 
@@ -15,11 +15,11 @@ def kinds(decisions):
 
 
 def pause(lab, reason="The storage is down."):
-    interventions.set_pause(actor=lab.operator, cluster=lab.cluster, reason=reason)
+    pause_and_stop.set_pause(actor=lab.operator, cluster=lab.cluster, reason=reason)
 
 
 def stop(lab, *nodes):
-    return interventions.stop_in_emergency(actor=lab.operator, cluster=lab.cluster, nodes=nodes, reason="A leak.")
+    return pause_and_stop.stop_in_emergency(actor=lab.operator, cluster=lab.cluster, nodes=nodes, reason="A leak.")
 
 
 def drained(lab, name="node001"):
@@ -160,10 +160,10 @@ def test_a_nodes_test_cannot_be_upgraded_and_so_charged_to_the_lab(lab):
     job = start_test(lab, drained(lab))
     lab.report(job, "started")
     with pytest.raises(Refusal, match="charged to nobody"):
-        protection.upgrade(actor=lab.operator, job=job, min_runtime_s=HOUR)
+        renew_and_upgrade.upgrade(actor=lab.operator, job=job, min_runtime_s=HOUR)
 
 
 def test_the_preview_of_a_stop_is_refused_where_the_stop_is(lab):
     lab.cluster.is_observed = True
     with pytest.raises(Refusal, match="only observes"):
-        interventions.impact_of_stop(lab.cluster, [])
+        pause_and_stop.impact_of_stop(lab.cluster, [])

@@ -7,7 +7,7 @@ from governance.plans import edits
 from scheduling.clusters import drains, inventory
 from scheduling.clusters.contracts import set_term
 from scheduling.cycle import job_cache, queue_status, run, snapshot
-from scheduling.jobs import actions, checkpoints, protection
+from scheduling.jobs import actions, checkpoints, renew_and_upgrade
 from scheduling.jobs.edits import change, hand_over
 from scheduling.models import Attempt, Job
 from tests.lab import HOUR
@@ -185,7 +185,7 @@ def test_a_queue_that_was_read_before_follows_every_change_of_a_job_and_of_the_c
 
     seen = [read()]
     for step in (
-        lambda: protection.upgrade(actor=lab.leader, job=job, min_runtime_s=3000),
+        lambda: renew_and_upgrade.upgrade(actor=lab.leader, job=job, min_runtime_s=3000),
         lambda: change(actor=lab.leader, job=job, priority=2),
         lambda: change(actor=lab.leader, job=job, min_runtime_s=2000),
         lambda: [
@@ -210,7 +210,7 @@ def test_an_attempt_that_was_read_before_follows_every_change(lab):
         lambda: None,
         lambda: None,
         lambda: lab.report(job, "started", at=job.submitted_at),
-        lambda: protection.upgrade(actor=lab.leader, job=job, min_runtime_s=1),
+        lambda: renew_and_upgrade.upgrade(actor=lab.leader, job=job, min_runtime_s=1),
         lambda: checkpoints.report_checkpoint(actor=lab.leader, job=job),
         lambda: change(actor=lab.leader, job=job, priority=-1),
         lambda: (lab.submit(), lab.cycle()),

@@ -6,7 +6,7 @@ from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from scheduling.clusters import inventory
 from scheduling.cycle import queue_status
-from scheduling.jobs import actions, edits, protection, submission
+from scheduling.jobs import actions, edits, renew_and_upgrade, submission
 from scheduling.jobs.remedies import AdviceStep
 from scheduling.jobs.spec import JobRequest
 from scheduling.jobs.timeline import JobHistory
@@ -37,7 +37,7 @@ def replace(lab, job, actor=None, **changes):
 def follow(lab, job, advice):
     if advice.step is AdviceStep.RESUBMIT:
         return replace(lab, job, **advice.changes)
-    return (edits.change if advice.step is AdviceStep.CHANGE else protection.upgrade)(
+    return (edits.change if advice.step is AdviceStep.CHANGE else renew_and_upgrade.upgrade)(
         actor=job.owner, job=job, **advice.changes
     )
 

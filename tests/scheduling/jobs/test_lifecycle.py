@@ -8,7 +8,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from budgets import clock
-from scheduling.clusters import interventions
+from scheduling.clusters import pause_and_stop
 from scheduling.engine import Reason
 from scheduling.jobs import actions, lifecycle, lookup
 from scheduling.jobs.actions import Action
@@ -130,7 +130,7 @@ def test_acting_on_many_jobs_takes_as_many_queries_as_acting_on_few(lab):
 def test_cancelling_a_job_during_an_emergency_stop_keeps_its_refund(lab):
     job = lab.run()
     lab.wait(hours=1)
-    interventions.stop_in_emergency(actor=lab.operator, cluster=lab.cluster, nodes=[], reason="Smoke")
+    pause_and_stop.stop_in_emergency(actor=lab.operator, cluster=lab.cluster, nodes=[], reason="Smoke")
     actions.cancel(actor=lab.leader, job=job)
     attempt = lab.report(job, "ended", interrupted=True)
     assert (job.state, attempt.refunded_gpu_seconds) == ("cancelled", HOUR)

@@ -1,5 +1,5 @@
 from notifications.messages import preferences_of
-from scheduling.jobs import notifications, protection
+from scheduling.jobs import notifications, renew_and_upgrade
 from scheduling.models import Job
 from tests.lab import HOUR
 
@@ -48,5 +48,5 @@ def test_a_session_is_warned_once_while_it_can_still_be_renewed_and_again_after_
 
     assert told_after(39) == []
     assert told_after(1) == told_after(5) == [f"Job {job.pk} ends in 20 min"]
-    protection.renew(actor=lab.researcher, job=job)
+    renew_and_upgrade.renew(actor=lab.researcher, job=job)
     assert (len(told_after(1)), len(told_after(40))) == (1, 2)

@@ -12,7 +12,7 @@ from notifications.fault_isolation import set_aside_on_error
 from notifications.messages import Message, notify
 from notifications.models import Attachment, Event, Preference, Topic
 from portal.pages.common.navigation import address
-from portal.reports import files
+from portal.reports import exports
 from portal.reports.report import Report
 from scheduling.models import Cluster
 
@@ -63,7 +63,7 @@ def _send(key: str, period: Period, account: Account, people: set[int]) -> None:
 
 def _workbook(report: Report) -> Attachment | None:
     try:
-        file = files.export(report, files.WORKBOOK)
+        file = exports.export(report, exports.WORKBOOK)
     except Refusal:
         return None
     content = file.content.read()
