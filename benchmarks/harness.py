@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from launchers.client import Client
+from launchers.client import KeepAliveClient
 
 MB = 10**6
 PATIENCE_S = 30
@@ -71,7 +71,7 @@ class Lab:
     """An installation with one project, named `project`."""
 
     data: Path
-    admin: Client
+    admin: KeepAliveClient
 
     def add_cluster(self, name: str, nodes: int = 1) -> str:
         """Returns a token for its launcher."""
@@ -86,7 +86,7 @@ class Lab:
 @contextmanager
 def served(folder: Path) -> Iterator[Lab]:
     with running("serve", data := folder / "data") as (_, url):
-        admin = Client(url, found_lab(data))
+        admin = KeepAliveClient(url, found_lab(data))
         admin.call("POST", "accounts", {"parent": "", "name": "project", "is_project": True})
         yield Lab(data, admin)
 

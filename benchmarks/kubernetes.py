@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import report, scratch, served, until
-from launchers.client import Client
+from launchers.client import KeepAliveClient
 from launchers.kubernetes.api import Api, Json
 from launchers.kubernetes.credentials import from_kubeconfig
 
@@ -32,7 +32,7 @@ def measure(folder: Path) -> None:
             kube.create(planes.a_pod(f"other-{number}", 0, nodeName=f"gpu-{number % NODES}"))
         token = lab.add_cluster("h100")
         lab.admin.call("POST", "scopes", {"cluster": "h100", "name": kube.namespace, "account": "project"})
-        watcher, feed = Api(from_kubeconfig(kube.kubeconfig())), _Feed(Client(lab.admin.url, token))
+        watcher, feed = Api(from_kubeconfig(kube.kubeconfig())), _Feed(KeepAliveClient(lab.admin.url, token))
         with lab.launcher(token, "kubernetes", f"--kubeconfig={kube.kubeconfig()}"):
             until(lambda: len(lab.admin.call("GET", "clusters/h100/nodes")) >= NODES)
             for size, count in GANGS.items():
@@ -44,7 +44,7 @@ def measure(folder: Path) -> None:
 class _Feed:
     """Reads the feed beside the launcher, under its lease, which is the cluster's first."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: KeepAliveClient) -> None:
         self._client, self._position = client, 0
 
     def next_decision(self) -> float:

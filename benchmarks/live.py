@@ -12,7 +12,7 @@ import httpx
 import psutil
 
 from benchmarks.harness import MB, report, running, scratch, served
-from launchers.client import Client
+from launchers.client import KeepAliveClient
 
 SUBMISSIONS = 200
 SETTLE_S = 30
@@ -36,7 +36,7 @@ def measure_demo(folder: Path) -> None:
 
 def measure_starts(folder: Path) -> None:
     with served(folder) as lab:
-        api, launcher = lab.admin, Client(lab.admin.url, lab.add_cluster("h100", nodes=128))
+        api, launcher = lab.admin, KeepAliveClient(lab.admin.url, lab.add_cluster("h100", nodes=128))
         epoch = launcher.call("PUT", "launcher/inventory", {"launcher": "benchmark", "epoch": None})["epoch"]
         waits_s, chance = [], Random(0)
         with ThreadPoolExecutor(1) as pool:
@@ -53,7 +53,7 @@ def measure_starts(folder: Path) -> None:
     report("Submission to the launcher holding the start", waits_s)
 
 
-def _report_start(launcher: Client, epoch: int, decision: dict[str, Any]) -> None:
+def _report_start(launcher: KeepAliveClient, epoch: int, decision: dict[str, Any]) -> None:
     now = datetime.now(UTC)
     events = [{"attempt": decision["attempt"], "kind": "started", "at": now}]
     launcher.call("POST", "launcher/events", {"epoch": epoch, "sent_at": now, "events": events})

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import Lab, in_django, report, scratch, served, start_waits_s
-from launchers.client import Client
+from launchers.client import KeepAliveClient
 from launchers.inventory import NodeReport
 
 SUBMISSIONS = 25
@@ -33,7 +33,7 @@ for _ in range({QUEUED // 50}):
 
 def measure_inventory(lab: Lab) -> None:
     """With as many labels as NVIDIA's feature discovery gives a Kubernetes node."""
-    launcher = Client(lab.admin.url, lab.add_cluster("large"))
+    launcher = KeepAliveClient(lab.admin.url, lab.add_cluster("large"))
     epoch = launcher.call("PUT", "launcher/inventory", {"launcher": "benchmark", "epoch": None})["epoch"]
     labels = {f"example.org/feature-{number}": f"value-{number}" for number in range(LABELS)}
     for title, changing, sent in (("all changed", NODES, NODES), ("ten changed", 10, NODES), ("only ten sent", 10, 10)):

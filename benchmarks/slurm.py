@@ -18,7 +18,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.harness import PATIENCE_S, in_django, report, scratch, served, start_wait_s, start_waits_s, until
-from launchers.client import ApiError, Client, Unreachable
+from launchers.client import ApiError, KeepAliveClient, Unreachable
 
 SUBMISSIONS = 10
 DEPTH = 1000
@@ -78,7 +78,7 @@ def under_tranche() -> tuple[list[float], list[float]]:
         token = lab.add_cluster("hpc")
         with lab.launcher(token, "slurm", SLURM_CONF=site.environment["SLURM_CONF"]):
             until(lambda: any(node["name"] == "n1" for node in lab.admin.call("GET", "clusters/hpc/nodes")))
-            decided_s = _watch_decisions(Client(lab.admin.url, token))
+            decided_s = _watch_decisions(KeepAliveClient(lab.admin.url, token))
             idle = waits_s(site)
             fill(site)
             until(lambda: lab.admin.call("GET", "jobs")["results"][0]["id"] > SUBMISSIONS + DEPTH)
@@ -88,7 +88,7 @@ def under_tranche() -> tuple[list[float], list[float]]:
         return idle, deep
 
 
-def _watch_decisions(client: Client) -> dict[str, float]:
+def _watch_decisions(client: KeepAliveClient) -> dict[str, float]:
     """By Slurm's id, when a job's start appears in the feed, which is read under the cluster's first lease."""
     decided_s: dict[str, float] = {}
 

@@ -4,9 +4,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from django.conf import settings
+from django.utils import timezone
 
 _stopped: ContextVar[datetime | None] = ContextVar("stopped", default=None)
 
@@ -31,6 +32,15 @@ def epoch_s(when: datetime) -> int:
 
 def seconds_between(start: datetime, end: datetime) -> int:
     return epoch_s(end) - epoch_s(start)
+
+
+def start_of_day(day: date) -> datetime:
+    """The midnight at which a day begins in the lab's time zone."""
+    return datetime(day.year, day.month, day.day, tzinfo=timezone.get_current_timezone()).astimezone(UTC)
+
+
+def start_of_day_at(when: datetime) -> datetime:
+    return start_of_day(timezone.localdate(when))
 
 
 @contextmanager

@@ -7,10 +7,10 @@ import httpx
 
 from tranche.connection import ApiError, Connection, Unreachable
 
-__all__ = ["ApiError", "Client", "Unreachable"]
+__all__ = ["ApiError", "KeepAliveClient", "Unreachable"]
 
 
-class Client(Connection):
+class KeepAliveClient(Connection):
     @cached_property
     def _http(self) -> httpx.Client:
         return httpx.Client(timeout=self.timeout_s)

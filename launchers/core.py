@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from launchers.arrivals import Arrivals
-from launchers.client import ApiError, Client, Unreachable
+from launchers.client import ApiError, KeepAliveClient, Unreachable
 from launchers.driver import ClusterError, Driver
 from launchers.gpu_watch import GpuWatch
 from launchers.inventory import NodeReport
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 class Launcher:
     def __init__(
         self,
-        client: Client,
+        client: KeepAliveClient,
         driver: Driver,
         *,
         only_observes: bool = False,
@@ -195,7 +195,7 @@ def _one_call_of(events: Sequence[Event]) -> Sequence[Event]:
 class _Feed:
     """Waits for decisions in a thread of its own, so that heartbeats and events never wait for it."""
 
-    def __init__(self, client: Client, epoch: int | None, position: int) -> None:
+    def __init__(self, client: KeepAliveClient, epoch: int | None, position: int) -> None:
         self.closed = threading.Event()
         self._pages: SimpleQueue[list[Decision] | Exception] = SimpleQueue()
         threading.Thread(target=self._follow, args=(client, epoch, position), daemon=True).start()
@@ -209,7 +209,7 @@ class _Feed:
             raise page
         return page
 
-    def _follow(self, client: Client, epoch: int | None, position: int) -> None:
+    def _follow(self, client: KeepAliveClient, epoch: int | None, position: int) -> None:
         while not self.closed.is_set():
             try:
                 answer = client.call("GET", "launcher/decisions", epoch=epoch, after=position, wait_s=FEED_WAIT_S)

@@ -11,7 +11,6 @@ from budgets.entitlement import passed
 from budgets.provisional import entitled_spans
 from budgets.units import HOUR_S
 from scheduling import bulk
-from scheduling.accounting.rollups import day_of
 from scheduling.models import Cluster, ClusterUsage, DailyUsage
 from scheduling.models.usage import FIGURES
 
@@ -49,12 +48,12 @@ def recent_use_of(cluster: Cluster, over_s: int) -> RecentUse | None:
     if hours["first"] is None:
         return None
     until = min(clock.now(), hours["last"] + timedelta(hours=1))
-    since = max(hours["first"], day_of(until - LOOKS_BACK))
+    since = max(hours["first"], clock.start_of_day_at(until - LOOKS_BACK))
     since_s, until_s = clock.epoch_s(since), clock.epoch_s(until)
     entitled = Counter[int]()
     for project, (starts_s, ends_s, held, _) in entitled_spans(cluster, since, until):
         entitled[project] += passed(starts_s, ends_s, held, until_s) - passed(starts_s, ends_s, held, since_s)
-    days = DailyUsage.objects.filter(cluster=cluster, starts_at__gte=day_of(since))
+    days = DailyUsage.objects.filter(cluster=cluster, starts_at__gte=clock.start_of_day_at(since))
     usage = {row[0]: row[1:] for row in days.values_list("project").annotate(*map(Sum, FIGURES[:3]))}
     outside, scale = _waited_outside(cluster, since, until), over_s / max(HOUR_S, until_s - since_s)
     by_project = {}

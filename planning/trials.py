@@ -20,7 +20,6 @@ from planning.demand import recorded_span, require_demand
 from planning.fleet import ReplayFleet
 from planning.models import Trial
 from planning.what_if import WhatIf
-from scheduling.accounting.rollups import midnight
 from scheduling.models import Cluster
 
 MOST_PLANS = 3
@@ -132,7 +131,7 @@ def _span(cluster: Cluster, first_day: date | None, days: int) -> tuple[datetime
     if first_day and not timezone.localdate(first) <= first_day <= timezone.localdate(last - timedelta(seconds=1)):
         known = " to ".join(f"{timezone.localtime(each):%-d %B %Y}" for each in recorded)
         raise Refusal(f"The demand on {cluster} is recorded from {known}.", field="first_day")
-    start = max(first, midnight(first_day) if first_day else last - timedelta(days=days))
+    start = max(first, clock.start_of_day(first_day) if first_day else last - timedelta(days=days))
     end = min(last, start + timedelta(days=days))
     require_demand(cluster, start, end)
     return start, end

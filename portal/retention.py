@@ -21,7 +21,7 @@ from notifications.fault_isolation import set_aside_on_error
 from notifications.models import Delivery, Event
 from portal.models import IdempotencyRecord
 from portal.monitoring import heartbeats
-from portal.monitoring.models import Pulse
+from portal.monitoring.models import ServiceHeartbeat
 from scheduling.models import Attempt, Decision, Job
 
 BATCH = 1000
@@ -57,7 +57,7 @@ def expired() -> Iterator[Expired]:
     now = timezone.now()
     yield Expired("idempotency_keys", IdempotencyRecord.objects.filter(created_at__lt=now - WEEK))
     yield Expired("sessions", Session.objects.filter(expire_date__lt=now))
-    yield Expired("pulses", Pulse.objects.filter(at__lt=now - WEEK).exclude(name=heartbeats.BACKUP))
+    yield Expired("pulses", ServiceHeartbeat.objects.filter(at__lt=now - WEEK).exclude(name=heartbeats.BACKUP))
 
 
 def count() -> dict[str, int]:

@@ -9,11 +9,11 @@ class SchedulingConfig(AppConfig):
     name = "scheduling"
 
     def ready(self) -> None:
-        post_migrate.connect(_forget_digests, sender=self)
+        post_migrate.connect(_clear_queue_status_cache, sender=self)
 
 
-def _forget_digests(sender: AppConfig, **_: Any) -> None:
-    """They are pickles, which another version may have made, or which came out of a backup."""
-    digests = sender.get_model("Digest")
-    if digests._meta.db_table in connection.introspection.table_names():
-        digests._default_manager.all().delete()
+def _clear_queue_status_cache(sender: AppConfig, **_: Any) -> None:
+    """It holds pickles, which another version may have made, or which came out of a backup."""
+    cache = sender.get_model("QueueStatusCache")
+    if cache._meta.db_table in connection.introspection.table_names():
+        cache._default_manager.all().delete()

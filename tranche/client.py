@@ -12,10 +12,10 @@ from tranche.records import (
     Action,
     Array,
     Budget,
+    BulkResult,
     Job,
     JobDetails,
     JobRequest,
-    Outcome,
     Person,
     Preview,
     Submitted,
@@ -80,10 +80,10 @@ class Client(Connection):
 
     def act(
         self, action: Action, jobs: Sequence[int] = (), *, array: int | None = None, priority: int | None = None
-    ) -> Outcome:
+    ) -> BulkResult:
         """Cancel, hold, release or set the priority of some jobs, or of an array."""
         given = {"action": action, "jobs": list(jobs) or None, "array": array, "priority": priority}
-        return cast(Outcome, self.call("POST", "jobs/bulk", _given(given)))
+        return cast(BulkResult, self.call("POST", "jobs/bulk", _given(given)))
 
     def cancel(self, job_id: int) -> JobDetails:
         return self._do(job_id, "cancel")

@@ -114,7 +114,7 @@ class Attempt(TypedDict):
     connect: str
 
 
-class Event(TypedDict):
+class TimelineEvent(TypedDict):
     at: str
     title: str
     text: str
@@ -148,7 +148,7 @@ class JobDetails(Job):
     standings: list[Standing]
     attempts: list[Attempt]
     why: list[Why]
-    timeline: list[Event]
+    timeline: list[TimelineEvent]
     notes: list[Note]
     command: NotRequired[list[str]]
     """Only for members of its project."""
@@ -166,7 +166,7 @@ class Quote(TypedDict):
     warnings: list[str]
 
 
-class Start(TypedDict):
+class ExpectedStart(TypedDict):
     cluster: str
     entry: Literal["at-once", "after-notice", "promised", "estimated", "unknown"]
     wait_s: int | None
@@ -178,12 +178,12 @@ class Start(TypedDict):
 class Alternative(TypedDict):
     words: str
     changes: JobRequest
-    start: Start
+    start: ExpectedStart
 
 
 class Preview(TypedDict):
     quote: Quote
-    starts: list[Start]
+    starts: list[ExpectedStart]
     sooner: list[Alternative]
 
 
@@ -192,7 +192,7 @@ class Submitted(TypedDict):
     quote: Quote
 
 
-class Outcome(TypedDict):
+class BulkResult(TypedDict):
     changed: list[int]
     skipped: list[int]
     summary: str

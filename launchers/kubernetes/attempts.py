@@ -17,11 +17,11 @@ from formats.kubernetes.gpus import NVIDIA
 from launchers.journal import Journal, Stay
 from launchers.kubernetes import actions, pod_secrets, submitted
 from launchers.kubernetes.api import KubernetesRefusal
+from launchers.kubernetes.cluster_view import View
 from launchers.kubernetes.gangs import Gangs
 from launchers.kubernetes.pod_requests import Unacceptable
 from launchers.kubernetes.pods import Pod, pod_path, read_pod
 from launchers.kubernetes.resources import Amounts
-from launchers.kubernetes.cluster_view import View
 from launchers.protocol import EventKind
 
 BOUND_WITHIN_S = 60

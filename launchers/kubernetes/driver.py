@@ -14,12 +14,12 @@ from launchers.journal import Journal, JournalledDriver, Stay
 from launchers.kubernetes import actions
 from launchers.kubernetes.api import Api, KubernetesRefusal
 from launchers.kubernetes.attempts import PodAttempt
+from launchers.kubernetes.cluster_view import View
 from launchers.kubernetes.gangs import Gangs
 from launchers.kubernetes.nodes import BAD_CONDITIONS
 from launchers.kubernetes.outside_use import OutsidePods
 from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.resources import Amounts
-from launchers.kubernetes.cluster_view import View
 from launchers.protocol import WITHDRAWN, Arrival, Decision
 
 ROUND_EVERY_S = 1

@@ -22,7 +22,7 @@ from portal.cli.output import (
 )
 from portal.cli.remote import JobId, Project, Token, Url, connected
 from tranche import Client
-from tranche.records import Advice, Event, Job, JobDetails, Standing
+from tranche.records import Advice, Job, JobDetails, Standing, TimelineEvent
 
 MOST_FOLDED = 5000
 """An array is one line, so a list reads up to this many more jobs than it has lines."""
@@ -196,5 +196,5 @@ def _place(standing: Standing) -> str:
     return f"Number {standing['place']} on {standing['cluster']}, {start}."
 
 
-def _line(event: Event) -> str:
+def _line(event: TimelineEvent) -> str:
     return f"{local_time(event['at'])}  {event['title']}{'. ' * bool(event['text'])}{event['text']}"

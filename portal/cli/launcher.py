@@ -16,7 +16,7 @@ from portal.cli.output import fail
 from tranche.logins import LOCAL_URL
 
 if TYPE_CHECKING:
-    from launchers.client import Client
+    from launchers.client import KeepAliveClient
     from launchers.inventory import NodeReport
 
 app = typer.Typer(no_args_is_help=True, help="Carry out a cluster's decisions.")
@@ -38,7 +38,7 @@ def emulated(
     clock_origin: Annotated[float, typer.Option(envvar="TRANCHE_CLOCK_ORIGIN", hidden=True)] = 0,
 ) -> None:
     """Pretend to be a cluster: nothing really runs, and a job takes as long as the `sleep N` in its command."""
-    from launchers.client import ApiError, Client
+    from launchers.client import ApiError, KeepAliveClient
     from launchers.core import Launcher
     from launchers.emulated.cluster import EmulatedCluster
     from launchers.emulated.record import EmulatorRecord
@@ -49,7 +49,7 @@ def emulated(
     launchers = []
     try:
         for secret in token:
-            client = Client(url, secret)
+            client = KeepAliveClient(url, secret)
             nodes, record = _node_source(client, inventory), EmulatorRecord.for_token(records, secret)
             launchers.append(Launcher(client, EmulatedCluster(nodes, record, clock=clock, vacate_s=vacate_s)))
         run_together(launchers)
@@ -57,7 +57,7 @@ def emulated(
         fail(error)
 
 
-def _node_source(client: "Client", path: Path | None) -> Callable[[], Sequence["NodeReport"]]:
+def _node_source(client: "KeepAliveClient", path: Path | None) -> Callable[[], Sequence["NodeReport"]]:
     from formats.errors import UnreadableFile
     from formats.inventory import read_inventory
     from launchers.inventory import NodeReport

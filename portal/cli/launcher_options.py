@@ -49,7 +49,7 @@ def drive(
     import fcntl
     import sqlite3
 
-    from launchers.client import Client
+    from launchers.client import KeepAliveClient
     from launchers.core import Launcher
     from launchers.driver import ClusterError
     from launchers.gpu_watch import GpuWatch, exporters
@@ -60,7 +60,7 @@ def drive(
     if not token.strip():
         fail("Set TRANCHE_TOKEN. An operator can make a token under the cluster's Nodes, Launcher.")
     with errors_in_one_line():
-        client = Client(url, token)
+        client = KeepAliveClient(url, token)
         known = _patiently(lambda: client.call("GET", "launcher/inventory"))
         # By the installation rather than by the token, which may be replaced while jobs run.
         folder = records.resolve() / f"{known['cluster']}-{hashlib.sha256(known['identity'].encode()).hexdigest()[:12]}"

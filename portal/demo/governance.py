@@ -23,7 +23,6 @@ from governance.requests import rounds
 from governance.requests.decisions import decide
 from governance.requests.submission import submit_request
 from portal.demo import personas, workload
-from scheduling.accounting.rollups import midnight
 from scheduling.models import Cluster, Window
 
 DAY, HOUR = timedelta(days=1), timedelta(hours=1)
@@ -40,7 +39,7 @@ def seed() -> None:
 
 def _open_windows(leader: User, operator: User) -> None:
     # Far enough ahead that no protection or promise of the demo's history lies across them.
-    day = midnight(timezone.localdate(clock.now()) + 3 * DAY)
+    day = clock.start_of_day(timezone.localdate(clock.now()) + 3 * DAY)
     h100, pretraining = Cluster.objects.get(name="h100"), find_project("language/pretraining")
     weekdays = "FREQ=WEEKLY;BYDAY=MO,TU,WE,TH,FR"
     wanted: list[tuple[User, int, int, str, dict[str, Any]]] = [
@@ -108,7 +107,7 @@ def _call_a_round(leader: User, manager: User) -> None:
     period, h100 = plannable_periods()[-1], Cluster.objects.get(name="h100")
     note = "Say what the hours are for, and what happens without them."
     rounds.set_round(
-        actor=leader, period=period, deadline=midnight(timezone.localdate(clock.now()) + 14 * DAY), note=note
+        actor=leader, period=period, deadline=clock.start_of_day(timezone.localdate(clock.now()) + 14 * DAY), note=note
     )
     for project in workload.PROJECTS[::2]:
         hours = round(project.share * project.appetite * h100.gpus * period.length_s / HOUR_S, -3)

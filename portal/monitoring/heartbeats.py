@@ -11,7 +11,7 @@ from django.db import DatabaseError, close_old_connections
 from django.db.models import Max
 from django.utils import timezone
 
-from portal.monitoring.models import Pulse
+from portal.monitoring.models import ServiceHeartbeat
 from portal.runtime.services import ServiceName
 
 BACKUP = "backup"
@@ -26,18 +26,20 @@ _due_s: dict[str, float] = {}
 
 
 def record(name: str, host: str = "") -> None:
-    pulse = Pulse(name=name, host=host, at=timezone.now())
-    Pulse.objects.bulk_create([pulse], update_conflicts=True, unique_fields=["name", "host"], update_fields=["at"])
+    heartbeat = ServiceHeartbeat(name=name, host=host, at=timezone.now())
+    ServiceHeartbeat.objects.bulk_create(
+        [heartbeat], update_conflicts=True, unique_fields=["name", "host"], update_fields=["at"]
+    )
 
 
 def latest() -> dict[str, datetime]:
     """The time of each service's last heartbeat, on any host."""
-    return dict(Pulse.objects.values_list("name").annotate(Max("at")))
+    return dict(ServiceHeartbeat.objects.values_list("name").annotate(Max("at")))
 
 
 def is_working_here(service: ServiceName) -> bool:
     since = timezone.now() - SILENT_AFTER[service]
-    return Pulse.objects.filter(name=service, host=socket.gethostname(), at__gt=since).exists()
+    return ServiceHeartbeat.objects.filter(name=service, host=socket.gethostname(), at__gt=since).exists()
 
 
 @signals.worker_init.connect

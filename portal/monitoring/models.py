@@ -1,7 +1,7 @@
 from django.db import models
 
 
-class Pulse(models.Model):
+class ServiceHeartbeat(models.Model):
     """When a worker or beat was last at work on a host, or when a backup was last made."""
 
     name = models.CharField(max_length=20)
@@ -9,4 +9,5 @@ class Pulse(models.Model):
     at = models.DateTimeField()
 
     class Meta:
+        db_table = "monitoring_pulse"
         constraints = [models.UniqueConstraint(fields=["name", "host"], name="pulse_unique")]

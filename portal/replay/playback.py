@@ -14,7 +14,7 @@ from budgets.models import User
 from budgets.units import HOUR_S
 from governance.plans import edits
 from governance.plans.publishing import publish_now
-from launchers.client import ApiError, Client, Unreachable
+from launchers.client import ApiError, KeepAliveClient, Unreachable
 from launchers.inventory import NodeReport
 from portal import lab_builder
 from portal.auth import tokens
@@ -60,7 +60,7 @@ class ScenarioPlayer:
 
     def feed(self, url: str, on_submitted: Callable[[], None], keep_alive: Callable[[], None]) -> None:
         """Submit the jobs and drain the nodes at their times; then cancel what is left, and wait for its end."""
-        client = Client(url, self.person_token)
+        client = KeepAliveClient(url, self.person_token)
         _wait_until(lambda: not Cluster.objects.get().is_stale, "The launcher was not heard from", keep_alive)
         first_s, last_s = self.jobs[0].submit_s, self.jobs[-1].submit_s
         steps: list[tuple[int, ScenarioJob | Drain]] = [(job.submit_s, job) for job in self.jobs]
@@ -83,7 +83,7 @@ class ScenarioPlayer:
                 _cancel(client, job_id)
         _wait_until(lambda: not Attempt.objects.filter(ended_at=None).exists(), "Some attempts never ended", keep_alive)
 
-    def _submit(self, client: Client, job: ScenarioJob) -> None:
+    def _submit(self, client: KeepAliveClient, job: ScenarioJob) -> None:
         body = {
             name: value
             for name, value in asdict(lab_builder.request_for(job, self.cluster)).items()
@@ -96,7 +96,7 @@ class ScenarioPlayer:
         except ApiError as error:
             self.refusals.append(f"{job.name}: {error}")
 
-    def _drain(self, client: Client, node: str, at_s: int) -> None:
+    def _drain(self, client: KeepAliveClient, node: str, at_s: int) -> None:
         path = f"clusters/{self.cluster.name}/nodes/{quote(node, safe='')}/drain"
         if any(each.node == node and each.from_s <= at_s < each.until_s for each in self.scenario.drains):
             client.call("PUT", path, {"reason": "The scenario drains it."})
@@ -111,7 +111,7 @@ def _terms_that_admit(scenario: Scenario, jobs: Sequence[ScenarioJob]) -> dict[s
     return terms | {"longest_protection_s": longest_s, "notice_s": notice_s, "free_notice_s": notice_s}
 
 
-def _cancel(client: Client, job_id: int) -> None:
+def _cancel(client: KeepAliveClient, job_id: int) -> None:
     try:
         client.call("POST", f"jobs/{job_id}/cancel")
     except ApiError as error:

@@ -14,8 +14,8 @@ from django.utils.text import slugify
 from budgets.errors import Refusal
 from portal.reports import finops_focus, plan_sheet, record_tables, statement
 from portal.reports.contents import ABOUT_THE_PLAN, SECTIONS
-from portal.reports.report import Report
 from portal.reports.csv_and_json import csv_lines, objects, plain_rows
+from portal.reports.report import Report
 from portal.reports.workbook import workbook
 
 WORKBOOK = "workbook.xlsx"
@@ -96,7 +96,9 @@ def _of_table(name: str, about: str) -> dict[str, Export]:
 EXPORTS = {
     WORKBOOK: Export("Every table, with a summary, charts and live formulas", lambda report: [workbook(report)]),
     "statement.html": Export("One page to print", lambda report: [statement.as_document(report)]),
-    "focus.csv": Export("Charges by day in FOCUS 1.2", lambda report: csv_lines(finops_focus.rows(report), for_excel=False)),
+    "focus.csv": Export(
+        "Charges by day in FOCUS 1.2", lambda report: csv_lines(finops_focus.rows(report), for_excel=False)
+    ),
     "entries.csv": Export(
         "Every entry of the ledger",
         lambda report: csv_lines(plain_rows(record_tables.ENTRY_COLUMNS, record_tables.entries(report))),

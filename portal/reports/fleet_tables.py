@@ -20,8 +20,8 @@ from portal.reports.tables import (
     ratio,
     total_of,
 )
-from scheduling.analytics.scorecard import Scorecard
 from scheduling.analytics.attempt_counts import FIGURES, starts_by_project
+from scheduling.analytics.scorecard import Scorecard
 from scheduling.models import Cluster, PeriodUsage
 
 ADDS_UP, DOES_NOT, NO_HOURS = "Adds up", "Does not add up", "No hours to check"

@@ -12,9 +12,9 @@ from portal.reports import styles
 from portal.reports.cost import costs_by_account
 from portal.reports.fleet_tables import ADDS_UP, DOES_NOT, NO_HOURS
 from portal.reports.report import Report
-from portal.reports.worksheets import TableSheet, cell_value
 from portal.reports.styles import Styles, aligned, write_across, write_text
 from portal.reports.tables import ColumnKind
+from portal.reports.worksheets import TableSheet, cell_value
 
 MOST_PARTS = 12
 _FIGURES = [

@@ -7,9 +7,9 @@ from xlsxwriter import Workbook
 from portal.reports import plan_sheet
 from portal.reports.contents import ABOUT_THE_PLAN, SECTIONS
 from portal.reports.report import Report
-from portal.reports.worksheets import TableSheet
 from portal.reports.styles import Styles
 from portal.reports.summary_sheet import SummarySheet
+from portal.reports.worksheets import TableSheet
 
 
 def workbook(report: Report) -> bytes:

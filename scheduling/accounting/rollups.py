@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, date, datetime, time
+from datetime import datetime
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django.db.models import Sum
-from django.utils import timezone
 
+from budgets.clock import start_of_day_at
 from budgets.models import Period
 from scheduling import bulk
 from scheduling.models import Cluster, ClusterUsage, DailyUsage, HourlyUsage, PeriodUsage
@@ -30,15 +30,6 @@ class UsageRow(NamedTuple):
 Rows = Sequence[UsageRow | HourlyUsage]
 
 
-def midnight(day: date) -> datetime:
-    """When a local day begins."""
-    return datetime.combine(day, time(), timezone.get_current_timezone()).astimezone(UTC)
-
-
-def day_of(when: datetime) -> datetime:
-    return midnight(timezone.localdate(when))
-
-
 def roll_up(cluster: Cluster, old: Rows, new: Rows) -> None:
     """Update the sums after `old` hourly rows were replaced by `new`. The caller holds the cluster's lock."""
     _add(PeriodUsage, ("period_id", "project_id"), lambda row: (row.period_id, row.project_id), cluster, old, new)
@@ -48,7 +39,7 @@ def roll_up(cluster: Cluster, old: Rows, new: Rows) -> None:
 
 def has_days_of_another_zone(cluster: Cluster, period: Period) -> bool:
     starts = DailyUsage.objects.filter(cluster=cluster, period=period).values_list("starts_at", flat=True).distinct()
-    return any(start != day_of(start) for start in starts)
+    return any(start != start_of_day_at(start) for start in starts)
 
 
 def rebuild_days(cluster: Cluster, period: Period) -> None:
@@ -59,7 +50,7 @@ def rebuild_days(cluster: Cluster, period: Period) -> None:
 
 
 def _add_days(cluster: Cluster, old: Rows, new: Rows) -> None:
-    days = {hour: day_of(hour) for hour in {row.starts_at for row in (*old, *new)}}
+    days = {hour: start_of_day_at(hour) for hour in {row.starts_at for row in (*old, *new)}}
     fields = ("starts_at", "period_id", "project_id")
     _add(DailyUsage, fields, lambda row: (days[row.starts_at], row.period_id, row.project_id), cluster, old, new)
 

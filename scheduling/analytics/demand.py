@@ -13,7 +13,6 @@ from budgets.models import Account, Period, Phase
 from budgets.periods import Calendar
 from budgets.units import DAY_S, HOUR_S
 from scheduling import bulk
-from scheduling.accounting.rollups import day_of
 from scheduling.analytics.forecast import (
     HISTORY_DAYS,
     LEAST_HISTORY_S,
@@ -47,7 +46,7 @@ class ClusterDemand:
         self._cluster, self._now_s = cluster, clock.epoch_s(now)
         self._wanted = None if projects is None else set(projects)
         self._metered_s = Calendar().slot_at(clock.epoch_s(min(cluster.metered_until, now))).start_s
-        self._midnight_s = clock.epoch_s(day_of(clock.moment(self._metered_s)))
+        self._midnight_s = clock.epoch_s(clock.start_of_day_at(clock.moment(self._metered_s)))
         self._protected, self._likely, self._phases, self._windows = (
             defaultdict[int, list[GpuSpan]](list) for _ in range(4)
         )

@@ -20,7 +20,7 @@ from notifications.fault_isolation import set_aside_on_error
 from scheduling.cycle import snapshot
 from scheduling.engine.explain.prospects import Prospects
 from scheduling.engine.fairshare.scores import Score
-from scheduling.models import Cluster, Digest, EngineState, Job, JobQuerySet, Standing
+from scheduling.models import Cluster, EngineState, Job, JobQuerySet, QueueStatusCache, Standing
 
 LARGE = 400
 """A cluster is large if its waiting jobs, attempts and accounts number more than this."""
@@ -127,8 +127,8 @@ def _store(state: EngineState, rest_per_work: int) -> None:
     scores, survey = pickle.dumps(loaded.engine.explained_scores(now_s)), pickle.dumps(loaded.engine.survey(now_s))
     with transaction.atomic():
         rest = timedelta(seconds=max(LEAST_REST_S, rest_per_work * (time.monotonic() - began)))
-        # The digest is saved first: its row's lock keeps a second worker out.
-        Digest(cluster=state.cluster, scores=scores, survey=survey).save()
+        # The cache is saved first: its row's lock keeps a second worker out.
+        QueueStatusCache(cluster=state.cluster, scores=scores, survey=survey).save()
         state.cluster.standings.all().delete()
         Standing.objects.bulk_create(standings, batch_size=1000)
         EngineState.objects.filter(pk=state.pk).update(explain_after=timezone.now() + rest)
@@ -147,7 +147,11 @@ def _is_stored(cluster: Cluster) -> bool:
 
 
 def _stored(cluster: Cluster, part: str) -> bytes | None:
-    return Digest.objects.filter(cluster=cluster).values_list(part, flat=True).first() if _is_stored(cluster) else None
+    return (
+        QueueStatusCache.objects.filter(cluster=cluster).values_list(part, flat=True).first()
+        if _is_stored(cluster)
+        else None
+    )
 
 
 def _explain(cluster: Cluster, state: snapshot.ClusterState, job_ids: Collection[int] | None) -> list[Standing]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from budgets.units import format_duration
-from scheduling.jobs import lifecycle, remedies
-from scheduling.jobs.remedies import Advice, AdviceStep
+from scheduling.jobs import lifecycle
+from scheduling.jobs.advice import Advice, AdviceStep, for_waiting_job, upgrade_if_allowed
 from scheduling.models import Attempt, Decision, Job, Standing
 
 Outcome = Attempt.Outcome
@@ -52,7 +52,7 @@ def _advice_while_waiting(job: Job, standing: Standing) -> Iterator[Advice]:
     elif code in ("stale", "paused", "capacity-lost"):
         yield Advice("Only an operator can end this. The job keeps its place.")
     if not is_about_to_move:
-        yield from remedies.for_waiting_job(job, standing)
+        yield from for_waiting_job(job, standing)
 
 
 def _why_stopped(job: Job, attempt: Attempt) -> Why:
@@ -85,7 +85,7 @@ def _advice_after_stop(job: Job, attempt: Attempt) -> Iterator[Advice]:
         case Outcome.LOST | Outcome.EMERGENCY if attempt.refunded_gpu_seconds:
             yield Advice("The work since its last checkpoint is refunded, without anyone asking.")
         case Outcome.PREEMPTED if job.job_class == Job.Class.FREE and job.state in Job.WAITING:
-            yield from remedies.upgrade_if_allowed(job)
+            yield from upgrade_if_allowed(job)
         case Outcome.PREEMPTED if job.job_class == Job.Class.BATCH and not job.resumable:
             yield Advice("Give work that cannot resume a minimum runtime that covers all of it.")
         case Outcome.PREEMPTED if job.resumable and not attempt.checkpointed_at:

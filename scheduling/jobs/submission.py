@@ -15,7 +15,7 @@ from budgets.models import Account, User
 from budgets.units import HOUR_S, format_duration, format_gpu_hours
 from scheduling.clusters.inventory import find_cluster
 from scheduling.cycle.triggers import trigger_cycle
-from scheduling.jobs import actions, arrays, shell_syntax, lifecycle, lookup, permissions
+from scheduling.jobs import actions, arrays, lifecycle, lookup, permissions, shell_syntax
 from scheduling.jobs.admission import Admission, ClusterTerms
 from scheduling.jobs.fields import INTERACTIVE
 from scheduling.jobs.lifecycle import JobTransition

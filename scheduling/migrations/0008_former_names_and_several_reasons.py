@@ -32,4 +32,6 @@ class Migration(migrations.Migration):
         ),
         migrations.AlterModelTable(name="nudge", table="scheduling_nudge"),
         migrations.RenameModel(old_name="Nudge", new_name="CycleTrigger"),
+        migrations.AlterModelTable(name="digest", table="scheduling_digest"),
+        migrations.RenameModel(old_name="Digest", new_name="QueueStatusCache"),
     ]

@@ -2,7 +2,7 @@ from scheduling.models.account_mappings import Scope
 from scheduling.models.attempts import Attempt, Decision
 from scheduling.models.clusters import CapacityRecord, Cluster, Halt
 from scheduling.models.contracts import Contract, Override, ProtectionGrant
-from scheduling.models.cycle import CycleTrigger, Digest, EngineState, SetAside, Standing
+from scheduling.models.cycle import CycleTrigger, EngineState, QueueStatusCache, SetAside, Standing
 from scheduling.models.jobs import Job, JobNote, JobQuerySet
 from scheduling.models.nodes import FormerSize, Node, NodeTest, Outage
 from scheduling.models.outside_use import OutsideUse
@@ -26,7 +26,6 @@ __all__ = [
     "CycleTrigger",
     "DailyUsage",
     "Decision",
-    "Digest",
     "EngineState",
     "FormerSize",
     "FrozenStarts",
@@ -44,6 +43,7 @@ __all__ = [
     "PeriodTally",
     "PeriodUsage",
     "ProtectionGrant",
+    "QueueStatusCache",
     "Scope",
     "SetAside",
     "Standing",

@@ -97,9 +97,12 @@ class Standing(models.Model):
         return Reason(self.code, self.text, self.numbers)
 
 
-class Digest(models.Model):
+class QueueStatusCache(models.Model):
     """A large cluster's scores and survey, pickled with its standings. It is a cache, a few seconds old."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     scores = models.BinaryField()
     survey = models.BinaryField()
+
+    class Meta:
+        db_table = "scheduling_digest"

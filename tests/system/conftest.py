@@ -1,6 +1,6 @@
 import pytest
 
-from launchers.client import Client
+from launchers.client import KeepAliveClient
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def served(installation):
         "print(tokens.issue_token(actor=admin, name='test')[1])"
     )
     installation.environment["TRANCHE_TOKEN"] = secret
-    api = installation.api = Client(installation.url, secret)
+    api = installation.api = KeepAliveClient(installation.url, secret)
     api.call("POST", "clusters", {"name": "h100", "nodes": 1})
     for name in "ab":
         api.call("POST", "accounts", {"parent": "", "name": name, "is_project": True})

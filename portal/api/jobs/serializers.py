@@ -8,7 +8,7 @@ from budgets.access import Access
 from portal.api.auth.authentication import actor
 from portal.api.common.fields import MAX_ID, AccountField, Input, Output, mapping_field, texts_field
 from scheduling.engine.explain.prospects import Entry
-from scheduling.jobs import actions, environments, lookup, permissions, remedies, submission
+from scheduling.jobs import actions, advice, environments, lookup, permissions, submission
 from scheduling.jobs.fields import EDITABLE, FIELDS, PRIVATE, SHORTHANDS, STORED, JobField, ValueKind, names_with
 from scheduling.jobs.timeline import JobHistory
 from scheduling.models import Attempt, Decision, Job, JobNote
@@ -168,7 +168,7 @@ class WaitingSerializer(StandingSerializer):
 
 class AdviceSerializer(Output):
     text = serializers.CharField()
-    step = serializers.ChoiceField([each.value for each in remedies.AdviceStep], allow_blank=True)
+    step = serializers.ChoiceField([each.value for each in advice.AdviceStep], allow_blank=True)
     changes = serializers.DictField(help_text="The body of the call that takes the step.")
 
 

@@ -23,7 +23,7 @@ from portal.api.maintenance.serializers import (
     OutageSerializer,
     StopImpactSerializer,
 )
-from scheduling.clusters import pause_and_stop, node_tests, window_checks
+from scheduling.clusters import node_tests, pause_and_stop, window_checks
 from scheduling.clusters.maintenance import MaintenanceImpacts, clear_from
 from scheduling.clusters.occupancy import occupancy
 from scheduling.models import Cluster, Node, Window

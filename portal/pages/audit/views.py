@@ -7,13 +7,13 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.template.response import TemplateResponse
 
 from budgets.access import Access
+from budgets.clock import start_of_day
 from budgets.models import AuditEntry, User
 from portal import audit_log
 from portal.api.audit.filters import AuditFilter
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.page import page
 from portal.pages.common.pagination import newest_first
-from scheduling.accounting.rollups import midnight
 
 AREAS = {
     "plan": "Plans",
@@ -62,7 +62,7 @@ def _found(filters: FilterBar, access: Access) -> QuerySet[AuditEntry]:
         action=action,
         account=account and account.path,
         text=filters.search("Subject or reason"),
-        since=first and midnight(first),
-        before=last and midnight(last + timedelta(days=1)),
+        since=first and start_of_day(first),
+        before=last and start_of_day(last + timedelta(days=1)),
     ).qs
     return found

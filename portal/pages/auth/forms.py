@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 
 from budgets import people
 from budgets.errors import Refusal
-from portal.auth import sign_in_lock, password_throttle
+from portal.auth import password_throttle, sign_in_lock
 from portal.models import GroupMapping
 from portal.pages.common.forms import Form, new_password_field
 

@@ -17,7 +17,7 @@ from django.views.decorators.http import require_POST
 from budgets.access import Access
 from budgets.errors import Conflict
 from budgets.models import Role, User
-from portal.auth import oidc_groups, invitations, sign_in_lock
+from portal.auth import invitations, oidc_groups, sign_in_lock
 from portal.demo.personas import PERSONAS, is_demo_lab
 from portal.models import GroupMapping
 from portal.pages.auth.forms import GroupForm, InvitationForm, SignInForm

@@ -14,7 +14,7 @@ from scheduling.models import Attempt
 
 
 @dataclass(frozen=True)
-class Lifeline:
+class TimelineBar:
     segments: list[bars.Segment]
     checkpoints: list[str]
     """Where along the bar each lies."""
@@ -22,7 +22,7 @@ class Lifeline:
     ends_at: datetime
 
 
-def lifeline(history: JobHistory) -> Lifeline | None:
+def timeline_bar(history: JobHistory) -> TimelineBar | None:
     start, end = history.job.submitted_at, history.job.ended_at or clock.now()
     edges = [(start, "waiting"), *(edge for attempt in history.attempts for edge in _edges(attempt))]
     spans, totals, reached = [], Counter[str](), start
@@ -35,7 +35,7 @@ def lifeline(history: JobHistory) -> Lifeline | None:
         return None
     saved = [each - clock.epoch_s(start) for attempt in history.attempts for each in attempt.checkpoints]
     checkpoints = [bars.share(min(each, totals.total()), totals.total()) for each in saved]
-    return Lifeline(bars.stacked(spans), checkpoints, [_part(*each) for each in totals.items()], end)
+    return TimelineBar(bars.stacked(spans), checkpoints, [_part(*each) for each in totals.items()], end)
 
 
 def _edges(attempt: Attempt) -> Iterator[tuple[datetime, str]]:

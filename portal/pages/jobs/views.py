@@ -15,12 +15,12 @@ from portal.pages.common.forms import render_form, typed_duration
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page, page
 from portal.pages.jobs.forms import ChangeForm, ProtectionForm, as_typed
-from portal.pages.jobs.timeline_bar import lifeline
 from portal.pages.jobs.submission import address_to_replace
+from portal.pages.jobs.timeline_bar import timeline_bar
 from scheduling.clusters.contracts import Contracts
 from scheduling.jobs import actions, edits, environments, lifecycle, permissions, renew_and_upgrade
+from scheduling.jobs.advice import Advice, AdviceStep
 from scheduling.jobs.fields import FIELDS, PRIVATE, STORED, JobFields, names_with
-from scheduling.jobs.remedies import Advice, AdviceStep
 from scheduling.jobs.timeline import JobHistory
 from scheduling.models import Cluster, Job
 
@@ -75,7 +75,7 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "questions": [(why, [(each, link_to_follow(each)) for each in why.advice]) for why in history.why],
         "earlier": events[-MOST_EVENTS:-SHOWN_EVENTS],
         "events": events[-SHOWN_EVENTS:],
-        "lifeline": lifeline(history),
+        "timeline_bar": timeline_bar(history),
         "idle_gpu_seconds": sum(each.idle_gpu_seconds for each in history.attempts),
         "may_refund": not is_live and history.cost_gpu_seconds > 0 and may_refund(access),
         "sees_details": sees_details,
@@ -148,7 +148,11 @@ def renew(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     words = {"title": f"Renew job {pk}", "submit": "Renew"}
     words["lead"] = "A session is renewed if its project would win these GPUs again."
     return _protection_page(
-        request, form, job, lambda span_s: renew_and_upgrade.renew(actor=access.user, job=job, protection_s=span_s), words
+        request,
+        form,
+        job,
+        lambda span_s: renew_and_upgrade.renew(actor=access.user, job=job, protection_s=span_s),
+        words,
     )
 
 
@@ -161,7 +165,11 @@ def upgrade(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     words = {"title": f"Upgrade job {pk}", "submit": "Upgrade"}
     words["lead"] = f"It becomes a batch job, charged to {job.project}. If it is running, it keeps its GPUs."
     return _protection_page(
-        request, form, job, lambda span_s: renew_and_upgrade.upgrade(actor=access.user, job=job, min_runtime_s=span_s), words
+        request,
+        form,
+        job,
+        lambda span_s: renew_and_upgrade.upgrade(actor=access.user, job=job, min_runtime_s=span_s),
+        words,
     )
 
 

@@ -23,7 +23,7 @@ from portal.pages.common.pagination import numbered_page
 from portal.pages.common.stale_forms import Facts, changes_since_shown, named, require_as_shown
 from portal.pages.maintenance.forms import EmergencyForm, MaintenanceForm, NodeTestForm, PauseForm
 from portal.templatetags.figures import counted
-from scheduling.clusters import pause_and_stop, node_tests, window_checks
+from scheduling.clusters import node_tests, pause_and_stop, window_checks
 from scheduling.clusters.maintenance import MaintenanceImpact, MaintenanceImpacts, clear_from
 from scheduling.clusters.occupancy import occupancy
 from scheduling.clusters.window_descriptions import purpose, times

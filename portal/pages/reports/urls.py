@@ -3,7 +3,7 @@ from django.urls import path
 from portal.pages.reports import views
 
 urlpatterns = [
-    path("exports/", views.exports, name="exports"),
+    path("exports/", views.export_list, name="exports"),
     path("exports/statement/", views.statement_page, name="statement"),
     path("exports/prices/", views.prices, name="prices"),
     path("exports/prices/<id:pk>/remove/", views.delete_price, name="remove-price"),

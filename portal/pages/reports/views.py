@@ -31,7 +31,7 @@ def _frame(request: HttpRequest) -> dict[str, object]:
 
 
 @page
-def exports(request: HttpRequest, access: Access) -> HttpResponse:
+def export_list(request: HttpRequest, access: Access) -> HttpResponse:
     report = _report(filters := FilterBar(request), access)
     where = {"period": report.period, "cluster": report.cluster}
     below = [outlook for outlook in report.parts if not outlook.account.is_project and outlook.account != report.top]
@@ -42,7 +42,8 @@ def exports(request: HttpRequest, access: Access) -> HttpResponse:
         "report": report,
         "query": query(**where, account=report.top.path),
         "tables": [
-            (name, SECTIONS[name].title if name in SECTIONS else "Plan", about) for name, about in exports.TABLES.items()
+            (name, SECTIONS[name].title if name in SECTIONS else "Plan", about)
+            for name, about in exports.TABLES.items()
         ],
         "page_obj": page_obj,
         "programmes": [(outlook, query(**where, account=outlook.account.path)) for outlook in page_obj],

@@ -11,6 +11,7 @@ from django.template.response import TemplateResponse
 from django.utils import timezone
 
 from budgets.access import Access
+from budgets.clock import start_of_day_at
 from budgets.errors import Refusal
 from budgets.tree import Tree
 from budgets.units import DAY_S
@@ -30,7 +31,6 @@ from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import newest_first
 from portal.pages.trials.charts import change_bars, curve_chart
 from portal.pages.trials.forms import DEMAND_ROWS, TrialForm
-from scheduling.accounting.rollups import day_of
 from scheduling.models import Cluster
 
 REFRESH_S = 2
@@ -160,7 +160,9 @@ def _initial_from(trial: Trial) -> dict[str, Any]:
         "cluster": trial.cluster.name,
         "days": math.ceil(trial.length_s / DAY_S),
         # One that took the latest days does so again.
-        "first_day": timezone.localdate(trial.starts_at) if trial.starts_at == day_of(trial.starts_at) else None,
+        "first_day": timezone.localdate(trial.starts_at)
+        if trial.starts_at == start_of_day_at(trial.starts_at)
+        else None,
         "repeats": trial.repeats,
         "target_wait_s": typed_duration(trial.target_wait_s),
         "nodes": what_if.nodes or None,

@@ -6,9 +6,9 @@ from datetime import date, datetime, timedelta
 
 from django.utils import timezone
 
+from budgets.clock import start_of_day
 from budgets.units import DAY_S
 from portal.pages.common.bars import share
-from scheduling.accounting.rollups import midnight
 from scheduling.models import Window
 
 LANE_HEIGHT = 26
@@ -54,7 +54,7 @@ def days_of(
     first: date, count: int, spans: Iterable[tuple[Window, datetime, datetime]], today: date
 ) -> list[CalendarDay]:
     days = {day: CalendarDay(day, day == today) for day in (first + timedelta(days=more) for more in range(count))}
-    zone, start = timezone.get_current_timezone(), midnight(first)
+    zone, start = timezone.get_current_timezone(), start_of_day(first)
     for window, opens, closes in sorted(spans, key=lambda span: (span[1], span[0].pk)):
         opens, closes = max(opens, start).astimezone(zone), closes.astimezone(zone)
         day, from_s = opens.date(), _seconds(opens)

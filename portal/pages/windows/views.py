@@ -23,7 +23,6 @@ from portal.pages.common.page import form_page, page
 from portal.pages.plans.forms import PlannedForm
 from portal.pages.windows.calendar_layout import days_of, tone_of_window
 from portal.pages.windows.forms import WindowForm, initial_for
-from scheduling.accounting.rollups import midnight
 from scheduling.clusters import window_descriptions
 from scheduling.clusters.window_checks import CHECKED_FOR, FARTHEST
 from scheduling.clusters.window_descriptions import in_words
@@ -50,7 +49,10 @@ def calendar(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         first = _monday(timezone.localdate(period.starts_at))
         count = (_monday(timezone.localdate(period.ends_at - timedelta(seconds=1))) + WEEK - first).days
     days = days_of(
-        first, count, windows_during(cluster, midnight(first), midnight(first + timedelta(days=count))), today
+        first,
+        count,
+        windows_during(cluster, clock.start_of_day(first), clock.start_of_day(first + timedelta(days=count))),
+        today,
     )
     plannable = periods.plannable_periods()
     coming: list[dict[str, Any]] = []

@@ -4,7 +4,7 @@ from django.test import Client
 from budgets.errors import Refusal
 from budgets.models import User
 from portal import calendar_feed
-from portal.auth import oidc_groups, offboarding, password_throttle, tokens
+from portal.auth import offboarding, oidc_groups, password_throttle, tokens
 from scheduling.models import Job
 from tests.lab import PASSWORD
 

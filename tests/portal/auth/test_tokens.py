@@ -11,7 +11,7 @@ from django.utils import timezone
 from budgets.errors import Forbidden
 from budgets.models import User
 from portal import calendar_feed, tasks
-from portal.auth import oidc_groups, offboarding, tokens
+from portal.auth import offboarding, oidc_groups, tokens
 from portal.models import Token
 from tests.portal.api.conftest import Api
 

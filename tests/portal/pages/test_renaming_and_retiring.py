@@ -21,7 +21,7 @@ from portal.pages.urls import urlpatterns
 from portal.reports.contents import SECTIONS
 from scheduling.accounting import metering
 from scheduling.accounting.ledger_check import check_ledger
-from scheduling.clusters import pause_and_stop, inventory
+from scheduling.clusters import inventory, pause_and_stop
 from scheduling.cycle.run import run_cycle
 from scheduling.launcher_protocol import account_mappings
 from tests.lab import HOUR

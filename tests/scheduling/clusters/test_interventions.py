@@ -3,7 +3,7 @@ import pytest
 from budgets import clock
 from budgets.errors import Refusal
 from scheduling.accounting.ledger_check import check_ledger
-from scheduling.clusters import drains, pause_and_stop, node_tests
+from scheduling.clusters import drains, node_tests, pause_and_stop
 from scheduling.cycle import queue_status
 from scheduling.jobs import renew_and_upgrade
 from scheduling.models import HourlyUsage

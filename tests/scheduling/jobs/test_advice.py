@@ -7,7 +7,7 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from scheduling.clusters import inventory
 from scheduling.cycle import queue_status
 from scheduling.jobs import actions, edits, renew_and_upgrade, submission
-from scheduling.jobs.remedies import AdviceStep
+from scheduling.jobs.advice import AdviceStep
 from scheduling.jobs.spec import JobRequest
 from scheduling.jobs.timeline import JobHistory
 from scheduling.models import Job

@@ -50,10 +50,10 @@ class Advice:
 def for_waiting_job(job: Job, standing: Standing) -> list[Advice]:
     """On a large cluster, whose standings are stored rather than computed on demand, the answer is cached too."""
     if standing.pk is None:
-        return list(_RemedySearch(job, standing).remedies())
+        return list(_AdviceSearch(job, standing).advice())
     changeable = job.job_class, job.min_runtime_s, job.priority, job.clusters.count()
-    key = ":".join(map(str, ("remedies", standing.cluster.identity, job.pk, standing.code, *changeable)))
-    return cast(list[Advice], cache.get_or_set(key, lambda: list(_RemedySearch(job, standing).remedies()), CACHED_S))
+    key = ":".join(map(str, ("advice", standing.cluster.identity, job.pk, standing.code, *changeable)))
+    return cast(list[Advice], cache.get_or_set(key, lambda: list(_AdviceSearch(job, standing).advice()), CACHED_S))
 
 
 def upgrade_if_allowed(job: Job) -> Iterator[Advice]:
@@ -64,7 +64,7 @@ def upgrade_if_allowed(job: Job) -> Iterator[Advice]:
         yield Advice("A batch job is protected for its minimum runtime, and is charged.", AdviceStep.UPGRADE, changes)
 
 
-class _RemedySearch:
+class _AdviceSearch:
     def __init__(self, job: Job, standing: Standing) -> None:
         self.job, self.standing, self.clusters = job, standing, list(job.clusters.all())
         self.admission, self.estimator = Admission(Tree.load()), previews.StartEstimator()
@@ -73,7 +73,7 @@ class _RemedySearch:
             waits_s.append(clock.seconds_between(clock.now(), standing.starts_at))
         self.wait_s = min(waits_s, default=inf)
 
-    def remedies(self) -> Iterator[Advice]:
+    def advice(self) -> Iterator[Advice]:
         job = self.job
         if job.job_class == Job.Class.FREE:
             for advice in self._first(AdviceStep.UPGRADE, self._as_batch()):
