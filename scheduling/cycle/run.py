@@ -126,7 +126,7 @@ def save_engine_state(cluster: Cluster, state: ClusterState, **also: object) -> 
     EngineState.objects.filter(cluster=cluster).update(memory=state.engine.memory(), **also)
 
 
-def _decide_while_paused(cluster: Cluster, state: ClusterState) -> list[Start | Notice]:
+def _decide_while_paused(cluster: Cluster, state: ClusterState) -> list[engine.Decision]:
     """Decide with an empty queue: limits, drains and windows still hold, but nothing is preempted for a job."""
     state.engine.void_promises(Reason("paused", f"An operator has paused {cluster}: “{cluster.pause_reason}”"))
     for job in state.snapshot.queued:
@@ -135,10 +135,10 @@ def _decide_while_paused(cluster: Cluster, state: ClusterState) -> list[Start | 
 
 
 def _rechecked(
-    cluster: Cluster, state: ClusterState, proposed: Sequence[Start | Notice]
+    cluster: Cluster, state: ClusterState, proposed: Sequence[engine.Decision]
 ) -> tuple[list[Start], list[Notice]]:
     """The decisions that may be committed. One that breaks a rule undoes the cycle, as others may depend on it."""
-    rejected = recheck.rejections(state.snapshot, proposed)
+    rejected = recheck.rejections(state.snapshot, [each for each in proposed if isinstance(each, Start | Notice)])
     queued = {job.id: job for job in state.snapshot.queued} if proposed else {}
     if known := rejected and rejected.keys() & {*queued, *(each.job.id for each in state.snapshot.attempts)}:
         raise _Rejected({job_id: rejected[job_id] for job_id in sorted(known)})

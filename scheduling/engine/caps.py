@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from scheduling.engine.fairshare.accounts import AccountUsage
-from scheduling.engine.jobs import PendingJob, Stage
+from scheduling.engine.jobs import PendingJob
 from scheduling.engine.records import Seconds
 from scheduling.engine.state import State
 
@@ -13,16 +13,15 @@ class Excess(NamedTuple):
     gpus: int
 
 
-def promised_from(state: State, account: AccountUsage, moment: float) -> int:
-    """The GPUs that are promised to jobs below an account, for then or later."""
-    promises = state.reservations.promises.values()
-    return sum(p.pending.gpus for p in promises if p.booking.starts_at >= moment and account in p.pending.project.path)
+def claimed_before(state: State, account: AccountUsage, moment: float) -> int:
+    """The GPUs that charged jobs below an account run on, have held for them, or are promised before a moment."""
+    later = (promise.pending for promise in state.reservations.promises.values() if promise.booking.starts_at >= moment)
+    return account.held_gpus + account.pledged_gpus - sum(each.gpus for each in later if account in each.project.path)
 
 
 def claimed_gpus(state: State, account: AccountUsage, pending: PendingJob) -> int:
     """What counts against a cap for this job. It may backfill a promise, if it can be made to leave in time."""
-    gone_by = state.now + state.running.longest_notice_s + pending.span_s
-    return account.held_gpus + account.pledged_gpus - promised_from(state, account, gone_by)
+    return claimed_before(state, account, state.now + state.running.longest_notice_s + pending.span_s)
 
 
 def cap_in_the_way(state: State, pending: PendingJob) -> Excess | None:
@@ -44,12 +43,8 @@ def is_within_caps_now(pending: PendingJob) -> bool:
 def cap_that_is_full_at(state: State, pending: PendingJob, moment: Seconds) -> AccountUsage | None:
     """A cap that protected work fills too far for a job to start by then."""
     for account, cap_gpus in pending.project.caps:
-        staying = sum(
-            run.gpus
-            for run in state.running.jobs.values()
-            if run.stage is Stage.PROTECTED and not run.free
-            if account in run.project.path and run.gone_by(state.now) > moment
-        )
-        if staying + pending.gpus > cap_gpus:
-            return account
+        if account.protected_gpus + pending.gpus > cap_gpus:
+            protected = (run for group in state.running.groups_below(account) for run in group.protected.values())
+            if sum(run.gpus for run in protected if run.gone_by(state.now) > moment) + pending.gpus > cap_gpus:
+                return account
     return None

@@ -6,7 +6,7 @@ from scheduling.engine.placement import Placer
 from scheduling.engine.policy import HOUR
 from scheduling.engine.queue_walk import QueueWalk
 from scheduling.engine.records import Decision, Seconds
-from scheduling.engine.reservations import honouring
+from scheduling.engine.reservations import charging, honouring
 from scheduling.engine.reservations.store import Hold
 from scheduling.engine.resources import is_enough
 from scheduling.engine.state import State
@@ -18,10 +18,14 @@ _FREE_TURNS_EVERY_S = HOUR // 2
 
 def decide(state: State) -> list[Decision]:
     decisions = Decisions(state)
+    if state.meters.running:
+        state.meters.read()
+        state.accounts.refresh()
     honouring.drop_what_cannot_be_kept(state)
     enforcement.end_jobs_at_their_time_limit(decisions)
     enforcement.vacate_draining_nodes(decisions)
     enforcement.enforce_spent_budgets(decisions)
+    honouring.withdraw_needless_notices(decisions)
     free_holds = _release_holds_of_free_jobs(state)
     for number in range(_MOST_ROUNDS):
         before = len(decisions.taken), len(state.reservations.holds), len(state.reservations.promises)
@@ -30,6 +34,8 @@ def decide(state: State) -> list[Decision]:
             break
     _serve_free_jobs(decisions, free_holds)
     state.running.advance(state.now)
+    if state.meters.running or state.reservations.promises:
+        charging.set_meters(state)
     state.reviewed_at = state.now
     return decisions.taken
 
@@ -44,6 +50,7 @@ def _serve_charged_jobs(decisions: Decisions, *, is_review: bool) -> None:
         QueueWalk(decisions, Placer(state), is_review=True).serve_charged(state.pending.debug_queue)
     placer = Placer(state)
     honouring.start_held_jobs_elsewhere(decisions, placer)
+    honouring.withdraw_needless_notices(decisions)
     QueueWalk(decisions, placer, is_review=is_review).serve_charged(state.pending.charged_queue)
     honouring.start_promised_jobs_elsewhere(decisions, placer, is_review=is_review)
     honouring.clear_booked_gpus(decisions)

@@ -1,7 +1,9 @@
 """The decisions of one cycle, each applied to the state as it is taken."""
 
+from dataclasses import replace
+
 from scheduling.engine.jobs import PendingJob, Placement, RunningJob
-from scheduling.engine.records import Decision, JobId, Notice, Reason, Start
+from scheduling.engine.records import Attempt, Decision, JobId, Notice, NoticeWithdrawal, Reason, Start
 from scheduling.engine.state import State
 
 
@@ -9,6 +11,7 @@ class Decisions:
     def __init__(self, state: State) -> None:
         self.state = state
         self.taken: list[Decision] = []
+        self._withdrawn: dict[JobId, tuple[NoticeWithdrawal, Attempt]] = {}
 
     def start(self, pending: PendingJob, replicas: Placement, reason: Reason) -> None:
         attempt = self.state.start(pending, replicas)
@@ -21,6 +24,19 @@ class Decisions:
         self._notify(run, Notice(run.id, max(run.protected_until, self.state.now), reason, final=True))
         self.state.accounts.rescore(run.project.path)
 
+    def withdraw_notice(self, run: RunningJob, reason: Reason) -> None:
+        self.taken.append(withdrawal := NoticeWithdrawal(run.id, reason))
+        self._withdrawn[run.id] = withdrawal, replace(run.attempt, leave_by=run.leave_by)
+        self.state.running.set_notice(run, None, self.state.now)
+        run.attempt = replace(run.attempt, notice_for=None)
+        for meter in self.state.meters.running.values():
+            meter.victims = [victim for victim in meter.victims if victim != run.id]
+
     def _notify(self, run: RunningJob, notice: Notice) -> None:
-        self.taken.append(notice)
-        self.state.running.give_notice(run, notice.leave_by, self.state.now)
+        """If this cycle has withdrawn the job's earlier notice, that one stands after all."""
+        if earlier := self._withdrawn.pop(run.id, None):
+            withdrawal, run.attempt = earlier
+            self.taken.remove(withdrawal)
+        else:
+            self.taken.append(notice)
+        self.state.running.set_notice(run, run.attempt.leave_by if earlier else notice.leave_by, self.state.now)

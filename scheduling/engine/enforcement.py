@@ -1,7 +1,7 @@
 """Notices that no waiting job asks for: time limits, drains, spent budgets and caps."""
 
 from scheduling.engine import reasons
-from scheduling.engine.caps import promised_from
+from scheduling.engine.caps import claimed_before
 from scheduling.engine.decisions import Decisions
 from scheduling.engine.jobs import Stage
 from scheduling.engine.preemption.cost import cheapest_first
@@ -35,8 +35,7 @@ def enforce_caps(decisions: Decisions) -> None:
     """Clear what is over a cap, counting holds and the promises that are due. The highest score there gives first."""
     state = decisions.state
     for account, cap_gpus in state.accounts.capped:
-        later = promised_from(state, account, state.now + state.running.longest_notice_s + 1)
-        room = cap_gpus - account.held_gpus - account.pledged_gpus + later
+        room = cap_gpus - claimed_before(state, account, state.now + state.running.longest_notice_s + 1)
         if room + account.leaving_gpus < 0:
             runs = cheapest_first(state.running.unprotected_below(account), state.now)
             for run in sorted(runs, key=lambda run: -run.project.score):

@@ -21,6 +21,7 @@ from scheduling.engine.records import (
     JobId,
     Node,
     Reason,
+    ReservationCharge,
     Seconds,
     Snapshot,
     Standing,
@@ -103,6 +104,10 @@ class Engine:
         with _collector_paused():
             return cycle.decide(self._state)
 
+    def take_charges(self) -> list[ReservationCharge]:
+        """What holds and promises have cost since the last call. Scores and budgets here count it already."""
+        return self._state.meters.take_charges()
+
     def next_decision_at(self, now: Seconds) -> Seconds | None:
         """When to decide again if no event comes first."""
         moment = min((moment for moment in self._moments(now) if moment > now), default=math.inf)
@@ -115,6 +120,10 @@ class Engine:
         yield state.pending.next_backoff_end() or math.inf
         if state.pending.jobs:
             yield now - now % state.policy.review_s + state.policy.review_s
+        for hold in state.reservations.holds.values():
+            yield hold.ready_at
+        for meter in state.meters.running.values():
+            yield meter.runs_until if meter.victims else math.inf
         for run in state.running.limited.values():
             yield run.warn_at
         for booking in (

@@ -83,6 +83,7 @@ class RunningJob:
         "protected_until",
         "replicas",
         "stage",
+        "stage_number",
         "started_at",
     )
 
@@ -101,6 +102,8 @@ class RunningJob:
         self.protected_until = attempt.protected_until
         self.leave_by = attempt.leave_by
         self.stage: Stage | None = None
+        self.stage_number: int | None = None
+        """Tells the timer of its present stage from those of earlier ones."""
 
     def gone_by(self, now: Seconds) -> Seconds:
         """The earliest time by which it can be made to have left."""

@@ -20,6 +20,7 @@ def remember(state: State) -> dict[str, Any]:
         "turns": state.people.memory(state.now),
         "reviewed_at": state.reviewed_at,
         "debugged_at": state.debugged_at,
+        "meters": state.meters.memory(),
         "holds": [
             [job, list(names_of(hold.replicas)), hold.ready_at]
             for job, hold in sorted(state.reservations.holds.items())
@@ -41,6 +42,7 @@ def restore(snapshot: Snapshot, memory: Mapping[str, Any], policy: Policy, previ
     if "use" in memory:
         state.accounts.recall(memory["use"])
     state.people.recall(memory.get("turns", ()))
+    state.meters.recall(*memory.get("meters", ()))
     state.reviewed_at, state.debugged_at = memory.get("reviewed_at"), memory.get("debugged_at")
     state.adopt({attempt.job.id: attempt for attempt in snapshot.attempts}.values())
     if previous and previous.now <= state.now:

@@ -61,6 +61,16 @@ class Placer:
                 return True
         return False
 
+    def is_kept_out(self, pending: PendingJob) -> bool:
+        """Whether it would fit where there is no charged work, if nothing were booked."""
+        shape, count = pending.shape, 0
+        for node in self.state.fleet.without_free_jobs.nodes_with(shape.gpus_per_replica):
+            if node not in shape.barred and not self.keeps_off(node, pending):
+                free = sum(run.need * run.replicas[node] for run in node.runs.values() if run.free and not run.leave_by)
+                if (count := count + replicas_in(node.soon + free, shape.need, shape.most_per_node)) >= shape.replicas:
+                    return True
+        return False
+
     @cached_property
     def debug_node(self) -> NodeState | None:
         """The last node without protection, or failing that, the last one where only debug jobs are protected."""

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import islice
 
 from scheduling.engine import reasons
 from scheduling.engine.caps import cap_in_the_way
@@ -13,7 +12,7 @@ from scheduling.engine.fairshare.saving import is_large, is_saving_up
 from scheduling.engine.jobs import PendingJob
 from scheduling.engine.placement import Placer, might_less_protection_help
 from scheduling.engine.preemption.preemptor import Preemptor
-from scheduling.engine.preemption.rules import Tier
+from scheduling.engine.preemption.rules import Cause, Tier
 from scheduling.engine.queue import Queue, Selection
 from scheduling.engine.records import Seconds
 from scheduling.engine.reservations import promises
@@ -93,10 +92,10 @@ class QueueWalk:
         return found
 
     def _claim_gpus(self, pending: PendingJob) -> bool:
-        tiers = self._preemptor.policy.tiers(pending)
         if self.is_review or pending.job.queued_at > self._new_since:
-            return self._preempt(pending, tiers) or self._promise(pending)
-        return self.placer.could_fit_without_free_jobs(pending) and self._preempt(pending, islice(tiers, 1))
+            return self._preempt(pending, self._preemptor.policy.tiers(pending)) or self._promise(pending)
+        free_jobs = Tier(Cause.CLASS, self.state.running.free)
+        return self.placer.could_fit_without_free_jobs(pending) and self._preempt(pending, [free_jobs])
 
     def _preempt(self, pending: PendingJob, tiers: Iterable[Tier]) -> bool:
         return self._preemptor.preempt(self.decisions, pending, tiers, self._waited_s(pending))

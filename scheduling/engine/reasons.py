@@ -51,6 +51,7 @@ def booking_name(booking: Booking) -> str:
 STARTED_FREE = Reason("idle-gpus", "It started on GPUs that no charged job could use, without protection.")
 STARTED_DEBUG = Reason("debug", "It started ahead of the queue, as debug jobs do.")
 STARTED_ON_HOLD = Reason("room-made", "It started on the GPUs that were held for it while other work left.")
+NOTICE_WITHDRAWN = Reason("notice-withdrawn", "The job that it was preempted for does not need its GPUs any more.")
 
 
 def started(pending: PendingJob) -> Reason:

@@ -110,6 +110,10 @@ class Attempt:
     leave_by: Seconds | None = None
     """Set once it has notice. It keeps its GPUs, even past this time, until the engine hears that it ended."""
     checkpointed_at: Seconds | None = None
+    notice_for: JobId | None = None
+    """The job for which it has notice, but only while its launcher can still withdraw that notice."""
+    idle: bool = False
+    """Its GPUs are measured to be doing nothing."""
 
 
 class WindowKind(StrEnum):
@@ -172,7 +176,28 @@ class Notice:
     """The job has reached its limit, and is not queued again."""
 
 
-Decision = Start | Notice
+@dataclass(frozen=True, slots=True)
+class NoticeWithdrawal:
+    """Nobody needs the job's GPUs any more, so it may stay."""
+
+    job: JobId
+    reason: Reason
+
+
+Decision = Start | Notice | NoticeWithdrawal
+
+
+@dataclass(frozen=True, slots=True)
+class ReservationCharge:
+    """What a waiting job owes for GPUs that were kept for it."""
+
+    job: JobId
+    project: AccountId
+    kind: str
+    """`hold` or `promise`."""
+    gpu_seconds: int
+    starts_at: Seconds
+    ends_at: Seconds
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,12 +28,16 @@ class RunningJobs:
         self.free = JobGroup()
         self.charged: dict[AccountUsage, dict[int, JobGroup]] = {}
         """By project and priority, lowest priority first."""
+        self.idle = JobGroup()
+        """The unprotected jobs that do nothing with their GPUs. They are in their own group too."""
+        self.revocable: dict[JobId, RunningJob] = {}
+        """Those whose notice can still be withdrawn."""
         self.limited: dict[JobId, RunningJob] = {}
         """Debug jobs and sessions that have yet to be told of their end."""
         self.protected_on = [0] * len(fleet.nodes)
         """How many protected jobs each node has."""
         self.longest_notice_s = 0
-        self._stage_ends: list[tuple[Seconds, int, Stage, RunningJob]] = []
+        self._stage_ends: list[tuple[Seconds, int, RunningJob]] = []
         self._sequence = count()
 
     def add(self, run: RunningJob, now: Seconds, *, is_new: bool = False) -> None:
@@ -51,9 +55,9 @@ class RunningJobs:
             del node.runs[run.id]
         self._count_stage(run, -1)
         self._count(run, -1)
-        run.stage = None
+        run.stage = run.stage_number = None
 
-    def give_notice(self, run: RunningJob, leave_by: Seconds, now: Seconds) -> None:
+    def set_notice(self, run: RunningJob, leave_by: Seconds | None, now: Seconds) -> None:
         self._count_stage(run, -1)
         run.leave_by = leave_by
         self._enter_stage(run, now)
@@ -62,24 +66,26 @@ class RunningJobs:
         """End the protections and notices that are over. Returns whether a job has become overdue."""
         is_any_overdue = False
         while self._stage_ends and self._stage_ends[0][0] <= now:
-            _, _, stage, run = heappop(self._stage_ends)
-            if run.stage is stage:
+            _, number, run = heappop(self._stage_ends)
+            if run.stage_number == number:
+                is_any_overdue |= run.stage is Stage.LEAVING
                 self._count_stage(run, -1)
                 self._enter_stage(run, now)
-                is_any_overdue |= stage is Stage.LEAVING
         return is_any_overdue
 
     def next_stage_end(self) -> Seconds | None:
-        while self._stage_ends and self._stage_ends[0][3].stage is not self._stage_ends[0][2]:
+        while self._stage_ends and self._stage_ends[0][2].stage_number != self._stage_ends[0][1]:
             heappop(self._stage_ends)
         return self._stage_ends[0][0] if self._stage_ends else None
 
-    def unprotected_below(self, account: AccountUsage) -> Iterator[RunningJob]:
+    def groups_below(self, account: AccountUsage) -> Iterator[JobGroup]:
         """Its charged jobs, with those of the accounts below it."""
-        for group in self.charged.get(account, {}).values():
-            yield from group.unprotected.values()
+        yield from self.charged.get(account, {}).values()
         for child in account.children:
-            yield from self.unprotected_below(child)
+            yield from self.groups_below(child)
+
+    def unprotected_below(self, account: AccountUsage) -> Iterator[RunningJob]:
+        return (run for group in self.groups_below(account) for run in group.unprotected.values())
 
     def _enter_stage(self, run: RunningJob, now: Seconds) -> None:
         if run.leave_by is not None:
@@ -88,8 +94,9 @@ class RunningJobs:
         else:
             until = run.protected_until
             run.stage = Stage.PROTECTED if until > now else Stage.UNPROTECTED
+        run.stage_number = next(self._sequence)
         if until > now:
-            heappush(self._stage_ends, (until, next(self._sequence), run.stage, run))
+            heappush(self._stage_ends, (until, run.stage_number, run))
         self._count_stage(run, 1)
 
     def _count(self, run: RunningJob, sign: int) -> None:
@@ -109,9 +116,13 @@ class RunningJobs:
                 self._fleet.adjust(node, 0, sign * replicas * run.need)
             for account in () if run.free else run.project.path:
                 account.leaving_gpus += gpus
+            if run.attempt.notice_for is not None:
+                _list(run, self.revocable, sign)
         elif stage is not Stage.OVERDUE:
             group = self.free if run.free else self._group_of(run)
             _list(run, group.protected if stage is Stage.PROTECTED else group.unprotected, sign)
+            if run.attempt.idle and stage is Stage.UNPROTECTED:
+                _list(run, self.idle.unprotected, sign)
             if run.limited:
                 _list(run, self.limited, sign)
             if run.free:

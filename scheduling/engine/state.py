@@ -10,6 +10,7 @@ from scheduling.engine.jobs import PendingJob, Placement, RunningJob
 from scheduling.engine.pending import PendingJobs
 from scheduling.engine.policy import Policy
 from scheduling.engine.records import Account, Attempt, JobId, Node, Reason, Seconds, Snapshot
+from scheduling.engine.reservations.meters import Meters
 from scheduling.engine.reservations.store import Promise, Reservations
 from scheduling.engine.resources import resources_of
 from scheduling.engine.running import RunningJobs
@@ -30,6 +31,7 @@ class State:
         self.pending = PendingJobs(self.nodes, self.fleet, self.accounts, policy)
         self.running = RunningJobs(self.fleet, self.accounts, policy.overdue_s)
         self.reservations = Reservations(self.fleet, self.accounts, self.people)
+        self.meters = Meters(self.accounts)
         self.reviewed_at: Seconds | None = None
         self.debugged_at: Seconds | None = None
 

@@ -124,8 +124,9 @@ class _Replay:
                 for decision in self._engine.decide(now):
                     if isinstance(decision, Start):
                         self._start(decision, now)
-                    else:
+                    elif isinstance(decision, Notice):
                         self._give_notice(decision, now)
+                self._engine.take_charges()
                 decide_at = self._engine.next_decision_at(now)
             if now >= reported_s + HOUR:
                 on_progress(reported_s := now)

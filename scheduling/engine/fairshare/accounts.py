@@ -53,6 +53,8 @@ class AccountUsage:
         """The weighted use of this very account's attempts that have ended."""
         self.balance = 0
         """Take off `now` times the held GPUs to get the unspent budget."""
+        self.unbilled_gpu_seconds = 0
+        """What holds and promises have cost that the caller has not been told of yet."""
 
     @property
     def surplus_gpus(self) -> float:
@@ -173,7 +175,7 @@ class UsageTree:
                 account.score_per_gpu_second = per_second / (account.weighted_entitlement + account.rate_gpus * ahead)
         self.rescore(self.by_id.values())
         for account in self._budgeted:
-            account.spent = self.remaining_gpu_seconds(account) <= 0
+            account.spent = self.remaining_gpu_seconds(account) <= account.unbilled_gpu_seconds
         self.spent = [account for account in self._budgeted if account.yields]
 
     def rescore(self, shares: Iterable[AccountUsage]) -> None:
@@ -212,7 +214,7 @@ class UsageTree:
         moment = self._rates_change_at
         for account in self._budgeted:
             if account.held_gpus and not account.spent:
-                moment = min(moment, -(-account.balance // account.held_gpus))
+                moment = min(moment, -((account.unbilled_gpu_seconds - account.balance) // account.held_gpus))
         return moment
 
     def specs(self) -> list[Account]:

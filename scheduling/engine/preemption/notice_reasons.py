@@ -13,6 +13,8 @@ def why_preempted(run: RunningJob, cause: Cause, pending: PendingJob, policy: Pr
     gain = f"It is preempted for {job_name(pending)} ({counted(pending.gpus, 'GPU')})"
     numbers: Numbers = {"for_project": pending.project.name, "for_gpus": pending.gpus}
     match cause:
+        case Cause.IDLE:
+            return Reason("idle", f"{gain}, because its own GPUs are idle.", numbers)
         case Cause.WINDOW:
             bookings = (booking for node in run.replicas for booking in node.bookings)
             name = booking_name(next(booking for booking in bookings if booking.is_for(pending)))

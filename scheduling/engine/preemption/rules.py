@@ -18,6 +18,7 @@ AT_ONCE = 0.0
 
 
 class Cause(Enum):
+    IDLE = auto()
     WINDOW = auto()
     CLASS = auto()
     FAIR_SHARE = auto()
@@ -52,6 +53,8 @@ class PreemptionPolicy:
 
     def tiers(self, pending: PendingJob) -> Iterator[Tier]:
         """Whom a job may preempt, in the order in which it takes them. Protection only says when."""
+        if self.state.running.idle.unprotected:
+            yield Tier(Cause.IDLE, self.state.running.idle)
         if pending.free:
             yield from self._free_jobs_that_have_had_their_turn(pending)
             return

@@ -3,10 +3,10 @@
 import math
 
 from scheduling.engine import reasons
-from scheduling.engine.caps import is_within_caps_now, promised_from
+from scheduling.engine.caps import claimed_before, claimed_gpus, is_within_caps_now
 from scheduling.engine.decisions import Decisions
 from scheduling.engine.fleet import NodeState
-from scheduling.engine.jobs import PendingJob
+from scheduling.engine.jobs import PendingJob, RunningJob
 from scheduling.engine.placement import Placer, replicas_on
 from scheduling.engine.reservations import promises, windows
 from scheduling.engine.reservations.store import Hold, Promise
@@ -27,6 +27,8 @@ def drop_what_cannot_be_kept(state: State) -> None:
         pending, project = hold.pending, hold.pending.project
         lost = any(node.draining or node in pending.shape.barred or not is_enough(node.soon) for node in hold.replicas)
         barred = not pending.free and (not project.may_be_charged or _is_over_a_cap(state, pending))
+        if lost:
+            state.meters.waive(pending.id)
         if lost or barred or project.stopped:
             state.requeue(pending)
 
@@ -43,8 +45,16 @@ def start_jobs_whose_victims_have_left(decisions: Decisions) -> None:
         for node, replicas in hold.replicas.items():
             held_for_later[node] -= replicas * hold.pending.shape.need
             is_ready = is_ready and is_enough(node.idle + held_for_later[node])
-        if is_ready and is_within_caps_now(hold.pending):
+        if is_ready and _has_room_under_caps(decisions.state, hold):
             _start_on_hold(decisions, hold)
+
+
+def _has_room_under_caps(state: State, hold: Hold) -> bool:
+    """Before its own victims are due to have left, it must not take the room that was made for another job."""
+    pending = hold.pending
+    if pending.free or hold.ready_at <= state.now:
+        return is_within_caps_now(pending)
+    return all(claimed_gpus(state, account, pending) <= cap_gpus for account, cap_gpus in pending.project.caps)
 
 
 def _start_on_hold(decisions: Decisions, hold: Hold) -> None:
@@ -60,7 +70,7 @@ def _start_on_hold(decisions: Decisions, hold: Hold) -> None:
 def start_held_jobs_elsewhere(decisions: Decisions, placer: Placer) -> None:
     """Other GPUs can come free before a job's victims have left."""
     for _, hold in sorted(decisions.state.reservations.holds.items()):
-        if (replicas := placer.place(hold.pending)) and is_within_caps_now(hold.pending):
+        if (replicas := placer.place(hold.pending)) and _has_room_under_caps(decisions.state, hold):
             decisions.start(hold.pending, replicas, reasons.started(hold.pending))
 
 
@@ -99,14 +109,32 @@ def clear_booked_gpus(decisions: Decisions) -> None:
     for booking in state.reservations.windows + promised:
         if booking.starts_at - state.running.longest_notice_s <= now and not booking.shared:
             for run in windows.due_to_leave(booking, now):
-                decisions.give_notice(
-                    run, reasons.booked(booking, now), booking.pending.id if booking.pending else None
-                )
+                pending = booking.pending
+                decisions.give_notice(run, reasons.booked(booking, now), pending.id if pending else None)
+                if pending:
+                    state.meters.run(pending, "promise", 0, booking.starts_at, [run.id])
+
+
+def withdraw_needless_notices(decisions: Decisions) -> None:
+    """A victim stays if the job that it was preempted for has been cancelled, or has started elsewhere."""
+    state, reservations = decisions.state, decisions.state.reservations
+    for _, run in sorted(state.running.revocable.items()):
+        for_job = run.attempt.notice_for
+        if for_job not in reservations.holds and for_job not in reservations.promises and _may_stay(state, run):
+            decisions.withdraw_notice(run, reasons.NOTICE_WITHDRAWN)
+
+
+def _may_stay(state: State, run: RunningJob) -> bool:
+    """Any other cause for a notice is found later in the cycle, and then this one stands."""
+    has_room = all(not node.draining and is_enough(node.soon - n * run.need) for node, n in run.replicas.items())
+    caps = () if run.free else run.project.caps
+    is_within_caps = all(each.held_gpus + each.pledged_gpus - each.leaving_gpus + run.gpus <= cap for each, cap in caps)
+    may_run = not run.project.stopped if run.free else run.project.may_be_charged
+    return has_room and is_within_caps and may_run and state.now < (run.leave_by or 0)
 
 
 def _is_over_a_cap(state: State, pending: PendingJob) -> bool:
     """Whether the holds below one of its caps would pass it, even once all victims have left."""
     return any(
-        account.held_gpus - account.leaving_gpus + account.pledged_gpus - promised_from(state, account, -math.inf) > cap
-        for account, cap in pending.project.caps
+        claimed_before(state, account, -math.inf) - account.leaving_gpus > cap for account, cap in pending.project.caps
     )

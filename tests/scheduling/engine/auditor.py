@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from scheduling.engine import Engine, Start
+from scheduling.engine import Engine, Notice, NoticeWithdrawal, Start
 from tests.scheduling.engine.bench import Bench
 from tests.scheduling.engine.recount import check_counts
 
@@ -27,7 +27,8 @@ class Audited(Bench):
         assert len({each.job for each in decisions}) == len(decisions), "A job has two decisions in one cycle."
         for decision in decisions:
             self.seen[decision.reason.code] += 1
-            (self._check_start if isinstance(decision, Start) else self._check_notice)(decision)
+            checks = {Start: self._check_start, Notice: self._check_notice, NoticeWithdrawal: self._check_withdrawal}
+            checks[type(decision)](decision)
         check_counts(self.engine), check_counts(self.recycled)
         self._check_capacity()
         self._check_promises()
@@ -79,6 +80,9 @@ class Audited(Bench):
         assert (notice.leave_by if notice.final else self.now) >= protected_until, "Its protection is broken."
         assert notice.final or notice.leave_by == self.now + self.jobs[notice.job].notice_s
         self.noticed.add(notice.job)
+
+    def _check_withdrawal(self, withdrawal):
+        self.noticed.remove(withdrawal.job)
 
     def _check_capacity(self):
         for node in self.nodes:

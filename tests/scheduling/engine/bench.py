@@ -12,6 +12,7 @@ from scheduling.engine import (
     JobClass,
     Node,
     Notice,
+    NoticeWithdrawal,
     Phase,
     Policy,
     Snapshot,
@@ -46,7 +47,7 @@ class Bench:
         self.engine = Engine(Snapshot(START, self.nodes, accounts, windows=self.windows), policy=self.policy)
         self.numbers = count(1)
         self.jobs, self.work_s, self.running, self.ends = {}, {}, {}, {}
-        self.log, self.used = [], Counter()
+        self.log, self.charges, self.used = [], [], Counter()
 
     def job(self, project, gpus=1, *, hours=1, kind="batch", **fields):
         replicas = fields.pop("replicas", max(1, gpus // 8))
@@ -112,9 +113,25 @@ class Bench:
                 self.running[decision.job] = self.now
                 if decision.job in self.work_s:
                     self.ends[decision.job] = self.now + self.work_s[decision.job], False
+            elif isinstance(decision, NoticeWithdrawal):
+                del self.ends[decision.job]
+                if decision.job in self.work_s:
+                    self.ends[decision.job] = self.running[decision.job] + self.work_s[decision.job], False
             elif self.ends.get(decision.job, (decision.leave_by + 1,))[0] > decision.leave_by:
                 self.ends[decision.job] = decision.leave_by, not decision.final
+        for charge in self.engine.take_charges():
+            self.charges.append(charge)
+            self.used[charge.project] += charge.gpu_seconds
         return decisions
+
+    def change(self, job, **fields):
+        """Tell the engine something new about a running job."""
+        attempts = self.engine.snapshot().attempts
+        self.rebuild(attempts=[replace(each, **fields) if each.job.id == job else each for each in attempts])
+
+    def paid_gpu_hours(self, job):
+        """For GPUs that were kept for it."""
+        return sum(charge.gpu_seconds for charge in self.charges if charge.job == job) / HOUR
 
     def end(self, job, *, requeue=False):
         ran_s, record = self.now - self.running.pop(job), self.jobs[job]

@@ -83,6 +83,12 @@ def _check_running(state):
         )
         for run in staying
     }
+    assert running.idle.unprotected == {
+        run.id: run for run in staying if run.attempt.idle and run.protected_until <= state.now
+    }
+    assert running.revocable == {
+        run.id: run for run in running.jobs.values() if run.stage is Stage.LEAVING and run.attempt.notice_for
+    }
     assert running.limited == {run.id: run for run in staying if run.limited}
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from random import Random
 
-from scheduling.engine import Node, SpentPolicy
+from scheduling.engine import Node, Notice, SpentPolicy
 from tests.scheduling.engine.bench import HOUR, Bench, window
 
 HOURS = 30
@@ -59,9 +59,13 @@ def live_through(seed, bench=Bench):
             cluster.withdraw(chance.choice(sorted(job.id for job in queued)))
         elif roll < 0.97 and cluster.running:
             _extend(cluster, chance.choice(sorted(cluster.running)), chance.uniform(0.5, 4))
+        elif roll < 0.98 and cluster.running:
+            cluster.change(chance.choice(sorted(cluster.running)), idle=True)
         elif faulty:
             node = chance.choice(cluster.nodes)
             cluster.set_node(replace(node, draining=not node.draining))
+        if chance.random() < 0.3:
+            _cancel_a_claimant(cluster, chance)
         cluster.wait(chance.expovariate(busy))
     return cluster
 
@@ -85,6 +89,15 @@ def _submit(cluster, chance, project):
         labels=chance.choice([{}] * 6 + [{"net": "fast"}]),
         tolerations=frozenset(["flaky"] * (chance.random() < 0.3)),
     )
+
+
+def _cancel_a_claimant(cluster, chance):
+    notices = [each for each in cluster.decide() if isinstance(each, Notice) and each.for_job]
+    for notice in notices:
+        if chance.random() < 0.8:
+            cluster.change(notice.job, notice_for=notice.for_job)
+    if notices and notices[0].for_job not in cluster.running:
+        cluster.withdraw(notices[0].for_job)
 
 
 def _extend(cluster, job, hours):

@@ -1,0 +1,46 @@
+"""Setting the meters of holds and promises at the end of a cycle."""
+
+from collections import Counter
+
+from scheduling.engine.caps import cap_in_the_way
+from scheduling.engine.fairshare.accounts import AccountUsage
+from scheduling.engine.placement import Placer
+from scheduling.engine.reservations.store import Promise
+from scheduling.engine.resources import gpus_in
+from scheduling.engine.state import State
+
+
+def set_meters(state: State) -> None:
+    reservations, meters = state.reservations, state.meters
+    for job, meter in sorted(meters.running.items()):
+        is_cancelled = job not in state.pending.jobs and job not in state.running.jobs
+        goes_on = is_cancelled and meter.victims and meter.runs_until > state.now
+        if not (goes_on or job in reservations.holds or job in reservations.promises):
+            meters.stop(job)
+    spare = {job: _spare_gpus(promise) for job, promise in reservations.promises.items()}
+    blocked = _blocked_gpus(state) if any(spare.values()) else Counter()
+    for job, promise in sorted(reservations.promises.items()):
+        pending, starts_at = promise.pending, promise.booking.starts_at
+        gpus = min(spare[job], blocked.total() - blocked[pending.project])
+        if job in meters.running and meters.running[job].victims:
+            meters.run(pending, "promise", spare[job], starts_at)
+        elif gpus or job in meters.running:
+            meters.run(pending, "promise", gpus, min(starts_at, state.now + state.policy.review_s))
+
+
+def _spare_gpus(promise: Promise) -> int:
+    """Its GPUs that no charged job is working on."""
+    size = promise.pending.shape.gpus_per_replica
+    return sum(min(max(gpus_in(node.soon) + node.free_gpus, 0), n * size) for node, n in promise.replicas.items())
+
+
+def _blocked_gpus(state: State) -> Counter[AccountUsage]:
+    """By project, the GPUs of the waiting charged jobs that would fit if it were not for bookings."""
+    placer, blocked = Placer(state), Counter[AccountUsage]()
+    for size, entries in state.pending.charged_queue.sizes.items():
+        if state.fleet.without_free_jobs.could_hold(*size, without=placer.debug_node):
+            for (project, shape), lanes in entries.items():
+                pending = next(iter(lanes.by_owner.values()))[0]
+                if project.may_be_charged and not cap_in_the_way(state, pending) and placer.is_kept_out(pending):
+                    blocked[project] += lanes.jobs * shape.gpus
+    return blocked
