@@ -1,5 +1,7 @@
-"""`tranche launcher KIND`."""
+"""`tranche launcher KIND`: a command for each kind of cluster."""
 
+import re
+import socket
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -8,21 +10,180 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from portal.cli.launcher_kubernetes import kubernetes
-from portal.cli.launcher_local import local
-from portal.cli.launcher_options import DEFAULT_RECORDS, Records, Url, run_together
-from portal.cli.launcher_slurm import slurm
+from launchers.defaults import MEASURE_EVERY_S, NODE_LOST_AFTER_S, SLURM_POLL_S, SLURM_START_WITHIN_S
+from portal.cli.launcher_process import drive, guard_token, move_token_off_the_command_line, run_together, words
 from portal.cli.output import fail
 from tranche.logins import LOCAL_URL
 
 if TYPE_CHECKING:
     from launchers.client import KeepAliveClient
+    from launchers.gpu_watch import Readings
     from launchers.inventory import NodeReport
+    from launchers.journal import Journal, JournalledDriver
+    from launchers.local.driver import LocalDriver
+
+_HOST = re.compile(r"(\w[\w.-]{0,252})(?:=(\d{1,3}))?", re.ASCII)
+SSH = "ssh -o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterval=10"
+DEFAULT_RECORDS = Path(".tranche/launchers")
+Url = Annotated[str, typer.Option(envvar="TRANCHE_URL", help="The server.")]
+LauncherToken = Annotated[str, typer.Option(envvar="TRANCHE_TOKEN", help="A launcher's token.", show_default=False)]
+Records = Annotated[Path, typer.Option(help="Where it keeps its record of what runs. It must outlast the launcher.")]
+Observe = Annotated[bool, typer.Option("--observe", help="Only meter use against budgets, and change nothing.")]
+Dcgm = Annotated[str, typer.Option(help="dcgm-exporter's metrics, such as http://{node}:9400/metrics.")]
+MeasureEvery = Annotated[float, typer.Option(min=0.1, max=120, help="Seconds between two readings of the GPUs.")]
+Hook = Annotated[str, typer.Option(help="A command to run when a node is out of service and empty.")]
 
 app = typer.Typer(no_args_is_help=True, help="Carry out a cluster's decisions.")
-app.command()(kubernetes)
-app.command()(slurm)
-app.command()(local)
+
+
+@app.command()
+def kubernetes(
+    token: LauncherToken = "",
+    url: Url = LOCAL_URL,
+    kubeconfig: Annotated[Path | None, typer.Option(help="Default: the service account of the pod it runs in.")] = None,
+    context: Annotated[str, typer.Option(help="Default: the kubeconfig's current one.")] = "",
+    records: Records = DEFAULT_RECORDS,
+    observe: Observe = False,
+    dead_after_s: Annotated[
+        float, typer.Option(min=0, help="How long a node may be not ready before its jobs are lost and refunded.")
+    ] = NODE_LOST_AFTER_S,
+    drain_on: Annotated[
+        list[str] | None, typer.Option(help="A further node condition that drains a node while it is true.")
+    ] = None,
+    image: Annotated[str, typer.Option(help="For jobs that are submitted to Tranche without one.")] = "",
+    dcgm: Dcgm = "",
+    measure_every_s: MeasureEvery = MEASURE_EVERY_S,
+    repair_hook: Hook = "",
+) -> None:
+    """Schedule the pods that name `tranche` as their scheduler, and run submitted jobs as pods."""
+    move_token_off_the_command_line(token)
+    from launchers.driver import ClusterError
+    from launchers.kubernetes.api import Api
+    from launchers.kubernetes.credentials import from_kubeconfig, in_cluster
+    from launchers.kubernetes.driver import KubernetesCluster
+
+    try:
+        api = Api(from_kubeconfig(kubeconfig, context) if kubeconfig else in_cluster())
+    except ClusterError as error:
+        fail(error)
+
+    def make_driver(journal: "Journal", folder: Path) -> "JournalledDriver":
+        return KubernetesCluster(
+            journal, api, only_observes=observe, dead_after_s=dead_after_s, drain_on=drain_on or (), default_image=image
+        )
+
+    drive(
+        make_driver,
+        url=url,
+        token=token,
+        records=records,
+        observe=observe,
+        dcgm=dcgm,
+        measure_every_s=measure_every_s,
+        repair_hook=repair_hook,
+    )
+
+
+@app.command()
+def slurm(
+    token: LauncherToken = "",
+    url: Url = LOCAL_URL,
+    records: Records = DEFAULT_RECORDS,
+    observe: Observe = False,
+    submit_as_owners: Annotated[
+        bool,
+        typer.Option("--submit-as-owners", help="Run jobs submitted to Tranche as the Unix user of the same name."),
+    ] = False,
+    poll_s: Annotated[
+        float, typer.Option(min=0.05, max=10, help="Seconds between two listings of the queue.")
+    ] = SLURM_POLL_S,
+    start_within_s: Annotated[
+        float, typer.Option(min=1, help="How long Slurm may take to start a released job.")
+    ] = SLURM_START_WITHIN_S,
+    dcgm: Dcgm = "",
+    measure_every_s: MeasureEvery = MEASURE_EVERY_S,
+    repair_hook: Hook = "",
+) -> None:
+    """Drive a Slurm cluster: its GPU jobs wait held, and Tranche releases each onto the nodes that it chooses."""
+    move_token_off_the_command_line(token)
+    from launchers.slurm.driver import SlurmDriver
+
+    drive(
+        lambda journal, _: SlurmDriver(
+            journal,
+            only_observes=observe,
+            submit_as_owners=submit_as_owners,
+            poll_s=poll_s,
+            start_within_s=start_within_s,
+        ),
+        url=url,
+        token=token,
+        records=records,
+        observe=observe,
+        dcgm=dcgm,
+        measure_every_s=measure_every_s,
+        repair_hook=repair_hook,
+    )
+
+
+@app.command()
+def local(
+    token: LauncherToken = "",
+    url: Url = LOCAL_URL,
+    host: Annotated[
+        list[str] | None, typer.Option(help="NAME or NAME=GPUS, reached by ssh; repeat it. Default: this machine.")
+    ] = None,
+    gpus: Annotated[int | None, typer.Option(min=1, max=256, help="On each host. Default: ask nvidia-smi.")] = None,
+    jobs_as: Annotated[
+        str,
+        typer.Option(help="The Unix user that jobs run as, or `owner` for each one's own. It has no default."),
+    ] = "",
+    workdir: Annotated[str, typer.Option(help="Where jobs get their folders. Default: ~/tranche-jobs.")] = "",
+    remote_shell: Annotated[str, typer.Option(help="What reaches a host, given its name and a command.")] = SSH,
+    lost_after_s: Annotated[
+        float, typer.Option(min=1, help="The silence after which a host's jobs are lost.")
+    ] = NODE_LOST_AFTER_S,
+    records: Records = DEFAULT_RECORDS,
+    dcgm: Dcgm = "",
+    measure_every_s: MeasureEvery = MEASURE_EVERY_S,
+    repair_hook: Hook = "",
+) -> None:
+    """Run jobs as processes on this machine, or on a few hosts. Whoever can submit a job can run any command there."""
+    from launchers.local.driver import LocalDriver
+    from launchers.local.host import HostConnection
+    from launchers.local.specs import JobSettings
+
+    counts: dict[str, int | None] = {}
+    for text in host or ():
+        if not (named := _HOST.fullmatch(text)) or named[1] in counts:
+            fail(f"--host takes NAME or NAME=GPUS, once for each, and “{text}” is not that.")
+        counts[named[1]] = int(named[2]) if named[2] else gpus
+    guard_token(token, jobs_as)
+    shell, made = words("--remote-shell", remote_shell), list[LocalDriver]()
+
+    def make_driver(journal: "Journal", folder: Path) -> "LocalDriver":
+        hosts = [
+            HostConnection(name, f"~/.tranche/hosts/{folder.name}/{name}", count, shell)
+            for name, count in counts.items()
+        ]
+        hosts = hosts or [HostConnection(socket.gethostname().partition(".")[0], str(folder / "host"), gpus)]
+        site = JobSettings(jobs_as, str(Path(workdir).resolve()) if workdir else "", folder.name)
+        made.append(LocalDriver(journal, hosts, site, lost_after_s))
+        return made[0]
+
+    def read_gpus(nodes: Sequence[str]) -> "Readings":
+        return made[0].readings(nodes)
+
+    drive(
+        make_driver,
+        url=url,
+        token=token,
+        records=records,
+        dcgm=dcgm,
+        gpus=read_gpus,
+        measure_every_s=measure_every_s,
+        repair_hook=repair_hook,
+    )
 
 
 @app.command()

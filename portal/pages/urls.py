@@ -1,36 +1,46 @@
-from django.urls import include, path, register_converter
+"""The address and the name of every page."""
+
+from django.contrib.auth.views import LogoutView
+from django.urls import path, register_converter
 from django.urls.converters import IntConverter
 
-FEATURES = [
-    "accounts",
-    "audit",
-    "auth",
-    "budgets",
-    "clusters",
-    "contracts",
-    "home",
-    "jobs",
-    "launcher",
-    "ledger",
-    "maintenance",
-    "movements",
-    "notifications",
-    "people",
-    "plans",
-    "quarters",
-    "queues",
-    "reports",
-    "requests",
-    "rounds",
-    "scorecard",
-    "search",
-    "setup",
-    "sheets",
-    "suggestions",
-    "tokens",
-    "trials",
-    "windows",
-]
+from governance import loans
+from governance.models import BudgetRequest, Plan
+from governance.plans import publishing, reverts
+from planning.models import Trial
+from portal import calendar_feed
+from portal.pages.accounts import views as accounts
+from portal.pages.audit import views as audit
+from portal.pages.auth import views as auth
+from portal.pages.budgets import views as budgets
+from portal.pages.clusters import views as clusters
+from portal.pages.common import comments
+from portal.pages.contracts import views as contracts
+from portal.pages.home import views as home
+from portal.pages.jobs import listing as job_listing
+from portal.pages.jobs import submission as job_submission
+from portal.pages.jobs import views as jobs
+from portal.pages.launcher import views as launcher
+from portal.pages.ledger import views as ledger
+from portal.pages.maintenance import views as maintenance
+from portal.pages.movements import views as movements
+from portal.pages.notifications import views as notifications
+from portal.pages.people import views as people
+from portal.pages.plans import views as plans
+from portal.pages.quarters import views as quarters
+from portal.pages.queues import views as queues
+from portal.pages.reports import views as reports
+from portal.pages.requests import views as requests
+from portal.pages.rounds import views as rounds
+from portal.pages.scorecard import views as scorecard
+from portal.pages.search import views as search
+from portal.pages.setup import views as setup
+from portal.pages.sheets import views as sheets
+from portal.pages.suggestions import views as suggestions
+from portal.pages.tokens import views as tokens
+from portal.pages.trials import views as trials
+from portal.pages.windows import views as windows
+from scheduling.jobs.actions import Action
 
 
 class IdConverter(IntConverter):
@@ -39,4 +49,137 @@ class IdConverter(IntConverter):
 
 register_converter(IdConverter, "id")
 
-urlpatterns = [path("", include(f"portal.pages.{feature}.urls")) for feature in FEATURES]
+urlpatterns = [
+    path("accounts/", accounts.account_tree, name="accounts"),
+    path("accounts/new/", accounts.new_account, name="new-account"),
+    path("accounts/<id:pk>/edit/", accounts.edit_account, name="edit-account"),
+    path("accounts/<id:pk>/remove/", accounts.remove_account, name="remove-account"),
+    path("accounts/<id:pk>/archive/", accounts.archive_account, name="archive-account"),
+    path("accounts/<id:pk>/restore/", accounts.restore_account, name="restore-account"),
+    path("accounts/<id:pk>/people/", accounts.members, name="members"),
+    path("accounts/<id:pk>/people/<id:user>/remove/", accounts.remove_member, name="remove-member"),
+    path("audit/", audit.audit, name="audit"),
+    path("audit/export/", audit.export, name="export-audit"),
+    path("sign-in/", auth.sign_in, name="sign-in"),
+    path("sign-in/demo/", auth.sign_in_as_persona, name="sign-in-as-persona"),
+    path("sign-out/", LogoutView.as_view(), name="sign-out"),
+    path("invitation/", auth.accept_invitation, name="invitation"),
+    path("password/", auth.change_password, name="password"),
+    path("integrations/groups/", auth.group_list, name="groups"),
+    path("integrations/groups/<id:pk>/remove/", auth.remove_group, name="remove-group"),
+    path("budgets/", budgets.budget_list, name="budgets"),
+    path("accounts/<id:pk>/", budgets.account, name="account"),
+    path("accounts/<id:pk>/charges/", budgets.charges, name="charges"),
+    path("new-cluster/", clusters.new_cluster, name="new-cluster"),
+    path("clusters/", clusters.cluster_list, name="clusters"),
+    path("clusters/<slug:name>/", clusters.cluster, name="cluster"),
+    path("clusters/<slug:name>/nodes/", clusters.nodes, name="nodes"),
+    path("clusters/<slug:name>/nodes/<id:pk>/", clusters.node, name="node"),
+    path("clusters/<slug:name>/nodes/<id:pk>/drain/", clusters.drain, name="drain"),
+    path("clusters/<slug:name>/nodes/<id:pk>/undrain/", clusters.undrain, name="undrain"),
+    path("clusters/<slug:name>/idle/", clusters.idle_gpus, name="idle-gpus"),
+    path("clusters/<slug:name>/settings/", clusters.edit_cluster, name="edit-cluster"),
+    path("clusters/<slug:name>/retire/", clusters.retire, name="retire-cluster"),
+    path("clusters/<slug:name>/bring-back/", clusters.bring_back, name="bring-back-cluster"),
+    path("clusters/<slug:name>/contract/", contracts.contract, name="contract"),
+    path("clusters/<slug:name>/contract/edit/", contracts.edit_contract, name="edit-contract"),
+    path("protection-grants/<id:pk>/revoke/", contracts.revoke_grant, name="revoke-grant"),
+    path("", home.home, name="home"),
+    path("jobs/", job_listing.job_list, name="jobs"),
+    path("jobs/new/", job_submission.submit, name="submit"),
+    path("jobs/preview/", job_submission.preview, name="preview-job"),
+    path("jobs/act/", job_listing.act_on_many, name="act-on-jobs"),
+    path("jobs/<id:pk>/", jobs.job, name="job"),
+    path("jobs/<id:pk>/cancel/", jobs.cancel, name="cancel-job"),
+    path("jobs/<id:pk>/hold/", jobs.hold_or_release, {"which": Action.HOLD}, name="hold-job"),
+    path("jobs/<id:pk>/release/", jobs.hold_or_release, {"which": Action.RELEASE}, name="release-job"),
+    path("jobs/<id:pk>/change/", jobs.change, name="change-job"),
+    path("jobs/<id:pk>/renew/", jobs.renew, name="renew-job"),
+    path("jobs/<id:pk>/upgrade/", jobs.upgrade, name="upgrade-job"),
+    path("clusters/<slug:name>/outside/", launcher.outside_use, name="outside-use"),
+    path("clusters/<slug:name>/scopes/", launcher.scopes, name="scopes"),
+    path("scopes/<id:pk>/remove/", launcher.unmap, name="unmap-scope"),
+    path("clusters/<slug:name>/launcher/", launcher.launcher, name="launcher"),
+    path("clusters/<slug:name>/launcher/fence/", launcher.fence_launcher, name="fence"),
+    path("ledger/", ledger.ledger, name="ledger"),
+    path("clusters/<slug:name>/maintenance/", maintenance.maintenance, name="maintenance"),
+    path("clusters/<slug:name>/maintenance/new/", maintenance.plan_maintenance, name="plan-maintenance"),
+    path("clusters/<slug:name>/maintenance/<id:pk>/", maintenance.planned_maintenance, name="planned-maintenance"),
+    path("clusters/<slug:name>/pause/", maintenance.pause, name="pause"),
+    path("clusters/<slug:name>/unpause/", maintenance.unpause, name="unpause"),
+    path("clusters/<slug:name>/emergency-stop/", maintenance.emergency_stop, name="emergency-stop"),
+    path("clusters/<slug:name>/nodes/<id:pk>/test/", maintenance.start_node_test, name="test-node"),
+    path("jobs/<id:pk>/refund/", movements.refund_job, name="refund-job"),
+    path("windows/<id:pk>/refund/", movements.refund_window, name="refund-window"),
+    path("movements/", movements.movement_list, name="movements"),
+    path("movements/new/", movements.move, name="move"),
+    path("movements/<id:pk>/end/", movements.settle, {"step": loans.end_early}, name="end-movement"),
+    path("movements/<id:pk>/repay/", movements.settle, {"step": loans.repay}, name="repay-loan"),
+    path("movements/<id:pk>/forgive/", movements.settle, {"step": loans.forgive}, name="forgive-loan"),
+    path("inbox/", notifications.inbox, name="inbox"),
+    path("inbox/<id:pk>/", notifications.follow, name="notification"),
+    path("inbox/read/", notifications.read_all, name="read-inbox"),
+    path("inbox/settings/", notifications.preferences, name="preferences"),
+    path("integrations/", notifications.webhook_list, name="webhooks"),
+    path("integrations/webhooks/<id:pk>/test/", notifications.test_webhook, name="test-webhook"),
+    path("integrations/webhooks/<id:pk>/remove/", notifications.remove_webhook, name="remove-webhook"),
+    path("people/", people.people_list, name="people"),
+    path("people/new/", people.new_person, name="new-person"),
+    path("people/<id:pk>/", people.edit_person, name="edit-person"),
+    path("people/<id:pk>/invite/", people.invite, name="invite"),
+    path("people/<id:pk>/deactivate/", people.deactivate, name="deactivate"),
+    path("people/<id:pk>/reactivate/", people.reactivate, name="reactivate"),
+    path("budgets/edit/", plans.edit_hours, name="edit-budgets"),
+    path("budgets/terms/<id:pk>/", plans.edit_terms, name="edit-terms"),
+    path("plans/", plans.plan_list, name="plans"),
+    path("plans/new/", plans.new_plan, name="new-plan"),
+    path("plans/<id:pk>/", plans.plan, name="plan"),
+    path("plans/<id:pk>/edit/", plans.edit_hours, name="edit-plan"),
+    path("plans/<id:pk>/rename/", plans.rename, name="rename-plan"),
+    path("plans/<id:pk>/keep/", plans.keep_figures, name="keep-figures"),
+    path("plans/<id:pk>/discard/", plans.discard, name="discard-plan"),
+    path("plans/<id:pk>/revert/", plans.change_state, {"step": reverts.draft_revert}, name="revert-plan"),
+    path("plans/<id:pk>/unschedule/", plans.change_state, {"step": publishing.unschedule}, name="unschedule-plan"),
+    path("plans/<id:pk>/comment/", comments.comment, {"on": Plan}, name="comment-on-plan"),
+    path("plans/changes/<id:pk>/drop/", plans.drop_change, name="drop-change"),
+    path("plans/changes/<id:pk>/reserve/", plans.choose_reserve, {"to_reserve": True}, name="change-to-reserve"),
+    path("plans/changes/<id:pk>/pass-down/", plans.choose_reserve, {"to_reserve": False}, name="pass-change-down"),
+    path("quarters/", quarters.quarter_list, name="quarters"),
+    path("quarters/<slug:name>/", quarters.quarter, name="quarter"),
+    path("clusters/<slug:name>/queue/", queues.queue, name="queue"),
+    path("clusters/<slug:name>/queue/<id:pk>/move/", queues.move, name="move-job"),
+    path("clusters/<slug:name>/fair-share/", queues.fair_share, name="fair-share"),
+    path("exports/", reports.export_list, name="exports"),
+    path("exports/statement/", reports.statement_page, name="statement"),
+    path("exports/prices/", reports.prices, name="prices"),
+    path("exports/prices/<id:pk>/remove/", reports.delete_price, name="remove-price"),
+    path("exports/files/<str:name>", reports.download, name="download"),
+    path("requests/", requests.request_list, name="requests"),
+    path("requests/new/", requests.new_request, name="new-request"),
+    path("requests/<id:pk>/", requests.request_detail, name="request"),
+    path("requests/<id:pk>/withdraw/", requests.withdraw, name="withdraw-request"),
+    path("requests/<id:pk>/comment/", comments.comment, {"on": BudgetRequest}, name="comment-on-request"),
+    path("requests/rounds/new/", rounds.set_round, name="set-round"),
+    path("requests/rounds/<id:pk>/", rounds.round_detail, name="round"),
+    path("scorecard/", scorecard.scorecard_page, name="scorecard"),
+    path("clusters/<slug:name>/scorecard/", scorecard.scorecard_page, name="cluster-scorecard"),
+    path("search/", search.results, name="search"),
+    path("setup/", setup.first_administrator, name="setup"),
+    path("get-started/", setup.checklist, name="checklist"),
+    path("plans/upload/", sheets.upload_plan, name="upload-plan"),
+    path("plans/suggest/", suggestions.suggest, name="suggest-plan"),
+    path("tokens/", tokens.personal_tokens, name="tokens"),
+    path("tokens/approve/", tokens.approve_login, name="approve-login"),
+    path("tokens/<id:pk>/revoke/", tokens.revoke, name="revoke-token"),
+    path("clusters/<slug:name>/calendar/replace-link/", tokens.replace_calendar_links, name="replace-calendar-links"),
+    path("trials/", trials.trial_list, name="trials"),
+    path("trials/new/", trials.new_trial, {"question": Trial.Question.COMPARE}, name="new-trial"),
+    path("trials/capacity/", trials.new_trial, {"question": Trial.Question.CAPACITY}, name="new-curve"),
+    path("trials/<id:pk>/", trials.trial, name="trial"),
+    path("trials/<id:pk>/cancel/", trials.cancel, name="cancel-trial"),
+    path("clusters/<slug:name>/calendar/", windows.calendar, name="calendar"),
+    path("clusters/<slug:name>/calendar/new/", windows.edit_window, name="new-window"),
+    path("clusters/<slug:name>/calendar/<id:pk>/", windows.edit_window, name="edit-window"),
+    path("clusters/<slug:name>/calendar/<id:pk>/cancel/", windows.cancel_window, name="cancel-window"),
+    path("clusters/<slug:name>/calendar/<str:key>.ics", calendar_feed.feed, name="calendar-feed"),
+]

@@ -1,8 +1,9 @@
-"""What the commands that start a launcher share."""
+"""A launcher's process: hiding its token, locking its folder, and running it until a signal comes."""
 
 import hashlib
 import logging
 import os
+import pwd
 import shlex
 import signal
 import sys
@@ -10,27 +11,16 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from launchers.defaults import MEASURE_EVERY_S
-from portal.cli.output import fail
+from portal.cli.output import fail, print_aside
 from portal.cli.remote import errors_in_one_line
 
 if TYPE_CHECKING:
     from launchers.core import Launcher
     from launchers.gpu_watch import Source
     from launchers.journal import Journal, JournalledDriver
-
-DEFAULT_RECORDS = Path(".tranche/launchers")
-Url = Annotated[str, typer.Option(envvar="TRANCHE_URL", help="The server.")]
-LauncherToken = Annotated[str, typer.Option(envvar="TRANCHE_TOKEN", help="A launcher's token.", show_default=False)]
-Records = Annotated[Path, typer.Option(help="Where it keeps its record of what runs. It must outlast the launcher.")]
-Observe = Annotated[bool, typer.Option("--observe", help="Only meter use against budgets, and change nothing.")]
-Dcgm = Annotated[str, typer.Option(help="dcgm-exporter's metrics, such as http://{node}:9400/metrics.")]
-MeasureEvery = Annotated[float, typer.Option(min=0.1, max=120, help="Seconds between two readings of the GPUs.")]
-Hook = Annotated[str, typer.Option(help="A command to run when a node is out of service and empty.")]
 
 
 def drive(
@@ -96,10 +86,24 @@ def move_token_off_the_command_line(token: str) -> None:
         if argument == f"--token={token}" or arguments[index : index + 2] == ["--token", token]:
             del arguments[index : index + (2 if argument == "--token" else 1)]
             os.execve(sys.executable, [sys.executable, *arguments], os.environ | {"TRANCHE_TOKEN": token})
-    refuse_token_on_a_command_line(token)
+    _refuse_token_on_a_command_line(token)
 
 
-def refuse_token_on_a_command_line(token: str) -> None:
+def guard_token(token: str, jobs_as: str) -> None:
+    """The token opens every job's environment. A process can read all that its own user has, and any command line."""
+    me = pwd.getpwuid(os.geteuid()).pw_name
+    if not jobs_as:
+        fail(
+            "Jobs would have the launcher's rights, and could read its token. Start it as root with --jobs-as owner, "
+            f"or, to try Tranche out alone, with --jobs-as {me}."
+        )
+    if jobs_as in (me, "root"):
+        print_aside(f"warning: Jobs run as {jobs_as}, so whoever submits one can read this launcher's token.")
+    else:
+        _refuse_token_on_a_command_line(token)
+
+
+def _refuse_token_on_a_command_line(token: str) -> None:
     """Exit if any process has it in its arguments, such as the `sudo` that started this one."""
     secret = os.fsencode(token.strip())
     for path in Path("/proc").glob("[0-9]*/cmdline") if secret else ():

@@ -1,7 +1,0 @@
-from django.urls import path
-
-from portal.pages.home import views
-
-urlpatterns = [
-    path("", views.home, name="home"),
-]
