@@ -29,8 +29,6 @@ class Decisions:
         self._withdrawn[run.id] = withdrawal, replace(run.attempt, leave_by=run.leave_by)
         self.state.running.set_notice(run, None, self.state.now)
         run.attempt = replace(run.attempt, notice_for=None)
-        for meter in self.state.meters.running.values():
-            meter.victims = [victim for victim in meter.victims if victim != run.id]
 
     def _notify(self, run: RunningJob, notice: Notice) -> None:
         """If this cycle has withdrawn the job's earlier notice, that one stands after all."""

@@ -123,7 +123,7 @@ class Engine:
         for hold in state.reservations.holds.values():
             yield hold.ready_at
         for meter in state.meters.running.values():
-            yield meter.runs_until if meter.victims else math.inf
+            yield meter.runs_until if meter.has_victims else math.inf
         for run in state.running.limited.values():
             yield run.warn_at
         for booking in (

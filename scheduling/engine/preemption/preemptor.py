@@ -36,7 +36,7 @@ class Preemptor:
             decisions.give_notice(run, why_preempted(run, victim.tier.cause, pending, self.policy), pending.id)
         self.state.hold(pending, eviction.replicas, ready_at)
         if not pending.free:
-            self.state.meters.run(pending, "hold", pending.gpus, ready_at, (run.id for run in eviction.victims))
+            self.state.meters.run(pending, "hold", pending.gpus, ready_at, has_victims=bool(eviction.victims))
         self._reopened += [node for run in eviction.victims for node in run.replicas if gpus_in(node.soon) > 0]
         return True
 

@@ -14,7 +14,7 @@ def set_meters(state: State) -> None:
     reservations, meters = state.reservations, state.meters
     for job, meter in sorted(meters.running.items()):
         is_cancelled = job not in state.pending.jobs and job not in state.running.jobs
-        goes_on = is_cancelled and meter.victims and meter.runs_until > state.now
+        goes_on = is_cancelled and meter.has_victims and meter.runs_until > state.now
         if not (goes_on or job in reservations.holds or job in reservations.promises):
             meters.stop(job)
     spare = {job: _spare_gpus(promise) for job, promise in reservations.promises.items()}
@@ -22,7 +22,7 @@ def set_meters(state: State) -> None:
     for job, promise in sorted(reservations.promises.items()):
         pending, starts_at = promise.pending, promise.booking.starts_at
         gpus = min(spare[job], blocked.total() - blocked[pending.project])
-        if job in meters.running and meters.running[job].victims:
+        if job in meters.running and meters.running[job].has_victims:
             meters.run(pending, "promise", spare[job], starts_at)
         elif gpus or job in meters.running:
             meters.run(pending, "promise", gpus, min(starts_at, state.now + state.policy.review_s))

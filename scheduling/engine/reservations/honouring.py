@@ -112,7 +112,7 @@ def clear_booked_gpus(decisions: Decisions) -> None:
                 pending = booking.pending
                 decisions.give_notice(run, reasons.booked(booking, now), pending.id if pending else None)
                 if pending:
-                    state.meters.run(pending, "promise", 0, booking.starts_at, [run.id])
+                    state.meters.run(pending, "promise", 0, booking.starts_at, has_victims=True)
 
 
 def withdraw_needless_notices(decisions: Decisions) -> None:

@@ -1,7 +1,7 @@
 """Whoever keeps GPUs from others pays for them: a hold from its victims' notice on, and a promise while it blocks."""
 
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 from scheduling.engine.fairshare.accounts import UsageTree
@@ -22,8 +22,8 @@ class Meter:
     runs_until: Seconds
     gpus: int
     gpu_seconds: int = 0
-    victims: list[JobId] = field(default_factory=list)
-    """While one of their notices stands, cancelling the job does not stop the meter."""
+    has_victims: bool = False
+    """Then cancelling the job does not stop the meter. Most victims leave even if their notice is withdrawn."""
 
 
 class Meters:
@@ -32,13 +32,13 @@ class Meters:
         self.running: dict[JobId, Meter] = {}
         self._stopped: list[Meter] = []
 
-    def run(self, pending: PendingJob, kind: str, gpus: int, until: Seconds, victims: Iterable[JobId] = ()) -> None:
+    def run(self, pending: PendingJob, kind: str, gpus: int, until: Seconds, *, has_victims: bool = False) -> None:
         now, meter = self._accounts.now, self.running.get(pending.id)
         if meter is None or meter.kind != kind or meter.read_at < now:
             self.stop(pending.id)
             meter = self.running[pending.id] = Meter(pending.id, pending.project.id, kind, now, now, until, gpus)
         meter.gpus, meter.runs_until = gpus, until
-        meter.victims += victims
+        meter.has_victims |= has_victims
 
     def read(self) -> None:
         """Count what has run up in scores and budgets. No charge crosses a whole hour."""
@@ -77,7 +77,6 @@ class Meters:
         self.running = {row[0]: Meter(*row) for row in running}
         self._stopped = [Meter(*row) for row in stopped]
         for meter in (*self.running.values(), *self._stopped):
-            meter.victims = list(meter.victims)
             self._count_unbilled(meter, meter.gpu_seconds)
 
     def _count_unbilled(self, meter: Meter, gpu_seconds: int, paid: int = 0) -> None:

@@ -45,7 +45,7 @@ def test_a_cancelled_job_pays_for_the_whole_of_a_notice_that_stands():
     assert cluster.engine.scores(cluster.now)[cluster.ids["claimant"]] > 0
 
 
-def test_a_needless_notice_is_withdrawn_and_paid_for_until_then():
+def test_a_needless_notice_is_withdrawn_but_still_paid_for():
     cluster, victim, claimant = a_preemption()
     cluster.change(victim, notice_for=claimant)
     cluster.wait(1 / 60)
@@ -53,7 +53,7 @@ def test_a_needless_notice_is_withdrawn_and_paid_for_until_then():
     assert [(type(each), each.job) for each in cluster.decide()] == [(NoticeWithdrawal, victim)]
     cluster.wait(1)
     assert cluster.running.keys() == {victim}
-    assert cluster.paid_gpu_hours(claimant) == 8 / 60
+    assert cluster.paid_gpu_hours(claimant) == 8 * NOTICE_S / 3600
 
 
 def test_a_notice_stands_if_another_job_would_cause_it_again():
