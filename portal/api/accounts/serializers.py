@@ -1,5 +1,3 @@
-"""Request and response bodies for the account tree and the roles held on it."""
-
 from rest_framework import serializers
 
 from budgets.models import Account, Role

@@ -1,5 +1,3 @@
-"""Request and response bodies for the audit log."""
-
 from rest_framework import serializers
 
 from budgets.models import AuditEntry

@@ -1,5 +1,3 @@
-"""Request and response bodies for the roles that single sign-on groups give."""
-
 from rest_framework import serializers
 
 from portal.api.common.fields import AccountField, Input

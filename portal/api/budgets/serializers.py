@@ -1,5 +1,3 @@
-"""Request and response bodies for budgets and their outlook."""
-
 from typing import Any
 
 from rest_framework import serializers

@@ -1,5 +1,3 @@
-"""Request and response bodies for clusters and their nodes."""
-
 from datetime import datetime
 from typing import Any
 

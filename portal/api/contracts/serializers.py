@@ -1,5 +1,3 @@
-"""Request and response bodies for a cluster's contract, its overrides and protection grants."""
-
 from typing import Any
 
 from rest_framework import serializers

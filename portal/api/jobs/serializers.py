@@ -1,5 +1,3 @@
-"""Request and response bodies for jobs."""
-
 from typing import Any
 
 from rest_framework import serializers

@@ -1,5 +1,3 @@
-"""Request and response bodies for maintenance, pauses, emergency stops and node tests."""
-
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_serializer

@@ -1,5 +1,3 @@
-"""Request and response bodies for transfers, loans, top-ups, giving back and refunds."""
-
 from rest_framework import serializers
 
 from governance import movements

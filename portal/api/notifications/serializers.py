@@ -1,5 +1,3 @@
-"""Request and response bodies for the inbox, notification preferences and webhooks."""
-
 from rest_framework import serializers
 
 from notifications.models import Delivery, Notification, Preference, Topic, Webhook

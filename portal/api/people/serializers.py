@@ -1,5 +1,3 @@
-"""Request and response bodies for adding, changing and deactivating people."""
-
 from rest_framework import serializers
 
 from budgets.models import Role, User

@@ -1,5 +1,3 @@
-"""Request and response bodies for drafting, reviewing and publishing plans."""
-
 from collections import defaultdict
 from typing import Any
 

@@ -1,5 +1,3 @@
-"""Request and response bodies for quarters and their close."""
-
 from rest_framework import serializers
 
 from budgets.models import Period

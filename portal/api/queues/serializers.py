@@ -1,5 +1,3 @@
-"""Request and response bodies for a cluster's queue and its fair-share scores."""
-
 from rest_framework import serializers
 
 from portal.api.common.fields import AccountField, Input, Output

@@ -1,5 +1,3 @@
-"""Request and response bodies for exports and prices."""
-
 from rest_framework import serializers
 
 from portal.api.budgets.serializers import PaceQuerySerializer

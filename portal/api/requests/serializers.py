@@ -1,5 +1,3 @@
-"""Request and response bodies for making and deciding requests for hours, a window or longer protection."""
-
 from typing import Any
 
 from rest_framework import serializers

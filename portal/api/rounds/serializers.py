@@ -1,5 +1,3 @@
-"""Request and response bodies for rounds, in which a quarter's requests are decided together."""
-
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field

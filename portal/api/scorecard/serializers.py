@@ -1,5 +1,3 @@
-"""Request and response bodies for the scorecard: owed hours delivered, waits and preemptions."""
-
 from rest_framework import serializers
 
 from portal.api.common.fields import AccountField, ClusterField, Input, Output, PeriodField

@@ -1,5 +1,3 @@
-"""Request and response bodies for search."""
-
 from rest_framework import serializers
 
 from portal import search

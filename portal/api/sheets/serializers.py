@@ -1,5 +1,3 @@
-"""Request and response bodies for uploading a budget sheet as a draft plan."""
-
 from rest_framework import serializers
 
 from governance.sheets.figures import DECIMAL_MARKS

@@ -1,5 +1,3 @@
-"""Request and response bodies for suggested plans."""
-
 from rest_framework import serializers
 
 from governance.plans.drafts import MAX_CHANGES

@@ -1,5 +1,3 @@
-"""Request and response bodies for API tokens."""
-
 from rest_framework import serializers
 
 from portal.api.common.fields import ClusterField, Input

@@ -1,5 +1,3 @@
-"""Request and response bodies for trials, which simulate a plan on recorded demand."""
-
 import math
 from typing import Any
 

@@ -1,5 +1,3 @@
-"""Request and response bodies for calendar windows."""
-
 from datetime import timedelta
 from itertools import islice
 from typing import Any

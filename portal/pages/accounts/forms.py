@@ -1,5 +1,3 @@
-"""Forms for the account tree and the roles held on it."""
-
 from django import forms
 
 from budgets import accounts

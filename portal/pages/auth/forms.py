@@ -1,5 +1,3 @@
-"""Forms for signing in, and the roles that single sign-on groups give."""
-
 from typing import Any
 
 from django import forms

@@ -1,5 +1,3 @@
-"""Forms for clusters and their nodes."""
-
 from django import forms
 
 from portal.pages.common.forms import Form, reason_field

@@ -1,5 +1,3 @@
-"""Forms for a cluster's contract, its overrides and protection grants."""
-
 from collections.abc import Callable, Mapping
 
 from django import forms

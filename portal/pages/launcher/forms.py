@@ -1,5 +1,3 @@
-"""Forms for launchers, account mappings and outside use."""
-
 from django import forms
 
 from portal.pages.common.forms import Form, reason_field

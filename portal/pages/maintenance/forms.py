@@ -1,5 +1,3 @@
-"""Forms for maintenance, pauses, emergency stops and node tests."""
-
 import re
 
 from django import forms

@@ -1,5 +1,3 @@
-"""Forms for transfers, loans, top-ups, giving back and refunds."""
-
 from django import forms
 
 from budgets.access import Access

@@ -1,5 +1,3 @@
-"""Forms for the inbox, notification preferences and webhooks."""
-
 from django import forms
 
 from notifications.models import Topic

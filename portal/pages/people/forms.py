@@ -1,5 +1,3 @@
-"""Forms for adding, changing and deactivating people."""
-
 from django import forms
 
 from portal.pages.common.forms import Form, new_password_field, reason_field

@@ -1,5 +1,3 @@
-"""Forms for drafting, reviewing and publishing plans."""
-
 from collections.abc import Iterable, Sequence
 
 from django import forms

@@ -1,5 +1,3 @@
-"""Forms for quarters and their close."""
-
 from portal.pages.common.forms import Form, reason_field
 
 

@@ -1,5 +1,3 @@
-"""Forms for exports and prices."""
-
 from django import forms
 
 from portal.pages.common.forms import Form

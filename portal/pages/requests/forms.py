@@ -1,5 +1,3 @@
-"""Forms for making and deciding requests for hours, a window or longer protection."""
-
 from typing import Any
 
 from django import forms

@@ -1,5 +1,3 @@
-"""Forms for rounds, in which a quarter's requests are decided together."""
-
 from django import forms
 
 from portal.pages.common.forms import moment_field

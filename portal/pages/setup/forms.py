@@ -1,5 +1,3 @@
-"""Forms for setting up a new installation."""
-
 from django import forms
 
 from portal.pages.common.forms import Form, new_password_field

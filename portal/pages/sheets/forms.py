@@ -1,5 +1,3 @@
-"""Forms for uploading a budget sheet as a draft plan."""
-
 from django import forms
 
 from governance.sheets.grids import MAX_FILE_BYTES, MIB

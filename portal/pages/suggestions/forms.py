@@ -1,5 +1,3 @@
-"""Forms for suggested plans."""
-
 from django import forms
 
 from budgets.models import Account

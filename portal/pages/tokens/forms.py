@@ -1,5 +1,3 @@
-"""Forms for API tokens."""
-
 from django import forms
 
 from portal.pages.common.forms import Form

@@ -1,5 +1,3 @@
-"""Forms for trials, which simulate a plan on recorded demand."""
-
 from django import forms
 
 from budgets.errors import Refusal
