@@ -12,8 +12,7 @@ from portal.api.clusters.views import ClusterStateViewSet, ClusterViewSet
 from portal.api.common import problems
 from portal.api.common.docs import DocsView
 from portal.api.contracts.views import ContractViewSet, ProtectionGrantViewSet
-from portal.api.jobs.checkpoints import CheckpointView
-from portal.api.jobs.views import JobViewSet
+from portal.api.jobs.views import CheckpointView, JobViewSet
 from portal.api.launcher.views import LauncherViewSet, OutsideUseViewSet, ScopeViewSet
 from portal.api.ledger.views import LedgerViewSet, UsageViewSet
 from portal.api.maintenance.views import MaintenanceViewSet

@@ -3,7 +3,8 @@
 import json
 import shutil
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import date, timedelta
+from decimal import Decimal
 
 from django.conf import settings
 from django.contrib.auth.hashers import make_password
@@ -20,11 +21,13 @@ from launchers.emulated.record import EmulatorRecord
 from launchers.inventory import NodeReport
 from portal import lab_builder
 from portal.auth import tokens
-from portal.demo import governance, history, operations, personas, reports, workload
+from portal.demo import governance, history, operations, personas, workload
+from portal.reports.prices import set_price
 from portal.runtime import data_folder
 from scheduling.clusters import inventory
 from scheduling.models import Cluster
 
+USD_PER_GPU_HOUR = {"h100": "2.10", "b200": "3.80", "b300": "4.60"}
 HISTORY = timedelta(days=3)
 # Budgets reach this far ahead, so that a demo begun on a quarter's last day is not left without any.
 BUDGETED_AHEAD = timedelta(days=30)
@@ -82,7 +85,7 @@ def _create_lab() -> dict[str, str]:
             leader, cluster, gpus, clock.now() + HISTORY + BUDGETED_AHEAD, "The demo's opening budgets."
         )
         _, secrets[shape.name] = tokens.issue_token(actor=operator, name="Emulated launcher", cluster=cluster)
-    reports.set_prices(leader, timezone.localdate(clock.now()))
+    _set_prices(leader, timezone.localdate(clock.now()))
     return secrets
 
 
@@ -102,3 +105,9 @@ def _add_people(tree: dict[str, Account]) -> None:
 
 def _person(username: str, name: str, is_operator: bool = False) -> User:
     return User(username=username, name=name, password=make_password(None), is_operator=is_operator)
+
+
+def _set_prices(leader: User, starts_on: date) -> None:
+    for cluster in Cluster.objects.all():
+        price = Decimal(USD_PER_GPU_HOUR[cluster.name])
+        set_price(actor=leader, cluster=cluster, starts_on=starts_on, per_gpu_hour=price, currency="USD")

@@ -1,5 +1,6 @@
 """Numbers and times as the pages write them."""
 
+import math
 import re
 import shlex
 from datetime import datetime
@@ -8,9 +9,11 @@ from django import template
 from django.utils import dateformat, timezone
 
 from budgets import clock, units
+from planning.significance import roughly
 from portal.pages.common.widgets import component
 
 register = template.Library()
+register.filter("roughly", roughly)
 
 
 @register.filter
@@ -83,3 +86,21 @@ def relative(when: datetime) -> str:
 def _time(when: datetime, words: str) -> str:
     exact = when.astimezone(timezone.get_default_timezone()).strftime("%-d %b %Y %H:%M:%S %Z")
     return component("time", iso=when.isoformat(), exact=exact, words=words)
+
+
+@register.filter
+def fine_percent(ratio: float | None) -> str:
+    """Only all of it reads as 100 %, and only none as 0 %."""
+    if ratio is None:
+        return "–"
+    tenths = math.floor(ratio * 1000) if ratio > 0.999 else round(ratio * 1000)
+    return ("< 0.1" if ratio and not tenths else f"{tenths / 10:g}") + "\N{NO-BREAK SPACE}%"
+
+
+@register.filter
+def short_duration(seconds: int | None) -> str:
+    if seconds is None:
+        return "–"
+    if seconds < 2 * units.MINUTE_S:
+        return f"{seconds} s"
+    return f"{seconds / units.MINUTE_S:.0f} min" if seconds < 2 * units.HOUR_S else f"{seconds / units.HOUR_S:,.1f} h"

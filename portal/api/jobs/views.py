@@ -10,16 +10,17 @@ from rest_framework.decorators import action
 from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from budgets.access import Access
-from portal.api.auth.authentication import actor
+from portal.api.auth.authentication import BearerAuthentication, IsAttempt, actor
 from portal.api.common.idempotency import idempotent
 from portal.api.jobs import serializers
 from portal.api.jobs.filters import JobFilter
 from scheduling.jobs import actions, array_totals, checkpoints, edits, lookup, previews, renew_and_upgrade, submission
 from scheduling.jobs.actions import Action
 from scheduling.jobs.spec import JobRequest
-from scheduling.models import Job
+from scheduling.models import Attempt, Job
 
 
 @extend_schema_view(list=extend_schema(responses=serializers.JobSerializer))
@@ -145,3 +146,16 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
 
     def _respond_with(self, job: Job) -> Response:
         return Response(self.get_serializer(job).data)
+
+
+class CheckpointView(APIView):
+    # A running job calls it, with the token of its attempt.
+    authentication_classes = [BearerAuthentication]
+    permission_classes = [IsAttempt]
+
+    @extend_schema(request=None, responses={204: None})
+    def post(self, request: Request) -> Response:
+        """Say that the attempt whose token this call carries has just saved its work."""
+        assert isinstance(request.auth, Attempt)
+        checkpoints.report_own_checkpoint(request.auth)
+        return Response(status=204)

@@ -1,5 +1,6 @@
 """Pages for launchers, account mappings and outside use."""
 
+from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -8,17 +9,25 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from portal.api.launcher.filters import OutsideUseFilter
 from portal.pages.common.filters import FilterBar
-from portal.pages.common.forms import render_form
+from portal.pages.common.forms import Form, reason_field, render_form
 from portal.pages.common.navigation import address, cluster_frame, launcher_state
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import newest_of_many, numbered_page
 from portal.pages.common.stale_forms import named, require_as_shown
-from portal.pages.launcher.forms import FenceForm, ScopeForm
 from portal.pages.tokens.views import token_panel
 from portal.templatetags.figures import counted
 from scheduling.accounting.outside_use import reports
 from scheduling.launcher_protocol import account_mappings, leases
 from scheduling.models import Cluster, OutsideUse, Scope
+
+
+class FenceForm(Form):
+    reason = reason_field("Say why you are sure that nothing runs there any more.", required=True)
+
+
+class ScopeForm(Form):
+    name = forms.CharField(label="Slurm account or namespace", max_length=253)
+    account = forms.TypedChoiceField(label="May charge", help_text="This project, or any below this programme.")
 
 
 @form_page

@@ -1,5 +1,6 @@
 """Pages for the inbox, notification preferences and webhooks."""
 
+from django import forms
 from django.conf import settings
 from django.contrib import messages
 from django.db.models import Count, Max
@@ -13,13 +14,28 @@ from notifications import webhooks
 from notifications.messages import mark_read, preferences_of, set_preferences
 from notifications.models import Delivery, Topic, Webhook
 from portal.pages.common.filters import is_id
+from portal.pages.common.forms import Form
 from portal.pages.common.navigation import Link, address, integrations_frame
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import newest_first
-from portal.pages.notifications.forms import PreferencesForm, WebhookForm
+from portal.pages.common.stale_forms import EditForm
 
 DELIVERIES_SHOWN = 20
 WAITING_SHOWN = 20
+
+
+class PreferencesForm(EditForm):
+    inbox = forms.MultipleChoiceField(choices=Topic.choices, required=False)
+    email = forms.MultipleChoiceField(choices=Topic.choices, required=False)
+
+
+class WebhookForm(Form):
+    name = forms.CharField(max_length=100)
+    url = forms.CharField(
+        label="Address", max_length=1000, help_text="Of an incoming webhook. It is never shown again."
+    )
+    account = forms.TypedChoiceField(label="About", help_text="It gets the events of this account and of all below it.")
+    topics = forms.MultipleChoiceField(choices=Topic.choices, initial=Topic.values, widget=forms.CheckboxSelectMultiple)
 
 
 @page

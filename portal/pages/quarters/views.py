@@ -18,15 +18,19 @@ from governance.quarters.overview import quarters, unclosed_quarter
 from governance.quarters.settlement import USUAL_CAP_PERCENT, CarryOver, Policy, Settlement, SettlementLine
 from portal.pages.common import bars
 from portal.pages.common.filters import FilterBar, is_id
+from portal.pages.common.forms import Form, reason_field
 from portal.pages.common.navigation import Link, address, query
 from portal.pages.common.outline import outline
 from portal.pages.common.page import form_page, page
 from portal.pages.common.pagination import newest_first
 from portal.pages.common.stale_forms import Facts, require_as_shown
 from portal.pages.movements.views import use_paths_of
-from portal.pages.quarters.forms import CloseForm
 
 ENDINGS_SHOWN = 20
+
+
+class CloseForm(Form):
+    reason = reason_field("It is kept in the ledger and the audit log.", required=True)
 
 
 @page

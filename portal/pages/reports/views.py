@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from django import forms
 from django.http import FileResponse, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.response import TemplateResponse
@@ -11,16 +12,27 @@ from budgets.access import Access
 from budgets.periods import current_period
 from portal.models import Price
 from portal.pages.common.filters import FilterBar
+from portal.pages.common.forms import Form
 from portal.pages.common.navigation import address, query, tabs
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import numbered_page
 from portal.pages.common.stale_forms import Facts, require_as_shown
-from portal.pages.reports.forms import PriceForm
 from portal.reports import exports, statement
 from portal.reports.contents import SECTIONS
 from portal.reports.prices import Prices, remove_price, set_price
 from portal.reports.report import Report
 from scheduling.models import Cluster
+
+
+class PriceForm(Form):
+    cluster = forms.TypedChoiceField()
+    per_gpu_hour = forms.DecimalField(label="Price of a GPU-hour", decimal_places=4)
+    currency = forms.CharField(max_length=3, help_text="A code such as USD. All prices share it.")
+    starts_on = forms.DateField(
+        label="From",
+        widget=forms.DateInput({"type": "date"}, "%Y-%m-%d"),
+        help_text="It holds until the cluster’s next price.",
+    )
 
 
 def _frame(request: HttpRequest) -> dict[str, object]:

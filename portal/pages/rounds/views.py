@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -17,14 +18,20 @@ from governance.outlook import Outlook, Outlooks
 from governance.requests import rounds
 from portal.pages.common import bars
 from portal.pages.common.filters import FilterBar
-from portal.pages.common.forms import render_form
+from portal.pages.common.forms import moment_field, render_form
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import form_page
 from portal.pages.common.pagination import numbered_page
-from portal.pages.rounds.forms import RoundForm
+from portal.pages.common.stale_forms import EditForm
 
 LEFT_OUT_SHOWN = 12
 FILLS = [("", "Nothing"), ("full", "What they ask for"), ("fit", "The same share for all, to fit")]
+
+
+class RoundForm(EditForm):
+    period = forms.TypedChoiceField(label="Quarter")
+    deadline = moment_field(help_text="Requests for that quarter that come later go to managers as usual.")
+    note = forms.CharField(max_length=500, required=False, help_text="Everyone is told of the round, with this note.")
 
 
 @dataclass

@@ -10,7 +10,7 @@ from portal.pages.common.filters import FilterBar
 from portal.pages.common.navigation import cluster_frame, query
 from portal.pages.common.outline import outline
 from portal.pages.common.page import page
-from portal.templatetags.scores import short_duration
+from portal.templatetags.figures import short_duration
 from scheduling.analytics.scorecard import WELL_SERVED, AccountDelivery, scorecard
 from scheduling.models import Cluster
 from scheduling.simulation.figures import LARGE_GPUS

@@ -1,5 +1,6 @@
 """Pages for setting up a new installation."""
 
+from django import forms
 from django.conf import settings
 from django.contrib import auth
 from django.contrib.auth.decorators import login_not_required
@@ -13,10 +14,19 @@ from django.views.decorators.debug import sensitive_post_parameters
 from budgets import people
 from budgets.access import Access
 from budgets.models import User
+from portal.pages.common.forms import Form, new_password_field
 from portal.pages.common.page import page
 from portal.pages.setup.checklist import next_step, steps
-from portal.pages.setup.forms import FirstAdministratorForm
 from portal.runtime import data_folder
+
+
+class FirstAdministratorForm(Form):
+    renamed = {"name": "lab_name"}
+
+    lab_name = forms.CharField(label="Name of the lab", max_length=60)
+    name = forms.CharField(label="Your name", max_length=150, required=False)
+    username = forms.CharField(max_length=150, widget=forms.TextInput({"autocomplete": "username"}))
+    password = new_password_field()
 
 
 @login_not_required

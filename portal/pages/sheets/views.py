@@ -1,5 +1,6 @@
 """Pages for uploading a budget sheet as a draft plan."""
 
+from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -8,11 +9,27 @@ from django.template.response import TemplateResponse
 from budgets import periods
 from budgets.access import Access
 from governance.plans.drafts import require_drafter
-from governance.sheets.reader import InvalidSheet
+from governance.sheets.grids import MAX_FILE_BYTES, MIB
+from governance.sheets.reader import MAX_BUDGETS, InvalidSheet
 from governance.sheets.uploads import upload_sheet
+from portal.pages.common.forms import Form
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import form_page
-from portal.pages.sheets.forms import UploadForm
+
+
+class UploadForm(Form):
+    file = forms.FileField(
+        label="Sheet",
+        widget=forms.FileInput({"accept": ".xlsx,.xlsm,.csv,.tsv,.txt"}),
+        help_text=f"XLSX or CSV, of at most {MAX_FILE_BYTES // MIB} MiB and {MAX_BUDGETS:,} budgets.",
+    )
+    period = forms.TypedChoiceField(label="Quarter", required=False, empty_value=None)
+    sheet = forms.CharField(
+        label="Name of the sheet", required=False, max_length=100, help_text="If several hold budgets."
+    )
+    decimal_mark = forms.ChoiceField(
+        required=False, choices=[("", "As the figures show"), ("point", "Point: 1,234.5"), ("comma", "Comma: 1.234,5")]
+    )
 
 
 @form_page
