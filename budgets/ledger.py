@@ -103,7 +103,7 @@ def recode_entries(cluster: Pool, since: datetime) -> None:
     """Move the charges and refunds dated from a moment on to the codes of their times, under the cluster's lock."""
     budgets = cluster.budgets.filter(period__ends_at__gt=since).select_related("period").in_bulk()
     charged = LedgerEntry.objects.filter(budget__in=budgets, kind__in=LedgerEntry.USE, effective_at__gte=since)
-    fields = ("effective_at", "kind", "attempt_id", "job_id", "window_id", "is_outside")
+    fields = ("effective_at", "kind", "attempt_id", "job_id", "window_id", "reservation_id", "is_outside")
     codes, entries = FundingCodes(cluster), []
     for budget_id, old, *values, net in charged.values_list("budget", "funding_code", *fields).annotate(
         Sum("gpu_seconds")

@@ -104,6 +104,7 @@ class Launcher:
         news = [node for node in nodes if is_whole or node != known[node.name]]
         if news or self._is_due("heartbeat"):
             body = {"launcher": self.driver.name, "epoch": self.epoch, "only_observes": self.only_observes}
+            body["withdraws_notices"] = self.driver.withdraws_notices
             # If the answer is lost, nobody knows which nodes the server has.
             self._reported_nodes = {}
             changes = {"nodes": news, "only_changes": not is_whole} if news else {}
@@ -160,6 +161,8 @@ class Launcher:
                 self.driver.start(replace(decision, url=self.client.url))
             elif decision.kind == "notice":
                 self.driver.give_notice(decision)
+            elif decision.kind == "withdrawal":
+                self.driver.withdraw_notice(decision)
             elif decision.kind == "kill":
                 self.driver.kill(decision.attempt)
             self._decisions.popleft()

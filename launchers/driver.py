@@ -19,6 +19,8 @@ class Driver(ABC):
     """
 
     name: str
+    withdraws_notices = False
+    """Whether it can let a job stay that has had notice. Only then is `withdraw_notice` called."""
 
     def now(self) -> datetime:
         return datetime.now(UTC).replace(microsecond=0)
@@ -38,6 +40,9 @@ class Driver(ABC):
 
     @abstractmethod
     def give_notice(self, decision: Decision) -> None: ...
+
+    def withdraw_notice(self, decision: Decision) -> None:  # noqa: B027
+        """Call off the kill. If the job leaves because of the signal all the same, it ends as interrupted."""
 
     @abstractmethod
     def kill(self, attempt: int) -> None: ...

@@ -33,6 +33,9 @@ from launchers.protocol import (
 
 KEPT_S = 30 * 86_400
 """For so long an attempt that has ended is remembered, and so cannot be started again."""
+SLOWEST_EXIT_S = 3600
+"""How long after a withdrawn notice would have run out a resumable job may still be leaving because of its signal."""
+SLOWEST_KILL_S = 10
 _SCHEMA = """
     PRAGMA journal_mode=WAL;
     CREATE TABLE IF NOT EXISTS stays (attempt INTEGER PRIMARY KEY, closed_s INTEGER, stay TEXT NOT NULL);
@@ -53,6 +56,8 @@ class Stay:
     native_id: str = ""
     leave_by_s: int | None = None
     """Set once it has been told to leave, by a notice or a kill."""
+    withdrawn_leave_by_s: int | None = None
+    """When its last withdrawn notice would have run out."""
     checkpointed_s: int | None = None
     log: str = ""
     ended_s: int | None = None
@@ -70,6 +75,25 @@ class Stay:
     @property
     def is_pending(self) -> bool:
         return self.started_s is None and self.ended_s is None
+
+    def withdraw_notice(self) -> bool:
+        """Returns whether it may stay. It may not if it has not started, or its time to leave has come."""
+        if self.started_s is None or self.ended_s is not None or (self.leave_by_s or 0) <= time.time():
+            return False
+        self.withdrawn_leave_by_s, self.leave_by_s = self.leave_by_s, None
+        return True
+
+    def may_leave_for_withdrawn_notice(self, at_s: float) -> bool:
+        """Whether an exit at this moment is put down to that notice's signal, if the job got it.
+
+        No exit code tells that from a job that is done. In doubt, one that can resume is better queued again.
+        """
+        if self.withdrawn_leave_by_s is None:
+            return False
+        return at_s <= self.withdrawn_leave_by_s + (SLOWEST_EXIT_S if self.decision.job.resumable else SLOWEST_KILL_S)
+
+    def reinstate_notice(self) -> None:
+        self.leave_by_s = self.leave_by_s or self.withdrawn_leave_by_s
 
     def unacknowledged(self) -> list[Event]:
         started_at = None if self.started_s is None else moment(self.started_s)

@@ -77,7 +77,7 @@ class Work:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """An entry of the feed: start, notice or kill."""
+    """An entry of the feed: start, notice, withdrawal (of a notice) or kill."""
 
     position: int
     kind: str

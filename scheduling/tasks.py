@@ -3,6 +3,7 @@ from celery import shared_task
 from budgets import clock, database
 from notifications.fault_isolation import set_aside_on_error
 from scheduling.accounting import metering
+from scheduling.clusters import idleness
 from scheduling.cycle import queue_status, triggers, watchdog
 from scheduling.cycle.run import run_cycle
 from scheduling.jobs import notifications
@@ -38,6 +39,7 @@ def explain() -> None:
 def warn() -> None:
     watchdog.record_overdue()
     notifications.warn_of_ending_sessions()
+    idleness.forget_old_readings()
 
 
 @shared_task

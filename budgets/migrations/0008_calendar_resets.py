@@ -12,4 +12,9 @@ class Migration(migrations.Migration):
             name="calendar_resets",
             field=models.PositiveIntegerField(default=0, help_text="Times their calendar links were replaced."),
         ),
+        migrations.AddField(
+            model_name="ledgerentry",
+            name="reservation_id",
+            field=models.BigIntegerField(blank=True, help_text="For GPUs kept for a job that waited.", null=True),
+        ),
     ]

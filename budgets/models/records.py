@@ -34,6 +34,7 @@ class LedgerEntry(models.Model):
     attempt_id = models.BigIntegerField(null=True, blank=True, db_index=True)
     job_id = models.BigIntegerField(null=True, blank=True, db_index=True)
     window_id = models.BigIntegerField(null=True, blank=True, db_index=True)
+    reservation_id = models.BigIntegerField(null=True, blank=True, help_text="For GPUs kept for a job that waited.")
     is_outside = models.BooleanField(default=False, help_text="A charge for work that Tranche did not start.")
     is_adjustment = models.BooleanField(default=False, help_text="A charge or refund for a period that was closed.")
     actor = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+", db_index=False)

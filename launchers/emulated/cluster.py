@@ -18,6 +18,8 @@ _UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 class EmulatedCluster(Driver):
     name = "emulated"
+    withdraws_notices = True
+    """There is nothing to call off: a job that has been signalled leaves, or else waits for the server's kill."""
 
     def __init__(
         self,

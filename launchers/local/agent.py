@@ -56,8 +56,10 @@ class Agent:
         folder.mkdir(exist_ok=True)
         if "leave_in_s" in wish:
             deadline, old = time.time() + wish["leave_in_s"], keeper.read(folder / "leave")
-            if old is None or deadline < old - 1 or (wish["leave_in_s"] <= 0 and old > time.time()):
+            if old is None or abs(deadline - old) > 1 or (wish["leave_in_s"] <= 0 and old > time.time()):
                 keeper.write(folder / "leave", deadline)
+        else:
+            (folder / "leave").unlink(missing_ok=True)
         with (folder / "lock").open("w") as lock, suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._without_keeper(folder, wish, lock.fileno())

@@ -23,6 +23,7 @@ DEPARTURE_S = 15
 
 class LocalDriver(JournalledDriver):
     name = "local"
+    withdraws_notices = True
 
     def __init__(
         self,
@@ -66,6 +67,10 @@ class LocalDriver(JournalledDriver):
     def give_notice(self, decision: Decision) -> None:
         self._tell_to_leave(self.journal.stays.get(decision.attempt), decision.notice_s)
 
+    def withdraw_notice(self, decision: Decision) -> None:
+        if (stay := self.journal.stays.get(decision.attempt)) and stay.withdraw_notice():
+            self.journal.save(stay)
+
     def kill(self, attempt: int) -> None:
         self._tell_to_leave(self.journal.stays.get(attempt), 0)
 
@@ -100,7 +105,7 @@ class LocalDriver(JournalledDriver):
     def _follow(self, stay: Stay) -> None:
         if "gpus" not in stay.handle:
             return self._assign_gpus(stay)
-        before = stay.started_s, stay.checkpointed_s, stay.log, dict(stay.handle)
+        before = stay.started_s, stay.checkpointed_s, stay.leave_by_s, stay.log, dict(stay.handle)
         self._ours_until |= dict.fromkeys(_gpus_of(stay), time.time() + DEPARTURE_S)
         replicas = [self._replica(stay, rank) for rank in range(len(stay.decision.nodes))]
         ends = sorted((each["ended"] for each in replicas if "ended" in each), key=lambda end: end["at"])
@@ -111,13 +116,17 @@ class LocalDriver(JournalledDriver):
             stay.checkpointed_s = int(latest)
         if all("log" in each for each in replicas):
             stay.log = _joined([each["log"] for each in replicas])
+        if any(end.get("was_told") and stay.may_leave_for_withdrawn_notice(end["at"]) for end in ends):
+            stay.reinstate_notice()
+        if stay.leave_by_s is None:
+            ends = [end | {"was_told": False} for end in ends]
         # One replica that goes wrong ends the gang. After notice, the others still get their time.
         for end in ends:
             if "exit_code" not in end or (end["exit_code"] and not end["was_told"]):
                 stay.handle.setdefault("cause", end)
         if len(ends) == len(replicas):
             self._finish(stay, ends)
-        elif before != (stay.started_s, stay.checkpointed_s, stay.log, stay.handle):
+        elif before != (stay.started_s, stay.checkpointed_s, stay.leave_by_s, stay.log, stay.handle):
             self.journal.save(stay)
         return None
 

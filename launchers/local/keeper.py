@@ -116,8 +116,11 @@ def _become_the_job(spec: dict[str, Any], user: pwd.struct_passwd, workdir: Path
 
 
 def _wait(pid: int, folder: Path) -> tuple[int, bool]:
-    """Wait for all the job's processes. They are killed when the first exits, or after notice at the deadline."""
-    exit_code, deadline, was_told = None, None, False
+    """Wait for all the job's processes. They are killed when the first exits, or after notice at the deadline.
+
+    A notice is withdrawn by deleting `leave`. Its deadline then holds only if the first process exits.
+    """
+    exit_code, deadline, has_notice, was_told = None, 0.0, False, False
     while True:
         try:
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
@@ -126,11 +129,13 @@ def _wait(pid: int, folder: Path) -> tuple[int, bool]:
         except ChildProcessError:
             assert exit_code is not None
             return 128 - exit_code if exit_code < 0 else exit_code, was_told
-        deadline = read(folder / "leave")
-        if deadline is not None and exit_code is None and not was_told:
+        leave_by = read(folder / "leave")
+        if leave_by is not None and exit_code is None and not has_notice:
             was_told = True
             signal_group(pid, signal.SIGTERM)
-        if (exit_code is not None and not was_told) or (deadline is not None and time.time() >= deadline):
+        if has_notice := leave_by is not None:
+            deadline = leave_by if was_told else 0
+        if (has_notice or exit_code is not None) and time.time() >= deadline:
             if exit_code is None:
                 signal_group(pid, signal.SIGKILL)
             for each in descendants(os.getpid()):

@@ -39,10 +39,27 @@ class Attempts:
                 gone = "Slurm no longer lists it as it was, and does not say how it ended."
                 self._end_by_itself(stay, EventKind.ENDED, at_s=last_seen_s, message=gone)
             else:
+                self._reinstate_notice_if_leaving(stay, job, last_seen_s)
                 self._follow(stay, job)
         except SlurmRefusal as refusal:
             # Most likely the job has moved on since it was listed, which the next listing shows.
             log.warning("Attempt %d: %s", stay.attempt, refusal)
+
+    def withdraw_notice(self, stay: Stay) -> None:
+        """Slurm has only passed on a signal. The eviction is the launcher's own step, and can be left out."""
+        if stay.withdraw_notice():
+            was_told = stay.handle.get("was_told") or stay.handle.get("is_told")
+            self._remember(stay, was_told=was_told, is_told=False, is_signalled=False)
+
+    def _reinstate_notice_if_leaving(self, stay: Stay, job: SlurmJob, last_seen_s: float) -> None:
+        """A script may go on after the signal has ended one of its steps, and would then finish with work undone."""
+        is_withdrawn = stay.handle.get("was_told") and not stay.handle.get("is_told")
+        if not (is_withdrawn and stay.may_leave_for_withdrawn_notice(job.ended_s if job.has_ended else last_seen_s)):
+            return
+        steps = set(stay.handle.get("signalled_steps", ()))
+        if job.has_ended or job.restarts != stay.handle["restarts"] or (steps and steps - set(_steps_of(job))):
+            stay.reinstate_notice()
+            self._remember(stay, is_told=True)
 
     def _follow(self, stay: Stay, job: SlurmJob) -> None:
         if "restarts" not in stay.handle:
@@ -151,7 +168,9 @@ class Attempts:
         if time.time() >= stay.leave_by_s:
             self._evict(stay, job)
         elif not (stay.handle.get("is_signalled") or stay.decision.job.only_holds):
-            _signal(job)
+            self._remember(stay, signalled_steps=(steps := _steps_of(job)))
+            # srun kills its tasks at once if it is signalled itself, so the script is signalled only without steps.
+            commands.run("scancel", "--signal=TERM", *([] if steps else ["--full"]), job.id)
             self._remember(stay, is_signalled=True)
 
     def _evict(self, stay: Stay, job: SlurmJob) -> None:
@@ -215,11 +234,10 @@ def _resumes(stay: Stay, job: SlurmJob) -> bool:
     return bool(stay.decision.job.key) and stay.decision.job.resumable and job.can_requeue
 
 
-def _signal(job: SlurmJob) -> None:
-    """srun kills its tasks at once if it is signalled itself, so the script is signalled only if it has no steps."""
+def _steps_of(job: SlurmJob) -> list[str]:
+    """Those that its script has started and that still run."""
     steps = commands.run("squeue", "--steps", "--noheader", f"--jobs={job.id}", "--format=%i %j")
-    has_steps = re.search(rf"(?m)^[\d_]+\.\d+ (?!{SHELL_STEP}$)", steps)
-    commands.run("scancel", "--signal=TERM", *([] if has_steps else ["--full"]), job.id)
+    return re.findall(rf"(?m)^([\d_]+\.\d+) (?!{SHELL_STEP}$)", steps)
 
 
 def _has_lost_a_node(stay: Stay) -> bool:

@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 
 class SlurmDriver(JournalledDriver):
     name = "slurm"
+    withdraws_notices = True
 
     def __init__(
         self,
@@ -115,6 +116,10 @@ class SlurmDriver(JournalledDriver):
 
     def give_notice(self, decision: Decision) -> None:
         self._tell_to_leave(decision.attempt, decision.notice_s)
+
+    def withdraw_notice(self, decision: Decision) -> None:
+        if stay := self.journal.stays.get(decision.attempt):
+            self._attempts.withdraw_notice(stay)
 
     def kill(self, attempt: int) -> None:
         self._tell_to_leave(attempt, 0)

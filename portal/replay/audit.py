@@ -22,7 +22,7 @@ class ReplayAudit:
     preemptions: int
     ledger_gpu_seconds: int
     launcher_gpu_seconds: int
-    """Of charged jobs, like the ledger's."""
+    """Of charged jobs while they ran, like the ledger's."""
     free_gpu_seconds: int
     peak_gpus: int
     faults: list[str]
@@ -37,7 +37,7 @@ def audit_replay(
         for each in stays
     }
     protections_s = dict(Job.objects.values_list("pk", "min_runtime_s"))
-    charges = LedgerEntry.objects.filter(kind=LedgerEntry.Kind.CHARGE).values_list("attempt_id")
+    charges = LedgerEntry.objects.filter(kind=LedgerEntry.Kind.CHARGE, reservation_id=None).values_list("attempt_id")
     charged = Counter({attempt: -total for attempt, total in charges.annotate(Sum("gpu_seconds"))})
     ran = Counter({stay.attempt: stay.gpu_seconds for stay in stays if protections_s[stay.job]})
     faults = [

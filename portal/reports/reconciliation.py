@@ -79,14 +79,14 @@ def reconcile(cluster: Cluster, period: Period) -> CapacityReconciliation:
 
 
 def _add_charges(found: CapacityReconciliation, period: Period) -> None:
-    """Refunded time still counts as used, and an empty window's charge as idle, so neither entry is summed."""
+    """Refunded time still counts as used. Nothing ran for a hold, a promise or an empty window, so none is summed."""
     budgets = found.cluster.budgets.filter(period=period)
     counted = Q(is_adjustment=False) | Q(pk__lte=period.frozen.last_entry_id) if period.closed_at else Q()
     entries = LedgerEntry.objects.filter(counted, budget__in=budgets)
     refunds = rare_entries(budgets).filter(counted, kind=LedgerEntry.Kind.REFUND)
 
     def for_jobs(start: datetime, end: datetime) -> int:
-        within = Q(job_id__gt=0, effective_at__gte=start, effective_at__lt=end)
+        within = Q(job_id__gt=0, reservation_id=None, effective_at__gte=start, effective_at__lt=end)
         return _sum(refunds.filter(within)) - _sum(entries.filter(within))
 
     found.jobs = for_jobs(found.starts_at, found.ends_at)

@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import F, Q, QuerySet, Sum
 
 from budgets import clock, ledger
-from budgets.models import LedgerEntry
+from budgets.models import LedgerEntry, Period
 from budgets.periods import Calendar
 from budgets.reversals import NetCharges
 from scheduling.accounting.automatic_refunds import refundable_s
@@ -51,14 +51,19 @@ class ChargeBatch:
             ledger.post(list(self._reversals()))
         self.entries, self._to_reverse = [], []
 
-    def _charges(self, attempt: Attempt, start_s: int, end_s: int) -> Iterator[LedgerEntry]:
-        job, changes_s = attempt.job, [each for each in self.ledger.codes.changes_s if start_s < each < end_s]
+    def pieces(self, start_s: int, end_s: int) -> Iterator[tuple[Period, int, int]]:
+        """A span, cut at hours, days, periods and changes of funding codes."""
+        changes_s = [each for each in self.ledger.codes.changes_s if start_s < each < end_s]
         for first_s, last_s in pairwise([start_s, *changes_s, end_s]):
             for slot in self.calendar.slots(first_s, last_s):
-                gpu_seconds, at_s = job.gpus * slot.overlap_s(first_s, last_s), max(slot.start_s, first_s)
-                yield self.ledger.charge(
-                    job.project_id, slot.period, gpu_seconds, at_s, attempt_id=attempt.pk, job_id=job.pk
-                )
+                yield slot.period, max(slot.start_s, first_s), min(slot.end_s, last_s)
+
+    def _charges(self, attempt: Attempt, start_s: int, end_s: int) -> Iterator[LedgerEntry]:
+        job = attempt.job
+        for period, first_s, last_s in self.pieces(start_s, end_s):
+            yield self.ledger.charge(
+                job.project_id, period, job.gpus * (last_s - first_s), first_s, attempt_id=attempt.pk, job_id=job.pk
+            )
 
     def _reversals(self) -> Iterator[LedgerEntry]:
         attempt_ids = [attempt.pk for attempt, *_ in self._to_reverse]
@@ -77,7 +82,7 @@ def split_at(batch: ChargeBatch, when: datetime, reason: str) -> Iterator[tuple[
     hour, at_s = batch.calendar.hour_of(when), clock.epoch_s(when)
     running = batch.cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=when))
     attempts = list(running.filter(charged_from__lt=when, charged_until__gt=when).select_related("job"))
-    refunded_by_hand = Q(attempt_id=None, job_id__in=[attempt.job_id for attempt in attempts])
+    refunded_by_hand = Q(attempt_id=None, reservation_id=None, job_id__in=[attempt.job_id for attempt in attempts])
     entries = LedgerEntry.objects.filter(Q(attempt_id__in=[attempt.pk for attempt in attempts]) | refunded_by_hand)
     paid = NetCharges.by("job_id", entries.filter(effective_at__gte=hour, effective_at__lt=when))
     for attempt in attempts:
@@ -86,6 +91,22 @@ def split_at(batch: ChargeBatch, when: datetime, reason: str) -> Iterator[tuple[
         after = paid[job.pk].gpu_seconds - job.gpus * clock.seconds_between(max(hour, attempt.charged_from), when)
         same: dict[str, Any] = {"attempt_id": attempt.pk, "job_id": job.pk, "reason": reason}
         for back in paid[job.pk].reverse(max(0, after), kind=LedgerEntry.Kind.CHARGE, **same):
+            yield back, batch.ledger.charge(job.project_id, back.budget.period, back.gpu_seconds, at_s, **same)
+    yield from _split_reservations_at(batch, when, reason)
+
+
+def _split_reservations_at(
+    batch: ChargeBatch, when: datetime, reason: str
+) -> Iterator[tuple[LedgerEntry, LedgerEntry]]:
+    hour, at_s = batch.calendar.hour_of(when), clock.epoch_s(when)
+    for charge in batch.cluster.reservation_charges.filter(starts_at__lt=when, ends_at__gt=when).select_related("job"):
+        job, since = charge.job, max(hour, charge.starts_at)
+        own_or_refunded_by_hand = Q(reservation_id=charge.pk) | Q(reservation_id=None, attempt_id=None)
+        entries = LedgerEntry.objects.filter(own_or_refunded_by_hand, job_id=job.pk, budget__cluster=batch.cluster)
+        paid = NetCharges.by("job_id", entries.filter(effective_at__gte=since, effective_at__lt=when))[job.pk]
+        after = paid.gpu_seconds - charge.gpu_seconds_between(clock.epoch_s(since), at_s)
+        same: dict[str, Any] = {"reservation_id": charge.pk, "job_id": job.pk, "reason": reason}
+        for back in paid.reverse(max(0, after), kind=LedgerEntry.Kind.CHARGE, **same):
             yield back, batch.ledger.charge(job.project_id, back.budget.period, back.gpu_seconds, at_s, **same)
 
 

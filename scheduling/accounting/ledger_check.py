@@ -6,7 +6,7 @@ from django.db import transaction
 
 from budgets import ledger
 from budgets.models import LedgerEntry
-from scheduling.accounting import charges, rollups, window_charges
+from scheduling.accounting import charges, reservations, rollups, window_charges
 from scheduling.accounting.outside_use import charges as outside_charges
 from scheduling.models import Cluster
 
@@ -28,6 +28,6 @@ def check_ledger() -> LedgerCheck:
             check.entries += LedgerEntry.objects.filter(budget__cluster=cluster).count()
             check.balances += cluster.budgets.count()
             check.attempts += cluster.attempts.count()
-            for module in (ledger, charges, outside_charges, window_charges, rollups):
+            for module in (ledger, charges, reservations, outside_charges, window_charges, rollups):
                 check.discrepancies += module.discrepancies(cluster)
     return check

@@ -1,4 +1,7 @@
-"""Jobs that hold GPUs without using them: measuring it, warning their owners, and acting on the contract."""
+"""Jobs that hold GPUs without using them: measuring it, warning their owners, and acting on the contract.
+
+From its warning on, the engine knows an attempt as idle, and preempts it for any job that waits.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -30,15 +33,21 @@ def record(cluster: Cluster, *, epoch: int, activities: Sequence[Activity]) -> N
     feed.require_lease(cluster, epoch)
     now, tree, read = clock.now(), Tree.load(), {each.attempt: each.idle_gpus for each in activities}
     contracts, messages, changed, busy = Contracts(cluster, tree), [], [], []
+    has_woken = False
     for attempt in cluster.attempts.filter(ended_at=None, started_at__isnull=False).select_related("job").defer("log"):
         attempt.cluster = cluster
         idle_gpus = read.get(attempt.pk)
         if not (idle_gpus or attempt.idle_gpus):
             busy += [attempt.pk] if idle_gpus == 0 else []
             continue
+        job, was_idle = attempt.job, attempt.is_idle
         _measure(attempt, idle_gpus, now)
-        job, is_idle = attempt.job, attempt.idle_since and not attempt.leave_by
-        if is_idle and (text := _escalate(attempt, contracts.of(job.project_id), now)):
+        has_woken |= was_idle and not attempt.is_idle
+        if (
+            attempt.idle_since
+            and not attempt.leave_by
+            and (text := _escalate(attempt, contracts.of(job.project_id), now))
+        ):
             job.notes.create(code="idle", text=text)
             title = f"Job {job.pk} leaves {job.gpus:,} GPU{'s' * (job.gpus > 1)} idle on {cluster}"
             messages.append(
@@ -49,7 +58,19 @@ def record(cluster: Cluster, *, epoch: int, activities: Sequence[Activity]) -> N
     Attempt.objects.filter(pk__in=busy).update(measured_at=now)
     if messages:
         notify(tree, messages)
+    if messages or has_woken:
         trigger_cycle([cluster.pk])
+
+
+def forget_old_readings() -> None:
+    """An attempt stops counting as idle when its launcher stops measuring."""
+    idle = Attempt.objects.filter(is_scored=False, ended_at=None, idle_step__gt=0)
+    unread = idle.filter(measured_at__lt=clock.now() - LONGEST_GAP)
+    for cluster in Cluster.objects.filter(pk__in=unread.values("cluster")):
+        with transaction.atomic():
+            cluster.lock()
+            unread.filter(cluster=cluster).update(idle_since=None, idle_step=0)
+            trigger_cycle([cluster.pk])
 
 
 def _measure(attempt: Attempt, idle_gpus: int | None, now: datetime) -> None:
@@ -65,6 +86,16 @@ def _measure(attempt: Attempt, idle_gpus: int | None, now: datetime) -> None:
     attempt.measured_at, attempt.idle_gpus = None if idle_gpus is None else now, gpus
 
 
+def _what_an_idle_job_risks(attempt: Attempt) -> str:
+    job = attempt.job
+    if job.job_class == Job.Class.SESSION:
+        return "Until it uses them, it cannot be renewed while other jobs wait."
+    if job.job_class == Job.Class.DEBUG or job.is_node_test:
+        return ""
+    when = " once its protection ends" * attempt.is_protected
+    return f"Unless it uses them, any job that waits can take them{when}."
+
+
 def _escalate(attempt: Attempt, contract: Contract, now: datetime) -> str:
     """Warn, end the protection, or give notice, whichever is due next. Returns what to tell the owner, if anything."""
     assert attempt.idle_since
@@ -78,7 +109,8 @@ def _escalate(attempt: Attempt, contract: Contract, now: datetime) -> str:
     if attempt.idle_step < WARNED and idle_s >= min(warn_s, limit_s or warn_s):
         attempt.idle_step = WARNED
         fate = "loses its protection" if is_protected and not is_limited else "is stopped"
-        return idle + f" After {format_duration(limit_s)} it {fate}." * bool(limit_s)
+        limit = f"After {format_duration(limit_s)} it {fate}." * bool(limit_s)
+        return " ".join(filter(None, [idle, _what_an_idle_job_risks(attempt), limit]))
     if not (limit_s and attempt.idle_step and idle_s >= limit_s + warn_s * (attempt.idle_step == UNPROTECTED)):
         return ""
     # A session or a debug job ends with its protection.

@@ -12,14 +12,16 @@ from django.db import InterfaceError, OperationalError, transaction
 from budgets import clock
 from notifications.fault_isolation import describe_error
 from scheduling import engine
+from scheduling.accounting import reservations
 from scheduling.clusters import node_tests
 from scheduling.cycle import job_cache, queue_status, recheck, snapshot, watchdog
 from scheduling.cycle.job_cache import LARGE_COLUMNS
 from scheduling.cycle.set_aside import find_culprit, set_aside
 from scheduling.cycle.snapshot import ClusterState
 from scheduling.cycle.triggers import trigger_cycle
-from scheduling.engine import Notice, Reason, Start
+from scheduling.engine import Notice, NoticeWithdrawal, Reason, Start
 from scheduling.jobs import lifecycle
+from scheduling.jobs.notices import give_notice, withdraw_notice
 from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Decision, EngineState, JobNote
 
@@ -98,7 +100,9 @@ def _cycle(cluster: Cluster, without: Collection[int] = ()) -> list[Decision]:
         proposed = _decide_while_paused(cluster, state) if cluster.pause_reason else state.engine.decide(now_s)
         starts, notices = _rechecked(cluster, state, proposed)
         decisions = [*node_tests.end_tests(state), *_kill_after_notice(state)]
-        decisions += [*_start(cluster, state, starts), *_give_notice(state, notices)]
+        decisions += [*_start(cluster, state, starts), *_give_notice(cluster, state, notices)]
+        withdrawals = [each for each in proposed if isinstance(each, NoticeWithdrawal)]
+        decisions += [withdraw_notice(cluster, state.watched[each.job], state.now, each.reason) for each in withdrawals]
         feed.append(cluster, decisions)
 
     watchdog.record_success(cluster)
@@ -119,8 +123,9 @@ def _cycle(cluster: Cluster, without: Collection[int] = ()) -> list[Decision]:
 
 def save_engine_state(cluster: Cluster, state: ClusterState, **also: object) -> None:
     """Store the engine's memory, and `also` in the same row. The caller holds the cluster's lock."""
-    for job_id, reason in state.engine.voided_promises().items():
+    for job_id, reason in (voided := state.engine.voided_promises()).items():
         JobNote.objects.create(job_id=job_id, code="promise_voided", text=reason.text)
+    reservations.settle(cluster, state.engine, voided, state.newly_ended)
     if state.newly_ended:
         Attempt.objects.filter(pk__in=state.newly_ended).update(is_scored=True)
     EngineState.objects.filter(cluster=cluster).update(memory=state.engine.memory(), **also)
@@ -173,15 +178,13 @@ def _start(cluster: Cluster, state: ClusterState, starts: Sequence[Start]) -> It
         yield feed.entry(Decision.Kind.START, attempt, state.now, start.reason)
 
 
-def _give_notice(state: ClusterState, notices: Sequence[Notice]) -> Iterator[Decision]:
+def _give_notice(cluster: Cluster, state: ClusterState, notices: Sequence[Notice]) -> Iterator[Decision]:
     if not notices:
         return
     victims = Attempt.objects.filter(job__in=[notice.job for notice in notices], ended_at=None)
     state.watched.update({each.job_id: each for each in victims.select_related("job__project").defer(*LARGE_COLUMNS)})
     for notice in notices:
-        attempt, leave_by = state.watched[notice.job], clock.moment(notice.leave_by)
-        outcome = Attempt.Outcome.EXPIRED if notice.final else Attempt.Outcome.PREEMPTED
-        yield lifecycle.give_notice(attempt, state.now, leave_by, outcome, notice.reason, notice.for_job)
+        yield give_notice(cluster, state.watched[notice.job], state.now, notice)
 
 
 def _kill_after_notice(state: ClusterState) -> Iterator[Decision]:

@@ -15,6 +15,7 @@ from budgets.periods import current_period
 from budgets.tree import Tree
 from budgets.units import format_duration, format_gpu_hours, format_most_gpu_hours
 from scheduling import engine
+from scheduling.accounting import reservations
 from scheduling.analytics.demand import committed_gpu_seconds_of
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
@@ -125,7 +126,7 @@ def check_contract(job: Job, cluster: Cluster, contract: Contract, replacing: in
         if _others_like(job, cluster, replacing).count() >= most:
             raise Refusal(f"You have as many sessions as {cluster} allows at once: {most}.")
     if job.job_class == Job.Class.DEBUG:
-        left = contract.debug_daily_gpu_seconds - _debugging_gpu_seconds(job, cluster, replacing)
+        left = contract.debug_daily_gpu_seconds - _debugging_gpu_seconds(job, cluster, contract, replacing)
         if _most_gpu_seconds(job) > left:
             raise Refusal(
                 f"You have {format_most_gpu_hours(max(0, left))} left of the "
@@ -141,13 +142,20 @@ def _others_like(job: Job, cluster: Cluster, replacing: int | None) -> QuerySet[
     return others.filter(Q(cluster=cluster) | ~Q(state=Job.State.RUNNING)).eligible_for(cluster)
 
 
-def _debugging_gpu_seconds(job: Job, cluster: Cluster, replacing: int | None) -> int:
-    """What a person's debug jobs used in the last day, and all that their other unfinished ones may use."""
+def _debugging_gpu_seconds(job: Job, cluster: Cluster, contract: Contract, replacing: int | None) -> int:
+    """What a person's debug jobs cost in the last day, and all that their other unfinished ones may cost.
+
+    Each start that lies ahead may have to pay for its victims' notice.
+    """
     owner, since = job.owner, clock.now() - timedelta(days=1)
     mine = Q(job__owner=owner, job__job_class=Job.Class.DEBUG)
     ended = Attempt.objects.filter(mine, cluster=cluster, ended_at__gt=since).select_related("job")
     used = sum(attempt.charged_gpu_seconds - attempt.refunded_gpu_seconds for attempt in ended)
-    return used + sum(map(_most_gpu_seconds, _others_like(job, cluster, replacing)))
+    used += reservations.paid_for_debugging(owner.pk, cluster, since)
+    for other in _others_like(job, cluster, replacing):
+        starts = other.retries + (other.state in Job.WAITING)
+        used += _most_gpu_seconds(other) + starts * other.gpus * contract.notice_s
+    return used
 
 
 def _most_gpu_seconds(job: Job) -> int:

@@ -56,7 +56,7 @@ def _advice_while_waiting(job: Job, standing: Standing) -> Iterator[Advice]:
 
 
 def _why_stopped(job: Job, attempt: Attempt) -> Why:
-    stops = [each for each in attempt.decisions.all() if each.kind != Decision.Kind.START]
+    stops = _stops_that_count(attempt)
     question = "Why was it stopped?" if attempt.ended_at else "Why is it being stopped?"
     advice = list(_advice_after_stop(job, attempt))
     if stops and attempt.outcome not in (Outcome.LOST, Outcome.FAILED):
@@ -70,6 +70,15 @@ def _why_stopped(job: Job, attempt: Attempt) -> Why:
     }
     answer = answers.get(attempt.outcome, f"It was interrupted in {attempt.cluster} itself, and not by Tranche.")
     return Why(question, attempt.outcome, answer, advice)
+
+
+def _stops_that_count(attempt: Attempt) -> list[Decision]:
+    """Its kills, and the notice that it is leaving or has left for. Any other was withdrawn."""
+    return [
+        each
+        for each in attempt.decisions.all()
+        if each.kind == Decision.Kind.KILL or (each.kind == Decision.Kind.NOTICE and each.at == attempt.noticed_at)
+    ]
 
 
 def _advice_after_stop(job: Job, attempt: Attempt) -> Iterator[Advice]:

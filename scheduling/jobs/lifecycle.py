@@ -62,6 +62,7 @@ JOB_TRANSITIONS: Mapping[JobTransition, JobEdge] = {
 class AttemptTransition(StrEnum):
     START = auto()
     NOTICE = auto()
+    WITHDRAW_NOTICE = auto()
     KILL = auto()
     END = auto()
 
@@ -71,6 +72,7 @@ ATTEMPT_TRANSITIONS: Mapping[AttemptTransition, Mapping[Attempt.State, Attempt.S
     # For each transition: the state before, and the state after. An attempt begins as placed.
     AttemptTransition.START: {_PLACED: _RUNNING, _NOTICE: _NOTICE},
     AttemptTransition.NOTICE: {_PLACED: _NOTICE, _RUNNING: _NOTICE},
+    AttemptTransition.WITHDRAW_NOTICE: {_NOTICE: _RUNNING},
     AttemptTransition.KILL: {_PLACED: _NOTICE, _RUNNING: _NOTICE, _NOTICE: _NOTICE},
     AttemptTransition.END: {_PLACED: _ENDED, _RUNNING: _ENDED, _NOTICE: _ENDED},
 }
@@ -127,12 +129,35 @@ def start(attempt: Attempt, at: datetime) -> None:
 
 
 def give_notice(
-    attempt: Attempt, at: datetime, leave_by: datetime, outcome: Outcome, reason: Reason, for_job: int | None = None
+    attempt: Attempt,
+    at: datetime,
+    leave_by: datetime,
+    outcome: Outcome,
+    reason: Reason,
+    for_job: int | None = None,
+    *,
+    can_be_withdrawn: bool = False,
 ) -> Decision:
     """Preempt an attempt, or end it at a limit. `outcome` is what it will count as if it leaves because of this."""
     times = {"noticed_at": at, "leave_by": leave_by, "notice_s": max(0, clock.seconds_between(at, leave_by))}
-    _step_and_save(attempt, AttemptTransition.NOTICE, outcome=outcome, **times)
+    notice_for_id = for_job if can_be_withdrawn else None
+    _step_and_save(attempt, AttemptTransition.NOTICE, outcome=outcome, notice_for_id=notice_for_id, **times)
     return feed.entry(Decision.Kind.NOTICE, attempt, at, reason, for_job)
+
+
+def withdraw_notice(attempt: Attempt, at: datetime, reason: Reason) -> Decision:
+    """It runs on as if it had had none. The signal may have reached it, so it may yet end as interrupted."""
+    if not (for_job := attempt.notice_for_id):
+        raise IllegalTransition(f"Job {attempt.job_id} has no notice that can be withdrawn.")
+    cleared = dict.fromkeys(["noticed_at", "leave_by", "notice_for_id"])
+    _step_and_save(attempt, AttemptTransition.WITHDRAW_NOTICE, outcome="", **cleared)
+    return feed.entry(Decision.Kind.WITHDRAWAL, attempt, at, reason, for_job)
+
+
+def reinstate_notice(attempt: Attempt, given_at: datetime, outcome: Outcome) -> None:
+    """For an attempt that has left because of a notice that was withdrawn. The caller ends and saves it."""
+    leave_by = given_at + timedelta(seconds=attempt.notice_s)
+    _step(attempt, AttemptTransition.NOTICE, outcome=outcome, noticed_at=given_at, leave_by=leave_by)
 
 
 def kill(attempt: Attempt, at: datetime, reason: Reason, outcome: Outcome | None = None) -> Decision:
@@ -155,12 +180,12 @@ def cancel_running(jobs: Sequence[Job], at: datetime, why: str) -> list[Decision
     attempts = list(live.exclude(outcome=Outcome.EMERGENCY).defer("log"))
     for attempt in attempts:
         _step(attempt, AttemptTransition.KILL, outcome=Outcome.CANCELLED, **_kill_times(attempt, at))
-    Attempt.objects.bulk_update(attempts, ["outcome", "killed_at", "leave_by"], batch_size=200)
+    Attempt.objects.bulk_update(attempts, ["outcome", "killed_at", "leave_by", "notice_for"], batch_size=200)
     return [feed.entry(Decision.Kind.KILL, attempt, at, Reason("cancelled", why)) for attempt in attempts]
 
 
-def _kill_times(attempt: Attempt, at: datetime) -> dict[str, datetime]:
-    return {"killed_at": at, "leave_by": min(attempt.leave_by or at, at)}
+def _kill_times(attempt: Attempt, at: datetime) -> dict[str, datetime | None]:
+    return {"killed_at": at, "leave_by": min(attempt.leave_by or at, at), "notice_for_id": None}
 
 
 def restart_wait(job: Job, at: datetime) -> None:

@@ -19,12 +19,12 @@ OLDEST_NOTIFIED = timedelta(minutes=10)
 
 
 def notify_of_decisions(decisions: Sequence[Decision]) -> None:
-    """Notify the owners of preempted jobs. `scheduling.clusters.idleness` notifies those of idle ones."""
-    recent = clock.now() - OLDEST_NOTIFIED
-    stops = [
-        each for each in decisions if each.kind == Decision.Kind.NOTICE and each.reason_code not in ("idle", "limit")
-    ]
-    notify(None, (_preemption(each) for each in stops if each.at > recent))
+    """Notify the owners of preempted jobs. `scheduling.clusters.idleness` tells of its own notices."""
+    recent = [each for each in decisions if each.at > clock.now() - OLDEST_NOTIFIED]
+    notices = [each for each in recent if each.kind == Decision.Kind.NOTICE]
+    stops = [each for each in notices if each.for_job_id or each.reason_code not in ("idle", "limit")]
+    withdrawals = [each for each in recent if each.kind == Decision.Kind.WITHDRAWAL]
+    notify(None, [*map(_preemption, stops), *map(_withdrawal, withdrawals)])
 
 
 def notify_of_attempts(started: Iterable[Attempt], failed: Iterable[Attempt]) -> None:
@@ -60,9 +60,20 @@ def _preemption(decision: Decision) -> Message:
     attempt = decision.attempt
     job, leaves_s = attempt.job, clock.seconds_between(decision.at, attempt.leave_by or decision.at)
     news = f"must leave within {format_duration(leaves_s)}" if leaves_s else "has been stopped"
-    fate = "It goes back to the queue." if job.resumable else "It cannot resume, and will not run again."
-    topic = Topic.PREEMPTED if job.resumable else Topic.ENDED
+    if attempt.outcome == Attempt.Outcome.IDLE:
+        topic, fate = Topic.ENDED, "Its last attempt stood idle too, so it will not run again."
+    elif job.resumable:
+        topic, fate = Topic.PREEMPTED, "It goes back to the queue."
+    else:
+        topic, fate = Topic.ENDED, "It cannot resume, and will not run again."
     return _message(job, topic, news, f"{decision.reason} {fate}", _hourly_key("stopped", attempt))
+
+
+def _withdrawal(decision: Decision) -> Message:
+    attempt, job = decision.attempt, decision.attempt.job
+    text = f"{decision.reason} If it leaves because of the signal that it was sent, it still counts as preempted."
+    topic = Topic.PREEMPTED if job.resumable else Topic.ENDED
+    return _message(job, topic, "may stay: its notice is withdrawn", text, _hourly_key("withdrawn", attempt))
 
 
 def _failure(attempt: Attempt) -> Message:

@@ -33,6 +33,8 @@ def renew(*, actor: User, job: Job, protection_s: int | None = None) -> Job:
     until = state.now + timedelta(seconds=protection_s)
     if attempt.protected_until and until <= attempt.protected_until:
         raise Refusal("It is protected for at least that long already.", field="protection_s")
+    if attempt.is_idle and state.snapshot.queued:
+        raise Conflict(f"Its GPUs stand idle while other jobs wait on {attempt.cluster}. Use them, and then renew it.")
     if objection := state.engine.consider_renewal(job.pk, protection_s, state.snapshot.now):
         raise Conflict(objection.text)
     attempt.protected_until = until

@@ -1,15 +1,18 @@
 """A job's history: its attempts, its cost and its timeline, for its page, the API and `tranche why`."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import groupby
 
 from budgets import clock
 from budgets.units import format_duration, format_gpu_hours
+from scheduling.accounting.reservations import REFUNDED
 from scheduling.cycle.queue_status import standings_of
 from scheduling.jobs import explanations
-from scheduling.models import Attempt, Decision, Job, Standing
+from scheduling.models import Attempt, ChargedReservation, Decision, Job, Standing
 
 NAMED_NODES = 4
 
@@ -28,6 +31,7 @@ class JobHistory:
     def __init__(self, job: Job, *, with_messages: bool) -> None:
         self.job, self._with_messages = job, with_messages
         self.attempts = list(job.attempts.select_related("cluster").prefetch_related("decisions"))
+        self._reservations = list(job.reservation_charges.all())
         self._refunds = list(job.refunds.all())
 
     @property
@@ -45,7 +49,12 @@ class JobHistory:
     @property
     def cost_gpu_seconds(self) -> int:
         charged = sum(each.charged_gpu_seconds - each.refunded_gpu_seconds for each in self.attempts)
-        return charged - sum(refund.gpu_seconds for refund in self._refunds)
+        return charged + self.reservation_gpu_seconds - sum(refund.gpu_seconds for refund in self._refunds)
+
+    @property
+    def reservation_gpu_seconds(self) -> int:
+        """What it has paid for holds and promises, before any refund by hand."""
+        return sum(each.net_gpu_seconds for each in self._reservations)
 
     @property
     def timeline(self) -> list[TimelineEvent]:
@@ -53,6 +62,7 @@ class JobHistory:
         notes = list(job.notes.all())
         by = "" if any(note.code == "handed-over" for note in notes) else f" by {job.owner}"
         events = [TimelineEvent(job.submitted_at, f"Submitted{by}", "queued")]
+        events += _of_reservations(self._reservations, self.attempts)
         for attempt in self.attempts:
             events += _of_attempt(attempt, self._with_messages)
             if attempt.ended_at and (attempt != self.attempts[-1] or job.queued_at or job.state == Job.State.HELD):
@@ -69,6 +79,20 @@ class JobHistory:
                 TimelineEvent(refund.at, f"Refunded {format_gpu_hours(refund.gpu_seconds)}", text=refund.reason)
             )
         return sorted(events, key=lambda event: event.at)
+
+
+def _of_reservations(charges: Sequence[ChargedReservation], attempts: Sequence[Attempt]) -> Iterator[TimelineEvent]:
+    """One event for what it paid in each wait, and one for each refund."""
+    placed = [attempt.placed_at for attempt in attempts]
+    for _, group in groupby(charges, lambda charge: bisect_left(placed, charge.ends_at)):
+        own = list(group)
+        paid = format_gpu_hours(sum(each.gpu_seconds for each in own))
+        text = " ".join(dict.fromkeys(each.get_kind_display() for each in own))
+        yield TimelineEvent(own[-1].ends_at, f"Paid {paid} for GPUs kept for it", text=text)
+    for at, group in groupby(charges, lambda charge: charge.refunded_at):
+        if at:
+            back = format_gpu_hours(sum(each.gpu_seconds for each in group))
+            yield TimelineEvent(at, f"Refunded {back} for GPUs kept for it", text=REFUNDED)
 
 
 def _of_attempt(attempt: Attempt, with_messages: bool) -> Iterator[TimelineEvent]:
@@ -93,6 +117,9 @@ def _of_attempt(attempt: Attempt, with_messages: bool) -> Iterator[TimelineEvent
             until, "Protection ended", "preemptible", "It runs on, and is charged, until others need the GPUs."
         )
     for decision in later:
+        if decision.kind == Decision.Kind.WITHDRAWAL:
+            yield TimelineEvent(decision.at, "Notice withdrawn", "running", decision.reason)
+            continue
         is_notice = decision.kind == Decision.Kind.NOTICE
         title = f"Given {format_duration(attempt.notice_s)} notice" if is_notice else "Told to stop at once"
         yield TimelineEvent(decision.at, title, "given notice", decision.reason, decision.for_job_id)

@@ -12,7 +12,7 @@ from scheduling.accounting import metering
 from scheduling.accounting.charges import ChargeBatch
 from scheduling.accounting.outside_use import recording
 from scheduling.cycle.triggers import trigger_cycle
-from scheduling.jobs import lifecycle, notifications
+from scheduling.jobs import lifecycle, notices, notifications
 from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Job
 
@@ -70,6 +70,8 @@ class AttemptRecorder:
             attempt.note_checkpoint(at)
         elif event.kind not in (EventKind.STARTED, EventKind.LOGGED):
             attempt.exit_code, attempt.message = event.exit_code, event.message
+            if event.interrupted and event.kind is not EventKind.LOST and not attempt.leave_by:
+                notices.reinstate_withdrawn(self.cluster, attempt)
             self.end(attempt, _outcome(attempt, event), at, refund=event.kind is EventKind.LOST)
 
     def end(self, attempt: Attempt, outcome: Outcome, at: datetime, *, refund: bool = False) -> None:

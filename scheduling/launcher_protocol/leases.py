@@ -30,11 +30,12 @@ def report_inventory(
     nodes: Sequence[NodeReport] | None,
     only_observes: bool = False,
     only_changes: bool = False,
+    withdraws_notices: bool = False,
 ) -> Cluster:
     """A heartbeat, with the nodes if they may have changed. Without an epoch it takes a new lease, ending the last."""
     cluster.lock()
     if epoch is None:
-        _begin_lease(cluster, launcher)
+        _begin_lease(cluster, launcher, withdraws_notices)
     else:
         feed.require_lease(cluster, epoch)
     if cluster.is_stale:
@@ -48,10 +49,13 @@ def report_inventory(
     return cluster
 
 
-def _begin_lease(cluster: Cluster, launcher: str) -> None:
+def _begin_lease(cluster: Cluster, launcher: str, withdraws_notices: bool) -> None:
     cluster.epoch, cluster.launcher, cluster.last_lease_heard_at = cluster.epoch + 1, launcher, _last_seen_at(cluster)
     cluster.awaits_reconciling = cluster.attempts.filter(ended_at=None).exists()
-    cluster.save(update_fields=["epoch", "launcher", "last_lease_heard_at", "awaits_reconciling"])
+    cluster.withdraws_notices = withdraws_notices
+    cluster.save(update_fields=["epoch", "launcher", "last_lease_heard_at", "awaits_reconciling", "withdraws_notices"])
+    if not withdraws_notices:
+        cluster.attempts.filter(ended_at=None, notice_for__isnull=False).update(notice_for=None)
 
 
 def _last_seen_at(cluster: Cluster) -> datetime | None:
@@ -102,7 +106,19 @@ def reconcile(cluster: Cluster, *, epoch: int, running: Collection[int]) -> Reco
     _write_off(cluster, gone, "Its launcher did not find it after a restart.")
     pending = feed.entries_of(cluster).filter(attempt__in=[each for each in live if not each.ended_at])
     decisions = [each for each in pending if each.kind != Decision.Kind.START or each.attempt_id not in running]
+    decisions = _without_withdrawn_notices(cluster, decisions)
     return Reconciliation(cluster.feed_position, decisions, sorted(running - {each.pk for each in live}))
+
+
+def _without_withdrawn_notices(cluster: Cluster, decisions: Sequence[Decision]) -> list[Decision]:
+    """A withdrawn notice must not signal its job again. The withdrawal stays, for a launcher that has missed it."""
+    withdrawn_at = {each.attempt_id: each.position for each in decisions if each.kind == Decision.Kind.WITHDRAWAL}
+    return [
+        each
+        for each in decisions
+        if each.kind != Decision.Kind.NOTICE or each.position > withdrawn_at.get(each.attempt_id, 0)
+        if each.kind != Decision.Kind.WITHDRAWAL or cluster.withdraws_notices
+    ]
 
 
 @transaction.atomic

@@ -6,6 +6,7 @@ from scheduling.models.cycle import CycleTrigger, EngineState, QueueStatusCache,
 from scheduling.models.jobs import Job, JobNote, JobQuerySet
 from scheduling.models.nodes import FormerSize, Node, NodeTest, Outage
 from scheduling.models.outside_use import OutsideUse
+from scheduling.models.reservations import ChargedReservation
 from scheduling.models.usage import (
     ClusterUsage,
     DailyUsage,
@@ -20,6 +21,7 @@ from scheduling.models.windows import Window
 __all__ = [
     "Attempt",
     "CapacityRecord",
+    "ChargedReservation",
     "Cluster",
     "ClusterUsage",
     "Contract",

@@ -47,6 +47,15 @@ class Attempt(models.Model):
     checkpoints = models.JSONField(default=list, blank=True, help_text="The latest ones, in seconds since 1970.")
     noticed_at = models.DateTimeField(null=True, blank=True)
     leave_by = models.DateTimeField(null=True, blank=True)
+    notice_for = models.ForeignKey(
+        Job,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="+",
+        db_index=False,
+        help_text="The job that it must leave for, while that notice can be withdrawn.",
+    )
     killed_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
     outcome = models.CharField(
@@ -98,6 +107,11 @@ class Attempt(models.Model):
     def is_protected(self) -> bool:
         return self.protected_until is not None and self.protected_until > clock.now()
 
+    @property
+    def is_idle(self) -> bool:
+        """It has been warned for its idle GPUs, and has not used them since."""
+        return self.idle_step > 0
+
     def note_checkpoint(self, at: datetime) -> None:
         self.checkpointed_at = max(at, self.checkpointed_at or at)
         self.checkpoints = sorted({*self.checkpoints, clock.epoch_s(at)})[-KEPT_CHECKPOINTS:]
@@ -121,6 +135,7 @@ class Decision(models.Model):
     class Kind(models.TextChoices):
         START = "start"
         NOTICE = "notice"
+        WITHDRAWAL = "withdrawal"
         KILL = "kill"
 
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="decisions", db_index=False)

@@ -18,6 +18,7 @@ class Cluster(Pool):
     launcher = models.CharField(max_length=100, blank=True)
     epoch = models.PositiveIntegerField(default=0, help_text="Counts leases. Only the newest lease's holder is heard.")
     is_observed = models.BooleanField(default=False, help_text="Its launcher only meters, and nothing is scheduled.")
+    withdraws_notices = models.BooleanField(default=False, help_text="Its launcher can call off a notice.")
     heard_at = models.DateTimeField(null=True, blank=True)
     last_lease_heard_at = models.DateTimeField(null=True, blank=True)
     awaits_reconciling = models.BooleanField(

@@ -23,7 +23,7 @@ class Contract(models.Model):
     session_limit_s = models.PositiveIntegerField(default=4 * HOUR_S)
     sessions_per_person = models.PositiveIntegerField(default=2)
     idle_warning_s = models.PositiveIntegerField(default=30 * MINUTE_S)
-    idle_limit_s = models.PositiveIntegerField(default=0, help_text="0: an idle job is only warned.")
+    idle_limit_s = models.PositiveIntegerField(default=0, help_text="0: an idle job leaves only for one that waits.")
 
     def longest_protection_of(self, job_class: str) -> int:
         limits_s = {"debug": self.debug_limit_s, "session": self.session_limit_s, "free": 0}

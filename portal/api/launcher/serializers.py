@@ -189,6 +189,9 @@ class InventoryReportSerializer(Input):
     epoch = serializers.IntegerField(allow_null=True, help_text="Null takes a new lease, and fences off the last.")
     only_observes = serializers.BooleanField(default=False, help_text="It meters use, and carries out no decisions.")
     only_changes = serializers.BooleanField(default=False, help_text="The nodes that are left out stay as they are.")
+    withdraws_notices = serializers.BooleanField(
+        default=False, help_text="With a new lease: it can call off a notice, and is sent `withdrawal` entries."
+    )
     nodes = TolerantListField(
         child=NodeReportSerializer(), max_length=MAX_NODES, default=None, help_text="Left out: only a heartbeat."
     )

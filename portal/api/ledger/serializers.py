@@ -16,13 +16,16 @@ class LedgerEntrySerializer(serializers.ModelSerializer[LedgerEntry]):
     job = serializers.IntegerField(source="job_id", allow_null=True)
     attempt = serializers.IntegerField(source="attempt_id", allow_null=True)
     window = serializers.IntegerField(source="window_id", allow_null=True)
+    reservation = serializers.IntegerField(
+        source="reservation_id", allow_null=True, help_text="Set if it is for GPUs kept for the job while it waited."
+    )
 
     class Meta:
         model = LedgerEntry
         fields = [
             *("id", "account", "cluster", "period", "kind", "gpu_seconds", "effective_at", "recorded_at"),
             *("counterpart", "job", "attempt", "window", "is_outside", "is_adjustment", "actor", "reason"),
-            "funding_code",
+            *("funding_code", "reservation"),
         ]
 
 

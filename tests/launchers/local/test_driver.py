@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -135,6 +136,51 @@ def test_a_job_that_ignores_notice_is_killed_with_all_that_it_has_started(site):
     site.driver.give_notice(job)
     end = site.end(job)
     assert (end.interrupted, end.exit_code, escaped.is_running()) == (True, 137, False)
+
+
+def withdraw_once_signalled(site, script, nodes=("here",), resumable=True):
+    """Each replica prints a line when it is ready, and one for each signal. Then it follows the script."""
+    job = site.start("sh", "-c", f"trap 'echo told' TERM; echo ready; {script}", nodes=nodes)
+    job = site.driver.journal.stays[job.attempt].decision = replace(job, job=replace(job.job, resumable=resumable))
+    eventually(lambda: site.event(job, "logged").log.count("ready") == len(nodes))
+    site.driver.give_notice(replace(job, notice_s=3))
+    eventually(lambda: site.event(job, "logged").log.count("told") == len(nodes))
+    site.driver.withdraw_notice(job)
+    return job
+
+
+def test_a_job_whose_notice_is_withdrawn_outlives_it_and_can_be_given_another(site):
+    site.open()
+    job = withdraw_once_signalled(site, "while true; do sleep 0.1; done")
+    deadline_s = site.driver.journal.stays[job.attempt].withdrawn_leave_by_s
+    eventually(lambda: site.driver.look() or time.time() > deadline_s + 0.5)
+    assert site.driver.journal.live()
+    site.driver.give_notice(replace(job, notice_s=2))
+    end = site.end(job)
+    assert (end.interrupted, end.exit_code, end.log.count("told")) == (True, 137, 2)
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_replica_that_leaves_after_the_withdrawal_takes_its_gang_along_as_interrupted(site, status):
+    site.open()
+    script = f'until [ "$RANK" = 1 -a -e {site.folder}/saved ]; do sleep 0.1; done; exit {status}'
+    job = withdraw_once_signalled(site, script, nodes=["here", "here"])
+    site.driver.look()
+    (site.folder / "saved").touch()
+    end = site.end(job)
+    assert (end.kind, end.interrupted) == ("ended", True)
+
+
+@pytest.mark.parametrize(("status", "kind"), [(0, "ended"), (3, "failed")])
+def test_an_end_long_after_a_withdrawn_notice_is_the_jobs_own(site, status, kind):
+    site.open()
+    job = withdraw_once_signalled(
+        site, f"until [ -e {site.folder}/done ]; do sleep 0.1; done; exit {status}", resumable=False
+    )
+    site.driver.journal.stays[job.attempt].withdrawn_leave_by_s -= 60
+    (site.folder / "done").touch()
+    end = site.end(job)
+    assert (end.kind, end.interrupted, end.exit_code) == (kind, False, status)
 
 
 def test_one_replica_that_fails_ends_the_gang_with_its_exit_code(site):

@@ -10,7 +10,7 @@ import pytest
 
 from formats.dcgm import GpuActivity
 from launchers.driver import ClusterError
-from launchers.journal import Journal
+from launchers.journal import SLOWEST_EXIT_S, Journal
 from launchers.protocol import WITHDRAWN, Arrival, Payer, ScopeKind
 from launchers.slurm import commands
 from tests.installation import eventually
@@ -114,6 +114,36 @@ def test_a_job_that_leaves_on_notice_waits_under_the_same_key_and_runs_again_els
     hand.run(job, "n2")
     eventually(lambda: "on n2" in output.read_text())
     assert "saved" in output.read_text()
+
+
+def withdraw_once_signalled(slurm, hand, starter, afterwards=""):
+    """Its task runs on after the signal, until the file that is returned exists."""
+    task = "trap 'echo told' TERM; echo ready; until [ -e go-$SLURM_JOB_ID ]; do sleep 0.1; done"
+    job = slurm.sbatch(GPU, script=f"{starter} bash -c {shlex.quote(task)}\n{afterwards}")
+    output, decision = slurm.work / f"slurm-{job}.out", hand.run(job, "n1")
+    eventually(lambda: output.exists() and "ready" in output.read_text())
+    hand.driver.give_notice(decision)
+    hand.until(lambda: "told" in output.read_text())
+    hand.driver.withdraw_notice(decision)
+    hand.restart()
+    return job, decision, slurm.work / f"go-{job}"
+
+
+def test_a_job_whose_notice_is_withdrawn_outlives_it_and_ends_by_itself(slurm, hand):
+    job, decision, go = withdraw_once_signalled(slurm, hand, "srun")
+    hand.driver.journal.stays[decision.attempt].withdrawn_leave_by_s -= 2 * SLOWEST_EXIT_S
+    hand.look()
+    assert slurm.show(job, "State") == "RUNNING"
+    go.touch()
+    assert (hand.end(decision).interrupted, slurm.show(job, "State")) == (False, "COMPLETED")
+
+
+@pytest.mark.parametrize(("starter", "afterwards"), [("exec", ""), ("srun", "sleep 600")])
+def test_a_job_or_a_step_that_leaves_after_the_withdrawal_is_requeued(slurm, hand, starter, afterwards):
+    job, decision, go = withdraw_once_signalled(slurm, hand, starter, afterwards)
+    hand.driver.journal.stays[decision.attempt].withdrawn_leave_by_s -= decision.notice_s
+    go.touch()
+    assert (hand.end(decision).interrupted, slurm.show(job, "State")) == (True, "PENDING")
 
 
 @pytest.mark.parametrize(("option", "state"), [("--requeue", "PENDING"), ("--no-requeue", "CANCELLED")])

@@ -90,9 +90,12 @@ def test_a_job_takes_the_steps_of_the_table_and_no_others(lab):
 def test_an_attempt_takes_the_steps_of_the_table_and_no_others(state, transition):
     time = {"placed": "placed_at", "running": "started_at", "notice": "leave_by", "ended": "ended_at"}[state]
     attempt, why = Attempt(job=Job(state="running"), protection_s=0, **{time: START}), Reason("test", "A reason.")
+    attempt.started_at = START if transition == "withdraw_notice" and state == "notice" else attempt.started_at
+    attempt.notice_for_id = 1
     step = {
         "start": lambda: lifecycle.start(attempt, START),
         "notice": lambda: lifecycle.give_notice(attempt, START, START, Attempt.Outcome.PREEMPTED, why),
+        "withdraw_notice": lambda: lifecycle.withdraw_notice(attempt, START, why),
         "kill": lambda: lifecycle.kill(attempt, START, why),
         "end": lambda: lifecycle.end(attempt, Attempt.Outcome.COMPLETED, START),
     }[transition]
