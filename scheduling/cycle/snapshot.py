@@ -60,7 +60,7 @@ def load(cluster: Cluster, *, previous: engine.Engine | None = None, without: Co
         attempts=[each for each in running if each.job.id not in tests],
         windows=window_records(windows_during(cluster, now, window_horizon(cluster, now, contracts))),
     )
-    built, ended = engine.Engine(snapshot, memory, previous=previous), _newly_ended_on(cluster.pk)
+    built, ended = engine.Engine(snapshot, memory), _newly_ended_on(cluster.pk)
     for _, project_id, gpus, from_s, until_s, refunded_from_s in ended:
         if from_s and (until_s := refunded_from_s or until_s):
             built.record_use(project_id, gpus, from_s, until_s)

@@ -12,10 +12,11 @@ from scheduling.engine.explain.prospects import Survey, survey
 from scheduling.engine.explain.standings import explain
 from scheduling.engine.extensions import why_not_renewed, why_not_upgraded
 from scheduling.engine.fairshare.scores import Score, scores
-from scheduling.engine.memory import remember, restore
+from scheduling.engine.memory import remember, restore, update
 from scheduling.engine.policy import Policy
 from scheduling.engine.records import (
     AccountId,
+    Attempt,
     Decision,
     Job,
     JobId,
@@ -49,16 +50,24 @@ class Engine:
     """One cluster's scheduler. Built again from `snapshot()` and `memory()`, it decides exactly as it would have."""
 
     def __init__(
-        self,
-        snapshot: Snapshot,
-        memory: Mapping[str, Any] | None = None,
-        policy: Policy = _DEFAULT_POLICY,
-        *,
-        previous: "Engine | None" = None,
+        self, snapshot: Snapshot, memory: Mapping[str, Any] | None = None, policy: Policy = _DEFAULT_POLICY
     ) -> None:
-        """It reuses the previous engine's queues, which changes no decision. That engine is invalid afterwards."""
         with _collector_paused():
-            self._state: State = restore(snapshot, memory or {}, policy, previous._state if previous else None)
+            self._state: State = restore(snapshot, memory or {}, policy)
+
+    def update(
+        self,
+        now: Seconds,
+        jobs: Mapping[JobId, Job | Attempt | None],
+        remaining_gpu_seconds: Mapping[AccountId, int],
+        memory: Mapping[str, Any],
+    ) -> None:
+        """Become the engine that would be built now, with the same nodes, accounts and windows.
+
+        `jobs` has those that have changed: each waits, runs or is gone. The memory may be another engine's.
+        """
+        with _collector_paused():
+            update(self._state, now, jobs, remaining_gpu_seconds, memory)
 
     def snapshot(self) -> Snapshot:
         return self._state.snapshot()
@@ -163,7 +172,7 @@ class Engine:
         return {job: promise.promised_at for job, promise in self._state.reservations.promises.items()}
 
     def voided_promises(self) -> dict[JobId, Reason]:
-        """The promises voided since the engine was built. Such a job may have a new one already."""
+        """The promises voided since the engine was built or updated. Such a job may have a new one already."""
         return dict(self._state.reservations.voided)
 
     def void_promises(self, reason: Reason) -> None:

@@ -1,14 +1,14 @@
 """What the engine knows that a snapshot does not say, as JSON, and the way back from both to a state."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from scheduling.engine import reasons
 from scheduling.engine.fleet import names_of
 from scheduling.engine.jobs import PendingJob, Placement
 from scheduling.engine.policy import Policy
-from scheduling.engine.records import Snapshot
+from scheduling.engine.records import AccountId, Attempt, Job, JobId, Seconds, Snapshot
 from scheduling.engine.reservations.honouring import drop_what_cannot_be_kept
 from scheduling.engine.reservations.windows import book_windows
 from scheduling.engine.state import State
@@ -29,34 +29,71 @@ def remember(state: State) -> dict[str, Any]:
             [job, list(names_of(promise.replicas)), promise.promised_at, promise.booking.starts_at]
             for job, promise in sorted(state.reservations.promises.items())
         ],
-        "windows": [
-            [booking.window.id, booking.starts_at, [[node.name, gpus] for node, gpus in booking.booked.items()]]
-            for booking in state.reservations.windows
-            if booking.window and booking.window.gpus
-        ],
+        "windows": _remembered_windows(state),
     }
 
 
-def restore(snapshot: Snapshot, memory: Mapping[str, Any], policy: Policy, previous: State | None = None) -> State:
+def restore(snapshot: Snapshot, memory: Mapping[str, Any], policy: Policy) -> State:
     state = State(snapshot, policy)
+    _fill(state, snapshot.queued, snapshot.attempts, memory)
+    _restore_windows(state, memory)
+    drop_what_cannot_be_kept(state)
+    return state
+
+
+def update(
+    state: State,
+    now: Seconds,
+    jobs: Mapping[JobId, Job | Attempt | None],
+    remaining_gpu_seconds: Mapping[AccountId, int],
+    memory: Mapping[str, Any],
+) -> None:
+    """Take out the jobs that have changed and all that was remembered, and then go on as `restore` does."""
+    reservations = state.reservations
+    for claim in (*reservations.holds.values(), *reservations.promises.values()):
+        state.requeue(claim.pending)
+    reservations.voided, reservations.needs_recheck = {}, True
+    for job_id in jobs:
+        state.withdraw(job_id)
+        if run := state.running.jobs.get(job_id):
+            state.remove(run)
+    state.advance(now)
+    state.accounts.set_remaining(remaining_gpu_seconds)
+    queued = [each for each in jobs.values() if isinstance(each, Job)]
+    _fill(state, queued, [each for each in jobs.values() if isinstance(each, Attempt)], memory)
+    has_any_ended = any(booking.ends_at <= now for booking in reservations.windows)
+    if has_any_ended or memory.get("windows") != _remembered_windows(state):
+        for booking in reservations.windows:
+            booking.detach()
+        _restore_windows(state, memory)
+    drop_what_cannot_be_kept(state)
+
+
+def _fill(state: State, queued: Iterable[Job], attempts: Iterable[Attempt], memory: Mapping[str, Any]) -> None:
+    """The state may be in use, so whatever is recalled here must replace what it had."""
     if "use" in memory:
         state.accounts.recall(memory["use"])
     state.people.recall(memory.get("turns", ()))
     state.meters.recall(*memory.get("meters", ()))
     state.reviewed_at, state.debugged_at = memory.get("reviewed_at"), memory.get("debugged_at")
-    state.adopt({attempt.job.id: attempt for attempt in snapshot.attempts}.values())
-    if previous and previous.now <= state.now:
-        reserved = previous.reservations.holds.keys() | previous.reservations.promises.keys()
-        waiting = (job for job in snapshot.queued if job.id not in state.running.jobs)
-        state.pending.take_over(previous.pending, waiting, reserved)
-    for job in snapshot.queued:
+    state.adopt({attempt.job.id: attempt for attempt in attempts}.values())
+    for job in queued:
         if job.id not in state.running.jobs and job.id not in state.pending.jobs:
             state.pending.submit(job, state.now)
     state.accounts.refresh()
     _restore_claims(state, memory)
+
+
+def _remembered_windows(state: State) -> list[Any]:
+    return [
+        [booking.window.id, booking.starts_at, [[node.name, gpus] for node, gpus in booking.booked.items()]]
+        for booking in state.reservations.windows
+        if booking.window and booking.window.gpus
+    ]
+
+
+def _restore_windows(state: State, memory: Mapping[str, Any]) -> None:
     book_windows(state, {(window, start): dict(gpus) for window, start, gpus in memory.get("windows", ())})
-    drop_what_cannot_be_kept(state)
-    return state
 
 
 def _restore_claims(state: State, memory: Mapping[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """The jobs that wait: in a queue, backing off after a failure, or set aside because they can never start."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from heapq import heappop, heappush
 from itertools import count
 
@@ -85,31 +85,7 @@ class PendingJobs:
                 self.queue_of(self.backing_off.pop(pending.id)).add(pending)
 
     def next_backoff_end(self) -> Seconds | None:
-        return self._backoff_ends[0][0] if self.backing_off else None
-
-    def take_over(self, previous: "PendingJobs", queued: Iterable[Job], reserved: Collection[JobId]) -> None:
-        """Reuse another engine's queues for the jobs that have not changed. That engine is invalid afterwards.
-
-        `reserved` names its jobs that have a hold or a promise, and so are in no queue.
-        """
-        if previous._terms_of_admission() != self._terms_of_admission():
-            return
-        same = {job.id for job in queued if (old := previous.jobs.get(job.id)) and (old.job is job or old.job == job)}
-        for job_id in previous.jobs.keys() - same | previous.backing_off.keys() | set(reserved):
-            pending = previous.jobs.pop(job_id)
-            if job_id not in reserved:
-                previous.dequeue(pending)
-        self.jobs, in_use = previous.jobs, {pending.shape for pending in previous.jobs.values()}
-        self._shapes = {
-            key: shape for key, shape in previous._shapes.items() if type(shape) is Shape and shape in in_use
-        }
-        for shape in in_use:
-            shape.barred = frozenset(self._fleet.nodes[node.index] for node in shape.barred)
-        queues = previous.debug_queue, previous.charged_queue, previous.free_queue
-        for queue in queues:
-            queue.move_to(self._accounts.by_id)
-        self.debug_queue, self.charged_queue, self.free_queue = queues
-
-    def _terms_of_admission(self) -> object:
-        accounts = [(each.id, each.spec.parent, each.spec.cap_gpus) for each in self._accounts.by_id.values()]
-        return self._policy, [node.spec for node in self._fleet.nodes], accounts
+        ends = self._backoff_ends
+        while ends and self.backing_off.get(ends[0][2].id) is not ends[0][2]:
+            heappop(ends)
+        return ends[0][0] if ends else None

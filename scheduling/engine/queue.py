@@ -1,12 +1,12 @@
 """The waiting jobs of one class, filed so that jobs of one shape can be passed over together."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from operator import attrgetter
 
 from scheduling.engine.fairshare.accounts import AccountUsage
 from scheduling.engine.jobs import PendingJob, Shape
-from scheduling.engine.records import AccountId, JobId, Seconds
+from scheduling.engine.records import JobId, Seconds
 
 Lane = list[PendingJob]
 """One person's jobs of one shape in one project, in order."""
@@ -81,13 +81,3 @@ class Queue:
         for shapes in self.projects.values():
             for lanes in shapes.values():
                 yield from lanes.by_owner.values()
-
-    def move_to(self, accounts: Mapping[AccountId, AccountUsage]) -> None:
-        """File the same jobs under the accounts of another tree."""
-        self.projects = {accounts[project.id]: shapes for project, shapes in self.projects.items()}
-        for size, entries in self.sizes.items():
-            self.sizes[size] = {(accounts[project.id], shape): lanes for (project, shape), lanes in entries.items()}
-        for lane in self.lanes():
-            project = accounts[lane[0].project.id]
-            for pending in lane:
-                pending.project = project

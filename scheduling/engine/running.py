@@ -1,5 +1,6 @@
 """The jobs on nodes, and every count of nodes and accounts that follows from them."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
@@ -37,12 +38,14 @@ class RunningJobs:
         self.protected_on = [0] * len(fleet.nodes)
         """How many protected jobs each node has."""
         self.longest_notice_s = 0
+        self._notices_s = Counter[Seconds]()
         self._stage_ends: list[tuple[Seconds, int, RunningJob]] = []
         self._sequence = count()
 
     def add(self, run: RunningJob, now: Seconds, *, is_new: bool = False) -> None:
         """A new job counts as protected until the next `advance`, so the cycle that starts it cannot preempt it."""
         self.jobs[run.id] = run
+        self._notices_s[run.job.notice_s] += 1
         self.longest_notice_s = max(self.longest_notice_s, run.job.notice_s)
         for node in run.replicas:
             node.runs[run.id] = run
@@ -51,6 +54,10 @@ class RunningJobs:
 
     def remove(self, run: RunningJob) -> None:
         del self.jobs[run.id]
+        self._notices_s[run.job.notice_s] -= 1
+        if not self._notices_s[run.job.notice_s]:
+            del self._notices_s[run.job.notice_s]
+            self.longest_notice_s = max(self._notices_s, default=0)
         for node in run.replicas:
             del node.runs[run.id]
         self._count_stage(run, -1)

@@ -194,6 +194,10 @@ class UsageTree:
     def remaining_gpu_seconds(self, account: AccountUsage) -> int:
         return account.balance - account.held_gpus * self.now
 
+    def set_remaining(self, gpu_seconds: Mapping[AccountId, int]) -> None:
+        for account in self._budgeted:
+            account.balance = gpu_seconds[account.id] + account.held_gpus * self.now
+
     def hold(self, project: AccountUsage, gpus: int, started_at: Seconds) -> None:
         """Count a charged attempt as running, or with negative GPUs as no longer running."""
         weighted, paid = gpus * self.weight(started_at), gpus * self.now
@@ -230,9 +234,10 @@ class UsageTree:
         return {"since": self._era * self._half_life_s, "settled": settled}
 
     def recall(self, memory: Mapping[str, Any]) -> None:
-        """Call this before any attempt is counted."""
-        eras = self._era - memory["since"] // self._half_life_s
-        for account, settled in memory["settled"]:
-            if account in self.by_id:
-                self.by_id[account].settled = settled >> eras if eras >= 0 else settled << min(-eras, 64)
-        self._sum_settled()
+        eras, stored = self._era - memory["since"] // self._half_life_s, dict(memory["settled"])
+        for account in self.by_id.values():
+            settled = stored.get(account.id, 0)
+            if change := (settled >> eras if eras >= 0 else settled << min(-eras, 64)) - account.settled:
+                account.settled += change
+                for above in account.path:
+                    above.weighted_use += change

@@ -74,6 +74,8 @@ class Meters:
         return [[list(astuple(meter)) for meter in meters] for meters in (running, self._stopped)]
 
     def recall(self, running: Iterable[list[Any]] = (), stopped: Iterable[list[Any]] = ()) -> None:
+        for meter in (*self.running.values(), *self._stopped):
+            self._count_unbilled(meter, -meter.gpu_seconds)
         self.running = {row[0]: Meter(*row) for row in running}
         self._stopped = [Meter(*row) for row in stopped]
         for meter in (*self.running.values(), *self._stopped):

@@ -1,11 +1,20 @@
 """A bench that checks every decision from its own record of the cluster, and shares no code with the engine."""
 
 import json
-from collections import Counter
+from collections import Counter, deque
+from dataclasses import replace
 
 from scheduling.engine import Engine, Notice, NoticeWithdrawal, Start
 from tests.scheduling.engine.bench import Bench
 from tests.scheduling.engine.recount import check_counts
+
+
+def _setup_of(snapshot):
+    return snapshot.nodes, snapshot.windows, [replace(each, remaining_gpu_seconds=0) for each in snapshot.accounts]
+
+
+def _records_of(snapshot):
+    return {job.id: job for job in snapshot.queued} | {attempt.job.id: attempt for attempt in snapshot.attempts}
 
 
 class Audited(Bench):
@@ -13,29 +22,42 @@ class Audited(Bench):
         super().__init__(*args, **options)
         self.accounts = {account.id: account for account in self.engine.snapshot().accounts}
         self.stays, self.noticed, self.promised, self.gone = {}, set(), {}, set()
-        self.seen, self.recycled = Counter(), None
+        self.seen, self.others = Counter(), deque([None, None])
 
     def decide(self):
-        """Each decision is also asked of an engine that has just been restarted from what would be stored."""
+        """Each decision is also asked of an engine that has just been restarted, and of one that has been updated."""
         check_counts(self.engine)
         restarted = Engine(self.engine.snapshot(), json.loads(json.dumps(self.engine.memory())), self.policy)
-        self.recycled = Engine(self.engine.snapshot(), self.engine.memory(), self.policy, previous=self.recycled)
+        updated = self._updated_engine()
         decisions = super().decide()
         assert restarted.decide(self.now) == decisions, "A restart has changed a decision."
-        assert self.recycled.decide(self.now) == decisions, "Parts of the previous engine have changed a decision."
+        assert updated.decide(self.now) == decisions, "An update has changed a decision."
+        assert updated.memory() == restarted.memory()
         assert (again := self.engine.decide(self.now)) == [], f"After {decisions}, deciding again gives {again}."
         assert len({each.job for each in decisions}) == len(decisions), "A job has two decisions in one cycle."
         for decision in decisions:
             self.seen[decision.reason.code] += 1
             checks = {Start: self._check_start, Notice: self._check_notice, NoticeWithdrawal: self._check_withdrawal}
             checks[type(decision)](decision)
-        check_counts(self.engine), check_counts(self.recycled)
+        check_counts(self.engine), check_counts(updated)
         self._check_capacity()
         self._check_promises()
         self._check_draining_and_maintenance()
         if decisions:
             self._check_explanations()
         return decisions
+
+    def _updated_engine(self):
+        """Two engines take turns, like two workers, so each has missed a cycle."""
+        present, memory, other = self.engine.snapshot(), self.engine.memory(), self.others.popleft()
+        if other and _setup_of(other.snapshot()) == _setup_of(present):
+            old, new = _records_of(other.snapshot()), _records_of(present)
+            changed = {job: new.get(job) for job in old | new if old.get(job) != new.get(job)}
+            other.update(present.now, changed, {a.id: a.remaining_gpu_seconds for a in present.accounts}, memory)
+        else:
+            other = Engine(present, memory, self.policy)
+        self.others.append(other)
+        return other
 
     def end(self, job, *, requeue=False):
         super().end(job, requeue=requeue)
