@@ -176,8 +176,11 @@ class Engine:
         return dict(self._state.reservations.voided)
 
     def void_promises(self, reason: Reason) -> None:
+        """The cluster has stopped starting jobs, so nobody pays for a hold either."""
         for promise in list(self._state.reservations.promises.values()):
             self._state.void(promise, reason)
+        for job in self._state.reservations.holds:
+            self._state.meters.waive(job)
 
     def promises_broken_by(self, windows: Sequence[Window], now: Seconds) -> list[JobId]:
         """The promises that would be void with these windows, in addition to or in place of those of the same id."""

@@ -70,6 +70,7 @@ class State:
 
     def void(self, promise: Promise, reason: Reason) -> None:
         self.reservations.voided[promise.pending.id] = reason
+        self.meters.stop(promise.pending.id)
         self.requeue(promise.pending)
 
     def start(self, pending: PendingJob, replicas: Placement) -> Attempt:
