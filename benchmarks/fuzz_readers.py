@@ -32,7 +32,7 @@ PIECES = [
     *(b'"', b"", b" ", b"\t", b"\r", b"\n", b"\0", b"\xff", b"\xef\xbb\xbf", b"9" * 30, b"9" * 5000, b"[" * 3000),
     *(each.encode() for each in ("²", "٣", "\u2028", "ß", "\\ud800", "0001-01-01T00:00:00", "9999-12-31T23:59:59")),
 ]
-SHEET = [("Project", "Cluster", "GPU-hours", "Cap"), ("a/b", "h100", 1200.5, 8), ("a/c", "h100", "3,000", "")]
+SHEET = [("Project", "Cluster", "GPU-hours", "Cap"), ("a/b", "h100", 1200.5, 8), ("a/c", "h100", "3,000.25", "")]
 JOB = "project: a/b\ngpus: 8\nmin-runtime: 1.5h\nmemory: 16G\ncommand: [a, b]\nenv: {A: 1}\nsweep:\n  LR: [1, 2]\n"
 SCENARIO = {
     "scenario.json": '{"horizon_s": 9000, "warmup_s": 0, "vacate_s": 60, "restart_s": 30, "patience_s": 3600}',

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from portal.cli.local_database import opened
-from scheduling.clusters import drains
 from scheduling.simulation.run import Schedule, simulate
 from scheduling.simulation.scenario import Scenario, read_scenario
 
@@ -35,7 +34,7 @@ def scored(scenario: Scenario, schedule: Schedule) -> "Scorecard":
     from portal import lab_builder
     from portal.demo.history import Past
     from scheduling.analytics.scorecard import scorecard
-    from scheduling.clusters import inventory
+    from scheduling.clusters import drains, inventory
 
     start = QUARTER_BEGINS - timedelta(seconds=scenario.warmup_s)
     end = start + timedelta(seconds=scenario.horizon_s)
