@@ -73,9 +73,18 @@ NAMES: dict[type[ViewSetMixin], str] = {
     MaintenanceViewSet: "operations",
     UploadViewSet: "upload",
 }
+
+
+class Router(SimpleRouter):
+    def get_lookup_regex(self, viewset: type[ViewSetMixin], lookup_prefix: str = "") -> str:
+        """An id has at most 18 digits, so that it fits the database's integers."""
+        is_by_id = getattr(viewset, "lookup_field", "pk") == "pk"
+        return r"(?P<pk>\d{1,18})" if is_by_id else super().get_lookup_regex(viewset, lookup_prefix)
+
+
 routes: list[URLPattern | URLResolver] = []
 for prefix, viewset in VIEWSETS:
-    router = SimpleRouter(trailing_slash=False)
+    router = Router(trailing_slash=False)
     router.register(prefix, viewset, basename=f"api-{NAMES.get(viewset, prefix)}")
     routes += router.urls
 

@@ -32,7 +32,6 @@ class AccountViewSet(viewsets.ReadOnlyModelViewSet[Account]):
     queryset = Account.objects.all()
     serializer_class = AccountSerializer
     filterset_fields = ["path", "is_project", "is_archived"]
-    lookup_value_regex = r"\d{1,18}"
 
     @extend_schema(request=NewAccountSerializer, responses={201: AccountSerializer})
     @idempotent

@@ -14,7 +14,6 @@ from portal.models import GroupMapping
 class GroupMappingViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[GroupMapping]):
     queryset = GroupMapping.objects.select_related("account")
     serializer_class = GroupMappingSerializer
-    lookup_value_regex = r"\d{1,18}"
 
     @extend_schema(request=NewGroupMappingSerializer, responses={201: GroupMappingSerializer})
     def create(self, request: Request) -> Response:

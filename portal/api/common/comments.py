@@ -28,8 +28,6 @@ class NewCommentSerializer(Input):
 
 
 class CommentedViewSet(viewsets.ReadOnlyModelViewSet[Any]):
-    lookup_value_regex = r"\d{1,18}"
-
     @extend_schema(responses=CommentSerializer(many=True))
     @action(detail=True, pagination_class=None, filter_backends=[])
     def comments(self, request: Request, pk: str) -> Response:

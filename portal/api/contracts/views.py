@@ -31,7 +31,6 @@ class ProtectionGrantViewSet(viewsets.ReadOnlyModelViewSet[ProtectionGrant]):
     queryset = ProtectionGrant.objects.select_related("project", "cluster", "approved_by")
     serializer_class = ProtectionGrantSerializer
     filterset_class = PerClusterFilter
-    lookup_value_regex = r"\d{1,18}"
 
     @extend_schema(request=NewProtectionGrantSerializer, responses={201: ProtectionGrantSerializer})
     @idempotent

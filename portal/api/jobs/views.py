@@ -27,7 +27,6 @@ from scheduling.models import Attempt, Job
 class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
     queryset = Job.objects.select_related("owner", "project", "cluster")
     filterset_class = JobFilter
-    lookup_value_regex = r"\d{1,18}"
 
     def get_serializer_class(self) -> type[serializers.JobSerializer]:
         return serializers.JobSerializer if self.action == "list" else serializers.JobDetailSerializer

@@ -21,7 +21,6 @@ class MovementViewSet(viewsets.ReadOnlyModelViewSet[Movement]):
     queryset = Movement.objects.select_related("cluster", "period", "source", "target", "actor")
     serializer_class = MovementSerializer
     filterset_class = MovementFilter
-    lookup_value_regex = r"\d{1,18}"
 
     @extend_schema(request=NewMovementSerializer, responses={201: MovementSerializer})
     @idempotent

@@ -63,7 +63,6 @@ class WebhookViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Webhook]):
 
     queryset = Webhook.objects.select_related("account")
     serializer_class = WebhookSerializer
-    lookup_value_regex = r"\d{1,18}"
 
     def filter_queryset(self, queryset: QuerySet[Webhook, Any]) -> QuerySet[Webhook, Any]:
         Access(actor(self.request)).require_administrator()

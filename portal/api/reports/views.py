@@ -46,7 +46,6 @@ class PriceViewSet(mixins.ListModelMixin, mixins.DestroyModelMixin, viewsets.Gen
 
     queryset = Price.objects.select_related("cluster")
     serializer_class = PriceSerializer
-    lookup_value_regex = r"\d{1,18}"
 
     @extend_schema(request=NewPriceSerializer, responses={200: PriceSerializer})
     def create(self, request: Request) -> Response:

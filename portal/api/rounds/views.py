@@ -20,7 +20,6 @@ from portal.api.rounds.serializers import (
 
 class RoundViewSet(viewsets.ReadOnlyModelViewSet[Round]):
     queryset = Round.objects.select_related("period", "plan")
-    lookup_value_regex = r"\d{1,18}"
 
     def get_serializer_class(self) -> type[RoundSerializer]:
         return RoundSerializer if self.action == "list" else TalliedRoundSerializer

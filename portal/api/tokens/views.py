@@ -22,7 +22,6 @@ class TokenViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Token]):
 
     queryset = Token.objects.select_related("cluster", "issuer")
     serializer_class = TokenSerializer
-    lookup_value_regex = r"\d{1,18}"
 
     def filter_queryset(self, queryset: QuerySet[Token, Any]) -> QuerySet[Token, Any]:
         user = actor(self.request)

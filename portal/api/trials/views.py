@@ -32,7 +32,6 @@ class TrialViewSet(viewsets.ReadOnlyModelViewSet[Trial]):
     queryset = Trial.objects.select_related("author", "cluster", "period").prefetch_related("plans")
     serializer_class = TrialSerializer
     filterset_class = TrialFilter
-    lookup_value_regex = r"\d{1,18}"
 
     def retrieve(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         """With its results so far. Ask again until it is neither queued nor running."""

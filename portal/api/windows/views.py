@@ -27,7 +27,6 @@ class WindowViewSet(viewsets.ReadOnlyModelViewSet[Window]):
     queryset = Window.objects.select_related("cluster", "owner")
     serializer_class = WindowSerializer
     filterset_class = PerClusterFilter
-    lookup_value_regex = r"\d{1,18}"
 
     @extend_schema(request=NewWindowSerializer, responses={201: WindowSerializer})
     @idempotent
