@@ -105,11 +105,8 @@ class HostConnection:
             logs = {name: each["log"] for name, each in said["replicas"].items() if "log" in each}
             # A smaller difference cannot be told from the time that the answer took.
             offset_s = time.time() - said["now"]
-            self.answer, self.heard_s, self.trouble = (
-                AgentReply(said, offset_s if abs(offset_s) > 2 else 0),
-                time.time(),
-                "",
-            )
+            self.answer = AgentReply(said, offset_s if abs(offset_s) > 2 else 0)
+            self.heard_s, self.trouble = time.time(), ""
             self._woken.wait(SYNC_EVERY_S if replicas else IDLE_SYNC_EVERY_S)
 
 

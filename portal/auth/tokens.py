@@ -164,8 +164,6 @@ def revoke(actor: User | None, tokens: Sequence[Token], why: str) -> None:
 
 def _notify(token: Token, news: str, why: str, key: str) -> None:
     then = "While the launcher has no valid token, running jobs go on and no job starts. Restart it with a new one."
-    title, path = (
-        f"The token “{token.name}” of the launcher of {token.cluster} {news}",
-        f"/clusters/{token.cluster}/launcher/",
-    )
+    title = f"The token “{token.name}” of the launcher of {token.cluster} {news}"
+    path = f"/clusters/{token.cluster}/launcher/"
     notify_operators(title, f"{why} {then}".strip(), path, f"token:{token.digest[:16]}:{key}")

@@ -72,16 +72,7 @@ def kubernetes(
             journal, api, only_observes=observe, dead_after_s=dead_after_s, drain_on=drain_on or (), default_image=image
         )
 
-    drive(
-        make_driver,
-        url=url,
-        token=token,
-        records=records,
-        observe=observe,
-        dcgm=dcgm,
-        measure_every_s=measure_every_s,
-        repair_hook=repair_hook,
-    )
+    drive(make_driver, url, token, records, observe=observe, dcgm=dcgm, every_s=measure_every_s, hook=repair_hook)
 
 
 @app.command()
@@ -108,22 +99,16 @@ def slurm(
     move_token_off_the_command_line(token)
     from launchers.slurm.driver import SlurmDriver
 
-    drive(
-        lambda journal, _: SlurmDriver(
+    def make_driver(journal: "Journal", folder: Path) -> "JournalledDriver":
+        return SlurmDriver(
             journal,
             only_observes=observe,
             submit_as_owners=submit_as_owners,
             poll_s=poll_s,
             start_within_s=start_within_s,
-        ),
-        url=url,
-        token=token,
-        records=records,
-        observe=observe,
-        dcgm=dcgm,
-        measure_every_s=measure_every_s,
-        repair_hook=repair_hook,
-    )
+        )
+
+    drive(make_driver, url, token, records, observe=observe, dcgm=dcgm, every_s=measure_every_s, hook=repair_hook)
 
 
 @app.command()
@@ -174,16 +159,7 @@ def local(
     def read_gpus(nodes: Sequence[str]) -> "Readings":
         return made[0].readings(nodes)
 
-    drive(
-        make_driver,
-        url=url,
-        token=token,
-        records=records,
-        dcgm=dcgm,
-        gpus=read_gpus,
-        measure_every_s=measure_every_s,
-        repair_hook=repair_hook,
-    )
+    drive(make_driver, url, token, records, dcgm=dcgm, gpus=read_gpus, every_s=measure_every_s, hook=repair_hook)
 
 
 @app.command()

@@ -13,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from launchers.defaults import MEASURE_EVERY_S
 from portal.cli.output import fail, print_aside
 from portal.cli.remote import errors_in_one_line
 
@@ -25,15 +24,15 @@ if TYPE_CHECKING:
 
 def drive(
     make_driver: Callable[["Journal", Path], "JournalledDriver"],
-    *,
     url: str,
     token: str,
     records: Path,
+    *,
     observe: bool = False,
-    dcgm: str = "",
+    dcgm: str,
     gpus: "Source | None" = None,
-    measure_every_s: float = MEASURE_EVERY_S,
-    repair_hook: str = "",
+    every_s: float,
+    hook: str,
 ) -> None:
     """Run one launcher until a signal comes. Its driver is given its journal, and a folder of its own."""
     import fcntl
@@ -63,15 +62,9 @@ def drive(
                     fail(f"Another launcher is using {folder}.")
                 journal = Journal(folder / "journal.sqlite3")
                 driver, source = make_driver(journal, folder), exporters(dcgm) if dcgm else gpus
-                launcher = Launcher(
-                    client,
-                    driver,
-                    only_observes=observe,
-                    gpu_watch=GpuWatch(source, driver, measure_every_s) if source else None,
-                    repair_hook=RepairHook(words("--repair-hook", repair_hook), journal)
-                    if repair_hook.strip()
-                    else None,
-                )
+                watch = GpuWatch(source, driver, every_s) if source else None
+                repair = RepairHook(words("--repair-hook", hook), journal) if hook.strip() else None
+                launcher = Launcher(client, driver, only_observes=observe, gpu_watch=watch, repair_hook=repair)
                 verb = "Observing" if observe else "Driving"
                 print(f"{verb} {known['name']}. Ctrl-C stops the launcher; its jobs go on.", flush=True)
                 run_together([launcher])

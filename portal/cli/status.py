@@ -76,9 +76,6 @@ def queue(
 def _row(waiting: Waiting, in_full: bool) -> list[object]:
     job, starts_at = waiting["details"], waiting["starts_at"]
     starts = relative_time(starts_at) + " (promised)" * waiting["promised"] if starts_at else ""
-    why = (
-        waiting["blocker"]["text"]
-        if in_full
-        else waiting["blocker"]["code"].replace("-", " ").replace("displace", "preempt")
-    )
+    blocker = waiting["blocker"]
+    why = blocker["text"] if in_full else blocker["code"].replace("-", " ").replace("displace", "preempt")
     return [waiting["place"], job["id"], job["project"], job["owner"], job["job_class"], job["gpus"], starts, why]

@@ -75,12 +75,8 @@ def submit(
     if as_json:
         return print_json(answer)
     job_id, is_array = answer["job"]["id"], answer["quote"]["jobs"] > 1
-    where = (
-        f"array {job_id}: {client.url}/jobs/?array={job_id}"
-        if is_array
-        else f"job {job_id}: {client.url}/jobs/{job_id}/"
-    )
-    print_text(f"Submitted {where}", answer["quote"]["summary"])
+    kind, path = ("array", f"?array={job_id}") if is_array else ("job", f"{job_id}/")
+    print_text(f"Submitted {kind} {job_id}: {client.url}/jobs/{path}", answer["quote"]["summary"])
     for warning in answer["quote"]["warnings"]:
         print_aside(f"warning: {warning}")
     return None

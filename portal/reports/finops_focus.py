@@ -56,11 +56,8 @@ def rows(report: Report) -> Iterator[Sequence[object]]:
 
 
 def _charge(report: Report, spent: SpendingRow) -> dict[str, object]:
-    account, cluster, price = (
-        report.accounts[spent.account_id],
-        report.clusters[spent.cluster_id],
-        _price(report, spent),
-    )
+    account, cluster = report.accounts[spent.account_id], report.clusters[spent.cluster_id]
+    price = _price(report, spent)
     quantity = (Decimal(spent.gpu_seconds) / HOUR_S).quantize(_QUANTUM).normalize()
     # Not rounded, because the cost must be the product of the quantity and the price.
     cost = (quantity * price.per_gpu_hour).normalize() + 0

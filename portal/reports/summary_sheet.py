@@ -83,10 +83,8 @@ class SummarySheet:
         self._write_check(row, tile | {"align": "left", "indent": 1})
 
     def _write_check(self, row: int, tile: dict[str, Any]) -> None:
-        small, found = (
-            self.style(**tile, font_color=styles.MUTED),
-            {row["check"] for row in self.sheets["reconciliation"].table.rows},
-        )
+        small = self.style(**tile, font_color=styles.MUTED)
+        found = {row["check"] for row in self.sheets["reconciliation"].table.rows}
         self.sheet.write_string(row, 0, "Reconciliation", small)
         self.sheet.write_string(row + 2, 0, "Used + idle + down = capacity", small)
         look = self.style(**tile, bold=True, font_size=16)

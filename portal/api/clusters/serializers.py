@@ -24,21 +24,9 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
     class Meta:
         model = Cluster
         fields = [
-            "name",
-            "gpu_model",
-            "gpus",
-            "launcher",
-            "heard_at",
-            "is_observed",
-            "is_stale",
-            "cycled_at",
-            "cycle_ms",
-            "typical_cycle_ms",
-            "slowest_cycle_ms",
-            "pause_reason",
-            "retired_at",
-            "failing_since",
-            "failure",
+            *("name", "gpu_model", "gpus", "launcher", "heard_at", "is_observed", "is_stale"),
+            *("cycled_at", "cycle_ms", "typical_cycle_ms", "slowest_cycle_ms"),
+            *("pause_reason", "retired_at", "failing_since", "failure"),
         ]
 
 

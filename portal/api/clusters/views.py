@@ -116,9 +116,8 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
 
     def _set_drain(self, name: str, reason: str | None) -> Response:
         node = get_object_or_404(self.get_object().nodes.all(), name=name)
-        return Response(
-            DrainedNodeSerializer(drains.set_drain(actor=actor(self.request), node=node, reason=reason)).data
-        )
+        node = drains.set_drain(actor=actor(self.request), node=node, reason=reason)
+        return Response(DrainedNodeSerializer(node).data)
 
 
 class ClusterStateViewSet(viewsets.GenericViewSet[Cluster]):

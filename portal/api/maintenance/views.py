@@ -41,19 +41,15 @@ class MaintenanceViewSet(viewsets.GenericViewSet[Cluster]):
         impacts = MaintenanceImpacts(Tree.load(), self.get_object())
         return Response(MaintenanceImpactSerializer(map(impacts.of, impacts.planned), many=True).data)
 
-    @extend_schema(
-        request=MaintenanceQuerySerializer,
-        responses=MaintenancePreviewSerializer,
-    )
+    @extend_schema(request=MaintenanceQuerySerializer, responses=MaintenancePreviewSerializer)
     @action(detail=True, methods=["post"], url_path="maintenance/preview")
     def preview_maintenance(self, request: Request, name: str) -> Response:
         """For operators: what maintenance would take. Nothing is saved."""
         Access(actor(request)).require_operator()
         terms, cluster = MaintenanceQuerySerializer.read(request), self.get_object()
         kind, zone = Window.Kind.MAINTENANCE, settings.TIME_ZONE
-        window_checks.check_contract(
-            window := Window(cluster=cluster, name="Maintenance", kind=kind, time_zone=zone, **terms)
-        )
+        window = Window(cluster=cluster, name="Maintenance", kind=kind, time_zone=zone, **terms)
+        window_checks.check_contract(window)
         found = {
             "toll": MaintenanceImpacts(Tree.load(), cluster).of(window),
             "clear_from": clear_from(occupancy(cluster), window.nodes),
@@ -96,11 +92,7 @@ class MaintenanceViewSet(viewsets.GenericViewSet[Cluster]):
         tests = self._node(node).tests.select_related("job").order_by("-pk")
         return Response(NodeTestSerializer(tests, many=True).data)
 
-    @extend_schema(
-        parameters=[NODE],
-        request=NewNodeTestSerializer,
-        responses={201: NodeTestSerializer},
-    )
+    @extend_schema(parameters=[NODE], request=NewNodeTestSerializer, responses={201: NodeTestSerializer})
     @tests.mapping.post
     @idempotent
     def start_test(self, request: Request, name: str, node: str) -> Response:

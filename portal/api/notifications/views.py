@@ -82,9 +82,8 @@ class WebhookViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Webhook]):
     @action(detail=True, methods=["post"])
     def test(self, request: Request, pk: str) -> Response:
         """Queue a test message."""
-        return Response(
-            DeliverySerializer(webhooks.send_test(actor=actor(request), webhook=self.get_object())).data, 201
-        )
+        delivery = webhooks.send_test(actor=actor(request), webhook=self.get_object())
+        return Response(DeliverySerializer(delivery).data, 201)
 
     @extend_schema(responses=DeliverySerializer(many=True))
     @action(detail=True, pagination_class=None)

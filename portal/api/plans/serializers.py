@@ -92,14 +92,12 @@ def _hours(lines: list[dict[str, Any]], plan: Plan, access: Access) -> list[Edit
         typed[line["cluster"].pk][line["account"].pk] = line["amount"]
     if sum(map(len, typed.values())) < len(lines):
         raise Refusal("A line is listed twice.", field="hours")
-    plan_context = PlanContext(access.tree, plan.period, list(plan.changes.all()))
+    context = PlanContext(access.tree, plan.period, list(plan.changes.all()))
     reserved = {(line["cluster"].pk, line["account"].pk) for line in lines if line["to_reserve"]}
     return [
-        edits.hours(plan_context.clusters[cluster_id], pk, figure, to_reserve=(cluster_id, pk) in reserved)
+        edits.hours(context.clusters[cluster_id], pk, figure, to_reserve=(cluster_id, pk) in reserved)
         for cluster_id, amounts in typed.items()
-        for pk, figure in plan_context.divider(cluster_id)
-        .resolved(amounts, plan_context.figures(cluster_id), access)
-        .items()
+        for pk, figure in context.divider(cluster_id).resolved(amounts, context.figures(cluster_id), access).items()
     ]
 
 

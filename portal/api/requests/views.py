@@ -40,27 +40,23 @@ class RequestViewSet(CommentedViewSet):
         data = NewRequestSerializer.read(request)
         if (amount := _amount(data, data["kind"])) is None:
             raise Refusal(f"A request for {data['kind']} needs {AMOUNTS[data['kind']]}.", field=AMOUNTS[data["kind"]])
-        return Response(
-            RequestSerializer(submission.submit_request(actor=actor(request), amount=amount, **data)).data, status=201
-        )
+        made = submission.submit_request(actor=actor(request), amount=amount, **data)
+        return Response(RequestSerializer(made).data, status=201)
 
     @extend_schema(parameters=[SourceQuerySerializer], responses=SourceSerializer(many=True))
     @action(detail=True, pagination_class=None, filter_backends=[])
     def sources(self, request: Request, pk: str) -> Response:
         """For those who may decide it: where its hours could come from, and who would lose what. The best is first."""
         budget_request, access = self.get_object(), Access(actor(request))
-        top, hours = (
-            decisions.require_granting_account(access, budget_request),
-            SourceQuerySerializer.read_query(request).get("gpu_hours"),
-        )
+        top = decisions.require_granting_account(access, budget_request)
+        hours = SourceQuerySerializer.read_query(request).get("gpu_hours")
         if budget_request.kind != BudgetRequest.Kind.HOURS:
             raise Refusal("Only a request for hours has sources.")
         amount = round(hours * 3600) if hours else budget_request.amount
+        funds = FundingOptions(access.tree, budget_request.project, budget_request.cluster, budget_request.period, top)
         found = [
             {"key": each.key, "name": each.label, "gpu_seconds": each.gpu_seconds, "losses": each.losses(amount)}
-            for each in FundingOptions(
-                access.tree, budget_request.project, budget_request.cluster, budget_request.period, top
-            ).sources(amount)
+            for each in funds.sources(amount)
         ]
         return Response(SourceSerializer(found, many=True).data)
 
@@ -90,9 +86,8 @@ class RequestViewSet(CommentedViewSet):
         return self._do(submission.withdraw)
 
     def _do(self, service: Any, **arguments: Any) -> Response:
-        return Response(
-            RequestSerializer(service(actor=actor(self.request), request=self.get_object(), **arguments)).data
-        )
+        changed = service(actor=actor(self.request), request=self.get_object(), **arguments)
+        return Response(RequestSerializer(changed).data)
 
 
 def _amount(data: dict[str, Any], kind: str) -> int | None:

@@ -129,11 +129,8 @@ class TrialResultSerializer(TrialSerializer):
 
     @extend_schema_field(CurveSerializer(allow_null=True))
     def get_curve(self, trial: Trial) -> Any:
-        return (
-            CurveSerializer(CapacityCurve(trial, Tree.load())).data
-            if trial.question == Trial.Question.CAPACITY
-            else None
-        )
+        has_curve = trial.question == Trial.Question.CAPACITY
+        return CurveSerializer(CapacityCurve(trial, Tree.load())).data if has_curve else None
 
     @extend_schema_field(FidelitySerializer(allow_null=True))
     def get_fidelity(self, trial: Trial) -> Any:

@@ -1,6 +1,7 @@
 """A job's page, and the views that cancel, hold, release, change, renew and upgrade it."""
 
 from collections.abc import Callable
+from functools import partial
 from urllib.parse import urlencode
 
 from django.contrib import messages
@@ -52,18 +53,12 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             AdviceStep.CHANGE: (may_change, Link("Change it", address("change-job", pk) + filled_in)),
             AdviceStep.UPGRADE: (may_change, Link("Upgrade it", address("upgrade-job", pk) + filled_in)),
             AdviceStep.RESUBMIT: (is_member, Link("Submit it again", address("submit", like=pk))),
-            AdviceStep.ASK: (
-                is_member,
-                Link("Ask for more", address("new-request", project=job.project_id, cluster=waits_on)),
-            ),
-            AdviceStep.SEE_SHARES: (
-                True,
-                Link("See the scores", address("fair-share", waits_on, project=job.project_id)),
-            ),
+            AdviceStep.ASK: (is_member, Link("Ask for more", address("new-request", **project, cluster=waits_on))),
+            AdviceStep.SEE_SHARES: (True, Link("See the scores", address("fair-share", waits_on, **project))),
         }.get(advice.step, (False, None))
         return link if allowed else None
 
-    waits_on = (history.standings[0] if history.standings else job).cluster.name
+    waits_on, project = (history.standings[0] if history.standings else job).cluster.name, {"project": job.project_id}
     context = {
         "title": f"Job {job.pk}",
         "crumbs": [Link("Jobs", address("jobs"))]
@@ -145,15 +140,9 @@ def renew(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     job = get_object_or_404(Job, pk=pk)
     permissions.require_control(access, job)
     form = ProtectionForm.of(request, initial={"protection_s": typed_duration(job.min_runtime_s)})
-    words = {"title": f"Renew job {pk}", "submit": "Renew"}
-    words["lead"] = "A session is renewed if its project would win these GPUs again."
-    return _protection_page(
-        request,
-        form,
-        job,
-        lambda span_s: renew_and_upgrade.renew(actor=access.user, job=job, protection_s=span_s),
-        words,
-    )
+    lead = "A session is renewed if its project would win these GPUs again."
+    grant = partial(renew_and_upgrade.renew, actor=access.user, job=job)
+    return _protection_page(request, form, job, "Renew", lead, lambda span_s: grant(protection_s=span_s))
 
 
 @form_page
@@ -162,26 +151,20 @@ def upgrade(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     permissions.require_control(access, job)
     usual = typed_duration(Contracts(job.cluster).of(job.project_id).default_protection_s)
     form = ProtectionForm.of(request, initial={"protection_s": request.GET.get("min_runtime_s", usual)})
-    words = {"title": f"Upgrade job {pk}", "submit": "Upgrade"}
-    words["lead"] = f"It becomes a batch job, charged to {job.project}. If it is running, it keeps its GPUs."
-    return _protection_page(
-        request,
-        form,
-        job,
-        lambda span_s: renew_and_upgrade.upgrade(actor=access.user, job=job, min_runtime_s=span_s),
-        words,
-    )
+    lead = f"It becomes a batch job, charged to {job.project}. If it is running, it keeps its GPUs."
+    grant = partial(renew_and_upgrade.upgrade, actor=access.user, job=job)
+    return _protection_page(request, form, job, "Upgrade", lead, lambda span_s: grant(min_runtime_s=span_s))
 
 
 def _protection_page(
-    request: HttpRequest, form: ProtectionForm, job: Job, grant: Callable[[int], Job], words: dict[str, str]
+    request: HttpRequest, form: ProtectionForm, job: Job, verb: str, lead: str, grant: Callable[[int], Job]
 ) -> HttpResponse:
     """The preview is the operation itself, rolled back."""
-    is_preview, context = "HX-Request" in request.headers, {"form": form, "job": job, **words}
+    context = {"form": form, "job": job, "title": f"{verb} job {job.pk}", "submit": verb, "lead": lead}
     if form.is_valid():
         with form.showing_refusals(), transaction.atomic():
             note = grant(form.cleaned_data["protection_s"]).notes.latest("pk")
-            if not is_preview:
+            if "HX-Request" not in request.headers:
                 messages.success(request, note.text)
                 return redirect("job", job.pk)
             context["note"] = note

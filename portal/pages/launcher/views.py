@@ -57,24 +57,14 @@ def fence_launcher(request: HttpRequest, access: Access, name: str) -> HttpRespo
         f"It has {counted(len(jobs), 'job')}. They end as of its last heartbeat, and are queued again. "
         "If they are in fact still running, they may then run twice."
     )
-    back = address("launcher", name)
-    return render_form(
-        request,
-        form,
-        title=f"Give up on the launcher of {cluster}",
-        submit="Give up",
-        back=back,
-        lead=lead,
-        facts=facts,
-    )
+    title, back = f"Give up on the launcher of {cluster}", address("launcher", name)
+    return render_form(request, form, title=title, submit="Give up", back=back, lead=lead, facts=facts)
 
 
 @form_page
 def scopes(request: HttpRequest, access: Access, name: str) -> HttpResponse:
-    cluster, form = (
-        get_object_or_404(Cluster, name=name),
-        ScopeForm.of(request, initial={"name": request.GET.get("name")}),
-    )
+    cluster = get_object_or_404(Cluster, name=name)
+    form = ScopeForm.of(request, initial={"name": request.GET.get("name")})
     form.offer_rows("account", (each for each in access.tree.in_order if not each.is_archived))
     if form.is_bound:
         account_mappings.require_mapper(access)

@@ -1,11 +1,16 @@
 from django import forms
 
 from budgets.access import Access
+from budgets.models import Account
 from governance.models import Movement
 from portal.pages.common.forms import Form, gpu_hours_field, moment_field, reason_field
 
 Kind = Movement.Kind
 UNALLOCATED = "unallocated"
+
+
+def _choice(account: Account) -> tuple[int, str]:
+    return account.pk, str(account) if account.is_project else f"Reserve of {account}"
 
 
 class MoveForm(Form):
@@ -21,7 +26,7 @@ class MoveForm(Form):
         tree = access.tree
         own = [each for top in access.managed for each in tree.subtree(top) if not each.is_archived]
         sources = [
-            (each.pk, each if each.is_project else f"Reserve of {each}")
+            _choice(each)
             for each in own
             if not (kind == Kind.TOP_UP and each.is_project) and not (kind == Kind.GIVE_BACK and each == tree.root)
         ]
@@ -30,10 +35,7 @@ class MoveForm(Form):
         )
         self.offer("source", [("", "Choose…"), *anew, *sources])
         takers = (each for each in tree.in_order if not each.is_archived and (each.is_project or kind == Kind.TRANSFER))
-        self.offer(
-            "target",
-            [("", "Choose…"), *((each.pk, each if each.is_project else f"Reserve of {each}") for each in takers)],
-        )
+        self.offer("target", [("", "Choose…"), *map(_choice, takers)])
         if kind == Kind.GIVE_BACK:
             del self.fields["target"]
         if kind not in Movement.TEMPORARY:

@@ -35,13 +35,7 @@ class CloseForm(Form):
 
 @page
 def quarter_list(request: HttpRequest, access: Access) -> HttpResponse:
-    found = quarters()
-    context = {
-        "title": "Quarters",
-        "quarters": found,
-        "period": current_period(),
-        "unclosed": unclosed_quarter(),
-    }
+    context = {"title": "Quarters", "quarters": quarters(), "period": current_period(), "unclosed": unclosed_quarter()}
     return TemplateResponse(request, "quarters/list.html", context)
 
 
@@ -120,12 +114,9 @@ def _carry_over(filters: FilterBar) -> CarryOver:
 
 
 def _outcome(line: SettlementLine) -> list[bars.Segment]:
+    within = line.used_gpu_seconds - line.overdraft_gpu_seconds
     parts = [
-        (
-            "Used within budget" if line.overdraft_gpu_seconds else "Used",
-            "protected",
-            line.used_gpu_seconds - line.overdraft_gpu_seconds,
-        ),
+        ("Used within budget" if line.overdraft_gpu_seconds else "Used", "protected", within),
         ("Overdrawn", "warn", line.overdraft_gpu_seconds),
         ("Carried over", "good", line.carried_gpu_seconds),
         ("Lapsed", "idle", line.lapsed_gpu_seconds),

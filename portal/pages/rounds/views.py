@@ -73,14 +73,8 @@ def round_detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     page_obj = numbered_page(request, found.order_by("project__path", "pk"))
     outlooks = Outlooks(access.tree, periods.current_period(), cluster, only=[each.project for each in page_obj])
     share = min(1, totals.free / max(1, totals.undecided))
-    lines = [
-        GrantRow(
-            each,
-            outlooks[each.project_id],
-            request.POST.get(f"grant-{each.pk}", _filled(each.amount, fill, share)).strip(),
-        )
-        for each in page_obj
-    ]
+    texts = {each: request.POST.get(f"grant-{each.pk}", _filled(each.amount, fill, share)) for each in page_obj}
+    lines = [GrantRow(each, outlooks[each.project_id], text.strip()) for each, text in texts.items()]
     error = ""
     if request.method == "POST":
         access.require_leader()

@@ -20,12 +20,9 @@ class RulesForm(Form):
 
     def rules(self) -> SuggestionRules:
         data = self.cleaned_data
-        floors, locks = (
-            {
-                int(name.removeprefix(kind)): data[name]
-                for name in data
-                if name.startswith(kind) and data[name] is not None
-            }
-            for kind in ("floor-", "lock-")
-        )
+        floors, locks = self._by_account("floor-"), self._by_account("lock-")
         return SuggestionRules(data["floor"] or 0, floors, locks, data["reserve_percent"], data["keep_totals"])
+
+    def _by_account(self, prefix: str) -> dict[int, int]:
+        typed = ((name, value) for name, value in self.cleaned_data.items() if value is not None)
+        return {int(name.removeprefix(prefix)): value for name, value in typed if name.startswith(prefix)}

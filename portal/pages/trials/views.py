@@ -89,12 +89,11 @@ def _comparison(request: HttpRequest, trial: Trial, tree: Tree) -> dict[str, Any
         f"Plan {letters[next(plans)]}" if each.variant.plan else "What-if" if each.against else "Today"
         for each in columns
     ]
+    verdicts = [(head, column, change_bars(column.projects)) for head, column in zip(heads, columns, strict=True)]
     return {
         "columns": columns,
         "heads": heads,
-        "verdicts": [(head, column, change_bars(column.projects)) for head, column in zip(heads, columns, strict=True)][
-            1:
-        ],
+        "verdicts": verdicts[1:],
         "rows": [(row, [column.outcome(row.account) for column in columns]) for row in shown.rows],
         "filters": filters if top != tree.root or any(row.folded for row in shown.rows) else None,
         "page_obj": shown.page_obj,
@@ -121,9 +120,8 @@ def new_trial(request: HttpRequest, access: Access, question: str) -> HttpRespon
     chosen = list(pending.filter(trials=earlier) if earlier else pending.filter(pk=wanted if is_id(wanted) else 0))
     if not (cluster := trials.likeliest_cluster(chosen)):
         raise Refusal("A trial replays a cluster’s jobs, and there is no cluster yet. An operator can add one.")
-    initial = {"plans": [plan.pk for plan in chosen], "cluster": cluster.name} | (
-        _initial_from(earlier) if earlier else {}
-    )
+    initial = {"plans": [plan.pk for plan in chosen], "cluster": cluster.name}
+    initial |= _initial_from(earlier) if earlier else {}
     form, is_comparison = TrialForm.of(request, initial=initial), question == Trial.Question.COMPARE
     del form.fields["target_wait_s" if is_comparison else "nodes"]
     _offer(form, list(dict.fromkeys([*chosen, *pending[:MOST_OFFERED]])), access.tree)
@@ -155,14 +153,12 @@ def _offer(form: TrialForm, plans: list[Plan], tree: Tree) -> None:
 
 
 def _initial_from(trial: Trial) -> dict[str, Any]:
-    what_if = WhatIf.from_json(trial.what_if)
+    what_if, has_first_day = WhatIf.from_json(trial.what_if), trial.starts_at == start_of_day_at(trial.starts_at)
     initial: dict[str, Any] = {
         "cluster": trial.cluster.name,
         "days": math.ceil(trial.length_s / DAY_S),
         # One that took the latest days does so again.
-        "first_day": timezone.localdate(trial.starts_at)
-        if trial.starts_at == start_of_day_at(trial.starts_at)
-        else None,
+        "first_day": timezone.localdate(trial.starts_at) if has_first_day else None,
         "repeats": trial.repeats,
         "target_wait_s": typed_duration(trial.target_wait_s),
         "nodes": what_if.nodes or None,

@@ -117,11 +117,8 @@ class WindowForm(PlannedForm):
 
 def initial_for(window: Window) -> dict[str, Any]:
     zone, rule = ZoneInfo(window.time_zone), rule_parts(window)
-    last = (
-        deque(rule_of(window), maxlen=1)
-        if rule.keys() & {"COUNT", "UNTIL"} and rule.get("UNTIL", "") < "2100"
-        else None
-    )
+    has_an_end = rule.keys() & {"COUNT", "UNTIL"} and rule.get("UNTIL", "") < "2100"
+    last = deque(rule_of(window), maxlen=1) if has_an_end else None
     return {
         "name": window.name,
         "kind": window.kind,

@@ -48,12 +48,8 @@ def calendar(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         period = filters.period()
         first = _monday(timezone.localdate(period.starts_at))
         count = (_monday(timezone.localdate(period.ends_at - timedelta(seconds=1))) + WEEK - first).days
-    days = days_of(
-        first,
-        count,
-        windows_during(cluster, clock.start_of_day(first), clock.start_of_day(first + timedelta(days=count))),
-        today,
-    )
+    spans = windows_during(cluster, clock.start_of_day(first), clock.start_of_day(first + timedelta(days=count)))
+    days = days_of(first, count, spans, today)
     plannable = periods.plannable_periods()
     coming: list[dict[str, Any]] = []
     for window in windows_of(cluster, now, now + FARTHEST):

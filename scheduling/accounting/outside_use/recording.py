@@ -29,12 +29,8 @@ class RunRecorder:
     """Stores reported runs, and posts the resulting charges on `close`. The caller holds the cluster's lock."""
 
     def __init__(self, cluster: Cluster, on_charge: Callable[[ChargedSpan], None] | None = None) -> None:
-        self.cluster, self.mappings, self.now, self._on_charge = (
-            cluster,
-            AccountMappings(cluster),
-            clock.now(),
-            on_charge,
-        )
+        self.cluster, self._on_charge = cluster, on_charge
+        self.mappings, self.now = AccountMappings(cluster), clock.now()
         self.new_runs = self.changed_runs = self.moved_runs = self.misplaced_runs = 0
         self.charges, self.jobs_by_shift = DailyCharges(cluster), Counter[int]()
         self._projects: dict[tuple[str, str, str], int | None] = {}
