@@ -1,14 +1,28 @@
 """API endpoints for the roles that single sign-on groups give."""
 
 from drf_spectacular.utils import extend_schema
-from rest_framework import mixins, viewsets
+from rest_framework import mixins, serializers, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from portal.api.auth.authentication import actor, token_of
-from portal.api.auth.serializers import GroupMappingSerializer, NewGroupMappingSerializer
+from portal.api.common.fields import AccountField, Input
 from portal.auth import oidc_groups, token_escalation
 from portal.models import GroupMapping
+
+
+class GroupMappingSerializer(serializers.ModelSerializer[GroupMapping]):
+    account = AccountField(allow_null=True)
+
+    class Meta:
+        model = GroupMapping
+        fields = ["id", "group", "grant", "account"]
+
+
+class NewGroupMappingSerializer(Input):
+    group = serializers.CharField(max_length=300, help_text="Exactly as the provider reports it.")
+    grant = serializers.ChoiceField(GroupMapping.Grant.values)
+    account = AccountField(required=False, help_text="For members and managers.")
 
 
 class GroupMappingViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[GroupMapping]):

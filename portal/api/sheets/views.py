@@ -4,20 +4,43 @@ from typing import Any
 
 from django.core.files.base import ContentFile
 from drf_spectacular.utils import extend_schema
-from rest_framework import viewsets
+from rest_framework import serializers, viewsets
 from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from budgets.errors import Refusal
 from budgets.periods import find_period
+from governance.sheets.figures import DECIMAL_MARKS
 from governance.sheets.reader import InvalidSheet
 from governance.sheets.uploads import draft_from_sheet, read_upload, title_for
 from portal.api.auth.authentication import actor
 from portal.api.common import problems
+from portal.api.common.fields import Input, Output
 from portal.api.common.idempotency import idempotent
 from portal.api.common.parsers import BoundedJSONParser
-from portal.api.sheets.serializers import SheetSerializer, UploadSerializer
+from portal.api.plans.serializers import ChangeSerializer, PlanSerializer
+
+
+class SheetSerializer(Input):
+    file = serializers.FileField(required=False, help_text="XLSX or CSV, as a form upload.")
+    csv = serializers.CharField(required=False, trim_whitespace=False, help_text="In place of a file, its text.")
+    period = serializers.CharField(
+        required=False, help_text="Left out, the one that the sheet names, or else the next."
+    )
+    title = serializers.CharField(required=False, max_length=200)
+    sheet = serializers.CharField(default="", max_length=100, help_text="Its name, if several hold budgets.")
+    decimal_mark = serializers.ChoiceField(list(DECIMAL_MARKS), default=None)
+    dry_run = serializers.BooleanField(default=False, help_text="Only show the difference.")
+
+
+class UploadSerializer(Output):
+    period = serializers.CharField()
+    plan = PlanSerializer(allow_null=True, help_text="Null after a dry run, or if nothing differs.")
+    budgets = serializers.IntegerField(help_text="How many were read.")
+    changes = ChangeSerializer(many=True)
+    problems = serializers.ListField(child=serializers.CharField(), help_text="It cannot be published with any.")
+    warnings = serializers.ListField(child=serializers.CharField(), source="all_warnings")
 
 
 class UploadViewSet(viewsets.ViewSet):
