@@ -229,7 +229,7 @@ def _stored(when: datetime) -> Any:
 def _insert(like: Model, names: Sequence[str], rows: Iterable[tuple[Any, ...]]) -> None:
     """The fields that are not named get their values from `like`."""
     fields = {field.name: field for field in like._meta.concrete_fields}
-    others = [field for name, field in fields.items() if name not in (*names, "id", "changed_at")]
+    others = [field for name, field in fields.items() if name not in (*names, "id")]
     same = tuple(field.get_db_prep_save(getattr(like, field.attname), connection) for field in others)
     columns = [connection.ops.quote_name(str(field.column)) for field in (*map(fields.__getitem__, names), *others)]
     statement = f"INSERT INTO {like._meta.db_table} ({', '.join(columns)}) VALUES ({', '.join(['%s'] * len(columns))})"

@@ -15,7 +15,7 @@ from budgets.units import HOUR_S, MINUTE_S
 from scheduling import engine
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
-from scheduling.cycle.job_cache import job_record
+from scheduling.cycle.job_records import job_record
 from scheduling.models import Attempt, Cluster, Job, OutsideUse
 from scheduling.simulation.run import Outcome, Schedule, SimulatedAttempt
 

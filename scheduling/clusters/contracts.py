@@ -82,6 +82,12 @@ class Contracts:
         longer = (terms.get("longest_protection_s", 0) for terms in self.overrides.values())
         return max([self.base.longest_protection_s, *longer])
 
+    def has_terms_of(self, other: "Contracts") -> bool:
+        """Whether every account has the same terms in both."""
+        if self.overrides != other.overrides or (self.overrides and self._tree is not other._tree):
+            return False
+        return all(getattr(self.base, term) == getattr(other.base, term) for term in TERMS)
+
     @cached_property
     def _tree(self) -> Tree:
         return Tree.load()

@@ -3,13 +3,14 @@
 The cycle and the checks of a submission both read them here, so a preview never disagrees with the scheduler.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.db.models import F
 
 from budgets import clock
-from budgets.models import Account, Budget
+from budgets.models import Account, Budget, Phase
 from budgets.periods import period_at
 from budgets.provisional import Provisional
 from budgets.tree import Tree
@@ -17,25 +18,43 @@ from scheduling import engine
 from scheduling.accounting import charges
 from scheduling.models import Cluster
 
+# Older entitlement has decayed to nothing.
+ENTITLEMENT_HISTORY = timedelta(days=45)
+
 
 class AccountRecords:
     def __init__(self, cluster: Cluster, tree: Tree, now: datetime, only: Collection[int] | None = None) -> None:
         """With `only`, just the accounts with those ids can be asked for."""
-        self._tree, self._period = tree, period_at(now)
-        budgets = Budget.objects.filter(cluster=cluster, period=self._period)
-        budgets = budgets if only is None else budgets.filter(account__in=only)
+        self._cluster, self._tree, self._only, self.period = cluster, tree, only, period_at(now)
+        self._provisional = Provisional.of(cluster, self.period)
+        self.read_balances(now)
+
+    def read_balances(self, now: datetime) -> None:
+        """As of another moment in the same period."""
+        budgets = Budget.objects.filter(cluster=self._cluster, period=self.period)
+        budgets = budgets if self._only is None else budgets.filter(account__in=self._only)
         rows = budgets.values_list("account", F("own_gpu_seconds") - F("charged_gpu_seconds"), "cap_gpus")
-        self._budgets = {pk: (balance, cap_gpus) for pk, balance, cap_gpus in rows}
-        self._accruing = charges.accruing(self._period.starts_at, now, cluster, only)
-        self._provisional = Provisional.of(cluster, self._period)
+        self._now, self._budgets = now, {pk: (balance, cap_gpus) for pk, balance, cap_gpus in rows}
+        self._accruing = charges.accruing(self.period.starts_at, now, self._cluster, self._only)
+
+    def remaining_by_project(self) -> dict[int, int]:
+        return {each.pk: self._remaining_gpu_seconds(each.pk) for each in self._tree.in_order if each.is_project}
+
+    def all(self) -> list[engine.Account]:
+        """Every account, with its entitlement."""
+        since_s, phases = clock.epoch_s(self._now - ENTITLEMENT_HISTORY), defaultdict(list)
+        rows = Phase.objects.filter(budget__cluster=self._cluster.pk, ends_s__gt=since_s).order_by("pk")
+        spans = rows.values_list("budget__account", "starts_s", "ends_s", "gpu_seconds")
+        for pk, starts_s, ends_s, gpu_seconds in spans:
+            phases[pk].append(engine.Phase(starts_s, ends_s, gpu_seconds / (ends_s - starts_s)))
+        return [self.of(account, phases[account.pk]) for account in self._tree.subtree(self._tree.root)]
 
     def of(self, account: Account, phases: Iterable[engine.Phase] = ()) -> engine.Account:
-        period, provisional, phases = self._period, self._provisional, list(phases)
-        balance, cap_gpus = self._budgets.get(account.pk, (0, None))
+        period, provisional, phases = self.period, self._provisional, list(phases)
+        _, cap_gpus = self._budgets.get(account.pk, (0, None))
         if provisional:
             cap_gpus = provisional.caps.get(account.pk) if cap_gpus is None else cap_gpus
             if held := provisional.gpu_seconds.get(account.pk, 0):
-                balance += held
                 edges = clock.epoch_s(period.starts_at), clock.epoch_s(period.ends_at)
                 phases.append(engine.Phase(*edges, held / period.length_s))
         return engine.Account(
@@ -43,7 +62,12 @@ class AccountRecords:
             parent=account.parent_id,
             name=str(account),
             phases=tuple(phases),
-            remaining_gpu_seconds=balance - self._accruing[account.pk] if account.is_project else None,
+            remaining_gpu_seconds=self._remaining_gpu_seconds(account.pk) if account.is_project else None,
             policy=engine.SpentPolicy(self._tree.spent_policy(account)),
             cap_gpus=cap_gpus,
         )
+
+    def _remaining_gpu_seconds(self, project_id: int) -> int:
+        balance, _ = self._budgets.get(project_id, (0, None))
+        held = self._provisional.gpu_seconds.get(project_id, 0) if self._provisional else 0
+        return int(balance + held - self._accruing[project_id])

@@ -1,30 +1,38 @@
-"""The rules that must never break, checked apart from the engine before its decisions are committed."""
+"""The rules that must never break, checked against the database before an engine's decisions are committed."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+from django.db import connection
 
 from budgets import clock
 from scheduling import engine
-from scheduling.engine import Notice, Start
-from scheduling.models import Job
+from scheduling.cycle.job_records import live_attempts
+from scheduling.engine import Notice, NoticeWithdrawal, Start
+from scheduling.models import Attempt, Cluster, Job
+
+_FEW_NODES = 100
+"""For up to so many nodes, PostgreSQL finds their attempts sooner than all attempts can be read."""
 
 
-def rejections(snapshot: engine.Snapshot, proposed: Sequence[Start | Notice]) -> dict[int, str]:
-    """By job, what is wrong with the decision about it."""
-    attempts = {attempt.job.id: attempt for attempt in snapshot.attempts}
-    queued = {job.id: job for job in snapshot.queued}
-    free = Counter({node.name: node.gpus - node.foreign_gpus for node in snapshot.nodes if not node.draining})
-    for attempt in attempts.values():
-        free.subtract(_gpus_by_node(attempt.job, attempt.nodes))
-    counts = Counter(each.job for each in proposed)
+def rejections(cluster: Cluster, now: datetime, proposed: Sequence[engine.Decision]) -> dict[int, str]:
+    """By job, what is wrong with the decision about it. The caller holds the cluster's lock."""
+    counts, starts = Counter(each.job for each in proposed), [each for each in proposed if isinstance(each, Start)]
+    attempts = {each.job_id: each for each in live_attempts(cluster).filter(job__in=counts).defer("log")}
+    sizes = Job.objects.filter(pk__in=[start.job for start in starts]).values_list("pk", "replicas", "gpus_per_replica")
+    waiting = {pk: (replicas, gpus) for pk, replicas, gpus in sizes if pk not in attempts}
+    free = _free_gpus(cluster, {name for start in starts for name in start.nodes})
     rejected = {}
     for each in proposed:
         if counts[each.job] > 1:
             fault = "The scheduler took two decisions about it at once."
         elif isinstance(each, Notice):
-            fault = _fault_of_notice(each, attempts.get(each.job), snapshot.now)
-        elif not (fault := _fault_of_start(each, queued.get(each.job), free)):
-            free.subtract(_gpus_by_node(queued[each.job], each.nodes))
+            fault = _fault_of_notice(each, attempts.get(each.job), clock.epoch_s(now))
+        elif isinstance(each, NoticeWithdrawal):
+            fault = _fault_of_withdrawal(attempts.get(each.job), now)
+        else:
+            fault = _take_gpus(each, waiting.get(each.job), free)
         if fault:
             rejected[each.job] = fault
     return rejected
@@ -38,22 +46,43 @@ def lock_still_queued(jobs: Sequence[engine.Job]) -> set[int]:
     return {pk for pk, job_class, since in found if since and (pk, job_class, clock.epoch_s(since)) in expected}
 
 
-def _fault_of_notice(notice: Notice, victim: engine.Attempt | None, now_s: int) -> str:
+def _fault_of_notice(notice: Notice, victim: Attempt | None, now_s: int) -> str:
     if victim is None or victim.leave_by is not None:
         return "The scheduler gave it notice while it was not running, or was leaving already."
-    if (notice.leave_by if notice.final else now_s) < victim.protected_until:
+    protected_until_s = clock.epoch_s(victim.protected_until) if victim.protected_until else now_s + victim.protection_s
+    if (notice.leave_by if notice.final else now_s) < protected_until_s:
         return "The scheduler gave it notice while it was protected."
     return ""
 
 
-def _fault_of_start(start: Start, job: engine.Job | None, free: Counter[str]) -> str:
-    if job is None:
+def _fault_of_withdrawal(attempt: Attempt | None, now: datetime) -> str:
+    if attempt and attempt.notice_for_id and attempt.leave_by and attempt.leave_by > now:
+        return ""
+    return "The scheduler withdrew a notice that could not be withdrawn."
+
+
+def _take_gpus(start: Start, size: tuple[int, int] | None, free: Counter[str]) -> str:
+    """Returns what is wrong with the start, if it cannot have them."""
+    if size is None:
         return "The scheduler started it while it was not waiting."
-    needed = _gpus_by_node(job, start.nodes)
-    if len(start.nodes) != job.replicas or any(gpus > free[name] for name, gpus in needed.items()):
+    replicas, gpus_per_replica = size
+    needed = {name: count * gpus_per_replica for name, count in Counter(start.nodes).items()}
+    if len(start.nodes) != replicas or any(gpus > free[name] for name, gpus in needed.items()):
         return "The scheduler placed it on nodes where it does not fit."
+    free.subtract(needed)
     return ""
 
 
-def _gpus_by_node(job: engine.Job, nodes: Sequence[str]) -> dict[str, int]:
-    return {name: replicas * job.gpus_per_replica for name, replicas in Counter(nodes).items()}
+def _free_gpus(cluster: Cluster, names: Collection[str]) -> Counter[str]:
+    """Right for these nodes only."""
+    if not names:
+        return Counter()
+    nodes = cluster.nodes.filter(name__in=names).defer("labels", "taints")
+    free = Counter({node.name: node.gpus - node.foreign_gpus for node in nodes if node.is_available})
+    attempts = live_attempts(cluster).order_by()
+    if connection.vendor == "postgresql" and len(names) <= _FEW_NODES:
+        attempts = attempts.filter(nodes__has_any_keys=list(names))
+    for held, gpus_per_replica in attempts.values_list("nodes", "job__gpus_per_replica"):
+        for name in held:
+            free[name] -= gpus_per_replica
+    return free

@@ -1,11 +1,10 @@
-"""The live cycle: under a cluster's lock, load, let the engine decide, recheck, and commit."""
+"""The live cycle: under a cluster's lock, catch up, let the engine decide, recheck, and commit."""
 
 import logging
 import time
 from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
-from uuid import UUID
 
 from django.db import InterfaceError, OperationalError, transaction
 
@@ -14,8 +13,8 @@ from notifications.fault_isolation import describe_error
 from scheduling import engine
 from scheduling.accounting import reservations
 from scheduling.clusters import node_tests
-from scheduling.cycle import job_cache, queue_status, recheck, snapshot, watchdog
-from scheduling.cycle.job_cache import LARGE_COLUMNS
+from scheduling.cycle import queue_status, recheck, resident, watchdog
+from scheduling.cycle.job_records import LARGE_COLUMNS
 from scheduling.cycle.set_aside import find_culprit, set_aside
 from scheduling.cycle.snapshot import ClusterState
 from scheduling.cycle.triggers import trigger_cycle
@@ -29,7 +28,6 @@ RECENT_CYCLES = 100
 MAX_TRIES = 8
 _DATABASE_OUTAGE = (InterfaceError, OperationalError)
 logger = logging.getLogger(__name__)
-_previous_engines: dict[UUID, engine.Engine] = {}
 
 
 class _Rejected(Exception):
@@ -56,14 +54,16 @@ def run_cycle(cluster: Cluster) -> list[Decision]:
 
 
 def _cycle_despite_faulty_jobs(cluster: Cluster) -> list[Decision]:
-    for _ in range(MAX_TRIES):
+    for earlier_tries in range(MAX_TRIES):
         try:
             return _cycle(cluster)
         except _DATABASE_OUTAGE:
             raise
         except _Rejected as rejected:
             logger.error("The recheck of %s has rejected decisions: %s", cluster, rejected.causes)
-            set_aside(cluster, rejected.causes)
+            # The first try may have had a resident engine that was wrong. Any later one builds its own.
+            if earlier_tries:
+                set_aside(cluster, rejected.causes)
         except Exception as error:
             logger.exception("The cycle of %s has failed.", cluster)
             if not _fails_without(cluster, ()):
@@ -91,34 +91,38 @@ def _fails_without(cluster: Cluster, job_ids: Collection[int]) -> bool:
 def _cycle(cluster: Cluster, without: Collection[int] = ()) -> list[Decision]:
     cluster.lock()
     began = time.perf_counter()
-    state = snapshot.load(cluster, previous=_previous_engines.pop(cluster.identity, None), without=without)
-    decisions: list[Decision] = []
+    with resident.state_of(cluster, without) as state:
+        decisions = _decide(cluster, state)
+        feed.append(cluster, decisions)
+        watchdog.record_success(cluster)
+        _schedule_next_cycle(cluster, state)
+        took_ms = round((time.perf_counter() - began) * 1000, 1)
+        save_engine_state(
+            cluster,
+            state,
+            cycled_at=state.now,
+            recent_cycles_ms=[*state.stored.recent_cycles_ms[1 - RECENT_CYCLES :], took_ms],
+            size=state.size,
+            **({} if state.size > queue_status.LARGE else {"explain_after": None}),
+        )
+    return decisions
+
+
+def _decide(cluster: Cluster, state: ClusterState) -> list[Decision]:
     if cluster.is_stale or cluster.is_observed:
         state.engine.void_promises(Reason("stale", f"The launcher of {cluster} has fallen silent."))
-    else:
-        now_s = state.snapshot.now
-        proposed = _decide_while_paused(cluster, state) if cluster.pause_reason else state.engine.decide(now_s)
-        starts, notices = _rechecked(cluster, state, proposed)
-        decisions = [*node_tests.end_tests(state), *_kill_after_notice(state)]
-        decisions += [*_start(cluster, state, starts), *_give_notice(cluster, state, notices)]
-        withdrawals = [each for each in proposed if isinstance(each, NoticeWithdrawal)]
-        decisions += [withdraw_notice(cluster, state.watched[each.job], state.now, each.reason) for each in withdrawals]
-        feed.append(cluster, decisions)
-
-    watchdog.record_success(cluster)
-    _schedule_next_cycle(cluster, state)
-    size = len(state.snapshot.queued) + len(state.snapshot.attempts) + len(state.snapshot.accounts)
-    earlier_ms = EngineState.objects.values_list("recent_cycles_ms", flat=True).get(cluster=cluster)
-    save_engine_state(
-        cluster,
-        state,
-        cycled_at=state.now,
-        recent_cycles_ms=[*earlier_ms[1 - RECENT_CYCLES :], round((time.perf_counter() - began) * 1000, 1)],
-        size=size,
-        **({} if size > queue_status.LARGE else {"explain_after": None}),
-    )
-    _previous_engines[cluster.identity] = state.engine
-    return decisions
+        return []
+    if cluster.pause_reason:
+        # Limits, drains and windows still hold, but nothing starts, and nothing is preempted for a job.
+        state.pause(Reason("paused", f"An operator has paused {cluster}: “{cluster.pause_reason}”"))
+    taken = _rechecked(cluster, state, state.decide())
+    return [
+        *node_tests.end_tests(state),
+        *_kill_after_notice(state),
+        *_start(cluster, state, [each for each in taken if isinstance(each, Start)]),
+        *_give_notice(cluster, state, [each for each in taken if isinstance(each, Notice)]),
+        *_withdraw_notices(cluster, state, [each for each in taken if isinstance(each, NoticeWithdrawal)]),
+    ]
 
 
 def save_engine_state(cluster: Cluster, state: ClusterState, **also: object) -> None:
@@ -131,41 +135,27 @@ def save_engine_state(cluster: Cluster, state: ClusterState, **also: object) -> 
     EngineState.objects.filter(cluster=cluster).update(memory=state.engine.memory(), **also)
 
 
-def _decide_while_paused(cluster: Cluster, state: ClusterState) -> list[engine.Decision]:
-    """Decide with an empty queue: limits, drains and windows still hold, but nothing is preempted for a job."""
-    state.engine.void_promises(Reason("paused", f"An operator has paused {cluster}: “{cluster.pause_reason}”"))
-    for job in state.snapshot.queued:
-        state.engine.withdraw(job.id)
-    return state.engine.decide(state.snapshot.now)
-
-
-def _rechecked(
-    cluster: Cluster, state: ClusterState, proposed: Sequence[engine.Decision]
-) -> tuple[list[Start], list[Notice]]:
+def _rechecked(cluster: Cluster, state: ClusterState, proposed: Sequence[engine.Decision]) -> list[engine.Decision]:
     """The decisions that may be committed. One that breaks a rule undoes the cycle, as others may depend on it."""
-    rejected = recheck.rejections(state.snapshot, [each for each in proposed if isinstance(each, Start | Notice)])
-    queued = {job.id: job for job in state.snapshot.queued} if proposed else {}
-    if known := rejected and rejected.keys() & {*queued, *(each.job.id for each in state.snapshot.attempts)}:
-        raise _Rejected({job_id: rejected[job_id] for job_id in sorted(known)})
-    starts = [each for each in proposed if isinstance(each, Start) and each.job not in rejected]
-    notices = [each for each in proposed if isinstance(each, Notice) and each.job not in rejected]
-    still_queued = recheck.lock_still_queued([queued[each.job] for each in starts]) if starts else set()
-    if len(still_queued) < len(starts):
-        job_cache.forget(cluster)
+    if not (known := [each for each in proposed if state.jobs.get(each.job)]):
+        return []
+    if rejected := recheck.rejections(cluster, state.now, known):
+        raise _Rejected(dict(sorted(rejected.items())))
+    starting = [state.jobs.queued[each.job] for each in known if isinstance(each, Start)]
+    if changed := {job.id for job in starting} - recheck.lock_still_queued(starting):
         trigger_cycle([cluster.pk])
-    return [each for each in starts if each.job in still_queued], notices
+    return [each for each in known if each.job not in changed]
 
 
 def _start(cluster: Cluster, state: ClusterState, starts: Sequence[Start]) -> Iterator[Decision]:
     if not starts:
         return
-    queued = {job.id: job for job in state.snapshot.queued}
-    job_ids = [start.job for start in starts]
+    queued, job_ids = state.jobs.queued, [start.job for start in starts]
     attempts = [
         Attempt(
             job_id=start.job,
             nodes=list(start.nodes),
-            protection_s=start.protected_until - state.snapshot.now,
+            protection_s=start.protected_until - state.now_s,
             notice_s=queued[start.job].notice_s,
             queued_at=clock.moment(queued[start.job].queued_at),
             placed_at=state.now,
@@ -187,6 +177,13 @@ def _give_notice(cluster: Cluster, state: ClusterState, notices: Sequence[Notice
         yield give_notice(cluster, state.watched[notice.job], state.now, notice)
 
 
+def _withdraw_notices(
+    cluster: Cluster, state: ClusterState, withdrawals: Sequence[NoticeWithdrawal]
+) -> Iterator[Decision]:
+    for withdrawal in withdrawals:
+        yield withdraw_notice(cluster, state.watched[withdrawal.job], state.now, withdrawal.reason)
+
+
 def _kill_after_notice(state: ClusterState) -> Iterator[Decision]:
     for attempt in state.watched.values():
         if attempt.leave_by and attempt.leave_by < state.now and not attempt.killed_at:
@@ -204,7 +201,7 @@ def _schedule_next_cycle(cluster: Cluster, state: ClusterState) -> None:
             if test.job_id in state.watched
         )
         moments += [limit for limit in limits if limit > state.now]
-        if (next_s := state.engine.next_decision_at(state.snapshot.now)) is not None:
+        if (next_s := state.engine.next_decision_at(state.now_s)) is not None:
             moments.append(clock.moment(next_s))
     cluster.due_at = min(moments)
     cluster.save(update_fields=["due_at"])

@@ -50,8 +50,8 @@ def update(
 ) -> None:
     """Take out the jobs that have changed and all that was remembered, and then go on as `restore` does."""
     reservations = state.reservations
-    for claim in (*reservations.holds.values(), *reservations.promises.values()):
-        state.requeue(claim.pending)
+    for job_id in (*reservations.holds, *reservations.promises):
+        state.requeue(state.pending.jobs[job_id])
     reservations.voided, reservations.needs_recheck = {}, True
     for job_id in jobs:
         state.withdraw(job_id)

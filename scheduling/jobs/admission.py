@@ -20,7 +20,7 @@ from scheduling.analytics.demand import committed_gpu_seconds_of
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
 from scheduling.cycle.account_records import AccountRecords
-from scheduling.cycle.job_cache import job_record
+from scheduling.cycle.job_records import job_record
 from scheduling.engine.explain.blockers import effect_of_budget
 from scheduling.jobs.fields import INTERACTIVE
 from scheduling.models import Attempt, Cluster, Contract, Job

@@ -11,7 +11,7 @@ from typing import Any
 from budgets.errors import Refusal
 from budgets.units import MINUTE_S, format_duration
 from scheduling.cycle import queue_status
-from scheduling.cycle.job_cache import job_record
+from scheduling.cycle.job_records import job_record
 from scheduling.engine.explain.prospects import Entry, Prospect
 from scheduling.engine.reasons import counted
 from scheduling.jobs.admission import ClusterTerms

@@ -13,7 +13,7 @@ from notifications.fault_isolation import set_aside_on_error
 from scheduling import engine
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
-from scheduling.cycle.job_cache import job_record
+from scheduling.cycle.job_records import job_record
 from scheduling.cycle.triggers import trigger_cycle
 from scheduling.jobs import actions
 from scheduling.jobs.admission import check_contract

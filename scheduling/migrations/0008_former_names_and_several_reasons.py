@@ -73,4 +73,16 @@ class Migration(migrations.Migration):
                 'constraints': [models.CheckConstraint(condition=models.Q(('starts_at__lte', models.F('ends_at'))), name='reservation_has_length')],
             },
         ),
+        migrations.RemoveField(model_name="job", name="changed_at"),
+        migrations.CreateModel(
+            name="Change",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("kind", models.CharField(choices=[("job", "Job"), ("attempt", "Attempt"), ("setup", "Nodes, accounts, budgets, the contract or windows"), ("revision", "A cycle has begun a revision")], max_length=8)),
+                ("subject", models.BigIntegerField(help_text="A job's id, or a revision's random token.")),
+                ("revision", models.BigIntegerField(blank=True, help_text="None until a cycle has seen it.", null=True)),
+                ("cluster", models.ForeignKey(db_constraint=False, db_index=False, on_delete=models.DO_NOTHING, related_name="+", to="scheduling.cluster")),
+            ],
+            options={"indexes": [models.Index(fields=["cluster", "revision"], name="change_by_revision")]},
+        ),
     ]

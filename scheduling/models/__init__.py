@@ -1,5 +1,6 @@
 from scheduling.models.account_mappings import Scope
 from scheduling.models.attempts import Attempt, Decision
+from scheduling.models.changes import Change
 from scheduling.models.clusters import CapacityRecord, Cluster, Halt
 from scheduling.models.contracts import Contract, Override, ProtectionGrant
 from scheduling.models.cycle import CycleTrigger, EngineState, QueueStatusCache, SetAside, Standing
@@ -21,6 +22,7 @@ from scheduling.models.windows import Window
 __all__ = [
     "Attempt",
     "CapacityRecord",
+    "Change",
     "ChargedReservation",
     "Cluster",
     "ClusterUsage",

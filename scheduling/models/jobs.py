@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 from django.db import models
 from django.db.models import Exists, OuterRef, Q
-from django.db.models.functions import Now
 
 from budgets import clock, encryption
 from budgets.models import Account, User
@@ -15,9 +14,6 @@ from scheduling.models.contracts import ProtectionGrant
 
 
 class JobQuerySet(models.QuerySet["Job"]):
-    def update(self, **changes: Any) -> int:
-        return super().update(**changes, changed_at=Now())
-
     def eligible_for(self, cluster: Cluster) -> Self:
         """A subquery and not a join, so that the database never starts from every job that the cluster has had."""
         return self.filter(Exists(Job.clusters.through.objects.filter(job=OuterRef("pk"), cluster=cluster)))
@@ -85,7 +81,6 @@ class Job(models.Model):
     queued_at = models.DateTimeField(null=True, blank=True, help_text="The start of a wait that no attempt has ended.")
     ended_at = models.DateTimeField(null=True, blank=True)
     end_reason = models.TextField(blank=True)
-    changed_at = models.DateTimeField(db_default=Now(), db_index=True, help_text="By the database's clock.")
 
     objects = JobQuerySet.as_manager()
 
@@ -111,12 +106,6 @@ class Job(models.Model):
 
     def __str__(self) -> str:
         return f"job {self.pk}"
-
-    def save(self, *args: Any, **options: Any) -> None:
-        self.changed_at = Now()
-        if options.get("update_fields"):
-            options["update_fields"] = [*options["update_fields"], "changed_at"]
-        super().save(*args, **options)
 
     @property
     def gpus(self) -> int:

@@ -14,6 +14,7 @@ from scheduling.accounting import charges
 from tests.random_use.auditor import Auditor
 from tests.random_use.lab import PROJECTS, ApiLab
 from tests.random_use.operations import Operations
+from tests.scheduling.cycle.workers import CheckedWorkers
 
 STEPS = 150
 ZONES = ["UTC", "Europe/Paris", "Asia/Kolkata", "America/Los_Angeles", "Pacific/Chatham"]
@@ -27,6 +28,7 @@ def live_through(db, settings, caplog, monkeypatch):
     def live_through(seed, steps=STEPS):
         """It begins shortly before a quarter's end, which in Paris includes a change of the clocks."""
         chance = Random(seed)
+        workers = CheckedWorkers(monkeypatch, Random(seed))
         settings.TIME_ZONE = chance.choice(ZONES)
         turn = datetime(2027, 4, 1, tzinfo=ZoneInfo(settings.TIME_ZONE))
         start_s = clock.epoch_s(turn - timedelta(minutes=chance.randint(300, 3000 + 3000 * (seed % 5 == 0))))
@@ -44,10 +46,11 @@ def live_through(db, settings, caplog, monkeypatch):
                 if chance.random() < 0.5:
                     lab.settle()
                 auditor.check_nothing_has_failed()
+                workers.check()
             _wind_down(lab)
             auditor.check_nothing_has_failed()
             auditor.check_the_books()
-        return sum((each.seen for each in lab.launchers.values()), start=operations.done)
+        return sum((each.seen for each in lab.launchers.values()), start=operations.done + workers.done)
 
     return live_through
 
@@ -71,6 +74,7 @@ def test_no_request_or_cycle_fails_and_the_books_add_up(live_through, seed, reco
     done = live_through(seed)
     record_property("done", dict(done))
     assert done["start"] > 0
+    assert done["engine kept"] > 0
 
 
 def test_the_auditor_catches_a_wrong_charge(live_through, monkeypatch):

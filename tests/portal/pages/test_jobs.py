@@ -40,7 +40,7 @@ def test_submitting_a_job_again_gives_the_same_job(lab, visitor):
     details = {"command": ["sh", "-c", "echo 'a b'"], "environment": {"A": "b=c"}, "mounts": ["/data"], "priority": 3}
     first = lab.submit(name="sweep", min_runtime_s=5401, cpu_millis=1500, memory_mib=1025, resumable=False, **details)
     visitor("leader").edit(f"{FORM}?like={first.pk}")
-    one, other = (model_to_dict(job, exclude=["id", "changed_at"]) for job in Job.objects.all())
+    one, other = (model_to_dict(job, exclude=["id"]) for job in Job.objects.all())
     assert (one, Job.objects.last().environment) == (other, {"A": "b=c"})
 
 

@@ -2,13 +2,10 @@ from collections import Counter
 
 import pytest
 
-from budgets.access import Access
 from governance.plans import edits
 from scheduling.clusters import drains, inventory
-from scheduling.clusters.contracts import set_term
-from scheduling.cycle import job_cache, queue_status, run, snapshot
-from scheduling.jobs import actions, checkpoints, renew_and_upgrade
-from scheduling.jobs.edits import change, hand_over
+from scheduling.cycle import queue_status, run
+from scheduling.jobs import actions
 from scheduling.models import Attempt, Job
 from tests.lab import HOUR
 
@@ -172,51 +169,3 @@ def test_a_large_clusters_standings_are_stored_and_say_what_the_engine_says(lab,
     lab.wait(seconds=10)
     queue_status.refresh_due()
     assert queue_status.standings_of(newcomer)[0].code != "new"
-
-
-def test_a_queue_that_was_read_before_follows_every_change_of_a_job_and_of_the_contract(lab):
-    job = lab.submit(min_runtime_s=0)
-
-    def read():
-        [kept] = snapshot.load(lab.cluster).snapshot.queued
-        job_cache.forget(lab.cluster)
-        assert snapshot.load(lab.cluster).snapshot.queued == [kept]
-        return kept
-
-    seen = [read()]
-    for step in (
-        lambda: renew_and_upgrade.upgrade(actor=lab.leader, job=job, min_runtime_s=3000),
-        lambda: change(actor=lab.leader, job=job, priority=2),
-        lambda: change(actor=lab.leader, job=job, min_runtime_s=2000),
-        lambda: [
-            actions.act_on_many(actor=lab.leader, action=actions.Action(each), job_ids=[job.pk])
-            for each in ("hold", "release")
-        ],
-        lambda: hand_over([job], Access(lab.researcher), lab.admin),
-        lambda: lab.publish(*edits.contract(lab.cluster, {"notice_s": 77})),
-        lambda: set_term(lab.cluster, lab.language, "notice_s", 88),
-    ):
-        lab.wait(seconds=1)
-        step()
-        seen.append(read())
-        assert seen[-1] not in seen[:-1]
-
-
-def test_an_attempt_that_was_read_before_follows_every_change(lab):
-    job = lab.submit(min_runtime_s=0, replicas=2, gpus=8)
-    lab.cycle()
-    seen = []
-    for step in (
-        lambda: None,
-        lambda: None,
-        lambda: lab.report(job, "started", at=job.submitted_at),
-        lambda: renew_and_upgrade.upgrade(actor=lab.leader, job=job, min_runtime_s=1),
-        lambda: checkpoints.report_checkpoint(actor=lab.leader, job=job),
-        lambda: change(actor=lab.leader, job=job, priority=-1),
-        lambda: (lab.submit(), lab.cycle()),
-    ):
-        lab.wait(seconds=1)
-        step()
-        seen.append(snapshot.load(lab.cluster).snapshot.attempts)
-        job_cache.forget(lab.cluster)
-        assert snapshot.load(lab.cluster).snapshot.attempts == seen[-1] not in seen[:-1]

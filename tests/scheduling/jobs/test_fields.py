@@ -33,7 +33,7 @@ from scheduling.models import Job
 from tranche import Client, records
 
 BOOKKEEPING = {"id", "key", "owner", "project", "cluster", "protection_grant", "array", "array_index", "state"}
-BOOKKEEPING |= {"submitted_at", "queued_at", "ended_at", "end_reason", "changed_at"}
+BOOKKEEPING |= {"submitted_at", "queued_at", "ended_at", "end_reason"}
 BOOKKEEPING |= {"environment_names", "encrypted_environment"}
 SAMPLES = {
     ValueKind.TEXT: "a text",

@@ -1,0 +1,54 @@
+"""Reading a cluster's log of changes.
+
+Each cycle begins a revision, which takes in the changes that have been committed since the one before. So a change
+cannot be missed, however long its transaction takes. The log is kept for a while, for the other worker processes.
+"""
+
+import secrets
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from django.db.models import Q
+
+from scheduling.models import Change, Cluster
+
+KEPT_CHANGES = 20_000
+"""Of all clusters together. A process that is further behind builds its engine again."""
+_PRUNED_EVERY = 1000
+
+
+class Revision(NamedTuple):
+    number: int
+    token: int
+    """After a rollback or a restore, the number may be given out again."""
+
+
+@dataclass(frozen=True)
+class Changes:
+    jobs: set[int]
+    attempts: set[int]
+    """By their jobs' ids."""
+    has_setup_changed: bool
+
+
+def begin_revision(cluster: Cluster) -> Revision:
+    """The caller holds the cluster's lock, and reads the cluster only after this."""
+    mark = Change.objects.create(cluster=cluster, kind=Change.Kind.REVISION, subject=secrets.randbits(63))
+    Change.objects.filter(cluster=cluster, revision=None).update(revision=mark.pk)
+    return Revision(mark.pk, mark.subject)
+
+
+def changes_since(cluster: Cluster, seen: Revision) -> Changes | None:
+    """None if the log does not have that revision."""
+    rows = Change.objects.filter(Q(revision__gt=seen.number) | Q(pk=seen.number), cluster=cluster)
+    subjects: dict[str, set[int]] = {kind: set() for kind in Change.Kind}
+    for kind, subject in rows.values_list("kind", "subject"):
+        subjects[kind].add(subject)
+    if seen.token not in subjects[Change.Kind.REVISION]:
+        return None
+    return Changes(subjects[Change.Kind.JOB], subjects[Change.Kind.ATTEMPT], bool(subjects[Change.Kind.SETUP]))
+
+
+def prune(cluster: Cluster, seen: Revision | None, latest: Revision) -> None:
+    if seen is None or seen.number // _PRUNED_EVERY != latest.number // _PRUNED_EVERY:
+        Change.objects.filter(cluster=cluster, revision__lt=latest.number - KEPT_CHANGES).delete()

@@ -1,0 +1,148 @@
+"""A cluster's waiting and running jobs as the engine's records."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
+from typing import Any, cast
+
+from django.db.models import Count, OuterRef, QuerySet, Subquery
+
+from budgets import clock
+from scheduling import engine
+from scheduling.clusters.contracts import Contracts
+from scheduling.cycle.change_tracking import TRACKED
+from scheduling.jobs.fields import ENGINE, PRIVATE, names_with
+from scheduling.models import Attempt, Cluster, Contract, Job
+
+LARGE_COLUMNS = (
+    "log",
+    *(f"job__{'encrypted_environment' if name == 'environment' else name}" for name in names_with(PRIVATE)),
+)
+"""The columns of an attempt and its job that a cycle does not read."""
+_UNTRACKED_COLUMNS = TRACKED[Attempt._meta.db_table].ignored
+_ENGINE_FIELDS = names_with(ENGINE)
+_COLUMNS = (
+    "pk",
+    "project_id",
+    "owner_id",
+    "protection_grant_id",
+    "submitted_at",
+    "queued_at",
+    "state",
+    *_ENGINE_FIELDS,
+)
+_IDS_AT_ONCE = 5000
+
+
+class JobRecords:
+    def __init__(self, cluster: Cluster, contracts: Contracts, now: datetime, left_out: Collection[int]) -> None:
+        """Read all of the cluster's jobs but those that are `left_out`."""
+        self._cluster, self.contracts = cluster, contracts
+        self.queued: dict[int, engine.Job] = {}
+        self.attempts: dict[int, engine.Attempt] = {}
+        """By job."""
+        self.unconfirmed: set[int] = set()
+        """The jobs whose start the launcher has yet to report. Their records depend on the time."""
+        self._long_protections_s: dict[int, int] = {}
+        self._usual_protection_s = contracts.longest_protection_s
+        self._read_attempts(live_attempts(cluster), now, left_out)
+        self._read_queued(Job.objects.queued_on(cluster), left_out)
+
+    @property
+    def longest_protection_s(self) -> int:
+        """That of the contract, or of a job with a longer one."""
+        return max(self._long_protections_s.values(), default=self._usual_protection_s)
+
+    def get(self, job_id: int) -> engine.Job | engine.Attempt | None:
+        return self.attempts.get(job_id) or self.queued.get(job_id)
+
+    def reread(self, job_ids: set[int], may_run: set[int], now: datetime, left_out: Collection[int]) -> None:
+        """Only a job that was running, or is in `may_run`, can have an attempt now."""
+        may_run = may_run | {job_id for job_id in job_ids if job_id in self.attempts}
+        for job_id in job_ids:
+            self.unconfirmed.discard(job_id)
+            for records in (self.queued, self.attempts, self._long_protections_s):
+                records.pop(job_id, None)
+        for ids in _chunks(may_run):
+            self._read_attempts(live_attempts(self._cluster).filter(job__in=ids), now, left_out)
+        # A subquery, because stale statistics can give a join a slow plan.
+        here = Job.clusters.through.objects.filter(job=OuterRef("pk"), cluster=self._cluster.pk)
+        for ids in _chunks(job_id for job_id in job_ids if job_id not in self.attempts):
+            jobs = Job.objects.filter(pk__in=ids).alias(here=Subquery(here.values("pk")))
+            self._read_queued(jobs.filter(here__isnull=False), left_out, ids)
+
+    def _read_attempts(self, live: QuerySet[Attempt], now: datetime, left_out: Collection[int]) -> None:
+        attempts = live.select_related("job").defer(*LARGE_COLUMNS, *_UNTRACKED_COLUMNS)
+        if found := [attempt for attempt in attempts if attempt.job_id not in left_out]:
+            preempted = _preemptions(live.values("job"))
+            for each in found:
+                self.attempts[each.job_id] = _attempt_record(each, self.contracts.base, now, preempted[each.job_id])
+                self._note_protection(self.attempts[each.job_id].job)
+                if not each.started_at:
+                    self.unconfirmed.add(each.job_id)
+
+    def _read_queued(self, jobs: QuerySet[Job], left_out: Collection[int], ids: Iterable[int] = ()) -> None:
+        rows = cast(Iterable[Job], jobs.values_list(*_COLUMNS, named=True))
+        waiting = [job for job in rows if job.state == "queued" and not (job.pk in left_out or job.pk in self.attempts)]
+        preempted = _preemptions(ids or jobs.values("pk")) if waiting else Counter()
+        for job in waiting:
+            self.queued[job.pk] = job_record(job, self.contracts.of(job.project_id), None, preempted[job.pk])
+            self._note_protection(self.queued[job.pk])
+
+    def _note_protection(self, job: engine.Job) -> None:
+        if job.min_runtime_s > self._usual_protection_s:
+            self._long_protections_s[job.id] = job.min_runtime_s
+
+
+def live_attempts(cluster: Cluster) -> QuerySet[Attempt]:
+    return Attempt.objects.filter(cluster=cluster.pk, is_scored=False, ended_at=None)
+
+
+def _chunks(ids: Iterable[int]) -> Iterator[list[int]]:
+    ordered = sorted(ids)
+    return (ordered[start : start + _IDS_AT_ONCE] for start in range(0, len(ordered), _IDS_AT_ONCE))
+
+
+def _preemptions(job_ids: Iterable[Any]) -> Counter[int]:
+    ended = Attempt.objects.filter(job__in=job_ids, outcome=Attempt.Outcome.PREEMPTED, ended_at__isnull=False)
+    return Counter(dict(ended.values_list("job").annotate(Count("pk")).order_by()))
+
+
+def job_record(job: Job, contract: Contract, attempt: Attempt | None = None, preemptions: int = 0) -> engine.Job:
+    """A job under the terms that its attempt was given, or else under those that the contract gives now."""
+    if attempt:
+        protection_s, notice_s = attempt.protection_s, attempt.notice_s
+    else:
+        longest_s = job.min_runtime_s if job.protection_grant_id else contract.longest_protection_of(job.job_class)
+        protection_s = min(job.min_runtime_s, longest_s)
+        notice_s = contract.free_notice_s if job.job_class == Job.Class.FREE else contract.notice_s
+    declared = {name: getattr(job, name) for name in _ENGINE_FIELDS}
+    declared.update(
+        job_class=engine.JobClass(job.job_class), min_runtime_s=protection_s, tolerations=frozenset(job.tolerations)
+    )
+    return engine.Job(
+        id=job.pk or 0,
+        project=job.project_id,
+        owner=job.owner_id,
+        notice_s=notice_s,
+        submitted_at=clock.epoch_s(job.submitted_at),
+        queued_at=clock.epoch_s(attempt.queued_at if attempt else job.queued_at or job.submitted_at),
+        preemptions=preemptions,
+        **declared,
+    )
+
+
+def _attempt_record(attempt: Attempt, contract: Contract, now: datetime, preemptions: int) -> engine.Attempt:
+    # Protection counts from the real start, so until that is confirmed all of it lies ahead.
+    started_s = clock.epoch_s(attempt.charged_from or attempt.started_at or now)
+    until = attempt.protected_until
+    return engine.Attempt(
+        job=job_record(attempt.job, contract, attempt, preemptions),
+        nodes=tuple(attempt.nodes),
+        started_at=started_s,
+        protected_until=clock.epoch_s(until) if until else started_s + attempt.protection_s,
+        leave_by=clock.epoch_s(attempt.leave_by) if attempt.leave_by else None,
+        checkpointed_at=clock.epoch_s(attempt.checkpointed_at) if attempt.checkpointed_at else None,
+        notice_for=attempt.notice_for_id,
+        idle=attempt.is_idle,
+    )
