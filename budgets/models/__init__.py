@@ -1,19 +1,3 @@
 from budgets.models.budgets import Budget, FormerTerms, Period, Phase, Pool
 from budgets.models.organisation import Account, FormerPlace, Role, User
 from budgets.models.records import AuditEntry, FrozenFigures, FrozenPeriod, LedgerEntry
-
-__all__ = [
-    "Account",
-    "AuditEntry",
-    "Budget",
-    "FormerPlace",
-    "FormerTerms",
-    "FrozenFigures",
-    "FrozenPeriod",
-    "LedgerEntry",
-    "Period",
-    "Phase",
-    "Pool",
-    "Role",
-    "User",
-]

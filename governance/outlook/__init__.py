@@ -4,13 +4,3 @@ from governance.outlook.curve import PacePoint, curve
 from governance.outlook.figures import BudgetOutlook, Outlook, Status
 from governance.outlook.loader import Outlooks
 from governance.outlook.watchlist import Watchlist
-
-__all__ = [
-    "BudgetOutlook",
-    "Outlook",
-    "Outlooks",
-    "PacePoint",
-    "Status",
-    "Watchlist",
-    "curve",
-]
