@@ -1,12 +1,14 @@
 """The one place where the bytes of a file become text."""
 
+import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 from formats.errors import UnreadableFile
 
-ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+CODE_PAGE = "cp1252"
 """One accented name is too little to tell code pages apart, so only one is offered."""
 BLOCK_BYTES = 2**20
 CONTAINERS = {
@@ -18,21 +20,26 @@ CONTAINERS = {
 _CONTROLS_AS_TABS = bytes.maketrans(b"\x01\x1a\x1b\x1c\x1d\x1e\x1f", b"\t" * 7)
 """Delimiters, a terminal's colours and DOS's end mark are text, but chardet takes a file with many for binary."""
 COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
+_GARBLED = re.compile(rb"[\xc2-\xf4][\x80-\xbf]|\xc3(?![A-Za-z])")
+"""The beginning of a UTF-8 character, which the code page would read as “Ã©” or the like."""
 _FENCED = re.compile(r"(\s*+)```\w*+(\n.*\n)```\s*+", re.DOTALL)
 
 
-def decode(data: bytes, errors: str = "strict") -> str:
+def decode(data: bytes, encodings: Sequence[str], errors: str = "strict") -> str:
     # Imported here, since it would add a tenth of a second to every command's start.
     import chardet
 
     sample = data.translate(_CONTROLS_AS_TABS)
-    found = chardet.detect(sample, include_encodings=ENCODINGS, no_match_encoding="utf-8", max_bytes=len(data) + 1)
+    found = chardet.detect(sample, include_encodings=encodings, no_match_encoding="utf-8", max_bytes=len(data) + 1)
     if not (encoding := found["encoding"]):
         raise UnreadableFile("this is binary data, not plain text")
+    if codecs.lookup(encoding).name == CODE_PAGE and (garbled := _GARBLED.search(data)):
+        cause = "looks like UTF-8, but the file has a cut character or parts in Windows-1252"
+        raise UnreadableFile(f"line {_line_at(data, garbled.start())} {cause}; mend that, and save it as UTF-8")
     try:
         return data.decode(encoding, errors)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = _line_at(data, error.start)
         raise UnreadableFile(f"line {line} is cut short or has bytes that are not {encoding}") from None
 
 
@@ -40,7 +47,7 @@ def read_text(data: bytes) -> str:
     """A whole file, with plain line ends and spaces, and without the fence that a chat puts round it."""
     if container := container_of(data):
         raise UnreadableFile(f"this is {container}, not plain text")
-    text = decode(data)
+    text = decode(data, [*UNICODE, CODE_PAGE])
     if "\0" in text:
         raise UnreadableFile("the file holds binary data, not text")
     text = re.sub(r"\r\r?\n?", "\n", _without_invisibles(text)).rstrip("\x1a")
@@ -60,9 +67,10 @@ def read_blocks(file: BinaryIO) -> Iterator[bytes]:
 def read_block_text(block: bytes) -> str:
     """Line ends are left as they are, since a block may end between CR and LF.
 
-    `sacct` cuts a long job name after so many bytes, even inside a character. That character reads as U+FFFD.
+    `sacct` cuts a long job name after so many bytes, even inside a character. That character reads as U+FFFD. No
+    code page is offered, since one would fit such a block and garble all its other names.
     """
-    return _without_invisibles(decode(block, errors="replace"))
+    return _without_invisibles(decode(block, UNICODE, errors="replace"))
 
 
 def container_of(data: bytes) -> str:
@@ -75,6 +83,10 @@ def printable(text: str) -> str:
     if not text.isprintable():
         text = "".join(character if character.isprintable() else " " for character in COLOUR.sub("", text))
     return text.strip()
+
+
+def _line_at(data: bytes, position: int) -> int:
+    return data.count(b"\n", 0, position) + 1
 
 
 def _read_block(file: BinaryIO) -> bytes:

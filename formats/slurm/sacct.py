@@ -25,13 +25,19 @@ class SacctHistory:
     def __iter__(self) -> Iterator[SacctRecord]:
         head, text = self.stream.head, self.stream.text()
         is_table = header_among(top_lines(head)) is not None
-        jobs = gpus = 0
+        jobs = gpus = cut_names = 0
         for record in read_table(text, self.zone, self.warnings) if is_table else read_json(text, head):
             jobs += 1
             gpus += record.gpus or bool(record.parts)
+            cut_names += "\ufffd" in record.name
+            if "\ufffd" in record.account + record.user + record.cluster:
+                whose = f"the account, user or cluster of job {record.job_id}"
+                raise UnreadableFile(f"{whose} has bytes that are not UTF-8; save the file as UTF-8")
             yield record
         if not jobs:
             raise UnreadableFile("the file lists no jobs; give sacct -a for all users, and -S for when to begin")
+        if cut_names:
+            self.warnings.append(f"Bytes that are not UTF-8 are read as \ufffd, in the names of jobs: {cut_names:,}.")
         if not gpus:
             self.warnings.append("No job has GPUs. Slurm records them only if AccountingStorageTRES names gres/gpu.")
 

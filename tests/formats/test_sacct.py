@@ -73,6 +73,15 @@ def test_steps_arrays_requeues_and_unfinished_jobs_are_read_in_every_form(conten
     assert runs(content) == RUNS
 
 
+def test_bytes_that_are_not_utf8_are_noted_in_a_jobs_name_and_refused_in_its_account():
+    table = "JobID|Account|JobName|Elapsed|AllocTRES\n7|{}|{}|01:00|gres/gpu=2\n"
+    read = history(table.format("nlp", "café").encode("cp1252"))
+    assert [job.name for job in read] == ["caf\ufffd"]
+    assert read.warnings == ["Bytes that are not UTF-8 are read as \ufffd, in the names of jobs: 1."]
+    with pytest.raises(UnreadableFile, match="of job 7 has bytes that are not UTF-8"):
+        runs(table.format("café", "fit").encode("cp1252"))
+
+
 def test_a_spreadsheets_quotes_round_a_name_of_two_lines_lose_no_gpus():
     [job] = history('JobID,Elapsed,AllocTRES,JobName\n7,01:00,"gres/gpu=2,node=1","first\nsecond"\n')
     assert (job.gpus, job.name) == (2, "first second")
