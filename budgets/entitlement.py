@@ -98,6 +98,45 @@ def reshaped(ahead: Sequence[Span], left: int, when_s: int, ends_s: int) -> list
     return [*_shared_out(dated_total, dated), *_shared_out(even_total, shape)]
 
 
+def respread_for_loan(budget_ids: Collection[int], period: Period, when: datetime, loan_ends_at: datetime) -> None:
+    """As `respread`, for lenders. A loan is taken from its own term first, and a return makes up for that first."""
+    when_s, until_s, ends_s = map(clock.epoch_s, (when, loan_ends_at, period.ends_at))
+    if not when_s < until_s < ends_s:
+        return respread(budget_ids, period, when)
+    schedules = _Schedule.of(budget_ids, when_s)
+    for schedule in schedules:
+        dated = [span for span in schedule.ahead if span.kind == Phase.Kind.DATED]
+        during, after = _cut([span for span in schedule.ahead if span.kind != Phase.Kind.DATED], until_s)
+        held, later = (sum(span.gpu_seconds for span in spans) for spans in (during, after))
+        change = schedule.left - sum(span.gpu_seconds for span in schedule.ahead)
+        level = (held + later + change) * (until_s - when_s) // (ends_s - when_s)
+        held = max(0, held + (change if change < 0 else min(change, max(0, level - held))))
+        schedule.ahead = [
+            *reshaped(during, held, when_s, until_s),
+            *reshaped([*dated, *after], schedule.left - held, until_s, ends_s),
+        ]
+    return _save(schedules, when_s)
+
+
+def undated_between(spans: Iterable[Span], when_s: int, until_s: int) -> int:
+    """What a loan over this time can take from a lender's rate."""
+    undated = [span for span in spans if span.kind == Phase.Kind.EVEN]
+    return due_by(undated, until_s) - due_by(undated, when_s)
+
+
+def _cut(spans: Sequence[Span], at_s: int) -> tuple[list[Span], list[Span]]:
+    """Their parts before a moment, and those after it."""
+    parts = [(span, passed(*span[:3], at_s)) for span in spans]
+    return (
+        [span._replace(ends_s=min(span.ends_s, at_s), gpu_seconds=due) for span, due in parts if span.starts_s < at_s],
+        [
+            span._replace(starts_s=max(span.starts_s, at_s), gpu_seconds=span.gpu_seconds - due)
+            for span, due in parts
+            if span.ends_s > at_s
+        ],
+    )
+
+
 def spread_gains(budget_ids: Collection[int], period: Period, when: datetime) -> None:
     """After budgets have grown, spread the gain over the time that their dated phases leave open, as a plan would."""
     when_s, ends_s = clock.epoch_s(when), clock.epoch_s(period.ends_at)

@@ -186,18 +186,20 @@ def _unused_by_the_ledger(movement: Movement) -> int:
     return movement.unused_gpu_seconds(when, budget=budget, used=used, due=due)
 
 
-def _passed_for_lender(tree: Tree, loan: Movement, returning: int) -> int:
-    """The part of the returning GPU-seconds that counts as having been due to the lender during the loan.
+def _respread_lender(tree: Tree, loan: Movement, budget: Budget, returning: int) -> None:
+    """Returning hours are due to the lender later only as far as the borrower frees them, or the cluster has them.
 
-    The lender always gets back the rate that it gave up. The hours that it gave up during the loan are due later only
-    if the cluster has them to spare, since they would otherwise be taken from every other project.
+    The rest count as having been due during the loan, since they would otherwise be taken from every other project.
     """
-    when, ends_at = _counted_until(loan), loan.period.ends_at
-    left_s, term_s = clock.seconds_between(when, ends_at), clock.seconds_between(loan.starts_at, ends_at)
-    beyond_rate = loan.returned_gpu_seconds - loan.repaid_gpu_seconds - loan.gpu_seconds * left_s // term_s
-    if beyond_rate <= 0:
-        return 0
-    return max(0, min(beyond_rate, returning - allocation_of(tree, loan.cluster, loan.period, when).spare_gpu_seconds))
+    assert loan.ends_at
+    when = _counted_until(loan)
+    returned_before = loan.returned_gpu_seconds - loan.repaid_gpu_seconds - returning
+    freed = max(0, loan.gpu_seconds - loan.due_gpu_seconds(when) - returned_before)
+    room = max(freed, allocation_of(tree, loan.cluster, loan.period, when).spare_gpu_seconds)
+    if returning > room:
+        times = {"starts_s": clock.epoch_s(loan.starts_at), "ends_s": clock.epoch_s(when)}
+        Phase.objects.create(budget=budget, gpu_seconds=returning - room, **times)
+    entitlement.respread_for_loan([budget.pk], loan.period, when, loan.ends_at)
 
 
 def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User | None, event: str) -> None:
@@ -216,9 +218,6 @@ def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User 
         span = entitlement.Span(clock.epoch_s(movement.starts_at), clock.epoch_s(when), due, Phase.Kind.TEMPORARY)
         movement.phase = Phase.objects.create(budget=budgets[target.id], **span._asdict())
     movement.save()
-    if lender and lender.is_project and (passed := _passed_for_lender(tree, movement, gpu_seconds)):
-        times = {"starts_s": clock.epoch_s(movement.starts_at), "ends_s": clock.epoch_s(when)}
-        Phase.objects.create(budget=budgets[lender.id], gpu_seconds=passed, **times)
 
     reason = f"The {movement.kind} of {timezone.localdate(movement.at)} {event}."
     details = {"actor": actor, "effective_at": when, "reason": reason}
@@ -230,7 +229,9 @@ def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User 
         ]
     losses = LossNotifier(tree)
     losses.post(cluster, period, entries)
-    entitlement.respread([budgets[account.id].pk for account in accounts if account.is_project], period, when)
+    entitlement.respread([budgets[target.id].pk], period, when)
+    if lender and lender.is_project:
+        _respread_lender(tree, movement, budgets[lender.id], gpu_seconds)
     metering.reopen_since(cluster, when)
     cluster.mark_due()
     trigger_cycle([cluster.pk])

@@ -103,11 +103,39 @@ def check(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) -> None
     try:
         _check_funds(tree, movements, outlooks)
     except Conflict:
-        if not _had_funds(tree, movements, clock.now() - SHOWN_AMOUNT_HOLDS):
+        if _are_spent(movements, outlooks) or not _had_funds(tree, movements, clock.now() - SHOWN_AMOUNT_HOLDS):
             raise
     if spans := _temporary_spans(movements, when):
         whole = spans[0]._replace(gpu_seconds=sum(span.gpu_seconds for span in spans))
         entitlement.require_possible_rate([whole], movements[0].cluster, field="ends_at")
+    require_room_for_loans(tree, movements)
+
+
+def require_room_for_loans(tree: Tree, movements: Sequence[Movement]) -> None:
+    """A loan is an agreement between two accounts, so it may take nothing from a third."""
+    loans = [each for each in movements if each.kind == Kind.LOAN]
+    if loans and (excess := taken_from_others(tree, loans)):
+        most = format_most_gpu_hours(sum(each.gpu_seconds for each in loans) - excess)
+        raise Conflict(
+            f"{loans[0].cluster} would be over-committed: until the loan ends, the lender’s rate and the hours that no "
+            f"project is due come to {most}. Lend less or for longer, or make a transfer.",
+            field="gpu_seconds",
+        )
+
+
+def taken_from_others(tree: Tree, movements: Sequence[Movement]) -> int:
+    """The GPU-seconds of loans or top-ups that neither their lenders' rates nor the cluster have before their end."""
+    cluster, period, ends_at = movements[0].cluster, movements[0].period, movements[0].ends_at
+    assert ends_at
+    now, then = allocation_of(tree, cluster, period), allocation_of(tree, cluster, period, ends_at)
+    room = now.capacity.left_gpu_seconds - then.capacity.left_gpu_seconds - (then.due.total() - now.due.total())
+    phases = entitlement.phases_by_project(period, cluster, [each.source_id for each in movements if each.source_id])
+    term_s = clock.epoch_s(now.when), clock.epoch_s(ends_at)
+    beyond_lenders = sum(
+        max(0, each.gpu_seconds - entitlement.undated_between(phases.get(each.source_id or 0, ()), *term_s))
+        for each in movements
+    )
+    return max(0, beyond_lenders - max(0, room))
 
 
 def post_and_notify(tree: Tree, movements: Sequence[Movement]) -> None:
@@ -152,7 +180,9 @@ def post(tree: Tree, movements: Sequence[Movement], losses: LossNotifier) -> Non
     )
     for movement, phase in zip(temporary, phases, strict=True):
         movement.phase, movement.slack_gpu_seconds, movement.used_at_start_gpu_seconds = phase, slack, used
-    entitlement.respread([budgets[account.id].pk for account in accounts if account.is_project], period, when)
+    givers = [budgets[account.id].pk for account in accounts if account.is_project and account != target]
+    entitlement.respread_for_loan(givers, period, when, first.ends_at or period.ends_at)
+    entitlement.respread([budgets[target.id].pk] if target.is_project else [], period, when)
     Movement.objects.bulk_create(movements)
     cluster.mark_due()
     trigger_cycle([cluster.pk])
@@ -205,6 +235,12 @@ def _check_funds(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) 
         and newly_due > (spare := allocation_of(tree, cluster, period).spare_gpu_seconds)
     ):
         raise Conflict(_over_committed(movements[0], spare), field="gpu_seconds")
+
+
+def _are_spent(movements: Sequence[Movement], outlooks: Outlooks) -> bool:
+    """Whether running jobs have used or committed the hours by now. The ledger does not have those yet."""
+    givers = ((each, outlooks[each.source.id]) for each in movements if each.source and each.source.is_project)
+    return any(each.gpu_seconds > giver.remaining_gpu_seconds - giver.committed_gpu_seconds for each, giver in givers)
 
 
 def _had_funds(tree: Tree, movements: Sequence[Movement], at: datetime) -> bool:

@@ -148,23 +148,18 @@ def _move_hours(
         if sum(shares.values()) != request.granted or not shares.keys() <= source.account_ids:
             raise Conflict("Who can give hours has changed since the page was shown. Look at it again.", field="source")
         parts = [(tree.get(pk), gpu_seconds) for pk, gpu_seconds in shares.items()]
+    post_and_notify(tree, movements_for(request, parts, actor=request.decider, reason=reason))
+
+
+def movements_for(
+    request: BudgetRequest, parts: Sequence[tuple[Account | None, int]], **details: Any
+) -> list[Movement]:
+    """Not saved: one for each giver and its GPU-seconds."""
+    details |= {"cluster": request.cluster, "period": request.period, "ends_at": request.ends_at, "request": request}
     movements = []
     for giver, gpu_seconds in parts:
         kind = Movement.Kind.TRANSFER
         if request.ends_at:
             kind = Movement.Kind.LOAN if giver and giver.is_project else Movement.Kind.TOP_UP
-        movements.append(
-            Movement(
-                kind=kind,
-                cluster=request.cluster,
-                period=request.period,
-                source=giver,
-                target=request.project,
-                gpu_seconds=gpu_seconds,
-                ends_at=request.ends_at,
-                actor=request.decider,
-                reason=reason,
-                request=request,
-            )
-        )
-    post_and_notify(tree, movements)
+        movements.append(Movement(kind=kind, source=giver, target=request.project, gpu_seconds=gpu_seconds, **details))
+    return movements

@@ -7,6 +7,8 @@ import pytest
 from django.apps import apps
 
 from budgets import clock
+from budgets.entitlement import due_by, phases_by_project
+from budgets.errors import Conflict
 from budgets.models import Phase
 from budgets.periods import current_period
 from governance import loans, tasks
@@ -106,11 +108,43 @@ def test_a_debt_repaid_in_the_next_quarter_changes_no_figure_of_either(lab, enti
     assert lab.hours(lab.pretraining, lab.evals) == [2080, 1920]
 
 
-@pytest.mark.parametrize(("others_gpus", "lenders_gpus"), [(8, 4), (7, 4.5)])
+def rates(lab, *projects, at_h):
+    phases, at_s = phases_by_project(current_period(), lab.cluster), clock.epoch_s(hour(at_h))
+    in_an_hour = (due_by(phases[each.pk], at_s + HOUR) - due_by(phases[each.pk], at_s) for each in projects)
+    return [round(gpu_seconds / HOUR, 2) for gpu_seconds in in_an_hour]
+
+
+def test_a_lenders_rate_falls_by_what_the_borrowers_rises_and_an_early_end_undoes_both(lab, entitled):
+    loan = lab.move(lab.evals, lab.pretraining, 300, "loan", ends_at=hour(100))
+    assert [rates(lab, lab.evals, lab.pretraining, at_h=at_h) for at_h in (0, 100)] == [[1, 7], [4, 4]]
+    lab.use(lab.pretraining, 7, 10)
+    loans.end_early(actor=lab.leader, movement=loan)
+    assert [rates(lab, lab.evals, lab.pretraining, at_h=at_h) for at_h in (10, 100)] == [[4, 4], [4, 4]]
+
+
+def test_a_loan_takes_nothing_from_a_third_project(lab, entitled):
+    lab.set_hours({lab.detection: 7 * 2160})
+    with pytest.raises(Conflict, match="come to 500 GPU-hours"):
+        lab.move(lab.evals, lab.pretraining, 501, "loan", ends_at=hour(100))
+    lab.move(lab.evals, lab.pretraining, 500, "loan", ends_at=hour(100))
+    assert rates(lab, lab.evals, lab.pretraining, lab.detection, at_h=0) == [0, 9, 7]
+
+
+@pytest.mark.parametrize(("others_gpus", "lenders_gpus"), [(8, 4), (7, 5)])
 def test_returned_hours_that_had_passed_are_due_later_only_if_the_cluster_has_them(lab, others_gpus, lenders_gpus):
     lab.set_hours({lab.pretraining: 8640, lab.evals: 8640, lab.detection: others_gpus * 2160})
-    lab.move(lab.evals, lab.pretraining, 4320, "loan", ends_at=hour(432))
+    lab.move(lab.evals, lab.pretraining, 1728, "loan", ends_at=hour(432))
     lab.wait(hours=432)
     tasks.keep_dates()
+    assert (lab.hours(lab.evals), rates(lab, lab.evals, at_h=432)) == ([8640], [lenders_gpus])
+
+
+def test_a_return_does_not_over_commit_a_cluster_whose_reserve_was_handed_out_meanwhile(lab):
+    lab.set_hours({lab.language: 12 * 2160, lab.pretraining: 8640, lab.evals: 8640, lab.detection: 8640})
+    lab.move(lab.evals, lab.pretraining, 8 * 432, "loan", ends_at=hour(432))
+    lab.wait(hours=431)
+    lab.move(lab.language, lab.pretraining, lab.pace(lab.language).movable_gpu_seconds // HOUR)
+    lab.wait(hours=1)
+    tasks.keep_dates()
     assert lab.hours(lab.evals) == [8640]
-    assert lab.pace(lab.evals).to_come_gpu_seconds == lenders_gpus * 1728 * HOUR
+    assert sum(rates(lab, lab.evals, lab.pretraining, lab.detection, at_h=432)) == pytest.approx(16, abs=0.01)

@@ -166,6 +166,17 @@ def test_a_closed_quarter_keeps_the_tree_as_it_was(lab):
     assert Tree.load().as_of(current_period().ends_at).get(lab.evals.pk).path == "vision/judging"
 
 
+def test_an_amount_that_was_shown_cannot_move_once_a_running_job_has_spent_some(lab):
+    lab.set_hours({lab.evals: 1000})
+    lab.run(lab.evals, gpus=8, min_runtime_s=HOUR)
+    lab.launcher_answers_while_waiting = True
+    lab.wait(minutes=90)
+    shown_h = lab.pace(lab.evals).movable_gpu_seconds / HOUR
+    lab.wait(minutes=14)
+    with pytest.raises(Conflict, match="to give"):
+        lab.move(lab.evals, lab.detection, shown_h)
+
+
 def test_the_amount_that_was_shown_a_few_minutes_ago_can_move_but_no_hour_twice(lab):
     lab.set_hours({lab.evals: 8640})
     lab.wait(hours=1)

@@ -128,12 +128,14 @@ def _previewed(access: Access, form: MoveForm, kind: str, data: dict[str, Any]) 
     losses = [given] if amount and not is_short else []
     typed = (name for name in ("gpu_seconds", "ends_at") if form.data.get(name) and name in form.errors)
     hint = next((str(form.errors[name][0]) for name in typed), "")
+    from_others = 0
     if form.errors.keys() <= {"reason"}:
         data["reason"] = "It can be typed later."
         try:
             movement = movements.movement_for(access, kind=kind, **data)
             movements.check(access.tree, [movement], outlooks)
             is_short, losses = False, [given]
+            from_others = movements.taken_from_others(access.tree, [movement]) if movement.ends_at else 0
         except Refusal as refusal:
             hint, losses = str(refusal), []
     return {
@@ -141,6 +143,8 @@ def _previewed(access: Access, form: MoveForm, kind: str, data: dict[str, Any]) 
         "most": most,
         "is_short": is_short,
         "losses": losses,
+        "is_temporary": kind in Movement.TEMPORARY,
+        "from_others": from_others,
         "taker": outlooks[target.pk] if target and target.is_project else None,
         "hint": hint,
     }

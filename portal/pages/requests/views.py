@@ -12,12 +12,13 @@ from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
 from budgets.models import Account, Period
 from budgets.units import format_gpu_hours
+from governance import movements
 from governance.models import BudgetRequest, Round
 from governance.outlook import Outlooks
 from governance.plans import edits
 from governance.plans.window_preview import preview
 from governance.requests import decisions, submission
-from governance.requests.funding import FundingOptions, FundingSource
+from governance.requests.funding import Contribution, FundingOptions, FundingSource
 from portal.api.requests.filters import RequestFilter
 from portal.pages.budgets.charts import hours_so_far
 from portal.pages.common.filters import FilterBar, is_id
@@ -164,6 +165,18 @@ def _records(access: Access, request: BudgetRequest) -> list[dict[str, Any]]:
     return records
 
 
+def _until_its_end(access: Access, request: BudgetRequest, losses: list[Contribution]) -> dict[str, Any]:
+    """What a grant that ends would take from projects other than its givers, or why it would be refused."""
+    if not (request.ends_at and losses and request.ends_at > max(clock.now(), request.period.starts_at)):
+        return {}
+    made = decisions.movements_for(request, [(each.account, each.gpu_seconds) for each in losses])
+    try:
+        movements.require_room_for_loans(access.tree, made)
+    except Refusal as refusal:
+        return {"is_temporary": True, "refusal": str(refusal)}
+    return {"is_temporary": True, "from_others": movements.taken_from_others(access.tree, made)}
+
+
 def _consequences(access: Access, request: BudgetRequest, top: Account, form: DecisionForm) -> dict[str, Any]:
     amount = form.amount_or(request.amount)
     if request.kind == Kind.PROTECTION:
@@ -181,6 +194,7 @@ def _consequences(access: Access, request: BudgetRequest, top: Account, form: De
     others = sorted(sources[SOURCES_SHOWN:], key=lambda each: each.label.casefold())
     shares = {str(loss.account.id): str(loss.gpu_seconds) for loss in losses if loss.account}
     return {
+        **_until_its_end(access, request, losses),
         "amount": amount,
         "sources": _choices(sources[:SOURCES_SHOWN], amount),
         "other_sources": _choices(others, amount),

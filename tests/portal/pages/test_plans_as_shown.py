@@ -7,6 +7,7 @@ from datetime import timedelta
 from budgets.periods import find_period
 from governance.models import Plan
 from governance.requests import rounds
+from portal.pages.movements.forms import UNALLOCATED
 from tests.governance.drafts import draft, edit, figures
 from tests.lab import HOUR, START
 
@@ -110,6 +111,18 @@ def test_a_movements_preview_refuses_what_the_movement_would(lab, visitor):
     leader, path = visitor("leader"), "/movements/new/?kind=loan"
     assert "would take 50 GPUs at once" in html.unescape(leader.client.post(path, fields, **TYPING).text)
     assert "would take 50 GPUs at once" in leader.send(path, reason="A deadline", **fields)
+
+
+def test_a_preview_says_what_hours_with_an_end_would_take_from_other_projects(lab, visitor):
+    lab.set_hours({lab.evals: 2160, lab.detection: 14 * 2160})
+    fields = {"cluster": "h100", "period": "2027-Q1", "source": UNALLOCATED, "target": lab.pretraining.pk}
+    fields |= {"gpu_seconds": "50", "ends_at": "2027-01-01T10:00"}
+    leader = visitor("leader")
+    page = leader.client.post("/movements/new/?kind=top-up", fields, **TYPING).text
+    assert ("the cluster is 40 GPU-hours short" in page, "Nobody" in page) == (True, False)
+    request = lab.ask(50, ends_at=START + timedelta(hours=10))
+    page = leader.client.post(request.path, {"amount": "50", "source": f"project:{lab.evals.pk}"}, **TYPING).text
+    assert "come to 20 GPU-hours" in page
 
 
 def test_the_calendar_gives_a_windows_cost_in_the_quarters_of_its_dates(lab, visitor):
