@@ -165,12 +165,17 @@ def reinstate_nodes(cluster: Cluster) -> None:
     record_capacity(cluster)
 
 
-def apply_inventory(cluster: Cluster, reports: Sequence[NodeReport], *, is_whole: bool = True) -> None:
-    """Make the nodes match a report; any that a whole one leaves out are kept as missing. The caller holds the lock."""
+def apply_inventory(
+    cluster: Cluster, reports: Sequence[NodeReport], *, is_whole: bool = True, set_aside: Collection[str] = ()
+) -> None:
+    """Make the nodes match a report. The caller holds the lock.
+
+    Nodes that a whole report leaves out are kept as missing, except those in `set_aside`, which stay as they are.
+    """
     cluster.require_in_service()
     _check(reports)
     nodes = cluster.nodes.all() if is_whole else cluster.nodes.filter(name__in=[each.name for each in reports])
-    known = {node.name: node for node in nodes}
+    known = {node.name: node for node in nodes if node.name not in set_aside}
     count, new, changed, resized = len(known), [], {}, []
     for report in reports:
         values = _values(report)
@@ -207,20 +212,30 @@ def _mark_absent(absent: list[Node], is_doubtful: bool) -> bool:
 def _check(reports: Sequence[NodeReport]) -> None:
     if not 1 <= len(reports) <= MAX_NODES:
         raise Refusal(f"An inventory has 1 to {MAX_NODES:,} nodes; this one has {len(reports):,}.", field="nodes")
+    if faults := faults_of(reports):
+        raise Refusal(next(iter(faults.values())), field="nodes")
+
+
+def faults_of(reports: Sequence[NodeReport]) -> dict[str, str]:
+    """By name, why a node's report cannot be applied."""
     counts = Counter(report.name for report in reports)
-    for report in reports:
-        if not (_NODE_NAME.fullmatch(report.name) and report.name.isprintable()):
-            raise Refusal(f"{report.name[:60]!r} cannot be the name of a node.", field="nodes")
-        if counts[report.name] > 1:
-            raise Refusal(f"Node {report.name} is listed twice.", field="nodes")
-        for what, amount, most in [
-            ("GPUs", report.gpus, MAX_GPUS_PER_NODE),
-            ("GPUs in use by others", report.foreign_gpus, report.gpus),
-            ("thousandths of a CPU", report.cpu_millis, _MAX_INTEGER),
-            ("MiB of memory", report.memory_mib, _MAX_INTEGER),
-        ]:
-            if not 0 <= (amount or 0) <= most:
-                raise Refusal(f"Node {report.name} has {amount} {what}; it can have 0 to {most:,}.", field="nodes")
+    return {report.name: fault for report in reports if (fault := _fault_of(report, counts[report.name]))}
+
+
+def _fault_of(report: NodeReport, times_listed: int) -> str:
+    if not (_NODE_NAME.fullmatch(report.name) and report.name.isprintable()):
+        return f"{report.name[:60]!r} cannot be the name of a node."
+    if times_listed > 1:
+        return f"Node {report.name} is listed twice."
+    for what, amount, most in [
+        ("GPUs", report.gpus, MAX_GPUS_PER_NODE),
+        ("GPUs in use by others", report.foreign_gpus, report.gpus),
+        ("thousandths of a CPU", report.cpu_millis, _MAX_INTEGER),
+        ("MiB of memory", report.memory_mib, _MAX_INTEGER),
+    ]:
+        if not 0 <= (amount or 0) <= most:
+            return f"Node {report.name} has {amount} {what}; it can have 0 to {most:,}."
+    return ""
 
 
 def _values(report: NodeReport) -> dict[str, object]:

@@ -31,6 +31,7 @@ def report_inventory(
     only_observes: bool = False,
     only_changes: bool = False,
     withdraws_notices: bool = False,
+    set_aside: Collection[str] = (),
 ) -> Cluster:
     """A heartbeat, with the nodes if they may have changed. Without an epoch it takes a new lease, ending the last."""
     cluster.lock()
@@ -45,7 +46,7 @@ def report_inventory(
     cluster.heard_at, cluster.is_observed = clock.now(), only_observes
     cluster.save(update_fields=["is_observed", "heard_at"])
     if nodes is not None:
-        apply_inventory(cluster, nodes, is_whole=not only_changes)
+        apply_inventory(cluster, nodes, is_whole=not only_changes, set_aside=set_aside)
     return cluster
 
 

@@ -35,6 +35,7 @@ from portal.api.launcher.serializers import (
 from portal.models import Token
 from scheduling.accounting.outside_use import reports
 from scheduling.clusters import idleness
+from scheduling.clusters.inventory import faults_of
 from scheduling.jobs import environments
 from scheduling.launcher_protocol import account_mappings, arrivals, batches, feed, leases
 from scheduling.launcher_protocol.events import record_events
@@ -65,11 +66,17 @@ class LauncherViewSet(viewsets.ViewSet):
         """Report every node. This is also the heartbeat and the lease: call it every few seconds."""
         body = InventoryReportSerializer.read(request)
         nodes, rejected = batches.split(body["nodes"] or [])
+        faults = faults_of(nodes)
+        rejected += [
+            batches.RejectedItem({"name": each.name}, faults[each.name]) for each in nodes if each.name in faults
+        ]
         if rejected:
             # A call with only changes is also a heartbeat, so it is never invalid as a whole.
             batches.report_rejected(self.cluster, "nodes", rejected, len(body["nodes"]) + body["only_changes"])
-            # A node whose report cannot be read stays as it was.
-            body |= {"nodes": nodes, "only_changes": True}
+            names = {each["name"] for each in _named(rejected, "name", str)}
+            body |= {"nodes": [each for each in nodes if each.name not in faults] or None, "set_aside": names}
+            # A report without a name may be any node's, so then none counts as missing.
+            body["only_changes"] |= None in names
         cluster = leases.report_inventory(self.cluster, **body)
         return Response(
             LeaseSerializer(

@@ -90,3 +90,14 @@ def test_a_node_whose_report_is_malformed_stays_as_it_was_and_the_heartbeat_coun
     api("launcher").ok("PUT", "launcher/inventory", {"launcher": "test", "epoch": lab.cluster.epoch, "nodes": nodes})
     lab.cluster.refresh_from_db()
     assert ([node.health for node in lab.cluster.nodes.all()], lab.cluster.is_stale) == (["healthy", "down"], False)
+
+
+@pytest.mark.parametrize("faulty", [{"gpus": 2000}, {"gpus": 8, "foreign_gpus": 9}, {"gpus": 8, "memory_mib": -1}])
+def test_an_impossible_node_is_set_aside_and_named_while_the_others_come_and_go(lab, api, faulty):
+    call, faulty = {"launcher": "test", "epoch": lab.cluster.epoch}, {"name": "node001", **faulty}
+    api("launcher").ok("PUT", "launcher/inventory", call | {"nodes": [faulty], "only_changes": True})
+    nodes = [faulty, {"name": "node003", "gpus": 4}, {"name": "a b", "gpus": 8}, *[{"name": "twice", "gpus": 8}] * 2]
+    api("launcher").ok("PUT", "launcher/inventory", call | {"nodes": nodes})
+    found = [(node.name, node.gpus, node.health) for node in lab.cluster.nodes.all()]
+    assert found == [("node001", 8, "healthy"), ("node002", 8, "missing"), ("node003", 4, "healthy")]
+    assert lab.operator.notifications.filter(event__text__startswith="Node node001 has").exists()
