@@ -12,7 +12,7 @@ from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import Period, User
 from budgets.provisional import is_part_quarter, planned_span_s
-from budgets.units import DAY_S, HOUR_S, format_duration
+from budgets.units import DAY_S, HOUR_S, format_duration, format_gpu_hours
 from governance.models import BudgetRequest, Plan
 from governance.outlook import Outlooks
 from governance.plans import edits
@@ -36,7 +36,7 @@ class StartingPoint(models.TextChoices):
 def start_plan(*, actor: User, title: str, period: Period, start: str = StartingPoint.IN_FORCE) -> Plan:
     """A draft with figures for the accounts that the actor decides for. From last quarter, caps and codes come too."""
     access = Access(actor)
-    context, lines, thin, scaled = PlanContext(access.tree, period), list[Edit](), [], []
+    context, lines, thin, scaled, cut = PlanContext(access.tree, period), list[Edit](), [], [], []
     last = _quarter_before(period) if start in (StartingPoint.BUDGETS, StartingPoint.USE, StartingPoint.UNMET) else None
     for cluster in context.clusters_in_service if start != StartingPoint.IN_FORCE else ():
         if last is None:
@@ -52,9 +52,11 @@ def start_plan(*, actor: User, title: str, period: Period, start: str = Starting
             if is_part_quarter(cluster, last):
                 scale = Fraction(period.length_s, span_s := planned_span_s(cluster, last))
                 scaled.append(f"{format_duration(span_s)} on {cluster}")
-            lines += _as_budgeted(
-                PlanContext(access.tree, last), cluster, scale, with_unmet=start == StartingPoint.UNMET
-            )
+            before, capacity = PlanContext(access.tree, last), context.allocation(cluster.pk).capacity
+            if (total := _total_budgeted(before, cluster)) * scale > capacity.whole_gpu_seconds:
+                scale = Fraction(capacity.whole_gpu_seconds, total)
+                cut.append(f"{format_gpu_hours(capacity.whole_gpu_seconds)} on {cluster}")
+            lines += _as_budgeted(before, cluster, scale, with_unmet=start == StartingPoint.UNMET)
         lines += map(Edit, terms_to_keep(context, cluster.pk))
     accounts = ((line, context.account(line.change)) for line in lines)
     lines = [line for line, account in accounts if access.governs(account) and not account.is_archived]
@@ -63,6 +65,10 @@ def start_plan(*, actor: User, title: str, period: Period, start: str = Starting
         plan.note = f"It began from the rate of use over a short history: {', '.join(thin)}."
     elif scaled:
         plan.note = f"The budgets of {last} were for {', '.join(scaled)}, and are scaled to a whole quarter."
+    if cut:
+        plan.note = (
+            f"{plan.note} The figures are cut in proportion to fit {period}, which has {', '.join(cut)}.".strip()
+        )
     if plan.note:
         plan.save(update_fields=["note"])
     return plan
@@ -89,6 +95,14 @@ def _quarter_before(period: Period) -> Period:
     return last
 
 
+def _total_budgeted(last: PlanContext, cluster: Cluster) -> int:
+    divider, totals = last.divider(cluster.pk), dict[int, int]()
+    for account in reversed(last.tree.in_order):
+        figure = divider.figure(account)
+        totals[account.id] = sum(totals[each.id] for each in last.tree.children(account)) if figure is None else figure
+    return totals[last.tree.root.id] + divider.allocation.provisional_hours.total()
+
+
 def _as_budgeted(last: PlanContext, cluster: Cluster, scale: Fraction, *, with_unmet: bool) -> list[Edit]:
     """A quarter that had no plan of its own gives its provisional budgets, which its close has put in the ledger."""
     tree, divider = last.tree, last.divider(cluster.pk)
@@ -96,10 +110,11 @@ def _as_budgeted(last: PlanContext, cluster: Cluster, scale: Fraction, *, with_u
     held = divider.allocation.provisional_hours
     provisional = tree.totals({pk: gpu_seconds // HOUR_S * HOUR_S for pk, gpu_seconds in held.items()})
     figures = {account.id: divider.figure(account) for account in tree.in_order}
+    figures = {pk: None if figure is None else figure + provisional[pk] for pk, figure in figures.items()}
     if scale != 1:
         figures = {pk: figure and figure * scale // HOUR_S * HOUR_S for pk, figure in figures.items()}
     return [
-        edits.proposed_hours(cluster, pk, None if figure is None else figure + more[pk] + provisional[pk])
+        edits.proposed_hours(cluster, pk, None if figure is None else figure + more[pk])
         for pk, figure in figures.items()
     ]
 

@@ -170,6 +170,15 @@ def test_next_quarter_starts_from_this_ones_budgets_use_or_requests(lab, start, 
     assert lab.hours(lab.pretraining, period=coming) == [hours]
 
 
+def test_last_quarters_budgets_are_cut_in_proportion_to_fit_a_shorter_quarter(lab):
+    lab.wait(days=273)
+    lab.set_hours({lab.language: 12 * 92 * 24, lab.pretraining: 12 * 92 * 24, lab.detection: 4 * 92 * 24})
+    plan = start_plan(actor=lab.leader, title="Q1", period=(coming := find_period("2028-Q1")), start="budgets")
+    publish(lab, plan)
+    assert lab.hours(lab.pretraining, lab.detection, period=coming) == [12 * 91 * 24, 4 * 91 * 24]
+    assert plan.note == "The figures are cut in proportion to fit 2028-Q1, which has 34,944 GPU-hours on h100."
+
+
 def test_editing_a_window_leaves_its_past_as_it_was(lab):
     daily = {"kind": "exclusive", "recurrence": "FREQ=DAILY"}
     first = lab.open_window(1, 3, gpus=8, **daily)
