@@ -15,11 +15,15 @@ from budgets.provisional import Provisional, inherited_terms, planned
 from budgets.tree import Tree
 
 
-def terms_in_force(cluster: Pool, period: Period, account_id: int) -> tuple[int | None, str]:
-    """An account's cap and funding code, own or inherited, at the moment of the period that is nearest to now."""
-    at_s = min(clock.epoch_s(max(clock.now(), period.starts_at)), clock.epoch_s(period.ends_at) - 1)
-    cap_gpus = TermHistory(cluster, period, "cap_gpus").at(account_id, at_s)
-    return cap_gpus, FundingCodes(cluster).at(account_id, period, at_s)
+class TermsInForce:
+    """Caps and funding codes, own or inherited, at the moment of a period that is nearest to now."""
+
+    def __init__(self, cluster: Pool, period: Period) -> None:
+        self._period, self._caps, self._codes = period, TermHistory(cluster, period, "cap_gpus"), FundingCodes(cluster)
+        self._at_s = min(clock.epoch_s(max(clock.now(), period.starts_at)), clock.epoch_s(period.ends_at) - 1)
+
+    def of(self, account_id: int) -> tuple[int | None, str]:
+        return self._caps.at(account_id, self._at_s), self._codes.at(account_id, self._period, self._at_s)
 
 
 def set_term(values: Mapping[Budget, Any], field: str, period: Period, when: datetime) -> None:

@@ -5,8 +5,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from budgets import clock
-from budgets.term_history import FundingCodes, TermHistory
+from budgets.term_history import TermsInForce
 from governance.outlook import Outlook, curve
 from portal.reports.report import Report
 from portal.reports.tables import (
@@ -113,10 +112,7 @@ def by_cluster(report: Report) -> ReportTable:
         Column("runs_out_on", "Runs out", ColumnKind.DAY, is_optional=True),
         *_AHEAD,
     ]
-    period, rows = report.period, []
-    at_s = min(clock.epoch_s(report.until), clock.epoch_s(period.ends_at) - 1)
-    caps = {pk: TermHistory(cluster, period, "cap_gpus") for pk, cluster in report.clusters.items()}
-    codes = {pk: FundingCodes(cluster) for pk, cluster in report.clusters.items()}
+    rows, in_force = [], {pk: TermsInForce(cluster, report.period) for pk, cluster in report.clusters.items()}
     for account in report.accounts.values():
         for pk, cluster in report.clusters.items():
             outlook = report.all_outlooks.on(cluster, account.id)
@@ -125,7 +121,7 @@ def by_cluster(report: Report) -> ReportTable:
                 own = {"budget": budget, "used": outlook.used_gpu_seconds if account.is_project else 0}
                 where = {"account": str(account), "cluster": str(cluster)}
                 [part] = (each for each in outlook.parts if each.account == account)
-                code, cap_gpus = codes[pk].at(account.id, period, at_s), caps[pk].at(account.id, at_s)
+                cap_gpus, code = in_force[pk].of(account.id)
                 terms = {"funding_code": code, "cap_gpus": cap_gpus}
                 rows.append({**where, **terms, **own, **_left(own), **_forecast(part, report)})
     note = "Each project on each cluster. A line of the lab or of a programme is its reserve."

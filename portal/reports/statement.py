@@ -1,7 +1,9 @@
 """An account's quarter on one printed page."""
 
 from collections import defaultdict
+from dataclasses import replace
 from datetime import timedelta
+from decimal import ROUND_FLOOR, ROUND_HALF_UP, Decimal
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from portal.reports.report import Report
 
 MOST_PARTS, MOST_LINES = 12, 4
 """So that it fits on its page."""
+CENT = Decimal("0.01")
 _STYLES = ("tokens", "layout", "components", "drawings", "reports")
 
 
@@ -44,11 +47,21 @@ def context_of(report: Report) -> dict[str, Any]:
         "last_day": report.period.ends_at - timedelta(seconds=1),
         "currency": report.prices.currency,
         "pace_chart": pace_chart(projects, report.period, report.cluster),
-        "parts": _at_most(parts, MOST_PARTS),
-        "clusters": _at_most(clusters, MOST_LINES),
-        "codes": _at_most(codes, MOST_LINES),
+        "parts": _at_most(_in_cents(parts), MOST_PARTS),
+        "clusters": _at_most(_in_cents(clusters), MOST_LINES),
+        "codes": _at_most(_in_cents(codes), MOST_LINES),
         "requests": [f"{count:,} {BudgetRequest.State(state).label.lower()}" for state, count in states],
     }
+
+
+def _in_cents(rows: list[Any]) -> list[Any]:
+    """Round the `CostTotal` that ends each row so that they add up to their rounded sum, by largest remainder."""
+    exact = {at: row[-1].cost for at, row in enumerate(rows) if row[-1].cost is not None}
+    rounded = {at: cost.quantize(CENT, ROUND_FLOOR) for at, cost in exact.items()}
+    missing = sum(exact.values(), Decimal()).quantize(CENT, ROUND_HALF_UP) - sum(rounded.values())
+    for at in sorted(exact, key=lambda at: rounded[at] - exact[at])[: int(missing / CENT)]:
+        rounded[at] += CENT
+    return [(*row[:-1], replace(row[-1], cost=rounded.get(at))) for at, row in enumerate(rows)]
 
 
 def _at_most(rows: list[Any], most: int) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from django.template.response import TemplateResponse
 
 from budgets.access import Access
 from budgets.models import Account
-from budgets.term_history import terms_in_force
+from budgets.term_history import TermsInForce
 from governance.manual_refunds import may_refund
 from governance.models import Movement
 from governance.outlook import Outlook, Outlooks, Watchlist
@@ -68,7 +68,7 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "query": query(**where),
         "outlook": outlook,
         "page_obj": numbered_page(request, by_shortfall(map(outlook_of, tree.children(account)))),
-        "by_cluster": [(each, outlooks.on(each, pk), *terms_in_force(each, period, pk)) for each in outlooks.clusters],
+        "by_cluster": [(each, outlooks.on(each, pk), *TermsInForce(each, period).of(pk)) for each in outlooks.clusters],
         "pace_chart": pace_chart(tree.projects(account) if account.parent_id else None, period, cluster, outlook),
         "hours_so_far": hours_so_far(outlook),
         "policy": Account.Policy(access.tree.spent_policy(account)).label,

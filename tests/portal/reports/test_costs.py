@@ -1,6 +1,7 @@
 """Prices, and charges in FOCUS."""
 
 import json
+import re
 from decimal import Decimal
 
 import pytest
@@ -35,6 +36,15 @@ def test_focus_has_the_columns_and_forms_that_its_specification_asks_for_and_the
     assert (refund["ConsumedQuantity"], refund["ConsumedUnit"], refund["BilledCost"]) == ("-8", "GPU-Hours", "-24")
     assert (refund["ChargePeriodStart"], refund["ChargePeriodEnd"]) == ("2027-01-02T00:00:00Z", "2027-01-03T00:00:00Z")
     assert json.loads(refund["Tags"]) == {"funding_code": "GRANT-1"}
+
+
+def test_a_statements_rows_add_up_to_its_total_to_the_cent(lab):
+    price(lab, "1.004")
+    for project in (lab.pretraining, lab.detection):
+        lab.use(project, 1, 1)
+    by_account, _, rest = exported("statement.html").decode().partition("By cluster")
+    assert sorted(re.findall(r'"number">(\d\.\d\d)<', by_account)) == ["1.00", "1.01"]
+    assert re.findall(r'"number">(\d\.\d\d)<', rest) == ["2.01", "2.01"]
 
 
 def test_hours_without_a_price_are_never_shown_as_free(lab):
