@@ -1,6 +1,7 @@
 """A cluster, and the record of its capacity and of when it could start nothing."""
 
 import uuid
+from datetime import datetime
 
 from django.conf import settings
 from django.db import models
@@ -8,6 +9,13 @@ from django.db import models
 from budgets import clock
 from budgets.models import Pool
 from scheduling.engine import Reason
+
+CYCLE_OVERDUE_S = 120
+
+
+def overdue_before() -> datetime:
+    """Cycles have stopped if the last was before this. Even an idle cluster has one every few seconds."""
+    return clock.now() - clock.real(CYCLE_OVERDUE_S)
 
 
 class Cluster(Pool):
@@ -51,6 +59,8 @@ class Cluster(Pool):
             return Reason("paused", text)
         if self.is_stale:
             return Reason("stale", f"The launcher of {self} is silent, and nothing starts there until it is back.")
+        if Cluster.objects.filter(pk=self.pk, engine_state__cycled_at__lt=overdue_before()).exists():
+            return Reason("overdue", f"The scheduler of {self} has stopped, and nothing starts there until it is back.")
         return None
 
     def unconfirmed_stops(self) -> int:

@@ -7,10 +7,8 @@ from django.db import models
 
 from budgets import clock
 from scheduling.engine import Reason
-from scheduling.models.clusters import Cluster
+from scheduling.models.clusters import Cluster, overdue_before
 from scheduling.models.jobs import Job
-
-CYCLE_OVERDUE_S = 120
 
 
 class EngineState(models.Model):
@@ -37,8 +35,7 @@ class EngineState(models.Model):
 
     @property
     def is_overdue(self) -> bool:
-        """Whether the cycles have stopped. Even an idle cluster has one every few seconds."""
-        return self.cycled_at is not None and clock.now() - self.cycled_at > clock.real(CYCLE_OVERDUE_S)
+        return self.cycled_at is not None and self.cycled_at < overdue_before()
 
 
 class CycleTrigger(models.Model):

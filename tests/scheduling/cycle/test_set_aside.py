@@ -157,3 +157,11 @@ def test_operators_are_told_once_when_no_cycle_runs(lab, client):
         watchdog.record_overdue()
     assert lab.inbox(lab.operator) == ["The scheduler of h100 has stopped"]
     assert client.get("/readyz").json().items() >= {("status", "degraded"), ("cycles", "overdue")}
+
+
+def test_a_waiting_job_says_that_the_cycles_have_stopped(lab, client):
+    lab.cycle()
+    job, lab.launcher_answers_while_waiting = lab.submit(replicas=2, gpus=8), True
+    client.force_login(lab.leader)
+    lab.wait(minutes=3)
+    assert "The scheduler of h100 has stopped" in client.get(f"/jobs/{job.pk}/").text
