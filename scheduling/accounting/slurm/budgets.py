@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from django.db.models import Q
 from django.utils.text import slugify
 
 from budgets.errors import Refusal
@@ -15,6 +16,8 @@ from formats.slurm.associations import ROOT
 from scheduling.models import Cluster
 
 SAFE_NAME = re.compile(r"[a-z0-9_][a-z0-9_.+@-]*")
+NO_LIMIT = -1
+"""It clears a cap that an earlier file may have set."""
 MOST_SHARES = 2**31 - 2
 """To Slurm, one more means "those of the parent"."""
 
@@ -29,7 +32,9 @@ def sacctmgr_input(cluster: Cluster, period: Period, slurm_cluster: str = "") ->
     caps = {pk: budget.cap_gpus for pk, budget in budgets.items() if budget.cap_gpus is not None}
     if provisional := None if period.closed_at else Provisional.of(cluster, period):
         own.update(provisional.gpu_seconds)
-    caps_gpus = (provisional.caps if provisional else {}) | caps
+    once_capped = cluster.budgets.filter(Q(cap_gpus__isnull=False) | Q(former_terms__cap_gpus__isnull=False))
+    caps_gpus: dict[int, int | None] = dict.fromkeys(once_capped.values_list("account", flat=True), NO_LIMIT)
+    caps_gpus |= (provisional.caps if provisional else {}) | caps
     totals = tree.totals(own)
     if not any(totals.values()):
         raise Refusal(f"No budgets have been published for {cluster} in {period}, so every limit would be zero.")

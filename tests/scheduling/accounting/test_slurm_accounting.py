@@ -6,6 +6,7 @@ from budgets import accounts, clock
 from budgets.errors import Refusal
 from budgets.models import Account, Budget, LedgerEntry, Role, User
 from budgets.periods import current_period
+from budgets.term_history import set_term
 from formats.errors import UnreadableFile
 from formats.slurm.associations import read_accounts
 from formats.slurm.sacct import SacctHistory
@@ -182,6 +183,17 @@ def test_budgets_become_shares_and_limits_under_safe_and_unique_names(lab):
         "Account - 'vision-evals':Fairshare=1:GrpTRESMins=gres/gpu=60",
     ]
     assert len(warnings) == 3
+
+
+def test_a_cap_that_has_been_lifted_is_cleared_in_slurm(lab):
+    lab.set_hours({lab.evals: 1, lab.detection: 1})
+    for cap_gpus in (8, None):
+        lab.wait(hours=1)
+        set_term({Budget.objects.get(account=lab.evals): cap_gpus}, "cap_gpus", current_period(), clock.now())
+    text, _ = sacctmgr_input(lab.cluster, current_period())
+    assert [line for line in text.splitlines() if "GrpTRES=" in line] == [
+        "Account - 'evals':Fairshare=1:GrpTRESMins=gres/gpu=60:GrpTRES=gres/gpu=-1"
+    ]
 
 
 def test_an_imported_tree_is_exported_as_it_was(lab):
