@@ -81,6 +81,7 @@ def edit_person(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             messages.success(request, f"Saved {user}.")
             return redirect("people")
     context = {"form": form, "title": user.username, "submit": "Save", "back": address("people"), "person": user}
+    context["tokens"] = tokens.issued_by(user).filter(cluster=None).select_related("parent")
     context["has_jobs"] = user.jobs.filter(state__in=Job.LIVE).exists()
     if clusters := _launchers_of(user):
         context["lead"] = (

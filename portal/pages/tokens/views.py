@@ -50,7 +50,9 @@ def revoke(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     token = get_object_or_404(Token, pk=pk)
     others = ", ".join(f"“{each.name}”" for each in tokens.revoke_token(actor=access.user, token=token))
     messages.success(request, f"Revoked the token “{token.name}”{others and f', and those made with it: {others}'}.")
-    return redirect("launcher", token.cluster.name) if token.cluster else redirect("tokens")
+    if token.cluster:
+        return redirect("launcher", token.cluster.name)
+    return redirect("tokens") if token.user == access.user else redirect("edit-person", token.user_id)
 
 
 @action
