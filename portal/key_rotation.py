@@ -6,7 +6,7 @@ from django.db.models import Model
 
 from budgets import audit, encryption
 from notifications.models import Webhook
-from scheduling.models import Job
+from scheduling.models import Attempt, Job
 
 ENCRYPTED_COLUMNS: list[tuple[type[Model], str]] = [(Job, "encrypted_environment"), (Webhook, "encrypted_url")]
 ROWS_AT_ONCE = 200
@@ -22,8 +22,9 @@ class Rotation:
 def reencrypt_all() -> Rotation:
     """It is safe while Tranche runs, and can be repeated: a value that has changed meanwhile is left alone."""
     rotation = Rotation()
-    for model, column in ENCRYPTED_COLUMNS:
-        rows, last_id = model._default_manager.exclude(**{column: ""}).order_by("pk"), 0
+    encrypted = [(model._default_manager.all(), column) for model, column in ENCRYPTED_COLUMNS]
+    for found, column in [*encrypted, (Attempt.objects.exclude(job__environment_names=[]), "log")]:
+        rows, last_id = found.exclude(**{column: ""}).order_by("pk"), 0
         while batch := list(rows.filter(pk__gt=last_id).values_list("pk", column)[:ROWS_AT_ONCE]):
             last_id = batch[-1][0]
             for pk, old in batch:

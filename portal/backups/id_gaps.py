@@ -3,47 +3,28 @@
 Launchers, folders, links and e-mails still hold them, so a restore must not give them to new rows.
 """
 
-import math
-import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from django.apps import apps
 from django.db import DatabaseError
 from django.db.models import F, Max
 from django.db.models.functions import Greatest
+from django.utils import timezone
 
-from budgets.units import HOUR_S
 from portal.backups.tables import DatabaseTable
 from scheduling.models import Attempt, Cluster
 
 FIRST_RELEASE = datetime(2026, 1, 1, tzinfo=UTC)
-
-
-class IdRate(NamedTuple):
-    """More ids than a lab gives out in one burst, and more than it averages in an hour."""
-
-    at_once: int
-    per_hour: int
-
-
-JOBS, BY_HAND, BY_MACHINE = IdRate(20_000, 20_000), IdRate(2000, 360), IdRate(10**6, 10**6)
-RATES = {
-    "scheduling.Job": JOBS,
-    **dict.fromkeys(
-        [
-            *("budgets.Account", "budgets.User", "governance.BudgetRequest", "governance.Movement", "governance.Plan"),
-            *("governance.Round", "notifications.Webhook", "planning.Trial", "portal.GroupMapping", "portal.Price"),
-            *("portal.Token", "scheduling.ProtectionGrant", "scheduling.Scope", "scheduling.Window"),
-        ],
-        BY_HAND,
-    ),
-    **dict.fromkeys(
-        ["budgets.AuditEntry", "budgets.LedgerEntry", "notifications.Notification", "scheduling.Decision"], BY_MACHINE
-    ),
-}
+IDS_PER_S = 10_000
+"""More than a server can write. So no id of any lab is above this rate times the age of the first release."""
+PUBLISHED = (
+    *("budgets.Account", "budgets.AuditEntry", "budgets.LedgerEntry", "budgets.User", "governance.BudgetRequest"),
+    *("governance.Movement", "governance.Plan", "governance.Round", "notifications.Notification"),
+    *("notifications.Webhook", "planning.Trial", "portal.GroupMapping", "portal.Price", "portal.Token"),
+    *("scheduling.Decision", "scheduling.Job", "scheduling.ProtectionGrant", "scheduling.Scope", "scheduling.Window"),
+)
 """The tables whose ids reach links, exports, programs or launchers. All others go on from their last id."""
 
 
@@ -55,25 +36,36 @@ class UsedIds:
     last_epoch: int = 0
 
 
-def read_used() -> UsedIds:
-    """Read as much as possible from the present database, which may be empty, corrupt or of another version."""
+def read_used(database: str) -> UsedIds:
+    """Read as much as possible from the lab's own database, which may be damaged or of another version."""
     found = UsedIds()
     with suppress(DatabaseError):
-        found.last_epoch = Cluster.objects.aggregate(last=Max("epoch", default=0))["last"]
-    for table in (DatabaseTable(apps.get_model(label)) for label in RATES):
+        found.last_epoch = Cluster.objects.using(database).aggregate(last=Max("epoch", default=0))["last"]
+    for table in _published_tables():
         with suppress(DatabaseError):
-            found.last_ids[table.name] = table.last_id()
+            found.last_ids[table.name] = table.last_id(database)
     return found
 
 
-def skip_lost_ids(used: UsedIds, backup_made_at: datetime) -> None:
-    """Skip as many ids as could have been given out since the backup, and end every launcher's lease."""
-    lost_h = max(0, time.time() - backup_made_at.timestamp()) / HOUR_S
-    for label, rate in RATES.items():
-        table = DatabaseTable(apps.get_model(label))
-        skipped = rate.at_once + math.ceil(rate.per_hour * lost_h)
-        table.give_ids_after(max(table.last_id() + skipped, used.last_ids.get(table.name, 0)))
+def skip_lost_ids(used: UsedIds, stopped_at: datetime | None = None) -> None:
+    """Go on above every id that the lab can have given out, and end every launcher's lease.
+
+    Where its database does not tell, the clock does. A lab that is said to have stood still since its backup,
+    at `stopped_at`, skips only the ids of the time since, which keeps them short.
+    """
+    now = timezone.now()
+    age_s = max(0, (now - FIRST_RELEASE).total_seconds())
+    for table in _published_tables():
+        if table.name in used.last_ids:
+            table.give_ids_after(used.last_ids[table.name])
+        elif stopped_at:
+            table.give_ids_after(table.last_id() + int(IDS_PER_S * (now - stopped_at).total_seconds()))
+        else:
+            table.give_ids_after(int(IDS_PER_S * age_s))
     # A restore by 0.1.0 numbered attempts by the milliseconds since 1970.
-    DatabaseTable(Attempt).give_ids_after(time.time_ns() // 10**6)
-    age_s = max(0, time.time() - FIRST_RELEASE.timestamp())
+    DatabaseTable(Attempt).give_ids_after(int(now.timestamp() * 1000))
     Cluster.objects.update(epoch=Greatest(F("epoch"), max(int(age_s), used.last_epoch)) + 1)
+
+
+def _published_tables() -> list[DatabaseTable]:
+    return [DatabaseTable(apps.get_model(label)) for label in PUBLISHED]

@@ -46,13 +46,14 @@ def restore_backup(archive: Archive, *, replace: bool, keep_access: bool = False
     if not replace and _holds_a_lab():
         raise Refusal("This database holds a lab. Restore into an empty one, or throw it away with --replace.")
 
-    used_ids, revoked = id_gaps.read_used(), revocations.since(archive)
+    revoked = revocations.since(archive)
+    used_ids = id_gaps.read_used(revoked.database) if revoked else id_gaps.UsedIds()
     with _emptied_postgresql() if connection.vendor == "postgresql" else _new_sqlite():
         MigrationExecutor(connection).migrate(_last_of(manifest.migrations))
         _load(archive, tables)
         _migrate_to_the_present()
         with transaction.atomic():
-            id_gaps.skip_lost_ids(used_ids, datetime.fromisoformat(manifest.made_at))
+            id_gaps.skip_lost_ids(used_ids, datetime.fromisoformat(manifest.made_at) if keep_access else None)
             audit.record(None, "backup.restore", f"The backup of {manifest.made_at}")
             departed = revocations.apply(revoked) if revoked else []
             if not (revoked or keep_access):

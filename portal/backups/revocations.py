@@ -22,6 +22,8 @@ WHY_ALL = "A restore could not tell whether it had been revoked."
 
 @dataclass(frozen=True)
 class Revocations:
+    database: str
+    """The alias of the one that they were read from."""
     token_digests: set[str]
     people: dict[int, tuple[bool, int, int]]
     """By id: whether they are active, their `departures`, and their `calendar_resets`."""
@@ -38,7 +40,7 @@ def since(archive: Archive) -> Revocations | None:
             if same.exists() and not sign_in_lock.is_locked(database):
                 revoked = Token.objects.using(database).exclude(revoked_at=None).values_list("digest", flat=True)
                 people = User.objects.using(database).values_list("pk", "is_active", "departures", "calendar_resets")
-                return Revocations(set(revoked), {row[0]: row[1:] for row in people})
+                return Revocations(database, set(revoked), {row[0]: row[1:] for row in people})
     return None
 
 

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from django.db import connection, connections, models
+from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 from django.db.migrations.loader import MigrationLoader
 from django.db.models.functions import Cast
 
@@ -63,12 +63,12 @@ class DatabaseTable:
                 marks = ", ".join(["%s"] * len(self.columns))
                 cursor.executemany(f"INSERT INTO {target} VALUES ({marks})", rows)  # type: ignore[arg-type]
 
-    def last_id(self) -> int:
+    def last_id(self, database: str = DEFAULT_DB_ALIAS) -> int:
         """The highest id that was ever given out, even if its row has been deleted."""
         if not (key := self.model._meta.auto_field):
             return 0
-        with connection.cursor() as cursor:
-            if connection.vendor == "postgresql":
+        with connections[database].cursor() as cursor:
+            if connections[database].vendor == "postgresql":
                 cursor.execute("SELECT pg_sequence_last_value(pg_get_serial_sequence(%s, %s))", [self.name, key.column])
             else:
                 cursor.execute("SELECT max(seq) FROM sqlite_sequence WHERE name = %s", [self.name])

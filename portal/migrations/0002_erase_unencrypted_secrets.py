@@ -6,7 +6,7 @@ from budgets.secret_scrubbing import erase_deleted
 
 
 def erase(apps: Any, schema_editor: Any) -> None:
-    erase_deleted(schema_editor.connection, "scheduling_job", "notifications_webhook")
+    erase_deleted(schema_editor.connection, "scheduling_job", "scheduling_attempt", "notifications_webhook")
 
 
 class Migration(migrations.Migration):

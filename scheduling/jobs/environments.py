@@ -45,12 +45,14 @@ def _gave_the_values(job: Job, user: User) -> bool:
 
 
 def hide_in_output(job: Job, attempts: Sequence[Attempt], user: User) -> None:
-    """Mask the hidden values and attempt tokens in these attempts' output. Do not save the attempts afterwards."""
+    """Decrypt these attempts' output, and mask hidden values and attempt tokens. Do not save them afterwards."""
     is_for_others = bool(job.environment_names) and not _gave_the_values(job, user)
     # Without the key the values are unknown, so any part of the output may be one.
     hides_all = is_for_others and lacks_key(job)
     hidden = job.environment if is_for_others and not hides_all else {}
     for attempt in attempts:
+        if attempt.log and job.environment_names:
+            attempt.log = encryption.decrypt(attempt.log) if encryption.can_decrypt(attempt.log) else HIDDEN
         attempt.log, attempt.message = (
             HIDDEN if text and hides_all else _masked(text, hidden) for text in (attempt.log, attempt.message)
         )

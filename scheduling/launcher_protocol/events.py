@@ -5,7 +5,7 @@ from datetime import datetime
 
 from django.db import transaction
 
-from budgets import clock
+from budgets import clock, encryption
 from budgets.errors import Refusal
 from launchers.protocol import Event, EventKind
 from scheduling.accounting import metering
@@ -58,7 +58,10 @@ class AttemptRecorder:
         if attempt.ended_at:
             return
         self.changed[attempt.pk] = attempt
-        attempt.log, attempt.connect = event.log or attempt.log, event.connect or attempt.connect
+        if event.log:
+            # A job may print the values of its environment.
+            attempt.log = encryption.encrypt(event.log) if attempt.job.environment_names else event.log
+        attempt.connect = event.connect or attempt.connect
         if event.native_id and not attempt.native_id:
             self.newly_named.append(attempt)
         attempt.native_id = event.native_id or attempt.native_id

@@ -21,6 +21,16 @@ def encrypt_environments(apps: Any, schema_editor: Any) -> None:
         schema_editor.connection.check_constraints()
 
 
+def encrypt_outputs(apps: Any, schema_editor: Any) -> None:
+    attempts = apps.get_model("scheduling", "Attempt").objects.exclude(job__environment={}).exclude(log="")
+    last = 0
+    while batch := list(attempts.filter(pk__gt=last).order_by("pk").values_list("pk", "log")[:AT_ONCE]):
+        with schema_editor.connection.cursor() as cursor:
+            write = "UPDATE scheduling_attempt SET log = %s WHERE id = %s"
+            cursor.executemany(write, [(encrypt(log), pk) for pk, log in batch])
+        last = batch[-1][0]
+
+
 class Migration(migrations.Migration):
     dependencies = [("scheduling", "0001_initial")]
 
@@ -35,6 +45,7 @@ class Migration(migrations.Migration):
             name="encrypted_environment",
             field=models.TextField(blank=True, editable=False, help_text="Empty once the values have been dropped."),
         ),
+        migrations.RunPython(encrypt_outputs),
         migrations.RunPython(encrypt_environments),
         migrations.RemoveField(model_name="job", name="environment"),
     ]

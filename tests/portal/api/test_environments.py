@@ -73,12 +73,17 @@ def test_a_short_or_broken_up_value_is_hidden_without_garbling_the_output(lab, a
     assert api("manager").ok("GET", f"jobs/{job.pk}")["attempts"][0]["log"] == shown
 
 
-def test_without_the_key_only_its_owner_sees_a_jobs_output(lab, api, settings):
-    job = lab.run(actor=lab.researcher, environment=SECRET)
-    lab.report(job, "ended", log="hunter2")
+def test_the_output_of_a_job_with_an_environment_is_encrypted_and_follows_a_change_of_key(lab, api, settings):
+    job, plain = lab.run(actor=lab.researcher, environment=SECRET), lab.run()
+    assert "hunter2" not in lab.report(job, "ended", log="hunter2").log
+    lab.report(plain, "ended", log="step 1")
+    settings.ENCRYPTION_KEYS = ["a new key", *settings.ENCRYPTION_KEYS]
+    assert reencrypt_all() == Rotation(reencrypted=2)
+    settings.ENCRYPTION_KEYS = ["a new key"]
+    assert api("researcher").ok("GET", f"jobs/{job.pk}")["attempts"][0]["log"] == "hunter2"
     settings.ENCRYPTION_KEYS = ["another key"]
     logs = [api(who).ok("GET", f"jobs/{job.pk}")["attempts"][0]["log"] for who in ("researcher", "manager")]
-    assert logs == ["hunter2", "[hidden]"]
+    assert logs == ["[hidden]", "[hidden]"]
 
 
 def test_a_successor_does_not_inherit_the_sight_of_the_values_and_the_job_keeps_them(lab, api, feed):

@@ -51,7 +51,7 @@ def succeeds(done):
 def test_a_backup_holds_no_session_invitation_key_or_value_of_an_environment(lab_of_many, client):
     lab = lab_of_many
     client.force_login(lab.admin)
-    lab.run(environment={"KEY": "hunter2"})
+    lab.report(lab.run(environment={"KEY": "hunter2"}), "logged", log="+ KEY=hunter2")
     invitation, _ = invitations.invite(actor=lab.admin, user=lab.researcher)
     save(file := io.BytesIO())
     text = "".join(unzipped(file).values())
@@ -96,6 +96,7 @@ def test_an_upgrade_leaves_no_value_in_the_files_closes_them_to_others_and_keeps
     with closing(sqlite3.connect(data / "tranche.sqlite3")) as database:
         database.executescript((RELEASED / "database.sql").read_text())
         database.executescript("""UPDATE scheduling_job SET environment = '{"KEY": "hunter2"}'""")
+        assert database.execute("UPDATE scheduling_attempt SET log = '+ KEY=hunter2'").rowcount
         database.executescript("UPDATE sqlite_sequence SET seq = 5000 WHERE name = 'scheduling_job'")
     (data / "tranche.sqlite3").chmod(0o644)
     succeeds(bare_machine.tranche("migrate", DATABASE_URL="", REDIS_URL=""))
@@ -105,33 +106,39 @@ def test_an_upgrade_leaves_no_value_in_the_files_closes_them_to_others_and_keeps
         assert database.execute("SELECT seq FROM sqlite_sequence WHERE name = 'scheduling_job'").fetchall() == [(5000,)]
 
 
-def test_numbers_from_before_a_restore_are_not_given_out_again_and_stay_short(lab):
+def test_numbers_from_before_a_restore_are_not_given_out_again(lab):
     def numbers():
         job, person = lab.run(), User.objects.create(username=f"person{User.objects.count()}")
         return job.pk, person.pk, lab.ask().pk, job.attempts.get().pk, lab.cluster.epoch
 
-    made_at, before = timezone.now(), numbers()
-    lab.wait(minutes=10)
-    id_gaps.skip_lost_ids(id_gaps.UsedIds(), made_at)
+    before = numbers()
+    id_gaps.skip_lost_ids(id_gaps.UsedIds())
     with pytest.raises(feed.Fenced):
         feed.wait_for(lab.cluster, epoch=lab.cluster.epoch, after=0, wait_s=0)
     leases.report_inventory(lab.cluster, launcher="test", epoch=None, nodes=None)
-    after = numbers()
-    assert all(old + 2000 < new for old, new in zip(before, after, strict=True))
-    assert [len(str(number)) for number in after[:3]] == [5, 4, 4]
+    assert all(old + 10**7 < new for old, new in zip(before, numbers(), strict=True))
 
 
-def test_an_older_backup_or_a_database_that_went_further_skips_more_numbers(lab):
-    last = lab.submit().pk
-    id_gaps.skip_lost_ids(id_gaps.UsedIds(), timezone.now() - timedelta(days=1))
-    assert lab.submit().pk == last + 500_001
-    id_gaps.skip_lost_ids(id_gaps.UsedIds({"scheduling_job": 10**7}), timezone.now())
-    assert lab.submit().pk == 10**7 + 1
+def test_a_second_restore_without_the_database_passes_all_that_the_first_can_have_numbered(lab):
+    id_gaps.skip_lost_ids(id_gaps.UsedIds())
+    first = lab.submit().pk
+    lab.wait(minutes=1)
+    id_gaps.skip_lost_ids(id_gaps.UsedIds())
+    assert lab.submit().pk == first + 600_000
+
+
+def test_numbers_stay_short_if_the_labs_database_is_there_or_it_has_stood_still(lab):
+    last, used = lab.submit().pk, id_gaps.read_used("default")
+    used.last_ids["scheduling_job"] += 70
+    id_gaps.skip_lost_ids(used)
+    assert lab.submit().pk == last + 71
+    id_gaps.skip_lost_ids(id_gaps.UsedIds(), timezone.now() - timedelta(minutes=1))
+    assert lab.submit().pk == last + 600_072
 
 
 def test_searches_reach_over_the_leap_in_the_numbers(lab):
     old = [lab.submit(name="needle") for _ in range(3)]
-    id_gaps.skip_lost_ids(id_gaps.UsedIds(), timezone.now() - timedelta(days=30))
+    id_gaps.skip_lost_ids(id_gaps.UsedIds())
     new = [lab.submit() for _ in range(2)]
     assert len(search.search("needle")) == 3
     assert [id_below(Job, new[-1].pk, count) for count in (1, 3)] == [new[0].pk, old[1].pk]
