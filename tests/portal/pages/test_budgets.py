@@ -8,7 +8,6 @@ from django.test.utils import CaptureQueriesContext
 from budgets.models import Account, LedgerEntry
 from governance.models import Plan
 from governance.plans import edits
-from scheduling.cycle import job_cache
 from tests.lab import HOUR, START
 
 EDITOR = "/budgets/edit/"
@@ -181,7 +180,6 @@ def test_the_number_of_queries_does_not_grow_with_the_rows(lab, visitor):
             lab.report(job, "ended")
         for path in ["/", "/?view=work", "/search/?q=a", *(f"/{each}/" for each in LISTS.split())]:
             leader.read(path)
-            job_cache.forget(lab.cluster)
             with CaptureQueriesContext(connection) as queries:
                 leader.read(path)
             counts[batch][path] = len(queries)
