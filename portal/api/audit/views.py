@@ -12,7 +12,7 @@ from rest_framework.request import Request
 from budgets.errors import Refusal
 from budgets.models import AuditEntry
 from portal import audit_log
-from portal.api.audit.filters import AuditFilter
+from portal.filters import AuditFilter
 
 
 class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):

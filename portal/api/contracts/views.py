@@ -12,7 +12,6 @@ from budgets.models import Account
 from governance.plans import edits
 from governance.plans.publishing import publish_now
 from portal.api.auth.authentication import actor
-from portal.api.common.filters import PerClusterFilter
 from portal.api.common.idempotency import idempotent
 from portal.api.common.parsers import BoundedJSONParser
 from portal.api.contracts.serializers import (
@@ -23,6 +22,7 @@ from portal.api.contracts.serializers import (
     OverrideSerializer,
     ProtectionGrantSerializer,
 )
+from portal.filters import PerClusterFilter
 from scheduling.clusters import contracts, protection_grants
 from scheduling.models import Cluster, ProtectionGrant
 

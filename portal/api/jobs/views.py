@@ -16,7 +16,7 @@ from budgets.access import Access
 from portal.api.auth.authentication import BearerAuthentication, IsAttempt, actor
 from portal.api.common.idempotency import idempotent
 from portal.api.jobs import serializers
-from portal.api.jobs.filters import JobFilter
+from portal.filters import JobFilter
 from scheduling.jobs import actions, array_totals, checkpoints, edits, lookup, previews, renew_and_upgrade, submission
 from scheduling.jobs.actions import Action
 from scheduling.jobs.spec import JobRequest

@@ -11,8 +11,6 @@ from rest_framework.response import Response
 
 from launchers.protocol import Event
 from portal.api.auth.authentication import BearerAuthentication, IsLauncher, actor
-from portal.api.common.filters import PerClusterFilter
-from portal.api.launcher.filters import OutsideUseFilter
 from portal.api.launcher.serializers import (
     ActivitiesSerializer,
     EventBatchSerializer,
@@ -32,6 +30,7 @@ from portal.api.launcher.serializers import (
     UseReceiptSerializer,
     UsesSerializer,
 )
+from portal.filters import OutsideUseFilter, PerClusterFilter
 from portal.models import Token
 from scheduling.accounting.outside_use import reports
 from scheduling.clusters import idleness

@@ -3,8 +3,8 @@
 from rest_framework import mixins, viewsets
 
 from budgets.models import LedgerEntry
-from portal.api.ledger.filters import LedgerFilter, UsageFilter
 from portal.api.ledger.serializers import HourlyUsageSerializer, LedgerEntrySerializer
+from portal.filters import LedgerFilter, UsageFilter
 from scheduling.models import HourlyUsage
 
 

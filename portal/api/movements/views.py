@@ -12,8 +12,8 @@ from governance import loans, manual_refunds, movements
 from governance.models import Movement
 from portal.api.auth.authentication import actor
 from portal.api.common.idempotency import idempotent
-from portal.api.movements.filters import MovementFilter
 from portal.api.movements.serializers import MovementSerializer, NewMovementSerializer, RefundSerializer
+from portal.filters import MovementFilter
 from scheduling.models import Job, Window
 
 

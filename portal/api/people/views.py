@@ -10,7 +10,6 @@ from rest_framework.response import Response
 from budgets import people
 from budgets.models import User
 from portal.api.auth.authentication import actor, token_of
-from portal.api.people.filters import PersonFilter
 from portal.api.people.serializers import (
     DepartureSerializer,
     InvitationSerializer,
@@ -19,6 +18,7 @@ from portal.api.people.serializers import (
     UserSerializer,
 )
 from portal.auth import invitations, offboarding, token_escalation
+from portal.filters import PersonFilter
 from portal.pages.common.navigation import public_url
 
 

@@ -17,7 +17,6 @@ from portal.api.auth.authentication import actor
 from portal.api.common.comments import CommentedViewSet
 from portal.api.common.fields import Input
 from portal.api.common.idempotency import idempotent
-from portal.api.plans.filters import PlanFilter
 from portal.api.plans.serializers import (
     EditsSerializer,
     NewPlanSerializer,
@@ -28,6 +27,7 @@ from portal.api.plans.serializers import (
     VersionSerializer,
     edits_in,
 )
+from portal.filters import PlanFilter
 
 
 def _step(request: type[Input] | None = None) -> Callable[[Any], Any]:

@@ -16,7 +16,6 @@ from portal.api.auth.authentication import actor
 from portal.api.common.comments import CommentedViewSet
 from portal.api.common.fields import OptionalReasonSerializer
 from portal.api.common.idempotency import idempotent
-from portal.api.requests.filters import RequestFilter
 from portal.api.requests.serializers import (
     AMOUNTS,
     DeclineSerializer,
@@ -26,6 +25,7 @@ from portal.api.requests.serializers import (
     SourceQuerySerializer,
     SourceSerializer,
 )
+from portal.filters import RequestFilter
 
 
 class RequestViewSet(CommentedViewSet):

@@ -14,8 +14,8 @@ from planning.models import Trial
 from planning.what_if import LargeRun, WhatIf
 from portal.api.auth.authentication import actor
 from portal.api.common.idempotency import idempotent
-from portal.api.trials.filters import TrialFilter
 from portal.api.trials.serializers import NewTrialSerializer, TrialResultSerializer, TrialSerializer
+from portal.filters import TrialFilter
 
 
 def _what_if(nodes: int, demand: list[dict[str, Any]], run: dict[str, Any] | None) -> WhatIf:

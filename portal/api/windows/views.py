@@ -11,7 +11,6 @@ from governance.plans import edits
 from governance.plans.publishing import publish_now
 from governance.plans.window_preview import preview
 from portal.api.auth.authentication import actor
-from portal.api.common.filters import PerClusterFilter
 from portal.api.common.idempotency import idempotent
 from portal.api.windows.serializers import (
     NewWindowSerializer,
@@ -20,6 +19,7 @@ from portal.api.windows.serializers import (
     WindowSerializer,
     window_edit,
 )
+from portal.filters import PerClusterFilter
 from scheduling.models import Window
 
 

@@ -10,7 +10,7 @@ from budgets.access import Access
 from budgets.clock import start_of_day
 from budgets.models import AuditEntry, User
 from portal import audit_log
-from portal.api.audit.filters import AuditFilter
+from portal.filters import AuditFilter
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.page import page
 from portal.pages.common.pagination import newest_first

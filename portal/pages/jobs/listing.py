@@ -9,7 +9,7 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
 from budgets.models import User
-from portal.api.jobs.filters import JobFilter
+from portal.filters import JobFilter
 from portal.pages.common import bars
 from portal.pages.common.filters import FilterBar, is_id
 from portal.pages.common.navigation import Link, address

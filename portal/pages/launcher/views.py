@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
 from budgets.access import Access
-from portal.api.launcher.filters import OutsideUseFilter
+from portal.filters import OutsideUseFilter
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.forms import Form, reason_field, render_form
 from portal.pages.common.navigation import address, cluster_frame, launcher_state

@@ -6,7 +6,7 @@ from django.template.response import TemplateResponse
 
 from budgets.access import Access
 from budgets.models import LedgerEntry
-from portal.api.ledger.filters import LedgerFilter
+from portal.filters import LedgerFilter
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.page import page
 from portal.pages.common.pagination import newest_of_many

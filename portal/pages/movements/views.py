@@ -19,7 +19,7 @@ from governance.models import Movement
 from governance.movements import path_of
 from governance.outlook import Outlooks
 from governance.requests.funding import Contribution
-from portal.api.movements.filters import MovementFilter
+from portal.filters import MovementFilter
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.forms import render_form
 from portal.pages.common.navigation import Link, address

@@ -12,8 +12,8 @@ from django.views.decorators.debug import sensitive_post_parameters
 from budgets import accounts, people
 from budgets.access import Access
 from budgets.models import Role, User
-from portal.api.people.filters import PersonFilter
 from portal.auth import invitations, offboarding, tokens
+from portal.filters import PersonFilter
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.forms import account_choices, render_form
 from portal.pages.common.navigation import address, public_url

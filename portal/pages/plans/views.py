@@ -24,7 +24,7 @@ from governance.plans.review import Review
 from governance.plans.starting_points import start_plan
 from planning.comparison import latest_trials
 from planning.suggestions import reasons_for
-from portal.api.plans.filters import PlanFilter
+from portal.filters import PlanFilter
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.forms import render_form
 from portal.pages.common.navigation import Link, address

@@ -19,7 +19,7 @@ from governance.plans import edits
 from governance.plans.window_preview import preview
 from governance.requests import decisions, submission
 from governance.requests.funding import Contribution, FundingOptions, FundingSource
-from portal.api.requests.filters import RequestFilter
+from portal.filters import RequestFilter
 from portal.pages.budgets.charts import hours_so_far
 from portal.pages.common.filters import FilterBar, is_id
 from portal.pages.common.navigation import Link, address
