@@ -129,9 +129,7 @@ class EmulatedCluster(Driver):
 def _script(job: Work) -> tuple[int, int]:
     """The seconds of work and the exit code that a job's command asks for."""
     command = " ".join(job.command)
-    sleep, code = (
-        re.search(r"\bsleep (\d{1,9}(?:\.\d+)?)([smhd]?)\b", command),
-        re.search(r"\bexit (\d{1,3})\b", command),
-    )
+    sleep = re.search(r"\bsleep (\d{1,9}(?:\.\d+)?)([smhd]?)\b", command)
+    code = re.search(r"\bexit (\d{1,3})\b", command)
     work_s = round(float(sleep[1]) * _UNITS_S[sleep[2]]) if sleep else job.min_runtime_s or DEFAULT_WORK_S
     return work_s, int(code[1]) if code else 0

@@ -1,5 +1,3 @@
-"""Request and response bodies for launchers, account mappings and outside use."""
-
 from typing import Any
 
 from rest_framework import serializers

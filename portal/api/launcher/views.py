@@ -77,11 +77,8 @@ class LauncherViewSet(viewsets.ViewSet):
             # A report without a name may be any node's, so then none counts as missing.
             body["only_changes"] |= None in names
         cluster = leases.report_inventory(self.cluster, **body)
-        return Response(
-            LeaseSerializer(
-                {"cluster": cluster, "epoch": cluster.epoch, "out_of_service": leases.out_of_service(cluster)}
-            ).data
-        )
+        lease = {"cluster": cluster, "epoch": cluster.epoch, "out_of_service": leases.out_of_service(cluster)}
+        return Response(LeaseSerializer(lease).data)
 
     @extend_schema(parameters=[FeedQuerySerializer], responses=FeedSerializer)
     @action(detail=False)
@@ -162,7 +159,6 @@ class ScopeViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Scope]):
     queryset = Scope.objects.select_related("cluster", "account")
     serializer_class = ScopeSerializer
     filterset_class = PerClusterFilter
-    lookup_value_regex = r"\d{1,18}"
 
     @extend_schema(request=NewScopeSerializer, responses={201: ScopeSerializer})
     def create(self, request: Request) -> Response:

@@ -1,5 +1,3 @@
-"""Request and response bodies for the ledger and hourly usage."""
-
 from rest_framework import serializers
 
 from budgets.models import LedgerEntry

@@ -172,8 +172,7 @@ def refund_window(request: HttpRequest, access: Access, pk: int) -> HttpResponse
     form = RefundForm.of(request, initial={"gpu_seconds": exact_hours(cost)})
     if form.is_valid():
         with form.showing_refusals():
-            return redirect(
-                path_of(manual_refunds.refund_window(actor=access.user, window=window, **form.cleaned_data)[0])
-            )
+            refunds = manual_refunds.refund_window(actor=access.user, window=window, **form.cleaned_data)
+            return redirect(path_of(refunds[0]))
     lead = f"While it stood empty, it has cost {window.owner} {format_gpu_hours(cost)}. {_HOW}"
     return render_form(request, form, title=f"Refund the window “{window}”", submit="Refund", back=back, lead=lead)

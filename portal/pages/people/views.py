@@ -126,15 +126,8 @@ def deactivate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         f"They are signed out at once, and cannot sign in again. They have {jobs}, and {issued} that will be revoked."
     )
     lead += f" Launchers have some of these. {_stops(clusters)}" if clusters else ""
-    return render_form(
-        request,
-        form,
-        title=f"Deactivate {user}",
-        submit="Deactivate",
-        back=address("edit-person", pk),
-        lead=lead,
-        facts=facts,
-    )
+    title, back = f"Deactivate {user}", address("edit-person", pk)
+    return render_form(request, form, title=title, submit="Deactivate", back=back, lead=lead, facts=facts)
 
 
 @action

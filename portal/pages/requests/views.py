@@ -38,10 +38,8 @@ LOSSES_SHOWN, EARLIER_SHOWN, SOURCES_SHOWN = 6, 5, 6
 def request_list(request: HttpRequest, access: Access) -> HttpResponse:
     filters = FilterBar(request)
     found = BudgetRequest.objects.select_related("requester", "project", "cluster", "period", "held_by", "decider")
-    is_mine, account = (
-        filters.choice("whose", "Whose", [("", "Everyone’s"), ("mine", "Mine")]),
-        filters.any_account(access.tree),
-    )
+    is_mine = filters.choice("whose", "Whose", [("", "Everyone’s"), ("mine", "Mine")])
+    account = filters.any_account(access.tree)
     found = RequestFilter.for_page(
         found,
         access.tree,
@@ -75,10 +73,8 @@ def new_request(request: HttpRequest, access: Access) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
             made = submission.submit_request(actor=access.user, kind=kind, **form.cleaned_data)
-            messages.success(
-                request,
-                f"It is part of {made.round}." if made.round else f"It has gone to the managers of {made.held_by}.",
-            )
+            news = f"It is part of {made.round}." if made.round else f"It has gone to the managers of {made.held_by}."
+            messages.success(request, news)
             return redirect(made.path)
     context = {
         "title": "New request",

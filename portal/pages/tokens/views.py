@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -13,18 +14,29 @@ from portal import calendar_feed
 from portal.auth import tokens
 from portal.auth.token_secrets import HINT_LENGTH, login_code
 from portal.models import Token
-from portal.pages.common.forms import render_form
+from portal.pages.common.forms import Form, render_form
 from portal.pages.common.navigation import address, public_url
 from portal.pages.common.page import action, form_page
-from portal.pages.tokens.forms import ApprovalForm, TokenForm
 from scheduling.models import Cluster
+
+
+class TokenForm(Form):
+    name = forms.CharField(label="Name of the token", max_length=100, help_text="Say where it will be used.")
+    days = forms.IntegerField(label="Days until it expires", min_value=1, max_value=3650, required=False)
+
+
+class ApprovalForm(Form):
+    code = forms.CharField(
+        label="The code in your terminal",
+        max_length=20,
+        widget=forms.TextInput({"inputmode": "numeric", "autocomplete": "off", "autofocus": True}),
+    )
 
 
 @form_page
 def personal_tokens(request: HttpRequest, access: Access) -> HttpResponse:
-    context = {"title": "API tokens", "login": f"tranche login {public_url(request)}"} | token_panel(
-        request, access, None, "tranche jobs"
-    )
+    context = {"title": "API tokens", "login": f"tranche login {public_url(request)}"}
+    context |= token_panel(request, access, None, "tranche jobs")
     return TemplateResponse(request, "tokens/list.html", context)
 
 
@@ -67,17 +79,10 @@ def token_panel(request: HttpRequest, access: Access, cluster: Cluster | None, c
     form, script = TokenForm.of(request), ""
     if form.is_valid():
         _, secret = tokens.issue_token(actor=access.user, cluster=cluster, **form.cleaned_data)
-        form, script = (
-            TokenForm(),
-            f"export TRANCHE_URL={public_url(request)}\nexport TRANCHE_TOKEN={secret}\n{command}",
-        )
+        form = TokenForm()
+        script = f"export TRANCHE_URL={public_url(request)}\nexport TRANCHE_TOKEN={secret}\n{command}"
     form.fields["days"].help_text = (
         "Empty: it lasts while you are an operator." if cluster else f"Empty: {tokens.PERSONAL_DAYS} days."
     )
-    held = (
-        (cluster or access.user)
-        .tokens.filter(revoked_at=None)
-        .select_related("user", "issuer", "parent")
-        .order_by("-pk")
-    )
-    return {"form": form, "script": script, "tokens": held}
+    held = (cluster or access.user).tokens.filter(revoked_at=None).select_related("user", "issuer", "parent")
+    return {"form": form, "script": script, "tokens": held.order_by("-pk")}
