@@ -27,14 +27,12 @@ def measure(title: str, operation: Callable[[], object], times: int) -> None:
 
 
 def measure_all() -> None:
-    from django.db import transaction
     from django.test import Client
 
     from budgets.models import User
     from portal.auth import tokens
     from scheduling.cycle import queue_status
-    from scheduling.cycle.run import run_cycle
-    from scheduling.models import Cluster, EngineState
+    from scheduling.models import EngineState
 
     _, secret = tokens.issue_token(actor=User.objects.get(username="person0"), name=f"benchmark {time.time_ns()}")
     client = Client(SERVER_NAME="localhost", headers={"Authorization": f"Bearer {secret}"})
@@ -48,16 +46,10 @@ def measure_all() -> None:
         EngineState.objects.update(explain_after=None)
         queue_status.refresh_due()
 
-    cluster = Cluster.objects.get(name="h100")
     measure("GET me", lambda: call("me"), 30)
     measure("a list of 100 jobs", lambda: call("jobs?limit=100"), 10)
     measure("a submission", lambda: call("jobs", JOB), 30)
     measure("a batch of 1,000", lambda: call("jobs/batch", {"jobs": [JOB] * 1000}), 3)
-    with transaction.atomic():
-        # The lab's first cycle starts hundreds of jobs. An ordinary one follows it.
-        run_cycle(cluster)
-        measure("a cycle of the largest cluster", lambda: run_cycle(cluster), 7)
-        transaction.set_rollback(True)
     measure("explaining all queues", explain_queues, 1)
 
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any
 
-from django.db.models import F, Q, QuerySet, Sum
+from django.db.models import F, Q, Sum
 
 from budgets import clock, ledger
 from budgets.models import LedgerEntry, Period
@@ -125,18 +125,12 @@ def accruing(
 ) -> Counter[int]:
     """By project, the GPU-seconds that running attempts have used in a span and the ledger does not have yet."""
     totals: Counter[int] = Counter()
-    wanted = None if projects is None else set(projects)
-    running = _uncharged(until)
-    for project_id, charged_until, gpus in running.filter(cluster=cluster.pk) if cluster else running:
-        if wanted is None or project_id in wanted:
-            totals[project_id] += gpus * max(0, clock.seconds_between(max(charged_until, since), until))
-    return totals
-
-
-def _uncharged(until: datetime) -> QuerySet[Attempt, Any]:
-    attempts = Attempt.objects.filter(is_scored=False, ended_at=None, charged_until__lt=until).order_by()
+    running = Attempt.objects.running(projects).filter(charged_until__lt=until)
+    running = running.filter(cluster=cluster.pk) if cluster else running
     gpus = Sum(F("job__replicas") * F("job__gpus_per_replica"))
-    return attempts.values_list("job__project", "charged_until").annotate(gpus=gpus)
+    for project_id, charged_until, held in running.values_list("job__project", "charged_until").annotate(gpus=gpus):
+        totals[project_id] += held * max(0, clock.seconds_between(max(charged_until, since), until))
+    return totals
 
 
 def discrepancies(cluster: Cluster) -> Iterator[str]:

@@ -41,6 +41,8 @@ def _waits_voided(voided: Mapping[int, engine.Reason]) -> Iterator[Q]:
 
 def _waits_for_lost_attempts(attempt_ids: Collection[int]) -> Iterator[Q]:
     """Those for attempts of which nothing is left to pay, because a node's fault has cost them all their work."""
+    if not attempt_ids:
+        return
     lost = Attempt.objects.filter(pk__in=attempt_ids, outcome=Attempt.Outcome.LOST)
     for attempt in lost.select_related("job").defer("log"):
         if attempt.refunded_gpu_seconds == attempt.charged_gpu_seconds:

@@ -28,6 +28,7 @@ from scheduling.models import Attempt, Cluster, DailyUsage, HourlyUsage, Job, Ou
 
 # A day's use counts as that of a dated phase if it is at most this many times what the phase gives.
 _PHASE_MARGIN = 1.1
+_GPUS_OF_JOB = F("job__replicas") * F("job__gpus_per_replica")
 
 
 def committed_gpu_seconds_of(project: Account, cluster: Cluster, period: Period) -> int:
@@ -43,10 +44,8 @@ class ClusterDemand:
     """
 
     def __init__(self, cluster: Cluster, projects: Collection[int] | None, period: Period, now: datetime) -> None:
-        self._cluster, self._now_s = cluster, clock.epoch_s(now)
+        self._cluster, self._now, self._now_s = cluster, now, clock.epoch_s(now)
         self._wanted = None if projects is None else set(projects)
-        self._metered_s = Calendar().slot_at(clock.epoch_s(min(cluster.metered_until, now))).start_s
-        self._midnight_s = clock.epoch_s(clock.start_of_day_at(clock.moment(self._metered_s)))
         self._protected, self._likely, self._phases, self._windows = (
             defaultdict[int, list[GpuSpan]](list) for _ in range(4)
         )
@@ -56,6 +55,8 @@ class ClusterDemand:
         self._first_s: dict[int, int] = {}
         """When each project first had hours or work here, within the history."""
         self._smallest_gpus: dict[int, float] = {}
+        self._running: list[tuple[int, int, int]] = []
+        """Each charged attempt's project and GPUs, and since when it is charged."""
         self._has_history = False
 
         start, end = max(now, period.starts_at), period.ends_at
@@ -65,11 +66,14 @@ class ClusterDemand:
             if window.kind == Window.Kind.EXCLUSIVE and window.owner_id:
                 for opens, closes in occurrences(window, start, end):
                     self._windows[window.owner_id].append((clock.epoch_s(opens), clock.epoch_s(closes), window.gpus))
-        self._read_attempts()
+        self._read_running()
 
     def read_history(self) -> None:
         """Whole days come from daily usage, the hours since from hourly usage, and the rest from the runs."""
         self._has_history = True
+        self._metered_s = Calendar().slot_at(clock.epoch_s(min(self._cluster.metered_until, self._now))).start_s
+        self._midnight_s = clock.epoch_s(clock.start_of_day_at(clock.moment(self._metered_s)))
+        self._read_unmetered_attempts()
         self._read_outside_use()
         self._read_queue()
         self._read_phases()
@@ -109,24 +113,27 @@ class ClusterDemand:
                 days.append((day_s, delivered, wanted))
         return DemandHistory.of(days, seconds, self._smallest_gpus.get(pk, 0))
 
-    def _read_attempts(self) -> None:
-        """The charged ones that are running, or that ended in time that is not metered yet."""
-        now_s, here = self._now_s, Q(cluster=self._cluster.pk)
-        recent = here & Q(ended_at=None) | here & Q(ended_at__gt=clock.moment(self._metered_s))
-        gpus_of_job = F("job__replicas") * F("job__gpus_per_replica")
-        times = map(bulk.epoch_s_of, ("charged_from", "protected_until", "leave_by"))
-        attempts = self._wanted_runs(Attempt.objects.filter(recent, protection_s__gt=0).order_by(), "job__project")
-        rows = attempts.values_list("job__project", "job__job_class", gpus_of_job, "protection_s", *times, "ended_at")
-        for pk, job_class, gpus, protection_s, from_s, protected_s, leave_by_s, ended_at in rows:
+    def _read_running(self) -> None:
+        attempts = Attempt.objects.running(self._wanted).filter(cluster=self._cluster.pk, protection_s__gt=0)
+        now_s, times = self._now_s, map(bulk.epoch_s_of, ("charged_from", "protected_until", "leave_by"))
+        rows = attempts.values_list("job__project", "job__job_class", _GPUS_OF_JOB, "protection_s", *times)
+        for pk, job_class, gpus, protection_s, from_s, protected_s, leave_by_s in rows:
             if from_s:
-                self._add_unmetered(pk, gpus, from_s, clock.epoch_s(ended_at) if ended_at else now_s)
-            if ended_at:
-                continue
+                self._running.append((pk, gpus, from_s))
             protected_s = until_s = leave_by_s or protected_s or now_s + protection_s
             if job_class == Job.Class.BATCH and not leave_by_s:
                 until_s = running_until_s(from_s or now_s, protected_s, now_s)
             self._protected[pk].append((now_s, protected_s, gpus))
             self._add_likely(pk, until_s, gpus, gpus)
+
+    def _read_unmetered_attempts(self) -> None:
+        """The charged ones that are running, or that ended in time that is not metered yet."""
+        for pk, gpus, from_s in self._running:
+            self._add_unmetered(pk, gpus, from_s, self._now_s)
+        ended = Attempt.objects.filter(cluster=self._cluster.pk, ended_at__gt=clock.moment(self._metered_s))
+        charged = self._wanted_runs(ended.filter(charged_from__isnull=False).order_by(), "job__project")
+        for pk, gpus, since, until in charged.values_list("job__project", _GPUS_OF_JOB, "charged_from", "ended_at"):
+            self._add_unmetered(pk, gpus, clock.epoch_s(since), clock.epoch_s(until))
 
     def _read_outside_use(self) -> None:
         """Runs that Tranche did not start, such as all of those on an observed cluster."""

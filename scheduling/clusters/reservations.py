@@ -9,6 +9,7 @@ from typing import Any
 
 from budgets import clock
 from scheduling.clusters.window_occurrences import windows_during
+from scheduling.engine.memory import gpus_of_windows
 from scheduling.models import Cluster, EngineState, Job, Node, Window
 
 
@@ -41,12 +42,12 @@ def reservations(cluster: Cluster, nodes: Mapping[str, Node], now: datetime, unt
     claims = [(ReservationKind.HOLD, *each[:3]) for each in holds] + [
         (ReservationKind.PROMISE, *each[:3]) for each in promises
     ]
-    found, chosen = list(_of_jobs(claims)), {(pk, opens_s): dict(gpus) for pk, opens_s, gpus in windows}
+    found, chosen = list(_of_jobs(claims)), gpus_of_windows(windows)
     for window, opens, closes in windows_during(cluster, now, until):
         if window.kind == Window.Kind.MAINTENANCE:
             gpus = {name: nodes[name].gpus for name in window.nodes or nodes if name in nodes}
         else:
-            gpus = chosen.get((window.pk, clock.epoch_s(opens)), {})
+            gpus = dict(chosen.get((window.pk, clock.epoch_s(opens)), {}))
         found.append(
             ReservedGpus(ReservationKind(window.kind), window.name, opens, closes, window.gpus, gpus, window=window)
         )

@@ -7,8 +7,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 
-from django.db.models import F
-
 from budgets import clock
 from budgets.models import Account, Budget, Phase
 from budgets.periods import period_at
@@ -26,15 +24,18 @@ class AccountRecords:
     def __init__(self, cluster: Cluster, tree: Tree, now: datetime, only: Collection[int] | None = None) -> None:
         """With `only`, just the accounts with those ids can be asked for."""
         self._cluster, self._tree, self._only, self.period = cluster, tree, only, period_at(now)
-        self._provisional = Provisional.of(cluster, self.period)
         self.read_balances(now)
+        self._provisional = None if self._is_planned else Provisional.of(cluster, self.period)
 
     def read_balances(self, now: datetime) -> None:
         """As of another moment in the same period."""
-        budgets = Budget.objects.filter(cluster=self._cluster, period=self.period)
+        budgets = Budget.objects.filter(cluster=self._cluster.pk, period=self.period.pk)
         budgets = budgets if self._only is None else budgets.filter(account__in=self._only)
-        rows = budgets.values_list("account", F("own_gpu_seconds") - F("charged_gpu_seconds"), "cap_gpus")
-        self._now, self._budgets = now, {pk: (balance, cap_gpus) for pk, balance, cap_gpus in rows}
+        rows = budgets.values_list(
+            "account", "own_gpu_seconds", "charged_gpu_seconds", "cap_gpus", "planned_gpu_seconds"
+        )
+        self._now, self._budgets = now, {pk: (own - charged, cap_gpus) for pk, own, charged, cap_gpus, _ in rows}
+        self._is_planned = any(planned for *_, planned in rows)
         self._accruing = charges.accruing(self.period.starts_at, now, self._cluster, self._only)
 
     def remaining_by_project(self) -> dict[int, int]:

@@ -95,7 +95,7 @@ class JobRecords:
 
 
 def live_attempts(cluster: Cluster) -> QuerySet[Attempt]:
-    return Attempt.objects.filter(cluster=cluster.pk, is_scored=False, ended_at=None)
+    return Attempt.objects.running().filter(cluster=cluster.pk)
 
 
 def _chunks(ids: Iterable[int]) -> Iterator[list[int]]:

@@ -79,7 +79,7 @@ def _free_gpus(cluster: Cluster, names: Collection[str]) -> Counter[str]:
         return Counter()
     nodes = cluster.nodes.filter(name__in=names).defer("labels", "taints")
     free = Counter({node.name: node.gpus - node.foreign_gpus for node in nodes if node.is_available})
-    attempts = live_attempts(cluster).order_by()
+    attempts = live_attempts(cluster)
     if connection.vendor == "postgresql" and len(names) <= _FEW_NODES:
         attempts = attempts.filter(nodes__has_any_keys=list(names))
     for held, gpus_per_replica in attempts.values_list("nodes", "job__gpus_per_replica"):

@@ -237,7 +237,7 @@ def _tests_on(cluster_id: int) -> QuerySet[NodeTest]:
 
 def _watched_on(cluster: Cluster) -> QuerySet[Attempt]:
     of_note = Q(leave_by__isnull=False) | Q(job__node_test__isnull=False)
-    return live_attempts(cluster).filter(of_note).select_related("job").defer(*LARGE_COLUMNS)
+    return live_attempts(cluster).filter(of_note).order_by("pk").select_related("job").defer(*LARGE_COLUMNS)
 
 
 def _newly_ended_on(cluster_id: int) -> QuerySet[Attempt, Any]:

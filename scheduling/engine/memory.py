@@ -10,7 +10,7 @@ from scheduling.engine.jobs import PendingJob, Placement
 from scheduling.engine.policy import Policy
 from scheduling.engine.records import AccountId, Attempt, Job, JobId, Seconds, Snapshot
 from scheduling.engine.reservations.honouring import drop_what_cannot_be_kept
-from scheduling.engine.reservations.windows import book_windows
+from scheduling.engine.reservations.windows import Remembered, book_windows
 from scheduling.engine.state import State
 
 
@@ -36,7 +36,7 @@ def remember(state: State) -> dict[str, Any]:
 def restore(snapshot: Snapshot, memory: Mapping[str, Any], policy: Policy) -> State:
     state = State(snapshot, policy)
     _fill(state, snapshot.queued, snapshot.attempts, memory)
-    _restore_windows(state, memory)
+    book_windows(state, gpus_of_windows(memory.get("windows", ())))
     drop_what_cannot_be_kept(state)
     return state
 
@@ -65,7 +65,7 @@ def update(
     if has_any_ended or memory.get("windows") != _remembered_windows(state):
         for booking in reservations.windows:
             booking.detach()
-        _restore_windows(state, memory)
+        book_windows(state, gpus_of_windows(memory.get("windows", ())))
     drop_what_cannot_be_kept(state)
 
 
@@ -85,15 +85,22 @@ def _fill(state: State, queued: Iterable[Job], attempts: Iterable[Attempt], memo
 
 
 def _remembered_windows(state: State) -> list[Any]:
-    return [
-        [booking.window.id, booking.starts_at, [[node.name, gpus] for node, gpus in booking.booked.items()]]
-        for booking in state.reservations.windows
-        if booking.window and booking.window.gpus
-    ]
+    """An occurrence that has the same GPUs as the one before it has None in their place."""
+    remembered, latest = [], {}
+    for booking in state.reservations.windows:
+        if (window := booking.window) and window.gpus:
+            is_repeated, latest[window.id] = latest.get(window.id) == booking.booked, booking.booked
+            gpus = None if is_repeated else [[node.name, gpus] for node, gpus in booking.booked.items()]
+            remembered.append([window.id, booking.starts_at, gpus])
+    return remembered
 
 
-def _restore_windows(state: State, memory: Mapping[str, Any]) -> None:
-    book_windows(state, {(window, start): dict(gpus) for window, start, gpus in memory.get("windows", ())})
+def gpus_of_windows(remembered: Iterable[list[Any]]) -> Remembered:
+    """Read the `windows` of a memory."""
+    found, latest = {}, dict[int, dict[str, int]]()
+    for window, start, gpus in remembered:
+        found[window, start] = latest[window] = latest[window] if gpus is None else dict(gpus)
+    return found
 
 
 def _restore_claims(state: State, memory: Mapping[str, Any]) -> None:

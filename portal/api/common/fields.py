@@ -37,7 +37,11 @@ class Input(serializers.Serializer[Any]):
 
     @classmethod
     def _validated(cls, data: object) -> dict[str, Any]:
-        return dict(cls().run_validation([] if data is None else data))
+        return dict(cls._validator().run_validation([] if data is None else data))
+
+    @classmethod
+    def _validator(cls) -> "Input":
+        return cls()
 
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping) and (unknown := set(data) - set(self.fields)):

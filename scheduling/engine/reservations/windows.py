@@ -1,6 +1,6 @@
 """Giving each window its nodes, and clearing booked GPUs in time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import RunningJob, Stage
@@ -24,18 +24,25 @@ def book_windows(state: State, remembered: Remembered) -> None:
             named = [state.fleet.named[name] for name in window.nodes if name in state.fleet.named]
             for node in named if window.nodes else state.fleet.nodes:
                 _book(booking, node, gpus_in(node.capacity))
-            continue
-        for name, gpus in remembered.get((window.id, window.starts_at), {}).items():
-            if (kept := state.fleet.named.get(name)) and not kept.draining:
-                _book(booking, kept, min(gpus, _unbooked_gpus(kept, booking), _missing_gpus(booking, window)))
+        else:
+            kept = remembered.get((window.id, window.starts_at), {}).items()
+            offers = ((state.fleet.named[name], gpus) for name, gpus in kept if name in state.fleet.named)
+            _book_missing(state, booking, window, (offer for offer in offers if not offer[0].draining))
     for booking, window in zip(state.reservations.windows, current, strict=True):
-        if window.kind is not WindowKind.MAINTENANCE and _missing_gpus(booking, window) > 0:
-            for node in sorted(state.fleet.healthy, key=lambda node: _unsuitability(node, booking, state.now)):
-                _book(booking, node, min(_unbooked_gpus(node, booking), _missing_gpus(booking, window)))
+        if window.kind is not WindowKind.MAINTENANCE and sum(booking.booked.values()) < window.gpus:
+            best_first = sorted(state.fleet.healthy, key=lambda node: _unsuitability(node, booking, state.now))
+            _book_missing(state, booking, window, ((node, window.gpus) for node in best_first))
 
 
-def _missing_gpus(booking: Booking, window: Window) -> int:
-    return window.gpus - sum(booking.booked.values())
+def _book_missing(state: State, booking: Booking, window: Window, offers: Iterable[tuple[NodeState, int]]) -> None:
+    """Take up to so many GPUs of each node in turn, of those that no window has at the time."""
+    missing_gpus = window.gpus - sum(booking.booked.values())
+    overlapping = [other.booked for other in state.reservations.windows if _overlap(booking, other)]
+    for node, most_gpus in offers:
+        unbooked_gpus = gpus_in(node.capacity) - sum(booked.get(node, 0) for booked in overlapping)
+        if (gpus := min(most_gpus, unbooked_gpus, missing_gpus)) > 0:
+            _book(booking, node, gpus)
+            missing_gpus -= gpus
 
 
 def _book(booking: Booking, node: NodeState, gpus: int) -> None:
@@ -50,11 +57,6 @@ def _book(booking: Booking, node: NodeState, gpus: int) -> None:
 
 def _overlap(one: Booking, other: Booking) -> bool:
     return one.starts_at < other.ends_at and other.starts_at < one.ends_at
-
-
-def _unbooked_gpus(node: NodeState, booking: Booking) -> int:
-    booked = sum(other.booked[node] for other in node.bookings if other.window and _overlap(booking, other))
-    return gpus_in(node.capacity) - booked
 
 
 def _unsuitability(node: NodeState, booking: Booking, now: Seconds) -> tuple[int, ...]:
