@@ -68,7 +68,7 @@ class Load:
 
     def probes(self, title: str) -> list[float]:
         clusters = cycle(CLUSTERS)
-        with self.repeated(lambda: self.probe(next(clusters)), PROBES_PER_S / self.scale, jitter=True) as waits_s:
+        with self.repeated(lambda: self.probe(next(clusters)), PROBES_PER_S, jitter=True) as waits_s:
             time.sleep(self.span_s)
         report(f"Submission to decision, {title}", waits_s)
         return waits_s
@@ -158,6 +158,8 @@ def main(scale: int = 1, span_s: int = 20) -> None:
         print(f"Filled in {time.monotonic() - began:.0f} s", flush=True)
         alone_s = load.probes("with nothing else going on")
         load.latencies()
+        if scale == 1:
+            load.stream("with 100 submissions a second", load.submit, 100, 1)
         with load.browsing():
             browsed_s = load.probes(f"with {PEOPLE} live pages")
             for percent in (50, 95):
@@ -167,7 +169,7 @@ def main(scale: int = 1, span_s: int = 20) -> None:
             family = psutil.Process(pid).children(recursive=True)
             print(f"Resident memory: {sum(each.memory_info().rss for each in family) / MB:,.0f} MB")
             if scale == 1:
-                for per_s in (25, 100):
+                for per_s in (50, 100):
                     load.stream(f"with those and {per_s} submissions a second", load.submit, per_s, 1)
                 load.stream("with those and a batch of 1,000 a second", load.submit_batch, 1, 1000)
 

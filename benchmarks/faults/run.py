@@ -69,7 +69,9 @@ def run(
         told = {"accepted": workload.accepted, "cancelled": sorted(workload.cancelled)}
         (folder / "told.json").write_text(json.dumps(told | {"tokens": stack.tokens, "skewed_at": stack.skewed_at}))
         audit = f"from benchmarks.faults.audit import main; main({str(folder / 'told.json')!r})"
-        return Result(dict(recoveries_s), ended, json.loads(_in_django(stack, audit)))
+        verdict = json.loads(_in_django(stack, audit))
+        verdict["faults"] += stack.wrong_cycles()
+        return Result(dict(recoveries_s), ended, verdict)
 
 
 def _in_django(stack: Stack, code: str) -> str:

@@ -84,6 +84,11 @@ class Stack:
             self.processes[name].start()
         return ended
 
+    def wrong_cycles(self) -> list[str]:
+        """The cycles that a worker had to run again, as it would if its engine had missed a change."""
+        lines = (line for name in WORKERS for line in (self.folder / f"{name}.log").read_text().splitlines())
+        return [line for line in lines if "The recheck of" in line or "The cycle of" in line]
+
     def faults(self) -> dict[str, Callable[[], None]]:
         """Each lasts until the call returns."""
         kinds = ("web", "worker", "beat", "launcher")
