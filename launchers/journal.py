@@ -56,8 +56,6 @@ class Stay:
     native_id: str = ""
     leave_by_s: int | None = None
     """Set once it has been told to leave, by a notice or a kill."""
-    withdrawn_leave_by_s: int | None = None
-    """When its last withdrawn notice would have run out."""
     checkpointed_s: int | None = None
     log: str = ""
     ended_s: int | None = None
@@ -67,6 +65,8 @@ class Stay:
     message: str = ""
     acknowledged: dict[str, str] = field(default_factory=dict)
     """By kind of event, a mark of the last that the server has."""
+    withdrawn_leave_by_s: int | None = None
+    """When its last withdrawn notice would have run out."""
 
     @property
     def attempt(self) -> int:

@@ -87,7 +87,7 @@ class Waiting(Standing):
 
 
 class Decision(TypedDict):
-    kind: Literal["start", "notice", "kill"]
+    kind: Literal["start", "notice", "withdrawal", "kill"]
     at: str
     reason_code: str
     reason: str
@@ -145,6 +145,8 @@ class Why(TypedDict):
 class JobDetails(Job):
     clusters: list[str]
     cost_gpu_seconds: int
+    reservation_gpu_seconds: int
+    """The part of its cost that is for GPUs kept for it while it waited."""
     standings: list[Standing]
     attempts: list[Attempt]
     why: list[Why]

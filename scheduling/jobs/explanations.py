@@ -49,7 +49,7 @@ def _advice_while_waiting(job: Job, standing: Standing) -> Iterator[Advice]:
         yield Advice("End another job of that account, or ask its manager to raise the cap.")
     elif code == "over-cap":
         yield Advice("Ask that account's manager to raise the cap.")
-    elif code in ("stale", "paused", "capacity-lost"):
+    elif code in ("stale", "paused", "failing", "overdue", "capacity-lost"):
         yield Advice("Only an operator can end this. The job keeps its place.")
     if not is_about_to_move:
         yield from for_waiting_job(job, standing)
@@ -101,7 +101,7 @@ def _advice_after_stop(job: Job, attempt: Attempt) -> Iterator[Advice]:
             notice = format_duration(attempt.notice_s)
             yield Advice(f"It has reported no checkpoint. Have it save on SIGTERM, for which it has {notice}.")
     if job.state == Job.State.QUEUED or (not attempt.ended_at and lifecycle.would_requeue(attempt)):
-        yield Advice("It goes back to the queue by itself, and is not charged while it waits.")
+        yield Advice("It goes back to the queue by itself. While it waits, it pays only for GPUs that are kept for it.")
     elif job.state != Job.State.HELD:
         can_be_copied = not (job.key or job.is_node_test)
         yield Advice("It will not run again by itself.", AdviceStep.RESUBMIT if can_be_copied else AdviceStep.NONE)

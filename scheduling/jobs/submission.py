@@ -70,6 +70,12 @@ class Quote:
         if self.jobs > 1:
             together = f"Together that is {format_gpu_hours(self.jobs * self.hourly_gpu_seconds)} an hour."
             said = [f"{self.jobs:,} jobs.", *said, *[together] * bool(self.hourly_gpu_seconds)]
+        if self.hourly_gpu_seconds:
+            notice_s = self.cluster_terms[0].contract.notice_s
+            said.append(
+                f"GPUs that are kept for a job while it waits cost extra: {format_gpu_hours(self.job.gpus * notice_s)} "
+                f"if others take {format_duration(notice_s)} to leave for it."
+            )
         if self.request.replaces:
             said.append(f"It replaces job {self.request.replaces}, which is cancelled.")
         if self.request.held:
@@ -88,7 +94,7 @@ class Quote:
                 f"A batch job: it costs {hourly} for each hour that it runs, and is protected for {runtime} ({cost})."
             )
         kind = "A debug job: it goes first" if job.job_class == Job.Class.DEBUG else "A session: it can be renewed"
-        return f"{kind}, ends after {runtime}, and costs at most {cost}."
+        return f"{kind}, ends after {runtime}, and costs at most {cost} to run."
 
 
 def quote(*, actor: User, request: JobRequest) -> Quote:

@@ -79,6 +79,23 @@ def test_the_example_is_preempted_checkpoints_resumes_and_finishes_whatever_is_k
     assert next(rig.folder.glob(f"{rig.cluster}-*/urgent")).read_text() == "ran\n"
 
 
+def test_a_job_outlives_its_notice_when_the_job_that_wanted_its_gpus_is_cancelled(rig):
+    rig.set_terms(free_notice_s=8)
+    launch_local(rig)
+    eventually(lambda: "node001" not in rig.nodes())
+    command = ["sh", "-c", "trap '' TERM; echo ready; sleep 600"]
+    victim = rig.submit(job_class="free", gpus_per_replica=2, command=command)
+    rig.until(victim, lambda job: job["attempts"] and "ready" in job["attempts"][0]["log"])
+    claimant = rig.submit("vision/detection")
+    rig.until(victim, lambda job: job["attempts"][0]["noticed_at"])
+    rig.api("POST", f"jobs/{claimant}/cancel")
+    assert rig.until(claimant, lambda job: job["cost_gpu_seconds"])["cost_gpu_seconds"] == 8
+    time.sleep(2)
+    assert [attempt["state"] for attempt in rig.job(victim)["attempts"]] == ["running"]
+    rig.api("POST", f"jobs/{victim}/cancel")
+    rig.until(victim, lambda job: job["state"] == "cancelled")
+
+
 def test_tranche_debug_ends_in_a_shell_on_the_gpu_and_leaving_it_gives_the_gpu_back(rig):
     launch_local(rig)
     eventually(lambda: "node001" not in rig.nodes())

@@ -8,7 +8,7 @@ from django.db.models import Sum
 from budgets.models import LedgerEntry, Period
 from portal.reports.reconciliation import reconcile
 from scheduling.accounting.ledger_check import check_ledger
-from scheduling.models import Cluster, SetAside
+from scheduling.models import ChargedReservation, Cluster, Job, SetAside
 
 FROZEN = ("account", "budget_gpu_seconds", "used_gpu_seconds")
 
@@ -37,6 +37,19 @@ class Auditor:
         for quarter, figures in self.closed.items():
             assert self._figures_of(quarter) == figures, "A closed quarter has changed."
         self._check_charges_against_the_launchers()
+        self._check_reservations()
+
+    def _check_reservations(self):
+        """No job pays for more than its own GPUs or for a moment twice, and its cost is the ledger's."""
+        paid_until = {}
+        for charge in ChargedReservation.objects.select_related("job").order_by("starts_at"):
+            first_s, last_s = charge.span_s
+            assert charge.gpu_seconds <= charge.job.gpus * (last_s - first_s), vars(charge)
+            assert paid_until.get((charge.job_id, charge.cluster_id), 0) <= first_s, vars(charge)
+            paid_until[charge.job_id, charge.cluster_id] = last_s
+        for job in Job.objects.filter(pk__in=[job_id for job_id, _ in paid_until]):
+            entered = -LedgerEntry.objects.filter(job_id=job.pk).aggregate(net=Sum("gpu_seconds"))["net"]
+            assert self.lab.leader("GET", f"jobs/{job.pk}")["cost_gpu_seconds"] == entered, job
 
     def _figures_of(self, quarter):
         return [[row[name] for name in FROZEN] for row in self.lab.leader("GET", "budgets", period=quarter)]
@@ -48,7 +61,8 @@ class Auditor:
         for run in runs:
             seconds = int((run.ended_at - run.started_at).total_seconds())
             held[run.job] += len(run.nodes) * run.gpus_per_replica * seconds * bool(run.protection_s)
-        entries = LedgerEntry.objects.filter(kind=LedgerEntry.Kind.CHARGE, job_id__gt=0).values_list("job_id")
+        entries = LedgerEntry.objects.filter(kind=LedgerEntry.Kind.CHARGE, job_id__gt=0, reservation_id=None)
+        entries = entries.values_list("job_id")
         charged = Counter({job: -total for job, total in entries.annotate(Sum("gpu_seconds")).order_by()})
         jobs = sorted((held.keys() | charged.keys()) - unknown)
         assert {job: charged[job] for job in jobs} == {job: held[job] for job in jobs}

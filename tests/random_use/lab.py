@@ -46,7 +46,7 @@ class ApiLab:
         self.operator("POST", "clusters", name=name, gpu_model=name.upper(), nodes=nodes, gpus_per_node=8)
         token = self.admin("POST", "tokens", name=name, cluster=name)["secret"]
         listed = [{"name": f"node{number:03}", "gpus": 8} for number in range(1, nodes + 1)]
-        self.launchers[name] = Launcher(Caller(token), name, listed)
+        self.launchers[name] = Launcher(Caller(token), name, listed, withdraws_notices=not self.launchers)
         return self.launchers[name]
 
     def wait(self, **duration):

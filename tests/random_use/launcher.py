@@ -26,7 +26,8 @@ class Run:
 
 
 class Launcher:
-    def __init__(self, call, name, nodes):
+    def __init__(self, call, name, nodes, *, withdraws_notices=False):
+        self.withdraws_notices = withdraws_notices
         self.call, self.name, self.nodes = call, name, {node["name"]: node for node in nodes}
         self.runs, self.events, self.outside, self.is_silent = {}, [], {}, False
         self.seen, self.listed, self.beaten_at = Counter(), None, None
@@ -54,6 +55,7 @@ class Launcher:
         """Once at each moment, with the nodes if they have changed."""
         nodes = deepcopy(list(self.nodes.values()))
         news = {"nodes": nodes} if nodes != self.listed or not self.epoch else {}
+        news |= {"withdraws_notices": True} if self.withdraws_notices and not self.epoch else {}
         if news or self.beaten_at != clock.now():
             self.epoch = self.call("PUT", "launcher/inventory", launcher="test", epoch=self.epoch, **news)["epoch"]
         self.listed, self.beaten_at = nodes, clock.now()
@@ -101,6 +103,10 @@ class Launcher:
                 self._refuse(decision, interrupted=True)
             elif decision["kind"] == "notice" and not run.ended_at:
                 self._take_notice(run, decision)
+            elif decision["kind"] == "withdrawal":
+                assert self.withdraws_notices, f"It has not asked for withdrawals: {decision}"
+                # Every other run leaves because of the signal all the same.
+                run.leave_by = run.leave_by if run.attempt % 2 else None
             elif decision["kind"] == "kill" and not run.ended_at:
                 self.end(run, interrupted=True)
         self.send()

@@ -211,6 +211,9 @@ class Operations:
             return call("DELETE", f"{node}/drain")
         call("PUT", f"{node}/drain", reason="A fan")
         if self.chance.random() < 0.4:
+            # A test starts at once, on the GPUs that the launcher last reported.
+            if not launcher.is_silent:
+                launcher.beat()
             call("POST", f"{node}/tests", command=["true"])
 
     @operation(2)
@@ -259,6 +262,14 @@ class Operations:
 
     def _answering_launcher(self):
         return self.pick(*(each for each in self.lab.launchers.values() if not each.is_silent))
+
+    @operation(1)
+    def leave_gpus_idle(self):
+        launcher = self._answering_launcher()
+        idle = [{"attempt": run.attempt, "idle_gpus": 1000} for run in launcher.running[::2]]
+        for _ in range(7):
+            launcher.call("POST", "launcher/activity", epoch=launcher.epoch, activities=idle)
+            self.lab.wait(minutes=5)
 
     @operation(4)
     def upset_a_launcher(self):

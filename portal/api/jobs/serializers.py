@@ -193,6 +193,9 @@ class JobDetailSerializer(JobSerializer):
         help_text=f"To all but its owner, each value is {environments.HIDDEN}."
     )
     cost_gpu_seconds = serializers.IntegerField(source="history.cost_gpu_seconds", help_text="So far, less refunds.")
+    reservation_gpu_seconds = serializers.IntegerField(
+        source="history.reservation_gpu_seconds", help_text="The part of that for GPUs kept for it while it waited."
+    )
     standings = StandingSerializer(source="history.standings", many=True)
     why = WhySerializer(source="history.why", many=True)
     timeline = JobEventSerializer(source="history.timeline", many=True)
@@ -203,7 +206,7 @@ class JobDetailSerializer(JobSerializer):
         fields = [
             *JobSerializer.Meta.fields,
             *sorted({"clusters", *names_with(STORED)} - set(JobSerializer.Meta.fields)),
-            *("cost_gpu_seconds", "standings", "why", "timeline", "attempts", "notes"),
+            *("cost_gpu_seconds", "reservation_gpu_seconds", "standings", "why", "timeline", "attempts", "notes"),
         ]
 
     def get_environment(self, job: Job) -> dict[str, str]:

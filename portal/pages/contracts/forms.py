@@ -11,8 +11,9 @@ from scheduling.clusters.contracts import TERMS
 MEANINGS = {
     "longest_protection_s": "The longest minimum runtime that a batch job may ask for. It earns no extra hours.",
     "default_protection_s": "For a job that names no minimum runtime. It is lowered with the longest protection.",
-    "idle_warning_s": "Its owner is warned once all of a job’s GPUs have been measured as idle for this long.",
-    "idle_limit_s": "It then loses its protection, or if it has none is stopped. With 0 it is only warned.",
+    "idle_warning_s": "Its owner is warned once all of a job’s GPUs have been measured as idle for this long. "
+    "From then on, any job that waits can take them unless it is protected.",
+    "idle_limit_s": "It then loses its protection, or if it has none is stopped. With 0 it stays while nobody waits.",
     "notice_s": "The time that a preempted job has to save its work.",
     "free_notice_s": "Free jobs fill idle GPUs, and must leave them this quickly.",
     "debug_gpus": "Debug jobs go first, so they are kept small.",

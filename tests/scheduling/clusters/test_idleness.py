@@ -1,9 +1,13 @@
 import pytest
 
 from budgets import clock
+from budgets.errors import Conflict
 from governance.plans import edits
 from launchers.protocol import Activity
+from scheduling import tasks
 from scheduling.clusters import idleness, pause_and_stop
+from scheduling.jobs import actions
+from scheduling.jobs.renew_and_upgrade import renew
 from tests.lab import HOUR
 
 
@@ -29,6 +33,62 @@ def test_by_default_an_idle_job_is_shown_with_its_cost_and_warned_once(lab, clie
     client.force_login(lab.outsider)
     assert "<strong>4 GPUs</strong> are held but idle" in client.get("/clusters/h100/idle/").text
     assert "3 GPU-hours" in client.get(f"/jobs/{job.pk}/").text
+
+
+def squat(lab, job=None, **details):
+    """A job that fills the cluster, and has just been warned."""
+    job = job or lab.run(actor=lab.researcher, gpus=8, replicas=2, **{"min_runtime_s": 60, **details})
+    for _ in range(7):
+        lab.wait(minutes=5)
+        idleness.record(lab.cluster, epoch=lab.cluster.epoch, activities=[Activity(job.attempts.last().pk, 16)])
+    return job
+
+
+def test_by_default_an_idle_job_stays_until_it_is_unprotected_and_somebody_waits(lab):
+    job = squat(lab, min_runtime_s=HOUR)
+    assert "any job that waits can take them once its protection ends" in job.notes.get().text
+    waiting = lab.submit(job_class="free")
+    assert lab.cycle() == []
+    squat(lab, job)
+    (notice,) = lab.cycle()
+    assert (notice.attempt.job, notice.reason_code, notice.for_job) == (job, "idle", waiting)
+    assert lab.inbox(lab.researcher)[-1] == f"Job {job.pk} must leave within 5 min"
+
+
+@pytest.mark.parametrize("change", ["it works again", "the readings stop"])
+def test_a_job_that_is_no_longer_known_to_be_idle_keeps_its_gpus(lab, change):
+    job = squat(lab)
+    assert lab.cycle() == []
+    if change == "it works again":
+        watch(lab, job, 1, 15)
+    else:
+        lab.wait(minutes=6)
+        tasks.warn()
+    lab.submit(job_class="free")
+    assert lab.cycle() == []
+
+
+def test_an_idle_victim_is_queued_again_once_and_stopped_if_it_is_idle_again(lab):
+    job, states = squat(lab), []
+    for _ in range(2):
+        waiting = lab.submit(job_class="free")
+        lab.cycle()
+        lab.report(job, "ended", interrupted=True)
+        states.append(job.state)
+        actions.cancel(actor=lab.leader, job=waiting)
+        if lab.cycle():
+            lab.report(job, "started")
+            squat(lab, job)
+    assert (states, job.end_reason) == (["queued", "stopped"], "It was stopped, because it left its GPUs idle.")
+
+
+def test_an_idle_session_is_renewed_only_while_nobody_waits(lab):
+    session = squat(lab, lab.run(actor=lab.researcher, job_class="session", min_runtime_s=HOUR))
+    lab.cycle()
+    renew(actor=lab.researcher, job=session)
+    lab.submit(gpus=8, replicas=2, job_class="free")
+    with pytest.raises(Conflict, match="stand idle while other jobs wait"):
+        renew(actor=lab.researcher, job=session, protection_s=2 * HOUR)
 
 
 def test_an_idle_job_loses_its_protection_and_then_is_stopped(lab, strict):

@@ -48,7 +48,8 @@ def test_a_preview_is_refused_for_the_limits_that_a_submission_is(lab, monkeypat
 
 
 def test_every_attempt_that_a_debug_job_may_make_counts_against_the_allowance(lab):
-    lab.submit(job_class="debug", gpus=8, min_runtime_s=900, retries=2)
+    """The first job may cost three times 10 minutes, and its victims' 5 minutes of notice each time."""
+    lab.submit(job_class="debug", gpus=8, min_runtime_s=600, retries=2)
     with pytest.raises(Refusal, match=r"2 GPU-hours left .* could take 4 GPU-hours with its retries"):
         lab.submit(job_class="debug", gpus=8, min_runtime_s=900, retries=1)
     assert lab.submit(job_class="debug", gpus=8, min_runtime_s=900).state == "queued"

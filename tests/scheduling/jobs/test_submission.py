@@ -18,6 +18,7 @@ def test_a_quote_tells_class_and_cost_and_saves_nothing(lab):
     batch = quote(lab, gpus_per_replica=4, min_runtime_s=2 * HOUR)
     assert "costs 4 GPU-hours for each hour that it runs, and is protected for 2 h (8 GPU-hours)" in batch.summary
     assert "no budget left on h100" in batch.warnings[0]
+    assert batch.summary.endswith("cost extra: 0.33 GPU-hours if others take 5 min to leave for it.")
     assert quote(lab, min_runtime_s=0).summary.startswith("A free job costs nothing")
     assert not Job.objects.exists()
 
