@@ -154,6 +154,23 @@ def format_relative(seconds: int) -> str:
     return "now" if abs(seconds) < 2 else f"in {span}" if seconds > 0 else f"{span} ago"
 
 
+def format_start_range(shortest_s: int | None, longest_s: int | None) -> str:
+    """What follows an estimated start. The range is widened to round figures."""
+    if shortest_s is None:
+        return "a guess, for lack of history"
+    if longest_s is None:
+        return "possibly much later"
+    longest_s = max(longest_s, MINUTE_S)
+    end = format_duration(longest_s + -longest_s % _round_unit_s(longest_s))
+    if shortest_s < MINUTE_S:
+        return f"likely within {end}"
+    return f"likely in {format_duration(shortest_s - shortest_s % _round_unit_s(shortest_s))} to {end}"
+
+
+def _round_unit_s(seconds: int) -> int:
+    return MINUTE_S if seconds < HOUR_S else HOUR_S if seconds < 3 * DAY_S else DAY_S
+
+
 def format_duration(seconds: int, *, parts: int = 2) -> str:
     """The largest units of a duration, as in `1 h 30 min`. With four parts it is exact."""
     words: list[str] = []

@@ -33,6 +33,7 @@ app.conf.update(
     # What waits for other servers, or takes long, has a queue of its own and never delays a cycle.
     task_routes={
         "scheduling.tasks.explain": {"queue": "background"},
+        "scheduling.tasks.observe_waits": {"queue": "background"},
         "scheduling.tasks.warn": {"queue": "background"},
         "scheduling.tasks.analyse": {"queue": "background"},
         "notifications.tasks.deliver": {"queue": "background"},
@@ -52,6 +53,7 @@ app.conf.update(
         "tick": {"task": "scheduling.tasks.tick", "schedule": 1, "options": {"expires": 5}},
         "meter": {"task": "scheduling.tasks.meter", "schedule": 30, "options": {"expires": 30}},
         "explain": {"task": "scheduling.tasks.explain", "schedule": 2, "options": {"expires": 2}},
+        "waits": {"task": "scheduling.tasks.observe_waits", "schedule": 15, "options": {"expires": 15}},
         "warn": {"task": "scheduling.tasks.warn", "schedule": 15, "options": {"expires": 15}},
         "analyse": {"task": "scheduling.tasks.analyse", "schedule": 3600, "options": {"expires": 600}},
         "dates": {"task": "governance.tasks.keep_dates", "schedule": 2, "options": {"expires": 5}},

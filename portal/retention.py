@@ -22,7 +22,8 @@ from notifications.models import Delivery, Event
 from portal.models import IdempotencyRecord
 from portal.monitoring import heartbeats
 from portal.monitoring.models import ServiceHeartbeat
-from scheduling.models import Attempt, Decision, Job
+from scheduling.analytics.start_ranges import HISTORY_S
+from scheduling.models import Attempt, Decision, Job, ObservedWait
 
 BATCH = 1000
 WEEK = timedelta(days=7)
@@ -54,6 +55,7 @@ def expired() -> Iterator[Expired]:
         yield Expired("outputs", ended.exclude(Q(**blanks)), blanks)
         blanks = {"encrypted_environment": ""}
         yield Expired("environments", Job.objects.filter(ended_at__lt=before).exclude(Q(**blanks)), blanks)
+    yield Expired("observed_waits", ObservedWait.objects.filter(ended_s__lt=clock.epoch_s(clock.now()) - HISTORY_S))
     now = timezone.now()
     yield Expired("idempotency_keys", IdempotencyRecord.objects.filter(created_at__lt=now - WEEK))
     yield Expired("sessions", Session.objects.filter(expire_date__lt=now))

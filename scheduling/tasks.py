@@ -3,6 +3,7 @@ from celery import shared_task
 from budgets import clock, database
 from notifications.fault_isolation import set_aside_on_error
 from scheduling.accounting import metering
+from scheduling.analytics import start_history
 from scheduling.clusters import idleness
 from scheduling.cycle import queue_status, triggers, watchdog
 from scheduling.cycle.run import run_cycle
@@ -33,6 +34,13 @@ def meter() -> None:
 @shared_task
 def explain() -> None:
     queue_status.refresh_due()
+
+
+@shared_task
+def observe_waits() -> None:
+    for cluster in Cluster.objects.filter(retired_at=None):
+        with set_aside_on_error(f"record the waits on {cluster}", f"/clusters/{cluster}/"):
+            start_history.observe(cluster)
 
 
 @shared_task

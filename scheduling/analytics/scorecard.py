@@ -12,6 +12,7 @@ from budgets import clock
 from budgets.models import Account, Period
 from budgets.tree import Tree
 from scheduling.accounting.scorecard_counts import LARGE, Count
+from scheduling.analytics.start_history import RangeAccuracy, accuracy
 from scheduling.models import Cluster, Job, Outage, PeriodTally, PeriodUsage
 
 WELL_SERVED = 0.95
@@ -78,6 +79,7 @@ class Scorecard:
     preemptions: list[Preemptions]
     """The commonest reason first."""
     repairs: Repairs
+    start_ranges: RangeAccuracy
 
     @property
     def owed_delivered(self) -> float | None:
@@ -132,6 +134,7 @@ def scorecard(tree: Tree, period: Period, cluster: Cluster | None = None) -> Sco
         waits=[_waits(name, counts[f"{Count.WAIT} {name}"], counts[Count.UNSTARTED][name]) for name in WAIT_CLASSES],
         preemptions=[Preemptions(code, charged[code], free[code]) for code, _ in (charged + free).most_common()],
         repairs=_repairs(period, cluster),
+        start_ranges=accuracy(period, cluster),
     )
 
 

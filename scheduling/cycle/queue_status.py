@@ -17,6 +17,8 @@ from budgets import clock
 from budgets.models import Account
 from budgets.tree import Tree
 from notifications.fault_isolation import set_aside_on_error
+from scheduling.analytics.start_history import calibration_of
+from scheduling.analytics.start_ranges import Calibration
 from scheduling.cycle import snapshot
 from scheduling.engine.explain.prospects import Prospects
 from scheduling.engine.fairshare.scores import Score
@@ -97,14 +99,14 @@ def scores_of(cluster: Cluster) -> dict[int, Score]:
     if stored := _stored(cluster, "scores"):
         return cast(dict[int, Score], pickle.loads(stored))
     state = snapshot.load(cluster)
-    return state.engine.explained_scores(state.snapshot.now)
+    return state.engine.explained_scores(state.now_s)
 
 
 def prospects_of(cluster: Cluster) -> Prospects:
     if stored := _stored(cluster, "survey"):
         return Prospects(pickle.loads(stored))
     state = snapshot.load(cluster)
-    return Prospects(state.engine.survey(state.snapshot.now))
+    return Prospects(state.engine.survey(state.now_s))
 
 
 def soonest_first(standings: Sequence[Standing]) -> list[Standing]:
@@ -123,7 +125,7 @@ def refresh_due() -> None:
 
 def _store(state: EngineState, rest_per_work: int) -> None:
     began, loaded = time.monotonic(), snapshot.load(state.cluster)
-    standings, now_s = _explain(state.cluster, loaded, None), loaded.snapshot.now
+    standings, now_s = _explain(state.cluster, loaded, None), loaded.now_s
     scores, survey = pickle.dumps(loaded.engine.explained_scores(now_s)), pickle.dumps(loaded.engine.survey(now_s))
     with transaction.atomic():
         rest = timedelta(seconds=max(LEAST_REST_S, rest_per_work * (time.monotonic() - began)))
@@ -138,7 +140,8 @@ def _with_halt_reason(cluster: Cluster, standings: list[Standing]) -> list[Stand
     if halt := cluster.halt:
         for standing in standings:
             standing.code, standing.text, standing.numbers = halt.code, halt.text, {}
-            standing.starts_at, standing.promised = None, False
+            standing.earliest_at = standing.starts_at = standing.latest_at = None
+            standing.promised = False
     return standings
 
 
@@ -155,7 +158,7 @@ def _stored(cluster: Cluster, part: str) -> bytes | None:
 
 
 def _explain(cluster: Cluster, state: snapshot.ClusterState, job_ids: Collection[int] | None) -> list[Standing]:
-    jobs = None if job_ids is None else sorted({job.id for job in state.snapshot.queued}.intersection(job_ids))
+    jobs = None if job_ids is None else state.jobs.queued.keys() & job_ids
     standings = [
         Standing(
             job_id=job_id,
@@ -167,10 +170,23 @@ def _explain(cluster: Cluster, state: snapshot.ClusterState, job_ids: Collection
             starts_at=None if each.starts_at is None else clock.moment(each.starts_at),
             promised=each.promised,
         )
-        for job_id, each in state.engine.explain(state.snapshot.now, jobs=jobs).items()
+        for job_id, each in state.engine.explain(state.now_s, jobs=jobs).items()
     ]
+    _add_ranges(cluster, state, standings)
     for row in cluster.set_aside.in_force().filter(job__state=Job.State.QUEUED):
         if job_ids is None or row.job_id in job_ids:
-            place, why = len(state.snapshot.queued) + 1, row.reason
+            place, why = len(state.jobs.queued) + 1, row.reason
             standings.append(Standing(job_id=row.job_id, cluster=cluster, place=place, code=why.code, text=why.text))
     return sorted(standings, key=lambda standing: standing.place)
+
+
+def _add_ranges(cluster: Cluster, state: snapshot.ClusterState, standings: list[Standing]) -> None:
+    """A job for which GPUs are held starts as soon as they are free. A promised start needs no range."""
+    backlogs = state.engine.backlogs(state.now_s, [each.job_id for each in standings])
+    calibration = calibration_of(cluster) if backlogs else Calibration()
+    for each in standings:
+        if each.starts_at and not each.promised:
+            each.earliest_at, each.latest_at = state.now, each.starts_at
+        elif each.job_id in backlogs and (found := calibration.range_of(backlogs[each.job_id], state.now_s)):
+            moments = (None if wait_s is None else clock.moment(state.now_s + wait_s) for wait_s in found)
+            each.earliest_at, each.starts_at, each.latest_at = moments

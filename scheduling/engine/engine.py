@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from scheduling.engine import cycle
+from scheduling.engine.explain.backlogs import Backlog, Backlogs, budgeted_work_s
 from scheduling.engine.explain.prospects import Survey, survey
 from scheduling.engine.explain.standings import explain
 from scheduling.engine.extensions import why_not_renewed, why_not_upgraded
@@ -144,6 +145,11 @@ class Engine:
     def explain(self, now: Seconds, jobs: Collection[JobId] | None = None) -> dict[JobId, Standing]:
         """Where the waiting jobs stand, or some of them, in order."""
         return explain(self._at(now), jobs)
+
+    def backlogs(self, now: Seconds, jobs: Collection[JobId]) -> dict[JobId, Backlog]:
+        """The work ahead of those waiting jobs whose start has to be estimated."""
+        state = self._at(now)
+        return Backlogs(state, budgeted_work_s(state)).of_jobs(jobs)
 
     def scores(self, now: Seconds) -> dict[AccountId, float]:
         """Recent use over recent entitlement: 1 is on pace, and infinity is an account with no entitlement now."""

@@ -207,5 +207,5 @@ class Standing:
     place: int
     blocker: Reason
     starts_at: Seconds | None = None
+    """Set if it has a promise, or GPUs are held for it. Other jobs have a backlog."""
     promised: bool = False
-    """Whether `starts_at` is a promise rather than an estimate."""

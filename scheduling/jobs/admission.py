@@ -21,8 +21,8 @@ from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
 from scheduling.cycle.account_records import AccountRecords
 from scheduling.cycle.job_records import job_record
-from scheduling.engine.explain.blockers import effect_of_budget
 from scheduling.jobs.fields import INTERACTIVE
+from scheduling.jobs.spent_budgets import effect_of_budget
 from scheduling.models import Attempt, Cluster, Contract, Job
 
 NODES_KEPT_S = 5

@@ -17,12 +17,12 @@ from django.db.models import Max
 from budgets import clock
 from budgets.errors import Refusal
 from budgets.tree import Tree
-from scheduling.engine.explain.blockers import is_barred_by_budget
 from scheduling.engine.explain.prospects import Entry
 from scheduling.jobs import previews
 from scheduling.jobs.admission import Admission, ClusterTerms
 from scheduling.jobs.fields import INTERACTIVE, MAX_PRIORITY
 from scheduling.jobs.previews import Changes, Offer
+from scheduling.jobs.spent_budgets import is_barred_by_budget
 from scheduling.models import Cluster, Job, Standing
 
 CACHED_S = 30

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice
 from math import inf
 from typing import Any
 
 from budgets.errors import Refusal
-from budgets.units import MINUTE_S, format_duration
+from budgets.units import MINUTE_S, format_duration, format_start_range
+from scheduling.analytics.start_history import calibration_of
 from scheduling.cycle import queue_status
 from scheduling.cycle.job_records import job_record
 from scheduling.engine.explain.prospects import Entry, Prospect
@@ -20,6 +21,7 @@ from scheduling.jobs.submission import Quote, RequestChecker
 from scheduling.models import Cluster, Contract, Job
 
 SHORTEST_OFFER_S = 10 * MINUTE_S
+_SELDOM_START = "Most jobs like it have lately been withdrawn before they started, or are still waiting."
 Changes = dict[str, Any]
 """New values for some fields of a request."""
 Offer = tuple[str, Changes]
@@ -30,6 +32,9 @@ Offer = tuple[str, Changes]
 class ExpectedStart:
     cluster: Cluster
     prospect: Prospect
+    """If it is estimated, its wait is the middle of the range."""
+    shortest_wait_s: int | None = None
+    longest_wait_s: int | None = None
 
     @property
     def wait_s(self) -> float:
@@ -48,11 +53,14 @@ class ExpectedStart:
     @property
     def why(self) -> str:
         entry, ahead = self.prospect.entry, self.prospect.jobs_ahead
-        behind = f"It would be behind {counted(ahead, 'job')}." if entry is Entry.ESTIMATED and ahead else ""
+        sentences = [self.prospect.obstacle]
+        if entry is Entry.ESTIMATED:
+            behind = f"It would be behind {counted(ahead, 'job')}." if ahead else ""
+            sentences[:0] = f"{format_start_range(self.shortest_wait_s, self.longest_wait_s).capitalize()}.", behind
         return {
             Entry.AT_ONCE: "There is room for it now.",
             Entry.AFTER_NOTICE: "Unprotected work would be given notice for it.",
-        }.get(entry, f"{behind} {self.prospect.obstacle}".strip())
+        }.get(entry, " ".join(filter(None, sentences)))
 
 
 @dataclass(frozen=True)
@@ -74,12 +82,18 @@ class StartEstimator:
     """Asks the engine of each cluster when a job would start there."""
 
     def __init__(self) -> None:
-        self._prospects = cache(queue_status.prospects_of)
+        self._prospects, self._calibration = cache(queue_status.prospects_of), cache(calibration_of)
 
     def on(self, job: Job, terms: ClusterTerms) -> ExpectedStart:
         if halt := terms.cluster.halt:
             return ExpectedStart(terms.cluster, Prospect(Entry.UNKNOWN, obstacle=halt.text))
-        return ExpectedStart(terms.cluster, self._prospects(terms.cluster).of(job_record(job, terms.contract)))
+        cluster = terms.cluster
+        prospect = self._prospects(cluster).of(job_record(job, terms.contract))
+        if not (backlog := prospect.backlog):
+            return ExpectedStart(cluster, prospect)
+        if not (found := self._calibration(cluster).range_of(backlog, backlog.job.queued_at)):
+            return ExpectedStart(cluster, replace(prospect, entry=Entry.UNKNOWN, obstacle=_SELDOM_START))
+        return ExpectedStart(cluster, replace(prospect, wait_s=found.middle_s), found.shortest_s, found.longest_s)
 
 
 def preview(quote: Quote) -> Preview:

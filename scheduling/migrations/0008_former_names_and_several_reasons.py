@@ -85,4 +85,60 @@ class Migration(migrations.Migration):
             ],
             options={"indexes": [models.Index(fields=["cluster", "revision"], name="change_by_revision")]},
         ),
+        migrations.CreateModel(
+            name='StartCalibration',
+            fields=[
+                ('cluster', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='+', serialize=False, to='scheduling.cluster')),
+                ('multiples', models.JSONField(default=dict)),
+                ('free_starts', models.JSONField(default=dict)),
+                ('observed_s', models.BigIntegerField(default=0)),
+                ('observe_after_s', models.BigIntegerField(default=0)),
+                ('fit_after_s', models.BigIntegerField(default=0)),
+            ],
+        ),
+        migrations.AddField(
+            model_name='standing',
+            name='earliest_at',
+            field=models.DateTimeField(blank=True, null=True),
+        ),
+        migrations.AddField(
+            model_name='standing',
+            name='latest_at',
+            field=models.DateTimeField(blank=True, null=True),
+        ),
+        migrations.CreateModel(
+            name='ObservedWait',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('queued_s', models.BigIntegerField(help_text='When the wait began.')),
+                ('observed_s', models.BigIntegerField()),
+                ('line', models.CharField(blank=True, help_text='Empty if the job could not start before some time.', max_length=10)),
+                ('kind', models.CharField(max_length=10)),
+                ('look_ahead_s', models.BigIntegerField()),
+                ('shortest_s', models.BigIntegerField(blank=True, null=True)),
+                ('middle_s', models.BigIntegerField(blank=True, null=True)),
+                ('longest_s', models.BigIntegerField(blank=True, null=True)),
+                ('ended_s', models.BigIntegerField(blank=True, null=True)),
+                ('has_started', models.BooleanField(default=False)),
+                ('cluster', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='observed_waits', to='scheduling.cluster')),
+                ('job', models.ForeignKey(db_constraint=False, db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='+', to='scheduling.job')),
+            ],
+            options={
+                'indexes': [models.Index(fields=['cluster', 'observed_s'], name='observed_wait_by_time'), models.Index(condition=models.Q(('ended_s', None)), fields=['cluster', 'job'], name='observed_wait_unended')],
+            },
+        ),
+        migrations.CreateModel(
+            name='StartRangeTally',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('counts', models.JSONField(default=dict)),
+                ('cluster', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='+', to='scheduling.cluster')),
+                ('period', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='budgets.period')),
+            ],
+            options={
+                'constraints': [models.UniqueConstraint(fields=('period', 'cluster'), name='start_range_tally_unique')],
+            },
+        ),
+        # Stored standings have no ranges, and their survey cannot be read any more.
+        migrations.RunSQL("UPDATE scheduling_enginestate SET explain_after = NULL", migrations.RunSQL.noop),
     ]

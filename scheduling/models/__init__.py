@@ -8,6 +8,7 @@ from scheduling.models.jobs import Job, JobNote, JobQuerySet
 from scheduling.models.nodes import FormerSize, Node, NodeTest, Outage
 from scheduling.models.outside_use import OutsideUse
 from scheduling.models.reservations import ChargedReservation
+from scheduling.models.start_estimates import ObservedWait, StartCalibration, StartRangeTally
 from scheduling.models.usage import (
     ClusterUsage,
     DailyUsage,

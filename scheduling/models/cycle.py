@@ -6,6 +6,7 @@ from typing import Self
 from django.db import models
 
 from budgets import clock
+from budgets.units import format_start_range
 from scheduling.engine import Reason
 from scheduling.models.clusters import Cluster, overdue_before
 from scheduling.models.jobs import Job
@@ -82,7 +83,9 @@ class Standing(models.Model):
     code = models.CharField(max_length=40)
     text = models.TextField()
     numbers = models.JSONField(default=dict)
+    earliest_at = models.DateTimeField(null=True, blank=True)
     starts_at = models.DateTimeField(null=True, blank=True)
+    latest_at = models.DateTimeField(null=True, blank=True)
     promised = models.BooleanField(default=False)
 
     class Meta:
@@ -92,6 +95,11 @@ class Standing(models.Model):
     @property
     def blocker(self) -> Reason:
         return Reason(self.code, self.text, self.numbers)
+
+    @property
+    def range_words(self) -> str:
+        ends = self.earliest_at, self.latest_at
+        return format_start_range(*(clock.seconds_between(clock.now(), at) if at else None for at in ends))
 
 
 class QueueStatusCache(models.Model):

@@ -37,6 +37,17 @@ class RepairsSerializer(Output):
     median_s = serializers.IntegerField(allow_null=True)
 
 
+class RangeAccuracySerializer(Output):
+    early = serializers.IntegerField(help_text="Waits that ended before the first range that they were given.")
+    within = serializers.IntegerField()
+    late = serializers.IntegerField(help_text="With those that were withdrawn after their range.")
+    withdrawn = serializers.IntegerField(help_text="Before their range ended. The shares leave them out.")
+    within_share = serializers.FloatField(allow_null=True, help_text="It should be near 0.8.")
+    close_share = serializers.FloatField(
+        allow_null=True, help_text="Started within a factor of two, or 15 minutes, of the range's middle."
+    )
+
+
 class ScorecardSerializer(Output):
     period = serializers.CharField()
     cluster = serializers.CharField(allow_null=True)
@@ -49,4 +60,5 @@ class ScorecardSerializer(Output):
     waits = ClassWaitsSerializer(many=True)
     preemptions = PreemptionCountSerializer(many=True)
     repairs = RepairsSerializer()
+    start_ranges = RangeAccuracySerializer()
     accounts = OwedSerializer(source="deliveries", many=True)

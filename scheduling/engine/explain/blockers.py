@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from scheduling.engine import reasons
 from scheduling.engine.caps import cap_in_the_way
-from scheduling.engine.fairshare.accounts import AccountUsage, UsageTree, branches
+from scheduling.engine.fairshare.accounts import AccountUsage, branches
 from scheduling.engine.fairshare.saving import is_saved_up, may_save_up, saved_up_in_s, score_needed
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, Shape, Stage
 from scheduling.engine.placement import Placer, replicas_on
-from scheduling.engine.policy import DAY, HOUR
+from scheduling.engine.policy import DAY
 from scheduling.engine.preemption.candidates import wait_needed_s
 from scheduling.engine.preemption.preemptor import Preemptor
 from scheduling.engine.reasons import counted, duration, job_name, score_number, standing
-from scheduling.engine.records import Account, JobClass, Reason, Seconds
+from scheduling.engine.records import JobClass, Reason, Seconds
 from scheduling.engine.reservations.bookings import Booking
 from scheduling.engine.resources import gpus_in, replicas_in
 from scheduling.engine.state import State
@@ -41,11 +41,16 @@ class Blockers:
         """Whether a job would take GPUs that came free."""
         return self._of_its_own(pending) is None
 
-    def of(self, pending: PendingJob, place: int, ahead: PendingJob | None) -> Blocker:
-        reason, not_before = self._first_in_the_way(pending, place, ahead)
+    def of(self, pending: PendingJob, place: int, ahead: PendingJob | None) -> Reason:
+        reason = self._under_way(pending) or self._first_in_the_way(pending, place, ahead)
         if self.state.reservations.windows and reason.code in _FOR_LACK_OF_ROOM:
             reason = replace(reason, text=reason.text + self._about_a_window(pending))
-        return reason, not_before
+        return reason
+
+    def not_before(self, pending: PendingJob) -> Seconds | None:
+        """How long it would have to wait if it were first, and all other work left. None: nobody can tell."""
+        blocker = self._apart_from_the_queue(pending)
+        return blocker[1] if blocker else self.state.now
 
     def _about_a_window(self, pending: PendingJob) -> str:
         """The next window that takes room from a job, or gives it some. Empty if there is none."""
@@ -62,47 +67,41 @@ class Blockers:
             self._of_the_windows[key] = next((_window_words(pending, each, now) for each in concern), "")
         return self._of_the_windows[key]
 
-    def _first_in_the_way(self, pending: PendingJob, place: int, ahead: PendingJob | None) -> Blocker:
-        if blocker := self._under_way(pending) or self._of_its_own(pending):
+    def _first_in_the_way(self, pending: PendingJob, place: int, ahead: PendingJob | None) -> Reason:
+        reason, _ = self._apart_from_the_queue(pending) or (None, None)
+        code = reason and reason.code
+        if ahead and (code is None or (code == "next-cycle" and place > self.state.fleet.idle.total)):
+            return _behind(pending, place, ahead)
+        may_preempt = code in (None, "fragmentation", "saving-up") and not (ahead or pending.free)
+        return (self._not_yet_worth_it(pending) if may_preempt else None) or reason or self._full(pending)
+
+    def _apart_from_the_queue(self, pending: PendingJob) -> Blocker | None:
+        if blocker := self._of_its_own(pending):
             return blocker
-        key = (
-            pending.shape,
-            pending.span_s,
-            pending.job.job_class,
-            pending.project if self.state.reservations.windows else None,
-        )
-        if key not in self._of_the_nodes:
+        project = pending.project if self.state.reservations.windows else None
+        if (key := (pending.shape, pending.span_s, pending.job.job_class, project)) not in self._of_the_nodes:
             self._of_the_nodes[key] = self._in_the_nodes(pending)
         blocker = self._of_the_nodes[key]
-        if blocker is None or blocker[0].code == "fragmentation":
-            patient = None if ahead or pending.free else self._not_yet_worth_it(pending)
-            if own := patient or self._saving_up(pending):
-                return own
-        if ahead and (blocker is None or (blocker[0].code == "next-cycle" and place > self.state.fleet.idle.total)):
-            return _behind(pending, place, ahead), self.state.now
-        return blocker or self._full(pending)
+        return blocker if blocker and blocker[0].code != "fragmentation" else self._saving_up(pending) or blocker
 
-    def _under_way(self, pending: PendingJob) -> Blocker | None:
+    def _under_way(self, pending: PendingJob) -> Reason | None:
         now = self.state.now
         if hold := self.state.reservations.holds.get(pending.id):
             when = f"within {duration(hold.ready_at - now)}" if hold.ready_at > now else "at any moment"
             text = f"{counted(pending.gpus, 'GPU')} held for it should be free {when}, once other work has left."
-            return Reason("victims-leaving", text, {"gpus": pending.gpus, "ready_at": hold.ready_at}), now
+            return Reason("victims-leaving", text, {"gpus": pending.gpus, "ready_at": hold.ready_at})
         if promise := self.state.reservations.promises.get(pending.id):
-            numbers = {
-                "gpus": pending.gpus,
-                "idle_gpus": self.state.fleet.idle.total,
-                "promised_at": promise.promised_at,
-            }
+            idle_gpus = self.state.fleet.idle.total
+            numbers = {"gpus": pending.gpus, "idle_gpus": idle_gpus, "promised_at": promise.promised_at}
             when = f"it is promised a start within {duration(promise.promised_at - now)}"
             bookings = (booking for node in promise.replicas for booking in node.bookings)
             if window := next((each for each in bookings if each.window and each.ends_at == promise.promised_at), None):
                 booked = _booked(pending, window, now)
-                return Reason(booked.code, f"{booked.text[:-1]}; {when}.", {**booked.numbers, **numbers}), now
+                return Reason(booked.code, f"{booked.text[:-1]}; {when}.", {**booked.numbers, **numbers})
             if scattered := self._scattered(pending):
-                return Reason("fragmentation", f"{scattered.text[:-1]}; {when}.", {**scattered.numbers, **numbers}), now
+                return Reason("fragmentation", f"{scattered.text[:-1]}; {when}.", {**scattered.numbers, **numbers})
             text = f"Its {counted(pending.gpus, 'GPU')} are reserved while protected work there runs out; {when}."
-            return Reason("reserved", text, numbers), now
+            return Reason("reserved", text, numbers)
         return None
 
     def _of_its_own(self, pending: PendingJob) -> Blocker | None:
@@ -110,7 +109,7 @@ class Blockers:
         if queued_at > now:
             text = f"It is backing off after a failure, and joins the queue in {duration(queued_at - now)}."
             return Reason("backing-off", text, {"until": queued_at}), queued_at
-        if _is_barred(project, pending.free):
+        if is_barred(project, pending.free):
             return reasons.budget_spent(project), None
         if project.caps and (cap := cap_in_the_way(self.state, pending)):
             return reasons.at_cap(cap.account, pending.gpus), None
@@ -127,7 +126,9 @@ class Blockers:
             )
             return Reason("capacity-lost", text, {"replicas": shape.replicas, "room_for_replicas": room}), None
         if self._placer.place(pending):
-            return self._with_room(), now
+            idle_gpus = state.fleet.idle.total
+            text = f"There is room for it among {counted(idle_gpus, 'idle GPU')}, so it waits for the next cycle."
+            return Reason("next-cycle", text, {"idle_gpus": idle_gpus}), now
         if kept := self._kept_back(pending):
             return kept, now
         idle = [node for node in suited if gpus_in(node.idle) >= shape.gpus_per_replica]
@@ -140,7 +141,8 @@ class Blockers:
         if (fits_idle or unbooked < shape.replicas) and (
             booking := self._binding(pending, idle if fits_idle else suited)
         ):
-            return _booked(pending, booking, now), booking.ends_at if booking.window else booking.starts_at
+            leaves_too_little = booking.window and unbooked < shape.replicas
+            return _booked(pending, booking, now), booking.ends_at if leaves_too_little else now
         if _room_by_gpus(shape, (gpus_in(node.idle) for node in idle)) >= shape.replicas:
             job = pending.job
             text = (
@@ -149,7 +151,7 @@ class Blockers:
             )
             return Reason("cpu-or-memory", text, {"cpu_millis": job.cpu_millis, "memory_mib": job.memory_mib}), now
         if scattered := self._scattered(pending):
-            return scattered, max(now, self._protection_ends_at)
+            return scattered, now
         if shape.barred and state.fleet.idle.total >= shape.gpus:
             text = f"Its labels and tolerations leave it {counted(len(suited), 'node')}, and those are busy."
             return Reason("labels", text, {"nodes": len(suited), "idle_gpus": state.fleet.idle.total}), now
@@ -194,7 +196,7 @@ class Blockers:
                 return Reason("debug-buffer", text, {"buffer_gpus": gpus_in(node.capacity)})
         return None
 
-    def _not_yet_worth_it(self, pending: PendingJob) -> Blocker | None:
+    def _not_yet_worth_it(self, pending: PendingJob) -> Reason | None:
         """For a job that has victims, but has not waited long enough for what they would lose."""
         state, preemptor = self.state, self._preemptor
         eviction = preemptor.find(pending, preemptor.policy.tiers(pending), _FOR_EVER_S)
@@ -209,14 +211,7 @@ class Blockers:
             f"It could preempt {counted(len(eviction.victims), 'job')}, but waits for GPUs to come free first, so that "
             f"no work is lost. It preempts in {duration(due_at - state.now)} if none have."
         )
-        return Reason("patient", text, {"gpus": pending.gpus, "preempts_at": due_at}), due_at
-
-    def _with_room(self) -> Reason:
-        state = self.state
-        text = (
-            f"There is room for it among {counted(state.fleet.idle.total, 'idle GPU')}, so it waits for the next cycle."
-        )
-        return Reason("next-cycle", text, {"idle_gpus": state.fleet.idle.total})
+        return Reason("patient", text, {"gpus": pending.gpus, "preempts_at": due_at})
 
     def _binding(self, pending: PendingJob, nodes: Iterable[NodeState]) -> Booking | None:
         now = self.state.now
@@ -237,44 +232,22 @@ class Blockers:
         )
         return Reason("fragmentation", text, {"idle_gpus": sum(idle), "nodes": len(idle), "room_for_replicas": room})
 
-    def _full(self, pending: PendingJob) -> Blocker:
+    def _full(self, pending: PendingJob) -> Reason:
         state, now = self.state, self.state.now
         idle_gpus = state.fleet.idle.total
         need = f"It needs {counted(pending.gpus, 'GPU')} and {idle_gpus} {'is' if idle_gpus == 1 else 'are'} idle"
         numbers = {"gpus": pending.gpus, "idle_gpus": idle_gpus, "protected_gpus": self._protected_gpus}
         if pending.free:
-            return Reason("no-idle-gpus", f"{need}; free jobs wait for idle ones.", numbers), now
+            return Reason("no-idle-gpus", f"{need}; free jobs wait for idle ones.", numbers)
         if state.fleet.healthy_gpus - self._protected_gpus < pending.gpus:
             ends_in = duration(self._protection_ends_at - now)
             text = f"{need}; {self._protected_gpus} are protected, and the first protection ends in {ends_in}."
-            return Reason("protected", text, {**numbers, "until": self._protection_ends_at}), self._protection_ends_at
+            return Reason("protected", text, {**numbers, "until": self._protection_ends_at})
         text = f"{need}; {standing(pending.project)}, and too little unprotected work ranks clearly behind it."
-        return Reason("nobody-to-displace", text, {**numbers, "score": score_number(pending.project)}), now
+        return Reason("nobody-to-displace", text, {**numbers, "score": score_number(pending.project)})
 
 
-def effect_of_budget(project: Account, *, is_free: bool) -> str:
-    """What a project's budget does to a job of this kind, by the rules that the cycle goes by. Empty if nothing."""
-    account = _share_of(project)
-    if _is_barred(account, is_free):
-        return "none of its jobs start" if account.stopped else "only its free jobs start"
-    if is_free or not account.spent:
-        return ""
-    if account.yields:
-        return "its jobs rank behind those of every project that has some left"
-    return "its jobs go on, and overdraw it"
-
-
-def is_barred_by_budget(project: Account, *, is_free: bool) -> bool:
-    return _is_barred(_share_of(project), is_free)
-
-
-def _share_of(project: Account) -> AccountUsage:
-    tree = UsageTree([project], 0, HOUR, 0)
-    tree.refresh()
-    return tree.by_id[project.id]
-
-
-def _is_barred(project: AccountUsage, is_free: bool) -> bool:
+def is_barred(project: AccountUsage, is_free: bool) -> bool:
     return project.stopped or not (is_free or project.may_be_charged)
 
 

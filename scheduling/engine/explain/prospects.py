@@ -1,7 +1,7 @@
 """When a job that has not been submitted would start.
 
 Waiting jobs have taken all that they can take now. So whether a new one starts, preempts others or gets a promise is
-for the real engine to say, with the queue left out. If it does none of that, its place in the queue gives an estimate.
+for the real engine to say, with the queue left out. If it does none of that, its place in the queue gives its backlog.
 """
 
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Any
 
 from scheduling.engine import cycle
-from scheduling.engine.explain.estimates import QueueEstimator
+from scheduling.engine.explain.backlogs import Backlog, Backlogs, WorkBySize, budgeted_work_s, with_job
 from scheduling.engine.explain.standings import explain, waiting_order
 from scheduling.engine.jobs import PendingJob, Shape
 from scheduling.engine.memory import remember, restore
@@ -38,9 +38,11 @@ class Entry(StrEnum):
 class Prospect:
     entry: Entry
     wait_s: Seconds | None = None
+    """The longest that it waits. An estimated start has a backlog instead."""
     jobs_ahead: int = 0
     obstacle: str = ""
     """What would keep it waiting even if it were first."""
+    backlog: Backlog | None = None
 
 
 @dataclass(slots=True)
@@ -50,30 +52,27 @@ class Survey:
     snapshot: Snapshot
     memory: Mapping[str, Any]
     policy: Policy
-    dealt: list[tuple[Seconds, int]] = field(default_factory=list)
-    """For each place in the queue, when it gets how many GPUs; then those that come free for nobody."""
+    budgeted_s: float
     fronts: dict[Line, int] = field(default_factory=dict)
     """How many jobs are ahead of a line's first."""
-    tails: dict[Line, dict[tuple[int, int], int]] = field(default_factory=dict)
-    """The place of a line's last job of each priority and owner."""
+    tails: dict[Line, dict[tuple[int, int], tuple[int, WorkBySize]]] = field(default_factory=dict)
+    """For a line's last job of each priority and owner: its place, and the line's work up to it."""
 
 
 def survey(state: State) -> Survey:
-    claimed = [each.pending.job for each in state.reservations.holds.values()] + [
-        each.pending.job for each in state.reservations.promises.values()
-    ]
-    found = Survey(replace(state.snapshot(), queued=claimed), remember(state), state.policy)
-    estimator = QueueEstimator(state)
+    claimed = {**state.reservations.holds, **state.reservations.promises}
+    jobs = [state.pending.jobs[job].job for job in claimed]
+    found = Survey(replace(state.snapshot(), queued=jobs), remember(state), state.policy, budgeted_work_s(state))
+    place, work = 0, dict[Line, WorkBySize]()
     for pending in waiting_order(state, _markers(state)):
         line = pending.project.id, pending.free
         if pending.id == _NEW:
-            found.fronts[line] = len(found.dealt)
+            found.fronts[line] = place
             continue
-        starts_at = estimator.start_of(pending)
-        found.dealt.append((state.now, 0) if starts_at is None else (starts_at, pending.gpus))
-        if pending.id not in state.pending.backing_off:
-            found.tails.setdefault(line, {})[pending.job.priority, pending.job.owner] = len(found.dealt)
-    found.dealt += estimator.left_over()
+        place += 1
+        if pending.id not in state.pending.backing_off and pending.id not in claimed:
+            work[line] = with_job(work.get(line, {}), pending)
+            found.tails.setdefault(line, {})[pending.job.priority, pending.job.owner] = place, work[line]
     return found
 
 
@@ -104,35 +103,27 @@ class Prospects:
             return Prospect(Entry.AT_ONCE, 0)
         if hold := state.reservations.holds.get(_NEW):
             return Prospect(Entry.AFTER_NOTICE, max(0, hold.ready_at - now))
-        alone = explain(state, [_NEW])[_NEW]
+        alone, (ahead, work) = explain(state, [_NEW])[_NEW], self._ahead_of(job)
+        pending = state.pending.jobs.get(_NEW)
+        backlog = Backlogs(state, surveyed.budgeted_s).of(pending, work) if pending else None
         if not taken:
             state.withdraw(_NEW)
             self._state = state
-        ahead = self._jobs_ahead(job)
-        if alone.starts_at is None:
-            return Prospect(Entry.UNKNOWN, None, ahead, alone.blocker.text)
-        if alone.promised:
+        if alone.starts_at is not None:
             return Prospect(Entry.PROMISED, alone.starts_at - now, obstacle=alone.blocker.text)
-        turn_at = self._turn_at(ahead, job.gpus) if ahead else now
-        obstacle = alone.blocker.text if not ahead or alone.starts_at >= turn_at else ""
-        return Prospect(Entry.ESTIMATED, max(alone.starts_at, turn_at) - now, ahead, obstacle)
+        if backlog is None:
+            return Prospect(Entry.UNKNOWN, None, ahead, alone.blocker.text)
+        is_the_queue = ahead and backlog.not_before - now + backlog.protected_s <= backlog.queued_s
+        return Prospect(Entry.ESTIMATED, None, ahead, "" if is_the_queue else alone.blocker.text, backlog)
 
-    def _jobs_ahead(self, job: Job) -> int:
+    def _ahead_of(self, job: Job) -> tuple[int, WorkBySize]:
+        """How many jobs would be ahead of it, and how much work in its own line."""
         if job.job_class is JobClass.DEBUG:
-            return 0
+            return 0, {}
         line = job.project, job.job_class is JobClass.FREE
         behind = [
-            place
-            for (priority, owner), place in self._survey.tails.get(line, {}).items()
+            tail
+            for (priority, owner), tail in self._survey.tails.get(line, {}).items()
             if priority > job.priority or (priority, owner) == (job.priority, job.owner)
         ]
-        return max([self._survey.fronts.get(line, 0), *behind])
-
-    def _turn_at(self, ahead: int, gpus: int) -> Seconds:
-        """It gets the GPUs that would have gone to those behind it."""
-        turn_at = self._survey.snapshot.now
-        for moment, dealt_gpus in self._survey.dealt[ahead:]:
-            turn_at, gpus = max(turn_at, moment), gpus - dealt_gpus
-            if gpus <= 0:
-                break
-        return turn_at
+        return max(behind, key=lambda tail: tail[0], default=(self._survey.fronts.get(line, 0), {}))

@@ -1,10 +1,9 @@
-"""Where each waiting job stands: its place, the one thing in its way, and when it should start."""
+"""Where each waiting job stands: its place, the one thing in its way, and its start if GPUs are set aside for it."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from scheduling.engine.explain.blockers import Blockers
-from scheduling.engine.explain.estimates import QueueEstimator
 from scheduling.engine.fairshare.accounts import AccountUsage
 from scheduling.engine.fairshare.order import by_free_gpus, by_score, in_rank_order
 from scheduling.engine.jobs import PendingJob
@@ -17,28 +16,15 @@ def explain(state: State, jobs: Collection[JobId] | None) -> dict[JobId, Standin
     waiting = state.pending.jobs.keys() | state.pending.set_aside.keys()
     wanted = waiting if jobs is None else waiting & set(jobs)
     standings: dict[JobId, Standing] = {}
-    blockers, estimator = Blockers(state), QueueEstimator(state)
-    place, ahead = 0, None
+    blockers, holds, promises, ahead = Blockers(state), state.reservations.holds, state.reservations.promises, None
     for place, pending in enumerate(waiting_order(state), start=1):
         if len(standings) == len(wanted):
             break
-        starts_at = estimator.start_of(pending)
+        hold, promise = holds.get(pending.id), promises.get(pending.id)
         if pending.id in wanted:
-            blocker, not_before = blockers.of(pending, place, ahead)
-            if promise := state.reservations.promises.get(pending.id):
-                standings[pending.id] = Standing(place, blocker, promise.promised_at, promised=True)
-            elif hold := state.reservations.holds.get(pending.id):
-                standings[pending.id] = Standing(place, blocker, max(hold.ready_at, state.now))
-            else:
-                known = starts_at is not None and not_before is not None
-                standings[pending.id] = Standing(
-                    place, blocker, max(starts_at or 0, not_before or 0) if known else None
-                )
-        if (
-            pending.id not in state.reservations.holds
-            and pending.id not in state.reservations.promises
-            and blockers.competes(pending)
-        ):
+            starts_at = promise.promised_at if promise else max(hold.ready_at, state.now) if hold else None
+            standings[pending.id] = Standing(place, blockers.of(pending, place, ahead), starts_at, bool(promise))
+        if not (hold or promise) and blockers.competes(pending):
             ahead = pending
     for place, job in enumerate(sorted(state.pending.set_aside), start=len(state.pending.jobs) + 1):
         if job in wanted:
@@ -48,12 +34,9 @@ def explain(state: State, jobs: Collection[JobId] | None) -> dict[JobId, Standin
 
 def waiting_order(state: State, also: Iterable[PendingJob] = ()) -> Iterator[PendingJob]:
     """The order in which jobs would start if there were room for each. Those in `also` have shapes of their own."""
-    yield from (
-        hold.pending for hold in sorted(state.reservations.holds.values(), key=lambda h: (h.ready_at, h.pending.id))
-    )
-    yield from (
-        p.pending for p in sorted(state.reservations.promises.values(), key=lambda p: (p.promised_at, p.pending.id))
-    )
+    holds, promises = state.reservations.holds.values(), state.reservations.promises.values()
+    yield from (each.pending for each in sorted(holds, key=lambda each: (each.ready_at, each.pending.id)))
+    yield from (each.pending for each in sorted(promises, key=lambda each: (each.promised_at, each.pending.id)))
     people, charged, free = state.people.copy(), Queue(), Queue()
     for pending in also:
         (free if pending.free else charged).add(pending)

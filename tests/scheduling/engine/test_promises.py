@@ -109,8 +109,9 @@ def test_a_project_that_has_not_saved_up_is_told_so_and_starts_once_it_has():
     cluster.decide()
     standing = cluster.standing(run)
     assert (standing.blocker.code, standing.promised) == ("saving-up", False)
+    saved_up_at = cluster.engine.backlogs(cluster.now, [run])[run].not_before
     cluster.wait(72)
-    assert abs(START + cluster.started_after_s(run) - standing.starts_at) <= 2 * HOUR
+    assert abs(START + cluster.started_after_s(run) - saved_up_at) <= 2 * HOUR
 
 
 def test_one_large_run_after_another_takes_no_more_than_the_projects_own_hours():

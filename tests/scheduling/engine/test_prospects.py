@@ -17,7 +17,9 @@ def what_happens(cluster, job):
     standing = engine.explain(cluster.now, [job.id])[job.id]
     if standing.blocker.code == "victims-leaving":
         return Entry.AFTER_NOTICE
-    return Entry.PROMISED if standing.promised else Entry.UNKNOWN if standing.starts_at is None else Entry.ESTIMATED
+    if standing.promised:
+        return Entry.PROMISED
+    return Entry.ESTIMATED if engine.backlogs(cluster.now, [job.id]) else Entry.UNKNOWN
 
 
 def test_a_prospect_says_what_the_engine_then_does_with_the_job():
@@ -45,7 +47,11 @@ def test_a_new_job_goes_behind_its_owners_own_and_ahead_of_a_project_that_has_ha
     prospects, job = Prospects(cluster.engine.survey(cluster.now)), cluster.job("a", 4)
     own, urgent = prospects.of(job), prospects.of(replace(job, priority=1))
     assert (own.jobs_ahead, urgent.jobs_ahead, prospects.of(cluster.job("b", 4)).jobs_ahead) == (5, 0, 0)
-    assert (urgent.wait_s // HOUR, own.wait_s // HOUR) == (2, 7)
+    assert (urgent.backlog.protected_s // HOUR, urgent.backlog.queued_s) == (2, 0)
+    behind = cluster.job("a", 8)
+    foreseen = prospects.of(behind).backlog.queued_s
+    cluster.engine.submit(behind, cluster.now)
+    assert foreseen == cluster.engine.backlogs(cluster.now, [behind.id])[behind.id].queued_s > 0
 
 
 def test_a_survey_changes_nothing():

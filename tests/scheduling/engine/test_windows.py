@@ -17,7 +17,7 @@ def test_no_protection_is_granted_across_a_windows_start(kind, terms):
     assert cluster.starts() == [short]
     standing = cluster.standing(long)
     assert "Office hours" in standing.blocker.text
-    assert standing.starts_at == START + 6 * HOUR
+    assert cluster.engine.backlogs(cluster.now, [long])[long].not_before == START + 6 * HOUR
     cluster.wait(7)
     assert cluster.started_after_s(long) == 6 * HOUR
 

@@ -29,7 +29,7 @@ def offers(found):
 def test_a_job_that_would_run_into_a_window_is_offered_the_longest_protection_that_fits_before_it(lab, preview):
     lab.open_window(3, 9)
     found = preview(gpus_per_replica=8, min_runtime_s=8 * HOUR)
-    assert found.starts[0].wait_s == 9 * HOUR
+    assert found.starts[0].wait_s == 9 * HOUR + 300
     assert offers(found) == {"With 2 h of protection": "at once"}
     assert offers(preview(gpus_per_replica=8, min_runtime_s=8 * HOUR, resumable=False)) == {}
     assert not Job.objects.exists()
