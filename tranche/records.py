@@ -79,6 +79,9 @@ class Standing(TypedDict):
     place: int
     blocker: Blocker
     starts_at: str | None
+    earliest_at: str | None
+    latest_at: str | None
+    """Four in five such jobs start between the two."""
     promised: bool
 
 
@@ -172,6 +175,8 @@ class ExpectedStart(TypedDict):
     cluster: str
     entry: Literal["at-once", "after-notice", "promised", "estimated", "unknown"]
     wait_s: int | None
+    shortest_wait_s: int | None
+    longest_wait_s: int | None
     jobs_ahead: int
     when: str
     why: str

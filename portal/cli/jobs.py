@@ -19,6 +19,7 @@ from portal.cli.output import (
     print_table,
     print_text,
     relative_time,
+    start_range,
 )
 from portal.cli.remote import JobId, Project, Token, Url, connected
 from tranche import Client
@@ -193,6 +194,7 @@ def _headline(job: JobDetails) -> str:
 def _place(standing: Standing) -> str:
     kind = "promised" if standing["promised"] else "estimated"
     start = f"{kind} to start {relative_time(standing['starts_at'])}" if standing["starts_at"] else "no start in sight"
+    start += f" ({start_range(standing)})" if standing["starts_at"] and not standing["promised"] else ""
     return f"Number {standing['place']} on {standing['cluster']}, {start}."
 
 

@@ -10,7 +10,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from budgets.units import format_relative
+from budgets.units import format_relative, format_start_range
+from tranche.records import Standing
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -43,7 +44,16 @@ def local_time(moment: str, pattern: str = "%d %b %H:%M:%S") -> str:
 
 
 def relative_time(moment: str) -> str:
-    return format_relative(round((datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds()))
+    return format_relative(_seconds_until(moment))
+
+
+def start_range(standing: Standing) -> str:
+    ends = standing["earliest_at"], standing["latest_at"]
+    return format_start_range(*(_seconds_until(moment) if moment else None for moment in ends))
+
+
+def _seconds_until(moment: str) -> int:
+    return round((datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds())
 
 
 def print_text(*lines: str) -> None:

@@ -5,7 +5,16 @@ from typing import Annotated
 import typer
 
 from budgets.units import hours_figure
-from portal.cli.output import AsJson, local_time, print_aside, print_json, print_table, print_text, relative_time
+from portal.cli.output import (
+    AsJson,
+    local_time,
+    print_aside,
+    print_json,
+    print_table,
+    print_text,
+    relative_time,
+    start_range,
+)
 from portal.cli.remote import Project, Token, Url, clusters_completed, connected, is_below
 from tranche.records import BudgetFigures, Waiting
 
@@ -75,7 +84,8 @@ def queue(
 
 def _row(waiting: Waiting, in_full: bool) -> list[object]:
     job, starts_at = waiting["details"], waiting["starts_at"]
-    starts = relative_time(starts_at) + " (promised)" * waiting["promised"] if starts_at else ""
+    how_sure = "promised" if waiting["promised"] else start_range(waiting)
+    starts = f"{relative_time(starts_at)} ({how_sure})" if starts_at else ""
     blocker = waiting["blocker"]
     why = blocker["text"] if in_full else blocker["code"].replace("-", " ").replace("displace", "preempt")
     return [waiting["place"], job["id"], job["project"], job["owner"], job["job_class"], job["gpus"], starts, why]

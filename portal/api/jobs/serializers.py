@@ -43,6 +43,10 @@ def _request_field(declared: JobField) -> "serializers.Field[Any, Any, Any, Any]
     return field
 
 
+_RANGE_BEGINS = "One such job in ten starts sooner. Null while the cluster has too little history."
+_RANGE_ENDS = "One in ten starts later. It is also null if more than that never start."
+
+
 class JobRequestSerializer(Input):
     def get_fields(self) -> dict[str, Any]:
         return {name: _request_field(declared) for name, declared in (FIELDS | SHORTHANDS).items()}
@@ -71,7 +75,9 @@ class QuoteSerializer(Output):
 class StartSerializer(Output):
     cluster = serializers.CharField()
     entry = serializers.ChoiceField([each.value for each in Entry], source="prospect.entry")
-    wait_s = serializers.IntegerField(source="prospect.wait_s", allow_null=True)
+    wait_s = serializers.IntegerField(source="prospect.wait_s", allow_null=True, help_text="If estimated, the median.")
+    shortest_wait_s = serializers.IntegerField(allow_null=True, help_text=f"If estimated. {_RANGE_BEGINS}")
+    longest_wait_s = serializers.IntegerField(allow_null=True, help_text=_RANGE_ENDS)
     jobs_ahead = serializers.IntegerField(source="prospect.jobs_ahead")
     when = serializers.CharField()
     why = serializers.CharField()
@@ -100,7 +106,9 @@ class StandingSerializer(Output):
     cluster = serializers.CharField()
     place = serializers.IntegerField()
     blocker = BlockerSerializer()
-    starts_at = serializers.DateTimeField(allow_null=True)
+    starts_at = serializers.DateTimeField(allow_null=True, help_text="The promise, or else the median.")
+    earliest_at = serializers.DateTimeField(allow_null=True, help_text=f"Unless promised. {_RANGE_BEGINS}")
+    latest_at = serializers.DateTimeField(allow_null=True, help_text=_RANGE_ENDS)
     promised = serializers.BooleanField(help_text="Whether the start is a promise, rather than an estimate.")
 
 
