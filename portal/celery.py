@@ -11,6 +11,7 @@ from django.conf import settings
 from django.db import close_old_connections
 
 from portal.monitoring.logs import request_id
+from portal.runtime.pacing import CyclePacer
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 # Django's checks load every page, which would double the time and the memory that a worker takes to start.
@@ -112,6 +113,13 @@ def tune_garbage_collection(**_: object) -> None:
     """A cycle makes thousands of objects, and each full pass of the collector would go over all loaded code too."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+@signals.worker_init.connect
+def _pace_cycles(sender: Any, **_: object) -> None:
+    pacer, cycle = CyclePacer(sender.concurrency), app.tasks["scheduling.tasks.cycle"]
+    signals.task_prerun.connect(pacer.begin, sender=cycle, weak=False)
+    signals.task_postrun.connect(pacer.end, sender=cycle, weak=False)
 
 
 @signals.worker_init.connect

@@ -26,9 +26,9 @@ def arguments_of(service: ServiceName, *, bind: str = "", processes: int | None 
     # SQLite has one writer, so more processes would only wait for each other.
     is_parallel = service == ServiceName.SCHEDULING and os.environ.get("DATABASE_URL") and os.environ.get("REDIS_URL")
     processes = processes or (3 if is_parallel else 1)
-    pool = f"--concurrency={processes}" if processes > 1 else "--pool=solo"
+    pool = [f"--concurrency={processes}", f"--pool={'prefork' if processes > 1 else 'solo'}"]
     alone = ["--without-mingle", "--without-gossip", "--without-heartbeat"]
-    return [*celery, "worker", *alone, pool, f"--queues={service}", f"--hostname={service}@%h"]
+    return [*celery, "worker", *alone, *pool, f"--queues={service}", f"--hostname={service}@%h"]
 
 
 def python(*arguments: str) -> list[str]:
