@@ -44,10 +44,11 @@ class CycleLab:
         publish_now(actor=self.admin, title="A plan", edits=list(lines))
 
     def submit(self, jobs: Iterable[dict[str, Any]]) -> None:
-        from scheduling.jobs.submission import MAX_BATCH, JobRequest, submit_batch
+        from scheduling.jobs.spec import JobRequest
+        from scheduling.jobs.submission import MAX_BATCH, submit_batch
 
-        usual = ({"project": path, "gpus_per_replica": 8, "min_runtime_s": 8 * HOUR_S} for path in cycle(PROJECTS))
-        requests = (JobRequest(**terms | job) for job, terms in zip(jobs, usual, strict=False))
+        usual: dict[str, Any] = {"gpus_per_replica": 8, "min_runtime_s": 8 * HOUR_S}
+        requests = (JobRequest(**usual | {"project": path} | job) for job, path in zip(jobs, cycle(PROJECTS)))
         while batch := list(islice(requests, MAX_BATCH)):
             submit_batch(actor=self.admin, requests=batch)
 
@@ -84,13 +85,13 @@ class CycleLab:
         return (time.process_time() - began) * 1000
 
     def measure(self, title: str) -> None:
-        from scheduling.models import Change
+        from scheduling.models import ClusterChange
 
         def after(change: Callable[[], object], times: int) -> str:
             return f"{statistics.median((change(), self.cycle_ms())[1] for _ in range(times)):,.0f} ms"
 
         # A worker that does not find its revision in the log reads everything.
-        print(f"{title}: a new worker {after(Change.objects.all().delete, 1)}", end="; ")
+        print(f"{title}: a new worker {after(ClusterChange.objects.all().delete, 1)}", end="; ")
         print(f"no change {after(lambda: None, 5)}; a submission {after(lambda: self.submit([{}]), 5)}", end="; ")
         print(f"a changed node {after(self.change_a_node, 1)}", flush=True)
 
@@ -103,7 +104,7 @@ def measure_all(nodes: int = 500, queued: int = 10_000) -> None:
     lab = CycleLab(nodes)
     tune_garbage_collection()
     lab.measure("an empty queue")
-    for title, jobs in {
+    queues: dict[str, list[dict[str, Any]]] = {
         f"{queued:,} like jobs": [{}] * queued,
         "as many of one project, each with other memory": [
             {"project": PROJECTS[0], "memory_mib": number} for number in range(queued)
@@ -111,7 +112,8 @@ def measure_all(nodes: int = 500, queued: int = 10_000) -> None:
         "as many of one project, each with other tolerations": [
             {"project": PROJECTS[0], "tolerations": [f"t{number}"]} for number in range(queued)
         ],
-    }.items():
+    }
+    for title, jobs in queues.items():
         with transaction.atomic():
             lab.submit(jobs)
             lab.measure(title)

@@ -6,7 +6,7 @@ from copy import deepcopy
 from django.apps import apps
 from django.db import connection
 
-from scheduling.models import Change, Cluster
+from scheduling.models import Cluster, ClusterChange
 from tests.lab import Lab
 
 _built = []
@@ -29,7 +29,7 @@ def small_lab(traveller):
 
 def _rows(cursor):
     for model in apps.get_models(include_auto_created=True):
-        if model._meta.app_label not in ("auth", "contenttypes") and model is not Change:
+        if model._meta.app_label not in ("auth", "contenttypes") and model is not ClusterChange:
             cursor.execute(f"SELECT * FROM {model._meta.db_table}")
             if rows := cursor.fetchall():
                 yield f"INSERT INTO {model._meta.db_table} VALUES ({', '.join(['%s'] * len(rows[0]))})", rows

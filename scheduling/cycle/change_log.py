@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from django.db.models import Q
 
-from scheduling.models import Change, Cluster
+from scheduling.models import Cluster, ClusterChange
+
+Kind = ClusterChange.Kind
 
 KEPT_CHANGES = 20_000
 """Of all clusters together. A process that is further behind builds its engine again."""
@@ -33,22 +35,22 @@ class Changes:
 
 def begin_revision(cluster: Cluster) -> Revision:
     """The caller holds the cluster's lock, and reads the cluster only after this."""
-    mark = Change.objects.create(cluster=cluster, kind=Change.Kind.REVISION, subject=secrets.randbits(63))
-    Change.objects.filter(cluster=cluster, revision=None).update(revision=mark.pk)
+    mark = ClusterChange.objects.create(cluster=cluster, kind=Kind.REVISION, subject=secrets.randbits(63))
+    ClusterChange.objects.filter(cluster=cluster, revision=None).update(revision=mark.pk)
     return Revision(mark.pk, mark.subject)
 
 
 def changes_since(cluster: Cluster, seen: Revision) -> Changes | None:
     """None if the log does not have that revision."""
-    rows = Change.objects.filter(Q(revision__gt=seen.number) | Q(pk=seen.number), cluster=cluster)
-    subjects: dict[str, set[int]] = {kind: set() for kind in Change.Kind}
+    rows = ClusterChange.objects.filter(Q(revision__gt=seen.number) | Q(pk=seen.number), cluster=cluster)
+    subjects: dict[str, set[int]] = {kind: set() for kind in Kind}
     for kind, subject in rows.values_list("kind", "subject"):
         subjects[kind].add(subject)
-    if seen.token not in subjects[Change.Kind.REVISION]:
+    if seen.token not in subjects[Kind.REVISION]:
         return None
-    return Changes(subjects[Change.Kind.JOB], subjects[Change.Kind.ATTEMPT], bool(subjects[Change.Kind.SETUP]))
+    return Changes(subjects[Kind.JOB], subjects[Kind.ATTEMPT], bool(subjects[Kind.SETUP]))
 
 
 def prune(cluster: Cluster, seen: Revision | None, latest: Revision) -> None:
     if seen is None or seen.number // _PRUNED_EVERY != latest.number // _PRUNED_EVERY:
-        Change.objects.filter(cluster=cluster, revision__lt=latest.number - KEPT_CHANGES).delete()
+        ClusterChange.objects.filter(cluster=cluster, revision__lt=latest.number - KEPT_CHANGES).delete()

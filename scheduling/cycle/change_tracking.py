@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from django.db import connection, transaction
 
-from scheduling.models import Change
+from scheduling.models import ClusterChange
 
 _PREFIX = "log_change_"
-_LOG = Change._meta.db_table
+_LOG = ClusterChange._meta.db_table
 _ROWS = {"insert": ["NEW"], "update": ["OLD", "NEW"], "delete": ["OLD"]}
 
 
@@ -20,7 +20,7 @@ _ROWS = {"insert": ["NEW"], "update": ["OLD", "NEW"], "delete": ["OLD"]}
 class Tracked:
     select: str
     """SQL for the clusters that a changed `{row}` concerns, each with a job's id or 0."""
-    kind: Change.Kind = Change.Kind.SETUP
+    kind: ClusterChange.Kind = ClusterChange.Kind.SETUP
     ignored: Sequence[str] = ()
     """Columns that change often. A cycle reads them afresh, or not at all."""
 
@@ -31,15 +31,15 @@ TRACKED = {
     "scheduling_job": Tracked(
         "SELECT cluster_id, job_id FROM scheduling_job_clusters WHERE job_id = {row}.id AND {row}.state = 'queued' "
         "UNION SELECT {row}.cluster_id, {row}.id WHERE {row}.state = 'running'",
-        Change.Kind.JOB,
+        ClusterChange.Kind.JOB,
     ),
     "scheduling_job_clusters": Tracked(
         "SELECT {row}.cluster_id, id FROM scheduling_job WHERE id = {row}.job_id",
-        Change.Kind.JOB,
+        ClusterChange.Kind.JOB,
     ),
     "scheduling_attempt": Tracked(
         "SELECT {row}.cluster_id, {row}.job_id WHERE NOT {row}.is_scored",
-        Change.Kind.ATTEMPT,
+        ClusterChange.Kind.ATTEMPT,
         ("log", "charged_until", "is_scored", "measured_at", "idle_gpus", "idle_gpu_seconds"),
     ),
     "scheduling_cluster": Tracked(
@@ -71,7 +71,7 @@ def install(**_: object) -> None:
             for event in _ROWS:
                 for statement in _trigger(table, event, tracked, columns):
                     cursor.execute(statement)
-    Change.objects.all().delete()
+    ClusterChange.objects.all().delete()
 
 
 def remove(plan: Sequence[object] = (), **_: object) -> None:

@@ -86,7 +86,7 @@ def _fill(state: State, queued: Iterable[Job], attempts: Iterable[Attempt], memo
 
 def _remembered_windows(state: State) -> list[Any]:
     """An occurrence that has the same GPUs as the one before it has None in their place."""
-    remembered, latest = [], {}
+    remembered, latest = [], dict[int, object]()
     for booking in state.reservations.windows:
         if (window := booking.window) and window.gpus:
             is_repeated, latest[window.id] = latest.get(window.id) == booking.booked, booking.booked

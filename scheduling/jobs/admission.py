@@ -10,8 +10,7 @@ from django.db.models import Q, QuerySet
 
 from budgets import clock
 from budgets.errors import Refusal
-from budgets.models import Account
-from budgets.periods import current_period
+from budgets.models import Account, Period
 from budgets.tree import Tree
 from budgets.units import format_duration, format_gpu_hours, format_most_gpu_hours
 from scheduling import engine
@@ -39,6 +38,7 @@ class ClusterTerms:
     lineage: list[engine.Account]
     """The project, and then each account above it."""
     tree: Tree
+    period: Period
 
     def check(self, job: Job, replacing: int | None = None) -> None:
         check_contract(job, self.cluster, self.contract, replacing)
@@ -59,7 +59,7 @@ class ClusterTerms:
     def committed_gpu_seconds(self) -> int:
         """The part of the remaining budget that the project's running jobs and its windows will still take."""
         project = self.tree.get(self.lineage[0].id)
-        return committed_gpu_seconds_of(project, self.cluster, current_period())
+        return committed_gpu_seconds_of(project, self.cluster, self.period)
 
     def budget_warning(self, protected_gpu_seconds: int, committed_gpu_seconds: int = 0) -> str:
         """Empty if the budget covers so much protection. No protection means a free job."""
@@ -90,7 +90,8 @@ class Admission:
     def _read_terms(self, project: Account, cluster: Cluster) -> ClusterTerms:
         lineage = list(self.tree.lineage(project))
         records = self._records(cluster, None if self._for_batch else tuple(account.pk for account in lineage))
-        return ClusterTerms(cluster, self.contracts(cluster).of(project.pk), list(map(records.of, lineage)), self.tree)
+        contract = self.contracts(cluster).of(project.pk)
+        return ClusterTerms(cluster, contract, list(map(records.of, lineage)), self.tree, records.period)
 
     def admit(self, job: Job, cluster: Cluster, replacing: int | None = None) -> ClusterTerms:
         """Refuse a job that may not run on the cluster. The job that it is `replacing` counts towards no limit."""

@@ -74,8 +74,12 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.RemoveField(model_name="job", name="changed_at"),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(condition=models.Q(("state", "running")), fields=["project"], name="job_running"),
+        ),
         migrations.CreateModel(
-            name="Change",
+            name="ClusterChange",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("kind", models.CharField(choices=[("job", "Job"), ("attempt", "Attempt"), ("setup", "Nodes, accounts, budgets, the contract or windows"), ("revision", "A cycle has begun a revision")], max_length=8)),

@@ -1,6 +1,6 @@
 from scheduling.models.account_mappings import Scope
 from scheduling.models.attempts import Attempt, Decision
-from scheduling.models.changes import Change
+from scheduling.models.changes import ClusterChange
 from scheduling.models.clusters import CapacityRecord, Cluster, Halt
 from scheduling.models.contracts import Contract, Override, ProtectionGrant
 from scheduling.models.cycle import CycleTrigger, EngineState, QueueStatusCache, SetAside, Standing

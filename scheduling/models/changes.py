@@ -5,7 +5,7 @@ from django.db import models
 from scheduling.models.clusters import Cluster
 
 
-class Change(models.Model):
+class ClusterChange(models.Model):
     """Something that a cluster's engine depends on has changed. Database triggers write these rows."""
 
     class Kind(models.TextChoices):

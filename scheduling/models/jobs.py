@@ -91,6 +91,7 @@ class Job(models.Model):
             models.Index(fields=["project", "ended_at", "submitted_at"], name="job_by_project"),
             models.Index(fields=["job_class", "owner", "state"], name="job_by_class"),
             models.Index(fields=["owner", "id"], condition=Q(ended_at=None), name="job_unfinished"),
+            models.Index(fields=["project"], condition=Q(state="running"), name="job_running"),
             models.Index(fields=["array"], condition=Q(array__isnull=False), name="job_by_array"),
         ]
         constraints = [

@@ -17,7 +17,7 @@ from scheduling.cycle import change_log, change_tracking, job_records, resident
 from scheduling.cycle.snapshot import ClusterState
 from scheduling.jobs import actions, checkpoints, renew_and_upgrade
 from scheduling.jobs.edits import change, hand_over
-from scheduling.models import Change, Job, Node
+from scheduling.models import ClusterChange, Job, Node
 from tests.concurrency import at_once
 from tests.lab import HOUR
 from tests.scheduling.cycle.workers import CheckedWorkers
@@ -157,7 +157,7 @@ def test_the_log_is_pruned_and_a_worker_that_is_too_far_behind_builds_its_engine
     behind, job = resident._kept.pop(lab.cluster.pk), lab.submit()
     for _ in range(6):
         lab.cycle()
-    assert Change.objects.count() <= 4
+    assert ClusterChange.objects.count() <= 4
     Node.objects.update(foreign_gpus=0)
     resident._kept[lab.cluster.pk] = behind
     assert started(lab.cycle()) == [job.pk]
