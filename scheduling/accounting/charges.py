@@ -11,8 +11,7 @@ from django.db.models import F, Q, Sum
 from budgets import clock, ledger
 from budgets.models import LedgerEntry, Period
 from budgets.periods import Calendar
-from budgets.reversals import NetCharges
-from scheduling.accounting.automatic_refunds import refundable_s
+from budgets.refunds import NetCharges
 from scheduling.clusters.contracts import Contracts
 from scheduling.models import Attempt, Cluster
 
@@ -72,6 +71,18 @@ class ChargeBatch:
             yield from paid[attempt.pk].reverse(
                 attempt.job.gpus * seconds, kind=kind, reason=reason, attempt_id=attempt.pk, job_id=attempt.job_id
             )
+
+
+def refundable_s(attempt: Attempt, ended_at: datetime, contracts: Contracts) -> int:
+    """What a fault or an emergency stop refunds: the charged seconds since the attempt's last checkpoint.
+
+    It is at most its project's longest protection.
+    """
+    if not attempt.charged_from:
+        return 0
+    saved_at = max(attempt.charged_from, attempt.checkpointed_at or attempt.charged_from)
+    lost_s = max(0, clock.seconds_between(saved_at, ended_at))
+    return min(lost_s, contracts.of(attempt.job.project_id).longest_protection_s)
 
 
 def split_at(batch: ChargeBatch, when: datetime, reason: str) -> Iterator[tuple[LedgerEntry, LedgerEntry]]:

@@ -11,7 +11,7 @@ from django.db.models import F, Q, QuerySet, Sum
 
 from budgets import clock, ledger
 from budgets.models import LedgerEntry
-from budgets.reversals import NetCharges
+from budgets.refunds import NetCharges
 from scheduling import engine
 from scheduling.accounting.charges import ChargeBatch
 from scheduling.models import Attempt, ChargedReservation, Cluster, Job
