@@ -137,6 +137,10 @@ def exact_hours(gpu_seconds: int) -> str:
     return two if gpu_seconds % 36 == 0 else f"{gpu_seconds / HOUR_S:,.4f}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def format_gpu_hours(gpu_seconds: float) -> str:
     figure = hours_figure(gpu_seconds)
     return f"{figure} GPU-hour{'' if figure == '1' else 's'}"

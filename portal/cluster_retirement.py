@@ -10,7 +10,7 @@ from budgets.access import Access
 from budgets.errors import Conflict, Refusal
 from budgets.models import LedgerEntry, Period, User
 from budgets.tree import Tree
-from budgets.units import format_gpu_hours
+from budgets.units import counted, format_gpu_hours
 from governance import loans
 from governance.loss_notifications import LossNotifier
 from governance.models import BudgetRequest, Plan
@@ -21,7 +21,6 @@ from scheduling.clusters.announcements import announce, news_of
 from scheduling.clusters.inventory import reinstate_nodes, withdraw_nodes
 from scheduling.clusters.window_checks import CHECKED_FOR, FARTHEST
 from scheduling.clusters.window_occurrences import occurrences
-from scheduling.engine.reasons import counted
 from scheduling.jobs import actions
 from scheduling.models import Cluster, Job, JobNote
 

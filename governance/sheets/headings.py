@@ -2,6 +2,8 @@
 
 import re
 
+from formats.tables import column_key
+
 PLAN_SHEET = "Next quarter's plan"
 REQUIRED = ("project", "cluster", "gpu_hours")
 EXPORTED = "exported"
@@ -28,13 +30,9 @@ _TOTAL = re.compile(
 _FORMULA_SIGNS = ("=", "+", "-", "@")
 
 
-def plain(text: str) -> str:
-    return re.sub(r"[\W_]", "", text).casefold()
-
-
 def meaning(heading: str) -> tuple[str, int] | None:
     """The column that a heading names, and how far down the list of its headings that is."""
-    key = plain(heading)
+    key = column_key(heading)
     return _MEANINGS.get(key, (EXPORTED, 0) if key.startswith(EXPORTED) else None)
 
 

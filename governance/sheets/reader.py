@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from budgets.errors import Refusal
 from budgets.units import HOUR_S, exact_hours
+from formats.tables import column_key
 from governance.sheets import headings
 from governance.sheets.figures import DECIMAL_MARKS, Notation
 from governance.sheets.grids import Cell, Grid, read_grid
@@ -60,7 +61,7 @@ class SheetLine:
 
     @property
     def key(self) -> tuple[str, str, str]:
-        return headings.plain(self.period), folded(self.cluster or ""), folded(self.path or "")
+        return column_key(self.period), folded(self.cluster or ""), folded(self.path or "")
 
 
 @dataclass

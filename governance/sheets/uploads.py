@@ -13,6 +13,7 @@ from budgets.errors import Refusal
 from budgets.models import Account, Budget, Period, User
 from budgets.periods import known_periods, plannable_periods
 from budgets.tree import Tree
+from formats.tables import column_key
 from formats.text import printable
 from governance.models import Plan
 from governance.plans import edits
@@ -107,9 +108,9 @@ def _quarter_and_lines(sheet: BudgetSheet, chosen: Period | None) -> tuple[Perio
 
 def _period_named(text: str, plannable: list[Period], periods: list[Period]) -> Period | None:
     """`2027-Q2`, `Q2 2027`, or `Q2` for the one that can be planned."""
-    name = re.sub(r"^(q\d)(.+)", r"\2\1", headings.plain(text))
-    found = [each for each in periods if headings.plain(each.name) == name]
-    found = found or [each for each in plannable if headings.plain(each.name)[-2:] == name]
+    name = re.sub(r"^(q\d)(.+)", r"\2\1", column_key(text))
+    found = [each for each in periods if column_key(each.name) == name]
+    found = found or [each for each in plannable if column_key(each.name)[-2:] == name]
     return found[0] if found else None
 
 
@@ -118,9 +119,7 @@ class _Comparison:
         self.sheet, self.access, self.context = sheet, access, PlanContext(access.tree, period)
         self.accounts = {folded(account.path): account for account in access.tree.in_order}
         self.clusters = {folded(cluster.name): cluster for cluster in self.context.clusters.values()}
-        self.is_export = headings.plain(sheet.exported_heading) == headings.plain(
-            headings.exported_heading(period.name)
-        )
+        self.is_export = column_key(sheet.exported_heading) == column_key(headings.exported_heading(period.name))
         self.overtaken: list[int] = []
         self.replaced: list[int] = []
         self.repeated: list[Edit] = []

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from budgets.units import counted
 from portal.cli.files import DecimalMark, SheetName, listing_faults, recognised, streamed
 from portal.cli.output import AsJson, print_json, print_table, print_text
 
@@ -80,7 +81,7 @@ def _about_budgets(sheet: "BudgetSheet") -> Findings:
             "gpu_hours": gpu_hours,
             "budget_details": [dict(zip(("project", "cluster", "gpu_hours"), each, strict=True)) for each in budgets],
         },
-        headline=f"Budgets ({sheet.name or format}): {_counted(len(budgets), 'budget')}, {gpu_hours:,.2f} GPU-hours",
+        headline=f"Budgets ({sheet.name or format}): {counted(len(budgets), 'budget')}, {gpu_hours:,.2f} GPU-hours",
         columns=("PROJECT", "CLUSTER", "GPU-HOURS"),
         rows=[(path, cluster, f"{hours:,.2f}") for path, cluster, hours in budgets],
         warnings=sheet.warnings,
@@ -99,8 +100,8 @@ def _about_inventory(inventory: "Inventory") -> Findings:
             ],
         },
         headline=(
-            f"Inventory ({inventory.format}): {_counted(len(inventory.nodes), 'node')}, "
-            f"{_counted(inventory.gpus, 'GPU')}, {inventory.unavailable_gpus:,} unavailable"
+            f"Inventory ({inventory.format}): {counted(len(inventory.nodes), 'node')}, "
+            f"{counted(inventory.gpus, 'GPU')}, {inventory.unavailable_gpus:,} unavailable"
         ),
         columns=("NODE", "GPUS", "MODEL", "CPUS", "MEMORY", "RACK", "HEALTH"),
         rows=[
@@ -129,7 +130,7 @@ def _about_metrics(metrics: "GpuMetrics") -> Findings:
             "hosts": metrics.hosts,
             "gpu_details": [asdict(gpu) | {"idle": gpu.idle} for gpu in metrics.gpus],
         },
-        headline=f"GPU metrics (dcgm): {_counted(len(metrics.gpus), 'GPU')}, {metrics.idle_gpus:,} idle",
+        headline=f"GPU metrics (dcgm): {counted(len(metrics.gpus), 'GPU')}, {metrics.idle_gpus:,} idle",
         columns=("HOST", "GPU", "MODEL", "BUSY", "UUID"),
         rows=[
             (gpu.host, gpu.index, gpu.model, "" if gpu.busy_percent is None else f"{gpu.busy_percent:.0f} %", gpu.uuid)
@@ -167,7 +168,7 @@ def _about_history(history: "SacctHistory") -> Findings:
             "users": len(totals.users),
             "account_details": [{"name": name, "jobs": jobs, "gpu_hours": hours} for name, jobs, hours in accounts],
         },
-        headline=f"History (sacct): {_counted(totals.jobs, 'job')}, {totals.gpu_seconds / 3600:,.2f} GPU-hours",
+        headline=f"History (sacct): {counted(totals.jobs, 'job')}, {totals.gpu_seconds / 3600:,.2f} GPU-hours",
         columns=("ACCOUNT", "JOBS", "GPU-HOURS"),
         rows=[(name, f"{jobs:,}", f"{hours:,.2f}") for name, jobs, hours in accounts],
         warnings=[*history.warnings, *totals.held_back.warnings()],
@@ -183,15 +184,11 @@ def _about_accounts(tree: "AccountTree") -> Findings:
             "users": users,
             "account_details": [{"name": name, "parent": parent, "users": names} for name, parent, names in accounts],
         },
-        headline=f"Account tree (Slurm): {_counted(len(accounts), 'account')}, {_counted(users, 'user')}",
+        headline=f"Account tree (Slurm): {counted(len(accounts), 'account')}, {counted(users, 'user')}",
         columns=("ACCOUNT", "PARENT", "USERS"),
         rows=[(name, parent or "", str(len(names))) for name, parent, names in accounts],
         warnings=tree.warnings,
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _print_summary(findings: Findings) -> None:

@@ -13,17 +13,13 @@ from planning.significance import roughly
 from portal.pages.common.widgets import component
 
 register = template.Library()
+register.filter("counted", units.counted)
 register.filter("roughly", roughly)
 
 
 @register.filter
 def number(value: float) -> str:
     return f"{value:,.0f}"
-
-
-@register.filter
-def counted(value: int, noun: str) -> str:
-    return f"{value:,} {noun}{'' if value == 1 else 's'}"
 
 
 @register.filter

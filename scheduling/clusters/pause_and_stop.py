@@ -11,6 +11,7 @@ from budgets.access import Access
 from budgets.errors import Conflict, Refusal
 from budgets.models import User
 from budgets.tree import Tree
+from budgets.units import counted
 from notifications.messages import Message, notify
 from notifications.models import Topic
 from scheduling.accounting.charges import refundable_s
@@ -20,7 +21,6 @@ from scheduling.clusters.drains import drain_nodes, with_reason
 from scheduling.clusters.inventory import find_nodes
 from scheduling.cycle.triggers import trigger_cycle
 from scheduling.engine import Reason
-from scheduling.engine.reasons import counted
 from scheduling.jobs import lifecycle
 from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Job

@@ -13,12 +13,12 @@ from django.db.models import Q
 
 from budgets.models import Account
 from budgets.tree import Tree
+from budgets.units import counted
 from portal.pages.common import bars
 from portal.pages.common.filters import is_id
 from portal.pages.common.navigation import address
 from portal.pages.common.tones import tone_of
 from portal.pages.common.widgets import component
-from portal.templatetags.figures import counted
 from scheduling.clusters.occupancy import GpuUse, Holding, NodeUse, Occupancy
 
 MOST_GPUS = 8192

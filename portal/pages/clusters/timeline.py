@@ -7,10 +7,10 @@ from operator import attrgetter
 
 from django.utils import timezone
 
+from budgets.units import counted
 from portal.pages.common.charts import Tick
 from portal.pages.common.navigation import address
 from portal.pages.common.tones import tone_of
-from portal.templatetags.figures import counted
 from scheduling.clusters.commitments import AHEAD, Commitments, day_ahead
 from scheduling.clusters.occupancy import NodeUse, Occupancy
 from scheduling.clusters.reservations import ReservationKind, ReservedGpus

@@ -9,7 +9,7 @@ from django.template.response import TemplateResponse
 
 from budgets import clock
 from budgets.access import Access
-from budgets.units import format_gpu_hours
+from budgets.units import counted, format_gpu_hours
 from portal import cluster_retirement
 from portal.dry_run import run_and_roll_back
 from portal.pages.clusters import timeline
@@ -21,7 +21,6 @@ from portal.pages.common.navigation import address, cluster_frame
 from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import numbered_page
 from portal.pages.common.stale_forms import Facts, named, require_as_shown
-from portal.templatetags.figures import counted
 from scheduling.clusters import inventory as clusters
 from scheduling.clusters.commitments import AHEAD
 from scheduling.clusters.drains import set_drain

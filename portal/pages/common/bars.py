@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from budgets.units import format_gpu_hours
+from budgets.units import counted, format_gpu_hours
 from governance.outlook import Outlook
 from portal.pages.common.tones import tone_of
-from portal.templatetags.figures import counted
 from scheduling.clusters.occupancy import GpuUse
 
 

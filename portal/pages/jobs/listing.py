@@ -9,6 +9,7 @@ from django.template.response import TemplateResponse
 from budgets.access import Access
 from budgets.errors import Forbidden, Refusal
 from budgets.models import User
+from budgets.units import counted
 from portal.filters import JobFilter
 from portal.pages.common import bars
 from portal.pages.common.filters import FilterBar, is_id
@@ -16,7 +17,6 @@ from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, page
 from portal.pages.common.pagination import newest_groups, newest_of_many
 from portal.pages.common.tones import tone_of
-from portal.templatetags.figures import counted
 from scheduling.jobs import actions, array_totals, permissions
 from scheduling.jobs.actions import Action
 from scheduling.models import Job

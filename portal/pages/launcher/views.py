@@ -7,6 +7,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
 from budgets.access import Access
+from budgets.units import counted
 from portal.filters import OutsideUseFilter
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.forms import Form, reason_field, render_form
@@ -15,7 +16,6 @@ from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import newest_of_many, numbered_page
 from portal.pages.common.stale_forms import named, require_as_shown
 from portal.pages.tokens.views import token_panel
-from portal.templatetags.figures import counted
 from scheduling.accounting.outside_use import reports
 from scheduling.launcher_protocol import account_mappings, leases
 from scheduling.models import Cluster, OutsideUse, Scope

@@ -11,7 +11,7 @@ from django.template.response import TemplateResponse
 from django.utils import timezone
 
 from budgets.access import Access
-from budgets.units import format_gpu_hours
+from budgets.units import counted, format_gpu_hours
 from governance.plans import edits
 from governance.plans.publishing import publish_now
 from portal.pages.common.filters import FilterBar
@@ -22,7 +22,6 @@ from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import numbered_page
 from portal.pages.common.stale_forms import Facts, changes_since_shown, named, require_as_shown
 from portal.pages.maintenance.forms import EmergencyForm, MaintenanceForm, NodeTestForm, PauseForm
-from portal.templatetags.figures import counted
 from scheduling.clusters import node_tests, pause_and_stop, window_checks
 from scheduling.clusters.maintenance import MaintenanceImpact, MaintenanceImpacts, clear_from
 from scheduling.clusters.occupancy import occupancy

@@ -12,6 +12,7 @@ from django.views.decorators.debug import sensitive_post_parameters
 from budgets import accounts, people
 from budgets.access import Access
 from budgets.models import Role, User
+from budgets.units import counted
 from portal.auth import invitations, offboarding, tokens
 from portal.filters import PersonFilter
 from portal.pages.common.filters import FilterBar
@@ -21,7 +22,6 @@ from portal.pages.common.page import action, form_page, page
 from portal.pages.common.pagination import numbered_page
 from portal.pages.common.stale_forms import named, require_as_shown
 from portal.pages.people.forms import ChangePersonForm, DepartureForm, NewPersonForm
-from portal.templatetags.figures import counted
 from scheduling.models import Job
 
 
