@@ -3,7 +3,8 @@
 A reversal has the budget, the time and the funding code of its charge. So it lies in the same day and quarter and
 costs the same price, whenever it is made.
 
-`scheduling/accounting/charges.py` decides what a fault refunds, and `governance/manual_refunds.py` who may by hand.
+`scheduling/accounting/charges.py` refunds work that is lost to a fault, and `governance/manual_refunds.py` refunds by
+hand.
 """
 
 from collections import Counter, defaultdict

@@ -62,7 +62,7 @@ class ChangeHandler(ABC):
         return iter(())
 
     def started_from(self, change: Change, context: PlanContext) -> Any:
-        """What would be in force if nobody had changed it since the line was written."""
+        """The value that the line was written against. If another is in force now, the line is stale."""
         return change.before
 
     def audited(self, change: Change, context: PlanContext, access: Access) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ Lines = Mapping[tuple[object, ...], Change]
 
 
 def implied_by(changes: Sequence[Change], lines: Lines, context: PlanContext, access: Access) -> Iterator[Change]:
-    """For changes that are about to go into a draft that has these lines."""
+    """The further lines that a draft with these `lines` needs once `changes` are added to it."""
     named = {*lines, *(change.key for change in changes)}
     begun = {each.cluster_id for each in lines.values() if each.kind == Kind.HOURS and each.editor_id == access.user.pk}
     for cluster_id in {each.cluster_id for each in changes if each.kind == Kind.HOURS} - begun:

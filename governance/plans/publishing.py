@@ -116,7 +116,7 @@ def _warn_of_failure(plan: Plan) -> None:
 
 
 def _failure(plan: Plan, tree: Tree, title: str, text: str) -> Message:
-    """For its author, its publisher and leadership."""
+    """A message to the plan's author, its publisher and leadership."""
     people = {plan.author_id, plan.publisher_id or plan.author_id, *Recipients(tree).managers(tree.root)}
     return Message(Topic.PLAN, title, text, plan.path, people)
 
@@ -158,7 +158,7 @@ def _apply(review: Review, also_notify: set[int] | None = None) -> Plan:
 
 
 def _notify_of_cut_grants(review: Review) -> None:
-    """Their requesters have been told that the whole grant would come with this plan."""
+    """Tell each requester whose project gets less from this plan than their request was granted."""
     if not (cuts := grants_cut(review.plan, review.context)):
         return
     actor, messages = review.viewer.user, []

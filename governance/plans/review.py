@@ -106,7 +106,7 @@ class Review:
 
     @cached_property
     def publisher(self) -> Access:
-        """Whose authority decides which parents may grow: the viewer's, the author's, or else the lab's."""
+        """The rights to judge the plan by: the viewer's or else the author's if they could publish it, or else all."""
         if self.may_publish:
             return self.viewer
         author = Access(self.plan.publisher or self.plan.author, self.viewer.tree)

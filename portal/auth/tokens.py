@@ -103,7 +103,7 @@ def issued_by(user: User) -> QuerySet[Token]:
 
 @transaction.atomic
 def revoke_token(*, actor: User, token: Token) -> list[Token]:
-    """Revoke a token and all that were made with it. Returns those."""
+    """Revoke a token and all that were made with it, and return the latter."""
     access = Access(actor)
     if token.cluster:
         access.require_operator()

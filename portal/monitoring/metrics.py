@@ -1,4 +1,4 @@
-"""What Prometheus reads. All but the counts of requests comes from the database, so any web process gives the same."""
+"""Prometheus metrics. All but the request counts come from the database, so every web process gives the same."""
 
 import os
 from collections import Counter

@@ -1,6 +1,6 @@
 """Whether used, idle and down GPU-hours add up to a cluster's capacity.
 
-None is the remainder of the others. Use comes from the ledger, idle time from the launcher's starts and ends as they
+No term is derived from the others. Use comes from the ledger, idle time from the launcher's starts and ends as they
 were metered, and capacity and down time from the inventory. So a charge that is missing or doubled leaves a
 difference, and so do an hour that was not metered and a GPU that was held twice.
 """

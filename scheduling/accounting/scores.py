@@ -1,4 +1,4 @@
-"""Use that the cycle does not see for itself, counted in fair-share scores: bypasses, and refunds by hand."""
+"""Adjusting fair-share scores for what the cycle cannot see: work that bypassed Tranche, and refunds by hand."""
 
 from collections.abc import Iterable
 

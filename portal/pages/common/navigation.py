@@ -118,7 +118,7 @@ def tabs(path: str, urls: Iterable[tuple[str, str]]) -> list[Link]:
 
 
 def pause_facts(cluster: Cluster) -> dict[str, str]:
-    """Resuming ends every reason, so it must not end one that was added after the page was shown."""
+    """Resuming clears every reason for the pause, so it is refused if one was added after the page was shown."""
     return {"The reason for the pause": cluster.pause_reason}
 
 

@@ -61,7 +61,7 @@ def follow(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 
 @action
 def read_all(request: HttpRequest, access: Access) -> HttpResponse:
-    """Up to the newest that the page showed. One that has come since stays unread."""
+    """Mark the notifications that the page showed as read. One that has come since stays unread."""
     unread, newest = access.user.notifications.filter(is_read=False), request.POST.get("newest", "")
     shown = unread.filter(pk__lte=int(newest)) if is_id(newest) else unread
     mark_read(user=access.user, ids=list(shown.values_list("pk", flat=True)))

@@ -128,7 +128,7 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 
 
 def _locked_review(plan: Plan, access: Access) -> Review:
-    """Call it in the transaction that acts."""
+    """Lock the tree, and review the plan as it stands now. Call it in the transaction that acts on the plan."""
     tree = Tree.locked()
     plan.refresh_from_db()
     return Review(plan, Access(access.user, tree))
@@ -208,7 +208,7 @@ def _line(pk: int) -> Change:
 
 @form_page
 def edit_hours(request: HttpRequest, access: Access, pk: int | None = None) -> HttpResponse:
-    """Without a plan, saving makes one."""
+    """The editor of a draft's hours. If it is opened without a draft, saving makes one."""
     if not access.divides_hours:
         raise Forbidden("Budgets are set by the managers of the lab and of its programmes.")
     plan, filters = get_object_or_404(Plan.objects.select_related("period"), pk=pk) if pk else None, FilterBar(request)
