@@ -47,8 +47,8 @@ class CycleLab:
         from scheduling.jobs.spec import JobRequest
         from scheduling.jobs.submission import MAX_BATCH, submit_batch
 
-        usual: dict[str, Any] = {"gpus_per_replica": 8, "min_runtime_s": 8 * HOUR_S}
-        requests = (JobRequest(**usual | {"project": path} | job) for job, path in zip(jobs, cycle(PROJECTS)))
+        usual: list[dict[str, Any]] = [{"project": path, "min_runtime_s": 8 * HOUR_S} for path in PROJECTS]
+        requests = (JobRequest(gpus_per_replica=8, **terms | job) for job, terms in zip(jobs, cycle(usual)))
         while batch := list(islice(requests, MAX_BATCH)):
             submit_batch(actor=self.admin, requests=batch)
 
