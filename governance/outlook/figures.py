@@ -9,6 +9,7 @@ from math import hypot, inf
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+from django.utils import timezone
 from django.utils.functional import cached_property
 
 from budgets import clock
@@ -46,6 +47,11 @@ class ForecastRange:
     """None if the budget lasts even a busy period."""
     runs_out_by: datetime | None
     """None if the budget lasts a quiet period."""
+
+    @property
+    def is_within_a_day(self) -> bool:
+        first, last = self.runs_out_from, self.runs_out_by
+        return bool(first and last) and timezone.localdate(first) == timezone.localdate(last)
 
 
 def _summed(name: str) -> "cached_property[int]":

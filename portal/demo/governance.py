@@ -84,7 +84,7 @@ def _ask_and_lend(manager: User) -> None:
         kind="loan",
         source=lender,
         target=borrower,
-        gpu_seconds=tenth,
+        gpu_seconds=tenth // 2 // HOUR_S * HOUR_S,
         ends_at=until,
         reason=reason,
         **where,
