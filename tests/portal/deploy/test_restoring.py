@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from django.conf import settings
 from django.contrib.sessions.models import Session
+from django.db import connection
 from django.utils import timezone
 
 from budgets.errors import Refusal
@@ -106,7 +107,16 @@ def test_an_upgrade_leaves_no_value_in_the_files_closes_them_to_others_and_keeps
         assert database.execute("SELECT seq FROM sqlite_sequence WHERE name = 'scheduling_job'").fetchall() == [(5000,)]
 
 
-def test_numbers_from_before_a_restore_are_not_given_out_again(lab):
+@pytest.fixture
+def small_ids(lab):
+    """PostgreSQL does not roll its sequences back, so they are put back for the next test."""
+    last_ids = id_gaps.read_used("default").last_ids
+    yield
+    for table, last_id in last_ids.items() if connection.vendor == "postgresql" else ():
+        connection.cursor().execute("SELECT setval(pg_get_serial_sequence(%s, 'id'), %s)", [table, max(1, last_id)])
+
+
+def test_numbers_from_before_a_restore_are_not_given_out_again(lab, small_ids):
     def numbers():
         job, person = lab.run(), User.objects.create(username=f"person{User.objects.count()}")
         return job.pk, person.pk, lab.ask().pk, job.attempts.get().pk, lab.cluster.epoch
@@ -119,7 +129,7 @@ def test_numbers_from_before_a_restore_are_not_given_out_again(lab):
     assert all(old + 10**7 < new for old, new in zip(before, numbers(), strict=True))
 
 
-def test_a_second_restore_without_the_database_passes_all_that_the_first_can_have_numbered(lab):
+def test_a_second_restore_without_the_database_passes_all_that_the_first_can_have_numbered(lab, small_ids):
     id_gaps.skip_lost_ids(id_gaps.UsedIds())
     first = lab.submit().pk
     lab.wait(minutes=1)
@@ -127,7 +137,7 @@ def test_a_second_restore_without_the_database_passes_all_that_the_first_can_hav
     assert lab.submit().pk == first + 600_000
 
 
-def test_numbers_stay_short_if_the_labs_database_is_there_or_it_has_stood_still(lab):
+def test_numbers_stay_short_if_the_labs_database_is_there_or_it_has_stood_still(lab, small_ids):
     last, used = lab.submit().pk, id_gaps.read_used("default")
     used.last_ids["scheduling_job"] += 70
     id_gaps.skip_lost_ids(used)
@@ -136,7 +146,7 @@ def test_numbers_stay_short_if_the_labs_database_is_there_or_it_has_stood_still(
     assert lab.submit().pk == last + 600_072
 
 
-def test_searches_reach_over_the_leap_in_the_numbers(lab):
+def test_searches_reach_over_the_leap_in_the_numbers(lab, small_ids):
     old = [lab.submit(name="needle") for _ in range(3)]
     id_gaps.skip_lost_ids(id_gaps.UsedIds())
     new = [lab.submit() for _ in range(2)]

@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import timedelta
 
 import pytest
@@ -190,3 +191,12 @@ def test_a_projects_page_shows_the_funding_code_that_its_charges_inherit(lab, vi
     lab.set_hours({lab.pretraining: 100})
     lab.publish(edits.funding_code(lab.cluster, lab.language, "GRANT-7"))
     assert "GRANT-7" in visitor("researcher").read(f"/accounts/{lab.pretraining.pk}/")
+
+
+def test_a_budget_that_runs_out_within_a_day_in_any_case_shows_times_and_not_one_date_thrice(lab, visitor):
+    lab.set_hours({lab.pretraining: 8 * 50})
+    lab.use(lab.pretraining, 8, 49)
+    lab.pace(lab.root)
+    page = re.sub("<[^>]*>", "", visitor("leader").read(f"/accounts/{lab.pretraining.pk}/"))
+    assert "run out on 3 January, even if it is quiet." in page
+    assert re.search(r"3 Jan01:\d\d to 0\d:\d\d", page)
