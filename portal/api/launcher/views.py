@@ -73,7 +73,7 @@ class LauncherViewSet(viewsets.ViewSet):
             # A call with only changes is also a heartbeat, so it is never invalid as a whole.
             batches.report_rejected(self.cluster, "nodes", rejected, len(body["nodes"]) + body["only_changes"])
             names = {each["name"] for each in _named(rejected, "name", str)}
-            body |= {"nodes": [each for each in nodes if each.name not in faults] or None, "set_aside": names}
+            body |= {"nodes": [each for each in nodes if each.name not in names] or None, "set_aside": names}
             # A report without a name may be any node's, so then none counts as missing.
             body["only_changes"] |= None in names
         cluster = leases.report_inventory(self.cluster, **body)

@@ -97,6 +97,7 @@ def test_an_impossible_node_is_set_aside_and_named_while_the_others_come_and_go(
     call, faulty = {"launcher": "test", "epoch": lab.cluster.epoch}, {"name": "node001", **faulty}
     api("launcher").ok("PUT", "launcher/inventory", call | {"nodes": [faulty], "only_changes": True})
     nodes = [faulty, {"name": "node003", "gpus": 4}, {"name": "a b", "gpus": 8}, *[{"name": "twice", "gpus": 8}] * 2]
+    nodes += [{"name": "half-read", "gpus": gpus} for gpus in (8, "eight")]
     api("launcher").ok("PUT", "launcher/inventory", call | {"nodes": nodes})
     found = [(node.name, node.gpus, node.health) for node in lab.cluster.nodes.all()]
     assert found == [("node001", 8, "healthy"), ("node002", 8, "missing"), ("node003", 4, "healthy")]
