@@ -23,7 +23,8 @@ PUBLISHED = (
     *("budgets.Account", "budgets.AuditEntry", "budgets.LedgerEntry", "budgets.User", "governance.BudgetRequest"),
     *("governance.Movement", "governance.Plan", "governance.Round", "notifications.Notification"),
     *("notifications.Webhook", "planning.Trial", "portal.GroupMapping", "portal.Price", "portal.Token"),
-    *("scheduling.Decision", "scheduling.Job", "scheduling.ProtectionGrant", "scheduling.Scope", "scheduling.Window"),
+    *("scheduling.ChargedReservation", "scheduling.Decision", "scheduling.Job", "scheduling.ProtectionGrant"),
+    *("scheduling.Scope", "scheduling.Window"),
 )
 """The tables whose ids reach links, exports, programs or launchers. All others go on from their last id."""
 

@@ -4,8 +4,9 @@ The engine prices holds and promises. This module records its figures and posts 
 """
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.db.models import F, Q, QuerySet, Sum
 
@@ -14,7 +15,8 @@ from budgets.models import LedgerEntry
 from budgets.refunds import NetCharges
 from scheduling import engine
 from scheduling.accounting.charges import ChargeBatch
-from scheduling.models import Attempt, ChargedReservation, Cluster, Job
+from scheduling.clusters.contracts import TERMS
+from scheduling.models import Attempt, ChargedReservation, Cluster, Decision, Job
 
 FAULTS_OF_THE_CLUSTER = ("lost-capacity", "capacity-lost", "stale", "paused")
 """The codes of voided reservations that are refunded. A full cap is not among them: the holder could fill it."""
@@ -88,11 +90,28 @@ def _refund(charges: QuerySet[ChargedReservation], scheduler: engine.Engine) -> 
     ChargedReservation.objects.filter(pk__in=[each.pk for each in standing]).update(refunded_at=clock.now())
 
 
-def paid_for_debugging(owner_id: int, cluster: Cluster, since: datetime) -> int:
-    """In GPU-seconds, what a person's debug jobs have paid for holds and promises."""
+def cost_of_debugging(owner_id: int, cluster: Cluster, since: datetime) -> int:
+    """In GPU-seconds, what a person's debug jobs have paid for holds and promises, or are about to."""
     charges = cluster.reservation_charges.filter(ends_at__gt=since, refunded_at=None)
     own = charges.filter(job__owner=owner_id, job__job_class=Job.Class.DEBUG)
-    return int(own.aggregate(sum=Sum("gpu_seconds", default=0))["sum"])
+    return int(own.aggregate(sum=Sum("gpu_seconds", default=0))["sum"]) + _owed_by_cancelled(owner_id, cluster)
+
+
+def _owed_by_cancelled(owner_id: int, cluster: Cluster) -> int:
+    """A debug job that is cancelled while its victims have notice is charged only when that notice runs out."""
+    now = clock.now()
+    earliest = now - timedelta(seconds=TERMS["notice_s"].most)
+    cancelled = Job.objects.filter(job_class=Job.Class.DEBUG, owner=owner_id, state=Job.State.CANCELLED)
+    jobs = (
+        cancelled.filter(ended_at__gt=earliest, queued_at__isnull=False).only("replicas", "gpus_per_replica").in_bulk()
+    )
+    victims = cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=earliest))
+    notices = Decision.objects.filter(attempt__in=victims, for_job__in=jobs, kind=Decision.Kind.NOTICE)
+    owed = Counter[int]()
+    for job_id, at, notice_s in notices.values_list("for_job", "at", "attempt__notice_s"):
+        if now < at + timedelta(seconds=notice_s):
+            owed[job_id] = max(owed[job_id], jobs[job_id].gpus * notice_s)
+    return owed.total()
 
 
 def discrepancies(cluster: Cluster) -> Iterator[str]:

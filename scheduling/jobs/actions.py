@@ -11,7 +11,7 @@ from budgets import clock
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import User
-from scheduling.jobs import lifecycle, lookup, permissions
+from scheduling.jobs import admission, lifecycle, lookup, permissions
 from scheduling.jobs.fields import MAX_PRIORITY
 from scheduling.jobs.lifecycle import JobTransition
 from scheduling.launcher_protocol import feed
@@ -95,6 +95,8 @@ def act_on_many(
     if action is Action.CANCEL:
         _cancel(jobs, text)
     else:
+        if action is Action.RELEASE:
+            admission.check_release(jobs)
         if transition:
             lifecycle.move(jobs, transition, clock.now())
         else:

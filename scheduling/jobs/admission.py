@@ -1,6 +1,7 @@
 """Whether a job may run on a cluster: by its contract, on its nodes, and within its accounts' caps."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache, cached_property
@@ -127,14 +128,25 @@ def check_contract(job: Job, cluster: Cluster, contract: Contract, replacing: in
         if _others_like(job, cluster, replacing).count() >= most:
             raise Refusal(f"You have as many sessions as {cluster} allows at once: {most}.")
     if job.job_class == Job.Class.DEBUG:
-        left = contract.debug_daily_gpu_seconds - _debugging_gpu_seconds(job, cluster, contract, replacing)
-        if _most_gpu_seconds(job) > left:
-            raise Refusal(
-                f"You have {format_most_gpu_hours(max(0, left))} left of the "
-                f"{format_gpu_hours(contract.debug_daily_gpu_seconds)} of debugging that {cluster} allows in 24 hours, "
-                f"and this job could take {format_gpu_hours(_most_gpu_seconds(job))}"
-                f"{' with its retries' if job.retries else ''}."
-            )
+        _check_debug_allowance(job, cluster, contract, replacing)
+
+
+def check_release(jobs: Sequence[Job]) -> None:
+    """A debug job that is held and released can preempt again and again, so what it has paid for that must fit too."""
+    for job in (each for each in jobs if each.job_class == Job.Class.DEBUG):
+        for cluster in job.clusters.filter(reservation_charges__job=job).distinct():
+            _check_debug_allowance(job, cluster, Contracts(cluster).of(job.project_id), None)
+
+
+def _check_debug_allowance(job: Job, cluster: Cluster, contract: Contract, replacing: int | None) -> None:
+    left = contract.debug_daily_gpu_seconds - _debugging_gpu_seconds(job, cluster, contract, replacing)
+    if _most_gpu_seconds(job) > left:
+        raise Refusal(
+            f"You have {format_most_gpu_hours(max(0, left))} left of the "
+            f"{format_gpu_hours(contract.debug_daily_gpu_seconds)} of debugging that {cluster} allows in 24 hours, "
+            f"and this job could take {format_gpu_hours(_most_gpu_seconds(job))}"
+            f"{' with its retries' if job.retries else ''}."
+        )
 
 
 def _others_like(job: Job, cluster: Cluster, replacing: int | None) -> QuerySet[Job]:
@@ -152,7 +164,7 @@ def _debugging_gpu_seconds(job: Job, cluster: Cluster, contract: Contract, repla
     mine = Q(job__owner=owner, job__job_class=Job.Class.DEBUG)
     ended = Attempt.objects.filter(mine, cluster=cluster, ended_at__gt=since).select_related("job")
     used = sum(attempt.charged_gpu_seconds - attempt.refunded_gpu_seconds for attempt in ended)
-    used += reservations.paid_for_debugging(owner.pk, cluster, since)
+    used += reservations.cost_of_debugging(owner.pk, cluster, since)
     for other in _others_like(job, cluster, replacing):
         starts = other.retries + (other.state in Job.WAITING)
         used += _most_gpu_seconds(other) + starts * other.gpus * contract.notice_s

@@ -1,5 +1,6 @@
 """Notifying owners that their jobs have started, must leave, have failed or are running out of time."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 
@@ -24,7 +25,10 @@ def notify_of_decisions(decisions: Sequence[Decision]) -> None:
     notices = [each for each in recent if each.kind == Decision.Kind.NOTICE]
     stops = [each for each in notices if each.for_job_id or each.reason_code not in ("idle", "limit")]
     withdrawals = [each for each in recent if each.kind == Decision.Kind.WITHDRAWAL]
-    notify(None, [*map(_preemption, stops), *map(_withdrawal, withdrawals)])
+    # Whoever was last told that a job may stay must hear of its next notice, however soon that comes.
+    earlier = Decision.objects.filter(attempt__in=[each.attempt_id for each in stops], kind=Decision.Kind.WITHDRAWAL)
+    withdrawn = Counter(earlier.values_list("attempt", flat=True))
+    notify(None, [*(_preemption(each, withdrawn[each.attempt_id]) for each in stops), *map(_withdrawal, withdrawals)])
 
 
 def notify_of_attempts(started: Iterable[Attempt], failed: Iterable[Attempt]) -> None:
@@ -56,7 +60,7 @@ def _starts(attempts: Iterable[Attempt]) -> Iterator[Message]:
             yield _message(job, Topic.STARTED, f"has started on {attempt.cluster}", text, key)
 
 
-def _preemption(decision: Decision) -> Message:
+def _preemption(decision: Decision, earlier_withdrawals: int) -> Message:
     attempt = decision.attempt
     job, leaves_s = attempt.job, clock.seconds_between(decision.at, attempt.leave_by or decision.at)
     news = f"must leave within {format_duration(leaves_s)}" if leaves_s else "has been stopped"
@@ -66,7 +70,8 @@ def _preemption(decision: Decision) -> Message:
         topic, fate = Topic.PREEMPTED, "It goes back to the queue."
     else:
         topic, fate = Topic.ENDED, "It cannot resume, and will not run again."
-    return _message(job, topic, news, f"{decision.reason} {fate}", _hourly_key("stopped", attempt))
+    key = _hourly_key(f"stopped-{earlier_withdrawals}" if earlier_withdrawals else "stopped", attempt)
+    return _message(job, topic, news, f"{decision.reason} {fate}", key)
 
 
 def _withdrawal(decision: Decision) -> Message:

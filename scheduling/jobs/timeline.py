@@ -49,12 +49,13 @@ class JobHistory:
     @property
     def cost_gpu_seconds(self) -> int:
         charged = sum(each.charged_gpu_seconds - each.refunded_gpu_seconds for each in self.attempts)
-        return charged + self.reservation_gpu_seconds - sum(refund.gpu_seconds for refund in self._refunds)
+        charged += sum(each.net_gpu_seconds for each in self._reservations)
+        return charged - sum(refund.gpu_seconds for refund in self._refunds)
 
     @property
     def reservation_gpu_seconds(self) -> int:
-        """What it has paid for holds and promises, before any refund by hand."""
-        return sum(each.net_gpu_seconds for each in self._reservations)
+        """The part of its cost that is for holds and promises. A refund by hand counts against its attempts first."""
+        return min(self.cost_gpu_seconds, sum(each.net_gpu_seconds for each in self._reservations))
 
     @property
     def timeline(self) -> list[TimelineEvent]:

@@ -122,9 +122,19 @@ def test_holds_count_against_the_debug_allowance_before_and_after_they_are_paid(
     with pytest.raises(Refused, match="You have 1 GPU-hour left"):
         submit(me, preset="debug", min_runtime_s=900)
     me("POST", f"jobs/{job.pk}/cancel")
+    for minutes in (0, 10):
+        pass_time(lab, minutes)
+        with pytest.raises(Refused, match=r"You have 2.3\d* GPU-hours left"):
+            submit(me, preset="debug", min_runtime_s=900, retries=1)
+
+
+def test_holding_and_releasing_a_debug_job_does_not_get_round_the_allowance(lab, me):
+    lab.publish(*edits.contract(lab.cluster, {"debug_daily_gpu_seconds": 8 * 600}))
+    job, _ = hold(lab, me)
+    me("POST", f"jobs/{job.pk}/hold")
     pass_time(lab, 10)
-    with pytest.raises(Refused, match=r"You have 2.3\d* GPU-hours left"):
-        submit(me, preset="debug", min_runtime_s=900, retries=1)
+    with pytest.raises(Refused, match="of debugging that h100 allows"):
+        me("POST", f"jobs/{job.pk}/release")
 
 
 def test_a_promise_that_is_cancelled_has_paid_for_what_it_kept_from_others(lab, me):

@@ -69,6 +69,7 @@ def test_a_later_notice_is_the_one_that_explains_the_preemption(lab, victim):
     assert [each.kind for each in lab.cycle()] == ["notice"]
     assert JobHistory(victim, with_messages=True).why[-1].for_job == second.pk
     assert missed_by_a_new_launcher(lab, victim) == ["withdrawal", "notice"]
+    assert lab.inbox(lab.researcher)[-1] == f"Job {victim.pk} must leave within 5 min"
 
 
 def test_a_launcher_that_does_not_ask_for_withdrawals_gets_none(lab, victim):
