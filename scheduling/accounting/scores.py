@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 
+from budgets import clock
+from budgets.tree import Tree
 from scheduling.accounting.outside_use.charges import ChargedSpan
-from scheduling.cycle import run, snapshot
-from scheduling.models import Cluster
+from scheduling.cycle import snapshot
+from scheduling.engine import Engine, Snapshot
+from scheduling.models import Cluster, EngineState
 
 
 def count_in_scores(cluster: Cluster, spans: Iterable[ChargedSpan]) -> None:
@@ -12,7 +15,11 @@ def count_in_scores(cluster: Cluster, spans: Iterable[ChargedSpan]) -> None:
     # While cycles fail, loading the engine may fail too, and that must not stop a refund or a launcher's report.
     if cluster.failing_since:
         return
-    state = snapshot.load(cluster)
+    stored, now = EngineState.objects.filter(cluster=cluster), clock.now()
+    memory = stored.values_list("memory", flat=True).get() or {}
+    # Past use needs only the accounts, however many jobs the cluster has.
+    accounts = Snapshot(clock.epoch_s(now), [], snapshot.accounts_of(cluster, Tree.load(), now))
+    engine = Engine(accounts, {"use": memory["use"]} if "use" in memory else None)
     for span in spans:
-        state.engine.record_use(*span)
-    run.save_engine_state(cluster, state)
+        engine.record_use(*span)
+    stored.update(memory=memory | {"use": engine.memory()["use"]})

@@ -31,9 +31,9 @@ _PHASE_MARGIN = 1.1
 _GPUS_OF_JOB = F("job__replicas") * F("job__gpus_per_replica")
 
 
-def committed_gpu_seconds_of(project: Account, cluster: Cluster, period: Period) -> int:
+def committed_gpu_seconds_of(project: Account, cluster: Cluster, period: Period, windows: list[Window]) -> int:
     """What its protected jobs and exclusive windows will still cost. It reads no history, queue or ledger."""
-    demand = ClusterDemand(cluster, [project.id], period, clock.now())
+    demand = ClusterDemand(cluster, [project.id], period, clock.now(), windows)
     return UsageForecast(demand.of(project.id), demand.available).committed_gpu_seconds
 
 
@@ -43,7 +43,14 @@ class ClusterDemand:
     At first it holds only what is committed. `read_history` adds what a forecast needs.
     """
 
-    def __init__(self, cluster: Cluster, projects: Collection[int] | None, period: Period, now: datetime) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        projects: Collection[int] | None,
+        period: Period,
+        now: datetime,
+        windows: list[Window] | None = None,
+    ) -> None:
         self._cluster, self._now, self._now_s = cluster, now, clock.epoch_s(now)
         self._wanted = None if projects is None else set(projects)
         self._protected, self._likely, self._phases, self._windows = (
@@ -60,7 +67,7 @@ class ClusterDemand:
         self._has_history = False
 
         start, end = max(now, period.starts_at), period.ends_at
-        windows = windows_of(cluster, start, end)
+        windows = windows_of(cluster, start, end) if windows is None else windows
         self.available: list[GpuSpan] = [*available_gpus(cluster, windows, start, end)]
         for window in windows:
             if window.kind == Window.Kind.EXCLUSIVE and window.owner_id:

@@ -52,15 +52,22 @@ TERMS = {
 }
 
 
+def overrides_of(cluster: Cluster) -> dict[int, dict[str, int]]:
+    """By account and term."""
+    overrides: dict[int, dict[str, int]] = {}
+    for account_id, term, value in Override.objects.filter(cluster=cluster.pk).values_list("account", "term", "value"):
+        overrides.setdefault(account_id, {})[term] = value
+    return overrides
+
+
 class Contracts:
     """A cluster's contract with its overrides. For each term the nearest override, at or above a project, counts."""
 
-    def __init__(self, cluster: Cluster, tree: Tree | None = None) -> None:
+    def __init__(
+        self, cluster: Cluster, tree: Tree | None = None, overrides: dict[int, dict[str, int]] | None = None
+    ) -> None:
         self.base = cluster.contract
-        self.overrides: dict[int, dict[str, int]] = {}
-        overrides = Override.objects.filter(cluster=cluster.pk)
-        for account_id, term, value in overrides.values_list("account", "term", "value"):
-            self.overrides.setdefault(account_id, {})[term] = value
+        self.overrides = overrides_of(cluster) if overrides is None else overrides
         self._of: dict[int, Contract] = {}
         if tree:
             self._tree = tree

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 
 from budgets import clock
-from budgets.models import Account, Budget, Phase
+from budgets.models import Account, Budget, Period, Phase
 from budgets.periods import period_at
 from budgets.provisional import Provisional
 from budgets.tree import Tree
@@ -21,9 +21,16 @@ ENTITLEMENT_HISTORY = timedelta(days=45)
 
 
 class AccountRecords:
-    def __init__(self, cluster: Cluster, tree: Tree, now: datetime, only: Collection[int] | None = None) -> None:
-        """With `only`, just the accounts with those ids can be asked for."""
-        self._cluster, self._tree, self._only, self.period = cluster, tree, only, period_at(now)
+    def __init__(
+        self,
+        cluster: Cluster,
+        tree: Tree,
+        now: datetime,
+        only: Collection[int] | None = None,
+        period: Period | None = None,
+    ) -> None:
+        """With `only`, just the accounts with those ids can be asked for. A given `period` is that of `now`."""
+        self._cluster, self._tree, self._only, self.period = cluster, tree, only, period or period_at(now)
         self.read_balances(now)
         self._provisional = None if self._is_planned else Provisional.of(cluster, self.period)
 

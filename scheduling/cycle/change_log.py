@@ -8,6 +8,7 @@ import secrets
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from django.db import connection
 from django.db.models import Q
 
 from scheduling.models import Cluster, ClusterChange
@@ -17,6 +18,11 @@ Kind = ClusterChange.Kind
 KEPT_CHANGES = 20_000
 """Of all clusters together. A process that is further behind builds its engine again."""
 _PRUNED_EVERY = 1000
+_MARK_AND_LATER_SETUP = """
+SELECT subject FROM scheduling_clusterchange WHERE id = %s UNION ALL
+SELECT subject FROM scheduling_clusterchange
+WHERE kind = 'setup' AND cluster_id = %s AND (revision > %s OR revision IS NULL) LIMIT 2
+"""
 
 
 class Revision(NamedTuple):
@@ -49,6 +55,20 @@ def changes_since(cluster: Cluster, seen: Revision) -> Changes | None:
     if seen.token not in subjects[Kind.REVISION]:
         return None
     return Changes(subjects[Kind.JOB], subjects[Kind.ATTEMPT], bool(subjects[Kind.SETUP]))
+
+
+def latest_revision(cluster: Cluster) -> Revision | None:
+    marks = ClusterChange.objects.filter(cluster=cluster, kind=Kind.REVISION, revision__isnull=False)
+    found = marks.order_by("-revision").values_list("pk", "subject")[:1]
+    return Revision(*found[0]) if found else None
+
+
+def is_setup_as_of(cluster: Cluster, seen: Revision) -> bool:
+    """Whether the log has that revision, and no later change to the setup. It needs no lock."""
+    # Plain SQL, because every submission asks.
+    with connection.cursor() as cursor:
+        cursor.execute(_MARK_AND_LATER_SETUP, [seen.number, cluster.pk, seen.number])
+        return list(cursor.fetchall()) == [(seen.token,)]
 
 
 def prune(cluster: Cluster, seen: Revision | None, latest: Revision) -> None:

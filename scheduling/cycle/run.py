@@ -96,15 +96,7 @@ def _cycle(cluster: Cluster, without: Collection[int] = ()) -> list[Decision]:
         feed.append(cluster, decisions)
         watchdog.record_success(cluster)
         _schedule_next_cycle(cluster, state)
-        took_ms = round((time.perf_counter() - began) * 1000, 1)
-        save_engine_state(
-            cluster,
-            state,
-            cycled_at=state.now,
-            recent_cycles_ms=[*state.stored.recent_cycles_ms[1 - RECENT_CYCLES :], took_ms],
-            size=state.size,
-            **({} if state.size > queue_status.LARGE else {"explain_after": None}),
-        )
+        _save(cluster, state, began)
     return decisions
 
 
@@ -125,14 +117,21 @@ def _decide(cluster: Cluster, state: ClusterState) -> list[Decision]:
     ]
 
 
-def save_engine_state(cluster: Cluster, state: ClusterState, **also: object) -> None:
-    """Store the engine's memory, and `also` in the same row. The caller holds the cluster's lock."""
+def _save(cluster: Cluster, state: ClusterState, began: float) -> None:
+    """Store the engine's memory, with the notes and charges that go with it."""
     for job_id, reason in (voided := state.engine.voided_promises()).items():
         JobNote.objects.create(job_id=job_id, code="promise_voided", text=reason.text)
     reservations.settle(cluster, state.engine, voided, state.newly_ended)
     if state.newly_ended:
         Attempt.objects.filter(pk__in=state.newly_ended).update(is_scored=True)
-    EngineState.objects.filter(cluster=cluster).update(memory=state.engine.memory(), **also)
+    took_ms = round((time.perf_counter() - began) * 1000, 1)
+    EngineState.objects.filter(cluster=cluster).update(
+        memory=state.engine.memory(),
+        cycled_at=state.now,
+        recent_cycles_ms=[*state.stored.recent_cycles_ms[1 - RECENT_CYCLES :], took_ms],
+        size=state.size,
+        **({} if state.size > queue_status.LARGE else {"explain_after": None}),
+    )
 
 
 def _rechecked(cluster: Cluster, state: ClusterState, proposed: Sequence[engine.Decision]) -> list[engine.Decision]:

@@ -1,33 +1,27 @@
 """Whether a job may run on a cluster: by its contract, on its nodes, and within its accounts' caps."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache, cached_property
-from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
 from budgets import clock
 from budgets.errors import Refusal
-from budgets.models import Account, Period
+from budgets.models import Account
 from budgets.tree import Tree
 from budgets.units import format_duration, format_gpu_hours, format_most_gpu_hours
 from scheduling import engine
 from scheduling.accounting import reservations
 from scheduling.analytics.demand import committed_gpu_seconds_of
 from scheduling.clusters.contracts import Contracts
-from scheduling.cycle import snapshot
 from scheduling.cycle.account_records import AccountRecords
+from scheduling.cycle.cluster_setup import ClusterSetup, setup_of
 from scheduling.cycle.job_records import job_record
 from scheduling.jobs.fields import INTERACTIVE
 from scheduling.jobs.spent_budgets import effect_of_budget
 from scheduling.models import Attempt, Cluster, Contract, Job
-
-NODES_KEPT_S = 5
-_recent_nodes: dict[UUID, tuple[float, int, list[engine.Node]]] = {}
-"""By cluster: when the entry expires, the cluster's GPUs when it was read, and its nodes."""
 
 
 @dataclass(frozen=True)
@@ -39,18 +33,12 @@ class ClusterTerms:
     lineage: list[engine.Account]
     """The project, and then each account above it."""
     tree: Tree
-    period: Period
+    setup: ClusterSetup
 
     def check(self, job: Job, replacing: int | None = None) -> None:
         check_contract(job, self.cluster, self.contract, replacing)
-        record, cluster = job_record(job, self.contract), self.cluster
-        # Cached nodes can only admit a job, which at worst then waits. A refusal always reads the nodes afresh.
-        until, gpus, nodes = _recent_nodes.get(cluster.identity, (0, 0, []))
-        if time.monotonic() > until or gpus != cluster.gpus or engine.why_never_fits(record, nodes, self.lineage):
-            nodes = snapshot.nodes_of(cluster)
-            _recent_nodes[cluster.identity] = time.monotonic() + NODES_KEPT_S, cluster.gpus, nodes
-            if never := engine.why_never_fits(record, nodes, self.lineage):
-                raise Refusal(f"This job can never fit on {cluster}. {never.text}")
+        if never := engine.why_never_fits(job_record(job, self.contract), self.setup.nodes, self.lineage):
+            raise Refusal(f"This job can never fit on {self.cluster}. {never.text}")
 
     @property
     def remaining_gpu_seconds(self) -> int:
@@ -60,7 +48,7 @@ class ClusterTerms:
     def committed_gpu_seconds(self) -> int:
         """The part of the remaining budget that the project's running jobs and its windows will still take."""
         project = self.tree.get(self.lineage[0].id)
-        return committed_gpu_seconds_of(project, self.cluster, self.period)
+        return committed_gpu_seconds_of(project, self.cluster, self.setup.period, self.setup.windows)
 
     def budget_warning(self, protected_gpu_seconds: int, committed_gpu_seconds: int = 0) -> str:
         """Empty if the budget covers so much protection. No protection means a free job."""
@@ -84,15 +72,18 @@ class Admission:
     def __init__(self, tree: Tree, *, for_batch: bool = False) -> None:
         """A batch may name hundreds of projects, so for one a cluster's budgets are all read at once."""
         self.tree, self._for_batch = tree, for_batch
-        self.contracts = cache(lambda cluster: Contracts(cluster, tree))
-        self._records = cache(lambda cluster, only: AccountRecords(cluster, tree, clock.now(), only))
+        self._setup = setup = cache(setup_of)
+        self.contracts = cache(lambda cluster: Contracts(cluster, tree, setup(cluster).overrides))
+        self._records = cache(
+            lambda cluster, only: AccountRecords(cluster, tree, clock.now(), only, setup(cluster).period)
+        )
         self.terms = cache(self._read_terms)
 
     def _read_terms(self, project: Account, cluster: Cluster) -> ClusterTerms:
         lineage = list(self.tree.lineage(project))
         records = self._records(cluster, None if self._for_batch else tuple(account.pk for account in lineage))
         contract = self.contracts(cluster).of(project.pk)
-        return ClusterTerms(cluster, contract, list(map(records.of, lineage)), self.tree, records.period)
+        return ClusterTerms(cluster, contract, list(map(records.of, lineage)), self.tree, self._setup(cluster))
 
     def admit(self, job: Job, cluster: Cluster, replacing: int | None = None) -> ClusterTerms:
         """Refuse a job that may not run on the cluster. The job that it is `replacing` counts towards no limit."""

@@ -87,7 +87,7 @@ class Migration(migrations.Migration):
                 ("revision", models.BigIntegerField(blank=True, help_text="None until a cycle has seen it.", null=True)),
                 ("cluster", models.ForeignKey(db_constraint=False, db_index=False, on_delete=models.DO_NOTHING, related_name="+", to="scheduling.cluster")),
             ],
-            options={"indexes": [models.Index(fields=["cluster", "revision"], name="change_by_revision")]},
+            options={"indexes": [models.Index(fields=["cluster", "revision"], name="change_by_revision"), models.Index(condition=models.Q(("kind", "setup")), fields=["cluster", "revision"], name="change_of_setup")]},
         ),
         migrations.CreateModel(
             name='StartCalibration',

@@ -1,6 +1,7 @@
 """The log of changes that keeps a worker's engine up to date."""
 
 from django.db import models
+from django.db.models import Q
 
 from scheduling.models.clusters import Cluster
 
@@ -20,4 +21,7 @@ class ClusterChange(models.Model):
     revision = models.BigIntegerField(null=True, blank=True, help_text="None until a cycle has seen it.")
 
     class Meta:
-        indexes = [models.Index(fields=["cluster", "revision"], name="change_by_revision")]
+        indexes = [
+            models.Index(fields=["cluster", "revision"], name="change_by_revision"),
+            models.Index(fields=["cluster", "revision"], condition=Q(kind="setup"), name="change_of_setup"),
+        ]

@@ -16,7 +16,7 @@ from governance import manual_refunds
 from governance.plans import edits
 from portal.auth import tokens
 from scheduling.accounting.ledger_check import check_ledger
-from scheduling.cycle import snapshot
+from scheduling.cycle.account_records import AccountRecords
 from scheduling.cycle.queue_status import scores_of
 from scheduling.models import Cluster
 from tests.lab import HOUR, START
@@ -92,7 +92,7 @@ def test_refunded_hours_leave_the_score_of_their_project(lab):
 
 def test_a_job_is_refunded_while_the_engine_of_its_cluster_cannot_be_loaded(lab, monkeypatch):
     job = lab.use(lab.pretraining, 1, 2)
-    monkeypatch.setattr(snapshot, "accounts_of", lambda *_: 1 / 0)
+    monkeypatch.setattr(AccountRecords, "read_balances", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         lab.cycle()
     assert [each.gpu_seconds for each in refund(lab, job)] == [2 * HOUR]

@@ -10,10 +10,11 @@ from django.test.utils import CaptureQueriesContext
 
 from budgets import clock
 from budgets.access import Access
+from budgets.errors import Refusal
 from governance.plans import edits
 from scheduling.clusters import drains, pause_and_stop, protection_grants
 from scheduling.clusters.contracts import Contracts, set_term
-from scheduling.cycle import change_log, change_tracking, job_records, resident
+from scheduling.cycle import change_log, change_tracking, cluster_setup, job_records, resident
 from scheduling.cycle.snapshot import ClusterState
 from scheduling.jobs import actions, checkpoints, renew_and_upgrade
 from scheduling.jobs.edits import change, hand_over
@@ -147,6 +148,27 @@ def test_what_a_cycle_saw_and_did_before_a_rollback_is_forgotten(lab):
     Node.objects.update(foreign_gpus=0)
     resident._kept[lab.cluster.pk] = rolled_back
     assert started(lab.cycle()) == [job.pk]
+
+
+def test_a_submission_is_checked_against_the_nodes_as_they_are_now(lab):
+    def submit_wide():
+        return lab.submit(gpus=8, replicas=2, held=True)
+
+    lab.cycle()
+    assert cluster_setup.setup_of(lab.cluster) is cluster_setup.setup_of(lab.cluster)
+    with transaction.atomic():
+        Node.objects.filter(name="node001").update(taints=["spare"])
+        for _ in range(2):
+            with pytest.raises(Refusal, match="can never fit"):
+                submit_wide()
+            lab.cycle()
+        transaction.set_rollback(True)
+    assert submit_wide()
+    with transaction.atomic():
+        Node.objects.update(gpus=4)
+        assert cluster_setup.setup_of(lab.cluster).nodes[0].gpus == 4
+        transaction.set_rollback(True)
+    assert submit_wide()
 
 
 def test_the_log_is_pruned_and_a_worker_that_is_too_far_behind_builds_its_engine_again(lab, monkeypatch):
