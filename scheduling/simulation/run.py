@@ -8,7 +8,7 @@ from enum import IntEnum, StrEnum
 from heapq import heapify, heappop, heappush
 from typing import TextIO
 
-from scheduling.engine import Engine, Job, Notice, Policy, Reason, SpentPolicy, Start
+from scheduling.engine import Engine, Job, Notice, Policy, Reason, ReservationCharge, SpentPolicy, Start
 from scheduling.engine.policy import HOUR
 from scheduling.simulation.scenario import Scenario
 from scheduling.simulation.schedulers import Scheduler, policy_for
@@ -46,6 +46,7 @@ class Schedule:
     """When each job that ran out of patience left the queue."""
     set_aside: dict[str, Reason] = field(default_factory=dict)
     """The jobs that could never have started."""
+    charges: list[ReservationCharge] = field(default_factory=list)
 
     def write_csv(self, file: TextIO) -> None:
         writer = csv.writer(file, lineterminator="\n")
@@ -71,7 +72,7 @@ def simulate(
 def replay(
     workload: Workload, on_progress: Callable[[int], None] | None = None, policy: Policy = _DEFAULT_POLICY
 ) -> Schedule:
-    return _Replay(workload, policy).run(on_progress or (lambda _: None))
+    return Replay(workload, policy).run(on_progress or (lambda _: None))
 
 
 class _Event(IntEnum):
@@ -84,7 +85,7 @@ class _Event(IntEnum):
     GIVE_UP = 4
 
 
-class _Replay:
+class Replay:
     def __init__(self, workload: Workload, policy: Policy) -> None:
         snapshot = workload.snapshot
         self._workload, self._work = workload, workload.work
@@ -96,7 +97,7 @@ class _Replay:
         self._work_left_s = [work.work_s for work in self._work]
         self._has_run: set[int] = set()
         self._waiting: dict[int, Job] = {}
-        self._running: dict[int, tuple[Job, SimulatedAttempt, int]] = {}
+        self.running: dict[int, tuple[Job, SimulatedAttempt, int]] = {}
         """With the time from which each makes progress."""
         self._drains: Counter[str] = Counter()
         running = {attempt.job.id for attempt in snapshot.attempts}
@@ -107,12 +108,12 @@ class _Replay:
         heapify(self._events)
         for attempt in snapshot.attempts:
             self._waiting[attempt.job.id] = attempt.job
-            self._start(Start(attempt.job.id, attempt.nodes, attempt.protected_until, _RUNNING_ALREADY), snapshot.now)
+            self.start(Start(attempt.job.id, attempt.nodes, attempt.protected_until, _RUNNING_ALREADY), snapshot.now)
 
     def run(self, on_progress: Callable[[int], None]) -> Schedule:
         events, horizon_s = self._events, self._workload.horizon_s
         reported_s = self._workload.snapshot.now
-        decide_at = reported_s if self._running else None
+        decide_at = reported_s if self.running else None
         while events or decide_at is not None:
             now = events[0][0] if events and (decide_at is None or events[0][0] < decide_at) else decide_at
             if now is None or now >= horizon_s:
@@ -123,15 +124,15 @@ class _Replay:
             if changed:
                 for decision in self._engine.decide(now):
                     if isinstance(decision, Start):
-                        self._start(decision, now)
+                        self.start(decision, now)
                     elif isinstance(decision, Notice):
-                        self._give_notice(decision, now)
-                self._engine.take_charges()
+                        self.interrupt(decision.job, now, decision.leave_by, decision.reason)
+                self._schedule.charges += self._engine.take_charges()
                 decide_at = self._engine.next_decision_at(now)
             if now >= reported_s + HOUR:
                 on_progress(reported_s := now)
         self._note_set_aside(*self._waiting)
-        for _, stay, _ in self._running.values():
+        for _, stay, _ in self.running.values():
             if stay.end_s > horizon_s:
                 stay.end_s = horizon_s
                 stay.outcome = Outcome.RUNNING if stay.notice_s is None else Outcome.PREEMPTED
@@ -141,14 +142,14 @@ class _Replay:
     def _handle(self, now: int, event: _Event, index: int) -> bool:
         """Returns whether the event still applied."""
         if event is _Event.SUBMIT:
-            self._queue(self._work[index].job, now)
+            self.queue(self._work[index].job, now)
         elif event is _Event.END:
-            if index not in self._running or self._running[index][1].end_s != now:
+            if index not in self.running or self.running[index][1].end_s != now:
                 return False
-            job, stay, _ = self._running.pop(index)
+            job, stay, _ = self.running.pop(index)
             self._engine.end(index, now)
             if stay.outcome is Outcome.PREEMPTED and job.resumable:
-                self._queue(replace(job, queued_at=now, preemptions=job.preemptions + 1), now)
+                self.queue(replace(job, queued_at=now, preemptions=job.preemptions + 1), now)
         elif event is _Event.GIVE_UP:
             if index not in self._waiting or self._waiting[index].queued_at + self._work[index].patience_s > now:
                 return False
@@ -166,24 +167,24 @@ class _Replay:
         reasons = self._engine.set_aside()
         self._schedule.set_aside |= {self._work[i].name: reasons[i] for i in indices if i in reasons}
 
-    def _queue(self, job: Job, now: int) -> None:
+    def queue(self, job: Job, now: int) -> None:
         self._waiting[job.id] = job
         self._engine.submit(job, now)
         heappush(self._events, (max(job.queued_at + self._work[job.id].patience_s, now), _Event.GIVE_UP, job.id))
 
-    def _start(self, start: Start, now: int) -> None:
+    def start(self, start: Start, now: int) -> None:
         index = start.job
         works_from = now + (self._workload.restart_s if index in self._has_run else 0)
         end_s = works_from + self._work_left_s[index]
         stay = SimulatedAttempt(self._work[index].name, now, None, end_s, Outcome.COMPLETED, start.nodes, start.reason)
         self._has_run.add(index)
-        self._running[index] = self._waiting.pop(index), stay, works_from
+        self.running[index] = self._waiting.pop(index), stay, works_from
         self._schedule.attempts.append(stay)
         heappush(self._events, (end_s, _Event.END, index))
 
-    def _give_notice(self, notice: Notice, now: int) -> None:
-        _, stay, works_from = self._running[notice.job]
-        self._work_left_s[notice.job] -= max(now - works_from, 0)
-        stay.notice_s, stay.notice_reason = now, notice.reason
-        stay.end_s, stay.outcome = notice.leave_by, Outcome.PREEMPTED
-        heappush(self._events, (notice.leave_by, _Event.END, notice.job))
+    def interrupt(self, job: int, now: int, leave_by: int, reason: Reason | None = None) -> None:
+        _, stay, works_from = self.running[job]
+        self._work_left_s[job] -= max(now - works_from, 0)
+        stay.notice_s, stay.notice_reason = now, reason
+        stay.end_s, stay.outcome = leave_by, Outcome.PREEMPTED
+        heappush(self._events, (leave_by, _Event.END, job))
