@@ -38,7 +38,7 @@ class AccountRank:
         protected = format_gpu_hours(score.protected_gpu_seconds)
         return (
             f"Lately it has used {format_gpu_hours(score.used_gpu_seconds)}"
-            + f", and holds {protected} of protection," * bool(score.protected_gpu_seconds)
+            + f", and {protected} of its protection counts too," * bool(score.protected_gpu_seconds)
             + f" against an entitlement of {format_gpu_hours(score.entitled_gpu_seconds)}."
             + " Its budget is spent, so it comes after all that have some left." * score.yields
         )

@@ -103,4 +103,4 @@ def _would_use(state: State, other: PendingJob, run: RunningJob) -> bool:
 def _all_fit(state: State, other: PendingJob, replicas: int) -> bool:
     """Whether so many replicas serve every waiting job of this shape."""
     lanes = [lane for queue in (state.pending.debug_queue, state.pending.charged_queue) for lane in queue.lanes()]
-    return replicas >= sum(len(lane) for lane in lanes if lane[0].shape is other.shape) * other.shape.replicas
+    return replicas >= sum(len(lane) for lane in lanes if lane[0].family is other.family) * other.shape.replicas

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Selector = tuple[frozenset[tuple[str, str]], frozenset[str]]
 """The labels that a job asks for, and the taints that it tolerates."""
+ANY: Selector = frozenset(), frozenset()
 
 _BYTE = 255
 

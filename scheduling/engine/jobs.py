@@ -42,16 +42,19 @@ class Shape:
     barred: frozenset[NodeState]
     most_per_node: int
     has_labels: bool = False
+    family: "Shape | None" = None
+    """The same shape without CPU and memory, if it asks for any."""
 
 
 class PendingJob:
-    __slots__ = ("debug", "free", "gpus", "id", "job", "order", "project", "protection_s", "shape", "span_s")
+    __slots__ = ("debug", "family", "free", "gpus", "id", "job", "order", "project", "protection_s", "shape", "span_s")
 
     def __init__(self, job: Job, project: AccountUsage, shape: Shape, policy: Policy) -> None:
         self.job = job
         self.id = job.id
         self.project = project
         self.shape = shape
+        self.family = shape.family or shape
         self.gpus = shape.gpus
         self.free = job.job_class is JobClass.FREE
         self.debug = job.job_class is JobClass.DEBUG

@@ -1,17 +1,18 @@
 """The jobs that wait: in a queue, backing off after a failure, or set aside because they can never start."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from heapq import heappop, heappush
 from itertools import count
 
 from scheduling.engine import admission
 from scheduling.engine.fairshare.accounts import UsageTree
-from scheduling.engine.fleet import Fleet
-from scheduling.engine.jobs import PendingJob, Shape, selector_of
+from scheduling.engine.fleet import ANY, Fleet, Selector, suits
+from scheduling.engine.jobs import PendingJob, Shape
 from scheduling.engine.policy import Policy
 from scheduling.engine.queue import Queue
 from scheduling.engine.records import Job, JobId, Node, Reason, Seconds
-from scheduling.engine.resources import resources_of
+from scheduling.engine.resources import Resources, resources_of
 
 
 class PendingJobs:
@@ -28,6 +29,8 @@ class PendingJobs:
         self.backing_off: dict[JobId, PendingJob] = {}
         self.set_aside: dict[JobId, tuple[Job, Reason]] = {}
         self._shapes: dict[object, Shape | Reason] = {}
+        self._taints = frozenset(taint for node in nodes for taint in node.taints)
+        self._suited: dict[Selector, list[Node]] = {}
         self._backoff_ends: list[tuple[Seconds, int, PendingJob]] = []
         self._sequence = count()
 
@@ -59,19 +62,32 @@ class PendingJobs:
             return admission.unknown_project(job)
         if reason := admission.why_malformed(job):
             return reason
-        selector = selector_of(job) if job.labels or job.tolerations else None
-        key = job.replicas, job.gpus_per_replica, job.cpu_millis, job.memory_mib, selector, job.one_per_node
-        if (shape := self._shapes.get(key)) is None:
-            shape = self._shapes[key] = admission.why_no_nodes(job, self._nodes) or self._shape_of(job)
-        if isinstance(shape, Reason):
+        if isinstance(shape := self._shape_of(job), Reason):
             return shape
         if project.caps and (reason := admission.why_over_cap(job, (account.spec for account, _ in project.caps))):
             return reason
         return PendingJob(job, project, shape, self._policy)
 
-    def _shape_of(self, job: Job) -> Shape:
+    def _shape_of(self, job: Job) -> Shape | Reason:
+        selector = (
+            (frozenset(job.labels.items()), job.tolerations & self._taints) if job.labels or self._taints else ANY
+        )
+        size = job.replicas, job.gpus_per_replica, job.most_per_node, selector
         need = resources_of(job.gpus_per_replica, job.cpu_millis, job.memory_mib)
-        barred = self._fleet.barred(selector_of(job))
+        if (shape := self._shapes.get((size, need))) is None:
+            shape = self._shapes[size, need] = self._why_no_nodes(job, selector) or self._new_shape(job, selector, need)
+        return shape
+
+    def _why_no_nodes(self, job: Job, selector: Selector) -> Reason | None:
+        if selector not in self._suited:
+            self._suited[selector] = [node for node in self._nodes if suits(node, selector)]
+        return admission.why_no_nodes(job, self._suited[selector]) and admission.why_no_nodes(job, self._nodes)
+
+    def _new_shape(self, job: Job, selector: Selector, need: Resources) -> Shape:
+        family = self._shape_of(replace(job, cpu_millis=0, memory_mib=0)) if job.cpu_millis or job.memory_mib else None
+        if isinstance(family, Shape):
+            return replace(family, need=need, family=family)
+        barred = self._fleet.barred(selector)
         return Shape(job.replicas, job.gpus_per_replica, job.gpus, need, barred, job.most_per_node, bool(job.labels))
 
     def dequeue(self, pending: PendingJob) -> None:

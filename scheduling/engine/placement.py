@@ -1,5 +1,6 @@
 """Where a job goes on idle GPUs: best fit, in as few racks as it can."""
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
@@ -7,6 +8,7 @@ from itertools import chain
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, Placement, Shape, Stage
 from scheduling.engine.policy import HOUR
+from scheduling.engine.queue import Queue, Selection
 from scheduling.engine.records import JobClass, Seconds
 from scheduling.engine.reservations.bookings import unbooked_room
 from scheduling.engine.resources import Resources, gpus_in, replicas_in
@@ -18,15 +20,19 @@ class Placer:
 
     def __init__(self, state: State) -> None:
         self.state = state
+        self.has_no_room: dict[Shape, Seconds] = {}
+        """The least span for which a shape is known not to fit. Clear it when a preemption makes room."""
 
     def place(self, pending: PendingJob) -> Placement | None:
-        if pending.free and self.state.fleet.idle.total - pending.gpus < self.headroom_for(pending.gpus):
+        if pending.free and self.state.fleet.idle.total - pending.gpus < self.headroom_of(pending):
             return None
         return self.best_fit(pending)
 
     def best_fit(self, pending: PendingJob) -> Placement | None:
         state, shape, now = self.state, pending.shape, self.state.now
         if not state.fleet.idle.could_hold(shape.replicas, shape.gpus_per_replica):
+            return None
+        if state.reservations.promises and not (pending.free or self.could_fit_without_free_jobs(pending)):
             return None
         nodes: Iterable[NodeState] = state.fleet.idle.nodes_with(shape.gpus_per_replica)
         if state.reservations.windows and (own := state.reservations.window_nodes(pending, now)):
@@ -43,6 +49,10 @@ class Placer:
         policy, healthy_gpus = self.state.policy, self.state.fleet.healthy_gpus
         return max(min(int(healthy_gpus * policy.headroom_share), policy.headroom_gpus, healthy_gpus - 2 * gpus), 0)
 
+    def headroom_of(self, pending: PendingJob) -> int:
+        """A job that has been preempted often waits for a wider gap, in which it is likely to stay."""
+        return int(self.headroom_for(pending.gpus) * max(1, pending.job.preemptions / self.state.policy.wary_after))
+
     def keeps_off(self, node: NodeState, pending: PendingJob) -> bool:
         is_affected = not (pending.free or pending.debug) and node is self.debug_node
         return is_affected and not self.may_use_debug_node(pending.shape)
@@ -52,13 +62,29 @@ class Placer:
         fleet, nodes = self.state.fleet, shape.replicas // shape.most_per_node
         return shape.has_labels or 2 * shape.gpus > fleet.healthy_gpus or 2 * nodes > len(fleet.healthy)
 
+    def could_take_free_gpus(self, queue: Queue) -> Selection:
+        """The jobs for which there are enough GPUs that are idle or run free jobs, whatever else keeps them off."""
+        room, found = self.state.fleet.without_free_jobs, Selection()
+        for size, entries in queue.sizes.items():
+            if room.could_hold(*size):
+                fits_elsewhere = room.could_hold(*size, without=self.debug_node)
+                for (project, family), lanes in entries.items():
+                    if fits_elsewhere or self.may_use_debug_node(family):
+                        found.setdefault(project, {})[family] = lanes
+        return found
+
     def could_fit_without_free_jobs(self, pending: PendingJob) -> bool:
         """False only if preempting every free job would not help."""
         state, shape, room = self.state, pending.shape, 0
+        is_like_any_other = not (state.reservations.windows or pending.id in state.reservations.promises)
+        if is_like_any_other and self.has_no_room.get(shape, math.inf) <= pending.span_s:
+            return False
         for node in state.fleet.without_free_jobs.nodes_with(shape.gpus_per_replica):
             room += self.replicas_on(node, node.capacity, pending, state.now)
             if room >= shape.replicas:
                 return True
+        if is_like_any_other:
+            self.has_no_room[shape] = pending.span_s
         return False
 
     def is_kept_out(self, pending: PendingJob) -> bool:

@@ -31,7 +31,9 @@ class Policy:
     turn_patience: float = 4
     """A charged job is so many times as patient with equals in its own project."""
     review_s: Seconds = 5 * MINUTE
-    """Every waiting job looks for charged victims once in this time, and a new job in every cycle during it."""
+    """Every waiting job looks for charged victims once in this time."""
+    new_for_s: Seconds = 3
+    """So does a job that has come since the last cycle, or so shortly before it that it may not have been seen."""
 
     max_promises: int = 24
     promise_after_s: Seconds = 2 * HOUR
@@ -39,6 +41,8 @@ class Policy:
     headroom_share: float = 0.02
     headroom_gpus: int = 8
     """Free jobs leave this share of a cluster idle, up to so many GPUs, for the charged jobs that come next."""
+    wary_after: int = 20
+    """A free job leaves twice the headroom once it has been preempted twice this often, and so on."""
     debug_node_share: float = 0.05
     """One node is kept clear of protection for debugging, if it is at most this share of the cluster."""
     debug_memory_s: Seconds = 3 * DAY

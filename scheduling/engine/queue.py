@@ -1,35 +1,55 @@
-"""The waiting jobs of one class, filed so that jobs of one shape can be passed over together."""
+"""The waiting jobs of one class, filed so that jobs of one family of shapes can be passed over together."""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
+from dataclasses import replace
 from operator import attrgetter
+from typing import TypeVar
 
 from scheduling.engine.fairshare.accounts import AccountUsage
 from scheduling.engine.jobs import PendingJob, Shape
 from scheduling.engine.records import JobId, Seconds
+from scheduling.engine.resources import least
 
 Lane = list[PendingJob]
-"""One person's jobs of one shape in one project, in order."""
+"""One person's jobs of one family in one project, in order."""
 Size = tuple[int, int]
 """Replicas, and GPUs for each."""
+_Key = TypeVar("_Key")
 
 ORDER = attrgetter("order")
 
 
 class Lanes:
-    """A project's waiting jobs of one shape."""
-
-    __slots__ = ("by_owner", "jobs", "spans")
+    """A project's waiting jobs of one family."""
 
     def __init__(self) -> None:
         self.by_owner: dict[int, Lane] = {}
         self.jobs = 0
         self.spans: dict[Seconds, int] = {}
-        """How many of them have each span."""
+        self.shapes: dict[Shape, int] = {}
+        """How many of them have each span, and each shape."""
+        self._smallest: Shape | None = None
+
+    def count(self, pending: PendingJob, change: int) -> None:
+        self.jobs += change
+        _count(self.spans, pending.span_s, change)
+        _count(self.shapes, pending.shape, change)
+        self._smallest = None
+
+    def smallest(self) -> Shape:
+        """A shape that needs no more CPU and no more memory than any of them."""
+        self._smallest = self._smallest or replace(next(iter(self.shapes)), need=least([s.need for s in self.shapes]))
+        return self._smallest
+
+
+def _count(counts: dict[_Key, int], key: _Key, change: int) -> None:
+    if count := counts.pop(key, 0) + change:
+        counts[key] = count
 
 
 Selection = dict[AccountUsage, dict[Shape, Lanes]]
-"""A queue, or part of one."""
+"""A queue, or part of one, by project and family."""
 
 
 class Queue:
@@ -39,34 +59,27 @@ class Queue:
         self._arrivals: dict[JobId, PendingJob] = {}
 
     def add(self, pending: PendingJob) -> None:
-        project, shape = pending.project, pending.shape
-        shapes = self.projects.setdefault(project, {})
-        if (lanes := shapes.get(shape)) is None:
-            lanes = shapes[shape] = Lanes()
-            self.sizes.setdefault((shape.replicas, shape.gpus_per_replica), {})[project, shape] = lanes
-        lane = lanes.by_owner.setdefault(pending.job.owner, [])
-        if lane and pending.order < lane[-1].order:
-            insort(lane, pending, key=ORDER)
-        else:
-            lane.append(pending)
-        lanes.jobs += 1
-        lanes.spans[pending.span_s] = lanes.spans.get(pending.span_s, 0) + 1
+        project, family = pending.project, pending.family
+        families = self.projects.setdefault(project, {})
+        if (lanes := families.get(family)) is None:
+            lanes = families[family] = Lanes()
+            self.sizes.setdefault((family.replicas, family.gpus_per_replica), {})[project, family] = lanes
+        insort(lanes.by_owner.setdefault(pending.job.owner, []), pending, key=ORDER)
+        lanes.count(pending, 1)
         self._arrivals[pending.id] = pending
 
     def remove(self, pending: PendingJob) -> None:
-        project, shape = pending.project, pending.shape
-        lanes = self.projects[project][shape]
+        project, family = pending.project, pending.family
+        lanes = self.projects[project][family]
         lane = lanes.by_owner[pending.job.owner]
         del lane[0 if lane[0] is pending else bisect_left(lane, pending.order, key=ORDER)]
-        lanes.jobs -= 1
-        if count := lanes.spans.pop(pending.span_s) - 1:
-            lanes.spans[pending.span_s] = count
+        lanes.count(pending, -1)
         self._arrivals.pop(pending.id, None)
         if not lane:
             del lanes.by_owner[pending.job.owner]
         if not lanes.jobs:
-            size = shape.replicas, shape.gpus_per_replica
-            del self.projects[project][shape], self.sizes[size][project, shape]
+            size = family.replicas, family.gpus_per_replica
+            del self.projects[project][family], self.sizes[size][project, family]
             if not self.projects[project]:
                 del self.projects[project]
             if not self.sizes[size]:
@@ -78,6 +91,6 @@ class Queue:
         return iter(self._arrivals.values())
 
     def lanes(self) -> Iterator[Lane]:
-        for shapes in self.projects.values():
-            for lanes in shapes.values():
+        for families in self.projects.values():
+            for lanes in families.values():
                 yield from lanes.by_owner.values()

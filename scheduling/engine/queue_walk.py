@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from copy import copy
 from functools import cached_property
 
 from scheduling.engine import reasons
@@ -22,15 +23,15 @@ class QueueWalk:
     """One walk through one queue.
 
     In every cycle a charged job takes idle GPUs and those of free jobs. It looks for charged victims, and for a
-    promise, at each review and while it is new. Waiting counts in whole reviews.
+    promise, when it arrives and at each review. Waiting counts in whole reviews.
     """
 
     def __init__(self, decisions: Decisions, placer: Placer, *, is_review: bool) -> None:
         self.decisions = decisions
         self.placer = placer
-        self.state = decisions.state
+        self.state = state = decisions.state
         self.is_review = is_review
-        self._new_since = self.state.now - self.state.policy.review_s
+        self._new_since = min(state.now, state.reviewed_at or state.now) - state.policy.new_for_s
         self._refused_gpus: dict[object, int] = {}
 
     def serve_charged(self, queue: Queue) -> None:
@@ -48,8 +49,9 @@ class QueueWalk:
             if project.spent and not project.may_be_charged:
                 line.pass_over(pending)
             elif is_capped or not (replicas := self.placer.place(pending)):
-                if not self._claim_gpus(pending):
-                    line.pass_over(pending, but_shorter=might_less_protection_help(state, pending))
+                if not (self._preempt(pending) or self._promise(pending)):
+                    but_shorter = might_less_protection_help(state, pending)
+                    line.pass_over(pending, but_shorter=but_shorter, but_smaller=self._might_smaller_go(pending))
             elif savers_wait and is_saving_up(pending, state.policy.margin):
                 has_postponed = True
                 line.pass_over(pending, but_shorter=True)
@@ -66,20 +68,14 @@ class QueueWalk:
                 line.pass_over(pending)
             elif replicas := self.placer.place(pending):
                 self.decisions.start(pending, replicas, reasons.STARTED_FREE)
-            elif not (self.is_review and self._preempt(pending, self._preemptor.policy.tiers(pending))):
-                line.pass_over(pending)
+            elif not self._preempt(pending) and pending.job.preemptions <= state.policy.wary_after:
+                line.pass_over(pending, but_smaller=self._might_smaller_go(pending))
 
     def _charged_jobs_with_a_chance(self, queue: Queue, new: Iterable[PendingJob]) -> Selection:
         """Between reviews nothing can happen to the others, so they are not even ranked."""
-        room, placer, found = self.state.fleet.without_free_jobs, self.placer, Selection()
-        for size, entries in queue.sizes.items():
-            if room.could_hold(*size):
-                fits_elsewhere = room.could_hold(*size, without=placer.debug_node)
-                for (project, shape), lanes in entries.items():
-                    if fits_elsewhere or placer.may_use_debug_node(shape):
-                        found.setdefault(project, {})[shape] = lanes
+        found = self.placer.could_take_free_gpus(queue)
         for pending in new:
-            found.setdefault(pending.project, {})[pending.shape] = queue.projects[pending.project][pending.shape]
+            found.setdefault(pending.project, {})[pending.family] = queue.projects[pending.project][pending.family]
         return found
 
     def _free_jobs_with_a_chance(self, queue: Queue) -> Selection:
@@ -87,25 +83,37 @@ class QueueWalk:
         for (replicas, gpus), entries in queue.sizes.items():
             spare = idle.total - replicas * gpus
             if spare >= 0 and spare >= self.placer.headroom_for(replicas * gpus) and idle.could_hold(replicas, gpus):
-                for (project, shape), lanes in entries.items():
-                    found.setdefault(project, {})[shape] = lanes
+                for (project, family), lanes in entries.items():
+                    found.setdefault(project, {})[family] = lanes
         return found
 
-    def _claim_gpus(self, pending: PendingJob) -> bool:
-        if self.is_review or pending.job.queued_at > self._new_since:
-            return self._preempt(pending, self._preemptor.policy.tiers(pending)) or self._promise(pending)
-        free_jobs = Tier(Cause.CLASS, self.state.running.free)
-        return self.placer.could_fit_without_free_jobs(pending) and self._preempt(pending, [free_jobs])
+    def _might_smaller_go(self, pending: PendingJob) -> bool:
+        """Whether CPU or memory may be all that stops a job, so that others of its family need a try of their own."""
+        lanes = self.state.pending.queue_of(pending).projects[pending.project][pending.family]
+        if len(lanes.shapes) == 1 or lanes.smallest().need == pending.shape.need:
+            return False
+        probe = copy(pending)
+        probe.shape, probe.span_s = lanes.smallest(), min(lanes.spans)
+        return bool(self.placer.place(probe) or self._preemptor.find(probe, self._tiers(probe), self._waited_s(probe)))
 
-    def _preempt(self, pending: PendingJob, tiers: Iterable[Tier]) -> bool:
-        return self._preemptor.preempt(self.decisions, pending, tiers, self._waited_s(pending))
+    def _tiers(self, pending: PendingJob) -> Iterable[Tier]:
+        if self._may_claim(pending):
+            return self._preemptor.policy.tiers(pending, self._waited_s(pending))
+        has_a_chance = not pending.free and self.placer.could_fit_without_free_jobs(pending)
+        return [Tier(Cause.CLASS, self.state.running.free)] if has_a_chance else []
+
+    def _may_claim(self, pending: PendingJob) -> bool:
+        return self.is_review or (pending.job.queued_at > self._new_since and not pending.free)
+
+    def _preempt(self, pending: PendingJob) -> bool:
+        tiers = self._tiers(pending)
+        return bool(tiers) and self._preemptor.preempt(self.decisions, pending, tiers, self._waited_s(pending))
 
     def _promise(self, pending: PendingJob) -> bool:
         """Once a job has been refused, only smaller ones of its kind are tried."""
         waited_s, kind = self._waited_s(pending), (pending.project, is_large(pending), pending.shape.barred)
-        if pending.gpus >= self._refused_gpus.get(kind, math.inf) or not promises.may_be_promised(
-            self.state, pending, waited_s
-        ):
+        is_worth_a_try = self._may_claim(pending) and pending.gpus < self._refused_gpus.get(kind, math.inf)
+        if not (is_worth_a_try and promises.may_be_promised(self.state, pending, waited_s)):
             return False
         if not (is_promised := promises.make_promise(self._preemptor, pending, waited_s)):
             self._refused_gpus[kind] = pending.gpus

@@ -62,6 +62,17 @@ def test_a_job_waits_as_long_as_the_table_says():
         assert round(waited_s / {"min": 60, "h": HOUR}[unit]) == int(wait), job
 
 
+def test_a_large_job_needs_the_score_that_the_table_says():
+    rows = re.findall(r"\| (\d+) times \| (\d+) % \|", PAGE)
+    assert len(rows) == 4
+    for times, score in rows:
+        cluster = Bench(int(times), {"a": 8, "b": 8 * int(times) - 8})
+        cluster.has_used("a", 9)
+        cluster.place("b", 8 * int(times), *range(int(times)))
+        needed = cluster.standing(cluster.submit("a", 8 * int(times), hours=4)).blocker.numbers["score_needed"]
+        assert round(100 * needed) == int(score)
+
+
 def test_the_gang_is_promised_the_start_that_is_given_and_only_the_shorter_job_backfills():
     example = r"At (\d+):00 a gang.*?until (\d+):00.*?promised (\d+):(\d+).*?for (\d+) h.*?for (\d+) h"
     now_h, until_h, start_h, start_min, short_h, long_h = map(int, re.search(example, PAGE).groups())

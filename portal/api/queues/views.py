@@ -35,7 +35,9 @@ class ShareSerializer(Output):
     used_gpu_seconds = serializers.IntegerField(
         source="score.used_gpu_seconds", help_text="Halved for each day of age."
     )
-    protected_gpu_seconds = serializers.IntegerField(source="score.protected_gpu_seconds", help_text="Not yet used.")
+    protected_gpu_seconds = serializers.IntegerField(
+        source="score.protected_gpu_seconds", help_text="The part of its unused protection that counts in the score."
+    )
     entitled_gpu_seconds = serializers.IntegerField(source="score.entitled_gpu_seconds", help_text="Faded alike.")
     held_gpus = serializers.IntegerField(source="score.held_gpus")
     free_gpus = serializers.IntegerField(source="score.free_gpus")

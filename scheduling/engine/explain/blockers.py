@@ -170,8 +170,8 @@ class Blockers:
             return None
         needed = score_needed(pending)
         text = (
-            f"It needs {counted(pending.gpus, 'GPU')}, and others are entitled to all but {spare}. It is promised a "
-            f"start once it has been saved up for: {standing(project)}, and must be down to {needed:.0%}."
+            f"It needs {counted(pending.gpus, 'GPU')}, and others are entitled to all but {spare}. It can start "
+            f"once it has been saved up for: {standing(project)}, and must be down to {needed:.0%}."
         )
         numbers = {"gpus": pending.gpus, "score": score_number(project), "score_needed": round(needed, 4)}
         wait_s = saved_up_in_s(pending, state.policy.half_life_s)
@@ -181,10 +181,10 @@ class Blockers:
         """For a job that would fit, were nothing kept back."""
         placer, idle_gpus = self._placer, self.state.fleet.idle.total
         if pending.free and placer.best_fit(pending):
-            headroom = placer.headroom_for(pending.gpus)
+            headroom = placer.headroom_of(pending)
             text = (
-                f"It needs {counted(pending.gpus, 'GPU')} and {idle_gpus} are idle, but free jobs leave the last "
-                f"{headroom} for the charged jobs that come next."
+                f"It needs {counted(pending.gpus, 'GPU')} and {idle_gpus} are idle, but as a free job it leaves "
+                f"the last {headroom} for the charged jobs that come next."
             )
             return Reason(
                 "no-idle-gpus", text, {"gpus": pending.gpus, "idle_gpus": idle_gpus, "headroom_gpus": headroom}

@@ -17,6 +17,9 @@ from scheduling.engine.records import Account, AccountId, Seconds, SpentPolicy
 _PRECISION_BITS = 44
 _HEAD_START_S = HOUR
 """Entitlement counted ahead, so that a budget in its first second has a score."""
+_PROTECTION_WEIGHT = 0.2
+_USUAL_PROTECTION_S = 4 * HOUR
+"""Protection beyond so much of the entitlement counts in full."""
 
 
 class AccountUsage:
@@ -65,6 +68,12 @@ class AccountUsage:
     def lacking_gpus(self) -> float:
         """How far it is under its entitlement, counting what is held for or promised to it."""
         return self.entitled_gpus - self.held_gpus + self.leaving_gpus - self.pledged_gpus
+
+    def counted_protection(self, now: Seconds) -> float:
+        """The GPU-seconds of unused protection in its score. Were all counted, asking for none would pay."""
+        unused = self.promised - self.protected_gpus * now
+        some, excess = unused * _PROTECTION_WEIGHT, unused - self.rate_gpus * _USUAL_PROTECTION_S
+        return some if some > excess else excess
 
     @property
     def yields(self) -> bool:
@@ -184,7 +193,7 @@ class UsageTree:
         for account in shares:
             if account.rate_gpus > 0:
                 used = account.weighted_use + account.held_gpus * weight
-                gpu_seconds: float = account.promised - account.protected_gpus * now
+                gpu_seconds = account.counted_protection(now)
                 if used > 0:
                     gpu_seconds += used * seconds_per_weight
                 account.score = gpu_seconds * account.score_per_gpu_second

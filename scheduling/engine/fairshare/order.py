@@ -59,51 +59,51 @@ class People:
 class Line:
     """One walk through a project's jobs, in order, while some of them start."""
 
-    def __init__(self, shapes: Mapping[Shape, Lanes], people: People, now: Seconds) -> None:
+    def __init__(self, families: Mapping[Shape, Lanes], people: People, now: Seconds) -> None:
         self._people = people
         self._now = now
-        self._shapes = dict(shapes)
+        self._families = families
         self._heads: list[tuple[tuple[int, ...], PendingJob, Lane]] = [
             (people.place_of(lane[0], now), lane[0], lane)
-            for lanes in shapes.values()
+            for lanes in families.values()
             for lane in lanes.by_owner.values()
         ]
         heapify(self._heads)
-        self.shorter_than: dict[Shape, Seconds] = {}
-        self._has_offered = False
+        self._shorter_than: dict[Shape, Seconds] = {}
+        self._offered: PendingJob | None = None
 
-    def pass_over(self, pending: PendingJob, *, but_shorter: bool = False) -> None:
-        """Offer no more jobs of its shape, or only those that can be made to be gone sooner."""
-        if but_shorter and min(self._shapes[pending.shape].spans) < pending.span_s:
-            self.shorter_than[pending.shape] = pending.span_s
+    def pass_over(self, pending: PendingJob, *, but_shorter: bool = False, but_smaller: bool = False) -> None:
+        """Offer no more jobs of its family, or only those that can be gone sooner, or have another shape."""
+        if but_smaller or (but_shorter and min(self._families[pending.family].spans) < pending.span_s):
+            self._shorter_than[pending.shape if but_smaller else pending.family] = pending.span_s * but_shorter
         else:
-            del self._shapes[pending.shape]
+            self._heads = [head for head in self._heads if head[1].family is not pending.family]
+            heapify(self._heads)
 
     def next(self) -> PendingJob | None:
         heads = self._heads
-        if self._has_offered and self._shapes:
-            self._move_on()
-        while heads and self._shapes:
+        while heads:
             place, pending, lane = heads[0]
-            if pending.shape not in self._shapes or pending.span_s >= self.shorter_than.get(pending.shape, math.inf):
+            if pending is self._offered or (self._shorter_than and self._is_passed_over(pending)):
                 self._move_on()
-            elif self._has_offered and (current := self._people.place_of(pending, self._now)) > place:
+            elif self._offered and (current := self._people.place_of(pending, self._now)) > place:
                 heapreplace(heads, (current, pending, lane))
             else:
-                self._has_offered = True
+                self._offered = pending
                 return pending
         return None
+
+    def _is_passed_over(self, pending: PendingJob) -> bool:
+        limits = self._shorter_than
+        return pending.span_s >= min(limits.get(pending.shape, math.inf), limits.get(pending.family, math.inf))
 
     def _move_on(self) -> None:
         """Put the next job of the first lane in place of its head."""
         _, last, lane = self._heads[0]
-        if lane and last.shape in self._shapes:
-            limit_s = self.shorter_than.get(last.shape, math.inf)
-            first = 0 if lane[0].order > last.order else bisect_right(lane, last.order, key=ORDER)
-            for index in range(first, len(lane)):
-                if lane[index].span_s < limit_s:
-                    heapreplace(self._heads, (self._people.place_of(lane[index], self._now), lane[index], lane))
-                    return
+        for index in range(bisect_right(lane, last.order, key=ORDER), len(lane)):
+            if not (self._shorter_than and self._is_passed_over(lane[index])):
+                heapreplace(self._heads, (self._people.place_of(lane[index], self._now), lane[index], lane))
+                return
         heappop(self._heads)
 
 

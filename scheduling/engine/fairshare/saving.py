@@ -40,9 +40,13 @@ def _step_of(pending: PendingJob) -> float:
 
 
 def score_needed(pending: PendingJob) -> float:
-    """The score at which a job has been saved up for: about 1 less half of its step."""
+    """The score at which a job has been saved up for: about 1, less half of its step beyond the entitlement."""
     step = _step_of(pending)
-    return step / math.expm1(step) if step else 1.0
+    if not step:
+        return 1.0
+    # The hours are spent over the whole protection, and the project earns some of them meanwhile.
+    earned = step * min(pending.project.rate_gpus / pending.gpus, 1)
+    return step / math.expm1(step) * (math.expm1(earned) / earned if pending.gpus > pending.project.rate_gpus else 1)
 
 
 def saved_up_in_s(pending: PendingJob, half_life_s: Seconds) -> float:

@@ -28,7 +28,7 @@ def scores(state: State) -> dict[AccountId, Score]:
 
 
 def _score(account: AccountUsage, state: State) -> Score:
-    protected = account.promised - account.protected_gpus * state.now
+    protected = round(account.counted_protection(state.now))
     is_entitled = account.score < math.inf
     entitled = 1 / account.score_per_gpu_second if is_entitled else 0
     return Score(

@@ -37,6 +37,7 @@ class Preemptor:
         self.state.hold(pending, eviction.replicas, ready_at)
         if not pending.free:
             self.state.meters.run(pending, "hold", pending.gpus, ready_at, has_victims=bool(eviction.victims))
+        self.placer.has_no_room.clear()
         self._reopened += [node for run in eviction.victims for node in run.replicas if gpus_in(node.soon) > 0]
         return True
 
@@ -57,8 +58,8 @@ class Preemptor:
     def useful_gpus(self, pending: PendingJob) -> int:
         """With more of its project's jobs waiting behind it, one victim of a node's size is as good as several."""
         waiting = 0
-        for shape, lanes in self.state.pending.queue_of(pending).projects[pending.project].items():
-            if (waiting := waiting + lanes.jobs * shape.gpus) >= NODE_GPUS:
+        for family, lanes in self.state.pending.queue_of(pending).projects[pending.project].items():
+            if (waiting := waiting + lanes.jobs * family.gpus) >= NODE_GPUS:
                 return max(pending.gpus, NODE_GPUS)
         return waiting
 

@@ -51,8 +51,11 @@ class PreemptionPolicy:
     def __init__(self, state: State) -> None:
         self.state = state
 
-    def tiers(self, pending: PendingJob) -> Iterator[Tier]:
-        """Whom a job may preempt, in the order in which it takes them. Protection only says when."""
+    def tiers(self, pending: PendingJob, waited_s: float = math.inf) -> Iterator[Tier]:
+        """Whom a job may preempt, in the order in which it takes them. Protection only says when.
+
+        Given how long it has waited, tiers for which that is too soon may be left out.
+        """
         if self.state.running.idle.unprotected:
             yield Tier(Cause.IDLE, self.state.running.idle)
         if pending.free:
@@ -63,7 +66,7 @@ class PreemptionPolicy:
         if pending.debug:
             yield from (Tier(Cause.CLASS, group) for group in self._groups_of(self._last_ranked_first))
         else:
-            yield from self._projects_over_their_share(pending)
+            yield from self._projects_over_their_share(pending, waited_s)
             yield from self._its_own_project(pending)
 
     def tiers_once_saved_up(self, pending: PendingJob) -> Iterator[Tier]:
@@ -89,11 +92,13 @@ class PreemptionPolicy:
             if guests:
                 yield Tier(Cause.WINDOW, JobGroup(guests))
 
-    def _projects_over_their_share(self, pending: PendingJob) -> Iterator[Tier]:
+    def _projects_over_their_share(self, pending: PendingJob, waited_s: float) -> Iterator[Tier]:
         project, charged = pending.project, self.state.running.charged
         if not self.state.policy.reclaims or project.score == math.inf:
             return
         yields, patience = project.yields, self._patience_with_other_projects(pending)
+        if waited_s < patience * UNSAVED_S and not self.state.accounts.spent:
+            return
         is_behind = project.score < 1 and (not is_large(pending) or is_owed(pending) or is_saved_up(pending))
         for other in self._last_ranked_first:
             if other.spent and other.yields and not yields:

@@ -5,6 +5,7 @@ from collections import Counter
 from scheduling.engine.caps import cap_in_the_way
 from scheduling.engine.fairshare.accounts import AccountUsage
 from scheduling.engine.placement import Placer
+from scheduling.engine.queue import ORDER
 from scheduling.engine.reservations.store import Promise
 from scheduling.engine.resources import gpus_in
 from scheduling.engine.state import State
@@ -37,10 +38,9 @@ def _spare_gpus(promise: Promise) -> int:
 def _blocked_gpus(state: State) -> Counter[AccountUsage]:
     """By project, the GPUs of the waiting charged jobs that would fit if it were not for bookings."""
     placer, blocked = Placer(state), Counter[AccountUsage]()
-    for size, entries in state.pending.charged_queue.sizes.items():
-        if state.fleet.without_free_jobs.could_hold(*size, without=placer.debug_node):
-            for (project, shape), lanes in entries.items():
-                pending = next(iter(lanes.by_owner.values()))[0]
-                if project.may_be_charged and not cap_in_the_way(state, pending) and placer.is_kept_out(pending):
-                    blocked[project] += lanes.jobs * shape.gpus
+    for project, families in placer.could_take_free_gpus(state.pending.charged_queue).items():
+        for lanes in families.values():
+            pending = min((lane[0] for lane in lanes.by_owner.values()), key=ORDER)
+            if project.may_be_charged and not cap_in_the_way(state, pending) and placer.is_kept_out(pending):
+                blocked[project] += lanes.jobs * pending.gpus
     return blocked

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from scheduling.engine import reasons
 from scheduling.engine.caps import cap_that_is_full_at
 from scheduling.engine.fairshare.accounts import AccountUsage
-from scheduling.engine.fairshare.saving import is_saved_up
+from scheduling.engine.fairshare.saving import may_save_up, saved_up_in_s
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, RunningJob, Stage
 from scheduling.engine.placement import Placer
-from scheduling.engine.policy import DAY
+from scheduling.engine.policy import DAY, HOUR
 from scheduling.engine.preemption.candidates import Candidate, CandidateLayer, is_too_soon_for, worth_preempting
 from scheduling.engine.preemption.cost import loss_of
 from scheduling.engine.preemption.preemptor import Preemptor
@@ -24,6 +24,7 @@ from scheduling.engine.state import State
 
 _WAIT_WEIGHT = 4
 """A second that the promised job waits, against a second of a victim's work that is lost."""
+_SAVING_AHEAD_S = 8 * HOUR
 _LONGEST_DETOUR_S = DAY
 """How far a promise is put off to get past windows."""
 
@@ -91,13 +92,20 @@ def _any_gpu_will_do(state: State, pending: PendingJob) -> bool:
 def make_promise(preemptor: Preemptor, pending: PendingJob, waited_s: Seconds) -> bool:
     """Promise a job the GPUs that it could preempt if they were not protected."""
     policy = preemptor.policy
-    if _promise_from(preemptor, pending, policy.tiers(pending), waited_s):
+    if _promise_from(preemptor, pending, policy.tiers(pending, waited_s), waited_s):
         return True
-    may_borrow = preemptor.state.policy.reclaims and not pending.debug and is_saved_up(pending)
-    return may_borrow and _promise_from(preemptor, pending, policy.tiers_once_saved_up(pending), waited_s)
+    state = preemptor.state
+    if pending.debug or not (state.policy.reclaims and may_save_up(pending)):
+        return False
+    # It need only have been saved up for by its start, which is hours away while others are protected.
+    saved_up_at = state.now + saved_up_in_s(pending, state.policy.half_life_s)
+    is_in_sight = saved_up_at <= state.now + _SAVING_AHEAD_S
+    return is_in_sight and _promise_from(preemptor, pending, policy.tiers_once_saved_up(pending), waited_s, saved_up_at)
 
 
-def _promise_from(preemptor: Preemptor, pending: PendingJob, tiers: Iterable[Tier], waited_s: Seconds) -> bool:
+def _promise_from(
+    preemptor: Preemptor, pending: PendingJob, tiers: Iterable[Tier], waited_s: Seconds, not_before: float = 0
+) -> bool:
     state, eviction = preemptor.state, FutureEviction(preemptor.placer, pending)
     ending = Tier(Cause.CLASS, JobGroup())  # A job that ends at its limit is simply waited for.
     victims = dict.fromkeys(state.running.limited.values(), ending)
@@ -110,9 +118,10 @@ def _promise_from(preemptor: Preemptor, pending: PendingJob, tiers: Iterable[Tie
         soonest_first = sorted(eviction.priced(run, tier) for run, tier in victims.items() if not run.free)
         if not eviction.make_room_under_caps(soonest_first):
             return False
-    if (starts_at := eviction.earliest_start(victims)) is not None:
-        state.promise(pending, eviction.replicas, starts_at, starts_at)
-    return starts_at is not None
+    if (starts_at := eviction.earliest_start(victims)) is None or starts_at < not_before:
+        return False
+    state.promise(pending, eviction.replicas, starts_at, starts_at)
+    return True
 
 
 def move_onto_free_jobs(placer: Placer, promise: Promise) -> None:

@@ -100,6 +100,7 @@ def _check_pending(state):
         for lanes in filed.values():
             jobs = [job for lane in lanes.by_owner.values() for job in lane]
             assert (lanes.jobs, lanes.spans) == (len(jobs), Counter(job.span_s for job in jobs))
+            assert lanes.shapes == Counter(job.shape for job in jobs)
             queued += [job.id for job in jobs]
         assert all(lane == sorted(lane, key=lambda job: job.order) for lane in queue.lanes())
     elsewhere = [*pending.backing_off, *state.reservations.holds, *state.reservations.promises]

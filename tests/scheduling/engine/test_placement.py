@@ -1,4 +1,5 @@
 from scheduling.engine import Node
+from scheduling.engine.placement import Placer
 from tests.scheduling.engine.bench import Bench
 
 
@@ -55,3 +56,33 @@ def test_labels_choose_nodes_and_taints_keep_others_off():
     tolerant = cluster.submit("a", 8, tolerations=frozenset({"flaky"}))
     assert cluster.starts() == [tolerant]
     assert [cluster.nodes_of(job) for job in (*jobs[:2], tolerant)] == [("n2",), ("n1",), ("n0",)]
+
+
+def test_a_small_job_starts_behind_any_number_that_lack_memory():
+    cluster = Bench([Node("n0", 8, memory_mib=1000)], {"a": 8})
+    cluster.place("a", 1, 0, protected_h=8, memory_mib=900)
+    for memory_mib in range(101, 300):
+        cluster.submit("a", memory_mib=memory_mib)
+    small = cluster.submit("a", memory_mib=100)
+    assert cluster.starts() == [small]
+
+
+def test_jobs_that_differ_only_in_memory_or_needless_tolerations_fail_to_fit_together(monkeypatch):
+    cluster, tries = Bench([Node("n0", 8, memory_mib=1000)], {"a": 8}), []
+    cluster.place("a", 8, 0, protected_h=8)
+    for number in range(200):
+        cluster.submit("a", memory_mib=300 - number, tolerations=frozenset([f"taint {number}"]))
+    place = Placer.place
+    monkeypatch.setattr(Placer, "place", lambda *arguments: tries.append(1) or place(*arguments))
+    assert cluster.decide() == []
+    assert 0 < len(tries) < 10
+
+
+def test_a_free_job_that_has_been_preempted_often_leaves_a_narrow_gap_to_others():
+    cluster = Bench(50, {"a": 400})
+    cluster.place("a", 384, *range(48), protected_h=8)
+    wary = cluster.submit("a", 4, kind="free", priority=1, preemptions=40)
+    other = cluster.submit("a", 4, kind="free")
+    assert cluster.starts() == [other]
+    cluster.end(other), cluster.end(1)
+    assert cluster.starts() == [wary]

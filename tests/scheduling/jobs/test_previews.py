@@ -63,7 +63,7 @@ def test_a_score_is_made_of_the_figures_that_explain_it_and_ranks_follow_the_que
     behind, ahead = lab.submit(), lab.submit(lab.evals)
     shares = FairShareRanking(lab.cluster, Tree.load())
     score = shares[lab.pretraining].score
-    assert (score.protected_gpu_seconds, score.used_gpu_seconds) == (32 * HOUR, pytest.approx(16 * HOUR, rel=0.02))
+    assert (score.protected_gpu_seconds, score.used_gpu_seconds) == (16 * HOUR, pytest.approx(16 * HOUR, rel=0.02))
     made = (score.used_gpu_seconds + score.protected_gpu_seconds) / score.entitled_gpu_seconds
     assert score.value == pytest.approx(made, rel=0.001)
     assert [(shares[each].rank, shares[each].status) for each in (lab.evals, lab.pretraining, lab.detection)] == [
