@@ -51,9 +51,10 @@ def main(examples: int = 20) -> int:
         launcher, url = json.loads(subprocess.check_output([*TRANCHE, "prepare-demo"]))[0], f"http://127.0.0.1:{port}"
         (folder / DEMO_MARKER).unlink()
         (folder / "named.toml").write_text(NAMED)
+        # The launcher goes first, because the administrator's calls can end its token.
         callers = {
-            in_django(folder, _ADMIN).strip(): f"--exclude-name-regex={LEFT_OUT}",
             launcher: "--include-path-regex=/launcher/",
+            in_django(folder, _ADMIN).strip(): f"--exclude-name-regex={LEFT_OUT}",
         }
         program, run = str(Path(sys.executable).with_name("schemathesis")), ["run", f"{url}/api/v1/openapi.json"]
         run += [f"--checks={CHECKS}", f"--max-examples={examples}", "--phases=fuzzing", "--seed=0"]
