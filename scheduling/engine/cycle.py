@@ -18,9 +18,7 @@ _FREE_TURNS_EVERY_S = HOUR // 2
 
 def decide(state: State) -> list[Decision]:
     decisions = Decisions(state)
-    if state.meters.running:
-        state.meters.read()
-        state.accounts.refresh()
+    state.meters.read()
     honouring.drop_what_cannot_be_kept(state)
     enforcement.end_jobs_at_their_time_limit(decisions)
     enforcement.vacate_draining_nodes(decisions)

@@ -183,6 +183,9 @@ class UsageTree:
             if account.rate_gpus > 0:
                 account.score_per_gpu_second = per_second / (account.weighted_entitlement + account.rate_gpus * ahead)
         self.rescore(self.by_id.values())
+        self.check_budgets()
+
+    def check_budgets(self) -> None:
         for account in self._budgeted:
             account.spent = self.remaining_gpu_seconds(account) <= account.unbilled_gpu_seconds
         self.spent = [account for account in self._budgeted if account.yields]

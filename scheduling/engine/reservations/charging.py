@@ -14,8 +14,7 @@ from scheduling.engine.state import State
 def set_meters(state: State) -> None:
     reservations, meters = state.reservations, state.meters
     for job, meter in sorted(meters.running.items()):
-        is_cancelled = job not in state.pending.jobs and job not in state.running.jobs
-        goes_on = is_cancelled and meter.has_victims and meter.runs_until > state.now
+        goes_on = meter.has_victims and meter.runs_until > state.now and job not in state.running.jobs
         if not (goes_on or job in reservations.holds or job in reservations.promises):
             meters.stop(job)
     spare = {job: _spare_gpus(promise) for job, promise in reservations.promises.items()}

@@ -23,7 +23,7 @@ class Meter:
     gpus: int
     gpu_seconds: int = 0
     has_victims: bool = False
-    """Then cancelling the job does not stop the meter. Most victims leave even if their notice is withdrawn."""
+    """Then only its start stops the meter early. Most victims leave even if their notice is withdrawn."""
 
 
 class Meters:
@@ -52,6 +52,8 @@ class Meters:
                 if until % HOUR == 0:
                     self._stopped += [replace(meter)] if meter.gpu_seconds else []
                     meter.started_at, meter.gpu_seconds = until, 0
+        if self.running:
+            self._accounts.check_budgets()
 
     def waive(self, job: JobId) -> None:
         """The cluster has lost the GPUs that were held for the job."""

@@ -1,8 +1,10 @@
 """Whoever keeps a GPU from others pays for it, or loses it."""
 
+from dataclasses import replace
+
 import pytest
 
-from scheduling.engine import NoticeWithdrawal
+from scheduling.engine import JobClass, NoticeWithdrawal
 from tests.scheduling.engine.bench import NOTICE_S, Bench
 
 
@@ -43,6 +45,14 @@ def test_a_cancelled_job_pays_for_the_whole_of_a_notice_that_stands():
     cluster.wait(1)
     assert cluster.paid_gpu_hours(claimant) == 8 * NOTICE_S / 3600
     assert cluster.engine.scores(cluster.now)[cluster.ids["claimant"]] > 0
+
+
+def test_so_does_a_job_that_is_changed_into_one_that_must_wait():
+    cluster, _, claimant = a_preemption()
+    cluster.withdraw(claimant)
+    cluster.engine.submit(replace(cluster.jobs[claimant], job_class=JobClass.FREE), cluster.now)
+    cluster.wait(1)
+    assert cluster.paid_gpu_hours(claimant) == 8 * NOTICE_S / 3600
 
 
 def test_a_needless_notice_is_withdrawn_but_still_paid_for():
