@@ -1,6 +1,5 @@
 """The one place where the bytes of a file become text."""
 
-import codecs
 import re
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
@@ -20,8 +19,6 @@ CONTAINERS = {
 _CONTROLS_AS_TABS = bytes.maketrans(b"\x01\x1a\x1b\x1c\x1d\x1e\x1f", b"\t" * 7)
 """Delimiters, a terminal's colours and DOS's end mark are text, but chardet takes a file with many for binary."""
 COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
-_GARBLED = re.compile(rb"[\xc2-\xf4][\x80-\xbf]|\xc3(?![A-Za-z])")
-"""The beginning of a UTF-8 character, which the code page would read as “Ã©” or the like."""
 _FENCED = re.compile(r"(\s*+)```\w*+(\n.*\n)```\s*+", re.DOTALL)
 
 
@@ -33,13 +30,10 @@ def decode(data: bytes, encodings: Sequence[str], errors: str = "strict") -> str
     found = chardet.detect(sample, include_encodings=encodings, no_match_encoding="utf-8", max_bytes=len(data) + 1)
     if not (encoding := found["encoding"]):
         raise UnreadableFile("this is binary data, not plain text")
-    if codecs.lookup(encoding).name == CODE_PAGE and (garbled := _GARBLED.search(data)):
-        cause = "looks like UTF-8, but the file has a cut character or parts in Windows-1252"
-        raise UnreadableFile(f"line {_line_at(data, garbled.start())} {cause}; mend that, and save it as UTF-8")
     try:
         return data.decode(encoding, errors)
     except UnicodeDecodeError as error:
-        line = _line_at(data, error.start)
+        line = data.count(b"\n", 0, error.start) + 1
         raise UnreadableFile(f"line {line} is cut short or has bytes that are not {encoding}") from None
 
 
@@ -83,10 +77,6 @@ def printable(text: str) -> str:
     if not text.isprintable():
         text = "".join(character if character.isprintable() else " " for character in COLOUR.sub("", text))
     return text.strip()
-
-
-def _line_at(data: bytes, position: int) -> int:
-    return data.count(b"\n", 0, position) + 1
 
 
 def _read_block(file: BinaryIO) -> bytes:

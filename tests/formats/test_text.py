@@ -62,12 +62,13 @@ def test_a_name_with_bytes_of_no_known_encoding_is_refused_with_its_line():
         read_text("project\nMüller\n".encode() + "李".encode()[:2] + b"\n")
 
 
-@pytest.mark.parametrize(
-    "rows", [b"M\xc3\xbcller\ncaf\xc3\n", b"caf\xc3,5\n", b"x\xe6\x98,5\n", b"M\xc3\xbcller\nd\xe9tection\n"]
-)
-def test_utf8_with_a_cut_character_or_a_part_from_windows_is_refused_and_never_garbled(rows):
-    with pytest.raises(UnreadableFile, match="line 2 looks like UTF-8, but the file has a cut character"):
-        read_text(b"project\n" + rows)
+def test_a_file_that_is_cut_inside_a_character_is_refused():
+    with pytest.raises(UnreadableFile, match="line 3 is cut short"):
+        read_text("project\nMüller\ncafé".encode()[:-1])
+
+
+def test_windows_text_whose_bytes_resemble_utf8_reads_right():
+    assert read_text((content := "project\nRené\u2019s café\u2026\n").encode("cp1252")) == content
 
 
 @pytest.mark.parametrize("cut", ["李".encode()[:2], "é".encode()[:1]])
