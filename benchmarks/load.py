@@ -57,7 +57,8 @@ class Load:
             self.submit_batch()
         self.submit_batch(600)
         until(lambda: all(time.monotonic() - each.decided_at > 5 for each in self.launchers.values()), 1200)
-        for name in CLUSTERS:
+        # Until each worker process has most likely seen each cluster.
+        for name in [*CLUSTERS] * 6:
             self.probe(name)
 
     def probe(self, cluster: str) -> float:

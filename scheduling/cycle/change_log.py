@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from django.db import connection
-from django.db.models import Q
+from django.db.models import Q, Subquery
 
 from scheduling.models import Cluster, ClusterChange
 
 Kind = ClusterChange.Kind
 
 KEPT_CHANGES = 20_000
-"""Of all clusters together. A process that is further behind builds its engine again."""
+"""For each cluster. A process that is further behind builds its engine again."""
 _PRUNED_EVERY = 1000
 _MARK_AND_LATER_SETUP = """
 SELECT subject FROM scheduling_clusterchange WHERE id = %s UNION ALL
@@ -73,4 +73,5 @@ def is_setup_as_of(cluster: Cluster, seen: Revision) -> bool:
 
 def prune(cluster: Cluster, seen: Revision | None, latest: Revision) -> None:
     if seen is None or seen.number // _PRUNED_EVERY != latest.number // _PRUNED_EVERY:
-        ClusterChange.objects.filter(cluster=cluster, revision__lt=latest.number - KEPT_CHANGES).delete()
+        log = ClusterChange.objects.filter(cluster=cluster, revision__isnull=False)
+        log.filter(revision__lt=Subquery(log.order_by("-revision").values("revision")[KEPT_CHANGES:][:1])).delete()
