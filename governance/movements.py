@@ -108,19 +108,6 @@ def check(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) -> None
     if spans := _temporary_spans(movements, when):
         whole = spans[0]._replace(gpu_seconds=sum(span.gpu_seconds for span in spans))
         entitlement.require_possible_rate([whole], movements[0].cluster, field="ends_at")
-    require_room_for_loans(tree, movements)
-
-
-def require_room_for_loans(tree: Tree, movements: Sequence[Movement]) -> None:
-    """A loan is an agreement between two accounts, so it may take nothing from a third."""
-    loans = [each for each in movements if each.kind == Kind.LOAN]
-    if loans and (excess := taken_from_others(tree, loans)):
-        most = format_most_gpu_hours(sum(each.gpu_seconds for each in loans) - excess)
-        raise Conflict(
-            f"{loans[0].cluster} would be over-committed: until the loan ends, the lender’s rate and the hours that no "
-            f"project is due come to {most}. Lend less or for longer, or make a transfer.",
-            field="gpu_seconds",
-        )
 
 
 def taken_from_others(tree: Tree, movements: Sequence[Movement]) -> int:

@@ -8,7 +8,6 @@ from django.apps import apps
 
 from budgets import clock
 from budgets.entitlement import due_by, phases_by_project
-from budgets.errors import Conflict
 from budgets.models import Phase
 from budgets.periods import current_period
 from governance import loans, tasks
@@ -122,12 +121,13 @@ def test_a_lenders_rate_falls_by_what_the_borrowers_rises_and_an_early_end_undoe
     assert [rates(lab, lab.evals, lab.pretraining, at_h=at_h) for at_h in (10, 100)] == [[4, 4], [4, 4]]
 
 
-def test_a_loan_takes_nothing_from_a_third_project(lab, entitled):
-    lab.set_hours({lab.detection: 7 * 2160})
-    with pytest.raises(Conflict, match="come to 500 GPU-hours"):
-        lab.move(lab.evals, lab.pretraining, 501, "loan", ends_at=hour(100))
-    lab.move(lab.evals, lab.pretraining, 500, "loan", ends_at=hour(100))
-    assert rates(lab, lab.evals, lab.pretraining, lab.detection, at_h=0) == [0, 9, 7]
+def test_a_loan_beyond_the_lenders_rate_comes_from_its_later_hours_which_a_return_restores(lab, entitled):
+    lab.set_hours({lab.detection: 8 * 2160})
+    lab.move(lab.evals, lab.pretraining, 4320, "loan", ends_at=hour(432))
+    assert [rates(lab, lab.evals, lab.pretraining, at_h=at_h) for at_h in (0, 432)] == [[0, 14], [2.5, 4]]
+    lab.wait(hours=432)
+    tasks.keep_dates()
+    assert (lab.hours(lab.evals), rates(lab, lab.evals, lab.detection, at_h=432)) == ([8640], [4, 8])
 
 
 @pytest.mark.parametrize(("others_gpus", "lenders_gpus"), [(8, 4), (7, 5)])

@@ -162,14 +162,10 @@ def _records(access: Access, request: BudgetRequest) -> list[dict[str, Any]]:
 
 
 def _until_its_end(access: Access, request: BudgetRequest, losses: list[Contribution]) -> dict[str, Any]:
-    """What a grant that ends would take from projects other than its givers, or why it would be refused."""
+    """What a grant that ends would take from projects other than its givers."""
     if not (request.ends_at and losses and request.ends_at > max(clock.now(), request.period.starts_at)):
         return {}
     made = decisions.movements_for(request, [(each.account, each.gpu_seconds) for each in losses])
-    try:
-        movements.require_room_for_loans(access.tree, made)
-    except Refusal as refusal:
-        return {"is_temporary": True, "refusal": str(refusal)}
     return {"is_temporary": True, "from_others": movements.taken_from_others(access.tree, made)}
 
 
