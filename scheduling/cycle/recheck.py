@@ -12,7 +12,7 @@ from scheduling.cycle.job_records import live_attempts
 from scheduling.engine import Notice, NoticeWithdrawal, Start
 from scheduling.models import Attempt, Cluster, Job
 
-_FEW_NODES = 100
+_MAX_NAMES_IN_QUERY = 100
 """For up to so many nodes, PostgreSQL finds their attempts sooner than all attempts can be read."""
 
 
@@ -80,7 +80,7 @@ def _free_gpus(cluster: Cluster, names: Collection[str]) -> Counter[str]:
     nodes = cluster.nodes.filter(name__in=names).defer("labels", "taints")
     free = Counter({node.name: node.gpus - node.foreign_gpus for node in nodes if node.is_available})
     attempts = live_attempts(cluster)
-    if connection.vendor == "postgresql" and len(names) <= _FEW_NODES:
+    if connection.vendor == "postgresql" and len(names) <= _MAX_NAMES_IN_QUERY:
         attempts = attempts.filter(nodes__has_any_keys=list(names))
     for held, gpus_per_replica in attempts.values_list("nodes", "job__gpus_per_replica"):
         for name in held:

@@ -37,11 +37,7 @@ class Input(serializers.Serializer[Any]):
 
     @classmethod
     def _validated(cls, data: object) -> dict[str, Any]:
-        return dict(cls._validator().run_validation([] if data is None else data))
-
-    @classmethod
-    def _validator(cls) -> "Input":
-        return cls()
+        return dict(cls().run_validation([] if data is None else data))
 
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping) and (unknown := set(data) - set(self.fields)):

@@ -1,4 +1,3 @@
-from functools import cache
 from typing import Any
 
 from rest_framework import serializers
@@ -51,12 +50,6 @@ _RANGE_ENDS = "One in ten starts later. It is also null if more than that never 
 class JobRequestSerializer(Input):
     def get_fields(self) -> dict[str, Any]:
         return {name: _request_field(declared) for name, declared in (FIELDS | SHORTHANDS).items()}
-
-    @classmethod
-    @cache
-    def _validator(cls) -> Input:
-        """One serves all requests, because making its fields would take a tenth of a submission's time."""
-        return cls()
 
 
 class JobBatchSerializer(Input):
@@ -243,10 +236,6 @@ class JobDetailSerializer(JobSerializer):
 class SubmittedSerializer(Output):
     job = JobSerializer()
     quote = QuoteSerializer()
-
-
-SUBMITTED = SubmittedSerializer()
-"""For all requests, like the validator of a job request."""
 
 
 class RenewalSerializer(Input):

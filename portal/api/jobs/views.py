@@ -44,7 +44,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
         """Submit a job or an array to a project that you belong to. An array has the number of its first job."""
         asked = self._job_request(serializers.JobRequestSerializer.read(request))
         quote = submission.submit(actor=actor(request), request=asked)
-        return Response(serializers.SUBMITTED.to_representation({"job": quote.job, "quote": quote}), status=201)
+        return Response(serializers.SubmittedSerializer({"job": quote.job, "quote": quote}).data, status=201)
 
     @extend_schema(request=serializers.JobBatchSerializer, responses={201: serializers.SubmittedBatchSerializer})
     @action(detail=False, methods=["post"])
