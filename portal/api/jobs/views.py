@@ -25,7 +25,8 @@ from scheduling.models import Attempt, Job
 
 @extend_schema_view(list=extend_schema(responses=serializers.JobSerializer))
 class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
-    queryset = Job.objects.select_related("owner", "project", "cluster")
+    # If the clusters were joined, SQLite would start from them and sort all their jobs for one page.
+    queryset = Job.objects.select_related("owner", "project").prefetch_related("cluster")
     filterset_class = JobFilter
 
     def get_serializer_class(self) -> type[serializers.JobSerializer]:
