@@ -16,7 +16,6 @@ from typing import NamedTuple
 from budgets.units import DAY_S, HOUR_S, MINUTE_S
 from scheduling.engine import AccountId, JobClass, Seconds
 from scheduling.engine.explain.backlogs import Backlog
-from scheduling.engine.policy import NODE_GPUS
 
 PERCENTILES = (10, 50, 90)
 HISTORY_S = 28 * DAY_S
@@ -30,6 +29,7 @@ STAGES_S = (0, 15 * MINUTE_S, HOUR_S, 4 * HOUR_S, 16 * HOUR_S, 64 * HOUR_S)
 """A job is observed once in each stage of its wait, because one that has waited long tends to wait longer."""
 
 _SHORTEST_S = 5 * MINUTE_S
+_LARGE_GPUS = 8
 _STEP = 4
 """Look aheads are grouped in steps of this factor."""
 _MEAN_LIVES_S = (10 * MINUTE_S, 2 * HOUR_S, DAY_S)
@@ -115,7 +115,7 @@ class Calibration:
         if job.job_class is JobClass.FREE:
             pace = sum(self._free_rates(job.project, now)) / len(_MEAN_LIVES_S) + job.gpus / _FREE_START_EVERY_S
             line, queued_s = "free", round((backlog.free_gpus_ahead + job.gpus) / pace)
-        kind = f"{'large' if job.gpus >= NODE_GPUS else 'small'} {stage_of(now - job.queued_at)}"
+        kind = f"{'large' if job.gpus >= _LARGE_GPUS else 'small'} {stage_of(now - job.queued_at)}"
         return LookAhead(line, kind, max(backlog.protected_s, _SHORTEST_S) + queued_s)
 
     def range_of(self, backlog: Backlog, now: Seconds) -> StartRange | None:

@@ -73,23 +73,6 @@ class Stage(Enum):
 
 
 class RunningJob:
-    __slots__ = (
-        "attempt",
-        "free",
-        "gpus",
-        "id",
-        "job",
-        "leave_by",
-        "limited",
-        "need",
-        "project",
-        "protected_until",
-        "replicas",
-        "stage",
-        "stage_number",
-        "started_at",
-    )
-
     def __init__(self, attempt: Attempt, project: AccountUsage, replicas: Placement, need: Resources) -> None:
         job = attempt.job
         self.attempt = attempt

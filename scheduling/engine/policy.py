@@ -7,8 +7,6 @@ from scheduling.engine.records import Seconds
 MINUTE = 60
 HOUR = 3600
 DAY = 24 * HOUR
-NODE_GPUS = 8
-"""What a node usually has."""
 
 
 @dataclass(frozen=True, slots=True)

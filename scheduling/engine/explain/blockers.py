@@ -202,8 +202,7 @@ class Blockers:
         eviction = preemptor.find(pending, preemptor.policy.tiers(pending), _FOR_EVER_S)
         if not (eviction and eviction.victims):
             return None
-        useful_gpus = preemptor.useful_gpus(pending)
-        wait_s = max(wait_needed_s(run, victim.tier, useful_gpus) for run, victim in eviction.victims.items())
+        wait_s = max(wait_needed_s(run, victim.tier, pending.gpus) for run, victim in eviction.victims.items())
         review_s = state.policy.review_s
         due_at = max(pending.job.queued_at + math.ceil(wait_s / review_s) * review_s, state.now + 1)
         due_at += -due_at % review_s

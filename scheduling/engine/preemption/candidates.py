@@ -19,7 +19,7 @@ class Candidate(NamedTuple):
     wait_s: Seconds
     """Until its protection ends."""
     price: float
-    """Its loss, for each of its GPUs that the waiting job's project can use."""
+    """Its loss, for each of its GPUs that the waiting job can use."""
     id: int
     run: RunningJob
     tier: Tier
@@ -35,13 +35,13 @@ def is_too_soon_for(tier: Tier, waited_s: Seconds) -> bool:
     return waited_s < tier.patience * UNSAVED_S
 
 
-def wait_needed_s(run: RunningJob, tier: Tier, useful_gpus: int) -> float:
+def wait_needed_s(run: RunningJob, tier: Tier, gpus: int) -> float:
     """The ski-rental rule: wait until the waiting has cost what the preemption would, times the tier's patience."""
-    return tier.patience * standard_loss(run) / (run.gpus if run.gpus < useful_gpus else useful_gpus)
+    return tier.patience * standard_loss(run) / min(run.gpus, gpus)
 
 
 def worth_preempting(
-    state: State, pending: PendingJob, tier: Tier, runs: Iterable[RunningJob], *, waited_s: Seconds, useful_gpus: int
+    state: State, pending: PendingJob, tier: Tier, runs: Iterable[RunningJob], waited_s: Seconds
 ) -> list[RunningJob]:
     """The victim must have run for as long as the job must wait, so that every stay is worth its cost."""
     now = state.now
@@ -49,7 +49,7 @@ def worth_preempting(
         runs = [
             run
             for run in runs
-            if (needed_s := wait_needed_s(run, tier, useful_gpus)) <= waited_s
+            if (needed_s := wait_needed_s(run, tier, pending.gpus)) <= waited_s
             and (run.protected_until > now or needed_s <= now - run.started_at)
         ]
     if tier.cause is Cause.TURN:

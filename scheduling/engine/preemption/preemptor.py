@@ -8,7 +8,6 @@ from scheduling.engine.decisions import Decisions
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, RunningJob
 from scheduling.engine.placement import Placer
-from scheduling.engine.policy import NODE_GPUS
 from scheduling.engine.preemption.candidates import Candidate, CandidateLayer, is_too_soon_for, worth_preempting
 from scheduling.engine.preemption.cost import loss_of
 from scheduling.engine.preemption.notice_reasons import why_preempted
@@ -55,41 +54,24 @@ class Preemptor:
             layers = _once_they_could_be_enough(layers, eviction)
         return eviction if eviction.make_room(layers, self._reopened) else None
 
-    def useful_gpus(self, pending: PendingJob) -> int:
-        """With more of its project's jobs waiting behind it, one victim of a node's size is as good as several."""
-        waiting = 0
-        for family, lanes in self.state.pending.queue_of(pending).projects[pending.project].items():
-            if (waiting := waiting + lanes.jobs * family.gpus) >= NODE_GPUS:
-                return max(pending.gpus, NODE_GPUS)
-        return waiting
-
     def _layers(self, pending: PendingJob, tiers: Iterable[Tier], waited_s: Seconds) -> Iterator[CandidateLayer]:
-        state, useful_gpus = self.state, self.useful_gpus(pending)
-        pricing = partial(_priced, state.now, pending.gpus, useful_gpus)
-        terms = (
-            pending.shape,
-            useful_gpus,
-            pending.project if state.reservations.windows else None,
-            pending.id if pending.free else None,
-        )
+        state, pricing = self.state, partial(_priced, self.state.now, pending.gpus)
+        project = pending.project if state.reservations.windows else None
+        terms = pending.shape, project, pending.id if pending.free else None
         below, known = None, self._first_layers.setdefault(terms, {})
         for tier in tiers:
             key = tier, waited_s if tier.patience else None
             if (layer := known.get(key)) is None:
-                runs = tier.group.unprotected.values()
-                worth = worth_preempting(state, pending, tier, runs, waited_s=waited_s, useful_gpus=useful_gpus)
-                if not worth:
+                if not (worth := worth_preempting(state, pending, tier, tier.group.unprotected.values(), waited_s)):
                     continue
                 layer = known[key] = CandidateLayer(below, [(run, tier) for run in worth], pricing)
             yield layer
             below, known = layer, layer.above
 
     def _charged_in_order(self, pending: PendingJob, tiers: list[Tier], waited_s: Seconds) -> Iterator[Candidate]:
-        state, useful_gpus = self.state, self.useful_gpus(pending)
-        for tier in (tier for tier in tiers if tier.group is not state.running.free):
-            runs = tier.group.unprotected.values()
-            worth = worth_preempting(state, pending, tier, runs, waited_s=waited_s, useful_gpus=useful_gpus)
-            yield from sorted(_priced(state.now, pending.gpus, useful_gpus, run, tier) for run in worth)
+        for tier in (tier for tier in tiers if tier.group is not self.state.running.free):
+            worth = worth_preempting(self.state, pending, tier, tier.group.unprotected.values(), waited_s)
+            yield from sorted(_priced(self.state.now, pending.gpus, run, tier) for run in worth)
 
 
 def _once_they_could_be_enough(layers: Iterator[CandidateLayer], eviction: Eviction) -> Iterator[CandidateLayer]:
@@ -104,5 +86,5 @@ def _once_they_could_be_enough(layers: Iterator[CandidateLayer], eviction: Evict
             yield from layers
 
 
-def _priced(now: Seconds, gpus: int, useful_gpus: int, run: RunningJob, tier: Tier) -> Candidate:
-    return Candidate(0, loss_of(run, now) / min(run.gpus, gpus if run.free else useful_gpus), run.id, run, tier)
+def _priced(now: Seconds, gpus: int, run: RunningJob, tier: Tier) -> Candidate:
+    return Candidate(0, loss_of(run, now) / min(run.gpus, gpus), run.id, run, tier)

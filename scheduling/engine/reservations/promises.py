@@ -112,7 +112,7 @@ def _promise_from(
     for tier in tiers:
         if not is_too_soon_for(tier, waited_s):
             runs = [*tier.group.unprotected.values(), *tier.group.protected.values()]
-            for run in worth_preempting(state, pending, tier, runs, waited_s=waited_s, useful_gpus=pending.gpus):
+            for run in worth_preempting(state, pending, tier, runs, waited_s):
                 victims.setdefault(run, tier)
     if pending.project.caps:
         soonest_first = sorted(eviction.priced(run, tier) for run, tier in victims.items() if not run.free)
