@@ -84,8 +84,8 @@ def _extra_tasks(tactic: Tactic, like: Job, horizon_s: int, nodes: int, people: 
     """Debug jobs and debug decoys draw on one allowance, which the decoys use first."""
 
     def job(job_class: JobClass, replicas: int, protection_s: int, at: int) -> Job:
-        terms = {"job_class": job_class, "replicas": replicas, "gpus_per_replica": 8, "min_runtime_s": protection_s}
-        return replace(like, **terms, submitted_at=at, queued_at=at, priority=2 * horizon_s)
+        whole_nodes = replace(like, replicas=replicas, gpus_per_replica=8, priority=2 * horizon_s)
+        return replace(whole_nodes, job_class=job_class, min_runtime_s=protection_s, submitted_at=at, queued_at=at)
 
     patience_s = {"decoys at once": 1, "decoys after two hours": 2 * HOUR}.get(tactic.cancels, DAY)
     replicas = {"one node": 1, "half the cluster": nodes // 2, "the whole cluster": nodes}.get(tactic.decoys)
