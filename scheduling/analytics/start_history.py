@@ -71,12 +71,7 @@ def observe(cluster: Cluster) -> None:
         return
     state, calibration = snapshot.load(cluster), Calibration(stored.multiples, stored.free_starts)
     now = state.now_s
-    placed = live_attempts(cluster).filter(placed_at__gt=clock.moment(stored.observed_s), placed_at__lte=state.now)
-    free = placed.filter(job__job_class=Job.Class.FREE).order_by("placed_at")
-    for project, gpus, at in free.values_list(
-        "job__project", F("job__replicas") * F("job__gpus_per_replica"), "placed_at"
-    ):
-        calibration.note_free_start(project, gpus, clock.epoch_s(at))
+    _note_free_starts(cluster, calibration, stored.observed_s, now)
     unended = cluster.observed_waits.filter(ended_s=None).values_list("job", "queued_s").annotate(Max("observed_s"))
     last_seen = {(job, queued_s): observed_s for job, queued_s, observed_s in unended}
     rows = [] if cluster.halt else _new_rows(cluster, state, calibration, last_seen)
@@ -90,6 +85,13 @@ def observe(cluster: Cluster) -> None:
         bulk.insert(ObservedWait, _COLUMNS, rows)
     if now >= stored.fit_after_s:
         _fit(cluster, now)
+
+
+def _note_free_starts(cluster: Cluster, calibration: Calibration, since: Seconds, now: Seconds) -> None:
+    placed = live_attempts(cluster).filter(placed_at__gt=clock.moment(since), placed_at__lte=clock.moment(now))
+    free, size = placed.filter(job__job_class=Job.Class.FREE), F("job__replicas") * F("job__gpus_per_replica")
+    for project, gpus, at in free.order_by("placed_at").values_list("job__project", size, "placed_at"):
+        calibration.note_free_start(project, gpus, clock.epoch_s(at))
 
 
 def _new_rows(

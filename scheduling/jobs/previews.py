@@ -41,6 +41,10 @@ class ExpectedStart:
         return inf if self.prospect.wait_s is None else self.prospect.wait_s
 
     @property
+    def is_guess(self) -> bool:
+        return self.prospect.entry is Entry.ESTIMATED and self.shortest_wait_s is None
+
+    @property
     def when(self) -> str:
         wait = format_duration(-(-(self.prospect.wait_s or 1) // MINUTE_S) * MINUTE_S)
         return {
