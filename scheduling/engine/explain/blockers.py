@@ -48,7 +48,7 @@ class Blockers:
         return reason
 
     def not_before(self, pending: PendingJob) -> Seconds | None:
-        """How long it would have to wait if it were first, and all other work left. None: nobody can tell."""
+        """When it could start if it were first, and all other work left. None: nobody can tell."""
         blocker = self._apart_from_the_queue(pending)
         return blocker[1] if blocker else self.state.now
 
