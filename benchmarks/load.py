@@ -159,8 +159,8 @@ def main(scale: int = 1, span_s: int = 20) -> None:
         print(f"Filled in {time.monotonic() - began:.0f} s", flush=True)
         alone_s = load.probes("with nothing else going on")
         load.latencies()
-        if scale == 1:
-            load.stream("with 100 submissions a second", load.submit, 100, 1)
+        for per_s in (25, 100) if scale == 1 else ():
+            load.stream(f"with {per_s} submissions a second", load.submit, per_s, 1)
         with load.browsing():
             browsed_s = load.probes(f"with {PEOPLE} live pages")
             for percent in (50, 95):
@@ -170,7 +170,7 @@ def main(scale: int = 1, span_s: int = 20) -> None:
             family = psutil.Process(pid).children(recursive=True)
             print(f"Resident memory: {sum(each.memory_info().rss for each in family) / MB:,.0f} MB")
             if scale == 1:
-                for per_s in (50, 100):
+                for per_s in (20, 100):
                     load.stream(f"with those and {per_s} submissions a second", load.submit, per_s, 1)
                 load.stream("with those and a batch of 1,000 a second", load.submit_batch, 1, 1000)
 

@@ -121,7 +121,7 @@ class ClusterDemand:
         return DemandHistory.of(days, seconds, self._smallest_gpus.get(pk, 0))
 
     def _read_running(self) -> None:
-        attempts = Attempt.objects.running(self._wanted).filter(cluster=self._cluster.pk, protection_s__gt=0)
+        attempts = Attempt.objects.running(self._wanted, self._cluster).filter(protection_s__gt=0)
         now_s, times = self._now_s, map(bulk.epoch_s_of, ("charged_from", "protected_until", "leave_by"))
         rows = attempts.values_list("job__project", "job__job_class", _GPUS_OF_JOB, "protection_s", *times)
         for pk, job_class, gpus, protection_s, from_s, protected_s, leave_by_s in rows:

@@ -48,7 +48,8 @@ def begin_revision(cluster: Cluster) -> Revision:
 
 def changes_since(cluster: Cluster, seen: Revision) -> Changes | None:
     """None if the log does not have that revision."""
-    rows = ClusterChange.objects.filter(Q(revision__gt=seen.number) | Q(pk=seen.number), cluster=cluster)
+    rows = ClusterChange.objects.filter(cluster=cluster, revision__gte=seen.number)
+    rows = rows.filter(Q(revision__gt=seen.number) | Q(kind=Kind.REVISION))
     subjects: dict[str, set[int]] = {kind: set() for kind in Kind}
     for kind, subject in rows.values_list("kind", "subject"):
         subjects[kind].add(subject)

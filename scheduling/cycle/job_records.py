@@ -95,7 +95,7 @@ class JobRecords:
 
 
 def live_attempts(cluster: Cluster) -> QuerySet[Attempt]:
-    return Attempt.objects.running().filter(cluster=cluster.pk)
+    return Attempt.objects.running(cluster=cluster)
 
 
 def _chunks(ids: Iterable[int]) -> Iterator[list[int]]:

@@ -15,12 +15,14 @@ KEPT_CHECKPOINTS = 100
 
 
 class AttemptQuerySet(models.QuerySet["Attempt"]):
-    def running(self, projects: Collection[int] | None = None) -> Self:
+    def running(self, projects: Collection[int] | None = None, cluster: Cluster | None = None) -> Self:
         """Those that have not ended, in no order. The conditions that seem needless are those of indexes."""
-        live = self.filter(is_scored=False, ended_at=None).order_by()
+        live = self.filter(ended_at=None).order_by()
         if projects is None:
-            return live
-        return live.filter(job__project__in=projects, job__state=Job.State.RUNNING, job__ended_at=None)
+            return live.filter(is_scored=False, **({"cluster": cluster.pk} if cluster else {}))
+        live = live.filter(job__project__in=projects, job__state=Job.State.RUNNING, job__ended_at=None)
+        # Adding 0 keeps a database without statistics from going through the projects' jobs for each attempt.
+        return live.alias(unindexed=F("cluster") + 0).filter(unindexed=cluster.pk) if cluster else live
 
 
 class Attempt(models.Model):
