@@ -36,8 +36,7 @@ def archive(*, actor: User, account: Account, reason: str = "") -> Account:
     database.lock_admissions(shared=False)
     _require_finished(account, below)
     losses = LossNotifier(tree)
-    for cluster in Cluster.objects.order_by("pk"):
-        cluster.lock()
+    for cluster in Cluster.lock_all():
         # The hours that can move shrink by the second, so they are counted and moved as of one moment.
         with clock.stopped_at(clock.now()):
             for period in Period.objects.filter(closed_at=None):
@@ -62,8 +61,7 @@ def restore(*, actor: User, account: Account) -> Account:
     if not account.is_archived:
         return account
     below = list(tree.subtree(account))
-    for cluster in Cluster.objects.order_by("pk"):
-        cluster.lock()
+    for cluster in Cluster.lock_all():
         for period in Period.objects.filter(closed_at=None):
             if provisional := Provisional.of(cluster, period):
                 provisional_grants.take_back(provisional, [each.pk for each in below], actor)
@@ -105,12 +103,11 @@ def _set_archived(
 def _require_finished(account: Account, below: list[Account]) -> None:
     now = clock.now()
     windows = Window.objects.filter(owner__in=below, cancelled_at=None)
+    is_party = Q(target__in=below) | Q(source__in=below, kind=Movement.Kind.LOAN)
     counts = {
         "unfinished job": Job.objects.filter(project__in=below, state__in=Job.LIVE).count(),
         "open request": BudgetRequest.objects.filter(project__in=below, state=BudgetRequest.State.OPEN).count(),
-        "running loan or top-up": Movement.objects.filter(
-            Q(target__in=below) | Q(source__in=below, kind=Movement.Kind.LOAN), ends_at__isnull=False, settled_at=None
-        ).count(),
+        "running loan or top-up": Movement.objects.filter(Movement.RUNNING, is_party).count(),
         "coming window": sum(any(occurrences(window, now, now + FARTHEST + CHECKED_FOR)) for window in windows),
     }
     if left := [f"{count} {what}{'s' * (count > 1)}" for what, count in counts.items() if count]:

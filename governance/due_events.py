@@ -11,7 +11,6 @@ from django.db import transaction
 from budgets import clock
 from governance import loans
 from governance.models import Movement, Plan
-from governance.movements import path_of
 from governance.plans import publishing
 from governance.requests.expiry import lapse_due
 from notifications.fault_isolation import set_aside_on_error
@@ -25,7 +24,7 @@ def catch_up() -> None:
     # The sort is stable, so a loan returns before a plan of the same moment is published.
     for each in sorted(due, key=_due_at):
         if isinstance(each, Movement):
-            with set_aside_on_error(f"end {each.kind} {each.pk}", path_of(each)):
+            with set_aside_on_error(f"end {each.kind} {each.pk}", each.path):
                 loans.settle_at_its_end(each)
         else:
             with set_aside_on_error(f"publish plan {each.pk}", each.path):

@@ -19,7 +19,7 @@ from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance.loss_notifications import LossNotifier
 from governance.models import Movement
-from governance.movements import path_of, post_and_notify
+from governance.movements import post_and_notify
 from governance.outlook import Outlooks
 from governance.recipients import Recipients
 from notifications.fault_isolation import set_aside_on_error
@@ -91,7 +91,7 @@ def forgive(*, actor: User, movement: Movement) -> Movement:
     title = f"{actor} forgave {loan.target} a debt of {format_gpu_hours(loan.debt_gpu_seconds)} on {loan.cluster}"
     sides = [loan.target, loan.source]
     people = set[int]().union(*map(Recipients(tree).managers, sides))
-    notify(tree, [Message(Topic.MOVEMENT, title, "", path_of(loan), people, sides)], but=actor)
+    notify(tree, [Message(Topic.MOVEMENT, title, "", loan.path, people, sides)], but=actor)
     loan.debt_gpu_seconds = 0
     loan.save()
     return loan
@@ -131,7 +131,7 @@ def resettle_after_late_reports() -> None:
             movements = list(
                 settled.filter(cluster=cluster_id, period=period_id, target=target_id).order_by("settled_at", "pk")
             )
-            with set_aside_on_error(f"settle {movements[0].kind} {movements[0].pk} again", path_of(movements[0])):
+            with set_aside_on_error(f"settle {movements[0].kind} {movements[0].pk} again", movements[0].path):
                 _resettle(movements)
 
 
@@ -242,6 +242,5 @@ def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User 
     text += f" The rest, {debt}, is a debt." * bool(movement.debt_gpu_seconds)
     after = {"returned_gpu_seconds": movement.returned_gpu_seconds, "debt_gpu_seconds": movement.debt_gpu_seconds}
     audit.record(actor, "hours.settle", title, account=target, after=after)
-    recipients = Recipients(tree)
-    people = {person for account in accounts for person in recipients.managers(account)}
-    losses.notify(Message(Topic.MOVEMENT, title, text, path_of(movement), people, accounts), but=actor)
+    people = set[int]().union(*map(Recipients(tree).managers, accounts))
+    losses.notify(Message(Topic.MOVEMENT, title, text, movement.path, people, accounts), but=actor)

@@ -13,7 +13,6 @@ from budgets.refunds import NetCharges
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours, format_most_gpu_hours
 from governance.models import Movement
-from governance.movements import path_of
 from governance.recipients import Recipients
 from notifications.messages import Message, notify
 from notifications.models import Topic
@@ -62,7 +61,7 @@ def refund_window(*, actor: User, window: Window, gpu_seconds: int | None = None
         raise Refusal(f"“{window}” is not exclusive, so nobody pays for it.", field="window")
     metering.meter(window.cluster)
     movements = _give_back(actor, window, window.owner, [window.cluster], gpu_seconds, reason.strip())
-    _tell(tree, movements, path_of(movements[0]))
+    _tell(tree, movements, movements[0].path)
     return movements
 
 
@@ -85,7 +84,7 @@ def _give_back(
         words = f"{field.removesuffix('_id')} {subject.pk}"
         raise Conflict(f"After earlier refunds, {words} has cost {format_most_gpu_hours(cost)}.", field="gpu_seconds")
     shared = {"actor": actor, "reason": reason, field: subject.pk}
-    ledger.post(entries := paid.reverse(total, since=None, before=None, kind=LedgerEntry.Kind.REFUND, **shared))
+    ledger.post(entries := paid.reverse(total, kind=LedgerEntry.Kind.REFUND, **shared))
     amounts, by_id = Counter[Budget](), {cluster.pk: cluster for cluster in clusters}
     for entry in entries:
         amounts[entry.budget] += entry.gpu_seconds

@@ -286,7 +286,7 @@ def _announcement(tree: Tree, movements: Sequence[Movement]) -> Message:
     first = movements[0]
     people = set() if first.request else Recipients(tree).managers(first.target)
     title = f"{first.get_kind_display()}: {_in_words(movements)}"
-    return Message(Topic.MOVEMENT, title, f"{first.actor}: {first.reason}", path_of(first), people, [first.target])
+    return Message(Topic.MOVEMENT, title, f"{first.actor}: {first.reason}", first.path, people, [first.target])
 
 
 def _in_words(movements: Sequence[Movement]) -> str:
@@ -294,7 +294,3 @@ def _in_words(movements: Sequence[Movement]) -> str:
     givers = first.source_words if len(movements) == 1 else f"{len(movements):,} budgets"
     time = f", until {timezone.localtime(first.ends_at):%-d %b %H:%M}" if first.ends_at else f" in {first.period}"
     return f"{amount} from {givers} to {first.target} on {first.cluster}{time}"
-
-
-def path_of(movement: Movement) -> str:
-    return f"/movements/?period={movement.period}#movement-{movement.pk}"

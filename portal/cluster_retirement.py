@@ -13,7 +13,7 @@ from budgets.tree import Tree
 from budgets.units import counted, format_gpu_hours
 from governance import loans
 from governance.loss_notifications import LossNotifier
-from governance.models import BudgetRequest, Plan
+from governance.models import BudgetRequest, Movement, Plan
 from governance.requests.expiry import lapse
 from portal.auth import tokens
 from scheduling.accounting import metering
@@ -57,7 +57,7 @@ def retire(*, actor: User, cluster: Cluster, reason: str) -> Retirement:
     news, losses = news_of(tree, cluster, f"{actor} retired {cluster}", "", "retirement"), LossNotifier(tree)
 
     cancelled, moved = _end_waits(cluster, why)
-    running_loans = list(cluster.movements.filter(ends_at__isnull=False, settled_at=None).order_by("pk"))
+    running_loans = list(cluster.movements.filter(Movement.RUNNING).order_by("pk"))
     for loan in running_loans:
         loans.settle(tree, loan, actor)
     requests = list(cluster.requests.filter(state=BudgetRequest.State.OPEN).order_by("pk"))

@@ -8,6 +8,8 @@ from budgets.models import Account, Period, Phase, User
 from governance.models.requests import BudgetRequest
 from scheduling.models import Cluster, Job, Window
 
+_RUNNING = Q(ends_at__isnull=False, settled_at=None)
+
 
 class Movement(models.Model):
     """Hours that were moved outside a plan. The ledger has the entries; this has the terms."""
@@ -21,6 +23,7 @@ class Movement(models.Model):
         REFUND = "refund"
 
     TEMPORARY = (Kind.LOAN, Kind.TOP_UP)
+    RUNNING = _RUNNING
 
     kind = models.CharField(max_length=10, choices=Kind)
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="movements")
@@ -54,17 +57,17 @@ class Movement(models.Model):
     last_entry_id = models.BigIntegerField(null=True, blank=True, help_text="It counts the ledger up to this entry.")
 
     class Meta:
-        indexes = [
-            models.Index(
-                fields=["ends_at"], condition=Q(ends_at__isnull=False, settled_at=None), name="movement_running"
-            )
-        ]
+        indexes = [models.Index(fields=["ends_at"], condition=_RUNNING, name="movement_running")]
         constraints = [
             models.CheckConstraint(
                 condition=Q(gpu_seconds__gt=0, gpu_seconds__gte=F("returned_gpu_seconds") + F("debt_gpu_seconds")),
                 name="movement_returns_no_more_than_it_moved",
             )
         ]
+
+    @property
+    def path(self) -> str:
+        return f"/movements/?period={self.period}#movement-{self.pk}"
 
     @property
     def is_running(self) -> bool:

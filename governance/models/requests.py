@@ -5,7 +5,7 @@ from django.db.models import Q
 
 from budgets import clock
 from budgets.models import Account, Period, User
-from budgets.units import format_duration, format_gpu_hours
+from budgets.units import counted, format_duration, format_gpu_hours
 from governance.models.plans import Plan
 from scheduling.models import Cluster
 
@@ -94,11 +94,13 @@ class BudgetRequest(models.Model):
     def granted_words(self) -> str:
         return self._in_words(self.granted)
 
+    @property
+    def summary(self) -> str:
+        return f"{self.asked_words} for {self.project} on {self.cluster}"
+
     def _in_words(self, amount: int) -> str:
         if self.kind == self.Kind.WINDOW:
-            return (
-                f"{'an exclusive' if self.is_exclusive else 'a shared'} window of {amount:,} GPU{'s' * (amount != 1)}"
-            )
+            return f"{'an exclusive' if self.is_exclusive else 'a shared'} window of {counted(amount, 'GPU')}"
         return format_gpu_hours(amount) if self.kind == self.Kind.HOURS else f"{format_duration(amount)} of protection"
 
 

@@ -16,11 +16,10 @@ class RunningLoans:
 
     def __init__(self, period: Period, cluster: Cluster, accounts: Collection[int] | None) -> None:
         """With `accounts`, only theirs are kept, and those further along a chain of loans from them."""
-        running = Movement.objects.select_related("period").filter(
-            period=period, cluster=cluster, ends_at__isnull=False, settled_at=None
-        )
-        running = running.order_by("ends_at", "pk")
-        links = [(each, {each.target_id, each.lender_id or each.target_id}) for each in running]
+        running = cluster.movements.filter(Movement.RUNNING, period=period).select_related("period")
+        links = [
+            (each, {each.target_id, each.lender_id or each.target_id}) for each in running.order_by("ends_at", "pk")
+        ]
         self.parties = {pk for _, pair in links for pk in pair if accounts is None or pk in accounts}
         """The accounts whose records `forecast` needs."""
         while more := {pk for _, pair in links if pair & self.parties for pk in pair} - self.parties:

@@ -19,8 +19,7 @@ def follow_zone() -> None:
         return
     with transaction.atomic():
         Tree.locked()
-        for cluster in Cluster.objects.order_by("pk"):
-            cluster.lock()
+        for cluster in Cluster.lock_all():
             cluster.mark_due()
         while move := _next_move():
             _move_end(*move)

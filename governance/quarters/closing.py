@@ -14,7 +14,7 @@ from budgets.provisional import Provisional
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours
 from governance import due_events, loans
-from governance.models import Closing
+from governance.models import Closing, Movement
 from governance.quarters import provisional_grants
 from governance.quarters.settlement import CarryOver, Settlement, SettlementLine
 from governance.recipients import Recipients
@@ -43,11 +43,9 @@ def close_quarter(
         raise Refusal(f"{period} has not ended yet.", field="period")
     if not (reason := reason.strip()):
         raise Refusal("Say why. Everyone can read the reason.", field="reason")
-    clusters = list(Cluster.objects.order_by("pk"))
-    for cluster in clusters:
-        cluster.lock()
+    clusters = Cluster.lock_all()
     due_events.catch_up()
-    if period.movements.filter(ends_at__isnull=False, settled_at=None).exists():
+    if period.movements.filter(Movement.RUNNING).exists():
         raise Conflict(f"A loan of {period} could not be settled. The operators have been told.")
     for cluster in clusters:
         metering.meter(cluster)

@@ -109,12 +109,12 @@ def record_decisions(tree: Tree, actor: User, requests: Sequence[BudgetRequest])
         project, outcome = request.project, "declined"
         if request.granted:
             outcome = "granted" if request.state == State.GRANTED else f"granted {request.granted_words} of"
-        title = f"{actor} {outcome} the request for {request.asked_words} for {project} on {request.cluster}"
+        title = f"{actor} {outcome} the request for {request.summary}"
         later = " It takes effect when the round's plan is published." if request.round_id and request.granted else ""
         text = f"{request.reason}{later}".strip()
         messages.append(Message(Topic.DECISION, title, text, request.path, [request.requester_id], [project]))
         after = {"state": request.state} | ({"granted": request.granted_words} if request.granted else {})
-        subject = f"{request}: {request.asked_words} for {project} on {request.cluster}"
+        subject = f"{request}: {request.summary}"
         details: dict[str, Any] = {"before": {"state": State.OPEN}, "after": after}
         entries.append(audit.entry(actor, "request.decide", subject, account=project, reason=request.reason, **details))
     AuditEntry.objects.bulk_create(entries)

@@ -35,10 +35,7 @@ def lapse(tree: Tree, request: BudgetRequest, at: datetime, text: str) -> None:
     """The caller has locked the tree."""
     request.state, request.decided_at = State.LAPSED, at
     request.save()
-    what = f"{request.asked_words} for {request.project} on {request.cluster}"
-    states = {"state": State.OPEN}, {"state": State.LAPSED}
-    audit.record(
-        None, "request.lapse", f"{request}: {what}", account=request.project, before=states[0], after=states[1]
-    )
-    title = f"The request for {what} has lapsed"
+    subject, before, after = f"{request}: {request.summary}", {"state": State.OPEN}, {"state": State.LAPSED}
+    audit.record(None, "request.lapse", subject, account=request.project, before=before, after=after)
+    title = f"The request for {request.summary} has lapsed"
     notify(tree, [Message(Topic.DECISION, title, text, request.path, [request.requester_id], [request.project])])

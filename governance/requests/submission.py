@@ -72,8 +72,7 @@ def submit_request(
         request.round = None if ends_at else collecting.first()
         request.held_by = tree.root if request.round else _nearest_who_can_fund(request, recipients)
     request.save()
-    subject = f"{request}: {request.asked_words} for {project} on {cluster}"
-    audit.record(actor, "request.ask", subject, account=project, reason=justification)
+    audit.record(actor, "request.ask", f"{request}: {request.summary}", account=project, reason=justification)
     if not request.round:
         notify(tree, [_to_decide(request, recipients)], but=actor)
     return request
@@ -183,6 +182,6 @@ def _nearest_who_can_fund(request: BudgetRequest, recipients: Recipients) -> Acc
 
 
 def _to_decide(request: BudgetRequest, recipients: Recipients) -> Message:
-    title = f"{request.requester} asks for {request.asked_words} for {request.project} on {request.cluster}"
+    title = f"{request.requester} asks for {request.summary}"
     people = recipients.managers(request.held_by)
     return Message(Topic.REQUEST, title, request.justification, request.path, people, [request.project])

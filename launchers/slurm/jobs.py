@@ -10,6 +10,7 @@ from formats.errors import UnreadableFile
 from formats.slurm.fractional_gpus import names_parts
 from formats.slurm.gres import gres_from_tres, parse_gres
 from formats.slurm.hostlist import expand_hostlist
+from formats.slurm.sacct_record import seconds_of
 from launchers.driver import ClusterError
 from launchers.slurm import commands
 
@@ -209,7 +210,7 @@ def _job(cells: dict[str, str]) -> SlurmJob:
         ended_s=_number(row["EndTime"]),
         restarts=_number(row["RestartCnt"]),
         exit_code=_exit_code(row["exit_code"]),
-        min_runtime_s=_seconds(row["MinTime"]),
+        min_runtime_s=seconds_of(row["MinTime"]) or 0,
         node_count=node_count,
         tasks=tasks,
         cpus=_number(row["NumCPUs"]),
@@ -266,12 +267,6 @@ def _said(cell: str) -> str:
 
 def _number(cell: str) -> int:
     return int(found[0]) if (found := re.match(r"\d+", cell, re.ASCII)) else 0
-
-
-def _seconds(duration: str) -> int:
-    if not (found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", duration)):
-        return 0
-    return sum(int(part or 0) * unit_s for part, unit_s in zip(found.groups(), (86_400, 3600, 60, 1), strict=True))
 
 
 def _exit_code(cell: str) -> int | None:

@@ -27,8 +27,7 @@ def deactivate(*, actor: User, user: User, successor: User | None = None, reason
     if successor and (successor == user or not successor.is_active):
         raise Refusal("The successor must be somebody else, who is active.", field="successor")
     database.lock_admissions(shared=False)
-    for cluster in Cluster.objects.order_by("pk"):
-        cluster.lock()
+    Cluster.lock_all()
     user = User.objects.select_for_update(no_key=True).get(pk=user.pk)
     live = list(user.jobs.filter(state__in=Job.LIVE).select_related("project").order_by("pk"))
     kept = [job for job in live if successor and job.job_class in (Job.Class.BATCH, Job.Class.FREE)]

@@ -14,7 +14,7 @@ from budgets.models import Period
 from budgets.periods import Calendar, Slot
 from budgets.tree import Tree
 from scheduling.clusters.window_occurrences import occurrences, windows_during, windows_of
-from scheduling.models import Cluster, FormerSize, Node, Outage, Window
+from scheduling.models import Cluster, FormerSize, Outage, Window
 
 
 def allocation_of(
@@ -46,7 +46,7 @@ def available_gpus(
         if window.kind == Window.Kind.MAINTENANCE
         for opens, closes in occurrences(window, start, end)
     ]
-    gpus = dict(cluster.nodes.exclude(health=Node.Health.MISSING).values_list("name", "gpus")) if repairs else {}
+    gpus = cluster.gpus_by_node() if repairs else {}
     edges = {clock.epoch_s(start), clock.epoch_s(end), *(edge_s for _, *span in repairs for edge_s in span)}
     stretches = []
     for first_s, last_s in pairwise(sorted(edges)):

@@ -17,7 +17,7 @@ from scheduling.clusters.announcements import news_of
 from scheduling.clusters.occupancy import Occupancy
 from scheduling.clusters.window_descriptions import purpose, times
 from scheduling.clusters.window_occurrences import occurrences, windows_of
-from scheduling.models import Cluster, Node, Window
+from scheduling.models import Cluster, Window
 
 Opening = tuple[int, int, Collection[str]]
 """Epoch seconds, and the nodes."""
@@ -62,7 +62,7 @@ class MaintenanceImpacts:
     def __init__(self, tree: Tree, cluster: Cluster) -> None:
         self.tree, self.now, self.end = tree, clock.now(), plannable_periods()[-1].ends_at
         windows = windows_of(cluster, self.now, self.end)
-        self._gpus = dict(cluster.nodes.exclude(health=Node.Health.MISSING).values_list("name", "gpus"))
+        self._gpus = cluster.gpus_by_node()
         found = ((each, list(self._openings(each))) for each in windows if each.kind == Window.Kind.MAINTENANCE)
         self._planned = sorted((each for each in found if each[1]), key=lambda each: each[1][0][0])
         self._phases = Phase.objects.filter(budget__cluster=cluster).order_by()

@@ -13,7 +13,7 @@ from budgets.tree import Tree
 from scheduling.clusters.occupancy import occupancy
 from scheduling.clusters.window_occurrences import occurrences, windows_of
 from scheduling.cycle import snapshot
-from scheduling.models import Cluster, Node, Window
+from scheduling.models import Cluster, Window
 
 LONGEST = timedelta(days=92)
 FARTHEST = timedelta(days=2 * 366)
@@ -111,7 +111,7 @@ def _check_times(window: Window) -> None:
 
 def _check_gpus(window: Window, cluster: Cluster) -> None:
     if window.kind == Window.Kind.MAINTENANCE:
-        gpus = dict(cluster.nodes.exclude(health=Node.Health.MISSING).values_list("name", "gpus"))
+        gpus = cluster.gpus_by_node()
         if unknown := set(window.nodes) - gpus.keys():
             raise Refusal(f"{cluster} has no node named {min(unknown)}.", field="nodes")
         if window.owner or window.gpus:

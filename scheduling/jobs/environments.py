@@ -112,8 +112,7 @@ def withdraw_starts_without_key(cluster: Cluster, decisions: Sequence[Decision])
 @transaction.atomic
 def hold_jobs_without_key() -> int:
     """Hold every waiting job that could not start, so that nobody is preempted for it. Returns how many there are."""
-    for cluster in Cluster.objects.order_by("pk"):
-        cluster.lock()
+    Cluster.lock_all()
     waiting = Job.objects.filter(state=Job.State.QUEUED).exclude(encrypted_environment="").select_related("project")
     jobs = [job for job in waiting.defer("command").iterator() if lacks_key(job)]
     _hold(jobs)

@@ -40,6 +40,14 @@ class Cluster(Pool):
     failing_since = models.DateTimeField(null=True, blank=True, help_text="Set while its cycles fail.")
     failure = models.TextField(blank=True, help_text="Why the last of them failed.")
 
+    @staticmethod
+    def lock_all() -> list["Cluster"]:
+        """Always in the order of their ids, to avoid a deadlock."""
+        clusters = list(Cluster.objects.order_by("pk"))
+        for cluster in clusters:
+            cluster.lock()
+        return clusters
+
     @property
     def first_name(self) -> str:
         """For what must not change when it is renamed, such as the folder of its launcher's journal."""
@@ -62,6 +70,10 @@ class Cluster(Pool):
         if Cluster.objects.filter(pk=self.pk, engine_state__cycled_at__lt=overdue_before()).exists():
             return Reason("overdue", f"The scheduler of {self} has stopped, and nothing starts there until it is back.")
         return None
+
+    def gpus_by_node(self) -> dict[str, int]:
+        """Of the nodes that are not missing."""
+        return dict(self.nodes.exclude(health="missing").values_list("name", "gpus"))
 
     def unconfirmed_stops(self) -> int:
         """The attempts that have been told to stop, and whose end the launcher has not reported."""

@@ -60,7 +60,7 @@ def account(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 
     outlook = outlook_of(account)
     movements = Movement.objects.filter(Q(source=account) | Q(target=account))
-    unsettled = movements.filter(Q(period=period, ends_at__isnull=False, settled_at=None) | Q(debt_gpu_seconds__gt=0))
+    unsettled = movements.filter((Movement.RUNNING & Q(period=period)) | Q(debt_gpu_seconds__gt=0))
     where = {"period": period, "cluster": cluster}
     context = account_frame(request, account, access) | {
         "filters": filters,

@@ -16,7 +16,6 @@ from budgets.tree import Tree
 from budgets.units import exact_hours, format_gpu_hours
 from governance import manual_refunds, movements
 from governance.models import Movement
-from governance.movements import path_of
 from governance.outlook import Outlooks
 from governance.requests.funding import Contribution
 from portal.filters import MovementFilter
@@ -108,7 +107,7 @@ def move(request: HttpRequest, access: Access) -> HttpResponse:
 
 @action
 def settle(request: HttpRequest, access: Access, pk: int, step: Callable[..., Movement]) -> HttpResponse:
-    return redirect(movements.path_of(step(actor=access.user, movement=get_object_or_404(Movement, pk=pk))))
+    return redirect(step(actor=access.user, movement=get_object_or_404(Movement, pk=pk)).path)
 
 
 def use_paths_of(tree: Tree, shown: Iterable[Movement]) -> None:
@@ -173,6 +172,6 @@ def refund_window(request: HttpRequest, access: Access, pk: int) -> HttpResponse
     if form.is_valid():
         with form.showing_refusals():
             refunds = manual_refunds.refund_window(actor=access.user, window=window, **form.cleaned_data)
-            return redirect(path_of(refunds[0]))
+            return redirect(refunds[0].path)
     lead = f"While it stood empty, it has cost {window.owner} {format_gpu_hours(cost)}. {_HOW}"
     return render_form(request, form, title=f"Refund the window “{window}”", submit="Refund", back=back, lead=lead)
