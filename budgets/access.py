@@ -48,9 +48,8 @@ class Access:
         return self.is_administrator or any(not account.is_project for account in managed)
 
     def manages(self, account: Account) -> bool:
-        return self.is_leader or any(
-            self.roles.get(each.pk) == Role.Kind.MANAGER for each in self.tree.lineage(account)
-        )
+        roles_above = (self.roles.get(each.pk) for each in self.tree.lineage(account))
+        return self.is_leader or Role.Kind.MANAGER in roles_above
 
     def governs(self, account: Account) -> bool:
         """Whether they decide what the account gets. That falls to the managers above it, not to its own."""

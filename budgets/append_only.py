@@ -25,6 +25,5 @@ def install(using: str, **_: object) -> None:
                 if connection.vendor == "postgresql":
                     cursor.execute(f"CREATE OR REPLACE TRIGGER {trigger} EXECUTE FUNCTION refuse_change()")
                 else:
-                    cursor.execute(
-                        f"CREATE TRIGGER IF NOT EXISTS {trigger} BEGIN SELECT RAISE(ABORT, '{MESSAGE}'); END"
-                    )
+                    refusal = f"SELECT RAISE(ABORT, '{MESSAGE}')"
+                    cursor.execute(f"CREATE TRIGGER IF NOT EXISTS {trigger} BEGIN {refusal}; END")

@@ -106,7 +106,7 @@ def respread_for_loan(budget_ids: Collection[int], period: Period, when: datetim
     schedules = _Schedule.of(budget_ids, when_s)
     for schedule in schedules:
         dated = [span for span in schedule.ahead if span.kind == Phase.Kind.DATED]
-        during, after = _cut([span for span in schedule.ahead if span.kind != Phase.Kind.DATED], until_s)
+        during, after = cut([span for span in schedule.ahead if span.kind != Phase.Kind.DATED], until_s)
         held, later = (sum(span.gpu_seconds for span in spans) for spans in (during, after))
         change = schedule.left - sum(span.gpu_seconds for span in schedule.ahead)
         level = (held + later + change) * (until_s - when_s) // (ends_s - when_s)
@@ -124,17 +124,16 @@ def undated_between(spans: Iterable[Span], when_s: int, until_s: int) -> int:
     return due_by(undated, until_s) - due_by(undated, when_s)
 
 
-def _cut(spans: Sequence[Span], at_s: int) -> tuple[list[Span], list[Span]]:
+def cut(spans: Sequence[Span], at_s: int) -> tuple[list[Span], list[Span]]:
     """Their parts before a moment, and those after it."""
-    parts = [(span, passed(*span[:3], at_s)) for span in spans]
-    return (
-        [span._replace(ends_s=min(span.ends_s, at_s), gpu_seconds=due) for span, due in parts if span.starts_s < at_s],
-        [
-            span._replace(starts_s=max(span.starts_s, at_s), gpu_seconds=span.gpu_seconds - due)
-            for span, due in parts
-            if span.ends_s > at_s
-        ],
-    )
+    before, after = [], []
+    for span in spans:
+        due = passed(*span[:3], at_s)
+        if span.starts_s < at_s:
+            before.append(span._replace(ends_s=min(span.ends_s, at_s), gpu_seconds=due))
+        if span.ends_s > at_s:
+            after.append(span._replace(starts_s=max(span.starts_s, at_s), gpu_seconds=span.gpu_seconds - due))
+    return before, after
 
 
 def spread_gains(budget_ids: Collection[int], period: Period, when: datetime) -> None:
@@ -204,16 +203,9 @@ class _Schedule:
             spans[budget_id].append(Span(*span))
         schedules = []
         for budget_id, left in Budget.objects.filter(pk__in=budget_ids).values_list("pk", "own_gpu_seconds"):
-            cut_off, ahead = [], []
-            for span in spans[budget_id]:
-                if span.kind == Phase.Kind.TEMPORARY or span.ends_s <= when_s:
-                    left -= span.gpu_seconds
-                    continue
-                due = passed(*span[:3], when_s)
-                left -= due
-                cut_off.append(span._replace(ends_s=when_s, gpu_seconds=due))
-                ahead.append(span._replace(starts_s=max(span.starts_s, when_s), gpu_seconds=span.gpu_seconds - due))
-            schedules.append(cls(budget_id, max(0, left), cut_off, ahead))
+            lasting = [each for each in spans[budget_id] if each.kind != Phase.Kind.TEMPORARY and each.ends_s > when_s]
+            left -= sum(each.gpu_seconds for each in spans[budget_id]) - due_after(lasting, when_s)
+            schedules.append(cls(budget_id, max(0, left), *cut(lasting, when_s)))
         return schedules
 
 

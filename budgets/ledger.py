@@ -26,18 +26,13 @@ class ClusterLedger:
     def budget(self, account_id: int, period: Period) -> Budget:
         key = (account_id, period.pk)
         if key not in self._budgets:
-            self._budgets[key], _ = Budget.objects.get_or_create(
-                account_id=account_id, cluster_id=self.cluster.pk, period=period
-            )
+            self._budgets[key], _ = self.cluster.budgets.get_or_create(account_id=account_id, period=period)
         return self._budgets[key]
 
     def budgets(self, account_ids: Collection[int], period: Period) -> dict[int, Budget]:
         """Many at once, as they stand now, by account."""
-        rows = Budget.objects.filter(cluster_id=self.cluster.pk, period=period, account__in=account_ids)
-        found = {budget.account_id: budget for budget in rows}
-        new = [
-            Budget(account_id=pk, cluster_id=self.cluster.pk, period=period) for pk in account_ids if pk not in found
-        ]
+        found = {each.account_id: each for each in self.cluster.budgets.filter(period=period, account__in=account_ids)}
+        new = [Budget(account_id=pk, cluster=self.cluster, period=period) for pk in account_ids if pk not in found]
         return found | {budget.account_id: budget for budget in Budget.objects.bulk_create(new)}
 
     def charge(self, project_id: int, period: Period, gpu_seconds: int, at_s: int, **details: object) -> LedgerEntry:
@@ -59,10 +54,9 @@ def transfer_entries(
     if source is None:
         yield LedgerEntry(budget=target, kind=Kind.GRANT, gpu_seconds=gpu_seconds, **details)
         return
-    for one, other, amount in [(source, target, -gpu_seconds), (target, source, gpu_seconds)]:
-        yield LedgerEntry(
-            budget=one, kind=Kind.TRANSFER, gpu_seconds=amount, counterpart_id=other.account_id, **details
-        )
+    details["kind"] = Kind.TRANSFER
+    yield LedgerEntry(budget=source, gpu_seconds=-gpu_seconds, counterpart_id=target.account_id, **details)
+    yield LedgerEntry(budget=target, gpu_seconds=gpu_seconds, counterpart_id=source.account_id, **details)
 
 
 @transaction.atomic(savepoint=False)
@@ -105,9 +99,8 @@ def recode_entries(cluster: Pool, since: datetime) -> None:
     charged = LedgerEntry.objects.filter(budget__in=budgets, kind__in=LedgerEntry.USE, effective_at__gte=since)
     fields = ("effective_at", "kind", "attempt_id", "job_id", "window_id", "reservation_id", "is_outside")
     codes, entries = FundingCodes(cluster), []
-    for budget_id, old, *values, net in charged.values_list("budget", "funding_code", *fields).annotate(
-        Sum("gpu_seconds")
-    ):
+    sums = charged.values_list("budget", "funding_code", *fields).annotate(Sum("gpu_seconds"))
+    for budget_id, old, *values, net in sums:
         budget, same = budgets[budget_id], dict(zip(fields, values, strict=True))
         if (new := codes.at(budget.account_id, budget.period, clock.epoch_s(same["effective_at"]))) != old:
             entries += [

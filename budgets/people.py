@@ -74,12 +74,7 @@ def change_user(
         raise Refusal("You cannot lock yourself out. Ask another administrator.")
     user = User.objects.select_for_update(no_key=True).get(pk=user.pk)
     before = _described(user)
-    changes = {
-        "name": name,
-        "email": email,
-        "is_operator": is_operator,
-        "is_superuser": is_administrator,
-    }
+    changes = {"name": name, "email": email, "is_operator": is_operator, "is_superuser": is_administrator}
     for field, value in changes.items():
         if value is not None:
             if value != getattr(user, field):

@@ -114,9 +114,8 @@ class Provisional:
 
 def entitled_spans(cluster: Pool, start: datetime, end: datetime) -> list[tuple[int, Span]]:
     """Each project's phases that touch this time, with the provisional budgets that the ledger does not have."""
-    phases = Phase.objects.filter(
-        budget__cluster=cluster, ends_s__gt=clock.epoch_s(start), starts_s__lt=clock.epoch_s(end)
-    )
+    start_s, end_s = clock.epoch_s(start), clock.epoch_s(end)
+    phases = Phase.objects.filter(budget__cluster=cluster, ends_s__gt=start_s, starts_s__lt=end_s)
     spans = [(pk, Span(*span)) for pk, *span in phases.values_list("budget__account", *Span._fields)]
     for period in Period.objects.filter(ends_at__gt=start, starts_at__lt=end, closed_at=None):
         if provisional := Provisional.of(cluster, period):

@@ -61,9 +61,8 @@ class Tree:
         later = {each.id: copy(each) for each in self.accounts.values() if each.id not in listed}
         if later:
             for account_id in period.budgets.exclude(adjustment_gpu_seconds=0).values_list("account", flat=True):
-                listed |= {
-                    each.id: later.pop(each.id) for each in self.lineage(self.get(account_id)) if each.id in later
-                }
+                lineage = self.lineage(self.get(account_id))
+                listed |= {each.id: later.pop(each.id) for each in lineage if each.id in later}
         tree = Tree(listed.values(), later.values())
         tree.renew_paths(tree.root)
         tree._period_id = period.pk

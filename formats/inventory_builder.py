@@ -81,9 +81,8 @@ def _merge(name: str, first: NodeReport, again: NodeReport) -> NodeReport:
             )
     if (first.cpu_millis, first.memory_mib) == (again.cpu_millis, again.memory_mib):
         return first
-    return replace(
-        first, cpu_millis=first.cpu_millis or again.cpu_millis, memory_mib=first.memory_mib or again.memory_mib
-    )
+    cpu_millis, memory_mib = first.cpu_millis or again.cpu_millis, first.memory_mib or again.memory_mib
+    return replace(first, cpu_millis=cpu_millis, memory_mib=memory_mib)
 
 
 def _some(names: list[str]) -> str:

@@ -32,8 +32,6 @@ def change_account(
         for cluster in Cluster.objects.all():
             held = Outlooks(tree, period, cluster, account)[account.pk].budget_gpu_seconds
             losses.move_branch(cluster, period, held, tree.get(was.parent_id), tree.get(account.parent_id))
-    announcement = Message(
-        Topic.MOVEMENT, f"{actor} moved {was} to {account}", "", f"/accounts/{account.pk}/", (), [account]
-    )
-    losses.notify(announcement, but=actor)
+    title, path = f"{actor} moved {was} to {account}", f"/accounts/{account.pk}/"
+    losses.notify(Message(Topic.MOVEMENT, title, "", path, (), [account]), but=actor)
     return account

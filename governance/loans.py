@@ -62,17 +62,15 @@ def repay(*, actor: User, movement: Movement) -> Movement:
     _require_debt(loan)
     now = clock.now()
     period = max(current_period(), loan.period, key=lambda period: period.starts_at)
-    amount = min(
-        loan.debt_gpu_seconds, Outlooks(tree, period, loan.cluster, loan.target)[loan.target_id].movable_gpu_seconds
-    )
+    borrower = Outlooks(tree, period, loan.cluster, loan.target)[loan.target_id]
+    amount = min(loan.debt_gpu_seconds, borrower.movable_gpu_seconds)
     if not amount:
         raise Conflict(f"{loan.target} has no hours to give on {loan.cluster} in {period}.")
     terms = {"cluster": loan.cluster, "period": period, "source": loan.target, "target": loan.source}
     reason = f"For the loan of {timezone.localdate(loan.at)}."
     with clock.stopped_at(now):
-        post_and_notify(
-            tree, [Movement(kind=Movement.Kind.REPAYMENT, gpu_seconds=amount, actor=actor, reason=reason, **terms)]
-        )
+        repayment = Movement(kind=Movement.Kind.REPAYMENT, gpu_seconds=amount, actor=actor, reason=reason, **terms)
+        post_and_notify(tree, [repayment])
     loan.debt_gpu_seconds -= amount
     loan.returned_gpu_seconds += amount
     loan.repaid_gpu_seconds += amount
@@ -128,9 +126,8 @@ def resettle_after_late_reports() -> None:
         budget = Budget.objects.filter(cluster=cluster_id, period=period_id, account=target_id)
         late = LedgerEntry.objects.filter(budget__in=budget, pk__gt=last_entry_id, effective_at__lt=settled_at)
         if late.exists():
-            movements = list(
-                settled.filter(cluster=cluster_id, period=period_id, target=target_id).order_by("settled_at", "pk")
-            )
+            own = settled.filter(cluster=cluster_id, period=period_id, target=target_id)
+            movements = list(own.order_by("settled_at", "pk"))
             with set_aside_on_error(f"settle {movements[0].kind} {movements[0].pk} again", movements[0].path):
                 _resettle(movements)
 
@@ -221,15 +218,14 @@ def _return_hours(tree: Tree, movement: Movement, gpu_seconds: int, actor: User 
 
     reason = f"The {movement.kind} of {timezone.localdate(movement.at)} {event}."
     details = {"actor": actor, "effective_at": when, "reason": reason}
+    holder = budgets[target.id]
     if lender:
-        entries = list(ledger.transfer_entries(gpu_seconds, budgets[target.id], budgets[lender.id], **details))
+        entries = list(ledger.transfer_entries(gpu_seconds, holder, budgets[lender.id], **details))
     else:
-        entries = [
-            LedgerEntry(budget=budgets[target.id], kind=LedgerEntry.Kind.EXPIRY, gpu_seconds=-gpu_seconds, **details)
-        ]
+        entries = [LedgerEntry(budget=holder, kind=LedgerEntry.Kind.EXPIRY, gpu_seconds=-gpu_seconds, **details)]
     losses = LossNotifier(tree)
     losses.post(cluster, period, entries)
-    entitlement.respread([budgets[target.id].pk], period, when)
+    entitlement.respread([holder.pk], period, when)
     if lender and lender.is_project:
         _respread_lender(tree, movement, budgets[lender.id], gpu_seconds)
     metering.reopen_since(cluster, when)

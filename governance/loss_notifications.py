@@ -84,6 +84,5 @@ def _message(announcement: Message, losses: Sequence[_Loss], people: set[int]) -
         lines += ["", *(f"{loss.words}." for loss in losses[:MOST_LISTED])]
     if len(losses) > MOST_LISTED:
         lines.append(f"And {len(losses) - MOST_LISTED:,} more.")
-    return Message(
-        announcement.topic, losses[0].words, "\n".join(lines).strip(), announcement.path, people, to_webhooks=False
-    )
+    text = "\n".join(lines).strip()
+    return Message(announcement.topic, losses[0].words, text, announcement.path, people, to_webhooks=False)

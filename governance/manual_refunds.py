@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from django.db import transaction
 
@@ -83,7 +84,7 @@ def _give_back(
     if not 0 < (total := cost if wanted is None else wanted) <= cost:
         words = f"{field.removesuffix('_id')} {subject.pk}"
         raise Conflict(f"After earlier refunds, {words} has cost {format_most_gpu_hours(cost)}.", field="gpu_seconds")
-    shared = {"actor": actor, "reason": reason, field: subject.pk}
+    shared: dict[str, Any] = {"actor": actor, "reason": reason, field: subject.pk}
     ledger.post(entries := paid.reverse(total, kind=LedgerEntry.Kind.REFUND, **shared))
     amounts, by_id = Counter[Budget](), {cluster.pk: cluster for cluster in clusters}
     for entry in entries:
@@ -95,15 +96,9 @@ def _give_back(
             count_in_scores(cluster, [_refunded_span(subject, each) for each in own])
     before, after = {"cost_gpu_seconds": cost}, {"cost_gpu_seconds": cost - total}
     audit.record(actor, "hours.refund", subject, account=payer, before=before, after=after, reason=reason)
+    shared |= {"kind": Movement.Kind.REFUND, "target": payer}
     return [
-        Movement.objects.create(
-            kind=Movement.Kind.REFUND,
-            cluster=by_id[budget.cluster_id],
-            period=budget.period,
-            target=payer,
-            gpu_seconds=amount,
-            **shared,
-        )
+        Movement.objects.create(cluster=by_id[budget.cluster_id], period=budget.period, gpu_seconds=amount, **shared)
         for budget, amount in amounts.items()
     ]
 

@@ -12,7 +12,7 @@ from budgets import audit, clock, entitlement, ledger
 from budgets.access import Access
 from budgets.entitlement import Span
 from budgets.errors import Conflict, Forbidden, Refusal
-from budgets.models import Account, AuditEntry, Period, Phase, User
+from budgets.models import Account, AuditEntry, LedgerEntry, Period, Phase, User
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours, format_most_gpu_hours
 from governance.loss_notifications import LossNotifier
@@ -146,22 +146,12 @@ def post(tree: Tree, movements: Sequence[Movement], losses: LossNotifier) -> Non
     slack = outlooks[target.id].due_gpu_seconds - used
 
     budgets = ledger.ClusterLedger(cluster).budgets([account.id for account in accounts], period)
-    losses.post(
-        cluster,
-        period,
-        [
-            entry
-            for each in movements
-            for entry in ledger.transfer_entries(
-                each.gpu_seconds,
-                budgets[each.source.id] if each.source else None,
-                budgets[target.id],
-                actor=each.actor,
-                effective_at=when,
-                reason=f"{each.get_kind_display()}: {each.reason}"[:500],
-            )
-        ],
-    )
+    entries: list[LedgerEntry] = []
+    for each in movements:
+        giver, reason = budgets[each.source.id] if each.source else None, f"{each.get_kind_display()}: {each.reason}"
+        details = {"actor": each.actor, "effective_at": when, "reason": reason[:500]}
+        entries += ledger.transfer_entries(each.gpu_seconds, giver, budgets[target.id], **details)
+    losses.post(cluster, period, entries)
     phases = Phase.objects.bulk_create(
         Phase(budget=budgets[target.id], **span._replace(kind=Phase.Kind.TEMPORARY)._asdict()) for span in spans
     )
@@ -181,9 +171,8 @@ def _parties(movements: Sequence[Movement]) -> list[Account]:
 
 
 def _temporary_spans(movements: Sequence[Movement], when: datetime) -> list[Span]:
-    return [
-        Span(clock.epoch_s(when), clock.epoch_s(each.ends_at), each.gpu_seconds) for each in movements if each.ends_at
-    ]
+    when_s = clock.epoch_s(when)
+    return [Span(when_s, clock.epoch_s(each.ends_at), each.gpu_seconds) for each in movements if each.ends_at]
 
 
 def _check_terms(movement: Movement, when: datetime) -> None:
@@ -215,12 +204,9 @@ def _check_funds(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) 
     for movement in movements:
         if movement.gpu_seconds > (most := outlooks.movable(movement.source, target)):
             raise Conflict(_too_much(movement, most, outlooks.movable(movement.source, tree.root)), field="gpu_seconds")
-    newly_due = sum(each.gpu_seconds for each in movements if not (each.source and each.source.is_project))
-    if (
-        target.is_project
-        and newly_due
-        and newly_due > (spare := allocation_of(tree, cluster, period).spare_gpu_seconds)
-    ):
+    from_reserves = sum(each.gpu_seconds for each in movements if not (each.source and each.source.is_project))
+    newly_due = from_reserves if target.is_project else 0
+    if newly_due and newly_due > (spare := allocation_of(tree, cluster, period).spare_gpu_seconds):
         raise Conflict(_over_committed(movements[0], spare), field="gpu_seconds")
 
 
@@ -274,10 +260,8 @@ def _audit(movements: Sequence[Movement], held_before: Mapping[int, int]) -> Non
         if each.source:
             held[each.source.id] -= each.gpu_seconds
         after = {f"{role}_gpu_seconds": held[account.id] for role, account in parties.items() if account}
-        action, words = f"hours.{each.kind}", _in_words([each])
-        entries.append(
-            audit.entry(each.actor, action, words, account=each.target, before=before, after=after, reason=each.reason)
-        )
+        details: dict[str, Any] = {"account": each.target, "before": before, "after": after, "reason": each.reason}
+        entries.append(audit.entry(each.actor, f"hours.{each.kind}", _in_words([each]), **details))
     AuditEntry.objects.bulk_create(entries)
 
 

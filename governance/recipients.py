@@ -13,9 +13,8 @@ class Recipients:
         self.tree = tree
         self._managers: dict[int, set[int]] = defaultdict(set)
         self._members: dict[int, set[int]] = defaultdict(set)
-        for account_id, user_id, kind in Role.objects.filter(user__is_active=True).values_list(
-            "account", "user", "kind"
-        ):
+        roles = Role.objects.filter(user__is_active=True)
+        for account_id, user_id, kind in roles.values_list("account", "user", "kind"):
             (self._managers if kind == Role.Kind.MANAGER else self._members)[account_id].add(user_id)
 
     def managers_on(self, account: Account) -> set[int]:

@@ -21,9 +21,8 @@ class Arrivals:
     def report(self) -> None:
         """Call it after the events have been posted, so that a job that has completed is not taken for withdrawn."""
         present, now = {arrival.key: arrival for arrival in self._driver.arrivals()}, time.monotonic()
-        self._refused = {
-            key: last for key, last in self._refused.items() if present.get(key) == last[0] and now < last[1]
-        }
+        unchanged = {key: last for key, last in self._refused.items() if present.get(key) == last[0]}
+        self._refused = {key: (arrival, until) for key, (arrival, until) in unchanged.items() if now < until}
         new = [each for key, each in present.items() if key not in self._registered and key not in self._refused]
         if new := new[: MAX_EVENTS // 10]:
             refused = self._post({"arrivals": new})["refused"]

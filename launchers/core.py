@@ -96,9 +96,8 @@ class Launcher:
         nodes = self.driver.inventory()
         if not nodes:
             raise ClusterError("The cluster lists no nodes.")
-        nodes = self._probation.steadied(
-            self._gpu_watch.with_faults(nodes) if self._gpu_watch else nodes, time.monotonic()
-        )
+        nodes = self._gpu_watch.with_faults(nodes) if self._gpu_watch else nodes
+        nodes = self._probation.steadied(nodes, time.monotonic())
         known = {} if self._is_due("nodes") else self._reported_nodes
         is_whole = known.keys() != {node.name for node in nodes}
         news = [node for node in nodes if is_whole or node != known[node.name]]

@@ -89,10 +89,9 @@ class GpuWatch:
         fresh, self._fresh = self._fresh, None
         if fresh is None:
             return None
-        stays = (
-            stay for stay in self._driver.journal.live() if stay.started_s is not None and stay.started_s <= fresh[0]
-        )
-        return [Activity(stay.attempt, idle) for stay in stays if (idle := self._idle_gpus(stay, fresh[1])) is not None]
+        began, readings = fresh
+        stays = (stay for stay in self._driver.journal.live() if stay.started_s is not None and stay.started_s <= began)
+        return [Activity(stay.attempt, idle) for stay in stays if (idle := self._idle_gpus(stay, readings)) is not None]
 
     def _idle_gpus(self, stay: Stay, readings: Readings) -> int | None:
         idle = 0

@@ -100,9 +100,8 @@ class Stay:
         started_at = None if self.started_s is None else moment(self.started_s)
         events = []
         if started_at:
-            events.append(
-                Event(self.attempt, EventKind.STARTED, started_at, connect=self.connect, native_id=self.native_id)
-            )
+            started = Event(self.attempt, EventKind.STARTED, started_at, connect=self.connect, native_id=self.native_id)
+            events.append(started)
             if self.checkpointed_s is not None:
                 events.append(Event(self.attempt, EventKind.CHECKPOINTED, moment(self.checkpointed_s), started_at))
             if self.log and self.ended_s is None:

@@ -123,9 +123,8 @@ class VariantComparison:
         if not waits:
             return "The large run does not start in these days."
         shortest, longest = roughly(min(waits)), roughly(max(waits))
-        after = (
-            f"after {shortest} to {longest}" if shortest != longest else f"after {longest}" if any(waits) else "at once"
-        )
+        span = longest if shortest == longest else f"{shortest} to {longest}"
+        after = f"after {span}" if any(waits) else "at once"
         only = f" in {len(waits)} of {len(self.replays)} repeats" if len(waits) < len(self.replays) else ""
         got = min(needed_gpu_seconds, fmean(self.values(WATCHED, HOURS.field)))
         return f"The large run starts {after}{only}, and gets {got / needed_gpu_seconds * 100:.0f} % of its hours."

@@ -145,12 +145,11 @@ def _own(jobs: QuerySet[Job], contracts: Contracts) -> Iterator[RecordedJob]:
 
 def _stay(attempt: Attempt, start_s: int, now_s: int) -> SimulatedAttempt:
     end_s = clock.epoch_s(attempt.ended_at) if attempt.ended_at else now_s
-    if attempt.outcome != Attempt.Outcome.PREEMPTED:
-        return SimulatedAttempt("", start_s, None, end_s, Outcome.COMPLETED, tuple(attempt.nodes), _RECORDED)
-    notice_s = clock.epoch_s(attempt.noticed_at) if attempt.noticed_at else end_s
-    return SimulatedAttempt(
-        "", start_s, min(notice_s, end_s), end_s, Outcome.PREEMPTED, tuple(attempt.nodes), _RECORDED
-    )
+    notice_s, outcome = None, Outcome.COMPLETED
+    if attempt.outcome == Attempt.Outcome.PREEMPTED:
+        noticed_s = clock.epoch_s(attempt.noticed_at) if attempt.noticed_at else end_s
+        notice_s, outcome = min(noticed_s, end_s), Outcome.PREEMPTED
+    return SimulatedAttempt("", start_s, notice_s, end_s, outcome, tuple(attempt.nodes), _RECORDED)
 
 
 def _outside(cluster: Cluster, runs: QuerySet[OutsideUse], contracts: Contracts) -> Iterator[RecordedJob]:
@@ -165,7 +164,7 @@ def _outside(cluster: Cluster, runs: QuerySet[OutsideUse], contracts: Contracts)
         start_s = clock.epoch_s(run.started_at) if run.started_at else None
         submitted_s = min(clock.epoch_s(run.submitted_at or run.until), start_s or until_s)
         # The engine knows only whole GPUs, so parts of GPUs are replayed as whole ones for that part of the time.
-        worked_until_s = (start_s or until_s) + run.gpu_seconds // run.gpus
+        done_s = (start_s or until_s) + run.gpu_seconds // run.gpus
         # A record of 9 GPUs on two nodes does not say how they were divided, and replicas are all alike.
         most = min(widest, -(-run.gpus // max(1, run.replicas)))
         gpus_per_replica = next(gpus for gpus in range(most, 0, -1) if run.gpus % gpus == 0)
@@ -183,12 +182,11 @@ def _outside(cluster: Cluster, runs: QuerySet[OutsideUse], contracts: Contracts)
             tolerations=taints,
             cut_off_at_limit=False,
         )
+        stay = SimulatedAttempt("", start_s, None, done_s, Outcome.COMPLETED, (), _RECORDED) if start_s else None
         yield RecordedJob(
             job=job,
             asked_s=contract.default_protection_s,
-            stays=[SimulatedAttempt("", start_s, None, worked_until_s, Outcome.COMPLETED, (), _RECORDED)]
-            if start_s
-            else [],
+            stays=[stay] if stay else [],
             is_finished=run.has_ended and start_s is not None,
             withdrawn_s=until_s if run.has_ended and not start_s else None,
             known_until_s=min(until_s, now_s),

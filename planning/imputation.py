@@ -44,9 +44,8 @@ class Imputer:
                     alike[project, record.job.job_class].append((record.work_s, record.is_finished))
         self._work = {key: CensoredDurations(seen) for key, seen in alike.items()}
         spells = [(wait_s, False) for each in records for wait_s in each.waits_s[: -1 if each.withdrawn_s else None]]
-        self._patience = CensoredDurations(
-            [*spells, *((each.waits_s[-1], True) for each in records if each.withdrawn_s)]
-        )
+        given_up = [(each.waits_s[-1], True) for each in records if each.withdrawn_s]
+        self._patience = CensoredDurations(spells + given_up)
 
     def work_s(self, record: RecordedJob, rng: random.Random) -> int:
         """Like that of its project's jobs of its class, or of everybody's if those are few."""

@@ -76,17 +76,13 @@ class _TrialRun:
     def _compare(self) -> None:
         """With what-ifs, today's plan is tried with them too, so that their effect is not taken for a plan's."""
         varied = [None, *self.plans] if self.what_if else self.plans
-        setups = [
-            self._setup(None, WhatIf(), 0),
-            *(self._setup(plan, self.what_if, self.what_if.nodes) for plan in varied),
-        ]
-        self._replay(setups)
+        today = self._setup(None, WhatIf(), 0)
+        self._replay([today, *(self._setup(plan, self.what_if, self.what_if.nodes) for plan in varied)])
 
     def _search_capacity(self) -> None:
         plan, fleet = self.plans[0] if self.plans else None, self.builder.fleet
-        for step, sizes in enumerate(
-            capacity_curve.sizes_to_try(self.trial, self.tree, len(fleet.usual), fleet.gpus_per_node)
-        ):
+        batches = capacity_curve.sizes_to_try(self.trial, self.tree, len(fleet.usual), fleet.gpus_per_node)
+        for step, sizes in enumerate(batches):
             setups = [self._setup(plan, self.what_if, nodes) for nodes in sizes]
             self._replay(setups, still_to_come=max(0, capacity_curve.REFINEMENTS - step) * self.trial.repeats)
 
@@ -108,9 +104,8 @@ class _TrialRun:
         first, *later = ([(setup, repeat) for setup in setups] for repeat in range(self.trial.repeats))
         turns: list[tuple[_Setup | None, int]] = [*first, *[(None, 0)] * (not self.is_reproduced), *chain(*later)]
         total = self.done + len(turns) + still_to_come
-        results = replay_all(
-            self._workloads(turns), lambda done: self.lease.report_progress((self.done + done) / total)
-        )
+        workloads = self._workloads(turns)
+        results = replay_all(workloads, lambda done: self.lease.report_progress((self.done + done) / total))
         with closing(results):
             for (setup, _), services in zip(turns, results, strict=True):
                 self._store(setup, services)

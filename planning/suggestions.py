@@ -169,9 +169,8 @@ class Suggestion:
                 self._lines[pk] = SuggestedBudget(account, totals[pk], figure, _reason(demands[pk], figure))
             else:
                 below = sum(self._lines[child.id].gpu_seconds for child in self._tree.children(account))
-                self._lines[pk] = SuggestedBudget(
-                    account, totals[pk], below + reserves[account], "The sum of its parts.", True
-                )
+                figure = below + reserves[account]
+                self._lines[pk] = SuggestedBudget(account, totals[pk], figure, "The sum of its parts.", is_sum=True)
 
     def _demand(self, project: Account, least_weight: int) -> _ProjectDemand:
         pk, temporary, rules = project.id, self._allocation.entitlements.temporary, self._rules
@@ -211,12 +210,11 @@ class Suggestion:
 
 def _fill(given: dict[int, int], limits: Mapping[int, int], weights: Mapping[int, int], spare: int) -> int:
     """Weighted max-min sharing of `spare`, up to each limit, so overstating demand gains nothing. Returns the rest."""
-    short = sorted(
-        (pk for pk in given if limits[pk] > given[pk]), key=lambda pk: (limits[pk] - given[pk]) / weights[pk]
-    )
+    lacking = {pk: limits[pk] - given[pk] for pk in given if limits[pk] > given[pk]}
+    short = sorted(lacking, key=lambda pk: lacking[pk] / weights[pk])
     weight = sum(weights[pk] for pk in short)
     for pk in short:
-        more = min(limits[pk] - given[pk], spare * weights[pk] // weight)
+        more = min(lacking[pk], spare * weights[pk] // weight)
         given[pk], spare, weight = given[pk] + more, spare - more, weight - weights[pk]
     return spare
 
@@ -259,16 +257,15 @@ def draft_suggestion(
     if plan and plan.period != period:
         raise Refusal(f"“{plan.title}” is a plan for {plan.period}, not for {period}.", field="plan")
     plan = plan or create_plan(actor=actor, title=f"Suggested budgets for {period}", period=period)
-    figures = {
-        line.account.id: None if line.is_sum else line.gpu_seconds for line in lines if not line.account.is_archived
-    }
+    by_account = {line.account.id: line for line in lines if not line.account.is_archived}
+    figures = {pk: None if line.is_sum else line.gpu_seconds for pk, line in by_account.items()}
     plan = edit_plan(actor=actor, plan=plan, edits=[edits.proposed_hours(cluster, *each) for each in figures.items()])
+    rationales = (
+        Rationale(plan=plan, cluster=cluster, account_id=pk, gpu_seconds=figures[pk], text=line.reason)
+        for pk, line in by_account.items()
+    )
     Rationale.objects.bulk_create(
-        (
-            Rationale(plan=plan, cluster=cluster, account=line.account, gpu_seconds=figures[pk], text=line.reason)
-            for line in lines
-            if (pk := line.account.id) in figures
-        ),
+        rationales,
         update_conflicts=True,
         unique_fields=["plan", "cluster", "account"],
         update_fields=["gpu_seconds", "text"],

@@ -74,9 +74,8 @@ class TermsReader:
         history = TermHistory(self._cluster, period_at(trial.starts_at), "cap_gpus")
         caps = {account.id: history.at(account.id, self._start_s) for account in self._tree.in_order}
         windows = snapshot.window_records(windows_during(self._cluster, trial.starts_at, trial.ends_at))
-        return ReplayTerms(
-            self._accounts(self._real, remaining if self._real else None, caps), windows, None, self._past_use
-        )
+        accounts = self._accounts(self._real, remaining if self._real else None, caps)
+        return ReplayTerms(accounts, windows, None, self._past_use)
 
     def of(self, plan: Plan | None) -> ReplayTerms:
         """Without a plan, those that will hold if none is published."""
@@ -105,10 +104,8 @@ class TermsReader:
         ]
         touched = (context.window_from(each, each.after) if each.after else each.window for each in planned)
         untried = [window.name for window in touched if window and not any(occurrences(window, *span))]
-        contracts = context.contracts_after(cluster.pk)
-        return ReplayTerms(
-            self._accounts(phases, remaining, caps), windows, contracts, self._past_use, untried, bool(provisional)
-        )
+        accounts, contracts = self._accounts(phases, remaining, caps), context.contracts_after(cluster.pk)
+        return ReplayTerms(accounts, windows, contracts, self._past_use, untried, bool(provisional))
 
     def _planned(
         self, context: PlanContext, provisional: Provisional | None, last_s: int
@@ -118,7 +115,7 @@ class TermsReader:
         division = context.division(self._cluster.pk, Access.unlimited(self._tree))
         when_s, ends_s = clock.epoch_s(allocation.when), clock.epoch_s(period.ends_at)
         stored = entitlement.phases_by_project(period, self._cluster)
-        spans = {pk: _ahead(stored.get(pk, ()), when_s) for pk in self._tree.accounts}
+        spans = {pk: entitlement.cut(sorted(stored.get(pk, ())), when_s)[1] for pk in self._tree.accounts}
         dated = {change.account_id: change.after for change in context.changes if change.kind == Change.Kind.PHASES}
         budgets = Budget.objects.filter(cluster=self._cluster, period=period)
         unused = Counter(dict(budgets.values_list("account", -F("charged_gpu_seconds"))))
@@ -128,9 +125,8 @@ class TermsReader:
             left = max(0, division.totals[pk] - division.due[pk] - allocation.entitlements.temporary[pk])
             lent = [span for span in spans[pk] if span.kind == Phase.Kind.TEMPORARY]
             if pk in dated:
-                own = entitlement.lay_out_phases(
-                    [Span(*each) for each in dated[pk]], left, self._cluster, period, allocation.when
-                )
+                asked = [Span(*each) for each in dated[pk]]
+                own = entitlement.lay_out_phases(asked, left, self._cluster, period, allocation.when)
             else:
                 own = entitlement.reshaped([span for span in spans[pk] if span not in lent], left, when_s, ends_s)
             spans[pk] = own + lent
@@ -172,15 +168,6 @@ def _by_project(spans: Iterable[tuple[int, Span]]) -> dict[int, list[Span]]:
     for project_id, span in sorted(spans):
         found[project_id].append(span)
     return found
-
-
-def _ahead(spans: Iterable[Span], when_s: int) -> list[Span]:
-    """The parts that are still to come."""
-    return [
-        span._replace(starts_s=max(span.starts_s, when_s), gpu_seconds=entitlement.due_after([span], when_s))
-        for span in sorted(spans)
-        if span.ends_s > when_s
-    ]
 
 
 def _as_rates(spans: Mapping[int, Sequence[Span]]) -> Rates:

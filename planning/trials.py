@@ -37,9 +37,8 @@ def require_planner(access: Access) -> None:
 def likeliest_cluster(plans: Sequence[Plan]) -> Cluster | None:
     """The one that the plans change most, or else the largest."""
     lines = Counter(Change.objects.filter(plan__in=plans).values_list("cluster", flat=True))
-    return max(
-        Cluster.objects.filter(retired_at=None), key=lambda cluster: (lines[cluster.pk], cluster.gpus), default=None
-    )
+    in_service = Cluster.objects.filter(retired_at=None)
+    return max(in_service, key=lambda cluster: (lines[cluster.pk], cluster.gpus), default=None)
 
 
 @transaction.atomic

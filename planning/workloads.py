@@ -60,9 +60,8 @@ class WorkloadBuilder:
                 running.append((work[-1].job, stay))
         if what_if.large_run:
             work.append(self._large_run(len(work), what_if.large_run, terms.contracts or self._today))
-        snapshot = engine.Snapshot(
-            self.start_s, nodes, terms.accounts, (), self._initial_attempts(running, nodes), terms.windows
-        )
+        attempts = self._initial_attempts(running, nodes)
+        snapshot = engine.Snapshot(self.start_s, nodes, terms.accounts, (), attempts, terms.windows)
         return Workload(snapshot, self.end_s, work, drains, past_use=terms.past_use)
 
     def _arrivals_in(self, repeat: int) -> list[_Arrival]:

@@ -38,9 +38,8 @@ class Connection:
 
     def call(self, method: str, path: str, body: object = None, *, idempotency_key: str = "", **query: Any) -> Any:
         """Any call of the API, by its path below /api/v1/. Keywords become the query."""
-        answer = self._answer(
-            method, path, body, {"Idempotency-Key": idempotency_key} if idempotency_key else {}, query
-        )
+        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
+        answer = self._answer(method, path, body, headers, query)
         try:
             return json.loads(answer) if answer else None
         except ValueError:

@@ -119,9 +119,8 @@ class _Cursor:
                     line = self.line + self._held.count("\n", self._at, error.pos)
                     raise UnreadableFile(f"the job's JSON is malformed on line {line} ({error.msg})") from None
                 if len(self._held) - self._at > MAX_JSON_JOB_CHARS:
-                    raise UnreadableFile(
-                        f"the job is larger than the limit of {MAX_JSON_JOB_CHARS >> 20} MiB"
-                    ) from None
+                    most_mib = MAX_JSON_JOB_CHARS >> 20
+                    raise UnreadableFile(f"the job is larger than the limit of {most_mib} MiB") from None
                 if not self._fill():
                     raise UnreadableFile("the JSON is malformed or cut short") from None
             except RecursionError:

@@ -185,9 +185,8 @@ class Outlook:
 
     @property
     def has_figures(self) -> bool:
-        return bool(
-            self.budget_gpu_seconds or self.used_gpu_seconds or self.wanted_gpu_seconds or self.adjustment_gpu_seconds
-        )
+        figures = self.budget_gpu_seconds, self.used_gpu_seconds, self.wanted_gpu_seconds, self.adjustment_gpu_seconds
+        return any(figures)
 
     @cached_property
     def by_cluster(self) -> list["Outlook"]:
@@ -270,10 +269,9 @@ class BudgetOutlook(Outlook):
     def range(self) -> ForecastRange | None:
         if not (bounds := self._forecast.bounds()):
             return None
-        (quiet, busy), used = bounds, self.used_gpu_seconds
-        return ForecastRange(
-            used + quiet.gpu_seconds, used + busy.gpu_seconds, self._runs_out_at(busy), self._runs_out_at(quiet)
-        )
+        quiet, busy = bounds
+        low, high = (self.used_gpu_seconds + each.gpu_seconds for each in bounds)
+        return ForecastRange(low, high, self._runs_out_at(busy), self._runs_out_at(quiet))
 
     def _runs_out_at(self, projection: Projection) -> datetime | None:
         """When its use first reaches its budget, which changes as each loan ends. None if it is spent, or lasts."""

@@ -130,8 +130,5 @@ def _record(settlement: Settlement, actor: User, reason: str) -> None:
     people = {person for account in tree.in_order for person in recipients.managers_on(account)}
     carried, lapsed = map(format_gpu_hours, (total.carried_gpu_seconds, total.lapsed_gpu_seconds))
     text = f"Carried into {settlement.into}: {carried}. Lapsed: {lapsed}. {reason}"
-    notify(
-        tree,
-        [Message(Topic.QUARTER, f"{actor} closed {period}", text, path_of(period), people, tree.in_order)],
-        but=actor,
-    )
+    message = Message(Topic.QUARTER, f"{actor} closed {period}", text, path_of(period), people, tree.in_order)
+    notify(tree, [message], but=actor)

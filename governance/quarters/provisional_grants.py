@@ -21,11 +21,10 @@ def grant_due(provisional: Provisional, project_ids: Collection[int], actor: Use
     budgets = ledger.ClusterLedger(provisional.cluster).budgets(sorted(spans), period)
     reason = f"{REASON}, at the rate of {provisional.source}."
     details = {"kind": Kind.GRANT, "actor": actor, "effective_at": period.starts_at, "reason": reason}
-    ledger.post(
-        [LedgerEntry(budget=budget, gpu_seconds=spans[pk].gpu_seconds, **details) for pk, budget in budgets.items()]
-    )
+    granted = {pk: span.gpu_seconds for pk, span in spans.items()}
+    ledger.post([LedgerEntry(budget=budget, gpu_seconds=granted[pk], **details) for pk, budget in budgets.items()])
     Phase.objects.bulk_create(Phase(budget=budget, **spans[pk]._asdict()) for pk, budget in budgets.items())
-    return {pk: span.gpu_seconds for pk, span in spans.items()}
+    return granted
 
 
 def take_back(provisional: Provisional, project_ids: Collection[int], actor: User) -> None:
@@ -36,10 +35,7 @@ def take_back(provisional: Provisional, project_ids: Collection[int], actor: Use
     details = {"kind": Kind.GRANT, "actor": actor, "reason": f"{REASON} holds again."}
     for grant in latest.values():
         if (gpu_seconds := min(grant.gpu_seconds, grant.budget.own_gpu_seconds)) > 0:
-            ledger.post(
-                [LedgerEntry(budget=grant.budget, gpu_seconds=-gpu_seconds, effective_at=grant.effective_at, **details)]
-            )
-            phases = grant.budget.phases.filter(
-                starts_s=clock.epoch_s(grant.effective_at), gpu_seconds=grant.gpu_seconds
-            )
+            budget, at = grant.budget, grant.effective_at
+            ledger.post([LedgerEntry(budget=budget, gpu_seconds=-gpu_seconds, effective_at=at, **details)])
+            phases = budget.phases.filter(starts_s=clock.epoch_s(at), gpu_seconds=grant.gpu_seconds)
             phases.filter(pk__in=phases.values("pk")[:1]).delete()

@@ -136,11 +136,9 @@ def _move_hours(
         with clock.stopped_at(clock.now() - SHOWN_AMOUNT_HOLDS):
             as_shown = _source(tree, request, top, source.key if source else key)
         if not (as_shown and as_shown.gpu_seconds >= request.granted):
-            has = (
-                f"{source.label} can give {format_most_gpu_hours(source.gpu_seconds)}"
-                if source
-                else "There is nothing to give"
-            )
+            has = "There is nothing to give"
+            if source:
+                has = f"{source.label} can give {format_most_gpu_hours(source.gpu_seconds)}"
             raise Conflict(f"{has}. Grant less, choose another source, or pass it up.", field="amount")
         source = as_shown
     parts = [(loss.account, loss.gpu_seconds) for loss in source.losses(request.granted)]

@@ -72,12 +72,10 @@ class FundingSource:
         for outlook, most in self.reserves:
             parts.append((outlook, min(rest, most)))
             rest -= parts[-1][1]
-        parts += zip(
-            self.projects, in_proportion(rest, [each.movable_gpu_seconds for each in self.projects]), strict=True
-        )
-        return sorted(
-            (Contribution(*part, self.left_s) for part in parts if part[1]), key=lambda loss: -loss.gpu_seconds
-        )
+        shares = in_proportion(rest, [each.movable_gpu_seconds for each in self.projects])
+        parts += zip(self.projects, shares, strict=True)
+        losses = (Contribution(outlook, amount, self.left_s) for outlook, amount in parts if amount)
+        return sorted(losses, key=lambda loss: -loss.gpu_seconds)
 
 
 class FundingOptions:
@@ -88,11 +86,8 @@ class FundingOptions:
         self.allocation = allocation_of(tree, cluster, period)
         ancestors = tree.ancestors(project)
         self.above = ancestors[: ancestors.index(top) + 1]
-        self._givers = [
-            outlook
-            for outlook in self.outlooks.projects()
-            if outlook.movable_gpu_seconds and outlook.account != project
-        ]
+        others = (each for each in self.outlooks.projects() if each.account != project)
+        self._givers = [each for each in others if each.movable_gpu_seconds]
 
     def sources(self, gpu_seconds: int) -> list[FundingSource]:
         """The sources that have any hours. The first is the one that covers the amount and costs others least."""
@@ -127,16 +122,9 @@ class FundingOptions:
         yield from map(self._reserve, self.above)
         if self.tree.root in self.above:
             most = self.outlooks.movable(None, self.project)
-            yield FundingSource(
-                "unallocated",
-                f"Unallocated capacity of {self.allocation.cluster}",
-                [(None, most)],
-                [],
-                self.allocation.left_s,
-            )
-        by_surplus = sorted(
-            self._givers, key=lambda outlook: (-outlook.spare_gpu_seconds, -outlook.movable_gpu_seconds)
-        )
+            label = f"Unallocated capacity of {self.allocation.cluster}"
+            yield FundingSource("unallocated", label, [(None, most)], [], self.allocation.left_s)
+        by_surplus = sorted(self._givers, key=lambda each: (-each.spare_gpu_seconds, -each.movable_gpu_seconds))
         yield from map(self._project, by_surplus)
         for account in self.above:
             shared = self.shared_within(account)
@@ -150,6 +138,5 @@ class FundingOptions:
         return FundingSource(f"reserve:{parent.id}", f"The reserve of {parent}", [reserve], [], self.allocation.left_s)
 
     def _project(self, outlook: Outlook) -> FundingSource:
-        return FundingSource(
-            f"project:{outlook.account.id}", str(outlook.account), [], [outlook], self.allocation.left_s
-        )
+        project = outlook.account
+        return FundingSource(f"project:{project.id}", str(project), [], [outlook], self.allocation.left_s)

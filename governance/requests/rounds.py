@@ -67,12 +67,8 @@ def round_totals(round_: Round, tree: Tree) -> list[RoundTotals]:
     context, everything = _with_draft(round_, tree), Access.unlimited(tree)
     is_open = Q(state=State.OPEN)
     rows = round_.requests.exclude(state=State.WITHDRAWN).values_list("cluster")
-    sums = rows.annotate(
-        Sum("amount"),
-        Sum("granted"),
-        undecided=Sum("amount", filter=is_open, default=0),
-        open=Count("pk", filter=is_open),
-    )
+    undecided, open_requests = Sum("amount", filter=is_open, default=0), Count("pk", filter=is_open)
+    sums = rows.annotate(Sum("amount"), Sum("granted"), undecided=undecided, open=open_requests)
     found = {row[0]: row[1:] for row in sums}
     return [
         RoundTotals(
@@ -98,9 +94,8 @@ def left_out(round_: Round, tree: Tree, cluster: Cluster) -> list[tuple[Account,
     context = _with_draft(round_, tree)
     if not (provisional := context.allocation(cluster.pk).provisional):
         return []
-    applicants = (
-        round_.requests.filter(cluster=cluster).exclude(state=State.WITHDRAWN).values_list("project", flat=True)
-    )
+    asked = round_.requests.filter(cluster=cluster).exclude(state=State.WITHDRAWN)
+    applicants = asked.values_list("project", flat=True)
     served = {*applicants, *(pk for pk, figure in context.figures(cluster.pk).items() if figure)}
     found = ((tree.get(pk), held) for pk, held in provisional.gpu_seconds.items() if held and pk not in served)
     return sorted(found, key=lambda each: -each[1])

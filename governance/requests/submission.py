@@ -150,9 +150,8 @@ def _check(request: BudgetRequest) -> None:
     cluster.require_in_service()
     if request.kind == Kind.WINDOW:
         if not (request.starts_at and ends_at):
-            raise Refusal(
-                "Say when the window opens and closes.", field="ends_at" if request.starts_at else "starts_at"
-            )
+            missing = "ends_at" if request.starts_at else "starts_at"
+            raise Refusal("Say when the window opens and closes.", field=missing)
         window_checks.check_contract(window_for(request, request.amount))
         ahead = (each for each in known_periods() if each.starts_at <= request.starts_at < each.ends_at)
         request.period = next(ahead, period)

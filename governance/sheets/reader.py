@@ -208,10 +208,9 @@ class _Reader:
         for row in sheet.totals:
             stated = self._figure(self.grid.rows[row - self.header.number - 1], "gpu_hours")
             if stated and round(stated / HOUR_S) not in known and not sheet.faults:
-                cell, found = cell_name(row, sheet.columns["gpu_hours"]), exact_hours(sheet.gpu_seconds)
-                sheet.warnings.append(
-                    f"The total in {cell} is {exact_hours(stated)}, but the budgets add up to {found}."
-                )
+                cell, total = cell_name(row, sheet.columns["gpu_hours"]), exact_hours(stated)
+                found = exact_hours(sheet.gpu_seconds)
+                sheet.warnings.append(f"The total in {cell} is {total}, but the budgets add up to {found}.")
                 return
 
     def _figure(self, cells: Sequence[Cell], column: str) -> int | None:

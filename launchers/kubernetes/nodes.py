@@ -94,9 +94,8 @@ class KubernetesNodes:
 
     def tolerated(self, pods: Collection[Pod]) -> tuple[str, ...]:
         """Tranche's names for the taints that all of these pods tolerate."""
-        named = {
-            Taint(each.key, each.value or "", each.effect or "NoSchedule") for pod in pods for each in pod.tolerations
-        }
+        tolerations = (each for pod in pods for each in pod.tolerations)
+        named = {Taint(each.key, each.value or "", each.effect or "NoSchedule") for each in tolerations}
         known = self._taints | {taint for taint in named if taint.key and taint.key not in self._values_of_key}
         barred = {taint for taint in known if not all(pod.tolerates(taint) for pod in pods)}
         names = _names(known) - _names(barred)

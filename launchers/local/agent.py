@@ -104,19 +104,15 @@ def _read_gpus() -> dict[str, Any]:
         gpus, programs = _nvidia_smi(f"--query-gpu={_GPU_FIELDS}"), _nvidia_smi("--query-compute-apps=gpu_uuid,pid")
     except (OSError, subprocess.SubprocessError) as error:
         said = getattr(error, "stdout", None)
-        return {
-            "gpu_error": f"nvidia-smi has failed: {said.strip()[:300] if isinstance(said, str) and said else error}"
-        }
+        cause = said.strip()[:300] if isinstance(said, str) and said else error
+        return {"gpu_error": f"nvidia-smi has failed: {cause}"}
     users = {}
     for uuid, pid in (row for row in programs if len(row) == 2):
         users[uuid] = ""
         with suppress(OSError, KeyError):
             users[uuid] = pwd.getpwuid(Path("/proc", pid).stat().st_uid).pw_name
-    return {
-        "gpus": [row for row in gpus if len(row) == _GPU_FIELDS.count(",") + 1],
-        "users": users,
-        "read_at": time.time(),
-    }
+    whole = [row for row in gpus if len(row) == _GPU_FIELDS.count(",") + 1]
+    return {"gpus": whole, "users": users, "read_at": time.time()}
 
 
 def _nvidia_smi(query: str) -> list[list[str]]:

@@ -53,9 +53,8 @@ class LocalDriver(JournalledDriver):
             self._sizes = sizes
             self.journal.note("sizes", sizes)
         if not any(sizes.values()):
-            raise ClusterError(
-                f"No host has any GPUs ({nodes[0].health_reason or 'none is listed'}). --gpus gives a count."
-            )
+            cause = nodes[0].health_reason or "none is listed"
+            raise ClusterError(f"No host has any GPUs ({cause}). --gpus gives a count.")
         self._see_foreign_work()
         return nodes
 
@@ -132,14 +131,11 @@ class LocalDriver(JournalledDriver):
         if not (answer := host.answer):
             return {}
         said = dict(answer.said["replicas"].get(f"{stay.attempt}-{rank}", {}))
-        said |= {
-            name: said[name] | {"at": said[name]["at"] + answer.offset_s}
-            for name in ("started", "ended")
-            if name in said
-        }
-        return said | (
-            {"checkpointed_at": said["checkpointed_at"] + answer.offset_s} if "checkpointed_at" in said else {}
-        )
+        for name in said.keys() & {"started", "ended"}:
+            said[name] = said[name] | {"at": said[name]["at"] + answer.offset_s}
+        if "checkpointed_at" in said:
+            said["checkpointed_at"] += answer.offset_s
+        return said
 
     def _finish(self, stay: Stay, ends: list[dict[str, Any]]) -> None:
         cause, at_s = stay.handle.get("cause", {}), ends[-1]["at"]
@@ -190,10 +186,8 @@ class LocalDriver(JournalledDriver):
 
     def _foreign(self) -> dict[tuple[str, str], str]:
         """The GPUs on which something runs that is no job, with its Unix user."""
-        now = time.time()
-        found = {
-            (name, uuid): user for name, host in self.hosts.items() for uuid, user in hardware_of(host).users.items()
-        }
+        now, hosts = time.time(), self.hosts.items()
+        found = {(name, uuid): user for name, host in hosts for uuid, user in hardware_of(host).users.items()}
         return {gpu: user for gpu, user in found.items() if self._ours_until.get(gpu, 0) < now}
 
     def _see_foreign_work(self) -> None:
@@ -217,16 +211,11 @@ class LocalDriver(JournalledDriver):
 
 
 def _gpus_of(stay: Stay) -> set[tuple[str, str]]:
-    return {
-        (node, uuid)
-        for node, own in zip(stay.decision.nodes, stay.handle.get("gpus", ()), strict=False)
-        for uuid in own
-    }
+    replicas = zip(stay.decision.nodes, stay.handle.get("gpus", ()), strict=False)
+    return {(node, uuid) for node, own in replicas for uuid in own}
 
 
 def _joined(logs: list[str]) -> str:
-    return (
-        logs[0]
-        if len(logs) == 1
-        else "".join(f"[{rank}] {line}\n" for rank, log in enumerate(logs) for line in log.splitlines())
-    )
+    if len(logs) == 1:
+        return logs[0]
+    return "".join(f"[{rank}] {line}\n" for rank, log in enumerate(logs) for line in log.splitlines())

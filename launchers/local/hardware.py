@@ -22,16 +22,9 @@ def hardware_of(host: HostConnection) -> Hardware:
     if host.gpus is not None:
         return Hardware([GpuActivity(str(index), str(index), "", host.name, None) for index in range(host.gpus)], {})
     said = host.answer.said if host.answer else {}
-    gpus = [
-        GpuActivity(
-            uuid,
-            index,
-            model,
-            host.name,
-            float(busy) if busy.isdigit() else None,
-            fault="uncorrectable memory errors" if errors.isdigit() and int(errors) else "",
-        )
-        for index, uuid, model, busy, errors in said.get("gpus", ())
-    ]
+    gpus = []
+    for index, uuid, model, busy, errors in said.get("gpus", ()):
+        fault = "uncorrectable memory errors" if errors.isdigit() and int(errors) else ""
+        gpus.append(GpuActivity(uuid, index, model, host.name, float(busy) if busy.isdigit() else None, fault=fault))
     is_fresh = "read_at" in said and said["now"] - said["read_at"] < FRESH_FOR_S and not host.trouble
     return Hardware(gpus, said.get("users", {}), said.get("gpu_error", ""), is_fresh)

@@ -98,11 +98,8 @@ class SlurmDriver(JournalledDriver):
 
     def arrivals(self) -> list[Arrival]:
         """A new one waits until the inventory has the labels that it asks for."""
-        offered = {
-            demand.arrival.key: demand.arrival
-            for demand in self._demands
-            if all(need in self._labelled for need in demand.needs)
-        }
+        labelled = (each.arrival for each in self._demands if all(need in self._labelled for need in each.needs))
+        offered = {arrival.key: arrival for arrival in labelled}
         # Slurm lists other terms for a job that runs, which need not make a valid demand. Only its key matters now.
         for stay in self.journal.live():
             if job := self._job(stay.decision.job.key):

@@ -58,11 +58,9 @@ class ChargeBatch:
                 yield slot.period, max(slot.start_s, first_s), min(slot.end_s, last_s)
 
     def _charges(self, attempt: Attempt, start_s: int, end_s: int) -> Iterator[LedgerEntry]:
-        job = attempt.job
+        job, whose = attempt.job, {"attempt_id": attempt.pk, "job_id": attempt.job.pk}
         for period, first_s, last_s in self.pieces(start_s, end_s):
-            yield self.ledger.charge(
-                job.project_id, period, job.gpus * (last_s - first_s), first_s, attempt_id=attempt.pk, job_id=job.pk
-            )
+            yield self.ledger.charge(job.project_id, period, job.gpus * (last_s - first_s), first_s, **whose)
 
     def _reversals(self) -> Iterator[LedgerEntry]:
         attempt_ids = [attempt.pk for attempt, *_ in self._to_reverse]

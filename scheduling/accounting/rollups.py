@@ -73,19 +73,16 @@ def _add(
     changed = {key: figures for key, figures in sums.items() if any(figures)}
     if not changed:
         return
-    rows_of = table._default_manager
+    rows_of, columns = table._default_manager, (*fields, *FIGURES)
     stored = rows_of.filter(cluster=cluster, **{f"{fields[0]}__in": {key[0] for key in changed}})
     updated = {}
-    for values in stored.values_list(*fields, *FIGURES):
+    for values in stored.values_list(*columns):
         if figures := changed.pop(key := values[: len(fields)], None):
             updated[key] = [more + was for more, was in zip(figures, values[len(fields) :], strict=True)]
     rows = [(cluster.pk, *key, *figures) for key, figures in changed.items()]
-    bulk.insert(table, ("cluster_id", *fields, *FIGURES), rows)
+    bulk.insert(table, ("cluster_id", *columns), rows)
     rows_of.bulk_create(
-        (
-            table(cluster=cluster, **dict(zip((*fields, *FIGURES), (*key, *figures), strict=True)))
-            for key, figures in updated.items()
-        ),
+        (table(cluster=cluster, **dict(zip(columns, (*key, *sums), strict=True))) for key, sums in updated.items()),
         update_conflicts=True,
         unique_fields=["cluster", *fields],
         update_fields=FIGURES,

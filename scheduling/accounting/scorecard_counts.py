@@ -83,9 +83,8 @@ class ScorecardCounter:
             queued_at__isnull=False,
         )
         times = map(bulk.epoch_s_of, ("queued_at", "ended_at"))
-        for job_class, replicas, gpus, since_s, until_s in unstarted.values_list(
-            "job_class", "replicas", "gpus_per_replica", *times
-        ):
+        rows = unstarted.values_list("job_class", "replicas", "gpus_per_replica", *times)
+        for job_class, replicas, gpus, since_s, until_s in rows:
             self._wait(job_class, replicas * gpus, since_s, until_s or self.end_s, has_started=False)
 
     def count_preemptions(self, attempts: Sequence[Attempt]) -> None:

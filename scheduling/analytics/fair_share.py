@@ -53,10 +53,8 @@ class FairShareRanking:
         if account.parent_id not in self._ranks:
             beside = sorted(self._tree.children(self._tree.get(account.parent_id or 0)), key=self.order)
             self._ranks[account.parent_id] = {each.pk: rank for rank, each in enumerate(beside, 1)}
-        ranks = self._ranks[account.parent_id]
-        return AccountRank(
-            account, self._cluster, self._scores.get(account.pk, _UNSCORED), ranks[account.pk], len(ranks)
-        )
+        ranks, score = self._ranks[account.parent_id], self._scores.get(account.pk, _UNSCORED)
+        return AccountRank(account, self._cluster, score, ranks[account.pk], len(ranks))
 
     def order(self, account: Account) -> tuple[float, ...]:
         score = self._scores.get(account.pk, _UNSCORED)

@@ -115,14 +115,11 @@ class Scorecard:
 def scorecard(tree: Tree, period: Period, cluster: Cluster | None = None) -> Scorecard:
     """For one cluster or for all together, as of the last metering. Its cost does not grow with the number of jobs."""
     on = {"period": period} | ({"cluster": cluster} if cluster else {})
-    totals: dict[str, int] = {}
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
     for tally in PeriodTally.objects.filter(**on).values_list("counts", flat=True):
         for name, count in tally.items():
-            totals[name] = totals.get(name, 0) + count
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for name, count in totals.items():
-        kind, _, last_word = name.rpartition(" ")
-        counts[kind][last_word] = count
+            kind, _, last_word = name.rpartition(" ")
+            counts[kind][last_word] += count
     charged, free = (counts[f"{Count.PREEMPTED} {work}"] for work in ("charged", "free"))
     return Scorecard(
         period=period,
@@ -139,9 +136,7 @@ def scorecard(tree: Tree, period: Period, cluster: Cluster | None = None) -> Sco
 
 
 def _deliveries(tree: Tree, on: Mapping[str, object]) -> list[AccountDelivery]:
-    owed: Counter[int] = Counter()
-    delivered: Counter[int] = Counter()
-    met: Counter[int] = Counter()
+    owed, delivered, met = Counter[int](), Counter[int](), Counter[int]()
     rows = PeriodUsage.objects.filter(**on).values_list("project", "owed_gpu_seconds", "delivered_gpu_seconds")
     for project_id, due, got in rows:
         owed[project_id] += due

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 
-from budgets.models import Account, Budget, Role, User
+from budgets.models import Account, Role, User
 from budgets.periods import current_period
 from budgets.tree import Tree
 from notifications.messages import Message, notify
@@ -26,9 +26,7 @@ def news_of(tree: Tree, cluster: Cluster, title: str, text: str, subject: str) -
     lineages = {above.id for account in accounts for above in tree.lineage(account)}
     people = {user for user, account in Role.objects.values_list("user", "account") if account in lineages}
     people.update(User.objects.filter(is_operator=True).values_list("pk", flat=True))
-    people.update(
-        Job.objects.filter(state__in=Job.LIVE).eligible_for(cluster).values_list("owner", flat=True).distinct()
-    )
+    people.update(_of_unfinished_jobs(cluster, "owner"))
     if last := Event.objects.filter(key__startswith=prefix).order_by("pk").last():
         versions = Event.objects.filter(key__startswith=last.key)
         people.update(Notification.objects.filter(event__in=versions).values_list("user", flat=True))
@@ -43,17 +41,16 @@ def with_personal_versions(news: Message, personal: Sequence[Message]) -> list[M
     return [*own, replace(news, people=set(news.people).difference(*(each.people for each in personal)))]
 
 
+def _of_unfinished_jobs(cluster: Cluster, field: str) -> set[int]:
+    return set(Job.objects.filter(state__in=Job.LIVE).eligible_for(cluster).values_list(field, flat=True).distinct())
+
+
 def concerned_accounts(tree: Tree, cluster: Cluster) -> set[Account]:
     """The accounts with hours or unfinished jobs on the cluster, or all of them if it has no budgets yet.
 
     Last quarter's hours count too, since they hold until this one is planned.
     """
-    budgets = Budget.objects.filter(
-        cluster=cluster, period__ends_at__gte=current_period().starts_at, own_gpu_seconds__gt=0
-    )
+    budgets = cluster.budgets.filter(period__ends_at__gte=current_period().starts_at, own_gpu_seconds__gt=0)
     if not (ids := set(budgets.values_list("account", flat=True))):
         return {account for account in tree.in_order if not account.is_archived}
-    ids.update(
-        Job.objects.filter(state__in=Job.LIVE).eligible_for(cluster).values_list("project", flat=True).distinct()
-    )
-    return {tree.get(pk) for pk in ids}
+    return {tree.get(pk) for pk in ids.union(_of_unfinished_jobs(cluster, "project"))}

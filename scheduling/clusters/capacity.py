@@ -56,9 +56,8 @@ def available_gpus(
 
 
 def _lost(cluster: Cluster, repairs: list[Window], start: datetime, end: datetime) -> int:
-    return sum(
-        (cluster.gpus - gpus) * (last - first) for first, last, gpus in available_gpus(cluster, repairs, start, end)
-    )
+    stretches = available_gpus(cluster, repairs, start, end)
+    return sum((cluster.gpus - gpus) * (last_s - first_s) for first_s, last_s, gpus in stretches)
 
 
 class PastCapacity:
@@ -74,9 +73,8 @@ class PastCapacity:
         self.outages: dict[str, list[tuple[int, int]]] = defaultdict(list)
         self._cluster, self._start = cluster, start
         start_s, end_s = clock.epoch_s(start), clock.epoch_s(end)
-        outages = Outage.objects.filter(
-            Q(ended_at=None) | Q(ended_at__gt=start), node__cluster=cluster, began_at__lt=end
-        )
+        not_over = Q(ended_at=None) | Q(ended_at__gt=start)
+        outages = Outage.objects.filter(not_over, node__cluster=cluster, began_at__lt=end)
         for name, began_at, ended_at in outages.values_list("node__name", "began_at", "ended_at"):
             self.outages[name].append((clock.epoch_s(began_at), clock.epoch_s(ended_at or end)))
         repairs = [

@@ -11,6 +11,7 @@ from scheduling.clusters.reservations import ReservationKind
 
 AHEAD = timedelta(days=1)
 STEP = timedelta(minutes=15)
+_WINDOWS = (ReservationKind.SHARED, ReservationKind.EXCLUSIVE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,14 +29,12 @@ class Commitments:
 
 def day_ahead(occupancy: Occupancy) -> list[Commitments]:
     """From now on, in steps. The occupancy must have been read a day ahead."""
-    protected = sorted(
-        (each.protected_until_s, each.gpus) for each in occupancy.holdings if each.use is GpuUse.PROTECTED
-    )
+    holders = (each for each in occupancy.holdings if each.use is GpuUse.PROTECTED)
+    protected = sorted((each.protected_until_s, each.gpus) for each in holders)
     ends_s, ended = [until_s for until_s, _ in protected], [0, *accumulate(gpus for _, gpus in protected)]
-    gpus = {each.node.name: each.node.gpus for each in occupancy.nodes}
-    usable = {
-        each.node.name: each.node.gpus - each.node.foreign_gpus for each in occupancy.nodes if each.node.is_available
-    }
+    nodes = [each.node for each in occupancy.nodes]
+    gpus = {node.name: node.gpus for node in nodes}
+    usable = {node.name: node.gpus - node.foreign_gpus for node in nodes if node.is_available}
     stranded = [
         (holding.protected_until_s, holding.gpus_per_replica * holding.nodes.count(each.node.name))
         for each in occupancy.nodes
@@ -52,10 +51,7 @@ def day_ahead(occupancy: Occupancy) -> list[Commitments]:
         left = in_service - sum(usable.get(name, 0) for name in closed) - protected_gpus
         left = max(0, left + sum(held for until_s, held in stranded if until_s > at_s))
         promised = min(left, sum(each.gpus for each in current if each.job_id))
-        windows = min(
-            left - promised,
-            sum(e.gpus for e in current if e.kind in (ReservationKind.SHARED, ReservationKind.EXCLUSIVE)),
-        )
+        windows = min(left - promised, sum(each.gpus for each in current if each.kind in _WINDOWS))
         repairs = sum(gpus[name] for name in closed)
         steps.append(Commitments(at, protected_gpus, repairs, promised, windows, left - promised - windows))
     return steps

@@ -12,10 +12,7 @@ from scheduling.clusters.announcements import announce
 from scheduling.clusters.inventory import record_capacity
 from scheduling.jobs import lifecycle
 from scheduling.launcher_protocol import feed
-from scheduling.models import (
-    Cluster,
-    Node,
-)
+from scheduling.models import Cluster, Node
 
 _BETWEEN_REASONS = " · "
 

@@ -10,7 +10,7 @@ from django.db import transaction
 
 from budgets import clock
 from budgets.tree import Tree
-from budgets.units import format_duration, format_gpu_hours
+from budgets.units import counted, format_duration, format_gpu_hours
 from launchers.protocol import Activity
 from notifications.messages import Message, notify
 from notifications.models import Topic
@@ -43,16 +43,12 @@ def record(cluster: Cluster, *, epoch: int, activities: Sequence[Activity]) -> N
         job, was_idle = attempt.job, attempt.is_idle
         _measure(attempt, idle_gpus, now)
         has_woken |= was_idle and not attempt.is_idle
-        if (
-            attempt.idle_since
-            and not attempt.leave_by
-            and (text := _escalate(attempt, contracts.of(job.project_id), now))
-        ):
+        may_escalate = attempt.idle_since and not attempt.leave_by
+        if may_escalate and (text := _escalate(attempt, contracts.of(job.project_id), now)):
             job.notes.create(code="idle", text=text)
-            title = f"Job {job.pk} leaves {job.gpus:,} GPU{'s' * (job.gpus > 1)} idle on {cluster}"
-            messages.append(
-                Message(Topic.IDLE, title, text, f"/jobs/{job.pk}/", [job.owner_id], [tree.get(job.project_id)])
-            )
+            title = f"Job {job.pk} leaves {counted(job.gpus, 'GPU')} idle on {cluster}"
+            project = tree.get(job.project_id)
+            messages.append(Message(Topic.IDLE, title, text, f"/jobs/{job.pk}/", [job.owner_id], [project]))
         changed.append(attempt)
     Attempt.objects.bulk_update(changed, _MEASURES, batch_size=100)
     Attempt.objects.filter(pk__in=busy).update(measured_at=now)
@@ -78,9 +74,8 @@ def _measure(attempt: Attempt, idle_gpus: int | None, now: datetime) -> None:
     follows = attempt.measured_at is not None and now - attempt.measured_at <= LONGEST_GAP
     gpus = min(idle_gpus or 0, attempt.job.gpus)
     if follows and attempt.measured_at:
-        attempt.idle_gpu_seconds += min(gpus, attempt.idle_gpus) * max(
-            0, clock.seconds_between(attempt.measured_at, now)
-        )
+        between_s = max(0, clock.seconds_between(attempt.measured_at, now))
+        attempt.idle_gpu_seconds += min(gpus, attempt.idle_gpus) * between_s
     if gpus < attempt.job.gpus or not (follows and attempt.idle_since):
         attempt.idle_since, attempt.idle_step = now if gpus == attempt.job.gpus else None, 0
     attempt.measured_at, attempt.idle_gpus = None if idle_gpus is None else now, gpus

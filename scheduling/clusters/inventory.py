@@ -23,16 +23,7 @@ from launchers.inventory import Inventory, NodeReport
 from scheduling import bulk
 from scheduling.clusters.announcements import announce
 from scheduling.cycle.triggers import trigger_cycle
-from scheduling.models import (
-    CapacityRecord,
-    Cluster,
-    Contract,
-    CycleTrigger,
-    EngineState,
-    FormerSize,
-    Node,
-    Outage,
-)
+from scheduling.models import CapacityRecord, Cluster, Contract, CycleTrigger, EngineState, FormerSize, Node, Outage
 
 MAX_NODES = 20_000
 MAX_GPUS_PER_NODE = 1024

@@ -82,9 +82,8 @@ class MaintenanceImpacts:
         rates: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
         budgets: Counter[int] = Counter()
         phases = self._phases.filter(budget__period__in={slot.period.pk for slot in slots})
-        for project_id, starts_s, ends_s, held in phases.values_list(
-            "budget__account", "starts_s", "ends_s", "gpu_seconds"
-        ):
+        rows = phases.values_list("budget__account", "starts_s", "ends_s", "gpu_seconds")
+        for project_id, starts_s, ends_s, held in rows:
             rates[starts_s, ends_s].append((project_id, held))
             budgets[project_id] += held
         totals = {span: sum(held for _, held in holders) for span, holders in rates.items()}
@@ -130,9 +129,8 @@ def clear_from(occupancy: Occupancy, nodes: Collection[str]) -> datetime:
     now_s = clock.epoch_s(occupancy.now)
     protected = (held.leaves_by_s for each in concerned for held in each.holdings if held.protected_until_s > now_s)
     notice_s = occupancy.cluster.contract.notice_s
-    promised = (
-        clock.epoch_s(claim.ends_at) + notice_s for each in concerned for claim in each.reservations if claim.job_id
-    )
+    claims = (claim for each in concerned for claim in each.reservations if claim.job_id)
+    promised = (clock.epoch_s(claim.ends_at) + notice_s for claim in claims)
     return clock.moment(max([now_s, *protected, *promised]))
 
 

@@ -71,9 +71,8 @@ def end_tests(state: ClusterState) -> Iterator[Decision]:
             lifecycle.move(waiting, JobTransition.ABANDON, state.now, "The cluster did not start it.")
         elif not attempt.killed_at and limit_of(test, attempt) <= state.now:
             why = f"This test has reached its limit of {format_duration(test.limit_s)}."
-            yield lifecycle.kill(
-                attempt, state.now, Reason("limit", why, {"limit_s": test.limit_s}), Attempt.Outcome.EXPIRED
-            )
+            reason = Reason("limit", why, {"limit_s": test.limit_s})
+            yield lifecycle.kill(attempt, state.now, reason, Attempt.Outcome.EXPIRED)
 
 
 def limit_of(test: NodeTest, attempt: Attempt) -> datetime:

@@ -39,18 +39,16 @@ def reservations(cluster: Cluster, nodes: Mapping[str, Node], now: datetime, unt
     """All holds and promises, and the windows that are open in a span, ordered by their start."""
     stored = EngineState.objects.values_list("memory__holds", "memory__promises", "memory__windows")
     holds, promises, windows = (each or [] for each in stored.get(cluster=cluster))
-    claims = [(ReservationKind.HOLD, *each[:3]) for each in holds] + [
-        (ReservationKind.PROMISE, *each[:3]) for each in promises
-    ]
+    claims = [(ReservationKind.HOLD, *each[:3]) for each in holds]
+    claims += [(ReservationKind.PROMISE, *each[:3]) for each in promises]
     found, chosen = list(_of_jobs(claims)), gpus_of_windows(windows)
     for window, opens, closes in windows_during(cluster, now, until):
         if window.kind == Window.Kind.MAINTENANCE:
             gpus = {name: nodes[name].gpus for name in window.nodes or nodes if name in nodes}
         else:
             gpus = dict(chosen.get((window.pk, clock.epoch_s(opens)), {}))
-        found.append(
-            ReservedGpus(ReservationKind(window.kind), window.name, opens, closes, window.gpus, gpus, window=window)
-        )
+        kind = ReservationKind(window.kind)
+        found.append(ReservedGpus(kind, window.name, opens, closes, window.gpus, gpus, window=window))
     return sorted(found, key=lambda each: each.starts_at)
 
 

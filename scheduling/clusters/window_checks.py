@@ -164,11 +164,8 @@ def _objection(window: Window, state: snapshot.ClusterState, horizon: datetime) 
 def _first_free_start(window: Window, state: snapshot.ClusterState, horizon: datetime) -> datetime | None:
     """The earliest start that works, tried after the end of each protection, promise and window in its way."""
     cluster, zone, named = window.cluster, ZoneInfo(window.time_zone), set(window.nodes)
-    others = [
-        each
-        for each in windows_of(cluster, window.valid_from, horizon + CHECKED_FOR)
-        if (each.original_id or each.pk) != window.original_id
-    ]
+    calendar = windows_of(cluster, window.valid_from, horizon + CHECKED_FOR)
+    others = [each for each in calendar if (each.original_id or each.pk) != window.original_id]
     attempts = [each for each in state.snapshot.attempts if not named or named.intersection(each.nodes)]
     claims = occupancy(cluster, horizon - clock.now()).reservations
     ends = [

@@ -3,6 +3,7 @@
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from budgets.units import counted
 from scheduling.models import Window
 
 DAYS = {"MO": "Mon", "TU": "Tue", "WE": "Wed", "TH": "Thu", "FR": "Fri", "SA": "Sat", "SU": "Sun"}
@@ -17,16 +18,15 @@ def purpose(window: Window) -> str:
     if window.kind == Window.Kind.MAINTENANCE:
         nodes = ", ".join(window.nodes[:3]) + (f" and {len(window.nodes) - 3} more" if len(window.nodes) > 3 else "")
         return f"Maintenance of {nodes or 'all nodes'}"
-    return f"{window.gpus:,} GPU{'s' * (window.gpus != 1)}, {window.kind}, for {window.owner or 'debugging'}"
+    return f"{counted(window.gpus, 'GPU')}, {window.kind}, for {window.owner or 'debugging'}"
 
 
 def times(window: Window) -> str:
     zone = ZoneInfo(window.time_zone)
     start, end = window.starts_at.astimezone(zone), window.ends_at.astimezone(zone)
     if not (rule := rule_parts(window)):
-        return (
-            f"{_day(start)} {start:%H:%M} to {'' if start.date() == end.date() else _day(end) + ' '}{end:%H:%M} {zone}"
-        )
+        last_day = "" if start.date() == end.date() else f"{_day(end)} "
+        return f"{_day(start)} {start:%H:%M} to {last_day}{end:%H:%M} {zone}"
     unit, interval = "day" if rule["FREQ"] == "DAILY" else "week", rule.get("INTERVAL", "1")
     days = [DAYS[day] for day in rule["BYDAY"].split(",")] if "BYDAY" in rule else [f"{start:%a}"] * (unit == "week")
     later = (end.date() - start.date()).days

@@ -109,11 +109,8 @@ class _AdviceSearch:
 
     def _starts(self, variant: Job, clusters: Iterable[Cluster], where: Cluster) -> list[previews.ExpectedStart]:
         """Its start on one cluster, or none if any of its clusters would refuse it."""
-        return [
-            self.estimator.on(variant, terms)
-            for terms in _admitted(variant, clusters, self.admission)
-            if terms.cluster == where
-        ]
+        admitted = _admitted(variant, clusters, self.admission)
+        return [self.estimator.on(variant, terms) for terms in admitted if terms.cluster == where]
 
     def _as_batch(self) -> Iterator[Offer]:
         changes = {"job_class": Job.Class.BATCH.value, "min_runtime_s": _default_protection_s(self.job, self.admission)}
@@ -133,10 +130,8 @@ class _AdviceSearch:
     def _asking_less(self) -> Iterator[Offer]:
         job = self.job
         if job.cpu_millis or job.memory_mib:
-            yield (
-                "With half the CPUs and memory",
-                {"cpu_millis": job.cpu_millis // 2, "memory_mib": job.memory_mib // 2},
-            )
+            halves = {"cpu_millis": job.cpu_millis // 2, "memory_mib": job.memory_mib // 2}
+            yield "With half the CPUs and memory", halves
         if job.labels:
             yield "Without its labels", {"labels": {}}
         if job.one_per_node:

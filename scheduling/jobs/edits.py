@@ -81,16 +81,12 @@ def reorder(*, actor: User, project: Account, job_ids: Sequence[int]) -> None:
 
 def hand_over(jobs: Sequence[Job], successor: Access, actor: User) -> None:
     """Give unfinished jobs another owner. The caller holds the locks of their clusters."""
+    heir, notes = successor.user, []
     for job in jobs:
         if not successor.belongs_to(job.project):
-            raise Refusal(
-                f"{successor.user} is not a member of {job.project}, where job {job.pk} runs.", field="successor"
-            )
-    notes = []
+            raise Refusal(f"{heir} is not a member of {job.project}, where job {job.pk} runs.", field="successor")
     for job in jobs:
-        notes.append(
-            JobNote(job=job, code="handed-over", text=f"Handed over by {actor}, from {job.owner} to {successor.user}.")
-        )
-        job.owner = successor.user
-    Job.objects.filter(pk__in=[job.pk for job in jobs]).update(owner=successor.user)
+        notes.append(JobNote(job=job, code="handed-over", text=f"Handed over by {actor}, from {job.owner} to {heir}."))
+        job.owner = heir
+    Job.objects.filter(pk__in=[job.pk for job in jobs]).update(owner=heir)
     JobNote.objects.bulk_create(notes)

@@ -112,17 +112,13 @@ def preview(quote: Quote) -> Preview:
         for words, changes in offers:
             with suppress(Refusal):
                 other = checker.quote(quote.request.with_changes(**changes))
-                for start in (
-                    estimator.on(other.job, terms) for terms in other.cluster_terms if terms.cluster == cluster
-                ):
+                there = (terms for terms in other.cluster_terms if terms.cluster == cluster)
+                for start in (estimator.on(other.job, terms) for terms in there):
                     if is_sooner(start.wait_s, best.wait_s):
                         yield Alternative(words, changes, start)
 
-    for offers in (
-        shorter_runtimes(job),
-        smaller_sizes(job),
-        _as_debug(job, checker.admission.contracts(best.cluster).of(job.project_id)),
-    ):
+    contract = checker.admission.contracts(best.cluster).of(job.project_id)
+    for offers in (shorter_runtimes(job), smaller_sizes(job), _as_debug(job, contract)):
         found.sooner.extend(islice(tried(offers, best.cluster), 1))
     named = [each.cluster.name for each in quote.cluster_terms]
     for cluster in Cluster.objects.filter(retired_at=None).exclude(name__in=named):

@@ -80,10 +80,8 @@ def _note_with_cost(job: Job, code: str, text: str, protection_s: int, cluster_t
     cost = job.gpus * protection_s
     # A running job's new protection is already part of the committed hours.
     granted = cost * (job.state == Job.State.RUNNING)
-    warnings = filter(
-        None, (terms.budget_warning(cost, max(0, terms.committed_gpu_seconds - granted)) for terms in cluster_terms)
-    )
-    text = " ".join([text, f"That protection costs {format_gpu_hours(cost)}.", *warnings])
+    warnings = (terms.budget_warning(cost, max(0, terms.committed_gpu_seconds - granted)) for terms in cluster_terms)
+    text = " ".join([text, f"That protection costs {format_gpu_hours(cost)}.", *filter(None, warnings)])
     JobNote.objects.create(job=job, code=code, text=text)
 
 

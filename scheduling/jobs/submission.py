@@ -89,10 +89,8 @@ class Quote:
             notice = format_duration(contract.free_notice_s)
             return f"A free job costs nothing. It runs on idle GPUs, and must leave them at {notice} notice."
         if job.job_class == Job.Class.BATCH:
-            hourly = format_gpu_hours(self.hourly_gpu_seconds)
-            return (
-                f"A batch job: it costs {hourly} for each hour that it runs, and is protected for {runtime} ({cost})."
-            )
+            price = f"it costs {format_gpu_hours(self.hourly_gpu_seconds)} for each hour that it runs"
+            return f"A batch job: {price}, and is protected for {runtime} ({cost})."
         kind = "A debug job: it goes first" if job.job_class == Job.Class.DEBUG else "A session: it can be renewed"
         return f"{kind}, ends after {runtime}, and costs at most {cost} to run."
 
@@ -135,9 +133,8 @@ def submit_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
                 raise Refusal("A replacement is submitted by itself.", field="replaces")
             accepted.append(checker.quote(request))
         except Refusal as refusal:
-            raise type(refusal)(
-                f"jobs.{index}: {refusal}", field=f"jobs.{index}.{refusal.field or ''}".rstrip(".")
-            ) from None
+            field = f"jobs.{index}.{refusal.field or ''}".rstrip(".")
+            raise type(refusal)(f"jobs.{index}: {refusal}", field=field) from None
         if (count := count + accepted[-1].jobs) > MAX_BATCH:
             raise Refusal(f"A batch has at most {MAX_BATCH:,} jobs, with those of its arrays.", field="jobs")
     return _queue(accepted)
@@ -207,9 +204,8 @@ class RequestChecker:
             raise Refusal(" ".join(map(str, refusals[:NAMED_REFUSALS])), field=refusals[0].field)
         job.cluster = admitted[0].cluster
         if request.clusters:
-            notes += [
-                f"{refusal} It goes to {' or '.join(str(terms.cluster) for terms in admitted)}." for refusal in refusals
-            ]
+            taking = " or ".join(str(terms.cluster) for terms in admitted)
+            notes += [f"{refusal} It goes to {taking}." for refusal in refusals]
         notes += [*shell_syntax.warnings(job.command), *arrays.warnings(job, request.copies, request.sweep)]
         return Quote(job, admitted, size, request, notes)
 

@@ -69,16 +69,14 @@ class JobHistory:
             if attempt.ended_at and (attempt != self.attempts[-1] or job.queued_at or job.state == Job.State.HELD):
                 events.append(TimelineEvent(attempt.ended_at, "Queued again", "queued"))
         for note in notes:
-            events.append(
-                TimelineEvent(note.at, note.code.replace("_", " ").replace("-", " ").capitalize(), text=note.text)
-            )
+            title = note.code.replace("_", " ").replace("-", " ").capitalize()
+            events.append(TimelineEvent(note.at, title, text=note.text))
         # A cancelled attempt has given the reason already.
         if job.ended_at and job.end_reason and job.end_reason not in (event.text for event in events):
             events.append(TimelineEvent(job.ended_at, job.end_reason.removesuffix("."), job.state))
         for refund in self._refunds:
-            events.append(
-                TimelineEvent(refund.at, f"Refunded {format_gpu_hours(refund.gpu_seconds)}", text=refund.reason)
-            )
+            title = f"Refunded {format_gpu_hours(refund.gpu_seconds)}"
+            events.append(TimelineEvent(refund.at, title, text=refund.reason))
         return sorted(events, key=lambda event: event.at)
 
 
@@ -114,9 +112,8 @@ def _of_attempt(attempt: Attempt, with_messages: bool) -> Iterator[TimelineEvent
     # Only a batch job runs on after its protection, and only if it has not been told to leave by then.
     until, left_at = attempt.protected_until, attempt.noticed_at or attempt.killed_at or attempt.ended_at or clock.now()
     if attempt.job.job_class == Job.Class.BATCH and attempt.protection_s and until and until < left_at:
-        yield TimelineEvent(
-            until, "Protection ended", "preemptible", "It runs on, and is charged, until others need the GPUs."
-        )
+        text = "It runs on, and is charged, until others need the GPUs."
+        yield TimelineEvent(until, "Protection ended", "preemptible", text)
     for decision in later:
         if decision.kind == Decision.Kind.WITHDRAWAL:
             yield TimelineEvent(decision.at, "Notice withdrawn", "running", decision.reason)

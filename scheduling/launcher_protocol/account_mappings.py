@@ -34,9 +34,8 @@ class AccountMappings:
         names = ", ".join(sorted(map(str, projects))[:5])
         if wanted := payer.project.strip().casefold():
             # A Kubernetes label cannot hold a slash, so a dot may stand for one.
-            exact = {
-                each for each in projects if wanted in (each.path.casefold(), each.path.casefold().replace("/", "."))
-            }
+            paths = {each: each.path.casefold() for each in projects}
+            exact = {each for each, path in paths.items() if wanted in (path, path.replace("/", "."))}
             projects = exact or {each for each in projects if each.name.casefold() == wanted}
             if not projects:
                 raise Refusal(f"{where} may not charge “{payer.project}”. It may charge {names}.")
@@ -53,9 +52,8 @@ class AccountMappings:
             raise Refusal(f"In Tranche, “{payer.user}” is not a member of {project}. One of its managers can add them.")
         # No real username holds a colon, and nobody can sign in as somebody who is not active.
         terms = {"name": f"Namespace {payer.scope}"[:150], "is_active": False, "password": "!"}
-        return User.objects.get_or_create(
-            username=f"{self.cluster.first_name}:{payer.scope}"[:150].lower(), defaults=terms
-        )[0]
+        username = f"{self.cluster.first_name}:{payer.scope}"[:150].lower()
+        return User.objects.get_or_create(username=username, defaults=terms)[0]
 
     def scopes_of(self, project_id: int) -> list[str]:
         lineage = list(self.tree.lineage(self.tree.get(project_id)))

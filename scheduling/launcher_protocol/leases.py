@@ -73,17 +73,9 @@ class OutOfService:
 
 def out_of_service(cluster: Cluster) -> list[OutOfService]:
     nodes = list(cluster.nodes.filter(absent_since=None).exclude(health=Node.Health.HEALTHY, drain_reason=""))
-    held = (
-        {name for names in cluster.attempts.filter(ended_at=None).values_list("nodes", flat=True) for name in names}
-        if nodes
-        else ()
-    )
-    return [
-        OutOfService(
-            each.name, each.drain_reason or each.health_reason, each.name not in held and not each.foreign_gpus
-        )
-        for each in nodes
-    ]
+    placements = cluster.attempts.filter(ended_at=None).values_list("nodes", flat=True) if nodes else ()
+    held = {name for names in placements for name in names} | {each.name for each in nodes if each.foreign_gpus}
+    return [OutOfService(each.name, each.drain_reason or each.health_reason, each.name not in held) for each in nodes]
 
 
 @dataclass(frozen=True)

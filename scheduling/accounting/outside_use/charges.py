@@ -84,16 +84,9 @@ class DailyCharges:
         if gpu_seconds < 0:
             end = clock.moment(self._ends_s[day_s])
             return paid[budget.pk].reverse(-gpu_seconds, before=end, reason=CORRECTED, **same)
-        return [
-            LedgerEntry(
-                budget=budget,
-                gpu_seconds=-gpu_seconds,
-                effective_at=clock.moment(day_s),
-                funding_code=self.ledger.codes.first_from(budget.account_id, self.periods[day_s], day_s),
-                reason="Work that Tranche did not start.",
-                **same,
-            )
-        ]
+        same |= {"effective_at": clock.moment(day_s), "reason": "Work that Tranche did not start."}
+        code = self.ledger.codes.first_from(budget.account_id, self.periods[day_s], day_s)
+        return [LedgerEntry(budget=budget, gpu_seconds=-gpu_seconds, funding_code=code, **same)]
 
     def _day(self, at_s: int) -> tuple[int, int]:
         day = self._day_by_hour.get(at_s // HOUR_S)

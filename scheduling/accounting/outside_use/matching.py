@@ -282,9 +282,9 @@ def _same_submission(one: OutsideRun, other: OutsideRun) -> bool:
 
 def _submits_differ_s(one: OutsideRun, other: OutsideRun) -> int:
     """The seconds between their Submit times, or 0 if either is unknown."""
-    return (
-        int((other.submitted_at - one.submitted_at).total_seconds()) if one.submitted_at and other.submitted_at else 0
-    )
+    if not (one.submitted_at and other.submitted_at):
+        return 0
+    return int((other.submitted_at - one.submitted_at).total_seconds())
 
 
 def _overlap(one: OutsideRun, other: OutsideRun) -> bool:

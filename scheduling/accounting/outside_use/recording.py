@@ -49,16 +49,10 @@ class RunRecorder:
         rows = self.cluster.outside_uses
         if removed := [change.pk for change in changes if not change.new]:
             rows.filter(pk__in=removed).delete()
+        updates = (each for each in changes if each.pk)
+        changed = [OutsideUse(each.pk, cluster=self.cluster, **each.new._asdict()) for each in updates if each.new]
         rows.bulk_create(
-            [
-                OutsideUse(each.pk, cluster=self.cluster, **each.new._asdict())
-                for each in changes
-                if each.pk and each.new
-            ],
-            update_conflicts=True,
-            unique_fields=["id"],
-            update_fields=_CHANGEABLE,
-            batch_size=1000,
+            changed, batch_size=1000, update_conflicts=True, unique_fields=["id"], update_fields=_CHANGEABLE
         )
         new = [(self.cluster.pk, *change.new) for change in changes if change.new and not change.pk]
         bulk.insert(OutsideUse, ("cluster_id", *OutsideRun._fields), new)
@@ -99,9 +93,8 @@ class RunRecorder:
         for job_id in reports.keys() & stored.keys():
             self.jobs_by_shift.update(file_shifts_s(stored[job_id].values(), reports[job_id]))
         for job_id in job_ids:
-            yield from match_runs(
-                stored.get(job_id, {}), reports.get(job_id, ()), taken_back.get(job_id, ()), self.jobs_by_shift
-            )
+            known = stored.get(job_id, {})
+            yield from match_runs(known, reports.get(job_id, ()), taken_back.get(job_id, ()), self.jobs_by_shift)
 
     def _charge_change(self, old: OutsideRun | None, new: OutsideRun | None) -> None:
         for before, after in zip_longest(old.spans if old else (), new.spans if new else ()):

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from budgets import clock
 from budgets.models import Role, User
+from budgets.units import counted
 from launchers.protocol import Use
 from notifications.messages import Message, notify
 from notifications.models import Topic
@@ -36,9 +37,8 @@ def report(cluster: Cluster, *, epoch: int, uses: Sequence[Use]) -> None:
     if charged and not cluster.is_observed:
         # Bypassing the queue must gain no priority.
         count_in_scores(cluster, charged)
-    if recorder.mappings.tree.accounts and (
-        bypasses := [run for run in begun if run.source == OutsideUse.Source.BYPASS]
-    ):
+    bypasses = [run for run in begun if run.source == OutsideUse.Source.BYPASS]
+    if bypasses and recorder.mappings.tree.accounts:
         notify(recorder.mappings.tree, _warnings(recorder.mappings, bypasses))
 
 
@@ -68,9 +68,7 @@ def _warnings(mappings: AccountMappings, runs: Sequence[OutsideRun]) -> Iterator
         people = [user for account, user in managers if account in above]
         people = people or [user for account, user in managers if account == tree.root.pk]
         what = f"“{run.name or run.key}”" + f" of {run.user}" * bool(run.user)
-        took = f"{run.gpus:,} GPU{'s' * (run.gpus > 1)}"
-        if run.gpu_share < 1:
-            took = f"{run.gpus * run.gpu_share:,.2f} GPUs"
+        took = f"{run.gpus * run.gpu_share:,.2f} GPUs" if run.gpu_share < 1 else counted(run.gpus, "GPU")
         cost = f"It is charged to {project}." if project else "Nobody is charged until that is mapped to a project."
         yield Message(
             Topic.BYPASS,

@@ -159,9 +159,7 @@ class _Importer:
             recorder = RunRecorder(self._cluster)
             recorder.jobs_by_shift = self._jobs_by_shift
             runs = [self._run(recorder, job, size) for job, size in sound]
-            taken_back = [
-                Withdrawal(self._run(recorder, job, GpuSize(job.gpus)), limit_s) for job, limit_s in withdrawn
-            ]
+            taken_back = [Withdrawal(self._run(recorder, job, GpuSize(job.gpus)), most_s) for job, most_s in withdrawn]
             recorder.record(runs, self._aliases, taken_back)
             recorder.charges.post()
         done.unmapped_accounts.update(run.scope for run in runs if run.started_at and not run.project_id)
