@@ -15,3 +15,8 @@ class Forbidden(Refusal):
 
 class Conflict(Refusal):
     """The request was overtaken by events."""
+
+
+def require_reason(reason: str, prompt: str = "Say why. Everyone can read the reason.") -> None:
+    if not reason.strip():
+        raise Refusal(prompt, field="reason")

@@ -8,7 +8,7 @@ from django.db import transaction
 
 from budgets import audit, clock, ledger
 from budgets.access import Access
-from budgets.errors import Conflict, Forbidden, Refusal
+from budgets.errors import Conflict, Forbidden, Refusal, require_reason
 from budgets.models import Account, Budget, LedgerEntry, User
 from budgets.refunds import NetCharges
 from budgets.tree import Tree
@@ -69,8 +69,7 @@ def refund_window(*, actor: User, window: Window, gpu_seconds: int | None = None
 def _checked(actor: User, gpu_seconds: int | None, reason: str) -> Tree:
     tree = Tree.locked()
     require_refunder(Access(actor, tree))
-    if not reason.strip():
-        raise Refusal("Say why. Everyone can read the reason.", field="reason")
+    require_reason(reason)
     if gpu_seconds is not None and gpu_seconds <= 0:
         raise Refusal("The amount must be more than nothing.", field="gpu_seconds")
     return tree

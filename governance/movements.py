@@ -11,7 +11,7 @@ from django.utils import timezone
 from budgets import audit, clock, entitlement, ledger
 from budgets.access import Access
 from budgets.entitlement import Span
-from budgets.errors import Conflict, Forbidden, Refusal
+from budgets.errors import Conflict, Forbidden, Refusal, require_reason
 from budgets.models import Account, AuditEntry, LedgerEntry, Period, Phase, User
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours, format_most_gpu_hours
@@ -179,8 +179,7 @@ def _check_terms(movement: Movement, when: datetime) -> None:
     source, target, ends_at = movement.source, movement.target, movement.ends_at
     if movement.gpu_seconds <= 0:
         raise Refusal("The amount must be more than nothing.", field="gpu_seconds")
-    if not movement.reason:
-        raise Refusal("Say why. Everyone can read the reason.", field="reason")
+    require_reason(movement.reason)
     if source == target:
         raise Refusal("The hours would go where they come from.", field="target")
     if target.is_archived:

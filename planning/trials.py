@@ -26,7 +26,6 @@ MOST_PLANS = 3
 DAYS, MOST_DAYS = 7, 31
 REPEATS, MOST_REPEATS = 3, 10
 MOST_LIVE_PER_PERSON = 3
-PENDING = (Plan.State.DRAFT, Plan.State.SCHEDULED)
 
 
 def require_planner(access: Access) -> None:
@@ -112,7 +111,7 @@ def _period_of(plans: Sequence[Plan], question: str, what_if: WhatIf) -> Period:
     if not is_comparison and what_if.nodes:
         raise Refusal("The curve varies the number of nodes itself.", field="nodes")
     for plan in plans:
-        if plan.state not in PENDING:
+        if plan.state not in Plan.PENDING:
             raise Refusal(f"“{plan.title}” is {plan.state}. Only a draft or a scheduled plan is tried.", field="plans")
         if plan.period != plans[0].period:
             raise Refusal(f"Compare plans of one quarter, not of {plans[0].period} and {plan.period}.", field="plans")

@@ -7,7 +7,7 @@ from django.db.models import Count
 
 from budgets import audit, clock, database, entitlement
 from budgets.access import Access
-from budgets.errors import Conflict, Refusal
+from budgets.errors import Conflict, require_reason
 from budgets.models import LedgerEntry, Period, User
 from budgets.tree import Tree
 from budgets.units import counted, format_gpu_hours
@@ -44,8 +44,7 @@ def retire(*, actor: User, cluster: Cluster, reason: str) -> Retirement:
     """Nothing may be running there. Each budget keeps what has been due or used, and the rest lapses."""
     tree = Tree.locked()
     Access(actor, tree).require_operator()
-    if not (reason := reason.strip()):
-        raise Refusal("Say why. Everyone can read the reason.", field="reason")
+    require_reason(reason := reason.strip())
     database.lock_admissions(shared=False)
     # Its waiting jobs could start on any other.
     for each in Cluster.objects.order_by("pk"):

@@ -7,11 +7,10 @@ import re
 from collections.abc import Callable, Sequence
 
 from formats.errors import UnreadableFile
-from formats.limits import MAX_COLUMNS
 from formats.slurm.gres import NOTHING, parse_gres
 from formats.slurm.hostlist import HOSTLIST
 from formats.slurm.sinfo_columns import GPU_GRES, SinfoColumns
-from formats.slurm.sinfo_table import RERUN, SinfoRow, SinfoTable, join_text
+from formats.slurm.sinfo_table import RERUN, SinfoRow, SinfoTable, check_width, join_text
 from formats.slurm.states import is_state
 
 Column = Sequence[str]
@@ -28,8 +27,7 @@ def infer_columns(table: SinfoTable) -> tuple[SinfoColumns, list[SinfoRow]]:
     rows = [row for row in table.rows if not ("n/a" in row.cells and "0" in row.cells)] or table.rows
     shortest = min(rows, key=lambda row: len(row.cells))
     width = len(shortest.cells)
-    if width > MAX_COLUMNS:
-        raise UnreadableFile(f"the table has more than {MAX_COLUMNS} columns")
+    check_width(shortest.cells)
     if all(len(row.cells) == width for row in rows):
         return _infer(rows), rows
     # Rows differ in length because of a reason's words, which may stand in any column.

@@ -52,7 +52,7 @@ def split_table(text: str) -> SinfoTable:
                 # `sort` moves the header; the rows above it are still rows.
                 position = -1
             with at(f"line {number}"):
-                _check_width(_words(line))
+                check_width(_words(line))
             return _below_header(line, [row for row in lines[position + 1 :] if row[1].strip() != line.strip()])
     return _without_header(lines)
 
@@ -93,7 +93,7 @@ def _is_slurm_value(cell: str) -> bool:
     return "(null)" in cell or "gpu:" in cell or is_state(cell)
 
 
-def _check_width(cells: list[str]) -> None:
+def check_width(cells: list[str]) -> None:
     if len(cells) > MAX_COLUMNS:
         raise UnreadableFile(f"the table has more than {MAX_COLUMNS} columns")
 

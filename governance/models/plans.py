@@ -15,6 +15,8 @@ class Plan(models.Model):
         PUBLISHED = "published"
         DISCARDED = "discarded"
 
+    PENDING = (State.DRAFT, State.SCHEDULED)
+
     title = models.CharField(max_length=200)
     period = models.ForeignKey(Period, models.PROTECT, related_name="plans")
     author = models.ForeignKey(User, models.PROTECT, related_name="plans")

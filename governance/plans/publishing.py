@@ -8,7 +8,7 @@ from django.db import transaction
 
 from budgets import audit, clock
 from budgets.access import Access
-from budgets.errors import Conflict, Refusal
+from budgets.errors import Conflict, Refusal, require_reason
 from budgets.models import Account, AuditEntry, Period, User
 from budgets.periods import current_period
 from budgets.tree import Tree
@@ -39,8 +39,7 @@ def publish(*, actor: User, plan: Plan, version: int, reason: str, at: datetime 
     review.require_publisher()
     if version != plan.version:
         raise Conflict("Somebody has changed this plan since you opened it. Look at it again.")
-    if not reason.strip():
-        raise Refusal("Say why. Everyone can read the reason.", field="reason")
+    require_reason(reason)
     if at and not clock.now() < at <= clock.now() + FARTHEST:
         raise Refusal("The date must lie in the future, and within a year.", field="at")
     if at and at >= plan.period.ends_at and any(change.kind not in Change.TIMELESS for change in review.changes):

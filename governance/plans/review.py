@@ -82,7 +82,7 @@ class Review:
         at = plan.publish_at if plan.state == Plan.State.SCHEDULED else at
         self.changes = list(plan.changes.all())
         self.context = PlanContext(access.tree, plan.period, self.changes, at)
-        self.is_pending = plan.state in (Plan.State.DRAFT, Plan.State.SCHEDULED)
+        self.is_pending = plan.state in Plan.PENDING
 
     @cached_property
     def may_publish(self) -> bool:

@@ -8,7 +8,7 @@ from django.db.models import Max
 
 from budgets import audit, clock, entitlement, ledger
 from budgets.access import Access
-from budgets.errors import Conflict, Refusal
+from budgets.errors import Conflict, Refusal, require_reason
 from budgets.models import FrozenFigures, FrozenPeriod, LedgerEntry, Period, User
 from budgets.provisional import Provisional
 from budgets.tree import Tree
@@ -41,8 +41,7 @@ def close_quarter(
         raise Conflict(f"{period} is closed already.")
     if not period.has_ended:
         raise Refusal(f"{period} has not ended yet.", field="period")
-    if not (reason := reason.strip()):
-        raise Refusal("Say why. Everyone can read the reason.", field="reason")
+    require_reason(reason := reason.strip())
     clusters = Cluster.lock_all()
     due_events.catch_up()
     if period.movements.filter(Movement.RUNNING).exists():

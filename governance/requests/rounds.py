@@ -127,7 +127,7 @@ def decide_round(*, actor: User, round_: Round, amounts: Mapping[int, int], reas
 
 
 def _with_draft(round_: Round, tree: Tree) -> PlanContext:
-    is_pending = round_.plan and round_.plan.state in (Plan.State.DRAFT, Plan.State.SCHEDULED)
+    is_pending = round_.plan and round_.plan.state in Plan.PENDING
     return PlanContext(tree, round_.period, list(round_.plan.changes.all()) if round_.plan and is_pending else [])
 
 
@@ -147,7 +147,7 @@ def _granted(
 
 
 def _add_to_draft(round_: Round, access: Access, more: Mapping[int, Mapping[int, int]]) -> Plan:
-    if round_.plan is None or round_.plan.state in (Plan.State.PUBLISHED, Plan.State.DISCARDED):
+    if round_.plan is None or round_.plan.state not in Plan.PENDING:
         round_.plan = create_plan(actor=access.user, title=f"Grants of {round_}", period=round_.period)
         round_.save(update_fields=["plan"])
     context, lines = _with_draft(round_, access.tree), []

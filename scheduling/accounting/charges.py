@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any
 
-from django.db.models import F, Q, Sum
+from django.db.models import F, Q, QuerySet, Sum
 
 from budgets import clock, ledger
 from budgets.models import LedgerEntry, Period
@@ -142,24 +142,26 @@ def accruing(
     return totals
 
 
+def charged_and_refunded(entries: QuerySet[LedgerEntry], *fields: str) -> dict[tuple[Any, ...], tuple[int, int]]:
+    """In GPU-seconds, by the values of these fields."""
+    kinds = {str(kind): Sum("gpu_seconds", filter=Q(kind=kind), default=0) for kind in LedgerEntry.USE}
+    return {tuple(key): (-charge, refund) for *key, charge, refund in entries.values_list(*fields).annotate(**kinds)}
+
+
 def discrepancies(cluster: Cluster) -> Iterator[str]:
     """Recompute what each attempt should have cost from its times, and name each one that the ledger differs on."""
     entries = LedgerEntry.objects.filter(budget__cluster=cluster, attempt_id__isnull=False)
-    sums = entries.values_list("attempt_id").annotate(
-        charged=Sum("gpu_seconds", filter=Q(kind=LedgerEntry.Kind.CHARGE), default=0),
-        refunded=Sum("gpu_seconds", filter=Q(kind=LedgerEntry.Kind.REFUND), default=0),
-    )
-    posted = {attempt_id: (-charged, refunded) for attempt_id, charged, refunded in sums}
+    posted = charged_and_refunded(entries, "attempt_id")
     for attempt in cluster.attempts.select_related("job").iterator():
         until = attempt.ended_at or attempt.charged_until
         seconds = clock.seconds_between(attempt.charged_from, until) if attempt.charged_from and until else 0
         due = (attempt.job.gpus * max(0, seconds), attempt.refunded_gpu_seconds)
-        if (found := posted.pop(attempt.pk, (0, 0))) != due:
+        if (found := posted.pop((attempt.pk,), (0, 0))) != due:
             yield (
                 f"Attempt {attempt.number} of {attempt.job} should have been charged {due[0]} GPU-seconds and "
                 f"refunded {due[1]}, but the ledger has {found[0]} and {found[1]}."
             )
-    for attempt_id in posted:
+    for (attempt_id,) in posted:
         yield f"The ledger of {cluster} has entries for attempt {attempt_id}, which did not run there."
     of_jobs = LedgerEntry.objects.filter(budget__cluster=cluster, job_id__isnull=False).values_list("job_id")
     for job_id, net in of_jobs.annotate(net=Sum("gpu_seconds")).filter(net__gt=0):

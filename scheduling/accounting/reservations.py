@@ -14,7 +14,7 @@ from budgets import clock, ledger
 from budgets.models import LedgerEntry
 from budgets.refunds import NetCharges
 from scheduling import engine
-from scheduling.accounting.charges import ChargeBatch
+from scheduling.accounting.charges import ChargeBatch, charged_and_refunded
 from scheduling.clusters.contracts import TERMS
 from scheduling.models import Attempt, ChargedReservation, Cluster, Decision, Job
 
@@ -116,11 +116,7 @@ def _owed_by_cancelled(owner_id: int, cluster: Cluster) -> int:
 def discrepancies(cluster: Cluster) -> Iterator[str]:
     """Name each hold or promise that the ledger has charged or refunded otherwise than it was priced."""
     entries = LedgerEntry.objects.filter(budget__cluster=cluster, reservation_id__isnull=False)
-    sums = entries.values_list("reservation_id", "job_id").annotate(
-        charged=Sum("gpu_seconds", filter=Q(kind=LedgerEntry.Kind.CHARGE), default=0),
-        refunded=Sum("gpu_seconds", filter=Q(kind=LedgerEntry.Kind.REFUND), default=0),
-    )
-    posted = {(pk, job_id): (-charged, refunded) for pk, job_id, charged, refunded in sums}
+    posted = charged_and_refunded(entries, "reservation_id", "job_id")
     for charge in cluster.reservation_charges.iterator():
         due = (charge.gpu_seconds, charge.gpu_seconds - charge.net_gpu_seconds)
         if (found := posted.pop((charge.pk, charge.job_id), (0, 0))) != due:

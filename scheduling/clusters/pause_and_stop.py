@@ -8,7 +8,7 @@ from django.db import transaction
 
 from budgets import audit, clock
 from budgets.access import Access
-from budgets.errors import Conflict, Refusal
+from budgets.errors import Conflict, require_reason
 from budgets.models import User
 from budgets.tree import Tree
 from budgets.units import counted
@@ -26,6 +26,7 @@ from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Job
 
 NAMED_JOBS = 10
+_SAY_WHY = "Say why: the people whose jobs it touches will see it."
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def set_pause(*, actor: User, cluster: Cluster, reason: str | None) -> Cluster:
     cluster.lock()
     if reason is not None:
         _require_scheduled(cluster)
-        _require_reason(reason)
+        require_reason(reason, _SAY_WHY)
     if _record_pause(actor, cluster, reason):
         title = f"{actor} {'paused' if reason else 'resumed'} {cluster}"
         text = f"Nothing starts there for now: {cluster.pause_reason}" if reason else "Jobs start there again."
@@ -112,7 +113,7 @@ def stop_in_emergency(*, actor: User, cluster: Cluster, nodes: Collection[str], 
     """
     Access(actor).require_operator()
     cluster.lock()
-    _require_reason(reason)
+    require_reason(reason, _SAY_WHY)
     reason, impact, now = reason.strip(), impact_of_stop(cluster, nodes), clock.now()
     why = Reason("emergency", f"{actor} stopped it in an emergency: {reason}")
     kills = [lifecycle.kill(each.attempt, now, why, each.outcome) for each in impact.stopped]
@@ -131,11 +132,6 @@ def _require_scheduled(cluster: Cluster) -> None:
     cluster.require_in_service()
     if cluster.is_observed:
         raise Conflict(f"Tranche only observes {cluster}, and neither starts nor stops anything there.")
-
-
-def _require_reason(reason: str) -> None:
-    if not reason.strip():
-        raise Refusal("Say why: the people whose jobs it touches will see it.", field="reason")
 
 
 def _announce_stop(actor: User, cluster: Cluster, nodes: Collection[str], impact: StopImpact, reason: str) -> None:

@@ -6,7 +6,7 @@ from django.db import transaction
 
 from budgets import audit, clock
 from budgets.access import Access
-from budgets.errors import Refusal
+from budgets.errors import Refusal, require_reason
 from budgets.models import Account, User
 from budgets.units import format_duration
 from notifications.messages import Message, notify
@@ -32,8 +32,7 @@ def grant_protection(
 ) -> ProtectionGrant:
     Access(actor).require_leader()
     check_grant(project, cluster, protection_s, expires_at)
-    if not reason.strip():
-        raise Refusal("Say why this work needs longer protection.", field="reason")
+    require_reason(reason, "Say why this work needs longer protection.")
     terms = {"protection_s": protection_s, "expires_at": expires_at}
     audit.record(actor, "protection.grant", f"{project} on {cluster}", account=project, after=terms, reason=reason)
     return ProtectionGrant.objects.create(project=project, cluster=cluster, approved_by=actor, reason=reason, **terms)

@@ -8,7 +8,7 @@ from django.db import transaction
 
 from budgets import audit, clock
 from budgets.access import Access
-from budgets.errors import Refusal
+from budgets.errors import Refusal, require_reason
 from budgets.models import User
 from launchers.inventory import NodeReport
 from scheduling.accounting import metering
@@ -121,8 +121,7 @@ def fence_off(*, actor: User, cluster: Cluster, reason: str) -> int:
     cluster.lock()
     if not cluster.is_stale:
         raise Refusal(f"The launcher of {cluster} is answering. Stop it first.")
-    if not reason.strip():
-        raise Refusal("Say why you are sure that nothing runs there any more.", field="reason")
+    require_reason(reason, "Say why you are sure that nothing runs there any more.")
     cluster.epoch += 1
     cluster.save(update_fields=["epoch"])
     live = _live_attempts(cluster)

@@ -7,7 +7,7 @@ from django.shortcuts import redirect
 
 from budgets import clock
 from budgets.access import Access
-from budgets.errors import Refusal
+from budgets.errors import Refusal, require_reason
 from budgets.models import Period
 from budgets.periods import current_period
 from budgets.units import exact_hours
@@ -44,8 +44,7 @@ class PlannedForm(Form):
             messages.success(request, "Nothing had changed.")
             return redirect(back)
         if where == NOW:
-            if not reason:
-                raise Refusal("Say why. Everyone can read the reason.", field="reason")
+            require_reason(reason)
             plan = publish_now(actor=actor, title=title, edits=edits, reason=reason, period=self.period)
             messages.success(request, f"Published as {plan}." if plan else "Nothing had changed.")
             return redirect(back)

@@ -116,7 +116,7 @@ def new_trial(request: HttpRequest, access: Access, question: str) -> HttpRespon
     trials.require_planner(access)
     like, wanted = request.GET.get("like", ""), request.GET.get("plan", "")
     earlier = get_object_or_404(Trial, pk=like) if is_id(like) else None
-    pending = Plan.objects.filter(state__in=trials.PENDING).select_related("period").order_by("-pk")
+    pending = Plan.objects.filter(state__in=Plan.PENDING).select_related("period").order_by("-pk")
     chosen = list(pending.filter(trials=earlier) if earlier else pending.filter(pk=wanted if is_id(wanted) else 0))
     if not (cluster := trials.likeliest_cluster(chosen)):
         raise Refusal("A trial replays a cluster’s jobs, and there is no cluster yet. An operator can add one.")
