@@ -1,5 +1,7 @@
 """Changing an account. One that moves takes its hours out of the programmes above it, whose managers are told."""
 
+from typing import Any
+
 from django.db import transaction
 
 from budgets import accounts, clock
@@ -13,17 +15,10 @@ from scheduling.models import Cluster
 
 
 @transaction.atomic
-def change_account(
-    *,
-    actor: User,
-    account: Account,
-    name: str | None = None,
-    parent: Account | None = None,
-    spent_policy: str | None = None,
-) -> Account:
+def change_account(*, actor: User, account: Account, **changes: Any) -> Account:
     """`accounts.change_account`, with a notification to the programmes that lose hours by a move."""
     was = Tree.locked().get(account.pk)
-    account = accounts.change_account(actor=actor, account=account, name=name, parent=parent, spent_policy=spent_policy)
+    account = accounts.change_account(actor=actor, account=account, **changes)
     if was.parent_id is None or account.parent_id in (None, was.parent_id):
         return account
     tree = Tree.load()

@@ -14,23 +14,12 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from formats.dcgm import GpuActivity
 from launchers.driver import Driver
-from launchers.protocol import (
-    MAX_LOG_CHARS,
-    MAX_MESSAGE_CHARS,
-    Decision,
-    Event,
-    EventKind,
-    Payer,
-    ScopeKind,
-    Use,
-    moment,
-)
+from launchers.protocol import MAX_LOG_CHARS, MAX_MESSAGE_CHARS, Decision, Event, EventKind, Use, moment
 
 KEPT_S = 30 * 86_400
 """For so long an attempt that has ended is remembered, and so cannot be started again."""
@@ -209,7 +198,7 @@ class JournalledDriver(Driver):
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
-        self._uses = {use.key: use for use in map(_use, journal.recall("uses", []))}
+        self._uses = {use.key: use for use in map(Use.from_json, journal.recall("uses", []))}
 
     def give_notice(self, decision: Decision) -> None:
         self._tell_to_leave(decision.attempt, decision.notice_s)
@@ -265,11 +254,3 @@ def _mark(event: Event) -> str:
 def _stay(data: dict[str, Any]) -> Stay:
     parsed: dict[str, Any] = {"decision": Decision.from_json(data["decision"])}
     return Stay(**data | parsed)
-
-
-def _use(data: dict[str, Any]) -> Use:
-    parsed: dict[str, Any] = {
-        name: data[name] and datetime.fromisoformat(data[name]) for name in ("started_at", "until", "submitted_at")
-    }
-    parsed["payer"] = Payer(**data["payer"] | {"kind": ScopeKind(data["payer"]["kind"])})
-    return Use(**data | parsed)

@@ -154,6 +154,13 @@ class Use:
     gpu_share: float = 1
     """What part of a whole GPU each of its GPUs is, on average: less than 1 for slices and shares."""
 
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Use":
+        times = ("started_at", "until", "submitted_at")
+        parsed: dict[str, Any] = {name: data[name] and datetime.fromisoformat(data[name]) for name in times}
+        parsed["payer"] = Payer(**data["payer"] | {"kind": ScopeKind(data["payer"]["kind"])})
+        return cls(**data | parsed)
+
 
 @dataclass(frozen=True, slots=True)
 class Activity:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from datetime import date, datetime, timedelta
 
 from celery import current_app
@@ -76,7 +77,7 @@ def start_trial(
         starts_at=start,
         ends_at=end,
         as_of=_as_of(as_of, start, period, Change.objects.filter(plan__in=plans, cluster=cluster)),
-        what_if=what_if.as_json(),
+        what_if=asdict(what_if),
         repeats=repeats,
         target_wait_s=target_wait_s,
     )

@@ -1,7 +1,7 @@
 """The what-ifs of a trial: more or fewer nodes, scaled demand, and one large run."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from budgets.errors import Refusal
@@ -38,9 +38,6 @@ class WhatIf:
     def from_json(cls, stored: Mapping[str, Any]) -> "WhatIf":
         demand = {int(account_id): percent for account_id, percent in stored["demand_percent"].items()}
         return cls(stored["nodes"], demand, stored["large_run"] and LargeRun(**stored["large_run"]))
-
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self)
 
     def percent_of(self, project_id: int, tree: Tree) -> int:
         return tree.inherited(tree.get(project_id), self.demand_percent, 100)

@@ -31,6 +31,7 @@ READ_WHOLE = READ.keys() - {"state", "timelimit"}
 TITLE_LINES = 20
 RULE = re.compile(r" *-+(?: +-+)+ *")
 HAS_OFFSET = re.compile(r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d:?\d\d)$")
+_NO_ELAPSED = "Jobs that are still running count for nothing, because the table has no Elapsed column."
 Lines = Iterator[tuple[int, str]]
 Rows = Iterator[tuple[int, list[str]]]
 
@@ -178,8 +179,8 @@ class _RowReader:
         if start_s and submit_s and start_s < submit_s <= (second_s := epoch_of(start, self.zone, fold=1) or 0):
             # It was submitted in the first of an hour that came twice, so it started in the second.
             start_s, end_s = second_s, epoch_of(end, self.zone, fold=1)
-        if start_s and end_s is None and elapsed_s is None:
-            self._warn("Jobs that are still running count for nothing, because the table has no Elapsed column.")
+        if start_s and end_s is None and elapsed_s is None and _NO_ELAPSED not in self.warnings:
+            self.warnings.append(_NO_ELAPSED)
         is_allocated = bool(tres or gres) or (not self.has_allocated and start_s != end_s)
         start_s, elapsed_s = run_times(state, start_s, end_s, elapsed_s, is_allocated=is_allocated)
         if self.has_allocated and (start_s or elapsed_s):
@@ -218,10 +219,6 @@ class _RowReader:
             if since_s and end_s and elapsed_s in (None, end_s - since_s):
                 return since_s, end_s
         return None
-
-    def _warn(self, warning: str) -> None:
-        if warning not in self.warnings:
-            self.warnings.append(warning)
 
 
 def _limit_s(limit: str) -> int | None:

@@ -32,7 +32,7 @@ class KubernetesNode:
         return max(GPUS, key=lambda name: self.allocatable[name])
 
 
-def read_live_node(node: Json, bad_conditions: Collection[str] = BAD_CONDITIONS) -> KubernetesNode:
+def read_live_node(node: Json, bad_conditions: Collection[str]) -> KubernetesNode:
     status = node.get("status") or {}
     is_ready = (ready_condition(node) or {}).get("status") == "True"
     try:

@@ -43,7 +43,7 @@ class AgentReply:
 class HostConnection:
     def __init__(self, name: str, home: str, gpus: int | None, remote_shell: Sequence[str] = ()) -> None:
         """Without a remote shell it is this machine. Without a count of GPUs, nvidia-smi is asked."""
-        self.name, self.gpus, self.remote_shell = name, gpus, remote_shell
+        self.name, self.gpus = name, gpus
         arguments = ["-c", _INSTALL, home, "nvidia-smi" if gpus is None else "none"]
         remote = [*remote_shell, name, shlex.join(["python3", *arguments])]
         self._command = remote if remote_shell else [sys.executable, "-I", "-S", *arguments]

@@ -17,8 +17,8 @@ from scheduling.models import Cluster, Scope
 class AccountMappings:
     """A cluster's mappings, read once. A Slurm account without one stands for the only project of its name."""
 
-    def __init__(self, cluster: Cluster, tree: Tree | None = None) -> None:
-        self.cluster, self.tree = cluster, tree or Tree.load()
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster, self.tree = cluster, Tree.load()
         self._mapped: dict[str, list[Account]] = defaultdict(list)
         for name, account_id in cluster.scopes.values_list("name", "account"):
             self._mapped[name.casefold()].append(self.tree.get(account_id))
