@@ -87,10 +87,8 @@ class HoursHandler(ChangeHandler):
 
     def audited(self, change: Change, context: PlanContext, access: Access) -> list[dict[str, Any]]:
         pk = context.account(change).id
-        figures = (
-            context.divider(change.cluster_id).in_force[pk],
-            context.division(change.cluster_id, access).figures[pk],
-        )
+        divider, division = context.divider(change.cluster_id), context.division(change.cluster_id, access)
+        figures = divider.in_force[pk], division.figures[pk]
         if figures[0] == figures[1]:
             return super().audited(change, context, access)
         return [{"budget_gpu_seconds": figure} for figure in figures]

@@ -67,9 +67,8 @@ class PlanContext:
         if cluster_id not in self._allocations:
             planned = [each for each in self.changes if each.kind == "window" and each.cluster_id == cluster_id]
             windows = self.windows_after(cluster_id, planned)
-            self._allocations[cluster_id] = allocation_of(
-                self.tree, self.clusters[cluster_id], self.period, self.now, windows
-            )
+            cluster = self.clusters[cluster_id]
+            self._allocations[cluster_id] = allocation_of(self.tree, cluster, self.period, self.now, windows)
         return self._allocations[cluster_id]
 
     def divider(self, cluster_id: int) -> BudgetDivider:

@@ -81,9 +81,8 @@ class BudgetDivider:
     def _provisional_taken_over(self, figures: Figures) -> Counter[int]:
         """A late first plan is for the whole quarter, so its figures include the provisional hours due so far."""
         due = self.allocation.provisional_due
-        return +Counter(
-            {pk: min(due[pk], (figures[pk] or 0) - self.in_force[pk]) for pk in figures.keys() & due.keys()}
-        )
+        gains = {pk: (figures[pk] or 0) - self.in_force[pk] for pk in figures.keys() & due.keys()}
+        return +Counter({pk: min(due[pk], gain) for pk, gain in gains.items()})
 
     @cached_property
     def _planned(self) -> dict[int, int]:

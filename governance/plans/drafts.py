@@ -189,9 +189,8 @@ def _store(
     final = [line for line in lines if line.kind != Change.Kind.HOURS]
     for cluster_id in sorted({line.cluster_id for line in (*lines, *hours) if line.kind == Change.Kind.HOURS}):
         here = (line for line in lines if line.kind == Change.Kind.HOURS and line.cluster_id == cluster_id)
-        final += lines_after(
-            context.divider(cluster_id), here, (each for each in hours if each.cluster_id == cluster_id)
-        )
+        hours_here = (each for each in hours if each.cluster_id == cluster_id)
+        final += lines_after(context.divider(cluster_id), here, hours_here)
     if len(final) > MAX_CHANGES:
         raise Refusal(f"A plan has at most {MAX_CHANGES:,} lines.")
     dropped = {line.pk for line in stored} - {line.pk for line in final}

@@ -44,9 +44,8 @@ def effects_of(context: PlanContext, access: Access) -> Iterator[Effect]:
 
 def posted_by(period: Period, plans: Collection[Plan]) -> dict[int, Counter[int]]:
     """By cluster and account, what published plans have added to a project's budget or a parent's reserve."""
-    entries = LedgerEntry.objects.filter(
-        kind__in=(LedgerEntry.Kind.GRANT, LedgerEntry.Kind.TRANSFER), budget__period=period
-    )
+    moves = LedgerEntry.Kind.GRANT, LedgerEntry.Kind.TRANSFER
+    entries = LedgerEntry.objects.filter(kind__in=moves, budget__period=period)
     entries = entries.filter(reason__startswith=next(iter(plans)).reason_prefix) if len(plans) == 1 else entries
     prefixes, posted = tuple(plan.reason_prefix for plan in plans), defaultdict[int, Counter[int]](Counter)
     rows = entries.values_list("budget__cluster", "budget__account", "reason").annotate(Sum("gpu_seconds"))

@@ -45,7 +45,5 @@ class ExtraHours:
     @property
     def net(self) -> dict[int, int]:
         """Negative for a lender."""
-        return {
-            pk: self.carried[pk] + self.borrowed[pk] - self.lent[pk]
-            for pk in {*self.carried, *self.borrowed, *self.lent}
-        }
+        projects = {*self.carried, *self.borrowed, *self.lent}
+        return {pk: self.carried[pk] + self.borrowed[pk] - self.lent[pk] for pk in projects}

@@ -38,9 +38,8 @@ def lines_after(divider: BudgetDivider, stored: Iterable[Change], edited: Iterab
     lines = {pk: line for pk, line in lines.items() if pk in reached or pk in passing or _matters(line, passing)}
 
     for pk, (figure, source) in _shares(divider, lines).items():
-        line = _copy_with(
-            lines.get(pk, source), account_id=pk, editor_id=source.editor_id, after=figure, to_reserve=False
-        )
+        original = lines.get(pk, source)
+        line = _copy_with(original, account_id=pk, editor_id=source.editor_id, after=figure, to_reserve=False)
         line.origin, line.before = Origin.PASSED_DOWN, divider.figure(tree.get(pk))
         line.proposed_gpu_seconds = lines[pk].proposed_gpu_seconds if pk in lines else None
         lines[pk] = line
@@ -81,11 +80,8 @@ class _ShareCalculator:
         change = figure - base[parent.id]
         taken = sum(self._typed[each.id].after - base[each.id] for each in parts if each.id in self._typed)
         rest = min(max(change - taken, min(0, change)), max(0, change))
-        weights = {
-            each.id: base[each.id]
-            for each in parts
-            if each.id not in self._typed and base[each.id] > 0 and not each.is_archived
-        }
+        following = (each.id for each in parts if each.id not in self._typed and not each.is_archived)
+        weights = {part_id: base[part_id] for part_id in following if base[part_id] > 0}
         if not (rest and weights):
             return self._by_provisional(parent, parts, rest) if rest > 0 else {}
         weights[parent.id] = max(0, base[parent.id] - sum(base[each.id] for each in self._tree.children(parent)))

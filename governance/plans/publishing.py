@@ -89,9 +89,8 @@ def publish_scheduled(plan: Plan) -> None:
             _apply(review, also_notify={plan.publisher.pk})
     except Refusal as refusal:
         plan.failure = str(refusal)
-        notify(
-            tree, [_failure(plan, tree, f"“{plan.title}” could not be published", f"{refusal} It is a draft again.")]
-        )
+        title = f"“{plan.title}” could not be published"
+        notify(tree, [_failure(plan, tree, title, f"{refusal} It is a draft again.")])
         _back_to_draft(plan)
         audit.record(None, "plan.fail", f"{plan}: {plan.title}", reason=plan.failure)
 

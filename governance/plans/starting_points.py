@@ -66,9 +66,8 @@ def start_plan(*, actor: User, title: str, period: Period, start: str = Starting
     elif scaled:
         plan.note = f"The budgets of {last} were for {', '.join(scaled)}, and are scaled to a whole quarter."
     if cut:
-        plan.note = (
-            f"{plan.note} The figures are cut in proportion to fit {period}, which has {', '.join(cut)}.".strip()
-        )
+        remark = f"The figures are cut in proportion to fit {period}, which has {', '.join(cut)}."
+        plan.note = f"{plan.note} {remark}".strip()
     if plan.note:
         plan.save(update_fields=["note"])
     return plan
@@ -113,10 +112,8 @@ def _as_budgeted(last: PlanContext, cluster: Cluster, scale: Fraction, *, with_u
     figures = {pk: None if figure is None else figure + provisional[pk] for pk, figure in figures.items()}
     if scale != 1:
         figures = {pk: figure and figure * scale // HOUR_S * HOUR_S for pk, figure in figures.items()}
-    return [
-        edits.proposed_hours(cluster, pk, None if figure is None else figure + more[pk])
-        for pk, figure in figures.items()
-    ]
+    raised = {pk: None if figure is None else figure + more[pk] for pk, figure in figures.items()}
+    return [edits.proposed_hours(cluster, pk, figure) for pk, figure in raised.items()]
 
 
 def _at_rate_of_use(context: PlanContext, cluster: Cluster, last: Period, recorded_s: int) -> dict[int, int]:
@@ -132,9 +129,8 @@ def _recorded_s(cluster: Cluster, period: Period) -> int:
     """The time since the period's first use, less any gap between imported history and the first inventory."""
     end = min(clock.now(), period.ends_at)
     live_from = min(end, cluster.capacity_records.aggregate(first=Min("at"))["first"] or end)
-    hours = ClusterUsage.objects.filter(cluster=cluster, period=period, delivered_gpu_seconds__gt=0).aggregate(
-        first=Min("starts_at"), last_imported=Max("starts_at", filter=Q(starts_at__lt=live_from))
-    )
+    busy = ClusterUsage.objects.filter(cluster=cluster, period=period, delivered_gpu_seconds__gt=0)
+    hours = busy.aggregate(first=Min("starts_at"), last_imported=Max("starts_at", filter=Q(starts_at__lt=live_from)))
     if hours["first"] is None:
         return 0
     gap_from = hours["last_imported"] + timedelta(hours=1) if hours["last_imported"] else live_from

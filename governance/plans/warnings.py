@@ -78,11 +78,8 @@ def _provisional_ending(context: PlanContext, cluster: Cluster, effects: Sequenc
 
 def _reserves(context: PlanContext, access: Access, cluster: Cluster) -> Iterator[str]:
     own, reserves = context.allocation(cluster.pk).own, context.division(cluster.pk, access).reserves
-    found = [
-        f"{format_gpu_hours(reserve)} in {context.tree.get(pk)}"
-        for pk, reserve in reserves.items()
-        if reserve > own.get(pk, 0) == 0
-    ]
+    new_reserves = {pk: reserve for pk, reserve in reserves.items() if reserve > own.get(pk, 0) == 0}
+    found = [f"{format_gpu_hours(reserve)} in {context.tree.get(pk)}" for pk, reserve in new_reserves.items()]
     yield from _listing(f"On {cluster} it leaves hours in reserve, where they entitle no project", found)
 
 

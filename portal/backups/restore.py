@@ -102,9 +102,8 @@ def _migrate_to_the_present() -> None:
     """Apply the remaining migrations. The post-migrate signal installs the ledger's triggers."""
     executor = MigrationExecutor(connection)
     unused = set() if settings.OIDC_ISSUER else set(settings.OIDC_APPS)
-    executor.migrate(
-        [each for each in executor.loader.graph.leaf_nodes() if apps.get_app_config(each[0]).name not in unused]
-    )
+    latest = executor.loader.graph.leaf_nodes()
+    executor.migrate([each for each in latest if apps.get_app_config(each[0]).name not in unused])
     emit_post_migrate_signal(0, False, connection.alias)
 
 

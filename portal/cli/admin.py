@@ -20,10 +20,8 @@ def migrate(data: Data = DEFAULT_DATA, as_json: AsJson = False) -> None:
         setup_path = None if User.objects.exists() else f"/setup/?key={secret(data, 'setup-key')}"
     if as_json:
         return print_json({"setup_path": setup_path})
-    return print_text(
-        "The database is up to date.",
-        *[f"The first administrator opens {settings.SITE_URL}{setup_path}"] * bool(setup_path),
-    )
+    invitation = [f"The first administrator opens {settings.SITE_URL}{setup_path}"] if setup_path else []
+    return print_text("The database is up to date.", *invitation)
 
 
 def prune(

@@ -102,12 +102,9 @@ def _import_budgets(sheet: "BudgetSheet", data: Path, file: Path, author: str, p
     summary = f"Nothing in {made.period} differs from the sheet, so no draft was made."
     if made.plan:
         summary = f"Made draft {made.plan} for {made.period}. Review and publish it at {made.plan.path}."
-    return (
-        {"plan": made.plan and made.plan.pk, "period": made.period.name, "budgets": made.budgets}
-        | {"changes": changes, "problems": made.problems},
-        "\n".join([*changes, summary]),
-        [*made.all_warnings, *made.problems],
-    )
+    facts: dict[str, object] = {"plan": made.plan and made.plan.pk, "period": made.period.name, "budgets": made.budgets}
+    facts |= {"changes": changes, "problems": made.problems}
+    return facts, "\n".join([*changes, summary]), [*made.all_warnings, *made.problems]
 
 
 def _import_accounts(tree: "AccountTree", data: Path, cluster_name: str) -> Outcome:

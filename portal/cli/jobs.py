@@ -152,9 +152,8 @@ def logs(
             attempts = [each for each in job["attempts"] if attempt in (None, each["number"])]
             for each in () if as_json else attempts:
                 if each["number"] not in shown and (len(attempts) > 1):
-                    print_text(
-                        f"--- attempt {each['number']}: {each['outcome'] if each['ended_at'] else each['state']}"
-                    )
+                    state = each["outcome"] if each["ended_at"] else each["state"]
+                    print_text(f"--- attempt {each['number']}: {state}")
                 is_whole = not follow or each["ended_at"] or each["log"].endswith("\n")
                 lines = each["log"].expandtabs().splitlines()[: None if is_whole else -1]
                 print_text(*lines_after(shown.get(each["number"], []), lines))

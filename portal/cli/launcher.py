@@ -147,10 +147,8 @@ def local(
     shell, made = words("--remote-shell", remote_shell), list[LocalDriver]()
 
     def make_driver(journal: "Journal", folder: Path) -> "LocalDriver":
-        hosts = [
-            HostConnection(name, f"~/.tranche/hosts/{folder.name}/{name}", count, shell)
-            for name, count in counts.items()
-        ]
+        home = f"~/.tranche/hosts/{folder.name}"
+        hosts = [HostConnection(name, f"{home}/{name}", count, shell) for name, count in counts.items()]
         hosts = hosts or [HostConnection(socket.gethostname().partition(".")[0], str(folder / "host"), gpus)]
         site = JobSettings(jobs_as, str(Path(workdir).resolve()) if workdir else "", folder.name)
         made.append(LocalDriver(journal, hosts, site, lost_after_s))

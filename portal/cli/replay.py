@@ -63,16 +63,14 @@ def replay(
                 player.feed(supervisor.url, lambda: progress.advance(bar), supervisor.revive)
             except ApiError as error:
                 fail(error)
-        audit = audit_replay(
-            EmulatorRecord.for_token(supervisor.records, player.launcher_token).stays(), scenario.nodes
-        )
+        record = EmulatorRecord.for_token(supervisor.records, player.launcher_token)
+        audit = audit_replay(record.stays(), scenario.nodes)
 
     hours, seconds = (stretch[-1].submit_s - stretch[0].submit_s) / HOUR_S, time.monotonic() - began
     if as_json:
         timing = {"scenario_hours": hours, "real_s": seconds, "longest_lag_s": player.longest_lag_s}
-        print_json(
-            asdict(audit) | {"refused": player.refusals} | {key: round(value, 1) for key, value in timing.items()}
-        )
+        rounded = {key: round(value, 1) for key, value in timing.items()}
+        print_json(asdict(audit) | {"refused": player.refusals} | rounded)
     else:
         print_text(
             *(f"Refused {refusal}" for refusal in player.refusals),

@@ -112,12 +112,10 @@ def _class_of(request: dict[str, Any]) -> str:
 
 def _print_preview(preview: Preview) -> None:
     print_text(preview["quote"]["summary"], *(f"Note: {warning}" for warning in preview["quote"]["warnings"]), "")
-    print_table(
-        ["Cluster", "Starts", "Why"], [[each["cluster"], each["when"], each["why"]] for each in preview["starts"]]
-    )
+    starts = [[each["cluster"], each["when"], each["why"]] for each in preview["starts"]]
+    print_table(["Cluster", "Starts", "Why"], starts)
     if preview["sooner"]:
         print_text("")
-        rows = [
-            [each["words"], each["start"]["when"], job_file.as_flags(each["changes"])] for each in preview["sooner"]
-        ]
+        sooner = preview["sooner"]
+        rows = [[each["words"], each["start"]["when"], job_file.as_flags(each["changes"])] for each in sooner]
         print_table(["Sooner", "Starts", "Flags"], rows)

@@ -29,9 +29,8 @@ DAY, HOUR = timedelta(days=1), timedelta(hours=1)
 
 
 def seed() -> None:
-    leader, manager, operator = (
-        User.objects.get(username=each.username) for each in (personas.LEADER, personas.MANAGER, personas.OPERATOR)
-    )
+    cast = personas.LEADER, personas.MANAGER, personas.OPERATOR
+    leader, manager, operator = (User.objects.get(username=each.username) for each in cast)
     _open_windows(leader, operator)
     _ask_and_lend(manager)
     _call_a_round(leader, manager)
@@ -79,45 +78,25 @@ def _ask_and_lend(manager: User) -> None:
     where: dict[str, Any] = {"cluster": h100, "period": period}
     until = min(period.ends_at, max(now, period.starts_at) + 5 * DAY)
     reason = "For the ablations before the deadline."
-    move_hours(
-        actor=manager,
-        kind="loan",
-        source=lender,
-        target=borrower,
-        gpu_seconds=tenth // 2 // HOUR_S * HOUR_S,
-        ends_at=until,
-        reason=reason,
-        **where,
-    )
+    terms: dict[str, Any] = {"source": lender, "target": borrower, "ends_at": until, "reason": reason}
+    move_hours(actor=manager, kind="loan", gpu_seconds=tenth // 2 // HOUR_S * HOUR_S, **terms, **where)
     declined = _ask("language/pretraining", 4 * tenth, "A second seed of the main run.", **where)
     decide(actor=manager, request=declined, amount=0, reason="It is ahead of its pace already. Ask in the round.")
     _ask("language/long-context", 3 * tenth, "The runs at 256k tokens take twice as long as we had planned.", **where)
     window: dict[str, Any] = {"kind": "window", "starts_at": now.replace(minute=0, second=0) + 9 * DAY}
-    _ask(
-        "language/post-training",
-        128,
-        "The last sweep before the release.",
-        ends_at=window["starts_at"] + DAY,
-        **window,
-        **where,
-    )
+    purpose = "The last sweep before the release."
+    _ask("language/post-training", 128, purpose, ends_at=window["starts_at"] + DAY, **window, **where)
 
 
 def _call_a_round(leader: User, manager: User) -> None:
     period, h100 = plannable_periods()[-1], Cluster.objects.get(name="h100")
     note = "Say what the hours are for, and what happens without them."
-    rounds.set_round(
-        actor=leader, period=period, deadline=clock.start_of_day(timezone.localdate(clock.now()) + 14 * DAY), note=note
-    )
+    deadline = clock.start_of_day(timezone.localdate(clock.now()) + 14 * DAY)
+    rounds.set_round(actor=leader, period=period, deadline=deadline, note=note)
     for project in workload.PROJECTS[::2]:
         hours = round(project.share * project.appetite * h100.gpus * period.length_s / HOUR_S, -3)
-        _ask(
-            project.path,
-            int(hours) * HOUR_S,
-            "To go on at the rate of this quarter’s demand.",
-            cluster=h100,
-            period=period,
-        )
+        purpose = "To go on at the rate of this quarter’s demand."
+        _ask(project.path, int(hours) * HOUR_S, purpose, cluster=h100, period=period)
     outlooks = Outlooks(Tree.load(), coming := plannable_periods()[1], h100)
     giver, taker = (outlooks[find_project(path).pk] for path in ("language/evaluation", "language/pretraining"))
     moved = giver.budget_gpu_seconds // 4 // HOUR_S * HOUR_S or 1000 * HOUR_S
@@ -131,6 +110,5 @@ def _call_a_round(leader: User, manager: User) -> None:
 
 def _ask(path: str, amount: int, justification: str, kind: str = "hours", **terms: Any) -> BudgetRequest:
     person = User.objects.get(username=workload.members_of(path)[1])
-    return submit_request(
-        actor=person, kind=kind, project=find_project(path), amount=amount, justification=justification, **terms
-    )
+    project = find_project(path)
+    return submit_request(actor=person, kind=kind, project=project, amount=amount, justification=justification, **terms)

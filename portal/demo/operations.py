@@ -124,7 +124,6 @@ def _bypass(hours_ago: int, hours: int) -> Use:
 
 
 def _report_the_notebook(cluster: Cluster, started_at: datetime | None) -> None:
-    use = Use(
-        "notebook", Payer(ScopeKind.NAMESPACE, "sandbox"), BYPASSED_GPUS, started_at, clock.now(), False, "notebook"
-    )
+    payer = Payer(ScopeKind.NAMESPACE, "sandbox")
+    use = Use("notebook", payer, BYPASSED_GPUS, started_at, clock.now(), has_ended=False, name="notebook")
     reports.report(cluster, epoch=cluster.epoch, uses=[use])

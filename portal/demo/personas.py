@@ -25,7 +25,5 @@ PERSONAS = (LEADER, MANAGER, RESEARCHER, OPERATOR)
 
 def is_demo_lab() -> bool:
     """Whether the audit log begins with the demo's creation. It is append-only, so a real lab's never can."""
-    return (
-        settings.IS_DEMO
-        and AuditEntry.objects.order_by("pk").values_list("action", flat=True).first() == CREATED_ACTION
-    )
+    actions = AuditEntry.objects.order_by("pk").values_list("action", flat=True)
+    return settings.IS_DEMO and actions.first() == CREATED_ACTION

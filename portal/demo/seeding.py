@@ -81,9 +81,8 @@ def _create_lab() -> dict[str, str]:
         reason = "Short notice keeps the demo lively."
         publish_now(actor=leader, title=f"Contract of {cluster}", edits=edits.contract(cluster, terms), reason=reason)
         gpus = {tree[each.path]: each.share * workload.BUDGETED_SHARE * shape.gpus for each in workload.PROJECTS}
-        lab_builder.grant_rates(
-            leader, cluster, gpus, clock.now() + HISTORY + BUDGETED_AHEAD, "The demo's opening budgets."
-        )
+        budgeted_until = clock.now() + HISTORY + BUDGETED_AHEAD
+        lab_builder.grant_rates(leader, cluster, gpus, budgeted_until, "The demo's opening budgets.")
         _, secrets[shape.name] = tokens.issue_token(actor=operator, name="Emulated launcher", cluster=cluster)
     _set_prices(leader, timezone.localdate(clock.now()))
     return secrets
@@ -91,10 +90,9 @@ def _create_lab() -> dict[str, str]:
 
 def _add_people(tree: dict[str, Account]) -> None:
     home = tree[workload.RESEARCHERS_PROJECT]
-    roles = [
-        (_person(personas.MANAGER.username, "Demo programme manager"), home.parent, Role.Kind.MANAGER),
-        (_person(personas.RESEARCHER.username, "Demo researcher"), home, Role.Kind.MEMBER),
-    ]
+    manager = _person(personas.MANAGER.username, "Demo programme manager")
+    researcher = _person(personas.RESEARCHER.username, "Demo researcher")
+    roles = [(manager, home.parent, Role.Kind.MANAGER), (researcher, home, Role.Kind.MEMBER)]
     for project in workload.PROJECTS:
         for index, username in enumerate(workload.members_of(project.path)):
             person = _person(username, f"Demo user {username.removeprefix('demo-')}")

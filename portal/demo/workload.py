@@ -99,9 +99,8 @@ def jobs_in_hour(cluster: DemoCluster, hour_s: int, debug_jobs: float) -> Iterat
 
 def jobs_between(cluster: DemoCluster, start_s: int, end_s: int, debug_jobs_per_hour: float) -> Iterator[ScenarioJob]:
     for hour_s in range(start_s - start_s % HOUR_S, end_s, HOUR_S):
-        yield from (
-            job for job in jobs_in_hour(cluster, hour_s, debug_jobs_per_hour) if start_s <= job.submit_s < end_s
-        )
+        jobs = jobs_in_hour(cluster, hour_s, debug_jobs_per_hour)
+        yield from (job for job in jobs if start_s <= job.submit_s < end_s)
 
 
 def members_of(path: str) -> list[str]:

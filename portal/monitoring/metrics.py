@@ -51,9 +51,8 @@ def _services() -> Iterator[Metric]:
     seen = heartbeats.latest()
     at_work = [(name, seen.get(name)) for name in heartbeats.SILENT_AFTER]
     yield _gauge("service_seen_timestamp_seconds", "When a worker, or beat, was last at work.", "service", at_work)
-    yield _gauge(
-        "backup_timestamp_seconds", "When `tranche backup` last succeeded.", "", [[seen.get(heartbeats.BACKUP)]]
-    )
+    backed_up = [[seen.get(heartbeats.BACKUP)]]
+    yield _gauge("backup_timestamp_seconds", "When `tranche backup` last succeeded.", "", backed_up)
 
 
 def _cycles(clusters: Sequence[Cluster]) -> Iterator[Metric]:
@@ -83,9 +82,8 @@ def _fleet(clusters: Sequence[Cluster]) -> Iterator[Metric]:
     nodes = Counter({(cluster.name, state): 0 for cluster in clusters for state in Node.Health.values})
     gpus, outside = nodes.copy(), Counter({cluster.name: 0 for cluster in clusters})
     kinds = Node.objects.filter(absent_since=None).values_list("cluster__name", "health", "drain_reason").order_by()
-    for name, health, drain_reason, count, own, foreign in kinds.annotate(
-        Count("pk"), Sum("gpus"), Sum("foreign_gpus")
-    ):
+    sums = kinds.annotate(Count("pk"), Sum("gpus"), Sum("foreign_gpus"))
+    for name, health, drain_reason, count, own, foreign in sums:
         state = Node(health=health, drain_reason=drain_reason).state
         nodes[name, state] += count
         gpus[name, state] += own

@@ -32,9 +32,8 @@ def ready(request: HttpRequest) -> HttpResponse:
 
 def scrape(request: HttpRequest) -> HttpResponse:
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    if not (
-        settings.METRICS_TOKEN and scheme.lower() == "bearer" and constant_time_compare(token, settings.METRICS_TOKEN)
-    ):
+    expected = settings.METRICS_TOKEN
+    if not (expected and scheme.lower() == "bearer" and constant_time_compare(token, expected)):
         text = "Set TRANCHE_METRICS_TOKEN on the server, and send it as a bearer token.\n"
         return HttpResponse(text, "text/plain", HTTPStatus.UNAUTHORIZED, headers={"WWW-Authenticate": "Bearer"})
     return HttpResponse(metrics.exposition(), CONTENT_TYPE_PLAIN_0_0_4)

@@ -36,9 +36,8 @@ logger = logging.getLogger("tranche.requests")
 def trace_requests(view: View) -> View:
     def traced(request: HttpRequest) -> HttpResponse:
         offered = request.headers.get(HEADER, "")
-        name = request.META["REQUEST_ID"] = (
-            offered if re.fullmatch(r"[\w.-]{1,64}", offered, re.A) else uuid.uuid4().hex
-        )
+        is_usable = re.fullmatch(r"[\w.-]{1,64}", offered, re.A)
+        name = request.META["REQUEST_ID"] = offered if is_usable else uuid.uuid4().hex
         outer, began_s = request_id.set(name), time.perf_counter()
         try:
             response = view(request)

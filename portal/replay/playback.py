@@ -51,9 +51,8 @@ class ScenarioPlayer:
             rates = {tree[path]: hours * HOUR_S / scenario.horizon_s for path, hours in scenario.budgets.items()}
             scale = min(1, cluster.gpus / (sum(rates.values()) or 1))
             until = clock.now() + timedelta(seconds=jobs[-1].submit_s - jobs[0].submit_s) + clock.real(SETTLE_WITHIN_S)
-            lab_builder.grant_rates(
-                user, cluster, {project: rate * scale for project, rate in rates.items()}, until, ""
-            )
+            scaled = {project: rate * scale for project, rate in rates.items()}
+            lab_builder.grant_rates(user, cluster, scaled, until, "")
             _, person = tokens.issue_token(actor=user, name="replay")
             _, launcher = tokens.issue_token(actor=user, name="replay", cluster=cluster)
         return cls(scenario, jobs, cluster, person, launcher)
@@ -84,11 +83,8 @@ class ScenarioPlayer:
         _wait_until(lambda: not Attempt.objects.filter(ended_at=None).exists(), "Some attempts never ended", keep_alive)
 
     def _submit(self, client: KeepAliveClient, job: ScenarioJob) -> None:
-        body = {
-            name: value
-            for name, value in asdict(lab_builder.request_for(job, self.cluster)).items()
-            if value is not None
-        }
+        request = asdict(lab_builder.request_for(job, self.cluster))
+        body = {name: value for name, value in request.items() if value is not None}
         try:
             client.call("POST", "jobs", body)
         except Unreachable:

@@ -60,10 +60,8 @@ def budgets(report: Report) -> ReportTable:
     note += " A shortfall is counted for each project on each cluster, and no surplus offsets it."
     if report.period.closed_at:
         note += " Charges and refunds since the close are late adjustments, and are not in Used."
-    rows = [
-        {**row, **_forecast(outlook, report)}
-        for row, outlook in zip(_tree(report), report.outlooks.values(), strict=True)
-    ]
+    pairs = zip(_tree(report), report.outlooks.values(), strict=True)
+    rows = [{**row, **_forecast(outlook, report)} for row, outlook in pairs]
     return ReportTable(note, columns, rows)
 
 
@@ -144,10 +142,8 @@ def _left(row: Row) -> Row:
 
 
 def _tree(report: Report) -> Iterator[Row]:
-    return (
-        place_of(outlook.account, report.level(outlook.account)) | _figures(outlook)
-        for outlook in report.outlooks.values()
-    )
+    outlooks = report.outlooks.values()
+    return (place_of(each.account, report.level(each.account)) | _figures(each) for each in outlooks)
 
 
 def _figures(outlook: Outlook) -> dict[str, Any]:

@@ -83,9 +83,8 @@ def add_sheet(workbook: Any, period: Period, account: Account) -> Any:
     for column, (heading, width) in enumerate(zip(header, _WIDTHS, strict=True)):
         look = {"bold": True, "bottom": 1, "align": "left" if column in _TEXTS else "right"}
         sheet.set_column(column, column, width)
-        sheet.write_string(
-            _HEADER_ROW, column, heading, workbook.add_format(look | ({"indent": 1} if column == 4 else {}))
-        )
+        heading_format = workbook.add_format(look | ({"indent": 1} if column == 4 else {}))
+        sheet.write_string(_HEADER_ROW, column, heading, heading_format)
     for number, line in enumerate(lines, start=first):
         for column, value in enumerate(line):
             write = sheet.write_string if isinstance(value, str) else sheet.write
@@ -97,9 +96,8 @@ def add_sheet(workbook: Any, period: Period, account: Account) -> Any:
         for column, letter in enumerate("BCDEFGHIJKL", start=1):
             if letter in "CHIJ":
                 formula = f'=SUMIF($G{first + 1}:$G{last + 1},"project",{letter}{first + 1}:{letter}{last + 1})'
-                sheet.write_formula(
-                    last + 1, column, formula, total, float(sum(Decimal(line[column] or 0) for line in projects))
-                )
+                summed = sum(Decimal(line[column] or 0) for line in projects)
+                sheet.write_formula(last + 1, column, formula, total, float(summed))
             else:
                 sheet.write_blank(last + 1, column, None, total)
         rule = {"validate": "decimal", "criteria": ">=", "value": 0, "error_message": "Give GPU-hours, 0 or more."}

@@ -73,6 +73,5 @@ def _workbook(report: Report) -> Attachment | None:
 
 def _gets_email(people: set[int]) -> bool:
     declined = Preference.objects.filter(topic=Topic.QUARTER, by_email=False).values("user")
-    return (
-        settings.SENDS_EMAIL and User.objects.filter(pk__in=people).exclude(email="").exclude(pk__in=declined).exists()
-    )
+    reachable = User.objects.filter(pk__in=people).exclude(email="").exclude(pk__in=declined)
+    return settings.SENDS_EMAIL and reachable.exists()

@@ -60,11 +60,8 @@ def requests(report: Report) -> ReportTable:
         Column("reason", "Reason", ColumnKind.PROSE),
     ]
     found = BudgetRequest.objects.filter(period=report.period, cluster__in=report.clusters).order_by("pk")
-    rows = [
-        _request(report, each)
-        for each in found.select_related("requester", "decider")
-        if each.project_id in report.accounts
-    ]
+    with_people = found.select_related("requester", "decider")
+    rows = [_request(report, each) for each in with_people if each.project_id in report.accounts]
     return ReportTable("The requests for this quarter, however they ended.", columns, rows, total_of(columns, rows))
 
 
@@ -136,9 +133,8 @@ def ledger(report: Report) -> ReportTable:
         count("entries", "Entries"),
         *_DETAILS,
     ]
-    itemised = (
-        rare_entries(report.budgets).filter(kind__in=[*LedgerEntry.BUDGETING, *LedgerEntry.CLOSING]).order_by("pk")
-    )
+    kinds = [*LedgerEntry.BUDGETING, *LedgerEntry.CLOSING]
+    itemised = rare_entries(report.budgets).filter(kind__in=kinds).order_by("pk")
     rows = [{**row, "entries": 1, "known_at": row["effective_at"]} for row in _entries(report, itemised)]
     rows += [_summed(report, each) | {"known_at": each.ends_at - _SECOND} for each in report.spending]
     rows.sort(key=lambda row: row["known_at"])

@@ -69,20 +69,12 @@ class Report:
         used = f"{self.top} {'used' if has_ended else 'has used'}"
         if not outlook.budget_gpu_seconds:
             return f"{used} {format_gpu_hours(outlook.used_gpu_seconds)} in {self.period}, with no budget."
-        of_due = (
-            f", {outlook.ratio * 100:,.0f}\N{NO-BREAK SPACE}% of what was due{' by now' * (not has_ended)}"
-            if outlook.ratio and outlook.ratio <= 10 and not outlook.unbudgeted_gpu_seconds
-            else ""
-        )
+        of_due = ""
+        if outlook.ratio and outlook.ratio <= 10 and not outlook.unbudgeted_gpu_seconds:
+            of_due = f", {outlook.ratio * 100:,.0f}\N{NO-BREAK SPACE}% of what was due{' by now' * (not has_ended)}"
         whole = f"{hours_figure(outlook.used_gpu_seconds)} of {format_gpu_hours(outlook.budget_gpu_seconds)}"
-        missed = [
-            f"{words} {hours_figure(gpu_seconds)}"
-            for words, gpu_seconds in [
-                ("could not get", outlook.could_not_get_gpu_seconds),
-                ("did not use", outlook.did_not_use_gpu_seconds),
-            ]
-            if gpu_seconds
-        ]
+        gaps = {"could not get": outlook.could_not_get_gpu_seconds, "did not use": outlook.did_not_use_gpu_seconds}
+        missed = [f"{words} {hours_figure(gpu_seconds)}" for words, gpu_seconds in gaps.items() if gpu_seconds]
         rest = f" Of the hours that were due, it {' and '.join(missed)}." if missed else ""
         return f"{used} {whole} in {self.period}{of_due}.{rest}"
 
@@ -106,9 +98,8 @@ class Report:
     def parts(self) -> list[Outlook]:
         """The accounts just below the top, the largest budget first. A project is its own one part."""
         children = (self.outlooks[each.id] for each in self.tree.children(self.top) if each.id in self.outlooks)
-        return sorted(children, key=lambda outlook: (-outlook.budget_gpu_seconds, -outlook.used_gpu_seconds)) or [
-            self.outlook
-        ]
+        largest_first = sorted(children, key=lambda outlook: (-outlook.budget_gpu_seconds, -outlook.used_gpu_seconds))
+        return largest_first or [self.outlook]
 
     def level(self, account: Account) -> int:
         return self.tree.depth(account) - self.tree.depth(self.top)
@@ -193,9 +184,8 @@ def _snapshot() -> Iterator[None]:
     connection.set_autocommit(False)
     try:
         # Django's own transactions would take SQLite's write lock.
-        connection.cursor().execute(
-            "BEGIN DEFERRED" if is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-        )
+        statement = "BEGIN DEFERRED" if is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        connection.cursor().execute(statement)
         yield
     finally:
         transaction.rollback()

@@ -27,9 +27,8 @@ def context_of(report: Report) -> dict[str, Any]:
     by_code: dict[str, list[CostLine]] = defaultdict(list)
     for line in lines:
         by_code[line.funding_code].append(line)
-    codes = sorted(
-        ((code, CostTotal.of(each)) for code, each in by_code.items()), key=lambda each: -each[1].used_gpu_seconds
-    )
+    by_total = ((code, CostTotal.of(each)) for code, each in by_code.items())
+    codes = sorted(by_total, key=lambda each: -each[1].used_gpu_seconds)
     clusters = [
         (each.cluster, each, CostTotal.of(line for line in lines if line.cluster == each.cluster))
         for each in report.outlook.by_cluster

@@ -159,9 +159,8 @@ class SummarySheet:
             ("On pace", "due", {"color": styles.MARK_OTHER, "width": 1.25, "dash_type": "dash"}),
             ("Delivered", "delivered", {"color": styles.ACCENT, "width": 2.25}),
         ]:
-            chart.add_series(
-                {"name": name, "categories": source.cells("until"), "values": source.cells(key), "line": line}
-            )
+            series = {"name": name, "categories": source.cells("until"), "values": source.cells(key), "line": line}
+            chart.add_series(series)
         first, last = (_serial(source.table.rows[end]["until"]) for end in (0, -1))
         days = {"min": first, "max": last, "major_unit": max(1, round((last - first) / 6)), "num_format": "d mmm"}
         chart.set_x_axis(days | {"num_font": _FONT, "line": {"color": styles.MARK_PALE}})

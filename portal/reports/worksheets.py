@@ -80,11 +80,8 @@ class TableSheet:
             self.sheet.set_row(row, _LINE_PT * math.ceil(len(text) / sum(widths)) + 6 * (row - 1))
         lines = 1
         for index, (column, width) in enumerate(zip(self.columns, widths, strict=True)):
-            unit = (
-                report.prices.currency
-                if column.kind in (ColumnKind.MONEY, ColumnKind.PRICE)
-                else _UNITS.get(column.kind)
-            )
+            is_money = column.kind in (ColumnKind.MONEY, ColumnKind.PRICE)
+            unit = report.prices.currency if is_money else _UNITS.get(column.kind)
             label = f"{column.label}\n{unit}" if unit else column.label
             lines = max(lines, sum(len(wrap(line, width + 1)) for line in label.split("\n")))
             self.sheet.set_column(index, index, width)
@@ -117,9 +114,8 @@ class TableSheet:
             write_text(self.sheet, last, 0, "None in this quarter.", self.style(italic=True, font_color=styles.MUTED))
         elif self.table.total is not None:
             # Unlike SUM, it follows a filter.
-            sums = {
-                each.key: f"SUBTOTAL(9,{self._span(each, FIRST_ROW, last)})" for each in self.columns if each.adds_up
-            }
+            summed = (each for each in self.columns if each.adds_up)
+            sums = {each.key: f"SUBTOTAL(9,{self._span(each, FIRST_ROW, last)})" for each in summed}
             total = {each.key: None for each in self.columns} | {**self.table.total, self.columns[0].key: "Total"}
             blank = {key: "" for key in self._letters if key not in self.table.total}
             self._write_row(last, total, self._looks(**styles.TOTAL), blank | sums)

@@ -53,9 +53,8 @@ class Supervisor:
         self._lock = hold(self.folder)
 
     def __enter__(self) -> Self:
-        self._handlers = {
-            number: signal.signal(number, self._interrupt) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        }
+        stop_signals = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+        self._handlers = {number: signal.signal(number, self._interrupt) for number in stop_signals}
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:

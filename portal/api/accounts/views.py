@@ -56,9 +56,8 @@ class AccountViewSet(viewsets.ReadOnlyModelViewSet[Account]):
     @action(detail=True, methods=["post"])
     def archive(self, request: Request, pk: str) -> Response:
         """For managers above it. It takes no more jobs, and its coming hours go to the reserve above."""
-        account = archiving.archive(
-            actor=actor(request), account=self.get_object(), **OptionalReasonSerializer.read(request)
-        )
+        account, given = self.get_object(), OptionalReasonSerializer.read(request)
+        account = archiving.archive(actor=actor(request), account=account, **given)
         return Response(AccountSerializer(account).data)
 
     @extend_schema(request=None)

@@ -33,9 +33,8 @@ class GroupMappingViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[GroupMa
     def create(self, request: Request) -> Response:
         """For administrators. Repeating it adds nothing."""
         terms = NewGroupMappingSerializer.read(request)
-        token_escalation.check_grant(
-            token_of(request), to_administrator=terms["grant"] == oidc_groups.Grant.ADMINISTRATOR
-        )
+        to_administrator = terms["grant"] == oidc_groups.Grant.ADMINISTRATOR
+        token_escalation.check_grant(token_of(request), to_administrator=to_administrator)
         mapping = oidc_groups.map_group(actor=actor(request), **terms)
         return Response(GroupMappingSerializer(mapping).data, status=201)
 

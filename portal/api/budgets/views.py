@@ -68,9 +68,8 @@ class BudgetViewSet(viewsets.ViewSet):
     def phases(self, request: Request) -> Response:
         """For managers above the project: date parts of its budget. The rest is spread over the time left open."""
         data = PhaseChangeSerializer.read(request)
-        return _publish(
-            request, data, "Phases", [edits.phases(data["cluster"], data["account"], spans(data["phases"]))]
-        )
+        edit = edits.phases(data["cluster"], data["account"], spans(data["phases"]))
+        return _publish(request, data, "Phases", [edit])
 
 
 def _publish(request: Request, data: dict[str, Any], what: str, changes: list[Edit]) -> Response:
@@ -85,6 +84,5 @@ def _outlooks(period: Period, cluster: Cluster | None) -> Response:
     for each in [cluster] if cluster else Cluster.objects.all():
         extra.update(ExtraHours.load(each, period).net)
     outlooks = list(Outlooks(tree, period, cluster))
-    return Response(
-        PaceSerializer(outlooks, many=True, context={"extra": {} if period.closed_at else tree.totals(extra)}).data
-    )
+    context = {"extra": {} if period.closed_at else tree.totals(extra)}
+    return Response(PaceSerializer(outlooks, many=True, context=context).data)

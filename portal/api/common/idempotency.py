@@ -36,9 +36,8 @@ def idempotent(
         # Keyed, or the database would confirm guesses at a job's environment. Records of 0.1.0 hold the bare digest.
         fingerprint = salted_hmac("idempotency", digest, algorithm="sha256").hexdigest()
         with transaction.atomic():
-            record, is_new = IdempotencyRecord.objects.get_or_create(
-                user=actor(request), key=key, defaults={"fingerprint": fingerprint}
-            )
+            defaults = {"fingerprint": fingerprint}
+            record, is_new = IdempotencyRecord.objects.get_or_create(defaults, user=actor(request), key=key)
             if is_new:
                 record.body = create(view, request, *args, **kwargs).data
                 record.save(update_fields=["body"])

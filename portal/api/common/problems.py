@@ -67,9 +67,8 @@ def handle(error: Exception, context: dict[str, Any]) -> Response | None:
 @csrf_exempt
 @login_not_required
 def no_such_route(request: HttpRequest) -> JsonResponse:
-    return problem_response(
-        404, "not_found", "There is no such route. Routes have no trailing slash; see /api/v1/docs."
-    )
+    detail = "There is no such route. Routes have no trailing slash; see /api/v1/docs."
+    return problem_response(404, "not_found", detail)
 
 
 def flattened_errors(detail: object, path: str) -> Iterator[tuple[str, str]]:

@@ -112,9 +112,8 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
     @action(detail=True, methods=["post"])
     def release(self, request: Request, pk: str) -> Response:
         """Put a held job into the queue."""
-        return self._respond_with(
-            actions.act_on_one(actor=actor(request), action=Action.RELEASE, job=self.get_object())
-        )
+        released = actions.act_on_one(actor=actor(request), action=Action.RELEASE, job=self.get_object())
+        return self._respond_with(released)
 
     @extend_schema(request=serializers.RenewalSerializer)
     @action(detail=True, methods=["post"])

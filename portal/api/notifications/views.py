@@ -52,9 +52,8 @@ class NotificationViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Notific
     @preferences.mapping.patch
     def choose(self, request: Request) -> Response:
         chosen = ChoicesSerializer.read(request)["preferences"]
-        messages.set_preferences(
-            user=actor(request), choices={each["topic"]: (each["in_inbox"], each["by_email"]) for each in chosen}
-        )
+        choices = {each["topic"]: (each["in_inbox"], each["by_email"]) for each in chosen}
+        messages.set_preferences(user=actor(request), choices=choices)
         return Response(PreferenceSerializer(messages.preferences_of(actor(request)), many=True).data)
 
 

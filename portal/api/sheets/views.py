@@ -53,9 +53,8 @@ class UploadViewSet(viewsets.ViewSet):
         if ("file" in data) == ("csv" in data):
             raise Refusal("Send either a file or csv.", field="file")
         file = data.pop("file") if "file" in data else ContentFile(data.pop("csv").encode())
-        sheet = read_upload(
-            actor=actor(request), file=file, sheet=data["sheet"], decimal_mark=data["decimal_mark"] or ""
-        )
+        decimal_mark = data["decimal_mark"] or ""
+        sheet = read_upload(actor=actor(request), file=file, sheet=data["sheet"], decimal_mark=decimal_mark)
         period = find_period(data["period"]) if "period" in data else None
         title = data.get("title") or title_for(file.name)
         return self._draft(request, sheet=sheet, title=title, period=period, dry_run=data["dry_run"])

@@ -51,9 +51,8 @@ class WindowViewSet(viewsets.ReadOnlyModelViewSet[Window]):
         """What a window would cost and clash with. Nothing is saved."""
         data = WindowQuerySerializer.read(request)
         replacing = data.pop("replaces", None)
-        return Response(
-            WindowPreviewSerializer.of(preview(window_edit(data, replacing).change, Access(actor(request))))
-        )
+        previewed = preview(window_edit(data, replacing).change, Access(actor(request)))
+        return Response(WindowPreviewSerializer.of(previewed))
 
     def _publish(self, replacing: Window | None) -> Window | None:
         data = NewWindowSerializer.read(self.request)

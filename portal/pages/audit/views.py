@@ -41,9 +41,8 @@ def audit(request: HttpRequest, access: Access) -> HttpResponse:
     filters = FilterBar(request)
     page_obj = newest_first(request, _found(filters, access))
     rows = [(entry, audit_log.differences(entry)) for entry in page_obj.rows]
-    return TemplateResponse(
-        request, "audit/log.html", {"title": "Audit log", "filters": filters, "page_obj": page_obj, "rows": rows}
-    )
+    context = {"title": "Audit log", "filters": filters, "page_obj": page_obj, "rows": rows}
+    return TemplateResponse(request, "audit/log.html", context)
 
 
 @page

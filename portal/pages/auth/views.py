@@ -76,9 +76,8 @@ def change_password(request: HttpRequest, access: Access) -> HttpResponse:
         messages.success(request, "Your password has been changed.")
         return redirect("home")
     lead = "Changing it signs you out everywhere else. Your API tokens go on working."
-    return render_form(
-        request, form, title="Change your password", submit="Change password", back=address("home"), lead=lead
-    )
+    back = address("home")
+    return render_form(request, form, title="Change your password", submit="Change password", back=back, lead=lead)
 
 
 @form_page

@@ -39,10 +39,8 @@ def _forecast(points: Sequence[PacePoint], outlook: Outlook) -> Iterator[Series]
     def towards(final_gpu_seconds: int) -> list[float | None]:
         start = now.delivered_gpu_seconds or 0
         shares = [(each.at - now.at) / (end.at - now.at) for each in points[len(past) - 1 :]]
-        return [
-            *(None for _ in past[1:]),
-            *((start + (final_gpu_seconds - start) * share) / HOUR_S for share in shares),
-        ]
+        ahead = [(start + (final_gpu_seconds - start) * share) / HOUR_S for share in shares]
+        return [*(None for _ in past[1:]), *ahead]
 
     yield Series("Forecast", "free", towards(outlook.projected_gpu_seconds), is_guide=True)
     if span := outlook.range:

@@ -107,16 +107,12 @@ class FleetSummary:
     def chart(self) -> Chart | None:
         """The average number of GPUs in use in each of the last full hours."""
         this_hour = clock.now().replace(minute=0, second=0)
-        usage = ClusterUsage.objects.filter(
-            cluster__in=[part.cluster for part in self.parts],
-            starts_at__gte=this_hour - RECENT,
-            starts_at__lt=this_hour,
-        )
+        clusters, since = [part.cluster for part in self.parts], this_hour - RECENT
+        usage = ClusterUsage.objects.filter(cluster__in=clusters, starts_at__gte=since, starts_at__lt=this_hour)
         charged: Counter[int] = Counter()
         free: Counter[int] = Counter()
-        for starts_at, delivered, unpaid in usage.values_list("starts_at").annotate(
-            Sum("delivered_gpu_seconds"), Sum("free_gpu_seconds")
-        ):
+        sums = usage.values_list("starts_at").annotate(Sum("delivered_gpu_seconds"), Sum("free_gpu_seconds"))
+        for starts_at, delivered, unpaid in sums:
             charged[clock.epoch_s(starts_at) // HOUR_S] += delivered
             free[clock.epoch_s(starts_at) // HOUR_S] += unpaid
         if not charged:

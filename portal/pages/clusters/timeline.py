@@ -72,11 +72,8 @@ class Timeline:
 
 def of_cluster(occupancy: Occupancy) -> Timeline:
     now, name, steps = occupancy.now, occupancy.cluster.name, day_ahead(occupancy)
-    lanes = [
-        _reserved(occupancy, each, each.gpus)
-        for each in occupancy.reservations
-        if each.kind is not ReservationKind.HOLD
-    ]
+    lasting = (each for each in occupancy.reservations if each.kind is not ReservationKind.HOLD)
+    lanes = [_reserved(occupancy, each, each.gpus) for each in lasting]
     lanes += [
         _lane(now, each.node.name, address("node", name, each.node.pk), "Draining", "warn", now, empty_by)
         for each in occupancy.nodes

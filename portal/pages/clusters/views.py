@@ -193,9 +193,8 @@ def retire(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     form = RetirementForm.of(request)
 
     def carry_out(reason: str) -> cluster_retirement.Retirement:
-        return cluster_retirement.retire(
-            actor=access.user, cluster=get_object_or_404(Cluster, name=name), reason=reason
-        )
+        retiring = get_object_or_404(Cluster, name=name)
+        return cluster_retirement.retire(actor=access.user, cluster=retiring, reason=reason)
 
     if form.is_valid():
         with form.showing_refusals(), transaction.atomic():

@@ -28,9 +28,8 @@ class FilterBar(forms.Form):
         chosen = self.query.get(name) or default
         if chosen not in options:
             raise Refusal(f"There is no {label.lower()} “{chosen[:80]}” to filter by.")
-        self.fields[name] = forms.Field(
-            label=label, widget=Select(choices=options.items()), initial=chosen, required=False
-        )
+        widget = Select(choices=options.items())
+        self.fields[name] = forms.Field(label=label, widget=widget, initial=chosen, required=False)
         return chosen
 
     def keep(self, name: str) -> None:
@@ -83,9 +82,8 @@ class FilterBar(forms.Form):
 
     def one_cluster(self, default: str = "") -> Cluster:
         self._follow_renaming()
-        names = list(
-            Cluster.objects.order_by(F("retired_at").desc(nulls_first=True), "name").values_list("name", flat=True)
-        )
+        retired_last = Cluster.objects.order_by(F("retired_at").desc(nulls_first=True), "name")
+        names = list(retired_last.values_list("name", flat=True))
         if not names:
             raise Refusal("Budgets are hours on a cluster, and there is none yet. An operator can add one.")
         return find_cluster(self.choice("cluster", "Cluster", zip(names, names, strict=True), default or names[0]))

@@ -149,9 +149,5 @@ def account_frame(request: HttpRequest, account: Account, access: Access) -> dic
         urls.append(("Settings", address("edit-account", account.pk)))
     above = reversed(access.tree.ancestors(account))
     crumbs = [Link("Accounts", address("accounts")), *(Link(each.name, address("account", each.pk)) for each in above)]
-    return {
-        "account": account,
-        "title": account.name + " (archived)" * account.is_archived,
-        "crumbs": crumbs,
-        "tabs": tabs(request.path, urls),
-    }
+    title = account.name + " (archived)" * account.is_archived
+    return {"account": account, "title": title, "crumbs": crumbs, "tabs": tabs(request.path, urls)}

@@ -123,10 +123,8 @@ def _difference(name: str, was: Shown, now: Shown) -> str:
     if isinstance(was, str) or isinstance(now, str):
         return "" if was == now else f"{name} was {_quoted(was)}, and is now {_quoted(now)}."
     before, after = set(was), set(now)
-    parts = {
-        "now also": [each for each in now if each not in before],
-        "no longer": [each for each in was if each not in after],
-    }
+    added, removed = [each for each in now if each not in before], [each for each in was if each not in after]
+    parts = {"now also": added, "no longer": removed}
     said = "; ".join(f"{words} {_some(things)}" for words, things in parts.items() if things)
     return f"{name}: {said}." if said else ""
 

@@ -18,6 +18,5 @@ class Select(forms.Select):
 
     def render(self, name: str, value: Any, attrs: dict[str, Any] | None = None, renderer: Any = None) -> SafeString:
         attributes = flatatt({**self.attrs, **(attrs or {}), "name": name})
-        return component(
-            "select", attributes=attributes, options=self.choices, chosen="" if value is None else str(value)
-        )
+        chosen = "" if value is None else str(value)
+        return component("select", attributes=attributes, options=self.choices, chosen=chosen)

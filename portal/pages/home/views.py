@@ -85,9 +85,8 @@ def _programme(request: HttpRequest, access: Access) -> dict[str, Any]:
     tree, period, programmes = access.tree, current_period(), _programmes(access)
     outlooks = Outlooks(tree, period, only=programmes)
     totals = [outlooks[programme.pk] for programme in programmes]
-    projects = [
-        each for programme in programmes for each in outlooks.projects(programme) if not each.account.is_archived
-    ]
+    below = (each for programme in programmes for each in outlooks.projects(programme))
+    projects = [each for each in below if not each.account.is_archived]
     return {
         "period": period,
         "programmes": totals,

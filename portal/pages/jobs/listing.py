@@ -82,9 +82,8 @@ def _owner(filters: FilterBar, access: Access) -> User | None:
     """The menu offers oneself. A link from the search can name anybody, by id."""
     whose = filters.query.get("whose", "")
     named = User.objects.filter(pk=whose).first() if is_id(whose) else None
-    filters.choice(
-        "whose", "Whose", [("", "Everyone’s"), ("mine", "Mine"), *([(whose, f"{named}’s")] if named else [])]
-    )
+    theirs = [(whose, f"{named}’s")] if named else []
+    filters.choice("whose", "Whose", [("", "Everyone’s"), ("mine", "Mine"), *theirs])
     return access.user if whose == "mine" else named
 
 

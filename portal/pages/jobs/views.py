@@ -107,9 +107,8 @@ def hold_or_release(request: HttpRequest, access: Access, pk: int, which: action
 def change(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     job = get_object_or_404(Job, pk=pk)
     permissions.require_control(access, job)
-    form = ChangeForm.of(
-        request, initial={"priority": job.priority, "min_runtime_s": typed_duration(job.min_runtime_s)}
-    )
+    initial = {"priority": job.priority, "min_runtime_s": typed_duration(job.min_runtime_s)}
+    form = ChangeForm.of(request, initial=initial)
     others, is_waiting = Cluster.objects.filter(is_observed=False, retired_at=None), job.state in Job.WAITING
     others = others if form.is_bound else others.exclude(eligible_jobs=job)
     form.offer("clusters", [(cluster.name, cluster.name) for cluster in others])

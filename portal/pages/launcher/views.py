@@ -73,10 +73,8 @@ def scopes(request: HttpRequest, access: Access, name: str) -> HttpResponse:
             account_mappings.map_scope(actor=access.user, cluster=cluster, **form.cleaned_data)
             reports.charge_unmapped(cluster)
             return redirect("scopes", name)
-    context = {
-        "form": form if access.is_operator or access.is_leader else None,
-        "page_obj": numbered_page(request, cluster.scopes.select_related("account")),
-    }
+    page_obj = numbered_page(request, cluster.scopes.select_related("account"))
+    context = {"form": form if access.is_operator or access.is_leader else None, "page_obj": page_obj}
     return TemplateResponse(request, "launcher/account_mappings.html", cluster_frame(request.path, cluster) | context)
 
 

@@ -17,18 +17,13 @@ def ledger(request: HttpRequest, access: Access) -> HttpResponse:
     filters = FilterBar(request)
     period = filters.period()
     tree, account, cluster = access.tree.during(period), filters.any_account(access.tree, period), filters.any_cluster()
-    kinds = [
-        ("", "All"),
-        ("budget", "Changes to the budget"),
-        ("adjustment", "Adjustments"),
-        *LedgerEntry.Kind.choices,
-    ]
+    groups = [("", "All"), ("budget", "Changes to the budget"), ("adjustment", "Adjustments")]
+    kinds = [*groups, *LedgerEntry.Kind.choices]
     kind = filters.choice("kind", "Kind", kinds)
     flag = {"budget": "is_budgeting", "adjustment": "is_adjustment"}.get(kind)
     by_kind: dict[str, object] = {flag: True} if flag else {"kind": kind}
-    found = LedgerFilter.for_page(
-        LedgerEntry.objects.all(), tree, period=period, below=account and account.path, cluster=cluster, **by_kind
-    )
+    entries, below = LedgerEntry.objects.all(), account and account.path
+    found = LedgerFilter.for_page(entries, tree, period=period, below=below, cluster=cluster, **by_kind)
     last = Subquery(LedgerEntry.objects.filter(budget=OuterRef("pk")).order_by("-pk").values("pk")[:1])
     top = found.budgets.aggregate(top=Max(last, default=1))["top"]
     page_obj = newest_of_many(request, found.qs, ("budget__cluster", "actor"), top=top)

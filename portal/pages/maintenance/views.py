@@ -125,9 +125,8 @@ def pause(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         "Nothing starts until you resume it, and promised starts are void. What runs goes on and is charged; "
         "time limits, drains and windows still hold."
     )
-    return render_form(
-        request, form, title=f"Pause {cluster}", submit="Pause", back=address("maintenance", name), lead=lead
-    )
+    back = address("maintenance", name)
+    return render_form(request, form, title=f"Pause {cluster}", submit="Pause", back=back, lead=lead)
 
 
 @action
@@ -157,9 +156,8 @@ def emergency_stop(request: HttpRequest, access: Access, name: str) -> HttpRespo
         return TemplateResponse(request, "maintenance/stop_impact.html", context)
     if form.is_valid():
         with form.showing_refusals():
-            impact = pause_and_stop.stop_in_emergency(
-                actor=access.user, cluster=cluster, nodes=form.named_nodes(), reason=form.cleaned_data["reason"]
-            )
+            nodes, reason = form.named_nodes(), form.cleaned_data["reason"]
+            impact = pause_and_stop.stop_in_emergency(actor=access.user, cluster=cluster, nodes=nodes, reason=reason)
             jobs, refund = counted(len(impact.stopped), "job"), format_gpu_hours(impact.refund_gpu_seconds)
             if not impact.stopped:
                 messages.success(request, "No job was running there. Nothing starts there until you bring it back.")
@@ -192,6 +190,5 @@ def start_node_test(request: HttpRequest, access: Access, name: str, pk: int) ->
             node_tests.start_test(actor=access.user, node=node, **form.cleaned_data)
             return redirect("node", name, pk)
     lead = "It starts at once on all of the node’s GPUs, and nobody is charged. The node stays drained."
-    return render_form(
-        request, form, title=f"Test {node}", submit="Start the test", back=address("node", name, pk), lead=lead
-    )
+    back = address("node", name, pk)
+    return render_form(request, form, title=f"Test {node}", submit="Start the test", back=back, lead=lead)

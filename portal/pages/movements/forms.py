@@ -30,9 +30,8 @@ class MoveForm(Form):
             for each in own
             if not (kind == Kind.TOP_UP and each.is_project) and not (kind == Kind.GIVE_BACK and each == tree.root)
         ]
-        anew = (
-            [(UNALLOCATED, "Unallocated capacity")] if access.is_leader and kind in (Kind.TRANSFER, Kind.TOP_UP) else []
-        )
+        may_grant = access.is_leader and kind in (Kind.TRANSFER, Kind.TOP_UP)
+        anew = [(UNALLOCATED, "Unallocated capacity")] if may_grant else []
         self.offer("source", [("", "Choose…"), *anew, *sources])
         takers = (each for each in tree.in_order if not each.is_archived and (each.is_project or kind == Kind.TRANSFER))
         self.offer("target", [("", "Choose…"), *map(_choice, takers)])

@@ -53,13 +53,10 @@ def movement_list(request: HttpRequest, access: Access) -> HttpResponse:
     kind = filters.choice("kind", "Kind", [("", "All"), *Kind.choices, ("debt", "With a debt")])
     by_kind: dict[str, object] = {"has_debt": True} if kind == "debt" else {"kind": kind}
     found = Movement.objects.select_related("cluster", "actor")
-    found = MovementFilter.for_page(
-        found, tree, outstanding_in=period, cluster=cluster, below=account and account.path, **by_kind
-    ).qs
-    sums = found.aggregate(
-        lent=Sum("gpu_seconds", filter=Q(kind=Kind.LOAN, settled_at=None), default=0),
-        owed=Sum("debt_gpu_seconds", default=0),
-    )
+    below = account and account.path
+    found = MovementFilter.for_page(found, tree, outstanding_in=period, cluster=cluster, below=below, **by_kind).qs
+    lent = Sum("gpu_seconds", filter=Q(kind=Kind.LOAN, settled_at=None), default=0)
+    sums = found.aggregate(lent=lent, owed=Sum("debt_gpu_seconds", default=0))
     page_obj = newest_first(request, found)
     use_paths_of(tree, page_obj.rows)
     rows = [(each, access.manages(each.target), each.source and access.manages(each.source)) for each in page_obj.rows]
@@ -88,20 +85,12 @@ def move(request: HttpRequest, access: Access) -> HttpResponse:
     if is_valid:
         with form.showing_refusals():
             made = movements.move_hours(actor=access.user, kind=kind, **data)
-            messages.success(
-                request, f"{format_gpu_hours(made.gpu_seconds)} have gone from {made.source_words} to {made.target}."
-            )
+            moved = format_gpu_hours(made.gpu_seconds)
+            messages.success(request, f"{moved} have gone from {made.source_words} to {made.target}.")
             return redirect(address("movements", period=made.period))
-    context = {
-        "title": "Move hours",
-        "crumbs": [Link("Movements", address("movements"))],
-        "tabs": [
-            Link(words[0], address("move", kind=each, **initial), each == kind) for each, words in offered.items()
-        ],
-        "form": form,
-        "lead": lead,
-        "submit": verb,
-    }
+    tabs = [Link(words[0], address("move", kind=each, **initial), each == kind) for each, words in offered.items()]
+    crumbs = [Link("Movements", address("movements"))]
+    context = {"title": "Move hours", "crumbs": crumbs, "tabs": tabs, "form": form, "lead": lead, "submit": verb}
     return TemplateResponse(request, "movements/move.html", context)
 
 

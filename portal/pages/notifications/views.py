@@ -78,9 +78,8 @@ def preferences(request: HttpRequest, access: Access) -> HttpResponse:
     form = PreferencesForm.of(request, initial=initial)
     if form.is_valid():
         in_inbox, by_email = form.with_ticks_applied("inbox"), form.with_ticks_applied("email")
-        set_preferences(
-            user=access.user, choices={topic: (topic in in_inbox, topic in by_email) for topic in Topic.values}
-        )
+        choices = {topic: (topic in in_inbox, topic in by_email) for topic in Topic.values}
+        set_preferences(user=access.user, choices=choices)
         messages.success(request, "Your choices are saved.")
         return redirect("inbox")
     context = {

@@ -84,9 +84,8 @@ def edit_person(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     context["tokens"] = tokens.issued_by(user).filter(cluster=None).select_related("parent")
     context["has_jobs"] = user.jobs.filter(state__in=Job.LIVE).exists()
     if clusters := _launchers_of(user):
-        context["lead"] = (
-            f"If they stop being an operator, the launchers’ tokens that they issued end. {_stops(clusters)}"
-        )
+        warning = "If they stop being an operator, the launchers’ tokens that they issued end."
+        context["lead"] = f"{warning} {_stops(clusters)}"
     return TemplateResponse(request, "people/person.html", context)
 
 
@@ -103,9 +102,8 @@ def deactivate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     access.require_administrator()
     user, form = get_object_or_404(User, pk=pk), DepartureForm.of(request)
     others = {each.pk: each for each in User.objects.filter(is_active=True).exclude(pk=pk)}
-    form.offer(
-        "successor", [("", "Cancel them"), *((pk, f"Hand them to {each.username}") for pk, each in others.items())]
-    )
+    successors = [(pk, f"Hand them to {each.username}") for pk, each in others.items()]
+    form.offer("successor", [("", "Cancel them"), *successors])
     clusters = _launchers_of(user)
     unfinished = named("job", user.jobs.filter(state__in=Job.LIVE).order_by("pk").values_list("pk", flat=True))
     if not (user.is_active or unfinished):
@@ -115,9 +113,8 @@ def deactivate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         with form.showing_refusals():
             require_as_shown(request, facts)
             successor = others.get(form.cleaned_data["successor"])
-            offboarding.deactivate(
-                actor=access.user, user=user, successor=successor, reason=form.cleaned_data["reason"]
-            )
+            reason = form.cleaned_data["reason"]
+            offboarding.deactivate(actor=access.user, user=user, successor=successor, reason=reason)
             messages.success(request, f"Deactivated {user}.")
             return redirect("people")
     jobs = counted(len(unfinished), "unfinished job")

@@ -41,19 +41,14 @@ LOSSES_SHOWN = 12
 @page
 def plan_list(request: HttpRequest, access: Access) -> HttpResponse:
     filters = FilterBar(request)
-    lines = (
-        Change.objects.filter(plan=OuterRef("pk")).order_by().values("plan").annotate(count=Count("*")).values("count")
-    )
+    changes = Change.objects.filter(plan=OuterRef("pk")).order_by()
+    lines = changes.values("plan").annotate(count=Count("*")).values("count")
     found = Plan.objects.select_related("period", "author", "publisher").annotate(lines=Subquery(lines))
     state = filters.choice("state", "State", [("", "All"), *Plan.State.choices])
     period = filters.any_of("period", "Quarter", periods.known_periods())
     found = PlanFilter.for_page(found, access.tree, state=state, period=period).qs
-    context = {
-        "title": "Plans",
-        "filters": filters,
-        "page_obj": newest_first(request, found),
-        "may_draft": drafts.may_draft(access),
-    }
+    page_obj = newest_first(request, found)
+    context = {"title": "Plans", "filters": filters, "page_obj": page_obj, "may_draft": drafts.may_draft(access)}
     return TemplateResponse(request, "plans/list.html", context)
 
 
@@ -82,9 +77,8 @@ def plan(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
             review.require_publisher()
             if form.is_valid():
                 require_as_shown(request, _facts(review))
-                plan = publishing.publish(
-                    actor=access.user, plan=plan, version=review.plan.version, **form.cleaned_data
-                )
+                version = review.plan.version
+                plan = publishing.publish(actor=access.user, plan=plan, version=version, **form.cleaned_data)
                 messages.success(request, f"The plan is {plan.state}.")
                 return redirect(plan.path)
     review = Review(plan, access)

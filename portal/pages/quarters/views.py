@@ -60,11 +60,8 @@ def quarter(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     top, lines = filters.branch(tree, tree.root), settlement.lines(cluster)
     shown = outline(request, tree, top, lambda each: lines[each.pk] != SettlementLine(each))
     below = set(tree.subtree(top))
-    endings = [
-        each
-        for each in settlement.endings
-        if below & {each.movement.source, each.movement.target} and cluster in (None, each.movement.cluster)
-    ]
+    on_cluster = (each for each in settlement.endings if cluster in (None, each.movement.cluster))
+    endings = [each for each in on_cluster if below & {each.movement.source, each.movement.target}]
     use_paths_of(tree, (each.movement for each in endings))
     adjustments = settlement.adjustments.select_related("budget__cluster", "actor")
     adjustments = adjustments.filter(budget__account__in=below) if top.parent_id else adjustments

@@ -36,10 +36,8 @@ class PriceForm(Form):
 
 
 def _frame(request: HttpRequest) -> dict[str, object]:
-    return {
-        "title": "Exports",
-        "tabs": tabs(request.path, [("Files", address("exports")), ("Prices", address("prices"))]),
-    }
+    urls = [("Files", address("exports")), ("Prices", address("prices"))]
+    return {"title": "Exports", "tabs": tabs(request.path, urls)}
 
 
 @page
@@ -95,10 +93,8 @@ def prices(request: HttpRequest, access: Access) -> HttpResponse:
             require_as_shown(request, _price_facts(cluster.prices.filter(starts_on=day)), unlisted_was_empty=True)
             set_price(actor=access.user, **form.cleaned_data)
             return redirect("prices")
-    context: dict[str, object] = {
-        "form": form if access.is_leader else None,
-        "prices": [(each, _price_facts([each])) for each in known.all],
-    }
+    listed = [(each, _price_facts([each])) for each in known.all]
+    context: dict[str, object] = {"form": form if access.is_leader else None, "prices": listed}
     context["facts"] = {"The currency": known.currency, **_price_facts(known.all)}
     return TemplateResponse(request, "reports/prices.html", _frame(request) | context)
 

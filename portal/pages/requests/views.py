@@ -48,12 +48,8 @@ def request_list(request: HttpRequest, access: Access) -> HttpResponse:
         state=filters.choice("state", "State", [("", "All"), *BudgetRequest.State.choices]),
         kind=filters.choice("kind", "For", [("", "Anything"), *Kind.choices]),
     ).qs
-    context = {
-        "title": "Requests",
-        "filters": filters,
-        "page_obj": newest_first(request, found),
-        "rounds": Round.objects.filter(period__ends_at__gt=clock.now()).select_related("period").order_by("deadline"),
-    }
+    rounds = Round.objects.filter(period__ends_at__gt=clock.now()).select_related("period").order_by("deadline")
+    context = {"title": "Requests", "filters": filters, "page_obj": newest_first(request, found), "rounds": rounds}
     return TemplateResponse(request, "requests/list.html", context)
 
 

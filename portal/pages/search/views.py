@@ -19,6 +19,5 @@ def results(request: HttpRequest, access: Access) -> HttpResponse:
     exact = [hit for hit in hits if hit.is_exact]
     if len(exact) == 1 and "go" in request.GET:
         return redirect(exact[0].path)
-    return TemplateResponse(
-        request, "search/results.html", {"title": "Search", "filters": filters, "text": text, "hits": hits}
-    )
+    context = {"title": "Search", "filters": filters, "text": text, "hits": hits}
+    return TemplateResponse(request, "search/results.html", context)

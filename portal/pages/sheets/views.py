@@ -38,12 +38,8 @@ def upload_plan(request: HttpRequest, access: Access) -> HttpResponse:
     form, offered = UploadForm.of(request, initial={"period": request.GET.get("period")}), periods.plannable_periods()
     form.offer_rows("period", offered, by="name")
     form.offer("period", [("", f"As the sheet says, or else {offered[1]}"), *((each, each) for each in offered)])
-    context = {
-        "title": "Upload a sheet",
-        "crumbs": [Link("Plans", address("plans"))],
-        "form": form,
-        "coming": offered[1],
-    }
+    crumbs = [Link("Plans", address("plans"))]
+    context = {"title": "Upload a sheet", "crumbs": crumbs, "form": form, "coming": offered[1]}
     if form.is_valid():
         with form.showing_refusals():
             try:

@@ -52,9 +52,8 @@ def approve_login(request: HttpRequest, access: Access) -> HttpResponse:
             messages.success(request, f"Your terminal is signed in, for {tokens.PERSONAL_DAYS} days.")
             return redirect("tokens")
     lead = "Go on only if you have just run “tranche login” yourself. That terminal can then do all that you can."
-    return render_form(
-        request, form, title="Sign in your terminal", submit="Sign it in", back=address("home"), lead=lead
-    )
+    back = address("home")
+    return render_form(request, form, title="Sign in your terminal", submit="Sign it in", back=back, lead=lead)
 
 
 @action
@@ -81,8 +80,7 @@ def token_panel(request: HttpRequest, access: Access, cluster: Cluster | None, c
         _, secret = tokens.issue_token(actor=access.user, cluster=cluster, **form.cleaned_data)
         form = TokenForm()
         script = f"export TRANCHE_URL={public_url(request)}\nexport TRANCHE_TOKEN={secret}\n{command}"
-    form.fields["days"].help_text = (
-        "Empty: it lasts while you are an operator." if cluster else f"Empty: {tokens.PERSONAL_DAYS} days."
-    )
+    lifetime = "it lasts while you are an operator" if cluster else f"{tokens.PERSONAL_DAYS} days"
+    form.fields["days"].help_text = f"Empty: {lifetime}."
     held = (cluster or access.user).tokens.filter(revoked_at=None).select_related("user", "issuer", "parent")
     return {"form": form, "script": script, "tokens": held.order_by("-pk")}
