@@ -134,8 +134,7 @@ def accruing(
 ) -> Counter[int]:
     """By project, the GPU-seconds that running attempts have used in a span and the ledger does not have yet."""
     totals: Counter[int] = Counter()
-    running = Attempt.objects.running(projects).filter(charged_until__lt=until)
-    running = running.filter(cluster=cluster.pk) if cluster else running
+    running = Attempt.objects.running(projects, cluster).filter(charged_until__lt=until)
     gpus = Sum(F("job__replicas") * F("job__gpus_per_replica"))
     for project_id, charged_until, held in running.values_list("job__project", "charged_until").annotate(gpus=gpus):
         totals[project_id] += held * max(0, clock.seconds_between(max(charged_until, since), until))
