@@ -10,7 +10,7 @@ from budgets import audit, clock, ledger
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal, require_reason
 from budgets.models import Account, Budget, LedgerEntry, User
-from budgets.refunds import NetCharges
+from budgets.reversals import NetCharges
 from budgets.tree import Tree
 from budgets.units import format_gpu_hours, format_most_gpu_hours
 from governance.models import Movement

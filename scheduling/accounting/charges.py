@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import pairwise
 from typing import Any
 
@@ -11,8 +11,7 @@ from django.db.models import F, Q, QuerySet, Sum
 from budgets import clock, ledger
 from budgets.models import LedgerEntry, Period
 from budgets.periods import Calendar
-from budgets.refunds import NetCharges
-from scheduling.clusters.contracts import Contracts
+from budgets.reversals import NetCharges
 from scheduling.models import Attempt, Cluster
 
 CORRECTED = "Corrected by a later report."
@@ -33,16 +32,14 @@ class ChargeBatch:
             return
         until = max(until, attempt.charged_from)
         if (seconds := clock.seconds_between(attempt.charged_until, until)) < 0:
-            self._to_reverse.append((attempt, -seconds, LedgerEntry.Kind.CHARGE, CORRECTED))
+            self.give_back(attempt, -seconds, LedgerEntry.Kind.CHARGE, CORRECTED)
         elif seconds:
             self.entries += self._charges(attempt, clock.epoch_s(attempt.charged_until), clock.epoch_s(until))
         attempt.charged_until = until
 
-    def refund_lost_work(self, attempt: Attempt, ended_at: datetime) -> None:
-        if seconds := refundable_s(attempt, ended_at, Contracts(self.cluster)):
-            cause = "an emergency stop" if attempt.outcome == Attempt.Outcome.EMERGENCY else "a node's fault"
-            self._to_reverse.append((attempt, seconds, LedgerEntry.Kind.REFUND, f"Work lost to {cause}."))
-            attempt.refunded_from = ended_at - timedelta(seconds=seconds)
+    def give_back(self, attempt: Attempt, seconds: int, kind: LedgerEntry.Kind, reason: str) -> None:
+        """Reverse the charges for its last so many seconds."""
+        self._to_reverse.append((attempt, seconds, kind, reason))
 
     def post(self) -> None:
         ledger.post(self.entries)
@@ -69,18 +66,6 @@ class ChargeBatch:
             yield from paid[attempt.pk].reverse(
                 attempt.job.gpus * seconds, kind=kind, reason=reason, attempt_id=attempt.pk, job_id=attempt.job_id
             )
-
-
-def refundable_s(attempt: Attempt, ended_at: datetime, contracts: Contracts) -> int:
-    """What a fault or an emergency stop refunds: the charged seconds since the attempt's last checkpoint.
-
-    It is at most its project's longest protection.
-    """
-    if not attempt.charged_from:
-        return 0
-    saved_at = max(attempt.charged_from, attempt.checkpointed_at or attempt.charged_from)
-    lost_s = max(0, clock.seconds_between(saved_at, ended_at))
-    return min(lost_s, contracts.of(attempt.job.project_id).longest_protection_s)
 
 
 def split_at(batch: ChargeBatch, when: datetime, reason: str) -> Iterator[tuple[LedgerEntry, LedgerEntry]]:

@@ -11,7 +11,7 @@ from django.db.models import Q, Sum
 from budgets import clock
 from budgets.models import LedgerEntry
 from budgets.periods import Slot
-from budgets.refunds import NetCharges
+from budgets.reversals import NetCharges
 from budgets.units import HOUR_S
 from scheduling.accounting.charges import CORRECTED, ChargeBatch
 from scheduling.accounting.outside_use.charges import ChargedSpan

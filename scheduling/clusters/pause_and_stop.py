@@ -14,7 +14,7 @@ from budgets.tree import Tree
 from budgets.units import counted
 from notifications.messages import Message, notify
 from notifications.models import Topic
-from scheduling.accounting.charges import refundable_s
+from scheduling.accounting.refunds import refundable_s
 from scheduling.clusters.announcements import announce, news_of, with_personal_versions
 from scheduling.clusters.contracts import Contracts
 from scheduling.clusters.drains import drain_nodes, with_reason

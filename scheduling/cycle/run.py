@@ -11,7 +11,7 @@ from django.db import InterfaceError, OperationalError, transaction
 from budgets import clock
 from notifications.fault_isolation import describe_error
 from scheduling import engine
-from scheduling.accounting import reservations
+from scheduling.accounting import refunds, reservations
 from scheduling.clusters import node_tests
 from scheduling.cycle import queue_status, recheck, resident, watchdog
 from scheduling.cycle.job_records import LARGE_COLUMNS
@@ -119,9 +119,10 @@ def _decide(cluster: Cluster, state: ClusterState) -> list[Decision]:
 
 def _save(cluster: Cluster, state: ClusterState, began: float) -> None:
     """Store the engine's memory, with the notes and charges that go with it."""
-    for job_id, reason in (voided := state.engine.voided_promises()).items():
+    for job_id, reason in state.engine.voided_promises().items():
         JobNote.objects.create(job_id=job_id, code="promise_voided", text=reason.text)
-    reservations.settle(cluster, state.engine, voided, state.newly_ended)
+    reservations.post_charges(cluster, state.engine.take_charges())
+    refunds.refund_useless_waits(cluster, state.engine, state.newly_ended)
     if state.newly_ended:
         Attempt.objects.filter(pk__in=state.newly_ended).update(is_scored=True)
     took_ms = round((time.perf_counter() - began) * 1000, 1)

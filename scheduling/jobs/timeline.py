@@ -9,7 +9,7 @@ from itertools import groupby
 
 from budgets import clock
 from budgets.units import format_duration, format_gpu_hours
-from scheduling.accounting.reservations import REFUNDED
+from scheduling.accounting.refunds import REFUNDED
 from scheduling.cycle.queue_status import standings_of
 from scheduling.jobs import explanations
 from scheduling.models import Attempt, ChargedReservation, Decision, Job, Standing

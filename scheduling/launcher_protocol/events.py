@@ -8,7 +8,7 @@ from django.db import transaction
 from budgets import clock, encryption
 from budgets.errors import Refusal
 from launchers.protocol import Event, EventKind
-from scheduling.accounting import metering
+from scheduling.accounting import metering, refunds
 from scheduling.accounting.charges import ChargeBatch
 from scheduling.accounting.outside_use import recording
 from scheduling.cycle.triggers import trigger_cycle
@@ -81,7 +81,7 @@ class AttemptRecorder:
         lifecycle.end(attempt, outcome, at)
         self.charges.charge_until(attempt, at)
         if refund or outcome == Outcome.EMERGENCY:
-            self.charges.refund_lost_work(attempt, at)
+            refunds.refund_lost_work(self.charges, attempt, at)
         metering.reopen_since(self.cluster, at)
         self.changed.pop(attempt.pk, None)
         attempt.save()

@@ -10,7 +10,7 @@ from django.db.models import QuerySet, Sum
 from budgets import clock, ledger
 from budgets.models import Account, Budget, LedgerEntry, Period
 from budgets.periods import Calendar
-from budgets.refunds import NetCharges
+from budgets.reversals import NetCharges
 from budgets.units import HOUR_S
 from scheduling import bulk
 from scheduling.accounting.charges import CORRECTED

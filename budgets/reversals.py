@@ -1,10 +1,7 @@
-"""Giving charged hours back. Every refund and correction is made here, from the entries that it reverses.
+"""The entries that reverse charges. Every refund and every correction is made of these.
 
 A reversal has the budget, the time and the funding code of its charge. So it lies in the same day and quarter and
 costs the same price, whenever it is made.
-
-`scheduling/accounting/charges.py` refunds work that is lost to a fault, and `governance/manual_refunds.py` refunds by
-hand.
 """
 
 from collections import Counter, defaultdict
