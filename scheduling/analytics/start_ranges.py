@@ -122,7 +122,7 @@ class Calibration:
         """None if most such jobs never started."""
         ahead, barred_s = self.look_ahead(backlog, now), backlog.not_before - now
         if (multiples := self._multiples_of(ahead)) is None:
-            return StartRange(None, barred_s + ahead.length_s, None)
+            return StartRange(None, barred_s + ahead.length_s + max(now - backlog.job.queued_at, 0), None)
         low, middle, high = (None if each is None else barred_s + round(each * ahead.length_s) for each in multiples)
         return None if middle is None else StartRange(barred_s or low, middle, high)
 

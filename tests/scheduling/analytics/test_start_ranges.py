@@ -65,6 +65,10 @@ def test_without_enough_like_waits_the_look_ahead_is_given_as_a_guess(history):
     assert calibrated(history).range_of(backlog(900), NOW) == StartRange(None, 1200, None)
 
 
+def test_the_guess_for_a_job_that_has_waited_long_is_long():
+    assert calibrated([]).range_of(backlog(900, waited_s=2 * HOUR_S), NOW).middle_s == 1200 + 2 * HOUR_S
+
+
 def test_each_kind_of_job_has_its_own_range_and_an_unseen_kind_that_of_its_line():
     kinds = [backlog(), backlog(gpus=8), backlog(waited_s=2 * HOUR_S)]
     calibration = calibrated(*(waits_like(kind, evenly(top)) for kind, top in zip(kinds, (2, 20, 200), strict=True)))
