@@ -10,7 +10,6 @@ import os
 import sqlite3
 import tempfile
 import time
-from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -199,15 +198,6 @@ class JournalledDriver(Driver):
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self._uses = {use.key: use for use in map(Use.from_json, journal.recall("uses", []))}
-
-    def give_notice(self, decision: Decision) -> None:
-        self._tell_to_leave(decision.attempt, decision.notice_s)
-
-    def kill(self, attempt: int) -> None:
-        self._tell_to_leave(attempt, 0)
-
-    @abstractmethod
-    def _tell_to_leave(self, attempt: int, within_s: int) -> None: ...
 
     def running(self) -> list[int]:
         return list(self.journal.stays)

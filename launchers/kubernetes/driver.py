@@ -87,6 +87,12 @@ class KubernetesCluster(JournalledDriver):
             self._runs[stay.attempt] = self._run(stay)
             self._advance(self._runs[stay.attempt])
 
+    def give_notice(self, decision: Decision) -> None:
+        self._tell_to_leave(decision.attempt, decision.notice_s)
+
+    def kill(self, attempt: int) -> None:
+        self._tell_to_leave(attempt, 0)
+
     def arrivals(self) -> list[Arrival]:
         return [gang.arrival for gang in self._gangs.all.values() if not gang.ended]
 

@@ -63,9 +63,15 @@ class LocalDriver(JournalledDriver):
             self._follow(stay)
             self._wish()
 
+    def give_notice(self, decision: Decision) -> None:
+        self._tell_to_leave(self.journal.stays.get(decision.attempt), decision.notice_s)
+
     def withdraw_notice(self, decision: Decision) -> None:
         if (stay := self.journal.stays.get(decision.attempt)) and stay.withdraw_notice():
             self.journal.save(stay)
+
+    def kill(self, attempt: int) -> None:
+        self._tell_to_leave(self.journal.stays.get(attempt), 0)
 
     def holds(self, stay: Stay, node: str, gpu: GpuActivity) -> bool:
         return any((node, name) in _gpus_of(stay) for name in (gpu.uuid, gpu.index))
@@ -77,9 +83,9 @@ class LocalDriver(JournalledDriver):
         for host in self.hosts.values():
             host.close()
 
-    def _tell_to_leave(self, attempt: int, within_s: int) -> None:
-        if (stay := self.journal.stays.get(attempt)) and stay.ended_s is None:
-            leave_by_s = int(time.time()) + within_s
+    def _tell_to_leave(self, stay: Stay | None, notice_s: int) -> None:
+        if stay and stay.ended_s is None:
+            leave_by_s = int(time.time()) + notice_s
             stay.leave_by_s = min(leave_by_s, stay.leave_by_s or leave_by_s)
             self.journal.save(stay)
             self._wish()

@@ -111,9 +111,15 @@ class SlurmDriver(JournalledDriver):
             self._look_soon()
             self._attempts.advance(stay, self._jobs, self._seen_s)
 
+    def give_notice(self, decision: Decision) -> None:
+        self._tell_to_leave(decision.attempt, decision.notice_s)
+
     def withdraw_notice(self, decision: Decision) -> None:
         if stay := self.journal.stays.get(decision.attempt):
             self._attempts.withdraw_notice(stay)
+
+    def kill(self, attempt: int) -> None:
+        self._tell_to_leave(attempt, 0)
 
     def turn_away(self, key: str, reason: str) -> None:
         if job := self._job(key):

@@ -93,12 +93,12 @@ class _AdviceSearch:
                 yield Advice(advice.text, advice.step, {"replaces": job.pk, **advice.changes})
 
     def _first(self, step: AdviceStep, offers: Iterable[Offer]) -> Iterator[Advice]:
-        """Guesses for free and for charged jobs are made differently, so they are no reason to change class."""
+        """A guess is too rough a reason to change a job's class or size."""
         helping = (
             Advice(f"{words}, it would start {start.when}.", step, changes)
             for words, changes in offers
             for start in self._starts(_changed(self.job, changes), self.clusters, self.standing.cluster)
-            if self._gains(start) and not (start.is_guess and "job_class" in changes)
+            if self._gains(start) and not (start.is_guess and changes.keys() & {"job_class", "replicas"})
         )
         return islice(helping, 1)
 

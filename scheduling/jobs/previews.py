@@ -101,7 +101,7 @@ class StartEstimator:
 
 
 def preview(quote: Quote) -> Preview:
-    """Each alternative has been checked as a submission would be, and tried in the engine."""
+    """Each alternative has been checked as a submission would be, and tried in the engine. A guess is no offer."""
     job, estimator, checker = quote.job, StartEstimator(), RequestChecker(quote.job.owner)
     starts = sorted((estimator.on(job, terms) for terms in quote.cluster_terms), key=lambda each: each.wait_s)
     best, found = starts[0], Preview(quote, starts)
@@ -114,7 +114,7 @@ def preview(quote: Quote) -> Preview:
                 other = checker.quote(quote.request.with_changes(**changes))
                 there = (terms for terms in other.cluster_terms if terms.cluster == cluster)
                 for start in (estimator.on(other.job, terms) for terms in there):
-                    if is_sooner(start.wait_s, best.wait_s):
+                    if is_sooner(start.wait_s, best.wait_s) and not start.is_guess:
                         yield Alternative(words, changes, start)
 
     contract = checker.admission.contracts(best.cluster).of(job.project_id)

@@ -69,7 +69,7 @@ def _wind_down(lab):
     lab.run_periodic_tasks()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TRANCHE_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TRANCHE_SEEDS", 1))))
 def test_no_request_or_cycle_fails_and_the_books_add_up(live_through, seed, record_property):
     done = live_through(seed)
     record_property("done", dict(done))

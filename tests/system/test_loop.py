@@ -32,13 +32,14 @@ def test_a_job_from_the_command_line_starts_is_preempted_resumes_and_is_charged(
     assert [each["outcome"] for each in reaches(served, free, "completed")["attempts"]] == ["preempted", "completed"]
     assert f"job {paid}" in served.tranche("why", free).stdout
     used = {each["account"]: each["used_gpu_seconds"] for each in json.loads(served.tranche("budget", "--json").stdout)}
-    assert used == {"": 8, "a": 0, "b": 8}
+    cost = 8 + served.api.call("GET", f"jobs/{paid}")["reservation_gpu_seconds"]
+    assert used == {"": cost, "a": 0, "b": cost}
     assert served.tranche("jobs", "--all").stdout.count("completed") == 2
     assert "all agree" in served.tranche("check-ledger").stdout
 
     served.python("from budgets.models import Budget; Budget.objects.update(charged_gpu_seconds=1)")
     check = served.tranche("check-ledger")
-    assert (check.returncode, "its entries add up to 8" in check.stdout) == (1, True)
+    assert (check.returncode, f"its entries add up to {cost}" in check.stdout) == (1, True)
 
 
 def test_work_goes_on_and_is_charged_once_when_worker_and_launcher_are_killed_and_a_replaced_launcher_stops(served):

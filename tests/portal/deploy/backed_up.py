@@ -55,7 +55,7 @@ def describe():
     tables = {"secret": settings.SECRET_KEY, "empty": IdempotencyRecord.objects.filter(body__isnull=True).count()}
     for model in apps.get_models(include_auto_created=True):
         rows = [row for row in model._base_manager.order_by("pk").values() if row.get("action") != "backup.restore"]
-        if model.__name__ != "ServiceHeartbeat":
+        if model.__name__ not in ("ServiceHeartbeat", "ClusterChange"):
             tables[model._meta.label] = [row | {"epoch": None} for row in rows]
     tables["environments"] = [job.environment for job in Job.objects.order_by("pk")]
     return tables

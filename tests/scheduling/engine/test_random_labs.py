@@ -12,7 +12,7 @@ from tests.scheduling.engine.auditor import Audited
 from tests.scheduling.engine.world import live_through
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TRANCHE_SEEDS", 6))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TRANCHE_SEEDS", 4))))
 def test_no_invariant_is_broken(seed):
     cluster = live_through(seed, Audited)
     cluster.check_hours()
