@@ -1,7 +1,7 @@
 """A project's budget as a rate: which GPU-hours are due when."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
@@ -116,6 +116,22 @@ def respread_for_loan(budget_ids: Collection[int], period: Period, when: datetim
             *reshaped([*dated, *after], schedule.left - held, until_s, ends_s),
         ]
     return _save(schedules, when_s)
+
+
+def move_passed(given: Mapping[int | None, int], target: Budget | None, since: datetime, when: datetime) -> None:
+    """Make GPU-seconds that were due in this time to the budgets in `given` due to the target instead.
+
+    Those under None were due to nobody. Without a target, they become due to nobody.
+    """
+    since_s, when_s = clock.epoch_s(since), clock.epoch_s(when)
+    schedules = _Schedule.of([pk for pk in given if pk], since_s)
+    for schedule in schedules:
+        during, after = cut(schedule.ahead, when_s)
+        kept = sum(span.gpu_seconds for span in during) - given[schedule.budget_id]
+        schedule.ahead = [*_shared_out(kept, during), *after]
+    _save(schedules, since_s)
+    if target:
+        Phase.objects.create(budget=target, starts_s=since_s, ends_s=when_s, gpu_seconds=sum(given.values()))
 
 
 def undated_between(spans: Iterable[Span], when_s: int, until_s: int) -> int:

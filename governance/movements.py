@@ -17,7 +17,7 @@ from budgets.tree import Tree
 from budgets.units import format_gpu_hours, format_most_gpu_hours
 from governance.loss_notifications import LossNotifier
 from governance.models import Movement
-from governance.outlook import Outlooks
+from governance.outlook import Outlook, Outlooks
 from governance.recipients import Recipients
 from notifications.messages import Message
 from notifications.models import Topic
@@ -29,7 +29,7 @@ from scheduling.models import Cluster
 Kind = Movement.Kind
 OFFERED = (Kind.TRANSFER, Kind.LOAN, Kind.TOP_UP, Kind.GIVE_BACK)
 SHOWN_AMOUNT_HOLDS = timedelta(minutes=15)
-"""Movable hours shrink as time passes. An amount that a page or the API showed is accepted for so long."""
+"""Movable hours shrink as time passes. An amount that was shown can move for good for so long."""
 
 
 @transaction.atomic
@@ -103,7 +103,7 @@ def check(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) -> None
     try:
         _check_funds(tree, movements, outlooks)
     except Conflict:
-        if _are_spent(movements, outlooks) or not _had_funds(tree, movements, clock.now() - SHOWN_AMOUNT_HOLDS):
+        if movements[0].ends_at or _are_spent(movements, outlooks) or not _had_funds_when_shown(tree, movements):
             raise
     if spans := _temporary_spans(movements, when):
         whole = spans[0]._replace(gpu_seconds=sum(span.gpu_seconds for span in spans))
@@ -144,6 +144,7 @@ def post(tree: Tree, movements: Sequence[Movement], losses: LossNotifier) -> Non
     temporary, spans = [each for each in movements if each.ends_at], _temporary_spans(movements, when)
     used = used_until(target, cluster, period, when) if temporary else 0
     slack = outlooks[target.id].due_gpu_seconds - used
+    passed = _passed_since_shown(tree, movements, outlooks)
 
     budgets = ledger.ClusterLedger(cluster).budgets([account.id for account in accounts], period)
     entries: list[LedgerEntry] = []
@@ -157,6 +158,9 @@ def post(tree: Tree, movements: Sequence[Movement], losses: LossNotifier) -> Non
     )
     for movement, phase in zip(temporary, phases, strict=True):
         movement.phase, movement.slack_gpu_seconds, movement.used_at_start_gpu_seconds = phase, slack, used
+    if passed:
+        given = {budgets[giver].pk if giver else None: gpu_seconds for giver, gpu_seconds in passed.items()}
+        entitlement.move_passed(given, budgets[target.id] if target.is_project else None, _shown_at(period), when)
     givers = [budgets[account.id].pk for account in accounts if account.is_project and account != target]
     entitlement.respread_for_loan(givers, period, when, first.ends_at or period.ends_at)
     entitlement.respread([budgets[target.id].pk] if target.is_project else [], period, when)
@@ -203,32 +207,51 @@ def _check_funds(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) 
     for movement in movements:
         if movement.gpu_seconds > (most := outlooks.movable(movement.source, target)):
             raise Conflict(_too_much(movement, most, outlooks.movable(movement.source, tree.root)), field="gpu_seconds")
-    from_reserves = sum(each.gpu_seconds for each in movements if not (each.source and each.source.is_project))
-    newly_due = from_reserves if target.is_project else 0
+    newly_due = _newly_due(movements)
     if newly_due and newly_due > (spare := allocation_of(tree, cluster, period).spare_gpu_seconds):
         raise Conflict(_over_committed(movements[0], spare), field="gpu_seconds")
 
 
+def _newly_due(movements: Sequence[Movement]) -> int:
+    """The GPU-seconds that become a project's entitlement, and were nobody's."""
+    from_reserves = sum(each.gpu_seconds for each in movements if not (each.source and each.source.is_project))
+    return from_reserves if movements[0].target.is_project else 0
+
+
+def _project_givers(movements: Sequence[Movement], outlooks: Outlooks) -> list[tuple[Outlook, int]]:
+    return [
+        (outlooks[each.source.id], each.gpu_seconds) for each in movements if each.source and each.source.is_project
+    ]
+
+
 def _are_spent(movements: Sequence[Movement], outlooks: Outlooks) -> bool:
     """Whether running jobs have used or committed the hours by now. The ledger does not have those yet."""
-    givers = ((each, outlooks[each.source.id]) for each in movements if each.source and each.source.is_project)
-    return any(each.gpu_seconds > giver.remaining_gpu_seconds - giver.committed_gpu_seconds for each, giver in givers)
+    return any(amount > giver.uncommitted_gpu_seconds for giver, amount in _project_givers(movements, outlooks))
 
 
-def _had_funds(tree: Tree, movements: Sequence[Movement], at: datetime) -> bool:
-    """Check against today's ledger at an earlier moment, so hours that were spent or moved since do not count."""
-    with clock.stopped_at(at), suppress(Conflict):
-        outlooks = Outlooks(tree, movements[0].period, movements[0].cluster, only=_parties(movements))
-        _check_funds(tree, movements, outlooks)
-        for each in movements:
-            if each.source and each.source.is_project:
-                # Passed hours that have moved already stay in the giver's phases, and must not move again.
-                giver = outlooks[each.source.id]
-                moved = giver.due_gpu_seconds + giver.to_come_gpu_seconds - giver.budget_gpu_seconds
-                if each.gpu_seconds > giver.movable_gpu_seconds - max(0, moved):
-                    return False
+def _shown_at(period: Period) -> datetime:
+    return max(clock.now() - SHOWN_AMOUNT_HOLDS, period.starts_at)
+
+
+def _had_funds_when_shown(tree: Tree, movements: Sequence[Movement]) -> bool:
+    """Check against today's ledger at an earlier moment, so hours that have been moved since do not count."""
+    period, cluster = movements[0].period, movements[0].cluster
+    with clock.stopped_at(_shown_at(period)), suppress(Conflict):
+        _check_funds(tree, movements, Outlooks(tree, period, cluster, only=_parties(movements)))
         return True
     return False
+
+
+def _passed_since_shown(tree: Tree, movements: Sequence[Movement], outlooks: Outlooks) -> dict[int | None, int]:
+    """The GPU-seconds that are no longer to come, by the project that gives them, or under None for all reserves.
+
+    They move as hours that have been due already. Spread over the time to come, they would over-commit the cluster.
+    """
+    givers = _project_givers(movements, outlooks)
+    passed: dict[int | None, int] = {giver.account.id: amount - giver.movable_gpu_seconds for giver, amount in givers}
+    if newly_due := _newly_due(movements):
+        passed[None] = newly_due - allocation_of(tree, movements[0].cluster, movements[0].period).spare_gpu_seconds
+    return {giver: gpu_seconds for giver, gpu_seconds in passed.items() if gpu_seconds > 0}
 
 
 def _too_much(movement: Movement, most: int, held: int) -> str:

@@ -91,6 +91,8 @@ class Outlook:
     """What the forecast leaves of a project's budget, once running loans have ended."""
     spare_gpu_seconds = _summed("spare")
     """The part of the surplus that can be moved."""
+    uncommitted_gpu_seconds = _summed("uncommitted")
+    """The remaining hours that are neither committed nor borrowed."""
     wanted_gpu_seconds = _summed("wanted")
     owed_gpu_seconds = _summed("owed")
     delivered_gpu_seconds = _summed("delivered")
@@ -250,8 +252,9 @@ class BudgetOutlook(Outlook):
         self.shortfall_gpu_seconds = max(0, -balance)
         self.runs_out_at = self._runs_out_at(forecast.expected) if balance < 0 else None
         self.surplus_gpu_seconds = self.spare_gpu_seconds = 0
+        self.uncommitted_gpu_seconds = budget - used - max(committed, borrowed)
         if account.is_project:
-            self.movable_gpu_seconds = max(0, min(own, budget - used - max(committed, borrowed)))
+            self.movable_gpu_seconds = max(0, min(own, self.uncommitted_gpu_seconds))
             self.surplus_gpu_seconds = 0 if self.too_early else max(0, balance)
             self.spare_gpu_seconds = min(self.surplus_gpu_seconds, self.movable_gpu_seconds)
 

@@ -8,6 +8,7 @@ from budgets.periods import current_period
 from budgets.tree import Tree
 from governance import archiving, due_events, loans, manual_refunds
 from governance.outlook import Outlooks
+from scheduling.clusters.capacity import allocation_of
 from scheduling.cycle import snapshot
 from tests.lab import HOUR, START
 
@@ -190,3 +191,26 @@ def test_the_amount_that_was_shown_a_few_minutes_ago_can_move_but_no_hour_twice(
     with pytest.raises(Conflict, match="to give"):
         lab.move(lab.evals, lab.detection, 0.5)
     assert lab.hours(lab.evals, lab.detection) == pytest.approx([8640 - shown_h, shown_h])
+
+
+@pytest.mark.parametrize("giver", ["evals", "language", None])
+def test_hours_that_passed_after_they_were_shown_do_not_over_commit_the_cluster(lab, giver):
+    lab.set_hours({lab.evals: 8640, lab.pretraining: 4320})
+    source = giver and getattr(lab, giver)
+    if source:
+        lab.move(None, lab.language, 4320)
+        lab.move(None, lab.detection, 17_280)
+    lab.wait(hours=1)
+    shown_h = Outlooks(Tree.load(), current_period(), lab.cluster).movable(source, lab.pretraining) / HOUR
+    lab.wait(minutes=10)
+    before = allocation_of(Tree.load(), lab.cluster, current_period())
+    movable = Outlooks(Tree.load(), current_period(), lab.cluster).movable(source, lab.pretraining)
+    to_come = before.entitlements.to_come
+    with pytest.raises(Conflict):
+        lab.move(source, lab.pretraining, shown_h, "loan" if giver else "top-up", ends_at=current_period().ends_at)
+    lab.move(source, lab.pretraining, shown_h)
+    after = allocation_of(Tree.load(), lab.cluster, current_period())
+    assert after.entitlements.to_come[lab.pretraining.pk] - to_come[lab.pretraining.pk] == movable < shown_h * HOUR
+    assert after.entitlements.to_come.total() <= after.capacity.left_gpu_seconds
+    for project in (lab.evals, lab.pretraining):
+        assert after.due[project.pk] + after.entitlements.to_come[project.pk] == after.own[project.pk]
