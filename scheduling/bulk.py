@@ -56,8 +56,17 @@ def among(values: Collection[str]) -> RawSQL:
     return RawSQL(", ".join(["%s"] * len(values)), list(values))
 
 
+def ids_sql(ids: Collection[int]) -> str:
+    """For the inside of `IN (…)`."""
+    return ", ".join(f"{pk:d}" for pk in ids) or "NULL"
+
+
 def epoch_s_of(column: str) -> RawSQL:
     """A time of the table that is being read, as a number."""
+    return RawSQL(epoch_s_sql(column), [])
+
+
+def epoch_s_sql(column: str) -> str:
     if connection.vendor == "postgresql":
-        return RawSQL(f'CAST(EXTRACT(EPOCH FROM "{column}") AS bigint)', [])
-    return RawSQL(f'CAST(strftime(%s, "{column}") AS integer)', ["%s"])
+        return f'CAST(EXTRACT(EPOCH FROM "{column}") AS bigint)'
+    return f"CAST(strftime('%%s', \"{column}\") AS integer)"

@@ -86,7 +86,7 @@ def _store(
 def find_token(secret: str) -> Token | None:
     """The token with this secret, unless it has been revoked or has come to outrank its issuer. It may have expired."""
     # A personal token's issuer is its user. Joining a launcher's cluster too would slow every person's call.
-    token = Token.objects.filter(digest=digest_of(secret), revoked_at=None).select_related("issuer").first()
+    token = next(iter(Token.objects.filter(digest=digest_of(secret), revoked_at=None).select_related("issuer")), None)
     if token and token.user_id and token.user_id == token.issuer_id:
         token.user = token.issuer
     issuer = token and (token.user or token.issuer)

@@ -135,7 +135,8 @@ class Supervisor:
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             pass_fds=[self._socket.fileno()] if name == ServiceName.WEB else [],
-            start_new_session=True,
+            # A group, but not a session: Linux ranks processes by their niceness only within one session.
+            process_group=0,
             preexec_fn=_end_with_parent,
         )
         return _ChildProcess(name, arguments, environment, process, time.monotonic())

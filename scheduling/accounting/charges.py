@@ -6,12 +6,13 @@ from datetime import datetime
 from itertools import pairwise
 from typing import Any
 
-from django.db.models import F, Q, QuerySet, Sum
+from django.db.models import Q, QuerySet, Sum
 
 from budgets import clock, ledger
 from budgets.models import LedgerEntry, Period
 from budgets.periods import Calendar
 from budgets.reversals import NetCharges
+from scheduling.accounting import running
 from scheduling.models import Attempt, Cluster
 
 CORRECTED = "Corrected by a later report."
@@ -119,10 +120,10 @@ def accruing(
 ) -> Counter[int]:
     """By project, the GPU-seconds that running attempts have used in a span and the ledger does not have yet."""
     totals: Counter[int] = Counter()
-    running = Attempt.objects.running(projects, cluster).filter(charged_until__lt=until)
-    gpus = Sum(F("job__replicas") * F("job__gpus_per_replica"))
-    for project_id, charged_until, held in running.values_list("job__project", "charged_until").annotate(gpus=gpus):
-        totals[project_id] += held * max(0, clock.seconds_between(max(charged_until, since), until))
+    since_s, until_s = clock.epoch_s(since), clock.epoch_s(until)
+    for project_id, charged_until_s, gpus in running.charged_gpus(cluster, projects):
+        if charged_until_s < until_s:
+            totals[project_id] += gpus * max(0, until_s - max(charged_until_s, since_s))
     return totals
 
 

@@ -13,6 +13,7 @@ from budgets.models import Account, Period, Phase
 from budgets.periods import Calendar
 from budgets.units import DAY_S, HOUR_S
 from scheduling import bulk
+from scheduling.accounting.running import protected_attempts
 from scheduling.analytics.forecast import (
     HISTORY_DAYS,
     LEAST_HISTORY_S,
@@ -121,9 +122,7 @@ class ClusterDemand:
         return DemandHistory.of(days, seconds, self._smallest_gpus.get(pk, 0))
 
     def _read_running(self) -> None:
-        attempts = Attempt.objects.running(self._wanted, self._cluster).filter(protection_s__gt=0)
-        now_s, times = self._now_s, map(bulk.epoch_s_of, ("charged_from", "protected_until", "leave_by"))
-        rows = attempts.values_list("job__project", "job__job_class", _GPUS_OF_JOB, "protection_s", *times)
+        now_s, rows = self._now_s, protected_attempts(self._cluster, self._wanted)
         for pk, job_class, gpus, protection_s, from_s, protected_s, leave_by_s in rows:
             if from_s:
                 self._running.append((pk, gpus, from_s))

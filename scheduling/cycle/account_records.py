@@ -7,17 +7,24 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 
+from django.db import connection
+
 from budgets import clock
-from budgets.models import Account, Budget, Period, Phase
+from budgets.models import Account, Period, Phase
 from budgets.periods import period_at
 from budgets.provisional import Provisional
 from budgets.tree import Tree
-from scheduling import engine
+from scheduling import bulk, engine
 from scheduling.accounting import charges
 from scheduling.models import Cluster
 
 # Older entitlement has decayed to nothing.
 ENTITLEMENT_HISTORY = timedelta(days=45)
+# Plain SQL, because every submission and every cycle asks.
+_BUDGETS = """
+SELECT account_id, own_gpu_seconds, charged_gpu_seconds, cap_gpus, planned_gpu_seconds FROM budgets_budget
+WHERE cluster_id = %s AND period_id = %s
+"""
 
 
 class AccountRecords:
@@ -36,11 +43,10 @@ class AccountRecords:
 
     def read_balances(self, now: datetime) -> None:
         """As of another moment in the same period."""
-        budgets = Budget.objects.filter(cluster=self._cluster.pk, period=self.period.pk)
-        budgets = budgets if self._only is None else budgets.filter(account__in=self._only)
-        rows = budgets.values_list(
-            "account", "own_gpu_seconds", "charged_gpu_seconds", "cap_gpus", "planned_gpu_seconds"
-        )
+        only = "" if self._only is None else f" AND account_id IN ({bulk.ids_sql(self._only)})"
+        with connection.cursor() as cursor:
+            cursor.execute(_BUDGETS + only, [self._cluster.pk, self.period.pk])
+            rows = cursor.fetchall()
         self._now, self._budgets = now, {pk: (own - charged, cap_gpus) for pk, own, charged, cap_gpus, _ in rows}
         self._is_planned = any(planned for *_, planned in rows)
         self._accruing = charges.accruing(self.period.starts_at, now, self._cluster, self._only)

@@ -95,7 +95,8 @@ class JobRecords:
 
 
 def live_attempts(cluster: Cluster) -> QuerySet[Attempt]:
-    return Attempt.objects.running(cluster=cluster)
+    """In no order. A live attempt is never scored, but saying so lets the database use an index."""
+    return Attempt.objects.filter(cluster=cluster.pk, ended_at=None, is_scored=False).order_by()
 
 
 def _chunks(ids: Iterable[int]) -> Iterator[list[int]]:

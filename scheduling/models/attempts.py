@@ -1,8 +1,6 @@
 """A job's attempts, and the decisions about them that launchers read."""
 
-from collections.abc import Collection
 from datetime import datetime
-from typing import Self
 
 from django.db import models
 from django.db.models import F, Q
@@ -12,17 +10,6 @@ from scheduling.models.clusters import Cluster
 from scheduling.models.jobs import Job
 
 KEPT_CHECKPOINTS = 100
-
-
-class AttemptQuerySet(models.QuerySet["Attempt"]):
-    def running(self, projects: Collection[int] | None = None, cluster: Cluster | None = None) -> Self:
-        """Those that have not ended, in no order. The conditions that seem needless are those of indexes."""
-        live = self.filter(ended_at=None).order_by()
-        if projects is None:
-            return live.filter(is_scored=False, **({"cluster": cluster.pk} if cluster else {}))
-        live = live.filter(job__project__in=projects, job__state=Job.State.RUNNING, job__ended_at=None)
-        # Adding 0 keeps a database without statistics from going through the projects' jobs for each attempt.
-        return live.alias(unindexed=F("cluster") + 0).filter(unindexed=cluster.pk) if cluster else live
 
 
 class Attempt(models.Model):
@@ -95,8 +82,6 @@ class Attempt(models.Model):
     charged_until = models.DateTimeField(null=True, blank=True, help_text="How far the ledger has got.")
     refunded_from = models.DateTimeField(null=True, blank=True)
     is_scored = models.BooleanField(default=False, help_text="It has ended, and the engine's memory includes its use.")
-
-    objects = AttemptQuerySet.as_manager()
 
     class Meta:
         ordering = ["pk"]
