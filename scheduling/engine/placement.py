@@ -11,7 +11,7 @@ from scheduling.engine.policy import HOUR
 from scheduling.engine.queue import Queue, Selection
 from scheduling.engine.records import JobClass, Seconds
 from scheduling.engine.reservations.bookings import unbooked_room
-from scheduling.engine.resources import Resources, gpus_in, replicas_in
+from scheduling.engine.resources import Resources, gpus_in, reaches, replicas_in
 from scheduling.engine.state import State
 
 
@@ -24,7 +24,7 @@ class Placer:
         """The least span for which a shape is known not to fit. Clear it when a preemption makes room."""
 
     def place(self, pending: PendingJob) -> Placement | None:
-        if pending.free and self.state.fleet.idle.total - pending.gpus < self.headroom_of(pending):
+        if pending.free and self.state.fleet.idle.total <= self.headroom_of(pending):
             return None
         return self.best_fit(pending)
 
@@ -44,14 +44,15 @@ class Placer:
         """How many of a job's replicas a node takes, given its room."""
         return 0 if self.keeps_off(node, pending) else replicas_on(node, room, pending, starts_at, self.state.now)
 
-    def headroom_for(self, gpus: int) -> int:
-        """The GPUs that a free job must leave idle. One that needs half the cluster could otherwise never start."""
-        policy, healthy_gpus = self.state.policy, self.state.fleet.healthy_gpus
-        return max(min(int(healthy_gpus * policy.headroom_share), policy.headroom_gpus, healthy_gpus - 2 * gpus), 0)
+    @property
+    def headroom(self) -> int:
+        """A free job starts only while more GPUs are idle. Its size does not count, or small ones would starve it."""
+        policy = self.state.policy
+        return min(int(self.state.fleet.healthy_gpus * policy.headroom_share), policy.headroom_gpus)
 
     def headroom_of(self, pending: PendingJob) -> int:
         """A job that has been preempted often waits for a wider gap, in which it is likely to stay."""
-        return int(self.headroom_for(pending.gpus) * max(1, pending.job.preemptions / self.state.policy.wary_after))
+        return int(self.headroom * max(1, pending.job.preemptions / self.state.policy.wary_after))
 
     def keeps_off(self, node: NodeState, pending: PendingJob) -> bool:
         is_affected = not (pending.free or pending.debug) and node is self.debug_node
@@ -64,38 +65,32 @@ class Placer:
 
     def could_take_free_gpus(self, queue: Queue) -> Selection:
         """The jobs for which there are enough GPUs that are idle or run free jobs, whatever else keeps them off."""
-        room, found = self.state.fleet.without_free_jobs, Selection()
-        for size, entries in queue.sizes.items():
-            if room.could_hold(*size):
-                fits_elsewhere = room.could_hold(*size, without=self.debug_node)
-                for (project, family), lanes in entries.items():
-                    if fits_elsewhere or self.may_use_debug_node(family):
-                        found.setdefault(project, {})[family] = lanes
-        return found
+        room = self.state.fleet.without_free_jobs
+        elsewhere = {
+            size: room.could_hold(*size, without=self.debug_node) for size in queue.sizes if room.could_hold(*size)
+        }
+        return queue.of_sizes(elsewhere, lambda size, family: elsewhere[size] or self.may_use_debug_node(family))
 
     def could_fit_without_free_jobs(self, pending: PendingJob) -> bool:
         """False only if preempting every free job would not help."""
-        state, shape, room = self.state, pending.shape, 0
+        state, shape = self.state, pending.shape
         is_like_any_other = not (state.reservations.windows or pending.id in state.reservations.promises)
         if is_like_any_other and self.has_no_room.get(shape, math.inf) <= pending.span_s:
             return False
-        for node in state.fleet.without_free_jobs.nodes_with(shape.gpus_per_replica):
-            room += self.replicas_on(node, node.capacity, pending, state.now)
-            if room >= shape.replicas:
-                return True
-        if is_like_any_other:
+        nodes = state.fleet.without_free_jobs.nodes_with(shape.gpus_per_replica)
+        fits = reaches((self.replicas_on(node, node.capacity, pending, state.now) for node in nodes), shape.replicas)
+        if is_like_any_other and not fits:
             self.has_no_room[shape] = pending.span_s
-        return False
+        return fits
 
     def is_kept_out(self, pending: PendingJob) -> bool:
         """Whether it would fit where there is no charged work, if nothing were booked."""
-        shape, count = pending.shape, 0
-        for node in self.state.fleet.without_free_jobs.nodes_with(shape.gpus_per_replica):
-            if node not in shape.barred and not self.keeps_off(node, pending):
-                free = sum(run.need * run.replicas[node] for run in node.runs.values() if run.free and not run.leave_by)
-                if (count := count + replicas_in(node.soon + free, shape.need, shape.most_per_node)) >= shape.replicas:
-                    return True
-        return False
+        shape = pending.shape
+        nodes = self.state.fleet.without_free_jobs.nodes_with(shape.gpus_per_replica)
+        rooms = (
+            _without_free_jobs(node) for node in nodes if not (node in shape.barred or self.keeps_off(node, pending))
+        )
+        return reaches((replicas_in(room, shape.need, shape.most_per_node) for room in rooms), shape.replicas)
 
     @cached_property
     def debug_node(self) -> NodeState | None:
@@ -109,6 +104,10 @@ class Placer:
             if all(booking.window and booking.starts_at > soon for booking in node.bookings):
                 return node if gpus_in(node.capacity) <= state.fleet.healthy_gpus * policy.debug_node_share else None
         return None
+
+
+def _without_free_jobs(node: NodeState) -> Resources:
+    return node.soon + sum(run.need * run.replicas[node] for run in node.runs.values() if run.free and not run.leave_by)
 
 
 def _has_only_debug_jobs_protected(node: NodeState) -> bool:

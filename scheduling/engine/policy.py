@@ -38,9 +38,9 @@ class Policy:
     """A job of one replica that its project is not owed waits this long before it is promised a start."""
     headroom_share: float = 0.02
     headroom_gpus: int = 8
-    """Free jobs leave this share of a cluster idle, up to so many GPUs, for the charged jobs that come next."""
+    """No free job starts unless more than this share of a cluster, or so many GPUs, are idle."""
     wary_after: int = 20
-    """A free job leaves twice the headroom once it has been preempted twice this often, and so on."""
+    """A free job needs twice the headroom once it has been preempted twice this often, and so on."""
     debug_node_share: float = 0.05
     """One node is kept clear of protection for debugging, if it is at most this share of the cluster."""
     debug_memory_s: Seconds = 3 * DAY

@@ -1,7 +1,7 @@
 """The waiting jobs of one class, filed so that jobs of one family of shapes can be passed over together."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from operator import attrgetter
 from typing import TypeVar
@@ -84,6 +84,14 @@ class Queue:
                 del self.projects[project]
             if not self.sizes[size]:
                 del self.sizes[size]
+
+    def of_sizes(self, sizes: Iterable[Size], is_wanted: Callable[[Size, Shape], bool] | None = None) -> Selection:
+        found = Selection()
+        for size in sizes:
+            for (project, family), lanes in self.sizes[size].items():
+                if is_wanted is None or is_wanted(size, family):
+                    found.setdefault(project, {})[family] = lanes
+        return found
 
     def queued_after(self, moment: Seconds) -> Iterator[PendingJob]:
         """The moment must never go back, since earlier arrivals are forgotten."""

@@ -79,13 +79,10 @@ class QueueWalk:
         return found
 
     def _free_jobs_with_a_chance(self, queue: Queue) -> Selection:
-        idle, found = self.state.fleet.idle, Selection()
-        for (replicas, gpus), entries in queue.sizes.items():
-            spare = idle.total - replicas * gpus
-            if spare >= 0 and spare >= self.placer.headroom_for(replicas * gpus) and idle.could_hold(replicas, gpus):
-                for (project, family), lanes in entries.items():
-                    found.setdefault(project, {})[family] = lanes
-        return found
+        idle = self.state.fleet.idle
+        if idle.total <= self.placer.headroom:
+            return Selection()
+        return queue.of_sizes(size for size in queue.sizes if idle.could_hold(*size))
 
     def _might_smaller_go(self, pending: PendingJob) -> bool:
         """Whether CPU or memory may be all that stops a job, so that others of its family need a try of their own."""

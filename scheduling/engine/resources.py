@@ -1,5 +1,8 @@
 """GPUs, CPU and memory packed into one integer, so that adding or comparing all three is one operation."""
 
+from collections.abc import Iterable
+from itertools import accumulate
+
 Resources = int
 
 _WIDTH = 56
@@ -31,6 +34,11 @@ def replicas_in(room: Resources, need: Resources, at_most: int) -> int:
         count += 1
         room -= need
     return count
+
+
+def reaches(counts: Iterable[int], wanted: int) -> bool:
+    """Whether they add up to so many. It reads no more of them than it must."""
+    return any(total >= wanted for total in accumulate(counts))
 
 
 def least(rooms: list[Resources]) -> Resources:

@@ -183,8 +183,8 @@ class Blockers:
         if pending.free and placer.best_fit(pending):
             headroom = placer.headroom_of(pending)
             text = (
-                f"It needs {counted(pending.gpus, 'GPU')} and {idle_gpus} are idle, but as a free job it leaves "
-                f"the last {headroom} for the charged jobs that come next."
+                f"It needs {counted(pending.gpus, 'GPU')} and {idle_gpus} are idle, but as a free job it starts only "
+                f"when more than {headroom} are. Those are for the charged jobs that come next."
             )
             return Reason(
                 "no-idle-gpus", text, {"gpus": pending.gpus, "idle_gpus": idle_gpus, "headroom_gpus": headroom}

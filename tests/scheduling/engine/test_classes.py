@@ -34,6 +34,16 @@ def test_free_jobs_leave_a_few_gpus_idle_so_that_the_next_charged_job_preempts_n
     assert [each.job for each in cluster.decide()] == [debug]
 
 
+def test_a_large_free_job_starts_on_as_few_idle_gpus_as_a_small_one():
+    cluster = Bench(64, {"a": 256, "b": 256})
+    for gpus in [8] * 62 + [7]:
+        cluster.submit("b", gpus, hours=8)
+    cluster.decide()
+    large = cluster.submit("a", 8, kind="free")
+    cluster.submit("b", kind="free")
+    assert list(cluster.starts()) == [large]
+
+
 def test_a_free_job_for_the_whole_cluster_is_not_kept_out_by_the_headroom():
     cluster = Bench(64, {"a": 512})
     assert cluster.submit("a", 512, kind="free") in cluster.starts()
