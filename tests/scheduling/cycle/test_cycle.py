@@ -96,7 +96,7 @@ def test_a_job_that_is_eligible_for_two_clusters_starts_once(lab):
     assert Job.objects.get().cluster == other
 
 
-def test_case_14_overusing_one_cluster_leaves_the_rank_on_another_unchanged(lab):
+def test_overusing_one_cluster_leaves_the_rank_on_another_unchanged(lab):
     other = lab.add_cluster("b200")
     lab.set_hours({lab.pretraining: 8000, lab.detection: 8000}, cluster=other)
     lab.run(gpus=8, replicas=2)
@@ -108,7 +108,7 @@ def test_case_14_overusing_one_cluster_leaves_the_rank_on_another_unchanged(lab)
     assert Counter(each.attempt.job.project.name for each in lab.cycle(other)) == {"pretraining": 8, "detection": 8}
 
 
-def test_case_15_a_budget_cut_below_what_is_spent_leaves_protection_and_history_and_shows_the_overdraft(lab):
+def test_a_budget_cut_below_what_is_spent_leaves_protection_and_history_and_shows_the_overdraft(lab):
     lab.run(gpus=8, replicas=2, min_runtime_s=8 * HOUR)
     lab.wait(hours=2)
     lab.set_hours({lab.pretraining: 10})
@@ -118,7 +118,7 @@ def test_case_15_a_budget_cut_below_what_is_spent_leaves_protection_and_history_
     assert (pace.used_gpu_seconds, pace.remaining_gpu_seconds, pace.status) == (32 * HOUR, -22 * HOUR, "spent")
 
 
-def test_case_18_a_job_that_no_longer_fits_after_the_cluster_shrank_blocks_nobody(lab):
+def test_a_job_that_no_longer_fits_after_the_cluster_shrank_blocks_nobody(lab):
     wide = lab.submit(gpus=8, replicas=2, priority=9)
     inventory.apply_inventory(lab.cluster, inventory.identical_nodes(1, 8))
     small = lab.submit()

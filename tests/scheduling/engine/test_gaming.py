@@ -51,17 +51,17 @@ TRICKS = {
 
 
 @pytest.mark.parametrize("trick", TRICKS)
-def test_case_17_the_other_programme_gets_its_hours_when_a_project(trick):
+def test_the_other_programme_gets_its_hours_when_a_project(trick):
     assert hours_of_the_other_programme(TRICKS[trick]) > 0.95
 
 
-def test_case_17_a_project_that_asks_for_the_whole_cluster_gets_its_own_hours_and_no_more():
+def test_a_project_that_asks_for_the_whole_cluster_gets_its_own_hours_and_no_more():
     """Each of its runs is a day's share, so this takes longer to even out."""
     hours = hours_of_the_other_programme(lambda cluster: top_up(cluster, "X/a", 40, hours=8, work_h=8), days=14)
     assert 0.96 < hours < 1.02
 
 
-def test_case_17_a_project_gains_nothing_by_splitting_itself_in_ten():
+def test_a_project_gains_nothing_by_splitting_itself_in_ten():
     assert hours_of_the_other_programme(split_in_ten, [f"X/a{number}" for number in range(10)]) > 0.95
 
 

@@ -9,7 +9,7 @@ from scheduling.engine import Node, Start
 from tests.scheduling.engine.bench import HOUR, NOTICE_S, START, Bench
 
 
-def test_case_1_deciding_again_with_nothing_changed_does_nothing():
+def test_deciding_again_with_nothing_changed_does_nothing():
     cluster = Bench(4, {"a": 16, "b": 16})
     for node in range(3):
         cluster.place("a", 8, node, protected_h=node)
@@ -22,7 +22,7 @@ def test_case_1_deciding_again_with_nothing_changed_does_nothing():
 
 
 @pytest.mark.parametrize("kind", ["batch", "free", "session", "debug"])
-def test_case_2_gpus_that_are_freed_for_a_gang_stay_held_for_it(kind):
+def test_gpus_that_are_freed_for_a_gang_stay_held_for_it(kind):
     cluster = Bench(2, {"a": 1, "b": 14, "c": 1})
     first, second = (cluster.place("c", 8, node, kind="free") for node in range(2))
     gang = cluster.submit("b", 16)
@@ -35,7 +35,7 @@ def test_case_2_gpus_that_are_freed_for_a_gang_stay_held_for_it(kind):
     assert cluster.starts() == [gang]
 
 
-def test_case_3_the_victims_that_are_left_after_trimming_are_still_fair():
+def test_the_victims_that_are_left_after_trimming_are_still_fair():
     cluster = Bench(4, {"claimant": 16, "slightly-over": 12, "far-over": 4})
     cluster.has_used("slightly-over", 16), cluster.has_used("far-over", 16)
     slightly = {cluster.place("slightly-over", 8, node) for node in (0, 1)}
@@ -47,7 +47,7 @@ def test_case_3_the_victims_that_are_left_after_trimming_are_still_fair():
 
 
 @pytest.mark.parametrize(("nodes", "hours"), [(4, 2), (6, 2), (4, 0.5), (16, 8)])
-def test_case_4_a_top_ranked_gang_starts_by_its_promise_against_an_endless_stream(nodes, hours):
+def test_a_top_ranked_gang_starts_by_its_promise_against_an_endless_stream(nodes, hours):
     cluster = Bench(nodes, {"gang": nodes * 4, "stream": nodes * 4})
     cluster.has_used("stream", nodes * 8)
     for _ in range(nodes * 8):
@@ -64,7 +64,7 @@ def test_case_4_a_top_ranked_gang_starts_by_its_promise_against_an_endless_strea
     assert START + cluster.started_after_s(gang) <= promise.starts_at
 
 
-def test_case_5_nobody_is_evicted_for_a_job_that_still_would_not_fit():
+def test_nobody_is_evicted_for_a_job_that_still_would_not_fit():
     cluster = Bench(1, {"vision": 4, "language": 4})
     cluster.place("vision", 6, 0, protected_h=4), cluster.place("vision", 2, 0, kind="free")
     cluster.submit("language", 4)
@@ -72,14 +72,14 @@ def test_case_5_nobody_is_evicted_for_a_job_that_still_would_not_fit():
 
 
 @pytest.mark.parametrize("kind", ["free", "batch"])
-def test_case_6_no_second_gang_is_evicted_when_one_frees_enough(kind):
+def test_no_second_gang_is_evicted_when_one_frees_enough(kind):
     cluster = Bench(4, {"a": 31, "b": 1})
     cluster.place("b", 16, 0, 2, kind=kind), cluster.place("b", 16, 1, 3, kind=kind)
     cluster.submit("a", 16)
     assert len(cluster.victims()) == 1
 
 
-def test_case_7_the_search_goes_on_past_a_protected_victim():
+def test_the_search_goes_on_past_a_protected_victim():
     cluster = Bench(2, {"a": 12, "b": 4})
     cluster.place("b", 8, 0, protected_h=1, checkpointed_h_ago=0)
     dearer = cluster.place("b", 8, 1, ran_h=20)
@@ -87,7 +87,7 @@ def test_case_7_the_search_goes_on_past_a_protected_victim():
     assert cluster.victims() == {dearer}
 
 
-def test_case_8_scattered_gpus_are_called_fragmentation_and_only_unprotected_work_moves():
+def test_scattered_gpus_are_called_fragmentation_and_only_unprotected_work_moves():
     cluster = Bench(4, {"a": 16, "b": 16})
     runs = [cluster.place("b", 6, node, protected_h=1 + node) for node in range(4)]
     job = cluster.submit("a", 8)
@@ -98,7 +98,7 @@ def test_case_8_scattered_gpus_are_called_fragmentation_and_only_unprotected_wor
     assert [(at - START, each.job) for at, each in cluster.log[:2]] == [(HOUR, runs[0]), (HOUR + NOTICE_S, job)]
 
 
-def test_case_9_projects_without_a_budget_never_evict_each_other():
+def test_projects_without_a_budget_never_evict_each_other():
     cluster = Bench(1, {"a": 0, "b": 0})
     cluster.submit("a", 8), cluster.decide()
     waiting = cluster.submit("b", 8, priority=100)
@@ -107,7 +107,7 @@ def test_case_9_projects_without_a_budget_never_evict_each_other():
     assert "no budget" in cluster.standing(waiting).blocker.text
 
 
-def test_case_10_scores_do_not_depend_on_how_often_the_engine_looks():
+def test_scores_do_not_depend_on_how_often_the_engine_looks():
     scores = []
     for step_s in (1, 600):
         cluster = Bench(1, {"a": 4, "b": 4})
@@ -123,7 +123,7 @@ def test_case_10_scores_do_not_depend_on_how_often_the_engine_looks():
 
 
 @pytest.mark.parametrize(("nodes", "projects"), [(1, "ab"), (1, "abcd"), (3, "abc")])
-def test_case_11_equal_projects_share_an_empty_cluster_equally(nodes, projects):
+def test_equal_projects_share_an_empty_cluster_equally(nodes, projects):
     cluster = Bench(nodes, dict.fromkeys(projects, 8 * nodes / len(projects)))
     for project in projects:
         for _ in range(8 * nodes):
@@ -132,7 +132,7 @@ def test_case_11_equal_projects_share_an_empty_cluster_equally(nodes, projects):
     assert {cluster.holds(project) for project in projects} == {8 * nodes // len(projects)}
 
 
-def test_case_12_a_job_is_protected_afresh_on_each_attempt():
+def test_a_job_is_protected_afresh_on_each_attempt():
     cluster = Bench(1, {"a": 1, "b": 7})
     job = cluster.submit("a", 8)
     cluster.decide(), cluster.submit("b", 8, work_h=1), cluster.wait(3)
@@ -140,7 +140,7 @@ def test_case_12_a_job_is_protected_afresh_on_each_attempt():
     assert [each.protected_until - at for at, each in starts] == [HOUR, HOUR]
 
 
-def test_case_13_an_unused_share_ranks_inside_its_programme_and_can_be_reclaimed_there():
+def test_an_unused_share_ranks_inside_its_programme_and_can_be_reclaimed_there():
     cluster = Bench(2, {"X/a": 4, "X/b": 4, "Y/c": 8})
     cluster.has_used("X/b", 9), cluster.has_used("Y/c", 1)
     borrowed = cluster.place("X/b", 8, 0)
@@ -151,7 +151,7 @@ def test_case_13_an_unused_share_ranks_inside_its_programme_and_can_be_reclaimed
     assert [(each.job, each.for_job) for each in cluster.decide()] == [(borrowed, jobs["X/a"])]
 
 
-def test_case_18_a_job_that_no_longer_fits_is_set_aside_and_blocks_nobody():
+def test_a_job_that_no_longer_fits_is_set_aside_and_blocks_nobody():
     cluster = Bench(2, {"a": 16})
     too_large, small = cluster.submit("a", 16, priority=9), cluster.submit("a", 8)
     cluster.engine.set_node(Node("n1", 0, draining=True), cluster.now)

@@ -21,7 +21,7 @@ def post(lab, *events, skew=timedelta()):
     return attempt_events.record_events(lab.cluster, epoch=lab.cluster.epoch, sent_at=clock.now() + skew, events=events)
 
 
-def test_case_12_a_preempted_job_is_charged_for_both_attempts_and_protected_afresh(lab):
+def test_a_preempted_job_is_charged_for_both_attempts_and_protected_afresh(lab):
     job = lab.run(gpus=8, min_runtime_s=HOUR)
     lab.wait(hours=1)
     lab.report(job, "ended", interrupted=True)
