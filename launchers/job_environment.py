@@ -10,9 +10,11 @@ HOLD = ["sh", "-c", f"trap '' TERM; exec sleep {FOR_EVER_S}"]
 
 
 def environment_of(decision: Decision) -> dict[str, str]:
-    """A job may name another address for the server than its launcher uses."""
+    """A job may set the defaults itself, such as another address for the server than its launcher uses."""
     token = {ATTEMPT_TOKEN: decision.attempt_token} if decision.attempt_token else {}
-    return {"TRANCHE_URL": decision.url} | decision.job.environment | identity_of(decision) | token
+    # Otherwise torchrun kills its workers 30 s after a signal, however long the notice is.
+    defaults = {"TRANCHE_URL": decision.url, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(decision.notice_s)}
+    return defaults | decision.job.environment | identity_of(decision) | token
 
 
 def identity_of(decision: Decision) -> dict[str, str]:
@@ -26,5 +28,8 @@ def rendezvous(decision: Decision, rank: int | str, address: str) -> dict[str, s
     # torchrun reads its options from PET_*. A program that is run without it is one rank for each replica.
     for_torchrun = meeting | {"NNODES": job.replicas, "NPROC_PER_NODE": job.gpus_per_replica}
     variables = meeting | {f"PET_{name}": value for name, value in for_torchrun.items()}
-    variables |= {"RANK": rank, "LOCAL_RANK": 0, "WORLD_SIZE": job.replicas}
+    variables |= {"RANK": rank, "WORLD_SIZE": job.replicas}
+    if job.gpus_per_replica == 1:
+        # To Lightning and Accelerate it means that a process has been started for each GPU already.
+        variables["LOCAL_RANK"] = 0
     return {name: str(value) for name, value in variables.items()}

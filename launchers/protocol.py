@@ -22,6 +22,8 @@ class EventKind(StrEnum):
     ENDED = "ended"
     FAILED = "failed"
     LOST = "lost"
+    CANCELLED = "cancelled"
+    TIMED_OUT = "timed-out"
 
 
 @dataclass(frozen=True, slots=True)

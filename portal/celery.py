@@ -2,6 +2,7 @@
 
 import gc
 import os
+import ssl
 import warnings
 from typing import Any
 
@@ -68,6 +69,9 @@ app.conf.update(
 )
 if settings.REDIS_URL:
     app.conf.update(broker_url=settings.REDIS_URL)
+    if settings.REDIS_URL.startswith("rediss:"):
+        # Without any option, kombu accepts every certificate. Options in the URL replace these.
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     app.conf.broker_transport_options = {
         "global_keyprefix": settings.REDIS_PREFIX,
         "socket_connect_timeout": 2,

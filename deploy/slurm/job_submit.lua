@@ -61,6 +61,10 @@ local function submit(job)
         end
         job.priority = HOLD
         job.admin_comment = string.format("tranche=%d", os.time())
+        -- torchrun would kill its workers 30 s after a notice's signal. The notice's own end does that.
+        if job.script and not job.environment.TORCH_ELASTIC_SHUTDOWN_TIMEOUT then
+            job.environment.TORCH_ELASTIC_SHUTDOWN_TIMEOUT = "3600"
+        end
     elseif job.shared == 0 and not has_no_gpus(job.partition) then
         return refuse("--exclusive takes a node's GPUs too. Ask for them, or name a partition that has none.")
     end

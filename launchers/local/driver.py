@@ -163,12 +163,13 @@ class LocalDriver(JournalledDriver):
         for node in stay.decision.nodes:
             host = self.hosts.get(node)
             usable = hardware_of(host).gpus if host and host.answer and not host.trouble else []
-            free = [gpu.uuid for gpu in usable if (node, gpu.uuid) not in taken][: job.gpus_per_replica]
+            free = [gpu for gpu in usable if (node, gpu.uuid) not in taken][: job.gpus_per_replica]
             if len(free) < job.gpus_per_replica:
                 return self.journal.finish(stay, EventKind.REFUSED, message=f"{node} does not have enough free GPUs.")
-            taken |= {(node, uuid) for uuid in free}
+            taken |= {(node, gpu.uuid) for gpu in free}
             chosen.append(free)
-        stay.handle["gpus"] = chosen
+        stay.handle["gpus"] = [[gpu.uuid for gpu in gpus] for gpus in chosen]
+        stay.handle["indexes"] = [[gpu.index for gpu in gpus] for gpus in chosen]
         return self.journal.save(stay)
 
     def _node(self, host: HostConnection) -> NodeReport:

@@ -12,6 +12,7 @@ import pwd
 import signal
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -19,6 +20,7 @@ from typing import Any, NoReturn
 POLL_S = 0.05
 LEAST_UID = 1000
 _SET_CHILD_SUBREAPER = 36
+_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ksh93", "csh", "tcsh", "fish", "busybox"}
 
 
 def read(path: Path) -> Any:
@@ -55,6 +57,33 @@ def descendants(pid: int) -> set[int]:
 def signal_group(pid: int, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, number)
+
+
+def signal_each(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def told_of_notice() -> list[int]:
+    """The job's processes, each before its children, but none below a program that handles SIGTERM.
+
+    Such a program stops its own workers. PyTorch's data loaders would die of a signal from anybody else, and crash the
+    trainer before it has saved. A shell is no such program: it runs its trap only once its command has ended.
+    """
+    parents, told = processes(), []
+    ahead = [child for child, (parent, _) in parents.items() if parent == os.getpid()]
+    for each in ahead:
+        with suppress(OSError, StopIteration):
+            program = Path(f"/proc/{each}/exe").resolve().name
+            status = Path(f"/proc/{each}/status").read_text(errors="replace").splitlines()
+            caught = int(next(line for line in status if line.startswith("SigCgt:")).split()[1], 16)
+            if program in _SHELLS or not caught >> (signal.SIGTERM - 1) & 1:
+                ahead += [child for child, (parent, _) in parents.items() if parent == each]
+            # Without its `tee`, a trainer's next line of output would end it.
+            if program != "tee":
+                told.append(each)
+    return told
 
 
 def keep(folder: Path) -> None:
@@ -132,15 +161,13 @@ def _wait(pid: int, folder: Path) -> tuple[int, bool]:
         leave_by = read(folder / "leave")
         if leave_by is not None and exit_code is None and not has_notice:
             was_told = True
-            signal_group(pid, signal.SIGTERM)
+            signal_each(told_of_notice(), signal.SIGTERM)
         if has_notice := leave_by is not None:
             deadline = leave_by if was_told else 0
         if (has_notice or exit_code is not None) and time.time() >= deadline:
             if exit_code is None:
                 signal_group(pid, signal.SIGKILL)
-            for each in descendants(os.getpid()):
-                with suppress(ProcessLookupError, PermissionError):
-                    os.kill(each, signal.SIGKILL)
+            signal_each(descendants(os.getpid()), signal.SIGKILL)
         time.sleep(POLL_S)
 
 

@@ -24,7 +24,7 @@ def spec_of(stay: Stay, rank: int, site: JobSettings) -> dict[str, Any]:
     """A job without a command only holds its GPUs, for its owner to connect to."""
     job, nodes = stay.decision.job, stay.decision.nodes
     address = nodes[0] if len(set(nodes)) > 1 else "127.0.0.1"
-    given = rendezvous(stay.decision, rank, address) | {"CUDA_VISIBLE_DEVICES": ",".join(stay.handle["gpus"][rank])}
+    given = rendezvous(stay.decision, rank, address) | _visible_gpus(stay, rank)
     # It reports by its checkpoint file, and other jobs of the same Unix user could read a token.
     variables = environment_of(replace(stay.decision, attempt_token=""))
     return {
@@ -40,6 +40,12 @@ def spec_of(stay: Stay, rank: int, site: JobSettings) -> dict[str, Any]:
 def shell_beside(stay: Stay, started: dict[str, Any]) -> str:
     """A command for a shell with the first replica's GPUs. It is hung up on when that replica's keeper has gone."""
     watch = f"(while [ -d /proc/{started['keeper']} -a -d /proc/$$ ]; do sleep 1; done; kill -HUP $$) >/dev/null 2>&1"
-    variables = f"CUDA_VISIBLE_DEVICES={','.join(stay.handle['gpus'][0])}", f"TRANCHE_JOB_ID={stay.decision.job.id}"
+    variables = map("=".join, (_visible_gpus(stay, 0) | {"TRANCHE_JOB_ID": str(stay.decision.job.id)}).items())
     there = f"cd {shlex.quote(started['workdir'])}; {watch} & exec env {shlex.join(variables)} ${{SHELL:-sh}} -l"
     return shlex.join(["ssh", "-t", stay.decision.nodes[0], there])
+
+
+def _visible_gpus(stay: Stay, rank: int) -> dict[str, str]:
+    """By index, since vLLM and DeepSpeed fail on UUIDs. `nvidia-smi` counts in the bus's order, and so must CUDA."""
+    indexes = stay.handle.get("indexes", stay.handle["gpus"])[rank]
+    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(indexes)}

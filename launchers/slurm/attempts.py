@@ -13,12 +13,16 @@ from launchers.slurm import commands, submitting
 from launchers.slurm.commands import SlurmRefusal
 from launchers.slurm.jobs import AdminComment, SlurmJob
 from launchers.slurm.nodes import read_nodes
+from launchers.slurm.notice_signal import NoticeSignal, notice_signal_of
 from launchers.slurm.remembered_jobs import JobMemory
 from tranche.checkpoints import SLURM_MARK
 
 FIRST_IN_LINE = 2**31
 """A priority, so that a released job does not wait behind the jobs that Slurm schedules itself."""
 SHELL_STEP = "tranche-shell"
+SIGNAL_EARLY_S = 2
+"""A job's own signal is sent this much before its lead time, so that a slow poll does not shorten it."""
+_OWN_ENDS = {"COMPLETED": EventKind.ENDED, "CANCELLED": EventKind.CANCELLED, "TIMEOUT": EventKind.TIMED_OUT}
 
 log = logging.getLogger(__name__)
 
@@ -162,16 +166,23 @@ class Attempts:
                 self._remember(stay, is_held=True)
         if stay.leave_by_s is None:
             return
+        left_s, own = stay.leave_by_s - time.time(), self._own_signal(stay, job)
+        if own and left_s > own.lead_s + SIGNAL_EARLY_S:
+            return
         if not stay.handle.get("is_told"):
             # Before the signal, or a crash just after it would make the job's exit look like a failure.
             self._remember(stay, is_told=True)
-        if time.time() >= stay.leave_by_s:
+        if left_s <= 0:
             self._evict(stay, job)
         elif not (stay.handle.get("is_signalled") or stay.decision.job.only_holds):
             self._remember(stay, signalled_steps=(steps := _steps_of(job)))
-            # srun kills its tasks at once if it is signalled itself, so the script is signalled only without steps.
-            commands.run("scancel", "--signal=TERM", *([] if steps else ["--full"]), job.id)
+            commands.run("scancel", *_signal_options(own, has_steps=bool(steps)), job.id)
             self._remember(stay, is_signalled=True)
+
+    def _own_signal(self, stay: Stay, job: SlurmJob) -> NoticeSignal | None:
+        if "signal" not in stay.handle:
+            self._remember(stay, signal=notice_signal_of(job.id) if stay.decision.job.key else None)
+        return NoticeSignal(*stay.handle["signal"]) if stay.handle["signal"] else None
 
     def _evict(self, stay: Stay, job: SlurmJob) -> None:
         """Requeue the job. One that Tranche has cancelled is requeued too, and removed at the next sync."""
@@ -185,7 +196,7 @@ class Attempts:
         if job.state in ("NODE_FAIL", "BOOT_FAIL"):
             self._journal.finish(stay, EventKind.LOST, at_s=job.ended_s, message=how)
         elif not stay.handle.get("is_told"):
-            kind = EventKind.ENDED if job.state == "COMPLETED" else EventKind.FAILED
+            kind = _OWN_ENDS.get(job.state, EventKind.FAILED)
             self._end_by_itself(stay, kind, at_s=job.ended_s, exit_code=job.exit_code, message=how)
         elif _resumes(stay, job) and job.state != "CANCELLED":
             self._remember(stay, left_s=job.ended_s, exit_code=job.exit_code)
@@ -228,6 +239,22 @@ def key_of(stay: Stay) -> str:
 
 def id_of(stay: Stay) -> str:
     return key_of(stay).partition("@")[0]
+
+
+def may_be_requeued(stay: Stay, at_s: float) -> bool:
+    """Whether it has notice, or may still exit because of one that was withdrawn."""
+    is_leaving = stay.leave_by_s is not None or stay.may_leave_for_withdrawn_notice(at_s)
+    return is_leaving and bool(stay.decision.job.key) and stay.decision.job.resumable
+
+
+def _signal_options(own: NoticeSignal | None, *, has_steps: bool) -> list[str]:
+    if own and own.only_to_script:
+        return [f"--signal={own.name}", "--batch"]
+    # srun kills its tasks at once if it is signalled itself, so the script is signalled only without steps.
+    if has_steps:
+        return [f"--signal={own.name if own else 'TERM'}"]
+    # Slurm would give the job's own signal to nobody, so no process can be counting on it.
+    return ["--signal=TERM", "--full"]
 
 
 def _resumes(stay: Stay, job: SlurmJob) -> bool:

@@ -16,8 +16,9 @@ from launchers.inventory import NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
 from launchers.protocol import WITHDRAWN, Arrival, Decision
 from launchers.slurm import commands, outside_use
-from launchers.slurm.attempts import Attempts, id_of, key_of
+from launchers.slurm.attempts import Attempts, id_of, key_of, may_be_requeued
 from launchers.slurm.commands import SlurmRefusal
+from launchers.slurm.dependants import Dependants
 from launchers.slurm.held_jobs import HeldJobs
 from launchers.slurm.job_requests import SlurmRequest, label, payer
 from launchers.slurm.jobs import SlurmJob, SlurmQueue
@@ -53,7 +54,7 @@ class SlurmDriver(JournalledDriver):
         self._only_observes, self._poll_s = only_observes, poll_s
         self._queue, self._history = SlurmQueue(commands.version()), JobMemory(journal)
         self._attempts = Attempts(journal, self._history, start_within_s=start_within_s, as_owners=submit_as_owners)
-        self._waiting = HeldJobs(self._history)
+        self._waiting, self._dependants = HeldJobs(self._history), Dependants(journal)
         self._jobs: dict[str, SlurmJob] = {}
         self._nodes: dict[str, SlurmNode] = {}
         self._foreign = Counter[str]()
@@ -69,11 +70,13 @@ class SlurmDriver(JournalledDriver):
         last_seen_s, has_changed = self._seen_s, False
         self._list()
         if not self._only_observes:
+            leaving = {id_of(stay) for stay in self.journal.live() if may_be_requeued(stay, last_seen_s)}
+            guarded = self._dependants.guard(self._jobs, leaving)
             for stay in self.journal.live():
                 self._attempts.advance(stay, self._jobs, last_seen_s)
             placed = {id_of(stay): key_of(stay) for stay in self.journal.live()}
             throttles = self._queue.throttles(self._jobs)
-            self._demands = self._waiting.demands(self._jobs, placed, list(self._nodes.values()), throttles)
+            self._demands = self._waiting.demands(self._jobs, placed, list(self._nodes.values()), throttles, guarded)
             has_changed = self._waiting.tidy(self._jobs, placed)
         self._see_outside_work()
         self._jobs_due = time.monotonic() + self._poll_s

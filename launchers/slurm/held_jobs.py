@@ -4,13 +4,12 @@ import logging
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
 
 from formats.text import printable
 from launchers.slurm import commands
 from launchers.slurm.commands import SlurmRefusal
 from launchers.slurm.job_requests import SlurmRequest, eligible, request_of
-from launchers.slurm.jobs import AdminComment, SlurmJob
+from launchers.slurm.jobs import AdminComment, SlurmJob, address_of, by_record
 from launchers.slurm.nodes import SlurmNode, Unsupported
 from launchers.slurm.remembered_jobs import JobMemory
 
@@ -36,11 +35,15 @@ class HeldJobs:
         placed: Mapping[str, str],
         nodes: Sequence[SlurmNode],
         throttles: Mapping[str, int],
+        guarded: Collection[str],
     ) -> list[SlurmRequest]:
-        """The requests of jobs that are ready or have an attempt. `placed` maps the latter's ids to their keys."""
+        """The requests of jobs that are ready or have an attempt. `placed` maps the latter's ids to their keys.
+
+        The `guarded` jobs wait for one that is being preempted, whatever Slurm lists as their dependency.
+        """
         gpu_nodes = [node for node in nodes if node.report.gpus]
         known = self._demands if gpu_nodes == self._gpu_nodes else {}
-        ready = (job for job in jobs.values() if job.id not in placed and self._is_ready(job))
+        ready = (job for job in jobs.values() if job.id not in placed and job.id not in guarded and self._is_ready(job))
         offered = [
             *(job for job_id, key in placed.items() if (job := jobs.get(job_id)) and job.key == key),
             *eligible(ready, jobs, placed, throttles),
@@ -59,11 +62,8 @@ class HeldJobs:
         """Returns whether anything has changed. What there is no time for is left for the next listing."""
         now, has_changed = time.monotonic(), False
         self._remarks = {job_id: remark for job_id, remark in self._remarks.items() if now < remark[1]}
-        records: dict[str, list[SlurmJob]] = {}
-        for job in jobs.values():
-            if job.is_waiting and (job.gpus or job.stamp) and job.id not in placed:
-                records.setdefault(job.raw_id, []).append(job)
-        for tasks in sorted(records.values(), key=lambda tasks: tasks[0].is_held):
+        waiting = (job for job in jobs.values() if job.is_waiting and (job.gpus or job.stamp) and job.id not in placed)
+        for tasks in sorted(by_record(waiting), key=lambda tasks: tasks[0].is_held):
             if time.monotonic() > now + TIDY_FOR_S:
                 break
             try:
@@ -77,24 +77,23 @@ class HeldJobs:
         job = tasks[0]
         stamp = AdminComment(max(int(time.time()), job.stamp.number + 1 if job.stamp else 0))
         unmarked = {"Comment": job.comment} if job.mark == "changed" else {}
-        commands.update(_address(tasks), AdminComment=stamp, **unmarked)
+        commands.update(address_of(tasks), AdminComment=stamp, **unmarked)
 
     def _tidy(self, tasks: Sequence[SlurmJob]) -> bool:
-        """One job, or those tasks of an array that are still one record in Slurm."""
         job, remark = tasks[0], next((self._remarks[task.id][0] for task in tasks if task.id in self._remarks), "")
         if not job.is_held:
-            commands.run("scontrol", "hold", _address(tasks))
+            commands.run("scontrol", "hold", address_of(tasks))
         elif job.stamp is None:
             # It was submitted without the plugin. If its owner holds it, it is taken on once they let go.
             if job.reason == "JobHeldUser":
                 return False
-            commands.update(_address(tasks), AdminComment=AdminComment(job.submitted_s))
+            commands.update(address_of(tasks), AdminComment=AdminComment(job.submitted_s))
         elif job.stamp.is_own:
             commands.run("scancel", job.id)
         elif job.mark == "changed" or self._history.has_ended(job):
             self.renew(*tasks)
         elif job.stamp.remark != remark:
-            commands.update(_address(tasks), AdminComment=replace(job.stamp, remark=remark))
+            commands.update(address_of(tasks), AdminComment=replace(job.stamp, remark=remark))
         else:
             return False
         return True
@@ -109,11 +108,3 @@ class HeldJobs:
             return request_of(job, self._history.asked_nodes(job), self._gpu_nodes)
         except Unsupported as why:
             return str(why)
-
-
-def _address(tasks: Sequence[SlurmJob]) -> str:
-    if len(tasks) == 1:
-        return tasks[0].id
-    indexes = enumerate(sorted(int(task.id.partition("_")[2]) for task in tasks))
-    runs = [[index for _, index in run] for _, run in groupby(indexes, key=lambda each: each[1] - each[0])]
-    return f"{tasks[0].array}_[{','.join(f'{run[0]}-{run[-1]}' for run in runs)}]"

@@ -2,9 +2,10 @@
 
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from formats.errors import UnreadableFile
 from formats.slurm.fractional_gpus import names_parts
@@ -176,6 +177,23 @@ class SlurmQueue:
             if excluded := self._excluded.get((job.raw_id, job.stamp)):
                 jobs[job.id] = replace(job, excluded_nodes=excluded)
         return jobs
+
+
+def by_record(jobs: Iterable[SlurmJob]) -> list[list[SlurmJob]]:
+    """Each is one job, or those tasks of an array that are still one record in Slurm."""
+    records: dict[str, list[SlurmJob]] = {}
+    for job in jobs:
+        records.setdefault(job.raw_id, []).append(job)
+    return list(records.values())
+
+
+def address_of(tasks: Sequence[SlurmJob]) -> str:
+    """What `scontrol` calls the jobs of one record."""
+    if len(tasks) == 1:
+        return tasks[0].id
+    indexes = enumerate(sorted(int(task.id.partition("_")[2]) for task in tasks))
+    runs = [[index for _, index in run] for _, run in groupby(indexes, key=lambda each: each[1] - each[0])]
+    return f"{tasks[0].array}_[{','.join(f'{run[0]}-{run[-1]}' for run in runs)}]"
 
 
 def _squeue(*options: str, environment: Mapping[str, str]) -> str:

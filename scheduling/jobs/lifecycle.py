@@ -216,6 +216,8 @@ def _next_for_job(attempt: Attempt, outcome: str) -> tuple[JobTransition, str, i
             return JobTransition.COMPLETE, "", 0
         case _ if job.end_reason:
             return JobTransition.CANCEL, job.end_reason, 0
+        case Outcome.CANCELLED:
+            return JobTransition.CANCEL, "It was cancelled in the cluster.", 0
         case Outcome.EXPIRED:
             return JobTransition.STOP, "It reached its time limit.", 0
         case Outcome.IDLE:

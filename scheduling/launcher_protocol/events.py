@@ -20,6 +20,12 @@ Outcome = Attempt.Outcome
 
 # A smaller difference between the clocks cannot be told from a slow request.
 CLOCK_TOLERANCE_S = 30
+_OWN_ENDS = {
+    EventKind.ENDED: Outcome.COMPLETED,
+    EventKind.FAILED: Outcome.FAILED,
+    EventKind.CANCELLED: Outcome.CANCELLED,
+    EventKind.TIMED_OUT: Outcome.EXPIRED,
+}
 
 
 @transaction.atomic
@@ -27,7 +33,7 @@ def record_events(cluster: Cluster, *, epoch: int, sent_at: datetime, events: Se
     """Apply a batch, and return the attempts in it that the cluster does not have."""
     offset_s = clock.seconds_between(sent_at, clock.now())
     for event in events:
-        if event.started_at is None and event.kind in (EventKind.CHECKPOINTED, EventKind.ENDED, EventKind.FAILED):
+        if event.started_at is None and event.kind in (EventKind.CHECKPOINTED, *_OWN_ENDS):
             raise Refusal(f"The {event.kind} event of attempt {event.attempt} needs started_at.", field="events")
     cluster.lock()
     feed.require_lease(cluster, epoch)
@@ -128,4 +134,4 @@ def _outcome(attempt: Attempt, event: Event) -> Outcome:
         return Outcome.REFUSED
     if event.interrupted:
         return Outcome(attempt.outcome or Outcome.PREEMPTED)
-    return Outcome.COMPLETED if event.kind is EventKind.ENDED else Outcome.FAILED
+    return _OWN_ENDS[event.kind]

@@ -101,6 +101,37 @@ def test_replicas_get_their_own_gpus_and_torchruns_variables_and_no_secret(site,
     assert "hunter2" not in str(lines)
 
 
+@pytest.mark.parametrize(("gpus", "local_ranks"), [(1, ["LOCAL_RANK=0"]), (2, [])])
+def test_the_environment_lets_torchrun_wait_and_lightning_start_a_process_for_each_gpu(site, gpus, local_ranks):
+    site.open()
+    lines = site.end(site.start("env", gpus=gpus)).log.splitlines()
+    assert [line for line in lines if line.startswith("LOCAL_RANK")] == local_ranks
+    assert "TORCH_ELASTIC_SHUTDOWN_TIMEOUT=1" in lines
+
+
+TRAINER_WITH_A_WORKER = """
+import signal, subprocess, time
+told = []
+signal.signal(signal.SIGTERM, lambda *_: told.append(True))
+worker = subprocess.Popen(["sleep", "300"])
+print("ready")
+while not told:
+    time.sleep(0.05)
+time.sleep(0.5)
+print("saved" if worker.poll() is None else "its worker has died")
+worker.kill()
+"""
+
+
+@pytest.mark.parametrize("script", ["exec {}", "{}; echo next", "trap : TERM; {}", "{} | tee copy", "setsid -w {}"])
+def test_notice_reaches_a_trainer_through_its_wrappers_and_spares_its_workers(site, script):
+    site.open()
+    job = site.start("bash", "-c", script.format(shlex.join([sys.executable, "-c", TRAINER_WITH_A_WORKER])))
+    site.event(job, "logged")
+    site.driver.give_notice(replace(job, notice_s=20))
+    assert site.end(job).log.splitlines() == ["ready", "saved"]
+
+
 def test_a_command_never_reaches_a_shell(site):
     site.open("a")
     typed = f"$(touch {site.folder}/hit); `id` 'x\"\n"
@@ -252,7 +283,7 @@ def test_gpus_their_activity_and_foreign_programs_are_read_from_nvidia_smi(site,
     [node], [use] = driver.inventory(), driver.uses()
     assert (node.gpus, node.foreign_gpus, node.gpu_model, use.payer.user) == (3, 1, "NVIDIA H100 80GB HBM3", ME)
     idle, unmeasured = site.start(), site.start()
-    assert "CUDA_VISIBLE_DEVICES=GPU-cc" in site.event(unmeasured, "started").connect
+    assert "CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=2 " in site.event(unmeasured, "started").connect
     site.event(idle, "started")
     watch = GpuWatch(driver.readings, driver)
     watch.with_faults([node]), watch.read()

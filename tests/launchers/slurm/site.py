@@ -3,6 +3,7 @@
 import getpass
 import os
 import pwd
+import re
 import shutil
 import socket
 import subprocess
@@ -65,6 +66,7 @@ class Site:
         self.work.chmod(0o1777)
         conf = _CONF.format(folder=self.folder, host=socket.gethostname().partition(".")[0], ports=_free_ports(3))
         conf += f"SchedulerParameters={scheduler}\n" * bool(scheduler) + "JobSubmitPlugins=lua\n" * has_plugin
+        conf += re.search(r"(?m)^JobFileAppend=.*\n", PLUGIN.with_name("slurm.conf").read_text())[0]
         (self.folder / "slurm.conf").write_text(conf)
         shutil.copy(PLUGIN, self.folder)
         # Slurm sets CUDA_VISIBLE_DEVICES only for what are devices. It does not open them.

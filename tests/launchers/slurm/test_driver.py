@@ -101,10 +101,16 @@ def test_an_end_is_reported_with_slurms_times_and_exit_code(slurm, hand):
     assert not [use for use in hand.driver.uses() if use.key.startswith(f"{job}@")]
 
 
+def test_a_job_that_its_owner_cancels_is_reported_as_cancelled(slurm, hand):
+    decision = hand.run(job := slurm.sbatch(GPU), "n1")
+    slurm.run("scancel", job, user=USER)
+    assert (hand.end(decision).kind, hand.end(decision).interrupted) == ("cancelled", False)
+
+
 @pytest.mark.parametrize("starter", ["exec", "srun"])
 def test_a_job_that_leaves_on_notice_waits_under_the_same_key_and_runs_again_elsewhere(slurm, hand, starter):
     task = "trap 'sleep 0.5; echo saved; exit 0' TERM; echo on $SLURMD_NODENAME; sleep 600 & wait"
-    job = slurm.sbatch(GPU, "--open-mode=append", script=f"{starter} bash -c {shlex.quote(task)}")
+    job = slurm.sbatch(GPU, script=f"{starter} bash -c {shlex.quote(task)}")
     output, before = slurm.work / f"slurm-{job}.out", hand.arrival(job)
     decision = hand.run(job, "n1")
     eventually(lambda: output.exists() and "on n1" in output.read_text())

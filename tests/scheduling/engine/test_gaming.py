@@ -1,4 +1,4 @@
-"""Case 17: whatever a project tries, it gains no hours on another programme."""
+"""Whatever a project tries, it gains no hours on another programme."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Situations in which other schedulers have gone wrong. `-k test_case_` also finds those that need the database."""
+"""Situations in which other schedulers have gone wrong."""
 
 from dataclasses import replace
 from itertools import permutations

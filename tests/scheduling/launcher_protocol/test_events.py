@@ -34,6 +34,20 @@ def test_a_preempted_job_is_charged_for_both_attempts_and_protected_afresh(lab):
     assert (job.state, used(lab)) == ("completed", 24 * HOUR)
 
 
+@pytest.mark.parametrize(
+    ("kind", "state", "reason"),
+    [
+        ("cancelled", "cancelled", "It was cancelled in the cluster."),
+        ("timed-out", "stopped", "It reached its time limit."),
+    ],
+)
+def test_a_job_that_the_cluster_has_ended_is_charged_and_neither_failed_nor_retried(lab, kind, state, reason):
+    job = lab.run(gpus=8, retries=3)
+    lab.wait(hours=1)
+    lab.report(job, kind, exit_code=143)
+    assert (job.state, job.end_reason, used(lab)) == (state, reason, 8 * HOUR)
+
+
 def test_a_free_job_costs_nothing(lab):
     job = lab.run(gpus=8, min_runtime_s=0)
     lab.wait(hours=3)

@@ -1,0 +1,109 @@
+"""What a notice does to a job's own program and to the jobs that depend on it, on a real Slurm."""
+
+import shlex
+import time
+from dataclasses import replace
+
+import pytest
+
+from launchers.slurm.notice_signal import NoticeSignal, read_directive
+from tests.installation import eventually
+from tests.launchers.slurm.site import USER
+
+GPU = "--gres=gpu:1"
+UNTIL_TOLD = "echo ready; until [ -e go-$SLURM_JOB_ID ]; do sleep 0.1; done"
+
+
+def output_of(slurm, job):
+    path = slurm.work / f"slurm-{job}.out"
+    return path.read_text() if path.exists() else ""
+
+
+def run_until_ready(slurm, hand, job):
+    before, decision = output_of(slurm, job).count("ready"), hand.run(job, "n1")
+    eventually(lambda: output_of(slurm, job).count("ready") > before)
+    return decision
+
+
+@pytest.mark.parametrize(
+    ("header", "found"),
+    [
+        ("#SBATCH --signal=USR2@90", NoticeSignal("USR2", 90, False)),
+        ("# a remark\n\n#SBATCH -N1 --signal 'B:SIGUSR1'  # to save", NoticeSignal("USR1", 60, True)),
+        ("#SBATCH --signal=USR1\n#SBATCH --sig=R:10@5", NoticeSignal("10", 5, False)),
+        ("##SBATCH --signal=USR1", None),
+        ("#SBATCH -N1 # --signal=USR1", None),
+        ("module load cuda\n#SBATCH --signal=USR1", None),
+        ("#SBATCH --signal=NONSENSE", None),
+        ("#SBATCH --signal=--full\n#SBATCH -J 'unclosed", None),
+    ],
+)
+def test_a_scripts_signal_is_read_as_sbatch_reads_it(header, found):
+    assert read_directive(f"#!/bin/bash\n{header}\nsrun train\n") == found
+
+
+@pytest.mark.parametrize(("option", "heard"), [("USR2@600", "task USR2"), ("B:USR1@600", "script USR1")])
+def test_notice_is_the_jobs_own_signal_to_the_process_that_it_named(slurm, hand, option, heard):
+    def traps(who):
+        return "".join(f"trap 'echo {who} {name}' {name}; " for name in ("USR1", "USR2", "TERM"))
+
+    task = shlex.quote(traps("task") + UNTIL_TOLD)
+    job = slurm.sbatch(GPU, script=f"#SBATCH --signal={option}\n{traps('script')}srun bash -c {task} & wait; wait")
+    decision = run_until_ready(slurm, hand, job)
+    hand.driver.give_notice(decision)
+    hand.until(lambda: heard in output_of(slurm, job))
+    (slurm.work / f"go-{job}").touch()
+    assert hand.end(decision).interrupted
+    assert [line for line in output_of(slurm, job).splitlines() if line.startswith(("task", "script"))] == [heard]
+
+
+def test_a_job_works_on_until_its_own_lead_time(slurm, hand):
+    script = f"#SBATCH --signal=B:USR1@2\ntrap 'echo saved; exit 1' USR1; {UNTIL_TOLD}"
+    decision = run_until_ready(slurm, hand, job := slurm.sbatch(GPU, script=script))
+    given_s = time.time()
+    hand.driver.give_notice(replace(decision, notice_s=8))
+    assert hand.end(decision).at.timestamp() > given_s + 2
+    assert "saved" in output_of(slurm, job)
+
+
+def test_a_job_that_finishes_before_its_own_signal_is_due_is_finished(slurm, hand):
+    decision = run_until_ready(slurm, hand, job := slurm.sbatch(GPU, script=f"#SBATCH --signal=B:USR1@5\n{UNTIL_TOLD}"))
+    hand.driver.give_notice(decision)
+    hand.look()
+    (slurm.work / f"go-{job}").touch()
+    assert (hand.end(decision).interrupted, slurm.show(job, "State")) == (False, "COMPLETED")
+
+
+@pytest.mark.parametrize(("given", "seen"), [([], "3600"), (["--export=ALL,TORCH_ELASTIC_SHUTDOWN_TIMEOUT=7"], "7")])
+def test_torchrun_is_told_to_wait_for_its_workers_unless_the_job_says_otherwise(slurm, hand, given, seen):
+    job = slurm.sbatch(GPU, *given, script="echo $TORCH_ELASTIC_SHUTDOWN_TIMEOUT")
+    hand.end(hand.start(job, "n1"))
+    assert output_of(slurm, job) == f"{seen}\n"
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_dependants_wait_through_a_preemption_for_the_real_end(slurm, hand, status):
+    job = slurm.sbatch(GPU, "-Jchain", script=f"trap 'exit {status}' TERM; {UNTIL_TOLD}")
+    options = [f"-dafterok:{job}"], [f"-dafterany:{job}", "--array=1-2"], ["-dsingleton", "-Jchain"]
+    on_cpus = [slurm.sbatch(*each, script=f"test -e go-{job}") for each in options]
+    on_cpus[1] += "_2"
+    on_gpus, held = slurm.sbatch(GPU, f"-dafterok:{job}"), slurm.sbatch(f"-dafterok:{job}", "--hold")
+    decision = run_until_ready(slurm, hand, job)
+    hand.driver.give_notice(decision)
+    hand.until(lambda: hand.driver.journal.stays[decision.attempt].handle.get("is_signalled"))
+    # The launcher is down while Slurm sees the job end, and schedules.
+    slurm.until(job, "FAILED" if status else "COMPLETED")
+    slurm.until(slurm.sbatch(script="true"), "COMPLETED")
+    hand.restart()
+    assert hand.end(decision).interrupted
+    decision = run_until_ready(slurm, hand, job)
+    assert {slurm.show(each, "State") for each in on_cpus} == {"PENDING"}
+    assert on_gpus not in hand.offered()
+    (slurm.work / f"go-{job}").touch()
+    assert hand.end(decision).kind == "ended"
+    hand.arrival(on_gpus)
+    for each in on_cpus:
+        slurm.until(each, "COMPLETED")
+    assert slurm.show(held, "Reason") == "JobHeldUser"
+    slurm.run("scontrol", "release", held, user=USER)
+    slurm.until(held, "RUNNING")
