@@ -13,13 +13,16 @@ spec:
   variables:
     - name: containers
       expression: object.spec.containers + object.spec.?initContainers.orValue([])
-    # A resource claim may be for a GPU, which cannot be seen from here.
+    # Only what Tranche schedules. It would turn away a pod with a slice, a share or a resource claim.
+    - name: wholeGpus
+      expression: >-
+        ['nvidia.com/gpu', 'amd.com/gpu', 'amd.com/spx_nps1', 'amd.com/spx_nps2', 'amd.com/spx_nps4', 'amd.com/spx_nps8',
+         'gpu.intel.com/i915', 'gpu.intel.com/xe', 'habana.ai/gaudi']
     - name: takesGpus
       expression: >-
-        request.operation == 'CREATE' && (has(object.spec.resourceClaims) || variables.containers.exists(c,
+        request.operation == 'CREATE' && variables.containers.exists(c,
           has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name,
-            name.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/(gpu|spx_)|gpu[.]intel[.]com/|habana[.]ai/gaudi)')
-            && string(dyn(c.resources.limits[name])) != '0')))
+            name in variables.wholeGpus && string(dyn(c.resources.limits[name])) != '0'))
   validations:
     - expression: "!variables.takesGpus || object.spec.schedulerName == 'tranche'"
       message: "A pod that takes GPUs needs `schedulerName: tranche`."
@@ -44,7 +47,10 @@ spec:
     # By name, because whoever owns a namespace may be able to label it.
     namespaceSelector:
       matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, gpu-operator]}
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          # Where NVIDIA's own pods run, which need every device. Remove those that you do not have.
+          values: [kube-system, gpu-operator, nvidia-gpu-operator, nvidia-device-plugin]
 ---
 # A binding does not show its pod, so this goes by who asks. Add any other scheduler that the cluster has.
 apiVersion: admissionregistration.k8s.io/v1

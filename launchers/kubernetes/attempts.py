@@ -26,6 +26,8 @@ from launchers.protocol import EventKind
 
 BOUND_WITHIN_S = 60
 RUNNING_WITHIN_S = 600
+FIRST_CONTAINER_WITHIN_S = 1800
+"""A pod's status does not tell a volume that will never mount from a large image that is still being pulled."""
 SURVIVORS_GRACE_S = 30
 CANCELLED_WITHIN_S = 10
 RETRY_AFTER_S = 2
@@ -229,6 +231,9 @@ class PodAttempt:
                 self._end(EndCause.FAILED, f"Pod {pod.name} cannot start: {pod.reason}")
             elif not _has_started(pod):
                 self._end(EndCause.REFUSED, f"The kubelet of {replica.node} has not taken on pod {pod.name}.")
+            elif not pod.has_run and now > self.progress.begun_s + FIRST_CONTAINER_WITHIN_S:
+                waited = f"No container of pod {pod.name} has started in {FIRST_CONTAINER_WITHIN_S // 60} min"
+                self._end(EndCause.FAILED, f"{waited}. Its events say why: often a volume cannot be mounted.")
 
     def _see_end(self, replica: Replica, pod: Pod | None, now: int) -> None:
         if pod is None:

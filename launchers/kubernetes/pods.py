@@ -74,6 +74,8 @@ class Pod:
     exit_code: int | None
     reason: str
     is_stuck: bool
+    has_run: bool
+    """One of its containers has started, if only an init container."""
     is_disrupted: bool
     """The cluster itself is ending it, as in a drain."""
     grace_s: int | None
@@ -160,6 +162,7 @@ def read_pod(pod: Json) -> Pod:
         exit_code=failure["exitCode"] if failure else 0 if status.get("phase") == "Succeeded" else None,
         reason=": ".join(filter(None, (cause.get("reason"), cause.get("message"))))[:500],
         is_stuck=bool(stuck),
+        has_run=any("running" in state or "terminated" in state for state in states),
         is_disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
         grace_s=metadata.get("deletionGracePeriodSeconds", 0) if metadata.get("deletionTimestamp") else None,
     )

@@ -283,6 +283,30 @@ def test_an_image_that_cannot_be_pulled_fails_the_job(bench, kube, monkeypatch):
     assert (end.kind, "ImagePullBackOff" in end.message) == ("failed", True)
 
 
+def test_a_pod_that_starts_no_container_fails_but_one_with_a_long_init_container_goes_on(bench, kube, monkeypatch):
+    def status(state):
+        return [{"name": "main", "image": "trainer", "imageID": "", "state": state}]
+
+    creating = status({"waiting": {"reason": "ContainerCreating"}})
+    for attempt, node in enumerate("ab", 1):
+        bench.start(attempt, node, image="trainer")
+    unmounted, preparing = sorted(bench.until(lambda: len(kube.bound()) == 2 and kube.bound()), key=node_of)
+    kube.set_status(unmounted, startTime="2026-01-01T00:00:00Z", containerStatuses=creating)
+    kube.set_status(preparing, startTime="2026-01-01T00:00:00Z", initContainerStatuses=status({"running": {}}))
+    bench.event(1, "started"), bench.event(2, "started")
+    monkeypatch.setattr(attempts, "RUNNING_WITHIN_S", -1)
+    monkeypatch.setattr(attempts, "FIRST_CONTAINER_WITHIN_S", -1)
+    kube.exit(*bench.until(kube.leaving), code=137)
+    end = bench.end_of(1)
+    assert (end.kind, "No container" in end.message) == ("failed", True)
+    assert [node_of(pod) for pod in kube.bound()] == ["b"]
+    assert not kube.leaving()
+
+
+def node_of(pod):
+    return pod["spec"]["nodeName"]
+
+
 def test_a_submitted_job_becomes_pods_that_find_each_other_and_are_cleared_away(bench, kube):
     details = {"command": ["echo", "$(HOME); rm"], "mounts": ["data:/data:ro"], "cpu_millis": 500, "memory_mib": 1024}
     first, second = bench.run(1, "ab", image="trainer", environment={"NODE_RANK": "9", "SEED": "1"}, **details)

@@ -1,6 +1,7 @@
 import pytest
 from typer.main import get_command
 
+from launchers.kubernetes.resources import GPUS
 from portal.cli.launcher import app
 from tests.installation import eventually
 from tests.launchers.kubernetes.control_plane import GPU, a_pod, manifest
@@ -30,12 +31,7 @@ def objection(kube):
         (a_pod("p", **OTHER), "schedulerName: tranche"),
         (a_pod("p", nodeName="a"), "cannot set nodeName"),
         (a_pod("p", 0, initContainers=asking(GPU), **OTHER), "schedulerName: tranche"),
-        (a_pod("p", containers=asking("amd.com/gpu"), **OTHER), "schedulerName: tranche"),
-        (a_pod("p", containers=asking("nvidia.com/mig-1g.10gb"), **OTHER), "schedulerName: tranche"),
-        (
-            a_pod("p", 0, resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}], **OTHER),
-            "schedulerName: tranche",
-        ),
+        *((a_pod("p", containers=asking(resource), **OTHER), "schedulerName: tranche") for resource in GPUS),
         (a_pod("p", containers=[ALL_DEVICES], **OTHER), "as a resource"),
     ],
 )
@@ -46,6 +42,20 @@ def test_a_pod_cannot_take_gpus_without_tranche(objection, pod, why):
 def test_other_pods_are_left_alone(objection):
     for pod in a_pod("p"), a_pod("p", 0, nodeName="a", **OTHER), a_pod("p", containers=asking(GPU, 0), **OTHER):
         assert objection(pod) == ""
+
+
+def test_what_tranche_would_turn_away_may_go_to_another_scheduler(objection):
+    parts = "nvidia.com/mig-1g.10gb", "nvidia.com/gpu.shared", "gpu.intel.com/i915_monitoring"
+    claiming = a_pod("p", 0, resourceClaims=[{"name": "link", "resourceClaimName": "link"}], **OTHER)
+    for pod in claiming, *(a_pod("p", containers=asking(part), **OTHER) for part in parts):
+        assert objection(pod) == ""
+
+
+def test_nvidias_device_plugin_gets_every_device_in_its_own_namespace(objection, kube, monkeypatch):
+    monkeypatch.setattr(kube, "namespace", "nvidia-device-plugin")
+    kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": kube.namespace}})
+    kube.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})
+    assert objection(a_pod("p", containers=[ALL_DEVICES], **OTHER)) == ""
 
 
 @pytest.mark.usefixtures("objection")
