@@ -47,5 +47,6 @@ def shell_beside(stay: Stay, started: dict[str, Any]) -> str:
 
 def _visible_gpus(stay: Stay, rank: int) -> dict[str, str]:
     """By index, since vLLM and DeepSpeed fail on UUIDs. `nvidia-smi` counts in the bus's order, and so must CUDA."""
+    # A journal of 0.1.0 has only the UUIDs.
     indexes = stay.handle.get("indexes", stay.handle["gpus"])[rank]
     return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(indexes)}

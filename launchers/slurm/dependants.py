@@ -58,8 +58,7 @@ class Dependants:
 
     def _restore(self, tasks: Sequence[SlurmJob]) -> None:
         known, address = self._guarded[tasks[0].id], address_of(tasks)
-        _try("update", f"JobId={address}", f"Dependency={known['dependency']}")
-        if known["needs_release"]:
+        if _try("update", f"JobId={address}", f"Dependency={known['dependency']}") and known["needs_release"]:
             _try("release", address)
 
     def _save(self, guarded: dict[str, dict[str, Any]]) -> None:
@@ -75,9 +74,11 @@ def _depends(job: SlurmJob, other: SlurmJob) -> bool:
     )
 
 
-def _try(*words: str) -> None:
+def _try(*words: str) -> bool:
     """One job that Slurm will not change, such as one that has just been cancelled, must not hold up the others."""
     try:
         commands.run("scontrol", *words)
     except SlurmRefusal as refusal:
         log.warning("A dependant of a preempted job: %s", refusal)
+        return False
+    return True

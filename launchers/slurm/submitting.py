@@ -12,6 +12,7 @@ from launchers.job_environment import FOR_EVER_S, environment_of, rendezvous
 from launchers.protocol import Decision
 from launchers.slurm import commands
 from launchers.slurm.commands import SlurmRefusal
+from launchers.slurm.partitions import partitions_for
 
 FIRST_PERSON_UID = 1000
 
@@ -25,10 +26,11 @@ def submit(decision: Decision, comment: str, *, as_owners: bool) -> str:
     if not (work.command or work.only_holds):
         raise SlurmRefusal("It has no command, which only a debug job or a session can do without.")
     has_home = Path(user.pw_dir).is_dir()
+    account = next(iter(work.scopes), work.project.rpartition("/")[2])
     options = {
         "job-name": work.name or f"tranche-{work.id}",
         "comment": comment,
-        "account": next(iter(work.scopes), work.project.rpartition("/")[2]),
+        "account": account,
         "chdir": user.pw_dir if has_home else "/tmp",
         "output": "" if has_home and work.command else os.devnull,
         "nodes": len(replicas_on),
@@ -41,10 +43,15 @@ def submit(decision: Decision, comment: str, *, as_owners: bool) -> str:
     }
     words = [f"--{name}={value}" for name, value in options.items() if value]
     login = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
-    answer = commands.run(
-        "sbatch", "--parsable", "--hold", "--no-requeue", *words, script=_script(decision), user=user, environment=login
-    )
-    return answer.strip().partition(";")[0]
+    command, script, refusals = ["sbatch", "--parsable", "--hold", "--no-requeue", *words], _script(decision), []
+    # Only Slurm can tell whether a partition admits the user's groups.
+    for name, time_limit in partitions_for(replicas_on, account):
+        where = [f"--partition={name}", *[f"--time={time_limit}"] * bool(time_limit)]
+        try:
+            return commands.run(*command, *where, script=script, user=user, environment=login).strip().partition(";")[0]
+        except SlurmRefusal as refusal:
+            refusals.append(refusal)
+    raise refusals[0] if refusals else SlurmRefusal(f"No partition that is up has all of {', '.join(replicas_on)}.")
 
 
 def _unix_user(owner: str, as_owners: bool) -> pwd.struct_passwd:

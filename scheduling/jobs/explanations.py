@@ -66,6 +66,7 @@ def _why_stopped(job: Job, attempt: Attempt) -> Why:
     answers: dict[str, str] = {
         Outcome.FAILED: f"Its own command failed{status}, on attempt {attempt.number}.",
         Outcome.LOST: f"{attempt.cluster} lost it, through a fault of the node and not of the job.",
+        Outcome.EXPIRED: f"It reached the time limit that it had in {attempt.cluster} itself.",
         Outcome.REFUSED: f"The launcher of {attempt.cluster} could not start it.",
     }
     answer = answers.get(attempt.outcome, f"It was interrupted in {attempt.cluster} itself, and not by Tranche.")
@@ -87,7 +88,7 @@ def _advice_after_stop(job: Job, attempt: Attempt) -> Iterator[Advice]:
             yield Advice("Its output and the launcher's message say what went wrong.", AdviceStep.READ_LOGS)
         case Outcome.EXPIRED if job.job_class == Job.Class.SESSION:
             yield Advice("A session can be renewed until it gets notice, and you are told in good time.")
-        case Outcome.EXPIRED:
+        case Outcome.EXPIRED if job.job_class == Job.Class.DEBUG:
             yield Advice("For longer work by hand take a session, which can be renewed.")
         case Outcome.IDLE:
             yield Advice("There is no need to keep GPUs for later: a debug job goes ahead of the queue.")

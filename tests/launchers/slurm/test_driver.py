@@ -266,6 +266,35 @@ def test_a_job_submitted_to_tranche_runs_as_its_owner_with_its_words_intact(slur
     assert not hand.offered()
 
 
+@pytest.fixture
+def gpu_partitions(slurm):
+    """The default partition has only n1. Of those with n2, `gpu` gives the longest time to those who may use it."""
+    partitions = {
+        "short": ["MaxTime=30"],
+        "gpu": ["DefaultTime=5", "MaxTime=2-0"],
+        "staff": ["AllowGroups=root"],
+        "others": ["AllowAccounts=others"],
+        "closed": ["State=DOWN"],
+    }
+    slurm.run("scontrol", "update", "PartitionName=main", "Nodes=n1")
+    for name, settings in partitions.items():
+        slurm.run("scontrol", "create", f"PartitionName={name}", "Nodes=n2", *settings)
+    yield
+    slurm.clear()
+    for name in partitions:
+        slurm.run("scontrol", "delete", f"PartitionName={name}")
+    slurm.run("scontrol", "update", "PartitionName=main", "Nodes=n1,n2")
+
+
+@pytest.mark.usefixtures("gpu_partitions")
+def test_a_job_submitted_to_tranche_gets_a_partition_of_its_nodes_and_the_longest_time_there(slurm, hand):
+    hand.restart(submit_as_owners=True)
+    details = {"owner": USER, "project": "a/b", "command": ["sleep", "600"]}
+    job = hand.events(hand.run(None, "n2", **details))[0].native_id
+    assert (slurm.show(job, "Partition"), slurm.show(job, "TimeLimit")) == ("gpu", "2-00:00:00")
+    assert "No partition" in hand.end(hand.start(None, "n1", "n2", **details)).message
+
+
 def test_a_debug_job_without_a_command_outlasts_its_notice_and_gives_a_shell_on_its_gpus(slurm, hand):
     hand.restart(submit_as_owners=True)
     hand.run(slurm.sbatch(GPU), "n1")

@@ -107,3 +107,15 @@ def test_dependants_wait_through_a_preemption_for_the_real_end(slurm, hand, stat
     assert slurm.show(held, "Reason") == "JobHeldUser"
     slurm.run("scontrol", "release", held, user=USER)
     slurm.until(held, "RUNNING")
+
+
+def test_what_depends_on_a_whole_array_waits_for_its_preempted_task(slurm, hand):
+    array = slurm.sbatch(GPU, "--array=1", script=f"trap 'exit 0' TERM; {UNTIL_TOLD}")
+    after = slurm.sbatch(f"-dafterok:{array}", script="true")
+    hand.driver.give_notice(decision := run_until_ready(slurm, hand, f"{array}_1"))
+    hand.end(decision)
+    decision = run_until_ready(slurm, hand, f"{array}_1")
+    assert slurm.show(after, "Dependency") == f"afterok:{array}_*(unfulfilled)"
+    (slurm.work / f"go-{array}").touch()
+    hand.end(decision)
+    slurm.until(after, "COMPLETED")

@@ -8,6 +8,7 @@ from budgets.models import LedgerEntry
 from launchers.protocol import Event, EventKind
 from scheduling.accounting import metering
 from scheduling.accounting.ledger_check import check_ledger
+from scheduling.jobs.timeline import JobHistory
 from scheduling.launcher_protocol import events as attempt_events
 from tests.lab import HOUR, START
 
@@ -46,6 +47,8 @@ def test_a_job_that_the_cluster_has_ended_is_charged_and_neither_failed_nor_retr
     lab.wait(hours=1)
     lab.report(job, kind, exit_code=143)
     assert (job.state, job.end_reason, used(lab)) == (state, reason, 8 * HOUR)
+    answers = [why.answer for why in JobHistory(job, with_messages=True).why]
+    assert answers == ["It reached the time limit that it had in h100 itself."] * (kind == "timed-out")
 
 
 def test_a_free_job_costs_nothing(lab):
