@@ -19,6 +19,8 @@ from launchers.kubernetes.resources import MIB
 from launchers.protocol import Arrival, Payer, ScopeKind
 
 REPLACED_WITHIN_S = 60
+SETTLED_AFTER_S = 5
+"""Pods of several controllers are one gang only if each controller has made no more for so long."""
 _LARGEST = 2**31 - 1
 
 
@@ -49,6 +51,7 @@ class Gangs:
         """By a pod's uid, why it is in no gang."""
         self.is_stale = True
         self._waiting: dict[str, Pod] = {}
+        self._first_seen: dict[str, float] = {}
         self._succeeded: Counter[tuple[Controller | None, str]] = Counter()
         self._renewals: dict[str, int] = journal.recall("renewals", {})
         """By the uid of a gang's first pod."""
@@ -60,6 +63,8 @@ class Gangs:
 
     def regroup(self, waiting: Iterable[Pod], pods: Iterable[Pod]) -> None:
         self._waiting, self._succeeded = {pod.uid: pod for pod in waiting}, _succeeded(pods)
+        now, is_unsettled = time.monotonic(), False
+        self._first_seen = {uid: self._first_seen.get(uid, now) for uid in self._waiting}
         self.complaints = {pod.uid: pod.problem for pod in self._waiting.values() if not pod.terms}
         kept = {key: gang for key, gang in self._kept.items() if self._goes_on(gang)}
         has_changed, self._kept = len(kept) < len(self._kept), kept
@@ -75,6 +80,10 @@ class Gangs:
                 self.all[key] = again
         taken = {uid for gang in self.all.values() for uid in gang.uids}
         for members in _batches(pod for pod in self._waiting.values() if pod.uid not in taken):
+            is_mixed = len({pod.controller for pod in members}) > 1
+            if is_mixed and any(now < self._first_seen[pod.uid] + SETTLED_AFTER_S for pod in members):
+                is_unsettled = True
+                continue
             if not (new := self._form(members)):
                 continue
             if vacant[new.likeness]:
@@ -83,7 +92,7 @@ class Gangs:
                 self.all[new.arrival.key] = new
         if has_changed:
             self._save()
-        self.is_stale = False
+        self.is_stale = is_unsettled
 
     def occupy(self, key: str, attempt: int) -> None:
         self._change(key, attempt=attempt)
@@ -176,14 +185,24 @@ def _succeeded(pods: Iterable[Pod]) -> Counter[tuple[Controller | None, str]]:
 
 
 def _batches(pods: Iterable[Pod]) -> Iterator[list[Pod]]:
-    """The pods that name the same gang, as many at a time as it has, the oldest first."""
+    """The pods that name the same gang, as many at a time as it has, the oldest first.
+
+    A controller that has enough pods for the gang keeps them together, so two Jobs with one label are two gangs.
+    """
     groups = defaultdict(list)
     for pod in sorted(pods, key=lambda pod: (pod.created_s, pod.index, pod.name)):
         if pod.terms:
             groups[pod.namespace, pod.terms.gang].append(pod)
     for group in groups.values():
         size = max(pod.terms.size for pod in group if pod.terms)
-        yield from (group[start : start + size] for start in range(0, len(group), size))
+        own: dict[Controller | None, list[Pod]] = defaultdict(list)
+        for pod in group:
+            own[pod.controller].append(pod)
+            if len(own[pod.controller]) == size:
+                yield own.pop(pod.controller)
+        left = {pod.uid for pods in own.values() for pod in pods}
+        rest = [pod for pod in group if pod.uid in left]
+        yield from (rest[start : start + size] for start in range(0, len(rest), size))
 
 
 def _digest(*facts: object) -> str:

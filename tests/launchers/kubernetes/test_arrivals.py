@@ -91,6 +91,30 @@ def test_a_gang_arrives_only_when_whole_and_keeps_its_key_over_a_restart(bench, 
     assert bench.arrive(a_pod("pair-1", labels=PAIR)).key != arrival.key
 
 
+def pod_of(job, name):
+    pod = a_pod(name, labels=PAIR)
+    owner = {"apiVersion": "example.org/v1", "kind": "Training", "name": job, "uid": job, "controller": True}
+    return pod | {"metadata": pod["metadata"] | {"ownerReferences": [owner]}}
+
+
+def names_by_gang(bench):
+    return sorted([pod.name for pod in bench.driver._gangs.pods(each.key)] for each in bench.driver.arrivals())
+
+
+def test_two_jobs_with_one_gang_label_are_two_gangs_however_their_pods_interleave(bench, kube, monkeypatch):
+    monkeypatch.setattr(gangs, "SETTLED_AFTER_S", 600)
+    kube.create(pod_of("first", "p1"), pod_of("second", "p2"))
+    bench.catch_up()
+    kube.create(pod_of("second", "p3"), pod_of("first", "p4"))
+    bench.until(lambda: len(bench.driver.arrivals()) == 2)
+    assert names_by_gang(bench) == [["p1", "p4"], ["p2", "p3"]]
+
+
+def test_a_leader_and_a_worker_of_different_controllers_are_one_gang(bench, monkeypatch):
+    monkeypatch.setattr(gangs, "SETTLED_AFTER_S", 0.5)
+    assert bench.arrive(pod_of("leader", "p1"), pod_of("worker", "p2")).replicas == 2
+
+
 def test_pods_that_disagree_or_are_mislabelled_are_told_so_and_hold_up_nobody(bench, kube):
     odd = a_pod("pair-0", 4, labels=PAIR), a_pod("pair-1", 8, labels=PAIR), a_pod("typo", labels={"min-runtime": "1x"})
     assert bench.arrive(*odd, a_pod("fine")).name == "fine"
