@@ -48,7 +48,7 @@ class AccountUsage:
         self.free_gpus = 0
         self.spent = False
         self.promised = 0
-        """GPU-seconds of protection granted or pledged, plus `now` times the protected GPUs."""
+        """GPU-seconds of protection of running jobs and holds, plus `now` times the protected GPUs."""
         self.weighted_use = 0
         """Add the held GPUs times the weight of now to get all use so far."""
         self.weighted_entitlement = 0.0

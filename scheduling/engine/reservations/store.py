@@ -71,10 +71,13 @@ class Reservations:
         for node, replicas in hold.replicas.items():
             change = -sign * replicas * hold.pending.shape.need
             self._fleet.adjust(node, change, change)
-        self._pledge(hold.pending, sign)
+        self._pledge(hold.pending, sign, hold.pending.protection_s)
 
-    def _pledge(self, pending: PendingJob, sign: int) -> None:
-        """Count a job towards its accounts as if it had started."""
+    def _pledge(self, pending: PendingJob, sign: int, protection_s: Seconds = 0) -> None:
+        """Count a job towards its accounts as if it had started.
+
+        A promised job's protection is left out. It would raise the score for hours, and so make splitting jobs pay.
+        """
         gpus = sign * pending.gpus
         self._people.count(pending.job, gpus)
         for account in pending.project.path:
@@ -82,5 +85,5 @@ class Reservations:
                 account.free_gpus += gpus
             else:
                 account.pledged_gpus += gpus
-                account.promised += gpus * pending.protection_s
+                account.promised += gpus * protection_s
         self._accounts.rescore(pending.project.path)

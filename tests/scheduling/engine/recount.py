@@ -59,7 +59,9 @@ def _check_accounts(state):
         people[pending.job.project, pending.job.owner] += pending.gpus
         for account in pending.project.path:
             counts[account, "free_gpus" if pending.free else "pledged_gpus"] += pending.gpus
-            counts[account, "promised"] += pending.gpus * pending.protection_s
+            counts[account, "promised"] += (
+                pending.gpus * pending.protection_s * (pending.id in state.reservations.holds)
+            )
     assert +state.people.gpus == people
     for account in state.accounts.by_id.values():
         for name in ("free_gpus", "held_gpus", "leaving_gpus", "protected_gpus", "pledged_gpus", "promised"):
