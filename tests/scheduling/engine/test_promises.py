@@ -22,6 +22,12 @@ def test_a_promise_includes_the_notice_and_is_kept():
     assert cluster.started_after_s(gang) == 4 * HOUR + NOTICE_S
 
 
+def test_a_promise_leaves_its_projects_score_alone():
+    cluster, gang, _ = promised_gang()
+    project = cluster.engine.snapshot().queued[0].project
+    assert (cluster.standing(gang).promised, cluster.engine.scores(START)[project]) == (True, 0)
+
+
 def test_only_work_whose_protection_ends_in_time_backfills():
     cluster, gang, _ = promised_gang()
     long, short, free = (
