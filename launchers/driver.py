@@ -61,6 +61,9 @@ class Driver(ABC):
     def turn_away(self, key: str, reason: str) -> None:  # noqa: B027
         """Tell an arrival's owner why it is not queued. It is offered again later."""
 
+    def inform(self, key: str, terms: str) -> None:  # noqa: B027
+        """Tell an arrival's owner the terms on which it has been queued."""
+
     def remove(self, key: str, reason: str) -> None:  # noqa: B027
         """An arrival has ended in Tranche, and will not be started again."""
 

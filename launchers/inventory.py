@@ -32,6 +32,9 @@ class NodeReport:
     """The keys of taints that keep away work which does not tolerate them."""
     gpu_parts: dict[str, float] = field(default_factory=dict)
     """For each resource that is only a part of a GPU, such as Slurm's `shard`, what part one of it is."""
+    foreign_cpu_millis: int = 0
+    """Held by work that Tranche did not start, like `foreign_gpus`."""
+    foreign_memory_mib: int = 0
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "NodeReport":

@@ -117,7 +117,10 @@ class Payer:
 
 @dataclass(frozen=True, slots=True)
 class Arrival:
-    """A job that was submitted through Slurm or Kubernetes, and asks Tranche for its GPUs."""
+    """A job that was submitted through Slurm or Kubernetes, and asks Tranche for its GPUs.
+
+    Its `labels`, `time_limit_s` and `waits_for` may change later. For any other change it needs a new key.
+    """
 
     key: str
     """The cluster's own name for it, which no other job ever has there."""
@@ -127,14 +130,19 @@ class Arrival:
     replicas: int = 1
     gpus_per_replica: int = 1
     min_runtime_s: int | None = None
-    """None gets the contract's default."""
+    """Whoever names one agrees to preemption after it."""
     priority: int = 0
-    resumable: bool = True
+    resumable: bool | None = None
+    """None if it has not said. Without a minimum runtime, only True lets it be preempted before its time limit."""
     cpu_millis: int = 0
     memory_mib: int = 0
     labels: dict[str, str] = field(default_factory=dict)
     tolerations: tuple[str, ...] = ()
     one_per_node: bool = False
+    time_limit_s: int | None = None
+    """After so long the cluster ends it."""
+    waits_for: str = ""
+    """Why the cluster would not start it now, whatever Tranche decided. It keeps its place in the queue meanwhile."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from launchers.slurm.jobs import AdminComment, SlurmJob
 from launchers.slurm.nodes import read_nodes
 from launchers.slurm.notice_signal import NoticeSignal, notice_signal_of
 from launchers.slurm.remembered_jobs import JobMemory
-from tranche.checkpoints import SLURM_MARK
+from tranche.reports import slurm_mark
 
 FIRST_IN_LINE = 2**31
 """A priority, so that a released job does not wait behind the jobs that Slurm schedules itself."""
@@ -273,4 +273,4 @@ def _has_lost_a_node(stay: Stay) -> bool:
 
 
 def _marked_s(job: SlurmJob) -> int:
-    return max(map(int, SLURM_MARK.findall(job.comment)), default=0)
+    return max(map(int, slurm_mark("checkpoint").findall(job.comment)), default=0)

@@ -1,7 +1,7 @@
 """Jobs submitted through Slurm or Kubernetes: queueing them, and cancelling those that have left the cluster."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 from django.db import transaction
@@ -23,12 +23,13 @@ from scheduling.launcher_protocol.account_mappings import AccountMappings
 from scheduling.models import Cluster, Job
 
 _KEYS_AT_ONCE = 10_000
-_REQUEST_FIELDS = [each.name for each in fields(Arrival) if each.name not in ("key", "payer")]
+_REQUEST_FIELDS = [each.name for each in fields(Arrival) if each.name not in ("key", "payer", "time_limit_s", "waits_for")]
 
 
 @dataclass
 class RollCallAnswer:
     refused: dict[str, str] = field(default_factory=dict)
+    terms: dict[str, str] = field(default_factory=dict)
     ended: dict[str, str] = field(default_factory=dict)
     unknown: list[str] = field(default_factory=list)
 
@@ -83,6 +84,7 @@ class _ArrivalQueue:
         project = self.mappings.project(arrival.payer)
         owner, contract = self.mappings.person(arrival.payer, project), self.contracts.of(project.pk)
         request = JobRequest(project.path, retries=0, **{name: getattr(arrival, name) for name in _REQUEST_FIELDS})
+        request = replace(request, resumable=arrival.resumable is not False)
         job = build_job(owner, project, self.cluster, [contract], request)
         check_contract(job, self.cluster, contract)
         if never := engine.why_never_fits(job_record(job, contract), *self._nodes_and_accounts):

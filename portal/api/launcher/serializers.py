@@ -80,9 +80,11 @@ class ArrivalSerializer(Input):
     replicas = serializers.IntegerField(required=False)
     gpus_per_replica = serializers.IntegerField(required=False)
     one_per_node = serializers.BooleanField(required=False, help_text="No two of its replicas may share a node.")
-    min_runtime_s = serializers.IntegerField(required=False, allow_null=True, help_text="Null: the contract's default.")
+    min_runtime_s = serializers.IntegerField(required=False, allow_null=True, help_text="It agrees to preemption then.")
+    time_limit_s = serializers.IntegerField(required=False, allow_null=True, min_value=1, help_text="The cluster's own.")
+    waits_for = TruncatedTextField(500, help_text="Why the cluster would not start it now. It keeps its place.")
     priority = serializers.IntegerField(required=False)
-    resumable = serializers.BooleanField(required=False)
+    resumable = serializers.BooleanField(required=False, allow_null=True, help_text="Null: it has not said.")
     cpu_millis = serializers.IntegerField(required=False)
     memory_mib = serializers.IntegerField(required=False)
     labels = mapping_field()
@@ -105,6 +107,7 @@ class RollCallSerializer(Input):
 
 class RollCallAnswerSerializer(Output):
     refused = serializers.DictField(child=serializers.CharField(), help_text="Arrivals, with why they are not queued.")
+    terms = serializers.DictField(child=serializers.CharField(), help_text="New arrivals, with what to tell the owner.")
     ended = serializers.DictField(child=serializers.CharField(), help_text="Those present that will not start again.")
     unknown = serializers.ListField(child=serializers.CharField(), help_text="Those present that are not registered.")
 
@@ -169,6 +172,8 @@ class NodeReportSerializer(Input):
     foreign_gpus = serializers.IntegerField(required=False, help_text="Held by work that Tranche did not start.")
     cpu_millis = serializers.IntegerField(required=False, allow_null=True)
     memory_mib = serializers.IntegerField(required=False, allow_null=True)
+    foreign_cpu_millis = serializers.IntegerField(required=False, help_text="Held by work that Tranche did not start.")
+    foreign_memory_mib = serializers.IntegerField(required=False, help_text="Held by work that Tranche did not start.")
     health = serializers.ChoiceField([health.value for health in Health], default=Health.HEALTHY.value)
     health_reason = serializers.CharField(required=False, allow_blank=True)
     rack = serializers.CharField(required=False, allow_blank=True)

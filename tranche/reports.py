@@ -1,4 +1,4 @@
-"""Telling Tranche, from inside a job, that the job has saved its work.
+"""Telling Tranche, from inside a job, that it has saved its work, or that it is done.
 
 Each kind of launcher gives an attempt a means that is good for that attempt alone, so no person's token is needed.
 """
@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,13 +15,34 @@ from tranche.client import Client
 from tranche.connection import ApiError, Connection
 
 TIMEOUT_S = 3
-SLURM_MARK = re.compile(r" ?\[tranche-checkpoint=(\d{1,12})\]", re.ASCII)
-"""In the comment of a Slurm job: when it last saved its work, in seconds since 1970."""
+DONE = "tranche-done"
+"""What a job that is done writes into the file that its launcher reads when it has ended."""
+TERMINATION_LOG = "/dev/termination-log"
+"""That file in a Kubernetes pod. Elsewhere TRANCHE_DONE_FILE names it."""
+
+
+def slurm_mark(report: str) -> re.Pattern[str]:
+    """In the comment of a Slurm job: when it last made a report, `checkpoint` or `done`, in seconds since 1970."""
+    return re.compile(rf" ?\[tranche-{report}=(\d{{1,12}})\]", re.ASCII)
 
 
 def report_checkpoint() -> bool:
     """Whether Tranche was told. It never raises, and does nothing outside a job, so training always goes on."""
-    for report in (_by_file, _by_token, _by_slurm, _by_login):
+    return _by_any(_by_file, _by_token, lambda: _by_slurm("checkpoint"), _by_login)
+
+
+def report_done() -> bool:
+    """Say that no work is left. If the job then exits with status 0, it has completed, even if it has had notice.
+
+    Like `report_checkpoint`, it returns whether Tranche was told, and never raises.
+    """
+    return _by_any(
+        lambda: Path(os.environ["TRANCHE_DONE_FILE"]).write_text(DONE), lambda: _by_slurm("done"), _by_termination_log
+    )
+
+
+def _by_any(*means: Callable[[], object]) -> bool:
+    for report in means:
         with suppress(ApiError, OSError, KeyError, ValueError, subprocess.SubprocessError):
             report()
             return True
@@ -31,12 +53,18 @@ def _by_file() -> None:
     Path(os.environ["TRANCHE_CHECKPOINT_FILE"]).touch()
 
 
+def _by_termination_log() -> None:
+    """Only the kubelet makes this file."""
+    with Path(TERMINATION_LOG).open("r+") as file:
+        file.write(DONE)
+
+
 def _by_token() -> None:
     connection = Connection(os.environ["TRANCHE_URL"], os.environ["TRANCHE_ATTEMPT_TOKEN"], timeout_s=TIMEOUT_S)
     connection.call("POST", "attempt/checkpoint")
 
 
-def _by_slurm() -> None:
+def _by_slurm(report: str) -> None:
     """Slurm lets only a job's owner write its comment, which the launcher reads."""
     # One task of an array has the array's own id, by which all the others would be changed too.
     array, job = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ["SLURM_JOB_ID"]
@@ -45,8 +73,8 @@ def _by_slurm() -> None:
     # Once it has been requeued, a change would send it to the back of the queue.
     if listed[:28] != f"{'RUNNING':20}tranche=":
         raise ValueError("This is no running job of Tranche's.")
-    comment = SLURM_MARK.sub("", listed[28:].strip()).removeprefix("(null)")
-    comment = f"{comment} [tranche-checkpoint={int(time.time())}]".strip()
+    comment = slurm_mark(report).sub("", listed[28:].strip()).removeprefix("(null)")
+    comment = f"{comment} [tranche-{report}={int(time.time())}]".strip()
     _slurm("scontrol", "update", f"JobId={job}", f"Comment={comment}")
 
 
