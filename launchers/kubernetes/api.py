@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
@@ -44,6 +45,11 @@ class Api:
         with self._response("GET", path, None, query, timeout_s) as response:
             return response.read().decode(errors="replace")
 
+    def clock_s(self) -> float:
+        """The API server's time, cut to the second."""
+        with self._response("GET", "/version", None, {}, TIMEOUT_S) as response:
+            return parsedate_to_datetime(response.headers["Date"]).timestamp()
+
     def pages(self, path: str) -> Iterator[Json]:
         """The pages of one consistent listing."""
         query: dict[str, str | int] = {"limit": PAGE_SIZE}
@@ -70,7 +76,9 @@ class Api:
         url = self._credentials.server.rstrip("/") + path
         headers = {"User-Agent": "tranche"}
         if method == "PATCH":
-            headers["Content-Type"] = "application/strategic-merge-patch+json"
+            # Only the core kinds need their lists merged, and custom resources do not allow it.
+            style = "strategic-merge" if path.startswith("/api/") else "merge"
+            headers["Content-Type"] = f"application/{style}-patch+json"
         try:
             if token := self._credentials.token().strip():
                 headers["Authorization"] = f"Bearer {token}"

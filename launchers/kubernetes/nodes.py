@@ -18,6 +18,8 @@ BAD_CONDITIONS = (
     *("KernelDeadlock", "ReadonlyFilesystem", "ContainerRuntimeUnhealthy", "KubeletUnhealthy"),
 )
 MAX_TAINTS = 100
+POOL_TAINT = "tranche/pool"
+"""With it an operator keeps other schedulers off Tranche's nodes."""
 
 
 @dataclass(frozen=True, slots=True)

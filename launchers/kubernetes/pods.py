@@ -49,6 +49,8 @@ class Pod:
     uid: str
     created_s: int
     controller: Controller | None
+    is_daemon: bool
+    """It belongs to its node, as a DaemonSet's pod or a static pod does."""
     index: int
     project: str
     user: str
@@ -141,6 +143,7 @@ def read_pod(pod: Json) -> Pod:
         uid=metadata["uid"],
         created_s=_epoch_s(metadata.get("creationTimestamp")) or 0,
         controller=_controller(metadata),
+        is_daemon=any(owner["kind"] in ("DaemonSet", "Node") for owner in metadata.get("ownerReferences") or ()),
         index=int(index) if index.isdecimal() and len(index) < 10 else 0,
         project=labels.get(pod_requests.PROJECT, ""),
         user=labels.get(pod_requests.USER, ""),

@@ -1,0 +1,133 @@
+"""What `tranche doctor` checks of a Kubernetes cluster. Nothing here changes the cluster."""
+
+import re
+import time
+from collections.abc import Iterable, Sequence
+
+from formats.kubernetes.gpus import NVIDIA
+from launchers.findings import Examination, Finding, Verdict
+from launchers.inventory import Health
+from launchers.kubernetes import doctor_rights
+from launchers.kubernetes.api import Api, Json, KubernetesRefusal
+from launchers.kubernetes.nodes import BAD_CONDITIONS, POOL_TAINT, KubernetesNode, read_live_node
+from launchers.kubernetes.outside_use import size_of
+from launchers.kubernetes.pod_requests import SCHEDULER
+from launchers.kubernetes.pods import Pod, Taint, read_pod
+from launchers.protocol import Payer, ScopeKind
+
+OLDEST_VERSION = (1, 30)
+LARGEST_SKEW_S = 5
+NAMES_SHOWN = 5
+_POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
+_HAS_A_CARD = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
+
+
+def examine(api: Api) -> Examination:
+    """Raises `ClusterError` if the API server cannot be reached."""
+    found = Examination()
+    _check_version(found, api)
+    _check_clock(found, api)
+    try:
+        nodes = [read_live_node(each, BAD_CONDITIONS) for each in _listing(api, "/api/v1/nodes")]
+        manifests = _listing(api, "/api/v1/pods")
+    except KubernetesRefusal as refusal:
+        found.findings.append(Finding("permissions", Verdict.PROBLEM, f"Apply observe.yaml: {refusal}."))
+        return found
+    pods = [read_pod(each) for each in manifests]
+    gpu_pods = [pod for pod in pods if not pod.has_ended and size_of(pod, {})[0]]
+    found.nodes = [node.report for node in nodes if node.report.gpus or node.report.gpu_model]
+    found.payers = {Payer(ScopeKind.NAMESPACE, pod.namespace, pod.user, pod.project) for pod in gpu_pods}
+    doctor_rights.check(found, api, gpu_pods)
+    _check_nodes(found, nodes)
+    _check_taints(found, nodes, pods)
+    _check_admission(found, api, manifests)
+    turned_away = [f"{pod.namespace}/{pod.name} ({pod.problem})" for pod in pods if pod.is_waiting and pod.problem]
+    wrong = f"These pods name Tranche, and cannot be queued as they are: {_some(turned_away)}."
+    found.check("pods", not turned_away, "Every pod that waits for Tranche can be queued.", wrong)
+    return found
+
+
+def _check_version(found: Examination, api: Api) -> None:
+    version = api.call("GET", "/version").get("gitVersion", "")
+    is_recent = tuple(map(int, re.findall(r"\d+", version)[:2])) >= OLDEST_VERSION
+    wrong = "Kubernetes is {}. Upgrade it to {}.{} or later.".format(version, *OLDEST_VERSION)
+    found.check("version", is_recent, f"Kubernetes is {version}.", wrong)
+
+
+def _check_clock(found: Examination, api: Api) -> None:
+    before_s, theirs_s, after_s = time.time(), api.clock_s(), time.time()
+    skew_s = max(before_s - theirs_s - 1, theirs_s - after_s)
+    wrong = f"This machine's clock is {skew_s:.0f} s off the API server's, which shifts charges. Run NTP on both."
+    found.check("clock", skew_s <= LARGEST_SKEW_S, "This machine's clock agrees with the API server's.", wrong)
+
+
+def _check_nodes(found: Examination, nodes: Sequence[KubernetesNode]) -> None:
+    fix = "Install the GPU vendor's device plugin, or read why its pods do not run there."
+    bare = [node.report.name for node in nodes if _has_a_card(node) and not node.report.gpus]
+    gpus = sum(node.gpus for node in found.nodes)
+    wrong = f"These nodes have a card, and offer no GPU: {_some(bare)}." if bare else f"No node offers {NVIDIA}."
+    found.check("device plugin", gpus and not bare, f"{len(found.nodes)} nodes offer {gpus} GPUs.", f"{wrong} {fix}")
+    unwell = [f"{node.name} ({node.health_reason})" for node in found.nodes if node.health is not Health.HEALTHY]
+    wrong = f"These nodes take no work until they are repaired or uncordoned: {_some(unwell)}."
+    found.check("nodes", not unwell, "Every GPU node is in service.", wrong, Verdict.ADVICE)
+
+
+def _has_a_card(node: KubernetesNode) -> bool:
+    return bool(node.report.gpu_model) or any(node.report.labels.get(label) == "true" for label in _HAS_A_CARD)
+
+
+def _check_taints(found: Examination, nodes: Sequence[KubernetesNode], pods: Sequence[Pod]) -> None:
+    with_gpus = {node.report.name: node for node in nodes if node.report.gpus}
+    taints = {taint.key for node in with_gpus.values() for taint in node.taints}
+    is_open = not with_gpus or any(not node.taints for node in with_gpus.values())
+    wrong = f"Every GPU node has a taint ({_some(taints)}), so each job must tolerate one, as with `--tolerate`."
+    found.check("taints", is_open, "Some GPU nodes are open to every job.", wrong, Verdict.ADVICE)
+    pool = {name for name, node in with_gpus.items() if POOL_TAINT in node.report.taints}
+    daemons = (pod for pod in pods if pod.node in pool and pod.is_daemon)
+    barred = [pod.controller.name for pod in daemons if pod.controller and not pod.tolerates(_POOL)]
+    if pool:
+        wrong = f"These DaemonSets could not restart in the pool. Have them tolerate {POOL_TAINT}: {_some(barred)}."
+        found.check("node pool", not barred, f"The DaemonSets of the pool tolerate {POOL_TAINT}.", wrong)
+
+
+def _check_admission(found: Examination, api: Api, pods: Sequence[Json]) -> None:
+    """The pods that run now show what the policies would stop."""
+    subject = "admission policy"
+    try:
+        binding = api.call("GET", f"{_POLICIES}ybindings/tranche-gpu-pods")["spec"]
+        binders = str(api.call("GET", f"{_POLICIES}ies/tranche-bindings")["spec"]["validations"])
+    except KubernetesRefusal as refusal:
+        absent = "Pods can take GPUs without Tranche. Once Tranche schedules all nodes, apply admission.yaml."
+        text = absent if refusal.status == 404 else f"It cannot be read. Apply the latest observe.yaml: {refusal}."
+        found.findings.append(Finding(subject, Verdict.ADVICE, text))
+        return
+    wrong = "It only warns. Set validationActions to [Deny] in admission.yaml."
+    found.check(subject, "Deny" in binding["validationActions"], "It is enforced.", wrong, Verdict.ADVICE)
+    rules = binding.get("matchResources", {}).get("namespaceSelector", {}).get("matchExpressions", ())
+    exempt = {name for rule in rules if rule["operator"] == "NotIn" for name in rule["values"]}
+    stopped = {pod["metadata"]["namespace"] for pod in pods if _is_device_daemon(pod)} - exempt
+    wrong = f"It would keep NVIDIA's DaemonSets from restarting. In admission.yaml, exempt {_some(stopped)}."
+    found.check(subject, not stopped, "It lets NVIDIA's DaemonSets run.", wrong)
+    others = {pod["spec"].get("schedulerName", SCHEDULER) for pod in pods} - {SCHEDULER, "default-scheduler"}
+    if unnamed := [name for name in others if name not in binders]:
+        text = f"Pods name other schedulers: {_some(unnamed)}. See that admission.yaml lets their accounts bind pods."
+        found.findings.append(Finding(subject, Verdict.ADVICE, text))
+
+
+def _is_device_daemon(pod: Json) -> bool:
+    variables = (each for container in pod["spec"]["containers"] for each in container.get("env") or ())
+    return read_pod(pod).is_daemon and any(
+        each["name"] == "NVIDIA_VISIBLE_DEVICES" and each.get("value") not in ("none", "void") for each in variables
+    )
+
+
+def _listing(api: Api, path: str) -> list[Json]:
+    return [item for page in api.pages(path) for item in page["items"] or ()]
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = sorted(set(names))
+    return ", ".join(listed[:NAMES_SHOWN]) + (f" and {more} more" if (more := len(listed[NAMES_SHOWN:])) else "")
+
+
+_POOL = Taint(POOL_TAINT, "", "NoSchedule")
