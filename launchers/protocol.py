@@ -17,6 +17,8 @@ WITHDRAWN = "It was withdrawn in the cluster."
 class EventKind(StrEnum):
     STARTED = "started"
     REFUSED = "refused"
+    DEFERRED = "deferred"
+    """It has not started, for a reason that will pass."""
     CHECKPOINTED = "checkpointed"
     LOGGED = "logged"
     ENDED = "ended"

@@ -23,7 +23,7 @@ MAX_JOBS = 200_000
 MISTAKE_S = MINUTE_S
 """A job that was withdrawn sooner than this, before any start, was a mistake rather than demand."""
 _RECORDED = engine.Reason("recorded", "It really started then.")
-_CUT_SHORT = (Attempt.Outcome.PREEMPTED, Attempt.Outcome.EMERGENCY, Attempt.Outcome.LOST, Attempt.Outcome.REFUSED)
+_CUT_SHORT = (Attempt.Outcome.PREEMPTED, Attempt.Outcome.EMERGENCY, Attempt.Outcome.LOST, *Attempt.NOT_STARTED)
 
 
 @dataclass(slots=True)
@@ -40,6 +40,7 @@ class RecordedJob:
     withdrawn_s: int | None
     known_until_s: int
     has_grant: bool = False
+    runs_to_limit: bool = False
     is_outside: bool = False
 
     def work_before(self, moment_s: int) -> int:
@@ -133,13 +134,16 @@ def _own(jobs: QuerySet[Job], contracts: Contracts) -> Iterator[RecordedJob]:
         terms = job_record(job, contracts.of(job.project_id), own[0] if own else None)
         was_cut_short = job.queued_at is not None or own[-1].outcome in _CUT_SHORT
         yield RecordedJob(
-            job=replace(terms, submitted_at=terms.queued_at, cut_off_at_limit=False),
+            job=replace(
+                terms, submitted_at=terms.queued_at, cut_off_at_limit=False, waits_for="", avoided_nodes=frozenset()
+            ),
             asked_s=job.min_runtime_s,
             stays=[_stay(each, clock.epoch_s(each.started_at), now_s) for each in own if each.started_at],
             is_finished=job.state == Job.State.HELD or (job.ended_at is not None and not was_cut_short),
             withdrawn_s=clock.epoch_s(job.ended_at) if job.ended_at and job.queued_at else None,
             known_until_s=clock.epoch_s(job.ended_at) if job.ended_at else now_s,
             has_grant=job.protection_grant_id is not None,
+            runs_to_limit=bool(job.no_preemption),
         )
 
 

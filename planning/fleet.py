@@ -21,7 +21,11 @@ class ReplayFleet:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         # Work that went round Tranche is replayed as jobs, so it must not also take GPUs away.
-        self.nodes = [replace(node, draining=False, foreign_gpus=0) for node in snapshot.nodes_of(cluster) if node.gpus]
+        self.nodes = [
+            replace(node, draining=False, foreign_gpus=0, foreign_cpu_millis=0, foreign_memory_mib=0)
+            for node in snapshot.nodes_of(cluster)
+            if node.gpus
+        ]
         if not self.nodes:
             raise Refusal(f"{cluster} has no GPUs now, so there is nothing to replay on.", field="cluster")
         [(self.gpus_per_node, _)] = Counter(node.gpus for node in self.nodes).most_common(1)

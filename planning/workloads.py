@@ -15,7 +15,9 @@ from planning.terms import ReplayTerms
 from planning.what_if import LargeRun, WhatIf
 from scheduling import engine
 from scheduling.clusters.contracts import Contracts
+from scheduling.cycle.job_records import long_bounds
 from scheduling.engine import JobClass
+from scheduling.models import Contract
 from scheduling.simulation.account_outcomes import service_of
 from scheduling.simulation.parallel import Services
 from scheduling.simulation.run import SimulatedAttempt
@@ -110,6 +112,8 @@ class WorkloadBuilder:
         asked_s, longest_s = record.asked_s, contract.longest_protection_of(job_class)
         if record.has_grant:
             longest_s = asked_s
+        elif record.runs_to_limit:
+            return _up_to_its_limit(job, asked_s, contract)
         elif asked_s == today.default_protection_s and job_class is JobClass.BATCH:
             asked_s = contract.default_protection_s
         elif asked_s >= today.longest_protection_of(job_class):
@@ -152,3 +156,11 @@ class WorkloadBuilder:
 
 def _stay_at(record: RecordedJob, moment_s: int) -> SimulatedAttempt | None:
     return next((stay for stay in record.stays if stay.start_s <= moment_s < (stay.notice_s or stay.end_s)), None)
+
+
+def _up_to_its_limit(job: engine.Job, limit_s: int, contract: Contract) -> engine.Job:
+    """If the contract no longer allows that limit, its owner is taken to make the job resumable."""
+    if limit_s > contract.longest_run_s:
+        job, limit_s = replace(job, resumable=True), contract.default_protection_s
+    long = long_bounds(contract) if limit_s > contract.longest_protection_s else None
+    return replace(job, min_runtime_s=limit_s, long=long, notice_s=contract.notice_s)

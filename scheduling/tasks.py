@@ -7,7 +7,7 @@ from scheduling.analytics import start_history
 from scheduling.clusters import idleness
 from scheduling.cycle import queue_status, triggers, watchdog
 from scheduling.cycle.run import run_cycle
-from scheduling.jobs import notifications
+from scheduling.jobs import lifecycle, notifications
 from scheduling.models import Cluster
 
 
@@ -48,6 +48,7 @@ def warn() -> None:
     watchdog.record_overdue()
     notifications.warn_of_ending_sessions()
     idleness.forget_old_readings()
+    lifecycle.forget_old_refusals()
 
 
 @shared_task

@@ -83,6 +83,7 @@ urlpatterns = [
     path("clusters/<slug:name>/bring-back/", clusters.bring_back, name="bring-back-cluster"),
     path("clusters/<slug:name>/contract/", contracts.contract, name="contract"),
     path("clusters/<slug:name>/contract/edit/", contracts.edit_contract, name="edit-contract"),
+    path("clusters/<slug:name>/resuming/", contracts.resuming, name="resuming"),
     path("protection-grants/<id:pk>/revoke/", contracts.revoke_grant, name="revoke-grant"),
     path("", home.home, name="home"),
     path("jobs/", job_listing.job_list, name="jobs"),

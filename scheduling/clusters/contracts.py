@@ -23,6 +23,8 @@ class Term:
     def format(self, value: int) -> str:
         if self.field == "idle_limit_s" and not value:
             return "never"
+        if self.field.endswith("_percent"):
+            return f"{value:,} %"
         if self.field.endswith("_gpu_seconds"):
             return format_gpu_hours(value)
         return format_duration(value, parts=4) if self.field.endswith("_s") else f"{value:,}"
@@ -38,6 +40,10 @@ TERMS = {
     for term in (
         Term("longest_protection_s", "Longest protection", MINUTE_S, MAX_PROTECTION_S),
         Term("default_protection_s", "Protection by default", MINUTE_S, MAX_PROTECTION_S),
+        Term("longest_limit_s", "Longest run without preemption", MINUTE_S, MAX_PROTECTION_S),
+        Term("default_limit_s", "Time limit by default", MINUTE_S, MAX_PROTECTION_S),
+        Term("long_entitlement_percent", "Long runs: percent of a project’s entitlement", 1, 10_000),
+        Term("long_cluster_percent", "Long runs: percent of the cluster", 1, 100),
         Term("notice_s", "Notice", 1, HOUR_S),
         Term("free_notice_s", "Notice for the free class", 1, HOUR_S),
         Term("debug_gpus", "GPUs for a debug job", 0, 1024),

@@ -223,6 +223,8 @@ def _fault_of(report: NodeReport, times_listed: int) -> str:
         ("GPUs in use by others", report.foreign_gpus, report.gpus),
         ("thousandths of a CPU", report.cpu_millis, _MAX_INTEGER),
         ("MiB of memory", report.memory_mib, _MAX_INTEGER),
+        ("thousandths of a CPU in use by others", report.foreign_cpu_millis, _MAX_INTEGER),
+        ("MiB of memory in use by others", report.foreign_memory_mib, _MAX_INTEGER),
     ]:
         if not 0 <= (amount or 0) <= most:
             return f"Node {report.name} has {amount} {what}; it can have 0 to {most:,}."
@@ -236,6 +238,8 @@ def _values(report: NodeReport) -> dict[str, object]:
         "gpu_parts": report.gpu_parts,
         "cpu_millis": report.cpu_millis,
         "memory_mib": report.memory_mib,
+        "foreign_cpu_millis": report.foreign_cpu_millis,
+        "foreign_memory_mib": report.foreign_memory_mib,
         "rack": report.rack[:253],
         "labels": report.labels,
         "taints": list(report.taints),

@@ -11,6 +11,7 @@ from budgets import clock
 from scheduling import engine
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle.change_tracking import TRACKED
+from scheduling.jobs import time_limits
 from scheduling.jobs.fields import ENGINE, PRIVATE, names_with
 from scheduling.models import Attempt, Cluster, Contract, Job
 
@@ -29,6 +30,9 @@ _COLUMNS = (
     "submitted_at",
     "queued_at",
     "state",
+    "no_preemption",
+    "waits_for",
+    "avoided_nodes",
     *_ENGINE_FIELDS,
 )
 _IDS_AT_ONCE = 5000
@@ -76,7 +80,8 @@ class JobRecords:
         if found := [attempt for attempt in attempts if attempt.job_id not in left_out]:
             preempted = _preemptions(live.values("job"))
             for each in found:
-                self.attempts[each.job_id] = _attempt_record(each, self.contracts.base, now, preempted[each.job_id])
+                contract = self.contracts.of(each.job.project_id)
+                self.attempts[each.job_id] = _attempt_record(each, contract, now, preempted[each.job_id])
                 self._note_protection(self.attempts[each.job_id].job)
                 if not each.started_at:
                     self.unconfirmed.add(each.job_id)
@@ -114,8 +119,10 @@ def job_record(job: Job, contract: Contract, attempt: Attempt | None = None, pre
     if attempt:
         protection_s, notice_s = attempt.protection_s, attempt.notice_s
     else:
-        longest_s = job.min_runtime_s if job.protection_grant_id else contract.longest_protection_of(job.job_class)
-        protection_s = min(job.min_runtime_s, longest_s)
+        is_exempt = job.protection_grant_id or job.no_preemption
+        protection_s = min(
+            job.min_runtime_s, job.min_runtime_s if is_exempt else contract.longest_protection_of(job.job_class)
+        )
         notice_s = contract.free_notice_s if job.job_class == Job.Class.FREE else contract.notice_s
     declared = {name: getattr(job, name) for name in _ENGINE_FIELDS}
     declared.update(
@@ -129,8 +136,15 @@ def job_record(job: Job, contract: Contract, attempt: Attempt | None = None, pre
         submitted_at=clock.epoch_s(job.submitted_at),
         queued_at=clock.epoch_s(attempt.queued_at if attempt else job.queued_at or job.submitted_at),
         preemptions=preemptions,
+        long=long_bounds(contract) if time_limits.is_long(job, contract) else None,
+        avoided_nodes=frozenset(job.avoided_nodes or ()),
+        waits_for=job.waits_for or time_limits.why_too_long(job, contract),
         **declared,
     )
+
+
+def long_bounds(contract: Contract) -> engine.LongBounds:
+    return engine.LongBounds(contract.long_entitlement_percent / 100, contract.long_cluster_percent / 100)
 
 
 def _attempt_record(attempt: Attempt, contract: Contract, now: datetime, preemptions: int) -> engine.Attempt:

@@ -183,6 +183,8 @@ def nodes_of(cluster: Cluster, left_out_gpus: Mapping[str, int] | None = None) -
             labels=node.labels,
             taints=frozenset(node.taints),
             rack=node.rack,
+            foreign_cpu_millis=node.foreign_cpu_millis,
+            foreign_memory_mib=node.foreign_memory_mib,
         )
         for node in Node.objects.filter(cluster=cluster)
     ]
@@ -194,7 +196,8 @@ def accounts_of(cluster: Cluster, tree: Tree, now: datetime) -> list[engine.Acco
 
 def window_horizon(cluster: Cluster, now: datetime) -> datetime:
     """How far ahead a window can meet the protection of a job that waits or runs, or a start that it is promised."""
-    jobs = Job.objects.filter(state__in=Job.LIVE, protection_grant__isnull=False).eligible_for(cluster)
+    is_exempt = Q(protection_grant__isnull=False) | ~Q(no_preemption="")
+    jobs = Job.objects.filter(is_exempt, state__in=Job.LIVE).eligible_for(cluster)
     granted_s = jobs.aggregate(longest=Max("min_runtime_s", default=0))["longest"]
     return _horizon(now, max(granted_s, Contracts(cluster).longest_protection_s))
 

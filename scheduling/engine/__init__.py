@@ -11,6 +11,7 @@ from scheduling.engine.records import (
     Job,
     JobClass,
     JobId,
+    LongBounds,
     Node,
     Notice,
     NoticeWithdrawal,

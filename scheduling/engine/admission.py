@@ -58,7 +58,7 @@ def why_no_nodes(job: Job, nodes: Sequence[Node]) -> Reason | None:
     room = 0
     for node in nodes:
         if job.gpus_per_replica <= node.gpus and suits(node, selector):
-            room += replicas_in(capacity_of(node, node.gpus), need, job.most_per_node)
+            room += replicas_in(capacity_of(node), need, job.most_per_node)
             if room >= job.replicas:
                 return None
     return _what_is_missing(job, nodes, room)

@@ -21,10 +21,11 @@ ANY: Selector = frozenset(), frozenset()
 _BYTE = 255
 
 
-def capacity_of(node: Node, gpus: int) -> Resources:
-    cpu_millis = UNLIMITED if node.cpu_millis is None else min(node.cpu_millis, UNLIMITED)
-    memory_mib = UNLIMITED if node.memory_mib is None else min(node.memory_mib, UNLIMITED)
-    return resources_of(min(max(gpus, 0), UNLIMITED), cpu_millis, memory_mib)
+def capacity_of(node: Node, *, without_foreign: bool = False) -> Resources:
+    amounts = node.gpus, node.cpu_millis, node.memory_mib
+    taken = (node.foreign_gpus, node.foreign_cpu_millis, node.foreign_memory_mib) if without_foreign else (0, 0, 0)
+    left = (UNLIMITED if amount is None else amount - less for amount, less in zip(amounts, taken, strict=True))
+    return resources_of(*(min(max(each, 0), UNLIMITED) for each in left))
 
 
 def suits(node: Node, selector: Selector) -> bool:
@@ -42,7 +43,7 @@ class NodeState:
         self.spec = spec
         self.name = spec.name
         self.draining = spec.draining
-        self.capacity = capacity_of(spec, spec.gpus - spec.foreign_gpus)
+        self.capacity = capacity_of(spec, without_foreign=True)
         self.idle = self.capacity
         """Neither in use nor held for a job. Negative while a hold waits for its victims."""
         self.soon = self.capacity
@@ -136,8 +137,8 @@ class Fleet:
     def ordinary_nodes(self) -> list[NodeState]:
         """The healthy nodes without taints that are of the commonest size, if there are several."""
         untainted = [node for node in self.healthy if not node.spec.taints]
-        sizes = Counter(node.capacity for node in untainted).most_common(1)
-        return [node for capacity, count in sizes if count > 1 for node in untainted if node.capacity == capacity]
+        sizes = Counter(gpus_in(node.capacity) for node in untainted).most_common(1)
+        return [node for gpus, count in sizes if count > 1 for node in untainted if gpus_in(node.capacity) == gpus]
 
 
 def names_of(replicas: Mapping[NodeState, int]) -> tuple[str, ...]:

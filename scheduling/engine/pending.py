@@ -62,6 +62,8 @@ class PendingJobs:
             return admission.unknown_project(job)
         if reason := admission.why_malformed(job):
             return reason
+        if job.waits_for:
+            return Reason("cluster-limit", job.waits_for)
         if isinstance(shape := self._shape_of(job), Reason):
             return shape
         if project.caps and (reason := admission.why_over_cap(job, (account.spec for account, _ in project.caps))):
@@ -72,7 +74,7 @@ class PendingJobs:
         selector = (
             (frozenset(job.labels.items()), job.tolerations & self._taints) if job.labels or self._taints else ANY
         )
-        size = job.replicas, job.gpus_per_replica, job.most_per_node, selector
+        size = job.replicas, job.gpus_per_replica, job.most_per_node, selector, job.long, job.avoided_nodes
         need = resources_of(job.gpus_per_replica, job.cpu_millis, job.memory_mib)
         if (shape := self._shapes.get((size, need))) is None:
             shape = self._shapes[size, need] = self._why_no_nodes(job, selector) or self._new_shape(job, selector, need)
@@ -87,7 +89,9 @@ class PendingJobs:
         family = self._shape_of(replace(job, cpu_millis=0, memory_mib=0)) if job.cpu_millis or job.memory_mib else None
         if isinstance(family, Shape):
             return replace(family, need=need, family=family)
-        barred = self._fleet.barred(selector)
+        barred, avoided = self._fleet.barred(selector), job.avoided_nodes
+        if avoided and not admission.why_no_nodes(job, [n.spec for n in self._fleet.healthy if n.name not in avoided]):
+            barred |= {node for node in self._fleet.nodes if node.name in avoided}
         return Shape(job.replicas, job.gpus_per_replica, job.gpus, need, barred, job.most_per_node, bool(job.labels))
 
     def dequeue(self, pending: PendingJob) -> None:

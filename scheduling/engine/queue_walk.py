@@ -11,6 +11,7 @@ from scheduling.engine.decisions import Decisions
 from scheduling.engine.fairshare.order import by_free_gpus, by_score, in_rank_order
 from scheduling.engine.fairshare.saving import is_large, is_saving_up
 from scheduling.engine.jobs import PendingJob
+from scheduling.engine.long_protection import is_beyond_a_bound
 from scheduling.engine.placement import Placer, might_less_protection_help
 from scheduling.engine.preemption.preemptor import Preemptor
 from scheduling.engine.preemption.rules import Cause, Tier
@@ -46,7 +47,7 @@ class QueueWalk:
         for pending, line in in_rank_order(waiting, by_score, state.people, state.now, spent_last=True):
             project = pending.project
             is_capped = bool(project.caps and cap_in_the_way(state, pending))
-            if project.spent and not project.may_be_charged:
+            if (project.spent and not project.may_be_charged) or is_beyond_a_bound(state, pending):
                 line.pass_over(pending)
             elif is_capped or not (replicas := self.placer.place(pending)):
                 if not (self._preempt(pending) or self._promise(pending)):

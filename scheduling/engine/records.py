@@ -36,6 +36,8 @@ class Node:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: frozenset[str] = frozenset()
     rack: str = ""
+    foreign_cpu_millis: int = 0
+    foreign_memory_mib: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,16 @@ class Account:
     """A project's unspent budget when the account was given to the engine. None: never counts as spent."""
     policy: SpentPolicy = SpentPolicy.YIELD
     cap_gpus: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LongBounds:
+    """A job with long protection starts only while such jobs hold less than both of these."""
+
+    of_entitlement: float
+    """In its project, as a multiple of the entitlement."""
+    of_cluster: float
+    """In all, as a share of the healthy GPUs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +101,12 @@ class Job:
     """No two of its replicas share a node."""
     preemptions: int = 0
     """How often it has been preempted so far."""
+    long: LongBounds | None = None
+    """Set if its protection is its own time limit, and longer than the contract gives otherwise."""
+    avoided_nodes: frozenset[str] = frozenset()
+    """They have refused it lately. It is kept off them, if it can do without."""
+    waits_for: str = ""
+    """Why its cluster would not start it now."""
 
     @property
     def gpus(self) -> int:

@@ -104,7 +104,7 @@ def check_contract(job: Job, cluster: Cluster, contract: Contract, replacing: in
     if job.min_runtime_s > longest_s:
         grants = cluster.protection_grants.filter(project=job.project, expires_at__gt=clock.now())
         grant = grants.filter(protection_s__gte=job.min_runtime_s).first()
-        if not grant or job.job_class != Job.Class.BATCH or job.resumable:
+        if not (job.no_preemption or (grant and job.job_class == Job.Class.BATCH and not job.resumable)):
             more = " Longer needs leadership's approval, and a job that cannot resume." * (job.job_class == "batch")
             raise Refusal(
                 f"On {cluster} a {job.job_class} job is protected for at most {format_duration(longest_s)}.{more}",

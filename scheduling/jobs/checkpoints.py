@@ -6,7 +6,7 @@ from budgets import clock
 from budgets.access import Access
 from budgets.errors import Conflict
 from budgets.models import User
-from scheduling.jobs import lookup, permissions
+from scheduling.jobs import lookup, permissions, time_limits
 from scheduling.models import Attempt, Job
 
 
@@ -17,8 +17,7 @@ def report_checkpoint(*, actor: User, job: Job) -> Job:
     attempt = lookup.lock_job(job)
     if attempt is None:
         raise Conflict(f"Job {job.pk} is not running.")
-    attempt.note_checkpoint(clock.now())
-    attempt.save(update_fields=["checkpointed_at", "checkpoints"])
+    _record(attempt)
     return job
 
 
@@ -26,8 +25,13 @@ def report_checkpoint(*, actor: User, job: Job) -> Job:
 def report_own_checkpoint(attempt: Attempt) -> None:
     """Reported by the running job, with its attempt's token."""
     attempt.cluster.lock()
-    attempt.refresh_from_db(fields=["ended_at", "checkpointed_at", "checkpoints"])
+    attempt = Attempt.objects.select_related("job").defer("log").get(pk=attempt.pk)
     if attempt.ended_at:
         raise Conflict(f"This attempt of job {attempt.job_id} has ended.")
+    _record(attempt)
+
+
+def _record(attempt: Attempt) -> None:
     attempt.note_checkpoint(clock.now())
     attempt.save(update_fields=["checkpointed_at", "checkpoints"])
+    time_limits.note_checkpoint(attempt)

@@ -46,6 +46,8 @@ def change(
     if min_runtime_s is not None and is_shortened:
         if not 0 < min_runtime_s < job.min_runtime_s:
             raise Refusal("Protection can only be shortened. For other terms, replace the job.", field="min_runtime_s")
+        if job.no_preemption:
+            raise Refusal(f"It runs to its time limit. Change that in {job.cluster} itself.", field="min_runtime_s")
         job.min_runtime_s = min_runtime_s
         job.notes.create(code="shortened", text=f"Protection cut to {format_duration(min_runtime_s)} by {actor}.")
     for cluster in added:

@@ -68,6 +68,7 @@ def _why_stopped(job: Job, attempt: Attempt) -> Why:
         Outcome.LOST: f"{attempt.cluster} lost it, through a fault of the node and not of the job.",
         Outcome.EXPIRED: f"It reached the time limit that it had in {attempt.cluster} itself.",
         Outcome.REFUSED: f"The launcher of {attempt.cluster} could not start it.",
+        Outcome.DEFERRED: f"{attempt.cluster} itself had a reason to keep it waiting.",
     }
     answer = answers.get(attempt.outcome, f"It was interrupted in {attempt.cluster} itself, and not by Tranche.")
     return Why(question, attempt.outcome, answer, advice)
@@ -84,7 +85,7 @@ def _stops_that_count(attempt: Attempt) -> list[Decision]:
 
 def _advice_after_stop(job: Job, attempt: Attempt) -> Iterator[Advice]:
     match attempt.outcome:
-        case Outcome.FAILED | Outcome.REFUSED:
+        case Outcome.FAILED | Outcome.REFUSED | Outcome.DEFERRED:
             yield Advice("Its output and the launcher's message say what went wrong.", AdviceStep.READ_LOGS)
         case Outcome.EXPIRED if job.job_class == Job.Class.SESSION:
             yield Advice("A session can be renewed until it gets notice, and you are told in good time.")

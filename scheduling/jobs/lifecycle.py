@@ -3,6 +3,7 @@
 The caller holds the locks of the clusters concerned, and appends the decisions that are returned to the feed.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum, auto
@@ -20,6 +21,7 @@ Outcome = Attempt.Outcome
 
 MAX_FAULTS = 10
 """How often a job is queued again after its cluster has lost or refused it."""
+AVOID_FOR = timedelta(minutes=30)
 FIRST_BACK_OFF_S = 10
 LONGEST_BACK_OFF_S = 600
 _IDS_AT_ONCE = 10_000
@@ -126,6 +128,9 @@ def start(attempt: Attempt, at: datetime) -> None:
     _step(attempt, AttemptTransition.START, started_at=at, protected_until=at + timedelta(seconds=attempt.protection_s))
     if attempt.protection_s:
         attempt.charged_from = attempt.charged_until = at
+    if attempt.job.avoided_nodes:
+        attempt.job.avoided_nodes = None
+        attempt.job.save(update_fields=["avoided_nodes"])
 
 
 def give_notice(
@@ -196,10 +201,24 @@ def restart_wait(job: Job, at: datetime) -> None:
 def end(attempt: Attempt, outcome: Outcome, at: datetime) -> None:
     """End an attempt, and requeue or end its job. The caller settles the attempt's charges and saves it."""
     _step(attempt, AttemptTransition.END, ended_at=at, outcome=outcome)
+    if outcome in Attempt.NOT_STARTED:
+        _avoid(attempt.job, attempt.nodes)
     transition, reason, back_off_s = _next_for_job(attempt, outcome)
     if transition is JobTransition.REQUEUE:
         at = min(at, clock.now()) + timedelta(seconds=back_off_s)
     move([attempt.job], transition, at, reason)
+
+
+def _avoid(job: Job, nodes: Sequence[str]) -> None:
+    """If it was placed on a node that it avoids, it has tried them all, and begins again."""
+    before = job.avoided_nodes or []
+    job.avoided_nodes = sorted({*nodes, *(before if set(before).isdisjoint(nodes) else ())})
+    job.save(update_fields=["avoided_nodes"])
+
+
+def forget_old_refusals() -> None:
+    avoiding = Job.objects.filter(state=Job.State.QUEUED, avoided_nodes__isnull=False)
+    avoiding.filter(queued_at__lt=clock.now() - AVOID_FOR).update(avoided_nodes=None)
 
 
 def would_requeue(attempt: Attempt, outcome: str = "") -> bool:
@@ -211,6 +230,7 @@ def _next_for_job(attempt: Attempt, outcome: str) -> tuple[JobTransition, str, i
     """What an attempt's outcome does to its job: the transition, the reason if it ends, and the back-off if not."""
     job = attempt.job
     may_run_again = job.resumable or not attempt.started_at
+    allowed: float
     match outcome:
         case Outcome.COMPLETED:
             return JobTransition.COMPLETE, "", 0
@@ -228,6 +248,8 @@ def _next_for_job(attempt: Attempt, outcome: str) -> tuple[JobTransition, str, i
             return JobTransition.STOP, "It was preempted, and cannot resume.", 0
         case Outcome.EMERGENCY:
             return JobTransition.STOP, "An operator stopped it in an emergency, and it cannot resume.", 0
+        case Outcome.DEFERRED:
+            counted, allowed, cause = [Outcome.DEFERRED], math.inf, ""
         case Outcome.FAILED:
             counted, allowed = [Outcome.FAILED], job.retries
             cause = "It failed" + ("" if attempt.exit_code is None else f" with exit code {attempt.exit_code}")

@@ -8,22 +8,24 @@ from django.db import transaction
 
 from budgets import clock, database
 from budgets.errors import Refusal
-from launchers.protocol import WITHDRAWN, Arrival
+from launchers.protocol import WITHDRAWN, Arrival, ScopeKind
 from notifications.fault_isolation import set_aside_on_error
 from scheduling import engine
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
 from scheduling.cycle.job_records import job_record
 from scheduling.cycle.triggers import trigger_cycle
-from scheduling.jobs import actions
+from scheduling.jobs import actions, time_limits
 from scheduling.jobs.admission import check_contract
-from scheduling.jobs.spec import JobRequest, build_job
+from scheduling.jobs.spec import MAX_NODE_CHOICE_LENGTH, JobRequest, build_job
 from scheduling.launcher_protocol import feed
 from scheduling.launcher_protocol.account_mappings import AccountMappings
 from scheduling.models import Cluster, Job
 
 _KEYS_AT_ONCE = 10_000
-_REQUEST_FIELDS = [each.name for each in fields(Arrival) if each.name not in ("key", "payer", "time_limit_s", "waits_for")]
+_REQUEST_FIELDS = [
+    each.name for each in fields(Arrival) if each.name not in ("key", "payer", "time_limit_s", "waits_for")
+]
 
 
 @dataclass
@@ -48,14 +50,18 @@ def report(
     cluster.lock()
     feed.require_lease(cluster, epoch)
     answer, arrived = RollCallAnswer(), cluster.jobs.exclude(key="")
-    known = set(arrived.filter(key__in=[each.key for each in arrivals]).values_list("key", flat=True))
+    known = {job.key: job for job in arrived.filter(key__in=[each.key for each in arrivals])}
+    for arrival in (each for each in arrivals if each.key in known and known[each.key].state in Job.LIVE):
+        _update(known[arrival.key], arrival)
+        trigger_cycle([cluster.pk])
     if new := {each.key: each for each in arrivals if each.key not in known}:
         queue = _ArrivalQueue(cluster)
         for key, arrival in new.items():
             answer.refused[key] = "Tranche met an error, and its operators have been told."
             with set_aside_on_error(f"queue a job that was submitted in {cluster}", f"/clusters/{cluster}/launcher/"):
                 try:
-                    queue.add(arrival)
+                    if terms := queue.add(arrival):
+                        answer.terms[key] = terms
                     del answer.refused[key]
                 except Refusal as refusal:
                     answer.refused[key] = str(refusal)
@@ -74,24 +80,36 @@ def report(
     return answer
 
 
+def _update(job: Job, arrival: Arrival) -> None:
+    """It keeps its place. Slurm lets only operators lengthen a job, but Kubernetes lets its owner."""
+    time_limits.follow_changed_limit(job, arrival, may_grow=arrival.payer.kind is ScopeKind.ACCOUNT)
+    has_fitting_labels = JobRequest(labels=arrival.labels).node_choice_length <= MAX_NODE_CHOICE_LENGTH
+    job.labels, job.waits_for = arrival.labels if has_fitting_labels else job.labels, arrival.waits_for
+    job.save(update_fields=["labels", "waits_for"])
+
+
 class _ArrivalQueue:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.mappings = cluster, AccountMappings(cluster)
         self.contracts = Contracts(cluster, self.mappings.tree)
 
-    def add(self, arrival: Arrival) -> None:
-        """Queue it without retries, because Slurm or Kubernetes decides whether a failed job runs again."""
+    def add(self, arrival: Arrival) -> str:
+        """Returns what to tell its owner. It has no retries: the cluster decides whether a failed job runs again."""
         project = self.mappings.project(arrival.payer)
         owner, contract = self.mappings.person(arrival.payer, project), self.contracts.of(project.pk)
         request = JobRequest(project.path, retries=0, **{name: getattr(arrival, name) for name in _REQUEST_FIELDS})
         request = replace(request, resumable=arrival.resumable is not False)
         job = build_job(owner, project, self.cluster, [contract], request)
+        time_limits.apply_to_arrival(job, arrival, contract)
         check_contract(job, self.cluster, contract)
         if never := engine.why_never_fits(job_record(job, contract), *self._nodes_and_accounts):
             raise Refusal(f"This job can never fit on {self.cluster}. {never.text}")
-        job.key = arrival.key
+        job.key, job.waits_for = arrival.key, arrival.waits_for
         job.save()
         Job.clusters.through.objects.create(job=job, cluster=self.cluster)
+        if terms := time_limits.terms_of(job, arrival, contract):
+            job.notes.create(code="time-limit", text=terms)
+        return terms
 
     @cached_property
     def _nodes_and_accounts(self) -> tuple[list[engine.Node], list[engine.Account]]:

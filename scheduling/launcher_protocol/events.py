@@ -12,7 +12,7 @@ from scheduling.accounting import metering, refunds
 from scheduling.accounting.charges import ChargeBatch
 from scheduling.accounting.outside_use import recording
 from scheduling.cycle.triggers import trigger_cycle
-from scheduling.jobs import lifecycle, notices, notifications
+from scheduling.jobs import lifecycle, notices, notifications, time_limits
 from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Job
 
@@ -77,6 +77,7 @@ class AttemptRecorder:
         at = self._corrected(attempt, event.at, measured_offset_s)
         if event.kind is EventKind.CHECKPOINTED:
             attempt.note_checkpoint(at)
+            time_limits.note_checkpoint(attempt)
         elif event.kind not in (EventKind.STARTED, EventKind.LOGGED):
             attempt.exit_code, attempt.message = event.exit_code, event.message
             if event.interrupted and event.kind is not EventKind.LOST and not attempt.leave_by:
@@ -130,8 +131,9 @@ class AttemptRecorder:
 def _outcome(attempt: Attempt, event: Event) -> Outcome:
     if event.kind is EventKind.LOST:
         return Outcome.LOST
-    if event.kind is EventKind.REFUSED and not event.interrupted:
-        return Outcome.REFUSED
+    if event.kind in (EventKind.REFUSED, EventKind.DEFERRED) and not event.interrupted:
+        # Slurm or Kubernetes has accepted a job with a key, so it is not Tranche's to give up on.
+        return Outcome.DEFERRED if event.kind is EventKind.DEFERRED or attempt.job.key else Outcome.REFUSED
     if event.interrupted:
         return Outcome(attempt.outcome or Outcome.PREEMPTED)
     return _OWN_ENDS[event.kind]

@@ -31,6 +31,9 @@ class Attempt(models.Model):
         FAILED = "failed"
         LOST = "lost"
         REFUSED = "refused"
+        DEFERRED = "deferred"
+
+    NOT_STARTED = (Outcome.REFUSED, Outcome.DEFERRED)
 
     job = models.ForeignKey(Job, models.PROTECT, related_name="attempts", db_index=False)
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="attempts", db_index=False)

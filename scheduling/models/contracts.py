@@ -4,7 +4,7 @@ from django.db import models
 
 from budgets import clock
 from budgets.models import Account, User
-from budgets.units import HOUR_S, MINUTE_S
+from budgets.units import DAY_S, HOUR_S, MINUTE_S
 from scheduling.models.clusters import Cluster
 
 
@@ -24,6 +24,20 @@ class Contract(models.Model):
     sessions_per_person = models.PositiveIntegerField(default=2)
     idle_warning_s = models.PositiveIntegerField(default=30 * MINUTE_S)
     idle_limit_s = models.PositiveIntegerField(default=0, help_text="0: an idle job leaves only for one that waits.")
+    longest_limit_s = models.PositiveIntegerField(default=30 * DAY_S)
+    default_limit_s = models.PositiveIntegerField(default=7 * DAY_S)
+    long_entitlement_percent = models.PositiveIntegerField(default=200)
+    long_cluster_percent = models.PositiveIntegerField(default=95)
+
+    @property
+    def longest_run_s(self) -> int:
+        """The longest time limit with which a job that has not agreed to preemption starts."""
+        return max(self.longest_limit_s, self.longest_protection_s)
+
+    @property
+    def stated_limit_s(self) -> int:
+        """For such a job without a time limit of its own."""
+        return min(self.default_limit_s, self.longest_run_s)
 
     def longest_protection_of(self, job_class: str) -> int:
         limits_s = {"debug": self.debug_limit_s, "session": self.session_limit_s, "free": 0}

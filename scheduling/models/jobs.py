@@ -38,6 +38,10 @@ class Job(models.Model):
         CANCELLED = "cancelled"
         STOPPED = "stopped"
 
+    class NoPreemption(models.TextChoices):
+        SILENT = "silent", "It has not said that it can resume"
+        CANNOT_RESUME = "cannot-resume", "It cannot resume"
+
     WAITING = (State.QUEUED, State.HELD)
     LIVE = (*WAITING, State.RUNNING)
 
@@ -61,6 +65,9 @@ class Job(models.Model):
     )
     priority = models.IntegerField(default=0)
     resumable = models.BooleanField(default=True)
+    no_preemption = models.CharField(
+        max_length=20, choices=NoPreemption, blank=True, help_text="Why its minimum runtime is its whole time limit."
+    )
     retries = models.PositiveSmallIntegerField(default=0, help_text="How often it is run again after its own failure.")
     cpu_millis = models.PositiveIntegerField(default=0)
     memory_mib = models.PositiveIntegerField(default=0)
@@ -77,6 +84,8 @@ class Job(models.Model):
     array_index = models.PositiveIntegerField(null=True, blank=True, help_text="Counts from 0.")
 
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
+    waits_for = models.TextField(blank=True, help_text="Why Slurm or Kubernetes would not start it now.")
+    avoided_nodes = models.JSONField(null=True, blank=True, help_text="Those that have lately refused it.")
     submitted_at = models.DateTimeField(default=clock.now)
     queued_at = models.DateTimeField(null=True, blank=True, help_text="The start of a wait that no attempt has ended.")
     ended_at = models.DateTimeField(null=True, blank=True)

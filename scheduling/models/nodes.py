@@ -20,6 +20,8 @@ class Node(models.Model):
     foreign_gpus = models.PositiveIntegerField(default=0)
     cpu_millis = models.PositiveIntegerField(null=True, blank=True)
     memory_mib = models.PositiveIntegerField(null=True, blank=True)
+    foreign_cpu_millis = models.PositiveIntegerField(default=0)
+    foreign_memory_mib = models.PositiveIntegerField(default=0)
     rack = models.CharField(max_length=253, blank=True)
     labels = models.JSONField(default=dict, blank=True)
     taints = models.JSONField(default=list, blank=True)

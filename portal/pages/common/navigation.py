@@ -21,6 +21,7 @@ _CLUSTER_SECTIONS = {
     "Terms": {
         "Calendar": "calendar",
         "Contract": "contract",
+        "Resuming": "resuming",
         "Account mappings": "scopes",
         "Outside use": "outside-use",
     },

@@ -36,6 +36,7 @@ _STATES = {
         "failing",
         "lost",
         "refused",
+        "deferred",
         "down",
         "missing",
         "unavailable",

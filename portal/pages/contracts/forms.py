@@ -11,6 +11,12 @@ from scheduling.clusters.contracts import TERMS
 MEANINGS = {
     "longest_protection_s": "The longest minimum runtime that a batch job may ask for. It earns no extra hours.",
     "default_protection_s": "For a job that names no minimum runtime. It is lowered with the longest protection.",
+    "longest_limit_s": "A job from Slurm or Kubernetes that has not agreed to preemption runs to its own time limit. "
+    "With a longer one than this, it waits and is told why.",
+    "default_limit_s": "For such a job without a time limit. It is lowered with the longest run.",
+    "long_entitlement_percent": "Such a job is long if its limit is beyond the longest protection. "
+    "It waits while its project’s long jobs hold this much.",
+    "long_cluster_percent": "It also waits while all long jobs together hold this much.",
     "idle_warning_s": "Its owner is warned once all of a job’s GPUs have been measured as idle for this long. "
     "From then on, any job that waits can take them unless it is protected.",
     "idle_limit_s": "It then loses its protection, or if it has none is stopped. With 0 it stays while nobody waits.",

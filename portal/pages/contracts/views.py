@@ -6,11 +6,13 @@ from django.template.response import TemplateResponse
 
 from budgets import clock
 from budgets.access import Access
+from budgets.units import DAY_S, format_duration
 from governance.plans import edits
 from portal.pages.common.filters import FilterBar
 from portal.pages.common.navigation import address, cluster_frame
 from portal.pages.common.page import action, form_page, page
 from portal.pages.contracts.forms import MEANINGS, ContractForm
+from scheduling.analytics.resuming import SPAN, resuming_on
 from scheduling.clusters.contracts import TERMS, Contracts
 from scheduling.clusters.protection_grants import revoke_protection
 from scheduling.models import Cluster, ProtectionGrant
@@ -32,6 +34,20 @@ def contract(request: HttpRequest, access: Access, name: str) -> HttpResponse:
         "grants": cluster.protection_grants.filter(expires_at__gt=clock.now()).select_related("project", "approved_by"),
     }
     return TemplateResponse(request, "contracts/contract.html", context)
+
+
+@page
+def resuming(request: HttpRequest, access: Access, name: str) -> HttpResponse:
+    cluster, filters = get_object_or_404(Cluster, name=name), FilterBar(request)
+    least_s = cluster.contract.longest_protection_s
+    limits_s = [least_s, *(days * DAY_S for days in (1, 2, 3, 7, 14) if days * DAY_S > least_s)]
+    choices = [(limit_s, format_duration(limit_s)) for limit_s in limits_s]
+    longest_s = int(filters.choice("longest_s", "Longest run", choices, str(limits_s[:2][-1])))
+    total, projects = resuming_on(cluster, longest_s)
+    rows = [(access.tree.get(pk), row, sorted(row.hit_owners)) for pk, row in projects.items()]
+    context = {"filters": filters, "span": SPAN, "longest_s": longest_s, "total": total}
+    context["rows"] = sorted(rows, key=lambda row: row[0].path)
+    return TemplateResponse(request, "contracts/resuming.html", cluster_frame(request.path, cluster) | context)
 
 
 @form_page

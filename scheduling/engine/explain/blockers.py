@@ -10,6 +10,7 @@ from scheduling.engine.fairshare.accounts import AccountUsage, branches
 from scheduling.engine.fairshare.saving import is_saved_up, may_save_up, saved_up_in_s, score_needed
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, Shape, Stage
+from scheduling.engine.long_protection import why_beyond_a_bound
 from scheduling.engine.placement import Placer, replicas_on
 from scheduling.engine.policy import DAY
 from scheduling.engine.preemption.candidates import wait_needed_s
@@ -111,6 +112,8 @@ class Blockers:
             return Reason("backing-off", text, {"until": queued_at}), queued_at
         if is_barred(project, pending.free):
             return reasons.budget_spent(project), None
+        if bound := why_beyond_a_bound(self.state, pending):
+            return bound, None
         if project.caps and (cap := cap_in_the_way(self.state, pending)):
             return reasons.at_cap(cap.account, pending.gpus), None
         return None

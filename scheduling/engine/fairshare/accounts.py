@@ -45,9 +45,11 @@ class AccountUsage:
         self.pledged_gpus = 0
         """Held for, or promised to, jobs that have not started."""
         self.protected_gpus = 0
+        self.long_gpus = 0
+        """Of jobs with long protection that run, or for which GPUs are held."""
         self.free_gpus = 0
         self.spent = False
-        self.promised = 0
+        self.protection_ends = 0
         """GPU-seconds of protection of running jobs and holds, plus `now` times the protected GPUs."""
         self.weighted_use = 0
         """Add the held GPUs times the weight of now to get all use so far."""
@@ -71,7 +73,7 @@ class AccountUsage:
 
     def counted_protection(self, now: Seconds) -> float:
         """The GPU-seconds of unused protection in its score. Were all counted, asking for none would pay."""
-        unused = self.promised - self.protected_gpus * now
+        unused = self.protection_ends - self.protected_gpus * now
         some, excess = unused * _PROTECTION_WEIGHT, unused - self.rate_gpus * _USUAL_PROTECTION_S
         return some if some > excess else excess
 

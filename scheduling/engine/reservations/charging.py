@@ -4,6 +4,7 @@ from collections import Counter
 
 from scheduling.engine.caps import cap_in_the_way
 from scheduling.engine.fairshare.accounts import AccountUsage
+from scheduling.engine.long_protection import is_beyond_a_bound
 from scheduling.engine.placement import Placer
 from scheduling.engine.queue import ORDER
 from scheduling.engine.reservations.store import Promise
@@ -40,6 +41,7 @@ def _blocked_gpus(state: State) -> Counter[AccountUsage]:
     for project, families in placer.could_take_free_gpus(state.pending.charged_queue).items():
         for lanes in families.values():
             pending = min((lane[0] for lane in lanes.by_owner.values()), key=ORDER)
-            if project.may_be_charged and not cap_in_the_way(state, pending) and placer.is_kept_out(pending):
+            is_bounded = cap_in_the_way(state, pending) or is_beyond_a_bound(state, pending)
+            if project.may_be_charged and not is_bounded and placer.is_kept_out(pending):
                 blocked[project] += lanes.jobs * pending.gpus
     return blocked

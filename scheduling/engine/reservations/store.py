@@ -85,5 +85,6 @@ class Reservations:
                 account.free_gpus += gpus
             else:
                 account.pledged_gpus += gpus
-                account.promised += gpus * protection_s
+                account.protection_ends += gpus * protection_s
+                account.long_gpus += gpus if protection_s and pending.job.long else 0
         self._accounts.rescore(pending.project.path)
