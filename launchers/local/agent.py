@@ -1,7 +1,7 @@
 """The launcher's agent on one host. It is copied there with the keeper, and needs nothing but Python 3.9.
 
 Each line that it reads says which replicas should be there, and each that it writes how they and the GPUs are.
-All that it knows is on disk, so it can be ended at any time.
+All that it knows is on disk, so it can be ended at any time. It keeps the host's lease there for the keepers.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ if TYPE_CHECKING or __package__:
 else:
     import keeper
 
+GOODBYE = "goodbye"
 LOG_TAIL_BYTES = 16_384
 LOGS_KEPT_S = 30 * 86_400
 READ_GPUS_EVERY_S = 5
@@ -34,13 +35,32 @@ _GPU_FIELDS = "index,uuid,name,utilization.gpu,ecc.errors.uncorrected.volatile.t
 
 class Agent:
     def __init__(self, home: Path, reads_gpus: bool) -> None:
-        self.live, self.done = home / "live", home / "done"
+        self.live, self.done, self.lease, self.newest = home / "live", home / "done", home / "lease", home / "agent"
+        keeper.write(self.newest, os.getpid())
         for folder in (self.live, self.done):
             folder.mkdir(mode=0o700, exist_ok=True)
         self.keepers: list[subprocess.Popen[bytes]] = []
         self.gpus: dict[str, Any] = _read_gpus() if reads_gpus else {}
         if reads_gpus:
             threading.Thread(target=self._follow_gpus, daemon=True).start()
+
+    def serve(self) -> None:
+        for line in sys.stdin:
+            # What was held up on an old connection must not undo what has been said on a new one.
+            if keeper.read(self.newest) != os.getpid():
+                return
+            if line.rstrip().endswith(GOODBYE):
+                self._lift_lease()
+                return
+            answer = json.dumps(self.sync(json.loads(line)))
+            # A goodbye may follow the last line of a launcher that has been killed.
+            with suppress(BrokenPipeError), open(sys.stdout.fileno(), "w", closefd=False) as output:
+                print(answer, file=output)
+
+    def _lift_lease(self) -> None:
+        """Jobs go on without a launcher. Once the lease has run out it is too late: they may run elsewhere by now."""
+        if (keeper.read(self.lease) or 0) > keeper.uptime_s():
+            self.lease.unlink()
 
     def sync(self, order: dict[str, Any]) -> dict[str, Any]:
         self.keepers = [each for each in self.keepers if each.poll() is None]
@@ -49,8 +69,11 @@ class Agent:
             # The launcher has given these up, or has all that it needs of them.
             if folder.name not in replicas and "ended" in self._tend(folder, {"leave_in_s": 0}, with_log=False):
                 self._put_away(folder)
+        if order["lease_until_s"] not in (None, keeper.read(self.lease)):
+            keeper.write(self.lease, order["lease_until_s"])
+        clocks = {"now": time.time(), "uptime_s": keeper.uptime_s()}
         memory_mib = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
-        return {"now": time.time(), "replicas": replicas, "cpus": os.cpu_count(), "memory_mib": memory_mib, **self.gpus}
+        return {**clocks, "replicas": replicas, "cpus": os.cpu_count(), "memory_mib": memory_mib, **self.gpus}
 
     def _tend(self, folder: Path, wish: dict[str, Any], with_log: bool) -> dict[str, Any]:
         folder.mkdir(exist_ok=True)
@@ -67,6 +90,7 @@ class Agent:
         if "started" in state:
             with suppress(OSError):
                 state["checkpointed_at"] = (Path(state["started"]["workdir"]) / ".checkpointed").lstat().st_mtime
+            state["is_done"] = os.path.lexists(state["started"].get("done_file", ""))
             if with_log or "ended" in state:
                 state["log"] = _tail(folder / "log")
         return state
@@ -77,7 +101,11 @@ class Agent:
         if started := keeper.read(folder / "started"):
             if keeper.processes().get(started.get("pid"), (0, None))[1] == started.get("began", ""):
                 keeper.signal_group(started["pid"], signal.SIGKILL)
-            keeper.write(folder / "ended", {"at": time.time(), "loss": "Its host restarted, or its keeper was killed."})
+            if strays := _processes_of(started):
+                keeper.signal_each(strays, signal.SIGKILL)
+            else:
+                loss = "Its host restarted, or its keeper was killed."
+                keeper.write(folder / "ended", {"at": time.time(), "loss": loss})
         elif (folder / "leave").exists() or "spec" not in wish:
             keeper.write(folder / "ended", {"at": time.time(), "refusal": "It was told to leave before it started."})
         else:
@@ -97,6 +125,12 @@ class Agent:
         while True:
             time.sleep(READ_GPUS_EVERY_S)
             self.gpus = _read_gpus()
+
+
+def _processes_of(started: dict[str, Any]) -> list[int]:
+    """A replica's processes, also outside its process group, found by a variable that no other replica has."""
+    own = "TRANCHE_DONE_FILE", started.get("done_file")
+    return [pid for pid in keeper.processes() if own in keeper.environment(pid).items()]
 
 
 def _read_gpus() -> dict[str, Any]:
@@ -131,6 +165,6 @@ def _tail(log: Path) -> str:
 
 
 if __name__ == "__main__":
-    agent = Agent(Path(__file__).parent, reads_gpus=sys.argv[1] == "nvidia-smi")
-    for line in sys.stdin:
-        print(json.dumps(agent.sync(json.loads(line))), flush=True)
+    # The connection ignores it, and jobs must not inherit that.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    Agent(Path(__file__).parent, reads_gpus=sys.argv[1] == "nvidia-smi").serve()

@@ -1,12 +1,12 @@
 """A few hosts without a cluster manager. Each replica is a real process, which outlives the launcher."""
 
+import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from formats.dcgm import GpuActivity
-from launchers.defaults import NODE_LOST_AFTER_S
 from launchers.driver import ClusterError
 from launchers.gpu_watch import Readings
 from launchers.inventory import Health, NodeReport
@@ -19,6 +19,9 @@ from launchers.protocol import Decision, EventKind, Payer, ScopeKind, Use
 FIRST_ANSWER_WITHIN_S = 60
 DEPARTURE_S = 15
 """For so long after a job has left a GPU, a program that is seen there may still be that job."""
+UNSURE = "its jobs may still run, so they are not queued again. If it is off, restart the launcher with --dead {}"
+
+log = logging.getLogger(__name__)
 
 
 class LocalDriver(JournalledDriver):
@@ -26,14 +29,12 @@ class LocalDriver(JournalledDriver):
     withdraws_notices = True
 
     def __init__(
-        self,
-        journal: Journal,
-        hosts: Sequence[HostConnection],
-        site: JobSettings,
-        lost_after_s: float = NODE_LOST_AFTER_S,
+        self, journal: Journal, hosts: Sequence[HostConnection], site: JobSettings, dead: Collection[str] = ()
     ) -> None:
+        """`dead` are the hosts on which, by an operator's word, nothing runs."""
         super().__init__(journal)
-        self.hosts, self._site, self.lost_after_s = {host.name: host for host in hosts}, site, lost_after_s
+        self.hosts, self._site, self._dead = {host.name: host for host in hosts}, site, set(dead)
+        self._lost: set[str] = set()
         self._sizes: dict[str, int] = journal.recall("sizes", {})
         self._ours_until: dict[tuple[str, str], float] = {}
         self._foreign_since: dict[str, int] = journal.recall("foreign", {})
@@ -41,8 +42,12 @@ class LocalDriver(JournalledDriver):
         deadline = time.monotonic() + FIRST_ANSWER_WITHIN_S
         while time.monotonic() < deadline and not all(host.answer or host.trouble for host in hosts):
             time.sleep(0.02)
+        for name in sorted(self._nodes_in_use() - self.hosts.keys() - self._dead):
+            log.warning("%s is no longer given with --host, but %s.", name, UNSURE.format(name))
 
     def look(self) -> None:
+        self._dead -= {name for name, host in self.hosts.items() if host.answer}
+        self._lost = self._dead | {name for name, host in self.hosts.items() if host.give_up_if_lost()}
         for stay in self.journal.live():
             self._follow(stay)
         self._wish()
@@ -90,6 +95,9 @@ class LocalDriver(JournalledDriver):
             self.journal.save(stay)
             self._wish()
 
+    def _nodes_in_use(self) -> set[str]:
+        return {node for stay in self.journal.live() for node in stay.decision.nodes}
+
     def _wish(self) -> None:
         wishes: dict[str, dict[str, dict[str, Any]]] = {name: {} for name in self.hosts}
         for stay in self.journal.live():
@@ -115,9 +123,12 @@ class LocalDriver(JournalledDriver):
             stay.checkpointed_s = int(latest)
         if all("log" in each for each in replicas):
             stay.log = _joined([each["log"] for each in replicas])
-        if any(end.get("was_told") and stay.may_leave_for_withdrawn_notice(end["at"]) for end in ends):
+        # One replica may say it for all. But each must exit with 0, or its part of the result may be missing.
+        is_done = any(each.get("is_done") for each in replicas) and all(end.get("exit_code") == 0 for end in ends)
+        told = [end for end in ends if end.get("was_told") and not is_done]
+        if any(stay.may_leave_for_withdrawn_notice(end["at"]) for end in told):
             stay.reinstate_notice()
-        if stay.leave_by_s is None:
+        if stay.leave_by_s is None or is_done:
             ends = [end | {"was_told": False} for end in ends]
         # One replica that goes wrong ends the gang. After notice, the others still get their time.
         for end in ends:
@@ -132,9 +143,9 @@ class LocalDriver(JournalledDriver):
     def _replica(self, stay: Stay, rank: int) -> dict[str, Any]:
         """The replica's state as its host reports it, with times converted to this machine's clock."""
         host = self.hosts.get(node := stay.decision.nodes[rank])
-        if host is None or time.time() - host.heard_s > self.lost_after_s:
+        if node in self._lost:
             return {"ended": {"at": host.heard_s if host else time.time(), "loss": f"{node} does not answer."}}
-        if not (answer := host.answer):
+        if not (host and (answer := host.answer)):
             return {}
         said = dict(answer.said["replicas"].get(f"{stay.attempt}-{rank}", {}))
         for name in said.keys() & {"started", "ended"}:
@@ -176,8 +187,10 @@ class LocalDriver(JournalledDriver):
         found, said = hardware_of(host), host.answer.said if host.answer else {}
         gpus = len(found.gpus) if host.gpus is not None else max(len(found.gpus), self._sizes.get(host.name, 0))
         health, reason = Health.HEALTHY, host.trouble or found.error
-        if not host.answer or time.time() - host.heard_s > self.lost_after_s:
+        if not host.answer or host.is_silent:
             health, reason = Health.DOWN, reason or "it does not answer"
+            if not host.has_lease and host.name in self._nodes_in_use() - self._dead:
+                reason = f"it does not answer, and {UNSURE.format(host.name)}"
         elif reason or len(found.gpus) < gpus:
             health, reason = Health.DRAINING, reason or f"only {len(found.gpus)} of its {gpus} GPUs are listed"
         return NodeReport(

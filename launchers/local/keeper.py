@@ -1,16 +1,19 @@
 """Runs and watches one replica, whatever becomes of the launcher. It is copied to each host, so it stands alone.
 
 In its folder it reads `spec` and `leave`, writes `started`, `ended` and `log`, and holds `lock` while it lives.
+While the host's `lease` has run out, the replica is paused: the launcher may be about to start its job elsewhere.
 """
 
 from __future__ import annotations
 
 import ctypes
 import json
+import math
 import os
 import pwd
 import signal
 import sys
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,6 +23,8 @@ from typing import Any, NoReturn
 POLL_S = 0.05
 LEAST_UID = 1000
 _SET_CHILD_SUBREAPER = 36
+_TORCHRUN = "TORCHELASTIC_RUN_ID"
+"""It is in the environment of each trainer that torchrun starts."""
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ksh93", "csh", "tcsh", "fish", "busybox"}
 
 
@@ -34,6 +39,11 @@ def write(path: Path, value: object) -> None:
     draft = path.with_suffix(".draft")
     draft.write_text(json.dumps(value))
     draft.replace(path)
+
+
+def uptime_s() -> float:
+    """The clock of leases. Nobody can set it, and it goes on while the host is suspended."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def processes() -> dict[int, tuple[int, str]]:
@@ -54,6 +64,15 @@ def descendants(pid: int) -> set[int]:
     return found - {pid}
 
 
+def environment(pid: int) -> dict[str, str]:
+    """What a process was started with. Empty if it cannot be read."""
+    try:
+        entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+    except OSError:
+        return {}
+    return dict(entry.split("=", 1) for entry in entries if "=" in entry)
+
+
 def signal_group(pid: int, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, number)
@@ -70,6 +89,7 @@ def told_of_notice() -> list[int]:
 
     Such a program stops its own workers. PyTorch's data loaders would die of a signal from anybody else, and crash the
     trainer before it has saved. A shell is no such program: it runs its trap only once its command has ended.
+    Nor is torchrun, which would signal each trainer's whole process group. It is left to wait for its trainers.
     """
     parents, told = processes(), []
     ahead = [child for child, (parent, _) in parents.items() if parent == os.getpid()]
@@ -78,12 +98,39 @@ def told_of_notice() -> list[int]:
             program = Path(f"/proc/{each}/exe").resolve().name
             status = Path(f"/proc/{each}/status").read_text(errors="replace").splitlines()
             caught = int(next(line for line in status if line.startswith("SigCgt:")).split()[1], 16)
-            if program in _SHELLS or not caught >> (signal.SIGTERM - 1) & 1:
-                ahead += [child for child, (parent, _) in parents.items() if parent == each]
+            children = [child for child, (parent, _) in parents.items() if parent == each]
+            is_torchrun = _TORCHRUN not in environment(each) and any(_TORCHRUN in environment(c) for c in children)
+            if is_torchrun or program in _SHELLS or not caught >> (signal.SIGTERM - 1) & 1:
+                ahead += children
             # Without its `tee`, a trainer's next line of output would end it.
-            if program != "tee":
+            if program != "tee" and not is_torchrun:
                 told.append(each)
     return told
+
+
+class Fence(threading.Thread):
+    """Pauses the job without a lease. It is a thread, since a cut-off host may hang in reading a file over NFS."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(daemon=True)
+        self._folder = folder
+        self.lease_until_s = self.read_lease()
+
+    def read_lease(self) -> float:
+        """Without a file there is no limit: the last launcher has said goodbye."""
+        return read(self._folder.parent.parent / "lease") or math.inf
+
+    def run(self) -> None:
+        while True:
+            while uptime_s() < self.lease_until_s:
+                time.sleep(POLL_S)
+            paused_at_s = uptime_s()
+            while uptime_s() >= self.lease_until_s:
+                signal_each(descendants(os.getpid()), signal.SIGSTOP)
+                time.sleep(POLL_S)
+            with suppress(OSError), (self._folder / "log").open("a") as log:
+                print(f"tranche: paused for {uptime_s() - paused_at_s:.0f} s, cut off from the launcher", file=log)
+            signal_each(descendants(os.getpid()), signal.SIGCONT)
 
 
 def keep(folder: Path) -> None:
@@ -98,12 +145,16 @@ def keep(folder: Path) -> None:
     with suppress(AttributeError):
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)
     workdir = Path(spec["workdir"] or f"{user.pw_dir}/tranche-jobs") / spec["job_folder"]
-    started = {"at": time.time(), "workdir": str(workdir), "keeper": os.getpid()}
+    done_file = str(workdir / spec["done_file"])
+    spec["environment"] |= {"TRANCHE_CHECKPOINT_FILE": str(workdir / ".checkpointed"), "TRANCHE_DONE_FILE": done_file}
+    started = {"at": time.time(), "workdir": str(workdir), "done_file": done_file, "keeper": os.getpid()}
+    fence = Fence(folder)
     write(folder / "started", started)
     if not (pid := os.fork()):
         _become_the_job(spec, user, workdir, folder / "log")
     write(folder / "started", started | {"pid": pid, "began": processes().get(pid, (0, ""))[1]})
-    exit_code, was_told = _wait(pid, folder)
+    fence.start()
+    exit_code, was_told = _wait(pid, folder, fence)
     write(folder / "ended", {"at": time.time(), "exit_code": exit_code, "was_told": was_told})
 
 
@@ -136,15 +187,14 @@ def _become_the_job(spec: dict[str, Any], user: pwd.struct_passwd, workdir: Path
             signal.signal(number, signal.SIG_DFL)
         own = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name, "SHELL": user.pw_shell}
         inherited = {name: os.environ[name] for name in ("PATH", "LANG", "TZ", "LD_LIBRARY_PATH") if name in os.environ}
-        checkpoint = {"TRANCHE_CHECKPOINT_FILE": str(workdir / ".checkpointed")}
-        os.execvpe(spec["command"][0], spec["command"], inherited | own | spec["environment"] | checkpoint)
+        os.execvpe(spec["command"][0], spec["command"], inherited | own | spec["environment"])
     except (OSError, ValueError) as error:
         os.write(2, f"tranche: cannot run {spec['command'][0]}: {error}\n".encode(errors="replace"))
     finally:
         os._exit(127)
 
 
-def _wait(pid: int, folder: Path) -> tuple[int, bool]:
+def _wait(pid: int, folder: Path, fence: Fence) -> tuple[int, bool]:
     """Wait for all the job's processes. They are killed when the first exits, or after notice at the deadline.
 
     A notice is withdrawn by deleting `leave`. Its deadline then holds only if the first process exits.
@@ -158,7 +208,8 @@ def _wait(pid: int, folder: Path) -> tuple[int, bool]:
         except ChildProcessError:
             assert exit_code is not None
             return 128 - exit_code if exit_code < 0 else exit_code, was_told
-        leave_by = read(folder / "leave")
+        # The agent writes these in the other order, so a new lease never wakes a job that was given up meanwhile.
+        lease_until_s, leave_by = fence.read_lease(), read(folder / "leave")
         if leave_by is not None and exit_code is None and not has_notice:
             was_told = True
             signal_each(told_of_notice(), signal.SIGTERM)
@@ -168,6 +219,8 @@ def _wait(pid: int, folder: Path) -> tuple[int, bool]:
             if exit_code is None:
                 signal_group(pid, signal.SIGKILL)
             signal_each(descendants(os.getpid()), signal.SIGKILL)
+        else:
+            fence.lease_until_s = lease_until_s
         time.sleep(POLL_S)
 
 

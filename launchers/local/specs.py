@@ -34,6 +34,7 @@ def spec_of(stay: Stay, rank: int, site: JobSettings) -> dict[str, Any]:
         "is_owner": site.jobs_as == OWNER,
         "workdir": site.workdir,
         "job_folder": f"{site.cluster}/job-{job.id}",
+        "done_file": f".done-{stay.attempt}-{rank}",
     }
 
 

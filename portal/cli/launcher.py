@@ -32,6 +32,15 @@ Observe = Annotated[bool, typer.Option("--observe", help="Only meter use against
 Dcgm = Annotated[str, typer.Option(help="dcgm-exporter's metrics, such as http://{node}:9400/metrics.")]
 MeasureEvery = Annotated[float, typer.Option(min=0.1, max=120, help="Seconds between two readings of the GPUs.")]
 Hook = Annotated[str, typer.Option(help="A command to run when a node is out of service and empty.")]
+Hosts = Annotated[
+    list[str] | None, typer.Option(help="NAME or NAME=GPUS, reached by ssh; repeat it. Default: this machine.")
+]
+HostGpus = Annotated[int | None, typer.Option(min=1, max=256, help="On each host. Default: ask nvidia-smi.")]
+JobsAs = Annotated[
+    str, typer.Option(help="The Unix user that jobs run as, or `owner` for each one's own. It has no default.")
+]
+Workdir = Annotated[str, typer.Option(help="Where jobs get their folders. Default: ~/tranche-jobs.")]
+RemoteShell = Annotated[str, typer.Option(help="What reaches a host, given its name and a command.")]
 
 app = typer.Typer(no_args_is_help=True, help="Carry out a cluster's decisions.")
 
@@ -115,19 +124,17 @@ def slurm(
 def local(
     token: LauncherToken = "",
     url: Url = LOCAL_URL,
-    host: Annotated[
-        list[str] | None, typer.Option(help="NAME or NAME=GPUS, reached by ssh; repeat it. Default: this machine.")
-    ] = None,
-    gpus: Annotated[int | None, typer.Option(min=1, max=256, help="On each host. Default: ask nvidia-smi.")] = None,
-    jobs_as: Annotated[
-        str,
-        typer.Option(help="The Unix user that jobs run as, or `owner` for each one's own. It has no default."),
-    ] = "",
-    workdir: Annotated[str, typer.Option(help="Where jobs get their folders. Default: ~/tranche-jobs.")] = "",
-    remote_shell: Annotated[str, typer.Option(help="What reaches a host, given its name and a command.")] = SSH,
+    host: Hosts = None,
+    gpus: HostGpus = None,
+    jobs_as: JobsAs = "",
+    workdir: Workdir = "",
+    remote_shell: RemoteShell = SSH,
     lost_after_s: Annotated[
         float, typer.Option(min=1, help="The silence after which a host's jobs are lost.")
     ] = NODE_LOST_AFTER_S,
+    dead: Annotated[
+        list[str] | None, typer.Option(help="A host that you know to be off, so that its jobs can run elsewhere.")
+    ] = None,
     records: Records = DEFAULT_RECORDS,
     dcgm: Dcgm = "",
     measure_every_s: MeasureEvery = MEASURE_EVERY_S,
@@ -138,26 +145,31 @@ def local(
     from launchers.local.host import HostConnection
     from launchers.local.specs import JobSettings
 
-    counts: dict[str, int | None] = {}
-    for text in host or ():
-        if not (named := _HOST.fullmatch(text)) or named[1] in counts:
-            fail(f"--host takes NAME or NAME=GPUS, once for each, and “{text}” is not that.")
-        counts[named[1]] = int(named[2]) if named[2] else gpus
+    counts = gpus_by_host(host, gpus)
     guard_token(token, jobs_as)
-    shell, made = words("--remote-shell", remote_shell), list[LocalDriver]()
+    shell, made = words("--remote-shell", remote_shell) if host else [], list[LocalDriver]()
 
     def make_driver(journal: "Journal", folder: Path) -> "LocalDriver":
-        home = f"~/.tranche/hosts/{folder.name}"
-        hosts = [HostConnection(name, f"{home}/{name}", count, shell) for name, count in counts.items()]
-        hosts = hosts or [HostConnection(socket.gethostname().partition(".")[0], str(folder / "host"), gpus)]
+        homes = {name: f"~/.tranche/hosts/{folder.name}/{name}" if host else str(folder / "host") for name in counts}
+        hosts = [HostConnection(name, homes[name], count, shell, lost_after_s) for name, count in counts.items()]
         site = JobSettings(jobs_as, str(Path(workdir).resolve()) if workdir else "", folder.name)
-        made.append(LocalDriver(journal, hosts, site, lost_after_s))
+        made.append(LocalDriver(journal, hosts, site, dead or ()))
         return made[0]
 
     def read_gpus(nodes: Sequence[str]) -> "Readings":
         return made[0].readings(nodes)
 
     drive(make_driver, url, token, records, dcgm=dcgm, gpus=read_gpus, every_s=measure_every_s, hook=repair_hook)
+
+
+def gpus_by_host(hosts: Sequence[str] | None, gpus: int | None) -> dict[str, int | None]:
+    """From --host and --gpus. Where the count is None, nvidia-smi is asked."""
+    counts: dict[str, int | None] = {}
+    for text in hosts or ():
+        if not (named := _HOST.fullmatch(text)) or named[1] in counts:
+            fail(f"--host takes NAME or NAME=GPUS, once for each, and “{text}” is not that.")
+        counts[named[1]] = int(named[2]) if named[2] else gpus
+    return counts or {socket.gethostname().partition(".")[0]: gpus}
 
 
 @app.command()

@@ -1,7 +1,6 @@
 """Real processes, driven without a server."""
 
 import os
-import pwd
 import shlex
 import signal
 import subprocess
@@ -9,78 +8,19 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 import psutil
 import pytest
 
+import tranche
 from launchers.driver import ClusterError
 from launchers.gpu_watch import GpuWatch
-from launchers.journal import Journal
-from launchers.local import host
-from launchers.local.driver import LocalDriver
-from launchers.local.host import HostConnection
-from launchers.local.specs import JobSettings
-from launchers.protocol import Decision, Work
 from tests.installation import eventually
+from tests.launchers.local.premises import ME
 
-ME = pwd.getpwuid(os.geteuid()).pw_name
-# Stands in for ssh: it drops the host's name, and fails while a file of that name says that the host is off.
-REMOTE_SHELL = '#!/bin/sh\n[ -e "$(dirname "$0")/$1.off" ] && exit 255\necho "Welcome to $1"\nexec sh -c "$2"\n'
 NVIDIA_SMI = '#!/bin/sh\ncase "$1" in --query-gpu=*) cat "$0.gpus";; *) cat "$0.apps";; esac\n'
 GPUS = "0, GPU-aa, NVIDIA H100 80GB HBM3, 0, 0\n1, GPU-bb, NVIDIA H100 80GB HBM3, 97, [N/A]\n"
-
-
-class Premises:
-    def __init__(self, folder):
-        self.folder, self.numbers = folder, count(1)
-        self.script("remote", REMOTE_SHELL)
-
-    def script(self, name, text):
-        (self.folder / name).write_text(text)
-        (self.folder / name).chmod(0o755)
-
-    def open(self, *names, gpus=2, jobs_as=ME, workdir=None, **options):
-        shell = [str(self.folder / "remote")] if names else []
-        hosts = [HostConnection(name, str(self.folder / name), gpus, shell) for name in names or ["here"]]
-        site = JobSettings(jobs_as, str(workdir or self.folder / "jobs"), "c")
-        self.driver = LocalDriver(Journal(self.folder / "journal"), hosts, site, **options)
-        return self.driver
-
-    def start(self, *command, nodes=("here",), gpus=1, **details):
-        number = next(self.numbers)
-        work = Work(number, len(nodes), gpus, 60, True, list(command), **details)
-        self.driver.start(decision := Decision(number, "start", number, work, list(nodes), 1, "https://tranche.test"))
-        return decision
-
-    def event(self, decision, *kinds):
-        def probe():
-            self.driver.look()
-            return next(
-                (each for each in self.driver.events() if each.attempt == decision.attempt and each.kind in kinds), None
-            )
-
-        return eventually(probe)
-
-    def end(self, decision):
-        return self.event(decision, "ended", "failed", "lost", "refused")
-
-    def agents(self, name):
-        return [
-            each for each in psutil.Process().children(True) if str(self.folder / name / "agent.py") in each.cmdline()
-        ]
-
-
-@pytest.fixture
-def site(tmp_path, monkeypatch):
-    monkeypatch.setattr(host, "LOGS_EVERY_S", 0.1)
-    monkeypatch.setattr(host, "RECONNECT_AFTER_S", 0.2)
-    yield (site := Premises(tmp_path))
-    for stay in site.driver.journal.live():
-        site.driver.kill(stay.attempt)
-        site.end(stay.decision)
-    site.driver.close()
 
 
 def test_replicas_get_their_own_gpus_and_torchruns_variables_and_no_secret(site, monkeypatch):
@@ -123,10 +63,22 @@ worker.kill()
 """
 
 
-@pytest.mark.parametrize("script", ["exec {}", "{}; echo next", "trap : TERM; {}", "{} | tee copy", "setsid -w {}"])
+# Like torchrun, it passes a signal on to its trainer's whole process group.
+TORCHRUN = """
+import os, signal, subprocess, sys
+trainer = subprocess.Popen(sys.argv[1:], env=os.environ | {"TORCHELASTIC_RUN_ID": "none"}, start_new_session=True)
+signal.signal(signal.SIGTERM, lambda number, _: os.killpg(trainer.pid, number))
+trainer.wait()
+"""
+WRAPPERS = ["exec", "trap : TERM;", "setsid -w", shlex.join([sys.executable, "-c", TORCHRUN])]
+
+
+@pytest.mark.parametrize(
+    "script", ["%s; echo next", "%s | tee copy", *(f"{each} %s" for each in WRAPPERS)], ids=range(6)
+)
 def test_notice_reaches_a_trainer_through_its_wrappers_and_spares_its_workers(site, script):
     site.open()
-    job = site.start("bash", "-c", script.format(shlex.join([sys.executable, "-c", TRAINER_WITH_A_WORKER])))
+    job = site.start("bash", "-c", script % shlex.join([sys.executable, "-c", TRAINER_WITH_A_WORKER]))
     site.event(job, "logged")
     site.driver.give_notice(replace(job, notice_s=20))
     assert site.end(job).log.splitlines() == ["ready", "saved"]
@@ -169,12 +121,12 @@ def test_a_job_that_ignores_notice_is_killed_with_all_that_it_has_started(site):
     assert (end.interrupted, end.exit_code, escaped.is_running()) == (True, 137, False)
 
 
-def withdraw_once_signalled(site, script, nodes=("here",), resumable=True):
+def withdraw_once_signalled(site, script, nodes=("here",), resumable=True, notice_s=3):
     """Each replica prints a line when it is ready, and one for each signal. Then it follows the script."""
     job = site.start("sh", "-c", f"trap 'echo told' TERM; echo ready; {script}", nodes=nodes)
     job = site.driver.journal.stays[job.attempt].decision = replace(job, job=replace(job.job, resumable=resumable))
     eventually(lambda: site.event(job, "logged").log.count("ready") == len(nodes))
-    site.driver.give_notice(replace(job, notice_s=3))
+    site.driver.give_notice(replace(job, notice_s=notice_s))
     eventually(lambda: site.event(job, "logged").log.count("told") == len(nodes))
     site.driver.withdraw_notice(job)
     return job
@@ -186,9 +138,11 @@ def test_a_job_whose_notice_is_withdrawn_outlives_it_and_can_be_given_another(si
     deadline_s = site.driver.journal.stays[job.attempt].withdrawn_leave_by_s
     eventually(lambda: site.driver.look() or time.time() > deadline_s + 0.5)
     assert site.driver.journal.live()
-    site.driver.give_notice(replace(job, notice_s=2))
+    site.driver.give_notice(replace(job, notice_s=60))
+    eventually(lambda: site.event(job, "logged").log.count("told") == 2)
+    site.driver.kill(job.attempt)
     end = site.end(job)
-    assert (end.interrupted, end.exit_code, end.log.count("told")) == (True, 137, 2)
+    assert (end.interrupted, end.exit_code) == (True, 137)
 
 
 @pytest.mark.parametrize("status", [0, 1])
@@ -197,6 +151,7 @@ def test_a_replica_that_leaves_after_the_withdrawal_takes_its_gang_along_as_inte
     script = f'until [ "$RANK" = 1 -a -e {site.folder}/saved ]; do sleep 0.1; done; exit {status}'
     job = withdraw_once_signalled(site, script, nodes=["here", "here"])
     site.driver.look()
+    site.driver.journal.stays[job.attempt].withdrawn_leave_by_s -= 3
     (site.folder / "saved").touch()
     end = site.end(job)
     assert (end.kind, end.interrupted) == ("ended", True)
@@ -212,6 +167,47 @@ def test_an_end_long_after_a_withdrawn_notice_is_the_jobs_own(site, status, kind
     (site.folder / "done").touch()
     end = site.end(job)
     assert (end.kind, end.interrupted, end.exit_code) == (kind, False, status)
+
+
+SAY_DONE = 'touch "$TRANCHE_DONE_FILE"'
+REPORT_DONE = (
+    f"PYTHONPATH={Path(tranche.__file__).parents[1]} {sys.executable} -Sc 'import tranche; tranche.report_done()'"
+)
+
+
+@pytest.mark.parametrize(
+    ("scripts", "is_interrupted"),
+    [
+        ([REPORT_DONE], False),
+        (["true"], True),
+        ([f"{SAY_DONE}; exit 1"], True),
+        ([SAY_DONE, "true"], False),
+        ([SAY_DONE, "exit 1"], True),
+    ],
+    ids=["done", "silent", "done but fails", "one of a gang says it", "another of the gang fails"],
+)
+def test_under_notice_a_job_has_completed_only_if_it_says_so_and_exits_with_0(site, scripts, is_interrupted):
+    site.open()
+    cases = "".join(f"{rank}) {script};; " for rank, script in enumerate(scripts))
+    script = f"trap 'told=1' TERM; echo ready; until [ $told ]; do sleep 0.1; done; case $RANK in {cases}esac"
+    job = site.start("sh", "-c", script, nodes=["here"] * len(scripts))
+    eventually(lambda: site.event(job, "logged").log.count("ready") == len(scripts))
+    site.driver.give_notice(replace(job, notice_s=60))
+    end = site.end(job)
+    assert (end.kind, end.interrupted) == ("ended", is_interrupted)
+
+
+def test_a_gang_that_is_done_after_a_withdrawn_notice_takes_its_time_and_has_completed(site):
+    site.open()
+    script = f'until [ -e {site.folder}/leave-$RANK ]; do sleep 0.1; done; [ "$RANK" = 1 ] || {SAY_DONE}'
+    job = withdraw_once_signalled(site, script, nodes=["here", "here"], notice_s=60)
+    (site.folder / "leave-0").touch()
+    eventually(lambda: site.driver.look() or "ended" in site.driver.hosts["here"].answer.said["replicas"]["1-0"])
+    site.driver.look()
+    assert site.driver.journal.stays[job.attempt].leave_by_s is None
+    (site.folder / "leave-1").touch()
+    end = site.end(job)
+    assert (end.kind, end.interrupted) == ("ended", False)
 
 
 def test_one_replica_that_fails_ends_the_gang_with_its_exit_code(site):
@@ -246,32 +242,6 @@ def test_a_job_runs_once_however_often_it_is_started_and_whenever_the_launcher_d
     driver.acknowledge([site.event(job, "started"), site.end(job)])
     driver.start(job)
     assert (driver.running(), (site.folder / "runs").read_text()) == ([], "ran\n")
-
-
-def test_a_host_that_falls_silent_loses_its_jobs_and_is_cleared_when_it_is_back(site):
-    driver = site.open("a", "b")
-    gang = site.start("sh", "-c", "echo $$; exec sleep 300", nodes=["a", "b"])
-    eventually(lambda: site.event(gang, "logged").log.count("\n") == 2)
-    on_a, on_b = (psutil.Process(int(line[4:])) for line in site.event(gang, "logged").log.splitlines())
-    (site.folder / "b.off").touch()
-    for agent in site.agents("b"):
-        agent.kill()
-    eventually(lambda: driver.hosts["b"].trouble)
-    assert [node.health for node in driver.inventory()] == ["healthy", "draining"]
-    driver.hosts["b"].heard_s -= driver.lost_after_s
-    assert (site.end(gang).kind, on_a.is_running(), on_b.is_running()) == ("lost", False, True)
-    assert [node.health for node in driver.inventory()] == ["healthy", "down"]
-    (site.folder / "b.off").unlink()
-    eventually(lambda: driver.look() or not on_b.is_running())
-
-
-def test_a_job_whose_keeper_is_killed_is_lost_and_does_not_linger(site):
-    site.open()
-    job = site.start("sh", "-c", "echo $$; exec sleep 300")
-    process = psutil.Process(int(site.event(job, "logged").log))
-    process.parent().kill()
-    assert site.end(job).kind == "lost"
-    eventually(lambda: not process.is_running() or process.status() == "zombie")
 
 
 def test_gpus_their_activity_and_foreign_programs_are_read_from_nvidia_smi(site, monkeypatch):
