@@ -137,7 +137,7 @@ class Journal:
         """It has left all its nodes. If it was told to leave it counts as interrupted, unless the driver says not."""
         if stay.ended_s is None:
             was_told = stay.leave_by_s is not None and kind is not EventKind.LOST
-            if stay.started_s is None and kind is not EventKind.LOST:
+            if stay.started_s is None and kind not in (EventKind.LOST, EventKind.DEFERRED):
                 kind = EventKind.REFUSED
             stay.ended_s = max(int(time.time() if at_s is None else at_s), stay.started_s or 0)
             stay.end, stay.interrupted, stay.exit_code = kind, was_told, exit_code
