@@ -1,6 +1,7 @@
 -- Holds every GPU job until Tranche releases it. Put it beside slurm.conf, with JobSubmitPlugins=lua.
 --
--- A job that is Tranche's has a stamp in its AdminComment, which its owner cannot write: "tranche=NUMBER".
+-- A job that is Tranche's has a stamp in its AdminComment, which its owner cannot write: "tranche=NUMBER", with
+-- ",requeue" and ",signal=..." if it was submitted with those options.
 -- What its owner does to it while it waits is told to the launcher at the end of its Comment: "[tranche:held]" or
 -- "[tranche:changed]".
 
@@ -8,8 +9,13 @@
 local TRUSTED_UIDS = { [0] = true }
 -- Partitions without GPUs, such as { cpu = true }. Elsewhere --exclusive would bring GPUs that were not asked for.
 local CPU_PARTITIONS = {}
+-- To begin with a part of the cluster, such as { pilot = true }. Empty means all partitions.
+local TRANCHE_PARTITIONS = {}
+-- A launcher on this host watches this file, and so sees a new job at once.
+local WAKE_FILE = "/run/tranche.wake"
 
 local HOLD, RELEASE, UNSET, UNSET16 = 0, 4294967295, 4294967294, 65534
+local LONGEST_LIMIT_MINUTES = 30 * 24 * 60
 local DENIED = slurm.ESLURM_ACCESS_DENIED
 
 local function refuse(message)
@@ -52,30 +58,92 @@ local function marked(comment, mark)
     return string.format("%s%s[tranche:%s]", plain, plain == "" and "" or " ", mark)
 end
 
-local function submit(job)
-    if shares_gpus(job) then
+local function wake_launcher()
+    local file = io.open(WAKE_FILE, "w")
+    if file then
+        file:close()
+    end
+end
+
+local function partitions_of(names, partitions)
+    local found = {}
+    for name, partition in pairs(partitions) do
+        local is_named = names and string.find("," .. names .. ",", "," .. name .. ",", 1, true)
+        if is_named or (not names and partition.flag_default == 1) then
+            found[name] = partition
+        end
+    end
+    return found
+end
+
+local function is_tranches(names, partitions)
+    for name in pairs(partitions_of(names, partitions)) do
+        if TRANCHE_PARTITIONS[name] then
+            return true
+        end
+    end
+    return next(TRANCHE_PARTITIONS) == nil
+end
+
+local function has_time_limit(job, partitions)
+    local minutes = job.time_limit
+    for _, partition in pairs(minutes == UNSET and partitions_of(job.partition, partitions) or {}) do
+        minutes = math.min(minutes, partition.default_time, partition.max_time)
+    end
+    return minutes <= LONGEST_LIMIT_MINUTES
+end
+
+-- cli_filter.lua has put it at the end of the comment.
+local function take_signal(job)
+    local comment, signal = string.match(job.comment or "", "^(.*)%[tranche%-signal=([%w:@]+)%]$")
+    if signal then
+        job.comment = comment
+    end
+    return signal
+end
+
+local function hold(job, signal, partitions)
+    local has_agreed = job.requeue == 1 or signal or string.find(job.comment or "", "tranche:", 1, true)
+    if not (has_agreed or has_time_limit(job, partitions)) then
+        slurm.log_user("%s", "This job has no --time, so it gets the cluster's default, and can be stopped after that. "
+            .. "`squeue --me -O jobid,admin_comment:400` shows how long that is.")
+    end
+    if job.priority == HOLD then
+        job.comment = marked(job.comment, "held")
+    end
+    job.priority = HOLD
+    local options = (job.requeue == 1 and ",requeue" or "") .. (signal and ",signal=" .. signal or "")
+    job.admin_comment = string.format("tranche=%d%s", os.time(), options)
+    -- torchrun would kill its workers 30 s after a notice's signal. The notice's own end does that.
+    if job.script and not job.environment.TORCH_ELASTIC_SHUTDOWN_TIMEOUT then
+        job.environment.TORCH_ELASTIC_SHUTDOWN_TIMEOUT = "3600"
+    end
+    wake_launcher()
+end
+
+local function submit(job, partitions)
+    local signal = take_signal(job)
+    if not is_tranches(job.partition, partitions) then
+        return slurm.SUCCESS
+    elseif shares_gpus(job) then
         return refuse("GPUs are budgeted whole here. Ask for them with --gres=gpu:N.")
     elseif asks_for_gpus(job) then
-        if job.priority == HOLD then
-            job.comment = marked(job.comment, "held")
-        end
-        job.priority = HOLD
-        job.admin_comment = string.format("tranche=%d", os.time())
-        -- torchrun would kill its workers 30 s after a notice's signal. The notice's own end does that.
-        if job.script and not job.environment.TORCH_ELASTIC_SHUTDOWN_TIMEOUT then
-            job.environment.TORCH_ELASTIC_SHUTDOWN_TIMEOUT = "3600"
-        end
+        hold(job, signal, partitions)
     elseif job.shared == 0 and not has_no_gpus(job.partition) then
         return refuse("--exclusive takes a node's GPUs too. Ask for them, or name a partition that has none.")
     end
     return slurm.SUCCESS
 end
 
-local function modify(change, job)
-    if shares_gpus(change) then
+local function modify(change, job, partitions)
+    local is_stamped = string.match(job.admin_comment or "", "^tranche=%d")
+    if not (is_stamped or is_tranches(change.partition or job.partition, partitions)) then
+        return slurm.SUCCESS
+    elseif shares_gpus(change) then
         return refuse("GPUs are budgeted whole here.")
-    elseif not string.match(job.admin_comment or "", "^tranche=%d") then
-        local moves_to_gpus = change.partition and has_no_gpus(job.partition) and not has_no_gpus(change.partition)
+    elseif not is_stamped then
+        local was_elsewhere = has_no_gpus(job.partition) or not is_tranches(job.partition, partitions)
+        local moves_to_gpus = change.partition and was_elsewhere and not has_no_gpus(change.partition)
         if asks_for_gpus(change) or change.shared == 0 or moves_to_gpus then
             return refuse("This could give the job GPUs. Submit a new job instead.")
         end
@@ -99,6 +167,7 @@ local function modify(change, job)
         local stays_held = wish == "change" and string.find(job.comment or "", "[tranche:held]", 1, true)
         change.comment = marked(change.comment or job.comment, (wish == "hold" or stays_held) and "held" or "changed")
     end
+    wake_launcher()
     return slurm.SUCCESS
 end
 
@@ -113,9 +182,9 @@ local function strictly(check, ...)
 end
 
 function slurm_job_submit(job, partitions, uid)
-    return strictly(submit, job)
+    return strictly(submit, job, partitions)
 end
 
 function slurm_job_modify(change, job, partitions, uid)
-    return TRUSTED_UIDS[uid] and slurm.SUCCESS or strictly(modify, change, job)
+    return TRUSTED_UIDS[uid] and slurm.SUCCESS or strictly(modify, change, job, partitions)
 end

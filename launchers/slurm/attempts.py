@@ -4,25 +4,31 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from math import inf
 
 from launchers.journal import Journal, Stay
 from launchers.protocol import EventKind
 from launchers.slurm import commands, submitting
 from launchers.slurm.commands import SlurmRefusal
-from launchers.slurm.jobs import AdminComment, SlurmJob
+from launchers.slurm.jobs import AdminComment, NoticeSignal, SlurmJob
 from launchers.slurm.nodes import read_nodes
-from launchers.slurm.notice_signal import NoticeSignal, notice_signal_of
+from launchers.slurm.past_jobs import last_run_of
+from launchers.slurm.releasing import release
 from launchers.slurm.remembered_jobs import JobMemory
+from launchers.slurm.site import Site
 from tranche.reports import slurm_mark
 
-FIRST_IN_LINE = 2**31
-"""A priority, so that a released job does not wait behind the jobs that Slurm schedules itself."""
+REVOKED_FOR_S = 2
+"""A node fails a job that starts again within the second in which its last run ended."""
+LIMIT_EARLY_S = 20
 SHELL_STEP = "tranche-shell"
 SIGNAL_EARLY_S = 2
 """A job's own signal is sent this much before its lead time, so that a slow poll does not shorten it."""
 _OWN_ENDS = {"COMPLETED": EventKind.ENDED, "CANCELLED": EventKind.CANCELLED, "TIMEOUT": EventKind.TIMED_OUT}
+_NODE_FAULTS = ("NODE_FAIL", "BOOT_FAIL")
+_LIMITED = re.compile(r"QOS|Assoc|Max|Licenses")
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +36,18 @@ log = logging.getLogger(__name__)
 class Attempts:
     """A stay's handle has its job's `key` and `restarts`, and says which steps have been taken."""
 
-    def __init__(self, journal: Journal, history: JobMemory, *, start_within_s: float, as_owners: bool) -> None:
-        self._journal, self._history = journal, history
+    def __init__(
+        self,
+        journal: Journal,
+        history: JobMemory,
+        stamp_of: Callable[[SlurmJob], AdminComment | None],
+        *,
+        start_within_s: float,
+        as_owners: bool,
+    ) -> None:
+        self._journal, self._history, self._stamp_of = journal, history, stamp_of
         self._start_within_s, self._as_owners = start_within_s, as_owners
+        self.site = Site()
 
     def advance(self, stay: Stay, jobs: Mapping[str, SlurmJob], last_seen_s: float) -> None:
         """`jobs` has been listed since the last step, and the listing before it was made at `last_seen_s`."""
@@ -40,8 +55,7 @@ class Attempts:
             if not key_of(stay):
                 self._submit(stay, jobs)
             elif (job := jobs.get(id_of(stay))) is None or job.key != key_of(stay):
-                gone = "Slurm no longer lists it as it was, and does not say how it ended."
-                self._end_by_itself(stay, EventKind.ENDED, at_s=last_seen_s, message=gone)
+                self._end_unlisted(stay, last_seen_s, is_forgotten=job is None)
             else:
                 self._reinstate_notice_if_leaving(stay, job, last_seen_s)
                 self._follow(stay, job)
@@ -70,7 +84,7 @@ class Attempts:
             if not (job.is_waiting and job.is_held):
                 self._journal.finish(stay, EventKind.REFUSED, message="It is no longer held in Slurm.")
                 return
-            self._remember(stay, restarts=job.restarts, marked_s=_marked_s(job))
+            self._remember(stay, restarts=job.restarts, marked_s=_reported_s(job, "checkpoint"))
         self._note_checkpoint(stay, job)
         if job.restarts != stay.handle["restarts"]:
             if not job.is_leaving:
@@ -94,51 +108,38 @@ class Attempts:
         job_id = next((job.id for job in jobs.values() if (job.comment, job.user) == mine and job.is_waiting), "")
         stamp = AdminComment(int(time.time()), is_own=True)
         try:
-            job_id = job_id or submitting.submit(stay.decision, mine[0], as_owners=self._as_owners)
+            job_id = job_id or submitting.submit(stay.decision, mine[0], self.site, as_owners=self._as_owners)
             commands.update(job_id, AdminComment=stamp, Comment=mine[0])
         except SlurmRefusal as refusal:
-            self._journal.finish(stay, EventKind.REFUSED, message=str(refusal))
+            kind = EventKind.DEFERRED if isinstance(refusal, submitting.Reserved) else EventKind.REFUSED
+            self._journal.finish(stay, kind, message=str(refusal))
         else:
             self._remember(stay, key=f"{job_id}@{stamp.number}")
 
     def _release_or_give_up(self, stay: Stay, job: SlurmJob) -> None:
-        released_s = stay.handle.get("released_s")
-        if released_s is None and stay.leave_by_s is None and not job.mark:
-            self._release(stay, job)
+        if "released_s" not in stay.handle and stay.leave_by_s is None and not job.mark:
+            if not job.restarts or time.time() >= job.submitted_s + REVOKED_FOR_S:
+                self._release(stay, job)
         elif job.is_held:
             # Only a job that is seen to be held and waiting is sure not to start after all.
             why = "It had not started." if stay.leave_by_s else f"It was held or changed in Slurm: {job.reason}."
-            self._journal.finish(stay, EventKind.REFUSED, message=stay.handle.get("trouble", why))
+            kind = EventKind.DEFERRED if stay.handle.get("is_put_off") else EventKind.REFUSED
+            self._journal.finish(stay, kind, message=stay.handle.get("trouble", why))
         elif stay.leave_by_s or job.mark or "trouble" in stay.handle:
             commands.run("scontrol", "hold", job.id)
-        elif time.time() > stay.handle["released_s"] + self._start_within_s:
-            self._remember(stay, trouble=f"Slurm did not start it within {self._start_within_s:g} s: {job.reason}.")
+        elif _LIMITED.match(job.reason) or time.time() > stay.handle["released_s"] + self._start_within_s:
+            self._remember(stay, trouble=f"Slurm did not start it: {job.reason}.", is_put_off=True)
             commands.run("scontrol", "hold", job.id)
 
     def _release(self, stay: Stay, job: SlurmJob) -> None:
-        work, nodes = stay.decision.job, list(dict.fromkeys(stay.decision.nodes))
-        # Without a new start time, a requeued job waits two minutes.
-        terms: dict[str, object] = {"StartTime": "now"}
-        if work.key:
-            terms |= {"ReqNodeList": ",".join(nodes), "NumNodes": f"{len(nodes)}-{len(nodes)}"}
-            if len(nodes) > 1 and job.gpus_asked_per == "job":
-                # Slurm would fill the first node and give the last what is left.
-                terms["TresPerJob"] = ""
-                terms["Gres"] = ":".join(filter(None, ["gpu", job.gpu_type, str(job.gpus // len(nodes))]))
-            elif len(nodes) > 1 and job.gpus_asked_per == "task":
-                terms["TasksPerNode"] = job.tasks // len(nodes)
-            self._history.note_release(job, nodes)
+        """If it is not held, the launcher has died just after releasing it."""
         try:
-            if work.key and len(nodes) < work.replicas:
-                raise SlurmRefusal("Slurm cannot run two of a job's nodes on one.")
-            commands.update(job.id, **terms)
-            commands.run("scontrol", "release", job.id)
+            if job.is_held:
+                self._history.note_release(job, list(dict.fromkeys(stay.decision.nodes)))
+                release(self._history.as_asked(job), stay.decision, self.site, self._stamp_of(job))
         except SlurmRefusal as refusal:
-            self._remember(stay, released_s=time.time(), trouble=str(refusal))
-            return
+            stay.handle["trouble"] = str(refusal)
         self._remember(stay, released_s=time.time())
-        with suppress(SlurmRefusal):
-            commands.update(job.id, Priority=FIRST_IN_LINE)
 
     def _note_start(self, stay: Stay, job: SlurmJob) -> None:
         self._history.note_run(job)
@@ -153,7 +154,7 @@ class Attempts:
 
     def _note_checkpoint(self, stay: Stay, job: SlurmJob) -> None:
         """A job writes the time into its own comment. One from before the start is an earlier attempt's."""
-        marked_s = _marked_s(job)
+        marked_s = _reported_s(job, "checkpoint")
         if stay.started_s and marked_s >= stay.started_s and marked_s != stay.handle.get("marked_s"):
             stay.checkpointed_s = min(marked_s, int(time.time()))
             self._remember(stay, marked_s=marked_s)
@@ -164,41 +165,37 @@ class Attempts:
             with suppress(SlurmRefusal):  # It has just ended.
                 commands.run("scontrol", "hold", job.id)
                 self._remember(stay, is_held=True)
-        if stay.leave_by_s is None:
-            return
-        left_s, own = stay.leave_by_s - time.time(), self._own_signal(stay, job)
-        if own and left_s > own.lead_s + SIGNAL_EARLY_S:
+        if not stay.decision.job.key and time.time() >= _last_notice_s(stay, job):
+            # Its owner has set no limit, so Slurm's is met as a preemption.
+            stay.leave_by_s = min(stay.leave_by_s or job.ended_s, job.ended_s - LIMIT_EARLY_S)
+        if stay.leave_by_s is None or time.time() < _signal_due_s(stay, job):
             return
         if not stay.handle.get("is_told"):
             # Before the signal, or a crash just after it would make the job's exit look like a failure.
             self._remember(stay, is_told=True)
-        if left_s <= 0:
+        if time.time() >= stay.leave_by_s:
             self._evict(stay, job)
         elif not (stay.handle.get("is_signalled") or stay.decision.job.only_holds):
             self._remember(stay, signalled_steps=(steps := _steps_of(job)))
-            commands.run("scancel", *_signal_options(own, has_steps=bool(steps)), job.id)
+            commands.run("scancel", *_signal_options(_own_signal(job), has_steps=bool(steps)), job.id)
             self._remember(stay, is_signalled=True)
 
-    def _own_signal(self, stay: Stay, job: SlurmJob) -> NoticeSignal | None:
-        if "signal" not in stay.handle:
-            self._remember(stay, signal=notice_signal_of(job.id) if stay.decision.job.key else None)
-        return NoticeSignal(*stay.handle["signal"]) if stay.handle["signal"] else None
-
     def _evict(self, stay: Stay, job: SlurmJob) -> None:
-        """Requeue the job. One that Tranche has cancelled is requeued too, and removed at the next sync."""
-        if _resumes(stay, job):
+        """Requeue the job if Slurm can. If Tranche will not run it again, it is removed at the next sync."""
+        if _can_requeue(stay, job):
             commands.run("scontrol", "requeuehold", job.id)
         else:
             commands.run("scancel", job.id)
 
     def _end(self, stay: Stay, job: SlurmJob) -> None:
-        how = f"Slurm says {job.state}."
-        if job.state in ("NODE_FAIL", "BOOT_FAIL"):
+        how, is_done = f"Slurm says {job.state}.", _reported_s(job, "done") >= job.started_s
+        has_own_end = (is_done and job.state == "COMPLETED") or (job.state == "TIMEOUT" and stay.decision.job.key)
+        if job.state in _NODE_FAULTS:
             self._journal.finish(stay, EventKind.LOST, at_s=job.ended_s, message=how)
-        elif not stay.handle.get("is_told"):
+        elif has_own_end or not stay.handle.get("is_told"):
             kind = _OWN_ENDS.get(job.state, EventKind.FAILED)
             self._end_by_itself(stay, kind, at_s=job.ended_s, exit_code=job.exit_code, message=how)
-        elif _resumes(stay, job) and job.state != "CANCELLED":
+        elif _can_requeue(stay, job) and job.state != "CANCELLED":
             self._remember(stay, left_s=job.ended_s, exit_code=job.exit_code)
             try:
                 self._evict(stay, job)
@@ -206,6 +203,16 @@ class Attempts:
                 self._journal.finish(stay, EventKind.ENDED, at_s=job.ended_s, message=str(refusal))
         else:
             self._journal.finish(stay, EventKind.ENDED, at_s=job.ended_s, exit_code=job.exit_code)
+
+    def _end_unlisted(self, stay: Stay, last_seen_s: float, *, is_forgotten: bool) -> None:
+        run = last_run_of(id_of(stay)) if is_forgotten and self.site.config.has_accounting else None
+        if run is None or run.started_s < int(stay.handle.get("released_s", inf)) - 1:
+            gone = "Slurm no longer lists it as it was, and does not say how it ended."
+            self._end_by_itself(stay, EventKind.ENDED, at_s=last_seen_s, message=gone)
+            return
+        stay.started_s = stay.started_s or run.started_s
+        kind = EventKind.LOST if run.state in _NODE_FAULTS else _OWN_ENDS.get(run.state, EventKind.FAILED)
+        self._end_by_itself(stay, kind, at_s=run.ended_s, exit_code=run.exit_code, message=f"Slurm says {run.state}.")
 
     def _end_requeued(self, stay: Stay, job: SlurmJob) -> None:
         """End the attempt at the job's new submit time, which is when it left its nodes. Slurm keeps no other."""
@@ -215,6 +222,9 @@ class Attempts:
         elif stay.handle.get("is_told"):
             self._journal.finish(stay, EventKind.ENDED, at_s=at_s, exit_code=stay.handle.get("exit_code"))
         elif "failed requeued" in job.reason.replace("_", " ") or _has_lost_a_node(stay):
+            if not (stay.decision.job.resumable or stay.checkpointed_s):
+                # Tranche will not run it again, but Slurm would have. So it arrives as a new job.
+                self._history.note_end(id_of(stay), key_of(stay))
             self._journal.finish(stay, EventKind.LOST, at_s=at_s, message="Slurm requeued it, because a node failed.")
         else:
             # Not as lost, or anybody could have a refund by requeueing their job.
@@ -244,7 +254,35 @@ def id_of(stay: Stay) -> str:
 def may_be_requeued(stay: Stay, at_s: float) -> bool:
     """Whether it has notice, or may still exit because of one that was withdrawn."""
     is_leaving = stay.leave_by_s is not None or stay.may_leave_for_withdrawn_notice(at_s)
-    return is_leaving and bool(stay.decision.job.key) and stay.decision.job.resumable
+    return is_leaving and bool(stay.decision.job.key)
+
+
+def next_step_s(stay: Stay, job: SlurmJob | None) -> float:
+    """When there is something to do for it, even if Slurm gives no sign."""
+    if job is None or not job.is_running or stay.started_s is None:
+        return 0
+    if stay.leave_by_s is None:
+        return inf if stay.decision.job.key else _last_notice_s(stay, job)
+    return stay.leave_by_s if stay.handle.get("is_told") else _signal_due_s(stay, job)
+
+
+def _last_notice_s(stay: Stay, job: SlurmJob) -> float:
+    """A notice that is given later runs past the job's time limit in Slurm."""
+    if not job.time_limit_s:
+        return inf
+    return job.ended_s - LIMIT_EARLY_S - min(stay.decision.notice_s, job.time_limit_s // 4)
+
+
+def _signal_due_s(stay: Stay, job: SlurmJob) -> float:
+    """A job whose own time limit comes first is left to reach it."""
+    leave_by_s, own = stay.leave_by_s or inf, _own_signal(job)
+    if stay.decision.job.key and job.time_limit_s and job.ended_s <= leave_by_s:
+        return leave_by_s
+    return leave_by_s - own.lead_s - SIGNAL_EARLY_S if own else 0
+
+
+def _own_signal(job: SlurmJob) -> NoticeSignal | None:
+    return job.stamp.notice_signal if job.stamp else None
 
 
 def _signal_options(own: NoticeSignal | None, *, has_steps: bool) -> list[str]:
@@ -257,8 +295,8 @@ def _signal_options(own: NoticeSignal | None, *, has_steps: bool) -> list[str]:
     return ["--signal=TERM", "--full"]
 
 
-def _resumes(stay: Stay, job: SlurmJob) -> bool:
-    return bool(stay.decision.job.key) and stay.decision.job.resumable and job.can_requeue
+def _can_requeue(stay: Stay, job: SlurmJob) -> bool:
+    return bool(stay.decision.job.key) and job.can_requeue
 
 
 def _steps_of(job: SlurmJob) -> list[str]:
@@ -272,5 +310,5 @@ def _has_lost_a_node(stay: Stay) -> bool:
     return any(name not in nodes or nodes[name].has_failed_since(stay.started_s or 0) for name in stay.decision.nodes)
 
 
-def _marked_s(job: SlurmJob) -> int:
-    return max(map(int, slurm_mark("checkpoint").findall(job.comment)), default=0)
+def _reported_s(job: SlurmJob, report: str) -> int:
+    return max(map(int, slurm_mark(report).findall(job.comment)), default=0)

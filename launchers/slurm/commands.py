@@ -55,6 +55,13 @@ def run(
     return done.stdout.decode(errors="replace")
 
 
+def show(what: str, first_field: str) -> list[dict[str, str]]:
+    """The fields of each record, for records that only operators write."""
+    text = run("scontrol", "--all", "--oneliner", "show", what, environment={"SLURM_TIME_FORMAT": "%s"})
+    records = (line.split() for line in text.splitlines() if line.lstrip().startswith(f"{first_field}="))
+    return [dict(word.partition("=")[::2] for word in reversed(words)) for words in records]
+
+
 def update(job_id: str, **fields: object) -> None:
     run("scontrol", "update", f"JobId={job_id}", *(f"{name}={value}" for name, value in fields.items()))
 
@@ -63,3 +70,9 @@ def version() -> tuple[int, int]:
     if not (found := re.search(r"(\d+)\.(\d+)", run("squeue", "--version"))):
         raise ClusterError("squeue does not say which version it is.")
     return int(found[1]), int(found[2])
+
+
+def controller_time_s() -> int:
+    if not (found := re.search(r"sdiag output at .*\((\d+)\)", run("sdiag"))):
+        raise ClusterError("sdiag does not say what time it is.")
+    return int(found[1])

@@ -2,6 +2,9 @@
 
 A job that leaves on notice ends before it can be requeued. Slurm would then take a dependency on it as met or failed,
 for good. So its dependants are held from before the signal, and get their dependencies back once it is in the queue.
+
+Slurm also keeps the worst exit status that any task of an array has ever had. So whatever asks how a whole array has
+ended stays held until it has, and is then told to go by one of its tasks, unless a task has really failed.
 """
 
 import logging
@@ -16,6 +19,7 @@ from launchers.slurm.jobs import SlurmJob, address_of, by_record
 
 _STATUS = re.compile(r"\(\w+\)")
 _NAMED_JOB = re.compile(r":(\d+(?:_\d+)?)")
+_OUTCOME_OF_ARRAYS = re.compile(r"after(?:not)?ok((?::[\d_*]+)+)")
 
 log = logging.getLogger(__name__)
 
@@ -25,26 +29,43 @@ class Dependants:
         self._journal = journal
         self._guarded: dict[str, dict[str, Any]] = journal.recall("slurm dependants", {})
         """By job: its `dependency`, the leaving jobs that it `waits_for`, and whether it `needs_release`."""
+        self._arrays: dict[str, list[str]] = journal.recall("slurm arrays", {"interrupted": [], "failed": []})
 
     def guard(self, jobs: Mapping[str, SlurmJob], leaving: Collection[str]) -> set[str]:
         """`leaving` has the ids of the jobs that may yet exit and be requeued.
 
         Returns those of the jobs whose dependencies in this listing cannot be trusted.
         """
-        self._hold_dependants_of([jobs[job_id] for job_id in leaving if job_id in jobs], jobs)
+        self._note_arrays(jobs, leaving)
+        unfinished = {job.array for job in jobs.values() if not job.has_ended or job.id in leaving}
+        unsettled = unfinished.intersection(self._arrays["interrupted"])
+        self._hold_dependants_of([jobs[job_id] for job_id in leaving if job_id in jobs], unsettled, jobs)
         guarded = set(self._guarded)
-        done = [job_id for job_id, known in self._guarded.items() if not set(known["waits_for"]) & set(leaving)]
+        awaited = {*leaving, *(f"{array}_*" for array in unsettled)}
+        done = [job_id for job_id, known in self._guarded.items() if awaited.isdisjoint(known["waits_for"])]
         for tasks in by_record(jobs[job_id] for job_id in done if job_id in jobs and jobs[job_id].is_waiting):
-            self._restore(tasks)
+            self._restore(tasks, jobs)
         if done:
             self._save({job_id: known for job_id, known in self._guarded.items() if job_id not in done})
         return guarded
 
-    def _hold_dependants_of(self, leaving: Sequence[SlurmJob], jobs: Mapping[str, SlurmJob]) -> None:
+    def _note_arrays(self, jobs: Mapping[str, SlurmJob], leaving: Collection[str]) -> None:
+        tasks = [job for job in jobs.values() if job.array and job.stamp]
+        failed = {job.array for job in tasks if job.has_ended and job.state != "COMPLETED" and job.id not in leaving}
+        found = {"interrupted": {job.array for job in tasks if job.id in leaving}, "failed": failed}
+        listed = {job.array for job in tasks}
+        arrays = {kind: sorted(listed & found[kind].union(known)) for kind, known in self._arrays.items()}
+        if arrays != self._arrays:
+            self._arrays = arrays
+            self._journal.note("slurm arrays", arrays)
+
+    def _hold_dependants_of(self, leaving: Sequence[SlurmJob], arrays: set[str], jobs: Mapping[str, SlurmJob]) -> None:
         guarded = dict(self._guarded)
-        for job in (job for job in jobs.values() if leaving and job.is_waiting and job.dependency):
+        for job in (job for job in jobs.values() if (leaving or arrays) and job.is_waiting and job.dependency):
             known = guarded.get(job.id, {"waits_for": [], "needs_release": not (job.is_held or job.gpus or job.stamp)})
-            if parents := {each.id for each in leaving if _depends(job, each)}:
+            named = ":".join(_OUTCOME_OF_ARRAYS.findall(job.dependency)).split(":")
+            whole = {f"{array}_*" for array in arrays}.intersection(named)
+            if parents := whole | {each.id for each in leaving if _depends(job, each)}:
                 # Once one of them has ended, the listing no longer shows what the job's owner asked for.
                 is_intact = all(each in jobs and jobs[each].is_running for each in known["waits_for"])
                 dependency = _STATUS.sub("", job.dependency) if is_intact else known["dependency"]
@@ -56,9 +77,14 @@ class Dependants:
         for tasks in by_record(job for job in map(jobs.get, guarded) if job and job.is_waiting and not job.is_held):
             _try("hold", address_of(tasks))
 
-    def _restore(self, tasks: Sequence[SlurmJob]) -> None:
+    def _restore(self, tasks: Sequence[SlurmJob], jobs: Mapping[str, SlurmJob]) -> None:
         known, address = self._guarded[tasks[0].id], address_of(tasks)
-        if _try("update", f"JobId={address}", f"Dependency={known['dependency']}") and known["needs_release"]:
+        dependency = known["dependency"]
+        for whole in known["waits_for"]:
+            if whole.endswith("_*") and (array := whole.removesuffix("_*")) not in self._arrays["failed"]:
+                task = next((job.id for job in jobs.values() if job.array == array), whole)
+                dependency = dependency.replace(f":{whole}", f":{task}")
+        if _try("update", f"JobId={address}", f"Dependency={dependency}") and known["needs_release"]:
             _try("release", address)
 
     def _save(self, guarded: dict[str, dict[str, Any]]) -> None:

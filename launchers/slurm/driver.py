@@ -4,8 +4,11 @@ import logging
 import re
 import time
 from collections import Counter
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
 
 from formats.dcgm import GpuActivity
 from formats.errors import UnreadableFile
@@ -16,19 +19,20 @@ from launchers.inventory import NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
 from launchers.protocol import WITHDRAWN, Arrival, Decision
 from launchers.slurm import commands, outside_use
-from launchers.slurm.attempts import Attempts, id_of, key_of, may_be_requeued
+from launchers.slurm.attempts import Attempts, id_of, key_of, may_be_requeued, next_step_s
 from launchers.slurm.commands import SlurmRefusal
 from launchers.slurm.dependants import Dependants
 from launchers.slurm.held_jobs import HeldJobs
 from launchers.slurm.job_requests import SlurmRequest, label, payer
 from launchers.slurm.jobs import SlurmJob, SlurmQueue
-from launchers.slurm.nodes import Need, SlurmNode, read_nodes
+from launchers.slurm.nodes import Need
+from launchers.slurm.pace import SOON_S, Pace
 from launchers.slurm.remembered_jobs import JobMemory
+from launchers.slurm.site import Site
 
-QUICK_POLL_S = 0.2
-NODES_EVERY_POLLS = 3
-REST_FACTOR = 3
-"""After a listing, slurmctld is left alone for at least this many times as long as it took."""
+LEFT_TO_SLURM = "slurm/left-to-slurm"
+"""The taint of a node that is in none of the partitions that Tranche schedules."""
+UNHURRIED_S = 2
 NOTE_SEEN_EVERY_S = 30
 LABELS_KEPT_S = 3600
 """After the last job that asked for it, so that the next one does not wait for an inventory."""
@@ -47,45 +51,62 @@ class SlurmDriver(JournalledDriver):
         *,
         only_observes: bool = False,
         submit_as_owners: bool = False,
+        partitions: Collection[str] | None = None,
         poll_s: float = SLURM_POLL_S,
         start_within_s: float = SLURM_START_WITHIN_S,
+        wake_file: Path | None = None,
     ) -> None:
+        """Given `partitions`, it schedules only the jobs of those, and hands all others back to Slurm."""
         super().__init__(journal)
-        self._only_observes, self._poll_s = only_observes, poll_s
+        self._only_observes, self._partitions = only_observes, partitions
+        self._pace = Pace(poll_s, None if only_observes else wake_file)
         self._queue, self._history = SlurmQueue(commands.version()), JobMemory(journal)
-        self._attempts = Attempts(journal, self._history, start_within_s=start_within_s, as_owners=submit_as_owners)
         self._waiting, self._dependants = HeldJobs(self._history), Dependants(journal)
+        self._attempts = Attempts(
+            journal,
+            self._history,
+            self._waiting.stamp_with_terms,
+            start_within_s=start_within_s,
+            as_owners=submit_as_owners,
+        )
         self._jobs: dict[str, SlurmJob] = {}
-        self._nodes: dict[str, SlurmNode] = {}
-        self._foreign = Counter[str]()
-        self._demands: list[SlurmRequest] = []
+        self._site, self._site_due = Site(), 0.0
+        self._foreign: dict[str, Counter[str]] = {}
+        self._requests: list[SlurmRequest] = []
+        self._offered: dict[str, Arrival] = {}
         self._labelled: dict[Need, set[str]] = {}
         self._needed_at: dict[Need, float] = {}
-        self._rested_at = self._jobs_due = self._nodes_due = 0.0
         self._seen_s = self._noted_s = float(journal.recall("slurm seen", 0))
 
     def look(self) -> None:
-        if time.monotonic() < max(self._jobs_due, self._rested_at):
+        if not self._pace.is_due():
             return
-        last_seen_s, has_changed = self._seen_s, False
+        last_seen_s = self._seen_s
         self._list()
         if not self._only_observes:
-            leaving = {id_of(stay) for stay in self.journal.live() if may_be_requeued(stay, last_seen_s)}
-            guarded = self._dependants.guard(self._jobs, leaving)
-            for stay in self.journal.live():
-                self._attempts.advance(stay, self._jobs, last_seen_s)
-            placed = {id_of(stay): key_of(stay) for stay in self.journal.live()}
-            throttles = self._queue.throttles(self._jobs)
-            self._demands = self._waiting.demands(self._jobs, placed, list(self._nodes.values()), throttles, guarded)
-            has_changed = self._waiting.tidy(self._jobs, placed)
+            try:
+                self._schedule(last_seen_s)
+            except ClusterError:
+                self._pace.look_within()
+                raise
         self._see_outside_work()
-        self._jobs_due = time.monotonic() + self._poll_s
-        if has_changed or any(stay.started_s is None or stay.leave_by_s for stay in self.journal.live()):
-            self._look_soon()
+
+    def _schedule(self, last_seen_s: float) -> None:
+        leaving = {id_of(stay) for stay in self.journal.live() if may_be_requeued(stay, last_seen_s)}
+        guarded = self._dependants.guard(self._jobs, leaving)
+        for stay in self.journal.live():
+            self._attempts.advance(stay, self._jobs, last_seen_s)
+        placed = {id_of(stay): key_of(stay) for stay in self.journal.live()}
+        throttles = self._queue.throttles(self._jobs)
+        self._requests = self._waiting.requests(self._jobs, placed, self._site, throttles, guarded)
+        if self._waiting.tidy(self._jobs, placed, guarded) or not leaving <= placed.keys():
+            self._pace.look_within()
+        for stay in self.journal.live():
+            self._pace.look_within(max(next_step_s(stay, self._jobs.get(id_of(stay))) - time.time(), SOON_S))
 
     def inventory(self) -> list[NodeReport]:
-        nodes, now = self._nodes.items(), time.monotonic()
-        self._needed_at |= {need: now for demand in self._demands for need in demand.needs}
+        nodes, now = self._site.nodes.items(), time.monotonic()
+        self._needed_at |= {need: now for request in self._requests for need in request.needs}
         needs = self._needed_at = {need: at for need, at in self._needed_at.items() if now < at + LABELS_KEPT_S}
         self._labelled = {
             need: self._labelled.get(need) or {name for name, node in nodes if node.meets(need)} for need in needs
@@ -93,28 +114,37 @@ class SlurmDriver(JournalledDriver):
         return [
             replace(
                 node.report,
-                foreign_gpus=min(self._foreign[name], node.report.gpus),
                 labels=node.report.labels | {label(need): "true" for need in needs if name in self._labelled[need]},
+                taints=() if self._site.schedules(node.partitions) else (LEFT_TO_SLURM,),
+                **cast(dict[str, Any], self._foreign.get(name, {})),
             )
             for name, node in nodes
         ]
 
     def arrivals(self) -> list[Arrival]:
-        """A new one waits until the inventory has the labels that it asks for."""
-        labelled = (each.arrival for each in self._demands if all(need in self._labelled for need in each.needs))
-        offered = {arrival.key: arrival for arrival in labelled}
-        # Slurm lists other terms for a job that runs, which need not make a valid demand. Only its key matters now.
+        """A new one waits until the inventory has the labels that it asks for. A known one keeps its place."""
+        offered = {}
+        for request in self._requests:
+            if all(need in self._labelled for need in request.needs):
+                offered[request.arrival.key] = request.arrival
+            elif known := self._offered.get(request.arrival.key):
+                offered[known.key] = known
+        # Slurm lists other terms for a job that runs, which need not make a valid request. Only its key matters now.
         for stay in self.journal.live():
             if job := self._job(stay.decision.job.key):
-                offered.setdefault(job.key, Arrival(job.key, payer(job)))
-        return [arrival for key, arrival in offered.items() if (job := self._job(key)) and not _is_own(job)]
+                offered.setdefault(job.key, Arrival(job.key, payer(job), waits_for="It is still on its nodes."))
+        self._offered = {key: each for key, each in offered.items() if (job := self._job(key)) and not _is_own(job)}
+        return list(self._offered.values())
 
     def start(self, decision: Decision) -> None:
         if stay := self.journal.begin(decision):
-            self._look_soon()
+            self._pace.look_within()
             self._attempts.advance(stay, self._jobs, self._seen_s)
 
     def give_notice(self, decision: Decision) -> None:
+        if stay := self.journal.stays.get(decision.attempt):
+            # By reporting a checkpoint it may have become resumable.
+            stay.decision = replace(stay.decision, job=replace(stay.decision.job, resumable=decision.job.resumable))
         self._tell_to_leave(decision.attempt, decision.notice_s)
 
     def withdraw_notice(self, decision: Decision) -> None:
@@ -128,10 +158,15 @@ class SlurmDriver(JournalledDriver):
         if job := self._job(key):
             self._waiting.turn_away(job, reason)
 
+    def inform(self, key: str, terms: str) -> None:
+        if job := self._job(key):
+            self._waiting.inform(job, terms)
+            self._pace.look_within(UNHURRIED_S)
+
     def remove(self, key: str, reason: str) -> None:
         if not (job := self._job(key)) or not job.is_waiting or self._history.has_ended(job):
             return
-        self._look_soon()
+        self._pace.look_within()
         try:
             if reason == WITHDRAWN:
                 # It was not eligible for a while.
@@ -153,12 +188,16 @@ class SlurmDriver(JournalledDriver):
 
     def _list(self) -> None:
         began, seen_s = time.monotonic(), time.time()
-        if began >= self._nodes_due:
-            if (nodes := read_nodes()) != self._nodes:
-                self._nodes, self._labelled = nodes, {need: set() for need in self._labelled}
-            self._nodes_due = began + NODES_EVERY_POLLS * self._poll_s
-        self._jobs, self._seen_s = self._queue.read(), seen_s
-        self._rested_at = time.monotonic() + min(REST_FACTOR * (time.monotonic() - began), 10 * self._poll_s)
+        jobs = self._queue.read()
+        if began >= self._site_due or (self._site.limits.exist and _running(jobs) != _running(self._jobs)):
+            site = Site.read(self._partitions)
+            self._pace.make_wake_file(site.config.slurm_uid)
+            if site != self._site:
+                self._labelled = {need: set() for need in self._labelled}
+            self._site = self._attempts.site = site
+            self._site_due = began + self._pace.round_s
+        self._jobs, self._seen_s = jobs, seen_s
+        self._pace.note_listing(began)
         self._history.keep_up_with(self._jobs)
         if seen_s > self._noted_s + NOTE_SEEN_EVERY_S:
             self.journal.note("slurm seen", seen_s)
@@ -167,19 +206,18 @@ class SlurmDriver(JournalledDriver):
     def _see_outside_work(self) -> None:
         jobs = [job for job in self._jobs.values() if job.nodes and not self._history.has_started(job)]
         leaving = {job.run_key for job in jobs if job.is_leaving}
-        self._foreign = outside_use.foreign_gpus(jobs, self._nodes)
-        seen = outside_use.uses_of(jobs, self._nodes, int(self._seen_s))
+        self._foreign = outside_use.foreign_holdings(jobs, self._site)
+        seen = outside_use.uses_of(jobs, self._site.nodes, int(self._seen_s))
         self.see_uses([*seen, *(use for use in self.uses() if use.key in leaving)])
+        if leaving:
+            self._pace.look_within(UNHURRIED_S)
 
     def _tell_to_leave(self, attempt: int, within_s: int) -> None:
         if (stay := self.journal.stays.get(attempt)) and stay.ended_s is None:
             leave_by_s = round(time.time() + within_s) if within_s else int(time.time())
             stay.leave_by_s = min(stay.leave_by_s or leave_by_s, leave_by_s)
             self.journal.save(stay)
-            self._jobs_due = 0
-
-    def _look_soon(self) -> None:
-        self._jobs_due = min(self._jobs_due, time.monotonic() + QUICK_POLL_S)
+            self._pace.look_within(0)
 
     def _job(self, key: str) -> SlurmJob | None:
         job = self._jobs.get(key.partition("@")[0])
@@ -194,6 +232,10 @@ def gpu_indexes(details: str, job: SlurmJob) -> dict[str, list[str]]:
         for node in expand_hostlist(hostlist):
             indexes.setdefault(node, expand_hostlist(f"[{spans}]") if spans else [])
     return indexes
+
+
+def _running(jobs: Mapping[str, SlurmJob]) -> set[str]:
+    return {job.id for job in jobs.values() if job.is_running or job.is_leaving}
 
 
 def _is_own(job: SlurmJob) -> bool:

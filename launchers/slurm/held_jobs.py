@@ -8,11 +8,15 @@ from dataclasses import replace
 from formats.text import printable
 from launchers.slurm import commands
 from launchers.slurm.commands import SlurmRefusal
-from launchers.slurm.job_requests import SlurmRequest, eligible, request_of
+from launchers.slurm.job_requests import SlurmRequest, eligible, request_of, reservations_in_the_way, why_not_now
 from launchers.slurm.jobs import AdminComment, SlurmJob, address_of, by_record
-from launchers.slurm.nodes import SlurmNode, Unsupported
+from launchers.slurm.nodes import Unsupported
 from launchers.slurm.remembered_jobs import JobMemory
+from launchers.slurm.reservations import Reservation
+from launchers.slurm.site import Site
 
+NOT_QUEUED, WAITING = "Not queued:", "Waiting:"
+MAX_REMARK_CHARS = 900
 REMARK_FOR_S = 50
 """A job that is still turned away hears so again sooner than this."""
 TIDY_FOR_S = 0.5
@@ -26,14 +30,15 @@ class HeldJobs:
     def __init__(self, history: JobMemory) -> None:
         self._history = history
         self._remarks: dict[str, tuple[str, float]] = {}
-        self._demands: dict[SlurmJob, SlurmRequest | str] = {}
-        self._gpu_nodes: Sequence[SlurmNode] = ()
+        self._terms: dict[str, str] = {}
+        self._requests: dict[tuple[SlurmJob, tuple[Reservation, ...]], SlurmRequest | str] = {}
+        self._site = Site()
 
-    def demands(
+    def requests(
         self,
         jobs: Mapping[str, SlurmJob],
         placed: Mapping[str, str],
-        nodes: Sequence[SlurmNode],
+        site: Site,
         throttles: Mapping[str, int],
         guarded: Collection[str],
     ) -> list[SlurmRequest]:
@@ -41,33 +46,54 @@ class HeldJobs:
 
         The `guarded` jobs wait for one that is being preempted, whatever Slurm lists as their dependency.
         """
-        gpu_nodes = [node for node in nodes if node.report.gpus]
-        known = self._demands if gpu_nodes == self._gpu_nodes else {}
+        known, self._site, now_s = self._requests if site == self._site else {}, site, time.time()
         ready = (job for job in jobs.values() if job.id not in placed and job.id not in guarded and self._is_ready(job))
         offered = [
             *(job for job_id, key in placed.items() if (job := jobs.get(job_id)) and job.key == key),
             *eligible(ready, jobs, placed, throttles),
         ]
-        self._gpu_nodes = gpu_nodes
-        self._demands = {job: known.get(job) or self._demand(job) for job in offered}
-        for job, demand in self._demands.items():
-            if isinstance(demand, str):
-                self.turn_away(job, demand)
-        return [demand for demand in self._demands.values() if isinstance(demand, SlurmRequest)]
+        cases = [(job, reservations_in_the_way(job, site, now_s)) for job in offered]
+        self._requests, found = {case: known.get(case) or self._request(*case) for case in cases}, []
+        for (job, _), request in self._requests.items():
+            if isinstance(request, str):
+                self.turn_away(job, request)
+            elif why := job.id not in placed and (
+                request.arrival.waits_for or why_not_now(job, request.arrival, site, now_s)
+            ):
+                self._remark(job, f"{WAITING} {why}")
+                found.append(replace(request, arrival=replace(request.arrival, waits_for=why)))
+            else:
+                found.append(request)
+        return found
 
     def turn_away(self, job: SlurmJob, reason: str) -> None:
-        self._remarks[job.id] = printable(f"Not queued: {reason}")[:900].strip(), time.monotonic() + REMARK_FOR_S
+        self._remark(job, f"{NOT_QUEUED} {reason}")
 
-    def tidy(self, jobs: Mapping[str, SlurmJob], placed: Collection[str]) -> bool:
+    def inform(self, job: SlurmJob, terms: str) -> None:
+        self._terms[job.key] = printable(terms)[:MAX_REMARK_CHARS].strip()
+
+    def stamp_with_terms(self, job: SlurmJob) -> AdminComment | None:
+        """Terms stay once they are written. Any other remark lasts only while it is repeated."""
+        if job.stamp is None:
+            return None
+        written = "" if job.stamp.remark.startswith((NOT_QUEUED, WAITING)) else job.stamp.remark
+        return replace(job.stamp, remark=self._terms.get(job.key, written))
+
+    def tidy(self, jobs: Mapping[str, SlurmJob], placed: Collection[str], guarded: Collection[str]) -> bool:
         """Returns whether anything has changed. What there is no time for is left for the next listing."""
         now, has_changed = time.monotonic(), False
         self._remarks = {job_id: remark for job_id, remark in self._remarks.items() if now < remark[1]}
+        self._terms = {key: terms for key, terms in self._terms.items() if key.partition("@")[0] in jobs}
         waiting = (job for job in jobs.values() if job.is_waiting and (job.gpus or job.stamp) and job.id not in placed)
         for tasks in sorted(by_record(waiting), key=lambda tasks: tasks[0].is_held):
             if time.monotonic() > now + TIDY_FOR_S:
                 break
             try:
-                has_changed |= self._tidy(tasks)
+                if self._is_tranches(tasks[0]):
+                    has_changed |= self._tidy(tasks)
+                elif tasks[0].stamp and tasks[0].id not in guarded:
+                    self._hand_back(tasks)
+                    has_changed = True
             except SlurmRefusal as refusal:
                 log.warning("Job %s: %s", tasks[0].id, refusal)
         return has_changed
@@ -75,9 +101,25 @@ class HeldJobs:
     def renew(self, *tasks: SlurmJob) -> None:
         """Make it a new job to Tranche."""
         job = tasks[0]
-        stamp = AdminComment(max(int(time.time()), job.stamp.number + 1 if job.stamp else 0))
+        old = job.stamp or AdminComment(0)
+        stamp = replace(old, number=max(int(time.time()), old.number + 1), remark="")
         unmarked = {"Comment": job.comment} if job.mark == "changed" else {}
         commands.update(address_of(tasks), AdminComment=stamp, **unmarked)
+
+    def _remark(self, job: SlurmJob, text: str) -> None:
+        self._remarks[job.id] = printable(text)[:MAX_REMARK_CHARS].strip(), time.monotonic() + REMARK_FOR_S
+
+    def _is_tranches(self, job: SlurmJob) -> bool:
+        is_own = job.stamp is not None and job.stamp.is_own
+        return is_own or self._site.schedules(self._history.as_asked(job).partitions.split(","))
+
+    def _hand_back(self, tasks: Sequence[SlurmJob]) -> None:
+        """Leave it to Slurm as its owner submitted it. The stamp goes last, so a crash before then loses nothing."""
+        job, address = tasks[0], address_of(tasks)
+        if (asked := self._history.as_asked(job)) != job:
+            commands.update(address, ReqNodeList=asked.asked_nodes, Partition=asked.partitions)
+        commands.run("scontrol", "uhold" if job.mark == "held" else "release", address)
+        commands.update(address, AdminComment="", Comment=job.comment)
 
     def _tidy(self, tasks: Sequence[SlurmJob]) -> bool:
         job, remark = tasks[0], next((self._remarks[task.id][0] for task in tasks if task.id in self._remarks), "")
@@ -92,8 +134,8 @@ class HeldJobs:
             commands.run("scancel", job.id)
         elif job.mark == "changed" or self._history.has_ended(job):
             self.renew(*tasks)
-        elif job.stamp.remark != remark:
-            commands.update(address_of(tasks), AdminComment=replace(job.stamp, remark=remark))
+        elif (stamp := replace(job.stamp, remark=remark) if remark else self.stamp_with_terms(job)) != job.stamp:
+            commands.update(address_of(tasks), AdminComment=stamp)
         else:
             return False
         return True
@@ -101,10 +143,11 @@ class HeldJobs:
     def _is_ready(self, job: SlurmJob) -> bool:
         if not (job.is_waiting and job.stamp) or job.stamp.is_own or job.mark or self._history.has_ended(job):
             return False
-        return job.eligible_s <= max(time.time(), job.submitted_s + REQUEUE_DELAY_S if job.restarts else 0)
+        is_due = job.eligible_s <= max(time.time(), job.submitted_s + REQUEUE_DELAY_S if job.restarts else 0)
+        return is_due and self._is_tranches(job)
 
-    def _demand(self, job: SlurmJob) -> SlurmRequest | str:
+    def _request(self, job: SlurmJob, reserved: Sequence[Reservation]) -> SlurmRequest | str:
         try:
-            return request_of(job, self._history.asked_nodes(job), self._gpu_nodes)
+            return request_of(self._history.as_asked(job), self._site, reserved)
         except Unsupported as why:
             return str(why)

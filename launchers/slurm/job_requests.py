@@ -4,13 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import ceil
+from math import inf
+from typing import Any
 
 from launchers.protocol import Arrival, Payer, ScopeKind
 from launchers.slurm.jobs import SlurmJob
-from launchers.slurm.nodes import Need, SlurmNode, Unsupported, suited
+from launchers.slurm.nodes import Need, Unsupported, suited
+from launchers.slurm.reservations import Reservation
+from launchers.slurm.shapes import shape_of
+from launchers.slurm.site import Site
 
 CLASSES = ("batch", "free", "debug", "session")
+TIME_TO_START_S = 600
+"""Allowed for other jobs to leave, between a decision and the start."""
 _OPTIONS = re.compile(r"(?<!\S)tranche:(\S*)")
 _DEPENDENCY = re.compile(r"(afterok|afternotok|afterany):(\d+(?:_\d+)?)\(unfulfilled\)")
 
@@ -31,43 +37,89 @@ def payer(job: SlurmJob) -> Payer:
     return Payer(ScopeKind.ACCOUNT, job.account, job.user, options.get("project", "").replace("\0", ""))
 
 
-def request_of(job: SlurmJob, asked_nodes: str, gpu_nodes: Sequence[SlurmNode]) -> SlurmRequest:
+def request_of(job: SlurmJob, site: Site, reserved: Sequence[Reservation] = ()) -> SlurmRequest:
+    """`job` is as its owner has asked for it, and `reserved` has the reservations that it would run into."""
     if job.is_heterogeneous:
         raise Unsupported("Tranche does not start heterogeneous jobs.")
     if not job.gpus or job.gpus_asked_per == "socket":
         raise Unsupported("Say how many GPUs it needs, with --gres, --gpus, --gpus-per-node or --gpus-per-task.")
+    partitions, waits_for = _usable_partitions(job, site)
     asked = {
-        "partition": job.partitions,
+        "partition": ",".join(partitions),
         "gpu-type": job.gpu_type,
         "constraint": job.constraint,
-        "nodelist": asked_nodes,
+        "nodelist": job.asked_nodes,
         "exclude": job.excluded_nodes,
+        "reservation": job.reservation if any(each.nodes for each in _own_reservations(job, site)) else "",
     }
     needs = [(kind, value) for kind, value in asked.items() if value]
-    if not (sizes := {node.report.gpus for node in suited(gpu_nodes, needs)}):
+    if not (nodes := suited(site.gpu_nodes, needs)):
         raise Unsupported(f"No node with GPUs has {', '.join(' '.join(need) for need in needs)}.")
-    replicas, gpus = _shape(job, sizes)
+    shape = shape_of(job, nodes, shares_memory=site.config.shares_memory)
+    if shape.replicas > 1 and len(partitions) > 1:
+        # All its nodes must be in one of them.
+        needs[0] = max((("partition", name) for name in partitions), key=lambda need: len(suited(nodes, [need])))
     if job.is_exclusive:
-        needs.append(("gpus", str(gpus)))
-    job_class, priority = _class_and_priority(job)
+        needs.append(("gpus", str(shape.gpus)))
+    if reserved:
+        outside = "outside", ",".join(each.name for each in reserved)
+        if sum(map(shape.fits, suited(nodes, [*needs, outside]))) >= shape.replicas:
+            needs.append(outside)
+        else:
+            waits_for = waits_for or f"Within its time limit it would run into Slurm's reservation {outside[1]}."
     # A job with labels is harder to place, so it gets none that every node has.
-    needs = [need for need in needs if not all(node.meets(need) for node in gpu_nodes)]
+    needs = [need for need in needs if not all(node.meets(need) for node in site.gpu_nodes)]
+    options, stamp = _options(job), job.stamp
+    has_declared = stamp and (stamp.asks_for_requeue or stamp.signal)
     arrival = Arrival(
         key=job.key,
         payer=payer(job),
         name=job.name,
-        job_class=job_class,
-        replicas=replicas,
-        gpus_per_replica=gpus,
-        one_per_node=replicas > 1,
-        min_runtime_s=0 if job_class == "free" else job.min_runtime_s or None,
-        priority=priority,
-        resumable=job.can_requeue,
-        cpu_millis=1000 * max(ceil(job.cpus / replicas), job.cpus_per_gpu * gpus),
-        memory_mib=ceil(job.memory_mib / replicas),
+        replicas=shape.replicas,
+        gpus_per_replica=shape.gpus,
+        one_per_node=shape.replicas > 1,
+        resumable=(True if has_declared else None) if job.can_requeue else False,
+        cpu_millis=1000 * shape.cpus,
+        memory_mib=shape.memory_mib,
         labels={label(need): "true" for need in needs},
+        time_limit_s=job.time_limit_s,
+        waits_for=waits_for,
+        **options,
     )
     return SlurmRequest(arrival, tuple(needs))
+
+
+def reservations_in_the_way(job: SlurmJob, site: Site, now_s: float) -> tuple[Reservation, ...]:
+    if job.reservation:
+        return ()
+    until_s = now_s + TIME_TO_START_S + (job.least_time_s or job.time_limit_s or inf)
+    return tuple(each for each in site.reservations.values() if each.is_in_the_way(now_s, until_s))
+
+
+def why_not_now(job: SlurmJob, arrival: Arrival, site: Site, now_s: float) -> str:
+    """What keeps a job waiting in Slurm on any nodes, and changes from one moment to the next."""
+    own = _own_reservations(job, site)
+    if own and not any(each.starts_s <= now_s < each.ends_s for each in own):
+        return f"Its reservation {job.reservation} has not begun."
+    each = {"cpu": arrival.cpu_millis // 1000, "mem": arrival.memory_mib, "node": 1}
+    each |= dict.fromkeys(["gres/gpu", f"gres/gpu:{job.gpu_type}"], arrival.gpus_per_replica)
+    asked = {resource: amount * arrival.replicas for resource, amount in each.items()}
+    by_partition = {site.partitions[name].qos for name in job.partitions.split(",") if name in site.partitions}
+    return min((site.limits.why_held_back(job, asked, qos) for qos in by_partition), default="")
+
+
+def _own_reservations(job: SlurmJob, site: Site) -> list[Reservation]:
+    return [site.reservations[name] for name in job.reservation.split(",") if name in site.reservations]
+
+
+def _usable_partitions(job: SlurmJob, site: Site) -> tuple[list[str], str]:
+    """If none would take it now: all of them, and why it waits."""
+    asked = [site.partitions[name] for name in job.partitions.split(",") if name in site.partitions]
+    least_s = job.least_time_s or job.time_limit_s or 0
+    usable = [each for each in asked if each.is_up and least_s <= each.longest_s]
+    usable = [each for each in usable if not each.is_closed_to(job.account)] or usable
+    why = f"The partition {job.partitions} is down, or its longest time limit is shorter than the job's."
+    return [each.name for each in usable or asked], "" if usable else why
 
 
 def eligible(
@@ -95,29 +147,22 @@ def _is_independent(job: SlurmJob, jobs: Mapping[str, SlurmJob], placed: Collect
     return not job.dependency or any(all(map(is_met, each.split(","))) for each in job.dependency.split("?"))
 
 
-def _shape(job: SlurmJob, sizes: set[int]) -> tuple[int, int]:
-    """The number of nodes, and the GPUs on each."""
-    replicas = job.node_count
-    if job.gpus_asked_per != "node" and replicas == 1:
-        replicas = ceil(job.gpus / max(sizes))
-    if job.gpus % replicas or (job.gpus_asked_per == "task" and job.tasks % replicas):
-        raise Unsupported(f"Its {job.gpus} GPUs cannot be spread evenly over {replicas} nodes.")
-    gpus = job.gpus // replicas
-    if job.is_exclusive:
-        return replicas, min((size for size in sizes if size >= gpus), default=gpus)
-    return replicas, gpus
-
-
-def _class_and_priority(job: SlurmJob) -> tuple[str, int]:
-    job_class, priority = "", 0
+def _options(job: SlurmJob) -> dict[str, Any]:
+    """Those of an arrival that its comment gives."""
+    options: dict[str, Any] = {}
     for word in _words(job):
         if word in CLASSES:
-            job_class = word
+            options["job_class"] = word
         elif found := re.fullmatch(r"priority=(-?[0-9]{1,9})", word):
-            priority = int(found[1])
+            options["priority"] = int(found[1])
+        elif found := re.fullmatch(r"min-runtime=([0-9]{1,6})([mh])", word):
+            options["min_runtime_s"] = int(found[1]) * {"m": 60, "h": 3600}[found[2]]
         elif not word.startswith("project="):
-            raise Unsupported(f"After tranche: its comment may have {', '.join(CLASSES)}, priority=N and project=NAME.")
-    return job_class, priority
+            known = f"{', '.join(CLASSES)}, priority=N, min-runtime=90m or 2h, and project=NAME"
+            raise Unsupported(f"After tranche: its comment may have {known}.")
+    if options.get("job_class") == "free":
+        options["min_runtime_s"] = 0
+    return options
 
 
 def _words(job: SlurmJob) -> list[str]:

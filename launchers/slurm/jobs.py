@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import NamedTuple
 
 from formats.errors import UnreadableFile
 from formats.slurm.fractional_gpus import names_parts
@@ -18,6 +19,7 @@ from launchers.slurm import commands
 FIELDS = """
     JobID JobArrayID State Reason PriorityLong admin_comment UserName Account Partition Name Comment SubmitTime
     EligibleTime StartTime EndTime RestartCnt exit_code MinTime NumNodes NumCPUs NumTasks Sockets MinMemory tres-alloc
+    TimeLimit NTPerNode mem-per-tres UserID QOS Reservation Licenses
     tres-per-node tres-per-job tres-per-task tres-per-socket cpus-per-tres OverSubscribe Dependency Feature ReqNodes
     NodeList Requeue BatchFlag HetJobID
 """.split()  # noqa: SIM905
@@ -27,10 +29,20 @@ ENDED = {
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL"),
     *("PREEMPTED", "DEADLINE", "OUT_OF_MEMORY", "REVOKED", "LAUNCH_FAILED", "RECONFIG_FAIL"),
 }
-_STAMP = re.compile(r"tranche=(\d{1,18})(,own)?(?: (.*))?", re.DOTALL)
+_STAMP = re.compile(r"tranche=(\d{1,18})(,own)?(,requeue)?(?:,signal=([\w:@]+))?(?: (.*))?", re.DOTALL)
+_SIGNAL = re.compile(r"(?:([RB]{1,2}):)?(\w+)(?:@(\d{1,5}))?")
+_DEFAULT_LEAD_S = 60
 _MARK = re.compile(r" ?\[tranche:(held|changed)\]")
 _THROTTLE = re.compile(r"JobId=\d+ ArrayJobId=\d+ ArrayTaskId=\S+ ArrayTaskThrottle=(\d+)")
 _MIB = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
+
+
+class NoticeSignal(NamedTuple):
+    """What a job has asked for with --signal. Its notice is that signal too."""
+
+    name: str
+    lead_s: int
+    only_to_script: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +52,22 @@ class AdminComment:
     number: int
     is_own: bool = False
     """The launcher has submitted it."""
+    asks_for_requeue: bool = False
+    """It was submitted with --requeue, which Slurm itself does not tell from its default."""
+    signal: str = ""
+    """The value of its --signal."""
     remark: str = ""
 
     def __str__(self) -> str:
-        return f"tranche={self.number}{',own' * self.is_own} {self.remark}".strip()
+        options = (
+            ",own" * self.is_own + ",requeue" * self.asks_for_requeue + f",signal={self.signal}" * bool(self.signal)
+        )
+        return f"tranche={self.number}{options} {self.remark}".strip()
+
+    @property
+    def notice_signal(self) -> NoticeSignal | None:
+        found = _SIGNAL.fullmatch(self.signal)
+        return found and NoticeSignal(found[2], int(found[3] or _DEFAULT_LEAD_S), "B" in (found[1] or ""))
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +82,9 @@ class SlurmJob:
     is_held: bool
     stamp: AdminComment | None
     user: str
+    uid: str
     account: str
+    qos: str
     partitions: str
     name: str
     comment: str
@@ -70,12 +96,19 @@ class SlurmJob:
     ended_s: int
     restarts: int
     exit_code: int | None
-    min_runtime_s: int
+    time_limit_s: int | None
+    least_time_s: int | None
+    """Its --time-min, down to which Slurm may cut its limit."""
     node_count: int
+    """While it waits, the fewest that it asks for."""
     tasks: int
+    tasks_per_node: int
     cpus: int
     cpus_per_gpu: int
     memory_mib: int
+    least_memory_mib: int
+    """For each node or each CPU."""
+    memory_mib_per_gpu: int
     gpus: int
     gpus_asked_per: str
     """`node`, `job`, `task` or `socket`."""
@@ -84,6 +117,8 @@ class SlurmJob:
     """Its resources if they name parts of GPUs, and how many times it has them."""
     is_exclusive: bool
     dependency: str
+    reservation: str
+    licences: str
     constraint: str
     asked_nodes: str
     excluded_nodes: str | None
@@ -104,6 +139,10 @@ class SlurmJob:
     def run_key(self) -> str:
         """The same as an import from `sacct` gives this run."""
         return f"{self.raw_id}@{self.started_s}"
+
+    @property
+    def is_memory_per_cpu(self) -> bool:
+        return self.memory_mib != self.least_memory_mib * self.node_count
 
     @property
     def is_waiting(self) -> bool:
@@ -127,8 +166,8 @@ class SlurmQueue:
     def __init__(self, version: tuple[int, int]) -> None:
         self.fields = FIELDS + [name for name, since in FIELDS_SINCE.items() if version >= since]
         self._parsed: dict[tuple[str, ...], SlurmJob] = {}
-        self._throttles: dict[tuple[str, AdminComment | None], int] = {}
-        self._excluded: dict[tuple[str, AdminComment | None], str] = {}
+        self._throttles: dict[tuple[str, int], int] = {}
+        self._excluded: dict[tuple[str, int], str] = {}
 
     def read(self) -> dict[str, SlurmJob]:
         """Every job, by id. Names and comments may hold anything, so fields end in a mark that nobody can foresee."""
@@ -155,26 +194,27 @@ class SlurmQueue:
 
     def throttles(self, jobs: Mapping[str, SlurmJob]) -> dict[str, int]:
         """By array, how many of its tasks may run at once, or 0. squeue does not say, so each is asked about once."""
-        waiting = {(job.array, job.stamp): job for job in jobs.values() if job.is_waiting and job.stamp and job.array}
+        tasks = (job for job in jobs.values() if job.is_waiting and job.array)
+        waiting = {(job.array, job.stamp.number): job for job in tasks if job.stamp}
         for array, job in waiting.items():
             if array not in self._throttles:
                 with suppress(commands.SlurmRefusal):
                     found = _THROTTLE.match(commands.run("scontrol", "show", "job", job.id))
                     self._throttles[array] = int(found[1]) if found else 0
         self._throttles = {array: most for array, most in self._throttles.items() if array in waiting}
-        newest_last = sorted(self._throttles.items(), key=lambda each: each[0][1].number if each[0][1] else 0)
+        newest_last = sorted(self._throttles.items(), key=lambda each: each[0][1])
         return {array: most for (array, _), most in newest_last}
 
     def _with_exclusions(self, jobs: dict[str, SlurmJob]) -> dict[str, SlurmJob]:
         """Add each job's excluded nodes. That takes a second `squeue`, which runs only when there is a new job."""
-        waiting = {(job.raw_id, job.stamp) for job in jobs.values() if job.is_waiting and job.stamp}
+        waiting = {(job.raw_id, job.stamp.number) for job in jobs.values() if job.stamp and not job.has_ended}
         if not waiting <= self._excluded.keys():
             mark = f"|{secrets.token_hex(8)}|"
             cells = _squeue("--noheader", environment={"SQUEUE_FORMAT": f"%A{mark}%x{mark}"}).split(mark)
             found = dict(zip(map(str.strip, cells[::2]), cells[1::2], strict=False))
             self._excluded = {(raw_id, stamp): _said(found.get(raw_id, "")) for raw_id, stamp in waiting}
         for job in list(jobs.values()):
-            if excluded := self._excluded.get((job.raw_id, job.stamp)):
+            if excluded := job.stamp and self._excluded.get((job.raw_id, job.stamp.number)):
                 jobs[job.id] = replace(job, excluded_nodes=excluded)
         return jobs
 
@@ -204,7 +244,8 @@ def _squeue(*options: str, environment: Mapping[str, str]) -> str:
 
 def _job(cells: dict[str, str]) -> SlurmJob:
     row = {name: _said(cell) for name, cell in cells.items()}
-    stamp, node_count = _STAMP.fullmatch(row["admin_comment"]), max(1, _number(row["NumNodes"]))
+    stamp, counted = _STAMP.fullmatch(row["admin_comment"]), re.search(r"\bnode=(\d+)", row["tres-alloc"])
+    node_count = max(1, int(counted[1]) if counted else _number(row["NumNodes"]))
     tasks = max(1, _number(row["NumTasks"]))
     per, gpus, gpu_type = _gpus(row, node_count, tasks)
     memory = re.search(r"\bmem=([\d.]+)([KMGTP]?)", row["tres-alloc"])
@@ -215,9 +256,11 @@ def _job(cells: dict[str, str]) -> SlurmJob:
         state=row["State"],
         reason=row["Reason"],
         is_held=row["PriorityLong"] == "0",
-        stamp=AdminComment(int(stamp[1]), bool(stamp[2]), stamp[3] or "") if stamp else None,
+        stamp=stamp and AdminComment(int(stamp[1]), bool(stamp[2]), bool(stamp[3]), stamp[4] or "", stamp[5] or ""),
         user=row["UserName"],
+        uid=row["UserID"],
         account=row["Account"],
+        qos=row["QOS"],
         partitions=row["Partition"],
         name=cells["Name"],
         comment=_MARK.sub("", row["Comment"]),
@@ -227,20 +270,25 @@ def _job(cells: dict[str, str]) -> SlurmJob:
         started_s=_number(row["StartTime"]),
         ended_s=_number(row["EndTime"]),
         restarts=_number(row["RestartCnt"]),
-        exit_code=_exit_code(row["exit_code"]),
-        min_runtime_s=seconds_of(row["MinTime"]) or 0,
+        exit_code=exit_code_of(row["exit_code"]),
+        time_limit_s=seconds_of(row["TimeLimit"]) or None,
+        least_time_s=seconds_of(row["MinTime"]) or None,
         node_count=node_count,
         tasks=tasks,
+        tasks_per_node=_number(row["NTPerNode"]),
         cpus=_number(row["NumCPUs"]),
         cpus_per_gpu=_number(re.split("[:=]", row["cpus-per-tres"])[-1]),
-        # For a job that asks for none, Slurm lists a whole node's, even where it does not share memory out.
-        memory_mib=int(float(memory[1]) * _MIB[memory[2]]) if memory and _number(row["MinMemory"]) else 0,
+        memory_mib=int(float(memory[1]) * _MIB[memory[2]]) if memory else 0,
+        least_memory_mib=_number(row["MinMemory"]),
+        memory_mib_per_gpu=_number(re.split("[:=]", row["mem-per-tres"])[-1]),
         gpus=gpus,
         gpus_asked_per=per,
         gpu_type=gpu_type,
         gres=_gres(row, node_count, tasks),
         is_exclusive=row["Exclusive"] == "NODE" if "Exclusive" in row else row["OverSubscribe"] == "NO",
         dependency=row["Dependency"],
+        reservation=row["Reservation"],
+        licences=row["Licenses"],
         constraint=row["Feature"],
         asked_nodes=row["ReqNodes"],
         excluded_nodes=row.get("ExcNodes"),
@@ -287,7 +335,7 @@ def _number(cell: str) -> int:
     return int(found[0]) if (found := re.match(r"\d+", cell, re.ASCII)) else 0
 
 
-def _exit_code(cell: str) -> int | None:
+def exit_code_of(cell: str) -> int | None:
     """As a shell would give it. Newer Slurm prints CODE:SIGNAL, and older the status from wait(2)."""
     if not (found := re.fullmatch(r"(\d{1,5})(?::(\d+))?", cell)):
         return None

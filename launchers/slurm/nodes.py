@@ -26,6 +26,11 @@ class SlurmNode:
     report: NodeReport
     partitions: frozenset[str]
     up_since_s: int
+    reservations: frozenset[str] = frozenset()
+
+    @property
+    def cpus(self) -> int:
+        return (self.report.cpu_millis or 0) // 1000
 
     def has_failed_since(self, moment_s: int) -> bool:
         return self.report.health is Health.DOWN or self.up_since_s > moment_s
@@ -41,6 +46,8 @@ class SlurmNode:
                 return _holds(value, set(self.report.labels))
             case "nodelist" | "exclude":
                 return (self.report.name in _hosts(value)) == (kind == "nodelist")
+            case "reservation" | "outside":
+                return self.reservations.isdisjoint(value.split(",")) == (kind == "outside")
             case _:
                 return self.report.gpus == int(value)
 

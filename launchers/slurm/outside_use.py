@@ -1,8 +1,9 @@
-"""The GPU jobs that run in Slurm without Tranche."""
+"""The jobs that run in Slurm without Tranche."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from math import ceil
 
 from formats.errors import UnreadableFile
 from formats.slurm.fractional_gpus import GpuSize, size_of
@@ -10,6 +11,7 @@ from launchers.protocol import Use, moment
 from launchers.slurm.job_requests import payer
 from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.nodes import SlurmNode
+from launchers.slurm.site import Site
 
 
 def uses_of(jobs: Iterable[SlurmJob], nodes: Mapping[str, SlurmNode], now_s: int) -> list[Use]:
@@ -32,11 +34,16 @@ def uses_of(jobs: Iterable[SlurmJob], nodes: Mapping[str, SlurmNode], now_s: int
     ]
 
 
-def foreign_gpus(jobs: Iterable[SlurmJob], nodes: Mapping[str, SlurmNode]) -> Counter[str]:
-    held = Counter[str]()
-    for job in jobs:
-        if not job.has_ended:
-            held.update(_gpus_by_node(job, nodes))
+def foreign_holdings(jobs: Iterable[SlurmJob], site: Site) -> dict[str, Counter[str]]:
+    """By node, the amounts for the fields of its report. CPUs and memory matter only where there are GPUs."""
+    held = defaultdict[str, Counter[str]](Counter)
+    for job in (job for job in jobs if not job.has_ended):
+        for name, gpus in _gpus_by_node(job, site.nodes).items():
+            if name in site.nodes and (report := site.nodes[name].report).gpus:
+                count, on_it = max(job.node_count, len(job.nodes)), held[name]
+                on_it["foreign_gpus"] = min(on_it["foreign_gpus"] + gpus, report.gpus)
+                on_it["foreign_cpu_millis"] += 1000 * ceil(job.cpus / count)
+                on_it["foreign_memory_mib"] += ceil(job.memory_mib / count) * site.config.shares_memory
     return held
 
 

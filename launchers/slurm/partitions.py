@@ -1,39 +1,37 @@
-"""The partition and the time limit for a job that was submitted to Tranche, which has neither."""
+"""Slurm's partitions."""
 
 import math
-from collections.abc import Collection
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from formats.slurm.sacct_record import seconds_of
 from launchers.slurm import commands
-from launchers.slurm.nodes import read_nodes
 
 
-class Partition(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Partition:
     name: str
-    time_limit: str
-    """As `--time` takes it. Empty if the partition has no default, since Slurm then gives the most that it allows."""
+    is_up: bool = True
+    is_default: bool = False
+    longest_s: float = math.inf
+    allowed_accounts: tuple[str, ...] = ("ALL",)
+    denied_accounts: tuple[str, ...] = ()
+    qos: str = ""
+
+    def is_closed_to(self, account: str) -> bool:
+        """Newer Slurm admits the accounts below an allowed one too, so this is only a hint."""
+        return account in self.denied_accounts or {"ALL", account}.isdisjoint(self.allowed_accounts)
 
 
-def partitions_for(nodes: Collection[str], account: str) -> list[Partition]:
-    """Those that are up and have all of these nodes. First come those open to the account, and the longest limits."""
-    listed = read_nodes()
-    lines = commands.run("scontrol", "--all", "--oneliner", "show", "partitions").splitlines()
-    rows = [dict(word.partition("=")[::2] for word in line.split()) for line in lines]
-    usable = [
-        row
-        for row in rows
-        if row.get("State") == "UP"
-        and all(node in listed and row["PartitionName"] in listed[node].partitions for node in nodes)
-    ]
-    usable.sort(key=lambda row: (_is_closed_to(account, row), -_longest_s(row), row["Default"] != "YES"))
-    return [Partition(row["PartitionName"], "" if row["DefaultTime"] == "NONE" else row["MaxTime"]) for row in usable]
-
-
-def _is_closed_to(account: str, row: dict[str, str]) -> bool:
-    allowed, denied = row.get("AllowAccounts", "ALL").split(","), row.get("DenyAccounts", "").split(",")
-    return account in denied or {"ALL", account}.isdisjoint(allowed)
-
-
-def _longest_s(row: dict[str, str]) -> float:
-    return math.inf if row["MaxTime"] == "UNLIMITED" else seconds_of(row["MaxTime"]) or 0
+def read_partitions() -> dict[str, Partition]:
+    return {
+        row["PartitionName"]: Partition(
+            name=row["PartitionName"],
+            is_up=row.get("State") in ("UP", "DRAIN"),
+            is_default=row.get("Default") == "YES",
+            longest_s=seconds_of(row["MaxTime"]) or math.inf,
+            allowed_accounts=tuple(row.get("AllowAccounts", "ALL").split(",")),
+            denied_accounts=tuple(row.get("DenyAccounts", "").split(",")),
+            qos=row.get("QoS", "").replace("N/A", ""),
+        )
+        for row in commands.show("partitions", "PartitionName")
+    }

@@ -1,6 +1,7 @@
 """What has to be remembered of a Slurm job from one attempt to the next, for as long as Slurm lists it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from formats.errors import UnreadableFile
@@ -20,15 +21,19 @@ class JobMemory:
             self._journal.note("slurm jobs", self._jobs)
 
     def note_release(self, job: SlurmJob, nodes: Sequence[str]) -> None:
+        asked = self.as_asked(job)
         # The nodes before are kept too, in case Slurm never hears of these.
-        before = [_sorted_hosts(job.asked_nodes)] if self.asked_nodes(job) != job.asked_nodes else []
-        self._note(job.id, asked=self.asked_nodes(job), given=[*before, sorted(nodes)])
+        before = [_sorted_hosts(job.asked_nodes)] if asked.asked_nodes != job.asked_nodes else []
+        self._note(job.id, asked=asked.asked_nodes, partitions=asked.partitions, given=[*before, sorted(nodes)])
 
-    def asked_nodes(self, job: SlurmJob) -> str:
-        """Its owner's --nodelist, which a release overwrites."""
-        known = self._jobs.get(job.id, {})
-        is_ours = "given" in known and _sorted_hosts(job.asked_nodes) in known["given"]
-        return str(known["asked"]) if is_ours else job.asked_nodes
+    def as_asked(self, job: SlurmJob) -> SlurmJob:
+        """With its owner's --nodelist and --partition, which a release overwrites."""
+        if "given" not in (known := self._jobs.get(job.id, {})):
+            return job
+        nodes = known["asked"] if _sorted_hosts(job.asked_nodes) in known["given"] else job.asked_nodes
+        partitions = known.get("partitions", "")
+        is_narrowed = job.partitions in partitions.split(",")
+        return replace(job, asked_nodes=nodes, partitions=partitions if is_narrowed else job.partitions)
 
     def note_run(self, job: SlurmJob) -> None:
         self._note(job.id, run=job.run_key)

@@ -4,20 +4,26 @@ import os
 import pwd
 import re
 import shlex
+import time
 from collections import Counter
-from math import ceil
+from math import ceil, inf
 from pathlib import Path
 
 from launchers.job_environment import FOR_EVER_S, environment_of, rendezvous
 from launchers.protocol import Decision
 from launchers.slurm import commands
 from launchers.slurm.commands import SlurmRefusal
-from launchers.slurm.partitions import partitions_for
+from launchers.slurm.job_requests import TIME_TO_START_S
+from launchers.slurm.site import Site
 
 FIRST_PERSON_UID = 1000
 
 
-def submit(decision: Decision, comment: str, *, as_owners: bool) -> str:
+class Reserved(SlurmRefusal):
+    """A reservation leaves too little time on these nodes."""
+
+
+def submit(decision: Decision, comment: str, site: Site, *, as_owners: bool) -> str:
     """Submit it held, with a task for each replica. Returns its id."""
     work, replicas_on = decision.job, Counter(decision.nodes)
     user = _unix_user(work.owner, as_owners)
@@ -45,13 +51,28 @@ def submit(decision: Decision, comment: str, *, as_owners: bool) -> str:
     login = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
     command, script, refusals = ["sbatch", "--parsable", "--hold", "--no-requeue", *words], _script(decision), []
     # Only Slurm can tell whether a partition admits the user's groups.
-    for name, time_limit in partitions_for(replicas_on, account):
-        where = [f"--partition={name}", *[f"--time={time_limit}"] * bool(time_limit)]
+    partitions, free_s = site.partitions_with(replicas_on), _unreserved_s(decision, site)
+    for partition in sorted(
+        partitions, key=lambda each: (each.is_closed_to(account), -each.longest_s, not each.is_default)
+    ):
+        limit_s = min(partition.longest_s, free_s)
+        where = [f"--partition={partition.name}", f"--time={'UNLIMITED' if limit_s == inf else int(limit_s // 60)}"]
         try:
             return commands.run(*command, *where, script=script, user=user, environment=login).strip().partition(";")[0]
         except SlurmRefusal as refusal:
             refusals.append(refusal)
     raise refusals[0] if refusals else SlurmRefusal(f"No partition that is up has all of {', '.join(replicas_on)}.")
+
+
+def _unreserved_s(decision: Decision, site: Site) -> float:
+    """How long its nodes are free of reservations, less the time to start it."""
+    now_s, nodes = time.time(), set(decision.nodes)
+    ahead = [each for each in site.reservations.values() if each.is_in_the_way(now_s, inf) and each.nodes & nodes]
+    if not (first := min(ahead, key=lambda each: each.starts_s, default=None)):
+        return inf
+    if (free_s := first.starts_s - now_s - TIME_TO_START_S) < decision.job.min_runtime_s + decision.notice_s + 60:
+        raise Reserved(f"Its protection would run into Slurm's reservation {first.name}.")
+    return free_s
 
 
 def _unix_user(owner: str, as_owners: bool) -> pwd.struct_passwd:

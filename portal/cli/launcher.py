@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from launchers.defaults import MEASURE_EVERY_S, NODE_LOST_AFTER_S, SLURM_POLL_S, SLURM_START_WITHIN_S
+from launchers.defaults import MEASURE_EVERY_S, NODE_LOST_AFTER_S, SLURM_POLL_S, SLURM_START_WITHIN_S, SLURM_WAKE_FILE
 from portal.cli.launcher_process import drive, guard_token, move_token_off_the_command_line, run_together, words
 from portal.cli.output import fail
 from tranche.logins import LOCAL_URL
@@ -60,6 +60,16 @@ def kubernetes(
         list[str] | None, typer.Option(help="A further node condition that drains a node while it is true.")
     ] = None,
     image: Annotated[str, typer.Option(help="For jobs that are submitted to Tranche without one.")] = "",
+    runtime_class: Annotated[str, typer.Option(help="For the pods of jobs that are submitted to Tranche.")] = "",
+    pull_secret: Annotated[
+        list[str] | None, typer.Option(help="A Secret in their namespace with which those pods pull; repeat it.")
+    ] = None,
+    restricted_user: Annotated[
+        int, typer.Option(min=1, help="The uid of those pods where Pod Security is `restricted`.")
+    ] = 1000,
+    pool: Annotated[
+        str, typer.Option(help="LABEL=VALUE: schedule only the nodes that have it, and meter the rest. Default: all.")
+    ] = "",
     dcgm: Dcgm = "",
     measure_every_s: MeasureEvery = MEASURE_EVERY_S,
     repair_hook: Hook = "",
@@ -70,7 +80,11 @@ def kubernetes(
     from launchers.kubernetes.api import Api
     from launchers.kubernetes.credentials import from_kubeconfig, in_cluster
     from launchers.kubernetes.driver import KubernetesCluster
+    from launchers.kubernetes.submitted import PodDefaults
 
+    label, has_value, value = pool.partition("=")
+    if pool and not (label and has_value):
+        raise typer.BadParameter("Write it as LABEL=VALUE.", param_hint="--pool")
     try:
         api = Api(from_kubeconfig(kubeconfig, context) if kubeconfig else in_cluster())
     except ClusterError as error:
@@ -78,7 +92,13 @@ def kubernetes(
 
     def make_driver(journal: "Journal", folder: Path) -> "JournalledDriver":
         return KubernetesCluster(
-            journal, api, only_observes=observe, dead_after_s=dead_after_s, drain_on=drain_on or (), default_image=image
+            journal,
+            api,
+            only_observes=observe,
+            dead_after_s=dead_after_s,
+            drain_on=drain_on or (),
+            pool={label: value} if pool else {},
+            defaults=PodDefaults(image, runtime_class, pull_secret or (), restricted_user),
         )
 
     drive(make_driver, url, token, records, observe=observe, dcgm=dcgm, every_s=measure_every_s, hook=repair_hook)
@@ -94,9 +114,18 @@ def slurm(
         bool,
         typer.Option("--submit-as-owners", help="Run jobs submitted to Tranche as the Unix user of the same name."),
     ] = False,
+    partition: Annotated[
+        list[str] | None, typer.Option(help="Schedule only this one's jobs; repeat it. Default: all partitions.")
+    ] = None,
+    hand_back: Annotated[
+        bool, typer.Option("--hand-back", help="Leave all waiting jobs to Slurm, and follow running ones to their end.")
+    ] = False,
     poll_s: Annotated[
-        float, typer.Option(min=0.05, max=10, help="Seconds between two listings of the queue.")
+        float, typer.Option(min=0.05, max=10, help="Seconds between two looks for a change in the queue.")
     ] = SLURM_POLL_S,
+    wake_file: Annotated[Path, typer.Option(help="What job_submit.lua writes to for each job.")] = Path(
+        SLURM_WAKE_FILE
+    ),
     start_within_s: Annotated[
         float, typer.Option(min=1, help="How long Slurm may take to start a released job.")
     ] = SLURM_START_WITHIN_S,
@@ -113,8 +142,10 @@ def slurm(
             journal,
             only_observes=observe,
             submit_as_owners=submit_as_owners,
+            partitions=() if hand_back else partition or None,
             poll_s=poll_s,
             start_within_s=start_within_s,
+            wake_file=wake_file,
         )
 
     drive(make_driver, url, token, records, observe=observe, dcgm=dcgm, every_s=measure_every_s, hook=repair_hook)

@@ -1,6 +1,5 @@
 import pytest
 
-from launchers.driver import ClusterError
 from launchers.journal import Journal
 from launchers.protocol import Decision, Work
 from launchers.slurm.driver import SlurmDriver
@@ -32,15 +31,12 @@ class Hand:
         self.restart()
 
     def restart(self, **options):
-        self.driver = SlurmDriver(Journal(self.path), poll_s=0.01, **options)
+        self.driver = SlurmDriver(Journal(self.path), **{"poll_s": 0.1} | options)
 
     def look(self):
-        """Slurm may ask to be told again, as the core would."""
-        try:
-            self.driver.look()
-        except ClusterError as error:
-            if "try again" not in str(error):
-                raise
+        self.driver._pace.look_within(0)
+        self.driver._pace._rested_at = 0
+        self.driver.look()
 
     def until(self, probe):
         def looked():
@@ -59,9 +55,14 @@ class Hand:
     def decision(self, job_id, nodes, **details):
         """To start an arrival, or with no id a job that was submitted to Tranche."""
         terms = {"replicas": len(nodes), "gpus_per_replica": 1, "resumable": True, "command": [], **details}
+        self.look()
         if job_id:
             arrival = self.arrival(job_id)
-            terms |= {"key": arrival.key, "resumable": arrival.resumable, "gpus_per_replica": arrival.gpus_per_replica}
+            terms |= {
+                "key": arrival.key,
+                "resumable": bool(arrival.resumable),
+                "gpus_per_replica": arrival.gpus_per_replica,
+            }
         self.attempts += 1
         return Decision(0, "start", self.attempts, Work(id=1, min_runtime_s=60, **terms), nodes, notice_s=600)
 

@@ -8,12 +8,15 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from launchers.defaults import SLURM_WAKE_FILE
 from tests.installation import eventually
 
 PLUGIN = Path(__file__).parents[3] / "deploy/slurm/job_submit.lua"
+PLUGINS = "JobSubmitPlugins=lua\nCliFilterPlugins=lua\n"
 USER = "nobody"
 NODES = ("n1", "n2")
 _PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch")
@@ -41,6 +44,7 @@ SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=100
 GresTypes=gpu
 KillWait=0
+Licenses=solver:1
 ReturnToService=0
 NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=16 RealMemory=8000 Gres=gpu:a100:4 Features=old
 NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=16 RealMemory=8000 Gres=gpu:h100:4 Features=new
@@ -56,7 +60,7 @@ def what_is_missing():
 
 class Site:
     def __init__(self, folder):
-        self.folder, self.work = folder, folder / "work"
+        self.folder, self.work, self.wake_file = folder, folder / "work", folder / "wake"
         self.environment = {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": _PATH, "SLURM_TIME_FORMAT": "%s"}
         self.daemons = {}
 
@@ -65,10 +69,11 @@ class Site:
         self.work.mkdir()
         self.work.chmod(0o1777)
         conf = _CONF.format(folder=self.folder, host=socket.gethostname().partition(".")[0], ports=_free_ports(3))
-        conf += f"SchedulerParameters={scheduler}\n" * bool(scheduler) + "JobSubmitPlugins=lua\n" * has_plugin
+        conf += f"SchedulerParameters={scheduler}\n" * bool(scheduler) + PLUGINS * has_plugin
         conf += re.search(r"(?m)^JobFileAppend=.*\n", PLUGIN.with_name("slurm.conf").read_text())[0]
         (self.folder / "slurm.conf").write_text(conf)
-        shutil.copy(PLUGIN, self.folder)
+        shutil.copy(PLUGIN.with_name("cli_filter.lua"), self.folder)
+        self.install_plugin()
         # Slurm sets CUDA_VISIBLE_DEVICES only for what are devices. It does not open them.
         for index, device in enumerate(["null", "zero", "full", "urandom"]):
             (self.folder / f"gpu{index}").symlink_to(f"/dev/{device}")
@@ -77,6 +82,14 @@ class Site:
         (self.folder / "gres.conf").write_text("".join(lines))
         (self.folder / "munge.key").touch(mode=0o600)
         (self.folder / "munge.key").write_bytes(os.urandom(128))
+
+    def install_plugin(self, partitions=""):
+        """Slurm loads it again when its time of change is another second."""
+        text = PLUGIN.read_text().replace(SLURM_WAKE_FILE, str(self.wake_file))
+        path = self.folder / PLUGIN.name
+        changed_s = max(time.time(), path.stat().st_mtime + 1 if path.exists() else 0)
+        path.write_text(text.replace("TRANCHE_PARTITIONS = {}", f"TRANCHE_PARTITIONS = {{{partitions}}}"))
+        os.utime(path, (changed_s, changed_s))
 
     def start(self):
         files = [f"--{name}-file={self.folder}/munge.{name}" for name in ("key", "pid", "seed", "log")]
@@ -125,6 +138,11 @@ class Site:
         """Submit as an unprivileged user. Returns the job's id."""
         command = "sbatch", "--parsable", f"--account={account}", *options
         return self.run(*command, user=USER, script=f"#!/bin/bash\n{script}\n").stdout.strip()
+
+    def with_client(self):
+        """A folder from which jobs can import `tranche`."""
+        shutil.copytree(PLUGIN.parents[2] / "tranche", self.work / "tranche", dirs_exist_ok=True)
+        return self.work
 
     def show(self, job_id, field):
         return self.run("squeue", "-h", "--states=all", f"--jobs={job_id}", f"--Format={field}:0").stdout.strip()

@@ -1,10 +1,7 @@
 """Reporting a checkpoint from inside a job, on a real Slurm."""
 
-import shutil
 from dataclasses import replace
-from pathlib import Path
 
-import tranche
 from tests.installation import eventually
 from tests.launchers.slurm.site import USER
 
@@ -16,7 +13,7 @@ def checkpoints(hand, decision):
 
 
 def test_an_sbatch_job_reports_for_its_own_attempt_alone_and_keeps_its_terms(slurm, hand):
-    shutil.copytree(Path(tranche.__file__).parent, slurm.work / "tranche", dirs_exist_ok=True)
+    slurm.with_client()
     script = f"[ -e told ] || {{ sleep 1; SQUEUE_STATES=PD {REPORT} > told; }}; sleep 600"
     array = slurm.sbatch("--gres=gpu:1", "--array=0-1", "--comment=tranche:free", script=script)
     # Slurm gives the array's own id to its last task.

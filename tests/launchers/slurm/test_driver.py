@@ -20,18 +20,62 @@ GPU = "--gres=gpu:1"
 
 
 def test_a_job_arrives_with_what_it_asked_for(slurm, hand):
-    job = slurm.sbatch("-N2", "--gres=gpu:3", "-c2", "--mem=1G", "--time-min=90", "--no-requeue", "-Jtrain")
+    job = slurm.sbatch("-N2", "--gres=gpu:3", "-c2", "--mem=1G", "--time=90", "--no-requeue", "-Jtrain")
     plain, free = slurm.sbatch(GPU), slurm.sbatch(GPU, "--comment=try tranche:free,priority=-3,project=evals")
     cpu_only = slurm.sbatch()
     arrival = hand.arrival(job)
     payer = Payer(ScopeKind.ACCOUNT, "pretraining", USER)
-    assert arrival == Arrival(arrival.key, payer, "train", "", 2, 3, 5400, 0, False, 2000, 1024, one_per_node=True)
-    assert (hand.arrival(plain).min_runtime_s, hand.arrival(plain).resumable) == (None, True)
+    terms = {"one_per_node": True, "time_limit_s": 5400}
+    assert arrival == Arrival(arrival.key, payer, "train", "", 2, 3, None, 0, False, 2000, 1024, **terms)
+    assert (hand.arrival(plain).time_limit_s, hand.arrival(plain).resumable) == (None, None)
     arrival = hand.arrival(free)
     assert (arrival.job_class, arrival.min_runtime_s, arrival.priority) == ("free", 0, -3)
     assert arrival.payer.project == "evals"
     slurm.until(cpu_only, "RUNNING")
     assert cpu_only not in hand.offered()
+
+
+def test_a_job_agrees_to_preemption_only_by_its_own_words(slurm, hand):
+    options = (
+        ["--requeue"],
+        ["--signal=B:USR1@90", "--comment=mine"],
+        ["--time-min=5"],
+        ["--signal=USR1", "--no-requeue"],
+    )
+    jobs = [slurm.sbatch(GPU, *each) for each in options]
+    named = slurm.sbatch(GPU, "--comment=tranche:min-runtime=2h")
+    assert [(hand.arrival(job).resumable, hand.arrival(job).min_runtime_s) for job in (*jobs, named)] == [
+        *((resumable, None) for resumable in (True, True, None, False)),
+        (None, 7200),
+    ]
+    assert slurm.show(jobs[1], "Comment") == "mine"
+
+
+def test_the_terms_of_a_job_are_shown_on_it_and_outlast_the_launcher(slurm, hand):
+    job = slurm.sbatch(GPU, "--requeue")
+    hand.driver.inform(hand.arrival(job).key, "It gets 7 days.")
+    hand.until(lambda: slurm.show(job, "admin_comment").endswith(",requeue It gets 7 days."))
+    hand.restart()
+    hand.run(job, "n1")
+    assert slurm.show(job, "admin_comment").endswith(",requeue It gets 7 days.")
+
+
+@pytest.mark.parametrize(
+    ("options", "shape"),
+    [
+        ("-N1 -n1 -c4 --gres=gpu:1", (1, 1, 4000, 400)),
+        ("-n5 -c4 --gres=gpu:1", (2, 1, 12_000, 1200)),
+        ("-n4 --ntasks-per-node=2 --gres=gpu:2 --mem-per-gpu=1G", (2, 2, 2000, 2048)),
+        ("--gres=gpu:1 --mem=0", (1, 1, 1000, 8000)),
+        ("--gpus=5", (2, 3, 1000, 100)),
+        ("-n5 --gpus-per-task=1", (2, 3, 3000, 300)),
+    ],
+)
+def test_a_job_starts_on_the_fewest_nodes_that_hold_it(slurm, hand, options, shape):
+    arrival = hand.arrival(job := slurm.sbatch(*options.split()))
+    assert (arrival.replicas, arrival.gpus_per_replica, arrival.cpu_millis, arrival.memory_mib) == shape
+    hand.run(job, *["n1", "n2"][: arrival.replicas])
+    assert hand.driver.journal.stays[1].leave_by_s is None
 
 
 def test_only_the_nodes_that_suit_a_job_have_its_labels(slurm, hand):
@@ -125,7 +169,7 @@ def test_a_job_that_leaves_on_notice_waits_under_the_same_key_and_runs_again_els
 def withdraw_once_signalled(slurm, hand, starter, afterwards=""):
     """Its task runs on after the signal, until the file that is returned exists."""
     task = "trap 'echo told' TERM; echo ready; until [ -e go-$SLURM_JOB_ID ]; do sleep 0.1; done"
-    job = slurm.sbatch(GPU, script=f"{starter} bash -c {shlex.quote(task)}\n{afterwards}")
+    job = slurm.sbatch(GPU, "--requeue", script=f"{starter} bash -c {shlex.quote(task)}\n{afterwards}")
     output, decision = slurm.work / f"slurm-{job}.out", hand.run(job, "n1")
     eventually(lambda: output.exists() and "ready" in output.read_text())
     hand.driver.give_notice(decision)
@@ -153,7 +197,7 @@ def test_a_job_or_a_step_that_leaves_after_the_withdrawal_is_requeued(slurm, han
 
 
 @pytest.mark.parametrize(("option", "state"), [("--requeue", "PENDING"), ("--no-requeue", "CANCELLED")])
-def test_a_killed_job_is_requeued_only_if_it_can_resume(slurm, hand, option, state):
+def test_a_killed_job_is_requeued_if_slurm_can_do_that(slurm, hand, option, state):
     decision = hand.run(job := slurm.sbatch(GPU, option), "n1")
     hand.driver.kill(decision.attempt)
     assert hand.end(decision).interrupted
@@ -184,7 +228,7 @@ def test_a_job_that_slurm_does_not_start_is_held_again(slurm, hand):
     slurm.run("scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=fan")
     job = slurm.sbatch(GPU)
     end = hand.end(hand.start(job, "n1"))
-    assert (end.kind, slurm.show(job, "PriorityLong")) == ("refused", "0")
+    assert (end.kind, slurm.show(job, "PriorityLong")) == ("deferred", "0")
     assert "did not start it" in end.message
     assert hand.arrival(job).labels == {}
 
@@ -203,13 +247,20 @@ def test_a_job_whose_node_fails_is_lost_even_if_it_cannot_be_requeued(slurm, han
     assert hand.end(decision).kind == "lost"
 
 
+def test_a_job_that_has_said_nothing_runs_again_after_its_node_fails_as_it_would_in_slurm(slurm, hand):
+    decision = hand.run(job := slurm.sbatch(GPU), "n2")
+    slurm.run("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=power")
+    assert hand.end(decision).kind == "lost"
+    assert hand.arrival(job).key != decision.job.key
+
+
 def test_a_refusal_is_shown_on_the_job_and_a_removal_cancels_it(slurm, hand):
-    job, uneven, back = slurm.sbatch(GPU), slurm.sbatch("-N2", "--gpus=3"), slurm.sbatch(GPU)
+    job, odd, back = slurm.sbatch(GPU), slurm.sbatch(GPU, "-C[old|new]"), slurm.sbatch(GPU)
     array = slurm.sbatch(GPU, "--array=1-3", "--comment=tranche:fre")
     key = hand.arrival(job).key
     hand.driver.turn_away(key, "No “budget”; $(left).")
     hand.until(lambda: "Not queued: No “budget”; $(left)." in slurm.show(job, "admin_comment"))
-    assert "cannot be spread evenly" in slurm.show(uneven, "admin_comment")
+    assert "counts or brackets" in slurm.show(odd, "admin_comment")
     assert "its comment may have" in slurm.show(array, "admin_comment")
     assert hand.offered().keys() == {job, back}
 
@@ -266,35 +317,6 @@ def test_a_job_submitted_to_tranche_runs_as_its_owner_with_its_words_intact(slur
     assert not hand.offered()
 
 
-@pytest.fixture
-def gpu_partitions(slurm):
-    """The default partition has only n1. Of those with n2, `gpu` gives the longest time to those who may use it."""
-    partitions = {
-        "short": ["MaxTime=30"],
-        "gpu": ["DefaultTime=5", "MaxTime=2-0"],
-        "staff": ["AllowGroups=root"],
-        "others": ["AllowAccounts=others"],
-        "closed": ["State=DOWN"],
-    }
-    slurm.run("scontrol", "update", "PartitionName=main", "Nodes=n1")
-    for name, settings in partitions.items():
-        slurm.run("scontrol", "create", f"PartitionName={name}", "Nodes=n2", *settings)
-    yield
-    slurm.clear()
-    for name in partitions:
-        slurm.run("scontrol", "delete", f"PartitionName={name}")
-    slurm.run("scontrol", "update", "PartitionName=main", "Nodes=n1,n2")
-
-
-@pytest.mark.usefixtures("gpu_partitions")
-def test_a_job_submitted_to_tranche_gets_a_partition_of_its_nodes_and_the_longest_time_there(slurm, hand):
-    hand.restart(submit_as_owners=True)
-    details = {"owner": USER, "project": "a/b", "command": ["sleep", "600"]}
-    job = hand.events(hand.run(None, "n2", **details))[0].native_id
-    assert (slurm.show(job, "Partition"), slurm.show(job, "TimeLimit")) == ("gpu", "2-00:00:00")
-    assert "No partition" in hand.end(hand.start(None, "n1", "n2", **details)).message
-
-
 def test_a_debug_job_without_a_command_outlasts_its_notice_and_gives_a_shell_on_its_gpus(slurm, hand):
     hand.restart(submit_as_owners=True)
     hand.run(slurm.sbatch(GPU), "n1")
@@ -349,7 +371,7 @@ def test_a_launcher_that_dies_after_every_step_runs_a_job_once_and_keeps_it(slur
         return call
 
     def change(command):
-        return None if command[0] == "squeue" or "show" in command else (*command[:2], len(command))
+        return None if command[0] in ("squeue", "sdiag") or "show" in command else (*command[:2], len(command))
 
     def timeless(saved):
         return re.sub(r"\b\d{10}\b", "", repr(saved))

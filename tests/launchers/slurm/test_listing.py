@@ -6,7 +6,10 @@ from launchers.driver import ClusterError
 from launchers.inventory import NodeReport
 from launchers.slurm.job_requests import request_of
 from launchers.slurm.jobs import SlurmQueue
+from launchers.slurm.limits import parse_limits
 from launchers.slurm.nodes import SlurmNode, Unsupported, parse_nodes
+from launchers.slurm.partitions import Partition
+from launchers.slurm.site import Site
 
 MARK = "|mark|"
 ROW = {
@@ -16,7 +19,7 @@ ROW = {
     "PriorityLong": "0",
     "admin_comment": "tranche=1700000000",
     "Partition": "main",
-    "MinTime": "1-02:00:00",
+    "TimeLimit": "1-02:00:00",
     "NumNodes": "1",
     "NumTasks": "1",
     "NumCPUs": "4",
@@ -27,9 +30,21 @@ ROW = {
     "Exclusive": "NO",
 }
 NODES = [
-    SlurmNode(NodeReport("big", 8, "h100", labels={"ib": "true", "new": "true"}), frozenset({"main"}), 0),
-    SlurmNode(NodeReport("small", 4, "a100", labels={"ib": "true"}), frozenset({"main", "short"}), 0),
+    SlurmNode(NodeReport("big", 8, "h100", 16_000, labels={"ib": "true", "new": "true"}), frozenset({"main"}), 0),
+    SlurmNode(NodeReport("small", 4, "a100", 16_000, labels={"ib": "true"}), frozenset({"main", "short"}), 0),
 ]
+SITE = Site({node.report.name: node for node in NODES}, {name: Partition(name) for name in ("main", "short")})
+# As Slurm 22.05 prints them, less the fields that are not read.
+LIMITS = """Association Records
+ClusterName=test Account=lab UserName= Partition= ParentAccount=root(1) GrpTRES=cpu=N(1),gres/gpu=6(2) MaxJobs=
+ClusterName=test Account=a UserName= Partition= ParentAccount=lab(3) GrpTRES=cpu=N(1),gres/gpu=N(2) MaxJobs=1
+ClusterName=test Account=a UserName=ann(1001) Partition= ParentAccount= GrpJobs=N(1) MaxJobs=1(1) MaxWallPJ= MaxTRESPJ=
+ClusterName=test Account=a UserName=bo(1002) Partition= ParentAccount= GrpJobs=N(0) MaxJobs=1(0) MaxWallPJ=60 MaxTRESPJ=
+QOS Records
+QOS=normal(1) GrpJobs=7(1) GrpTRES=gres/gpu=N(2) Account Limits= a={MaxJobsPA=5(1) MaxTRESPA=cpu=N(1)} User Limits= \
+1001={MaxJobsPU=N(1) MaxTRESPU=cpu=30(1),gres/gpu=N(2)} 1002={MaxJobsPU=N(0) MaxTRESPU=cpu=30(28),gres/gpu=4(0)}
+QOS=wide(2) GrpJobs=N(0) GrpTRES=gres/gpu=64(0) Account Limits= User Limits= ann(1001)={MaxJobsPU=2(1)}
+"""
 
 
 def listing(queue, *rows):
@@ -54,7 +69,7 @@ def job(row, version=(25, 5)):
 def test_each_version_says_the_same(version, row):
     read = job(row, version)
     assert (read.gpus, read.gpu_type, read.exit_code, read.is_exclusive) == (2, "h100", 3, False)
-    assert (read.key, read.min_runtime_s, read.memory_mib) == ("7@1700000000", 26 * 3600, 2048)
+    assert (read.key, read.time_limit_s, read.memory_mib) == ("7@1700000000", 26 * 3600, 2048)
 
 
 def test_the_gpus_of_a_running_job_are_those_that_accounting_counts():
@@ -63,10 +78,10 @@ def test_the_gpus_of_a_running_job_are_those_that_accounting_counts():
     assert (read.gpus, read.nodes) == (6, ("n1", "n2"))
 
 
-@pytest.mark.parametrize(("is_batch", "resumable"), [("1", True), ("0", False)])
+@pytest.mark.parametrize(("is_batch", "resumable"), [("1", None), ("0", False)])
 def test_only_a_batch_job_can_resume(is_batch, resumable):
     read = job({"tres-per-node": "gres/gpu", "Requeue": "1", "BatchFlag": is_batch})
-    assert request_of(read, "", NODES).arrival.resumable is resumable
+    assert request_of(read, SITE).arrival.resumable is resumable
 
 
 def test_a_listing_that_is_cut_within_a_row_is_refused():
@@ -88,8 +103,9 @@ def test_an_empty_or_cut_list_of_nodes_is_refused(text):
 @pytest.mark.parametrize(
     ("row", "replicas", "gpus", "nodes"),
     [
-        ({"tres-per-job": "gres/gpu:16"}, 2, 8, ["big", "small"]),
-        ({"tres-per-node": "gres/gpu:4", "NumNodes": "2"}, 2, 4, ["big", "small"]),
+        ({"tres-per-job": "gres/gpu:8", "NumNodes": "2"}, 1, 8, ["big", "small"]),
+        ({"tres-per-node": "gres/gpu", "NumTasks": "5", "NumCPUs": "20"}, 2, 1, ["big", "small"]),
+        ({"tres-per-node": "gres/gpu:4", "tres-alloc": "cpu=4,node=2"}, 2, 4, ["big", "small"]),
         ({"tres-per-node": "gres/gpu:5", "Exclusive": "NODE"}, 1, 8, ["big"]),
         ({"tres-per-node": "gres/gpu", "Partition": "short,other"}, 1, 1, ["small"]),
         ({"tres-per-node": "gres/gpu", "Feature": "ib&(new|newer)"}, 1, 1, ["big"]),
@@ -97,7 +113,7 @@ def test_an_empty_or_cut_list_of_nodes_is_refused(text):
     ],
 )
 def test_a_demand_has_a_shape_and_the_nodes_that_suit_it(row, replicas, gpus, nodes):
-    demand = request_of(job(row, (26, 5)), "", NODES)
+    demand = request_of(job(row, (26, 5)), SITE)
     assert (demand.arrival.replicas, demand.arrival.gpus_per_replica) == (replicas, gpus)
     assert demand.arrival.one_per_node or replicas == 1
     assert [node.report.name for node in NODES if all(map(node.meets, demand.needs))] == nodes
@@ -106,7 +122,7 @@ def test_a_demand_has_a_shape_and_the_nodes_that_suit_it(row, replicas, gpus, no
 @pytest.mark.parametrize(
     ("row", "why"),
     [
-        ({"tres-per-job": "gres/gpu:9"}, "spread evenly"),
+        ({"tres-per-job": "gres/gpu:13"}, "cannot hold"),
         ({"tres-per-node": "gres/gpu:v100:1"}, "No node with GPUs has"),
         ({"tres-per-node": "gres/gpu", "Feature": "[a*2&b]"}, "counts or brackets"),
         ({"tres-per-node": "gres/gpu", "HetJobID": "7"}, "heterogeneous"),
@@ -115,4 +131,21 @@ def test_a_demand_has_a_shape_and_the_nodes_that_suit_it(row, replicas, gpus, no
 )
 def test_what_tranche_cannot_place_is_explained(row, why):
     with pytest.raises(Unsupported, match=why):
-        request_of(job(row), "", NODES)
+        request_of(job(row), SITE)
+
+
+@pytest.mark.parametrize(
+    ("user", "qos", "asked", "limit", "why"),
+    [
+        ("ann 1001", "normal", {"gres/gpu": 1}, "1:00", "MaxJobs of 1 for ann in a"),
+        ("ann 1001", "wide", {"gres/gpu": 8}, "1:00", ""),
+        ("bo 1002", "normal", {"gres/gpu": 4, "cpu": 2}, "1:00:00", ""),
+        ("bo 1002", "normal", {"gres/gpu": 1, "cpu": 3}, "1:00", "MaxTRESPU of 30 cpu for each user of the QOS normal"),
+        ("bo 1002", "other", {"gres/gpu": 5}, "1:00", "GrpTRES of 6 gres/gpu for the account lab"),
+        ("bo 1002", "normal", {"gres/gpu": 1}, "2:00:00", "MaxWallPJ of 60 for bo in a"),
+    ],
+)
+def test_a_job_that_would_pass_a_limit_is_told_which(user, qos, asked, limit, why):
+    name, uid = user.split()
+    read = job({"UserName": name, "UserID": uid, "Account": "a", "QOS": qos, "TimeLimit": limit})
+    assert parse_limits(LIMITS).why_held_back(read, asked, "") == (why and f"It would pass Slurm's {why}.")

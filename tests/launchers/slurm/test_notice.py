@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-from launchers.slurm.notice_signal import NoticeSignal, read_directive
 from tests.installation import eventually
 from tests.launchers.slurm.site import USER
 
@@ -25,30 +24,13 @@ def run_until_ready(slurm, hand, job):
     return decision
 
 
-@pytest.mark.parametrize(
-    ("header", "found"),
-    [
-        ("#SBATCH --signal=USR2@90", NoticeSignal("USR2", 90, False)),
-        ("# a remark\n\n#SBATCH -N1 --signal 'B:SIGUSR1'  # to save", NoticeSignal("USR1", 60, True)),
-        ("#SBATCH --signal=USR1\n#SBATCH --sig=R:10@5", NoticeSignal("10", 5, False)),
-        ("##SBATCH --signal=USR1", None),
-        ("#SBATCH -N1 # --signal=USR1", None),
-        ("module load cuda\n#SBATCH --signal=USR1", None),
-        ("#SBATCH --signal=NONSENSE", None),
-        ("#SBATCH --signal=--full\n#SBATCH -J 'unclosed", None),
-    ],
-)
-def test_a_scripts_signal_is_read_as_sbatch_reads_it(header, found):
-    assert read_directive(f"#!/bin/bash\n{header}\nsrun train\n") == found
-
-
 @pytest.mark.parametrize(("option", "heard"), [("USR2@600", "task USR2"), ("B:USR1@600", "script USR1")])
 def test_notice_is_the_jobs_own_signal_to_the_process_that_it_named(slurm, hand, option, heard):
     def traps(who):
         return "".join(f"trap 'echo {who} {name}' {name}; " for name in ("USR1", "USR2", "TERM"))
 
     task = shlex.quote(traps("task") + UNTIL_TOLD)
-    job = slurm.sbatch(GPU, script=f"#SBATCH --signal={option}\n{traps('script')}srun bash -c {task} & wait; wait")
+    job = slurm.sbatch(GPU, f"--signal={option}", script=f"{traps('script')}srun bash -c {task} & wait; wait")
     decision = run_until_ready(slurm, hand, job)
     hand.driver.give_notice(decision)
     hand.until(lambda: heard in output_of(slurm, job))
@@ -109,13 +91,32 @@ def test_dependants_wait_through_a_preemption_for_the_real_end(slurm, hand, stat
     slurm.until(held, "RUNNING")
 
 
-def test_what_depends_on_a_whole_array_waits_for_its_preempted_task(slurm, hand):
-    array = slurm.sbatch(GPU, "--array=1", script=f"trap 'exit 0' TERM; {UNTIL_TOLD}")
-    after = slurm.sbatch(f"-dafterok:{array}", script="true")
+@pytest.mark.parametrize(("last_status", "runs"), [(0, "afterok"), (1, "afternotok")])
+def test_what_depends_on_a_whole_array_goes_by_the_real_ends_of_its_tasks(slurm, hand, last_status, runs):
+    array = slurm.sbatch(GPU, "--array=1", script=f"trap 'exit 1' TERM; {UNTIL_TOLD}; exit {last_status}")
+    after = {"afterok": slurm.sbatch(f"-dafterok:{array}", script="true")}
     hand.driver.give_notice(decision := run_until_ready(slurm, hand, f"{array}_1"))
     hand.end(decision)
+    after["afternotok"] = slurm.sbatch(f"-dafternotok:{array}", script="true")
     decision = run_until_ready(slurm, hand, f"{array}_1")
-    assert slurm.show(after, "Dependency") == f"afterok:{array}_*(unfulfilled)"
     (slurm.work / f"go-{array}").touch()
     hand.end(decision)
-    slurm.until(after, "COMPLETED")
+    hand.until(lambda: slurm.show(after[runs], "State") == "COMPLETED")
+    assert [slurm.show(job, "State") for kind, job in after.items() if kind != runs] == ["PENDING"]
+
+
+def test_a_job_that_says_that_it_is_done_during_its_notice_is_not_run_again(slurm, hand):
+    done = f"PYTHONPATH={slurm.with_client()} /usr/bin/python3 -B -c 'import tranche; tranche.report_done()'"
+    job = slurm.sbatch(GPU, "--requeue", script=f"trap 'touch go-$SLURM_JOB_ID' TERM; {UNTIL_TOLD}; {done}")
+    after = slurm.sbatch(f"-dafterok:{job}", script="true")
+    hand.driver.give_notice(decision := run_until_ready(slurm, hand, job))
+    assert (hand.end(decision).kind, hand.end(decision).interrupted) == ("ended", False)
+    hand.until(lambda: slurm.show(after, "State") == "COMPLETED")
+
+
+def test_a_job_whose_time_limit_comes_before_the_end_of_its_notice_is_left_to_reach_it(slurm, hand):
+    decision = run_until_ready(slurm, hand, job := slurm.sbatch(GPU, "-t5", script=f"trap 'exit 0' TERM; {UNTIL_TOLD}"))
+    hand.driver.give_notice(decision)
+    hand.look()
+    (slurm.work / f"go-{job}").touch()
+    assert (hand.end(decision).interrupted, slurm.show(job, "State")) == (False, "COMPLETED")

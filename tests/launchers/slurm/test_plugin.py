@@ -45,6 +45,14 @@ def test_a_job_cannot_come_by_gpus_without_asking_at_submission(slurm):
     slurm.until(job, "RUNNING")
 
 
+def test_a_job_without_a_time_limit_is_told_at_submission(slurm):
+    def told(*options):
+        return slurm.run("sbatch", "--gres=gpu:1", *options, "--wrap=true", user=USER).stderr
+
+    assert "has no --time" in told()
+    assert told("-t48:00:00") == told("--requeue") == ""
+
+
 def test_what_its_owner_holds_or_changes_arrives_anew(slurm, hand):
     array = slurm.sbatch("--gres=gpu:1", "--array=1-3", "--comment=tranche:free")
     first = hand.arrival(task := f"{array}_2")
