@@ -12,10 +12,15 @@ SAMPLE = re.compile(r'(\w+)\{((?:\s*+\w++="(?:[^"\\]|\\.)*+"\s*+,?)*+)\}\s+(\S+)
 LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*+)"')
 # In order of preference, with the factor that makes each a percentage. GPUs in MIG mode have only the second.
 ACTIVITY_METRICS = {"DCGM_FI_DEV_GPU_UTIL": 1, "DCGM_FI_PROF_GR_ENGINE_ACTIVE": 100}
+MEMORY_ERRORS = "uncorrectable memory errors"
+# The first is off in the exporter's default counters, where only REMAPPED_ROWS tells of such errors.
 COUNTED_FAULTS = {
-    "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL": "uncorrectable memory errors",
+    "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL": MEMORY_ERRORS,
     "DCGM_FI_DEV_ROW_REMAP_FAILURE": "a memory row could not be remapped",
 }
+LAST_XID = "DCGM_FI_DEV_XID_ERRORS"
+REMAPPED_ROWS = "DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS"
+ENERGY = "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"
 # Those of NVIDIA's Xid errors that tell of the GPU itself. Others, such as 13, 31 and 43, are a program's fault.
 HARDWARE_XIDS = {
     48: "double-bit memory error",
@@ -28,6 +33,7 @@ HARDWARE_XIDS = {
     120: "its system processor has failed",
 }
 _LARGEST_READING = 2**31 - 17
+_LARGEST_COUNTS = {LAST_XID: _LARGEST_READING, REMAPPED_ROWS: _LARGEST_READING, ENERGY: 2**62}
 IDLE_BELOW_PERCENT = 1
 NODE_LABELS = ("kubernetes_node", "node", "nodename", "node_name")
 # Prometheus renames the exporter's labels where they clash with its own. Old exporters write pod_name.
@@ -47,7 +53,13 @@ class GpuActivity:
     """NAMESPACE/NAME of the pod that holds it, where the exporter says."""
     slurm_job: str = ""
     fault: str = ""
-    """Why it needs repair, if it does."""
+    """Why it needs repair, by a reading that a repair clears."""
+    last_xid: int = 0
+    """It may be long past."""
+    remapped_rows: int | None = None
+    """In its whole life, for uncorrectable errors."""
+    energy_mj: int | None = None
+    """Since the driver was loaded."""
 
     @property
     def idle(self) -> bool:
@@ -71,6 +83,7 @@ class GpuMetrics:
 def read_gpu_metrics(text: str) -> GpuMetrics:
     labels_of: dict[str, dict[str, str]] = {}
     faults: dict[str, str] = {}
+    counts: dict[tuple[str, str], int] = {}
     percents: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
     for number, line in enumerate(text.split("\n"), 1):
         if line.lstrip()[:5].upper() != "DCGM_":
@@ -85,8 +98,8 @@ def read_gpu_metrics(text: str) -> GpuMetrics:
             percents[gpu, metric].append(value * ACTIVITY_METRICS[metric])
         elif metric in COUNTED_FAULTS and 0 < value <= _LARGEST_READING:
             faults[gpu] = COUNTED_FAULTS[metric]
-        elif metric == "DCGM_FI_DEV_XID_ERRORS" and value in HARDWARE_XIDS:
-            faults[gpu] = f"Xid {value:.0f}, {HARDWARE_XIDS[int(value)]}"
+        elif metric in _LARGEST_COUNTS and 0 <= value <= _LARGEST_COUNTS[metric]:
+            counts[gpu, metric] = int(value)
     if not labels_of:
         raise UnreadableFile("these DCGM metrics name no GPU")
 
@@ -101,6 +114,9 @@ def read_gpu_metrics(text: str) -> GpuMetrics:
             pod=_pod(labels),
             slurm_job=labels.get("hpc_job", ""),
             fault=faults.get(gpu, ""),
+            last_xid=counts.get((gpu, LAST_XID), 0),
+            remapped_rows=counts.get((gpu, REMAPPED_ROWS)),
+            energy_mj=counts.get((gpu, ENERGY)),
         )
         for gpu, labels in labels_of.items()
     )

@@ -3,10 +3,9 @@
 import logging
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from urllib.parse import quote
 
 import httpx
@@ -14,7 +13,8 @@ import httpx
 from formats.dcgm import GpuActivity, read_gpu_metrics
 from formats.errors import UnreadableFile
 from launchers.defaults import MEASURE_EVERY_S
-from launchers.inventory import Health, NodeReport
+from launchers.gpu_faults import GpuFaults
+from launchers.inventory import NodeReport
 from launchers.journal import JournalledDriver, Stay
 from launchers.protocol import Activity
 
@@ -60,7 +60,8 @@ class GpuWatch:
     def __init__(self, source: Source, driver: JournalledDriver, every_s: float = MEASURE_EVERY_S) -> None:
         self._source, self._driver, self._every_s = source, driver, every_s
         self._sizes: dict[str, int] = {}
-        self._faults: dict[str, str] = {}
+        self._faults = GpuFaults(driver.journal)
+        self._unseen: deque[Readings] = deque(maxlen=1)
         self._fresh: tuple[float, Readings] | None = None
 
     def run(self, stop: threading.Event) -> None:
@@ -69,20 +70,15 @@ class GpuWatch:
 
     def read(self) -> None:
         began, readings = time.time(), self._source(list(self._sizes))
-        # A node that cannot be read keeps the fault that it had.
-        faults = {node: fault for node, fault in self._faults.items() if node not in readings}
-        found = ((node, gpu) for node, gpus in readings.items() for gpu in reversed(gpus) if gpu.fault)
-        self._faults = faults | {node: f"GPU {gpu.index}: {gpu.fault}" for node, gpu in found}
+        self._unseen.append(readings)
         self._fresh = began, readings
 
     def with_faults(self, nodes: Sequence[NodeReport]) -> list[NodeReport]:
-        self._sizes, faults = {node.name: node.gpus for node in nodes if node.gpus}, self._faults
-        return [
-            replace(node, health=Health.DRAINING, health_reason=faults[node.name])
-            if node.name in faults and node.health is Health.HEALTHY
-            else node
-            for node in nodes
-        ]
+        """Faults are worked out here, because only the caller's thread may write the journal."""
+        self._sizes = {node.name: node.gpus for node in nodes if node.gpus}
+        if self._unseen:
+            self._faults.see(self._unseen.pop())
+        return self._faults.applied_to(nodes)
 
     def activities(self) -> list[Activity] | None:
         """Each attempt's activity in the latest reading. None if there has been no reading since the last call."""

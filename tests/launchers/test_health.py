@@ -1,6 +1,5 @@
 import pytest
 
-from formats.dcgm import read_gpu_metrics
 from launchers.gpu_watch import GpuWatch, exporters
 from launchers.inventory import Health, NodeReport
 from launchers.journal import Journal, JournalledDriver
@@ -10,6 +9,10 @@ from tests.installation import eventually
 from tests.servers import metrics_of
 
 WELL, DOWN = NodeReport("n1", 2), NodeReport("n1", 2, health=Health.DOWN)
+
+
+class Cluster(JournalledDriver):
+    inventory = start = give_notice = kill = None
 
 
 def test_a_node_that_fails_once_is_back_at_once_and_one_that_flaps_stays_out():
@@ -38,24 +41,8 @@ def test_the_repair_hook_runs_once_for_each_outage_across_restarts_and_a_reason_
     assert (tmp_path / "calls").read_text() == f"n1 {reason}\n" * 2
 
 
-@pytest.mark.parametrize(
-    ("metric", "value", "is_fault"),
-    [
-        ("XID_ERRORS", 79, True),
-        ("XID_ERRORS", 13, False),
-        ("ECC_DBE_VOL_TOTAL", 2, True),
-        ("ECC_DBE_VOL_TOTAL", 2**63 - 16, False),
-    ],
-)
-def test_only_a_fault_of_the_gpu_itself_counts(metric, value, is_fault):
-    assert bool(read_gpu_metrics(f'DCGM_FI_DEV_{metric}{{gpu="0"}} {value}').gpus[0].fault) is is_fault
-
-
 @pytest.mark.parametrize(("busy", "idle"), [([0, 0], [1]), ([0, 50], []), ([0, None], []), ([0], []), (None, [])])
 def test_where_it_is_not_known_which_gpu_a_job_holds_all_of_its_nodes_must_be_idle(tmp_path, exporter, busy, idle):
-    class Cluster(JournalledDriver):
-        inventory = start = give_notice = kill = None
-
     driver = Cluster(Journal(tmp_path / "journal"))
     driver.journal.begin(Decision(1, "start", 1, Work(1, 1, 1, 60, True, []), ["n1"], 1)).started_s = 0
     exporter.text = metrics_of(busy) if busy else ""
@@ -65,7 +52,7 @@ def test_where_it_is_not_known_which_gpu_a_job_holds_all_of_its_nodes_must_be_id
 
 
 def test_a_node_whose_metrics_stop_keeps_its_fault(tmp_path, exporter):
-    watch, healths = GpuWatch(exporters(f"{exporter.url}/{{node}}"), None), []
+    watch, healths = GpuWatch(exporters(f"{exporter.url}/{{node}}"), Cluster(Journal(tmp_path / "journal"))), []
     watch.with_faults([WELL])
     for exporter.text in (metrics_of([0, 0], xid=48), "", metrics_of([0, 0])):
         watch.read()
