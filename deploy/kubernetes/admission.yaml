@@ -63,7 +63,9 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}
   validations:
-    - expression: request.userInfo.username in ['system:serviceaccount:tranche:launcher', 'system:kube-scheduler']
+    - expression: >-
+        request.userInfo.username in
+        ['system:serviceaccount:tranche:launcher', 'system:serviceaccount:tranche:stand-in', 'system:kube-scheduler']
       message: Only a scheduler may bind a pod to a node.
 ---
 apiVersion: admissionregistration.k8s.io/v1

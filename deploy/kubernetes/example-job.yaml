@@ -7,9 +7,18 @@ spec:
   completionMode: Indexed
   completions: 2
   parallelism: 2
-  backoffLimit: 0  # Preemptions do not count against it.
+  backoffLimit: 0  # Only the program's own failures count against it.
+  podFailurePolicy:
+    rules:
+      # A drain, or an eviction under node pressure. This rule also tells Tranche that the job can resume.
+      - {action: Ignore, onPodConditions: [{type: DisruptionTarget}]}
+      - {action: Count, onExitCodes: {operator: NotIn, values: [0]}}
+      # A pod that failed though no container did: the kubelet rejected it.
+      - {action: Ignore, onPodConditions: [{type: tranche/Placed}]}
   template:
     metadata:
+      annotations:
+        tranche/notice-s: "30"  # Tranche overwrites it when it binds the pod.
       labels:
         tranche/project: language.pretraining
         tranche/min-runtime: 1h
@@ -23,7 +32,10 @@ spec:
         - name: train
           image: your-training-image
           command: [torchrun, --nnodes=2, --nproc-per-node=8, --node-rank=$(JOB_COMPLETION_INDEX), --master-addr=train-0.train, train.py]
-          env:  # Only for a program that reports its checkpoints.
+          env:
+            # Otherwise torchrun kills its workers 30 s into the notice.
+            - {name: TORCH_ELASTIC_SHUTDOWN_TIMEOUT, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['tranche/notice-s']"}}}
+            # The rest is only for a program that reports its checkpoints.
             - {name: TRANCHE_JOB_ID, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['tranche/job-id']"}}}
             - {name: TRANCHE_URL, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['tranche/url']"}}}
             - {name: TRANCHE_SEALED_TOKEN, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['tranche/sealed-token']"}}}

@@ -1,5 +1,5 @@
 # What the launcher needs to schedule, beside observe.yaml.
-# In every namespace, it can tell a pod why it waits.
+# In every namespace, it can tell a pod why it waits, and read its job's deadline and where its volumes are.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -11,6 +11,22 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch]
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs, tfjobs, jaxjobs, xgboostjobs, paddlejobs]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, watch]
+  # patch: giving a free local volume to a claim that waits for its pod's node.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list, watch, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -29,7 +45,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]
-  # create: jobs that are submitted to Tranche. patch: keeping a Job from counting an eviction.
+  # create: jobs that are submitted to Tranche. patch: time limits, and keeping a Job from counting an eviction.
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, patch, delete]
@@ -44,7 +60,20 @@ rules:
     resources: [secrets]
     resourceNames: [tranche-token-key]
     verbs: [get]
-  # Suspending a Job that has ended in Tranche.
+  # Telling a claim its pod's node.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [patch]
+  # Suspending a job that has ended in Tranche.
   - apiGroups: [batch]
     resources: [jobs]
+    verbs: [patch]
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs, tfjobs, jaxjobs, xgboostjobs, paddlejobs]
+    verbs: [patch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [get, patch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
     verbs: [patch]

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -90,6 +91,10 @@ class Api:
                 yield answer
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise ClusterError(f"Kubernetes cannot be reached at {self._credentials.server}: {error}.") from None
+
+
+def epoch_s(timestamp: str | None) -> int | None:
+    return int(datetime.fromisoformat(timestamp).timestamp()) if timestamp else None
 
 
 def _events(response: httpx.Response) -> Iterator[Json]:

@@ -2,9 +2,10 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from launchers.driver import ClusterError
 from launchers.journal import Journal
@@ -13,36 +14,54 @@ from launchers.kubernetes.informer import Mirror
 from launchers.kubernetes.nodes import KubernetesNodes, read_live_node
 from launchers.kubernetes.pods import Pod, pod_path, read_pod
 from launchers.kubernetes.resources import Amounts
+from launchers.kubernetes.volumes import Volumes
+from launchers.kubernetes.workloads import Workloads
 
 LONGEST_LAG_S = 60
 
 
 class View:
-    def __init__(self, api: Api, journal: Journal, *, dead_after_s: float, bad_conditions: Collection[str]) -> None:
-        self.api, self.fleet, self._journal = api, KubernetesNodes(dead_after_s), journal
+    def __init__(
+        self,
+        api: Api,
+        journal: Journal,
+        *,
+        dead_after_s: float,
+        bad_conditions: Collection[str],
+        pool: Mapping[str, str],
+        only_observes: bool,
+    ) -> None:
+        self.api, self.fleet, self._journal = api, KubernetesNodes(dead_after_s, pool), journal
         self.seen_s: int = journal.recall("seen_s", int(time.time()))
         """When the last look ended, even if that was before a restart. What has vanished is known until then."""
         self.deleted: dict[str, Pod] = {}
         """The last state of those deleted since, by uid."""
         self._nodes = Mirror(api, "/api/v1/nodes", partial(read_live_node, bad_conditions=bad_conditions))
         self._pods = Mirror(api, "/api/v1/pods", read_pod)
+        self.volumes, self.workloads = Volumes(api), Workloads(api)
+        self._others = [] if only_observes else [*self.volumes.mirrors, self.workloads.jobs]
+        self._mirrors: list[Mirror[Any]] = [self._nodes, self._pods, *self._others]
+        for mirror in self._mirrors:
+            mirror.start()
         self._on_node: dict[str, list[Pod]] = {}
         self._ahead: dict[str, Pod] = {}
         """Pods that the launcher has bound or deleted, until the watch shows it."""
         self._has_changed = True
 
     def close(self) -> None:
-        self._nodes.close()
-        self._pods.close()
+        for mirror in self._mirrors:
+            mirror.close()
 
     def catch_up(self) -> bool:
         """Whether anything has changed since the last look ended."""
         try:
-            self._nodes.require_current()
-            self._pods.require_current()
+            for mirror in self._mirrors:
+                mirror.require_current()
         except ClusterError:
             self.fleet.lose_sight()
             raise
+        for mirror in self._others:
+            self._has_changed |= mirror.catch_up()[0]
         if self._nodes.catch_up()[0]:
             self.fleet.see(self._nodes.items)
             self._has_changed = True
@@ -53,6 +72,7 @@ class View:
             for pod in self._pods.items.values():
                 if pod.node and not pod.has_ended:
                     self._on_node[pod.node].append(pod)
+            self.volumes.see_users(pod for pods in self._on_node.values() for pod in pods)
             self._ahead = {uid: pod for uid, pod in self._ahead.items() if self._is_behind(pod)}
         return self._has_changed
 
@@ -80,9 +100,12 @@ class View:
                     raise
         return pod if pod and uid in ("", pod.uid) else None
 
-    def taken(self, node: str) -> Amounts:
+    def pods_on(self, node: str) -> Collection[Pod]:
         held = {pod.uid: pod for pod in (*self._on_node.get(node, ()), *self._ahead.values()) if pod.node == node}
-        return sum((pod.requests for pod in held.values()), Amounts())
+        return held.values()
+
+    def taken(self, node: str) -> Amounts:
+        return sum((pod.requests for pod in self.pods_on(node)), Amounts())
 
     def assume(self, pod: Pod) -> None:
         self._ahead[pod.uid], self._has_changed = pod, True

@@ -2,14 +2,15 @@
 
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from formats.kubernetes.gpus import NVIDIA
+from launchers.doctor import some
 from launchers.findings import Examination, Finding, Verdict
 from launchers.inventory import Health
 from launchers.kubernetes import doctor_rights
 from launchers.kubernetes.api import Api, Json, KubernetesRefusal
-from launchers.kubernetes.nodes import BAD_CONDITIONS, POOL_TAINT, KubernetesNode, read_live_node
+from launchers.kubernetes.nodes import BAD_CONDITIONS, POOL_TAINT, KubernetesNode, KubernetesNodes, read_live_node
 from launchers.kubernetes.outside_use import size_of
 from launchers.kubernetes.pod_requests import SCHEDULER
 from launchers.kubernetes.pods import Pod, Taint, read_pod
@@ -17,8 +18,8 @@ from launchers.protocol import Payer, ScopeKind
 
 OLDEST_VERSION = (1, 30)
 LARGEST_SKEW_S = 5
-NAMES_SHOWN = 5
 _POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
+_POOL = Taint(POOL_TAINT, "", "NoSchedule")
 _HAS_A_CARD = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
 
 
@@ -35,14 +36,16 @@ def examine(api: Api) -> Examination:
         return found
     pods = [read_pod(each) for each in manifests]
     gpu_pods = [pod for pod in pods if not pod.has_ended and size_of(pod, {})[0]]
-    found.nodes = [node.report for node in nodes if node.report.gpus or node.report.gpu_model]
+    fleet = KubernetesNodes(0, {})
+    fleet.see({node.report.name: node for node in nodes})
+    found.nodes = fleet.reports((), ())
     found.payers = {Payer(ScopeKind.NAMESPACE, pod.namespace, pod.user, pod.project) for pod in gpu_pods}
     doctor_rights.check(found, api, gpu_pods)
     _check_nodes(found, nodes)
     _check_taints(found, nodes, pods)
     _check_admission(found, api, manifests)
     turned_away = [f"{pod.namespace}/{pod.name} ({pod.problem})" for pod in pods if pod.is_waiting and pod.problem]
-    wrong = f"These pods name Tranche, and cannot be queued as they are: {_some(turned_away)}."
+    wrong = f"These pods name Tranche, and cannot be queued as they are: {some(turned_away)}."
     found.check("pods", not turned_away, "Every pod that waits for Tranche can be queued.", wrong)
     return found
 
@@ -65,10 +68,10 @@ def _check_nodes(found: Examination, nodes: Sequence[KubernetesNode]) -> None:
     fix = "Install the GPU vendor's device plugin, or read why its pods do not run there."
     bare = [node.report.name for node in nodes if _has_a_card(node) and not node.report.gpus]
     gpus = sum(node.gpus for node in found.nodes)
-    wrong = f"These nodes have a card, and offer no GPU: {_some(bare)}." if bare else f"No node offers {NVIDIA}."
+    wrong = f"These nodes have a card, and offer no GPU: {some(bare)}." if bare else f"No node offers {NVIDIA}."
     found.check("device plugin", gpus and not bare, f"{len(found.nodes)} nodes offer {gpus} GPUs.", f"{wrong} {fix}")
     unwell = [f"{node.name} ({node.health_reason})" for node in found.nodes if node.health is not Health.HEALTHY]
-    wrong = f"These nodes take no work until they are repaired or uncordoned: {_some(unwell)}."
+    wrong = f"These nodes take no work until they are repaired or uncordoned: {some(unwell)}."
     found.check("nodes", not unwell, "Every GPU node is in service.", wrong, Verdict.ADVICE)
 
 
@@ -80,13 +83,13 @@ def _check_taints(found: Examination, nodes: Sequence[KubernetesNode], pods: Seq
     with_gpus = {node.report.name: node for node in nodes if node.report.gpus}
     taints = {taint.key for node in with_gpus.values() for taint in node.taints}
     is_open = not with_gpus or any(not node.taints for node in with_gpus.values())
-    wrong = f"Every GPU node has a taint ({_some(taints)}), so each job must tolerate one, as with `--tolerate`."
+    wrong = f"Every GPU node has a taint ({some(taints)}), so each job must tolerate one, as with `--tolerate`."
     found.check("taints", is_open, "Some GPU nodes are open to every job.", wrong, Verdict.ADVICE)
     pool = {name for name, node in with_gpus.items() if POOL_TAINT in node.report.taints}
     daemons = (pod for pod in pods if pod.node in pool and pod.is_daemon)
     barred = [pod.controller.name for pod in daemons if pod.controller and not pod.tolerates(_POOL)]
     if pool:
-        wrong = f"These DaemonSets could not restart in the pool. Have them tolerate {POOL_TAINT}: {_some(barred)}."
+        wrong = f"These DaemonSets could not restart in the pool. Have them tolerate {POOL_TAINT}: {some(barred)}."
         found.check("node pool", not barred, f"The DaemonSets of the pool tolerate {POOL_TAINT}.", wrong)
 
 
@@ -106,11 +109,11 @@ def _check_admission(found: Examination, api: Api, pods: Sequence[Json]) -> None
     rules = binding.get("matchResources", {}).get("namespaceSelector", {}).get("matchExpressions", ())
     exempt = {name for rule in rules if rule["operator"] == "NotIn" for name in rule["values"]}
     stopped = {pod["metadata"]["namespace"] for pod in pods if _is_device_daemon(pod)} - exempt
-    wrong = f"It would keep NVIDIA's DaemonSets from restarting. In admission.yaml, exempt {_some(stopped)}."
+    wrong = f"It would keep NVIDIA's DaemonSets from restarting. In admission.yaml, exempt {some(stopped)}."
     found.check(subject, not stopped, "It lets NVIDIA's DaemonSets run.", wrong)
     others = {pod["spec"].get("schedulerName", SCHEDULER) for pod in pods} - {SCHEDULER, "default-scheduler"}
     if unnamed := [name for name in others if name not in binders]:
-        text = f"Pods name other schedulers: {_some(unnamed)}. See that admission.yaml lets their accounts bind pods."
+        text = f"Pods name other schedulers: {some(unnamed)}. See that admission.yaml lets their accounts bind pods."
         found.findings.append(Finding(subject, Verdict.ADVICE, text))
 
 
@@ -123,11 +126,3 @@ def _is_device_daemon(pod: Json) -> bool:
 
 def _listing(api: Api, path: str) -> list[Json]:
     return [item for page in api.pages(path) for item in page["items"] or ()]
-
-
-def _some(names: Iterable[str]) -> str:
-    listed = sorted(set(names))
-    return ", ".join(listed[:NAMES_SHOWN]) + (f" and {more} more" if (more := len(listed[NAMES_SHOWN:])) else "")
-
-
-_POOL = Taint(POOL_TAINT, "", "NoSchedule")

@@ -11,11 +11,11 @@ ACCOUNT = "system:serviceaccount:tranche:launcher"
 TO_OBSERVE = ("list nodes", "watch nodes", "get pods", "list pods", "watch pods")
 TO_SCHEDULE = (
     *("patch pods/status", "create events", "watch persistentvolumeclaims", "watch storageclasses.storage.k8s.io"),
-    *("watch persistentvolumes", "patch persistentvolumes"),
+    *("watch persistentvolumes", "patch persistentvolumes", "watch jobs.batch", "get pytorchjobs.kubeflow.org"),
 )
 IN_A_NAMESPACE = (
     *("create pods/binding", "create pods", "patch pods", "delete pods", "get pods/log", "create secrets"),
-    *("patch persistentvolumeclaims", "get jobs.batch", "patch jobs.batch", "patch jobsets.jobset.x-k8s.io"),
+    *("patch persistentvolumeclaims", "patch jobs.batch", "patch jobsets.jobset.x-k8s.io"),
     *("patch pytorchjobs.kubeflow.org", "patch trainjobs.trainer.kubeflow.org"),
 )
 _REVIEWS = "/apis/authorization.k8s.io/v1"

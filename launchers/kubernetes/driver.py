@@ -2,32 +2,29 @@
 
 import logging
 import time
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from formats.dcgm import GpuActivity
-from launchers.arrivals import OFFER_AGAIN_S
 from launchers.defaults import NODE_LOST_AFTER_S
-from launchers.driver import ClusterError
 from launchers.inventory import NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
-from launchers.kubernetes import actions
+from launchers.kubernetes import actions, eviction
 from launchers.kubernetes.api import Api, KubernetesRefusal
 from launchers.kubernetes.attempts import PodAttempt
 from launchers.kubernetes.cluster_view import View
-from launchers.kubernetes.gangs import Gangs
+from launchers.kubernetes.explanations import Explanations
+from launchers.kubernetes.gangs import Gang, Gangs
 from launchers.kubernetes.nodes import BAD_CONDITIONS
 from launchers.kubernetes.outside_use import OutsidePods
 from launchers.kubernetes.pods import Pod
-from launchers.kubernetes.resources import Amounts
+from launchers.kubernetes.submitted import PodDefaults
+from launchers.kubernetes.successes import Successes
+from launchers.kubernetes.suitable_nodes import SuitableNodes
+from launchers.kubernetes.workloads import Unreadable
 from launchers.protocol import WITHDRAWN, Arrival, Decision
 
 ROUND_EVERY_S = 1
-EXPLANATIONS_IN_A_ROUND = 10
-GATHERING_S = 2
-"""A gang's pods come one by one, and in this time nobody is told that some are missing."""
 SUSPENDED_WITHIN_S = 5
-QUEUED = "It is queued in Tranche, which says why it waits."
 
 log = logging.getLogger(__name__)
 
@@ -43,17 +40,24 @@ class KubernetesCluster(JournalledDriver):
         only_observes: bool = False,
         dead_after_s: float = NODE_LOST_AFTER_S,
         drain_on: Collection[str] = (),
-        default_image: str = "",
+        pool: Mapping[str, str] | None = None,
+        defaults: PodDefaults | None = None,
     ) -> None:
+        """Even one that `only_observes` follows the attempts in its journal to their ends."""
         super().__init__(journal)
-        if only_observes and journal.live():
-            raise ClusterError("Jobs that this launcher started still run. End them before switching to --observe.")
-        self._api, self._only_observes, self._default_image = api, only_observes, default_image
-        self._view = View(api, journal, dead_after_s=dead_after_s, bad_conditions={*BAD_CONDITIONS, *drain_on})
-        self._gangs, self._outsiders = Gangs(journal, self._view.fleet), OutsidePods(journal)
+        self._api, self._only_observes, self._defaults = api, only_observes, defaults or PodDefaults()
+        self._view = View(
+            api,
+            journal,
+            dead_after_s=dead_after_s,
+            bad_conditions={*BAD_CONDITIONS, *drain_on},
+            pool=pool or {},
+            only_observes=only_observes,
+        )
+        self._suitable = SuitableNodes(self._view)
+        self._gangs, self._successes = Gangs(journal, self._view, self._suitable), Successes(journal, api)
+        self._outsiders, self._explanations = OutsidePods(journal), Explanations(api, self._gangs)
         self._runs = {stay.attempt: self._run(stay) for stay in journal.live()}
-        self._refusals: dict[str, tuple[str, float]] = {}
-        self._explained: dict[str, str] = {}
         self._round_due = 0.0
 
     def close(self) -> None:
@@ -65,22 +69,24 @@ class KubernetesCluster(JournalledDriver):
         for run in list(self._runs.values()):
             if has_changed or is_round or not run.is_settled:
                 self._advance(run)
+        for pod in self._view.deleted.values():
+            eviction.ask_for_replacement(self._api, pod)
         if not self._only_observes and (has_changed or is_round or self._gangs.is_stale):
-            self._gangs.regroup(self._view.waiting(), self._view.pods())
+            in_gangs = (uid for gang in self._gangs.all.values() for uid in gang.uids)
+            self._gangs.regroup(self._successes.hand_on(self._view.waiting(), in_gangs))
         if is_round:
             running = {use.key for use in self.uses() if not use.has_ended}
             self.see_uses(self._outsiders.uses(self._foreign_pods(), running, self._view.fleet.nodes))
-            self._explain()
+            if not self._only_observes:
+                self._explanations.show(self._view.waiting())
             self._round_due = time.monotonic() + ROUND_EVERY_S
         self._view.finish_look()
 
     def inventory(self) -> list[NodeReport]:
-        foreign: dict[str, Amounts] = defaultdict(Amounts)
-        for pod in self._foreign_pods():
-            if pod.node and not pod.has_ended:
-                foreign[pod.node].update(pod.requests)
         in_use = {node for stay in self.journal.live() for node in stay.decision.nodes}
-        return self._view.fleet.reports(foreign, in_use)
+        # Arrivals may be waiting for their labels to be reported.
+        self._gangs.is_stale |= self._suitable.has_unreported
+        return self._suitable.labelled(self._view.fleet.reports(self._foreign_pods(), in_use))
 
     def start(self, decision: Decision) -> None:
         if stay := self.journal.begin(decision):
@@ -97,11 +103,14 @@ class KubernetesCluster(JournalledDriver):
         return [gang.arrival for gang in self._gangs.all.values() if not gang.ended]
 
     def turn_away(self, key: str, reason: str) -> None:
-        # A refusal that is not repeated has given way to a place in the queue.
-        self._refusals[key], self._round_due = (reason, time.monotonic() + 1.5 * OFFER_AGAIN_S), 0
+        self._explanations.note_refusal(key, reason)
+        self._round_due = 0
+
+    def inform(self, key: str, terms: str) -> None:
+        self._explanations.tell_terms(key, terms)
 
     def remove(self, key: str, reason: str) -> None:
-        """Bare pods are deleted and a Job is suspended. Another controller would only make more, so its pods stay."""
+        """Bare pods are deleted and a job is suspended. Another controller would only make more, so its pods stay."""
         gang = self._gangs.all.get(key)
         if gang is None or gang.attempt is not None:
             return
@@ -109,19 +118,18 @@ class KubernetesCluster(JournalledDriver):
             # It was no gang for a while, as when a label is changed and changed back.
             self._gangs.renew(key)
             return
-        pods, namespace = self._gangs.pods(key), gang.arrival.payer.scope
-        shared = {each for other in self._gangs.all.values() if other is not gang for each in other.controllers}
         try:
             if not gang.controllers:
-                for pod in pods:
-                    actions.warn(self._api, pod, "EndedInTranche", reason)
+                for pod in self._gangs.pods(key):
+                    actions.record_event(self._api, pod, "EndedInTranche", reason)
                     actions.delete(self._api, pod, 0)
-            elif all(each.is_job and each not in shared for each in gang.controllers):
-                for job in gang.controllers:
-                    actions.suspend(self._api, namespace, job, reason)
+            elif self._can_suspend(gang):
+                namespace = gang.arrival.payer.scope
+                for controller in {self._view.workloads.topmost(namespace, each) for each in gang.controllers}:
+                    actions.suspend(self._api, namespace, controller, reason)
                 self._gangs.end(key, reason, others_within_s=SUSPENDED_WITHIN_S)
                 return
-        except KubernetesRefusal as refusal:
+        except (KubernetesRefusal, Unreadable) as refusal:
             log.warning("The pods of %s are left waiting, although it has ended: %s", key, refusal)
         self._gangs.end(key, reason)
 
@@ -129,8 +137,13 @@ class KubernetesCluster(JournalledDriver):
         replicas = stay.handle.get("replicas", ())
         return any((each["node"], f"{stay.handle['namespace']}/{each['name']}") == (node, gpu.pod) for each in replicas)
 
+    def _can_suspend(self, gang: Gang) -> bool:
+        """Not if that would stop other Tranche jobs too."""
+        shared = {each for other in self._gangs.all.values() if other is not gang for each in other.owners}
+        return all(each.counts_pods for each in gang.controllers) and shared.isdisjoint(gang.owners)
+
     def _run(self, stay: Stay) -> PodAttempt:
-        return PodAttempt(stay, self.journal, self._view, self._gangs, self._default_image)
+        return PodAttempt(stay, self.journal, self._view, self._gangs, self._successes, self._defaults)
 
     def _advance(self, run: PodAttempt) -> None:
         run.advance()
@@ -145,31 +158,3 @@ class KubernetesCluster(JournalledDriver):
     def _foreign_pods(self) -> list[Pod]:
         own = {replica.uid for run in self._runs.values() for replica in run.progress.replicas}
         return [pod for pod in self._view.pods() if pod.uid not in own]
-
-    def _explain(self) -> None:
-        if self._only_observes:
-            return
-        self._refusals = {key: last for key, last in self._refusals.items() if time.monotonic() < last[1]}
-        reasons: dict[str, str] = {}
-        waiting = self._view.waiting()
-        for key, gang in self._gangs.all.items():
-            if gang.ended:
-                reasons |= dict.fromkeys(gang.uids, f"It has ended in Tranche. {gang.ended}")
-            elif key in self._refusals:
-                reasons |= dict.fromkeys(gang.uids, self._refusals[key][0])
-        self._explained = {pod.uid: self._explained.get(pod.uid, pod.shown) for pod in waiting}
-        news = []
-        for pod in waiting:
-            is_gathering = not pod.problem and time.time() < pod.created_s + GATHERING_S
-            complaint = "" if is_gathering else self._gangs.complaints.get(pod.uid)
-            message = reasons.get(pod.uid) or complaint or (QUEUED if self._explained[pod.uid] else "")
-            if message != self._explained[pod.uid]:
-                news.append((pod, message))
-        for pod, message in news[:EXPLANATIONS_IN_A_ROUND]:
-            try:
-                actions.explain(self._api, pod, message)
-            except KubernetesRefusal as refusal:
-                log.warning("Pod %s/%s cannot be told “%s”: %s", pod.namespace, pod.name, message, refusal)
-            self._explained[pod.uid] = message
-            if message != QUEUED:
-                actions.warn(self._api, pod, "FailedScheduling", message)

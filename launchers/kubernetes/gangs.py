@@ -13,14 +13,20 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from launchers.journal import Journal
-from launchers.kubernetes.nodes import KubernetesNodes
-from launchers.kubernetes.pods import Controller, Pod
+from launchers.kubernetes.cluster_view import View
+from launchers.kubernetes.controllers import Controller
+from launchers.kubernetes.pod_requests import PodTerms
+from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.resources import MIB
+from launchers.kubernetes.suitable_nodes import SuitableNodes
+from launchers.kubernetes.workloads import Unreadable, Workload
 from launchers.protocol import Arrival, Payer, ScopeKind
 
 REPLACED_WITHIN_S = 60
 SETTLED_AFTER_S = 5
 """Pods of several controllers are one gang only if each controller has made no more for so long."""
+MOST_STALLS = 3
+NOT_REPLACED_YET = "Its controller has not replaced its pods yet."
 _LARGEST = 2**31 - 1
 
 
@@ -39,11 +45,17 @@ class Gang:
     vacant_until_s: float = 0
     ended: str = ""
     """Why Tranche has ended it. Its pods are left waiting, so that their controller makes no more."""
+    owners: list[str] = field(default_factory=list)
+    """The uids of its controllers, or of the JobSets that have made them."""
+    deadline_s: int | None = None
+    """When its controller ends it."""
+    stalls: int = 0
+    """In how many attempts in a row its containers could not be started."""
 
 
 class Gangs:
-    def __init__(self, journal: Journal, fleet: KubernetesNodes) -> None:
-        self._journal, self._fleet = journal, fleet
+    def __init__(self, journal: Journal, view: View, suitable: SuitableNodes) -> None:
+        self._journal, self._view, self._suitable = journal, view, suitable
         self._kept = {gang.arrival.key: gang for gang in map(_gang, journal.recall("gangs", []))}
         """Those that their pods no longer tell all about."""
         self.all = dict(self._kept)
@@ -61,8 +73,9 @@ class Gangs:
         uids = self.all[key].uids if key in self.all else []
         return [self._waiting[uid] for uid in uids] if all(uid in self._waiting for uid in uids) else []
 
-    def regroup(self, waiting: Iterable[Pod], pods: Iterable[Pod]) -> None:
-        self._waiting, self._succeeded = {pod.uid: pod for pod in waiting}, _succeeded(pods)
+    def regroup(self, waiting: Iterable[Pod]) -> None:
+        self._waiting, self._succeeded = {pod.uid: pod for pod in waiting}, _succeeded(self._view.pods())
+        self._view.workloads.keep_only({pod.controller for pod in self._waiting.values()})
         now, is_unsettled = time.monotonic(), False
         self._first_seen = {uid: self._first_seen.get(uid, now) for uid in self._waiting}
         self.complaints = {pod.uid: pod.problem for pod in self._waiting.values() if not pod.terms}
@@ -90,6 +103,10 @@ class Gangs:
                 vacant[new.likeness].pop().uids, has_changed = new.uids, True
             else:
                 self.all[new.arrival.key] = new
+        self._suitable.begin_round()
+        for gang in self.all.values():
+            if gang.attempt is None and not gang.ended:
+                self._bring_up_to_date(gang)
         if has_changed:
             self._save()
         self.is_stale = is_unsettled
@@ -102,11 +119,15 @@ class Gangs:
         if (gang := self.all.get(key)) and gang.controllers and gang.uids == leaving:
             self._change(key, uids=[])
 
-    def vacate(self, key: str, attempt: int, *, runs_again: bool) -> None:
-        """An attempt is over."""
+    def vacate(self, key: str, attempt: int, *, runs_again: bool, stall: str) -> None:
+        """An attempt is over. `stall` is why its containers could not be started, if so."""
         if (gang := self.all.get(key)) and gang.attempt == attempt:
             if runs_again and (gang.controllers or self.pods(key)):
-                self._change(key, attempt=None, vacant_until_s=time.time() + REPLACED_WITHIN_S)
+                stalls = gang.stalls + 1 if stall else 0
+                # Each try keeps GPUs from others, and is not charged.
+                ended = f"{stall} Delete the pods to try again." if stalls >= MOST_STALLS else ""
+                until_s = time.time() + REPLACED_WITHIN_S
+                self._change(key, attempt=None, vacant_until_s=until_s, stalls=stalls, ended=ended)
             else:
                 self.forget(key)
 
@@ -148,6 +169,11 @@ class Gangs:
             self.complaints.pop(uid, None)
         owners = [pod.controller for pod in pods if pod.controller]
         controllers = sorted(set(owners), key=lambda each: each.uid) if len(owners) == len(pods) else []
+        try:
+            workloads = [self._view.workloads.of(first.namespace, each) for each in controllers]
+        except Unreadable as error:
+            self.complaints |= dict.fromkeys(uids, str(error))
+            return None
         name = terms.gang or (controllers[0].name if controllers else first.name)
         arrival = Arrival(
             key="",
@@ -158,14 +184,33 @@ class Gangs:
             gpus_per_replica=min(first.gpus, _LARGEST),
             min_runtime_s=terms.min_runtime_s,
             priority=terms.priority,
-            resumable=terms.resumable and bool(controllers),
+            resumable=_resumable(terms, workloads),
             cpu_millis=min(max(pod.requests["cpu"] for pod in pods), _LARGEST),
             memory_mib=min(-(-max(pod.requests["memory"] for pod in pods) // MIB), _LARGEST),
             labels=dict(terms.selector),
         )
-        likeness = _digest(arrival, controllers)
+        likeness = _digest(arrival, terms, controllers, [pod.place for pod in pods])
         key = f"{first.namespace}/{arrival.name}/{_digest(likeness, uids, self._renewals.get(first.uid, 0))}"
-        return Gang(replace(arrival, key=key, tolerations=self._fleet.tolerated(pods)), likeness, controllers, uids)
+        arrival = replace(arrival, key=key, tolerations=self._view.fleet.tolerated(pods))
+        tops = [(workload.owner or each).uid for each, workload in zip(controllers, workloads, strict=True)]
+        return Gang(arrival, likeness, controllers, uids, owners=tops)
+
+    def _bring_up_to_date(self, gang: Gang) -> None:
+        """Work out the parts of its arrival that change while it waits."""
+        if not (pods := self.pods(gang.arrival.key)):
+            gang.arrival = replace(gang.arrival, waits_for=NOT_REPLACED_YET)
+            return
+        try:
+            workloads = [self._view.workloads.of(pods[0].namespace, each) for each in gang.controllers]
+        except Unreadable as error:
+            gang.arrival = replace(gang.arrival, waits_for=str(error))
+            return
+        own = (pod.time_limit_s for pod in pods)
+        limit_s = min(filter(None, (*own, *(each.time_left_s for each in workloads))), default=None)
+        gang.deadline_s = min(filter(None, (each.ends_s for each in workloads)), default=None)
+        gang.arrival = self._suitable.narrow(
+            replace(gang.arrival, time_limit_s=limit_s and min(limit_s, _LARGEST)), pods
+        )
 
     def _change(self, key: str, **changes: Any) -> None:
         self.all[key] = self._kept[key] = replace(self.all[key], **changes)
@@ -176,12 +221,20 @@ class Gangs:
         self._journal.note("gangs", [asdict(gang) for gang in self._kept.values()])
 
 
+def _resumable(terms: PodTerms, workloads: Sequence[Workload]) -> bool | None:
+    """That a controller would make its pods again does not say that they have saved anything."""
+    if not workloads or terms.resumable is False:
+        return False
+    is_free = terms.job_class == "free" or terms.min_runtime_s == 0
+    return True if terms.resumable or is_free or all(each.accepts_disruption for each in workloads) else None
+
+
 def _succeeded(pods: Iterable[Pod]) -> Counter[tuple[Controller | None, str]]:
     """By controller and gang, the pods that will not come again. They count once none of the others is on a node."""
-    placed = [pod for pod in pods if pod.gang and pod.controller and pod.node]
-    busy = {(pod.controller, pod.gang) for pod in placed if not pod.has_ended}
-    done = ((pod.controller, pod.gang) for pod in placed if pod.phase == "Succeeded" and pod.grace_s is None)
-    return Counter(gang for gang in done if gang not in busy)
+    members = [pod for pod in pods if pod.gang]
+    busy = {(pod.controller or pod.former_controller, pod.gang) for pod in members if pod.node and not pod.has_ended}
+    done = (pod for pod in members if pod.controller and pod.phase == "Succeeded" and pod.grace_s is None)
+    return Counter(gang for pod in done if (gang := (pod.controller, pod.gang)) not in busy)
 
 
 def _batches(pods: Iterable[Pod]) -> Iterator[list[Pod]]:
@@ -213,4 +266,12 @@ def _gang(data: Any) -> Gang:
     arrival = data["arrival"]
     payer = Payer(**arrival["payer"] | {"kind": ScopeKind.NAMESPACE})
     arrival = Arrival(**arrival | {"payer": payer, "tolerations": tuple(arrival["tolerations"])})
-    return Gang(**data | {"arrival": arrival, "controllers": [Controller(**each) for each in data["controllers"]]})
+    controllers = [_controller(**each) for each in data["controllers"]]
+    return Gang(
+        **{"owners": [each.uid for each in controllers]} | data | {"arrival": arrival, "controllers": controllers}
+    )
+
+
+def _controller(uid: str, name: str, api_version: str = "", kind: str = "", is_job: bool = False) -> Controller:
+    """A journal of release 0.1.0 says only whether it is a Job."""
+    return Controller(uid, name, *(("batch/v1", "Job") if is_job else (api_version, kind)))

@@ -4,12 +4,14 @@ import logging
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 from launchers.driver import ClusterError
 from launchers.kubernetes.api import Api, Json, KubernetesRefusal
 
 RETRY_AFTER_S = 1
+FORBIDDEN_RETRY_AFTER_S = 30
+FORBIDDEN = 403
 EXPIRED = 410
 MALFORMED = (ValueError, KeyError, TypeError, AttributeError)
 
@@ -20,14 +22,19 @@ log = logging.getLogger(__name__)
 class Mirror(Generic[Record]):
     """A thread reads the cluster. `items` changes only in `catch_up`, so callers need no lock."""
 
-    def __init__(self, api: Api, path: str, read: Callable[[Json], Record]) -> None:
+    def __init__(self, api: Api, path: str, read: Callable[[Json], Record], *, is_optional: bool = False) -> None:
         self.items: dict[str, Record] = {}
         """By NAMESPACE/NAME, or by name for what has no namespace."""
-        self._api, self._path, self._read = api, path, read
+        self.is_forbidden = False
+        """It is optional, and the launcher has to do without it."""
+        self._api, self._path, self._read, self._is_optional = api, path, read, is_optional
         self._news: SimpleQueue[dict[str, Record] | tuple[str, Record | None, bool]] = SimpleQueue()
         self._trouble = f"Kubernetes has not listed {path} yet."
         self._has_tried, self._closed = threading.Event(), threading.Event()
+
+    def start(self) -> Self:
         threading.Thread(target=self._follow, daemon=True).start()
+        return self
 
     def close(self) -> None:
         self._closed.set()
@@ -60,7 +67,7 @@ class Mirror(Generic[Record]):
             try:
                 version = version or self._list()
                 with self._api.watch(self._path, version) as events:
-                    self._trouble = ""
+                    self._trouble, self.is_forbidden = "", False
                     self._has_tried.set()
                     for event in events:
                         version = event["object"]["metadata"]["resourceVersion"]
@@ -73,10 +80,17 @@ class Mirror(Generic[Record]):
                 self._pause(str(error))
             except Exception as error:
                 # Whatever it is, the thread goes on: without it the launcher would act on a frozen picture.
-                if not (isinstance(error, KubernetesRefusal) and error.status == 429):
+                status = error.status if isinstance(error, KubernetesRefusal) else None
+                if status != 429:
                     version = ""
-                is_expired = isinstance(error, KubernetesRefusal) and error.status == EXPIRED
-                self._pause(f"Kubernetes cannot watch {self._path}: {error}.", 0.1 if is_expired else RETRY_AFTER_S)
+                trouble = f"Kubernetes cannot watch {self._path}: {error}."
+                if status == FORBIDDEN and self._is_optional:
+                    if not self.is_forbidden:
+                        log.warning("%s Apply the latest schedule.yaml.", trouble)
+                    self.is_forbidden = True
+                    self._pause("", FORBIDDEN_RETRY_AFTER_S)
+                else:
+                    self._pause(trouble, 0.1 if status == EXPIRED else RETRY_AFTER_S)
 
     def _list(self) -> str:
         items: dict[str, Record] = {}

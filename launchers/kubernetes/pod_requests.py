@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from launchers.kubernetes.affinity import ANYWHERE, NODE_NAME, Affinity, read_affinity
 from launchers.kubernetes.api import Json
 
 SCHEDULER = "tranche"
@@ -14,18 +15,23 @@ GANG_SIZE = "tranche/gang-size"
 CLASS = "tranche/class"
 PRIORITY = "tranche/priority"
 RESUMABLE = "tranche/resumable"
+TIME_LIMIT = "tranche/time-limit"
 SUBMITTED = "tranche/submitted-job"
 """A label of the pods that the launcher creates."""
 ATTEMPT = "tranche/attempt"
 JOB_ID = "tranche/job-id"
 URL = "tranche/url"
-"""These three are annotations of the pods that the launcher binds."""
+NOTICE = "tranche/notice-s"
+"""These four are annotations of the pods that the launcher binds."""
 SEALED_TOKEN = "tranche/sealed-token"
 """And this is one of those among them that it has not created."""
+RELEASED_BY = "tranche/released-by"
+"""An annotation of a pod that the launcher has taken from its controller: that one's uid, name, version and kind."""
 
 CLASSES = ("batch", "debug", "session", "free")
 MAX_GANG_SIZE = 4096
 MAX_SELECTORS = 50
+_MAY_BE_ANNOTATIONS = (MIN_RUNTIME, RESUMABLE, TIME_LIMIT)
 _DURATION = re.compile(r"(?=.)(?:(\d{1,3})d)?(?:(\d{1,4})h)?(?:(\d{1,6})m)?(?:(\d{1,8})s)?", re.ASCII)
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -45,12 +51,19 @@ class PodTerms:
     job_class: str
     min_runtime_s: int | None
     priority: int
-    resumable: bool
+    resumable: bool | None
+    time_limit_s: int | None
     selector: tuple[tuple[str, str], ...]
+    affinity: Affinity
+    """What of its node affinity cannot be put as a selector."""
 
 
-def read_terms(labels: dict[str, str], spec: Json) -> PodTerms:
+def read_terms(labels: dict[str, str], annotations: dict[str, str], spec: Json) -> PodTerms:
     _refuse_what_cannot_be_honoured(spec)
+    labels = {name: annotations[name][:63] for name in _MAY_BE_ANNOTATIONS if name in annotations} | labels
+    if (time_limit_s := _duration_s(labels, TIME_LIMIT)) == 0:
+        raise Unacceptable(f"The label {TIME_LIMIT} cannot be 0.")
+    selector, affinity = _node_choice(spec)
     size = _number(labels, GANG_SIZE, r"\d{1,4}", 1)
     if not 1 <= size <= MAX_GANG_SIZE:
         raise Unacceptable(f"The label {GANG_SIZE} must lie between 1 and {MAX_GANG_SIZE}.")
@@ -68,10 +81,12 @@ def read_terms(labels: dict[str, str], spec: Json) -> PodTerms:
         gang=labels.get(GANG, ""),
         size=size,
         job_class=labels.get(CLASS, ""),
-        min_runtime_s=_duration_s(labels[MIN_RUNTIME]) if MIN_RUNTIME in labels else None,
+        min_runtime_s=_duration_s(labels, MIN_RUNTIME),
         priority=_number(labels, PRIORITY, r"(minus-)?\d{1,4}", 0) * (-1 if is_negative else 1),
-        resumable=labels.get(RESUMABLE) != "false",
-        selector=_selector(spec),
+        resumable=labels[RESUMABLE] == "true" if RESUMABLE in labels else None,
+        time_limit_s=time_limit_s,
+        selector=selector,
+        affinity=affinity,
     )
 
 
@@ -81,37 +96,35 @@ def _number(labels: dict[str, str], name: str, form: str, default: int) -> int:
     return int(labels[name].removeprefix("minus-")) if name in labels else default
 
 
-def _duration_s(text: str) -> int:
+def _duration_s(labels: dict[str, str], name: str) -> int | None:
+    if (text := labels.get(name)) is None:
+        return None
     if not (match := _DURATION.fullmatch("0s" if text == "0" else text)):
-        raise Unacceptable(f"The label {MIN_RUNTIME} is “{text}”. Write it as 90m, 4h or 1h30m, or 0 for a free job.")
+        raise Unacceptable(f"The label {name} is “{text}”. Write it as 90m, 4h or 1h30m.")
     return sum(int(count or 0) * unit_s for count, unit_s in zip(match.groups(), (86_400, 3600, 60, 1), strict=True))
 
 
-def _selector(spec: Json) -> tuple[tuple[str, str], ...]:
+def _node_choice(spec: Json) -> tuple[tuple[tuple[str, str], ...], Affinity]:
     wanted = set((spec.get("nodeSelector") or {}).items())
-    required = ((spec.get("affinity") or {}).get("nodeAffinity") or {}).get(_REQUIRED) or {}
-    choices = required.get("nodeSelectorTerms") or ()
-    for choice in choices:
-        rules = choice.get("matchExpressions") or ()
-        is_plain = rules and all(rule["operator"] == "In" and len(rule["values"]) == 1 for rule in rules)
-        if len(choices) > 1 or choice.get("matchFields") or not is_plain:
-            raise Unacceptable("Tranche honours a required node affinity only as one term of `In` with one value each.")
-        wanted |= {(rule["key"], rule["values"][0]) for rule in rules}
+    affinity = read_affinity(((spec.get("affinity") or {}).get("nodeAffinity") or {}).get(_REQUIRED))
+    rules = [rule for term in affinity for rule in term]
+    if len(affinity) == 1 and all(
+        each.key != NODE_NAME and each.operator == "In" and len(each.values) == 1 for each in rules
+    ):
+        wanted, affinity = wanted | {(rule.key, rule.values[0]) for rule in rules}, ANYWHERE
     if len(dict(wanted)) < len(wanted):
         raise Unacceptable("It selects nodes by two values of the same label, which no node has.")
     if len(wanted) > MAX_SELECTORS or any(len(value) > 63 or not value.isprintable() for _, value in wanted):
         raise Unacceptable(f"Tranche selects nodes by at most {MAX_SELECTORS} labels, of up to 63 characters each.")
-    return tuple(sorted(wanted))
+    return tuple(sorted(wanted)), affinity
 
 
 def _refuse_what_cannot_be_honoured(spec: Json) -> None:
     affinity, spreads = spec.get("affinity") or {}, spec.get("topologySpreadConstraints") or ()
-    containers = [*spec["containers"], *(spec.get("initContainers") or ())]
     for what, is_asked in {
         "a required pod affinity": (affinity.get("podAffinity") or {}).get(_REQUIRED),
         "a required pod anti-affinity": (affinity.get("podAntiAffinity") or {}).get(_REQUIRED),
         "a topology spread with DoNotSchedule": any(each["whenUnsatisfiable"] == "DoNotSchedule" for each in spreads),
-        "a host port": any(port.get("hostPort") for each in containers for port in each.get("ports") or ()),
         "a resource claim": spec.get("resourceClaims"),
     }.items():
         if is_asked:

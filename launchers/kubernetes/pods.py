@@ -1,17 +1,18 @@
 """One Pod object, cut down to what the launcher needs."""
 
 from dataclasses import dataclass
-from datetime import datetime
 
 from formats.errors import UnreadableFile
 from formats.kubernetes import hami
 from launchers.kubernetes import pod_requests
-from launchers.kubernetes.api import Json
+from launchers.kubernetes.api import Json, epoch_s
+from launchers.kubernetes.controllers import Controller, controller_of
 from launchers.kubernetes.pod_requests import PodTerms, Unacceptable, read_terms
 from launchers.kubernetes.resources import Amounts, gpus_in, requests_of
+from tranche.reports import DONE
 
-JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 _INDEX = "batch.kubernetes.io/job-completion-index"
+_KUBEFLOW_PLACE = ("training.kubeflow.org/replica-type", "training.kubeflow.org/replica-index")
 _STUCK = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
 _REJECTED = ("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "NodePorts", "TopologyAffinityError")
 
@@ -36,28 +37,27 @@ class Toleration:
 
 
 @dataclass(frozen=True, slots=True)
-class Controller:
-    uid: str
-    name: str
-    is_job: bool
-
-
-@dataclass(frozen=True, slots=True)
 class Pod:
     namespace: str
     name: str
     uid: str
     created_s: int
     controller: Controller | None
+    former_controller: Controller | None
+    """That from which the launcher has taken it."""
     is_daemon: bool
     """It belongs to its node, as a DaemonSet's pod or a static pod does."""
     index: int
+    place: str
+    """Which of its controller's pods it is. The pod that replaces it has the same."""
     project: str
     user: str
     gang: str
     requests: Amounts
     given_by_hami: tuple[hami.HamiShare, ...]
     tolerations: tuple[Toleration, ...]
+    claims: tuple[str, ...]
+    active_deadline_s: int | None
     is_waiting: bool
     """It was made in the cluster, and is Tranche's to bind."""
     terms: PodTerms | None
@@ -68,16 +68,15 @@ class Pod:
     node: str
     container: str
     was_bound_by_tranche: bool
-    is_tracked: bool
-    """Its Job would count its end as a success or a failure."""
     phase: str
     started_s: int | None
     ended_s: int | None
     exit_code: int | None
     reason: str
     is_stuck: bool
-    has_run: bool
-    """One of its containers has started, if only an init container."""
+    ran_s: int | None
+    """When the first of its containers started, if only an init container."""
+    said_done: bool
     is_disrupted: bool
     """The cluster itself is ending it, as in a drain."""
     grace_s: int | None
@@ -92,6 +91,12 @@ class Pod:
         return gpus_in(self.requests)
 
     @property
+    def time_limit_s(self) -> int | None:
+        return min(
+            filter(None, (self.active_deadline_s, self.terms.time_limit_s if self.terms else None)), default=None
+        )
+
+    @property
     def has_ended(self) -> bool:
         return self.phase in ("Succeeded", "Failed") or self.grace_s == 0
 
@@ -99,6 +104,10 @@ class Pod:
     def was_rejected(self) -> bool:
         """The kubelet would not admit it."""
         return self.phase == "Failed" and self.reason.startswith(_REJECTED)
+
+    @property
+    def has_timed_out(self) -> bool:
+        return self.phase == "Failed" and self.reason.startswith("DeadlineExceeded")
 
     def tolerates(self, taint: Taint) -> bool:
         return any(each.covers(taint) for each in self.tolerations)
@@ -123,14 +132,20 @@ def read_pod(pod: Json) -> Pod:
         requests = requests_of(spec)
         if is_waiting and not gpus_in(requests):
             raise Unacceptable("It asks for no whole GPU. Leave such a pod to the default scheduler.")
-        asked = read_terms(labels, spec) if is_waiting else None
+        asked = read_terms(labels, annotations, spec) if is_waiting else None
     except Unacceptable as error:
         problem = str(error)
     except UnreadableFile as error:
         problem = f"Its resources cannot be read: {error}."
 
-    main = [each.get("state") or {} for each in status.get("containerStatuses") or ()]
-    states = main + [each.get("state") or {} for each in status.get("initContainerStatuses") or ()]
+    containers = [*(status.get("containerStatuses") or ()), *(status.get("initContainerStatuses") or ())]
+    states = [each.get("state") or {} for each in containers]
+    runs = [
+        run
+        for state in (*states, *(each.get("lastState") or {} for each in containers))
+        for name, run in state.items()
+        if name != "waiting"
+    ]
     ends = [state["terminated"] for state in states if state.get("terminated")]
     stuck = next((state["waiting"] for state in states if state.get("waiting", {}).get("reason") in _STUCK), None)
     # A sidecar is stopped with a signal, which says nothing of a pod that has succeeded.
@@ -141,16 +156,20 @@ def read_pod(pod: Json) -> Pod:
         namespace=metadata["namespace"],
         name=metadata["name"],
         uid=metadata["uid"],
-        created_s=_epoch_s(metadata.get("creationTimestamp")) or 0,
-        controller=_controller(metadata),
+        created_s=epoch_s(metadata.get("creationTimestamp")) or 0,
+        controller=controller_of(metadata),
+        former_controller=_former_controller(annotations),
         is_daemon=any(owner["kind"] in ("DaemonSet", "Node") for owner in metadata.get("ownerReferences") or ()),
         index=int(index) if index.isdecimal() and len(index) < 10 else 0,
+        place=index or "/".join(labels.get(name, "") for name in _KUBEFLOW_PLACE),
         project=labels.get(pod_requests.PROJECT, ""),
         user=labels.get(pod_requests.USER, ""),
         gang=labels.get(pod_requests.GANG, ""),
         requests=requests,
         given_by_hami=hami.given_to_pod(annotations),
         tolerations=tuple(map(_toleration, spec.get("tolerations") or ())),
+        claims=_claims(metadata["name"], spec),
+        active_deadline_s=spec.get("activeDeadlineSeconds"),
         is_waiting=is_waiting,
         terms=asked,
         problem=problem,
@@ -158,24 +177,28 @@ def read_pod(pod: Json) -> Pod:
         node=spec.get("nodeName", ""),
         container=max(spec["containers"], key=_has_gpus)["name"],
         was_bound_by_tranche=pod_requests.ATTEMPT in annotations,
-        is_tracked=JOB_TRACKING in (metadata.get("finalizers") or ()),
         phase=status.get("phase", "Pending"),
-        started_s=_epoch_s(status.get("startTime")),
-        ended_s=max((_epoch_s(end.get("finishedAt")) or 0 for end in ends), default=0) or None,
+        started_s=epoch_s(status.get("startTime")),
+        ended_s=max((epoch_s(end.get("finishedAt")) or 0 for end in ends), default=0) or None,
         exit_code=failure["exitCode"] if failure else 0 if status.get("phase") == "Succeeded" else None,
         reason=": ".join(filter(None, (cause.get("reason"), cause.get("message"))))[:500],
         is_stuck=bool(stuck),
-        has_run=any("running" in state or "terminated" in state for state in states),
+        ran_s=min(filter(None, (epoch_s(run.get("startedAt")) for run in runs)), default=None),
+        said_done=any(end.get("message", "").startswith(DONE) for end in ends),
         is_disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
         grace_s=metadata.get("deletionGracePeriodSeconds", 0) if metadata.get("deletionTimestamp") else None,
     )
 
 
-def _controller(metadata: Json) -> Controller | None:
-    for owner in metadata.get("ownerReferences") or ():
-        if owner.get("controller"):
-            return Controller(owner["uid"], owner["name"], (owner["apiVersion"], owner["kind"]) == ("batch/v1", "Job"))
-    return None
+def _former_controller(annotations: dict[str, str]) -> Controller | None:
+    words = annotations.get(pod_requests.RELEASED_BY, "").split()
+    return Controller(*words) if len(words) == 4 else None
+
+
+def _claims(pod_name: str, spec: Json) -> tuple[str, ...]:
+    volumes = spec.get("volumes") or ()
+    named = [each["persistentVolumeClaim"]["claimName"] for each in volumes if each.get("persistentVolumeClaim")]
+    return (*named, *(f"{pod_name}-{each['name']}" for each in volumes if each.get("ephemeral")))
 
 
 def _toleration(entry: Json) -> Toleration:
@@ -185,7 +208,3 @@ def _toleration(entry: Json) -> Toleration:
 
 def _has_gpus(container: Json) -> bool:
     return any("gpu" in name for name in (container.get("resources") or {}).get("limits") or ())
-
-
-def _epoch_s(text: str | None) -> int | None:
-    return int(datetime.fromisoformat(text).timestamp()) if text else None

@@ -8,6 +8,8 @@ from formats.kubernetes.quantities import quantity
 from launchers.kubernetes.api import Json
 
 GPUS = (NVIDIA, *OTHER_VENDORS)
+HOST_PORT = "host port "
+"""A port of the node counts as a resource of which every node has one."""
 ONE = 1000
 MIB = 2**20 * ONE
 
@@ -33,7 +35,14 @@ def requests_of(spec: Json) -> Amounts:
     total = sum(map(_requests, spec["containers"]), sidecars) | starting
     for name, amount in _requests(spec).items():
         total[name] = amount
-    return total + amounts(spec.get("overhead")) + Counter(pods=ONE)
+    return total + amounts(spec.get("overhead")) + Counter(pods=ONE) + _host_ports(spec)
+
+
+def _host_ports(spec: Json) -> Amounts:
+    # With hostNetwork, the API server has already made each port a host port.
+    containers = [*spec["containers"], *(spec.get("initContainers") or ())]
+    ports = (port for each in containers for port in each.get("ports") or () if port.get("hostPort"))
+    return Counter({f"{HOST_PORT}{port['hostPort']}/{port.get('protocol', 'TCP')}": ONE for port in ports})
 
 
 def _requests(holder: Json) -> Amounts:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from launchers.job_environment import HOLD, environment_of, identity_of, rendezvous
 from launchers.kubernetes import pod_requests, pod_secrets
-from launchers.kubernetes.api import Json
+from launchers.kubernetes.api import Api, Json, KubernetesRefusal
 from launchers.kubernetes.pod_requests import Unacceptable
+from launchers.kubernetes.pods import Pod, pod_path, read_pod
 from launchers.protocol import Decision, Work
 
 SERVICE = "tranche"
@@ -15,15 +17,38 @@ _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _MOUNT = re.compile(r"([a-z0-9][-a-z0-9.]*):(/[^:]*)(?::(ro|rw))?")
 
 
+@dataclass(frozen=True, slots=True)
+class PodDefaults:
+    """What the operator sets for all these pods."""
+
+    image: str = ""
+    runtime_class: str = ""
+    pull_secrets: Sequence[str] = ()
+    restricted_user: int = 1000
+
+
+def create(api: Api, decision: Decision, names: Sequence[str], rank: int, gpus: str, defaults: PodDefaults) -> Pod:
+    """`gpus` is the node's name for that resource."""
+    pod, path = _manifest(decision, names, rank, gpus, defaults), pod_path(namespace_for(decision.job))
+    try:
+        return read_pod(api.call("POST", path, pod))
+    except KubernetesRefusal as refusal:
+        # The level may be the cluster's default, which no label shows. Elsewhere an image keeps its own user.
+        if 'violates PodSecurity "restricted' not in str(refusal):
+            raise
+    _restrict(pod["spec"], defaults.restricted_user)
+    return read_pod(api.call("POST", path, pod))
+
+
 def namespace_for(job: Work) -> str:
     if namespace := next(filter(_NAMESPACE.fullmatch, job.scopes), ""):
         return namespace
     raise Unacceptable(f"No namespace is mapped to {job.project}. An operator can map one.")
 
 
-def manifest(decision: Decision, names: Sequence[str], rank: int, *, gpu_resource: str, default_image: str) -> Json:
+def _manifest(decision: Decision, names: Sequence[str], rank: int, gpu_resource: str, defaults: PodDefaults) -> Json:
     job = decision.job
-    if not (image := job.image or default_image):
+    if not (image := job.image or defaults.image):
         raise Unacceptable("On Kubernetes a job needs an image.")
     limits = {gpu_resource: str(job.gpus_per_replica)}
     requests = {"cpu": f"{job.cpu_millis}m"} if job.cpu_millis else {}
@@ -54,12 +79,24 @@ def manifest(decision: Decision, names: Sequence[str], rank: int, *, gpu_resourc
         # Being a member of a project gives no rights in its namespace.
         "automountServiceAccountToken": False,
         "terminationGracePeriodSeconds": decision.notice_s,
-        "tolerations": [_toleration(name) for name in job.tolerations if name],
+        "tolerations": [_toleration(name) for name in dict.fromkeys((gpu_resource, *job.tolerations)) if name],
+        "runtimeClassName": defaults.runtime_class or None,
+        "imagePullSecrets": [{"name": name} for name in defaults.pull_secrets],
         "containers": [container],
         "volumes": volumes,
     }
     metadata = {"name": names[rank], "labels": {pod_requests.SUBMITTED: str(job.id), "tranche/service": SERVICE}}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _restrict(spec: Json, user: int) -> None:
+    [container] = spec["containers"]
+    spec["securityContext"] = {"runAsNonRoot": True, "runAsUser": user, "seccompProfile": {"type": "RuntimeDefault"}}
+    container["securityContext"]["capabilities"] = {"drop": ["ALL"]}
+    # An image seldom knows this user, and PyTorch and Hugging Face look up its name and its home.
+    given = {each["name"] for each in container["env"]}
+    stand_ins = {"USER": "tranche", "HOME": "/tmp"}
+    container["env"] += [{"name": name, "value": value} for name, value in stand_ins.items() if name not in given]
 
 
 def _volumes(wanted: Sequence[str]) -> tuple[list[Json], list[Json]]:

@@ -1,6 +1,8 @@
 """The real driver on the real API server, under the shipped permissions. The test decides in Tranche's place."""
 
 import re
+import secrets
+import time
 from base64 import b64decode
 from contextlib import suppress
 
@@ -10,7 +12,7 @@ from launchers.kubernetes.api import Api
 from launchers.kubernetes.credentials import from_kubeconfig
 from launchers.kubernetes.driver import KubernetesCluster
 from launchers.protocol import Decision, Work
-from tests.installation import eventually
+from tests.launchers.kubernetes.control_plane import a_pod
 
 URL = "https://tranche.test"
 
@@ -47,27 +49,33 @@ class Bench:
             self.until(lambda: True)
 
     def until(self, probe):
-        def look():
+        """Like `eventually`, while the driver is called as its core would."""
+        deadline = time.monotonic() + 60
+        while True:
             with suppress(ClusterError):
                 self.driver.look()
-                return probe()
-
-        return eventually(look)
+                self.driver.inventory()
+                if answer := probe():
+                    return answer
+            assert time.monotonic() < deadline, "It never came to pass."
+            time.sleep(0.02)
 
     def catch_up(self):
-        """Returns once the driver has seen all that has happened so far."""
-        before = self.node("b")
-        self.kube.create(
-            {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "metadata": {"generateName": "marker-"},
-                "spec": {"nodeName": "b", "containers": [{"name": "m", "image": "m", "resources": _ONE_MIB}]},
-            }
-        )
-        mark = str(int(before.labels.get("mark", 0)) + 1)
+        """Returns once the driver has seen all that has happened to nodes and pods so far."""
+        held, mark = self.node("b").foreign_memory_mib, secrets.token_hex(4)
+        self.kube.create(a_pod(f"marker-{mark}", 0, nodeName="b", requests={"memory": "1Mi"}))
         self.kube.call("PATCH", self.kube.path("Node", "b"), {"metadata": {"labels": {"mark": mark}}})
-        self.until(lambda: self.node("b").memory_mib < before.memory_mib and self.node("b").labels.get("mark") == mark)
+        self.until(lambda: self.node("b").foreign_memory_mib > held and self.node("b").labels.get("mark") == mark)
+
+    def offer(self, name, is_right=lambda arrival: not arrival.waits_for):
+        """The arrival of this name, once it is as expected."""
+        return self.until(lambda: next((a for a in self.driver.arrivals() if a.name == name and is_right(a)), None))
+
+    def nodes_for(self, name):
+        """Those on which Tranche would place the arrival of this name."""
+        arrival = self.offer(name)
+        labelled = (node for node in self.driver.inventory() if node.labels.items() >= arrival.labels.items())
+        return "".join(node.name for node in labelled if set(node.taints) <= set(arrival.tolerations))
 
     def node(self, name):
         return next((node for node in self.driver.inventory() if node.name == name), None)
@@ -102,7 +110,7 @@ class Bench:
         return self.until(find)
 
     def end_of(self, attempt):
-        event = self.event(attempt, "ended", "failed", "refused", "lost")
+        event = self.event(attempt, "ended", "failed", "refused", "lost", "cancelled", "timed-out")
         self.driver.acknowledge(self.driver.events())
         return event
 
@@ -128,6 +136,3 @@ class Bench:
             return next((each.get("message") for each in conditions if each["type"] == "PodScheduled"), None)
 
         return self.until(shown)
-
-
-_ONE_MIB = {"requests": {"memory": "1Mi"}}

@@ -1,6 +1,7 @@
 """A real etcd, API server and Job controller on loopback, with the shipped manifests applied. There is no kubelet."""
 
 import json
+import re
 import secrets
 import shutil
 import socket
@@ -17,9 +18,15 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.installation import eventually
 
-PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager")
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 MANIFESTS = Path(__file__).parents[3] / "deploy/kubernetes"
 GPU = "nvidia.com/gpu"
+CUSTOM_KINDS = {
+    "PyTorchJob": "kubeflow.org/v1",
+    "JobSet": "jobset.x-k8s.io/v1alpha2",
+    "TrainJob": "trainer.kubeflow.org/v1alpha1",
+}
+"""The API server stores these. Their controllers do not run."""
 
 
 def missing_programs():
@@ -46,6 +53,29 @@ def a_job(name, size=2, gpus=8, *, labels=None, **spec):
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec | {"template": template}}
 
 
+def a_thing(kind, name, version="v1", **fields):
+    return {"apiVersion": CUSTOM_KINDS.get(kind, version), "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def a_claim(name, **spec):
+    asked = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "2Gi"}}}
+    return a_thing("PersistentVolumeClaim", name, spec=asked | spec)
+
+
+def a_volume(name, size="2Gi", on=None, **spec):
+    """`on` is the one node that reaches it."""
+    spec = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": size}, "hostPath": {"path": "/data"}, **spec}
+    terms = [{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [on]}]}]
+    affinity = {"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}} if on else {}
+    return a_thing("PersistentVolume", name, spec=spec | affinity)
+
+
+def owned_by(owner, thing):
+    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"controller": True}
+    reference |= {key: owner["metadata"][key] for key in ("name", "uid")}
+    return thing | {"metadata": thing["metadata"] | {"ownerReferences": [reference]}}
+
+
 class ControlPlane:
     """Its calls are an administrator's. Unless they say otherwise, they are about `namespace`."""
 
@@ -62,8 +92,8 @@ class ControlPlane:
         return response.json()
 
     def path(self, kind, name="", version="v1", namespace=None):
-        plural = kind.lower().replace("policy", "policie") if kind.endswith("Policy") else kind.lower()
-        is_global = kind.startswith(("Namespace", "Node", "Cluster", "Validating"))
+        plural = re.sub("policy$", "policie", re.sub("class$", "classe", kind.lower()))
+        is_global = re.match("Namespace|Node|Cluster|Validating|Mutating|Custom|.*Class$|PersistentVolume$", kind)
         within = "" if is_global else f"/namespaces/{namespace or self.namespace}"
         return f"/api{'s' * ('/' in version)}/{version}{within}/{plural}s/{name}".rstrip("/")
 
@@ -72,6 +102,12 @@ class ControlPlane:
 
     def create(self, *things, **query):
         return [self.call("POST", self.path_for(thing), thing, **query) for thing in things][-1]
+
+    def get(self, thing):
+        return self.call("GET", self.path_for(thing, thing["metadata"]["name"]))
+
+    def label_namespace(self, labels):
+        self.call("PATCH", self.path("Namespace", self.namespace), {"metadata": {"labels": labels}})
 
     def enter_namespace(self, *, is_prepared=True):
         self.namespace = f"team-{secrets.token_hex(3)}"
@@ -104,6 +140,7 @@ class ControlPlane:
     def add_node(self, name, gpus=8, *, labels=None, taints=(), **status):
         capacity = {GPU: gpus, "cpu": "64", "memory": "512Gi", "pods": "110"}
         status = {"capacity": capacity, "conditions": [{"type": "Ready", "status": "True"}], **status}
+        labels = {"kubernetes.io/hostname": name, **(labels or {})}
         node = {"metadata": {"name": name, "labels": labels}, "spec": {"taints": list(taints)}, "status": status}
         self.call("POST", self.path("Node"), node)
 
@@ -133,18 +170,20 @@ class ControlPlane:
     def run(self, *pods):
         """Do as a kubelet does with a new pod."""
         for pod in pods:
-            self.set_status(pod, phase="Running", startTime=_now())
+            self.set_status(pod, phase="Running", startTime=timestamp())
 
-    def exit(self, *pods, code=0, ago_s=0):
+    def exit(self, *pods, code=0, ago_s=0, message=""):
         """Do as a kubelet does when a pod's process ends."""
         for pod in pods:
             container = {"name": pod["spec"]["containers"][0]["name"], "image": "trainer", "imageID": ""}
-            state = {"state": {"terminated": {"exitCode": code, "finishedAt": _now(ago_s)}}}
+            state = {"state": {"terminated": {"exitCode": code, "finishedAt": timestamp(ago_s), "message": message}}}
             self.set_status(pod, phase="Failed" if code else "Succeeded", containerStatuses=[container | state])
             if "deletionTimestamp" in pod["metadata"]:
                 self.call("DELETE", self.path("Pod", pod["metadata"]["name"]), gracePeriodSeconds=0)
 
     def clear(self):
+        # Without its account, a Job that is being deleted cannot leave a last pod behind.
+        self.http.delete(self.path("ServiceAccount", "default"))
         self.call("DELETE", self.path("Job", version="batch/v1"), propagationPolicy="Background")
         self.call("DELETE", self.path("Pod"), gracePeriodSeconds=0)
         self.call("DELETE", self.path("Node"))
@@ -165,7 +204,7 @@ def control_plane(folder):
         spawn(
             *("etcd", "--data-dir=etcd", f"--listen-client-urls={store}", f"--advertise-client-urls={store}"),
             *(f"--listen-peer-urls=http://127.0.0.1:{peer}", f"--initial-advertise-peer-urls=http://127.0.0.1:{peer}"),
-            f"--initial-cluster=default=http://127.0.0.1:{peer}",
+            *(f"--initial-cluster=default=http://127.0.0.1:{peer}", "--unsafe-no-fsync"),
         )
         (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
         form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
@@ -177,6 +216,7 @@ def control_plane(folder):
             *("--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key"),
             # Without the node controller, nobody would lift the taint of a new node.
             *("--service-account-issuer=tranche-tests", "--disable-admission-plugins=TaintNodesByCondition"),
+            *("--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1"),
         )
 
         def when_ready():
@@ -187,11 +227,22 @@ def control_plane(folder):
 
         plane = eventually(when_ready, within_s=180)
         spawn(
-            *("kube-controller-manager", f"--kubeconfig={plane.kubeconfig(token)}", "--controllers=job"),
-            *("--secure-port=0", "--leader-elect=false"),
+            *("kube-controller-manager", f"--kubeconfig={plane.kubeconfig(token)}"),
+            *("--controllers=job,persistentvolume-binder", "--secure-port=0", "--leader-elect=false"),
+            "--pvclaimbinder-sync-period=1s",
         )
         plane.create(*manifest("observe.yaml"), *manifest("schedule.yaml"), *manifest("admission.yaml"))
+        plane.create(*manifest("adopt.yaml"), *map(_definition, CUSTOM_KINDS))
         yield plane
+
+
+def _definition(kind):
+    (group, version), plural = CUSTOM_KINDS[kind].split("/"), f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = [{"name": version, "served": True, "storage": True, "schema": schema}]
+    spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions}
+    about = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    return about | {"metadata": {"name": f"{plural}.{group}"}, "spec": spec}
 
 
 def _free_ports(count):
@@ -199,5 +250,5 @@ def _free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-def _now(ago_s=0):
+def timestamp(ago_s=0):
     return (datetime.now(UTC) - timedelta(seconds=ago_s)).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -39,8 +39,7 @@ def test_a_minimum_runtime_has_a_unit(text, seconds):
         ({"labels": {"class": "urgent"}}, "is one of"),
         ({"gpus": 0}, "no whole GPU"),
         ({"requests": {"memory": "1e400"}}, "cannot be read"),
-        ({"affinity": node_affinity(("NotIn", ["east"]))}, "node affinity"),
-        ({"affinity": node_affinity(("In", ["east"]), ("In", ["west"]))}, "node affinity"),
+        ({"labels": {"time-limit": "0"}}, "cannot be 0"),
         ({"affinity": node_affinity(("In", ["east"])), "nodeSelector": {"zone": "west"}}, "two values"),
         ({"affinity": {"podAntiAffinity": {REQUIRED: [{"topologyKey": "zone"}]}}}, "anti-affinity"),
         ({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}, "topology spread"),
@@ -164,8 +163,8 @@ def test_ending_one_pod_of_a_sweep_leaves_the_others_queued(bench, kube):
 def test_a_preempted_job_whose_pods_never_come_back_is_withdrawn(bench, kube, monkeypatch):
     monkeypatch.setattr(gangs, "REPLACED_WITHIN_S", 0.5)
     bench.run(1, "ab", bench.arrive(a_job("train", podReplacementPolicy="Failed")))
-    bench.driver.give_notice(bench.decisions[1])
     kube.call("DELETE", kube.path("Job", "train", "batch/v1"), propagationPolicy="Background")
+    bench.driver.give_notice(bench.decisions[1])
     kube.exit(*kube.leaving())
     assert bench.end_of(1).interrupted
     bench.until(lambda: not bench.driver.arrivals())

@@ -3,22 +3,27 @@ import signal
 import ssl
 import subprocess
 import threading
+from datetime import datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
 import pytest
 
 from formats.dcgm import GpuActivity
-from launchers.kubernetes import attempts
+from launchers.kubernetes import attempts, gangs
 from tests.installation import eventually
 from tests.launchers.kubernetes.bench import URL, Killed
-from tests.launchers.kubernetes.control_plane import GPU, a_job, a_pod
+from tests.launchers.kubernetes.control_plane import GPU, a_claim, a_job, a_pod, a_volume, timestamp
 
 PAIR = {"gang": "pair", "gang-size": 2}
 
 
 def nodes_of(pods):
     return [pod["spec"].get("nodeName") for pod in pods]
+
+
+def in_state(**state):
+    return [{"name": "main", "image": "trainer", "imageID": "", "state": state}]
 
 
 def graces(kube):
@@ -64,7 +69,7 @@ def test_what_is_left_of_a_gang_that_is_partly_done_arrives_as_a_smaller_job(ben
     kube.exit(*kube.leaving())
     assert bench.end_of(1).interrupted
     [rest] = bench.until(bench.driver.arrivals)
-    assert (rest.replicas, rest.resumable, rest.key != whole.key) == (1, True, True)
+    assert (rest.replicas, rest.resumable, rest.key != whole.key) == (1, None, True)
     bench.restart()
     kube.exit(*bench.run(2, "a", rest))
     eventually(lambda: kube.job("train")["status"].get("succeeded") == 2)
@@ -73,7 +78,9 @@ def test_what_is_left_of_a_gang_that_is_partly_done_arrives_as_a_smaller_job(ben
 def test_a_debug_job_without_a_command_outlasts_its_notice_and_gives_a_shell_once_it_runs(bench, kube):
     bench.start(1, "a", image="trainer", job_class="debug")
     [pod] = kube.bound()
-    kube.set_status(pod, startTime="2026-01-01T00:00:00Z")
+    kube.set_status(
+        pod, startTime="2026-01-01T00:00:00Z", initContainerStatuses=in_state(running={"startedAt": timestamp()})
+    )
     assert not bench.event(1, "started").connect
     bench.driver.acknowledge(bench.driver.events())
     kube.run(pod)
@@ -245,15 +252,13 @@ def test_nothing_is_lost_when_all_nodes_fall_silent_together(bench, kube):
     assert bench.end_of(1).kind == "lost"
 
 
-def test_deleting_a_running_pod_withdraws_its_job_and_earns_no_refund(bench, kube):
+def test_deleting_a_running_pod_cancels_its_job(bench, kube):
     bench.run(1, "a", bench.arrive(a_pod("solo")))
     kube.call("DELETE", kube.path("Pod", "solo"), gracePeriodSeconds=10**6)
     bench.until(lambda: graces(kube) == [300])
     kube.exit(*kube.leaving())
-    bench.until(lambda: not bench.driver.arrivals())
-    bench.driver.kill(1)
     end = bench.end_of(1)
-    assert (end.kind, end.interrupted) == ("failed", True)
+    assert (end.kind, end.interrupted, bench.driver.arrivals()) == ("cancelled", False, [])
 
 
 def test_a_drain_interrupts_a_job_without_failing_it(bench, kube):
@@ -272,42 +277,50 @@ def test_a_pod_that_the_kubelet_rejects_is_not_charged(bench, kube):
     assert (end.kind, end.started_at) == ("refused", None)
 
 
-def test_an_image_that_cannot_be_pulled_fails_the_job(bench, kube, monkeypatch):
+def test_an_image_that_cannot_be_pulled_fails_a_submitted_job(bench, kube, monkeypatch):
     bench.start(1, "a", image="mistyped")
-    stuck = {"name": "main", "image": "mistyped", "imageID": "", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
-    kube.set_status(*kube.bound(), startTime="2026-01-01T00:00:00Z", containerStatuses=[stuck])
-    bench.event(1, "started")
+    stuck = in_state(waiting={"reason": "ImagePullBackOff"})
+    kube.set_status(*kube.bound(), startTime="2026-01-01T00:00:00Z", containerStatuses=stuck)
+    bench.catch_up()
     monkeypatch.setattr(attempts, "RUNNING_WITHIN_S", -1)
     kube.exit(*bench.until(kube.leaving), code=137)
     end = bench.end_of(1)
     assert (end.kind, "ImagePullBackOff" in end.message) == ("failed", True)
 
 
-def test_a_pod_that_starts_no_container_fails_but_one_with_a_long_init_container_goes_on(bench, kube, monkeypatch):
-    def status(state):
-        return [{"name": "main", "image": "trainer", "imageID": "", "state": state}]
-
-    creating = status({"waiting": {"reason": "ContainerCreating"}})
-    for attempt, node in enumerate("ab", 1):
-        bench.start(attempt, node, image="trainer")
-    unmounted, preparing = sorted(bench.until(lambda: len(kube.bound()) == 2 and kube.bound()), key=node_of)
-    kube.set_status(unmounted, startTime="2026-01-01T00:00:00Z", containerStatuses=creating)
-    kube.set_status(preparing, startTime="2026-01-01T00:00:00Z", initContainerStatuses=status({"running": {}}))
-    bench.event(1, "started"), bench.event(2, "started")
-    monkeypatch.setattr(attempts, "RUNNING_WITHIN_S", -1)
+def test_a_pod_that_starts_no_container_is_not_charged_and_its_job_is_tried_again_and_then_kept_waiting(
+    bench, kube, monkeypatch
+):
     monkeypatch.setattr(attempts, "FIRST_CONTAINER_WITHIN_S", -1)
-    kube.exit(*bench.until(kube.leaving), code=137)
-    end = bench.end_of(1)
-    assert (end.kind, "No container" in end.message) == ("failed", True)
-    assert [node_of(pod) for pod in kube.bound()] == ["b"]
+    monkeypatch.setattr(gangs, "MOST_STALLS", 2)
+    arrival = bench.arrive(a_job("train", 1))
+    for attempt in (1, 2):
+        bench.start(attempt, "a", arrival)
+        kube.exit(*bench.until(kube.leaving), code=137)
+        end = bench.end_of(attempt)
+        assert (end.kind, end.started_at, "No container" in end.message) == ("refused", None, True)
+    bench.until(kube.pods)
+    assert "Delete the pods to try again" in bench.reason_on("train")
+    assert (bench.driver.arrivals(), kube.job("train")["status"].get("failed")) == ([], None)
+
+
+def test_a_long_pull_is_charged_for_ten_minutes_and_a_long_init_container_goes_on(bench, kube, monkeypatch):
+    bench.start(1, "a", image="trainer")
+    bench.driver._runs[1].progress.begun_s -= 1500
+    [pod] = kube.bound()
+    kube.set_status(pod, startTime=timestamp(1500), containerStatuses=in_state(waiting={"reason": "PodInitializing"}))
+    bench.catch_up()
+    assert bench.driver.events() == []
+    kube.set_status(pod, initContainerStatuses=in_state(running={"startedAt": (ran := timestamp())}))
+    assert bench.event(1, "started").at == datetime.fromisoformat(ran) - timedelta(minutes=10)
+    monkeypatch.setattr(attempts, "FIRST_CONTAINER_WITHIN_S", -1)
+    bench.catch_up()
     assert not kube.leaving()
 
 
-def node_of(pod):
-    return pod["spec"]["nodeName"]
-
-
 def test_a_submitted_job_becomes_pods_that_find_each_other_and_are_cleared_away(bench, kube):
+    kube.create(a_volume(kube.namespace), a_claim("data", volumeName=kube.namespace))
+    bench.restart()
     details = {"command": ["echo", "$(HOME); rm"], "mounts": ["data:/data:ro"], "cpu_millis": 500, "memory_mib": 1024}
     first, second = bench.run(1, "ab", image="trainer", environment={"NODE_RANK": "9", "SEED": "1"}, **details)
     [container] = second["spec"]["containers"]
@@ -334,6 +347,7 @@ def test_a_submitted_job_becomes_pods_that_find_each_other_and_are_cleared_away(
     [
         ({"image": ""}, "needs an image"),
         ({"mounts": ["/etc:/host"]}, "PersistentVolumeClaim"),
+        ({"mounts": ["typo:/data"]}, "claim typo does not exist"),
         ({"scopes": []}, "No namespace is mapped"),
         ({"scopes": ["kube-system"]}, "forbidden"),
         ({"environment": {"A=B": ""}}, "Invalid value"),

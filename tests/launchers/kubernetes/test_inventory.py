@@ -2,10 +2,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from launchers.driver import ClusterError
 from launchers.protocol import Payer, ScopeKind
 from tests.installation import eventually
-from tests.launchers.kubernetes.control_plane import a_pod, manifest
+from tests.launchers.kubernetes.control_plane import a_pod, manifest, owned_by
 
 
 def squat(kube, name, gpus, node="a", **details):
@@ -26,10 +25,12 @@ def exempt(kube):
 def test_what_foreign_pods_hold_is_taken_off_and_what_tranche_started_is_not(bench, kube, request):
     bench.run(1, "b", bench.arrive(a_pod("own", requests={"cpu": 8})))
     request.getfixturevalue("exempt")
-    pod = squat(kube, "foreign", 3, requests={"cpu": "1500m", "memory": "2Gi"})
+    daemons = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "logs", "uid": "1"}}
+    kube.create(owned_by(daemons, a_pod("logs", 0, nodeName="a", requests={"memory": "2Gi"})))
+    pod = squat(kube, "foreign", 3, requests={"cpu": "1500m", "memory": "1Gi"})
     bench.until(lambda: bench.node("a").foreign_gpus)
-    room = [(node.foreign_gpus, node.cpu_millis, node.memory_mib) for node in bench.driver.inventory()]
-    assert room == [(3, 62_500, 510 * 1024), (0, 64_000, 512 * 1024)]
+    room = [(node.foreign_gpus, node.foreign_cpu_millis, node.memory_mib) for node in bench.driver.inventory()]
+    assert room == [(3, 1500, 510 * 1024), (0, 0, 512 * 1024)]
     kube.exit(pod)
     bench.until(lambda: not bench.node("a").foreign_gpus)
     assert bench.driver.uses() == []
@@ -65,12 +66,6 @@ def test_observing_needs_only_the_read_only_role_and_writes_nothing(bench, kube)
     kube.run(squat(kube, "running", 4))
     assert [use.gpus for use in bench.until(bench.driver.uses)] == [4]
     assert (writes, bench.driver.arrivals()) == ([], [])
-
-
-def test_a_launcher_does_not_turn_to_observing_while_its_jobs_run(bench):
-    bench.run(1, "a", image="trainer")
-    with pytest.raises(ClusterError, match="still run"):
-        bench.restart(only_observes=True)
 
 
 def test_conditions_drain_a_node_and_one_that_cannot_be_read_spoils_no_other(bench, kube):

@@ -64,7 +64,7 @@ def test_an_expired_watch_is_followed_by_a_new_paged_listing(plane, monkeypatch)
     add("a")
     add("b")
     api = FallingBehind(from_kubeconfig(plane.kubeconfig(plane.admin_token)))
-    with closing(Mirror(api, racks, name_of)) as mirror:
+    with closing(Mirror(api, racks, name_of).start()) as mirror:
         eventually(lambda: versions)
         plane.call("DELETE", f"{racks}/a")
         add("c")
@@ -89,7 +89,7 @@ def test_a_watch_resumes_from_its_bookmark_and_passes_over_what_cannot_be_read()
         lines = [json.dumps({"type": kind, "object": {"metadata": data}}, ensure_ascii=False) for kind, data in events]
         return httpx.Response(200, text="\n".join(lines) + "\n")
 
-    with closing(Mirror(scripted(answer), NODES, name_of)) as mirror:
+    with closing(Mirror(scripted(answer), NODES, name_of).start()) as mirror:
         shows(mirror, "ab")
         eventually(lambda: len(asked) >= 3)
     assert asked[:3] == [None, "5", "9"]
@@ -107,7 +107,7 @@ def test_a_listing_that_breaks_off_shows_nothing(status, text):
             return httpx.Response(status, text=text)
         return httpx.Response(200, json=page("a", **{"continue": "more"}))
 
-    with closing(Mirror(scripted(answer), NODES, name_of)) as mirror:
+    with closing(Mirror(scripted(answer), NODES, name_of).start()) as mirror:
         with pytest.raises(ClusterError):
             mirror.require_current()
         mirror.catch_up()

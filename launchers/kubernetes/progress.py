@@ -1,0 +1,76 @@
+"""The state of one attempt and its pods, as the journal keeps it."""
+
+import time
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class EndCause(StrEnum):
+    """Why an attempt is ending, when Tranche did not ask for it."""
+
+    REFUSED = "refused"
+    STALLED = "stalled"
+    """A kubelet has taken on its pods, and cannot start their containers."""
+    FAILED = "failed"
+    LOST = "lost"
+    DISRUPTED = "disrupted"
+    DELETED = "deleted"
+    TIMED_OUT = "timed-out"
+
+
+@dataclass(slots=True)
+class Replica:
+    name: str
+    node: str
+    uid: str = ""
+    """Empty until a pod that the launcher creates is known to exist."""
+    is_bound: bool = False
+    ended_s: int | None = None
+    leave_by_s: int | None = None
+    """What its pod was last told."""
+    stuck_since_s: int | None = None
+    was_failed_by_cluster: bool = False
+    """Its pod is still to be taken from its controller, which would count that failure."""
+    has_succeeded: bool = False
+    """It has exited with status 0, if only to obey a notice."""
+    has_finished: bool = False
+    """It has done so unasked."""
+    said_done: bool = False
+    taken_from: str = ""
+    """The uid of the controller that has not seen its end."""
+    place: str = ""
+
+
+@dataclass(slots=True)
+class Progress:
+    """It is kept as `Stay.handle`."""
+
+    begun_s: int
+    namespace: str = ""
+    replicas: list[Replica] = field(default_factory=list)
+    is_committed: bool = False
+    """Binding has begun. From then on the only way back is to delete the pods."""
+    ending: str = ""
+    message: str = ""
+    exit_code: int | None = None
+    leave_by_s: int | None = None
+    is_partly_done: bool = False
+    """One of its pods has succeeded, so any that replace the others are fewer, and a new job."""
+
+    @classmethod
+    def from_json(cls, handle: dict[str, Any]) -> "Progress":
+        replicas = [Replica(**each) for each in handle.get("replicas", ())]
+        parsed: dict[str, Any] = {"begun_s": int(time.time()), **handle, "replicas": replicas}
+        return cls(**parsed)
+
+    @property
+    def is_bound(self) -> bool:
+        return bool(self.replicas) and all(each.is_bound for each in self.replicas)
+
+    @property
+    def is_done(self) -> bool:
+        """One replica may speak for all, as long as none of the others was cut short."""
+        if not self.replicas or not all(each.has_succeeded for each in self.replicas):
+            return False
+        return any(each.said_done for each in self.replicas) or all(each.has_finished for each in self.replicas)

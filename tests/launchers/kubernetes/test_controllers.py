@@ -1,0 +1,143 @@
+"""What a Job, a JobSet or a PyTorchJob makes of the things that happen to its pods."""
+
+import pytest
+
+from launchers.kubernetes.progress import Progress, Replica
+from tests.installation import eventually
+from tests.launchers.kubernetes.control_plane import GPU, a_job, a_pod, a_thing, manifest, owned_by
+from tranche.reports import DONE
+
+JOB_NAME = "training.kubeflow.org/job-name"
+
+
+def conditions(job):
+    return {each["type"] for each in job["status"].get("conditions", ()) if each["status"] == "True"}
+
+
+def replica_of(job, kind):
+    """As the training operator makes it."""
+    template, name = job["spec"]["pytorchReplicaSpecs"][kind]["template"], job["metadata"]["name"]
+    place = {"training.kubeflow.org/replica-type": kind.lower(), "training.kubeflow.org/replica-index": "0"}
+    labels = template["metadata"]["labels"] | place | {JOB_NAME: name}
+    metadata = template["metadata"] | {"name": f"{name}-{kind.lower()}-0", "labels": labels}
+    return owned_by(job, a_thing("Pod", "", metadata=metadata, spec=template["spec"]))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_done"),
+    [
+        ({"said_done": True}, {}, True),
+        ({"said_done": True}, {"has_succeeded": False}, False),
+        ({"has_finished": True}, {}, False),
+        ({"has_finished": True}, {"has_finished": True}, True),
+    ],
+)
+def test_one_replica_speaks_for_a_gang_of_which_none_was_cut_short(first, second, is_done):
+    replicas = [Replica("p", "a", **{"has_succeeded": True} | each) for each in (first, second)]
+    assert Progress(0, replicas=replicas).is_done is is_done
+
+
+def test_a_job_that_is_done_during_its_notice_completes_and_does_not_run_again(bench, kube):
+    bench.run(1, "ab", bench.arrive(a_job("train")))
+    bench.driver.give_notice(bench.decisions[1])
+    first, second = kube.leaving()
+    kube.exit(first, message=DONE)
+    bench.catch_up()
+    bench.restart()
+    kube.exit(second)
+    end = bench.end_of(1)
+    assert (end.kind, end.exit_code, end.interrupted) == ("ended", 0, False)
+    bench.restart()
+    bench.until(lambda: bench.driver.arrivals() or "Complete" in conditions(kube.job("train")))
+    assert (bench.driver.arrivals(), kube.bound("train")) == ([], [])
+
+
+def test_only_the_task_of_a_sweep_that_is_done_is_spared(bench, kube):
+    kube.create(a_job("sweep", labels={}))
+    for attempt, arrival in enumerate(bench.until(lambda: len(found := bench.driver.arrivals()) == 2 and found)):
+        bench.run(attempt, "ab"[attempt], arrival)
+    for decision in bench.decisions.values():
+        bench.driver.give_notice(decision)
+    saved, done = kube.leaving()
+    kube.exit(saved), kube.exit(done, message=DONE)
+    assert [bench.event(attempt, "ended").interrupted for attempt in (0, 1)] == [True, False]
+    bench.until(lambda: "Succeeded" in [pod["status"]["phase"] for pod in kube.pods()])
+    assert [(pod["metadata"]["name"][:7], pod["status"]["phase"]) for pod in kube.pods()] == [
+        ("sweep-0", "Pending"),
+        ("sweep-1", "Succeeded"),
+    ]
+    assert bench.offer("sweep").key == bench.decisions[0].job.key
+
+
+def test_a_pod_that_finishes_just_before_its_notice_is_left_to_its_job(bench, kube):
+    kube.exit(*bench.run(1, "a", bench.arrive(a_job("train", 1))))
+    bench.driver.give_notice(bench.decisions[1])
+    assert not bench.end_of(1).interrupted
+    assert [len(pod["metadata"]["ownerReferences"]) for pod in kube.pods()] == [1]
+
+
+def test_a_rule_that_fails_a_job_on_an_exit_code_does_not_see_a_preemption(bench, kube):
+    policy = {"rules": [{"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}}]}
+    arrival = bench.arrive(a_job("train", 1, podFailurePolicy=policy))
+    bench.run(1, "a", arrival)
+    bench.driver.give_notice(bench.decisions[1])
+    [pod] = kube.leaving()
+    # The kubelet has reported the exit, and has not removed the pod yet.
+    kube.exit(pod | {"metadata": {"name": pod["metadata"]["name"]}}, code=143)
+    assert bench.end_of(1).interrupted
+    bench.run(2, "a", arrival)
+    assert not conditions(kube.job("train"))
+
+
+def test_the_example_job_outlives_an_eviction_and_a_rejection_that_the_launcher_does_not_see(bench, kube):
+    evicted, rejected = bench.run(1, "ab", bench.arrive(manifest("example-job.yaml")[0]), token="t")
+    assert bench.variables(evicted)["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] == "300"
+    kube.set_status(evicted, conditions=[{"type": "DisruptionTarget", "status": "True"}])
+    # A Job waits for some time after a failure before it replaces the pod.
+    kube.exit(evicted, code=137, ago_s=600)
+    long_ago = [{"type": "Ready", "status": "False", "lastTransitionTime": "2020-01-01T00:00:00Z"}]
+    kube.set_status(rejected, phase="Failed", reason=f"OutOf{GPU}", conditions=long_ago)
+    eventually(lambda: len(kube.pods()) == 4 or conditions(kube.job("train")))
+    assert not conditions(kube.job("train"))
+
+
+def test_a_pod_that_the_cluster_fails_is_taken_from_its_controller_and_the_job_keeps_its_place(bench, kube):
+    job = kube.create(a_thing("PyTorchJob", "torch"))
+    arrival = bench.arrive(owned_by(job, a_pod("torch-0")))
+    bench.start(1, "a", arrival)
+    kube.set_status(*kube.bound(), phase="Failed", reason="UnexpectedAdmissionError")
+    assert (bench.end_of(1).kind, kube.pods()) == ("refused", [])
+    kube.create(owned_by(job, a_pod("torch-0")))
+    bench.catch_up()
+    assert bench.offer("torch") == arrival
+
+
+def test_a_pytorchjob_never_sees_its_pods_leave_and_is_woken_to_replace_them(bench, kube):
+    job = kube.create(*manifest("../../examples/kubernetes/pytorchjob.yaml"))
+    replicas = [replica_of(job, kind) for kind in ("Master", "Worker")]
+    arrival = bench.arrive(*replicas)
+    bench.run(1, "ab", arrival)
+    bench.driver.give_notice(bench.decisions[1])
+    ties = [("ownerReferences" in pod["metadata"], JOB_NAME in pod["metadata"]["labels"]) for pod in kube.leaving()]
+    assert ties == [(False, False)] * 2
+    kube.exit(*kube.leaving())
+    assert bench.end_of(1).interrupted
+    bench.until(lambda: kube.get(job)["metadata"].get("annotations"))
+    assert "not replaced" in bench.offer("train", lambda each: each.waits_for).waits_for
+    kube.create(*replicas)
+    assert bench.offer("train") == arrival
+    bench.driver.remove(arrival.key, "Cancelled by ada.")
+    assert kube.get(job)["spec"] == job["spec"] | {"runPolicy": {"suspend": True}}
+
+
+def test_a_cancelled_job_is_suspended_at_the_top_unless_that_has_other_jobs(bench, kube):
+    trainer = kube.create(a_thing("TrainJob", "trainer"))
+    sets = kube.create(owned_by(trainer, a_thing("JobSet", "made"))), kube.create(a_thing("JobSet", "plain"))
+    shared = kube.create(a_thing("JobSet", "shared"))
+    owners = {"made": sets[0], "plain": sets[1], "one": shared, "other": shared}
+    kube.create(*(owned_by(owner, a_job(name, 1)) for name, owner in owners.items()))
+    for arrival in [bench.offer(name) for name in owners][:3]:
+        bench.driver.remove(arrival.key, "Cancelled by ada.")
+    suspended = [kube.get(each).get("spec", {}).get("suspend", False) for each in (trainer, *sets, shared)]
+    assert suspended == [True, False, True, False]
+    assert "Cancelled by ada." in bench.reason_on("one")
