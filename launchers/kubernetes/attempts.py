@@ -231,7 +231,7 @@ class PodAttempt:
         if progress.is_done:
             self._complete(ended_s)
             return
-        is_final = progress.ending in _FINAL or not (progress.ending or was_told)
+        is_final = progress.ending in _FINAL or not (progress.ending or was_told) or self._starts_over
         stall = progress.message if progress.ending == EndCause.STALLED else ""
         self._gangs.vacate(
             self._job.key, stay.attempt, runs_again=not (is_final or progress.is_partly_done), stall=stall
@@ -253,6 +253,17 @@ class PodAttempt:
         self._journal.finish(self.stay, EventKind.ENDED, at_s=ended_s, exit_code=0)
 
     @property
+    def _starts_over(self) -> bool:
+        """The cluster has cut short a job that never said whether it can resume.
+
+        Tranche ends such a job, which would suspend it. Its controller would run it again, so it does, as a new job.
+        """
+        gang = self._gangs.all.get(self._job.key)
+        is_silent = gang is not None and gang.arrival.resumable is None and not self._job.resumable
+        has_run_untold = self.stay.started_s is not None and self.stay.leave_by_s is None
+        return is_silent and has_run_untold and self.progress.ending in _CAUSED_BY_CLUSTER
+
+    @property
     def _leave_by_s(self) -> int | None:
         return min(filter(None, (self.stay.leave_by_s, self.progress.leave_by_s)), default=None)
 
@@ -267,6 +278,7 @@ class PodAttempt:
 
 
 _FINAL = (EndCause.FAILED, EndCause.DELETED, EndCause.TIMED_OUT)
+_CAUSED_BY_CLUSTER = (EndCause.DISRUPTED, EndCause.LOST, EndCause.REFUSED)
 _EVENTS: dict[str, EventKind] = {
     EndCause.REFUSED: EventKind.REFUSED,
     EndCause.STALLED: EventKind.REFUSED,

@@ -233,6 +233,9 @@ def control_plane(folder):
         )
         plane.create(*manifest("observe.yaml"), *manifest("schedule.yaml"), *manifest("admission.yaml"))
         plane.create(*manifest("adopt.yaml"), *map(_definition, CUSTOM_KINDS))
+        eventually(
+            lambda: all(plane.http.get(plane.path(kind, "", at)).is_success for kind, at in CUSTOM_KINDS.items())
+        )
         yield plane
 
 

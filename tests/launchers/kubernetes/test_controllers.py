@@ -112,6 +112,16 @@ def test_a_pod_that_the_cluster_fails_is_taken_from_its_controller_and_the_job_k
     assert bench.offer("torch") == arrival
 
 
+def test_a_job_that_has_said_nothing_starts_over_as_a_new_job_after_a_drain(bench, kube):
+    job = kube.create(a_thing("PyTorchJob", "torch"))
+    arrival = bench.arrive(owned_by(job, a_pod("torch-0")))
+    [pod] = bench.run(1, "a", arrival, resumable=False)
+    kube.set_status(pod, phase="Failed", conditions=[{"type": "DisruptionTarget", "status": "True"}])
+    assert bench.end_of(1).interrupted
+    kube.create(owned_by(job, a_pod("torch-0")))
+    assert bench.offer("torch").key != arrival.key
+
+
 def test_a_pytorchjob_never_sees_its_pods_leave_and_is_woken_to_replace_them(bench, kube):
     job = kube.create(*manifest("../../examples/kubernetes/pytorchjob.yaml"))
     replicas = [replica_of(job, kind) for kind in ("Master", "Worker")]
