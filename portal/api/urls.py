@@ -12,6 +12,7 @@ from portal.api.clusters.views import ClusterStateViewSet, ClusterViewSet
 from portal.api.common import problems
 from portal.api.common.docs import DocsView
 from portal.api.contracts.views import ContractViewSet, ProtectionGrantViewSet
+from portal.api.doctor.views import ExaminationView
 from portal.api.jobs.views import CheckpointView, JobViewSet
 from portal.api.launcher.views import LauncherViewSet, OutsideUseViewSet, ScopeViewSet
 from portal.api.ledger.views import LedgerViewSet, UsageViewSet
@@ -95,6 +96,7 @@ urlpatterns = [
     path("search", SearchView.as_view(), name="api-search"),
     *routes,
     path("attempt/checkpoint", CheckpointView.as_view(), name="api-attempt-checkpoint"),
+    path("launcher/examination", ExaminationView.as_view(), name="api-launcher-examination"),
     path("me", MeView.as_view(), name="api-me"),
     path("openapi.json", SpectacularJSONAPIView.as_view(), name="api-schema"),
     path("docs", login_required(DocsView.as_view(url_name="api-schema")), name="api-docs"),

@@ -33,6 +33,7 @@ COMMANDS = {
         "import": "importing.import_file",
         "export": "exporting.app",
         "launcher": "launcher.app",
+        "doctor": "doctor.app",
     },
     "Try it on files": {"inspect": "inspect.inspect", "simulate": "simulate.simulate", "replay": "replay.replay"},
     "": {"prepare-demo": "serve.prepare_demo"},

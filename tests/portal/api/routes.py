@@ -83,6 +83,7 @@ def calls(lab):
         "POST launcher/jobs": ({"launcher"}, "launcher/jobs", {"present": [], **epoch}),
         "POST launcher/uses": ({"launcher"}, "launcher/uses", {"uses": [], **epoch}),
         "POST launcher/activity": ({"launcher"}, "launcher/activity", {"activities": [], **epoch}),
+        "POST launcher/examination": ({"launcher"}, "launcher/examination", {}),
         "POST launcher/reconcile": ({"launcher"}, "launcher/reconcile", {"running": [], **epoch}),
         "POST protection-grants": (LEADERS, "protection-grants", {"project": "language/evals", **on, **longer}),
         "GET protection-grants/{id}": (EVERYONE, f"protection-grants/{grant.pk}", None),
