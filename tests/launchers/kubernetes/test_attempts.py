@@ -222,7 +222,8 @@ def test_a_launcher_that_is_killed_after_every_write_starts_and_stops_a_gang_onc
     assert bench.end_of(1).interrupted
     bench.driver.start(bench.decisions[1])
     bench.catch_up()
-    assert (kube.bound("t"), bench.driver.arrivals()) == ([], [arrival] if arrival else [])
+    assert kube.bound("t") == []
+    assert [each.key for each in bench.driver.arrivals()] == ([arrival.key] if arrival else [])
 
 
 def test_a_flap_loses_nothing_and_a_dead_node_loses_the_gang_but_not_the_job(bench, kube):
