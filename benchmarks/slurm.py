@@ -52,7 +52,7 @@ def waits_s(site: Any) -> list[float]:
 
 def fill(site: Any) -> None:
     """One job takes the other node, and the rest wait for it."""
-    sbatch = partial(site.sbatch, "--partition=other", "--gres=gpu:4", "--time-min=60", account="project")
+    sbatch = partial(site.sbatch, "--partition=other", "--gres=gpu:4", "--time=60", account="project")
     site.until(sbatch(), "RUNNING")
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda _: sbatch(), range(DEPTH)))
@@ -76,7 +76,7 @@ def under_tranche() -> tuple[list[float], list[float]]:
     with slurm(has_plugin=True, scheduler=QUICK) as site, scratch() as folder, served(folder) as lab:
         in_django(lab.data, _MEMBER)
         token = lab.add_cluster("hpc")
-        with lab.launcher(token, "slurm", SLURM_CONF=site.environment["SLURM_CONF"]):
+        with lab.launcher(token, "slurm", f"--wake-file={site.wake_file}", SLURM_CONF=site.environment["SLURM_CONF"]):
             until(lambda: any(node["name"] == "n1" for node in lab.admin.call("GET", "clusters/hpc/nodes")))
             decided_s = _watch_decisions(KeepAliveClient(lab.admin.url, token))
             idle = waits_s(site)

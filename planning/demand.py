@@ -40,7 +40,6 @@ class RecordedJob:
     withdrawn_s: int | None
     known_until_s: int
     has_grant: bool = False
-    runs_to_limit: bool = False
     is_outside: bool = False
 
     def work_before(self, moment_s: int) -> int:
@@ -143,7 +142,6 @@ def _own(jobs: QuerySet[Job], contracts: Contracts) -> Iterator[RecordedJob]:
             withdrawn_s=clock.epoch_s(job.ended_at) if job.ended_at and job.queued_at else None,
             known_until_s=clock.epoch_s(job.ended_at) if job.ended_at else now_s,
             has_grant=job.protection_grant_id is not None,
-            runs_to_limit=bool(job.no_preemption),
         )
 
 

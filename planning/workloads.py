@@ -112,7 +112,7 @@ class WorkloadBuilder:
         asked_s, longest_s = record.asked_s, contract.longest_protection_of(job_class)
         if record.has_grant:
             longest_s = asked_s
-        elif record.runs_to_limit:
+        elif job.runs_to_limit:
             return _up_to_its_limit(job, asked_s, contract)
         elif asked_s == today.default_protection_s and job_class is JobClass.BATCH:
             asked_s = contract.default_protection_s
@@ -161,6 +161,6 @@ def _stay_at(record: RecordedJob, moment_s: int) -> SimulatedAttempt | None:
 def _up_to_its_limit(job: engine.Job, limit_s: int, contract: Contract) -> engine.Job:
     """If the contract no longer allows that limit, its owner is taken to make the job resumable."""
     if limit_s > contract.longest_run_s:
-        job, limit_s = replace(job, resumable=True), contract.default_protection_s
+        job, limit_s = replace(job, resumable=True, runs_to_limit=False), contract.default_protection_s
     long = long_bounds(contract) if limit_s > contract.longest_protection_s else None
     return replace(job, min_runtime_s=limit_s, long=long, notice_s=contract.notice_s)

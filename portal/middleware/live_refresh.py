@@ -12,7 +12,7 @@ SHARE = 0.1
 BURST_S = 1.0
 LONGEST_WAIT_S = 0.2
 OLDEST_PAGE_S = 60
-"""A page that is this old is refreshed in any case."""
+"""A page that is this old is refreshed even if the share is spent."""
 
 
 class Allowance:
@@ -41,15 +41,13 @@ def ration_refreshes(view: View) -> View:
             return view(request)
         age_s = int(age[:9])
         # One at a time, because each thread that computes delays every other request of the process.
-        has_turn = allowance.admits(age_s, time.monotonic()) and at_work.acquire(timeout=LONGEST_WAIT_S)
-        if not has_turn and age_s < OLDEST_PAGE_S:
+        if not (allowance.admits(age_s, time.monotonic()) and at_work.acquire(timeout=LONGEST_WAIT_S)):
             return HttpResponse(status=HTTPStatus.NO_CONTENT, headers={"Cache-Control": "no-store"})
         began_s = time.thread_time()
         try:
             return view(request)
         finally:
             allowance.spend(time.thread_time() - began_s, time.monotonic())
-            if has_turn:
-                at_work.release()
+            at_work.release()
 
     return rationed

@@ -136,6 +136,7 @@ def job_record(job: Job, contract: Contract, attempt: Attempt | None = None, pre
         submitted_at=clock.epoch_s(job.submitted_at),
         queued_at=clock.epoch_s(attempt.queued_at if attempt else job.queued_at or job.submitted_at),
         preemptions=preemptions,
+        runs_to_limit=bool(job.no_preemption),
         long=long_bounds(contract) if time_limits.is_long(job, contract) else None,
         avoided_nodes=frozenset(job.avoided_nodes or ()),
         waits_for=job.waits_for or time_limits.why_too_long(job, contract),

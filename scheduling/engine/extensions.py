@@ -6,8 +6,8 @@ from scheduling.engine import reasons
 from scheduling.engine.caps import cap_in_the_way
 from scheduling.engine.fairshare.accounts import branches
 from scheduling.engine.fairshare.order import by_score
-from scheduling.engine.jobs import PendingJob, RunningJob, Stage
-from scheduling.engine.placement import replicas_on
+from scheduling.engine.jobs import PendingJob, RunningJob
+from scheduling.engine.placement import replicas_on, room_without_free_jobs
 from scheduling.engine.reasons import counted, job_name, score_number, standing
 from scheduling.engine.records import JobClass, JobId, Reason, Seconds
 from scheduling.engine.reservations.bookings import unbooked_room
@@ -93,8 +93,7 @@ def _would_use(state: State, other: PendingJob, run: RunningJob) -> bool:
     """Whether a waiting job fits on idle GPUs and free work with the run gone, and would not with it there."""
     now, with_it, without_it = state.now, 0, 0
     for node in state.fleet.healthy:
-        free = (stay for stay in node.runs.values() if stay.free and stay.stage is Stage.UNPROTECTED)
-        room = node.soon + sum(stay.need * stay.replicas[node] for stay in free)
+        room = room_without_free_jobs(node)
         without_it += replicas_on(node, room, other, now, now)
         with_it += replicas_on(node, room - run.need * run.replicas.get(node, 0), other, now, now)
     return without_it >= other.shape.replicas and without_it > with_it and not _all_fit(state, other, with_it)

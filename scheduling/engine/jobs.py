@@ -62,7 +62,8 @@ class PendingJob:
         stay_s = _WORTH_STARTING_S if self.free else self.protection_s
         self.span_s = stay_s if ends_at_limit(job) else stay_s + job.notice_s
         """From its start to the first moment at which it can be made to be gone."""
-        self.order = (-job.priority, job.queued_at - (0 if job.preemptions else policy.first_start_lead_s), job.id)
+        lead_s = 0 if job.preemptions or job.long else policy.first_start_lead_s
+        self.order = (-job.priority, job.queued_at - lead_s, job.id)
 
 
 class Stage(Enum):

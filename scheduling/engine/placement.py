@@ -88,7 +88,9 @@ class Placer:
         shape = pending.shape
         nodes = self.state.fleet.without_free_jobs.nodes_with(shape.gpus_per_replica)
         rooms = (
-            _without_free_jobs(node) for node in nodes if not (node in shape.barred or self.keeps_off(node, pending))
+            room_without_free_jobs(node)
+            for node in nodes
+            if not (node in shape.barred or self.keeps_off(node, pending))
         )
         return reaches((replicas_in(room, shape.need, shape.most_per_node) for room in rooms), shape.replicas)
 
@@ -106,7 +108,7 @@ class Placer:
         return None
 
 
-def _without_free_jobs(node: NodeState) -> Resources:
+def room_without_free_jobs(node: NodeState) -> Resources:
     return node.soon + sum(run.need * run.replicas[node] for run in node.runs.values() if run.free and not run.leave_by)
 
 

@@ -101,8 +101,10 @@ class Job:
     """No two of its replicas share a node."""
     preemptions: int = 0
     """How often it has been preempted so far."""
+    runs_to_limit: bool = False
+    """Its protection is its own time limit, at which its cluster ends it."""
     long: LongBounds | None = None
-    """Set if its protection is its own time limit, and longer than the contract gives otherwise."""
+    """Set if that is longer than the protection that the contract gives otherwise."""
     avoided_nodes: frozenset[str] = frozenset()
     """They have refused it lately. It is kept off them, if it can do without."""
     waits_for: str = ""

@@ -170,7 +170,7 @@ def test_sbatch_jobs_are_charged_and_preempted_and_outlive_their_launcher_and_th
     eventually(lambda: "is mapped to no project" in slurm.show(stranger, "admin_comment"))
 
     script = f"until [ -e {done} ]; do sleep 0.1; done"
-    paid = slurm.sbatch("-Jpaid", "--gres=gpu:h100:3", "--time-min=10", script=script)
+    paid = slurm.sbatch("-Jpaid", "--gres=gpu:h100:3", "--time=10", script=script)
     slurm.until(paid, "RUNNING")
     assert (slurm.show(paid, "NodeList"), slurm.show(free, "State")) == ("n2", "PENDING")
     rig.until(in_tranche("paid"), lambda job: job["attempts"] and job["attempts"][0]["started_at"])

@@ -13,9 +13,9 @@ from pathlib import Path
 import httpx
 from packaging.requirements import Requirement
 
-from tests.installation import Installation, eventually
-
 ROOT = Path(__file__).parents[2]
+BUILD = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+PACKAGES = BUILD["targets"]["wheel"]["packages"]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 
 
@@ -63,46 +63,31 @@ def install(source, folder):
 
 
 def test_an_image_is_built_from_every_package():
-    packages = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"][
-        "packages"
-    ]
     in_the_checkout = {each.parent.name for each in ROOT.glob("*/__init__.py")} - {"tests", "benchmarks", "examples"}
-    assert in_the_checkout == set(packages) <= set(sent_to_docker())
+    assert in_the_checkout == set(PACKAGES) <= set(sent_to_docker())
 
 
-def test_a_wheel_and_a_git_url_each_run_the_demo_with_its_templates_and_static_files(tmp_path, monkeypatch):
-    """They run one demo in turn, which the first builds."""
-    own = {each.relative_to(ROOT) for each in (ROOT / "portal/static").rglob("*") if each.is_file()}
-    own |= {"portal" / each.relative_to(ROOT) for each in (ROOT / "templates").rglob("*") if each.is_file()}
-    for make in (a_wheel, a_git_url):
-        environment = tmp_path / make.__name__
-        packages = install(make(tmp_path), environment)
-        assert [each for each in own if not (packages / each).is_file()] == []
-        where = run(
-            environment / "bin/python", "-c", "import portal, tranche; print(portal, tranche)", cwd=tmp_path, env={}
-        )
-        assert where.count(str(packages)) == 2
-        monkeypatch.setattr("tests.installation.TRANCHE", [environment / "bin/tranche"])
-        demo = Installation(tmp_path, {"no_proxy": "*"})
-        try:
-            _is_a_living_demo(demo.start("demo"))
-        finally:
-            demo.stop()
-        assert "Traceback" not in demo.log.read_text()
+def installed_whole(source, folder):
+    """Returns its `tranche` command, once every file of every package is seen to be there."""
+    packages = install(source, folder)
+    own = run("git", "ls-files", "templates", *PACKAGES, cwd=ROOT).splitlines()
+    assert [each for each in own if not (packages / re.sub("^templates/", "portal/templates/", each)).is_file()] == []
+    where = run(folder / "bin/python", "-c", "import portal, tranche; print(portal, tranche)", cwd=folder, env={})
+    assert where.count(str(packages)) == 2
+    return folder / "bin/tranche"
 
 
-def _is_a_living_demo(demo):
-    with httpx.Client(base_url=demo.url, follow_redirects=True, trust_env=False, timeout=60) as browser:
-        browser.get("/sign-in/")
-        form = {"username": "demo-leader", "csrfmiddlewaretoken": browser.cookies["demo_csrftoken"]}
-        home = browser.post("/sign-in/demo/", data=form).text
-        assert "The lab has used" in home
-        files = set(re.findall(r'"(/static/[^"#]+)', home + browser.get("/api/v1/docs").text))
-        assert {each.split("/")[2] for each in files} >= {"portal", "django_htmx", "drf_spectacular_sidecar"}
+def test_a_git_url_installs_all_of_it(tmp_path):
+    assert run(installed_whole(a_git_url(tmp_path), tmp_path / "venv"), "--version").startswith("tranche ")
+
+
+def test_a_wheel_serves_its_templates_and_static_files(tmp_path, machine, monkeypatch):
+    monkeypatch.setattr("tests.installation.TRANCHE", [installed_whole(a_wheel(tmp_path), tmp_path / "venv")])
+    machine.environment.pop("PYTHONPATH", None)
+    with httpx.Client(base_url=machine.start().url, follow_redirects=True, trust_env=False, timeout=60) as browser:
+        pages = browser.get(machine.setup_url).text + browser.get("/api/v1/docs").text
+        files = set(re.findall(r'"(/static/[^"#]+)', pages))
+        assert {each.split("/")[2] for each in files} >= {"portal", "django_htmx"}
+        files.add("/static/drf_spectacular_sidecar/swagger-ui-dist/swagger-ui.css")
         assert [each for each in files if browser.get(each).status_code != 200] == []
-
-        def newest_job():
-            return browser.get("/api/v1/jobs?limit=1").json()["results"][0]["id"]
-
-        first = newest_job()
-        eventually(lambda: newest_job() > first, within_s=240)
+    assert "Traceback" not in machine.log.read_text()

@@ -62,7 +62,7 @@ class FutureEviction(Eviction):
         return starts_at if starts_at <= ready_at + _LONGEST_DETOUR_S else None
 
     def priced(self, run: RunningJob, tier: Tier) -> Candidate:
-        price = 0 if run.limited else loss_of(run, self.now) / min(run.gpus, self.pending.gpus)
+        price = 0 if _ends_by_itself(run) else loss_of(run, self.now) / min(run.gpus, self.pending.gpus)
         return Candidate(max(run.protected_until - self.now, 0), price, run.id, run, tier)
 
     def cost(self, node: NodeState, victims: list[Candidate]) -> float:
@@ -108,7 +108,7 @@ def _promise_from(
 ) -> bool:
     state, eviction = preemptor.state, FutureEviction(preemptor.placer, pending)
     ending = Tier(Cause.CLASS, JobGroup())  # A job that ends at its limit is simply waited for.
-    victims = dict.fromkeys(state.running.limited.values(), ending)
+    victims = {run: ending for run in state.running.jobs.values() if _ends_by_itself(run)}
     for tier in tiers:
         if not is_too_soon_for(tier, waited_s):
             runs = [*tier.group.unprotected.values(), *tier.group.protected.values()]
@@ -122,6 +122,10 @@ def _promise_from(
         return False
     state.promise(pending, eviction.replicas, starts_at, starts_at)
     return True
+
+
+def _ends_by_itself(run: RunningJob) -> bool:
+    return run.leave_by is None and (run.limited or (run.job.runs_to_limit and run.stage is Stage.PROTECTED))
 
 
 def move_onto_free_jobs(placer: Placer, promise: Promise) -> None:

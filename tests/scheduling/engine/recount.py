@@ -45,7 +45,7 @@ def _check_nodes(state):
 
 def _check_accounts(state):
     reserved = [each.pending for each in (*state.reservations.holds.values(), *state.reservations.promises.values())]
-    counts, people = Counter(), Counter()
+    counts, people, holds = Counter(), Counter(), state.reservations.holds
     for run in state.running.jobs.values():
         people[run.job.project, run.job.owner] += run.gpus
         for account in run.project.path:
@@ -54,17 +54,18 @@ def _check_accounts(state):
                 counts[account, "leaving_gpus"] += run.gpus
             if not run.free and run.stage is Stage.PROTECTED:
                 counts[account, "protected_gpus"] += run.gpus
-                counts[account, "promised"] += run.gpus * run.protected_until
+                counts[account, "protection_ends"] += run.gpus * run.protected_until
+                counts[account, "long_gpus"] += run.gpus * bool(run.job.long)
     for pending in reserved:
         people[pending.job.project, pending.job.owner] += pending.gpus
         for account in pending.project.path:
             counts[account, "free_gpus" if pending.free else "pledged_gpus"] += pending.gpus
-            counts[account, "promised"] += (
-                pending.gpus * pending.protection_s * (pending.id in state.reservations.holds)
-            )
+            counts[account, "protection_ends"] += pending.gpus * pending.protection_s * (pending.id in holds)
+            counts[account, "long_gpus"] += pending.gpus * bool(pending.job.long and pending.id in holds)
     assert +state.people.gpus == people
     for account in state.accounts.by_id.values():
-        for name in ("free_gpus", "held_gpus", "leaving_gpus", "protected_gpus", "pledged_gpus", "promised"):
+        kinds = ("free", "held", "leaving", "protected", "pledged", "long")
+        for name in ("protection_ends", *(f"{kind}_gpus" for kind in kinds)):
             assert getattr(account, name) == counts[account, name], f"{name} of {account.name} is off."
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from random import Random
 
-from scheduling.engine import Node, Notice, SpentPolicy
+from scheduling.engine import LongBounds, Node, Notice, SpentPolicy
 from tests.scheduling.engine.bench import HOUR, Bench, window
 
 HOURS = 30
@@ -73,13 +73,17 @@ def live_through(seed, bench=Bench):
 def _submit(cluster, chance, project):
     kind = chance.choice(["batch"] * 5 + ["free", "free", "debug", "session"])
     replicas = chance.choice([1, 1, 1, 1, 2, 3, 6]) if kind in ("batch", "free") else 1
+    hours = 0.25 if kind == "debug" else chance.choice([0.1, 1, 2, 8, 8, 12] if kind == "batch" else [0.1, 1, 2, 8])
     cluster.submit(
         project,
         replicas * chance.choice([1, 1, 2, 4, 8]),
         replicas=replicas,
         one_per_node=replicas == 3,
         kind=kind,
-        hours=0.25 if kind == "debug" else chance.choice([0.1, 1, 2, 8]),
+        hours=hours,
+        runs_to_limit=hours > 8,
+        long=LongBounds(2, 0.8) if hours > 8 else None,
+        avoided_nodes=frozenset(["n0"] * (chance.random() < 0.05)),
         work_h=chance.expovariate(0.4) + 0.01,
         owner=chance.randrange(3),
         priority=chance.choice([0, 0, 1, 2]),

@@ -34,7 +34,7 @@ from tranche import Client, records
 
 BOOKKEEPING = {"id", "key", "owner", "project", "cluster", "protection_grant", "array", "array_index", "state"}
 BOOKKEEPING |= {"submitted_at", "queued_at", "ended_at", "end_reason"}
-BOOKKEEPING |= {"environment_names", "encrypted_environment"}
+BOOKKEEPING |= {"environment_names", "encrypted_environment", "no_preemption", "waits_for", "avoided_nodes"}
 SAMPLES = {
     ValueKind.TEXT: "a text",
     ValueKind.NUMBER: 2,
@@ -107,7 +107,8 @@ def test_every_way_to_change_a_job_offers_the_editable_fields():
 
 def test_the_launchers_protocol_has_the_fields_that_are_declared_for_it():
     assert names_of(Work) == set(WorkSerializer().fields) >= set(names_with(LAUNCHER))
-    assert names_of(Arrival) == set(ArrivalSerializer().fields) == {"key", "payer", "name", *names_with(ENGINE)}
+    of_the_cluster = {"key", "payer", "time_limit_s", "waits_for"}
+    assert names_of(Arrival) == set(ArrivalSerializer().fields) == {"name", *of_the_cluster, *names_with(ENGINE)}
 
 
 def test_the_engine_gets_each_field_that_is_declared_for_it(lab, job, given):

@@ -16,9 +16,9 @@ def report(lab, *new, present=None):
     return arrivals.report(lab.cluster, epoch=lab.cluster.epoch, arrivals=new, present=present)
 
 
-def test_a_job_that_names_no_minimum_runtime_gets_the_contracts_and_is_queued_once(lab):
+def test_a_job_that_can_resume_and_names_no_minimum_runtime_gets_the_contracts_and_is_queued_once(lab):
     for _ in range(2):
-        assert report(lab, Arrival("7@1", SLURM)).refused == {}
+        assert report(lab, Arrival("7@1", SLURM, resumable=True)).refused == {}
     assert Job.objects.values_list("job_class", "min_runtime_s", "owner", "project").get() == (
         "batch",
         HOUR,
