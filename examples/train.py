@@ -1,16 +1,16 @@
 """A training loop that survives preemption: tranche submit -p PROJECT -- python3 /path/to/train.py --steps 600
 
-It fits a line by gradient descent, so that it needs no library. What matters is how it treats SIGTERM, and that it
-reports each checkpoint: on plain hosts by a file, and elsewhere through the `tranche` package, if that is installed.
+It fits a line by gradient descent, so that it needs no library. On SIGTERM it saves, says so, and exits with 0. When no
+work is left, it says that it is done.
 """
 
 import argparse
 import json
 import os
 import signal
-import sys
 import threading
 import time
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,17 +18,20 @@ CHECKPOINT = Path(f"checkpoint-{os.environ.get('RANK', '0')}.json")
 POINTS = [(x / 10, 3 * x / 10) for x in range(1, 11)]
 
 
+def report(what: str) -> None:
+    """Calls `tranche.report_checkpoint()` or `tranche.report_done()`. On plain hosts it can do without the package."""
+    if find_spec("tranche"):
+        getattr(import_module("tranche"), f"report_{what}")()
+    elif file := os.environ.get(f"TRANCHE_{what.upper()}_FILE"):
+        Path(file).touch()
+
+
 def save(step: int, weight: float) -> None:
     # Written beside it and then renamed, so that a kill half way leaves the last checkpoint whole.
     draft = CHECKPOINT.with_suffix(".draft")
     draft.write_text(json.dumps([step, weight]))
     draft.replace(CHECKPOINT)
-    if marker := os.environ.get("TRANCHE_CHECKPOINT_FILE"):
-        Path(marker).touch()
-    elif find_spec("tranche"):
-        from tranche import report_checkpoint
-
-        report_checkpoint()
+    report("checkpoint")
 
 
 def train(steps: int, step_s: float) -> None:
@@ -37,15 +40,20 @@ def train(steps: int, step_s: float) -> None:
     step, weight = json.loads(CHECKPOINT.read_text()) if CHECKPOINT.exists() else (0, 0.0)
     print(f"starting at step {step} on GPUs {os.environ.get('CUDA_VISIBLE_DEVICES')}")
     while step < steps:
+        if has_notice.is_set():
+            save(step, weight)
+            print(f"checkpointed at step {step}")
+            return
         weight -= 0.2 * sum((weight * x - y) * x for x, y in POINTS) / len(POINTS)
         step += 1
         time.sleep(step_s)
-        if has_notice.is_set():
-            save(step, weight)
-            sys.exit(f"checkpointed at step {step}")
+        with Path("steps.log").open("a") as log:
+            print(step, file=log)
         if step % 100 == 0:
             save(step, weight)
+    Path("result.txt").write_text(f"{weight}\n")
     print(f"finished at step {step} with weight {weight:.6f}")
+    report("done")
 
 
 if __name__ == "__main__":

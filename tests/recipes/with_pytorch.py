@@ -1,0 +1,91 @@
+"""The recipes that need PyTorch. pytest does not collect this file by itself: `scripts/test-recipes` runs it."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.recipes.proof import Run, Stage
+
+PROGRAMS = Path(os.environ["TRANCHE_PYTORCH"], "bin")
+UNDISTURBED = {
+    "torchrun": "torchrun --standalone --nproc-per-node=2 with_torchrun.py",
+    "lightning": "python3 with_lightning.py",
+    "transformers": "python3 with_transformers.py",
+}
+SUBMITTED = {
+    "torchrun": {"command": "torchrun with_torchrun.py", "replicas": 2},
+    "lightning": {"command": "python3 with_lightning.py", "gpus_per_replica": 2},
+    "transformers": {"command": "python3 with_transformers.py"},
+}
+# On plain hosts, a DataLoader's workers get no signal, and so need not ignore it.
+UNSHIELDED = {
+    "command": "sh -c 'sed s/=ignore_notice/=None/ with_torchrun.py > bare-$RANK.py && torchrun bare-$RANK.py'",
+    "replicas": 2,
+}
+TYPED = {
+    "torchrun": "sbatch with_torchrun.sbatch",
+    # Lightning would look up the node's name, which no host has here.
+    "lightning": "MASTER_ADDR=127.0.0.1 sbatch with_lightning.sbatch",
+    "transformers": "sbatch --gres=gpu:1 --time=30 --requeue --wrap 'srun python3 with_transformers.py'",
+}
+
+
+@pytest.fixture(scope="module")
+def results():
+    """Of each recipe when it runs undisturbed, on no cluster."""
+    return {}
+
+
+@pytest.fixture
+def run_of(request, results, capsys):
+    def run(stage, recipe):
+        stage.finish_after("urgent")
+        results[recipe] = results.get(recipe) or stage.undisturbed_result(UNDISTURBED[recipe])
+        [found] = stage.runs(recipe, results[recipe])
+        with capsys.disabled():
+            print(f"\n{request.node.name}: {found}")
+        return found
+
+    return run
+
+
+@pytest.fixture
+def on_slurm(slurm, rig):
+    stage = Stage(rig, slurm.work, PROGRAMS, within_s=300).on_slurm(slurm)
+    # Slurm's test user has no home for PyTorch's caches.
+    stage.environment["HOME"] = str(slurm.work)
+    return stage
+
+
+def preempt_on_slurm(stage):
+    stage.until_under_way()
+    stage.slurm.sbatch("-Jurgent", "-N2", "--gres=gpu:4", "-t5", "--comment=tranche:priority=10", script="")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "details"), [*SUBMITTED.items(), ("torchrun", UNSHIELDED)], ids=[*SUBMITTED, "torchrun-unshielded"]
+)
+def test_on_a_plain_host(rig, tmp_path, run_of, recipe, details):
+    stage = Stage(rig, tmp_path, PROGRAMS, within_s=300).on_plain_host()
+    stage.submit(recipe, **details)
+    stage.until_under_way()
+    rig.submit(name="urgent", priority=10, gpus_per_replica=4, command=["true"])
+    assert run_of(stage, recipe) == Run(["preempted", "completed"], is_same_result=True, repeated_steps=0)
+
+
+@pytest.mark.parametrize("recipe", SUBMITTED)
+def test_on_slurm_submitted_to_tranche(on_slurm, run_of, recipe):
+    on_slurm.submit(recipe, **SUBMITTED[recipe])
+    preempt_on_slurm(on_slurm)
+    assert run_of(on_slurm, recipe) == Run(["preempted", "completed"], is_same_result=True, repeated_steps=0)
+
+
+@pytest.mark.parametrize("recipe", TYPED)
+def test_on_slurm_with_sbatch(on_slurm, run_of, recipe):
+    on_slurm.type_in(recipe, TYPED[recipe])
+    preempt_on_slurm(on_slurm)
+    run = run_of(on_slurm, recipe)
+    # Lightning saves in its signal handler, so the step under way may have been logged already.
+    assert (run.outcomes, run.is_same_result) == (["preempted", "completed"], True)
+    assert run.repeated_steps <= (recipe == "lightning")
