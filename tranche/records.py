@@ -48,6 +48,7 @@ class Job(TypedDict):
     gpus_per_replica: int
     gpus: int
     min_runtime_s: int
+    no_preemption: str
     priority: int
     array: int | None
     array_index: int | None

@@ -10,22 +10,20 @@ from math import inf
 
 from launchers.journal import Journal, Stay
 from launchers.protocol import EventKind
-from launchers.slurm import commands, submitting
+from launchers.slurm import commands, notices, submitting
 from launchers.slurm.commands import SlurmRefusal
-from launchers.slurm.jobs import AdminComment, NoticeSignal, SlurmJob
+from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.nodes import read_nodes
 from launchers.slurm.past_jobs import last_run_of
 from launchers.slurm.releasing import release
 from launchers.slurm.remembered_jobs import JobMemory
 from launchers.slurm.site import Site
+from launchers.slurm.stamps import AdminComment
 from tranche.reports import slurm_mark
 
 REVOKED_FOR_S = 2
 """A node fails a job that starts again within the second in which its last run ended."""
-LIMIT_EARLY_S = 20
-SHELL_STEP = "tranche-shell"
-SIGNAL_EARLY_S = 2
-"""A job's own signal is sent this much before its lead time, so that a slow poll does not shorten it."""
+
 _OWN_ENDS = {"COMPLETED": EventKind.ENDED, "CANCELLED": EventKind.CANCELLED, "TIMEOUT": EventKind.TIMED_OUT}
 _NODE_FAULTS = ("NODE_FAIL", "BOOT_FAIL")
 _LIMITED = re.compile(r"QOS|Assoc|Max|Licenses")
@@ -75,7 +73,7 @@ class Attempts:
         if not (is_withdrawn and stay.may_leave_for_withdrawn_notice(job.ended_s if job.has_ended else last_seen_s)):
             return
         steps = set(stay.handle.get("signalled_steps", ()))
-        if job.has_ended or job.restarts != stay.handle["restarts"] or (steps and steps - set(_steps_of(job))):
+        if job.has_ended or job.restarts != stay.handle["restarts"] or (steps and steps - set(notices.steps_of(job))):
             stay.reinstate_notice()
             self._remember(stay, is_told=True)
 
@@ -145,7 +143,7 @@ class Attempts:
         self._history.note_run(job)
         stay.started_s, stay.native_id = job.started_s, job.raw_id
         work = stay.decision.job
-        step = f"--jobid={job.raw_id} --job-name={SHELL_STEP} --overlap --nodes=1 --ntasks=1"
+        step = f"--jobid={job.raw_id} --job-name={notices.SHELL_STEP} --overlap --nodes=1 --ntasks=1"
         stay.connect = f"srun {step} --pty env TRANCHE_JOB_ID={work.id} bash -l"
         if job.gpus > work.replicas * work.gpus_per_replica:
             # Its owner has enlarged it between the last listing and the release.
@@ -165,10 +163,10 @@ class Attempts:
             with suppress(SlurmRefusal):  # It has just ended.
                 commands.run("scontrol", "hold", job.id)
                 self._remember(stay, is_held=True)
-        if not stay.decision.job.key and time.time() >= _last_notice_s(stay, job):
+        if not stay.decision.job.key and time.time() >= notices.last_notice_s(stay, job):
             # Its owner has set no limit, so Slurm's is met as a preemption.
-            stay.leave_by_s = min(stay.leave_by_s or job.ended_s, job.ended_s - LIMIT_EARLY_S)
-        if stay.leave_by_s is None or time.time() < _signal_due_s(stay, job):
+            stay.leave_by_s = min(stay.leave_by_s or job.ended_s, job.ended_s - notices.LIMIT_EARLY_S)
+        if stay.leave_by_s is None or time.time() < notices.signal_due_s(stay, job):
             return
         if not stay.handle.get("is_told"):
             # Before the signal, or a crash just after it would make the job's exit look like a failure.
@@ -176,8 +174,8 @@ class Attempts:
         if time.time() >= stay.leave_by_s:
             self._evict(stay, job)
         elif not (stay.handle.get("is_signalled") or stay.decision.job.only_holds):
-            self._remember(stay, signalled_steps=(steps := _steps_of(job)))
-            commands.run("scancel", *_signal_options(_own_signal(job), has_steps=bool(steps)), job.id)
+            self._remember(stay, signalled_steps=(steps := notices.steps_of(job)))
+            commands.run("scancel", *notices.signal_options(notices.own_signal(job), has_steps=bool(steps)), job.id)
             self._remember(stay, is_signalled=True)
 
     def _evict(self, stay: Stay, job: SlurmJob) -> None:
@@ -251,58 +249,8 @@ def id_of(stay: Stay) -> str:
     return key_of(stay).partition("@")[0]
 
 
-def may_be_requeued(stay: Stay, at_s: float) -> bool:
-    """Whether it has notice, or may still exit because of one that was withdrawn."""
-    is_leaving = stay.leave_by_s is not None or stay.may_leave_for_withdrawn_notice(at_s)
-    return is_leaving and bool(stay.decision.job.key)
-
-
-def next_step_s(stay: Stay, job: SlurmJob | None) -> float:
-    """When there is something to do for it, even if Slurm gives no sign."""
-    if job is None or not job.is_running or stay.started_s is None:
-        return 0
-    if stay.leave_by_s is None:
-        return inf if stay.decision.job.key else _last_notice_s(stay, job)
-    return stay.leave_by_s if stay.handle.get("is_told") else _signal_due_s(stay, job)
-
-
-def _last_notice_s(stay: Stay, job: SlurmJob) -> float:
-    """A notice that is given later runs past the job's time limit in Slurm."""
-    if not job.time_limit_s:
-        return inf
-    return job.ended_s - LIMIT_EARLY_S - min(stay.decision.notice_s, job.time_limit_s // 4)
-
-
-def _signal_due_s(stay: Stay, job: SlurmJob) -> float:
-    """A job whose own time limit comes first is left to reach it."""
-    leave_by_s, own = stay.leave_by_s or inf, _own_signal(job)
-    if stay.decision.job.key and job.time_limit_s and job.ended_s <= leave_by_s:
-        return leave_by_s
-    return leave_by_s - own.lead_s - SIGNAL_EARLY_S if own else 0
-
-
-def _own_signal(job: SlurmJob) -> NoticeSignal | None:
-    return job.stamp.notice_signal if job.stamp else None
-
-
-def _signal_options(own: NoticeSignal | None, *, has_steps: bool) -> list[str]:
-    if own and own.only_to_script:
-        return [f"--signal={own.name}", "--batch"]
-    # srun kills its tasks at once if it is signalled itself, so the script is signalled only without steps.
-    if has_steps:
-        return [f"--signal={own.name if own else 'TERM'}"]
-    # Slurm would give the job's own signal to nobody, so no process can be counting on it.
-    return ["--signal=TERM", "--full"]
-
-
 def _can_requeue(stay: Stay, job: SlurmJob) -> bool:
     return bool(stay.decision.job.key) and job.can_requeue
-
-
-def _steps_of(job: SlurmJob) -> list[str]:
-    """Those that its script has started and that still run."""
-    steps = commands.run("squeue", "--steps", "--noheader", f"--jobs={job.id}", "--format=%i %j")
-    return re.findall(rf"(?m)^([\d_]+\.\d+) (?!{SHELL_STEP}$)", steps)
 
 
 def _has_lost_a_node(stay: Stay) -> bool:

@@ -4,17 +4,17 @@ import os
 import time
 from pathlib import Path
 
+from launchers.doctor import LARGEST_SKEW_S, skew_s, some
 from launchers.findings import Examination, Verdict
 from launchers.slurm import commands
 from launchers.slurm.config import SlurmConfig
 from launchers.slurm.job_requests import payer, request_of
-from launchers.slurm.jobs import SlurmJob, SlurmQueue
+from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.nodes import Unsupported
 from launchers.slurm.site import Site
+from launchers.slurm.squeue import SlurmQueue
 
 OLDEST_VERSION = 22, 5
-CLOCKS_WITHIN_S = 5
-_NAMED = 5
 _SETTINGS = [
     ("SelectType", "cons_tres", Verdict.PROBLEM, "so that GPUs are shared out one by one"),
     ("JobFileAppend", "1", Verdict.PROBLEM, "or a requeued job overwrites its output"),
@@ -39,8 +39,8 @@ def examine() -> Examination:
     found.nodes = [node.report for node in site.nodes.values()]
     found.payers = {payer(job) for job in jobs if job.gpus}
     name = "{}.{:02}".format(*version)
-    found.check("Version", version >= OLDEST_VERSION, f"Slurm {name}.", f"Slurm {name} is too old. Upgrade to 22.05.")
-    found.check("Permissions", os.geteuid() == 0, "This is root.", "Run the launcher as root, to release jobs.")
+    found.check("version", version >= OLDEST_VERSION, f"Slurm {name}.", f"Slurm {name} is too old. Upgrade to 22.05.")
+    found.check("permissions", os.geteuid() == 0, "This is root.", "Run the launcher as root, to release jobs.")
     _check_config(found, site.config, len(jobs))
     _check_nodes(found, site)
     _check_jobs(found, site, jobs)
@@ -60,15 +60,16 @@ def _check_config(found: Examination, config: SlurmConfig, jobs: int) -> None:
     found.check("PreemptType", is_off, "Slurm does not preempt.", wrong)
     has_default = any(config.values.get(name, "").isdigit() for name in ("DefMemPerCPU", "DefMemPerNode"))
     wrong = "A job that names no memory takes a whole node's, and keeps others off its GPUs. Set DefMemPerCPU."
-    found.check("Memory", has_default or not config.shares_memory, "Jobs share nodes.", wrong, Verdict.ADVICE)
+    found.check("memory", has_default or not config.shares_memory, "Jobs share nodes.", wrong, Verdict.ADVICE)
     most = int(config.values.get("MaxJobCount", 0))
     wrong = f"Slurm has {jobs:,} of its {most:,} jobs, and refuses any beyond that. Raise MaxJobCount."
     found.check("MaxJobCount", 2 * jobs < most, f"Slurm has {jobs:,} of its {most:,} jobs.", wrong, Verdict.ADVICE)
     wrong = "Without slurmdbd, a job that ends while the launcher is down for MinJobAge is charged only until then."
-    found.check("Accounting", config.has_accounting, "slurmdbd keeps the ends of jobs.", wrong, Verdict.ADVICE)
-    off_s = abs(commands.controller_time_s() - time.time())
+    found.check("accounting", config.has_accounting, "slurmdbd keeps the ends of jobs.", wrong, Verdict.ADVICE)
+    asked_s = int(time.time())
+    off_s = skew_s(commands.controller_time_s(), asked_s, time.time())
     wrong = f"slurmctld's clock is {off_s:.0f} s from this host's, which shortens notices. Synchronise the two."
-    found.check("Slurm's clock", off_s <= CLOCKS_WITHIN_S, "It agrees with this host's.", wrong)
+    found.check("Slurm's clock", off_s <= LARGEST_SKEW_S, "It agrees with this host's.", wrong)
 
 
 def _check_nodes(found: Examination, site: Site) -> None:
@@ -76,12 +77,12 @@ def _check_nodes(found: Examination, site: Site) -> None:
     wrong = "No partition has a node with GPUs. Set GresTypes=gpu, and Gres= for each node."
     found.check("GPUs", gpus, f"{gpus:,} GPUs on {len(site.gpu_nodes):,} nodes.", wrong)
     without = [name for name in site.partitions if not any(name in node.partitions for node in site.gpu_nodes)]
-    wrong = f"Unless job_submit.lua has them in CPU_PARTITIONS, it refuses --exclusive in: {_some(without)}."
-    found.check("Partitions", not without, "Each has GPUs.", wrong, Verdict.ADVICE)
+    wrong = f"Unless job_submit.lua has them in CPU_PARTITIONS, it refuses --exclusive in: {some(without)}."
+    found.check("partitions", not without, "Each has GPUs.", wrong, Verdict.ADVICE)
     sets = (*site.limits.of_qos.values(), *site.limits.of_associations.values())
     holders = sorted({limit.holder for each in sets for (_, resource), limit in each.items() if "gpu" in resource})
-    wrong = f"Slurm limits the GPUs of {_some(holders)}, which can keep a project from its budget. Use Tranche's caps."
-    found.check("Limits", not holders, "Slurm sets none on GPUs.", wrong, Verdict.ADVICE)
+    wrong = f"Slurm limits the GPUs of {some(holders)}, which can keep a project from its budget. Use Tranche's caps."
+    found.check("limits", not holders, "Slurm sets none on GPUs.", wrong, Verdict.ADVICE)
 
 
 def _check_jobs(found: Examination, site: Site, jobs: list[SlurmJob]) -> None:
@@ -91,9 +92,5 @@ def _check_jobs(found: Examination, site: Site, jobs: list[SlurmJob]) -> None:
             request_of(job, site)
         except Unsupported as why:
             troubles.append(f"{job.id} ({str(why).rstrip('.')})")
-    wrong = f"Tranche would not start these until their owners change them: {_some(troubles)}."
-    found.check("Waiting jobs", not troubles, "Tranche can place each of them.", wrong)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
+    wrong = f"Tranche would not start these until their owners change them: {some(troubles)}."
+    found.check("waiting jobs", not troubles, "Tranche can place each of them.", wrong)

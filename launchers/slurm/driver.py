@@ -19,16 +19,18 @@ from launchers.inventory import NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
 from launchers.protocol import WITHDRAWN, Arrival, Decision
 from launchers.slurm import commands, outside_use
-from launchers.slurm.attempts import Attempts, id_of, key_of, may_be_requeued, next_step_s
+from launchers.slurm.attempts import Attempts, id_of, key_of
 from launchers.slurm.commands import SlurmRefusal
 from launchers.slurm.dependants import Dependants
 from launchers.slurm.held_jobs import HeldJobs
 from launchers.slurm.job_requests import SlurmRequest, label, payer
-from launchers.slurm.jobs import SlurmJob, SlurmQueue
+from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.nodes import Need
+from launchers.slurm.notices import may_be_requeued, next_step_s
 from launchers.slurm.pace import SOON_S, Pace
 from launchers.slurm.remembered_jobs import JobMemory
 from launchers.slurm.site import Site
+from launchers.slurm.squeue import SlurmQueue
 
 LEFT_TO_SLURM = "slurm/left-to-slurm"
 """The taint of a node that is in none of the partitions that Tranche schedules."""
@@ -205,6 +207,9 @@ class SlurmDriver(JournalledDriver):
 
     def _see_outside_work(self) -> None:
         jobs = [job for job in self._jobs.values() if job.nodes and not self._history.has_started(job)]
+        # One that is requeued as it runs loses its start time, and is still an attempt's until it has left its nodes.
+        placed = {id_of(stay) for stay in self.journal.live()}
+        jobs = [job for job in jobs if not (job.is_leaving and job.id in placed)]
         leaving = {job.run_key for job in jobs if job.is_leaving}
         self._foreign = outside_use.foreign_holdings(jobs, self._site)
         seen = outside_use.uses_of(jobs, self._site.nodes, int(self._seen_s))

@@ -9,11 +9,12 @@ from formats.text import printable
 from launchers.slurm import commands
 from launchers.slurm.commands import SlurmRefusal
 from launchers.slurm.job_requests import SlurmRequest, eligible, request_of, reservations_in_the_way, why_not_now
-from launchers.slurm.jobs import AdminComment, SlurmJob, address_of, by_record
+from launchers.slurm.jobs import SlurmJob, address_of, by_record
 from launchers.slurm.nodes import Unsupported
 from launchers.slurm.remembered_jobs import JobMemory
 from launchers.slurm.reservations import Reservation
 from launchers.slurm.site import Site
+from launchers.slurm.stamps import AdminComment
 
 NOT_QUEUED, WAITING = "Not queued:", "Waiting:"
 MAX_REMARK_CHARS = 900

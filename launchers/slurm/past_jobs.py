@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from launchers.slurm import commands
-from launchers.slurm.jobs import ENDED, exit_code_of
+from launchers.slurm.jobs import ENDED
+from launchers.slurm.squeue import exit_code_of
 
 
 class PastRun(NamedTuple):

@@ -6,8 +6,9 @@ from math import ceil
 from launchers.protocol import Decision
 from launchers.slurm import commands
 from launchers.slurm.commands import SlurmRefusal
-from launchers.slurm.jobs import AdminComment, SlurmJob
+from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.site import Site
+from launchers.slurm.stamps import AdminComment
 
 FIRST_IN_LINE = 2**31
 """A priority, so that a released job does not wait behind the jobs that Slurm schedules itself."""

@@ -99,6 +99,8 @@ def _script(decision: Decision) -> str:
     cpus = [f"--cpus-per-task={ceil(work.cpu_millis / 1000)}"] * bool(work.cpu_millis)
     # The script runs on the node of the first task.
     meeting = " ".join(map("=".join, rendezvous(decision, "$SLURM_PROCID", "$MASTER_ADDR").items()))
+    # Otherwise Lightning takes it that srun has started a process for each GPU.
+    meeting += " SLURM_JOB_NAME=interactive"
     # Through `sh`, since srun would take a lone colon in the command for the start of another.
     task = ["/bin/sh", "-c", f"export {meeting}; exec {shlex.join(work.command)}"]
     srun = shlex.join(["srun", "--kill-on-bad-exit", *cpus, *task])

@@ -96,7 +96,8 @@ def _about_inventory(inventory: "Inventory") -> Findings:
             "unavailable_gpus": inventory.unavailable_gpus,
             # No file knows about foreign work, and a zero would claim that there is none.
             "node_details": [
-                {key: value for key, value in asdict(node).items() if not key.startswith("foreign_")} for node in inventory.nodes
+                {key: value for key, value in asdict(node).items() if not key.startswith("foreign_")}
+                for node in inventory.nodes
             ],
         },
         headline=(

@@ -3,6 +3,7 @@
 A job's own size does not count towards a bound, or small jobs would keep large ones out for ever.
 """
 
+from scheduling.engine.fairshare.accounts import AccountUsage
 from scheduling.engine.jobs import PendingJob
 from scheduling.engine.reasons import counted, duration
 from scheduling.engine.records import Reason
@@ -34,7 +35,13 @@ def _full_bound(state: State, pending: PendingJob) -> tuple[str, int, float] | N
     if bounds is None:
         return None
     for_project = 0 if project.yields else bounds.of_entitlement * project.entitled_gpus
-    if project.long_gpus >= for_project:
-        return project.name, project.long_gpus, for_project
-    held_gpus, for_cluster = project.path[0].long_gpus, bounds.of_cluster * state.fleet.healthy_gpus
+    if (held_gpus := _long_gpus(state, project)) >= for_project:
+        return project.name, held_gpus, for_project
+    held_gpus, for_cluster = _long_gpus(state, project.path[0]), bounds.of_cluster * state.fleet.healthy_gpus
     return ("the cluster", held_gpus, for_cluster) if held_gpus >= for_cluster else None
+
+
+def _long_gpus(state: State, account: AccountUsage) -> int:
+    """With those that are held for such jobs while their victims leave."""
+    starting = (hold.pending for hold in state.reservations.holds.values() if hold.pending.job.long)
+    return account.long_gpus + sum(each.gpus for each in starting if account in each.project.path)

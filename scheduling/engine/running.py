@@ -140,8 +140,10 @@ class RunningJobs:
                     self.protected_on[node.index] += sign
                 for account in run.project.path:
                     account.protected_gpus += gpus
-                    account.long_gpus += gpus if run.job.long else 0
                     account.protection_ends += gpus * run.protected_until
+                    if run.job.long:
+                        account.long_gpus += gpus
+                        account.long_protection_ends += gpus * run.protected_until
 
     def _group_of(self, run: RunningJob) -> JobGroup:
         groups, priority = self.charged.get(run.project, {}), run.job.priority

@@ -154,7 +154,9 @@ def test_no_job_starts_twice_none_is_lost_and_no_charge_is_doubled(rig):
 
 def test_sbatch_jobs_are_charged_and_preempted_and_outlive_their_launcher_and_their_node(slurm, rig):
     def launch():
-        return rig.launch("slurm", "--poll-s=0.3", SLURM_CONF=slurm.environment["SLURM_CONF"])
+        return rig.launch(
+            "slurm", "--poll-s=0.3", f"--wake-file={slurm.wake_file}", SLURM_CONF=slurm.environment["SLURM_CONF"]
+        )
 
     def in_tranche(name):
         return eventually(lambda: [job["id"] for job in rig.jobs() if job["name"] == name])[0]

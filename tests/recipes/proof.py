@@ -66,7 +66,9 @@ class Stage:
 
     def on_slurm(self, slurm):
         self.slurm = slurm
-        self.rig.launch("slurm", "--submit-as-owners", SLURM_CONF=slurm.environment["SLURM_CONF"])
+        self.rig.launch(
+            "slurm", "--submit-as-owners", f"--wake-file={slurm.wake_file}", SLURM_CONF=slurm.environment["SLURM_CONF"]
+        )
         self.rig.http.headers["Authorization"] = f"Bearer {self.rig.installation.python(PREPARE_FOR_SLURM)}"
         return self._when_launched()
 

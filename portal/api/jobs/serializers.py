@@ -153,7 +153,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
         model = Job
         fields = [
             *("id", "key", "name", "owner", "project", "cluster", "job_class", "state", "replicas", "gpus_per_replica"),
-            *("gpus", "min_runtime_s", "priority", "array", "array_index"),
+            *("gpus", "min_runtime_s", "no_preemption", "priority", "array", "array_index"),
             *("submitted_at", "queued_at", "ended_at", "end_reason"),
         ]
 

@@ -81,7 +81,9 @@ class ArrivalSerializer(Input):
     gpus_per_replica = serializers.IntegerField(required=False)
     one_per_node = serializers.BooleanField(required=False, help_text="No two of its replicas may share a node.")
     min_runtime_s = serializers.IntegerField(required=False, allow_null=True, help_text="It agrees to preemption then.")
-    time_limit_s = serializers.IntegerField(required=False, allow_null=True, min_value=1, help_text="The cluster's own.")
+    time_limit_s = serializers.IntegerField(
+        required=False, allow_null=True, min_value=1, help_text="The cluster's own."
+    )
     waits_for = TruncatedTextField(500, help_text="Why the cluster would not start it now. It keeps its place.")
     priority = serializers.IntegerField(required=False)
     resumable = serializers.BooleanField(required=False, allow_null=True, help_text="Null: it has not said.")

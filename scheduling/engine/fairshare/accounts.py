@@ -46,11 +46,13 @@ class AccountUsage:
         """Held for, or promised to, jobs that have not started."""
         self.protected_gpus = 0
         self.long_gpus = 0
-        """Of jobs with long protection that run, or for which GPUs are held."""
+        """Those of the protected GPUs that have long protection."""
         self.free_gpus = 0
         self.spent = False
         self.protection_ends = 0
         """GPU-seconds of protection of running jobs and holds, plus `now` times the protected GPUs."""
+        self.long_protection_ends = 0
+        """The part of that sum that running jobs with long protection make."""
         self.weighted_use = 0
         """Add the held GPUs times the weight of now to get all use so far."""
         self.weighted_entitlement = 0.0
@@ -73,7 +75,11 @@ class AccountUsage:
 
     def counted_protection(self, now: Seconds) -> float:
         """The GPU-seconds of unused protection in its score. Were all counted, asking for none would pay."""
-        unused = self.protection_ends - self.protected_gpus * now
+        unused: float = self.protection_ends - self.protected_gpus * now
+        if self.long_gpus:
+            # Time limits are generous. Counted in full, they would keep a project from the hours that it is owed.
+            within = (self.long_protection_ends - self.long_gpus * now) * min(self.rate_gpus / self.long_gpus, 1)
+            unused -= within * (1 - _PROTECTION_WEIGHT)
         some, excess = unused * _PROTECTION_WEIGHT, unused - self.rate_gpus * _USUAL_PROTECTION_S
         return some if some > excess else excess
 

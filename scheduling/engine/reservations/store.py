@@ -71,7 +71,7 @@ class Reservations:
         for node, replicas in hold.replicas.items():
             change = -sign * replicas * hold.pending.shape.need
             self._fleet.adjust(node, change, change)
-        self._pledge(hold.pending, sign, hold.pending.protection_s)
+        self._pledge(hold.pending, sign, 0 if hold.pending.job.long else hold.pending.protection_s)
 
     def _pledge(self, pending: PendingJob, sign: int, protection_s: Seconds = 0) -> None:
         """Count a job towards its accounts as if it had started.
@@ -86,5 +86,4 @@ class Reservations:
             else:
                 account.pledged_gpus += gpus
                 account.protection_ends += gpus * protection_s
-                account.long_gpus += gpus if protection_s and pending.job.long else 0
         self._accounts.rescore(pending.project.path)

@@ -5,11 +5,11 @@ import pytest
 from launchers.driver import ClusterError
 from launchers.inventory import NodeReport
 from launchers.slurm.job_requests import request_of
-from launchers.slurm.jobs import SlurmQueue
 from launchers.slurm.limits import parse_limits
 from launchers.slurm.nodes import SlurmNode, Unsupported, parse_nodes
 from launchers.slurm.partitions import Partition
 from launchers.slurm.site import Site
+from launchers.slurm.squeue import SlurmQueue
 
 MARK = "|mark|"
 ROW = {

@@ -54,6 +54,14 @@ def test_a_job_submitted_to_tranche_runs_up_to_a_reservation_or_is_put_off(slurm
     assert hand.until(lambda: hand.events(decision))[0].kind == kind
 
 
+def test_a_job_submitted_to_tranche_has_notice_before_slurms_limit_and_counts_as_interrupted(slurm, hand):
+    hand.restart(submit_as_owners=True)
+    decision = hand.run(None, "n1", **OWN)
+    slurm.run("scontrol", "update", f"JobId={hand.events(decision)[0].native_id}", "TimeLimit=1")
+    slurm.run("scontrol", "update", f"JobId={hand.events(decision)[0].native_id}", "EndTime=now+21")
+    assert hand.end(decision).interrupted
+
+
 def test_a_job_waits_for_a_licence(slurm, hand):
     first, second = slurm.sbatch(GPU, "-Lsolver"), slurm.sbatch(GPU, "-Lsolver")
     decision = hand.run(first, "n1")
@@ -157,5 +165,5 @@ def test_the_doctor_names_what_to_change(slurm):
 
     assert troubles() == {}
     job = slurm.sbatch(GPU, "-C[old|new]")
-    assert f"{job} (Tranche takes a --constraint" in troubles()["Waiting jobs"]
+    assert f"{job} (Tranche takes a --constraint" in troubles()["waiting jobs"]
     assert "pretraining" in {payer.scope for payer in doctor.examine().payers}

@@ -56,16 +56,18 @@ def _check_accounts(state):
                 counts[account, "protected_gpus"] += run.gpus
                 counts[account, "protection_ends"] += run.gpus * run.protected_until
                 counts[account, "long_gpus"] += run.gpus * bool(run.job.long)
+                counts[account, "long_protection_ends"] += run.gpus * run.protected_until * bool(run.job.long)
     for pending in reserved:
         people[pending.job.project, pending.job.owner] += pending.gpus
         for account in pending.project.path:
             counts[account, "free_gpus" if pending.free else "pledged_gpus"] += pending.gpus
-            counts[account, "protection_ends"] += pending.gpus * pending.protection_s * (pending.id in holds)
-            counts[account, "long_gpus"] += pending.gpus * bool(pending.job.long and pending.id in holds)
+            counts[account, "protection_ends"] += (
+                pending.gpus * pending.protection_s * (pending.id in holds and not pending.job.long)
+            )
     assert +state.people.gpus == people
     for account in state.accounts.by_id.values():
         kinds = ("free", "held", "leaving", "protected", "pledged", "long")
-        for name in ("protection_ends", *(f"{kind}_gpus" for kind in kinds)):
+        for name in ("protection_ends", "long_protection_ends", *(f"{kind}_gpus" for kind in kinds)):
             assert getattr(account, name) == counts[account, name], f"{name} of {account.name} is off."
 
 

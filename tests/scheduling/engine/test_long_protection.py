@@ -58,6 +58,14 @@ def test_in_its_project_a_long_job_has_no_head_start_over_one_that_can_resume():
     assert list(cluster.engine.explain(cluster.now)) == [resumable, long]
 
 
+def test_long_protection_raises_a_score_far_less_within_than_beyond_the_entitlement():
+    cluster = Bench(4, {"a": 8, "b": 8})
+    cluster.submit("a", 8, **LONG), cluster.submit("b", 16, **LONG)
+    cluster.decide()
+    scores = cluster.engine.scores(cluster.now)
+    assert 0 < scores[cluster.ids["a"]] < 0.2 < 1 < scores[cluster.ids["b"]]
+
+
 def test_a_job_that_its_cluster_holds_back_preempts_nobody():
     cluster = Bench(1, {"a": 8})
     cluster.place("a", 8, 0, kind="free")
