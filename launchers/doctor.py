@@ -6,7 +6,8 @@ from datetime import datetime
 from importlib.metadata import version
 from typing import Any
 
-from launchers.findings import Examination, Finding, Verdict
+from formats.dcgm import HARDWARE_XIDS, GpuActivity
+from launchers.findings import Examination, Finding, Severity
 from launchers.gpu_watch import Source
 from launchers.protocol import MAX_EVENTS
 from tranche.connection import ApiError, Connection, Unreachable
@@ -21,7 +22,7 @@ def check_server(found: Examination, kind: str, url: str, token: str) -> None:
     """`found` has the site's nodes and payers. The launcher's lease is left alone."""
     if not token.strip():
         text = f"It was not asked. Set TRANCHE_TOKEN to a launcher's token. {_GET_A_TOKEN}"
-        return found.findings.append(Finding("server", Verdict.ADVICE, text))
+        return found.findings.append(Finding("server", Severity.ADVICE, text))
     payers, refusals = list(found.payers), set()
     try:
         server, before_s = Connection(url, token, timeout_s=TIMEOUT_S), time.time()
@@ -33,43 +34,43 @@ def check_server(found: Examination, kind: str, url: str, token: str) -> None:
         return found.findings.append(_failed_call(error))
     ours, theirs = version("tranche"), said["version"]
     wrong = f"It runs {theirs}, and this is {ours}. Install the same version on both, the server first."
-    found.check("server", ours == theirs, f"{url} runs {theirs}.", wrong, Verdict.ADVICE)
-    found.findings.append(Finding("token", Verdict.OK, f"It is for the launcher of {said['name']}."))
+    found.check("server", ours == theirs, f"{url} runs {theirs}.", wrong, Severity.ADVICE)
+    found.findings.append(Finding("token", Severity.OK, f"It is for the launcher of {said['name']}."))
     off_s = skew_s(datetime.fromisoformat(said["now"]).timestamp(), before_s, after_s)
     wrong = f"This machine's clock is {off_s:.0f} s off the server's, which shifts charges. Run NTP on both."
     found.check("clock", off_s <= LARGEST_SKEW_S, "This machine's clock agrees with the server's.", wrong)
     found.findings.append(_launcher(said, kind))
     if found.nodes:
         _check_nodes(found, said, is_reported=said["launcher"] == kind and not said["is_stale"])
-    found.findings += [Finding("mappings", Verdict.PROBLEM, refusal) for refusal in sorted(refusals)]
+    found.findings += [Finding("mappings", Severity.PROBLEM, refusal) for refusal in sorted(refusals)]
     if payers and not refusals:
-        found.findings.append(Finding("mappings", Verdict.OK, "All the GPU work that the site lists can be charged."))
+        found.findings.append(Finding("mappings", Severity.OK, "All the GPU work that the site lists can be charged."))
 
 
 def _failed_call(error: ApiError) -> Finding:
     if error.code == "not_found":
-        return Finding("server", Verdict.PROBLEM, "It is older than this command. Upgrade it first.")
+        return Finding("server", Severity.PROBLEM, "It is older than this command. Upgrade it first.")
     if isinstance(error, Unreachable) or not error.code:
-        return Finding("server", Verdict.PROBLEM, f"{str(error).rstrip('.')}. Check --url, and that the server runs.")
-    return Finding("token", Verdict.PROBLEM, f"{error} {_GET_A_TOKEN}")
+        return Finding("server", Severity.PROBLEM, f"{str(error).rstrip('.')}. Check --url, and that the server runs.")
+    return Finding("token", Severity.PROBLEM, f"{error} {_GET_A_TOKEN}")
 
 
 def _launcher(said: dict[str, Any], kind: str) -> Finding:
     name, start = said["name"], f"`tranche launcher {kind}`"
     if not said["heard_at"] or not said["launcher"]:
-        return Finding("launcher", Verdict.ADVICE, f"None has reported for {name} yet. Start {start}.")
+        return Finding("launcher", Severity.ADVICE, f"None has reported for {name} yet. Start {start}.")
     if said["launcher"] != kind:
         text = f"The last of {name} was of the kind “{said['launcher']}”, and {start} would take over from it."
-        return Finding("launcher", Verdict.ADVICE, f"{text} See that the token is for the right cluster.")
+        return Finding("launcher", Severity.ADVICE, f"{text} See that the token is for the right cluster.")
     silent_s = (datetime.fromisoformat(said["now"]) - datetime.fromisoformat(said["heard_at"])).total_seconds()
     heard = f"It was last heard {max(silent_s, 0):,.0f} s ago"
     if said["is_stale"]:
-        return Finding("launcher", Verdict.PROBLEM, f"{heard}. Read its log, and start it again.")
+        return Finding("launcher", Severity.PROBLEM, f"{heard}. Read its log, and start it again.")
     if said["is_observed"]:
-        return Finding("launcher", Verdict.OK, f"{heard}. It observes {name}, and schedules nothing.")
+        return Finding("launcher", Severity.OK, f"{heard}. It observes {name}, and schedules nothing.")
     if said["halt"]:
-        return Finding("launcher", Verdict.PROBLEM, f"{heard}. {said['halt']}")
-    return Finding("launcher", Verdict.OK, f"{heard}. Tranche schedules {name}.")
+        return Finding("launcher", Severity.PROBLEM, f"{heard}. {said['halt']}")
+    return Finding("launcher", Severity.OK, f"{heard}. Tranche schedules {name}.")
 
 
 def _check_nodes(found: Examination, said: dict[str, Any], is_reported: bool) -> None:
@@ -81,7 +82,7 @@ def _check_nodes(found: Examination, said: dict[str, Any], is_reported: bool) ->
     ]
     fix = "See that the launcher reads this site." if is_reported else "The launcher's first report will replace them."
     wrong = f"The server has other nodes: {some(differing)}. {fix}"
-    verdict = Verdict.PROBLEM if is_reported else Verdict.ADVICE
+    verdict = Severity.PROBLEM if is_reported else Severity.ADVICE
     found.check("inventory", not differing, "The server has the same nodes and GPUs.", wrong, verdict)
 
 
@@ -97,9 +98,14 @@ def check_metrics(found: Examination, source: Source) -> None:
         "dcgm-exporter runs there, names its node, and serves DCGM_FI_DEV_GPU_UTIL."
     )
     found.check("metrics", not short, f"All {sum(sizes.values())} GPUs are measured.", wrong)
-    if faults := [f"{name} ({gpu.fault})" for name in sizes for gpu in readings.get(name, ()) if gpu.fault]:
-        text = f"These nodes are drained for a GPU's fault until it is repaired: {some(faults)}."
-        found.findings.append(Finding("metrics", Verdict.ADVICE, text))
+    shown = ((name, _fault_of(gpu)) for name in sizes for gpu in readings.get(name, ()))
+    if faults := [f"{name} ({fault})" for name, fault in shown if fault]:
+        text = f"These nodes show a GPU's fault, for which a node is drained until it is repaired: {some(faults)}."
+        found.findings.append(Finding("metrics", Severity.ADVICE, text))
+
+
+def _fault_of(gpu: GpuActivity) -> str:
+    return gpu.fault or (f"Xid {gpu.last_xid}" if gpu.last_xid in HARDWARE_XIDS else "")
 
 
 def skew_s(theirs_s: float, asked_s: float, answered_s: float) -> float:

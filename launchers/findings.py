@@ -7,7 +7,7 @@ from launchers.inventory import NodeReport
 from launchers.protocol import Payer
 
 
-class Verdict(StrEnum):
+class Severity(StrEnum):
     OK = "ok"
     ADVICE = "advice"
     """Tranche works, but not as well as it could."""
@@ -18,7 +18,7 @@ class Verdict(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Finding:
     subject: str
-    verdict: Verdict
+    verdict: Severity
     text: str
     """What was found, and unless it is OK, what to change."""
 
@@ -30,5 +30,7 @@ class Examination:
     payers: set[Payer] = field(default_factory=set)
     """Those of the GPU work that the site lists. The server says which of them it could not charge."""
 
-    def check(self, subject: str, is_right: object, right: str, wrong: str, verdict: Verdict = Verdict.PROBLEM) -> None:
-        self.findings.append(Finding(subject, Verdict.OK, right) if is_right else Finding(subject, verdict, wrong))
+    def check(
+        self, subject: str, is_right: object, right: str, wrong: str, verdict: Severity = Severity.PROBLEM
+    ) -> None:
+        self.findings.append(Finding(subject, Severity.OK, right) if is_right else Finding(subject, verdict, wrong))

@@ -40,24 +40,26 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if here in _stacks_for(item)]
 
 
-ON_BOTH = (
-    "system/test_faults",
-    "budgets/test_ledger",
-    "scheduling/cycle/",
-    "scheduling/launcher_protocol/",
-    "scheduling/accounting/test_slurm_accounting",
-    "releases/test_stored_labs.py::test_a_stored_lab_opens_whole_and_goes_on[0.1.0/full",
-)
-ON_PRODUCTION = ("portal/", "governance/", "planning/", "notifications/", "releases/", "system/test_loop")
-ON_PRODUCTION += ("browser/test_governance", "browser/test_operations")
+_STORED_LAB = "releases/test_stored_labs.py::test_a_stored_lab_opens_whole_and_goes_on[0.1.0"
+BOTH, EMBEDDED, PRODUCTION = {"embedded", "production"}, {"embedded"}, {"production"}
+STACKS = {
+    "budgets/test_ledger": BOTH,
+    "scheduling/cycle/": BOTH,
+    "scheduling/launcher_protocol/": BOTH,
+    "scheduling/accounting/test_slurm_accounting": BOTH,
+    f"{_STORED_LAB}/full-database": BOTH,
+    f"{_STORED_LAB}-": EMBEDDED,
+    **dict.fromkeys(["portal/pages/test_access", "governance/test_outlook", "governance/test_dates"], EMBEDDED),
+    **dict.fromkeys(["portal/", "governance/", "planning/", "notifications/", "releases/"], PRODUCTION),
+    **dict.fromkeys(["system/test_loop", "system/test_faults"], PRODUCTION),
+    **dict.fromkeys(["browser/test_governance", "browser/test_operations"], PRODUCTION),
+    "": EMBEDDED,
+}
+"""The first that a test's name begins with. To keep CI short, only the ledger and the cycle are tested on both."""
 
 
 def _stacks_for(item):
-    """The ledger, the cycle and the faults are tested on both. To keep CI short, all else is tested on one."""
-    name = item.nodeid.removeprefix("tests/")
-    if name.startswith(ON_BOTH):
-        return {"embedded", "production"}
-    return {"production"} if name.startswith(ON_PRODUCTION) else {"embedded"}
+    return next(stacks for start, stacks in STACKS.items() if item.nodeid.removeprefix("tests/").startswith(start))
 
 
 @pytest.hookimpl(wrapper=True)

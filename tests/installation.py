@@ -1,5 +1,6 @@
 """A real installation for a test: `tranche serve` or `tranche demo` in processes of its own, on the tests' stack."""
 
+import fcntl
 import os
 import re
 import select
@@ -7,9 +8,11 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -17,6 +20,7 @@ import psycopg
 import pytest
 
 TRANCHE = [sys.executable, "-m", "portal.cli"]
+MIGRATED = "TRANCHE_TESTS_MIGRATED"
 
 
 def eventually(probe, within_s=60):
@@ -79,38 +83,38 @@ class Installation:
         self.processes = []
 
 
-@contextmanager
-def _own_database(template=None):
-    server = os.environ.get("DATABASE_URL")
-    if not server:
-        yield {}
-        return
-    name = f"tranche_{uuid.uuid4().hex}"
-    with psycopg.connect(server, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template or 'template1'}")
-        try:
-            yield {"DATABASE_URL": urlsplit(server)._replace(path=f"/{name}").geturl()}
-        finally:
-            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+def _on_the_server(statement):
+    if server := os.environ.get("DATABASE_URL"):
+        with psycopg.connect(server, autocommit=True) as connection:
+            connection.execute(statement)
+
+
+def _installation(folder, database):
+    own = {
+        "TRANCHE_DATA": str(folder / "data"),
+        "TRANCHE_REDIS_PREFIX": f"tranche-{uuid.uuid4().hex}:",
+        "DJANGO_SETTINGS_MODULE": "portal.settings",
+        "XDG_CONFIG_HOME": str(folder / "config"),
+        "no_proxy": "*",
+    }
+    if server := os.environ.get("DATABASE_URL"):
+        own["DATABASE_URL"] = urlsplit(server)._replace(path=f"/{database}").geturl()
+    return Installation(folder, os.environ | own)
 
 
 @contextmanager
-def _installation_in(folder, template=None):
-    with _own_database(template) as database:
-        own = {
-            "TRANCHE_DATA": str(folder / "data"),
-            "TRANCHE_REDIS_PREFIX": f"tranche-{uuid.uuid4().hex}:",
-            "DJANGO_SETTINGS_MODULE": "portal.settings",
-            "XDG_CONFIG_HOME": str(folder / "config"),
-            "no_proxy": "*",
-        }
-        installation = Installation(folder, os.environ | own | database)
+def _installation_in(folder, template="template1"):
+    _on_the_server(f"CREATE DATABASE {(name := f'tranche_{uuid.uuid4().hex}')} TEMPLATE {template}")
+    installation = _installation(folder, name)
+    try:
+        yield installation
+    finally:
         try:
-            yield installation
-        finally:
             installation.stop()
-            if installation.log.exists():
-                print(installation.log.read_text())
+        finally:
+            _on_the_server(f"DROP DATABASE {name} WITH (FORCE)")
+        if installation.log.exists():
+            print(installation.log.read_text())
 
 
 @pytest.fixture
@@ -120,16 +124,50 @@ def bare_machine(tmp_path):
         yield installation
 
 
+def pytest_configure(config):
+    """The workers inherit a folder, in which the first that needs it migrates a database for all of them."""
+    if not hasattr(config, "workerinput"):
+        folder = Path(tempfile.gettempdir(), f"tranche_migrated_{uuid.uuid4().hex}")
+        folder.mkdir(mode=0o700)
+        os.environ[MIGRATED] = str(folder)
+        config.add_cleanup(lambda: shutil.rmtree(folder))
+        config.add_cleanup(lambda: _on_the_server(f"DROP DATABASE IF EXISTS {folder.name} WITH (FORCE)"))
+
+
 @pytest.fixture(scope="session")
-def migrated(tmp_path_factory):
-    with _installation_in(tmp_path_factory.mktemp("migrated")) as installation:
-        assert (done := installation.tranche("migrate")).returncode == 0, done.stderr
-        yield installation
+def migrated():
+    """A folder with the `data` of a migrated installation. Its database in PostgreSQL has the folder's name."""
+    folder = Path(os.environ[MIGRATED])
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "data").exists():
+            _on_the_server(f"CREATE DATABASE {folder.name}")
+            assert (done := _installation(folder, folder.name).tranche("migrate")).returncode == 0, done.stderr
+    return folder
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(migrated, django_db_blocker):
+    """In place of pytest-django's, which would run every migration again in each worker."""
+    from django.conf import settings
+    from django.db import connection
+    from django.test.utils import setup_databases, teardown_databases
+
+    test = settings.DATABASES["default"]["TEST"]
+    if connection.vendor == "sqlite":
+        shutil.copy(migrated / "data/tranche.sqlite3", test["NAME"])
+    else:
+        _on_the_server(f"CREATE DATABASE {test['NAME']} TEMPLATE {migrated.name}")
+    with django_db_blocker.unblock():
+        databases = setup_databases(verbosity=0, interactive=False, keepdb=True, serialized_aliases=())
+    yield
+    with django_db_blocker.unblock():
+        teardown_databases(databases, verbosity=0)
 
 
 def copy_of(migrated, folder):
-    shutil.copytree(migrated.folder / "data", folder / "data")
-    return _installation_in(folder, urlsplit(migrated.environment.get("DATABASE_URL", "")).path[1:])
+    shutil.copytree(migrated / "data", folder / "data")
+    return _installation_in(folder, migrated.name)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from formats.kubernetes.gpus import NVIDIA
 from launchers.doctor import some
-from launchers.findings import Examination, Finding, Verdict
+from launchers.findings import Examination, Finding, Severity
 from launchers.inventory import Health
 from launchers.kubernetes import doctor_rights
 from launchers.kubernetes.api import Api, Json, KubernetesRefusal
@@ -32,7 +32,7 @@ def examine(api: Api) -> Examination:
         nodes = [read_live_node(each, BAD_CONDITIONS) for each in _listing(api, "/api/v1/nodes")]
         manifests = _listing(api, "/api/v1/pods")
     except KubernetesRefusal as refusal:
-        found.findings.append(Finding("permissions", Verdict.PROBLEM, f"Apply observe.yaml: {refusal}."))
+        found.findings.append(Finding("permissions", Severity.PROBLEM, f"Apply observe.yaml: {refusal}."))
         return found
     pods = [read_pod(each) for each in manifests]
     gpu_pods = [pod for pod in pods if not pod.has_ended and size_of(pod, {})[0]]
@@ -72,7 +72,7 @@ def _check_nodes(found: Examination, nodes: Sequence[KubernetesNode]) -> None:
     found.check("device plugin", gpus and not bare, f"{len(found.nodes)} nodes offer {gpus} GPUs.", f"{wrong} {fix}")
     unwell = [f"{node.name} ({node.health_reason})" for node in found.nodes if node.health is not Health.HEALTHY]
     wrong = f"These nodes take no work until they are repaired or uncordoned: {some(unwell)}."
-    found.check("nodes", not unwell, "Every GPU node is in service.", wrong, Verdict.ADVICE)
+    found.check("nodes", not unwell, "Every GPU node is in service.", wrong, Severity.ADVICE)
 
 
 def _has_a_card(node: KubernetesNode) -> bool:
@@ -84,7 +84,7 @@ def _check_taints(found: Examination, nodes: Sequence[KubernetesNode], pods: Seq
     taints = {taint.key for node in with_gpus.values() for taint in node.taints}
     is_open = not with_gpus or any(not node.taints for node in with_gpus.values())
     wrong = f"Every GPU node has a taint ({some(taints)}), so each job must tolerate one, as with `--tolerate`."
-    found.check("taints", is_open, "Some GPU nodes are open to every job.", wrong, Verdict.ADVICE)
+    found.check("taints", is_open, "Some GPU nodes are open to every job.", wrong, Severity.ADVICE)
     pool = {name for name, node in with_gpus.items() if POOL_TAINT in node.report.taints}
     daemons = (pod for pod in pods if pod.node in pool and pod.is_daemon)
     barred = [pod.controller.name for pod in daemons if pod.controller and not pod.tolerates(_POOL)]
@@ -102,10 +102,10 @@ def _check_admission(found: Examination, api: Api, pods: Sequence[Json]) -> None
     except KubernetesRefusal as refusal:
         absent = "Pods can take GPUs without Tranche. Once Tranche schedules all nodes, apply admission.yaml."
         text = absent if refusal.status == 404 else f"It cannot be read. Apply the latest observe.yaml: {refusal}."
-        found.findings.append(Finding(subject, Verdict.ADVICE, text))
+        found.findings.append(Finding(subject, Severity.ADVICE, text))
         return
     wrong = "It only warns. Set validationActions to [Deny] in admission.yaml."
-    found.check(subject, "Deny" in binding["validationActions"], "It is enforced.", wrong, Verdict.ADVICE)
+    found.check(subject, "Deny" in binding["validationActions"], "It is enforced.", wrong, Severity.ADVICE)
     rules = binding.get("matchResources", {}).get("namespaceSelector", {}).get("matchExpressions", ())
     exempt = {name for rule in rules if rule["operator"] == "NotIn" for name in rule["values"]}
     stopped = {pod["metadata"]["namespace"] for pod in pods if _is_device_daemon(pod)} - exempt
@@ -114,7 +114,7 @@ def _check_admission(found: Examination, api: Api, pods: Sequence[Json]) -> None
     others = {pod["spec"].get("schedulerName", SCHEDULER) for pod in pods} - {SCHEDULER, "default-scheduler"}
     if unnamed := [name for name in others if name not in binders]:
         text = f"Pods name other schedulers: {some(unnamed)}. See that admission.yaml lets their accounts bind pods."
-        found.findings.append(Finding(subject, Verdict.ADVICE, text))
+        found.findings.append(Finding(subject, Severity.ADVICE, text))
 
 
 def _is_device_daemon(pod: Json) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from launchers.findings import Examination, Verdict
+from launchers.findings import Examination, Severity
 from launchers.kubernetes.api import Api, KubernetesRefusal
 from launchers.kubernetes.pods import Pod
 
@@ -28,7 +28,7 @@ def check(found: Examination, api: Api, gpu_pods: Sequence[Pod]) -> None:
     def require(rights: Sequence[str], namespace: str, purpose: str, fix: str, *, is_needed: bool) -> None:
         lacking = ", ".join(right for right in rights if not _may(api, right, namespace))
         right, wrong = f"The launcher may {purpose}.", f"To {purpose}, the launcher lacks: {lacking}. {fix}"
-        found.check("permissions", not lacking, right, wrong, Verdict.PROBLEM if is_needed else Verdict.ADVICE)
+        found.check("permissions", not lacking, right, wrong, Severity.PROBLEM if is_needed else Severity.ADVICE)
 
     require(TO_OBSERVE, "", "observe", "Apply observe.yaml.", is_needed=True)
     require(TO_SCHEDULE, "", "schedule", "Apply schedule.yaml.", is_needed=bool(awaited))

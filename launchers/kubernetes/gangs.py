@@ -19,7 +19,7 @@ from launchers.kubernetes.pod_requests import PodTerms
 from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.resources import MIB
 from launchers.kubernetes.suitable_nodes import SuitableNodes
-from launchers.kubernetes.workloads import Unreadable, Workload
+from launchers.kubernetes.workloads import ControllerSpec, Unreadable
 from launchers.protocol import Arrival, Payer, ScopeKind
 
 REPLACED_WITHIN_S = 60
@@ -221,7 +221,7 @@ class Gangs:
         self._journal.note("gangs", [asdict(gang) for gang in self._kept.values()])
 
 
-def _resumable(terms: PodTerms, workloads: Sequence[Workload]) -> bool | None:
+def _resumable(terms: PodTerms, workloads: Sequence[ControllerSpec]) -> bool | None:
     """That a controller would make its pods again does not say that they have saved anything."""
     if not workloads or terms.resumable is False:
         return False

@@ -11,7 +11,7 @@ _OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class VolumeSpec:
     """What a claim asks for, or a volume offers."""
 
     storage_class: str
@@ -19,7 +19,7 @@ class Shape:
     access: frozenset[str]
     size: int
 
-    def covers(self, asked: "Shape") -> bool:
+    def covers(self, asked: "VolumeSpec") -> bool:
         is_alike = (self.storage_class, self.mode) == (asked.storage_class, asked.mode)
         return is_alike and self.access >= asked.access and self.size >= asked.size
 
@@ -30,7 +30,7 @@ class Claim:
     name: str
     uid: str
     version: str
-    shape: Shape
+    shape: VolumeSpec
     selector: Term
     volume: str
     is_bound: bool
@@ -42,7 +42,7 @@ class Claim:
 class Volume:
     name: str
     version: str
-    shape: Shape
+    shape: VolumeSpec
     labels: dict[str, str]
     affinity: Affinity
     claimed_by: tuple[str, str, str] | None
@@ -101,8 +101,8 @@ def read_storage_class(found: Json) -> StorageClass:
     return StorageClass(found.get("volumeBindingMode") == "WaitForFirstConsumer", provisions)
 
 
-def _shape(found: Json, size: Json | None) -> Shape:
+def _shape(found: Json, size: Json | None) -> VolumeSpec:
     spec, annotations = found["spec"], found["metadata"].get("annotations") or {}
     storage_class = annotations.get(_OLD_CLASS) or spec.get("storageClassName") or ""
     access = frozenset(spec.get("accessModes") or ())
-    return Shape(storage_class, spec.get("volumeMode", "Filesystem"), access, amounts(size)["storage"])
+    return VolumeSpec(storage_class, spec.get("volumeMode", "Filesystem"), access, amounts(size)["storage"])

@@ -20,7 +20,7 @@ class Unreadable(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Workload:
+class ControllerSpec:
     uid: str = ""
     owner: Controller | None = None
     """The JobSet that has made it."""
@@ -50,15 +50,17 @@ class Workloads:
     def __init__(self, api: Api) -> None:
         self.jobs = Mirror(api, "/apis/batch/v1/jobs", _read_workload, is_optional=True)
         self._api = api
-        self._fetched: dict[Controller, Workload] = {}
+        self._fetched: dict[Controller, ControllerSpec] = {}
         """Those of other kinds, which a cluster may not have, and Jobs that are newer than the watch."""
         self._failed: dict[Controller, tuple[float, str]] = {}
 
-    def of(self, namespace: str, controller: Controller) -> Workload:
+    def of(self, namespace: str, controller: Controller) -> ControllerSpec:
         if (job := self.jobs.items.get(f"{namespace}/{controller.name}")) and job.uid == controller.uid:
             return job
         if controller not in self._fetched:
-            self._fetched[controller] = self._fetch(namespace, controller) if controller.counts_pods else Workload()
+            self._fetched[controller] = (
+                self._fetch(namespace, controller) if controller.counts_pods else ControllerSpec()
+            )
         return self._fetched[controller]
 
     def keep_only(self, controllers: Collection[Controller | None]) -> None:
@@ -71,20 +73,20 @@ class Workloads:
             return controller
         return _read_workload(self._api.call("GET", owner.path(namespace))).owner or owner
 
-    def _fetch(self, namespace: str, controller: Controller) -> Workload:
+    def _fetch(self, namespace: str, controller: Controller) -> ControllerSpec:
         if controller not in self._failed:
             try:
                 found = _read_workload(self._api.call("GET", controller.path(namespace)))
                 return replace(found, started_s=found.started_s or int(time.time()))
             except KubernetesRefusal as refusal:
                 if not refusal.may_pass:
-                    return Workload()
+                    return ControllerSpec()
                 message = f"Its {controller.kind} cannot be read: {refusal}"
                 self._failed[controller] = time.monotonic() + READ_AGAIN_S, message
         raise Unreadable(self._failed[controller][1])
 
 
-def _read_workload(found: Json) -> Workload:
+def _read_workload(found: Json) -> ControllerSpec:
     spec, owner = found.get("spec") or {}, controller_of(found["metadata"])
     rules = (rule for rule in (spec.get("podFailurePolicy") or {}).get("rules") or () if rule["action"] == "Ignore")
     patterns = (each for rule in rules for each in rule.get("onPodConditions") or ())
@@ -93,7 +95,7 @@ def _read_workload(found: Json) -> Workload:
     is_resuming = any(
         (each["type"], each["status"]) == ("Suspended", "True") for each in status.get("conditions") or ()
     )
-    return Workload(
+    return ControllerSpec(
         uid=found["metadata"]["uid"],
         owner=owner if owner and owner.resumes_its_jobs else None,
         active_deadline_s=(spec.get("runPolicy") or spec).get("activeDeadlineSeconds"),

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from launchers.doctor import LARGEST_SKEW_S, skew_s, some
-from launchers.findings import Examination, Finding, Verdict
+from launchers.findings import Examination, Finding, Severity
 from launchers.inventory import NodeReport
 from launchers.local.host import ANSWER_WITHIN_S, environment_without_token, python_on
 from launchers.local.specs import OWNER
@@ -37,7 +37,7 @@ def examine(counts: Mapping[str, int | None], remote_shell: Sequence[str], jobs_
         _check_users(found, hosts, jobs_as)
         off = [f"{name} ({said['skew_s']:.0f} s)" for name, said in hosts.items() if said["skew_s"] > LARGEST_SKEW_S]
         wrong = f"These differ from this machine's, which confuses logs and files' times: {some(off)}. Run NTP."
-        found.check("clock", not off, "The hosts' clocks agree with this machine's.", wrong, Verdict.ADVICE)
+        found.check("clock", not off, "The hosts' clocks agree with this machine's.", wrong, Severity.ADVICE)
     if len(hosts) > 1:
         apart = [name for name, said in hosts.items() if said["file_system"] in LOCAL_FILE_SYSTEMS]
         wrong = (
@@ -45,7 +45,7 @@ def examine(counts: Mapping[str, int | None], remote_shell: Sequence[str], jobs_
             "what it saved there. Give a shared folder with --workdir."
         )
         # One host may serve its own disk to the others.
-        found.check("workdir", len(apart) <= 1, "Jobs' folders are on a shared file system.", wrong, Verdict.ADVICE)
+        found.check("workdir", len(apart) <= 1, "Jobs' folders are on a shared file system.", wrong, Severity.ADVICE)
     return found
 
 
@@ -80,7 +80,7 @@ def _check_gpus(found: Examination, hosts: Hosts, counts: Mapping[str, int | Non
     found.check("GPUs", not failing, f"There are {sum(node.gpus for node in found.nodes)}.", wrong)
     if overstated:
         text = f"nvidia-smi lists fewer than are given on {some(overstated)}. That is fit only for a trial."
-        found.findings.append(Finding("GPUs", Verdict.ADVICE, text))
+        found.findings.append(Finding("GPUs", Severity.ADVICE, text))
 
 
 def _check_users(found: Examination, hosts: Hosts, jobs_as: str) -> None:
@@ -88,13 +88,16 @@ def _check_users(found: Examination, hosts: Hosts, jobs_as: str) -> None:
     uids = {name: None if jobs_as == OWNER else said["user_uid"] for name, said in hosts.items()}
     powerless = [name for name, said in hosts.items() if said["login_uid"] not in (0, uids[name])]
     if not jobs_as:
-        verdict, text = Verdict.PROBLEM, "The launcher does not start without --jobs-as. Give `owner`, or a Unix user."
+        verdict, text = Severity.PROBLEM, "The launcher does not start without --jobs-as. Give `owner`, or a Unix user."
     elif absent:
-        verdict, text = Verdict.PROBLEM, f"There is no user “{jobs_as}” on {some(absent)}. Add it."
+        verdict, text = Severity.PROBLEM, f"There is no user “{jobs_as}” on {some(absent)}. Add it."
     elif powerless:
-        verdict, text = Verdict.PROBLEM, f"Only root can run jobs as another user. Log in as root on {some(powerless)}."
+        verdict, text = (
+            Severity.PROBLEM,
+            f"Only root can run jobs as another user. Log in as root on {some(powerless)}.",
+        )
     elif any(uids[name] in (0, said["login_uid"]) for name, said in hosts.items()):
-        verdict, text = Verdict.ADVICE, "Jobs have the launcher's rights. For several people, use --jobs-as owner."
+        verdict, text = Severity.ADVICE, "Jobs have the launcher's rights. For several people, use --jobs-as owner."
     else:
-        verdict, text = Verdict.OK, f"Jobs can run as {'their owners' if jobs_as == OWNER else jobs_as}."
+        verdict, text = Severity.OK, f"Jobs can run as {'their owners' if jobs_as == OWNER else jobs_as}."
     found.findings.append(Finding("users", verdict, text))

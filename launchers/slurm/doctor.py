@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from launchers.doctor import LARGEST_SKEW_S, skew_s, some
-from launchers.findings import Examination, Verdict
+from launchers.findings import Examination, Severity
 from launchers.slurm import commands
 from launchers.slurm.config import SlurmConfig
 from launchers.slurm.job_requests import payer, request_of
@@ -16,20 +16,20 @@ from launchers.slurm.squeue import SlurmQueue
 
 OLDEST_VERSION = 22, 5
 _SETTINGS = [
-    ("SelectType", "cons_tres", Verdict.PROBLEM, "so that GPUs are shared out one by one"),
-    ("JobFileAppend", "1", Verdict.PROBLEM, "or a requeued job overwrites its output"),
-    ("JobRequeue", "1", Verdict.ADVICE, "or a job with --signal but no --requeue is never preempted"),
-    ("SchedulerParameters", "batch_sched_delay=0", Verdict.ADVICE, "or a released job waits up to 3 s"),
+    ("SelectType", "cons_tres", Severity.PROBLEM, "so that GPUs are shared out one by one"),
+    ("JobFileAppend", "1", Severity.PROBLEM, "or a requeued job overwrites its output"),
+    ("JobRequeue", "1", Severity.ADVICE, "or a job with --signal but no --requeue is never preempted"),
+    ("SchedulerParameters", "batch_sched_delay=0", Severity.ADVICE, "or a released job waits up to 3 s"),
     (
         "TaskPlugin",
         "cgroup",
-        Verdict.ADVICE,
+        Severity.ADVICE,
         "with ConstrainDevices=yes, or a job can use GPUs that it has not asked for",
     ),
 ]
 _PLUGINS = [
-    ("JobSubmitPlugins", "job_submit.lua", Verdict.PROBLEM, "Slurm starts GPU jobs before Tranche can hold them"),
-    ("CliFilterPlugins", "cli_filter.lua", Verdict.PROBLEM, "a job's --signal is unknown, and its notice is SIGTERM"),
+    ("JobSubmitPlugins", "job_submit.lua", Severity.PROBLEM, "Slurm starts GPU jobs before Tranche can hold them"),
+    ("CliFilterPlugins", "cli_filter.lua", Severity.PROBLEM, "a job's --signal is unknown, and its notice is SIGTERM"),
 ]
 
 
@@ -60,12 +60,12 @@ def _check_config(found: Examination, config: SlurmConfig, jobs: int) -> None:
     found.check("PreemptType", is_off, "Slurm does not preempt.", wrong)
     has_default = any(config.values.get(name, "").isdigit() for name in ("DefMemPerCPU", "DefMemPerNode"))
     wrong = "A job that names no memory takes a whole node's, and keeps others off its GPUs. Set DefMemPerCPU."
-    found.check("memory", has_default or not config.shares_memory, "Jobs share nodes.", wrong, Verdict.ADVICE)
+    found.check("memory", has_default or not config.shares_memory, "Jobs share nodes.", wrong, Severity.ADVICE)
     most = int(config.values.get("MaxJobCount", 0))
     wrong = f"Slurm has {jobs:,} of its {most:,} jobs, and refuses any beyond that. Raise MaxJobCount."
-    found.check("MaxJobCount", 2 * jobs < most, f"Slurm has {jobs:,} of its {most:,} jobs.", wrong, Verdict.ADVICE)
+    found.check("MaxJobCount", 2 * jobs < most, f"Slurm has {jobs:,} of its {most:,} jobs.", wrong, Severity.ADVICE)
     wrong = "Without slurmdbd, a job that ends while the launcher is down for MinJobAge is charged only until then."
-    found.check("accounting", config.has_accounting, "slurmdbd keeps the ends of jobs.", wrong, Verdict.ADVICE)
+    found.check("accounting", config.has_accounting, "slurmdbd keeps the ends of jobs.", wrong, Severity.ADVICE)
     asked_s = int(time.time())
     off_s = skew_s(commands.controller_time_s(), asked_s, time.time())
     wrong = f"slurmctld's clock is {off_s:.0f} s from this host's, which shortens notices. Synchronise the two."
@@ -78,11 +78,11 @@ def _check_nodes(found: Examination, site: Site) -> None:
     found.check("GPUs", gpus, f"{gpus:,} GPUs on {len(site.gpu_nodes):,} nodes.", wrong)
     without = [name for name in site.partitions if not any(name in node.partitions for node in site.gpu_nodes)]
     wrong = f"Unless job_submit.lua has them in CPU_PARTITIONS, it refuses --exclusive in: {some(without)}."
-    found.check("partitions", not without, "Each has GPUs.", wrong, Verdict.ADVICE)
+    found.check("partitions", not without, "Each has GPUs.", wrong, Severity.ADVICE)
     sets = (*site.limits.of_qos.values(), *site.limits.of_associations.values())
     holders = sorted({limit.holder for each in sets for (_, resource), limit in each.items() if "gpu" in resource})
     wrong = f"Slurm limits the GPUs of {some(holders)}, which can keep a project from its budget. Use Tranche's caps."
-    found.check("limits", not holders, "Slurm sets none on GPUs.", wrong, Verdict.ADVICE)
+    found.check("limits", not holders, "Slurm sets none on GPUs.", wrong, Severity.ADVICE)
 
 
 def _check_jobs(found: Examination, site: Site, jobs: list[SlurmJob]) -> None:

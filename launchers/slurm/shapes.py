@@ -11,7 +11,7 @@ from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.nodes import SlurmNode, Unsupported
 
 
-class Shape(NamedTuple):
+class JobShape(NamedTuple):
     replicas: int
     gpus: int
     """On each node, like the rest. What does not divide evenly is rounded up."""
@@ -23,7 +23,7 @@ class Shape(NamedTuple):
         return self.gpus <= node.report.gpus and self.cpus <= (node.cpus or self.cpus) and has_memory
 
 
-def shape_of(job: SlurmJob, nodes: Sequence[SlurmNode], *, shares_memory: bool) -> Shape:
+def shape_of(job: SlurmJob, nodes: Sequence[SlurmNode], *, shares_memory: bool) -> JobShape:
     """`nodes` are those that it may have."""
     least = max(job.node_count, ceil(job.tasks / job.tasks_per_node) if job.tasks_per_node else 1)
     for replicas in range(least, len(nodes) + 1):
@@ -33,7 +33,7 @@ def shape_of(job: SlurmJob, nodes: Sequence[SlurmNode], *, shares_memory: bool) 
     raise Unsupported(f"The {len(nodes)} nodes with GPUs that it may have cannot hold its GPUs, CPUs and memory.")
 
 
-def _spread_over(job: SlurmJob, replicas: int, shares_memory: bool) -> Shape:
+def _spread_over(job: SlurmJob, replicas: int, shares_memory: bool) -> JobShape:
     tasks = ceil(job.tasks / replicas)
     per_node, per_task = job.gpus // job.node_count, job.gpus // job.tasks
     gpus = {"node": per_node, "task": per_task * tasks}.get(job.gpus_asked_per, ceil(job.gpus / replicas))
@@ -42,10 +42,10 @@ def _spread_over(job: SlurmJob, replicas: int, shares_memory: bool) -> Shape:
         memory_mib = job.memory_mib_per_gpu * gpus
     else:
         memory_mib = job.least_memory_mib * (cpus if job.is_memory_per_cpu else 1)
-    return Shape(replicas, gpus, cpus, memory_mib if shares_memory else 0)
+    return JobShape(replicas, gpus, cpus, memory_mib if shares_memory else 0)
 
 
-def _with_whole_nodes(job: SlurmJob, shape: Shape, fitting: list[SlurmNode], shares_memory: bool) -> Shape:
+def _with_whole_nodes(job: SlurmJob, shape: JobShape, fitting: list[SlurmNode], shares_memory: bool) -> JobShape:
     """For --exclusive, and for --mem=0, which is all of a node's memory."""
     if job.is_exclusive:
         sizes = sorted(node.report.gpus for node in fitting)

@@ -10,7 +10,7 @@ import typer
 
 from budgets.units import counted
 from launchers.driver import ClusterError
-from launchers.findings import Examination, Finding, Verdict
+from launchers.findings import Examination, Finding, Severity
 from portal.cli.launcher import (
     SSH,
     Dcgm,
@@ -85,7 +85,7 @@ def _report(kind: str, examine: Callable[[], Examination], url: str, token: str,
     try:
         found = examine()
     except ClusterError as error:
-        found = Examination([Finding("site", Verdict.PROBLEM, f"It cannot be read: {error}")])
+        found = Examination([Finding("site", Severity.PROBLEM, f"It cannot be read: {error}")])
     if dcgm:
         check_metrics(found, exporters(dcgm))
     check_server(found, kind, url, token)
@@ -95,7 +95,7 @@ def _report(kind: str, examine: Callable[[], Examination], url: str, token: str,
     else:
         width = max(len(each.subject) for each in found.findings)
         print_text(*(f"{each.verdict:7}  {each.subject:{width}}  {each.text}" for each in found.findings))
-        problems, advice = counted(counts[Verdict.PROBLEM], "problem"), counted(counts[Verdict.ADVICE], "piece")
+        problems, advice = counted(counts[Severity.PROBLEM], "problem"), counted(counts[Severity.ADVICE], "piece")
         print_text("", f"{problems}, {advice} of advice.")
-    if counts[Verdict.PROBLEM]:
+    if counts[Severity.PROBLEM]:
         raise typer.Exit(Exit.REFUSED)

@@ -35,7 +35,8 @@ def _full_bound(state: State, pending: PendingJob) -> tuple[str, int, float] | N
     if bounds is None:
         return None
     for_project = 0 if project.yields else bounds.of_entitlement * project.entitled_gpus
-    if (held_gpus := _long_gpus(state, project)) >= for_project:
+    # Until somebody has a budget, there is nobody's entitlement to keep GPUs for.
+    if project.path[0].rate_gpus and (held_gpus := _long_gpus(state, project)) >= for_project:
         return project.name, held_gpus, for_project
     held_gpus, for_cluster = _long_gpus(state, project.path[0]), bounds.of_cluster * state.fleet.healthy_gpus
     return ("the cluster", held_gpus, for_cluster) if held_gpus >= for_cluster else None

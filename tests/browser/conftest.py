@@ -1,13 +1,18 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 from tests.browser.portal import FOUND_THE_LAB, Portal
+
+IS_DARK = "matchMedia('(prefers-color-scheme: dark)').matches"
+KINDS_OF_ELEMENT = "[...document.body.querySelectorAll('*')].map(e => `${e.tagName} ${e.getAttribute('class')}`)"
 
 expect.set_options(timeout=60_000)
 
@@ -32,9 +37,15 @@ def page():
 
 @pytest.fixture
 def check_accessibility(page):
+    """axe takes seconds, so it runs again on a page only if that has elements of a new kind, or another look."""
+    checked = defaultdict(set)
+
     def check():
-        results = Axe().run(page)
-        assert results.violations_count == 0, f"{page.url}\n{results.generate_report()}"
+        look = re.sub(r"\d+|\?.*", "", page.url), page.viewport_size["width"], page.evaluate(IS_DARK)
+        if not (kinds := set(page.evaluate(KINDS_OF_ELEMENT))) <= checked[look]:
+            results = Axe().run(page)
+            assert results.violations_count == 0, f"{page.url}\n{results.generate_report()}"
+            checked[look] |= kinds
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{page.url} scrolls sideways"
 
     return check

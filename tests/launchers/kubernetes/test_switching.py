@@ -5,7 +5,7 @@ import subprocess
 
 import yaml
 
-from launchers.findings import Verdict
+from launchers.findings import Severity
 from launchers.kubernetes.api import Api
 from launchers.kubernetes.credentials import from_kubeconfig
 from launchers.kubernetes.doctor import examine
@@ -70,7 +70,7 @@ def examined(kube, token=None):
 
 
 def complaints(examination):
-    return {each.subject: each for each in examination.findings if each.verdict is not Verdict.OK}
+    return {each.subject: each for each in examination.findings if each.verdict is not Severity.OK}
 
 
 def test_the_doctor_finds_nothing_wrong_with_the_shipped_manifests(kube):
@@ -102,5 +102,5 @@ def test_the_doctor_says_what_to_change(kube, monkeypatch):
         "admission policy": "volcano",
     }
     assert {subject: text for subject, text in expected.items() if text in found[subject].text} == expected
-    assert (found.keys(), found["permissions"].verdict) == (expected.keys(), Verdict.PROBLEM)
+    assert (found.keys(), found["permissions"].verdict) == (expected.keys(), Severity.PROBLEM)
     assert "observe.yaml" in complaints(examined(kube, kube.token("default", kube.namespace)))["permissions"].text

@@ -2,7 +2,7 @@
 
 import pytest
 
-from launchers.findings import Verdict
+from launchers.findings import Severity
 from launchers.slurm import commands, doctor
 from tests.installation import eventually
 from tests.launchers.slurm.site import USER
@@ -161,7 +161,7 @@ def test_the_queue_is_listed_only_for_a_sign_of_change(slurm, hand, monkeypatch)
 
 def test_the_doctor_names_what_to_change(slurm):
     def troubles():
-        return {each.subject: each.text for each in doctor.examine().findings if each.verdict is Verdict.PROBLEM}
+        return {each.subject: each.text for each in doctor.examine().findings if each.verdict is Severity.PROBLEM}
 
     assert troubles() == {}
     job = slurm.sbatch(GPU, "-C[old|new]")

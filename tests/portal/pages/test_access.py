@@ -28,7 +28,7 @@ def visits(lab):
     waiting = [lab.submit(actor=lab.researcher, replicas=2, gpus=8).pk]
     return {
         **dict.fromkeys(["home", "jobs", "budgets", "ledger", "accounts", "people", "clusters"], ([], EVERYONE, None)),
-        **dict.fromkeys(["cluster", "queue", "nodes", "contract"], (["h100"], EVERYONE, None)),
+        **dict.fromkeys(["cluster", "queue", "nodes", "contract", "resuming"], (["h100"], EVERYONE, None)),
         **dict.fromkeys(["plans", "requests", "movements", "inbox", "audit", "export-audit"], ([], EVERYONE, None)),
         "calendar": (["h100"], EVERYONE, None),
         **dict.fromkeys(["idle-gpus", "outside-use"], (["h100"], EVERYONE, None)),

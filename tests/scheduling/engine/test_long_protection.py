@@ -14,7 +14,7 @@ def test_beyond_its_projects_bound_a_long_job_waits_while_one_that_can_resume_st
     cluster = Bench(4, {"a": 4, "b": 28})
     first, second, third = (cluster.submit("a", 4, **LONG) for _ in range(3))
     resumable = cluster.submit("a", 4)
-    assert cluster.starts() == [first, second, resumable]
+    assert cluster.starts() == [resumable, first, second]
     blocker = cluster.standing(third).blocker
     assert (blocker.code, blocker.numbers) == ("long-protection", {"held_gpus": 8, "bound_gpus": 8, "account": "a"})
     assert "--requeue" in blocker.text
@@ -33,6 +33,12 @@ def test_a_long_job_that_is_larger_than_the_bound_starts_once_its_project_has_no
     cluster = Bench(4, {"a": 2, "b": 30})
     job = cluster.submit("a", 16, **LONG)
     assert cluster.starts() == [job]
+
+
+def test_in_a_lab_without_any_budget_only_the_clusters_bound_holds():
+    cluster = Bench(4, {"a": 0})
+    jobs = [cluster.submit("a", 8, **LONG) for _ in range(4)]
+    assert cluster.starts() == jobs[:3]
 
 
 def test_a_project_that_must_yield_its_gpus_gets_no_long_protection():

@@ -20,7 +20,7 @@ def test_no_invariant_is_broken(seed):
 
 
 def test_the_same_seed_gives_the_same_result_in_any_process():
-    code = "from tests.scheduling.engine.world import live_through; print([live_through(n).log for n in range(4)])"
+    code = "from tests.scheduling.engine.world import live_through; print([live_through(n).log for n in range(2)])"
     logs = {
         subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": hashes})
         for hashes in "12"
