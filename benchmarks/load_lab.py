@@ -24,8 +24,9 @@ def found(scale: int) -> None:
     """Run inside the installation. It prints the tokens and the sessions."""
     from django.test import Client
 
-    from budgets import accounts
+    from budgets import accounts, clock
     from budgets.models import Role, User
+    from budgets.periods import current_period
     from budgets.units import HOUR_S
     from governance.plans import edits
     from governance.plans.publishing import publish_now
@@ -41,7 +42,8 @@ def found(scale: int) -> None:
     for name, count in CLUSTERS.items():
         nodes = [NodeReport(f"n{each}", 8, taints=(SPARE,) * (each < SPARE_NODES)) for each in range(count * scale)]
         cluster = inventory.create_cluster(actor=admin, name=name, nodes=nodes)
-        lines = [edits.hours(cluster, tree[path].pk, cluster.gpus * HOUR_S // len(paths) * 12) for path in paths]
+        span_s = min(12 * HOUR_S, clock.seconds_between(clock.now(), current_period().ends_at) * 9 // 10)
+        lines = [edits.hours(cluster, tree[path].pk, cluster.gpus * span_s // len(paths)) for path in paths]
         publish_now(actor=admin, title="Budgets", edits=lines)
         keys[name] = tokens.issue_token(actor=admin, name="load", cluster=cluster)[1]
     for number in range(PEOPLE):

@@ -11,7 +11,7 @@ from portal.middleware.guards import View
 SHARE = 0.1
 BURST_S = 1.0
 LONGEST_WAIT_S = 0.2
-OLDEST_PAGE_S = 60
+OLDEST_PAGE_S = 300
 """A page that is this old is refreshed even if the share is spent."""
 
 
