@@ -52,7 +52,7 @@ STACKS = {
     **dict.fromkeys(["portal/pages/test_access", "governance/test_outlook", "governance/test_dates"], EMBEDDED),
     **dict.fromkeys(["portal/", "governance/", "planning/", "notifications/", "releases/"], PRODUCTION),
     **dict.fromkeys(["system/test_loop", "system/test_faults"], PRODUCTION),
-    **dict.fromkeys(["browser/test_governance", "browser/test_operations"], PRODUCTION),
+    "browser/test_operations": PRODUCTION,
     "": EMBEDDED,
 }
 """The first that a test's name begins with. To keep CI short, only the ledger and the cycle are tested on both."""
