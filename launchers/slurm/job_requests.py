@@ -92,7 +92,7 @@ def request_of(job: SlurmJob, site: Site, reserved: Sequence[Reservation] = ()) 
 def reservations_in_the_way(job: SlurmJob, site: Site, now_s: float) -> tuple[Reservation, ...]:
     if job.reservation:
         return ()
-    until_s = now_s + TIME_TO_START_S + (job.least_time_s or job.time_limit_s or inf)
+    until_s = now_s + TIME_TO_START_S + (job.shortest_limit_s or inf)
     return tuple(each for each in site.reservations.values() if each.is_in_the_way(now_s, until_s))
 
 
@@ -115,7 +115,7 @@ def _own_reservations(job: SlurmJob, site: Site) -> list[Reservation]:
 def _usable_partitions(job: SlurmJob, site: Site) -> tuple[list[str], str]:
     """If none would take it now: all of them, and why it waits."""
     asked = [site.partitions[name] for name in job.partitions.split(",") if name in site.partitions]
-    least_s = job.least_time_s or job.time_limit_s or 0
+    least_s = job.shortest_limit_s or 0
     usable = [each for each in asked if each.is_up and least_s <= each.longest_s]
     usable = [each for each in usable if not each.is_closed_to(job.account)] or usable
     why = f"The partition {job.partitions} is down, or its longest time limit is shorter than the job's."

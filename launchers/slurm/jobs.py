@@ -84,6 +84,11 @@ class SlurmJob:
         return f"{self.raw_id}@{self.started_s}"
 
     @property
+    def shortest_limit_s(self) -> int | None:
+        """With which Slurm would start it."""
+        return self.least_time_s or self.time_limit_s
+
+    @property
     def is_memory_per_cpu(self) -> bool:
         return self.memory_mib != self.least_memory_mib * self.node_count
 

@@ -31,7 +31,7 @@ def _placement(job: SlurmJob, decision: Decision, site: Site) -> dict[str, objec
     terms: dict[str, object] = {"ReqNodeList": ",".join(nodes), "NumNodes": f"{len(nodes)}-{len(nodes)}"}
     if len(asked := job.partitions.split(",")) > 1:
         # Slurm tries only the first at once, and leaves the others to backfill.
-        least_s = job.least_time_s or job.time_limit_s or 0
+        least_s = job.shortest_limit_s or 0
         usable = [each for each in site.partitions_with(nodes) if each.name in asked and least_s <= each.longest_s]
         usable.sort(key=lambda each: (each.is_closed_to(job.account), asked.index(each.name)))
         terms["Partition"] = usable[0].name if usable else job.partitions

@@ -120,9 +120,8 @@ def job_record(job: Job, contract: Contract, attempt: Attempt | None = None, pre
         protection_s, notice_s = attempt.protection_s, attempt.notice_s
     else:
         is_exempt = job.protection_grant_id or job.no_preemption
-        protection_s = min(
-            job.min_runtime_s, job.min_runtime_s if is_exempt else contract.longest_protection_of(job.job_class)
-        )
+        longest_s = job.min_runtime_s if is_exempt else contract.longest_protection_of(job.job_class)
+        protection_s = min(job.min_runtime_s, longest_s)
         notice_s = contract.free_notice_s if job.job_class == Job.Class.FREE else contract.notice_s
     declared = {name: getattr(job, name) for name in _ENGINE_FIELDS}
     declared.update(
