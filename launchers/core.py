@@ -110,6 +110,7 @@ class Launcher:
             answer = self.client.call("PUT", "launcher/inventory", body | changes)
             self.epoch, self._reported_nodes = answer["epoch"], {node.name: node for node in nodes}
             self._put_off("heartbeat", HEARTBEAT_S)
+            self.driver.announce_limits(answer["stated_limits"])
             if is_whole:
                 self._put_off("nodes", WHOLE_INVENTORY_EVERY_S)
             if self._repair_hook and not self.only_observes:

@@ -1,7 +1,7 @@
 """What a launcher's core asks of the cluster that it drives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from launchers.inventory import NodeReport
@@ -63,6 +63,9 @@ class Driver(ABC):
 
     def inform(self, key: str, terms: str) -> None:  # noqa: B027
         """Tell an arrival's owner the terms on which it has been queued."""
+
+    def announce_limits(self, stated: Mapping[str, str]) -> None:  # noqa: B027
+        """Let the cluster tell a job without a time limit what it gets, as it is submitted. `stated` is by account."""
 
     def remove(self, key: str, reason: str) -> None:  # noqa: B027
         """An arrival has ended in Tranche, and will not be started again."""

@@ -56,6 +56,7 @@ class Stay:
     """By kind of event, a mark of the last that the server has."""
     withdrawn_leave_by_s: int | None = None
     """When its last withdrawn notice would have run out."""
+    is_requeued: bool = False
 
     @property
     def attempt(self) -> int:
@@ -96,7 +97,8 @@ class Stay:
                 events.append(Event(self.attempt, EventKind.LOGGED, started_at, started_at, log=self.log))
         if self.ended_s is not None:
             how = self.interrupted, self.exit_code, self.message, self.log
-            events.append(Event(self.attempt, EventKind(self.end), moment(self.ended_s), started_at, *how))
+            end = Event(self.attempt, EventKind(self.end), moment(self.ended_s), started_at, *how)
+            events.append(replace(end, is_requeued=self.is_requeued))
         return [event for event in events if self.acknowledged.get(event.kind) != _mark(event)]
 
 

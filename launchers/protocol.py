@@ -12,6 +12,8 @@ MAX_MESSAGE_CHARS = 2000
 MAX_LOG_CHARS = 65_536
 WITHDRAWN = "It was withdrawn in the cluster."
 """Why an arrival has ended that was missing from a roll call."""
+OTHER_SCOPES = "*"
+"""Among the stated time limits, it stands for every account that is not named."""
 
 
 class EventKind(StrEnum):
@@ -45,6 +47,8 @@ class Event:
     connect: str = ""
     native_id: str = ""
     """What the cluster's own accounting calls it, so that an import of that does not charge it again."""
+    is_requeued: bool = False
+    """With `lost`: the cluster has put the job back in its queue, so it runs again even if it cannot resume."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -198,12 +198,15 @@ def restart_wait(job: Job, at: datetime) -> None:
     job.queued_at = job.queued_at and max(at, job.queued_at)
 
 
-def end(attempt: Attempt, outcome: Outcome, at: datetime) -> None:
-    """End an attempt, and requeue or end its job. The caller settles the attempt's charges and saves it."""
+def end(attempt: Attempt, outcome: Outcome, at: datetime, *, is_requeued: bool = False) -> None:
+    """End an attempt, and requeue or end its job. The caller settles the attempt's charges and saves it.
+
+    A job that `is_requeued` by its cluster may run again even if it cannot resume.
+    """
     _step(attempt, AttemptTransition.END, ended_at=at, outcome=outcome)
     if outcome in Attempt.NOT_STARTED:
         _avoid(attempt.job, attempt.nodes)
-    transition, reason, back_off_s = _next_for_job(attempt, outcome)
+    transition, reason, back_off_s = _next_for_job(attempt, outcome, is_requeued)
     if transition is JobTransition.REQUEUE:
         at = min(at, clock.now()) + timedelta(seconds=back_off_s)
     move([attempt.job], transition, at, reason)
@@ -226,10 +229,10 @@ def would_requeue(attempt: Attempt, outcome: str = "") -> bool:
     return _next_for_job(attempt, outcome or attempt.outcome)[0] is JobTransition.REQUEUE
 
 
-def _next_for_job(attempt: Attempt, outcome: str) -> tuple[JobTransition, str, int]:
+def _next_for_job(attempt: Attempt, outcome: str, is_requeued: bool = False) -> tuple[JobTransition, str, int]:
     """What an attempt's outcome does to its job: the transition, the reason if it ends, and the back-off if not."""
     job = attempt.job
-    may_run_again = job.resumable or not attempt.started_at
+    may_run_again = job.resumable or is_requeued or not attempt.started_at
     allowed: float
     match outcome:
         case Outcome.COMPLETED:

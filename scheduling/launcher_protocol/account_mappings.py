@@ -25,10 +25,7 @@ class AccountMappings:
 
     def project(self, payer: Payer) -> Account:
         where = f"The {payer.kind} “{payer.scope}”"
-        tops = self._mapped.get(payer.scope.casefold())
-        if tops is None and payer.kind is ScopeKind.ACCOUNT and len(self._named[payer.scope.casefold()]) == 1:
-            tops = self._named[payer.scope.casefold()]
-        projects = {project for top in tops or () for project in self.tree.projects(top) if not project.is_archived}
+        projects = self._projects_of(payer.scope.casefold(), payer.kind)
         if not projects:
             raise Refusal(f"{where} is mapped to no project on {self.cluster}. An operator can map it.")
         names = ", ".join(sorted(map(str, projects))[:5])
@@ -58,6 +55,16 @@ class AccountMappings:
     def scopes_of(self, project_id: int) -> list[str]:
         lineage = list(self.tree.lineage(self.tree.get(project_id)))
         return [name for above in lineage for name, tops in self._mapped.items() if above in tops]
+
+    def projects_by_account(self) -> dict[str, set[Account]]:
+        """By each name that a Slurm account may have, in lower case."""
+        return {name: self._projects_of(name, ScopeKind.ACCOUNT) for name in sorted({*self._mapped, *self._named})}
+
+    def _projects_of(self, scope: str, kind: ScopeKind) -> set[Account]:
+        tops = self._mapped.get(scope)
+        if tops is None and kind is ScopeKind.ACCOUNT and len(self._named[scope]) == 1:
+            tops = self._named[scope]
+        return {project for top in tops or () for project in self.tree.projects(top) if not project.is_archived}
 
     @cached_property
     def _named(self) -> dict[str, list[Account]]:

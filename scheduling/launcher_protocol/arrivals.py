@@ -8,7 +8,8 @@ from django.db import transaction
 
 from budgets import clock, database
 from budgets.errors import Refusal
-from launchers.protocol import WITHDRAWN, Arrival, ScopeKind
+from budgets.units import format_duration
+from launchers.protocol import OTHER_SCOPES, WITHDRAWN, Arrival, ScopeKind
 from notifications.fault_isolation import set_aside_on_error
 from scheduling import engine
 from scheduling.clusters.contracts import Contracts
@@ -78,6 +79,17 @@ def report(
             answer.ended |= {key: reason or "It has completed." for key, reason in ended}
         answer.unknown = [key for key in others if key not in answer.ended]
     return answer
+
+
+def stated_limits(cluster: Cluster) -> dict[str, str]:
+    """In words, what a job without a time limit gets, by the accounts for which that differs from the rest."""
+    contracts = Contracts(cluster)
+    usual_s = contracts.base.stated_limit_s
+    stated = {OTHER_SCOPES: format_duration(usual_s)}
+    for name, projects in AccountMappings(cluster).projects_by_account().items() if contracts.overrides else ():
+        if (limits_s := {contracts.of(project.pk).stated_limit_s for project in projects}) - {usual_s}:
+            stated[name] = " or ".join(map(format_duration, sorted(limits_s)))
+    return stated
 
 
 def _update(job: Job, arrival: Arrival) -> None:

@@ -82,10 +82,13 @@ class AttemptRecorder:
             attempt.exit_code, attempt.message = event.exit_code, event.message
             if event.interrupted and event.kind is not EventKind.LOST and not attempt.leave_by:
                 notices.reinstate_withdrawn(self.cluster, attempt)
-            self.end(attempt, _outcome(attempt, event), at, refund=event.kind is EventKind.LOST)
+            is_lost = event.kind is EventKind.LOST
+            self.end(attempt, _outcome(attempt, event), at, refund=is_lost, is_requeued=is_lost and event.is_requeued)
 
-    def end(self, attempt: Attempt, outcome: Outcome, at: datetime, *, refund: bool = False) -> None:
-        lifecycle.end(attempt, outcome, at)
+    def end(
+        self, attempt: Attempt, outcome: Outcome, at: datetime, *, refund: bool = False, is_requeued: bool = False
+    ) -> None:
+        lifecycle.end(attempt, outcome, at, is_requeued=is_requeued)
         self.charges.charge_until(attempt, at)
         if refund or outcome == Outcome.EMERGENCY:
             refunds.refund_lost_work(self.charges, attempt, at)

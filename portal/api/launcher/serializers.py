@@ -212,6 +212,10 @@ class LeaseSerializer(Output):
     cluster = serializers.CharField()
     epoch = serializers.IntegerField()
     out_of_service = OutOfServiceSerializer(many=True)
+    stated_limits = serializers.DictField(
+        child=serializers.CharField(),
+        help_text="In words, what a job without a time limit gets: by Slurm account, and under `*` for the rest.",
+    )
 
 
 class InventorySerializer(Output):
@@ -287,6 +291,9 @@ class EventSerializer(Input):
     connect = serializers.CharField(required=False, allow_blank=True, max_length=2000)
     native_id = serializers.CharField(
         required=False, allow_blank=True, max_length=100, help_text="Its id in the cluster's own accounting."
+    )
+    is_requeued = serializers.BooleanField(
+        required=False, help_text="With `lost`: the cluster has queued the job again, even if it cannot resume."
     )
 
     def validate(self, attrs: dict[str, Any]) -> Event:

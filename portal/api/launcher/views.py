@@ -78,7 +78,7 @@ class LauncherViewSet(viewsets.ViewSet):
             body["only_changes"] |= None in names
         cluster = leases.report_inventory(self.cluster, **body)
         lease = {"cluster": cluster, "epoch": cluster.epoch, "out_of_service": leases.out_of_service(cluster)}
-        return Response(LeaseSerializer(lease).data)
+        return Response(LeaseSerializer(lease | {"stated_limits": arrivals.stated_limits(cluster)}).data)
 
     @extend_schema(parameters=[FeedQuerySerializer], responses=FeedSerializer)
     @action(detail=False)

@@ -8,6 +8,7 @@ import pytest
 from governance.plans import edits
 from launchers.protocol import Arrival, Payer, ScopeKind
 from scheduling.analytics.resuming import resuming_on
+from scheduling.clusters.contracts import set_term
 from scheduling.cycle.queue_status import standings_of
 from scheduling.jobs import lifecycle
 from scheduling.launcher_protocol import account_mappings, arrivals
@@ -132,3 +133,18 @@ def test_leadership_sees_what_can_resume_what_was_lost_and_whom_a_tighter_contra
     client.force_login(lab.leader)
     assert "1 job with 24 GPU-h" in client.get("/clusters/h100/resuming/").text
     assert "no job would have been hit" in client.get(f"/clusters/h100/resuming/?longest_s={2 * DAY}").text
+
+
+@pytest.mark.parametrize(("is_requeued", "state"), [(True, "queued"), (False, "failed")])
+def test_a_job_whose_node_fails_stays_the_same_job_if_its_cluster_requeues_it(lab, is_requeued, state):
+    lab.report(job := start(lab), "lost", is_requeued=is_requeued)
+    assert (job.state, job.min_runtime_s) == (state, 2 * DAY)
+
+
+def test_the_limit_that_is_stated_at_submission_follows_the_contract_of_each_account(lab):
+    assert arrivals.stated_limits(lab.cluster) == {"*": "7 d"}
+    account_mappings.map_scope(actor=lab.admin, cluster=lab.cluster, name="Everyone", account=lab.root)
+    set_term(lab.cluster, lab.pretraining, "default_limit_s", DAY)
+    set_term(lab.cluster, None, "default_limit_s", 3 * DAY)
+    assert arrivals.stated_limits(lab.cluster) == {"*": "3 d", "pretraining": "1 d", "everyone": "1 d or 3 d"}
+    assert arrive(lab, time_limit_s=None)[0].min_runtime_s == DAY
