@@ -11,20 +11,9 @@ import typer
 from budgets.units import counted
 from launchers.driver import ClusterError
 from launchers.findings import Examination, Finding, Severity
-from portal.cli.launcher import (
-    SSH,
-    Dcgm,
-    HostGpus,
-    Hosts,
-    JobsAs,
-    LauncherToken,
-    RemoteShell,
-    Url,
-    Workdir,
-    gpus_by_host,
-)
-from portal.cli.launcher_process import words
+from portal.cli.launcher import Dcgm, LauncherToken, Url
 from portal.cli.output import AsJson, Exit, print_json, print_text
+from portal.cli.plain_hosts import SSH, HostGpus, Hosts, JobsAs, RemoteShell, Workdir, plain_hosts
 from tranche.logins import LOCAL_URL
 
 app = typer.Typer(no_args_is_help=True, help="Check a site, and say what to change. It changes nothing itself.")
@@ -73,8 +62,7 @@ def local(
     """Check plain hosts. Give it the same options as their launcher."""
     from launchers.local.doctor import examine
 
-    counts, shell = gpus_by_host(host, gpus), words("--remote-shell", remote_shell) if host else []
-    folder = str(Path(workdir).resolve()) if workdir else ""
+    counts, shell, folder = plain_hosts(host, gpus, remote_shell, workdir)
     _report("local", lambda: examine(counts, shell, jobs_as, folder), url, token, dcgm, as_json)
 
 

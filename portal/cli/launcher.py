@@ -1,7 +1,5 @@
 """`tranche launcher KIND`: a command for each kind of cluster."""
 
-import re
-import socket
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -11,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from launchers.defaults import MEASURE_EVERY_S, NODE_LOST_AFTER_S, SLURM_POLL_S, SLURM_START_WITHIN_S, SLURM_WAKE_FILE
-from portal.cli.launcher_process import drive, guard_token, move_token_off_the_command_line, run_together, words
+from portal.cli.launcher_process import drive, guard_token, move_token_off_the_command_line, run_together
 from portal.cli.output import fail
+from portal.cli.plain_hosts import SSH, HostGpus, Hosts, JobsAs, RemoteShell, Workdir, plain_hosts
 from tranche.logins import LOCAL_URL
 
 if TYPE_CHECKING:
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
     from launchers.journal import Journal, JournalledDriver
     from launchers.local.driver import LocalDriver
 
-_HOST = re.compile(r"(\w[\w.-]{0,252})(?:=(\d{1,3}))?", re.ASCII)
-SSH = "ssh -o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterval=10"
 DEFAULT_RECORDS = Path(".tranche/launchers")
 Url = Annotated[str, typer.Option(envvar="TRANCHE_URL", help="The server.")]
 LauncherToken = Annotated[str, typer.Option(envvar="TRANCHE_TOKEN", help="A launcher's token.", show_default=False)]
@@ -32,15 +29,6 @@ Observe = Annotated[bool, typer.Option("--observe", help="Only meter use against
 Dcgm = Annotated[str, typer.Option(help="dcgm-exporter's metrics, such as http://{node}:9400/metrics.")]
 MeasureEvery = Annotated[float, typer.Option(min=0.1, max=120, help="Seconds between two readings of the GPUs.")]
 Hook = Annotated[str, typer.Option(help="A command to run when a node is out of service and empty.")]
-Hosts = Annotated[
-    list[str] | None, typer.Option(help="NAME or NAME=GPUS, reached by ssh; repeat it. Default: this machine.")
-]
-HostGpus = Annotated[int | None, typer.Option(min=1, max=256, help="On each host. Default: ask nvidia-smi.")]
-JobsAs = Annotated[
-    str, typer.Option(help="The Unix user that jobs run as, or `owner` for each one's own. It has no default.")
-]
-Workdir = Annotated[str, typer.Option(help="Where jobs get their folders. Default: ~/tranche-jobs.")]
-RemoteShell = Annotated[str, typer.Option(help="What reaches a host, given its name and a command.")]
 
 app = typer.Typer(no_args_is_help=True, help="Carry out a cluster's decisions.")
 
@@ -176,31 +164,20 @@ def local(
     from launchers.local.host import HostConnection
     from launchers.local.specs import JobSettings
 
-    counts = gpus_by_host(host, gpus)
+    counts, shell, workdir = plain_hosts(host, gpus, remote_shell, workdir)
     guard_token(token, jobs_as)
-    shell, made = words("--remote-shell", remote_shell) if host else [], list[LocalDriver]()
+    made = list[LocalDriver]()
 
     def make_driver(journal: "Journal", folder: Path) -> "LocalDriver":
         homes = {name: f"~/.tranche/hosts/{folder.name}/{name}" if host else str(folder / "host") for name in counts}
         hosts = [HostConnection(name, homes[name], count, shell, lost_after_s) for name, count in counts.items()]
-        site = JobSettings(jobs_as, str(Path(workdir).resolve()) if workdir else "", folder.name)
-        made.append(LocalDriver(journal, hosts, site, dead or ()))
+        made.append(LocalDriver(journal, hosts, JobSettings(jobs_as, workdir, folder.name), dead or ()))
         return made[0]
 
     def read_gpus(nodes: Sequence[str]) -> "Readings":
         return made[0].readings(nodes)
 
     drive(make_driver, url, token, records, dcgm=dcgm, gpus=read_gpus, every_s=measure_every_s, hook=repair_hook)
-
-
-def gpus_by_host(hosts: Sequence[str] | None, gpus: int | None) -> dict[str, int | None]:
-    """From --host and --gpus. Where the count is None, nvidia-smi is asked."""
-    counts: dict[str, int | None] = {}
-    for text in hosts or ():
-        if not (named := _HOST.fullmatch(text)) or named[1] in counts:
-            fail(f"--host takes NAME or NAME=GPUS, once for each, and “{text}” is not that.")
-        counts[named[1]] = int(named[2]) if named[2] else gpus
-    return counts or {socket.gethostname().partition(".")[0]: gpus}
 
 
 @app.command()
