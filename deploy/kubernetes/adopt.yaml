@@ -15,13 +15,21 @@ spec:
   matchConditions:
     - name: takes-whole-gpus
       expression: >-
-        object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name,
+        (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
+          has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name,
           string(dyn(c.resources.limits[name])) != '0' && name in
           ['nvidia.com/gpu', 'amd.com/gpu', 'amd.com/spx_nps1', 'amd.com/spx_nps2', 'amd.com/spx_nps4', 'amd.com/spx_nps8',
            'gpu.intel.com/i915', 'gpu.intel.com/xe', 'habana.ai/gaudi']))
     - name: names-no-other-scheduler-or-node
       expression: >-
         object.spec.schedulerName in ['default-scheduler', 'tranche'] && object.spec.?nodeName.orValue('') == ''
+    # Tranche would leave such a pod pending.
+    - name: asks-for-nothing-that-tranche-cannot-honour
+      expression: >-
+        !has(object.spec.resourceClaims)
+        && !object.spec.?affinity.?podAffinity.?requiredDuringSchedulingIgnoredDuringExecution.hasValue()
+        && !object.spec.?affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.hasValue()
+        && object.spec.?topologySpreadConstraints.orValue([]).all(each, each.whenUnsatisfiable != 'DoNotSchedule')
   mutations:
     # Tranche overwrites the annotation when it binds the pod.
     - patchType: ApplyConfiguration

@@ -38,8 +38,17 @@ def succeed(api: Api, pod: Pod) -> None:
     _set_status(api, pod, {"phase": "Succeeded", "reason": "DoneInTranche", "message": message})
 
 
-def set_condition(api: Api, pod: Pod, kind: str) -> None:
-    _set_status(api, pod, {"conditions": [{"type": kind, "status": "True"}]})
+def set_condition(api: Api, pod: Pod, kind: str, message: str = "") -> None:
+    _set_status(api, pod, {"conditions": [{"type": kind, "status": "True", "message": message}]})
+
+
+def fail(api: Api, pod: Pod, reason: str, message: str) -> None:
+    """Have a bound pod give up its node and stay as a failed pod. The kubelet keeps a condition that is not its own."""
+    set_condition(api, pod, f"tranche/{reason}", message)
+    limit_time(api, pod, 1)
+    if pod.started_s is None:
+        # No kubelet has taken it on, so none would confirm its end.
+        _set_status(api, pod, {"phase": "Failed", "reason": reason, "message": message})
 
 
 def delete(api: Api, pod: Pod, grace_s: int) -> None:

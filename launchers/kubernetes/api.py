@@ -85,12 +85,14 @@ class Api:
                 headers["Authorization"] = f"Bearer {token}"
             with self._http.stream(method, url, json=body, params=query, headers=headers, timeout=timeout_s) as answer:
                 if answer.status_code == 401:
-                    raise ClusterError("Kubernetes does not accept the launcher's credentials.")
+                    raise ClusterError("Kubernetes does not accept the credentials. They may have expired.")
                 if not answer.is_success:
                     raise KubernetesRefusal(answer.status_code, _complaint(answer))
                 yield answer
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-            raise ClusterError(f"Kubernetes cannot be reached at {self._credentials.server}: {error}.") from None
+            is_untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            hint = " Check the kubeconfig's certificate-authority." if is_untrusted else ""
+            raise ClusterError(f"Kubernetes cannot be reached at {self._credentials.server}: {error}.{hint}") from None
 
 
 def epoch_s(timestamp: str | None) -> int | None:

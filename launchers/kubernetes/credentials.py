@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from launchers.driver import ClusterError
+from launchers.kubernetes.credential_plugin import CredentialPlugin
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -39,16 +40,15 @@ def from_kubeconfig(path: Path, context: str = "") -> Credentials:
         config = yaml.safe_load(path.read_text())
         chosen = _named(config, "context", context or config["current-context"])
         cluster, user = _named(config, "cluster", chosen["cluster"]), _named(config, "user", chosen["user"]) or {}
-        if user.keys() & {"exec", "auth-provider"}:
-            raise ValueError("its user signs in through a plugin; give it a token, a tokenFile or a client certificate")
-        token_file = user.get("tokenFile") and path.parent / user["tokenFile"]
-        token = token_file.read_text if token_file else lambda: str(user.get("token", ""))
-        return Credentials(str(cluster["server"]), _tls(cluster, user, path.parent), token)
+        return Credentials(str(cluster["server"]), _tls(cluster, user, path.parent), _token(user, path.parent))
     except KeyError as error:
         raise ClusterError(f"The kubeconfig {path} has no {error}.") from None
     except (yaml.YAMLError, TypeError, AttributeError):
         # The parser's own message would quote the file, which holds secrets.
         raise ClusterError(f"{path} is not a kubeconfig.") from None
+    except FileNotFoundError as error:
+        named = f"The kubeconfig {path}" + ("" if error.filename == str(path) else f" names {error.filename}, which")
+        raise ClusterError(f"{named} does not exist.") from None
     except (OSError, ValueError) as error:
         raise ClusterError(f"The kubeconfig {path} cannot be used: {error}.") from None
 
@@ -58,6 +58,16 @@ def _named(config: Any, kind: str, name: str) -> Any:
         if entry["name"] == name:
             return entry[kind]
     raise ValueError(f"it has no {kind} named {name!r}")
+
+
+def _token(user: Any, folder: Path) -> Callable[[], str]:
+    if user.get("auth-provider"):
+        raise ValueError("its user has an auth-provider; give it an exec plugin, a token or a client certificate")
+    if user.get("exec"):
+        return CredentialPlugin(user["exec"], folder.absolute()).token
+    if token_file := user.get("tokenFile"):
+        return Path(folder, token_file).read_text
+    return lambda: str(user.get("token", ""))
 
 
 def _tls(cluster: Any, user: Any, folder: Path) -> ssl.SSLContext:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from formats.kubernetes.gpus import NVIDIA
 from launchers.doctor import some
+from launchers.driver import ClusterError
 from launchers.findings import Examination, Finding, Severity
 from launchers.inventory import Health
 from launchers.kubernetes import doctor_rights
 from launchers.kubernetes.api import Api, Json, KubernetesRefusal
 from launchers.kubernetes.nodes import BAD_CONDITIONS, POOL_TAINT, KubernetesNode, KubernetesNodes, read_live_node
 from launchers.kubernetes.outside_use import size_of
-from launchers.kubernetes.pod_requests import SCHEDULER
+from launchers.kubernetes.pod_requests import SCHEDULER, not_honoured
 from launchers.kubernetes.pods import Pod, Taint, read_pod
 from launchers.protocol import Payer, ScopeKind
 
@@ -20,20 +21,30 @@ OLDEST_VERSION = (1, 30)
 LARGEST_SKEW_S = 5
 _POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
 _POOL = Taint(POOL_TAINT, "", "NoSchedule")
+_STAND_IN = "tranche-stand-in"
 _HAS_A_CARD = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
 
 
 def examine(api: Api) -> Examination:
     """Raises `ClusterError` if the API server cannot be reached."""
     found = Examination()
-    _check_version(found, api)
-    _check_clock(found, api)
     try:
-        nodes = [read_live_node(each, BAD_CONDITIONS) for each in _listing(api, "/api/v1/nodes")]
-        manifests = _listing(api, "/api/v1/pods")
+        _check_version(found, api)
+        _check_clock(found, api)
+        _check_contents(found, api)
     except KubernetesRefusal as refusal:
-        found.findings.append(Finding("permissions", Severity.PROBLEM, f"Apply observe.yaml: {refusal}."))
-        return found
+        if refusal.status != 403:
+            raise ClusterError(f"The server answers with an error ({refusal}). Check its address and health.") from None
+        fix = "Apply observe.yaml and use its account, or an administrator's."
+        found.findings.append(
+            Finding("permissions", Severity.PROBLEM, f"Nothing more can be checked: {refusal}. {fix}")
+        )
+    return found
+
+
+def _check_contents(found: Examination, api: Api) -> None:
+    nodes = [read_live_node(each, BAD_CONDITIONS) for each in _listing(api, "/api/v1/nodes")]
+    manifests = _listing(api, "/api/v1/pods")
     pods = [read_pod(each) for each in manifests]
     gpu_pods = [pod for pod in pods if not pod.has_ended and size_of(pod, {})[0]]
     fleet = KubernetesNodes(0, {})
@@ -44,10 +55,24 @@ def examine(api: Api) -> Examination:
     _check_nodes(found, nodes)
     _check_taints(found, nodes, pods)
     _check_admission(found, api, manifests)
+    _check_pods(found, pods, manifests)
+
+
+def _check_pods(found: Examination, pods: Sequence[Pod], manifests: Sequence[Json]) -> None:
     turned_away = [f"{pod.namespace}/{pod.name} ({pod.problem})" for pod in pods if pod.is_waiting and pod.problem]
     wrong = f"These pods name Tranche, and cannot be queued as they are: {some(turned_away)}."
     found.check("pods", not turned_away, "Every pod that waits for Tranche can be queued.", wrong)
-    return found
+    live = [(pod, each) for pod, each in zip(pods, manifests, strict=True) if not (pod.has_ended or pod.is_waiting)]
+    asking = ((pod, not_honoured(each["spec"])) for pod, each in live if pod.gpus)
+    if unfit := [f"{pod.namespace}/{pod.name} ({what})" for pod, what in asking if what]:
+        fix = "Before you apply admission.yaml, have their owners do without that, or exempt their namespaces."
+        text = f"These GPU pods ask for what Tranche cannot honour: {some(unfit)}. {fix}"
+        found.findings.append(Finding("pods", Severity.ADVICE, text))
+    if any((each["metadata"].get("labels") or {}).get("app.kubernetes.io/name") == _STAND_IN for _, each in live):
+        text = (
+            "It starts Tranche's pods out of turn. Unless the launcher only observes, delete what stand-in.yaml made."
+        )
+        found.findings.append(Finding("stand-in", Severity.ADVICE, text))
 
 
 def _check_version(found: Examination, api: Api) -> None:
@@ -95,12 +120,16 @@ def _check_taints(found: Examination, nodes: Sequence[KubernetesNode], pods: Seq
 
 def _check_admission(found: Examination, api: Api, pods: Sequence[Json]) -> None:
     """The pods that run now show what the policies would stop."""
-    subject = "admission policy"
+    subject, needing_devices = (
+        "admission policy",
+        {pod["metadata"]["namespace"] for pod in pods if _is_device_daemon(pod)},
+    )
     try:
         binding = api.call("GET", f"{_POLICIES}ybindings/tranche-gpu-pods")["spec"]
         binders = str(api.call("GET", f"{_POLICIES}ies/tranche-bindings")["spec"]["validations"])
     except KubernetesRefusal as refusal:
         absent = "Pods can take GPUs without Tranche. Once Tranche schedules all nodes, apply admission.yaml."
+        absent += f" It must exempt NVIDIA's DaemonSets, in {some(needing_devices)}." if needing_devices else ""
         text = absent if refusal.status == 404 else f"It cannot be read. Apply the latest observe.yaml: {refusal}."
         found.findings.append(Finding(subject, Severity.ADVICE, text))
         return
@@ -108,7 +137,7 @@ def _check_admission(found: Examination, api: Api, pods: Sequence[Json]) -> None
     found.check(subject, "Deny" in binding["validationActions"], "It is enforced.", wrong, Severity.ADVICE)
     rules = binding.get("matchResources", {}).get("namespaceSelector", {}).get("matchExpressions", ())
     exempt = {name for rule in rules if rule["operator"] == "NotIn" for name in rule["values"]}
-    stopped = {pod["metadata"]["namespace"] for pod in pods if _is_device_daemon(pod)} - exempt
+    stopped = needing_devices - exempt
     wrong = f"It would keep NVIDIA's DaemonSets from restarting. In admission.yaml, exempt {some(stopped)}."
     found.check(subject, not stopped, "It lets NVIDIA's DaemonSets run.", wrong)
     others = {pod["spec"].get("schedulerName", SCHEDULER) for pod in pods} - {SCHEDULER, "default-scheduler"}

@@ -10,6 +10,7 @@ from launchers.inventory import NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
 from launchers.kubernetes import actions, eviction
 from launchers.kubernetes.api import Api, KubernetesRefusal
+from launchers.kubernetes.attempt_state import AttemptState
 from launchers.kubernetes.attempts import PodAttempt
 from launchers.kubernetes.cluster_view import View
 from launchers.kubernetes.explanations import Explanations
@@ -143,7 +144,7 @@ class KubernetesCluster(JournalledDriver):
         return all(each.counts_pods for each in gang.controllers) and shared.isdisjoint(gang.owners)
 
     def _run(self, stay: Stay) -> PodAttempt:
-        return PodAttempt(stay, self.journal, self._view, self._gangs, self._successes, self._defaults)
+        return PodAttempt(AttemptState(stay, self.journal, self._view, self._gangs), self._successes, self._defaults)
 
     def _advance(self, run: PodAttempt) -> None:
         run.advance()

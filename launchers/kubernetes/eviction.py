@@ -27,6 +27,9 @@ def evict(api: Api, pod: Pod, grace_s: int) -> None:
             if now.uid != pod.uid or (now.phase == "Succeeded" and now.grace_s is None and not now.former_controller):
                 # It has finished in the meantime, and its Job may have counted that.
                 return
+            if now.phase == "Failed" and now.controller and now.controller.is_job and not _is_tracked(found):
+                # Its Job has dealt with that, and keeps the pod to show why.
+                return
             if now.controller and now.controller.counts_pods:
                 api.call("PATCH", pod.path, _release(now.controller, found["metadata"]["resourceVersion"]))
         except KubernetesRefusal as refusal:
@@ -46,6 +49,10 @@ def ask_for_replacement(api: Api, gone: Pod) -> None:
         change = {"metadata": {"uid": controller.uid, "annotations": {"tranche/pod-left-at": str(time.time())}}}
         with suppress(KubernetesRefusal):
             api.call("PATCH", controller.path(gone.namespace), change)
+
+
+def _is_tracked(pod: Json) -> bool:
+    return _JOB_TRACKING in (pod["metadata"].get("finalizers") or ())
 
 
 def _release(controller: Controller, version: str) -> Json:

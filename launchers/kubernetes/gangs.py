@@ -23,6 +23,8 @@ from launchers.kubernetes.workloads import ControllerSpec, Unreadable
 from launchers.protocol import Arrival, Payer, ScopeKind
 
 REPLACED_WITHIN_S = 60
+LONGEST_JOB_BACK_OFF_S = 600
+"""For so much longer a Job may wait before it replaces a pod whose failure it has seen."""
 SETTLED_AFTER_S = 5
 """Pods of several controllers are one gang only if each controller has made no more for so long."""
 MOST_STALLS = 3
@@ -47,10 +49,10 @@ class Gang:
     """Why Tranche has ended it. Its pods are left waiting, so that their controller makes no more."""
     owners: list[str] = field(default_factory=list)
     """The uids of its controllers, or of the JobSets that have made them."""
-    deadline_s: int | None = None
-    """When its controller ends it."""
     stalls: int = 0
     """In how many attempts in a row its containers could not be started."""
+    held_for: str = ""
+    """Why it is not tried again with these pods. It stays queued."""
 
 
 class Gangs:
@@ -125,9 +127,9 @@ class Gangs:
             if runs_again and (gang.controllers or self.pods(key)):
                 stalls = gang.stalls + 1 if stall else 0
                 # Each try keeps GPUs from others, and is not charged.
-                ended = f"{stall} Delete the pods to try again." if stalls >= MOST_STALLS else ""
+                held_for = f"{stall} Delete the pods to try again." if stalls >= MOST_STALLS else ""
                 until_s = time.time() + REPLACED_WITHIN_S
-                self._change(key, attempt=None, vacant_until_s=until_s, stalls=stalls, ended=ended)
+                self._change(key, attempt=None, vacant_until_s=until_s, stalls=stalls, held_for=held_for)
             else:
                 self.forget(key)
 
@@ -151,7 +153,12 @@ class Gangs:
     def _goes_on(self, gang: Gang) -> bool:
         if gang.attempt is not None:
             return gang.attempt in self._journal.stays
-        return all(uid in self._waiting for uid in gang.uids) if gang.uids else time.time() < gang.vacant_until_s
+        if gang.uids:
+            return all(uid in self._waiting for uid in gang.uids)
+        makers = {self._view.workloads.goes_on(gang.arrival.payer.scope, each) for each in gang.controllers}
+        if gang.ended or None in makers:
+            return time.time() < gang.vacant_until_s
+        return all(makers) and time.time() < gang.vacant_until_s + LONGEST_JOB_BACK_OFF_S
 
     def _form(self, pods: Sequence[Pod]) -> Gang | None:
         pods = sorted(pods, key=lambda pod: (pod.index, pod.name))
@@ -197,8 +204,8 @@ class Gangs:
 
     def _bring_up_to_date(self, gang: Gang) -> None:
         """Work out the parts of its arrival that change while it waits."""
-        if not (pods := self.pods(gang.arrival.key)):
-            gang.arrival = replace(gang.arrival, waits_for=NOT_REPLACED_YET)
+        if gang.held_for or not (pods := self.pods(gang.arrival.key)):
+            gang.arrival = replace(gang.arrival, waits_for=gang.held_for or NOT_REPLACED_YET)
             return
         try:
             workloads = [self._view.workloads.of(pods[0].namespace, each) for each in gang.controllers]
@@ -207,7 +214,6 @@ class Gangs:
             return
         own = (pod.time_limit_s for pod in pods)
         limit_s = min(filter(None, (*own, *(each.time_left_s for each in workloads))), default=None)
-        gang.deadline_s = min(filter(None, (each.ends_s for each in workloads)), default=None)
         gang.arrival = self._suitable.narrow(
             replace(gang.arrival, time_limit_s=limit_s and min(limit_s, _LARGEST)), pods
         )

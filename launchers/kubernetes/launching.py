@@ -3,51 +3,65 @@
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from formats.kubernetes.gpus import NVIDIA
+from launchers.doctor import some
 from launchers.kubernetes import actions, pod_secrets, submitted
 from launchers.kubernetes.api import KubernetesRefusal
-from launchers.kubernetes.cluster_view import View
-from launchers.kubernetes.gangs import Gangs
+from launchers.kubernetes.attempt_state import AttemptState
 from launchers.kubernetes.pod_requests import Unacceptable
 from launchers.kubernetes.pods import Pod, read_pod
-from launchers.kubernetes.progress import Progress, Replica
+from launchers.kubernetes.progress import EndCause, Replica
 from launchers.kubernetes.resources import Amounts
 from launchers.kubernetes.submitted import PodDefaults
 from launchers.kubernetes.suitable_nodes import match_nodes, suits, without_own_labels
 from launchers.kubernetes.workloads import PLACED, Unreadable
-from launchers.protocol import Decision
 
 BOUND_WITHIN_S = 60
+_OVER_QUOTA = ("exceeded quota", "status unknown for quota")
 
 Placements = list[tuple[Replica, Pod]]
 
 
-@dataclass(slots=True)
+class NotNow(Exception):
+    """A reason to wait, or to try other nodes. The message is for the job's owner."""
+
+
 class Launch:
-    decision: Decision
-    progress: Progress
-    view: View
-    gangs: Gangs
-    defaults: PodDefaults
-    save: Callable[[], None]
+    def __init__(self, state: AttemptState, defaults: PodDefaults) -> None:
+        self.state, self.defaults = state, defaults
+        self.decision, self.progress, self.view, self.gangs = (
+            state.stay.decision,
+            state.progress,
+            state.view,
+            state.gangs,
+        )
 
     def advance(self) -> None:
-        """Raises `Unacceptable` to give up, and `KubernetesRefusal` to be called again later."""
+        """Raises `KubernetesRefusal` to be called again later."""
+        try:
+            self._step()
+        except (NotNow, Unreadable) as reason:
+            self.state.end(EndCause.DEFERRED, str(reason))
+        except Unacceptable as error:
+            self.state.end(EndCause.REFUSED, str(error))
+
+    def _step(self) -> None:
         key = self.decision.job.key
         try:
             if pods := self._claim() if key else self._create():
                 self._bind([each for each in zip(self.progress.replicas, pods, strict=True) if not each[0].is_bound])
             elif self._is_late or (key not in self.gangs.all and not self.gangs.is_stale):
-                raise Unacceptable("Its pods are not waiting in the cluster.")
-        except Unreadable as error:
-            raise Unacceptable(str(error)) from None
+                raise NotNow("Its pods are not waiting in the cluster.")
         except KubernetesRefusal as refusal:
             # Giving up on a gang that is partly bound would delete its owner's pods.
             if refusal.may_pass and (self.progress.is_committed or not self._is_late):
                 raise
+            # A conflict comes from a quota that others are using at the same moment.
+            would_pass = refusal.may_pass or refusal.status == 409 or any(each in str(refusal) for each in _OVER_QUOTA)
+            if would_pass and not self.progress.is_committed:
+                raise NotNow(f"Kubernetes does not take it now: {refusal}") from None
             raise Unacceptable(f"Kubernetes refused it: {refusal}") from None
 
     @property
@@ -74,7 +88,7 @@ class Launch:
             stem = f"tranche-{decision.job.id}-{secrets.token_hex(4)}"
             progress.namespace = submitted.namespace_for(decision.job)
             progress.replicas = [Replica(f"{stem}-{rank}", node) for rank, node in enumerate(decision.nodes)]
-            self.save()
+            self.state.save()
         names, pods = [each.name for each in progress.replicas], []
         for rank, replica in enumerate(progress.replicas):
             if replica.uid:
@@ -102,7 +116,7 @@ class Launch:
                 actions.bind(api, pod, replica.node, decision, token, only_tries=True)
                 self._prepare(pod)
             self.progress.is_committed = True
-            self.save()
+            self.state.save()
         for replica, pod in unbound:
             try:
                 actions.bind(api, pod, replica.node, decision, token)
@@ -119,9 +133,11 @@ class Launch:
         for replica, pod in unbound:
             taken = self.view.taken(replica.node) + added[replica.node]
             if objection := self.view.fleet.objection(pod, replica.node, selector, taken):
-                raise Unacceptable(objection)
+                raise NotNow(objection)
             if not suits(self.view, pod, replica.node):
-                raise Unacceptable(f"Node {replica.node} does not suit the volumes or the affinity of pod {pod.name}.")
+                others = some(name for name in self.view.fleet.nodes if suits(self.view, pod, name)) or "none"
+                unsuited = f"Node {replica.node} does not suit the volumes or the affinity of pod {pod.name}."
+                raise NotNow(f"{unsuited} These do: {others}.")
             added[replica.node] += pod.requests
 
     def _ready_volumes(self, unbound: Placements) -> bool:
@@ -129,7 +145,7 @@ class Launch:
         needs = [(replica, self.view.volumes.needs(pod)) for replica, pod in unbound]
         for _, each in needs:
             if each.obstacle or (self._is_late and (each.underway or each.unbound)):
-                raise Unacceptable(each.obstacle or each.underway or "No volume could be made for it in time.")
+                raise NotNow(each.obstacle or each.underway or "No volume could be made for it in time.")
         for replica, each in needs:
             for claim in each.unbound:
                 self.view.volumes.ask_for(claim, self.view.fleet.nodes[replica.node])
@@ -142,6 +158,6 @@ class Launch:
             actions.set_condition(self.view.api, pod, PLACED)
 
     def _require(self, replica: Replica) -> Pod:
-        if pod := self.view.find(self.progress.namespace, replica.name, replica.uid):
+        if pod := self.state.find(replica):
             return pod
         raise Unacceptable(f"Pod {replica.name} is gone.")

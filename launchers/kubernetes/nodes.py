@@ -86,15 +86,18 @@ class KubernetesNodes:
     def is_ready(self, name: str) -> bool:
         return name in self.nodes and self.nodes[name].is_ready
 
+    def is_draining(self, name: str) -> bool:
+        return name in self.nodes and self.nodes[name].report.health is Health.DRAINING
+
     def is_in_pool(self, node: KubernetesNode) -> bool:
         return self._pool.items() <= node.report.labels.items()
 
-    def is_dead(self, name: str) -> bool:
+    def is_dead(self, name: str, at_least_s: float) -> bool:
         if self.is_ready(name) or self._is_cut_off:
             self._silent_since.pop(name, None)
             return False
         now = time.monotonic()
-        return now - self._silent_since.setdefault(name, now) >= self._dead_after_s
+        return now - self._silent_since.setdefault(name, now) >= max(self._dead_after_s, at_least_s)
 
     def reports(self, foreign: Iterable[Pod], in_use: Collection[str]) -> list[NodeReport]:
         """The GPU nodes, with what other schedulers have put on them."""

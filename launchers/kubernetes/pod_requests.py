@@ -59,7 +59,8 @@ class PodTerms:
 
 
 def read_terms(labels: dict[str, str], annotations: dict[str, str], spec: Json) -> PodTerms:
-    _refuse_what_cannot_be_honoured(spec)
+    if what := not_honoured(spec):
+        raise Unacceptable(f"Tranche cannot honour {what}. Remove it from the pod.")
     labels = {name: annotations[name][:63] for name in _MAY_BE_ANNOTATIONS if name in annotations} | labels
     if (time_limit_s := _duration_s(labels, TIME_LIMIT)) == 0:
         raise Unacceptable(f"The label {TIME_LIMIT} cannot be 0.")
@@ -119,13 +120,13 @@ def _node_choice(spec: Json) -> tuple[tuple[tuple[str, str], ...], Affinity]:
     return tuple(sorted(wanted)), affinity
 
 
-def _refuse_what_cannot_be_honoured(spec: Json) -> None:
+def not_honoured(spec: Json) -> str:
+    """What a pod asks for that Tranche cannot place by, if anything. adopt.yaml leaves the same pods alone."""
     affinity, spreads = spec.get("affinity") or {}, spec.get("topologySpreadConstraints") or ()
-    for what, is_asked in {
+    asked = {
         "a required pod affinity": (affinity.get("podAffinity") or {}).get(_REQUIRED),
         "a required pod anti-affinity": (affinity.get("podAntiAffinity") or {}).get(_REQUIRED),
         "a topology spread with DoNotSchedule": any(each["whenUnsatisfiable"] == "DoNotSchedule" for each in spreads),
         "a resource claim": spec.get("resourceClaims"),
-    }.items():
-        if is_asked:
-            raise Unacceptable(f"Tranche cannot honour {what}. Remove it from the pod.")
+    }
+    return next(filter(asked.get, asked), "")

@@ -1,5 +1,6 @@
 """One Pod object, cut down to what the launcher needs."""
 
+import math
 from dataclasses import dataclass
 
 from formats.errors import UnreadableFile
@@ -13,8 +14,12 @@ from tranche.reports import DONE
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _KUBEFLOW_PLACE = ("training.kubeflow.org/replica-type", "training.kubeflow.org/replica-index")
-_STUCK = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
-_REJECTED = ("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "NodePorts", "TopologyAffinityError")
+_STUCK = (
+    *("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"),
+    *("CreateContainerConfigError", "CreateContainerError"),
+)
+_REJECTED = "Pod was rejected"
+"""How the kubelet begins its message. Its reasons are many, and one of them, Evicted, is also that of a failure."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +36,7 @@ class Toleration:
     key: str
     value: str | None
     effect: str
+    for_s: float = math.inf
 
     def covers(self, taint: Taint) -> bool:
         return self.key in ("", taint.key) and self.value in (None, taint.value) and self.effect in ("", taint.effect)
@@ -74,6 +80,8 @@ class Pod:
     exit_code: int | None
     reason: str
     is_stuck: bool
+    was_rejected: bool
+    """The kubelet would not admit it."""
     ran_s: int | None
     """When the first of its containers started, if only an init container."""
     said_done: bool
@@ -101,9 +109,21 @@ class Pod:
         return self.phase in ("Succeeded", "Failed") or self.grace_s == 0
 
     @property
-    def was_rejected(self) -> bool:
-        """The kubelet would not admit it."""
-        return self.phase == "Failed" and self.reason.startswith(_REJECTED)
+    def bears_silence_s(self) -> float:
+        """How long Kubernetes leaves it on a node that does not answer."""
+        unreachable = Taint("node.kubernetes.io/unreachable", "", "NoExecute")
+        return next((each.for_s for each in self.tolerations if each.covers(unreachable)), 0)
+
+    @property
+    def has_run(self) -> bool:
+        # A pod that is deleted before it has run ends as failed too.
+        has_failed = self.phase == "Failed" and self.grace_s is None and not self.is_disrupted
+        has_begun = self.ran_s is not None or self.phase in ("Running", "Succeeded") or has_failed
+        return has_begun and not self.was_rejected
+
+    @property
+    def is_bare(self) -> bool:
+        return not (self.controller or self.former_controller)
 
     @property
     def has_timed_out(self) -> bool:
@@ -183,6 +203,7 @@ def read_pod(pod: Json) -> Pod:
         exit_code=failure["exitCode"] if failure else 0 if status.get("phase") == "Succeeded" else None,
         reason=": ".join(filter(None, (cause.get("reason"), cause.get("message"))))[:500],
         is_stuck=bool(stuck),
+        was_rejected=status.get("phase") == "Failed" and status.get("message", "").startswith(_REJECTED),
         ran_s=min(filter(None, (epoch_s(run.get("startedAt")) for run in runs)), default=None),
         said_done=any(end.get("message", "").startswith(DONE) for end in ends),
         is_disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
@@ -203,7 +224,7 @@ def _claims(pod_name: str, spec: Json) -> tuple[str, ...]:
 
 def _toleration(entry: Json) -> Toleration:
     value = None if entry.get("operator") == "Exists" else entry.get("value", "")
-    return Toleration(entry.get("key", ""), value, entry.get("effect", ""))
+    return Toleration(entry.get("key", ""), value, entry.get("effect", ""), entry.get("tolerationSeconds", math.inf))
 
 
 def _has_gpus(container: Json) -> bool:

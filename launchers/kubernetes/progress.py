@@ -10,6 +10,8 @@ class EndCause(StrEnum):
     """Why an attempt is ending, when Tranche did not ask for it."""
 
     REFUSED = "refused"
+    DEFERRED = "deferred"
+    """Nothing has been bound, for a reason that may pass."""
     STALLED = "stalled"
     """A kubelet has taken on its pods, and cannot start their containers."""
     FAILED = "failed"
@@ -17,6 +19,8 @@ class EndCause(StrEnum):
     DISRUPTED = "disrupted"
     DELETED = "deleted"
     TIMED_OUT = "timed-out"
+    COMPLETED = "completed"
+    """Its controller has taken the exit of its pods for success."""
 
 
 @dataclass(slots=True)
@@ -29,6 +33,9 @@ class Replica:
     ended_s: int | None = None
     leave_by_s: int | None = None
     """What its pod was last told."""
+    is_being_failed: bool = False
+    """Its pod has been told to end, and is not deleted."""
+    has_run: bool = False
     stuck_since_s: int | None = None
     was_failed_by_cluster: bool = False
     """Its pod is still to be taken from its controller, which would count that failure."""
@@ -57,6 +64,10 @@ class Progress:
     leave_by_s: int | None = None
     is_partly_done: bool = False
     """One of its pods has succeeded, so any that replace the others are fewer, and a new job."""
+    is_given_up: bool = False
+    """Nothing will replace its pods."""
+    emptied_at: float = 0
+    """When the launcher first saw that all its pods had ended."""
 
     @classmethod
     def from_json(cls, handle: dict[str, Any]) -> "Progress":
@@ -67,6 +78,10 @@ class Progress:
     @property
     def is_bound(self) -> bool:
         return bool(self.replicas) and all(each.is_bound for each in self.replicas)
+
+    @property
+    def could_not_start(self) -> bool:
+        return self.ending in (EndCause.REFUSED, EndCause.STALLED)
 
     @property
     def is_done(self) -> bool:

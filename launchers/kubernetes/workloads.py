@@ -1,4 +1,4 @@
-"""What the Job or training job behind some pods says about them: its deadline, and whether they may be disrupted."""
+"""What the Job or training job behind some pods says: its deadline, what it tolerates, and whether it goes on."""
 
 import math
 import time
@@ -8,15 +8,28 @@ from dataclasses import dataclass, replace
 from launchers.kubernetes.api import Api, Json, KubernetesRefusal, epoch_s
 from launchers.kubernetes.controllers import Controller, controller_of
 from launchers.kubernetes.informer import Mirror
+from launchers.kubernetes.progress import EndCause
 
 READ_AGAIN_S = 5
 SHORTEST_STEP_S, STEPS = 60, 20
 PLACED = "tranche/Placed"
 """A condition that the launcher gives a pod before binding it, if the pod's failure policy has a rule for it."""
+_FAILED, _SUCCEEDED = ("FailureTarget", "Failed"), ("SuccessCriteriaMet", "Complete", "Succeeded")
 
 
 class Unreadable(Exception):
     """For now. The message is for its owner."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """Why no more pods will come."""
+
+    cause: EndCause
+    text: str
+
+
+_DELETED = Verdict(EndCause.DELETED, "Its job was deleted in the cluster.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,22 +41,21 @@ class ControllerSpec:
     started_s: int | None = None
     ignores: frozenset[str] = frozenset()
     """The conditions of a pod whose failure it does not count."""
+    verdict: Verdict | None = None
+    failed_indexes: tuple[range, ...] = ()
 
     @property
     def accepts_disruption(self) -> bool:
         return "DisruptionTarget" in self.ignores
 
     @property
-    def ends_s(self) -> int | None:
-        return self.active_deadline_s and (self.started_s or int(time.time())) + self.active_deadline_s
-
-    @property
     def time_left_s(self) -> int | None:
         """Its deadline runs while its pods wait. This is rounded up, so that Tranche is not told every second."""
-        if not (self.active_deadline_s and self.ends_s):
+        if not self.active_deadline_s:
             return None
+        left_s = self.active_deadline_s - (time.time() - self.started_s if self.started_s else 0)
         step_s = max(SHORTEST_STEP_S, self.active_deadline_s // STEPS)
-        return min(max(1, math.ceil((self.ends_s - time.time()) / step_s)) * step_s, self.active_deadline_s)
+        return min(max(1, math.ceil((left_s) / step_s)) * step_s, self.active_deadline_s)
 
 
 class Workloads:
@@ -62,6 +74,27 @@ class Workloads:
                 self._fetch(namespace, controller) if controller.counts_pods else ControllerSpec()
             )
         return self._fetched[controller]
+
+    def verdict_on(self, namespace: str, controller: Controller, indexes: Collection[int]) -> Verdict | None:
+        """Why it will not replace the pods of these indexes, if it will not. The watch may lag, so it is asked."""
+        try:
+            found = _read_workload(self._api.call("GET", controller.path(namespace)))
+        except KubernetesRefusal as refusal:
+            if refusal.may_pass:
+                raise
+            return _DELETED if refusal.status == 404 else None
+        if found.uid != controller.uid:
+            return _DELETED
+        if not found.verdict and any(index in span for index in indexes for span in found.failed_indexes):
+            return Verdict(EndCause.FAILED, "Its Job has no retry left for this index.")
+        return found.verdict
+
+    def goes_on(self, namespace: str, controller: Controller) -> bool | None:
+        """Whether it still makes pods. That is known only of Jobs, which are watched."""
+        if not controller.is_job or self.jobs.is_forbidden:
+            return None
+        job = self.jobs.items.get(f"{namespace}/{controller.name}")
+        return job is not None and job.uid == controller.uid and not job.verdict
 
     def keep_only(self, controllers: Collection[Controller | None]) -> None:
         self._fetched = {each: found for each, found in self._fetched.items() if each in controllers}
@@ -91,14 +124,32 @@ def _read_workload(found: Json) -> ControllerSpec:
     rules = (rule for rule in (spec.get("podFailurePolicy") or {}).get("rules") or () if rule["action"] == "Ignore")
     patterns = (each for rule in rules for each in rule.get("onPodConditions") or ())
     status = found.get("status") or {}
-    # The pods of a job that is being resumed come before its new start time.
-    is_resuming = any(
-        (each["type"], each["status"]) == ("Suspended", "True") for each in status.get("conditions") or ()
-    )
+    conditions = {each["type"]: each for each in status.get("conditions") or () if each["status"] == "True"}
+    spans = (text.split("-") for text in (status.get("failedIndexes") or "").split(",") if text)
     return ControllerSpec(
         uid=found["metadata"]["uid"],
         owner=owner if owner and owner.resumes_its_jobs else None,
         active_deadline_s=(spec.get("runPolicy") or spec).get("activeDeadlineSeconds"),
-        started_s=None if is_resuming else epoch_s(status.get("startTime")),
+        # The pods of a job that is being resumed come before its new start time.
+        started_s=None if "Suspended" in conditions else epoch_s(status.get("startTime")),
         ignores=frozenset(each["type"] for each in patterns if each.get("status", "True") == "True"),
+        verdict=_verdict(found, conditions),
+        failed_indexes=tuple(range(int(span[0]), int(span[-1]) + 1) for span in spans),
     )
+
+
+def _verdict(found: Json, conditions: dict[str, Json]) -> Verdict | None:
+    spec = found.get("spec") or {}
+    if "deletionTimestamp" in found["metadata"]:
+        return _DELETED
+    if failure := next(filter(None, map(conditions.get, _FAILED)), None):
+        # Kubeflow gives the same reason for every failure, and the same message as a Job for this one.
+        if "longer than specified deadline" in failure.get("message", ""):
+            return Verdict(EndCause.TIMED_OUT, "Its job has reached its deadline.")
+        reason = failure.get("reason", "no reason given")
+        return Verdict(EndCause.FAILED, f"Its job has failed in the cluster ({reason}), and makes no more pods.")
+    if conditions.keys() & _SUCCEEDED:
+        return Verdict(EndCause.COMPLETED, "Its job counts as complete in the cluster, and makes no more pods.")
+    if (spec.get("runPolicy") or spec).get("suspend"):
+        return Verdict(EndCause.DELETED, "Its job was suspended in the cluster.")
+    return None

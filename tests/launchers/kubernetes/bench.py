@@ -110,7 +110,7 @@ class Bench:
         return self.until(find)
 
     def end_of(self, attempt):
-        event = self.event(attempt, "ended", "failed", "refused", "lost", "cancelled", "timed-out")
+        event = self.event(attempt, "ended", "failed", "refused", "deferred", "lost", "cancelled", "timed-out")
         self.driver.acknowledge(self.driver.events())
         return event
 

@@ -1,6 +1,6 @@
 import pytest
 
-from launchers.kubernetes import driver, explanations
+from launchers.kubernetes import driver, endings, explanations
 from tests.launchers.kubernetes.bench import Bench
 
 
@@ -8,6 +8,7 @@ from tests.launchers.kubernetes.bench import Bench
 def bench(kube, tmp_path, monkeypatch):
     monkeypatch.setattr(driver, "ROUND_EVERY_S", 0.1)
     monkeypatch.setattr(explanations, "GATHERING_S", 0)
+    monkeypatch.setattr(endings, "COUNTED_WITHIN_S", 0)
     bench = Bench(kube, tmp_path / "journal.sqlite3")
     yield bench
     bench.driver.close()

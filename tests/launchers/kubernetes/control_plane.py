@@ -1,6 +1,7 @@
 """A real etcd, API server and Job controller on loopback, with the shipped manifests applied. There is no kubelet."""
 
 import json
+import os
 import re
 import secrets
 import shutil
@@ -68,6 +69,14 @@ def a_volume(name, size="2Gi", on=None, **spec):
     terms = [{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [on]}]}]
     affinity = {"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}} if on else {}
     return a_thing("PersistentVolume", name, spec=spec | affinity)
+
+
+def add_bound_claim(kube, name, on=None):
+    """The volume comes first, or else the controller would bind the claim only at its next round."""
+    volume = kube.create(a_volume(f"{kube.namespace}-{name}", on=on))
+    eventually(lambda: kube.get(volume)["status"]["phase"] == "Available")
+    claim = kube.create(a_claim(name, volumeName=volume["metadata"]["name"]))
+    eventually(lambda: kube.get(claim)["status"]["phase"] == "Bound")
 
 
 def owned_by(owner, thing):
@@ -172,6 +181,14 @@ class ControlPlane:
         for pod in pods:
             self.set_status(pod, phase="Running", startTime=timestamp())
 
+    def reject(self, pod, reason, **status):
+        """Do as a kubelet does with a pod that it does not admit."""
+        self.set_status(pod, phase="Failed", reason=reason, message="Pod was rejected: It does not fit.", **status)
+
+    def drain(self, pod):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}}
+        self.call("POST", self.path("Pod", f"{pod['metadata']['name']}/eviction"), eviction)
+
     def exit(self, *pods, code=0, ago_s=0, message=""):
         """Do as a kubelet does when a pod's process ends."""
         for pod in pods:
@@ -195,7 +212,11 @@ def control_plane(folder):
 
         def spawn(*command):
             log = stack.enter_context((folder / f"{command[0]}.log").open("w"))
-            process = stack.enter_context(subprocess.Popen(command, cwd=folder, stdout=log, stderr=log))
+            # Go spends much of a small server's time on collecting garbage.
+            environment = os.environ | {"GOGC": "400"}
+            process = stack.enter_context(
+                subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+            )
             stack.callback(process.kill)
             return process
 
@@ -216,6 +237,7 @@ def control_plane(folder):
             *("--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key"),
             # Without the node controller, nobody would lift the taint of a new node.
             *("--service-account-issuer=tranche-tests", "--disable-admission-plugins=TaintNodesByCondition"),
+            "--enable-priority-and-fairness=false",
             *("--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1"),
         )
 
@@ -229,7 +251,7 @@ def control_plane(folder):
         spawn(
             *("kube-controller-manager", f"--kubeconfig={plane.kubeconfig(token)}"),
             *("--controllers=job,persistentvolume-binder", "--secure-port=0", "--leader-elect=false"),
-            "--pvclaimbinder-sync-period=1s",
+            *("--pvclaimbinder-sync-period=1s", "--kube-api-qps=500"),
         )
         plane.create(*manifest("observe.yaml"), *manifest("schedule.yaml"), *manifest("admission.yaml"))
         plane.create(*manifest("adopt.yaml"), *map(_definition, CUSTOM_KINDS))

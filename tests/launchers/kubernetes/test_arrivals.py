@@ -90,8 +90,8 @@ def test_a_gang_arrives_only_when_whole_and_keeps_its_key_over_a_restart(bench, 
     assert bench.arrive(a_pod("pair-1", labels=PAIR)).key != arrival.key
 
 
-def pod_of(job, name):
-    pod = a_pod(name, labels=PAIR)
+def pod_of(job, name, labels=PAIR):
+    pod = a_pod(name, labels=labels)
     owner = {"apiVersion": "example.org/v1", "kind": "Training", "name": job, "uid": job, "controller": True}
     return pod | {"metadata": pod["metadata"] | {"ownerReferences": [owner]}}
 
@@ -110,7 +110,7 @@ def test_two_jobs_with_one_gang_label_are_two_gangs_however_their_pods_interleav
 
 
 def test_a_leader_and_a_worker_of_different_controllers_are_one_gang(bench, monkeypatch):
-    monkeypatch.setattr(gangs, "SETTLED_AFTER_S", 0.5)
+    monkeypatch.setattr(gangs, "SETTLED_AFTER_S", 0.1)
     assert bench.arrive(pod_of("leader", "p1"), pod_of("worker", "p2")).replicas == 2
 
 
@@ -160,13 +160,16 @@ def test_ending_one_pod_of_a_sweep_leaves_the_others_queued(bench, kube):
     assert "Cancelled by ada." in bench.reason_on("sweep-0")
 
 
-def test_a_preempted_job_whose_pods_never_come_back_is_withdrawn(bench, kube, monkeypatch):
-    monkeypatch.setattr(gangs, "REPLACED_WITHIN_S", 0.5)
-    bench.run(1, "ab", bench.arrive(a_job("train", podReplacementPolicy="Failed")))
-    kube.call("DELETE", kube.path("Job", "train", "batch/v1"), propagationPolicy="Background")
-    bench.driver.give_notice(bench.decisions[1])
+def test_a_preempted_job_whose_pods_never_come_back_is_cancelled_or_withdrawn(bench, kube, monkeypatch):
+    monkeypatch.setattr(gangs, "REPLACED_WITHIN_S", 0)
+    for attempt, thing in enumerate([a_job("deleted", 1), pod_of("other", "p", {})]):
+        bench.run(attempt, "ab"[attempt], bench.arrive(thing))
+    for decision in bench.decisions.values():
+        bench.driver.give_notice(decision)
+    kube.call("DELETE", kube.path("Job", "deleted", "batch/v1"), propagationPolicy="Background")
     kube.exit(*kube.leaving())
-    assert bench.end_of(1).interrupted
+    ends = [bench.event(attempt, "ended", "cancelled") for attempt in (0, 1)]
+    assert [(end.kind, end.interrupted) for end in ends] == [("cancelled", False), ("ended", True)]
     bench.until(lambda: not bench.driver.arrivals())
 
 

@@ -10,12 +10,13 @@ import psutil
 import pytest
 
 from formats.dcgm import GpuActivity
-from launchers.kubernetes import attempts, gangs
+from launchers.kubernetes import following, gangs, leaving
 from tests.installation import eventually
 from tests.launchers.kubernetes.bench import URL, Killed
-from tests.launchers.kubernetes.control_plane import GPU, a_claim, a_job, a_pod, a_volume, timestamp
+from tests.launchers.kubernetes.control_plane import GPU, a_job, a_pod, add_bound_claim, timestamp
 
 PAIR = {"gang": "pair", "gang-size": 2}
+TEN_MINUTES = timedelta(minutes=10)
 
 
 def nodes_of(pods):
@@ -142,20 +143,19 @@ def test_a_failure_comes_with_the_end_of_its_log(bench, kube):
         assert bench.end_of(1).log == "CUDA out of memory\n"
 
 
-@pytest.mark.parametrize(
-    ("change", "why"),
-    [
-        ({"spec": {"unschedulable": True}}, "out of service"),
-        ({"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}}, "taint reserved"),
-        (a_pod("other", 0, nodeName="b", requests={"cpu": 60}), "too little cpu"),
-    ],
-)
-def test_no_pod_of_a_gang_is_bound_if_one_no_longer_fits(bench, kube, change, why):
+def test_no_pod_of_a_gang_is_bound_if_one_no_longer_fits(bench, kube):
     arrival = bench.arrive(*(a_pod(f"pair-{rank}", labels=PAIR, requests={"cpu": 8}) for rank in (0, 1)))
-    kube.create(change) if "kind" in change else kube.call("PATCH", kube.path("Node", "b"), change)
+    kube.add_node("c", taints=[{"key": "reserved", "effect": "NoSchedule"}])
+    kube.add_node("d")
+    kube.call("PATCH", kube.path("Node", "d"), {"spec": {"unschedulable": True}})
+    kube.create(a_pod("other", 0, nodeName="b", requests={"cpu": 60}))
     bench.catch_up()
-    bench.start(1, "ab", arrival)
-    assert why in bench.end_of(1).message
+    for attempt, (node, why) in enumerate(
+        {"b": "too little cpu", "c": "taint reserved", "d": "out of service"}.items()
+    ):
+        bench.start(attempt, ["a", node], arrival)
+        end = bench.end_of(attempt)
+        assert (end.kind, why in end.message) == ("deferred", True)
     bench.catch_up()
     assert (nodes_of(kube.pods("pair")), bench.driver.arrivals()) == ([None, None], [arrival])
 
@@ -172,7 +172,7 @@ def test_a_pod_that_vanishes_unseen_keeps_the_rest_of_its_gang_unbound(bench, ku
     arrival = bench.arrive(a_pod("pair-0", labels=PAIR), a_pod("pair-1", labels=PAIR))
     kube.call("DELETE", kube.path("Pod", "pair-1"))
     bench.start(1, "ab", arrival)
-    assert bench.end_of(1).kind == "refused"
+    assert bench.end_of(1).started_at is None
     assert nodes_of(kube.pods()) == [None]
 
 
@@ -185,10 +185,11 @@ def test_a_gang_that_is_bound_only_in_part_is_undone(bench, kube):
 
     bench.api.after_write = delete_the_second
     bench.start(1, "ab", arrival)
-    assert kube.bound() == []
-    kube.exit(*kube.leaving(), code=143)
     end = bench.end_of(1)
-    assert (end.kind, end.started_at, end.interrupted) == ("refused", None, False)
+    assert (end.kind, end.interrupted) == ("failed", False)
+    assert [(pod["status"]["phase"], pod["status"]["message"]) for pod in kube.pods()] == [
+        ("Failed", end.message.partition(" Nothing replaces")[0])
+    ]
 
 
 @pytest.mark.parametrize("is_submitted", [False, True])
@@ -243,14 +244,18 @@ def test_a_flap_loses_nothing_and_a_dead_node_loses_the_gang_but_not_the_job(ben
     bench.run(2, "ab", arrival)
 
 
-def test_nothing_is_lost_when_all_nodes_fall_silent_together(bench, kube):
-    bench.run(1, "a", bench.arrive(a_pod("solo")))
+def test_nothing_is_lost_while_all_nodes_are_silent_or_a_job_that_cannot_resume_tolerates_it(bench, kube):
+    bench.run(1, "a", bench.arrive(a_pod("solo", 1)))
+    bench.run(2, "a", bench.arrive(a_pod("patient", 1)), resumable=False)
     kube.set_condition("a", "Ready", "Unknown")
     kube.set_condition("b", "Ready", "Unknown")
     bench.restart(dead_after_s=0)
-    assert len(kube.bound()) == 1
+    assert len(kube.bound()) == 2
     kube.set_condition("b", "Ready", "True")
-    assert bench.end_of(1).kind == "lost"
+    assert (bench.end_of(1).kind, len(kube.bound("patient"))) == ("lost", 1)
+    # As Kubernetes does when the toleration has run out.
+    kube.drain(*kube.bound("patient"))
+    assert (bench.end_of(2).kind, kube.pods()) == ("lost", [])
 
 
 def test_deleting_a_running_pod_cancels_its_job(bench, kube):
@@ -262,20 +267,49 @@ def test_deleting_a_running_pod_cancels_its_job(bench, kube):
     assert (end.kind, end.interrupted, bench.driver.arrivals()) == ("cancelled", False, [])
 
 
-def test_a_drain_interrupts_a_job_without_failing_it(bench, kube):
-    [pod] = bench.run(1, "a", image="trainer")
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}}
-    kube.call("POST", kube.path("Pod", f"{pod['metadata']['name']}/eviction"), eviction)
+def test_a_drain_interrupts_a_job_without_failing_it_even_if_the_launcher_misses_it(bench, kube):
+    [seen], [missed] = bench.run(1, "a", image="trainer"), bench.run(2, "b", image="trainer")
+    kube.drain(seen)
     kube.exit(*kube.leaving(), code=143)
     end = bench.end_of(1)
     assert (end.kind, end.interrupted) == ("ended", True)
+    kube.call("PATCH", kube.path("Node", "b"), {"spec": {"unschedulable": True}})
+    kube.drain(missed)
+    kube.exit(*kube.leaving(), code=143)
+    bench.restart()
+    end = bench.end_of(2)
+    assert (end.kind, end.interrupted) == ("ended", True)
 
 
-def test_a_pod_that_the_kubelet_rejects_is_not_charged(bench, kube):
-    bench.start(1, "a", bench.arrive(a_pod("solo")))
-    kube.set_status(*kube.bound(), phase="Failed", reason=f"OutOf{GPU}", startTime="2026-01-01T00:00:00Z")
+def test_a_pod_that_the_kubelet_rejects_is_not_charged_and_is_lost_if_it_had_run(bench, kube):
+    bench.start(1, "a", image="trainer")
+    kube.reject(*kube.bound(), "Evicted", startTime="2026-01-01T00:00:00Z")
     end = bench.end_of(1)
     assert (end.kind, end.started_at) == ("refused", None)
+    kube.reject(*bench.run(2, "a", image="trainer"), "UnexpectedAdmissionError")
+    assert bench.end_of(2).kind == "lost"
+
+
+def test_a_bare_pod_that_cannot_start_stays_as_a_failed_pod_that_says_why(bench, kube, monkeypatch):
+    for attempt, name in enumerate(["typo", "unheeded"]):
+        bench.start(attempt, "ab"[attempt], bench.arrive(a_pod(name)))
+        stuck = in_state(waiting={"reason": "ImagePullBackOff"})
+        kube.set_status(*kube.bound(name), startTime=timestamp(1500), containerStatuses=stuck)
+    bench.catch_up()
+    bench.driver._runs[0].progress.begun_s -= 1500
+    monkeypatch.setattr(following, "RUNNING_WITHIN_S", -1)
+    bench.until(lambda: [pod["spec"].get("activeDeadlineSeconds") for pod in kube.pods()].count(1) == 2)
+    bench.restart()
+    # The GPUs are held until the kubelet has acted on the deadline.
+    assert (bench.driver.events(), kube.leaving()) == ([], [])
+    kube.set_status(*kube.pods("typo"), phase="Failed", reason="DeadlineExceeded")
+    end = bench.end_of(0)
+    assert (end.kind, "ImagePullBackOff" in end.message, end.at - end.started_at) == ("failed", True, TEN_MINUTES)
+    conditions = {each["type"]: each.get("message") for each in kube.pods("typo")[0]["status"]["conditions"]}
+    assert "ImagePullBackOff" in conditions["tranche/CouldNotStart"]
+    monkeypatch.setattr(leaving, "FAILED_WITHIN_S", -600)
+    kube.exit(*bench.until(kube.leaving), code=137)
+    assert (bench.end_of(1).kind, len(kube.pods("typo")), bench.driver.arrivals()) == ("failed", 1, [])
 
 
 def test_an_image_that_cannot_be_pulled_fails_a_submitted_job(bench, kube, monkeypatch):
@@ -283,7 +317,7 @@ def test_an_image_that_cannot_be_pulled_fails_a_submitted_job(bench, kube, monke
     stuck = in_state(waiting={"reason": "ImagePullBackOff"})
     kube.set_status(*kube.bound(), startTime="2026-01-01T00:00:00Z", containerStatuses=stuck)
     bench.catch_up()
-    monkeypatch.setattr(attempts, "RUNNING_WITHIN_S", -1)
+    monkeypatch.setattr(following, "RUNNING_WITHIN_S", -1)
     kube.exit(*bench.until(kube.leaving), code=137)
     end = bench.end_of(1)
     assert (end.kind, "ImagePullBackOff" in end.message) == ("failed", True)
@@ -292,7 +326,7 @@ def test_an_image_that_cannot_be_pulled_fails_a_submitted_job(bench, kube, monke
 def test_a_pod_that_starts_no_container_is_not_charged_and_its_job_is_tried_again_and_then_kept_waiting(
     bench, kube, monkeypatch
 ):
-    monkeypatch.setattr(attempts, "FIRST_CONTAINER_WITHIN_S", -1)
+    monkeypatch.setattr(following, "FIRST_CONTAINER_WITHIN_S", -1)
     monkeypatch.setattr(gangs, "MOST_STALLS", 2)
     arrival = bench.arrive(a_job("train", 1))
     for attempt in (1, 2):
@@ -301,8 +335,10 @@ def test_a_pod_that_starts_no_container_is_not_charged_and_its_job_is_tried_agai
         end = bench.end_of(attempt)
         assert (end.kind, end.started_at, "No container" in end.message) == ("refused", None, True)
     bench.until(kube.pods)
-    assert "Delete the pods to try again" in bench.reason_on("train")
-    assert (bench.driver.arrivals(), kube.job("train")["status"].get("failed")) == ([], None)
+    bench.until(lambda: "Delete the pods to try again" in bench.reason_on("train"))
+    [waiting] = bench.driver.arrivals()
+    assert (waiting.key, "No container" in waiting.waits_for) == (arrival.key, True)
+    assert "failed" not in kube.job("train")["status"]
 
 
 def test_a_long_pull_is_charged_for_ten_minutes_and_a_long_init_container_goes_on(bench, kube, monkeypatch):
@@ -313,14 +349,14 @@ def test_a_long_pull_is_charged_for_ten_minutes_and_a_long_init_container_goes_o
     bench.catch_up()
     assert bench.driver.events() == []
     kube.set_status(pod, initContainerStatuses=in_state(running={"startedAt": (ran := timestamp())}))
-    assert bench.event(1, "started").at == datetime.fromisoformat(ran) - timedelta(minutes=10)
-    monkeypatch.setattr(attempts, "FIRST_CONTAINER_WITHIN_S", -1)
+    assert bench.event(1, "started").at == datetime.fromisoformat(ran) - TEN_MINUTES
+    monkeypatch.setattr(following, "FIRST_CONTAINER_WITHIN_S", -1)
     bench.catch_up()
     assert not kube.leaving()
 
 
 def test_a_submitted_job_becomes_pods_that_find_each_other_and_are_cleared_away(bench, kube):
-    kube.create(a_volume(kube.namespace), a_claim("data", volumeName=kube.namespace))
+    add_bound_claim(kube, "data")
     bench.restart()
     details = {"command": ["echo", "$(HOME); rm"], "mounts": ["data:/data:ro"], "cpu_millis": 500, "memory_mib": 1024}
     first, second = bench.run(1, "ab", image="trainer", environment={"NODE_RANK": "9", "SEED": "1"}, **details)
@@ -343,27 +379,32 @@ def test_a_submitted_job_becomes_pods_that_find_each_other_and_are_cleared_away(
     assert kube.pods() == []
 
 
-@pytest.mark.parametrize(
-    ("details", "why"),
-    [
-        ({"image": ""}, "needs an image"),
-        ({"mounts": ["/etc:/host"]}, "PersistentVolumeClaim"),
-        ({"mounts": ["typo:/data"]}, "claim typo does not exist"),
-        ({"scopes": []}, "No namespace is mapped"),
-        ({"scopes": ["kube-system"]}, "forbidden"),
-        ({"environment": {"A=B": ""}}, "Invalid value"),
-    ],
-)
-def test_a_submitted_job_that_cannot_be_a_pod_is_refused_with_the_reason(bench, kube, details, why):
-    bench.start(1, "ab", **{"image": "trainer", **details})
-    end = bench.end_of(1)
-    assert (end.kind, why in end.message, kube.pods()) == ("refused", True, [])
+def test_a_submitted_job_that_cannot_be_a_pod_is_refused_with_the_reason(bench, kube):
+    faults = {
+        "needs an image": {"image": ""},
+        "PersistentVolumeClaim": {"mounts": ["/etc:/host"]},
+        "No namespace is mapped": {"scopes": []},
+        "forbidden": {"scopes": ["kube-system"]},
+        "Invalid value": {"environment": {"A=B": ""}},
+    }
+    for attempt, (why, details) in enumerate(faults.items()):
+        bench.start(attempt, "ab", **{"image": "trainer", **details})
+        end = bench.end_of(attempt)
+        assert (end.kind, why in end.message, kube.pods()) == ("refused", True, []), why
 
 
-def test_a_gang_that_exceeds_a_quota_leaves_no_pod_behind(bench, kube):
+def test_a_submitted_job_waits_for_a_claim_a_node_that_reaches_it_or_a_quota_and_leaves_no_pod_behind(bench, kube):
+    def why_deferred(attempt, nodes, **details):
+        bench.start(attempt, nodes, image="trainer", **details)
+        end = bench.end_of(attempt)
+        assert (end.kind, kube.pods()) == ("deferred", [])
+        return end.message
+
+    assert why_deferred(1, "a", mounts=["data:/data"]) == "Its claim data does not exist."
+    add_bound_claim(kube, "data", on="b")
+    bench.restart()
+    assert why_deferred(2, "a", mounts=["data:/data"]).endswith("These do: b.")
     quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "one"}, "spec": {"hard": {"pods": 1}}}
     kube.create(quota)
     kube.call("PATCH", kube.path("ResourceQuota", "one/status"), {"status": {"hard": {"pods": 1}, "used": {"pods": 0}}})
-    bench.start(1, "ab", image="trainer")
-    assert "quota" in bench.end_of(1).message
-    assert kube.pods() == []
+    assert "quota" in why_deferred(3, "ab")

@@ -2,12 +2,14 @@
 
 import pytest
 
+from launchers.kubernetes import endings, gangs
 from launchers.kubernetes.progress import Progress, Replica
 from tests.installation import eventually
 from tests.launchers.kubernetes.control_plane import GPU, a_job, a_pod, a_thing, manifest, owned_by
 from tranche.reports import DONE
 
 JOB_NAME = "training.kubeflow.org/job-name"
+GIVEN_UP = {"type": "Failed", "status": "True"}
 
 
 def conditions(job):
@@ -96,25 +98,79 @@ def test_the_example_job_outlives_an_eviction_and_a_rejection_that_the_launcher_
     # A Job waits for some time after a failure before it replaces the pod.
     kube.exit(evicted, code=137, ago_s=600)
     long_ago = [{"type": "Ready", "status": "False", "lastTransitionTime": "2020-01-01T00:00:00Z"}]
-    kube.set_status(rejected, phase="Failed", reason=f"OutOf{GPU}", conditions=long_ago)
+    kube.reject(rejected, f"OutOf{GPU}", conditions=long_ago)
     eventually(lambda: len(kube.pods()) == 4 or conditions(kube.job("train")))
     assert not conditions(kube.job("train"))
+
+
+def test_tranche_reports_a_retry_only_if_a_job_without_a_failure_policy_makes_one(bench, kube, monkeypatch):
+    """The launcher is away while the cluster ends these pods, so each Job counts that."""
+    monkeypatch.setattr(gangs, "REPLACED_WITHIN_S", 0)
+    limits = {
+        "evicted": {},
+        "rejected": {},
+        "saved": {"podReplacementPolicy": "Failed"},
+        "indexed": {"parallelism": 1, "completions": 2, "backoffLimit": None, "backoffLimitPerIndex": 0},
+        "patient": {"backoffLimit": 1},
+    }
+    kube.create(*(a_job(name, 1, 1, **spec) for name, spec in limits.items()))
+    for attempt, name in enumerate(limits):
+        bench.start(attempt, "a", bench.offer(name))
+    evicted, rejected, saved, indexed, patient = (kube.bound(name)[0] for name in limits)
+    kube.run(evicted, saved, indexed, patient)
+    bench.catch_up()
+    for pod in evicted, indexed, patient:
+        kube.set_status(pod, conditions=[{"type": "DisruptionTarget", "status": "True"}])
+        kube.exit(pod, code=137)
+    kube.reject(rejected, f"OutOf{GPU}")
+    kube.drain(saved)
+    kube.exit(*kube.leaving())
+    eventually(lambda: all(kube.job(name)["status"].keys() & {"failed", "succeeded"} for name in limits))
+    ends = [bench.event(attempt, "ended", "failed", "refused") for attempt in range(len(limits))]
+    assert [(end.kind, end.interrupted) for end in ends] == [
+        *[("failed", False)] * 2,
+        ("ended", False),
+        ("failed", False),
+        ("ended", True),
+    ]
+    assert ("BackoffLimitExceeded" in ends[0].message, len(kube.pods("evicted"))) == (True, 1)
+    # It keeps its place while its Job backs off, and no longer than that Job lasts.
+    bench.catch_up()
+    keys = {decision.job.key for decision in bench.decisions.values()}
+    assert [each.name for each in bench.driver.arrivals() if each.key in keys] == ["patient"]
+    kube.call("DELETE", kube.path("Job", "patient", "batch/v1"), propagationPolicy="Background")
+    bench.until(lambda: keys.isdisjoint(each.key for each in bench.driver.arrivals()))
+
+
+def test_a_controller_that_gives_up_just_after_its_pod_was_taken_is_waited_for(bench, kube, monkeypatch):
+    monkeypatch.setattr(endings, "COUNTED_WITHIN_S", 600)
+    job = kube.create(a_thing("PyTorchJob", "torch"))
+    [pod] = bench.run(1, "a", bench.arrive(owned_by(job, a_pod("torch-0"))))
+    kube.set_status(pod, phase="Failed", conditions=[{"type": "DisruptionTarget", "status": "True"}])
+    bench.until(lambda: not kube.pods())
+    kube.call("PUT", kube.path_for(job, "torch"), kube.get(job) | {"status": {"conditions": [GIVEN_UP]}})
+    monkeypatch.setattr(endings, "COUNTED_WITHIN_S", 0)
+    assert (bench.end_of(1).kind, bench.driver.arrivals()) == ("failed", [])
 
 
 def test_a_pod_that_the_cluster_fails_is_taken_from_its_controller_and_the_job_keeps_its_place(bench, kube):
     job = kube.create(a_thing("PyTorchJob", "torch"))
     arrival = bench.arrive(owned_by(job, a_pod("torch-0")))
     bench.start(1, "a", arrival)
-    kube.set_status(*kube.bound(), phase="Failed", reason="UnexpectedAdmissionError")
+    kube.reject(*kube.bound(), "NodeShutdown")
     assert (bench.end_of(1).kind, kube.pods()) == ("refused", [])
     kube.create(owned_by(job, a_pod("torch-0")))
     bench.catch_up()
     assert bench.offer("torch") == arrival
 
 
-def test_a_job_that_has_said_nothing_starts_over_as_a_new_job_after_a_drain(bench, kube):
+def test_a_job_that_has_said_nothing_is_requeued_after_a_loss_and_is_a_new_job_after_a_drain(bench, kube):
     job = kube.create(a_thing("PyTorchJob", "torch"))
     arrival = bench.arrive(owned_by(job, a_pod("torch-0")))
+    kube.reject(*bench.run(0, "a", arrival, resumable=False), "UnexpectedAdmissionError")
+    end = bench.end_of(0)
+    assert (end.kind, end.is_requeued) == ("lost", True)
+    kube.create(owned_by(job, a_pod("torch-0")))
     [pod] = bench.run(1, "a", arrival, resumable=False)
     kube.set_status(pod, phase="Failed", conditions=[{"type": "DisruptionTarget", "status": "True"}])
     assert bench.end_of(1).interrupted

@@ -25,18 +25,12 @@ def objection(kube):
     return to
 
 
-@pytest.mark.parametrize(
-    ("pod", "why"),
-    [
-        (a_pod("p", **OTHER), "schedulerName: tranche"),
-        (a_pod("p", nodeName="a"), "cannot set nodeName"),
-        (a_pod("p", 0, initContainers=asking(GPU), **OTHER), "schedulerName: tranche"),
-        *((a_pod("p", containers=asking(resource), **OTHER), "schedulerName: tranche") for resource in GPUS),
-        (a_pod("p", containers=[ALL_DEVICES], **OTHER), "as a resource"),
-    ],
-)
-def test_a_pod_cannot_take_gpus_without_tranche(objection, pod, why):
-    assert why in objection(pod)
+def test_a_pod_cannot_take_gpus_without_tranche(objection):
+    assert "schedulerName: tranche" in objection(a_pod("p", 0, initContainers=asking(GPU), **OTHER))
+    for resource in GPUS:
+        assert "schedulerName: tranche" in objection(a_pod("p", containers=asking(resource), **OTHER)), resource
+    assert "cannot set nodeName" in objection(a_pod("p", nodeName="a"))
+    assert "as a resource" in objection(a_pod("p", containers=[ALL_DEVICES], **OTHER))
 
 
 def test_other_pods_are_left_alone(objection):

@@ -8,7 +8,7 @@ from launchers.kubernetes.api import KubernetesRefusal
 from launchers.kubernetes.storage import SELECTED_NODE
 from launchers.kubernetes.submitted import PodDefaults
 from tests.installation import eventually
-from tests.launchers.kubernetes.control_plane import GPU, a_claim, a_pod, a_thing, a_volume, manifest
+from tests.launchers.kubernetes.control_plane import GPU, a_claim, a_pod, a_thing, a_volume, add_bound_claim, manifest
 
 PAIR = {"gang": "pair", "gang-size": 2}
 
@@ -58,7 +58,7 @@ def test_any_required_node_affinity_is_honoured(bench):
 def test_a_pod_waits_for_its_claim_and_then_goes_where_the_volume_is(bench, kube):
     arrival = bench.arrive(mounting("data"))
     assert arrival.waits_for == bench.reason_on("solo") == "Its claim data does not exist."
-    kube.create(a_volume(kube.namespace, on="b"), a_claim("data", volumeName=kube.namespace))
+    add_bound_claim(kube, "data", on="b")
     assert bench.nodes_for("solo") == "b"
     bench.start(1, "a", bench.offer("solo"))
     assert "does not suit" in bench.end_of(1).message
@@ -75,7 +75,7 @@ def test_a_volume_is_made_on_the_chosen_node_before_the_pod_is_bound(bench, kube
     bench.start(1, "b", bench.offer("solo"))
     bench.until(lambda: kube.get(claim)["metadata"].get("annotations", {}).get(SELECTED_NODE) == "b")
     monkeypatch.setattr(launching, "BOUND_WITHIN_S", -1)
-    assert (bench.end_of(1).kind, where(kube)) == ("refused", {})
+    assert (bench.end_of(1).kind, where(kube)) == ("deferred", {})
     assert "not bound" in bench.offer("solo", lambda each: each.waits_for).waits_for
     reference = {key: claim["metadata"][key] for key in ("namespace", "name", "uid")}
     kube.create(a_volume(kube.namespace, on="b", claimRef=reference, **storage))
@@ -96,8 +96,8 @@ def test_a_claim_gets_the_smallest_local_volume_of_its_node_that_is_large_enough
 
 def test_each_pod_of_a_gang_goes_to_its_own_volume(bench, kube):
     for rank, node in enumerate("ba"):
-        name = f"{kube.namespace}-{node}"
-        kube.create(a_volume(name, on=node), a_claim(name, volumeName=name), mounting(name, f"p{rank}", labels=PAIR))
+        add_bound_claim(kube, node, on=node)
+        kube.create(mounting(node, f"p{rank}", labels=PAIR))
     assert bench.nodes_for("pair") == "ab"
     bench.run(1, "ab", bench.offer("pair"))
     assert where(kube) == {"p0": "b", "p1": "a"}

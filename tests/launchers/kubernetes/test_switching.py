@@ -9,12 +9,14 @@ from launchers.findings import Severity
 from launchers.kubernetes.api import Api
 from launchers.kubernetes.credentials import from_kubeconfig
 from launchers.kubernetes.doctor import examine
+from launchers.kubernetes.pod_requests import not_honoured
 from launchers.protocol import Payer, ScopeKind
 from tests.installation import eventually
 from tests.launchers.kubernetes.control_plane import a_pod, manifest, owned_by
 
 OTHER = {"schedulerName": "default-scheduler"}
 POOL_TAINT = [{"key": "tranche/pool", "effect": "NoSchedule"}]
+SPREAD = {"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}]}
 TIMEOUT = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 
 
@@ -38,6 +40,16 @@ def test_an_adopted_pod_comes_to_tranche_unchanged_and_its_torchrun_waits_for_th
     kube.label_namespace({"tranche/adopt": "true"})
     eventually(lambda: (admitted(a_pod("p", **OTHER)) or {}).get("schedulerName") == "tranche")
     assert admitted(a_pod("p", 0, **OTHER))["schedulerName"] == "default-scheduler"
+    # They are left to the default scheduler, and so meet the admission policy.
+    term = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]}
+    for spec in (
+        {"affinity": {"podAffinity": term}},
+        {"affinity": {"podAntiAffinity": term}},
+        {"resourceClaims": [{"name": "link", "resourceClaimName": "link"}]},
+        SPREAD,
+    ):
+        answer = kube.http.post(kube.path("Pod"), json=a_pod("p", **OTHER, **spec), params={"dryRun": "All"})
+        assert (bool(not_honoured(spec)), "needs `schedulerName: tranche`" in answer.text) == (True, True)
     own = a_pod("p", **OTHER)
     own["spec"]["containers"][0]["env"] = [{"name": TIMEOUT, "value": "9"}]
     assert admitted(own)["containers"][0]["env"] == [{"name": TIMEOUT, "value": "9"}]
@@ -88,19 +100,25 @@ def test_the_doctor_says_what_to_change(kube, monkeypatch):
     kube.set_condition("a", "DiskPressure", "True")
     daemons = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "logs", "uid": "1"}}
     kube.create(a_pod("typo", labels={"class": "urgent"}), owned_by(daemons, a_pod("logs", 0, nodeName="pooled")))
-    kube.create(a_pod("elsewhere", 0, schedulerName="volcano"))
+    stand_in = a_pod("stand-in", 0, **OTHER)
+    stand_in["metadata"] |= manifest("stand-in.yaml")[-1]["spec"]["template"]["metadata"]
+    kube.create(a_pod("elsewhere", 0, schedulerName="volcano"), stand_in)
+    kube.create(a_pod("spread", schedulingGates=[{"name": "later"}], **SPREAD))
     clock_s = Api.clock_s
     monkeypatch.setattr(Api, "clock_s", lambda api: clock_s(api) + 600)
-    found = complaints(examined(kube, kube.admin_token))
+    examination = examined(kube, kube.admin_token)
+    found = complaints(examination)
     expected = {
         "permissions": f"kubectl apply -n {kube.namespace} -f namespace.yaml",
         "device plugin": "offer no GPU: bare",
         "node pool": "tolerate tranche/pool: logs",
         "nodes": "a (DiskPressure)",
-        "pods": "typo (The label tranche/class",
+        "pods": "spread (a topology spread",
+        "stand-in": "out of turn",
         "clock": "Run NTP",
         "admission policy": "volcano",
     }
     assert {subject: text for subject, text in expected.items() if text in found[subject].text} == expected
     assert (found.keys(), found["permissions"].verdict) == (expected.keys(), Severity.PROBLEM)
+    assert "typo (The label tranche/class" in str(examination.findings)
     assert "observe.yaml" in complaints(examined(kube, kube.token("default", kube.namespace)))["permissions"].text

@@ -54,11 +54,17 @@ def test_the_kubelet_is_given_the_time_limit_and_a_pod_that_reaches_it_has_timed
     assert (end.kind, end.interrupted) == ("timed-out", False)
 
 
-def test_pods_that_their_job_deletes_at_its_deadline_have_timed_out(bench, kube):
-    job = kube.create(a_thing("PyTorchJob", "torch", spec={"runPolicy": {"activeDeadlineSeconds": 1}}))
-    bench.run(1, "a", bench.arrive(owned_by(job, a_pod("torch-0"))))
-    kube.call("DELETE", kube.path("Pod", "torch-0"), gracePeriodSeconds=0)
-    assert bench.end_of(1).kind == "timed-out"
+def test_pods_that_their_job_deletes_have_timed_out_or_completed_as_it_has(bench, kube):
+    policy = {"rules": [{"succeededIndexes": "0"}]}
+    kube.create(a_job("late", 1, 1, backoffLimit=6), a_job("led", 2, 1, backoffLimit=6, successPolicy=policy))
+    bench.run(1, "a", bench.offer("late"))
+    leader, _ = bench.run(2, "ab", bench.offer("led"))
+    kube.call("PATCH", kube.path("Job", "late", "batch/v1"), {"spec": {"activeDeadlineSeconds": 0}})
+    kube.exit(leader)
+    bench.until(lambda: all(kube.job(name)["status"].get("conditions") for name in ("late", "led")))
+    kube.exit(*kube.leaving(), code=143)
+    ends = [bench.event(attempt, "timed-out", "ended", "cancelled", "failed") for attempt in (1, 2)]
+    assert [(end.kind, end.interrupted) for end in ends] == [("timed-out", False), ("ended", False)]
 
 
 def test_the_terms_show_as_an_event_on_the_pod(bench, kube):

@@ -11,6 +11,7 @@ from launchers.driver import ClusterError
 from launchers.kubernetes import api as api_module
 from launchers.kubernetes.api import Api
 from launchers.kubernetes.credentials import Credentials, from_kubeconfig, in_cluster
+from launchers.kubernetes.doctor import examine
 from launchers.kubernetes.informer import Mirror
 from tests.installation import eventually
 
@@ -138,9 +139,34 @@ def test_a_kubeconfig_may_hold_its_certificates_inline(plane):
     assert Api(from_kubeconfig(path)).call("GET", NODES)["kind"] == "NodeList"
 
 
-_CONTEXT = (
-    "current-context: c\ncontexts: [{name: c, context: {cluster: k, user: u}}]\nclusters: [{name: k, cluster: {}}]\n"
-)
+def test_a_kubeconfigs_plugin_is_asked_again_when_its_token_has_expired(plane, tmp_path):
+    path, answer = plane.kubeconfig(), tmp_path / "answer"
+    config = json.loads(path.read_text())
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", 'cat "$ANSWER"']}
+    config["users"][0]["user"] = {"exec": plugin | {"env": [{"name": "ANSWER", "value": str(answer)}]}}
+    path.write_text(json.dumps(config))
+    api = Api(from_kubeconfig(path))
+    with pytest.raises(ClusterError, match=r"plugin sh has failed.*No such file"):
+        api.call("GET", NODES)
+    answer.write_text(json.dumps({"status": {"token": "old", "expirationTimestamp": "2020-01-01T00:00:00Z"}}))
+    with pytest.raises(ClusterError, match="credentials"):
+        api.call("GET", NODES)
+    answer.write_text(json.dumps({"status": {"token": plane.token()}}))
+    api.call("GET", NODES)
+    answer.unlink()
+    assert api.call("GET", NODES)["kind"] == "NodeList"
+
+
+def test_the_doctor_names_a_server_that_answers_only_with_errors():
+    with pytest.raises(ClusterError, match="status 503"):
+        examine(scripted(lambda _: httpx.Response(503)))
+
+
+_CONTEXT = """
+current-context: c
+contexts: [{name: c, context: {cluster: k, user: u}}]
+clusters: [{name: k, cluster: {server: s}}]
+"""
 
 
 @pytest.mark.parametrize(
@@ -150,7 +176,8 @@ _CONTEXT = (
         ("", "is not a kubeconfig"),
         ("kind: Config", "has no 'current-context'"),
         (_CONTEXT + "users: []", "no user named 'u'"),
-        (_CONTEXT + "users: [{name: u, user: {exec: {command: aws}}}]", "plugin"),
+        (_CONTEXT + "users: [{name: u, user: {auth-provider: {name: oidc}}}]", "auth-provider"),
+        (_CONTEXT + "users: [{name: u, user: {client-certificate: gone}}]", "gone, which does not exist"),
     ],
 )
 def test_a_kubeconfig_that_cannot_be_used_is_refused_without_quoting_it(tmp_path, text, why):
