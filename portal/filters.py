@@ -20,6 +20,7 @@ from portal.api.common.fields import MAX_ID
 from portal.pages.common.filters import is_id
 from portal.search import MAX_LENGTH, people_named
 from scheduling.clusters.inventory import formerly_named
+from scheduling.jobs import tags
 from scheduling.models import Cluster, Job, OutsideUse
 
 Rows = QuerySet[Any]
@@ -93,6 +94,13 @@ class SubtreeFilter(django_filters.CharFilter):  # type: ignore[misc]
         return rows.filter(reduce(or_, (Q(**{f"{field}__in": ids}) for field in self.account_fields)))
 
 
+class TagFilter(django_filters.CharFilter):  # type: ignore[misc]
+    """Its field holds the number of a job."""
+
+    def filter(self, rows: Rows, tag: str) -> Rows:
+        return rows.filter(**{f"{self.field_name}__in": tags.job_ids(tag)}) if tag else rows
+
+
 def time_filter(field: str, lookup: str) -> django_filters.IsoDateTimeFilter:
     years = [MinValueValidator(datetime(1970, 1, 1, tzinfo=UTC)), MaxValueValidator(datetime(3001, 1, 1, tzinfo=UTC))]
     return django_filters.IsoDateTimeFilter(field, lookup, validators=years)
@@ -124,6 +132,7 @@ class JobFilter(ListFilter):
     project = SubtreeFilter("project", help_text="A project, or an account above several.")
     cluster = ClusterNameFilter("clusters")
     listed_on = ClusterNameFilter("cluster", help_text="Only the one cluster that a job shows, of those it may use.")
+    tag = TagFilter("pk")
     array = django_filters.NumberFilter(min_value=1, max_value=MAX_ID, decimal_places=0)
     text = django_filters.CharFilter(
         method="matching", max_length=MAX_LENGTH, help_text="Its number, or part of its name or of its owner's."
@@ -156,6 +165,7 @@ class LedgerFilter(ListFilter):
     is_adjustment = django_filters.BooleanFilter()
     attempt = django_filters.NumberFilter("attempt_id", min_value=0, max_value=MAX_ID)
     job = django_filters.NumberFilter("job_id", min_value=0, max_value=MAX_ID)
+    tag = TagFilter("job_id")
 
     @cached_property
     def budgets(self) -> QuerySet[Budget]:

@@ -4,11 +4,13 @@ import re
 import shlex
 from collections import Counter
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from math import ceil
 from pathlib import PurePosixPath
 
 from budgets.errors import Refusal
+from budgets.units import parse_duration
 from formats.numbers import NotANumber, parse_with_unit
 from scheduling.jobs import shell_syntax
 
@@ -51,6 +53,16 @@ def _size(text: str, units: str, wanted: str) -> tuple[Decimal, str]:
         if 0 <= number < _LARGEST and (found := re.fullmatch(units, unit)):
             return number, found[1]
     raise Refusal(f"“{text.strip()[:40]}” is not {wanted}.")
+
+
+def parse_time(text: str) -> str:
+    """From `+2h`, or from `2027-01-31 08:00` in this machine's zone unless it has an offset. For the API."""
+    try:
+        if (text := text.strip()).startswith("+"):
+            return (datetime.now(UTC) + timedelta(seconds=parse_duration(text[1:]))).isoformat(timespec="seconds")
+        return datetime.fromisoformat(text).astimezone().isoformat(timespec="seconds")
+    except (ValueError, OverflowError):
+        raise Refusal(f"“{text[:40]}” is not a time like 2027-01-31 08:00, or a delay like +2h.") from None
 
 
 def parse_command(text: str) -> list[str]:

@@ -6,9 +6,14 @@ from django.db.models import Model
 
 from budgets import audit, encryption
 from notifications.models import Webhook
-from scheduling.models import Attempt, Job
+from scheduling.models import Attempt, Job, Secret
 
-ENCRYPTED_COLUMNS: list[tuple[type[Model], str]] = [(Job, "encrypted_environment"), (Webhook, "encrypted_url")]
+ENCRYPTED_COLUMNS: list[tuple[type[Model], str]] = [
+    (Job, "encrypted_environment"),
+    (Secret, "encrypted_value"),
+    (Attempt, "encrypted_secrets"),
+    (Webhook, "encrypted_url"),
+]
 ROWS_AT_ONCE = 200
 
 

@@ -1,8 +1,10 @@
 """The API's JSON, typed. Times are ISO 8601, and /api/v1/docs describes every field."""
 
+from datetime import datetime
 from typing import Any, Literal, NotRequired, TypedDict
 
-State = Literal["queued", "held", "running", "completed", "failed", "cancelled", "stopped"]
+State = Literal["queued", "blocked", "held", "running", "completed", "failed", "cancelled", "stopped"]
+UNFINISHED: tuple[State, ...] = ("queued", "blocked", "held", "running")
 JobClass = Literal["batch", "debug", "session", "free"]
 Action = Literal["cancel", "hold", "release", "priority"]
 
@@ -32,7 +34,16 @@ class JobRequest(TypedDict, total=False):
     mounts: list[str]
     copies: int
     sweep: dict[str, list[str]]
+    max_running: int
     held: bool
+    time_limit_s: int | None
+    secrets: list[str]
+    tags: list[str]
+    after: list[int | str]
+    """Numbers of jobs or arrays. In a pipeline, also the names of its other jobs."""
+    after_failure: list[int | str]
+    after_any: list[int | str]
+    not_before: datetime | str | None
 
 
 class Job(TypedDict):
@@ -52,6 +63,7 @@ class Job(TypedDict):
     priority: int
     array: int | None
     array_index: int | None
+    tags: list[str]
     submitted_at: str
     queued_at: str | None
     ended_at: str | None
@@ -146,7 +158,16 @@ class Why(TypedDict):
     for_job: int | None
 
 
+class Dependency(TypedDict):
+    on: int
+    kind: Literal["after", "after_failure", "after_any"]
+
+
 class JobDetails(Job):
+    time_limit_s: int | None
+    dependencies: list[Dependency]
+    not_before: str | None
+    max_running: int | None
     clusters: list[str]
     cost_gpu_seconds: int
     reservation_gpu_seconds: int
@@ -167,8 +188,10 @@ class Quote(TypedDict):
     min_runtime_s: int
     hourly_gpu_seconds: int
     protected_gpu_seconds: int
+    most_gpu_seconds: int | None
     remaining_gpu_seconds: int
     summary: str
+    waiting_for: str
     warnings: list[str]
 
 
@@ -227,6 +250,14 @@ class OnCluster(BudgetFigures):
 class Budget(BudgetFigures):
     account: str
     clusters: list[OnCluster]
+
+
+class Secret(TypedDict):
+    id: int
+    name: str
+    project: str | None
+    set_by: str
+    set_at: str
 
 
 class Role(TypedDict):

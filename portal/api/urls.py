@@ -28,6 +28,7 @@ from portal.api.requests.views import RequestViewSet
 from portal.api.rounds.views import RoundViewSet
 from portal.api.scorecard.views import ScorecardView
 from portal.api.search.views import SearchView
+from portal.api.secrets.views import SecretViewSet
 from portal.api.sheets.views import UploadViewSet
 from portal.api.suggestions.views import SuggestionViewSet
 from portal.api.tokens.views import TokenViewSet
@@ -59,6 +60,7 @@ VIEWSETS: list[tuple[str, type[ViewSetMixin]]] = [
     ("requests", RequestViewSet),
     ("rounds", RoundViewSet),
     ("scopes", ScopeViewSet),
+    ("secrets", SecretViewSet),
     ("suggestions", SuggestionViewSet),
     ("tokens", TokenViewSet),
     ("trials", TrialViewSet),

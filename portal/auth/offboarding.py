@@ -16,9 +16,10 @@ from scheduling.models import Cluster, Job
 
 @transaction.atomic
 def deactivate(*, actor: User, user: User, successor: User | None = None, reason: str = "") -> User:
-    """End their sign-in and every token they issued. Their jobs go to a successor, or without one are cancelled.
+    """End their sign-in and every token they issued, and delete their secrets.
 
-    Debug jobs and sessions are of no use to anybody else, and are always cancelled.
+    Their jobs go to a successor, or without one are cancelled. Debug jobs and sessions are of no use to anybody
+    else, and are always cancelled.
     """
     tree = Tree.locked()
     Access(actor, tree).require_administrator()
@@ -36,6 +37,7 @@ def deactivate(*, actor: User, user: User, successor: User | None = None, reason
     for job in live:
         if job.owner_id == user.pk:
             actions.cancel(actor=actor, job=job)
+    user.secrets.all().delete()
     end_access(user, actor=actor, reason=reason, jobs_cancelled=len(live) - len(kept), jobs_handed_over=len(kept))
     return user
 

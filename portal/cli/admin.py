@@ -51,7 +51,7 @@ def reencrypt(data: Data = DEFAULT_DATA, as_json: AsJson = False) -> None:
     if as_json:
         print_json(asdict(rotation))
     else:
-        print_text(f"Re-encrypted {rotation.reencrypted:,} environments and webhook addresses.")
+        print_text(f"Re-encrypted {rotation.reencrypted:,} environments, secrets and webhook addresses.")
     if rotation.unreadable:
         fail(f"None of the keys decrypts {rotation.unreadable:,} others. Add their key, and run this again.")
 

@@ -74,7 +74,9 @@ _READERS: dict[ValueKind, Callable[[Any], object]] = {
     ValueKind.DURATION: lambda value: parse_duration(_text(value)),
     ValueKind.CPUS: lambda value: job_input.parse_cpus(_text(value)),
     ValueKind.MEMORY: lambda value: job_input.parse_memory(_text(value)),
+    ValueKind.TIME: lambda value: job_input.parse_time(_text(value)),
     ValueKind.NAMES: _names,
+    ValueKind.WORDS: _names,
     ValueKind.LINES: _list,
     ValueKind.PAIRS: _pairs,
     ValueKind.COMMAND: _command,
@@ -84,6 +86,8 @@ _DECLARED = FIELDS | SHORTHANDS
 KEYS = {declared.flag: name for name, declared in _DECLARED.items()}
 """The API's field for each flag, or key of a file."""
 _ALSO = {"clusters": "cluster", "labels": "label", "tolerations": "tolerate", "environment": "env", "mounts": "mount"}
+_ALSO |= {"secrets": "secret", "tags": "tag", "after-success": "after"}
+MOST_STEPS = 100
 
 
 def request_from(description: Mapping[str, object], *, prefix: str = "") -> dict[str, Any]:
@@ -112,6 +116,7 @@ def as_flags(request: Mapping[str, Any]) -> str:
     writers: dict[ValueKind, Callable[[Any], str]] = {
         ValueKind.DURATION: typed_duration,
         ValueKind.NAMES: ",".join,
+        ValueKind.WORDS: ",".join,
         ValueKind.CPUS: job_input.typed_cpus,
         ValueKind.MEMORY: job_input.typed_memory,
     }
@@ -131,6 +136,7 @@ def typed_duration(seconds: int) -> str:
 
 
 def read(path: Path) -> dict[str, Any]:
+    """The request. That of a pipeline has `jobs`: by name, what each of them changes in it."""
     from formats.documents import parse_yaml
 
     try:
@@ -141,8 +147,26 @@ def read(path: Path) -> dict[str, Any]:
         documents = parse_yaml(re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), read_text(data)))
         if len(documents) != 1 or not isinstance(documents[0], dict):
             raise Refusal("It must describe one job, in lines such as “gpus: 8”.")
-        return request_from(documents[0])
+        key = next((key for key in documents[0] if key.strip().lower() == "jobs"), None)
+        pipeline = {"jobs": _steps(documents[0].pop(key))} if key else {}
+        return request_from(documents[0]) | pipeline
     except OSError as error:
         raise Refusal(f"Cannot read {path}: {error.strerror}.") from None
     except (UnreadableFile, Refusal) as error:
         raise Refusal(f"{path}: {error}") from None
+
+
+def _steps(jobs: object) -> dict[str, dict[str, Any]]:
+    if not (isinstance(jobs, dict) and 1 <= len(jobs) <= MOST_STEPS):
+        raise Refusal(f"jobs must have 1 to {MOST_STEPS} names, each with its job's lines below it.")
+    steps = {}
+    for name, description in jobs.items():
+        try:
+            if not isinstance(description, dict):
+                raise Refusal("Describe it in lines such as “gpus: 8”.")
+            if name.strip().isdigit() or "," in name or "name" in (step := request_from(description)):
+                raise Refusal("The key is its name, which is no number and has no comma.")
+        except Refusal as refusal:
+            raise Refusal(f"{name[:60]}: {refusal}") from None
+        steps[name.strip()] = step
+    return steps

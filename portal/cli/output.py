@@ -23,6 +23,9 @@ class Exit(IntEnum):
     UNREACHABLE = 3
     NOT_SIGNED_IN = 4
     JOB_DID_NOT_COMPLETE = 5
+    JOB_STOPPED = 6
+    JOB_CANCELLED = 7
+    TIMED_OUT = 8
 
 
 def print_json(data: object) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from portal.cli import job_file
+from portal.cli import job_file, pipelines
 from portal.cli.output import AsJson, print_aside, print_json, print_table, print_text
 from portal.cli.remote import Clusters, Project, Token, Url, connected, errors_in_one_line
 from scheduling.jobs.fields import FIELDS, PRESETS, ValueKind
@@ -17,6 +17,9 @@ Memory = Annotated[str | None, typer.Option(help="For each replica, like 64G.")]
 Image = Annotated[str | None, typer.Option(help="On Kubernetes: the container's image.")]
 Env = Annotated[list[str] | None, typer.Option("--env", "-e", help="NAME=VALUE for its environment.")]
 Mounts = Annotated[list[str] | None, typer.Option(help="A mount, as its launcher takes it.")]
+Secrets = Annotated[list[str] | None, typer.Option(help="The name of a secret, which becomes a variable.")]
+Tags = Annotated[list[str] | None, typer.Option(help="A word to find it and its charges by.")]
+_WORDS = [name for name, declared in FIELDS.items() if declared.kind is ValueKind.WORDS]
 _MAPPINGS = [name for name, declared in FIELDS.items() if declared.kind in (ValueKind.PAIRS, ValueKind.SWEEP)]
 
 
@@ -37,6 +40,7 @@ def submit(
     replicas: Annotated[int | None, typer.Option(help="They all start together. Default: 1.")] = None,
     one_per_node: Annotated[bool | None, typer.Option(help="No two replicas share a node. Default: no.")] = None,
     min_runtime: Annotated[str | None, typer.Option(help="Its protection, like 90m; 0 is the free class.")] = None,
+    time_limit: Annotated[str | None, typer.Option(help="It is stopped after this, over all attempts.")] = None,
     job_class: Annotated[str | None, typer.Option("--class", help="batch, debug, session or free.")] = None,
     priority: Annotated[int | None, typer.Option(help="Higher goes first, inside the project only.")] = None,
     resumable: Annotated[bool | None, typer.Option(help="Queue it again after a preemption. Default: yes.")] = None,
@@ -46,24 +50,36 @@ def submit(
     label: Annotated[list[str] | None, typer.Option(help="KEY=VALUE that its nodes must have.")] = None,
     tolerate: Annotated[list[str] | None, typer.Option(help="A taint that its nodes may have.")] = None,
     env: Env = None,
+    secret: Secrets = None,
     mount: Mounts = None,
     image: Image = None,
     name: str | None = None,
+    tag: Tags = None,
     sweep: Annotated[
         list[str] | None, typer.Option(help="NAME=A,B: a job for each value. {NAME} is filled in.")
     ] = None,
     copies: Annotated[int | None, typer.Option(help="An array of this many jobs. {index} is filled in.")] = None,
+    max_running: Annotated[int | None, typer.Option(help="How many of the array's jobs run at a time.")] = None,
+    after: Annotated[list[str] | None, typer.Option(help="A job or an array that must complete first.")] = None,
+    after_failure: Annotated[list[str] | None, typer.Option(help="One that must end without completing.")] = None,
+    after_any: Annotated[list[str] | None, typer.Option(help="One that must end, in any way.")] = None,
+    not_before: Annotated[str | None, typer.Option(help="Like '2027-01-31 08:00', or +2h.")] = None,
     hold: Annotated[bool | None, typer.Option("--hold", help="Keep it out of the queue until it is released.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only tell its class, cost and likely start.")] = False,
     url: Url = "",
     token: Token = "",
     as_json: AsJson = False,
 ) -> None:
-    """Submit a job, or an array."""
-    flags = _job_flags(context)
+    """Submit a job, an array, or the pipeline of a file."""
     with errors_in_one_line():
-        request = _merged(job_file.read(file) if file else {}, job_file.request_from(flags, prefix="--"))
+        written = job_file.read(file) if file else {}
+        flags = job_file.request_from(_job_flags(context), prefix="--")
+    steps = written.pop("jobs", None)
+    request = _merged(written, flags)
     with connected(url, token) as client:
+        if steps:
+            requests = [_step(name, written, step, flags) for name, step in steps.items()]
+            return pipelines.submit(client, requests, dry_run=dry_run, as_json=as_json)
         if (old := request.get("like") or request.get("replaces")) and request.keys() & _MAPPINGS:
             # The API replaces a field as a whole, but one more variable must not drop the old job's others.
             copied = {name: value for name, value in client.job(old).items() if name in _MAPPINGS}
@@ -77,6 +93,7 @@ def submit(
     job_id, is_array = answer["job"]["id"], answer["quote"]["jobs"] > 1
     kind, path = ("array", f"?array={job_id}") if is_array else ("job", f"{job_id}/")
     print_text(f"Submitted {kind} {job_id}: {client.url}/jobs/{path}", answer["quote"]["summary"])
+    print_text(*filter(None, [answer["quote"]["waiting_for"]]))
     for warning in answer["quote"]["warnings"]:
         print_aside(f"warning: {warning}")
     return None
@@ -87,6 +104,12 @@ def _job_flags(context: typer.Context) -> dict[str, object]:
     values = {each.opts[0].removeprefix("--"): context.params[each.name or ""] for each in context.command.params}
     given = {flag: list(value) if isinstance(value, tuple) else value for flag, value in values.items()}
     return {flag: value for flag, value in given.items() if flag in job_file.KEYS and value not in (None, [])}
+
+
+def _step(name: str, shared: dict[str, Any], own: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """Dependencies, secrets and tags add up, so that `--after` puts off a whole pipeline and keeps its order."""
+    added = {key: [word for each in (shared, own, flags) for word in each.get(key, ())] for key in _WORDS}
+    return _merged(_merged(shared, own), flags) | {key: words for key, words in added.items() if words} | {"name": name}
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -34,6 +34,7 @@ from portal.pages.requests import views as requests
 from portal.pages.rounds import views as rounds
 from portal.pages.scorecard import views as scorecard
 from portal.pages.search import views as search
+from portal.pages.secrets import views as secrets
 from portal.pages.setup import views as setup
 from portal.pages.sheets import views as sheets
 from portal.pages.suggestions import views as suggestions
@@ -169,6 +170,8 @@ urlpatterns = [
     path("get-started/", setup.checklist, name="checklist"),
     path("plans/upload/", sheets.upload_plan, name="upload-plan"),
     path("plans/suggest/", suggestions.suggest, name="suggest-plan"),
+    path("secrets/", secrets.secret_list, name="secrets"),
+    path("secrets/<id:pk>/delete/", secrets.delete, name="delete-secret"),
     path("tokens/", tokens.personal_tokens, name="tokens"),
     path("tokens/approve/", tokens.approve_login, name="approve-login"),
     path("tokens/<id:pk>/revoke/", tokens.revoke, name="revoke-token"),

@@ -40,7 +40,7 @@ TRACKED = {
     "scheduling_attempt": Tracked(
         "SELECT {row}.cluster_id, {row}.job_id WHERE NOT {row}.is_scored",
         ClusterChange.Kind.ATTEMPT,
-        ("log", "charged_until", "is_scored", "measured_at", "idle_gpus", "idle_gpu_seconds"),
+        ("log", "encrypted_secrets", "charged_until", "is_scored", "measured_at", "idle_gpus", "idle_gpu_seconds"),
     ),
     "scheduling_cluster": Tracked(
         "SELECT {row}.pool_ptr_id, 0", ignored=("heard_at", "feed_position", "metered_until")

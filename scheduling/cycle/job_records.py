@@ -32,6 +32,8 @@ _COLUMNS = (
     "state",
     "no_preemption",
     "waits_for",
+    "time_limit_s",
+    "time_used_s",
     "avoided_nodes",
     *_ENGINE_FIELDS,
 )
@@ -137,10 +139,21 @@ def job_record(job: Job, contract: Contract, attempt: Attempt | None = None, pre
         preemptions=preemptions,
         runs_to_limit=bool(job.no_preemption),
         long=long_bounds(contract) if time_limits.is_long(job, contract) else None,
+        time_left_s=_time_left_s(job, attempt),
         avoided_nodes=frozenset(job.avoided_nodes or ()),
         waits_for=job.waits_for or time_limits.why_too_long(job, contract),
         **declared,
     )
+
+
+def _time_left_s(job: Job, attempt: Attempt | None) -> int | None:
+    """To the engine, an attempt that was upgraded begins with its charges."""
+    if job.time_limit_s is None:
+        return None
+    left_s = job.time_limit_s - job.time_used_s
+    if attempt and attempt.started_at and attempt.charged_from:
+        left_s -= clock.seconds_between(attempt.started_at, attempt.charged_from)
+    return max(1, left_s)
 
 
 def long_bounds(contract: Contract) -> engine.LongBounds:

@@ -9,7 +9,7 @@ from functools import partial
 from django.db import InterfaceError, OperationalError, transaction
 
 from budgets import clock
-from notifications.fault_isolation import describe_error
+from notifications.fault_isolation import describe_error, set_aside_on_error
 from scheduling import engine
 from scheduling.accounting import refunds, reservations
 from scheduling.clusters import node_tests
@@ -19,7 +19,7 @@ from scheduling.cycle.set_aside import find_culprit, set_aside
 from scheduling.cycle.snapshot import ClusterState
 from scheduling.cycle.triggers import trigger_cycle
 from scheduling.engine import Notice, NoticeWithdrawal, Reason, Start
-from scheduling.jobs import lifecycle
+from scheduling.jobs import conditions, lifecycle
 from scheduling.jobs.notices import give_notice, withdraw_notice
 from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Decision, EngineState, JobNote
@@ -44,6 +44,8 @@ def run_cycle(cluster: Cluster) -> list[Decision]:
 
     A failure that no job causes is recorded on the cluster, and raised.
     """
+    with set_aside_on_error("queue the jobs that are no longer blocked"):
+        conditions.check_due()
     try:
         return _cycle_despite_faulty_jobs(cluster)
     except _DATABASE_OUTAGE:

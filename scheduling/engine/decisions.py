@@ -18,10 +18,10 @@ class Decisions:
         self.taken.append(Start(pending.id, attempt.nodes, attempt.protected_until, reason))
 
     def give_notice(self, run: RunningJob, reason: Reason, for_job: JobId | None = None) -> None:
-        self._notify(run, Notice(run.id, self.state.now + run.job.notice_s, reason, for_job))
+        self._notify(run, Notice(run.id, min(self.state.now + run.job.notice_s, run.ends_at), reason, for_job))
 
     def end_at_limit(self, run: RunningJob, reason: Reason) -> None:
-        self._notify(run, Notice(run.id, max(run.protected_until, self.state.now), reason, final=True))
+        self._notify(run, Notice(run.id, max(run.ends_at, self.state.now), reason, final=True))
         self.state.accounts.rescore(run.project.path)
 
     def withdraw_notice(self, run: RunningJob, reason: Reason) -> None:

@@ -12,6 +12,7 @@ from scheduling.engine.resources import Resources
 Placement = dict[NodeState, int]
 """How many of a job's replicas each node takes."""
 
+NEVER: Seconds = 2**62
 _LIMITED_CLASSES = (JobClass.DEBUG, JobClass.SESSION)
 _WORTH_STARTING_S = 30 * MINUTE
 """A free job is not started on GPUs that are booked from sooner than this."""
@@ -62,6 +63,8 @@ class PendingJob:
         stay_s = _WORTH_STARTING_S if self.free else self.protection_s
         self.span_s = stay_s if ends_at_limit(job) else stay_s + job.notice_s
         """From its start to the first moment at which it can be made to be gone."""
+        if job.time_left_s is not None:
+            self.protection_s, self.span_s = min(self.protection_s, job.time_left_s), min(self.span_s, job.time_left_s)
         lead_s = 0 if job.preemptions or job.long else policy.first_start_lead_s
         self.order = (-job.priority, job.queued_at - lead_s, job.id)
 
@@ -84,9 +87,13 @@ class RunningJob:
         self.need = need
         self.gpus = job.replicas * job.gpus_per_replica
         self.free = job.job_class is JobClass.FREE
-        self.limited = ends_at_limit(job)
         self.started_at = attempt.started_at
         self.protected_until = attempt.protected_until
+        self.ends_at = NEVER if job.time_left_s is None else self.started_at + job.time_left_s
+        if ends_at_limit(job):
+            self.ends_at = self.protected_until
+        self.limited = self.ends_at <= self.protected_until
+        """Its protection lasts until its end, so it is waited for and never preempted."""
         self.leave_by = attempt.leave_by
         self.stage: Stage | None = None
         self.stage_number: int | None = None
@@ -96,10 +103,9 @@ class RunningJob:
         """The earliest time by which it can be made to have left."""
         if self.leave_by is not None:
             return max(self.leave_by, now + 1)
-        if self.limited:
-            return max(self.protected_until, now + 1)
-        return max(self.protected_until, now) + self.job.notice_s
+        noticed = max(self.protected_until, now) + self.job.notice_s
+        return noticed if noticed < self.ends_at else max(self.ends_at, now + 1)
 
     @property
     def warn_at(self) -> Seconds:
-        return self.protected_until - warning_s(self.job.notice_s, self.job.min_runtime_s)
+        return self.ends_at - warning_s(self.job.notice_s, self.job.time_left_s or self.job.min_runtime_s)

@@ -74,6 +74,8 @@ def started_as_promised(promised_at: Seconds, now: Seconds) -> Reason:
 
 
 def reached_limit(run: RunningJob) -> Reason:
+    if run.job.time_left_s is not None:
+        return Reason("limit", "It is reaching its time limit.")
     kind = "session" if run.job.job_class is JobClass.SESSION else "debug job"
     limit_s = run.protected_until - run.started_at
     return Reason("limit", f"This {kind} is reaching its limit of {duration(limit_s)}.", {"limit_s": limit_s})

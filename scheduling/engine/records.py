@@ -105,6 +105,8 @@ class Job:
     """Its protection is its own time limit, at which its cluster ends it."""
     long: LongBounds | None = None
     """Set if that is longer than the protection that the contract gives otherwise."""
+    time_left_s: Seconds | None = None
+    """What is left of its time limit at the start of an attempt. It ends for good when that is used up."""
     avoided_nodes: frozenset[str] = frozenset()
     """They have refused it lately. It is kept off them, if it can do without."""
     waits_for: str = ""

@@ -8,7 +8,7 @@ from itertools import count
 
 from scheduling.engine.fairshare.accounts import AccountUsage, UsageTree
 from scheduling.engine.fleet import Fleet
-from scheduling.engine.jobs import RunningJob, Stage
+from scheduling.engine.jobs import NEVER, RunningJob, Stage
 from scheduling.engine.records import JobId, Seconds
 
 
@@ -34,7 +34,7 @@ class RunningJobs:
         self.revocable: dict[JobId, RunningJob] = {}
         """Those whose notice can still be withdrawn."""
         self.limited: dict[JobId, RunningJob] = {}
-        """Debug jobs and sessions that have yet to be told of their end."""
+        """The jobs with a limit that have yet to be told of it."""
         self.protected_on = [0] * len(fleet.nodes)
         """How many protected jobs each node has."""
         self.longest_notice_s = 0
@@ -130,7 +130,7 @@ class RunningJobs:
             _list(run, group.protected if stage is Stage.PROTECTED else group.unprotected, sign)
             if run.attempt.idle and stage is Stage.UNPROTECTED:
                 _list(run, self.idle.unprotected, sign)
-            if run.limited:
+            if run.ends_at < NEVER:
                 _list(run, self.limited, sign)
             if run.free:
                 for node, replicas in run.replicas.items():

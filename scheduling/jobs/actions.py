@@ -11,7 +11,7 @@ from budgets import clock
 from budgets.access import Access
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import User
-from scheduling.jobs import admission, lifecycle, lookup, permissions
+from scheduling.jobs import admission, conditions, lifecycle, lookup, permissions
 from scheduling.jobs.fields import MAX_PRIORITY
 from scheduling.jobs.lifecycle import JobTransition
 from scheduling.launcher_protocol import feed
@@ -99,6 +99,7 @@ def act_on_many(
             admission.check_release(jobs)
         if transition:
             lifecycle.move(jobs, transition, clock.now())
+            conditions.block_again(jobs if action is Action.RELEASE else [])
         else:
             Job.objects.filter(pk__in=ids).update(priority=priority)
         code = _DONE.get(action, "priority").lower()

@@ -1,6 +1,5 @@
 """A job's environment: who sees its values, and what becomes of a job whose values cannot be decrypted."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 from django.db import transaction
@@ -8,15 +7,13 @@ from django.db import transaction
 from budgets import clock, encryption
 from budgets.errors import Refusal
 from budgets.models import User
-from scheduling.jobs import arrays, lifecycle, notifications
+from scheduling.engine import Reason
+from scheduling.jobs import arrays, attempt_secrets, lifecycle, masking, notifications
 from scheduling.jobs.lifecycle import JobTransition
+from scheduling.jobs.masking import HIDDEN
 from scheduling.launcher_protocol.events import AttemptRecorder
 from scheduling.models import Attempt, Cluster, Decision, Job, JobNote
 
-HIDDEN = "[hidden]"
-"""It stands for a value that is not shown."""
-_SWITCHES = ("true", "false", "none", "null")
-_ATTEMPT_TOKEN = r"(tranche_attempt\.[\w.-]+)"
 NO_KEY = "Its environment is encrypted under a key that this installation does not have."
 HELD = f"{NO_KEY} Release it once an administrator has put the key back, or submit it again."
 
@@ -50,33 +47,14 @@ def hide_in_output(job: Job, attempts: Sequence[Attempt], user: User) -> None:
     # Without the key the values are unknown, so any part of the output may be one.
     hides_all = is_for_others and lacks_key(job)
     hidden = job.environment if is_for_others and not hides_all else {}
+    hidden.pop(arrays.INDEX, None)
     for attempt in attempts:
         if attempt.log and job.environment_names:
             attempt.log = encryption.decrypt(attempt.log) if encryption.can_decrypt(attempt.log) else HIDDEN
         attempt.log, attempt.message = (
-            HIDDEN if text and hides_all else _masked(text, hidden) for text in (attempt.log, attempt.message)
+            HIDDEN if text and hides_all else masking.without_values(text, hidden)
+            for text in (attempt.log, attempt.message)
         )
-
-
-def _masked(text: str, environment: Mapping[str, str]) -> str:
-    """Each line of a value is looked for by itself. Matches that overlap become one placeholder."""
-    lines = {(name, line.strip()) for name, value in environment.items() for line in value.splitlines()}
-    patterns = [_pattern(name, line) for name, line in lines if line and line in text and name != arrays.INDEX]
-    spans = sorted(found.span(1) for pattern in (_ATTEMPT_TOKEN, *patterns) for found in re.finditer(pattern, text))
-    parts, shown_from = [], 0
-    for start, end in spans:
-        if start >= shown_from:
-            parts.append(text[shown_from:start])
-        shown_from = max(shown_from, end)
-    return HIDDEN.join([*parts, text[shown_from:]])
-
-
-def _pattern(name: str, value: str) -> str:
-    """Where a value counts as printed. Masking every `1` or `true` would garble the output, and give the value away."""
-    if len(value) >= 8:
-        return f"({re.escape(value)})"
-    before = r"(?<![^\W_])" if len(value) >= 4 and value.lower() not in _SWITCHES else rf"{re.escape(name)}\W{{1,6}}"
-    return rf"{before}({re.escape(value)})(?![^\W_])"
 
 
 def refuse_hidden(environment: Mapping[str, str]) -> None:
@@ -96,17 +74,21 @@ def lacks_key(job: Job) -> bool:
 def for_launcher(decision: Decision) -> dict[str, str]:
     """Only a start needs the values, and only until its attempt has ended."""
     job = decision.attempt.job
-    is_needed = decision.kind == Decision.Kind.START and not decision.attempt.ended_at
-    return job.environment if is_needed and not lacks_key(job) else {}
+    if decision.kind != Decision.Kind.START or decision.attempt.ended_at or lacks_key(job):
+        return {}
+    return job.environment | (attempt_secrets.values_of(decision.attempt) or {})
 
 
-def withdraw_starts_without_key(cluster: Cluster, decisions: Sequence[Decision]) -> None:
-    """Turn each start whose environment cannot be decrypted into a kill. Call it before the launcher gets them."""
+def withdraw_starts_without_values(cluster: Cluster, decisions: Sequence[Decision]) -> None:
+    """Turn each start whose environment or secrets cannot be had into a kill. Call it before the launcher gets them."""
     for decision in decisions:
         attempt = decision.attempt
         is_pending = decision.kind == Decision.Kind.START and not (attempt.started_at or attempt.ended_at)
         if is_pending and lacks_key(attempt.job):
-            _withdraw(cluster, decision)
+            _withdraw(cluster, decision, Reason("no-key", NO_KEY), HELD)
+        elif is_pending and attempt_secrets.values_of(attempt) is None:
+            why = attempt_secrets.why_missing(attempt.job) or "A secret was missing at its start. Release the job."
+            _withdraw(cluster, decision, Reason("no-secret", why), why)
 
 
 @transaction.atomic
@@ -115,24 +97,24 @@ def hold_jobs_without_key() -> int:
     Cluster.lock_all()
     waiting = Job.objects.filter(state=Job.State.QUEUED).exclude(encrypted_environment="").select_related("project")
     jobs = [job for job in waiting.defer("command").iterator() if lacks_key(job)]
-    _hold(jobs)
+    _hold(jobs, HELD)
     return len(jobs)
 
 
 @transaction.atomic
-def _withdraw(cluster: Cluster, decision: Decision) -> None:
+def _withdraw(cluster: Cluster, decision: Decision, reason: Reason, note: str) -> None:
     cluster.lock()
     attempt = Attempt.objects.select_related("job").get(pk=decision.attempt_id)
-    decision.kind, decision.reason_code, decision.reason = Decision.Kind.KILL, "no-key", NO_KEY
+    decision.kind, decision.reason_code, decision.reason = Decision.Kind.KILL, reason.code, reason.text
     decision.save(update_fields=["kind", "reason_code", "reason"])
     if not attempt.ended_at:
-        recorder, attempt.message = AttemptRecorder(cluster), NO_KEY
+        recorder, attempt.message = AttemptRecorder(cluster), reason.text
         recorder.end(attempt, Attempt.Outcome.REFUSED, clock.now())
         recorder.commit()
-        _hold([attempt.job] if attempt.job.state == Job.State.QUEUED else [])
+        _hold([attempt.job] if attempt.job.state == Job.State.QUEUED else [], note)
 
 
-def _hold(jobs: Sequence[Job]) -> None:
+def _hold(jobs: Sequence[Job], why: str) -> None:
     lifecycle.move(jobs, JobTransition.HOLD, clock.now())
-    JobNote.objects.bulk_create([JobNote(job=job, code="held", text=HELD) for job in jobs], batch_size=1000)
-    notifications.notify_of_holds(jobs, HELD)
+    JobNote.objects.bulk_create([JobNote(job=job, code="held", text=why) for job in jobs], batch_size=1000)
+    notifications.notify_of_holds(jobs, why)

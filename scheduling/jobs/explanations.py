@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from budgets.units import format_duration
-from scheduling.jobs import lifecycle
+from scheduling.jobs import conditions, lifecycle
 from scheduling.jobs.advice import Advice, AdviceStep, for_waiting_job, upgrade_if_allowed
 from scheduling.models import Attempt, Decision, Job, Standing
 
@@ -27,6 +27,9 @@ def explain(job: Job, standings: Sequence[Standing], attempts: Sequence[Attempt]
     if job.state == Job.State.HELD:
         held = Advice("Release it, and it joins the queue as a new job would.", AdviceStep.RELEASE)
         found.append(Why("Why is it waiting?", "held", "It is held, so it is in no queue and costs nothing.", [held]))
+    elif job.state == Job.State.BLOCKED:
+        nothing = Advice("Nothing is needed: it joins the queue by itself, and costs nothing until then.")
+        found.append(Why("Why is it waiting?", "blocked", conditions.why_blocked(job), [nothing]))
     elif standings:
         first = standings[0]
         found.append(Why("Why is it waiting?", first.code, first.text, list(_advice_while_waiting(job, first))))
@@ -91,6 +94,8 @@ def _advice_after_stop(job: Job, attempt: Attempt) -> Iterator[Advice]:
             yield Advice("A session can be renewed until it gets notice, and you are told in good time.")
         case Outcome.EXPIRED if job.job_class == Job.Class.DEBUG:
             yield Advice("For longer work by hand take a session, which can be renewed.")
+        case Outcome.EXPIRED if job.time_limit_s:
+            yield Advice("To go on from its last checkpoint, submit it again and let it resume.")
         case Outcome.IDLE:
             yield Advice("There is no need to keep GPUs for later: a debug job goes ahead of the queue.")
         case Outcome.LOST | Outcome.EMERGENCY if attempt.refunded_gpu_seconds:
@@ -104,6 +109,6 @@ def _advice_after_stop(job: Job, attempt: Attempt) -> Iterator[Advice]:
             yield Advice(f"It has reported no checkpoint. Have it save on SIGTERM, for which it has {notice}.")
     if job.state == Job.State.QUEUED or (not attempt.ended_at and lifecycle.would_requeue(attempt)):
         yield Advice("It goes back to the queue by itself. While it waits, it pays only for GPUs that are kept for it.")
-    elif job.state != Job.State.HELD:
+    elif job.state not in Job.WAITING:
         can_be_copied = not (job.key or job.is_node_test)
         yield Advice("It will not run again by itself.", AdviceStep.RESUBMIT if can_be_copied else AdviceStep.NONE)

@@ -7,6 +7,7 @@ the client's types, the launcher's protocol and the ways to change a job.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import Enum, Flag, auto
 from functools import cache
 from typing import Annotated, get_type_hints
@@ -14,6 +15,8 @@ from typing import Annotated, get_type_hints
 MAX_PRIORITY = 1000
 MAX_ARRAY_JOBS = 1000
 MAX_SWEPT_LENGTH = 1000
+LONGEST_TIME_LIMIT_S = 366 * 24 * 3600
+MAX_DEPENDENCIES = 1000
 DEFAULT_RETRIES = 2
 CLASSES = ("batch", "debug", "session", "free")
 INTERACTIVE = ("debug", "session")
@@ -32,7 +35,9 @@ class ValueKind(Enum):
     DURATION = auto()
     CPUS = auto()
     MEMORY = auto()
+    TIME = auto()
     NAMES = auto()
+    WORDS = auto()
     LINES = auto()
     PAIRS = auto()
     COMMAND = auto()
@@ -50,9 +55,11 @@ class Trait(Flag):
     """It is shown only to the job's project."""
     EDITABLE = auto()
     """`scheduling.jobs.edits.change` can change it after submission."""
+    CONDITION = auto()
+    """It says when the job joins the queue. A replacement keeps it, and a copy does not."""
 
 
-STORED, ENGINE, LAUNCHER, PRIVATE, EDITABLE = Trait
+STORED, ENGINE, LAUNCHER, PRIVATE, EDITABLE, CONDITION = Trait
 _SCHEDULED = STORED | ENGINE | LAUNCHER
 _PAYLOAD = STORED | LAUNCHER | PRIVATE
 
@@ -71,6 +78,10 @@ class JobField:
     """Of a text, or of each text in a list."""
     max_items: int = 0
     choices: Sequence[str] = ()
+
+
+def _dependency(flag: str, label: str, help: str) -> JobField:
+    return JobField(ValueKind.WORDS, flag, label, help, CONDITION, max_length=200, max_items=MAX_DEPENDENCIES)
 
 
 @dataclass(frozen=True)
@@ -124,6 +135,12 @@ class JobFields:
             max_length=100_000,
         ),
     ] = ()
+    time_limit_s: Annotated[
+        int | None,
+        JobField(
+            ValueKind.DURATION, "time-limit", "Time limit", "Over all its attempts.", STORED, (1, LONGEST_TIME_LIMIT_S)
+        ),
+    ] = None
     priority: Annotated[
         int,
         JobField(
@@ -152,6 +169,22 @@ class JobFields:
     environment: Annotated[Mapping[str, str], JobField(ValueKind.PAIRS, "env", "Environment", "", _PAYLOAD)] = field(
         default_factory=dict
     )
+    secrets: Annotated[
+        Sequence[str],
+        JobField(
+            ValueKind.WORDS,
+            "secret",
+            "Secrets",
+            "The names of yours or your project’s. Each becomes a variable.",
+            STORED | PRIVATE,
+            max_items=20,
+            max_length=100,
+        ),
+    ] = ()
+    tags: Annotated[
+        Sequence[str],
+        JobField(ValueKind.WORDS, "tag", "Tags", "Such as paper:scaling.", STORED, max_items=10, max_length=100),
+    ] = ()
     mounts: Annotated[
         Sequence[str], JobField(ValueKind.LINES, "mount", "Mounts", "", _PAYLOAD, max_items=100, max_length=4096)
     ] = ()
@@ -185,6 +218,19 @@ class JobFields:
     copies: Annotated[
         int, JobField(ValueKind.NUMBER, "copies", "Copies", "Of each combination. {index} is filled in too.")
     ] = 1
+    max_running: Annotated[
+        int | None,
+        JobField(
+            ValueKind.NUMBER, "max-running", "At a time", "The most that run at once.", CONDITION, (1, MAX_ARRAY_JOBS)
+        ),
+    ] = None
+    after: Annotated[Sequence[str], _dependency("after", "After success of", "Jobs or arrays, by number.")] = ()
+    """In a batch, each of these three may also have the names of its other jobs."""
+    after_failure: Annotated[
+        Sequence[str], _dependency("after-failure", "After failure of", "Any end but completion is a failure.")
+    ] = ()
+    after_any: Annotated[Sequence[str], _dependency("after-any", "After any end of", "")] = ()
+    not_before: Annotated[datetime | None, JobField(ValueKind.TIME, "not-before", "Not before", "", CONDITION)] = None
     replaces: Annotated[
         int | None,
         JobField(

@@ -14,6 +14,8 @@ from django.db.models import Max
 from budgets import clock
 from budgets.errors import Conflict
 from scheduling.engine import Reason
+from scheduling.engine.jobs import warning_s
+from scheduling.jobs import attempt_secrets
 from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Decision, Job
 
@@ -25,9 +27,12 @@ AVOID_FOR = timedelta(minutes=30)
 FIRST_BACK_OFF_S = 10
 LONGEST_BACK_OFF_S = 600
 _IDS_AT_ONCE = 10_000
+_NO_TIME_LEFT = "Too little of its time limit is left to run it again."
 
 
 class JobTransition(StrEnum):
+    BLOCK = auto()
+    UNBLOCK = auto()
     HOLD = auto()
     RELEASE = auto()
     PLACE = auto()
@@ -47,7 +52,9 @@ class JobEdge(NamedTuple):
 
 JOB_TRANSITIONS: Mapping[JobTransition, JobEdge] = {
     # A job begins as queued.
-    JobTransition.HOLD: JobEdge([Job.State.QUEUED], Job.State.HELD),
+    JobTransition.BLOCK: JobEdge([Job.State.QUEUED], Job.State.BLOCKED),
+    JobTransition.UNBLOCK: JobEdge([Job.State.BLOCKED], Job.State.QUEUED),
+    JobTransition.HOLD: JobEdge([Job.State.QUEUED, Job.State.BLOCKED], Job.State.HELD),
     JobTransition.RELEASE: JobEdge([Job.State.HELD], Job.State.QUEUED),
     JobTransition.PLACE: JobEdge([Job.State.QUEUED], Job.State.RUNNING),
     JobTransition.WITHDRAW: JobEdge(Job.WAITING, Job.State.CANCELLED),
@@ -102,6 +109,8 @@ def _changes_of(transition: JobTransition, at: datetime, reason: str = "") -> di
         changes["queued_at"] = at if state == Job.State.QUEUED else None
     if state not in Job.LIVE:
         changes |= {"ended_at": at, "end_reason": reason}
+    if state not in (Job.State.QUEUED, Job.State.RUNNING):
+        changes["check_at"] = min(at, clock.now())
     return changes
 
 
@@ -120,6 +129,7 @@ def place(cluster: Cluster, attempts: Sequence[Attempt]) -> None:
     earlier = dict(Attempt.objects.filter(job__in=job_ids).values_list("job").annotate(Max("number")).order_by())
     for attempt in attempts:
         attempt.cluster, attempt.number = cluster, earlier.get(attempt.job_id, 0) + 1
+    attempt_secrets.give(attempts)
     Attempt.objects.bulk_create(attempts)
 
 
@@ -203,10 +213,13 @@ def end(attempt: Attempt, outcome: Outcome, at: datetime, *, is_requeued: bool =
 
     A job that `is_requeued` by its cluster may run again even if it cannot resume.
     """
-    _step(attempt, AttemptTransition.END, ended_at=at, outcome=outcome)
+    _step(attempt, AttemptTransition.END, ended_at=at, outcome=outcome, encrypted_secrets="")
     if outcome in Attempt.NOT_STARTED:
         _avoid(attempt.job, attempt.nodes)
     transition, reason, back_off_s = _next_for_job(attempt, outcome, is_requeued)
+    if attempt.job.time_limit_s:
+        attempt.job.time_used_s += _ran_s(attempt)
+        attempt.job.save(update_fields=["time_used_s"])
     if transition is JobTransition.REQUEUE:
         at = min(at, clock.now()) + timedelta(seconds=back_off_s)
     move([attempt.job], transition, at, reason)
@@ -245,6 +258,8 @@ def _next_for_job(attempt: Attempt, outcome: str, is_requeued: bool = False) -> 
             return JobTransition.STOP, "It reached its time limit.", 0
         case Outcome.IDLE:
             return JobTransition.STOP, "It was stopped, because it left its GPUs idle.", 0
+        case Outcome.PREEMPTED | Outcome.EMERGENCY if _is_out_of_time(attempt):
+            return JobTransition.STOP, _NO_TIME_LEFT, 0
         case Outcome.PREEMPTED | Outcome.EMERGENCY if may_run_again:
             return JobTransition.REQUEUE, "", 0
         case Outcome.PREEMPTED:
@@ -262,7 +277,22 @@ def _next_for_job(attempt: Attempt, outcome: str, is_requeued: bool = False) -> 
     count = 1 + job.attempts.filter(outcome__in=counted).exclude(pk=attempt.pk).count()
     if count > allowed:
         return JobTransition.FAIL, f"{cause}{f', on try {count}' if count > 1 else ''}.", 0
+    if attempt.started_at and _is_out_of_time(attempt):
+        return JobTransition.FAIL, f"{cause}. {_NO_TIME_LEFT}", 0
     return JobTransition.REQUEUE, "", min(FIRST_BACK_OFF_S * 2 ** (count - 1), LONGEST_BACK_OFF_S)
+
+
+def _is_out_of_time(attempt: Attempt) -> bool:
+    """Whether a further attempt would have notice as soon as it began."""
+    job = attempt.job
+    if job.time_limit_s is None:
+        return False
+    return job.time_limit_s - job.time_used_s - _ran_s(attempt) <= warning_s(attempt.notice_s, job.time_limit_s)
+
+
+def _ran_s(attempt: Attempt) -> int:
+    until = attempt.ended_at or attempt.leave_by or clock.now()
+    return clock.seconds_between(attempt.started_at, until) if attempt.started_at else 0
 
 
 def _step(attempt: Attempt, transition: AttemptTransition, **changes: Any) -> None:

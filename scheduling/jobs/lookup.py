@@ -23,7 +23,7 @@ def array_members(array: int) -> list[int]:
 
 def lock_job(job: Job) -> Attempt | None:
     """Lock every cluster that could start or end the job, read it afresh, and return its live attempt."""
-    _lock_clusters(job.clusters.all())
+    lock_clusters(job.clusters.all())
     job.refresh_from_db()
     return job.attempts.filter(ended_at=None).first()
 
@@ -32,14 +32,14 @@ def lock_jobs(job_ids: Sequence[int], more: Sequence[Cluster] = ()) -> list[Job]
     """Lock every cluster that could start or end these jobs, and `more` clusters, and then read the jobs."""
     if not 1 <= len(job_ids) <= MAX_AT_ONCE:
         raise Refusal(f"Choose between 1 and {MAX_AT_ONCE:,} jobs.", field="jobs")
-    _lock_clusters({*Cluster.objects.filter(eligible_jobs__in=job_ids).distinct(), *more})
+    lock_clusters({*Cluster.objects.filter(eligible_jobs__in=job_ids).distinct(), *more})
     found = Job.objects.select_related("project").in_bulk(job_ids)
     if missing := set(job_ids) - found.keys():
         raise Refusal(f"There is no job {min(missing)}.", field="jobs")
     return [found[pk] for pk in sorted(found)]
 
 
-def _lock_clusters(clusters: Iterable[Cluster]) -> None:
+def lock_clusters(clusters: Iterable[Cluster]) -> None:
     """Always in the same order, to avoid a deadlock. Each runs a cycle after the commit."""
     in_order = sorted(clusters, key=lambda cluster: cluster.pk)
     for cluster in in_order:

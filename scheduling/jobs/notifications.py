@@ -23,12 +23,19 @@ def notify_of_decisions(decisions: Sequence[Decision]) -> None:
     """Notify the owners of preempted jobs. `scheduling.clusters.idleness` tells of its own notices."""
     recent = [each for each in decisions if each.at > clock.now() - OLDEST_NOTIFIED]
     notices = [each for each in recent if each.kind == Decision.Kind.NOTICE]
-    stops = [each for each in notices if each.for_job_id or each.reason_code not in ("idle", "limit")]
+    stops = [each for each in notices if _is_news(each)]
     withdrawals = [each for each in recent if each.kind == Decision.Kind.WITHDRAWAL]
     # Whoever was last told that a job may stay must hear of its next notice, however soon that comes.
     earlier = Decision.objects.filter(attempt__in=[each.attempt_id for each in stops], kind=Decision.Kind.WITHDRAWAL)
     withdrawn = Counter(earlier.values_list("attempt", flat=True))
     notify(None, [*(_preemption(each, withdrawn[each.attempt_id]) for each in stops), *map(_withdrawal, withdrawals)])
+
+
+def _is_news(notice: Decision) -> bool:
+    """Whoever debugs, or has a session, is at the keyboard and knows of its limit."""
+    if notice.reason_code == "limit":
+        return notice.attempt.job.time_limit_s is not None
+    return bool(notice.for_job_id) or notice.reason_code != "idle"
 
 
 def notify_of_attempts(started: Iterable[Attempt], failed: Iterable[Attempt]) -> None:
@@ -38,6 +45,13 @@ def notify_of_attempts(started: Iterable[Attempt], failed: Iterable[Attempt]) ->
 def notify_of_holds(jobs: Iterable[Job], why: str) -> None:
     hour = clock.epoch_s(clock.now()) // HOUR_S
     notify(None, (_message(job, Topic.ENDED, "is held", why, f"held:{job.array or job.pk}:{hour}") for job in jobs))
+
+
+def notify_of_dropped(jobs: Iterable[Job], why: str) -> None:
+    """One message for an array."""
+    ids = {job.array or job.pk: job.pk for job in jobs}
+    dropped = Job.objects.filter(pk__in=ids.values()).select_related("project")
+    notify(None, (_message(job, Topic.ENDED, "is cancelled", why, f"dropped:{job.array or job.pk}") for job in dropped))
 
 
 def warn_of_ending_sessions() -> None:
@@ -66,6 +80,8 @@ def _preemption(decision: Decision, earlier_withdrawals: int) -> Message:
     news = f"must leave within {format_duration(leaves_s)}" if leaves_s else "has been stopped"
     if attempt.outcome == Attempt.Outcome.IDLE:
         topic, fate = Topic.ENDED, "Its last attempt stood idle too, so it will not run again."
+    elif attempt.outcome == Attempt.Outcome.EXPIRED:
+        topic, fate = Topic.ENDED, "It will not run again."
     elif job.resumable:
         topic, fate = Topic.PREEMPTED, "It goes back to the queue."
     else:

@@ -17,7 +17,8 @@ from scheduling.engine.explain.prospects import Entry, Prospect
 from scheduling.engine.reasons import counted
 from scheduling.jobs.admission import ClusterTerms
 from scheduling.jobs.fields import INTERACTIVE
-from scheduling.jobs.submission import Quote, RequestChecker
+from scheduling.jobs.quotes import Quote
+from scheduling.jobs.submission import RequestChecker
 from scheduling.models import Cluster, Contract, Job
 
 SHORTEST_OFFER_S = 10 * MINUTE_S
@@ -102,6 +103,9 @@ class StartEstimator:
 
 def preview(quote: Quote) -> Preview:
     """Each alternative has been checked as a submission would be, and tried in the engine. A guess is no offer."""
+    if obstacle := quote.waiting_for:
+        later = Prospect(Entry.UNKNOWN, obstacle=obstacle)
+        return Preview(quote, [ExpectedStart(terms.cluster, later) for terms in quote.cluster_terms])
     job, estimator, checker = quote.job, StartEstimator(), RequestChecker(quote.job.owner)
     starts = sorted((estimator.on(job, terms) for terms in quote.cluster_terms), key=lambda each: each.wait_s)
     best, found = starts[0], Preview(quote, starts)

@@ -14,6 +14,7 @@ from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
 from scheduling.jobs import lifecycle, lookup, permissions
 from scheduling.jobs.admission import Admission, ClusterTerms
+from scheduling.jobs.spec import check_time_limit
 from scheduling.models import Attempt, Job, JobNote
 
 
@@ -55,6 +56,7 @@ def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
         raise Refusal("A node's test is charged to nobody, and nothing preempts it. It needs no upgrade.")
     if min_runtime_s <= 0:
         raise Refusal("A batch job needs a minimum runtime.", field="min_runtime_s")
+    check_time_limit(job.time_limit_s, min_runtime_s)
     job.job_class, job.min_runtime_s = Job.Class.BATCH, min_runtime_s
     admission = Admission(access.tree)
     checked = [admission.admit(job, cluster) for cluster in job.clusters.all()]
@@ -63,6 +65,9 @@ def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
     else:
         attempt = _require_running(job, attempt)
         state = snapshot.load(attempt.cluster)
+        if job.time_limit_s and attempt.started_at:
+            left_s = job.time_limit_s - job.time_used_s - clock.seconds_between(attempt.started_at, state.now)
+            min_runtime_s = max(1, min(min_runtime_s, left_s))
         if objection := state.engine.consider_upgrade(job.pk, min_runtime_s, state.snapshot.now):
             raise Conflict(objection.text)
         attempt.charged_from = attempt.charged_until = state.now

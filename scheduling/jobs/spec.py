@@ -3,13 +3,15 @@
 import json
 import re
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any
 
 from budgets import clock
 from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import Account, User
-from scheduling.jobs import arrays, environments
+from budgets.units import format_duration
+from scheduling.jobs import arrays, dependencies, environments, tags
 from scheduling.jobs.fields import (
     DEFAULT_RETRIES,
     FIELDS,
@@ -26,7 +28,10 @@ from scheduling.models import Cluster, Contract, Job
 MAX_TEXT_LENGTH = 256_000
 MAX_NODE_CHOICE_LENGTH = 4_000
 """Of labels and tolerations, which the scheduler keeps in memory for every waiting job."""
+LONGEST_DELAY = timedelta(days=366)
 _UNITS = {ValueKind.CPUS: "Thousandths of a CPU", ValueKind.MEMORY: "MiB of memory"}
+_NOT_FOR_INTERACTIVE = {"resumable": True, "retries": None, "time_limit_s": None}
+"""A change of class keeps these only between batch and free jobs."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class JobRequest(JobFields):
     def text_length(self) -> int:
         """The characters in all fields of the longest job that it makes."""
         values = [value for name, value in vars(self).items() if name != "sweep"]
-        return arrays.filled_length(json.dumps(values, ensure_ascii=False, default=list), self.sweep)
+        return arrays.filled_length(json.dumps(values, ensure_ascii=False, default=str), self.sweep)
 
     @property
     def node_choice_length(self) -> int:
@@ -59,16 +64,16 @@ class JobRequest(JobFields):
 
     @classmethod
     def replacing(cls, job: Job, access: Access) -> "JobRequest":
-        return replace(cls.like(job, access), replaces=job.pk, held=job.state == Job.State.HELD)
+        conditions: dict[str, Any] = {"not_before": job.not_before, **dependencies.as_submitted(job)}
+        return replace(cls.like(job, access), replaces=job.pk, held=job.state == Job.State.HELD, **conditions)
 
     def with_changes(self, *, preset: str = "", **changes: Any) -> "JobRequest":
         """Changing the class resets the minimum runtime to the contract's default, unless that is given too."""
         if preset and changes.setdefault("job_class", PRESETS[preset]) != PRESETS[preset]:
             raise Refusal(f"The preset {preset} is no {changes['job_class']} job. Give one of the two.", field="preset")
         if (job_class := changes.get("job_class", self.job_class)) != self.job_class:
-            # Interactive jobs neither resume nor retry, so these two are kept only between batch and free jobs.
             resets = job_class in INTERACTIVE or self.job_class in INTERACTIVE
-            changes = {"min_runtime_s": None} | ({"resumable": True, "retries": None} if resets else {}) | changes
+            changes = {"min_runtime_s": None} | (_NOT_FOR_INTERACTIVE if resets else {}) | changes
         elif "min_runtime_s" in changes and (changes["min_runtime_s"] == 0) != (self.job_class == Job.Class.FREE):
             changes = {"job_class": ""} | changes
         return replace(self, **changes)
@@ -81,13 +86,15 @@ def build_job(owner: User, project: Account, cluster: Cluster, contracts: list[C
     min_runtime_s = request.min_runtime_s
     if min_runtime_s is None:
         longest_s = min(contract.longest_protection_of(job_class) for contract in contracts)
-        min_runtime_s = min(longest_s, contracts[0].default_protection_s)
+        min_runtime_s = min(longest_s, contracts[0].default_protection_s, max(request.time_limit_s or longest_s, 1))
     if min_runtime_s < 0 or (min_runtime_s == 0) != (job_class == Job.Class.FREE):
         raise Refusal("A free job has no minimum runtime, and every other job needs one.", field="min_runtime_s")
     resumable = request.resumable and job_class not in INTERACTIVE
     retries = DEFAULT_RETRIES * resumable if request.retries is None else request.retries
     request = replace(request, job_class=job_class, min_runtime_s=min_runtime_s, resumable=resumable, retries=retries)
+    request = replace(request, tags=tags.cleaned(request.tags), secrets=list(dict.fromkeys(request.secrets)))
     _check_numbers(request)
+    _check_times(request)
     environments.refuse_hidden(request.environment)
     if wrong := [name[:60] for name in request.environment if not re.fullmatch(r"[^\s=]+", name)]:
         raise Refusal(f"“{wrong[0]}” cannot name a variable. A name is one word, without “=”.", field="environment")
@@ -96,6 +103,8 @@ def build_job(owner: User, project: Account, cluster: Cluster, contracts: list[C
     now = clock.now()
     job = Job(owner=owner, project=project, cluster=cluster, submitted_at=now, queued_at=now, **stored)
     arrays.check(job, request.copies, request.sweep)
+    job.not_before = request.not_before
+    job.max_running = request.max_running if arrays.size_of(request.copies, request.sweep) > 1 else None
     if request.text_length > MAX_TEXT_LENGTH:
         raise Refusal(f"All the texts of a job have at most {MAX_TEXT_LENGTH:,} characters together.")
     if request.node_choice_length > MAX_NODE_CHOICE_LENGTH:
@@ -103,10 +112,31 @@ def build_job(owner: User, project: Account, cluster: Cluster, contracts: list[C
     return job
 
 
+def _check_times(request: JobRequest) -> None:
+    if request.time_limit_s and request.job_class in INTERACTIVE:
+        raise Refusal("A debug job or a session ends with its minimum runtime. Set that.", field="time_limit_s")
+    check_time_limit(request.time_limit_s, request.min_runtime_s or 0)
+    if request.not_before and request.not_before > clock.now() + LONGEST_DELAY:
+        raise Refusal(f"A start can be put off by at most {LONGEST_DELAY.days} days.", field="not_before")
+
+
+def check_time_limit(limit_s: int | None, protection_s: int) -> None:
+    if limit_s is not None and limit_s < protection_s:
+        limit, protection = (format_duration(each, parts=4) for each in (limit_s, protection_s))
+        raise Refusal(
+            f"Its time limit of {limit} is shorter than its minimum runtime of {protection}.", field="time_limit_s"
+        )
+
+
 def _check_numbers(request: JobRequest) -> None:
     for name, declared in FIELDS.items():
+        if declared.kind is ValueKind.WORDS and len(getattr(request, name)) > declared.max_items:
+            raise Refusal(f"Give at most {declared.max_items:,} of these.", field=name)
         if declared.limits and (value := getattr(request, name)) is not None:
             least, most = declared.limits
             if not least <= value <= most:
+                if declared.kind is ValueKind.DURATION:
+                    span = f"{format_duration(least)} and {format_duration(most)}"
+                    raise Refusal(f"{declared.label} must lie between {span}.", field=name)
                 words = _UNITS.get(declared.kind, declared.label)
                 raise Refusal(f"{words} must lie between {least:,} and {most:,}.", field=name)

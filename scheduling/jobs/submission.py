@@ -1,8 +1,8 @@
-"""Submitting jobs: checking a request, quoting its cost, and queueing it."""
+"""Submitting jobs: checking a request, and queueing it."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 
 from django.db import transaction
@@ -12,13 +12,24 @@ from budgets.access import Access
 from budgets.accounts import find_project
 from budgets.errors import Conflict, Forbidden, Refusal
 from budgets.models import Account, User
-from budgets.units import HOUR_S, format_duration, format_gpu_hours
 from scheduling.clusters.inventory import find_cluster
 from scheduling.cycle.triggers import trigger_cycle
-from scheduling.jobs import actions, arrays, lifecycle, lookup, permissions, shell_syntax
-from scheduling.jobs.admission import Admission, ClusterTerms
+from scheduling.jobs import (
+    actions,
+    arrays,
+    conditions,
+    dependencies,
+    lifecycle,
+    lookup,
+    permissions,
+    secrets,
+    shell_syntax,
+    tags,
+)
+from scheduling.jobs.admission import Admission
 from scheduling.jobs.fields import INTERACTIVE
 from scheduling.jobs.lifecycle import JobTransition
+from scheduling.jobs.quotes import Quote
 from scheduling.jobs.spec import JobRequest, build_job
 from scheduling.models import Cluster, Job
 
@@ -28,71 +39,6 @@ MAX_NODE_CHOICE_AT_ONCE = 1_000_000
 MAX_UNFINISHED = 20_000
 """The most unfinished jobs that one project may have."""
 NAMED_REFUSALS = 3
-
-
-@dataclass(frozen=True)
-class Quote:
-    """What a job would be and cost. The job is not saved."""
-
-    job: Job
-    """The first, if it is an array."""
-    cluster_terms: list[ClusterTerms]
-    jobs: int
-    request: JobRequest
-    notes: list[str]
-    """The warnings that are not about a budget or a halted cluster."""
-
-    @property
-    def remaining_gpu_seconds(self) -> int:
-        """Of the project's budget on the first cluster."""
-        return self.cluster_terms[0].remaining_gpu_seconds
-
-    @property
-    def warnings(self) -> list[str]:
-        """Read them before the submission commits, or the job itself may count among the committed hours."""
-        said, cost = [], self.jobs * self.protected_gpu_seconds
-        for terms in self.cluster_terms:
-            said.append(terms.budget_warning(cost, terms.committed_gpu_seconds if cost else 0))
-            said.append(terms.cluster.halt.text if terms.cluster.halt else "")
-        return [*filter(None, said), *self.notes]
-
-    @property
-    def hourly_gpu_seconds(self) -> int:
-        return 0 if self.job.job_class == Job.Class.FREE else self.job.gpus * HOUR_S
-
-    @property
-    def protected_gpu_seconds(self) -> int:
-        return self.job.gpus * self.job.min_runtime_s
-
-    @property
-    def summary(self) -> str:
-        said = [self._summary_of_one()]
-        if self.jobs > 1:
-            together = f"Together that is {format_gpu_hours(self.jobs * self.hourly_gpu_seconds)} an hour."
-            said = [f"{self.jobs:,} jobs.", *said, *[together] * bool(self.hourly_gpu_seconds)]
-        if self.hourly_gpu_seconds:
-            notice_s = self.cluster_terms[0].contract.notice_s
-            said.append(
-                f"GPUs that are kept for a job while it waits cost extra: {format_gpu_hours(self.job.gpus * notice_s)} "
-                f"if others take {format_duration(notice_s)} to leave for it."
-            )
-        if self.request.replaces:
-            said.append(f"It replaces job {self.request.replaces}, which is cancelled.")
-        if self.request.held:
-            said.append("It is held, and joins the queue only when it is released.")
-        return " ".join(said)
-
-    def _summary_of_one(self) -> str:
-        job, contract = self.job, self.cluster_terms[0].contract
-        runtime, cost = format_duration(job.min_runtime_s), format_gpu_hours(self.protected_gpu_seconds)
-        if job.job_class == Job.Class.FREE:
-            notice = format_duration(contract.free_notice_s)
-            return f"A free job costs nothing. It runs on idle GPUs, and must leave them at {notice} notice."
-        if job.job_class == Job.Class.BATCH:
-            price = f"it costs {format_gpu_hours(self.hourly_gpu_seconds)} for each hour that it runs"
-            return f"A batch job: {price}, and is protected for {runtime} ({cost})."
-        kind = "A debug job: it goes first" if job.job_class == Job.Class.DEBUG else "A session: it can be renewed"
-        return f"{kind}, ends after {runtime}, and costs at most {cost} to run."
 
 
 def quote(*, actor: User, request: JobRequest) -> Quote:
@@ -113,8 +59,9 @@ def submit(*, actor: User, request: JobRequest) -> Quote:
     if old:
         # From here on no cycle starts it, so either it runs or its replacement does.
         lookup.lock_job(old)
-    [queued] = _queue([RequestChecker(actor).quote(request)])
+    [queued] = _queue([quote(actor=actor, request=request)])
     if old:
+        dependencies.pass_on(old, queued.job)
         actions.cancel_with_reason(old, f"Replaced by {'array' if queued.jobs > 1 else 'job'} {queued.job.pk}.")
         queued.job.notes.create(code="replacement", text=f"It replaces job {old.pk}.")
     return queued
@@ -124,7 +71,12 @@ def submit(*, actor: User, request: JobRequest) -> Quote:
 def submit_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
     """Queue all of the requests, or none."""
     _lock_admissions(actor)
-    checker, accepted, count = RequestChecker(actor, for_batch=True), [], 0
+    return _queue(quote_batch(actor=actor, requests=requests))
+
+
+def quote_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
+    """Check a batch as submitting it would. It is a pipeline if its requests depend on each other, by name."""
+    checker, accepted, count = RequestChecker(actor, steps=[each.name for each in requests]), [], 0
     for index, request in enumerate(requests):
         try:
             if request.job_class in INTERACTIVE:
@@ -137,7 +89,9 @@ def submit_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
             raise type(refusal)(f"jobs.{index}: {refusal}", field=field) from None
         if (count := count + accepted[-1].jobs) > MAX_BATCH:
             raise Refusal(f"A batch has at most {MAX_BATCH:,} jobs, with those of its arrays.", field="jobs")
-    return _queue(accepted)
+    dependencies.refuse_circles({each.request.name: each.prerequisites for each in accepted})
+    _check_limits(accepted)
+    return accepted
 
 
 def _lock_admissions(actor: User) -> None:
@@ -148,7 +102,7 @@ def _lock_admissions(actor: User) -> None:
 
 
 def _queue(accepted: Sequence[Quote]) -> list[Quote]:
-    _check_limits(accepted)
+    lifecycle.move([each.job for each in accepted if each.has_conditions], JobTransition.BLOCK, clock.now())
     lifecycle.move([each.job for each in accepted if each.request.held], JobTransition.HOLD, clock.now())
     groups = [(each, arrays.members(each.job, each.request.copies, each.request.sweep)) for each in accepted]
     Job.objects.bulk_create([job for _, made in groups for job in made])
@@ -158,8 +112,20 @@ def _queue(accepted: Sequence[Quote]) -> list[Quote]:
     eligible = [(job.pk, terms.cluster.pk) for each, made in groups for job in made for terms in each.cluster_terms]
     through = Job.clusters.through
     through.objects.bulk_create(through(job_id=job_id, cluster_id=cluster_id) for job_id, cluster_id in eligible)
+    tags.store([job for _, made in groups for job in made])
+    if any(each.has_conditions for each in accepted):
+        _apply_conditions(groups)
     trigger_cycle(cluster_id for _, cluster_id in eligible)
     return [replace(each, job=made[0]) for each, made in groups]
+
+
+def _apply_conditions(groups: Sequence[tuple[Quote, list[Job]]]) -> None:
+    """Nobody else sees the new jobs yet, so this needs no lock."""
+    numbers = {each.request.name: made[0].pk for each, made in groups}
+    dependencies.store([(made, each.prerequisites) for each, made in groups], numbers)
+    conditions.settle(Job.objects.filter(pk__in=[job.pk for each, made in groups for job in made]))
+    first = groups[0][1][0]
+    first.refresh_from_db(fields=["state", "queued_at", "ended_at", "end_reason"])
 
 
 def _check_limits(quotes: Sequence[Quote]) -> None:
@@ -169,6 +135,8 @@ def _check_limits(quotes: Sequence[Quote]) -> None:
     for project, count in more.items():
         if (count := count + Job.objects.filter(project=project, ended_at=None).count()) > MAX_UNFINISHED:
             raise Refusal(f"{project} may have {MAX_UNFINISHED:,} unfinished jobs, and this would make {count:,}.")
+    if sum(each.jobs * len(each.prerequisites) for each in quotes) > dependencies.MAX_AT_ONCE:
+        raise Refusal(f"An array or a batch has at most {dependencies.MAX_AT_ONCE:,} dependencies in its jobs.")
     if sum(each.jobs * each.request.text_length for each in quotes) > MAX_TEXT_AT_ONCE:
         raise Refusal(f"An array or a batch has at most {MAX_TEXT_AT_ONCE:,} characters together in its jobs.")
     if sum(each.jobs * each.request.node_choice_length for each in quotes) > MAX_NODE_CHOICE_AT_ONCE:
@@ -179,12 +147,14 @@ def _check_limits(quotes: Sequence[Quote]) -> None:
 class RequestChecker:
     """Checks one person's requests. For a batch, it reads their projects and each cluster only once."""
 
-    def __init__(self, actor: User, *, for_batch: bool = False) -> None:
-        self.access = Access(actor)
-        self.admission, self._cluster = Admission(self.access.tree, for_batch=for_batch), cache(find_cluster)
+    def __init__(self, actor: User, *, steps: Sequence[str] = ()) -> None:
+        """`steps` has the name of each request of a batch."""
+        self.access, self._steps = Access(actor), steps
+        self.admission, self._cluster = Admission(self.access.tree, for_batch=bool(steps)), cache(find_cluster)
 
     def quote(self, request: JobRequest) -> Quote:
-        is_interactive, notes = request.job_class in INTERACTIVE, self._check_replaced(request.replaces)
+        is_interactive, prerequisites = request.job_class in INTERACTIVE, dependencies.find(request, self._steps)
+        notes = self._check_replaced(request.replaces, prerequisites)
         project = self._project(request.project) if request.project else self._default_project(is_interactive)
         self.access.require_member(project)
         if not request.project and len(self._by_path) > 1:
@@ -193,6 +163,7 @@ class RequestChecker:
         contracts = [self.admission.contracts(cluster).of(project.pk) for cluster in clusters]
         job = build_job(self.access.user, project, clusters[0], contracts, request)
         shell_syntax.check(job.command)
+        secrets.check_names(job, self.access, list(request.sweep))
         size, admitted, refusals = arrays.size_of(request.copies, request.sweep), [], []
         for cluster in clusters:
             try:
@@ -207,9 +178,9 @@ class RequestChecker:
             taking = " or ".join(str(terms.cluster) for terms in admitted)
             notes += [f"{refusal} It goes to {taking}." for refusal in refusals]
         notes += [*shell_syntax.warnings(job.command), *arrays.warnings(job, request.copies, request.sweep)]
-        return Quote(job, admitted, size, request, notes)
+        return Quote(job, admitted, size, request, notes, prerequisites)
 
-    def _check_replaced(self, job_id: int | None) -> list[str]:
+    def _check_replaced(self, job_id: int | None, prerequisites: dependencies.Prerequisites) -> list[str]:
         """Refuses a job that cannot be replaced, and warns of what is lost with one that can."""
         if job_id is None:
             return []
@@ -218,6 +189,7 @@ class RequestChecker:
             raise Forbidden("Only its owner replaces a job, and only one that was submitted to Tranche.")
         if old.state not in Job.WAITING:
             raise Conflict(f"Job {old.pk} is {old.state}, and only a waiting job is replaced. Nothing was submitted.")
+        dependencies.check_replacement(old, prerequisites)
         has_run = old.attempts.exclude(started_at=None).exists()
         return [f"Job {old.pk} has run before, and the new job will not find what it saved under its number."] * has_run
 

@@ -47,6 +47,11 @@ class JobHistory:
         return explanations.explain(self.job, self.standings, self.attempts)
 
     @property
+    def ran_s(self) -> int:
+        spans = ((each.started_at, each.ended_at or clock.now()) for each in self.attempts)
+        return sum(clock.seconds_between(start, end) for start, end in spans if start)
+
+    @property
     def cost_gpu_seconds(self) -> int:
         charged = sum(each.charged_gpu_seconds - each.refunded_gpu_seconds for each in self.attempts)
         charged += sum(each.net_gpu_seconds for each in self._reservations)
@@ -66,7 +71,7 @@ class JobHistory:
         events += _of_reservations(self._reservations, self.attempts)
         for attempt in self.attempts:
             events += _of_attempt(attempt, self._with_messages)
-            if attempt.ended_at and (attempt != self.attempts[-1] or job.queued_at or job.state == Job.State.HELD):
+            if attempt.ended_at and (attempt != self.attempts[-1] or job.queued_at or job.state in Job.WAITING):
                 events.append(TimelineEvent(attempt.ended_at, "Queued again", "queued"))
         for note in notes:
             title = note.code.replace("_", " ").replace("-", " ").capitalize()

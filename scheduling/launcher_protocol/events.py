@@ -12,7 +12,7 @@ from scheduling.accounting import metering, refunds
 from scheduling.accounting.charges import ChargeBatch
 from scheduling.accounting.outside_use import recording
 from scheduling.cycle.triggers import trigger_cycle
-from scheduling.jobs import lifecycle, notices, notifications, time_limits
+from scheduling.jobs import attempt_secrets, lifecycle, notices, notifications, time_limits
 from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Job
 
@@ -64,9 +64,9 @@ class AttemptRecorder:
         if attempt.ended_at:
             return
         self.changed[attempt.pk] = attempt
-        if event.log:
+        if log := attempt_secrets.masked(attempt, event.log):
             # A job may print the values of its environment.
-            attempt.log = encryption.encrypt(event.log) if attempt.job.environment_names else event.log
+            attempt.log = encryption.encrypt(log) if attempt.job.environment_names else log
         attempt.connect = event.connect or attempt.connect
         if event.native_id and not attempt.native_id:
             self.newly_named.append(attempt)
@@ -79,7 +79,7 @@ class AttemptRecorder:
             attempt.note_checkpoint(at)
             time_limits.note_checkpoint(attempt)
         elif event.kind not in (EventKind.STARTED, EventKind.LOGGED):
-            attempt.exit_code, attempt.message = event.exit_code, event.message
+            attempt.exit_code, attempt.message = event.exit_code, attempt_secrets.masked(attempt, event.message)
             if event.interrupted and event.kind is not EventKind.LOST and not attempt.leave_by:
                 notices.reinstate_withdrawn(self.cluster, attempt)
             is_lost = event.kind is EventKind.LOST

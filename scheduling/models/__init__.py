@@ -4,10 +4,12 @@ from scheduling.models.changes import ClusterChange
 from scheduling.models.clusters import CapacityRecord, Cluster, Halt
 from scheduling.models.contracts import Contract, Override, ProtectionGrant
 from scheduling.models.cycle import CycleTrigger, EngineState, QueueStatusCache, SetAside, Standing
-from scheduling.models.jobs import Job, JobNote, JobQuerySet
+from scheduling.models.dependencies import Dependency
+from scheduling.models.jobs import Job, JobNote, JobQuerySet, Tag
 from scheduling.models.nodes import FormerSize, Node, NodeTest, Outage
 from scheduling.models.outside_use import OutsideUse
 from scheduling.models.reservations import ChargedReservation
+from scheduling.models.secrets import Secret
 from scheduling.models.start_estimates import ObservedWait, StartCalibration, StartRangeTally
 from scheduling.models.usage import (
     ClusterUsage,

@@ -67,6 +67,7 @@ class Attempt(models.Model):
     exit_code = models.IntegerField(null=True, blank=True)
     message = models.TextField(blank=True)
     log = models.TextField(blank=True)
+    encrypted_secrets = models.TextField(blank=True, editable=False, help_text="Their values, until it ends.")
     connect = models.TextField(blank=True)
     native_id = models.CharField(max_length=100, blank=True, help_text="Its id in the cluster's own accounting.")
 

@@ -31,6 +31,7 @@ class Job(models.Model):
 
     class State(models.TextChoices):
         QUEUED = "queued"
+        BLOCKED = "blocked"
         HELD = "held"
         RUNNING = "running"
         COMPLETED = "completed"
@@ -42,7 +43,7 @@ class Job(models.Model):
         SILENT = "silent", "It has not said that it can resume"
         CANNOT_RESUME = "cannot-resume", "It cannot resume"
 
-    WAITING = (State.QUEUED, State.HELD)
+    WAITING = (State.QUEUED, State.BLOCKED, State.HELD)
     LIVE = (*WAITING, State.RUNNING)
 
     name = models.CharField(max_length=200, blank=True)
@@ -63,6 +64,7 @@ class Job(models.Model):
     protection_grant = models.ForeignKey(
         ProtectionGrant, models.PROTECT, null=True, blank=True, related_name="jobs", db_index=False
     )
+    time_limit_s = models.PositiveIntegerField(null=True, blank=True, help_text="Over all its attempts.")
     priority = models.IntegerField(default=0)
     resumable = models.BooleanField(default=True)
     no_preemption = models.CharField(
@@ -79,9 +81,13 @@ class Job(models.Model):
     encrypted_environment = models.TextField(
         blank=True, editable=False, help_text="Empty once the values have been dropped."
     )
+    secrets = models.JSONField(default=list, blank=True, help_text="Their names.")
+    tags = models.JSONField(default=list, blank=True)
     mounts = models.JSONField(default=list, blank=True)
     array = models.BigIntegerField(null=True, blank=True, help_text="The first job of those submitted with it.")
     array_index = models.PositiveIntegerField(null=True, blank=True, help_text="Counts from 0.")
+    max_running = models.PositiveIntegerField(null=True, blank=True, help_text="Of its array's jobs, at a time.")
+    not_before = models.DateTimeField(null=True, blank=True)
 
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
     waits_for = models.TextField(blank=True, help_text="Why Slurm or Kubernetes would not start it now.")
@@ -90,6 +96,8 @@ class Job(models.Model):
     queued_at = models.DateTimeField(null=True, blank=True, help_text="The start of a wait that no attempt has ended.")
     ended_at = models.DateTimeField(null=True, blank=True)
     end_reason = models.TextField(blank=True)
+    time_used_s = models.PositiveIntegerField(default=0, help_text="Of its time limit, by attempts that have ended.")
+    check_at = models.DateTimeField(null=True, blank=True, help_text="When to see whether it unblocks any job.")
 
     objects = JobQuerySet.as_manager()
 
@@ -102,14 +110,15 @@ class Job(models.Model):
             models.Index(fields=["owner", "id"], condition=Q(ended_at=None), name="job_unfinished"),
             models.Index(fields=["project"], condition=Q(state="running"), name="job_running"),
             models.Index(fields=["array"], condition=Q(array__isnull=False), name="job_by_array"),
+            models.Index(fields=["check_at"], condition=Q(check_at__isnull=False), name="job_to_check"),
         ]
         constraints = [
             models.CheckConstraint(condition=Q(replicas__gte=1, gpus_per_replica__gte=1), name="job_has_gpus"),
             models.UniqueConstraint(fields=["key", "cluster"], condition=~Q(key=""), name="job_key_unique"),
             models.CheckConstraint(
                 condition=Q(state="queued", ended_at=None, queued_at__isnull=False)
-                | Q(state__in=["held", "running"], ended_at=None, queued_at=None)
-                | (~Q(state__in=["queued", "held", "running"]) & Q(ended_at__isnull=False)),
+                | Q(state__in=["blocked", "held", "running"], ended_at=None, queued_at=None)
+                | (~Q(state__in=["queued", "blocked", "held", "running"]) & Q(ended_at__isnull=False)),
                 name="job_times_match_state",
             ),
         ]
@@ -135,6 +144,18 @@ class Job(models.Model):
     def environment(self, values: Mapping[str, str]) -> None:
         self.environment_names = list(values)
         self.encrypted_environment = encryption.encrypt(json.dumps(dict(values))) if values else ""
+
+
+class Tag(models.Model):
+    """An index of `Job.tags`, since SQLite cannot search a JSON list."""
+
+    LONGEST = 100
+
+    job = models.ForeignKey(Job, models.PROTECT, related_name="+", db_index=False)
+    name = models.CharField(max_length=LONGEST)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["name", "job"], name="tag_unique")]
 
 
 class JobNote(models.Model):

@@ -4,12 +4,13 @@ from rest_framework import serializers
 
 from budgets.access import Access
 from portal.api.auth.authentication import actor
-from portal.api.common.fields import MAX_ID, AccountField, Input, Output, mapping_field, texts_field
+from portal.api.common.fields import MAX_ID, AccountField, Input, MomentField, Output, mapping_field, texts_field
 from scheduling.engine.explain.prospects import Entry
 from scheduling.jobs import actions, advice, environments, lookup, permissions, submission
 from scheduling.jobs.fields import EDITABLE, FIELDS, PRIVATE, SHORTHANDS, STORED, JobField, ValueKind, names_with
+from scheduling.jobs.masking import HIDDEN
 from scheduling.jobs.timeline import JobHistory
-from scheduling.models import Attempt, Decision, Job, JobNote
+from scheduling.models import Attempt, Decision, Dependency, Job, JobNote
 
 _UNITS = {ValueKind.DURATION: ", in seconds", ValueKind.CPUS: ", in thousandths", ValueKind.MEMORY: ", in MiB"}
 
@@ -32,13 +33,16 @@ def _request_field(declared: JobField) -> "serializers.Field[Any, Any, Any, Any]
             field = serializers.IntegerField(min_value=1, max_value=MAX_ID)
         case ValueKind.SWITCH:
             field = serializers.BooleanField()
-        case ValueKind.NAMES | ValueKind.LINES | ValueKind.COMMAND:
+        case ValueKind.TIME:
+            field = MomentField()
+        case ValueKind.NAMES | ValueKind.WORDS | ValueKind.LINES | ValueKind.COMMAND:
             field = texts_field(most=declared.max_items, length=declared.max_length)
         case ValueKind.PAIRS:
             field = mapping_field()
         case ValueKind.SWEEP:
             field = serializers.DictField(child=texts_field(most=declared.max_items, length=declared.max_length))
     help_texts = f"{declared.label}{_UNITS.get(declared.kind, '')}.", declared.help
+    field.allow_null = declared.flag in ("time-limit", "not-before")
     field.required, field.help_text = False, " ".join(filter(None, help_texts))
     return field
 
@@ -67,9 +71,15 @@ class QuoteSerializer(Output):
     min_runtime_s = serializers.IntegerField(source="job.min_runtime_s")
     hourly_gpu_seconds = serializers.IntegerField()
     protected_gpu_seconds = serializers.IntegerField()
+    most_gpu_seconds = serializers.IntegerField(allow_null=True, help_text="To run, if it has a time limit.")
     remaining_gpu_seconds = serializers.IntegerField(help_text="Of the project's budget on the first cluster.")
     summary = serializers.CharField()
+    waiting_for = serializers.CharField(help_text="What keeps it out of the queue at first. Empty if nothing does.")
     warnings = serializers.ListField(child=serializers.CharField())
+
+
+class BatchPreviewSerializer(Output):
+    quotes = QuoteSerializer(many=True)
 
 
 class StartSerializer(Output):
@@ -148,12 +158,13 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     project = AccountField()
     cluster = serializers.CharField()
     gpus = serializers.IntegerField()
+    tags = serializers.ListField(child=serializers.CharField())
 
     class Meta:
         model = Job
         fields = [
             *("id", "key", "name", "owner", "project", "cluster", "job_class", "state", "replicas", "gpus_per_replica"),
-            *("gpus", "min_runtime_s", "no_preemption", "priority", "array", "array_index"),
+            *("gpus", "min_runtime_s", "no_preemption", "priority", "array", "array_index", "tags"),
             *("submitted_at", "queued_at", "ended_at", "end_reason"),
         ]
 
@@ -193,13 +204,17 @@ class JobEventSerializer(Output):
     for_job = serializers.IntegerField(allow_null=True)
 
 
+class DependencySerializer(serializers.ModelSerializer[Dependency]):
+    class Meta:
+        model = Dependency
+        fields = ["on", "kind"]
+
+
 class JobDetailSerializer(JobSerializer):
     """Outside the job's project, what it runs and what it prints are left out."""
 
     clusters = serializers.ListField(source="clusters.all", child=serializers.CharField())
-    environment = serializers.SerializerMethodField(
-        help_text=f"To all but its owner, each value is {environments.HIDDEN}."
-    )
+    environment = serializers.SerializerMethodField(help_text=f"To all but its owner, each value is {HIDDEN}.")
     cost_gpu_seconds = serializers.IntegerField(source="history.cost_gpu_seconds", help_text="So far, less refunds.")
     reservation_gpu_seconds = serializers.IntegerField(
         source="history.reservation_gpu_seconds", help_text="The part of that for GPUs kept for it while it waited."
@@ -209,12 +224,14 @@ class JobDetailSerializer(JobSerializer):
     timeline = JobEventSerializer(source="history.timeline", many=True)
     attempts = AttemptSerializer(source="history.attempts", many=True)
     notes = NoteSerializer(many=True)
+    dependencies = DependencySerializer(many=True)
 
     class Meta(JobSerializer.Meta):
         fields = [
             *JobSerializer.Meta.fields,
             *sorted({"clusters", *names_with(STORED)} - set(JobSerializer.Meta.fields)),
             *("cost_gpu_seconds", "reservation_gpu_seconds", "standings", "why", "timeline", "attempts", "notes"),
+            *("dependencies", "not_before", "max_running"),
         ]
 
     def get_environment(self, job: Job) -> dict[str, str]:

@@ -51,10 +51,16 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
     @action(detail=False, methods=["post"])
     @idempotent
     def batch(self, request: Request) -> Response:
-        """Submit many jobs, all or none."""
-        requests = list(map(self._job_request, serializers.JobBatchSerializer.read(request)["jobs"]))
-        quotes = submission.submit_batch(actor=actor(request), requests=requests)
+        """Submit many jobs, all or none. They are a pipeline if they depend on each other, by name."""
+        quotes = submission.submit_batch(actor=actor(request), requests=self._batch())
         return Response({"jobs": [each.job.pk for each in quotes]}, status=201)
+
+    @extend_schema(request=serializers.JobBatchSerializer, responses=serializers.BatchPreviewSerializer)
+    @action(detail=False, methods=["post"], url_path="batch/preview")
+    def preview_batch(self, request: Request) -> Response:
+        """Check a batch, and tell what each of its requests would cost."""
+        quotes = submission.quote_batch(actor=actor(request), requests=self._batch())
+        return Response(serializers.BatchPreviewSerializer({"quotes": quotes}).data)
 
     @extend_schema(request=serializers.JobRequestSerializer, responses=serializers.JobPreviewSerializer)
     @action(detail=False, methods=["post"])
@@ -134,6 +140,9 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
     def checkpoint(self, request: Request, pk: str) -> Response:
         """Say that a running job has just saved its work."""
         return self._respond_with(checkpoints.report_checkpoint(actor=actor(request), job=self.get_object()))
+
+    def _batch(self) -> list[JobRequest]:
+        return list(map(self._job_request, serializers.JobBatchSerializer.read(self.request)["jobs"]))
 
     def _job_request(self, given: dict[str, Any]) -> JobRequest:
         base = JobRequest()

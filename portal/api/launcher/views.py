@@ -85,7 +85,7 @@ class LauncherViewSet(viewsets.ViewSet):
     def decisions(self, request: Request) -> Response:
         """The ordered feed after a position, waiting for an entry if there is none. It can be read again at will."""
         decisions = feed.wait_for(self.cluster, **FeedQuerySerializer.read_query(request))
-        environments.withdraw_starts_without_key(self.cluster, decisions)
+        environments.withdraw_starts_without_values(self.cluster, decisions)
         return Response(FeedSerializer({"decisions": decisions}, context={"cluster": self.cluster}).data)
 
     @extend_schema(request=EventBatchSerializer, responses=EventReceiptSerializer)
@@ -107,7 +107,7 @@ class LauncherViewSet(viewsets.ViewSet):
     def reconcile(self, request: Request) -> Response:
         """After a restart, and after posting all events: compare what really runs with what should."""
         found = leases.reconcile(self.cluster, **RunningSerializer.read(request))
-        environments.withdraw_starts_without_key(self.cluster, found.decisions)
+        environments.withdraw_starts_without_values(self.cluster, found.decisions)
         return Response(ReconciliationSerializer(found, context={"cluster": self.cluster}).data)
 
     @extend_schema(request=RollCallSerializer, responses=RollCallAnswerSerializer)

@@ -45,6 +45,11 @@ class FilterBar(forms.Form):
         self.fields["q"] = forms.CharField(label="Search", initial=text, required=False, widget=widget)
         return text
 
+    def tag(self) -> str:
+        text, widget = self.query.get("tag", "").strip()[:100], forms.TextInput({"type": "search", "size": 12})
+        self.fields["tag"] = forms.CharField(label="Tag", initial=text, required=False, widget=widget)
+        return text
+
     def day(self, name: str, label: str, default: date | None = None) -> date | None:
         text = self.query.get(name, "")
         try:

@@ -105,7 +105,7 @@ def menu_for(path: str, access: Access) -> Menu:
         ],
         "Organisation": organisation + [link("Integrations", "webhooks")] * access.is_administrator,
     }
-    personal = [link("API tokens", "tokens"), link("API reference", "api-docs")]
+    personal = [link("Secrets", "secrets"), link("API tokens", "tokens"), link("API reference", "api-docs")]
     if access.user.has_usable_password():
         personal.append(link("Password", "password"))
     return Menu(access.tree.root.name, groups, personal, settings.TIME_ZONE)

@@ -49,7 +49,7 @@ _STATES = {
     "free": ("free class",),
     "reserved": ("reserved",),
     "drained": ("draining node",),
-    "idle": ("idle", "waiting"),
+    "idle": ("idle", "waiting", "blocked"),
 }
 _TONES = {state: tone for tone, states in _STATES.items() for state in states}
 

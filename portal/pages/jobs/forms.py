@@ -9,7 +9,7 @@ from django.http import QueryDict
 
 from budgets.units import parse_duration
 from portal import job_input
-from portal.pages.common.forms import Form, ParsedField, duration_field, typed_duration
+from portal.pages.common.forms import Form, ParsedField, duration_field, moment_field, typed_duration
 from portal.pages.common.stale_forms import EditForm
 from scheduling.jobs.fields import DEFAULT_RETRIES, FIELDS, PRESETS, JobField, ValueKind
 from scheduling.jobs.spec import JobRequest
@@ -19,7 +19,9 @@ _DEFAULTS = vars(JobRequest())
 _NOT_TYPED = ("job_class", "resumable", "replaces")
 """The form has `preset` and `runs_once` for the first two, and the address names the job that is replaced."""
 _PLACED = {"preset", "project", "clusters", "replicas", "gpus_per_replica", "min_runtime_s", "name", "command"}
-_PLACED |= {"sweep", "copies"}
+_ARRAY = ("sweep", "copies", "max_running")
+_CONDITIONS = ("after", "after_failure", "after_any", "not_before")
+_PLACED |= {*_ARRAY, *_CONDITIONS}
 """The template places these. It folds all others under “More options”."""
 
 
@@ -36,6 +38,7 @@ _PARSED: dict[ValueKind, tuple[Callable[[str], Any], Callable[[Any], str], str]]
     ValueKind.DURATION: (parse_duration, typed_duration, "Such as 90m or 4h."),
     ValueKind.CPUS: (job_input.parse_cpus, job_input.typed_cpus, ""),
     ValueKind.MEMORY: (job_input.parse_memory, job_input.typed_memory, "Such as 64G."),
+    ValueKind.WORDS: (job_input.parse_list, ", ".join, ""),
     ValueKind.LINES: (_lines(list), "\n".join, "One to a line."),
     ValueKind.PAIRS: (_lines(job_input.parse_pairs), _pairs_as_typed, "NAME=value, one to a line."),
     ValueKind.COMMAND: (job_input.parse_command, shlex.join, "Quoted as in a shell, but run without one."),
@@ -54,6 +57,8 @@ def _form_field(declared: JobField, default: object) -> forms.Field:
             return forms.ChoiceField(choices=[(each, each) for each in declared.choices], initial=default, **options)
         case ValueKind.NUMBER | ValueKind.JOB_ID:
             return forms.IntegerField(**options)
+        case ValueKind.TIME:
+            return moment_field(**options)
         case ValueKind.SWITCH:
             return forms.BooleanField(initial=default, **options)
     parse, _, hint = _PARSED[declared.kind]
@@ -111,7 +116,11 @@ class JobForm(Form):
 
     @property
     def is_array(self) -> bool:
-        return any(self[name].value() for name in ("sweep", "copies"))
+        return any(self[name].value() for name in _ARRAY)
+
+    @property
+    def has_conditions(self) -> bool:
+        return any(self[name].value() for name in _CONDITIONS)
 
 
 class ProtectionForm(Form):

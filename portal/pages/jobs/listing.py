@@ -17,7 +17,8 @@ from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, page
 from portal.pages.common.pagination import newest_groups, newest_of_many
 from portal.pages.common.tones import tone_of
-from scheduling.jobs import actions, array_totals, permissions
+from portal.pages.jobs.pipeline import pipeline_around
+from scheduling.jobs import actions, array_totals, permissions, tags
 from scheduling.jobs.actions import Action
 from scheduling.models import Job
 
@@ -36,10 +37,13 @@ def job_list(request: HttpRequest, access: Access) -> HttpResponse:
             "project": account and account.path,
             "listed_on": filters.any_cluster(),
             "job_class": filters.choice("class", "Class", [("", "All"), *Job.Class.choices]),
+            "tag": filters.tag(),
         }
     state = filters.choice("state", "State", [("", "All"), *Job.State.choices])
     text = filters.search("Name, owner or number")
     found = JobFilter.for_page(Job.objects.all(), access.tree, state=state, text=text, **chosen).qs
+    if tag := chosen.get("tag"):
+        context |= {"tag": tag, "tagged_gpu_seconds": tags.cost_gpu_seconds(found)}
     related = ("owner", "project", "cluster")
     if array:
         page_obj = newest_of_many(request, found, related)
@@ -104,10 +108,12 @@ def _array(number: str) -> dict[str, object]:
         bars.Part(str(label), tone_of(state), totals.by_state[state], counted(totals.by_state[state], "job"))
         for state, label in Job.State.choices
     ]
+    first = Job.objects.select_related("owner", "project").get(pk=totals.array)
     return {
         "title": f"Array {totals.array}",
         "crumbs": [Link("Jobs", address("jobs"))],
-        "array": Job.objects.select_related("owner", "project").get(pk=totals.array),
+        "array": first,
+        "pipeline": pipeline_around(first),
         "size": totals.jobs,
         "completed": totals.by_state[Job.State.COMPLETED],
         "progress": bars.stacked(parts),

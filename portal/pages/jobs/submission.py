@@ -23,6 +23,7 @@ from portal.pages.common.stale_forms import Facts, require_as_shown, shown_facts
 from portal.pages.jobs.forms import JobForm, as_typed
 from scheduling.jobs import permissions, previews, submission
 from scheduling.jobs.fields import ENGINE, names_with
+from scheduling.jobs.quotes import Quote
 from scheduling.jobs.spec import JobRequest
 from scheduling.models import Cluster, Job
 
@@ -86,7 +87,7 @@ def address_to_replace(changes: Mapping[str, Any]) -> str:
     return f"{address('submit')}?{urlencode({'replace': changes['replaces'], **typed_in})}"
 
 
-def _facts(quote: submission.Quote) -> Facts:
+def _facts(quote: Quote) -> Facts:
     return {"Its class and cost": quote.summary}
 
 

@@ -16,6 +16,7 @@ from portal.pages.common.forms import render_form, typed_duration
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page, page
 from portal.pages.jobs.forms import ChangeForm, ProtectionForm, as_typed
+from portal.pages.jobs.pipeline import pipeline_around
 from portal.pages.jobs.submission import address_to_replace
 from portal.pages.jobs.timeline_bar import timeline_bar
 from scheduling.clusters.contracts import Contracts
@@ -27,7 +28,7 @@ from scheduling.models import Cluster, Job
 
 SHOWN_EVENTS, MOST_EVENTS = 12, 500
 _PLACED = {"name", "job_class", "replicas", "gpus_per_replica", "min_runtime_s", "priority", "resumable"}
-_PLACED |= {"image", "command", "environment", "mounts"}
+_PLACED |= {"image", "command", "environment", "secrets", "mounts", "time_limit_s", "tags"}
 """The job's template places these fields. It lists all others under “Terms”."""
 
 
@@ -71,6 +72,7 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "earlier": events[-MOST_EVENTS:-SHOWN_EVENTS],
         "events": events[-SHOWN_EVENTS:],
         "timeline_bar": timeline_bar(history),
+        "pipeline": pipeline_around(job),
         "idle_gpu_seconds": sum(each.idle_gpu_seconds for each in history.attempts),
         "may_refund": not is_live and history.cost_gpu_seconds > 0 and may_refund(access),
         "sees_details": sees_details,

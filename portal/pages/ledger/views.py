@@ -21,9 +21,10 @@ def ledger(request: HttpRequest, access: Access) -> HttpResponse:
     kinds = [*groups, *LedgerEntry.Kind.choices]
     kind = filters.choice("kind", "Kind", kinds)
     flag = {"budget": "is_budgeting", "adjustment": "is_adjustment"}.get(kind)
-    by_kind: dict[str, object] = {flag: True} if flag else {"kind": kind}
+    chosen: dict[str, object] = {flag: True} if flag else {"kind": kind}
+    chosen["tag"] = filters.tag()
     entries, below = LedgerEntry.objects.all(), account and account.path
-    found = LedgerFilter.for_page(entries, tree, period=period, below=below, cluster=cluster, **by_kind)
+    found = LedgerFilter.for_page(entries, tree, period=period, below=below, cluster=cluster, **chosen)
     last = Subquery(LedgerEntry.objects.filter(budget=OuterRef("pk")).order_by("-pk").values("pk")[:1])
     top = found.budgets.aggregate(top=Max(last, default=1))["top"]
     page_obj = newest_of_many(request, found.qs, ("budget__cluster", "actor"), top=top)

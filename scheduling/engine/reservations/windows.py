@@ -83,9 +83,7 @@ def due_to_leave(booking: Booking, now: Seconds) -> Iterator[RunningJob]:
             if other is booking or (not other.shared and other.starts_at <= moment < other.ends_at):
                 room -= other.booked[node]
         others = [run for run in node.runs.values() if not booking.is_for(run)]
-        staying = [
-            run for run in others if run.leave_by is None and not (run.limited and run.protected_until <= moment)
-        ]
+        staying = [run for run in others if run.leave_by is None and run.ends_at > moment]
         room -= sum(run.need * run.replicas[node] for run in staying)
         room -= sum(
             run.need * run.replicas[node] for run in others if (run.leave_by or 0) > max(moment, now + 1) > now + 1

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from budgets import clock
 from portal.auth import tokens
+from scheduling.jobs import secrets
 from tests.lab import HOUR, PASSWORD
 from tests.portal.areas import AREAS
 from tests.portal.governed import Governed
@@ -36,6 +37,7 @@ def calls(lab):
     )
     line = {"account": "language/evals", **on, "gpu_hours": 7}
     moved = {"kind": "transfer", "source": "language", "target": "language/evals", "gpu_hours": 1, "reason": "r", **on}
+    secret = secrets.set_secret(actor=lab.leader, name="B", value="a long value", project=lab.pretraining)
     hook = {"name": "chat", "url": "https://chat.example/hook", "topics": ["spent"]}
     return {
         **{f"GET {path}": (EVERYONE, path, None) for path in [*lists.split(), "windows"]},
@@ -60,6 +62,10 @@ def calls(lab):
         "DELETE clusters/{name}/nodes/{node}/drain": (OPERATORS, drain, None),
         "POST jobs": (MEMBERS, "jobs", request),
         "POST jobs/batch": (MEMBERS, "jobs/batch", {"jobs": [request]}),
+        "POST jobs/batch/preview": (MEMBERS, "jobs/batch/preview", {"jobs": [request]}),
+        "GET secrets": (EVERYONE, "secrets", None),
+        "POST secrets": (MANAGERS, "secrets", {"name": "A", "value": "a long value", "project": request["project"]}),
+        "DELETE secrets/{id}": (MANAGERS, f"secrets/{secret.pk}", None),
         "POST jobs/preview": (MEMBERS, "jobs/preview", request),
         "POST jobs/bulk": (MEMBERS, "jobs/bulk", {"action": "hold", "jobs": [waiting.pk]}),
         "POST jobs/reorder": (MANAGERS, "jobs/reorder", {"project": "language/pretraining", "jobs": [waiting.pk]}),

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from launchers import sealed_tokens
 from portal.auth import attempt_tokens
-from portal.cli.jobs import lines_after
+from portal.cli.following import lines_after
 from scheduling.models import Job
 from tests.lab import HOUR
 from tranche import Client, logins, report_checkpoint

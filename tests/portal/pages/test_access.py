@@ -12,6 +12,7 @@ from portal.auth import tokens
 from portal.demo import personas, seeding
 from portal.pages.urls import urlpatterns
 from portal.runtime import data_folder
+from scheduling.jobs import secrets
 from tests.portal.areas import AREAS
 from tests.portal.governed import Governed
 from tests.portal.roles import ADMIN, EVERYONE, LEADERS, MANAGERS, MEMBERS, OPERATORS, SUBMITTERS
@@ -25,11 +26,14 @@ def visits(lab):
     draft, asked, window = [made.draft.pk], [made.request.pk], ["h100", made.window.pk]
     job, node, project = [lab.run(actor=lab.researcher).pk], ["h100", lab.cluster.nodes.first().pk], [lab.evals.pk]
     token, _ = tokens.issue_token(actor=lab.operator, name="test", cluster=lab.cluster)
+    secret = secrets.set_secret(actor=lab.leader, name="B", value="a long value", project=lab.pretraining)
     waiting = [lab.submit(actor=lab.researcher, replicas=2, gpus=8).pk]
     return {
         **dict.fromkeys(["home", "jobs", "budgets", "ledger", "accounts", "people", "clusters"], ([], EVERYONE, None)),
         **dict.fromkeys(["cluster", "queue", "nodes", "contract", "resuming"], (["h100"], EVERYONE, None)),
         **dict.fromkeys(["plans", "requests", "movements", "inbox", "audit", "export-audit"], ([], EVERYONE, None)),
+        "secrets": ([], EVERYONE, EVERYONE),
+        "delete-secret": ([secret.pk], None, MANAGERS),
         "calendar": (["h100"], EVERYONE, None),
         **dict.fromkeys(["idle-gpus", "outside-use"], (["h100"], EVERYONE, None)),
         "scopes": (["h100"], EVERYONE, LEADERS | OPERATORS),

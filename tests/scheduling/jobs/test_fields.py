@@ -15,7 +15,7 @@ from portal.cli.main import application
 from portal.pages.jobs.forms import ChangeForm, JobForm, as_typed
 from scheduling import engine
 from scheduling.cycle import snapshot
-from scheduling.jobs import edits, submission
+from scheduling.jobs import edits, secrets, submission
 from scheduling.jobs.fields import (
     CLASSES,
     DEFAULT_RETRIES,
@@ -35,12 +35,14 @@ from tranche import Client, records
 BOOKKEEPING = {"id", "key", "owner", "project", "cluster", "protection_grant", "array", "array_index", "state"}
 BOOKKEEPING |= {"submitted_at", "queued_at", "ended_at", "end_reason"}
 BOOKKEEPING |= {"environment_names", "encrypted_environment", "no_preemption", "waits_for", "avoided_nodes"}
+BOOKKEEPING |= {"not_before", "max_running", "check_at", "time_used_s"}
 SAMPLES = {
     ValueKind.TEXT: "a text",
     ValueKind.NUMBER: 2,
     ValueKind.DURATION: 5400,
     ValueKind.CPUS: 1500,
     ValueKind.MEMORY: 2048,
+    ValueKind.WORDS: ["first", "second"],
     ValueKind.LINES: ["first", "second"],
     ValueKind.PAIRS: {"A": "b"},
     ValueKind.COMMAND: ["python", "a b.py"],
@@ -71,6 +73,8 @@ def given():
 @pytest.fixture
 def job(lab, given):
     lab.cluster.nodes.update(labels=SAMPLES[ValueKind.PAIRS])
+    for name in given["secrets"]:
+        secrets.set_secret(actor=lab.leader, name=name, value="a long value")
     request = JobRequest(project=lab.pretraining.path, **JobRequestSerializer().run_validation(given))
     return Job.objects.get(pk=submission.submit(actor=lab.leader, request=request).job.pk)
 

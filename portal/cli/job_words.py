@@ -1,0 +1,23 @@
+"""The lines in which commands describe a job."""
+
+from budgets.units import format_gpu_hours
+from portal.cli.output import local_time, relative_time, start_range
+from tranche.records import JobDetails, Standing, TimelineEvent
+
+
+def headline(job: JobDetails) -> str:
+    name, cost = f" ({job['name']})" if job["name"] else "", format_gpu_hours(job["cost_gpu_seconds"])
+    verb = {"completed": "has", "failed": "has", "cancelled": "was", "stopped": "was"}.get(job["state"], "is")
+    name += f" of array {job['array']}" if job["array"] else ""
+    return f"Job {job['id']}{name} {verb} {job['state']}, and has cost {cost}. {job['end_reason']}".strip()
+
+
+def place(standing: Standing) -> str:
+    kind = "promised" if standing["promised"] else "estimated"
+    start = f"{kind} to start {relative_time(standing['starts_at'])}" if standing["starts_at"] else "no start in sight"
+    start += f" ({start_range(standing)})" if standing["starts_at"] and not standing["promised"] else ""
+    return f"Number {standing['place']} on {standing['cluster']}, {start}."
+
+
+def event_line(event: TimelineEvent) -> str:
+    return f"{local_time(event['at'])}  {event['title']}{'. ' * bool(event['text'])}{event['text']}"

@@ -1,0 +1,45 @@
+"""The secrets that an attempt was given. It keeps their values while it runs, so that its output can be masked."""
+
+import json
+from collections.abc import Sequence
+
+from budgets import encryption
+from scheduling.jobs import masking, secrets
+from scheduling.models import Attempt, Job
+
+
+def give(attempts: Sequence[Attempt]) -> None:
+    """For attempts that are about to be stored. One whose secrets cannot all be had gets none, and is not started."""
+    by_job = {attempt.job_id: attempt for attempt in attempts}
+    for job in Job.objects.filter(pk__in=by_job).exclude(secrets=[]).only("owner", "project", "secrets"):
+        if not why_missing(job):
+            values = {name: encryption.decrypt(each.encrypted_value) for name, each in secrets.named_by(job).items()}
+            by_job[job.pk].encrypted_secrets = encryption.encrypt(json.dumps(values))
+
+
+def why_missing(job: Job) -> str:
+    """Empty if all its secrets can be had."""
+    found = secrets.named_by(job) if job.secrets else {}
+    for name in job.secrets:
+        if name not in found:
+            return f"Neither its owner nor its project has the secret {name}. Set it, and release the job."
+        if not encryption.can_decrypt(found[name].encrypted_value):
+            return f"The key of its secret {name} is missing from this installation. Set it again, and release the job."
+    return ""
+
+
+def values_of(attempt: Attempt) -> dict[str, str] | None:
+    """None if it needs secrets, and does not have them or their key."""
+    if not attempt.job.secrets:
+        return {}
+    if attempt.encrypted_secrets and encryption.can_decrypt(attempt.encrypted_secrets):
+        return dict(json.loads(encryption.decrypt(attempt.encrypted_secrets)))
+    return None
+
+
+def masked(attempt: Attempt, text: str) -> str:
+    """Call it before anything that a launcher reports is stored."""
+    if not (text and attempt.job.secrets):
+        return text
+    values = values_of(attempt)
+    return masking.HIDDEN if values is None else masking.without_secrets(text, values)
