@@ -18,6 +18,7 @@ from scheduling.engine.records import (
     Phase,
     Reason,
     ReservationCharge,
+    Role,
     Seconds,
     Snapshot,
     SpentPolicy,

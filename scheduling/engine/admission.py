@@ -1,12 +1,13 @@
 """Jobs that no amount of waiting would start."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 
 from scheduling.engine.fleet import capacity_of, suits
 from scheduling.engine.jobs import selector_of
 from scheduling.engine.reasons import counted
 from scheduling.engine.records import Account, Job, JobClass, Node, Reason
-from scheduling.engine.resources import LARGEST_REQUEST, replicas_in, resources_of
+from scheduling.engine.resources import LARGEST_REQUEST, gpus_in, replicas_in, resources_of
 
 
 def why_never_fits(job: Job, nodes: Sequence[Node], accounts: Iterable[Account]) -> Reason | None:
@@ -27,8 +28,16 @@ def unknown_project(job: Job) -> Reason:
 
 
 def why_malformed(job: Job) -> Reason | None:
-    if job.replicas < 1 or job.gpus_per_replica < 1:
-        text = f"It asks for {job.replicas} x {job.gpus_per_replica} GPUs, and a job needs at least 1 x 1."
+    if job.gpus < 1 and job.job_class is not JobClass.FREE:
+        text = f"It asks for {job.replicas} x {job.gpus_per_replica} GPUs, and only a free job can do without."
+    elif job.roles:
+        return next(
+            filter(None, (why_malformed(replace(each, job_class=JobClass.FREE)) for _, each in roles_of(job))), None
+        )
+    elif job.replicas < 1 or job.gpus_per_replica < 0 or not (job.gpus_per_replica or job.cpu_millis):
+        text = (
+            f"It asks for {job.replicas} x {job.gpus_per_replica} GPUs, and a job needs a replica with a GPU or a CPU."
+        )
     elif job.min_runtime_s < 0 or job.notice_s < 0:
         text = f"Its minimum runtime ({job.min_runtime_s} s) or its notice ({job.notice_s} s) is negative."
     elif not (0 <= job.cpu_millis <= LARGEST_REQUEST and 0 <= job.memory_mib <= LARGEST_REQUEST):
@@ -52,7 +61,36 @@ def why_over_cap(job: Job, path: Iterable[Account]) -> Reason | None:
     return None
 
 
+def roles_of(job: Job) -> list[tuple[int, Job]]:
+    """Each role with its number, as a job of its own. The widest come first, as they are the hardest to place."""
+    roles = [(number, replace(job, roles=(), **asdict(role))) for number, role in enumerate(job.roles)]
+    return sorted(roles, key=lambda each: (-each[1].gpus_per_replica, -each[1].replicas))
+
+
+def _why_roles_do_not_fit(job: Job, nodes: Sequence[Node]) -> Reason | None:
+    rooms = {node.name: capacity_of(node) for node in nodes if suits(node, selector_of(job))}
+    usable = {node.name for node in nodes if not node.gpus}
+    for number, role in roles_of(job):
+        if reason := why_no_nodes(role, nodes):
+            return replace(reason, numbers={**reason.numbers, "role": number})
+        missing, need = role.replicas, resources_of(role.gpus_per_replica, role.cpu_millis, role.memory_mib)
+        for name in sorted(rooms, key=lambda name: gpus_in(rooms[name])):
+            if (role.gpus or name in usable) and (
+                count := replicas_in(rooms[name], need, min(missing, role.most_per_node))
+            ):
+                rooms[name], missing = rooms[name] - count * need, missing - count
+                usable.add(name)
+        if missing:
+            where = "The cluster has" if role.gpus else "Nodes without GPUs, and those of its other roles, have"
+            return Reason(
+                "too-large", f"{where} too little room left once its wider roles are placed.", {"role": number}
+            )
+    return None
+
+
 def why_no_nodes(job: Job, nodes: Sequence[Node]) -> Reason | None:
+    if job.roles:
+        return _why_roles_do_not_fit(job, nodes)
     selector = selector_of(job)
     need = resources_of(job.gpus_per_replica, job.cpu_millis, job.memory_mib)
     room = 0

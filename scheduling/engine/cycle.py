@@ -66,8 +66,8 @@ def _release_holds_of_free_jobs(state: State) -> list[Hold]:
 def _serve_free_jobs(decisions: Decisions, released: list[Hold]) -> None:
     state = decisions.state
     for hold in released:
-        if all(is_enough(node.soon - count * hold.pending.shape.need) for node, count in hold.replicas.items()):
-            state.hold(hold.pending, hold.replicas, hold.ready_at)
+        if all(is_enough(node.soon - use) for node, use in hold.placement.uses.items()):
+            state.hold(hold.pending, hold.placement, hold.ready_at)
     if released:
         honouring.start_jobs_whose_victims_have_left(decisions)
     takes_turns = state.policy.takes_turns and _is_due(state, _FREE_TURNS_EVERY_S)

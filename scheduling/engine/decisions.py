@@ -13,8 +13,8 @@ class Decisions:
         self.taken: list[Decision] = []
         self._withdrawn: dict[JobId, tuple[NoticeWithdrawal, Attempt]] = {}
 
-    def start(self, pending: PendingJob, replicas: Placement, reason: Reason) -> None:
-        attempt = self.state.start(pending, replicas)
+    def start(self, pending: PendingJob, placement: Placement, reason: Reason) -> None:
+        attempt = self.state.start(pending, placement)
         self.taken.append(Start(pending.id, attempt.nodes, attempt.protected_until, reason))
 
     def give_notice(self, run: RunningJob, reason: Reason, for_job: JobId | None = None) -> None:

@@ -11,7 +11,7 @@ from scheduling.engine.placement import replicas_on, room_without_free_jobs
 from scheduling.engine.reasons import counted, job_name, score_number, standing
 from scheduling.engine.records import JobClass, JobId, Reason, Seconds
 from scheduling.engine.reservations.bookings import unbooked_room
-from scheduling.engine.resources import is_enough, replicas_in
+from scheduling.engine.resources import is_enough
 from scheduling.engine.state import State
 
 _NOT_RUNNING = Reason("not-running", "It is not running.")
@@ -52,13 +52,13 @@ def _why_not_won(state: State, run: RunningJob, job_class: JobClass, protection_
         return reasons.budget_spent(pending.project)
     if cap := cap_in_the_way(state, pending):
         return reasons.at_cap(cap.account, pending.gpus)
-    for node, replicas in run.replicas.items():
+    for node, use in run.uses.items():
         if node.draining:
             return Reason("drain", f"Node {node.name} is being drained.", {"node": node.name})
-        if not is_enough(node.soon - replicas * run.need):
+        if not is_enough(node.soon - use):
             return Reason("held", f"Its GPUs on node {node.name} are held for another job.", {"node": node.name})
         room = unbooked_room(node, pending, now, now)
-        if room is not None and replicas_in(room, run.need, replicas) < replicas:
+        if room is not None and not is_enough(room - use):
             binding = (booking for booking in node.bookings if booking.binds(pending, now, now))
             return reasons.booked(min(binding, key=lambda booking: booking.starts_at), now)
     return _why_outranked(state, run, pending)
@@ -95,7 +95,7 @@ def _would_use(state: State, other: PendingJob, run: RunningJob) -> bool:
     for node in state.fleet.healthy:
         room = room_without_free_jobs(node)
         without_it += replicas_on(node, room, other, now, now)
-        with_it += replicas_on(node, room - run.need * run.replicas.get(node, 0), other, now, now)
+        with_it += replicas_on(node, room - run.uses.get(node, 0), other, now, now)
     return without_it >= other.shape.replicas and without_it > with_it and not _all_fit(state, other, with_it)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
@@ -22,10 +22,14 @@ _BYTE = 255
 
 
 def capacity_of(node: Node, *, without_foreign: bool = False) -> Resources:
-    amounts = node.gpus, node.cpu_millis, node.memory_mib
-    taken = (node.foreign_gpus, node.foreign_cpu_millis, node.foreign_memory_mib) if without_foreign else (0, 0, 0)
-    left = (UNLIMITED if amount is None else amount - less for amount, less in zip(amounts, taken, strict=True))
-    return resources_of(*(min(max(each, 0), UNLIMITED) for each in left))
+    gpus, cpus, memory = (
+        (node.foreign_gpus, node.foreign_cpu_millis, node.foreign_memory_mib) if without_foreign else (0, 0, 0)
+    )
+    return resources_of(_left(node.gpus, gpus), _left(node.cpu_millis, cpus), _left(node.memory_mib, memory))
+
+
+def _left(amount: int | None, taken: int) -> int:
+    return UNLIMITED if amount is None else min(max(amount - taken, 0), UNLIMITED)
 
 
 def suits(node: Node, selector: Selector) -> bool:
@@ -83,6 +87,8 @@ class GpuIndex:
 
     def could_hold(self, replicas: int, gpus_per_replica: int, *, without: NodeState | None = None) -> bool:
         """False only if GPUs are lacking. CPU, memory, labels and bookings may still say no."""
+        if not gpus_per_replica:
+            return True
         if without:
             replicas += self._gpus[without.index] // gpus_per_replica
         if self.total < replicas * gpus_per_replica:
@@ -136,10 +142,6 @@ class Fleet:
     @cached_property
     def ordinary_nodes(self) -> list[NodeState]:
         """The healthy nodes without taints that are of the commonest size, if there are several."""
-        untainted = [node for node in self.healthy if not node.spec.taints]
+        untainted = [node for node in self.healthy if node.spec.gpus and not node.spec.taints]
         sizes = Counter(gpus_in(node.capacity) for node in untainted).most_common(1)
         return [node for gpus, count in sizes if count > 1 for node in untainted if gpus_in(node.capacity) == gpus]
-
-
-def names_of(replicas: Mapping[NodeState, int]) -> tuple[str, ...]:
-    return tuple([node.name for node, count in replicas.items() for _ in range(count)])

@@ -1,16 +1,21 @@
 """The engine's own view of a waiting job and of a running one."""
 
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import islice
+from types import MappingProxyType
 
 from scheduling.engine.fairshare.accounts import AccountUsage
-from scheduling.engine.fleet import NodeState, Selector
+from scheduling.engine.fleet import Fleet, NodeState, Selector
 from scheduling.engine.policy import MINUTE, Policy
 from scheduling.engine.records import Attempt, Job, JobClass, Seconds
-from scheduling.engine.resources import Resources
+from scheduling.engine.resources import Resources, resources_of
 
-Placement = dict[NodeState, int]
-"""How many of a job's replicas each node takes."""
+Replicas = dict[NodeState, int]
+"""How many like replicas each node takes."""
+Uses = dict[NodeState, Resources]
 
 NEVER: Seconds = 2**62
 _LIMITED_CLASSES = (JobClass.DEBUG, JobClass.SESSION)
@@ -31,9 +36,28 @@ def selector_of(job: Job) -> Selector:
     return frozenset(job.labels.items()), frozenset(job.tolerations)
 
 
+@dataclass(slots=True)
+class Placement:
+    names: tuple[str, ...]
+    """The node of each replica."""
+    uses: Uses
+
+    @classmethod
+    def on(cls, job: Job, names: Sequence[str], fleet: Fleet) -> "Placement":
+        uses, nodes = Uses(), map(fleet.named.__getitem__, names)
+        for role in job.roles or (job,):
+            need = resources_of(role.gpus_per_replica, role.cpu_millis, role.memory_mib)
+            for node in islice(nodes, role.replicas):
+                uses[node] = uses.get(node, 0) + need
+        return cls(tuple(names), uses)
+
+
 @dataclass(slots=True, eq=False)
 class Shape:
-    """What a job needs of the nodes. Jobs of one shape share one object, and fail to fit together."""
+    """What a job needs of the nodes. Jobs of one shape share one object, and fail to fit together.
+
+    With roles, it has the size of the widest, so that whatever rules that one out rules out the job.
+    """
 
     replicas: int
     gpus_per_replica: int
@@ -45,10 +69,13 @@ class Shape:
     has_labels: bool = False
     family: "Shape | None" = None
     """The same shape without CPU and memory, if it asks for any."""
+    roles: tuple[tuple[int, "Shape"], ...] = ()
+    """In the order in which they are placed, each with its number."""
 
 
 class PendingJob:
-    __slots__ = ("debug", "family", "free", "gpus", "id", "job", "order", "project", "protection_s", "shape", "span_s")
+    beside: Mapping[NodeState, Resources] = MappingProxyType({})
+    """While it stands for one of its roles: what those before that one have taken."""
 
     def __init__(self, job: Job, project: AccountUsage, shape: Shape, policy: Policy) -> None:
         self.job = job
@@ -68,6 +95,26 @@ class PendingJob:
         lead_s = 0 if job.preemptions or job.long else policy.first_start_lead_s
         self.order = (-job.priority, job.queued_at - lead_s, job.id)
 
+    def is_barred_from(self, node: NodeState) -> bool:
+        """A role without GPUs stays beside the job's other roles, where it keeps no other node's GPUs from use."""
+        is_stray = self.beside and not self.shape.gpus_per_replica and node.spec.gpus and node not in self.beside
+        return node.draining or node in self.shape.barred or bool(is_stray)
+
+    def role_by_role(self, fit: Callable[["PendingJob"], Replicas | None]) -> Placement | None:
+        """Find nodes for each role in turn. `fit` is given a job that stands for that role alone."""
+        uses, chosen, part = Uses(), {}, self
+        for number, shape in self.shape.roles or ((0, self.shape),):
+            if self.shape.roles:
+                part = copy(self)
+                part.shape, part.beside = shape, uses
+            if not (replicas := fit(part)):
+                return None
+            chosen[number] = replicas
+            for node, count in replicas.items():
+                uses[node] = uses.get(node, 0) + count * shape.need
+        nodes = [node for number in sorted(chosen) for node, count in chosen[number].items() for _ in range(count)]
+        return Placement(tuple(node.name for node in nodes), {node: uses[node] for node in nodes})
+
 
 class Stage(Enum):
     PROTECTED = auto()
@@ -77,15 +124,14 @@ class Stage(Enum):
 
 
 class RunningJob:
-    def __init__(self, attempt: Attempt, project: AccountUsage, replicas: Placement, need: Resources) -> None:
+    def __init__(self, attempt: Attempt, project: AccountUsage, uses: Uses) -> None:
         job = attempt.job
         self.attempt = attempt
         self.job = job
         self.id = job.id
         self.project = project
-        self.replicas = replicas
-        self.need = need
-        self.gpus = job.replicas * job.gpus_per_replica
+        self.uses = uses
+        self.gpus = job.gpus
         self.free = job.job_class is JobClass.FREE
         self.started_at = attempt.started_at
         self.protected_until = attempt.protected_until

@@ -1,14 +1,12 @@
 """What the engine knows that a snapshot does not say, as JSON, and the way back from both to a state."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from scheduling.engine import reasons
-from scheduling.engine.fleet import names_of
 from scheduling.engine.jobs import PendingJob, Placement
 from scheduling.engine.policy import Policy
-from scheduling.engine.records import AccountId, Attempt, Job, JobId, Seconds, Snapshot
+from scheduling.engine.records import AccountId, Attempt, Job, JobId, Seconds, Snapshot, WindowKind
 from scheduling.engine.reservations.honouring import drop_what_cannot_be_kept
 from scheduling.engine.reservations.windows import Remembered, book_windows
 from scheduling.engine.state import State
@@ -22,11 +20,10 @@ def remember(state: State) -> dict[str, Any]:
         "debugged_at": state.debugged_at,
         "meters": state.meters.memory(),
         "holds": [
-            [job, list(names_of(hold.replicas)), hold.ready_at]
-            for job, hold in sorted(state.reservations.holds.items())
+            [job, list(hold.placement.names), hold.ready_at] for job, hold in sorted(state.reservations.holds.items())
         ],
         "promises": [
-            [job, list(names_of(promise.replicas)), promise.promised_at, promise.booking.starts_at]
+            [job, list(promise.placement.names), promise.promised_at, promise.booking.starts_at]
             for job, promise in sorted(state.reservations.promises.items())
         ],
         "windows": _remembered_windows(state),
@@ -88,7 +85,7 @@ def _remembered_windows(state: State) -> list[Any]:
     """An occurrence that has the same GPUs as the one before it has None in their place."""
     remembered, latest = [], dict[int, object]()
     for booking in state.reservations.windows:
-        if (window := booking.window) and window.gpus:
+        if (window := booking.window) and window.kind is not WindowKind.MAINTENANCE and window.gpus:
             is_repeated, latest[window.id] = latest.get(window.id) == booking.booked, booking.booked
             gpus = None if is_repeated else [[node.name, gpus] for node, gpus in booking.booked.items()]
             remembered.append([window.id, booking.starts_at, gpus])
@@ -105,13 +102,13 @@ def gpus_of_windows(remembered: Iterable[list[Any]]) -> Remembered:
 
 def _restore_claims(state: State, memory: Mapping[str, Any]) -> None:
     for job, nodes, ready_at in memory.get("holds", ()):
-        if (pending := _claimant(state, job, nodes)) and (replicas := _placement(state, nodes)):
-            state.hold(pending, replicas, ready_at)
+        if (pending := _claimant(state, job, nodes)) and state.fleet.named.keys() >= set(nodes):
+            state.hold(pending, Placement.on(pending.job, nodes, state.fleet), ready_at)
     for job, nodes, promised_at, starts_at in memory.get("promises", ()):
         if (pending := _claimant(state, job, nodes)) and pending.free:
             continue
-        if pending and (replicas := _placement(state, nodes)):
-            state.promise(pending, replicas, promised_at, starts_at)
+        if pending and state.fleet.named.keys() >= set(nodes):
+            state.promise(pending, Placement.on(pending.job, nodes, state.fleet), promised_at, starts_at)
         elif pending:
             state.reservations.voided[job] = reasons.lost_capacity(
                 next(name for name in nodes if name not in state.fleet.named)
@@ -122,11 +119,6 @@ def _restore_claims(state: State, memory: Mapping[str, Any]) -> None:
 
 def _claimant(state: State, job: int, nodes: list[str]) -> PendingJob | None:
     pending = state.pending.jobs.get(job)
-    if pending is None or job in state.pending.backing_off or pending.shape.replicas != len(nodes):
+    if pending is None or job in state.pending.backing_off or pending.job.replicas != len(nodes):
         return None
     return pending
-
-
-def _placement(state: State, nodes: list[str]) -> Placement | None:
-    named = state.fleet.named
-    return {named[name]: count for name, count in Counter(nodes).items()} if named.keys() >= set(nodes) else None

@@ -74,7 +74,7 @@ class PendingJobs:
         selector = (
             (frozenset(job.labels.items()), job.tolerations & self._taints) if job.labels or self._taints else ANY
         )
-        size = job.replicas, job.gpus_per_replica, job.most_per_node, selector, job.long, job.avoided_nodes
+        size = job.replicas, job.gpus_per_replica, job.most_per_node, selector, job.long, job.avoided_nodes, job.roles
         need = resources_of(job.gpus_per_replica, job.cpu_millis, job.memory_mib)
         if (shape := self._shapes.get((size, need))) is None:
             shape = self._shapes[size, need] = self._why_no_nodes(job, selector) or self._new_shape(job, selector, need)
@@ -86,6 +86,13 @@ class PendingJobs:
         return admission.why_no_nodes(job, self._suited[selector]) and admission.why_no_nodes(job, self._nodes)
 
     def _new_shape(self, job: Job, selector: Selector, need: Resources) -> Shape:
+        if job.roles:
+            roles = tuple(
+                (number, shape)
+                for number, role in admission.roles_of(job)
+                if isinstance(shape := self._shape_of(role), Shape)
+            )
+            return replace(roles[0][1], gpus=job.gpus, family=None, roles=roles)
         family = self._shape_of(replace(job, cpu_millis=0, memory_mib=0)) if job.cpu_millis or job.memory_mib else None
         if isinstance(family, Shape):
             return replace(family, need=need, family=family)

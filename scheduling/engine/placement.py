@@ -6,12 +6,12 @@ from functools import cached_property
 from itertools import chain
 
 from scheduling.engine.fleet import NodeState
-from scheduling.engine.jobs import PendingJob, Placement, Shape, Stage
+from scheduling.engine.jobs import PendingJob, Placement, Replicas, Shape, Stage
 from scheduling.engine.policy import HOUR
 from scheduling.engine.queue import Queue, Selection
 from scheduling.engine.records import JobClass, Seconds
 from scheduling.engine.reservations.bookings import unbooked_room
-from scheduling.engine.resources import Resources, gpus_in, reaches, replicas_in
+from scheduling.engine.resources import Resources, gpus_in, is_enough, reaches, replicas_in
 from scheduling.engine.state import State
 
 
@@ -24,20 +24,26 @@ class Placer:
         """The least span for which a shape is known not to fit. Clear it when a preemption makes room."""
 
     def place(self, pending: PendingJob) -> Placement | None:
-        if pending.free and self.state.fleet.idle.total <= self.headroom_of(pending):
-            return None
-        return self.best_fit(pending)
+        return self.best_fit(pending) if self.has_headroom_for(pending) else None
+
+    def has_headroom_for(self, pending: PendingJob) -> bool:
+        return not (pending.free and pending.gpus) or self.state.fleet.idle.total > self.headroom_of(pending)
 
     def best_fit(self, pending: PendingJob) -> Placement | None:
-        state, shape, now = self.state, pending.shape, self.state.now
+        state, shape = self.state, pending.shape
         if not state.fleet.idle.could_hold(shape.replicas, shape.gpus_per_replica):
             return None
         if state.reservations.promises and not (pending.free or self.could_fit_without_free_jobs(pending)):
             return None
+        return pending.role_by_role(self._best_fit_of_role)
+
+    def _best_fit_of_role(self, pending: PendingJob) -> Replicas | None:
+        state, shape, now = self.state, pending.shape, self.state.now
         nodes: Iterable[NodeState] = state.fleet.idle.nodes_with(shape.gpus_per_replica)
         if state.reservations.windows and (own := state.reservations.window_nodes(pending, now)):
             nodes = chain(sorted(own, key=lambda node: node.index), (node for node in nodes if node not in own))
-        offers = ((node, count) for node in nodes if (count := self.replicas_on(node, node.idle, pending, now)))
+        rooms = ((node, node.idle - pending.beside.get(node, 0)) for node in nodes)
+        offers = ((node, count) for node, room in rooms if (count := self.replicas_on(node, room, pending, now)))
         return choose(offers, shape.replicas, state.fleet.has_racks)
 
     def replicas_on(self, node: NodeState, room: Resources, pending: PendingJob, starts_at: Seconds) -> int:
@@ -109,7 +115,7 @@ class Placer:
 
 
 def room_without_free_jobs(node: NodeState) -> Resources:
-    return node.soon + sum(run.need * run.replicas[node] for run in node.runs.values() if run.free and not run.leave_by)
+    return node.soon + sum(run.uses[node] for run in node.runs.values() if run.free and not run.leave_by)
 
 
 def _has_only_debug_jobs_protected(node: NodeState) -> bool:
@@ -120,15 +126,20 @@ def _has_only_debug_jobs_protected(node: NodeState) -> bool:
 def replicas_on(node: NodeState, room: Resources, pending: PendingJob, starts_at: Seconds, now: Seconds) -> int:
     """How many of a job's replicas fit in a node's room without breaking a booking."""
     shape = pending.shape
-    if node.draining or node in shape.barred:
+    if pending.is_barred_from(node):
         return 0
     count = replicas_in(room, shape.need, shape.most_per_node)
     if count and node.bookings and (unbooked := unbooked_room(node, pending, starts_at, now)) is not None:
-        return replicas_in(unbooked, shape.need, count)
+        return replicas_in(unbooked - pending.beside.get(node, 0), shape.need, count)
     return count
 
 
-def choose(offers: Iterator[tuple[NodeState, int]], replicas: int, by_rack: bool) -> Placement | None:
+def breaks_a_booking(state: State, pending: PendingJob, placement: Placement) -> bool:
+    rooms = ((unbooked_room(node, pending, state.now, state.now), use) for node, use in placement.uses.items())
+    return any(room is not None and not is_enough(room - use) for room, use in rooms)
+
+
+def choose(offers: Iterator[tuple[NodeState, int]], replicas: int, by_rack: bool) -> Replicas | None:
     """Take the first rack whose offers hold the whole gang, or else the roomiest racks."""
     racks: dict[str, list[tuple[NodeState, int]]] = {}
     room: dict[str, int] = {}
@@ -145,7 +156,7 @@ def choose(offers: Iterator[tuple[NodeState, int]], replicas: int, by_rack: bool
     return _fill(chain.from_iterable(racks[rack] for rack in sorted(racks, key=lambda rack: -room[rack])), replicas)
 
 
-def _fill(offers: Iterable[tuple[NodeState, int]], replicas: int) -> Placement:
+def _fill(offers: Iterable[tuple[NodeState, int]], replicas: int) -> Replicas:
     chosen = {}
     for node, count in offers:
         chosen[node] = min(count, replicas)

@@ -49,7 +49,7 @@ class QueueWalk:
             is_capped = bool(project.caps and cap_in_the_way(state, pending))
             if (project.spent and not project.may_be_charged) or is_beyond_a_bound(state, pending):
                 line.pass_over(pending)
-            elif is_capped or not (replicas := self.placer.place(pending)):
+            elif is_capped or not (placement := self.placer.place(pending)):
                 if not (self._preempt(pending) or self._promise(pending)):
                     but_shorter = might_less_protection_help(state, pending)
                     line.pass_over(pending, but_shorter=but_shorter, but_smaller=self._might_smaller_go(pending))
@@ -57,18 +57,27 @@ class QueueWalk:
                 has_postponed = True
                 line.pass_over(pending, but_shorter=True)
             else:
-                self.decisions.start(pending, replicas, reasons.started(pending))
+                self.decisions.start(pending, placement, reasons.started(pending))
         return has_postponed
 
     def serve_free(self, queue: Queue) -> None:
-        """At a review, a job that has waited long takes its turn, so that endless free jobs keep nobody out."""
+        """At a review, a job that has waited long takes its turn, so that endless free jobs keep nobody out.
+
+        Jobs without GPUs come last, and take the CPUs that are left.
+        """
+        idle, sizes = self.state.fleet.idle, [size for size in queue.sizes if size[1]]
+        if not self.is_review:
+            sizes = [size for size in sizes if idle.could_hold(*size)] if idle.total > self.placer.headroom else []
+        self._walk_free(queue.of_sizes(sizes))
+        self._walk_free(queue.of_sizes(size for size in queue.sizes if not size[1]))
+
+    def _walk_free(self, waiting: Selection) -> None:
         state = self.state
-        waiting = queue.projects if self.is_review else self._free_jobs_with_a_chance(queue)
         for pending, line in in_rank_order(waiting, by_free_gpus, state.people, state.now, spent_last=False):
             if pending.project.stopped:
                 line.pass_over(pending)
-            elif replicas := self.placer.place(pending):
-                self.decisions.start(pending, replicas, reasons.STARTED_FREE)
+            elif placement := self.placer.place(pending):
+                self.decisions.start(pending, placement, reasons.STARTED_FREE)
             elif not self._preempt(pending) and pending.job.preemptions <= state.policy.wary_after:
                 line.pass_over(pending, but_smaller=self._might_smaller_go(pending))
 
@@ -78,12 +87,6 @@ class QueueWalk:
         for pending in new:
             found.setdefault(pending.project, {})[pending.family] = queue.projects[pending.project][pending.family]
         return found
-
-    def _free_jobs_with_a_chance(self, queue: Queue) -> Selection:
-        idle = self.state.fleet.idle
-        if idle.total <= self.placer.headroom:
-            return Selection()
-        return queue.of_sizes(size for size in queue.sizes if idle.could_hold(*size))
 
     def _might_smaller_go(self, pending: PendingJob) -> bool:
         """Whether CPU or memory may be all that stops a job, so that others of its family need a try of their own."""
@@ -97,8 +100,9 @@ class QueueWalk:
     def _tiers(self, pending: PendingJob) -> Iterable[Tier]:
         if self._may_claim(pending):
             return self._preemptor.policy.tiers(pending, self._waited_s(pending))
-        has_a_chance = not pending.free and self.placer.could_fit_without_free_jobs(pending)
-        return [Tier(Cause.CLASS, self.state.running.free)] if has_a_chance else []
+        if pending.free:
+            return self._preemptor.policy.jobs_without_gpus(pending) if self.placer.has_headroom_for(pending) else []
+        return [Tier(Cause.CLASS, self.state.running.free)] if self.placer.could_fit_without_free_jobs(pending) else []
 
     def _may_claim(self, pending: PendingJob) -> bool:
         return self.is_review or (pending.job.queued_at > self._new_since and not pending.free)

@@ -75,6 +75,16 @@ class LongBounds:
 
 
 @dataclass(frozen=True, slots=True)
+class Role:
+    """Some replicas of a job that are all alike."""
+
+    replicas: int
+    gpus_per_replica: int
+    cpu_millis: int = 0
+    memory_mib: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     id: JobId
     project: AccountId
@@ -111,10 +121,12 @@ class Job:
     """They have refused it lately. It is kept off them, if it can do without."""
     waits_for: str = ""
     """Why its cluster would not start it now."""
+    roles: tuple[Role, ...] = ()
+    """If its replicas differ: their sizes, in the order of its nodes. Its own sizes then say nothing."""
 
     @property
     def gpus(self) -> int:
-        return self.replicas * self.gpus_per_replica
+        return sum(each.replicas * each.gpus_per_replica for each in self.roles or (self,))
 
     @property
     def most_per_node(self) -> int:

@@ -10,6 +10,7 @@ from scheduling.engine.fairshare.accounts import AccountUsage, UsageTree
 from scheduling.engine.fleet import Fleet
 from scheduling.engine.jobs import NEVER, RunningJob, Stage
 from scheduling.engine.records import JobId, Seconds
+from scheduling.engine.resources import gpus_in
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +32,8 @@ class RunningJobs:
         """By project and priority, lowest priority first."""
         self.idle = JobGroup()
         """The unprotected jobs that do nothing with their GPUs. They are in their own group too."""
+        self.without_gpus = JobGroup()
+        """They are among the free jobs too."""
         self.revocable: dict[JobId, RunningJob] = {}
         """Those whose notice can still be withdrawn."""
         self.limited: dict[JobId, RunningJob] = {}
@@ -47,7 +50,7 @@ class RunningJobs:
         self.jobs[run.id] = run
         self._notices_s[run.job.notice_s] += 1
         self.longest_notice_s = max(self.longest_notice_s, run.job.notice_s)
-        for node in run.replicas:
+        for node in run.uses:
             node.runs[run.id] = run
         self._count(run, 1)
         self._enter_stage(run, now - 1 if is_new else now)
@@ -58,7 +61,7 @@ class RunningJobs:
         if not self._notices_s[run.job.notice_s]:
             del self._notices_s[run.job.notice_s]
             self.longest_notice_s = max(self._notices_s, default=0)
-        for node in run.replicas:
+        for node in run.uses:
             del node.runs[run.id]
         self._count_stage(run, -1)
         self._count(run, -1)
@@ -107,9 +110,8 @@ class RunningJobs:
         self._count_stage(run, 1)
 
     def _count(self, run: RunningJob, sign: int) -> None:
-        for node, replicas in run.replicas.items():
-            change = -sign * replicas * run.need
-            self._fleet.adjust(node, change, change)
+        for node, use in run.uses.items():
+            self._fleet.adjust(node, -sign * use, -sign * use)
         if run.free:
             for account in run.project.path:
                 account.free_gpus += sign * run.gpus
@@ -119,8 +121,8 @@ class RunningJobs:
     def _count_stage(self, run: RunningJob, sign: int) -> None:
         stage, gpus = run.stage, sign * run.gpus
         if stage is Stage.LEAVING:
-            for node, replicas in run.replicas.items():
-                self._fleet.adjust(node, 0, sign * replicas * run.need)
+            for node, use in run.uses.items():
+                self._fleet.adjust(node, 0, sign * use)
             for account in () if run.free else run.project.path:
                 account.leaving_gpus += gpus
             if run.attempt.notice_for is not None:
@@ -130,13 +132,15 @@ class RunningJobs:
             _list(run, group.protected if stage is Stage.PROTECTED else group.unprotected, sign)
             if run.attempt.idle and stage is Stage.UNPROTECTED:
                 _list(run, self.idle.unprotected, sign)
+            if not gpus and stage is Stage.UNPROTECTED:
+                _list(run, self.without_gpus.unprotected, sign)
             if run.ends_at < NEVER:
                 _list(run, self.limited, sign)
             if run.free:
-                for node, replicas in run.replicas.items():
-                    self._fleet.adjust(node, 0, 0, sign * replicas * run.job.gpus_per_replica)
+                for node, use in run.uses.items():
+                    self._fleet.adjust(node, 0, 0, sign * gpus_in(use))
             elif stage is Stage.PROTECTED:
-                for node in run.replicas:
+                for node in run.uses:
                     self.protected_on[node.index] += sign
                 for account in run.project.path:
                     account.protected_gpus += gpus

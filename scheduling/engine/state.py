@@ -5,14 +5,13 @@ from dataclasses import replace
 
 from scheduling.engine.fairshare.accounts import AccountUsage, UsageTree
 from scheduling.engine.fairshare.order import People
-from scheduling.engine.fleet import Fleet, names_of
+from scheduling.engine.fleet import Fleet
 from scheduling.engine.jobs import PendingJob, Placement, RunningJob
 from scheduling.engine.pending import PendingJobs
 from scheduling.engine.policy import Policy
 from scheduling.engine.records import Account, Attempt, JobId, Node, Reason, Seconds, Snapshot
 from scheduling.engine.reservations.meters import Meters
 from scheduling.engine.reservations.store import Promise, Reservations
-from scheduling.engine.resources import resources_of
 from scheduling.engine.running import RunningJobs
 
 
@@ -55,13 +54,13 @@ class State:
         if (pending := self.pending.jobs.pop(job, None)) and not self.reservations.release(pending):
             self.pending.dequeue(pending)
 
-    def hold(self, pending: PendingJob, replicas: Placement, ready_at: Seconds) -> None:
+    def hold(self, pending: PendingJob, placement: Placement, ready_at: Seconds) -> None:
         self.pending.dequeue(pending)
-        self.reservations.hold(pending, replicas, ready_at)
+        self.reservations.hold(pending, placement, ready_at)
 
-    def promise(self, pending: PendingJob, replicas: Placement, promised_at: Seconds, starts_at: Seconds) -> None:
+    def promise(self, pending: PendingJob, placement: Placement, promised_at: Seconds, starts_at: Seconds) -> None:
         self.pending.dequeue(pending)
-        self.reservations.promise(pending, replicas, promised_at, starts_at)
+        self.reservations.promise(pending, placement, promised_at, starts_at)
 
     def requeue(self, pending: PendingJob) -> None:
         """Take back a hold or a promise."""
@@ -73,11 +72,11 @@ class State:
         self.meters.stop(promise.pending.id)
         self.requeue(promise.pending)
 
-    def start(self, pending: PendingJob, replicas: Placement) -> Attempt:
+    def start(self, pending: PendingJob, placement: Placement) -> Attempt:
         job = pending.job
         self.withdraw(job.id)
-        attempt = Attempt(job, names_of(replicas), self.now, self.now + pending.protection_s)
-        self.running.add(RunningJob(attempt, pending.project, replicas, pending.shape.need), self.now, is_new=True)
+        attempt = Attempt(job, placement.names, self.now, self.now + pending.protection_s)
+        self.running.add(RunningJob(attempt, pending.project, placement.uses), self.now, is_new=True)
         self.people.count(job, pending.gpus)
         self.people.started_at[job.project, job.owner] = self.now
         if pending.debug:
@@ -87,16 +86,12 @@ class State:
 
     def adopt(self, attempts: Iterable[Attempt]) -> None:
         """Count attempts that were started before. One whose project is unknown still occupies its nodes."""
-        named, accounts = self.fleet.named, self.accounts.by_id
+        accounts = self.accounts.by_id
         for attempt in attempts:
             job = attempt.job
-            replicas: Placement = {}
-            for name in attempt.nodes:
-                node = named[name]
-                replicas[node] = replicas.get(node, 0) + 1
             project = accounts.get(job.project) or AccountUsage(Account(job.project, None, f"project {job.project}"))
-            need = resources_of(job.gpus_per_replica, job.cpu_millis, job.memory_mib)
-            self.running.add(run := RunningJob(attempt, project, replicas, need), self.now)
+            run = RunningJob(attempt, project, Placement.on(job, attempt.nodes, self.fleet).uses)
+            self.running.add(run, self.now)
             self.people.count(job, run.gpus)
 
     def remove(self, run: RunningJob) -> None:

@@ -95,7 +95,7 @@ class Blockers:
             idle_gpus = self.state.fleet.idle.total
             numbers = {"gpus": pending.gpus, "idle_gpus": idle_gpus, "promised_at": promise.promised_at}
             when = f"it is promised a start within {duration(promise.promised_at - now)}"
-            bookings = (booking for node in promise.replicas for booking in node.bookings)
+            bookings = (booking for node in promise.placement.uses for booking in node.bookings)
             if window := next((each for each in bookings if each.window and each.ends_at == promise.promised_at), None):
                 booked = _booked(pending, window, now)
                 return Reason(booked.code, f"{booked.text[:-1]}; {when}.", {**booked.numbers, **numbers})
@@ -132,6 +132,10 @@ class Blockers:
             idle_gpus = state.fleet.idle.total
             text = f"There is room for it among {counted(idle_gpus, 'idle GPU')}, so it waits for the next cycle."
             return Reason("next-cycle", text, {"idle_gpus": idle_gpus}), now
+        if not pending.gpus:
+            return Reason(
+                "cpu-or-memory", "It needs no GPU, and waits for CPUs and memory that nothing else needs."
+            ), now
         if kept := self._kept_back(pending):
             return kept, now
         idle = [node for node in suited if gpus_in(node.idle) >= shape.gpus_per_replica]
@@ -146,6 +150,10 @@ class Blockers:
         ):
             leaves_too_little = booking.window and unbooked < shape.replicas
             return _booked(pending, booking, now), booking.ends_at if leaves_too_little else now
+        if shape.roles:
+            idle_gpus = state.fleet.idle.total
+            text = f"{idle_gpus} GPUs are idle, but not with room for all its roles at once."
+            return (Reason("fragmentation", text, {"idle_gpus": idle_gpus}), now) if idle_gpus >= shape.gpus else None
         if _room_by_gpus(shape, (gpus_in(node.idle) for node in idle)) >= shape.replicas:
             job = pending.job
             text = (
@@ -192,7 +200,7 @@ class Blockers:
             return Reason(
                 "no-idle-gpus", text, {"gpus": pending.gpus, "idle_gpus": idle_gpus, "headroom_gpus": headroom}
             )
-        if (node := placer.debug_node) and placer.keeps_off(node, pending):
+        if (node := placer.debug_node) and placer.keeps_off(node, pending) and not pending.shape.roles:
             now, nodes = self.state.now, self.state.fleet.idle.nodes_with(pending.shape.gpus_per_replica)
             if sum(replicas_on(each, each.idle, pending, now, now) for each in nodes) >= pending.shape.replicas:
                 text = f"It would need {node.name}, which is kept free of protection while people are debugging."
@@ -272,7 +280,7 @@ def _booked(pending: PendingJob, booking: Booking, now: Seconds) -> Reason:
 
 
 def _window_words(pending: PendingJob, booking: Booking, now: Seconds) -> str:
-    name, gpus = reasons.booking_name(booking), counted(sum(booking.booked.values()), "GPU")
+    name, gpus = reasons.booking_name(booking), counted(sum(map(gpus_in, booking.booked.values())), "GPU")
     if booking.is_for(pending):
         return f" In {duration(booking.starts_at - now)}, {name} opens with {gpus} that go first to work like it."
     if booking.starts_at <= now:

@@ -14,7 +14,7 @@ _LARGEST_STEP = 50
 
 def is_large(pending: PendingJob) -> bool:
     """A gang, or larger than its project's entitlement. Others' surplus can seldom be pieced together for it."""
-    return pending.shape.replicas > 1 or pending.gpus > pending.project.entitled_gpus
+    return pending.job.replicas > 1 or pending.gpus > pending.project.entitled_gpus
 
 
 def may_save_up(pending: PendingJob) -> bool:
@@ -22,7 +22,7 @@ def may_save_up(pending: PendingJob) -> bool:
     project = pending.project
     if pending.free or project.score == math.inf or project.yields:
         return False
-    return pending.gpus > project.entitled_gpus or (pending.shape.replicas > 1 and project.lacking_gpus > 0)
+    return pending.gpus > project.entitled_gpus or (pending.job.replicas > 1 and project.lacking_gpus > 0)
 
 
 def is_saved_up(pending: PendingJob) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, RunningJob
-from scheduling.engine.preemption.cost import UNSAVED_S, standard_loss
+from scheduling.engine.preemption.cost import UNSAVED_S, standard_loss, usable_gpus
 from scheduling.engine.preemption.rules import Cause, Tier
 from scheduling.engine.records import Seconds
 from scheduling.engine.resources import gpus_in
@@ -37,7 +37,7 @@ def is_too_soon_for(tier: Tier, waited_s: Seconds) -> bool:
 
 def wait_needed_s(run: RunningJob, tier: Tier, gpus: int) -> float:
     """The ski-rental rule: wait until the waiting has cost what the preemption would, times the tier's patience."""
-    return tier.patience * standard_loss(run) / min(run.gpus, gpus)
+    return tier.patience * standard_loss(run) / usable_gpus(run, gpus)
 
 
 def worth_preempting(
@@ -60,7 +60,7 @@ def worth_preempting(
 
 
 def _is_in_its_window(run: RunningJob, pending: PendingJob, now: Seconds) -> bool:
-    bookings = (booking for node in run.replicas for booking in node.bookings)
+    bookings = (booking for node in run.uses for booking in node.bookings)
     return any(each.starts_at <= now and each.is_for(run) and not each.is_for(pending) for each in bookings)
 
 
@@ -91,8 +91,8 @@ class CandidateLayer:
         own, gpus = self._own, self.gpus
         for entry in runs:
             run = entry[0]
-            for node, replicas in run.replicas.items():
-                gpus[node] = gpus.get(node, 0) + replicas * run.job.gpus_per_replica
+            for node, use in run.uses.items():
+                gpus[node] = gpus.get(node, 0) + gpus_in(use)
                 if node in own:
                     own[node].append(entry)
                 else:

@@ -34,6 +34,11 @@ def loss_of(run: RunningJob, now: Seconds) -> float:
     return _loss(run, 2 * UNSAVED_S + unsaved_s if ran_s < _SHORT_STAY_S else unsaved_s)
 
 
+def usable_gpus(run: RunningJob, gpus: int) -> int:
+    """How many of a victim's GPUs a job of this size can use. Its CPUs alone count as one."""
+    return min(run.gpus, gpus) or 1
+
+
 def cheapest_first(runs: Iterable[RunningJob], now: Seconds) -> list[RunningJob]:
     return sorted(runs, key=lambda run: (run.job.priority, loss_of(run, now), run.id))
 

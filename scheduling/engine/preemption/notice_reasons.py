@@ -16,9 +16,11 @@ def why_preempted(run: RunningJob, cause: Cause, pending: PendingJob, policy: Pr
         case Cause.IDLE:
             return Reason("idle", f"{gain}, because its own GPUs are idle.", numbers)
         case Cause.WINDOW:
-            bookings = (booking for node in run.replicas for booking in node.bookings)
+            bookings = (booking for node in run.uses for booking in node.bookings)
             name = booking_name(next(booking for booking in bookings if booking.is_for(pending)))
             return Reason("window", f"{gain}, which has first call on these GPUs in {name}.", numbers)
+        case Cause.CLASS if not run.gpus:
+            return Reason("free-class", f"{gain}, because a job without GPUs gives way to any that has some.", numbers)
         case Cause.CLASS if run.free:
             return Reason("free-class", f"{gain}, because free jobs give way to charged work.", numbers)
         case Cause.CLASS:

@@ -9,7 +9,7 @@ from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, RunningJob
 from scheduling.engine.placement import Placer
 from scheduling.engine.preemption.candidates import Candidate, CandidateLayer, is_too_soon_for, worth_preempting
-from scheduling.engine.preemption.cost import loss_of
+from scheduling.engine.preemption.cost import loss_of, usable_gpus
 from scheduling.engine.preemption.notice_reasons import why_preempted
 from scheduling.engine.preemption.rules import PreemptionPolicy, Tier
 from scheduling.engine.preemption.victims import Eviction
@@ -33,11 +33,11 @@ class Preemptor:
         ready_at = eviction.ready_at()
         for run, victim in eviction.victims.items():
             decisions.give_notice(run, why_preempted(run, victim.tier.cause, pending, self.policy), pending.id)
-        self.state.hold(pending, eviction.replicas, ready_at)
+        self.state.hold(pending, eviction.placement, ready_at)
         if not pending.free:
             self.state.meters.run(pending, "hold", pending.gpus, ready_at, has_victims=bool(eviction.victims))
         self.placer.has_no_room.clear()
-        self._reopened += [node for run in eviction.victims for node in run.replicas if gpus_in(node.soon) > 0]
+        self._reopened += [node for run in eviction.victims for node in run.uses if gpus_in(node.soon) > 0]
         return True
 
     def find(self, pending: PendingJob, tiers: Iterable[Tier], waited_s: Seconds) -> Eviction | None:
@@ -49,16 +49,22 @@ class Preemptor:
             tiers = iter(listed := list(tiers))
             if not eviction.make_room_under_caps(list(self._charged_in_order(pending, listed, waited_s))):
                 return None
-        layers = self._layers(pending, tiers, waited_s)
-        if pending.shape.replicas > 1:
-            layers = _once_they_could_be_enough(layers, eviction)
-        return eviction if eviction.make_room(layers, self._reopened) else None
+        # Each role goes through the tiers afresh. For other jobs they are made only as far as they are needed.
+        usable = list(tiers) if pending.shape.roles else tiers
 
-    def _layers(self, pending: PendingJob, tiers: Iterable[Tier], waited_s: Seconds) -> Iterator[CandidateLayer]:
+        def layers_for(role: PendingJob) -> Iterator[CandidateLayer]:
+            layers = self._layers(role, usable, waited_s, is_shared=not pending.shape.roles)
+            return _once_they_could_be_enough(layers, eviction) if role.shape.replicas > 1 else layers
+
+        return eviction if eviction.make_room(layers_for, self._reopened) else None
+
+    def _layers(
+        self, pending: PendingJob, tiers: Iterable[Tier], waited_s: Seconds, *, is_shared: bool
+    ) -> Iterator[CandidateLayer]:
         state, pricing = self.state, partial(_priced, self.state.now, pending.gpus)
         project = pending.project if state.reservations.windows else None
         terms = pending.shape, project, pending.id if pending.free else None
-        below, known = None, self._first_layers.setdefault(terms, {})
+        below, known = None, self._first_layers.setdefault(terms, {}) if is_shared else {}
         for tier in tiers:
             key = tier, waited_s if tier.patience else None
             if (layer := known.get(key)) is None:
@@ -87,4 +93,4 @@ def _once_they_could_be_enough(layers: Iterator[CandidateLayer], eviction: Evict
 
 
 def _priced(now: Seconds, gpus: int, run: RunningJob, tier: Tier) -> Candidate:
-    return Candidate(0, loss_of(run, now) / min(run.gpus, gpus), run.id, run, tier)
+    return Candidate(0, loss_of(run, now) / usable_gpus(run, gpus), run.id, run, tier)

@@ -56,9 +56,12 @@ class PreemptionPolicy:
 
         Given how long it has waited, tiers for which that is too soon may be left out.
         """
+        if not pending.gpus:
+            return
         if self.state.running.idle.unprotected:
             yield Tier(Cause.IDLE, self.state.running.idle)
         if pending.free:
+            yield from self.jobs_without_gpus(pending)
             yield from self._free_jobs_that_have_had_their_turn(pending)
             return
         yield Tier(Cause.CLASS, self.state.running.free)
@@ -68,6 +71,10 @@ class PreemptionPolicy:
         else:
             yield from self._projects_over_their_share(pending, waited_s)
             yield from self._its_own_project(pending)
+
+    def jobs_without_gpus(self, pending: PendingJob) -> list[Tier]:
+        group = self.state.running.without_gpus
+        return [Tier(Cause.CLASS, group)] if pending.gpus and group.unprotected else []
 
     def tiers_once_saved_up(self, pending: PendingJob) -> Iterator[Tier]:
         """A large job that has been saved up for may also take GPUs within other projects' entitlement."""

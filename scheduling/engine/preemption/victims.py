@@ -1,17 +1,20 @@
 """Choosing a job's victims: for each replica the node where room is cheapest, and then give back the needless."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from heapq import heappop, heappush, heapreplace
 from typing import NamedTuple
 
 from scheduling.engine.caps import claimed_gpus
 from scheduling.engine.fairshare.accounts import AccountUsage
 from scheduling.engine.fleet import NodeState
-from scheduling.engine.jobs import PendingJob, Placement, RunningJob, Stage
+from scheduling.engine.jobs import PendingJob, Placement, Replicas, RunningJob, Stage
 from scheduling.engine.placement import Placer, choose
 from scheduling.engine.preemption.candidates import Candidate, CandidateLayer
 from scheduling.engine.records import Seconds
 from scheduling.engine.resources import Resources, gpus_in, is_enough
+
+Layers = Callable[[PendingJob], Iterable[CandidateLayer]]
+"""The candidates for one role of a job, in the order of taking."""
 
 
 class Option(NamedTuple):
@@ -30,7 +33,9 @@ class Eviction:
         self.pending = pending
         self.now = self.state.now
         self.victims: dict[RunningJob, Candidate] = {}
-        self.replicas: Placement = {}
+        self.placement = Placement((), {})
+        self.replicas: Replicas = {}
+        """Those of the role that is being placed, for which `pending` stands meanwhile."""
         self._counts_idle = counts_idle
         self._missing = pending.shape.replicas
         self._required: set[RunningJob] = set()
@@ -38,7 +43,7 @@ class Eviction:
         self._taken: dict[AccountUsage, int] = {}
 
     def room(self, node: NodeState) -> Resources:
-        room = node.soon + self._freed.get(node, 0)
+        room = node.soon + self._freed.get(node, 0) - self.pending.beside.get(node, 0)
         return room if self._counts_idle else room - max(gpus_in(node.soon), 0)
 
     def slots(self, node: NodeState, room: Resources) -> int:
@@ -59,9 +64,7 @@ class Eviction:
 
     def cost(self, node: NodeState, victims: list[Candidate]) -> float:
         most = self.pending.gpus
-        return sum(
-            [each.price * min(each.run.replicas[node] * each.run.job.gpus_per_replica, most) for each in victims]
-        )
+        return sum([each.price * (min(gpus_in(each.run.uses[node]), most) or 1) for each in victims])
 
     def option(self, node: NodeState, layer: CandidateLayer) -> Option | None:
         need, wanted = self.pending.shape.need, self.replicas.get(node, 0) + 1
@@ -75,9 +78,9 @@ class Eviction:
                 return None
             if self.may_take(candidate, chosen):
                 chosen.append(candidate)
-                room += candidate.run.need * candidate.run.replicas[node]
+                room += candidate.run.uses[node]
         for candidate in chosen[-2::-1]:
-            if is_enough(rest := room - candidate.run.need * candidate.run.replicas[node]):
+            if is_enough(rest := room - candidate.run.uses[node]):
                 room = rest
                 chosen.remove(candidate)
         return Option(self.cost(node, chosen), chosen)
@@ -113,6 +116,8 @@ class Eviction:
     def could_fit_with(self, layer: CandidateLayer) -> bool:
         """False only if the job would lack GPUs even with all of these candidates gone."""
         size, room = self.pending.shape.gpus_per_replica, 0
+        if not size:
+            return True
         soon = (node for node in self.state.fleet.soon.nodes_with(size) if node not in layer.gpus)
         for nodes in (layer.gpus, soon, self._freed):
             for node in nodes:
@@ -121,11 +126,19 @@ class Eviction:
                     return True
         return False
 
-    def make_room(self, layers: Iterable[CandidateLayer], reopened: list[NodeState]) -> bool:
-        """Use each layer only for what those before it cannot give. Returns whether every replica has a node."""
+    def make_room(self, layers_for: Layers, reopened: list[NodeState]) -> bool:
+        """Returns whether every replica has a node."""
+        whole = self.pending
+        placement = whole.role_by_role(lambda role: self._make_room_for(role, layers_for, reopened))
+        self.pending, self.placement = whole, placement or self.placement
+        return placement is not None
+
+    def _make_room_for(self, role: PendingJob, layers_for: Layers, reopened: list[NodeState]) -> Replicas | None:
+        """Use each layer only for what those before it cannot give."""
+        self.pending, self.replicas, self._missing = role, {}, role.shape.replicas
+        needed_already, used = set(self.victims), []
         self._use_room_that_needs_no_victim()
-        used = []
-        for layer in layers if self._missing else ():
+        for layer in layers_for(role) if self._missing else ():
             used.append(layer)
             self._take_cheapest_nodes(layer, reopened)
             if not self._missing:
@@ -134,8 +147,8 @@ class Eviction:
             for layer in used:
                 layer.forget_ranking(self.pending)
         if not self._missing and self.pending.shape.replicas > 1:
-            self._give_back()
-        return not self._missing
+            self._give_back(needed_already)
+        return None if self._missing else self.replicas
 
     def _use_room_that_needs_no_victim(self) -> None:
         for nodes in (self._freed, self.state.fleet.soon.nodes_with(self.pending.shape.gpus_per_replica)):
@@ -164,7 +177,7 @@ class Eviction:
                 self._missing -= 1
                 for victim in option.victims:
                     self._take(victim)
-                    for other in victim.run.replicas if self._missing else ():
+                    for other in victim.run.uses if self._missing else ():
                         heappush(ranking, (0, other.index, other))
 
     def _take(self, victim: Candidate) -> None:
@@ -172,23 +185,23 @@ class Eviction:
         self.victims[run] = victim
         for account in () if run.free else run.project.path:
             self._taken[account] = self._taken.get(account, 0) + run.gpus
-        for node, replicas in run.replicas.items():
-            self._freed[node] = self._freed.get(node, 0) + run.need * replicas
+        for node, use in run.uses.items():
+            self._freed[node] = self._freed.get(node, 0) + use
 
-    def _give_back(self) -> None:
+    def _give_back(self, needed: set[RunningJob]) -> None:
         """Spare each victim that the job fits without, the last taken first. Fewer victims can only be fairer."""
         replicas = self.pending.shape.replicas
         slots = {node: self.slots(node, self.room(node)) for node in (*self.replicas, *self._freed)}
         total = sum(slots.values())
-        for run in [run for run in reversed(self.victims) if run not in self._required]:
-            without = {node: self.slots(node, self.room(node) - run.need * n) for node, n in run.replicas.items()}
+        for run in [run for run in reversed(self.victims) if run not in needed]:
+            without = {node: self.slots(node, self.room(node) - use) for node, use in run.uses.items()}
             lost = sum(slots[node] - count for node, count in without.items())
             if total - lost >= replicas:
                 total -= lost
                 slots.update(without)
                 del self.victims[run]
-                for node, count in run.replicas.items():
-                    self._freed[node] -= run.need * count
+                for node, use in run.uses.items():
+                    self._freed[node] -= use
         offers = ((node, count) for node, count in slots.items() if count)
         self.replicas = choose(offers, replicas, self.state.fleet.has_racks) or self.replicas
 
@@ -199,15 +212,15 @@ class Eviction:
             if account.leaving_gpus and self.claimed_gpus(account) + self.pending.gpus > cap_gpus:
                 below = (run for run in self.state.running.jobs.values() if account in run.project.path)
                 moment = max([moment, *(run.gone_by(self.now) for run in below if run.stage is Stage.LEAVING)])
-        for node, replicas in self.replicas.items():
+        for node, use in self.placement.uses.items():
             going = [
                 (run.gone_by(self.now), run.id, run)
                 for run in node.runs.values()
                 if run.stage is Stage.LEAVING or run in self.victims
             ]
-            room = node.soon + self._freed.get(node, 0) - replicas * self.pending.shape.need
+            room = node.soon + self._freed.get(node, 0) - use
             for gone_by, _, run in sorted(going, reverse=True):
-                room -= run.need * run.replicas[node]
+                room -= run.uses[node]
                 if not is_enough(room):
                     moment = max(moment, gone_by)
                     break

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, RunningJob, Stage
 from scheduling.engine.records import JobClass, Seconds, Window, WindowKind
-from scheduling.engine.resources import Resources, least
+from scheduling.engine.resources import Resources, gpus_in, least
 
 
 @dataclass(slots=True, eq=False)
@@ -24,7 +24,7 @@ class Booking:
 
     def is_for(self, work: PendingJob | RunningJob) -> bool:
         if self.window is None:
-            return work is self.pending
+            return self.pending is not None and work.id == self.pending.id
         if self.window.kind is WindowKind.MAINTENANCE:
             return False
         if self.window.owner is None:
@@ -46,7 +46,7 @@ class Booking:
     def has_room_for_its_owner_on(self, node: NodeState) -> bool:
         """Whether its owner holds fewer of a node's GPUs than the window has there."""
         owners = (run for run in node.runs.values() if self.is_for(run))
-        return sum(run.replicas[node] * run.job.gpus_per_replica for run in owners) < self.booked[node]
+        return sum(gpus_in(run.uses[node]) for run in owners) < self.booked[node]
 
     def attach(self) -> None:
         for node in self.booked:
@@ -58,7 +58,7 @@ class Booking:
 
 
 def held_for_jobs(node: NodeState) -> Resources:
-    return node.capacity - node.idle - sum(run.need * run.replicas[node] for run in node.runs.values())
+    return node.capacity - node.idle - sum(run.uses[node] for run in node.runs.values())
 
 
 def unbooked_room(node: NodeState, pending: PendingJob, starts_at: Seconds, now: Seconds) -> Resources | None:
@@ -76,6 +76,6 @@ def unbooked_room(node: NodeState, pending: PendingJob, starts_at: Seconds, now:
                 room -= other.booked[node]
         for run in node.runs.values():
             if booking.is_crossed_by(run, now):
-                room -= run.need * run.replicas[node]
+                room -= run.uses[node]
         rooms.append(room)
     return least(rooms)

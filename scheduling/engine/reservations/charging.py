@@ -31,8 +31,8 @@ def set_meters(state: State) -> None:
 
 def _spare_gpus(promise: Promise) -> int:
     """Its GPUs that no charged job is working on."""
-    size = promise.pending.shape.gpus_per_replica
-    return sum(min(max(gpus_in(node.soon) + node.free_gpus, 0), n * size) for node, n in promise.replicas.items())
+    uses = promise.placement.uses.items()
+    return sum(min(max(gpus_in(node.soon) + node.free_gpus, 0), gpus_in(use)) for node, use in uses)
 
 
 def _blocked_gpus(state: State) -> Counter[AccountUsage]:

@@ -7,7 +7,7 @@ from scheduling.engine.caps import claimed_before, claimed_gpus, is_within_caps_
 from scheduling.engine.decisions import Decisions
 from scheduling.engine.fleet import NodeState
 from scheduling.engine.jobs import PendingJob, RunningJob
-from scheduling.engine.placement import Placer, replicas_on
+from scheduling.engine.placement import Placer, breaks_a_booking
 from scheduling.engine.reservations import promises, windows
 from scheduling.engine.reservations.store import Hold, Promise
 from scheduling.engine.resources import Resources, is_enough
@@ -25,7 +25,7 @@ def drop_what_cannot_be_kept(state: State) -> None:
             state.void(promise, reason)
     for _, hold in sorted(reservations.holds.items(), reverse=True):
         pending, project = hold.pending, hold.pending.project
-        lost = any(node.draining or node in pending.shape.barred or not is_enough(node.soon) for node in hold.replicas)
+        lost = any(pending.is_barred_from(node) or not is_enough(node.soon) for node in hold.placement.uses)
         barred = not pending.free and (not project.may_be_charged or _is_over_a_cap(state, pending))
         if lost:
             state.meters.waive(pending.id)
@@ -38,12 +38,12 @@ def start_jobs_whose_victims_have_left(decisions: Decisions) -> None:
     holds = sorted(decisions.state.reservations.holds.values(), key=lambda hold: (hold.ready_at, hold.pending.id))
     held_for_later: dict[NodeState, Resources] = {}
     for hold in holds:
-        for node, replicas in hold.replicas.items():
-            held_for_later[node] = held_for_later.get(node, 0) + replicas * hold.pending.shape.need
+        for node, use in hold.placement.uses.items():
+            held_for_later[node] = held_for_later.get(node, 0) + use
     for hold in holds:
         is_ready = True
-        for node, replicas in hold.replicas.items():
-            held_for_later[node] -= replicas * hold.pending.shape.need
+        for node, use in hold.placement.uses.items():
+            held_for_later[node] -= use
             is_ready = is_ready and is_enough(node.idle + held_for_later[node])
         if is_ready and _has_room_under_caps(decisions.state, hold):
             _start_on_hold(decisions, hold)
@@ -59,28 +59,26 @@ def _has_room_under_caps(state: State, hold: Hold) -> bool:
 
 def _start_on_hold(decisions: Decisions, hold: Hold) -> None:
     """Victims that left late can have pushed the job's protection across a booking."""
-    pending, now = hold.pending, decisions.state.now
-    booked = [(node, count) for node, count in hold.replicas.items() if node.bookings]
-    if booked:
-        decisions.state.requeue(pending)
-    if all(replicas_on(node, count * pending.shape.need, pending, now, now) == count for node, count in booked):
-        decisions.start(pending, hold.replicas, reasons.STARTED_ON_HOLD)
+    if any(node.bookings for node in hold.placement.uses):
+        decisions.state.requeue(hold.pending)
+    if not breaks_a_booking(decisions.state, hold.pending, hold.placement):
+        decisions.start(hold.pending, hold.placement, reasons.STARTED_ON_HOLD)
 
 
 def start_held_jobs_elsewhere(decisions: Decisions, placer: Placer) -> None:
     """Other GPUs can come free before a job's victims have left."""
     for _, hold in sorted(decisions.state.reservations.holds.items()):
-        if (replicas := placer.place(hold.pending)) and _has_room_under_caps(decisions.state, hold):
-            decisions.start(hold.pending, replicas, reasons.started(hold.pending))
+        if (placement := placer.place(hold.pending)) and _has_room_under_caps(decisions.state, hold):
+            decisions.start(hold.pending, placement, reasons.started(hold.pending))
 
 
 def start_promised_jobs(decisions: Decisions) -> None:
     state, now = decisions.state, decisions.state.now
     for promise in sorted(state.reservations.promises.values(), key=lambda each: (each.promised_at, each.pending.id)):
-        pending = promise.pending
-        is_clear = all(replicas_on(node, node.idle, pending, now, now) >= n for node, n in promise.replicas.items())
-        if is_clear and _may_start_under_caps(state, promise):
-            decisions.start(pending, promise.replicas, reasons.started_as_promised(promise.promised_at, now))
+        pending, placement = promise.pending, promise.placement
+        is_clear = all(is_enough(node.idle - use) for node, use in placement.uses.items())
+        if is_clear and not breaks_a_booking(state, pending, placement) and _may_start_under_caps(state, promise):
+            decisions.start(pending, placement, reasons.started_as_promised(promise.promised_at, now))
         else:
             promises.bring_forward(state, promise)
 
@@ -97,8 +95,8 @@ def start_promised_jobs_elsewhere(decisions: Decisions, placer: Placer, *, is_re
     """A promise is for its own nodes, so call this only once the queue has been offered all other GPUs."""
     state = decisions.state
     for _, promise in sorted(state.reservations.promises.items()):
-        if (replicas := placer.place(promise.pending)) and _may_start_under_caps(state, promise):
-            decisions.start(promise.pending, replicas, reasons.started_as_promised(promise.promised_at, state.now))
+        if (placement := placer.place(promise.pending)) and _may_start_under_caps(state, promise):
+            decisions.start(promise.pending, placement, reasons.started_as_promised(promise.promised_at, state.now))
         elif is_review:
             promises.move_onto_free_jobs(placer, promise)
 
@@ -126,7 +124,7 @@ def withdraw_needless_notices(decisions: Decisions) -> None:
 
 def _may_stay(state: State, run: RunningJob) -> bool:
     """Any other cause for a notice is found later in the cycle, and then this one stands."""
-    has_room = all(not node.draining and is_enough(node.soon - n * run.need) for node, n in run.replicas.items())
+    has_room = all(not node.draining and is_enough(node.soon - use) for node, use in run.uses.items())
     caps = () if run.free else run.project.caps
     is_within_caps = all(each.held_gpus + each.pledged_gpus - each.leaving_gpus + run.gpus <= cap for each, cap in caps)
     may_run = not run.project.stopped if run.free else run.project.may_be_charged

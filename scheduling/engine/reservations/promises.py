@@ -11,7 +11,7 @@ from scheduling.engine.jobs import PendingJob, RunningJob, Stage
 from scheduling.engine.placement import Placer
 from scheduling.engine.policy import DAY, HOUR
 from scheduling.engine.preemption.candidates import Candidate, CandidateLayer, is_too_soon_for, worth_preempting
-from scheduling.engine.preemption.cost import loss_of
+from scheduling.engine.preemption.cost import loss_of, usable_gpus
 from scheduling.engine.preemption.preemptor import Preemptor
 from scheduling.engine.preemption.rules import Cause, Tier, is_owed
 from scheduling.engine.preemption.victims import Eviction
@@ -34,11 +34,11 @@ class FutureEviction(Eviction):
 
     def __init__(self, placer: Placer, pending: PendingJob) -> None:
         super().__init__(placer, pending)
-        self._held = {node for hold in self.state.reservations.holds.values() for node in hold.replicas}
+        self._held = {node for hold in self.state.reservations.holds.values() for node in hold.placement.uses}
 
     def slots(self, node: NodeState, room: Resources) -> int:
         shape = self.pending.shape
-        if node.draining or node in shape.barred or node in self._held or self.placer.keeps_off(node, self.pending):
+        if self.pending.is_barred_from(node) or node in self._held or self.placer.keeps_off(node, self.pending):
             return 0
         if node.bookings and any(booking.pending for booking in node.bookings):
             return 0
@@ -54,15 +54,19 @@ class FutureEviction(Eviction):
     def earliest_start(self, victims: Mapping[RunningJob, Tier]) -> Seconds | None:
         """Choose among these jobs. None if they are too few, or if windows are in the way for too long."""
         booked = [node for booking in self.state.reservations.windows for node in booking.booked]
-        layer = CandidateLayer(None, victims.items(), self.priced, booked)
-        if not (self.could_fit_with(layer) and self.make_room([layer], [])):
+
+        def layers_for(_: PendingJob) -> list[CandidateLayer]:
+            layer = CandidateLayer(None, victims.items(), self.priced, booked)
+            return [layer] if self.could_fit_with(layer) else []
+
+        if not self.make_room(layers_for, []):
             return None
         ready_at = self.ready_at()
-        starts_at = _past_windows(self.pending, self.replicas, ready_at)
+        starts_at = _past_windows(self.pending, self.placement.uses, ready_at)
         return starts_at if starts_at <= ready_at + _LONGEST_DETOUR_S else None
 
     def priced(self, run: RunningJob, tier: Tier) -> Candidate:
-        price = 0 if _ends_by_itself(run) else loss_of(run, self.now) / min(run.gpus, self.pending.gpus)
+        price = 0 if _ends_by_itself(run) else loss_of(run, self.now) / usable_gpus(run, self.pending.gpus)
         return Candidate(max(run.protected_until - self.now, 0), price, run.id, run, tier)
 
     def cost(self, node: NodeState, victims: list[Candidate]) -> float:
@@ -77,7 +81,7 @@ def may_be_promised(state: State, pending: PendingJob, waited_s: Seconds) -> boo
     promises = state.reservations.promises
     if pending.free or len(promises) >= state.policy.max_promises or _any_gpu_will_do(state, pending):
         return False
-    is_urgent = pending.shape.replicas > 1 or pending.debug or is_owed(pending)
+    is_urgent = pending.job.replicas > 1 or pending.debug or is_owed(pending)
     if not is_urgent and waited_s < state.policy.promise_after_s:
         return False
     return all(promise.pending.project is not pending.project for promise in promises.values())
@@ -86,7 +90,9 @@ def may_be_promised(state: State, pending: PendingJob, waited_s: Seconds) -> boo
 def _any_gpu_will_do(state: State, pending: PendingJob) -> bool:
     """Whether it needs one GPU, and no more CPU and memory than come with one."""
     need = pending.shape.need
-    return pending.gpus == 1 and any(is_enough(n.capacity - need * gpus_in(n.capacity)) for n in state.fleet.healthy)
+    return pending.gpus == pending.job.replicas == 1 and any(
+        is_enough(n.capacity - need * gpus_in(n.capacity)) for n in state.fleet.healthy
+    )
 
 
 def make_promise(preemptor: Preemptor, pending: PendingJob, waited_s: Seconds) -> bool:
@@ -120,7 +126,7 @@ def _promise_from(
             return False
     if (starts_at := eviction.earliest_start(victims)) is None or starts_at < not_before:
         return False
-    state.promise(pending, eviction.replicas, starts_at, starts_at)
+    state.promise(pending, eviction.placement, starts_at, starts_at)
     return True
 
 
@@ -140,7 +146,7 @@ def move_onto_free_jobs(placer: Placer, promise: Promise) -> None:
     booking.attach()
     if starts_at is not None and starts_at <= soon:
         state.requeue(pending)
-        state.promise(pending, eviction.replicas, promise.promised_at, starts_at)
+        state.promise(pending, eviction.placement, promise.promised_at, starts_at)
 
 
 def _past_windows(pending: PendingJob, nodes: Iterable[NodeState], starts_at: Seconds) -> Seconds:
@@ -161,8 +167,8 @@ def why_void(state: State, promise: Promise) -> Reason | None:
         room = node.capacity - booked
         for run in node.runs.values():
             if run.stage is Stage.OVERDUE or (run.stage is Stage.PROTECTED and run.gone_by(now) > latest):
-                room -= run.need * run.replicas[node]
-        if node.draining or node in pending.shape.barred or not is_enough(room):
+                room -= run.uses[node]
+        if pending.is_barred_from(node) or not is_enough(room):
             return reasons.lost_capacity(node.name)
     if account := cap_that_is_full_at(state, pending, max(latest, now)):
         return reasons.at_cap(account, 0)
@@ -174,7 +180,7 @@ def why_void(state: State, promise: Promise) -> Reason | None:
 def _window_across(promise: Promise, now: Seconds) -> Booking | None:
     pending = promise.pending
     starts_at = max(promise.booking.starts_at, now)
-    for node in promise.replicas:
+    for node in promise.placement.uses:
         for booking in node.bookings:
             overlaps = booking.starts_at < starts_at + pending.span_s and starts_at < booking.ends_at
             if booking.window and overlaps and not booking.is_for(pending):
@@ -192,10 +198,10 @@ def bring_forward(state: State, promise: Promise) -> None:
         room = node.soon - booked
         for run in node.runs.values():
             if run.stage is Stage.UNPROTECTED:
-                room += run.need * run.replicas[node]
+                room += run.uses[node]
             if run.stage is Stage.UNPROTECTED or run.stage is Stage.LEAVING:
                 starts_at = max(starts_at, run.gone_by(now))
         if not is_enough(room):
             return
-    if starts_at < booking.starts_at and _past_windows(promise.pending, promise.replicas, starts_at) == starts_at:
+    if starts_at < booking.starts_at and _past_windows(promise.pending, promise.placement.uses, starts_at) == starts_at:
         booking.starts_at, booking.ends_at = starts_at, starts_at + promise.pending.span_s

@@ -15,14 +15,14 @@ class Hold:
     """GPUs kept for a job while its victims leave."""
 
     pending: PendingJob
-    replicas: Placement
+    placement: Placement
     ready_at: Seconds
 
 
 @dataclass(slots=True, eq=False)
 class Promise:
     pending: PendingJob
-    replicas: Placement
+    placement: Placement
     promised_at: Seconds
     """The start that was promised. The booking moves earlier if the nodes can be cleared sooner."""
     booking: Booking
@@ -40,15 +40,14 @@ class Reservations:
         self.needs_recheck = True
         """Whether something has happened that can void a promise or a hold."""
 
-    def hold(self, pending: PendingJob, replicas: Placement, ready_at: Seconds) -> None:
-        hold = self.holds[pending.id] = Hold(pending, replicas, ready_at)
+    def hold(self, pending: PendingJob, placement: Placement, ready_at: Seconds) -> None:
+        hold = self.holds[pending.id] = Hold(pending, placement, ready_at)
         self._count_hold(hold, 1)
 
-    def promise(self, pending: PendingJob, replicas: Placement, promised_at: Seconds, starts_at: Seconds) -> None:
-        booked = {node: count * pending.shape.need for node, count in replicas.items()}
-        booking = Booking(starts_at, starts_at + pending.span_s, booked, pending=pending)
+    def promise(self, pending: PendingJob, placement: Placement, promised_at: Seconds, starts_at: Seconds) -> None:
+        booking = Booking(starts_at, starts_at + pending.span_s, placement.uses, pending=pending)
         booking.attach()
-        self.promises[pending.id] = Promise(pending, replicas, promised_at, booking)
+        self.promises[pending.id] = Promise(pending, placement, promised_at, booking)
         self._pledge(pending, 1)
 
     def release(self, pending: PendingJob) -> bool:
@@ -68,9 +67,8 @@ class Reservations:
         return {node: booking for booking in own for node in booking.booked}
 
     def _count_hold(self, hold: Hold, sign: int) -> None:
-        for node, replicas in hold.replicas.items():
-            change = -sign * replicas * hold.pending.shape.need
-            self._fleet.adjust(node, change, change)
+        for node, use in hold.placement.uses.items():
+            self._fleet.adjust(node, -sign * use, -sign * use)
         self._pledge(hold.pending, sign, 0 if hold.pending.job.long else hold.pending.protection_s)
 
     def _pledge(self, pending: PendingJob, sign: int, protection_s: Seconds = 0) -> None:

@@ -22,8 +22,13 @@ def book_windows(state: State, remembered: Remembered) -> None:
     for booking, window in zip(state.reservations.windows, current, strict=True):
         if window.kind is WindowKind.MAINTENANCE:
             named = [state.fleet.named[name] for name in window.nodes if name in state.fleet.named]
-            for node in named if window.nodes else state.fleet.nodes:
-                _book(booking, node, gpus_in(node.capacity))
+            # With its CPUs and memory, so that work without GPUs leaves too.
+            booking.booked = {
+                node: node.capacity
+                for node in (named if window.nodes else state.fleet.nodes)
+                if node.spec.gpus or not node.draining
+            }
+            booking.attach()
         else:
             kept = remembered.get((window.id, window.starts_at), {}).items()
             offers = ((state.fleet.named[name], gpus) for name, gpus in kept if name in state.fleet.named)
@@ -39,20 +44,12 @@ def _book_missing(state: State, booking: Booking, window: Window, offers: Iterab
     missing_gpus = window.gpus - sum(booking.booked.values())
     overlapping = [other.booked for other in state.reservations.windows if _overlap(booking, other)]
     for node, most_gpus in offers:
-        unbooked_gpus = gpus_in(node.capacity) - sum(booked.get(node, 0) for booked in overlapping)
+        unbooked_gpus = gpus_in(node.capacity) - sum(gpus_in(booked.get(node, 0)) for booked in overlapping)
         if (gpus := min(most_gpus, unbooked_gpus, missing_gpus)) > 0:
-            _book(booking, node, gpus)
+            if node not in booking.booked:
+                node.bookings.append(booking)
+            booking.booked[node] = booking.booked.get(node, 0) + gpus
             missing_gpus -= gpus
-
-
-def _book(booking: Booking, node: NodeState, gpus: int) -> None:
-    if gpus <= 0:
-        return
-    if node not in booking.booked:
-        node.bookings.append(booking)
-        booking.booked[node] = gpus
-    elif booking.window and booking.window.kind is not WindowKind.MAINTENANCE:
-        booking.booked[node] += gpus
 
 
 def _overlap(one: Booking, other: Booking) -> bool:
@@ -84,19 +81,17 @@ def due_to_leave(booking: Booking, now: Seconds) -> Iterator[RunningJob]:
                 room -= other.booked[node]
         others = [run for run in node.runs.values() if not booking.is_for(run)]
         staying = [run for run in others if run.leave_by is None and run.ends_at > moment]
-        room -= sum(run.need * run.replicas[node] for run in staying)
-        room -= sum(
-            run.need * run.replicas[node] for run in others if (run.leave_by or 0) > max(moment, now + 1) > now + 1
-        )
+        room -= sum(run.uses[node] for run in staying)
+        room -= sum(run.uses[node] for run in others if (run.leave_by or 0) > max(moment, now + 1) > now + 1)
         staying.sort(key=lambda run: (_lateness(run, moment, now), not run.free, loss_of(run, now), run.id))
         going = []
         for run in staying:
             if not is_enough(room):
                 going.append(run)
-                room += run.need * run.replicas[node]
+                room += run.uses[node]
         for run in reversed(going):
-            if is_enough(room - run.need * run.replicas[node]):
-                room -= run.need * run.replicas[node]
+            if is_enough(room - run.uses[node]):
+                room -= run.uses[node]
             elif run.stage is Stage.UNPROTECTED and now + run.job.notice_s >= booking.starts_at:
                 yield run
 

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, deque
 from dataclasses import replace
+from math import inf
 
 from scheduling.engine import Engine, Notice, NoticeWithdrawal, Start
 from tests.scheduling.engine.bench import Bench
@@ -15,6 +16,10 @@ def _setup_of(snapshot):
 
 def _records_of(snapshot):
     return {job.id: job for job in snapshot.queued} | {attempt.job.id: attempt for attempt in snapshot.attempts}
+
+
+def _sizes(job):
+    return [role for role in job.roles or [job] for _ in range(role.replicas)]
 
 
 class Audited(Bench):
@@ -87,8 +92,10 @@ class Audited(Bench):
         job, nodes = self.jobs[start.job], {node.name: node for node in self.nodes}
         assert start.job not in self.stays and start.job not in self.gone, "It is not waiting."  # noqa: PT018
         assert len(start.nodes) == job.replicas, "A gang starts all or none."
+        gpu_nodes = {name for name, size in zip(start.nodes, _sizes(job), strict=True) if size.gpus_per_replica}
+        assert not job.gpus or set(start.nodes) == gpu_nodes, "A role without GPUs has a node to itself."
         assert not job.one_per_node or len(set(start.nodes)) == job.replicas, "Two replicas share a node."
-        assert start.protected_until == self.now + job.min_runtime_s
+        assert start.protected_until == self.now + min(job.min_runtime_s, job.time_left_s or inf)
         for node in map(nodes.get, start.nodes):
             assert not node.draining
             assert node.taints <= job.tolerations
@@ -100,7 +107,10 @@ class Audited(Bench):
         _, protected_until = self.stays[notice.job]
         assert notice.job not in self.noticed
         assert (notice.leave_by if notice.final else self.now) >= protected_until, "Its protection is broken."
-        assert notice.final or notice.leave_by == self.now + self.jobs[notice.job].notice_s
+        job = self.jobs[notice.job]
+        limit = self.running[job.id] + (job.time_left_s or inf)
+        assert notice.final or notice.leave_by == min(self.now + job.notice_s, limit)
+        assert notice.leave_by <= limit, "It outlasts its time limit."
         self.noticed.add(notice.job)
 
     def _check_withdrawal(self, withdrawal):
@@ -108,7 +118,8 @@ class Audited(Bench):
 
     def _check_capacity(self):
         for node in self.nodes:
-            replicas = [self.jobs[job] for job, (nodes, _) in self.stays.items() for name in nodes if name == node.name]
+            placed = (zip(nodes, _sizes(self.jobs[job]), strict=True) for job, (nodes, _) in self.stays.items())
+            replicas = [size for pairs in placed for name, size in pairs if name == node.name]
             assert sum(job.gpus_per_replica for job in replicas) <= node.gpus
             for resource in ("cpu_millis", "memory_mib"):
                 assert sum(getattr(job, resource) for job in replicas) <= (getattr(node, resource) or 10**9)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from scheduling.engine.jobs import Stage
+from scheduling.engine.jobs import NEVER, Placement, Stage
 from scheduling.engine.resources import gpus_in, is_enough
 
 
@@ -18,21 +18,22 @@ def _check_nodes(state):
     fleet, runs, reservations = state.fleet, state.running.jobs.values(), state.reservations
     idle, leaving, free, protected = Counter(), Counter(), Counter(), Counter()
     for run in runs:
-        for node, replicas in run.replicas.items():
-            idle[node] -= replicas * run.need
-            leaving[node] += replicas * run.need * (run.stage is Stage.LEAVING)
-            free[node] += replicas * run.job.gpus_per_replica * (run.free and run.leave_by is None)
+        assert run.uses == Placement.on(run.job, run.attempt.nodes, fleet).uses
+        for node, use in run.uses.items():
+            idle[node] -= use
+            leaving[node] += use * (run.stage is Stage.LEAVING)
+            free[node] += gpus_in(use) * (run.free and run.leave_by is None)
             protected[node] += run.stage is Stage.PROTECTED and not run.free
     for hold in reservations.holds.values():
-        for node, replicas in hold.replicas.items():
-            idle[node] -= replicas * hold.pending.shape.need
+        for node, use in hold.placement.uses.items():
+            idle[node] -= use
     bookings = [*reservations.windows, *(promise.booking for promise in reservations.promises.values())]
     for node in fleet.nodes:
         assert node.idle == node.capacity + idle[node]
         assert node.soon == node.idle + leaving[node]
         assert is_enough(node.soon), "More is held for waiting jobs than their victims will leave."
         assert (node.free_gpus, state.running.protected_on[node.index]) == (free[node], protected[node])
-        assert node.runs == {run.id: run for run in runs if node in run.replicas}
+        assert node.runs == {run.id: run for run in runs if node in run.uses}
         assert set(node.bookings) == {booking for booking in bookings if node in booking.booked}
     for index, gpus_of in [
         (fleet.idle, lambda node: gpus_in(node.idle)),
@@ -94,7 +95,8 @@ def _check_running(state):
     assert running.revocable == {
         run.id: run for run in running.jobs.values() if run.stage is Stage.LEAVING and run.attempt.notice_for
     }
-    assert running.limited == {run.id: run for run in staying if run.limited}
+    assert running.limited == {run.id: run for run in staying if run.ends_at < NEVER}
+    assert running.without_gpus.unprotected == {run.id: run for run in staying if not run.gpus}
 
 
 def _check_pending(state):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from random import Random
 
-from scheduling.engine import LongBounds, Node, Notice, SpentPolicy
+from scheduling.engine import LongBounds, Node, Notice, Role, SpentPolicy
 from tests.scheduling.engine.bench import HOUR, Bench, window
 
 HOURS = 30
@@ -74,10 +74,18 @@ def _submit(cluster, chance, project):
     kind = chance.choice(["batch"] * 5 + ["free", "free", "debug", "session"])
     replicas = chance.choice([1, 1, 1, 1, 2, 3, 6]) if kind in ("batch", "free") else 1
     hours = 0.25 if kind == "debug" else chance.choice([0.1, 1, 2, 8, 8, 12] if kind == "batch" else [0.1, 1, 2, 8])
+    gpus, roles, cpu_millis = chance.choice([1, 1, 2, 4, 8]), (), chance.choice([0, 0, 0, 12_000])
+    if replicas in (2, 6) and chance.random() < 0.7:
+        other = Role(1, 0, 9000, 500) if replicas == 2 else Role(2, chance.choice([1, 2]), 6000)
+        roles = other, Role(replicas - other.replicas, gpus, cpu_millis)
+    elif kind == "free" and chance.random() < 0.3:
+        gpus, cpu_millis = 0, 14_000
     cluster.submit(
         project,
-        replicas * chance.choice([1, 1, 2, 4, 8]),
+        replicas * gpus,
         replicas=replicas,
+        roles=roles,
+        time_left_s=chance.choice([None, None, HOUR, 3 * HOUR]) if kind == "batch" and hours <= 8 else None,
         one_per_node=replicas == 3,
         kind=kind,
         hours=hours,
@@ -88,7 +96,7 @@ def _submit(cluster, chance, project):
         owner=chance.randrange(3),
         priority=chance.choice([0, 0, 1, 2]),
         resumable=chance.random() < 0.9,
-        cpu_millis=chance.choice([0, 0, 0, 12_000]),
+        cpu_millis=cpu_millis,
         memory_mib=chance.choice([0, 0, 0, 1500]),
         labels=chance.choice([{}] * 6 + [{"net": "fast"}]),
         tolerations=frozenset(["flaky"] * (chance.random() < 0.3)),
