@@ -57,6 +57,7 @@ class Stay:
     withdrawn_leave_by_s: int | None = None
     """When its last withdrawn notice would have run out."""
     is_requeued: bool = False
+    unsuited_nodes: list[str] = field(default_factory=list)
 
     @property
     def attempt(self) -> int:
@@ -98,7 +99,7 @@ class Stay:
         if self.ended_s is not None:
             how = self.interrupted, self.exit_code, self.message, self.log
             end = Event(self.attempt, EventKind(self.end), moment(self.ended_s), started_at, *how)
-            events.append(replace(end, is_requeued=self.is_requeued))
+            events.append(replace(end, is_requeued=self.is_requeued, unsuited_nodes=self.unsuited_nodes))
         return [event for event in events if self.acknowledged.get(event.kind) != _mark(event)]
 
 

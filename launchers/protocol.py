@@ -49,6 +49,8 @@ class Event:
     """What the cluster's own accounting calls it, so that an import of that does not charge it again."""
     is_requeued: bool = False
     """With `lost`: the cluster has put the job back in its queue, so it runs again even if it cannot resume."""
+    unsuited_nodes: list[str] = field(default_factory=list)
+    """With `deferred`: all the nodes on which it could not start, if the launcher knows them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -135,7 +135,11 @@ class Launch:
             if objection := self.view.fleet.objection(pod, replica.node, selector, taken):
                 raise NotNow(objection)
             if not suits(self.view, pod, replica.node):
-                others = some(name for name in self.view.fleet.nodes if suits(self.view, pod, name)) or "none"
+                nodes = self.view.fleet.nodes
+                gpu_nodes = (name for name, node in nodes.items() if node.report.gpus)
+                if not self.state.key:
+                    self.state.stay.unsuited_nodes = [name for name in gpu_nodes if not suits(self.view, pod, name)]
+                others = some(name for name in nodes if suits(self.view, pod, name)) or "none"
                 unsuited = f"Node {replica.node} does not suit the volumes or the affinity of pod {pod.name}."
                 raise NotNow(f"{unsuited} These do: {others}.")
             added[replica.node] += pod.requests

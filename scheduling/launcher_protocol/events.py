@@ -84,6 +84,9 @@ class AttemptRecorder:
                 notices.reinstate_withdrawn(self.cluster, attempt)
             is_lost = event.kind is EventKind.LOST
             self.end(attempt, _outcome(attempt, event), at, refund=is_lost, is_requeued=is_lost and event.is_requeued)
+            if event.unsuited_nodes and attempt.outcome == Outcome.DEFERRED:
+                attempt.job.avoided_nodes = sorted(set(event.unsuited_nodes))
+                attempt.job.save(update_fields=["avoided_nodes"])
 
     def end(
         self, attempt: Attempt, outcome: Outcome, at: datetime, *, refund: bool = False, is_requeued: bool = False

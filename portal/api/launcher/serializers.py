@@ -295,6 +295,12 @@ class EventSerializer(Input):
     is_requeued = serializers.BooleanField(
         required=False, help_text="With `lost`: the cluster has queued the job again, even if it cannot resume."
     )
+    unsuited_nodes = serializers.ListField(
+        child=serializers.CharField(max_length=253),
+        required=False,
+        max_length=MAX_PRESENT,
+        help_text="With `deferred`: all the nodes on which it could not start. Its next try avoids just these.",
+    )
 
     def validate(self, attrs: dict[str, Any]) -> Event:
         return Event(kind=EventKind(attrs.pop("kind")), **attrs)

@@ -398,13 +398,14 @@ def test_a_submitted_job_waits_for_a_claim_a_node_that_reaches_it_or_a_quota_and
         bench.start(attempt, nodes, image="trainer", **details)
         end = bench.end_of(attempt)
         assert (end.kind, kube.pods()) == ("deferred", [])
-        return end.message
+        return end.message, end.unsuited_nodes
 
-    assert why_deferred(1, "a", mounts=["data:/data"]) == "Its claim data does not exist."
+    assert why_deferred(1, "a", mounts=["data:/data"]) == ("Its claim data does not exist.", [])
     add_bound_claim(kube, "data", on="b")
     bench.restart()
-    assert why_deferred(2, "a", mounts=["data:/data"]).endswith("These do: b.")
+    message, unsuited = why_deferred(2, "a", mounts=["data:/data"])
+    assert (message.endswith("These do: b."), unsuited) == (True, ["a"])
     quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "one"}, "spec": {"hard": {"pods": 1}}}
     kube.create(quota)
     kube.call("PATCH", kube.path("ResourceQuota", "one/status"), {"status": {"hard": {"pods": 1}, "used": {"pods": 0}}})
-    assert "quota" in why_deferred(3, "ab")
+    assert "quota" in why_deferred(3, "ab")[0]

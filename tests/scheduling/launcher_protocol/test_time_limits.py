@@ -105,6 +105,14 @@ def test_a_job_that_the_cluster_holds_back_keeps_its_place(lab):
     assert lab.cycle()[0].attempt.queued_at == job.submitted_at
 
 
+def test_a_job_avoids_just_the_nodes_that_its_launcher_calls_unsuited(lab):
+    job = lab.submit()
+    lab.cycle()
+    assert lab.report(job, "deferred", unsuited_nodes=["node002"]).nodes == ["node001"]
+    lab.wait(minutes=1)
+    assert lab.cycle()[0].attempt.nodes == ["node001"]
+
+
 @pytest.mark.parametrize("is_from_the_cluster", [True, False])
 def test_a_job_whose_start_is_put_off_tries_other_nodes_and_is_never_given_up(lab, is_from_the_cluster):
     job, tried = arrive(lab)[0] if is_from_the_cluster else lab.submit(), []
