@@ -102,8 +102,13 @@ class Launcher:
         is_whole = known.keys() != {node.name for node in nodes}
         news = [node for node in nodes if is_whole or node != known[node.name]]
         if news or self._is_due("heartbeat"):
-            body = {"launcher": self.driver.name, "epoch": self.epoch, "only_observes": self.only_observes}
-            body["withdraws_notices"] = self.driver.withdraws_notices
+            body = {
+                "launcher": self.driver.name,
+                "epoch": self.epoch,
+                "only_observes": self.only_observes,
+                "withdraws_notices": self.driver.withdraws_notices,
+                "abilities": list(self.driver.abilities),
+            }
             # If the answer is lost, nobody knows which nodes the server has.
             self._reported_nodes = {}
             changes = {"nodes": news, "only_changes": not is_whole} if news else {}

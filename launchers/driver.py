@@ -1,11 +1,11 @@
 """What a launcher's core asks of the cluster that it drives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 
 from launchers.inventory import NodeReport
-from launchers.protocol import Arrival, Decision, Event, Use
+from launchers.protocol import Ability, Arrival, Decision, Event, Use
 
 
 class ClusterError(Exception):
@@ -19,6 +19,7 @@ class Driver(ABC):
     """
 
     name: str
+    abilities: Collection[Ability] = ()
     withdraws_notices = False
     """Whether it can let a job stay that has had notice. Only then is `withdraw_notice` called."""
 

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
@@ -91,8 +91,8 @@ class GpuWatch:
 
     def _idle_gpus(self, stay: Stay, readings: Readings) -> int | None:
         idle = 0
-        for node, replicas in Counter(stay.decision.nodes).items():
-            held, gpus = replicas * stay.decision.job.gpus_per_replica, readings.get(node, [])
+        for node, held in (+stay.decision.gpus_by_node).items():
+            gpus = readings.get(node, [])
             own = [gpu for gpu in gpus if self._driver.holds(stay, node, gpu)]
             if len(own) == held and all(gpu.busy_percent is not None for gpu in own):
                 idle += sum(gpu.idle for gpu in own)
@@ -101,4 +101,4 @@ class GpuWatch:
                 idle += held
             else:
                 return None
-        return idle
+        return idle if stay.decision.job.gpus_per_replica else None

@@ -1,19 +1,34 @@
 """The records that a launcher and the server exchange."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
+from launchers.apps import APPS
+
 MAX_EVENTS = 1000
 """And as many arrivals, uses or activities in one call."""
 MAX_MESSAGE_CHARS = 2000
+MAX_LINK_CHARS = 2000
 MAX_LOG_CHARS = 65_536
 WITHDRAWN = "It was withdrawn in the cluster."
 """Why an arrival has ended that was missing from a roll call."""
 OTHER_SCOPES = "*"
 """Among the stated time limits, it stands for every account that is not named."""
+
+
+class Ability(StrEnum):
+    """What not every launcher can do. A job that needs one of these is refused on a cluster that lacks it."""
+
+    FOLDER = "folder"
+    GIT = "git"
+    RESUME = "resume"
+    APPS = "apps"
+    ROLES = "roles"
+    NO_GPUS = "no-gpus"
 
 
 class EventKind(StrEnum):
@@ -51,6 +66,21 @@ class Event:
     """With `lost`: the cluster has put the job back in its queue, so it runs again even if it cannot resume."""
     unsuited_nodes: list[str] = field(default_factory=list)
     """With `deferred`: all the nodes on which it could not start, if the launcher knows them."""
+    link: str = ""
+    """One that the job has reported to its launcher."""
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    """Some replicas of a job that are all alike."""
+
+    name: str
+    replicas: int
+    gpus_per_replica: int
+    cpu_millis: int = 0
+    memory_mib: int = 0
+    image: str = ""
+    command: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,11 +108,32 @@ class Work:
     tolerations: list[str] = field(default_factory=list)
     scopes: list[str] = field(default_factory=list)
     """The Slurm accounts or namespaces that are mapped to its project, the nearest first."""
+    folder: str = ""
+    folder_mark: str = ""
+    repository: str = ""
+    commit: str = ""
+    subfolder: str = ""
+    folder_of: int | None = None
+    """The job whose checkpoint folder it takes over."""
+    app: str = ""
+    roles: list[Role] = field(default_factory=list)
+    ends_with: str = ""
+
+    @property
+    def folder_name(self) -> str:
+        return f"job-{self.folder_of or self.id}"
+
+    @property
+    def roles_by_rank(self) -> list[Role]:
+        """The role of each replica, in the order of its nodes. A job without roles has one, which has no name."""
+        command = list(APPS[self.app].command) if self.app else self.command
+        whole = Role("", self.replicas, self.gpus_per_replica, self.cpu_millis, self.memory_mib, self.image, command)
+        return [role for role in self.roles or [whole] for _ in range(role.replicas)]
 
     @property
     def only_holds(self) -> bool:
         """It has nothing to run, and keeps its GPUs for its owner to connect to."""
-        return not (self.key or self.command) and self.job_class in ("debug", "session")
+        return not (self.key or self.command or self.app) and self.job_class in ("debug", "session")
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +153,16 @@ class Decision:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Decision":
-        return cls(**known_fields(cls, {**data, "job": Work(**known_fields(Work, data["job"]))}))
+        roles = [Role(**known_fields(Role, each)) for each in data["job"].get("roles", ())]
+        job = Work(**known_fields(Work, {**data["job"], "roles": roles}))
+        return cls(**known_fields(cls, {**data, "job": job}))
+
+    @property
+    def gpus_by_node(self) -> Counter[str]:
+        held = Counter[str]()
+        for node, role in zip(self.nodes, self.job.roles_by_rank, strict=True):
+            held[node] += role.gpus_per_replica
+        return held
 
 
 class ScopeKind(StrEnum):

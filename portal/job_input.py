@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 
 from budgets.errors import Refusal
 from budgets.units import parse_duration
-from formats.numbers import NotANumber, parse_with_unit
+from formats.numbers import NotANumber, parse_whole, parse_with_unit
 from scheduling.jobs import shell_syntax
 
 _LARGEST = 10**9
@@ -22,6 +22,13 @@ _PIECE = re.compile(
 )
 _CONTINUATION = re.compile(r"\\[ \t]*\n")
 _EXPANSION = re.compile(r"\$[\w{(]\w*|`")
+
+
+def parse_number(text: str) -> int:
+    try:
+        return parse_whole(text.strip().lower(), ".", insist=True)
+    except NotANumber:
+        raise Refusal(f"“{text.strip()[:40]}” is not a whole number.") from None
 
 
 def parse_memory(text: str) -> int:

@@ -14,7 +14,7 @@ from governance.outlook import Outlooks
 from governance.plans import edits
 from governance.plans.publishing import publish_now
 from governance.requests.submission import submit_request
-from launchers.protocol import Event, EventKind
+from launchers.protocol import Ability, Event, EventKind
 from scheduling.accounting import metering
 from scheduling.clusters import inventory
 from scheduling.cycle.run import run_cycle
@@ -64,7 +64,7 @@ class Lab:
     def add_cluster(self, name, nodes=2):
         nodes = inventory.identical_nodes(nodes, 8)
         cluster = inventory.create_cluster(actor=self.operator, name=name, nodes=nodes, gpu_model="H100")
-        return leases.report_inventory(cluster, launcher="test", epoch=None, nodes=None)
+        return leases.report_inventory(cluster, launcher="test", epoch=None, nodes=None, abilities=list(Ability))
 
     def set_hours(self, hours, actor=None, period=None, cluster=None):
         cluster = cluster or self.cluster

@@ -128,6 +128,9 @@ class Client(Connection):
     def report_checkpoint(self, job_id: int) -> None:
         self._do(job_id, "checkpoint")
 
+    def report_link(self, job_id: int, url: str) -> None:
+        self._do(job_id, "link", url=url)
+
     def change(
         self,
         job_id: int,

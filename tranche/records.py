@@ -9,6 +9,16 @@ JobClass = Literal["batch", "debug", "session", "free"]
 Action = Literal["cancel", "hold", "release", "priority"]
 
 
+class JobRole(TypedDict, total=False):
+    name: str
+    replicas: int
+    gpus_per_replica: int
+    cpu_millis: int
+    memory_mib: int
+    image: str
+    command: list[str]
+
+
 class JobRequest(TypedDict, total=False):
     project: str
     clusters: list[str]
@@ -34,6 +44,15 @@ class JobRequest(TypedDict, total=False):
     mounts: list[str]
     copies: int
     sweep: dict[str, list[str]]
+    folder: str
+    folder_mark: str
+    repository: str
+    commit: str
+    subfolder: str
+    resumes: int
+    app: Literal["jupyter", "editor"]
+    roles: list[JobRole]
+    ends_with: str
     max_running: int
     held: bool
     time_limit_s: int | None
@@ -127,7 +146,10 @@ class Attempt(TypedDict):
     decisions: list[Decision]
     message: str
     log: str
+    link: str
     connect: str
+    app_url: str
+    app_password: str
 
 
 class TimelineEvent(TypedDict):
@@ -164,6 +186,7 @@ class Dependency(TypedDict):
 
 
 class JobDetails(Job):
+    app: str
     time_limit_s: int | None
     dependencies: list[Dependency]
     not_before: str | None

@@ -1,4 +1,4 @@
-"""Telling Tranche, from inside a job, that it has saved its work, or that it is done.
+"""Telling Tranche, from inside a job, that it has saved its work, that it is done, or where to follow it.
 
 Each kind of launcher gives an attempt a means that is good for that attempt alone, so no person's token is needed.
 """
@@ -41,6 +41,22 @@ def report_done() -> bool:
     )
 
 
+def report_link(url: str) -> bool:
+    """Show a link on the job's page, such as that of its run in an experiment tracker. It never raises either."""
+    return _by_any(
+        lambda: _link_by_file(url),
+        lambda: _as_attempt().call("POST", "attempt/link", {"url": url}),
+        lambda: Client(timeout_s=TIMEOUT_S).report_link(int(os.environ["TRANCHE_JOB_ID"]), url),
+    )
+
+
+def _link_by_file(url: str) -> None:
+    """As a symbolic link, which a launcher that is root can read without opening anything that a user controls."""
+    link = Path(os.environ["TRANCHE_LINK_FILE"])
+    link.unlink(missing_ok=True)
+    link.symlink_to(url)
+
+
 def _by_any(*means: Callable[[], object]) -> bool:
     for report in means:
         with suppress(ApiError, OSError, KeyError, ValueError, subprocess.SubprocessError):
@@ -60,8 +76,11 @@ def _by_termination_log() -> None:
 
 
 def _by_token() -> None:
-    connection = Connection(os.environ["TRANCHE_URL"], os.environ["TRANCHE_ATTEMPT_TOKEN"], timeout_s=TIMEOUT_S)
-    connection.call("POST", "attempt/checkpoint")
+    _as_attempt().call("POST", "attempt/checkpoint")
+
+
+def _as_attempt() -> Connection:
+    return Connection(os.environ["TRANCHE_URL"], os.environ["TRANCHE_ATTEMPT_TOKEN"], timeout_s=TIMEOUT_S)
 
 
 def _by_slurm(report: str) -> None:

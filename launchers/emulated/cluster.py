@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from launchers.driver import Driver
 from launchers.emulated.record import EmulatedAttempt, EmulatorRecord
 from launchers.inventory import Health, NodeReport
-from launchers.protocol import Decision, Event, EventKind, Work
+from launchers.protocol import Ability, Decision, Event, EventKind, Work
 
 DEFAULT_WORK_S = 600
 DEFAULT_VACATE_S = 10
@@ -20,6 +20,7 @@ class EmulatedCluster(Driver):
     name = "emulated"
     withdraws_notices = True
     """There is nothing to call off: a job that has been signalled leaves, or else waits for the server's kill."""
+    abilities = tuple(Ability)
 
     def __init__(
         self,
@@ -52,11 +53,13 @@ class EmulatedCluster(Driver):
         earlier = self._record.stays_of(job.id)
         if any(stay.attempt == decision.attempt for stay in earlier):
             return
+        earlier += self._record.stays_of(job.folder_of) if job.folder_of else []
         done_s = sum(stay.checkpointed_s - stay.started_s for stay in earlier if stay.checkpointed_s is not None)
         work_s, exit_code = _script(job)
         stay = EmulatedAttempt(
             decision.attempt, job.id, decision.nodes, job.gpus_per_replica, now_s, max(1, work_s - done_s), exit_code
         )
+        stay.role_gpus = dict(decision.gpus_by_node) if job.roles else None
         self._stays[stay.attempt] = stay
         if objection := self._objection(stay):
             self._end(stay, now_s, EventKind.REFUSED, message=objection)
@@ -116,8 +119,7 @@ class EmulatedCluster(Driver):
     def _objection(self, stay: EmulatedAttempt) -> str:
         held: Counter[str] = Counter()
         for each in self._live():
-            for name in each.nodes:
-                held[name] += each.gpus_per_replica
+            held.update(each.gpus_by_node)
         for name in stay.nodes:
             if not self._is_up(name):
                 return f"Node {name} is down."
@@ -127,8 +129,9 @@ class EmulatedCluster(Driver):
 
 
 def _script(job: Work) -> tuple[int, int]:
-    """The seconds of work and the exit code that a job's command asks for."""
-    command = " ".join(job.command)
+    """The seconds of work and the exit code that its command asks for, or that of the role that it ends with."""
+    roles = job.roles_by_rank
+    command = " ".join(next((role for role in roles if role.name == job.ends_with), roles[0]).command)
     sleep = re.search(r"\bsleep (\d{1,9}(?:\.\d+)?)([smhd]?)\b", command)
     code = re.search(r"\bexit (\d{1,3})\b", command)
     work_s = round(float(sleep[1]) * _UNITS_S[sleep[2]]) if sleep else job.min_runtime_s or DEFAULT_WORK_S

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -31,10 +32,16 @@ class EmulatedAttempt:
     message: str = ""
     acknowledged: int = 0
     """How many of its events the server has."""
+    role_gpus: dict[str, int] | None = None
+    """By node, if its replicas differ."""
+
+    @property
+    def gpus_by_node(self) -> dict[str, int]:
+        return self.role_gpus or {node: count * self.gpus_per_replica for node, count in Counter(self.nodes).items()}
 
     @property
     def gpu_seconds(self) -> int:
-        return len(self.nodes) * self.gpus_per_replica * ((self.ended_s or self.started_s) - self.started_s)
+        return sum(self.gpus_by_node.values()) * ((self.ended_s or self.started_s) - self.started_s)
 
     @property
     def is_closed(self) -> bool:

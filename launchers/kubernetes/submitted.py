@@ -56,7 +56,7 @@ def _manifest(decision: Decision, names: Sequence[str], rank: int, gpu_resource:
         limits["memory"] = f"{job.memory_mib}Mi"
     volumes, mounts = _volumes(job.mounts)
     master = f"{names[0]}.{SERVICE}.{namespace_for(job)}.svc" if job.replicas > 1 else "127.0.0.1"
-    given = identity_of(decision) | rendezvous(decision, rank, master)
+    given = identity_of(decision) | rendezvous(decision, rank, master, job.roles_by_rank[rank])
     hidden = {name: each for name, each in pod_secrets.references(decision, names[0]).items() if name not in given}
     variables = [
         {"name": name, "valueFrom": hidden[name]} if name in hidden else {"name": name, "value": _literal(value)}

@@ -24,7 +24,7 @@ def spec_of(stay: Stay, rank: int, site: JobSettings) -> dict[str, Any]:
     """A job without a command only holds its GPUs, for its owner to connect to."""
     job, nodes = stay.decision.job, stay.decision.nodes
     address = nodes[0] if len(set(nodes)) > 1 else "127.0.0.1"
-    given = rendezvous(stay.decision, rank, address) | _visible_gpus(stay, rank)
+    given = rendezvous(stay.decision, rank, address, job.roles_by_rank[rank]) | _visible_gpus(stay, rank)
     # It reports by its checkpoint file, and other jobs of the same Unix user could read a token.
     variables = environment_of(replace(stay.decision, attempt_token=""))
     return {

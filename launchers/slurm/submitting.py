@@ -98,7 +98,9 @@ def _script(decision: Decision) -> str:
     exports = [f"export {name}={shlex.quote(value)}" for name, value in environment_of(decision).items()]
     cpus = [f"--cpus-per-task={ceil(work.cpu_millis / 1000)}"] * bool(work.cpu_millis)
     # The script runs on the node of the first task.
-    meeting = " ".join(map("=".join, rendezvous(decision, "$SLURM_PROCID", "$MASTER_ADDR").items()))
+    meeting = " ".join(
+        map("=".join, rendezvous(decision, "$SLURM_PROCID", "$MASTER_ADDR", work.roles_by_rank[0]).items())
+    )
     # Otherwise Lightning takes it that srun has started a process for each GPU.
     meeting += " SLURM_JOB_NAME=interactive"
     # Through `sh`, since srun would take a lone colon in the command for the start of another.

@@ -13,7 +13,7 @@ from portal.api.common import problems
 from portal.api.common.docs import DocsView
 from portal.api.contracts.views import ContractViewSet, ProtectionGrantViewSet
 from portal.api.doctor.views import ExaminationView
-from portal.api.jobs.views import CheckpointView, JobViewSet
+from portal.api.jobs.views import CheckpointView, JobViewSet, LinkView
 from portal.api.launcher.views import LauncherViewSet, OutsideUseViewSet, ScopeViewSet
 from portal.api.ledger.views import LedgerViewSet, UsageViewSet
 from portal.api.maintenance.views import MaintenanceViewSet
@@ -98,6 +98,7 @@ urlpatterns = [
     path("search", SearchView.as_view(), name="api-search"),
     *routes,
     path("attempt/checkpoint", CheckpointView.as_view(), name="api-attempt-checkpoint"),
+    path("attempt/link", LinkView.as_view(), name="api-attempt-link"),
     path("launcher/examination", ExaminationView.as_view(), name="api-launcher-examination"),
     path("me", MeView.as_view(), name="api-me"),
     path("openapi.json", SpectacularJSONAPIView.as_view(), name="api-schema"),

@@ -10,10 +10,9 @@ from typing import Any
 from budgets.errors import Refusal
 from budgets.units import format_duration, parse_duration
 from formats.errors import UnreadableFile
-from formats.numbers import NotANumber, parse_whole
 from formats.text import read_text
-from portal import job_input
-from scheduling.jobs.fields import FIELDS, SHORTHANDS, ValueKind
+from portal import job_input, role_input
+from scheduling.jobs.fields import FIELDS, SHORTHANDS, SIZES, ValueKind
 
 MAX_BYTES = 2**20
 
@@ -29,10 +28,7 @@ def _word(value: object) -> str:
 
 
 def _number(value: object) -> int:
-    try:
-        return parse_whole(_word(value), ".", insist=True)
-    except NotANumber:
-        raise Refusal(f"“{_word(value)[:40]}” is not a whole number.") from None
+    return job_input.parse_number(_text(value))
 
 
 def _switch(value: object) -> bool:
@@ -65,6 +61,21 @@ def _command(value: object) -> list[str]:
     return _list(value) if isinstance(value, list) else job_input.parse_command(_text(value))
 
 
+def _roles(value: object) -> list[dict[str, Any]]:
+    """Lines as in the form, or a mapping from each name to the role's own keys."""
+    if not isinstance(value, dict):
+        return [role_input.parse_role(line) for line in _list(value) if line.strip()]
+    roles = []
+    for name, description in value.items():
+        if not isinstance(description, dict):
+            raise Refusal(f"Describe {name[:60]} in lines such as “gpus: 8”.")
+        role = request_from(description, prefix=f"{name[:60]}: ")
+        if others := role.keys() - {*SIZES, "image", "command"}:
+            raise Refusal(f"{name[:60]}: {_DECLARED[min(others)].flag} is for the whole job, and not for a role.")
+        roles.append({"name": name.strip(), **role})
+    return roles
+
+
 _READERS: dict[ValueKind, Callable[[Any], object]] = {
     ValueKind.TEXT: _text,
     ValueKind.CHOICE: _word,
@@ -81,12 +92,13 @@ _READERS: dict[ValueKind, Callable[[Any], object]] = {
     ValueKind.PAIRS: _pairs,
     ValueKind.COMMAND: _command,
     ValueKind.SWEEP: _sweep,
+    ValueKind.ROLES: _roles,
 }
 _DECLARED = FIELDS | SHORTHANDS
 KEYS = {declared.flag: name for name, declared in _DECLARED.items()}
 """The API's field for each flag, or key of a file."""
 _ALSO = {"clusters": "cluster", "labels": "label", "tolerations": "tolerate", "environment": "env", "mounts": "mount"}
-_ALSO |= {"secrets": "secret", "tags": "tag", "after-success": "after"}
+_ALSO |= {"secrets": "secret", "tags": "tag", "roles": "role", "after-success": "after"}
 MOST_STEPS = 100
 
 

@@ -9,6 +9,8 @@ from portal.cli import job_file, pipelines
 from portal.cli.output import AsJson, print_aside, print_json, print_table, print_text
 from portal.cli.remote import Clusters, Project, Token, Url, connected, errors_in_one_line
 from scheduling.jobs.fields import FIELDS, PRESETS, ValueKind
+from tranche import Client, code_in
+from tranche.checkouts import Code
 from tranche.records import Preview
 
 Gpus = Annotated[int | None, typer.Option("--gpus", "-g", help="For each replica. Default: 1.")]
@@ -17,6 +19,8 @@ Memory = Annotated[str | None, typer.Option(help="For each replica, like 64G.")]
 Image = Annotated[str | None, typer.Option(help="On Kubernetes: the container's image.")]
 Env = Annotated[list[str] | None, typer.Option("--env", "-e", help="NAME=VALUE for its environment.")]
 Mounts = Annotated[list[str] | None, typer.Option(help="A mount, as its launcher takes it.")]
+Folder = Annotated[str | None, typer.Option(help="Where it runs, as the hosts see it. Default: this folder.")]
+App = Annotated[str | None, typer.Option(help="For a session: jupyter or editor, to open in your browser.")]
 Secrets = Annotated[list[str] | None, typer.Option(help="The name of a secret, which becomes a variable.")]
 Tags = Annotated[list[str] | None, typer.Option(help="A word to find it and its charges by.")]
 _WORDS = [name for name, declared in FIELDS.items() if declared.kind is ValueKind.WORDS]
@@ -33,6 +37,13 @@ def submit(
     file: Annotated[Path | None, typer.Option("--file", "-f", help="A YAML file. Flags win over it.")] = None,
     like: Annotated[int | None, typer.Option(help="Copy whatever is not given from this job.")] = None,
     replace: Annotated[int | None, typer.Option(help="As --like, and cancel that waiting job.")] = None,
+    resume: Annotated[int | None, typer.Option(help="As --like, and take over its checkpoint folder.")] = None,
+    code: Annotated[bool | None, typer.Option(help="Run this folder's code. Default: yes, but not in a copy.")] = None,
+    folder: Folder = None,
+    repository: Annotated[str | None, typer.Option(help="Where to fetch the code, in place of this folder.")] = None,
+    commit: Annotated[str | None, typer.Option(help="Of that repository: the whole hash.")] = None,
+    subfolder: Annotated[str | None, typer.Option(help="Where in that repository it runs.")] = None,
+    folder_mark: Annotated[str | None, typer.Option(hidden=True)] = None,
     preset: Annotated[str | None, typer.Option(help=", ".join(_preset_names()), autocompletion=_preset_names)] = None,
     project: Project = None,
     cluster: Clusters = None,
@@ -55,6 +66,11 @@ def submit(
     image: Image = None,
     name: str | None = None,
     tag: Tags = None,
+    app: App = None,
+    role: Annotated[
+        list[str] | None, typer.Option(help="One part of it, like 'server: replicas=2 gpus=1 -- python serve.py'.")
+    ] = None,
+    ends_with: Annotated[str | None, typer.Option(help="The role whose end is the job's. Default: all.")] = None,
     sweep: Annotated[
         list[str] | None, typer.Option(help="NAME=A,B: a job for each value. {NAME} is filled in.")
     ] = None,
@@ -75,28 +91,56 @@ def submit(
         written = job_file.read(file) if file else {}
         flags = job_file.request_from(_job_flags(context), prefix="--")
     steps = written.pop("jobs", None)
-    request = _merged(written, flags)
+    requests = (
+        [_step(name, written, step, flags) for name, step in steps.items()] if steps else [_merged(written, flags)]
+    )
+    found = _add_code(requests, is_wanted=code)
     with connected(url, token) as client:
         if steps:
-            requests = [_step(name, written, step, flags) for name, step in steps.items()]
-            return pipelines.submit(client, requests, dry_run=dry_run, as_json=as_json)
-        if (old := request.get("like") or request.get("replaces")) and request.keys() & _MAPPINGS:
-            # The API replaces a field as a whole, but one more variable must not drop the old job's others.
-            copied = {name: value for name, value in client.job(old).items() if name in _MAPPINGS}
-            request = _merged(copied, request)
-        if dry_run:
-            preview = client.preview(**request)
-            return print_json(preview) if as_json else _print_preview(preview)
-        answer = client.submit(**request)
+            pipelines.submit(client, requests, dry_run=dry_run, as_json=as_json)
+        else:
+            _submit_one(client, requests[0], dry_run=dry_run, as_json=as_json)
+    if found and not as_json:
+        print_text(found.summary)
+    if found and found.warning:
+        print_aside(f"warning: {found.warning}")
+
+
+def _submit_one(client: Client, request: dict[str, Any], *, dry_run: bool, as_json: bool) -> None:
+    if request.get("resumes") and not request.keys() & {"like", "replaces"}:
+        request["like"] = request["resumes"]
+    if (old := request.get("like") or request.get("replaces")) and request.keys() & _MAPPINGS:
+        # The API replaces a field as a whole, but one more variable must not drop the old job's others.
+        copied = {name: value for name, value in client.job(old).items() if name in _MAPPINGS}
+        request = _merged(copied, request)
+    if dry_run:
+        preview = client.preview(**request)
+        return print_json(preview) if as_json else _print_preview(preview)
+    answer = client.submit(**request)
     if as_json:
         return print_json(answer)
-    job_id, is_array = answer["job"]["id"], answer["quote"]["jobs"] > 1
-    kind, path = ("array", f"?array={job_id}") if is_array else ("job", f"{job_id}/")
-    print_text(f"Submitted {kind} {job_id}: {client.url}/jobs/{path}", answer["quote"]["summary"])
-    print_text(*filter(None, [answer["quote"]["waiting_for"]]))
-    for warning in answer["quote"]["warnings"]:
+    job_id, quote = answer["job"]["id"], answer["quote"]
+    kind, path = ("array", f"?array={job_id}") if quote["jobs"] > 1 else ("job", f"{job_id}/")
+    print_text(f"Submitted {kind} {job_id}: {client.url}/jobs/{path}", quote["summary"])
+    print_text(*filter(None, [quote["waiting_for"]]))
+    for warning in quote["warnings"]:
         print_aside(f"warning: {warning}")
     return None
+
+
+def _add_code(requests: list[dict[str, Any]], *, is_wanted: bool | None) -> Code | None:
+    """A copy keeps the code of the old job, and a job that runs no command of its own needs none."""
+    for request in requests:
+        if (folder := request.get("folder")) and not folder.startswith("/"):
+            request["folder"] = str(Path(folder).resolve())
+    unplaced = [each for each in requests if not each.keys() & {"folder", "repository", "commit"}]
+    if is_wanted is None:
+        new = (each for each in unplaced if not each.keys() & {"like", "replaces", "resumes"})
+        unplaced = [each for each in new if each.get("command") or each.get("roles")]
+    found = code_in() if unplaced and is_wanted is not False else None
+    for request in unplaced:
+        request |= dict.fromkeys(["folder", "repository", "commit", "subfolder"], "") | (found.request if found else {})
+    return found
 
 
 def _job_flags(context: typer.Context) -> dict[str, object]:

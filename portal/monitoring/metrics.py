@@ -8,7 +8,7 @@ from importlib.metadata import version
 from statistics import median
 
 from django.db import DatabaseError
-from django.db.models import Count, F, Min, Q, Sum
+from django.db.models import Count, Min, Q, Sum
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -21,7 +21,7 @@ from budgets.provisional import Provisional
 from budgets.tree import Tree
 from notifications.models import Delivery
 from portal.monitoring import heartbeats, readiness, tracing
-from scheduling.models import Attempt, Cluster, EngineState, Job, Node
+from scheduling.models import Attempt, Cluster, EngineState, Job, Node, gpus_of
 
 Samples = Iterable[Sequence[object]]
 """Each sample is its labels' values, followed by its number."""
@@ -100,11 +100,11 @@ def _work(clusters: Sequence[Cluster]) -> Iterator[Metric]:
     overdue = []
     for cluster in clusters:
         queued = Job.objects.queued_on(cluster).values("job_class").order_by()
-        size = F("replicas") * F("gpus_per_replica")
+        size = gpus_of()
         for row in queued.annotate(queued_jobs=Count("pk"), queued_gpus=Sum(size), since=Min("queued_at")):
             figures[cluster.name, row["job_class"]] |= {**row, "longest_wait_seconds": _age_s(row["since"])}
         live = Attempt.objects.filter(cluster=cluster, ended_at=None)
-        held = Sum(F("job__replicas") * F("job__gpus_per_replica"))
+        held = Sum(gpus_of("job__"))
         for job_class, jobs, gpus in live.values_list("job__job_class").order_by().annotate(Count("pk"), held=held):
             figures[cluster.name, job_class] |= {"running_jobs": jobs, "held_gpus": gpus}
         oldest = live.aggregate(start=Min("placed_at", filter=Q(started_at=None)), kill=Min("killed_at"))

@@ -33,8 +33,7 @@ def audit_replay(
 ) -> ReplayAudit:
     """Audit an installation in which nothing runs. Each charge must be exact, unless its attempt has a tolerance."""
     leeway = {
-        each.attempt: len(each.nodes) * each.gpus_per_replica * (tolerances_s or {}).get(each.attempt, 0)
-        for each in stays
+        each.attempt: sum(each.gpus_by_node.values()) * (tolerances_s or {}).get(each.attempt, 0) for each in stays
     }
     protections_s = dict(Job.objects.values_list("pk", "min_runtime_s"))
     charges = LedgerEntry.objects.filter(kind=LedgerEntry.Kind.CHARGE, reservation_id=None).values_list("attempt_id")
@@ -72,10 +71,10 @@ def audit_replay(
 def _changes(stays: Sequence[EmulatedAttempt]) -> dict[str, list[tuple[int, int]]]:
     changes = defaultdict(list)
     for stay in stays:
-        for node in stay.nodes:
-            changes[node].append((stay.started_s, stay.gpus_per_replica))
+        for node, gpus in stay.gpus_by_node.items():
+            changes[node].append((stay.started_s, gpus))
             if stay.ended_s is not None:
-                changes[node].append((stay.ended_s, -stay.gpus_per_replica))
+                changes[node].append((stay.ended_s, -gpus))
     return changes
 
 

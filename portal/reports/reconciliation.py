@@ -23,11 +23,11 @@ from portal.reports.spending import rare_entries
 from scheduling.accounting.outside_use.charges import spans_of
 from scheduling.accounting.scorecard_counts import Count
 from scheduling.clusters.capacity import PastCapacity
-from scheduling.models import Cluster, ClusterUsage, HourlyTally
+from scheduling.models import Cluster, ClusterUsage, HourlyTally, gpus_by_node
 
 # A launcher's clock may put an attempt's end a moment after the start of the next on its GPUs.
 TOLERATED_EXCESS = 0.001
-_HELD = ("nodes", "job__gpus_per_replica", "started_at", "ended_at")
+_HELD = ("nodes", "job__gpus_per_replica", "job__role_sizes", "started_at", "ended_at")
 
 
 @dataclass
@@ -138,9 +138,9 @@ def _stranded(found: CapacityReconciliation, supply: PastCapacity, calendar: Cal
     attempts = found.cluster.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=start))
     rows = attempts.filter(started_at__lt=end, job__node_test=None)
     changes_s = cache(supply.changes_s)
-    for nodes, gpus, started_at, ended_at in rows.values_list(*_HELD).iterator():
+    for nodes, widest, role_sizes, started_at, ended_at in rows.values_list(*_HELD).iterator():
         since_s, until_s = map(clock.epoch_s, (max(started_at, start), min(ended_at or end, end)))
-        for node in nodes:
+        for node, gpus in gpus_by_node(nodes, widest, role_sizes).items():
             edges_s = sorted(each for each in changes_s(node) if since_s < each < until_s)
             for first_s, last_s in pairwise([since_s, *edges_s, until_s]):
                 if supply.gpus_in_service(node, first_s) < max(gpus, supply.gpus_in_service(node, since_s)):

@@ -10,6 +10,7 @@ from django.utils import dateformat, timezone
 
 from budgets import clock, units
 from planning.significance import roughly
+from portal import job_input
 from portal.pages.common.widgets import component
 
 register = template.Library()
@@ -56,6 +57,10 @@ def memory(memory_mib: int) -> str:
 @register.filter
 def shell_words(words: list[str]) -> str:
     return shlex.join(words)
+
+
+register.filter("cpus", job_input.typed_cpus)
+register.filter("memory", job_input.typed_memory)
 
 
 @register.filter

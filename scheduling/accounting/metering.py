@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from django.db import transaction
-from django.db.models import F, Q, Sum, Value
+from django.db.models import Q, Sum, Value
 from django.db.models.functions import Greatest
 
 from budgets import clock
@@ -29,7 +29,7 @@ from scheduling.accounting.rollups import UsageRow
 from scheduling.accounting.scorecard_counts import ScorecardCounter
 from scheduling.accounting.window_charges import ClusterHistory, charges_for_empty_windows
 from scheduling.clusters.capacity import PastCapacity
-from scheduling.models import Attempt, Cluster, HourlyUsage, Job
+from scheduling.models import Attempt, Cluster, HourlyUsage, Job, gpus_of
 
 LONGEST_SPAN_S = 14 * 24 * HOUR_S
 RECOUNTED_SPAN_S = 4 * 24 * HOUR_S
@@ -144,7 +144,7 @@ class _MeteredSpan:
         waited = self.cluster.jobs.filter(Q(ended_at=None) | Q(ended_at__gt=self.start), queued_at__isnull=False)
         charged = waited.exclude(job_class=Job.Class.FREE).annotate(since=Greatest("queued_at", Value(self.start)))
         waits = charged.values_list("project", "since", "ended_at")
-        for project_id, since, until, gpus in waits.annotate(total=Sum(F("replicas") * F("gpus_per_replica"))):
+        for project_id, since, until, gpus in waits.annotate(total=Sum(gpus_of())):
             for slot, seconds in self._pieces(since, until):
                 wanted[slot][project_id] += gpus * seconds
         for attempt in self.attempts:

@@ -11,7 +11,7 @@ from django.db import connection
 from scheduling import bulk
 from scheduling.models import Cluster
 
-_GPUS = "job.replicas * job.gpus_per_replica"
+_GPUS = "COALESCE(job.role_gpus, job.replicas * job.gpus_per_replica)"
 
 
 class ProtectedAttempt(NamedTuple):

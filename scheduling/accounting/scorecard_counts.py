@@ -11,7 +11,7 @@ from budgets import clock
 from budgets.periods import Calendar, Slot
 from scheduling import bulk
 from scheduling.clusters.capacity import PastCapacity
-from scheduling.models import Attempt, Cluster, Decision, HourlyTally, Job, PeriodTally
+from scheduling.models import Attempt, Cluster, Decision, HourlyTally, Job, PeriodTally, gpus_of
 from scheduling.simulation.figures import LARGE_GPUS
 
 SIGNIFICANT_DIGITS = 3
@@ -59,8 +59,9 @@ class ScorecardCounter:
                 paid_s = clock.epoch_s(attempt.charged_from) if attempt.charged_from else ended_s
                 self._spread(held, job.gpus, started_s, ended_s)
                 self._spread(free, job.gpus, started_s, paid_s)
-                for began_s, back_s in (span for name in attempt.nodes for span in supply.outages.get(name, ())):
-                    self._spread(capacity, job.gpus_per_replica, max(started_s, began_s), min(ended_s, back_s))
+                for name, gpus in job.gpus_on(attempt.nodes).items():
+                    for began_s, back_s in supply.outages.get(name, ()):
+                        self._spread(capacity, gpus, max(started_s, began_s), min(ended_s, back_s))
         for slot, whole in supply.whole.items():
             counts = self.counts[slot.start_s, slot.period.pk]
             counts[Count.CAPACITY] = max(held[slot], min(capacity[slot], whole))
@@ -83,9 +84,9 @@ class ScorecardCounter:
             queued_at__isnull=False,
         )
         times = map(bulk.epoch_s_of, ("queued_at", "ended_at"))
-        rows = unstarted.values_list("job_class", "replicas", "gpus_per_replica", *times)
-        for job_class, replicas, gpus, since_s, until_s in rows:
-            self._wait(job_class, replicas * gpus, since_s, until_s or self.end_s, has_started=False)
+        rows = unstarted.values_list("job_class", gpus_of(), *times)
+        for job_class, gpus, since_s, until_s in rows:
+            self._wait(job_class, gpus, since_s, until_s or self.end_s, has_started=False)
 
     def count_preemptions(self, attempts: Sequence[Attempt]) -> None:
         noticed = {each.pk: each for each in attempts if each.noticed_at and self.start <= each.noticed_at < self.until}

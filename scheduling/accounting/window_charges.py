@@ -126,8 +126,9 @@ def _counts(
             since_s = clock.epoch_s(since)
             yield job.project_id, job.gpus, since_s, ended_s
             yield _FREE, -job.gpus, since_s, ended_s
-            for began_s, back_s in (span for name in attempt.nodes for span in history.supply.outages.get(name, ())):
-                yield _FREE, job.gpus_per_replica, max(since_s, began_s), min(ended_s, back_s)
+            for name, gpus in job.gpus_on(attempt.nodes).items():
+                for began_s, back_s in history.supply.outages.get(name, ()):
+                    yield _FREE, gpus, max(since_s, began_s), min(ended_s, back_s)
 
 
 def discrepancies(cluster: Cluster) -> Iterator[str]:

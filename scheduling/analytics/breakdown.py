@@ -9,7 +9,7 @@ from django.db.models import Sum
 from budgets import clock
 from budgets.errors import Refusal
 from budgets.models import Account, Budget, LedgerEntry, Period
-from scheduling.models import Attempt, Cluster, DailyUsage, Job, Window
+from scheduling.models import Attempt, Cluster, DailyUsage, Job, Window, gpus_of
 from scheduling.models.usage import FIGURES
 
 MOST_JOBS = 20_000
@@ -105,12 +105,11 @@ class Breakdown:
         ids = [*submitted.filter(ended_at=None), *submitted.filter(ended_at__gt=self.start)]
         jobs = Job.objects.filter(pk__in=ids[:MOST_JOBS]).exclude(job_class=Job.Class.FREE)
         attempts = Attempt.objects.filter(job__in=jobs, protection_s__gt=0, **self._on)
-        shape = ("replicas", "gpus_per_replica")
         spans = [
-            *jobs.filter(queued_at__isnull=False, **self._on).values_list("pk", *shape, "queued_at", "ended_at"),
-            *attempts.values_list("job", *(f"job__{field}" for field in shape), "queued_at", "placed_at"),
+            *jobs.filter(queued_at__isnull=False, **self._on).values_list("pk", gpus_of(), "queued_at", "ended_at"),
+            *attempts.values_list("job", gpus_of("job__"), "queued_at", "placed_at"),
         ]
-        for job_id, replicas, gpus, since, until in spans:
+        for job_id, gpus, since, until in spans:
             seconds = clock.seconds_between(max(since, self.start), min(until or now, self.end))
-            waits[job_id] += replicas * gpus * max(0, seconds)
+            waits[job_id] += gpus * max(0, seconds)
         return [each for each in waits.most_common() if each[1]]

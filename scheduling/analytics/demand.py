@@ -25,11 +25,11 @@ from scheduling.analytics.forecast import (
 )
 from scheduling.clusters.capacity import available_gpus
 from scheduling.clusters.window_occurrences import occurrences, windows_of
-from scheduling.models import Attempt, Cluster, DailyUsage, HourlyUsage, Job, OutsideUse, Window
+from scheduling.models import Attempt, Cluster, DailyUsage, HourlyUsage, Job, OutsideUse, Window, gpus_of
 
 # A day's use counts as that of a dated phase if it is at most this many times what the phase gives.
 _PHASE_MARGIN = 1.1
-_GPUS_OF_JOB = F("job__replicas") * F("job__gpus_per_replica")
+_GPUS_OF_JOB = gpus_of("job__")
 
 
 def committed_gpu_seconds_of(project: Account, cluster: Cluster, period: Period, windows: list[Window]) -> int:
@@ -156,7 +156,7 @@ class ClusterDemand:
         """A job that may run on several clusters is demand on one of them: `Job.cluster`, its first choice."""
         queued = Job.objects.filter(cluster=self._cluster.pk, state=Job.State.QUEUED, ended_at=None)
         charged = self._of_wanted(queued).exclude(job_class=Job.Class.FREE).order_by()
-        gpus = F("replicas") * F("gpus_per_replica")
+        gpus = gpus_of()
         rows = charged.values_list("project", "min_runtime_s").annotate(all=Sum(gpus), smallest=Min(gpus))
         for pk, protection_s, all_gpus, smallest_gpus in rows:
             self._add_likely(pk, self._now_s + protection_s, all_gpus, smallest_gpus)

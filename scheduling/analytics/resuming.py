@@ -56,6 +56,7 @@ def resuming_on(cluster: Cluster, longest_s: int) -> tuple[Resuming, dict[int, R
         "project",
         "replicas",
         "gpus_per_replica",
+        "role_gpus",
         "resumable",
         "no_preemption",
         "min_runtime_s",

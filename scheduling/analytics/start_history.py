@@ -17,7 +17,15 @@ from scheduling.analytics.start_ranges import Calibration, LookAhead, PastWait, 
 from scheduling.cycle import snapshot
 from scheduling.cycle.job_records import live_attempts
 from scheduling.engine import JobId, Seconds
-from scheduling.models import Attempt, Cluster, Job, ObservedWait, StartCalibration, StartRangeTally
+from scheduling.models import (
+    Attempt,
+    Cluster,
+    Job,
+    ObservedWait,
+    StartCalibration,
+    StartRangeTally,
+    gpus_of,
+)
 
 REST_PER_WORK = 10
 _BATCH = 1000
@@ -89,7 +97,7 @@ def observe(cluster: Cluster) -> None:
 
 def _note_free_starts(cluster: Cluster, calibration: Calibration, since: Seconds, now: Seconds) -> None:
     placed = live_attempts(cluster).filter(placed_at__gt=clock.moment(since), placed_at__lte=clock.moment(now))
-    free, size = placed.filter(job__job_class=Job.Class.FREE), F("job__replicas") * F("job__gpus_per_replica")
+    free, size = placed.filter(job__job_class=Job.Class.FREE), gpus_of("job__")
     for project, gpus, at in free.order_by("placed_at").values_list("job__project", size, "placed_at"):
         calibration.note_free_start(project, gpus, clock.epoch_s(at))
 

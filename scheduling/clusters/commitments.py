@@ -36,7 +36,7 @@ def day_ahead(occupancy: Occupancy) -> list[Commitments]:
     gpus = {node.name: node.gpus for node in nodes}
     usable = {node.name: node.gpus - node.foreign_gpus for node in nodes if node.is_available}
     stranded = [
-        (holding.protected_until_s, holding.gpus_per_replica * holding.nodes.count(each.node.name))
+        (holding.protected_until_s, holding.gpus_on[each.node.name])
         for each in occupancy.nodes
         if not each.node.is_available
         for holding in each.holdings

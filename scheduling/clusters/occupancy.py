@@ -7,13 +7,13 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
 
-from django.db.models import Count, F, Sum
+from django.db.models import Count, Sum
 
 from budgets import clock
 from scheduling import bulk
 from scheduling.clusters.idleness import LONGEST_GAP
 from scheduling.clusters.reservations import ReservationKind, ReservedGpus, reservations
-from scheduling.models import Cluster, Job, Node
+from scheduling.models import Cluster, Job, Node, gpus_by_node, gpus_of
 
 _THIS_MOMENT = timedelta(seconds=1)
 _END_WITH_PROTECTION = (Job.Class.DEBUG.value, Job.Class.SESSION.value)
@@ -39,6 +39,7 @@ class Holding:
     project_id: int
     nodes: list[str]
     gpus_per_replica: int
+    gpus_on: Counter[str]
     use: GpuUse
     protected_until_s: int
     leaves_by_s: int
@@ -48,7 +49,7 @@ class Holding:
 
     @property
     def gpus(self) -> int:
-        return len(self.nodes) * self.gpus_per_replica
+        return self.gpus_on.total()
 
     @property
     def protected_until(self) -> datetime | None:
@@ -98,14 +99,14 @@ class QueueCounts:
     @cached_property
     def in_all(self) -> tuple[int, int]:
         """The same for the whole lab. A job that may run on several clusters counts once."""
-        gpus = Sum(F("replicas") * F("gpus_per_replica"), default=0)
+        gpus = Sum(gpus_of(), default=0)
         found = Job.objects.filter(state=Job.State.QUEUED).aggregate(jobs=Count("*"), total=gpus)
         return found["jobs"], found["total"]
 
     @cached_property
     def _counts(self) -> dict[int, tuple[int, int]]:
         queued = Job.objects.filter(state=Job.State.QUEUED).values_list("clusters")
-        rows = queued.annotate(jobs=Count("*"), total=Sum(F("replicas") * F("gpus_per_replica")))
+        rows = queued.annotate(jobs=Count("*"), total=Sum(gpus_of()))
         return {cluster_id: (jobs, gpus) for cluster_id, jobs, gpus in rows}
 
 
@@ -159,11 +160,10 @@ def occupancy(cluster: Cluster, ahead: timedelta = _THIS_MOMENT, waiting: QueueC
     nodes = {node.name: NodeUse(node) for node in cluster.nodes.defer("labels", "taints")}
     holdings = list(_holdings(cluster, now))
     for holding in holdings:
-        for name in holding.nodes:
+        for name, gpus in holding.gpus_on.items():
             each = nodes[name]
-            each.gpus[holding.use] = each.gpus.get(holding.use, 0) + holding.gpus_per_replica
-            if not (each.holdings and each.holdings[-1] is holding):
-                each.holdings.append(holding)
+            each.gpus[holding.use] = each.gpus.get(holding.use, 0) + gpus
+            each.holdings.append(holding)
     present = {name: each for name, each in nodes.items() if each.node.health != Node.Health.MISSING or each.holdings}
     booked = reservations(cluster, {name: each.node for name, each in present.items()}, now, now + ahead)
     for reservation in booked:
@@ -190,13 +190,13 @@ def _use(is_leaving: bool, protection_s: int, is_protected: bool) -> GpuUse:
 def _holdings(cluster: Cluster, now: datetime) -> Iterator[Holding]:
     now_s, fresh_s = clock.epoch_s(now), clock.epoch_s(now - LONGEST_GAP)
     rows = cluster.attempts.filter(ended_at=None).values_list(
-        *("job", "job__project", "nodes", "job__gpus_per_replica", "job__job_class", "job__node_test__limit_s"),
-        *("protection_s", "notice_s", "idle_gpus"),
+        *("job", "job__project", "nodes", "job__gpus_per_replica", "job__role_sizes"),
+        *("job__job_class", "job__node_test__limit_s", "protection_s", "notice_s", "idle_gpus"),
         *map(bulk.epoch_s_of, ("protected_until", "leave_by", "measured_at")),
     )
     for row in sorted(rows.order_by()):
-        job_id, project_id, nodes, gpus = row[:4]
-        job_class, limit_s, protection_s, notice_s, idle_gpus, until_s, leave_by_s, measured_s = row[4:]
+        job_id, project_id, nodes, gpus, role_sizes = row[:5]
+        job_class, limit_s, protection_s, notice_s, idle_gpus, until_s, leave_by_s, measured_s = row[5:]
         # Protection counts from the real start, so until that is confirmed all of it lies ahead.
         until_s = until_s or now_s + protection_s
         if limit_s or job_class in _END_WITH_PROTECTION:
@@ -205,7 +205,8 @@ def _holdings(cluster: Cluster, now: datetime) -> Iterator[Holding]:
             leaves_by_s = leave_by_s or max(until_s, now_s) + notice_s
         use = _use(bool(leave_by_s), protection_s, until_s > now_s)
         reading = idle_gpus if (measured_s or 0) >= fresh_s else None
-        yield Holding(job_id, project_id, nodes, gpus, use, until_s, max(leaves_by_s, now_s), reading)
+        gpus_on = gpus_by_node(nodes, gpus, role_sizes)
+        yield Holding(job_id, project_id, nodes, gpus, gpus_on, use, until_s, max(leaves_by_s, now_s), reading)
 
 
 def _count_unheld_gpus(each: NodeUse, now: datetime) -> None:

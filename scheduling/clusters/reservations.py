@@ -1,6 +1,5 @@
 """Reserved GPUs: held for a job, promised to one, or in a window, as the last cycle stored them."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -10,7 +9,7 @@ from typing import Any
 from budgets import clock
 from scheduling.clusters.window_occurrences import windows_during
 from scheduling.engine.memory import gpus_of_windows
-from scheduling.models import Cluster, EngineState, Job, Node, Window
+from scheduling.models import Cluster, EngineState, Job, Node, Window, gpus_by_node
 
 
 class ReservationKind(StrEnum):
@@ -54,11 +53,11 @@ def reservations(cluster: Cluster, nodes: Mapping[str, Node], now: datetime, unt
 
 def _of_jobs(claims: list[tuple[Any, ...]]) -> Iterator[ReservedGpus]:
     jobs = Job.objects.filter(pk__in=[claim[1] for claim in claims])
-    rows = jobs.values_list("pk", "state", "name", "gpus_per_replica", "min_runtime_s")
+    rows = jobs.values_list("pk", "state", "name", "gpus_per_replica", "role_sizes", "min_runtime_s")
     waiting = {row[0]: row[2:] for row in rows if row[1] == Job.State.QUEUED}
     for kind, job_id, names, starts_s in claims:
         if job_id in waiting:
-            (name, gpus, protection_s), starts_at = waiting[job_id], clock.moment(starts_s)
-            nodes = {node: replicas * gpus for node, replicas in Counter(names).items()}
+            (name, gpus, role_sizes, protection_s), starts_at = waiting[job_id], clock.moment(starts_s)
+            nodes = gpus_by_node(names, gpus, role_sizes)
             ends_at = starts_at + timedelta(seconds=protection_s)
-            yield ReservedGpus(kind, name, starts_at, ends_at, gpus * len(names), nodes, job_id)
+            yield ReservedGpus(kind, name, starts_at, ends_at, nodes.total(), dict(nodes), job_id)

@@ -40,7 +40,16 @@ TRACKED = {
     "scheduling_attempt": Tracked(
         "SELECT {row}.cluster_id, {row}.job_id WHERE NOT {row}.is_scored",
         ClusterChange.Kind.ATTEMPT,
-        ("log", "encrypted_secrets", "charged_until", "is_scored", "measured_at", "idle_gpus", "idle_gpu_seconds"),
+        (
+            "log",
+            "link",
+            "encrypted_secrets",
+            "charged_until",
+            "is_scored",
+            "measured_at",
+            "idle_gpus",
+            "idle_gpu_seconds",
+        ),
     ),
     "scheduling_cluster": Tracked(
         "SELECT {row}.pool_ptr_id, 0", ignored=("heard_at", "feed_position", "metered_until")

@@ -34,6 +34,7 @@ _COLUMNS = (
     "waits_for",
     "time_limit_s",
     "time_used_s",
+    "role_sizes",
     "avoided_nodes",
     *_ENGINE_FIELDS,
 )
@@ -140,6 +141,7 @@ def job_record(job: Job, contract: Contract, attempt: Attempt | None = None, pre
         runs_to_limit=bool(job.no_preemption),
         long=long_bounds(contract) if time_limits.is_long(job, contract) else None,
         time_left_s=_time_left_s(job, attempt),
+        roles=tuple(engine.Role(*sizes) for sizes in job.role_sizes),
         avoided_nodes=frozenset(job.avoided_nodes or ()),
         waits_for=job.waits_for or time_limits.why_too_long(job, contract),
         **declared,

@@ -1,7 +1,7 @@
 """The rules that must never break, checked against the database before an engine's decisions are committed."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 from django.db import connection
@@ -10,7 +10,7 @@ from budgets import clock
 from scheduling import engine
 from scheduling.cycle.job_records import live_attempts
 from scheduling.engine import Notice, NoticeWithdrawal, Start
-from scheduling.models import Attempt, Cluster, Job
+from scheduling.models import Attempt, Cluster, Job, gpus_by_node
 
 _MAX_NAMES_IN_QUERY = 100
 """For up to so many nodes, PostgreSQL finds their attempts sooner than all attempts can be read."""
@@ -20,8 +20,9 @@ def rejections(cluster: Cluster, now: datetime, proposed: Sequence[engine.Decisi
     """By job, what is wrong with the decision about it. The caller holds the cluster's lock."""
     counts, starts = Counter(each.job for each in proposed), [each for each in proposed if isinstance(each, Start)]
     attempts = {each.job_id: each for each in live_attempts(cluster).filter(job__in=counts).defer("log")}
-    sizes = Job.objects.filter(pk__in=[start.job for start in starts]).values_list("pk", "replicas", "gpus_per_replica")
-    waiting = {pk: (replicas, gpus) for pk, replicas, gpus in sizes if pk not in attempts}
+    waiting = Job.objects.only("replicas", "gpus_per_replica", "role_sizes").in_bulk(
+        {each.job for each in starts} - attempts.keys()
+    )
     free = _free_gpus(cluster, {name for start in starts for name in start.nodes})
     rejected = {}
     for each in proposed:
@@ -61,19 +62,18 @@ def _fault_of_withdrawal(attempt: Attempt | None, now: datetime) -> str:
     return "The scheduler withdrew a notice that could not be withdrawn."
 
 
-def _take_gpus(start: Start, size: tuple[int, int] | None, free: Counter[str]) -> str:
+def _take_gpus(start: Start, job: Job | None, free: Counter[str]) -> str:
     """Returns what is wrong with the start, if it cannot have them."""
-    if size is None:
+    if job is None:
         return "The scheduler started it while it was not waiting."
-    replicas, gpus_per_replica = size
-    needed = {name: count * gpus_per_replica for name, count in Counter(start.nodes).items()}
-    if len(start.nodes) != replicas or any(gpus > free[name] for name, gpus in needed.items()):
+    needed = job.gpus_on(start.nodes) if len(start.nodes) == job.replicas else None
+    if needed is None or any(gpus > free[name] for name, gpus in needed.items()):
         return "The scheduler placed it on nodes where it does not fit."
     free.subtract(needed)
     return ""
 
 
-def _free_gpus(cluster: Cluster, names: Collection[str]) -> Counter[str]:
+def _free_gpus(cluster: Cluster, names: set[str]) -> Counter[str]:
     """Right for these nodes only."""
     if not names:
         return Counter()
@@ -82,7 +82,7 @@ def _free_gpus(cluster: Cluster, names: Collection[str]) -> Counter[str]:
     attempts = live_attempts(cluster)
     if connection.vendor == "postgresql" and len(names) <= _MAX_NAMES_IN_QUERY:
         attempts = attempts.filter(nodes__has_any_keys=list(names))
-    for held, gpus_per_replica in attempts.values_list("nodes", "job__gpus_per_replica"):
-        for name in held:
-            free[name] -= gpus_per_replica
+    for held, gpus, role_sizes in attempts.values_list("nodes", "job__gpus_per_replica", "job__role_sizes"):
+        if not names.isdisjoint(held):
+            free.subtract(gpus_by_node(held, gpus, role_sizes))
     return free

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import F, Max, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Max, OuterRef, Q, QuerySet, Subquery
 
 from budgets import clock
 from budgets.tree import Tree
@@ -17,7 +17,18 @@ from scheduling.cycle.account_records import AccountRecords
 from scheduling.cycle.change_log import Changes
 from scheduling.cycle.job_records import LARGE_COLUMNS, JobRecords, live_attempts
 from scheduling.engine import Decision, Reason, Snapshot
-from scheduling.models import Attempt, Cluster, EngineState, Job, Node, NodeTest, SetAside, Window
+from scheduling.models import (
+    Attempt,
+    Cluster,
+    EngineState,
+    Job,
+    Node,
+    NodeTest,
+    SetAside,
+    Window,
+    gpus_by_node,
+    gpus_of,
+)
 
 WINDOW_MARGIN = timedelta(days=2)
 _BEFORE_THE_LAB_IS_FOUNDED = (engine.Account(0, None, "lab"),)
@@ -160,10 +171,10 @@ def load(cluster: Cluster) -> ClusterState:
 
 def _gpus_held_by(cluster: Cluster, job_ids: Collection[int]) -> Counter[str]:
     held = Counter[str]()
-    live = live_attempts(cluster).values_list("job", "nodes", "job__gpus_per_replica")
-    for job_id, nodes, gpus in live if job_ids else ():
-        for name in nodes if job_id in job_ids else ():
-            held[name] += gpus
+    live = live_attempts(cluster).values_list("job", "nodes", "job__gpus_per_replica", "job__role_sizes")
+    for job_id, nodes, gpus, role_sizes in live if job_ids else ():
+        if job_id in job_ids:
+            held += gpus_by_node(nodes, gpus, role_sizes)
     return held
 
 
@@ -246,4 +257,4 @@ def _watched_on(cluster: Cluster) -> QuerySet[Attempt]:
 def _newly_ended_on(cluster_id: int) -> QuerySet[Attempt, Any]:
     ended = Attempt.objects.filter(cluster=cluster_id, is_scored=False).exclude(ended_at=None)
     times = map(bulk.epoch_s_of, ("charged_from", "charged_until", "refunded_from"))
-    return ended.values_list("pk", "job__project", F("job__replicas") * F("job__gpus_per_replica"), *times)
+    return ended.values_list("pk", "job__project", gpus_of("job__"), *times)

@@ -19,6 +19,7 @@ from scheduling.clusters.contracts import Contracts
 from scheduling.cycle.account_records import AccountRecords
 from scheduling.cycle.cluster_setup import ClusterSetup, setup_of
 from scheduling.cycle.job_records import job_record
+from scheduling.jobs import abilities
 from scheduling.jobs.fields import INTERACTIVE
 from scheduling.jobs.spent_budgets import effect_of_budget
 from scheduling.models import Attempt, Cluster, Contract, Job
@@ -38,7 +39,8 @@ class ClusterTerms:
     def check(self, job: Job, replacing: int | None = None) -> None:
         check_contract(job, self.cluster, self.contract, replacing)
         if never := engine.why_never_fits(job_record(job, self.contract), self.setup.nodes, self.lineage):
-            raise Refusal(f"This job can never fit on {self.cluster}. {never.text}")
+            role = f"Role {job.roles[int(never.numbers['role'])]['name']}: " if "role" in never.numbers else ""
+            raise Refusal(f"This job can never fit on {self.cluster}. {role}{never.text}")
 
     @property
     def remaining_gpu_seconds(self) -> int:
@@ -90,8 +92,10 @@ class Admission:
         cluster.require_in_service()
         if cluster.is_observed:
             raise Refusal(f"Tranche only observes {cluster}, and starts nothing there.", field="cluster")
+        abilities.require(job, cluster)
         # A pod runs its image's own command, and a plain host holds the GPUs. Slurm has nothing to fall back on.
-        if cluster.launcher == "slurm" and not (job.command or job.key or job.job_class in INTERACTIVE):
+        has_commands = all(role["command"] for role in job.roles) if job.roles else job.command
+        if cluster.launcher == "slurm" and not (has_commands or job.key or job.job_class in INTERACTIVE):
             raise Refusal(f"{cluster} runs Slurm, where a {job.job_class} job needs a command.", field="command")
         terms = self.terms(job.project, cluster)
         terms.check(job, replacing)

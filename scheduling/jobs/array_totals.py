@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from os.path import commonprefix
 
-from django.db.models import Count, F, Max, Min, Sum
+from django.db.models import Count, Max, Min, Sum
 
 from budgets.errors import Refusal
-from scheduling.models import Job
+from scheduling.models import Job, gpus_of
 
 
 @dataclass
@@ -48,7 +48,7 @@ class JobRow:
 def totals_of(arrays: Collection[int]) -> dict[int, ArrayTotals]:
     """The totals of any number of arrays, in one query."""
     groups = Job.objects.filter(array__in=arrays).values_list("array", "state", "job_class", "cluster__name").order_by()
-    sums = groups.annotate(Count("pk"), all=Sum(F("replicas") * F("gpus_per_replica")), a=Min("name"), z=Max("name"))
+    sums = groups.annotate(Count("pk"), all=Sum(gpus_of()), a=Min("name"), z=Max("name"))
     found: dict[int, ArrayTotals] = {}
     for array, state, job_class, cluster, count, gpus, *names in sums:
         totals = found.setdefault(array, ArrayTotals(array))

@@ -38,13 +38,17 @@ def check(job: Job, copies: int, sweep: Sweep) -> None:
     if twice := [name for name in sweep if name in job.environment]:
         raise Refusal(f"{twice[0]} is both swept and set in the environment. Leave one of them out.", field="sweep")
     if _is_filled_in(copies, sweep):
-        array_placeholders.check({"command": " ".join(job.command), "name": job.name}, sweep)
+        array_placeholders.check({"command": " ".join(_words_of_commands(job)), "name": job.name}, sweep)
 
 
 def warnings(job: Job, copies: int, sweep: Sweep) -> list[str]:
     filled = [array_placeholders.INDEX, *sweep] if _is_filled_in(copies, sweep) else []
     others = [job.image, *job.mounts, *job.labels.values(), *job.environment.values()] if filled else []
-    return array_placeholders.warnings(job.command, others, filled)
+    return array_placeholders.warnings(_words_of_commands(job), others, filled)
+
+
+def _words_of_commands(job: Job) -> list[str]:
+    return [*job.command, *(word for role in job.roles for word in role["command"])]
 
 
 def _is_filled_in(copies: int, sweep: Sweep) -> bool:
@@ -74,6 +78,7 @@ def _member(like: Job, index: int, values: Mapping[str, object]) -> Job:
     filled = partial(array_placeholders.fill, values={**words, array_placeholders.INDEX: str(index)})
     job = copy(like)
     job.array_index, job.command = index, list(map(filled, like.command))
+    job.roles = [role | {"command": list(map(filled, role["command"]))} for role in like.roles]
     job.name = filled(like.name or "index {index}")[:200]
     job.environment = {**like.environment, **words, INDEX: str(index)}
     return job

@@ -2,18 +2,25 @@
 
 import json
 from collections.abc import Sequence
+from secrets import token_urlsafe
 
 from budgets import encryption
+from launchers.apps import APPS
 from scheduling.jobs import masking, secrets
 from scheduling.models import Attempt, Job
 
 
 def give(attempts: Sequence[Attempt]) -> None:
-    """For attempts that are about to be stored. One whose secrets cannot all be had gets none, and is not started."""
+    """For attempts that are about to be stored. An app's token is one more secret, which is new for each attempt.
+
+    One whose secrets cannot all be had gets none, and is not started.
+    """
     by_job = {attempt.job_id: attempt for attempt in attempts}
-    for job in Job.objects.filter(pk__in=by_job).exclude(secrets=[]).only("owner", "project", "secrets"):
+    for job in Job.objects.filter(pk__in=by_job).exclude(secrets=[], app="").only("owner", "project", "secrets", "app"):
         if not why_missing(job):
             values = {name: encryption.decrypt(each.encrypted_value) for name, each in secrets.named_by(job).items()}
+            if job.app:
+                values[APPS[job.app].token_variable] = token_urlsafe(24)
             by_job[job.pk].encrypted_secrets = encryption.encrypt(json.dumps(values))
 
 
@@ -30,7 +37,7 @@ def why_missing(job: Job) -> str:
 
 def values_of(attempt: Attempt) -> dict[str, str] | None:
     """None if it needs secrets, and does not have them or their key."""
-    if not attempt.job.secrets:
+    if not (attempt.job.secrets or attempt.job.app):
         return {}
     if attempt.encrypted_secrets and encryption.can_decrypt(attempt.encrypted_secrets):
         return dict(json.loads(encryption.decrypt(attempt.encrypted_secrets)))
@@ -39,7 +46,7 @@ def values_of(attempt: Attempt) -> dict[str, str] | None:
 
 def masked(attempt: Attempt, text: str) -> str:
     """Call it before anything that a launcher reports is stored."""
-    if not (text and attempt.job.secrets):
+    if not (text and (attempt.job.secrets or attempt.job.app)):
         return text
     values = values_of(attempt)
     return masking.HIDDEN if values is None else masking.without_secrets(text, values)

@@ -32,7 +32,7 @@ class Prerequisites:
 
 def find(request: JobFields, steps: Sequence[str] = ()) -> Prerequisites:
     """`steps` has the name of each request of its batch."""
-    kinds: dict[int | str, str] = {}
+    kinds: dict[int | str, Kind] = {}
     for kind in Kind:
         for word in map(str.strip, getattr(request, kind)):
             key = int(word) if word.isascii() and word.isdigit() and len(word) <= _MOST_DIGITS else word

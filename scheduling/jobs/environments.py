@@ -51,9 +51,9 @@ def hide_in_output(job: Job, attempts: Sequence[Attempt], user: User) -> None:
     for attempt in attempts:
         if attempt.log and job.environment_names:
             attempt.log = encryption.decrypt(attempt.log) if encryption.can_decrypt(attempt.log) else HIDDEN
-        attempt.log, attempt.message = (
-            HIDDEN if text and hides_all else masking.without_values(text, hidden)
-            for text in (attempt.log, attempt.message)
+        texts = attempt.log, attempt.message, attempt.link
+        attempt.log, attempt.message, attempt.link = (
+            HIDDEN if text and hides_all else masking.without_values(text, hidden) for text in texts
         )
 
 

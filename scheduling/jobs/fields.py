@@ -17,8 +17,11 @@ MAX_ARRAY_JOBS = 1000
 MAX_SWEPT_LENGTH = 1000
 LONGEST_TIME_LIMIT_S = 366 * 24 * 3600
 MAX_DEPENDENCIES = 1000
+MAX_ROLES = 8
+SIZES = ("replicas", "gpus_per_replica", "cpu_millis", "memory_mib")
 DEFAULT_RETRIES = 2
 CLASSES = ("batch", "debug", "session", "free")
+APPS = ("jupyter", "editor")
 INTERACTIVE = ("debug", "session")
 PRESETS = {"debug": "debug", "session": "session", "training": "batch", "free": "free"}
 """The class of job that each preset stands for."""
@@ -42,6 +45,7 @@ class ValueKind(Enum):
     PAIRS = auto()
     COMMAND = auto()
     SWEEP = auto()
+    ROLES = auto()
 
 
 class Trait(Flag):
@@ -80,6 +84,23 @@ class JobField:
     choices: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class RoleFields:
+    """One part of a job. Each of these means what the job's field of that name does."""
+
+    name: str
+    replicas: int = 1
+    gpus_per_replica: int = 1
+    cpu_millis: int = 0
+    memory_mib: int = 0
+    image: str = ""
+    command: Sequence[str] = ()
+
+
+def _code(flag: str, label: str, help: str = "", max_length: int = 1000) -> JobField:
+    return JobField(ValueKind.TEXT, flag, label, help, _PAYLOAD, max_length=max_length)
+
+
 def _dependency(flag: str, label: str, help: str) -> JobField:
     return JobField(ValueKind.WORDS, flag, label, help, CONDITION, max_length=200, max_items=MAX_DEPENDENCIES)
 
@@ -110,7 +131,7 @@ class JobFields:
         int, JobField(ValueKind.NUMBER, "replicas", "Replicas", "They all start together.", _SCHEDULED, (1, 4096))
     ] = 1
     gpus_per_replica: Annotated[
-        int, JobField(ValueKind.NUMBER, "gpus", "GPUs per replica", "", _SCHEDULED, (1, 2**15))
+        int, JobField(ValueKind.NUMBER, "gpus", "GPUs per replica", "", _SCHEDULED, (0, 2**15))
     ] = 1
     min_runtime_s: Annotated[
         int | None,
@@ -135,6 +156,34 @@ class JobFields:
             max_length=100_000,
         ),
     ] = ()
+    folder: Annotated[str, _code("folder", "Folder", "It runs there, if the hosts have it.")] = ""
+    repository: Annotated[str, _code("repository", "Repository", "Otherwise its code is fetched from here.")] = ""
+    commit: Annotated[str, _code("commit", "Commit", "Its whole hash.", max_length=64)] = ""
+    subfolder: Annotated[str, _code("subfolder", "Folder in the repository")] = ""
+    folder_mark: Annotated[str, _code("folder-mark", "Mark", "A host shares the folder only if it has this file.")] = ""
+    resumes: Annotated[
+        int | None,
+        JobField(ValueKind.JOB_ID, "resume", "Resume from", "A job of yours, whose checkpoint folder it takes over."),
+    ] = None
+    app: Annotated[
+        str,
+        JobField(ValueKind.CHOICE, "app", "Open in the browser", "For a session.", STORED | LAUNCHER, choices=APPS),
+    ] = ""
+    roles: Annotated[
+        Sequence[RoleFields],
+        JobField(ValueKind.ROLES, "role", "Roles", "They start together.", _PAYLOAD, max_items=MAX_ROLES),
+    ] = ()
+    ends_with: Annotated[
+        str,
+        JobField(
+            ValueKind.TEXT,
+            "ends-with",
+            "Ends with",
+            "The role whose end is the job’s. Empty: all must end.",
+            STORED | LAUNCHER,
+            max_length=20,
+        ),
+    ] = ""
     time_limit_s: Annotated[
         int | None,
         JobField(

@@ -148,7 +148,7 @@ def shorter_runtimes(job: Job) -> Iterator[Offer]:
 
 def smaller_sizes(job: Job) -> Iterator[Offer]:
     replicas, gpus = job.replicas, job.gpus_per_replica
-    for _ in range(3):
+    for _ in range(0 if job.role_sizes else 3):
         if replicas * gpus > 1:
             replicas, gpus = (replicas // 2, gpus) if replicas > 1 else (1, gpus // 2)
             yield f"With {counted(replicas * gpus, 'GPU')}", {"replicas": replicas, "gpus_per_replica": gpus}
@@ -157,7 +157,7 @@ def smaller_sizes(job: Job) -> Iterator[Offer]:
 def _as_debug(job: Job, contract: Contract) -> Iterator[Offer]:
     """The debug class, for a session or a short batch job only, since a debug job ends at its limit."""
     limit_s = contract.debug_limit_s
-    is_short = job.job_class == Job.Class.BATCH and job.min_runtime_s <= limit_s
+    is_short = job.job_class == Job.Class.BATCH and not job.role_sizes and job.min_runtime_s <= limit_s
     if is_short or job.job_class == Job.Class.SESSION:
         changes: Changes = {"job_class": Job.Class.DEBUG.value, "min_runtime_s": min(job.min_runtime_s, limit_s)}
         yield f"As a debug job, which ends after {format_duration(min(job.min_runtime_s, limit_s))}", changes

@@ -55,6 +55,6 @@ def progress_of(numbers: Collection[int]) -> dict[int, Progress]:
     states = defaultdict[int, dict[int, str]](dict)
     found = Job.objects.filter(Q(pk__in=numbers) | Q(array__in=numbers))
     for pk, array, state in found.values_list("pk", "array", "state"):
-        for number in {pk, array}.intersection(numbers):
+        for number in {pk, array or pk}.intersection(numbers):
             states[number][pk] = state
     return {number: Progress.of(number, own) for number, own in states.items()}

@@ -96,6 +96,10 @@ class Quote:
         runtime, cost = format_duration(job.min_runtime_s), format_gpu_hours(self.protected_gpu_seconds)
         if job.job_class == Job.Class.FREE:
             notice = format_duration(contract.free_notice_s)
+            if not job.gpus:
+                return (
+                    f"A job without GPUs costs nothing. It leaves at {notice} notice if a job with GPUs needs its CPUs."
+                )
             return f"A free job costs nothing. It runs on idle GPUs, and must leave them at {notice} notice."
         if job.job_class == Job.Class.BATCH:
             price = f"it costs {format_gpu_hours(self.hourly_gpu_seconds)} for each hour that it runs"

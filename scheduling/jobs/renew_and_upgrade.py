@@ -54,6 +54,8 @@ def upgrade(*, actor: User, job: Job, min_runtime_s: int) -> Job:
         raise Refusal(f"Only a free job is upgraded, and job {job.pk} is a {job.job_class} job.")
     if job.is_node_test:
         raise Refusal("A node's test is charged to nobody, and nothing preempts it. It needs no upgrade.")
+    if not job.gpus:
+        raise Refusal("A job without GPUs stays free, so that it never keeps a GPU from being used.")
     if min_runtime_s <= 0:
         raise Refusal("A batch job needs a minimum runtime.", field="min_runtime_s")
     check_time_limit(job.time_limit_s, min_runtime_s)

@@ -11,15 +11,17 @@ from budgets.access import Access
 from budgets.errors import Refusal
 from budgets.models import Account, User
 from budgets.units import format_duration
-from scheduling.jobs import arrays, dependencies, environments, tags
+from scheduling.jobs import arrays, code, dependencies, environments, roles, tags
 from scheduling.jobs.fields import (
     DEFAULT_RETRIES,
     FIELDS,
     INTERACTIVE,
     MAX_PRIORITY,
     PRESETS,
+    SIZES,
     STORED,
     JobFields,
+    RoleFields,
     ValueKind,
     names_with,
 )
@@ -55,6 +57,9 @@ class JobRequest(JobFields):
         copied = {name: getattr(job, name) for name in names_with(STORED) if name != "environment"}
         # Reordering a queue can take a priority past the limit.
         copied["priority"] = max(-MAX_PRIORITY, min(job.priority, MAX_PRIORITY))
+        copied["roles"] = [RoleFields(**role) for role in job.roles] or ()
+        if job.roles:
+            copied = {name: value for name, value in copied.items() if name not in SIZES}
         return cls(
             project=job.project.path,
             clusters=[cluster.name for cluster in job.clusters.all()],
@@ -69,6 +74,10 @@ class JobRequest(JobFields):
 
     def with_changes(self, *, preset: str = "", **changes: Any) -> "JobRequest":
         """Changing the class resets the minimum runtime to the contract's default, unless that is given too."""
+        if "roles" in changes:
+            changes["roles"] = [RoleFields(**role) for role in changes["roles"]]
+        if changes.keys() & {"folder", "repository", "commit"}:
+            changes.setdefault("folder_mark", "")
         if preset and changes.setdefault("job_class", PRESETS[preset]) != PRESETS[preset]:
             raise Refusal(f"The preset {preset} is no {changes['job_class']} job. Give one of the two.", field="preset")
         if (job_class := changes.get("job_class", self.job_class)) != self.job_class:
@@ -80,10 +89,8 @@ class JobRequest(JobFields):
 
 
 def build_job(owner: User, project: Account, cluster: Cluster, contracts: list[Contract], request: JobRequest) -> Job:
-    job_class = request.job_class or (Job.Class.FREE if request.min_runtime_s == 0 else Job.Class.BATCH)
-    if job_class not in Job.Class.values:
-        raise Refusal(f"A job's class is one of {', '.join(Job.Class.values)}.", field="job_class")
-    min_runtime_s = request.min_runtime_s
+    request = replace(request, **roles.completed(request))
+    job_class, min_runtime_s = _class_of(request), request.min_runtime_s
     if min_runtime_s is None:
         longest_s = min(contract.longest_protection_of(job_class) for contract in contracts)
         min_runtime_s = min(longest_s, contracts[0].default_protection_s, max(request.time_limit_s or longest_s, 1))
@@ -95,11 +102,13 @@ def build_job(owner: User, project: Account, cluster: Cluster, contracts: list[C
     request = replace(request, tags=tags.cleaned(request.tags), secrets=list(dict.fromkeys(request.secrets)))
     _check_numbers(request)
     _check_times(request)
+    code.check(request)
     environments.refuse_hidden(request.environment)
     if wrong := [name[:60] for name in request.environment if not re.fullmatch(r"[^\s=]+", name)]:
         raise Refusal(f"“{wrong[0]}” cannot name a variable. A name is one word, without “=”.", field="environment")
     stored = {name: getattr(request, name) for name in names_with(STORED)}
     stored |= {name: list(value) for name, value in stored.items() if isinstance(value, tuple)}
+    stored |= roles.columns(request.roles)
     now = clock.now()
     job = Job(owner=owner, project=project, cluster=cluster, submitted_at=now, queued_at=now, **stored)
     arrays.check(job, request.copies, request.sweep)
@@ -110,6 +119,18 @@ def build_job(owner: User, project: Account, cluster: Cluster, contracts: list[C
     if request.node_choice_length > MAX_NODE_CHOICE_LENGTH:
         raise Refusal(f"Labels and tolerations have at most {MAX_NODE_CHOICE_LENGTH:,} characters together.")
     return job
+
+
+def _class_of(request: JobRequest) -> str:
+    job_class = request.job_class or (Job.Class.FREE if request.min_runtime_s == 0 else Job.Class.BATCH)
+    if job_class not in Job.Class.values:
+        raise Refusal(f"A job's class is one of {', '.join(Job.Class.values)}.", field="job_class")
+    if request.app and (job_class not in INTERACTIVE or request.command):
+        raise Refusal("An app is opened in a session or a debug job, in place of a command.", field="app")
+    if request.gpus_per_replica == 0 and (job_class in INTERACTIVE or request.min_runtime_s):
+        text = "A job without GPUs is free and unprotected, so that it never keeps a GPU from being used."
+        raise Refusal(f"{text} Ask for a GPU, or for no protection.", field="gpus_per_replica")
+    return Job.Class.FREE if request.gpus_per_replica == 0 else job_class
 
 
 def _check_times(request: JobRequest) -> None:
@@ -130,7 +151,7 @@ def check_time_limit(limit_s: int | None, protection_s: int) -> None:
 
 def _check_numbers(request: JobRequest) -> None:
     for name, declared in FIELDS.items():
-        if declared.kind is ValueKind.WORDS and len(getattr(request, name)) > declared.max_items:
+        if declared.kind in (ValueKind.WORDS, ValueKind.ROLES) and len(getattr(request, name)) > declared.max_items:
             raise Refusal(f"Give at most {declared.max_items:,} of these.", field=name)
         if declared.limits and (value := getattr(request, name)) is not None:
             least, most = declared.limits

@@ -17,6 +17,7 @@ from scheduling.cycle.triggers import trigger_cycle
 from scheduling.jobs import (
     actions,
     arrays,
+    code,
     conditions,
     dependencies,
     lifecycle,
@@ -52,8 +53,8 @@ def quote(*, actor: User, request: JobRequest) -> Quote:
 def submit(*, actor: User, request: JobRequest) -> Quote:
     """Queue a job or an array. The returned quote holds the saved job."""
     _lock_admissions(actor)
-    if request.job_class in INTERACTIVE:
-        # Limits per person apply, so one person's submissions are checked one at a time.
+    if request.job_class in INTERACTIVE or request.resumes:
+        # Limits per person apply, and a folder has one job, so one person's submissions are checked one at a time.
         User.objects.select_for_update(no_key=True).get(pk=actor.pk)
     old = Job.objects.filter(pk=request.replaces).first() if request.replaces else None
     if old:
@@ -81,8 +82,9 @@ def quote_batch(*, actor: User, requests: Sequence[JobRequest]) -> list[Quote]:
         try:
             if request.job_class in INTERACTIVE:
                 raise Refusal(f"A {request.job_class} job is submitted by itself.", field="job_class")
-            if request.replaces:
-                raise Refusal("A replacement is submitted by itself.", field="replaces")
+            if request.replaces or request.resumes:
+                field = "replaces" if request.replaces else "resumes"
+                raise Refusal(f"A job that {field} another is submitted by itself.", field=field)
             accepted.append(checker.quote(request))
         except Refusal as refusal:
             field = f"jobs.{index}.{refusal.field or ''}".rstrip(".")
@@ -154,7 +156,8 @@ class RequestChecker:
 
     def quote(self, request: JobRequest) -> Quote:
         is_interactive, prerequisites = request.job_class in INTERACTIVE, dependencies.find(request, self._steps)
-        notes = self._check_replaced(request.replaces, prerequisites)
+        self._check_replaced(request.replaces, prerequisites)
+        notes = []
         project = self._project(request.project) if request.project else self._default_project(is_interactive)
         self.access.require_member(project)
         if not request.project and len(self._by_path) > 1:
@@ -165,6 +168,7 @@ class RequestChecker:
         shell_syntax.check(job.command)
         secrets.check_names(job, self.access, list(request.sweep))
         size, admitted, refusals = arrays.size_of(request.copies, request.sweep), [], []
+        job.folder_of = code.folder_to_resume(job, request, clusters, size)
         for cluster in clusters:
             try:
                 admitted.append(self.admission.admit(job, cluster, request.replaces))
@@ -174,24 +178,23 @@ class RequestChecker:
         if refusals and not (is_interactive and admitted):
             raise Refusal(" ".join(map(str, refusals[:NAMED_REFUSALS])), field=refusals[0].field)
         job.cluster = admitted[0].cluster
+        if request.replaces and not job.folder_of and code.has_run(request.replaces):
+            notes.append(f"Job {request.replaces} has run before, and the new job will not find what it saved.")
         if request.clusters:
             taking = " or ".join(str(terms.cluster) for terms in admitted)
             notes += [f"{refusal} It goes to {taking}." for refusal in refusals]
         notes += [*shell_syntax.warnings(job.command), *arrays.warnings(job, request.copies, request.sweep)]
         return Quote(job, admitted, size, request, notes, prerequisites)
 
-    def _check_replaced(self, job_id: int | None, prerequisites: dependencies.Prerequisites) -> list[str]:
-        """Refuses a job that cannot be replaced, and warns of what is lost with one that can."""
+    def _check_replaced(self, job_id: int | None, prerequisites: dependencies.Prerequisites) -> None:
         if job_id is None:
-            return []
+            return
         old = lookup.find_job(job_id, field="replaces")
         if not permissions.may_replace(self.access, old):
             raise Forbidden("Only its owner replaces a job, and only one that was submitted to Tranche.")
         if old.state not in Job.WAITING:
             raise Conflict(f"Job {old.pk} is {old.state}, and only a waiting job is replaced. Nothing was submitted.")
         dependencies.check_replacement(old, prerequisites)
-        has_run = old.attempts.exclude(started_at=None).exists()
-        return [f"Job {old.pk} has run before, and the new job will not find what it saved under its number."] * has_run
 
     def _project(self, path: str) -> Account:
         return self._by_path.get(path) or find_project(path)

@@ -28,8 +28,8 @@ def store(jobs: Sequence[Job]) -> None:
     Tag.objects.bulk_create(Tag(job=job, name=name) for job in jobs for name in job.tags)
 
 
-def job_ids(tag: str) -> QuerySet[Tag, dict[str, int]]:
-    return Tag.objects.filter(name=normal(tag)).values("job")
+def job_ids(tag: str) -> QuerySet[Tag, int]:
+    return Tag.objects.filter(name=normal(tag)).values_list("job", flat=True)
 
 
 def cost_gpu_seconds(jobs: QuerySet[Job]) -> int:

@@ -11,7 +11,7 @@ from budgets import clock
 from budgets.units import format_duration, format_gpu_hours
 from scheduling.accounting.refunds import REFUNDED
 from scheduling.cycle.queue_status import standings_of
-from scheduling.jobs import explanations
+from scheduling.jobs import explanations, links
 from scheduling.models import Attempt, ChargedReservation, Decision, Job, Standing
 
 NAMED_NODES = 4
@@ -45,6 +45,11 @@ class JobHistory:
     @cached_property
     def why(self) -> list[explanations.Why]:
         return explanations.explain(self.job, self.standings, self.attempts)
+
+    @property
+    def link(self) -> str:
+        """The latest that an attempt has reported."""
+        return next((each.link for each in reversed(self.attempts) if links.is_link(each.link)), "")
 
     @property
     def ran_s(self) -> int:

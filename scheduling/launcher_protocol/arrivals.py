@@ -112,6 +112,8 @@ class _ArrivalQueue:
         request = JobRequest(project.path, retries=0, **{name: getattr(arrival, name) for name in _REQUEST_FIELDS})
         request = replace(request, resumable=arrival.resumable is not False)
         job = build_job(owner, project, self.cluster, [contract], request)
+        if not job.gpus:
+            raise Refusal("It needs no GPU, so it is not Tranche's to schedule.")
         time_limits.apply_to_arrival(job, arrival, contract)
         check_contract(job, self.cluster, contract)
         if never := engine.why_never_fits(job_record(job, contract), *self._nodes_and_accounts):

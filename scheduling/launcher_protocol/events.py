@@ -12,7 +12,7 @@ from scheduling.accounting import metering, refunds
 from scheduling.accounting.charges import ChargeBatch
 from scheduling.accounting.outside_use import recording
 from scheduling.cycle.triggers import trigger_cycle
-from scheduling.jobs import attempt_secrets, lifecycle, notices, notifications, time_limits
+from scheduling.jobs import attempt_secrets, lifecycle, links, notices, notifications, time_limits
 from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Job
 
@@ -68,6 +68,8 @@ class AttemptRecorder:
             # A job may print the values of its environment.
             attempt.log = encryption.encrypt(log) if attempt.job.environment_names else log
         attempt.connect = event.connect or attempt.connect
+        if links.is_link(event.link):
+            attempt.link = attempt_secrets.masked(attempt, event.link)
         if event.native_id and not attempt.native_id:
             self.newly_named.append(attempt)
         attempt.native_id = event.native_id or attempt.native_id

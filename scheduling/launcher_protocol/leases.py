@@ -31,12 +31,13 @@ def report_inventory(
     only_observes: bool = False,
     only_changes: bool = False,
     withdraws_notices: bool = False,
+    abilities: Collection[str] = (),
     set_aside: Collection[str] = (),
 ) -> Cluster:
     """A heartbeat, with the nodes if they may have changed. Without an epoch it takes a new lease, ending the last."""
     cluster.lock()
     if epoch is None:
-        _begin_lease(cluster, launcher, withdraws_notices)
+        _begin_lease(cluster, launcher, withdraws_notices, abilities)
     else:
         feed.require_lease(cluster, epoch)
     if cluster.is_stale:
@@ -50,11 +51,12 @@ def report_inventory(
     return cluster
 
 
-def _begin_lease(cluster: Cluster, launcher: str, withdraws_notices: bool) -> None:
+def _begin_lease(cluster: Cluster, launcher: str, withdraws_notices: bool, abilities: Collection[str]) -> None:
     cluster.epoch, cluster.launcher, cluster.last_lease_heard_at = cluster.epoch + 1, launcher, _last_seen_at(cluster)
     cluster.awaits_reconciling = cluster.attempts.filter(ended_at=None).exists()
-    cluster.withdraws_notices = withdraws_notices
-    cluster.save(update_fields=["epoch", "launcher", "last_lease_heard_at", "awaits_reconciling", "withdraws_notices"])
+    cluster.withdraws_notices, cluster.abilities = withdraws_notices, sorted(abilities)
+    of_the_launcher = ["launcher", "withdraws_notices", "abilities"]
+    cluster.save(update_fields=["epoch", "last_lease_heard_at", "awaits_reconciling", *of_the_launcher])
     if not withdraws_notices:
         cluster.attempts.filter(ended_at=None, notice_for__isnull=False).update(notice_for=None)
 

@@ -69,6 +69,7 @@ class Attempt(models.Model):
     log = models.TextField(blank=True)
     encrypted_secrets = models.TextField(blank=True, editable=False, help_text="Their values, until it ends.")
     connect = models.TextField(blank=True)
+    link = models.TextField(blank=True, help_text="The latest that it has reported.")
     native_id = models.CharField(max_length=100, blank=True, help_text="Its id in the cluster's own accounting.")
 
     measured_at = models.DateTimeField(null=True, blank=True, help_text="Of the last reading of all its GPUs.")

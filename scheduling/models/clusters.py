@@ -27,6 +27,7 @@ class Cluster(Pool):
     epoch = models.PositiveIntegerField(default=0, help_text="Counts leases. Only the newest lease's holder is heard.")
     is_observed = models.BooleanField(default=False, help_text="Its launcher only meters, and nothing is scheduled.")
     withdraws_notices = models.BooleanField(default=False, help_text="Its launcher can call off a notice.")
+    abilities = models.JSONField(default=list, blank=True, help_text="What else its launcher can do.")
     heard_at = models.DateTimeField(null=True, blank=True)
     last_lease_heard_at = models.DateTimeField(null=True, blank=True)
     awaits_reconciling = models.BooleanField(

@@ -1,16 +1,33 @@
 """A job. `scheduling.jobs.fields` declares what is submitted, and `scheduling.jobs.lifecycle` changes its state."""
 
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from django.db import models
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, F, OuterRef, Q
+from django.db.models.functions import Coalesce
 
 from budgets import clock, encryption
 from budgets.models import Account, User
 from scheduling.models.clusters import Cluster
 from scheduling.models.contracts import ProtectionGrant
+
+
+def gpus_of(job: str = "") -> Coalesce:
+    """A job's GPUs, in a query. From another table, give the path to the job, such as `job__`."""
+    alike = F(f"{job}replicas") * F(f"{job}gpus_per_replica")
+    return Coalesce(f"{job}role_gpus", alike, output_field=models.IntegerField())
+
+
+def gpus_by_node(nodes: Sequence[str], gpus_per_replica: int, role_sizes: Sequence[Sequence[int]]) -> Counter[str]:
+    """`nodes` has a name for each replica, role after role."""
+    sizes = [gpus for replicas, gpus, *_ in role_sizes for _ in range(replicas)] or [gpus_per_replica] * len(nodes)
+    held = Counter[str]()
+    for name, gpus in zip(nodes, sizes, strict=True):
+        held[name] += gpus
+    return held
 
 
 class JobQuerySet(models.QuerySet["Job"]):
@@ -58,7 +75,7 @@ class Job(models.Model):
     )
     job_class = models.CharField(max_length=10, choices=Class)
     replicas = models.PositiveIntegerField(default=1)
-    gpus_per_replica = models.PositiveIntegerField(default=1)
+    gpus_per_replica = models.PositiveIntegerField(default=1, help_text="With roles, that of the widest.")
     one_per_node = models.BooleanField(default=False, help_text="No two of its replicas share a node.")
     min_runtime_s = models.PositiveIntegerField()
     protection_grant = models.ForeignKey(
@@ -77,6 +94,17 @@ class Job(models.Model):
     tolerations = models.JSONField(default=list, blank=True)
     image = models.CharField(max_length=500, blank=True)
     command = models.JSONField(default=list, blank=True)
+    folder = models.CharField(max_length=1000, blank=True)
+    folder_mark = models.CharField(max_length=1000, blank=True)
+    repository = models.CharField(max_length=1000, blank=True)
+    commit = models.CharField(max_length=64, blank=True)
+    subfolder = models.CharField(max_length=1000, blank=True)
+    folder_of = models.BigIntegerField(null=True, blank=True, help_text="The job whose checkpoint folder it has.")
+    app = models.CharField(max_length=20, blank=True)
+    roles = models.JSONField(default=list, blank=True)
+    role_sizes = models.JSONField(default=list, blank=True, help_text="All that a cycle reads of its roles.")
+    role_gpus = models.PositiveIntegerField(null=True, blank=True, help_text="Of all its roles together.")
+    ends_with = models.CharField(max_length=20, blank=True)
     environment_names = models.JSONField(default=list, blank=True)
     encrypted_environment = models.TextField(
         blank=True, editable=False, help_text="Empty once the values have been dropped."
@@ -113,7 +141,9 @@ class Job(models.Model):
             models.Index(fields=["check_at"], condition=Q(check_at__isnull=False), name="job_to_check"),
         ]
         constraints = [
-            models.CheckConstraint(condition=Q(replicas__gte=1, gpus_per_replica__gte=1), name="job_has_gpus"),
+            models.CheckConstraint(
+                condition=Q(replicas__gte=1) & (Q(gpus_per_replica__gte=1) | Q(job_class="free")), name="job_has_gpus"
+            ),
             models.UniqueConstraint(fields=["key", "cluster"], condition=~Q(key=""), name="job_key_unique"),
             models.CheckConstraint(
                 condition=Q(state="queued", ended_at=None, queued_at__isnull=False)
@@ -128,7 +158,14 @@ class Job(models.Model):
 
     @property
     def gpus(self) -> int:
-        return self.replicas * self.gpus_per_replica
+        return self.role_gpus or self.replicas * self.gpus_per_replica
+
+    @property
+    def folder_number(self) -> int:
+        return self.folder_of or self.pk
+
+    def gpus_on(self, nodes: Sequence[str]) -> Counter[str]:
+        return gpus_by_node(nodes, self.gpus_per_replica, self.role_sizes)
 
     @property
     def is_node_test(self) -> bool:

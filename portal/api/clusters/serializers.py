@@ -24,7 +24,7 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
     class Meta:
         model = Cluster
         fields = [
-            *("name", "gpu_model", "gpus", "launcher", "heard_at", "is_observed", "is_stale"),
+            *("name", "gpu_model", "gpus", "launcher", "heard_at", "is_observed", "is_stale", "abilities"),
             *("cycled_at", "cycle_ms", "typical_cycle_ms", "slowest_cycle_ms"),
             *("pause_reason", "retired_at", "failing_since", "failure"),
         ]
@@ -105,7 +105,8 @@ class HoldingSerializer(Output):
     job = serializers.IntegerField()
     project = serializers.CharField()
     nodes = serializers.ListField(child=serializers.CharField(), help_text="One for each replica.")
-    gpus_per_replica = serializers.IntegerField()
+    gpus_per_replica = serializers.IntegerField(help_text="With roles, that of the widest.")
+    gpus_on = serializers.DictField(child=serializers.IntegerField(), help_text="By node.")
     use = serializers.CharField()
     protected_until = serializers.DateTimeField(allow_null=True)
     leaves_by = serializers.DateTimeField(
@@ -135,7 +136,7 @@ class MapSerializer(Output):
         return names | {"gpus": +each.gpus, "jobs": [held.job_id for held in each.holdings], "empty_by": each.empty_by}
 
     def _job(self, each: Holding) -> dict[str, Any]:
-        same = ("nodes", "gpus_per_replica", "use", "protected_until", "leaves_by", "idle_gpus")
+        same = ("nodes", "gpus_per_replica", "gpus_on", "use", "protected_until", "leaves_by", "idle_gpus")
         project = self.context["tree"].get(each.project_id).path
         return {"job": each.job_id, "project": project} | {name: getattr(each, name) for name in same}
 

@@ -6,8 +6,8 @@ from budgets.access import Access
 from portal.api.auth.authentication import actor
 from portal.api.common.fields import MAX_ID, AccountField, Input, MomentField, Output, mapping_field, texts_field
 from scheduling.engine.explain.prospects import Entry
-from scheduling.jobs import actions, advice, environments, lookup, permissions, submission
-from scheduling.jobs.fields import EDITABLE, FIELDS, PRIVATE, SHORTHANDS, STORED, JobField, ValueKind, names_with
+from scheduling.jobs import actions, advice, connections, environments, lookup, permissions, submission
+from scheduling.jobs.fields import EDITABLE, FIELDS, PRIVATE, SHORTHANDS, SIZES, STORED, JobField, ValueKind, names_with
 from scheduling.jobs.masking import HIDDEN
 from scheduling.jobs.timeline import JobHistory
 from scheduling.models import Attempt, Decision, Dependency, Job, JobNote
@@ -26,7 +26,7 @@ def _request_field(declared: JobField) -> "serializers.Field[Any, Any, Any, Any]
         case ValueKind.TEXT:
             field = serializers.CharField(allow_blank=True, max_length=declared.max_length)
         case ValueKind.CHOICE:
-            field = serializers.ChoiceField(list(declared.choices))
+            field = serializers.ChoiceField(list(declared.choices), allow_blank=declared.flag == "app")
         case ValueKind.NUMBER | ValueKind.DURATION | ValueKind.CPUS | ValueKind.MEMORY:
             field = serializers.IntegerField()
         case ValueKind.JOB_ID:
@@ -37,6 +37,8 @@ def _request_field(declared: JobField) -> "serializers.Field[Any, Any, Any, Any]
             field = MomentField()
         case ValueKind.NAMES | ValueKind.WORDS | ValueKind.LINES | ValueKind.COMMAND:
             field = texts_field(most=declared.max_items, length=declared.max_length)
+        case ValueKind.ROLES:
+            field = serializers.ListField(child=JobRoleSerializer(), max_length=declared.max_items)
         case ValueKind.PAIRS:
             field = mapping_field()
         case ValueKind.SWEEP:
@@ -49,6 +51,18 @@ def _request_field(declared: JobField) -> "serializers.Field[Any, Any, Any, Any]
 
 _RANGE_BEGINS = "One such job in ten starts sooner. Null while the cluster has too little history."
 _RANGE_ENDS = "One in ten starts later. It is also null if more than that never start."
+
+
+class JobRoleSerializer(Input):
+    """One part of a job. Without an image or a command it has the job's."""
+
+    def get_fields(self) -> dict[str, Any]:
+        own = {name: _request_field(FIELDS[name]) for name in (*SIZES, "image", "command")}
+        return {"name": serializers.CharField(max_length=200), **own}
+
+
+class LinkSerializer(Input):
+    url = serializers.CharField()
 
 
 class JobRequestSerializer(Input):
@@ -136,13 +150,17 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
     charged_gpu_seconds = serializers.IntegerField()
     refunded_gpu_seconds = serializers.IntegerField()
     decisions = DecisionSerializer(many=True)
+    connect = serializers.CharField(source="way_in.command", help_text="For its owner: opens a shell, or a tunnel.")
+    app_url = serializers.CharField(source="way_in.url", help_text="For its owner: its app, through that tunnel.")
+    app_password = serializers.CharField(source="way_in.password")
 
     class Meta:
         model = Attempt
         fields = [
             *("id", "number", "cluster", "state", "nodes", "placed_at", "started_at", "protected_until"),
             *("checkpointed_at", "checkpoints", "noticed_at", "leave_by", "ended_at", "outcome", "exit_code"),
-            *("charged_gpu_seconds", "refunded_gpu_seconds", "decisions", "message", "log", "connect"),
+            *("charged_gpu_seconds", "refunded_gpu_seconds", "decisions", "message", "log", "link"),
+            *("connect", "app_url", "app_password"),
             *("measured_at", "idle_gpus", "idle_since", "idle_gpu_seconds"),
         ]
 
@@ -224,6 +242,7 @@ class JobDetailSerializer(JobSerializer):
     timeline = JobEventSerializer(source="history.timeline", many=True)
     attempts = AttemptSerializer(source="history.attempts", many=True)
     notes = NoteSerializer(many=True)
+    roles = JobRoleSerializer(many=True)
     dependencies = DependencySerializer(many=True)
 
     class Meta(JobSerializer.Meta):
@@ -231,7 +250,7 @@ class JobDetailSerializer(JobSerializer):
             *JobSerializer.Meta.fields,
             *sorted({"clusters", *names_with(STORED)} - set(JobSerializer.Meta.fields)),
             *("cost_gpu_seconds", "reservation_gpu_seconds", "standings", "why", "timeline", "attempts", "notes"),
-            *("dependencies", "not_before", "max_running"),
+            *("dependencies", "not_before", "max_running", "folder_of"),
         ]
 
     def get_environment(self, job: Job) -> dict[str, str]:
@@ -241,12 +260,14 @@ class JobDetailSerializer(JobSerializer):
         sees_details = permissions.may_see_details(Access(actor(self.context["request"])), instance)
         history = vars(instance)["history"] = JobHistory(instance, with_messages=sees_details)
         environments.hide_in_output(instance, history.attempts, actor(self.context["request"]))
+        for each in history.attempts:
+            vars(each)["way_in"] = connections.way_in(each, actor(self.context["request"]))
         data = super().to_representation(instance)
         if not sees_details:
             for field in names_with(PRIVATE):
                 del data[field]
             for attempt in data["attempts"]:
-                attempt.update(message="", log="", connect="")
+                attempt.update(message="", log="", link="")
         return data
 
 

@@ -17,7 +17,17 @@ from portal.api.auth.authentication import BearerAuthentication, IsAttempt, acto
 from portal.api.common.idempotency import idempotent
 from portal.api.jobs import serializers
 from portal.filters import JobFilter
-from scheduling.jobs import actions, array_totals, checkpoints, edits, lookup, previews, renew_and_upgrade, submission
+from scheduling.jobs import (
+    actions,
+    array_totals,
+    checkpoints,
+    edits,
+    links,
+    lookup,
+    previews,
+    renew_and_upgrade,
+    submission,
+)
 from scheduling.jobs.actions import Action
 from scheduling.jobs.spec import JobRequest
 from scheduling.models import Attempt, Job
@@ -141,6 +151,13 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet[Job]):
         """Say that a running job has just saved its work."""
         return self._respond_with(checkpoints.report_checkpoint(actor=actor(request), job=self.get_object()))
 
+    @extend_schema(request=serializers.LinkSerializer)
+    @action(detail=True, methods=["post"])
+    def link(self, request: Request, pk: str) -> Response:
+        """Show a link on a running job's page, to its project."""
+        given = serializers.LinkSerializer.read(request)
+        return self._respond_with(links.report_link(actor=actor(request), job=self.get_object(), **given))
+
     def _batch(self) -> list[JobRequest]:
         return list(map(self._job_request, serializers.JobBatchSerializer.read(self.request)["jobs"]))
 
@@ -166,4 +183,16 @@ class CheckpointView(APIView):
         """Say that the attempt whose token this call carries has just saved its work."""
         assert isinstance(request.auth, Attempt)
         checkpoints.report_own_checkpoint(request.auth)
+        return Response(status=204)
+
+
+class LinkView(APIView):
+    authentication_classes = [BearerAuthentication]
+    permission_classes = [IsAttempt]
+
+    @extend_schema(request=serializers.LinkSerializer, responses={204: None})
+    def post(self, request: Request) -> Response:
+        """Show a link on the page of the job whose attempt's token this call carries."""
+        assert isinstance(request.auth, Attempt)
+        links.report_own_link(request.auth, **serializers.LinkSerializer.read(request))
         return Response(status=204)

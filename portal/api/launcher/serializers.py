@@ -3,7 +3,19 @@ from typing import Any
 from rest_framework import serializers
 
 from launchers.inventory import Health, NodeReport
-from launchers.protocol import MAX_EVENTS, MAX_LOG_CHARS, Activity, Arrival, Event, EventKind, Payer, ScopeKind, Use
+from launchers.protocol import (
+    MAX_EVENTS,
+    MAX_LINK_CHARS,
+    MAX_LOG_CHARS,
+    Ability,
+    Activity,
+    Arrival,
+    Event,
+    EventKind,
+    Payer,
+    ScopeKind,
+    Use,
+)
 from portal.api.clusters.serializers import NodeSerializer
 from portal.api.common.fields import (
     MAX_ID,
@@ -16,6 +28,7 @@ from portal.api.common.fields import (
     texts_field,
 )
 from portal.api.common.problems import MAX_ERRORS, flattened_errors
+from portal.api.jobs.serializers import JobRoleSerializer
 from portal.auth import attempt_tokens
 from scheduling.clusters.inventory import MAX_NODES
 from scheduling.jobs import environments
@@ -197,6 +210,12 @@ class InventoryReportSerializer(Input):
     withdraws_notices = serializers.BooleanField(
         default=False, help_text="With a new lease: it can call off a notice, and is sent `withdrawal` entries."
     )
+    abilities = serializers.ListField(
+        child=serializers.CharField(max_length=40),
+        max_length=100,
+        default=list,
+        help_text=f"With a new lease: which of {', '.join(Ability)} it can do.",
+    )
     nodes = TolerantListField(
         child=NodeReportSerializer(), max_length=MAX_NODES, default=None, help_text="Left out: only a heartbeat."
     )
@@ -233,11 +252,12 @@ class WorkSerializer(serializers.ModelSerializer[Job]):
     command = serializers.ListField(child=serializers.CharField())
     environment = serializers.SerializerMethodField(help_text="Only in the start of an attempt that has not ended.")
     mounts = serializers.ListField(child=serializers.CharField())
+    roles = JobRoleSerializer(many=True)
     scopes = serializers.SerializerMethodField(help_text="Those that are mapped to its project, the nearest first.")
 
     class Meta:
         model = Job
-        fields = ["id", "key", "owner", "project", "scopes", *names_with(LAUNCHER)]
+        fields = ["id", "key", "owner", "project", "scopes", "folder_of", *names_with(LAUNCHER)]
 
     def get_environment(self, job: Job) -> dict[str, str]:
         return environments.for_launcher(self.context["decision"])
@@ -295,6 +315,7 @@ class EventSerializer(Input):
     is_requeued = serializers.BooleanField(
         required=False, help_text="With `lost`: the cluster has queued the job again, even if it cannot resume."
     )
+    link = TruncatedTextField(MAX_LINK_CHARS + 1, help_text="One that the job has reported to its launcher.")
     unsuited_nodes = serializers.ListField(
         child=serializers.CharField(max_length=253),
         required=False,

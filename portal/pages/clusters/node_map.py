@@ -112,7 +112,7 @@ class _TileMaker:
     def _runs(self, each: NodeUse) -> Iterator[tuple[str, int, int | None]]:
         for holding in sorted(each.holdings, key=self.order):
             tone = self.tones[holding.project_id] if self.tones else _TONES[holding.use]
-            yield tone, holding.gpus_per_replica * holding.nodes.count(each.node.name), holding.job_id
+            yield tone, holding.gpus_on[each.node.name], holding.job_id
         for use in _NOT_HELD:
             if gpus := each.gpus.get(use):
                 yield _TONES[use if self.tones is None or use is GpuUse.FOREIGN else GpuUse.IDLE], gpus, None

@@ -2,7 +2,7 @@
 
 from django.contrib import messages
 from django.db import transaction
-from django.db.models import F, Sum
+from django.db.models import Sum
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
@@ -28,7 +28,7 @@ from scheduling.clusters.idleness import LONGEST_GAP
 from scheduling.clusters.inventory import change_cluster
 from scheduling.clusters.occupancy import NodeUse, Occupancy, occupancy
 from scheduling.clusters.reservations import ReservationKind
-from scheduling.models import Cluster, Job, Node
+from scheduling.models import Cluster, Job, Node, gpus_of
 
 SHOWN_TESTS = 5
 SHOWN_OUTAGES = 10
@@ -143,7 +143,7 @@ def idle_gpus(request: HttpRequest, access: Access, name: str) -> HttpResponse:
     live = cluster.attempts.filter(ended_at=None)
     measured = live.filter(measured_at__gte=clock.now() - LONGEST_GAP)
     idle = measured.filter(idle_gpus__gt=0).select_related("job__owner", "job__project").defer("log")
-    gpus = Sum(F("job__replicas") * F("job__gpus_per_replica"), default=0)
+    gpus = Sum(gpus_of("job__"), default=0)
     context = {
         "page_obj": numbered_page(request, idle.order_by("-idle_gpu_seconds", "pk")),
         **live.aggregate(held=gpus),

@@ -21,7 +21,7 @@ from scheduling.clusters.occupancy import GpuUse, Occupancy
 from scheduling.clusters.window_occurrences import occurrences
 from scheduling.cycle.queue_status import soonest_first, soonest_of
 from scheduling.jobs import array_totals
-from scheduling.models import Cluster, Job, Window
+from scheduling.models import Cluster, Job, Window, gpus_of
 
 MOST_JOBS = 15
 MOST_PROJECTS = 6
@@ -67,8 +67,8 @@ def my_work(request: HttpRequest, access: Access) -> dict[str, Any]:
 def _my_jobs(user: User, clusters: Sequence[Cluster]) -> dict[str, Any]:
     """Their newest jobs, with an array as one row, the one that starts next, and what the running ones cost."""
     unfinished = user.jobs.filter(ended_at=None)
-    live = unfinished.order_by("-pk").values_list("pk", "state", "job_class", "replicas", "gpus_per_replica", "array")
-    hourly = {pk: replicas * gpus * HOUR_S * (kind != Job.Class.FREE) for pk, _, kind, replicas, gpus, _ in live}
+    live = unfinished.order_by("-pk").values_list("pk", "state", "job_class", gpus_of(), "array")
+    hourly = {pk: gpus * HOUR_S * (kind != Job.Class.FREE) for pk, _, kind, gpus, _ in live}
     running, waiting = ([row[0] for row in live if row[1] == state] for state in (Job.State.RUNNING, Job.State.QUEUED))
     firsts = filter(None, (soonest_of(cluster, unfinished) for cluster in clusters if waiting))
     soonest = next(iter(soonest_first(list(firsts))), None)

@@ -1,17 +1,17 @@
 """The forms for submitting, changing, renewing and upgrading a job."""
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from django import forms
 from django.http import QueryDict
 
 from budgets.units import parse_duration
-from portal import job_input
+from portal import job_input, role_input
 from portal.pages.common.forms import Form, ParsedField, duration_field, moment_field, typed_duration
 from portal.pages.common.stale_forms import EditForm
-from scheduling.jobs.fields import DEFAULT_RETRIES, FIELDS, PRESETS, JobField, ValueKind
+from scheduling.jobs.fields import DEFAULT_RETRIES, FIELDS, PRESETS, JobField, RoleFields, ValueKind
 from scheduling.jobs.spec import JobRequest
 
 _PRESET_OF = {job_class: preset for preset, job_class in PRESETS.items()}
@@ -21,7 +21,14 @@ _NOT_TYPED = ("job_class", "resumable", "replaces")
 _PLACED = {"preset", "project", "clusters", "replicas", "gpus_per_replica", "min_runtime_s", "name", "command"}
 _ARRAY = ("sweep", "copies", "max_running")
 _CONDITIONS = ("after", "after_failure", "after_any", "not_before")
-_PLACED |= {*_ARRAY, *_CONDITIONS}
+_CODE = ("folder", "repository", "commit", "subfolder", "resumes")
+_SECTIONS = {
+    "Code and checkpoints": _CODE,
+    "An array, for a sweep": _ARRAY,
+    "After other jobs, or later": _CONDITIONS,
+    "Several roles": ("roles", "ends_with"),
+}
+_PLACED |= {"folder_mark", *(name for names in _SECTIONS.values() for name in names)}
 """The template places these. It folds all others under “More options”."""
 
 
@@ -33,6 +40,14 @@ def _pairs_as_typed(mapping: Mapping[str, str]) -> str:
     return "\n".join(map("=".join, mapping.items()))
 
 
+def _parse_roles(lines: list[str]) -> list[RoleFields]:
+    return [RoleFields(**role_input.parse_role(line)) for line in lines]
+
+
+def _roles_as_typed(roles: Sequence[Mapping[str, Any]]) -> str:
+    return "\n".join(map(role_input.typed_role, roles))
+
+
 _PARSED: dict[ValueKind, tuple[Callable[[str], Any], Callable[[Any], str], str]] = {
     # The parser, its inverse, and a hint for the help text.
     ValueKind.DURATION: (parse_duration, typed_duration, "Such as 90m or 4h."),
@@ -42,9 +57,14 @@ _PARSED: dict[ValueKind, tuple[Callable[[str], Any], Callable[[Any], str], str]]
     ValueKind.LINES: (_lines(list), "\n".join, "One to a line."),
     ValueKind.PAIRS: (_lines(job_input.parse_pairs), _pairs_as_typed, "NAME=value, one to a line."),
     ValueKind.COMMAND: (job_input.parse_command, shlex.join, "Quoted as in a shell, but run without one."),
+    ValueKind.ROLES: (
+        _lines(_parse_roles),
+        _roles_as_typed,
+        "One to a line, as in server: replicas=2 gpus=1 cpus=4 -- python serve.py",
+    ),
     ValueKind.SWEEP: (_lines(job_input.parse_sweep), str, "Such as LR=0.1,0.01, one to a line."),
 }
-_MULTILINE = (ValueKind.LINES, ValueKind.PAIRS, ValueKind.COMMAND, ValueKind.SWEEP)
+_MULTILINE = (ValueKind.LINES, ValueKind.PAIRS, ValueKind.COMMAND, ValueKind.SWEEP, ValueKind.ROLES)
 _SHORT = (ValueKind.NUMBER, ValueKind.DURATION, ValueKind.CPUS, ValueKind.MEMORY)
 
 
@@ -54,7 +74,7 @@ def _form_field(declared: JobField, default: object) -> forms.Field:
         case ValueKind.TEXT:
             return forms.CharField(max_length=declared.max_length, **options)
         case ValueKind.CHOICE:
-            return forms.ChoiceField(choices=[(each, each) for each in declared.choices], initial=default, **options)
+            return forms.ChoiceField(choices=[("", "None"), *((each, each) for each in declared.choices)], **options)
         case ValueKind.NUMBER | ValueKind.JOB_ID:
             return forms.IntegerField(**options)
         case ValueKind.TIME:
@@ -88,6 +108,7 @@ class JobForm(Form):
                 self.fields[name] = _form_field(declared, _DEFAULTS[name])
         for name in ("replicas", "gpus_per_replica"):
             self.fields[name].required, self.fields[name].initial = True, _DEFAULTS[name]
+        self.fields["folder_mark"].widget = forms.HiddenInput()
         self.order_fields(["preset", *("runs_once" if name == "resumable" else name for name in FIELDS)])
 
     def job_request(self) -> JobRequest:
@@ -115,12 +136,10 @@ class JobForm(Form):
         return any(field.errors or (field.value() or None) != (field.field.initial or None) for field in self.folded)
 
     @property
-    def is_array(self) -> bool:
-        return any(self[name].value() for name in _ARRAY)
-
-    @property
-    def has_conditions(self) -> bool:
-        return any(self[name].value() for name in _CONDITIONS)
+    def sections(self) -> list[tuple[str, list[forms.BoundField], bool]]:
+        """Each with its title, and whether it has anything to show."""
+        listed = [(title, [self[name] for name in names]) for title, names in _SECTIONS.items()]
+        return [(title, inputs, any(each.errors or each.value() for each in inputs)) for title, inputs in listed]
 
 
 class ProtectionForm(Form):

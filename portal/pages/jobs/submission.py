@@ -124,7 +124,8 @@ def _form(request: HttpRequest, access: Access, original: Job | None) -> JobForm
     if original:
         copied = (JobRequest.replacing if request.GET.get("replace") else JobRequest.like)(original, access)
         advised = {name: request.GET[name] for name in _ADVISED if name in request.GET}
-        form = JobForm.of(request, initial=as_typed(asdict(copied)) | advised)
+        resumed = {"resumes": original.pk} if "resume" in request.GET else {}
+        form = JobForm.of(request, initial=as_typed(asdict(copied)) | advised | resumed)
         form.replaces = copied.replaces
         form.keep_unless_edited(copied.environment)
     else:

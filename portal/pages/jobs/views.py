@@ -12,6 +12,7 @@ from django.template.response import TemplateResponse
 
 from budgets.access import Access
 from governance.manual_refunds import may_refund
+from launchers.protocol import Ability
 from portal.pages.common.forms import render_form, typed_duration
 from portal.pages.common.navigation import Link, address
 from portal.pages.common.page import action, form_page, page
@@ -20,7 +21,7 @@ from portal.pages.jobs.pipeline import pipeline_around
 from portal.pages.jobs.submission import address_to_replace
 from portal.pages.jobs.timeline_bar import timeline_bar
 from scheduling.clusters.contracts import Contracts
-from scheduling.jobs import actions, edits, environments, lifecycle, permissions, renew_and_upgrade
+from scheduling.jobs import actions, connections, edits, environments, lifecycle, permissions, renew_and_upgrade
 from scheduling.jobs.advice import Advice, AdviceStep
 from scheduling.jobs.fields import FIELDS, PRIVATE, STORED, JobFields, names_with
 from scheduling.jobs.timeline import JobHistory
@@ -29,6 +30,7 @@ from scheduling.models import Cluster, Job
 SHOWN_EVENTS, MOST_EVENTS = 12, 500
 _PLACED = {"name", "job_class", "replicas", "gpus_per_replica", "min_runtime_s", "priority", "resumable"}
 _PLACED |= {"image", "command", "environment", "secrets", "mounts", "time_limit_s", "tags"}
+_PLACED |= {"folder", "folder_mark", "repository", "commit", "subfolder", "roles", "ends_with"}
 """The job's template places these fields. It lists all others under “Terms”."""
 
 
@@ -67,6 +69,7 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "job": job,
         "history": history,
         "live": live,
+        "way_in": live and connections.way_in(live, access.user),
         "latest": history.attempts[-1] if history.attempts else None,
         "questions": [(why, [(each, link_to_follow(each)) for each in why.advice]) for why in history.why],
         "earlier": events[-MOST_EVENTS:-SHOWN_EVENTS],
@@ -86,9 +89,15 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "will_requeue": live and is_leaving and lifecycle.would_requeue(live),
         "may_replace": may_replace,
         "may_repeat": is_member and not job.key,
+        "may_resume": is_member and not is_live and job.owner == access.user and _has_folder(job, history),
         "refresh_s": 2 if is_live else None,
     }
     return TemplateResponse(request, "jobs/job.html", context)
+
+
+def _has_folder(job: Job, history: JobHistory) -> bool:
+    has_run = any(attempt.started_at for attempt in history.attempts)
+    return has_run and not job.key and Ability.RESUME in job.cluster.abilities
 
 
 def _other_fields(job: Job, sees_details: bool) -> list[tuple[str, object]]:

@@ -30,8 +30,8 @@ def secret_list(request: HttpRequest, access: Access) -> HttpResponse:
     form.offer("project", [("", "My own jobs"), *((path, f"All jobs of {path}") for path in managed)])
     if form.is_valid():
         with form.showing_refusals():
-            given = form.cleaned_data | {"project": managed.get(form.cleaned_data["project"])}
-            secret = secrets.set_secret(actor=access.user, **given)
+            name, value, path = (form.cleaned_data[each] for each in ("name", "value", "project"))
+            secret = secrets.set_secret(actor=access.user, name=name, value=value, project=managed.get(path))
             messages.success(request, f"{secret.name} is set. Jobs that name it get this value from their next start.")
             return redirect("secrets")
     found = secrets.visible_to(access).order_by("name", "project__path")

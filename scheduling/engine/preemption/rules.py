@@ -168,7 +168,7 @@ class PreemptionPolicy:
     def _lowest_score_in_need(self) -> float:
         """Among the projects that hold less than their entitlement, and have jobs waiting or being preempted."""
         state = self.state
-        leaving = (project for project in state.running.charged if project.leaving_gpus)
+        leaving = (each for each in state.accounts.by_id.values() if each.leaving_gpus and not each.children)
         wanting = (*state.pending.charged_queue.projects, *leaving) if state.policy.reclaims else ()
         return min((each.score for each in wanting if each.lacking_gpus >= 1 and not each.yields), default=math.inf)
 

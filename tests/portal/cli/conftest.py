@@ -17,6 +17,7 @@ def tranche(lab, monkeypatch, tmp_path):
         answer = Client().generic(method, url, content or b"", "application/json", headers=headers)
         return answer.status_code, answer.getvalue()
 
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Connection, "_send", send)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.setenv("TRANCHE_URL", URL)

@@ -46,7 +46,7 @@ def test_a_batch_is_queued_whole_or_not_at_all_with_queries_that_do_not_grow(lab
     with pytest.raises(Refusal, match=r"jobs\.21: This job can never fit"):
         submission.submit_batch(actor=lab.leader, requests=[*requests, JobRequest("language/evals", replicas=99)])
     assert states() == []
-    with django_assert_max_num_queries(19):
+    with django_assert_max_num_queries(20):
         quotes = submission.submit_batch(actor=lab.leader, requests=requests)
     assert [each.remaining_gpu_seconds // HOUR for each in quotes[:3]] == [7, 5, 3]
     assert Job.objects.queued_on(lab.cluster).count() == 21

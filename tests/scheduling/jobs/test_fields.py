@@ -35,7 +35,7 @@ from tranche import Client, records
 BOOKKEEPING = {"id", "key", "owner", "project", "cluster", "protection_grant", "array", "array_index", "state"}
 BOOKKEEPING |= {"submitted_at", "queued_at", "ended_at", "end_reason"}
 BOOKKEEPING |= {"environment_names", "encrypted_environment", "no_preemption", "waits_for", "avoided_nodes"}
-BOOKKEEPING |= {"not_before", "max_running", "check_at", "time_used_s"}
+BOOKKEEPING |= {"not_before", "max_running", "check_at", "time_used_s", "folder_of", "role_sizes", "role_gpus"}
 SAMPLES = {
     ValueKind.TEXT: "a text",
     ValueKind.NUMBER: 2,
@@ -54,20 +54,22 @@ def names_of(record):
 
 
 def flags_of(command):
-    own = {"file", "dry-run", "url", "token", "json", "jobs", "array"}
+    own = {"file", "dry-run", "url", "token", "json", "jobs", "array", "code"}
     return {each.opts[0].removeprefix("--") for each in get_command(application()).commands[command].params} - own
 
 
 @pytest.fixture
 def given():
-    """A value other than its default for each stored field."""
+    """A value other than its default for each stored field that a plain batch job can have."""
 
     def sample(name, declared):
         if declared.kind is ValueKind.SWITCH:
             return not getattr(JobRequest(), name)
         return declared.choices[0] if declared.choices else SAMPLES[declared.kind]
 
-    return {name: sample(name, FIELDS[name]) for name in names_with(STORED)} | {"retries": DEFAULT_RETRIES}
+    own = {"retries": DEFAULT_RETRIES, "folder": "/a", "repository": "https://a.example/b", "commit": "0" * 40}
+    others = set(names_with(STORED)) - {"app", "roles", "ends_with"}
+    return {name: sample(name, FIELDS[name]) for name in others} | own
 
 
 @pytest.fixture
@@ -117,7 +119,7 @@ def test_the_launchers_protocol_has_the_fields_that_are_declared_for_it():
 
 def test_the_engine_gets_each_field_that_is_declared_for_it(lab, job, given):
     [record] = snapshot.load(lab.cluster).snapshot.queued
-    assert names_of(engine.Job) & set(FIELDS) == {"project", *names_with(ENGINE)}
+    assert names_of(engine.Job) & set(FIELDS) == {"project", "roles", *names_with(ENGINE)}
     given["tolerations"] = frozenset(given["tolerations"])
     assert [name for name in names_with(ENGINE) if getattr(record, name) != given[name]] == []
 

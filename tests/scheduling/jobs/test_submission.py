@@ -33,7 +33,7 @@ def test_a_job_that_names_no_minimum_runtime_is_not_free(lab):
         ({"gpus": 9}, "can never fit"),
         ({"gpus": 8, "replicas": 3}, "can never fit"),
         ({"labels": {"fabric": "quantum"}}, "can never fit.*fabric"),
-        ({"gpus": 0}, "between 1 and"),
+        ({"gpus": -1}, "between 0 and"),
         ({"replicas": 10**9}, "between 1 and"),
         ({"min_runtime_s": 9 * HOUR}, "at most 8 h"),
         ({"min_runtime_s": -1}, "minimum runtime"),

@@ -1,0 +1,67 @@
+import pytest
+
+from budgets.access import Access
+from budgets.errors import Refusal
+from scheduling.jobs import connections, environments, links, submission
+from scheduling.jobs.spec import JobRequest
+from scheduling.jobs.timeline import JobHistory
+from scheduling.models import Cluster
+
+COMMIT = "ab" * 20
+
+
+def test_code_that_could_not_be_had_or_would_show_a_password_is_refused(lab):
+    for details, cause in [
+        ({"folder": "runs"}, "whole path"),
+        ({"repository": "git@host:a/b.git"}, "which commit"),
+        ({"repository": "https://host/a", "commit": "main"}, "whole hash"),
+        ({"repository": "https://token@host/a", "commit": COMMIT}, "GIT_TOKEN"),
+        ({"repository": "--upload-pack=touch:x", "commit": COMMIT}, "as `git clone` takes it"),
+        ({"repository": "ext::sh", "commit": COMMIT}, "as `git clone` takes it"),
+        ({"repository": "/srv/a.git", "commit": COMMIT, "subfolder": "../b"}, "inside the repository"),
+    ]:
+        with pytest.raises(Refusal, match=cause):
+            lab.submit(**details)
+
+
+def test_a_checkout_is_refused_only_by_a_launcher_that_knows_of_code_and_cannot_get_this(lab):
+    unpushed = {"folder": "/home/a", "folder_mark": "/home/a/.git/tranche-1", "commit": COMMIT}
+    Cluster.objects.update(abilities=["git"])
+    with pytest.raises(Refusal, match="Push its commit"):
+        lab.submit(**unpushed)
+    Cluster.objects.update(abilities=[])
+    assert lab.submit(**unpushed).commit == COMMIT
+    with pytest.raises(Refusal, match="cannot fetch"):
+        lab.submit(repository="/srv/a.git", commit=COMMIT)
+
+
+def test_a_checkpoint_folder_passes_to_one_job_of_its_owner_at_a_time(lab):
+    first = lab.use(lab.pretraining, 1, 1)
+    second = lab.submit(resumes=first.pk)
+    for details, cause in [
+        ({}, f"Job {second.pk} has not ended"),
+        ({"actor": lab.researcher}, "Only its owner"),
+        ({"copies": 2}, "cannot share one checkpoint folder"),
+    ]:
+        with pytest.raises(Refusal, match=cause):
+            lab.submit(resumes=first.pk, **details)
+    third = submission.submit(actor=lab.leader, request=JobRequest.replacing(second, Access(lab.leader))).job
+    assert [job.folder_number for job in (first, second, third, lab.submit())] == [first.pk] * 3 + [third.pk + 1]
+
+
+def test_only_its_owner_gets_the_way_into_a_session_and_each_attempt_has_a_token_of_its_own(lab):
+    jobs = [lab.submit(actor=lab.researcher, job_class="session", app="jupyter") for _ in range(2)]
+    token, other = (environments.for_launcher(start)["JUPYTER_TOKEN"] for start in lab.cycle())
+    attempt = lab.report(jobs[0], "started", connect="ssh -N", log=f"?token={token}\n")
+    assert token != other
+    assert connections.way_in(attempt, lab.researcher).url.endswith(f"/lab?token={token}")
+    assert (connections.way_in(attempt, lab.admin), attempt.log) == (connections.WayIn(), "?token=[hidden]\n")
+
+
+def test_a_job_shows_the_last_web_address_that_it_has_reported(lab):
+    job = lab.run()
+    lab.report(job, "logged", link="https://tracker/runs/1")
+    lab.report(job, "logged", link="javascript:alert(1)")
+    with pytest.raises(Refusal, match="begins with http"):
+        links.report_link(actor=lab.leader, job=job, url="javascript:alert(1)")
+    assert JobHistory(job, with_messages=True).link == "https://tracker/runs/1"
