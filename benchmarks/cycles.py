@@ -113,6 +113,12 @@ def measure_all(nodes: int = 500, queued: int = 10_000) -> None:
             {"project": PROJECTS[0], "tolerations": [f"t{number}"]} for number in range(queued)
         ],
     }
+    queues["as many that are held"] = [{"held": True}] * queued
+    # Each batch is a chain, whose first job waits for one that is running.
+    first = str(lab.cluster.attempts.all()[0].job_id)
+    queues["as many in pipelines"] = [
+        {"name": f"s{number}", "after": [f"s{number - 1}" if number % 1000 else first]} for number in range(queued)
+    ]
     for title, jobs in queues.items():
         with transaction.atomic():
             lab.submit(jobs)

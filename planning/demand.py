@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
@@ -16,14 +16,28 @@ from scheduling import engine
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
 from scheduling.cycle.job_records import job_record
-from scheduling.models import Attempt, Cluster, Job, OutsideUse
+from scheduling.models import Attempt, Cluster, Dependency, Job, OutsideUse
 from scheduling.simulation.run import Outcome, Schedule, SimulatedAttempt
+from scheduling.simulation.workload import ArrayTurn
 
 MAX_JOBS = 200_000
 MISTAKE_S = MINUTE_S
 """A job that was withdrawn sooner than this, before any start, was a mistake rather than demand."""
 _RECORDED = engine.Reason("recorded", "It really started then.")
 _CUT_SHORT = (Attempt.Outcome.PREEMPTED, Attempt.Outcome.EMERGENCY, Attempt.Outcome.LOST, *Attempt.NOT_STARTED)
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedConditions:
+    """What ties one of Tranche's own jobs to others."""
+
+    numbers: tuple[int, ...]
+    """Those by which others depend on it: its own, and its array's."""
+    earliest_s: int
+    """When it would have joined the queue, had no other job held it back."""
+    after: Mapping[int, bool | None]
+    """By number, whether that must complete. A replay has no failures, so it waits for any other kind to end."""
+    turn: ArrayTurn | None
 
 
 @dataclass(slots=True)
@@ -41,6 +55,7 @@ class RecordedJob:
     known_until_s: int
     has_grant: bool = False
     is_outside: bool = False
+    conditions: RecordedConditions | None = None
 
     def work_before(self, moment_s: int) -> int:
         """A job makes no progress once it has notice."""
@@ -125,16 +140,24 @@ def _own(jobs: QuerySet[Job], contracts: Contracts) -> Iterator[RecordedJob]:
     attempts: dict[int, list[Attempt]] = defaultdict(list)
     for attempt in Attempt.objects.filter(job__in=jobs).defer("log", "message", "connect").iterator():
         attempts[attempt.job_id].append(attempt)
-    for job in jobs.defer("image", "command", "encrypted_environment", "mounts").order_by("pk").iterator():
+    after = defaultdict[int, dict[int, bool | None]](dict)
+    for job_id, on, kind in Dependency.objects.filter(job__in=jobs).values_list("job", "on", "kind").iterator():
+        after[job_id][on] = kind == Dependency.Kind.SUCCESS or None
+    for job in jobs.defer("image", "command", "encrypted_environment", "mounts", "roles").order_by("pk").iterator():
         own = attempts[job.pk]
         if not (own or job.queued_at):
-            # It was held, and has never asked for GPUs.
+            # It was held or blocked, and has never asked for GPUs.
             continue
         terms = job_record(job, contracts.of(job.project_id), own[0] if own else None)
         was_cut_short = job.queued_at is not None or own[-1].outcome in _CUT_SHORT
         yield RecordedJob(
             job=replace(
-                terms, submitted_at=terms.queued_at, cut_off_at_limit=False, waits_for="", avoided_nodes=frozenset()
+                terms,
+                submitted_at=terms.queued_at,
+                cut_off_at_limit=False,
+                waits_for="",
+                time_left_s=job.time_limit_s,
+                avoided_nodes=frozenset(),
             ),
             asked_s=job.min_runtime_s,
             stays=[_stay(each, clock.epoch_s(each.started_at), now_s) for each in own if each.started_at],
@@ -142,6 +165,12 @@ def _own(jobs: QuerySet[Job], contracts: Contracts) -> Iterator[RecordedJob]:
             withdrawn_s=clock.epoch_s(job.ended_at) if job.ended_at and job.queued_at else None,
             known_until_s=clock.epoch_s(job.ended_at) if job.ended_at else now_s,
             has_grant=job.protection_grant_id is not None,
+            conditions=RecordedConditions(
+                numbers=tuple({job.pk, job.array or job.pk}),
+                earliest_s=clock.epoch_s(max(job.submitted_at, job.not_before or job.submitted_at)),
+                after=after.get(job.pk, {}),
+                turn=ArrayTurn(job.array, job.max_running) if job.array and job.max_running else None,
+            ),
         )
 
 

@@ -1,9 +1,10 @@
 """Putting recorded demand, terms and hardware together into a workload for the simulator."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
+from itertools import islice
 
 from budgets.tree import Tree
 from budgets.units import DAY_S, MINUTE_S
@@ -17,7 +18,7 @@ from scheduling import engine
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle.job_records import long_bounds
 from scheduling.engine import JobClass
-from scheduling.models import Contract
+from scheduling.models import Contract, gpus_by_node
 from scheduling.simulation.account_outcomes import service_of
 from scheduling.simulation.parallel import Services
 from scheduling.simulation.run import SimulatedAttempt
@@ -36,6 +37,7 @@ class _Arrival:
     work_s: int
     """What is left at the start of the replay."""
     patience_s: int
+    is_copy: bool = False
 
 
 class WorkloadBuilder:
@@ -56,15 +58,34 @@ class WorkloadBuilder:
         """Each repeat has its own imputed values and jitter, which are the same under all terms."""
         nodes, drains = hardware
         work, running = list[SimulatedJob](), []
-        for arrival in self._scaled(self._arrivals_in(repeat), what_if, random.Random(f"demand {repeat}")):
+        arrivals = list(self._scaled(self._arrivals_in(repeat), what_if, random.Random(f"demand {repeat}")))
+        for arrival in arrivals:
             work.append(self._work(len(work), arrival, terms.contracts))
             if arrival.submitted_s < self.start_s and (stay := _stay_at(arrival.record, self.start_s)):
                 running.append((work[-1].job, stay))
+        self._add_conditions(work, arrivals)
         if what_if.large_run:
             work.append(self._large_run(len(work), what_if.large_run, terms.contracts or self._today))
         attempts = self._initial_attempts(running, nodes)
         snapshot = engine.Snapshot(self.start_s, nodes, terms.accounts, (), attempts, terms.windows)
         return Workload(snapshot, self.end_s, work, drains, past_use=terms.past_use)
+
+    def _add_conditions(self, work: list[SimulatedJob], arrivals: Sequence[_Arrival]) -> None:
+        """A job that had not joined the queue at the start waits for those of its dependencies that are replayed."""
+        own = {n: found for n, each in enumerate(arrivals) if (found := each.record.conditions) and not each.is_copy}
+        by_number = defaultdict(list)
+        for index, conditions in own.items():
+            for number in conditions.numbers:
+                by_number[number].append(index)
+        for index, conditions in own.items():
+            after = {earlier: kind for on, kind in conditions.after.items() for earlier in by_number.get(on, ())}
+            job, is_in_line = work[index].job, arrivals[index].submitted_s < self.start_s
+            if (after or conditions.turn) and not is_in_line:
+                earliest_s = (
+                    max(conditions.earliest_s, self.start_s) if after or not conditions.after else job.queued_at
+                )
+                job = replace(job, submitted_at=earliest_s, queued_at=earliest_s)
+                work[index] = replace(work[index], job=job, after=after, turn=conditions.turn)
 
     def _arrivals_in(self, repeat: int) -> list[_Arrival]:
         if repeat not in self._arrivals:
@@ -89,13 +110,15 @@ class WorkloadBuilder:
                 yield arrival
             for _ in range(count - 1 if arrival.submitted_s >= self.start_s else 0):
                 after_s = arrival.submitted_s - self.start_s + rng.randrange(-DAY_S // 2, DAY_S // 2)
-                yield replace(arrival, submitted_s=self.start_s + after_s % (self.end_s - self.start_s))
+                yield replace(arrival, submitted_s=self.start_s + after_s % (self.end_s - self.start_s), is_copy=True)
 
     def _work(self, number: int, arrival: _Arrival, contracts: Contracts | None) -> SimulatedJob:
         record, work_s = arrival.record, arrival.work_s
         left = (min(stay.end_s, self.start_s) for stay in record.stays if stay.start_s < self.start_s)
         queued_s = max([arrival.submitted_s, *left])
         job = replace(record.job, id=number, submitted_at=arrival.submitted_s, queued_at=queued_s)
+        if job.time_left_s:
+            job = replace(job, time_left_s=max(1, job.time_left_s - record.work_before(self.start_s)))
         if contracts:
             job = self._under(contracts, job, record)
             limit_s = contracts.of(job.project).debug_limit_s
@@ -146,12 +169,17 @@ class WorkloadBuilder:
         idle, attempts = Counter({node.name: node.gpus for node in nodes}), []
         for job, stay in sorted(running, key=lambda each: (not each[1].nodes, -each[0].gpus_per_replica)):
             names = stay.nodes
-            if not names or any(idle[name] < count * job.gpus_per_replica for name, count in Counter(names).items()):
-                names = tuple(name for name in idle for _ in range(idle[name] // job.gpus_per_replica))[: job.replicas]
+            if not (names and _gpus_on(names, job) <= idle):
+                room = () if job.roles else (name for name in idle for _ in range(idle[name] // job.gpus_per_replica))
+                names = tuple(islice(room, job.replicas))
             if len(names) == job.replicas:
-                idle.subtract(names * job.gpus_per_replica)
+                idle.subtract(_gpus_on(names, job))
                 attempts.append(engine.Attempt(job, names, self.start_s, stay.start_s + job.min_runtime_s))
         return attempts
+
+
+def _gpus_on(nodes: Sequence[str], job: engine.Job) -> Counter[str]:
+    return gpus_by_node(nodes, job.gpus_per_replica, [astuple(role) for role in job.roles])
 
 
 def _stay_at(record: RecordedJob, moment_s: int) -> SimulatedAttempt | None:

@@ -15,7 +15,8 @@ from benchmarks.tactics.moves import MOVES, Tactic
 MOST_GAIN = 0.02
 MOST_UNPAID_HARM = 0.01
 FINALISTS = 6
-LABS = 4
+LABS = 12
+"""A tactic's gain differs by about 1.3 points from lab to lab, so the mean of so many is good to about 0.4."""
 
 
 class Verdict(NamedTuple):

@@ -12,6 +12,7 @@ from launchers.inventory import Health, NodeReport
 from launchers.protocol import Ability, Decision, Event, EventKind, Work
 
 DEFAULT_WORK_S = 600
+WORK_WITHOUT_GPUS_S = 30
 DEFAULT_VACATE_S = 10
 _UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -134,5 +135,6 @@ def _script(job: Work) -> tuple[int, int]:
     command = " ".join(next((role for role in roles if role.name == job.ends_with), roles[0]).command)
     sleep = re.search(r"\bsleep (\d{1,9}(?:\.\d+)?)([smhd]?)\b", command)
     code = re.search(r"\bexit (\d{1,3})\b", command)
-    work_s = round(float(sleep[1]) * _UNITS_S[sleep[2]]) if sleep else job.min_runtime_s or DEFAULT_WORK_S
+    usual_s = job.min_runtime_s or (DEFAULT_WORK_S if job.gpus_per_replica else WORK_WITHOUT_GPUS_S)
+    work_s = round(float(sleep[1]) * _UNITS_S[sleep[2]]) if sleep else usual_s
     return work_s, int(code[1]) if code else 0

@@ -39,6 +39,8 @@ def replay(
         scenario = read_scenario(scenario_dir)
     except ScenarioError as error:
         fail(error)
+    if any(job.after or job.time_limit_s or job.other_roles for job in scenario.jobs):
+        fail("Its jobs have dependencies, time limits or roles, which only `tranche simulate` replays.")
     later = (job for job in scenario.jobs if job.submit_s >= from_hour * HOUR_S)
     stretch = sorted(later, key=lambda job: job.submit_s)[:jobs]
     if not stretch:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from scheduling.engine import AccountId, JobClass
-from scheduling.simulation.run import Schedule, SimulatedAttempt
+from scheduling.simulation.run import Outcome, Schedule, SimulatedAttempt
 from scheduling.simulation.workload import SimulatedJob, Workload
 
 WATCHED = -1
@@ -40,10 +40,11 @@ def service_of(workload: Workload, schedule: Schedule) -> dict[AccountId, Servic
     waits: dict[AccountId, list[int]] = defaultdict(list)
     for work in workload.work:
         job, own = work.job, stays[work.name]
+        joined_s = schedule.joined.get(work.name, end_s) if work.has_conditions else job.submitted_at
         is_free = job.job_class is JobClass.FREE
         held = job.gpus * sum(max(0, min(stay.end_s, end_s) - max(stay.start_s, start_s)) for stay in own)
-        notices = sum(stay.notice_s is not None and start_s <= stay.notice_s < end_s for stay in own)
-        is_counted = job.job_class in (JobClass.BATCH, JobClass.SESSION) and start_s <= job.submitted_at < end_s
+        notices = sum(stay.outcome is Outcome.PREEMPTED and start_s <= (stay.notice_s or 0) < end_s for stay in own)
+        is_counted = job.job_class in (JobClass.BATCH, JobClass.SESSION) and start_s <= joined_s < end_s
         began_s = own[0].start_s if own else schedule.withdrawn.get(work.name, end_s)
         for account in _accounts_of(work, parents):
             figures = sums[account]
@@ -51,7 +52,7 @@ def service_of(workload: Workload, schedule: Schedule) -> dict[AccountId, Servic
             figures["preemptions"] += 0 if is_free else notices
             if is_counted:
                 figures["unstarted"] += not own or began_s >= end_s
-                waits[account].append(max(0, min(began_s, end_s) - job.submitted_at))
+                waits[account].append(max(0, min(began_s, end_s) - joined_s))
     return {account: Service(**figures, **_waits(sorted(waits[account]))) for account, figures in sums.items()}
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from scheduling.engine.policy import DAY, HOUR
 from scheduling.simulation.run import Outcome, Schedule, SimulatedAttempt
@@ -45,6 +45,9 @@ class Figures:
 
 
 def figures_of(scenario: Scenario, schedule: Schedule) -> Figures:
+    joined = (job for job in scenario.jobs if not job.after or job.name in schedule.joined)
+    jobs = [replace(job, submit_s=schedule.joined[job.name]) if job.after else job for job in joined]
+    scenario = replace(scenario, jobs=jobs)
     stays: dict[str, list[SimulatedAttempt]] = {job.name: [] for job in scenario.jobs}
     for stay in schedule.attempts:
         stays[stay.job].append(stay)
@@ -88,7 +91,7 @@ def figures_of(scenario: Scenario, schedule: Schedule) -> Figures:
 
 
 def _noticed_since(stay: SimulatedAttempt, moment: int) -> bool:
-    return stay.notice_s is not None and stay.notice_s >= moment
+    return stay.outcome is Outcome.PREEMPTED and (stay.notice_s or 0) >= moment
 
 
 def _overlap(*spans: Span) -> int:
@@ -141,10 +144,11 @@ def _healthy_gpu_seconds(scenario: Scenario, schedule: Schedule) -> int:
         spans = drained[drain.node]
         spans.append((max([drain.from_s, *(end for _, end in spans)]), drain.until_s))
         total -= scenario.nodes[drain.node] * _overlap(measured, spans[-1])
-    gpus_per_replica = {job.name: job.gpus_per_replica for job in scenario.jobs}
-    for stay in schedule.attempts:
-        for span in (span for node in stay.nodes for span in drained.get(node, ())):
-            total += gpus_per_replica[stay.job] * _overlap(measured, span, (stay.start_s, stay.end_s))
+    jobs = {job.name: job for job in scenario.jobs}
+    for stay in (stay for stay in schedule.attempts if not drained.keys().isdisjoint(stay.nodes)):
+        sizes = [gpus for replicas, gpus in jobs[stay.job].sizes for _ in range(replicas)]
+        for node, gpus in zip(stay.nodes, sizes, strict=True):
+            total += gpus * sum(_overlap(measured, span, (stay.start_s, stay.end_s)) for span in drained.get(node, ()))
     return total
 
 

@@ -2,7 +2,7 @@
 
 import csv
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
 from heapq import heapify, heappop, heappush
@@ -10,6 +10,7 @@ from typing import TextIO
 
 from scheduling.engine import Engine, Job, Notice, Policy, Reason, ReservationCharge, SpentPolicy, Start
 from scheduling.engine.policy import HOUR
+from scheduling.simulation.conditions import SimulatedConditions
 from scheduling.simulation.scenario import Scenario
 from scheduling.simulation.schedulers import Scheduler, policy_for
 from scheduling.simulation.workload import Workload, workload_of
@@ -21,6 +22,7 @@ _RUNNING_ALREADY = Reason("running", "It was running when the replay began.")
 class Outcome(StrEnum):
     COMPLETED = "completed"
     PREEMPTED = "preempted"
+    STOPPED = "stopped"
     RUNNING = "running"
 
 
@@ -46,6 +48,8 @@ class Schedule:
     """When each job that ran out of patience left the queue."""
     set_aside: dict[str, Reason] = field(default_factory=dict)
     """The jobs that could never have started."""
+    joined: dict[str, int] = field(default_factory=dict)
+    """When each job with conditions joined the queue. One that never did was never demand."""
     charges: list[ReservationCharge] = field(default_factory=list)
 
     def write_csv(self, file: TextIO) -> None:
@@ -95,6 +99,7 @@ class Replay:
             self._engine.record_use(project, gpu_seconds, at, at + 1)
         self._schedule = Schedule()
         self._work_left_s = [work.work_s for work in self._work]
+        self._conditions = SimulatedConditions(self._work)
         self._has_run: set[int] = set()
         self._waiting: dict[int, Job] = {}
         self.running: dict[int, tuple[Job, SimulatedAttempt, int]] = {}
@@ -127,6 +132,8 @@ class Replay:
                         self.start(decision, now)
                     elif isinstance(decision, Notice):
                         self.interrupt(decision.job, now, decision.leave_by, decision.reason)
+                        if decision.final:
+                            self.running[decision.job][1].outcome = Outcome.STOPPED
                 self._schedule.charges += self._engine.take_charges()
                 decide_at = self._engine.next_decision_at(now)
             if now >= reported_s + HOUR:
@@ -135,21 +142,26 @@ class Replay:
         for _, stay, _ in self.running.values():
             if stay.end_s > horizon_s:
                 stay.end_s = horizon_s
-                stay.outcome = Outcome.RUNNING if stay.notice_s is None else Outcome.PREEMPTED
+                stay.outcome = Outcome.RUNNING if stay.notice_s is None else stay.outcome
         on_progress(horizon_s)
         return self._schedule
 
     def _handle(self, now: int, event: _Event, index: int) -> bool:
         """Returns whether the event still applied."""
         if event is _Event.SUBMIT:
-            self.queue(self._work[index].job, now)
+            self._join(self._conditions.arrive(index), now)
         elif event is _Event.END:
             if index not in self.running or self.running[index][1].end_s != now:
                 return False
             job, stay, _ = self.running.pop(index)
             self._engine.end(index, now)
+            left_s = job.time_left_s and job.time_left_s - (now - stay.start_s)
+            if stay.outcome is Outcome.PREEMPTED and left_s is not None and left_s <= job.notice_s:
+                stay.outcome = Outcome.STOPPED
             if stay.outcome is Outcome.PREEMPTED and job.resumable:
-                self.queue(replace(job, queued_at=now, preemptions=job.preemptions + 1), now)
+                self.queue(replace(job, queued_at=now, preemptions=job.preemptions + 1, time_left_s=left_s), now)
+            else:
+                self._join(self._conditions.end(index, has_completed=stay.outcome is Outcome.COMPLETED), now)
         elif event is _Event.GIVE_UP:
             if index not in self._waiting or self._waiting[index].queued_at + self._work[index].patience_s > now:
                 return False
@@ -157,11 +169,18 @@ class Replay:
             del self._waiting[index]
             self._engine.withdraw(index)
             self._schedule.withdrawn[self._work[index].name] = now
+            self._join(self._conditions.end(index, has_completed=False), now)
         else:
             name = self._workload.drains[index].node
             self._drains[name] += 1 if event is _Event.DRAIN else -1
             self._engine.set_node(replace(self._nodes[name], draining=self._drains[name] > 0), now)
         return True
+
+    def _join(self, indices: Iterable[int], now: int) -> None:
+        for work in (self._work[index] for index in indices):
+            if work.has_conditions:
+                self._schedule.joined[work.name] = now
+            self.queue(replace(work.job, queued_at=now) if work.has_conditions else work.job, now)
 
     def _note_set_aside(self, *indices: int) -> None:
         reasons = self._engine.set_aside()

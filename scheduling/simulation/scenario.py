@@ -1,8 +1,9 @@
 """A workload to replay, and its folder of files. docs/reference/simulation.md gives the formats."""
 
 import json
-from collections.abc import Collection
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from scheduling.simulation.tables import Row, ScenarioError, read_file, read_table, table_path
@@ -14,6 +15,8 @@ _JOB_COLUMNS = (
     *("job", "project", "submit_s", "replicas", "gpus_per_replica"),
     *("work_s", "min_runtime_s", "priority", "kind"),
 )
+_DEPENDENCIES = {"after": True, "after_failure": False, "after_any": None}
+_OPTIONAL_JOB_COLUMNS = ("time_limit_s", "other_roles", *_DEPENDENCIES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +38,19 @@ class ScenarioJob:
     """Zero is the free class."""
     priority: int = 0
     kind: str = "batch"
+    time_limit_s: int | None = None
+    after: Mapping[str, bool | None] = field(default_factory=dict)
+    """The jobs that must end first, each with whether it must complete or fail. None: either will do."""
+    other_roles: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def sizes(self) -> tuple[tuple[int, int], ...]:
+        """The replicas and the GPUs for each, of every role."""
+        return (self.replicas, self.gpus_per_replica), *self.other_roles
 
     @property
     def gpus(self) -> int:
-        return self.replicas * self.gpus_per_replica
+        return sum(replicas * gpus for replicas, gpus in self.sizes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,7 +150,7 @@ def _read_drains(path: Path, nodes: Collection[str]) -> list[Drain]:
 
 def _read_jobs(path: Path, projects: Collection[str]) -> list[ScenarioJob]:
     jobs: dict[str, ScenarioJob] = {}
-    for row in read_table(path, _JOB_COLUMNS):
+    for row in read_table(path, _JOB_COLUMNS, _OPTIONAL_JOB_COLUMNS):
         job = ScenarioJob(
             name=_new_name(row, "job", jobs),
             project=row.text("project"),
@@ -149,10 +161,26 @@ def _read_jobs(path: Path, projects: Collection[str]) -> list[ScenarioJob]:
             min_runtime_s=row.whole("min_runtime_s"),
             priority=row.whole("priority", -(10**9)),
             kind=row.text("kind").lower(),
+            time_limit_s=row.whole("time_limit_s", 1) if row.cells.get("time_limit_s") else None,
+            after={name: kind for column, kind in _DEPENDENCIES.items() for name in row.cells.get(column, "").split()},
+            other_roles=_other_roles(row),
         )
+        if unknown := [name for name in job.after if name not in jobs]:
+            raise row.error(f"it comes after {unknown[0]}, which is not listed above it")
+        if job.time_limit_s and job.time_limit_s < job.min_runtime_s:
+            raise row.error("time_limit_s is shorter than min_runtime_s")
         if job.project not in projects:
             raise row.error(f"project {job.project} is not in budgets.csv")
         if job.kind not in ("batch", "debug"):
             raise row.error(f"kind is {job.kind!r}, and must be batch or debug")
         jobs[job.name] = job
     return list(jobs.values())
+
+
+def _other_roles(row: Row) -> tuple[tuple[int, int], ...]:
+    sizes = []
+    for word in row.cells.get("other_roles", "").split():
+        if not (size := re.fullmatch(r"([1-9][0-9]{0,3})[xX×]([1-9][0-9]{0,4})", word)):
+            raise row.error(f"other_roles has {word[:40]!r}, and needs replicas and GPUs for each, as in 2x4")
+        sizes.append((int(size[1]), int(size[2])))
+    return tuple(sizes)

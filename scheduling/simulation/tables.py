@@ -89,18 +89,21 @@ def table_path(folder: Path, name: str) -> Path:
     return gzipped if gzipped.exists() and not (folder / name).exists() else folder / name
 
 
-def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    """The rows under the header, which is the first line that names every column."""
+def read_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
+    """The rows under the header, which is the first line that names every column but the optional ones."""
     keys = set(map(column_key, columns))
     table = tables.find_table(read_file(path), lambda cells: len(keys.intersection(map(column_key, cells))))
     if table is None:
         raise ScenarioError(f"{path.name}, line 1: the header lacks {', '.join(columns)}")
     places, width = _places(path.name, table.header, columns), len(table.header.cells)
+    named = set(map(column_key, table.header.cells))
+    extras = _places(path.name, table.header, [column for column in optional if column_key(column) in named])
     last_key = column_key(columns[-1])
 
     @cache
     def mark_of(column: str) -> str:
-        cells = (row.cells[places[column]] for row in table.rows() if len(row.cells) > places[column])
+        place = (places | extras)[column]
+        cells = (row.cells[place] for row in table.rows() if len(row.cells) > place)
         return decimal_mark_of(cells, table.delimiter) or ("." if table.delimiter == "," else "")
 
     try:
@@ -114,6 +117,7 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
             if len(cells) <= max(places.values()) or any(cells[width:]):
                 raise row.error(f"has {len(cells)} values, and the header has {width}")
             row.cells = {column: cells[place] for column, place in places.items()}
+            row.cells |= {column: cells[place] for column, place in extras.items() if place < len(cells)}
             if column_key(row.cells[columns[-1]]) != last_key:
                 yield row
     except UnreadableFile as error:

@@ -1,11 +1,17 @@
 """What a replay is given: a cluster as it stands at the start, and the work that comes to it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from scheduling.engine import AccountId, Job, JobClass, Seconds, Snapshot, SpentPolicy
+from scheduling.engine import AccountId, Job, JobClass, Role, Seconds, Snapshot, SpentPolicy
 from scheduling.simulation.scenario import Drain, Scenario
 from scheduling.simulation.schedulers import Scheduler, empty_cluster
+
+
+class ArrayTurn(NamedTuple):
+    array: int
+    max_running: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +23,13 @@ class SimulatedJob:
     patience_s: Seconds
     """It is withdrawn once it has waited this long at a stretch."""
     is_watched: bool = False
+    after: Mapping[int, bool | None] = field(default_factory=dict)
+    """The jobs that must end first, each with whether it must complete or fail. None: either will do."""
+    turn: ArrayTurn | None = None
+
+    @property
+    def has_conditions(self) -> bool:
+        return bool(self.after or self.turn)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +46,7 @@ class Workload:
 
 def workload_of(scenario: Scenario, scheduler: Scheduler, when_spent: SpentPolicy) -> Workload:
     snapshot, accounts = empty_cluster(scenario, scheduler, when_spent)
-    work = []
+    work, indices = [], {job.name: index for index, job in enumerate(scenario.jobs)}
     for index, given in enumerate(scenario.jobs):
         charged_class = JobClass.DEBUG if given.kind == "debug" else JobClass.BATCH
         job = Job(
@@ -41,7 +54,7 @@ def workload_of(scenario: Scenario, scheduler: Scheduler, when_spent: SpentPolic
             project=accounts[given.project],
             owner=0,
             job_class=charged_class if given.min_runtime_s else JobClass.FREE,
-            replicas=given.replicas,
+            replicas=sum(replicas for replicas, _ in given.sizes),
             gpus_per_replica=given.gpus_per_replica,
             min_runtime_s=given.min_runtime_s,
             notice_s=scenario.vacate_s,
@@ -49,6 +62,9 @@ def workload_of(scenario: Scenario, scheduler: Scheduler, when_spent: SpentPolic
             queued_at=given.submit_s,
             priority=0 if scheduler is Scheduler.OLDEST_FIRST else given.priority,
             cut_off_at_limit=False,
+            time_left_s=given.time_limit_s,
+            roles=tuple(Role(*size) for size in given.sizes) if given.other_roles else (),
         )
-        work.append(SimulatedJob(given.name, job, given.work_s, scenario.patience_s))
+        after = {indices[name]: must_complete for name, must_complete in given.after.items()}
+        work.append(SimulatedJob(given.name, job, given.work_s, scenario.patience_s, after=after))
     return Workload(snapshot, scenario.horizon_s, work, scenario.drains, scenario.restart_s)

@@ -12,8 +12,10 @@ from governance.plans.publishing import publish
 from planning.imputation import FOR_EVER_S
 from planning.what_if import LargeRun
 from scheduling.jobs import actions
+from scheduling.jobs.fields import RoleFields
 from scheduling.models import CapacityRecord, Cluster
 from scheduling.simulation.account_outcomes import WATCHED
+from scheduling.simulation.run import replay
 from tests.lab import HOUR, START
 from tests.planning.history import QUARTER_H, Bench, contended_day, draft, import_runs
 
@@ -172,3 +174,18 @@ def test_days_of_a_quarter_without_a_plan_are_reproduced_under_its_provisional_b
     [evals] = [each for each in terms.accounts if each.id == lab.evals.pk]
     assert terms.entitled(*bench.span) == {lab.evals.pk: 2 * 4 * HOUR}
     assert (evals.remaining_gpu_seconds, evals.cap_gpus) == (2 * 91 * 24 * HOUR, 4)
+
+
+def test_a_replay_keeps_a_pipelines_order_its_arrays_limit_and_its_roles(lab):
+    lab.set_hours({lab.pretraining: 9000})
+    sweep = lab.submit(copies=3, max_running=2, roles=[RoleFields("a", 1, 2), RoleFields("b", 1, 0)])
+    lab.submit(after=[str(sweep.pk)])
+    while starts := lab.cycle():
+        for start in starts:
+            lab.report(start.attempt.job, "started")
+        lab.wait(hours=1)
+        for start in starts:
+            lab.report(start.attempt.job, "ended")
+        lab.wait(hours=2)
+    stays = replay(Bench(lab).workload()).attempts
+    assert [((stay.start_s - START_S) // HOUR, len(stay.nodes)) for stay in stays] == [(0, 2), (0, 2), (1, 2), (2, 1)]

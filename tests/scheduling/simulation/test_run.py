@@ -105,3 +105,21 @@ def test_the_referee_accepts_a_real_trace_and_agrees_on_every_figure(tmp_path):
     assert ours["large_never_started"] == theirs["large_wait"]["never_started"]
     assert theirs["owed_delivered"] >= 0.995
     assert theirs["worst_project"] >= 0.98
+
+
+def test_jobs_wait_for_each_other_end_at_their_limits_and_are_placed_by_role(folder):
+    (folder / "jobs.csv").write_text(
+        "job,project,submit_s,replicas,gpus_per_replica,work_s,min_runtime_s,priority,kind,"
+        "after,after_failure,time_limit_s,other_roles\n"
+        "prepare,vision/video,0,1,1,1000,600,0,batch\n"
+        "train,vision/video,0,1,8,9000,600,0,batch,prepare,,3000,2x2\n"
+        "evaluate,vision/video,0,1,1,100,600,0,batch,train\n"
+        "report,vision/video,0,1,1,100,600,0,batch,,evaluate\n"
+    )
+    figures = json.loads(tranche(folder, "--out", folder / "attempts.csv", "--json").stdout)
+    assert (folder / "attempts.csv").read_text().splitlines()[1:] == [
+        "prepare,0,,1000,completed,n1",
+        "train,1000,3940,4000,stopped,n1 n2 n2",
+        "report,4000,,4100,completed,n1",
+    ]
+    assert (figures["preemptions"], figures["allocated_wait"]["p99_s"], figures["owed_delivered"]) == (0, 0, 1)
