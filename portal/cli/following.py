@@ -52,7 +52,7 @@ def wait(
     token: Token = "",
     as_json: AsJson = False,
 ) -> None:
-    """Wait for jobs or whole arrays. Exit status: 0 all completed, 5 failed, 6 stopped, 7 cancelled, 8 timed out."""
+    """Wait for jobs or whole arrays. The exit status is 0 only if all their jobs complete."""
     with connected(url, token) as client:
         try:
             states = client.wait(*jobs, timeout_s=None if timeout is None else parse_duration(timeout))

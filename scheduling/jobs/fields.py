@@ -59,11 +59,9 @@ class Trait(Flag):
     """It is shown only to the job's project."""
     EDITABLE = auto()
     """`scheduling.jobs.edits.change` can change it after submission."""
-    CONDITION = auto()
-    """It says when the job joins the queue. A replacement keeps it, and a copy does not."""
 
 
-STORED, ENGINE, LAUNCHER, PRIVATE, EDITABLE, CONDITION = Trait
+STORED, ENGINE, LAUNCHER, PRIVATE, EDITABLE = Trait
 _SCHEDULED = STORED | ENGINE | LAUNCHER
 _PAYLOAD = STORED | LAUNCHER | PRIVATE
 
@@ -102,7 +100,7 @@ def _code(flag: str, label: str, help: str = "", max_length: int = 1000) -> JobF
 
 
 def _dependency(flag: str, label: str, help: str) -> JobField:
-    return JobField(ValueKind.WORDS, flag, label, help, CONDITION, max_length=200, max_items=MAX_DEPENDENCIES)
+    return JobField(ValueKind.WORDS, flag, label, help, max_length=200, max_items=MAX_DEPENDENCIES)
 
 
 @dataclass(frozen=True)
@@ -270,7 +268,7 @@ class JobFields:
     max_running: Annotated[
         int | None,
         JobField(
-            ValueKind.NUMBER, "max-running", "At a time", "The most that run at once.", CONDITION, (1, MAX_ARRAY_JOBS)
+            ValueKind.NUMBER, "max-running", "At a time", "The most that run at once.", limits=(1, MAX_ARRAY_JOBS)
         ),
     ] = None
     after: Annotated[Sequence[str], _dependency("after", "After success of", "Jobs or arrays, by number.")] = ()
@@ -279,7 +277,7 @@ class JobFields:
         Sequence[str], _dependency("after-failure", "After failure of", "Any end but completion is a failure.")
     ] = ()
     after_any: Annotated[Sequence[str], _dependency("after-any", "After any end of", "")] = ()
-    not_before: Annotated[datetime | None, JobField(ValueKind.TIME, "not-before", "Not before", "", CONDITION)] = None
+    not_before: Annotated[datetime | None, JobField(ValueKind.TIME, "not-before", "Not before")] = None
     replaces: Annotated[
         int | None,
         JobField(

@@ -22,7 +22,9 @@ INTRODUCTION = """\
 | 2 | the command was mistyped |
 | 3 | the server cannot be reached |
 | 4 | you are not signed in |
-| 5 | a job that you watched did not complete |
+| 5 | a job that you waited for has failed; for `watch`, it did not complete |
+| 6; 7 | it was stopped, as at its time limit; it was cancelled |
+| 8 | `wait` has reached its `--timeout` |
 
 ## Common options
 
