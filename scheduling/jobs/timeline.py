@@ -12,7 +12,7 @@ from budgets.units import format_duration, format_gpu_hours
 from scheduling.accounting.refunds import REFUNDED
 from scheduling.cycle.queue_status import standings_of
 from scheduling.jobs import explanations, links
-from scheduling.models import Attempt, ChargedReservation, Decision, Job, Standing
+from scheduling.models import Attempt, ChargedReservation, Decision, Job, JobNote, Standing
 
 NAMED_NODES = 4
 
@@ -73,14 +73,14 @@ class JobHistory:
         notes = list(job.notes.all())
         by = "" if any(note.code == "handed-over" for note in notes) else f" by {job.owner}"
         events = [TimelineEvent(job.submitted_at, f"Submitted{by}", "queued")]
+        # A start often follows within the same second.
+        events += (_of_note(note) for note in notes if note.code == "unblocked")
         events += _of_reservations(self._reservations, self.attempts)
         for attempt in self.attempts:
             events += _of_attempt(attempt, self._with_messages)
             if attempt.ended_at and (attempt != self.attempts[-1] or job.queued_at or job.state in Job.WAITING):
                 events.append(TimelineEvent(attempt.ended_at, "Queued again", "queued"))
-        for note in notes:
-            title = note.code.replace("_", " ").replace("-", " ").capitalize()
-            events.append(TimelineEvent(note.at, title, text=note.text))
+        events += (_of_note(note) for note in notes if note.code != "unblocked")
         # A cancelled attempt has given the reason already.
         if job.ended_at and job.end_reason and job.end_reason not in (event.text for event in events):
             events.append(TimelineEvent(job.ended_at, job.end_reason.removesuffix("."), job.state))
@@ -88,6 +88,10 @@ class JobHistory:
             title = f"Refunded {format_gpu_hours(refund.gpu_seconds)}"
             events.append(TimelineEvent(refund.at, title, text=refund.reason))
         return sorted(events, key=lambda event: event.at)
+
+
+def _of_note(note: JobNote) -> TimelineEvent:
+    return TimelineEvent(note.at, note.code.replace("_", " ").replace("-", " ").capitalize(), text=note.text)
 
 
 def _of_reservations(charges: Sequence[ChargedReservation], attempts: Sequence[Attempt]) -> Iterator[TimelineEvent]:

@@ -83,7 +83,8 @@ def _form_field(declared: JobField, default: object) -> forms.Field:
             return forms.BooleanField(initial=default, **options)
     parse, _, hint = _PARSED[declared.kind]
     options["help_text"] = f"{declared.help} {hint}".strip()
-    return ParsedField(parse, widget=forms.Textarea({"rows": 2}) if declared.kind in _MULTILINE else None, **options)
+    rows = 4 if declared.kind is ValueKind.ROLES else 2
+    return ParsedField(parse, widget=forms.Textarea({"rows": rows}) if declared.kind in _MULTILINE else None, **options)
 
 
 class JobForm(Form):
