@@ -1,7 +1,5 @@
 """Data-parallel training with DataLoader workers: tranche submit --replicas 2 -- torchrun with_torchrun.py"""
 
-import atexit
-import multiprocessing
 import signal
 import threading
 import time
@@ -14,19 +12,6 @@ from torch.utils.data import DataLoader, TensorDataset
 import tranche
 
 STEPS, CHECKPOINT = 200, Path("checkpoint.pt")
-
-
-def ignore_notice(worker):
-    """Slurm and torchrun signal a DataLoader's workers too. Their death would crash the trainer before it saves."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-
-
-@atexit.register
-def stop_workers():
-    """Python ends workers that are left with SIGTERM, and would wait for ever for ones that ignore it."""
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    for worker in multiprocessing.active_children():
-        worker.kill()
 
 
 def save(step, model, optimizer):
@@ -50,7 +35,7 @@ def train():
         model.load_state_dict(weights)
         optimizer.load_state_dict(momentum)
     ahead = TensorDataset(inputs[rank::ranks][done:])
-    for step, [batch] in enumerate(DataLoader(ahead, num_workers=2, worker_init_fn=ignore_notice), done + 1):
+    for step, [batch] in enumerate(DataLoader(ahead, num_workers=2), done + 1):
         optimizer.zero_grad()
         (model(batch) - batch.sum(-1, keepdim=True)).square().mean().backward()
         optimizer.step()

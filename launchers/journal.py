@@ -146,6 +146,11 @@ class Journal:
             stay.message = message.replace("\0", "")[:MAX_MESSAGE_CHARS]
             self.save(stay)
 
+    def remember(self, stay: Stay, **steps: object) -> None:
+        """Add to its handle."""
+        stay.handle |= steps
+        self.save(stay)
+
     def save(self, *stays: Stay) -> None:
         rows = []
         for stay in stays:

@@ -13,6 +13,8 @@ local CPU_PARTITIONS = {}
 local TRANCHE_PARTITIONS = {}
 -- A launcher on this host watches this file, and so sees a new job at once.
 local WAKE_FILE = "/run/tranche.wake"
+-- There it also keeps what a job without a time limit gets. Each line has an account or "*", a tab, and the time.
+local LIMITS_FILE = WAKE_FILE .. ".limits"
 
 local HOLD, RELEASE, UNSET, UNSET16 = 0, 4294967295, 4294967294, 65534
 local LONGEST_LIMIT_MINUTES = 30 * 24 * 60
@@ -93,6 +95,24 @@ local function has_time_limit(job, partitions)
     return minutes <= LONGEST_LIMIT_MINUTES
 end
 
+local function stated_limit(account)
+    local file, limits = io.open(LIMITS_FILE), {}
+    if file then
+        for name, limit in string.gmatch(file:read("*a"), "([^\n]*)\t([^\n]*)") do
+            limits[name] = limit
+        end
+        file:close()
+    end
+    return limits[string.lower(account or "")] or limits["*"]
+end
+
+local function tell_of_limit(job)
+    local limit = stated_limit(job.account or job.default_account)
+    slurm.log_user("This job has no --time of 30 days or less, so it gets %s, and can be stopped after that.%s",
+        limit or "the cluster's default",
+        limit and "" or " `squeue --me -O jobid,admin_comment:400` shows how long that is.")
+end
+
 -- cli_filter.lua has put it at the end of the comment.
 local function take_signal(job)
     local comment, signal = string.match(job.comment or "", "^(.*)%[tranche%-signal=([%w:@]+)%]$")
@@ -102,11 +122,21 @@ local function take_signal(job)
     return signal
 end
 
+-- To preemption. A job that cannot be requeued agrees only by naming a class or a minimum runtime.
+local function has_agreed(job, signal)
+    for words in string.gmatch(" " .. (job.comment or ""), "%stranche:(%S*)") do
+        for word in string.gmatch(words, "[^,]+") do
+            if word == "free" or word == "debug" or word == "session" or string.match(word, "^min%-runtime=") then
+                return true
+            end
+        end
+    end
+    return job.requeue == 1 or (signal and job.requeue ~= 0)
+end
+
 local function hold(job, signal, partitions)
-    local has_agreed = job.requeue == 1 or signal or string.find(job.comment or "", "tranche:", 1, true)
-    if not (has_agreed or has_time_limit(job, partitions)) then
-        slurm.log_user("%s", "This job has no --time, so it gets the cluster's default, and can be stopped after that. "
-            .. "`squeue --me -O jobid,admin_comment:400` shows how long that is.")
+    if not (has_agreed(job, signal) or has_time_limit(job, partitions)) then
+        tell_of_limit(job)
     end
     if job.priority == HOLD then
         job.comment = marked(job.comment, "held")

@@ -22,9 +22,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING or __package__:
+    from launchers import processes
     from launchers.local import keeper
 else:
     import keeper
+    import processes
 
 GOODBYE = "goodbye"
 LOG_TAIL_BYTES = 16_384
@@ -99,10 +101,10 @@ class Agent:
         if (folder / "ended").exists():
             return
         if started := keeper.read(folder / "started"):
-            if keeper.processes().get(started.get("pid"), (0, None))[1] == started.get("began", ""):
+            if (first := processes.processes().get(started.get("pid"))) and first.began == started["began"]:
                 keeper.signal_group(started["pid"], signal.SIGKILL)
             if strays := _processes_of(started):
-                keeper.signal_each(strays, signal.SIGKILL)
+                processes.signal_each(strays, signal.SIGKILL)
             else:
                 loss = "Its host restarted, or its keeper was killed."
                 keeper.write(folder / "ended", {"at": time.time(), "loss": loss})
@@ -130,7 +132,7 @@ class Agent:
 def _processes_of(started: dict[str, Any]) -> list[int]:
     """A replica's processes, also outside its process group, found by a variable that no other replica has."""
     own = "TRANCHE_DONE_FILE", started.get("done_file")
-    return [pid for pid in keeper.processes() if own in keeper.environment(pid).items()]
+    return [pid for pid in processes.processes() if own in processes.environment(pid).items()]
 
 
 def _read_gpus() -> dict[str, Any]:

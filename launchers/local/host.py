@@ -104,7 +104,11 @@ class HostConnection:
         self._thread.join()
 
     def _keep_in_touch(self) -> None:
-        files = {name: Path(__file__).with_name(name).read_text() for name in ("agent.py", "keeper.py")}
+        here = Path(__file__).parent
+        files = {
+            file.name: file.read_text()
+            for file in (here.parent / "processes.py", here / "keeper.py", here / "agent.py")
+        }
         while not self._is_closed:
             try:
                 with ExitStack() as processes:

@@ -1,4 +1,4 @@
-"""Runs and watches one replica, whatever becomes of the launcher. It is copied to each host, so it stands alone.
+"""Runs and watches one replica, whatever becomes of the launcher. It is copied to each host with `processes.py`.
 
 In its folder it reads `spec` and `leave`, writes `started`, `ended` and `log`, and holds `lock` while it lives.
 While the host's `lease` has run out, the replica is paused: the launcher may be about to start its job elsewhere.
@@ -15,17 +15,29 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING or __package__:
+    from launchers.processes import (
+        Audience,
+        audience,
+        children,
+        descendants,
+        end,
+        have_exited,
+        processes,
+        signal_each,
+        tell,
+    )
+else:
+    sys.path.append(str(Path(__file__).parent))
+    from processes import Audience, audience, children, descendants, end, have_exited, processes, signal_each, tell
 
 POLL_S = 0.05
 LEAST_UID = 1000
 _SET_CHILD_SUBREAPER = 36
-_TORCHRUN = "TORCHELASTIC_RUN_ID"
-"""It is in the environment of each trainer that torchrun starts."""
-_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ksh93", "csh", "tcsh", "fish", "busybox"}
 
 
 def read(path: Path) -> Any:
@@ -46,66 +58,9 @@ def uptime_s() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-def processes() -> dict[int, tuple[int, str]]:
-    """Every process that has not ended, with its parent and when it began."""
-    found = {}
-    for entry in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            fields = (entry / "stat").read_text(errors="replace").rpartition(")")[2].split()
-            if fields and fields[0] != "Z":
-                found[int(entry.name)] = int(fields[1]), fields[19]
-    return found
-
-
-def descendants(pid: int) -> set[int]:
-    parents, found = processes(), {pid}
-    while more := {child for child, (parent, _) in parents.items() if parent in found} - found:
-        found |= more
-    return found - {pid}
-
-
-def environment(pid: int) -> dict[str, str]:
-    """What a process was started with. Empty if it cannot be read."""
-    try:
-        entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
-    except OSError:
-        return {}
-    return dict(entry.split("=", 1) for entry in entries if "=" in entry)
-
-
 def signal_group(pid: int, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, number)
-
-
-def signal_each(pids: Iterable[int], number: int) -> None:
-    for pid in pids:
-        with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, number)
-
-
-def told_of_notice() -> list[int]:
-    """The job's processes, each before its children, but none below a program that handles SIGTERM.
-
-    Such a program stops its own workers. PyTorch's data loaders would die of a signal from anybody else, and crash the
-    trainer before it has saved. A shell is no such program: it runs its trap only once its command has ended.
-    Nor is torchrun, which would signal each trainer's whole process group. It is left to wait for its trainers.
-    """
-    parents, told = processes(), []
-    ahead = [child for child, (parent, _) in parents.items() if parent == os.getpid()]
-    for each in ahead:
-        with suppress(OSError, StopIteration):
-            program = Path(f"/proc/{each}/exe").resolve().name
-            status = Path(f"/proc/{each}/status").read_text(errors="replace").splitlines()
-            caught = int(next(line for line in status if line.startswith("SigCgt:")).split()[1], 16)
-            children = [child for child, (parent, _) in parents.items() if parent == each]
-            is_torchrun = _TORCHRUN not in environment(each) and any(_TORCHRUN in environment(c) for c in children)
-            if is_torchrun or program in _SHELLS or not caught >> (signal.SIGTERM - 1) & 1:
-                ahead += children
-            # Without its `tee`, a trainer's next line of output would end it.
-            if program != "tee" and not is_torchrun:
-                told.append(each)
-    return told
 
 
 class Fence(threading.Thread):
@@ -115,6 +70,8 @@ class Fence(threading.Thread):
         super().__init__(daemon=True)
         self._folder = folder
         self.lease_until_s = self.read_lease()
+        self.told = Audience([], [])
+        """Those of a notice. Its wrappers stay paused when the lease is back."""
 
     def read_lease(self) -> float:
         """Without a file there is no limit: the last launcher has said goodbye."""
@@ -126,11 +83,11 @@ class Fence(threading.Thread):
                 time.sleep(POLL_S)
             paused_at_s = uptime_s()
             while uptime_s() >= self.lease_until_s:
-                signal_each(descendants(os.getpid()), signal.SIGSTOP)
+                signal_each(descendants(os.getpid(), processes()), signal.SIGSTOP)
                 time.sleep(POLL_S)
             with suppress(OSError), (self._folder / "log").open("a") as log:
                 print(f"tranche: paused for {uptime_s() - paused_at_s:.0f} s, cut off from the launcher", file=log)
-            signal_each(descendants(os.getpid()), signal.SIGCONT)
+            signal_each(set(descendants(os.getpid(), processes())).difference(self.told.wrappers), signal.SIGCONT)
 
 
 def keep(folder: Path) -> None:
@@ -152,9 +109,10 @@ def keep(folder: Path) -> None:
     write(folder / "started", started)
     if not (pid := os.fork()):
         _become_the_job(spec, user, workdir, folder / "log")
-    write(folder / "started", started | {"pid": pid, "began": processes().get(pid, (0, ""))[1]})
+    process = processes().get(pid)
+    write(folder / "started", started | {"pid": pid, "began": process.began if process else ""})
     fence.start()
-    exit_code, was_told = _wait(pid, folder, fence)
+    exit_code, was_told = _wait(pid, folder, fence, Path(done_file))
     write(folder / "ended", {"at": time.time(), "exit_code": exit_code, "was_told": was_told})
 
 
@@ -194,7 +152,7 @@ def _become_the_job(spec: dict[str, Any], user: pwd.struct_passwd, workdir: Path
         os._exit(127)
 
 
-def _wait(pid: int, folder: Path, fence: Fence) -> tuple[int, bool]:
+def _wait(pid: int, folder: Path, fence: Fence, done_file: Path) -> tuple[int, bool]:
     """Wait for all the job's processes. They are killed when the first exits, or after notice at the deadline.
 
     A notice is withdrawn by deleting `leave`. Its deadline then holds only if the first process exits.
@@ -212,16 +170,32 @@ def _wait(pid: int, folder: Path, fence: Fence) -> tuple[int, bool]:
         lease_until_s, leave_by = fence.read_lease(), read(folder / "leave")
         if leave_by is not None and exit_code is None and not has_notice:
             was_told = True
-            signal_each(told_of_notice(), signal.SIGTERM)
+            fence.told = tell(_audience)
         if has_notice := leave_by is not None:
             deadline = leave_by if was_told else 0
         if (has_notice or exit_code is not None) and time.time() >= deadline:
             if exit_code is None:
                 signal_group(pid, signal.SIGKILL)
-            signal_each(descendants(os.getpid()), signal.SIGKILL)
+            signal_each(descendants(os.getpid(), processes()), signal.SIGKILL)
         else:
             fence.lease_until_s = lease_until_s
+            if fence.told.wrappers and uptime_s() < lease_until_s:
+                _release_scripts(fence, done_file, may_stay=time.time() >= deadline)
         time.sleep(POLL_S)
+
+
+def _audience() -> Audience:
+    return audience(children(os.getpid(), table := processes()), table)
+
+
+def _release_scripts(fence: Fence, done_file: Path, may_stay: bool) -> None:
+    """They go on if the job has outlived a withdrawn notice, or if any of its replicas has said that it is done."""
+    if may_stay or have_exited(fence.told):
+        paused, fence.told = fence.told.wrappers, Audience([], [])
+        if may_stay or any(done_file.parent.glob(f"{done_file.name.rpartition('-')[0]}-*")):
+            signal_each(paused, signal.SIGCONT)
+        else:
+            end(paused)
 
 
 if __name__ == "__main__":

@@ -12,14 +12,15 @@ from launchers.journal import Journal, Stay
 from launchers.protocol import EventKind
 from launchers.slurm import commands, notices, submitting
 from launchers.slurm.commands import SlurmRefusal
+from launchers.slurm.evictions import Evictions, can_requeue, evict
 from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.nodes import read_nodes
+from launchers.slurm.on_node import BESIDE
 from launchers.slurm.past_jobs import last_run_of
 from launchers.slurm.releasing import release
 from launchers.slurm.remembered_jobs import JobMemory
 from launchers.slurm.site import Site
 from launchers.slurm.stamps import AdminComment
-from tranche.reports import slurm_mark
 
 REVOKED_FOR_S = 2
 """A node fails a job that starts again within the second in which its last run ended."""
@@ -45,7 +46,7 @@ class Attempts:
     ) -> None:
         self._journal, self._history, self._stamp_of = journal, history, stamp_of
         self._start_within_s, self._as_owners = start_within_s, as_owners
-        self.site = Site()
+        self.site, self.evictions = Site(), Evictions(journal)
 
     def advance(self, stay: Stay, jobs: Mapping[str, SlurmJob], last_seen_s: float) -> None:
         """`jobs` has been listed since the last step, and the listing before it was made at `last_seen_s`."""
@@ -55,34 +56,18 @@ class Attempts:
             elif (job := jobs.get(id_of(stay))) is None or job.key != key_of(stay):
                 self._end_unlisted(stay, last_seen_s, is_forgotten=job is None)
             else:
-                self._reinstate_notice_if_leaving(stay, job, last_seen_s)
+                self.evictions.reinstate_notice_if_leaving(stay, job, last_seen_s)
                 self._follow(stay, job)
         except SlurmRefusal as refusal:
             # Most likely the job has moved on since it was listed, which the next listing shows.
             log.warning("Attempt %d: %s", stay.attempt, refusal)
-
-    def withdraw_notice(self, stay: Stay) -> None:
-        """Slurm has only passed on a signal. The eviction is the launcher's own step, and can be left out."""
-        if stay.withdraw_notice():
-            was_told = stay.handle.get("was_told") or stay.handle.get("is_told")
-            self._remember(stay, was_told=was_told, is_told=False, is_signalled=False)
-
-    def _reinstate_notice_if_leaving(self, stay: Stay, job: SlurmJob, last_seen_s: float) -> None:
-        """A script may go on after the signal has ended one of its steps, and would then finish with work undone."""
-        is_withdrawn = stay.handle.get("was_told") and not stay.handle.get("is_told")
-        if not (is_withdrawn and stay.may_leave_for_withdrawn_notice(job.ended_s if job.has_ended else last_seen_s)):
-            return
-        steps = set(stay.handle.get("signalled_steps", ()))
-        if job.has_ended or job.restarts != stay.handle["restarts"] or (steps and steps - set(notices.steps_of(job))):
-            stay.reinstate_notice()
-            self._remember(stay, is_told=True)
 
     def _follow(self, stay: Stay, job: SlurmJob) -> None:
         if "restarts" not in stay.handle:
             if not (job.is_waiting and job.is_held):
                 self._journal.finish(stay, EventKind.REFUSED, message="It is no longer held in Slurm.")
                 return
-            self._remember(stay, restarts=job.restarts, marked_s=_reported_s(job, "checkpoint"))
+            self._journal.remember(stay, restarts=job.restarts, marked_s=job.reported_s("checkpoint"))
         self._note_checkpoint(stay, job)
         if job.restarts != stay.handle["restarts"]:
             if not job.is_leaving:
@@ -101,7 +86,7 @@ class Attempts:
     def _submit(self, stay: Stay, jobs: Mapping[str, SlurmJob]) -> None:
         """The comment finds the job again if the launcher dies before it has the id."""
         if "comment" not in stay.handle:
-            self._remember(stay, comment=f"tranche-attempt={stay.attempt}-{secrets.token_hex(8)}")
+            self._journal.remember(stay, comment=f"tranche-attempt={stay.attempt}-{secrets.token_hex(8)}")
         mine = stay.handle["comment"], stay.decision.job.owner
         job_id = next((job.id for job in jobs.values() if (job.comment, job.user) == mine and job.is_waiting), "")
         stamp = AdminComment(int(time.time()), is_own=True)
@@ -112,7 +97,7 @@ class Attempts:
             kind = EventKind.DEFERRED if isinstance(refusal, submitting.Reserved) else EventKind.REFUSED
             self._journal.finish(stay, kind, message=str(refusal))
         else:
-            self._remember(stay, key=f"{job_id}@{stamp.number}")
+            self._journal.remember(stay, key=f"{job_id}@{stamp.number}")
 
     def _release_or_give_up(self, stay: Stay, job: SlurmJob) -> None:
         if "released_s" not in stay.handle and stay.leave_by_s is None and not job.mark:
@@ -126,7 +111,7 @@ class Attempts:
         elif stay.leave_by_s or job.mark or "trouble" in stay.handle:
             commands.run("scontrol", "hold", job.id)
         elif _LIMITED.match(job.reason) or time.time() > stay.handle["released_s"] + self._start_within_s:
-            self._remember(stay, trouble=f"Slurm did not start it: {job.reason}.", is_put_off=True)
+            self._journal.remember(stay, trouble=f"Slurm did not start it: {job.reason}.", is_put_off=True)
             commands.run("scontrol", "hold", job.id)
 
     def _release(self, stay: Stay, job: SlurmJob) -> None:
@@ -137,66 +122,46 @@ class Attempts:
                 release(self._history.as_asked(job), stay.decision, self.site, self._stamp_of(job))
         except SlurmRefusal as refusal:
             stay.handle["trouble"] = str(refusal)
-        self._remember(stay, released_s=time.time())
+        self._journal.remember(stay, released_s=time.time())
 
     def _note_start(self, stay: Stay, job: SlurmJob) -> None:
         self._history.note_run(job)
         stay.started_s, stay.native_id = job.started_s, job.raw_id
         work = stay.decision.job
         step = f"--jobid={job.raw_id} --job-name={notices.SHELL_STEP} --overlap --nodes=1 --ntasks=1"
-        stay.connect = f"srun {step} --pty env TRANCHE_JOB_ID={work.id} bash -l"
+        stay.connect = f"srun {step} --pty env TRANCHE_JOB_ID={work.id} {BESIDE}={job.raw_id} bash -l"
         if job.gpus > work.replicas * work.gpus_per_replica:
             # Its owner has enlarged it between the last listing and the release.
             stay.leave_by_s = job.started_s
-        self._remember(stay, raw_id=job.raw_id)
+        self._journal.remember(stay, raw_id=job.raw_id)
 
     def _note_checkpoint(self, stay: Stay, job: SlurmJob) -> None:
         """A job writes the time into its own comment. One from before the start is an earlier attempt's."""
-        marked_s = _reported_s(job, "checkpoint")
+        marked_s = job.reported_s("checkpoint")
         if stay.started_s and marked_s >= stay.started_s and marked_s != stay.handle.get("marked_s"):
             stay.checkpointed_s = min(marked_s, int(time.time()))
-            self._remember(stay, marked_s=marked_s)
+            self._journal.remember(stay, marked_s=marked_s)
 
     def _keep_or_evict(self, stay: Stay, job: SlurmJob) -> None:
         if not job.is_held and not stay.handle.get("is_held"):
             # It runs on, and is held from the moment that anybody requeues it.
             with suppress(SlurmRefusal):  # It has just ended.
                 commands.run("scontrol", "hold", job.id)
-                self._remember(stay, is_held=True)
-        if not stay.decision.job.key and time.time() >= notices.last_notice_s(stay, job):
-            # Its owner has set no limit, so Slurm's is met as a preemption.
-            stay.leave_by_s = min(stay.leave_by_s or job.ended_s, job.ended_s - notices.LIMIT_EARLY_S)
-        if stay.leave_by_s is None or time.time() < notices.signal_due_s(stay, job):
-            return
-        if not stay.handle.get("is_told"):
-            # Before the signal, or a crash just after it would make the job's exit look like a failure.
-            self._remember(stay, is_told=True)
-        if time.time() >= stay.leave_by_s:
-            self._evict(stay, job)
-        elif not (stay.handle.get("is_signalled") or stay.decision.job.only_holds):
-            self._remember(stay, signalled_steps=(steps := notices.steps_of(job)))
-            commands.run("scancel", *notices.signal_options(notices.own_signal(job), has_steps=bool(steps)), job.id)
-            self._remember(stay, is_signalled=True)
-
-    def _evict(self, stay: Stay, job: SlurmJob) -> None:
-        """Requeue the job if Slurm can. If Tranche will not run it again, it is removed at the next sync."""
-        if _can_requeue(stay, job):
-            commands.run("scontrol", "requeuehold", job.id)
-        else:
-            commands.run("scancel", job.id)
+                self._journal.remember(stay, is_held=True)
+        self.evictions.advance(stay, job)
 
     def _end(self, stay: Stay, job: SlurmJob) -> None:
-        how, is_done = f"Slurm says {job.state}.", _reported_s(job, "done") >= job.started_s
-        has_own_end = (is_done and job.state == "COMPLETED") or (job.state == "TIMEOUT" and stay.decision.job.key)
+        how = f"Slurm says {job.state}."
+        has_own_end = (job.says_done and job.state == "COMPLETED") or (job.state == "TIMEOUT" and stay.decision.job.key)
         if job.state in _NODE_FAULTS:
             self._journal.finish(stay, EventKind.LOST, at_s=job.ended_s, message=how)
         elif has_own_end or not stay.handle.get("is_told"):
             kind = _OWN_ENDS.get(job.state, EventKind.FAILED)
             self._end_by_itself(stay, kind, at_s=job.ended_s, exit_code=job.exit_code, message=how)
-        elif _can_requeue(stay, job) and job.state != "CANCELLED":
-            self._remember(stay, left_s=job.ended_s, exit_code=job.exit_code)
+        elif can_requeue(stay, job) and job.state != "CANCELLED":
+            self._journal.remember(stay, left_s=job.ended_s, exit_code=job.exit_code)
             try:
-                self._evict(stay, job)
+                evict(stay, job)
             except SlurmRefusal as refusal:
                 self._journal.finish(stay, EventKind.ENDED, at_s=job.ended_s, message=str(refusal))
         else:
@@ -220,9 +185,7 @@ class Attempts:
         elif stay.handle.get("is_told"):
             self._journal.finish(stay, EventKind.ENDED, at_s=at_s, exit_code=stay.handle.get("exit_code"))
         elif "failed requeued" in job.reason.replace("_", " ") or _has_lost_a_node(stay):
-            if not (stay.decision.job.resumable or stay.checkpointed_s):
-                # Tranche will not run it again, but Slurm would have. So it arrives as a new job.
-                self._history.note_end(id_of(stay), key_of(stay))
+            stay.is_requeued = True
             self._journal.finish(stay, EventKind.LOST, at_s=at_s, message="Slurm requeued it, because a node failed.")
         else:
             # Not as lost, or anybody could have a refund by requeueing their job.
@@ -236,10 +199,6 @@ class Attempts:
             stay.leave_by_s = None
         self._journal.finish(stay, kind, at_s=at_s, exit_code=exit_code, message=message)
 
-    def _remember(self, stay: Stay, **steps: object) -> None:
-        stay.handle |= steps
-        self._journal.save(stay)
-
 
 def key_of(stay: Stay) -> str:
     return stay.decision.job.key or str(stay.handle.get("key", ""))
@@ -249,14 +208,6 @@ def id_of(stay: Stay) -> str:
     return key_of(stay).partition("@")[0]
 
 
-def _can_requeue(stay: Stay, job: SlurmJob) -> bool:
-    return bool(stay.decision.job.key) and job.can_requeue
-
-
 def _has_lost_a_node(stay: Stay) -> bool:
     nodes = read_nodes()
     return any(name not in nodes or nodes[name].has_failed_since(stay.started_s or 0) for name in stay.decision.nodes)
-
-
-def _reported_s(job: SlurmJob, report: str) -> int:
-    return max(map(int, slurm_mark(report).findall(job.comment)), default=0)

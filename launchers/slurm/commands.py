@@ -5,17 +5,21 @@ import pwd
 import re
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from launchers.driver import ClusterError
 
 TIMEOUT_S = 30
+PARTITION_TRIES = 12
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
 _OUTAGE = re.compile(
     r"unable to contact|timed out|connection|socket|zero bytes|munge|authentication|standby|temporarily|try again"
     r"|configuration source|backing off|rate limit",
     re.IGNORECASE,
 )
+_BUSY_JOB = re.compile(r"temporarily unavailable for job")
+"""slurmctld's own answer about one job, which must not hold up the others."""
 
 
 class SlurmRefusal(ClusterError):
@@ -28,21 +32,14 @@ def run(
     script: str = "",
     user: pwd.struct_passwd | None = None,
 ) -> str:
-    """Returns what it prints. It inherits neither the launcher's token nor defaults such as SQUEUE_USERS."""
-    inherited = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-    identity: dict[str, Any] = {}
-    if user and user.pw_uid != os.geteuid():
-        groups = os.getgrouplist(user.pw_name, user.pw_gid)
-        identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": groups}
+    """Returns what it prints."""
     try:
         done: subprocess.CompletedProcess[bytes] = subprocess.run(
             command,
-            env={**inherited, **(environment or {})},
             input=script.encode(errors="replace"),
             capture_output=True,
             timeout=TIMEOUT_S,
-            cwd="/",
-            **identity,
+            **surroundings(environment, user),
         )
     except subprocess.TimeoutExpired:
         raise ClusterError(f"{command[0]} has not answered in {TIMEOUT_S} s.") from None
@@ -50,9 +47,19 @@ def run(
         raise ClusterError(f"{command[0]} cannot be run: {error.strerror}.") from None
     if done.returncode:
         said = " ".join((done.stderr or done.stdout).decode(errors="replace").split())[:500].rstrip(".")
-        is_outage = done.returncode < 0 or _OUTAGE.search(said)
+        is_outage = done.returncode < 0 or (_OUTAGE.search(said) and not _BUSY_JOB.search(said))
         raise (ClusterError if is_outage else SlurmRefusal)(f"{command[0]} failed: {said or done.returncode}.")
     return done.stdout.decode(errors="replace")
+
+
+def surroundings(environment: Mapping[str, str] | None, user: pwd.struct_passwd | None) -> dict[str, Any]:
+    """For `subprocess`. A command inherits neither the launcher's token nor defaults such as SQUEUE_USERS."""
+    inherited = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    options: dict[str, Any] = {"env": {**inherited, **(environment or {})}, "cwd": "/"}
+    if user and user.pw_uid != os.geteuid():
+        groups = os.getgrouplist(user.pw_name, user.pw_gid)
+        options |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": groups}
+    return options
 
 
 def show(what: str, first_field: str) -> list[dict[str, str]]:
@@ -63,7 +70,13 @@ def show(what: str, first_field: str) -> list[dict[str, str]]:
 
 
 def update(job_id: str, **fields: object) -> None:
-    run("scontrol", "update", f"JobId={job_id}", *(f"{name}={value}" for name, value in fields.items()))
+    command = "scontrol", "update", f"JobId={job_id}", *(f"{name}={value}" for name, value in fields.items())
+    # Without accounting, Slurm 26.05 refuses nearly every second change of partition with a stale errno.
+    for _ in range(PARTITION_TRIES - 1 if "Partition" in fields else 0):
+        with suppress(SlurmRefusal):
+            run(*command)
+            return
+    run(*command)
 
 
 def version() -> tuple[int, int]:

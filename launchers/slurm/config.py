@@ -12,7 +12,7 @@ class SlurmConfig:
 
     @classmethod
     def read(cls) -> "SlurmConfig":
-        return cls(dict(re.findall(r"(?m)^(\w+) *= (.*)$", commands.run("scontrol", "show", "config"))))
+        return cls(dict(re.findall(r"(?m)^([\w\[\]]+) *= (.*)$", commands.run("scontrol", "show", "config"))))
 
     def has(self, name: str, word: str) -> bool:
         return word.lower() in self.values.get(name, "").lower()

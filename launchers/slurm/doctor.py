@@ -1,12 +1,15 @@
 """What `tranche doctor slurm` checks."""
 
 import os
+import re
+import socket
 import time
 from pathlib import Path
 
+from launchers.defaults import SLURM_WAKE_FILE
 from launchers.doctor import LARGEST_SKEW_S, skew_s, some
 from launchers.findings import Examination, Severity
-from launchers.slurm import commands
+from launchers.slurm import commands, stated_limits
 from launchers.slurm.config import SlurmConfig
 from launchers.slurm.job_requests import payer, request_of
 from launchers.slurm.jobs import SlurmJob
@@ -42,6 +45,7 @@ def examine() -> Examination:
     found.check("version", version >= OLDEST_VERSION, f"Slurm {name}.", f"Slurm {name} is too old. Upgrade to 22.05.")
     found.check("permissions", os.geteuid() == 0, "This is root.", "Run the launcher as root, to release jobs.")
     _check_config(found, site.config, len(jobs))
+    _check_stated_limits(found, site.config)
     _check_nodes(found, site)
     _check_jobs(found, site, jobs)
     return found
@@ -51,8 +55,8 @@ def _check_config(found: Examination, config: SlurmConfig, jobs: int) -> None:
     for name, word, verdict, why in _SETTINGS:
         found.check(name, config.has(name, word), f"It has {word}.", f"Set it to {word} in slurm.conf, {why}.", verdict)
     for name, script, verdict, otherwise in _PLUGINS:
-        path = Path(os.environ.get("SLURM_CONF", config.values.get("SLURM_CONF", "/"))).with_name(script)
-        is_installed = config.has(name, "lua") and os.access(path, os.R_OK) and b"tranche" in path.read_bytes()
+        path = _beside_slurm_conf(config, script)
+        is_installed = config.has(name, "lua") and "tranche" in _text_of(path)
         wrong = f"Put Tranche's {script} at {path}, and set {name}=lua. Until then, {otherwise}."
         found.check(name, is_installed, f"Tranche's {script} is installed.", wrong, verdict)
     wrong = "Slurm would preempt jobs that Tranche protects. Set PreemptType=preempt/none."
@@ -70,6 +74,30 @@ def _check_config(found: Examination, config: SlurmConfig, jobs: int) -> None:
     off_s = skew_s(commands.controller_time_s(), asked_s, time.time())
     wrong = f"slurmctld's clock is {off_s:.0f} s from this host's, which shortens notices. Synchronise the two."
     found.check("Slurm's clock", off_s <= LARGEST_SKEW_S, "It agrees with this host's.", wrong)
+
+
+def _check_stated_limits(found: Examination, config: SlurmConfig) -> None:
+    plugin = _text_of(_beside_slurm_conf(config, "job_submit.lua"))
+    if not (named := re.search(r'WAKE_FILE = "(.*)"', plugin)):
+        return
+    wake_file, controller = Path(named[1]), config.values.get("SlurmctldHost[0]", "").partition("(")[0]
+    is_shared = str(wake_file) != SLURM_WAKE_FILE or controller.split(".")[0] == socket.gethostname().split(".")[0]
+    limit = stated_limits.usual(wake_file) if is_shared and "LIMITS_FILE" in plugin else ""
+    wrong = (
+        "A job without a time limit is not told what it gets. Install the current job_submit.lua, and run the "
+        f"launcher on {controller} with --wake-file {wake_file}, or name a file that both hosts share."
+    )
+    found.check(
+        "stated limit", limit, f"A job without a time limit is told that it gets {limit}.", wrong, Severity.ADVICE
+    )
+
+
+def _beside_slurm_conf(config: SlurmConfig, script: str) -> Path:
+    return Path(os.environ.get("SLURM_CONF", config.values.get("SLURM_CONF", "/slurm.conf"))).with_name(script)
+
+
+def _text_of(path: Path) -> str:
+    return path.read_text(errors="replace") if os.access(path, os.R_OK) else ""
 
 
 def _check_nodes(found: Examination, site: Site) -> None:

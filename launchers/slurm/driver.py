@@ -18,7 +18,7 @@ from launchers.driver import ClusterError
 from launchers.inventory import NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
 from launchers.protocol import WITHDRAWN, Arrival, Decision
-from launchers.slurm import commands, outside_use
+from launchers.slurm import commands, outside_use, stated_limits
 from launchers.slurm.attempts import Attempts, id_of, key_of
 from launchers.slurm.commands import SlurmRefusal
 from launchers.slurm.dependants import Dependants
@@ -61,7 +61,8 @@ class SlurmDriver(JournalledDriver):
         """Given `partitions`, it schedules only the jobs of those, and hands all others back to Slurm."""
         super().__init__(journal)
         self._only_observes, self._partitions = only_observes, partitions
-        self._pace = Pace(poll_s, None if only_observes else wake_file)
+        self._wake_file = None if only_observes else wake_file
+        self._pace = Pace(poll_s, self._wake_file)
         self._queue, self._history = SlurmQueue(commands.version()), JobMemory(journal)
         self._waiting, self._dependants = HeldJobs(self._history), Dependants(journal)
         self._attempts = Attempts(
@@ -81,6 +82,8 @@ class SlurmDriver(JournalledDriver):
         self._seen_s = self._noted_s = float(journal.recall("slurm seen", 0))
 
     def look(self) -> None:
+        if self._attempts.evictions.notice_steps.poll():
+            self._pace.look_within(0)
         if not self._pace.is_due():
             return
         last_seen_s = self._seen_s
@@ -98,6 +101,7 @@ class SlurmDriver(JournalledDriver):
         guarded = self._dependants.guard(self._jobs, leaving)
         for stay in self.journal.live():
             self._attempts.advance(stay, self._jobs, last_seen_s)
+        self._attempts.evictions.notice_steps.keep_only({stay.attempt for stay in self.journal.live()})
         placed = {id_of(stay): key_of(stay) for stay in self.journal.live()}
         throttles = self._queue.throttles(self._jobs)
         self._requests = self._waiting.requests(self._jobs, placed, self._site, throttles, guarded)
@@ -151,7 +155,7 @@ class SlurmDriver(JournalledDriver):
 
     def withdraw_notice(self, decision: Decision) -> None:
         if stay := self.journal.stays.get(decision.attempt):
-            self._attempts.withdraw_notice(stay)
+            self._attempts.evictions.withdraw_notice(stay)
 
     def kill(self, attempt: int) -> None:
         self._tell_to_leave(attempt, 0)
@@ -164,6 +168,10 @@ class SlurmDriver(JournalledDriver):
         if job := self._job(key):
             self._waiting.inform(job, terms)
             self._pace.look_within(UNHURRIED_S)
+
+    def announce_limits(self, stated: Mapping[str, str]) -> None:
+        if self._wake_file:
+            stated_limits.write(self._wake_file, stated)
 
     def remove(self, key: str, reason: str) -> None:
         if not (job := self._job(key)) or not job.is_waiting or self._history.has_ended(job):

@@ -10,6 +10,7 @@ from typing import Any
 from launchers.protocol import Arrival, Payer, ScopeKind
 from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.nodes import Need, Unsupported, suited
+from launchers.slurm.partitions import open_to
 from launchers.slurm.reservations import Reservation
 from launchers.slurm.shapes import shape_of
 from launchers.slurm.site import Site
@@ -55,6 +56,8 @@ def request_of(job: SlurmJob, site: Site, reserved: Sequence[Reservation] = ()) 
     needs = [(kind, value) for kind, value in asked.items() if value]
     if not (nodes := suited(site.gpu_nodes, needs)):
         raise Unsupported(f"No node with GPUs has {', '.join(' '.join(need) for need in needs)}.")
+    if job.asked_nodes and len(nodes) < job.node_count:
+        raise Unsupported("With --nodelist, name at least as many nodes with GPUs as it needs.")
     shape = shape_of(job, nodes, shares_memory=site.config.shares_memory)
     if shape.replicas > 1 and len(partitions) > 1:
         # All its nodes must be in one of them.
@@ -114,12 +117,10 @@ def _own_reservations(job: SlurmJob, site: Site) -> list[Reservation]:
 
 def _usable_partitions(job: SlurmJob, site: Site) -> tuple[list[str], str]:
     """If none would take it now: all of them, and why it waits."""
-    asked = [site.partitions[name] for name in job.partitions.split(",") if name in site.partitions]
-    least_s = job.shortest_limit_s or 0
-    usable = [each for each in asked if each.is_up and least_s <= each.longest_s]
-    usable = [each for each in usable if not each.is_closed_to(job.account)] or usable
-    why = f"The partition {job.partitions} is down, or its longest time limit is shorter than the job's."
-    return [each.name for each in usable or asked], "" if usable else why
+    if usable := open_to(job, site.partitions.values()):
+        return [each.name for each in usable], ""
+    why = f"The partition {job.partitions} is down, is closed to the job's owner or QOS, or allows too short a time."
+    return [name for name in job.partitions.split(",") if name in site.partitions], why
 
 
 def eligible(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from launchers.slurm.stamps import AdminComment
+from tranche.reports import slurm_mark
 
 WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT", "EXPEDITING"}
 ENDED = {
@@ -26,6 +27,8 @@ class SlurmJob:
     stamp: AdminComment | None
     user: str
     uid: str
+    gid: str
+    """It differs from its user's own after `newgrp`."""
     account: str
     qos: str
     partitions: str
@@ -48,6 +51,8 @@ class SlurmJob:
     tasks_per_node: int
     cpus: int
     cpus_per_gpu: int
+    threads_per_core: int
+    """How many it uses, as with --hint=nomultithread. 0 for all."""
     memory_mib: int
     least_memory_mib: int
     """For each node or each CPU."""
@@ -108,6 +113,14 @@ class SlurmJob:
     @property
     def is_running(self) -> bool:
         return not (self.is_waiting or self.has_ended or self.is_leaving)
+
+    @property
+    def says_done(self) -> bool:
+        return self.reported_s("done") >= self.started_s
+
+    def reported_s(self, report: str) -> int:
+        """When it last wrote `checkpoint` or `done` into its comment."""
+        return max(map(int, slurm_mark(report).findall(self.comment)), default=0)
 
 
 def by_record(jobs: Iterable[SlurmJob]) -> list[list[SlurmJob]]:

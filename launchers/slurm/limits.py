@@ -6,6 +6,7 @@ Those on minutes of use are left to Slurm, which then puts the start off.
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
 from launchers.slurm import commands
@@ -49,6 +50,10 @@ class Limits:
                 return f"It would pass Slurm's {what} for {limit.holder}."
         either = [self._lacking_licence(choice) for choice in job.licences.split("|")]
         return f"Slurm has too few free licences of {either[0]}." if all(either) else ""
+
+    def longest_s(self, job: SlurmJob, partition_qos: str) -> float:
+        applying = self._applying_to(job, partition_qos)
+        return min((60 * limit.most for (name, _), limit in applying if name == "MaxWallPJ"), default=inf)
 
     def _applying_to(self, job: SlurmJob, partition_qos: str) -> Iterator[tuple[tuple[str, str], Limit]]:
         """A limit of the partition's QOS overrides that of the job's QOS, and either overrides the associations'."""

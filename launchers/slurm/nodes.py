@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from formats.errors import UnreadableFile
 from formats.slurm.hostlist import expand_hostlist
@@ -27,6 +27,7 @@ class SlurmNode:
     partitions: frozenset[str]
     up_since_s: int
     reservations: frozenset[str] = frozenset()
+    threads_per_core: int = 1
 
     @property
     def cpus(self) -> int:
@@ -70,8 +71,19 @@ def suited(nodes: Sequence[SlurmNode], needs: Sequence[Need]) -> list[SlurmNode]
 
 
 def _node(report: NodeReport, record: str) -> SlurmNode:
-    partitions, boot = re.search(r"\sPartitions=(\S*)", record), re.search(r"\sBootTime=(\d+)\s", record)
-    return SlurmNode(report, frozenset(partitions[1].split(",") if partitions else ()), int(boot[1]) if boot else 0)
+    """It offers jobs neither the cores nor the memory that are set aside for the system."""
+
+    def number(name: str) -> int:
+        return int(found[1]) if (found := re.search(rf"\s{name}=(\d+)\s", record)) else 0
+
+    memory_mib = report.memory_mib and report.memory_mib - number("MemSpecLimit")
+    report = replace(report, cpu_millis=1000 * number("CPUEfctv") or report.cpu_millis, memory_mib=memory_mib)
+    partitions = frozenset(found[1].split(",") if (found := re.search(r"\sPartitions=(\S*)", record)) else ())
+    # A node may be set up to count only its cores as CPUs.
+    has_threads = number("CPUTot") > number("Sockets") * number("CoresPerSocket")
+    return SlurmNode(
+        report, partitions, number("BootTime"), threads_per_core=number("ThreadsPerCore") if has_threads else 1
+    )
 
 
 def _hosts(hostlist: str) -> list[str]:

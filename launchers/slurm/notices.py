@@ -6,6 +6,7 @@ from math import inf
 from launchers.journal import Stay
 from launchers.slurm import commands
 from launchers.slurm.jobs import SlurmJob
+from launchers.slurm.notice_steps import NOTICE_STEP
 from launchers.slurm.stamps import NoticeSignal
 
 SHELL_STEP = "tranche-shell"
@@ -13,12 +14,16 @@ SIGNAL_EARLY_S = 2
 """A job's own signal is sent this much before its lead time, so that a slow poll does not shorten it."""
 LIMIT_EARLY_S = 20
 """A job that was submitted to Tranche has left this long before its limit in Slurm."""
+_SIGTERM = ("TERM", "SIGTERM", "15")
+
+
+def has_notice(stay: Stay, at_s: float) -> bool:
+    """Or may still exit because of one that was withdrawn."""
+    return stay.leave_by_s is not None or stay.may_leave_for_withdrawn_notice(at_s)
 
 
 def may_be_requeued(stay: Stay, at_s: float) -> bool:
-    """Whether it has notice, or may still exit because of one that was withdrawn."""
-    is_leaving = stay.leave_by_s is not None or stay.may_leave_for_withdrawn_notice(at_s)
-    return is_leaving and bool(stay.decision.job.key)
+    return has_notice(stay, at_s) and bool(stay.decision.job.key)
 
 
 def next_step_s(stay: Stay, job: SlurmJob | None) -> float:
@@ -49,17 +54,19 @@ def own_signal(job: SlurmJob) -> NoticeSignal | None:
     return job.stamp.notice_signal if job.stamp else None
 
 
+def is_sent_by_slurm(own: NoticeSignal | None, *, has_steps: bool) -> bool:
+    """A job gets its own signal as it would in Slurm. Without steps nobody would, so nobody is counting on it."""
+    return own is not None and (own.only_to_script or (has_steps and own.name not in _SIGTERM))
+
+
 def signal_options(own: NoticeSignal | None, *, has_steps: bool) -> list[str]:
     if own and own.only_to_script:
         return [f"--signal={own.name}", "--batch"]
     # srun kills its tasks at once if it is signalled itself, so the script is signalled only without steps.
-    if has_steps:
-        return [f"--signal={own.name if own else 'TERM'}"]
-    # Slurm would give the job's own signal to nobody, so no process can be counting on it.
-    return ["--signal=TERM", "--full"]
+    return [f"--signal={own.name if own else 'TERM'}"] if has_steps else ["--signal=TERM", "--full"]
 
 
 def steps_of(job: SlurmJob) -> list[str]:
     """Those that its script has started and that still run."""
     steps = commands.run("squeue", "--steps", "--noheader", f"--jobs={job.id}", "--format=%i %j")
-    return re.findall(rf"(?m)^([\d_]+\.\d+) (?!{SHELL_STEP}$)", steps)
+    return re.findall(rf"(?m)^([\d_]+\.\d+) (?!{SHELL_STEP}$|{NOTICE_STEP}$)", steps)

@@ -7,8 +7,11 @@ from launchers.protocol import Decision
 from launchers.slurm import commands
 from launchers.slurm.commands import SlurmRefusal
 from launchers.slurm.jobs import SlurmJob
+from launchers.slurm.nodes import SlurmNode
+from launchers.slurm.partitions import open_to
 from launchers.slurm.site import Site
 from launchers.slurm.stamps import AdminComment
+from launchers.slurm.submitting import time_limit
 
 FIRST_IN_LINE = 2**31
 """A priority, so that a released job does not wait behind the jobs that Slurm schedules itself."""
@@ -18,7 +21,8 @@ def release(job: SlurmJob, decision: Decision, site: Site, stamp: AdminComment |
     """`job` is as its owner has asked for it. It must be held: on a job that runs, these changes would be a resize."""
     # Without a new start time, a requeued job waits two minutes.
     terms: dict[str, object] = {"StartTime": "now", "AdminComment": stamp}
-    commands.update(job.id, **terms, **(_placement(job, decision, site) if decision.job.key else {}))
+    terms |= _placement(job, decision, site) if decision.job.key else {"TimeLimit": time_limit(job, decision, site)}
+    commands.update(job.id, **terms)
     commands.run("scontrol", "release", job.id)
     with suppress(SlurmRefusal):
         commands.update(job.id, Priority=FIRST_IN_LINE)
@@ -29,11 +33,12 @@ def _placement(job: SlurmJob, decision: Decision, site: Site) -> dict[str, objec
     if len(nodes) < work.replicas:
         raise SlurmRefusal("Slurm cannot run two of a job's nodes on one.")
     terms: dict[str, object] = {"ReqNodeList": ",".join(nodes), "NumNodes": f"{len(nodes)}-{len(nodes)}"}
-    if len(asked := job.partitions.split(",")) > 1:
+    if job.tasks > len(nodes) and any(_splits_a_core(job, site.nodes[name]) for name in nodes if name in site.nodes):
+        # Given a most, Slurm 22.05 counts too few CPUs for such tasks, and never starts them.
+        terms["NumNodes"] = len(nodes)
+    if "," in job.partitions:
         # Slurm tries only the first at once, and leaves the others to backfill.
-        least_s = job.shortest_limit_s or 0
-        usable = [each for each in site.partitions_with(nodes) if each.name in asked and least_s <= each.longest_s]
-        usable.sort(key=lambda each: (each.is_closed_to(job.account), asked.index(each.name)))
+        usable = open_to(job, site.partitions_with(nodes))
         terms["Partition"] = usable[0].name if usable else job.partitions
     if len(nodes) > 1 and job.gpus_asked_per == "job":
         # Slurm would fill the first node and give the last what is left.
@@ -42,3 +47,8 @@ def _placement(job: SlurmJob, decision: Decision, site: Site) -> dict[str, objec
     elif len(nodes) > 1 and job.gpus_asked_per == "task":
         terms["TasksPerNode"] = ceil(job.tasks / len(nodes))
     return terms
+
+
+def _splits_a_core(job: SlurmJob, node: SlurmNode) -> bool:
+    cpus_per_task = ceil(job.cpus / job.tasks)
+    return cpus_per_task > 1 and cpus_per_task % node.threads_per_core != 0

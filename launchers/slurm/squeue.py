@@ -19,7 +19,7 @@ from launchers.slurm.stamps import AdminComment
 FIELDS = """
     JobID JobArrayID State Reason PriorityLong admin_comment UserName Account Partition Name Comment SubmitTime
     EligibleTime StartTime EndTime RestartCnt exit_code MinTime NumNodes NumCPUs NumTasks Sockets MinMemory tres-alloc
-    TimeLimit NTPerNode mem-per-tres UserID QOS Reservation Licenses
+    TimeLimit NTPerNode mem-per-tres UserID GroupID QOS Reservation Licenses Threads
     tres-per-node tres-per-job tres-per-task tres-per-socket cpus-per-tres OverSubscribe Dependency Feature ReqNodes
     NodeList Requeue BatchFlag HetJobID
 """.split()  # noqa: SIM905
@@ -109,6 +109,7 @@ def _job(cells: dict[str, str]) -> SlurmJob:
         stamp=AdminComment.parse(row["admin_comment"]),
         user=row["UserName"],
         uid=row["UserID"],
+        gid=row["GroupID"],
         account=row["Account"],
         qos=row["QOS"],
         partitions=row["Partition"],
@@ -128,6 +129,7 @@ def _job(cells: dict[str, str]) -> SlurmJob:
         tasks_per_node=_number(row["NTPerNode"]),
         cpus=_number(row["NumCPUs"]),
         cpus_per_gpu=_number(re.split("[:=]", row["cpus-per-tres"])[-1]),
+        threads_per_core=_number(row["Threads"]),
         memory_mib=int(float(memory[1]) * _MIB[memory[2]]) if memory else 0,
         least_memory_mib=_number(row["MinMemory"]),
         memory_mib_per_gpu=_number(re.split("[:=]", row["mem-per-tres"])[-1]),

@@ -14,6 +14,8 @@ from launchers.protocol import Decision
 from launchers.slurm import commands
 from launchers.slurm.commands import SlurmRefusal
 from launchers.slurm.job_requests import TIME_TO_START_S
+from launchers.slurm.jobs import SlurmJob
+from launchers.slurm.partitions import Partition
 from launchers.slurm.site import Site
 
 FIRST_PERSON_UID = 1000
@@ -31,7 +33,7 @@ def submit(decision: Decision, comment: str, site: Site, *, as_owners: bool) -> 
         raise SlurmRefusal("Slurm runs a command without an image or mounts.")
     if not (work.command or work.only_holds):
         raise SlurmRefusal("It has no command, which only a debug job or a session can do without.")
-    has_home = Path(user.pw_dir).is_dir()
+    nodes, has_home = ",".join(replicas_on), Path(user.pw_dir).is_dir()
     account = next(iter(work.scopes), work.project.rpartition("/")[2])
     options = {
         "job-name": work.name or f"tranche-{work.id}",
@@ -40,7 +42,7 @@ def submit(decision: Decision, comment: str, site: Site, *, as_owners: bool) -> 
         "chdir": user.pw_dir if has_home else "/tmp",
         "output": "" if has_home and work.command else os.devnull,
         "nodes": len(replicas_on),
-        "nodelist": ",".join(replicas_on),
+        "nodelist": nodes,
         "ntasks": work.replicas,
         "ntasks-per-node": len(set(replicas_on.values())) == 1 and max(replicas_on.values()),
         "gpus-per-task": work.gpus_per_replica,
@@ -50,18 +52,28 @@ def submit(decision: Decision, comment: str, site: Site, *, as_owners: bool) -> 
     words = [f"--{name}={value}" for name, value in options.items() if value]
     login = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
     command, script, refusals = ["sbatch", "--parsable", "--hold", "--no-requeue", *words], _script(decision), []
-    # Only Slurm can tell whether a partition admits the user's groups.
-    partitions, free_s = site.partitions_with(replicas_on), _unreserved_s(decision, site)
+    partitions = [each for each in site.partitions_with(replicas_on) if each.admits(user.pw_name)]
+    least_s = min(_unreserved_s(decision, site), _needed_s(decision))
     for partition in sorted(
         partitions, key=lambda each: (each.is_closed_to(account), -each.longest_s, not each.is_default)
     ):
-        limit_s = min(partition.longest_s, free_s)
-        where = [f"--partition={partition.name}", f"--time={'UNLIMITED' if limit_s == inf else int(limit_s // 60)}"]
+        where = [f"--partition={partition.name}", f"--time={int(min(partition.longest_s, least_s) // 60)}"]
         try:
             return commands.run(*command, *where, script=script, user=user, environment=login).strip().partition(";")[0]
         except SlurmRefusal as refusal:
             refusals.append(refusal)
-    raise refusals[0] if refusals else SlurmRefusal(f"No partition that is up has all of {', '.join(replicas_on)}.")
+    raise refusals[0] if refusals else SlurmRefusal(f"No partition that is open to it has all of {nodes}.")
+
+
+def time_limit(job: SlurmJob, decision: Decision, site: Site) -> str:
+    """The longest that it may have. That depends on its QOS, which is known only once it has been submitted."""
+    partition = site.partitions.get(job.partitions, Partition(job.partitions))
+    limit_s = min(partition.longest_s, site.limits.longest_s(job, partition.qos), _unreserved_s(decision, site))
+    return "UNLIMITED" if limit_s == inf else str(int(limit_s // 60))
+
+
+def _needed_s(decision: Decision) -> int:
+    return decision.job.min_runtime_s + decision.notice_s + 60
 
 
 def _unreserved_s(decision: Decision, site: Site) -> float:
@@ -70,7 +82,7 @@ def _unreserved_s(decision: Decision, site: Site) -> float:
     ahead = [each for each in site.reservations.values() if each.is_in_the_way(now_s, inf) and each.nodes & nodes]
     if not (first := min(ahead, key=lambda each: each.starts_s, default=None)):
         return inf
-    if (free_s := first.starts_s - now_s - TIME_TO_START_S) < decision.job.min_runtime_s + decision.notice_s + 60:
+    if (free_s := first.starts_s - now_s - TIME_TO_START_S) < _needed_s(decision):
         raise Reserved(f"Its protection would run into Slurm's reservation {first.name}.")
     return free_s
 

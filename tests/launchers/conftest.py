@@ -1,6 +1,9 @@
 import pytest
 
 from tests.launchers.kubernetes.control_plane import control_plane, missing_programs
+from tests.launchers.rig import rig, server, slurm
+
+__all__ = ["rig", "server", "slurm"]
 
 
 @pytest.fixture(scope="session")

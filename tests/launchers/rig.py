@@ -1,13 +1,13 @@
 """A real installation with the small lab in it, for real launchers to talk to."""
 
 import secrets
-from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import pytest
 
 from tests.installation import copy_of, eventually
-from tests.launchers.slurm.site import USER
+from tests.launchers.slurm.site import USER, running_site, what_is_missing
 
 ROOT = Path(__file__).parents[2]
 _FOUND = f"""
@@ -20,12 +20,28 @@ print(tokens.issue_token(actor=lab.admin, name="t")[1])
 """
 
 
-@contextmanager
-def serving(folder, migrated):
-    with copy_of(migrated, folder) as installation:
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, migrated):
+    with copy_of(migrated, tmp_path_factory.mktemp("server")) as installation:
         installation.environment["PYTHONPATH"] = str(ROOT)
         installation.admin_token = installation.python(_FOUND)
         yield installation.start()
+        assert "all agree" in installation.tranche("check-ledger").stdout
+
+
+@pytest.fixture
+def rig(server, tmp_path):
+    yield (rig := Rig(server, tmp_path))
+    rig.stop_launchers()
+
+
+@pytest.fixture
+def slurm():
+    """One of its own, since the jobs that other tests have run would be charged as outside use."""
+    if missing := what_is_missing():
+        pytest.skip(missing)
+    with running_site() as site:
+        yield site
 
 
 class Rig:

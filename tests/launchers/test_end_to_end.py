@@ -12,39 +12,16 @@ import time
 from datetime import UTC, datetime
 
 import psutil
-import pytest
 
 from tests.installation import TRANCHE, eventually
 from tests.launchers.kubernetes.control_plane import a_job, a_pod
 from tests.launchers.network import unreliable_network
-from tests.launchers.rig import ROOT, Rig, serving
-from tests.launchers.slurm.site import running_site, what_is_missing
+from tests.launchers.rig import ROOT
+from tests.launchers.slurm.site import USER
 from tests.servers import metrics_of
 
 ME = pwd.getpwuid(os.geteuid()).pw_name
 JOBS = 9
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory, migrated):
-    with serving(tmp_path_factory.mktemp("launchers"), migrated) as installation:
-        yield installation
-        assert "all agree" in installation.tranche("check-ledger").stdout
-
-
-@pytest.fixture
-def rig(server, tmp_path):
-    yield (rig := Rig(server, tmp_path))
-    rig.stop_launchers()
-
-
-@pytest.fixture
-def slurm():
-    """One of its own, since the jobs that other tests have run would be charged as outside use."""
-    if missing := what_is_missing():
-        pytest.skip(missing)
-    with running_site() as site:
-        yield site
 
 
 def launch_local(rig, *options, gpus=2, **environment):
@@ -170,6 +147,7 @@ def test_sbatch_jobs_are_charged_and_preempted_and_outlive_their_launcher_and_th
     free = slurm.sbatch("-Jfree", "-N2", "--gres=gpu:2", "--comment=tranche:free", script=script)
     eventually(runs.exists)
     eventually(lambda: "is mapped to no project" in slurm.show(stranger, "admin_comment"))
+    assert "it gets 7 d" in slurm.run("sbatch", "--gres=gpu:1", "--hold", "--wrap=true", user=USER).stderr
 
     script = f"until [ -e {done} ]; do sleep 0.1; done"
     paid = slurm.sbatch("-Jpaid", "--gres=gpu:h100:3", "--time=10", script=script)

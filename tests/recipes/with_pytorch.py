@@ -18,16 +18,11 @@ SUBMITTED = {
     "lightning": {"command": "python3 with_lightning.py", "gpus_per_replica": 2},
     "transformers": {"command": "python3 with_transformers.py"},
 }
-# On plain hosts, a DataLoader's workers get no signal, and so need not ignore it.
-UNSHIELDED = {
-    "command": "sh -c 'sed s/=ignore_notice/=None/ with_torchrun.py > bare-$RANK.py && torchrun bare-$RANK.py'",
-    "replicas": 2,
-}
 TYPED = {
     "torchrun": "sbatch with_torchrun.sbatch",
     # Lightning would look up the node's name, which no host has here.
     "lightning": "MASTER_ADDR=127.0.0.1 sbatch with_lightning.sbatch",
-    "transformers": "sbatch --gres=gpu:1 --time=30 --requeue --wrap 'srun python3 with_transformers.py'",
+    "transformers": "sbatch --gres=gpu:1 --time=30 --requeue --wrap 'python3 with_transformers.py'",
 }
 
 
@@ -63,12 +58,10 @@ def preempt_on_slurm(stage):
     stage.slurm.sbatch("-Jurgent", "-N2", "--gres=gpu:4", "-t5", "--comment=tranche:priority=10", script="")
 
 
-@pytest.mark.parametrize(
-    ("recipe", "details"), [*SUBMITTED.items(), ("torchrun", UNSHIELDED)], ids=[*SUBMITTED, "torchrun-unshielded"]
-)
-def test_on_a_plain_host(rig, tmp_path, run_of, recipe, details):
+@pytest.mark.parametrize("recipe", SUBMITTED)
+def test_on_a_plain_host(rig, tmp_path, run_of, recipe):
     stage = Stage(rig, tmp_path, PROGRAMS, within_s=300).on_plain_host()
-    stage.submit(recipe, **details)
+    stage.submit(recipe, **SUBMITTED[recipe])
     stage.until_under_way()
     rig.submit(name="urgent", priority=10, gpus_per_replica=4, command=["true"])
     assert run_of(stage, recipe) == Run(["preempted", "completed"], is_same_result=True, repeated_steps=0)

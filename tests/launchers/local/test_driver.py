@@ -18,6 +18,7 @@ from launchers.driver import ClusterError
 from launchers.gpu_watch import GpuWatch
 from tests.installation import eventually
 from tests.launchers.local.premises import ME
+from tests.launchers.trainers import TORCHRUN, TRAINER
 
 NVIDIA_SMI = '#!/bin/sh\ncase "$1" in --query-gpu=*) cat "$0.gpus";; *) cat "$0.apps";; esac\n'
 GPUS = "0, GPU-aa, NVIDIA H100 80GB HBM3, 0, 0\n1, GPU-bb, NVIDIA H100 80GB HBM3, 97, [N/A]\n"
@@ -49,39 +50,14 @@ def test_the_environment_lets_torchrun_wait_and_lightning_start_a_process_for_ea
     assert "TORCH_ELASTIC_SHUTDOWN_TIMEOUT=1" in lines
 
 
-TRAINER_WITH_A_WORKER = """
-import signal, subprocess, time
-told = []
-signal.signal(signal.SIGTERM, lambda *_: told.append(True))
-worker = subprocess.Popen(["sleep", "300"])
-print("ready")
-while not told:
-    time.sleep(0.05)
-time.sleep(0.5)
-print("saved" if worker.poll() is None else "its worker has died")
-worker.kill()
-"""
-
-
-# Like torchrun, it passes a signal on to its trainer's whole process group.
-TORCHRUN = """
-import os, signal, subprocess, sys
-trainer = subprocess.Popen(sys.argv[1:], env=os.environ | {"TORCHELASTIC_RUN_ID": "none"}, start_new_session=True)
-signal.signal(signal.SIGTERM, lambda number, _: os.killpg(trainer.pid, number))
-trainer.wait()
-"""
-WRAPPERS = ["exec", "trap : TERM;", "setsid -w", shlex.join([sys.executable, "-c", TORCHRUN])]
-
-
-@pytest.mark.parametrize(
-    "script", ["%s; echo next", "%s | tee copy", *(f"{each} %s" for each in WRAPPERS)], ids=range(6)
-)
-def test_notice_reaches_a_trainer_through_its_wrappers_and_spares_its_workers(site, script):
-    site.open()
-    job = site.start("bash", "-c", script % shlex.join([sys.executable, "-c", TRAINER_WITH_A_WORKER]))
-    site.event(job, "logged")
-    site.driver.give_notice(replace(job, notice_s=20))
-    assert site.end(job).log.splitlines() == ["ready", "saved"]
+def test_notice_reaches_a_trainer_through_its_wrappers_and_spares_its_workers(site):
+    scripts = ["%s; echo next", "%s | tee copy", "exec %s", "trap : TERM; %s", "setsid -w %s", f"{TORCHRUN} %s"]
+    site.open(gpus=len(scripts))
+    jobs = [site.start("bash", "-c", script % TRAINER) for script in scripts]
+    for job in jobs:
+        site.event(job, "logged")
+        site.driver.give_notice(replace(job, notice_s=20))
+    assert [site.end(job).log for job in jobs] == ["ready\nsaved\n"] * len(jobs)
 
 
 def test_a_command_never_reaches_a_shell(site):
@@ -121,9 +97,10 @@ def test_a_job_that_ignores_notice_is_killed_with_all_that_it_has_started(site):
     assert (end.interrupted, end.exit_code, escaped.is_running()) == (True, 137, False)
 
 
-def withdraw_once_signalled(site, script, nodes=("here",), resumable=True, notice_s=3):
+def withdraw_once_signalled(site, script, nodes=("here",), resumable=True, notice_s=3, wrapper="exec %s"):
     """Each replica prints a line when it is ready, and one for each signal. Then it follows the script."""
-    job = site.start("sh", "-c", f"trap 'echo told' TERM; echo ready; {script}", nodes=nodes)
+    program = shlex.join(["sh", "-c", f"trap 'echo told' TERM; echo ready; {script}"])
+    job = site.start("sh", "-c", wrapper % program, nodes=nodes)
     job = site.driver.journal.stays[job.attempt].decision = replace(job, job=replace(job.job, resumable=resumable))
     eventually(lambda: site.event(job, "logged").log.count("ready") == len(nodes))
     site.driver.give_notice(replace(job, notice_s=notice_s))
@@ -134,7 +111,7 @@ def withdraw_once_signalled(site, script, nodes=("here",), resumable=True, notic
 
 def test_a_job_whose_notice_is_withdrawn_outlives_it_and_can_be_given_another(site):
     site.open()
-    job = withdraw_once_signalled(site, "while true; do sleep 0.1; done")
+    job = withdraw_once_signalled(site, "while true; do sleep 0.1; done", wrapper="%s; echo next")
     deadline_s = site.driver.journal.stays[job.attempt].withdrawn_leave_by_s
     eventually(lambda: site.driver.look() or time.time() > deadline_s + 0.5)
     assert site.driver.journal.live()
@@ -170,6 +147,7 @@ def test_an_end_long_after_a_withdrawn_notice_is_the_jobs_own(site, status, kind
 
 
 SAY_DONE = 'touch "$TRANCHE_DONE_FILE"'
+AWAIT_DONE = "until [ -e .done-1-0 ]; do sleep 0.1; done"
 REPORT_DONE = (
     f"PYTHONPATH={Path(tranche.__file__).parents[1]} {sys.executable} -Sc 'import tranche; tranche.report_done()'"
 )
@@ -181,7 +159,7 @@ REPORT_DONE = (
         ([REPORT_DONE], False),
         (["true"], True),
         ([f"{SAY_DONE}; exit 1"], True),
-        ([SAY_DONE, "true"], False),
+        ([SAY_DONE, AWAIT_DONE], False),
         ([SAY_DONE, "exit 1"], True),
     ],
     ids=["done", "silent", "done but fails", "one of a gang says it", "another of the gang fails"],
@@ -190,11 +168,12 @@ def test_under_notice_a_job_has_completed_only_if_it_says_so_and_exits_with_0(si
     site.open()
     cases = "".join(f"{rank}) {script};; " for rank, script in enumerate(scripts))
     script = f"trap 'told=1' TERM; echo ready; until [ $told ]; do sleep 0.1; done; case $RANK in {cases}esac"
-    job = site.start("sh", "-c", script, nodes=["here"] * len(scripts))
+    job = site.start("sh", "-c", f"sh -c {shlex.quote(script)} && echo next", nodes=["here"] * len(scripts))
     eventually(lambda: site.event(job, "logged").log.count("ready") == len(scripts))
     site.driver.give_notice(replace(job, notice_s=60))
     end = site.end(job)
     assert (end.kind, end.interrupted) == ("ended", is_interrupted)
+    assert ("next" in end.log) == (scripts[0] in (REPORT_DONE, SAY_DONE))
 
 
 def test_a_gang_that_is_done_after_a_withdrawn_notice_takes_its_time_and_has_completed(site):

@@ -9,8 +9,10 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from launchers.defaults import SLURM_WAKE_FILE
 from tests.installation import eventually
@@ -18,6 +20,8 @@ from tests.installation import eventually
 PLUGIN = Path(__file__).parents[3] / "deploy/slurm/job_submit.lua"
 PLUGINS = "JobSubmitPlugins=lua\nCliFilterPlugins=lua\n"
 USER = "nobody"
+GID = 100
+"""The group of `sbatch` jobs. It is not their user's own, as after `newgrp`."""
 NODES = ("n1", "n2")
 _PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch")
 _PATH = f"{os.environ['PATH']}:/usr/sbin"
@@ -34,7 +38,7 @@ SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd-%n.pid
 SlurmctldLogFile={folder}/slurmctld.log
 SlurmdLogFile={folder}/slurmd-%n.log
-ProctrackType=proctrack/pgid
+ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
@@ -46,8 +50,9 @@ GresTypes=gpu
 KillWait=0
 Licenses=solver:1
 ReturnToService=0
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=16 RealMemory=8000 Gres=gpu:a100:4 Features=old
-NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=16 RealMemory=8000 Gres=gpu:h100:4 Features=new
+NodeName=n1 NodeAddr=127.0.0.1 Port={ports[1]} CPUs=16 RealMemory=8000 Gres=gpu:a100:4 Features=old
+NodeName=n2 NodeAddr=127.0.0.1 Port={ports[2]} CoresPerSocket=8 ThreadsPerCore=2 \
+  RealMemory=8000 Gres=gpu:h100:4 Features=new
 PartitionName=main Nodes=n1,n2 Default=YES
 """
 
@@ -118,16 +123,26 @@ class Site:
 
     def clear(self):
         """Cancel every job, and put every node back in service."""
-        self.run("scancel", f"--user={USER}", check=False)
-        eventually(lambda: not self.run("squeue", "-h").stdout)
+        # By id, since newer Slurm takes "nobody" for no user.
+        if jobs := set(self.run("squeue", "-ho", "%F").stdout.split()):
+            self.run("scancel", *jobs, check=False)
+            eventually(lambda: not self.run("squeue", "-h").stdout)
+        self._kill_orphans()
         if not self.is_idle():
             for node in NODES:
                 self.run("scontrol", "update", f"NodeName={node}", "State=RESUME", check=False)
             eventually(self.is_idle)
 
-    def run(self, *command, user="root", check=True, script=None):
+    def _kill_orphans(self):
+        """proctrack/linuxproc loses them. With proctrack/pgid, each job that has any would take 3 s to end."""
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.uids().real and process.environ().get("SLURM_CONF") == self.environment["SLURM_CONF"]:
+                    process.kill()
+
+    def run(self, *command, user="root", check=True, script=None, gid=None):
         account = pwd.getpwnam(user)
-        identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+        identity = {"user": account.pw_uid, "group": gid or account.pw_gid, "extra_groups": []}
         done = subprocess.run(
             command, env=self.environment, cwd=self.work, input=script, capture_output=True, text=True, **identity
         )
@@ -137,7 +152,7 @@ class Site:
     def sbatch(self, *options, script="sleep 600", account="pretraining"):
         """Submit as an unprivileged user. Returns the job's id."""
         command = "sbatch", "--parsable", f"--account={account}", *options
-        return self.run(*command, user=USER, script=f"#!/bin/bash\n{script}\n").stdout.strip()
+        return self.run(*command, user=USER, gid=GID, script=f"#!/bin/bash\n{script}\n").stdout.strip()
 
     def with_client(self):
         """A folder from which jobs can import `tranche`."""

@@ -78,6 +78,14 @@ def test_a_job_starts_on_the_fewest_nodes_that_hold_it(slurm, hand, options, sha
     assert hand.driver.journal.stays[1].leave_by_s is None
 
 
+def test_a_job_takes_whole_cores_as_slurm_counts_them(slurm, hand):
+    jobs = [slurm.sbatch(GPU, "-wn2", *each.split()) for each in ("-n3", "-n2 -c3", "-c3 --hint=nomultithread")]
+    asked = [f"cpu={each.cpu_millis // 1000},mem={each.memory_mib}M" for each in map(hand.arrival, jobs)]
+    for job in jobs:
+        hand.run(job, "n2")
+    assert asked == [slurm.show(job, "tres-alloc").partition(",node")[0] for job in jobs]
+
+
 def test_only_the_nodes_that_suit_a_job_have_its_labels(slurm, hand):
     wishes = {"--gres=gpu:h100:1": ["n2"], "-Cold": ["n1"], "-Cold|new": ["n1", "n2"], "-xn1": ["n2"], "-wn1": ["n1"]}
     jobs = {slurm.sbatch(GPU, wish): nodes for wish, nodes in wishes.items()}
@@ -241,17 +249,12 @@ def test_a_job_that_its_owner_requeues_is_held_gets_no_refund_and_arrives_anew(s
     assert hand.arrival(job).key != decision.job.key
 
 
-def test_a_job_whose_node_fails_is_lost_even_if_it_cannot_be_requeued(slurm, hand):
-    decision = hand.run(slurm.sbatch(GPU, "--no-requeue"), "n2")
+def test_a_job_whose_node_fails_is_lost_and_stays_the_same_job_if_slurm_requeues_it(slurm, hand):
+    silent, once = slurm.sbatch(GPU), slurm.sbatch(GPU, "--no-requeue")
+    decisions = hand.run(silent, "n2"), hand.run(once, "n2")
     slurm.run("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=power")
-    assert hand.end(decision).kind == "lost"
-
-
-def test_a_job_that_has_said_nothing_runs_again_after_its_node_fails_as_it_would_in_slurm(slurm, hand):
-    decision = hand.run(job := slurm.sbatch(GPU), "n2")
-    slurm.run("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=power")
-    assert hand.end(decision).kind == "lost"
-    assert hand.arrival(job).key != decision.job.key
+    assert [(end.kind, end.is_requeued) for end in map(hand.end, decisions)] == [("lost", True), ("lost", False)]
+    assert hand.run(silent, "n1").job.key == decisions[0].job.key
 
 
 def test_a_refusal_is_shown_on_the_job_and_a_removal_cancels_it(slurm, hand):

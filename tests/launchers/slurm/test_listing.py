@@ -1,15 +1,19 @@
 """Reading `squeue` and shaping arrivals, without Slurm. The newer forms follow Slurm's src/squeue/print.c."""
 
+from dataclasses import replace
+
 import pytest
 
 from launchers.driver import ClusterError
 from launchers.inventory import NodeReport
+from launchers.protocol import Decision, Work
 from launchers.slurm.job_requests import request_of
 from launchers.slurm.limits import parse_limits
 from launchers.slurm.nodes import SlurmNode, Unsupported, parse_nodes
 from launchers.slurm.partitions import Partition
 from launchers.slurm.site import Site
 from launchers.slurm.squeue import SlurmQueue
+from launchers.slurm.submitting import time_limit
 
 MARK = "|mark|"
 ROW = {
@@ -125,6 +129,7 @@ def test_a_demand_has_a_shape_and_the_nodes_that_suit_it(row, replicas, gpus, no
         ({"tres-per-job": "gres/gpu:13"}, "cannot hold"),
         ({"tres-per-node": "gres/gpu:v100:1"}, "No node with GPUs has"),
         ({"tres-per-node": "gres/gpu", "Feature": "[a*2&b]"}, "counts or brackets"),
+        ({"tres-per-node": "gres/gpu", "tres-alloc": "node=2", "ReqNodes": "big"}, "With --nodelist"),
         ({"tres-per-node": "gres/gpu", "HetJobID": "7"}, "heterogeneous"),
         ({"tres-per-node": "gres/gpu:a:b:("}, "how many GPUs"),
     ],
@@ -149,3 +154,18 @@ def test_a_job_that_would_pass_a_limit_is_told_which(user, qos, asked, limit, wh
     name, uid = user.split()
     read = job({"UserName": name, "UserID": uid, "Account": "a", "QOS": qos, "TimeLimit": limit})
     assert parse_limits(LIMITS).why_held_back(read, asked, "") == (why and f"It would pass Slurm's {why}.")
+
+
+@pytest.mark.parametrize(("user", "limit"), [("ann", "UNLIMITED"), ("bo", "60")])
+def test_a_job_submitted_to_tranche_gets_the_longest_time_that_its_owner_may_have(user, limit):
+    decision = Decision(0, "start", 1, Work(1, 1, 1, 60, True, ["true"]), ["big"], 60)
+    site = replace(SITE, limits=parse_limits(LIMITS))
+    assert time_limit(job({"UserName": user, "Account": "a"}), decision, site) == limit
+
+
+def test_jobs_get_neither_the_cores_nor_the_memory_that_are_set_aside_for_the_system():
+    [node] = parse_nodes(
+        "NodeName=n1 CoresPerSocket=8\n CPUEfctv=12 CPUTot=16\n Gres=gpu:4\n RealMemory=8000 Sockets=1\n"
+        " CoreSpecCount=2 CPUSpecList=12-15 MemSpecLimit=1000\n State=IDLE ThreadsPerCore=2\n Partitions=main\n"
+    ).values()
+    assert (node.cpus, node.report.memory_mib) == (12, 7000)

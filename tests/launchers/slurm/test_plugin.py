@@ -2,6 +2,7 @@
 
 import pytest
 
+from launchers.slurm import doctor, stated_limits
 from tests.launchers.slurm.site import USER
 
 
@@ -45,12 +46,22 @@ def test_a_job_cannot_come_by_gpus_without_asking_at_submission(slurm):
     slurm.until(job, "RUNNING")
 
 
-def test_a_job_without_a_time_limit_is_told_at_submission(slurm):
+def test_a_job_without_a_time_limit_is_told_at_submission_what_it_gets(slurm, hand):
     def told(*options):
         return slurm.run("sbatch", "--gres=gpu:1", *options, "--wrap=true", user=USER).stderr
 
-    assert "has no --time" in told()
-    assert told("-t48:00:00") == told("--requeue") == ""
+    def finding():
+        return next(each for each in doctor.examine().findings if each.subject == "stated limit")
+
+    stated_limits.file_beside(slurm.wake_file).unlink(missing_ok=True)
+    assert ("gets the cluster's default" in told(), finding().verdict) == (True, "advice")
+    hand.restart(wake_file=slurm.wake_file)
+    for usual in ("7 d", "1 d 12 h"):
+        hand.driver.announce_limits({"*": usual, "evals": "2 h"})
+        assert f"it gets {usual}, and" in told()
+    assert ("it gets 2 h, and" in told("-AEvals"), finding().verdict) == (True, "ok")
+    assert told("-t40-0") == told("--comment=tranche:priority=1") == told("--no-requeue", "--signal=USR1") == told()
+    assert told("-t48:00:00") == told("--requeue") == told("--comment=a tranche:priority=1,free") == ""
 
 
 def test_what_its_owner_holds_or_changes_arrives_anew(slurm, hand):

@@ -1,5 +1,7 @@
 """Slurm's own reasons to keep a job waiting, and handing jobs back to it, on a real Slurm."""
 
+import pwd
+
 import pytest
 
 from launchers.findings import Severity
@@ -26,7 +28,7 @@ def test_the_cpus_and_memory_of_a_job_without_gpus_are_taken(slurm, hand):
 @pytest.fixture
 def reserve(slurm):
     def reserve(nodes, start="now+1day"):
-        terms = f"Nodes={nodes}", f"StartTime={start}", "Duration=60", f"Users={USER}"
+        terms = f"Nodes={nodes}", f"StartTime={start}", "Duration=60", f"Users={pwd.getpwnam(USER).pw_uid}"
         slurm.run("scontrol", "create", "reservation", "ReservationName=works", *terms)
 
     yield reserve
@@ -103,6 +105,7 @@ def test_a_job_submitted_to_tranche_gets_a_partition_of_its_nodes_and_the_longes
 @pytest.mark.usefixtures("gpu_partitions")
 def test_a_job_of_several_partitions_starts_in_that_of_its_node_and_gets_them_all_back(slurm, hand):
     job, down = slurm.sbatch(GPU, "-pmain,gpu", "-t10", "--requeue"), slurm.sbatch(GPU, "-pclosed")
+    shut = slurm.sbatch(GPU, "-pgpu")
     decision = hand.run(job, "n2")
     assert slurm.show(job, "Partition") == "gpu"
     hand.driver.kill(decision.attempt)
@@ -110,6 +113,10 @@ def test_a_job_of_several_partitions_starts_in_that_of_its_node_and_gets_them_al
     assert nodes_for(hand, job) == ["n1", "n2"]
     hand.run(job, "n1")
     assert "is down" in hand.arrival(down).waits_for
+    slurm.run("scontrol", "update", "PartitionName=gpu", "AllowGroups=root")
+    slurm.run("scontrol", "update", "PartitionName=closed", "State=UP")
+    hand.until(lambda: not hand.offered()[down].waits_for)
+    assert "closed to the job's owner" in hand.arrival(shut).waits_for
 
 
 @pytest.mark.usefixtures("gpu_partitions")
