@@ -14,7 +14,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-CHECKPOINT = Path(f"checkpoint-{os.environ.get('RANK', '0')}.json")
+CHECKPOINT = Path(os.environ.get("TRANCHE_CHECKPOINT_DIR", "."), f"checkpoint-{os.environ.get('RANK', '0')}.json")
 POINTS = [(x / 10, 3 * x / 10) for x in range(1, 11)]
 
 

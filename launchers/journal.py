@@ -58,6 +58,7 @@ class Stay:
     """When its last withdrawn notice would have run out."""
     is_requeued: bool = False
     unsuited_nodes: list[str] = field(default_factory=list)
+    link: str = ""
 
     @property
     def attempt(self) -> int:
@@ -94,12 +95,15 @@ class Stay:
             events.append(started)
             if self.checkpointed_s is not None:
                 events.append(Event(self.attempt, EventKind.CHECKPOINTED, moment(self.checkpointed_s), started_at))
-            if self.log and self.ended_s is None:
-                events.append(Event(self.attempt, EventKind.LOGGED, started_at, started_at, log=self.log))
+            if (self.log or self.link) and self.ended_s is None:
+                logged = Event(self.attempt, EventKind.LOGGED, started_at, started_at, log=self.log, link=self.link)
+                events.append(logged)
         if self.ended_s is not None:
             how = self.interrupted, self.exit_code, self.message, self.log
             end = Event(self.attempt, EventKind(self.end), moment(self.ended_s), started_at, *how)
-            events.append(replace(end, is_requeued=self.is_requeued, unsuited_nodes=self.unsuited_nodes))
+            events.append(
+                replace(end, is_requeued=self.is_requeued, unsuited_nodes=self.unsuited_nodes, link=self.link)
+            )
         return [event for event in events if self.acknowledged.get(event.kind) != _mark(event)]
 
 
@@ -246,7 +250,7 @@ def _given(decision: Decision, environment: dict[str, str], attempt_token: str) 
 
 
 def _mark(event: Event) -> str:
-    return hashlib.sha1(f"{event.at}{event.log}{event.connect}".encode(errors="replace")).hexdigest()[:16]
+    return hashlib.sha1(f"{event.at}{event.log}{event.connect}{event.link}".encode(errors="replace")).hexdigest()[:16]
 
 
 def _stay(data: dict[str, Any]) -> Stay:

@@ -92,6 +92,8 @@ class Agent:
         if "started" in state:
             with suppress(OSError):
                 state["checkpointed_at"] = (Path(state["started"]["workdir"]) / ".checkpointed").lstat().st_mtime
+            with suppress(OSError):
+                state["link"] = os.readlink(Path(state["started"]["workdir"]) / ".link")  # noqa: PTH115
             state["is_done"] = os.path.lexists(state["started"].get("done_file", ""))
             if with_log or "ended" in state:
                 state["log"] = _tail(folder / "log")

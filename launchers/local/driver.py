@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,10 +12,11 @@ from launchers.driver import ClusterError
 from launchers.gpu_watch import Readings
 from launchers.inventory import Health, NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
+from launchers.local import endings
 from launchers.local.hardware import hardware_of
 from launchers.local.host import HostConnection
-from launchers.local.specs import JobSettings, shell_beside, spec_of
-from launchers.protocol import Decision, EventKind, Payer, ScopeKind, Use
+from launchers.local.specs import JobSettings, connect_command, spec_of
+from launchers.protocol import Ability, Decision, EventKind, Payer, Role, ScopeKind, Use
 
 FIRST_ANSWER_WITHIN_S = 60
 DEPARTURE_S = 15
@@ -27,6 +29,7 @@ log = logging.getLogger(__name__)
 class LocalDriver(JournalledDriver):
     name = "local"
     withdraws_notices = True
+    abilities = tuple(Ability)
 
     def __init__(
         self, journal: Journal, hosts: Sequence[HostConnection], site: JobSettings, dead: Collection[str] = ()
@@ -112,31 +115,21 @@ class LocalDriver(JournalledDriver):
     def _follow(self, stay: Stay) -> None:
         if "gpus" not in stay.handle:
             return self._assign_gpus(stay)
-        before = stay.started_s, stay.checkpointed_s, stay.leave_by_s, stay.log, dict(stay.handle)
+        before, roles = replace(stay, handle=dict(stay.handle)), stay.decision.job.roles_by_rank
         self._ours_until |= dict.fromkeys(_gpus_of(stay), time.time() + DEPARTURE_S)
-        replicas = [self._replica(stay, rank) for rank in range(len(stay.decision.nodes))]
-        ends = sorted((each["ended"] for each in replicas if "ended" in each), key=lambda end: end["at"])
+        replicas = [self._replica(stay, rank) for rank in range(len(roles))]
         if stay.started_s is None and all("started" in each for each in replicas):
             stay.started_s = int(min(each["started"]["at"] for each in replicas))
-            stay.connect = shell_beside(stay, replicas[0]["started"])
+            stay.connect = connect_command(stay, replicas[0]["started"])
         if stay.started_s and (latest := max(each.get("checkpointed_at", 0) for each in replicas)) >= stay.started_s:
             stay.checkpointed_s = int(latest)
         if all("log" in each for each in replicas):
-            stay.log = _joined([each["log"] for each in replicas])
-        # One replica may say it for all. But each must exit with 0, or its part of the result may be missing.
-        is_done = any(each.get("is_done") for each in replicas) and all(end.get("exit_code") == 0 for end in ends)
-        told = [end for end in ends if end.get("was_told") and not is_done]
-        if any(stay.may_leave_for_withdrawn_notice(end["at"]) for end in told):
-            stay.reinstate_notice()
-        if stay.leave_by_s is None or is_done:
-            ends = [end | {"was_told": False} for end in ends]
-        # One replica that goes wrong ends the gang. After notice, the others still get their time.
-        for end in ends:
-            if "exit_code" not in end or (end["exit_code"] and not end["was_told"]):
-                stay.handle.setdefault("cause", end)
+            stay.log = _joined([each["log"] for each in replicas], roles)
+        stay.link = next((each["link"] for each in replicas if "link" in each), stay.link)
+        ends = endings.judged(stay, replicas)
         if len(ends) == len(replicas):
-            self._finish(stay, ends)
-        elif before != (stay.started_s, stay.checkpointed_s, stay.leave_by_s, stay.log, stay.handle):
+            endings.finish(self.journal, stay, ends)
+        elif before != stay:
             self.journal.save(stay)
         return None
 
@@ -154,28 +147,16 @@ class LocalDriver(JournalledDriver):
             said["checkpointed_at"] += answer.offset_s
         return said
 
-    def _finish(self, stay: Stay, ends: list[dict[str, Any]]) -> None:
-        cause, at_s = stay.handle.get("cause", {}), ends[-1]["at"]
-        if "loss" in cause:
-            self.journal.finish(stay, EventKind.LOST, at_s=at_s, message=cause["loss"])
-        elif "refusal" in cause:
-            self.journal.finish(stay, EventKind.REFUSED, at_s=at_s, message=cause["refusal"])
-        else:
-            if cause or not any(end["was_told"] for end in ends):
-                stay.leave_by_s = None  # It had ended by itself.
-            exit_code = cause.get("exit_code") or max(end["exit_code"] for end in ends)
-            self.journal.finish(stay, EventKind.FAILED if cause else EventKind.ENDED, at_s=at_s, exit_code=exit_code)
-
     def _assign_gpus(self, stay: Stay) -> None:
         job, chosen = stay.decision.job, []
         taken = {each for other in self.journal.live() for each in _gpus_of(other)} | self._foreign().keys()
         if job.image or job.mounts:
             return self.journal.finish(stay, EventKind.REFUSED, message="This cluster has no images and no mounts.")
-        for node in stay.decision.nodes:
+        for node, role in zip(stay.decision.nodes, job.roles_by_rank, strict=True):
             host = self.hosts.get(node)
             usable = hardware_of(host).gpus if host and host.answer and not host.trouble else []
-            free = [gpu for gpu in usable if (node, gpu.uuid) not in taken][: job.gpus_per_replica]
-            if len(free) < job.gpus_per_replica:
+            free = [gpu for gpu in usable if (node, gpu.uuid) not in taken][: role.gpus_per_replica]
+            if len(free) < role.gpus_per_replica:
                 return self.journal.finish(stay, EventKind.REFUSED, message=f"{node} does not have enough free GPUs.")
             taken |= {(node, gpu.uuid) for gpu in free}
             chosen.append(free)
@@ -235,7 +216,8 @@ def _gpus_of(stay: Stay) -> set[tuple[str, str]]:
     return {(node, uuid) for node, own in replicas for uuid in own}
 
 
-def _joined(logs: list[str]) -> str:
+def _joined(logs: list[str], roles: list[Role]) -> str:
     if len(logs) == 1:
         return logs[0]
-    return "".join(f"[{rank}] {line}\n" for rank, log in enumerate(logs) for line in log.splitlines())
+    names = [f"{role.name} {rank - roles.index(role)}".strip() for rank, role in enumerate(roles)]
+    return "".join(f"[{name}] {line}\n" for name, log in zip(names, logs, strict=True) for line in log.splitlines())

@@ -104,6 +104,7 @@ def keep(folder: Path) -> None:
     workdir = Path(spec["workdir"] or f"{user.pw_dir}/tranche-jobs") / spec["job_folder"]
     done_file = str(workdir / spec["done_file"])
     spec["environment"] |= {"TRANCHE_CHECKPOINT_FILE": str(workdir / ".checkpointed"), "TRANCHE_DONE_FILE": done_file}
+    spec["environment"] |= {"TRANCHE_CHECKPOINT_DIR": str(workdir), "TRANCHE_LINK_FILE": str(workdir / ".link")}
     started = {"at": time.time(), "workdir": str(workdir), "done_file": done_file, "keeper": os.getpid()}
     fence = Fence(folder)
     write(folder / "started", started)

@@ -4,7 +4,8 @@ import shlex
 from dataclasses import dataclass, replace
 from typing import Any
 
-from launchers.job_environment import HOLD, environment_of, rendezvous
+from launchers.job_code import CHECKPOINT_DIR, cd_for_a_shell, in_its_code
+from launchers.job_environment import HOLD, environment_of, meeting_of, tunnel_to
 from launchers.journal import Stay
 
 OWNER = "owner"
@@ -23,26 +24,33 @@ class JobSettings:
 def spec_of(stay: Stay, rank: int, site: JobSettings) -> dict[str, Any]:
     """A job without a command only holds its GPUs, for its owner to connect to."""
     job, nodes = stay.decision.job, stay.decision.nodes
-    address = nodes[0] if len(set(nodes)) > 1 else "127.0.0.1"
-    given = rendezvous(stay.decision, rank, address, job.roles_by_rank[rank]) | _visible_gpus(stay, rank)
+    addresses = nodes if len(set(nodes)) > 1 else ["127.0.0.1"] * len(nodes)
+    given = meeting_of(stay.decision, rank, addresses) | _visible_gpus(stay, rank)
     # It reports by its checkpoint file, and other jobs of the same Unix user could read a token.
     variables = environment_of(replace(stay.decision, attempt_token=""))
     return {
-        "command": job.command or HOLD,
+        "command": in_its_code(job, job.roles_by_rank[rank].command, ".") or HOLD,
         "environment": {"PYTHONUNBUFFERED": "1"} | variables | given,
         "user": job.owner if site.jobs_as == OWNER else site.jobs_as,
         "is_owner": site.jobs_as == OWNER,
         "workdir": site.workdir,
-        "job_folder": f"{site.cluster}/job-{job.id}",
+        "job_folder": f"{site.cluster}/{job.folder_name}",
         "done_file": f".done-{stay.attempt}-{rank}",
     }
 
 
-def shell_beside(stay: Stay, started: dict[str, Any]) -> str:
+def connect_command(stay: Stay, started: dict[str, Any]) -> str:
+    return tunnel_to(stay.decision) if stay.decision.job.app else _shell_beside(stay, started)
+
+
+def _shell_beside(stay: Stay, started: dict[str, Any]) -> str:
     """A command for a shell with the first replica's GPUs. It is hung up on when that replica's keeper has gone."""
     watch = f"(while [ -d /proc/{started['keeper']} -a -d /proc/$$ ]; do sleep 1; done; kill -HUP $$) >/dev/null 2>&1"
-    variables = map("=".join, (_visible_gpus(stay, 0) | {"TRANCHE_JOB_ID": str(stay.decision.job.id)}).items())
-    there = f"cd {shlex.quote(started['workdir'])}; {watch} & exec env {shlex.join(variables)} ${{SHELL:-sh}} -l"
+    job, folder = stay.decision.job, started["workdir"]
+    variables = map(
+        "=".join, (_visible_gpus(stay, 0) | {"TRANCHE_JOB_ID": str(job.id), CHECKPOINT_DIR: folder}).items()
+    )
+    there = f"{cd_for_a_shell(job, folder)}; {watch} & exec env {shlex.join(variables)} ${{SHELL:-sh}} -l"
     return shlex.join(["ssh", "-t", stay.decision.nodes[0], there])
 
 

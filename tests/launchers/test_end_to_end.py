@@ -6,6 +6,7 @@ import pty
 import pwd
 import random
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -54,6 +55,32 @@ def test_the_example_is_preempted_checkpoints_resumes_and_finishes_whatever_is_k
     [paid] = rig.job(urgent)["attempts"]
     assert (paid["charged_gpu_seconds"] in (2, 3), second["charged_gpu_seconds"]) == (True, 0)
     assert next(rig.folder.glob(f"{rig.cluster}-*/urgent")).read_text() == "ran\n"
+
+
+def test_the_example_pipeline_sweep_and_roles_run_from_the_folder_that_they_are_submitted_in(rig):
+    launch_local(rig, gpus=4)
+    folder = shutil.copytree(ROOT / "examples/jobs", rig.folder / "my jobs")
+    eventually(lambda: "node001" not in rig.nodes())
+
+    def tranche(*arguments):
+        environment = rig.installation.environment | {"TRANCHE_TOKEN": rig.installation.admin_token}
+        return subprocess.check_output([*TRANCHE, *map(str, arguments)], cwd=folder, env=environment, text=True)
+
+    where = "--project=language/evals", f"--cluster={rig.cluster}"
+    for file, *flags in [("roles.yaml",), ("pipeline.yaml",), ("sweep.yaml", "--sweep=LR=0.3", "--sweep=SEED=1,2")]:
+        tranche("submit", f"--file={file}", *where, *flags)
+    roles, *_, evaluate, sweep, _ = jobs = [job["id"] for job in rig.jobs()]
+    assert tranche("wait", *jobs, "--timeout=2m") == "6 jobs completed\n"
+    logs = [rig.job(job)["attempts"][0]["log"] for job in (roles, evaluate, sweep)]
+    assert "[trainer 0] round 3: rollouts from server 0 and server 1\n" in logs[0]
+    assert "[head 0] round 3 is done\n" in logs[0]
+    assert [float(log.removeprefix("error ")) < 0.05 for log in logs[1:]] == [True, True]
+
+    rig.api("POST", "secrets", {"name": "TOKEN", "value": "a long secret"})
+    script = 'echo "$TOKEN $(ls "$TRANCHE_CHECKPOINT_DIR")"; ln -s https://tracker.example/1 "$TRANCHE_LINK_FILE"'
+    resumed = rig.submit(resumes=sweep, secrets=["TOKEN"], command=["sh", "-c", script])
+    [attempt] = rig.until(resumed, lambda job: job["ended_at"])["attempts"]
+    assert (attempt["log"], attempt["link"]) == ("[hidden] checkpoint.json\n", "https://tracker.example/1")
 
 
 def test_a_job_outlives_its_notice_when_the_job_that_wanted_its_gpus_is_cancelled(rig):

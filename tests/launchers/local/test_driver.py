@@ -16,6 +16,7 @@ import pytest
 import tranche
 from launchers.driver import ClusterError
 from launchers.gpu_watch import GpuWatch
+from launchers.protocol import Role
 from tests.installation import eventually
 from tests.launchers.local.premises import ME
 from tests.launchers.trainers import TORCHRUN, TRAINER
@@ -262,3 +263,15 @@ def test_a_job_runs_as_its_owner_and_never_as_a_system_account(site):
 def test_no_job_runs_unless_a_user_is_named(site):
     site.open(jobs_as="")
     assert "--jobs-as" in site.end(site.start("true")).message
+
+
+@pytest.mark.parametrize(("says_done", "interrupted"), [('touch "$TRANCHE_DONE_FILE"; ', False), ("", True)])
+def test_the_role_that_a_job_ends_with_decides_whether_it_has_finished_under_notice(site, says_done, interrupted):
+    site.open(gpus=2)
+    trainer = ["sh", "-c", f"trap 'sleep 0.3; {says_done}exit 0' TERM; echo ready; while :; do sleep 0.05; done"]
+    roles = [Role("trainer", 1, 1, command=trainer), Role("head", 1, 0, command=["sleep", "600"])]
+    job = site.start(nodes=["here"] * 2, roles=roles, ends_with="trainer")
+    eventually(lambda: "ready" in site.event(job, "logged").log)
+    site.driver.give_notice(replace(job, notice_s=30))
+    end = site.end(job)
+    assert (end.kind, end.interrupted) == ("ended", interrupted)
