@@ -15,7 +15,7 @@ from budgets import clock
 from budgets.units import counted
 from scheduling.jobs import lifecycle, lookup, notifications
 from scheduling.jobs.lifecycle import JobTransition
-from scheduling.jobs.progress import Progress, progress_of
+from scheduling.jobs.progress import JobProgress, progress_of
 from scheduling.models import Cluster, Dependency, Job, JobNote
 
 CHECKS_AT_ONCE = 1000
@@ -23,7 +23,7 @@ NAMED_DEPENDENCIES = 4
 _OUT_OF_THE_QUEUE = (Job.State.BLOCKED, Job.State.HELD)
 _COLUMNS = ("state", "project", "array", "not_before", "max_running")
 
-Needs = Sequence[tuple[Progress, str]]
+Needs = Sequence[tuple[JobProgress, str]]
 """What a job depends on, each with the kind of its dependency."""
 
 
@@ -82,7 +82,7 @@ def settle(jobs: QuerySet[Job]) -> list[Job]:
     return ready
 
 
-def _needs_of(jobs: Collection[Job]) -> defaultdict[int, list[tuple[Progress, str]]]:
+def _needs_of(jobs: Collection[Job]) -> defaultdict[int, list[tuple[JobProgress, str]]]:
     rows = list(Dependency.objects.filter(job__in=jobs).order_by("on_id").values_list("job", "on", "kind"))
     progress, needs = progress_of({on for _, on, _ in rows}), defaultdict(list)
     for job_id, on, kind in rows:

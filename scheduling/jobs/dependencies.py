@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from budgets.errors import Conflict, Refusal
 from scheduling.jobs.fields import JobFields
-from scheduling.jobs.progress import Progress, progress_of
+from scheduling.jobs.progress import JobProgress, progress_of
 from scheduling.models import Dependency, Job
 
 Kind = Dependency.Kind
@@ -18,7 +18,7 @@ _MOST_DIGITS = 16
 class Prerequisites:
     """What one request comes after, each with the kind of its dependency."""
 
-    jobs: list[tuple[Progress, str]] = field(default_factory=list)
+    jobs: list[tuple[JobProgress, str]] = field(default_factory=list)
     steps: dict[str, str] = field(default_factory=dict)
     """Other requests of its batch, by name."""
 

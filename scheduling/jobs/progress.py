@@ -18,7 +18,7 @@ _ENDS: dict[str, str] = {
 
 
 @dataclass(frozen=True)
-class Progress:
+class JobProgress:
     """Of one job, or of a whole array. Any end but completion counts as a failure."""
 
     number: int
@@ -28,7 +28,7 @@ class Progress:
     """What has become of the first of its jobs that did not complete. Empty if there is none."""
 
     @classmethod
-    def of(cls, number: int, states: dict[int, str]) -> "Progress":
+    def of(cls, number: int, states: dict[int, str]) -> "JobProgress":
         failed = [pk for pk, state in states.items() if state not in (*Job.LIVE, Job.State.COMPLETED)]
         failure = f"job {min(failed)} {_ENDS[states[min(failed)]]}" if failed else ""
         return cls(number, len(states), sum(state in Job.LIVE for state in states.values()), failure)
@@ -50,11 +50,11 @@ class Progress:
         return f"{self} {Kind(kind).label}{left}"
 
 
-def progress_of(numbers: Collection[int]) -> dict[int, Progress]:
+def progress_of(numbers: Collection[int]) -> dict[int, JobProgress]:
     """An array has the number of its first job, and that number stands for all of it. Unknown ones are left out."""
     states = defaultdict[int, dict[int, str]](dict)
     found = Job.objects.filter(Q(pk__in=numbers) | Q(array__in=numbers))
     for pk, array, state in found.values_list("pk", "array", "state"):
         for number in {pk, array or pk}.intersection(numbers):
             states[number][pk] = state
-    return {number: Progress.of(number, own) for number, own in states.items()}
+    return {number: JobProgress.of(number, own) for number, own in states.items()}
