@@ -16,7 +16,7 @@ _LEFT_ALONE = {"tee", "srun"}
 """Without its `tee`, a trainer's next line of output would end it. `srun` kills its tasks if it is signalled."""
 
 
-class Process(NamedTuple):
+class ProcessEntry(NamedTuple):
     parent: int
     began: str
     is_paused: bool
@@ -30,22 +30,24 @@ class Audience(NamedTuple):
     """They do the work, or have said what to do on SIGTERM."""
 
 
-def processes() -> dict[int, Process]:
+def processes() -> dict[int, ProcessEntry]:
     """Every process that has not ended."""
     found = {}
     for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             head, _, rest = (entry / "stat").read_text(errors="replace").rpartition(")")
             if (fields := rest.split()) and fields[0] != "Z":
-                found[int(entry.name)] = Process(int(fields[1]), fields[19], fields[0] == "T", head.partition("(")[2])
+                found[int(entry.name)] = ProcessEntry(
+                    int(fields[1]), fields[19], fields[0] == "T", head.partition("(")[2]
+                )
     return found
 
 
-def children(pid: int, table: dict[int, Process]) -> list[int]:
+def children(pid: int, table: dict[int, ProcessEntry]) -> list[int]:
     return [child for child, process in table.items() if process.parent == pid]
 
 
-def descendants(pid: int, table: dict[int, Process]) -> list[int]:
+def descendants(pid: int, table: dict[int, ProcessEntry]) -> list[int]:
     found = children(pid, table)
     for each in found:
         found += children(each, table)
@@ -67,7 +69,7 @@ def signal_each(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def audience(roots: Iterable[int], table: dict[int, Process]) -> Audience:
+def audience(roots: Iterable[int], table: dict[int, ProcessEntry]) -> Audience:
     """The processes from `roots` down, but none below a program that handles SIGTERM.
 
     Such a program stops its own workers. PyTorch's data loaders would die of a signal from anybody else, and crash the

@@ -5,7 +5,7 @@ import time
 from launchers.journal import Journal, Stay
 from launchers.slurm import commands, notices
 from launchers.slurm.jobs import SlurmJob
-from launchers.slurm.notice_steps import Errand, NoticeSteps, Progress
+from launchers.slurm.notice_steps import Errand, NoticeSteps, StepProgress
 
 
 class Evictions:
@@ -64,22 +64,22 @@ class Evictions:
         may_leave = notices.has_notice(stay, time.time())
         if progress is None:
             self._start_errand(stay, job, errand)
-        elif errand is Errand.END and progress in (Progress.FINISHED, Progress.FAILED):
+        elif errand is Errand.END and progress in (StepProgress.FINISHED, StepProgress.FAILED):
             evict(stay, job)
-        elif progress is Progress.FAILED:
+        elif progress is StepProgress.FAILED:
             self.notice_steps.log_failure(stay.attempt)
             commands.run("scancel", "--signal=CONT", "--full", job.id)
             if errand is Errand.TELL and stay.leave_by_s:
                 self._signal_through_slurm(stay, job)
             self._end_errand(stay)
-        elif progress is Progress.STARTING or errand is Errand.END:
+        elif progress is StepProgress.STARTING or errand is Errand.END:
             return
         elif errand is Errand.RESUME:
-            if progress is Progress.FINISHED:
+            if progress is StepProgress.FINISHED:
                 self._end_errand(stay)
-        elif not may_leave or (progress is Progress.FINISHED and job.says_done):
+        elif not may_leave or (progress is StepProgress.FINISHED and job.says_done):
             self._start_errand(stay, job, Errand.RESUME)
-        elif progress is Progress.FINISHED:
+        elif progress is StepProgress.FINISHED:
             stay.reinstate_notice()
             self._journal.remember(stay, is_told=True)
             self._start_errand(stay, job, Errand.END)

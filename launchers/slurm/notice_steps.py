@@ -32,7 +32,7 @@ class Errand(StrEnum):
     RESUME = auto()
 
 
-class Progress(Enum):
+class StepProgress(Enum):
     STARTING = auto()
     WAITING = auto()
     """It has done its errand on every node, and some of the job's programs still run."""
@@ -63,7 +63,7 @@ class NoticeSteps:
         before = [step.progress for step in self._steps.values()]
         return [step.poll() for step in self._steps.values()] != before
 
-    def progress(self, attempt: int) -> Progress | None:
+    def progress(self, attempt: int) -> StepProgress | None:
         """As of the last poll. None if it was started before the launcher was."""
         return self._steps[attempt].progress if attempt in self._steps else None
 
@@ -73,7 +73,7 @@ class NoticeSteps:
 
 class _Step:
     def __init__(self, job: SlurmJob, errand: Errand) -> None:
-        self.progress, self.said = Progress.STARTING, ""
+        self.progress, self.said = StepProgress.STARTING, ""
         self._nodes, self._due = len(job.nodes), time.monotonic() + ANSWER_WITHIN_S
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._srun: subprocess.Popen[bytes] | None = None
@@ -95,18 +95,18 @@ class _Step:
         except (OSError, KeyError, ValueError) as error:
             self.said = str(error)
 
-    def poll(self) -> Progress:
+    def poll(self) -> StepProgress:
         if self._srun is None:
-            self.progress = Progress.FAILED
-        elif self.progress in (Progress.STARTING, Progress.WAITING):
+            self.progress = StepProgress.FAILED
+        elif self.progress in (StepProgress.STARTING, StepProgress.WAITING):
             status = self._srun.poll()
             self.said = os.pread(self._output.fileno(), 1 << 20, 0).decode(errors="replace")
             counts = re.findall(r"(?m)^found (\d+)$", self.said)
             # If it finds no process at all, the nodes hide a job's steps from each other.
             if not status and len(counts) >= self._nodes and any(map(int, counts)):
-                self.progress = Progress.WAITING if status is None else Progress.FINISHED
+                self.progress = StepProgress.WAITING if status is None else StepProgress.FINISHED
             elif status is not None or time.monotonic() > self._due:
-                self.progress = Progress.FAILED
+                self.progress = StepProgress.FAILED
         return self.progress
 
     def stop(self) -> None:
