@@ -99,7 +99,7 @@ class CycleLab:
 def measure_all(nodes: int = 500, queued: int = 10_000) -> None:
     from django.db import transaction
 
-    from portal.celery import tune_garbage_collection
+    from portal.runtime.garbage_collection import tune_garbage_collection
 
     lab = CycleLab(nodes)
     tune_garbage_collection()

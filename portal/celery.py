@@ -1,6 +1,5 @@
 """The Celery app. Tasks return nothing and may be lost, so there is no result backend and there are no retries."""
 
-import gc
 import os
 import ssl
 import warnings
@@ -12,6 +11,7 @@ from django.conf import settings
 from django.db import close_old_connections
 
 from portal.monitoring.logs import request_id
+from portal.runtime.garbage_collection import tune_garbage_collection
 from portal.runtime.pacing import CyclePacer
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
@@ -112,11 +112,10 @@ def _check_connections_as_for_requests(**_: object) -> None:
     signals.task_prerun.connect(close_old_connections)
 
 
+@signals.beat_init.connect
 @signals.worker_init.connect
-def tune_garbage_collection(**_: object) -> None:
-    """A cycle makes thousands of objects, and each full pass of the collector would go over all loaded code too."""
-    gc.freeze()
-    gc.set_threshold(20_000)
+def _tune_garbage_collection(**_: object) -> None:
+    tune_garbage_collection()
 
 
 @signals.worker_init.connect

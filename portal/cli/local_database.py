@@ -11,6 +11,7 @@ import typer
 from budgets.errors import Refusal
 from portal.cli.output import fail
 from portal.runtime.data_folder import DATA_VARIABLE
+from portal.runtime.garbage_collection import loading_code
 
 if TYPE_CHECKING:
     from scheduling.models import Cluster
@@ -32,7 +33,8 @@ def loaded(folder: Path, settings: str = "portal.settings") -> Iterator[None]:
     from django.db import DatabaseError
 
     try:
-        django.setup()
+        with loading_code():
+            django.setup()
     except (ImproperlyConfigured, ValueError, OSError) as error:
         fail(f"The settings are wrong: {error}")
     try:
