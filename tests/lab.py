@@ -109,8 +109,9 @@ class Lab:
 
     def hours(self, *accounts, period=None):
         """As the ledger has them, without provisional budgets."""
-        outlooks = [self.pace(account, period) for account in accounts]
-        return [(each.budget_gpu_seconds - each.provisional_gpu_seconds) / HOUR for each in outlooks]
+        outlooks = self.outlooks(period)
+        chosen = [outlooks[account.pk] for account in accounts]
+        return [(each.budget_gpu_seconds - each.provisional_gpu_seconds) / HOUR for each in chosen]
 
     def inbox(self, user):
         return [each.event.title for each in user.notifications.order_by("pk")]
@@ -146,6 +147,9 @@ class Lab:
         self.report(job, "started")
         return job
 
-    def pace(self, account, period=None):
+    def outlooks(self, period=None):
         metering.meter(self.cluster)
-        return Outlooks(Tree.load(), period or current_period(), self.cluster)[account.pk]
+        return Outlooks(Tree.load(), period or current_period(), self.cluster)
+
+    def pace(self, account, period=None):
+        return self.outlooks(period)[account.pk]

@@ -19,6 +19,22 @@ TOURS = {
     "Researcher": ("GPU-hours|queue", ["jobs/new/", "jobs/300/", "clusters/b300/queue/"]),
     "Operator": ("1,624 GPUs are busy", ["clusters/b300/", "clusters/b300/nodes/1/", "clusters/b300/launcher/"]),
 }
+FACTS_ONCE_IT_GOES_ON = """
+import json
+from budgets.models import Account, User
+from scheduling.models import Attempt, Cluster, Job
+from tests.installation import eventually
+jobs = Job.objects.count()
+eventually(lambda: Job.objects.count() > jobs and not any(each.is_stale for each in Cluster.objects.all()), 240)
+print(json.dumps({
+    "clusters": sorted(Cluster.objects.values_list("gpus", "gpu_model")),
+    "people": User.objects.count(),
+    "programmes": Account.objects.filter(parent__path="").count(),
+    "projects": Account.objects.filter(is_project=True).count(),
+    "has_preempted_many": Attempt.objects.filter(outcome="preempted").count() > 100,
+    "lost": Attempt.objects.filter(outcome="lost").count(),
+}))
+"""
 
 
 def test_one_click_leads_each_persona_to_their_answer_and_to_accessible_pages(bare_machine, page, check_accessibility):
@@ -45,17 +61,15 @@ def test_one_click_leads_each_persona_to_their_answer_and_to_accessible_pages(ba
 
 def check_that_it_lives(demo):
     demo.environment["TRANCHE_DATA"] = str(demo.folder / ".tranche/demo")
-    facts = (
-        "import json; from budgets.models import *; from scheduling.models import *\n"
-        "print(json.dumps([sorted(Cluster.objects.values_list('gpus', 'gpu_model')), User.objects.count(),"
-        "Account.objects.filter(parent__path='').count(), Account.objects.filter(is_project=True).count(),"
-        "Attempt.objects.filter(outcome='preempted').count() > 100]))"
-    )
-    assert json.loads(demo.python(facts)) == [[[88, "B300"], [512, "B200"], [1024, "H100"]], 150, 3, 15, True]
-    live = "from scheduling.models import *; print(*[c.is_stale for c in Cluster.objects.all()], Job.objects.count())"
-    jobs = int(demo.python(live).split()[-1])
-    eventually(lambda: "True" not in (now := demo.python(live)) and int(now.split()[-1]) > jobs, within_s=240)
-    assert demo.python("from scheduling.models import *; print(Attempt.objects.filter(outcome='lost').count())") == "0"
+    facts = demo.python(FACTS_ONCE_IT_GOES_ON)
+    assert json.loads(facts) == {
+        "clusters": [[88, "B300"], [512, "B200"], [1024, "H100"]],
+        "people": 150,
+        "programmes": 3,
+        "projects": 15,
+        "has_preempted_many": True,
+        "lost": 0,
+    }
     assert demo.tranche("check-ledger").returncode == 0
     assert "holds the demo" in demo.tranche("serve").stderr
 

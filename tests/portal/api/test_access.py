@@ -1,6 +1,6 @@
 import re
+from itertools import product
 
-import pytest
 from django.core.management import call_command
 from django.db import transaction
 from django.urls import resolve
@@ -17,16 +17,15 @@ def test_every_documented_call_is_in_the_table_of_who_may_make_it(lab, api):
     assert documented == set(calls(lab))
 
 
-@pytest.mark.parametrize("who", sorted(CALLERS))
-def test_every_call_succeeds_for_those_who_may_make_it_and_is_refused_to_all_others(lab, api, who):
-    caller, wrong = api(who), {}
-    for name, (allowed, path, body) in calls(lab).items():
+def test_every_call_succeeds_for_those_who_may_make_it_and_is_refused_to_all_others(lab, api):
+    callers, wrong = {who: api(who) for who in sorted(CALLERS)}, {}
+    for (who, caller), (name, (allowed, path, body)) in product(callers.items(), calls(lab).items()):
         with transaction.atomic():
             response = caller(name.split()[0], path, body)
             transaction.set_rollback(True)
         expected = (200, 201, 204) if who in allowed else (401,) if who == "anonymous" else (403, 404)
         if response.status_code not in expected:
-            wrong[name] = (response.status_code, response.getvalue()[:200])
+            wrong[who, name] = (response.status_code, response.getvalue()[:200])
     assert wrong == {}
 
 

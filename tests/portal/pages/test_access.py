@@ -1,5 +1,7 @@
 """Every page against every role."""
 
+from itertools import product
+
 import pytest
 from django.db import transaction
 from django.urls import reverse
@@ -119,10 +121,9 @@ def test_every_route_is_in_the_table_of_who_may_use_it(lab):
     } == DOORS | set(visits(lab))
 
 
-@pytest.mark.parametrize("who", [*sorted(EVERYONE), "anonymous"])
-def test_every_page_serves_those_who_may_use_it_and_refuses_all_others(lab, visitor, who):
-    client, wrong = visitor(who).client, {}
-    for name, (arguments, *allowed) in visits(lab).items():
+def test_every_page_serves_those_who_may_use_it_and_refuses_all_others(lab, visitor):
+    clients, wrong = {who: visitor(who).client for who in [*sorted(EVERYONE), "anonymous"]}, {}
+    for (who, client), (name, (arguments, *allowed)) in product(clients.items(), visits(lab).items()):
         for method, people in zip((client.get, client.post), allowed, strict=True):
             with transaction.atomic():
                 response = method(reverse(name, args=arguments), {"text": "A comment"})
@@ -131,7 +132,7 @@ def test_every_page_serves_those_who_may_use_it_and_refuses_all_others(lab, visi
             expected = ["sign in"] if who == "anonymous" else [200, 302] if who in (people or ()) else [403, 405]
             expected += [404] * (name == "notification" and 200 not in expected)
             if got not in expected:
-                wrong[method.__name__, name] = got
+                wrong[who, method.__name__, name] = got
     assert wrong == {}
 
 
