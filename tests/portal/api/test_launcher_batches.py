@@ -36,7 +36,7 @@ def test_an_event_that_the_server_fails_on_is_undone_alone_and_can_be_sent_again
     lab.wait(hours=1)
     events = list(map(end_of, jobs))
     with monkeypatch.context() as patch:
-        patch.setattr(lifecycle, "end", lambda attempt, *args: end(attempt, *args) or 1 / (attempt.job != jobs[0]))
+        patch.setattr(lifecycle, "end", lambda *args, **how: end(*args, **how) or 1 / (args[0].job != jobs[0]))
         [left] = post("events", sent_at=clock.now(), events=events).json()["not_recorded"]
     assert left["attempt"] == events[0]["attempt"]
     assert [job.state for job in Job.objects.order_by("pk")] == ["running", "completed"]
