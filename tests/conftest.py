@@ -1,9 +1,10 @@
-import gc
 import os
 
 import pytest
 import time_machine
 from hypothesis import HealthCheck, settings
+
+from portal.runtime.garbage_collection import tune_garbage_collection
 
 pytest_plugins = ["tests.concurrency", "tests.installation", "tests.servers"]
 
@@ -24,9 +25,7 @@ def lab(db):
 
 
 def pytest_collection_finish():
-    """Each full pass of the garbage collector would otherwise go over all loaded code and every collected test."""
-    gc.freeze()
-    gc.set_threshold(20_000)
+    tune_garbage_collection()
 
 
 def pytest_addoption(parser):
@@ -37,7 +36,7 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--share"):
         here = "production" if os.environ.get("DATABASE_URL") else "embedded"
         config.hook.pytest_deselected(items=[item for item in items if here not in _stacks_for(item)])
-        items[:] = [item for item in items if here in _stacks_for(item)]
+        items[:] = sorted((item for item in items if here in _stacks_for(item)), key=_turn_of)
 
 
 _STORED_LAB = "releases/test_stored_labs.py::test_a_stored_lab_opens_whole_and_goes_on[0.1.0"
@@ -57,9 +56,16 @@ STACKS = {
 }
 """The first that a test's name begins with. To keep CI short, only the ledger and the cycle are tested on both."""
 
+FIRST = ["launchers/", "recipes/", "system/", "browser/", "portal/deploy/", "releases/", "random_use/"]
+"""Long tests, and those that wait for other processes. The short ones after them keep every core busy to the end."""
+
 
 def _stacks_for(item):
-    return next(stacks for start, stacks in STACKS.items() if item.nodeid.removeprefix("tests/").startswith(start))
+    return next(stacks for start, stacks in STACKS.items() if item.nodeid.startswith(f"tests/{start}"))
+
+
+def _turn_of(item):
+    return next(turn for turn, start in enumerate([*FIRST, ""]) if item.nodeid.startswith(f"tests/{start}"))
 
 
 @pytest.hookimpl(wrapper=True)
