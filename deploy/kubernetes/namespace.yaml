@@ -7,7 +7,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tranche-
 subjects:
   - {kind: ServiceAccount, name: launcher, namespace: tranche}
 ---
-# Gives the pods of submitted jobs their names in DNS, and so their MASTER_ADDR.
+# Gives the pods of submitted jobs their names in DNS, by which replicas and roles find each other.
 apiVersion: v1
 kind: Service
 metadata:

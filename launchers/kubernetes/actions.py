@@ -11,6 +11,7 @@ from launchers.kubernetes.pods import Pod
 from launchers.protocol import MAX_LOG_CHARS, Decision
 
 LOG_LINES = 200
+LOG_BYTES = 4 * MAX_LOG_CHARS
 LOG_TIMEOUT_S = 2
 _GONE = (404, 409)
 
@@ -85,7 +86,7 @@ def record_event(api: Api, pod: Pod, reason: str, message: str, *, kind: str = "
 def log_tail(api: Api, pod: Pod) -> str:
     try:
         query: dict[str, str | int] = {"container": pod.container, "tailLines": LOG_LINES}
-        return api.text(f"{pod.path}/log", LOG_TIMEOUT_S, limitBytes=4 * MAX_LOG_CHARS, **query)
+        return api.text(f"{pod.path}/log", LOG_TIMEOUT_S, limitBytes=LOG_BYTES, **query)
     except (KubernetesRefusal, ClusterError):
         return ""
 

@@ -9,7 +9,7 @@ from launchers.doctor import some
 from launchers.driver import ClusterError
 from launchers.findings import Examination, Finding, Severity
 from launchers.inventory import Health
-from launchers.kubernetes import doctor_rights
+from launchers.kubernetes import doctor_claim, doctor_rights
 from launchers.kubernetes.api import Api, Json, KubernetesRefusal
 from launchers.kubernetes.nodes import BAD_CONDITIONS, POOL_TAINT, KubernetesNode, KubernetesNodes, read_live_node
 from launchers.kubernetes.outside_use import size_of
@@ -25,13 +25,13 @@ _STAND_IN = "tranche-stand-in"
 _HAS_A_CARD = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
 
 
-def examine(api: Api) -> Examination:
+def examine(api: Api, jobs_claim: str = "") -> Examination:
     """Raises `ClusterError` if the API server cannot be reached."""
     found = Examination()
     try:
         _check_version(found, api)
         _check_clock(found, api)
-        _check_contents(found, api)
+        _check_contents(found, api, jobs_claim)
     except KubernetesRefusal as refusal:
         if refusal.status != 403:
             raise ClusterError(f"The server answers with an error ({refusal}). Check its address and health.") from None
@@ -42,7 +42,7 @@ def examine(api: Api) -> Examination:
     return found
 
 
-def _check_contents(found: Examination, api: Api) -> None:
+def _check_contents(found: Examination, api: Api, jobs_claim: str) -> None:
     nodes = [read_live_node(each, BAD_CONDITIONS) for each in _listing(api, "/api/v1/nodes")]
     manifests = _listing(api, "/api/v1/pods")
     pods = [read_pod(each) for each in manifests]
@@ -52,6 +52,7 @@ def _check_contents(found: Examination, api: Api) -> None:
     found.nodes = fleet.reports((), ())
     found.payers = {Payer(ScopeKind.NAMESPACE, pod.namespace, pod.user, pod.project) for pod in gpu_pods}
     doctor_rights.check(found, api, gpu_pods)
+    doctor_claim.check(found, api, jobs_claim, pods)
     _check_nodes(found, nodes)
     _check_taints(found, nodes, pods)
     _check_admission(found, api, manifests)

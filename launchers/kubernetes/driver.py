@@ -22,7 +22,7 @@ from launchers.kubernetes.submitted import PodDefaults
 from launchers.kubernetes.successes import Successes
 from launchers.kubernetes.suitable_nodes import SuitableNodes
 from launchers.kubernetes.workloads import Unreadable
-from launchers.protocol import WITHDRAWN, Arrival, Decision
+from launchers.protocol import WITHDRAWN, Ability, Arrival, Decision
 
 ROUND_EVERY_S = 1
 SUSPENDED_WITHIN_S = 5
@@ -47,6 +47,8 @@ class KubernetesCluster(JournalledDriver):
         """Even one that `only_observes` follows the attempts in its journal to their ends."""
         super().__init__(journal)
         self._api, self._only_observes, self._defaults = api, only_observes, defaults or PodDefaults()
+        resumes = [Ability.RESUME] if self._defaults.jobs_claim else []
+        self.abilities = (Ability.GIT, Ability.APPS, Ability.ROLES, Ability.NO_GPUS, *resumes)
         self._view = View(
             api,
             journal,

@@ -2,8 +2,9 @@
 
 import time
 
-from launchers.kubernetes import actions
+from launchers.job_environment import port_of
 from launchers.kubernetes.attempt_state import AttemptState
+from launchers.kubernetes.output import keep_output
 from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.progress import EndCause, Replica
 
@@ -29,9 +30,8 @@ def follow(state: AttemptState) -> None:
         stay.started_s = max(min(*starts, now), state.progress.begun_s)
     # Until then its image is being pulled, and there is nothing to connect to.
     if not stay.connect and (running := next((pod for _, pod in found if pod.phase == "Running"), None)):
-        stay.connect = f"kubectl exec -it -n {running.namespace} {running.name} -c {running.container} -- {SHELL}"
-    # A Job deletes its other pods when one fails, so a deletion is the last thing to blame.
-    for replica, pod in sorted(found, key=lambda each: each[1].grace_s is not None and not each[1].is_disrupted):
+        stay.connect = _way_in(state, running)
+    for replica, pod in sorted(found, key=lambda each: _order_of_blame(state, *each, now)):
         if pod.has_ended:
             _see_end(state, replica, pod, now)
         else:
@@ -39,6 +39,19 @@ def follow(state: AttemptState) -> None:
     for replica in vanished:
         replica.ended_s = min(state.view.seen_s, now)
         _see_removal(state, replica, None)
+
+
+def _way_in(state: AttemptState, pod: Pod) -> str:
+    if state.stay.decision.job.app:
+        port = port_of(state.stay.attempt)
+        return f"kubectl port-forward -n {pod.namespace} {pod.name} {port}:{port}"
+    return f"kubectl exec -it -n {pod.namespace} {pod.name} -c {pod.container} -- {SHELL}"
+
+
+def _order_of_blame(state: AttemptState, replica: Replica, pod: Pod, now: int) -> tuple[bool, int, bool]:
+    """A Job deletes its other pods when one fails, and a role may fail because the one that ends the job has left."""
+    ends_with, is_deleted = state.progress.ends_with, pod.grace_s is not None and not pod.is_disrupted
+    return (is_deleted, pod.ended_s or now, replica.role != ends_with) if ends_with else (is_deleted, 0, False)
 
 
 def _charged_since_s(pod: Pod, now: int) -> int:
@@ -95,13 +108,14 @@ def _see_end(state: AttemptState, replica: Replica, pod: Pod, now: int) -> None:
         cause = EndCause.LOST if replica.has_run else EndCause.REFUSED
         state.end(cause, f"The kubelet of {replica.node} rejected pod {pod.name}: {pod.reason.rstrip('.')}.")
     elif state.leave_by_s is None:
-        if pod.phase == "Failed" or replica is state.progress.replicas[0]:
-            state.stay.log = actions.log_tail(state.view.api, pod)
+        keep_output(state, replica, pod)
         if pod.has_timed_out:
             state.end(EndCause.TIMED_OUT, f"Pod {pod.name} has reached its deadline.")
         elif pod.phase == "Failed":
             state.progress.exit_code = pod.exit_code
             state.end(EndCause.FAILED, f"Pod {pod.name} failed{f': {pod.reason}' if pod.reason else '.'}")
+        elif state.progress.ends_with and state.progress.is_done:
+            state.end(EndCause.COMPLETED, "")
 
 
 def _see_removal(state: AttemptState, replica: Replica, pod: Pod | None) -> None:

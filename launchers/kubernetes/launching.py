@@ -1,6 +1,5 @@
 """Getting an attempt's pods onto their nodes: all of them, or none."""
 
-import secrets
 import time
 from collections import defaultdict
 from dataclasses import replace
@@ -82,12 +81,14 @@ class Launch:
         return pods
 
     def _create(self) -> list[Pod]:
-        progress, decision = self.progress, self.decision
+        progress, decision, job = self.progress, self.decision, self.decision.job
         if not progress.replicas:
-            # Nobody can guess these names, so a pod that has one is this attempt's.
-            stem = f"tranche-{decision.job.id}-{secrets.token_hex(4)}"
-            progress.namespace = submitted.namespace_for(decision.job)
-            progress.replicas = [Replica(f"{stem}-{rank}", node) for rank, node in enumerate(decision.nodes)]
+            progress.namespace = submitted.namespace_for(job)
+            progress.replicas = [
+                Replica(name, node, role=role.name)
+                for name, node, role in zip(submitted.new_names(job), decision.nodes, job.roles_by_rank, strict=True)
+            ]
+            progress.ends_with = job.ends_with
             self.state.save()
         names, pods = [each.name for each in progress.replicas], []
         for rank, replica in enumerate(progress.replicas):

@@ -20,7 +20,7 @@ class EndCause(StrEnum):
     DELETED = "deleted"
     TIMED_OUT = "timed-out"
     COMPLETED = "completed"
-    """Its controller has taken the exit of its pods for success."""
+    """The role that ends it has succeeded, or its controller has taken the exit of its pods for success."""
 
 
 @dataclass(slots=True)
@@ -47,6 +47,7 @@ class Replica:
     taken_from: str = ""
     """The uid of the controller that has not seen its end."""
     place: str = ""
+    role: str = ""
 
 
 @dataclass(slots=True)
@@ -56,6 +57,8 @@ class Progress:
     begun_s: int
     namespace: str = ""
     replicas: list[Replica] = field(default_factory=list)
+    ends_with: str = ""
+    """The role whose success is the attempt's, if not all must succeed."""
     is_committed: bool = False
     """Binding has begun. From then on the only way back is to delete the pods."""
     ending: str = ""
@@ -86,6 +89,7 @@ class Progress:
     @property
     def is_done(self) -> bool:
         """One replica may speak for all, as long as none of the others was cut short."""
-        if not self.replicas or not all(each.has_succeeded for each in self.replicas):
+        deciding = [each for each in self.replicas if self.ends_with in ("", each.role)]
+        if not deciding or self.ending == EndCause.FAILED or not all(each.has_succeeded for each in deciding):
             return False
-        return any(each.said_done for each in self.replicas) or all(each.has_finished for each in self.replicas)
+        return any(each.said_done for each in deciding) or all(each.has_finished for each in deciding)

@@ -1,18 +1,21 @@
 """The pods of a job that was submitted to Tranche itself."""
 
 import re
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from launchers.job_environment import HOLD, environment_of, identity_of, rendezvous
+from launchers.job_code import CHECKPOINT_DIR
+from launchers.job_environment import HOLD, environment_of, identity_of, meeting_of
 from launchers.kubernetes import pod_requests, pod_secrets
 from launchers.kubernetes.api import Api, Json, KubernetesRefusal
+from launchers.kubernetes.job_folders import CHECKPOINTS, CODE, in_fetched_code
 from launchers.kubernetes.pod_requests import Unacceptable
 from launchers.kubernetes.pods import Pod, pod_path, read_pod
 from launchers.protocol import Decision, Work
 
 SERVICE = "tranche"
-"""The headless Service through which replicas find the first."""
+"""The headless Service through which replicas find each other."""
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _MOUNT = re.compile(r"([a-z0-9][-a-z0-9.]*):(/[^:]*)(?::(ro|rw))?")
 
@@ -25,6 +28,15 @@ class PodDefaults:
     runtime_class: str = ""
     pull_secrets: Sequence[str] = ()
     restricted_user: int = 1000
+    jobs_claim: str = ""
+    """The PersistentVolumeClaim, in each namespace, that has the jobs' checkpoint folders."""
+
+
+def new_names(job: Work) -> list[str]:
+    """For an attempt's pods. Nobody can guess these names, so a pod that has one is this attempt's."""
+    stem = f"tranche-{job.id}-{secrets.token_hex(4)}"
+    roles = (role.name.replace("_", "-") for role in job.roles_by_rank)
+    return [f"{stem}-{role}-{rank}" if role else f"{stem}-{rank}" for rank, role in enumerate(roles)]
 
 
 def create(api: Api, decision: Decision, names: Sequence[str], rank: int, gpus: str, defaults: PodDefaults) -> Pod:
@@ -47,26 +59,23 @@ def namespace_for(job: Work) -> str:
 
 
 def _manifest(decision: Decision, names: Sequence[str], rank: int, gpu_resource: str, defaults: PodDefaults) -> Json:
-    job = decision.job
-    if not (image := job.image or defaults.image):
+    job, role = decision.job, decision.job.roles_by_rank[rank]
+    if not (image := role.image or defaults.image):
         raise Unacceptable("On Kubernetes a job needs an image.")
-    limits = {gpu_resource: str(job.gpus_per_replica)}
-    requests = {"cpu": f"{job.cpu_millis}m"} if job.cpu_millis else {}
-    if job.memory_mib:
-        limits["memory"] = f"{job.memory_mib}Mi"
-    volumes, mounts = _volumes(job.mounts)
-    master = f"{names[0]}.{SERVICE}.{namespace_for(job)}.svc" if job.replicas > 1 else "127.0.0.1"
-    given = identity_of(decision) | rendezvous(decision, rank, master, job.roles_by_rank[rank])
-    hidden = {name: each for name, each in pod_secrets.references(decision, names[0]).items() if name not in given}
-    variables = [
-        {"name": name, "valueFrom": hidden[name]} if name in hidden else {"name": name, "value": _literal(value)}
-        for name, value in (environment_of(decision) | given).items()
-    ]
+    limits = {gpu_resource: str(role.gpus_per_replica)} if role.gpus_per_replica else {}
+    requests = {"cpu": f"{role.cpu_millis}m"} if role.cpu_millis else {}
+    if role.memory_mib:
+        limits["memory"] = f"{role.memory_mib}Mi"
+    volumes, mounts = _volumes(job, defaults.jobs_claim)
+    command = (
+        HOLD if job.only_holds else in_fetched_code(job, role.command, CHECKPOINTS if defaults.jobs_claim else CODE)
+    )
     container = {
         "name": "main",
         "image": image,
-        "command": [_literal(word) for word in (HOLD if job.only_holds else job.command)],
-        "env": variables,
+        "command": [_literal(word) for word in command],
+        "workingDir": CHECKPOINTS if defaults.jobs_claim and (job.only_holds or job.app) else None,
+        "env": _variables(decision, names, rank, defaults),
         "resources": {"limits": limits, "requests": requests},
         "volumeMounts": mounts,
         "securityContext": {"allowPrivilegeEscalation": False},
@@ -89,6 +98,22 @@ def _manifest(decision: Decision, names: Sequence[str], rank: int, gpu_resource:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
+def _variables(decision: Decision, names: Sequence[str], rank: int, defaults: PodDefaults) -> list[Json]:
+    domain = f"{SERVICE}.{namespace_for(decision.job)}.svc"
+    hosts = [f"{name}.{domain}" for name in names] if len(names) > 1 else ["127.0.0.1"]
+    given = identity_of(decision) | meeting_of(decision, rank, hosts)
+    if defaults.jobs_claim:
+        given[CHECKPOINT_DIR] = CHECKPOINTS
+    if not decision.job.roles_by_rank[rank].gpus_per_replica:
+        # A CUDA image sets it to "all", which only the device plugin would override.
+        given["NVIDIA_VISIBLE_DEVICES"] = "void"
+    hidden = {name: each for name, each in pod_secrets.references(decision, names[0]).items() if name not in given}
+    return [
+        {"name": name, "valueFrom": hidden[name]} if name in hidden else {"name": name, "value": _literal(value)}
+        for name, value in (environment_of(decision) | given).items()
+    ]
+
+
 def _restrict(spec: Json, user: int) -> None:
     [container] = spec["containers"]
     spec["securityContext"] = {"runAsNonRoot": True, "runAsUser": user, "seccompProfile": {"type": "RuntimeDefault"}}
@@ -99,11 +124,17 @@ def _restrict(spec: Json, user: int) -> None:
     container["env"] += [{"name": name, "value": value} for name, value in stand_ins.items() if name not in given]
 
 
-def _volumes(wanted: Sequence[str]) -> tuple[list[Json], list[Json]]:
+def _volumes(job: Work, jobs_claim: str) -> tuple[list[Json], list[Json]]:
     # PyTorch's data loaders need more shared memory than a container's 64 MB.
     volumes: dict[str, Json] = {"": {"name": "shm", "emptyDir": {"medium": "Memory"}}}
     mounts: list[Json] = [{"name": "shm", "mountPath": "/dev/shm"}]
-    for text in wanted:
+    if jobs_claim:
+        volumes[jobs_claim] = {"name": "jobs", "persistentVolumeClaim": {"claimName": jobs_claim}}
+        mounts.append({"name": "jobs", "mountPath": CHECKPOINTS, "subPath": job.folder_name})
+    elif job.repository:
+        volumes[CODE] = {"name": "code", "emptyDir": {}}
+        mounts.append({"name": "code", "mountPath": CODE})
+    for text in job.mounts:
         if not (match := _MOUNT.fullmatch(text)):
             raise Unacceptable("On Kubernetes a mount is CLAIM:/path or CLAIM:/path:ro, of a PersistentVolumeClaim.")
         claim, path, mode = match.groups()

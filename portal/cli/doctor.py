@@ -11,7 +11,7 @@ import typer
 from budgets.units import counted
 from launchers.driver import ClusterError
 from launchers.findings import Examination, Finding, Severity
-from portal.cli.launcher import Dcgm, LauncherToken, Url
+from portal.cli.launcher import Dcgm, JobsClaim, LauncherToken, Url
 from portal.cli.output import AsJson, Exit, print_json, print_text
 from portal.cli.plain_hosts import SSH, HostGpus, Hosts, JobsAs, RemoteShell, Workdir, plain_hosts
 from tranche.logins import LOCAL_URL
@@ -33,6 +33,7 @@ def kubernetes(
     url: Url = LOCAL_URL,
     kubeconfig: Annotated[Path | None, typer.Option(help="Default: the service account of the pod it runs in.")] = None,
     context: Annotated[str, typer.Option(help="Default: the kubeconfig's current one.")] = "",
+    jobs_claim: JobsClaim = "",
     dcgm: Dcgm = "",
     as_json: AsJson = False,
 ) -> None:
@@ -42,7 +43,7 @@ def kubernetes(
     from launchers.kubernetes.doctor import examine
 
     def examine_cluster() -> Examination:
-        return examine(Api(from_kubeconfig(kubeconfig, context) if kubeconfig else in_cluster()))
+        return examine(Api(from_kubeconfig(kubeconfig, context) if kubeconfig else in_cluster()), jobs_claim)
 
     _report("kubernetes", examine_cluster, url, token, dcgm, as_json)
 

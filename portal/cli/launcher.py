@@ -28,6 +28,7 @@ Records = Annotated[Path, typer.Option(help="Where it keeps its record of what r
 Observe = Annotated[bool, typer.Option("--observe", help="Only meter use against budgets, and change nothing.")]
 Dcgm = Annotated[str, typer.Option(help="dcgm-exporter's metrics, such as http://{node}:9400/metrics.")]
 MeasureEvery = Annotated[float, typer.Option(min=0.1, max=120, help="Seconds between two readings of the GPUs.")]
+JobsClaim = Annotated[str, typer.Option(help="The PersistentVolumeClaim, in each namespace, for checkpoint folders.")]
 Hook = Annotated[str, typer.Option(help="A command to run when a node is out of service and empty.")]
 
 app = typer.Typer(no_args_is_help=True, help="Carry out a cluster's decisions.")
@@ -55,6 +56,7 @@ def kubernetes(
     restricted_user: Annotated[
         int, typer.Option(min=1, help="The uid of those pods where Pod Security is `restricted`.")
     ] = 1000,
+    jobs_claim: JobsClaim = "",
     pool: Annotated[
         str, typer.Option(help="LABEL=VALUE: schedule only the nodes that have it, and meter the rest. Default: all.")
     ] = "",
@@ -86,7 +88,7 @@ def kubernetes(
             dead_after_s=dead_after_s,
             drain_on=drain_on or (),
             pool={label: value} if pool else {},
-            defaults=PodDefaults(image, runtime_class, pull_secret or (), restricted_user),
+            defaults=PodDefaults(image, runtime_class, pull_secret or (), restricted_user, jobs_claim),
         )
 
     drive(make_driver, url, token, records, observe=observe, dcgm=dcgm, every_s=measure_every_s, hook=repair_hook)

@@ -71,11 +71,11 @@ def a_volume(name, size="2Gi", on=None, **spec):
     return a_thing("PersistentVolume", name, spec=spec | affinity)
 
 
-def add_bound_claim(kube, name, on=None):
+def add_bound_claim(kube, name, on=None, **spec):
     """The volume comes first, or else the controller would bind the claim only at its next round."""
-    volume = kube.create(a_volume(f"{kube.namespace}-{name}", on=on))
+    volume = kube.create(a_volume(f"{kube.namespace}-{name}", on=on, **spec))
     eventually(lambda: kube.get(volume)["status"]["phase"] == "Available")
-    claim = kube.create(a_claim(name, volumeName=volume["metadata"]["name"]))
+    claim = kube.create(a_claim(name, volumeName=volume["metadata"]["name"], **spec))
     eventually(lambda: kube.get(claim)["status"]["phase"] == "Bound")
 
 

@@ -12,7 +12,7 @@ from launchers.kubernetes.doctor import examine
 from launchers.kubernetes.pod_requests import not_honoured
 from launchers.protocol import Payer, ScopeKind
 from tests.installation import eventually
-from tests.launchers.kubernetes.control_plane import a_pod, manifest, owned_by
+from tests.launchers.kubernetes.control_plane import a_claim, a_pod, add_bound_claim, manifest, owned_by
 
 OTHER = {"schedulerName": "default-scheduler"}
 POOL_TAINT = [{"key": "tranche/pool", "effect": "NoSchedule"}]
@@ -77,8 +77,8 @@ def test_on_the_way_back_running_jobs_end_as_they_would_and_the_stand_in_starts_
     assert (bench.end_of(1).exit_code, [use.name for use in bench.until(bench.driver.uses)]) == (0, ["queued"])
 
 
-def examined(kube, token=None):
-    return examine(Api(from_kubeconfig(kube.kubeconfig(token))))
+def examined(kube, token=None, claim="shared"):
+    return examine(Api(from_kubeconfig(kube.kubeconfig(token))), claim)
 
 
 def complaints(examination):
@@ -87,6 +87,8 @@ def complaints(examination):
 
 def test_the_doctor_finds_nothing_wrong_with_the_shipped_manifests(kube):
     kube.create(a_pod("waiting", labels={"project": "evals"}))
+    assert f"no claim shared in {kube.namespace}" in complaints(examined(kube))["jobs claim"].text
+    add_bound_claim(kube, "shared", accessModes=["ReadWriteMany"])
     found = examined(kube)
     assert (complaints(found), [node.name for node in found.nodes]) == ({}, ["a", "b"])
     assert found.payers == {Payer(ScopeKind.NAMESPACE, kube.namespace, project="evals")}
@@ -106,7 +108,8 @@ def test_the_doctor_says_what_to_change(kube, monkeypatch):
     kube.create(a_pod("spread", schedulingGates=[{"name": "later"}], **SPREAD))
     clock_s = Api.clock_s
     monkeypatch.setattr(Api, "clock_s", lambda api: clock_s(api) + 600)
-    examination = examined(kube, kube.admin_token)
+    kube.create(a_claim("own"))
+    examination = examined(kube, kube.admin_token, "own")
     found = complaints(examination)
     expected = {
         "permissions": f"kubectl apply -n {kube.namespace} -f namespace.yaml",
@@ -114,11 +117,13 @@ def test_the_doctor_says_what_to_change(kube, monkeypatch):
         "node pool": "tolerate tranche/pool: logs",
         "nodes": "a (DiskPressure)",
         "pods": "spread (a topology spread",
+        "jobs claim": "no volume yet",
         "stand-in": "out of turn",
         "clock": "Run NTP",
         "admission policy": "volcano",
     }
     assert {subject: text for subject, text in expected.items() if text in found[subject].text} == expected
     assert (found.keys(), found["permissions"].verdict) == (expected.keys(), Severity.PROBLEM)
+    assert "Make it ReadWriteMany" in str(examination.findings)
     assert "typo (The label tranche/class" in str(examination.findings)
     assert "observe.yaml" in complaints(examined(kube, kube.token("default", kube.namespace)))["permissions"].text
