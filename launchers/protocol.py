@@ -211,6 +211,8 @@ class Arrival:
     """After so long the cluster ends it."""
     waits_for: str = ""
     """Why the cluster would not start it now, whatever Tranche decided. It keeps its place in the queue meanwhile."""
+    roles: tuple[Role, ...] = field(default=(), repr=False)
+    """If its replicas differ. Its own replicas, GPUs, CPUs and memory are then left as they are."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,12 +28,13 @@ spec:
       message: "A pod that takes GPUs needs `schedulerName: tranche`."
     - expression: "!variables.takesGpus || object.spec.?nodeName.orValue('') == ''"
       message: A pod that takes GPUs cannot set nodeName. Use a nodeSelector.
+    # An empty value means void. The MPI operator gives it to a launcher.
     - expression: >-
         request.operation == 'CREATE'
         ? variables.containers.all(c, c.?env.orValue([]).all(e,
-            e.name != 'NVIDIA_VISIBLE_DEVICES' || e.?value.orValue('') in ['none', 'void']))
+            e.name != 'NVIDIA_VISIBLE_DEVICES' || (!has(e.valueFrom) && e.?value.orValue('') in ['', 'none', 'void'])))
         : object.spec.?ephemeralContainers.orValue([]).all(c, c.?env.orValue([]).all(e,
-            e.name != 'NVIDIA_VISIBLE_DEVICES' || e.?value.orValue('') in ['none', 'void']))
+            e.name != 'NVIDIA_VISIBLE_DEVICES' || (!has(e.valueFrom) && e.?value.orValue('') in ['', 'none', 'void'])))
       message: Ask for GPUs as a resource, not through NVIDIA_VISIBLE_DEVICES.
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -4,6 +4,7 @@ import math
 import time
 from copy import deepcopy
 from dataclasses import asdict
+from functools import partial
 
 from launchers.journal import Journal, Stay
 from launchers.kubernetes.cluster_view import View
@@ -23,6 +24,8 @@ class AttemptState:
         self.key = stay.decision.job.key
         """Empty if the job was submitted to Tranche, and its pods are the launcher's own."""
         self.progress = Progress.from_json(stay.handle)
+        self.next_ask_s = 0.0
+        """When its controller may next be asked whether it has ended, by the monotonic clock."""
         self._saved: object = None
 
     @property
@@ -58,10 +61,16 @@ class AttemptState:
 
     def verdict(self) -> Verdict | None:
         """Why a controller of its pods will not replace them, if one has decided so."""
+        if not (gang := self.gang):
+            return None
         indexes = [int(each.place) for each in self.progress.replicas if each.place.isdecimal()]
-        counting = (each for each in (self.gang.controllers if self.gang else ()) if each.counts_pods)
-        verdicts = (self.view.workloads.verdict_on(self.progress.namespace, each, indexes) for each in counting)
-        return next(filter(None, verdicts), None)
+        ask = partial(self.view.workloads.verdict_on, self.progress.namespace, indexes=indexes)
+        # A JobSet that has ended deletes its Jobs.
+        if of_parent := next(filter(None, map(ask, gang.parents)), None):
+            return of_parent
+        verdicts = [ask(each) if each.counts_pods else None for each in gang.controllers if each not in gang.parents]
+        # That one role is complete says nothing of the others.
+        return next((each for each in verdicts if each and (each.cause != EndCause.COMPLETED or all(verdicts))), None)
 
     def save(self) -> None:
         state = self.stay.started_s, self.stay.connect, self.progress

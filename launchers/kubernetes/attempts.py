@@ -7,6 +7,7 @@ import logging
 import math
 import time
 
+from launchers.kubernetes import latecomers
 from launchers.kubernetes.api import KubernetesRefusal
 from launchers.kubernetes.attempt_state import AttemptState
 from launchers.kubernetes.endings import report_if_over
@@ -46,6 +47,8 @@ class PodAttempt:
                 return
             if state.leave_by_s is None and not self.progress.is_bound:
                 Launch(state, self._defaults).advance()
+            elif state.leave_by_s is None:
+                latecomers.take_in(state)
             if state.leave_by_s is not None:
                 clear_out(state, state.leave_by_s)
             report_if_over(state, self._successes)

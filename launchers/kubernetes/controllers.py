@@ -6,7 +6,7 @@ from urllib.parse import quote
 from launchers.kubernetes.api import Json
 
 _KUBEFLOW_JOBS = ("PyTorchJob", "TFJob", "JAXJob", "XGBoostJob", "PaddleJob")
-_OWNERS_OF_JOBS = (("jobset.x-k8s.io", "JobSet"), ("trainer.kubeflow.org", "TrainJob"))
+_OWNERS_OF_JOBS = (("jobset.x-k8s.io", "JobSet"), ("trainer.kubeflow.org", "TrainJob"), ("kubeflow.org", "MPIJob"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,11 @@ class Controller:
 
     @property
     def is_kubeflow_job(self) -> bool:
-        return self.api_version == "kubeflow.org/v1" and self.kind in _KUBEFLOW_JOBS
+        return self.is_mpi_job or (self.api_version == "kubeflow.org/v1" and self.kind in _KUBEFLOW_JOBS)
+
+    @property
+    def is_mpi_job(self) -> bool:
+        return self.api_version.startswith("kubeflow.org/") and self.kind == "MPIJob"
 
     @property
     def counts_pods(self) -> bool:

@@ -150,7 +150,9 @@ def _check_admission(found: Examination, api: Api, pods: Sequence[Json]) -> None
 def _is_device_daemon(pod: Json) -> bool:
     variables = (each for container in pod["spec"]["containers"] for each in container.get("env") or ())
     return read_pod(pod).is_daemon and any(
-        each["name"] == "NVIDIA_VISIBLE_DEVICES" and each.get("value") not in ("none", "void") for each in variables
+        "valueFrom" in each or each.get("value", "") not in ("", "none", "void")
+        for each in variables
+        if each["name"] == "NVIDIA_VISIBLE_DEVICES"
     )
 
 

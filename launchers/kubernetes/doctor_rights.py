@@ -14,7 +14,7 @@ TO_OBSERVE = ("list nodes", "watch nodes", "get pods", "list pods", "watch pods"
 TO_SCHEDULE = (
     *("patch pods/status", "create events", "watch persistentvolumeclaims", "watch storageclasses.storage.k8s.io"),
     *("watch persistentvolumes", "patch persistentvolumes", "get jobs.batch", "watch jobs.batch"),
-    "get pytorchjobs.kubeflow.org",
+    *("get pytorchjobs.kubeflow.org", "get mpijobs.kubeflow.org"),
 )
 IN_A_NAMESPACE = (
     *("create pods/binding", "create pods", "patch pods", "delete pods", "get pods/log", "create secrets"),

@@ -159,5 +159,5 @@ class KubernetesCluster(JournalledDriver):
             self._advance(run)
 
     def _foreign_pods(self) -> list[Pod]:
-        own = {replica.uid for run in self._runs.values() for replica in run.progress.replicas}
+        own = {replica.uid for run in self._runs.values() for replica in run.progress.replicas if not replica.joined_s}
         return [pod for pod in self._view.pods() if pod.uid not in own]

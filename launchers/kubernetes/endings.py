@@ -38,6 +38,7 @@ def report_if_over(state: AttemptState, successes: Successes) -> None:
     if progress.is_done:
         _report_done(state, successes, ended_s)
     elif not _may_yet_be_counted(state):
+        _see_whether_completed(state)
         _see_whether_replaced(state)
         _report(state, ended_s)
 
@@ -55,8 +56,20 @@ def _may_yet_be_counted(state: AttemptState) -> bool:
     """A controller may have seen a pod end before the launcher took it away, and says only later what follows."""
     progress, controllers = state.progress, state.gang.controllers if state.gang else ()
     is_unasked = progress.ending in (*_CAUSED_BY_CLUSTER, EndCause.DELETED)
-    is_counted = is_unasked and any(each.counts_pods for each in controllers)
+    is_counted = (is_unasked and any(each.counts_pods for each in controllers)) or _may_have_completed(state)
     return is_counted and time.time() < progress.emptied_at + COUNTED_WITHIN_S
+
+
+def _may_have_completed(state: AttemptState) -> bool:
+    """Workers often fail once their leader has left, whose success may be all that its JobSet asks for."""
+    progress = state.progress
+    return progress.ending == EndCause.FAILED and progress.is_partly_done and bool(state.gang and state.gang.parents)
+
+
+def _see_whether_completed(state: AttemptState) -> None:
+    if _may_have_completed(state) and (verdict := state.verdict()) and verdict.cause == EndCause.COMPLETED:
+        state.progress.ending, state.progress.message, state.progress.is_given_up = verdict.cause, verdict.text, True
+        state.save()
 
 
 def _see_whether_replaced(state: AttemptState) -> None:

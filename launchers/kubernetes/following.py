@@ -12,6 +12,7 @@ RUNNING_WITHIN_S = 600
 FIRST_CONTAINER_WITHIN_S = 1800
 """A pod's status does not tell a volume that will never mount from a large image that is still being pulled."""
 CHARGED_PREPARATION_S = 600
+ASK_CONTROLLER_EVERY_S = 5
 SHELL = "sh -c 'command -v bash >/dev/null && exec bash; exec sh'"
 
 
@@ -31,7 +32,7 @@ def follow(state: AttemptState) -> None:
     # Until then its image is being pulled, and there is nothing to connect to.
     if not stay.connect and (running := next((pod for _, pod in found if pod.phase == "Running"), None)):
         stay.connect = _way_in(state, running)
-    for replica, pod in sorted(found, key=lambda each: _order_of_blame(state, *each, now)):
+    for replica, pod in sorted(found, key=lambda each: _order_of_blame(state, each[0], each[1], now)):
         if pod.has_ended:
             _see_end(state, replica, pod, now)
         else:
@@ -39,6 +40,20 @@ def follow(state: AttemptState) -> None:
     for replica in vanished:
         replica.ended_s = min(state.view.seen_s, now)
         _see_removal(state, replica, None)
+    if _may_outlast_its_controller(state) and time.monotonic() >= state.next_ask_s:
+        state.next_ask_s = time.monotonic() + ASK_CONTROLLER_EVERY_S
+        if verdict := state.verdict():
+            state.end(verdict.cause, verdict.text)
+            state.progress.is_given_up = True
+
+
+def _may_outlast_its_controller(state: AttemptState) -> bool:
+    """Kubeflow leaves the pods of a job that has ended, and MPI workers and parameter servers never exit."""
+    replicas, roles = state.progress.replicas, state.stay.decision.job.roles_by_rank
+    if not (state.gang and state.stay.started_s and state.leave_by_s is None) or all(each.ended_s for each in replicas):
+        return False
+    is_gpu_work_over = all(each.ended_s for each, role in zip(replicas, roles, strict=False) if role.gpus_per_replica)
+    return is_gpu_work_over or any(each.is_mpi_job for each in state.gang.controllers)
 
 
 def _way_in(state: AttemptState, pod: Pod) -> str:
@@ -74,7 +89,7 @@ def _check(state: AttemptState, replica: Replica, pod: Pod, now: int) -> None:
 
 def _check_pending(state: AttemptState, replica: Replica, pod: Pod, now: int) -> None:
     replica.stuck_since_s = (replica.stuck_since_s or now) if pod.is_stuck else None
-    waited_s = now - state.progress.begun_s
+    waited_s = now - (replica.joined_s or state.progress.begun_s)
     if replica.stuck_since_s and now > replica.stuck_since_s + RUNNING_WITHIN_S:
         message = f"Pod {pod.name} cannot start: {pod.reason.rstrip('.')}."
         state.end(EndCause.STALLED if state.key else EndCause.FAILED, message)

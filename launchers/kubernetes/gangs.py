@@ -7,29 +7,29 @@ those that replace only part of a gang, because the rest has succeeded.
 
 import hashlib
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from launchers.journal import Journal
+from launchers.kubernetes import gang_roles
 from launchers.kubernetes.cluster_view import View
 from launchers.kubernetes.controllers import Controller
-from launchers.kubernetes.pod_requests import PodTerms
+from launchers.kubernetes.gang_sizes import GangSizes
+from launchers.kubernetes.pod_requests import PodTerms, Unacceptable, common_terms
 from launchers.kubernetes.pods import Pod
-from launchers.kubernetes.resources import MIB
 from launchers.kubernetes.suitable_nodes import SuitableNodes
 from launchers.kubernetes.workloads import ControllerSpec, Unreadable
-from launchers.protocol import Arrival, Payer, ScopeKind
+from launchers.protocol import Arrival, Payer, Role, ScopeKind
 
 REPLACED_WITHIN_S = 60
 LONGEST_JOB_BACK_OFF_S = 600
 """For so much longer a Job may wait before it replaces a pod whose failure it has seen."""
 SETTLED_AFTER_S = 5
-"""Pods of several controllers are one gang only if each controller has made no more for so long."""
+"""Pods of several controllers or schedulers are one gang only if no more have come for so long."""
 MOST_STALLS = 3
 NOT_REPLACED_YET = "Its controller has not replaced its pods yet."
-_LARGEST = 2**31 - 1
 
 
 @dataclass(slots=True)
@@ -48,7 +48,9 @@ class Gang:
     ended: str = ""
     """Why Tranche has ended it. Its pods are left waiting, so that their controller makes no more."""
     owners: list[str] = field(default_factory=list)
-    """The uids of its controllers, or of the JobSets that have made them."""
+    """The uids of its controllers, or of their parents."""
+    parents: list[Controller] = field(default_factory=list)
+    """The JobSets or MPIJobs that have made its controllers."""
     stalls: int = 0
     """In how many attempts in a row its containers could not be started."""
     held_for: str = ""
@@ -66,7 +68,9 @@ class Gangs:
         self.is_stale = True
         self._waiting: dict[str, Pod] = {}
         self._first_seen: dict[str, float] = {}
-        self._succeeded: Counter[tuple[Controller | None, str]] = Counter()
+        self._sizes = GangSizes((), view.workloads)
+        self._left_over: list[Pod] = []
+        """Those without GPUs that wait in no gang."""
         self._renewals: dict[str, int] = journal.recall("renewals", {})
         """By the uid of a gang's first pod."""
 
@@ -75,8 +79,22 @@ class Gangs:
         uids = self.all[key].uids if key in self.all else []
         return [self._waiting[uid] for uid in uids] if all(uid in self._waiting for uid in uids) else []
 
+    def latecomers(self, key: str) -> list[Pod]:
+        """The waiting pods without GPUs that have its label and its owner, and are no part of it."""
+        if not (self._left_over and (gang := self.all.get(key))):
+            return []
+        label, owner_of = (gang.arrival.payer.scope, gang.arrival.name), self._view.workloads.owner_of
+
+        def alike(pods: Iterable[Pod]) -> list[Pod]:
+            return [pod for pod in pods if (pod.namespace, pod.gang) == label and owner_of(pod) in gang.owners]
+
+        late = alike(self._left_over)
+        # Beside pods with GPUs, they are the beginning of another gang.
+        return [] if late and any(pod.gpus for pod in alike(self._waiting.values())) else late
+
     def regroup(self, waiting: Iterable[Pod]) -> None:
-        self._waiting, self._succeeded = {pod.uid: pod for pod in waiting}, _succeeded(self._view.pods())
+        self._waiting = {pod.uid: pod for pod in waiting}
+        self._sizes = GangSizes(self._view.pods(), self._view.workloads)
         self._view.workloads.keep_only({pod.controller for pod in self._waiting.values()})
         now, is_unsettled = time.monotonic(), False
         self._first_seen = {uid: self._first_seen.get(uid, now) for uid in self._waiting}
@@ -94,8 +112,8 @@ class Gangs:
             if key not in kept and members and (again := self._form(members)) and again.arrival.key == key:
                 self.all[key] = again
         taken = {uid for gang in self.all.values() for uid in gang.uids}
-        for members in _batches(pod for pod in self._waiting.values() if pod.uid not in taken):
-            is_mixed = len({pod.controller for pod in members}) > 1
+        for members in self._sizes.batches(pod for pod in self._waiting.values() if pod.uid not in taken):
+            is_mixed = len({pod.controller for pod in members}) > 1 or self._sizes.has_pods_elsewhere(members[0])
             if is_mixed and any(now < self._first_seen[pod.uid] + SETTLED_AFTER_S for pod in members):
                 is_unsettled = True
                 continue
@@ -105,6 +123,8 @@ class Gangs:
                 vacant[new.likeness].pop().uids, has_changed = new.uids, True
             else:
                 self.all[new.arrival.key] = new
+        taken = {uid for gang in self.all.values() for uid in gang.uids}
+        self._left_over = [pod for pod in self._waiting.values() if pod.terms and not (pod.gpus or pod.uid in taken)]
         self._suitable.begin_round()
         for gang in self.all.values():
             if gang.attempt is None and not gang.ended:
@@ -161,46 +181,47 @@ class Gangs:
         return all(makers) and time.time() < gang.vacant_until_s + LONGEST_JOB_BACK_OFF_S
 
     def _form(self, pods: Sequence[Pod]) -> Gang | None:
-        pods = sorted(pods, key=lambda pod: (pod.index, pod.name))
+        try:
+            gang = self._gang_of(sorted(pods, key=lambda pod: (pod.index, pod.name)))
+        except (Unacceptable, Unreadable) as error:
+            self.complaints |= {pod.uid: pod.problem or str(error) for pod in pods}
+            return None
+        for pod in pods:
+            self.complaints.pop(pod.uid, None)
+        return gang
+
+    def _gang_of(self, pods: Sequence[Pod]) -> Gang:
+        terms = common_terms([pod.terms for pod in pods])
+        if not any(pod.gpus for pod in pods):
+            waits = f"It asks for no GPU, so it starts with the GPU pods of gang {terms.gang}, or where they run."
+            raise Unacceptable(f"{waits} If it must start first, leave it to the default scheduler.")
+        if not self._sizes.is_whole(sorted(pods, key=lambda pod: not pod.gpus)):
+            late = "Count none that is made only once others run."
+            raise Unacceptable(f"Gang {terms.gang} waits for all of its {terms.size} pods. {late}")
+        roles = gang_roles.by_role(pods)
+        pods = [pod for members in roles.values() for pod in members]
         first, uids = pods[0], [pod.uid for pod in pods]
-        if not (terms := first.terms):
-            return None
-        if any((pod.terms, pod.gpus) != (terms, first.gpus) for pod in pods):
-            complaint = f"The pods of gang {terms.gang} differ in their Tranche labels, GPUs or node selectors."
-            self.complaints |= dict.fromkeys(uids, complaint)
-            return None
-        if len(pods) not in (terms.size, terms.size - self._succeeded[first.controller, terms.gang] % terms.size):
-            self.complaints |= dict.fromkeys(uids, f"Gang {terms.gang} waits for all of its {terms.size} pods.")
-            return None
-        for uid in uids:
-            self.complaints.pop(uid, None)
         owners = [pod.controller for pod in pods if pod.controller]
         controllers = sorted(set(owners), key=lambda each: each.uid) if len(owners) == len(pods) else []
-        try:
-            workloads = [self._view.workloads.of(first.namespace, each) for each in controllers]
-        except Unreadable as error:
-            self.complaints |= dict.fromkeys(uids, str(error))
-            return None
+        workloads = [self._view.workloads.of(first.namespace, each) for each in controllers]
         name = terms.gang or (controllers[0].name if controllers else first.name)
         arrival = Arrival(
             key="",
             payer=Payer(ScopeKind.NAMESPACE, first.namespace, terms.user, terms.project),
             name=name.replace("\0", "")[:100],
             job_class=terms.job_class,
-            replicas=len(pods),
-            gpus_per_replica=min(first.gpus, _LARGEST),
             min_runtime_s=terms.min_runtime_s,
             priority=terms.priority,
             resumable=_resumable(terms, workloads),
-            cpu_millis=min(max(pod.requests["cpu"] for pod in pods), _LARGEST),
-            memory_mib=min(-(-max(pod.requests["memory"] for pod in pods) // MIB), _LARGEST),
             labels=dict(terms.selector),
         )
-        likeness = _digest(arrival, terms, controllers, [pod.place for pod in pods])
+        arrival = gang_roles.sized(arrival, roles)
+        likeness = _digest(arrival, terms, controllers, [pod.place for pod in pods], *arrival.roles)
         key = f"{first.namespace}/{arrival.name}/{_digest(likeness, uids, self._renewals.get(first.uid, 0))}"
         arrival = replace(arrival, key=key, tolerations=self._view.fleet.tolerated(pods))
         tops = [(workload.owner or each).uid for each, workload in zip(controllers, workloads, strict=True)]
-        return Gang(arrival, likeness, controllers, uids, owners=tops)
+        parents = list(dict.fromkeys(each.owner for each in workloads if each.owner))
+        return Gang(arrival, likeness, controllers, uids, owners=tops, parents=parents)
 
     def _bring_up_to_date(self, gang: Gang) -> None:
         """Work out the parts of its arrival that change while it waits."""
@@ -215,7 +236,7 @@ class Gangs:
         own = (pod.time_limit_s for pod in pods)
         limit_s = min(filter(None, (*own, *(each.time_left_s for each in workloads))), default=None)
         gang.arrival = self._suitable.narrow(
-            replace(gang.arrival, time_limit_s=limit_s and min(limit_s, _LARGEST)), pods
+            replace(gang.arrival, time_limit_s=limit_s and min(limit_s, gang_roles.LARGEST)), pods
         )
 
     def _change(self, key: str, **changes: Any) -> None:
@@ -235,35 +256,6 @@ def _resumable(terms: PodTerms, workloads: Sequence[ControllerSpec]) -> bool | N
     return True if terms.resumable or is_free or all(each.accepts_disruption for each in workloads) else None
 
 
-def _succeeded(pods: Iterable[Pod]) -> Counter[tuple[Controller | None, str]]:
-    """By controller and gang, the pods that will not come again. They count once none of the others is on a node."""
-    members = [pod for pod in pods if pod.gang]
-    busy = {(pod.controller or pod.former_controller, pod.gang) for pod in members if pod.node and not pod.has_ended}
-    done = (pod for pod in members if pod.controller and pod.phase == "Succeeded" and pod.grace_s is None)
-    return Counter(gang for pod in done if (gang := (pod.controller, pod.gang)) not in busy)
-
-
-def _batches(pods: Iterable[Pod]) -> Iterator[list[Pod]]:
-    """The pods that name the same gang, as many at a time as it has, the oldest first.
-
-    A controller that has enough pods for the gang keeps them together, so two Jobs with one label are two gangs.
-    """
-    groups = defaultdict(list)
-    for pod in sorted(pods, key=lambda pod: (pod.created_s, pod.index, pod.name)):
-        if pod.terms:
-            groups[pod.namespace, pod.terms.gang].append(pod)
-    for group in groups.values():
-        size = max(pod.terms.size for pod in group if pod.terms)
-        own: dict[Controller | None, list[Pod]] = defaultdict(list)
-        for pod in group:
-            own[pod.controller].append(pod)
-            if len(own[pod.controller]) == size:
-                yield own.pop(pod.controller)
-        left = {pod.uid for pods in own.values() for pod in pods}
-        rest = [pod for pod in group if pod.uid in left]
-        yield from (rest[start : start + size] for start in range(0, len(rest), size))
-
-
 def _digest(*facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:20]
 
@@ -271,11 +263,12 @@ def _digest(*facts: object) -> str:
 def _gang(data: Any) -> Gang:
     arrival = data["arrival"]
     payer = Payer(**arrival["payer"] | {"kind": ScopeKind.NAMESPACE})
-    arrival = Arrival(**arrival | {"payer": payer, "tolerations": tuple(arrival["tolerations"])})
+    roles = tuple(Role(**each) for each in arrival.get("roles", ()))
+    arrival = Arrival(**arrival | {"payer": payer, "tolerations": tuple(arrival["tolerations"]), "roles": roles})
     controllers = [_controller(**each) for each in data["controllers"]]
-    return Gang(
-        **{"owners": [each.uid for each in controllers]} | data | {"arrival": arrival, "controllers": controllers}
-    )
+    parents = [Controller(**each) for each in data.get("parents", ())]
+    parsed = {"arrival": arrival, "controllers": controllers, "parents": parents}
+    return Gang(**{"owners": [each.uid for each in controllers]} | data | parsed)
 
 
 def _controller(uid: str, name: str, api_version: str = "", kind: str = "", is_job: bool = False) -> Controller:

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from dataclasses import replace
+from itertools import groupby
 
 from formats.kubernetes.gpus import NVIDIA
 from launchers.doctor import some
@@ -75,9 +76,14 @@ class Launch:
         if len(pods) != len(self.decision.nodes) or self.gangs.all[key].attempt not in (None, attempt):
             return []
         self.gangs.occupy(key, attempt)
-        nodes = match_nodes(self.view, pods, self.decision.nodes)
-        progress.namespace = pods[0].namespace
-        progress.replicas = [Replica(pod.name, node, pod.uid) for pod, node in zip(pods, nodes, strict=True)]
+        progress.namespace, replicas = pods[0].namespace, list[Replica]()
+        for name, alike in groupby(self.decision.job.roles_by_rank, key=lambda role: role.name):
+            ranks = slice(len(replicas), len(replicas) + len(list(alike)))
+            nodes = match_nodes(self.view, pods[ranks], self.decision.nodes[ranks])
+            replicas += [
+                Replica(pod.name, node, pod.uid, role=name) for pod, node in zip(pods[ranks], nodes, strict=True)
+            ]
+        progress.replicas = replicas
         return pods
 
     def _create(self) -> list[Pod]:

@@ -21,7 +21,7 @@ def clear_out(state: AttemptState, by_s: int) -> None:
             replica.ended_s = replica.ended_s or int(time.time())
         return
     state.save()
-    state.gangs.expect_others(state.key, [each.uid for each in progress.replicas])
+    state.gangs.expect_others(state.key, [each.uid for each in progress.replicas if not each.joined_s])
     for replica in progress.replicas:
         # Once its controller has given up, the pod is all that shows why.
         if replica.was_failed_by_cluster and (failed := state.find(replica)) and not state.verdict():

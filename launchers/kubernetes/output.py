@@ -13,7 +13,7 @@ def keep_output(state: AttemptState, ended: Replica, pod: Pod) -> None:
     """Call it when a pod has ended by itself, and before the others are stopped."""
     progress, has_failed = state.progress, pod.phase == "Failed"
     if not state.stay.decision.job.roles:
-        if has_failed or ended is progress.replicas[0]:
+        if has_failed or ended.joined_s or ended is progress.replicas[0]:
             state.stay.log = actions.log_tail(state.view.api, pod)
     elif has_failed or progress.is_done or (state.key and _is_first_of_role(state, ended)):
         state.stay.log = _of_roles(state, ended)

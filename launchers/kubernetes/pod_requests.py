@@ -1,7 +1,8 @@
 """What a pod asks of Tranche, in its labels and its spec."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from launchers.kubernetes.affinity import ANYWHERE, NODE_NAME, Affinity, read_affinity
 from launchers.kubernetes.api import Json
@@ -42,7 +43,7 @@ class Unacceptable(ValueError):
 
 @dataclass(frozen=True, slots=True)
 class PodTerms:
-    """The pods of a gang agree on all of these."""
+    """The pods of a gang agree on these, but for their choice of nodes."""
 
     project: str
     user: str
@@ -89,6 +90,21 @@ def read_terms(labels: dict[str, str], annotations: dict[str, str], spec: Json) 
         selector=selector,
         affinity=affinity,
     )
+
+
+def common_terms(of_pods: Sequence[PodTerms | None]) -> PodTerms:
+    """Those of a gang. Tranche chooses the nodes for all its pods at once, so each node must suit every selector."""
+    all_terms = [each for each in of_pods if each]
+    if len(all_terms) < len(of_pods):
+        raise Unacceptable("Another pod of its gang cannot be queued.")
+    first, selector = all_terms[0], {pair for each in all_terms for pair in each.selector}
+    if len({replace(each, selector=(), affinity=ANYWHERE) for each in all_terms}) > 1:
+        raise Unacceptable(f"The pods of gang {first.gang} differ in their Tranche labels.")
+    if len(dict(selector)) < len(selector):
+        raise Unacceptable(
+            f"The pods of gang {first.gang} select different nodes, and Tranche needs nodes that suit all."
+        )
+    return replace(first, selector=tuple(sorted(selector)))
 
 
 def _number(labels: dict[str, str], name: str, form: str, default: int) -> int:

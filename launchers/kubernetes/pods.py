@@ -14,6 +14,11 @@ from tranche.reports import DONE
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _KUBEFLOW_PLACE = ("training.kubeflow.org/replica-type", "training.kubeflow.org/replica-index")
+_ROLE_LABELS = (
+    *("ray.io/group", "jobset.sigs.k8s.io/replicatedjob-name"),
+    *("training.kubeflow.org/replica-type", "training.kubeflow.org/job-role"),
+)
+_GPU_VENDORS = ("nvidia.com/", "amd.com/", "gpu.intel.com/")
 _STUCK = (
     *("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"),
     *("CreateContainerConfigError", "CreateContainerError"),
@@ -59,6 +64,10 @@ class Pod:
     project: str
     user: str
     gang: str
+    role: str
+    """What its controller calls pods like it."""
+    names_tranche: bool
+    """As its scheduler."""
     requests: Amounts
     given_by_hami: tuple[hami.HamiShare, ...]
     tolerations: tuple[Toleration, ...]
@@ -141,8 +150,9 @@ def read_pod(pod: Json) -> Pod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
     conditions = {each["type"]: each for each in status.get("conditions") or ()}
+    names_tranche = spec.get("schedulerName") == pod_requests.SCHEDULER
     is_waiting = (
-        spec.get("schedulerName") == pod_requests.SCHEDULER
+        names_tranche
         and status.get("phase", "Pending") == "Pending"
         and not (spec.get("nodeName") or spec.get("schedulingGates") or metadata.get("deletionTimestamp"))
         and pod_requests.SUBMITTED not in labels
@@ -150,7 +160,8 @@ def read_pod(pod: Json) -> Pod:
     requests, asked, problem = Amounts(), None, ""
     try:
         requests = requests_of(spec)
-        if is_waiting and not gpus_in(requests):
+        may_do_without = labels.get(pod_requests.GANG) and not any(name.startswith(_GPU_VENDORS) for name in requests)
+        if is_waiting and not (gpus_in(requests) or may_do_without):
             raise Unacceptable("It asks for no whole GPU. Leave such a pod to the default scheduler.")
         asked = read_terms(labels, annotations, spec) if is_waiting else None
     except Unacceptable as error:
@@ -185,6 +196,8 @@ def read_pod(pod: Json) -> Pod:
         project=labels.get(pod_requests.PROJECT, ""),
         user=labels.get(pod_requests.USER, ""),
         gang=labels.get(pod_requests.GANG, ""),
+        role=next(filter(None, map(labels.get, _ROLE_LABELS)), ""),
+        names_tranche=names_tranche,
         requests=requests,
         given_by_hami=hami.given_to_pod(annotations),
         tolerations=tuple(map(_toleration, spec.get("tolerations") or ())),

@@ -48,6 +48,8 @@ class Replica:
     """The uid of the controller that has not seen its end."""
     place: str = ""
     role: str = ""
+    joined_s: int | None = None
+    """Set for a latecomer, of which Tranche does not know."""
 
 
 @dataclass(slots=True)

@@ -13,6 +13,7 @@ from launchers.inventory import NodeReport
 from launchers.kubernetes.affinity import ANYWHERE, Affinity, allows
 from launchers.kubernetes.cluster_view import View
 from launchers.kubernetes.nodes import KubernetesNode
+from launchers.kubernetes.pod_requests import MAX_GANG_SIZE
 from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.resources import GPUS, Amounts, gpus_in
 from launchers.protocol import Arrival
@@ -34,7 +35,11 @@ class Demands:
     def room(self, node: KubernetesNode, taken: Amounts) -> int:
         """For how many such pods its further resources would do."""
         counts = ((node.offers(name) - taken[name]) // amount for name, amount in self.resources)
-        return max(0, min((node.report.gpus // self.gpus, *counts)))
+        return max(0, min((self.room_by_gpus(node), *counts)))
+
+    def room_by_gpus(self, node: KubernetesNode) -> int:
+        """Tranche knows only GPU nodes, so even a pod without GPUs needs one."""
+        return node.report.gpus // self.gpus if self.gpus else MAX_GANG_SIZE * bool(node.report.gpus)
 
 
 class SuitableNodes:
@@ -60,20 +65,18 @@ class SuitableNodes:
         kinds = Counter(_demands(pod, each.affinities) for pod, each in zip(pods, needs, strict=True))
         if not any(each.resources or each.affinities for each in kinds):
             return arrival
-        rooms = [self._room_for(each) for each in kinds]
-        common = {name: min(room.get(name, 0) for room in rooms) for name in rooms[0]}
-        # Pods that each have a volume on another node have no node in common.
-        room = common if sum(common.values()) >= len(pods) else {name: 1 for each in rooms for name in each}
-        if sum(room.values()) < len(pods) or not all(rooms):
+        if not (suited := self._nodes_for_roles(kinds) if arrival.roles else self._nodes_for_equals(kinds)):
             return replace(arrival, waits_for=_what_lacks(list(kinds)))
         nodes, label = self._view.fleet.nodes, LABEL + hashlib.sha256(repr(kinds).encode()).hexdigest()[:12]
-        self._labelled[label] = {name for name, count in room.items() if count}
+        self._labelled[label] = suited
         # Tranche would fill a node's GPUs with replicas that cannot share its one port or network card.
         empty = (nodes[name] for name in self._labelled[label])
-        is_scarce = len(pods) > 1 and any(
-            each.room(node, Amounts()) < min(len(pods), node.report.gpus // each.gpus)
+        alike = Counter(pod.gpus for pod in pods)
+        is_scarce = any(
+            each.room(node, Amounts()) < min(alike[each.gpus], each.room_by_gpus(node))
             for node in empty
             for each in kinds
+            if alike[each.gpus] > 1
         )
         arrival = replace(arrival, one_per_node=is_scarce)
         if label not in self._reported:
@@ -87,6 +90,21 @@ class SuitableNodes:
             replace(node, labels=node.labels | {key: "true" for key, on in self._labelled.items() if node.name in on})
             for node in reports
         ]
+
+    def _nodes_for_equals(self, kinds: Counter[Demands]) -> set[str]:
+        """Empty if they are too few."""
+        rooms = [self._room_for(each) for each in kinds]
+        common = {name: min(room.get(name, 0) for room in rooms) for name in rooms[0]}
+        # Pods that each have a volume on another node have no node in common.
+        room = common if sum(common.values()) >= kinds.total() else {name: 1 for each in rooms for name in each}
+        are_enough = sum(room.values()) >= kinds.total() and all(rooms)
+        return {name for name, count in room.items() if count and are_enough}
+
+    def _nodes_for_roles(self, kinds: Counter[Demands]) -> set[str]:
+        """Those that suit every role, since a job's labels hold for all its roles. Empty if they are too few."""
+        common = set.intersection(*(set(self._room_for(each)) for each in kinds))
+        are_enough = all(sum(self._room_for(each)[name] for name in common) >= count for each, count in kinds.items())
+        return common if are_enough else set()
 
     def _room_for(self, demands: Demands) -> dict[str, int]:
         if demands not in self._room:

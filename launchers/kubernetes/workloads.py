@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from launchers.kubernetes.api import Api, Json, KubernetesRefusal, epoch_s
 from launchers.kubernetes.controllers import Controller, controller_of
 from launchers.kubernetes.informer import Mirror
+from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.progress import EndCause
 
 READ_AGAIN_S = 5
 SHORTEST_STEP_S, STEPS = 60, 20
 PLACED = "tranche/Placed"
 """A condition that the launcher gives a pod before binding it, if the pod's failure policy has a rule for it."""
-_FAILED, _SUCCEEDED = ("FailureTarget", "Failed"), ("SuccessCriteriaMet", "Complete", "Succeeded")
+_FAILED, _SUCCEEDED = ("FailureTarget", "Failed"), ("SuccessCriteriaMet", "Complete", "Completed", "Succeeded")
 
 
 class Unreadable(Exception):
@@ -36,13 +37,15 @@ _DELETED = Verdict(EndCause.DELETED, "Its job was deleted in the cluster.")
 class ControllerSpec:
     uid: str = ""
     owner: Controller | None = None
-    """The JobSet that has made it."""
+    """The JobSet or MPIJob that has made it."""
     active_deadline_s: int | None = None
     started_s: int | None = None
     ignores: frozenset[str] = frozenset()
     """The conditions of a pod whose failure it does not count."""
     verdict: Verdict | None = None
     failed_indexes: tuple[range, ...] = ()
+    workers_before_launcher: int = 0
+    """Of an MPIJob that makes its launcher only once they are ready."""
 
     @property
     def accepts_disruption(self) -> bool:
@@ -74,6 +77,13 @@ class Workloads:
                 self._fetch(namespace, controller) if controller.counts_pods else ControllerSpec()
             )
         return self._fetched[controller]
+
+    def owner_of(self, pod: Pod) -> str:
+        """The uid of its Job's JobSet or MPIJob, or else of its controller. Empty for a bare pod."""
+        if not (controller := pod.controller or pod.former_controller):
+            return ""
+        job = self.jobs.items.get(f"{pod.namespace}/{controller.name}")
+        return job.owner.uid if job and job.uid == controller.uid and job.owner else controller.uid
 
     def verdict_on(self, namespace: str, controller: Controller, indexes: Collection[int]) -> Verdict | None:
         """Why it will not replace the pods of these indexes, if it will not. The watch may lag, so it is asked."""
@@ -126,6 +136,8 @@ def _read_workload(found: Json) -> ControllerSpec:
     status = found.get("status") or {}
     conditions = {each["type"]: each for each in status.get("conditions") or () if each["status"] == "True"}
     spans = (text.split("-") for text in (status.get("failedIndexes") or "").split(",") if text)
+    workers = (spec.get("mpiReplicaSpecs") or {}).get("Worker") or {}
+    is_launcher_late = spec.get("launcherCreationPolicy") == "WaitForWorkersReady"
     return ControllerSpec(
         uid=found["metadata"]["uid"],
         owner=owner if owner and owner.resumes_its_jobs else None,
@@ -135,6 +147,7 @@ def _read_workload(found: Json) -> ControllerSpec:
         ignores=frozenset(each["type"] for each in patterns if each.get("status", "True") == "True"),
         verdict=_verdict(found, conditions),
         failed_indexes=tuple(range(int(span[0]), int(span[-1]) + 1) for span in spans),
+        workers_before_launcher=workers.get("replicas", 0) if is_launcher_late else 0,
     )
 
 

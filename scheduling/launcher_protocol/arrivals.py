@@ -1,7 +1,7 @@
 """Jobs submitted through Slurm or Kubernetes: queueing them, and cancelling those that have left the cluster."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 
 from django.db import transaction
@@ -18,6 +18,7 @@ from scheduling.cycle.job_records import job_record
 from scheduling.cycle.triggers import trigger_cycle
 from scheduling.jobs import actions, time_limits
 from scheduling.jobs.admission import check_contract
+from scheduling.jobs.fields import RoleFields
 from scheduling.jobs.spec import MAX_NODE_CHOICE_LENGTH, JobRequest, build_job
 from scheduling.launcher_protocol import feed
 from scheduling.launcher_protocol.account_mappings import AccountMappings
@@ -110,14 +111,16 @@ class _ArrivalQueue:
         project = self.mappings.project(arrival.payer)
         owner, contract = self.mappings.person(arrival.payer, project), self.contracts.of(project.pk)
         request = JobRequest(project.path, retries=0, **{name: getattr(arrival, name) for name in _REQUEST_FIELDS})
-        request = replace(request, resumable=arrival.resumable is not False)
+        roles = [RoleFields(**asdict(role)) for role in arrival.roles]
+        request = replace(request, resumable=arrival.resumable is not False, roles=roles)
         job = build_job(owner, project, self.cluster, [contract], request)
         if not job.gpus:
             raise Refusal("It needs no GPU, so it is not Tranche's to schedule.")
         time_limits.apply_to_arrival(job, arrival, contract)
         check_contract(job, self.cluster, contract)
         if never := engine.why_never_fits(job_record(job, contract), *self._nodes_and_accounts):
-            raise Refusal(f"This job can never fit on {self.cluster}. {never.text}")
+            role = f"Role {roles[int(never.numbers['role'])].name}: " if "role" in never.numbers else ""
+            raise Refusal(f"This job can never fit on {self.cluster}. {role}{never.text}")
         job.key, job.waits_for = arrival.key, arrival.waits_for
         job.save()
         Job.clusters.through.objects.create(job=job, cluster=self.cluster)

@@ -13,6 +13,7 @@ from launchers.protocol import (
     Event,
     EventKind,
     Payer,
+    Role,
     ScopeKind,
     Use,
 )
@@ -32,7 +33,7 @@ from portal.api.jobs.serializers import JobRoleSerializer
 from portal.auth import attempt_tokens
 from scheduling.clusters.inventory import MAX_NODES
 from scheduling.jobs import environments
-from scheduling.jobs.fields import LAUNCHER, names_with
+from scheduling.jobs.fields import LAUNCHER, MAX_ROLES, names_with
 from scheduling.launcher_protocol.account_mappings import AccountMappings
 from scheduling.launcher_protocol.batches import RejectedItem
 from scheduling.models import Decision, Job, OutsideUse, Scope
@@ -104,9 +105,13 @@ class ArrivalSerializer(Input):
     memory_mib = serializers.IntegerField(required=False)
     labels = mapping_field()
     tolerations = serializers.ListField(child=TruncatedTextField(400), default=list)
+    roles = serializers.ListField(
+        child=JobRoleSerializer(), max_length=MAX_ROLES, default=list, help_text="In place of its own sizes."
+    )
 
     def validate(self, attrs: dict[str, Any]) -> Arrival:
-        return Arrival(tolerations=tuple(attrs.pop("tolerations")), **attrs)
+        roles = tuple(Role(**{"replicas": 1, "gpus_per_replica": 1} | each) for each in attrs.pop("roles"))
+        return Arrival(tolerations=tuple(attrs.pop("tolerations")), roles=roles, **attrs)
 
 
 class RollCallSerializer(Input):

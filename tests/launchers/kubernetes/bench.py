@@ -89,7 +89,8 @@ class Bench:
 
     def start(self, attempt, nodes, arrival=None, notice_s=300, token="", **details):
         work = {"min_runtime_s": 60, "resumable": True, "command": [], "gpus_per_replica": 8}
-        work |= {"key": arrival.key, "labels": arrival.labels} if arrival else {"scopes": [self.kube.namespace]}
+        work |= {"key": arrival.key, "labels": arrival.labels, "roles": list(arrival.roles)} if arrival else {}
+        work |= {} if arrival else {"scopes": [self.kube.namespace]}
         job = Work(id=7, replicas=len(nodes), **work | details)
         self.decisions[attempt] = Decision(0, "start", attempt, job, list(nodes), notice_s, URL, token)
         self.driver.start(self.decisions[attempt])

@@ -24,6 +24,7 @@ MANIFESTS = Path(__file__).parents[3] / "deploy/kubernetes"
 GPU = "nvidia.com/gpu"
 CUSTOM_KINDS = {
     "PyTorchJob": "kubeflow.org/v1",
+    "MPIJob": "kubeflow.org/v2beta1",
     "JobSet": "jobset.x-k8s.io/v1alpha2",
     "TrainJob": "trainer.kubeflow.org/v1alpha1",
 }

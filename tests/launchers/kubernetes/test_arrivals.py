@@ -38,6 +38,7 @@ def test_a_minimum_runtime_has_a_unit(text, seconds):
         ({"labels": {"priority": "high"}}, "whole number"),
         ({"labels": {"class": "urgent"}}, "is one of"),
         ({"gpus": 0}, "no whole GPU"),
+        ({"gpus": 0, "labels": PAIR, "requests": {"nvidia.com/mig-1g.10gb": 1}}, "no whole GPU"),
         ({"requests": {"memory": "1e400"}}, "cannot be read"),
         ({"labels": {"time-limit": "0"}}, "cannot be 0"),
         ({"affinity": node_affinity(("In", ["east"])), "nodeSelector": {"zone": "west"}}, "two values"),
@@ -115,8 +116,10 @@ def test_a_leader_and_a_worker_of_different_controllers_are_one_gang(bench, monk
 
 
 def test_pods_that_disagree_or_are_mislabelled_are_told_so_and_hold_up_nobody(bench, kube):
-    odd = a_pod("pair-0", 4, labels=PAIR), a_pod("pair-1", 8, labels=PAIR), a_pod("typo", labels={"min-runtime": "1x"})
-    assert bench.arrive(*odd, a_pod("fine")).name == "fine"
+    pair = a_pod("pair-0", labels=PAIR), a_pod("pair-1", labels=PAIR | {"priority": 1})
+    odd = a_pod("typo", labels={"min-runtime": "1x"}), a_pod("head", 0, labels={"gang": "alone", "gang-size": 1})
+    assert bench.arrive(*pair, *odd, a_pod("fine")).name == "fine"
+    assert "asks for no GPU" in bench.reason_on("head")
     assert "differ" in bench.reason_on("pair-1")
     assert "min-runtime" in bench.reason_on("typo")
     kube.call("PATCH", kube.path("Pod", "typo"), {"metadata": {"labels": {"tranche/min-runtime": "1h"}}})

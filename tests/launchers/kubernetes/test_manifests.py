@@ -31,6 +31,10 @@ def test_a_pod_cannot_take_gpus_without_tranche(objection):
         assert "schedulerName: tranche" in objection(a_pod("p", containers=asking(resource), **OTHER)), resource
     assert "cannot set nodeName" in objection(a_pod("p", nodeName="a"))
     assert "as a resource" in objection(a_pod("p", containers=[ALL_DEVICES], **OTHER))
+    unset = {"name": "NVIDIA_VISIBLE_DEVICES"}
+    hidden = unset | {"valueFrom": {"secretKeyRef": {"name": "devices", "key": "all"}}}
+    assert "as a resource" in objection(a_pod("p", containers=[ALL_DEVICES | {"env": [hidden]}], **OTHER))
+    assert objection(a_pod("p", containers=[ALL_DEVICES | {"env": [unset]}], **OTHER)) == ""
 
 
 def test_other_pods_are_left_alone(objection):

@@ -114,7 +114,9 @@ def test_every_way_to_change_a_job_offers_the_editable_fields():
 def test_the_launchers_protocol_has_the_fields_that_are_declared_for_it():
     assert names_of(Work) == set(WorkSerializer().fields) >= set(names_with(LAUNCHER))
     of_the_cluster = {"key", "payer", "time_limit_s", "waits_for"}
-    assert names_of(Arrival) == set(ArrivalSerializer().fields) == {"name", *of_the_cluster, *names_with(ENGINE)}
+    assert (
+        names_of(Arrival) == set(ArrivalSerializer().fields) == {"name", "roles", *of_the_cluster, *names_with(ENGINE)}
+    )
 
 
 def test_the_engine_gets_each_field_that_is_declared_for_it(lab, job, given):

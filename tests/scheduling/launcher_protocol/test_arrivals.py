@@ -1,7 +1,10 @@
+from dataclasses import asdict
+
 import pytest
 
 from launchers.inventory import Health, NodeReport
-from launchers.protocol import Arrival, Payer, ScopeKind
+from launchers.protocol import Arrival, Payer, Role, ScopeKind
+from portal.api.launcher.serializers import ArrivalSerializer
 from scheduling.clusters import inventory
 from scheduling.cycle.run import run_cycle
 from scheduling.jobs import actions
@@ -36,6 +39,7 @@ def test_a_job_that_can_resume_and_names_no_minimum_runtime_gets_the_contracts_a
         (Payer(ScopeKind.ACCOUNT, "pretraining", "outsider"), {}, "not a member"),
         (SLURM, {"min_runtime_s": 9 * HOUR}, "at most 8 h"),
         (SLURM, {"gpus_per_replica": 9}, "can never fit"),
+        (SLURM, {"roles": (Role("head", 1, 0), Role("wide", 1, 9))}, "Role wide: "),
         (SLURM, {"replicas": 10**30}, "must lie between"),
         (SLURM, {"job_class": "urgent"}, "class is one of"),
     ],
@@ -45,6 +49,14 @@ def test_an_arrival_that_is_refused_is_told_why_and_holds_no_other_up(lab, payer
     good = Arrival("good", Payer(ScopeKind.NAMESPACE, "nlp", "outsider", "language.evals"))
     assert cause in report(lab, Arrival("bad", payer, **details), good).refused["bad"]
     assert Job.objects.values_list("key", "project", "owner__username").get() == ("good", lab.evals.pk, "h100:nlp")
+
+
+def test_an_arrival_with_roles_starts_as_one_job(lab):
+    arrival = Arrival("ray", SLURM, resumable=True, roles=(Role("worker", 2, 4), Role("head", 1, 0, 500)))
+    assert report(lab, ArrivalSerializer().run_validation(asdict(arrival))).refused == {}
+    run_cycle(lab.cluster)
+    job = Job.objects.get()
+    assert (job.gpus, [Role(**each) for each in job.roles], len(job.attempts.get().nodes)) == (8, [*arrival.roles], 3)
 
 
 def test_a_roll_call_withdraws_what_has_left_the_cluster_and_names_what_has_ended_here(lab):
