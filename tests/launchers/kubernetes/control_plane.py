@@ -24,6 +24,7 @@ MANIFESTS = Path(__file__).parents[3] / "deploy/kubernetes"
 GPU = "nvidia.com/gpu"
 CUSTOM_KINDS = {
     "PyTorchJob": "kubeflow.org/v1",
+    "MPIJob": "kubeflow.org/v2beta1",
     "JobSet": "jobset.x-k8s.io/v1alpha2",
     "TrainJob": "trainer.kubeflow.org/v1alpha1",
 }
@@ -71,11 +72,11 @@ def a_volume(name, size="2Gi", on=None, **spec):
     return a_thing("PersistentVolume", name, spec=spec | affinity)
 
 
-def add_bound_claim(kube, name, on=None):
+def add_bound_claim(kube, name, on=None, **spec):
     """The volume comes first, or else the controller would bind the claim only at its next round."""
-    volume = kube.create(a_volume(f"{kube.namespace}-{name}", on=on))
+    volume = kube.create(a_volume(f"{kube.namespace}-{name}", on=on, **spec))
     eventually(lambda: kube.get(volume)["status"]["phase"] == "Available")
-    claim = kube.create(a_claim(name, volumeName=volume["metadata"]["name"]))
+    claim = kube.create(a_claim(name, volumeName=volume["metadata"]["name"], **spec))
     eventually(lambda: kube.get(claim)["status"]["phase"] == "Bound")
 
 
