@@ -12,7 +12,7 @@ CHECKPOINT_DIR = "TRANCHE_CHECKPOINT_DIR"
 # It sets no variable, since the job may have one of that name. Replicas that share a folder race for the link.
 _ENTER = r"""
 fetch() (
-  cd "$1" && git init -q && git remote add origin "$2" || exit
+  mkdir "$1" && cd "$1" && git init -q && git remote add origin "$2" || exit
   export GIT_TERMINAL_PROMPT=0
   if [ -n "$GIT_TOKEN" ] && [ -n "$3" ]; then
     export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="credential.$3.helper"
@@ -26,7 +26,7 @@ install() {
 if [ -n "$1" ] && [ -e "${2:-$1}" ] && cd "$1" 2>/dev/null; then
   :
 elif [ -n "$3" ]; then
-  [ -e "$7/code-$5" ] || { mkdir -p "$7" && install "$(mktemp -d "$7/code-$5.XXXXXX")" "$3" "$4" "$5"; }
+  [ -e "$7/code-$5" ] || { mkdir -p "$7" && install "$(mktemp -u "$7/code-$5.XXXXXX")" "$3" "$4" "$5"; }
   cd "$7/code-$5/$6" 2>/dev/null || { echo "tranche: cannot get ${6:-the code} of commit $5 from $3" >&2; exit 125; }
   echo "tranche: runs commit $5${1:+, because this host does not share $1}" >&2
 elif [ -n "$5" ]; then

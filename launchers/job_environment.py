@@ -1,7 +1,9 @@
 """The environment of a job that was submitted to Tranche, on any kind of cluster."""
 
 import shlex
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
 
 from launchers.apps import APPS
 from launchers.protocol import Decision, Role
@@ -45,9 +47,8 @@ def meeting_of(decision: Decision, rank: int, hosts: Sequence[str]) -> dict[str,
     first = roles.index(role := roles[rank])
     variables = rendezvous(decision, rank - first, hosts[first], role)
     if job.roles:
-        ports = [
-            port_of(decision.attempt, decision.nodes[:each].count(node)) for each, node in enumerate(decision.nodes)
-        ]
+        offsets = defaultdict[str, Iterator[int]](count)
+        ports = [port_of(decision.attempt, next(offsets[node])) for node in decision.nodes]
         variables |= {"TRANCHE_ROLE": role.name, "TRANCHE_PORT": str(ports[rank])}
         for each in job.roles:
             addresses = (f"{host}:{port}" for host, port, its in zip(hosts, ports, roles, strict=True) if its is each)

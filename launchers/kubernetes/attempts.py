@@ -18,6 +18,8 @@ from launchers.kubernetes.submitted import PodDefaults
 from launchers.kubernetes.successes import Successes
 
 RETRY_AFTER_S = 2
+from launchers.kubernetes import output
+from launchers.live_output import Read
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,9 @@ class PodAttempt:
         self.stay, self.progress = state.stay, state.progress
         self._state, self._successes, self._defaults = state, successes, defaults
         self._retry_at, self._trouble = 0.0, ""
+
+    def output_reader(self) -> Read:
+        return output.reader_of(self._state)
 
     @property
     def is_settled(self) -> bool:

@@ -22,6 +22,7 @@ from launchers.kubernetes.submitted import PodDefaults
 from launchers.kubernetes.successes import Successes
 from launchers.kubernetes.suitable_nodes import SuitableNodes
 from launchers.kubernetes.workloads import Unreadable
+from launchers.live_output import LiveOutput
 from launchers.protocol import WITHDRAWN, Ability, Arrival, Decision
 
 ROUND_EVERY_S = 1
@@ -61,6 +62,7 @@ class KubernetesCluster(JournalledDriver):
         self._gangs, self._successes = Gangs(journal, self._view, self._suitable), Successes(journal, api)
         self._outsiders, self._explanations = OutsidePods(journal), Explanations(api, self._gangs)
         self._runs = {stay.attempt: self._run(stay) for stay in journal.live()}
+        self._output = LiveOutput(journal, lambda stay: self._runs[stay.attempt].output_reader())
         self._round_due = 0.0
 
     def close(self) -> None:
@@ -83,6 +85,7 @@ class KubernetesCluster(JournalledDriver):
             if not self._only_observes:
                 self._explanations.show(self._view.waiting())
             self._round_due = time.monotonic() + ROUND_EVERY_S
+        self._output.look()
         self._view.finish_look()
 
     def inventory(self) -> list[NodeReport]:

@@ -6,6 +6,7 @@ from launchers.kubernetes import actions
 from launchers.kubernetes.attempt_state import AttemptState
 from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.progress import Replica
+from launchers.live_output import Read
 from launchers.protocol import MAX_LOG_CHARS
 
 
@@ -16,14 +17,24 @@ def keep_output(state: AttemptState, ended: Replica, pod: Pod) -> None:
         if has_failed or ended.joined_s or ended is progress.replicas[0]:
             state.stay.log = actions.log_tail(state.view.api, pod)
     elif has_failed or progress.is_done or (state.key and _is_first_of_role(state, ended)):
-        state.stay.log = _of_roles(state, ended)
+        state.stay.log = _of_roles(state, ended)()
+
+
+def reader_of(state: AttemptState) -> Read:
+    """Once the attempt is ending, what `keep_output` has kept stays."""
+    if state.progress.ending:
+        return str
+    if state.stay.decision.job.roles:
+        return _of_roles(state, None)
+    pod = state.find(state.progress.replicas[0])
+    return lambda: actions.log_tail(state.view.api, pod) if pod else ""
 
 
 def _is_first_of_role(state: AttemptState, replica: Replica) -> bool:
     return replica is next(each for each in state.progress.replicas if each.role == replica.role)
 
 
-def _of_roles(state: AttemptState, last: Replica) -> str:
+def _of_roles(state: AttemptState, last: Replica | None) -> Read:
     """That of each role's first pod, and then of the one that has ended."""
     counts, titles = Counter[str](), []
     for replica in state.progress.replicas:
@@ -31,9 +42,9 @@ def _of_roles(state: AttemptState, last: Replica) -> str:
             titles.append((replica, f"[{replica.role} {counts[replica.role]}] "))
         counts[replica.role] += 1
     titles.sort(key=lambda each: each[0] is last)
-    pods = ((state.find(replica), title) for replica, title in titles)
+    pods = [(state.find(replica), title) for replica, title in titles]
     share = MAX_LOG_CHARS // len(titles)
-    return "".join(_titled(actions.log_tail(state.view.api, pod), title, share) for pod, title in pods if pod)
+    return lambda: "".join(_titled(actions.log_tail(state.view.api, pod), title, share) for pod, title in pods if pod)
 
 
 def _titled(text: str, title: str, most_chars: int) -> str:

@@ -11,6 +11,7 @@ from scheduling.jobs.fields import FIELDS, INTERACTIVE, SIZES, JobFields, RoleFi
 
 CPU_MILLIS_WITHOUT_GPUS = 1000
 """For a replica that asks for neither, so that a node takes only so many."""
+MOST_REPLICAS, MOST_WITHOUT_GPUS = 1024, 8
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,19}")
 
 
@@ -40,6 +41,14 @@ def columns(roles: Sequence[RoleFields]) -> dict[str, Any]:
         "role_sizes": [[getattr(role, name) for name in SIZES] for role in roles],
         "role_gpus": sum(role.replicas * role.gpus_per_replica for role in roles) if roles else None,
     }
+
+
+def check_addresses(roles: Sequence[RoleFields]) -> None:
+    """Each replica of a job that Tranche starts gets a port of its own, and a variable with all of a role's."""
+    if sum(role.replicas for role in roles) > MOST_REPLICAS:
+        raise Refusal(f"The roles of a job have at most {MOST_REPLICAS:,} replicas together.", field="roles")
+    if sum(role.replicas for role in roles if not role.gpus_per_replica) > MOST_WITHOUT_GPUS:
+        raise Refusal(f"At most {MOST_WITHOUT_GPUS} replicas of a job have no GPU. Give each more CPUs.", field="roles")
 
 
 def _cpu_millis(gpus: int, cpu_millis: int) -> int:

@@ -23,6 +23,7 @@ from scheduling.jobs import (
     lifecycle,
     lookup,
     permissions,
+    roles,
     secrets,
     shell_syntax,
     tags,
@@ -166,6 +167,7 @@ class RequestChecker:
         contracts = [self.admission.contracts(cluster).of(project.pk) for cluster in clusters]
         job = build_job(self.access.user, project, clusters[0], contracts, request)
         shell_syntax.check(job.command)
+        roles.check_addresses(request.roles)
         secrets.check_names(job, self.access, list(request.sweep))
         size, admitted, refusals = arrays.size_of(request.copies, request.sweep), [], []
         job.folder_of = code.folder_to_resume(job, request, clusters, size)

@@ -124,7 +124,7 @@ def test_a_failure_is_blamed_rather_than_the_deletions_with_which_its_job_answer
     assert bench.end_of(1).exit_code == 3
 
 
-def test_a_failure_comes_with_the_end_of_its_log(bench, kube):
+def test_a_failure_comes_with_the_end_of_its_log_and_a_submitted_jobs_log_comes_while_it_runs(bench, kube):
     class Kubelet(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
@@ -135,12 +135,14 @@ def test_a_failure_comes_with_the_end_of_its_log(bench, kube):
     tls.load_cert_chain(kube.certificate, kube.folder / "apiserver.key")
     with HTTPServer(("127.0.0.1", 0), Kubelet) as server:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.handle_request, daemon=True).start()
+        threading.Thread(target=lambda: [server.handle_request() for _ in range(2)], daemon=True).start()
         address, port = {"type": "InternalIP", "address": "127.0.0.1"}, {"Port": server.server_port}
         kube.add_node("c", addresses=[address], daemonEndpoints={"kubeletEndpoint": port})
         bench.catch_up()
         kube.exit(*bench.run(1, "c", bench.arrive(a_pod("solo"))), code=1)
         assert bench.end_of(1).log == "CUDA out of memory\n"
+        bench.run(2, "c", image="trainer")
+        assert bench.event(2, "logged").log == "CUDA out of memory\n"
 
 
 def test_no_pod_of_a_gang_is_bound_if_one_no_longer_fits(bench, kube):

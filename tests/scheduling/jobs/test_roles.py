@@ -62,6 +62,7 @@ def test_roles_that_cannot_be_are_refused_by_name(lab):
         (["a:", "a:"], {}, "a name of its own"),
         (["a: gpus=0"], {}, "At least one role needs a GPU"),
         (["a: replicas=0"], {}, "Role a: Replicas is out of range"),
+        (["a:", "b: replicas=9 gpus=0"], {}, "At most 8 replicas"),
         (["a: gpu=1"], {}, "Role a: .* no “gpu”"),
         (["a:"], {"gpus": 2}, "give GPUs per replica in each role"),
         (["a:"], {"ends_with": "b"}, "no role “b”, only a"),
