@@ -7,7 +7,7 @@ import logging
 import math
 import time
 
-from launchers.kubernetes import latecomers
+from launchers.kubernetes import latecomers, output
 from launchers.kubernetes.api import KubernetesRefusal
 from launchers.kubernetes.attempt_state import AttemptState
 from launchers.kubernetes.endings import report_if_over
@@ -16,10 +16,9 @@ from launchers.kubernetes.launching import Launch
 from launchers.kubernetes.leaving import clear_out
 from launchers.kubernetes.submitted import PodDefaults
 from launchers.kubernetes.successes import Successes
+from launchers.live_output import Read
 
 RETRY_AFTER_S = 2
-from launchers.kubernetes import output
-from launchers.live_output import Read
 
 log = logging.getLogger(__name__)
 

@@ -58,7 +58,7 @@ def windows_of(cluster: Cluster, start: datetime, end: datetime) -> list[Window]
     """The windows that may be open in a span."""
     windows = Window.objects.filter(Q(ends_at__gt=start) | ~Q(recurrence=""), cluster=cluster.pk, starts_at__lt=end)
     windows = windows.filter(Q(cancelled_at=None) | Q(cancelled_at__gt=start))
-    return list(windows.select_related("owner").order_by("pk"))
+    return list(windows.prefetch_related("owner").order_by("pk"))
 
 
 def windows_during(cluster: Cluster, start: datetime, end: datetime) -> Iterator[tuple[Window, datetime, datetime]]:
