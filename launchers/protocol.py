@@ -29,6 +29,11 @@ class Ability(StrEnum):
     APPS = "apps"
     ROLES = "roles"
     NO_GPUS = "no-gpus"
+    SHELL_SECRETS = "shell-secrets"
+    """The shell that `connect` opens has the job's variables."""
+
+
+ALL_BUT_SHELL_SECRETS = tuple(each for each in Ability if each is not Ability.SHELL_SECRETS)
 
 
 class EventKind(StrEnum):

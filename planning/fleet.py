@@ -24,11 +24,10 @@ class ReplayFleet:
         self.nodes = [
             replace(node, draining=False, foreign_gpus=0, foreign_cpu_millis=0, foreign_memory_mib=0)
             for node in snapshot.nodes_of(cluster)
-            if node.gpus
         ]
-        if not self.nodes:
+        if not any(node.gpus for node in self.nodes):
             raise Refusal(f"{cluster} has no GPUs now, so there is nothing to replay on.", field="cluster")
-        [(self.gpus_per_node, _)] = Counter(node.gpus for node in self.nodes).most_common(1)
+        [(self.gpus_per_node, _)] = Counter(node.gpus for node in self.nodes if node.gpus).most_common(1)
         self.usual = [node for node in self.nodes if node.gpus == self.gpus_per_node]
         self.gpus = sum(node.gpus for node in self.nodes)
 

@@ -5,7 +5,6 @@ time-limit: 10m
 jobs:
   prepare:
     gpus: 0
-    min-runtime: 0
     command: python3 fit.py prepare
   train:
     after: prepare

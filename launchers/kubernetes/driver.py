@@ -49,7 +49,7 @@ class KubernetesCluster(JournalledDriver):
         super().__init__(journal)
         self._api, self._only_observes, self._defaults = api, only_observes, defaults or PodDefaults()
         resumes = [Ability.RESUME] if self._defaults.jobs_claim else []
-        self.abilities = (Ability.GIT, Ability.APPS, Ability.ROLES, Ability.NO_GPUS, *resumes)
+        self.abilities = (Ability.GIT, Ability.APPS, Ability.ROLES, Ability.NO_GPUS, Ability.SHELL_SECRETS, *resumes)
         self._view = View(
             api,
             journal,

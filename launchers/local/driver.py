@@ -16,7 +16,7 @@ from launchers.local import endings
 from launchers.local.hardware import hardware_of
 from launchers.local.host import HostConnection
 from launchers.local.specs import JobSettings, connect_command, spec_of
-from launchers.protocol import Ability, Decision, EventKind, Payer, Role, ScopeKind, Use
+from launchers.protocol import ALL_BUT_SHELL_SECRETS, Decision, EventKind, Payer, Role, ScopeKind, Use
 
 FIRST_ANSWER_WITHIN_S = 60
 DEPARTURE_S = 15
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 class LocalDriver(JournalledDriver):
     name = "local"
     withdraws_notices = True
-    abilities = tuple(Ability)
+    abilities = ALL_BUT_SHELL_SECRETS
 
     def __init__(
         self, journal: Journal, hosts: Sequence[HostConnection], site: JobSettings, dead: Collection[str] = ()

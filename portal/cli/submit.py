@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from portal.cli import job_file, pipelines
-from portal.cli.output import AsJson, print_aside, print_json, print_table, print_text
+from portal.cli.output import AsJson, fail, print_aside, print_json, print_table, print_text
 from portal.cli.remote import Clusters, Project, Token, Url, connected, errors_in_one_line
 from scheduling.jobs.fields import FIELDS, PRESETS, ValueKind
 from tranche import Client, code_in
@@ -132,13 +132,15 @@ def _add_code(requests: list[dict[str, Any]], *, is_wanted: bool | None) -> Code
     """A copy keeps the code of the old job, and a job that runs no command of its own needs none."""
     for request in requests:
         if (folder := request.get("folder")) and not folder.startswith("/"):
-            request["folder"] = str(Path(folder).resolve())
+            request["folder"] = str(Path(folder).expanduser().resolve())
     unplaced = [each for each in requests if not each.keys() & {"folder", "repository", "commit"}]
     if is_wanted is None:
         new = (each for each in unplaced if not each.keys() & {"like", "replaces", "resumes"})
         unplaced = [each for each in new if each.get("command") or each.get("roles")]
     found = code_in() if unplaced and is_wanted is not False else None
     for request in unplaced:
+        if request.get("subfolder"):
+            fail("A subfolder goes with a repository. To run in a folder of this checkout, submit from there.")
         request |= dict.fromkeys(["folder", "repository", "commit", "subfolder"], "") | (found.request if found else {})
     return found
 
@@ -153,7 +155,11 @@ def _job_flags(context: typer.Context) -> dict[str, object]:
 def _step(name: str, shared: dict[str, Any], own: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     """Dependencies, secrets and tags add up, so that `--after` puts off a whole pipeline and keeps its order."""
     added = {key: [word for each in (shared, own, flags) for word in each.get(key, ())] for key in _WORDS}
-    return _merged(_merged(shared, own), flags) | {key: words for key, words in added.items() if words} | {"name": name}
+    merged = _merged(_merged(shared, own), flags)
+    if own.get("gpus_per_replica") == merged.get("gpus_per_replica") == 0 and "min_runtime_s" not in own:
+        # It cannot have the protection that is meant for the others.
+        merged.pop("min_runtime_s", None)
+    return merged | {key: words for key, words in added.items() if words} | {"name": name}
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from budgets.errors import Refusal
 from launchers.protocol import Ability
+from scheduling.jobs.fields import INTERACTIVE
 from scheduling.models import Cluster, Job
 
 _WORDS = {
@@ -11,6 +12,7 @@ _WORDS = {
     Ability.APPS: "open Jupyter or an editor",
     Ability.ROLES: "run a job with roles",
     Ability.NO_GPUS: "run a job without GPUs",
+    Ability.SHELL_SECRETS: "give secrets to a shell. They reach only a job's command or its app",
 }
 
 
@@ -30,5 +32,6 @@ def _needed(job: Job, cluster: Cluster) -> list[Ability]:
         Ability.APPS: job.app,
         Ability.ROLES: job.roles,
         Ability.NO_GPUS: not job.gpus,
+        Ability.SHELL_SECRETS: job.secrets and job.job_class in INTERACTIVE and not (job.command or job.app),
     }
     return [ability for ability, is_needed in needs.items() if is_needed]

@@ -18,7 +18,7 @@ from budgets import clock
 from budgets.errors import Refusal
 from budgets.tree import Tree
 from scheduling.engine.explain.prospects import Entry
-from scheduling.jobs import previews
+from scheduling.jobs import dependencies, previews
 from scheduling.jobs.admission import Admission, ClusterTerms
 from scheduling.jobs.fields import INTERACTIVE, MAX_PRIORITY
 from scheduling.jobs.previews import Changes, Offer
@@ -88,6 +88,8 @@ class _AdviceSearch:
                 if self._gains(start):
                     text = f"Allowed on {cluster} too, it would start there {start.when}."
                     yield Advice(text, AdviceStep.CHANGE, {"clusters": [cluster.name]})
+        if dependencies.why_irreplaceable(job):
+            return
         for offers in (previews.smaller_sizes(job), self._asking_less(), self._as_free()):
             for advice in self._first(AdviceStep.RESUBMIT, offers):
                 yield Advice(advice.text, advice.step, {"replaces": job.pk, **advice.changes})
@@ -129,7 +131,7 @@ class _AdviceSearch:
 
     def _asking_less(self) -> Iterator[Offer]:
         job = self.job
-        if job.cpu_millis or job.memory_mib:
+        if job.gpus and (job.cpu_millis or job.memory_mib):
             halves = {"cpu_millis": job.cpu_millis // 2, "memory_mib": job.memory_mib // 2}
             yield "With half the CPUs and memory", halves
         if job.labels:
@@ -152,4 +154,5 @@ def _admitted(job: Job, clusters: Iterable[Cluster], admission: Admission) -> li
 
 
 def _default_protection_s(job: Job, admission: Admission) -> int:
-    return min(admission.contracts(cluster).of(job.project_id).default_protection_s for cluster in job.clusters.all())
+    usual_s = min(admission.contracts(each).of(job.project_id).default_protection_s for each in job.clusters.all())
+    return min(usual_s, job.time_limit_s or usual_s)

@@ -29,7 +29,7 @@ def why_missing(job: Job) -> str:
     found = secrets.named_by(job) if job.secrets else {}
     for name in job.secrets:
         if name not in found:
-            return f"Neither its owner nor its project has the secret {name}. Set it, and release the job."
+            return f"Its project has no secret {name}, and the job can have no other. Set that, or replace the job."
         if not encryption.can_decrypt(found[name].encrypted_value):
             return f"The key of its secret {name} is missing from this installation. Set it again, and release the job."
     return ""

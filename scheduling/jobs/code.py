@@ -39,15 +39,15 @@ def has_run(job_id: int) -> bool:
     return Job.objects.filter(Q(attempts__started_at__isnull=False) | Q(folder_of__isnull=False), pk=job_id).exists()
 
 
-def folder_to_resume(job: Job, request: JobFields, clusters: Sequence[Cluster], size: int) -> int | None:
-    """The number of the job that first had the folder. None if it gets a new one.
+def resumed_by(job: Job, request: JobFields, clusters: Sequence[Cluster], size: int) -> Job | None:
+    """The job whose checkpoint folder it takes over, on that one's cluster. None if it gets a new folder.
 
     A replacement keeps the folder of a job that has run, where launchers can do that.
     """
     if request.resumes is None:
         can_keep = size == 1 and all(Ability.RESUME in each.abilities for each in clusters)
         replaced = Job.objects.get(pk=request.replaces) if can_keep and request.replaces else None
-        return replaced.folder_number if replaced and has_run(replaced.pk) else None
+        return replaced if replaced and has_run(replaced.pk) and replaced.cluster in clusters else None
     old = lookup.find_job(request.resumes, field="resumes")
     if old.owner_id != job.owner_id or old.key:
         raise Forbidden("Only its owner resumes a job, and only one that was submitted to Tranche.", field="resumes")
@@ -64,4 +64,4 @@ def folder_to_resume(job: Job, request: JobFields, clusters: Sequence[Cluster], 
         .first()
     ):
         raise Conflict(f"Job {other.pk} has not ended, and has that checkpoint folder.", field="resumes")
-    return old.folder_number
+    return old

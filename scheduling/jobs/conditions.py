@@ -4,8 +4,9 @@ Nothing goes through all blocked jobs. A change that can unblock one sets a `che
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import groupby
 
 from django.db import transaction
 from django.db.models import Count, F, Q, QuerySet
@@ -74,8 +75,8 @@ def settle(jobs: QuerySet[Job]) -> list[Job]:
     for job in waiting:
         if reason := _why_never(needs[job.pk]):
             doomed[reason].append(job)
-    for reason, group in doomed.items():
-        _drop(group, reason, now)
+    if doomed:
+        _drop(doomed, now)
     blocked = (job for job in waiting if job.state == Job.State.BLOCKED)
     ready = _within_limits([job for job in blocked if not _awaited(needs[job.pk], job.not_before, now)])
     lifecycle.move(ready, JobTransition.UNBLOCK, now)
@@ -95,18 +96,21 @@ def _why_never(needs: Needs) -> str:
     return next((f"It can never run, because {cause}." for cause in causes), "")
 
 
-def _drop(jobs: Sequence[Job], reason: str, now: datetime) -> None:
-    """End these jobs, and with them all that need their success, so that a long chain takes one step."""
-    following = defaultdict[int, list[int]](list)
-    is_in_reach = Q(job__project__in={job.project_id for job in jobs}, job__ended_at=None)
-    for on, job_id in Dependency.objects.filter(is_in_reach, kind=Dependency.Kind.SUCCESS).values_list("on", "job"):
+def _drop(doomed: Mapping[str, Sequence[Job]], now: datetime) -> None:
+    """End these jobs, by reason, and with them all that need their success, so that a long chain takes one step."""
+    projects, following = {job.project_id for jobs in doomed.values() for job in jobs}, defaultdict(list)
+    in_reach = Dependency.objects.filter(job__project__in=projects, job__ended_at=None, kind=Dependency.Kind.SUCCESS)
+    for on, job_id in in_reach.values_list("on", "job"):
         following[on].append(job_id)
-    ids = [job.pk for job in jobs]
-    for pk in ids:
-        ids += following.pop(pk, ())
-    dropped = list(Job.objects.filter(pk__in=set(ids), state__in=_OUT_OF_THE_QUEUE).only(*_COLUMNS))
-    lifecycle.move(dropped, JobTransition.WITHDRAW, now, reason)
-    notifications.notify_of_dropped(jobs, reason)
+    reasons = {job.pk: reason for reason, jobs in doomed.items() for job in jobs}
+    for pk in (ids := list(reasons)):
+        later = [each for each in following[pk] if each not in reasons]
+        reasons |= dict.fromkeys(later, reasons[pk])
+        ids += later
+    dropped = list(Job.objects.filter(pk__in=ids, state__in=_OUT_OF_THE_QUEUE).only("owner", *_COLUMNS).order_by("pk"))
+    for reason, jobs in groupby(sorted(dropped, key=lambda job: reasons[job.pk]), lambda job: reasons[job.pk]):
+        lifecycle.move(list(jobs), JobTransition.WITHDRAW, now, reason)
+    notifications.notify_of_dropped(dropped)
 
 
 def _within_limits(ready: Sequence[Job]) -> list[Job]:

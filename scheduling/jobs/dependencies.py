@@ -69,11 +69,23 @@ def refuse_circles(steps: Mapping[str, Prerequisites]) -> None:
 
 def check_replacement(old: Job, found: Prerequisites) -> None:
     """The jobs that wait for the old job will wait for its replacement."""
-    if old.array and Dependency.objects.filter(on=old.array, job__ended_at=None).exists():
-        raise Conflict(f"Other jobs wait for array {old.array}, and would take a replaced job for a failed one.")
+    if why := why_irreplaceable(old):
+        raise Conflict(why)
+    for progress, kind in found.jobs:
+        if cause := progress.rules_out(kind):
+            raise Conflict(f"The replacement could never run, because {cause}. Nothing was changed.", field=kind)
     wanted = {progress.number for progress, _ in found.jobs}
     if wanted and (circle := wanted & _all_after(old.pk)):
         raise Refusal(f"That makes a circle: job {min(circle)} would wait for the job that waits for it.")
+
+
+def why_irreplaceable(job: Job) -> str:
+    """A replacement is not one of the array's jobs."""
+    if job.max_running:
+        return f"Array {job.array} runs only so many jobs at a time, and a replacement would not count among them."
+    if job.array and Dependency.objects.filter(on=job.array, job__ended_at=None).exists():
+        return f"Other jobs wait for array {job.array}, and would take a replaced job for a failed one."
+    return ""
 
 
 def _all_after(number: int) -> set[int]:

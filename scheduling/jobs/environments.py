@@ -38,7 +38,7 @@ def why_hidden(job: Job, user: User) -> str:
 
 
 def _gave_the_values(job: Job, user: User) -> bool:
-    return job.owner_id == user.pk and not job.notes.filter(code="handed-over").exists()
+    return job.owner_id == user.pk and not job.was_handed_over
 
 
 def hide_in_output(job: Job, attempts: Sequence[Attempt], user: User) -> None:

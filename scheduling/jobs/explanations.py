@@ -28,7 +28,7 @@ def explain(job: Job, standings: Sequence[Standing], attempts: Sequence[Attempt]
         held = Advice("Release it, and it joins the queue as a new job would.", AdviceStep.RELEASE)
         found.append(Why("Why is it waiting?", "held", "It is held, so it is in no queue and costs nothing.", [held]))
     elif job.state == Job.State.BLOCKED:
-        nothing = Advice("Nothing is needed: it joins the queue by itself, and costs nothing until then.")
+        nothing = Advice("It joins the queue by itself. To run it sooner, submit a copy, which has no conditions.")
         found.append(Why("Why is it waiting?", "blocked", conditions.why_blocked(job), [nothing]))
     elif standings:
         first = standings[0]

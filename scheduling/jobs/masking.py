@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby, product
 
 HIDDEN = "[hidden]"
 """It stands for a value that is not shown."""
 _SWITCHES = ("true", "false", "none", "null")
 _ATTEMPT_TOKEN = r"(tranche_attempt\.[\w.-]+)"
 _SHORTEST_PART = 4
+_LINE_OF_A_REPLICA = re.compile(r"^(\[[\w ]+\] )(.*)", re.MULTILINE)
 
 Span = tuple[int, int]
 
@@ -20,9 +22,17 @@ def without_values(text: str, values: Mapping[str, str]) -> str:
 
 
 def without_secrets(text: str, secrets: Mapping[str, str]) -> str:
-    """The text is the tail of a growing log, so it may also begin or end in the middle of a secret."""
-    text = without_values(text, secrets)
-    return _masked(text, (span for _, line in _lines(secrets) for span in _cut_off(text, line)))
+    """The text has the tail of each replica's growing log, which may begin or end in the middle of a secret."""
+    text, spans = without_values(text, secrets), list[Span]()
+    for (start, end), (_, line) in product([(0, len(text)), *_tails_of_replicas(text)], _lines(secrets)):
+        spans += [(start + first, start + last) for first, last in _cut_off(text[start:end], line)]
+    return _masked(text, spans)
+
+
+def _tails_of_replicas(text: str) -> Iterator[Span]:
+    for _, group in groupby(_LINE_OF_A_REPLICA.finditer(text), lambda line: line[1]):
+        lines = list(group)
+        yield lines[0].start(2), lines[-1].end(2)
 
 
 def _lines(values: Mapping[str, str]) -> set[tuple[str, str]]:

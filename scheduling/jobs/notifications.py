@@ -47,11 +47,12 @@ def notify_of_holds(jobs: Iterable[Job], why: str) -> None:
     notify(None, (_message(job, Topic.ENDED, "is held", why, f"held:{job.array or job.pk}:{hour}") for job in jobs))
 
 
-def notify_of_dropped(jobs: Iterable[Job], why: str) -> None:
-    """One message for an array."""
-    ids = {job.array or job.pk: job.pk for job in jobs}
-    dropped = Job.objects.filter(pk__in=ids.values()).select_related("project")
-    notify(None, (_message(job, Topic.ENDED, "is cancelled", why, f"dropped:{job.array or job.pk}") for job in dropped))
+def notify_of_dropped(jobs: Sequence[Job]) -> None:
+    """One message for each owner, which names the first of their jobs that can never run."""
+    counts, firsts = Counter(job.owner_id for job in jobs), {job.owner_id: job.pk for job in reversed(jobs)}
+    for job in Job.objects.filter(pk__in=firsts.values()).select_related("project"):
+        news = f"and {more:,} more are cancelled" if (more := counts[job.owner_id] - 1) else "is cancelled"
+        notify(None, [_message(job, Topic.ENDED, news, job.end_reason, f"dropped:{job.pk}")])
 
 
 def warn_of_ending_sessions() -> None:

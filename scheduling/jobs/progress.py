@@ -26,12 +26,19 @@ class JobProgress:
     unfinished: int
     failure: str
     """What has become of the first of its jobs that did not complete. Empty if there is none."""
+    is_held: bool
 
     @classmethod
     def of(cls, number: int, states: dict[int, str]) -> "JobProgress":
         failed = [pk for pk, state in states.items() if state not in (*Job.LIVE, Job.State.COMPLETED)]
         failure = f"job {min(failed)} {_ENDS[states[min(failed)]]}" if failed else ""
-        return cls(number, len(states), sum(state in Job.LIVE for state in states.values()), failure)
+        return cls(
+            number,
+            len(states),
+            sum(state in Job.LIVE for state in states.values()),
+            failure,
+            Job.State.HELD in states.values(),
+        )
 
     def __str__(self) -> str:
         return f"{'array' if self.jobs > 1 else 'job'} {self.number}"
@@ -47,7 +54,8 @@ class JobProgress:
 
     def awaited(self, kind: str) -> str:
         left = f" ({self.unfinished:,} of {self.jobs:,} jobs to go)" * (self.jobs > 1)
-        return f"{self} {Kind(kind).label}{left}"
+        held = f", which {'has a job that ' * (self.jobs > 1)}is held," * self.is_held
+        return f"{self}{held} {Kind(kind).label}{left}"
 
 
 def progress_of(numbers: Collection[int]) -> dict[int, JobProgress]:

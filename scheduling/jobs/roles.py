@@ -8,6 +8,7 @@ from typing import Any
 from budgets.errors import Refusal
 from scheduling.jobs import shell_syntax
 from scheduling.jobs.fields import FIELDS, INTERACTIVE, SIZES, JobFields, RoleFields
+from scheduling.models import Job
 
 CPU_MILLIS_WITHOUT_GPUS = 1000
 """For a replica that asks for neither, so that a node takes only so many."""
@@ -33,6 +34,15 @@ def completed(request: JobFields) -> dict[str, Any]:
     ]
     widest = max(role.gpus_per_replica for role in roles)
     return {"roles": roles, "replicas": sum(role.replicas for role in roles), "gpus_per_replica": widest}
+
+
+def as_submitted(job: Job) -> list[RoleFields]:
+    """What a role has from the job is left out again, so that a copy with another image or command changes it too."""
+    inherited = ("image", job.image), ("command", job.command)
+    return [
+        RoleFields(**{name: value for name, value in role.items() if (name, value) not in inherited})
+        for role in job.roles
+    ]
 
 
 def columns(roles: Sequence[RoleFields]) -> dict[str, Any]:

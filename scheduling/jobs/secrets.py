@@ -64,8 +64,10 @@ def delete_secret(*, actor: User, secret: Secret) -> None:
 
 
 def named_by(job: Job) -> dict[str, Secret]:
-    """Those that exist. Its owner's secret goes before its project's of the same name."""
+    """Those that exist. Its owner's goes before its project's, but a job that was handed over gets no person's."""
     found = Secret.objects.filter(Q(owner=job.owner_id) | Q(project=job.project_id), name__in=job.secrets)
+    if job.pk and job.was_handed_over:
+        found = found.filter(owner=None)
     return {secret.name: secret for secret in sorted(found, key=lambda secret: secret.owner_id is not None)}
 
 

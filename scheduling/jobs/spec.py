@@ -57,7 +57,7 @@ class JobRequest(JobFields):
         copied = {name: getattr(job, name) for name in names_with(STORED) if name != "environment"}
         # Reordering a queue can take a priority past the limit.
         copied["priority"] = max(-MAX_PRIORITY, min(job.priority, MAX_PRIORITY))
-        copied["roles"] = [RoleFields(**role) for role in job.roles] or ()
+        copied["roles"] = roles.as_submitted(job) or ()
         if job.roles:
             copied = {name: value for name, value in copied.items() if name not in SIZES}
         return cls(
@@ -77,7 +77,8 @@ class JobRequest(JobFields):
         if "roles" in changes:
             changes["roles"] = [RoleFields(**role) for role in changes["roles"]]
         if changes.keys() & {"folder", "repository", "commit"}:
-            changes.setdefault("folder_mark", "")
+            # The old folder would go before a new commit.
+            changes = {"folder": "", "folder_mark": ""} | changes
         if preset and changes.setdefault("job_class", PRESETS[preset]) != PRESETS[preset]:
             raise Refusal(f"The preset {preset} is no {changes['job_class']} job. Give one of the two.", field="preset")
         if (job_class := changes.get("job_class", self.job_class)) != self.job_class:

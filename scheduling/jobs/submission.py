@@ -170,7 +170,9 @@ class RequestChecker:
         roles.check_addresses(request.roles)
         secrets.check_names(job, self.access, list(request.sweep))
         size, admitted, refusals = arrays.size_of(request.copies, request.sweep), [], []
-        job.folder_of = code.folder_to_resume(job, request, clusters, size)
+        if resumed := code.resumed_by(job, request, clusters, size):
+            notes += [f"It runs only on {resumed.cluster}, which has its checkpoints."] * (len(clusters) > 1)
+            job.folder_of, clusters = resumed.folder_number, [resumed.cluster]
         for cluster in clusters:
             try:
                 admitted.append(self.admission.admit(job, cluster, request.replaces))

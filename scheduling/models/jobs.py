@@ -168,6 +168,10 @@ class Job(models.Model):
         return gpus_by_node(nodes, self.gpus_per_replica, self.role_sizes)
 
     @property
+    def was_handed_over(self) -> bool:
+        return self.notes.filter(code="handed-over").exists()
+
+    @property
     def is_node_test(self) -> bool:
         """Only an operator's test of a node belongs to the lab itself, and not to a project."""
         return not self.project.is_project

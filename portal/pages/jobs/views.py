@@ -21,7 +21,16 @@ from portal.pages.jobs.pipeline import pipeline_around
 from portal.pages.jobs.submission import address_to_replace
 from portal.pages.jobs.timeline_bar import timeline_bar
 from scheduling.clusters.contracts import Contracts
-from scheduling.jobs import actions, connections, edits, environments, lifecycle, permissions, renew_and_upgrade
+from scheduling.jobs import (
+    actions,
+    connections,
+    dependencies,
+    edits,
+    environments,
+    lifecycle,
+    permissions,
+    renew_and_upgrade,
+)
 from scheduling.jobs.advice import Advice, AdviceStep
 from scheduling.jobs.fields import FIELDS, PRIVATE, STORED, JobFields, names_with
 from scheduling.jobs.timeline import JobHistory
@@ -44,6 +53,7 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     live, is_member = history.live, access.belongs_to(job.project) and not job.is_node_test
     events, is_leaving = history.timeline, bool(live and live.leave_by)
     may_replace = job.state in Job.WAITING and is_member and permissions.may_replace(access, job)
+    may_replace = may_replace and not dependencies.why_irreplaceable(job)
 
     def link_to_follow(advice: Advice) -> Link | None:
         if advice.step is AdviceStep.RESUBMIT and advice.changes:
@@ -85,7 +95,7 @@ def job(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "may_change": may_change,
         "may_cancel": is_live and permissions.may_cancel(access, job) and not (live and live.killed_at),
         "may_renew": may_change and live and not is_leaving and job.job_class == Job.Class.SESSION,
-        "may_upgrade": may_change and job.job_class == Job.Class.FREE and not is_leaving,
+        "may_upgrade": may_change and job.job_class == Job.Class.FREE and job.gpus and not is_leaving,
         "will_requeue": live and is_leaving and lifecycle.would_requeue(live),
         "may_replace": may_replace,
         "may_repeat": is_member and not job.key,

@@ -24,6 +24,12 @@ def test_code_that_could_not_be_had_or_would_show_a_password_is_refused(lab):
             lab.submit(**details)
 
 
+def test_a_copy_with_another_commit_leaves_the_old_folder(lab):
+    old = lab.submit(folder="/home/a", repository="/srv/a.git", commit=COMMIT)
+    copy = JobRequest.like(old, Access(lab.leader)).with_changes(commit="cd" * 20)
+    assert (copy.folder, copy.repository) == ("", "/srv/a.git")
+
+
 def test_a_checkout_is_refused_only_by_a_launcher_that_knows_of_code_and_cannot_get_this(lab):
     unpushed = {"folder": "/home/a", "folder_mark": "/home/a/.git/tranche-1", "commit": COMMIT}
     Cluster.objects.update(abilities=["git"])
@@ -37,7 +43,8 @@ def test_a_checkout_is_refused_only_by_a_launcher_that_knows_of_code_and_cannot_
 
 def test_a_checkpoint_folder_passes_to_one_job_of_its_owner_at_a_time(lab):
     first = lab.use(lab.pretraining, 1, 1)
-    second = lab.submit(resumes=first.pk)
+    second = lab.submit(resumes=first.pk, clusters=[lab.add_cluster("b200").name, "h100"])
+    assert list(second.clusters.all()) == [lab.cluster]
     for details, cause in [
         ({}, f"Job {second.pk} has not ended"),
         ({"actor": lab.researcher}, "Only its owner"),

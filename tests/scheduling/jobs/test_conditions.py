@@ -68,7 +68,10 @@ def test_a_failure_ends_a_whole_chain_with_its_cause_and_one_message(lab, django
         conditions.check_due()
     reasons = Job.objects.filter(pk__in=[job.pk for job in chain]).values_list("end_reason", flat=True)
     assert set(reasons) == {f"It can never run, because job {first.pk} was cancelled."}
-    assert (states(clean_up), lab.inbox(lab.leader)) == (["queued"], [f"Job {chain[0].pk} (s1) is cancelled"])
+    assert (states(clean_up), lab.inbox(lab.leader)) == (
+        ["queued"],
+        [f"Job {chain[0].pk} (s1) and 58 more are cancelled"],
+    )
 
 
 def test_an_array_runs_so_many_at_a_time_and_a_dependant_waits_for_all_of_it(lab):
@@ -109,6 +112,12 @@ def test_a_replacement_keeps_the_old_jobs_place_in_its_pipeline(lab):
     again = JobRequest.replacing(Job.objects.get(pk=b.pk), Access(lab.leader))
     with pytest.raises(Refusal, match=f"circle: job {c.pk}"):
         submission.submit(actor=lab.leader, request=replace(again, after=[str(c.pk)]))
+    gone = actions.cancel(actor=lab.leader, job=lab.submit())
+    with pytest.raises(Refusal, match="replacement could never run"):
+        submission.submit(actor=lab.leader, request=replace(again, after=[str(gone.pk)]))
+    with pytest.raises(Refusal, match="would not count among them"):
+        lab.submit(replaces=lab.submit(copies=2, max_running=1).pk + 1)
+    assert conditions.why_blocked(b) == f"It joins the queue when job {a.pk}, which is held, completes."
     new = submission.submit(actor=lab.leader, request=replace(again, gpus_per_replica=2)).job
     lab.cycle()
     assert states(b, new, c) == ["cancelled", "blocked", "blocked"]

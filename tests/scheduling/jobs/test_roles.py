@@ -8,7 +8,7 @@ from portal.api.launcher.serializers import FeedEntrySerializer
 from portal.pages.jobs.forms import as_typed
 from portal.role_input import parse_role
 from scheduling.clusters.occupancy import occupancy
-from scheduling.jobs import renew_and_upgrade
+from scheduling.jobs import renew_and_upgrade, submission
 from scheduling.jobs.fields import RoleFields
 from scheduling.jobs.spec import JobRequest
 from scheduling.models import Cluster, Job
@@ -47,12 +47,17 @@ def test_a_job_with_roles_is_placed_shown_and_charged_by_what_each_role_has(lab)
     assert lab.report(job, "ended").charged_gpu_seconds == 24 * HOUR
 
 
-def test_a_copy_has_the_same_roles_also_by_way_of_the_form(lab):
+def test_a_copy_has_the_same_roles_and_passes_a_new_image_on_to_them(lab):
     job = lab.submit(roles=roles(*LINES), copies=2, command=["run", "{index}"])
     again = JobRequest.like(Job.objects.get(pk=job.pk + 1), Access(lab.leader))
     typed = as_typed({"roles": [vars(role) for role in again.roles]})["roles"].splitlines()
-    assert typed[1] == "server: replicas=2 gpus=2 memory=2G image=vllm -- run 1"
-    assert (roles(*typed), again.replicas) == (again.roles, 1)
+    assert typed[1] == "server: replicas=2 gpus=2 memory=2G image=vllm"
+    assert ([role.image for role in roles(*typed)], again.replicas) == (["", "vllm", ""], 1)
+    copy = submission.submit(actor=lab.leader, request=again.with_changes(image="new")).job
+    assert [(role["image"], role["command"]) for role in copy.roles[1:]] == [
+        ("vllm", ["run", "1"]),
+        ("new", ["run", "1"]),
+    ]
 
 
 def test_roles_that_cannot_be_are_refused_by_name(lab):

@@ -52,6 +52,11 @@ def test_no_part_of_a_secret_shows_wherever_a_log_is_cut(value, start, end):
         )
 
 
+def test_a_secret_is_masked_where_each_replicas_own_output_is_cut():
+    log = f"[0] {OURS[5:]} and\n[0] then {OURS[:9]}\n[server 1] {OURS[9:]}\n"
+    assert masking.without_secrets(log, {"A": OURS}) == "[0] [hidden] and\n[0] then [hidden]\n[server 1] [hidden]\n"
+
+
 def test_a_secret_that_a_job_cannot_have_is_refused_by_name(lab, token):
     for details, cause in [
         ({"project": lab.evals, "actor": lab.manager}, "TOKEN is a secret of language/pretraining, and this job is in"),
@@ -80,11 +85,12 @@ def test_a_secret_is_deleted_by_its_holder_once_no_job_needs_it(lab, token):
     assert list(Secret.objects.all()) == [own]
 
 
-def test_a_job_that_is_handed_over_is_held_and_does_not_get_its_old_owners_secret(lab):
-    secrets.set_secret(actor=lab.researcher, name="TOKEN", value=MINE)
+def test_a_job_that_is_handed_over_is_held_and_gets_no_persons_secret(lab):
+    for person in (lab.researcher, lab.manager):
+        secrets.set_secret(actor=person, name="TOKEN", value=MINE)
     job = lab.submit(actor=lab.researcher, secrets=["TOKEN"])
     offboarding.deactivate(actor=lab.admin, user=lab.researcher, successor=lab.manager)
     environments.withdraw_starts_without_values(lab.cluster, decisions := lab.cycle())
     job.refresh_from_db()
-    assert ([each.kind for each in decisions], job.state, Secret.objects.count()) == (["kill"], "held", 0)
-    assert "has the secret TOKEN" in job.notes.last().text
+    assert ([each.kind for each in decisions], job.state, Secret.objects.count()) == (["kill"], "held", 1)
+    assert "has no secret TOKEN" in job.notes.last().text
