@@ -13,6 +13,7 @@ MAX_EVENTS = 1000
 """And as many arrivals, uses or activities in one call."""
 MAX_MESSAGE_CHARS = 2000
 MAX_LINK_CHARS = 2000
+MAX_NATIVE_ID_CHARS = 100
 MAX_LOG_CHARS = 65_536
 WITHDRAWN = "It was withdrawn in the cluster."
 """Why an arrival has ended that was missing from a roll call."""
@@ -61,7 +62,10 @@ class Event:
     log: str = ""
     connect: str = ""
     native_id: str = ""
-    """What the cluster's own accounting calls it, so that an import of that does not charge it again."""
+    """What the cluster's own accounting calls it, so that an import of that does not charge it again.
+
+    Several ids, as of a heterogeneous job's components, are separated by commas.
+    """
     is_requeued: bool = False
     """With `lost`: the cluster has put the job back in its queue, so it runs again even if it cannot resume."""
     unsuited_nodes: list[str] = field(default_factory=list)

@@ -19,6 +19,7 @@ DONE = "tranche-done"
 """What a job that is done writes into the file that its launcher reads when it has ended."""
 TERMINATION_LOG = "/dev/termination-log"
 """That file in a Kubernetes pod. Elsewhere TRANCHE_DONE_FILE names it."""
+_END_OF_ROW = "|tranche-end|"
 
 
 def slurm_mark(report: str) -> re.Pattern[str]:
@@ -88,7 +89,10 @@ def _by_slurm(report: str) -> None:
     # One task of an array has the array's own id, by which all the others would be changed too.
     array, job = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ["SLURM_JOB_ID"]
     job = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}" if array else job
-    listed = _slurm("squeue", "--noheader", f"--jobs={job}", "--Format=State:20,admin_comment:8,Comment:0")
+    # Each component of a heterogeneous job has a row, and the first one's comment counts.
+    job += "+0" * ("SLURM_HET_SIZE" in os.environ)
+    fields = f"--Format=State:20,admin_comment:8,Comment:0{_END_OF_ROW}"
+    listed = _slurm("squeue", "--noheader", "--sort=i", f"--jobs={job}", fields).partition(_END_OF_ROW)[0]
     # Once it has been requeued, a change would send it to the back of the queue.
     if listed[:28] != f"{'RUNNING':20}tranche=":
         raise ValueError("This is no running job of Tranche's.")

@@ -8,14 +8,15 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from math import inf
 
+from launchers.job_environment import tunnel_to
 from launchers.journal import Journal, Stay
-from launchers.protocol import EventKind
-from launchers.slurm import commands, notices, submitting
+from launchers.protocol import MAX_NATIVE_ID_CHARS, EventKind
+from launchers.slurm import commands, submitting
+from launchers.slurm.batch_scripts import shell_beside
 from launchers.slurm.commands import SlurmRefusal
 from launchers.slurm.evictions import Evictions, can_requeue, evict
 from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.nodes import read_nodes
-from launchers.slurm.on_node import BESIDE
 from launchers.slurm.past_jobs import last_run_of
 from launchers.slurm.releasing import release
 from launchers.slurm.remembered_jobs import JobMemory
@@ -82,6 +83,9 @@ class Attempts:
                 self._keep_or_evict(stay, job)
             elif job.has_ended:
                 self._end(stay, job)
+            elif left_behind := [each.id for each in job.followers if each.is_running]:
+                # With their leader gone, these components could no longer be given notice.
+                commands.run("scancel", *left_behind)
 
     def _submit(self, stay: Stay, jobs: Mapping[str, SlurmJob]) -> None:
         """The comment finds the job again if the launcher dies before it has the id."""
@@ -92,12 +96,13 @@ class Attempts:
         stamp = AdminComment(int(time.time()), is_own=True)
         try:
             job_id = job_id or submitting.submit(stay.decision, mine[0], self.site, as_owners=self._as_owners)
+            folder = submitting.checkpoint_folder(stay.decision.job)
             commands.update(job_id, AdminComment=stamp, Comment=mine[0])
         except SlurmRefusal as refusal:
             kind = EventKind.DEFERRED if isinstance(refusal, submitting.Reserved) else EventKind.REFUSED
             self._journal.finish(stay, kind, message=str(refusal))
         else:
-            self._journal.remember(stay, key=f"{job_id}@{stamp.number}")
+            self._journal.remember(stay, key=f"{job_id}@{stamp.number}", folder=folder)
 
     def _release_or_give_up(self, stay: Stay, job: SlurmJob) -> None:
         if "released_s" not in stay.handle and stay.leave_by_s is None and not job.mark:
@@ -110,9 +115,13 @@ class Attempts:
             self._journal.finish(stay, kind, message=stay.handle.get("trouble", why))
         elif stay.leave_by_s or job.mark or "trouble" in stay.handle:
             commands.run("scontrol", "hold", job.id)
-        elif _LIMITED.match(job.reason) or time.time() > stay.handle["released_s"] + self._start_within_s:
+        elif _LIMITED.match(job.reason) or time.time() > stay.handle["released_s"] + self._time_to_start_s(job):
             self._journal.remember(stay, trouble=f"Slurm did not start it: {job.reason}.", is_put_off=True)
             commands.run("scontrol", "hold", job.id)
+
+    def _time_to_start_s(self, job: SlurmJob) -> float:
+        """Only backfill starts a heterogeneous job, and it may have a round to finish before its pause."""
+        return self._start_within_s + (2 * self.site.config.backfill_every_s if job.followers else 0)
 
     def _release(self, stay: Stay, job: SlurmJob) -> None:
         """If it is not held, the launcher has died just after releasing it."""
@@ -126,14 +135,13 @@ class Attempts:
 
     def _note_start(self, stay: Stay, job: SlurmJob) -> None:
         self._history.note_run(job)
-        stay.started_s, stay.native_id = job.started_s, job.raw_id
+        stay.started_s, stay.native_id = job.started_s, _native_id(job)
         work = stay.decision.job
-        step = f"--jobid={job.raw_id} --job-name={notices.SHELL_STEP} --overlap --nodes=1 --ntasks=1"
-        stay.connect = f"srun {step} --pty env TRANCHE_JOB_ID={work.id} {BESIDE}={job.raw_id} bash -l"
-        if job.gpus > work.replicas * work.gpus_per_replica:
+        stay.connect = tunnel_to(stay.decision) if work.app else shell_beside(job, work, stay.handle.get("folder", ""))
+        if sum(each.gpus for each in job.components) > stay.decision.gpus_by_node.total():
             # Its owner has enlarged it between the last listing and the release.
             stay.leave_by_s = job.started_s
-        self._journal.remember(stay, raw_id=job.raw_id)
+        self._journal.remember(stay, raw_id=job.raw_ids)
 
     def _note_checkpoint(self, stay: Stay, job: SlurmJob) -> None:
         """A job writes the time into its own comment. One from before the start is an earlier attempt's."""
@@ -206,6 +214,11 @@ def key_of(stay: Stay) -> str:
 
 def id_of(stay: Stay) -> str:
     return key_of(stay).partition("@")[0]
+
+
+def _native_id(job: SlurmJob) -> str:
+    """The ids of as many of its components as the server takes."""
+    return f"{job.raw_ids},"[: MAX_NATIVE_ID_CHARS + 1].rpartition(",")[0]
 
 
 def _has_lost_a_node(stay: Stay) -> bool:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from launchers.slurm import commands
 
+_DEFAULT_BACKFILL_S = 30
+
 
 @dataclass(frozen=True, slots=True)
 class SlurmConfig:
@@ -21,6 +23,15 @@ class SlurmConfig:
     def shares_memory(self) -> bool:
         """Whether memory is a resource, of which a job gets what it asks for, and all if that is 0."""
         return self.has("SelectTypeParameters", "memory")
+
+    @property
+    def default_mib_per_cpu(self) -> int:
+        return int(value) if (value := self.values.get("DefMemPerCPU", "")).isdigit() else 0
+
+    @property
+    def backfill_every_s(self) -> int:
+        found = re.search(r"bf_interval=(\d+)", self.values.get("SchedulerParameters", ""))
+        return int(found[1]) if found else _DEFAULT_BACKFILL_S
 
     @property
     def has_accounting(self) -> bool:

@@ -70,6 +70,12 @@ def _check_config(found: Examination, config: SlurmConfig, jobs: int) -> None:
     found.check("MaxJobCount", 2 * jobs < most, f"Slurm has {jobs:,} of its {most:,} jobs.", wrong, Severity.ADVICE)
     wrong = "Without slurmdbd, a job that ends while the launcher is down for MinJobAge is charged only until then."
     found.check("accounting", config.has_accounting, "slurmdbd keeps the ends of jobs.", wrong, Severity.ADVICE)
+    wrong = (
+        "slurmdbd keeps each batch script, and with it the secrets of jobs that are submitted to Tranche. "
+        "With --submit-as-owners, take job_script out of AccountingStoreFlags."
+    )
+    keeps_scripts = config.has("AccountingStoreFlags", "job_script")
+    found.check("secrets", not keeps_scripts, "Accounting keeps no batch scripts.", wrong, Severity.ADVICE)
     asked_s = int(time.time())
     off_s = skew_s(commands.controller_time_s(), asked_s, time.time())
     wrong = f"slurmctld's clock is {off_s:.0f} s from this host's, which shortens notices. Synchronise the two."

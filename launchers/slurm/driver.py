@@ -17,7 +17,7 @@ from launchers.defaults import SLURM_POLL_S, SLURM_START_WITHIN_S
 from launchers.driver import ClusterError
 from launchers.inventory import NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
-from launchers.protocol import WITHDRAWN, Arrival, Decision
+from launchers.protocol import WITHDRAWN, Ability, Arrival, Decision
 from launchers.slurm import commands, outside_use, stated_limits
 from launchers.slurm.attempts import Attempts, id_of, key_of
 from launchers.slurm.commands import SlurmRefusal
@@ -45,6 +45,7 @@ log = logging.getLogger(__name__)
 
 class SlurmDriver(JournalledDriver):
     name = "slurm"
+    abilities = tuple(Ability)
     withdraws_notices = True
 
     def __init__(
@@ -189,11 +190,14 @@ class SlurmDriver(JournalledDriver):
 
     def holds(self, stay: Stay, node: str, gpu: GpuActivity) -> bool:
         if gpu.slurm_job:
-            return bool(gpu.slurm_job == stay.handle.get("raw_id"))
+            return gpu.slurm_job in stay.handle.get("raw_id", "").split(",")
         if "indexes" not in stay.handle and (job := self._job(key_of(stay))) and job.is_running:
             with suppress(ClusterError, UnreadableFile):
-                details = commands.run("scontrol", "--details", "show", "job", job.id)
-                stay.handle["indexes"] = gpu_indexes(details, job)
+                indexes: dict[str, list[str]] = {}
+                for each in job.components:
+                    details = commands.run("scontrol", "--details", "show", "job", each.component_address)
+                    indexes |= gpu_indexes(details, each)
+                stay.handle["indexes"] = indexes
         return gpu.index in stay.handle.get("indexes", {}).get(node, ())
 
     def _list(self) -> None:
@@ -218,6 +222,7 @@ class SlurmDriver(JournalledDriver):
         # One that is requeued as it runs loses its start time, and is still an attempt's until it has left its nodes.
         placed = {id_of(stay) for stay in self.journal.live()}
         jobs = [job for job in jobs if not (job.is_leaving and job.id in placed)]
+        jobs = [each for job in jobs for each in job.components]
         leaving = {job.run_key for job in jobs if job.is_leaving}
         self._foreign = outside_use.foreign_holdings(jobs, self._site)
         seen = outside_use.uses_of(jobs, self._site.nodes, int(self._seen_s))

@@ -85,7 +85,11 @@ class HeldJobs:
         now, has_changed = time.monotonic(), False
         self._remarks = {job_id: remark for job_id, remark in self._remarks.items() if now < remark[1]}
         self._terms = {key: terms for key, terms in self._terms.items() if key.partition("@")[0] in jobs}
-        waiting = (job for job in jobs.values() if job.is_waiting and (job.gpus or job.stamp) and job.id not in placed)
+        waiting = (
+            job
+            for job in jobs.values()
+            if job.is_waiting and (job.stamp or any(each.gpus for each in job.components)) and job.id not in placed
+        )
         for tasks in sorted(by_record(waiting), key=lambda tasks: tasks[0].is_held):
             if time.monotonic() > now + TIDY_FOR_S:
                 break

@@ -40,7 +40,7 @@ def payer(job: SlurmJob) -> Payer:
 
 def request_of(job: SlurmJob, site: Site, reserved: Sequence[Reservation] = ()) -> SlurmRequest:
     """`job` is as its owner has asked for it, and `reserved` has the reservations that it would run into."""
-    if job.is_heterogeneous:
+    if job.leader:
         raise Unsupported("Tranche does not start heterogeneous jobs.")
     if not job.gpus or job.gpus_asked_per == "socket":
         raise Unsupported("Say how many GPUs it needs, with --gres, --gpus, --gpus-per-node or --gpus-per-task.")

@@ -1,7 +1,7 @@
 """A job in Slurm."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from launchers.slurm.stamps import AdminComment
@@ -73,7 +73,24 @@ class SlurmJob:
     """None where squeue is too old to list them with the rest."""
     nodes: tuple[str, ...]
     can_requeue: bool
-    is_heterogeneous: bool
+    leader: str
+    """In a heterogeneous job, the id of its first component."""
+    offset: int
+    followers: tuple["SlurmJob", ...] = ()
+    """The other components of the heterogeneous job that it leads. Its sizes and nodes are its own alone."""
+
+    @property
+    def components(self) -> tuple["SlurmJob", ...]:
+        return self, *self.followers
+
+    @property
+    def component_address(self) -> str:
+        """What `scontrol` calls it alone. A leader's id stands for all components."""
+        return f"{self.leader}+{self.offset}" if self.leader else self.id
+
+    @property
+    def raw_ids(self) -> str:
+        return ",".join(each.raw_id for each in self.components)
 
     @property
     def key(self) -> str:
@@ -121,6 +138,24 @@ class SlurmJob:
     def reported_s(self, report: str) -> int:
         """When it last wrote `checkpoint` or `done` into its comment."""
         return max(map(int, slurm_mark(report).findall(self.comment)), default=0)
+
+
+def with_followers(listed: Mapping[str, SlurmJob]) -> dict[str, SlurmJob]:
+    """Each heterogeneous job as one, under its leader's id."""
+    jobs = dict(listed)
+    for job in sorted((job for job in listed.values() if job.offset), key=lambda job: job.offset):
+        if leader := jobs.get(job.leader):
+            del jobs[job.id]
+            has_not_left = not leader.is_running and (job.is_leaving or (leader.has_ended and job.is_running))
+            jobs[leader.id] = replace(
+                leader,
+                followers=(*leader.followers, job),
+                state="COMPLETING" if has_not_left else leader.state,
+                is_held=leader.is_held or job.is_held,
+                stamp=leader.stamp or job.stamp,
+                mark=leader.mark or job.mark,
+            )
+    return jobs
 
 
 def by_record(jobs: Iterable[SlurmJob]) -> list[list[SlurmJob]]:

@@ -28,6 +28,7 @@ class SlurmNode:
     up_since_s: int
     reservations: frozenset[str] = frozenset()
     threads_per_core: int = 1
+    address: str = ""
 
     @property
     def cpus(self) -> int:
@@ -81,9 +82,9 @@ def _node(report: NodeReport, record: str) -> SlurmNode:
     partitions = frozenset(found[1].split(",") if (found := re.search(r"\sPartitions=(\S*)", record)) else ())
     # A node may be set up to count only its cores as CPUs.
     has_threads = number("CPUTot") > number("Sockets") * number("CoresPerSocket")
-    return SlurmNode(
-        report, partitions, number("BootTime"), threads_per_core=number("ThreadsPerCore") if has_threads else 1
-    )
+    threads = number("ThreadsPerCore") if has_threads else 1
+    address = found[1] if (found := re.search(r"\sNodeAddr=(\S+)", record)) else report.name
+    return SlurmNode(report, partitions, number("BootTime"), threads_per_core=threads, address=address)
 
 
 def _hosts(hostlist: str) -> list[str]:

@@ -72,47 +72,53 @@ class NoticeSteps:
 
 
 class _Step:
+    """An `srun` for each of the job's components."""
+
     def __init__(self, job: SlurmJob, errand: Errand) -> None:
         self.progress, self.said = StepProgress.STARTING, ""
-        self._nodes, self._due = len(job.nodes), time.monotonic() + ANSWER_WITHIN_S
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115
-        self._srun: subprocess.Popen[bytes] | None = None
-        size = f"--nodes={self._nodes} --ntasks={self._nodes} --ntasks-per-node=1 --cpus-per-task=1 --gres=none"
-        step = f"srun --jobid={job.raw_id} --job-name={NOTICE_STEP} --overlap --mpi=none --quiet {size}"
-        task = f"{_PYTHON} -I -S - {errand}"
+        running = [each for each in job.components if each.is_running]
+        self._nodes, self._due = sum(len(each.nodes) for each in running), time.monotonic() + ANSWER_WITHIN_S
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._sruns: list[subprocess.Popen[bytes]] = []
         try:
-            with tempfile.TemporaryFile() as source:
-                source.write(_SOURCE)
-                source.seek(0)
-                self._srun = subprocess.Popen(
-                    [*step.split(), *task.split()],
-                    stdin=source,
-                    stdout=self._output,
-                    stderr=self._output,
-                    start_new_session=True,
-                    **commands.surroundings({on_node.BESIDE: job.raw_id}, _owner_of(job)),
-                )
+            for component in running:
+                self._sruns.append(self._start(job, component, errand))
         except (OSError, KeyError, ValueError) as error:
-            self.said = str(error)
+            self.progress, self.said = StepProgress.FAILED, str(error)
+
+    def _start(self, job: SlurmJob, component: SlurmJob, errand: Errand) -> subprocess.Popen[bytes]:
+        nodes, group = len(component.nodes), f"--het-group={component.offset}" * bool(job.followers)
+        size = f"--nodes={nodes} --ntasks={nodes} --ntasks-per-node=1 --cpus-per-task=1 --gres=none"
+        step = f"srun --jobid={job.raw_id} {group} --job-name={NOTICE_STEP} --overlap --mpi=none --quiet {size}"
+        variables = {on_node.BESIDE: job.raw_ids, on_node.COMPONENT: component.raw_id}
+        with tempfile.TemporaryFile() as source:
+            source.write(_SOURCE)
+            source.seek(0)
+            return subprocess.Popen(
+                [*step.split(), _PYTHON, "-I", "-S", "-", errand],
+                stdin=source,
+                stdout=self._output,
+                stderr=self._output,
+                start_new_session=True,
+                **commands.surroundings(variables, _owner_of(job)),
+            )
 
     def poll(self) -> StepProgress:
-        if self._srun is None:
-            self.progress = StepProgress.FAILED
-        elif self.progress in (StepProgress.STARTING, StepProgress.WAITING):
-            status = self._srun.poll()
+        if self.progress in (StepProgress.STARTING, StepProgress.WAITING):
+            statuses = [srun.poll() for srun in self._sruns]
             self.said = os.pread(self._output.fileno(), 1 << 20, 0).decode(errors="replace")
             counts = re.findall(r"(?m)^found (\d+)$", self.said)
             # If it finds no process at all, the nodes hide a job's steps from each other.
-            if not status and len(counts) >= self._nodes and any(map(int, counts)):
-                self.progress = StepProgress.WAITING if status is None else StepProgress.FINISHED
-            elif status is not None or time.monotonic() > self._due:
+            if not any(statuses) and len(counts) >= self._nodes and any(map(int, counts)):
+                self.progress = StepProgress.WAITING if None in statuses else StepProgress.FINISHED
+            elif any(statuses) or None not in statuses or time.monotonic() > self._due:
                 self.progress = StepProgress.FAILED
         return self.progress
 
     def stop(self) -> None:
         """On SIGTERM srun ends its step first. Python collects its exit status when it next starts a command."""
-        if self._srun:
-            self._srun.terminate()
+        for srun in self._sruns:
+            srun.terminate()
         self._output.close()
 
 

@@ -68,5 +68,6 @@ def signal_options(own: NoticeSignal | None, *, has_steps: bool) -> list[str]:
 
 def steps_of(job: SlurmJob) -> list[str]:
     """Those that its script has started and that still run."""
-    steps = commands.run("squeue", "--steps", "--noheader", f"--jobs={job.id}", "--format=%i %j")
-    return re.findall(rf"(?m)^([\d_]+\.\d+) (?!{SHELL_STEP}$|{NOTICE_STEP}$)", steps)
+    ids = ",".join(each.id for each in job.components)
+    steps = commands.run("squeue", "--steps", "--noheader", f"--jobs={ids}", "--format=%i %j")
+    return re.findall(rf"(?m)^([\d_+]+\.[\d+]+) (?!{SHELL_STEP}$|{NOTICE_STEP}$)", steps)

@@ -17,7 +17,9 @@ if __package__:
     from launchers.processes import Audience, audience, environment, have_exited, processes, signal_each, tell
 
 BESIDE = "TRANCHE_BESIDE_SLURM_JOB"
-"""It has the job's id in the steps that Tranche adds to it."""
+"""In the steps that Tranche adds to a job, it has the ids of the job's components, separated by commas."""
+COMPONENT = "TRANCHE_SLURM_COMPONENT"
+"""The id of the one that has this node. SLURM_JOB_ID is always the first's."""
 POLL_S = 0.2
 
 
@@ -35,15 +37,15 @@ def run_errand(errand: str) -> None:
 
 
 def _audience() -> Audience:
-    listed, table, job_id = _pids_by_step(), processes(), os.environ["SLURM_JOB_ID"]
-    steps = (pids for pids in listed.values() if not any(environment(pid).get(BESIDE) == job_id for pid in pids))
+    listed, table, ids = _pids_by_step(), processes(), os.environ[BESIDE]
+    steps = (pids for pids in listed.values() if not any(environment(pid).get(BESIDE) == ids for pid in pids))
     own = {pid for pids in steps for pid in pids if pid in table and table[pid].title != "slurmstepd"}
     return audience([pid for pid in own if table[pid].parent not in own], table)
 
 
 def _pids_by_step() -> dict[str, list[int]]:
     """Without the step `extern`, which has its owner's ssh sessions. A step that has just ended makes scontrol fail."""
-    command = ["scontrol", "listpids", os.environ["SLURM_JOB_ID"], os.environ["SLURMD_NODENAME"]]
+    command = ["scontrol", "listpids", os.environ[COMPONENT], os.environ["SLURMD_NODENAME"]]
     listed: dict[str, list[int]] = {}
     for pid, step in re.findall(
         r"(?m)^(\d+) +\S+ +(\S+)", subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout

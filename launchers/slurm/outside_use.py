@@ -35,13 +35,13 @@ def uses_of(jobs: Iterable[SlurmJob], nodes: Mapping[str, SlurmNode], now_s: int
 
 
 def foreign_holdings(jobs: Iterable[SlurmJob], site: Site) -> dict[str, Counter[str]]:
-    """By node, the amounts for the fields of its report. CPUs and memory matter only where there are GPUs."""
+    """By node, the amounts for the fields of its report."""
     held = defaultdict[str, Counter[str]](Counter)
     for job in (job for job in jobs if not job.has_ended):
         for name, gpus in _gpus_by_node(job, site.nodes).items():
-            if name in site.nodes and (report := site.nodes[name].report).gpus:
+            if (node := site.nodes.get(name)) and (node.report.gpus or site.schedules(node.partitions)):
                 count, on_it = max(job.node_count, len(job.nodes)), held[name]
-                on_it["foreign_gpus"] = min(on_it["foreign_gpus"] + gpus, report.gpus)
+                on_it["foreign_gpus"] = min(on_it["foreign_gpus"] + gpus, node.report.gpus)
                 on_it["foreign_cpu_millis"] += 1000 * ceil(job.cpus / count)
                 on_it["foreign_memory_mib"] += ceil(job.memory_mib / count) * site.config.shares_memory
     return held

@@ -13,7 +13,7 @@ from formats.slurm.hostlist import expand_hostlist
 from formats.slurm.sacct_record import seconds_of
 from launchers.driver import ClusterError
 from launchers.slurm import commands
-from launchers.slurm.jobs import WAITING, SlurmJob
+from launchers.slurm.jobs import WAITING, SlurmJob, with_followers
 from launchers.slurm.stamps import AdminComment
 
 FIELDS = """
@@ -21,7 +21,7 @@ FIELDS = """
     EligibleTime StartTime EndTime RestartCnt exit_code MinTime NumNodes NumCPUs NumTasks Sockets MinMemory tres-alloc
     TimeLimit NTPerNode mem-per-tres UserID GroupID QOS Reservation Licenses Threads
     tres-per-node tres-per-job tres-per-task tres-per-socket cpus-per-tres OverSubscribe Dependency Feature ReqNodes
-    NodeList Requeue BatchFlag HetJobID
+    NodeList Requeue BatchFlag HetJobID HetJobOffset
 """.split()  # noqa: SIM905
 FIELDS_SINCE = {"ExcNodes": (24, 5), "Exclusive": (26, 5)}
 _MARK = re.compile(r" ?\[tranche:(held|changed)\]")
@@ -42,7 +42,7 @@ class SlurmQueue:
         # In the environment, where `ps` does not show it.
         layout = {"SQUEUE_FORMAT2": ",".join(f"{name}:0{mark}" for name in self.fields)}
         jobs = self.parse(_squeue("--noconvert", environment=layout), mark)
-        return jobs if "ExcNodes" in self.fields else self._with_exclusions(jobs)
+        return with_followers(jobs if "ExcNodes" in self.fields else self._with_exclusions(jobs))
 
     def parse(self, text: str, mark: str) -> dict[str, SlurmJob]:
         *cells, rest = text.split(mark)
@@ -146,7 +146,8 @@ def _job(cells: dict[str, str]) -> SlurmJob:
         excluded_nodes=row.get("ExcNodes"),
         nodes=tuple(expand_hostlist(row["NodeList"])) if has_nodes else (),
         can_requeue=row["Requeue"] == "1" and row["BatchFlag"] != "0",
-        is_heterogeneous=bool(_number(row["HetJobID"])),
+        leader=str(_number(row["HetJobID"]) or ""),
+        offset=_number(row["HetJobOffset"]) if _number(row["HetJobID"]) else 0,
     )
 
 

@@ -2,16 +2,16 @@
 
 import os
 import pwd
-import re
-import shlex
 import time
-from collections import Counter
-from math import ceil, inf
+from collections.abc import Sequence
+from itertools import islice, product
+from math import inf
 from pathlib import Path
 
-from launchers.job_environment import FOR_EVER_S, environment_of, rendezvous
-from launchers.protocol import Decision
+from launchers.protocol import Decision, Work
 from launchers.slurm import commands
+from launchers.slurm.allocations import components_of
+from launchers.slurm.batch_scripts import script_of
 from launchers.slurm.commands import SlurmRefusal
 from launchers.slurm.job_requests import TIME_TO_START_S
 from launchers.slurm.jobs import SlurmJob
@@ -19,6 +19,7 @@ from launchers.slurm.partitions import Partition
 from launchers.slurm.site import Site
 
 FIRST_PERSON_UID = 1000
+MOST_TRIES = 16
 
 
 class Reserved(SlurmRefusal):
@@ -26,50 +27,61 @@ class Reserved(SlurmRefusal):
 
 
 def submit(decision: Decision, comment: str, site: Site, *, as_owners: bool) -> str:
-    """Submit it held, with a task for each replica. Returns its id."""
-    work, replicas_on = decision.job, Counter(decision.nodes)
+    """Submit it held. Returns its id."""
+    work = decision.job
     user = _unix_user(work.owner, as_owners)
-    if work.image or work.mounts:
+    if work.mounts or any(role.image for role in work.roles_by_rank):
         raise SlurmRefusal("Slurm runs a command without an image or mounts.")
-    if not (work.command or work.only_holds):
+    if not (work.only_holds or all(role.command for role in work.roles_by_rank)):
         raise SlurmRefusal("It has no command, which only a debug job or a session can do without.")
-    nodes, has_home = ",".join(replicas_on), Path(user.pw_dir).is_dir()
-    account = next(iter(work.scopes), work.project.rpartition("/")[2])
-    options = {
+    if unknown := set(decision.nodes) - site.nodes.keys():
+        raise SlurmRefusal(f"Slurm has no node {min(unknown)}.")
+    has_home, account = Path(user.pw_dir).is_dir(), next(iter(work.scopes), work.project.rpartition("/")[2])
+    common = {
         "job-name": work.name or f"tranche-{work.id}",
         "comment": comment,
         "account": account,
         "chdir": user.pw_dir if has_home else "/tmp",
-        "output": "" if has_home and work.command else os.devnull,
-        "nodes": len(replicas_on),
-        "nodelist": nodes,
-        "ntasks": work.replicas,
-        "ntasks-per-node": len(set(replicas_on.values())) == 1 and max(replicas_on.values()),
-        "gpus-per-task": work.gpus_per_replica,
-        "cpus-per-task": ceil(work.cpu_millis / 1000),
-        "mem-per-gpu": ceil(work.memory_mib / work.gpus_per_replica),
+        "output": "" if has_home and not work.only_holds else os.devnull,
     }
-    words = [f"--{name}={value}" for name, value in options.items() if value]
     login = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
-    command, script, refusals = ["sbatch", "--parsable", "--hold", "--no-requeue", *words], _script(decision), []
-    partitions = [each for each in site.partitions_with(replicas_on) if each.admits(user.pw_name)]
+    components = components_of(decision, site)
+    script, refusals = script_of(decision, components, site, checkpoint_folder(work)), []
     least_s = min(_unreserved_s(decision, site), _needed_s(decision))
-    for partition in sorted(
-        partitions, key=lambda each: (each.is_closed_to(account), -each.longest_s, not each.is_default)
-    ):
-        where = [f"--partition={partition.name}", f"--time={int(min(partition.longest_s, least_s) // 60)}"]
+    choices = [_partitions_for(each.nodes, user.pw_name, account, site) for each in components]
+    for partitions in islice(product(*choices), MOST_TRIES):
+        minutes = int(min(least_s, *(each.longest_s for each in partitions)) // 60)
+        words = []
+        for (nodes, options), partition in zip(components, partitions, strict=True):
+            where = {"nodes": len(nodes), "nodelist": ",".join(nodes), "partition": partition.name}
+            words += [":", "--hold", "--no-requeue", f"--time={minutes}"]
+            words += [f"--{name}={value}" for name, value in (common | where | options).items() if value]
         try:
-            return commands.run(*command, *where, script=script, user=user, environment=login).strip().partition(";")[0]
+            said = commands.run("sbatch", "--parsable", *words[1:], script=script, user=user, environment=login)
+            return said.strip().partition(";")[0]
         except SlurmRefusal as refusal:
             refusals.append(refusal)
-    raise refusals[0] if refusals else SlurmRefusal(f"No partition that is open to it has all of {nodes}.")
+    raise refusals[0]
+
+
+def checkpoint_folder(work: Work) -> str:
+    return str(Path(_unix_user(work.owner, as_owners=True).pw_dir, "tranche-jobs", work.folder_name))
 
 
 def time_limit(job: SlurmJob, decision: Decision, site: Site) -> str:
     """The longest that it may have. That depends on its QOS, which is known only once it has been submitted."""
-    partition = site.partitions.get(job.partitions, Partition(job.partitions))
-    limit_s = min(partition.longest_s, site.limits.longest_s(job, partition.qos), _unreserved_s(decision, site))
+    limit_s = _unreserved_s(decision, site)
+    for each in job.components:
+        partition = site.partitions.get(each.partitions, Partition(each.partitions))
+        limit_s = min(limit_s, partition.longest_s, site.limits.longest_s(each, partition.qos))
     return "UNLIMITED" if limit_s == inf else str(int(limit_s // 60))
+
+
+def _partitions_for(nodes: Sequence[str], user: str, account: str, site: Site) -> list[Partition]:
+    """The likeliest first."""
+    if not (partitions := [each for each in site.partitions_with(nodes) if each.admits(user)]):
+        raise SlurmRefusal(f"No partition that is open to it has all of {','.join(nodes)}.")
+    return sorted(partitions, key=lambda each: (each.is_closed_to(account), -each.longest_s, not each.is_default))
 
 
 def _needed_s(decision: Decision) -> int:
@@ -99,23 +111,3 @@ def _unix_user(owner: str, as_owners: bool) -> pwd.struct_passwd:
     if os.geteuid() not in (0, user.pw_uid):
         raise SlurmRefusal(f"The launcher is not root, so it cannot submit a job as “{owner}”. Use sbatch.")
     return user
-
-
-def _script(decision: Decision) -> str:
-    work = decision.job
-    if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in work.environment):
-        raise SlurmRefusal("The name of an environment variable has only letters, digits and underscores.")
-    if work.only_holds:
-        return f"#!/bin/sh\nexec sleep {FOR_EVER_S}\n"
-    exports = [f"export {name}={shlex.quote(value)}" for name, value in environment_of(decision).items()]
-    cpus = [f"--cpus-per-task={ceil(work.cpu_millis / 1000)}"] * bool(work.cpu_millis)
-    # The script runs on the node of the first task.
-    meeting = " ".join(
-        map("=".join, rendezvous(decision, "$SLURM_PROCID", "$MASTER_ADDR", work.roles_by_rank[0]).items())
-    )
-    # Otherwise Lightning takes it that srun has started a process for each GPU.
-    meeting += " SLURM_JOB_NAME=interactive"
-    # Through `sh`, since srun would take a lone colon in the command for the start of another.
-    task = ["/bin/sh", "-c", f"export {meeting}; exec {shlex.join(work.command)}"]
-    srun = shlex.join(["srun", "--kill-on-bad-exit", *cpus, *task])
-    return "\n".join(["#!/bin/sh", *exports, 'export MASTER_ADDR="$(uname -n)"', srun, ""])

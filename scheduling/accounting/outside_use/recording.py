@@ -183,7 +183,11 @@ _CHANGEABLE = (
 
 def take_back_imports(cluster: Cluster, attempts: Sequence[Attempt]) -> None:
     """An import may have taken attempts for outside work before their launcher named them. The caller has the lock."""
-    since_s = {attempt.native_id: clock.epoch_s(attempt.placed_at) - CLOCKS_DIFFER_S for attempt in attempts}
+    since_s = {
+        native_id: clock.epoch_s(attempt.placed_at) - CLOCKS_DIFFER_S
+        for attempt in attempts
+        for native_id in attempt.native_id.split(",")
+    }
     if not since_s:
         return
     rows = cluster.outside_uses.filter(native_id__in=since_s, source=OutsideUse.Source.IMPORTED)

@@ -45,7 +45,7 @@ class OwnRuns:
         rows = attempts.values_list("native_id", "job__key", "placed_at", "ended_at", "started_at")
         for native_id, key, since, until, started in rows.iterator():
             # A job that was submitted through Slurm has its JobID, such as 8_1, in its key.
-            for job_id in {native_id, key.partition("@")[0]} - {""}:
+            for job_id in {*native_id.split(","), key.partition("@")[0]} - {""}:
                 self._attempts[job_id].append(span(since, until, started))
         jobs = cluster.jobs.filter(key__contains="@").values_list("key", "submitted_at", "ended_at")
         for key, since, until in jobs.iterator():
@@ -53,7 +53,9 @@ class OwnRuns:
 
     def among(self, jobs: Sequence[SacctRecord]) -> list[SacctRecord]:
         """The rows that are Tranche's own, given all rows of one job."""
-        attempts, lives = self._attempts.get(jobs[0].job_id, ()), self._lives.get(jobs[0].job_id, ())
+        # Each component of a heterogeneous job, such as 8+1, goes by its leader.
+        job_id = jobs[0].job_id.partition("+")[0]
+        attempts, lives = self._attempts.get(job_id, ()), self._lives.get(job_id, ())
         if not (attempts or lives):
             return []
         starts_s = [job.started_s for job in jobs if job.started_s]

@@ -167,7 +167,7 @@ class Site:
 
 
 @contextmanager
-def running_site(*, has_plugin=True, scheduler="batch_sched_delay=0"):
+def running_site(*, has_plugin=True, scheduler="batch_sched_delay=0,bf_interval=1"):
     # Not under pytest's folder, which only its owner may enter.
     with tempfile.TemporaryDirectory(prefix="slurm-", ignore_cleanup_errors=True) as folder:
         site = Site(Path(folder))

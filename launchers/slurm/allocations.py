@@ -1,0 +1,63 @@
+"""What a job that was submitted to Tranche asks `sbatch` for.
+
+An ordinary Slurm job has the same on each node. Where a job's roles need different things on different nodes, it is a
+heterogeneous job with a component for each such need. So no two components share a node, which Slurm would not allow.
+"""
+
+from collections import Counter
+from math import ceil
+from typing import NamedTuple
+
+from launchers.protocol import Decision, Role
+from launchers.slurm.nodes import SlurmNode
+from launchers.slurm.site import Site
+
+
+class Size(NamedTuple):
+    gpus: int
+    cpus: int
+    memory_mib: int
+
+
+class Component(NamedTuple):
+    nodes: list[str]
+    options: dict[str, object]
+    """For `sbatch`. One that is empty or 0 is left out."""
+
+
+def components_of(decision: Decision, site: Site) -> list[Component]:
+    if not decision.job.roles:
+        return [_with_a_task_for_each_replica(decision)]
+    sizes: dict[str, list[Size]] = {}
+    for node, role in zip(decision.nodes, decision.job.roles_by_rank, strict=True):
+        sizes.setdefault(node, []).append(size_of(role, site.nodes[node], site))
+    nodes_by_total: dict[Size, list[str]] = {}
+    for node, on_it in sizes.items():
+        nodes_by_total.setdefault(Size(*map(sum, zip(*on_it, strict=True))), []).append(node)
+    return [_with_each_node_having(total, nodes) for total, nodes in nodes_by_total.items()]
+
+
+def size_of(role: Role, node: SlurmNode, site: Site) -> Size:
+    """Of the step for one replica. It takes whole cores and names its memory, or other steps would wait for it."""
+    cpus = max(ceil(role.cpu_millis / 1000 / node.threads_per_core), 1) * node.threads_per_core
+    mib_per_cpu = site.config.default_mib_per_cpu or (node.report.memory_mib or 0) // max(node.cpus, 1)
+    return Size(role.gpus_per_replica, cpus, role.memory_mib or cpus * mib_per_cpu)
+
+
+def _with_each_node_having(total: Size, nodes: list[str]) -> Component:
+    gres = f"gpu:{total.gpus}" if total.gpus else ""
+    return Component(nodes, {"ntasks-per-node": total.cpus, "gres": gres, "mem": total.memory_mib})
+
+
+def _with_a_task_for_each_replica(decision: Decision) -> Component:
+    work, replicas_on = decision.job, Counter(decision.nodes)
+    cpus = ceil(work.cpu_millis / 1000)
+    on_each = max(replicas_on.values()) if len(set(replicas_on.values())) == 1 else 0
+    options: dict[str, object] = {"ntasks": work.replicas, "ntasks-per-node": on_each, "cpus-per-task": cpus}
+    if gpus := work.gpus_per_replica:
+        options |= {"gpus-per-task": gpus, "mem-per-gpu": ceil(work.memory_mib / gpus)}
+    elif on_each:
+        options["mem"] = work.memory_mib * on_each
+    else:
+        options["mem-per-cpu"] = ceil(work.memory_mib / max(cpus, 1))
+    return Component(list(replicas_on), options)
