@@ -1,9 +1,9 @@
 """Getting an attempt's pods onto their nodes: all of them, or none."""
 
-import secrets
 import time
 from collections import defaultdict
 from dataclasses import replace
+from itertools import groupby
 
 from formats.kubernetes.gpus import NVIDIA
 from launchers.doctor import some
@@ -76,18 +76,25 @@ class Launch:
         if len(pods) != len(self.decision.nodes) or self.gangs.all[key].attempt not in (None, attempt):
             return []
         self.gangs.occupy(key, attempt)
-        nodes = match_nodes(self.view, pods, self.decision.nodes)
-        progress.namespace = pods[0].namespace
-        progress.replicas = [Replica(pod.name, node, pod.uid) for pod, node in zip(pods, nodes, strict=True)]
+        progress.namespace, replicas = pods[0].namespace, list[Replica]()
+        for name, alike in groupby(self.decision.job.roles_by_rank, key=lambda role: role.name):
+            ranks = slice(len(replicas), len(replicas) + len(list(alike)))
+            nodes = match_nodes(self.view, pods[ranks], self.decision.nodes[ranks])
+            replicas += [
+                Replica(pod.name, node, pod.uid, role=name) for pod, node in zip(pods[ranks], nodes, strict=True)
+            ]
+        progress.replicas = replicas
         return pods
 
     def _create(self) -> list[Pod]:
-        progress, decision = self.progress, self.decision
+        progress, decision, job = self.progress, self.decision, self.decision.job
         if not progress.replicas:
-            # Nobody can guess these names, so a pod that has one is this attempt's.
-            stem = f"tranche-{decision.job.id}-{secrets.token_hex(4)}"
-            progress.namespace = submitted.namespace_for(decision.job)
-            progress.replicas = [Replica(f"{stem}-{rank}", node) for rank, node in enumerate(decision.nodes)]
+            progress.namespace = submitted.namespace_for(job)
+            progress.replicas = [
+                Replica(name, node, role=role.name)
+                for name, node, role in zip(submitted.new_names(job), decision.nodes, job.roles_by_rank, strict=True)
+            ]
+            progress.ends_with = job.ends_with
             self.state.save()
         names, pods = [each.name for each in progress.replicas], []
         for rank, replica in enumerate(progress.replicas):
