@@ -46,7 +46,7 @@ def size_of(role: Role, node: SlurmNode, site: Site) -> Size:
 
 def _with_each_node_having(total: Size, nodes: list[str]) -> Component:
     gres = f"gpu:{total.gpus}" if total.gpus else ""
-    return Component(nodes, {"ntasks-per-node": total.cpus, "gres": gres, "mem": total.memory_mib})
+    return Component(nodes, {"ntasks-per-node": 1, "cpus-per-task": total.cpus, "gres": gres, "mem": total.memory_mib})
 
 
 def _with_a_task_for_each_replica(decision: Decision) -> Component:

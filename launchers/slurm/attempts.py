@@ -15,6 +15,7 @@ from launchers.slurm import commands, submitting
 from launchers.slurm.batch_scripts import shell_beside
 from launchers.slurm.commands import SlurmRefusal
 from launchers.slurm.evictions import Evictions, can_requeue, evict
+from launchers.slurm.exclusions import exclusions
 from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.nodes import read_nodes
 from launchers.slurm.past_jobs import last_run_of
@@ -127,8 +128,12 @@ class Attempts:
         """If it is not held, the launcher has died just after releasing it."""
         try:
             if job.is_held:
-                self._history.note_release(job, list(dict.fromkeys(stay.decision.nodes)))
-                release(self._history.as_asked(job), stay.decision, self.site, self._stamp_of(job))
+                asked = self._history.as_asked(job)
+                if stay.decision.job.key and job.followers:
+                    self._history.note_exclusions(asked, exclusions(asked, stay.decision, self.site))
+                else:
+                    self._history.note_release(job, list(dict.fromkeys(stay.decision.nodes)))
+                release(asked, stay.decision, self.site, self._stamp_of(job))
         except SlurmRefusal as refusal:
             stay.handle["trouble"] = str(refusal)
         self._journal.remember(stay, released_s=time.time())

@@ -62,7 +62,9 @@ class Dependants:
     def _hold_dependants_of(self, leaving: Sequence[SlurmJob], arrays: set[str], jobs: Mapping[str, SlurmJob]) -> None:
         guarded = dict(self._guarded)
         for job in (job for job in jobs.values() if (leaving or arrays) and job.is_waiting and job.dependency):
-            known = guarded.get(job.id, {"waits_for": [], "needs_release": not (job.is_held or job.gpus or job.stamp)})
+            known = guarded.get(
+                job.id, {"waits_for": [], "needs_release": not (job.is_held or job.gpu_components or job.stamp)}
+            )
             named = ":".join(_OUTCOME_OF_ARRAYS.findall(job.dependency)).split(":")
             whole = {f"{array}_*" for array in arrays}.intersection(named)
             if parents := whole | {each.id for each in leaving if _depends(job, each)}:

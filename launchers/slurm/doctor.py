@@ -18,8 +18,10 @@ from launchers.slurm.site import Site
 from launchers.slurm.squeue import SlurmQueue
 
 OLDEST_VERSION = 22, 5
+PROMPT_BACKFILL_S = 5
 _SETTINGS = [
     ("SelectType", "cons_tres", Severity.PROBLEM, "so that GPUs are shared out one by one"),
+    ("SchedulerType", "sched/backfill", Severity.ADVICE, "or no heterogeneous job starts, as for roles that differ"),
     ("JobFileAppend", "1", Severity.PROBLEM, "or a requeued job overwrites its output"),
     ("JobRequeue", "1", Severity.ADVICE, "or a job with --signal but no --requeue is never preempted"),
     ("SchedulerParameters", "batch_sched_delay=0", Severity.ADVICE, "or a released job waits up to 3 s"),
@@ -40,7 +42,7 @@ def examine() -> Examination:
     version, site, found = commands.version(), Site.read(), Examination()
     jobs = list(SlurmQueue(version).read().values())
     found.nodes = [node.report for node in site.nodes.values()]
-    found.payers = {payer(job) for job in jobs if job.gpus}
+    found.payers = {payer(job) for job in jobs if job.gpu_components}
     name = "{}.{:02}".format(*version)
     found.check("version", version >= OLDEST_VERSION, f"Slurm {name}.", f"Slurm {name} is too old. Upgrade to 22.05.")
     found.check("permissions", os.geteuid() == 0, "This is root.", "Run the launcher as root, to release jobs.")
@@ -62,6 +64,13 @@ def _check_config(found: Examination, config: SlurmConfig, jobs: int) -> None:
     wrong = "Slurm would preempt jobs that Tranche protects. Set PreemptType=preempt/none."
     is_off = config.has("PreemptType", "none") or config.has("PreemptType", "(null)")
     found.check("PreemptType", is_off, "Slurm does not preempt.", wrong)
+    wrong = "By releasing a component without GPUs, a user could start one that has them. Take whole_hetjob out."
+    is_whole = config.has("SchedulerParameters", "whole_hetjob") or config.has("SchedulerParameters", "whole_pack")
+    found.check("heterogeneous jobs", not is_whole, "Each component is held by itself.", wrong)
+    every_s = config.backfill_every_s
+    wait = f"A heterogeneous job, as for roles that differ, waits up to {every_s} s for backfill."
+    wrong = f"{wait} Add bf_interval={PROMPT_BACKFILL_S},bf_max_time=30 to SchedulerParameters."
+    found.check("backfill", every_s <= PROMPT_BACKFILL_S, wait, wrong, Severity.ADVICE)
     has_default = any(config.values.get(name, "").isdigit() for name in ("DefMemPerCPU", "DefMemPerNode"))
     wrong = "A job that names no memory takes a whole node's, and keeps others off its GPUs. Set DefMemPerCPU."
     found.check("memory", has_default or not config.shares_memory, "Jobs share nodes.", wrong, Severity.ADVICE)
@@ -121,7 +130,7 @@ def _check_nodes(found: Examination, site: Site) -> None:
 
 def _check_jobs(found: Examination, site: Site, jobs: list[SlurmJob]) -> None:
     troubles = []
-    for job in (job for job in jobs if job.is_waiting and job.gpus):
+    for job in (job for job in jobs if job.is_waiting and job.gpu_components):
         try:
             request_of(job, site)
         except Unsupported as why:

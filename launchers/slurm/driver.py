@@ -223,6 +223,9 @@ class SlurmDriver(JournalledDriver):
         placed = {id_of(stay) for stay in self.journal.live()}
         jobs = [job for job in jobs if not (job.is_leaving and job.id in placed)]
         jobs = [each for job in jobs for each in job.components]
+        # Slurm has placed an arrival's components without GPUs, so they are in no attempt.
+        started = (job for job in self._jobs.values() if job.followers and self._history.has_started(job))
+        jobs += [each for job in started if not _is_own(job) for each in job.components if not each.gpus]
         leaving = {job.run_key for job in jobs if job.is_leaving}
         self._foreign = outside_use.foreign_holdings(jobs, self._site)
         seen = outside_use.uses_of(jobs, self._site.nodes, int(self._seen_s))

@@ -88,7 +88,7 @@ class HeldJobs:
         waiting = (
             job
             for job in jobs.values()
-            if job.is_waiting and (job.stamp or any(each.gpus for each in job.components)) and job.id not in placed
+            if job.is_waiting and (job.stamp or job.gpu_components) and job.id not in placed
         )
         for tasks in sorted(by_record(waiting), key=lambda tasks: tasks[0].is_held):
             if time.monotonic() > now + TIDY_FOR_S:
@@ -116,12 +116,19 @@ class HeldJobs:
 
     def _is_tranches(self, job: SlurmJob) -> bool:
         is_own = job.stamp is not None and job.stamp.is_own
-        return is_own or self._site.schedules(self._history.as_asked(job).partitions.split(","))
+        asked = self._history.as_asked(job)
+        return is_own or any(
+            self._site.schedules(each.partitions.split(",")) for each in asked.gpu_components or [asked]
+        )
 
     def _hand_back(self, tasks: Sequence[SlurmJob]) -> None:
         """Leave it to Slurm as its owner submitted it. The stamp goes last, so a crash before then loses nothing."""
         job, address = tasks[0], address_of(tasks)
-        if (asked := self._history.as_asked(job)) != job:
+        asked = self._history.as_asked(job)
+        if job.followers:
+            for each in asked.components:
+                commands.update(each.component_address, ExcNodeList=each.excluded_nodes or "")
+        elif asked != job:
             commands.update(address, ReqNodeList=asked.asked_nodes, Partition=asked.partitions)
         commands.run("scontrol", "uhold" if job.mark == "held" else "release", address)
         commands.update(address, AdminComment="", Comment=job.comment)
@@ -130,6 +137,9 @@ class HeldJobs:
         job, remark = tasks[0], next((self._remarks[task.id][0] for task in tasks if task.id in self._remarks), "")
         if not job.is_held:
             commands.run("scontrol", "hold", address_of(tasks))
+        elif 0 < len(stamps := [each.stamp for each in job.components if each.stamp]) < len(job.components):
+            # The plugin sees one component at a time, and stamps only those with GPUs.
+            commands.update(job.id, AdminComment=stamps[0])
         elif job.stamp is None:
             # It was submitted without the plugin. If its owner holds it, it is taken on once they let go.
             if job.reason == "JobHeldUser":
@@ -147,6 +157,8 @@ class HeldJobs:
 
     def _is_ready(self, job: SlurmJob) -> bool:
         if not (job.is_waiting and job.stamp) or job.stamp.is_own or job.mark or self._history.has_ended(job):
+            return False
+        if not all(each.stamp for each in job.followers):
             return False
         is_due = job.eligible_s <= max(time.time(), job.submitted_s + REQUEUE_DELAY_S if job.restarts else 0)
         return is_due and self._is_tranches(job)

@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
-from launchers.protocol import Arrival, Payer, ScopeKind
+from launchers.protocol import Arrival, Payer, Role, ScopeKind
 from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.nodes import Need, Unsupported, suited
 from launchers.slurm.partitions import open_to
@@ -33,6 +33,10 @@ def label(need: Need) -> str:
     return "slurm/{}:{}".format(*need)
 
 
+def role_name(component: SlurmJob) -> str:
+    return f"group{component.offset}"
+
+
 def payer(job: SlurmJob) -> Payer:
     options = dict(word.partition("=")[::2] for word in _words(job))
     return Payer(ScopeKind.ACCOUNT, job.account, job.user, options.get("project", "").replace("\0", ""))
@@ -40,8 +44,45 @@ def payer(job: SlurmJob) -> Payer:
 
 def request_of(job: SlurmJob, site: Site, reserved: Sequence[Reservation] = ()) -> SlurmRequest:
     """`job` is as its owner has asked for it, and `reserved` has the reservations that it would run into."""
-    if job.leader:
-        raise Unsupported("Tranche does not start heterogeneous jobs.")
+    return _request_of_components(job, site, reserved) if job.followers else _request_of_one(job, site, reserved)
+
+
+def _request_of_components(job: SlurmJob, site: Site, reserved: Sequence[Reservation]) -> SlurmRequest:
+    """A role for each component that has GPUs. Slurm finds nodes for the others, as for any work without GPUs."""
+    with_gpus = job.gpu_components
+    if {(each.account, each.time_limit_s) for each in with_gpus} != {(job.account, job.time_limit_s)}:
+        raise Unsupported("Give its components with GPUs the same --account and --time as the first component.")
+    # The first component speaks for all.
+    terms: dict[str, Any] = {"stamp": job.stamp, "comment": job.comment, "can_requeue": job.can_requeue}
+    parts = [_request_of_one(replace(each, **terms), site, reserved) for each in with_gpus]
+    needs, asked = tuple(dict.fromkeys(need for part in parts for need in part.needs)), [part.arrival for part in parts]
+    roles = tuple(
+        Role(role_name(component), each.replicas, each.gpus_per_replica, each.cpu_millis, each.memory_mib)
+        for component, each in zip(with_gpus, asked, strict=True)
+    )
+    if any(role.replicas > 1 and each.gpus_asked_per != "node" for each, role in zip(with_gpus, roles, strict=True)):
+        raise Unsupported("For a component on several nodes, ask for GPUs with --gres or --gpus-per-node.")
+    if len(suited(site.gpu_nodes, needs)) < sum(role.replicas for role in roles):
+        raise Unsupported(
+            "Its components with GPUs need nodes of their own, and Tranche takes only nodes that suit all of them. "
+            "Give them the same partition, GPU type, --constraint and --nodelist."
+        )
+    arrival = Arrival(
+        key=job.key,
+        payer=payer(job),
+        name=job.name,
+        roles=roles,
+        one_per_node=True,
+        resumable=asked[0].resumable,
+        labels={label(need): "true" for need in needs},
+        time_limit_s=job.time_limit_s,
+        waits_for=max(each.waits_for for each in asked),
+        **_options(job),
+    )
+    return SlurmRequest(arrival, needs)
+
+
+def _request_of_one(job: SlurmJob, site: Site, reserved: Sequence[Reservation]) -> SlurmRequest:
     if not job.gpus or job.gpus_asked_per == "socket":
         raise Unsupported("Say how many GPUs it needs, with --gres, --gpus, --gpus-per-node or --gpus-per-task.")
     partitions, waits_for = _usable_partitions(job, site)
@@ -101,12 +142,19 @@ def reservations_in_the_way(job: SlurmJob, site: Site, now_s: float) -> tuple[Re
 
 def why_not_now(job: SlurmJob, arrival: Arrival, site: Site, now_s: float) -> str:
     """What keeps a job waiting in Slurm on any nodes, and changes from one moment to the next."""
+    sizes: Sequence[Arrival | Role] = arrival.roles or [arrival]
+    return max(
+        _why_not_now(component, size, site, now_s) for component, size in zip(job.gpu_components, sizes, strict=True)
+    )
+
+
+def _why_not_now(job: SlurmJob, size: Arrival | Role, site: Site, now_s: float) -> str:
     own = _own_reservations(job, site)
     if own and not any(each.starts_s <= now_s < each.ends_s for each in own):
         return f"Its reservation {job.reservation} has not begun."
-    each = {"cpu": arrival.cpu_millis // 1000, "mem": arrival.memory_mib, "node": 1}
-    each |= dict.fromkeys(["gres/gpu", f"gres/gpu:{job.gpu_type}"], arrival.gpus_per_replica)
-    asked = {resource: amount * arrival.replicas for resource, amount in each.items()}
+    each = {"cpu": size.cpu_millis // 1000, "mem": size.memory_mib, "node": 1}
+    each |= dict.fromkeys(["gres/gpu", f"gres/gpu:{job.gpu_type}"], size.gpus_per_replica)
+    asked = {resource: amount * size.replicas for resource, amount in each.items()}
     by_partition = {site.partitions[name].qos for name in job.partitions.split(",") if name in site.partitions}
     return min((site.limits.why_held_back(job, asked, qos) for qos in by_partition), default="")
 

@@ -84,9 +84,13 @@ class SlurmJob:
         return self, *self.followers
 
     @property
+    def gpu_components(self) -> list["SlurmJob"]:
+        return [each for each in self.components if each.gpus]
+
+    @property
     def component_address(self) -> str:
         """What `scontrol` calls it alone. A leader's id stands for all components."""
-        return f"{self.leader}+{self.offset}" if self.leader else self.id
+        return f"{self.id}+0" if self.followers else self.id
 
     @property
     def raw_ids(self) -> str:
@@ -151,8 +155,7 @@ def with_followers(listed: Mapping[str, SlurmJob]) -> dict[str, SlurmJob]:
                 leader,
                 followers=(*leader.followers, job),
                 state="COMPLETING" if has_not_left else leader.state,
-                is_held=leader.is_held or job.is_held,
-                stamp=leader.stamp or job.stamp,
+                is_held=leader.is_held and job.is_held,
                 mark=leader.mark or job.mark,
             )
     return jobs

@@ -6,6 +6,7 @@ from math import ceil
 from launchers.protocol import Decision
 from launchers.slurm import commands
 from launchers.slurm.commands import SlurmRefusal
+from launchers.slurm.exclusions import exclusions
 from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.nodes import SlurmNode
 from launchers.slurm.partitions import open_to
@@ -21,7 +22,14 @@ def release(job: SlurmJob, decision: Decision, site: Site, stamp: AdminComment |
     """`job` is as its owner has asked for it. It must be held: on a job that runs, these changes would be a resize."""
     # Without a new start time, a requeued job waits two minutes.
     terms: dict[str, object] = {"StartTime": "now", "AdminComment": stamp}
-    terms |= _placement(job, decision, site) if decision.job.key else {"TimeLimit": time_limit(job, decision, site)}
+    if not decision.job.key:
+        terms["TimeLimit"] = time_limit(job, decision, site)
+    elif job.followers:
+        excluded = exclusions(job, decision, site)
+        for each in job.components:
+            commands.update(each.component_address, ExcNodeList=excluded[each.id])
+    else:
+        terms |= _placement(job, decision, site)
     commands.update(job.id, **terms)
     commands.run("scontrol", "release", job.id)
     with suppress(SlurmRefusal):

@@ -75,9 +75,8 @@ def _why_roles_do_not_fit(job: Job, nodes: Sequence[Node]) -> Reason | None:
             return replace(reason, numbers={**reason.numbers, "role": number})
         missing, need = role.replicas, resources_of(role.gpus_per_replica, role.cpu_millis, role.memory_mib)
         for name in sorted(rooms, key=lambda name: gpus_in(rooms[name])):
-            if (role.gpus or name in usable) and (
-                count := replicas_in(rooms[name], need, min(missing, role.most_per_node))
-            ):
+            is_open = not (job.one_per_node and name in usable) if role.gpus else name in usable
+            if is_open and (count := replicas_in(rooms[name], need, min(missing, role.most_per_node))):
                 rooms[name], missing = rooms[name] - count * need, missing - count
                 usable.add(name)
         if missing:

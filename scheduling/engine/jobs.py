@@ -98,7 +98,8 @@ class PendingJob:
     def is_barred_from(self, node: NodeState) -> bool:
         """A role without GPUs stays beside the job's other roles, where it keeps no other node's GPUs from use."""
         is_stray = self.beside and not self.shape.gpus_per_replica and node.spec.gpus and node not in self.beside
-        return node.draining or node in self.shape.barred or bool(is_stray)
+        is_shared = node in self.beside and self.job.one_per_node and self.shape.gpus_per_replica
+        return node.draining or node in self.shape.barred or bool(is_stray or is_shared)
 
     def role_by_role(self, fit: Callable[["PendingJob"], Replicas | None]) -> Placement | None:
         """Find nodes for each role in turn. `fit` is given a job that stands for that role alone."""

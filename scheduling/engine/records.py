@@ -108,7 +108,7 @@ class Job:
     cut_off_at_limit: bool = True
     """False lets a debug job or session run on, unprotected, like a batch job."""
     one_per_node: bool = False
-    """No two of its replicas share a node."""
+    """No two of its replicas share a node, except that a role without GPUs stays beside the others."""
     preemptions: int = 0
     """How often it has been preempted so far."""
     runs_to_limit: bool = False

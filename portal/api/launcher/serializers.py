@@ -7,6 +7,7 @@ from launchers.protocol import (
     MAX_EVENTS,
     MAX_LINK_CHARS,
     MAX_LOG_CHARS,
+    MAX_NATIVE_ID_CHARS,
     Ability,
     Activity,
     Arrival,
@@ -315,7 +316,10 @@ class EventSerializer(Input):
     log = serializers.CharField(required=False, allow_blank=True, max_length=MAX_LOG_CHARS, trim_whitespace=False)
     connect = serializers.CharField(required=False, allow_blank=True, max_length=2000)
     native_id = serializers.CharField(
-        required=False, allow_blank=True, max_length=100, help_text="Its id in the cluster's own accounting."
+        required=False,
+        allow_blank=True,
+        max_length=MAX_NATIVE_ID_CHARS,
+        help_text="Its id in the cluster's own accounting.",
     )
     is_requeued = serializers.BooleanField(
         required=False, help_text="With `lost`: the cluster has queued the job again, even if it cannot resume."

@@ -1,3 +1,7 @@
+import pwd
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from launchers.journal import Journal
@@ -62,6 +66,7 @@ class Hand:
                 "key": arrival.key,
                 "resumable": bool(arrival.resumable),
                 "gpus_per_replica": arrival.gpus_per_replica,
+                "roles": list(arrival.roles),
             }
         self.attempts += 1
         return Decision(0, "start", self.attempts, Work(id=1, min_runtime_s=60, **terms), nodes, notice_s=600)
@@ -85,3 +90,13 @@ class Hand:
 @pytest.fixture
 def hand(slurm, tmp_path):
     return Hand(tmp_path)
+
+
+@pytest.fixture
+def home(slurm, hand, monkeypatch):
+    """That of the owner of submitted jobs, who has none on this host."""
+    (folder := Path(tempfile.mkdtemp(prefix="my home ", dir=slurm.work))).chmod(0o777)
+    real = pwd.getpwnam
+    monkeypatch.setattr(pwd, "getpwnam", lambda name: pwd.struct_passwd((*real(name)[:5], str(folder), "/bin/sh")))
+    hand.restart(submit_as_owners=True)
+    return folder

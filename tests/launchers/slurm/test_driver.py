@@ -320,15 +320,15 @@ def test_a_job_submitted_to_tranche_runs_as_its_owner_with_its_words_intact(slur
     assert not hand.offered()
 
 
-def test_a_debug_job_without_a_command_outlasts_its_notice_and_gives_a_shell_on_its_gpus(slurm, hand):
-    hand.restart(submit_as_owners=True)
+def test_a_debug_job_without_a_command_outlasts_its_notice_and_gives_a_shell_on_its_gpus(slurm, hand, home):
     hand.run(slurm.sbatch(GPU), "n1")
     decision = hand.run(None, "n1", owner=USER, project="p", job_class="debug", gpus_per_replica=2)
     hand.driver.give_notice(decision)
     hand.until(lambda: hand.driver.journal.stays[decision.attempt].handle.get("is_told"))
-    typed = "echo on $CUDA_VISIBLE_DEVICES of $TRANCHE_JOB_ID, $(tty); exit\n"
+    eventually((folder := home / "tranche-jobs/job-1").exists)
+    typed = "echo on $CUDA_VISIBLE_DEVICES of $TRANCHE_JOB_ID in $PWD, $(tty); exit\n"
     terminal = "script", "--quiet", "--command", hand.events(decision)[0].connect, "/dev/null"
-    assert "on 1,2 of 1, /dev/pts/" in slurm.run(*terminal, user=USER, script=typed).stdout
+    assert f"on 1,2 of 1 in {folder}, /dev/pts/" in slurm.run(*terminal, user=USER, script=typed).stdout
     hand.driver.kill(decision.attempt)
     assert hand.end(decision).interrupted
 

@@ -1,15 +1,11 @@
 """Code, apps, roles and work without GPUs in jobs that are submitted to Tranche, on a real Slurm."""
 
-import pwd
 import re
 import shlex
 import subprocess
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 import psutil
-import pytest
 
 from formats.dcgm import GpuActivity
 from launchers.job_environment import port_of
@@ -22,16 +18,6 @@ from tests.launchers.trainers import TRAINER
 
 OWNER = {"owner": USER, "project": "p"}
 HOST = "echo $SLURMD_NODENAME; exit\n"
-
-
-@pytest.fixture
-def home(slurm, hand, monkeypatch):
-    """The owner's, who has none on this host."""
-    (folder := Path(tempfile.mkdtemp(prefix="my home ", dir=slurm.work))).chmod(0o777)
-    real = pwd.getpwnam
-    monkeypatch.setattr(pwd, "getpwnam", lambda name: pwd.struct_passwd((*real(name)[:5], str(folder), "/bin/sh")))
-    hand.restart(submit_as_owners=True)
-    return folder
 
 
 def output(home):

@@ -10,6 +10,7 @@ from launchers.protocol import Decision, Work
 from launchers.slurm.job_requests import request_of
 from launchers.slurm.limits import parse_limits
 from launchers.slurm.nodes import SlurmNode, Unsupported, parse_nodes
+from launchers.slurm.outside_use import foreign_holdings
 from launchers.slurm.partitions import Partition
 from launchers.slurm.site import Site
 from launchers.slurm.squeue import SlurmQueue
@@ -82,6 +83,12 @@ def test_the_gpus_of_a_running_job_are_those_that_accounting_counts():
     assert (read.gpus, read.nodes) == (6, ("n1", "n2"))
 
 
+def test_other_jobs_take_the_cpus_of_a_node_without_gpus_too():
+    site = replace(SITE, nodes={"plain": SlurmNode(NodeReport("plain", 0), frozenset({"main"}), 0)})
+    running = job({"State": "RUNNING", "NodeList": "plain"})
+    assert foreign_holdings([running], site)["plain"]["foreign_cpu_millis"] == 4000
+
+
 @pytest.mark.parametrize(("is_batch", "resumable"), [("1", None), ("0", False)])
 def test_only_a_batch_job_can_resume(is_batch, resumable):
     read = job({"tres-per-node": "gres/gpu", "Requeue": "1", "BatchFlag": is_batch})
@@ -130,7 +137,6 @@ def test_a_demand_has_a_shape_and_the_nodes_that_suit_it(row, replicas, gpus, no
         ({"tres-per-node": "gres/gpu:v100:1"}, "No node with GPUs has"),
         ({"tres-per-node": "gres/gpu", "Feature": "[a*2&b]"}, "counts or brackets"),
         ({"tres-per-node": "gres/gpu", "tres-alloc": "node=2", "ReqNodes": "big"}, "With --nodelist"),
-        ({"tres-per-node": "gres/gpu", "HetJobID": "7"}, "heterogeneous"),
         ({"tres-per-node": "gres/gpu:a:b:("}, "how many GPUs"),
     ],
 )

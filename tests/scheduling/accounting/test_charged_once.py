@@ -190,7 +190,7 @@ def test_an_attempt_of_tranche_is_known_in_the_wrong_zone(lab):
 def test_an_attempt_that_was_imported_before_its_launcher_named_it_is_taken_back(lab):
     job, run = own_run(lab)
     import_table(lab, replace(run, state="RUNNING"))
-    lab.report(job, "ended", native_id="40")
+    lab.report(job, "ended", native_id="39,40")
     assert (charged_h(lab), OutsideUse.objects.count()) == (20, 0)
 
 

@@ -73,12 +73,12 @@ def test_a_run_that_a_launcher_has_reported_is_not_charged_again(lab):
 def test_a_run_that_tranche_started_is_not_charged_again_but_another_of_its_id_is(lab):
     job = lab.submit(lab.pretraining, gpus=2)
     lab.cycle()
-    lab.report(job, "started", native_id="1")
+    lab.report(job, "started", native_id="1,2")
     lab.wait(hours=1)
     lab.report(job, "ended", exit_code=0)
     lab.wait(hours=5)
-    done = import_rows(lab, row(), row(from_h=3), row(11))
-    assert (done.own_runs, done.charged_gpu_seconds) == (1, 4 * HOUR)
+    done = import_rows(lab, row(), row(2), row("1+2"), row(from_h=3), row(11))
+    assert (done.own_runs, done.charged_gpu_seconds) == (3, 4 * HOUR)
 
 
 def test_a_job_that_never_started_is_kept_until_a_file_shows_its_run(lab):

@@ -35,6 +35,14 @@ def test_roles_preempt_only_what_they_need_and_nobody_if_one_of_them_would_not_f
         assert cluster.holds("b") == 4
 
 
+def test_with_one_replica_on_each_node_no_two_roles_with_gpus_share_one():
+    cluster = a_lab(2)
+    too_many = submit_roles(cluster, Role(2, 1), Role(1, 1), one_per_node=True)
+    job = submit_roles(cluster, Role(1, 2), Role(1, 1), HEAD, one_per_node=True)
+    cluster.wait(hours=0.1)
+    assert (cluster.nodes_of(job), list(cluster.engine.set_aside())) == (("n0", "n1", "n0"), [too_many])
+
+
 def test_a_role_that_fits_no_node_or_not_beside_the_others_is_set_aside_by_its_number():
     cluster = a_lab(2)
     too_wide, too_many = submit_roles(cluster, HEAD, Role(1, 9)), submit_roles(cluster, SERVERS, Role(2, 8))
