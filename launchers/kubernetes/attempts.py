@@ -7,7 +7,7 @@ import logging
 import math
 import time
 
-from launchers.kubernetes import latecomers
+from launchers.kubernetes import latecomers, output
 from launchers.kubernetes.api import KubernetesRefusal
 from launchers.kubernetes.attempt_state import AttemptState
 from launchers.kubernetes.endings import report_if_over
@@ -16,6 +16,7 @@ from launchers.kubernetes.launching import Launch
 from launchers.kubernetes.leaving import clear_out
 from launchers.kubernetes.submitted import PodDefaults
 from launchers.kubernetes.successes import Successes
+from launchers.live_output import Read
 
 RETRY_AFTER_S = 2
 
@@ -27,6 +28,9 @@ class PodAttempt:
         self.stay, self.progress = state.stay, state.progress
         self._state, self._successes, self._defaults = state, successes, defaults
         self._retry_at, self._trouble = 0.0, ""
+
+    def output_reader(self) -> Read:
+        return output.reader_of(self._state)
 
     @property
     def is_settled(self) -> bool:
