@@ -36,7 +36,7 @@ class LiveOutput:
             self._read_next(now_s)
 
     def _read_next(self, now_s: float) -> None:
-        running = {each.attempt: each for each in self._journal.live() if each.started_s and _prints(each)}
+        running = {each.attempt: each for each in self._journal.live() if is_followed(each)}
         self._due_s = {attempt: self._due_s.get(attempt, now_s) for attempt in running}
         if running and self._due_s[attempt := min(running, key=self._due_s.__getitem__)] <= now_s:
             self._due_s[attempt] = now_s + READ_EVERY_S
@@ -44,5 +44,5 @@ class LiveOutput:
             self._reading = stay, stay.log, self._thread.submit(self._reader_of(stay))
 
 
-def _prints(stay: Stay) -> bool:
-    return not (stay.decision.job.key or stay.decision.job.only_holds)
+def is_followed(stay: Stay) -> bool:
+    return stay.started_s is not None and not (stay.decision.job.key or stay.decision.job.only_holds)

@@ -11,7 +11,7 @@ from launchers.kubernetes.cluster_view import View
 from launchers.kubernetes.gangs import Gang, Gangs
 from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.progress import EndCause, Progress, Replica
-from launchers.kubernetes.workloads import Verdict
+from launchers.kubernetes.workloads import WorkloadEnd
 
 SURVIVORS_GRACE_S = 30
 LONGEST_TOLERATION_S = 3600
@@ -59,7 +59,7 @@ class AttemptState:
         wait_s = min(pod.bears_silence_s, LONGEST_TOLERATION_S) if is_patient else 0
         return replica.is_bound and self.view.fleet.is_dead(replica.node, wait_s)
 
-    def verdict(self) -> Verdict | None:
+    def verdict(self) -> WorkloadEnd | None:
         """Why a controller of its pods will not replace them, if one has decided so."""
         if not (gang := self.gang):
             return None

@@ -6,7 +6,7 @@ from launchers.kubernetes import actions
 from launchers.kubernetes.attempt_state import AttemptState
 from launchers.kubernetes.progress import EndCause
 from launchers.kubernetes.successes import Success, Successes
-from launchers.kubernetes.workloads import Verdict
+from launchers.kubernetes.workloads import WorkloadEnd
 from launchers.protocol import EventKind
 
 COUNTED_WITHIN_S = 2
@@ -82,7 +82,7 @@ def _see_whether_replaced(state: AttemptState) -> None:
     # Tranche knows that a bare pod cannot resume, but would try again with one that has never run.
     has_never_run = progress.could_not_start or (progress.ending in _CAUSED_BY_CLUSTER and not has_started)
     if has_never_run and not state.gang.controllers:
-        verdict = Verdict(EndCause.FAILED, "Nothing replaces a bare pod, so create it again.")
+        verdict = WorkloadEnd(EndCause.FAILED, "Nothing replaces a bare pod, so create it again.")
     if verdict:
         # Only a lost attempt is refunded.
         progress.ending = EndCause.LOST if progress.ending == EndCause.LOST and has_started else verdict.cause

@@ -23,14 +23,14 @@ class Unreadable(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class WorkloadEnd:
     """Why no more pods will come."""
 
     cause: EndCause
     text: str
 
 
-_DELETED = Verdict(EndCause.DELETED, "Its job was deleted in the cluster.")
+_DELETED = WorkloadEnd(EndCause.DELETED, "Its job was deleted in the cluster.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class ControllerSpec:
     started_s: int | None = None
     ignores: frozenset[str] = frozenset()
     """The conditions of a pod whose failure it does not count."""
-    verdict: Verdict | None = None
+    verdict: WorkloadEnd | None = None
     failed_indexes: tuple[range, ...] = ()
     workers_before_launcher: int = 0
     """Of an MPIJob that makes its launcher only once they are ready."""
@@ -85,7 +85,7 @@ class Workloads:
         job = self.jobs.items.get(f"{pod.namespace}/{controller.name}")
         return job.owner.uid if job and job.uid == controller.uid and job.owner else controller.uid
 
-    def verdict_on(self, namespace: str, controller: Controller, indexes: Collection[int]) -> Verdict | None:
+    def verdict_on(self, namespace: str, controller: Controller, indexes: Collection[int]) -> WorkloadEnd | None:
         """Why it will not replace the pods of these indexes, if it will not. The watch may lag, so it is asked."""
         try:
             found = _read_workload(self._api.call("GET", controller.path(namespace)))
@@ -96,7 +96,7 @@ class Workloads:
         if found.uid != controller.uid:
             return _DELETED
         if not found.verdict and any(index in span for index in indexes for span in found.failed_indexes):
-            return Verdict(EndCause.FAILED, "Its Job has no retry left for this index.")
+            return WorkloadEnd(EndCause.FAILED, "Its Job has no retry left for this index.")
         return found.verdict
 
     def goes_on(self, namespace: str, controller: Controller) -> bool | None:
@@ -151,18 +151,18 @@ def _read_workload(found: Json) -> ControllerSpec:
     )
 
 
-def _verdict(found: Json, conditions: dict[str, Json]) -> Verdict | None:
+def _verdict(found: Json, conditions: dict[str, Json]) -> WorkloadEnd | None:
     spec = found.get("spec") or {}
     if "deletionTimestamp" in found["metadata"]:
         return _DELETED
     if failure := next(filter(None, map(conditions.get, _FAILED)), None):
         # Kubeflow gives the same reason for every failure, and the same message as a Job for this one.
         if "longer than specified deadline" in failure.get("message", ""):
-            return Verdict(EndCause.TIMED_OUT, "Its job has reached its deadline.")
+            return WorkloadEnd(EndCause.TIMED_OUT, "Its job has reached its deadline.")
         reason = failure.get("reason", "no reason given")
-        return Verdict(EndCause.FAILED, f"Its job has failed in the cluster ({reason}), and makes no more pods.")
+        return WorkloadEnd(EndCause.FAILED, f"Its job has failed in the cluster ({reason}), and makes no more pods.")
     if conditions.keys() & _SUCCEEDED:
-        return Verdict(EndCause.COMPLETED, "Its job counts as complete in the cluster, and makes no more pods.")
+        return WorkloadEnd(EndCause.COMPLETED, "Its job counts as complete in the cluster, and makes no more pods.")
     if (spec.get("runPolicy") or spec).get("suspend"):
-        return Verdict(EndCause.DELETED, "Its job was suspended in the cluster.")
+        return WorkloadEnd(EndCause.DELETED, "Its job was suspended in the cluster.")
     return None

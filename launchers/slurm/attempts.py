@@ -10,6 +10,7 @@ from math import inf
 
 from launchers.job_environment import tunnel_to
 from launchers.journal import Journal, Stay
+from launchers.live_output import is_followed
 from launchers.protocol import MAX_NATIVE_ID_CHARS, EventKind
 from launchers.slurm import commands, submitting
 from launchers.slurm.batch_scripts import shell_beside
@@ -18,6 +19,7 @@ from launchers.slurm.evictions import Evictions, can_requeue, evict
 from launchers.slurm.exclusions import exclusions
 from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.nodes import read_nodes
+from launchers.slurm.output import output_of
 from launchers.slurm.past_jobs import last_run_of
 from launchers.slurm.releasing import release
 from launchers.slurm.remembered_jobs import JobMemory
@@ -164,6 +166,7 @@ class Attempts:
         self.evictions.advance(stay, job)
 
     def _end(self, stay: Stay, job: SlurmJob) -> None:
+        _keep_output(stay)
         how = f"Slurm says {job.state}."
         has_own_end = (job.says_done and job.state == "COMPLETED") or (job.state == "TIMEOUT" and stay.decision.job.key)
         if job.state in _NODE_FAULTS:
@@ -181,6 +184,7 @@ class Attempts:
             self._journal.finish(stay, EventKind.ENDED, at_s=job.ended_s, exit_code=job.exit_code)
 
     def _end_unlisted(self, stay: Stay, last_seen_s: float, *, is_forgotten: bool) -> None:
+        _keep_output(stay)
         run = last_run_of(id_of(stay)) if is_forgotten and self.site.config.has_accounting else None
         if run is None or run.started_s < int(stay.handle.get("released_s", inf)) - 1:
             gone = "Slurm no longer lists it as it was, and does not say how it ended."
@@ -224,6 +228,11 @@ def id_of(stay: Stay) -> str:
 def _native_id(job: SlurmJob) -> str:
     """The ids of as many of its components as the server takes."""
     return f"{job.raw_ids},"[: MAX_NATIVE_ID_CHARS + 1].rpartition(",")[0]
+
+
+def _keep_output(stay: Stay) -> None:
+    if is_followed(stay):
+        stay.log = output_of(stay) or stay.log
 
 
 def _has_lost_a_node(stay: Stay) -> bool:

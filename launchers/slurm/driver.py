@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,7 +18,8 @@ from launchers.defaults import SLURM_POLL_S, SLURM_START_WITHIN_S
 from launchers.driver import ClusterError
 from launchers.inventory import NodeReport
 from launchers.journal import Journal, JournalledDriver, Stay
-from launchers.protocol import WITHDRAWN, Ability, Arrival, Decision
+from launchers.live_output import LiveOutput
+from launchers.protocol import ALL_BUT_SHELL_SECRETS, WITHDRAWN, Arrival, Decision
 from launchers.slurm import commands, outside_use, stated_limits
 from launchers.slurm.attempts import Attempts, id_of, key_of
 from launchers.slurm.commands import SlurmRefusal
@@ -27,6 +29,7 @@ from launchers.slurm.job_requests import SlurmRequest, label, payer
 from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.nodes import Need
 from launchers.slurm.notices import may_be_requeued, next_step_s
+from launchers.slurm.output import output_of
 from launchers.slurm.pace import SOON_S, Pace
 from launchers.slurm.remembered_jobs import JobMemory
 from launchers.slurm.site import Site
@@ -45,7 +48,7 @@ log = logging.getLogger(__name__)
 
 class SlurmDriver(JournalledDriver):
     name = "slurm"
-    abilities = tuple(Ability)
+    abilities = ALL_BUT_SHELL_SECRETS
     withdraws_notices = True
 
     def __init__(
@@ -73,6 +76,7 @@ class SlurmDriver(JournalledDriver):
             start_within_s=start_within_s,
             as_owners=submit_as_owners,
         )
+        self._output = LiveOutput(journal, lambda stay: partial(output_of, stay))
         self._jobs: dict[str, SlurmJob] = {}
         self._site, self._site_due = Site(), 0.0
         self._foreign: dict[str, Counter[str]] = {}
@@ -83,6 +87,7 @@ class SlurmDriver(JournalledDriver):
         self._seen_s = self._noted_s = float(journal.recall("slurm seen", 0))
 
     def look(self) -> None:
+        self._output.look()
         if self._attempts.evictions.notice_steps.poll():
             self._pace.look_within(0)
         if not self._pace.is_due():

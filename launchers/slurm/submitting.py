@@ -29,7 +29,7 @@ class Reserved(SlurmRefusal):
 def submit(decision: Decision, comment: str, site: Site, *, as_owners: bool) -> str:
     """Submit it held. Returns its id."""
     work = decision.job
-    user = _unix_user(work.owner, as_owners)
+    user = unix_user(work.owner, as_owners)
     if work.mounts or any(role.image for role in work.roles_by_rank):
         raise SlurmRefusal("Slurm runs a command without an image or mounts.")
     if not (work.only_holds or all(role.command for role in work.roles_by_rank)):
@@ -65,7 +65,7 @@ def submit(decision: Decision, comment: str, site: Site, *, as_owners: bool) -> 
 
 
 def checkpoint_folder(work: Work) -> str:
-    return str(Path(_unix_user(work.owner, as_owners=True).pw_dir, "tranche-jobs", work.folder_name))
+    return str(Path(unix_user(work.owner, as_owners=True).pw_dir, "tranche-jobs", work.folder_name))
 
 
 def time_limit(job: SlurmJob, decision: Decision, site: Site) -> str:
@@ -99,7 +99,7 @@ def _unreserved_s(decision: Decision, site: Site) -> float:
     return free_s
 
 
-def _unix_user(owner: str, as_owners: bool) -> pwd.struct_passwd:
+def unix_user(owner: str, as_owners: bool) -> pwd.struct_passwd:
     if not as_owners:
         raise SlurmRefusal("This cluster takes jobs only through sbatch: its launcher runs without --submit-as-owners.")
     try:

@@ -84,7 +84,7 @@ class Hand:
         return [event for event in self.driver.events() if event.attempt == decision.attempt]
 
     def end(self, decision):
-        return self.until(lambda: [event for event in self.events(decision) if event.kind != "started"])[0]
+        return self.until(lambda: [each for each in self.events(decision) if each.kind not in ("started", "logged")])[0]
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from launchers.job_environment import port_of
 from launchers.protocol import Role
 from launchers.slurm import doctor
 from launchers.slurm.config import SlurmConfig
-from tests.installation import eventually
 from tests.launchers.slurm.site import USER
 from tests.launchers.trainers import TRAINER
 
@@ -31,9 +30,9 @@ def test_a_job_runs_at_its_commit_hears_notice_and_leaves_its_folder_to_the_next
     code = {"folder": "/not/shared", "repository": f"{home}/origin", "commit": commit}
     command = ["sh", "-c", f'cp file "$TRANCHE_CHECKPOINT_DIR/saved"; {TRAINER}']
     first = hand.run(None, "n1", command=command, **OWNER, **code)
-    eventually(lambda: "ready" in output(home))
+    hand.until(lambda: "ready" in hand.driver.journal.stays[first.attempt].log)
     hand.driver.give_notice(first)
-    assert (hand.end(first).interrupted, "\nsaved\n" in output(home)) == (True, True)
+    assert (hand.end(first).interrupted, "\nsaved\n" in hand.end(first).log) == (True, True)
     assert (home / "tranche-jobs/job-1").owner() == USER
 
     command = ["sh", "-c", 'echo "$(cat "$TRANCHE_CHECKPOINT_DIR/saved") in $PWD."']
@@ -41,6 +40,15 @@ def test_a_job_runs_at_its_commit_hears_notice_and_leaves_its_folder_to_the_next
         resumed = hand.decision(None, ["n2"], command=command, folder_of=1, **OWNER, **where)
         hand.driver.start(replace(resumed, job=replace(resumed.job, id=2)))
     hand.until(lambda: all(f"code in {folder}." in output(home) for folder in (slurm.work, home)))
+
+
+def test_output_that_its_owner_has_swapped_for_a_link_or_a_pipe_is_not_read(slurm, hand, home, tmp_path):
+    (private := tmp_path / "private").write_text("the launcher's own")
+    private.chmod(0o600)
+    swaps = [f"ln -s {private}", "mkfifo"]
+    commands = [["sh", "-ec", f"rm slurm-$SLURM_JOB_ID.out; {swap} slurm-$SLURM_JOB_ID.out"] for swap in swaps]
+    decisions = [hand.start(None, "n1", command=command, **OWNER) for command in commands]
+    assert [(end.kind, end.log) for end in map(hand.end, decisions)] == [("ended", "")] * 2
 
 
 def test_an_app_is_reached_by_a_tunnel_and_its_secrets_are_only_in_its_script(slurm, hand, home, monkeypatch):
