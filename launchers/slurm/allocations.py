@@ -1,6 +1,6 @@
 """What a job that was submitted to Tranche asks `sbatch` for.
 
-An ordinary Slurm job has the same on each node. Where a job's roles need different things on different nodes, it is a
+An ordinary Slurm job has the same on each node. Where a job needs different things on different nodes, it is a
 heterogeneous job with a component for each such need. So no two components share a node, which Slurm would not allow.
 """
 
@@ -25,8 +25,13 @@ class Component(NamedTuple):
     """For `sbatch`. One that is empty or 0 is left out."""
 
 
+def is_uniform(decision: Decision) -> bool:
+    """Whether its replicas are alike, and as many on each node. Slurm would divide any others in a way of its own."""
+    return not decision.job.roles and len(set(Counter(decision.nodes).values())) == 1
+
+
 def components_of(decision: Decision, site: Site) -> list[Component]:
-    if not decision.job.roles:
+    if is_uniform(decision):
         return [_with_a_task_for_each_replica(decision)]
     sizes: dict[str, list[Size]] = {}
     for node, role in zip(decision.nodes, decision.job.roles_by_rank, strict=True):
@@ -50,14 +55,11 @@ def _with_each_node_having(total: Size, nodes: list[str]) -> Component:
 
 
 def _with_a_task_for_each_replica(decision: Decision) -> Component:
-    work, replicas_on = decision.job, Counter(decision.nodes)
-    cpus = ceil(work.cpu_millis / 1000)
-    on_each = max(replicas_on.values()) if len(set(replicas_on.values())) == 1 else 0
+    work, nodes = decision.job, list(dict.fromkeys(decision.nodes))
+    on_each, cpus = work.replicas // len(nodes), ceil(work.cpu_millis / 1000)
     options: dict[str, object] = {"ntasks": work.replicas, "ntasks-per-node": on_each, "cpus-per-task": cpus}
     if gpus := work.gpus_per_replica:
         options |= {"gpus-per-task": gpus, "mem-per-gpu": ceil(work.memory_mib / gpus)}
-    elif on_each:
-        options["mem"] = work.memory_mib * on_each
     else:
-        options["mem-per-cpu"] = ceil(work.memory_mib / max(cpus, 1))
-    return Component(list(replicas_on), options)
+        options["mem"] = work.memory_mib * on_each
+    return Component(nodes, options)

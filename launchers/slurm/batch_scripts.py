@@ -11,7 +11,7 @@ from math import ceil
 from launchers.job_code import CHECKPOINT_DIR, cd_for_a_shell, in_its_code
 from launchers.job_environment import FOR_EVER_S, environment_of, meeting_of, rendezvous
 from launchers.protocol import Decision, Role, Work
-from launchers.slurm.allocations import Component, size_of
+from launchers.slurm.allocations import Component, is_uniform, size_of
 from launchers.slurm.commands import SlurmRefusal
 from launchers.slurm.jobs import SlurmJob
 from launchers.slurm.notices import SHELL_STEP
@@ -42,7 +42,11 @@ def script_of(decision: Decision, components: Sequence[Component], site: Site, f
     if work.only_holds:
         lines = [*_exports({CHECKPOINT_DIR: folder}), _MAKE_FOLDER, f"exec sleep {FOR_EVER_S}"]
     else:
-        steps = _step_for_each_replica(decision, components, site, folder) if work.roles else _step(decision, folder)
+        steps = (
+            _step(decision, folder)
+            if is_uniform(decision)
+            else _step_for_each_replica(decision, components, site, folder)
+        )
         lines = [*_exports(environment_of(decision) | {CHECKPOINT_DIR: folder}), *steps]
     return "\n".join(["#!/bin/sh", *lines, ""])
 
@@ -76,7 +80,9 @@ def _step_for_each_replica(decision: Decision, components: Sequence[Component], 
     steps, deciding = [], 0
     for node, role, meeting in zip(decision.nodes, work.roles_by_rank, meetings, strict=True):
         size = size_of(role, site.nodes[node], site)
-        where = f"--job-name={role.name} --exact --nodes=1 --ntasks=1 --ntasks-per-node=1 --nodelist={node}"
+        where = (
+            f"--job-name={role.name or 'replica'} --exact --nodes=1 --ntasks=1 --ntasks-per-node=1 --nodelist={node}"
+        )
         where += f" --het-group={groups[node]}" * (len(components) > 1)
         gres = f"gpu:{size.gpus}" if size.gpus else "none"
         needs = f"--gres={gres} --cpus-per-task={size.cpus} --mem={size.memory_mib}"

@@ -21,7 +21,7 @@ OLDEST_VERSION = 22, 5
 PROMPT_BACKFILL_S = 5
 _SETTINGS = [
     ("SelectType", "cons_tres", Severity.PROBLEM, "so that GPUs are shared out one by one"),
-    ("SchedulerType", "sched/backfill", Severity.ADVICE, "or no heterogeneous job starts, as for roles that differ"),
+    ("SchedulerType", "sched/backfill", Severity.ADVICE, "or no job starts that needs different things on its nodes"),
     ("JobFileAppend", "1", Severity.PROBLEM, "or a requeued job overwrites its output"),
     ("JobRequeue", "1", Severity.ADVICE, "or a job with --signal but no --requeue is never preempted"),
     ("SchedulerParameters", "batch_sched_delay=0", Severity.ADVICE, "or a released job waits up to 3 s"),
@@ -68,7 +68,7 @@ def _check_config(found: Examination, config: SlurmConfig, jobs: int) -> None:
     is_whole = config.has("SchedulerParameters", "whole_hetjob") or config.has("SchedulerParameters", "whole_pack")
     found.check("heterogeneous jobs", not is_whole, "Each component is held by itself.", wrong)
     every_s = config.backfill_every_s
-    wait = f"A heterogeneous job, as for roles that differ, waits up to {every_s} s for backfill."
+    wait = f"A job that needs different things on its nodes waits up to {every_s} s for backfill."
     wrong = f"{wait} Add bf_interval={PROMPT_BACKFILL_S},bf_max_time=30 to SchedulerParameters."
     found.check("backfill", every_s <= PROMPT_BACKFILL_S, wait, wrong, Severity.ADVICE)
     has_default = any(config.values.get(name, "").isdigit() for name in ("DefMemPerCPU", "DefMemPerNode"))

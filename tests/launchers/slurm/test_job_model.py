@@ -122,6 +122,12 @@ def test_roles_get_their_own_sizes_on_the_chosen_nodes_and_leave_on_notice_as_on
     assert (len(ids), [use for use in hand.driver.uses() if use.key.partition("@")[0] in ids]) == (2, [])
 
 
+def test_replicas_that_are_spread_unevenly_run_where_they_were_placed(slurm, hand, home):
+    command = ["sh", "-c", 'echo "$RANK/$WORLD_SIZE on $SLURMD_NODENAME"']
+    end = hand.end(hand.start(None, "n1", "n2", "n2", command=command, **OWNER))
+    assert (end.kind, sorted(re.findall(r"\S+ on n\d", end.log))) == ("ended", ["0/3 on n1", "1/3 on n2", "2/3 on n2"])
+
+
 def test_a_job_with_roles_ends_with_its_deciding_role_or_its_first_failure(slurm, hand, home):
     def start(nodes, ends_with, first, second):
         commands = {"first": first, "second": second}
