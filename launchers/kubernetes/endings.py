@@ -38,7 +38,7 @@ def report_if_over(state: AttemptState, successes: Successes) -> None:
     if progress.is_done:
         _report_done(state, successes, ended_s)
     elif not _may_yet_be_counted(state):
-        _see_whether_completed(state)
+        _see_whether_ended_by_controller(state)
         _see_whether_replaced(state)
         _report(state, ended_s)
 
@@ -61,14 +61,20 @@ def _may_yet_be_counted(state: AttemptState) -> bool:
 
 
 def _may_have_completed(state: AttemptState) -> bool:
-    """Workers often fail once their leader has left, whose success may be all that its JobSet asks for."""
+    """Workers often fail once their leader has left, whose success may be all that their controller asks for."""
     progress = state.progress
-    return progress.ending == EndCause.FAILED and progress.is_partly_done and bool(state.gang and state.gang.parents)
+    return (
+        progress.ending == EndCause.FAILED and progress.is_partly_done and bool(state.gang and state.gang.controllers)
+    )
 
 
-def _see_whether_completed(state: AttemptState) -> None:
-    if _may_have_completed(state) and (verdict := state.verdict()) and verdict.cause == EndCause.COMPLETED:
-        state.progress.ending, state.progress.message, state.progress.is_given_up = verdict.cause, verdict.text, True
+def _see_whether_ended_by_controller(state: AttemptState) -> None:
+    """A pod that its controller has deleted seems to have failed by itself, if only its last state is seen."""
+    progress = state.progress
+    if progress.ending != EndCause.FAILED or not (verdict := state.verdict()):
+        return
+    if verdict.cause == EndCause.TIMED_OUT or (verdict.cause == EndCause.COMPLETED and progress.is_partly_done):
+        progress.ending, progress.message, progress.is_given_up = verdict.cause, verdict.text, True
         state.save()
 
 

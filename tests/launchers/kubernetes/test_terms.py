@@ -3,8 +3,11 @@
 import time
 from dataclasses import replace
 
+import pytest
+
 from launchers.journal import Journal
 from launchers.kubernetes.workloads import _read_workload
+from tests.installation import eventually
 from tests.launchers.kubernetes.control_plane import a_job, a_pod, a_thing, owned_by, timestamp
 
 IGNORING = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
@@ -54,15 +57,20 @@ def test_the_kubelet_is_given_the_time_limit_and_a_pod_that_reaches_it_has_timed
     assert (end.kind, end.interrupted) == ("timed-out", False)
 
 
-def test_pods_that_their_job_deletes_have_timed_out_or_completed_as_it_has(bench, kube):
+@pytest.mark.parametrize("is_seen_at_once", [True, False])
+def test_pods_that_their_job_deletes_have_timed_out_or_completed_as_it_has(bench, kube, is_seen_at_once):
     policy = {"rules": [{"succeededIndexes": "0"}]}
     kube.create(a_job("late", 1, 1, backoffLimit=6), a_job("led", 2, 1, backoffLimit=6, successPolicy=policy))
     bench.run(1, "a", bench.offer("late"))
     leader, _ = bench.run(2, "ab", bench.offer("led"))
     kube.call("PATCH", kube.path("Job", "late", "batch/v1"), {"spec": {"activeDeadlineSeconds": 0}})
     kube.exit(leader)
-    bench.until(lambda: all(kube.job(name)["status"].get("conditions") for name in ("late", "led")))
+    wait = bench.until if is_seen_at_once else eventually
+    wait(
+        lambda: len(kube.leaving()) == 2 and all(kube.job(name)["status"].get("conditions") for name in ("late", "led"))
+    )
     kube.exit(*kube.leaving(), code=143)
+    wait(lambda: not kube.leaving())
     ends = [bench.event(attempt, "timed-out", "ended", "cancelled", "failed") for attempt in (1, 2)]
     assert [(end.kind, end.interrupted) for end in ends] == [("timed-out", False), ("ended", False)]
 

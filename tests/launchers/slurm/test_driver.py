@@ -176,7 +176,7 @@ def test_a_job_that_leaves_on_notice_waits_under_the_same_key_and_runs_again_els
 
 def withdraw_once_signalled(slurm, hand, starter, afterwards=""):
     """Its task runs on after the signal, until the file that is returned exists."""
-    task = "trap 'echo told' TERM; echo ready; until [ -e go-$SLURM_JOB_ID ]; do sleep 0.1; done"
+    task = "trap 'echo told' TERM; echo ready; until [ -e go-$SLURM_JOB_ID ]; do sleep 0.1; done; exit 0"
     job = slurm.sbatch(GPU, "--requeue", script=f"{starter} bash -c {shlex.quote(task)}\n{afterwards}")
     output, decision = slurm.work / f"slurm-{job}.out", hand.run(job, "n1")
     eventually(lambda: output.exists() and "ready" in output.read_text())

@@ -74,7 +74,7 @@ def calls(lab):
         "POST jobs/{id}/release": (MEMBERS, f"jobs/{waiting.pk}/release", None),
         "POST jobs/{id}/checkpoint": (MEMBERS, f"jobs/{job.pk}/checkpoint", None),
         "POST jobs/{id}/link": (MEMBERS, f"jobs/{job.pk}/link", {"url": "https://tracker.example/1"}),
-        "POST attempt/link": (set(), "attempt/link", None),
+        "POST attempt/link": (set(), "attempt/link", {"url": "https://tracker.example/1"}),
         "POST attempt/checkpoint": (set(), "attempt/checkpoint", None),
         "GET search": (EVERYONE, "search", {"q": "n"}),
         "DELETE tokens/calendars": (EVERYONE, "tokens/calendars", None),

@@ -155,7 +155,8 @@ def test_an_attempts_token_reaches_nothing_else(lab, feed):
     every = calls(lab)
     attempt = Api(next(each["attempt_token"] for each in reversed(feed()) if each["kind"] == "start"))
     statuses = {name: attempt(name.split()[0], path, body).status_code for name, (_, path, body) in every.items()}
-    assert {name: status for name, status in statuses.items() if status != 403} == {"POST attempt/checkpoint": 204}
+    allowed = {name: status for name, status in statuses.items() if status != 403}
+    assert allowed == {"POST attempt/checkpoint": 204, "POST attempt/link": 204}
     assert attempt("GET", "openapi.json").status_code == 403
 
 
