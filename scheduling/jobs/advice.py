@@ -18,7 +18,7 @@ from budgets import clock
 from budgets.errors import Refusal
 from budgets.tree import Tree
 from scheduling.engine.explain.prospects import Entry
-from scheduling.jobs import dependencies, previews
+from scheduling.jobs import checkpoint_folders, dependencies, previews
 from scheduling.jobs.admission import Admission, ClusterTerms
 from scheduling.jobs.fields import INTERACTIVE, MAX_PRIORITY
 from scheduling.jobs.previews import Changes, Offer
@@ -83,7 +83,8 @@ class _AdviceSearch:
             yield from self._first(AdviceStep.CHANGE, self._first_in_its_project())
         if job.key:
             return
-        for cluster in Cluster.objects.filter(retired_at=None).exclude(eligible_jobs=job):
+        elsewhere = Cluster.objects.filter(retired_at=None).exclude(eligible_jobs=job)
+        for cluster in [] if checkpoint_folders.may_have_saved(job) else elsewhere:
             for start in self._starts(job, [cluster], cluster):
                 if self._gains(start):
                     text = f"Allowed on {cluster} too, it would start there {start.when}."

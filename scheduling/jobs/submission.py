@@ -17,7 +17,7 @@ from scheduling.cycle.triggers import trigger_cycle
 from scheduling.jobs import (
     actions,
     arrays,
-    code,
+    checkpoint_folders,
     conditions,
     dependencies,
     lifecycle,
@@ -170,7 +170,7 @@ class RequestChecker:
         roles.check_addresses(request.roles)
         secrets.check_names(job, self.access, list(request.sweep))
         size, admitted, refusals = arrays.size_of(request.copies, request.sweep), [], []
-        if resumed := code.resumed_by(job, request, clusters, size):
+        if resumed := checkpoint_folders.resumed_by(job, request, clusters, size):
             notes += [f"It runs only on {resumed.cluster}, which has its checkpoints."] * (len(clusters) > 1)
             job.folder_of, clusters = resumed.folder_number, [resumed.cluster]
         for cluster in clusters:
@@ -182,7 +182,7 @@ class RequestChecker:
         if refusals and not (is_interactive and admitted):
             raise Refusal(" ".join(map(str, refusals[:NAMED_REFUSALS])), field=refusals[0].field)
         job.cluster = admitted[0].cluster
-        if request.replaces and not job.folder_of and code.has_run(request.replaces):
+        if request.replaces and not job.folder_of and checkpoint_folders.has_run(request.replaces):
             notes.append(f"Job {request.replaces} has run before, and the new job will not find what it saved.")
         if request.clusters:
             taking = " or ".join(str(terms.cluster) for terms in admitted)

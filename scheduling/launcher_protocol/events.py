@@ -12,7 +12,7 @@ from scheduling.accounting import metering, refunds
 from scheduling.accounting.charges import ChargeBatch
 from scheduling.accounting.outside_use import recording
 from scheduling.cycle.triggers import trigger_cycle
-from scheduling.jobs import attempt_secrets, lifecycle, links, notices, notifications, time_limits
+from scheduling.jobs import attempt_secrets, checkpoint_folders, lifecycle, links, notices, notifications, time_limits
 from scheduling.launcher_protocol import feed
 from scheduling.models import Attempt, Cluster, Job
 
@@ -101,6 +101,7 @@ class AttemptRecorder:
         self.changed.pop(attempt.pk, None)
         attempt.save()
         if attempt.job.state == Job.State.QUEUED:
+            checkpoint_folders.keep_near_folder(attempt)
             self.requeued.append(attempt.job_id)
         elif attempt.job.state == Job.State.FAILED:
             self.failed.append(attempt)

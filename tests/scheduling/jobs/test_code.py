@@ -2,7 +2,7 @@ import pytest
 
 from budgets.access import Access
 from budgets.errors import Refusal
-from scheduling.jobs import connections, environments, links, submission
+from scheduling.jobs import connections, edits, environments, links, submission
 from scheduling.jobs.spec import JobRequest
 from scheduling.jobs.timeline import JobHistory
 from scheduling.models import Cluster
@@ -54,6 +54,24 @@ def test_a_checkpoint_folder_passes_to_one_job_of_its_owner_at_a_time(lab):
             lab.submit(resumes=first.pk, **details)
     third = submission.submit(actor=lab.leader, request=JobRequest.replacing(second, Access(lab.leader))).job
     assert [job.folder_number for job in (first, second, third, lab.submit())] == [first.pk] * 3 + [third.pk + 1]
+
+
+def test_a_job_that_has_run_waits_for_the_cluster_with_its_folder_unless_its_owner_allows_another_again(lab):
+    other = lab.add_cluster("b200")
+    job = lab.submit(clusters=["h100", "b200"], command=["train"], retries=2)
+
+    def fail_and_offer_the_other():
+        lab.cycle()
+        lab.report(job, "started"), lab.report(job, "failed")
+        lab.wait(minutes=1)
+        return [decision.kind for decision in lab.cycle(other)]
+
+    assert fail_and_offer_the_other() == []
+    lab.cycle()
+    lab.report(job, "refused")
+    edits.change(actor=lab.leader, job=job, clusters=["b200"])
+    lab.wait(minutes=1)
+    assert fail_and_offer_the_other() == ["start"]
 
 
 def test_only_its_owner_gets_the_way_into_a_session_and_each_attempt_has_a_token_of_its_own(lab):
