@@ -119,7 +119,9 @@ class Site:
                 daemon.wait()
 
     def is_idle(self):
-        return set(self.run("sinfo", "-hNo", "%T", check=False).stdout.split()) == {"idle"}
+        """A node that backfill has used for a heterogeneous job is `planned` until its next round."""
+        states = set(self.run("sinfo", "-hNo", "%T", check=False).stdout.split())
+        return bool(states) and states <= {"idle", "planned"}
 
     def clear(self):
         """Cancel every job, and put every node back in service."""

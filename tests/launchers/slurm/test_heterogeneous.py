@@ -12,7 +12,8 @@ def nodes_of(slurm, job, field="NodeList"):
 
 
 def test_it_arrives_as_one_job_with_roles_leaves_as_one_and_runs_again_on_other_nodes(slurm, hand):
-    script = f"#SBATCH --gres=gpu:3 -c4\n#SBATCH hetjob\n#SBATCH --gres=gpu:1\nsrun {TRAINER} : {TRAINER}\necho next"
+    components = "#SBATCH --gres=gpu:3 --mem=400\n#SBATCH hetjob\n#SBATCH --gres=gpu:1 --mem=100"
+    script = f"{components}\nsrun {TRAINER} : {TRAINER}\necho next"
     job, output = (job := slurm.sbatch("--requeue", script=script)), slurm.work / f"slurm-{job}.out"
     turned_away = {
         "GPU type": slurm.sbatch("--gres=gpu:a100:1", ":", "--gres=gpu:h100:1"),
@@ -20,7 +21,7 @@ def test_it_arrives_as_one_job_with_roles_leaves_as_one_and_runs_again_on_other_
         "--gpus-per-node": slurm.sbatch("--gpus=5", ":", "-c1"),
     }
     arrival = hand.arrival(job)
-    assert arrival.roles == (Role("group0", 1, 3, 4000, 400), Role("group1", 1, 1, 1000, 100))
+    assert arrival.roles == (Role("group0", 1, 3, 1000, 400), Role("group1", 1, 1, 1000, 100))
     assert (list(hand.offered()), arrival.one_per_node, arrival.resumable) == ([job], True, True)
     hand.until(lambda: all(why in slurm.show(each, "admin_comment") for why, each in turned_away.items()))
 
