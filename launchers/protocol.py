@@ -15,6 +15,7 @@ MAX_MESSAGE_CHARS = 2000
 MAX_LINK_CHARS = 2000
 MAX_NATIVE_ID_CHARS = 100
 MAX_LOG_CHARS = 65_536
+MAX_ROLES = 8
 WITHDRAWN = "It was withdrawn in the cluster."
 """Why an arrival has ended that was missing from a roll call."""
 OTHER_SCOPES = "*"

@@ -121,10 +121,8 @@ def _check_taints(found: Examination, nodes: Sequence[KubernetesNode], pods: Seq
 
 def _check_admission(found: Examination, api: Api, pods: Sequence[Json]) -> None:
     """The pods that run now show what the policies would stop."""
-    subject, needing_devices = (
-        "admission policy",
-        {pod["metadata"]["namespace"] for pod in pods if _is_device_daemon(pod)},
-    )
+    subject = "admission policy"
+    needing_devices = {pod["metadata"]["namespace"] for pod in pods if _is_device_daemon(pod)}
     try:
         binding = api.call("GET", f"{_POLICIES}ybindings/tranche-gpu-pods")["spec"]
         binders = str(api.call("GET", f"{_POLICIES}ies/tranche-bindings")["spec"]["validations"])

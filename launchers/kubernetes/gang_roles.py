@@ -8,9 +8,8 @@ from dataclasses import replace
 from launchers.kubernetes.pod_requests import Unacceptable
 from launchers.kubernetes.pods import Pod
 from launchers.kubernetes.resources import MIB
-from launchers.protocol import Arrival, Role
+from launchers.protocol import MAX_ROLES, Arrival, Role
 
-MOST_ROLES = 8
 LARGEST = 2**31 - 1
 
 
@@ -20,9 +19,9 @@ def by_role(pods: Sequence[Pod]) -> dict[str, list[Pod]]:
         return {"": list(pods)}
     for naming in name_of, _name_by_gpus:
         roles = _grouped(pods, naming)
-        if len(roles) <= MOST_ROLES and all(len({pod.gpus for pod in each}) == 1 for each in roles.values()):
+        if len(roles) <= MAX_ROLES and all(len({pod.gpus for pod in each}) == 1 for each in roles.values()):
             return roles
-    raise Unacceptable(f"The pods of gang {pods[0].gang} ask for more than {MOST_ROLES} different numbers of GPUs.")
+    raise Unacceptable(f"The pods of gang {pods[0].gang} ask for more than {MAX_ROLES} different numbers of GPUs.")
 
 
 def sized(arrival: Arrival, pods_by_role: dict[str, list[Pod]]) -> Arrival:

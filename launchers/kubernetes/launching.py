@@ -31,12 +31,8 @@ class NotNow(Exception):
 class Launch:
     def __init__(self, state: AttemptState, defaults: PodDefaults) -> None:
         self.state, self.defaults = state, defaults
-        self.decision, self.progress, self.view, self.gangs = (
-            state.stay.decision,
-            state.progress,
-            state.view,
-            state.gangs,
-        )
+        self.decision, self.progress = state.stay.decision, state.progress
+        self.view, self.gangs = state.view, state.gangs
 
     def advance(self) -> None:
         """Raises `KubernetesRefusal` to be called again later."""

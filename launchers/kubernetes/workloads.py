@@ -58,7 +58,7 @@ class ControllerSpec:
             return None
         left_s = self.active_deadline_s - (time.time() - self.started_s if self.started_s else 0)
         step_s = max(SHORTEST_STEP_S, self.active_deadline_s // STEPS)
-        return min(max(1, math.ceil((left_s) / step_s)) * step_s, self.active_deadline_s)
+        return min(max(1, math.ceil(left_s / step_s)) * step_s, self.active_deadline_s)
 
 
 class Workloads:

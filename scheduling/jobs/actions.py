@@ -99,7 +99,8 @@ def act_on_many(
             admission.check_release(jobs)
         if transition:
             lifecycle.move(jobs, transition, clock.now())
-            conditions.block_again(jobs if action is Action.RELEASE else [])
+            if action is Action.RELEASE:
+                conditions.block_again(jobs)
         else:
             Job.objects.filter(pk__in=ids).update(priority=priority)
         code = _DONE.get(action, "priority").lower()

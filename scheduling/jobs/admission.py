@@ -38,9 +38,7 @@ class ClusterTerms:
 
     def check(self, job: Job, replacing: int | None = None) -> None:
         check_contract(job, self.cluster, self.contract, replacing)
-        if never := engine.why_never_fits(job_record(job, self.contract), self.setup.nodes, self.lineage):
-            role = f"Role {job.roles[int(never.numbers['role'])]['name']}: " if "role" in never.numbers else ""
-            raise Refusal(f"This job can never fit on {self.cluster}. {role}{never.text}")
+        check_fit(job, self.cluster, self.contract, self.setup.nodes, self.lineage)
 
     @property
     def remaining_gpu_seconds(self) -> int:
@@ -100,6 +98,14 @@ class Admission:
         terms = self.terms(job.project, cluster)
         terms.check(job, replacing)
         return terms
+
+
+def check_fit(
+    job: Job, cluster: Cluster, contract: Contract, nodes: Sequence[engine.Node], accounts: Sequence[engine.Account]
+) -> None:
+    if never := engine.why_never_fits(job_record(job, contract), nodes, accounts):
+        role = f"Role {job.roles[int(never.numbers['role'])]['name']}: " if "role" in never.numbers else ""
+        raise Refusal(f"This job can never fit on {cluster}. {role}{never.text}")
 
 
 def check_contract(job: Job, cluster: Cluster, contract: Contract, replacing: int | None = None) -> None:

@@ -1,13 +1,13 @@
 """The secrets that an attempt was given. It keeps their values while it runs, so that its output can be masked."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from secrets import token_urlsafe
 
 from budgets import encryption
 from launchers.apps import APPS
 from scheduling.jobs import masking, secrets
-from scheduling.models import Attempt, Job
+from scheduling.models import Attempt, Job, Secret
 
 
 def give(attempts: Sequence[Attempt]) -> None:
@@ -17,16 +17,15 @@ def give(attempts: Sequence[Attempt]) -> None:
     """
     by_job = {attempt.job_id: attempt for attempt in attempts}
     for job in Job.objects.filter(pk__in=by_job).exclude(secrets=[], app="").only("owner", "project", "secrets", "app"):
-        if not why_missing(job):
-            values = {name: encryption.decrypt(each.encrypted_value) for name, each in secrets.named_by(job).items()}
+        if not why_missing(job, found := secrets.named_by(job)):
+            values = {name: encryption.decrypt(each.encrypted_value) for name, each in found.items()}
             if job.app:
                 values[APPS[job.app].token_variable] = token_urlsafe(24)
             by_job[job.pk].encrypted_secrets = encryption.encrypt(json.dumps(values))
 
 
-def why_missing(job: Job) -> str:
-    """Empty if all its secrets can be had."""
-    found = secrets.named_by(job) if job.secrets else {}
+def why_missing(job: Job, found: Mapping[str, Secret]) -> str:
+    """Empty if all its secrets are among those found, and can be read."""
     for name in job.secrets:
         if name not in found:
             return f"Its project has no secret {name}, and the job can have no other. Set that, or replace the job."

@@ -8,7 +8,7 @@ from budgets import clock, encryption
 from budgets.errors import Refusal
 from budgets.models import User
 from scheduling.engine import Reason
-from scheduling.jobs import arrays, attempt_secrets, lifecycle, masking, notifications
+from scheduling.jobs import arrays, attempt_secrets, lifecycle, masking, notifications, secrets
 from scheduling.jobs.lifecycle import JobTransition
 from scheduling.jobs.masking import HIDDEN
 from scheduling.launcher_protocol.events import AttemptRecorder
@@ -87,7 +87,8 @@ def withdraw_starts_without_values(cluster: Cluster, decisions: Sequence[Decisio
         if is_pending and lacks_key(attempt.job):
             _withdraw(cluster, decision, Reason("no-key", NO_KEY), HELD)
         elif is_pending and attempt_secrets.values_of(attempt) is None:
-            why = attempt_secrets.why_missing(attempt.job) or "A secret was missing at its start. Release the job."
+            why = attempt_secrets.why_missing(attempt.job, secrets.named_by(attempt.job))
+            why = why or "A secret was missing at its start. Release the job."
             _withdraw(cluster, decision, Reason("no-secret", why), why)
 
 

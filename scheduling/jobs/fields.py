@@ -12,16 +12,17 @@ from enum import Enum, Flag, auto
 from functools import cache
 from typing import Annotated, get_type_hints
 
+from launchers.apps import APPS
+from launchers.protocol import MAX_ROLES
+
 MAX_PRIORITY = 1000
 MAX_ARRAY_JOBS = 1000
 MAX_SWEPT_LENGTH = 1000
 LONGEST_TIME_LIMIT_S = 366 * 24 * 3600
 MAX_DEPENDENCIES = 1000
-MAX_ROLES = 8
 SIZES = ("replicas", "gpus_per_replica", "cpu_millis", "memory_mib")
 DEFAULT_RETRIES = 2
 CLASSES = ("batch", "debug", "session", "free")
-APPS = ("jupyter", "editor")
 INTERACTIVE = ("debug", "session")
 PRESETS = {"debug": "debug", "session": "session", "training": "batch", "free": "free"}
 """The class of job that each preset stands for."""
@@ -165,7 +166,9 @@ class JobFields:
     ] = None
     app: Annotated[
         str,
-        JobField(ValueKind.CHOICE, "app", "Open in the browser", "For a session.", STORED | LAUNCHER, choices=APPS),
+        JobField(
+            ValueKind.CHOICE, "app", "Open in the browser", "For a session.", STORED | LAUNCHER, choices=tuple(APPS)
+        ),
     ] = ""
     roles: Annotated[
         Sequence[RoleFields],

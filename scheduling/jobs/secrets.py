@@ -65,6 +65,8 @@ def delete_secret(*, actor: User, secret: Secret) -> None:
 
 def named_by(job: Job) -> dict[str, Secret]:
     """Those that exist. Its owner's goes before its project's, but a job that was handed over gets no person's."""
+    if not job.secrets:
+        return {}
     found = Secret.objects.filter(Q(owner=job.owner_id) | Q(project=job.project_id), name__in=job.secrets)
     if job.pk and job.was_handed_over:
         found = found.filter(owner=None)
@@ -74,7 +76,7 @@ def named_by(job: Job) -> dict[str, Secret]:
 def check_names(job: Job, access: Access, swept: Sequence[str]) -> None:
     if twice := [name for name in job.secrets if name in job.environment_names or name in swept]:
         raise Refusal(f"{twice[0][:60]} is both a secret and a variable. Leave one of them out.", field="secrets")
-    found = named_by(job) if job.secrets else {}
+    found = named_by(job)
     for name in job.secrets:
         if "=" in name:
             raise Refusal("Give only a secret's name. Its value is set once, under Secrets.", field="secrets")

@@ -14,10 +14,9 @@ from notifications.fault_isolation import set_aside_on_error
 from scheduling import engine
 from scheduling.clusters.contracts import Contracts
 from scheduling.cycle import snapshot
-from scheduling.cycle.job_records import job_record
 from scheduling.cycle.triggers import trigger_cycle
 from scheduling.jobs import actions, time_limits
-from scheduling.jobs.admission import check_contract
+from scheduling.jobs.admission import check_contract, check_fit
 from scheduling.jobs.fields import RoleFields
 from scheduling.jobs.spec import MAX_NODE_CHOICE_LENGTH, JobRequest, build_job
 from scheduling.launcher_protocol import feed
@@ -118,9 +117,7 @@ class _ArrivalQueue:
             raise Refusal("It needs no GPU, so it is not Tranche's to schedule.")
         time_limits.apply_to_arrival(job, arrival, contract)
         check_contract(job, self.cluster, contract)
-        if never := engine.why_never_fits(job_record(job, contract), *self._nodes_and_accounts):
-            role = f"Role {roles[int(never.numbers['role'])].name}: " if "role" in never.numbers else ""
-            raise Refusal(f"This job can never fit on {self.cluster}. {role}{never.text}")
+        check_fit(job, self.cluster, contract, *self._nodes_and_accounts)
         job.key, job.waits_for = arrival.key, arrival.waits_for
         job.save()
         Job.clusters.through.objects.create(job=job, cluster=self.cluster)

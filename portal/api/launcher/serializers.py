@@ -8,6 +8,7 @@ from launchers.protocol import (
     MAX_LINK_CHARS,
     MAX_LOG_CHARS,
     MAX_NATIVE_ID_CHARS,
+    MAX_ROLES,
     Ability,
     Activity,
     Arrival,
@@ -34,7 +35,7 @@ from portal.api.jobs.serializers import JobRoleSerializer
 from portal.auth import attempt_tokens
 from scheduling.clusters.inventory import MAX_NODES
 from scheduling.jobs import environments
-from scheduling.jobs.fields import LAUNCHER, MAX_ROLES, names_with
+from scheduling.jobs.fields import LAUNCHER, names_with
 from scheduling.launcher_protocol.account_mappings import AccountMappings
 from scheduling.launcher_protocol.batches import RejectedItem
 from scheduling.models import Decision, Job, OutsideUse, Scope
