@@ -20,6 +20,10 @@ def require(job: Job, cluster: Cluster) -> None:
     """Until a cluster has had a launcher, nobody knows what it can do."""
     if cluster.epoch and (lacking := [each for each in _needed(job, cluster) if each not in cluster.abilities]):
         raise Refusal(f"The launcher of {cluster} cannot {_WORDS[lacking[0]]}.", field="cluster")
+    has_command = job.command or job.app or any(role["command"] for role in job.roles)
+    has_folder = job.folder and Ability.FOLDER in cluster.abilities
+    if job.repository and Ability.GIT in cluster.abilities and not (has_command or has_folder):
+        raise Refusal("Code is fetched only for a command or an app. Give one, or leave the code out.", field="command")
 
 
 def _needed(job: Job, cluster: Cluster) -> list[Ability]:

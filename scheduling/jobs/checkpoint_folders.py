@@ -8,6 +8,7 @@ from budgets.errors import Conflict, Forbidden, Refusal
 from launchers.protocol import Ability
 from scheduling.jobs import lookup
 from scheduling.jobs.fields import JobFields
+from scheduling.launcher_protocol.account_mappings import AccountMappings
 from scheduling.models import Attempt, Cluster, Job
 
 
@@ -24,7 +25,8 @@ def resumed_by(job: Job, request: JobFields, clusters: Sequence[Cluster], size: 
     if request.resumes is None:
         can_keep = size == 1 and all(Ability.RESUME in each.abilities for each in clusters)
         replaced = Job.objects.get(pk=request.replaces) if can_keep and request.replaces else None
-        return replaced if replaced and has_run(replaced.pk) and replaced.cluster in clusters else None
+        is_near = replaced and replaced.cluster in clusters and _reaches_folder_of(replaced, job)
+        return replaced if replaced and is_near and has_run(replaced.pk) else None
     old = lookup.find_job(request.resumes, field="resumes")
     if old.owner_id != job.owner_id or old.key:
         raise Forbidden("Only its owner resumes a job, and only one that was submitted to Tranche.", field="resumes")
@@ -34,6 +36,9 @@ def resumed_by(job: Job, request: JobFields, clusters: Sequence[Cluster], size: 
         )
     if old.cluster not in clusters:
         raise Refusal(f"The checkpoints of job {old.pk} are on {old.cluster}. Choose that cluster.", field="cluster")
+    if not _reaches_folder_of(old, job):
+        text = f"The checkpoints of job {old.pk} are in the namespace of {old.project}. Choose that project."
+        raise Refusal(text, field="project")
     in_the_folder = Q(pk=old.folder_number) | Q(folder_of=old.folder_number)
     if (
         other := Job.objects.filter(in_the_folder, owner=job.owner_id, ended_at=None)
@@ -42,6 +47,14 @@ def resumed_by(job: Job, request: JobFields, clusters: Sequence[Cluster], size: 
     ):
         raise Conflict(f"Job {other.pk} has not ended, and has that checkpoint folder.", field="resumes")
     return old
+
+
+def _reaches_folder_of(old: Job, job: Job) -> bool:
+    """On Kubernetes, each namespace has a claim of its own."""
+    if old.cluster.launcher != "kubernetes" or old.project_id == job.project_id:
+        return True
+    mappings = AccountMappings(old.cluster)
+    return mappings.scopes_of(old.project_id)[:1] == mappings.scopes_of(job.project_id)[:1]
 
 
 def may_have_saved(job: Job) -> bool:

@@ -5,6 +5,7 @@ from budgets.errors import Refusal
 from scheduling.jobs import connections, edits, environments, links, submission
 from scheduling.jobs.spec import JobRequest
 from scheduling.jobs.timeline import JobHistory
+from scheduling.launcher_protocol import account_mappings
 from scheduling.models import Cluster
 
 COMMIT = "ab" * 20
@@ -19,6 +20,7 @@ def test_code_that_could_not_be_had_or_would_show_a_password_is_refused(lab):
         ({"repository": "--upload-pack=touch:x", "commit": COMMIT}, "as `git clone` takes it"),
         ({"repository": "ext::sh", "commit": COMMIT}, "as `git clone` takes it"),
         ({"repository": "/srv/a.git", "commit": COMMIT, "subfolder": "../b"}, "inside the repository"),
+        ({"repository": "/srv/a.git", "commit": COMMIT}, "only for a command or an app"),
     ]:
         with pytest.raises(Refusal, match=cause):
             lab.submit(**details)
@@ -54,6 +56,16 @@ def test_a_checkpoint_folder_passes_to_one_job_of_its_owner_at_a_time(lab):
             lab.submit(resumes=first.pk, **details)
     third = submission.submit(actor=lab.leader, request=JobRequest.replacing(second, Access(lab.leader))).job
     assert [job.folder_number for job in (first, second, third, lab.submit())] == [first.pk] * 3 + [third.pk + 1]
+
+
+def test_on_kubernetes_a_folder_passes_only_to_a_job_in_the_same_namespace(lab):
+    first = lab.use(lab.pretraining, 1, 1)
+    Cluster.objects.update(launcher="kubernetes")
+    for name, account in [("all", lab.root), ("vision", lab.detection)]:
+        account_mappings.map_scope(actor=lab.admin, cluster=lab.cluster, name=name, account=account)
+    with pytest.raises(Refusal, match="in the namespace of language/pretraining"):
+        lab.submit(lab.detection, resumes=first.pk)
+    assert lab.submit(lab.evals, resumes=first.pk).folder_of == first.pk
 
 
 def test_a_job_that_has_run_waits_for_the_cluster_with_its_folder_unless_its_owner_allows_another_again(lab):
